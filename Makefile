@@ -1,0 +1,27 @@
+# Python 3, pip and make are all that these targets need: uv goes into .tools, the rest into .venv.
+UV := .tools/bin/uv
+RUN := $(UV) run --locked
+
+# Importing PyMC is three times slower without bytecode.
+export UV_COMPILE_BYTECODE := 1
+
+.PHONY: demo test bench lint
+
+demo: $(UV)
+	$(RUN) bayesaudit demo
+
+# One BLAS thread a worker, so that the workers do not fight for cores.
+test: $(UV)
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(RUN) pytest -q -n auto --maxprocesses 4 --dist loadfile
+
+bench: $(UV)
+	$(RUN) python -m benchmarks $(GROUPS)
+
+lint: $(UV)
+	$(RUN) ruff check .
+	$(RUN) ruff format --check .
+	$(RUN) mypy
+	PYTHONPATH=src $(RUN) lint-imports
+
+$(UV):
+	python3 -m pip install --quiet --target .tools uv

@@ -1,0 +1,1 @@
+"""How a posterior is reached. No engine names a model."""

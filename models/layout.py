@@ -1,0 +1,57 @@
+"""The names and shapes of a model's parameters."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from bayesaudit.data.arrays import Array, Matrix
+
+type Draws = Mapping[str, Array]
+"""Values of the parameters by name, each shaped (draws, ...). Chains lie end to end."""
+
+
+@dataclass(frozen=True)
+class Variable:
+    """One array of parameters, named as in the PyMC declaration."""
+
+    name: str
+    labels: tuple[str, ...]
+    """Its rows in `summary()`."""
+    dims: tuple[str, ...] = ()
+    shown: tuple[int, ...] | None = None
+    """The flat positions that the labels stand for, where not all are shown."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The variables of a model, and the coordinates of their dimensions."""
+
+    variables: tuple[Variable, ...]
+    coords: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
+
+    @property
+    def labels(self) -> list[str]:
+        """The rows of `summary()`, in order."""
+        return [label for variable in self.variables for label in variable.labels]
+
+    def flatten(self, draws: Draws) -> Matrix:
+        """Shape (draws, labels): one column for each row of `summary()`."""
+        columns = []
+        for variable in self.variables:
+            values = draws[variable.name]
+            flat = values.reshape(len(values), -1)
+            columns.append(flat if variable.shown is None else flat[:, list(variable.shown)])
+        return np.hstack(columns, dtype=np.float64)
+
+
+def count_draws(draws: Draws) -> int:
+    """How many draws there are, over all chains."""
+    return len(next(iter(draws.values())))
+
+
+def thinned(draws: Draws, most: int) -> Draws:
+    """At most ``most`` evenly spaced draws."""
+    step = -(-count_draws(draws) // most)
+    return {name: values[::step] for name, values in draws.items()}

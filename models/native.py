@@ -1,0 +1,58 @@
+"""Compiled log densities, called by address.
+
+Passing an address, not a function, lets every caller be compiled once and cached on disk,
+whichever model it serves. Importing this module loads Numba, so import it late.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from bayesaudit.data.arrays import Matrix, Vector
+
+_VECTOR = types.float64[::1]
+KERNEL_SIGNATURE = types.float64(_VECTOR, _VECTOR, _VECTOR)
+
+
+def kernel(function: Callable[[Vector, Vector, Vector], float]) -> Any:
+    """Compile ``function(point, gradient, data) -> log density``; use its ``.address``.
+
+    It must fill ``gradient``, write to nothing else (chains share ``data``), and never raise.
+    """
+    return numba.cfunc(KERNEL_SIGNATURE, cache=True, error_model="numpy")(function)
+
+
+@intrinsic
+def call_kernel(typing_context: Any, address: Any, point: Any, gradient: Any, data: Any) -> Any:
+    """Inside compiled code: call the kernel at ``address``."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(ir.DoubleType(), [context.get_value_type(_VECTOR)] * 3)
+        return builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), arguments[1:])
+
+    return types.float64(types.int64, _VECTOR, _VECTOR, _VECTOR), generate
+
+
+@intrinsic
+def doubles_at(typing_context: Any, address: Any) -> Any:
+    """Inside compiled code: the pointer to doubles at ``address``, for `numba.carray`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], ir.DoubleType().as_pointer())
+
+    return types.CPointer(types.float64)(types.int64), generate
+
+
+@numba.njit(cache=True, nogil=True)
+def evaluate(address: int, points: Matrix, data: Vector) -> tuple[Vector, Matrix]:
+    """The kernel's values and gradients at each row of ``points``."""
+    values = np.empty(len(points))
+    gradients = np.empty_like(points)
+    for row in range(len(points)):
+        values[row] = call_kernel(address, points[row], gradients[row], data)
+    return values, gradients

@@ -1,0 +1,194 @@
+"""Where models and engines meet: a `Model` bound to data is a `Problem`."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bayesaudit.data.arrays import Array, Mask, Matrix, Vector
+from bayesaudit.errors import InputError
+from bayesaudit.models.layout import Draws, Layout
+from bayesaudit.models.solution import Finding, Posterior, Solution
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+    from bayesaudit.data.dataset import Dataset
+    from bayesaudit.data.design import Design
+    from bayesaudit.data.rows import Request, Rows
+    from bayesaudit.models.predictive import Predictive
+    from bayesaudit.models.target import Target
+
+type Solver = Callable[..., Solution]
+"""Called as ``solver(problem, rng, **options)``; its keyword-only parameters are the options."""
+
+
+class Model(ABC):
+    """An immutable description of what is believed. It holds no data."""
+
+    @property
+    @abstractmethod
+    def request(self) -> Request:
+        """The columns that it reads."""
+
+    @abstractmethod
+    def bind(self, dataset: Dataset) -> Problem:
+        """The model on these rows, with a default prior derived from them."""
+
+    def on(self, data: Any) -> Problem:
+        """The model on anything that a ``data`` argument takes."""
+        from bayesaudit.data.dataset import prepare
+
+        return self.bind(prepare(data, self.request))
+
+    def to_pymc(self, data: Any) -> pm.Model:
+        """The plain PyMC declaration: the definition that every faster route is tested against."""
+        return self.on(data).to_pymc()
+
+    def simulate(self, data: Any, *, seed: int | None = None) -> Any:
+        """A copy of ``data`` whose response is drawn from the prior, derived from ``data``."""
+        problem, rng = self.on(data), np.random.default_rng(seed)
+        response = problem.replicate(problem.draw_prior(rng, 1), problem.rows, rng)[0]
+        return problem.design.with_response(data, response)
+
+
+class Problem(ABC):
+    """A model, its prior made definite, and the data. Subclasses are frozen dataclasses.
+
+    Only ``dataset`` may hold the user's rows; a saved fit leaves it out.
+    """
+
+    design: Design
+    dataset: Dataset | None
+
+    # What it is
+
+    @property
+    @abstractmethod
+    def title(self) -> str:
+        """One line for reprs and reports, such as ``Linear regression: y ~ x``."""
+
+    @property
+    @abstractmethod
+    def layout(self) -> Layout:
+        """Its parameters."""
+
+    @property
+    @abstractmethod
+    def n_rows(self) -> int:
+        """How many rows were used."""
+
+    @abstractmethod
+    def to_pymc(self) -> pm.Model:
+        """Its declaration."""
+
+    @property
+    def rows(self) -> Rows:
+        """The training rows, in memory."""
+        if self.dataset is None:
+            raise InputError("This fit does not hold its rows. Fit it again, or pass them as data.")
+        return self.dataset.rows()
+
+    @property
+    def outcome(self) -> tuple[str, ...]:
+        """The columns that its likelihood scores. Models compare only where these agree."""
+        return self.design.response_columns
+
+    @property
+    def evidence_outcome(self) -> tuple[str, ...]:
+        """The columns that its evidence covers: more, for a generative classifier."""
+        return self.outcome
+
+    def findings(self) -> tuple[Finding, ...]:
+        """What is doubtful about the data or the prior, whatever the method."""
+        return ()
+
+    def members(self, posterior: Posterior) -> Mapping[str, Any]:
+        """Attributes and methods that only this family's fits have.
+
+        A function that returns a ``(Problem, Solution)`` pair gives the user a new fit.
+        """
+        return {}
+
+    # How it is solved
+
+    def solvers(self) -> Mapping[str, Solver]:
+        """The family's own methods, ``exact`` among them. They take the place of an engine's."""
+        return {}
+
+    @property
+    def default_method(self) -> str:
+        """What ``method="auto"`` stands for."""
+        return "exact" if "exact" in self.solvers() else "nuts"
+
+    @property
+    def has_closed_form(self) -> bool:
+        """Whether ``exact`` is so cheap that every approximation can be checked against it."""
+        return False
+
+    @property
+    def is_differentiable(self) -> bool:
+        """Whether `target` exists, and with it the gradient-based engines."""
+        return True
+
+    def target(self) -> Target:
+        """Its log density, in coordinates that are affine in the unconstrained parameters."""
+        raise NotImplementedError
+
+    def sampling_target(self) -> Target:
+        """The same for samplers, which may use any change of coordinates that helps them."""
+        return self.target()
+
+    def check_evidence(self) -> None:
+        """Raise `InputError` if there is no evidence, as under an improper prior."""
+        return
+
+    @property
+    def evidence_convention(self) -> str | None:
+        """See `Evidence.convention`."""
+        return None
+
+    def adjusted(self, method: str, solution: Solution, rng: np.random.Generator) -> Solution:
+        """An engine's result, mended before any diagnostic: a mixture relabels here."""
+        return solution
+
+    def reference(self, rng: np.random.Generator) -> tuple[str, Solution] | None:
+        """The family's own method and result for an audit's truth; None for exact, else NUTS."""
+        return None
+
+    def probes(self, posterior: Posterior) -> Vector | None:
+        """Log predictive densities at fixed points, for an audit that needs no labels."""
+        return None
+
+    # What follows from given parameters
+
+    @abstractmethod
+    def log_likelihood(self, draws: Draws, rows: Rows) -> Matrix:
+        """Shape (draws, n). Callers pass the rows in blocks."""
+
+    @abstractmethod
+    def predictive(self, draws: Draws, rows: Rows) -> Predictive:
+        """Each row's distribution, averaged over the draws."""
+
+    @abstractmethod
+    def replicate(self, draws: Draws, rows: Rows, rng: np.random.Generator) -> Array:
+        """New responses, shaped (draws, n, m)."""
+
+    @abstractmethod
+    def draw_prior(self, rng: np.random.Generator, size: int) -> Draws:
+        """Draws from the prior; `InputError` if it is improper."""
+
+    @abstractmethod
+    def with_rows(self, rows: Rows) -> Problem:
+        """The same design and prior, held fixed, on other rows: for refits and calibration."""
+
+    def without(self, left_out: Mask) -> Problem:
+        """The same prior, with some training rows left out."""
+        return self.with_rows(self.rows.take(~left_out))
+
+    def updated(self, data: Any) -> Problem:
+        """The problem of all rows so far and these, with a default prior derived afresh."""
+        raise InputError(f"{self.title} can't be updated. Fit it again on all the rows.")

@@ -1,0 +1,55 @@
+"""Posteriors that are held as draws, or as one point."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesaudit.data.arrays import Vector
+from bayesaudit.data.rows import Rows
+from bayesaudit.models.blocks import row_blocks
+from bayesaudit.models.layout import Draws, count_draws
+from bayesaudit.models.logspace import log_sum_exp
+from bayesaudit.models.predictive import Predictive
+from bayesaudit.models.problem import Problem
+from bayesaudit.models.solution import Marginals, Posterior
+
+
+@dataclass(frozen=True, eq=False)
+class SampledPosterior(Posterior):
+    """Equally weighted draws."""
+
+    problem: Problem
+    draws: Draws
+    chains: int | None = None
+    """How many Markov chains lie end to end in the draws; None if they are independent."""
+
+    def marginals(self, interval: float) -> Marginals:
+        flat = self.problem.layout.flatten(self.draws)
+        lower, upper = np.quantile(flat, [(1 - interval) / 2, (1 + interval) / 2], axis=0)
+        shifted = flat - flat[0]
+        return Marginals(flat[0] + shifted.mean(axis=0), shifted.std(axis=0, ddof=1), lower, upper)
+
+    def sample(self, rng: np.random.Generator, size: int) -> Draws:
+        held = count_draws(self.draws)
+        chosen = rng.choice(held, size, replace=size > held)
+        return {name: values[chosen] for name, values in self.draws.items()}
+
+    def predictive(self, rows: Rows) -> Predictive:
+        return self.problem.predictive(self.draws, rows)
+
+    def log_density(self, rows: Rows) -> Vector:
+        held = count_draws(self.draws)
+        total = np.empty(len(rows))
+        for block in row_blocks(len(rows), held):
+            total[block] = log_sum_exp(self.problem.log_likelihood(self.draws, rows.take(block)), 0)
+        return total - np.log(held)
+
+
+@dataclass(frozen=True, eq=False)
+class PointEstimate(SampledPosterior):
+    """One draw that stands for the whole posterior."""
+
+    def marginals(self, interval: float) -> Marginals:
+        point = self.problem.layout.flatten(self.draws)[0]
+        unknown = np.full_like(point, np.nan)
+        return Marginals(point, unknown, unknown, unknown)

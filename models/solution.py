@@ -1,0 +1,124 @@
+"""What every method returns: a posterior, its evidence, and what is known against it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from bayesaudit.data.arrays import Array, Matrix, Vector
+from bayesaudit.models.layout import Draws
+
+if TYPE_CHECKING:
+    from bayesaudit.data.rows import Rows
+    from bayesaudit.models.predictive import Predictive
+
+type Verdict = Literal["trust", "caution", "reject"]
+VERDICTS: tuple[Verdict, ...] = ("trust", "caution", "reject")
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One reason, in plain words, and the best verdict that it allows."""
+
+    verdict: Verdict
+    reason: str
+
+
+def overall_verdict(findings: Iterable[Finding]) -> Verdict:
+    """The worst of the findings' verdicts."""
+    return max((finding.verdict for finding in findings), key=VERDICTS.index, default="trust")
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The log marginal likelihood, with its standard error and the way it was found."""
+
+    value: float
+    se: float
+    method: str
+    is_bound: bool = False
+    """True for an ELBO, which lies below the log evidence by an unknown amount."""
+    failure: str | None = None
+    """Why the estimate must not be used. It is then kept out of Bayes factors."""
+    convention: str | None = None
+    """Set where the value holds an arbitrary constant: it compares only with its own kind."""
+
+    def __float__(self) -> float:
+        return self.value
+
+    def __repr__(self) -> str:
+        error = f" ± {self.se:.2g}" if self.se else ""
+        failure = f"; FAILED: {self.failure}" if self.failure else ""
+        relation = "≥" if self.is_bound else "="
+        return f"log evidence {relation} {self.value:.3f}{error} ({self.method}{failure})"
+
+
+@dataclass(frozen=True, eq=False)
+class Marginals:
+    """Each parameter on its own, in the order of `Layout.labels`. Unknown values are NaN."""
+
+    mean: Vector
+    sd: Vector
+    lower: Vector
+    upper: Vector
+
+
+@dataclass(frozen=True, eq=False)
+class LeaveOneOut:
+    """Each training row's score under the posterior of all the others, shape (n,)."""
+
+    log_density: Vector
+    fitted_log_density: Vector
+    """The same rows under the whole posterior; the gap is the effective number of parameters."""
+    pareto_k: Vector | None = None
+    """None where the scores are exact."""
+
+
+class Posterior(ABC):
+    """A distribution over a problem's parameters, in closed form or as draws."""
+
+    @abstractmethod
+    def marginals(self, interval: float) -> Marginals:
+        """Means, sds and central intervals that hold the probability ``interval``."""
+
+    @abstractmethod
+    def sample(self, rng: np.random.Generator, size: int) -> Draws:
+        """``size`` draws; independent ones, where the posterior is in closed form."""
+
+    @abstractmethod
+    def predictive(self, rows: Rows) -> Predictive:
+        """The distribution of each row's response, averaged over this posterior."""
+
+    def log_density(self, rows: Rows) -> Vector:
+        """The log predictive density of each row's response, as modelled (no Jacobian)."""
+        return self.predictive(rows).log_density(rows.observed)
+
+    def leave_one_out(self, rows: Rows) -> LeaveOneOut | None:
+        """Exact scores of the training rows, or None to have them estimated from draws."""
+        return None
+
+    def marginal_density(self, position: int, values: Vector) -> Vector | None:
+        """One parameter's exact density, for plots; None to have it estimated from draws."""
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """The outcome of one method on one problem."""
+
+    posterior: Posterior
+    evidence: Evidence | Callable[[], Evidence] | str
+    """A function where it is costly, called at most once; text says why there is none."""
+    findings: tuple[Finding, ...] = ()
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """Plain values that become attributes of the fit, such as ``residual_sd``."""
+    sample_stats: Mapping[str, Array] = field(default_factory=dict)
+    """A sampler's statistics under ArviZ's names, each shaped (chain, draw)."""
+    objective_path: Vector | None = None
+    """The ELBO, or whatever else was climbed, at each iteration."""
+    importance: Callable[[], tuple[Matrix, Vector]] | None = None
+    """For an approximation: its draws in the target's coordinates, and ln p − ln q at each."""

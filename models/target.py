@@ -1,0 +1,55 @@
+"""All that a gradient-based engine sees of a model: a log density on unconstrained coordinates."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.models.layout import Draws
+
+
+class Target(ABC):
+    """ln p(parameters, data) + ln|Jacobian|, with every constant: its integral is the evidence.
+
+    The coordinates should be well scaled, so that the posterior lies within a few units of `start`.
+    """
+
+    kernel: int
+    """Address of a function compiled by `native.kernel`, which is free of the GIL."""
+    data: Vector
+    """The kernel's third argument. Sizes and numbers go here, so one kernel serves all data."""
+    start: Vector
+    """Shape (d,): where optimisers begin."""
+
+    @abstractmethod
+    def constrain(self, points: Matrix) -> Draws:
+        """The model's parameters at points shaped (draws, d)."""
+
+    @abstractmethod
+    def log_jacobian(self, points: Matrix) -> tuple[Vector, Matrix]:
+        """ln|d declared parameters / d coordinates| and its gradient, which MAP leaves out."""
+
+    def evaluate(self, points: Matrix) -> tuple[Vector, Matrix]:
+        """Log densities (draws,) and gradients (draws, d). Override where a batch is cheaper."""
+        from bayesaudit.models.native import evaluate
+
+        return evaluate(self.kernel, np.array(points, dtype=np.float64, order="C"), self.data)
+
+    def log_density(self, points: Matrix) -> Vector:
+        """Log densities alone. Override where leaving out the gradient saves much."""
+        return self.evaluate(points)[0]
+
+    def curvature(self, point: Vector) -> Matrix | None:
+        """Minus the Hessian, or None to have it found by differences of the gradient."""
+        return None
+
+    def own_axes(self) -> Matrix | None:
+        """Column j is the step in these coordinates that moves only the model's parameter j.
+
+        Mean-field ADVI factorises along them. None where the coordinates are not rotated.
+        """
+        return None
+
+    def chain_starts(self, rng: np.random.Generator, chains: int) -> Matrix | None:
+        """Shape (chains, d), or None to scatter the chains around the mode."""
+        return None

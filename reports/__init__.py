@@ -1,0 +1,1 @@
+"""Drawing: plots, tables and pages. It is handed results and computes none."""

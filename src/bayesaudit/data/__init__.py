@@ -1,0 +1,1 @@
+"""From files, tables and formulas to rows of numbers."""

@@ -1,0 +1,57 @@
+"""What a model asks of the data, and the numbers that it gets."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from bayesaudit.data.arrays import Mask, Matrix, Positions, Vector
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class Request:
+    """The columns that a model reads.
+
+    A ``regression`` or ``classification`` has a formula, or else takes ``(X, y)``. ``values``
+    have no predictors: the named columns, or else a whole array, are the response.
+    """
+
+    kind: Literal["regression", "classification", "values"]
+    formula: str | None = None
+    columns: tuple[str, ...] | None = None
+    weights: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """The n usable rows of an input, as finite numbers. Never write to these arrays."""
+
+    predictors: Matrix
+    """Shape (n, p), in either memory order, without the intercept's column of ones."""
+    response: Matrix | None
+    """Shape (n, m). A class is its position in `Design.classes`. None if not asked for."""
+    index: pd.Index
+    """The labels of these n rows in the input."""
+    weights: Vector | None = None
+    log_jacobian: Vector | None = None
+    """Shape (n,): ln|d response / d column| where the formula transforms the response."""
+
+    def __len__(self) -> int:
+        return len(self.predictors)
+
+    @property
+    def observed(self) -> Matrix:
+        """The response of rows that were encoded with one."""
+        assert self.response is not None
+        return self.response
+
+    def take(self, which: slice | Mask | Positions) -> Rows:
+        """Some of these rows. A slice copies nothing."""
+        response, weights, log_jacobian = (
+            None if part is None else part[which]
+            for part in (self.response, self.weights, self.log_jacobian)
+        )
+        return Rows(self.predictors[which], response, self.index[which], weights, log_jacobian)

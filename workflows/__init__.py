@@ -1,0 +1,1 @@
+"""The questions that users ask, and the objects that they hold."""
