@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from bayesaudit.models import inverse_wishart as iw
+
+SCALE = np.array([[2.0, 0.6, -0.3], [0.6, 1.0, 0.2], [-0.3, 0.2, 0.5]])
+ROOT = np.linalg.cholesky(SCALE)
+
+
+def test_the_normaliser_is_scipys():
+    kernel_at_identity = -np.trace(SCALE) / 2
+    expected = kernel_at_identity - stats.invwishart(4.5, SCALE).logpdf(np.eye(3))
+    assert iw.log_normaliser(4.5, iw.log_determinant(ROOT), 3) == pytest.approx(expected)
+
+
+def test_batched_draws_have_the_known_marginals():
+    df = np.array([3.5, 12.0])
+    roots = iw.draw_roots(np.random.default_rng(0), df, ROOT, 20_000)
+    assert not np.triu(roots, 1).any()
+    draws, direction = roots @ roots.mT, np.array([1.0, -2.0, 0.7])
+    for which in range(2):
+        # Any quadratic form of an inverse-Wishart matrix is inverse gamma.
+        exact = stats.invgamma((df[which] - 2) / 2, scale=direction @ SCALE @ direction / 2)
+        assert stats.kstest(draws[:, which] @ direction @ direction, exact.cdf).pvalue > 1e-3
+
+
+def test_the_student_density_is_scipys():
+    points = np.random.default_rng(1).normal(size=(5, 3))
+    distances = iw.squared_distances(points, ROOT)
+    ours = iw.student_log_density(distances, 3.3, iw.log_determinant(ROOT), 3)
+    np.testing.assert_allclose(ours, stats.multivariate_t(None, SCALE, df=3.3).logpdf(points))
+
+
+@pytest.mark.parametrize("batch", [(), ("component",)])
+def test_the_declaration_has_scipys_density_and_can_be_drawn(batch):
+    import pymc as pm
+
+    from bayesaudit.models.inverse_wishart_pymc import inverse_wishart
+
+    with pm.Model(coords={"component": [0, 1], "row": list("abc"), "other": list("abc")}) as model:
+        covariance = inverse_wishart("covariance", 4.5, SCALE, (*batch, "row", "other"))
+    value = pm.draw(covariance, random_seed=0, mode="FAST_COMPILE")
+    assert value.shape == (2,) * len(batch) + (3, 3)
+    free = model.rvs_to_transforms[covariance].forward(value).eval(mode="FAST_COMPILE")
+    point = {model.value_vars[0].name: free}
+    expected = sum(stats.invwishart(4.5, SCALE).logpdf(one) for one in value.reshape(-1, 3, 3))
+    assert model.compile_logp(jacobian=False, mode="FAST_COMPILE")(point) == pytest.approx(expected)
+    assert np.isfinite(model.compile_dlogp(mode="FAST_COMPILE")(point)).all()
+    assert model.initial_point()[model.value_vars[0].name].shape == free.shape
