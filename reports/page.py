@@ -1,0 +1,98 @@
+"""One self-contained page: a verdict, then sections of panels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import jinja2
+
+from bayesaudit.errors import InputError
+from bayesaudit.reports.tables import typeset
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    """A titled figure, table or text. All text is plain: the page escapes it."""
+
+    title: str
+    text: str = ""
+    """How to read it and what to do about it. A blank line starts a new paragraph."""
+    figure: Figure | None = None
+    table: pd.DataFrame | None = None
+    """Unrounded: the page formats the numbers, and cuts a very long table short."""
+    alt: str = ""
+    """What the figure shows, for those who can't see it. The title stands in if it is empty."""
+    tiles: tuple[tuple[str, Figure], ...] = ()
+    """Small figures, each with its alternative text, that reflow to the page's width."""
+
+
+@dataclass(frozen=True, eq=False)
+class Section:
+    """Panels under one heading."""
+
+    title: str
+    panels: Sequence[Panel]
+
+
+@dataclass(frozen=True, eq=False)
+class Banner:
+    """What a reader must know first."""
+
+    tone: str
+    """A verdict, or ``"neutral"``."""
+    headline: str
+    reasons: Sequence[str] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Page:
+    """A report on one fit, audit or comparison."""
+
+    kind: str
+    title: str
+    banner: Banner
+    facts: Sequence[tuple[str, str]] = ()
+    sections: Sequence[Section] = ()
+
+    def html(self) -> str:
+        """The whole document. It holds no script and refers to nothing outside itself."""
+        from bayesaudit.reports.pictures import embed
+
+        return _templates().get_template("page.jinja").render(page=self, embed=embed)
+
+    def write(self, path: str | PathLike[str]) -> Path:
+        """Write the document to ``path``."""
+        document, target = self.html(), Path(path)
+        try:
+            target.write_text(document, encoding="utf-8", errors="replace")
+        except OSError as error:
+            raise InputError(f"Can't write the page '{target}': {error.strerror}.") from error
+        return target
+
+
+def card(title: str, banner: Banner, facts: Sequence[tuple[str, str]], table: pd.DataFrame) -> str:
+    """A fragment of HTML for a notebook's cell."""
+    template = _templates().get_template("card.jinja")
+    return template.render(title=title, banner=banner, facts=facts, table=table)
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals["typeset"] = typeset
+    return environment

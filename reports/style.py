@@ -1,0 +1,117 @@
+"""The look of every plot: figures that leave pyplot alone, colours, and literal text."""
+
+import io
+import math
+import re
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+# Okabe and Ito's palette, which every kind of colour blindness can tell apart.
+BLUE, ORANGE, GREEN, RED, PURPLE, SKY, YELLOW = PALETTE = (
+    "#0072B2",
+    "#E69F00",
+    "#009E73",
+    "#D55E00",
+    "#CC79A7",
+    "#56B4E9",
+    "#C9BC1F",
+)
+INK, GREY, FAINT = "#1F2933", "#66727F", "#DDE2E7"
+MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")
+SIZE = (5.0, 3.4)
+"""Inches. At this size a figure fills half of a page's width and is still legible on a phone."""
+
+
+class Plot(Figure):
+    """A matplotlib figure that pyplot does not track, so it needs no closing."""
+
+    def _repr_png_(self) -> bytes:
+        picture = io.BytesIO()
+        self.savefig(picture, format="png")
+        return picture.getvalue()
+
+    def show(self, warn: bool = True) -> None:
+        """Open it in a window."""
+        from matplotlib import pyplot
+
+        pyplot.figure(self)
+        pyplot.show()
+
+
+def colour(position: int) -> str:
+    """The colour of the series at this position."""
+    return PALETTE[position % len(PALETTE)]
+
+
+def marker(position: int) -> str:
+    """A marker to go with `colour`, so that series also differ in black and white."""
+    return MARKERS[position % len(MARKERS)]
+
+
+def literal(text: object, most: int = 48) -> str:
+    """A user's text as matplotlib must be given it to draw it as written, cut after ``most``."""
+    shown = re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", str(text))
+    if len(shown) > most:
+        # The end of a parameter's name, such as its index, often tells it from its neighbours.
+        shown = f"{shown[: most // 2]}…{shown[len(shown) - (most - 1) // 2 :]}"
+    # Legends skip a label that starts with an underscore, so a space of no width goes first.
+    return ("\u200b" if shown.startswith("_") else "") + shown.replace("$", r"\$")
+
+
+def new_figure(size: tuple[float, float] = SIZE) -> tuple[Figure, Axes]:
+    """A figure with one pair of axes."""
+    figure, (axes,) = new_grid(1, size=size)
+    return figure, axes
+
+
+def new_grid(
+    count: int, columns: int = 3, size: tuple[float, float] = (3.2, 2.4), **sharing: Any
+) -> tuple[Figure, list[Axes]]:
+    """A figure with ``count`` axes, each of ``size`` inches, in rows of ``columns``."""
+    columns = min(columns, count)
+    rows = math.ceil(count / columns)
+    figure = Plot(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
+    cells = list(figure.subplots(rows, columns, squeeze=False, **sharing).flat)
+    for spare in cells[count:]:
+        spare.remove()
+    return figure, [restyle(axes) for axes in cells[:count]]
+
+
+def restyle(axes: Axes) -> Axes:
+    """Give axes the house style."""
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.spines[["left", "bottom"]].set_color(GREY)
+    axes.tick_params(color=GREY, labelcolor=INK, labelsize=9, length=3)
+    axes.set_prop_cycle(color=PALETTE)
+    axes.set_axisbelow(True)
+    return axes
+
+
+def label(axes: Axes, x: object = None, y: object = None, title: object = None) -> None:
+    """Name the axes. The texts are drawn as written."""
+    if x is not None:
+        axes.set_xlabel(literal(x, 64), color=INK, fontsize=10)
+    if y is not None:
+        axes.set_ylabel(literal(y), color=INK, fontsize=10)
+    if title is not None:
+        axes.set_title(literal(title, 64), color=INK, fontsize=10, fontweight="bold", loc="left")
+
+
+def legend(axes: Axes, columns: int = 3) -> None:
+    """Put the key to these axes under the figure, where it hides no data."""
+    handles, labels = axes.get_legend_handles_labels()
+    figure = axes.get_figure(root=True)
+    assert figure is not None
+    figure.legend(
+        handles,
+        labels,
+        loc="outside lower center",
+        ncols=columns,
+        frameon=False,
+        fontsize=9,
+        labelcolor=INK,
+        columnspacing=1.2,
+        handlelength=1.6,
+    )

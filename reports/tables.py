@@ -1,0 +1,100 @@
+"""Numbers and tables as people read them, on a page or in a terminal."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+MOST_ROWS, MOST_COLUMNS = 1000, 40
+MISSING = "–"
+_ON_THE_SCALE_OF_SD = ("mean", "sd", "lower", "upper")
+_DECIMALS = {
+    "r_hat": 3,
+    "ess_bulk": 0,
+    "mean_error": 3,
+    "sd_ratio": 3,
+    "log_evidence": 2,
+    "evidence_error": 2,
+    "seconds": 3,
+    "elpd": 2,
+    "elpd_diff": 2,
+    "weight": 3,
+    "probability": 3,
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table whose cells are text."""
+
+    corner: str
+    header: list[str]
+    is_numeric: list[bool]
+    rows: list[tuple[str, list[str]]]
+    note: str
+    """What was left out, if anything."""
+
+
+def number(value: float, *, spread: float = math.nan) -> str:
+    """Four significant digits, or as many as show ``spread`` to three."""
+    if math.isnan(value):
+        return MISSING
+    if value == 0 or math.isinf(value):
+        return f"{value:g}"
+    magnitude = math.floor(math.log10(abs(value)))
+    last = math.floor(math.log10(spread)) - 2 if 0 < spread < math.inf else magnitude - 3
+    last = max(last, magnitude - 14)
+    if last < -7 or last > 5:
+        return f"{value:.{max(magnitude - last, 1)}e}"
+    return f"{value:z.{max(-last, 0)}f}"
+
+
+def typeset(frame: pd.DataFrame, most: int = MOST_ROWS) -> Table:
+    """Round each number to the digits that mean something, and keep the first ``most`` rows."""
+    shown = frame.iloc[:most, :MOST_COLUMNS]
+    header = [str(name) for name in shown.columns]
+    rows = []
+    for name, values in zip(shown.index, shown.to_numpy(dtype=object), strict=True):
+        spread = values[header.index("sd")] if "sd" in header else math.nan
+        cells = [_cell(*pair, spread) for pair in zip(header, values, strict=True)]
+        rows.append((str(name), cells))
+    cuts = [
+        f"the first {kept:,} of {total:,} {what}"
+        for kept, total, what in zip(shown.shape, frame.shape, ("rows", "columns"), strict=True)
+        if kept < total
+    ]
+    is_numeric = [pd.api.types.is_numeric_dtype(kind) for kind in shown.dtypes]
+    note = f"Showing {' and '.join(cuts)}." if cuts else ""
+    return Table(str(frame.index.name or ""), header, is_numeric, rows, note)
+
+
+def as_text(frame: pd.DataFrame) -> str:
+    """The table in aligned columns, for a terminal."""
+    table = typeset(frame, len(frame))
+    lines = [[table.corner, *table.header], *([name, *cells] for name, cells in table.rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    aligned = [
+        "  ".join(
+            cell.rjust(width) if is_numeric else cell.ljust(width)
+            for cell, width, is_numeric in zip(
+                line, widths, [False, *table.is_numeric], strict=True
+            )
+        ).rstrip()
+        for line in lines
+    ]
+    return "\n".join([*aligned, table.note]).rstrip()
+
+
+def _cell(column: str, value: Any, spread: Any) -> str:
+    if pd.api.types.is_scalar(value) and pd.isna(value):
+        return MISSING
+    if not isinstance(value, numbers.Real) or isinstance(value, numbers.Integral):
+        return str(value)
+    if column in _DECIMALS and abs(float(value)) < 1e12:
+        return f"{value:z.{_DECIMALS[column]}f}"
+    has_spread = column in _ON_THE_SCALE_OF_SD and isinstance(spread, float)
+    return number(float(value), spread=spread if has_spread else math.nan)
