@@ -3,6 +3,7 @@
 import io
 import math
 import re
+from collections.abc import Collection
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -50,12 +51,17 @@ def marker(position: int) -> str:
     return MARKERS[position % len(MARKERS)]
 
 
+def shortened(text: object, most: int) -> str:
+    """At most ``most`` characters. The end is kept too, as it often holds a name's index."""
+    whole = str(text)
+    if len(whole) <= most:
+        return whole
+    return f"{whole[: most // 2]}…{whole[len(whole) - (most - 1) // 2 :]}"
+
+
 def literal(text: object, most: int = 48) -> str:
-    """A user's text as matplotlib must be given it to draw it as written, cut after ``most``."""
-    shown = re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", str(text))
-    if len(shown) > most:
-        # The end of a parameter's name, such as its index, often tells it from its neighbours.
-        shown = f"{shown[: most // 2]}…{shown[len(shown) - (most - 1) // 2 :]}"
+    """A user's text as matplotlib must be given it to draw it as written, cut to ``most``."""
+    shown = re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", shortened(text, most))
     # Legends skip a label that starts with an underscore, so a space of no width goes first.
     return ("\u200b" if shown.startswith("_") else "") + shown.replace("$", r"\$")
 
@@ -63,6 +69,17 @@ def literal(text: object, most: int = 48) -> str:
 def new_figure(size: tuple[float, float] = SIZE) -> tuple[Figure, Axes]:
     """A figure with one pair of axes."""
     figure, (axes,) = new_grid(1, size=size)
+    return figure, axes
+
+
+def new_rows(names: Collection[object]) -> tuple[Figure, Axes]:
+    """A figure with a named row at each of the heights 0, 1, …, from the top down."""
+    figure, axes = new_figure((SIZE[0], 1.2 + 0.32 * max(len(names), 3)))
+    axes.set_yticks(range(len(names)), [literal(name, 28) for name in names])
+    axes.set_ylim(len(names) - 0.5, -0.5)
+    axes.grid(axis="y", color=FAINT, linewidth=0.7)
+    axes.tick_params(axis="y", length=0)
+    axes.spines["left"].set_visible(False)
     return figure, axes
 
 
@@ -99,7 +116,7 @@ def label(axes: Axes, x: object = None, y: object = None, title: object = None) 
         axes.set_title(literal(title, 64), color=INK, fontsize=10, fontweight="bold", loc="left")
 
 
-def legend(axes: Axes, columns: int = 3) -> None:
+def legend(axes: Axes, columns: int = 3, size: float = 9) -> None:
     """Put the key to these axes under the figure, where it hides no data."""
     handles, labels = axes.get_legend_handles_labels()
     figure = axes.get_figure(root=True)
@@ -110,7 +127,7 @@ def legend(axes: Axes, columns: int = 3) -> None:
         loc="outside lower center",
         ncols=columns,
         frameon=False,
-        fontsize=9,
+        fontsize=size,
         labelcolor=INK,
         columnspacing=1.2,
         handlelength=1.6,

@@ -1,0 +1,72 @@
+"""Checks of a model against its data."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.reports import style
+
+
+def histogram_check(
+    name: str, edges: Vector, observed: Vector, simulated: Matrix, source: str
+) -> Figure:
+    """The share of the data in each bin, over the 5, 25, 75 and 95% points of simulated shares."""
+    figure, axes = style.new_figure()
+    for band, alpha, share in (((0, 3), 0.2, 90), ((1, 2), 0.45, 50)):
+        lower, upper = simulated[list(band)]
+        meaning = f"{share}% of {source}"
+        axes.stairs(upper, edges, baseline=lower, fill=True, alpha=alpha, lw=0, label=meaning)
+        axes.patches[-1].set_facecolor(style.BLUE)
+    axes.stairs(observed, edges, color=style.INK, linewidth=1.5, label="data")
+    axes.set_ylim(bottom=0)
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_locator(MaxNLocator(5))
+    style.label(axes, x=name, y="share of rows")
+    style.legend(axes, size=8.5)
+    return figure
+
+
+def share_check(
+    name: str, values: Sequence[object], observed: Vector, simulated: Matrix, source: str
+) -> Figure:
+    """The same for a response that takes a few values."""
+    figure, axes = style.new_rows(values)
+    rows = np.arange(len(values))
+    for band, alpha, share in (((0, 3), 0.2, 90), ((1, 2), 0.45, 50)):
+        lower, upper = simulated[list(band)]
+        meaning = f"{share}% of {source}"
+        axes.barh(rows, upper - lower, 0.5, lower, color=style.BLUE, alpha=alpha, label=meaning)
+    axes.plot(observed, rows, "o", color=style.INK, label="data", clip_on=False)
+    axes.use_sticky_edges = False
+    axes.set_xlim(left=0)
+    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    style.label(axes, x="share of rows", y=name)
+    style.legend(axes, size=8.5)
+    return figure
+
+
+def uniformity_figure(grid: Vector, excess: Vector, band: Matrix, meaning: str) -> Figure:
+    """An empirical distribution function less the uniform one, in the band that chance allows."""
+    figure, axes = style.new_figure()
+    axes.fill_between(grid, *band, color=style.FAINT, linewidth=0, label="what chance allows")
+    axes.axhline(0, color=style.GREY, linewidth=0.8)
+    axes.plot(grid, excess, color=style.BLUE, linewidth=1.5, label="observed")
+    axes.set_xlim(0, 1)
+    style.label(axes, x=meaning, y="ECDF − uniform")
+    style.legend(axes)
+    return figure
+
+
+def pareto_figure(pareto_k: Vector, limit: float) -> Figure:
+    """Each row's Pareto k, and the limit above which its leave-one-out score is unreliable."""
+    figure, axes = style.new_figure()
+    rows, is_high = np.arange(len(pareto_k)), pareto_k > limit
+    axes.scatter(rows[~is_high], pareto_k[~is_high], 9, style.BLUE, alpha=0.6, linewidths=0)
+    axes.scatter(rows[is_high], pareto_k[is_high], 22, style.RED, marker="^", linewidths=0)
+    axes.axhline(limit, color=style.GREY, linestyle="--", linewidth=1)
+    style.label(axes, x="row", y="Pareto k")
+    return figure

@@ -1,0 +1,138 @@
+"""Posteriors one parameter at a time, and how far each method is from a reference."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
+
+from bayesaudit.data.arrays import Vector
+from bayesaudit.reports import style
+
+_DASHES = ("-", (0, (5, 1.5)), (0, (1.2, 1.2)), (0, (5, 1.5, 1, 1.5)))
+_TALLEST = 2.2
+"""A curve is cut at this many times the main one's height, which a spike would flatten."""
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """One method's belief about one parameter: a density, or else a single value."""
+
+    method: str
+    values: Vector
+    density: Vector | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Parameter:
+    """A parameter's main posterior, which is filled, and the others to draw over it."""
+
+    name: str
+    main: Curve
+    others: Sequence[Curve] = ()
+    interval: tuple[float, float] | None = None
+
+
+def density_grid(parameters: Sequence[Parameter]) -> Figure:
+    """All the parameters in one figure."""
+    figure, cells = style.new_grid(len(parameters), 2 if len(parameters) == 4 else 3)
+    for axes, parameter in zip(cells, parameters, strict=True):
+        _draw_densities(axes, parameter)
+    if parameters[0].others:
+        style.legend(cells[0], columns=min(2 * len(cells), 6))
+    return figure
+
+
+def density_tile(parameter: Parameter) -> Figure:
+    """One parameter in a small figure."""
+    lines_of_key = (len(parameter.others) + 3) // 3 if parameter.others else 0
+    figure, axes = style.new_figure((3.4, 2.0 + 0.22 * lines_of_key))
+    _draw_densities(axes, parameter)
+    if parameter.others:
+        style.legend(axes, size=8)
+    return figure
+
+
+def estimate_figure(estimates: pd.Series) -> Figure:
+    """Point estimates, a row each."""
+    figure, axes = style.new_rows(estimates.index)
+    axes.axvline(0, color=style.GREY, linewidth=0.8)
+    axes.plot(estimates.to_numpy(), range(len(estimates)), "o", color=style.BLUE)
+    style.label(axes, x="estimate")
+    return figure
+
+
+def mean_error_figure(errors: pd.Series, limits: tuple[float, float]) -> Figure:
+    """Each method's largest error in a mean, over the zones of the verdicts."""
+    figure, axes = _zoned(errors, (0, limits[0]), (0, limits[1]))
+    axes.set_xscale("symlog", linthresh=limits[0], linscale=0.6)
+    largest = max(2.0, 1.6 * np.nanmax([0, *errors[np.isfinite(errors)]]))
+    ticks = [0, *limits, *np.logspace(0, 12, 13)[1 :: 1 + int(np.log10(largest)) // 4]]
+    axes.set_xticks([tick for tick in ticks if tick < largest])
+    axes.set_xlim(0, largest)
+    _plain_ticks(axes, "largest error in a mean, in reference sds")
+    return figure
+
+
+def sd_ratio_figure(ratios: pd.Series, limits: tuple[float, float]) -> Figure:
+    """Each method's worst ratio of sds, over the zones of the verdicts."""
+    figure, axes = _zoned(ratios, (2 - limits[0], limits[0]), (1 / limits[1], limits[1]))
+    axes.set_xscale("log")
+    known = ratios[np.isfinite(ratios) & (ratios > 0)]
+    least, largest = min([0.6, *known]) / 1.25, max([1.7, *known]) * 1.25
+    is_narrow = largest / least < 60
+    ticks = (0.05, 0.1, 0.25, 0.5, 1, 2, 4, 10) if is_narrow else np.logspace(-12, 12, 25)
+    axes.set_xticks([tick for tick in ticks if least < tick < largest])
+    axes.set_xlim(least, largest)
+    axes.axvline(1, color=style.GREY, linewidth=0.8)
+    _plain_ticks(axes, "sd ÷ reference sd, where furthest from 1")
+    return figure
+
+
+def _zoned(
+    values: pd.Series, trusted: tuple[float, float], tolerated: tuple[float, float]
+) -> tuple[Figure, Axes]:
+    figure, axes = style.new_rows(values.index)
+    axes.axvspan(*tolerated, color="#FDF0D2", linewidth=0, label="caution", zorder=0)
+    axes.axvspan(*trusted, color="#C9EBDE", linewidth=0, label="trust", zorder=0)
+    axes.plot(values.to_numpy(float), range(len(values)), "o", color=style.INK, clip_on=False)
+    style.legend(axes)
+    return figure, axes
+
+
+def _plain_ticks(axes: Axes, meaning: str) -> None:
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axes.xaxis.set_minor_locator(NullLocator())
+    style.label(axes, x=meaning)
+
+
+def _draw_densities(axes: Axes, parameter: Parameter) -> None:
+    main = parameter.main
+    shade = style.GREY if parameter.others else style.BLUE
+    name = style.literal(main.method)
+    if main.density is None:
+        axes.axvline(main.values[0], color=shade, linewidth=2, label=name)
+    else:
+        axes.fill_between(main.values, main.density, color=shade, alpha=0.25, lw=0, label=name)
+        if parameter.interval:
+            inside = np.linspace(*parameter.interval, 120)
+            height = np.interp(inside, main.values, main.density)
+            axes.fill_between(inside, height, color=shade, alpha=0.3, linewidth=0)
+            axes.plot(main.values, main.density, color=shade, linewidth=1.3)
+    for position, curve in enumerate(parameter.others):
+        look = {"color": style.colour(position), "label": style.literal(curve.method)}
+        if curve.density is None:
+            axes.plot(curve.values, [0], style.marker(position), clip_on=False, zorder=5, **look)
+        else:
+            dashes = _DASHES[position % len(_DASHES)]
+            axes.plot(curve.values, curve.density, linestyle=dashes, linewidth=1.4, **look)
+    top = axes.get_ylim()[1]
+    axes.set_ylim(0, top if main.density is None else min(top, _TALLEST * main.density.max()))
+    axes.set_yticks([])
+    axes.spines["left"].set_visible(False)
+    axes.xaxis.set_major_locator(MaxNLocator(4))
+    axes.ticklabel_format(axis="x", scilimits=(-3, 6))
+    style.label(axes, title=style.shortened(parameter.name, 34))
