@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     import pymc as pm
 
     from bayesaudit.data.dataset import Dataset
-    from bayesaudit.data.design import Design
+    from bayesaudit.data.design import Design, Encoded
     from bayesaudit.data.rows import Request, Rows
     from bayesaudit.models.predictive import Predictive
     from bayesaudit.models.target import Target
@@ -93,6 +94,32 @@ class Problem(ABC):
         return self.dataset.rows()
 
     @property
+    def n_dropped(self) -> int:
+        """How many rows were left out for a missing value."""
+        return 0 if self.dataset is None else self.dataset.n_dropped
+
+    def encode(self, data: Any, *, response: bool) -> Encoded:
+        """New data as rows of this design."""
+        return self.design.encode(data, response=response)
+
+    def holding(self, data: Any) -> Problem:
+        """The same problem, with its training rows attached again after loading."""
+        from bayesaudit.data.dataset import Dataset
+
+        rows = self.encode(data, response=True).rows
+        if len(rows) != self.n_rows:
+            raise InputError(
+                f"data has {len(rows):,} usable rows, but the fit was made on {self.n_rows:,}. "
+                "Pass the training data, or use log_density for new rows."
+            )
+        return dataclasses.replace(self, dataset=Dataset.of(self.design, rows))  # type: ignore[type-var]
+
+    @property
+    def predicts_from_response(self) -> bool:
+        """True where `predict` labels a row by its response, as a mixture does."""
+        return False
+
+    @property
     def outcome(self) -> tuple[str, ...]:
         """The columns that its likelihood scores. Models compare only where these agree."""
         return self.design.response_columns
@@ -123,6 +150,11 @@ class Problem(ABC):
     def default_method(self) -> str:
         """What ``method="auto"`` stands for."""
         return "exact" if "exact" in self.solvers() else "nuts"
+
+    @property
+    def posterior_method(self) -> str:
+        """The best method that gives a whole posterior, for messages that recommend one."""
+        return "exact" if self.has_closed_form else "nuts"
 
     @property
     def has_closed_form(self) -> bool:

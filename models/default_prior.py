@@ -1,0 +1,96 @@
+"""The default prior's scales: weakly informative, and independent of units and origins."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.errors import InputError
+from bayesaudit.models.summary import Summary
+
+if TYPE_CHECKING:
+    from bayesaudit.data.design import Design
+
+WIDTH = 2.5
+"""A coefficient's prior sd, in sds of the response for one sd of its column (as in rstanarm)."""
+
+_ROUNDING = 8 * np.finfo(np.float64).eps
+
+
+def default_root(design: Design, summary: Summary) -> Matrix:
+    """B such that B·z, with z standard normal, is the default prior for a response of sd 1.
+
+    The p predictors are the first columns of ``summary``. B has p + 1 rows, the coefficients of
+    [1, predictors − summary.origin], and a column for each parameter, the intercept's first.
+    Each slope is scaled by its column's residual on the intercept and on its parents, so that an
+    interaction is not crushed by the origin of a factor.
+    """
+    width = len(design.columns)
+    columns, divisor = _scaled_columns(design, summary, slice(width))
+    sizes = np.linalg.norm(columns, axis=0)
+    floors = _rounding_floors(summary, slice(width))
+    slopes = np.eye(width)
+    residual_sizes = sizes.copy()
+    for parents, children in _families(design).items():
+        usable = [parent for parent in parents if sizes[parent] > floors[parent]]
+        if not usable:
+            continue
+        basis = columns[:, usable] / sizes[usable]
+        fitted = np.linalg.lstsq(basis, columns[:, children], rcond=1e-13)[0]
+        left = np.linalg.norm(columns[:, children] - basis @ fitted, axis=0)
+        for place, child in enumerate(children):
+            if left[place] > floors[child] + 1e-13 * sizes[child]:
+                slopes[usable, child] = -fitted[:, place] / sizes[usable]
+                residual_sizes[child] = left[place]
+
+    # A constant column has no spread, so its value stands in; the data say nothing of its slope.
+    levels = np.abs(summary.mean[:width])
+    constant_scales = np.where(levels > 0, levels, 1.0)
+    slopes *= WIDTH / np.where(sizes > floors, residual_sizes / divisor, constant_scales)
+    if not design.has_intercept:
+        return np.vstack([summary.origin[:width] @ slopes, slopes])
+    root = np.zeros((width + 1, width + 1))
+    root[0] = np.concatenate([[WIDTH], -summary.offset[:width] @ slopes])
+    root[1:, 1:] = slopes
+    return root
+
+
+def response_scales(design: Design, summary: Summary) -> Vector:
+    """Each response's sd, or root mean square without an intercept: the summary's last columns."""
+    which = slice(len(design.columns), None)
+    columns, divisor = _scaled_columns(design, summary, which)
+    sizes = np.linalg.norm(columns, axis=0)
+    for name, size, floor in zip(
+        design.responses, sizes, _rounding_floors(summary, which), strict=True
+    ):
+        if size <= floor:
+            cause = "there is only one row" if summary.count == 1 else f"'{name}' is constant"
+            raise InputError(
+                f"The default prior takes its scale from the sd of '{name}', but {cause}. "
+                "Give a prior, such as ba.priors.NormalInverseGamma(mean, cov, shape, scale)."
+            )
+    return sizes / divisor
+
+
+def _scaled_columns(design: Design, summary: Summary, which: slice) -> tuple[Matrix, float]:
+    """Columns whose norms, over the divisor, are sds; root mean squares without an intercept."""
+    if design.has_intercept:
+        spare = max(summary.count - 1, 1) / summary.count
+        return summary.centred[:, which], np.sqrt(summary.total_weight * spare)
+    raw = summary.factor_about(np.zeros_like(summary.origin))[:, 1:]
+    return raw[:, which], np.sqrt(summary.total_weight)
+
+
+def _rounding_floors(summary: Summary, which: slice) -> Vector:
+    """The norm that rounding alone would give a column of this size."""
+    return _ROUNDING * np.abs(summary.mean[which]) * np.sqrt(summary.total_weight)
+
+
+def _families(design: Design) -> dict[tuple[int, ...], list[int]]:
+    """Columns grouped by their parents, so that each set of parents is decomposed once."""
+    families: dict[tuple[int, ...], list[int]] = {}
+    for column, parents in enumerate(design.parents):
+        families.setdefault(tuple(parents), []).append(column)
+    return families

@@ -1,0 +1,167 @@
+"""Priors on the noise. All share one form in ln σ, so quadrature and kernels need only that."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from bayesaudit.data.arrays import Array, Vector
+from bayesaudit.errors import InputError, check_positive
+
+FORM_SIZE = 6
+
+
+def log_sd_density(form: Vector, log_sd: Any) -> tuple[Any, Any]:
+    """The log density of ln σ, and its derivative. Numba can compile this as it stands.
+
+    With t = ln σ − centre it is constant + slope·t − rate·exp(power·t) − cauchy·ln(1 + exp(2t)),
+    and ``form`` holds those six numbers in the order constant, slope, rate, power, cauchy, centre.
+    """
+    t = log_sd - form[5]
+    decay = form[2] * np.exp(form[3] * t)
+    value = form[0] + form[1] * t - decay - form[4] * np.logaddexp(0.0, 2 * t)
+    return value, form[1] - form[3] * decay - form[4] * (1 + np.tanh(t))
+
+
+@dataclass(frozen=True)
+class NoisePrior(ABC):
+    """A prior on the sd of Gaussian noise."""
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            check_positive(f"{type(self).__name__}'s {field.name}", getattr(self, field.name))
+
+    @property
+    @abstractmethod
+    def form(self) -> Vector:
+        """The six numbers that `log_sd_density` takes."""
+
+    @property
+    def declared_power(self) -> int:
+        """The PyMC declaration's random variable is σ to this power."""
+        return 1
+
+    @abstractmethod
+    def declare(self, name: str = "noise", **shape: Any) -> Any:
+        """Inside a `pm.Model`: declare and return ``{name}_sd``."""
+
+    @abstractmethod
+    def sample(self, rng: np.random.Generator, size: int | tuple[int, ...]) -> Array:
+        """Draws of σ."""
+
+
+@dataclass(frozen=True)
+class InverseGamma(NoisePrior):
+    """σ² is inverse-gamma: its reciprocal is Gamma(shape, rate=scale)."""
+
+    shape: float
+    scale: float
+
+    @property
+    def form(self) -> Vector:
+        constant = math.log(2) - math.lgamma(self.shape)
+        return np.array([constant, -2 * self.shape, 1, -2, 0, math.log(self.scale) / 2])
+
+    @property
+    def declared_power(self) -> int:
+        return 2
+
+    def declare(self, name: str = "noise", **shape: Any) -> Any:
+        import pymc as pm
+
+        variance = pm.InverseGamma(
+            f"{name}_variance", np.float64(self.shape), np.float64(self.scale), **shape
+        )
+        return pm.Deterministic(f"{name}_sd", variance**0.5, dims=shape.get("dims"))
+
+    def sample(self, rng: np.random.Generator, size: int | tuple[int, ...]) -> Array:
+        return np.sqrt(self.scale / rng.gamma(self.shape, size=size))
+
+
+@dataclass(frozen=True)
+class HalfNormal(NoisePrior):
+    """σ is the size of a N(0, sd²) number."""
+
+    sd: float
+
+    @property
+    def form(self) -> Vector:
+        return np.array([math.log(2 / math.pi) / 2, 1, 0.5, 2, 0, math.log(self.sd)])
+
+    def declare(self, name: str = "noise", **shape: Any) -> Any:
+        import pymc as pm
+
+        return pm.HalfNormal(f"{name}_sd", np.float64(self.sd), **shape)
+
+    def sample(self, rng: np.random.Generator, size: int | tuple[int, ...]) -> Array:
+        return np.abs(rng.normal(0, self.sd, size))
+
+
+@dataclass(frozen=True)
+class HalfCauchy(NoisePrior):
+    """σ is the size of a Cauchy(0, scale) number."""
+
+    scale: float
+
+    @property
+    def form(self) -> Vector:
+        return np.array([math.log(2 / math.pi), 1, 0, 0, 1, math.log(self.scale)])
+
+    def declare(self, name: str = "noise", **shape: Any) -> Any:
+        import pymc as pm
+
+        return pm.HalfCauchy(f"{name}_sd", np.float64(self.scale), **shape)
+
+    def sample(self, rng: np.random.Generator, size: int | tuple[int, ...]) -> Array:
+        return self.scale * np.abs(rng.standard_cauchy(size))
+
+
+@dataclass(frozen=True)
+class Exponential(NoisePrior):
+    """σ is exponential, with mean 1/rate."""
+
+    rate: float
+
+    @property
+    def form(self) -> Vector:
+        return np.array([0, 1, 1, 1, 0, -math.log(self.rate)])
+
+    def declare(self, name: str = "noise", **shape: Any) -> Any:
+        import pymc as pm
+
+        return pm.Exponential(f"{name}_sd", scale=np.float64(1 / self.rate), **shape)
+
+    def sample(self, rng: np.random.Generator, size: int | tuple[int, ...]) -> Array:
+        return rng.exponential(1 / self.rate, size)
+
+
+@dataclass(frozen=True)
+class Jeffreys(NoisePrior):
+    """The improper p(σ) ∝ 1/σ."""
+
+    @property
+    def form(self) -> Vector:
+        return np.zeros(FORM_SIZE)
+
+    def declare(self, name: str = "noise", **shape: Any) -> Any:
+        import pymc as pm
+
+        sd = pm.HalfFlat(f"{name}_sd", **shape)
+        pm.Potential(f"{name}_prior", -pm.math.log(sd).sum())
+        return sd
+
+    def sample(self, rng: np.random.Generator, size: int | tuple[int, ...]) -> Array:
+        raise InputError("p(σ) ∝ 1/σ is improper, so it has no draws. Use a proper prior.")
+
+
+def check_noise(noise: object) -> None:
+    """Refuse a ``noise`` argument that is neither None nor a noise prior."""
+    if noise is not None and not isinstance(noise, NoisePrior):
+        raise InputError(
+            f"noise must be InverseGamma, HalfNormal, HalfCauchy or Exponential, not {noise!r}. "
+            "For a known noise level, give the model noise_sd instead."
+        )
