@@ -1,0 +1,1 @@
+"""`make bench`: each job beside its fastest peer, in one run."""

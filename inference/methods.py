@@ -1,0 +1,84 @@
+"""The methods by name: a family's own solvers first, then the engines that serve every family."""
+
+import dataclasses
+import importlib
+import inspect
+from typing import Any
+
+import numpy as np
+
+from bayesaudit.errors import InputError, quoted, suggestion
+from bayesaudit.inference.verdicts import POINT_ESTIMATE, chain_findings, distance
+from bayesaudit.models.problem import Problem, Solver
+from bayesaudit.models.sampled import PointEstimate
+from bayesaudit.models.solution import Finding, Solution
+
+ENGINES = ("nuts", "advi", "fullrank_advi", "laplace", "map", "smc")
+"""Each is a module of this package with a function ``run(problem, rng, **options)``."""
+
+
+def available_methods(problem: Problem) -> list[str]:
+    """The methods that this problem can be given to."""
+    return list(dict.fromkeys([*problem.solvers(), *(ENGINES * problem.is_differentiable)]))
+
+
+def solve(
+    problem: Problem, method: str, rng: np.random.Generator, **options: Any
+) -> tuple[str, Solution]:
+    """Run one method. Returns its name, with ``auto`` resolved, and its diagnosed result."""
+    method = problem.default_method if method == "auto" else method
+    solver = _solver(problem, method)
+    _check_options(method, solver, options)
+    solution = solver(problem, rng, **options)
+    if method not in problem.solvers():
+        solution = problem.adjusted(method, solution, rng)
+    findings = chain_findings(problem, solution)
+    if isinstance(solution.posterior, PointEstimate):
+        findings += (POINT_ESTIMATE,)
+    return method, with_findings(solution, findings)
+
+
+def judged_alone(
+    problem: Problem, method: str, solution: Solution, rng: np.random.Generator
+) -> Solution:
+    """Add what can be said of a result outside an audit: the closed form, where there is one."""
+    is_point = isinstance(solution.posterior, PointEstimate)
+    # A family's own point estimate, such as least squares, does not aim at the posterior.
+    if method == "exact" or (is_point and method in problem.solvers()):
+        return solution
+    if problem.has_closed_form:
+        _, exact = solve(problem, "exact", rng)
+        found = distance(problem, solution, exact, "the exact posterior").findings
+        return with_findings(solution, found)
+    if solution.importance is not None:
+        from bayesaudit.inference.importance import importance_findings
+
+        return with_findings(solution, importance_findings(problem, solution))
+    return solution
+
+
+def with_findings(solution: Solution, findings: tuple[Finding, ...]) -> Solution:
+    """The same result, with more said of it."""
+    return dataclasses.replace(solution, findings=solution.findings + findings)
+
+
+def _solver(problem: Problem, method: str) -> Solver:
+    methods = available_methods(problem)
+    if method not in methods:
+        raise InputError(
+            f"Method {method!r} is not available for this model ({problem.title}). "
+            f"The methods that work are {quoted(methods)}."
+        )
+    own = problem.solvers().get(method)
+    return own or importlib.import_module(f"bayesaudit.inference.{method}").run
+
+
+def _check_options(method: str, solver: Solver, options: dict[str, Any]) -> None:
+    if not options:
+        return
+    parameters = inspect.signature(solver).parameters.values()
+    known = [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
+    for name in options:
+        if name not in known:
+            hint = suggestion(name, known) if known else "It takes no options."
+            raise InputError(f"Method '{method}' has no option '{name}'. {hint}")

@@ -1,0 +1,209 @@
+"""Verdicts: of chains by their diagnostics, and of any result against a reference."""
+
+from __future__ import annotations
+
+import weakref
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesaudit.data.arrays import Array, Vector
+from bayesaudit.inference.diagnostics import ChainDiagnostics, ess_mean
+from bayesaudit.models.layout import count_draws
+from bayesaudit.models.problem import Problem
+from bayesaudit.models.sampled import PointEstimate, SampledPosterior
+from bayesaudit.models.solution import VERDICTS, Finding, Marginals, Posterior, Solution, Verdict
+
+MEAN_LIMITS = (0.1, 0.5)
+"""A mean's error in reference sds: trusted up to the first, rejected beyond the second."""
+SD_TRUSTED = (0.9, 1.1)
+SD_REJECTED = (2 / 3, 3 / 2)
+R_HAT_LIMITS = (1.01, 1.05)
+ESS_LIMITS = (400, 100)
+DIVERGENT_SHARE_REJECTED = 0.01
+MONTE_CARLO_ALLOWANCE = 2.0
+"""How many Monte Carlo standard errors are forgiven before a limit applies."""
+
+POINT_ESTIMATE = Finding(
+    "caution", "This is a point estimate: it has no uncertainty, and is judged on location alone."
+)
+
+_diagnosed: weakref.WeakKeyDictionary[Posterior, ChainDiagnostics] = weakref.WeakKeyDictionary()
+
+
+def by_chain(posterior: SampledPosterior) -> Array:
+    """The summary's parameters, shaped (chains, draws, parameters)."""
+    flat = posterior.problem.layout.flatten(posterior.draws)
+    return flat.reshape(posterior.chains or 1, -1, flat.shape[1])
+
+
+def chain_diagnostics(posterior: Posterior) -> ChainDiagnostics | None:
+    """R-hat and effective sizes, computed once; None unless the posterior is Markov chains."""
+    if not isinstance(posterior, SampledPosterior) or not posterior.chains:
+        return None
+    if posterior not in _diagnosed:
+        _diagnosed[posterior] = ChainDiagnostics.of(by_chain(posterior))
+    return _diagnosed[posterior]
+
+
+def chain_findings(problem: Problem, solution: Solution) -> tuple[Finding, ...]:
+    """What R-hat, the effective size and the divergences say; nothing if there are no chains."""
+    diagnostics = chain_diagnostics(solution.posterior)
+    if diagnostics is None:
+        return ()
+    labels = problem.layout.labels
+    if np.isnan(diagnostics.ess_bulk).all():
+        return (Finding("reject", "The chains never moved. Check the model and its start."),)
+    findings = []
+    slowest, scarcest = np.nanargmax(diagnostics.r_hat), np.nanargmin(diagnostics.ess_bulk)
+    r_hat, ess = diagnostics.r_hat[slowest], diagnostics.ess_bulk[scarcest]
+    if r_hat > R_HAT_LIMITS[0]:
+        reason = (
+            f"The chains disagree on '{labels[slowest]}': R-hat is {r_hat:.3f}, above "
+            f"{R_HAT_LIMITS[0]}. Raise tune and draws, or look for several modes."
+        )
+        findings.append(Finding("reject" if r_hat > R_HAT_LIMITS[1] else "caution", reason))
+    if ess < ESS_LIMITS[0]:
+        reason = (
+            f"'{labels[scarcest]}' has only {ess:.0f} effective draws, fewer than "
+            f"{ESS_LIMITS[0]}. Raise draws."
+        )
+        findings.append(Finding("reject" if ess < ESS_LIMITS[1] else "caution", reason))
+    diverging = np.asarray(solution.sample_stats.get("diverging", False))
+    if diverging.any():
+        reason = (
+            f"{diverging.sum()} of {diverging.size} transitions diverged, so part of the posterior "
+            "may be missing. Raise target_accept, or reparameterise the model."
+        )
+        is_common = diverging.mean() > DIVERGENT_SHARE_REJECTED
+        findings.append(Finding("reject" if is_common else "caution", reason))
+    passed = (
+        f"The chains converged: R-hat is at most {r_hat:.3f}, and every parameter has at least "
+        f"{ess:,.0f} effective draws."
+    )
+    return tuple(findings) or (Finding("trust", passed),)
+
+
+@dataclass(frozen=True)
+class Distance:
+    """How far a result is from a reference, at its worst parameters."""
+
+    mean_error: float
+    """The largest, in reference sds."""
+    sd_ratio: float
+    """The one furthest from 1; NaN for a point estimate."""
+    findings: tuple[Finding, ...]
+
+
+def distance(problem: Problem, solution: Solution, reference: Solution, name: str) -> Distance:
+    """Judge each parameter's mean and sd against those of the reference, called ``name``."""
+    ours, theirs = solution.posterior.marginals(0.95), reference.posterior.marginals(0.95)
+    # A heavy tail can leave the reference without moments; intervals then stand in for both.
+    by_interval = np.isinf(theirs.sd)
+    (mean, sd), (true_mean, true_sd) = (_moments(each, by_interval) for each in (ours, theirs))
+    varies = true_sd > 4 * np.spacing(np.abs(true_mean))
+    scale = np.where(varies, true_sd, np.inf)
+    errors, ratios = np.abs(mean - true_mean) / scale, np.where(varies, sd / scale, 1.0)
+    noise = np.hypot(
+        _monte_carlo_errors(solution, len(mean)), _monte_carlo_errors(reference, len(mean))
+    )
+    mean_slack, sd_slack = MONTE_CARLO_ALLOWANCE * noise
+
+    labels = problem.layout.labels
+    findings = [_judge_means(labels, errors, mean_slack, name)]
+    if isinstance(solution.posterior, PointEstimate):
+        return Distance(float(errors.max()), np.nan, tuple(findings))
+    findings.append(_judge_sds(labels, ratios, sd_slack, name, reference.posterior, problem))
+    with np.errstate(divide="ignore"):
+        furthest = ratios[np.argmax(np.abs(np.log(ratios)))]
+    return Distance(float(errors.max()), float(furthest), tuple(findings))
+
+
+def mean_verdict(error: float) -> Verdict:
+    """The verdict on a mean that is off by ``error`` reference sds."""
+    if error <= MEAN_LIMITS[0]:
+        return "trust"
+    return "caution" if error <= MEAN_LIMITS[1] else "reject"
+
+
+def sd_verdict(ratio: float) -> Verdict:
+    """The verdict on an sd that is ``ratio`` times the reference's."""
+    if SD_TRUSTED[0] <= ratio <= SD_TRUSTED[1]:
+        return "trust"
+    return "caution" if SD_REJECTED[0] <= ratio <= SD_REJECTED[1] else "reject"
+
+
+def _moments(marginals: Marginals, by_interval: Array) -> tuple[Vector, Vector]:
+    usable = by_interval & np.isfinite(marginals.lower)
+    middle, width = (marginals.lower + marginals.upper) / 2, marginals.upper - marginals.lower
+    return np.where(usable, middle, marginals.mean), np.where(usable, width / 3.92, marginals.sd)
+
+
+def _monte_carlo_errors(solution: Solution, size: int) -> Array:
+    """Standard errors of the means (in sds) and of the log sds, shaped (2, parameters)."""
+    posterior = solution.posterior
+    # The draws of a Gaussian approximation are matched to its moments, so they add no error.
+    if not isinstance(posterior, SampledPosterior) or solution.importance is not None:
+        return np.zeros((2, size))
+    if (draws := count_draws(posterior.draws)) < 4:
+        return np.zeros((2, size))
+    values = by_chain(posterior)
+    squares = (values - values.mean(axis=(0, 1))) ** 2
+    diagnostics = chain_diagnostics(posterior)
+    for_mean = diagnostics.ess_bulk if diagnostics else np.full(size, draws)
+    for_sd = ess_mean(squares) if diagnostics else draws
+    with np.errstate(divide="ignore", invalid="ignore"):
+        spread = squares.std(axis=(0, 1)) / squares.mean(axis=(0, 1))
+    errors = np.nan_to_num(np.array([1 / np.sqrt(for_mean), spread / 2 / np.sqrt(for_sd)]))
+    # Very noisy draws must not excuse a large error.
+    return np.minimum(errors, 0.05)
+
+
+def _judge_means(labels: list[str], errors: Vector, slack: Vector, name: str) -> Finding:
+    worst = int(np.argmax(errors - slack))
+    verdict = mean_verdict(errors[worst] - slack[worst])
+    if verdict == "trust":
+        return Finding(verdict, f"Every mean is within {errors.max():.2f} sd of {name}.")
+    return Finding(
+        verdict, f"The estimate of '{labels[worst]}' is {errors[worst]:.2f} sd from {name}."
+    )
+
+
+def _judge_sds(
+    labels: list[str],
+    ratios: Vector,
+    slack: Vector,
+    name: str,
+    reference: Posterior,
+    problem: Problem,
+) -> Finding:
+    with np.errstate(divide="ignore"):
+        logs = np.log(ratios)
+    forgiven = np.exp(np.sign(logs) * np.maximum(np.abs(logs) - slack, 0))
+    too_small, too_large = SD_TRUSTED[0] / np.maximum(forgiven, 1e-300), forgiven / SD_TRUSTED[1]
+    worst = int(np.argmax(np.maximum(too_small, too_large)))
+    verdict = max(sd_verdict(forgiven.min()), sd_verdict(forgiven.max()), key=VERDICTS.index)
+    if verdict == "trust":
+        return Finding(verdict, f"Every sd is within {np.abs(ratios - 1).max():.1%} of {name}.")
+    cause = _correlation_clause(problem, reference, worst) if ratios[worst] < 1 else ""
+    remedy = "the exact fit" if problem.has_closed_form else "a sampler"
+    return Finding(
+        verdict,
+        f"The sd of '{labels[worst]}' is {ratios[worst]:.2g} times that of {name}{cause}. "
+        f"Use {remedy}{' or full-rank ADVI' if cause else ''}.",
+    )
+
+
+def _correlation_clause(problem: Problem, reference: Posterior, position: int) -> str:
+    """Name the parameter that this one leans on, which is why a factorised fit is too narrow."""
+    flat = problem.layout.flatten(reference.sample(np.random.default_rng(0), 2000))
+    centred = flat - flat.mean(axis=0)
+    sizes = np.linalg.norm(centred, axis=0)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        correlations = np.nan_to_num(centred[:, position] @ centred / sizes / sizes[position])
+    correlations[position] = 0
+    partner = int(np.argmax(np.abs(correlations)))
+    if abs(correlations[partner]) < 0.4:
+        return ""
+    label = problem.layout.labels[partner]
+    return f", where it is correlated with '{label}' ({correlations[partner]:.2f})"

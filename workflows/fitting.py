@@ -1,0 +1,76 @@
+"""`fit`: from a model, data and a method to a judged result."""
+
+import numbers
+import sys
+import time
+from typing import Any
+
+import numpy as np
+
+from bayesaudit.errors import InputError
+from bayesaudit.inference.methods import judged_alone, solve
+from bayesaudit.models.problem import Model, Problem
+from bayesaudit.workflows.fit import Fit
+
+
+def fit(
+    model: Any, data: Any = None, *, method: str = "auto", seed: int | None = None, **options: Any
+) -> Fit:
+    """Fit a model and judge the result. Anything but the verdict ``trust`` also warns.
+
+    ``model`` is a built-in model, with ``data``, or a `pm.Model`, which holds its own. ``auto``
+    is exact wherever the model allows it. ``options`` go to the method, such as ``draws`` for
+    ``nuts``; for a `pm.Model`, ``accelerate=False`` runs the graph exactly as it was written.
+    """
+    rng = generator(seed)
+    problem = problem_of(model, data, accelerate=options.pop("accelerate", True))
+    return fit_problem(problem, method, rng, **options).announced()
+
+
+def fit_problem(problem: Problem, method: str, rng: np.random.Generator, **options: Any) -> Fit:
+    """Solve and judge a problem, without warning."""
+    started = time.perf_counter()
+    method, solution = solve(problem, method, rng, **options)
+    solution = judged_alone(problem, method, solution, rng)
+    return Fit(problem, method, solution, draw_seed(rng), time.perf_counter() - started, options)
+
+
+def problem_of(model: Any, data: Any, *, accelerate: bool = True) -> Problem:
+    """Bind whatever a ``model`` argument takes to its data."""
+    if isinstance(model, Model):
+        if data is None:
+            raise InputError(f"{type(model).__name__} needs data: a DataFrame, a path or arrays.")
+        return model.on(data)
+    if not is_pymc_model(model):
+        raise InputError(
+            "model must be a model such as ba.LinearRegression('y ~ x'), or a pm.Model, "
+            f"not {model if isinstance(model, str | type) else type(model).__name__!r}."
+        )
+    if data is not None:
+        raise InputError("A pm.Model holds its own data. Leave data out, or use pm.set_data first.")
+    from bayesaudit.models.pymc_model.problem import PyMCProblem
+
+    problem = PyMCProblem.of(model)
+    if not accelerate:
+        return problem
+    from bayesaudit.models.accelerate.plan import accelerated
+
+    return accelerated(problem)
+
+
+def is_pymc_model(model: Any) -> bool:
+    """Whether this is a `pm.Model`, decided without importing PyMC."""
+    return "pymc" in sys.modules and isinstance(model, sys.modules["pymc"].Model)
+
+
+def generator(seed: Any) -> np.random.Generator:
+    """The random numbers that a ``seed`` argument stands for."""
+    is_count = isinstance(seed, numbers.Integral) and int(seed) >= 0
+    if not (seed is None or is_count or isinstance(seed, np.random.Generator)):
+        raise InputError(f"seed must be None or a whole number of at least 0, not {seed!r}.")
+    return np.random.default_rng(seed)
+
+
+def draw_seed(rng: np.random.Generator) -> int:
+    """A seed for work that is done later, or elsewhere."""
+    return int(rng.integers(2**62))

@@ -1,0 +1,53 @@
+"""Predictions as tables that keep the rows and index of their input."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesaudit.data.arrays import Matrix
+from bayesaudit.errors import InputError
+from bayesaudit.models.predictive import LabelPredictive, NumericPredictive, Predictive
+from bayesaudit.models.problem import Problem
+from bayesaudit.models.solution import Posterior
+
+STATISTICS = ("mean", "sd", "lower", "upper")
+
+
+def predict(problem: Problem, posterior: Posterior, data: Any, interval: float) -> Any:
+    """A DataFrame of predictive statistics, or a Series of labels."""
+    encoded = problem.encode(data, response=problem.predicts_from_response)
+    predictive = posterior.predictive(encoded.rows)
+    if isinstance(predictive, LabelPredictive):
+        codes = np.full(len(encoded.index), -1)
+        codes[encoded.kept] = predictive.log_probabilities.argmax(axis=1)
+        labels = pd.Index(predictive.labels).array
+        if not encoded.kept.all() and labels.dtype.kind in "biu":
+            labels = pd.array(list(labels))  # whole numbers and booleans that can be missing
+        return pd.Series(labels.take(codes, allow_fill=True), index=encoded.index, name="label")
+    table = encoded.spread(predictive_statistics(predictive, interval))
+    outputs = problem.design.responses if table.shape[1] > len(STATISTICS) else None
+    columns = pd.MultiIndex.from_product([STATISTICS, outputs]) if outputs else list(STATISTICS)
+    return pd.DataFrame(table, index=encoded.index, columns=columns)
+
+
+def predictive_statistics(predictive: Predictive, interval: float) -> Matrix:
+    """Shape (n, 4m): the m means, then the sds, and the lower and the upper limits."""
+    assert isinstance(predictive, NumericPredictive)
+    limits = [predictive.quantile((1 + side * interval) / 2) for side in (-1, 1)]
+    return np.hstack([*predictive.moments(), *limits])
+
+
+def predict_proba(problem: Problem, posterior: Posterior, data: Any) -> pd.DataFrame:
+    """A DataFrame of probabilities, one column a label."""
+    encoded = problem.encode(data, response=problem.predicts_from_response)
+    predictive = posterior.predictive(encoded.rows)
+    if not isinstance(predictive, LabelPredictive):
+        raise InputError(f"{problem.title} predicts numbers, not classes. Use predict instead.")
+    if not predictive.is_calibrated:
+        raise InputError(
+            f"{problem.title} gives labels only. For probabilities, use LogisticRegression or "
+            "GaussianClassifier."
+        )
+    probabilities = encoded.spread(np.exp(predictive.log_probabilities))
+    return pd.DataFrame(probabilities, index=encoded.index, columns=list(predictive.labels))
