@@ -1,0 +1,1 @@
+"""Networks of discrete variables, solved exactly by sum-product."""
