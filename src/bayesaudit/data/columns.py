@@ -1,0 +1,190 @@
+"""One view of every in-memory input: named columns, read as numbers or as labels."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesaudit.data.arrays import Mask, Matrix, Positions, Vector
+from bayesaudit.data.nodes import Level
+from bayesaudit.errors import InputError, suggestion
+
+FILE_ROW = "file row"
+"""The name of the index of a table that was read from a file. It counts from 0."""
+FEW_LEVELS = 30
+_STARTS_AS_NUMBER = re.compile(r"[\s$€£¥(<>~+\-−]*[.,]?\d")
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """A column as positions in its distinct values, with -1 where it is missing."""
+
+    codes: Positions
+    values: tuple[Level, ...]
+    is_ordered: bool = False
+    """Whether the user chose the order of the values, as in a pandas category."""
+
+    @classmethod
+    def of(cls, column: Any) -> Labels:
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            values = tuple(map(_level, column.dtype.categories))
+            return cls(column.array.codes.astype(np.intp), values, True)
+        codes, distinct = pd.factorize(column)
+        return cls(codes, tuple(map(_level, distinct.tolist())))
+
+    def counts(self) -> Positions:
+        return np.bincount(self.codes + 1, minlength=len(self.values) + 1)[1:]
+
+
+def _level(value: Any) -> Level:
+    """A plain value. 2.0 is 2, so that a missing value elsewhere does not rename a level."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value if isinstance(value, str | int | float) else str(value)
+
+
+def as_number(value: Level) -> float:
+    """The number that a value spells, or NaN."""
+    try:
+        return np.nan if isinstance(value, str) and "_" in value else float(value)
+    except (ValueError, OverflowError):
+        return np.nan
+
+
+def row_name(index: pd.Index, position: int) -> str:
+    """How a message names a row."""
+    label = index[position : position + 1].tolist()[0]
+    return f"row {label + 1} below the header" if index.name == FILE_ROW else f"row {label!r}"
+
+
+@dataclass(eq=False)
+class Table:
+    """Columns by name. Each is converted once, when first asked for."""
+
+    names: Sequence[str]
+    index: pd.Index
+    fetch: Callable[[int], Any]
+    """The Series or array at a position among the names."""
+    responses: tuple[str, ...] = ()
+    """The last names, where the input was ``(X, y)``."""
+    matrix: Matrix | None = None
+    """The columns before those, where the input was an array of float64."""
+    _fetched: dict[str, Any] = field(default_factory=dict)
+    _numbers: dict[str, Vector] = field(default_factory=dict)
+    _labels: dict[str, Labels] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._positions: dict[str, int | None] = {}
+        for position, name in enumerate(self.names):
+            self._positions[name] = None if name in self._positions else position
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._positions
+
+    def require(self, names: Iterable[str]) -> None:
+        """Refuse a name that is not that of exactly one column."""
+        for name in names:
+            if name not in self._positions:
+                hint = suggestion(name, self.names)
+                raise InputError(f"The data have no column '{name}'. {hint}")
+            if self._positions[name] is None:
+                raise InputError(f"Several columns are named '{name}'. Rename all but one.")
+
+    def column(self, name: str) -> Any:
+        """The column as the user gave it."""
+        if name not in self._fetched:
+            self.require([name])
+            self._fetched[name] = self.fetch(self._positions[name] or 0)
+        return self._fetched[name]
+
+    def labels(self, name: str) -> Labels:
+        """The column as categories."""
+        if name not in self._labels:
+            try:
+                self._labels[name] = Labels.of(self.column(name))
+            except (TypeError, NotImplementedError):
+                raise InputError(
+                    f"Column '{name}' holds lists or other objects. Give each cell one value."
+                ) from None
+        return self._labels[name]
+
+    def numbers(self, name: str) -> Vector:
+        """The column in float64, with NaN where it is missing."""
+        if name not in self._numbers:
+            self._numbers[name] = self._converted(name)
+        return self._numbers[name]
+
+    def _converted(self, name: str) -> Vector:
+        column = self.column(name)
+        if column.dtype.kind in "fiub":
+            if isinstance(column.dtype, np.dtype):
+                return np.asarray(getattr(column, "values", column), dtype=np.float64)
+            return column.to_numpy(dtype=np.float64, na_value=np.nan)
+        if column.dtype.kind in "mMc":
+            raise InputError(
+                f"Column '{name}' holds {column.dtype} values, not real numbers. Convert it first: "
+                "a date, for example, to days since a start."
+            )
+        labels = self.labels(name)
+        numbers = np.array([*map(as_number, labels.values), np.nan])[labels.codes]
+        words = np.flatnonzero(np.isnan(numbers) & (labels.codes >= 0))
+        if len(words):
+            raise InputError(
+                f"Column '{name}' must hold numbers, but {row_name(self.index, words[0])} has the "
+                f"text '{labels.values[labels.codes[words[0]]]}'. Correct or empty such cells "
+                f"({len(words)} in all). A predictor that holds categories is written C({name})."
+            )
+        return numbers
+
+    def missing(self, name: str, *, as_labels: bool) -> Mask | None:
+        """Where the column has no value, or None if nowhere. Infinity is refused."""
+        if as_labels:
+            absent = self.labels(name).codes < 0
+            return absent if absent.any() else None
+        numbers = self.numbers(name)
+        if np.isfinite(numbers).all():
+            return None
+        for position in np.flatnonzero(np.isinf(numbers))[:1]:
+            raise InputError(
+                f"Column '{name}' is infinite in {row_name(self.index, position)}. "
+                "Correct the value, or make it missing to leave the row out."
+            )
+        return np.isnan(numbers)
+
+    def holds_categories(self, name: str) -> bool:
+        """Whether a predictor is categorical. Spoilt numbers are never taken for categories."""
+        dtype = self.column(name).dtype
+        if isinstance(dtype, pd.CategoricalDtype):
+            return True
+        if dtype.kind in "fiubmMc":
+            return False
+        labels = self.labels(name)
+        values, counts = labels.values, labels.counts()
+        numbers = np.array([as_number(value) for value in values])
+        is_number = ~np.isnan(numbers)
+        if is_number.all():
+            column = self.column(name)
+            if not values or pd.api.types.infer_dtype(column, skipna=True) != "string":
+                return False
+            if len(values) <= FEW_LEVELS and all(number.is_integer() for number in numbers):
+                return True
+        elif 2 * counts[is_number].sum() > counts.sum() or is_number.sum() > FEW_LEVELS:
+            return False
+        else:
+            alike = sum(bool(_STARTS_AS_NUMBER.match(str(value))) for value in values)
+            if 2 * alike <= len(values) or alike <= min(FEW_LEVELS, max(5, counts.sum() / 2)):
+                return True
+        raise InputError(
+            f"Column '{name}' holds text that looks like numbers or dates, such as '{values[0]}'. "
+            f"Convert it to plain numbers, or write C({name}) for its {len(values)} categories."
+        )

@@ -1,0 +1,213 @@
+"""What a formula has learned from the training rows: enough to encode any others alike."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesaudit.data.arrays import Matrix
+from bayesaudit.data.coding import Factor, Product, products
+from bayesaudit.data.columns import Table
+from bayesaudit.data.encoding import Encoded, encode
+from bayesaudit.data.evaluation import Scope, Use, uses
+from bayesaudit.data.expressions import read_factor
+from bayesaudit.data.formula import Term
+from bayesaudit.data.inputs import table_of
+from bayesaudit.data.nodes import Column, Learned, Level, Node
+from bayesaudit.data.responses import inverted
+from bayesaudit.data.sources import Wanted, whole
+from bayesaudit.data.transforms import State
+from bayesaudit.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """Plain data throughout. Factors are kept as text, and checked again whenever they are read."""
+
+    kind: str
+    response_sources: tuple[str, ...]
+    term_sources: tuple[Term, ...]
+    has_intercept: bool
+    response_columns: tuple[str, ...] = ()
+    """The column behind each response: ``y`` for ``log(y)``. A response that is not a one-to-one
+    function of one column stands for itself, so that it compares only with the same response."""
+    classes: tuple[Level, ...] = ()
+    levels: dict[str, tuple[Level, ...]] = field(default_factory=dict)
+    """For each categorical factor."""
+    state: dict[str, State] = field(default_factory=dict)
+    """For each transform and basis: its centres, scales and knots."""
+    weights: str | None = None
+    is_positional: bool = False
+    """Whether the model names no columns, so that an array's columns are taken in order."""
+
+    # Names
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        """The names of the p predictor columns, without the intercept."""
+        names = tuple(
+            ":".join(piece.name for piece in product) for term in self.products for product in term
+        )
+        taken = Counter((*names, "Intercept") if self.has_intercept else names)
+        if len(taken) < taken.total():
+            name = taken.most_common(1)[0][0]
+            raise InputError(f"Two coefficients would be named '{name}'. Rename that column.")
+        return names
+
+    @cached_property
+    def responses(self) -> tuple[str, ...]:
+        """The responses as written, such as ``log(y)``."""
+        return tuple(node.text for node in self.response_nodes)
+
+    @cached_property
+    def variables(self) -> tuple[str, ...]:
+        """The columns of the data that the predictors read."""
+        return tuple(dict.fromkeys(name for name, _ in self.predictor_uses))
+
+    @cached_property
+    def terms(self) -> dict[str, tuple[int, ...]]:
+        """The positions of each term's columns."""
+        terms, start = {}, 0
+        for term, columns in zip(self.term_nodes, self.products, strict=True):
+            terms[":".join(node.text for node in term)] = tuple(range(start, start + len(columns)))
+            start += len(columns)
+        return terms
+
+    @cached_property
+    def parents(self) -> tuple[tuple[int, ...], ...]:
+        """For each column, the columns of earlier terms that use only its variables.
+
+        The lower powers of a raw polynomial count too, as they would if written out.
+        """
+        if self.is_plain:
+            return ((),) * len(self.columns)
+        earlier: dict[str, list[tuple[set[str], range]]] = defaultdict(list)
+        parents: list[tuple[int, ...]] = []
+        for term, columns in zip(self.term_nodes, self.products, strict=True):
+            names, start = {name for node in term for name in node.variables}, len(parents)
+            found = (own for name in names for used, own in earlier[name] if used <= names)
+            shared = tuple(sorted(position for own in found for position in own))
+            is_graded = any(map(_is_graded, term))
+            for count, product in enumerate(columns):
+                before = enumerate(columns[:count] if is_graded else ())
+                lower = (start + at for at, other in before if _divides(other, product))
+                parents.append((*shared, *lower))
+            earlier[min(names)].append((names, range(start, len(parents))))
+        return tuple(parents)
+
+    # Structure
+
+    @cached_property
+    def response_nodes(self) -> tuple[Node, ...]:
+        return tuple(map(read_factor, self.response_sources))
+
+    @cached_property
+    def term_nodes(self) -> tuple[tuple[Node, ...], ...]:
+        return tuple(tuple(map(read_factor, term)) for term in self.term_sources)
+
+    @cached_property
+    def factors(self) -> dict[str, Factor]:
+        nodes = {node.text: node for term in self.term_nodes for node in term}
+        return {text: Factor.of(node, self.levels.get(text)) for text, node in nodes.items()}
+
+    @cached_property
+    def products(self) -> list[list[Product]]:
+        terms = [[self.factors[node.text] for node in term] for term in self.term_nodes]
+        return products(terms, self.has_intercept)
+
+    @cached_property
+    def predictor_uses(self) -> dict[Use, None]:
+        return uses((node for term in self.term_nodes for node in term), self.levels)
+
+    @cached_property
+    def response_uses(self) -> dict[Use, None]:
+        return uses(self.response_nodes, self.responses if self.kind == "classification" else ())
+
+    @cached_property
+    def training_uses(self) -> dict[Use, None]:
+        weights = {} if self.weights is None else {(self.weights, False): None}
+        return self.response_uses | self.predictor_uses | weights
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether each predictor column is a numeric column of the data as it stands."""
+        is_bare = all(len(term) == 1 and isinstance(term[0], Column) for term in self.term_nodes)
+        return is_bare and not self.levels
+
+    @property
+    def is_untransformed(self) -> bool:
+        """Whether the responses need no Jacobian."""
+        return self.response_columns == self.responses
+
+    # Other rows
+
+    def wanted(self, *, response: bool) -> Wanted:
+        """The columns to read from a file."""
+        needed = self.training_uses if response else self.predictor_uses
+        known = [*self.levels.items(), *zip(self.responses, [self.classes], strict=False)]
+        words = {name: levels for name, levels in known if levels}
+        return Wanted.of(needed, optional=[self.weights] if self.weights else [], levels=words)
+
+    def table(self, loaded: Any) -> Table:
+        """Data in memory, with unnamed columns named as they were in training."""
+        if not self.is_positional:
+            return table_of(loaded)
+        if self.kind == "values":
+            return table_of(loaded, self.responses)
+        return table_of(loaded, self.variables, self.responses)
+
+    def encode(self, data: Any, *, response: bool, keep_missing: bool = False) -> Encoded:
+        """The rows of ``data`` that have every value needed, on the training design.
+
+        With ``keep_missing``, a missing predictor leaves NaN in its columns and the row stays.
+        """
+        table = self.table(whole(data, self.wanted(response=response)))
+        if response and self.is_positional and self.responses[0] not in table:
+            if self.kind != "values":
+                raise InputError("This needs the response too. Pass the data as (X, y).")
+        return encode(self, table, response=response, keep_missing=keep_missing)
+
+    def with_response(self, data: Any, values: Matrix) -> Any:
+        """A copy of ``data`` whose usable rows have these responses, shaped (n, m)."""
+        loaded = whole(data, self.wanted(response=True).and_the_rest())
+        table = self.table(loaded)
+        encoded = encode(self, table, response=True)
+        scope = Scope(table, encoded.kept, self.state)
+        holder = loaded[1] if isinstance(loaded, tuple) else loaded
+        offset = len(table.names) - holder.shape[1]
+        frame = pd.DataFrame(holder, copy=True)
+        drawn = np.reshape(values, (len(encoded.rows), -1)).T
+        for node, name, new in zip(self.response_nodes, self.response_columns, drawn, strict=True):
+            if self.kind == "classification" and isinstance(node, Column):
+                column = pd.Series(self.classes).to_numpy()[new.astype(np.intp)]
+            else:
+                column = inverted(scope, node, name, new)
+            frame.isetitem(list(table.names).index(name) - offset, encoded.spread(column))
+        given = data[1] if isinstance(loaded, tuple) else data
+        result: Any = frame if isinstance(holder, pd.DataFrame) else frame.to_numpy(copy=True)
+        if isinstance(given, pd.Series):
+            result = frame.iloc[:, 0].rename(given.name)
+        elif isinstance(result, np.ndarray):
+            result = result.reshape(np.shape(given))
+        return (data[0], result) if isinstance(loaded, tuple) else result
+
+
+def _is_graded(node: Node) -> bool:
+    return isinstance(node, Learned) and node.transform.is_graded
+
+
+def _divides(lower: Product, higher: Product) -> bool:
+    return len(lower) == len(higher) and all(
+        low == high
+        or (
+            low.factor is high.factor
+            and _is_graded(low.factor.node)
+            and low.position < high.position
+        )
+        for low, high in zip(lower, higher, strict=True)
+    )

@@ -1,0 +1,131 @@
+"""The values of a formula's factors on the usable rows of a table."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesaudit.data.arrays import Array, Mask, Positions
+from bayesaudit.data.columns import Labels, Table, row_name
+from bayesaudit.data.expressions import blaming
+from bayesaudit.data.nodes import Call, Category, Column, Constant, Learned, Level, Match, Node
+from bayesaudit.data.transforms import State
+from bayesaudit.errors import InputError, quoted
+
+type Use = tuple[str, bool]
+"""A column, and whether it is read as labels."""
+
+
+def uses(factors: Iterable[Node], categorical: Collection[str]) -> dict[Use, None]:
+    """How some factors read each column, given which of them are categorical."""
+    found: dict[Use, None] = {}
+    for factor in factors:
+        if isinstance(factor, Column):
+            found[factor.text, factor.text in categorical] = None
+        for node in factor.walk() if factor.operands else ():
+            for operand in node.operands:
+                if isinstance(operand, Column):
+                    found[operand.text, isinstance(node, Category | Match)] = None
+    return found
+
+
+def complete(table: Table, needed: Iterable[Use]) -> Mask | None:
+    """The rows that have all these values, or None if every row does."""
+    kept = None
+    for name, as_labels in needed:
+        if (missing := table.missing(name, as_labels=as_labels)) is not None:
+            kept = ~missing if kept is None else kept & ~missing
+    return kept
+
+
+@dataclass(eq=False)
+class Scope:
+    """Some rows of a table (None for all), and what the transforms have learned."""
+
+    table: Table
+    kept: Mask | None
+    state: Mapping[str, State]
+    _learned: dict[str, Array] = field(default_factory=dict)
+
+    @cached_property
+    def index(self) -> pd.Index:
+        return self.table.index if self.kept is None else self.table.index[self.kept]
+
+    def _keep(self, values: Array) -> Array:
+        return values if self.kept is None else values[self.kept]
+
+    def numbers(self, node: Node, *, finite: bool = True) -> Any:
+        """Its value in float64, so that no integer can overflow."""
+        return np.asarray(self._value(node, finite), dtype=np.float64)
+
+    def _value(self, node: Node, finite: bool) -> Any:
+        match node:
+            case Column():
+                return self._keep(self.table.numbers(node.text))
+            case Constant():
+                return node.value
+            case Match():
+                labels = self.labels(node.operands[0])
+                hits = np.array([str(value) == node.word for value in labels.values], dtype=bool)
+                return hits[labels.codes] == node.is_equal
+            case Learned():
+                if node.text not in self._learned:
+                    operand = self.numbers(node.operands[0])
+                    with blaming(node.text), np.errstate(all="ignore"):
+                        values = node.transform.apply(operand, self.state[node.text])
+                    self._learned[node.text] = self.checked(values, node)
+                return self._learned[node.text]
+        assert isinstance(node, Call)
+        # The branch of where() that a row does not take may be undefined there.
+        chooses = node.function.apply is np.where
+        operands = [
+            self.numbers(operand, finite=finite and not (chooses and position > 0))
+            for position, operand in enumerate(node.operands)
+        ]
+        with np.errstate(all="ignore"):
+            values = node.function.apply(*operands)
+        return self.checked(values, node) if finite else values
+
+    def checked(self, values: Array, node: Node) -> Array:
+        """The values of a node, which must all be finite."""
+        is_finite = np.isfinite(values)
+        if is_finite.all():
+            return values
+        row = int(np.argmin(np.atleast_2d(is_finite).all(axis=0)))
+        cells = ", ".join(
+            f"column '{name}' is {self._keep(np.asarray(self.table.column(name)))[row]}"
+            for name in node.variables
+        )
+        raise InputError(
+            f"{node.text} is not a finite number in {row_name(self.index, row)}, where {cells}. "
+            "Correct or remove such rows, or change the term."
+        )
+
+    def labels(self, node: Node) -> Labels:
+        """Its value as categories."""
+        if isinstance(node, Category):
+            node = node.operands[0]
+        if not isinstance(node, Column):
+            return Labels.of(self._value(node, True))
+        labels = self.table.labels(node.text)
+        return Labels(self._keep(labels.codes), labels.values, labels.is_ordered)
+
+    def codes(self, node: Node, levels: tuple[Level, ...]) -> Positions:
+        """Each row's position among known levels. Any other value is refused."""
+        labels = self.labels(node)
+        known: dict[Level, int] = {str(level): code for code, level in enumerate(levels)}
+        known |= {level: code for code, level in enumerate(levels)}
+        found = [known.get(value, known.get(str(value), -1)) for value in labels.values]
+        codes = np.array(found, dtype=np.intp)[labels.codes]
+        for row in np.flatnonzero(codes < 0)[:1]:
+            raise InputError(
+                f"Column {quoted(node.variables)} has the unknown category "
+                f"'{labels.values[labels.codes[row]]}' in {row_name(self.index, row)}. The known "
+                f"levels are {quoted(levels)}. Correct the value, or fit on rows that include it."
+            )
+        return codes

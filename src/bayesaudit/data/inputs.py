@@ -1,0 +1,124 @@
+"""From what a user passes as ``data``, once it is in memory, to a `Table`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesaudit.data.columns import Table
+from bayesaudit.errors import InputError
+
+
+def library_of(data: Any) -> str:
+    """The package that an object's class comes from, found without importing it."""
+    return type(data).__module__.partition(".")[0]
+
+
+def is_pair(data: Any) -> bool:
+    """Whether it is ``(X, y)``."""
+    return isinstance(data, tuple) and len(data) == 2 and not np.isscalar(data[0])
+
+
+def in_memory(data: Any) -> Any:
+    """A DataFrame, a two-dimensional array, or a pair of those."""
+    if not is_pair(data):
+        return _frame_or_array(data, "x0")
+    predictors, response = _frame_or_array(data[0], "x0"), _frame_or_array(data[1], "y")
+    if len(predictors) != len(response):
+        raise InputError(
+            f"X has {len(predictors)} rows and y has {len(response)}. They must match."
+        )
+    if isinstance(predictors, pd.DataFrame) and isinstance(response, pd.DataFrame):
+        ours, theirs = predictors.index, response.index
+        if not ours.equals(theirs) and ours.isin(theirs).all():
+            raise InputError(
+                "X and y have the same row labels in different orders. Pass y.loc[X.index] to "
+                "match rows by label, or y.to_numpy() to match them by position."
+            )
+    return predictors, response
+
+
+def _frame_or_array(data: Any, unnamed: str) -> Any:
+    if isinstance(data, pd.DataFrame):
+        return data
+    if library_of(data) in ("polars", "pyarrow"):
+        data = data.collect() if hasattr(data, "collect") else data
+        data = data.read_pandas() if hasattr(data, "read_pandas") else data.to_pandas()
+    if isinstance(data, pd.Categorical | pd.Index):
+        data = pd.Series(data)
+    if isinstance(data, pd.Series):
+        return data.to_frame(data.name or unnamed)
+    if hasattr(data, "toarray"):
+        raise InputError("Sparse matrices are not supported. Pass X.toarray().")
+    try:
+        is_records = isinstance(data, list) and data and isinstance(data[0], Mapping)
+        if isinstance(data, Mapping) and all(map(np.isscalar, data.values())):
+            return pd.DataFrame([data])
+        if is_records or isinstance(data, Mapping | pd.DataFrame):
+            return pd.DataFrame(data)
+        array = np.asarray(data)
+        if np.ma.is_masked(data):
+            array = np.where(data.mask, np.nan if array.dtype.kind in "fiub" else None, array)
+        elif array.dtype.kind == "U" and not isinstance(data, np.ndarray):
+            # NumPy would spell the numbers and NaNs of a mixed list as words.
+            array = np.array(data, dtype=object)
+    except ValueError as error:
+        raise InputError(f"The data do not form a table of equal columns: {error}") from None
+    if array.dtype.names:
+        return pd.DataFrame(array)
+    if array.ndim not in (1, 2):
+        given = f"an array of shape {array.shape}" if array.ndim else type(data).__name__
+        raise InputError(
+            "data must be a DataFrame, the path of a file, or arrays of one or two dimensions, "
+            f"not {given}."
+        )
+    return array[:, None] if array.ndim == 1 else array
+
+
+def _names(part: Any, prefix: str) -> list[str]:
+    if isinstance(part, pd.DataFrame):
+        return [str(name) for name in part.columns.tolist()]
+    if prefix == "y" and part.shape[1] == 1:
+        return ["y"]
+    return [f"{prefix}{position}" for position in range(part.shape[1])]
+
+
+def _column(part: Any, position: int) -> Any:
+    if not isinstance(part, pd.DataFrame):
+        return part[:, position]
+    return part[part.columns[position]] if part.columns.is_unique else part.iloc[:, position]
+
+
+def table_of(data: Any, expected: Sequence[str] | None = None, called: Sequence[str] = ()) -> Table:
+    """The columns of what `in_memory` returned.
+
+    A model that was fitted without column names gives the names that it knows: ``expected`` for
+    columns that come without any, and ``called`` for y.
+    """
+    first, second = data if isinstance(data, tuple) else (data, None)
+    is_frame = isinstance(first, pd.DataFrame)
+    names = _names(first, "x")
+    if expected is not None and not (is_frame and set(expected) <= set(names)):
+        is_numbered = all(name == f"x{position}" for position, name in enumerate(expected))
+        if len(names) == len(expected) and (is_numbered or not is_frame):
+            names = list(expected)
+        elif not is_frame:
+            raise InputError(
+                f"The array has {len(names)} column(s) and the model was fitted on "
+                f"{len(expected)}. Pass shape (rows, {len(expected)}), also for a single row."
+            )
+    responses = [] if second is None else _names(second, "y")
+    if len(called) == len(responses) and set(called) != set(responses):
+        responses = list(called)
+    responses = [f"{name} (response)" if name in names else name for name in responses]
+    width = len(names)
+    return Table(
+        names + responses,
+        first.index if is_frame else pd.RangeIndex(len(first)),
+        lambda at: _column(first, at) if at < width else _column(second, at - width),
+        tuple(responses),
+        first if not is_frame and first.dtype == np.float64 else None,
+    )

@@ -1,0 +1,276 @@
+"""Learns a design from the training rows, whether they come whole or in blocks."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from bayesaudit.data.columns import FEW_LEVELS, Table
+from bayesaudit.data.design import Design
+from bayesaudit.data.evaluation import Scope, complete, uses
+from bayesaudit.data.expressions import blaming, column_source, read_factor
+from bayesaudit.data.formula import Formula, named_factors, parse
+from bayesaudit.data.limits import MOST_COLUMNS, MOST_LEVELS, check_limit
+from bayesaudit.data.nodes import Category, Column, Learned, Level, Node
+from bayesaudit.data.responses import always_rises, slope
+from bayesaudit.data.rows import Request
+from bayesaudit.data.sources import Wanted
+from bayesaudit.errors import InputError, quoted
+
+type Found = dict[tuple[str, str], Any]
+"""Something with a ``merged`` method for each (topic, node's text)."""
+type Pass = Callable[[Callable[[Table], Found], Callable[[Found, Found], Found]], Found]
+"""Applies a function to every block of the training rows, and merges the results."""
+
+
+def wanted_by(requests: Iterable[Request]) -> Wanted:
+    """The columns that some models read, as far as is known before the data are seen."""
+    needed, takes_all = {}, False
+    for request in requests:
+        if request.formula is not None:
+            if not isinstance(request.formula, str):
+                raise InputError(f"The formula must be text like 'y ~ x', not {request.formula!r}.")
+            sources, has_dot = named_factors(request.formula)
+            needed |= uses(map(read_factor, sources), ())
+            takes_all |= has_dot
+        else:
+            needed |= {(str(name), False): None for name in request.columns or ()}
+            takes_all |= request.columns is None
+        if request.weights is not None:
+            needed[request.weights, False] = None
+    wanted = Wanted.of(needed)
+    return wanted.and_the_rest() if takes_all else wanted
+
+
+def outline(request: Request, table: Table) -> Design:
+    """The design before it has learned anything but which factors are categorical."""
+    formula = _formula(request, table)
+    nodes = {node.text: node for term in formula.terms for node in map(read_factor, term)}
+    responses = [read_factor(source) for source in formula.responses]
+    table.require(name for node in (*responses, *nodes.values()) for name in node.variables)
+    if request.kind == "classification" and len(responses) != 1:
+        raise InputError("A classifier takes one response: a column that holds each row's class.")
+    for node in responses:
+        is_basis = isinstance(node, Learned) and node.transform.suffixes
+        if is_basis or (isinstance(node, Category) and request.kind != "classification"):
+            raise InputError(f"The response {node.text} must be one column of numbers.")
+    levels: dict[str, tuple[Level, ...]] = {
+        text: ()
+        for text, node in nodes.items()
+        if isinstance(node, Category) or (isinstance(node, Column) and table.holds_categories(text))
+    }
+    return Design(
+        request.kind,
+        formula.responses,
+        formula.terms,
+        formula.has_intercept,
+        tuple(node.text for node in responses),
+        levels=levels,
+        weights=request.weights,
+        is_positional=request.formula is None and request.columns is None,
+    )
+
+
+def _formula(request: Request, table: Table) -> Formula:
+    free = [name for name in table.names if name != request.weights]
+    if request.formula is not None:
+        has_dot = named_factors(request.formula)[1]
+        formula = parse(request.formula, tuple(free) if has_dot else ())
+        if has_dot:
+            table.require(wanted_by([request]).names)
+        return formula
+    if request.kind == "values":
+        if table.responses:
+            raise InputError("This model takes one array or table, not (X, y).")
+        names = free if request.columns is None else [str(name) for name in request.columns]
+        if not names or (request.columns and len(set(names)) < len(names)):
+            raise InputError(f"The model needs one or more distinct columns, not {names}.")
+        check_limit("The number of columns", len(names), MOST_COLUMNS, "Choose fewer.")
+        return Formula(tuple(map(column_source, names)), (), True)
+    if not table.responses:
+        raise InputError("Give the model a formula, such as 'y ~ x', or pass the data as (X, y).")
+    check_limit("The number of columns", len(free) - 1, MOST_COLUMNS, "Choose fewer.")
+    terms = tuple((column_source(name),) for name in free if name not in table.responses)
+    return Formula(tuple(map(column_source, table.responses)), terms, True)
+
+
+@dataclass(frozen=True)
+class Seen:
+    """The levels of a factor that occur, and the order that the user declared, if any."""
+
+    name: str
+    levels: frozenset[Level]
+    declared: tuple[Level, ...] = ()
+
+    def __post_init__(self) -> None:
+        what = f"The number of categories of '{self.name}'"
+        check_limit(what, len(self.levels), MOST_LEVELS, "Group them, or leave the column out.")
+
+    def merged(self, other: Seen) -> Seen:
+        declared = self.declared if self.declared == other.declared else ()
+        return Seen(self.name, self.levels | other.levels, declared)
+
+    def ordered(self, known: tuple[Level, ...]) -> tuple[Level, ...]:
+        """These levels and the known ones, as one fit on all the rows would order them."""
+        spelt = set(map(str, known))
+        levels = set(known) | {level for level in self.levels if str(level) not in spelt}
+        if len(levels) == len(known):
+            return known
+        if levels <= set(self.declared):
+            return tuple(level for level in self.declared if level in levels)
+        return _sorted(levels) if known == _sorted(known) else known + _sorted(levels - set(known))
+
+
+def _sorted(levels: Iterable[Level]) -> tuple[Level, ...]:
+    return tuple(sorted(levels, key=lambda level: (isinstance(level, str), level)))
+
+
+@dataclass(frozen=True)
+class Signs:
+    """The signs that a transformed response's slope takes. 0 stands for no usable slope."""
+
+    signs: frozenset[float]
+
+    def merged(self, other: Signs) -> Signs:
+        return Signs(self.signs | other.signs)
+
+
+def learn(design: Design, each_block: Pass) -> Design:
+    """Fill in an outline. It takes one pass for each depth of transforms within transforms."""
+    nodes = [node for term in (design.response_nodes, *design.term_nodes) for node in term]
+    transforms = {
+        part.text: part for node in nodes for part in node.walk() if isinstance(part, Learned)
+    }
+    columns = _response_columns(design)
+    doubtful = [
+        node
+        for node, column in zip(design.response_nodes, columns, strict=True)
+        if column != node.text and not always_rises(node)
+    ]
+    if columns != design.response_columns:
+        design = replace(design, response_columns=columns)
+    state = {}
+    for text, node in transforms.items():
+        if not node.transform.learns:
+            with blaming(text):
+                state[text] = node.transform.state(None)
+    if state:
+        design = replace(design, state=state)
+    tasks = [
+        *(("state", node) for node in transforms.values() if node.transform.learns),
+        *_level_tasks(design),
+        *(("slope", node) for node in doubtful),
+    ]
+    while tasks:
+        ready = [task for task in tasks if _is_ready(design, *task)]
+        tasks = [task for task in tasks if task not in ready]
+        design = _settled(design, ready, each_block)
+    return design
+
+
+def with_new_levels(design: Design, each_block: Pass) -> Design:
+    """The design, with any categories and classes that more rows bring."""
+    tasks = _level_tasks(design)
+    return _settled(design, tasks, each_block) if tasks else design
+
+
+def _level_tasks(design: Design) -> list[tuple[str, Node]]:
+    nodes = {node.text: node for term in design.term_nodes for node in term}
+    classes = [("classes", design.response_nodes[0])] if design.kind == "classification" else []
+    return [("levels", nodes[text]) for text in design.levels] + classes
+
+
+def _response_columns(design: Design) -> tuple[str, ...]:
+    """A transform has a Jacobian if it reads one column that nothing else in the model does."""
+    if design.kind == "classification" or all(isinstance(n, Column) for n in design.response_nodes):
+        return design.responses
+    readers = Counter(name for node in design.response_nodes for name in node.variables)
+    readers.update(design.variables)
+    columns = []
+    for node in design.response_nodes:
+        own = [name for name in node.variables if readers[name] == 1]
+        columns.append(own[0] if len(own) == 1 else node.text)
+    return tuple(columns)
+
+
+def _is_ready(design: Design, topic: str, node: Node) -> bool:
+    parts = (node.operands[0] if topic == "state" else node).walk()
+    return all(part.text in design.state for part in parts if isinstance(part, Learned))
+
+
+def _survey(design: Design, tasks: Sequence[tuple[str, str]], table: Table) -> Found:
+    """Tasks name their nodes by text, so that they can be sent to another process."""
+    scope = Scope(table, complete(table, design.training_uses), design.state)
+    if not len(scope.index):
+        return {}
+    factors = [node for term in (design.response_nodes, *design.term_nodes) for node in term]
+    nodes = {part.text: part for node in factors for part in node.walk()}
+    found: Found = {}
+    for topic, text in tasks:
+        node = nodes[text]
+        if topic == "state":
+            assert isinstance(node, Learned)
+            found[topic, text] = node.transform.sketch(scope.numbers(node.operands[0]))
+        elif topic == "slope":
+            scope.numbers(node)
+            slopes = slope(scope, node, design.response_columns[design.responses.index(text)])
+            signs = np.unique(np.where(np.isfinite(slopes), np.sign(slopes), 0.0))
+            found[topic, text] = Signs(frozenset(signs.tolist()))
+        else:
+            labels = scope.labels(node)
+            levels = frozenset(labels.values[at] for at in np.flatnonzero(labels.counts()))
+            found[topic, text] = Seen(text, levels, labels.values if labels.is_ordered else ())
+    return found
+
+
+def _merge(first: Found, second: Found) -> Found:
+    return (
+        {key: first[key].merged(second[key]) for key in first}
+        if first and second
+        else first or second
+    )
+
+
+def _settled(design: Design, tasks: list[tuple[str, Node]], each_block: Pass) -> Design:
+    keys = [(topic, node.text) for topic, node in tasks]
+    found = each_block(partial(_survey, design, keys), _merge)
+    if not found:
+        raise no_rows(design)
+    state, levels, classes = dict(design.state), dict(design.levels), design.classes
+    columns = list(design.response_columns)
+    for topic, node in tasks:
+        result = found[topic, node.text]
+        declared = node.levels if isinstance(node, Category) else None
+        if topic == "state":
+            assert isinstance(node, Learned)
+            with blaming(node.text):
+                state[node.text] = node.transform.state(result)
+        elif topic == "levels":
+            levels[node.text] = declared or result.ordered(levels[node.text])
+        elif topic == "classes":
+            classes = declared or result.ordered(classes)
+            if len(classes) > FEW_LEVELS // 3 and any(isinstance(c, float) for c in classes):
+                raise InputError(
+                    f"The response '{node.text}' holds measurements ({quoted(classes, 3)}), not "
+                    "classes. Use LinearRegression, or make classes first, as in I(y > 0)."
+                )
+        elif result.signs not in ({1.0}, {-1.0}):
+            columns[design.responses.index(node.text)] = node.text
+    return replace(
+        design, state=state, levels=levels, classes=classes, response_columns=tuple(columns)
+    )
+
+
+def no_rows(design: Design, empty: Sequence[str] = ()) -> InputError:
+    """The error for data in which no row is complete."""
+    if empty:
+        return InputError(
+            f"No usable rows: column {quoted(empty)} has no values. Fill it, or leave it out."
+        )
+    names = quoted(dict.fromkeys(name for name, _ in design.training_uses))
+    return InputError(f"No usable rows: the model needs rows with a value in each of {names}.")

@@ -1,0 +1,1 @@
+"""The example data, with their credit and licence."""

@@ -1,0 +1,47 @@
+"""Whole inputs, for workflows that fit several models on chosen rows."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesaudit.data.arrays import Mask, Positions
+from bayesaudit.data.evaluation import complete
+from bayesaudit.data.inputs import table_of
+from bayesaudit.data.learning import outline, wanted_by
+from bayesaudit.data.rows import Request
+from bayesaudit.data.sources import whole
+
+
+def load(data: Any, requests: Iterable[Request] = ()) -> Any:
+    """The data in memory: a DataFrame, a two-dimensional array, or a pair of those.
+
+    The requests help to find the header of a file. All its columns are kept.
+    """
+    return whole(data, wanted_by(requests).and_the_rest())
+
+
+def count(data: Any) -> int:
+    """The number of rows of what `load` returned."""
+    return len(data[0] if isinstance(data, tuple) else data)
+
+
+def take(data: Any, positions: Positions | Mask | slice) -> Any:
+    """Some rows of what `load` returned."""
+    if isinstance(data, tuple):
+        return tuple(take(part, positions) for part in data)
+    return data.iloc[positions] if isinstance(data, pd.DataFrame | pd.Series) else data[positions]
+
+
+def complete_rows(data: Any, request: Request) -> Mask:
+    """Which rows have every value that a model reads."""
+    table = table_of(load(data, [request]))
+    if table.matrix is not None and np.isfinite(table.matrix.sum()):
+        # One pass over an array is far quicker than one for each of its columns.
+        known = set(table.names) - set(table.responses)
+    else:
+        known = set()
+    needed = [use for use in outline(request, table).training_uses if use[0] not in known]
+    kept = complete(table, needed)
+    return np.ones(len(table), dtype=bool) if kept is None else kept
