@@ -4,15 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import jinja2
-
 from bayesaudit.errors import InputError
-from bayesaudit.reports.tables import typeset
+from bayesaudit.reports.briefs import Brief, template
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -44,30 +41,19 @@ class Section:
 
 
 @dataclass(frozen=True, eq=False)
-class Banner:
-    """What a reader must know first."""
-
-    tone: str
-    """A verdict, or ``"neutral"``."""
-    headline: str
-    reasons: Sequence[str] = ()
-
-
-@dataclass(frozen=True, eq=False)
 class Page:
     """A report on one fit, audit or comparison."""
 
     kind: str
-    title: str
-    banner: Banner
-    facts: Sequence[tuple[str, str]] = ()
-    sections: Sequence[Section] = ()
+    brief: Brief
+    """Its table is not shown, unless a panel holds it too."""
+    sections: Sequence[Section]
 
     def html(self) -> str:
         """The whole document. It holds no script and refers to nothing outside itself."""
         from bayesaudit.reports.pictures import embed
 
-        return _templates().get_template("page.jinja").render(page=self, embed=embed)
+        return template("page.jinja").render(page=self, brief=self.brief, embed=embed)
 
     def write(self, path: str | PathLike[str]) -> Path:
         """Write the document to ``path``."""
@@ -77,22 +63,3 @@ class Page:
         except OSError as error:
             raise InputError(f"Can't write the page '{target}': {error.strerror}.") from error
         return target
-
-
-def card(title: str, banner: Banner, facts: Sequence[tuple[str, str]], table: pd.DataFrame) -> str:
-    """A fragment of HTML for a notebook's cell."""
-    template = _templates().get_template("card.jinja")
-    return template.render(title=title, banner=banner, facts=facts, table=table)
-
-
-@cache
-def _templates() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.globals["typeset"] = typeset
-    return environment

@@ -77,9 +77,11 @@ def mean_error_figure(errors: pd.Series, limits: tuple[float, float]) -> Figure:
     return figure
 
 
-def sd_ratio_figure(ratios: pd.Series, limits: tuple[float, float]) -> Figure:
+def sd_ratio_figure(
+    ratios: pd.Series, trusted: tuple[float, float], tolerated: tuple[float, float]
+) -> Figure:
     """Each method's worst ratio of sds, over the zones of the verdicts."""
-    figure, axes = _zoned(ratios, (2 - limits[0], limits[0]), (1 / limits[1], limits[1]))
+    figure, axes = _zoned(ratios, trusted, tolerated)
     axes.set_xscale("log")
     known = ratios[np.isfinite(ratios) & (ratios > 0)]
     least, largest = min([0.6, *known]) / 1.25, max([1.7, *known]) * 1.25

@@ -2,12 +2,13 @@
 
 import io
 import math
-import re
 from collections.abc import Collection
 from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+
+from bayesaudit.reports.tables import printable
 
 # Okabe and Ito's palette, which every kind of colour blindness can tell apart.
 BLUE, ORANGE, GREEN, RED, PURPLE, SKY, YELLOW = PALETTE = (
@@ -61,7 +62,7 @@ def shortened(text: object, most: int) -> str:
 
 def literal(text: object, most: int = 48) -> str:
     """A user's text as matplotlib must be given it to draw it as written, cut to ``most``."""
-    shown = re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", shortened(text, most))
+    shown = printable(shortened(text, most))
     # Legends skip a label that starts with an underscore, so a space of no width goes first.
     return ("\u200b" if shown.startswith("_") else "") + shown.replace("$", r"\$")
 

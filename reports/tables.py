@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,6 +38,11 @@ class Table:
     rows: list[tuple[str, list[str]]]
     note: str
     """What was left out, if anything."""
+
+
+def printable(text: str) -> str:
+    """The text with spaces for its control characters, which a terminal would obey."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)
 
 
 def number(value: float, *, spread: float = math.nan) -> str:
@@ -86,7 +92,7 @@ def as_text(frame: pd.DataFrame) -> str:
         ).rstrip()
         for line in lines
     ]
-    return "\n".join([*aligned, table.note]).rstrip()
+    return "\n".join([*map(printable, aligned), table.note]).rstrip()
 
 
 def _cell(column: str, value: Any, spread: Any) -> str:

@@ -25,7 +25,7 @@ def fit_panels(problem: Problem, fit: Any) -> list[Panel]:
 
 
 @singledispatch
-def main_figure(problem: Problem, fit: Any, **options: Any) -> Figure | None:
+def main_figure(problem: Problem, fit: Any) -> Figure | None:
     """The figure of ``fit.plot(**options)``, or None for the parameters' posteriors."""
     return None
 

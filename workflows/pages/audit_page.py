@@ -1,0 +1,103 @@
+"""The page and the figure of an audit."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from bayesaudit.inference.verdicts import MEAN_LIMITS, SD_REJECTED, SD_TRUSTED
+from bayesaudit.reports import posterior_plots
+from bayesaudit.reports.page import Page, Panel, Section
+from bayesaudit.workflows.pages import convergence, fit_page, marginals
+from bayesaudit.workflows.pages.headlines import audit_brief, spoken
+from bayesaudit.workflows.pages.predictive_checks import model_checks
+from bayesaudit.workflows.panels import fit_panels
+
+if TYPE_CHECKING:
+    from bayesaudit.workflows.audit import Audit
+    from bayesaudit.workflows.fit import Fit
+
+_MOST_SHOWN, _MOST_TRACES = 9, 3
+
+
+def audit_figure(audit: Audit) -> Figure:
+    """Each method's posterior over the reference's, for the parameters where they differ most."""
+    return posterior_plots.density_grid(_overlays(audit))
+
+
+def write_audit(
+    audit: Audit, path: str | Path, *, calibration: Any = None, sensitivity: bool = True
+) -> Path:
+    """Write an audit's page. The options are those of a fit's page."""
+    calibrated = fit_page.calibration_section(calibration)
+    reference = audit.reference
+    checks = model_checks(reference)
+    brief = fit_page.with_doubts(audit_brief(audit), checks)
+    fits = [reference, *_judged(audit).values()]
+    behaviour = [
+        *(panel for fit in fits for panel in convergence.chain_panels(fit, _MOST_TRACES)),
+        *(panel for fit in fits for panel in convergence.energy_panels(fit)),
+        *(panel for fit in fits for panel in convergence.objective_panels(fit, reference.evidence)),
+    ]
+    summary = fit_page.summary_panel(reference, f"Parameters, by {spoken(reference.method)}")
+    sections = [
+        Section("The methods", _method_panels(audit)),
+        Section("Convergence", behaviour),
+        Section("The reference", [summary, *fit_panels(reference.problem, reference)]),
+        Section("Model checks", [check.panel for check in checks]),
+        Section("Prior sensitivity", fit_page.sensitivity_panels(reference) if sensitivity else []),
+        calibrated,
+    ]
+    return Page("Audit", brief, sections).write(path)
+
+
+def _judged(audit: Audit) -> dict[str, Fit]:
+    reference = audit.reference.posterior
+    return {name: fit for name, fit in audit.fits.items() if fit.posterior is not reference}
+
+
+def _method_panels(audit: Audit) -> list[Panel]:
+    table, reference = audit.table.rename_axis("method"), spoken(audit.reference.method)
+    text = (
+        f"Each method against {reference}, at the parameter where it does worst. mean_error is in "
+        "reference sds, sd_ratio is 1 when the uncertainty is right, and evidence_error is in "
+        "nats. An ELBO is a lower bound, so its error should be negative."
+    )
+    panels = [Panel("Distance from the reference", text, table=table)]
+    judged = table[table.index.isin(_judged(audit))]
+    if len(errors := judged["mean_error"].dropna()):
+        text = (
+            f"Trusted within {MEAN_LIMITS[0]} sd, and rejected beyond {MEAN_LIMITS[1]}. Verdicts "
+            "allow for Monte Carlo error."
+        )
+        figure = posterior_plots.mean_error_figure(errors, MEAN_LIMITS)
+        alt = "Each method's largest error in a mean, over the limits of the verdicts"
+        panels.append(Panel("Are the means right?", text, figure, alt=alt))
+    if len(ratios := judged["sd_ratio"].dropna()):
+        text = "Below 1, a method claims more certainty than the data give. A point estimate has no sd."
+        figure = posterior_plots.sd_ratio_figure(ratios, SD_TRUSTED, SD_REJECTED)
+        alt = "Each method's worst ratio of sds, over the limits of the verdicts"
+        panels.append(Panel("Is the uncertainty right?", text, figure, alt=alt))
+    shown, count = _overlays(audit), len(audit.reference.problem.layout.labels)
+    text = f"The grey shape is {reference}. A curve that runs off the top is far too narrow."
+    if len(shown) < count:
+        text += f" Of {count:,} parameters, these are the {len(shown)} where the methods do worst."
+    return [*panels, marginals.density_panel("Each posterior over the reference", text, shown)]
+
+
+def _overlays(audit: Audit) -> list[posterior_plots.Parameter]:
+    reference, judged = audit.reference, _judged(audit)
+    truth = reference.posterior.marginals(0.95)
+    badness = np.zeros(len(truth.mean))
+    for fit in judged.values():
+        theirs = fit.posterior.marginals(0.95)
+        with np.errstate(all="ignore"):
+            gaps = np.abs([(theirs.mean - truth.mean) / truth.sd, np.log(theirs.sd / truth.sd)])
+        badness = np.fmax(badness, np.fmax(*gaps))
+    positions = np.sort(np.argsort(-badness, kind="stable")[:_MOST_SHOWN]).tolist()
+    name = "exact" if reference.method == "exact" and "exact" not in judged else "reference"
+    posteriors = {name: reference.posterior} | {key: fit.posterior for key, fit in judged.items()}
+    return marginals.parameters(reference.problem, posteriors, positions)

@@ -1,0 +1,99 @@
+"""Panels on how a method behaved: its chains, or its optimiser's climb."""
+
+import numpy as np
+
+from bayesaudit.inference.verdicts import by_chain, chain_diagnostics
+from bayesaudit.models.sampled import SampledPosterior
+from bayesaudit.models.solution import Evidence
+from bayesaudit.reports import chain_plots
+from bayesaudit.reports.page import Panel
+from bayesaudit.workflows.fit import Fit
+from bayesaudit.workflows.pages.headlines import spoken
+
+_MOST_TRACES, _MOST_DRAWS, _LEAST_DRAWS = 6, 2000, 10
+_BOUNDS = ("advi", "fullrank_advi", "vb")
+_LEAST_BFMI = 0.3
+
+
+def chain_panels(fit: Fit, most: int = _MOST_TRACES) -> list[Panel]:
+    """Trace and rank plots of the ``most`` parameters that mixed worst; none without chains."""
+    diagnostics = chain_diagnostics(fit.posterior)
+    if diagnostics is None:
+        return []
+    assert isinstance(fit.posterior, SampledPosterior)
+    draws, labels = by_chain(fit.posterior), fit.problem.layout.labels
+    usable = np.flatnonzero(np.isfinite(diagnostics.ess_bulk) & np.isfinite(draws).all(axis=(0, 1)))
+    if not usable.size or draws.shape[1] < _LEAST_DRAWS:
+        return []
+    worst = np.sort(usable[np.argsort(diagnostics.ess_bulk[usable])[:most]])
+    step = -(-draws.shape[1] // _MOST_DRAWS)
+    chains = {labels[position]: draws[:, ::step, position] for position in worst}
+    diverging = fit.solution.sample_stats.get("diverging")
+    if diverging is not None:
+        starts = np.arange(0, draws.shape[1], step)
+        diverging = np.logical_or.reduceat(diverging.astype(bool), starts, axis=1)
+
+    text = (
+        "One colour for each chain. They should overlap, with no drift and no flat stretches. "
+        "A black tick marks a divergence."
+    )
+    if len(worst) < len(labels):
+        text += f" These are the {len(worst)} parameters with the fewest effective draws."
+    if step > 1:
+        text += f" One draw in {step} is shown."
+    traces = tuple(
+        (f"The chains of {name}, draw by draw", chain_plots.trace_tile(name, values, diverging))
+        for name, values in chains.items()
+    )
+    panels = [Panel(f"Traces of {spoken(fit.method)}", text, tiles=traces)]
+    if len(draws) > 1:
+        ranks = tuple(
+            (f"Each chain's ranks of {name}, less uniform", chain_plots.rank_tile(name, values))
+            for name, values in chains.items()
+        )
+        text = (
+            "How far each chain's ranks among all the draws are from uniform. Lines near zero mean "
+            "that the chains agree. Black dots mark where they do not: run them for longer."
+        )
+        panels.append(Panel(f"Ranks of {spoken(fit.method)}", text, tiles=ranks))
+    return panels
+
+
+def energy_panels(fit: Fit) -> list[Panel]:
+    """The energy plot of a Hamiltonian sampler; none for other methods."""
+    energy = np.asarray(fit.solution.sample_stats.get("energy", [[]]), dtype=np.float64)
+    if energy.shape[1] < _LEAST_DRAWS or not (np.isfinite(energy).all() and energy.std(1).all()):
+        return []
+    bfmi = ((np.diff(energy) ** 2).mean(axis=1) / energy.var(axis=1, ddof=1)).min()
+    advice = (
+        f"above the limit of {_LEAST_BFMI}."
+        if bfmi >= _LEAST_BFMI
+        else f"below {_LEAST_BFMI}: reparameterise the model, as by non-centring a hierarchy."
+    )
+    text = (
+        "The two shapes should be alike. If the steps are much the narrower, the sampler is slow "
+        f"to reach the tails. The worst chain's BFMI, which measures this, is {bfmi:.2f}, {advice}"
+    )
+    figure = chain_plots.energy_figure(energy)
+    alt = "The distribution of the sampler's energy, and of its steps in energy"
+    return [Panel(f"Energy of {spoken(fit.method)}", text, figure, alt=alt)]
+
+
+def objective_panels(fit: Fit, evidence: Evidence | None) -> list[Panel]:
+    """The path of the ELBO, under the reference's ``evidence``, or that of another objective."""
+    path = fit.solution.objective_path
+    if path is None or np.isfinite(path).sum() < 2:
+        return []
+    is_bound = fit.method in _BOUNDS
+    objective = "ELBO" if is_bound else "log likelihood" if fit.method == "ml" else "objective"
+    text = "It should level off. If it is still rising, raise max_iter."
+    ceiling = None
+    if is_bound and evidence is not None and not (evidence.failure or evidence.is_bound):
+        ceiling = evidence.value
+        text += (
+            " The gap that remains below the log evidence is the approximation's own error, which "
+            "no more iterations can close."
+        )
+    figure = chain_plots.objective_figure(path, objective, ceiling)
+    title = f"The {objective} of {spoken(fit.method)}"
+    return [Panel(title, text, figure, alt=f"{title} at each iteration")]

@@ -1,0 +1,154 @@
+"""The page and the figure of one fit."""
+
+import dataclasses
+import inspect
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from bayesaudit.errors import InputError, check_choice, suggestion
+from bayesaudit.inference.methods import solve
+from bayesaudit.models.sampled import PointEstimate
+from bayesaudit.models.solution import Posterior, Solution
+from bayesaudit.reports.briefs import Brief
+from bayesaudit.reports.page import Page, Panel, Section
+from bayesaudit.reports.posterior_plots import density_grid, estimate_figure
+from bayesaudit.workflows.fit import Fit
+from bayesaudit.workflows.pages import convergence, marginals
+from bayesaudit.workflows.pages.headlines import fit_brief
+from bayesaudit.workflows.pages.predictive_checks import Check, model_checks
+from bayesaudit.workflows.panels import fit_panels, main_figure
+
+_MOST_ESTIMATES = 40
+
+
+def fit_figure(
+    fit: Fit, *, parameters: str | Sequence[str] | None = None, **options: Any
+) -> Figure:
+    """The family's own figure; or the posteriors of the ``parameters``, if any are named."""
+    _check_options(fit, options)
+    if parameters is None and (figure := main_figure(fit.problem, fit, **options)) is not None:
+        return figure
+    labels = fit.problem.layout.labels
+    is_point = isinstance(fit.posterior, PointEstimate)
+    if parameters is None:
+        parameters = labels[: _MOST_ESTIMATES if is_point else marginals.MOST_SHOWN]
+    names = [parameters] if isinstance(parameters, str) else list(parameters)
+    for name in names or [None]:
+        check_choice("parameters", name, labels)
+    positions = [labels.index(name) for name in names]
+    if is_point:
+        return estimate_figure(fit.summary()["mean"].iloc[positions])
+    return density_grid(marginals.parameters(fit.problem, {fit.method: fit.posterior}, positions))
+
+
+def write_fit(
+    fit: Fit,
+    path: str | Path,
+    *,
+    data: Any = None,
+    calibration: Any = None,
+    sensitivity: bool = True,
+) -> Path:
+    """Write a fit's page.
+
+    ``data`` gives a loaded fit its training rows, ``calibration`` is a result of `ba.calibrate`
+    to include, and ``sensitivity=False`` leaves out the study of the prior.
+    """
+    calibrated = calibration_section(calibration)
+    fit = fit if data is None else fit.holding(data)
+    exact = _exact_solution(fit)
+    ceiling = exact.evidence if exact and fit.evidence else None
+    checks = model_checks(fit)
+    brief = with_doubts(fit_brief(fit, fit.evidence), checks)
+    behaviour = [
+        *convergence.chain_panels(fit),
+        *convergence.energy_panels(fit),
+        *convergence.objective_panels(fit, ceiling() if callable(ceiling) else ceiling),
+    ]
+    sections = [
+        Section("Parameters", [summary_panel(fit), *_density_panels(fit, exact)]),
+        Section("The fit", fit_panels(fit.problem, fit)),
+        Section("Convergence", behaviour),
+        Section("Model checks", [check.panel for check in checks]),
+        Section("Prior sensitivity", sensitivity_panels(fit) if sensitivity else []),
+        calibrated,
+    ]
+    return Page("Fit", brief, sections).write(path)
+
+
+def summary_panel(fit: Fit, title: str = "Summary") -> Panel:
+    """The table of a fit's parameters."""
+    table = fit.summary().dropna(axis=1, how="all").rename_axis("parameter")
+    text = "Each parameter's posterior mean and sd, and the central interval that holds 95% of it."
+    if isinstance(fit.posterior, PointEstimate):
+        text = "The estimates are under 'mean'."
+        if "sd" in table:
+            text += " Their standard errors and 95% confidence intervals follow."
+    if "r_hat" in table:
+        text += " Chains have converged when r_hat is below 1.01 and ess_bulk above 400."
+    return Panel(title, text, table=table)
+
+
+def with_doubts(brief: Brief, checks: Sequence[Check]) -> Brief:
+    """The same brief, with the failed checks of the model among its reasons."""
+    doubts = [check.doubt for check in checks if check.doubt]
+    if not doubts:
+        return brief
+    reason = f"The verdict is on the computation, not on the model. {' '.join(doubts)}"
+    reasons = [*brief.banner.reasons, f"{reason} See the model checks below."]
+    return dataclasses.replace(brief, banner=dataclasses.replace(brief.banner, reasons=reasons))
+
+
+def sensitivity_panels(fit: Fit) -> list[Panel]:
+    """What the prior drives, or why that can't be said."""
+    from bayesaudit.workflows.sensitivity import sensitivity
+
+    if isinstance(fit.posterior, PointEstimate):
+        return []
+    try:
+        return sensitivity(fit).panels()
+    except InputError as error:
+        return [Panel("Not available", str(error))]
+
+
+def calibration_section(calibration: Any) -> Section:
+    """The panels of a result of `ba.calibrate`; an empty section for None."""
+    if calibration is None:
+        return Section("Calibration", [])
+    if not hasattr(calibration, "ranks"):
+        raise InputError("calibration must be a result of ba.calibrate(model, data, method=...).")
+    return Section("Calibration", calibration.panels())
+
+
+def _exact_solution(fit: Fit) -> Solution | None:
+    """The closed form to lay an approximation over, if there is one."""
+    is_own_point = isinstance(fit.posterior, PointEstimate) and fit.method in fit.problem.solvers()
+    if fit.method == "exact" or is_own_point or not fit.problem.has_closed_form:
+        return None
+    return solve(fit.problem, "exact", fit.rng("page"))[1]
+
+
+def _density_panels(fit: Fit, exact: Solution | None) -> list[Panel]:
+    posteriors: Mapping[str, Posterior] = {fit.method: fit.posterior}
+    text = "The darker part is the 95% interval."
+    if exact is not None:
+        posteriors = {"exact": exact.posterior, **posteriors}
+        text = "This fit, over the exact posterior in grey."
+    elif isinstance(fit.posterior, PointEstimate):
+        return []
+    count = len(fit.problem.layout.labels)
+    if count > marginals.MOST_SHOWN:
+        text += f" These are the first {marginals.MOST_SHOWN} of {count:,} parameters."
+    shown = marginals.parameters(fit.problem, posteriors, range(min(count, marginals.MOST_SHOWN)))
+    return [marginals.density_panel("Posteriors", text, shown)]
+
+
+def _check_options(fit: Fit, options: Mapping[str, Any]) -> None:
+    taken = inspect.signature(main_figure.dispatch(type(fit.problem))).parameters.values()
+    known = ["parameters", *(each.name for each in list(taken)[2:])]
+    if not any(each.kind is each.VAR_KEYWORD for each in taken):
+        for name in options.keys() - set(known):
+            raise InputError(f"This fit's plot has no option '{name}'. {suggestion(name, known)}")

@@ -1,0 +1,135 @@
+"""What a reader must know first, in plain words: for pages, notebooks and the terminal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from bayesaudit.models.solution import VERDICTS, Evidence
+from bayesaudit.reports.briefs import Banner, Brief
+
+if TYPE_CHECKING:
+    from bayesaudit.workflows.audit import Audit
+    from bayesaudit.workflows.compare import Comparison
+    from bayesaudit.workflows.fit import Fit
+
+_SPOKEN = {
+    "exact": "the exact solution",
+    "nuts": "NUTS",
+    "advi": "mean-field ADVI",
+    "fullrank_advi": "full-rank ADVI",
+    "laplace": "Laplace",
+    "ml": "maximum likelihood",
+    "vb": "variational Bayes",
+    "gibbs": "Gibbs sampling",
+    **{method: method.upper() for method in ("map", "smc", "em", "sgd")},
+}
+_CRITERIA = {
+    "loo": "leave-one-out prediction",
+    "evidence": "evidence",
+    "cv": "cross-validation",
+}
+
+
+def spoken(method: str) -> str:
+    """A method's name as it is said in a sentence."""
+    return _SPOKEN.get(method, method)
+
+
+def fit_brief(fit: Fit, evidence: Evidence | None) -> Brief:
+    """A fit's verdict, facts and summary."""
+    headline = {
+        "trust": f"Trust: this fit by {spoken(fit.method)} passed every check.",
+        "caution": "Caution: read why before you use this fit.",
+        "reject": "Reject: do not use this fit.",
+    }[fit.verdict]
+    if (fit.verdict, fit.method) == ("trust", "exact"):
+        headline = "Trust: this is the exact posterior."
+    facts = [("Method", fit.method), *_row_facts(fit), *_evidence_facts(evidence)]
+    banner = Banner(fit.verdict, headline, fit.reasons)
+    return Brief(fit.problem.title, banner, facts, fit.summary().rename_axis("parameter"))
+
+
+def audit_brief(audit: Audit) -> Brief:
+    """Which methods to trust, why not the others, and the audit's table."""
+    reference, verdicts = audit.reference, audit.table["verdict"]
+    judged = verdicts.drop(reference.method, errors="ignore")
+    judged = verdicts if judged.empty else judged
+    groups = {verdict: judged.index[judged == verdict] for verdict in VERDICTS}
+    advice = {"trust": "Trust {}.", "caution": "Take care with {}.", "reject": "Reject {}."}
+    headline = " ".join(
+        advice[verdict].format(_listed(map(spoken, methods)))
+        for verdict, methods in groups.items()
+        if len(methods)
+    )
+    tone = next(verdict for verdict, methods in groups.items() if len(methods))
+    if tone == "trust" and len(groups["reject"]):
+        tone = "neutral"
+    doubts = _doubts(reference)
+    reasons = [f"The reference, {spoken(reference.method)}: {' '.join(doubts)}"] if doubts else []
+    if reference.verdict == "reject":
+        tone, headline = "reject", "Trust none of these: no reliable reference could be found."
+    for method in (*groups["reject"], *groups["caution"]):
+        own = [doubt for doubt in _doubts(audit.fits[method]) if doubt not in doubts]
+        if own:
+            reasons.append(f"{verdicts[method].capitalize()} ({spoken(method)}): {' '.join(own)}")
+    facts = [
+        ("Reference", reference.method),
+        *_row_facts(reference),
+        *_evidence_facts(reference.evidence),
+    ]
+    table = audit.table.rename_axis("method")
+    return Brief(reference.problem.title, Banner(tone, headline, reasons), facts, table)
+
+
+def comparison_brief(comparison: Comparison) -> Brief:
+    """The best model, what qualifies that, and the comparison's table."""
+    criterion, table = _CRITERIA[comparison.by], comparison.table.dropna(axis=1, how="all")
+    headline = f"'{comparison.best}' ranks first by {criterion}."
+    reasons, tone = list(comparison.notes), "neutral"
+    if reasons and reasons[0].lower().startswith("cannot tell"):
+        tone, headline = "caution", reasons.pop(0)
+    facts = [("Ranked by", criterion), ("Rows", f"{comparison.n_rows:,}")]
+    title = f"{len(table)} model{'s' * (len(table) > 1)} compared"
+    return Brief(title, Banner(tone, headline, reasons), facts, table.rename_axis("model"))
+
+
+def fit_card(fit: Fit) -> str:
+    """A fit as a notebook shows it. An evidence that is costly to estimate is left out."""
+    return fit_brief(fit, None if callable(fit.solution.evidence) else fit.evidence).html()
+
+
+def audit_card(audit: Audit) -> str:
+    """An audit as a notebook shows it."""
+    return audit_brief(audit).html()
+
+
+def comparison_card(comparison: Comparison) -> str:
+    """A comparison as a notebook shows it."""
+    return comparison_brief(comparison).html()
+
+
+def _doubts(fit: Fit) -> list[str]:
+    return [finding.reason for finding in fit.findings if finding.verdict != "trust"]
+
+
+def _listed(names: Iterable[str]) -> str:
+    *others, last = names
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def _row_facts(fit: Fit) -> list[tuple[str, str]]:
+    dropped = f" ({fit.n_dropped:,} left out)" if fit.n_dropped else ""
+    parameters = len(fit.problem.layout.labels)
+    return [("Rows", f"{fit.n_rows:,}{dropped}"), ("Parameters", f"{parameters:,}")]
+
+
+def _evidence_facts(evidence: Evidence | None) -> list[tuple[str, str]]:
+    if evidence is None:
+        return []
+    if evidence.failure:
+        return [("Log evidence", "the estimate failed")]
+    bound = "at least " if evidence.is_bound else ""
+    error = f" ± {evidence.se:.2g}" if evidence.se else ""
+    constant = ", up to a constant" if evidence.convention else ""
+    return [("Log evidence", f"{bound}{evidence.value:.2f}{error} ({evidence.method}{constant})")]

@@ -1,0 +1,80 @@
+"""Each parameter's posterior as a curve: the exact density where there is one, else a smooth."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from bayesaudit.data.arrays import Vector
+from bayesaudit.models.problem import Problem
+from bayesaudit.models.sampled import PointEstimate, SampledPosterior
+from bayesaudit.models.solution import Posterior
+from bayesaudit.reports.page import Panel
+from bayesaudit.reports.posterior_plots import Curve, Parameter, density_tile
+
+MOST_SHOWN = 12
+_COVERED, _GRID, _DRAWS = 0.999, 161, 4000
+
+
+def parameters(
+    problem: Problem, posteriors: Mapping[str, Posterior], positions: Sequence[int]
+) -> list[Parameter]:
+    """The chosen rows of the summary, with every other posterior laid over the first."""
+    main, *others = (_curves(problem, *named, positions) for named in posteriors.items())
+    labels = problem.layout.labels
+    limits = next(iter(posteriors.values())).marginals(0.95)
+    return [
+        Parameter(
+            labels[position],
+            main[at],
+            [curves[at] for curves in others],
+            None if others else (limits.lower[position], limits.upper[position]),
+        )
+        for at, position in enumerate(positions)
+    ]
+
+
+def density_panel(title: str, text: str, shown: Sequence[Parameter]) -> Panel:
+    """A tile for each parameter."""
+    tiles = []
+    for parameter in shown:
+        methods = ", ".join(curve.method for curve in (parameter.main, *parameter.others))
+        tiles.append((f"The posterior of {parameter.name}: {methods}", density_tile(parameter)))
+    return Panel(title, text, tiles=tuple(tiles))
+
+
+def _curves(
+    problem: Problem, name: str, posterior: Posterior, positions: Sequence[int]
+) -> list[Curve]:
+    limits = posterior.marginals(_COVERED)
+    if isinstance(posterior, PointEstimate):
+        return [Curve(name, limits.mean[[position]]) for position in positions]
+    curves, flat = [], None
+    for position in positions:
+        lower, upper = limits.lower[position], limits.upper[position]
+        if not 1e3 * np.spacing(abs(lower)) < upper - lower < np.inf:
+            curves.append(Curve(name, limits.mean[[position]]))
+            continue
+        grid = np.linspace(lower, upper, _GRID)
+        density = posterior.marginal_density(position, grid)
+        if density is None:
+            if flat is None:
+                is_held = isinstance(posterior, SampledPosterior)
+                rng = np.random.default_rng(0)
+                draws = posterior.draws if is_held else posterior.sample(rng, _DRAWS)  # type: ignore[attr-defined]
+                flat = problem.layout.flatten(draws)
+            density = _smoothed(flat[:, position], grid)
+        curves.append(Curve(name, grid, density))
+    return curves
+
+
+def _smoothed(draws: Vector, grid: Vector) -> Vector:
+    """A Gaussian kernel estimate by Silverman's rule, mirrored at the ends of the grid."""
+    step = (grid[-1] - grid[0]) / (len(grid) - 1)
+    cells = (draws[np.isfinite(draws)] - grid[0]) / step
+    counts, _ = np.histogram(cells, np.arange(len(grid) + 1) - 0.5)
+    spread = min(cells.std(), np.subtract(*np.quantile(cells, [0.75, 0.25])) / 1.34)
+    width = max(1.06 * spread * len(cells) ** -0.2, 0.5)
+    reach = int(4 * width) + 1
+    kernel = np.exp(-0.5 * (np.arange(-reach, reach + 1) / width) ** 2)
+    smooth = np.convolve(np.pad(counts, reach, "symmetric"), kernel / kernel.sum(), "valid")
+    return smooth / (len(draws) * step)
