@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from bayesaudit.data.limits import MOST_CATEGORIES_IN_A_TERM, MOST_COLUMNS, check_limit
 from bayesaudit.data.nodes import Category, Learned, Level, Node
@@ -30,6 +31,10 @@ class Factor:
             spans = node.transform.spans_intercept
             return cls(node, node.transform.suffixes, None, 0 if spans else None)
         return cls(node)
+
+    @cached_property
+    def positions(self) -> dict[Level, int]:
+        return {level: position for position, level in enumerate(self.levels or ())}
 
     @property
     def sums_to_zero(self) -> bool:
@@ -90,7 +95,7 @@ def products(terms: Sequence[Sequence[Factor]], has_intercept: bool) -> list[lis
 
 
 def _unspanned(term: Sequence[Factor], spanned: set[frozenset[Factor]]) -> Iterator[Block]:
-    """A category is a constant plus its contrasts: multiply out, and keep the parts that are new."""
+    """A category is a constant plus its contrasts: multiply out, and keep what is new."""
     categories = sum(factor.baseline is not None for factor in term)
     check_limit(
         "The number of categorical factors in one term",

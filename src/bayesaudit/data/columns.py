@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,9 +14,10 @@ from bayesaudit.data.arrays import Mask, Matrix, Positions, Vector
 from bayesaudit.data.nodes import Level
 from bayesaudit.errors import InputError, suggestion
 
-FILE_ROW = "file row"
-"""The name of the index of a table that was read from a file. It counts from 0."""
+FROM_FILE = "bayesaudit.file"
+"""In the ``attrs`` of a frame read from text: for each column, a word that was read as missing."""
 FEW_LEVELS = 30
+_PUNCTUATED_NUMBER = re.compile(r"[+-]?[\d.,]*\d[.,]\d+")
 _STARTS_AS_NUMBER = re.compile(r"[\s$€£¥(<>~+\-−]*[.,]?\d")
 
 
@@ -58,12 +59,6 @@ def as_number(value: Level) -> float:
         return np.nan
 
 
-def row_name(index: pd.Index, position: int) -> str:
-    """How a message names a row."""
-    label = index[position : position + 1].tolist()[0]
-    return f"row {label + 1} below the header" if index.name == FILE_ROW else f"row {label!r}"
-
-
 @dataclass(eq=False)
 class Table:
     """Columns by name. Each is converted once, when first asked for."""
@@ -76,6 +71,8 @@ class Table:
     """The last names, where the input was ``(X, y)``."""
     matrix: Matrix | None = None
     """The columns before those, where the input was an array of float64."""
+    spelt_missing: Mapping[str, str] | None = None
+    """See `FROM_FILE`. None unless the table was read from text."""
     _fetched: dict[str, Any] = field(default_factory=dict)
     _numbers: dict[str, Vector] = field(default_factory=dict)
     _labels: dict[str, Labels] = field(default_factory=dict)
@@ -90,6 +87,13 @@ class Table:
 
     def __contains__(self, name: str) -> bool:
         return name in self._positions
+
+    def row_name(self, position: int, kept: Mask | None = None) -> str:
+        """How a message names a row, given its position among the kept ones."""
+        position = position if kept is None else int(np.flatnonzero(kept)[position])
+        label = self.index[position : position + 1].tolist()[0]
+        is_counted = self.spelt_missing is not None and isinstance(label, int)
+        return f"row {label + 1} below the header" if is_counted else f"row {label!r}"
 
     def require(self, names: Iterable[str]) -> None:
         """Refuse a name that is not that of exactly one column."""
@@ -139,10 +143,16 @@ class Table:
         numbers = np.array([*map(as_number, labels.values), np.nan])[labels.codes]
         words = np.flatnonzero(np.isnan(numbers) & (labels.codes >= 0))
         if len(words):
+            word = str(labels.values[labels.codes[words[0]]])
+            remedy = (
+                "Say which mark is the decimal one, with ba.read(path, decimal=...) or --decimal."
+                if _PUNCTUATED_NUMBER.fullmatch(word)
+                else f"Correct or empty such cells ({len(words)} in all). A predictor that holds "
+                f"categories is written C({name})."
+            )
             raise InputError(
-                f"Column '{name}' must hold numbers, but {row_name(self.index, words[0])} has the "
-                f"text '{labels.values[labels.codes[words[0]]]}'. Correct or empty such cells "
-                f"({len(words)} in all). A predictor that holds categories is written C({name})."
+                f"Column '{name}' must hold numbers, but {self.row_name(words[0])} has the text "
+                f"'{word}'. {remedy}"
             )
         return numbers
 
@@ -156,7 +166,7 @@ class Table:
             return None
         for position in np.flatnonzero(np.isinf(numbers))[:1]:
             raise InputError(
-                f"Column '{name}' is infinite in {row_name(self.index, position)}. "
+                f"Column '{name}' is infinite in {self.row_name(position)}. "
                 "Correct the value, or make it missing to leave the row out."
             )
         return np.isnan(numbers)
@@ -178,9 +188,10 @@ class Table:
                 return False
             if len(values) <= FEW_LEVELS and all(number.is_integer() for number in numbers):
                 return True
-        elif 2 * counts[is_number].sum() > counts.sum() or is_number.sum() > FEW_LEVELS:
-            return False
         else:
+            is_number |= [bool(_PUNCTUATED_NUMBER.fullmatch(str(value))) for value in values]
+            if 2 * counts[is_number].sum() > counts.sum() or is_number.sum() > FEW_LEVELS:
+                return False
             alike = sum(bool(_STARTS_AS_NUMBER.match(str(value))) for value in values)
             if 2 * alike <= len(values) or alike <= min(FEW_LEVELS, max(5, counts.sum() / 2)):
                 return True

@@ -2,18 +2,30 @@
 
 from __future__ import annotations
 
+import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from functools import partial, reduce
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
+from bayesaudit.data.arrays import Vector
 from bayesaudit.data.columns import Table
 from bayesaudit.data.design import Design
 from bayesaudit.data.encoding import Loan, encode
 from bayesaudit.data.inputs import table_of
-from bayesaudit.data.learning import learn, no_rows, outline, wanted_by, with_new_levels
+from bayesaudit.data.learning import Pass, learn, outline, wanted_by, with_new_levels
+from bayesaudit.data.opening import source_of, whole
 from bayesaudit.data.rows import Request, Rows
-from bayesaudit.data.sources import whole
+from bayesaudit.data.sources import FrameSource, Source, Wanted, read_ahead
+from bayesaudit.data.tally import Tally
 from bayesaudit.errors import quoted, warn
+
+BLOCK_CELLS = 1 << 23
+MOST_HELD_CELLS = 1 << 25
+"""Past this, a design much wider than its data is encoded a block at a time."""
 
 
 class Dataset(ABC):
@@ -52,6 +64,29 @@ class Dataset(ABC):
         The functions may run in other threads or processes.
         """
 
+    def sample(self, most: int, rng: np.random.Generator) -> Rows:
+        """At most this many rows, chosen uniformly and kept in order."""
+        seed = int(rng.integers(2**63))
+        return self.reduce(partial(_drawn, most, seed), partial(_pooled, most))[1]
+
+
+def _drawn(most: int, seed: int, rows: Rows) -> tuple[Vector, Rows]:
+    """Each row gets a random key, and the least keys win. A block's values vary its seed."""
+    keys = np.random.default_rng([seed, zlib.crc32(rows.observed.tobytes())]).random(len(rows))
+    return _least(most, keys, rows)
+
+
+def _pooled(most: int, *drawn: tuple[Vector, Rows]) -> tuple[Vector, Rows]:
+    keys, blocks = zip(*drawn, strict=True)
+    return _least(most, np.concatenate(keys), Rows.joined(blocks))
+
+
+def _least(most: int, keys: Vector, rows: Rows) -> tuple[Vector, Rows]:
+    if len(keys) <= most:
+        return keys, rows
+    chosen = np.sort(np.argpartition(keys, most)[:most])
+    return keys[chosen], rows.take(chosen)
+
 
 class Held(Dataset):
     """Rows in memory."""
@@ -84,33 +119,133 @@ class Held(Dataset):
         return summarise(self.rows())
 
 
+type Counted[T] = tuple[Tally, list[T]]
+"""The list holds the summary, or nothing while no row has been usable."""
+
+
+class Streamed(Dataset):
+    """Rows that are read again for each pass."""
+
+    in_memory = False
+
+    def __init__(self, design: Design, source: Source) -> None:
+        self.design, self._source = design, source
+        self._tally: Tally | None = None
+        self._rows: Rows | None = None
+
+    def _counted(self, tally: Tally) -> None:
+        if self._tally is None:
+            tally.report(self.design)
+            self._tally = tally
+
+    def _count(self) -> Tally:
+        if self._tally is None:
+            self.reduce(len, max)
+        assert self._tally is not None
+        return self._tally
+
+    @property
+    def n_rows(self) -> int:
+        return self._count().used
+
+    @property
+    def n_dropped(self) -> int:
+        return self._count().dropped
+
+    def rows(self) -> Rows:
+        if self._rows is None:
+            self._rows = Rows.joined(list(self.blocks()))
+        return self._rows
+
+    def blocks(self) -> Iterator[Rows]:
+        total = Tally()
+        for frame in read_ahead(self._source.frames()):
+            for tally, rows in _encoded(self.design, frame):
+                total = total.merged(tally)
+                if len(rows):
+                    yield rows
+        self._counted(total)
+
+    def reduce[T](self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
+        work = partial(_summarised, self.design, summarise, merge)
+        tally, summary = self._source.reduce(work, partial(_merged, merge))
+        self._counted(tally)
+        return summary[0]
+
+
+def _encoded(design: Design, frame: pd.DataFrame) -> Iterator[tuple[Tally, Rows]]:
+    step = max(1, BLOCK_CELLS // (len(design.columns) + len(design.responses)))
+    for start in range(0, max(1, len(frame)), step):
+        table = design.table(frame if len(frame) <= step else frame.iloc[start : start + step])
+        encoded = encode(design, table, response=True)
+        yield Tally.of(design, table, len(encoded.rows)), encoded.rows
+
+
+def _summarised[T](
+    design: Design, summarise: Callable[[Rows], T], merge: Callable[[T, T], T], frame: pd.DataFrame
+) -> Counted[T]:
+    parts = _encoded(design, frame)
+    counted = ((tally, [summarise(rows)] if len(rows) else []) for tally, rows in parts)
+    return reduce(partial(_merged, merge), counted)
+
+
+def _merged[T](merge: Callable[[T, T], T], first: Counted[T], second: Counted[T]) -> Counted[T]:
+    both = first[1] + second[1]
+    return first[0].merged(second[0]), [merge(*both)] if len(both) == 2 else both
+
+
 def prepare(data: Any, request: Request) -> Dataset:
     """Learn a design from the data, and warn of rows that are left out."""
-    table = table_of(whole(data, wanted_by([request])))
-    design = outline(request, table)
-    return _held(learn(design, lambda survey, _: survey(table)), table)
+    dataset = _opened(
+        data,
+        wanted_by([request]),
+        table_of,
+        lambda sample, each_block: learn(outline(request, sample), each_block),
+    )
+    design = dataset.design
+    if constant := [name for name, levels in design.levels.items() if len(levels) == 1]:
+        warn(f"{quoted(constant)} is constant: it has one category, so no effect can be estimated.")
+    return dataset
 
 
 def extend(design: Design, data: Any) -> Dataset:
-    """More rows, on a design that keeps its centres and knots and gains any new categories."""
-    table = design.table(whole(data, design.wanted(response=True)))
-    return _held(with_new_levels(design, lambda survey, _: survey(table)), table)
+    """More rows, on a design that keeps its centres and knots and gains any new categories.
+
+    `bayesaudit.data.widening.widening` maps the old columns to the new.
+    """
+    return _opened(
+        data,
+        design.wanted(response=True),
+        design.table,
+        lambda _, each_block: with_new_levels(design, each_block),
+    )
 
 
-def _held(design: Design, table: Table) -> Dataset:
+def _opened(
+    data: Any,
+    wanted: Wanted,
+    tabulate: Callable[[Any], Table],
+    settle: Callable[[Table, Pass], Design],
+) -> Dataset:
+    source = source_of(data, wanted)
+    if source is not None and source.is_large:
+        design = settle(
+            tabulate(source.sample()),
+            lambda survey, merge: source.reduce(partial(_surveyed, survey, tabulate), merge),
+        )
+        return Streamed(design, source)
+    loaded = source.whole() if source else whole(data, wanted)
+    table = tabulate(loaded)
+    design = settle(table, lambda survey, _: survey(table))
+    width = len(design.columns)
+    is_wide = width > 4 * len(design.variables) and width * len(table) > MOST_HELD_CELLS
+    if is_wide and isinstance(loaded, pd.DataFrame):
+        return Streamed(design, FrameSource(loaded))
     encoded = encode(design, table, response=True)
-    used, dropped = len(encoded.rows), len(table) - len(encoded.rows)
-    if not used:
-        raise no_rows(design)
-    if dropped:
-        gaps = [
-            name
-            for name, labels in design.training_uses
-            if table.missing(name, as_labels=labels) is not None
-        ]
-        _warn_of_dropped(dropped, len(table), gaps)
-    return Held(design, encoded.rows, dropped, encoded.loan)
+    tally = Tally.of(design, table, len(encoded.rows))
+    tally.report(design)
+    return Held(design, encoded.rows, tally.dropped, encoded.loan)
 
 
-def _warn_of_dropped(dropped: int, total: int, columns: Sequence[str]) -> None:
-    warn(f"{dropped} of {total} rows were left out for a missing value in {quoted(columns)}.")
+def _surveyed[T](survey: Callable[[Table], T], tabulate: Callable[[Any], Table], frame: Any) -> T:
+    return survey(tabulate(frame))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -19,8 +19,9 @@ from bayesaudit.data.expressions import read_factor
 from bayesaudit.data.formula import Term
 from bayesaudit.data.inputs import table_of
 from bayesaudit.data.nodes import Column, Learned, Level, Node
+from bayesaudit.data.opening import whole
 from bayesaudit.data.responses import inverted
-from bayesaudit.data.sources import Wanted, whole
+from bayesaudit.data.sources import Wanted
 from bayesaudit.data.transforms import State
 from bayesaudit.errors import InputError
 
@@ -44,6 +45,10 @@ class Design:
     weights: str | None = None
     is_positional: bool = False
     """Whether the model names no columns, so that an array's columns are taken in order."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker is sent the fields alone, and derives the rest again."""
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     # Names
 
@@ -144,14 +149,25 @@ class Design:
         """Whether the responses need no Jacobian."""
         return self.response_columns == self.responses
 
+    @property
+    def is_stateful(self) -> bool:
+        """Whether a centre, scale or knot was learned from the rows. Levels do not count."""
+        nodes = (node for term in (self.response_nodes, *self.term_nodes) for node in term)
+        parts = (part for node in nodes for part in node.walk())
+        return any(isinstance(part, Learned) and part.transform.learns for part in parts)
+
     # Other rows
 
     def wanted(self, *, response: bool) -> Wanted:
         """The columns to read from a file."""
         needed = self.training_uses if response else self.predictor_uses
-        known = [*self.levels.items(), *zip(self.responses, [self.classes], strict=False)]
-        words = {name: levels for name, levels in known if levels}
-        return Wanted.of(needed, optional=[self.weights] if self.weights else [], levels=words)
+        names = tuple(dict.fromkeys(name for name, _ in needed))
+        labelled = [(self.factors[text].node, levels) for text, levels in self.levels.items()]
+        labelled += [(self.response_nodes[0], self.classes)] if self.classes else []
+        known = {name: levels for node, levels in labelled for name in node.variables}
+        # Weights are optional at prediction, and the array-fitted take columns of any name.
+        takes_all = self.is_positional or (self.weights is not None and not response)
+        return Wanted(names, takes_all, known, keeps_empty_rows=not response)
 
     def table(self, loaded: Any) -> Table:
         """Data in memory, with unnamed columns named as they were in training."""
@@ -167,14 +183,14 @@ class Design:
         With ``keep_missing``, a missing predictor leaves NaN in its columns and the row stays.
         """
         table = self.table(whole(data, self.wanted(response=response)))
-        if response and self.is_positional and self.responses[0] not in table:
-            if self.kind != "values":
-                raise InputError("This needs the response too. Pass the data as (X, y).")
+        lacks_y = self.is_positional and self.kind != "values" and self.responses[0] not in table
+        if response and lacks_y:
+            raise InputError("This needs the response too. Pass the data as (X, y).")
         return encode(self, table, response=response, keep_missing=keep_missing)
 
     def with_response(self, data: Any, values: Matrix) -> Any:
         """A copy of ``data`` whose usable rows have these responses, shaped (n, m)."""
-        loaded = whole(data, self.wanted(response=True).and_the_rest())
+        loaded = whole(data, replace(self.wanted(response=True), takes_all=True))
         table = self.table(loaded)
         encoded = encode(self, table, response=True)
         scope = Scope(table, encoded.kept, self.state)

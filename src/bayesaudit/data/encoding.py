@@ -11,7 +11,7 @@ import pandas as pd
 
 from bayesaudit.data.arrays import Array, Mask, Matrix, Vector
 from bayesaudit.data.coding import Factor, Piece, Product
-from bayesaudit.data.columns import Table, row_name
+from bayesaudit.data.columns import Table
 from bayesaudit.data.evaluation import Scope, complete, uses
 from bayesaudit.data.nodes import Column, Node
 from bayesaudit.data.responses import slope
@@ -175,7 +175,7 @@ def _weights(scope: Scope, name: str) -> Vector:
     weights = np.array(scope.numbers(Column(name)))
     for row in np.flatnonzero(weights <= 0)[:1]:
         raise InputError(
-            f"The weights in column '{name}' must be above zero, but {row_name(scope.index, row)} "
+            f"The weights in column '{name}' must be above zero, but {scope.row_name(row)} "
             f"has {weights[row]:g}. Correct it, or make it missing to leave the row out."
         )
     return weights

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from bayesaudit.data.arrays import Array, Mask, Positions
-from bayesaudit.data.columns import Labels, Table, row_name
+from bayesaudit.data.columns import Labels, Table
 from bayesaudit.data.expressions import blaming
 from bayesaudit.data.nodes import Call, Category, Column, Constant, Learned, Level, Match, Node
 from bayesaudit.data.transforms import State
@@ -55,6 +55,9 @@ class Scope:
     @cached_property
     def index(self) -> pd.Index:
         return self.table.index if self.kept is None else self.table.index[self.kept]
+
+    def row_name(self, position: int) -> str:
+        return self.table.row_name(position, self.kept)
 
     def _keep(self, values: Array) -> Array:
         return values if self.kept is None else values[self.kept]
@@ -102,7 +105,7 @@ class Scope:
             for name in node.variables
         )
         raise InputError(
-            f"{node.text} is not a finite number in {row_name(self.index, row)}, where {cells}. "
+            f"{node.text} is not a finite number in {self.row_name(row)}, where {cells}. "
             "Correct or remove such rows, or change the term."
         )
 
@@ -125,7 +128,7 @@ class Scope:
         for row in np.flatnonzero(codes < 0)[:1]:
             raise InputError(
                 f"Column {quoted(node.variables)} has the unknown category "
-                f"'{labels.values[labels.codes[row]]}' in {row_name(self.index, row)}. The known "
+                f"'{labels.values[labels.codes[row]]}' in {self.row_name(row)}. The known "
                 f"levels are {quoted(levels)}. Correct the value, or fit on rows that include it."
             )
         return codes

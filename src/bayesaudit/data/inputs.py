@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesaudit.data.columns import Table
+from bayesaudit.data.columns import FROM_FILE, Table
 from bayesaudit.errors import InputError
 
 
@@ -57,7 +57,7 @@ def _frame_or_array(data: Any, unnamed: str) -> Any:
         is_records = isinstance(data, list) and data and isinstance(data[0], Mapping)
         if isinstance(data, Mapping) and all(map(np.isscalar, data.values())):
             return pd.DataFrame([data])
-        if is_records or isinstance(data, Mapping | pd.DataFrame):
+        if is_records or isinstance(data, Mapping):
             return pd.DataFrame(data)
         array = np.asarray(data)
         if np.ma.is_masked(data):
@@ -121,4 +121,5 @@ def table_of(data: Any, expected: Sequence[str] | None = None, called: Sequence[
         lambda at: _column(first, at) if at < width else _column(second, at - width),
         tuple(responses),
         first if not is_frame and first.dtype == np.float64 else None,
+        first.attrs.get(FROM_FILE) if is_frame else None,
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +13,7 @@ import numpy as np
 
 from bayesaudit.data.columns import FEW_LEVELS, Table
 from bayesaudit.data.design import Design
-from bayesaudit.data.evaluation import Scope, complete, uses
+from bayesaudit.data.evaluation import Scope, complete
 from bayesaudit.data.expressions import blaming, column_source, read_factor
 from bayesaudit.data.formula import Formula, named_factors, parse
 from bayesaudit.data.limits import MOST_COLUMNS, MOST_LEVELS, check_limit
@@ -20,31 +21,32 @@ from bayesaudit.data.nodes import Category, Column, Learned, Level, Node
 from bayesaudit.data.responses import always_rises, slope
 from bayesaudit.data.rows import Request
 from bayesaudit.data.sources import Wanted
-from bayesaudit.errors import InputError, quoted
+from bayesaudit.data.tally import Tally
+from bayesaudit.errors import InputError, quoted, warn
 
 type Found = dict[tuple[str, str], Any]
 """Something with a ``merged`` method for each (topic, node's text)."""
-type Pass = Callable[[Callable[[Table], Found], Callable[[Found, Found], Found]], Found]
+type Pass = Callable[[Callable[[Table], Any], Callable[[Any, Any], Any]], Any]
 """Applies a function to every block of the training rows, and merges the results."""
 
 
 def wanted_by(requests: Iterable[Request]) -> Wanted:
     """The columns that some models read, as far as is known before the data are seen."""
-    needed, takes_all = {}, False
+    names: list[str] = []
+    takes_all = False
     for request in requests:
         if request.formula is not None:
             if not isinstance(request.formula, str):
                 raise InputError(f"The formula must be text like 'y ~ x', not {request.formula!r}.")
             sources, has_dot = named_factors(request.formula)
-            needed |= uses(map(read_factor, sources), ())
+            names += [name for source in sources for name in read_factor(source).variables]
             takes_all |= has_dot
         else:
-            needed |= {(str(name), False): None for name in request.columns or ()}
+            names += map(str, request.columns or ())
             takes_all |= request.columns is None
         if request.weights is not None:
-            needed[request.weights, False] = None
-    wanted = Wanted.of(needed)
-    return wanted.and_the_rest() if takes_all else wanted
+            names.append(request.weights)
+    return Wanted(tuple(dict.fromkeys(names)), takes_all)
 
 
 def outline(request: Request, table: Table) -> Design:
@@ -106,6 +108,8 @@ class Seen:
     name: str
     levels: frozenset[Level]
     declared: tuple[Level, ...] = ()
+    is_typed: bool = False
+    """Whether they come from a text file or a sheet, where a slip makes a new level."""
 
     def __post_init__(self) -> None:
         what = f"The number of categories of '{self.name}'"
@@ -113,7 +117,7 @@ class Seen:
 
     def merged(self, other: Seen) -> Seen:
         declared = self.declared if self.declared == other.declared else ()
-        return Seen(self.name, self.levels | other.levels, declared)
+        return Seen(self.name, self.levels | other.levels, declared, self.is_typed)
 
     def ordered(self, known: tuple[Level, ...]) -> tuple[Level, ...]:
         """These levels and the known ones, as one fit on all the rows would order them."""
@@ -121,9 +125,23 @@ class Seen:
         levels = set(known) | {level for level in self.levels if str(level) not in spelt}
         if len(levels) == len(known):
             return known
+        if self.is_typed:
+            _check_spellings(self.name, levels)
         if levels <= set(self.declared):
             return tuple(level for level in self.declared if level in levels)
         return _sorted(levels) if known == _sorted(known) else known + _sorted(levels - set(known))
+
+
+def _check_spellings(name: str, levels: Iterable[Level]) -> None:
+    """Refuse 'male' beside 'Male.'. Short codes may differ by case alone, as Aa and aa do."""
+    spellings: dict[str, Level] = {}
+    for level in _sorted(levels):
+        plain = " ".join(unicodedata.normalize("NFKC", str(level)).casefold().rstrip(".,;").split())
+        if (other := spellings.setdefault(plain, level)) != level:
+            message = f"Column '{name}' has both '{other}' and '{level}'."
+            if len(plain) > 2:
+                raise InputError(f"{message} Spell them alike, or write C({name}) if they differ.")
+            warn(f"{message} They are taken as different categories.")
 
 
 def _sorted(levels: Iterable[Level]) -> tuple[Level, ...]:
@@ -224,23 +242,23 @@ def _survey(design: Design, tasks: Sequence[tuple[str, str]], table: Table) -> F
         else:
             labels = scope.labels(node)
             levels = frozenset(labels.values[at] for at in np.flatnonzero(labels.counts()))
-            found[topic, text] = Seen(text, levels, labels.values if labels.is_ordered else ())
+            is_typed = table.spelt_missing is not None and isinstance(node, Column)
+            declared = labels.values if labels.is_ordered else ()
+            found[topic, text] = Seen(text, levels, declared, is_typed)
     return found
 
 
 def _merge(first: Found, second: Found) -> Found:
-    return (
-        {key: first[key].merged(second[key]) for key in first}
-        if first and second
-        else first or second
-    )
+    if not (first and second):
+        return first or second
+    return {key: first[key].merged(second[key]) for key in first}
 
 
 def _settled(design: Design, tasks: list[tuple[str, Node]], each_block: Pass) -> Design:
     keys = [(topic, node.text) for topic, node in tasks]
     found = each_block(partial(_survey, design, keys), _merge)
     if not found:
-        raise no_rows(design)
+        raise each_block(partial(Tally.of, design, used=0), Tally.merged).refusal(design)
     state, levels, classes = dict(design.state), dict(design.levels), design.classes
     columns = list(design.response_columns)
     for topic, node in tasks:
@@ -264,13 +282,3 @@ def _settled(design: Design, tasks: list[tuple[str, Node]], each_block: Pass) ->
     return replace(
         design, state=state, levels=levels, classes=classes, response_columns=tuple(columns)
     )
-
-
-def no_rows(design: Design, empty: Sequence[str] = ()) -> InputError:
-    """The error for data in which no row is complete."""
-    if empty:
-        return InputError(
-            f"No usable rows: column {quoted(empty)} has no values. Fill it, or leave it out."
-        )
-    names = quoted(dict.fromkeys(name for name, _ in design.training_uses))
-    return InputError(f"No usable rows: the model needs rows with a value in each of {names}.")

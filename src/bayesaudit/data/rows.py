@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
 
 from bayesaudit.data.arrays import Mask, Matrix, Positions, Vector
 
@@ -47,6 +50,17 @@ class Rows:
         """The response of rows that were encoded with one."""
         assert self.response is not None
         return self.response
+
+    @staticmethod
+    def joined(blocks: Sequence[Rows]) -> Rows:
+        """Blocks of rows, one after another."""
+        first, *rest = blocks
+        parts: dict[str, Any] = {
+            name: np.concatenate([getattr(block, name) for block in blocks])
+            for name in ("predictors", "response", "weights", "log_jacobian")
+            if getattr(first, name) is not None
+        }
+        return Rows(index=first.index.append([block.index for block in rest]), **parts)
 
     def take(self, which: slice | Mask | Positions) -> Rows:
         """Some of these rows. A slice copies nothing."""

@@ -1,34 +1,143 @@
-"""Where rows come from: memory, a file, or a Dask DataFrame."""
+"""What is asked of a file or a cluster, and what each of them can do."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+import functools
+import re
+import unicodedata
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
 
-from bayesaudit.data.inputs import in_memory, library_of
+from bayesaudit.data.files import File
 from bayesaudit.data.nodes import Level
+from bayesaudit.errors import InputError
+
+BLOCK_BYTES = 24 << 20
+MOST_WHOLE_BYTES = 64 << 20
+"""A file that holds more is read in blocks."""
 
 
 @dataclass(frozen=True)
 class Wanted:
+    """The columns to read."""
+
     names: tuple[str, ...] = ()
     takes_all: bool = False
+    """Whether to read the other columns too."""
+    levels: Mapping[str, tuple[Level, ...]] = field(default_factory=dict)
+    """The categories that a fitted model knows."""
+    keeps_empty_rows: bool = False
+    """Predictions must line up with the rows of their input."""
 
-    @classmethod
-    def of(
-        cls, uses: Iterable[tuple[str, bool]], optional: Iterable[str] = (), levels: Any = None
-    ) -> Wanted:
-        return cls(tuple(dict.fromkeys(name for name, _ in uses)))
+    def renamed(self, header: Sequence[str]) -> list[str]:
+        """A header in the model's spelling, where only case, spaces or underscores differ."""
+        names = list(header)
+        absent = set(self.names).difference(names)
+        if absent:
+            asked, free = set(self.names), dict[str, list[int]]()
+            for position, name in enumerate(names):
+                if name not in asked:
+                    free.setdefault(_loosely(name), []).append(position)
+            for name in sorted(absent):
+                if len(positions := free.pop(_loosely(name), [])) == 1:
+                    names[positions[0]] = name
+        return names
 
-    def and_the_rest(self) -> Wanted:
-        return replace(self, takes_all=True)
+    def positions(self, header: Sequence[str]) -> list[int]:
+        """Which columns to read: all if one is absent, so that the error can offer another."""
+        asked = set(self.names)
+        takes_all = self.takes_all or not asked or not asked.issubset(header)
+        return [at for at, name in enumerate(header) if name and (takes_all or name in asked)]
 
 
-def whole(data: Any, wanted: Wanted) -> Any:
-    if isinstance(data, str | os.PathLike):
-        return pd.read_parquet(data) if str(data).endswith(".parquet") else pd.read_csv(data)
-    return in_memory(data.compute() if library_of(data) == "dask" else data)
+def _loosely(name: str) -> str:
+    return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFC", name).strip().casefold())
+
+
+class Source(ABC):
+    """Rows that can be read more than once, whole or in blocks."""
+
+    is_large: bool
+
+    @abstractmethod
+    def frames(self) -> Iterator[pd.DataFrame]:
+        """The blocks in order. There is at least one, though it may be empty."""
+
+    def whole(self) -> pd.DataFrame:
+        """All the rows."""
+        frames = list(self.frames())
+        frames = [frame for frame in frames if len(frame)] or frames[:1]
+        if len(frames) == 1:
+            return frames[0]
+        frame = pd.concat(frames)
+        frame.attrs = frames[-1].attrs
+        return frame
+
+    def sample(self) -> pd.DataFrame:
+        """Some early rows, which show what each column holds."""
+        for frame in self.frames():
+            if len(frame):
+                break
+        return frame
+
+    def reduce[T](self, work: Callable[[pd.DataFrame], T], merge: Callable[[T, T], T]) -> T:
+        """Work on each block and merge the results. The next block is read meanwhile."""
+        return functools.reduce(merge, map(work, read_ahead(self.frames())))
+
+
+def read_ahead[T](items: Iterator[T]) -> Iterator[T]:
+    """The same items, each made in another thread while the last is in use."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = thread.submit(next, items, None)
+            yield item
+
+
+class FileSource(Source):
+    """A source whose passes must all see the same file."""
+
+    def __init__(self, file: File, wanted: Wanted) -> None:
+        self.file, self.wanted, self._version = file, wanted, file.version
+        if self._version and not self._version[0]:
+            raise InputError(f"The file '{file.path.name}' is empty. Export it again.")
+
+    @contextmanager
+    def reading(self, *faults: Any) -> Iterator[None]:
+        """Turn what a reader raises at a damaged file into an `InputError`."""
+        name = self.file.path.name
+        if self.file.version != self._version:
+            raise InputError(f"The file '{name}' has changed since it was fitted. Fit it again.")
+        try:
+            yield
+        except InputError:
+            raise
+        except UnicodeError:
+            raise InputError(
+                f"The text of '{name}' is not all in one known encoding. Save it as UTF-8, or "
+                "name its encoding with ba.read(path, encoding=...) or --encoding."
+            ) from None
+        except (OSError, EOFError, *faults) as error:
+            raise InputError(
+                f"The file '{name}' can't be read: {str(error)[:200].rstrip('.')}. Check that it "
+                "is whole, and of the kind that its name says."
+            ) from None
+
+
+class FrameSource(Source):
+    """A frame in memory whose design would not fit there."""
+
+    is_large = True
+
+    def __init__(self, frame: pd.DataFrame) -> None:
+        # Copy-on-write keeps this as it is, whatever the user does to theirs.
+        self.frame = frame.copy(deep=False)
+
+    def frames(self) -> Iterator[pd.DataFrame]:
+        yield self.frame

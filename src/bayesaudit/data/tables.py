@@ -1,6 +1,7 @@
 """Whole inputs, for workflows that fit several models on chosen rows."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,8 @@ from bayesaudit.data.arrays import Mask, Positions
 from bayesaudit.data.evaluation import complete
 from bayesaudit.data.inputs import table_of
 from bayesaudit.data.learning import outline, wanted_by
+from bayesaudit.data.opening import source_of, whole
 from bayesaudit.data.rows import Request
-from bayesaudit.data.sources import whole
 
 
 def load(data: Any, requests: Iterable[Request] = ()) -> Any:
@@ -19,7 +20,13 @@ def load(data: Any, requests: Iterable[Request] = ()) -> Any:
 
     The requests help to find the header of a file. All its columns are kept.
     """
-    return whole(data, wanted_by(requests).and_the_rest())
+    return whole(data, replace(wanted_by(requests), takes_all=True))
+
+
+def is_large(data: Any, requests: Iterable[Request] = ()) -> bool:
+    """Whether a fit would read the data in blocks. It reads only the start of a text file."""
+    source = source_of(data, wanted_by(requests))
+    return source is not None and source.is_large
 
 
 def count(data: Any) -> int:

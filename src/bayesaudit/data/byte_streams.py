@@ -1,0 +1,72 @@
+"""A text file as blocks of UTF-8 that end where rows end."""
+
+import codecs
+import importlib
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import charset_normalizer
+import pyarrow as pa
+
+from bayesaudit.errors import InputError, quoted
+
+_MODULES = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
+COMPRESSED = (*_MODULES, ".zst", ".zip")
+
+
+def open_bytes(path: Path) -> Any:
+    """The file's bytes, decompressed."""
+    suffix = path.suffix.lower()
+    if suffix in _MODULES:
+        return importlib.import_module(_MODULES[suffix]).open(path)
+    if suffix == ".zst":
+        return pa.input_stream(path, compression="zstd")
+    if suffix != ".zip":
+        return path.open("rb")
+    with zipfile.ZipFile(path) as archive:
+        names = [name for name in archive.namelist() if not name.startswith(("__MACOSX", "."))]
+        names = [name for name in names if not name.endswith("/")]
+        if len(names) != 1:
+            raise InputError(f"'{path.name}' must hold one file, not {quoted(names)}. Unpack it.")
+        return archive.open(names[0])
+
+
+def encoding_of(start: bytes, is_whole: bool) -> str:
+    """The encoding of a file that starts with these bytes."""
+    if not is_whole:
+        # Cut between characters: at a line end, and after whole pairs of bytes in UTF-16.
+        end = max(start.rfind(b"\n"), start.rfind(b"\r"), 2)
+        start = start[: end - end % 2 if b"\0" in start[:8] else end]
+    best = charset_normalizer.from_bytes(start, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    if best is None:
+        raise UnicodeError
+    return codecs.lookup(best.encoding).name
+
+
+def utf8_blocks(stream: Any, encoding: str, size: int) -> Iterator[tuple[bytes, bool]]:
+    """Whole rows, about ``size`` bytes at a time, and whether they are the last."""
+    decoder = None if encoding == "utf-8" else codecs.getincrementaldecoder(encoding)()
+    block = b""
+    while more := stream.read(size):
+        if decoder:
+            more = decoder.decode(more).encode()
+        if len(more) >= len(block) // 2 and (end := _row_end(block)):
+            yield block[:end], False
+            block = block[end:]
+        block += more
+    yield block, True
+
+
+def _row_end(block: bytes) -> int:
+    """Just after the last line end that is outside quotes; 0 if there is none."""
+    mark = b"\n" if b"\n" in block else b"\r"
+    end = last = block.rfind(mark) + 1
+    quotes = block.count(b'"', 0, end) if b'"' in block else 0
+    while quotes % 2:
+        # Back to the line of the last quote, which is where an open cell could have begun.
+        earlier = block.rfind(mark, 0, block.rfind(b'"', 0, end)) + 1
+        quotes, end = quotes - block.count(b'"', earlier, end), earlier
+    # No cell is a megabyte long: that was a lone quote, such as an inch mark.
+    return last if last - end > 1 << 20 else end

@@ -1,0 +1,52 @@
+"""Parquet, whose columns already have types."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as parquet
+
+from bayesaudit.data.files import File
+from bayesaudit.data.sources import BLOCK_BYTES, MOST_WHOLE_BYTES, FileSource, Wanted
+
+
+class ParquetFile(FileSource):
+    """Only the wanted columns are read."""
+
+    def __init__(self, file: File, wanted: Wanted) -> None:
+        super().__init__(file, wanted)
+        with self.reading(pa.ArrowException), self._open() as reader:
+            schema, rows = reader.schema_arrow, reader.metadata.num_rows
+        labels = (schema.pandas_metadata or {}).get("index_columns", [])
+        stored = [name for name in schema.names if name not in labels]
+        names = wanted.renamed(stored)
+        self._names = {stored[at]: names[at] for at in wanted.positions(names)}
+        self._is_labelled = len(stored) < len(schema.names)
+        self._row_bytes = 8 * max(1, len(self._names))
+        is_large = rows * self._row_bytes > MOST_WHOLE_BYTES
+        self.is_large = rows > 0 and (is_large or file.block_bytes is not None)
+
+    def _open(self) -> parquet.ParquetFile:
+        # With a buffer, a column is read a page at a time and not a row group at a time.
+        return parquet.ParquetFile(self.file.path, buffer_size=1 << 16, pre_buffer=False)
+
+    def _frame(self, table: pa.Table) -> pd.DataFrame:
+        return table.to_pandas(split_blocks=True).rename(columns=self._names)
+
+    def whole(self) -> pd.DataFrame:
+        with self.reading(pa.ArrowException), self._open() as reader:
+            return self._frame(reader.read(list(self._names), use_pandas_metadata=True))
+
+    def frames(self) -> Iterator[pd.DataFrame]:
+        size, done = max(1, (self.file.block_bytes or BLOCK_BYTES) // self._row_bytes), 0
+        with self.reading(pa.ArrowException), self._open() as reader:
+            for batch in reader.iter_batches(
+                size, None, list(self._names), use_pandas_metadata=True
+            ):
+                frame = self._frame(batch)
+                if not self._is_labelled:
+                    frame.index = pd.RangeIndex(done, done + len(frame))
+                done += len(frame)
+                yield frame

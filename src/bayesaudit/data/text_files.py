@@ -1,0 +1,214 @@
+"""Delimited text, parsed by Arrow a block at a time."""
+
+from __future__ import annotations
+
+import csv
+import lzma
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv as arrow_csv
+
+from bayesaudit.data.byte_streams import COMPRESSED, encoding_of, open_bytes, utf8_blocks
+from bayesaudit.data.cells import Convention
+from bayesaudit.data.columns import FROM_FILE
+from bayesaudit.data.files import File
+from bayesaudit.data.headers import checked, find_header, tidy
+from bayesaudit.data.sources import BLOCK_BYTES, MOST_WHOLE_BYTES, FileSource, Wanted
+from bayesaudit.errors import InputError, warn
+
+_SAMPLE_BYTES = 1 << 19
+_FAULTS = (pa.ArrowException, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
+_TOTAL = re.compile(
+    r"((grand |sub)?totals?|sum|summe|gesamt|totaal|totale|mean|average)\W*", re.IGNORECASE
+)
+
+
+class TextFile(FileSource):
+    """A CSV or TSV file, with its layout and conventions settled on its first rows."""
+
+    is_sheet = False
+
+    def __init__(self, file: File, wanted: Wanted) -> None:
+        super().__init__(file, wanted)
+        growth = 10 if file.path.suffix.lower() in COMPRESSED else 1
+        size = growth * file.path.stat().st_size
+        self.is_large = file.block_bytes is not None or size > MOST_WHOLE_BYTES
+        self._has_warned = False
+        with self.reading(*_FAULTS):
+            self._encoding = self.encoding()
+            start, is_last = next(self._blocks(_SAMPLE_BYTES))
+            found = find_header(start, wanted, "," if self.is_sheet else file.separator)
+            self.header = checked(found, file.path.name)
+            self._skipped = sum(map(len, start.splitlines(keepends=True)[: self.header.lines]))
+            self._used = wanted.positions(self.header.names)
+            body = start[self._skipped :]
+            sample = self._parsed(self._without_footer(body) if is_last else body, 0, ())
+        if file.decimal:
+            usual = Convention(decimal=file.decimal, trusts_points=False, is_given=True)
+        else:
+            separator = None if self.is_sheet else self.header.separator
+            usual = Convention.of_file(self.header.rows, separator)
+        self._conventions = [
+            usual.of_column(cells, wanted.levels.get(self.header.names[at], ()), file.missing)
+            for at, cells in zip(self._used, sample.columns, strict=True)
+        ]
+        self._sample = self._frame(sample, 0)
+
+    def open(self) -> Any:
+        """A stream of the file's bytes."""
+        return open_bytes(self.file.path)
+
+    def encoding(self) -> str:
+        """The name of the encoding of those bytes."""
+        with self.open() as stream:
+            start = stream.read(8 * _SAMPLE_BYTES)
+        return self.file.encoding or encoding_of(start, len(start) < 8 * _SAMPLE_BYTES)
+
+    def _blocks(self, size: int) -> Iterator[tuple[bytes, bool]]:
+        with self.open() as stream:
+            yield from utf8_blocks(stream, self._encoding, size)
+
+    def sample(self) -> pd.DataFrame:
+        return self._sample
+
+    def frames(self) -> Iterator[pd.DataFrame]:
+        plain = [at for at, own in zip(self._used, self._conventions, strict=True) if own.is_plain]
+        done, to_skip = 0, self._skipped
+        with self.reading(*_FAULTS):
+            for block, is_last in self._blocks(self.file.block_bytes or BLOCK_BYTES):
+                block, to_skip = block[to_skip:], max(0, to_skip - len(block))
+                block = self._without_footer(block) if is_last else block
+                frame = self._frame(self._parsed(block, done, plain), done)
+                if not self.wanted.keeps_empty_rows and _has_empty_row(frame):
+                    block = re.sub(rb"(?<![^\r\n])%s+(?![^\r\n])" % self._blank, b"", block)
+                    frame = self._frame(self._parsed(block, done, plain), done)
+                done += len(frame)
+                yield frame
+
+    def whole(self) -> pd.DataFrame:
+        frame = super().whole()
+        if not self.wanted.keeps_empty_rows:
+            _refuse_sums(frame)
+        return frame
+
+    @property
+    def _blank(self) -> bytes:
+        """A pattern for the characters of an empty row. In one column, "" is a missing value."""
+        quote = '"' if len(self.header.names) > 1 else ""
+        return f"[ \t\x1a{quote}{re.escape(self.header.separator)}]".encode()
+
+    def _without_footer(self, block: bytes) -> bytes:
+        """The last block, less any empty rows and labelled totals at its end."""
+        lines = block[-_SAMPLE_BYTES:].splitlines(keepends=True)
+        end = len(block)
+        for line in reversed(lines):
+            if not re.fullmatch(rb"(%s|```)*[\r\n]*" % self._blank, line):
+                cells = next(
+                    csv.reader([line.decode(errors="replace")], delimiter=self.header.separator)
+                )
+                label = next(filter(None, map(tidy, cells)), "")
+                # A word that other rows hold too is a category.
+                others = block.count(label.encode()) - 1 if _TOTAL.fullmatch(label) else -1
+                if others != 0:
+                    break
+                if not self._has_warned:
+                    warn(f"The closing '{label}' row of '{self.file.path.name}' was left out.")
+                self._has_warned = True
+            end -= len(line)
+        return block[:end]
+
+    def _parsed(self, block: bytes, done: int, plain: Any) -> pa.Table:
+        """The wanted columns: the plain ones as numbers if they all are, and else all as text."""
+        if not block.strip(b"\r\n"):
+            return pa.table({str(at): pa.array([], pa.string()) for at in self._used})
+        if plain:
+            with suppress(pa.ArrowInvalid):
+                return self._read(block, set(plain), None)
+        ragged = []
+
+        def on_ragged(row: Any) -> str:
+            is_blank = not row.text.strip(f" \t{self.header.separator}")
+            if is_blank or (row.text.startswith("#") and row.actual_columns == 1):
+                return "skip"
+            ragged.append(row)
+            return "error"
+
+        # Arrow can't hand a row that is not text to the handler.
+        block.decode()
+        with suppress(pa.ArrowInvalid):
+            return self._read(block, set(), on_ragged)
+        if not ragged:
+            raise InputError(f"'{self.file.path.name}' has a quote that is never closed. Close it.")
+        row = ragged[0]
+        raise InputError(
+            f"Row {done + row.number} below the header of '{self.file.path.name}' has "
+            f"{row.actual_columns} cell(s) where the header has {row.expected_columns}: "
+            f"{row.text[:80]!r}. Mend or remove it, and quote cells that hold "
+            f"{self.header.separator!r}. If that is not the separator, name it with "
+            "ba.read(path, separator=...) or --separator."
+        )
+
+    def _read(self, block: bytes, numeric: set[int], on_ragged: Any) -> pa.Table:
+        width = len(self.header.names)
+        return arrow_csv.read_csv(
+            pa.BufferReader(block),
+            arrow_csv.ReadOptions(
+                column_names=[str(at) for at in range(width)],
+                # One thread is what lets Arrow number the rows.
+                use_threads=on_ragged is None and len(block) > _SAMPLE_BYTES,
+                block_size=max(1 << 20, 2048 * width),
+            ),
+            arrow_csv.ParseOptions(
+                delimiter=self.header.separator,
+                newlines_in_values=b'"' in block,
+                invalid_row_handler=on_ragged,
+            ),
+            arrow_csv.ConvertOptions(
+                include_columns=[str(at) for at in self._used],
+                column_types={
+                    str(at): pa.float64() if at in numeric else pa.string() for at in self._used
+                },
+                null_values=["", *(("NA",) if self.file.missing is None else self.file.missing)],
+            ),
+        )
+
+    def _frame(self, table: pa.Table, done: int) -> pd.DataFrame:
+        names = [self.header.names[at] for at in self._used]
+        pairs = zip(self._conventions, table.columns, strict=True)
+        converted = [convention.convert(cells) for convention, cells in pairs]
+        index = pd.RangeIndex(done, done + len(table))
+        frame = pd.DataFrame({at: pair[0] for at, pair in enumerate(converted)}, index, copy=False)
+        frame.columns = pd.Index(names)
+        spelt = {name: word for name, (_, word) in zip(names, converted, strict=True) if word}
+        frame.attrs[FROM_FILE] = spelt
+        return frame
+
+
+def _has_empty_row(frame: pd.DataFrame) -> bool:
+    gaps = frame.iloc[:, 0].isna()
+    return bool(gaps.any() and frame[gaps].isna().all(axis=1).any())
+
+
+def _refuse_sums(frame: pd.DataFrame) -> None:
+    """A totals row without a label shows as a last row that adds up the others."""
+    sums = 0
+    for _, column in frame.items() if len(frame) > 8 else ():
+        values = column.to_numpy()
+        if values.dtype == np.float64 and np.isfinite(values[-1]):
+            above = values[:-1][np.isfinite(values[:-1])]
+            if not np.isclose(above.sum(), values[-1], rtol=1e-9, atol=0):
+                return
+            sums += np.count_nonzero(above) > 6
+    if sums:
+        raise InputError(
+            f"The last row, {len(frame)} below the header, is the total of the rows above it. "
+            "Remove it. If it is an observation, pass the data as a DataFrame."
+        )
