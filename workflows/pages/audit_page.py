@@ -77,7 +77,7 @@ def _method_panels(audit: Audit) -> list[Panel]:
         alt = "Each method's largest error in a mean, over the limits of the verdicts"
         panels.append(Panel("Are the means right?", text, figure, alt=alt))
     if len(ratios := judged["sd_ratio"].dropna()):
-        text = "Below 1, a method claims more certainty than the data give. A point estimate has no sd."
+        text = "Below 1, a method is surer than the data allow. A point estimate has no sd."
         figure = posterior_plots.sd_ratio_figure(ratios, SD_TRUSTED, SD_REJECTED)
         alt = "Each method's worst ratio of sds, over the limits of the verdicts"
         panels.append(Panel("Is the uncertainty right?", text, figure, alt=alt))

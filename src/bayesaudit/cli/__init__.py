@@ -1,0 +1,41 @@
+"""The ``bayesaudit`` command. Results go to standard output, and all else to standard error."""
+
+import contextlib
+import importlib
+import io
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+from bayesaudit.cli.arguments import parse
+from bayesaudit.errors import InferenceWarning, InputError
+
+BAD_INPUT, INTERRUPTED, CLOSED_PIPE = 2, 130, 141
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        options = parse(arguments)
+        # Warnings wait for the end, so that bad input gives one message and no more.
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", InferenceWarning)
+            module, _, name = options.run.partition(":")
+            getattr(importlib.import_module(f"{__name__}.{module}"), name)(options)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # Python would flush again on leaving, and complain.
+        with contextlib.suppress(OSError):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return CLOSED_PIPE
+    except (InputError, OSError) as error:
+        print(f"bayesaudit: error: {error}", file=sys.stderr)
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    for message in dict.fromkeys(str(warning.message) for warning in caught):
+        print(f"bayesaudit: warning: {message}", file=sys.stderr)
+    return 0

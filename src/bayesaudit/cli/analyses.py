@@ -1,0 +1,138 @@
+"""The commands that fit models."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import sys
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+import bayesaudit as ba
+from bayesaudit.cli.inputs import data_of, formula_model, model_of
+from bayesaudit.cli.outputs import memberships, print_json, with_kept, write_csv
+from bayesaudit.errors import InputError, check_fraction
+from bayesaudit.reports.briefs import Brief
+from bayesaudit.reports.tables import as_text
+from bayesaudit.workflows.pages.headlines import audit_brief, comparison_brief, fit_brief
+
+if TYPE_CHECKING:
+    from bayesaudit.workflows.fit import Fit
+
+
+def demo(options: argparse.Namespace) -> None:
+    """``bayesaudit demo``."""
+    from bayesaudit.workflows.demo import run_demo
+
+    run_demo(options.folder, seed=options.seed)
+
+
+def fit(options: argparse.Namespace) -> None:
+    """``bayesaudit fit``."""
+    check_fraction("--interval", options.interval)
+    sampling = {name: getattr(options, name) for name in ("draws", "tune", "chains")}
+    given = {name: value for name, value in sampling.items() if value is not None}
+    model, data = model_of(options), data_of(options)
+    result = ba.fit(model, data, method=options.method, seed=options.seed, **given)
+    evidence = result.evidence and result.log_evidence()
+    is_usable = evidence is not None and not evidence.failure
+    summary = result.summary(options.interval).rename_axis("parameter")
+    fields = {
+        "method": result.method,
+        "n_rows": result.n_rows,
+        "n_dropped": result.n_dropped,
+        "verdict": result.verdict,
+        "reasons": result.reasons,
+        "log_evidence": evidence.value if is_usable else None,
+        "log_evidence_se": evidence.se if is_usable else None,
+        "log_evidence_method": evidence.method if is_usable else None,
+        "summary": summary,
+    }
+    _save(result, options)
+    brief = dataclasses.replace(fit_brief(result, evidence), table=summary)
+    _show(result, brief, fields, options)
+
+
+def audit(options: argparse.Namespace) -> None:
+    """``bayesaudit audit``."""
+    model, data = model_of(options), data_of(options)
+    result = ba.audit(model, data, methods=options.methods, seed=options.seed)
+    fields = {
+        "reference": result.reference.method,
+        "n_rows": result.reference.n_rows,
+        "table": result.table,
+        "reasons": {method: each.reasons for method, each in result.fits.items()},
+    }
+    _show(result, audit_brief(result), fields, options)
+
+
+def compare(options: argparse.Namespace) -> None:
+    """``bayesaudit compare``."""
+    families = list(dict.fromkeys(options.family or ["linear"]))
+    models = {
+        formula if len(families) == 1 else f"{family}: {formula}": formula_model(family, formula)
+        for family in families
+        for formula in options.formula
+    }
+    if len(models) < 2:
+        raise InputError("compare needs two different models. Repeat --formula or --family.")
+    result = ba.compare(models, data_of(options), by=options.by, seed=options.seed)
+    _show(result, comparison_brief(result), _ranking(result), options)
+
+
+def cluster(options: argparse.Namespace) -> None:
+    """``bayesaudit cluster``."""
+    from bayesaudit.data.tables import load
+    from bayesaudit.workflows.clusters import cluster_table, mixtures
+
+    if options.keep and not options.out:
+        raise InputError("--keep needs --out CSV.")
+    models = mixtures(options.components, options.columns, options.covariance)
+    data = load(data_of(options), [model.request for model in models.values()])
+    kept = with_kept(data[[]], data, options.keep)
+    result = ba.compare(models, data, by=options.by, seed=options.seed)
+    best = result.fits[result.best]
+    _save(best, options)
+    if options.out:
+        write_csv(pd.concat([kept, memberships(best.predict_proba(data))], axis=1), options.out)
+        _wrote(options.out)
+    # A program finds a row by its number of components, and by its covariance if that varies.
+    keys = {
+        name: f"{model.components} {model.covariance * (len(options.covariance) > 1)}".strip()
+        for name, model in models.items()
+    }
+    clusters = cluster_table(best)
+    fields = _ranking(result) | {
+        "table": result.table.rename(index=keys),
+        "best": keys[result.best],
+        "components": models[result.best].components,
+        "covariance": models[result.best].covariance,
+        "clusters": clusters,
+    }
+    _show(result, comparison_brief(result), fields, options)
+    if not options.json:
+        print(f"\nThe weights and means of {result.best}:\n{as_text(clusters)}")
+
+
+def _ranking(comparison: Any) -> dict[str, Any]:
+    return {name: getattr(comparison, name) for name in ("best", "by", "n_rows", "notes", "table")}
+
+
+def _save(result: Fit, options: argparse.Namespace) -> None:
+    if options.save:
+        _wrote(result.save(options.save, rows=options.save_rows))
+
+
+def _show(result: Any, brief: Brief, fields: dict[str, Any], options: argparse.Namespace) -> None:
+    # Files come first: standard output stays empty if one of them fails.
+    if options.html:
+        _wrote(result.to_html(options.html))
+    if options.json:
+        print_json(fields)
+    else:
+        print(brief.text())
+
+
+def _wrote(path: object) -> None:
+    print(f"Wrote {path}", file=sys.stderr)

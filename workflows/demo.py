@@ -1,0 +1,91 @@
+"""A tour on the Palmer penguins: fit, audit, compare and cluster, with a page for each."""
+
+import textwrap
+import warnings
+from pathlib import Path
+
+import pandas as pd
+
+from bayesaudit.data.examples import example
+from bayesaudit.errors import InferenceWarning, InputError
+from bayesaudit.models.linear.model import GaussianMean, LinearRegression
+from bayesaudit.reports.tables import as_text
+from bayesaudit.workflows.audit import audit
+from bayesaudit.workflows.clusters import mixtures
+from bayesaudit.workflows.compare import compare
+from bayesaudit.workflows.fitting import fit, generator
+from bayesaudit.workflows.pages.headlines import audit_brief, comparison_brief, fit_brief
+
+_REGRESSIONS = {
+    "flipper": "body_mass_g ~ flipper_length_mm",
+    "flipper + species": "body_mass_g ~ flipper_length_mm + species",
+    "flipper + species + sex": "body_mass_g ~ flipper_length_mm + species + sex",
+    "flipper + species * sex": "body_mass_g ~ flipper_length_mm + species * sex",
+}
+_MEASURES = ("bill_length_mm", "flipper_length_mm")
+
+
+def run_demo(folder: str | Path = "bayesaudit-demo", *, seed: int = 0) -> list[Path]:
+    """Print each step's result, and write its page into ``folder``. Returns the pages."""
+    generator(seed)  # A bad seed is refused before anything is written.
+    folder = Path(folder)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Can't make the folder '{folder}': {error.strerror}.") from error
+    everyone = example("penguins")
+    penguins = everyone.dropna()
+    print(
+        f"The Palmer penguins (Gorman, Williams and Fraser; CC0): the {len(penguins)} of "
+        f"{len(everyone)} with every measurement."
+    )
+    with warnings.catch_warnings():
+        # Every doubt is printed beside its result.
+        warnings.simplefilter("ignore", InferenceWarning)
+        pages = [*_regress(penguins, folder, seed), _cluster(penguins, folder, seed)]
+    _heading("The reports", "Open any of these in a browser.")
+    print(*pages, sep="\n")
+    return pages
+
+
+def _regress(penguins: pd.DataFrame, folder: Path, seed: int) -> list[Path]:
+    regressions = {name: LinearRegression(formula) for name, formula in _REGRESSIONS.items()}
+    model, mean = regressions["flipper + species"], GaussianMean("body_mass_g")
+
+    _heading("1. Fit", "This regression has a closed form, so nothing is sampled.")
+    exact = fit(model, penguins, seed=seed)
+    print(fit_brief(exact, exact.evidence).text())
+
+    _heading(
+        "2. Audit the regression",
+        "The same PyMC model by five other methods. mean_error is the largest error of a mean, in "
+        "exact sds, and sd_ratio should be 1.",
+    )
+    audited = audit(model, penguins, seed=seed)
+    print(audit_brief(audited).text())
+
+    _heading("3. Audit a Gaussian mean", "With no correlation to ignore, ADVI has an easier job.")
+    audited_mean = audit(mean, penguins, seed=seed)
+    print(audit_brief(audited_mean).text())
+
+    _heading("4. Compare", "Which predictors does body mass need?")
+    ranked = compare({"mean only": mean, **regressions}, penguins, seed=seed)
+    print(comparison_brief(ranked).text())
+    by_evidence = ranked.table["log_evidence"].sort_values(ascending=False).index
+    print(f"\nBy evidence, best first: {'; '.join(by_evidence)}.")
+
+    results = {"fit": exact, "audit": audited, "audit-mean": audited_mean, "compare": ranked}
+    return [result.to_html(folder / f"{name}.html") for name, result in results.items()]
+
+
+def _cluster(penguins: pd.DataFrame, folder: Path, seed: int) -> Path:
+    _heading("5. Cluster", "How many groups do bills and flippers show, with the species hidden?")
+    ranked = compare(mixtures(range(1, 6), _MEASURES), penguins, by="evidence", seed=seed)
+    print(comparison_brief(ranked).text())
+    clusters = ranked.fits[ranked.best].predict(penguins).map("cluster {}".format)
+    print(f"\n{as_text(pd.crosstab(penguins['species'], clusters))}")
+    return ranked.to_html(folder / "clusters.html")
+
+
+def _heading(title: str, text: str) -> None:
+    print(f"\n{title}\n{'=' * len(title)}\n{textwrap.fill(text, 100)}\n", flush=True)
