@@ -4,73 +4,49 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.errors import InputError, quoted
 
-type Mean = float | tuple[float, ...]
-type Covariance = float | tuple[float, ...] | tuple[tuple[float, ...], ...]
 
-
-def checked_mean(name: str, value: object) -> Mean:
-    """A number or a vector, as an immutable value."""
-    return _frozen(_finite_array(name, value, 1, "a number or a vector"))
-
-
-def checked_covariance(name: str, value: object) -> Covariance:
-    """A variance, a vector of them, or a positive definite matrix, as an immutable value."""
-    array = _finite_array(name, value, 2, "a number, a vector of variances or a matrix")
-    if array.ndim == 2 and array.shape[0] != array.shape[1]:
-        raise InputError(f"{name} must be a square matrix, not one of shape {array.shape}.")
-    variances = np.diag(array) if array.ndim == 2 else array
-    if (variances <= 0).any():
-        raise InputError(
-            f"{name} must be positive definite, but it holds the variance {variances.min():g}. "
-            "Give variances above zero."
-        )
-    if array.ndim < 2:
-        return _frozen(array)
-    # Judged as a correlation matrix, so that units play no part.
-    correlation = array / np.outer(np.sqrt(variances), np.sqrt(variances))
-    if np.abs(correlation - correlation.T).max() > 1e-8:
-        raise InputError(f"{name} must be a symmetric, positive definite matrix; it is asymmetric.")
-    if np.linalg.eigvalsh(correlation)[0] <= len(array) * np.finfo(float).eps:
-        raise InputError(f"{name} is not positive definite. Check its off-diagonal entries.")
-    return _frozen((array + array.T) / 2)
-
-
-def mean_vector(name: str, value: Mean, labels: Sequence[str]) -> Vector:
-    """A checked mean, with one entry for each label."""
-    return np.broadcast_to(_sized(name, value, labels), len(labels)).copy()
-
-
-def covariance_matrix(name: str, value: Covariance, labels: Sequence[str]) -> Matrix:
-    """A checked covariance, with one row and column for each label."""
-    array = _sized(name, value, labels)
-    return array if array.ndim == 2 else array * np.eye(len(labels))
-
-
-def _sized(name: str, value: Covariance, labels: Sequence[str]) -> Array:
-    array = np.array(value, dtype=np.float64)
-    if array.ndim and len(array) != len(labels):
-        raise InputError(
-            f"The prior's {name} has size {len(array)}, but needs size {len(labels)}: "
-            f"one entry for each of {quoted(labels)}. A single number serves for all."
-        )
-    return array
-
-
-def _finite_array(name: str, value: object, most_axes: int, expected: str) -> Array:
+def frozen_numbers(name: str, value: ArrayLike, most_dimensions: int) -> Any:
+    """A float, or a read-only copy of an array, checked to be finite."""
+    kinds = ("a number", "a number or a vector", "a number, a vector or a matrix")
     try:
-        array = np.array(value, dtype=np.float64)
+        numbers = np.array(value, dtype=np.float64)
     except (TypeError, ValueError):
-        raise InputError(f"{name} must be {expected}, not {value!r}.") from None
-    if array.ndim > most_axes or not array.size:
-        raise InputError(f"{name} must be {expected}, not an array of shape {array.shape}.")
-    if not np.isfinite(array).all():
-        raise InputError(f"{name} must be {expected}, with no missing or infinite value.")
-    return array
+        raise InputError(f"{name} must be {kinds[most_dimensions]}, not {value!r}.") from None
+    if numbers.ndim > most_dimensions or not numbers.size:
+        raise InputError(f"{name} must be {kinds[most_dimensions]}, not of shape {numbers.shape}.")
+    if not np.isfinite(numbers).all():
+        raise InputError(f"{name} must be finite, but it holds NaN or infinity.")
+    numbers.flags.writeable = False
+    return float(numbers) if numbers.ndim == 0 else numbers
 
 
-def _frozen(array: Array) -> Any:
-    return tuple(_frozen(part) for part in array) if array.ndim else float(array)
+def covariance_root(name: str, cov: Any) -> Any:
+    """The sds of a number or vector of variances, or the Cholesky factor of a matrix."""
+    if np.ndim(cov) < 2:
+        if np.min(cov) <= 0:
+            raise InputError(f"{name} is not positive definite: variances must be above zero.")
+        return np.sqrt(cov)
+    if cov.shape[0] != cov.shape[1]:
+        raise InputError(f"{name} must be a square matrix, not of shape {cov.shape}.")
+    size = np.sqrt(np.abs(np.diag(cov)))
+    if (np.abs(cov - cov.T) > 1e-8 * np.outer(size, size)).any():
+        raise InputError(f"{name} is not symmetric, so it is not a positive definite covariance.")
+    try:
+        return np.linalg.cholesky(cov)
+    except np.linalg.LinAlgError:
+        raise InputError(
+            f"{name} is not positive definite. Check that no correlation reaches ±1."
+        ) from None
+
+
+def check_size(name: str, value: Any, labels: Sequence[str], kind: str) -> None:
+    """Refuse a vector or matrix without one entry for each label. A number serves for all."""
+    if np.ndim(value) and len(value) != len(labels):
+        raise InputError(
+            f"The prior's {name} has size {len(value)}, but the model has {len(labels)} "
+            f"{kind}: {quoted(labels)}. Give one entry for each, in that order."
+        )

@@ -5,45 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from bayesaudit.data.arrays import Matrix, Vector
-from bayesaudit.errors import InputError, check_positive, quoted
+from bayesaudit.errors import check_positive
+from bayesaudit.models.priors.arguments import check_size, covariance_root, frozen_numbers
 from bayesaudit.models.priors.noise import InverseGamma, NoisePrior, check_noise
-
-
-def frozen_numbers(name: str, value: ArrayLike, most_dimensions: int) -> Any:
-    """A float, or a read-only copy of an array, checked to be finite."""
-    kinds = ("a number", "a number or a vector", "a number, a vector or a matrix")
-    try:
-        numbers = np.array(value, dtype=np.float64)
-    except (TypeError, ValueError):
-        raise InputError(f"{name} must be {kinds[most_dimensions]}, not {value!r}.") from None
-    if numbers.ndim > most_dimensions or not numbers.size:
-        raise InputError(f"{name} must be {kinds[most_dimensions]}, not of shape {numbers.shape}.")
-    if not np.isfinite(numbers).all():
-        raise InputError(f"{name} must be finite, but it holds NaN or infinity.")
-    numbers.flags.writeable = False
-    return float(numbers) if numbers.ndim == 0 else numbers
-
-
-def covariance_root(name: str, cov: Any) -> Any:
-    """The sds of a number or vector of variances, or the Cholesky factor of a matrix."""
-    if np.ndim(cov) < 2:
-        if np.min(cov) <= 0:
-            raise InputError(f"{name} is not positive definite: variances must be above zero.")
-        return np.sqrt(cov)
-    if cov.shape[0] != cov.shape[1]:
-        raise InputError(f"{name} must be a square matrix, not of shape {cov.shape}.")
-    size = np.sqrt(np.abs(np.diag(cov)))
-    if (np.abs(cov - cov.T) > 1e-8 * np.outer(size, size)).any():
-        raise InputError(f"{name} is not symmetric, so it is not a positive definite covariance.")
-    try:
-        return np.linalg.cholesky(cov)
-    except np.linalg.LinAlgError:
-        raise InputError(
-            f"{name} is not positive definite. Check that no correlation reaches ±1."
-        ) from None
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,12 +26,8 @@ class _Gaussian:
     def sized(self, names: Sequence[str]) -> tuple[Vector, Matrix]:
         """The mean, shape (k,), and lower Cholesky factor of ``cov``, for k named parameters."""
         size = len(names)
-        for part, value in (("mean", self.mean), ("cov", self.cov)):
-            if np.ndim(value) and len(value) != size:
-                raise InputError(
-                    f"The prior's {part} has size {len(value)}, but the model has {size} "
-                    f"coefficients: {quoted(names)}. Give one entry for each, in that order."
-                )
+        check_size("mean", self.mean, names, "coefficients")
+        check_size("cov", self.cov, names, "coefficients")
         root = covariance_root("cov", self.cov)
         return np.full(size, self.mean), root if root.ndim == 2 else np.diag(np.full(size, root))
 

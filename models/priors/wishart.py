@@ -2,20 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from bayesaudit.data.arrays import Matrix, Vector
 from bayesaudit.errors import InputError, check_positive
-from bayesaudit.models.priors.arguments import (
-    Covariance,
-    Mean,
-    checked_covariance,
-    checked_mean,
-    covariance_matrix,
-    mean_vector,
-)
+from bayesaudit.models.priors.arguments import check_size, covariance_root, frozen_numbers
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class NormalInverseWishart:
     """Σ is InverseWishart(df, scale), and μ given Σ is N(mean, Σ/kappa).
 
@@ -23,18 +19,19 @@ class NormalInverseWishart:
     counts pseudo-observations of the mean, and ``df`` must exceed the dimension less one.
     """
 
-    mean: Mean
+    mean: Any
     kappa: float
     df: float
-    scale: Covariance
+    scale: Any
 
     def __post_init__(self) -> None:
         for name in ("kappa", "df"):
             check_positive(name, getattr(self, name))
             object.__setattr__(self, name, float(getattr(self, name)))
-        object.__setattr__(self, "mean", checked_mean("mean", self.mean))
-        object.__setattr__(self, "scale", checked_covariance("scale", self.scale))
-        sizes = [len(part) for part in (self.mean, self.scale) if isinstance(part, tuple)]
+        object.__setattr__(self, "mean", frozen_numbers("mean", self.mean, 1))
+        object.__setattr__(self, "scale", frozen_numbers("scale", self.scale, 2))
+        covariance_root("scale", self.scale)
+        sizes = [len(part) for part in (self.mean, self.scale) if np.ndim(part)]
         if len(set(sizes)) > 1:
             raise InputError(
                 f"mean has size {sizes[0]} and scale size {sizes[1]}: make them equal."
@@ -43,10 +40,12 @@ class NormalInverseWishart:
 
     def sized(self, columns: Sequence[str]) -> tuple[Vector, Matrix]:
         """The mean, shape (d,), and the scale, shape (d, d), for these d columns."""
-        mean = mean_vector("mean", self.mean, columns)
-        scale = covariance_matrix("scale", self.scale, columns)
-        self._check_df(len(columns))
-        return mean, scale
+        check_size("mean", self.mean, columns, "columns")
+        check_size("scale", self.scale, columns, "columns")
+        size = len(columns)
+        self._check_df(size)
+        scale = self.scale.copy() if np.ndim(self.scale) == 2 else self.scale * np.eye(size)
+        return np.full(size, self.mean), scale
 
     def _check_df(self, dimension: int) -> None:
         if self.df <= dimension - 1:

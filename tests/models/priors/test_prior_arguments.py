@@ -21,7 +21,7 @@ from bayesaudit.models.priors.wishart import NormalInverseWishart
         (NormalInverseWishart, (0, 1, 5, [[1, 2], [2, 1]]), "not positive definite"),
         (NormalInverseWishart, (0, 1, 5, [[1, 0.5], [0, 1]]), "symmetric"),
         (NormalInverseWishart, (0, 1, 5, [1, -1]), "positive definite"),
-        (NormalInverseWishart, ([0, np.inf], 1, 5, 1), "infinite"),
+        (NormalInverseWishart, ([0, np.inf], 1, 5, 1), "finite"),
     ],
 )
 def test_a_bad_argument_is_named(prior, arguments, message):
@@ -33,7 +33,7 @@ def test_a_prior_keeps_its_own_copy_and_is_sized_by_the_columns():
     scale = np.diag([1e-18, 1e18])
     prior = NormalInverseWishart(1, 1, 4, scale)
     scale[0, 0] = 5
-    assert {prior} == {NormalInverseWishart(1.0, 1, 4, [[1e-18, 0], [0, 1e18]])}
+    assert prior.sized(["a", "b"])[1].tolist() == [[1e-18, 0], [0, 1e18]]
     assert prior.sized(["a", "b"])[0].tolist() == [1, 1]
-    with pytest.raises(InputError, match="needs size 3.*'a', 'b', 'c'"):
+    with pytest.raises(InputError, match="has 3 columns: 'a', 'b', 'c'"):
         prior.sized(["a", "b", "c"])
