@@ -1,0 +1,195 @@
+"""Dirichlet weights, Gaussian means and inverse-Wishart covariances.
+
+One family is the prior, the posterior given the labels, the variational approximation, and the
+proposal of the evidence estimator.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bayesaudit.data.arrays import Array, Matrix
+from bayesaudit.models import inverse_wishart
+from bayesaudit.models.inverse_wishart import log_determinant, triangular_inverse
+from bayesaudit.models.logspace import LOG_2PI, log_sum_exp
+from bayesaudit.models.mixture.components import Components, Terms
+from bayesaudit.models.mixture.shape import Moments, Shape, per_block
+
+
+@dataclass(frozen=True, eq=False)
+class Belief:
+    """A distribution over `Components`. Leading axes are batches."""
+
+    shape: Shape
+    concentrations: Array
+    """Shape (..., K)."""
+    centres: Array
+    """Shape (..., K, d)."""
+    strengths: Array
+    """If conjugate, κ with μ ~ N(centre, Σ/κ), (..., K); else μ's precision, (..., K, d, d)."""
+    df: Array
+    """Shape (..., groups)."""
+    scales: Array
+    """Shape (..., groups, blocks, size, size)."""
+
+    @property
+    def is_conjugate(self) -> bool:
+        """Whether each mean's spread is tied to its covariance."""
+        return self.strengths.ndim == self.concentrations.ndim
+
+    def __getitem__(self, which: Any) -> Belief:
+        arrays = self.concentrations, self.centres, self.strengths, self.df, self.scales
+        return Belief(self.shape, *(array[which] for array in arrays))
+
+    def reordered(self, order: Array) -> Belief:
+        """A single belief, with component ``order[k]`` in place k."""
+        moved = self if self.shape.groups == 1 else self[order]
+        own = (array[order] for array in (self.concentrations, self.centres, self.strengths))
+        return Belief(self.shape, *own, df=moved.df, scales=moved.scales)
+
+    def updated(self, moments: Moments, precisions: Array, *, averaged: bool = True) -> Belief:
+        """Given rows with these moments; exact if conjugate.
+
+        Otherwise the means are updated given ``precisions``, and then the covariances given the
+        means: ``averaged`` over their distribution, or at their centres.
+        """
+        shape, counts = self.shape, moments.counts
+        gaps = moments.centres - self.centres
+        if self.is_conjugate:
+            strengths = self.strengths + counts
+            centres = self.centres + (counts / strengths)[..., None] * gaps
+            extra = per_block(self.strengths * counts / strengths) * shape.outer(gaps)
+        else:
+            from_rows = counts[..., None, None] * shape.dense(precisions)
+            strengths = self.strengths + from_rows
+            covariances = np.linalg.inv(strengths)
+            # Measured from the rows' centre, in case the prior's is very far away.
+            misses = (covariances @ (self.strengths @ gaps[..., None]))[..., 0]
+            centres = moments.centres - misses
+            doubt = _blocks_of(shape, covariances) if averaged else 0.0
+            extra = per_block(counts) * (shape.outer(misses) + doubt)
+        df = self.df + shape.pooled_counts(counts)
+        scales = self.scales + shape.pooled(moments.scatter + extra)
+        return Belief(shape, self.concentrations + counts, centres, strengths, df, scales)
+
+    def mode(self) -> Components:
+        """The densest weights, means and covariances; a concentration below 1 gives no weight."""
+        shape = self.shape
+        power = self.df + shape.size + 1 + self.is_conjugate * shape.sharing
+        weights = np.maximum(self.concentrations - 1, 0.0)
+        return Components.of(shape, weights, self.centres, self.scales / per_block(power))
+
+    def typical(self) -> Components:
+        """The mean weights, means and precisions."""
+        covariances = self.scales / per_block(self.df)
+        return Components.of(self.shape, self.concentrations, self.centres, covariances)
+
+    def sample(self, rng: np.random.Generator, size: int) -> Components:
+        """Draws shaped (size, ...)."""
+        shape = self.shape
+        # Gamma(a) is Gamma(a + 1) U^(1/a), whose logarithm does not underflow for small a.
+        alpha = np.broadcast_to(self.concentrations, (size, *self.concentrations.shape))
+        log_gammas = np.log(rng.gamma(alpha + 1)) - rng.exponential(size=alpha.shape) / alpha
+        roots = inverse_wishart.draw_roots(rng, self.df[..., None], self._roots, size)
+        noise = rng.standard_normal((size, *self.centres.shape))
+        if self.is_conjugate:
+            steps = shape.times(roots, noise) / np.sqrt(self.strengths)[..., None]
+        else:
+            whitener = triangular_inverse(np.linalg.cholesky(self.strengths))
+            steps = (whitener.mT @ noise[..., None])[..., 0]
+        log_weights = log_gammas - log_sum_exp(log_gammas)[..., None]
+        return Components(shape, log_weights, self.centres + steps, triangular_inverse(roots))
+
+    def expected_terms(self) -> Terms:
+        """The expectations of the `Terms`."""
+        from scipy.special import digamma
+
+        shape, alpha = self.shape, self.concentrations
+        whiteners = triangular_inverse(self._roots)
+        halves = (self.df[..., None] - np.arange(shape.size)) / 2
+        log_dets = (digamma(halves) + np.log(2)).sum(axis=-1, keepdims=True)
+        terms = Terms.of(
+            shape,
+            digamma(alpha) - digamma(alpha.sum(axis=-1, keepdims=True)),
+            self.centres,
+            per_block(self.df) * (whiteners.mT @ whiteners),
+            log_dets - log_determinant(self._roots),
+        )
+        if self.is_conjugate:
+            return replace(terms, norms=terms.norms + shape.dimension / self.strengths)
+        covariances = np.linalg.inv(self.strengths)
+        doubt = (shape.dense(terms.precisions) * covariances).sum(axis=(-2, -1))
+        return replace(terms, norms=terms.norms + doubt, mean_covariances=covariances)
+
+    @cached_property
+    def natural(self) -> Array:
+        """Shape (..., K, terms): times `Terms.flat`, each component's part of the log density.
+
+        A block that is shared gives each of its users an equal part.
+        """
+        shape, alpha = self.shape, self.concentrations
+        half_log_dets = np.broadcast_to((self.df + shape.size + 1) / shape.sharing / 2, alpha.shape)
+        scales = shape.spread(self.scales) / shape.sharing
+        if self.is_conjugate:
+            half_log_dets = half_log_dets + 0.5
+            scales = scales + per_block(self.strengths) * shape.outer(self.centres)
+            linear = self.strengths[..., None] * self.centres
+            quadratic, constant = -self.strengths[..., None] / 2, -self.log_normalisers()
+        else:
+            linear = (self.strengths @ self.centres[..., None])[..., 0]
+            quadratic = -self.strengths.reshape(*alpha.shape, -1) / 2
+            constant = -self.log_normalisers() - (linear * self.centres).sum(axis=-1) / 2
+        parts = [
+            np.stack([constant, alpha - 1, half_log_dets], axis=-1),
+            shape.packed(scales * (np.eye(shape.size) / 2 - 1)),
+        ]
+        return np.concatenate([*parts, linear, quadratic], axis=-1)
+
+    def expected_log_density(self, terms: Terms) -> Array:
+        """The log density at given terms, or its mean at expected ones."""
+        return (self.natural * terms.flat(conjugate=self.is_conjugate)).sum(axis=(-2, -1))
+
+    def log_normalisers(self) -> Array:
+        """Each component's part of the log normalising constant, shape (..., K)."""
+        from scipy.special import gammaln
+
+        shape, alpha = self.shape, self.concentrations
+        weights = gammaln(alpha) - gammaln(alpha.sum(axis=-1, keepdims=True)) / shape.components
+        if self.is_conjugate:
+            log_dets = shape.dimension * np.log(self.strengths)
+        else:
+            log_dets = np.linalg.slogdet(self.strengths)[1]
+        blocks = inverse_wishart.log_normaliser(
+            self.df[..., None], log_determinant(self._roots), shape.size
+        )
+        covariances = blocks.sum(axis=-1) * shape.groups / shape.components
+        return weights + (shape.dimension * LOG_2PI - log_dets) / 2 + covariances
+
+    def log_predictive(self, points: Matrix) -> Array:
+        """Each conjugate component's Student-t at points (n, d), shaped (..., K, n)."""
+        shape = self.shape
+        df = (self.df - shape.size + 1)[..., None]
+        widening = (1 + 1 / self.strengths[..., None]) / df
+        gaps = np.moveaxis(shape.split(points - self.centres[..., None, :]), -3, -2)
+        distances = inverse_wishart.squared_distances(gaps, self._roots) / widening[..., None]
+        uses = shape.spans // shape.blocks
+        if uses > 1:
+            distances = distances.sum(axis=-2, keepdims=True)
+        log_dets = uses * (log_determinant(self._roots) + shape.size * np.log(widening))
+        return inverse_wishart.student_log_density(
+            distances, df[..., None], log_dets[..., None], uses * shape.size
+        ).sum(axis=-2)
+
+    @cached_property
+    def _roots(self) -> Array:
+        return np.linalg.cholesky(self.scales)
+
+
+def _blocks_of(shape: Shape, matrices: Array) -> Array:
+    if shape.spans == 1:
+        return matrices[..., None, :, :]
+    return np.diagonal(matrices, axis1=-2, axis2=-1)[..., None, None]

@@ -1,0 +1,127 @@
+"""EM and variational Bayes: one loop, run for all restarts at once, with three M-steps."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesaudit.data.arrays import Array, Positions, Vector
+from bayesaudit.models.mixture.belief import Belief
+from bayesaudit.models.mixture.components import Components, Terms, likeliest_covariances
+from bayesaudit.models.mixture.expectation import EStep
+from bayesaudit.models.mixture.shape import Moments
+
+type Step[State] = tuple[State, Terms, Vector]
+"""Each run's new state, the terms for its next E-step, and what it adds to the log likelihood."""
+type MStep[State] = Callable[[Belief, Moments, Array], Step[State]]
+"""From the prior, the rows' moments, and the precisions of the step before."""
+
+_PATIENCE = 40
+"""After this many steps, a run that could not catch the best at its present pace is dropped."""
+
+
+def maximum_likelihood(prior: Belief, moments: Moments, _: Array) -> Step[Components]:
+    """A run scores −∞ once a component collapses, where the likelihood is unbounded."""
+    shape = prior.shape
+    covariances = likeliest_covariances(shape, moments)
+    thinnest = np.linalg.eigvalsh(covariances)[..., 0].min(axis=-1)
+    rounding = 1e-12 + 1e-14 * np.square(moments.centres).sum(axis=-1)
+    has_collapsed = ((thinnest < rounding) | (moments.counts < 1e-6)).any(axis=-1)
+    covariances[has_collapsed] = np.eye(shape.size)
+    components = Components.of(shape, moments.counts, moments.centres, covariances)
+    return components, components.terms, np.where(has_collapsed, -np.inf, 0.0)
+
+
+def maximum_posterior(prior: Belief, moments: Moments, precisions: Array) -> Step[Components]:
+    """The objective is the log joint density of the rows, weights, means and covariances."""
+    components = prior.updated(moments, precisions, averaged=False).mode()
+    terms = components.terms
+    return components, terms, prior.expected_log_density(terms)
+
+
+def variational(prior: Belief, moments: Moments, precisions: Array) -> Step[Belief]:
+    """The objective is the ELBO, with the labels' factor at its optimum."""
+    belief = prior.updated(moments, precisions)
+    terms = belief.expected_terms()
+    return belief, terms, prior.expected_log_density(terms) - belief.expected_log_density(terms)
+
+
+@dataclass(frozen=True, eq=False)
+class Runs:
+    """Where each run stands, best first: an M-step from here gives its state."""
+
+    totals: Array
+    """Sums of features, shaped (runs, K, features)."""
+    precisions: Array
+    paths: tuple[Vector, ...] = ()
+    """Each run's objective at every step. The last belongs to its state."""
+
+    @classmethod
+    def starting(cls, prior: Belief, totals: Array) -> Runs:
+        """From first guesses, with the unit precision of standard units."""
+        shape = prior.shape
+        return cls(totals, np.full((len(totals), *shape.of_blocks), np.eye(shape.size)))
+
+    @property
+    def objectives(self) -> Vector:
+        """What each run reached."""
+        return np.array([path[-1] for path in self.paths])
+
+    def step[State](self, m_step: MStep[State], prior: Belief) -> Step[State]:
+        """The M-step of every run."""
+        return m_step(prior, prior.shape.moments(self.totals), self.precisions)
+
+    def take(self, which: Positions) -> Runs:
+        """Some of the runs."""
+        paths = tuple(self.paths[run] for run in which) if self.paths else ()
+        return Runs(self.totals[which], self.precisions[which], paths)
+
+    def reordered(self, order: Array) -> Runs:
+        """With component ``order[r, k]`` of run r in place k."""
+        run = np.arange(len(order))[:, None]
+        precisions = (
+            self.precisions[run, order] if self.precisions.shape[1] > 1 else self.precisions
+        )
+        return Runs(self.totals[run, order], precisions, self.paths)
+
+    def distinct(self) -> Runs:
+        """One run for each optimum, told apart by height or by the sizes of their components."""
+        sizes = np.sort(self.totals[..., 0], axis=1) / self.totals[0, :, 0].sum()
+        with np.errstate(invalid="ignore"):
+            is_new = np.diff(self.objectives, prepend=np.inf) < -0.1
+        is_new[1:] |= np.abs(np.diff(sizes, axis=0)).max(axis=1) > 0.05
+        return self.take(np.flatnonzero(is_new))
+
+
+def climb[State](
+    m_step: MStep[State],
+    prior: Belief,
+    e_step: EStep,
+    start: Runs,
+    max_iter: int,
+    least_gain: float,
+) -> Runs:
+    """Alternate the two steps until each run gains less than ``least_gain`` in one of them."""
+    runs = Runs(start.totals.copy(), start.precisions.copy())
+    paths: list[list[float]] = [[] for _ in runs.totals]
+    reached = np.full(len(paths), -np.inf)
+    active = np.arange(len(paths))
+    for iteration in range(1, max_iter + 1):
+        _, terms, penalties = runs.take(active).step(m_step, prior)
+        log_likelihoods, totals = e_step(terms.coefficients())
+        objectives = log_likelihoods + penalties
+        for run, objective in zip(active, objectives, strict=True):
+            paths[run].append(objective)
+        gains = np.where(np.isfinite(objectives), objectives, 0.0) - reached[active]
+        reached[active] = objectives
+        goes_on = np.isfinite(objectives) & (np.abs(gains) >= least_gain) & (iteration < max_iter)
+        if iteration > _PATIENCE:
+            goes_on &= objectives + np.abs(gains) * 10 * iteration >= reached.max()
+        active = active[goes_on]
+        if not active.size:
+            break
+        runs.totals[active], runs.precisions[active] = totals[goes_on], terms.precisions[goes_on]
+    finished = Runs(runs.totals, runs.precisions, tuple(map(np.array, paths)))
+    return finished.take(np.argsort(-reached, kind="stable"))

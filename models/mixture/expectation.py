@@ -1,0 +1,76 @@
+"""The E-step: two matrix products on each cache-sized block of the rows' quadratic features."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from bayesaudit.data.arrays import Array, Matrix, Vector
+from bayesaudit.data.dataset import Dataset
+from bayesaudit.data.rows import Rows
+from bayesaudit.models.blocks import CELLS_IN_CACHE, map_shares, row_blocks
+from bayesaudit.models.mixture.frame import Frame
+from bayesaudit.models.mixture.shape import Shape
+
+type Expectations = tuple[Vector, Array]
+"""For each run, the rows' log likelihood (runs,) and their weighted features (runs, K, features)."""
+type EStep = Callable[[Array], Expectations]
+"""From `Terms.coefficients`, shaped (runs, K, features)."""
+
+_NEGLIGIBLE = -100.0
+"""Smaller log responsibilities change nothing, and their subnormal products are slow."""
+_MOST_FEATURES_KEPT = 1 << 22
+
+
+def over_columns(shape: Shape, columns: Matrix) -> EStep:
+    """For rows in memory, shaped (d, n)."""
+    if columns.shape[1] * shape.n_features > _MOST_FEATURES_KEPT:
+        return partial(_expect, lambda block: shape.features(columns[:, block]), columns.shape[1])
+    features = shape.features(columns)
+    return partial(_expect, lambda block: features[:, block], columns.shape[1])
+
+
+def over_dataset(frame: Frame, dataset: Dataset) -> EStep:
+    """For a large file or a Dask table: one pass a step, in flat memory."""
+    return lambda coefficients: dataset.reduce(partial(_expect_rows, frame, coefficients), _added)
+
+
+def normalise(scores: Array, axis: int) -> Array:
+    """Turn log scores into probabilities along an axis, in place. Returns the log normalisers."""
+    peak = scores.max(axis=axis, keepdims=True)
+    scores -= peak
+    np.exp(np.maximum(scores, _NEGLIGIBLE, out=scores), out=scores)
+    total = scores.sum(axis=axis, keepdims=True)
+    scores *= 1 / total
+    return (np.log(total) + peak).squeeze(axis)
+
+
+def _expect_rows(frame: Frame, coefficients: Array, rows: Rows) -> Expectations:
+    def features(block: slice) -> Matrix:
+        return frame.shape.features(frame.standard(rows.observed[block]))
+
+    return _expect(features, len(rows), coefficients)
+
+
+def _expect(
+    features_of: Callable[[slice], Matrix], n_rows: int, coefficients: Array
+) -> Expectations:
+    runs, count, width = coefficients.shape
+    stacked = coefficients.reshape(-1, width)
+
+    def work(blocks: Sequence[slice]) -> Expectations:
+        log_likelihood, totals = np.zeros(runs), np.zeros(stacked.shape)
+        for block in blocks:
+            features = features_of(block)
+            scores = stacked @ features
+            log_likelihood += normalise(scores.reshape(runs, count, -1), 1).sum(axis=1)
+            totals += scores @ features.T
+        return log_likelihood, totals.reshape(coefficients.shape)
+
+    shares = map_shares(work, row_blocks(n_rows, len(stacked) + width // 4, CELLS_IN_CACHE))
+    log_likelihoods, totals = zip(*shares, strict=True)
+    return sum(log_likelihoods, np.zeros(runs)), sum(totals, np.zeros(coefficients.shape))
+
+
+def _added(first: Expectations, second: Expectations) -> Expectations:
+    return first[0] + second[0], first[1] + second[1]

@@ -1,0 +1,126 @@
+"""The methods ``em``, ``ml`` and ``vb``."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bayesaudit.errors import InputError
+from bayesaudit.models.mixture import findings
+from bayesaudit.models.mixture.belief_posterior import BeliefPosterior
+from bayesaudit.models.mixture.climbing import (
+    MStep,
+    Runs,
+    maximum_likelihood,
+    maximum_posterior,
+    variational,
+)
+from bayesaudit.models.mixture.components import Components
+from bayesaudit.models.mixture.evidence import with_mirror_modes
+from bayesaudit.models.mixture.relabelling import relabelling
+from bayesaudit.models.mixture.restarts import Search
+from bayesaudit.models.sampled import PointEstimate
+from bayesaudit.models.solution import Evidence, Finding, Solution
+
+if TYPE_CHECKING:
+    from bayesaudit.models.mixture.problem import MixtureProblem
+
+_GAIN_THAT_MATTERS = 1e-4
+"""In nats a step. Even at EM's slowest, less leaves the estimate within a fraction of an sd."""
+
+
+def em(
+    problem: MixtureProblem,
+    rng: np.random.Generator,
+    *,
+    restarts: int = Search.restarts,
+    max_iter: int = Search.max_iter,
+    tol: float = Search.tol,
+) -> Solution:
+    """The posterior's mode, as a density of the weights, means and covariances."""
+    shift = -problem.frame.log_volume_of_parameters
+    return _point(problem, maximum_posterior, Search(restarts, max_iter, tol), shift, rng)
+
+
+def ml(
+    problem: MixtureProblem,
+    rng: np.random.Generator,
+    *,
+    restarts: int = Search.restarts,
+    max_iter: int = Search.max_iter,
+    tol: float = Search.tol,
+) -> Solution:
+    """The highest maximum of the likelihood at which no component has collapsed."""
+    return _point(problem, maximum_likelihood, Search(restarts, max_iter, tol), 0.0, rng)
+
+
+def vb(
+    problem: MixtureProblem,
+    rng: np.random.Generator,
+    *,
+    restarts: int = Search.restarts,
+    max_iter: int = Search.max_iter,
+    tol: float = Search.tol,
+) -> Solution:
+    """The best approximation in which the labels are independent of the parameters."""
+    search, prior = Search(restarts, max_iter, tol), problem.prior.belief
+    runs = search.run(problem, variational, prior, rng)
+    beliefs = runs.step(variational, prior)[0]
+    posterior = BeliefPosterior(problem, beliefs[0], int(rng.integers(2**62)))
+    path = runs.paths[0] - problem.n_rows * problem.frame.log_volume
+    modes, counts = beliefs.typical(), runs.totals[0, :, 0]
+    found = (
+        *_stopping(problem, search, runs),
+        *findings.of_rivals(problem, modes, runs.objectives),
+        *findings.of_empty_components(counts),
+        findings.of_factorising(problem, modes[:1], counts),
+    )
+    bound = Evidence(float(path[-1]), 0.0, "ELBO, a lower bound", is_bound=True)
+    details = {"n_iterations": len(path), "elbo": bound.value}
+    return Solution(posterior, partial(_bound, bound, posterior), found, details, {}, path)
+
+
+def _bound(bound: Evidence, posterior: BeliefPosterior) -> Evidence:
+    return with_mirror_modes(bound, relabelling(posterior.components))
+
+
+def _point(
+    problem: MixtureProblem,
+    m_step: MStep[Components],
+    search: Search,
+    shift: float,
+    rng: np.random.Generator,
+) -> Solution:
+    runs = search.run(problem, m_step, problem.prior.belief, rng)
+    if not np.isfinite(runs.objectives[0]):
+        raise InputError(
+            "The likelihood has no maximum: in every restart a component collapsed onto tied or "
+            "too few rows. Use fewer components, or method='em', whose prior prevents that."
+        )
+    modes, _, penalties = runs.step(m_step, problem.prior.belief)
+    path = runs.paths[0] - problem.n_rows * problem.frame.log_volume
+    found = [
+        *_stopping(problem, search, runs),
+        *findings.of_rivals(problem, modes, runs.objectives),
+    ]
+    if m_step is maximum_likelihood:
+        found += findings.of_spurious_maximum(problem.shape, runs.totals[0, :, 0])
+    return Solution(
+        PointEstimate(problem, problem.frame.draws(modes[:1])),
+        f"A point estimate has no evidence. Use method='{problem.posterior_method}'.",
+        tuple(found),
+        {"n_iterations": len(path), "log_likelihood": float(path[-1] - penalties[0])},
+        objective_path=path + shift,
+    )
+
+
+def _stopping(problem: MixtureProblem, search: Search, runs: Runs) -> Iterator[Finding]:
+    path = runs.paths[0]
+    gain = path[-1] - path[-2] if len(path) > 1 else np.inf
+    if len(path) == search.max_iter and gain > max(search.tol * problem.n_rows, _GAIN_THAT_MATTERS):
+        yield Finding(
+            "caution", f"It stopped at max_iter={search.max_iter} while still rising. Raise it."
+        )

@@ -1,0 +1,162 @@
+"""A mixture's prior, made definite and put in standard units."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bayesaudit.data.arrays import Array, Matrix, Vector
+from bayesaudit.models.inverse_wishart import log_normaliser, triangular_inverse
+from bayesaudit.models.mixture.belief import Belief
+from bayesaudit.models.mixture.components import Components
+from bayesaudit.models.mixture.frame import Frame
+from bayesaudit.models.mixture.shape import Shape, diagonals
+from bayesaudit.models.mixture.survey import Survey
+from bayesaudit.models.priors.gaussian import Normal
+from bayesaudit.models.priors.noise import FORM_SIZE, InverseGamma, NoisePrior
+from bayesaudit.models.priors.wishart import NormalInverseWishart
+
+type PriorArrays = tuple[float, float, float, Vector, Matrix, Array, Array]
+"""The concentration, κ (0 if independent), df, and the mean, its precision, scales and forms."""
+
+_KAPPA = 0.05
+"""The default prior's means spread over 1/√0.05, or about 4.5, sds of the data."""
+_CLIP = 6.0
+
+
+@dataclass(frozen=True, eq=False)
+class Prior:
+    """The weights are Dirichlet, and the components independent and alike."""
+
+    frame: Frame
+    belief: Belief
+    """The prior itself. Unless `is_closed`, its covariances only stand in for the real ones."""
+    noise: NoisePrior | None = None
+    """The prior on each sd, where the means are independent of them. Correlations are uniform."""
+
+    @classmethod
+    def of(
+        cls,
+        given: NormalInverseWishart | Normal | None,
+        concentration: float,
+        shape: Shape,
+        columns: tuple[str, ...],
+        survey: Survey,
+    ) -> Prior:
+        """The user's prior, or the default, on these columns."""
+        scale = survey.widths
+        if shape.covariance == "spherical":
+            scale = np.full_like(scale, math.hypot(*scale) / math.sqrt(len(scale)))
+        frame = Frame(shape, columns, survey.medians, scale)
+        if given is None:
+            return cls(frame, _conjugate(shape, concentration, *_default(frame, survey)))
+        mean, matrix = given.sized(columns)
+        mean = (mean - frame.origin) / scale
+        if isinstance(given, NormalInverseWishart):
+            spread = matrix / np.outer(scale, scale)
+            return cls(frame, _conjugate(shape, concentration, mean, given.kappa, given.df, spread))
+        whitener = triangular_inverse(matrix / scale[:, None])
+        df, blocks = shape.size + 1.0, np.eye(shape.size) / 2
+        if isinstance(given.noise, InverseGamma) and shape.size == 1:
+            df = 2.0 * given.noise.shape
+            blocks = 2 * given.noise.scale / frame.block_scale[..., None] ** 2
+        belief = _repeated(shape, concentration, mean, whitener.T @ whitener, df, blocks)
+        return cls(frame, belief, given.noise)
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether the covariances are inverse-Wishart, so that their updates have a closed form."""
+        is_scalar = self.frame.shape.size == 1
+        return self.noise is None or (is_scalar and isinstance(self.noise, InverseGamma))
+
+    @cached_property
+    def forms(self) -> Array:
+        """Each sd's six numbers, shaped (blocks, size, 6); no blocks if `is_closed`.
+
+        They give the density of the covariance's entries, not of ln σ: with uniform correlations,
+        a block's is a product over its sds.
+        """
+        size = self.frame.shape.size
+        if self.is_closed or self.noise is None:
+            return np.zeros((0, size, FORM_SIZE))
+        forms = np.tile(self.noise.form, (self.frame.shape.blocks, size, 1))
+        forms[..., 5] -= np.log(self.frame.block_scale)
+        # The Jacobian from the entries to the ln σ and correlations is ∏ 1 / (2 σ^(size + 1)).
+        forms[..., 1] -= size + 1
+        forms[..., 0] -= (size + 1) * forms[..., 5] + math.log(2)
+        forms[..., 0] -= log_volume_of_correlations(size) / size
+        return forms
+
+    @cached_property
+    def arrays(self) -> PriorArrays:
+        """The prior as compiled code takes it."""
+        belief, size = self.belief, self.frame.shape.dimension
+        kappa = float(belief.strengths[0]) if belief.is_conjugate else 0.0
+        precision = np.zeros((size, size)) if belief.is_conjugate else belief.strengths[0].copy()
+        numbers = float(belief.concentrations[0]), kappa, float(belief.df[0])
+        return *numbers, belief.centres[0].copy(), precision, belief.scales[0].copy(), self.forms
+
+    def sample(self, rng: np.random.Generator, size: int) -> Components:
+        """Independent draws."""
+        drawn = self.belief.sample(rng, size)
+        if self.is_closed or self.noise is None:
+            return drawn
+        # An inverse-Wishart with df = size + 1 has uniform margins, but only a Wishart's
+        # correlations are jointly uniform.
+        shape = self.frame.shape
+        factors = rng.standard_normal((size, *shape.of_blocks[:-1], shape.size + 1))
+        products = factors @ factors.mT
+        sds = self.noise.sample(rng, factors.shape[:-1]) / self.frame.block_scale
+        sds /= np.sqrt(diagonals(products))
+        covariances = products * sds[..., :, None] * sds[..., None, :]
+        return Components.of(shape, np.exp(drawn.log_weights), drawn.means, covariances)
+
+
+def log_volume_of_correlations(size: int) -> float:
+    """ln of the volume of all correlation matrices, from a Wishart with df = size + 1."""
+    df = size + 1
+    log_gamma_integral = math.lgamma(df / 2) + df / 2 * math.log(2)
+    return float(log_normaliser(df, 0.0, size)) - size * log_gamma_integral
+
+
+def _default(frame: Frame, survey: Survey) -> tuple[Vector, float, float, Matrix]:
+    """The mean, κ, df and scale. They are the same for every K, so that evidences compare."""
+    size, rows = frame.shape.dimension, len(survey.sample)
+    widths = survey.widths / frame.scale
+    clipped = np.clip((survey.sample - survey.medians) / survey.widths, -_CLIP, _CLIP)
+    clipped -= clipped.mean(axis=0)
+    clipped /= np.maximum(np.linalg.norm(clipped, axis=0), 1e-100)
+    correlation = rows / (rows + size) * (clipped.T @ clipped)
+    np.fill_diagonal(correlation, 1.0)
+    # A component is expected to fill half of the volume that the widths span.
+    scale = 0.25 ** (1 / size) * correlation * np.outer(widths, widths)
+    scale += np.diag((survey.rounding_spreads / frame.scale) ** 2)
+    kappa = _KAPPA * float(np.min(survey.widths / survey.sds)) ** 2
+    return frame.standard(survey.sample).mean(axis=1), kappa, size + 2.0, scale
+
+
+def _conjugate(
+    shape: Shape, concentration: float, mean: Vector, kappa: float, df: float, scale: Matrix
+) -> Belief:
+    """A variance on its own has the inverse-gamma that it has within the inverse-Wishart."""
+    if shape.size < shape.dimension:
+        variances = np.diag(scale).reshape(shape.blocks, -1).mean(axis=1)
+        df, scale = df - shape.dimension + 1, variances[:, None, None]
+    return _repeated(shape, concentration, mean, np.array(kappa), df, scale)
+
+
+def _repeated(
+    shape: Shape, concentration: float, mean: Vector, strength: Array, df: float, blocks: Array
+) -> Belief:
+    count = shape.components
+    return Belief(
+        shape,
+        np.full(count, concentration),
+        np.full((count, shape.dimension), mean),
+        np.full((count, *strength.shape), strength),
+        np.full(shape.groups, df),
+        np.full(shape.of_blocks, blocks),
+    )

@@ -1,0 +1,235 @@
+"""A Gaussian mixture on given rows."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bayesaudit.data.arrays import Array, Matrix, Vector
+from bayesaudit.data.dataset import Dataset, extend
+from bayesaudit.data.design import Design
+from bayesaudit.data.rows import Rows
+from bayesaudit.models.layout import Draws, Layout, thinned
+from bayesaudit.models.mixture import engines, exact, expectation, gibbs, optimisers, scoring
+from bayesaudit.models.mixture.belief_posterior import BeliefPosterior
+from bayesaudit.models.mixture.chains import sweep_seconds
+from bayesaudit.models.mixture.frame import Frame
+from bayesaudit.models.mixture.prior import Prior
+from bayesaudit.models.mixture.relabelling import average, matching
+from bayesaudit.models.mixture.shape import Shape
+from bayesaudit.models.mixture.survey import Survey
+from bayesaudit.models.mixture.target import MixtureTarget
+from bayesaudit.models.predictive import Predictive
+from bayesaudit.models.problem import Problem, Solver
+from bayesaudit.models.sampled import SampledPosterior
+from bayesaudit.models.solution import Finding, Posterior, Solution
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+    from bayesaudit.models.mixture.model import GaussianMixture
+
+_LONGEST_SWEEP = 3e-3
+"""In seconds. Beyond it a Gibbs fit takes over half a minute, and ``auto`` turns to VB."""
+_PROBES = 100
+
+
+@dataclass(frozen=True, eq=False)
+class MixtureProblem(Problem):
+    """``notes`` are what the first look at the rows found."""
+
+    model: GaussianMixture
+    design: Design
+    dataset: Dataset | None
+    prior: Prior
+    row_count: int
+    notes: tuple[Finding, ...] = ()
+
+    @property
+    def frame(self) -> Frame:
+        """The standard units."""
+        return self.prior.frame
+
+    @property
+    def shape(self) -> Shape:
+        """The sizes and the covariance type."""
+        return self.frame.shape
+
+    @property
+    def title(self) -> str:
+        count, names = self.shape.components, self.frame.columns
+        of = ", ".join(names) if len(names) <= 6 else f"{len(names)} columns"
+        kind = f"{count} component{'s' * (count > 1)}, {self.shape.covariance} covariance"
+        return f"Gaussian mixture of {of}: {kind}"
+
+    @cached_property
+    def layout(self) -> Layout:
+        return self.frame.layout
+
+    @property
+    def n_rows(self) -> int:
+        return self.row_count
+
+    @property
+    def predicts_from_response(self) -> bool:
+        return True
+
+    def to_pymc(self) -> pm.Model:
+        from bayesaudit.models.mixture.declaration import declare
+
+        return declare(self.prior, self.rows.observed)
+
+    def findings(self) -> tuple[Finding, ...]:
+        return self.notes
+
+    def members(self, posterior: Posterior) -> Mapping[str, Any]:
+        """``weights``, ``means`` and ``covariances``: posterior means, or the point estimate."""
+        frame = self.frame
+        if isinstance(posterior, BeliefPosterior):
+            weights, means, blocks = posterior.expectations()
+        else:
+            assert isinstance(posterior, SampledPosterior)
+            draws = frame.components(posterior.draws)
+            weights, means = posterior.draws["weight"].mean(axis=0), draws.means.mean(axis=0)
+            blocks = draws.covariances.mean(axis=0)
+        return {
+            "weights": weights,
+            "means": frame.origin + frame.scale * means,
+            "covariances": self.shape.dense(blocks) * np.outer(frame.scale, frame.scale),
+        }
+
+    # The rows in standard units
+
+    @cached_property
+    def columns(self) -> Matrix:
+        """All the rows, shaped (d, n)."""
+        return self.frame.standard(self.rows.observed)
+
+    @cached_property
+    def sample_columns(self) -> Matrix:
+        """The survey's sample of them."""
+        return self.frame.standard(Survey.of(self.held).sample)
+
+    @cached_property
+    def partitions(self) -> exact.Partitions:
+        """The exact sums over their labellings."""
+        return exact.Partitions(self.frame, self.prior.belief, self.columns)
+
+    def e_step(self) -> expectation.EStep:
+        """A pass over all of them, in flat memory unless they are held anyway."""
+        if self.held.in_memory:
+            return expectation.over_columns(self.shape, self.columns)
+        return expectation.over_dataset(self.frame, self.held)
+
+    @property
+    def held(self) -> Dataset:
+        """The dataset; `InputError` for a loaded fit that has none."""
+        return Dataset.of(self.design, self.rows) if self.dataset is None else self.dataset
+
+    # How it is solved
+
+    def solvers(self) -> Mapping[str, Solver]:
+        solvers: dict[str, Solver] = {
+            "exact": exact.exact,
+            "gibbs": gibbs.gibbs,
+            "vb": optimisers.vb,
+            "em": optimisers.em,
+            "ml": optimisers.ml,
+        }
+        return {name: solver for name, solver in solvers.items() if not self.obstacle(name)}
+
+    def obstacle(self, method: str) -> str | None:
+        if method == "exact":
+            return exact.obstacle(self)
+        if method in ("em", "vb") and not self.prior.is_closed:
+            return (
+                "Its steps need inverse-gamma or inverse-Wishart variances: the default prior, "
+                "NormalInverseWishart, or noise=InverseGamma(...) with no correlations."
+            )
+        if method == "em" and self.model.concentration < 1 < self.shape.components:
+            return "With a concentration below 1 the posterior has no mode."
+        return None
+
+    @property
+    def default_method(self) -> str:
+        if not self.obstacle("exact"):
+            return "exact"
+        is_large = sweep_seconds(self.shape, self.n_rows) > _LONGEST_SWEEP
+        is_large |= self.dataset is not None and not self.dataset.in_memory
+        is_large |= not gibbs.fits_in_memory(self)
+        return "vb" if is_large and not self.obstacle("vb") else "gibbs"
+
+    @property
+    def posterior_method(self) -> str:
+        return self.default_method
+
+    @property
+    def has_closed_form(self) -> bool:
+        return self.shape.components == 1 and not self.obstacle("exact")
+
+    def target(self) -> MixtureTarget:
+        return self._target
+
+    @cached_property
+    def _target(self) -> MixtureTarget:
+        return MixtureTarget(self)
+
+    def adjusted(self, method: str, solution: Solution, rng: np.random.Generator) -> Solution:
+        return engines.adjusted(self, method, solution, rng)
+
+    def reference(self, rng: np.random.Generator) -> tuple[str, Solution] | None:
+        if not self.obstacle("exact"):
+            return None
+        return "gibbs", gibbs.gibbs(self, rng, draws=4 * gibbs.DRAWS, tune=1000, restarts=48)
+
+    def probes(self, posterior: Posterior) -> Vector:
+        return posterior.log_density(self.rows.take(slice(None, None, -(-self.n_rows // _PROBES))))
+
+    def label_free(self, draws: Draws) -> Draws:
+        return self.frame.reordered(draws, np.argsort(draws["mean"][..., 0], axis=1))
+
+    def aligned(self, posterior: Posterior, reference: Posterior) -> Posterior:
+        rng = np.random.default_rng(0)
+        ours, theirs = (
+            average(self.frame.components(each.sample(rng, 400))) for each in (posterior, reference)
+        )
+        order = matching(ours, theirs)
+        if isinstance(posterior, BeliefPosterior):
+            return replace(posterior, belief=posterior.belief.reordered(order[0]))
+        assert isinstance(posterior, SampledPosterior)
+        return replace(posterior, draws=self.frame.reordered(posterior.draws, order))
+
+    # What follows from given parameters
+
+    def log_likelihood(self, draws: Draws, rows: Rows) -> Matrix:
+        return scoring.log_likelihood(self.frame, self.frame.components(draws), rows.observed)
+
+    @property
+    def draws_for_predicting(self) -> int:
+        """The more rows were fitted, the less the draws differ, and the fewer are needed."""
+        return int(np.clip(4_000_000 // self.n_rows, 50, 2000))
+
+    def predictive(self, draws: Draws, rows: Rows) -> Predictive:
+        components = self.frame.components(thinned(draws, self.draws_for_predicting))
+        joint = partial(scoring.log_joint, self.frame, components)
+        return scoring.Memberships.of(joint, rows.observed)
+
+    def replicate(self, draws: Draws, rows: Rows, rng: np.random.Generator) -> Array:
+        drawn = scoring.replicate(self.shape, self.frame.components(draws), len(rows), rng)
+        return self.frame.origin + self.frame.scale * drawn
+
+    def draw_prior(self, rng: np.random.Generator, size: int) -> Draws:
+        return self.label_free(self.frame.draws(self.prior.sample(rng, size)))
+
+    def with_rows(self, rows: Rows) -> MixtureProblem:
+        return replace(self, dataset=Dataset.of(self.design, rows), row_count=len(rows), notes=())
+
+    def updated(self, data: Any) -> Problem:
+        """A mixture has no summary that could stand for the earlier rows, so it needs them."""
+        old, new = self.rows, extend(self.design, data).rows()
+        values, index = np.vstack([old.observed, new.observed]), old.index.append(new.index)
+        return self.model.bind(Dataset.of(self.design, Rows(values[:, :0], values, index)))

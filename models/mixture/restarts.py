@@ -1,0 +1,70 @@
+"""The search for good optima: many seeded restarts on a sample, and the best on all the rows."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bayesaudit.errors import InputError, check_count
+from bayesaudit.models.mixture.belief import Belief
+from bayesaudit.models.mixture.climbing import MStep, Runs, climb, maximum_posterior
+from bayesaudit.models.mixture.components import Components
+from bayesaudit.models.mixture.expectation import over_columns
+from bayesaudit.models.mixture.seeding import seeded_totals
+
+if TYPE_CHECKING:
+    from bayesaudit.models.mixture.problem import MixtureProblem
+
+_ROWS_FOR_RIVALS = 100_000
+"""The runs that go on from the sample to all n rows number this over n, and at least one."""
+
+
+@dataclass(frozen=True)
+class Search:
+    """How hard to look. A run stops once a step gains less than ``tol`` a row."""
+
+    restarts: int = 18
+    max_iter: int = 2000
+    tol: float = 1e-10
+
+    def __post_init__(self) -> None:
+        check_count("restarts", self.restarts)
+        check_count("max_iter", self.max_iter)
+        tol: object = self.tol
+        if not (isinstance(tol, numbers.Real) and 0 <= float(tol) < math.inf):
+            raise InputError(f"tol must be a finite number, zero or above, not {tol!r}.")
+
+    def run[State](
+        self, problem: MixtureProblem, m_step: MStep[State], prior: Belief, rng: np.random.Generator
+    ) -> Runs:
+        """The distinct optima, best first, each ordered by the first column's mean."""
+        shape, sample = problem.shape, problem.sample_columns
+        size, restarts = sample.shape[1], self.restarts if shape.components > 1 else 1
+        runs = Runs.starting(prior, seeded_totals(shape, sample, restarts, rng))
+        if size < problem.n_rows:
+            rough = max(self.tol, ROUGH.tol) * size
+            steps = min(self.max_iter, ROUGH.max_iter)
+            runs = climb(m_step, prior, over_columns(shape, sample), runs, steps, rough).distinct()
+            kept = min(len(runs.totals), max(1, _ROWS_FOR_RIVALS // problem.n_rows))
+            runs = Runs(runs.totals[:kept] * problem.n_rows / size, runs.precisions[:kept])
+        runs = climb(
+            m_step, prior, problem.e_step(), runs, self.max_iter, self.tol * problem.n_rows
+        )
+        runs = runs.distinct()
+        return runs.reordered(np.argsort(runs.step(m_step, prior)[1].means[..., 0], axis=1))
+
+
+ROUGH = Search(max_iter=200, tol=1e-5)
+"""Enough to tell optima apart, where another method takes over."""
+
+
+def best_mode(problem: MixtureProblem) -> Components:
+    """A start for optimisers, as a batch of one. One more row in each weight keeps it above 0."""
+    prior = problem.prior.belief
+    prior = replace(prior, concentrations=prior.concentrations + 1)
+    runs = ROUGH.run(problem, maximum_posterior, prior, np.random.default_rng(0))
+    return runs.step(maximum_posterior, prior)[0][:1]

@@ -1,0 +1,173 @@
+"""A first look at the rows: each column's range and typical width, and values that repeat."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.data.dataset import Dataset
+from bayesaudit.errors import InputError, quoted
+from bayesaudit.models.solution import Finding
+
+SAMPLE_ROWS = 4096
+FURTHEST = 1e6
+"""In typical widths. Further out, a squared distance keeps too few digits for the other rows."""
+_LEAST_WINDOW = 5
+_NORMAL_DENSITY = 0.379
+"""A quarter of a standard normal's mass lies where its density is above this."""
+_LEAST_HEAP = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """The same sample of rows however the data arrive, and the range of all of them."""
+
+    sample: Matrix
+    n_rows: int
+    lowest: Vector
+    highest: Vector
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> Survey:
+        """One pass over the blocks."""
+        total = dataset.n_rows
+        rng = np.random.default_rng(0)
+        chosen = np.sort(rng.choice(total, min(total, SAMPLE_ROWS), replace=False))
+        parts, ends, start = [], [], 0
+        for rows in dataset.blocks():
+            first, last = np.searchsorted(chosen, [start, start + len(rows)])
+            parts.append(rows.observed[chosen[first:last] - start])
+            ends += [rows.observed.min(axis=0), rows.observed.max(axis=0)]
+            start += len(rows)
+        return cls(np.vstack(parts), total, np.min(ends, axis=0), np.max(ends, axis=0))
+
+    @cached_property
+    def medians(self) -> Vector:
+        """The middle of each column."""
+        return np.median(self.sample, axis=0)
+
+    @cached_property
+    def sds(self) -> Vector:
+        """Each column's sd. Where the sample shows none, the range of all rows stands in."""
+        ranges = self.highest - self.lowest
+        units = np.where(ranges > 0, ranges, 1.0)
+        sds = ((self.sample - self.medians) / units).std(axis=0) * units
+        return np.where(sds > 0, sds, units)
+
+    @cached_property
+    def widths(self) -> Vector:
+        """The sd of a Gaussian that is as dense as each column's denser parts, at most its sd.
+
+        Gaps between clusters and far outliers inflate the sd, and leave this alone.
+        """
+        widths = self.sds.copy()
+        for position, (values, _) in enumerate(self._distinct):
+            window = max(_LEAST_WINDOW, len(values) // 10)
+            if len(values) > 2 * window:
+                span = np.quantile(values[window:] - values[:-window], 0.25)
+                widths[position] = min(
+                    widths[position], _NORMAL_DENSITY * span * len(values) / window
+                )
+        return widths
+
+    @cached_property
+    def rounding_spreads(self) -> Vector:
+        """The root of the scatter that rounding hides in each column's commonest value.
+
+        m rows that are rounded to one multiple of h lose a scatter of (m − 1) h²/12.
+        """
+        spreads = np.zeros(len(self._distinct))
+        for position, (values, counts) in enumerate(self._distinct):
+            if len(values) > 1:
+                repeats = (counts.max() - 1) * self.n_rows / len(self.sample)
+                step = np.quantile(np.diff(values), 0.5, method="lower")
+                spreads[position] = step * np.sqrt(repeats / 12)
+        return spreads
+
+    @cached_property
+    def _distinct(self) -> list[tuple[Vector, Vector]]:
+        return [np.unique(column, return_counts=True) for column in self.sample.T]
+
+    def check_varying(self, names: tuple[str, ...]) -> None:
+        """Refuse a constant column, which gives a default prior no scale."""
+        if (constant := self.lowest == self.highest).any():
+            raise InputError(
+                f"Column {quoted(np.array(names)[constant])} is constant, so it can't separate "
+                "clusters and gives the default prior no scale. Leave it out of columns."
+            )
+
+    def check_independent(self, names: tuple[str, ...]) -> None:
+        """Refuse a column that the others fix: its zero variance would outweigh any cluster."""
+        if len(self.sample) <= len(names) + 1:
+            return
+        # Differences of neighbours, each of length 1, so that no far outlier dominates.
+        steps = np.diff(self.sample, axis=0) / self.widths
+        steps /= np.maximum(np.linalg.norm(steps, axis=1, keepdims=True), 1.0)
+        lengths = np.linalg.norm(steps, axis=0)
+        residuals = np.abs(np.diag(np.linalg.qr(steps, mode="r")))
+        is_fixed = residuals < 1e-6 * lengths
+        if is_fixed.any() and len(np.unique(self.sample, axis=0)) > len(names) + 1:
+            position = int(is_fixed.argmax())
+            parts = np.abs(np.linalg.lstsq(steps[:, :position], steps[:, position])[0])
+            others = np.array(names[:position])[parts > 1e-6 * parts.max()]
+            raise InputError(
+                f"Column '{names[position]}' is a copy or a linear function of {quoted(others)}, "
+                "so no cluster has a full covariance. Leave it out of columns."
+            )
+
+    def check_reach(self, dataset: Dataset, names: tuple[str, ...]) -> None:
+        """Refuse a row so far out that double precision can't hold it beside the rest."""
+        reach = np.maximum(self.highest - self.medians, self.medians - self.lowest) / self.widths
+        position = int(reach.argmax())
+        if reach[position] <= FURTHEST:
+            return
+        for rows in dataset.blocks():
+            values = rows.observed[:, position]
+            far = np.abs(values - self.medians[position]) / self.widths[position] > FURTHEST
+            if far.any():
+                raise InputError(
+                    f"Column '{names[position]}' is {values[far][0]:g} at row "
+                    f"{rows.index[far][0]}, over {FURTHEST:,.0f} times the column's typical "
+                    "spread from its middle. Correct or remove such rows, or take logarithms."
+                )
+
+    def findings(
+        self, names: tuple[str, ...], components: int, *, is_default: bool
+    ) -> Iterator[Finding]:
+        """What repeated values mean for a mixture of this many components."""
+        if components == 1:
+            return
+        if (is_rounded := self.rounding_spreads > self.widths).any():
+            guard = "The default prior keeps" if is_default else "Check that your prior keeps"
+            yield Finding(
+                "trust",
+                f"The values of {quoted(np.array(names)[is_rounded])} are rounded, with many "
+                f"ties. {guard} components from shrinking onto them.",
+            )
+        if any(len(values) == len(self.sample) for values, _ in self._distinct):
+            return
+        points, counts = np.unique(self.sample, axis=0, return_counts=True)
+        if len(points) <= components:
+            yield Finding(
+                "caution",
+                f"The data have only {len(points)} distinct rows for {components} components, so "
+                "the prior alone sets the components' widths. Use fewer components.",
+            )
+            return
+        for top in np.argsort(-counts)[:5]:
+            # Rounding repeats a row's neighbours too; copies of one row stand out from them.
+            distances = np.square((points - points[top]) / self.widths).sum(axis=1)
+            around = counts[np.argsort(distances)[1 : 2 * len(names) + 3]].max()
+            if counts[top] >= _LEAST_HEAP * around:
+                copies = round(counts[top] * self.n_rows / len(self.sample))
+                yield Finding(
+                    "caution",
+                    f"{'About ' * (self.n_rows > len(self.sample))}{copies:,} rows are identical "
+                    "ties, far more than at nearby values. They may take a component of their "
+                    "own, whose width only the prior sets. Check for duplicates or a placeholder.",
+                )
+                return
