@@ -1,0 +1,125 @@
+"""The evidence from posterior draws, by warped bridge sampling.
+
+The optimal bridge is Meng and Wong's (1996). The warp is Meng and Schilling's third (2002): it
+whitens the posterior and mirrors it about its mean, so that skew costs nothing. The error is
+Frühwirth-Schnatter's (2004), with the effective size of the chains in place of their length.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesaudit.data.arrays import Array, Matrix, Vector
+from bayesaudit.inference.diagnostics import ess_mean
+from bayesaudit.models.logspace import LOG_2PI
+from bayesaudit.models.solution import Evidence
+from bayesaudit.models.target import Target
+
+METHOD = "bridge sampling"
+_LEAST_DRAWS = 100
+_DRAWS_PER_PARAMETER = 4
+_LARGEST_ERROR = 0.3
+"""Beyond this a dozen draws carry the estimate, and its error can't itself be estimated."""
+_SHRINKAGES = np.array([0.0, 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.2, 0.4, 0.6, 0.8, 0.9, 1.0])
+
+
+def bridge_evidence(target: Target, points: Array, rng: np.random.Generator) -> Evidence:
+    """The log of the target's integral, from its draws shaped (chains, draws, d).
+
+    The first half of every chain fits the warp and only the second half is scored: using the
+    same draws for both would bias the estimate downwards.
+    """
+    chains, length, size = points.shape
+    needed = max(_LEAST_DRAWS, _DRAWS_PER_PARAMETER * size, 8 * chains)
+    if chains * length < needed:
+        return _failed(
+            f"{chains * length} draws are too few for {size} parameters; take at least {needed}"
+        )
+    fitting, scored = (half.reshape(-1, size) for half in np.array_split(points, 2, axis=1))
+    if not np.isfinite(points).all() or not np.ptp(fitting[: len(fitting) // 2], axis=0).all():
+        return _failed("the draws of some parameter are constant or not finite")
+    warp = _Warp.of(fitting)
+    at_draws = warp.log_ratios(target, warp.whitened(scored))
+    at_proposals = warp.log_ratios(target, rng.standard_normal(scored.shape))
+    if not np.isfinite(at_draws).all():
+        return _failed("the log density is not finite at some of the draws")
+    value, se = optimal_bridge(at_draws.reshape(chains, -1), at_proposals)
+    failure = None
+    if not se <= _LARGEST_ERROR:
+        failure = "the posterior is too far from a Gaussian for this many draws; take more"
+    return Evidence(value, se, METHOD, failure=failure)
+
+
+def optimal_bridge(at_draws: Matrix, at_proposals: Vector) -> tuple[float, float]:
+    """The log evidence and its standard error, from values of ln(posterior / proposal).
+
+    ``at_draws`` is shaped (chains, draws); ``at_proposals`` holds independent draws' values.
+    """
+    if not np.isfinite(at_proposals).any():
+        return math.nan, math.inf
+    log_odds = math.log(_effective_size(at_draws) / len(at_proposals))
+    value = float(np.median(at_draws))
+    for _ in range(1000):
+        # Each term is the chance that its point came from the other sample.
+        from_proposals = np.exp(-np.logaddexp(0, value - at_proposals - log_odds))
+        from_draws = np.exp(-np.logaddexp(0, at_draws + log_odds - value))
+        if not (from_proposals.any() and from_draws.any()):
+            return math.nan, math.inf
+        step = math.log(from_proposals.mean()) - math.log(from_draws.mean()) - log_odds
+        value += step
+        if abs(step) < 1e-9:
+            break
+    variance = (from_proposals / from_proposals.mean()).var() / len(from_proposals)
+    variance += (from_draws / from_draws.mean()).var() / _effective_size(from_draws)
+    return value, math.sqrt(variance)
+
+
+def _effective_size(values: Matrix) -> float:
+    size = float(ess_mean(values[:, :, None])[0]) if np.ptp(values) else math.nan
+    return min(size, values.size) if size > 0 else values.size
+
+
+def _failed(reason: str) -> Evidence:
+    return Evidence(math.nan, math.inf, METHOD, failure=reason)
+
+
+@dataclass(frozen=True, eq=False)
+class _Warp:
+    """point = mean + scale × axes (lengths × z), which makes z nearly a standard normal."""
+
+    mean: Vector
+    scale: Vector
+    axes: Matrix
+    lengths: Vector
+
+    @classmethod
+    def of(cls, draws: Matrix) -> "_Warp":
+        mean, scale = draws.mean(axis=0), draws.std(axis=0)
+        standard = (draws - mean) / scale
+        # With many parameters most sample correlations are noise. Held-out draws say how much.
+        trial, held_out = np.split(standard, [3 * len(standard) // 4])
+        variances, axes = _principal_axes(trial)
+        shrunk = variances + _SHRINKAGES[:, None] * (1 - variances)
+        loss = (np.log(shrunk) + np.square(held_out @ axes).mean(axis=0) / shrunk).sum(axis=1)
+        variances, axes = _principal_axes(standard)
+        return cls(
+            mean, scale, axes, np.sqrt(variances + _SHRINKAGES[loss.argmin()] * (1 - variances))
+        )
+
+    def whitened(self, points: Matrix) -> Matrix:
+        return ((points - self.mean) / self.scale) @ self.axes / self.lengths
+
+    def log_ratios(self, target: Target, white: Matrix) -> Vector:
+        """ln(mirrored, whitened target / standard normal) at each row."""
+        offsets = (white * self.lengths) @ self.axes.T * self.scale
+        sides = target.log_density(np.vstack([self.mean + offsets, self.mean - offsets]))
+        sides = np.where(np.isfinite(sides), sides, -np.inf).reshape(2, -1)
+        log_volume = np.log(self.scale).sum() + np.log(self.lengths).sum()
+        log_normal = -0.5 * (np.square(white).sum(axis=1) + white.shape[1] * LOG_2PI)
+        return np.logaddexp(*sides) - math.log(2) + log_volume - log_normal
+
+
+def _principal_axes(standard: Matrix) -> tuple[Vector, Matrix]:
+    variances, axes = np.linalg.eigh(standard.T @ standard / len(standard))
+    return np.maximum(variances, 1e-15 * variances[-1]), axes

@@ -1,0 +1,54 @@
+"""Finding the funnel that defeats a sampler: a parameter that sets the spread of others."""
+
+import numpy as np
+
+from bayesaudit.data.arrays import Matrix
+from bayesaudit.models.layout import Draws, Layout, count_draws, thinned
+
+_LEAST_RATIO = 3.0
+_MOST_COLUMNS = 50
+
+
+def describe_funnel(layout: Layout, draws: Draws) -> str | None:
+    """A sentence that names the funnel in these draws and its remedy, or None if none shows."""
+    if count_draws(draws) < 100:
+        return None
+    draws = thinned(draws, 4000)
+    blocks = {
+        variable: Layout((variable,)).flatten(draws)[:, :_MOST_COLUMNS]
+        for variable in layout.variables
+        if variable.labels and not variable.is_derived
+    }
+    smallest_first = sorted(blocks, key=lambda variable: len(variable.labels))
+    necks = [
+        (variable, label, np.argsort(column))
+        for variable in smallest_first
+        for label, column in zip(variable.labels, blocks[variable].T, strict=False)
+    ][:_MOST_COLUMNS]
+    found = [
+        (_spread_ratio(blocks[other], order), label, other.name)
+        for variable, label, order in necks
+        for other in smallest_first[-_MOST_COLUMNS:]
+        if other is not variable
+    ]
+    ratio, neck, mouth = max(found, default=(0.0, "", ""))
+    if ratio < _LEAST_RATIO:
+        return None
+    return (
+        f"The posterior is a funnel in '{neck}': the spread of '{mouth}' changes {ratio:.0f}-fold "
+        f"with it, so no one step size suits both ends. Write '{mouth}' in non-centred form, as "
+        "its mean plus its scale times a standard normal."
+    )
+
+
+def _spread_ratio(block: Matrix, order: np.ndarray) -> float:
+    """How many times wider a typical column is at one end of the order than at the other."""
+    if block.shape[1] > 1:
+        # Group effects collapse on their common mean, which itself stays uncertain.
+        block = block - block.mean(axis=1, keepdims=True)
+    end = len(order) // 6
+    low, high = block[order[:end]].std(axis=0), block[order[-end:]].std(axis=0)
+    moving = (low > 0) & (high > 0)
+    if not moving.any():
+        return 0.0
+    return float(np.exp(abs(np.median(np.log(high[moving] / low[moving])))))

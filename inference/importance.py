@@ -1,0 +1,169 @@
+"""Judging and mending an approximation by itself, where there is nothing exact to hold it against.
+
+Importance weights show how far it is from the posterior where it has draws (Yao et al. 2018).
+They can't see a direction in which it is far too narrow, so its gradients are read for that.
+"""
+
+import dataclasses
+import math
+
+import numpy as np
+
+from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.inference.pareto import reliable_k, smoothed_weights
+from bayesaudit.inference.verdicts import MONTE_CARLO_ALLOWANCE, mean_verdict, sd_verdict
+from bayesaudit.models.layout import count_draws
+from bayesaudit.models.logspace import log_sum_exp
+from bayesaudit.models.problem import Problem
+from bayesaudit.models.sampled import SampledPosterior
+from bayesaudit.models.solution import Evidence, Finding, Solution
+from bayesaudit.models.target import Target
+
+_EVEN = 0.9
+"""Weights with this share of effective draws are so even that k̂ only describes their noise."""
+_UNEVEN = 0.25
+_MOST_SLACK = 0.05
+_REMEDY = "Use method='nuts'."
+
+
+def importance_findings(problem: Problem, solution: Solution) -> tuple[Finding, ...]:
+    """What Pareto k̂, the weighted moments and the curvature say of an approximation."""
+    assert solution.importance is not None
+    points, log_ratios = solution.importance()
+    weights, k = smoothed_weights(log_ratios)
+    target = problem.target()
+    values = _parameters(problem, target, points)
+    own = _moments(values)
+    slack = min(MONTE_CARLO_ALLOWANCE * np.linalg.norm(weights - 1 / len(weights)), _MOST_SLACK)
+    doubts = (
+        *_tail_findings(weights, k),
+        *_gaps(problem, own, _moments(values, weights), float(slack), "importance weighting"),
+        *_curvature_findings(problem, target, points, own),
+    )
+    passed = (
+        f"Importance weights (Pareto k̂ {k:.2f}) and the posterior's curvature both confirm "
+        "every mean and sd."
+    )
+    return doubts or (Finding("trust", passed),)
+
+
+def resampled(problem: Problem, solution: Solution, rng: np.random.Generator) -> Solution:
+    """The approximation's draws, resampled by their smoothed weights, and judged afresh."""
+    assert solution.importance is not None and isinstance(solution.posterior, SampledPosterior)
+    points, log_ratios = solution.importance()
+    weights, k = smoothed_weights(log_ratios)
+    target = problem.target()
+    draws = target.constrain(
+        points[systematic(weights, count_draws(solution.posterior.draws), rng)]
+    )
+    effective = 1 / float(weights @ weights)
+    doubts = _tail_findings(weights, k)
+    if effective < 400:
+        reason = f"Resampling left only {effective:.0f} effective draws. {_REMEDY}"
+        doubts += (Finding("reject" if effective < 100 else "caution", reason),)
+    evidence = Evidence(
+        float(log_sum_exp(log_ratios[None])[0]) - math.log(len(weights)),
+        math.sqrt(max(1 / effective - 1 / len(weights), 0.0)),
+        "importance sampling",
+        failure="the importance weights are too uneven." if doubts else None,
+    )
+    # Resampling mends a Gaussian's small errors, so only a gross one still counts against it.
+    gross = _curvature_findings(problem, target, points, _moments(problem.layout.flatten(draws)))
+    doubts += tuple(finding for finding in gross if finding.verdict == "reject")
+    passed = f"Resampling left {effective:,.0f} effective draws, with Pareto k̂ {k:.2f}."
+    return dataclasses.replace(
+        solution,
+        posterior=SampledPosterior(problem, draws),
+        evidence=evidence,
+        findings=solution.findings + (doubts or (Finding("trust", passed),)),
+        importance=None,
+    )
+
+
+def systematic(weights: Vector, size: int, rng: np.random.Generator) -> np.ndarray:
+    """``size`` positions in random order, each within one of its expected count."""
+    marks = (rng.random() + np.arange(size)) / size
+    return rng.permutation(np.searchsorted(np.cumsum(weights), marks).clip(max=len(weights) - 1))
+
+
+def _tail_findings(weights: Vector, k: float) -> tuple[Finding, ...]:
+    evenness = 1 / float(weights @ weights) / len(weights)
+    if k <= reliable_k(len(weights)) or (evenness > _EVEN and math.isfinite(k)):
+        return ()
+    reason = (
+        f"Pareto k̂ is {k:.2f}, above {reliable_k(len(weights)):.1f}: the posterior has mass where "
+        f"the approximation has almost none. {_REMEDY}"
+    )
+    return (Finding("caution" if evenness > _UNEVEN and k < 1 else "reject", reason),)
+
+
+def _curvature_findings(
+    problem: Problem, target: Target, points: Matrix, own: Matrix
+) -> tuple[Finding, ...]:
+    """Hold ``own`` against the Gaussian whose gradients best match the target's at the points."""
+    size = points.shape[1]
+    if len(points) < 1.5 * size + 20:
+        return (Finding("caution", f"{size:,} parameters are too many to check. {_REMEDY}"),)
+    mean, scale = points.mean(axis=0), points.std(axis=0)
+    with np.errstate(all="ignore"):
+        try:
+            root = np.linalg.qr((points - mean) / scale, mode="r") * scale / math.sqrt(len(points))
+            white = np.linalg.solve(root.T, (points - mean).T).T
+            # Mirrored pairs keep the gradient's even part, which skew makes, out of its slope.
+            probes = white[: max(250, 3 * size)]
+            probes = np.vstack([probes, -probes])
+            values, gradients = target.evaluate(mean + probes @ root)
+            usable = np.isfinite(values) & np.isfinite(gradients).all(axis=1)
+            inputs = np.column_stack([np.ones(len(probes)), probes])[usable]
+            line = np.linalg.solve(inputs.T @ inputs, inputs.T @ (gradients[usable] @ root.T))
+            precisions, axes = np.linalg.eigh(-(line[1:] + line[1:].T) / 2)
+        except np.linalg.LinAlgError:
+            precisions = np.zeros(1)
+    if not precisions.min() > 0:
+        reason = f"The posterior has no single peak where the approximation lies. {_REMEDY}"
+        return (Finding("reject", reason),)
+    moved = ((white @ axes) / np.sqrt(precisions) + line[0] @ axes / precisions) @ axes.T
+    implied = _moments(_parameters(problem, target, mean + moved @ root))
+    return _gaps(problem, own, implied, _MOST_SLACK / 2, "the posterior's curvature")
+
+
+def _parameters(problem: Problem, target: Target, points: Matrix) -> Matrix:
+    with np.errstate(all="ignore"):
+        return problem.layout.flatten(target.constrain(points))
+
+
+def _moments(values: Matrix, weights: Vector | None = None) -> Matrix:
+    """The means above the sds."""
+    with np.errstate(all="ignore"):
+        shifted = values - values[0]
+        mean = np.average(shifted, axis=0, weights=weights)
+        variance = np.average((shifted - mean) ** 2, axis=0, weights=weights)
+    return np.array([values[0] + mean, np.sqrt(variance)])
+
+
+def _gaps(
+    problem: Problem, own: Matrix, better: Matrix, slack: float, source: str
+) -> tuple[Finding, ...]:
+    """The worst mean and the worst sd, if either is beyond what is trusted."""
+    varies = ~(own[1] <= 1e-14 * np.abs(own[0]))
+    with np.errstate(all="ignore"):
+        errors = np.where(varies, np.abs(own[0] - better[0]) / better[1], 0.0)
+        log_ratios = np.where(varies, np.log(own[1] / better[1]), 0.0)
+    labels = problem.layout.labels
+    if np.isnan(errors + log_ratios).any():
+        label = labels[np.isnan(errors + log_ratios).argmax()]
+        return (Finding("reject", f"By {source}, '{label}' has no usable moments. {_REMEDY}"),)
+    far, odd = errors.argmax(), np.abs(log_ratios).argmax()
+    forgiven = np.sign(log_ratios[odd]) * max(abs(log_ratios[odd]) - slack, 0.0)
+    findings = (
+        Finding(
+            mean_verdict(errors[far] - slack),
+            f"By {source}, the mean of '{labels[far]}' is {errors[far]:.2g} sd off. {_REMEDY}",
+        ),
+        Finding(
+            sd_verdict(np.exp(forgiven)),
+            f"By {source}, the sd of '{labels[odd]}' is {np.exp(log_ratios[odd]):.2g} times what "
+            f"it should be. {_REMEDY}",
+        ),
+    )
+    return tuple(finding for finding in findings if finding.verdict != "trust")

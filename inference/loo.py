@@ -1,0 +1,104 @@
+"""Leave-one-out scores: exact where a posterior has them, else by PSIS with a few refits."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.data.rows import Rows
+from bayesaudit.errors import InputError, quoted, warn
+from bayesaudit.inference.methods import solve
+from bayesaudit.inference.pareto import reliable_k, smoothed_tails, tail_length
+from bayesaudit.models.blocks import map_shares, row_blocks
+from bayesaudit.models.layout import count_draws
+from bayesaudit.models.problem import Problem
+from bayesaudit.models.sampled import SampledPosterior
+from bayesaudit.models.solution import LeaveOneOut, Posterior, overall_verdict
+
+MOST_REFITS = 20
+_DRAWS = 4000
+
+
+def leave_one_out(
+    problem: Problem, posterior: Posterior, rows: Rows, rng: np.random.Generator
+) -> LeaveOneOut:
+    """Score each training row under the posterior of the others.
+
+    Up to `MOST_REFITS` rows whose k̂ is too high, worst first, are scored by a fit without them,
+    and their k̂ is then 0. Any others keep their k̂, for the caller to report.
+    """
+    if (exact := posterior.leave_one_out(rows)) is not None:
+        return exact
+    if isinstance(posterior, SampledPosterior):
+        draws = posterior.draws
+    else:
+        draws = posterior.sample(rng, _DRAWS)
+    n_draws = count_draws(draws)
+
+    def score(blocks: Sequence[slice]) -> Matrix:
+        return np.hstack([_scores(problem.log_likelihood(draws, rows.take(b))) for b in blocks])
+
+    held_out, fitted, k, broken = np.hstack(map_shares(score, row_blocks(len(rows), n_draws)))
+    if (broken == n_draws).any():
+        raise InputError(
+            f"The likelihood of row {quoted(rows.index[broken == n_draws])} is zero or undefined "
+            "in every draw. Correct the row, or use a likelihood that allows its value."
+        )
+    if broken.any():
+        warn(
+            f"The likelihood of row {quoted(rows.index[broken > 0])} is zero or undefined in some "
+            "draws, which its score leaves out. Check that the model allows the row's value."
+        )
+    doubtful = np.flatnonzero(k > reliable_k(n_draws))
+    for row in doubtful[np.argsort(-k[doubtful], kind="stable")][:MOST_REFITS]:
+        if math.isfinite(refitted := _refitted_score(problem, rows, row, rng)):
+            held_out[row], k[row] = refitted, 0.0
+    return LeaveOneOut(held_out, fitted, k)
+
+
+def _scores(log_likelihood: Matrix) -> Matrix:
+    """Shape (4, rows): the held-out score, the fitted score, k̂, and the draws not finite."""
+    values = np.array(log_likelihood.T, dtype=np.float64, order="C")
+    finite = np.isfinite(values)
+    broken = values.shape[1] - finite.sum(axis=1)
+    scores = np.zeros((4, len(values)))
+    scores[3] = broken
+    if not broken.any():
+        scores[:3] = _smoothed_scores(values)
+        return scores
+    for row in np.flatnonzero(finite.any(axis=1)):
+        scores[:3, row] = np.ravel(_smoothed_scores(values[row, finite[row]][None]))
+    scores[2, broken > 0] = np.inf
+    return scores
+
+
+def _smoothed_scores(values: Matrix) -> tuple[Vector, Vector, Vector]:
+    """PSIS on finite log likelihoods shaped (rows, draws), which it overwrites."""
+    n_draws = values.shape[1]
+    tail = tail_length(n_draws)
+    highest = values.max(axis=1)
+    fitted = highest + np.log(np.exp(values - highest[:, None]).mean(axis=1))
+    values.partition(tail, axis=1)
+    worst = np.sort(values[:, : tail + 1], axis=1)[:, ::-1]
+    lowest = worst[:, -1:]
+    tails, k = smoothed_tails(np.exp(lowest - worst))
+    body = np.subtract(lowest, values[:, tail:], out=values[:, tail:])
+    total_weight = np.exp(body, out=body).sum(axis=1) + tails.sum(axis=1)
+    # A raw weight is 1 / likelihood, so outside the tail each weighted likelihood is the same.
+    gains = tails * np.exp(np.minimum(worst[:, 1:] - lowest, 600.0))
+    weighted = n_draws - tail + gains.sum(axis=1)
+    return lowest[:, 0] + np.log(weighted / total_weight), fitted, k
+
+
+def _refitted_score(problem: Problem, rows: Rows, row: int, rng: np.random.Generator) -> float:
+    """The row's score from a fit without it; NaN if that fit fails or can't be trusted."""
+    left_out = np.arange(len(rows)) == row
+    try:
+        rest = problem.with_rows(rows.take(~left_out))
+        _, solution = solve(rest, "auto", rng)
+    except InputError:
+        return math.nan
+    if overall_verdict(solution.findings) == "reject":
+        return math.nan
+    return float(solution.posterior.log_density(rows.take(left_out))[0])

@@ -1,0 +1,259 @@
+"""The graphs of a `pm.Model`, with its data as inputs. Built once for each model, never in it."""
+
+import math
+import weakref
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pymc.distributions.simulator import SimulatorRV
+from pymc.initial_point import make_initial_point_fn
+from pymc.logprob.basic import transformed_conditional_logp
+from pymc.logprob.utils import replace_rvs_by_values
+from pymc.pytensorf import find_rng_nodes
+from pytensor.compile import SharedVariable
+from pytensor.graph.replace import clone_replace
+from pytensor.graph.traversal import graph_inputs
+from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.type import DenseTensorType
+
+from bayesaudit.data.arrays import Array, Vector
+from bayesaudit.errors import InputError, quoted
+from bayesaudit.models.pymc_model.batches import Batch
+from bayesaudit.models.pymc_model.program import Program, Tensor, piece, quietly
+
+LARGEST_DETERMINISTIC = 1000
+_KNOWN: weakref.WeakKeyDictionary[Any, tuple[Any, "Graphs"]] = weakref.WeakKeyDictionary()
+
+
+def graphs_of(model: pm.Model) -> "Graphs":
+    """The model's graphs, rebuilt only if its variables or the shapes of its data have changed."""
+    parts = [*model.named_vars.values(), *model.rvs_to_transforms.values()]
+    parts += model.rvs_to_initial_values.values()
+    state = (
+        [id(part) for part in parts],
+        [
+            shared.get_value(borrow=True).shape if _is_data(shared) else _contents(shared)
+            for shared in _shared_variables(model)
+        ],
+    )
+    if model not in _KNOWN or _KNOWN[model][0][0] != state:
+        with quietly():
+            # The parts are kept so that their ids can't be reused.
+            _KNOWN[model] = ((state, parts), Graphs(model))
+    return _KNOWN[model][1]
+
+
+class Graphs:
+    """Every graph here is in terms of the symbolic inputs ``point`` or ``parameters``, ``data``,
+    ``observations`` and ``masks``; none holds a shared variable of the model."""
+
+    def __init__(self, model: pm.Model) -> None:
+        _check(model)
+        self.free, self.observed = list(model.free_RVs), list(model.observed_RVs)
+        self.transforms = {rv: model.rvs_to_transforms[rv] for rv in self.free}
+        self._initial_point = make_initial_point_fn(model=model)
+        self._has_initval = [model.rvs_to_initial_values[rv] is not None for rv in self.free]
+
+        shared = _shared_variables(model)
+        self._shared = [variable for variable in shared if _is_data(variable)]
+        self.data = [_input(v.dtype, v.get_value(borrow=True).shape) for v in self._shared]
+        self._stand_ins = {v: v.type.constant_type(v.type, v.get_value()) for v in shared}
+        self._stand_ins.update(zip(self._shared, self.data, strict=True))
+        self._observed_values = pytensor.function(
+            [], [model.rvs_to_values[rv] for rv in self.observed], mode="FAST_COMPILE"
+        )
+        self.observations = [_input(y.dtype, y.shape) for y in self._observed_values()]
+        self._given = dict(zip(self.observed, self.observations, strict=True))
+
+        self.coordinate_shapes = [value.shape for value in self._initial_point(0).values()]
+        self.point = _input("float64", (sum(map(math.prod, self.coordinate_shapes)),))
+        self.constrained, self.log_jacobian = self._change_of_variables()
+        data, observations = self.snapshot()
+        self.to_parameters = Batch([self.point], [*self.data, *self.observations], self.constrained)
+        first = self.to_parameters(1, [self.start()[None]], [*data, *observations])
+        self.parameters = [_input(values.dtype, values.shape[1:]) for values in first]
+        self._given.update(zip(self.free, self.parameters, strict=True))
+
+        rvs = self.free + self.observed
+        terms = self.detached(
+            transformed_conditional_logp(rvs, rvs_to_values=self._given, rvs_to_transforms={})
+        )
+        self.log_priors, self.log_likelihoods = terms[: len(self.free)], terms[len(self.free) :]
+        self.potentials = self._named(model.potentials)
+        self.deterministics = {
+            name: graph
+            for name, graph in self._named(model.deterministics).items()
+            if not find_rng_nodes([graph])
+        }
+        # A multivariate observation is one row: its log density has fewer axes than its value.
+        self.masks = [
+            _input("bool", y.type.shape[: term.ndim])
+            for y, term in zip(self.observations, self.log_likelihoods, strict=True)
+        ]
+
+    def snapshot(self) -> tuple[list[Array], list[Array]]:
+        """Copies of the model's present data and observations, for `data` and `observations`."""
+        with quietly():
+            observations = [np.array(values) for values in self._observed_values()]
+        return [variable.get_value() for variable in self._shared], observations
+
+    def start(self) -> Vector:
+        """PyMC's initial point. It ties the entries of an ordered vector: those are set apart."""
+        with quietly():
+            values = self._initial_point(0).values()
+        return np.concatenate(
+            [
+                np.ravel(value if given else np.where(np.isinf(value), 0.0, value))
+                for value, given in zip(values, self._has_initval, strict=True)
+            ],
+            dtype=np.float64,
+        )
+
+    def detached(self, graphs: Sequence[Tensor]) -> list[Tensor]:
+        """Copies with `data` or constants in place of the model's shared variables."""
+        return clone_replace(list(graphs), self._stand_ins)
+
+    def substituted(self, graphs: Sequence[Tensor], values: Mapping[Any, Tensor]) -> list[Tensor]:
+        """Detached copies with ``values`` in place of those random variables."""
+        return self.detached(replace_rvs_by_values(list(graphs), rvs_to_values=dict(values)))
+
+    def given(self, graphs: Sequence[Tensor]) -> list[Tensor]:
+        """Detached copies in terms of `parameters` and `observations`."""
+        return self.substituted(graphs, self._given)
+
+    @cached_property
+    def density(self) -> Program:
+        """The log density at `point`. Its inputs are `data`, `observations` and `masks`."""
+        terms = [
+            pt.switch(mask, term, 0.0)
+            for mask, term in zip(self.masks, self.log_likelihoods, strict=True)
+        ]
+        terms += [*self.log_priors, *self.potentials.values()]
+        total = pt.add(self.log_jacobian, *(term.sum() for term in terms))
+        total = clone_replace(total, dict(zip(self.parameters, self.constrained, strict=True)))
+        inputs = [*self.data, *self.observations, *self.masks]
+        return Program(self.point, inputs, total, gradient=True)
+
+    @cached_property
+    def pointwise(self) -> Program:
+        """Every row's log likelihood at `parameters` laid end to end."""
+        shapes = [parameter.type.shape for parameter in self.parameters]
+        flat = _input("float64", (sum(map(math.prod, shapes)),))
+        joined = pt.concatenate([term.ravel() for term in self.log_likelihoods])
+        pieces = dict(zip(self.parameters, self._pieces(flat, shapes), strict=True))
+        return Program(flat, [*self.data, *self.observations], clone_replace(joined, pieces))
+
+    @cached_property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """Of the free variables, and then of the deterministics small enough to keep in draws."""
+        shapes = {rv.name: p.type.shape for rv, p in zip(self.free, self.parameters, strict=True)}
+        if self.deterministics:
+            fixed = [values for part in self.snapshot() for values in part]
+            start = self.to_parameters(1, [self.start()[None]], fixed)
+            values = self.batch(list(self.deterministics.values()))(1, start, fixed)
+            for name, value in zip(self.deterministics, values, strict=True):
+                if value.size <= LARGEST_DETERMINISTIC:
+                    shapes[name] = value.shape[1:]
+        return shapes
+
+    @cached_property
+    def derived(self) -> Batch:
+        """The deterministics in `shapes`."""
+        kept = [graph for name, graph in self.deterministics.items() if name in self.shapes]
+        return self.batch(kept)
+
+    @cached_property
+    def to_coordinates(self) -> Batch:
+        """The inverse of `to_parameters`: one output for each free variable."""
+        outputs = [
+            rv if transform is None else transform.forward(rv, *rv.owner.inputs)
+            for rv, transform in self.transforms.items()
+        ]
+        return self.batch(self.given(outputs))
+
+    @cached_property
+    def jacobian(self) -> Batch:
+        """`log_jacobian` and its gradient at `point`."""
+        slope = pytensor.grad(self.log_jacobian, self.point, disconnected_inputs="ignore")
+        return Batch([self.point], [*self.data, *self.observations], [self.log_jacobian, slope])
+
+    @cached_property
+    def replicates(self) -> Batch:
+        """New values of the observed variables."""
+        free = dict(zip(self.free, self.parameters, strict=True))
+        return self.batch(self.substituted(self.observed, free))
+
+    def batch(self, outputs: Sequence[Tensor]) -> Batch:
+        """The outputs as a function of draws of `parameters`, then `data` and `observations`."""
+        return Batch(self.parameters, [*self.data, *self.observations], outputs)
+
+    def _pieces(self, flat: Tensor, shapes: Sequence[tuple[int, ...]]) -> list[Tensor]:
+        starts = np.cumsum([0, *map(math.prod, shapes)]).tolist()
+        return [
+            piece(flat, start, shape).astype(rv.dtype)
+            for rv, start, shape in zip(self.free, starts, shapes, strict=False)
+        ]
+
+    def _change_of_variables(self) -> tuple[list[Tensor], Tensor]:
+        """The free variables at `point`, and the log Jacobian. Bounds may depend on parents."""
+        known, log_jacobian = dict(self._given), pt.constant(0.0, dtype="float64")
+        for rv, value in zip(
+            self.free, self._pieces(self.point, self.coordinate_shapes), strict=True
+        ):
+            if (transform := self.transforms[rv]) is not None:
+                inputs = rv.owner.inputs
+                change = [transform.backward(value, *inputs), transform.log_jac_det(value, *inputs)]
+                value, log_determinant = self.substituted(list(map(pt.as_tensor, change)), known)
+                log_jacobian += log_determinant.sum()
+            known[rv] = rv.type.filter_variable(value.astype(rv.dtype))
+        return [known[rv] for rv in self.free], log_jacobian
+
+    def _named(self, variables: Sequence[Tensor]) -> dict[str, Tensor]:
+        names = [variable.name for variable in variables]
+        return dict(zip(names, self.given(variables), strict=True))
+
+
+def _input(dtype: Any, shape: tuple[int, ...]) -> Tensor:
+    return pt.tensor(dtype=str(dtype), shape=shape)
+
+
+def _shared_variables(model: pm.Model) -> list[Tensor]:
+    graphs = [*model.named_vars.values(), *(model.rvs_to_values[rv] for rv in model.observed_RVs)]
+    return [
+        variable
+        for variable in graph_inputs(graphs)
+        if isinstance(variable, SharedVariable) and not isinstance(variable.type, RandomType)
+    ]
+
+
+def _is_data(shared: Tensor) -> bool:
+    """False for what the compiler must see: sparse matrices, and lengths of dimensions."""
+    is_dense = isinstance(shared.type, DenseTensorType)
+    return is_dense and (shared.ndim > 0 or shared.dtype.startswith("float"))
+
+
+def _contents(shared: Tensor) -> object:
+    value = shared.get_value(borrow=True)
+    return value.item() if isinstance(value, np.ndarray) else id(value)
+
+
+def _check(model: pm.Model) -> None:
+    """Refuse a model that has no smooth, fixed log density."""
+    if not model.free_RVs:
+        raise InputError("The model has no free variables. Give it at least one prior.")
+    if discrete := [rv.name for rv in model.free_RVs if not rv.dtype.startswith("float")]:
+        raise InputError(
+            f"The model's variable {quoted(discrete)} is discrete, and every method here needs "
+            "gradients. Sum it out, with pm.Mixture or pymc_extras.marginalize."
+        )
+    for rv in model.observed_RVs:
+        if find_rng_nodes([model.rvs_to_values[rv]]) or isinstance(rv.owner.op, SimulatorRV):
+            raise InputError(
+                f"The likelihood of '{rv.name}' is random, as with pm.Minibatch or pm.Simulator. "
+                "Give it all the data and a log density."
+            )

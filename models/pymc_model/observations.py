@@ -1,0 +1,82 @@
+"""A model's observed variables as one table of rows, which LOO and calibration can work on."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from bayesaudit.data.arrays import Array, Mask, Matrix, Positions
+from bayesaudit.data.rows import Rows
+
+
+@dataclass(frozen=True, eq=False)
+class Observations:
+    """The rows of each variable in turn. A multivariate row fills several columns."""
+
+    names: tuple[str, ...]
+    values: tuple[Array, ...]
+    masks: tuple[Mask, ...]
+    """For each variable, which of its rows count in the likelihood."""
+
+    @cached_property
+    def table(self) -> Matrix:
+        """Shape (all rows, m), whether they count or not."""
+        return self.tabulated([values[None] for values in self.values])[0]
+
+    @cached_property
+    def rows(self) -> Rows:
+        """The rows that count. Their one predictor is their position in `table`."""
+        kept = np.flatnonzero(np.concatenate([mask.ravel() for mask in self.masks]))
+        index = pd.Index(kept)
+        if len(self.names) > 1:
+            sizes = zip(self.names, self.masks, strict=True)
+            index = pd.Index([f"{name}[{i}]" for name, mask in sizes for i in range(mask.size)])[
+                kept
+            ]
+        return Rows(kept[:, None].astype(np.float64), self.table[kept], index)
+
+    def tabulated(self, draws: Sequence[Array]) -> Array:
+        """Draws of each variable as tables, shaped (draws, all rows, m) and padded with zeros."""
+        width = max(self._widths)
+        parts = [
+            np.pad(
+                values.reshape(len(values), mask.size, own).astype(np.float64),
+                ((0, 0), (0, 0), (0, width - own)),
+            )
+            for values, mask, own in zip(draws, self.masks, self._widths, strict=True)
+        ]
+        return np.concatenate(parts, axis=1)
+
+    def with_rows(self, rows: Rows) -> Observations:
+        """These rows take their new values and count; the others keep theirs and don't."""
+        table, kept = self.table.copy(), np.zeros(len(self.table), dtype=bool)
+        table[positions(rows)], kept[positions(rows)] = rows.observed, True
+        ends = np.cumsum([mask.size for mask in self.masks])[:-1]
+        values = (
+            part[:, :width].reshape(old.shape).astype(old.dtype)
+            for part, width, old in zip(
+                np.split(table, ends), self._widths, self.values, strict=True
+            )
+        )
+        masks = (
+            part.reshape(old.shape)
+            for part, old in zip(np.split(kept, ends), self.masks, strict=True)
+        )
+        return replace(self, values=tuple(values), masks=tuple(masks))
+
+    @property
+    def _widths(self) -> list[int]:
+        return [
+            math.prod(values.shape[mask.ndim :])
+            for values, mask in zip(self.values, self.masks, strict=True)
+        ]
+
+
+def positions(rows: Rows) -> Positions:
+    """Where these rows are in `Observations.table`."""
+    return rows.predictors[:, 0].astype(np.intp)

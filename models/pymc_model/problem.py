@@ -1,0 +1,252 @@
+"""`PyMCProblem`: a `pm.Model` with the data that it held when it was handed over."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NoReturn, Self
+
+import numpy as np
+import pymc as pm
+
+from bayesaudit.data.arrays import Array, Matrix, Vector
+from bayesaudit.data.dataset import Dataset
+from bayesaudit.data.design import Design
+from bayesaudit.data.expressions import column_source
+from bayesaudit.data.rows import Rows
+from bayesaudit.errors import InputError, quoted
+from bayesaudit.models.layout import Draws, Layout, Variable, count_draws
+from bayesaudit.models.problem import Problem
+from bayesaudit.models.pymc_model.graphs import Graphs, graphs_of
+from bayesaudit.models.pymc_model.likelihood import Likelihood
+from bayesaudit.models.pymc_model.observations import Observations, positions
+from bayesaudit.models.pymc_model.prior import Prior
+from bayesaudit.models.pymc_model.program import GraphTarget
+from bayesaudit.models.solution import Evidence, Posterior, Solution
+from bayesaudit.models.target import Target
+
+
+@dataclass(frozen=True, eq=False)
+class PyMCProblem(Problem):
+    """Its draws hold the free variables and the small deterministics. It can't be saved."""
+
+    model: pm.Model
+    graphs: Graphs
+    data: tuple[Array, ...]
+    """The values of `Graphs.data`."""
+    observations: Observations
+    coords: Mapping[str, tuple[Any, ...]]
+    prior: Prior
+    start: Vector
+
+    @classmethod
+    def of(cls, model: pm.Model) -> PyMCProblem:
+        """Take a copy of the model's data. Nothing is compiled until it is needed."""
+        graphs = graphs_of(model)
+        data, values = graphs.snapshot()
+        masks = tuple(np.ones(mask.type.shape, dtype=bool) for mask in graphs.masks)
+        observations = Observations(tuple(rv.name for rv in graphs.observed), tuple(values), masks)
+        coords = {dim: tuple(labels) for dim, labels in model.coords.items() if labels is not None}
+        prior = Prior(graphs, [*data, *values])
+        return cls(model, graphs, tuple(data), observations, coords, prior, graphs.start())
+
+    # What it is
+
+    @property
+    def title(self) -> str:
+        return "PyMC model" + (f" of {quoted(self.outcome, most=4)}" if self.outcome else "")
+
+    @cached_property
+    def layout(self) -> Layout:
+        coords, variables = {}, []
+        for name, shape in self.graphs.shapes.items():
+            given = self.model.named_vars_to_dims.get(name) or ()
+            dims = tuple(
+                given[axis] if axis < len(given) and given[axis] else f"{name}_dim_{axis}"
+                for axis in range(len(shape))
+            )
+            for dim, length in zip(dims, shape, strict=True):
+                known = self.coords.get(dim, ())
+                coords[dim] = known if len(known) == length else tuple(range(length))
+            cells = itertools.product(*(map(str, coords[dim]) for dim in dims))
+            labels = tuple(f"{name}[{', '.join(cell)}]" if cell else name for cell in cells)
+            variables.append(Variable(name, labels, dims, is_derived=name not in self.names))
+        return Layout(tuple(variables), coords)
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """The free variables."""
+        return tuple(rv.name for rv in self.graphs.free)
+
+    @property
+    def n_rows(self) -> int:
+        return sum(int(mask.sum()) for mask in self.observations.masks)
+
+    @cached_property
+    def design(self) -> Design:  # type: ignore[override]
+        """It only names the observed variables: the predictors are inside the model."""
+        names = self.observations.names
+        return Design("values", tuple(map(column_source, names)), (), False, names)
+
+    @cached_property
+    def dataset(self) -> Dataset | None:  # type: ignore[override]
+        return Dataset.of(self.design, self.rows) if self.graphs.observed else None
+
+    @property
+    def rows(self) -> Rows:
+        if not self.graphs.observed:
+            raise InputError(
+                "The model has no observed variable, so it has no rows to score or simulate. "
+                "Write a likelihood as pm.CustomDist(..., observed=...), not as a pm.Potential."
+            )
+        return self.observations.rows
+
+    def to_pymc(self) -> pm.Model:
+        return self.model
+
+    def members(self, posterior: Posterior) -> Mapping[str, Any]:
+        return {"plan": "The model's graph was compiled and run as it was written."}
+
+    def encode(self, data: Any, *, response: bool) -> NoReturn:
+        raise _no_new_rows()
+
+    def predictive(self, draws: Draws, rows: Rows) -> NoReturn:
+        raise _no_new_rows()
+
+    # How it is solved
+
+    def target(self) -> Target:
+        return self._target
+
+    @cached_property
+    def _target(self) -> GraphTarget:
+        program = self.graphs.density
+        data = program.packed([*self.fixed, *self.observations.masks], self.log_normaliser)
+        target = GraphTarget(program, data, self.start, self.constrain, self.log_jacobian)
+        value, gradient = target.evaluate(self.start[None])
+        if not np.isfinite(value[0]):
+            raise self._bad_start()
+        if not np.isfinite(gradient).all():
+            # PyMC starts at the priors' centres, just where an abs or a root has no slope.
+            target.start = self.start + np.random.default_rng(0).normal(0, 1e-3, len(self.start))
+        return target
+
+    @property
+    def fixed(self) -> list[Array]:
+        """The values of `Graphs.data` and then `Graphs.observations`."""
+        return [*self.data, *self.observations.values]
+
+    @property
+    def log_normaliser(self) -> float:
+        """What must be added to PyMC's log density for its integral to be the evidence."""
+        try:
+            return -self.prior.mass.log_value if self.prior.is_altered else 0.0
+        except InputError:
+            return 0.0
+
+    def check_evidence(self) -> None:
+        _ = self.prior.mass
+
+    def adjusted(self, method: str, solution: Solution, rng: np.random.Generator) -> Solution:
+        """Where the prior's mass was found from draws, its error joins the evidence's."""
+        found = solution.evidence
+        if isinstance(found, str) or not self.log_normaliser:
+            return solution
+
+        def widened() -> Evidence:
+            evidence = found if isinstance(found, Evidence) else found()
+            return dataclasses.replace(evidence, se=math.hypot(evidence.se, self.prior.mass.se))
+
+        return dataclasses.replace(solution, evidence=widened)
+
+    def constrain(self, points: Matrix) -> Draws:
+        """The draws at points of PyMC's unconstrained scale."""
+        values = self.graphs.to_parameters(len(points), [points], self.fixed)
+        return self.completed(dict(zip(self.names, values, strict=True)))
+
+    def unconstrain(self, draws: Draws) -> Matrix:
+        """The inverse of `constrain`."""
+        count = count_draws(draws)
+        values = self.graphs.to_coordinates(count, self._free(draws), self.fixed)
+        return np.hstack([part.reshape(count, -1) for part in values], dtype=np.float64)
+
+    def completed(self, draws: Draws) -> Draws:
+        """Draws of the free variables, with the deterministics that the layout shows."""
+        values = self._free(draws)
+        if len(self.graphs.shapes) > len(values):
+            values += self.graphs.derived(count_draws(draws), values, self.fixed)
+        return dict(zip(self.graphs.shapes, values, strict=True))
+
+    def log_jacobian(self, points: Matrix) -> tuple[Vector, Matrix]:
+        """See `Target.log_jacobian`."""
+        values, gradients = self.graphs.jacobian(len(points), [points], self.fixed)
+        return values, gradients
+
+    def _bad_start(self) -> InputError:
+        graphs = self.graphs
+        names = [*self.names, *self.observations.names, *graphs.potentials]
+        terms = [*graphs.log_priors, *graphs.log_likelihoods, *graphs.potentials.values()]
+        values = graphs.batch(terms)(1, self._free(self.constrain(self.start[None])), self.fixed)
+        for name, value in zip(names, values, strict=True):
+            if len(bad := np.flatnonzero(~np.isfinite(value))):
+                where = f" at position {bad[0]}" if value.size > 1 else ""
+                return InputError(
+                    f"The log density of '{name}' is {value.flat[bad[0]]}{where} when the "
+                    "parameters are at their starting values. Check its data for values that are "
+                    "missing or outside its support, and its parents' priors and initval."
+                )
+        return InputError(
+            f"The log density is not finite at the start of {quoted(self.names)}. Check that each "
+            "initval lies strictly inside its variable's support."
+        )
+
+    # What follows from given parameters
+
+    def log_likelihood(self, draws: Draws, rows: Rows) -> Matrix:
+        wanted = positions(rows)
+        is_own = np.array_equal(rows.observed, self.observations.table[wanted], equal_nan=True)
+        return (self if is_own else self.with_rows(rows))._likelihood(draws, wanted)
+
+    @cached_property
+    def _likelihood(self) -> Likelihood:
+        data = self.graphs.pointwise.packed(self.fixed)
+        return Likelihood(self.names, data, len(self.observations.table))
+
+    def log_prior(self, draws: Draws) -> Vector:
+        """The declared log prior density of each draw, without any Jacobian."""
+        return self.prior.log_density(self._free(draws))
+
+    def replicate(self, draws: Draws, rows: Rows, rng: np.random.Generator) -> Array:
+        try:
+            values = self.graphs.replicates(count_draws(draws), self._free(draws), self.fixed, rng)
+        except NotImplementedError:
+            raise InputError(
+                f"New values of {quoted(self.outcome)} can't be simulated. Give its "
+                "pm.CustomDist a random or dist function."
+            ) from None
+        return self.observations.tabulated(values)[:, positions(rows)]
+
+    def draw_prior(self, rng: np.random.Generator, size: int) -> Draws:
+        if data_terms := [name for name, role in self.prior.roles.items() if role == "likelihood"]:
+            raise InputError(
+                f"The potential {quoted(data_terms)} is part of the likelihood, and can't be "
+                "simulated. Write it as pm.CustomDist(..., observed=...)."
+            )
+        return self.completed(dict(zip(self.names, self.prior.draw(rng, size), strict=True)))
+
+    def with_rows(self, rows: Rows) -> Self:
+        return dataclasses.replace(self, observations=self.observations.with_rows(rows))
+
+    def _free(self, draws: Draws) -> list[Array]:
+        return [draws[name] for name in self.names]
+
+
+def _no_new_rows() -> InputError:
+    return InputError(
+        "A pm.Model holds its own predictors. For new rows, call pm.set_data and then "
+        "pm.sample_posterior_predictive(fit.to_arviz(), model=model)."
+    )

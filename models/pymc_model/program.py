@@ -1,0 +1,170 @@
+"""A PyTensor graph as native code that holds no data, and a `Target` made from one."""
+
+import math
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+from numba import types
+from pymc.logprob.utils import local_check_parameter_to_ninf_switch
+from pymc.pytensorf import rewrite_pregrad
+from pytensor.graph.basic import Constant
+from pytensor.graph.replace import clone_replace
+from pytensor.graph.rewriting.basic import in2out
+from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.traversal import toposort
+from pytensor.tensor.basic import Alloc, AllocEmpty
+from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.type import DenseTensorType
+
+from bayesaudit.data.arrays import Array, Matrix, Vector
+from bayesaudit.models.layout import Draws
+from bayesaudit.models.pymc_model import calling
+from bayesaudit.models.target import Target
+
+type Tensor = Any
+"""A symbolic PyTensor variable."""
+
+_LONGEST_SHAPE = 8
+"""Whole-number constants up to this size may be shapes, which the compiler has to see."""
+_COMPILING = threading.RLock()
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Hide PyTensor's remarks on its own work, and NumPy's on values that we go on to check."""
+    with _COMPILING, warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        yield
+
+
+class Program:
+    """``output`` as a compiled function of the float64 vector ``point``.
+
+    ``inputs`` are the graph's other free variables. They, its constant arrays, and whatever
+    depends on those alone are worked out once, by `packed`, and passed as data. So one
+    compilation, which PyTensor keeps on disk, serves all data of the same shapes.
+
+    With ``gradient``, the output is a log density, and the function also gives its gradient.
+    """
+
+    def __init__(
+        self, point: Tensor, inputs: Sequence[Tensor], output: Tensor, *, gradient: bool = False
+    ) -> None:
+        with quietly():
+            checked = rewrite_graph(
+                clone_replace(output),
+                include=(),
+                custom_rewrite=in2out(local_check_parameter_to_ninf_switch),
+            )
+            output = rewrite_pregrad(checked)
+            fixed = _fixed_parts(point, output)
+            self._leaves = [part.type() for part in fixed]
+            self._fixed_values = pytensor.function(
+                list(inputs), fixed, mode="FAST_COMPILE", on_unused_input="ignore"
+            )
+            output = clone_replace(output, dict(zip(fixed, self._leaves, strict=True)))
+            if gradient:
+                slope = pytensor.grad(output, point, disconnected_inputs="ignore")
+                output = pt.concatenate([output[None], slope])
+        self._point, self._output = point, output.astype("float64")
+        self._compiled: dict[tuple[tuple[int, ...], ...], tuple[Any, int]] = {}
+
+    def packed(self, values: Sequence[Array], constant: float = 0.0) -> Vector:
+        """The data vector for these values of the inputs. The first call compiles."""
+        with quietly():
+            parts = [np.asarray(part) for part in self._fixed_values(*values)]
+            shapes = tuple(part.shape for part in parts)
+            if shapes not in self._compiled:
+                self._compiled[shapes] = self._compile(shapes)
+        data = np.empty(calling.HEADER + sum(part.size for part in parts))
+        integers = data.view(np.int64)
+        integers[calling.ADDRESS], data[calling.CONSTANT] = self._compiled[shapes][1], constant
+        start = calling.HEADER
+        for part in parts:
+            (data if part.dtype.kind == "f" else integers)[start : start + part.size] = part.ravel()
+            start += part.size
+        return data
+
+    def _compile(self, shapes: tuple[tuple[int, ...], ...]) -> tuple[Any, int]:
+        """The compiled function, which must be kept alive, and its address."""
+        floats, integers = pt.dvector("floats"), pt.lvector("integers")
+        unpacked, start = {}, calling.HEADER
+        for leaf, shape in zip(self._leaves, shapes, strict=True):
+            source = floats if leaf.dtype.startswith("float") else integers
+            unpacked[leaf] = piece(source, start, shape).astype(leaf.dtype)
+            start += math.prod(shape)
+        function = pytensor.function(
+            [self._point, floats, integers],
+            [clone_replace(self._output, unpacked)],
+            mode="NUMBA",
+            on_unused_input="ignore",
+        )
+        dispatcher = function.vm.jit_fn
+        # A function that can be cached takes *args. Native code passes them alike either way.
+        is_starred = dispatcher.py_func.__code__.co_argcount == 0
+        signature = (types.Tuple(calling.ARGUMENTS),) if is_starred else calling.ARGUMENTS
+        dispatcher.compile(signature)
+        compiled = dispatcher.overloads[signature]
+        return dispatcher, compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+
+
+def piece(vector: Tensor, start: int, shape: tuple[int, ...]) -> Tensor:
+    """The array of this shape that begins at ``start`` in a flat vector."""
+    if not shape:
+        return vector[start]
+    flat = vector[start : start + math.prod(shape)]
+    return pt.specify_shape(flat, shape) if len(shape) == 1 else flat.reshape(shape)
+
+
+def _fixed_parts(point: Tensor, output: Tensor) -> list[Tensor]:
+    """The largest parts of the graph that are data: they don't depend on the point."""
+    moving = {point}
+    for node in toposort([output]):
+        if not moving.isdisjoint(node.inputs):
+            moving.update(node.outputs)
+    parts, seen, waiting = [], set(), [output]
+    while waiting:
+        variable = waiting.pop()
+        if variable in seen:
+            continue
+        seen.add(variable)
+        if variable not in moving and _is_data(variable):
+            parts.append(variable)
+        elif variable.owner:
+            waiting.extend(variable.owner.inputs)
+    return parts
+
+
+def _is_data(variable: Tensor) -> bool:
+    if not isinstance(variable.type, DenseTensorType):
+        return False
+    if isinstance(variable, Constant):
+        return variable.data.size > (1 if variable.dtype.startswith("float") else _LONGEST_SHAPE)
+    # Views and fills cost less to redo than to read.
+    return not (variable.owner and isinstance(variable.owner.op, DimShuffle | Alloc | AllocEmpty))
+
+
+@dataclass(eq=False)
+class GraphTarget(Target):
+    """The target of a `Program` that was made with ``gradient=True``."""
+
+    program: Program
+    """Held because it owns the code that ``data`` points to."""
+    data: Vector
+    start: Vector
+    parameters: Callable[[Matrix], Draws]
+    jacobian: Callable[[Matrix], tuple[Vector, Matrix]]
+    kernel: int = calling.density_kernel.address
+
+    def constrain(self, points: Matrix) -> Draws:
+        return self.parameters(points)
+
+    def log_jacobian(self, points: Matrix) -> tuple[Vector, Matrix]:
+        return self.jacobian(points)

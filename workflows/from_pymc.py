@@ -1,0 +1,98 @@
+"""`from_pymc`: evidence, LOO and a verdict for draws that the user already has."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bayesaudit.data.arrays import Array
+from bayesaudit.errors import InputError
+from bayesaudit.inference.bridge import bridge_evidence
+from bayesaudit.inference.methods import with_findings
+from bayesaudit.inference.nutpie_link import STATISTICS
+from bayesaudit.inference.stationarity import are_stationary
+from bayesaudit.inference.verdicts import chain_findings
+from bayesaudit.models.sampled import SampledPosterior
+from bayesaudit.models.solution import Finding, Solution
+from bayesaudit.workflows.fit import Fit
+from bayesaudit.workflows.fitting import draw_seed, generator, is_pymc_model
+
+if TYPE_CHECKING:
+    from bayesaudit.models.pymc_model.problem import PyMCProblem
+
+_FOREIGN = Finding(
+    "reject",
+    "These draws are not from this model's posterior. They may come from an approximation, or "
+    "from before a change to the model or its data. Sample again, or use ba.fit.",
+)
+
+
+def from_pymc(pm_model: Any, idata: Any, *, seed: int | None = 0) -> Fit:
+    """Wrap the result of `pm.sample` or `pm.sample_smc` as a fit. Neither argument is modified.
+
+    The draws are judged by their diagnostics, and checked against the model's log density.
+    ``seed`` fixes the proposals of the evidence estimate.
+    """
+    if not is_pymc_model(pm_model):
+        raise InputError(f"pm_model must be a pm.Model, not {type(pm_model).__name__!r}.")
+    if not hasattr(getattr(idata, "posterior", None), "data_vars"):
+        raise InputError("idata must have a 'posterior' group, as the result of pm.sample does.")
+    from bayesaudit.models.pymc_model.problem import PyMCProblem
+
+    rng = generator(seed)
+    problem = PyMCProblem.of(pm_model)
+    by_chain = {name: _values(problem, idata.posterior, name) for name in problem.names}
+    chains, length = by_chain[problem.names[0]].shape[:2]
+    if length < 4:
+        raise InputError(f"idata has {length} draws a chain, too few to judge. Take at least 4.")
+    draws = {name: v.reshape(chains * length, *v.shape[2:]) for name, v in by_chain.items()}
+    points = problem.unconstrain(draws).reshape(chains, length, -1)
+    problem = dataclasses.replace(problem, start=points[0, -1])
+    target, bridge_seed = problem.target(), draw_seed(rng)
+    solution = Solution(
+        SampledPosterior(problem, problem.completed(draws), chains),
+        lambda: bridge_evidence(target, points, np.random.default_rng(bridge_seed)),
+        sample_stats=_statistics(idata, (chains, length)),
+    )
+    findings = chain_findings(problem, solution)
+    if not are_stationary(target, points, rng):
+        findings = (*(finding for finding in findings if finding.verdict != "trust"), _FOREIGN)
+    method = "nuts" if "diverging" in solution.sample_stats else "draws"
+    solution = with_findings(problem.adjusted(method, solution, rng), findings)
+    return Fit(problem, method, solution, draw_seed(rng)).announced()
+
+
+def _values(problem: PyMCProblem, posterior: Any, name: str) -> Array:
+    """A copy of one variable's draws, shaped (chains, draws, ...)."""
+    if name not in posterior.data_vars:
+        raise InputError(
+            f"idata has no draws of the model's variable '{name}'. Sample this model without "
+            "var_names."
+        )
+    variable = posterior[name]
+    if not {"chain", "draw"} <= set(variable.dims):
+        raise InputError(f"The draws of '{name}' must have the dimensions 'chain' and 'draw'.")
+    dims = problem.model.named_vars_to_dims.get(name) or ()
+    named = dims if {"chain", "draw", *dims} == set(variable.dims) else ()
+    values = np.array(variable.transpose("chain", "draw", *named, ...), dtype=np.float64, order="C")
+    if values.shape[2:] != (expected := problem.graphs.shapes[name]):
+        raise InputError(
+            f"The draws of '{name}' have shape {values.shape[2:]}, but the model's variable has "
+            f"{expected}. Pass the model, with the data, that was sampled."
+        )
+    if not np.isfinite(values).all():
+        raise InputError(f"Some draws of '{name}' are missing or infinite. Remove them.")
+    return values
+
+
+def _statistics(idata: Any, shape: tuple[int, int]) -> dict[str, Array]:
+    """The sampler's statistics under ArviZ's names, which nutpie's are not."""
+    held = getattr(getattr(idata, "sample_stats", None), "data_vars", {})
+    return {
+        ours: np.array(held[name])
+        for theirs, ours in STATISTICS.items()
+        for name in (theirs, ours)
+        if name in held and held[name].shape == shape
+    }
