@@ -51,14 +51,6 @@ def _level(value: Any) -> Level:
     return value if isinstance(value, str | int | float) else str(value)
 
 
-def as_number(value: Level) -> float:
-    """The number that a value spells, or NaN."""
-    try:
-        return np.nan if isinstance(value, str) and "_" in value else float(value)
-    except (ValueError, OverflowError):
-        return np.nan
-
-
 @dataclass(eq=False)
 class Table:
     """Columns by name. Each is converted once, when first asked for."""
@@ -128,6 +120,18 @@ class Table:
             self._numbers[name] = self._converted(name)
         return self._numbers[name]
 
+    def _as_number(self, value: Level) -> float:
+        """The number that a value spells, or NaN."""
+        # A file's reader leaves 1.250 as text when it can't tell what the point means.
+        if isinstance(value, str) and (
+            "_" in value or ("." in value and self.spelt_missing is not None)
+        ):
+            return np.nan
+        try:
+            return float(value)
+        except (ValueError, OverflowError):
+            return np.nan
+
     def _converted(self, name: str) -> Vector:
         column = self.column(name)
         if column.dtype.kind in "fiub":
@@ -140,21 +144,23 @@ class Table:
                 "a date, for example, to days since a start."
             )
         labels = self.labels(name)
-        numbers = np.array([*map(as_number, labels.values), np.nan])[labels.codes]
+        numbers = np.array([*map(self._as_number, labels.values), np.nan])[labels.codes]
         words = np.flatnonzero(np.isnan(numbers) & (labels.codes >= 0))
-        if len(words):
-            word = str(labels.values[labels.codes[words[0]]])
-            remedy = (
-                "Say which mark is the decimal one, with ba.read(path, decimal=...) or --decimal."
-                if _PUNCTUATED_NUMBER.fullmatch(word)
-                else f"Correct or empty such cells ({len(words)} in all). A predictor that holds "
-                f"categories is written C({name})."
-            )
-            raise InputError(
-                f"Column '{name}' must hold numbers, but {self.row_name(words[0])} has the text "
-                f"'{word}'. {remedy}"
-            )
-        return numbers
+        if not len(words):
+            return numbers
+        is_doubtful = np.array(
+            [bool(_PUNCTUATED_NUMBER.fullmatch(str(each))) for each in labels.values]
+        )
+        row = words[np.argmin(is_doubtful[labels.codes[words]])]
+        remedy = (
+            "Say which mark is the decimal one, with ba.read(path, decimal=...) or --decimal."
+            if is_doubtful[labels.codes[row]]
+            else f"Correct or empty such cells. A predictor that holds categories is written C({name})."
+        )
+        raise InputError(
+            f"Column '{name}' must hold numbers, but {self.row_name(row)} has the text "
+            f"'{labels.values[labels.codes[row]]}'. {remedy}"
+        )
 
     def missing(self, name: str, *, as_labels: bool) -> Mask | None:
         """Where the column has no value, or None if nowhere. Infinity is refused."""
@@ -180,7 +186,7 @@ class Table:
             return False
         labels = self.labels(name)
         values, counts = labels.values, labels.counts()
-        numbers = np.array([as_number(value) for value in values])
+        numbers = np.array([self._as_number(value) for value in values])
         is_number = ~np.isnan(numbers)
         if is_number.all():
             column = self.column(name)

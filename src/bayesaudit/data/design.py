@@ -14,7 +14,7 @@ from bayesaudit.data.arrays import Matrix
 from bayesaudit.data.coding import Factor, Product, products
 from bayesaudit.data.columns import Table
 from bayesaudit.data.encoding import Encoded, encode
-from bayesaudit.data.evaluation import Scope, Use, uses
+from bayesaudit.data.evaluation import Scope, Use, complete, uses
 from bayesaudit.data.expressions import read_factor
 from bayesaudit.data.formula import Term
 from bayesaudit.data.inputs import table_of
@@ -188,21 +188,26 @@ class Design:
             raise InputError("This needs the response too. Pass the data as (X, y).")
         return encode(self, table, response=response, keep_missing=keep_missing)
 
+    def raw_response(self, data: Any, values: Matrix) -> Matrix:
+        """The response columns, shaped (n, m), that give the usable rows these modelled values."""
+        table = self.table(whole(data, self.wanted(response=True)))
+        scope = Scope(table, complete(table, self.training_uses), self.state)
+        drawn = np.reshape(values, (len(scope.index), -1)).T
+        columns = zip(self.response_nodes, self.response_columns, drawn, strict=True)
+        return np.column_stack([inverted(scope, *column) for column in columns])
+
     def with_response(self, data: Any, values: Matrix) -> Any:
         """A copy of ``data`` whose usable rows have these responses, shaped (n, m)."""
         loaded = whole(data, replace(self.wanted(response=True), takes_all=True))
         table = self.table(loaded)
         encoded = encode(self, table, response=True)
-        scope = Scope(table, encoded.kept, self.state)
         holder = loaded[1] if isinstance(loaded, tuple) else loaded
         offset = len(table.names) - holder.shape[1]
         frame = pd.DataFrame(holder, copy=True)
-        drawn = np.reshape(values, (len(encoded.rows), -1)).T
-        for node, name, new in zip(self.response_nodes, self.response_columns, drawn, strict=True):
-            if self.kind == "classification" and isinstance(node, Column):
-                column = pd.Series(self.classes).to_numpy()[new.astype(np.intp)]
-            else:
-                column = inverted(scope, node, name, new)
+        columns = self.raw_response(loaded, values).T
+        for name, column in zip(self.response_columns, columns, strict=True):
+            if self.classes:
+                column = pd.Series(self.classes).to_numpy()[column.astype(np.intp)]
             frame.isetitem(list(table.names).index(name) - offset, encoded.spread(column))
         given = data[1] if isinstance(loaded, tuple) else data
         result: Any = frame if isinstance(holder, pd.DataFrame) else frame.to_numpy(copy=True)

@@ -36,6 +36,7 @@ class Header:
     def is_named(self) -> bool:
         """Whether it holds names and not a row of data. Years or 0, 1, 2 can be names."""
         names = [name for name in self.names if name]
+        names = re.split("[,;\t|]", names[0]) if len(names) == 1 else names
         if self.matches or not any(map(_NUMBER.fullmatch, names)):
             return bool(names)
         numbers = [name for name in names if _NUMBER.fullmatch(name)]

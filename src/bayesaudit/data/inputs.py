@@ -42,11 +42,11 @@ def in_memory(data: Any) -> Any:
 
 
 def _frame_or_array(data: Any, unnamed: str) -> Any:
-    if isinstance(data, pd.DataFrame):
-        return data
     if library_of(data) in ("polars", "pyarrow"):
         data = data.collect() if hasattr(data, "collect") else data
         data = data.read_pandas() if hasattr(data, "read_pandas") else data.to_pandas()
+    if isinstance(data, pd.DataFrame):
+        return data
     if isinstance(data, pd.Categorical | pd.Index):
         data = pd.Series(data)
     if isinstance(data, pd.Series):

@@ -39,8 +39,10 @@ def slope(scope: Scope, node: Node, column: str) -> Any:
         )
 
 
-def inverted(scope: Scope, response: Node, column: str, values: Vector) -> Vector:
-    """The column that gives the response these values."""
+def inverted(
+    scope: Scope, response: Node, column: str, values: Vector, *, strict: bool = True
+) -> Vector:
+    """The column that gives the response these values. Unless strict, NaN where none does."""
     node = response
     while not isinstance(node, Column):
         inner = [at for at, operand in enumerate(node.operands) if column in operand.variables]
@@ -53,8 +55,11 @@ def inverted(scope: Scope, response: Node, column: str, values: Vector) -> Vecto
             with np.errstate(all="ignore"):
                 result, values = values, node.function.inverses[inner[0]](values, *others)
                 again = node.function.apply(*others[: inner[0]], values, *others[inner[0] :])
-            if not np.allclose(again, result, rtol=1e-6, atol=1e-9 * np.abs(result).max()):
+            size = np.nanmax(np.abs(result), initial=0)
+            fits = np.isclose(again, result, rtol=1e-6, atol=1e-9 * size)
+            if strict and not fits.all():
                 break
+            values = np.where(fits, values, np.nan)
         else:
             break
         node = node.operands[inner[0]]

@@ -129,6 +129,7 @@ class TextFile(FileSource):
         """The wanted columns: the plain ones as numbers if they all are, and else all as text."""
         if not block.strip(b"\r\n"):
             return pa.table({str(at): pa.array([], pa.string()) for at in self._used})
+        self._check_quotes(block)
         if plain:
             with suppress(pa.ArrowInvalid):
                 return self._read(block, set(plain), None)
@@ -143,10 +144,11 @@ class TextFile(FileSource):
 
         # Arrow can't hand a row that is not text to the handler.
         block.decode()
-        with suppress(pa.ArrowInvalid):
+        try:
             return self._read(block, set(), on_ragged)
-        if not ragged:
-            raise InputError(f"'{self.file.path.name}' has a quote that is never closed. Close it.")
+        except pa.ArrowInvalid:
+            if not ragged:
+                raise
         row = ragged[0]
         raise InputError(
             f"Row {done + row.number} below the header of '{self.file.path.name}' has "
@@ -155,6 +157,18 @@ class TextFile(FileSource):
             f"{self.header.separator!r}. If that is not the separator, name it with "
             "ba.read(path, separator=...) or --separator."
         )
+
+    def _check_quotes(self, block: bytes) -> None:
+        """A quote that opens a cell and never closes would swallow the rows after it."""
+        if b'"' in block and block.count(b'"') % 2:
+            separator = re.escape(self.header.separator).encode()
+            for cell in re.finditer(rb'(?<![^%s\r\n])"(?:[^"]+|"")*+("?)' % separator, block):
+                if not cell[1]:
+                    start = cell[0][:40].splitlines()[0].decode(errors="replace")
+                    raise InputError(
+                        f"In '{self.file.path.name}', the quote at {start!r} is never closed. "
+                        "Close or remove it."
+                    )
 
     def _read(self, block: bytes, numeric: set[int], on_ragged: Any) -> pa.Table:
         width = len(self.header.names)

@@ -55,7 +55,7 @@ class Workbook(TextFile):
 
 def _as_text(book: calamine.CalamineWorkbook, name: str) -> bytes:
     text = io.StringIO()
-    rows = book.get_sheet_by_name(name).to_python()
+    rows = book.get_sheet_by_name(name, load_merged_cells=False).to_python()
     csv.writer(text).writerows([_spelt(cell) for cell in row] for row in rows)
     return text.getvalue().encode()
 

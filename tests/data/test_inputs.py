@@ -1,0 +1,202 @@
+"""Tables and arrays in memory, good and bad."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+from bayesaudit.data import tables
+from bayesaudit.data.dataset import prepare
+from bayesaudit.data.examples import example
+from bayesaudit.data.rows import Request
+from bayesaudit.errors import InferenceWarning, InputError
+
+RNG = np.random.default_rng(0)
+DATA = pd.DataFrame(
+    {"y": RNG.normal(size=50), "x": RNG.uniform(1, 2, 50), "g": RNG.choice(["a", "b", "c"], 50)},
+    index=np.arange(100, 150),
+)
+ARRAYS = Request("regression")
+
+
+def on(formula, data=DATA):
+    return prepare(data, Request("regression", formula))
+
+
+def spoilt(column, value, row=117):
+    data = DATA.astype({column: object}) if isinstance(value, str) else DATA.copy()
+    data.loc[row, column] = value
+    return data
+
+
+@pytest.mark.parametrize(
+    ("formula", "data", "message"),
+    [
+        ("y ~ x", spoilt("x", np.inf), "'x' is infinite in row 117"),
+        ("y ~ x", spoilt("y", -np.inf), "'y' is infinite in row 117"),
+        ("y ~ log(x)", spoilt("x", 0.0), "row 117, where column 'x' is 0"),
+        ("log(x) ~ y", spoilt("x", -1.0), "row 117, where column 'x' is -1"),
+        ("y ~ I(log(x) > 0)", spoilt("x", -1.0), "row 117"),
+        ("y ~ x:I(x)", spoilt("x", 1e200), "row 117"),
+        ("y ~ x", spoilt("y", "high"), "'y' must hold numbers, but row 117 has the text 'high'"),
+        ("y ~ x", spoilt("x", "oops"), "'x' must hold numbers, but row 117 has the text 'oops'"),
+        ("g ~ x", DATA, "'g' must hold numbers"),
+        ("y ~ x", DATA.astype({"x": str}), "looks like numbers"),
+        ("y ~ x", DATA.assign(x=[f"${k}" for k in range(50)]), "looks like numbers"),
+        ("y ~ x", DATA.assign(x=pd.date_range("2020", periods=50)), "days since"),
+        ("y ~ x", DATA.assign(x=[[1]] * 50), "one value"),
+        ("y ~ x + g", DATA.assign(x=np.nan), "column 'x' has no values"),
+        ("y ~ x", DATA.iloc[:0], "no rows"),
+        ("y ~ x", DATA.iloc[:2].assign(x=[1, None], y=[None, 1]), "each row lacks"),
+        ("y ~ x", DATA.rename(columns={"g": "x"}), "Several columns are named 'x'"),
+        ("y ~ Intercept", DATA.assign(Intercept=1), "Rename"),
+        ("y ~ C(x)", pd.DataFrame({"x": range(10_001), "y": 0}), "categories of 'C.x.' is 10,001"),
+        ("y ~ x", None, "not NoneType"),
+        (None, DATA, "Give the model a formula"),
+        (None, (np.ones((5, 2)), np.ones(4)), "5 rows and y has 4"),
+        (None, (np.ones((5, 2, 2)), np.ones(5)), "shape"),
+        (None, (DATA[["x"]], DATA.y[::-1]), "different orders"),
+        (None, (np.array([[1, 2], [3, np.inf]]), np.ones(2)), "'x1' is infinite in row 1"),
+    ],
+)
+def test_bad_data_are_refused_with_the_cause(formula, data, message):
+    with pytest.raises(InputError, match=message):
+        on(formula, data)
+
+
+@pytest.mark.parametrize("term", ["center(x)", "scale(x)", "poly(x, 2)"])
+def test_one_missing_value_drops_one_row(term):
+    with pytest.warns(InferenceWarning, match="1 of 50 rows .* 'x'"):
+        dataset = on(f"y ~ {term}", spoilt("x", np.nan))
+    assert (dataset.n_rows, dataset.n_dropped) == (49, 1)
+    np.testing.assert_array_equal(
+        dataset.rows().predictors, on(f"y ~ {term}", DATA.drop(117)).rows().predictors
+    )
+
+
+def test_prediction_keeps_the_rows_and_needs_no_response():
+    dataset = on("y ~ x * g")
+    new = spoilt("x", np.nan, DATA.index[DATA.g == "c"][1]).query("g == 'c'")[["g", "x"]]
+    encoded = dataset.design.encode(new, response=False)
+    expected = dataset.rows().predictors[DATA.g == "c"]
+    expected[1] = np.nan
+    assert encoded.index.equals(new.index)
+    np.testing.assert_array_equal(encoded.spread(encoded.rows.predictors), expected)
+    partial = dataset.design.encode(new, response=False, keep_missing=True).rows.predictors
+    np.testing.assert_array_equal(partial[1], [np.nan, 0, 1, np.nan, np.nan])
+
+
+def test_a_new_category_is_never_the_baseline():
+    with pytest.raises(InputError, match="'g' has the unknown category 'd' .* 'a', 'b', 'c'"):
+        on("y ~ g").design.encode(spoilt("g", "d"), response=False)
+    with pytest.warns(InferenceWarning, match="'g' is constant"):
+        design = on("y ~ x + g", DATA.assign(g="a")).design
+    with pytest.raises(InputError, match="unknown category"):
+        design.encode(DATA, response=False)
+
+
+def test_unused_levels_and_those_of_dropped_rows_get_no_column():
+    unused = DATA.assign(g=pd.Categorical(DATA.g, ["unused", "a", "b", "c"]))
+    np.testing.assert_array_equal(
+        on("y ~ g", unused).rows().predictors, on("y ~ g").rows().predictors
+    )
+    with pytest.warns(InferenceWarning):
+        dropped = on("y ~ g", pd.concat([DATA, pd.DataFrame({"g": ["A"]})]))
+    assert dropped.design.columns == ("g[T.b]", "g[T.c]")
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        pl.from_pandas,
+        lambda data: pl.from_pandas(data).lazy(),
+        pa.Table.from_pandas,
+        lambda data: data.to_dict("list"),
+        lambda data: data.to_dict("records"),
+        lambda data: data.astype(object),
+        lambda data: data.convert_dtypes(),
+        lambda data: data.convert_dtypes(dtype_backend="pyarrow"),
+    ],
+)
+def test_other_tables_give_the_same_rows(convert):
+    data = spoilt("x", np.nan)
+    data.loc[120, "g"] = None
+    with pytest.warns(InferenceWarning, match="2 of 50"):
+        rows = on("y ~ x + g", convert(data)).rows()
+    np.testing.assert_array_equal(rows.predictors, on("y ~ x + g", data.dropna()).rows().predictors)
+
+
+def test_arrays_are_named_and_checked_at_prediction():
+    predictors = RNG.normal(size=(9, 2))
+    design = prepare((predictors, np.arange(9)), ARRAYS).design
+    assert (design.columns, design.responses) == (("x0", "x1"), ("y",))
+    for new in (predictors.tolist(), pd.DataFrame(predictors), (predictors, np.ones(9))):
+        np.testing.assert_array_equal(
+            design.encode(new, response=False).rows.predictors, predictors
+        )
+    with pytest.raises(InputError, match=r"shape \(rows, 2\)"):
+        design.encode(predictors[0], response=False)
+    with pytest.raises(InputError, match=r"\(X, y\)"):
+        design.encode(predictors, response=True)
+    named = prepare((DATA[["x", "g"]], DATA.y), ARRAYS)
+    reordered = named.design.encode(DATA[["g", "x"]], response=False)
+    np.testing.assert_array_equal(reordered.rows.predictors, on("y ~ x + g").rows().predictors)
+
+
+def test_classes_values_and_weights():
+    classes = prepare((DATA[["x"]], DATA.g.tolist()), Request("classification"))
+    assert classes.design.classes == ("a", "b", "c")
+    assert classes.design.with_response((DATA[["x"]], DATA.g), classes.rows().response)[1].equals(
+        DATA.g
+    )
+    with pytest.raises(InputError, match="measurements"):
+        prepare(DATA, Request("classification", "y ~ x"))
+    with pytest.warns(InferenceWarning):
+        values = prepare(np.ma.masked_equal([1, 2, -9], -9), Request("values"))
+    assert values.rows().response.tolist() == [[1], [2]]
+    weighted = prepare(DATA, Request("regression", "y ~ .", weights="x"))
+    assert weighted.design.variables == ("g",)
+    np.testing.assert_array_equal(weighted.rows().weights, DATA.x)
+    with pytest.raises(InputError, match="above zero, but row 117"):
+        prepare(spoilt("x", -1.0), Request("regression", "y ~ g", weights="x"))
+
+
+def test_later_changes_to_the_input_never_reach_the_rows():
+    data, small = DATA.copy(), np.ones((5, 2))
+    datasets = on("y ~ x", data), prepare((small, small[:, 0]), ARRAYS)
+    data.loc[:, ["x", "y"]], small[:] = 0.0, 0.0
+    assert all(each.rows().predictors.all() and each.rows().response.all() for each in datasets)
+
+
+def test_a_large_array_is_borrowed_and_a_change_is_noticed():
+    large = RNG.normal(size=(100_000, 10))
+    dataset = prepare((large, large[:, 0]), ARRAYS)
+    assert np.shares_memory(dataset.reduce(lambda rows: rows.predictors, max), large)
+    assert large.flags.writeable
+    assert len(dataset.rows()) == 100_000
+    large[5, 3] += 1e-6
+    with pytest.raises(InputError, match="changed after"):
+        dataset.rows()
+    large[5, 3] = np.nan
+    with pytest.warns(InferenceWarning, match="'x3'"):
+        assert prepare((large, large[:, 0]), ARRAYS).n_dropped == 1
+
+
+def test_complete_rows_are_those_that_a_fit_uses():
+    penguins, request = example("penguins"), Request("regression", "body_mass_g ~ sex")
+    kept = tables.take(penguins, tables.complete_rows(penguins, request))
+    assert (tables.count(penguins), prepare(kept, request).n_rows) == (344, 333)
+
+
+def test_reading_a_small_file_imports_nothing_heavy(tmp_path):
+    DATA.to_csv(tmp_path / "small.csv")
+    code = f"""
+import sys
+from bayesaudit.data.dataset import Request, prepare
+prepare({str(tmp_path / "small.csv")!r}, Request("regression", "y ~ poly(x, 2) + g"))
+print({{"scipy", "formulaic", "dask", "pywt", "pyarrow.parquet"}} & set(sys.modules))"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
