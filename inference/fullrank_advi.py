@@ -1,0 +1,34 @@
+"""Full-rank ADVI: any Gaussian on the unconstrained scale."""
+
+import numpy as np
+
+from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.inference.variational import engine
+from bayesaudit.models.target import Target
+
+
+class FullRank:
+    """A lower triangle in whitened coordinates: its log diagonal, then the entries below."""
+
+    def __init__(self, target: Target, whitening: Matrix) -> None:
+        self.whitening = whitening
+        self.width = len(whitening)
+        self.below = np.tril_indices(self.width, -1)
+        self.size = self.width * (self.width + 1) // 2
+        self.pairs = max(512, min(8 * self.width, self.width + 1000))
+
+    def root(self, free: Vector) -> Matrix:
+        triangle = np.diag(np.exp(free[: self.width]))
+        triangle[self.below] = free[self.width :]
+        return self.whitening @ triangle
+
+    def log_determinant(self, free: Vector) -> float:
+        return float(free[: self.width].sum())
+
+    def slope(self, free: Vector, gradients: Matrix, normals: Matrix) -> Vector:
+        slopes = self.whitening.T @ (gradients.T @ normals) / len(normals)
+        diagonal = np.diagonal(slopes) * np.exp(free[: self.width]) + 1
+        return np.concatenate([diagonal, slopes[self.below]])
+
+
+run = engine(FullRank)

@@ -1,0 +1,34 @@
+"""Laplace's method: the Gaussian with the mode and curvature of the unconstrained density."""
+
+import numpy as np
+
+from bayesaudit.errors import check_count
+from bayesaudit.inference.gaussian import DRAWS, Gaussian
+from bayesaudit.inference.optimise import MAX_ITERATIONS, find_mode
+from bayesaudit.models.problem import Problem
+from bayesaudit.models.solution import Evidence, Solution
+
+
+def run(
+    problem: Problem,
+    rng: np.random.Generator,
+    *,
+    draws: int = DRAWS,
+    max_iter: int = MAX_ITERATIONS,
+    resample: bool = False,
+) -> Solution:
+    """Mode and curvature are of one and the same density, Jacobian included."""
+    check_count("max_iter", max_iter)
+    target = problem.target()
+    mode = find_mode(target, max_iter=max_iter)
+    gaussian = Gaussian(target, mode.point, mode.root, int(rng.integers(2**62)))
+    failure = None if mode.converged else "the optimiser found no peak."
+    return gaussian.solution(
+        problem,
+        rng,
+        evidence=Evidence(mode.log_density + gaussian.log_volume, 0.0, "Laplace", failure=failure),
+        finding=mode.finding,
+        path=mode.path,
+        draws=draws,
+        resample=resample,
+    )

@@ -1,0 +1,170 @@
+"""Hands a compiled kernel to nutpie's sampler, with no Python in the loop and nothing to compile.
+
+nutpie's public routes either compile for seconds or call back into Python for each gradient, so
+this speaks to its native module, as `nutpie.compile_pymc_model` does.
+"""
+
+import contextlib
+import functools
+import importlib.machinery
+import importlib.util
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+
+from bayesaudit.data.arrays import Array, Matrix, Vector
+from bayesaudit.models.native import call_kernel, doubles_at
+from bayesaudit.models.target import Target
+
+_DOUBLES = types.CPointer(types.float64)
+_RECOVERABLE = 3  # nutpie's code for a point to treat as a divergence
+_STATISTICS = {
+    "diverging": "diverging",
+    "energy": "energy",
+    "logp": "lp",
+    "depth": "tree_depth",
+    "n_steps": "n_steps",
+    "step_size": "step_size",
+    "mean_tree_accept": "acceptance_rate",
+}
+
+
+@numba.cfunc(
+    types.int64(types.uint64, _DOUBLES, _DOUBLES, _DOUBLES, types.CPointer(types.int64)),
+    cache=True,
+    error_model="numpy",
+    fastmath={"reassoc", "contract"},
+)
+def _whitened(size: Any, position_at: Any, slope_at: Any, value_at: Any, table: Any) -> int:
+    """The kernel at centre + root·position. ``table`` is laid out by `sample`."""
+    size = np.int64(size)
+    position, slope = numba.carray(position_at, size), numba.carray(slope_at, size)
+    data = numba.carray(doubles_at(table[1]), table[2])
+    centre = numba.carray(doubles_at(table[3]), size)
+    point, gradient = np.empty(size), np.empty(size)
+    if table[5] == 1:
+        scales = numba.carray(doubles_at(table[4]), size)
+        for i in range(size):
+            point[i] = centre[i] + scales[i] * position[i]
+        value = call_kernel(table[0], point, gradient, data)
+        for i in range(size):
+            slope[i] = scales[i] * gradient[i]
+    else:
+        root = numba.carray(doubles_at(table[4]), (size, size))
+        for i in range(size):
+            shift = 0.0
+            for j in range(size):
+                shift += root[i, j] * position[j]
+            point[i] = centre[i] + shift
+        value = call_kernel(table[0], point, gradient, data)
+        slope[:] = 0.0
+        for i in range(size):
+            for j in range(size):
+                slope[j] += root[i, j] * gradient[i]
+    value_at[0] = value
+    return 0 if np.isfinite(value + slope.sum()) else _RECOVERABLE
+
+
+@numba.cfunc(types.int64(types.uint64, types.uint64, _DOUBLES, _DOUBLES, types.voidptr), cache=True)
+def _keep_position(size: Any, _kept: Any, position_at: Any, draw_at: Any, _table: Any) -> int:
+    for i in range(size):
+        draw_at[i] = position_at[i]
+    return 0
+
+
+@functools.cache
+def _native() -> Any:
+    """nutpie's compiled module alone: the package around it takes a second to import ArviZ."""
+    name = "nutpie._lib"
+    if name not in sys.modules:
+        package: Any = importlib.util.find_spec("nutpie")
+        spec: Any = importlib.machinery.PathFinder.find_spec(
+            name, package.submodule_search_locations
+        )
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[name])
+    return sys.modules[name]
+
+
+def sample(
+    target: Target,
+    centre: Vector,
+    root: Array,
+    starts: Matrix,
+    *,
+    seed: int,
+    cores: int,
+    tune: int,
+    draws: int,
+    **settings: Any,
+) -> tuple[Array, dict[str, Array]]:
+    """Run NUTS on centre + root·z, where ``root`` is a matrix or a vector of scales.
+
+    ``starts`` are values of z, one row a chain. Returns the target's points, shaped
+    (chains, draws, d), and the sampler's statistics.
+    """
+    native, size = _native(), len(centre)
+    data, centre, root = (np.ascontiguousarray(each, float) for each in (target.data, centre, root))
+    addresses = [data.ctypes.data, len(data), centre.ctypes.data, root.ctypes.data, root.ndim]
+    table = np.array([target.kernel, *addresses])
+    alive = (target, data, centre, root, table)
+
+    # nutpie asks for a start by seed, not by chain, so each chain gets a sampler of its own.
+    def launch(chain: int, report: Any) -> Any:
+        sizes: dict[str, int] = {}
+        variables = native.PyVariable.new_variables(["z"], ["float64"], [(size,)], sizes, {})
+        density = native.LogpFunc(_whitened.address, table.ctypes.data, alive)
+        expand = native.ExpandFunc(size, size, _keep_position.address, 0, alive)
+        model = native.PyMcModel(
+            density, expand, variables, size, sizes, {}, lambda _: starts[chain].copy(), None
+        )
+        options = native.PyNutsSettings.Diag(seed + chain)
+        options.update({**settings, "num_tune": tune, "num_draws": draws, "num_chains": 1})
+        quiet, storage = native.ProgressType.none(), native.PyStorage.arrow()
+        return native.PySampler.from_pymc(options, 1, model, quiet, report, 100, storage)
+
+    samplers: list[Any] = []
+    traces = []
+    with _progress(len(starts), tune + draws) as reports:
+        try:
+            for chain in range(len(starts)):
+                while len(samplers) < min(chain + cores, len(starts)):
+                    samplers.append(launch(len(samplers), reports[len(samplers)]))
+                samplers[chain].wait(None)
+                traces.append(samplers[chain].take_results().get_arrow_trace())
+        finally:
+            for sampler in samplers[len(traces) :]:
+                if not sampler.is_empty(ignore_error=True):
+                    sampler.abort()
+
+    positions = np.stack([batch["z"].flatten().to_numpy() for (batch,), _ in traces])
+    positions = positions.reshape(len(starts), tune + draws, size)[:, tune:]
+    statistics = {
+        ours: np.stack(
+            [batch[theirs].to_numpy(zero_copy_only=False)[tune:] for _, (batch,) in traces]
+        )
+        for theirs, ours in _STATISTICS.items()
+    }
+    return centre + (positions @ root.T if root.ndim == 2 else positions * root), statistics
+
+
+@contextlib.contextmanager
+def _progress(chains: int, steps: int) -> Iterator[list[Any]]:
+    """A callback for each chain, feeding one bar that shows on a terminal once the run is slow."""
+    if not sys.stderr.isatty():
+        yield [None] * chains
+        return
+    from tqdm import tqdm
+
+    done = [0] * chains
+    with tqdm(total=chains * steps, desc="NUTS", unit="draw", delay=0.3, leave=False) as bar:
+
+        def report(chain: int, states: list[Any]) -> None:
+            done[chain] = states[0].finished_draws
+            bar.update(sum(done) - bar.n)
+
+        yield [functools.partial(report, chain) for chain in range(chains)]
