@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bayesaudit.data import batches
 from bayesaudit.data import dataset as datasets
 from bayesaudit.data.dataset import extend, prepare
 from bayesaudit.data.files import read
@@ -115,3 +116,18 @@ def test_more_rows_keep_the_centres_and_a_declared_order():
     new = extend(old.design, data[150:])
     assert (old.design.classes, new.design.classes) == (("d", "b"), ("c", "d", "a", "b"))
     np.testing.assert_allclose(new.rows().predictors[:, 0], DATA.z[150:] - DATA.z[:150].mean())
+
+
+def test_joined_batches_are_the_rows_of_one_fit_and_branches_stay_apart(monkeypatch):
+    request = Request("classification", "h ~ g * z")
+    data = DATA.assign(h=DATA.h.where(DATA.index > 160, "w"))
+    first = so_far = prepare(data[:100], request)
+    for start in range(100, 300, 50):
+        before, so_far = so_far, batches.joined(so_far, extend(so_far.design, data[start:][:50]))
+    branch = batches.joined(before, extend(before.design, data[:3]))
+    whole = prepare(data, request).rows()
+    np.testing.assert_allclose(so_far.rows().predictors, whole.predictors, atol=1e-15)
+    np.testing.assert_array_equal(so_far.rows().response, whole.response)
+    assert branch.rows().index.tolist() == [*range(250), 0, 1, 2]
+    monkeypatch.setattr(batches, "MOST_KEPT_CELLS", 100)
+    assert batches.joined(first, first) is None

@@ -165,11 +165,9 @@ def test_none_and_na_among_words(save):
 
 
 def test_spellings_of_a_missing_number(save):
+    cells = ["1", "NA", "n/a", "", "NaN", "null", " - ", "None", "2"]
     with pytest.warns(InferenceWarning, match="7 of 9"):
-        assert (
-            column(save("v,w\n" + ",x\n".join(["1", "NA", "n/a", "", "NaN", "null", " - ", "None", "2", ""]))).sum()
-            == 3
-        )
+        assert column(save("v,w\n" + "".join(f"{cell},x\n" for cell in cells))).sum() == 3
     with pytest.warns(InferenceWarning, match="1 of 3"):
         assert column(save("v,w\n1,x\n-999,x\n2,x\n"), missing="-999").sum() == 3
 

@@ -171,7 +171,7 @@ class Wavelets(Bounded):
     def apply(self, values: Vector, state: State) -> Array:
         place = np.clip((values - state["origin"]) / state["span"], 0, 1 - 1e-12)
         scales = []
-        for count in 2 ** np.arange(self.level):
+        for count in (2**scale for scale in range(self.level)):
             within = np.mod(count * place - np.arange(count)[:, None], count)
             scales.append(np.sqrt(count) * self._wrapped(within, count))
         return np.concatenate(scales)

@@ -45,21 +45,33 @@ def encoding_of(start: bytes, is_whole: bool) -> str:
     return codecs.lookup(best.encoding).name
 
 
-def utf8_blocks(stream: Any, encoding: str, size: int) -> Iterator[tuple[bytes, bool]]:
+def utf8_blocks(stream: Any, encoding: str, size: int) -> Iterator[tuple[bytearray, bool]]:
     """Whole rows, about ``size`` bytes at a time, and whether they are the last."""
     decoder = None if encoding == "utf-8" else codecs.getincrementaldecoder(encoding)()
-    block = b""
-    while more := stream.read(size):
+    held = bytearray()
+    while True:
+        # Each block is read in place, after the unfinished row of the one before.
+        end = _row_end(held)
+        start = len(held) - end
+        block = bytearray(start + size)
+        block[:start] = held[end:]
+        del held[end:]
+        with memoryview(block) as view:
+            count = stream.readinto(view[start:])
+        del block[start + count :]
         if decoder:
-            more = decoder.decode(more).encode()
-        if len(more) >= len(block) // 2 and (end := _row_end(block)):
-            yield block[:end], False
-            block = block[end:]
-        block += more
-    yield block, True
+            block[start:] = decoder.decode(block[start:], final=count < size).encode()
+        if count < size:
+            # A short end stays with the block before, so that a footer is never split.
+            held += block
+            yield held, True
+            return
+        if held:
+            yield held, False
+        held = block
 
 
-def _row_end(block: bytes) -> int:
+def _row_end(block: bytearray) -> int:
     """Just after the last line end that is outside quotes; 0 if there is none."""
     mark = b"\n" if b"\n" in block else b"\r"
     end = last = block.rfind(mark) + 1

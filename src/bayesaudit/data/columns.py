@@ -155,7 +155,7 @@ class Table:
         remedy = (
             "Say which mark is the decimal one, with ba.read(path, decimal=...) or --decimal."
             if is_doubtful[labels.codes[row]]
-            else f"Correct or empty such cells. A predictor that holds categories is written C({name})."
+            else f"Correct or empty such cells, or write C({name}) for a predictor of categories."
         )
         raise InputError(
             f"Column '{name}' must hold numbers, but {self.row_name(row)} has the text "

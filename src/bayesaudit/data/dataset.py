@@ -32,7 +32,7 @@ class Dataset(ABC):
     """The usable rows of an input, encoded by one design."""
 
     design: Design
-    in_memory: bool
+    in_memory = True
 
     @staticmethod
     def of(design: Design, rows: Rows) -> Dataset:
@@ -53,16 +53,16 @@ class Dataset(ABC):
     def rows(self) -> Rows:
         """All the rows, in memory."""
 
-    @abstractmethod
     def blocks(self) -> Iterator[Rows]:
         """The rows in order, in blocks that fit in memory. None is empty."""
+        yield self.rows()
 
-    @abstractmethod
     def reduce[T](self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
         """Summarise each block and merge the results, earlier rows on the left.
 
         The functions may run in other threads or processes.
         """
+        return summarise(self.rows())
 
     def sample(self, most: int, rng: np.random.Generator) -> Rows:
         """At most this many rows, chosen uniformly and kept in order."""
@@ -91,8 +91,6 @@ def _least(most: int, keys: Vector, rows: Rows) -> tuple[Vector, Rows]:
 class Held(Dataset):
     """Rows in memory."""
 
-    in_memory = True
-
     def __init__(self, design: Design, rows: Rows, dropped: int = 0, loan: Loan | None = None):
         self.design, self._rows, self._dropped, self._loan = design, rows, dropped, loan
         self._is_fresh = True
@@ -111,12 +109,6 @@ class Held(Dataset):
             self._loan.check()
         self._is_fresh = False
         return self._rows
-
-    def blocks(self) -> Iterator[Rows]:
-        yield self.rows()
-
-    def reduce[T](self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
-        return summarise(self.rows())
 
 
 type Counted[T] = tuple[Tally, list[T]]

@@ -61,7 +61,7 @@ def _frame_or_array(data: Any, unnamed: str) -> Any:
             return pd.DataFrame(data)
         array = np.asarray(data)
         if np.ma.is_masked(data):
-            array = np.where(data.mask, np.nan if array.dtype.kind in "fiub" else None, array)
+            array = data.astype(float if array.dtype.kind in "fiub" else object).filled(np.nan)
         elif array.dtype.kind == "U" and not isinstance(data, np.ndarray):
             # NumPy would spell the numbers and NaNs of a mixed list as words.
             array = np.array(data, dtype=object)

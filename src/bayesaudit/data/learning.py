@@ -194,7 +194,8 @@ def learn(design: Design, each_block: Pass) -> Design:
 def with_new_levels(design: Design, each_block: Pass) -> Design:
     """The design, with any categories and classes that more rows bring."""
     tasks = _level_tasks(design)
-    return _settled(design, tasks, each_block) if tasks else design
+    new = _settled(design, tasks, each_block) if tasks else design
+    return design if (new.levels, new.classes) == (design.levels, design.classes) else new
 
 
 def _level_tasks(design: Design) -> list[tuple[str, Node]]:

@@ -41,11 +41,12 @@ class TextFile(FileSource):
         growth = 10 if file.path.suffix.lower() in COMPRESSED else 1
         size = growth * file.path.stat().st_size
         self.is_large = file.block_bytes is not None or size > MOST_WHOLE_BYTES
+        self._block_bytes = min(BLOCK_BYTES, max(size + 1, _SAMPLE_BYTES))
         self._has_warned = False
         with self.reading(*_FAULTS):
             self._encoding = self.encoding()
             start, is_last = next(self._blocks(_SAMPLE_BYTES))
-            found = find_header(start, wanted, "," if self.is_sheet else file.separator)
+            found = find_header(bytes(start), wanted, "," if self.is_sheet else file.separator)
             self.header = checked(found, file.path.name)
             self._skipped = sum(map(len, start.splitlines(keepends=True)[: self.header.lines]))
             self._used = wanted.positions(self.header.names)
@@ -72,7 +73,7 @@ class TextFile(FileSource):
             start = stream.read(8 * _SAMPLE_BYTES)
         return self.file.encoding or encoding_of(start, len(start) < 8 * _SAMPLE_BYTES)
 
-    def _blocks(self, size: int) -> Iterator[tuple[bytes, bool]]:
+    def _blocks(self, size: int) -> Iterator[tuple[bytearray, bool]]:
         with self.open() as stream:
             yield from utf8_blocks(stream, self._encoding, size)
 
@@ -83,12 +84,15 @@ class TextFile(FileSource):
         plain = [at for at, own in zip(self._used, self._conventions, strict=True) if own.is_plain]
         done, to_skip = 0, self._skipped
         with self.reading(*_FAULTS):
-            for block, is_last in self._blocks(self.file.block_bytes or BLOCK_BYTES):
-                block, to_skip = block[to_skip:], max(0, to_skip - len(block))
+            for block, is_last in self._blocks(self.file.block_bytes or self._block_bytes):
+                skipped = min(to_skip, len(block))
+                del block[:skipped]
+                to_skip -= skipped
                 block = self._without_footer(block) if is_last else block
                 frame = self._frame(self._parsed(block, done, plain), done)
                 if not self.wanted.keeps_empty_rows and _has_empty_row(frame):
-                    block = re.sub(rb"(?<![^\r\n])%s+(?![^\r\n])" % self._blank, b"", block)
+                    empty_row = rb"(?<![^\r\n])%s+(?![^\r\n])" % self._blank
+                    block = bytearray(re.sub(empty_row, b"", block))
                     frame = self._frame(self._parsed(block, done, plain), done)
                 done += len(frame)
                 yield frame
@@ -105,7 +109,7 @@ class TextFile(FileSource):
         quote = '"' if len(self.header.names) > 1 else ""
         return f"[ \t\x1a{quote}{re.escape(self.header.separator)}]".encode()
 
-    def _without_footer(self, block: bytes) -> bytes:
+    def _without_footer(self, block: bytearray) -> bytearray:
         """The last block, less any empty rows and labelled totals at its end."""
         lines = block[-_SAMPLE_BYTES:].splitlines(keepends=True)
         end = len(block)
@@ -125,9 +129,9 @@ class TextFile(FileSource):
             end -= len(line)
         return block[:end]
 
-    def _parsed(self, block: bytes, done: int, plain: Any) -> pa.Table:
+    def _parsed(self, block: bytearray, done: int, plain: Any) -> pa.Table:
         """The wanted columns: the plain ones as numbers if they all are, and else all as text."""
-        if not block.strip(b"\r\n"):
+        if not re.search(rb"[^\r\n]", block):
             return pa.table({str(at): pa.array([], pa.string()) for at in self._used})
         self._check_quotes(block)
         if plain:
@@ -158,7 +162,7 @@ class TextFile(FileSource):
             "ba.read(path, separator=...) or --separator."
         )
 
-    def _check_quotes(self, block: bytes) -> None:
+    def _check_quotes(self, block: bytearray) -> None:
         """A quote that opens a cell and never closes would swallow the rows after it."""
         if b'"' in block and block.count(b'"') % 2:
             separator = re.escape(self.header.separator).encode()
@@ -170,7 +174,7 @@ class TextFile(FileSource):
                         "Close or remove it."
                     )
 
-    def _read(self, block: bytes, numeric: set[int], on_ragged: Any) -> pa.Table:
+    def _read(self, block: bytearray, numeric: set[int], on_ragged: Any) -> pa.Table:
         width = len(self.header.names)
         return arrow_csv.read_csv(
             pa.BufferReader(block),
@@ -220,7 +224,7 @@ def _refuse_sums(frame: pd.DataFrame) -> None:
             above = values[:-1][np.isfinite(values[:-1])]
             if not np.isclose(above.sum(), values[-1], rtol=1e-9, atol=0):
                 return
-            sums += np.count_nonzero(above) > 6
+            sums += int(np.count_nonzero(above) > 6)
     if sums:
         raise InputError(
             f"The last row, {len(frame)} below the header, is the total of the rows above it. "

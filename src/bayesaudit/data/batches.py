@@ -1,0 +1,77 @@
+"""The rows of a fit that has been updated, kept as the batches in which they came."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+from itertools import groupby
+
+import numpy as np
+
+from bayesaudit.data.dataset import Dataset
+from bayesaudit.data.design import Design
+from bayesaudit.data.rows import Rows
+from bayesaudit.data.widening import widening
+
+MOST_KEPT_CELLS = 50_000_000
+_CELLS_OF_A_BATCH = 500
+"""What a batch costs in memory apart from its numbers."""
+
+
+def joined(earlier: Dataset | None, later: Dataset) -> Dataset | None:
+    """All the rows so far, on the later design.
+
+    It is None once they are too many to keep, so that a stream is learned in flat memory.
+    """
+    if earlier is None or not (earlier.in_memory and later.in_memory):
+        return None
+    both = Batches(earlier, later)
+    width = len(later.design.columns) + len(later.design.responses)
+    return both if both.n_rows * width + both.count * _CELLS_OF_A_BATCH <= MOST_KEPT_CELLS else None
+
+
+class Batches(Dataset):
+    """Nothing is copied until the rows are asked for."""
+
+    def __init__(self, earlier: Dataset, later: Dataset) -> None:
+        self.design = later.design
+        self._n_rows = earlier.n_rows + later.n_rows
+        self._n_dropped = earlier.n_dropped + later.n_dropped
+        # Successive updates share one list, of which each sees its own start.
+        shared, count = (
+            (earlier._all, earlier.count) if isinstance(earlier, Batches) else ([earlier], 1)
+        )
+        self._all: list[Dataset] = shared if len(shared) == count else shared[:count]
+        self._all.append(later)
+        self.count: int = count + 1
+
+    @property
+    def n_rows(self) -> int:
+        return self._n_rows
+
+    @property
+    def n_dropped(self) -> int:
+        return self._n_dropped
+
+    @cached_property
+    def _rows(self) -> Rows:
+        runs = groupby(self._all[: self.count], lambda batch: batch.design)
+        return Rows.joined(
+            [
+                _recoded(Rows.joined([batch.rows() for batch in run]), design, self.design)
+                for design, run in runs
+            ]
+        )
+
+    def rows(self) -> Rows:
+        return self._rows
+
+
+def _recoded(rows: Rows, old: Design, new: Design) -> Rows:
+    if old.levels != new.levels:
+        change = widening(old, new)
+        rows = replace(rows, predictors=change[0, 1:] + rows.predictors @ change[1:, 1:])
+    if old.classes != new.classes:
+        codes = np.array([new.classes.index(name) for name in old.classes], dtype=float)
+        rows = replace(rows, response=codes[rows.observed.astype(np.intp)])
+    return rows
