@@ -65,10 +65,9 @@ def with_findings(solution: Solution, findings: tuple[Finding, ...]) -> Solution
 def _solver(problem: Problem, method: str) -> Solver:
     methods = available_methods(problem)
     if method not in methods:
-        raise InputError(
-            f"Method {method!r} is not available for this model ({problem.title}). "
-            f"The methods that work are {quoted(methods)}."
-        )
+        cause = problem.obstacle(method)
+        cause = cause or f"Method {method!r} is not available for this model ({problem.title})."
+        raise InputError(f"{cause} The methods that work are {quoted(methods)}.")
     own = problem.solvers().get(method)
     return own or importlib.import_module(f"bayesaudit.inference.{method}").run
 

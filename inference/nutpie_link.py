@@ -14,6 +14,7 @@ from typing import Any
 
 import numba
 import numpy as np
+import pyarrow
 from numba import types
 
 from bayesaudit.data.arrays import Array, Matrix, Vector
@@ -22,7 +23,7 @@ from bayesaudit.models.target import Target
 
 _DOUBLES = types.CPointer(types.float64)
 _RECOVERABLE = 3  # nutpie's code for a point to treat as a divergence
-_STATISTICS = {
+STATISTICS = {
     "diverging": "diverging",
     "energy": "energy",
     "logp": "lp",
@@ -141,13 +142,12 @@ def sample(
                 if not sampler.is_empty(ignore_error=True):
                     sampler.abort()
 
-    positions = np.stack([batch["z"].flatten().to_numpy() for (batch,), _ in traces])
+    batches = [[pyarrow.record_batch(batch) for (batch,) in trace] for trace in traces]
+    positions = np.stack([batch["z"].flatten().to_numpy() for batch, _ in batches])
     positions = positions.reshape(len(starts), tune + draws, size)[:, tune:]
     statistics = {
-        ours: np.stack(
-            [batch[theirs].to_numpy(zero_copy_only=False)[tune:] for _, (batch,) in traces]
-        )
-        for theirs, ours in _STATISTICS.items()
+        ours: np.stack([np.asarray(batch[theirs])[tune:] for _, batch in batches])
+        for theirs, ours in STATISTICS.items()
     }
     return centre + (positions @ root.T if root.ndim == 2 else positions * root), statistics
 

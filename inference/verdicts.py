@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import weakref
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bayesaudit.data.arrays import Array, Vector
-from bayesaudit.inference.diagnostics import ChainDiagnostics, ess_mean
+from bayesaudit.models.diagnostics import ChainDiagnostics, ess_mean
 from bayesaudit.models.layout import count_draws
 from bayesaudit.models.problem import Problem
 from bayesaudit.models.sampled import PointEstimate, SampledPosterior
@@ -97,6 +97,7 @@ class Distance:
 
 def distance(problem: Problem, solution: Solution, reference: Solution, name: str) -> Distance:
     """Judge each parameter's mean and sd against those of the reference, called ``name``."""
+    solution = replace(solution, posterior=problem.aligned(solution.posterior, reference.posterior))
     ours, theirs = solution.posterior.marginals(0.95), reference.posterior.marginals(0.95)
     # A heavy tail can leave the reference without moments; intervals then stand in for both.
     by_interval = np.isinf(theirs.sd)

@@ -22,6 +22,8 @@ class Variable:
     dims: tuple[str, ...] = ()
     shown: tuple[int, ...] | None = None
     """The flat positions that the labels stand for, where not all are shown."""
+    is_derived: bool = False
+    """True for a deterministic function of the others."""
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,10 @@ class NumericPredictive(Predictive):
     def quantile(self, probability: float) -> Matrix:
         """Each output's own quantile."""
 
+    @abstractmethod
+    def cdf(self, values: Matrix) -> Matrix:
+        """The probability that each output is at most its value."""
+
 
 @dataclass(frozen=True, eq=False)
 class LabelPredictive(Predictive):

@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     import pymc as pm
 
     from bayesaudit.data.dataset import Dataset
-    from bayesaudit.data.design import Design, Encoded
+    from bayesaudit.data.design import Design
+    from bayesaudit.data.encoding import Encoded
     from bayesaudit.data.rows import Request, Rows
     from bayesaudit.models.predictive import Predictive
     from bayesaudit.models.target import Target
@@ -62,6 +63,8 @@ class Problem(ABC):
     Only ``dataset`` may hold the user's rows; a saved fit leaves it out.
     """
 
+    model: Any
+    """The `Model` or `pm.Model` that it came from."""
     design: Design
     dataset: Dataset | None
 
@@ -146,6 +149,10 @@ class Problem(ABC):
         """The family's own methods, ``exact`` among them. They take the place of an engine's."""
         return {}
 
+    def obstacle(self, method: str) -> str | None:
+        """Why one of the family's methods is not offered for this problem."""
+        return None
+
     @property
     def default_method(self) -> str:
         """What ``method="auto"`` stands for."""
@@ -190,6 +197,14 @@ class Problem(ABC):
     def reference(self, rng: np.random.Generator) -> tuple[str, Solution] | None:
         """The family's own method and result for an audit's truth; None for exact, else NUTS."""
         return None
+
+    def aligned(self, posterior: Posterior, reference: Posterior) -> Posterior:
+        """The posterior with its labels matched to those of the reference."""
+        return posterior
+
+    def label_free(self, draws: Draws) -> Draws:
+        """Draws in the order that `draw_prior` gives its components, for calibration."""
+        return draws
 
     def probes(self, posterior: Posterior) -> Vector | None:
         """Log predictive densities at fixed points, for an audit that needs no labels."""

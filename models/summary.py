@@ -81,6 +81,15 @@ class Summary:
         factor = triangular(self.factor[:, [0, *(column + 1 for column in columns)]])
         return Summary(self.count, self.origin[list(columns)], factor, self.log_weight)
 
+    def widened(self, widening: Matrix) -> Summary:
+        """The summary once [1, the first columns] has become [1, those columns] @ widening."""
+        old = len(widening) - 1
+        moved = self.factor[:, 1 : old + 1] @ widening[1:, 1:]
+        origin = widening[0, 1:] + self.origin[:old] @ widening[1:, 1:]
+        factor = triangular(np.hstack([self.factor[:, :1], moved, self.factor[:, old + 1 :]]))
+        origin = np.concatenate([origin, self.origin[old:]])
+        return Summary(self.count, origin, factor, self.log_weight)
+
     @property
     def total_weight(self) -> float:
         """The sum of the weights: n, where there are none."""

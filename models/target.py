@@ -50,6 +50,10 @@ class Target(ABC):
         """
         return None
 
+    def prior_points(self, rng: np.random.Generator, size: int) -> Matrix | None:
+        """Draws from the prior in these coordinates, or None to have SMC start around the mode."""
+        return None
+
     def chain_starts(self, rng: np.random.Generator, chains: int) -> Matrix | None:
         """Shape (chains, d), or None to scatter the chains around the mode."""
         return None

@@ -85,10 +85,13 @@ class Fit:
 
     def announced(self) -> Fit:
         """This fit, after a warning if it is not to be trusted."""
-        doubts = [finding.reason for finding in self.findings if finding.verdict != "trust"]
-        if doubts:
-            warn(f"{self.verdict.capitalize()} ({self.method}): {' '.join(doubts)}")
+        if self._doubts:
+            warn(f"{self.verdict.capitalize()} ({self.method}): {self._doubts}")
         return self
+
+    @property
+    def _doubts(self) -> str:
+        return " ".join(finding.reason for finding in self.findings if finding.verdict != "trust")
 
     def summary(self, interval: float = 0.95) -> pd.DataFrame:
         """One row a parameter: mean, sd and central interval; diagnostics too, for chains."""
@@ -122,10 +125,10 @@ class Fit:
             raise InputError(evidence)
         evidence = evidence if isinstance(evidence, Evidence) else evidence()
         convention = evidence.convention or self.problem.evidence_convention
-        failure = evidence.failure
-        if evidence.method.startswith("bridge") and self.verdict == "reject":
-            failure = failure or f"the draws can't be trusted. {self.reasons[0]}"
-        return dataclasses.replace(evidence, convention=convention, failure=failure)
+        is_sampled = evidence.method.startswith("bridge") and not np.isnan(evidence.value)
+        if is_sampled and self.verdict == "reject":
+            raise InputError(f"The evidence needs converged chains. {self._doubts}")
+        return dataclasses.replace(evidence, convention=convention)
 
     def loo(self, data: Any = None) -> ELPDData:
         """Leave-one-out scores for `az.compare`: exact where a closed form exists, else PSIS.
@@ -197,7 +200,8 @@ class Fit:
         from bayesaudit.workflows.fitting import fit_problem
 
         problem = self.problem.updated(data)
-        return fit_problem(problem, self.method, self.rng("update"), **self.options).announced()
+        fit = fit_problem(problem, self.method, self.rng("update"), **self.options)
+        return dataclasses.replace(fit, dropped_earlier=self.dropped_earlier).announced()
 
     def to_arviz(
         self, *, log_likelihood: bool | None = None, predictive: bool | None = None

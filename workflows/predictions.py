@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bayesaudit.data.arrays import Matrix
+from bayesaudit.data.encoding import Encoded
 from bayesaudit.errors import InputError
 from bayesaudit.models.predictive import LabelPredictive, NumericPredictive, Predictive
 from bayesaudit.models.problem import Problem
@@ -17,7 +18,11 @@ STATISTICS = ("mean", "sd", "lower", "upper")
 def predict(problem: Problem, posterior: Posterior, data: Any, interval: float) -> Any:
     """A DataFrame of predictive statistics, or a Series of labels."""
     encoded = problem.encode(data, response=problem.predicts_from_response)
-    predictive = posterior.predictive(encoded.rows)
+    return tabulate(problem, encoded, posterior.predictive(encoded.rows), interval)
+
+
+def tabulate(problem: Problem, encoded: Encoded, predictive: Predictive, interval: float) -> Any:
+    """What `predict` returns, for a predictive of the encoded rows."""
     if isinstance(predictive, LabelPredictive):
         codes = np.full(len(encoded.index), -1)
         codes[encoded.kept] = predictive.log_probabilities.argmax(axis=1)
@@ -41,7 +46,11 @@ def predictive_statistics(predictive: Predictive, interval: float) -> Matrix:
 def predict_proba(problem: Problem, posterior: Posterior, data: Any) -> pd.DataFrame:
     """A DataFrame of probabilities, one column a label."""
     encoded = problem.encode(data, response=problem.predicts_from_response)
-    predictive = posterior.predictive(encoded.rows)
+    return probability_table(problem, encoded, posterior.predictive(encoded.rows))
+
+
+def probability_table(problem: Problem, encoded: Encoded, predictive: Predictive) -> pd.DataFrame:
+    """What `predict_proba` returns, for a predictive of the encoded rows."""
     if not isinstance(predictive, LabelPredictive):
         raise InputError(f"{problem.title} predicts numbers, not classes. Use predict instead.")
     if not predictive.is_calibrated:

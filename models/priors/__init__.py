@@ -1,15 +1,25 @@
 """The priors that models take, as ``ba.priors``."""
 
 from bayesaudit.models.priors.gaussian import Flat, Normal, NormalInverseGamma, ZellnerG
+from bayesaudit.models.priors.learned import ARD, EmpiricalBayes, Hierarchical
 from bayesaudit.models.priors.noise import Exponential, HalfCauchy, HalfNormal, InverseGamma
+from bayesaudit.models.priors.penalties import Lasso, Lq, Ridge
+from bayesaudit.models.priors.wishart import NormalInverseWishart
 
 __all__ = [
+    "ARD",
+    "EmpiricalBayes",
     "Exponential",
     "Flat",
     "HalfCauchy",
     "HalfNormal",
+    "Hierarchical",
     "InverseGamma",
+    "Lasso",
+    "Lq",
     "Normal",
     "NormalInverseGamma",
+    "NormalInverseWishart",
+    "Ridge",
     "ZellnerG",
 ]

@@ -32,6 +32,7 @@ _HOMES = {
     "decide": "workflows.decide",
     "BayesianRegressor": "estimators",
     "BayesianMixture": "estimators",
+    "read": "data.files",
     "example": "data.examples",
 }
 

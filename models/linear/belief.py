@@ -1,0 +1,103 @@
+"""Each Gaussian or flat prior of a regression, made definite and put in one form."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bayesaudit.data.arrays import Matrix
+from bayesaudit.errors import InputError, quoted
+from bayesaudit.models.default_prior import default_root, response_scales
+from bayesaudit.models.dependence import Dependence
+from bayesaudit.models.linear.coefficients import Coefficients
+from bayesaudit.models.priors.gaussian import Flat, Normal, NormalInverseGamma, ZellnerG
+from bayesaudit.models.priors.noise import Exponential, Jeffreys, NoisePrior
+from bayesaudit.models.summary import Summary
+
+if TYPE_CHECKING:
+    from bayesaudit.data.design import Design
+
+
+@dataclass(frozen=True, eq=False)
+class Belief:
+    """The coefficients are affine in z. The first ``n_flat`` of z are flat, the rest N(0, 1)."""
+
+    coefficients: Coefficients
+    noise: NoisePrior | float
+    """The prior on σ, or its known value."""
+    n_flat: int = 0
+    scales_with_noise: bool = False
+    """True where the proper z are N(0, σ²) instead."""
+
+    @property
+    def is_proper(self) -> bool:
+        return not self.n_flat and not isinstance(self.noise, Jeffreys)
+
+
+def belief_of(
+    prior: Any, noise_sd: float | None, names: tuple[str, ...], design: Design, summary: Summary
+) -> Belief:
+    """The belief that a model's ``prior`` and ``noise_sd`` stand for on these rows."""
+    known = None if noise_sd is None else float(noise_sd)
+    match prior:
+        case None:
+            scale = float(response_scales(design, summary)[0])
+            coefficients = about_the_mean(design, summary, scale * default_root(design, summary))
+            return Belief(coefficients, known or Exponential(1 / scale))
+        case Normal() | NormalInverseGamma():
+            noise = known or prior.noise
+            if noise is None:
+                raise InputError(
+                    "A Normal prior needs a prior on the noise too, such as "
+                    "Normal(mean, cov, noise=ba.priors.HalfNormal(sd)), or a known noise_sd."
+                )
+            coefficients = Coefficients.written(summary.origin, *prior.sized(names))
+            return Belief(coefficients, noise, 0, isinstance(prior, NormalInverseGamma))
+        case Flat():
+            _check_independent("Flat", design, summary)
+            basis = _free_basis(design, summary, np.eye(len(design.columns)))
+            noise = known or prior.noise or Jeffreys()
+            return Belief(about_the_mean(design, summary, basis), noise, len(names))
+        case ZellnerG():
+            _check_independent("ZellnerG", design, summary)
+            root = np.sqrt(prior.g or summary.count) * np.linalg.inv(_slope_factor(design, summary))
+            coefficients = about_the_mean(design, summary, _free_basis(design, summary, root))
+            return Belief(coefficients, known or Jeffreys(), int(design.has_intercept), True)
+    raise InputError(f"{prior!r} is not a prior for a regression with one output. See ba.priors.")
+
+
+def about_the_mean(design: Design, summary: Summary, basis: Matrix) -> Coefficients:
+    """Centred on zero slopes and the mean response. ``basis`` has a row for the level first."""
+    if design.has_intercept:
+        return Coefficients.levelled(summary.origin, float(summary.offset[-1]), basis)
+    return Coefficients.written(summary.origin, np.zeros(basis.shape[1]), basis[1:])
+
+
+def _free_basis(design: Design, summary: Summary, slopes: Matrix) -> Matrix:
+    """A basis with these slopes, and a first coordinate for the intercept if there is one."""
+    if not design.has_intercept:
+        return np.vstack([summary.origin[:-1] @ slopes, slopes])
+    basis = np.eye(len(slopes) + 1)
+    basis[1:, 1:] = slopes
+    return basis
+
+
+def _slope_factor(design: Design, summary: Summary) -> Matrix:
+    """R with RᵀR = XᵀX, for predictors that are centred if there is an intercept."""
+    width = len(design.columns)
+    if design.has_intercept:
+        return summary.centred[:width, :width]
+    return np.linalg.qr(summary.factor_about(np.zeros(width + 1))[:, 1:-1], mode="r")
+
+
+def _check_independent(prior: str, design: Design, summary: Summary) -> None:
+    dependent = Dependence.of(summary, len(design.columns), design.has_intercept).columns
+    if dependent:
+        names = quoted(design.columns[column] for column in dependent)
+        raise InputError(
+            f"Under {prior} every coefficient must be determined by the {summary.count:,} rows, "
+            f"but those of {names} are not: the columns are constant, duplicated or too many. "
+            "Drop some, or use a proper prior such as the default."
+        )

@@ -1,0 +1,85 @@
+"""Coefficients as an affine function of other coordinates, kept accurate under large offsets."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.models.summary import Summary
+
+
+@dataclass(frozen=True, eq=False)
+class Coefficients:
+    """The k coefficients as written are centre + basis·z.
+
+    The fitted value at ``origin`` is carried beside them. Deriving it from the intercept would
+    cancel nine digits when a column is offset by 1e9.
+    """
+
+    origin: Vector
+    """Shape (p + 1,): a typical row of the predictors, then of the response."""
+    centre: Vector
+    basis: Matrix
+    level: float
+    """The fitted value at the origin, less the origin's response, is level + level_basis·z."""
+    level_basis: Vector
+
+    @classmethod
+    def written(cls, origin: Vector, centre: Vector, basis: Matrix) -> Coefficients:
+        """From a centre and basis for the coefficients as written."""
+        row = origin[:-1] if len(centre) < len(origin) else np.concatenate([[1.0], origin[:-1]])
+        return cls(origin, centre, basis, float(row @ centre - origin[-1]), row @ basis)
+
+    @classmethod
+    def levelled(cls, origin: Vector, level: float, basis: Matrix) -> Coefficients:
+        """With an intercept and zero slopes at the centre. ``basis`` gives the level, then slopes."""
+        centre = np.zeros(len(basis))
+        centre[0] = level + origin[-1]
+        written = basis.copy()
+        written[0] -= origin[:-1] @ basis[1:]
+        return cls(origin, centre, written, level, basis[0])
+
+    @property
+    def slopes(self) -> slice:
+        """The coefficients other than the intercept."""
+        return slice(len(self.centre) - len(self.origin) + 1, None)
+
+    @property
+    def has_intercept(self) -> bool:
+        return len(self.centre) == len(self.origin)
+
+    def transformed(self, matrix: Matrix) -> Coefficients:
+        """The same coefficients in coordinates x, where z = matrix·x."""
+        basis, level_basis = self.basis @ matrix, self.level_basis @ matrix
+        return Coefficients(self.origin, self.centre, basis, self.level, level_basis)
+
+    def at(self, points: Matrix) -> Matrix:
+        """The coefficients as written, for each row of ``points``."""
+        return self.centre + points @ self.basis.T
+
+    def regression(self, summary: Summary) -> tuple[Matrix, Vector]:
+        """A and r such that the summarised rows' sum of squared residuals is ‖r − A·z‖²."""
+        factor = summary.factor_about(self.origin)
+        ones, predictors = factor[:, 0], factor[:, 1:-1]
+        matrix = np.outer(ones, self.level_basis) + predictors @ self.basis[self.slopes]
+        return matrix, factor[:, -1] - ones * self.level - predictors @ self.centre[self.slopes]
+
+    def fitted(self, predictors: Matrix) -> tuple[Vector, Matrix]:
+        """a and B such that the rows' fitted values, less the origin's response, are a + B·z."""
+        shifted = predictors - self.origin[:-1]
+        loadings = shifted @ self.basis[self.slopes]
+        loadings += self.level_basis
+        return shifted @ self.centre[self.slopes] + self.level, loadings
+
+    @cached_property
+    def inverse(self) -> tuple[Matrix, float]:
+        """The inverse of ``basis``, and the log of its own absolute determinant."""
+        levelled, lift = self.basis.copy(), np.eye(len(self.centre))
+        if self.has_intercept:
+            levelled[0], lift[0, 1:] = self.level_basis, self.origin[:-1]
+        sizes = np.linalg.norm(levelled, axis=1, keepdims=True)
+        log_determinant = np.linalg.slogdet(levelled / sizes)[1] + np.log(sizes).sum()
+        return np.linalg.solve(levelled / sizes, lift / sizes), float(log_determinant)

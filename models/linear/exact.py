@@ -1,0 +1,135 @@
+"""The exact posterior of a regression: Gaussian given σ, and σ in closed form or by quadrature."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.data.rows import Rows
+from bayesaudit.models.blocks import CELLS_IN_CACHE, for_each_block, row_blocks
+from bayesaudit.models.layout import Draws
+from bayesaudit.models.linear.belief import Belief
+from bayesaudit.models.linear.leave_one_out import leave_one_out
+from bayesaudit.models.linear.noise_posterior import (
+    LatticeNoise,
+    NoisePosterior,
+    UnknownNoise,
+    noise_posterior,
+)
+from bayesaudit.models.linear.parameters import Parameters
+from bayesaudit.models.linear.spectrum import Spectrum
+from bayesaudit.models.scale_mixture import ScaleMixture, standard_log_density
+from bayesaudit.models.solution import LeaveOneOut, Marginals, Posterior
+from bayesaudit.models.summary import Summary
+
+
+@dataclass(frozen=True, eq=False)
+class ExactPosterior(Posterior):
+    """Everything follows from the summary, so nothing here costs time in the number of rows."""
+
+    parameters: Parameters
+    belief: Belief
+    summary: Summary
+
+    @cached_property
+    def spectrum(self) -> Spectrum:
+        return Spectrum.of(self.belief, self.summary)
+
+    @cached_property
+    def noise(self) -> NoisePosterior:
+        return noise_posterior(self.spectrum, self.belief.noise)
+
+    @cached_property
+    def _given_noise(self) -> tuple[Matrix, Matrix]:
+        return self.spectrum.given(self.noise.variances)
+
+    def marginals(self, interval: float) -> Marginals:
+        mixture = self._coefficient_marginals(slice(None))
+        limits = [mixture.quantile((1 + side * interval) / 2) for side in (-1, 1)]
+        table = np.hstack([*mixture.moments(), *limits])
+        if isinstance(self.noise, UnknownNoise):
+            table = np.vstack([table, self.noise.marginal(interval)])
+        return Marginals(*table.T)
+
+    def marginal_density(self, position: int, values: Vector) -> Vector:
+        if position < len(self.spectrum.gains):
+            mixture = self._coefficient_marginals(np.full(len(values), position))
+            return np.exp(mixture.log_density(values[:, None]))
+        assert isinstance(self.noise, UnknownNoise)
+        density, sds = np.zeros(len(values)), values[values > 0]
+        density[values > 0] = np.exp(self.noise.log_density(np.log(sds))) / sds
+        return density
+
+    def sample(self, rng: np.random.Generator, size: int) -> Draws:
+        sds = self.noise.sample(rng, size)
+        means, variances = self.spectrum.given(sds**2)
+        points = means + np.sqrt(variances) * rng.standard_normal(means.shape)
+        return self.parameters.draws(self.spectrum.coefficients.at(points.T), sds)
+
+    def predictive(self, rows: Rows) -> ScaleMixture:
+        level = self.spectrum.coefficients.origin[-1]
+
+        def components(block: slice) -> tuple[Matrix, Matrix]:
+            location, scale = self._components(rows.take(block))
+            return location + level, scale
+
+        noise = self.noise
+        return ScaleMixture(len(rows), components, noise.weights, noise.df, noise.has_variance)
+
+    def log_density(self, rows: Rows) -> Vector:
+        noise, result = self.noise, np.empty(len(rows))
+        is_far = np.zeros(len(rows), dtype=bool)
+
+        def fill(block: slice) -> None:
+            each = self._log_densities(rows.take(block)) + np.log(noise.weights)
+            peak = each.max(axis=1)
+            shares = np.exp(each - peak[:, None])
+            result[block] = peak + np.log(shares.sum(axis=1))
+            if isinstance(noise, LatticeNoise):
+                is_far[block] = noise.is_unsafe(shares)
+
+        for_each_block(fill, row_blocks(len(rows), max(len(noise.weights), 32), CELLS_IN_CACHE))
+        # An outlier is explained by a larger σ than the posterior's own lattice reaches.
+        far = np.flatnonzero(is_far)
+        far = far[np.argsort(result[far])]
+        for group in np.split(far, range(64, len(far), 64)) if len(far) else ():
+            result[group] = self._far_log_density(rows.take(group))
+        return result
+
+    def leave_one_out(self, rows: Rows) -> LeaveOneOut:
+        return leave_one_out(self, rows)
+
+    def _coefficient_marginals(self, which: slice | Vector) -> ScaleMixture:
+        coefficients, noise = self.spectrum.coefficients, self.noise
+        means, variances = self._given_noise
+        basis, centre = coefficients.basis[which], coefficients.centre[which]  # type: ignore[index]
+        location, scale = centre[:, None] + basis @ means, np.sqrt(basis**2 @ variances)
+        has_variance = noise.has_variance or not self.belief.n_flat
+        return ScaleMixture(
+            len(centre),
+            lambda block: (location[block], scale[block]),
+            noise.weights,
+            noise.df,
+            has_variance,
+        )
+
+    def _components(self, rows: Rows, variances: Vector | None = None) -> tuple[Matrix, Matrix]:
+        """Predictive locations (less the origin's response) and scales given each σ², (n, G)."""
+        means, spreads = self._given_noise if variances is None else self.spectrum.given(variances)
+        variances = self.noise.variances if variances is None else variances
+        offsets, loadings = self.spectrum.coefficients.fitted(rows.predictors)
+        noise = variances if rows.weights is None else variances / rows.weights[:, None]
+        return offsets[:, None] + loadings @ means, np.sqrt(noise + loadings**2 @ spreads)
+
+    def _log_densities(self, rows: Rows, variances: Vector | None = None) -> Matrix:
+        location, scale = self._components(rows, variances)
+        residuals = (rows.observed - self.spectrum.coefficients.origin[-1]) - location
+        return standard_log_density(residuals / scale, self.noise.df) - np.log(scale)
+
+    def _far_log_density(self, rows: Rows) -> Vector:
+        assert isinstance(self.noise, LatticeNoise)
+        grid = self.noise.lattice_for(lambda u: self._log_densities(rows, np.exp(2 * u)))
+        return grid.log_integrals - self.noise.log_evidence

@@ -1,0 +1,171 @@
+"""Exact leave-one-out scores from the leverages, with the prior held fixed.
+
+Given σ², a row with residual e and leverage h has the held-out error e/(1 − h), of variance
+σ²/(1 − h). Leaving it out also moves the posterior of σ, which each kind of noise allows for.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bayesaudit.data.arrays import Mask, Matrix, Vector
+from bayesaudit.data.rows import Rows
+from bayesaudit.errors import InputError
+from bayesaudit.models.blocks import CELLS_IN_CACHE, for_each_block, row_blocks
+from bayesaudit.models.linear.noise_posterior import ConjugateNoise, LatticeNoise
+from bayesaudit.models.linear.spectrum import Spectrum
+from bayesaudit.models.logspace import LOG_2PI
+from bayesaudit.models.scale_mixture import standard_log_density
+from bayesaudit.models.solution import LeaveOneOut
+from bayesaudit.models.summary import Summary
+
+if TYPE_CHECKING:
+    from bayesaudit.models.linear.exact import ExactPosterior
+
+# Where a subtraction leaves less than this share, too few digits remain, so the row is refitted.
+_FRAGILE = 1e-5
+
+
+def leave_one_out(posterior: ExactPosterior, rows: Rows) -> LeaveOneOut:
+    """Scores of the rows that the posterior was fitted to."""
+    spectrum, noise = posterior.spectrum, posterior.noise
+    held_out, fitted = np.empty(len(rows)), np.empty(len(rows))
+    is_fragile = np.zeros(len(rows), dtype=bool)
+
+    def fill(block: slice) -> None:
+        deletion = _Deletion(spectrum, rows.take(block))
+        errors, spare = deletion.given(noise.variances)
+        with np.errstate(all="ignore"):
+            if isinstance(noise, LatticeNoise):
+                scores = _over_lattice(noise, errors, spare)
+                is_fragile[block] = deletion.holds_the_residual()
+            elif isinstance(noise, ConjugateNoise):
+                scores = _under_student(noise, errors[:, 0], spare[:, 0])
+            else:
+                scores = _under_normal(noise.variances[0], errors[:, 0], spare[:, 0])
+        held_out[block], fitted[block] = scores + deletion.log_scale
+        is_fragile[block] |= deletion.is_exposed(spare[:, 0])
+
+    width = max(len(spectrum.gains), len(noise.variances))
+    for_each_block(fill, row_blocks(len(rows), width, max(CELLS_IN_CACHE, 256 * width)))
+    if (is_odd := ~np.isfinite(held_out + fitted)).any():
+        fitted[is_odd] = posterior.log_density(rows.take(is_odd))
+    if isinstance(noise, LatticeNoise):
+        far = np.flatnonzero(is_odd & ~is_fragile)
+        for group in np.split(far, range(64, len(far), 64)) if len(far) else ():
+            held_out[group] = _over_own_lattice(noise, _Deletion(spectrum, rows.take(group)))
+    if (is_fragile := is_fragile | ~np.isfinite(held_out)).any():
+        held_out[is_fragile] = _refitted(posterior, rows, is_fragile)
+    return LeaveOneOut(held_out, fitted)
+
+
+class _Deletion:
+    """Some training rows, as least squares sees them. Shrinkage then only adds to each term."""
+
+    def __init__(self, spectrum: Spectrum, rows: Rows) -> None:
+        self.spectrum, seen = spectrum, slice(spectrum.rank)
+        offsets, loadings = spectrum.coefficients.fitted(rows.predictors)
+        response = (rows.observed[:, 0] - spectrum.coefficients.origin[-1]) - offsets
+        self.loadings, self.log_scale = loadings[:, seen], np.zeros(1)
+        if rows.weights is not None:
+            self.loadings *= np.sqrt(rows.weights[:, None])
+            response, self.log_scale = response * np.sqrt(rows.weights), np.log(rows.weights) / 2
+        self.squares = self.loadings**2
+        self.gains, self.estimates = (
+            spectrum.gains[seen],
+            spectrum.signals[seen] / spectrum.gains[seen],
+        )
+        self.is_saturated = spectrum.count == spectrum.rank
+        self.error = self.spare = np.zeros(len(rows))
+        if not self.is_saturated:
+            self.error = response - self.loadings @ self.estimates
+            self.spare = 1 - self.squares @ self.gains**-2
+
+    def given(self, variances: Vector) -> tuple[Matrix, Matrix]:
+        """Each row's residual and its 1 − h for each σ², shaped (n, G)."""
+        penalties = self.spectrum.penalties(variances)[: len(self.gains)]
+        shrinkage = penalties / (penalties + self.gains[:, None] ** 2)
+        errors = self.loadings @ (self.estimates[:, None] * shrinkage)
+        spare = self.squares @ (shrinkage / self.gains[:, None] ** 2)
+        errors += self.error[:, None]
+        spare += self.spare[:, None]
+        return errors, spare
+
+    def is_exposed(self, spare: Vector) -> Mask:
+        """Rows whose leverage is 1 to within rounding."""
+        return spare <= (0.0 if self.is_saturated else _FRAGILE)
+
+    def holds_the_residual(self) -> Mask:
+        """Rows without which the fit would be all but perfect."""
+        is_most = self.error**2 > (1 - _FRAGILE) * self.spectrum.residual * self.spare
+        return is_most & (self.spare > 1e-9)
+
+
+def _under_normal(variance: float, errors: Vector, spare: Vector) -> Matrix:
+    def score(error: Vector, spread: Vector) -> Vector:
+        return standard_log_density(error / np.sqrt(spread), np.inf) - np.log(spread) / 2
+
+    return np.array(
+        [score(errors / spare, variance / spare), score(errors, variance * (2 - spare))]
+    )
+
+
+def _under_student(noise: ConjugateNoise, errors: Vector, spare: Vector) -> Matrix:
+    df = noise.df - 1
+    remaining = 2 * noise.scale - errors**2 / spare
+    scale = np.sqrt(np.where(remaining > _FRAGILE * noise.scale, remaining, np.nan) / df / spare)
+    held_out = (
+        standard_log_density(errors / spare / scale, df) - np.log(scale)
+        if df > 0
+        else scale * np.nan
+    )
+    scale = np.sqrt(noise.variances[0] * (2 - spare))
+    return np.array([held_out, standard_log_density(errors / scale, noise.df) - np.log(scale)])
+
+
+def _over_lattice(noise: LatticeNoise, errors: Matrix, spare: Matrix) -> Matrix:
+    """1/p(yᵢ | rest) is the posterior mean of 1/p(yᵢ | rest, σ). NaN where the lattice is short."""
+    sds = np.sqrt(noise.variances)
+    errors *= errors
+    errors *= 0.5 / noise.variances
+    inflation = 1 / spare
+    inverses = np.exp(errors * inflation)
+    inverses *= np.sqrt(inflation, out=inflation)
+    inverses *= noise.weights * sds
+    held_out = np.where(noise.is_unsafe(inverses), np.nan, -np.log(inverses @ np.ones(len(sds))))
+    deflation = 1 / (2 - spare)
+    errors *= -deflation
+    densities = np.exp(errors, out=errors)
+    densities *= np.sqrt(deflation, out=deflation)
+    return np.array([held_out, np.log(densities @ (noise.weights / sds))]) - LOG_2PI / 2
+
+
+def _over_own_lattice(noise: LatticeNoise, deletion: _Deletion) -> Vector:
+    def log_inverses(log_sds: Vector) -> Matrix:
+        errors, spare = deletion.given(np.exp(2 * log_sds))
+        return (errors**2 / spare / np.exp(2 * log_sds) - np.log(spare) + LOG_2PI) / 2 + log_sds
+
+    grid = noise.lattice_for(log_inverses)
+    cancelled = np.abs(noise.log_density(grid.nodes[grid.log_values.argmax(axis=1)]))
+    is_sound = grid.is_resolved & (cancelled < 1 / _FRAGILE)
+    return np.where(is_sound, noise.log_evidence - grid.log_integrals + deletion.log_scale, np.nan)
+
+
+def _refitted(posterior: ExactPosterior, rows: Rows, is_fragile: Mask) -> Vector:
+    sound, fragile = Summary.of_rows(rows.take(~is_fragile)), rows.take(is_fragile)
+    scores = np.empty(len(fragile))
+    for position in range(len(fragile)):
+        is_row = np.arange(len(fragile)) == position
+        rest = sound.merged(Summary.of_rows(fragile.take(~is_row)))
+        try:
+            refit = dataclasses.replace(posterior, summary=rest)
+            scores[position] = refit.log_density(fragile.take(is_row))[0]
+        except InputError as error:
+            raise InputError(
+                f"Row {fragile.index[position]!r} has no leave-one-out score, because the other "
+                f"rows have no proper posterior. {error}"
+            ) from None
+    return scores

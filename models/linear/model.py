@@ -1,0 +1,115 @@
+"""`LinearRegression` and `GaussianMean`."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from bayesaudit.data.dataset import Dataset
+from bayesaudit.data.design import Design
+from bayesaudit.data.rows import Request
+from bayesaudit.errors import InputError, check_choice, check_positive
+from bayesaudit.models.linear.belief import belief_of
+from bayesaudit.models.linear.parameters import Parameters
+from bayesaudit.models.linear.problem import LinearProblem
+from bayesaudit.models.problem import Model, Problem
+from bayesaudit.models.summary import Summary
+
+
+class GaussianModel(Model):
+    """A model with Gaussian noise, which sees its rows only through their summary."""
+
+    prior: Any
+    noise_sd: Any
+    noise: str
+
+    @abstractmethod
+    def title(self, design: Design) -> str:
+        """One line for reprs and reports."""
+
+    @abstractmethod
+    def parameters(self, design: Design) -> Parameters:
+        """Its parameters, when it has one output."""
+
+    def bind(self, dataset: Dataset) -> Problem:
+        if len(dataset.design.responses) > 1:
+            from bayesaudit.models.multivariate.problem import bind
+
+            return bind(self, dataset)
+        summary = dataset.reduce(Summary.of_rows, Summary.merged)
+        return self.from_summary(dataset.design, summary, dataset, dataset.n_dropped)
+
+    def from_summary(
+        self, design: Design, summary: Summary, dataset: Dataset | None = None, dropped: int = 0
+    ) -> Problem:
+        """The model on summarised rows, with a default prior derived from them."""
+        if self.noise_sd is not None:
+            check_positive("noise_sd", self.noise_sd)
+        parameters = self.parameters(design)
+        belief = belief_of(self.prior, self.noise_sd, parameters.names, design, summary)
+        return LinearProblem(self, design, summary, parameters, belief, dataset, dropped)
+
+
+@dataclass(frozen=True)
+class LinearRegression(GaussianModel):
+    """response = design · coefficients + Gaussian noise.
+
+    Without a ``formula`` it takes ``(X, y)`` and adds an intercept. ``prior`` is one of
+    `ba.priors`, or None for a weak default that does not depend on units. ``noise_sd`` fixes the
+    noise. With several outputs, ``noise`` is ``"full"``, ``"diagonal"`` or ``"isotropic"``.
+    ``weights`` names a column of precisions: a row's noise variance is σ² / weight.
+    """
+
+    formula: str | None = None
+    _: KW_ONLY
+    prior: Any = None
+    noise_sd: Any = None
+    noise: str = "full"
+    weights: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.formula is not None and not isinstance(self.formula, str):
+            raise InputError(f"formula must be text such as 'y ~ x', not {self.formula!r}.")
+        check_choice("noise", self.noise, ("full", "diagonal", "isotropic"))
+
+    @property
+    def request(self) -> Request:
+        return Request("regression", formula=self.formula, weights=self.weights)
+
+    def title(self, design: Design) -> str:
+        return f"Linear regression: {self.formula or f'{len(design.columns)} predictors'}"
+
+    def parameters(self, design: Design) -> Parameters:
+        return Parameters(("Intercept",) * design.has_intercept + design.columns, self.noise_sd)
+
+
+@dataclass(frozen=True)
+class GaussianMean(GaussianModel):
+    """The mean of Gaussian values: of one column, or of a list of columns as a vector.
+
+    Without a ``column`` it takes one array. With a known ``noise_sd``, the fit's
+    ``pseudo_observations`` says how many rows the prior is worth.
+    """
+
+    column: str | Sequence[str] | None = None
+    _: KW_ONLY
+    prior: Any = None
+    noise_sd: Any = None
+    noise = "full"
+
+    def __post_init__(self) -> None:
+        if isinstance(self.column, list):
+            object.__setattr__(self, "column", tuple(self.column))
+
+    @property
+    def request(self) -> Request:
+        columns = (self.column,) if isinstance(self.column, str) else self.column
+        return Request("values", columns=None if columns is None else tuple(columns))
+
+    def title(self, design: Design) -> str:
+        return f"Gaussian mean: {', '.join(design.responses)}"
+
+    def parameters(self, design: Design) -> Parameters:
+        return Parameters(("mean",), self.noise_sd, is_mean=True)

@@ -1,0 +1,183 @@
+"""The posterior of σ: a known value, an inverse-gamma, or a density on a lattice."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import numpy as np
+
+from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.errors import InputError
+from bayesaudit.models.linear.spectrum import Spectrum
+from bayesaudit.models.logspace import LOG_2PI
+from bayesaudit.models.priors.noise import (
+    HalfCauchy,
+    InverseGamma,
+    Jeffreys,
+    NoisePrior,
+    log_sd_density,
+)
+from bayesaudit.models.quadrature import Lattice, lattice, quantiles
+from bayesaudit.models.scale_mixture import log_gamma_step
+
+
+class NoisePosterior(ABC):
+    """Anything Gaussian given σ² is a mixture over ``variances``, of Student-t's with ``df``."""
+
+    variances: Vector
+    weights: Vector = np.ones(1)
+    df: float = math.inf
+    has_variance: bool = True
+    log_evidence: float
+    method: str = "closed form"
+
+    @abstractmethod
+    def sample(self, rng: np.random.Generator, size: int) -> Vector:
+        """Independent draws of σ."""
+
+
+class KnownNoise(NoisePosterior):
+    def __init__(self, spectrum: Spectrum, sd: float) -> None:
+        self.variances = np.array([sd**2])
+        self.log_evidence = float(spectrum.log_likelihood(self.variances)[0])
+
+    def sample(self, rng: np.random.Generator, size: int) -> Vector:
+        return np.full(size, math.sqrt(self.variances[0]))
+
+
+class UnknownNoise(NoisePosterior):
+    spectrum: Spectrum
+    prior: NoisePrior
+
+    def log_joint(self, log_sds: Vector) -> Vector:
+        """ln p(y, ln σ)."""
+        log_prior = log_sd_density(self.prior.form, log_sds)[0]
+        return self.spectrum.log_likelihood(np.exp(2 * log_sds)) + log_prior
+
+    def log_density(self, log_sds: Vector) -> Vector:
+        """The posterior density of ln σ."""
+        return self.log_joint(log_sds) - self.log_evidence
+
+    @abstractmethod
+    def marginal(self, interval: float) -> tuple[float, float, float, float]:
+        """The mean, sd and central interval of σ."""
+
+
+class ConjugateNoise(UnknownNoise):
+    """σ² is InverseGamma(shape, scale)."""
+
+    def __init__(self, spectrum: Spectrum, prior: InverseGamma | Jeffreys) -> None:
+        self.spectrum, self.prior = spectrum, prior
+        shape, scale, log_normaliser = 0.0, 0.0, -math.log(2)
+        if isinstance(prior, InverseGamma):
+            shape, scale = prior.shape, prior.scale
+            log_normaliser = shape * math.log(scale) - math.lgamma(shape)
+        spreads = 1 + spectrum.gains[spectrum.n_flat :] ** 2
+        misfit = spectrum.residual + (spectrum.signals[spectrum.n_flat :] ** 2 / spreads).sum()
+        half_count = (spectrum.count - spectrum.n_flat) / 2
+        self.shape, self.scale = shape + half_count, float(scale + misfit / 2)
+        if self.shape <= 0 or self.scale <= 0:
+            raise InputError(
+                f"Under this improper prior, {spectrum.count} rows for {len(spectrum.gains)} "
+                "coefficients say nothing of the noise. Use a proper prior, or give noise_sd."
+            )
+        self.variances, self.df = np.array([self.scale / self.shape]), 2 * self.shape
+        self.log_evidence = float(
+            spectrum.log_constant
+            + log_normaliser
+            - half_count * LOG_2PI
+            - np.log(spreads).sum() / 2
+            + math.lgamma(self.shape)
+            - self.shape * math.log(self.scale)
+        )
+
+    def marginal(self, interval: float) -> tuple[float, float, float, float]:
+        from scipy.special import gammaincinv
+
+        limits = gammaincinv(self.shape, [(1 + interval) / 2, (1 - interval) / 2])
+        lower, upper = np.sqrt(self.scale / limits)
+        mean = sd = math.inf
+        if self.shape > 0.5:
+            step = log_gamma_step(self.shape - 0.5)
+            mean = math.sqrt(self.scale) * math.exp(-step)
+            if self.shape > 1:
+                sd = mean * math.sqrt(math.expm1(2 * step - math.log(self.shape - 1)))
+        return mean, sd, lower, upper
+
+    def sample(self, rng: np.random.Generator, size: int) -> Vector:
+        return InverseGamma(self.shape, self.scale).sample(rng, size)
+
+
+class LatticeNoise(UnknownNoise):
+    """ln σ by quadrature. It may have two modes, when prior and data conflict."""
+
+    method = "quadrature"
+
+    def __init__(self, spectrum: Spectrum, prior: NoisePrior) -> None:
+        self.spectrum, self.prior = spectrum, prior
+        # The posterior of σ has moments only below this order.
+        self.tail = spectrum.count - spectrum.n_flat + _tail_order(prior)
+        self.has_variance = self.tail > 2.15
+        power = 2 if self.has_variance else int(self.tail > 1.15)
+        self.grid = self.lattice_for(lambda log_sds: np.outer([0, power], log_sds))
+        if not self.grid.is_resolved:
+            raise InputError(
+                "The posterior of the noise can't be resolved. Check the prior's scale."
+            )
+        self.log_evidence = float(self.grid.log_integrals[0])
+        weights = np.exp(self.grid.log_values[0] - self.grid.log_values[0].max())
+        self.weights = np.maximum(weights / weights.sum(), 1e-300)
+        self.variances = np.exp(2 * self.grid.nodes)
+
+    def lattice_for(self, log_factors: Callable[[Vector], Matrix]) -> Lattice:
+        """The lattice for p(y, ln σ) times each of m factors, given as logs shaped (m, G)."""
+        spectrum = self.spectrum
+        sums = [spectrum.residual, spectrum.residual + spectrum.signals @ spectrum.signals]
+        hints = [math.log(total / spectrum.count) / 2 for total in sums if total > 0]
+        hints.append(self.prior.form[-1])
+        return lattice(lambda u: self.log_joint(u) + log_factors(u), min(hints), max(hints))
+
+    def is_unsafe(self, shares: Matrix) -> Vector:
+        """Which rows of integrand values at the nodes this lattice can't integrate accurately."""
+        ticks = np.rint(self.grid.nodes / self.grid.step)
+        is_edge = (np.diff(ticks, prepend=-np.inf) > 1) | (np.diff(ticks, append=np.inf) > 1)
+        probes = np.column_stack([np.ones(len(ticks)), is_edge, 1 - 2 * (ticks % 2)])
+        total, edge, gap = (shares @ probes).T
+        allowed_gap = 5e-3 if self.grid.step < 0.01 else 1e-5
+        return ~((edge < 1e-11 * total) & (np.abs(gap) < allowed_gap * total) & (total < np.inf))
+
+    def marginal(self, interval: float) -> tuple[float, float, float, float]:
+        probabilities = np.array([1 - interval, 1 + interval]) / 2
+        lower, upper = np.exp(quantiles(self.log_density, self.grid, probabilities))
+        sds = np.sqrt(self.variances)
+        mean = float(self.weights @ sds) if self.tail > 1.15 else math.inf
+        sd = math.sqrt(self.weights @ (sds - mean) ** 2) if self.has_variance else math.inf
+        return mean, sd, lower, upper
+
+    def sample(self, rng: np.random.Generator, size: int) -> Vector:
+        """By inverting the CDF on cells so fine that the density is level across each."""
+        parts = 64
+        width = self.grid.step / parts
+        cells = np.add.outer(self.grid.nodes, width * (np.arange(parts) - parts / 2)).ravel()
+        masses = np.exp(self.log_density(cells))
+        chosen = rng.choice(cells, size, p=masses / masses.sum())
+        return np.exp(chosen + width * rng.uniform(-0.5, 0.5, size))
+
+
+def noise_posterior(spectrum: Spectrum, noise: NoisePrior | float) -> NoisePosterior:
+    """The simplest form that is exact."""
+    if not isinstance(noise, NoisePrior):
+        return KnownNoise(spectrum, noise)
+    is_conjugate = spectrum.scales_with_noise or spectrum.n_flat == len(spectrum.gains)
+    if is_conjugate and isinstance(noise, InverseGamma | Jeffreys):
+        return ConjugateNoise(spectrum, noise)
+    return LatticeNoise(spectrum, noise)
+
+
+def _tail_order(prior: NoisePrior) -> float:
+    """a, where the prior density of ln σ falls as σ^−a for large σ."""
+    if isinstance(prior, InverseGamma):
+        return 2 * prior.shape
+    return {HalfCauchy: 1.0, Jeffreys: 0.0}.get(type(prior), math.inf)
