@@ -10,7 +10,6 @@ import numpy as np
 
 from bayesaudit.data.arrays import Array, Matrix
 from bayesaudit.data.rows import Rows
-from bayesaudit.models.blocks import for_each_block, row_blocks
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.mixture import scoring
 from bayesaudit.models.mixture.belief import Belief
@@ -75,13 +74,7 @@ class BeliefPosterior(Posterior):
         if not belief.is_conjugate:
             draws = self.components[: self.problem.draws_for_predicting]
             return scoring.log_joint(frame, draws, values)
-        result = np.empty((len(values), frame.shape.components))
-
-        def work(block: slice) -> None:
-            result[block] = belief.log_predictive(frame.standard(values[block]).T).T
-
-        for_each_block(work, row_blocks(len(values), belief.centres.size))
-        return result + (np.log(self.expectations()[0]) - frame.log_volume)
+        return scoring.student_log_joint(frame, belief[None], values)
 
     def _of_weights(self, tails: Array) -> Array:
         """Like the next two: the mean, sd and two quantiles along the first axis."""

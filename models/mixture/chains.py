@@ -29,6 +29,7 @@ _PLAUSIBLE = 5.0
 """Chains start from optima within this many nats of the best; the jumps reach the others."""
 _MEMBERS = 64
 _TRIES = 4
+_LEAST_LOG_DENSITY = -1e6
 _SECONDS_WORTH_THREADS = 1e-3
 
 
@@ -127,6 +128,5 @@ class Chains:
 
 
 def log_ratios(log_joint: Vector, log_proposal: Vector) -> Vector:
-    """ln p − ln q, and −∞ wherever p is zero."""
-    is_possible = np.isfinite(log_joint)
-    return np.where(is_possible, np.where(is_possible, log_joint, 0.0) - log_proposal, -np.inf)
+    """ln p − ln q. Where q has underflowed, any very large ratio serves as well as the true one."""
+    return log_joint - np.maximum(log_proposal, _LEAST_LOG_DENSITY)

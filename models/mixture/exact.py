@@ -18,8 +18,8 @@ from bayesaudit.models.mixture.belief import Belief
 from bayesaudit.models.mixture.belief_posterior import BeliefPosterior
 from bayesaudit.models.mixture.components import Components
 from bayesaudit.models.mixture.frame import Frame
+from bayesaudit.models.mixture.labelled_posterior import LabelledPosterior
 from bayesaudit.models.mixture.relabelling import relabelled
-from bayesaudit.models.sampled import SampledPosterior
 from bayesaudit.models.solution import Evidence, Finding, LeaveOneOut, Solution
 
 if TYPE_CHECKING:
@@ -56,13 +56,12 @@ def exact(problem: MixtureProblem, rng: np.random.Generator, *, draws: int = 10_
         evidence = Evidence(float(_log_marginal(frame, prior, totals)), 0.0, "exact")
         return Solution(posterior, evidence, (Finding("trust", "The posterior is exact."),))
     partitions = problem.partitions
-    values = frame.draws(relabelled(partitions.sample(rng, draws)))
     reason = (
         "The evidence and the density are exact sums over all labellings. The summary comes from "
         f"{draws:,} independent draws, relabelled."
     )
     return Solution(
-        PartitionPosterior(problem, values),
+        PartitionPosterior.of(problem, relabelled(partitions.sample(rng, draws)), None, rng),
         Evidence(partitions.log_evidence(), 0.0, "exact"),
         (Finding("trust", reason),),
     )
@@ -84,10 +83,8 @@ class SinglePosterior(BeliefPosterior):
 
 
 @dataclass(frozen=True, eq=False)
-class PartitionPosterior(SampledPosterior):
+class PartitionPosterior(LabelledPosterior):
     """Independent draws. The exact sums would give away the rows, so a saved fit lacks them."""
-
-    problem: MixtureProblem
 
     def log_density(self, rows: Rows) -> Vector:
         if self.problem.dataset is None:

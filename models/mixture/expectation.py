@@ -13,7 +13,7 @@ from bayesaudit.models.mixture.frame import Frame
 from bayesaudit.models.mixture.shape import Shape
 
 type Expectations = tuple[Vector, Array]
-"""For each run, the rows' log likelihood (runs,) and their weighted features (runs, K, features)."""
+"""Each run's log likelihood (runs,), and its weighted sums of features (runs, K, features)."""
 type EStep = Callable[[Array], Expectations]
 """From `Terms.coefficients`, shaped (runs, K, features)."""
 

@@ -14,6 +14,7 @@ from bayesaudit.models.mixture import findings
 from bayesaudit.models.mixture.chains import Chains, sweep_seconds
 from bayesaudit.models.mixture.components import Components
 from bayesaudit.models.mixture.evidence import bridged
+from bayesaudit.models.mixture.labelled_posterior import LabelledPosterior
 from bayesaudit.models.mixture.relabelling import relabelled
 from bayesaudit.models.mixture.restarts import ROUGH, Search
 from bayesaudit.models.mixture.shape import diagonals
@@ -24,8 +25,8 @@ if TYPE_CHECKING:
     from bayesaudit.models.mixture.problem import MixtureProblem
 
 DRAWS, CHAINS = 1000, 4
-_SECONDS = 6.0
-"""What sweeps may cost for each `DRAWS` draws, by `sweep_seconds`, before thinning stops growing."""
+_SECONDS = 4.0
+"""What thinning may cost for each `DRAWS` draws a chain, by `sweep_seconds`."""
 _SLOWEST = 3.0
 """Draws per effective draw. Above it, R-hat often passes 1.01 by chance."""
 _JUMPS_PER_SWEEP, _MOST_JUMPS_PER_DRAW = 0.03, 0.5
@@ -72,13 +73,15 @@ def gibbs(
         if slowness <= _SLOWEST or affordable < 1.5 * spacing:
             break
         # The run so far becomes warm-up. Batch means understate a long memory, hence the power.
-        wanted = math.ceil(spacing * (slowness / 1.5) ** 1.2)
-        spacing = wanted if 3 * wanted < affordable else int(affordable)
+        wanted = math.ceil(spacing * (slowness / 2) ** 1.2)
+        spacing = wanted if 2 * wanted < affordable else int(affordable)
         sampler.learn(kept)
     modes = tuple(findings.of_separate_modes(problem, components, chains))
     counts = problem.n_rows * np.median(np.exp(components.log_weights), axis=0)
     return Solution(
-        SampledPosterior(problem, problem.frame.draws(components), chains),
+        LabelledPosterior.of(problem, components, chains, rng)
+        if problem.prior.belief.is_conjugate
+        else SampledPosterior(problem, problem.frame.draws(components), chains),
         partial(bridged, problem, components, chains, modes, int(rng.integers(2**62))),
         (*modes, *findings.of_empty_components(counts)),
         {"thin": spacing},

@@ -22,8 +22,8 @@ from bayesaudit.models.priors.wishart import NormalInverseWishart
 type PriorArrays = tuple[float, float, float, Vector, Matrix, Array, Array]
 """The concentration, κ (0 if independent), df, and the mean, its precision, scales and forms."""
 
-_KAPPA = 0.05
-"""The default prior's means spread over 1/√0.05, or about 4.5, sds of the data."""
+_KAPPA = 0.01
+"""The default prior's means spread over ten sds of the data."""
 _CLIP = 6.0
 
 
@@ -131,8 +131,7 @@ def _default(frame: Frame, survey: Survey) -> tuple[Vector, float, float, Matrix
     clipped /= np.maximum(np.linalg.norm(clipped, axis=0), 1e-100)
     correlation = rows / (rows + size) * (clipped.T @ clipped)
     np.fill_diagonal(correlation, 1.0)
-    # A component is expected to fill half of the volume that the widths span.
-    scale = 0.25 ** (1 / size) * correlation * np.outer(widths, widths)
+    scale = correlation * np.outer(widths, widths)
     scale += np.diag((survey.rounding_spreads / frame.scale) ** 2)
     kappa = _KAPPA * float(np.min(survey.widths / survey.sds)) ** 2
     return frame.standard(survey.sample).mean(axis=1), kappa, size + 2.0, scale

@@ -211,7 +211,7 @@ class MixtureProblem(Problem):
     @property
     def draws_for_predicting(self) -> int:
         """The more rows were fitted, the less the draws differ, and the fewer are needed."""
-        return int(np.clip(4_000_000 // self.n_rows, 50, 2000))
+        return int(np.clip(4_000_000 // self.n_rows, 100, 1000))
 
     def predictive(self, draws: Draws, rows: Rows) -> Predictive:
         components = self.frame.components(thinned(draws, self.draws_for_predicting))

@@ -8,6 +8,7 @@ import numpy as np
 from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.models.blocks import for_each_block, row_blocks
 from bayesaudit.models.logspace import log_sum_exp
+from bayesaudit.models.mixture.belief import Belief
 from bayesaudit.models.mixture.components import Components
 from bayesaudit.models.mixture.expectation import normalise
 from bayesaudit.models.mixture.frame import Frame
@@ -23,6 +24,7 @@ class Memberships(LabelPredictive):
     """Each row's probabilities of the components. Its density is that of the whole mixture."""
 
     joint: Joint = field(kw_only=True)
+    """Summed over the components, it gives `log_density`."""
 
     @classmethod
     def of(cls, joint: Joint, values: Matrix) -> "Memberships":
@@ -55,6 +57,19 @@ def log_joint(frame: Frame, draws: Components, values: Matrix) -> Matrix:
 
     _score(frame, draws, values, keep)
     return result - (np.log(len(draws)) + frame.log_volume)
+
+
+def student_log_joint(frame: Frame, beliefs: Belief, values: Matrix) -> Matrix:
+    """The `Joint` with the parameters integrated out, averaged over a batch of conjugate beliefs."""
+    result, alpha = np.empty((len(values), frame.shape.components)), beliefs.concentrations
+    log_weights = np.log(alpha / alpha.sum())[..., None] - frame.log_volume
+
+    def work(block: slice) -> None:
+        scores = beliefs.log_predictive(frame.standard(values[block]).T) + log_weights
+        result[block] = log_sum_exp(scores, 0).T
+
+    for_each_block(work, row_blocks(len(values), beliefs.centres.size))
+    return result
 
 
 def replicate(shape: Shape, draws: Components, n_rows: int, rng: np.random.Generator) -> Array:

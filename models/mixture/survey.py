@@ -19,6 +19,8 @@ FURTHEST = 1e6
 _LEAST_WINDOW = 5
 _NORMAL_DENSITY = 0.379
 """A quarter of a standard normal's mass lies where its density is above this."""
+_CLEAR_GAP = 20
+"""In typical spacings of neighbouring values."""
 _LEAST_HEAP = 5
 
 
@@ -60,19 +62,9 @@ class Survey:
 
     @cached_property
     def widths(self) -> Vector:
-        """The sd of a Gaussian that is as dense as each column's denser parts, at most its sd.
-
-        Gaps between clusters and far outliers inflate the sd, and leave this alone.
-        """
-        widths = self.sds.copy()
-        for position, (values, _) in enumerate(self._distinct):
-            window = max(_LEAST_WINDOW, len(values) // 10)
-            if len(values) > 2 * window:
-                span = np.quantile(values[window:] - values[:-window], 0.25)
-                widths[position] = min(
-                    widths[position], _NORMAL_DENSITY * span * len(values) / window
-                )
-        return widths
+        """Each column's typical sd within a cluster, which gaps and far outliers leave alone."""
+        local = [_local_width(values) for values, _ in self._distinct]
+        return np.minimum(self.sds, local)
 
     @cached_property
     def rounding_spreads(self) -> Vector:
@@ -171,3 +163,22 @@ class Survey:
                     "own, whose width only the prior sets. Check for duplicates or a placeholder.",
                 )
                 return
+
+
+def _local_width(values: Vector) -> float:
+    """From sorted, distinct values; infinite if they are too few to tell."""
+    window = max(_LEAST_WINDOW, len(values) // 25)
+    if len(values) <= 2 * window:
+        return np.inf
+    # The sd of one Gaussian that is as dense as the denser parts of the column.
+    spacing = np.quantile(values[window:] - values[:-window], 0.25) / window
+    width = _NORMAL_DENSITY * spacing * len(values)
+    # That is K times too wide for K separate clusters, so also look between the clear gaps.
+    is_gap = np.diff(values) > max(width / 2, _CLEAR_GAP * spacing)
+    stretches = [
+        part for part in np.split(values, np.flatnonzero(is_gap) + 1) if len(part) >= window
+    ]
+    if not stretches:
+        return width
+    gaps = np.concatenate([(part - part.mean()) / width for part in stretches])
+    return width * min(1.0, float(gaps.std()))
