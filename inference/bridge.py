@@ -1,8 +1,7 @@
 """The evidence from posterior draws, by warped bridge sampling.
 
-The optimal bridge is Meng and Wong's (1996). The warp is Meng and Schilling's third (2002): it
-whitens the posterior and mirrors it about its mean, so that skew costs nothing. The error is
-Frühwirth-Schnatter's (2004), with the effective size of the chains in place of their length.
+The warp is Meng and Schilling's third (2002): it whitens the posterior and mirrors it about its
+mean, so that skew costs nothing.
 """
 
 import math
@@ -11,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesaudit.data.arrays import Array, Matrix, Vector
-from bayesaudit.inference.diagnostics import ess_mean
+from bayesaudit.models.bridging import optimal_bridge
 from bayesaudit.models.logspace import LOG_2PI
 from bayesaudit.models.solution import Evidence
 from bayesaudit.models.target import Target
@@ -49,35 +48,6 @@ def bridge_evidence(target: Target, points: Array, rng: np.random.Generator) -> 
     if not se <= _LARGEST_ERROR:
         failure = "the posterior is too far from a Gaussian for this many draws; take more"
     return Evidence(value, se, METHOD, failure=failure)
-
-
-def optimal_bridge(at_draws: Matrix, at_proposals: Vector) -> tuple[float, float]:
-    """The log evidence and its standard error, from values of ln(posterior / proposal).
-
-    ``at_draws`` is shaped (chains, draws); ``at_proposals`` holds independent draws' values.
-    """
-    if not np.isfinite(at_proposals).any():
-        return math.nan, math.inf
-    log_odds = math.log(_effective_size(at_draws) / len(at_proposals))
-    value = float(np.median(at_draws))
-    for _ in range(1000):
-        # Each term is the chance that its point came from the other sample.
-        from_proposals = np.exp(-np.logaddexp(0, value - at_proposals - log_odds))
-        from_draws = np.exp(-np.logaddexp(0, at_draws + log_odds - value))
-        if not (from_proposals.any() and from_draws.any()):
-            return math.nan, math.inf
-        step = math.log(from_proposals.mean()) - math.log(from_draws.mean()) - log_odds
-        value += step
-        if abs(step) < 1e-9:
-            break
-    variance = (from_proposals / from_proposals.mean()).var() / len(from_proposals)
-    variance += (from_draws / from_draws.mean()).var() / _effective_size(from_draws)
-    return value, math.sqrt(variance)
-
-
-def _effective_size(values: Matrix) -> float:
-    size = float(ess_mean(values[:, :, None])[0]) if np.ptp(values) else math.nan
-    return min(size, values.size) if size > 0 else values.size
 
 
 def _failed(reason: str) -> Evidence:

@@ -49,7 +49,8 @@ def importance_findings(problem: Problem, solution: Solution) -> tuple[Finding, 
 
 def resampled(problem: Problem, solution: Solution, rng: np.random.Generator) -> Solution:
     """The approximation's draws, resampled by their smoothed weights, and judged afresh."""
-    assert solution.importance is not None and isinstance(solution.posterior, SampledPosterior)
+    assert solution.importance is not None
+    assert isinstance(solution.posterior, SampledPosterior)
     points, log_ratios = solution.importance()
     weights, k = smoothed_weights(log_ratios)
     target = problem.target()

@@ -101,6 +101,7 @@ def sample(
     cores: int,
     tune: int,
     draws: int,
+    adaptation: str = "Diag",
     **settings: Any,
 ) -> tuple[Array, dict[str, Array]]:
     """Run NUTS on centre + root·z, where ``root`` is a matrix or a vector of scales.
@@ -123,7 +124,7 @@ def sample(
         model = native.PyMcModel(
             density, expand, variables, size, sizes, {}, lambda _: starts[chain].copy(), None
         )
-        options = native.PyNutsSettings.Diag(seed + chain)
+        options = getattr(native.PyNutsSettings, adaptation)(seed + chain)
         options.update({**settings, "num_tune": tune, "num_draws": draws, "num_chains": 1})
         quiet, storage = native.ProgressType.none(), native.PyStorage.arrow()
         return native.PySampler.from_pymc(options, 1, model, quiet, report, 100, storage)

@@ -38,7 +38,7 @@ def smoothed_tails(largest: Matrix) -> tuple[Matrix, Vector]:
     excess = tails - cutoff
     k[excess[:, -1] < _FLAT] = 0.0
     fitted = (excess[:, -1] >= _FLAT) & (excess[:, -1] < 1e30 * excess[:, _quartile(length)])
-    # Ties at the cut-off, as from repeated draws, leave nothing to fit. Weights that close are safe.
+    # Ties at the cut-off, as from repeated draws, leave nothing to fit. Close weights are safe.
     k[~fitted & (cutoff[:, 0] > 0.1)] = 0.0
     shape, scale = _fit(excess[fitted])
     log_survival = np.log1p(-np.arange(0.5, length) / length)

@@ -45,4 +45,5 @@ def reference_solution(problem: Problem, rng: np.random.Generator) -> tuple[str,
 
 def _with_findings(solution: Solution, doubt: Finding, funnel: str | None) -> Solution:
     named = () if funnel is None else (Finding(doubt.verdict, funnel),)
-    return replace(solution, findings=(*named, doubt, *solution.findings))
+    others = (finding for finding in solution.findings if finding.reason != funnel)
+    return replace(solution, findings=(*named, doubt, *others))

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from bayesaudit.data.arrays import Array
-from bayesaudit.inference.diagnostics import ess_mean
+from bayesaudit.models.diagnostics import ess_mean
 from bayesaudit.models.target import Target
 
 _DRAWS = 2000

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bayesaudit.data.arrays import Array, Vector
+from bayesaudit.inference.funnel import describe_funnel
 from bayesaudit.models.diagnostics import ChainDiagnostics, ess_mean
 from bayesaudit.models.layout import count_draws
 from bayesaudit.models.problem import Problem
@@ -77,6 +78,9 @@ def chain_findings(problem: Problem, solution: Solution) -> tuple[Finding, ...]:
         )
         is_common = diverging.mean() > DIVERGENT_SHARE_REJECTED
         findings.append(Finding("reject" if is_common else "caution", reason))
+    assert isinstance(solution.posterior, SampledPosterior)
+    if findings and (funnel := describe_funnel(problem.layout, solution.posterior.draws)):
+        findings.insert(0, Finding("caution", funnel))
     passed = (
         f"The chains converged: R-hat is at most {r_hat:.3f}, and every parameter has at least "
         f"{ess:,.0f} effective draws."

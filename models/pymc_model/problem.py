@@ -126,7 +126,9 @@ class PyMCProblem(Problem):
     def _target(self) -> GraphTarget:
         program = self.graphs.density
         data = program.packed([*self.fixed, *self.observations.masks], self.log_normaliser)
-        target = GraphTarget(program, data, self.start, self.constrain, self.log_jacobian)
+        target = GraphTarget(
+            program, data, self.start, self.constrain, self.log_jacobian, self.prior_points
+        )
         value, gradient = target.evaluate(self.start[None])
         if not np.isfinite(value[0]):
             raise self._bad_start()
@@ -185,6 +187,14 @@ class PyMCProblem(Problem):
         """See `Target.log_jacobian`."""
         values, gradients = self.graphs.jacobian(len(points), [points], self.fixed)
         return values, gradients
+
+    def prior_points(self, rng: np.random.Generator, size: int) -> Matrix | None:
+        """See `Target.prior_points`."""
+        try:
+            values = self.prior.draw(rng, size)
+        except InputError:
+            return None
+        return self.unconstrain(dict(zip(self.names, values, strict=True)))
 
     def _bad_start(self) -> InputError:
         graphs = self.graphs

@@ -161,6 +161,7 @@ class GraphTarget(Target):
     start: Vector
     parameters: Callable[[Matrix], Draws]
     jacobian: Callable[[Matrix], tuple[Vector, Matrix]]
+    from_prior: Callable[[np.random.Generator, int], Matrix | None] | None = None
     kernel: int = calling.density_kernel.address
 
     def constrain(self, points: Matrix) -> Draws:
@@ -168,3 +169,6 @@ class GraphTarget(Target):
 
     def log_jacobian(self, points: Matrix) -> tuple[Vector, Matrix]:
         return self.jacobian(points)
+
+    def prior_points(self, rng: np.random.Generator, size: int) -> Matrix | None:
+        return None if self.from_prior is None else self.from_prior(rng, size)
