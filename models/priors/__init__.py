@@ -1,5 +1,6 @@
 """The priors that models take, as ``ba.priors``."""
 
+from bayesaudit.models.priors.beta import Beta
 from bayesaudit.models.priors.gaussian import Flat, Normal, NormalInverseGamma, ZellnerG
 from bayesaudit.models.priors.learned import ARD, EmpiricalBayes, Hierarchical
 from bayesaudit.models.priors.noise import Exponential, HalfCauchy, HalfNormal, InverseGamma
@@ -8,6 +9,7 @@ from bayesaudit.models.priors.wishart import NormalInverseWishart
 
 __all__ = [
     "ARD",
+    "Beta",
     "EmpiricalBayes",
     "Exponential",
     "Flat",

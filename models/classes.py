@@ -1,0 +1,150 @@
+"""What every classifier shares: its classes, their summaries, and draws of a class."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from bayesaudit.data.arrays import Array, Positions
+from bayesaudit.data.batches import joined
+from bayesaudit.data.dataset import Dataset, extend
+from bayesaudit.data.limits import check_limit
+from bayesaudit.data.widening import widening
+from bayesaudit.errors import InputError
+from bayesaudit.models.layout import Layout, Variable
+from bayesaudit.models.problem import Problem
+from bayesaudit.models.solution import Posterior
+from bayesaudit.models.summary import Summary
+
+if TYPE_CHECKING:
+    from bayesaudit.data.design import Design
+    from bayesaudit.data.rows import Rows
+
+MOST_CLASSES = 1000
+
+type ClassSummaries = tuple[Summary, ...]
+"""The predictors of each class's rows, in the order of `Design.classes`."""
+
+
+@dataclass(frozen=True, eq=False)
+class ClassifierProblem(Problem):
+    """A problem whose response is a class."""
+
+    model: Any
+    design: Design
+    dataset: Dataset | None
+    dropped: int
+
+    @property
+    def n_dropped(self) -> int:
+        return self.dropped
+
+    def titled(self, family: str) -> str:
+        """The family's name, then the formula or else the number of predictors."""
+        return f"{family}: {self.model.formula or f'{len(self.design.columns)} predictors'}"
+
+    def members(self, posterior: Posterior) -> Mapping[str, Any]:
+        return {"classes": self.design.classes}
+
+
+@dataclass(frozen=True, eq=False)
+class SummarisedProblem(ClassifierProblem):
+    """A classifier that sees its rows only through each class's summary."""
+
+    summaries: ClassSummaries
+
+    @property
+    def n_rows(self) -> int:
+        return int(class_counts(self.summaries).sum())
+
+    def with_rows(self, rows: Rows) -> Self:
+        dataset = Dataset.of(self.design, rows)
+        summaries = summarise_classes(dataset)
+        return dataclasses.replace(self, dataset=dataset, dropped=0, summaries=summaries)
+
+    def updated(self, data: Any) -> Self:
+        batch = extend(self.design, data)
+        design, later = batch.design, summarise_classes(batch)
+        change = widening(self.design, design)
+        earlier = dict(zip(self.design.classes, self.summaries, strict=True))
+        summaries = tuple(
+            earlier[label].widened(change).merged(new) if label in earlier else new
+            for label, new in zip(design.classes, later, strict=True)
+        )
+        return dataclasses.replace(
+            self,
+            design=design,
+            dataset=joined(self.dataset, batch),
+            dropped=self.dropped + batch.n_dropped,
+            summaries=summaries,
+        )
+
+
+def contrast_layout(classes: tuple[Any, ...], names: tuple[str, ...]) -> Layout:
+    """The named coefficients of each class but the first. Past two classes, labels say whose."""
+    if len(classes) > 2:
+        names = tuple(f"{label}:{name}" for label in classes[1:] for name in names)
+    return Layout((Variable("coefficients", names, ("coefficient",)),), {"coefficient": names})
+
+
+def class_codes(rows: Rows) -> Positions:
+    """Each row's class, as its position in `Design.classes`."""
+    return rows.observed[:, 0].astype(np.intp)
+
+
+def check_classes(design: Design, counts: Array) -> None:
+    """Refuse rows that leave nothing to tell apart."""
+    if np.count_nonzero(counts) < 2:
+        raise InputError(
+            f"'{design.responses[0]}' has only one class, '{design.classes[counts.argmax()]}', in "
+            "the usable rows. A classifier needs rows of two classes or more; for the share of "
+            "one outcome, use Proportion."
+        )
+
+
+def check_class_count(design: Design) -> None:
+    """Refuse a response with too many classes, before any memory is taken for them."""
+    what = f"The number of classes of '{design.responses[0]}'"
+    check_limit(what, len(design.classes), MOST_CLASSES, "Group them, or choose another response.")
+
+
+def summarise_classes(dataset: Dataset) -> ClassSummaries:
+    """One pass over the rows, wherever they are."""
+    design = dataset.design
+    check_class_count(design)
+    if not design.columns:
+        raise InputError("This classifier needs a predictor. Add one to the formula.")
+    return dataset.reduce(functools.partial(_summarise, len(design.classes)), _merge)
+
+
+def _summarise(n_classes: int, rows: Rows) -> ClassSummaries:
+    codes, predictors = class_codes(rows), rows.predictors
+    members = (np.flatnonzero(codes == code) for code in range(n_classes))
+    if predictors.flags.f_contiguous:
+        return tuple(Summary.of(predictors.T.take(own, axis=1).T) for own in members)
+    return tuple(Summary.of(predictors.take(own, axis=0)) for own in members)
+
+
+def _merge(first: ClassSummaries, second: ClassSummaries) -> ClassSummaries:
+    return tuple(one.merged(other) for one, other in zip(first, second, strict=True))
+
+
+def class_counts(summaries: ClassSummaries) -> Array:
+    """How many rows each class has."""
+    return np.array([summary.count for summary in summaries])
+
+
+def pooled(summaries: ClassSummaries) -> Summary:
+    """The summary of all classes' rows together."""
+    return summaries[0].merged(*summaries[1:])
+
+
+def draw_classes(log_probabilities: Array, rng: np.random.Generator) -> Array:
+    """Class codes shaped (draws, n, 1), from log probabilities shaped (K, draws, n)."""
+    below = np.exp(log_probabilities[:-1]).cumsum(axis=0)
+    return (rng.random(below.shape[1:]) >= below).sum(axis=0, dtype=np.float64)[..., None]

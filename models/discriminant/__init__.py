@@ -1,0 +1,1 @@
+"""The linear discriminant, which gives labels and no probabilities."""

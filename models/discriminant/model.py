@@ -1,0 +1,126 @@
+"""`LinearDiscriminant`: the classifier that gives labels and nothing else."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+
+from bayesaudit.data.arrays import Matrix
+from bayesaudit.data.dataset import Dataset
+from bayesaudit.data.rows import Request, Rows
+from bayesaudit.errors import InputError
+from bayesaudit.models.classes import (
+    ClassSummaries,
+    SummarisedProblem,
+    check_classes,
+    class_counts,
+    contrast_layout,
+    pooled,
+    summarise_classes,
+)
+from bayesaudit.models.layout import Draws, Layout
+from bayesaudit.models.predictive import LabelPredictive
+from bayesaudit.models.problem import Model, Solver
+from bayesaudit.models.sampled import PointEstimate
+from bayesaudit.models.solution import Solution
+
+_NO_PROBABILITIES = (
+    "LinearDiscriminant gives labels only: it has no probabilities, likelihood or prior. Use "
+    "GaussianClassifier(covariance='shared') or LogisticRegression, or score its labels with "
+    "ba.cross_validate(..., loss='zero_one')."
+)
+
+
+@dataclass(frozen=True)
+class LinearDiscriminant(Model):
+    """Fisher's discriminant: the class whose linear score is highest. It has no probabilities.
+
+    The scores come from the classes' means, their pooled covariance and their shares of the rows.
+    They are reported against the first of ``fit.classes``, whose score is zero.
+    """
+
+    formula: str | None = None
+
+    @property
+    def request(self) -> Request:
+        return Request("classification", self.formula)
+
+    def bind(self, dataset: Dataset) -> DiscriminantProblem:
+        design, summaries = dataset.design, summarise_classes(dataset)
+        counts = class_counts(summaries)
+        check_classes(design, counts)
+        if not counts.all():
+            raise InputError(
+                f"The class '{design.classes[counts.argmin()]}' has no rows. Leave it out of "
+                "the levels, or use GaussianClassifier."
+            )
+        return DiscriminantProblem(self, design, dataset, dataset.n_dropped, summaries)
+
+
+@dataclass(frozen=True, eq=False)
+class DiscriminantProblem(SummarisedProblem):
+    """A linear discriminant on its data."""
+
+    @property
+    def title(self) -> str:
+        return f"{self.titled('Linear discriminant')} (scores against '{self.design.classes[0]}')"
+
+    @functools.cached_property
+    def layout(self) -> Layout:
+        return contrast_layout(self.design.classes, ("Intercept", *self.design.columns))
+
+    def solvers(self) -> Mapping[str, Solver]:
+        return {"ml": _solve}
+
+    @property
+    def default_method(self) -> str:
+        return "ml"
+
+    @property
+    def is_differentiable(self) -> bool:
+        return False
+
+    def predictive(self, draws: Draws, rows: Rows) -> LabelPredictive:
+        weights = draws["coefficients"].reshape(len(self.summaries) - 1, -1)
+        scores = np.zeros((len(self.summaries), len(rows)))
+        scores[1:] = weights[:, 1:] @ rows.predictors.T + weights[:, :1]
+        return LabelPredictive(self.design.classes, scores.T, is_calibrated=False)
+
+    def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise InputError(_NO_PROBABILITIES)
+
+    to_pymc = log_likelihood = replicate = draw_prior = check_evidence = _refuse
+
+
+def _solve(problem: DiscriminantProblem, rng: np.random.Generator) -> Solution:
+    weights = _weights(problem.summaries)
+    return Solution(
+        PointEstimate(problem, {"coefficients": weights.reshape(1, -1)}), _NO_PROBABILITIES
+    )
+
+
+def _weights(summaries: ClassSummaries) -> Matrix:
+    """Shape (K − 1, 1 + d): each class's intercept and slopes, less the first class's."""
+    everything, counts = pooled(summaries), class_counts(summaries)
+    # Directions in which no row differs are dropped first. Among the rest, one with no spread
+    # within the classes separates them perfectly: it must dominate, where a pseudo-inverse
+    # would ignore it.
+    sizes = np.linalg.norm(everything.centred, axis=0)
+    floor = 8 * np.finfo(np.float64).eps * np.abs(everything.mean) * np.sqrt(counts.sum())
+    scales = 1 / np.where(sizes > floor, sizes, np.inf)
+    _, spread, directions = np.linalg.svd(everything.centred * scales, full_matrices=False)
+    kept = spread > 1e-10
+    basis = scales[:, None] * directions[kept].T / spread[kept]
+    within = np.vstack([summary.centred for summary in summaries]) @ basis
+    variances, axes = np.linalg.eigh(within.T @ within)
+    whitening = basis @ axes * np.sqrt(max(counts.sum() - len(counts), 1) / variances.clip(1e-12))
+    offsets = np.array([one.origin - everything.origin + one.offset for one in summaries])
+    means = offsets @ whitening
+    slopes = (means[1:] - means[0]) @ whitening.T
+    midpoints = everything.origin + (offsets[1:] + offsets[0]) / 2
+    intercepts = np.log(counts[1:] / counts[0]) - (slopes * midpoints).sum(axis=1)
+    return np.column_stack([intercepts, slopes])

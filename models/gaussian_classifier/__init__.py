@@ -1,0 +1,1 @@
+"""The generative classifier with Gaussian classes."""

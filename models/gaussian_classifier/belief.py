@@ -1,0 +1,156 @@
+"""The conjugate distribution of a generative classifier: Dirichlet and normal-inverse-Wishart.
+
+One layout serves all three covariances. There are G covariances: one a class, or one shared. Each
+has J independent blocks of b columns: one block of all d, or d blocks of one.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesaudit.data.arrays import Array, Mask, Matrix, Positions, Vector
+from bayesaudit.models import inverse_wishart as wishart
+from bayesaudit.models.blocks import CELLS_IN_CACHE, for_each_block, row_blocks
+from bayesaudit.models.classes import ClassSummaries, class_counts
+from bayesaudit.models.logspace import LOG_2PI
+from bayesaudit.models.summary import triangular
+
+
+@dataclass(frozen=True, eq=False)
+class Belief:
+    """A prior or a posterior, over K classes of d columns."""
+
+    concentration: Vector
+    """Shape (K,): the Dirichlet on the classes' shares."""
+    origin: Matrix
+    """Shape (K, d). A class's mean is its origin plus its offset, so large values cost no digits."""
+    offset: Matrix
+    kappa: Vector
+    """Shape (K,): how many rows each mean is worth."""
+    df: Vector
+    """Shape (G,)."""
+    root: Array
+    """Shape (G, J, b, b): the lower Cholesky factors of the inverse-Wishart scales."""
+
+    @property
+    def group(self) -> Positions:
+        """Each class's covariance."""
+        return np.arange(len(self.kappa)) % len(self.df)
+
+    @property
+    def block_shape(self) -> tuple[int, int]:
+        """(J, b)."""
+        return self.root.shape[1], self.root.shape[2]
+
+    def updated(self, summaries: ClassSummaries) -> Belief:
+        """The posterior, given each class's rows."""
+        counts = class_counts(summaries)
+        kappa, origin, offset = self.kappa + counts, self.origin.copy(), self.offset.copy()
+        scatter: list[list[Matrix]] = [[] for _ in self.df]
+        for k in np.flatnonzero(counts):
+            rows = summaries[k]
+            surprise = (rows.origin - self.origin[k]) + (rows.offset - self.offset[k])
+            origin[k], offset[k] = rows.origin, rows.offset - surprise * self.kappa[k] / kappa[k]
+            weight = math.sqrt(self.kappa[k] * counts[k] / kappa[k])
+            scatter[self.group[k]] += [rows.centred, weight * surprise[None]]
+        root = np.stack([_grown(old, parts) for old, parts in zip(self.root, scatter, strict=True)])
+        df = self.df + np.bincount(self.group, counts)
+        return Belief(self.concentration + counts, origin, offset, kappa, df, root)
+
+    @functools.cached_property
+    def log_normaliser(self) -> float:
+        """ln of the integral of the unnormalised density."""
+        shares = sum(map(math.lgamma, self.concentration)) - math.lgamma(self.concentration.sum())
+        means = self.origin.shape[1] * (LOG_2PI - np.log(self.kappa)).sum() / 2
+        covariances = wishart.log_normaliser(self.df[:, None], self._log_det, self.block_shape[1])
+        return float(shares + means + covariances.sum())
+
+    def marginal(self, columns: Mask) -> Belief:
+        """The same belief about some of the columns."""
+        if self.block_shape[1] == 1:
+            df, root = self.df, self.root[:, columns]
+        else:
+            df = self.df - np.count_nonzero(~columns)
+            root = np.stack([triangular(one[0, columns].T).T[None] for one in self.root])
+        origin, offset = self.origin[:, columns], self.offset[:, columns]
+        return dataclasses.replace(self, origin=origin, offset=offset, df=df, root=root)
+
+    def log_densities(self, predictors: Matrix) -> Matrix:
+        """Shape (K, n): ln p(x | class), each block a Student-t."""
+        densities = np.empty((len(self.kappa), len(predictors)))
+
+        def fill(block: slice) -> None:
+            columns = np.ascontiguousarray(predictors[block].T)
+            for k, g in enumerate(self.group):
+                whitened = self._whitened(columns, k)
+                distances = np.einsum("jbn,jbn->jn", whitened, whitened)
+                densities[k, block] = self._student(
+                    distances, self.kappa[k], self.df[g], self._log_det[g, :, None]
+                )
+
+        for_each_block(fill, row_blocks(*predictors.shape, 2 * CELLS_IN_CACHE))
+        return densities
+
+    def log_densities_without(self, predictors: Matrix, own: int) -> Matrix:
+        """The same for training rows of the class ``own``, each left out in turn.
+
+        Leaving out x takes r·uuᵀ from its scale, where u = x − mean and r = κ/(κ − 1), and that
+        changes every class that shares the scale.
+        """
+        densities = self.log_densities(predictors)
+        columns, g = predictors.T, self.group[own]
+        ratio = self.kappa[own] / (self.kappa[own] - 1)
+        removed = self._whitened(columns, own)
+        left = np.maximum(1 - ratio * (removed**2).sum(axis=1), np.finfo(np.float64).eps)
+        log_det = self._log_det[g, :, None] + np.log(left)
+        for k in np.flatnonzero(self.group == g):
+            whitened = ratio * removed if k == own else self._whitened(columns, k)
+            overlap = (whitened * removed).sum(axis=1)
+            distances = (whitened**2).sum(axis=1) + ratio * overlap**2 / left
+            kappa = self.kappa[k] - (k == own)
+            densities[k] = self._student(distances, kappa, self.df[g] - 1, log_det)
+        return densities
+
+    def sample(self, rng: np.random.Generator, size: int) -> tuple[Matrix, Array, Array]:
+        """Shares (size, K), means (size, K, d), and covariance roots (size, G, J, b, b)."""
+        roots = wishart.draw_roots(rng, self.df[:, None], self.root, size)
+        normals = rng.standard_normal((size, len(self.kappa), *self.block_shape, 1))
+        steps = (roots @ normals).reshape(size, *self.origin.shape) / np.sqrt(self.kappa)[:, None]
+        return rng.dirichlet(self.concentration, size), self.origin + (self.offset + steps), roots
+
+    @functools.cached_property
+    def _log_det(self) -> Matrix:
+        return wishart.log_determinant(self.root)
+
+    @functools.cached_property
+    def _inverse_root(self) -> Array:
+        return wishart.triangular_inverse(self.root)
+
+    def _whitened(self, columns: Matrix, k: int) -> Array:
+        """Shape (J, b, n): L⁻¹(x − mean) for columns shaped (d, n)."""
+        deviations = columns - self.origin[k, :, None]
+        deviations -= self.offset[k, :, None]
+        deviations = deviations.reshape(*self.block_shape, -1)
+        inverse = self._inverse_root[self.group[k]]
+        return inverse * deviations if self.block_shape[1] == 1 else inverse @ deviations
+
+    def _student(self, distances: Matrix, kappa: float, df: float, log_det: Matrix) -> Vector:
+        size = self.block_shape[1]
+        freedom = df - size + 1
+        widening = (kappa + 1) / (kappa * freedom)
+        log_det_shape = log_det + size * math.log(widening)
+        return wishart.student_log_density(distances / widening, freedom, log_det_shape, size).sum(
+            0
+        )
+
+
+def _grown(root: Array, scatter: list[Matrix]) -> Array:
+    """The roots of one scale's blocks, shape (J, b, b), after adding each part's cross-product."""
+    if root.shape[1] > 1:
+        return triangular(root[0].T, *scatter).T[None]
+    return np.linalg.norm(np.vstack([root[:, 0, 0], *scatter]), axis=0)[:, None, None]

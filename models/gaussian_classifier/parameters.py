@@ -1,0 +1,100 @@
+"""A generative classifier's parameters: their names, their declaration and their draws."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bayesaudit.data.arrays import Array, Matrix
+from bayesaudit.models import inverse_wishart as wishart
+from bayesaudit.models.classes import class_codes
+from bayesaudit.models.layout import Draws, Layout, Variable
+from bayesaudit.models.logspace import LOG_2PI
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+    from bayesaudit.data.design import Design
+    from bayesaudit.data.rows import Rows
+    from bayesaudit.models.gaussian_classifier.belief import Belief
+
+
+def layout_of(design: Design, covariance: str) -> Layout:
+    """The summary shows shares, means and sds. The covariances are in the draws."""
+    classes, columns = design.classes, design.columns
+    cells = [f"{label}, {column}" for label in classes for column in columns]
+    own = () if covariance == "shared" else ("label",)
+    if covariance == "diagonal":
+        spread = Variable("variance", (), ("label", "column"), ())
+    else:
+        spread = Variable("covariance", (), (*own, "column", "other_column"), ())
+    variables = (
+        Variable("weight", tuple(f"weight[{label}]" for label in classes), ("label",)),
+        Variable("mean", tuple(f"mean[{cell}]" for cell in cells), ("label", "column")),
+        Variable(
+            "sd",
+            tuple(f"sd[{cell}]" for cell in (cells if own else columns)),
+            (*own, "column"),
+            is_derived=True,
+        ),
+        spread,
+    )
+    return Layout(variables, {"label": classes, "column": columns, "other_column": columns})
+
+
+def as_draws(covariance: str, shares: Matrix, means: Array, roots: Array) -> Draws:
+    """Named draws, from covariance roots shaped (draws, G, J, b, b)."""
+    if covariance == "diagonal":
+        sds = roots[..., 0, 0]
+        return {"weight": shares, "mean": means, "sd": sds, "variance": sds**2}
+    roots = roots[:, 0, 0] if covariance == "shared" else roots[:, :, 0]
+    sds = np.linalg.norm(roots, axis=-1)
+    return {"weight": shares, "mean": means, "sd": sds, "covariance": roots @ roots.mT}
+
+
+def log_densities(draws: Draws, predictors: Matrix) -> Array:
+    """Shape (K, draws, n): ln p(x | class) under each draw."""
+    means = draws["mean"]
+    densities = np.empty((means.shape[1], len(means), len(predictors)))
+    for k in range(len(densities)):
+        deviations = predictors - means[:, k, None]
+        if "variance" in draws:
+            variances = draws["variance"][:, k]
+            distances = (deviations**2 @ (1 / variances)[..., None])[..., 0]
+            log_det = np.log(variances).sum(axis=1)
+        else:
+            matrices = draws["covariance"]
+            roots = np.linalg.cholesky(matrices if matrices.ndim == 3 else matrices[:, k])
+            distances = wishart.squared_distances(deviations, roots)
+            log_det = wishart.log_determinant(roots)
+        densities[k] = -(distances + log_det[:, None] + means.shape[2] * LOG_2PI) / 2
+    return densities
+
+
+def declare(prior: Belief, covariance: str, layout: Layout, rows: Rows) -> pm.Model:
+    """The joint model of the classes and the predictors."""
+    import pymc as pm
+    import pytensor.tensor as pt
+
+    from bayesaudit.models.inverse_wishart_pymc import inverse_wishart
+
+    centre, kappa, df = prior.origin[0] + prior.offset[0], prior.kappa[0], prior.df[0]
+    scale = prior.root[0] @ prior.root[0].mT
+    _, mean_dims, sd_dims, spread_dims = (variable.dims for variable in layout.variables)
+    classes, observed = class_codes(rows), {"observed": rows.predictors, "dims": ("row", "column")}
+    with pm.Model(coords={**layout.coords, "row": np.arange(len(rows))}) as model:
+        weight = pm.Dirichlet("weight", prior.concentration, dims="label")
+        pm.Categorical("class", weight, observed=classes, dims="row")
+        if covariance == "diagonal":
+            variance = pm.InverseGamma("variance", df / 2, scale[:, 0, 0] / 2, dims=spread_dims)
+            sd = pm.Deterministic("sd", pt.sqrt(variance), dims=sd_dims)
+            mean = pm.Normal("mean", centre, sd / np.sqrt(kappa), dims=mean_dims)
+            pm.Normal("predictors", mean[classes], sd[classes], **observed)
+        else:
+            matrix = inverse_wishart("covariance", df, scale[0], spread_dims)
+            pm.Deterministic("sd", pt.sqrt(pt.diagonal(matrix, axis1=-2, axis2=-1)), dims=sd_dims)
+            mean = pm.MvNormal("mean", centre, matrix / kappa, dims=mean_dims)
+            each = matrix if covariance == "shared" else matrix[classes]
+            pm.MvNormal("predictors", mean[classes], each, **observed)
+    return model

@@ -1,0 +1,112 @@
+"""The exact posterior of a generative classifier."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.models.blocks import row_blocks
+from bayesaudit.models.classes import class_codes
+from bayesaudit.models.gaussian_classifier.parameters import as_draws
+from bayesaudit.models.layout import Draws
+from bayesaudit.models.logspace import log_sum_exp
+from bayesaudit.models.predictive import LabelPredictive
+from bayesaudit.models.sampled import SampledPosterior
+from bayesaudit.models.solution import LeaveOneOut, Marginals, Posterior
+
+if TYPE_CHECKING:
+    from bayesaudit.data.rows import Rows
+    from bayesaudit.models.gaussian_classifier.problem import GaussianClassifierProblem
+
+
+def normalised(labels: tuple[Any, ...], log_joint: Matrix) -> LabelPredictive:
+    """p(class | x), from ln p(class, x) shaped (K, n), which it overwrites."""
+    log_joint -= log_joint.max(axis=0, initial=-np.inf)
+    log_joint -= np.log(np.exp(log_joint).sum(axis=0))
+    return LabelPredictive(labels, log_joint.T)
+
+
+@dataclass(frozen=True, eq=False)
+class ExactPosterior(Posterior):
+    """Beta shares, Student-t means and inverse-gamma variances."""
+
+    problem: GaussianClassifierProblem
+
+    def marginals(self, interval: float) -> Marginals:
+        from scipy import special
+
+        belief, tails = self.problem.belief, np.array([[1 - interval], [1 + interval]]) / 2
+        own, total = belief.concentration, belief.concentration.sum()
+        share = own / total
+        share_sd = np.sqrt(share * (total - own) / total / (total + 1))
+        shares = [share, share_sd, *special.betaincinv(own, total - own, tails)]
+
+        # Each variance is InverseGamma(freedom / 2, size² / 2).
+        size = np.linalg.norm(belief.root, axis=-1).reshape(len(belief.df), -1)
+        freedom = np.broadcast_to((belief.df - belief.block_shape[1] + 1)[:, None], size.shape)
+        spare = np.maximum(freedom - 2, 1e-300)
+        rms = np.where(freedom > 2, size / np.sqrt(spare), np.inf)
+        sd = size / np.sqrt(2) / special.poch((freedom - 1) / 2, 0.5)
+        limits = size.ravel() / np.sqrt(2 * special.gammainccinv(freedom.ravel() / 2, tails))
+        sds = [sd.ravel(), np.sqrt((rms - sd) * (rms + sd)).ravel(), *limits]
+
+        shrink, group = 1 / np.sqrt(belief.kappa)[:, None], belief.group
+        centre = (belief.origin + belief.offset).ravel()
+        scale = ((size / np.sqrt(freedom))[group] * shrink).ravel()
+        limits = centre + scale * special.stdtrit(freedom[group].ravel(), tails)
+        means = [centre, (rms[group] * shrink).ravel(), *limits]
+        return Marginals(*map(np.concatenate, zip(shares, means, sds, strict=True)))
+
+    def sample(self, rng: np.random.Generator, size: int) -> Draws:
+        return as_draws(self.problem.covariance, *self.problem.belief.sample(rng, size))
+
+    def predictive(self, rows: Rows) -> LabelPredictive:
+        return normalised(self.problem.design.classes, self.log_joint(rows.predictors))
+
+    def log_joint(self, predictors: Matrix) -> Matrix:
+        """Shape (K, n): ln p(class, x)."""
+        densities = self.problem.belief.log_densities(predictors)
+        densities += np.log(self.shares)[:, None]
+        return densities
+
+    def log_joint_of_present(self, predictors: Matrix) -> Matrix:
+        """The same with each row's NaN columns integrated out, one pattern of gaps at a time."""
+        present = ~np.isnan(predictors)
+        packed = np.ascontiguousarray(np.packbits(present, axis=1))
+        patterns = np.unique(packed.view(f"V{packed.shape[1]}").ravel(), return_inverse=True)[1]
+        order, densities = np.argsort(patterns), np.zeros((len(self.shares), len(predictors)))
+        for rows in np.split(order, np.flatnonzero(np.diff(patterns[order])) + 1):
+            if len(rows) and (columns := present[rows[0]]).any():
+                marginal = self.problem.belief.marginal(columns)
+                densities[:, rows] = marginal.log_densities(predictors[rows][:, columns])
+        return densities + np.log(self.shares)[:, None]
+
+    @property
+    def shares(self) -> Vector:
+        """The probability of each class before x is seen."""
+        if self.problem.class_priors is not None:
+            return self.problem.class_priors
+        return self.problem.belief.concentration / self.problem.belief.concentration.sum()
+
+    def leave_one_out(self, rows: Rows) -> LeaveOneOut:
+        belief, codes, scores = self.problem.belief, class_codes(rows), np.empty(len(rows))
+        for own in range(len(belief.kappa)):
+            members, weights = np.flatnonzero(codes == own), self.problem.class_priors
+            if weights is None:
+                weights = belief.concentration - (np.arange(len(belief.kappa)) == own)
+            for block in row_blocks(len(members), rows.predictors.shape[1] + len(weights)):
+                joint = belief.log_densities_without(rows.predictors[members[block]], own)
+                joint += np.log(weights)[:, None]
+                scores[members[block]] = joint[own] - log_sum_exp(joint, 0)
+        return LeaveOneOut(scores, self.log_density(rows))
+
+
+@dataclass(frozen=True, eq=False)
+class GenerativeDraws(SampledPosterior):
+    """Draws whose p(class | x) is a ratio of averages: a new x also bears on the parameters."""
+
+    def log_density(self, rows: Rows) -> Vector:
+        return self.predictive(rows).log_density(rows.observed)

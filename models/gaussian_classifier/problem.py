@@ -1,0 +1,157 @@
+"""A generative classifier on its data."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bayesaudit.data.arrays import Array, Matrix, Vector
+from bayesaudit.errors import InputError, quoted
+from bayesaudit.models.blocks import for_each_block, row_blocks
+from bayesaudit.models.classes import SummarisedProblem, class_codes, draw_classes, pooled
+from bayesaudit.models.dependence import Dependence
+from bayesaudit.models.gaussian_classifier import parameters
+from bayesaudit.models.gaussian_classifier.belief import Belief
+from bayesaudit.models.gaussian_classifier.members import members_of
+from bayesaudit.models.gaussian_classifier.posterior import (
+    ExactPosterior,
+    GenerativeDraws,
+    normalised,
+)
+from bayesaudit.models.gaussian_classifier.prior import prior_belief
+from bayesaudit.models.layout import Draws, Layout
+from bayesaudit.models.logspace import LOG_2PI, log_sum_exp
+from bayesaudit.models.predictive import LabelPredictive
+from bayesaudit.models.problem import Solver
+from bayesaudit.models.sampled import SampledPosterior
+from bayesaudit.models.solution import Evidence, Finding, Posterior, Solution
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+    from bayesaudit.data.rows import Rows
+    from bayesaudit.models.target import Target
+
+
+@dataclass(frozen=True, eq=False)
+class GaussianClassifierProblem(SummarisedProblem):
+    """Its evidence is of the classes and the predictors; its scores are of p(class | x)."""
+
+    prior: Belief
+    class_priors: Vector | None = None
+    """Shares for prediction, in place of those that the training rows suggest."""
+
+    @property
+    def covariance(self) -> str:
+        """``"full"``, ``"diagonal"`` or ``"shared"``."""
+        return self.model.covariance
+
+    @functools.cached_property
+    def belief(self) -> Belief:
+        """The posterior."""
+        return self.prior.updated(self.summaries)
+
+    @property
+    def title(self) -> str:
+        return self.titled(f"Gaussian classifier, {self.covariance} covariance")
+
+    @functools.cached_property
+    def layout(self) -> Layout:
+        return parameters.layout_of(self.design, self.covariance)
+
+    def to_pymc(self) -> pm.Model:
+        return parameters.declare(self.prior, self.covariance, self.layout, self.rows)
+
+    @property
+    def evidence_outcome(self) -> tuple[str, ...]:
+        return (*self.outcome, *sorted(self.design.columns))
+
+    def findings(self) -> tuple[Finding, ...]:
+        columns = self.design.columns
+        dependent = Dependence.of(pooled(self.summaries), len(columns), True).columns
+        if not dependent:
+            return ()
+        reason = (
+            f"Constant or collinear columns: {quoted(columns[at] for at in dependent)}. Each counts "
+            "as evidence of its own, which can distort the probabilities. Consider dropping some."
+        )
+        return (Finding("caution", reason),)
+
+    def members(self, posterior: Posterior) -> Mapping[str, Any]:
+        return {**super().members(posterior), **members_of(self, posterior)}
+
+    def solvers(self) -> Mapping[str, Solver]:
+        return {"exact": lambda problem, rng: problem.exact()}
+
+    def exact(self) -> Solution:
+        """The closed form."""
+        value = self.belief.log_normaliser + self._log_constant
+        findings = (Finding("trust", "The posterior is exact (closed form)."),)
+        return Solution(ExactPosterior(self), Evidence(value, 0.0, "exact, closed form"), findings)
+
+    @property
+    def has_closed_form(self) -> bool:
+        return True
+
+    def target(self) -> Target:
+        from bayesaudit.models.gaussian_classifier.target import GaussianClassifierTarget
+
+        return GaussianClassifierTarget(self.belief, self.covariance, self._log_constant)
+
+    def adjusted(self, method: str, solution: Solution, rng: np.random.Generator) -> Solution:
+        found = solution.posterior
+        if type(found) is not SampledPosterior:
+            return solution
+        posterior = GenerativeDraws(self, found.draws, found.chains)
+        return dataclasses.replace(solution, posterior=posterior)
+
+    def log_likelihood(self, draws: Draws, rows: Rows) -> Matrix:
+        # Though the posterior is of the joint model, 1 / E[1 / p(class | x, θ)] is exactly the
+        # left-out p(class | x), so importance sampling takes these as it takes any other scores.
+        codes = class_codes(rows)[None, None]
+        return np.take_along_axis(self._log_shares(draws, rows), codes, axis=0)[0]
+
+    def predictive(self, draws: Draws, rows: Rows) -> LabelPredictive:
+        joint = np.empty((len(self.summaries), len(rows)))
+
+        def average(block: slice) -> None:
+            joint[:, block] = log_sum_exp(self._log_joint(draws, rows.predictors[block]), 1)
+
+        for_each_block(average, row_blocks(len(rows), draws["mean"].size, 1 << 22))
+        return normalised(self.design.classes, joint)
+
+    def replicate(self, draws: Draws, rows: Rows, rng: np.random.Generator) -> Array:
+        return draw_classes(self._log_shares(draws, rows), rng)
+
+    def draw_prior(self, rng: np.random.Generator, size: int) -> Draws:
+        return parameters.as_draws(self.covariance, *self.prior.sample(rng, size))
+
+    def updated(self, data: Any) -> GaussianClassifierProblem:
+        grown = super().updated(data)
+        if self.class_priors is not None and grown.design.classes != self.design.classes:
+            raise InputError(
+                f"The new rows make the classes {quoted(grown.design.classes)}, and the class "
+                "priors cover fewer. Update the original fit, then call with_class_priors again."
+            )
+        prior = prior_belief(self.model, grown.design, grown.summaries)
+        return dataclasses.replace(grown, prior=prior)
+
+    @property
+    def _log_constant(self) -> float:
+        """The constants of the prior and of the likelihood."""
+        return -self.prior.log_normaliser - self.n_rows * len(self.design.columns) * LOG_2PI / 2
+
+    def _log_joint(self, draws: Draws, predictors: Matrix) -> Array:
+        """Shape (K, draws, n)."""
+        shares = draws["weight"] if self.class_priors is None else self.class_priors[None]
+        with np.errstate(divide="ignore"):
+            return parameters.log_densities(draws, predictors) + np.log(shares).T[..., None]
+
+    def _log_shares(self, draws: Draws, rows: Rows) -> Array:
+        joint = self._log_joint(draws, rows.predictors)
+        return joint - log_sum_exp(joint, 0)

@@ -1,0 +1,1 @@
+"""Logistic regression, for two classes or more."""

@@ -1,0 +1,66 @@
+"""The point estimates of a logistic regression."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bayesaudit.data.arrays import Vector
+from bayesaudit.errors import check_count
+from bayesaudit.models.logistic.newton import MAX_ITERATIONS, Peak, Penalty, climb
+from bayesaudit.models.sampled import PointEstimate
+from bayesaudit.models.solution import Finding, Marginals, Solution
+
+if TYPE_CHECKING:
+    from bayesaudit.models.logistic.problem import LogisticProblem
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class WaldEstimate(PointEstimate):
+    """Maximum likelihood, with the classical standard errors and intervals."""
+
+    standard_errors: Vector
+
+    def marginals(self, interval: float) -> Marginals:
+        point = self.draws["coefficients"][0]
+        reach = NormalDist().inv_cdf((1 + interval) / 2) * self.standard_errors
+        return Marginals(point, self.standard_errors, point - reach, point + reach)
+
+
+def maximum_likelihood(
+    problem: LogisticProblem, rng: np.random.Generator, *, max_iter: int = MAX_ITERATIONS
+) -> Solution:
+    """Where columns repeat one another, the least coefficients on the standardised scale."""
+    check_count("max_iter", max_iter)
+    likelihood = problem.unpenalised()
+    peak = climb(likelihood, Penalty.none(likelihood.size), max_iter)
+    eigenvalues, vectors = np.linalg.eigh(likelihood.curvature(peak.point))
+    points = np.vstack([peak.point, (vectors / np.sqrt(eigenvalues)).T])
+    values = problem.prior.coefficients(points, likelihood.basis)
+    errors = np.linalg.norm(values[1:], axis=0)
+    return _solution(
+        WaldEstimate(problem, {"coefficients": values[:1]}, standard_errors=errors), peak
+    )
+
+
+def maximum_posterior(
+    problem: LogisticProblem, rng: np.random.Generator, *, max_iter: int = MAX_ITERATIONS
+) -> Solution:
+    """The posterior's mode."""
+    check_count("max_iter", max_iter)
+    likelihood, penalty = problem.penalised()
+    peak = climb(likelihood, penalty, max_iter)
+    values = problem.prior.coefficients(peak.point[None], likelihood.basis)
+    return _solution(PointEstimate(problem, {"coefficients": values}), peak)
+
+
+def _solution(estimate: PointEstimate, peak: Peak) -> Solution:
+    if peak.converged:
+        finding = Finding("trust", f"Newton's method converged in {len(peak.path)} iterations.")
+    else:
+        finding = Finding("reject", "Newton's method stopped before the peak. Raise max_iter.")
+    evidence = "A point estimate has no evidence. Use method='nuts' or 'laplace'."
+    return Solution(estimate, evidence, (finding,), objective_path=peak.path)

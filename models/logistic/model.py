@@ -1,0 +1,65 @@
+"""`LogisticRegression`: the discriminative classifier."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bayesaudit.data.limits import check_limit
+from bayesaudit.data.rows import Request
+from bayesaudit.errors import InputError
+from bayesaudit.models.classes import check_class_count, check_classes, class_codes
+from bayesaudit.models.logistic.prior import CoefficientPrior, LogisticPrior, coefficient_names
+from bayesaudit.models.logistic.problem import LogisticProblem
+from bayesaudit.models.priors.gaussian import Flat, Normal
+from bayesaudit.models.priors.penalties import Ridge
+from bayesaudit.models.problem import Model
+from bayesaudit.models.summary import Summary
+
+if TYPE_CHECKING:
+    from bayesaudit.data.dataset import Dataset
+
+MOST_COEFFICIENTS = 12_000
+
+
+@dataclass(frozen=True)
+class LogisticRegression(Model):
+    """Log odds that are linear in the predictors, for two classes or more.
+
+    The coefficients are those of each class against the first of ``fit.classes``. ``prior`` is
+    None, for a weak default that does not depend on units, or `Normal`, `Flat` or `Ridge`. With
+    more than two classes, a `Normal` sized for one class applies to each independently.
+    """
+
+    formula: str | None = None
+    _: KW_ONLY
+    prior: LogisticPrior = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.prior, Normal | Flat | Ridge | None):
+            raise InputError(
+                "A logistic regression's prior is None, ba.priors.Normal, Flat or Ridge, "
+                f"not {type(self.prior).__name__}."
+            )
+
+    @property
+    def request(self) -> Request:
+        return Request("classification", self.formula)
+
+    def bind(self, dataset: Dataset) -> LogisticProblem:
+        design = dataset.design
+        check_class_count(design)
+        width = len(coefficient_names(design))
+        if not width:
+            raise InputError("The formula has no intercept and no predictor. Add one.")
+        size = width * (len(design.classes) - 1)
+        check_limit("The number of coefficients", size, MOST_COEFFICIENTS, "Use fewer columns.")
+        rows = dataset.rows()
+        check_classes(design, np.bincount(class_codes(rows)))
+        summary = Summary.of(rows.predictors)
+        prior = CoefficientPrior.of(self.prior, design, summary)
+        return LogisticProblem(self, design, dataset, dataset.n_dropped, prior, summary).examined(
+            rows
+        )

@@ -1,0 +1,144 @@
+"""A logistic regression's prior made definite, and the coordinates that suit it."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bayesaudit.data.arrays import Array, Matrix, Vector
+from bayesaudit.models.classes import contrast_layout
+from bayesaudit.models.default_prior import default_root
+from bayesaudit.models.inverse_wishart import triangular_inverse
+from bayesaudit.models.logistic.newton import Penalty
+from bayesaudit.models.logspace import LOG_2PI
+from bayesaudit.models.priors.gaussian import Flat, Normal
+from bayesaudit.models.priors.penalties import Ridge
+from bayesaudit.models.summary import Summary, triangular
+
+if TYPE_CHECKING:
+    from bayesaudit.data.design import Design
+
+type LogisticPrior = Normal | Flat | Ridge | None
+
+_RANK_TOLERANCE = 1e-10
+
+
+def coefficient_names(design: Design) -> tuple[str, ...]:
+    """One class's coefficients."""
+    return ("Intercept",) * design.has_intercept + design.columns
+
+
+@dataclass(frozen=True, eq=False)
+class CoefficientPrior:
+    """ln p(z) = constant − ½‖precision_root · (z − mean)‖², for the C classes' z end to end.
+
+    Each class's coefficients of [1, x − origin] are root · z. With fewer rows in
+    ``precision_root`` than columns, the prior is improper.
+    """
+
+    origin: Vector
+    root: Matrix
+    mean: Vector
+    precision_root: Matrix
+
+    @classmethod
+    def of(cls, prior: LogisticPrior, design: Design, summary: Summary) -> CoefficientPrior:
+        """The user's prior, or the default one, for these predictors."""
+        names, contrasts = coefficient_names(design), len(design.classes) - 1
+        zero, first = np.zeros(contrasts * len(names)), int(design.has_intercept)
+        if prior is None:
+            # Every class has its own independent weights, so every pair's log odds has the
+            # two-class prior and it makes no difference which class is the reference.
+            correlation = (np.eye(contrasts) + 1) / 2
+            whitening = triangular_inverse(np.linalg.cholesky(correlation))
+            root = default_root(design, summary)
+            return cls(summary.origin, root, zero, np.kron(whitening, np.eye(len(names))))
+        if isinstance(prior, Flat) or (isinstance(prior, Ridge) and not prior.lam):
+            return cls(
+                summary.origin, default_root(design, summary), zero, np.empty((0, len(zero)))
+            )
+        shift = np.eye(len(design.columns) + 1)
+        shift[0, 1:] = summary.origin
+        if isinstance(prior, Ridge):
+            mean, rows = zero, np.sqrt(prior.lam) * np.eye(len(names))[first:]
+            rows = np.kron(np.eye(contrasts), rows)
+        else:
+            mean, rows = _sized(prior, design)
+        return cls(summary.origin, shift[:, 1 - first :], mean, rows)
+
+    @property
+    def is_proper(self) -> bool:
+        """Whether it integrates to one."""
+        return len(self.precision_root) == len(self.mean)
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether it holds back no coefficient at all."""
+        return not len(self.precision_root)
+
+    @functools.cached_property
+    def log_constant(self) -> float:
+        """The log density of the coefficients, as the user wrote them, at the prior's mean."""
+        if not self.is_proper:
+            return 0.0
+        whitening = np.log(np.diagonal(self.precision_root)).sum()
+        return float(whitening - self.log_volume(self.root) - len(self.mean) * LOG_2PI / 2)
+
+    def log_volume(self, basis: Matrix) -> float:
+        """ln|d coefficients / d point|, for a triangular basis such as `coordinates` gives."""
+        return float(np.log(np.diagonal(self._written(basis.T))).sum() * self._contrasts)
+
+    def _written(self, shifted: Array) -> Array:
+        """Coefficients as the user wrote them, from those of [1, x − origin] on the last axis."""
+        slopes = shifted[..., 1:]
+        if self.root.shape[1] < len(self.root):
+            return slopes
+        return np.concatenate([shifted[..., :1] - (slopes @ self.origin)[..., None], slopes], -1)
+
+    def coefficients(self, points: Matrix, basis: Matrix) -> Matrix:
+        """Shape (draws, coefficients), from points whose classes each stand on ``basis``."""
+        by_class = points.reshape(len(points), self._contrasts, basis.shape[1])
+        return self._written(by_class @ basis.T).reshape(len(points), -1)
+
+    def moments(self) -> tuple[Vector, Matrix]:
+        """The written coefficients' mean, and an F with FᵀF their covariance, if proper."""
+        spread = triangular_inverse(self.precision_root).T
+        return self.coefficients(self.mean[None], self.root)[0], self.coefficients(
+            spread, self.root
+        )
+
+    def coordinates(self, summary: Summary) -> tuple[Matrix, Penalty]:
+        """A basis in which the curvature at even odds is about the identity; the prior there."""
+        width = self.root.shape[1]
+        by_class = self.precision_root.reshape(-1, width) / np.sqrt(self._contrasts)
+        factor = triangular(summary.factor_about(self.origin) @ self.root / 2, by_class)
+        inverse = np.linalg.inv(factor)
+        root = (self.precision_root.reshape(-1, width) @ inverse).reshape(-1, len(self.mean))
+        return self.root @ inverse, Penalty(root, self.precision_root @ self.mean)
+
+    @property
+    def _contrasts(self) -> int:
+        return len(self.mean) // self.root.shape[1]
+
+
+def _sized(prior: Normal, design: Design) -> tuple[Vector, Matrix]:
+    """The mean and precision root. One class's worth of numbers serves each class in turn."""
+    names = coefficient_names(design)
+    labels = contrast_layout(design.classes, names).labels
+    is_shared = all(
+        np.ndim(part) == 0 or len(part) == len(names) for part in (prior.mean, prior.cov)
+    )
+    mean, root = prior.sized(names if is_shared else labels)
+    copies = len(labels) // len(mean)
+    return np.tile(mean, copies), np.kron(np.eye(copies), triangular_inverse(root))
+
+
+def data_basis(design: Design, summary: Summary) -> Matrix:
+    """A basis of the directions that the rows determine, whitened, whatever the columns' units."""
+    root = default_root(design, summary)
+    _, sizes, directions = np.linalg.svd(summary.factor @ root / 2, full_matrices=False)
+    kept = sizes > _RANK_TOLERANCE * sizes[0]
+    return root @ (directions[kept].T / sizes[kept])

@@ -1,0 +1,219 @@
+"""A logistic regression on its data."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bayesaudit.data.arrays import Array, Matrix
+from bayesaudit.data.batches import joined
+from bayesaudit.data.dataset import Dataset, extend
+from bayesaudit.errors import InputError, quoted
+from bayesaudit.models.blocks import CELLS_IN_CACHE, for_each_block, row_blocks
+from bayesaudit.models.classes import ClassifierProblem, class_codes, contrast_layout, draw_classes
+from bayesaudit.models.dependence import Dependence
+from bayesaudit.models.layout import Draws, Layout, count_draws
+from bayesaudit.models.logistic import estimates
+from bayesaudit.models.logistic.likelihood import Likelihood, log_normaliser, with_reference
+from bayesaudit.models.logistic.newton import Penalty, climb, is_separable
+from bayesaudit.models.logistic.prior import CoefficientPrior, coefficient_names, data_basis
+from bayesaudit.models.logspace import log_sum_exp
+from bayesaudit.models.predictive import LabelPredictive
+from bayesaudit.models.priors.penalties import Ridge
+from bayesaudit.models.problem import Solver
+from bayesaudit.models.solution import Finding
+from bayesaudit.models.summary import Summary, triangular
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+    from bayesaudit.data.rows import Rows
+    from bayesaudit.models.target import Target
+
+
+@dataclass(frozen=True, eq=False)
+class LogisticProblem(ClassifierProblem):
+    """The log odds of each class against the first are linear in the design's columns."""
+
+    prior: CoefficientPrior
+    summary: Summary
+    """Of the predictors."""
+    is_separable: bool = False
+
+    def examined(self, rows: Rows) -> LogisticProblem:
+        """The same problem, knowing whether its classes can be separated."""
+        likelihood = self._likelihood(
+            rows, self.summary.origin, data_basis(self.design, self.summary)
+        )
+        return dataclasses.replace(self, is_separable=is_separable(likelihood))
+
+    @property
+    def title(self) -> str:
+        reference, *others = self.design.classes
+        which = f"'{others[0]}'" if len(others) == 1 else "each class"
+        return f"{self.titled('Logistic regression')} (log odds of {which} against '{reference}')"
+
+    @functools.cached_property
+    def layout(self) -> Layout:
+        return contrast_layout(self.design.classes, coefficient_names(self.design))
+
+    @property
+    def n_rows(self) -> int:
+        return self.summary.count
+
+    def to_pymc(self) -> pm.Model:
+        import pymc as pm
+        import pytensor.tensor as pt
+
+        rows, prior, contrasts = self.rows, self.prior, len(self.design.classes) - 1
+        columns = np.hstack([np.ones((len(rows), int(self.design.has_intercept))), rows.predictors])
+        with pm.Model(coords={**self.layout.coords, "row": np.arange(len(rows))}) as model:
+            if prior.is_proper:
+                mean, spread = prior.moments()
+                root = triangular(spread).T
+                weights = pm.MvNormal("coefficients", mean, chol=root, dims="coefficient")
+            else:
+                weights = pm.Flat("coefficients", dims="coefficient")
+                if not prior.is_flat:
+                    pm.Potential("penalty", -(pt.dot(prior.precision_root, weights) ** 2).sum() / 2)
+            classes = class_codes(rows)
+            if contrasts == 1:
+                pm.Bernoulli(
+                    "class", logit_p=pt.dot(columns, weights), observed=classes, dims="row"
+                )
+            else:
+                logits = pt.dot(columns, weights.reshape((contrasts, -1)).T)
+                logits = pt.concatenate([pt.zeros((len(rows), 1)), logits], axis=1)
+                pm.Categorical("class", logit_p=logits, observed=classes, dims="row")
+        return model
+
+    def findings(self) -> tuple[Finding, ...]:
+        design, reasons = self.design, []
+        if self.is_separable:
+            reasons.append(
+                f"The predictors separate the classes of '{design.responses[0]}', wholly or in "
+                "part, so the data put no upper limit on some slopes: the prior sets their size. "
+                "Read their signs rather than their sizes, or give a prior that you believe."
+            )
+        if dependent := Dependence.of(
+            self.summary, len(design.columns), design.has_intercept
+        ).columns:
+            reasons.append(
+                f"Constant or collinear columns: {quoted(design.columns[at] for at in dependent)}. "
+                "The data can't tell their coefficients apart. Consider dropping some."
+            )
+        return tuple(Finding("caution", reason) for reason in reasons)
+
+    def solvers(self) -> Mapping[str, Solver]:
+        return {"ml": estimates.maximum_likelihood, "map": estimates.maximum_posterior}
+
+    @property
+    def default_method(self) -> str:
+        return "map" if isinstance(self.model.prior, Ridge) else "nuts"
+
+    def check_evidence(self) -> None:
+        if not self.prior.is_proper:
+            raise InputError(
+                "The prior is improper, so the evidence holds an arbitrary constant. Use the "
+                "default prior or ba.priors.Normal, or compare by loo()."
+            )
+
+    def unpenalised(self) -> Likelihood:
+        """The likelihood in the directions that the rows determine, if it has a maximum."""
+        if self.is_separable:
+            raise InputError(
+                f"No maximum of the likelihood exists: the classes of '{self.design.responses[0]}' "
+                "are separable, wholly or in part, so it keeps rising as the slopes grow. Use the "
+                "default prior, with method='map' or 'nuts', which keeps them finite."
+            )
+        basis = data_basis(self.design, self.summary)
+        return self._likelihood(self.rows, self.summary.origin, basis)
+
+    def penalised(self) -> tuple[Likelihood, Penalty]:
+        """The likelihood and the prior in common coordinates, if the posterior is proper."""
+        if self.prior.is_flat and self.unpenalised().size < len(self.prior.mean):
+            raise InputError(
+                "Under a flat prior there is no posterior, because some columns are constant or "
+                "combinations of others. Leave those out, or use the default prior."
+            )
+        basis, penalty = self.prior.coordinates(self.summary)
+        return self._likelihood(self.rows, self.prior.origin, basis), penalty
+
+    def target(self) -> Target:
+        from bayesaudit.models.logistic.target import LogisticTarget
+
+        likelihood, penalty = self.penalised()
+        return LogisticTarget(likelihood, penalty, self.prior, climb(likelihood, penalty).point)
+
+    def log_likelihood(self, draws: Draws, rows: Rows) -> Matrix:
+        logits, codes = self._logits(self._weights(draws), rows.predictors), class_codes(rows)
+        if len(logits) == 1:
+            logits *= 1.0 - 2.0 * codes
+            return -log_normaliser(logits)
+        own = np.take_along_axis(logits, np.maximum(codes - 1, 0)[None, None], axis=0)[0]
+        return own * (codes > 0) - log_normaliser(logits)
+
+    def predictive(self, draws: Draws, rows: Rows) -> LabelPredictive:
+        held, weights, classes = count_draws(draws), self._weights(draws), self.design.classes
+        log_shares = np.empty((len(classes), len(rows)))
+
+        def average(block: slice) -> None:
+            logits = self._logits(weights, rows.predictors[block])
+            # One exponential a logit is enough while none can overflow or lose a class.
+            if logits.min() > -300 and logits.max() < 300:
+                odds = np.exp(logits, out=logits)
+                reference = np.reciprocal(1 + (odds[0] if len(odds) == 1 else odds.sum(axis=0)))
+                totals = np.vstack([reference.sum(0), np.einsum("cdn,dn->cn", odds, reference)])
+                log_shares[:, block] = np.log(totals / held)
+            else:
+                each = with_reference(logits) - log_normaliser(logits)
+                log_shares[:, block] = log_sum_exp(each, 1) - np.log(held)
+
+        width = held * len(classes) + len(self.design.columns)
+        for_each_block(average, row_blocks(len(rows), width, 4 * CELLS_IN_CACHE))
+        return LabelPredictive(classes, log_shares.T)
+
+    def replicate(self, draws: Draws, rows: Rows, rng: np.random.Generator) -> Array:
+        logits = self._logits(self._weights(draws), rows.predictors)
+        return draw_classes(with_reference(logits) - log_normaliser(logits), rng)
+
+    def draw_prior(self, rng: np.random.Generator, size: int) -> Draws:
+        if not self.prior.is_proper:
+            raise InputError("An improper prior can't be drawn from. Use the default or a Normal.")
+        mean, spread = self.prior.moments()
+        return {"coefficients": mean + rng.standard_normal((size, len(mean))) @ spread}
+
+    def with_rows(self, rows: Rows) -> LogisticProblem:
+        dataset, summary = Dataset.of(self.design, rows), Summary.of(rows.predictors)
+        return dataclasses.replace(self, dataset=dataset, dropped=0, summary=summary).examined(rows)
+
+    def updated(self, data: Any) -> LogisticProblem:
+        batch = extend(self.design, data)
+        if (dataset := joined(self.dataset, batch)) is None:
+            raise InputError(
+                "A logistic regression needs all its rows to be updated, and this fit does not "
+                "hold them. Fit it again on all the rows."
+            )
+        return dataclasses.replace(self.model.bind(dataset), dropped=self.dropped + batch.n_dropped)
+
+    def _likelihood(self, rows: Rows, origin: Array, basis: Matrix) -> Likelihood:
+        contrasts = len(self.design.classes) - 1
+        return Likelihood(rows.predictors, class_codes(rows), contrasts, origin, basis)
+
+    def _weights(self, draws: Draws) -> Array:
+        """Shape (C, draws, coefficients of one class)."""
+        flat = draws["coefficients"]
+        by_class = flat.reshape(len(flat), len(self.design.classes) - 1, -1)
+        return np.ascontiguousarray(by_class.swapaxes(0, 1))
+
+    def _logits(self, weights: Array, predictors: Matrix) -> Array:
+        """Shape (C, draws, n)."""
+        logits = weights[..., int(self.design.has_intercept) :] @ predictors.T
+        if self.design.has_intercept:
+            logits += weights[..., :1]
+        return logits

@@ -1,0 +1,33 @@
+"""The conjugate prior of a proportion."""
+
+import math
+from dataclasses import dataclass
+
+from bayesaudit.errors import check_positive
+
+
+@dataclass(frozen=True)
+class Beta:
+    """A density on p proportional to p^(a − 1) (1 − p)^(b − 1): a successes and b failures."""
+
+    a: float
+    b: float
+
+    def __post_init__(self) -> None:
+        for name in ("a", "b"):
+            check_positive(f"Beta's {name}", getattr(self, name))
+            object.__setattr__(self, name, float(getattr(self, name)))
+
+    def updated(self, successes: int, failures: int) -> "Beta":
+        """The posterior. Counts add."""
+        return Beta(self.a + successes, self.b + failures)
+
+    @property
+    def mean(self) -> float:
+        """The probability that the next trial is a success."""
+        return self.a / (self.a + self.b)
+
+    @property
+    def log_normaliser(self) -> float:
+        """ln B(a, b)."""
+        return math.lgamma(self.a) + math.lgamma(self.b) - math.lgamma(self.a + self.b)

@@ -1,0 +1,1 @@
+"""The beta-Bernoulli model of one proportion."""

@@ -1,0 +1,71 @@
+"""`Proportion`: the beta-Bernoulli model."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any
+
+from bayesaudit.data.expressions import column_source
+from bayesaudit.data.rows import Request
+from bayesaudit.errors import InputError, quoted
+from bayesaudit.models.priors.beta import Beta
+from bayesaudit.models.problem import Model, Problem
+from bayesaudit.models.proportion.problem import ProportionProblem, count_outcomes
+
+if TYPE_CHECKING:
+    from bayesaudit.data.dataset import Dataset
+
+
+@dataclass(frozen=True)
+class Proportion(Model):
+    """The probability ``p`` that a trial is a success, from one row for each trial.
+
+    The column holds 0 and 1, or booleans. For a column of words, ``success`` is the one to count.
+    ``prior`` is a `Beta`; the default, ``Beta(1, 1)``, is uniform.
+    """
+
+    column: str | None = None
+    _: KW_ONLY
+    prior: Beta | None = None
+    success: str | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.column, str | None):
+            raise InputError(f"column must be one column's name, not {self.column!r}.")
+        if not isinstance(self.prior, Beta | None):
+            raise InputError(
+                f"A proportion's prior is None or ba.priors.Beta, not {type(self.prior).__name__}."
+            )
+        if self.success is not None and not (isinstance(self.success, str) and self.column):
+            raise InputError(
+                "success is a word in a named column, as in Proportion('toss', success='heads')."
+            )
+
+    @property
+    def request(self) -> Request:
+        if self.column is None:
+            return Request("values")
+        if self.success is None:
+            return Request("values", columns=(self.column,))
+        return Request("regression", f"I({column_source(self.column)} == {self.success!r}) ~ 1")
+
+    def on(self, data: Any) -> Problem:
+        try:
+            return super().on(data)
+        except InputError as error:
+            if "must hold numbers" not in str(error):
+                raise
+            raise InputError(
+                f"{str(error).partition(' A predictor')[0]} For a column of words, name the one "
+                "to count, as in Proportion('toss', success='heads')."
+            ) from None
+
+    def bind(self, dataset: Dataset) -> ProportionProblem:
+        design = dataset.design
+        if len(design.responses) != 1:
+            raise InputError(
+                f"A proportion is of one column, but the data have {quoted(design.responses)}. "
+                "Name the column, or pass one array of 0s and 1s."
+            )
+        counts = count_outcomes(dataset)
+        return ProportionProblem(self, design, dataset, dataset.n_dropped, *counts)

@@ -1,0 +1,214 @@
+"""From probabilities to the action with the least expected loss, or to no action."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bayesaudit.data.arrays import Matrix, Positions, Vector
+from bayesaudit.errors import InputError, quoted, suggestion
+from bayesaudit.models.predictive import LabelPredictive, NumericPredictive
+from bayesaudit.workflows.point_decisions import best_numbers
+from bayesaudit.workflows.predictions import probability_table
+
+if TYPE_CHECKING:
+    from bayesaudit.workflows.fit import Fit
+
+# Wide enough for probabilities that were rounded to a few digits or held in single precision.
+_SUM_TOLERANCE = 2e-3
+
+
+def decide(
+    probabilities: Any,
+    *,
+    loss: Any = None,
+    reject_below: float | None = None,
+    reject_cost: float | None = None,
+) -> pd.DataFrame:
+    """Choose, for each row, the action with the least expected loss.
+
+    ``probabilities`` has one row for each case and one column for each class, as
+    `predict_proba` gives it. A Series, dict or vector is the distribution of one case.
+
+    ``loss`` has a row for each true class and a column for each action, and there may be more
+    actions than classes. A DataFrame, or a dict of dicts, is matched by name; a plain matrix is
+    in the order of the classes; a function of (true class, chosen class) fills a square one. By
+    default every mistake costs 1.
+
+    A row is rejected where its largest probability is at or below ``reject_below``, or where
+    its least expected loss is at or above ``reject_cost``.
+
+    Returns ``decision``, missing where rejected, and ``expected_loss``. That of a rejected row
+    is ``reject_cost`` if one is given, and otherwise what the best action would have cost.
+    """
+    _check_within("reject_below", reject_below, 0, 1)
+    frame = _as_frame(probabilities)
+    values = _checked_probabilities(frame)
+    if loss is None or (isinstance(loss, str) and loss == "zero_one"):
+        actions, expected = frame.columns, 1 - values
+    else:
+        losses = loss_matrix(loss, list(frame.columns))
+        actions, expected = losses.columns, values @ losses.to_numpy()
+    chosen, least = expected.argmin(axis=1), expected.min(axis=1)
+    is_rejected = _costs_more(least, reject_cost)
+    if reject_below is not None:
+        is_rejected |= _at_most(values.max(axis=1), reject_below)
+    chosen[is_rejected | np.isnan(least)] = -1
+    if reject_cost is not None:
+        least[is_rejected] = reject_cost
+    decisions = _named(actions, chosen, frame.index)
+    return pd.DataFrame({"decision": decisions, "expected_loss": least}, index=frame.index)
+
+
+def loss_matrix(loss: Any, classes: Sequence[Any]) -> pd.DataFrame:
+    """A checked loss matrix: a row for each of ``classes``, in order, and a column an action.
+
+    Named actions are put in one order, classes first, so that ties never depend on the layout.
+    """
+    if callable(loss):
+        loss = [[loss(truth, action) for action in classes] for truth in classes]
+    try:
+        if isinstance(loss, Mapping):
+            loss = pd.DataFrame.from_dict(dict(loss), orient="index")
+        values = np.array(loss, dtype=np.float64)
+    except (AttributeError, TypeError, ValueError):
+        values = np.empty(0)
+    if values.ndim != 2 or not values.size or not np.isfinite(values).all():
+        raise InputError(
+            "loss must be a full matrix of finite numbers, with a row for each true class "
+            f"({quoted(classes)}) and a column for each action."
+        )
+    table = pd.DataFrame(loss) if isinstance(loss, pd.DataFrame) else pd.DataFrame(values)
+    rows = _positions(table.index, classes, is_plain=not isinstance(loss, pd.DataFrame))
+    if None in rows or len(table) != len(classes):
+        raise InputError(
+            f"loss has the rows {quoted(table.index)}, but the true classes are "
+            f"{quoted(classes)}. Give it one row for each class, and one column for each action."
+        )
+    if table.columns.has_duplicates:
+        raise InputError(f"loss repeats a column among {quoted(table.columns)}. Name each once.")
+    is_square = values.shape[0] == values.shape[1]
+    if is_square or not isinstance(table.columns, pd.RangeIndex):
+        own = _positions(table.columns, classes, is_plain=not isinstance(loss, pd.DataFrame))
+        names = {at: name for at, name in zip(own, classes, strict=True) if at is not None}
+        others = [at for at in range(values.shape[1]) if at not in names]
+        names |= {
+            at: table.columns[at] for at in sorted(others, key=lambda at: str(table.columns[at]))
+        }
+    else:
+        names = dict(enumerate(table.columns))
+    return pd.DataFrame(values[rows][:, list(names)], pd.Index(classes), list(names.values()))
+
+
+def _positions(labels: pd.Index, classes: Sequence[Any], *, is_plain: bool) -> list[Any]:
+    """Where each class stands among the labels, or None. Text from a file matches its number."""
+    by_value = {label: at for at, label in enumerate(labels)}
+    by_text = {str(label): at for at, label in enumerate(labels)}
+    found = [by_value.get(name, by_text.get(str(name))) for name in classes]
+    is_unnamed = isinstance(labels, pd.RangeIndex) and all(at is None for at in found)
+    return list(range(len(classes))) if is_plain or is_unnamed else found
+
+
+def _as_frame(probabilities: Any) -> pd.DataFrame:
+    if isinstance(probabilities, pd.DataFrame):
+        return probabilities
+    if isinstance(probabilities, pd.Series):
+        return pd.DataFrame([probabilities.to_numpy()], columns=probabilities.index)
+    try:
+        if isinstance(probabilities, Mapping):
+            return pd.DataFrame({name: np.ravel(one) for name, one in probabilities.items()})
+        return pd.DataFrame(np.atleast_2d(probabilities))
+    except ValueError:
+        raise InputError(
+            "probabilities must have one row for each case and one column for each class."
+        ) from None
+
+
+def _checked_probabilities(frame: pd.DataFrame) -> Matrix:
+    """The probabilities as numbers. A row of NaN, from a missing predictor, stays as it is."""
+    try:
+        values = frame.to_numpy(dtype=np.float64, na_value=np.nan)
+    except (TypeError, ValueError):
+        raise InputError("probabilities must be numbers, such as predict_proba gives.") from None
+    if frame.columns.has_duplicates or frame.columns.empty:
+        raise InputError(f"probabilities needs one column a class, not [{quoted(frame.columns)}].")
+    with np.errstate(invalid="ignore"):
+        is_valid = (values.min(axis=1) >= 0) & (abs(values.sum(axis=1) - 1) <= _SUM_TOLERANCE)
+    is_wrong = ~is_valid & ~np.isnan(values).all(axis=1)
+    if is_wrong.any():
+        first = is_wrong.argmax()
+        raise InputError(
+            f"The probabilities in row {frame.index[first]} are {quoted(values[first], 6)}: they "
+            "must not be negative, and must sum to 1. Give one row for each case and one column "
+            "for each class; for two classes, that is np.column_stack([1 - p, p])."
+        )
+    return values
+
+
+def _check_within(name: str, value: object, least: float, most: float) -> None:
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if value is not None and not (is_number and least <= value <= most):  # type: ignore[operator]
+        raise InputError(f"{name} must be a number from {least} to {most}, not {value!r}.")
+
+
+def _at_most(values: Vector, limit: float) -> Any:
+    """``values <= limit``, where a tie that rounding has broken, as in 1 − 0.8, is a tie."""
+    return values <= limit + 4 * np.finfo(np.float64).eps * abs(limit)
+
+
+def _costs_more(expected_loss: Vector, reject_cost: float | None) -> Any:
+    """Where rejecting is at least as cheap as acting."""
+    _check_within("reject_cost", reject_cost, -np.inf, np.inf)
+    if reject_cost is None or reject_cost == np.inf:
+        return np.zeros(expected_loss.shape, dtype=bool)
+    return _at_most(-expected_loss, -reject_cost)
+
+
+def _named(actions: pd.Index, chosen: Positions, index: pd.Index) -> pd.Series:
+    """The chosen actions, missing at −1. Whole numbers and booleans stay what they are."""
+    names = actions.to_flat_index()
+    if names.dtype.kind in "iub" and (chosen < 0).any():
+        names = names.astype(object)
+    return pd.Series(names.array.take(chosen, allow_fill=True), index, dtype=names.dtype)
+
+
+def decide_for_fit(
+    fit: Fit,
+    data: Any,
+    *,
+    loss: Any = None,
+    quantile: float | None = None,
+    reject_below: float | None = None,
+    reject_cost: float | None = None,
+    **unknown: Any,
+) -> pd.DataFrame:
+    """`decide` on a fit's predictions, of classes or of numbers.
+
+    For a number, ``loss`` is ``"squared"``, ``"absolute"``, ``"quantile"`` with ``quantile=``, or
+    a function of (truth, decision).
+    """
+    for name in unknown:
+        known = ("loss", "quantile", "reject_below", "reject_cost")
+        raise InputError(f"decide has no option '{name}'. {suggestion(name, known)}")
+    encoded = fit.problem.encode(data, response=fit.problem.predicts_from_response)
+    predictive = fit.posterior.predictive(encoded.rows)
+    asks_for_number = quantile is not None or (isinstance(loss, str) and loss != "zero_one")
+    if isinstance(predictive, LabelPredictive) and not asks_for_number:
+        probabilities = probability_table(fit.problem, encoded, predictive)
+        return decide(probabilities, loss=loss, reject_below=reject_below, reject_cost=reject_cost)
+    if not isinstance(predictive, NumericPredictive):
+        raise InputError("This fit predicts classes. Give it a loss matrix, or no loss at all.")
+    if reject_below is not None:
+        raise InputError("reject_below is for classes. For a number, use reject_cost.")
+    best, least = best_numbers(predictive, loss, quantile)
+    is_rejected = _costs_more(least, reject_cost)
+    if is_rejected.any():
+        best, least = np.where(is_rejected, np.nan, best), np.where(is_rejected, reject_cost, least)
+    columns: Any = ["decision", "expected_loss"]
+    if best.shape[1] > 1:
+        columns = pd.MultiIndex.from_product([columns, fit.problem.design.responses])
+    return pd.DataFrame(encoded.spread(np.hstack([best, least])), encoded.index, columns)

@@ -1,0 +1,119 @@
+"""The number to report under a loss, for predictive distributions of numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from bayesaudit.data.arrays import Array, Matrix, Vector
+from bayesaudit.errors import InputError, check_choice, check_fraction
+from bayesaudit.models.blocks import row_blocks
+from bayesaudit.models.predictive import NumericPredictive
+
+type Loss = Callable[[Array, Array], Array]
+
+# Expectations are sums over normal scores z of the quantile at Φ(z), which is smooth in z. So a
+# few exact quantiles, which may be costly, are interpolated to a grid fine enough for a kink.
+_KNOTS = np.linspace(-7.0, 7.0, 41)
+_SCORES = np.linspace(-7.0, 7.0, 4097)
+_WEIGHTS = np.exp(-(_SCORES**2) / 2) / np.exp(-(_SCORES**2) / 2).sum()
+
+
+def best_numbers(
+    predictive: NumericPredictive, loss: Any, quantile: float | None
+) -> tuple[Matrix, Matrix]:
+    """Each row's and output's best number and its expected loss, both shaped (n, m)."""
+    if loss is None:
+        loss = "squared" if quantile is None else "quantile"
+    if not callable(loss):
+        if not isinstance(loss, str):
+            raise InputError(
+                "A loss matrix is for classes. For a number, loss is 'squared', 'absolute', "
+                "'quantile' or a function of (truth, decision)."
+            )
+        check_choice("loss", loss, ("squared", "absolute", "quantile"))
+    if loss == "quantile":
+        check_fraction("quantile", quantile)
+    elif quantile is not None:
+        raise InputError("quantile goes with loss='quantile'. Leave one of the two out.")
+    if loss == "squared":
+        mean, sd = predictive.moments()
+        return mean, sd**2
+    knots = _knots(predictive)
+    shape = knots.shape[:2]
+    knots = knots.reshape(-1, len(_KNOTS))
+    best, expected = np.empty(len(knots)), np.empty(len(knots))
+    if callable(loss):
+        loss = _on_arrays(loss)
+    else:
+        best = predictive.quantile(quantile or 0.5).ravel()
+    for block in row_blocks(len(knots), len(_SCORES)):
+        truths = _outcomes(knots[block])
+        if callable(loss):
+            best[block], expected[block] = _minimise(loss, truths)
+        else:
+            excess = truths - best[block, None]
+            slope = np.sign(excess) if quantile is None else quantile - (excess < 0)
+            expected[block] = (excess * slope) @ _WEIGHTS
+    return best.reshape(shape), expected.reshape(shape)
+
+
+def _knots(predictive: NumericPredictive) -> Array:
+    from scipy.special import ndtr
+
+    return np.stack([predictive.quantile(float(ndtr(score))) for score in _KNOTS], axis=-1)
+
+
+def _outcomes(knots: Matrix) -> Matrix:
+    """The quantiles at every score, interpolated on a scale that tames heavy tails."""
+    from scipy.interpolate import CubicSpline
+
+    middle = len(_KNOTS) // 2
+    median, spread = knots[:, [middle]], knots[:, [middle + 5]] - knots[:, [middle - 5]]
+    spread = np.where(spread > 0, spread, 1.0)
+    curve = CubicSpline(_KNOTS, np.arcsinh((knots - median) / spread), axis=1)
+    return median + spread * np.sinh(curve(_SCORES))
+
+
+def _on_arrays(loss: Callable[..., Any]) -> Loss:
+    """The user's function, made to take arrays if it was written for two numbers."""
+    probe = np.array([[1.0, 2.0, 3.0], [2.0, 3.0, 4.0]])
+    try:
+        with np.errstate(all="ignore"):
+            if np.shape(loss(probe, probe[:, 1:2])) == probe.shape:
+                return loss
+    except (TypeError, ValueError):
+        pass
+    return np.vectorize(loss, otypes=[np.float64])
+
+
+def _minimise(loss: Loss, truths: Matrix) -> tuple[Vector, Vector]:
+    """The least expected loss of each row: a scan of its range, then a search near the best."""
+    from scipy.optimize.elementwise import bracket_minimum, find_minimum
+
+    median = truths[:, len(_SCORES) // 2]
+    spread = truths[:, len(_SCORES) * 4 // 7] - median
+
+    def risk(steps: Vector, rows: Array) -> Vector:
+        """The expected loss of the decision that lies ``steps`` spreads above the median."""
+        decisions = median[rows] + spread[rows] * steps
+        with np.errstate(all="ignore"):
+            return np.asarray(loss(truths[rows], decisions[:, None]), dtype=np.float64) @ _WEIGHTS
+
+    rows, scan = np.arange(len(truths)), np.linspace(-4.0, 4.0, 17)
+    risks = np.column_stack([risk(np.full(len(rows), step), rows) for step in scan])
+    start = scan[np.where(np.isnan(risks), np.inf, risks).argmin(axis=1)]
+    around = bracket_minimum(
+        risk, start, xl0=start - 0.5, xr0=start + 0.5, args=(rows,), maxiter=60
+    )
+    found = find_minimum(
+        risk, around.bracket, args=(rows,), tolerances={"xatol": 1e-6, "xrtol": 1e-9}
+    )
+    if not (around.success.all() and np.isfinite(found.f_x).all()):
+        raise InputError(
+            "The expected loss has no finite minimum. loss(truth, decision) must be finite for "
+            "every value that the predictive distribution allows, and rise for a bad decision."
+        )
+    return median + spread * found.x, found.f_x
