@@ -1,0 +1,1 @@
+"""The exact evidence of every subset of a linear model's terms."""

@@ -1,0 +1,105 @@
+"""The evidence of a regression with each subset of some of its terms left out."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from bayesaudit.data.arrays import Array, Matrix, Positions, Vector
+from bayesaudit.models.linear.problem import LinearProblem
+from bayesaudit.models.logspace import LOG_2PI
+from bayesaudit.models.priors.gaussian import ZellnerG
+from bayesaudit.models.priors.noise import InverseGamma, NoisePrior, log_sd_density
+from bayesaudit.models.subsets.noise_grid import NoiseGrid
+from bayesaudit.models.subsets.walk import score_subsets, sums_over_subsets
+from bayesaudit.models.summary import triangular
+
+
+def subset_evidences(problem: LinearProblem, terms: Sequence[Sequence[int]]) -> Vector:
+    """Log evidences by subset number: bit t is set where the columns ``terms[t]`` are kept.
+
+    The prior of every other coefficient must be the same with and without those columns.
+    """
+    first = int(problem.design.has_intercept)
+    free = [first + column for term in terms for column in term]
+    fixed = sorted(set(range(len(problem.parameters.names))) - set(free))
+    sizes = [len(term) for term in terms]
+    if isinstance(problem.model.prior, ZellnerG):
+        return _under_g_prior(problem, fixed + free, sizes)
+    return _under_gaussian_prior(problem, fixed, free, sizes)
+
+
+def _under_gaussian_prior(
+    problem: LinearProblem, fixed: list[int], free: list[int], sizes: list[int]
+) -> Vector:
+    """With z ~ N(m, I) and R the factor of [A/σ, y/σ; I, m], p(y|σ) follows from R's diagonal."""
+    belief, count, noise = problem.belief, problem.n_rows, problem.belief.noise
+    coefficients = belief.coefficients
+    matrix, response = coefficients.regression(problem.summary)
+    means = coefficients.centre[free] / coefficients.basis[free, free]
+    pulls = matrix[:, free] * means
+    rows = np.column_stack([matrix[:, fixed + free], response + pulls.sum(axis=1)])
+    prior = np.column_stack(
+        [np.eye(matrix.shape[1]), np.concatenate([np.zeros(len(fixed)), means])]
+    )
+    # The prior's row for a column that is left out stays behind, as a residual of its mean.
+    by_term = [part @ part for part in np.split(means, np.cumsum(sizes)[:-1])]
+    left_behind = sums_over_subsets(by_term)[::-1]
+
+    grid, log_sds = None, np.zeros(1)
+    if not belief.scales_with_noise and isinstance(noise, NoisePrior):
+        most = (np.linalg.norm(rows[:, -1]) + np.linalg.norm(pulls, axis=0).sum()) ** 2
+        spectrum = problem.exact.spectrum
+        grid = NoiseGrid.covering(noise, count, spectrum.gains, spectrum.residual, float(most))
+        log_sds = grid.log_sd
+        at_nodes = log_sd_density(noise.form, log_sds)[0] - count * log_sds
+    elif not belief.scales_with_noise:
+        log_sds = np.log([noise])
+
+    def score(subsets: Positions, log_det: Matrix, residual: Matrix) -> Vector:
+        misfit = residual - left_behind[subsets, None]
+        if grid is not None:
+            return grid.log_integral(at_nodes - log_det - misfit / 2)
+        misfit = misfit[:, 0] * math.exp(2 * log_sds[0])
+        return _conjugate(noise, count, misfit) - log_det[:, 0]
+
+    factors = np.array([_factor(rows / math.exp(log_sd), prior) for log_sd in log_sds])
+    constant = (problem.summary.log_weight - count * LOG_2PI) / 2
+    return constant + score_subsets(factors, len(fixed), sizes, score)
+
+
+def _factor(rows: Matrix, prior: Matrix) -> Matrix:
+    """Householder's QR keeps the digits of light rows only if the heavy ones come first."""
+    stacked = np.vstack([rows, prior])
+    return triangular(stacked[np.argsort(-np.abs(stacked).max(axis=1), kind="stable")])
+
+
+def _under_g_prior(problem: LinearProblem, order: list[int], sizes: list[int]) -> Vector:
+    """A subset's evidence depends on its size and its least-squares residual alone."""
+    summary, has_intercept = problem.summary, problem.design.has_intercept
+    whole = summary.factor if has_intercept else summary.factor_about(0 * summary.origin)[:, 1:]
+    factor = triangular(whole[:, [*order, -1]], np.zeros((1, len(order) + 1)))
+    total = np.square(factor[int(has_intercept) :, -1]).sum()
+    g, widths = problem.model.prior.g or summary.count, sums_over_subsets(sizes)
+
+    def score(subsets: Positions, log_det: Matrix, residual: Matrix) -> Vector:
+        misfit = (total + g * residual[:, 0]) / (1 + g)
+        fit = _conjugate(problem.belief.noise, summary.count - has_intercept, misfit)
+        return fit - widths[subsets] * math.log1p(g) / 2
+
+    scores = score_subsets(factor[None], len(order) - sum(sizes), sizes, score)
+    # The arbitrary constant of the improper prior is the one that a fit reports.
+    return scores - scores[-1] + problem.exact.noise.log_evidence
+
+
+def _conjugate(noise: NoisePrior | float, count: int, misfit: Array) -> Array:
+    """ln E[σ^−count · exp(−misfit / 2σ²)] for a known, inverse-gamma or 1/σ prior."""
+    if isinstance(noise, InverseGamma):
+        shape = noise.shape + count / 2
+        constant = (
+            noise.shape * math.log(noise.scale) + math.lgamma(shape) - math.lgamma(noise.shape)
+        )
+        return constant - shape * np.log(noise.scale + misfit / 2)
+    if isinstance(noise, NoisePrior):
+        return -count / 2 * np.log(misfit)
+    return -count * math.log(noise) - misfit / (2 * noise**2)

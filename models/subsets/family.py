@@ -1,0 +1,114 @@
+"""A regression's submodels, each exactly the model that its own formula would give."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bayesaudit.data.dataset import extend
+from bayesaudit.data.design import Design
+from bayesaudit.errors import InputError, quoted
+from bayesaudit.models.linear.model import LinearRegression
+from bayesaudit.models.priors.gaussian import Normal, NormalInverseGamma, ZellnerG
+from bayesaudit.models.problem import Problem
+from bayesaudit.models.summary import Summary
+
+# A prior mean this many prior sds from zero would cost the shared factor six digits.
+_FARTHEST_MEAN = 1e3
+
+
+@dataclass(frozen=True, eq=False)
+class Family:
+    """The full model on its rows. A submodel is named by the positions of its terms."""
+
+    model: LinearRegression
+    design: Design
+    summary: Summary
+    data: Any
+    """The rows before encoding, for a submodel that codes its categories differently."""
+
+    def design_of(self, terms: Sequence[int]) -> Design:
+        """The full design's centres, knots and levels, for these terms alone."""
+        design = self.design
+        used = {node.text for term in terms for node in design.term_nodes[term]}
+        return replace(
+            design,
+            term_sources=tuple(design.term_sources[term] for term in terms),
+            levels={text: levels for text, levels in design.levels.items() if text in used},
+        )
+
+    def columns_of(self, design: Design) -> list[int] | None:
+        """Where a submodel's columns are among the full model's; None if some are not."""
+        places = self._places
+        return (
+            [places[name] for name in design.columns]
+            if places.keys() >= set(design.columns)
+            else None
+        )
+
+    def problem(self, terms: Sequence[int]) -> Problem:
+        """The submodel on the same rows. A given prior is cut down to its marginal."""
+        design = self.design_of(terms)
+        columns = self.columns_of(design)
+        if columns is not None:
+            responses = range(len(self.design.columns), len(self.summary.origin))
+            summary = self.summary.selected([*columns, *responses])
+        else:
+            summary = extend(design, self.data).reduce(Summary.of_rows, Summary.merged)
+            if summary.count != self.summary.count:
+                raise InputError("Remove the rows with missing values from this large file first.")
+        model = replace(self.model, prior=self._prior_of(design, columns))
+        return model.from_summary(design, summary)
+
+    @cached_property
+    def entangled(self) -> list[int]:
+        """The terms whose presence changes another term's columns or prior."""
+        design, prior = self.design, self.model.prior
+        every = range(len(design.term_nodes))
+        is_gaussian = isinstance(prior, Normal | NormalInverseGamma)
+        if len(design.responses) > 1 or not (is_gaussian or isinstance(prior, ZellnerG | None)):
+            return list(every)
+        variables = [
+            {name for node in term for name in node.variables} for term in design.term_nodes
+        ]
+        found = set()
+        for term, nodes in enumerate(design.term_nodes):
+            has_levels = any(design.factors[node.text].baseline is not None for node in nodes)
+            if has_levels and (len(nodes) > 1 or not design.has_intercept):
+                found.add(term)
+            if prior is None or has_levels:
+                found.update(other for other in range(term) if variables[other] <= variables[term])
+        if is_gaussian:
+            mean, root = prior.sized(("Intercept",) * design.has_intercept + design.columns)
+            links = (root != 0).sum(axis=0) + (root != 0).sum(axis=1)
+            is_tied = (links > 2) | (np.abs(mean) > _FARTHEST_MEAN * np.diagonal(root))
+            is_tied = is_tied[int(design.has_intercept) :]
+            found.update(
+                at for at, own in enumerate(design.terms.values()) if is_tied[list(own)].any()
+            )
+        return sorted(found)
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {name: place for place, name in enumerate(self.design.columns)}
+
+    def _prior_of(self, design: Design, columns: list[int] | None) -> Any:
+        prior, first = self.model.prior, int(design.has_intercept)
+        is_gaussian = isinstance(prior, Normal | NormalInverseGamma)
+        if not is_gaussian or not (np.ndim(prior.mean) or np.ndim(prior.cov)):
+            return prior
+        if columns is None:
+            raise InputError(
+                f"The submodel with {quoted(design.terms)} has columns that the full model lacks, "
+                "so the prior has no entries for them. Give one mean and one variance for all."
+            )
+        kept = [0] * first + [first + column for column in columns]
+        mean, cov = (
+            part[np.ix_(*[kept] * part.ndim)] if np.ndim(part) else part
+            for part in (prior.mean, prior.cov)
+        )
+        return replace(prior, mean=mean, cov=cov) if kept else replace(prior, mean=0.0, cov=1.0)

@@ -1,0 +1,122 @@
+"""Choosing a model: losses by fold, validation curves, evidence by size, bias and variance."""
+
+import numbers
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from bayesaudit.data.arrays import Vector
+from bayesaudit.reports import style
+
+_MOST_NAMES, _MOST_DOTS = 12, 300
+
+
+def fold_figure(losses: pd.Series, mean: float, se: float, loss: str) -> Figure:
+    """Each fold's mean loss, over the mean of all rows."""
+    figure, axes = style.new_figure()
+    _estimate(axes, mean, se, "all rows ± 2 se")
+    axes.plot(np.arange(len(losses)) + 1, losses, "o", markersize=4, label="one fold")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    style.label(axes, x="fold", y=f"held-out {loss}")
+    style.legend(axes)
+    return figure
+
+
+def validation_figure(
+    scores: pd.Series, inner: pd.DataFrame, mean: float, se: float, loss: str, log: bool | None
+) -> Figure:
+    """Each model's inner score, beside the nested estimate of choosing the least."""
+    figure, axes = style.new_figure()
+    places, order = _along(axes, scores.index, log)
+    _estimate(axes, mean, se, "nested ± 2 se")
+    curves = axes.plot(places, inner.to_numpy()[:20, order].T, color=style.FAINT, linewidth=1)
+    curves[0].set_label("in an outer fold")
+    values = scores.to_numpy()[order]
+    axes.plot(places, values, "o-", color=style.BLUE, markersize=3, label="on all rows")
+    _ring(axes, places, values, int(values.argmin()), "chosen")
+    style.label(axes, y=f"held-out {loss}")
+    style.legend(axes, columns=2)
+    return figure
+
+
+def bias_variance_figure(table: pd.DataFrame, log: bool | None) -> Figure:
+    """The parts of the error, and the test error, across the models."""
+    figure, axes = style.new_figure()
+    places, order = _along(axes, table.index, log)
+    shown = table.iloc[order]
+    curves = {
+        "bias²": shown["bias2"],
+        "variance": shown["variance"],
+        "bias² + variance": shown["bias2"] + shown["variance"],
+        "test error": shown["test_error"],
+    }
+    for position, (name, values) in enumerate(curves.items()):
+        axes.plot(places, values, marker=style.marker(position), markersize=3, label=name)
+    for name, key in (("bias² + variance", "least"), ("test error", None)):
+        _ring(axes, places, curves[name].to_numpy(), int(curves[name].argmin()), key)
+    axes.set_ylim(bottom=0)
+    style.label(axes, y="mean squared error")
+    style.legend(axes)
+    return figure
+
+
+def complexity_figure(sizes: Vector, log_evidence: Vector) -> Figure:
+    """The evidence against the number of terms, from subsets in order of falling evidence."""
+    figure, axes = style.new_figure()
+    counts, best = np.unique(sizes), []
+    for count in counts:
+        values = log_evidence[sizes == count] - log_evidence[0]
+        best.append(values[0])
+        shown = values[:: -(-len(values) // _MOST_DOTS)]
+        name = "a subset" if count == counts[0] else None
+        axes.plot(np.full(len(shown), count), shown, ".", color=style.GREY, alpha=0.35, label=name)
+    axes.plot(counts, best, "o-", color=style.BLUE, markersize=4, label="best of its size")
+    _ring(axes, counts, np.array(best), int(np.argmax(best)), "best")
+    # Leaving out a strong term costs hundreds of nats, which would flatten the part that matters.
+    axes.set_yscale("symlog", linthresh=10)
+    axes.set_ylim(top=1.0)
+    axes.yaxis.set_major_formatter("{x:,.0f}")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    style.label(axes, x="number of terms", y="log evidence, less the best")
+    style.legend(axes)
+    return figure
+
+
+def inclusion_figure(inclusion: pd.Series) -> Figure:
+    """Each term's probability of being in the model, beside the half that it had beforehand."""
+    ordered = inclusion.sort_values(ascending=False, kind="stable")
+    figure, axes = style.new_rows(ordered.index)
+    axes.barh(np.arange(len(ordered)), ordered, 0.6, color=style.BLUE)
+    axes.axvline(0.5, color=style.GREY, linestyle="--", linewidth=1)
+    axes.set_xlim(0, 1)
+    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    style.label(axes, x="probability of inclusion (50% beforehand)")
+    return figure
+
+
+def _along(axes: Axes, names: pd.Index, log: bool | None) -> tuple[Vector, np.ndarray]:
+    """Lay the models along the x axis. Returns their places, rising, and their order."""
+    style.label(axes, x=names.name)
+    if all(isinstance(name, numbers.Real) for name in names):
+        values = names.to_numpy(dtype=float)
+        if values.min() > 0 and (values.max() > 50 * values.min() if log is None else log):
+            axes.set_xscale("log")
+        return np.sort(values), np.argsort(values)
+    order = np.arange(len(names))
+    ticks = order[:: -(-len(names) // _MOST_NAMES)]
+    labels = [style.literal(name, 18) for name in names[ticks]]
+    axes.set_xticks(ticks, labels, rotation=30, ha="right", rotation_mode="anchor")
+    return order.astype(float), order
+
+
+def _estimate(axes: Axes, mean: float, se: float, name: str) -> None:
+    if np.isfinite(mean + se):
+        axes.axhspan(mean - 2 * se, mean + 2 * se, color=style.ORANGE, alpha=0.2, lw=0, label=name)
+        axes.axhline(mean, color=style.ORANGE, linewidth=1.2)
+
+
+def _ring(axes: Axes, places: Vector, values: Vector, at: int, name: str | None) -> None:
+    axes.plot(places[at], values[at], "o", color=style.INK, mfc="none", markersize=10, label=name)

@@ -1,0 +1,199 @@
+"""Which rows train and which are held out: random, stratified, grouped, or a splitter's."""
+
+from __future__ import annotations
+
+import copy
+import heapq
+import numbers
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesaudit.data.arrays import Array, Mask, Positions
+from bayesaudit.errors import InputError, check_count
+
+
+@dataclass(frozen=True, eq=False)
+class Folds:
+    """Splits of n rows. Rows that every split treats alike form a cell, which is summarised once."""
+
+    cell: Positions
+    """Shape (n,): each row's cell."""
+    n_cells: int
+    tested: Sequence[Positions]
+    """For each split, the cells that it scores."""
+    withheld: Sequence[Positions]
+    """For each split, the cells that it does not train on."""
+    is_ordered: bool = False
+    """Whether every split trains on earlier rows only, as in a time series."""
+
+    def __len__(self) -> int:
+        return len(self.tested)
+
+    def test(self, split: int, among: slice = slice(None)) -> Positions:
+        """The rows that a split scores, counted from the start of ``among``."""
+        return np.flatnonzero(self._in(self.tested[split], among))
+
+    def train(self, split: int) -> Positions:
+        """The rows that a split trains on."""
+        return np.flatnonzero(~self._in(self.withheld[split], slice(None)))
+
+    def _in(self, cells: Positions, among: slice) -> Mask:
+        if len(cells) == 1:
+            return self.cell[among] == cells[0]
+        chosen = np.zeros(self.n_cells, dtype=bool)
+        chosen[cells] = True
+        return chosen[self.cell[among]]
+
+
+def refined(cell: Positions, other: Positions) -> Positions:
+    """The cells of rows that agree in both divisions, numbered from 0."""
+    return pd.factorize(cell * (other.max() + 1) + other)[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Splitting:
+    """What folds are made from. Every count of folds deals the rows in one shuffled order."""
+
+    kept: Mask
+    """Which of the input's rows are in use. Everything else here refers to those n rows."""
+    seed: int
+    response: Array | None = None
+    is_stratified: bool = False
+    groups: Positions | None = None
+
+    @cached_property
+    def _order(self) -> Positions:
+        order = np.random.default_rng(self.seed).permutation(np.count_nonzero(self.kept))
+        if self.is_stratified and self.response is not None:
+            return order[np.argsort(self.response[order], kind="stable")]
+        return order
+
+    def folds(self, name: str, given: Any, within: Positions | None = None) -> Folds:
+        """The folds that the argument ``name`` asks for, of all rows or of those ``within``."""
+        if isinstance(given, numbers.Number):
+            check_count(name, given, least=2)
+            return self._dealt(name, int(given), within)  # type: ignore[call-overload]
+        if isinstance(given, str | type) or not (
+            hasattr(given, "split") or isinstance(given, Iterable)
+        ):
+            raise InputError(
+                f"{name} must be a count, a scikit-learn splitter such as KFold(5), or a list of "
+                f"(train, test) positions, not {given!r}."
+            )
+        if hasattr(given, "split") and not hasattr(given, "test_fold"):
+            return self._listed(name, self._split(name, given, within))
+        if name == "inner":
+            raise InputError("inner must be a count or a splitter: fixed rows suit only outer.")
+        return self._listed(name, self._fixed(name, given))
+
+    def _dealt(self, name: str, count: int, within: Positions | None) -> Folds:
+        order, outside = self._order, []
+        cell = np.full(len(order), count)
+        if within is not None:
+            cell[within] = 0
+            order, outside = order[cell[order] == 0], [count]
+        units, unit = (len(order), "rows")
+        if self.groups is not None:
+            codes, names = pd.factorize(self.groups[order])
+            units, unit = len(names), "groups"
+        if count > units:
+            raise InputError(
+                f"{name}={count} needs at least {count} {unit}, but there are {units} to split. "
+                "Use fewer folds."
+            )
+        if self.groups is None:
+            cell[order] = np.tile(np.arange(count), -(-units // count))[:units]
+        else:
+            cell[order] = _balanced(np.bincount(codes), count)[codes]
+        tested = [np.array([fold]) for fold in range(count)]
+        withheld = [np.array([fold, *outside]) for fold in range(count)]
+        return Folds(cell, count + len(outside), tested, withheld)
+
+    def _split(self, name: str, splitter: Any, within: Positions | None) -> list[list[Positions]]:
+        rows = np.arange(np.count_nonzero(self.kept)) if within is None else within
+        if getattr(splitter, "random_state", 0) is None and getattr(splitter, "shuffle", True):
+            splitter = copy.copy(splitter)
+            splitter.random_state = self.seed % 2**32
+        response, groups = (
+            None if part is None else part[rows] for part in (self.response, self.groups)
+        )
+        try:
+            pairs = splitter.split(np.zeros((len(rows), 1)), response, groups)
+            return [[rows[train], rows[test]] for train, test in pairs]
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{name}={splitter!r} can't split these rows: {error}") from error
+
+    def _fixed(self, name: str, given: Any) -> list[list[Positions]]:
+        """Positions that the user chose count the input's rows, also those that were left out."""
+        place = np.where(self.kept, np.cumsum(self.kept) - 1, -1)
+        if hasattr(given, "test_fold") and len(given.test_fold) != len(place):
+            raise InputError(f"{name} covers {len(given.test_fold)} rows, not all {len(place)}.")
+        try:
+            pairs = given.split() if hasattr(given, "split") else given
+            moved = [[place[np.asarray(train)], place[np.asarray(test)]] for train, test in pairs]
+        except (TypeError, ValueError, IndexError):
+            raise InputError(
+                f"Each entry of {name} must be a pair (train, test) of positions among the "
+                f"{len(place)} rows. For one fold number a row, use PredefinedSplit."
+            ) from None
+        return [[part[part >= 0] for part in pair] for pair in moved]
+
+    def _listed(self, name: str, pairs: list[list[Positions]]) -> Folds:
+        pairs = [pair for pair in pairs if len(pair[1])]
+        if not pairs or not all(len(train) for train, _ in pairs):
+            raise InputError(f"{name} must give splits that have both training and test rows.")
+        cell = np.zeros(np.count_nonzero(self.kept), dtype=np.intp)
+        for train, test in pairs:
+            role = np.zeros_like(cell)
+            role[train] = 1
+            self._check_apart(name, role, train, test)
+            role[test] = 2
+            cell = refined(cell, role)
+        n_cells = int(cell.max()) + 1
+        tested = [np.flatnonzero(np.bincount(cell[test])) for _, test in pairs]
+        unused = (np.bincount(cell[train], minlength=n_cells) == 0 for train, _ in pairs)
+        is_ordered = all(train.max() < test.min() for train, test in pairs)
+        return Folds(cell, n_cells, tested, [np.flatnonzero(each) for each in unused], is_ordered)
+
+    def _check_apart(self, name: str, trains: Array, train: Positions, test: Positions) -> None:
+        if trains[test].any() or trains.sum() < len(train):
+            raise InputError(
+                f"A split of {name} uses a row twice. Give each row to training or to testing, once."
+            )
+        if self.groups is not None and np.isin(self.groups[test], self.groups[train]).any():
+            raise InputError(
+                f"{name} puts rows of one group in both training and test. With groups, give a "
+                "count of folds, or a splitter that respects them, such as GroupKFold."
+            )
+
+
+def _balanced(sizes: Array, count: int) -> Positions:
+    """A fold for each group: the largest first, each to the fold with the fewest rows so far."""
+    folds = np.empty(len(sizes), dtype=np.intp)
+    loads = [(0, fold) for fold in range(count)]
+    for group in np.argsort(-sizes, kind="stable").tolist():
+        load, fold = loads[0]
+        folds[group] = fold
+        heapq.heapreplace(loads, (load + int(sizes[group]), fold))
+    return folds
+
+
+def group_codes(groups: Any, kept: Mask) -> Positions:
+    """Whole numbers for the groups of the rows in use, from one label for each input row."""
+    if np.shape(groups) != kept.shape:
+        raise InputError(
+            f"groups must be a column's name, or hold one label for each of the {len(kept)} rows, "
+            f"but its shape is {np.shape(groups)}."
+        )
+    labels = pd.Series(groups)[kept]
+    codes = pd.factorize(labels, sort=True)[0]
+    if (codes < 0).any():
+        raise InputError(
+            f"groups is missing in row {labels.index[codes.argmin()]}. Give every row a group."
+        )
+    return codes

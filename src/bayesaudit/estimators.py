@@ -1,0 +1,135 @@
+"""The models as scikit-learn estimators, for pipelines and searches."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, DensityMixin, RegressorMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from bayesaudit.data.arrays import Array, Matrix, Vector
+from bayesaudit.models.linear.model import LinearRegression
+from bayesaudit.models.predictive import NumericPredictive
+from bayesaudit.workflows.fitting import fit
+
+
+def _seed(random_state: Any) -> int | None:
+    if random_state is None or isinstance(random_state, int):
+        return random_state
+    return int(check_random_state(random_state).randint(2**31))
+
+
+def _checked(estimator: BaseEstimator, X: Any) -> Matrix:
+    check_is_fitted(estimator)
+    return validate_data(estimator, X, dtype=np.float64, reset=False)
+
+
+class BayesianRegressor(RegressorMixin, BaseEstimator):
+    """`LinearRegression` with an intercept, whose arguments it takes.
+
+    After `fit`, ``coef_`` and ``intercept_`` are posterior means, and ``fit_`` is the whole `Fit`,
+    in which the columns are named x0, x1, …
+    """
+
+    def __init__(
+        self,
+        prior: Any = None,
+        *,
+        noise_sd: float | None = None,
+        method: str = "auto",
+        random_state: Any = None,
+    ) -> None:
+        self.prior = prior
+        self.noise_sd = noise_sd
+        self.method = method
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Fit to ``X``, shape (n, p), and ``y``, shape (n,)."""
+        X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True, ensure_min_samples=2)
+        model = LinearRegression(prior=self.prior, noise_sd=self.noise_sd)
+        data = X, y.astype(np.float64)
+        self.fit_ = fit(model, data, method=self.method, seed=_seed(self.random_state))
+        means = self.fit_.posterior.marginals(0.5).mean
+        self.intercept_, self.coef_ = float(means[0]), means[1 : 1 + X.shape[1]]
+        return self
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """The predictive mean, and on request its sd, noise included."""
+        X = _checked(self, X)
+        predictive = self.fit_.posterior.predictive(
+            self.fit_.problem.encode(X, response=False).rows
+        )
+        assert isinstance(predictive, NumericPredictive)
+        mean, sd = predictive.moments()
+        return (mean[:, 0], sd[:, 0]) if return_std else mean[:, 0]
+
+    def log_density(self, X: Any, y: Any) -> Vector:
+        """The log predictive density of each row's response."""
+        X = _checked(self, X)
+        return self.fit_.log_density((X, np.asarray(y))).to_numpy(copy=True)
+
+
+class BayesianMixture(DensityMixin, BaseEstimator):
+    """`GaussianMixture` of ``n_components``, whose other arguments it takes.
+
+    After `fit`, it has ``weights_``, ``means_`` and ``covariances_``, shaped (K,), (K, d) and
+    (K, d, d), and ``fit_`` is the whole `Fit`.
+    """
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        *,
+        covariance: str = "full",
+        prior: Any = None,
+        concentration: float = 1.0,
+        method: str = "auto",
+        random_state: Any = None,
+    ) -> None:
+        self.n_components = n_components
+        self.covariance = covariance
+        self.prior = prior
+        self.concentration = concentration
+        self.method = method
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit to ``X``, shape (n, d). ``y`` is ignored."""
+        from bayesaudit.models.mixture.model import GaussianMixture
+
+        X = validate_data(self, X, dtype=np.float64, ensure_min_samples=2)
+        model = GaussianMixture(
+            self.n_components,
+            covariance=self.covariance,
+            prior=self.prior,
+            concentration=self.concentration,
+        )
+        self.fit_ = fit(model, X, method=self.method, seed=_seed(self.random_state))
+        self.weights_, self.means_ = self.fit_.weights, self.fit_.means
+        self.covariances_ = self.fit_.covariances
+        return self
+
+    def predict_proba(self, X: Any) -> Matrix:
+        """Each row's probability of each component."""
+        X = _checked(self, X)
+        return self.fit_.predict_proba(X).to_numpy(copy=True)
+
+    def predict(self, X: Any) -> Array:
+        """Each row's most probable component."""
+        return self.predict_proba(X).argmax(axis=1)
+
+    def fit_predict(self, X: Any, y: Any = None) -> Array:
+        """Fit, and return each training row's most probable component."""
+        return self.fit(X).predict(X)
+
+    def score_samples(self, X: Any) -> Vector:
+        """The log predictive density of each row."""
+        X = _checked(self, X)
+        return self.fit_.log_density(X).to_numpy(copy=True)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The mean of `score_samples`."""
+        return float(self.score_samples(X).mean())

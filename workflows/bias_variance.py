@@ -1,0 +1,170 @@
+"""`bias_variance`: where a model's error comes from, found by fitting many simulated data sets."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bayesaudit.data import tables
+from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.data.dataset import Dataset, prepare
+from bayesaudit.data.expressions import read_factor
+from bayesaudit.data.formula import parse
+from bayesaudit.errors import InputError, check_count, check_positive, quoted, warn
+from bayesaudit.models.predictive import NumericPredictive
+from bayesaudit.models.problem import Model
+from bayesaudit.workflows.fitting import draw_seed, generator
+from bayesaudit.workflows.validation.candidates import BuiltIn, Candidate, Source
+from bayesaudit.workflows.validation.lineup import is_estimator, named
+from bayesaudit.workflows.validation.running import in_parallel, with_progress
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_TEST_SETS = 16
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BiasVariance:
+    """Expected squared error = bias² + variance + noise, averaged over the points of ``x``."""
+
+    table: pd.DataFrame
+    """One row a model, in the order given: ``bias2``, ``variance``, ``noise``, and ``test_error``,
+    which is measured on fresh responses."""
+
+    @property
+    def best(self) -> Any:
+        """The name of the model with the least bias² + variance."""
+        return self.table.index.tolist()[(self.table["bias2"] + self.table["variance"]).argmin()]
+
+    def plot(self, *, log: bool | None = None) -> Figure:
+        """The parts of the error across the models. Names that are numbers lie along the axis."""
+        from bayesaudit.reports.validation_plots import bias_variance_figure
+
+        return bias_variance_figure(self.table, log)
+
+    def __repr__(self) -> str:
+        from bayesaudit.reports.tables import as_text
+
+        return f"Least bias² + variance: '{self.best}'\n{as_text(self.table)}"
+
+
+def bias_variance(
+    models: Mapping[Any, Any],
+    truth: Any,
+    x: Any,
+    noise_sd: float,
+    *,
+    datasets: int = 100,
+    seed: int | None = None,
+    method: str = "auto",
+) -> BiasVariance:
+    """Fit ``{name: model}`` to many data sets y = truth(x) + noise, all at the same ``x``.
+
+    ``truth`` is a function of ``x``, or its values there. ``x`` is a vector, a matrix or a
+    DataFrame. A model is a regression, ours or scikit-learn's; every one sees the same data sets.
+    """
+    entries, rng = named(models), generator(seed)
+    check_count("datasets", datasets, least=2)
+    check_positive("noise_sd", noise_sd)
+    inputs = tables.load(x)
+    if isinstance(inputs, tuple) or np.asarray(pd.isna(inputs)).any():
+        raise InputError("x must hold the predictors alone, with no missing values.")
+    mean = _true_values(
+        truth, x if isinstance(x, pd.Series) or np.ndim(x) == 1 else inputs, len(inputs)
+    )
+    responses = mean + noise_sd * rng.standard_normal((datasets, len(mean)))
+    fresh, fresh_square = np.zeros_like(responses), 0.0
+    for _ in range(_TEST_SETS):
+        noise = noise_sd * rng.standard_normal(responses.shape)
+        fresh += noise / _TEST_SETS
+        fresh_square += np.square(noise).mean() / _TEST_SETS
+    table, base = [], draw_seed(rng)
+    for name, model in with_progress(entries.items(), len(entries), "Models"):
+        errors = (
+            _fitted(name, _binder(name, model, inputs, responses[0], method), responses, base)
+            - mean
+        )
+        total = np.square(errors).mean()
+        # The mean of finitely many fits keeps a share of their variance, which is not bias.
+        bias2 = max(total - errors.var(axis=0, ddof=1).mean(), 0.0)
+        test_error = total - 2 * (errors * fresh).mean() + fresh_square
+        table.append((bias2, total - bias2, float(noise_sd) ** 2, test_error))
+    names = pd.Index(list(entries), name="model", tupleize_cols=False)
+    return BiasVariance(pd.DataFrame(table, names, ["bias2", "variance", "noise", "test_error"]))
+
+
+def _true_values(truth: Any, x: Any, count: int) -> Vector:
+    values = truth(x.copy() if hasattr(x, "iloc") else np.array(x)) if callable(truth) else truth
+    try:
+        mean = np.broadcast_to(np.squeeze(np.asarray(values, dtype=np.float64)), count)
+    except (TypeError, ValueError):
+        mean = np.array([np.nan])
+    if not np.isfinite(mean).all():
+        raise InputError(f"truth must give one finite number for each of the {count} rows of x.")
+    return mean
+
+
+def _binder(
+    name: Hashable, model: Any, inputs: Any, example: Vector, method: str
+) -> Callable[[Vector], Candidate]:
+    """From a response to the model on it. The predictors are encoded once."""
+    if is_estimator(model):
+        from bayesaudit.workflows.validation.foreign import Estimator
+
+        return lambda response: Estimator(model, (inputs, response[:, None]))
+    if not isinstance(model, Model) or model.request.kind != "regression":
+        raise InputError(f"'{name}' must be a LinearRegression or a scikit-learn regressor.")
+    formula = model.request.formula
+    data = (inputs, example) if formula is None else _frame(formula, inputs, example)
+    dataset = prepare(data, model.request)
+    design, rows = dataset.design, dataset.rows()
+    if len(design.responses) > 1 or not np.array_equal(rows.observed[:, 0], example):
+        raise InputError(f"'{name}' must model one response as it stands, as in 'y ~ x'.")
+
+    def bound(response: Vector) -> Candidate:
+        source = Source(Dataset.of(design, replace(rows, response=response[:, None])))
+        return BuiltIn(model, source, method=method, options={})
+
+    return bound
+
+
+def _frame(formula: str, inputs: Any, response: Vector) -> pd.DataFrame:
+    """The columns under the formula's names: a lone vector is its one predictor, whatever it is."""
+    frame = pd.DataFrame(inputs, copy=True)
+    if not isinstance(inputs, pd.DataFrame):
+        frame = frame.add_prefix("x")
+    parsed = parse(formula, tuple(map(str, frame.columns)))
+    used = {name for term in parsed.terms for part in term for name in read_factor(part).variables}
+    if frame.shape[1] == len(used) == 1:
+        frame.columns = list(used)
+    written = [name for part in parsed.responses for name in read_factor(part).variables]
+    if shared := used.intersection(written):
+        raise InputError(f"{quoted(shared)} can't be both a predictor and the simulated response.")
+    return frame.assign(**dict.fromkeys(written, response))
+
+
+def _fitted(
+    name: Hashable, bound: Callable[[Vector], Candidate], responses: Matrix, seed: int
+) -> Matrix:
+    """Shape (data sets, n): the predictive mean at the training points."""
+    rows, doubts = np.arange(responses.shape[1]), []
+
+    def fitted(dataset: int) -> Vector:
+        candidate = bound(responses[dataset])
+        predictive = candidate.forecast(
+            rows, rows, np.random.default_rng([seed, dataset])
+        ).predictive()
+        doubts.extend(candidate.doubts)
+        if not isinstance(predictive, NumericPredictive):
+            raise InputError(f"'{name}' predicts classes. Give a regression.")
+        return predictive.moments()[0][:, 0]
+
+    means = np.array(list(in_parallel(fitted, range(len(responses)), threads=True)))
+    if doubts:
+        warn(f"{len(doubts)} of the fits of '{name}' were doubtful. For one: {min(doubts)}")
+    return means

@@ -1,0 +1,291 @@
+"""`compare`: several models on the same rows, by LOO, by evidence or by cross-validation."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bayesaudit.data.arrays import Vector
+from bayesaudit.errors import InputError, check_choice, check_fraction, quoted, warn
+from bayesaudit.models.problem import Model
+from bayesaudit.workflows.fit import Fit
+from bayesaudit.workflows.fitting import draw_seed, fit_problem, generator, problem_of
+from bayesaudit.workflows.validation import averaging
+from bayesaudit.workflows.validation.lineup import (
+    Outcome,
+    Shared,
+    common_scale,
+    is_estimator,
+    named,
+    shared_rows,
+)
+from bayesaudit.workflows.validation.ranking import Scoring, Standing, ranked
+from bayesaudit.workflows.validation.running import with_progress
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_CRITERIA = {"loo": "LOO", "evidence": "evidence", "cv": "cross-validation"}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """Models side by side. Read `notes` before the weights."""
+
+    table: pd.DataFrame
+    """One row a model, best first; NaN where a figure does not exist or does not compare.
+
+    ``elpd`` is the sum of the held-out log densities (or minus the total of another loss), with
+    its ``se``; ``elpd_diff`` is the gap to the highest, with its ``dse``; ``weight`` is by
+    stacking; ``probability`` is by ``log_evidence``, all models being equally likely beforehand.
+    """
+    by: str
+    fits: dict[Any, Fit]
+    """Each model fitted on all the shared rows. scikit-learn estimators have no entry."""
+    notes: tuple[str, ...]
+    """What the table does not show, in plain words, the most important first."""
+    n_rows: int
+    pointwise: pd.DataFrame
+    """The terms of ``elpd``: a row for each row of the data, and a column a model."""
+
+    @property
+    def best(self) -> Any:
+        """The name of the first model."""
+        return self.table.index[:1].tolist()[0]
+
+    @property
+    def weights(self) -> pd.Series:
+        """The shares in `predict`: probabilities if ranked by evidence, else stacking weights.
+
+        A loss other than the log has no weights, and the best model predicts alone.
+        """
+        shares = self.table["probability" if self.by == "evidence" else "weight"]
+        if shares.isna().all():
+            return pd.Series(np.eye(1, len(shares))[0], shares.index, name=shares.name)
+        return shares.fillna(0.0)
+
+    def predict(self, data: Any, interval: float = 0.95) -> Any:
+        """As `Fit.predict`, from the models' predictive distributions averaged by `weights`.
+
+        Where the models transform the response differently, it is of the column itself.
+        """
+        check_fraction("interval", interval)
+        return self._average.predict(data, interval)
+
+    def predict_proba(self, data: Any) -> pd.DataFrame:
+        """Class probabilities averaged by `weights`; for mixtures, those of the best one."""
+        return self._average.predict_proba(data)
+
+    def log_density(self, data: Any) -> pd.Series:
+        """The log of the averaged predictive density of each row."""
+        return self._average.log_density(data)
+
+    @property
+    def _average(self) -> averaging.Average:
+        shares = self.weights
+        if foreign := [name for name in shares.index[shares > 0] if name not in self.fits]:
+            raise InputError(f"{quoted(foreign)} is a scikit-learn estimator. Fit it to predict.")
+        known = {name: share for name, share in shares.items() if name in self.fits}
+        return averaging.Average([self.fits[name] for name in known], np.array([*known.values()]))
+
+    def plot(self) -> Figure:
+        """Each model's gap to the best, with its standard error."""
+        from bayesaudit.workflows.pages import comparison_figure
+
+        return comparison_figure(self)
+
+    def to_html(self, path: str | Path) -> Path:
+        """Write one self-contained page, and return its path."""
+        from bayesaudit.workflows.pages import write_comparison
+
+        write_comparison(self, path)
+        return Path(path)
+
+    def __repr__(self) -> str:
+        from bayesaudit.reports.tables import as_text
+
+        title = f"Best by {_CRITERIA[self.by]}, on {self.n_rows:,} rows: '{self.best}'"
+        table = as_text(self.table.dropna(axis=1, how="all"))
+        return "\n".join([title, *(f"  - {note}" for note in self.notes), table])
+
+    def _repr_html_(self) -> str:
+        from bayesaudit.workflows.pages import comparison_card
+
+        return comparison_card(self)
+
+
+def compare(
+    models: Mapping[Any, Any],
+    data: Any = None,
+    *,
+    by: str = "loo",
+    seed: int | None = None,
+    method: str = "auto",
+    folds: Any = None,
+    loss: Any = "log",
+    groups: Any = None,
+    **options: Any,
+) -> Comparison:
+    """Rank ``{name: model or fit}`` by ``"loo"``, ``"evidence"`` or ``"cv"``.
+
+    Models are fitted by ``method``, with its ``options``, on the rows that all of them can use.
+    If they transform the response differently, the Jacobian puts them on one scale. ``folds``
+    (10 by default), ``loss`` and ``groups`` are for ``by="cv"``, as in `cross_validate`.
+    """
+    check_choice("by", by, _CRITERIA)
+    entries, rng = named(models), generator(seed)
+    is_plain = folds is None and groups is None and isinstance(loss, str) and loss == "log"
+    if by != "cv" and not is_plain:
+        raise InputError("folds, loss and groups are for cross-validation. Add by='cv'.")
+    if by != "cv" and (foreign := [name for name in entries if is_estimator(entries[name])]):
+        raise InputError(f"{quoted(foreign)} is a scikit-learn estimator, so it needs by='cv'.")
+    shared = shared_rows(entries, data)
+    held_out = None
+    if by == "cv":
+        from bayesaudit.workflows.validation.trial import Trial
+
+        trial = Trial.of(
+            entries, shared, loss=loss, groups=groups, method=method, options=options, rng=rng
+        )
+        held_out = _cross_validated(trial, 10 if folds is None else folds)
+    fits, jacobians, index = _fitted(entries, shared, by, method, options, rng)
+    scores, scoring, doubts = held_out or _left_out(fits, jacobians, is_required=by == "loo")
+    standings = {
+        name: _standing(fits.get(name), scores.get(name), jacobians.get(name)) for name in entries
+    }
+    table, notes = ranked(standings, scoring, by_evidence=by == "evidence")
+    notes += doubts + _doubts(fits, standings)
+    if jacobians:
+        notes.append(
+            f"The scores and evidence of {quoted(jacobians)} include the Jacobian of the "
+            "transformed response, so that all are densities of the same column."
+        )
+    n_rows = next(iter(fits.values())).n_rows if fits else len(next(iter(scores.values())))
+    pointwise = pd.DataFrame(scores, index=index if scores else None)
+    return Comparison(table, by, fits, tuple(notes), n_rows, pointwise)
+
+
+def _fitted(
+    entries: Mapping[Hashable, Any],
+    shared: Shared,
+    by: str,
+    method: str,
+    options: Mapping[str, Any],
+    rng: np.random.Generator,
+) -> tuple[dict[Hashable, Fit], dict[Hashable, Vector], pd.Index | None]:
+    """Fit what is not fitted yet, once it is known that all score the same rows."""
+    options = dict(options)
+    accelerate = options.pop("accelerate", True)
+    given, problems = {}, {}
+    for name, model in entries.items():
+        if isinstance(model, Fit):
+            is_loaded = model.problem.dataset is None and shared.data is not None
+            given[name] = model.holding(shared.data) if is_loaded else model
+            problems[name] = given[name].problem
+        elif not is_estimator(model):
+            data = shared.data if isinstance(model, Model) else None
+            problems[name] = problem_of(model, data, accelerate=accelerate)
+    if not problems:
+        return {}, {}, shared.index
+    outcomes = {name: Outcome.of(problem) for name, problem in problems.items()}
+    jacobians = common_scale(outcomes, [problem.n_rows for problem in problems.values()])
+    fits = {}
+    for name, problem in with_progress(problems.items(), len(problems), "Models"):
+        if name in given:
+            fits[name] = given[name]
+            continue
+        # A penalised model is fitted by its MAP by default, and a point has no LOO.
+        needs_posterior = method == "auto" and problem.default_method == "map" and by != "cv"
+        chosen = problem.posterior_method if needs_posterior else method
+        fit = fit_problem(problem, chosen, generator(draw_seed(rng)), **options)
+        fits[name] = dataclasses.replace(fit, dropped_earlier=shared.n_dropped)
+    first, index = next(iter(problems)), shared.index
+    is_own = index is not None and len(index) == problems[first].n_rows
+    return fits, jacobians, index if is_own else outcomes[first].index
+
+
+type _HeldOut = tuple[dict[Hashable, Vector], Scoring, list[str]]
+
+
+def _left_out(
+    fits: Mapping[Hashable, Fit], jacobians: Mapping[Hashable, Vector], *, is_required: bool
+) -> _HeldOut:
+    from bayesaudit.inference.pareto import reliable_k
+
+    scores, doubts = {}, []
+    for name, fit in with_progress(fits.items(), len(fits), "LOO"):
+        try:
+            left_out = fit.leave_one_out
+        except InputError as error:
+            if is_required:
+                raise InputError(f"'{name}' can't be ranked by LOO. {error}") from error
+            continue
+        scores[name] = left_out.log_density + jacobians.get(name, 0.0)
+        k = left_out.pareto_k
+        if k is not None and (count := np.count_nonzero(k > reliable_k(4000))):
+            doubts.append(
+                f"The LOO of '{name}' is unreliable in {count} rows, whose Pareto k is too high. "
+                "Use by='cv'."
+            )
+            if is_required:
+                warn(doubts[-1])
+    return scores, Scoring("LOO", _total_se), doubts
+
+
+def _total_se(values: Vector) -> float:
+    return float(np.sqrt(len(values) * values.var()))
+
+
+def _cross_validated(trial: Any, folds: Any) -> _HeldOut:
+    from bayesaudit.workflows.validation.trial import Job
+
+    splits = trial.folds("folds", folds)
+    losses = trial.losses([[Job(name, splits, range(len(splits)))] for name in trial.candidates])
+    count = np.count_nonzero(~np.isnan(losses[0].values))
+    scoring = Scoring(
+        "cross-validation",
+        lambda values: count * losses[0].mean_se(values),
+        trial.loss.name == "log",
+    )
+    notes = trial.announce_doubts()
+    if not scoring.is_log:
+        notes.append(f"Here elpd is minus the total {trial.loss.title} of {count:,} rows.")
+    scores = {name: -each.values for name, each in zip(trial.candidates, losses, strict=True)}
+    return scores, scoring, notes
+
+
+def _standing(fit: Fit | None, scores: Vector | None, log_jacobian: Vector | None) -> Standing:
+    if fit is None:
+        return Standing(scores, "A scikit-learn estimator has none.")
+    evidence = fit.evidence
+    if evidence is None:
+        try:
+            fit.log_evidence()
+        except InputError as error:
+            return Standing(scores, str(error))
+    assert evidence is not None
+    if log_jacobian is not None:
+        evidence = dataclasses.replace(evidence, value=evidence.value + float(log_jacobian.sum()))
+    covers = frozenset(fit.problem.evidence_outcome) - set(fit.problem.outcome)
+    return Standing(scores, evidence, covers)
+
+
+def _doubts(fits: Mapping[Hashable, Fit], standings: Mapping[Hashable, Standing]) -> list[str]:
+    """Warn of fits that can't be trusted, and of evidence that failed."""
+    from bayesaudit.inference.verdicts import POINT_ESTIMATE
+
+    notes = []
+    for name, fit in fits.items():
+        found = [each for each in fit.findings if each is not POINT_ESTIMATE]
+        if reasons := [each.reason for each in found if each.verdict != "trust"]:
+            notes.append(f"The fit of '{name}' is judged '{fit.verdict}': {' '.join(reasons)}")
+            warn(notes[-1])
+        elif failure := getattr(standings[name].evidence, "failure", None):
+            warn(f"The evidence estimate of '{name}' failed: {failure}")
+    return notes

@@ -1,0 +1,204 @@
+"""`select`: which predictors belong, by the exact evidence of every subset of a formula's terms."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bayesaudit.data.arrays import Positions, Vector
+from bayesaudit.data.dataset import prepare
+from bayesaudit.errors import InputError, check_choice, check_fraction, quoted
+from bayesaudit.models.averaged import Averaged
+from bayesaudit.models.linear.model import LinearRegression
+from bayesaudit.models.linear.problem import LinearProblem
+from bayesaudit.models.subsets.evidence import subset_evidences
+from bayesaudit.models.subsets.family import Family
+from bayesaudit.models.subsets.walk import sums_over_subsets
+from bayesaudit.models.summary import Summary
+from bayesaudit.workflows.fit import Fit
+from bayesaudit.workflows.fitting import fit_problem, generator
+from bayesaudit.workflows.predictions import tabulate
+from bayesaudit.workflows.validation.lineup import shared_rows
+from bayesaudit.workflows.validation.running import with_progress
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+MOST_TERMS = 20
+MOST_ENTANGLED = 15
+"""Each subset of the terms that change other terms' columns or priors needs a fit of its own."""
+MOST_AVERAGED = 1024
+_NEGLIGIBLE = 1e-12
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Selection:
+    """Every subset of a formula's terms, all equally likely beforehand."""
+
+    table: pd.DataFrame
+    """Best first, indexed by the terms as a formula joins them, or ``1`` for none: ``size``
+    (the number of terms), ``log_evidence`` and ``probability``."""
+    inclusion: pd.Series
+    """The posterior probability that each term is in the model."""
+    _family: Family
+    _subsets: Positions
+
+    @property
+    def best(self) -> str:
+        """The terms of the most probable subset."""
+        return str(self.table.index[0])
+
+    @property
+    def included(self) -> pd.DataFrame:
+        """For each row of `table`, whether it has each term."""
+        has_term = {
+            term: self._subsets >> at & 1 > 0 for at, term in enumerate(self.inclusion.index)
+        }
+        return pd.DataFrame(has_term, self.table.index)
+
+    def predict(self, data: Any, interval: float = 0.95) -> pd.DataFrame:
+        """As `Fit.predict`, averaged over the subsets by their probabilities.
+
+        Where more than 1,024 subsets matter, the less likely ones are thinned evenly.
+        """
+        check_fraction("interval", interval)
+        family, (fits, weights) = self._family, self._averaged
+        encoded, parts = family.design.encode(data, response=False), []
+        for fit in fits:
+            design = fit.problem.design
+            if (columns := family.columns_of(design)) is not None:
+                rows = replace(encoded.rows, predictors=encoded.rows.predictors[:, columns])
+            else:
+                own = design.encode(data, response=False)
+                rows = own.rows.take(encoded.kept[own.kept])
+            parts.append(fit.posterior.predictive(rows))
+        return tabulate(fits[0].problem, encoded, Averaged(parts, weights), interval)  # type: ignore[arg-type]
+
+    @cached_property
+    def _averaged(self) -> tuple[list[Fit], Vector]:
+        places, weights = _representatives(self.table["probability"].to_numpy())
+        terms = range(len(self.inclusion))
+        chosen = [
+            [term for term in terms if subset >> term & 1] for subset in self._subsets[places]
+        ]
+        return [_fitted(self._family, each) for each in chosen], weights
+
+    def plot(self, kind: str = "inclusion") -> Figure:
+        """The ``"inclusion"`` probabilities, or the ``"evidence"`` against the number of terms."""
+        check_choice("kind", kind, ("inclusion", "evidence"))
+        from bayesaudit.reports.validation_plots import complexity_figure, inclusion_figure
+
+        if kind == "inclusion":
+            return inclusion_figure(self.inclusion)
+        return complexity_figure(
+            self.table["size"].to_numpy(), self.table["log_evidence"].to_numpy()
+        )
+
+    def __repr__(self) -> str:
+        from bayesaudit.reports.tables import as_text
+
+        title = f"The best of {len(self.table):,} subsets, on {self._family.summary.count:,} rows"
+        inclusion = self.inclusion.to_frame("probability")
+        return f"{title}\n{as_text(self.table.head())}\n\nInclusion\n{as_text(inclusion)}"
+
+
+def select(model: LinearRegression, data: Any) -> Selection:
+    """The exact evidence of every subset of up to 20 terms of a linear regression.
+
+    A term's columns, such as a category's, come and go together, and the intercept stays. Each
+    evidence is the one that `fit` gives for that subset's formula on the same rows.
+    """
+    if not isinstance(model, LinearRegression):
+        raise InputError(
+            f"select needs a LinearRegression, whose evidence is exact, not {type(model).__name__}. "
+            "For other models, use compare."
+        )
+    shared = shared_rows({"model": model}, data)
+    dataset = prepare(shared.data, model.request)
+    names = list(dataset.design.terms)
+    if not 0 < len(names) <= MOST_TERMS:
+        raise InputError(
+            f"select takes 1 to {MOST_TERMS} terms, and the model has {len(names)}. For more, "
+            "use the prior ba.priors.ARD(), or compare chosen formulas."
+        )
+    summary = dataset.reduce(Summary.of_rows, Summary.merged)
+    family = Family(model, dataset.design, summary, shared.data)
+    log_evidence = _log_evidences(family, names)
+    odds = np.exp(log_evidence - log_evidence.max())
+    probability = odds / odds.sum()
+    inclusion = [probability.reshape(-1, 2, 1 << term)[:, 1].sum() for term in range(len(names))]
+    order = np.argsort(-log_evidence, kind="stable")
+    columns = {
+        "size": np.bitwise_count(order).astype(np.int64),
+        "log_evidence": log_evidence[order],
+        "probability": probability[order],
+    }
+    return Selection(
+        pd.DataFrame(columns, _labels(names, dataset.design.has_intercept)[order]),
+        pd.Series(np.minimum(inclusion, 1.0), pd.Index(names, name="term"), name="inclusion"),
+        family,
+        order,
+    )
+
+
+def _log_evidences(family: Family, names: list[str]) -> Vector:
+    """By subset number. One walk serves all subsets that agree on the entangled terms."""
+    every = range(len(names))
+    _fitted(family, list(every)).log_evidence()
+    entangled = family.entangled
+    if len(entangled) > MOST_ENTANGLED:
+        raise InputError(
+            f"{len(entangled)} terms ({quoted((names[at] for at in entangled), 4)}) change the "
+            f"columns or the prior of others, and the limit is {MOST_ENTANGLED}. Use fewer terms, "
+            "or the prior ba.priors.ZellnerG()."
+        )
+    free = [term for term in every if term not in entangled]
+    offsets, starts = (
+        sums_over_subsets([1 << term for term in terms]).astype(np.intp)
+        for terms in (free, entangled)
+    )
+    values = np.empty(1 << len(names))
+    for start in with_progress(starts, len(starts), "Subsets"):
+        terms = [term for term in every if term in free or start >> term & 1]
+        if not free:
+            values[start] = _fitted(family, terms).log_evidence().value
+            continue
+        problem = family.problem(terms)
+        assert isinstance(problem, LinearProblem)
+        columns = [problem.design.terms[names[term]] for term in free]
+        values[start + offsets] = subset_evidences(problem, columns)
+    return values
+
+
+def _fitted(family: Family, terms: list[int]) -> Fit:
+    problem = family.problem(terms)
+    problem.check_evidence()
+    return fit_problem(problem, "exact", generator(0))
+
+
+def _labels(names: list[str], has_intercept: bool) -> pd.Index:
+    labels = [str(int(has_intercept))]
+    for name in names:
+        labels += [name, *(f"{label} + {name}" for label in labels[1:])]
+    return pd.Index(labels, name="terms")
+
+
+def _representatives(probability: Vector) -> tuple[Positions, Vector]:
+    """Places and weights that stand for falling probabilities: all that matter, if they are few.
+
+    Otherwise the likeliest half keep their own weights, and evenly spaced ones share the rest.
+    """
+    beyond = np.cumsum(probability[::-1])[::-1]
+    count = np.count_nonzero(beyond > _NEGLIGIBLE)
+    if count <= MOST_AVERAGED:
+        return np.arange(count), probability[:count] / probability[:count].sum()
+    half = MOST_AVERAGED // 2
+    marks = beyond[half] * (np.arange(half) + 0.5) / half
+    drawn = np.searchsorted(-beyond, -marks, side="right") - 1
+    rest, times = np.unique(drawn, return_counts=True)
+    weights = np.concatenate([probability[:half], times * beyond[half] / half])
+    return np.concatenate([np.arange(half), rest]), weights / weights.sum()

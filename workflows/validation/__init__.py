@@ -1,0 +1,1 @@
+"""The parts of `compare` and the cross-validations: shared rows, losses, folds and rankings."""

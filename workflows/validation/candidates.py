@@ -1,0 +1,175 @@
+"""One face for all that can be cross-validated: fit on some rows, and forecast others."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bayesaudit.data import tables
+from bayesaudit.data.arrays import Positions, Vector
+from bayesaudit.data.dataset import Dataset, prepare
+from bayesaudit.data.design import Design
+from bayesaudit.data.learning import learn
+from bayesaudit.data.rows import Request, Rows
+from bayesaudit.errors import InputError
+from bayesaudit.inference.verdicts import POINT_ESTIMATE
+from bayesaudit.models.problem import Model, Problem
+from bayesaudit.models.solution import Posterior
+from bayesaudit.workflows.fit import Fit
+from bayesaudit.workflows.fitting import fit_problem, problem_of
+from bayesaudit.workflows.validation.lineup import Outcome, Shared, is_estimator
+from bayesaudit.workflows.validation.losses import Forecast
+
+
+class Candidate(ABC):
+    """A model and its rows."""
+
+    outcome: Outcome
+    doubts: list[str]
+    """One reason for each fit so far that was not to be trusted."""
+    is_thread_safe = True
+
+    @abstractmethod
+    def forecast(self, train: Positions, test: Positions, rng: np.random.Generator) -> Forecast:
+        """Fit on some rows, and predict others."""
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """Encoded rows, shared by the models that read the same columns."""
+
+    dataset: Dataset
+    data: Any = None
+    """The same rows before encoding, if they are in memory."""
+
+    @cached_property
+    def outcome(self) -> Outcome:
+        if not self.dataset.in_memory:
+            return Outcome.of_dataset(self.dataset)
+        return Outcome.of_dataset(Dataset.of(self.dataset.design, self.rows))
+
+    @cached_property
+    def rows(self) -> Rows:
+        return self.dataset.rows()
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether every split has the same design, so that the rows are encoded once."""
+        return self.data is None or not self.dataset.design.is_stateful
+
+    def split(self, train: Positions, test: Positions) -> tuple[Design, Rows, Rows]:
+        """A design that has the categories of all rows, and the centres and knots of ``train``."""
+        design = self.dataset.design
+        if self.is_fixed:
+            return design, self.rows.take(train), self.rows.take(test)
+        training, testing = tables.take(self.data, train), tables.take(self.data, test)
+        table = design.table(training)
+        design = learn(replace(design, state={}), lambda survey, _: survey(table))
+        first, second = (design.encode(part, response=True).rows for part in (training, testing))
+        return design, first, second
+
+
+@dataclass(eq=False, kw_only=True)
+class Bayesian(Candidate):
+    """A model that one of our methods solves."""
+
+    method: str
+    options: Mapping[str, Any]
+    doubts: list[str] = field(default_factory=list)
+
+    def solved(self, problem: Problem, rng: np.random.Generator) -> Posterior:
+        """The posterior of one split, with a note of any doubt."""
+        solution = fit_problem(problem, self.method, rng, **self.options).solution
+        found = [each for each in solution.findings if each is not POINT_ESTIMATE]
+        self.doubts += [each.reason for each in found if each.verdict != "trust"][:1]
+        return solution.posterior
+
+
+@dataclass(eq=False)
+class BuiltIn(Bayesian):
+    """A built-in model. Each split derives its default prior from its own training rows."""
+
+    model: Model
+    source: Source
+
+    def __post_init__(self) -> None:
+        self.outcome = self.source.outcome
+
+    def forecast(self, train: Positions, test: Positions, rng: np.random.Generator) -> Forecast:
+        design, training, testing = self.source.split(train, test)
+        return forecast_of(self.solved(self.model.bind(Dataset.of(design, training)), rng), testing)
+
+
+@dataclass(eq=False)
+class Declared(Bayesian):
+    """A `pm.Model`, whose held-out rows are left out of its likelihood."""
+
+    problem: Problem
+    is_thread_safe = False
+
+    def __post_init__(self) -> None:
+        self.outcome = Outcome.of(self.problem)
+
+    def forecast(self, train: Positions, test: Positions, rng: np.random.Generator) -> Forecast:
+        rows = self.problem.rows
+        return forecast_of(
+            self.solved(self.problem.with_rows(rows.take(train)), rng), rows.take(test)
+        )
+
+
+def forecast_of(posterior: Posterior, rows: Rows) -> Forecast:
+    """What a posterior says of these rows."""
+
+    def log_density() -> Vector:
+        return posterior.log_density(rows)
+
+    return Forecast(rows.observed, log_density, lambda: posterior.predictive(rows))
+
+
+def candidates_of(
+    models: Mapping[Hashable, Any], shared: Shared, method: str, options: Mapping[str, Any]
+) -> dict[Hashable, Candidate]:
+    """Bind each model, fit, `pm.Model` or estimator to the rows that all share."""
+    sources: dict[Request, Source] = {}
+    options, data = dict(options), shared.data
+    accelerate = options.pop("accelerate", True)
+
+    def bound(model: Any, method: str, options: Mapping[str, Any]) -> Candidate:
+        if is_estimator(model):
+            from bayesaudit.workflows.validation.foreign import Estimator
+
+            return Estimator(model, data)
+        if isinstance(model, Fit):
+            return refitted(model)
+        if not isinstance(model, Model) or data is None:
+            own_data = None if len(models) > 1 else data
+            problem = problem_of(model, own_data, accelerate=accelerate)
+            return Declared(problem, method=method, options=options)
+        if model.request not in sources:
+            dataset = prepare(data, model.request)
+            if shared.kept is None and not dataset.design.state.keys().isdisjoint(
+                part.text for node in dataset.design.response_nodes for part in node.walk()
+            ):
+                raise InputError(
+                    "In a large file, a centred or scaled response would learn from held-out "
+                    "rows. Model the response as it stands."
+                )
+            sources[model.request] = Source(dataset, None if shared.kept is None else data)
+        return BuiltIn(model, sources[model.request], method=method, options=options)
+
+    def refitted(fit: Fit) -> Candidate:
+        model, dataset = getattr(fit.problem, "model", None), fit.problem.dataset
+        if not isinstance(model, Model):
+            return Declared(fit.problem, method=fit.method, options=fit.options)
+        if data is not None:
+            return bound(model, fit.method, fit.options)
+        if dataset is None or dataset.design.is_stateful:
+            raise InputError(f"Refitting '{fit.problem.title}' needs its rows. Pass them as data.")
+        return BuiltIn(model, Source(dataset), method=fit.method, options=fit.options)
+
+    return {name: bound(model, method, options) for name, model in models.items()}

@@ -1,0 +1,130 @@
+"""scikit-learn's estimators as candidates for cross-validation."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtr
+from sklearn.base import clone, is_classifier
+
+from bayesaudit.data import tables
+from bayesaudit.data.arrays import Matrix, Positions, Vector
+from bayesaudit.errors import InputError
+from bayesaudit.models.logspace import LOG_2PI
+from bayesaudit.models.predictive import LabelPredictive, NumericPredictive, Predictive
+from bayesaudit.workflows.validation.candidates import Candidate
+from bayesaudit.workflows.validation.lineup import Outcome
+from bayesaudit.workflows.validation.losses import Forecast
+
+
+@dataclass(frozen=True, eq=False)
+class _Gaussian(NumericPredictive):
+    """An estimator's predictions, with the sds that it gives, if any."""
+
+    mean: Matrix
+    sd: Any = 0.0
+
+    def log_density(self, response: Matrix) -> Vector:
+        squares = np.square((response - self.mean) / self.sd)
+        return -((squares + LOG_2PI) / 2 + np.log(self.sd)).sum(axis=1)
+
+    def moments(self) -> tuple[Matrix, Matrix]:
+        return self.mean, np.broadcast_to(self.sd, self.mean.shape)
+
+    def cdf(self, values: Matrix) -> Matrix:
+        return ndtr((values - self.mean) / self.sd)
+
+    def quantile(self, probability: float) -> Matrix:
+        return self.mean + self.sd * NormalDist().inv_cdf(probability)
+
+
+class Estimator(Candidate):
+    """A regressor or classifier on ``(X, y)``, or a density estimator on ``X``."""
+
+    def __init__(self, estimator: Any, data: Any) -> None:
+        self.estimator, self.doubts, self.targets = estimator, [], None
+        if isinstance(data, tuple):
+            self.inputs, scored = data
+            self.targets = np.asarray(scored)[:, 0] if scored.shape[1] == 1 else np.asarray(scored)
+        elif data is not None and hasattr(estimator, "score_samples"):
+            self.inputs = scored = data
+        else:
+            raise InputError(f"{type(estimator).__name__} needs the data as a pair (X, y).")
+        frame = pd.DataFrame(scored, copy=False)
+        classes: tuple[Any, ...] = ()
+        if is_classifier(estimator):
+            codes, labels = pd.factorize(frame.iloc[:, 0].to_numpy(), sort=True)
+            values, classes = codes[:, None].astype(float), tuple(labels.tolist())
+        else:
+            try:
+                values = frame.to_numpy(dtype=np.float64)
+            except (TypeError, ValueError):
+                raise InputError(f"{type(estimator).__name__} needs a numeric response.") from None
+        names = tuple(map(str, frame.columns)) if isinstance(scored, pd.DataFrame) else ("y",)
+        self.values = values
+        self.outcome = Outcome(
+            names, names, classes, values, pd.DataFrame(self.inputs, copy=False).index
+        )
+
+    def forecast(self, train: Positions, test: Positions, rng: np.random.Generator) -> Forecast:
+        fitted = clone(self.estimator)
+        unseeded = [
+            name
+            for name, value in fitted.get_params().items()
+            if name.endswith("random_state") and value is None
+        ]
+        fitted.set_params(**{name: int(rng.integers(2**31)) for name in unseeded})
+        fitted.fit(
+            tables.take(self.inputs, train), None if self.targets is None else self.targets[train]
+        )
+        inputs, observed = tables.take(self.inputs, test), self.values[test]
+        return Forecast(
+            observed,
+            lambda: self._log_density(fitted, inputs, observed),
+            lambda: self._predictive(fitted, inputs, observed),
+        )
+
+    def _predictive(self, fitted: Any, inputs: Any, observed: Matrix) -> Predictive:
+        classes = self.outcome.classes
+        if self.targets is None:
+            raise InputError("A density estimator gives only a density. Use loss='log'.")
+        if not classes:
+            return _Gaussian(np.reshape(fitted.predict(inputs), observed.shape))
+        # A class that training never saw has probability zero.
+        probabilities, labels = np.zeros((len(observed), len(classes))), pd.Index(classes)
+        is_calibrated = hasattr(fitted, "predict_proba")
+        if is_calibrated:
+            probabilities[:, labels.get_indexer(fitted.classes_)] = fitted.predict_proba(inputs)
+        else:
+            probabilities[np.arange(len(observed)), labels.get_indexer(fitted.predict(inputs))] = 1
+        with np.errstate(divide="ignore"):
+            return LabelPredictive(classes, np.log(probabilities), is_calibrated)
+
+    def _log_density(self, fitted: Any, inputs: Any, observed: Matrix) -> Vector:
+        name = type(fitted).__name__
+        if self.targets is None:
+            return np.asarray(fitted.score_samples(inputs))
+        if self.outcome.classes:
+            if not hasattr(fitted, "predict_proba"):
+                raise InputError(f"{name} gives no probabilities. Use loss='zero_one'.")
+            return self._predictive(fitted, inputs, observed).log_density(observed)
+        last = fitted[-1] if hasattr(fitted, "steps") else fitted
+        if hasattr(last, "log_density"):
+            has_steps = last is not fitted and len(fitted) > 1
+            return last.log_density(
+                fitted[:-1].transform(inputs) if has_steps else inputs, observed
+            )
+        try:
+            mean, sd = fitted.predict(inputs, return_std=True)
+        except TypeError:
+            raise InputError(
+                f"{name} gives no predictive distribution, which the log loss needs. "
+                "Use loss='squared' or loss='absolute'."
+            ) from None
+        return _Gaussian(mean.reshape(observed.shape), sd.reshape(observed.shape)).log_density(
+            observed
+        )

@@ -1,0 +1,123 @@
+"""The summary of each split's rows, merged from cells that are each read once.
+
+Summaries are only ever added. Taking a fold away from the total would be as quick, but a huge
+outlier in that fold would leave its rounding error behind.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from bayesaudit.data.arrays import Positions
+from bayesaudit.data.folds import Folds, refined
+from bayesaudit.data.rows import Rows
+from bayesaudit.models.blocks import map_shares
+from bayesaudit.models.summary import Summary
+from bayesaudit.workflows.validation.candidates import Source
+
+_FEW_CELLS = 64
+
+
+class Summaries:
+    """Of one design's rows, under each of several sets of folds."""
+
+    def __init__(self, source: Source, every: Sequence[Folds]) -> None:
+        self.source, self._every = source, every
+        self._cells: dict[Folds, dict[int, Summary]] = {}
+
+    def blocks(self) -> Iterator[tuple[slice, Rows]]:
+        """The rows in order, and the place of each block among them."""
+        dataset, start = self.source.dataset, 0
+        for rows in [self.source.rows] if dataset.in_memory else dataset.blocks():
+            yield slice(start, start + len(rows)), rows
+            start += len(rows)
+
+    def training(self, folds: Folds, splits: Sequence[int]) -> Iterator[Summary]:
+        """The summary of each split's training rows."""
+        if _is_scattered(folds):
+            return (self._of_rows(folds.train(split)) for split in splits)
+        return _outside(
+            self._of(folds), [set(folds.withheld[each].tolist()) for each in splits], []
+        )
+
+    def testing(self, folds: Folds, split: int) -> Summary:
+        """The summary of a split's test rows."""
+        if _is_scattered(folds):
+            return self._of_rows(folds.test(split))
+        cells = self._of(folds)
+        return _merged([cells[cell] for cell in folds.tested[split].tolist()])
+
+    def _of(self, folds: Folds) -> dict[int, Summary]:
+        if folds not in self._cells:
+            if self._finest is None:
+                self._cells[folds] = self._summarised(folds.cell)
+            else:
+                members: dict[int, list[Summary]] = {}
+                for row, summary in self._finest:
+                    members.setdefault(int(folds.cell[row]), []).append(summary)
+                self._cells[folds] = {cell: _merged(parts) for cell, parts in members.items()}
+        return self._cells[folds]
+
+    @cached_property
+    def _finest(self) -> list[tuple[int, Summary]] | None:
+        """A row and the summary of each cell that all the folds respect, unless there are many."""
+        if len(self._every) == 1:
+            return None
+        cell = self._every[0].cell
+        for folds in self._every[1:]:
+            cell = refined(cell, folds.cell)
+            if cell.max() > max(_FEW_CELLS, sum(map(len, self._every))):
+                return None
+        some_row = np.empty(cell.max() + 1, dtype=np.intp)
+        some_row[cell] = np.arange(len(cell))
+        return [(some_row[each], summary) for each, summary in self._summarised(cell).items()]
+
+    def _of_rows(self, positions: Positions) -> Summary:
+        cell = np.full(len(self._every[0].cell), -1)
+        cell[positions] = 0
+        return self._summarised(cell)[0]
+
+    def _summarised(self, cell: Positions) -> dict[int, Summary]:
+        """One pass over the rows. Those of cell −1 are passed over."""
+        totals: dict[int, Summary] = {}
+        for among, rows in self.blocks():
+            for each, summary in _by_cell(rows, cell[among]):
+                totals[each] = totals[each].merged(summary) if each in totals else summary
+        return totals
+
+
+def _by_cell(rows: Rows, cell: Positions) -> list[tuple[int, Summary]]:
+    # NumPy sorts 16-bit numbers by radix, in linear time.
+    order = np.argsort(cell.astype(np.int16) if cell.max() < 2**15 else cell, kind="stable")
+    members = np.split(order, np.flatnonzero(np.diff(cell[order])) + 1)
+
+    def summarise(share: Sequence[Positions]) -> list[tuple[int, Summary]]:
+        return [(int(cell[each[0]]), Summary.of_rows(rows.take(each))) for each in share]
+
+    wanted = [each for each in members if cell[each[0]] >= 0]
+    return [pair for share in map_shares(summarise, wanted) for pair in share]
+
+
+def _is_scattered(folds: Folds) -> bool:
+    """Whether the splits overlap so much, as random ones do, that a pass for each is quicker."""
+    return folds.n_cells > max(_FEW_CELLS, 4 * len(folds))
+
+
+def _outside(
+    cells: dict[int, Summary], withheld: list[set[int]], shared: list[Summary]
+) -> Iterator[Summary]:
+    """For each set, ``shared`` and the cells outside it. Halving the sets takes k ln k merges."""
+    unsettled = cells.keys() & set().union(*withheld)
+    settled = [summary for cell, summary in cells.items() if cell not in unsettled]
+    if len(withheld) == 1:
+        yield _merged(shared + settled)
+        return
+    shared = [_merged(shared + settled)] if settled else shared
+    rest, half = {cell: cells[cell] for cell in sorted(unsettled)}, len(withheld) // 2
+    yield from _outside(rest, withheld[:half], shared)
+    yield from _outside(rest, withheld[half:], shared)
+
+
+def _merged(parts: Sequence[Summary]) -> Summary:
+    return parts[0] if len(parts) == 1 else parts[0].merged(*parts[1:])

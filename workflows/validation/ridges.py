@@ -1,0 +1,59 @@
+"""The inner scores of many ridge penalties: one decomposition a split, and no pass over rows."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from bayesaudit.data.arrays import Vector
+from bayesaudit.data.folds import Folds
+from bayesaudit.models.logspace import LOG_2PI
+from bayesaudit.models.priors.penalties import Lq, Ridge
+from bayesaudit.models.summary import Summary, triangular
+from bayesaudit.workflows.validation.candidates import BuiltIn, Candidate
+from bayesaudit.workflows.validation.merging import Summaries
+
+# The penalised problem loses this many times the rounding error. A worse one is fitted on its own.
+_WORST_CONDITION = 1e6
+
+
+def ridge_penalty(candidate: Candidate) -> float | None:
+    """λ, if the candidate is the plain MAP of a ridge regression with one output."""
+    if not isinstance(candidate, BuiltIn) or candidate.method not in ("auto", "map"):
+        return None
+    model, design = candidate.model, candidate.source.dataset.design
+    prior, is_known = getattr(model, "prior", None), getattr(model, "noise_sd", None) is not None
+    is_plain = design.columns and len(design.responses) == 1 and design.weights is None
+    if isinstance(prior, Ridge | Lq) and prior.q == 2 and prior.lam and is_plain:
+        return None if is_known or candidate.options else prior.lam
+    return None
+
+
+def ridge_losses(
+    summaries: Summaries, folds: Folds, penalties: Sequence[float], loss: str
+) -> Vector:
+    """Each penalty's mean of the splits' ``squared`` or ``log`` losses; NaN where it is unsafe."""
+    has_intercept, splits = summaries.source.dataset.design.has_intercept, range(len(folds))
+    each = [
+        _losses(train, summaries.testing(folds, split), np.array(penalties), has_intercept, loss)
+        for split, train in zip(splits, summaries.training(folds, splits), strict=True)
+    ]
+    return np.mean(each, axis=0)
+
+
+def _losses(train: Summary, test: Summary, lam: Vector, has_intercept: bool, loss: str) -> Vector:
+    origin = train.origin * has_intercept
+    factor = train.centred if has_intercept else triangular(train.factor_about(origin)[:, 1:])
+    width = len(origin) - 1
+    if len(factor) <= width:
+        factor = np.vstack([factor, np.zeros((width + 1 - len(factor), width + 1))])
+    left, singular, right = np.linalg.svd(factor[:width, :width])
+    signal, spread = left.T @ factor[:width, -1], singular[:, None] ** 2 + lam
+    slopes = right.T @ ((singular * signal)[:, None] / spread)
+    level = (train.offset[-1] - train.offset[:-1] @ slopes) * has_intercept
+    residuals = test.factor_about(origin) @ np.vstack([level, slopes, -np.ones_like(lam)])
+    losses = np.square(residuals).sum(axis=0) / test.count
+    if loss == "log":
+        objective = factor[width, -1] ** 2 + lam * (signal**2 @ (1 / spread))
+        variance = np.where(objective > 0, objective, np.nan) / (train.count + width + 1)
+        losses = (losses / variance + np.log(variance) + LOG_2PI) / 2
+    return np.where(spread[0] < _WORST_CONDITION**2 * spread[-1], losses, np.nan)

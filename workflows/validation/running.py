@@ -1,0 +1,35 @@
+"""Running many fits: on all the cores where that pays, with a progress bar on a terminal."""
+
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+_WORTH_A_THREAD = 0.02
+"""Seconds. A quicker fit spends its time in Python, where threads only take turns."""
+
+
+def with_progress[Item](items: Iterable[Item], total: int, title: str) -> Iterable[Item]:
+    """The same items, counted on standard error if that is a terminal."""
+    if not (sys.stderr and sys.stderr.isatty()):
+        return items
+    from tqdm import tqdm
+
+    return tqdm(items, title, total, leave=False, unit="fit", delay=0.5)
+
+
+def in_parallel[Task, Result](
+    work: Callable[[Task], Result], tasks: Sequence[Task], *, threads: bool
+) -> Iterator[Result]:
+    """The results in order. Threads share the rows and the compiled samplers, which need no GIL."""
+    for done, task in enumerate(tasks, start=1):
+        started = time.perf_counter()
+        yield work(task)
+        # The first task also pays for imports and compiling, so it says little.
+        if threads and 1 < done < len(tasks) and time.perf_counter() - started > _WORTH_A_THREAD:
+            from joblib import Parallel, delayed
+            from threadpoolctl import threadpool_limits
+
+            with threadpool_limits(1, user_api="blas"):
+                pool = Parallel(n_jobs=-1, require="sharedmem", return_as="generator")
+                yield from pool(delayed(work)(rest) for rest in tasks[done:])
+            return
