@@ -21,6 +21,7 @@ from bayesaudit.models.classes import (
     contrast_layout,
     pooled,
     summarise_classes,
+    varying,
 )
 from bayesaudit.models.layout import Draws, Layout
 from bayesaudit.models.predictive import LabelPredictive
@@ -51,13 +52,7 @@ class LinearDiscriminant(Model):
 
     def bind(self, dataset: Dataset) -> DiscriminantProblem:
         design, summaries = dataset.design, summarise_classes(dataset)
-        counts = class_counts(summaries)
-        check_classes(design, counts)
-        if not counts.all():
-            raise InputError(
-                f"The class '{design.classes[counts.argmin()]}' has no rows. Leave it out of "
-                "the levels, or use GaussianClassifier."
-            )
+        check_classes(design, class_counts(summaries))
         return DiscriminantProblem(self, design, dataset, dataset.n_dropped, summaries)
 
 
@@ -97,21 +92,25 @@ class DiscriminantProblem(SummarisedProblem):
 
 
 def _solve(problem: DiscriminantProblem, rng: np.random.Generator) -> Solution:
-    weights = _weights(problem.summaries)
+    has_rows = class_counts(problem.summaries) > 0
+    weights = np.zeros((len(has_rows), len(problem.design.columns) + 1))
+    weights[has_rows] = _weights(tuple(one for one in problem.summaries if one.count))
+    # A class with no rows always scores below the first that has some.
+    weights[~has_rows, 0] = -1.0
+    weights = weights[1:] - weights[0]
     return Solution(
         PointEstimate(problem, {"coefficients": weights.reshape(1, -1)}), _NO_PROBABILITIES
     )
 
 
 def _weights(summaries: ClassSummaries) -> Matrix:
-    """Shape (K − 1, 1 + d): each class's intercept and slopes, less the first class's."""
+    """Shape (K, 1 + d): each class's intercept and slopes, less the first class's."""
     everything, counts = pooled(summaries), class_counts(summaries)
     # Directions in which no row differs are dropped first. Among the rest, one with no spread
     # within the classes separates them perfectly: it must dominate, where a pseudo-inverse
     # would ignore it.
     sizes = np.linalg.norm(everything.centred, axis=0)
-    floor = 8 * np.finfo(np.float64).eps * np.abs(everything.mean) * np.sqrt(counts.sum())
-    scales = 1 / np.where(sizes > floor, sizes, np.inf)
+    scales = 1 / np.where(varying(everything), sizes, np.inf)
     _, spread, directions = np.linalg.svd(everything.centred * scales, full_matrices=False)
     kept = spread > 1e-10
     basis = scales[:, None] * directions[kept].T / spread[kept]
@@ -120,7 +119,7 @@ def _weights(summaries: ClassSummaries) -> Matrix:
     whitening = basis @ axes * np.sqrt(max(counts.sum() - len(counts), 1) / variances.clip(1e-12))
     offsets = np.array([one.origin - everything.origin + one.offset for one in summaries])
     means = offsets @ whitening
-    slopes = (means[1:] - means[0]) @ whitening.T
-    midpoints = everything.origin + (offsets[1:] + offsets[0]) / 2
-    intercepts = np.log(counts[1:] / counts[0]) - (slopes * midpoints).sum(axis=1)
+    slopes = (means - means[0]) @ whitening.T
+    midpoints = everything.origin + (offsets + offsets[0]) / 2
+    intercepts = np.log(counts / counts[0]) - (slopes * midpoints).sum(axis=1)
     return np.column_stack([intercepts, slopes])

@@ -28,7 +28,7 @@ class Belief:
     concentration: Vector
     """Shape (K,): the Dirichlet on the classes' shares."""
     origin: Matrix
-    """Shape (K, d). A class's mean is its origin plus its offset, so large values cost no digits."""
+    """Shape (K, d). A mean is its origin plus its offset, so large values cost no digits."""
     offset: Matrix
     kappa: Vector
     """Shape (K,): how many rows each mean is worth."""
@@ -72,6 +72,8 @@ class Belief:
 
     def marginal(self, columns: Mask) -> Belief:
         """The same belief about some of the columns."""
+        if columns.all():
+            return self
         if self.block_shape[1] == 1:
             df, root = self.df, self.root[:, columns]
         else:

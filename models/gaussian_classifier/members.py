@@ -32,7 +32,8 @@ def members_of(problem: GaussianClassifierProblem, posterior: Posterior) -> dict
     def outlier_score(data: Any) -> pd.Series:
         """−ln p(x) for each row: the higher, the less it looks like any class."""
         encoded = problem.encode(data, response=False)
-        scores = -log_sum_exp(exact().log_joint(encoded.rows.predictors), 0)
+        every = np.ones_like(problem.used)
+        scores = -log_sum_exp(exact().log_joint(encoded.rows.predictors, every), 0)
         return pd.Series(encoded.spread(scores), index=encoded.index, name="outlier_score")
 
     def predict_proba_partial(data: Any) -> pd.DataFrame:

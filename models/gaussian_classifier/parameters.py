@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Matrix
+from bayesaudit.data.arrays import Array, Mask, Matrix
 from bayesaudit.models import inverse_wishart as wishart
 from bayesaudit.models.classes import class_codes
 from bayesaudit.models.layout import Draws, Layout, Variable
@@ -53,19 +53,20 @@ def as_draws(covariance: str, shares: Matrix, means: Array, roots: Array) -> Dra
     return {"weight": shares, "mean": means, "sd": sds, "covariance": roots @ roots.mT}
 
 
-def log_densities(draws: Draws, predictors: Matrix) -> Array:
-    """Shape (K, draws, n): ln p(x | class) under each draw."""
-    means = draws["mean"]
+def log_densities(draws: Draws, predictors: Matrix, used: Mask) -> Array:
+    """Shape (K, draws, n): ln p(x's used columns | class) under each draw."""
+    means, predictors = draws["mean"][..., used], predictors[:, used]
     densities = np.empty((means.shape[1], len(means), len(predictors)))
     for k in range(len(densities)):
         deviations = predictors - means[:, k, None]
         if "variance" in draws:
-            variances = draws["variance"][:, k]
+            variances = draws["variance"][:, k][:, used]
             distances = (deviations**2 @ (1 / variances)[..., None])[..., 0]
             log_det = np.log(variances).sum(axis=1)
         else:
             matrices = draws["covariance"]
-            roots = np.linalg.cholesky(matrices if matrices.ndim == 3 else matrices[:, k])
+            own = matrices if matrices.ndim == 3 else matrices[:, k]
+            roots = np.linalg.cholesky(own[:, used][..., used])
             distances = wishart.squared_distances(deviations, roots)
             log_det = wishart.log_determinant(roots)
         densities[k] = -(distances + log_det[:, None] + means.shape[2] * LOG_2PI) / 2

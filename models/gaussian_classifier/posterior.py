@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.data.arrays import Mask, Matrix, Vector
 from bayesaudit.models.blocks import row_blocks
 from bayesaudit.models.classes import class_codes
 from bayesaudit.models.gaussian_classifier.parameters import as_draws
@@ -64,25 +64,26 @@ class ExactPosterior(Posterior):
         return as_draws(self.problem.covariance, *self.problem.belief.sample(rng, size))
 
     def predictive(self, rows: Rows) -> LabelPredictive:
-        return normalised(self.problem.design.classes, self.log_joint(rows.predictors))
+        joint = self.log_joint(rows.predictors, self.problem.used)
+        return normalised(self.problem.design.classes, joint)
 
-    def log_joint(self, predictors: Matrix) -> Matrix:
-        """Shape (K, n): ln p(class, x)."""
-        densities = self.problem.belief.log_densities(predictors)
+    def log_joint(self, predictors: Matrix, columns: Mask) -> Matrix:
+        """Shape (K, n): ln p(class, these columns of x)."""
+        chosen = predictors if columns.all() else predictors[:, columns]
+        densities = self.problem.belief.marginal(columns).log_densities(chosen)
         densities += np.log(self.shares)[:, None]
         return densities
 
     def log_joint_of_present(self, predictors: Matrix) -> Matrix:
         """The same with each row's NaN columns integrated out, one pattern of gaps at a time."""
-        present = ~np.isnan(predictors)
+        present = ~np.isnan(predictors) & self.problem.used
         packed = np.ascontiguousarray(np.packbits(present, axis=1))
         patterns = np.unique(packed.view(f"V{packed.shape[1]}").ravel(), return_inverse=True)[1]
-        order, densities = np.argsort(patterns), np.zeros((len(self.shares), len(predictors)))
+        order, joint = np.argsort(patterns), np.tile(np.log(self.shares)[:, None], len(predictors))
         for rows in np.split(order, np.flatnonzero(np.diff(patterns[order])) + 1):
-            if len(rows) and (columns := present[rows[0]]).any():
-                marginal = self.problem.belief.marginal(columns)
-                densities[:, rows] = marginal.log_densities(predictors[rows][:, columns])
-        return densities + np.log(self.shares)[:, None]
+            if len(rows) and present[rows[0]].any():
+                joint[:, rows] = self.log_joint(predictors[rows], present[rows[0]])
+        return joint
 
     @property
     def shares(self) -> Vector:
@@ -92,13 +93,14 @@ class ExactPosterior(Posterior):
         return self.problem.belief.concentration / self.problem.belief.concentration.sum()
 
     def leave_one_out(self, rows: Rows) -> LeaveOneOut:
-        belief, codes, scores = self.problem.belief, class_codes(rows), np.empty(len(rows))
+        used, codes, scores = self.problem.used, class_codes(rows), np.empty(len(rows))
+        belief = self.problem.belief.marginal(used)
         for own in range(len(belief.kappa)):
             members, weights = np.flatnonzero(codes == own), self.problem.class_priors
             if weights is None:
                 weights = belief.concentration - (np.arange(len(belief.kappa)) == own)
             for block in row_blocks(len(members), rows.predictors.shape[1] + len(weights)):
-                joint = belief.log_densities_without(rows.predictors[members[block]], own)
+                joint = belief.log_densities_without(rows.predictors[members[block]][:, used], own)
                 joint += np.log(weights)[:, None]
                 scores[members[block]] = joint[own] - log_sum_exp(joint, 0)
         return LeaveOneOut(scores, self.log_density(rows))

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesaudit.data.arrays import Vector
+from bayesaudit.data.arrays import Mask, Vector
 from bayesaudit.errors import InputError, quoted
-from bayesaudit.models.classes import ClassSummaries, class_counts, pooled
+from bayesaudit.models.classes import ClassSummaries, class_counts, pooled, varying
 from bayesaudit.models.gaussian_classifier.belief import Belief
+from bayesaudit.models.summary import Summary
 
 if TYPE_CHECKING:
     from bayesaudit.data.design import Design
@@ -26,7 +27,7 @@ def prior_belief(model: GaussianClassifier, design: Design, summaries: ClassSumm
     if prior is None:
         everything = pooled(summaries)
         origin, offset, kappa, df = everything.origin, everything.offset, DEFAULT_KAPPA, width + 2.0
-        root = np.diag(_typical_sds(design, summaries))
+        root = np.diag(_typical_sds(everything, summaries))
     else:
         origin, scale = prior.sized(design.columns)
         offset, kappa, df, root = np.zeros(width), prior.kappa, prior.df, np.linalg.cholesky(scale)
@@ -45,17 +46,27 @@ def prior_belief(model: GaussianClassifier, design: Design, summaries: ClassSumm
     )
 
 
-def _typical_sds(design: Design, summaries: ClassSummaries) -> Vector:
-    """Each column's sd within the classes; over all rows, where it has none within them."""
-    everything, counts = pooled(summaries), class_counts(summaries)
-    total = np.linalg.norm(everything.centred, axis=0)
-    floor = 8 * np.finfo(np.float64).eps * np.abs(everything.mean) * np.sqrt(counts.sum())
-    if (total <= floor).any():
+def informative_columns(
+    model: GaussianClassifier, design: Design, summaries: ClassSummaries
+) -> Mask:
+    """The columns that predictions use. The default prior has no scale for a constant one."""
+    if model.prior is not None:
+        return np.ones(len(design.columns), dtype=bool)
+    columns = varying(pooled(summaries))
+    if not columns.any():
         raise InputError(
-            f"Column {quoted(np.array(design.columns)[total <= floor])} is constant, so the default "
-            "prior has no scale for it. Leave it out, or give a ba.priors.NormalInverseWishart."
+            f"Every predictor is constant: {quoted(design.columns)}. Add one that varies."
         )
+    return columns
+
+
+def _typical_sds(everything: Summary, summaries: ClassSummaries) -> Vector:
+    """Each column's sd within the classes; failing that, over all rows; failing that, its size."""
     within = np.linalg.norm(np.vstack([summary.centred for summary in summaries]), axis=0)
-    spare = max(counts.sum() - np.count_nonzero(counts), 1)
-    varies = within > floor + 1e-12 * total
-    return np.where(varies, within / np.sqrt(spare), total / np.sqrt(counts.sum() - 1))
+    spare = max(everything.count - np.count_nonzero(class_counts(summaries)), 1)
+    total = np.linalg.norm(everything.centred, axis=0) / np.sqrt(everything.count - 1)
+    varies_within = np.any([varying(summary) for summary in summaries if summary.count], axis=0)
+    size = np.where(everything.mean == 0, 1.0, np.abs(everything.mean))
+    return np.where(
+        varies_within, within / np.sqrt(spare), np.where(varying(everything), total, size)
+    )

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Matrix, Vector
+from bayesaudit.data.arrays import Array, Mask, Matrix, Vector
 from bayesaudit.errors import InputError, quoted
 from bayesaudit.models.blocks import for_each_block, row_blocks
 from bayesaudit.models.classes import SummarisedProblem, class_codes, draw_classes, pooled
@@ -23,7 +23,7 @@ from bayesaudit.models.gaussian_classifier.posterior import (
     GenerativeDraws,
     normalised,
 )
-from bayesaudit.models.gaussian_classifier.prior import prior_belief
+from bayesaudit.models.gaussian_classifier.prior import informative_columns, prior_belief
 from bayesaudit.models.layout import Draws, Layout
 from bayesaudit.models.logspace import LOG_2PI, log_sum_exp
 from bayesaudit.models.predictive import LabelPredictive
@@ -43,6 +43,8 @@ class GaussianClassifierProblem(SummarisedProblem):
     """Its evidence is of the classes and the predictors; its scores are of p(class | x)."""
 
     prior: Belief
+    used: Mask
+    """The columns that p(class | x) depends on; the others are integrated out."""
     class_priors: Vector | None = None
     """Shares for prediction, in place of those that the training rows suggest."""
 
@@ -77,8 +79,8 @@ class GaussianClassifierProblem(SummarisedProblem):
         if not dependent:
             return ()
         reason = (
-            f"Constant or collinear columns: {quoted(columns[at] for at in dependent)}. Each counts "
-            "as evidence of its own, which can distort the probabilities. Consider dropping some."
+            f"Constant or collinear columns: {quoted(columns[at] for at in dependent)}. They "
+            "distort the evidence, and collinear ones the probabilities too. Drop some."
         )
         return (Finding("caution", reason),)
 
@@ -139,7 +141,8 @@ class GaussianClassifierProblem(SummarisedProblem):
                 "priors cover fewer. Update the original fit, then call with_class_priors again."
             )
         prior = prior_belief(self.model, grown.design, grown.summaries)
-        return dataclasses.replace(grown, prior=prior)
+        used = informative_columns(self.model, grown.design, grown.summaries)
+        return dataclasses.replace(grown, prior=prior, used=used)
 
     @property
     def _log_constant(self) -> float:
@@ -150,7 +153,9 @@ class GaussianClassifierProblem(SummarisedProblem):
         """Shape (K, draws, n)."""
         shares = draws["weight"] if self.class_priors is None else self.class_priors[None]
         with np.errstate(divide="ignore"):
-            return parameters.log_densities(draws, predictors) + np.log(shares).T[..., None]
+            return (
+                parameters.log_densities(draws, predictors, self.used) + np.log(shares).T[..., None]
+            )
 
     def _log_shares(self, draws: Draws, rows: Rows) -> Array:
         joint = self._log_joint(draws, rows.predictors)

@@ -22,7 +22,7 @@ _compiled = numba.njit(
 
 @_compiled
 def _decay(gap: float) -> float:
-    """exp(−gap) for gap ≥ 0, to 1e-14 of 1, as a polynomial's 64th power: libm's is not vectorised."""
+    """exp(−gap) for gap ≥ 0, within 1e-14, as a polynomial's 64th power. libm's won't vectorise."""
     x = (gap if gap < 45.0 else 45.0) * (-1 / 64)
     high = 1 / 120 + x * (1 / 720 + x * (1 / 5040 + x * (1 / 40320 + x * (1 / 362880))))
     y = 1.0 + x * (1.0 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * high))))

@@ -95,7 +95,7 @@ def _newton(
 
 
 def _solve(curvature: Matrix, gradient: Vector) -> Vector:
-    """Newton's step. Where every logit is far out the curvature rounds to zero, so it is floored."""
+    """Newton's step. The curvature is floored, as it rounds to zero if all logits are far out."""
     floor = max(1e-15 * curvature.diagonal().max(), 1e-30)
     return np.linalg.solve(curvature + floor * np.eye(len(gradient)), gradient)
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesaudit.data.arrays import Mask, Matrix, Vector
-from bayesaudit.data.columns import row_name
 from bayesaudit.data.rows import Rows
 from bayesaudit.errors import InputError
 from bayesaudit.models.layout import Draws
@@ -22,7 +21,7 @@ def successes_in(rows: Rows, column: str) -> Mask:
     values = rows.observed[:, 0]
     for row in np.flatnonzero((values != 0) & (values != 1))[:1]:
         raise InputError(
-            f"Column '{column}' must hold 0 and 1, or booleans, but {row_name(rows.index, row)} "
+            f"Column '{column}' must hold 0 and 1, or booleans, but row {rows.index[row]} "
             f"has {values[row]:g}. Give one row for each trial, with 1 for a success."
         )
     return values == 1
