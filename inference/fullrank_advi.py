@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.inference.variational import engine
 from bayesaudit.models.target import Target
 
@@ -10,8 +10,8 @@ from bayesaudit.models.target import Target
 class FullRank:
     """A lower triangle in whitened coordinates: its log diagonal, then the entries below."""
 
-    def __init__(self, target: Target, whitening: Matrix) -> None:
-        self.whitening = whitening
+    def __init__(self, target: Target, whitening: Array) -> None:
+        self.whitening = whitening if whitening.ndim == 2 else np.diag(whitening)
         self.width = len(whitening)
         self.below = np.tril_indices(self.width, -1)
         self.size = self.width * (self.width + 1) // 2
@@ -31,4 +31,4 @@ class FullRank:
         return np.concatenate([diagonal, slopes[self.below]])
 
 
-run = engine(FullRank)
+run = engine("fullrank_advi", FullRank, most_parameters=500)

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.errors import check_count
+from bayesaudit.inference.roots import coloured, log_determinant
 from bayesaudit.models.logspace import LOG_2PI
 from bayesaudit.models.problem import Problem
 from bayesaudit.models.sampled import SampledPosterior
@@ -36,18 +37,18 @@ class Gaussian:
 
     target: Target
     mean: Vector
-    root: Matrix
+    root: Array
     seed: int
 
     @functools.cached_property
     def log_volume(self) -> float:
         """ln of the normaliser, (2π)^(d/2)·|root|."""
-        return float(np.linalg.slogdet(self.root)[1] + len(self.mean) * LOG_2PI / 2)
+        return float(log_determinant(self.root) + len(self.mean) * LOG_2PI / 2)
 
     @functools.cached_property
     def _weighted_draws(self) -> tuple[Matrix, Vector]:
         normals = np.random.default_rng(self.seed).standard_normal((DRAWS, len(self.mean)))
-        points = self.mean + normals @ self.root.T
+        points = self.mean + coloured(normals, self.root)
         log_q = -0.5 * (normals**2).sum(axis=1) - self.log_volume
         return points, np.nan_to_num(
             self.target.log_density(points), nan=-np.inf, neginf=-np.inf
@@ -81,7 +82,7 @@ class Gaussian:
         check_count("draws", draws, least=10)
         normals = rng.permutation(matched_normals(rng, -(-draws // 2), len(self.mean)))[:draws]
         with np.errstate(over="ignore", invalid="ignore"):
-            values = self.target.constrain(self.mean + normals @ self.root.T)
+            values = self.target.constrain(self.mean + coloured(normals, self.root))
         solution = Solution(
             SampledPosterior(problem, values),
             evidence or self.elbo,

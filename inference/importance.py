@@ -10,13 +10,14 @@ import math
 import numpy as np
 
 from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.inference.optimise import MOST_DIMENSIONS
 from bayesaudit.inference.pareto import reliable_k, smoothed_weights
 from bayesaudit.inference.verdicts import MONTE_CARLO_ALLOWANCE, mean_verdict, sd_verdict
 from bayesaudit.models.layout import count_draws
 from bayesaudit.models.logspace import log_sum_exp
 from bayesaudit.models.problem import Problem
 from bayesaudit.models.sampled import SampledPosterior
-from bayesaudit.models.solution import Evidence, Finding, Solution
+from bayesaudit.models.solution import VERDICTS, Evidence, Finding, Solution, overall_verdict
 from bayesaudit.models.target import Target
 
 _EVEN = 0.9
@@ -35,10 +36,11 @@ def importance_findings(problem: Problem, solution: Solution) -> tuple[Finding, 
     values = _parameters(problem, target, points)
     own = _moments(values)
     slack = min(MONTE_CARLO_ALLOWANCE * np.linalg.norm(weights - 1 / len(weights)), _MOST_SLACK)
+    weighted = _gaps(problem, own, _moments(values, weights), float(slack), "importance weighting")
+    curved = _curvature_findings(problem, target, points, own)
     doubts = (
         *_tail_findings(weights, k),
-        *_gaps(problem, own, _moments(values, weights), float(slack), "importance weighting"),
-        *_curvature_findings(problem, target, points, own),
+        *max(weighted, curved, key=lambda found: VERDICTS.index(overall_verdict(found))),
     )
     passed = (
         f"Importance weights (Pareto k̂ {k:.2f}) and the posterior's curvature both confirm "
@@ -103,7 +105,7 @@ def _curvature_findings(
 ) -> tuple[Finding, ...]:
     """Hold ``own`` against the Gaussian whose gradients best match the target's at the points."""
     size = points.shape[1]
-    if len(points) < 1.5 * size + 20:
+    if size > MOST_DIMENSIONS:
         return (Finding("caution", f"{size:,} parameters are too many to check. {_REMEDY}"),)
     mean, scale = points.mean(axis=0), points.std(axis=0)
     with np.errstate(all="ignore"):

@@ -4,7 +4,8 @@ import numpy as np
 
 from bayesaudit.errors import check_count
 from bayesaudit.inference.gaussian import DRAWS, Gaussian
-from bayesaudit.inference.optimise import MAX_ITERATIONS, find_mode
+from bayesaudit.inference.modes import find_mode
+from bayesaudit.inference.optimise import MAX_ITERATIONS, MOST_DIMENSIONS, check_size
 from bayesaudit.models.problem import Problem
 from bayesaudit.models.solution import Evidence, Solution
 
@@ -20,9 +21,10 @@ def run(
     """Mode and curvature are of one and the same density, Jacobian included."""
     check_count("max_iter", max_iter)
     target = problem.target()
+    check_size("laplace", len(target.start), MOST_DIMENSIONS)
     mode = find_mode(target, max_iter=max_iter)
     gaussian = Gaussian(target, mode.point, mode.root, int(rng.integers(2**62)))
-    failure = None if mode.converged else "the optimiser found no peak."
+    failure = None if mode.finding.verdict == "trust" else "the optimiser found no single peak."
     return gaussian.solution(
         problem,
         rng,

@@ -3,7 +3,8 @@
 import numpy as np
 
 from bayesaudit.errors import check_count
-from bayesaudit.inference.optimise import MAX_ITERATIONS, find_mode
+from bayesaudit.inference.modes import find_mode
+from bayesaudit.inference.optimise import MAX_ITERATIONS
 from bayesaudit.models.problem import Problem
 from bayesaudit.models.sampled import PointEstimate
 from bayesaudit.models.solution import Solution

@@ -18,6 +18,7 @@ import pyarrow
 from numba import types
 
 from bayesaudit.data.arrays import Array, Matrix, Vector
+from bayesaudit.inference.roots import coloured
 from bayesaudit.models.native import call_kernel, doubles_at
 from bayesaudit.models.target import Target
 
@@ -101,13 +102,13 @@ def sample(
     cores: int,
     tune: int,
     draws: int,
-    adaptation: str = "Diag",
+    low_rank: bool,
     **settings: Any,
 ) -> tuple[Array, dict[str, Array]]:
     """Run NUTS on centre + root·z, where ``root`` is a matrix or a vector of scales.
 
-    ``starts`` are values of z, one row a chain. Returns the target's points, shaped
-    (chains, draws, d), and the sampler's statistics.
+    ``starts`` are values of z, one row a chain. With ``low_rank`` the warm-up learns correlations
+    as well as scales. Returns the target's points, shaped (chains, draws, d), and the sampler's statistics.
     """
     native, size = _native(), len(centre)
     data, centre, root = (np.ascontiguousarray(each, float) for each in (target.data, centre, root))
@@ -124,7 +125,9 @@ def sample(
         model = native.PyMcModel(
             density, expand, variables, size, sizes, {}, lambda _: starts[chain].copy(), None
         )
-        options = getattr(native.PyNutsSettings, adaptation)(seed + chain)
+        options = (native.PyNutsSettings.LowRank if low_rank else native.PyNutsSettings.Diag)(
+            seed + chain
+        )
         options.update({**settings, "num_tune": tune, "num_draws": draws, "num_chains": 1})
         quiet, storage = native.ProgressType.none(), native.PyStorage.arrow()
         return native.PySampler.from_pymc(options, 1, model, quiet, report, 100, storage)
@@ -150,7 +153,7 @@ def sample(
         ours: np.stack([np.asarray(batch[theirs])[tune:] for _, batch in batches])
         for theirs, ours in STATISTICS.items()
     }
-    return centre + (positions @ root.T if root.ndim == 2 else positions * root), statistics
+    return centre + coloured(positions, root), statistics
 
 
 @contextlib.contextmanager

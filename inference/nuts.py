@@ -1,4 +1,7 @@
-"""The no-U-turn sampler, on coordinates that the curvature at the mode has whitened."""
+"""The no-U-turn sampler, on coordinates that the curvature at the mode has whitened.
+
+Where the mode says little of the bulk, as in a hierarchy, the warm-up learns the shape instead.
+"""
 
 import functools
 import os
@@ -7,7 +10,9 @@ import numpy as np
 
 from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.errors import check_count, check_fraction
-from bayesaudit.inference.optimise import find_mode
+from bayesaudit.inference.modes import find_mode, is_bell_shaped
+from bayesaudit.inference.optimise import Mode
+from bayesaudit.inference.roots import coloured, whitened
 from bayesaudit.models.problem import Problem
 from bayesaudit.models.sampled import SampledPosterior
 from bayesaudit.models.solution import Evidence, Solution
@@ -15,6 +20,8 @@ from bayesaudit.models.target import Target
 
 # Chains start wider than the posterior, so that R-hat has something to find.
 _START_SPREAD = 1.5
+_ACCEPTANCES = (0.8, 0.95)
+_LEAST_VISITS = 10
 
 
 def run(
@@ -25,9 +32,12 @@ def run(
     tune: int = 400,
     chains: int = 4,
     cores: int | None = None,
-    target_accept: float = 0.8,
+    target_accept: float | None = None,
 ) -> Solution:
-    """``draws`` and ``tune`` count each chain's. The evidence is bridged when it is asked for."""
+    """``draws`` and ``tune`` count each chain's. The evidence is bridged when it is asked for.
+
+    Unless ``target_accept`` is given, a run with divergences is repeated once with smaller steps.
+    """
     from bayesaudit.inference.nutpie_link import sample
 
     cores = (os.cpu_count() or 1) if cores is None else cores
@@ -35,23 +45,44 @@ def run(
     check_count("tune", tune, least=10)
     check_count("chains", chains)
     check_count("cores", cores)
-    check_fraction("target_accept", target_accept)
+    if target_accept is not None:
+        check_fraction("target_accept", target_accept)
     target = problem.sampling_target()
-    centre, root = _whitening(target)
-    points, statistics = sample(
-        target,
-        centre,
-        root,
-        _starts(target, centre, root, chains, rng),
-        seed=int(rng.integers(2**62)),
-        cores=cores,
-        tune=tune,
-        draws=draws,
-        target_accept=target_accept,
-    )
+    mode = find_mode(target)
+    is_whitened = is_bell_shaped(target, mode)
+    centre, root = (mode.point, _cheapest(mode.root)) if is_whitened else _plain(target)
+    for acceptance in _ACCEPTANCES if target_accept is None else (target_accept,):
+        points, statistics = sample(
+            target,
+            centre,
+            root,
+            _starts(target, mode, centre, root, chains, rng),
+            seed=int(rng.integers(2**62)),
+            cores=cores,
+            tune=tune,
+            draws=draws,
+            low_rank=not is_whitened,
+            target_accept=acceptance,
+        )
+        if not statistics["diverging"].any():
+            break
     values = target.constrain(points.reshape(chains * draws, -1))
     evidence = functools.partial(_bridge, target, points, int(rng.integers(2**62)))
-    return Solution(SampledPosterior(problem, values, chains), evidence, sample_stats=statistics)
+    findings = (mode.finding,) if mode.rivals and not _all_visited(mode, points) else ()
+    posterior = SampledPosterior(problem, values, chains)
+    return Solution(posterior, evidence, findings, sample_stats=statistics)
+
+
+def _all_visited(mode: Mode, points: Array) -> bool:
+    """Whether the chains pass freely between the modes, so that each has its right share."""
+    flat = points.reshape(-1, points.shape[2])
+    distances = [
+        np.linalg.norm(whitened(flat - peak.point, peak.root), axis=1)
+        for peak in (mode, *mode.rivals)
+    ]
+    nearest = np.argmin(distances, axis=0).reshape(points.shape[:2])
+    entered = nearest[:, 1:][nearest[:, 1:] != nearest[:, :-1]]
+    return bool(np.bincount(entered, minlength=len(distances)).min() >= _LEAST_VISITS)
 
 
 def _bridge(target: Target, points: Array, seed: int) -> Evidence:
@@ -60,30 +91,37 @@ def _bridge(target: Target, points: Array, seed: int) -> Evidence:
     return bridge_evidence(target, points, np.random.default_rng(seed))
 
 
-def _whitening(target: Target) -> tuple[Vector, Array]:
-    """A centre and a root; only scales, where rotating would cost d² a step and gain nothing."""
-    mode = find_mode(target)
-    if not mode.converged:
-        return target.start, np.ones(len(target.start))
-    scales = np.linalg.norm(mode.root, axis=1)
-    unit = mode.root / scales[:, None]
-    is_round = np.linalg.norm(unit @ unit.T - np.eye(len(unit))) < 0.5
-    return mode.point, scales if is_round else mode.root
+def _plain(target: Target) -> tuple[Vector, Array]:
+    return target.start, np.ones(len(target.start))
+
+
+def _cheapest(root: Array) -> Array:
+    """Only the scales, where rotating would cost d² a step and gain nothing."""
+    if root.ndim == 1:
+        return root
+    scales = np.linalg.norm(root, axis=1)
+    unit = root / scales[:, None]
+    return scales if np.linalg.norm(unit @ unit.T - np.eye(len(unit))) < 0.5 else root
 
 
 def _starts(
-    target: Target, centre: Vector, root: Array, chains: int, rng: np.random.Generator
+    target: Target, mode: Mode, centre: Vector, root: Array, chains: int, rng: np.random.Generator
 ) -> Matrix:
     """Whitened starts, each drawn in towards the centre until its density is sane."""
-    matrix = np.diag(root) if root.ndim == 1 else root
     if (given := target.chain_starts(rng, chains)) is not None:
-        return np.ascontiguousarray(np.linalg.solve(matrix, (given - centre).T).T)
+        return np.ascontiguousarray(whitened(given - centre, root))
     starts = _START_SPREAD * rng.standard_normal((chains, len(centre)))
-    lowest = target.log_density(centre[None])[0] - 100 - 5 * len(centre)
+    at_centre = target.log_density(centre[None])[0]
+    # Far from the mode the density is steep, and a large fall is no sign of trouble.
+    lowest = at_centre - 100 - 5 * len(centre) - (0 if centre is mode.point else abs(at_centre))
     for _ in range(60):
-        values, gradients = target.evaluate(centre + starts @ matrix.T)
+        values, gradients = target.evaluate(centre + coloured(starts, root))
         is_wild = ~(values > lowest) | ~np.isfinite(gradients).all(axis=1)
         if not is_wild.any():
             break
         starts[is_wild] /= 2
+    # Chains that can't cross between the modes will then disagree, and R-hat will say so.
+    peaks = (mode, *mode.rivals)[:chains] if mode.rivals else ()
+    for chain, peak in enumerate(peaks):
+        starts[chain] = whitened(peak.point - centre, root)
     return starts

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.errors import InputError
 from bayesaudit.models.solution import Finding
-from bayesaudit.models.target import Target
 
 type Objective = Callable[[Matrix], tuple[Vector, Matrix]]
 
@@ -19,6 +18,9 @@ _STALLED_TOLERANCE = 1e-3
 _DIFFERENCE_STEP = 1e-4
 # Beyond this many dimensions a Hessian is dear, so L-BFGS does the long approach.
 _FEW_DIMENSIONS = 40
+_POLISHING_STEPS = 12
+MOST_DIMENSIONS = 1500
+"""Beyond this no Hessian is formed."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,14 +29,23 @@ class Mode:
 
     point: Vector
     log_density: float
-    root: Matrix
-    """W such that W·Wᵀ is the inverse of minus the Hessian. Meaningless unless converged."""
+    root: Array
+    """W such that W·Wᵀ is the inverse of minus the Hessian; only rough scales, beyond
+    `MOST_DIMENSIONS`. Meaningless unless converged."""
     converged: bool
     path: Vector
+    rivals: tuple["Mode", ...] = ()
+    """Other modes that hold a share of the mass."""
 
     @property
     def finding(self) -> Finding:
         """Whether the optimiser reached a peak."""
+        if self.rivals:
+            return Finding(
+                "reject",
+                f"The posterior has at least {len(self.rivals) + 1} separate modes, and this "
+                "method can't weigh them. Use method='smc', or order the parameters if they can be swapped.",
+            )
         if self.converged:
             return Finding("trust", "The optimiser converged.")
         return Finding(
@@ -44,18 +55,13 @@ class Mode:
         )
 
 
-def find_mode(target: Target, *, jacobian: bool = True, max_iter: int = MAX_ITERATIONS) -> Mode:
-    """Climb from the target's start. ``jacobian=False`` climbs the declared density, for MAP."""
-
-    def objective(points: Matrix) -> tuple[Vector, Matrix]:
-        values, gradients = target.evaluate(points)
-        if jacobian:
-            return values, gradients
-        log_jacobian, its_gradient = target.log_jacobian(points)
-        return values - log_jacobian, gradients - its_gradient
-
-    with np.errstate(all="ignore"):
-        return _climb(objective, target, jacobian, max_iter)
+def check_size(method: str, size: int, most: int) -> None:
+    """Refuse a method whose cost grows with the square of the parameters, or faster."""
+    if size > most:
+        raise InputError(
+            f"Method '{method}' keeps a full covariance, so it takes at most {most:,} parameters, "
+            f"and this model has {size:,}. Use method='nuts' or 'advi'."
+        )
 
 
 def minimise(
@@ -65,6 +71,8 @@ def minimise(
     from scipy.optimize import minimize
 
     path = [loss(start)[0]]
+    if not np.isfinite(path[0]):
+        return start, np.array(path)
 
     def guarded(point: Vector) -> tuple[float, Vector]:
         value, gradient = loss(point)
@@ -84,26 +92,32 @@ def minimise(
     return result.x, np.array(path)
 
 
-def _climb(objective: Objective, target: Target, jacobian: bool, max_iter: int) -> Mode:
+def climb(
+    objective: Objective,
+    curvature_at: Callable[[Vector], Matrix | None],
+    start: Vector,
+    max_iter: int,
+) -> Mode:
+    """The peak above ``start``. ``curvature_at`` is as `Target.curvature`."""
+
     def at(point: Vector) -> tuple[float, Vector]:
         values, gradients = objective(point[None])
         return float(values[0]), gradients[0]
 
-    def loss(point: Vector) -> tuple[float, Vector]:
-        value, gradient = at(point)
-        return -value, -gradient
-
-    point = np.array(target.start, dtype=np.float64)
-    value, gradient = at(point)
-    if not np.isfinite(value):
+    point = np.array(start, dtype=np.float64)
+    if not np.isfinite(at(point)[0]):
         raise InputError("The log density is not finite at the start. Check the prior and data.")
+    root = np.ones(len(point))
     if len(point) > _FEW_DIMENSIONS:
-        point, _ = minimise(loss, point, 10 * max_iter, 1e-7)
-        value, gradient = at(point)
-    root, path, converged = np.eye(len(point)), [value], False
+        approach = _climb_without_hessians(objective, point, 10 * max_iter)
+        if len(point) > MOST_DIMENSIONS:
+            return approach
+        point, root, max_iter = approach.point, approach.root, min(max_iter, _POLISHING_STEPS)
+    value, gradient = at(point)
+    root, path, converged = np.diag(root), [value], False
     for _ in range(max_iter):
         # Each Hessian is taken in the last one's coordinates, so bad scaling costs no digits.
-        known = target.curvature(point) if jacobian else None
+        known = curvature_at(point)
         curvature = _differenced(objective, point, root) if known is None else root.T @ known @ root
         if not np.isfinite(curvature).all():
             break
@@ -123,6 +137,38 @@ def _climb(objective: Objective, target: Target, jacobian: bool, max_iter: int) 
             converged = is_settled and length < _STALLED_TOLERANCE
             break
     return Mode(point, value, root, converged, np.array(path))
+
+
+def axis_scales(objective: Objective, point: Vector, scales: Vector) -> Vector:
+    """Better ``scales``: they even out the rows of the Hessian, judged from a few random steps."""
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], (8, len(point)))
+    for _ in range(4):
+        steps = _DIFFERENCE_STEP * signs * scales
+        ahead, behind = np.split(objective(np.vstack([point + steps, point - steps]))[1], 2)
+        sizes = np.sqrt(np.square((behind - ahead) * scales / (2 * _DIFFERENCE_STEP)).mean(axis=0))
+        scales = scales / np.sqrt(np.where(np.isfinite(sizes), np.maximum(sizes, 1e-2), 1.0))
+    return scales
+
+
+def _climb_without_hessians(objective: Objective, point: Vector, max_iter: int) -> Mode:
+    """Rounds of L-BFGS, each on axes scaled afresh."""
+    scales, paths = np.ones(len(point)), []
+
+    def loss(white: Vector) -> tuple[float, Vector]:
+        values, gradients = objective((point + scales * white)[None])
+        return -values[0], -scales * gradients[0]
+
+    origin = np.zeros(len(point))
+    scales = axis_scales(objective, point, scales)
+    for share in (0.02, 0.08, 0.3, 0.6):
+        white, losses = minimise(loss, origin, max(int(share * max_iter), 1), _TOLERANCE)
+        point = point + scales * white
+        paths.append(-losses)
+        scales = axis_scales(objective, point, scales)
+        if (slope := np.abs(loss(origin)[1]).max()) < 100 * _TOLERANCE:
+            break
+    path = np.concatenate(paths)
+    return Mode(point, float(path[-1]), scales, bool(slope < _STALLED_TOLERANCE), path)
 
 
 def _differenced(objective: Objective, point: Vector, root: Matrix) -> Matrix:

@@ -15,7 +15,8 @@ from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.errors import InputError, check_count
 from bayesaudit.inference.funnel import describe_funnel
 from bayesaudit.inference.importance import systematic
-from bayesaudit.inference.optimise import find_mode
+from bayesaudit.inference.modes import find_mode, is_bell_shaped
+from bayesaudit.inference.roots import coloured, log_determinant, pulled_back
 from bayesaudit.models.logspace import log_sum_exp
 from bayesaudit.models.problem import Problem
 from bayesaudit.models.sampled import SampledPosterior
@@ -70,7 +71,7 @@ class _Base:
     """Where the particles start: centre + root·z, the entries of z independent Student-t."""
 
     centre: Vector
-    root: Matrix
+    root: Array
 
     @classmethod
     def of(cls, target: Target, rng: np.random.Generator) -> "_Base":
@@ -78,11 +79,11 @@ class _Base:
         if (points := target.prior_points(rng, 500)) is not None:
             limited = np.nan_to_num(points).clip(-1e100, 1e100)
             lower, centre, upper = np.quantile(limited, [0.16, 0.5, 0.84], axis=0)
-            return cls(centre, np.diag(np.where(upper > lower, upper - lower, 2.0) / 2))
+            return cls(centre, np.where(upper > lower, upper - lower, 2.0) / 2)
         mode = find_mode(target)
-        if mode.converged:
+        if is_bell_shaped(target, mode):
             return cls(mode.point, 1.2 * mode.root)
-        return cls(target.start, 3 * np.eye(len(target.start)))
+        return cls(target.start, np.full(len(target.start), 3.0))
 
     def evaluate(self, target: Target, z: Matrix) -> Array:
         """Shape (2, particles, 1 + d): the base's log density and gradient, then the target's."""
@@ -92,8 +93,8 @@ class _Base:
         spread = 1 + z**2 / _DEGREES
         both[0, :, 0] = z.shape[1] * constant - (_DEGREES + 1) / 2 * np.log(spread).sum(axis=1)
         both[0, :, 1:] = -(_DEGREES + 1) / _DEGREES * z / spread
-        both[1, :, 0], gradients = target.evaluate(self.centre + z @ self.root.T)
-        both[1, :, 1:] = gradients @ self.root
+        both[1, :, 0], gradients = target.evaluate(self.centre + coloured(z, self.root))
+        both[1, :, 1:] = pulled_back(gradients, self.root)
         outside = ~np.isfinite(both[1].sum(axis=1))
         both[1, outside], both[1, outside, 0] = 0.0, -np.inf
         return both
@@ -104,7 +105,7 @@ def _temper(
 ) -> tuple[Matrix, float, float]:
     """One run: its particles, its log evidence, and that estimate's variance if moves mix well."""
     z = rng.standard_t(_DEGREES, (size, len(base.centre)))
-    log_evidence, variance = float(np.linalg.slogdet(base.root)[1]), 0.0
+    log_evidence, variance = log_determinant(base.root), 0.0
     power, step = 0.0, z.shape[1] ** -0.25
     with np.errstate(all="ignore"):
         state = base.evaluate(target, z)
@@ -121,7 +122,7 @@ def _temper(
             chosen = systematic(weights, size, rng)
             z, state, step = _moved(target, base, z[chosen], state[:, chosen], power, step, rng)
             if power == 1:
-                return base.centre + z @ base.root.T, log_evidence, variance
+                return base.centre + coloured(z, base.root), log_evidence, variance
     raise InputError("SMC's particles could not reach the posterior. Use method='nuts'.")
 
 
@@ -163,10 +164,10 @@ def _moved(
         momentum, place, here = rng.standard_normal(z.shape), z, tempered(state)
         log_odds = 0.5 * (momentum**2).sum(axis=1) - here[:, 0]
         for _ in range(min(math.ceil(1.5 / step), _MOST_LEAPS)):
-            momentum = momentum + steps / 2 * (here[:, 1:] @ root)
-            place = place + steps * (momentum @ root.T)
+            momentum = momentum + steps / 2 * pulled_back(here[:, 1:], root)
+            place = place + steps * coloured(momentum, root)
             here = tempered(proposed := base.evaluate(target, place))
-            momentum = momentum + steps / 2 * (here[:, 1:] @ root)
+            momentum = momentum + steps / 2 * pulled_back(here[:, 1:], root)
         log_odds += here[:, 0] - 0.5 * (momentum**2).sum(axis=1)
         accepted = np.log(rng.random(len(z))) < log_odds
         z = np.where(accepted[:, None], place, z)
@@ -178,11 +179,11 @@ def _moved(
     return z, state, step
 
 
-def _spread(z: Matrix) -> Matrix:
+def _spread(z: Matrix) -> Array:
     """A root of the particles' covariance, or of its diagonal where they are too few for that."""
     scale = z.std(axis=0)
     if len(z) < 5 * z.shape[1] or not scale.all():
-        return np.diag(np.where(scale > 0, scale, 1.0))
+        return np.where(scale > 0, scale, 1.0)
     standard = (z - z.mean(axis=0)) / scale
     variances, axes = np.linalg.eigh(standard.T @ standard / len(z))
     return scale[:, None] * axes * np.sqrt(np.maximum(variances, 1e-15))

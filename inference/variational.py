@@ -9,14 +9,18 @@ from typing import Protocol
 
 import numpy as np
 
-from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.errors import check_count, check_positive
 from bayesaudit.inference.gaussian import DRAWS, Gaussian, matched_normals
-from bayesaudit.inference.optimise import find_mode, minimise
+from bayesaudit.inference.modes import find_mode, is_bell_shaped
+from bayesaudit.inference.optimise import Mode, axis_scales, check_size, minimise
+from bayesaudit.inference.roots import coloured, log_determinant, pulled_back
 from bayesaudit.models.logspace import LOG_2PI
 from bayesaudit.models.problem import Problem, Solver
 from bayesaudit.models.solution import Finding, Solution
 from bayesaudit.models.target import Target
+
+_FIRST_ROUND = 20
 
 
 class Family(Protocol):
@@ -26,8 +30,8 @@ class Family(Protocol):
     pairs: int
     """How many antithetic pairs of draws pin those numbers down."""
 
-    def root(self, free: Vector) -> Matrix:
-        """The root, shape (d, d)."""
+    def root(self, free: Vector) -> Array:
+        """The root: a matrix, or a vector of sds."""
 
     def log_determinant(self, free: Vector) -> float:
         """ln|root(free)| − ln|root(0)|."""
@@ -36,7 +40,9 @@ class Family(Protocol):
         """The ELBO's gradient, from the target's gradients at mean + root·normals."""
 
 
-def engine(make_family: Callable[[Target, Matrix], Family]) -> Solver:
+def engine(
+    name: str, make_family: Callable[[Target, Array], Family], most_parameters: int | None = None
+) -> Solver:
     """The method that fits ``make_family(target, whitening)``."""
 
     def run(
@@ -52,15 +58,19 @@ def engine(make_family: Callable[[Target, Matrix], Family]) -> Solver:
         check_count("max_iter", max_iter)
         check_positive("tol", tol)
         target = problem.target()
+        check_size(name, len(target.start), most_parameters or len(target.start))
         mode = find_mode(target)
-        centre, whitening = (
-            (mode.point, mode.root) if mode.converged else (target.start, np.eye(len(mode.point)))
-        )
-        family = make_family(target, whitening)
         with np.errstate(all="ignore"):
-            gaussian, path, slope = _maximise(target, family, centre, whitening, rng, max_iter, tol)
+            gaussian, path, slope = _fit(target, mode, make_family, rng, max_iter, tol)
         # Rounding can stop the line search just short of tol; a hundredth of an sd is still nothing.
-        if slope <= max(tol, 1e-2):
+        if mode.rivals:
+            finding = mode.finding
+        elif not np.isfinite(path[-1]):
+            reason = (
+                "The model's density is zero in places, which no Gaussian avoids. Use a sampler."
+            )
+            finding = Finding("reject", reason)
+        elif slope <= max(tol, 1e-2):
             finding = Finding("trust", f"The ELBO converged in {len(path) - 1} iterations.")
         else:
             reason = f"The ELBO was still rising after {len(path) - 1} iterations. Raise max_iter."
@@ -72,30 +82,59 @@ def engine(make_family: Callable[[Target, Matrix], Family]) -> Solver:
     return run
 
 
-def _maximise(
+def _fit(
     target: Target,
-    family: Family,
-    centre: Vector,
-    whitening: Matrix,
+    mode: Mode,
+    make_family: Callable[[Target, Array], Family],
     rng: np.random.Generator,
     max_iter: int,
     tol: float,
 ) -> tuple[Gaussian, Vector, float]:
     """The best Gaussian, the ELBO at each iteration, and the steepest slope that is left."""
-    size = len(centre)
-    normals = matched_normals(rng, family.pairs, size)
+    centre, whitening = mode.point, mode.root
+    is_whitened = is_bell_shaped(target, mode)
+    if not is_whitened:
+        centre, ones = target.start, np.ones(len(target.start))
+        whitening = np.minimum(axis_scales(target.evaluate, centre, ones), 0.3)
+    family = make_family(target, whitening)
+    normals = matched_normals(rng, family.pairs, len(centre))
+    path = np.empty(0)
+    # A poor whitening makes the climb slow, so it is replaced now and then by the fit so far.
+    length = max_iter if is_whitened else _FIRST_ROUND
+    while True:
+        left = max_iter - max(len(path) - 1, 0)
+        centre, root, elbos, slope = _maximise(
+            target, family, centre, whitening, normals, min(length, left), tol
+        )
+        path = np.concatenate([path[:-1], elbos])
+        if len(elbos) <= length or len(path) > max_iter:
+            return Gaussian(target, centre, root, int(rng.integers(2**62))), path, slope
+        whitening, family, length = root, make_family(target, root), 2 * length
 
-    def mean_and_root(free: Vector) -> tuple[Vector, Matrix]:
-        return centre + whitening @ free[:size], family.root(free[size:])
+
+def _maximise(
+    target: Target,
+    family: Family,
+    centre: Vector,
+    whitening: Array,
+    normals: Matrix,
+    max_iter: int,
+    tol: float,
+) -> tuple[Vector, Array, Vector, float]:
+    size = len(centre)
+
+    def mean_and_root(free: Vector) -> tuple[Vector, Array]:
+        return centre + coloured(free[:size], whitening), family.root(free[size:])
 
     def loss(free: Vector) -> tuple[float, Vector]:
         mean, root = mean_and_root(free)
-        values, gradients = target.evaluate(mean + normals @ root.T)
-        slopes = gradients.mean(axis=0) @ whitening, family.slope(free[size:], gradients, normals)
-        return -values.mean() - family.log_determinant(free[size:]), -np.concatenate(slopes)
+        values, gradients = target.evaluate(mean + coloured(normals, root))
+        of_mean = pulled_back(gradients.mean(axis=0), whitening)
+        slopes = np.concatenate([of_mean, family.slope(free[size:], gradients, normals)])
+        return -values.mean() - family.log_determinant(free[size:]), -slopes
 
     start = np.zeros(size + family.size)
     best, losses = minimise(loss, start, max_iter, tol)
-    entropy = np.linalg.slogdet(family.root(start[size:]))[1] + size * (1 + LOG_2PI) / 2
-    gaussian = Gaussian(target, *mean_and_root(best), int(rng.integers(2**62)))
-    return gaussian, entropy - losses, float(np.abs(loss(best)[1]).max())
+    entropy = log_determinant(family.root(start[size:])) + size * (1 + LOG_2PI) / 2
+    slope = np.abs(loss(best)[1]).max() if np.isfinite(losses[-1]) else np.inf
+    return *mean_and_root(best), entropy - losses, float(slope)

@@ -1,0 +1,28 @@
+"""Square roots of covariances: a matrix W with covariance W·Wᵀ, or a vector of sds.
+
+The vector lets thousands of parameters cost no more than their number. Points are rows.
+"""
+
+import numpy as np
+
+from bayesaudit.data.arrays import Array
+
+
+def coloured(white: Array, root: Array) -> Array:
+    """W·z: from standard normal rows to rows with this covariance."""
+    return white @ root.T if root.ndim == 2 else white * root
+
+
+def whitened(offsets: Array, root: Array) -> Array:
+    """The inverse of `coloured`."""
+    return np.linalg.solve(root, offsets.T).T if root.ndim == 2 else offsets / root
+
+
+def pulled_back(gradients: Array, root: Array) -> Array:
+    """Gradients with respect to z, from those with respect to W·z."""
+    return gradients @ root if root.ndim == 2 else gradients * root
+
+
+def log_determinant(root: Array) -> float:
+    """ln|W|."""
+    return float(np.linalg.slogdet(root)[1] if root.ndim == 2 else np.log(root).sum())
