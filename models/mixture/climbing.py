@@ -11,13 +11,14 @@ from bayesaudit.data.arrays import Array, Positions, Vector
 from bayesaudit.models.mixture.belief import Belief
 from bayesaudit.models.mixture.components import Components, Terms, likeliest_covariances
 from bayesaudit.models.mixture.expectation import EStep
-from bayesaudit.models.mixture.shape import Moments
+from bayesaudit.models.mixture.shape import Moments, Shape
 
 type Step[State] = tuple[State, Terms, Vector]
 """Each run's new state, the terms for its next E-step, and what it adds to the log likelihood."""
 type MStep[State] = Callable[[Belief, Moments, Array], Step[State]]
 """From the prior, the rows' moments, and the precisions of the step before."""
 
+_FIRST_LEAP = 6
 _PATIENCE = 40
 """After this many steps, a run that could not catch the best at its present pace is dropped."""
 
@@ -78,6 +79,17 @@ class Runs:
         paths = tuple(self.paths[run] for run in which) if self.paths else ()
         return Runs(self.totals[which], self.precisions[which], paths)
 
+    def best_first(self) -> Runs:
+        """In order of height."""
+        return self.take(np.argsort(-self.objectives, kind="stable"))
+
+    def joined(self, other: Runs) -> Runs:
+        """These runs, and then the others."""
+        totals = np.concatenate([self.totals, other.totals])
+        return Runs(
+            totals, np.concatenate([self.precisions, other.precisions]), self.paths + other.paths
+        )
+
     def reordered(self, order: Array) -> Runs:
         """With component ``order[r, k]`` of run r in place k."""
         run = np.arange(len(order))[:, None]
@@ -103,25 +115,59 @@ def climb[State](
     max_iter: int,
     least_gain: float,
 ) -> Runs:
-    """Alternate the two steps until each run gains less than ``least_gain`` in one of them."""
+    """Alternate the two steps until each run gains less than ``least_gain`` in one of them.
+
+    Every third step leaps ahead along the last two, and is taken back if it loses height.
+    """
     runs = Runs(start.totals.copy(), start.precisions.copy())
     paths: list[list[float]] = [[] for _ in runs.totals]
-    reached = np.full(len(paths), -np.inf)
-    active = np.arange(len(paths))
+    reached, active = np.full(len(paths), -np.inf), np.arange(len(paths))
+    earlier, plain, reach = runs.totals.copy(), runs.totals.copy(), np.full(len(paths), 4.0)
+    has_leapt = False
     for iteration in range(1, max_iter + 1):
         _, terms, penalties = runs.take(active).step(m_step, prior)
         log_likelihoods, totals = e_step(terms.coefficients())
-        objectives = log_likelihoods + penalties
+        objectives, precisions = log_likelihoods + penalties, terms.precisions
+        gains = np.abs(np.where(np.isfinite(objectives), objectives, 0.0) - reached[active])
+        if has_leapt:
+            fell = ~(objectives >= reached[active])
+            objectives[fell], totals[fell] = reached[active[fell]], plain[active[fell]]
+            precisions[fell], gains[:] = runs.precisions[active[fell]], np.inf
+            reach[active] = np.clip(reach[active] * np.where(fell, 0.25, 2.0), 2, 1000)
         for run, objective in zip(active, objectives, strict=True):
             paths[run].append(objective)
-        gains = np.where(np.isfinite(objectives), objectives, 0.0) - reached[active]
         reached[active] = objectives
-        goes_on = np.isfinite(objectives) & (np.abs(gains) >= least_gain) & (iteration < max_iter)
+        goes_on = np.isfinite(objectives) & (gains >= least_gain) & (iteration < max_iter)
         if iteration > _PATIENCE:
-            goes_on &= objectives + np.abs(gains) * 10 * iteration >= reached.max()
-        active = active[goes_on]
+            with np.errstate(invalid="ignore"):
+                goes_on &= objectives + gains * 10 * iteration >= reached.max()
+        active, totals = active[goes_on], totals[goes_on]
         if not active.size:
             break
-        runs.totals[active], runs.precisions[active] = totals[goes_on], terms.precisions[goes_on]
-    finished = Runs(runs.totals, runs.precisions, tuple(map(np.array, paths)))
-    return finished.take(np.argsort(-reached, kind="stable"))
+        has_leapt = iteration % 3 == 0 and _FIRST_LEAP <= iteration < max_iter - 1
+        plain[active] = totals
+        if has_leapt:
+            totals = _leap(prior.shape, earlier[active], runs.totals[active], totals, reach[active])
+        earlier[active] = runs.totals[active]
+        runs.totals[active], runs.precisions[active] = totals, precisions[goes_on]
+    return Runs(runs.totals, runs.precisions, tuple(map(np.array, paths))).best_first()
+
+
+def _leap(shape: Shape, first: Array, second: Array, third: Array, reach: Vector) -> Array:
+    """Varadhan and Roland's (2008) squared extrapolation, where it gives possible moments."""
+    step, bend = second - first, third - 2 * second + first
+    sizes = [np.linalg.norm(part, axis=(1, 2)) + 1e-100 for part in (step, bend)]
+    length = np.clip(sizes[0] / sizes[1], 1, reach)[:, None, None]
+    result, is_open = third.copy(), np.ones(len(third), dtype=bool)
+    is_used = third[..., 0] > 1e-3
+    for _ in range(4):
+        leapt = np.where(is_used[..., None], first + 2 * length * step + length**2 * bend, third)
+        has_rows = leapt[..., 0] > 0
+        scatter = shape.moments(np.where(has_rows[..., None], leapt, third)).scatter
+        is_possible = has_rows & (np.linalg.eigvalsh(scatter).min(axis=(-2, -1)) > -1e-9)
+        taken = is_open & is_possible.all(axis=1)
+        result[taken], is_open = leapt[taken], is_open & ~taken
+        if not is_open.any():
+            break
+        length = (length + 2) / 3
+    return result

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bayesaudit.errors import InputError, check_count
+from bayesaudit.models.diagnostics import ChainDiagnostics
+from bayesaudit.models.layout import Draws
 from bayesaudit.models.mixture import findings
 from bayesaudit.models.mixture.chains import Chains, sweep_seconds
-from bayesaudit.models.mixture.components import Components
 from bayesaudit.models.mixture.evidence import bridged
 from bayesaudit.models.mixture.labelled_posterior import LabelledPosterior
 from bayesaudit.models.mixture.relabelling import relabelled
 from bayesaudit.models.mixture.restarts import ROUGH, Search
-from bayesaudit.models.mixture.shape import diagonals
 from bayesaudit.models.sampled import SampledPosterior
 from bayesaudit.models.solution import Solution
 
@@ -27,8 +27,8 @@ if TYPE_CHECKING:
 DRAWS, CHAINS = 1000, 4
 _SECONDS = 4.0
 """What thinning may cost for each `DRAWS` draws a chain, by `sweep_seconds`."""
-_SLOWEST = 3.0
-"""Draws per effective draw. Above it, R-hat often passes 1.01 by chance."""
+_LONGEST_MEMORY, _LARGEST_EXCESS = 5.0, 0.008
+"""In draws per effective draw, and in R-hat above 1."""
 _JUMPS_PER_SWEEP, _MOST_JUMPS_PER_DRAW = 0.03, 0.5
 _MOST_NUMBERS = 250_000_000
 
@@ -69,11 +69,11 @@ def gibbs(
         kept = sampler.run(draws, spacing, jumps)
         components = relabelled(kept.end_to_end())
         affordable -= spacing
-        slowness = 0.0 if thin else _slowness(components, chains)
-        if slowness <= _SLOWEST or affordable < 1.5 * spacing:
+        slowness = 0.0 if thin else _slowness(problem, problem.frame.draws(components), chains)
+        if slowness <= 1 or affordable < 1.5 * spacing:
             break
-        # The run so far becomes warm-up. Batch means understate a long memory, hence the power.
-        wanted = math.ceil(spacing * (slowness / 2) ** 1.2)
+        # The run so far becomes warm-up.
+        wanted = math.ceil(2 * spacing * min(slowness, affordable))
         spacing = wanted if 2 * wanted < affordable else int(affordable)
         sampler.learn(kept)
     modes = tuple(findings.of_separate_modes(problem, components, chains))
@@ -96,14 +96,11 @@ def fits_in_memory(problem: MixtureProblem, draws: int = CHAINS * DRAWS) -> bool
     )
 
 
-def _slowness(components: Components, chains: int) -> float:
-    """Roughly the longest autocorrelation time, from batch means of the ranks."""
-    length, count = len(components) // chains, len(components)
-    batch = max(length // 25, 1)
-    parts = components.log_weights, components.means, diagonals(components.whiteners)
-    values = np.hstack([part.reshape(count, -1) for part in parts]).T
-    ranks = np.empty(values.shape)
-    np.put_along_axis(ranks, np.argsort(values, axis=1), np.arange(count) / count, axis=1)
-    batches = ranks[np.ptp(values, axis=1) > 0].reshape(-1, chains, length)
-    means = batches[..., : length - length % batch].reshape(len(batches), -1, batch).mean(axis=2)
-    return float(12 * batch * means.var(axis=1).max())
+def _slowness(problem: MixtureProblem, draws: Draws, chains: int) -> float:
+    """By how many times the chains fall short; at most 1 if they are clear of every limit."""
+    flat = problem.layout.flatten(draws)
+    found = ChainDiagnostics.of(flat.reshape(chains, -1, flat.shape[1]))
+    memory = len(flat) / np.nanmin(found.ess_bulk)
+    # R-hat's excess over 1 is about the memory over the length of half a chain.
+    disagreement = (np.nanmax(found.r_hat) - 1) * len(flat) / (chains * DRAWS)
+    return float(max(memory / _LONGEST_MEMORY, disagreement / _LARGEST_EXCESS))

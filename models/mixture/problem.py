@@ -208,6 +208,15 @@ class MixtureProblem(Problem):
     def log_likelihood(self, draws: Draws, rows: Rows) -> Matrix:
         return scoring.log_likelihood(self.frame, self.frame.components(draws), rows.observed)
 
+    def log_prior(self, draws: Draws) -> Vector:
+        target = MixtureTarget(self, with_rows=False)
+        points = target.points(self.frame.components(draws))
+        return target.log_density(points) - target.log_jacobian(points)[0]
+
+    def widened(self, factor: float) -> Problem:
+        belief = replace(self.prior.belief, strengths=self.prior.belief.strengths / factor**2)
+        return replace(self, prior=replace(self.prior, belief=belief))
+
     @property
     def draws_for_predicting(self) -> int:
         """The more rows were fitted, the less the draws differ, and the fewer are needed."""

@@ -60,7 +60,7 @@ def log_joint(frame: Frame, draws: Components, values: Matrix) -> Matrix:
 
 
 def student_log_joint(frame: Frame, beliefs: Belief, values: Matrix) -> Matrix:
-    """The `Joint` with the parameters integrated out, averaged over a batch of conjugate beliefs."""
+    """The `Joint` with the parameters integrated out, averaged over conjugate beliefs."""
     result, alpha = np.empty((len(values), frame.shape.components)), beliefs.concentrations
     log_weights = np.log(alpha / alpha.sum())[..., None] - frame.log_volume
 

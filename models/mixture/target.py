@@ -31,12 +31,16 @@ class MixtureTarget(Target):
     """The posterior with the labels summed out. It has K! mirror modes, and starts at one."""
 
     problem: MixtureProblem
+    with_rows: bool = True
+    """False for the prior alone."""
 
     def __post_init__(self) -> None:
         from bayesaudit.models.mixture.kernel import log_density
 
         self.kernel = log_density.address
-        self.data = _kernel_data(self.problem.prior, self.problem.columns)
+        problem = self.problem
+        columns = problem.columns if self.with_rows else np.empty((problem.shape.dimension, 0))
+        self.data = _kernel_data(problem.prior, columns)
 
     @cached_property
     def start(self) -> Vector:  # type: ignore[override]

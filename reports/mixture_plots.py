@@ -1,0 +1,160 @@
+"""Pictures of a mixture: its density, its ellipses, its rows' doubt, and scores against K."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from bayesaudit.data.arrays import Array, Matrix, Positions, Vector
+from bayesaudit.reports import style
+
+_RADIUS = np.sqrt(-2 * np.log(0.05))
+"""An ellipse of this many sds holds 95% of a Gaussian in the plane."""
+_MOST_NAMED = 12
+
+
+def density(
+    column: str,
+    grid: Vector,
+    parts: Matrix,
+    band: Matrix | None,
+    values: Vector | None,
+    *,
+    is_tile: bool,
+) -> Figure:
+    """One column's density: ``parts`` (K, grid) sum to it, and ``band`` (2, grid) bounds it."""
+    figure, axes = style.new_figure((3.4, 2.3) if is_tile else style.SIZE)
+    if values is not None:
+        edges = _bin_edges(values, grid[0], grid[-1])
+        heights = np.histogram(values, edges)[0] / (len(values) * np.diff(edges))
+        axes.stairs(heights, edges, fill=True, color=style.FAINT, label="rows")
+    if band is not None:
+        axes.fill_between(grid, *band, color=style.GREY, alpha=0.35, lw=0, label="95% band")
+    axes.plot(grid, parts.sum(axis=0), color=style.INK, label="mixture")
+    for k, part in enumerate(parts if len(parts) > 1 else ()):
+        axes.plot(grid, part, color=style.colour(k), ls="--", lw=1.3, label=_name(k))
+    axes.set_xlim(grid[0], grid[-1])
+    axes.set_ylim(bottom=0)
+    style.label(axes, x=column, y="density")
+    if not is_tile:
+        style.legend(axes)
+    return figure
+
+
+def ellipses(
+    columns: Sequence[str],
+    estimate: tuple[Matrix, Array],
+    draws: tuple[Array, Array] | None,
+    shown: Positions,
+    rows: tuple[Matrix, Positions] | None,
+) -> Figure:
+    """Two columns: the ``shown`` components' 95% ellipses over the rows and their labels.
+
+    ``estimate`` holds means (K, 2) and covariances (K, 2, 2); ``draws`` some more of each.
+    """
+    figure, axes = style.new_figure((style.SIZE[0], 4.0))
+    for k in range(len(estimate[0])):
+        colour = style.colour(k)
+        if rows is not None and (rows[1] == k).any():
+            own = rows[0][rows[1] == k]
+            axes.scatter(*own.T, s=11, color=colour, marker=style.marker(k), alpha=0.6, lw=0)
+        if k in shown:
+            axes.plot(*_outline(estimate[0][k], estimate[1][k]), color=colour, label=_name(k))
+    # A doubtful component's draws may lie far away, and must not set the view.
+    axes.set(xlim=axes.get_xlim(), ylim=axes.get_ylim())
+    for means, covariances in zip(*draws, strict=True) if draws else ():
+        for k in shown:
+            outline = _outline(means[k], covariances[k])
+            axes.plot(*outline, color=style.colour(k), lw=0.6, alpha=0.2)
+    style.label(axes, x=columns[0], y=columns[1])
+    style.legend(axes)
+    return figure
+
+
+def uncertainty(columns: Sequence[str], values: Matrix, doubts: Vector) -> Figure:
+    """Each row's chance of being in another cluster than its likeliest, over one or two columns."""
+    figure, axes = style.new_figure((style.SIZE[0], 4.0 if len(columns) > 1 else style.SIZE[1]))
+    name, order = "chance of another cluster", np.argsort(doubts)
+    if len(columns) == 1:
+        axes.scatter(values[:, 0], doubts, s=12, color=style.BLUE, alpha=0.6, lw=0)
+        axes.set_ylim(-0.02, max(0.52, doubts.max() + 0.02))
+        style.label(axes, x=columns[0], y=name)
+        return figure
+    dots = axes.scatter(
+        *values[order].T,
+        s=9 + 110 * doubts[order],
+        c=doubts[order],
+        cmap="YlOrRd",
+        vmin=0,
+        vmax=max(0.5, doubts.max()),
+        edgecolors=style.GREY,
+        linewidths=0.4,
+    )
+    figure.colorbar(dots, ax=axes, label=name, location="bottom", aspect=35)
+    style.label(axes, x=columns[0], y=columns[1])
+    return figure
+
+
+def scores_against_components(scores: pd.DataFrame, name: str) -> Figure:
+    """A line for each kind of mixture. ``scores`` has components, kind, gap and se.
+
+    A gap is to the best score. The axis is linear near the best and logarithmic far from it.
+    """
+    figure, axes = style.new_figure()
+    kinds = scores.groupby("kind", sort=True)
+    for position, (kind, own) in enumerate(kinds):
+        own = own.sort_values("components")
+        axes.errorbar(
+            own["components"] + 0.06 * (position - (len(kinds) - 1) / 2),
+            own["gap"],
+            own["se"],
+            color=style.colour(position),
+            marker=style.marker(position),
+            ms=4.5,
+            lw=1.2,
+            label=style.literal(kind),
+        )
+    axes.axhline(0, color=style.FAINT, lw=1, zorder=0)
+    _fold_far_scores(axes, float(scores["gap"].min()))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    style.label(axes, x="components", y=f"{name}, less the best")
+    if len(kinds) > 1:
+        style.legend(axes, columns=4)
+    return figure
+
+
+def _fold_far_scores(axes: Axes, lowest: float) -> None:
+    if lowest > -30:
+        return
+    top = axes.get_ylim()[1]
+    axes.set_yscale("symlog", linthresh=10, linscale=1.5)
+    ticks = [0, -5, *(-(10**power) for power in range(1, int(np.log10(-lowest)) + 1))]
+    axes.set_yticks(ticks, [f"{tick:,}".replace("-", "−") for tick in ticks])
+    axes.set_ylim(1.6 * lowest, min(top, 3.0))
+
+
+def _name(component: int) -> str | None:
+    return f"component {component}" if component < _MOST_NAMED else None
+
+
+def _outline(mean: Vector, covariance: Matrix) -> Matrix:
+    variances, directions = np.linalg.eigh(
+        covariance / np.outer(*[np.sqrt(np.diag(covariance))] * 2)
+    )
+    angles = np.linspace(0, 2 * np.pi, 80)
+    unit = directions * np.sqrt(np.maximum(variances, 0)) @ [np.cos(angles), np.sin(angles)]
+    return mean[:, None] + _RADIUS * np.sqrt(np.diag(covariance))[:, None] * unit
+
+
+def _bin_edges(values: Vector, low: float, high: float) -> Vector:
+    """Bins that each hold the same number of steps, where the values are rounded."""
+    width = (high - low) / np.clip(2.5 * np.sqrt(len(values)), 10, 80)
+    distinct = np.unique(values)
+    step = np.diff(distinct).min() if 1 < len(distinct) < len(values) / 2 else 0.0
+    if step > width / 20:
+        width = step * max(round(width / step), 1)
+        low = distinct[0] - step / 2 - width * np.ceil((distinct[0] - low) / width)
+    return np.arange(low, high + width, width)

@@ -1,0 +1,145 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import bayesaudit as ba
+from bayesaudit.data.dataset import Held
+from bayesaudit.workflows.fitting import fit_problem
+from tests.models.mixture.samples import COVARIANCES, evidence, quiet_fit, two_clusters
+
+INDEPENDENT = ba.priors.Normal(0, [[30, 5], [5, 20]], noise=ba.priors.InverseGamma(2, 1))
+
+
+def test_ml_reaches_the_published_fits_of_old_faithful(reference):
+    data, expected = reference("old-faithful")
+    published = expected["published"]
+
+    both = quiet_fit(ba.GaussianMixture(2), data, method="ml")
+    waiting = quiet_fit(ba.GaussianMixture(2, "waiting"), data, method="ml")
+
+    best = published["both_columns"]["log_likelihood"]
+    assert both.log_likelihood == pytest.approx(best, abs=5e-4)
+    assert both.log_density(data).sum() == pytest.approx(both.log_likelihood)
+    assert waiting.weights == pytest.approx(published["waiting"]["weights"], abs=1e-5)
+    assert waiting.means.ravel() == pytest.approx(published["waiting"]["means"], rel=1e-5)
+    assert waiting.covariances.ravel() ** 0.5 == pytest.approx(published["waiting"]["sds"], 1e-4)
+
+
+def test_ml_is_as_high_as_scikit_learns_on_random_problems():
+    from sklearn.mixture import GaussianMixture
+
+    rng, wins = np.random.default_rng(0), 0
+    for problem in range(20):
+        count, size, covariance = rng.integers(2, 6), rng.integers(1, 5), COVARIANCES[problem % 4]
+        labels = rng.choice(count, 300, p=rng.dirichlet(np.full(count, 5)))
+        noise = rng.normal(size=(count, size, size))[labels] @ rng.normal(size=(300, size, 1))
+        data = rng.normal(0, 3, (count, size))[labels] + noise[..., 0]
+        kind = covariance.removesuffix("onal")
+        theirs = GaussianMixture(count, covariance_type=kind, random_state=0).fit(data).score(data)
+        ours = quiet_fit(ba.GaussianMixture(count, covariance=covariance), data, method="ml")
+        wins += ours.log_likelihood >= 300 * theirs - 1e-6
+    assert wins >= 19
+
+
+@given(
+    st.sampled_from(["em", "vb", "ml"]),
+    st.sampled_from(COVARIANCES),
+    st.booleans(),
+    st.integers(0, 99),
+)
+def test_the_objective_never_falls(method, covariance, independent, seed):
+    prior = INDEPENDENT if independent and covariance in ("diagonal", "spherical") else None
+    model = ba.GaussianMixture(2, covariance=covariance, prior=prior)
+
+    fit = quiet_fit(model, two_clusters(80, 3, seed=seed), method=method, restarts=2, max_iter=30)
+
+    assert np.diff(fit.solution.objective_path).min() > -1e-9
+
+
+@pytest.mark.parametrize(
+    ("covariance", "prior"), [*((kind, None) for kind in COVARIANCES), ("diagonal", INDEPENDENT)]
+)
+def test_em_finds_the_maximum_of_the_declared_density(covariance, prior):
+    model = ba.GaussianMixture(2, covariance=covariance, prior=prior, concentration=2)
+
+    em, peak = (quiet_fit(model, two_clusters(gap=4), method=each) for each in ("em", "map"))
+
+    assert list(em.summary()["mean"]) == pytest.approx(list(peak.summary()["mean"]), abs=2e-4)
+    assert em.solution.objective_path[-1] == pytest.approx(peak.solution.objective_path[-1])
+
+
+@pytest.mark.parametrize(
+    ("covariance", "prior"), [*((kind, None) for kind in COVARIANCES), ("spherical", INDEPENDENT)]
+)
+def test_vb_is_tight_for_clusters_apart_and_a_bound_otherwise(covariance, prior):
+    model = ba.GaussianMixture(2, covariance=covariance, prior=prior)
+    apart, close = two_clusters(gap=14), two_clusters(60, gap=2.5)
+
+    vb, gibbs = (ba.fit(model, apart, method=method, seed=1) for method in ("vb", "gibbs"))
+
+    assert vb.log_evidence().is_bound
+    assert vb.log_evidence().value == pytest.approx(gibbs.log_evidence().value, abs=0.02)
+    columns = ["mean", "lower", "upper"]
+    gaps = (vb.summary()[columns] - gibbs.summary()[columns]).div(vb.summary()["sd"], axis=0)
+    assert gaps.abs().max().max() < 0.25
+    assert list(vb.summary()["sd"]) == pytest.approx(list(gibbs.summary()["sd"]), rel=0.06)
+    assert evidence(model, close, method="vb").value < evidence(model, close, thin=5).value
+
+
+def test_vb_says_that_it_is_too_narrow_where_clusters_overlap():
+    model, data = ba.GaussianMixture(2), two_clusters(600, gap=3)
+
+    with pytest.warns(ba.InferenceWarning, match="overlap"):
+        vb = ba.fit(model, data, method="vb", seed=1)
+
+    assert (vb.summary()["sd"] / quiet_fit(model, data).summary()["sd"]).min() < 0.9
+
+
+def test_vb_empties_the_components_that_it_does_not_need():
+    fit = quiet_fit(ba.GaussianMixture(6, concentration=0.01), two_clusters(), method="vb")
+
+    assert np.sort(fit.weights) == pytest.approx([0, 0, 0, 0, 0.5, 0.5], abs=0.01)
+    assert any("4 of the 6 components are empty" in reason for reason in fit.reasons)
+    assert np.isfinite(fit.summary().to_numpy()).all()
+
+
+def test_stopping_early_is_reported():
+    with pytest.warns(ba.InferenceWarning, match="stopped at max_iter=3"):
+        fit = ba.fit(ba.GaussianMixture(2), two_clusters(gap=2), method="em", max_iter=3, seed=1)
+
+    assert fit.n_iterations == 3
+
+
+class InBlocks(Held):
+    """Rows that can be had only a block at a time."""
+
+    in_memory = False
+
+    def rows(self):
+        raise AssertionError("All the rows were asked for at once.")
+
+    def blocks(self):
+        return (self._rows.take(slice(start, start + 700)) for start in range(0, self.n_rows, 700))
+
+    def reduce(self, summarise, merge):
+        first, *rest = map(summarise, self.blocks())
+        for part in rest:
+            first = merge(first, part)
+        return first
+
+
+@pytest.mark.parametrize(("count", "method"), [(2, "em"), (2, "ml"), (2, "vb"), (1, "exact")])
+def test_blocks_give_the_fit_of_the_whole_table(count, method):
+    model = ba.GaussianMixture(count)
+    whole = model.on(two_clusters(6000) + [0, 1e9])
+    streamed = model.bind(InBlocks(whole.design, whole.rows))
+
+    first, second = (
+        fit_problem(each, method, np.random.default_rng(0)) for each in (whole, streamed)
+    )
+
+    assert streamed.default_method == ("vb" if count > 1 else "exact")
+    np.testing.assert_allclose(second.summary(), first.summary(), rtol=1e-9, atol=1e-9)
+    if first.evidence:
+        assert second.evidence.value == pytest.approx(first.evidence.value, rel=1e-12)

@@ -1,0 +1,190 @@
+"""A mixture's panels: its clusters, its densities, and its scores against the number of them."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from bayesaudit.data.arrays import Array, Matrix, Positions
+from bayesaudit.errors import InputError, suggestion
+from bayesaudit.models.mixture.problem import MixtureProblem
+from bayesaudit.models.mixture.shape import diagonals
+from bayesaudit.models.sampled import PointEstimate
+from bayesaudit.reports.page import Panel
+from bayesaudit.workflows.panels import comparison_panels, fit_panels, main_figure
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from bayesaudit.workflows.compare import Comparison
+    from bayesaudit.workflows.fit import Fit
+
+_MOST_ROWS, _MOST_DENSITIES, _MOST_PAIRED = 3000, 6, 12
+_DRAWS, _ELLIPSES = 400, 20
+
+
+@main_figure.register(MixtureProblem)
+def _figure(
+    problem: MixtureProblem, fit: Fit, *, columns: str | Sequence[str] | None = None
+) -> Figure:
+    """One column gives its density, and two their ellipses."""
+    view, names = _View(problem, fit), problem.frame.columns
+    if columns is None:
+        return view.ellipses(view.clearest) if len(names) > 1 else view.density(0)
+    chosen = [columns] if isinstance(columns, str) else list(columns)
+    if not 0 < len(set(chosen)) == len(chosen) <= 2:
+        raise InputError(f"columns must name one column or two different ones, not {columns!r}.")
+    for name in chosen:
+        if name not in names:
+            raise InputError(f"The mixture has no column '{name}'. {suggestion(name, names)}")
+    positions = [names.index(name) for name in chosen]
+    return view.ellipses(positions) if len(positions) == 2 else view.density(positions[0])
+
+
+@fit_panels.register(MixtureProblem)
+def _panels(problem: MixtureProblem, fit: Fit) -> list[Panel]:
+    from bayesaudit.reports import mixture_plots
+
+    view, names, panels = _View(problem, fit), problem.frame.columns, []
+    shown = [names[position] for position in view.clearest]
+    if len(names) > 1:
+        text = (
+            "Each ellipse holds 95% of a component. Faint ones are posterior draws, and show how "
+            "well it is known. Rows take the colour of their likeliest component."
+        )
+        text += " These two columns part the clusters best." * (len(names) > 2)
+        alt = f"The components' ellipses over {' and '.join(shown)}"
+        panels.append(Panel("Clusters", text, view.ellipses(view.clearest), alt=alt))
+    if view.rows is not None and problem.shape.components > 1:
+        doubts = 1 - view.rows[1].max(axis=1)
+        text = (
+            f"{(doubts > 0.1).mean():.0%} of the rows have more than one chance in ten of lying "
+            "outside their likeliest cluster. For those, use predict_proba and not the label."
+        )
+        figure = mixture_plots.uncertainty(shown, view.rows[0][:, view.clearest], doubts)
+        panels.append(Panel("Doubt about each row", text, figure, alt="Each row's uncertainty"))
+    text = (
+        "The fitted density, with its components dashed. Where the rows' histogram strays well "
+        "outside the 95% band, the mixture needs more components or another covariance type."
+    )
+    tiles = tuple(
+        (f"The density of {name}", view.density(position, is_tile=len(names) > 1))
+        for position, name in enumerate(names[:_MOST_DENSITIES])
+    )
+    if len(tiles) == 1:
+        return [Panel("Density", text, tiles[0][1], alt=tiles[0][0]), *panels]
+    return [*panels, Panel("Densities", text, tiles=tiles)]
+
+
+@comparison_panels.register(MixtureProblem)
+def _compared(problem: MixtureProblem, comparison: Comparison) -> list[Panel]:
+    from bayesaudit.reports.mixture_plots import scores_against_components
+
+    table, records = comparison.table, []
+    for name, fit in comparison.fits.items():
+        if isinstance(fit.problem, MixtureProblem):
+            shape, row = fit.problem.shape, table.loc[name]
+            error = fit.evidence.se if fit.evidence else np.nan
+            scores = row["log_evidence"], error, row["elpd_diff"], row["dse"]
+            records.append((shape.components, shape.covariance, *scores))
+    found = pd.DataFrame(records, columns=["components", "kind", "evidence", "se", "elpd", "dse"])
+    found["evidence"] -= found["evidence"].max()
+    readings = {
+        ("evidence", "se", "log evidence"): "The evidence peaks at the number of components that "
+        "the data support. Gaps under about 2 are weak, and the prior's width can move them.",
+        ("elpd", "dse", "held-out score"): "Spare components predict no worse, so this score "
+        "levels off and has no clear peak. Take the fewest within two errors of the best.",
+    }
+    panels = []
+    for (gap, error, title), text in readings.items():
+        scored = found.assign(gap=found[gap], se=found[error]).dropna(subset="gap")
+        if scored["components"].nunique() > 1:
+            figure = scores_against_components(scored, title)
+            panels.append(Panel(f"The {title} against the number of components", text, figure))
+    return panels
+
+
+@dataclass(frozen=True, eq=False)
+class _View:
+    """What the pictures of one fit share."""
+
+    problem: MixtureProblem
+    fit: Fit
+
+    @cached_property
+    def draws(self) -> tuple[Matrix, Array, Array]:
+        """Weights (S, K), means (S, K, d) and the blocks of the covariances in standard units."""
+        size = 1 if isinstance(self.fit.posterior, PointEstimate) else _DRAWS
+        drawn = self.fit.posterior.sample(self.fit.rng("plot"), size)
+        covariances = self.problem.shape.spread(self.problem.frame.components(drawn).covariances)
+        return drawn["weight"], drawn["mean"], covariances
+
+    @cached_property
+    def rows(self) -> tuple[Matrix, Matrix] | None:
+        """Some training rows, and their memberships."""
+        problem = self.problem
+        if problem.dataset is None:
+            return None
+        sample = problem.sample_columns.T[:: -(-problem.sample_columns.shape[1] // _MOST_ROWS)]
+        values = problem.frame.origin + problem.frame.scale * sample
+        table = pd.DataFrame(values, columns=list(problem.frame.columns))
+        return values, self.fit.predict_proba(table).to_numpy()
+
+    @cached_property
+    def occupied(self) -> Positions:
+        """The components that mostly hold more rows than it takes to fix a covariance."""
+        counts = np.median(self.draws[0], axis=0) * self.problem.n_rows
+        return np.flatnonzero(counts >= min(4.0, counts.max()))
+
+    @cached_property
+    def clearest(self) -> list[int]:
+        """The one or two columns in which the closest clusters lie furthest apart."""
+        means, variances = self.fit.means[self.occupied], diagonals(self.fit.covariances)
+        first, second = np.triu_indices(len(means), 1)
+        pooled = variances[self.occupied][first] + variances[self.occupied][second]
+        gaps = (means[first] - means[second]) ** 2 / pooled
+        best = np.argsort(-gaps.sum(axis=0), kind="stable")[:_MOST_PAIRED]
+        pairs = map(list, itertools.combinations(sorted(best), min(2, len(best))))
+        return max(pairs, key=lambda pair: gaps[:, pair].sum(axis=1).min(initial=np.inf))
+
+    def ellipses(self, pair: list[int]) -> Figure:
+        """Over two columns."""
+        from bayesaudit.reports.mixture_plots import ellipses
+
+        frame, (_, means, blocks) = self.problem.frame, self.draws
+        covariances = frame.shape.dense(blocks[:_ELLIPSES]) * np.outer(frame.scale, frame.scale)
+        drawn = means[:_ELLIPSES, :, pair], covariances[..., pair, :][..., pair]
+        return ellipses(
+            [frame.columns[position] for position in pair],
+            (self.fit.means[:, pair], self.fit.covariances[:, pair][..., pair]),
+            drawn if len(means) > 1 else None,
+            self.occupied,
+            None if self.rows is None else (self.rows[0][:, pair], self.rows[1].argmax(axis=1)),
+        )
+
+    def density(self, column: int, *, is_tile: bool = False) -> Figure:
+        """Of one column."""
+        from bayesaudit.reports.mixture_plots import density
+
+        frame, (weights, means, blocks) = self.problem.frame, self.draws
+        sds = np.sqrt(diagonals(blocks)).reshape(means.shape)[..., column] * frame.scale[column]
+        means = means[..., column]
+        centres, reaches = (
+            np.median(part[:, self.occupied], axis=0) for part in (means, 3.5 * sds)
+        )
+        # Each component has points of its own, so that a narrow one is not stepped over.
+        close = np.linspace(centres - reaches, centres + reaches, 41).ravel()
+        grid = np.union1d(close, np.linspace(close.min(), close.max(), 200))
+        gaps = (grid - means[..., None]) / sds[..., None]
+        parts = (weights / sds)[..., None] * np.exp(-(gaps**2) / 2) / np.sqrt(2 * np.pi)
+        band = np.quantile(parts.sum(axis=1), [0.025, 0.975], axis=0) if len(parts) > 1 else None
+        values = None if self.rows is None else self.rows[0][:, column]
+        return density(
+            frame.columns[column], grid, parts.mean(axis=0), band, values, is_tile=is_tile
+        )
