@@ -48,6 +48,15 @@ class Layout:
         return np.hstack(columns, dtype=np.float64)
 
 
+@dataclass(frozen=True, eq=False)
+class Exported:
+    """Arrays by ArviZ group and variable, with their own dimensions (not chain or draw)."""
+
+    groups: Mapping[str, Mapping[str, Array]]
+    dims: Mapping[str, Mapping[str, tuple[str, ...]]]
+    coords: Mapping[str, Any]
+
+
 def count_draws(draws: Draws) -> int:
     """How many draws there are, over all chains."""
     return len(next(iter(draws.values())))

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Mask, Matrix, Vector
+from bayesaudit.data.arrays import Array, Mask, Matrix, Positions, Vector
 from bayesaudit.errors import InputError
-from bayesaudit.models.layout import Draws, Layout
+from bayesaudit.models.blocks import row_blocks
+from bayesaudit.models.layout import Draws, Exported, Layout, count_draws
 from bayesaudit.models.solution import Finding, Posterior, Solution
 
 if TYPE_CHECKING:
@@ -115,7 +116,11 @@ class Problem(ABC):
                 f"data has {len(rows):,} usable rows, but the fit was made on {self.n_rows:,}. "
                 "Pass the training data, or use log_density for new rows."
             )
-        return dataclasses.replace(self, dataset=Dataset.of(self.design, rows))  # type: ignore[type-var]
+        return self.attached(Dataset.of(self.design, rows))
+
+    def attached(self, dataset: Dataset) -> Problem:
+        """The same problem, holding these training rows."""
+        return dataclasses.replace(self, dataset=dataset)  # type: ignore[type-var]
 
     @property
     def predicts_from_response(self) -> bool:
@@ -143,6 +148,31 @@ class Problem(ABC):
         """
         return {}
 
+    def response_parts(self, rows: Rows) -> list[tuple[str, Positions, int]]:
+        """Each observed quantity: its name, and its rows and column in ``rows.observed``."""
+        every_row = np.arange(len(rows))
+        return [(name, every_row, column) for column, name in enumerate(self.design.responses)]
+
+    def exported(self, groups: Mapping[str, Array]) -> Exported:
+        """Name the groups that have rows, for ArviZ.
+
+        ``observed_data`` is shaped (n, m), ``log_likelihood`` (chain, draw, n) and
+        ``posterior_predictive`` (chain, draw, n, m). The last two may be absent.
+        """
+        outputs = self.design.responses
+        name = outputs[0] if len(outputs) == 1 else "response"
+        if "/" in name or name in ("chain", "draw", "row"):
+            name = "response"
+        named, dims = {}, {}
+        for group, values in groups.items():
+            has_outputs = group != "log_likelihood"
+            is_vector = has_outputs and len(outputs) > 1
+            named[group] = {name: values[..., 0] if has_outputs and not is_vector else values}
+            dims[group] = {name: ("row", "output") if is_vector else ("row",)}
+        index = self.rows.index
+        labels = index if index.is_unique and index.nlevels == 1 else np.arange(len(index))
+        return Exported(named, dims, {"row": np.asarray(labels), "output": np.array(outputs)})
+
     # How it is solved
 
     def solvers(self) -> Mapping[str, Solver]:
@@ -159,9 +189,15 @@ class Problem(ABC):
         return "exact" if "exact" in self.solvers() else "nuts"
 
     @property
-    def posterior_method(self) -> str:
-        """The best method that gives a whole posterior, for messages that recommend one."""
+    def posterior_method(self) -> str | None:
+        """The best method that gives a whole posterior, if any does."""
         return "exact" if self.has_closed_form else "nuts"
+
+    def no_posterior(self, method: str, wanted: str) -> InputError:
+        """The error for asking a point estimate for what only a posterior has."""
+        better = self.posterior_method
+        remedy = f"Fit with method='{better}'." if better else "Use a probabilistic model."
+        return InputError(f"'{method}' gives a point estimate, which has no {wanted}. {remedy}")
 
     @property
     def has_closed_form(self) -> bool:
@@ -216,6 +252,22 @@ class Problem(ABC):
     def log_likelihood(self, draws: Draws, rows: Rows) -> Matrix:
         """Shape (draws, n). Callers pass the rows in blocks."""
 
+    def total_log_likelihood(self, draws: Draws) -> Vector:
+        """The sum over the training rows, shape (draws,). Override where a summary gives it."""
+        rows, count = self.rows, count_draws(draws)
+        total = np.zeros(count)
+        for block in row_blocks(len(rows), count):
+            total += self.log_likelihood(draws, rows.take(block)).sum(axis=1)
+        return total
+
+    def log_prior(self, draws: Draws) -> Vector:
+        """The declared log prior density of each draw, without any Jacobian."""
+        raise InputError(f"{self.title} has no prior density to study.")
+
+    def widened(self, factor: float) -> Problem:
+        """The same rows, under a prior whose coefficients or means have ``factor`` times the sd."""
+        raise InputError(f"The prior of this model ({self.title}) has no width to change.")
+
     @abstractmethod
     def predictive(self, draws: Draws, rows: Rows) -> Predictive:
         """Each row's distribution, averaged over the draws."""
@@ -223,6 +275,11 @@ class Problem(ABC):
     @abstractmethod
     def replicate(self, draws: Draws, rows: Rows, rng: np.random.Generator) -> Array:
         """New responses, shaped (draws, n, m)."""
+
+    def simulated(self, draws: Draws, rng: np.random.Generator) -> Rows:
+        """Training rows as the model would make them, given one draw of the parameters."""
+        response = self.replicate(draws, self.rows, rng)[0].astype(np.float64)
+        return dataclasses.replace(self.rows, response=response)
 
     @abstractmethod
     def draw_prior(self, rng: np.random.Generator, size: int) -> Draws:

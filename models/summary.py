@@ -41,9 +41,7 @@ class Summary:
         count, width = len(parts[0]), 1 + sum(part.shape[1] for part in parts)
         if not count:
             return cls(0, np.zeros(width - 1), np.zeros((1, width)))
-        # A median of a few rows: an actual value, which an outlier can't drag away.
-        probe = np.hstack([part[:: max(1, count // 31)] for part in parts])
-        origin = np.sort(probe, axis=0)[len(probe) // 2]
+        origin = _typical_row(np.hstack([part[:: max(1, count // 31)] for part in parts]))
         shifted = _Shifted(parts, origin, weights)
         blocks = row_blocks(count, width, max(CELLS_IN_CACHE, width * max(1024, 2 * width)))
         factor = None
@@ -116,6 +114,14 @@ def triangular(*stacked: Matrix) -> Matrix:
     factor = np.linalg.qr(stacked[0] if len(stacked) == 1 else np.vstack(stacked), mode="r")
     factor[np.diagonal(factor) < 0] *= -1
     return factor
+
+
+def _typical_row(probe: Matrix) -> Vector:
+    """The medians, which no outlier can drag away, rounded so that they are nobody's own values."""
+    size = len(probe)
+    lower, median, upper = np.sort(probe, axis=0)[[size // 4, size // 2, 3 * size // 4]]
+    unit = np.ldexp(1.0, np.frexp(upper - lower)[1] - 4)
+    return np.where(upper > lower, np.rint(median / unit) * unit, median)
 
 
 def _safe_cholesky(cross_product: Matrix) -> Matrix | None:

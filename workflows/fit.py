@@ -51,6 +51,8 @@ class Fit:
     options: Mapping[str, Any] = field(default_factory=dict)
     dropped_earlier: int = 0
     """Rows left out of data that the problem no longer holds."""
+    fingerprint: tuple[float, ...] = ()
+    """Of the training rows of a loaded fit, to know them when they are passed again."""
 
     @property
     def posterior(self) -> Posterior:
@@ -145,15 +147,19 @@ class Fit:
         from bayesaudit.inference.loo import leave_one_out
 
         if isinstance(self.posterior, PointEstimate):
-            raise InputError(
-                f"A point estimate ('{self.method}') has no leave-one-out scores. Fit with "
-                f"method='{self.problem.posterior_method}', or use ba.cross_validate."
-            )
+            raise self.problem.no_posterior(self.method, "LOO scores (but see ba.cross_validate)")
         return leave_one_out(self.problem, self.posterior, self.problem.rows, self.rng("loo"))
 
     def holding(self, data: Any) -> Fit:
         """This fit with its training rows attached again."""
+        from bayesaudit.workflows.storage import check_same_rows
+
         problem = self.problem.holding(data)
+        check_same_rows(self.fingerprint, problem.rows)
+        return self.on(problem)
+
+    def on(self, problem: Problem) -> Fit:
+        """The same result, for the same problem with other rows attached."""
         posterior = self.posterior
         if hasattr(posterior, "problem"):
             posterior = dataclasses.replace(posterior, problem=problem)  # type: ignore[type-var]

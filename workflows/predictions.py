@@ -23,7 +23,8 @@ def predict(problem: Problem, posterior: Posterior, data: Any, interval: float) 
 
 def tabulate(problem: Problem, encoded: Encoded, predictive: Predictive, interval: float) -> Any:
     """What `predict` returns, for a predictive of the encoded rows."""
-    if isinstance(predictive, LabelPredictive):
+    if not isinstance(predictive, NumericPredictive):
+        assert isinstance(predictive, LabelPredictive)
         codes = np.full(len(encoded.index), -1)
         codes[encoded.kept] = predictive.log_probabilities.argmax(axis=1)
         labels = pd.Index(predictive.labels).array

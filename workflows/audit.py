@@ -1,0 +1,164 @@
+"""`audit`: every method beside the exact answer, or beside a sampler that passed its checks."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from tqdm import tqdm
+
+from bayesaudit.errors import InputError, warn
+from bayesaudit.inference.methods import available_methods, solve, with_findings
+from bayesaudit.inference.reference import reference_solution
+from bayesaudit.inference.verdicts import distance
+from bayesaudit.models.problem import Problem
+from bayesaudit.models.sampled import PointEstimate
+from bayesaudit.models.solution import Finding, Solution
+from bayesaudit.workflows.fit import Fit
+from bayesaudit.workflows.fitting import draw_seed, generator, problem_of
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+DEFAULT_METHODS = ("nuts", "gibbs", "advi", "fullrank_advi", "vb", "laplace", "map", "em")
+"""An audit runs those of these that the model has."""
+PREDICTIVE_LIMITS = (0.1, 0.5)
+"""The root mean square error of the log predictive density: trusted below, rejected above."""
+_COLUMNS = ["mean_error", "sd_ratio", "log_evidence", "evidence_error", "seconds", "verdict"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Audit:
+    """How far each method is from the reference."""
+
+    table: pd.DataFrame
+    """By method: the largest error of a mean in reference sds, the sd ratio furthest from 1, the
+    log evidence and its error, the seconds taken, and the verdict."""
+    reference: Fit
+    """The fit that is used as truth."""
+    fits: Mapping[str, Fit]
+    failures: Mapping[str, str]
+    """Why, for each method that could give no answer. It is rejected, and has no fit."""
+
+    def plot(self) -> Figure:
+        """Each method's posterior over the reference's."""
+        from bayesaudit.workflows.pages import audit_figure
+
+        return audit_figure(self)
+
+    def to_html(self, path: str | Path, **options: Any) -> Path:
+        """Write one self-contained page, and return its path."""
+        from bayesaudit.workflows.pages import write_audit
+
+        return write_audit(self, path, **options)
+
+    def __repr__(self) -> str:
+        from bayesaudit.workflows.pages.headlines import audit_brief
+
+        return audit_brief(self).text()
+
+    def _repr_html_(self) -> str:
+        from bayesaudit.workflows.pages import audit_card
+
+        return audit_card(self)
+
+
+def audit(
+    model: Any,
+    data: Any = None,
+    *,
+    methods: Sequence[str] | None = None,
+    seed: int | None = None,
+    accelerate: bool = True,
+) -> Audit:
+    """Fit a model by several methods, and judge each against the exact answer where one exists.
+
+    Otherwise the reference is a long run of a sampler. If that fails its own diagnostics, the
+    audit warns and trusts nothing.
+    """
+    rng = generator(seed)
+    problem = problem_of(model, data, accelerate=accelerate)
+    chosen = _chosen(problem, methods)
+    # Each method has its own stream, so its result does not depend on which others run.
+    root = draw_seed(rng)
+    rows, fits, failures = {}, {}, {}
+    with tqdm(total=len(chosen) + 1, desc="Audit", disable=None, delay=0.5, leave=False) as bar:
+        started = time.perf_counter()
+        name, solution = reference_solution(problem, rng)
+        reference = Fit(problem, name, solution, root, time.perf_counter() - started)
+        for method in chosen:
+            bar.update()
+            try:
+                fits[method], rows[method] = _examine(reference, method, root)
+            except InputError as error:
+                failures[method], rows[method] = str(error), {"verdict": "reject"}
+    if reference.verdict == "reject":
+        warn(f"The audit has no reference, so it trusts nothing. {' '.join(reference.reasons[:2])}")
+    else:
+        reference.announced()
+    table = pd.DataFrame(list(rows.values()), index=pd.Index(list(rows), name="method"))
+    extra = [column for column in table if column not in _COLUMNS]
+    return Audit(
+        table.reindex(columns=[*_COLUMNS[:2], *extra, *_COLUMNS[2:]]), reference, fits, failures
+    )
+
+
+def _chosen(problem: Problem, methods: Sequence[str] | None) -> list[str]:
+    available = available_methods(problem)
+    if methods is None:
+        if chosen := [method for method in DEFAULT_METHODS if method in available]:
+            return chosen
+        raise InputError(f"{problem.title} has no approximate method to audit. Use ba.fit.")
+    chosen = list(dict.fromkeys([methods] if isinstance(methods, str) else methods))
+    if not chosen:
+        raise InputError("methods is empty. Name at least one, or leave it out for all.")
+    for method in chosen:
+        if method not in available:
+            solve(problem, str(method), np.random.default_rng(0))  # raises, naming those that work
+    return chosen
+
+
+def _examine(reference: Fit, method: str, seed: int) -> tuple[Fit, dict[str, Any]]:
+    """Run one method, and give its fit and its row of the table."""
+    problem, rng = reference.problem, np.random.default_rng([seed, *method.encode()])
+    started = time.perf_counter()
+    _, solution = solve(problem, method, rng)
+    seconds = time.perf_counter() - started
+    # The evidence is of the draws as they are: a verdict against the reference must not veto it.
+    evidence = Fit(problem, method, solution).evidence
+
+    name = (
+        "the exact posterior"
+        if reference.method == "exact"
+        else f"the reference ({reference.method})"
+    )
+    apart = distance(problem, solution, reference.solution, name)
+    row: dict[str, Any] = {"mean_error": apart.mean_error, "sd_ratio": apart.sd_ratio}
+    findings = apart.findings
+    if (truth := problem.probes(reference.posterior)) is not None:
+        error = float(np.sqrt(np.mean((problem.probes(solution.posterior) - truth) ** 2)))
+        row["predictive_error"] = error
+        findings += _predictive_findings(error, solution, name)
+    if reference.verdict == "reject":
+        findings = (Finding("reject", "There is no reliable reference to check this against."),)
+    elif any(finding.verdict == "caution" for finding in reference.solution.findings):
+        findings += (Finding("caution", "The reference is itself in doubt."),)
+
+    fit = Fit(problem, method, with_findings(solution, findings), draw_seed(rng), seconds)
+    if evidence is not None and not evidence.failure:
+        row["log_evidence"] = evidence.value
+        if (exact := reference.evidence) is not None and not exact.failure:
+            row["evidence_error"] = evidence.value - exact.value
+    return fit, row | {"seconds": seconds, "verdict": fit.verdict}
+
+
+def _predictive_findings(error: float, solution: Solution, name: str) -> tuple[Finding, ...]:
+    if isinstance(solution.posterior, PointEstimate) or error <= PREDICTIVE_LIMITS[0]:
+        return ()
+    reason = f"Its log predictive density is typically {error:.2f} nats from that of {name}."
+    return (Finding("caution" if error <= PREDICTIVE_LIMITS[1] else "reject", reason),)

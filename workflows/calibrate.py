@@ -1,0 +1,180 @@
+"""`calibrate`: simulation-based calibration (Talts et al. 2018).
+
+Draw parameters from the prior and data from them, then fit. If the method is right, the rank of
+the true value among the posterior's draws is uniform.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from tqdm import tqdm
+
+from bayesaudit.data.arrays import Array, Matrix
+from bayesaudit.errors import InputError, check_count, warn
+from bayesaudit.inference.methods import solve
+from bayesaudit.models.problem import Problem
+from bayesaudit.models.sampled import PointEstimate
+from bayesaudit.models.solution import Verdict
+from bayesaudit.workflows.fitting import generator, problem_of
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from bayesaudit.reports.page import Panel
+
+DRAWS = 99
+"""Each rank is among this many draws, thinned from the fit, so it runs from 0 to 99."""
+P_LIMITS = (0.005, 0.0001)
+"""The p-value over all parameters: trusted above the first, rejected below the second."""
+LIKELIHOOD = "log likelihood"
+"""Ranked beside the parameters: it exposes a method that ignores the data or their correlation."""
+
+_MOST_SHOWN = 12
+_SHORTER_RUNS = {"nuts": {"draws": 500, "chains": 2}}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Calibration:
+    """Whether a method's posteriors are right, on average over the prior."""
+
+    method: str
+    ranks: pd.DataFrame
+    """One row a simulation and one column a parameter: the true value's rank, from 0 to 99."""
+    table: pd.DataFrame
+    """By parameter: the ``p_value`` of uniform ranks, how often the central 90% interval held the
+    truth (``coverage``), and the truth's mean rank as a fraction (``mean_rank``, ideally ½)."""
+    verdict: Verdict
+    reasons: list[str]
+
+    def plot(self) -> Figure:
+        """The ranks' distribution function less the uniform one, for the worst parameters."""
+        from bayesaudit.reports.calibration_plots import rank_ecdfs
+
+        worst = self.table["p_value"].nsmallest(_MOST_SHOWN).index
+        return rank_ecdfs(*_excess_and_band(self.ranks.loc[:, self.ranks.columns.isin(worst)]))
+
+    def panels(self) -> list[Panel]:
+        """Its part of a report."""
+        from bayesaudit.reports.page import Panel
+
+        reading = (
+            "Each line should stay in its band. One that rises and then dips means intervals that "
+            "are too narrow; a single hump or trough means bias."
+        )
+        title = f"Calibration of '{self.method}': {self.verdict}"
+        alt = "How far the ranks of the true values are from uniform, for each parameter"
+        return [
+            Panel(title, " ".join(self.reasons), table=self.table),
+            Panel("Ranks of the true values", reading, self.plot(), alt=alt),
+        ]
+
+    def __repr__(self) -> str:
+        head = f"Calibration of '{self.method}' over {len(self.ranks)} simulations: {self.verdict}"
+        table = self.table.to_string(max_rows=30, float_format="{:.3g}".format)
+        return "\n".join([head, *(f"  - {reason}" for reason in self.reasons), table])
+
+
+def calibrate(
+    model: Any,
+    data: Any = None,
+    *,
+    method: str,
+    simulations: int = 200,
+    seed: int | None = None,
+    **options: Any,
+) -> Calibration:
+    """Check a method on data sets simulated from the prior, at the predictors of ``data``.
+
+    A default prior is derived from ``data`` once and then held fixed; an improper one is refused.
+    ``options`` go to the method. Anything but the verdict ``trust`` also warns.
+    """
+    check_count("simulations", simulations, least=20)
+    rng = generator(seed)
+    problem = problem_of(model, data, accelerate=options.pop("accelerate", True))
+    method = problem.default_method if method == "auto" else method
+    options = _SHORTER_RUNS.get(method, {}) | options
+    ranks, refusals = [], []
+    for stream in tqdm(rng.spawn(simulations), "Calibration", disable=None, delay=0.5, leave=False):
+        truth = problem.draw_prior(stream, 1)
+        try:
+            ranks.append(_ranks(problem, truth, method, stream, options))
+        except InputError as error:
+            # Skipping a data set for what it holds leaves the ranks of the others uniform.
+            refusals.append(error)
+            if len(refusals) > simulations / 2 or len(refusals) == 10 + 10 * len(ranks):
+                raise
+    frame = pd.DataFrame(ranks, columns=[*problem.layout.labels, LIKELIHOOD])
+    result = _judged(method, frame.rename_axis("simulation"), rng)
+    if refusals:
+        result.reasons.append(f"{len(refusals)} simulated data sets had no fit. {refusals[0]}")
+    if result.verdict != "trust":
+        warn(f"{result.verdict.capitalize()} ({method}): {result.reasons[0]}")
+    return result
+
+
+def _ranks(
+    problem: Problem, truth: Any, method: str, rng: np.random.Generator, options: dict[str, Any]
+) -> Array:
+    rows = problem.simulated(truth, rng)
+    if not np.isfinite(rows.observed).all():
+        raise InputError("The prior is so wide that simulated data overflow. Narrow it.")
+    simulated = problem.with_rows(rows)
+    posterior = solve(simulated, method, rng, **options)[1].posterior
+    if isinstance(posterior, PointEstimate):
+        raise problem.no_posterior(method, "ranks")
+
+    def quantities(draws: Any) -> Matrix:
+        flat = problem.layout.flatten(problem.label_free(draws))
+        return np.column_stack([flat, simulated.total_log_likelihood(draws)])
+
+    drawn, true = quantities(posterior.sample(rng, DRAWS)), quantities(truth)
+    # Ties are broken at random, so a quantity that can't vary has uniform ranks too.
+    return (drawn < true).sum(axis=0) + rng.integers((drawn == true).sum(axis=0) + 1)
+
+
+def _judged(method: str, ranks: pd.DataFrame, rng: np.random.Generator) -> Calibration:
+    from arviz_stats.base import array_stats
+
+    shares = (ranks + rng.uniform(size=ranks.shape)) / (DRAWS + 1)
+    table = pd.DataFrame(
+        {
+            "p_value": array_stats.uniformity_test(shares.to_numpy().T)[0],
+            "coverage": ((shares - 0.5).abs() < 0.45).mean(),
+            "mean_rank": shares.mean(),
+        }
+    )
+    worst = table.iloc[int(table["p_value"].argmin())]
+    overall = min(worst["p_value"] * len(table), 1.0)
+    if overall > P_LIMITS[0]:
+        reason = f"The ranks of all {len(table)} quantities are consistent with being uniform."
+        return Calibration(method, ranks, table, "trust", [reason])
+    if abs(worst["mean_rank"] - 0.5) > abs(worst["coverage"] - 0.9):
+        fault = f"its estimates are too {'low' if worst['mean_rank'] > 0.5 else 'high'}"
+    else:
+        fault = f"its intervals are too {'narrow' if worst['coverage'] < 0.9 else 'wide'}"
+    reason = (
+        f"The ranks of '{worst.name}' are not uniform (p = {max(overall, 1e-16):.1g}): {fault}, "
+        f"and 90% intervals held the truth {worst['coverage']:.0%} of the time. Use a more exact "
+        "method for this model."
+    )
+    verdict: Verdict = "caution" if overall > P_LIMITS[1] else "reject"
+    return Calibration(method, ranks, table, verdict, [reason])
+
+
+def _excess_and_band(ranks: pd.DataFrame) -> tuple[Array, dict[str, Array], Matrix]:
+    """The grid, each column's ECDF less the uniform one, and a simultaneous 99% band."""
+    from arviz_stats.ecdf_utils import get_pointwise_confidence_band, simulate_confidence_bands
+
+    grid, count = np.linspace(0, 1, DRAWS + 2), len(ranks)
+    excess = {
+        str(name): np.append(0, np.bincount(column, minlength=DRAWS + 1).cumsum()) / count - grid
+        for name, column in ranks.items()
+    }
+    level = simulate_confidence_bands(count, 1, grid[1:-1], 0.99, 500, np.random.default_rng(0))
+    band = np.zeros((2, len(grid)))
+    band[:, 1:-1] = np.array(get_pointwise_confidence_band(level, count, grid[1:-1])) - grid[1:-1]
+    return grid, excess, band

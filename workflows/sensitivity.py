@@ -1,0 +1,161 @@
+"""`sensitivity`: what the prior drives, by power-scaling (Kallioinen et al. 2023)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.errors import InputError, quoted
+from bayesaudit.inference.methods import solve
+from bayesaudit.inference.pareto import reliable_k, smoothed_weights
+from bayesaudit.models.layout import Draws, count_draws, thinned
+from bayesaudit.models.logspace import log_sum_exp
+from bayesaudit.models.sampled import PointEstimate
+from bayesaudit.workflows.arviz_export import held_draws
+from bayesaudit.workflows.fit import Fit
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from bayesaudit.reports.page import Panel
+
+THRESHOLD = 0.05
+"""ArviZ's limit: above it, a parameter counts as sensitive."""
+WIDTHS = (0.1, 0.25, 0.5, 1.0, 2.0, 4.0, 10.0)
+_POWERS = (0.99, 1 / 0.99)
+_CONFLICT, _PRIOR_DRIVEN, _FINE = "prior-data conflict", "driven by the prior", "fine"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sensitivity:
+    """How much the answer depends on the prior."""
+
+    table: pd.DataFrame
+    """By parameter: its sensitivity to the ``prior`` and to the ``likelihood``, and a
+    ``diagnosis``."""
+    evidence: pd.DataFrame
+    """By the prior's ``width``, as a multiple of its own: the ``log_evidence`` and its ``change``.
+    Empty where there is no evidence, and NaN where the draws can't reach that width."""
+    advice: list[str]
+
+    def plot(self) -> Figure:
+        """Each parameter's sensitivity to the prior against that to the likelihood."""
+        from bayesaudit.reports.calibration_plots import sensitivity_figure
+
+        return sensitivity_figure(self.table, THRESHOLD)
+
+    def panels(self) -> list[Panel]:
+        """Its part of a report."""
+        from bayesaudit.reports.calibration_plots import width_figure
+        from bayesaudit.reports.page import Panel
+
+        table = self.table.sort_values("prior", ascending=False).rename_axis("parameter")
+        panels = [Panel("What the prior drives", self.advice[0], table=table)]
+        if len(changes := self.evidence["change"].dropna()) > 1:
+            alt = "The change in log evidence against the prior's width"
+            title = "Evidence against the prior's width"
+            panels.append(Panel(title, self.advice[-1], width_figure(changes), alt=alt))
+        return panels
+
+    def __repr__(self) -> str:
+        tables = [self.table] if self.evidence.empty else [self.table, self.evidence]
+        shown = (table.to_string(max_rows=30, float_format="{:.3f}".format) for table in tables)
+        return "\n".join([*self.advice, *shown])
+
+
+def sensitivity(fit: Fit) -> Sensitivity:
+    """Find the parameters that the prior drives or contests, and how the evidence depends on it."""
+    if not isinstance(fit, Fit):
+        raise InputError(f"sensitivity takes a fit from ba.fit, not {type(fit).__name__}.")
+    problem = fit.problem
+    if isinstance(fit.posterior, PointEstimate):
+        raise problem.no_posterior(fit.method, "sensitivity")
+    draws = thinned(held_draws(fit)[0], 4000)
+    values, log_prior = problem.layout.flatten(draws), problem.log_prior(draws)
+    prior, likelihood = (
+        _power_sensitivity(values, part)
+        for part in (log_prior, problem.total_log_likelihood(draws))
+    )
+    diagnosis = np.where(likelihood >= THRESHOLD, _CONFLICT, _PRIOR_DRIVEN)
+    columns = {
+        "prior": prior,
+        "likelihood": likelihood,
+        "diagnosis": np.where(prior >= THRESHOLD, diagnosis, _FINE),
+    }
+    table = pd.DataFrame(columns, index=problem.layout.labels)
+    evidence = _by_width(fit, draws, log_prior)
+    return Sensitivity(table, evidence, [_advice(table), *_evidence_advice(evidence["change"])])
+
+
+def _power_sensitivity(values: Matrix, log_density: Vector) -> Vector:
+    """ArviZ's measure of how each column moves as one factor is raised to a power near 1."""
+    from arviz_stats.base import array_stats
+
+    result, varies = np.zeros(values.shape[1]), np.ptp(values, axis=0) > 0
+    if np.ptp(log_density) == 0:
+        return result
+    lower, upper = (smoothed_weights((power - 1) * log_density)[0] for power in _POWERS)
+    columns = (values[:, varies] - values[0, varies]).T
+    weights = (np.broadcast_to(each, columns.shape) for each in (lower, upper))
+    result[varies] = array_stats.power_scale_sense(columns, *weights, *_POWERS, chain_axis=None)
+    return result
+
+
+def _by_width(fit: Fit, draws: Draws, log_prior: Vector) -> pd.DataFrame:
+    evidence, changes = fit.evidence, {}
+    if evidence is not None and not evidence.failure:
+        try:
+            changes = {width: _change(fit, width, draws, log_prior) for width in WIDTHS}
+        except InputError:  # the prior has no width to change
+            changes = {}
+    change = pd.Series(changes, dtype=float).rename_axis("width")
+    level = 0.0 if evidence is None else evidence.value
+    return pd.DataFrame({"log_evidence": level + change, "change": change})
+
+
+def _change(fit: Fit, width: float, draws: Draws, log_prior: Vector) -> float:
+    """The log Bayes factor of the widened prior: exactly, or by reweighting the draws."""
+    if width == 1:
+        return 0.0
+    problem, rng = fit.problem, fit.rng("sensitivity")
+    widened = problem.widened(width)
+    if problem.has_closed_form and widened.has_closed_form:
+        after, before = (
+            Fit(each, *solve(each, "exact", rng)).evidence for each in (widened, problem)
+        )
+        return np.nan if after is None or before is None else after.value - before.value
+    log_ratios = widened.log_prior(draws) - log_prior
+    if smoothed_weights(log_ratios)[1] > reliable_k(count_draws(draws)):
+        return np.nan
+    return float(log_sum_exp(log_ratios) - np.log(len(log_ratios)))
+
+
+def _advice(table: pd.DataFrame) -> str:
+    ordered = table.sort_values("prior", ascending=False)["diagnosis"]
+    sentences = []
+    if len(names := ordered.index[ordered == _CONFLICT]):
+        sentences.append(
+            f"The prior and the data pull {quoted(names, most=5)} different ways. Check the "
+            "prior's centre and units, or widen it."
+        )
+    if len(names := ordered.index[ordered == _PRIOR_DRIVEN]):
+        sentences.append(
+            f"The data say little of {quoted(names, most=5)}, so the prior decides. Make sure that "
+            "you believe it, or collect more data."
+        )
+    return " ".join(sentences) or "The data decide every parameter: the prior hardly matters."
+
+
+def _evidence_advice(changes: pd.Series) -> list[str]:
+    wider = changes[changes.index > 1].dropna()
+    if wider.empty:
+        return []
+    width, change = wider.index[0], wider.iloc[0]
+    return [
+        f"A prior {width:g} times as wide changes the log evidence by {change:+.2f}. A log Bayes "
+        "factor no larger than that rests on the prior's width: compare by LOO as well."
+    ]
