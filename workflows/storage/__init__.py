@@ -1,0 +1,148 @@
+"""Saved fits: a netCDF file of ArviZ's groups, with one more group that restores the fit."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import secrets
+import shutil
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bayesaudit.data.dataset import Dataset
+from bayesaudit.data.rows import Rows
+from bayesaudit.errors import InputError
+from bayesaudit.models.problem import Model
+from bayesaudit.models.solution import Solution
+from bayesaudit.workflows.fit import Fit
+from bayesaudit.workflows.storage.records import packed, unpacked
+
+FORMAT = 1
+"""Raise it, and migrate in `load`, whenever a saved record is renamed or its fields change."""
+_GROUP = "bayesaudit"
+
+
+def save(fit: Fit, path: str | Path, *, rows: bool = False) -> Path:
+    """See `Fit.save`. An earlier file at ``path`` stays whole until the new one is complete."""
+    import xarray as xr
+
+    from bayesaudit.workflows.arviz_export import posterior_groups
+
+    if not isinstance(fit.problem.model, Model):
+        raise InputError(
+            "A fit of a pm.Model can't be saved whole, because the model is code. Keep its draws "
+            "with fit.to_arviz().to_netcdf(path), and restore it with ba.from_pymc(model, draws)."
+        )
+    state = np.frombuffer(packed(_state(fit, with_rows=rows)), np.uint8)
+    own = xr.Dataset({"state": ("byte", state)}, attrs={"format": FORMAT})
+    tree = xr.DataTree.from_dict({**posterior_groups(fit), _GROUP: own})
+    _write_atomically(Path(path), tree.to_netcdf(engine="h5netcdf"))
+    return Path(path)
+
+
+def load(path: str | Path) -> Fit:
+    """Open a fit that `Fit.save` wrote. Nothing in the file is run as code."""
+    archive = _archive(Path(path))
+    try:
+        state = unpacked(archive)
+        rows = state.pop("rows")
+        fit = Fit(**state)
+        if rows is not None:
+            fit = fit.on(fit.problem.attached(Dataset.of(fit.problem.design, rows)))
+    except (
+        ValueError,
+        TypeError,
+        LookupError,
+        AttributeError,
+        ImportError,
+        zipfile.BadZipFile,
+    ) as error:
+        raise InputError(f"The saved fit '{path}' is damaged: {error}") from error
+    return dataclasses.replace(fit, dropped_earlier=fit.dropped_earlier - fit.problem.n_dropped)
+
+
+def check_same_rows(fingerprint: tuple[float, ...], rows: Rows) -> None:
+    """Refuse rows other than those that a loaded fit was made on. Their order is free."""
+    if not fingerprint:
+        return
+    saved, given = np.reshape(fingerprint, (2, -1)), np.reshape(_fingerprint(rows), (2, -1))
+    if (np.abs(given - saved) > 1e-6 * saved[1] + 1e-12 * np.abs(saved[0])).any():
+        raise InputError(
+            "data is not what this fit was made on: its means and sds differ. Pass the training "
+            "data, or use log_density for new rows."
+        )
+
+
+def _fingerprint(rows: Rows) -> tuple[float, ...]:
+    parts = (rows.predictors, rows.observed)
+    means = [np.mean(part - part[:1], axis=0) + part[0] for part in parts]
+    return tuple(np.concatenate([*means, *(part.std(axis=0) for part in parts)]).tolist())
+
+
+def _state(fit: Fit, *, with_rows: bool) -> dict[str, Any]:
+    """The fit's fields, with all that was left to be computed later computed now."""
+    try:
+        evidence: Any = fit.evidence or fit.log_evidence()
+    except InputError as refusal:
+        evidence = str(refusal)
+    solution, dataset = fit.solution, fit.problem.dataset
+    is_held = dataset is not None and dataset.in_memory
+    return {
+        "problem": fit.problem,
+        "method": fit.method,
+        "solution": Solution(
+            solution.posterior,
+            evidence,
+            fit.findings,
+            dict(solution.details),
+            dict(solution.sample_stats),
+            solution.objective_path,
+        ),
+        "seed": fit.seed,
+        "seconds": fit.seconds,
+        "options": dict(fit.options),
+        "dropped_earlier": fit.n_dropped,
+        "fingerprint": _fingerprint(fit.problem.rows) if is_held else fit.fingerprint,
+        "rows": fit.problem.rows if with_rows else None,
+    }
+
+
+def _archive(path: Path) -> bytes:
+    import h5py
+
+    if not path.is_file():
+        raise InputError(f"There is no file '{path}'. Check the path.")
+    try:
+        with h5py.File(path, "r") as file:
+            version = int(np.ravel(file[_GROUP].attrs["format"])[0])
+            if version > FORMAT:
+                raise InputError(
+                    f"'{path}' is in format {version}, newer than this release's {FORMAT}. "
+                    "Upgrade bayesaudit to open it."
+                )
+            return file[_GROUP]["state"][:].tobytes()
+    except (OSError, KeyError, RuntimeError) as error:
+        is_cut = isinstance(error, OSError) and h5py.is_hdf5(path)
+        cause = "is truncated or damaged" if is_cut else "is not a fit that fit.save wrote"
+        raise InputError(f"'{path}' {cause}.") from error
+
+
+def _write_atomically(path: Path, content: memoryview) -> None:
+    target = path.resolve()
+    partial = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.partial")
+    try:
+        with partial.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, partial)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(target)
+    except OSError as error:
+        raise InputError(f"Can't save the fit to '{path}': {error.strerror}.") from error
+    finally:
+        if partial.exists():
+            partial.unlink()
