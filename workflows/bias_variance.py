@@ -166,5 +166,5 @@ def _fitted(
 
     means = np.array(list(in_parallel(fitted, range(len(responses)), threads=True)))
     if doubts:
-        warn(f"{len(doubts)} of the fits of '{name}' were doubtful. For one: {min(doubts)}")
+        warn(f"{len(doubts)} of the fits of '{name}' were rejected. For one: {min(doubts)}")
     return means

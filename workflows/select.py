@@ -17,6 +17,7 @@ from bayesaudit.models.linear.model import LinearRegression
 from bayesaudit.models.linear.problem import LinearProblem
 from bayesaudit.models.subsets.evidence import subset_evidences
 from bayesaudit.models.subsets.family import Family
+from bayesaudit.models.subsets.thinning import thinned
 from bayesaudit.models.subsets.walk import sums_over_subsets
 from bayesaudit.models.summary import Summary
 from bayesaudit.workflows.fit import Fit
@@ -32,7 +33,6 @@ MOST_TERMS = 20
 MOST_ENTANGLED = 15
 """Each subset of the terms that change other terms' columns or priors needs a fit of its own."""
 MOST_AVERAGED = 1024
-_NEGLIGIBLE = 1e-12
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -63,7 +63,7 @@ class Selection:
     def predict(self, data: Any, interval: float = 0.95) -> pd.DataFrame:
         """As `Fit.predict`, averaged over the subsets by their probabilities.
 
-        Where more than 1,024 subsets matter, the less likely ones are thinned evenly.
+        Where more than 1,024 subsets matter, a weighted sample stands for the less likely ones.
         """
         check_fraction("interval", interval)
         family, (fits, weights) = self._family, self._averaged
@@ -80,11 +80,12 @@ class Selection:
 
     @cached_property
     def _averaged(self) -> tuple[list[Fit], Vector]:
-        places, weights = _representatives(self.table["probability"].to_numpy())
+        probability = self.table["probability"].to_numpy()
+        subsets, weights = thinned(
+            self._subsets, probability, self.inclusion.to_numpy(), MOST_AVERAGED
+        )
         terms = range(len(self.inclusion))
-        chosen = [
-            [term for term in terms if subset >> term & 1] for subset in self._subsets[places]
-        ]
+        chosen = [[term for term in terms if subset >> term & 1] for subset in subsets]
         return [_fitted(self._family, each) for each in chosen], weights
 
     def plot(self, kind: str = "inclusion") -> Figure:
@@ -114,7 +115,7 @@ def select(model: LinearRegression, data: Any) -> Selection:
     """
     if not isinstance(model, LinearRegression):
         raise InputError(
-            f"select needs a LinearRegression, whose evidence is exact, not {type(model).__name__}. "
+            f"select needs a LinearRegression, not {type(model).__name__}. "
             "For other models, use compare."
         )
     shared = shared_rows({"model": model}, data)
@@ -185,20 +186,3 @@ def _labels(names: list[str], has_intercept: bool) -> pd.Index:
     for name in names:
         labels += [name, *(f"{label} + {name}" for label in labels[1:])]
     return pd.Index(labels, name="terms")
-
-
-def _representatives(probability: Vector) -> tuple[Positions, Vector]:
-    """Places and weights that stand for falling probabilities: all that matter, if they are few.
-
-    Otherwise the likeliest half keep their own weights, and evenly spaced ones share the rest.
-    """
-    beyond = np.cumsum(probability[::-1])[::-1]
-    count = np.count_nonzero(beyond > _NEGLIGIBLE)
-    if count <= MOST_AVERAGED:
-        return np.arange(count), probability[:count] / probability[:count].sum()
-    half = MOST_AVERAGED // 2
-    marks = beyond[half] * (np.arange(half) + 0.5) / half
-    drawn = np.searchsorted(-beyond, -marks, side="right") - 1
-    rest, times = np.unique(drawn, return_counts=True)
-    weights = np.concatenate([probability[:half], times * beyond[half] / half])
-    return np.concatenate([np.arange(half), rest]), weights / weights.sum()

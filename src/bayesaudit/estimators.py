@@ -10,9 +10,10 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bayesaudit.data.arrays import Array, Matrix, Vector
+from bayesaudit.errors import InputError, warn
 from bayesaudit.models.linear.model import LinearRegression
 from bayesaudit.models.predictive import NumericPredictive
-from bayesaudit.workflows.fitting import fit
+from bayesaudit.workflows.fitting import fit, fit_problem, generator
 
 
 def _seed(random_state: Any) -> int | None:
@@ -51,7 +52,15 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):
         X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True, ensure_min_samples=2)
         model = LinearRegression(prior=self.prior, noise_sd=self.noise_sd)
         data = X, y.astype(np.float64)
-        self.fit_ = fit(model, data, method=self.method, seed=_seed(self.random_state))
+        try:
+            self.fit_ = fit(model, data, method=self.method, seed=_seed(self.random_state))
+        except InputError as error:
+            if (self.prior, self.noise_sd, self.method) != (None, None, "auto"):
+                raise
+            # On checked arrays the default fails only for a response with no noise, and as the
+            # noise vanishes the posterior closes in on least squares.
+            self.fit_ = fit_problem(model.on(data), "ml", generator(0))
+            warn(f"{error} Meanwhile this is the least-squares fit, with no uncertainty.")
         means = self.fit_.posterior.marginals(0.5).mean
         self.intercept_, self.coef_ = float(means[0]), means[1 : 1 + X.shape[1]]
         return self

@@ -22,7 +22,7 @@ from bayesaudit.models.averaged import Averaged, averaged_labels
 from bayesaudit.models.logspace import log_sum_exp
 from bayesaudit.models.predictive import LabelPredictive, NumericPredictive, Predictive
 from bayesaudit.workflows.fit import Fit
-from bayesaudit.workflows.predictions import tabulate
+from bayesaudit.workflows.predictions import probability_table, tabulate
 
 _SCORES = np.linspace(-5.0, 5.0, 81)
 """Normal scores of the quantiles that stand for a distribution on another scale."""
@@ -45,12 +45,7 @@ class Average:
         """See `Comparison.predict_proba`."""
         if self._labels_components or not self.fits[0].problem.design.classes:
             return self.fits[0].predict_proba(data)
-        encoded, predictive = self._predictive(data)
-        assert isinstance(predictive, LabelPredictive)
-        if not predictive.is_calibrated:
-            return self._weighted[0].predict_proba(data)
-        probabilities = encoded.spread(np.exp(predictive.log_probabilities))
-        return pd.DataFrame(probabilities, encoded.index, list(predictive.labels))
+        return probability_table(self.fits[0].problem, *self._predictive(data))
 
     def log_density(self, data: Any) -> pd.Series:
         """See `Comparison.log_density`."""

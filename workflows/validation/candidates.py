@@ -11,19 +11,22 @@ from typing import Any
 import numpy as np
 
 from bayesaudit.data import tables
-from bayesaudit.data.arrays import Positions, Vector
+from bayesaudit.data.arrays import Array, Matrix, Positions, Vector
 from bayesaudit.data.dataset import Dataset, prepare
 from bayesaudit.data.design import Design
 from bayesaudit.data.learning import learn
 from bayesaudit.data.rows import Request, Rows
 from bayesaudit.errors import InputError
-from bayesaudit.inference.verdicts import POINT_ESTIMATE
+from bayesaudit.models.predictive import NumericPredictive, Predictive
 from bayesaudit.models.problem import Model, Problem
+from bayesaudit.models.sampled import SampledPosterior
 from bayesaudit.models.solution import Posterior
 from bayesaudit.workflows.fit import Fit
 from bayesaudit.workflows.fitting import fit_problem, problem_of
 from bayesaudit.workflows.validation.lineup import Outcome, Shared, is_estimator
 from bayesaudit.workflows.validation.losses import Forecast
+
+_DRAWS = 4000
 
 
 class Candidate(ABC):
@@ -31,7 +34,7 @@ class Candidate(ABC):
 
     outcome: Outcome
     doubts: list[str]
-    """One reason for each fit so far that was not to be trusted."""
+    """One reason for each fit so far that was judged ``reject``."""
     is_thread_safe = True
 
     @abstractmethod
@@ -83,10 +86,9 @@ class Bayesian(Candidate):
     doubts: list[str] = field(default_factory=list)
 
     def solved(self, problem: Problem, rng: np.random.Generator) -> Posterior:
-        """The posterior of one split, with a note of any doubt."""
+        """The posterior of one split, with a note if it is rejected."""
         solution = fit_problem(problem, self.method, rng, **self.options).solution
-        found = [each for each in solution.findings if each is not POINT_ESTIMATE]
-        self.doubts += [each.reason for each in found if each.verdict != "trust"][:1]
+        self.doubts += [each.reason for each in solution.findings if each.verdict == "reject"][:1]
         return solution.posterior
 
 
@@ -117,9 +119,40 @@ class Declared(Bayesian):
 
     def forecast(self, train: Positions, test: Positions, rng: np.random.Generator) -> Forecast:
         rows = self.problem.rows
-        return forecast_of(
-            self.solved(self.problem.with_rows(rows.take(train)), rng), rows.take(test)
+        posterior, held = (
+            self.solved(self.problem.with_rows(rows.take(train)), rng),
+            rows.take(test),
         )
+        draws = (
+            posterior.draws
+            if isinstance(posterior, SampledPosterior)
+            else posterior.sample(rng, _DRAWS)
+        )
+
+        def predictive() -> Predictive:
+            return _Simulated(self.problem.replicate(posterior.sample(rng, _DRAWS), held, rng))
+
+        sampled = SampledPosterior(self.problem, draws)
+        return Forecast(held.observed, lambda: sampled.log_density(held), predictive)
+
+
+@dataclass(frozen=True, eq=False)
+class _Simulated(NumericPredictive):
+    """Distributions known by their draws, shaped (draws, n, m)."""
+
+    draws: Array
+
+    def moments(self) -> tuple[Matrix, Matrix]:
+        return self.draws.mean(axis=0), self.draws.std(axis=0)
+
+    def quantile(self, probability: float) -> Matrix:
+        return np.quantile(self.draws, probability, axis=0)
+
+    def cdf(self, values: Matrix) -> Matrix:
+        return (self.draws <= values).mean(axis=0)
+
+    def log_density(self, response: Matrix) -> Vector:
+        raise InputError("Draws give no density. Use the fit's likelihood.")
 
 
 def forecast_of(posterior: Posterior, rows: Rows) -> Forecast:
@@ -128,7 +161,9 @@ def forecast_of(posterior: Posterior, rows: Rows) -> Forecast:
     def log_density() -> Vector:
         return posterior.log_density(rows)
 
-    return Forecast(rows.observed, log_density, lambda: posterior.predictive(rows))
+    return Forecast(
+        rows.observed, log_density, lambda: posterior.predictive(rows), rows.log_jacobian
+    )
 
 
 def candidates_of(
@@ -163,7 +198,7 @@ def candidates_of(
         return BuiltIn(model, sources[model.request], method=method, options=options)
 
     def refitted(fit: Fit) -> Candidate:
-        model, dataset = getattr(fit.problem, "model", None), fit.problem.dataset
+        model, dataset = fit.problem.model, fit.problem.dataset
         if not isinstance(model, Model):
             return Declared(fit.problem, method=fit.method, options=fit.options)
         if data is not None:

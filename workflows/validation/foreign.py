@@ -93,7 +93,7 @@ class Estimator(Candidate):
         if self.targets is None:
             raise InputError("A density estimator gives only a density. Use loss='log'.")
         if not classes:
-            return _Gaussian(np.reshape(fitted.predict(inputs), observed.shape))
+            return _Gaussian(np.asarray(fitted.predict(inputs)).reshape(observed.shape))
         # A class that training never saw has probability zero.
         probabilities, labels = np.zeros((len(observed), len(classes))), pd.Index(classes)
         is_calibrated = hasattr(fitted, "predict_proba")
@@ -125,6 +125,5 @@ class Estimator(Candidate):
                 f"{name} gives no predictive distribution, which the log loss needs. "
                 "Use loss='squared' or loss='absolute'."
             ) from None
-        return _Gaussian(mean.reshape(observed.shape), sd.reshape(observed.shape)).log_density(
-            observed
-        )
+        mean, sd = np.reshape([mean, sd], (2, *observed.shape))
+        return _Gaussian(mean, sd).log_density(observed)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,16 @@ import pandas as pd
 from bayesaudit.data import tables
 from bayesaudit.data.arrays import Array, Mask, Vector
 from bayesaudit.data.dataset import Dataset
-from bayesaudit.data.rows import Rows
+from bayesaudit.data.design import Design
+from bayesaudit.data.evaluation import Scope
+from bayesaudit.data.inputs import table_of
+from bayesaudit.data.learning import wanted_by
+from bayesaudit.data.responses import inverted
+from bayesaudit.data.rows import Request, Rows
 from bayesaudit.errors import InputError, quoted, warn
 from bayesaudit.models.problem import Model, Problem
 from bayesaudit.workflows.fit import Fit
+from bayesaudit.workflows.fitting import is_pymc_model
 
 
 def named(models: Any) -> dict[Hashable, Any]:
@@ -57,29 +63,31 @@ def shared_rows(models: Mapping[Hashable, Any], data: Any) -> Shared:
     data = tables.load(data, requests)
     first = data[0] if isinstance(data, tuple) else data
     index = first.index if isinstance(first, pd.DataFrame) else pd.RangeIndex(len(first))
-    by_request = {request: tables.complete_rows(data, request) for request in set(requests)}
-    usable = {
-        name: by_request[model.request] if isinstance(model, Model) else _usable(model, data)
-        for name, model in models.items()
-    }
-    kept = np.logical_and.reduce(list(usable.values()))
+    complete = [tables.complete_rows(data, request) for request in dict.fromkeys(requests)]
+    others = [_usable(model, data) for model in models.values() if not isinstance(model, Model)]
+    kept = np.logical_and.reduce([*complete, *others])
     if kept.all():
         return Shared(data, kept, index)
-    lacking = [name for name, mask in usable.items() if not mask.all()]
-    who = "the model uses" if len(models) == 1 else f"is used by {quoted(lacking, 5)}"
+    gaps = _columns_with_gaps(tables.take(data, ~kept), requests)
     if not kept.any():
-        raise InputError(f"No usable rows: each misses a value in a column that {who}.")
+        raise InputError(f"No usable rows: each misses a value in {gaps}. Fill or drop a column.")
     warn(
         f"{np.count_nonzero(~kept)} of {len(kept)} rows were left out"
-        f"{' of every model' * (len(models) > 1)} for a missing value in a column that {who}."
+        f"{' of every model' * (len(models) > 1)} for a missing value in {gaps}."
     )
     return Shared(tables.take(data, kept), kept, index[kept])
 
 
+def _columns_with_gaps(dropped: Any, requests: Sequence[Request]) -> str:
+    table, wanted = table_of(dropped), wanted_by(requests)
+    used = table.names if wanted.takes_all or not requests else wanted.names
+    gaps = [name for name in used if table.missing(name, as_labels=True) is not None]
+    return quoted(gaps) or "a column in use"
+
+
 def _usable(model: Any, data: Any) -> Mask:
-    if isinstance(model, Fit) and hasattr(model.problem, "model"):
-        if isinstance(model.problem.model, Model):
-            return model.problem.encode(data, response=True).kept
+    if isinstance(model, Fit) and isinstance(model.problem.model, Model):
+        return model.problem.encode(data, response=True).kept
     if is_estimator(model) and isinstance(data, tuple):
         # An estimator may impute its predictors, so only a missing response rules a row out.
         return ~np.asarray(pd.isna(data[1])).any(axis=1)
@@ -98,6 +106,9 @@ class Outcome:
     """Shape (n, m), as modelled. None for a loaded fit."""
     index: pd.Index | None = None
     log_jacobian: Vector | None = None
+    design: Design | None = None
+    is_discrete: bool = False
+    """Whether a `pm.Model` scores whole numbers, which may stand for classes."""
 
     @classmethod
     def of(cls, problem: Problem) -> Outcome:
@@ -105,7 +116,9 @@ class Outcome:
         design = problem.design
         if problem.dataset is None:
             return cls(problem.outcome, design.responses, design.classes)
-        return cls.of_dataset(problem.dataset, problem.outcome)
+        outcome = cls.of_dataset(problem.dataset, problem.outcome)
+        observed = problem.model.observed_RVs if is_pymc_model(problem.model) else []
+        return replace(outcome, is_discrete=any("int" in variable.dtype for variable in observed))
 
     @classmethod
     def of_dataset(cls, dataset: Dataset, columns: tuple[str, ...] | None = None) -> Outcome:
@@ -119,6 +132,7 @@ class Outcome:
             np.concatenate(values),
             indices[0].append(list(indices[1:])),
             None if jacobians[0] is None else np.concatenate(jacobians),
+            design,
         )
 
     def has_values_of(self, other: Outcome) -> bool:
@@ -134,6 +148,37 @@ class Outcome:
         slack = 4 * np.spacing(np.abs(self.values))
         return bool((np.abs(self.values - other.values) <= slack).all())
 
+    def has_rows_of(self, other: Outcome) -> bool:
+        """Whether two ways of writing the same columns rest on the same rows, as far as is known."""
+        if self.index is None or other.index is None:
+            return True
+        ours, theirs = self._raw(), other._raw()
+        if ours is None or theirs is None:
+            return self.index.equals(other.index)
+        return np.allclose(ours, theirs, rtol=1e-9, atol=1e-9 * np.abs(ours).max())
+
+    def _raw(self) -> Array | None:
+        """The columns themselves, by name; None if a transform also reads another column."""
+        assert self.values is not None
+        columns = list(self.values.T)
+        if self.design is not None and self.written != self.columns:
+            nodes = self.design.response_nodes
+            if self.classes or any(len(set(node.variables)) > 1 for node in nodes):
+                return None
+            scope = Scope(table_of(pd.DataFrame(index=self.index)), None, self.design.state)
+            try:
+                columns = [
+                    inverted(scope, *each)
+                    for each in zip(nodes, self.columns, columns, strict=True)
+                ]
+            except InputError:
+                return None
+        return (
+            np.array(columns)[np.argsort(self.columns)]
+            if len(columns) == len(self.columns)
+            else None
+        )
+
 
 def _response_of(rows: Rows) -> tuple[Array, pd.Index, Vector | None]:
     return rows.observed.copy(), rows.index, rows.log_jacobian
@@ -148,7 +193,9 @@ def common_scale(
     for (name, other), count in zip(others, counts[1:], strict=True):
         pair = f"'{first_name}' and '{name}'"
         has_same_columns = set(first.columns) == set(other.columns)
-        if first.classes and not other.classes or other.classes and not first.classes:
+        if bool(first.classes) != bool(other.classes) and not (
+            first.is_discrete or other.is_discrete
+        ):
             raise InputError(
                 f"{pair} can't be compared: one gives probabilities of classes, and the other a "
                 "density of numbers. Use classifiers for all, or regressions for all."
@@ -161,9 +208,7 @@ def common_scale(
                 f"{quoted(other.written)}), so their scores can't be compared. Give all the same "
                 "response; a transform of it, such as log(y), belongs in the formula."
             )
-        is_known = first.index is not None and other.index is not None
-        is_same_index = not is_known or first.index.equals(other.index)  # type: ignore[union-attr]
-        if count != counts[0] or first.written == other.written or not is_same_index:
+        if count != counts[0] or first.written == other.written or not first.has_rows_of(other):
             raise InputError(
                 f"{pair} were not fitted on the same rows ({counts[0]:,} and {count:,} rows). "
                 "Pass the models, not fits, with the data in memory: all then get the same rows."

@@ -32,6 +32,7 @@ class Forecast:
     """Shape (n, m). A class is its position among the predictive's labels."""
     log_density: Callable[[], Vector]
     predictive: Callable[[], Predictive]
+    log_jacobian: Vector | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,7 +145,7 @@ class Loss:
 
 
 def jackknife_blocks(units: Positions) -> Positions:
-    """The rows or groups that the jackknife leaves out together: runs of them, if there are many."""
+    """The rows or groups that the jackknife leaves out together: runs, if there are many."""
     count = int(units.max()) + 1
     return units if count <= MOST_JACKKNIFED else units * _JACKKNIFE_BLOCKS // count
 

@@ -12,9 +12,9 @@ import numpy as np
 from bayesaudit.data.arrays import Positions
 from bayesaudit.data.folds import Folds, refined
 from bayesaudit.data.rows import Rows
-from bayesaudit.models.blocks import map_shares
 from bayesaudit.models.summary import Summary
 from bayesaudit.workflows.validation.candidates import Source
+from bayesaudit.workflows.validation.running import map_over_rows
 
 _FEW_CELLS = 64
 
@@ -92,11 +92,10 @@ def _by_cell(rows: Rows, cell: Positions) -> list[tuple[int, Summary]]:
     order = np.argsort(cell.astype(np.int16) if cell.max() < 2**15 else cell, kind="stable")
     members = np.split(order, np.flatnonzero(np.diff(cell[order])) + 1)
 
-    def summarise(share: Sequence[Positions]) -> list[tuple[int, Summary]]:
-        return [(int(cell[each[0]]), Summary.of_rows(rows.take(each))) for each in share]
+    def summarise(own: Positions) -> tuple[int, Summary]:
+        return int(cell[own[0]]), Summary.of_rows(rows.take(own))
 
-    wanted = [each for each in members if cell[each[0]] >= 0]
-    return [pair for share in map_shares(summarise, wanted) for pair in share]
+    return map_over_rows(summarise, [own for own in members if cell[own[0]] >= 0], rows)
 
 
 def _is_scattered(folds: Folds) -> bool:

@@ -4,6 +4,9 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from bayesaudit.data.rows import Rows
+from bayesaudit.models.blocks import CELLS_IN_CACHE, map_shares
+
 _WORTH_A_THREAD = 0.02
 """Seconds. A quicker fit spends its time in Python, where threads only take turns."""
 
@@ -15,6 +18,16 @@ def with_progress[Item](items: Iterable[Item], total: int, title: str) -> Iterab
     from tqdm import tqdm
 
     return tqdm(items, title, total, leave=False, unit="fit", delay=0.5)
+
+
+def map_over_rows[Task, Result](
+    work: Callable[[Task], Result], tasks: Sequence[Task], rows: Rows
+) -> list[Result]:
+    """Tasks that each read their own part of these rows, in threads if the parts are large."""
+    if rows.predictors.size < len(tasks) * CELLS_IN_CACHE:
+        return [work(task) for task in tasks]
+    shares = map_shares(lambda share: [work(task) for task in share], tasks)
+    return [result for share in shares for result in share]
 
 
 def in_parallel[Task, Result](

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,11 @@ import pandas as pd
 from bayesaudit.data.arrays import Matrix, Positions, Vector
 from bayesaudit.data.folds import Folds, Splitting, group_codes
 from bayesaudit.data.opening import source_of
+from bayesaudit.data.rows import Rows
 from bayesaudit.data.sources import Wanted
 from bayesaudit.errors import InputError, quoted, suggestion, warn
 from bayesaudit.models.linear.model import GaussianModel
+from bayesaudit.models.solution import Posterior
 from bayesaudit.workflows.fitting import draw_seed
 from bayesaudit.workflows.validation.candidates import (
     BuiltIn,
@@ -26,10 +29,16 @@ from bayesaudit.workflows.validation.candidates import (
     forecast_of,
 )
 from bayesaudit.workflows.validation.lineup import Shared, common_scale
-from bayesaudit.workflows.validation.losses import Loss, Measured, jackknife_blocks, standard_error
+from bayesaudit.workflows.validation.losses import (
+    Forecast,
+    Loss,
+    Measured,
+    jackknife_blocks,
+    standard_error,
+)
 from bayesaudit.workflows.validation.merging import Summaries
 from bayesaudit.workflows.validation.ridges import ridge_losses, ridge_penalty
-from bayesaudit.workflows.validation.running import in_parallel, with_progress
+from bayesaudit.workflows.validation.running import in_parallel, map_over_rows, with_progress
 
 _POSTERIORS_HELD = 256
 
@@ -66,7 +75,8 @@ class Trial:
     loss: Loss
     splitting: Splitting
     index: pd.Index
-    jacobians: dict[Hashable, Vector]
+    transformed: frozenset[Hashable]
+    """The models whose log loss needs the Jacobian of their response."""
     _folds: list[Folds] = field(default_factory=list)
     _summaries: dict[Source, Summaries] = field(default_factory=dict)
 
@@ -109,7 +119,7 @@ class Trial:
             codes = group_codes(groups, kept)
         splitting = Splitting(kept, draw_seed(rng), first.values[:, 0], bool(first.classes), codes)
         index = first.index if shared.index is None else shared.index
-        return cls(candidates, loss, splitting, index, jacobians)
+        return cls(candidates, loss, splitting, index, frozenset(jacobians))
 
     def folds(self, name: str, given: Any, within: Positions | None = None) -> Folds:
         """The folds that an argument asks for."""
@@ -139,9 +149,9 @@ class Trial:
         return scores
 
     def announce_doubts(self) -> list[str]:
-        """Warn once for each model that had a doubtful fit, and return the warnings."""
+        """Warn once for each model that had a rejected fit, and return the warnings."""
         messages = [
-            f"{len(candidate.doubts)} of the fits{self._of(name)} in the folds were doubtful. "
+            f"{len(candidate.doubts)} of the fits{self._of(name)} in the folds were rejected. "
             f"For one: {min(candidate.doubts)}"
             for name, candidate in self.candidates.items()
             if candidate.doubts
@@ -192,7 +202,7 @@ class Trial:
         train, test = job.folds.train(split), job.folds.test(split)
         with self._blaming(job, split):
             forecast = self.candidates[job.name].forecast(train, test, self._rng(job, split))
-            return job, [self._measure(job.name, forecast, test)]
+            return job, [self._measure(job.name, forecast)]
 
     def _from_summaries(self, job: Job) -> Iterator[tuple[Job, list[Measured]]]:
         candidate = self.candidates[job.name]
@@ -208,15 +218,24 @@ class Trial:
                     posteriors[split] = candidate.solved(problem, self._rng(job, split))
             parts: dict[int, list[Measured]] = {split: [] for split in posteriors}
             for among, rows in summaries.blocks():
-                for split, posterior in posteriors.items():
-                    if len(test := job.folds.test(split, among)):
-                        forecast = forecast_of(posterior, rows.take(test))
-                        parts[split].append(self._measure(job.name, forecast, among.start + test))
+                score = partial(self._of_block, job, among, rows)
+                scored = map_over_rows(score, list(posteriors.items()), rows)
+                for split, measured in zip(posteriors, scored, strict=True):
+                    parts[split] += measured
             yield from ((job, each) for each in parts.values())
 
-    def _measure(self, name: Hashable, forecast: Any, test: Positions) -> Measured:
+    def _of_block(
+        self, job: Job, among: slice, rows: Rows, fitted: tuple[int, Posterior]
+    ) -> list[Measured]:
+        split, posterior = fitted
+        test = job.folds.test(split, among)
+        return (
+            [self._measure(job.name, forecast_of(posterior, rows.take(test)))] if len(test) else []
+        )
+
+    def _measure(self, name: Hashable, forecast: Forecast) -> Measured:
         measured = self.loss.measure(forecast, self.candidates[name].outcome.classes)
-        return (measured[0] - self.jacobians[name][test],) if name in self.jacobians else measured
+        return (measured[0] - forecast.log_jacobian,) if name in self.transformed else measured
 
     def _source(self, name: Hashable) -> Source | None:
         """The rows of a model whose every split can be fitted from a summary."""
@@ -231,10 +250,10 @@ class Trial:
     def _ridges(self) -> dict[Source, dict[Hashable, float]]:
         found: dict[Source, dict[Hashable, float]] = {}
         for name, candidate in self.candidates.items():
-            source = self._source(name)
-            if source and name not in self.jacobians and self.loss.name in ("log", "squared"):
-                if (penalty := ridge_penalty(candidate)) is not None:
-                    found.setdefault(source, {})[name] = penalty
+            source, penalty = self._source(name), ridge_penalty(candidate)
+            is_quadratic = self.loss.name in ("log", "squared") and name not in self.transformed
+            if source and penalty and is_quadratic:
+                found.setdefault(source, {})[name] = penalty
         return found
 
     def _rng(self, job: Job, split: int) -> np.random.Generator:

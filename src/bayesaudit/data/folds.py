@@ -19,7 +19,7 @@ from bayesaudit.errors import InputError, check_count
 
 @dataclass(frozen=True, eq=False)
 class Folds:
-    """Splits of n rows. Rows that every split treats alike form a cell, which is summarised once."""
+    """Splits of n rows. Rows that every split treats alike form a cell."""
 
     cell: Positions
     """Shape (n,): each row's cell."""
@@ -163,7 +163,7 @@ class Splitting:
     def _check_apart(self, name: str, trains: Array, train: Positions, test: Positions) -> None:
         if trains[test].any() or trains.sum() < len(train):
             raise InputError(
-                f"A split of {name} uses a row twice. Give each row to training or to testing, once."
+                f"A split of {name} uses a row twice. Use each row once, to train or to test."
             )
         if self.groups is not None and np.isin(self.groups[test], self.groups[train]).any():
             raise InputError(
