@@ -1,0 +1,53 @@
+"""Each rewritten density is held against PyMC's own, at random points, before it is used."""
+
+import numpy as np
+
+from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.models.accelerate.obstacle import Obstacle
+from bayesaudit.models.accelerate.reading import Reader
+from bayesaudit.models.accelerate.source import inputs_at
+from bayesaudit.models.accelerate.system import System
+from bayesaudit.models.pymc_model.problem import PyMCProblem
+
+# Near the posterior a slip in a constant shows; far from it, a slip in a slope.
+SPREADS = np.array([[1.0], [1.0], [5.0], [100.0]])
+
+
+def declared_log_density(problem: PyMCProblem, point: Vector) -> float:
+    """PyMC's log density at an unconstrained point, by its own graphs, without compiling them."""
+    graphs, value = problem.graphs, Reader(inputs_at(problem, point))
+    whole = [graphs.log_jacobian, *graphs.log_priors, *graphs.potentials.values()]
+    rows = zip(graphs.log_likelihoods, problem.observations.masks, strict=True)
+    terms = [*map(value, whole), *(np.asarray(value(graph))[mask] for graph, mask in rows)]
+    return sum(float(np.asarray(term).sum()) for term in terms) + problem.log_normaliser
+
+
+def verify(
+    problem: PyMCProblem, joint: System, marginal: System, points: Matrix, rng: np.random.Generator
+) -> None:
+    """Raise `Obstacle` unless joint = marginal × conditional = the user's density.
+
+    ``points`` are the marginal's, one for each of the `SPREADS`.
+    """
+    whole, log_conditional = marginal.completed(points, rng, SPREADS)
+    theirs = np.array([declared_log_density(problem, point) for point in whole])
+    is_finite = np.isfinite(theirs)
+    if not is_finite.any():
+        raise Obstacle("its log density is not finite at the points where it was to be checked")
+    # Data in single precision leave an error of about 1e-7 a row in PyMC's own arithmetic.
+    tolerance = 1e-7 * (10 + problem.n_rows) + 1e-10 * np.abs(theirs) + rounding(joint, whole)
+    for ours in (joint.log_density(whole), marginal.log_density(points) + log_conditional):
+        agrees = np.where(is_finite, np.abs(ours - theirs) <= tolerance, ~np.isfinite(ours))
+        if not agrees.all():
+            gap = np.abs(ours - theirs)[~agrees][0]
+            raise Obstacle(f"the rewritten density differed from its own, by {gap:.2g} nats")
+
+
+def rounding(joint: System, points: Matrix) -> Vector:
+    """How much of the log density is lost when large terms cancel to leave small residuals."""
+    factor = joint.structure.gaussian
+    rows = factor.residuals.widened()
+    values = joint.values(points, np.arange(rows.shape[1])).T
+    noise = np.abs(values[factor.noise])
+    lost = 32 * np.finfo(float).eps * np.linalg.norm(abs(rows) @ np.abs(values) / noise, axis=0)
+    return lost * (lost + np.linalg.norm(rows @ values / noise, axis=0))

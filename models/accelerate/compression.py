@@ -1,0 +1,74 @@
+"""A Gaussian likelihood with as few rows as it has columns, for each of its noise scales."""
+
+import functools
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csr_array
+
+from bayesaudit.data.arrays import Positions
+from bayesaudit.models.accelerate.factors import Factor
+from bayesaudit.models.accelerate.forms import Form
+from bayesaudit.models.accelerate.obstacle import Obstacle
+from bayesaudit.models.accelerate.sparse_qr import Pattern, sparsest_first
+from bayesaudit.models.blocks import row_blocks
+from bayesaudit.models.summary import Summary
+
+_DENSE_SHARE = 0.25
+_FEW_SCALES = 32
+# In passes over the rows; a sampler makes tens of thousands.
+_MOST_PASSES = 2000
+
+
+def compressed(factor: Factor) -> Factor:
+    """The same function of the parameters; the same rows too, where nothing would be gained."""
+    rows, tape = factor.residuals.rows, factor.residuals.tape
+    used = np.flatnonzero(np.bincount(rows.indices))
+    scales, groups = np.unique(factor.noise, return_inverse=True)
+    if rows.shape[0] <= max(len(used), len(scales)) or not len(used):
+        return factor
+    if len(scales) <= _FEW_SCALES and rows.nnz >= _DENSE_SHARE * rows.shape[0] * len(used):
+        shares = [rows] if len(scales) == 1 else [rows[groups == k] for k in range(len(scales))]
+        parts = [_dense_factor(share, used) for share in shares]
+        fewer = sparse.vstack(parts, format="csr")
+        noise = np.repeat(scales, [part.shape[0] for part in parts])
+    else:
+        try:
+            fewer, groups = _sparse_factor(rows, groups)
+        except Obstacle:
+            return factor
+        noise = scales[groups]
+    if fewer.nnz >= rows.nnz:
+        return factor
+    return Factor(Form(tape, (len(noise),), fewer), noise, factor.log_scale)
+
+
+def _dense_factor(rows: csr_array, used: Positions) -> csr_array:
+    places = np.zeros(rows.shape[1], dtype=rows.indices.dtype)
+    places[used] = np.arange(len(used))
+    narrow = csr_array((rows.data, places[rows.indices], rows.indptr), (rows.shape[0], len(used)))
+    blocks = row_blocks(rows.shape[0], len(used), cells=1 << 22)
+    summaries = (Summary.of((narrow[at] if blocks[1:] else narrow).toarray()) for at in blocks)
+    summary = functools.reduce(Summary.merged, summaries)
+    held = csr_array(summary.factor_about(np.zeros(len(used)))[:, 1:])
+    return csr_array((held.data, used[held.indices], held.indptr), (held.shape[0], rows.shape[1]))
+
+
+def _sparse_factor(rows: csr_array, groups: Positions) -> tuple[csr_array, Positions]:
+    """Each group gets columns of its own, so that one factorisation serves them all."""
+    count, width = rows.shape
+    keys = np.repeat(groups, np.diff(rows.indptr)) * width + rows.indices
+    keys, columns = np.unique(keys, return_inverse=True)
+    if len(keys) >= count:
+        raise Obstacle("it has no more rows than columns")
+    places = sparsest_first(columns, len(keys))
+    apart = csr_array((rows.data, places[columns], rows.indptr), (count, len(keys)))
+    pattern = Pattern.of(apart)
+    if len(pattern.columns) >= rows.nnz or pattern.work > _MOST_PASSES * rows.nnz:
+        raise Obstacle("its factor would fill in")
+    factor = pattern.factor(apart)
+    factor.eliminate_zeros()
+    owners, slots = np.divmod(keys[np.argsort(places)], width)
+    fewer = csr_array((factor.data, slots[factor.indices], factor.indptr), (len(keys), width))
+    is_used = np.diff(fewer.indptr) > 0
+    return fewer[is_used], owners[is_used]

@@ -1,0 +1,104 @@
+"""Means, sds and intervals of mixtures over the nodes of a grid. Results are shaped (4, values)."""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+from scipy import special
+
+from bayesaudit.data.arrays import Matrix, Positions, Vector
+from bayesaudit.models.accelerate.quadrature import Grid
+from bayesaudit.models.scale_mixture import ScaleMixture
+
+type Distribution = Callable[[Vector, Matrix, Matrix], Matrix]
+
+_NEGLIGIBLE_WEIGHT = 1e-12
+_TAIL_SHARE = 0.01
+
+
+def of_normals(grid: Grid, means: Matrix, variances: Matrix, tail: float) -> Matrix:
+    """Parameters are shaped (nodes, values); ``tail`` is the probability beyond each end."""
+    matters = grid.weights > _NEGLIGIBLE_WEIGHT
+    centres, sds = means[matters].T, np.sqrt(np.maximum(variances[matters].T, 1e-300))
+    mixture = ScaleMixture(len(centres), lambda at: (centres[at], sds[at]), grid.weights[matters])
+    ends = [mixture.quantile(level)[:, 0] for level in (tail, 1 - tail)]
+    return np.vstack([*_moments(grid, means, variances), *ends])
+
+
+def of_betas(grid: Grid, a: Matrix, b: Matrix, tail: float) -> Matrix:
+    """Likewise."""
+
+    def below(x: Vector, a: Matrix, b: Matrix) -> Matrix:
+        return special.betainc(a, b, np.clip(x, 0, 1))
+
+    means = a / (a + b)
+    return _of_mixture(grid, means, means * b / (a + b) / (a + b + 1), below, (a, b), tail)
+
+
+def of_gammas(grid: Grid, shape: Matrix, rate: Matrix, tail: float) -> Matrix:
+    """Likewise."""
+
+    def below(x: Vector, shape: Matrix, rate: Matrix) -> Matrix:
+        return special.gammainc(shape, np.maximum(x, 0) * rate)
+
+    return _of_mixture(grid, shape / rate, shape / rate**2, below, (shape, rate), tail)
+
+
+def of_functions(grid: Grid, function: Callable[[Matrix], Matrix], tail: float) -> Matrix:
+    """Of values that the grid's own coordinates settle."""
+    values = function(grid.nodes)
+    mean, sd = _moments(grid, values, np.zeros_like(values))
+    mean[_diverges(grid, np.abs(values - values[grid.weights.argmax()]))] *= np.inf
+    points, probabilities = grid.refined()
+    ends = []
+    for column in function(points).T:
+        levels, positions = np.unique(column, return_inverse=True)
+        masses = np.bincount(positions, probabilities)
+        # A level that holds far more than a cell can, as under a comparison, is a true atom.
+        half = np.where(masses > 0.05, 0.0, masses / 2)
+        knots = np.column_stack([np.cumsum(masses) - masses + half, np.cumsum(masses) - half])
+        ends.append(np.interp([tail, 1 - tail], knots.ravel(), np.repeat(levels, 2)))
+    return np.vstack([mean, sd, np.transpose(ends)])
+
+
+def _moments(grid: Grid, means: Matrix, variances: Matrix) -> tuple[Vector, Vector]:
+    origin = means[grid.weights.argmax()]
+    mean = origin + grid.weights @ (means - origin)
+    squares = (means - origin) ** 2 + variances
+    sd = np.sqrt(grid.weights @ ((means - mean) ** 2 + variances))
+    return mean, np.where(_diverges(grid, squares), np.inf, sd)
+
+
+def _diverges(grid: Grid, values: Matrix) -> Matrix:
+    return (grid.weights * grid.in_far_tail) @ values > _TAIL_SHARE * (grid.weights @ values)
+
+
+def _of_mixture(
+    grid: Grid,
+    means: Matrix,
+    variances: Matrix,
+    below: Distribution,
+    parameters: tuple[Matrix, Matrix],
+    tail: float,
+) -> Matrix:
+    from scipy.optimize.elementwise import find_root
+
+    mean, sd = _moments(grid, means, variances)
+    matters = grid.weights > _NEGLIGIBLE_WEIGHT
+    weights, (first, second) = grid.weights[matters], (part[matters] for part in parameters)
+
+    def excess(x: Vector, columns: Positions, level: float) -> Vector:
+        return weights @ below(x, first[:, columns], second[:, columns]) - level
+
+    # Chebyshev's inequality brackets both ends, even once the far tails are left out.
+    reach = np.sqrt(weights @ ((means - mean) ** 2 + variances)[matters] / tail) * 1.01
+    columns, ends = np.arange(len(mean)), []
+    for level in (tail, 1 - tail):
+        root = find_root(
+            functools.partial(excess, level=level),
+            (mean - reach, mean + reach),
+            args=(columns,),
+            tolerances={"fatol": 1e-8 * tail},
+        )
+        ends.append(np.where(np.isfinite(root.x), root.x, mean))
+    return np.vstack([mean, sd, *ends])

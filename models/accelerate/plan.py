@@ -1,0 +1,94 @@
+"""A user's model as an equivalent problem that is exact or faster, wherever its graph allows."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bayesaudit.models.accelerate.posterior import CollapsedPosterior
+from bayesaudit.models.accelerate.route import Route, route_for
+from bayesaudit.models.accelerate.targets import SystemTarget
+from bayesaudit.models.accelerate.wording import funnel_notes, plan_of
+from bayesaudit.models.problem import Problem, Solver
+from bayesaudit.models.pymc_model.problem import PyMCProblem
+from bayesaudit.models.solution import Evidence, Finding, Posterior, Solution
+from bayesaudit.models.target import Target
+
+
+def accelerated(problem: PyMCProblem) -> Problem:
+    """The same model, run by the best route that passes its check, or else as written."""
+    fields = dataclasses.fields(problem)
+    return AcceleratedProblem(**{field.name: getattr(problem, field.name) for field in fields})
+
+
+@dataclass(frozen=True, eq=False)
+class AcceleratedProblem(PyMCProblem):
+    """It has no fields of its own, so a copy with other rows finds its route afresh."""
+
+    @cached_property
+    def route(self) -> Route:
+        """How it is run."""
+        return route_for(self)
+
+    def members(self, posterior: Posterior) -> Mapping[str, Any]:
+        return {**super().members(posterior), "plan": plan_of(self.route)}
+
+    def findings(self) -> tuple[Finding, ...]:
+        if not self.route.may_be_improper:
+            return super().findings()
+        reason = (
+            "The density of the scales does not fall away, so the posterior may be improper. "
+            "Give them proper priors, and check that the model does not fit the data perfectly."
+        )
+        return (*super().findings(), Finding("reject", reason))
+
+    @property
+    def has_closed_form(self) -> bool:
+        return self.route.grid is not None
+
+    def solvers(self) -> Mapping[str, Solver]:
+        return {"exact": _exact} if self.has_closed_form else {}
+
+    def target(self) -> Target:
+        return self._joint or super().target()
+
+    def sampling_target(self) -> Target:
+        return self._collapsed or self.target()
+
+    @cached_property
+    def _joint(self) -> Target | None:
+        return self.route.joint and SystemTarget(self, self.route.joint)
+
+    @cached_property
+    def _collapsed(self) -> Target | None:
+        system = self.route.collapsed
+        return SystemTarget(self, system) if system and system.remaining else None
+
+
+def _exact(
+    problem: AcceleratedProblem,
+    rng: np.random.Generator,
+    *,
+    draws: int | None = None,
+    tune: int | None = None,
+    chains: int | None = None,
+    cores: int | None = None,
+    target_accept: float | None = None,
+) -> Solution:
+    """A sampler's options are let through: a user of ``auto`` can't know it will be exact."""
+    system, grid = problem.route.collapsed, problem.route.grid
+    assert system is not None
+    assert grid is not None
+    method = "quadrature" if system.remaining else "closed form"
+    reasons = [f"The posterior is exact, by {method}.", *funnel_notes(system)]
+    solution = Solution(
+        CollapsedPosterior(problem, system, grid),
+        Evidence(grid.log_integral, 0.0, method),
+        tuple(Finding("trust", reason) for reason in reasons),
+    )
+    return problem.adjusted("exact", solution, rng)

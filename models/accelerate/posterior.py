@@ -1,0 +1,144 @@
+"""The exact posterior of a user's model: a grid over its scales, and closed forms given those."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from bayesaudit.data.arrays import Mask, Matrix, Positions
+from bayesaudit.data.rows import Rows
+from bayesaudit.models.accelerate import marginals
+from bayesaudit.models.accelerate.forms import Form
+from bayesaudit.models.accelerate.obstacle import Obstacle
+from bayesaudit.models.accelerate.quadrature import Grid
+from bayesaudit.models.accelerate.system import System
+from bayesaudit.models.accelerate.tape import FREE, NONLINEAR
+from bayesaudit.models.blocks import row_blocks
+from bayesaudit.models.layout import Draws
+from bayesaudit.models.predictive import Predictive
+from bayesaudit.models.pymc_model.problem import PyMCProblem
+from bayesaudit.models.pymc_model.program import quietly
+from bayesaudit.models.solution import LeaveOneOut, Marginals, Posterior
+
+_CELLS = 1 << 21
+_MOST_FUNCTIONS = 64
+_LEAST_DRAWS, _MOST_DRAWS, _DRAWING_WORK = 4000, 100_000, 2e8
+# A row that alone determines a coefficient leaves no digits in 1 − leverage.
+_LEAST_SLACK = 1e-7
+
+
+@dataclass(frozen=True, eq=False)
+class CollapsedPosterior(Posterior):
+    """Exact, except that a deterministic with no closed form is summarised from exact draws."""
+
+    problem: PyMCProblem
+    system: System
+    grid: Grid
+    _summaries: dict[float, Marginals] = field(default_factory=dict)
+
+    def sample(self, rng: np.random.Generator, size: int) -> Draws:
+        return self.problem.constrain(self.system.completed(self.grid.draw(rng, size), rng)[0])
+
+    def predictive(self, rows: Rows) -> Predictive:
+        return self.problem.predictive({}, rows)
+
+    def marginals(self, interval: float) -> Marginals:
+        if interval not in self._summaries:
+            with quietly():
+                self._summaries[interval] = Marginals(*self._summarised((1 - interval) / 2))
+        return self._summaries[interval]
+
+    def leave_one_out(self, rows: Rows) -> LeaveOneOut | None:
+        """From each row's leverage at each node; leaving it out reweights the nodes too."""
+        structure, grid = self.system.structure, self.grid
+        factor = structure.observed
+        if len(factor.noise) != self.problem.n_rows or len(rows) != self.problem.n_rows:
+            return None
+        constants = np.concatenate([each.row_constants for each in structure.likelihoods.values()])
+        scales, groups = np.unique(factor.noise, return_inverse=True)
+        noise = self.system.values(grid.nodes, scales) ** 2
+        scores = np.empty((2, len(rows)))
+        for block in row_blocks(len(rows), len(grid.nodes), _CELLS):
+            residuals = factor.residuals.take(np.arange(block.start, block.stop))
+            means, variances = self.system.moments(grid.nodes, residuals)
+            own = noise[:, groups[block]]
+            slack = np.maximum(1 - variances / own, _LEAST_SLACK)
+            with np.errstate(over="ignore"):
+                inverse = np.exp(means**2 / (2 * own * slack)) * np.sqrt(own / slack)
+            shares = grid.weights[:, None] * inverse
+            totals = shares.sum(axis=0)
+            unsure = grid.in_far_tail[:, None] | (slack == _LEAST_SLACK)
+            if (
+                not np.isfinite(totals).all()
+                or ((shares * unsure).sum(axis=0) > 1e-4 * totals).any()
+            ):
+                return None
+            if not grid.resolves(shares, 0.02):
+                return None
+            fitted = np.exp(-(means**2) / (2 * (own + variances))) / np.sqrt(own + variances)
+            scores[:, block] = -np.log(totals), np.log(grid.weights @ fitted)
+        return LeaveOneOut(*(scores + constants))
+
+    @cached_property
+    def _outputs(self) -> tuple[Form, Mask]:
+        """Every row of the summary as a form, and which of them could be read."""
+        source, graphs = self.system.structure.source, self.problem.graphs
+        every = (
+            dict(zip(self.problem.names, graphs.parameters, strict=True)) | graphs.deterministics
+        )
+        forms, is_read = [], []
+        for variable in self.problem.layout.variables:
+            size = len(variable.labels)
+            try:
+                forms.append(source.linear(every[variable.name]))
+                is_read.append(np.ones(size, dtype=bool))
+            except Obstacle:
+                forms.append(np.zeros(size))
+                is_read.append(np.zeros(size, dtype=bool))
+        return Form.joined(source.tape, forms), np.concatenate(is_read)
+
+    def _summarised(self, tail: float) -> Matrix:
+        system, grid, source = self.system, self.grid, self.system.structure.source
+        outputs, is_read = self._outputs
+        paired = source.positions([pair.variable for pair in system.pairs])
+        owners = source.tape.owners(np.concatenate([system.gaussian, paired]))
+        is_linear = is_read & ~_holds(outputs, owners == NONLINEAR)
+        is_random = _holds(outputs, owners != FREE)
+        table = np.full((4, outputs.size), np.nan)
+
+        normal = np.flatnonzero(is_linear & is_random)
+        for block in row_blocks(len(normal), len(grid.nodes), _CELLS):
+            moments = system.moments(grid.nodes, outputs.take(normal[block]))
+            table[:, normal[block]] = marginals.of_normals(grid, *moments, tail)
+        if len(settled := np.flatnonzero(is_linear & ~is_random)[:_MOST_FUNCTIONS]):
+            slots = outputs.take(settled).slots()
+            table[:, settled] = marginals.of_functions(
+                grid, lambda at: system.values(at, slots), tail
+            )
+        for pair in system.pairs:
+            summarise = (
+                marginals.of_gammas if pair.family == "gamma-Poisson" else marginals.of_betas
+            )
+            parameters = pair.marginals(system.values(grid.nodes, pair.posterior))
+            table[:, self._rows_of(pair.variable.name)] = summarise(grid, *parameters, tail)
+        if len(left := np.flatnonzero(np.isnan(table[1]))):
+            count = np.clip(
+                _DRAWING_WORK / (system.cost + 100 * outputs.size), _LEAST_DRAWS, _MOST_DRAWS
+            )
+            draws = self.problem.layout.flatten(self.sample(np.random.default_rng(0), int(count)))[
+                :, left
+            ]
+            ends = np.quantile(draws, [tail, 1 - tail], axis=0)
+            table[:, left] = draws.mean(axis=0), draws.std(axis=0, ddof=1), *ends
+        return table
+
+    def _rows_of(self, name: str) -> Positions:
+        variables = self.problem.layout.variables
+        return np.flatnonzero([each.name == name for each in variables for _ in each.labels])
+
+
+def _holds(form: Form, slots: Mask) -> Mask:
+    """Which entries have a term in any of these slots."""
+    return abs(form.widened()) @ slots > 0

@@ -1,0 +1,109 @@
+"""Deciding how a model is to be run, from its structure and from what each way would cost."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesaudit.errors import InputError, quoted
+from bayesaudit.models.accelerate.check import SPREADS, verify
+from bayesaudit.models.accelerate.obstacle import Obstacle
+from bayesaudit.models.accelerate.quadrature import MOST_DIMENSIONS, Grid, Improper, integrate
+from bayesaudit.models.accelerate.structure import Structure
+from bayesaudit.models.accelerate.system import ROW_COST, System
+from bayesaudit.models.pymc_model.problem import PyMCProblem
+from bayesaudit.models.pymc_model.program import quietly
+
+# Costs are in multiplications an evaluation. Below this one, nothing is worth a compilation.
+_CHEAP = 20_000
+# An exact draw takes one factorisation, where NUTS takes some hundreds of gradients for each
+# effective draw. On a collapsed model it takes a few, each of which costs about two.
+_EXACT_WORTH, _COLLAPSED_WORTH = 300, 20
+_GRID_WORK, _MOST_NODES, _LEAST_NODES = 4e9, 300_000, 8000
+
+
+@dataclass(frozen=True, eq=False)
+class Route:
+    """The rewritten densities that passed their check. With none, the model runs as written."""
+
+    joint: System | None = None
+    """Over all the parameters."""
+    collapsed: System | None = None
+    grid: Grid | None = None
+    """Over the collapsed density, where it can be integrated."""
+    obstacle: str = ""
+    """What kept it from going further."""
+    may_be_improper: bool = False
+
+
+def route_for(problem: PyMCProblem) -> Route:
+    """Never raises: whatever is wrong with the model shows when it is run as written."""
+    with quietly():
+        try:
+            return _best_route(problem)
+        except Obstacle as obstacle:
+            return Route(obstacle=str(obstacle))
+        except InputError:
+            raise
+        except Exception as error:
+            # Any operation of any library may be in the graph, and may fail in any way.
+            return Route(obstacle=f"its graph could not be read ({type(error).__name__}: {error})")
+
+
+def _best_route(problem: PyMCProblem) -> Route:
+    structure = Structure.of(problem)
+    joint = System(structure)
+    if not np.isfinite(joint.log_density(problem.start[None])[0]):
+        raise Obstacle("its log density is not finite at the start")
+    rows = structure.observed.residuals.rows
+    written = rows.nnz + ROW_COST * problem.n_rows + 2 * joint.n_steps + len(problem.start)
+    collapsed, grid, obstacle, may_be_improper = None, None, "", False
+    try:
+        candidate = _collapsed(problem, structure)
+        try:
+            grid = _grid(problem, candidate, _EXACT_WORTH * min(written, 10 * joint.cost))
+        except Obstacle as found:
+            obstacle, may_be_improper = str(found), isinstance(found, Improper)
+        share = (len(problem.start) - len(candidate.free)) / max(len(candidate.free), 1)
+        worth = np.clip(4 * share, 1, _COLLAPSED_WORTH)
+        if grid is None and candidate.cost > worth * min(written, joint.cost) + _CHEAP:
+            raise Obstacle("integrating out its coefficients would cost more than sampling them")
+        collapsed = candidate
+    except Obstacle as found:
+        obstacle = str(found)
+    is_faster = joint.cost < max(written, _CHEAP)
+    if not (is_faster or collapsed):
+        raise Obstacle(f"compressing it would not make it faster, and {obstacle}")
+
+    rng, checked = np.random.default_rng(0), collapsed or joint
+    shape = (len(SPREADS), len(checked.free))
+    points = problem.start[checked.free] + rng.normal(size=shape) * np.minimum(SPREADS / 5, 1.5)
+    if grid is not None:
+        points[:2] = grid.draw(rng, 2)
+    verify(problem, joint, checked, points, rng)
+    return Route(joint if is_faster else None, collapsed, grid, obstacle, may_be_improper)
+
+
+def _collapsed(problem: PyMCProblem, structure: Structure) -> System:
+    system = System(structure, structure.coefficients, structure.conjugate)
+    if not (system.coefficients or system.pairs):
+        raise Obstacle("no variable is Gaussian or conjugate given the others")
+    if system.coefficients and (lost := system.undetermined(problem.start[system.free])):
+        raise Obstacle(
+            f"the data and the prior leave {quoted(rv.name for rv in lost)} undetermined"
+        )
+    return system
+
+
+def _grid(problem: PyMCProblem, system: System, worth: float) -> Grid:
+    if len(system.free) > MOST_DIMENSIONS:
+        raise Obstacle(f"quadrature takes at most {MOST_DIMENSIONS} parameters")
+    if locations := system.structure.locations(system.coefficients, system.pairs):
+        raise Obstacle(
+            f"quadrature takes only scales, unlike {quoted(rv.name for rv in locations)}"
+        )
+    if system.cost > worth + 15 * _CHEAP:
+        raise Obstacle("quadrature would cost more than sampling")
+    most_nodes = np.clip(_GRID_WORK / system.cost, _LEAST_NODES, _MOST_NODES)
+    return integrate(system.log_density, problem.start[system.free], most_nodes)

@@ -1,0 +1,118 @@
+"""The triangular factor of a sparse matrix, by Givens rotations (George and Heath 1980).
+
+Rotations never square the condition number, and rows of very different weights do them no harm.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from bayesaudit.data.arrays import Positions, Vector
+from bayesaudit.models.accelerate.instructions import compiled
+from bayesaudit.models.accelerate.obstacle import Obstacle
+
+_MOST_ENTRIES = 5_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Pattern:
+    """Where R can be nonzero, row by row. A row's second column is the next that it acts on."""
+
+    starts: Positions
+    columns: Positions
+    work: float
+    """How many entries of R the matrix's rows meet on their way in, all told."""
+
+    @classmethod
+    def of(cls, rows: csr_array, *, with_last: bool = False) -> Pattern:
+        """For the columns in the order given. ``with_last`` makes every row end in the last."""
+        width, lengths = rows.shape[1], np.diff(rows.indptr)
+        leading = np.minimum.reduceat(rows.indices, rows.indptr[:-1][lengths > 0])
+        pairs = (np.repeat(leading, lengths[lengths > 0]), rows.indices)
+        merged = csr_array((np.ones(rows.nnz, dtype=bool), pairs), shape=(width, width))
+        bounds, held = merged.indptr.tolist(), merged.indices.tolist()
+        inherited: list[set[int]] = [{width - 1} if with_last else set() for _ in range(width)]
+        found, entries = [], 0
+        for k in range(width):
+            found.append(row := sorted({k, *held[bounds[k] : bounds[k + 1]], *inherited[k]}))
+            if (entries := entries + len(row)) > _MOST_ENTRIES:
+                raise Obstacle("its coefficients are too many and too entangled to factorise")
+            if len(row) > 1:
+                inherited[row[1]].update(row[1:])
+        path = np.zeros(width)
+        for row in reversed(found):
+            path[row[0]] = len(row) + (path[row[1]] if len(row) > 1 else 0)
+        starts = np.cumsum([0, *map(len, found)])
+        return cls(starts, np.concatenate(found), float(path[leading].sum()))
+
+    def factor(self, rows: csr_array) -> csr_array:
+        """R, such that RᵀR is the rows' cross-product."""
+        indptr, indices = rows.indptr.astype(np.intp), rows.indices.astype(np.intp)
+        entries = _factorise(self.starts, self.columns, indptr, indices, rows.data)
+        return csr_array((entries, self.columns, self.starts), shape=(rows.shape[1],) * 2)
+
+
+def sparsest_first(columns: Positions, width: int) -> Positions:
+    """Each column's place in an order that fills in little: those with the fewest entries lead."""
+    return np.argsort(np.argsort(np.bincount(columns, minlength=width), kind="stable"))
+
+
+@compiled
+def rotate_in(starts: Positions, columns: Positions, factor: Vector, row: Vector, k: int) -> None:
+    """Absorb a row, held in full and zero before column k, into the factor. It is left zero."""
+    while True:
+        start, stop = starts[k], starts[k + 1]
+        held, new = factor[start], row[k]
+        if new != 0:
+            length = math.sqrt(held * held + new * new)
+            if not 1e-150 < length < 1e150:
+                length = math.hypot(held, new)
+            cosine, sine = held / length, new / length
+            factor[start], row[k] = length, 0.0
+            for at in range(start + 1, stop):
+                above, below = factor[at], row[columns[at]]
+                factor[at] = cosine * above + sine * below
+                row[columns[at]] = cosine * below - sine * above
+            if held == 0:
+                return
+        if stop - start == 1:
+            return
+        k = columns[start + 1]
+
+
+@compiled
+def _factorise(
+    starts: Positions, columns: Positions, indptr: Positions, indices: Positions, data: Vector
+) -> Vector:
+    factor, row = np.zeros(len(columns)), np.zeros(len(starts) - 1)
+    for i in range(len(indptr) - 1):
+        leading = len(row) - 1
+        for at in range(indptr[i], indptr[i + 1]):
+            row[indices[at]] = data[at]
+            leading = min(leading, indices[at])
+        rotate_in(starts, columns, factor, row, leading)
+    return factor
+
+
+@compiled
+def solve_back(starts: Positions, columns: Positions, factor: Vector, x: Vector, k: int) -> None:
+    """One step of x ← R⁻¹x; every later column of row k must have had its own."""
+    total = x[k]
+    for at in range(starts[k] + 1, starts[k + 1]):
+        total -= factor[at] * x[columns[at]]
+    x[k] = total / factor[starts[k]]
+
+
+@compiled
+def solve_forward(
+    starts: Positions, columns: Positions, factor: Vector, x: Vector, k: int
+) -> float:
+    """One step of x ← R⁻ᵀx, which returns the new x[k]."""
+    value = x[k] = x[k] / factor[starts[k]]
+    for at in range(starts[k] + 1, starts[k + 1]):
+        x[columns[at]] -= factor[at] * value
+    return value
