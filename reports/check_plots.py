@@ -10,14 +10,12 @@ from bayesaudit.data.arrays import Matrix, Vector
 from bayesaudit.reports import style
 
 
-def histogram_check(
-    name: str, edges: Vector, observed: Vector, simulated: Matrix, source: str
-) -> Figure:
+def histogram_check(name: str, edges: Vector, observed: Vector, simulated: Matrix) -> Figure:
     """The share of the data in each bin, over the 5, 25, 75 and 95% points of simulated shares."""
     figure, axes = style.new_figure()
     for band, alpha, share in (((0, 3), 0.2, 90), ((1, 2), 0.45, 50)):
         lower, upper = simulated[list(band)]
-        meaning = f"{share}% of {source}"
+        meaning = f"{share}% of simulations"
         axes.stairs(upper, edges, baseline=lower, fill=True, alpha=alpha, lw=0, label=meaning)
         axes.patches[-1].set_facecolor(style.BLUE)
     axes.stairs(observed, edges, color=style.INK, linewidth=1.5, label="data")
@@ -30,15 +28,13 @@ def histogram_check(
     return figure
 
 
-def share_check(
-    name: str, values: Sequence[object], observed: Vector, simulated: Matrix, source: str
-) -> Figure:
+def share_check(name: str, values: Sequence[object], observed: Vector, simulated: Matrix) -> Figure:
     """The same for a response that takes a few values."""
     figure, axes = style.new_rows(values)
     rows = np.arange(len(values))
     for band, alpha, share in (((0, 3), 0.2, 90), ((1, 2), 0.45, 50)):
         lower, upper = simulated[list(band)]
-        meaning = f"{share}% of {source}"
+        meaning = f"{share}% of simulations"
         axes.barh(rows, upper - lower, 0.5, lower, color=style.BLUE, alpha=alpha, label=meaning)
     axes.plot(observed, rows, "o", color=style.INK, label="data", clip_on=False)
     axes.use_sticky_edges = False
@@ -58,15 +54,4 @@ def uniformity_figure(grid: Vector, excess: Vector, band: Matrix, meaning: str) 
     axes.set_xlim(0, 1)
     style.label(axes, x=meaning, y="ECDF − uniform")
     style.legend(axes)
-    return figure
-
-
-def pareto_figure(pareto_k: Vector, limit: float) -> Figure:
-    """Each row's Pareto k, and the limit above which its leave-one-out score is unreliable."""
-    figure, axes = style.new_figure()
-    rows, is_high = np.arange(len(pareto_k)), pareto_k > limit
-    axes.scatter(rows[~is_high], pareto_k[~is_high], 9, style.BLUE, alpha=0.6, linewidths=0)
-    axes.scatter(rows[is_high], pareto_k[is_high], 22, style.RED, marker="^", linewidths=0)
-    axes.axhline(limit, color=style.GREY, linestyle="--", linewidth=1)
-    style.label(axes, x="row", y="Pareto k")
     return figure

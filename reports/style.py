@@ -2,6 +2,7 @@
 
 import io
 import math
+import textwrap
 from collections.abc import Collection
 from typing import Any
 
@@ -75,8 +76,10 @@ def new_figure(size: tuple[float, float] = SIZE) -> tuple[Figure, Axes]:
 
 def new_rows(names: Collection[object]) -> tuple[Figure, Axes]:
     """A figure with a named row at each of the heights 0, 1, …, from the top down."""
-    figure, axes = new_figure((SIZE[0], 1.2 + 0.32 * max(len(names), 3)))
-    axes.set_yticks(range(len(names)), [literal(name, 28) for name in names])
+    labels = [textwrap.wrap(shortened(name, 72), 26) or [""] for name in names]
+    height = 0.16 + 0.15 * max(map(len, labels), default=1)
+    figure, axes = new_figure((SIZE[0], 1.2 + height * max(len(names), 3)))
+    axes.set_yticks(range(len(names)), ["\n".join(map(literal, lines)) for lines in labels])
     axes.set_ylim(len(names) - 0.5, -0.5)
     axes.grid(axis="y", color=FAINT, linewidth=0.7)
     axes.tick_params(axis="y", length=0)

@@ -23,6 +23,8 @@ _DECIMALS = {
     "seconds": 3,
     "elpd": 2,
     "elpd_diff": 2,
+    "se": 2,
+    "dse": 2,
     "weight": 3,
     "probability": 3,
 }

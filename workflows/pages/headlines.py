@@ -88,7 +88,7 @@ def comparison_brief(comparison: Comparison) -> Brief:
     headline = f"'{comparison.best}' ranks first by {criterion}."
     reasons, tone = list(comparison.notes), "neutral"
     if reasons and reasons[0].lower().startswith("cannot tell"):
-        tone, headline = "caution", reasons.pop(0)
+        tone, headline = "caution", "Cannot tell the best models apart."
     facts = [("Ranked by", criterion), ("Rows", f"{comparison.n_rows:,}")]
     title = f"{len(table)} model{'s' * (len(table) > 1)} compared"
     return Brief(title, Banner(tone, headline, reasons), facts, table.rename_axis("model"))

@@ -63,8 +63,8 @@ def model_checks(fit: Fit) -> list[Check]:
     except InputError as error:
         return [Check(Panel("Predictive checks", str(error)))]
     checks = [_posterior_check(output, note) for output in outputs]
-    if not isinstance(fit.posterior, PointEstimate) and len(rows) >= _LEAST_ROWS:
-        numeric = [output for output in outputs if not output.classes]
+    if not isinstance(fit.posterior, PointEstimate):
+        numeric = [each for each in outputs if not each.classes and len(each.rows) >= _LEAST_ROWS]
         if numeric:
             weights, pareto_k = held_out_weights(problem.log_likelihood(draws, rows))
             checks += [_pit_check(output, weights, pareto_k, rng) for output in numeric]
@@ -95,11 +95,10 @@ def held_out_pit(
 def _outputs(problem: Problem, draws: Draws, rows: Rows, rng: np.random.Generator) -> list[_Output]:
     with np.errstate(all="ignore"):  # A vague prior can overflow.
         simulated = np.asarray(problem.replicate(draws, rows, rng), dtype=np.float64)
-    names = problem.design.responses[:_MOST_OUTPUTS]
-    classes, everywhere = problem.design.classes or (), np.arange(len(rows))
+    classes = problem.design.classes or ()
     return [
-        _Output(name, rows.observed[:, at], simulated[:, :, at], classes, everywhere)
-        for at, name in enumerate(names)
+        _Output(name, rows.observed[own, column], simulated[:, own, column], classes, own)
+        for name, own, column in problem.response_parts(rows)[:_MOST_OUTPUTS]
     ]
 
 
@@ -118,7 +117,7 @@ def _posterior_check(output: _Output, note: str) -> Check:
         text += f"The simulations reproduce the {features} of the data."
     title = f"Posterior predictive check: {output.name}"
     alt = f"The distribution of {output.name} in the data and in simulations from the posterior"
-    return Check(Panel(title, text + note, _figure(output, "simulations", 0.001), alt=alt), doubt)
+    return Check(Panel(title, text + note, _figure(output, 0.001), alt=alt), doubt)
 
 
 def _misses(output: _Output) -> list[str]:
@@ -170,10 +169,10 @@ def _prior_check(output: _Output) -> Check:
         text += "Every simulated value overflowed: narrow the prior."
     title = f"Prior predictive check: {output.name}"
     alt = f"The distribution of {output.name} in the data and in simulations from the prior"
-    return Check(Panel(title, text, _figure(output, "simulations", 0.05), alt=alt), doubt)
+    return Check(Panel(title, text, _figure(output, 0.05), alt=alt), doubt)
 
 
-def _figure(output: _Output, source: str, tail: float) -> Figure:
+def _figure(output: _Output, tail: float) -> Figure:
     """The data's shares over those of the simulations, less ``tail`` of them at either end."""
     observed, simulated = output.observed, output.simulated
     if output.classes:
@@ -184,12 +183,12 @@ def _figure(output: _Output, source: str, tail: float) -> Figure:
         shares = np.stack([(simulated == at).mean(axis=1) for at in common], axis=1)
         seen = np.array([(observed == at).mean() for at in common])
         bands = np.quantile(shares, _BANDS, axis=0)
-        return check_plots.share_check(output.name, names, seen, bands, source)
+        return check_plots.share_check(output.name, names, seen, bands)
     edges = _edges(observed, simulated[np.isfinite(simulated)], tail)
     shares = np.array([np.histogram(values, edges)[0] for values in (observed, *simulated)])
     shares = shares / len(observed)
     bands = np.quantile(shares[1:], _BANDS, axis=0)
-    return check_plots.histogram_check(output.name, edges, shares[0], bands, source)
+    return check_plots.histogram_check(output.name, edges, shares[0], bands)
 
 
 def _edges(observed: Vector, simulated: Vector, tail: float) -> Vector:

@@ -1,6 +1,8 @@
 """The ``bayesaudit`` command. Results go to standard output, and all else to standard error."""
 
+import atexit
 import contextlib
+import gc
 import importlib
 import io
 import os
@@ -16,6 +18,11 @@ BAD_INPUT, INTERRUPTED, CLOSED_PIPE = 2, 130, 141
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
+    if arguments is None:
+        # The process is ours. Searching freshly imported modules for garbage, as they load and
+        # again on leaving, would take a fifth of a small fit's time.
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -12,7 +12,7 @@ import pandas as pd
 
 from bayesaudit.errors import InputError, suggestion
 
-_STARTS_A_FORMULA = re.compile(r"\s*[=@]|\s*[+-].|[\t\r]", re.DOTALL)
+_STARTS_A_FORMULA = re.compile(r"\s*[=@]|\s*[+-].|\t", re.DOTALL)
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
@@ -32,7 +32,11 @@ def write_csv(table: pd.DataFrame, path: str | None) -> None:
 
 def _as_text(cell: Any) -> Any:
     """The cell, behind an apostrophe if a spreadsheet would otherwise evaluate it."""
-    is_formula = isinstance(cell, str) and _STARTS_A_FORMULA.match(cell)
+    if not isinstance(cell, str):
+        return cell
+    # The writer would not quote a lone carriage return, which then starts a new row.
+    cell = re.sub(r"\r\n?", "\n", cell)
+    is_formula = _STARTS_A_FORMULA.match(cell)
     return f"'{cell}" if is_formula and not _NUMBER.fullmatch(cell) else cell
 
 
