@@ -44,7 +44,7 @@ def draw_roots(rng: np.random.Generator, df: float | Array, scale_root: Array, s
 
 def triangular_inverse(root: Array) -> Array:
     """L⁻¹ for roots shaped (..., d, d), by substitution: exactly triangular, in any units."""
-    inverse = np.zeros(root.shape)
+    inverse = np.zeros(root.shape, dtype=np.result_type(root, float))
     for row in range(root.shape[-1]):
         earlier = root[..., row : row + 1, :row] @ inverse[..., :row, :row]
         inverse[..., row, :row] = -earlier[..., 0, :] / root[..., row, row, None]

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import dataclasses
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesaudit.data.arrays import Matrix
+from bayesaudit.data.arrays import Matrix, Vector
 from bayesaudit.errors import InputError, quoted
 from bayesaudit.models.default_prior import default_root, response_scales
 from bayesaudit.models.dependence import Dependence
 from bayesaudit.models.linear.coefficients import Coefficients
+from bayesaudit.models.logspace import LOG_2PI
 from bayesaudit.models.priors.gaussian import Flat, Normal, NormalInverseGamma, ZellnerG
-from bayesaudit.models.priors.noise import Exponential, Jeffreys, NoisePrior
+from bayesaudit.models.priors.noise import Exponential, Jeffreys, NoisePrior, log_sd_density
+from bayesaudit.models.priors.penalties import Lq, Ridge
 from bayesaudit.models.summary import Summary
 
 if TYPE_CHECKING:
@@ -30,10 +33,33 @@ class Belief:
     n_flat: int = 0
     scales_with_noise: bool = False
     """True where the proper z are N(0, σ²) instead."""
+    log_flat_density: float = 0.0
+    """The height of the flat part, where the evidence gives it a meaning."""
 
     @property
     def is_proper(self) -> bool:
         return not self.n_flat and not isinstance(self.noise, Jeffreys)
+
+    def log_density(self, coefficients: Matrix, sds: Vector) -> Vector:
+        """The declared density of draws of the coefficients, shaped (draws, k), and of σ."""
+        inverse, log_determinant = self.coefficients.inverse
+        varied = (coefficients - self.coefficients.centre)[:, self.coefficients.varies]
+        scales = sds[:, None] if self.scales_with_noise else np.ones((len(sds), 1))
+        points = varied @ inverse[self.n_flat :].T / scales
+        total = -(points**2 / 2 + LOG_2PI / 2 + np.log(scales)).sum(axis=1) - log_determinant
+        return total + self.log_flat_density + self.log_noise_density(sds)
+
+    def log_noise_density(self, sds: Vector) -> Vector:
+        """The density of σ, or of σ² where that is what the prior declares."""
+        if not isinstance(self.noise, NoisePrior):
+            return np.zeros(len(sds))
+        power, log_sds = self.noise.declared_power, np.log(sds)
+        return log_sd_density(self.noise.form, log_sds)[0] - np.log(power) - power * log_sds
+
+    def widened(self, factor: float) -> Belief:
+        """With every proper direction ``factor`` times as wide."""
+        scales = np.where(np.arange(self.coefficients.basis.shape[1]) < self.n_flat, 1.0, factor)
+        return dataclasses.replace(self, coefficients=self.coefficients.scaled(scales))
 
 
 def belief_of(
@@ -56,14 +82,18 @@ def belief_of(
             coefficients = Coefficients.written(summary.origin, *prior.sized(names))
             return Belief(coefficients, noise, 0, isinstance(prior, NormalInverseGamma))
         case Flat():
-            _check_independent("Flat", design, summary)
+            check_independent("Flat", design, summary)
             basis = _free_basis(design, summary, np.eye(len(design.columns)))
             noise = known or prior.noise or Jeffreys()
             return Belief(about_the_mean(design, summary, basis), noise, len(names))
         case ZellnerG():
-            _check_independent("ZellnerG", design, summary)
+            check_independent("ZellnerG", design, summary)
             root = np.sqrt(prior.g or summary.count) * np.linalg.inv(_slope_factor(design, summary))
             coefficients = about_the_mean(design, summary, _free_basis(design, summary, root))
+            return Belief(coefficients, known or Jeffreys(), int(design.has_intercept), True)
+        case Ridge() | Lq(q=2) if prior.lam:
+            root = np.eye(len(design.columns)) / np.sqrt(prior.lam)
+            coefficients = flat_intercept(design, summary, root)
             return Belief(coefficients, known or Jeffreys(), int(design.has_intercept), True)
     raise InputError(f"{prior!r} is not a prior for a regression with one output. See ba.priors.")
 
@@ -72,14 +102,22 @@ def about_the_mean(design: Design, summary: Summary, basis: Matrix) -> Coefficie
     """Centred on zero slopes and the mean response. ``basis`` has a row for the level first."""
     if design.has_intercept:
         return Coefficients.levelled(summary.origin, float(summary.offset[-1]), basis)
-    return Coefficients.written(summary.origin, np.zeros(basis.shape[1]), basis[1:])
+    return Coefficients.written(summary.origin, np.zeros(len(basis) - 1), basis[1:])
+
+
+def flat_intercept(design: Design, summary: Summary, slopes: Matrix) -> Coefficients:
+    """With this basis for the slopes, after a coordinate for the level at the columns' means."""
+    basis = _free_basis(design, summary, slopes)
+    if design.has_intercept:
+        basis[0, 1:] = -summary.offset[:-1] @ slopes
+    return about_the_mean(design, summary, basis)
 
 
 def _free_basis(design: Design, summary: Summary, slopes: Matrix) -> Matrix:
     """A basis with these slopes, and a first coordinate for the intercept if there is one."""
     if not design.has_intercept:
         return np.vstack([summary.origin[:-1] @ slopes, slopes])
-    basis = np.eye(len(slopes) + 1)
+    basis = np.eye(len(slopes) + 1, slopes.shape[1] + 1)
     basis[1:, 1:] = slopes
     return basis
 
@@ -92,7 +130,8 @@ def _slope_factor(design: Design, summary: Summary) -> Matrix:
     return np.linalg.qr(summary.factor_about(np.zeros(width + 1))[:, 1:-1], mode="r")
 
 
-def _check_independent(prior: str, design: Design, summary: Summary) -> None:
+def check_independent(prior: str, design: Design, summary: Summary) -> None:
+    """Refuse a design that leaves a coefficient undetermined under the named improper prior."""
     dependent = Dependence.of(summary, len(design.columns), design.has_intercept).columns
     if dependent:
         names = quoted(design.columns[column] for column in dependent)

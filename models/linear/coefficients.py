@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.data.arrays import Mask, Matrix, Vector
 from bayesaudit.models.summary import Summary
 
 
@@ -35,7 +35,7 @@ class Coefficients:
 
     @classmethod
     def levelled(cls, origin: Vector, level: float, basis: Matrix) -> Coefficients:
-        """With an intercept and zero slopes at the centre. ``basis`` gives the level, then slopes."""
+        """With an intercept, centred on zero slopes. ``basis`` gives the level, then slopes."""
         centre = np.zeros(len(basis))
         centre[0] = level + origin[-1]
         written = basis.copy()
@@ -55,6 +55,16 @@ class Coefficients:
         """The same coefficients in coordinates x, where z = matrix·x."""
         basis, level_basis = self.basis @ matrix, self.level_basis @ matrix
         return Coefficients(self.origin, self.centre, basis, self.level, level_basis)
+
+    def scaled(self, scales: Vector) -> Coefficients:
+        """`transformed` by a diagonal matrix."""
+        basis, level_basis = self.basis * scales, self.level_basis * scales
+        return Coefficients(self.origin, self.centre, basis, self.level, level_basis)
+
+    @property
+    def varies(self) -> Mask:
+        """Which coefficients z moves: all but those that were pruned."""
+        return self.basis.any(axis=1)
 
     def at(self, points: Matrix) -> Matrix:
         """The coefficients as written, for each row of ``points``."""
@@ -76,10 +86,11 @@ class Coefficients:
 
     @cached_property
     def inverse(self) -> tuple[Matrix, float]:
-        """The inverse of ``basis``, and the log of its own absolute determinant."""
+        """The inverse of the rows of ``basis`` that vary, and their log absolute determinant."""
         levelled, lift = self.basis.copy(), np.eye(len(self.centre))
         if self.has_intercept:
             levelled[0], lift[0, 1:] = self.level_basis, self.origin[:-1]
+        levelled, lift = levelled[self.varies], lift[self.varies][:, self.varies]
         sizes = np.linalg.norm(levelled, axis=1, keepdims=True)
         log_determinant = np.linalg.slogdet(levelled / sizes)[1] + np.log(sizes).sum()
         return np.linalg.solve(levelled / sizes, lift / sizes), float(log_determinant)

@@ -1,6 +1,8 @@
 """A regression in PyMC: the definition that the closed form and the kernel are tested against."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pymc as pm
@@ -9,25 +11,84 @@ from bayesaudit.data.design import Design
 from bayesaudit.data.rows import Rows
 from bayesaudit.models.linear.belief import Belief
 from bayesaudit.models.linear.parameters import Parameters
-from bayesaudit.models.priors.noise import NoisePrior
+from bayesaudit.models.priors.noise import Jeffreys, NoisePrior
+from bayesaudit.models.priors.penalties import Penalty
+
+if TYPE_CHECKING:
+    from bayesaudit.models.linear.hierarchical import HierarchicalProblem
 
 
 def declare(parameters: Parameters, belief: Belief, design: Design, rows: Rows) -> pm.Model:
     """response ~ Normal(design · coefficients, noise_sd), under the belief."""
-    with pm.Model(coords={**parameters.layout.coords, "row": np.arange(len(rows))}) as model:
-        noise = belief.noise
-        noise_sd = noise.declare() if isinstance(noise, NoisePrior) else np.float64(noise)
+    with _model(parameters, rows) as model:
+        noise_sd = _noise(parameters, belief.noise)
         scale = noise_sd if belief.scales_with_noise else 1.0
+        if belief.log_flat_density:
+            pm.Potential("intercept_prior", pm.math.constant(belief.log_flat_density, dtype=float))
         if parameters.is_mean:
-            expected = _mean(belief, scale)
+            coefficients = _mean(belief, scale)
         else:
-            columns = np.hstack([np.ones((len(rows), int(design.has_intercept))), rows.predictors])
-            matrix = pm.Data("design", columns, dims=("row", "coefficient"))
-            expected = matrix @ _coefficients(belief, scale, parameters.names)
-        sd = noise_sd if rows.weights is None else noise_sd / np.sqrt(rows.weights)
-        name = observed_name(design.responses[0], model)
-        pm.Normal(name, expected, sd, observed=rows.observed[:, 0].copy(), dims="row")
+            coefficients = _coefficients(belief, scale, parameters.names)
+        _observe(coefficients, noise_sd, design, rows)
     return model
+
+
+def declare_penalised(
+    parameters: Parameters, prior: Penalty, design: Design, rows: Rows
+) -> pm.Model:
+    """With p(slopes | σ) ∝ σ^(−2k/q) exp(−lam Σ|slopes|^q / 2σ²), and the rest improper."""
+    with _model(parameters, rows) as model:
+        noise_sd = _noise(parameters, parameters.known_noise or Jeffreys())
+        if parameters.is_mean:
+            coefficients = pm.Flat("mean")
+        else:
+            coefficients = pm.Flat("coefficients", dims="coefficient")
+            slopes, q = coefficients[int(design.has_intercept) :], np.float64(prior.q)
+            sizes = pm.math.maximum(abs(slopes), 1e-300)  # keeps the gradient finite at zero
+            penalty = np.float64(prior.lam) * (sizes**q).sum() / (2 * noise_sd**2)
+            pm.Potential("penalty", -penalty - 2 * len(design.columns) / q * pm.math.log(noise_sd))
+        _observe(coefficients, noise_sd, design, rows)
+    return model
+
+
+def declare_hierarchical(problem: HierarchicalProblem) -> pm.Model:
+    """With slopes that are N(0, 1/precision), and a Gamma prior on that precision."""
+    unit, prior, rows = problem.unit.coefficients, problem.hyper_prior, problem.rows
+    with _model(problem.parameters, rows) as model:
+        noise_sd = _noise(problem.parameters, problem.unit.noise)
+        precision = pm.Gamma("precision", np.float64(prior.shape), np.float64(prior.scale))
+        sds = pm.math.ones(len(problem.design.columns)) * precision**-0.5
+        if problem.design.has_intercept:
+            sds = pm.math.concatenate([np.array([problem.level_sd]), sds])
+        centred = pm.Normal("centred_coefficients", unit.centre, sds, dims="coefficient")
+        coefficients = pm.Deterministic("coefficients", unit.basis @ centred, dims="coefficient")
+        _observe(coefficients, noise_sd, problem.design, rows)
+    return model
+
+
+def _model(parameters: Parameters, rows: Rows) -> pm.Model:
+    return pm.Model(coords={**parameters.layout.coords, "row": np.arange(len(rows))})
+
+
+def _noise(parameters: Parameters, noise: NoisePrior | float) -> Any:
+    if isinstance(noise, NoisePrior):
+        return noise.declare()
+    if parameters.known_noise is None:  # fixed at its maximum evidence
+        return pm.Deterministic("noise_sd", pm.math.constant(noise, dtype=float))
+    return np.float64(noise)
+
+
+def _observe(coefficients: Any, noise_sd: Any, design: Design, rows: Rows) -> None:
+    expected = design_matrix(design, rows) @ coefficients if coefficients.ndim else coefficients
+    sd = noise_sd if rows.weights is None else noise_sd / np.sqrt(rows.weights)
+    name = observed_name(design.responses[0], pm.modelcontext(None))
+    pm.Normal(name, expected, sd, observed=rows.observed[:, 0].copy(), dims="row")
+
+
+def design_matrix(design: Design, rows: Rows) -> Any:
+    """Declare the design's columns as data, the intercept's first."""
+    columns = np.hstack([np.ones((len(rows), int(design.has_intercept))), rows.predictors])
+    return pm.Data("design", columns, dims=("row", "coefficient"))
 
 
 def observed_name(response: str, model: pm.Model) -> str:
@@ -46,12 +107,18 @@ def _coefficients(belief: Belief, scale: Any, names: tuple[str, ...]) -> Any:
     centre, root = belief.coefficients.centre, belief.coefficients.basis
     if belief.n_flat == len(names):
         return pm.Flat("coefficients", dims="coefficient")
-    if belief.n_flat:
-        pm.modelcontext(None).add_coord("slope", names[1:])
-        intercept = pm.Flat("intercept")
-        slopes = _normal("slopes", centre[1:], root[1:, 1:], scale, "slope")
-        both = pm.math.concatenate([intercept[None], slopes])
-        return pm.Deterministic("coefficients", both, dims="coefficient")
+    if belief.n_flat or not belief.coefficients.varies.all():
+        # Slopes that maximum evidence has pruned stay at zero.
+        kept = np.flatnonzero(belief.coefficients.varies)[belief.n_flat :]
+        model, values = pm.modelcontext(None), pm.math.zeros(len(names))
+        if belief.n_flat:
+            values = values[0].set(pm.Flat("intercept"))
+        if len(kept):
+            dimension = f"{model.name}_slope".lstrip("_")
+            model.add_coord(dimension, [names[at] for at in kept])
+            slopes = _normal("slopes", centre[kept], root[kept, belief.n_flat :], scale, dimension)
+            values = values[kept].set(slopes)
+        return pm.Deterministic("coefficients", values, dims="coefficient")
     if belief.scales_with_noise or not np.triu(root, 1).any():
         return _normal("coefficients", centre, root, scale, "coefficient")
     # The default prior is independent on centred columns, with interactions taken net of parents.

@@ -47,16 +47,26 @@ class ExactPosterior(Posterior):
         return self.spectrum.given(self.noise.variances)
 
     def marginals(self, interval: float) -> Marginals:
-        mixture = self._coefficient_marginals(slice(None))
+        mixture = self.coefficient_marginals(slice(None))
         limits = [mixture.quantile((1 + side * interval) / 2) for side in (-1, 1)]
         table = np.hstack([*mixture.moments(), *limits])
-        if isinstance(self.noise, UnknownNoise):
+        if self.parameters.known_noise is None:
             table = np.vstack([table, self.noise.marginal(interval)])
         return Marginals(*table.T)
 
-    def marginal_density(self, position: int, values: Vector) -> Vector:
-        if position < len(self.spectrum.gains):
-            mixture = self._coefficient_marginals(np.full(len(values), position))
+    @property
+    def effective_parameters(self) -> float:
+        """γ: how many of the coefficients with a proper prior the data determine, not the prior."""
+        squares = self.spectrum.gains[:, None] ** 2
+        shares = squares / (squares + self.spectrum.penalties(self.noise.variances))
+        return float(shares[self.belief.n_flat :].sum(axis=0) @ self.noise.weights)
+
+    def marginal_density(self, position: int, values: Vector) -> Vector | None:
+        varies = self.spectrum.coefficients.varies
+        if not np.append(varies, isinstance(self.noise, UnknownNoise))[position]:
+            return None
+        if position < len(varies):
+            mixture = self.coefficient_marginals(np.full(len(values), position))
             return np.exp(mixture.log_density(values[:, None]))
         assert isinstance(self.noise, UnknownNoise)
         density, sds = np.zeros(len(values)), values[values > 0]
@@ -102,7 +112,8 @@ class ExactPosterior(Posterior):
     def leave_one_out(self, rows: Rows) -> LeaveOneOut:
         return leave_one_out(self, rows)
 
-    def _coefficient_marginals(self, which: slice | Vector) -> ScaleMixture:
+    def coefficient_marginals(self, which: slice | Vector) -> ScaleMixture:
+        """The distributions of some of the coefficients as written."""
         coefficients, noise = self.spectrum.coefficients, self.noise
         means, variances = self._given_noise
         basis, centre = coefficients.basis[which], coefficients.centre[which]  # type: ignore[index]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -12,8 +13,14 @@ from bayesaudit.data.design import Design
 from bayesaudit.data.rows import Request
 from bayesaudit.errors import InputError, check_choice, check_positive
 from bayesaudit.models.linear.belief import belief_of
+from bayesaudit.models.linear.hierarchical import HierarchicalProblem
+from bayesaudit.models.linear.learned import LearnedProblem
 from bayesaudit.models.linear.parameters import Parameters
+from bayesaudit.models.linear.penalised import LqProblem, RidgeProblem
 from bayesaudit.models.linear.problem import LinearProblem
+from bayesaudit.models.linear.summarised import Summarised
+from bayesaudit.models.priors.learned import ARD, EmpiricalBayes, Hierarchical
+from bayesaudit.models.priors.penalties import Penalty
 from bayesaudit.models.problem import Model, Problem
 from bayesaudit.models.summary import Summary
 
@@ -34,22 +41,35 @@ class GaussianModel(Model):
         """Its parameters, when it has one output."""
 
     def bind(self, dataset: Dataset) -> Problem:
-        if len(dataset.design.responses) > 1:
-            from bayesaudit.models.multivariate.problem import bind
-
-            return bind(self, dataset)
         summary = dataset.reduce(Summary.of_rows, Summary.merged)
         return self.from_summary(dataset.design, summary, dataset, dataset.n_dropped)
 
     def from_summary(
         self, design: Design, summary: Summary, dataset: Dataset | None = None, dropped: int = 0
-    ) -> Problem:
+    ) -> Summarised:
         """The model on summarised rows, with a default prior derived from them."""
+        problem = self._problem(design, summary)
+        return dataclasses.replace(problem, dataset=dataset, dropped=dropped)
+
+    def _problem(self, design: Design, summary: Summary) -> Summarised:
+        if len(design.responses) > 1:
+            from bayesaudit.models.multivariate.binding import problem_of
+
+            return problem_of(self, design, summary)
         if self.noise_sd is not None:
             check_positive("noise_sd", self.noise_sd)
-        parameters = self.parameters(design)
-        belief = belief_of(self.prior, self.noise_sd, parameters.names, design, summary)
-        return LinearProblem(self, design, summary, parameters, belief, dataset, dropped)
+        prior, parameters = self.prior, self.parameters(design)
+        if isinstance(prior, EmpiricalBayes | ARD):
+            return LearnedProblem.of(self, design, summary)
+        if isinstance(prior, Hierarchical):
+            if design.columns:
+                return HierarchicalProblem.of(self, design, summary)
+            prior = None  # With no slopes, the default prior is all that is left of it.
+        if isinstance(prior, Penalty) and not (prior.q == 2 and prior.lam):
+            return LqProblem(self, design, summary, parameters)
+        belief = belief_of(prior, self.noise_sd, parameters.names, design, summary)
+        kind = RidgeProblem if isinstance(prior, Penalty) else LinearProblem
+        return kind(self, design, summary, parameters, belief)
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,10 @@ class NoisePosterior(ABC):
     def sample(self, rng: np.random.Generator, size: int) -> Vector:
         """Independent draws of σ."""
 
+    @abstractmethod
+    def marginal(self, interval: float) -> tuple[float, float, float, float]:
+        """The mean, sd and central interval of σ."""
+
 
 class KnownNoise(NoisePosterior):
     def __init__(self, spectrum: Spectrum, sd: float) -> None:
@@ -45,6 +49,10 @@ class KnownNoise(NoisePosterior):
 
     def sample(self, rng: np.random.Generator, size: int) -> Vector:
         return np.full(size, math.sqrt(self.variances[0]))
+
+    def marginal(self, interval: float) -> tuple[float, float, float, float]:
+        sd = math.sqrt(self.variances[0])
+        return sd, 0.0, sd, sd
 
 
 class UnknownNoise(NoisePosterior):
@@ -59,10 +67,6 @@ class UnknownNoise(NoisePosterior):
     def log_density(self, log_sds: Vector) -> Vector:
         """The posterior density of ln σ."""
         return self.log_joint(log_sds) - self.log_evidence
-
-    @abstractmethod
-    def marginal(self, interval: float) -> tuple[float, float, float, float]:
-        """The mean, sd and central interval of σ."""
 
 
 class ConjugateNoise(UnknownNoise):

@@ -12,7 +12,7 @@ from bayesaudit.models.layout import Draws, Layout, Variable
 
 @dataclass(frozen=True)
 class Parameters:
-    """``coefficients``, or a Gaussian mean's scalar ``mean``; and ``noise_sd`` unless it is known."""
+    """``coefficients``, or a Gaussian mean's scalar ``mean``; and ``noise_sd`` unless known."""
 
     names: tuple[str, ...]
     known_noise: float | None

@@ -10,65 +10,44 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Matrix
-from bayesaudit.data.dataset import Dataset, extend
-from bayesaudit.data.design import Design
-from bayesaudit.data.rows import Rows
-from bayesaudit.data.widening import widening
-from bayesaudit.errors import InputError, quoted
-from bayesaudit.models.dependence import Dependence
-from bayesaudit.models.layout import Draws, Layout
+from bayesaudit.data.arrays import Vector
+from bayesaudit.errors import InputError
+from bayesaudit.models.layout import Draws
 from bayesaudit.models.linear.belief import Belief
 from bayesaudit.models.linear.exact import ExactPosterior
-from bayesaudit.models.linear.parameters import Parameters
+from bayesaudit.models.linear.factorised import solve_factorised
+from bayesaudit.models.linear.single import SingleOutput
 from bayesaudit.models.priors.gaussian import Flat, ZellnerG
 from bayesaudit.models.priors.noise import InverseGamma, NoisePrior
-from bayesaudit.models.problem import Problem, Solver
-from bayesaudit.models.scale_mixture import ScaleMixture, standard_log_density
+from bayesaudit.models.problem import Solver
 from bayesaudit.models.solution import Evidence, Finding, Posterior, Solution
-from bayesaudit.models.summary import Summary
 from bayesaudit.models.target import Target
 
 if TYPE_CHECKING:
     import pymc as pm
 
-    from bayesaudit.models.linear.model import GaussianModel
 
 # With fewer rows than this to spare for the noise, the posterior has a funnel in σ.
 _FEW_SPARE_ROWS = 30
 
 
 @dataclass(frozen=True, eq=False)
-class LinearProblem(Problem):
-    model: GaussianModel
-    design: Design
-    summary: Summary
-    parameters: Parameters
+class LinearProblem(SingleOutput):
     belief: Belief
-    dataset: Dataset | None = None
-    dropped: int = 0
-
-    @property
-    def title(self) -> str:
-        return self.model.title(self.design)
-
-    @property
-    def layout(self) -> Layout:
-        return self.parameters.layout
-
-    @property
-    def n_rows(self) -> int:
-        return self.summary.count
-
-    @property
-    def n_dropped(self) -> int:
-        return self.dropped
 
     @cached_property
     def exact(self) -> ExactPosterior:
         """The exact posterior, once it is known to exist."""
-        posterior = ExactPosterior(self.parameters, self.belief, self.summary)
-        spectrum = posterior.spectrum
+        self.check_noise()
+        return self._posterior
+
+    @cached_property
+    def _posterior(self) -> ExactPosterior:
+        return ExactPosterior(self.parameters, self.belief, self.summary)
+
+    def check_noise(self) -> None:
+        """Refuse rows that would leave the noise at zero."""
+        spectrum = self._posterior.spectrum
         if self._noise_can_vanish and spectrum.count > spectrum.rank:
             spread = np.linalg.norm(self.summary.centred[:, -1])
             size = abs(self.summary.mean[-1]) * self.summary.factor[0, 0]
@@ -79,7 +58,6 @@ class LinearProblem(Problem):
                     "would be zero. Check that no predictor is a copy of it. Otherwise give "
                     "noise_sd, or a prior with InverseGamma noise."
                 )
-        return posterior
 
     @property
     def _noise_can_vanish(self) -> bool:
@@ -92,18 +70,7 @@ class LinearProblem(Problem):
         return declare(self.parameters, self.belief, self.design, self.rows)
 
     def findings(self) -> tuple[Finding, ...]:
-        found = []
-        size, columns = len(self.parameters.names), self.design.columns
-        dependent = Dependence.of(self.summary, len(columns), self.design.has_intercept).columns
-        if size > self.n_rows:
-            reason = f"{self.n_rows} rows can't determine {size} coefficients: the prior does."
-            found.append(Finding("caution", reason))
-        elif dependent:
-            reason = (
-                f"Constant or collinear columns: {quoted(columns[at] for at in dependent)}. The "
-                "data can't separate their coefficients, so the prior does. Consider dropping some."
-            )
-            found.append(Finding("caution", reason))
+        found = list(super().findings())
         if (count := self._pseudo_observations) is not None:
             centre = self.belief.coefficients.centre[0]
             found.append(Finding("trust", f"The prior counts as {count:.3g} rows at {centre:.6g}."))
@@ -123,7 +90,7 @@ class LinearProblem(Problem):
         return {} if count is None else {"pseudo_observations": count}
 
     def solvers(self) -> Mapping[str, Solver]:
-        return {"exact": _solve_exactly}
+        return {"exact": _solve_exactly, "vb": solve_factorised, **super().solvers()}
 
     @property
     def has_closed_form(self) -> bool:
@@ -167,30 +134,6 @@ class LinearProblem(Problem):
         improper = ["intercept"] * self.belief.n_flat + ["noise"] * self._noise_can_vanish
         return f"Zellner's g with an improper {' and '.join(improper)}" if improper else None
 
-    def log_likelihood(self, draws: Draws, rows: Rows) -> Matrix:
-        expected, sds = self._expected(draws, rows)
-        return standard_log_density((rows.observed[:, 0] - expected) / sds, np.inf) - np.log(sds)
-
-    def predictive(self, draws: Draws, rows: Rows) -> ScaleMixture:
-        size = len(draws[self.parameters.variable])
-
-        def components(block: slice) -> tuple[Matrix, Matrix]:
-            expected, sds = self._expected(draws, rows.take(block))
-            return expected.T, sds.T
-
-        return ScaleMixture(len(rows), components, np.full(size, 1 / size))
-
-    def replicate(self, draws: Draws, rows: Rows, rng: np.random.Generator) -> Array:
-        return rng.normal(*self._expected(draws, rows))[:, :, None]
-
-    def _expected(self, draws: Draws, rows: Rows) -> tuple[Matrix, Matrix]:
-        """The rows' means, shaped (draws, n), and sds that broadcast to them."""
-        coefficients, sds = self.parameters.split(draws)
-        expected = coefficients[:, int(self.design.has_intercept) :] @ rows.predictors.T
-        if self.design.has_intercept:
-            expected += coefficients[:, :1]
-        return expected, sds[:, None] / (1.0 if rows.weights is None else np.sqrt(rows.weights))
-
     def draw_prior(self, rng: np.random.Generator, size: int) -> Draws:
         belief, noise = self.belief, self.belief.noise
         if not belief.is_proper:
@@ -201,20 +144,11 @@ class LinearProblem(Problem):
         points *= sds[:, None] if belief.scales_with_noise else 1.0
         return self.parameters.draws(belief.coefficients.at(points), sds)
 
-    def with_rows(self, rows: Rows) -> Problem:
-        dataset = Dataset.of(self.design, rows)
-        return dataclasses.replace(self, summary=Summary.of_rows(rows), dataset=dataset, dropped=0)
+    def log_prior(self, draws: Draws) -> Vector:
+        return self.belief.log_density(*self.parameters.split(draws))
 
-    def updated(self, data: Any) -> Problem:
-        from bayesaudit.data.dataset import joined
-
-        batch = extend(self.design, data)
-        summary = self.summary
-        if batch.design.columns != self.design.columns:
-            summary = summary.widened(widening(self.design, batch.design))
-        summary = summary.merged(batch.reduce(Summary.of_rows, Summary.merged))
-        dataset, dropped = joined(self.dataset, batch), self.dropped + batch.n_dropped
-        return self.model.from_summary(batch.design, summary, dataset, dropped)
+    def widened(self, factor: float) -> LinearProblem:
+        return dataclasses.replace(self, belief=self.belief.widened(factor))
 
 
 def _solve_exactly(problem: LinearProblem, rng: np.random.Generator) -> Solution:

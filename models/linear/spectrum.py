@@ -45,14 +45,16 @@ class Spectrum:
         matrix, response = belief.coefficients.regression(summary)
         size, flat = matrix.shape[1], belief.n_flat
         width, has_intercept = len(summary.origin) - 1, belief.coefficients.has_intercept
-        rank = Dependence.of(summary, width, has_intercept).rank
+        kept = np.flatnonzero(belief.coefficients.varies[belief.coefficients.slopes]).tolist()
+        in_use = summary if len(kept) == width else summary.selected(kept)
+        rank = Dependence.of(in_use, len(kept), has_intercept).rank
         if rank < flat:
             raise InputError("These rows leave a coefficient with a flat prior undetermined.")
         # The factor's last row is the residual itself: keep it clear of any rounding below.
         residual = float(response[width + 1 :] @ response[width + 1 :])
         matrix, response = matrix[: width + 1], response[: width + 1]
 
-        change, log_constant = np.eye(size), summary.log_weight / 2
+        change, log_constant = np.eye(size), summary.log_weight / 2 + belief.log_flat_density
         gains, signals = np.zeros(size), np.zeros(size)
         if flat:
             rotation, triangle = np.linalg.qr(matrix[:, :flat], mode="complete")
@@ -63,7 +65,7 @@ class Spectrum:
             log_constant -= float(np.log(np.abs(np.diagonal(triangle))).sum())
         left_over = response[flat:]
         if rank > flat:
-            left, values, right = _singular(matrix[flat:, flat:], rank - flat)
+            left, values, right = singular(matrix[flat:, flat:], rank - flat)
             change[:, flat:] = change[:, flat:] @ right if flat else right
             rotated = left.T @ response[flat:]
             gains[flat:rank], signals[flat:rank] = values[: rank - flat], rotated[: rank - flat]
@@ -108,7 +110,7 @@ class Spectrum:
         )
 
 
-def _singular(matrix: Matrix, rank: int) -> tuple[Matrix, Vector, Matrix]:
+def singular(matrix: Matrix, rank: int) -> tuple[Matrix, Vector, Matrix]:
     """U, the singular values and V, all complete, and accurate even for the smallest values."""
     left, values, right = np.linalg.svd(matrix)
     if values[rank - 1] > _WELL_SCALED * values[0]:

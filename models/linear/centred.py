@@ -1,0 +1,48 @@
+"""The regression on the slopes alone, once a flat intercept has been taken out."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.models.summary import Summary, triangular
+
+_ROUNDING = 8 * np.finfo(np.float64).eps
+
+
+@dataclass(frozen=True, eq=False)
+class Centred:
+    """The sum of squared residuals at slopes w is ‖rotated − factor·w‖² + floor."""
+
+    summary: Summary
+    has_intercept: bool
+    factor: Matrix
+    rotated: Vector
+    floor: float
+
+    @classmethod
+    def of(cls, summary: Summary, has_intercept: bool) -> Centred:
+        """A constant column is made exactly zero, so that its rounding errors fit nothing."""
+        if has_intercept:
+            both = summary.centred
+            floors = _ROUNDING * np.abs(summary.mean) * summary.factor[0, 0]
+            both = both * (np.linalg.norm(both, axis=0) > floors)
+        else:
+            both = triangular(summary.factor_about(np.zeros_like(summary.origin))[:, 1:])
+        width = both.shape[1] - 1
+        floor = float(both[width:, -1] @ both[width:, -1])
+        return cls(summary, has_intercept, both[:width, :width], both[:width, -1], floor)
+
+    def squares(self, slopes: Vector) -> float:
+        """The sum of squared residuals."""
+        misfit = self.rotated - self.factor @ slopes
+        return float(misfit @ misfit) + self.floor
+
+    def coefficients(self, slopes: Vector) -> Vector:
+        """The slopes, after the best intercept if there is one."""
+        if not self.has_intercept:
+            return slopes
+        mean = self.summary.mean
+        return np.concatenate([[mean[-1] - mean[:-1] @ slopes], slopes])

@@ -1,0 +1,175 @@
+"""Variational Bayes with closed-form updates: q(coefficients) q(σ), and q(α) if there is one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.data.rows import Rows
+from bayesaudit.errors import check_count, check_positive
+from bayesaudit.models.layout import Draws
+from bayesaudit.models.linear.coefficients import Coefficients
+from bayesaudit.models.linear.noise_posterior import (
+    KnownNoise,
+    LatticeNoise,
+    NoisePosterior,
+    noise_posterior,
+)
+from bayesaudit.models.linear.parameters import Parameters
+from bayesaudit.models.linear.spectrum import Spectrum
+from bayesaudit.models.logspace import LOG_2PI
+from bayesaudit.models.priors.noise import NoisePrior
+from bayesaudit.models.scale_mixture import ScaleMixture
+from bayesaudit.models.solution import Evidence, Finding, Marginals, Posterior, Solution
+
+if TYPE_CHECKING:
+    from bayesaudit.models.linear.problem import LinearProblem
+
+MAX_ITER = 1000
+TOLERANCE = 1e-10
+
+
+@dataclass(frozen=True, eq=False)
+class Factorised(Posterior):
+    """z is N(means, variances), and apart from it q(σ) ∝ p(σ) σ^(−count) exp(−squares / 2σ²)."""
+
+    parameters: Parameters
+    coefficients: Coefficients
+    means: Vector
+    variances: Vector
+    noise_prior: NoisePrior | float
+    count: int
+    squares: float
+    log_constant: float
+    """The ELBO, less the log normaliser of q(σ)."""
+
+    @classmethod
+    def step(
+        cls, parameters: Parameters, spectrum: Spectrum, noise: NoisePrior | float, variance: float
+    ) -> Factorised:
+        """The best q(z) where 1/E[σ⁻²] is ``variance``, and then the best q(σ)."""
+        means, variances = (part[:, 0] for part in spectrum.given(np.array([variance])))
+        misfits = spectrum.signals - spectrum.gains * means
+        squares = spectrum.residual + misfits @ misfits + spectrum.gains**2 @ variances
+        sizes = (means**2 + variances)[spectrum.n_flat :]
+        count = spectrum.count
+        constant = spectrum.log_constant + (np.log(variances) + 1 + LOG_2PI).sum() / 2
+        if spectrum.scales_with_noise:
+            count, squares = count + len(sizes), squares + sizes.sum()
+        else:
+            constant -= (sizes + LOG_2PI).sum() / 2
+        return cls(
+            parameters, spectrum.coefficients, means, variances, noise, count, squares, constant
+        )
+
+    @cached_property
+    def _noise_alone(self) -> Spectrum:
+        """q(σ) is the posterior of a model with no coefficients."""
+        nothing = np.zeros(0)
+        return Spectrum(
+            self.coefficients, nothing, nothing, self.squares, self.count, 0, 0, False, 0.0
+        )
+
+    @cached_property
+    def _noise(self) -> NoisePosterior:
+        return noise_posterior(self._noise_alone, self.noise_prior)
+
+    @cached_property
+    def _noise_nodes(self) -> LatticeNoise | KnownNoise:
+        """The same on a lattice even if it is conjugate, as a Gaussian plus a t is no t."""
+        if isinstance(self._noise, LatticeNoise | KnownNoise):
+            return self._noise
+        assert isinstance(self.noise_prior, NoisePrior)
+        return LatticeNoise(self._noise_alone, self.noise_prior)
+
+    @property
+    def elbo(self) -> float:
+        """The lower bound on the log evidence."""
+        return float(self.log_constant + self._noise.log_evidence)
+
+    @property
+    def noise_variance(self) -> float:
+        """1/E[σ⁻²]."""
+        return float(1 / (self._noise.weights @ (1 / self._noise.variances)))
+
+    @cached_property
+    def moments(self) -> tuple[Vector, Vector]:
+        """The means and sds of the coefficients as written."""
+        basis = self.coefficients.basis
+        return self.coefficients.centre + basis @ self.means, np.sqrt(basis**2 @ self.variances)
+
+    def marginals(self, interval: float) -> Marginals:
+        from scipy.special import ndtri
+
+        mean, sd = self.moments
+        reach = ndtri((1 + interval) / 2) * sd
+        table = np.column_stack([mean, sd, mean - reach, mean + reach])
+        if self.parameters.known_noise is None:
+            table = np.vstack([table, self._noise.marginal(interval)])
+        return Marginals(*table.T)
+
+    def sample(self, rng: np.random.Generator, size: int) -> Draws:
+        points = rng.normal(self.means, np.sqrt(self.variances), (size, len(self.means)))
+        return self.parameters.draws(self.coefficients.at(points), self._noise.sample(rng, size))
+
+    def predictive(self, rows: Rows) -> ScaleMixture:
+        nodes = self._noise_nodes
+
+        def components(block: slice) -> tuple[Matrix, Matrix]:
+            offsets, loadings = self.coefficients.fitted(rows.predictors[block])
+            weights = 1.0 if rows.weights is None else rows.weights[block, None]
+            scale = np.sqrt((loadings**2 @ self.variances)[:, None] + nodes.variances / weights)
+            location = offsets + loadings @ self.means + self.coefficients.origin[-1]
+            return np.broadcast_to(location[:, None], scale.shape), scale
+
+        return ScaleMixture(len(rows), components, nodes.weights, has_variance=nodes.has_variance)
+
+
+def rough_variance(spectrum: Spectrum, noise: NoisePrior | float) -> float:
+    """A σ² to start from."""
+    if not isinstance(noise, NoisePrior):
+        return noise**2
+    spare = spectrum.count - spectrum.rank
+    return spectrum.residual / spare if spectrum.residual else math.exp(2 * noise.form[-1])
+
+
+def ascend[Fitted: Factorised](
+    start: Fitted, advance: Callable[[Fitted], Fitted], max_iter: int, tol: float
+) -> Solution:
+    """Update the factors in turn, until the ELBO gains less than ``tol`` nats."""
+    check_count("max_iter", max_iter)
+    check_positive("tol", tol)
+    current, path, converged = start, [start.elbo], False
+    while len(path) < max_iter and not converged:
+        current = advance(current)
+        path.append(current.elbo)
+        converged = path[-1] - path[-2] < tol
+    finding = Finding("trust", f"The ELBO converged in {len(path)} iterations.")
+    if not converged:
+        reason = f"It stopped after {max_iter} iterations, before converging. Raise max_iter."
+        finding = Finding("reject", reason)
+    evidence = Evidence(path[-1], 0.0, "ELBO, a lower bound", is_bound=True)
+    return Solution(current, evidence, (finding,), objective_path=np.array(path))
+
+
+def solve_factorised(
+    problem: LinearProblem,
+    rng: np.random.Generator,
+    *,
+    max_iter: int = MAX_ITER,
+    tol: float = TOLERANCE,
+) -> Solution:
+    """The ``vb`` method. The coefficients keep their correlations, and lose their tie to σ."""
+    spectrum, noise = problem.exact.spectrum, problem.belief.noise
+
+    def step(variance: float) -> Factorised:
+        return Factorised.step(problem.parameters, spectrum, noise, variance)
+
+    start = step(rough_variance(spectrum, noise))
+    return ascend(start, lambda last: step(last.noise_variance), max_iter, tol)

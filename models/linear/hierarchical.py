@@ -1,0 +1,190 @@
+"""`Hierarchical`: the slopes' shared precision α has a Gamma prior, and is integrated out."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.data.design import Design
+from bayesaudit.models.default_prior import WIDTH, response_scales
+from bayesaudit.models.layout import Draws, Layout, Variable
+from bayesaudit.models.linear.belief import Belief, flat_intercept
+from bayesaudit.models.linear.factorised import (
+    MAX_ITER,
+    TOLERANCE,
+    Factorised,
+    ascend,
+    rough_variance,
+)
+from bayesaudit.models.linear.hierarchical_posterior import HierarchicalPosterior
+from bayesaudit.models.linear.problem import LinearProblem
+from bayesaudit.models.linear.single import SingleOutput
+from bayesaudit.models.priors.noise import Exponential, InverseGamma, NoisePrior
+from bayesaudit.models.problem import Solver
+from bayesaudit.models.solution import Evidence, Finding, Posterior, Solution
+from bayesaudit.models.summary import Summary
+from bayesaudit.models.target import Target
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+    from bayesaudit.models.linear.model import GaussianModel
+
+
+@dataclass(frozen=True, eq=False)
+class HierarchicalProblem(SingleOutput):
+    """The fields are those of `HierarchicalPosterior`."""
+
+    unit: Belief
+    level_sd: float
+    hyper_prior: InverseGamma
+
+    @classmethod
+    def of(cls, model: GaussianModel, design: Design, summary: Summary) -> HierarchicalProblem:
+        """With the default prior on the intercept and the noise."""
+        scale = float(response_scales(design, summary)[0])
+        coefficients = flat_intercept(design, summary, np.eye(len(design.columns)))
+        noise = model.noise_sd or Exponential(1 / scale)
+        unit = Belief(coefficients, noise, int(design.has_intercept))
+        hyper_prior = InverseGamma(model.prior.shape, model.prior.rate)
+        return cls(
+            model, design, summary, model.parameters(design), unit, WIDTH * scale, hyper_prior
+        )
+
+    @cached_property
+    def layout(self) -> Layout:
+        plain = self.parameters.layout
+        return Layout((*plain.variables, Variable("precision", (), shown=())), plain.coords)
+
+    @cached_property
+    def exact(self) -> HierarchicalPosterior:
+        """The exact posterior, once it is known to exist."""
+        self._given(self.unit).check_noise()
+        return HierarchicalPosterior(
+            self.parameters, self.unit, self.level_sd, self.hyper_prior, self.summary
+        )
+
+    def _given(self, belief: Belief) -> LinearProblem:
+        return LinearProblem(self.model, self.design, self.summary, self.parameters, belief)
+
+    def point(self, coefficients: Matrix, noise_root: Matrix) -> Draws:
+        return {**super().point(coefficients, noise_root), "precision": np.full(1, np.nan)}
+
+    def to_pymc(self) -> pm.Model:
+        from bayesaudit.models.linear.declaration import declare_hierarchical
+
+        return declare_hierarchical(self)
+
+    def solvers(self) -> Mapping[str, Solver]:
+        return {"exact": _solve_exactly, "vb": _solve_factorised, **super().solvers()}
+
+    @property
+    def has_closed_form(self) -> bool:
+        return True
+
+    def members(self, posterior: Posterior) -> Mapping[str, Any]:
+        """The exact posterior means of α, and of γ, the number of well-determined slopes."""
+        exact = self.exact
+        counts = [part.effective_parameters for part in exact.parts]
+        return {
+            "precision": float(exact.weights @ np.exp(-2 * exact.grid.nodes)),
+            "effective_parameters": float(exact.weights @ counts),
+        }
+
+    def target(self) -> Target:
+        from bayesaudit.models.linear.hierarchical_target import HierarchicalTarget
+
+        return HierarchicalTarget(self.exact, follows_scales=False)
+
+    def sampling_target(self) -> Target:
+        from bayesaudit.models.linear.hierarchical_target import HierarchicalTarget
+
+        return HierarchicalTarget(self.exact, follows_scales=True)
+
+    def adjusted(self, method: str, solution: Solution, rng: np.random.Generator) -> Solution:
+        return self._given(self.unit).adjusted(method, solution, rng)
+
+    def draw_prior(self, rng: np.random.Generator, size: int) -> Draws:
+        noise, first = self.unit.noise, self.unit.n_flat
+        sds = noise.sample(rng, size) if isinstance(noise, NoisePrior) else np.full(size, noise)
+        slope_sds = self.hyper_prior.sample(rng, size)
+        points = rng.standard_normal((size, len(self.parameters.names)))
+        points[:, :first] *= self.level_sd
+        points[:, first:] *= slope_sds[:, None]
+        draws = self.parameters.draws(self.unit.coefficients.at(points), sds)
+        return {**draws, "precision": slope_sds**-2}
+
+    def log_prior(self, draws: Draws) -> Vector:
+        from scipy.stats import gamma, norm
+
+        coefficients, sds = self.parameters.split(draws)
+        unit, first, precision = self.unit.coefficients, self.unit.n_flat, draws["precision"]
+        points = (coefficients - unit.centre) @ unit.inverse[0].T
+        return (
+            norm.logpdf(points[:, :first], scale=self.level_sd).sum(axis=1)
+            + norm.logpdf(points[:, first:], scale=precision[:, None] ** -0.5).sum(axis=1)
+            + gamma.logpdf(precision, self.hyper_prior.shape, scale=1 / self.hyper_prior.scale)
+            + self.unit.log_noise_density(sds)
+        )
+
+    def widened(self, factor: float) -> HierarchicalProblem:
+        hyper_prior = InverseGamma(self.hyper_prior.shape, self.hyper_prior.scale * factor**2)
+        return dataclasses.replace(self, level_sd=self.level_sd * factor, hyper_prior=hyper_prior)
+
+
+@dataclass(frozen=True, eq=False)
+class FactorisedHierarchy(Factorised):
+    """With the third factor: q(α) is Gamma(shape, rate)."""
+
+    shape: float
+    rate: float
+
+    def sample(self, rng: np.random.Generator, size: int) -> Draws:
+        return {
+            **super().sample(rng, size),
+            "precision": rng.gamma(self.shape, 1 / self.rate, size),
+        }
+
+
+def _solve_exactly(problem: HierarchicalProblem, rng: np.random.Generator) -> Solution:
+    finding = Finding("trust", "The posterior is exact (quadrature).")
+    evidence = Evidence(problem.exact.log_evidence, 0.0, "exact, quadrature")
+    return Solution(problem.exact, evidence, (finding,))
+
+
+def _solve_factorised(
+    problem: HierarchicalProblem,
+    rng: np.random.Generator,
+    *,
+    max_iter: int = MAX_ITER,
+    tol: float = TOLERANCE,
+) -> Solution:
+    """Bishop's variational linear regression (section 10.3), with the noise unknown too."""
+    prior, noise, first = problem.hyper_prior, problem.unit.noise, problem.unit.n_flat
+    half_width = len(problem.design.columns) / 2
+    shape = prior.shape + half_width
+    log_normaliser = prior.shape * math.log(prior.scale) - math.lgamma(prior.shape)
+
+    def step(precision: float, variance: float) -> FactorisedHierarchy:
+        spectrum = problem.exact.given(-math.log(precision) / 2).spectrum
+        fitted = Factorised.step(problem.parameters, spectrum, noise, variance)
+        size = float(np.square(fitted.moments)[:, first:].sum()) / 2
+        rate = prior.scale + size
+        # Exchange the slopes' prior at one precision for its integral over the best q(α).
+        at_one = half_width * math.log(precision) - precision * size
+        integrated = log_normaliser + math.lgamma(shape) - shape * math.log(rate)
+        fields = {each.name: getattr(fitted, each.name) for each in dataclasses.fields(fitted)}
+        fields["log_constant"] += integrated - at_one
+        return FactorisedHierarchy(**fields, shape=shape, rate=rate)
+
+    spectrum = problem.exact.unit_spectrum
+    variance = rough_variance(spectrum, noise)
+    start = step(math.exp(-2 * problem.exact.peak_given(variance)), variance)
+    return ascend(start, lambda last: step(shape / last.rate, last.noise_variance), max_iter, tol)

@@ -1,0 +1,222 @@
+"""The exact posterior under a hyper-prior: a regression at each node of the slopes' sd."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.data.rows import Rows
+from bayesaudit.errors import InputError
+from bayesaudit.models.blocks import row_blocks
+from bayesaudit.models.layout import Draws
+from bayesaudit.models.linear.belief import Belief
+from bayesaudit.models.linear.exact import ExactPosterior
+from bayesaudit.models.linear.noise_posterior import UnknownNoise
+from bayesaudit.models.linear.parameters import Parameters
+from bayesaudit.models.linear.spectrum import Spectrum
+from bayesaudit.models.logspace import log_sum_exp
+from bayesaudit.models.priors.noise import InverseGamma, log_sd_density
+from bayesaudit.models.quadrature import Lattice, lattice, quantiles
+from bayesaudit.models.scale_mixture import ScaleMixture
+from bayesaudit.models.solution import LeaveOneOut, Marginals, Posterior
+from bayesaudit.models.summary import Summary
+
+
+@dataclass(frozen=True, eq=False)
+class HierarchicalPosterior(Posterior):
+    """Throughout, u is the log of the slopes' prior sd: α = exp(−2u)."""
+
+    parameters: Parameters
+    unit: Belief
+    """The prior with α = 1 and a flat intercept. Its first z is the level at the columns' means."""
+    level_sd: float
+    hyper_prior: InverseGamma
+    """On 1/α."""
+    summary: Summary
+
+    @cached_property
+    def unit_spectrum(self) -> Spectrum:
+        return Spectrum.of(self.unit, self.summary)
+
+    def given(self, log_sd: float) -> ExactPosterior:
+        """The posterior at one u."""
+        if log_sd not in self._known:
+            first, unit = self.unit.n_flat, self.unit.coefficients
+            scales = np.full(len(unit.centre), math.exp(log_sd))
+            scales[:first] = self.level_sd
+            belief = Belief(unit.scaled(scales), self.unit.noise)
+            posterior = self._known[log_sd] = ExactPosterior(self.parameters, belief, self.summary)
+            if not first or np.array_equal(unit.level_basis[1:], -self.summary.offset[:-1]):
+                # The level is then independent of the slopes, and one SVD serves every u.
+                spectrum = self.unit_spectrum
+                scales[:first] /= np.abs(spectrum.coefficients.level_basis[:first])
+                vars(posterior)["spectrum"] = dataclasses.replace(
+                    spectrum,
+                    coefficients=spectrum.coefficients.scaled(scales),
+                    gains=spectrum.gains * scales,
+                    n_flat=0,
+                    log_constant=self.summary.log_weight / 2,
+                )
+        return self._known[log_sd]
+
+    @cached_property
+    def _known(self) -> dict[float, ExactPosterior]:
+        return {}
+
+    def _lattice(self, log_factors: Callable[[float], Vector]) -> Lattice:
+        """For p(y, u) times each of some factors."""
+
+        def log_integrands(nodes: Vector) -> Matrix:
+            each = [self.given(u).noise.log_evidence + log_factors(u) for u in nodes]
+            return np.transpose(each) + log_sd_density(self.hyper_prior.form, nodes)[0]
+
+        return lattice(log_integrands, min(self._hints), max(self._hints))
+
+    @property
+    def _hints(self) -> list[float]:
+        """Where the hyper-prior and the rows would each put u."""
+        spectrum = self.unit_spectrum
+        seen = slice(spectrum.n_flat, spectrum.rank)
+        signals, gains = np.abs(spectrum.signals[seen]), spectrum.gains[seen]
+        sizes = [signals.sum() / gains.sum(), np.median(signals / gains)] if signals.any() else []
+        prior_peak = self.hyper_prior.form[-1] - math.log(self.hyper_prior.shape) / 2
+        return [prior_peak, *(math.log(size) for size in sizes if size)]
+
+    def peak_given(self, variance: float) -> float:
+        """Roughly the most probable u at one σ²: where the approximate methods begin."""
+        spectrum, slopes = self.unit_spectrum, slice(self.unit.n_flat, None)
+        nodes = np.arange(min(self._hints) - 10, max(self._hints) + 10, 0.05)
+        spreads = variance + np.outer(np.exp(2 * nodes), spectrum.gains[slopes] ** 2)
+        misfit = (np.log(spreads) + spectrum.signals[slopes] ** 2 / spreads).sum(axis=1) / 2
+        return float(nodes[np.argmax(log_sd_density(self.hyper_prior.form, nodes)[0] - misfit)])
+
+    @property
+    def _tail(self) -> float:
+        """The posterior of the slopes' sd has moments only below this order."""
+        return 2 * self.hyper_prior.shape + self.unit_spectrum.rank - self.unit.n_flat
+
+    @cached_property
+    def grid(self) -> Lattice:
+        """The nodes in u."""
+        if self._tail < 0.5:
+            raise InputError("Every column is constant, so the data say nothing of the slopes.")
+        # A slope that the rows do not see has the prior's variance, which weighs the far tail.
+        is_unseen = self.unit_spectrum.rank < len(self.parameters.names)
+        powers = np.array([0.0, 2.0 * (is_unseen and self._tail > 2.5)])
+        return self._lattice(lambda u: powers * u)
+
+    @property
+    def log_evidence(self) -> float:
+        return float(self.grid.log_integrals[0])
+
+    @cached_property
+    def weights(self) -> Vector:
+        """The posterior probability of each node."""
+        return np.maximum(
+            np.exp(self.grid.log_values[0] - self.log_evidence) * self.grid.step, 1e-150
+        )
+
+    @cached_property
+    def parts(self) -> list[ExactPosterior]:
+        """The posterior at each node."""
+        return [self.given(u) for u in self.grid.nodes]
+
+    def marginals(self, interval: float) -> Marginals:
+        mixture = self._mixed([part.coefficient_marginals(slice(None)) for part in self.parts])
+        limits = [mixture.quantile((1 + side * interval) / 2) for side in (-1, 1)]
+        table = np.hstack([*mixture.moments(), *limits])
+        if self._tail <= 2:
+            unseen = self.unit_spectrum.coefficients.basis[:, self.unit_spectrum.rank :]
+            table[np.abs(unseen).sum(axis=1) > 1e-9, 1] = np.inf
+        if self.parameters.known_noise is None:
+            table = np.vstack([table, self._noise_marginal(interval)])
+        return Marginals(*table.T)
+
+    def marginal_density(self, position: int, values: Vector) -> Vector:
+        return self.weights @ [part.marginal_density(position, values) for part in self.parts]
+
+    def sample(self, rng: np.random.Generator, size: int) -> Draws:
+        """The coefficients and σ come from the mixture over the nodes, and α given the slopes."""
+        counts = rng.multinomial(size, self.weights / self.weights.sum())
+        parts = [
+            part.sample(rng, count) for part, count in zip(self.parts, counts, strict=True) if count
+        ]
+        order = rng.permutation(size)
+        draws = {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
+        slopes = self.parameters.split(draws)[0][:, self.unit.n_flat :]
+        shape = self.hyper_prior.shape + slopes.shape[1] / 2
+        rate = self.hyper_prior.scale + (slopes**2).sum(axis=1) / 2
+        return draws | {"precision": rng.gamma(shape, 1 / rate)}
+
+    def predictive(self, rows: Rows) -> ScaleMixture:
+        return self._mixed([part.predictive(rows) for part in self.parts])
+
+    def log_density(self, rows: Rows) -> Vector:
+        result = np.empty(len(rows))
+        for block in row_blocks(len(rows), 8):
+            result[block] = self._log_density(rows.take(block))
+        return result
+
+    def leave_one_out(self, rows: Rows) -> LeaveOneOut:
+        """1/p(yᵢ | rest) is the posterior mean of 1/p(yᵢ | rest, u)."""
+        totals, fitted = np.full(len(rows), -np.inf), np.full(len(rows), -np.inf)
+        edges = []
+        for place, (part, weight) in enumerate(zip(self.parts, np.log(self.weights), strict=True)):
+            scores = part.leave_one_out(rows)
+            totals = np.logaddexp(totals, weight - scores.log_density)
+            fitted = np.logaddexp(fitted, weight + scores.fitted_log_density)
+            if place in (0, len(self.parts) - 1):
+                edges.append(weight - scores.log_density)
+        held_out = -totals
+        # Without a gross outlier, u may lie beyond these nodes. So few rows can be refitted.
+        for row in np.flatnonzero(np.max(edges, axis=0) - totals > math.log(1e-10)):
+            is_row = np.arange(len(rows)) == row
+            rest = dataclasses.replace(self, summary=Summary.of_rows(rows.take(~is_row)))
+            held_out[row] = rest.log_density(rows.take(is_row))[0]
+        return LeaveOneOut(held_out, fitted)
+
+    def _log_density(self, rows: Rows) -> Vector:
+        each = np.transpose([part.log_density(rows) for part in self.parts]) + np.log(self.weights)
+        result = log_sum_exp(each)
+        # An outlier may be explained by larger slopes than the posterior's own nodes reach.
+        if (is_far := each[:, [0, -1]].max(axis=1) - result > math.log(1e-10)).any():
+            far = rows.take(is_far)
+            wider = self._lattice(lambda u: self.given(u).log_density(far))
+            result[is_far] = wider.log_integrals - self.log_evidence
+        return result
+
+    def _mixed(self, mixtures: list[ScaleMixture]) -> ScaleMixture:
+        weights = np.concatenate(
+            [w * each.weights for w, each in zip(self.weights, mixtures, strict=True)]
+        )
+
+        def components(block: slice) -> tuple[Matrix, Matrix]:
+            locations, scales = zip(*(each.components(block) for each in mixtures), strict=True)
+            return np.hstack(locations), np.hstack(scales)
+
+        return ScaleMixture(mixtures[0].size, components, np.maximum(weights, 1e-200))
+
+    def _noise_marginal(self, interval: float) -> tuple[float, float, float, float]:
+        noises = [part.noise for part in self.parts if isinstance(part.noise, UnknownNoise)]
+
+        def log_density(log_sds: Vector) -> Vector:
+            each = np.transpose([noise.log_density(log_sds) for noise in noises])
+            return log_sum_exp(each + np.log(self.weights))
+
+        peaks = [math.log(noise.variances[np.argmax(noise.weights)]) / 2 for noise in noises]
+        grid = lattice(lambda at: log_density(at) + np.outer([0, 2], at), min(peaks), max(peaks))
+        weights, sds = (
+            np.exp(grid.log_values[0] - log_sum_exp(grid.log_values[:1])),
+            np.exp(grid.nodes),
+        )
+        mean = float(weights @ sds)
+        lower, upper = np.exp(
+            quantiles(log_density, grid, np.array([1 - interval, 1 + interval]) / 2)
+        )
+        return mean, math.sqrt(weights @ (sds - mean) ** 2), lower, upper

@@ -1,0 +1,118 @@
+"""`EmpiricalBayes` and `ARD`: a Gaussian prior and a noise that are fixed by maximum evidence."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bayesaudit.data.design import Design
+from bayesaudit.errors import InputError, check_count, check_positive, quoted
+from bayesaudit.models.layout import Draws
+from bayesaudit.models.linear import maximum_evidence
+from bayesaudit.models.linear.belief import Belief, flat_intercept
+from bayesaudit.models.linear.centred import Centred
+from bayesaudit.models.linear.maximum_evidence import MAX_ITER, TOLERANCE, Maximum
+from bayesaudit.models.linear.problem import LinearProblem
+from bayesaudit.models.logspace import LOG_2PI
+from bayesaudit.models.priors.learned import ARD
+from bayesaudit.models.problem import Solver
+from bayesaudit.models.solution import Evidence, Finding, Posterior, Solution
+from bayesaudit.models.summary import Summary
+
+if TYPE_CHECKING:
+    from bayesaudit.models.linear.model import GaussianModel
+
+
+@dataclass(frozen=True, eq=False)
+class LearnedProblem(LinearProblem):
+    """Every method sees the same learned precisions, so an audit compares like with like."""
+
+    maximum: Maximum
+
+    @classmethod
+    def of(
+        cls,
+        model: GaussianModel,
+        design: Design,
+        summary: Summary,
+        max_iter: int = MAX_ITER,
+        tol: float = TOLERANCE,
+    ) -> LearnedProblem:
+        """Maximise the evidence on these rows."""
+        search = maximum_evidence.shared_maximum
+        if isinstance(model.prior, ARD):
+            search = maximum_evidence.relevance_maximum
+        maximum = search(Centred.of(summary, design.has_intercept), model.noise_sd, max_iter, tol)
+        root = np.diag(np.sqrt(maximum.variances))[:, maximum.variances > 0]
+        # This height of the intercept's flat prior makes the evidence that of the centred data.
+        height = (math.log(summary.total_weight / maximum.noise_variance) - LOG_2PI) / 2
+        belief = Belief(
+            flat_intercept(design, summary, root),
+            math.sqrt(maximum.noise_variance),
+            n_flat=int(design.has_intercept),
+            log_flat_density=height * design.has_intercept,
+        )
+        return cls(model, design, summary, model.parameters(design), belief, maximum)
+
+    @property
+    def is_differentiable(self) -> bool:
+        return bool(self.belief.coefficients.basis.size)
+
+    def solvers(self) -> Mapping[str, Solver]:
+        return {**super().solvers(), "exact": _solve_given_the_maximum}
+
+    def findings(self) -> tuple[Finding, ...]:
+        return super().findings() + _stopped(self.maximum)
+
+    def members(self, posterior: Posterior) -> Mapping[str, Any]:
+        """α (one for each slope under `ARD`), β = 1/σ², γ, and the names of the pruned slopes."""
+        with np.errstate(divide="ignore"):
+            precisions = 1 / self.maximum.variances
+        is_shared = not isinstance(self.model.prior, ARD)
+        return {
+            "precision": float(precisions.min(initial=np.inf)) if is_shared else precisions,
+            "noise_precision": 1 / self.maximum.noise_variance,
+            "effective_parameters": self.exact.effective_parameters,
+            "pruned": tuple(np.array(self.design.columns)[np.isinf(precisions)].tolist()),
+        }
+
+    def draw_prior(self, rng: np.random.Generator, size: int) -> Draws:
+        raise InputError(
+            f"{type(self.model.prior).__name__} takes its prior from the response, so there is "
+            "none to draw from beforehand. Use Hierarchical(shape, rate)."
+        )
+
+
+def _solve_given_the_maximum(
+    problem: LearnedProblem,
+    rng: np.random.Generator,
+    *,
+    max_iter: int = MAX_ITER,
+    tol: float = TOLERANCE,
+) -> Solution:
+    check_count("max_iter", max_iter)
+    check_positive("tol", tol)
+    if (max_iter, tol) != (MAX_ITER, TOLERANCE):
+        problem = LearnedProblem.of(problem.model, problem.design, problem.summary, max_iter, tol)
+    details = problem.members(problem.exact)
+    reason = (
+        "The posterior is exact, given precisions and noise at their maximum evidence: it leaves "
+        f"out their uncertainty. {details['effective_parameters']:.3g} slopes are well determined."
+    )
+    if details["pruned"]:
+        reason += f" Pruned to zero: {quoted(details['pruned'])}."
+    evidence = Evidence(problem.exact.noise.log_evidence, 0.0, "exact, at the learned precisions")
+    findings = _stopped(problem.maximum) or (Finding("trust", reason),)
+    return Solution(problem.exact, evidence, findings, details)
+
+
+def _stopped(maximum: Maximum) -> tuple[Finding, ...]:
+    reason = (
+        f"Maximum evidence stopped after {maximum.iterations} iterations, before it converged. "
+        "The posterior is exact for the precisions that it had reached. Raise max_iter."
+    )
+    return () if maximum.converged else (Finding("reject", reason),)

@@ -1,0 +1,202 @@
+"""Maximum likelihood: least squares with classical standard errors. The prior plays no part."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bayesaudit.data.arrays import Array, Matrix, Vector
+from bayesaudit.data.rows import Rows
+from bayesaudit.errors import quoted
+from bayesaudit.models.dependence import Dependence
+from bayesaudit.models.inverse_wishart import triangular_inverse
+from bayesaudit.models.sampled import PointEstimate
+from bayesaudit.models.solution import Finding, Marginals, Solution
+from bayesaudit.models.summary import Summary, triangular
+
+if TYPE_CHECKING:
+    from bayesaudit.models.linear.summarised import Summarised
+
+# Up to this many operations, a second pass in extended precision takes milliseconds.
+_SMALL_WORK = 2e6
+
+
+@dataclass(frozen=True, eq=False)
+class ClassicalEstimate(PointEstimate):
+    """Its ``sd`` and interval are the classical standard error and confidence interval."""
+
+    standard_errors: Vector | None = None
+    """For the coefficients, which come first in the layout."""
+    residual_df: int = 0
+
+    def marginals(self, interval: float) -> Marginals:
+        from scipy.special import stdtrit
+
+        assert self.standard_errors is not None
+        mean = super().marginals(interval).mean
+        errors = np.full_like(mean, np.nan)
+        errors[: len(self.standard_errors)] = self.standard_errors
+        df = self.residual_df if self.problem.model.noise_sd is None else math.inf
+        reach = errors * stdtrit(df, (1 + interval) / 2)
+        return Marginals(mean, errors, mean - reach, mean + reach)
+
+
+@dataclass(frozen=True, eq=False)
+class LeastSquares:
+    """The problem in whitened coordinates u, shape (rank, m), whose optimum is `optimum`."""
+
+    problem: Summarised
+    factor: Array
+    """Triangular, of [1, X − origin, Y − origin], or of [X, Y] without an intercept."""
+
+    @classmethod
+    def of(cls, problem: Summarised) -> LeastSquares:
+        """From the summary; a small problem that holds its rows gains about three more digits."""
+        summary, dataset = problem.summary, problem.dataset
+        has_intercept, width = problem.design.has_intercept, len(summary.origin) + 1
+        if dataset is not None and dataset.in_memory and summary.count * width**2 <= _SMALL_WORK:
+            squares = cls(problem, _extended_factor(dataset.rows(), summary.origin, has_intercept))
+            if not squares.dependence.columns:
+                return squares
+        factor = summary.factor if has_intercept else _uncentred(summary)
+        return cls(problem, factor)
+
+    @property
+    def size(self) -> int:
+        """P, the number of coefficients of one output."""
+        return len(self.problem.design.columns) + self.problem.design.has_intercept
+
+    @cached_property
+    def dependence(self) -> Dependence:
+        design = self.problem.design
+        return Dependence.of(self.problem.summary, len(design.columns), design.has_intercept)
+
+    @cached_property
+    def _axes(self) -> tuple[Array, Matrix]:
+        """Steps in the coefficients about the origin: whitened ones, and those that fit alike."""
+        design, first = self.factor[: self.size, : self.size], self.problem.design.has_intercept
+        if not self.dependence.columns:
+            return triangular_inverse(design.T).T, np.zeros((self.size, 0))
+        slopes = design[first:, first:]
+        sizes = np.linalg.norm(slopes, axis=0)
+        floors = 1e-14 * np.abs(self.problem.summary.mean[: len(sizes)] * design[0, 0]) * first
+        varies, sizes = sizes > floors, np.where(sizes > floors, sizes, 1.0)
+        _, values, right = np.linalg.svd(slopes * varies / sizes)
+        rank = self.dependence.rank - first
+        right[rank:][np.abs(right[rank:]) < 1e-10] = 0.0
+        right[:rank] /= values[:rank, None]
+        axes = np.zeros((self.size, self.size))
+        axes[first:, first:] = (right / sizes).T
+        if first:
+            axes[0] = (np.eye(self.size)[0] - design[0] @ axes) / design[0, 0]
+        return axes[:, : rank + first], axes[:, rank + first :]
+
+    @property
+    def whitening(self) -> Array:
+        """W, shape (P, rank): the coefficients about the origin are W·u, and ΦW is orthonormal."""
+        return self._axes[0]
+
+    @cached_property
+    def optimum(self) -> Array:
+        """The u with the least squared residuals."""
+        signal = self.factor[: self.size, self.size :]
+        if not self.dependence.columns:
+            return signal
+        return (self.factor[: self.size, : self.size] @ self.whitening).T @ signal
+
+    def residuals(self, whitened: Array) -> Matrix:
+        """A few rows with the same cross-product as the n residuals at u."""
+        if self.dependence.columns:
+            whitened = self.factor[:, : self.size] @ self.whitening @ whitened
+        residuals = self.factor[:, self.size :].copy()
+        residuals[: len(whitened)] -= whitened
+        return residuals.astype(np.float64)
+
+    def solution(
+        self, whitened: Array, findings: tuple[Finding, ...] = (), path: Vector | None = None
+    ) -> Solution:
+        """The fit at u, with its standard errors."""
+        problem, residuals = self.problem, self.residuals(whitened)
+        outputs, spare = residuals.shape[1], problem.n_rows - self.dependence.rank
+        sizes = np.linalg.norm(residuals, axis=0)
+        residual_sd = sizes / math.sqrt(spare) if spare else np.full(outputs, np.nan)
+        noise_sd = residual_sd if problem.model.noise_sd is None else problem.model.noise_sd
+        if problem.model.noise_sd is None and problem.model.noise == "isotropic":
+            noise_sd = np.sqrt(np.mean(residual_sd**2))
+        spreads = np.linalg.norm(self._written(self.whitening, is_step=True), axis=1)
+        errors = np.outer(np.broadcast_to(noise_sd, outputs), spreads).ravel()
+
+        # A perfect fit keeps the noise of rounding, so that its densities stay finite.
+        rounding = 1e-17 * np.linalg.norm(self.factor[:, self.size :], axis=0).astype(np.float64)
+        root = triangular(residuals, np.diag(rounding + 1e-150)).T / math.sqrt(problem.n_rows)
+        if not spare:
+            root *= np.nan
+        draws = problem.point(self._written(self.whitening @ whitened, is_step=False).T, root)
+        return Solution(
+            ClassicalEstimate(problem, draws, None, errors, spare),
+            f"A point estimate has no evidence. Use method='{problem.posterior_method}'.",
+            findings + self._findings(spare, bool((sizes <= 1e3 * rounding).any())),
+            {
+                "residual_sd": float(residual_sd[0]) if outputs == 1 else residual_sd,
+                "rank": self.dependence.rank,
+            },
+            objective_path=path,
+        )
+
+    def _written(self, shifted: Array, *, is_step: bool) -> Matrix:
+        """Coefficients for the columns as given: of all that fit alike, those of least norm."""
+        origin, width = self.problem.summary.origin, len(self.problem.design.columns)
+        written, idle = shifted.copy(), self._axes[1].copy()
+        if self.problem.design.has_intercept:
+            written[0] += (0.0 if is_step else origin[width:]) - origin[:width] @ shifted[1:]
+            idle[0] -= origin[:width] @ idle[1:]
+        if idle.size:
+            written -= idle @ np.linalg.lstsq(idle, written, rcond=0)[0]
+        return written.astype(np.float64)
+
+    def _findings(self, spare: int, is_perfect: bool) -> tuple[Finding, ...]:
+        found = []
+        if self.dependence.columns:
+            names = quoted(self.problem.design.columns[at] for at in self.dependence.columns)
+            reason = (
+                f"The design is rank-deficient (rank {self.dependence.rank} of {self.size}), so "
+                f"this is the minimum-norm solution; it is arbitrary for {names}."
+            )
+            found.append(Finding("caution", reason))
+        if self.problem.model.noise_sd is None and not spare:
+            reason = "The fit passes through every row, so the noise is unknown. Use a prior."
+            found.append(Finding("reject", reason))
+        elif self.problem.model.noise_sd is None and is_perfect:
+            reason = "The response is fitted perfectly: its noise is only rounding error."
+            found.append(Finding("caution", reason))
+        return tuple(found)
+
+
+def solve_least_squares(problem: Summarised, rng: np.random.Generator) -> Solution:
+    """The ``ml`` method. ``noise_sd`` is √(RSS/n), and ``residual_sd`` is √(RSS/(n − rank))."""
+    squares = LeastSquares.of(problem)
+    return squares.solution(squares.optimum)
+
+
+def _uncentred(summary: Summary) -> Matrix:
+    return triangular(summary.factor_about(np.zeros_like(summary.origin))[:, 1:])
+
+
+def _extended_factor(rows: Rows, origin: Vector, has_intercept: bool) -> Array:
+    """By modified Gram-Schmidt, whose R is as accurate as Householder's, in long doubles."""
+    columns = np.vstack([rows.predictors.T, rows.observed.T], dtype=np.longdouble)
+    if has_intercept:
+        columns = np.vstack([np.ones(len(rows)), columns - origin[:, None]])
+    if rows.weights is not None:
+        columns *= np.sqrt(rows.weights.astype(np.longdouble))
+    factor = np.zeros((len(columns), len(columns)), dtype=np.longdouble)
+    for at, column in enumerate(columns):
+        if length := np.sqrt(column @ column):
+            unit = column / length
+            factor[at, at:] = columns[at:] @ unit
+            columns[at + 1 :] -= np.outer(factor[at, at + 1 :], unit)
+    return factor

@@ -1,0 +1,147 @@
+"""Minimise ½‖z − Rw‖² + (lam/2) Σ|w|^q, on the few rows (R, z) that stand for all the data."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bayesaudit.data.arrays import Matrix, Vector
+
+MAX_ITER = 500
+TOLERANCE = 1e-10
+
+
+@dataclass(frozen=True, eq=False)
+class PenalisedSquares:
+    """One least-squares problem, solved under any penalty. Nothing here depends on units."""
+
+    factor: Matrix
+    """R, shape (r, k)."""
+    rotated: Vector
+    """z, shape (r,)."""
+
+    @cached_property
+    def lengths(self) -> Vector:
+        """The length of each column, or 1 where that is zero."""
+        lengths = np.linalg.norm(self.factor, axis=0)
+        return np.where(lengths > 0, lengths, 1.0)
+
+    def objective(self, slopes: Vector, lam: float, q: float) -> float:
+        """The quantity that is minimised."""
+        residual = self.rotated - self.factor @ slopes
+        with np.errstate(over="ignore"):
+            return float(residual @ residual + lam * (np.abs(slopes) ** q).sum()) / 2
+
+    def solve(
+        self, lam: float, q: float, max_iter: int = MAX_ITER, tol: float = TOLERANCE
+    ) -> tuple[Vector, bool]:
+        """The slopes, and whether they converged. For q below 1, the best of three local optima."""
+        if not (self.factor.any() and self.rotated.any()):
+            return np.zeros(len(self.lengths)), True
+        if q == 2 or lam == 0:
+            return self.ridge(lam), True
+        if q == 1:
+            return self.lasso(lam), True
+        # Carries lam to a penalty with another power, at the typical size of a slope.
+        size = float(np.linalg.norm(self.rotated) / np.linalg.norm(self.lengths))
+        starts = [self.ridge(lam * size ** (q - 2)) if q < 1 else np.zeros(len(self.lengths))]
+        if q < 1:
+            starts += [self.lasso(lam * size ** (q - 1)), self.ridge(0.0)]
+        ends = [self._descend(start, lam, q, max_iter, tol) for start in starts]
+        return min(ends, key=lambda end: self.objective(end[0], lam, q))
+
+    def ridge(self, lam: float) -> Vector:
+        """By least squares with a row added for each slope, which keeps the condition number."""
+        count = len(self.lengths)
+        lengths = np.hypot(self.lengths, math.sqrt(lam))
+        rows = np.vstack([self.factor, math.sqrt(lam) * np.eye(count)]) / lengths
+        return np.linalg.lstsq(rows, np.append(self.rotated, np.zeros(count)))[0] / lengths
+
+    def lasso(self, lam: float) -> Vector:
+        """Exactly, in finitely many steps, however correlated the columns are.
+
+        The lasso's residual is the point nearest to z with |Rᵀr| ≤ lam/2. Lawson and Hanson reduce
+        such a problem to non-negative least squares, whose solution holds the slopes' two signs.
+        """
+        from scipy.optimize import nnls
+
+        size = np.linalg.norm(self.rotated)
+        columns = self.factor / self.lengths
+        signed = np.hstack([columns, -columns])
+        # No unit column meets a unit residual above 1, so larger bounds all act alike.
+        bounds = np.minimum(lam / (2 * size * self.lengths), 2.0)
+        excess = self.rotated / size @ signed - np.tile(bounds, 2)
+        last = np.append(np.zeros(len(signed)), 1.0)
+        parts = nnls(np.vstack([signed, excess]), last, maxiter=100 * len(excess))[0]
+        positive, negative = np.split(parts / (1 - excess @ parts), 2)
+        return (positive - negative) * size / self.lengths
+
+    def _descend(
+        self, slopes: Vector, lam: float, q: float, max_iter: int, tol: float
+    ) -> tuple[Vector, bool]:
+        """Coordinate descent settles which slopes are zero, and Newton's method the others."""
+        for _ in range(max_iter):
+            previous, slopes = slopes, self._sweep(self._newton(slopes, lam, q), lam, q)
+            moved = np.abs(slopes - previous) @ self.lengths
+            gain = self.objective(previous, lam, q) - self.objective(slopes, lam, q)
+            at_rounding = gain <= 1e-22 * (self.rotated @ self.rotated)
+            if at_rounding or moved <= tol * (np.abs(slopes) @ self.lengths):
+                return slopes, True
+        return slopes, False
+
+    def _sweep(self, slopes: Vector, lam: float, q: float) -> Vector:
+        slopes = slopes.copy()
+        residual = self.rotated - self.factor @ slopes
+        for j, (column, square) in enumerate(zip(self.factor.T, self.lengths**2, strict=True)):
+            best = _shrunk(slopes[j] + column @ residual / square, lam / square, q)
+            residual -= (best - slopes[j]) * column
+            slopes[j] = best
+        return slopes
+
+    def _newton(self, slopes: Vector, lam: float, q: float) -> Vector:
+        free = np.abs(slopes) * self.lengths > 1e-100 * np.linalg.norm(self.rotated)
+        if not free.any():
+            return slopes
+        columns, values = self.factor[:, free], slopes[free]
+        pull = lam * q / 2 * np.abs(values) ** (q - 2)
+        descent = columns.T @ (self.rotated - columns @ values) - pull * values
+        gram = columns.T @ columns
+        scale = np.sqrt(np.diag(gram) + pull)
+        hessian = (gram + np.diag((q - 1) * pull)) / np.outer(scale, scale)
+        # Under a concave penalty some curvatures are negative; their sizes still lead downhill.
+        curvatures, axes = np.linalg.eigh(hessian)
+        step = axes @ (descent / scale @ axes / np.maximum(np.abs(curvatures), 1e-15)) / scale
+        # Near the optimum a true gain is lost in rounding, and must not be taken for a loss.
+        best, least = slopes, self.objective(slopes, lam, q) * (1 + 1e-14)
+        for halvings in range(30):
+            moved = values + step / 2**halvings
+            trial = slopes.copy()
+            trial[free] = np.where((moved * values < 0) & (q < 1.5), 0.0, moved)
+            value = self.objective(trial, lam, q)
+            if value < least:
+                best, least = trial, value * (1 - 1e-14)
+            elif best is not slopes:
+                break
+        return best
+
+
+def _shrunk(value: float, lam: float, q: float) -> float:
+    """The global minimum over w of (w − value)² + lam |w|^q."""
+    if value == 0:
+        return 0.0
+    # With w = u · value, a stationary point has u + κ u^(q − 1) = 1.
+    log_kappa = math.log(lam * q / 2) + (q - 2) * math.log(abs(value))
+    if q < 1:
+        jump = 2 * (1 - q) / (2 - q)
+        if log_kappa >= math.log(1 - jump) + (1 - q) * math.log(jump):
+            return 0.0
+    # The left side's logarithm is convex in ln u, so Newton's steps fall straight to the root.
+    log_u = min(0.0, -log_kappa / (q - 1)) if q > 1 else 0.0
+    for _ in range(100):
+        u, pull = math.exp(log_u), math.exp(log_kappa + (q - 1) * log_u)
+        step = math.log(u + pull) * (u + pull) / (u + (q - 1) * pull)
+        log_u -= step
+        if step < 1e-15:
+            break
+    return value * math.exp(log_u)

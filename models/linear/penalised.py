@@ -1,0 +1,181 @@
+"""`Ridge`, `Lasso` and `Lq`: the penalised fit, its path, and the posterior whose mode it is."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bayesaudit.data.arrays import Vector
+from bayesaudit.errors import InputError, check_count, check_positive
+from bayesaudit.models.layout import Draws
+from bayesaudit.models.linear.belief import check_independent
+from bayesaudit.models.linear.centred import Centred
+from bayesaudit.models.linear.lq import MAX_ITER, TOLERANCE, PenalisedSquares
+from bayesaudit.models.linear.problem import LinearProblem
+from bayesaudit.models.linear.single import SingleOutput
+from bayesaudit.models.priors.arguments import frozen_numbers
+from bayesaudit.models.problem import Solver
+from bayesaudit.models.sampled import PointEstimate
+from bayesaudit.models.solution import Finding, Posterior, Solution
+from bayesaudit.models.target import Target
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+_PATH_POINTS = 60
+_IMPROPER = "A penalty is an improper prior, with a flat intercept and p(σ) ∝ 1/σ"
+
+
+@dataclass(frozen=True, eq=False)
+class Penalised(SingleOutput):
+    """What every penalty offers, whether or not its posterior has a closed form."""
+
+    @cached_property
+    def centred(self) -> Centred:
+        return Centred.of(self.summary, self.design.has_intercept)
+
+    @cached_property
+    def squares(self) -> PenalisedSquares:
+        return PenalisedSquares(self.centred.factor, self.centred.rotated)
+
+    @cached_property
+    def slopes(self) -> Vector:
+        """The slopes of the penalised fit."""
+        return self.squares.solve(self.model.prior.lam, self.model.prior.q)[0]
+
+    @property
+    def noise_exponent(self) -> float:
+        """The likelihood and the slopes' prior together hold σ to minus this power."""
+        return self.n_rows + 2 * len(self.design.columns) / self.model.prior.q
+
+    @property
+    def default_method(self) -> str:
+        return "map"
+
+    def solvers(self) -> Mapping[str, Solver]:
+        return {"map": _solve_penalised, **super().solvers()}
+
+    def check_evidence(self) -> None:
+        raise InputError(
+            f"{_IMPROPER}, so it has no evidence. Use ba.cross_validate, or the default prior."
+        )
+
+    def draw_prior(self, rng: np.random.Generator, size: int) -> Draws:
+        raise InputError(f"{_IMPROPER}, so it has no draws. Use a proper prior.")
+
+    def members(self, posterior: Posterior) -> Mapping[str, Any]:
+        return {"constraint": self.size_of(self.slopes), "path": self.path}
+
+    def size_of(self, slopes: Vector) -> float:
+        """Σ|w|^q: least squares under this bound gives the same fit as the penalty."""
+        return float((np.abs(slopes) ** self.model.prior.q).sum())
+
+    def path(self, lams: Any = None) -> pd.DataFrame:
+        """The penalised fit at each ``lam``: its coefficients, and the ``constraint`` Σ|w|^q.
+
+        By default the penalties run from one that leaves almost nothing to one that hardly acts.
+        """
+        lams = self._path_penalties() if lams is None else frozen_numbers("lams", lams, 1)
+        if np.min(lams) < 0:
+            raise InputError(f"lams must be zero or above, not {np.min(lams):g}.")
+        index, rows = pd.Index(np.atleast_1d(lams), name="lam"), []
+        for lam in index:
+            slopes = self.squares.solve(lam, self.model.prior.q)[0]
+            rows.append([*self.centred.coefficients(slopes), self.size_of(slopes)])
+        return pd.DataFrame(rows, index, [*self.parameters.names, "constraint"])
+
+    def _path_penalties(self) -> Vector:
+        """About the penalties at which each slope, were it alone, would be halved."""
+        q, lengths = self.model.prior.q, self.squares.lengths
+        alone = np.abs(self.centred.rotated @ self.centred.factor) / lengths**2
+        matters = alone * lengths > 0.05 * (alone * lengths).max()
+        halving = 2 / q * lengths[matters] ** 2 * (alone[matters] / 2) ** (2 - q)
+        if not matters.any():
+            halving = np.ones(1)
+        top = 2.5 if q <= 1 else 50 ** min(q - 1, 3) * 2.5
+        return np.geomspace(top * halving.max(), 1e-4 * halving.min(), _PATH_POINTS)
+
+
+@dataclass(frozen=True, eq=False)
+class RidgeProblem(Penalised, LinearProblem):
+    """The one penalty whose posterior is conjugate."""
+
+    def members(self, posterior: Posterior) -> Mapping[str, Any]:
+        determined = self.exact.effective_parameters
+        return {**super().members(posterior), "effective_parameters": determined}
+
+
+@dataclass(frozen=True, eq=False)
+class LqProblem(Penalised):
+    """Any other penalty. Its posterior is left to the engines."""
+
+    def to_pymc(self) -> pm.Model:
+        from bayesaudit.models.linear.declaration import declare_penalised
+
+        return declare_penalised(self.parameters, self.model.prior, self.design, self.rows)
+
+    def log_prior(self, draws: Draws) -> Vector:
+        coefficients, sds = self.parameters.split(draws)
+        prior, slopes = self.model.prior, coefficients[:, int(self.design.has_intercept) :]
+        power = self.noise_exponent - self.n_rows + (self.parameters.known_noise is None)
+        penalty = prior.lam * (np.abs(slopes) ** prior.q).sum(axis=1)
+        return -power * np.log(sds) - penalty / (2 * sds**2)
+
+    def target(self) -> Target:
+        from bayesaudit.models.linear.lq_target import LqTarget
+
+        if not self.model.prior.lam:
+            check_independent("a penalty of zero", self.design, self.summary)
+        has_spread = self.centred.squares(self.slopes) > 0 and self.n_rows > 1
+        if self.parameters.known_noise is None and not has_spread:
+            raise InputError(
+                f"'{self.design.responses[0]}' is constant, so under a penalty the noise has no "
+                "posterior. Give noise_sd, or a prior with InverseGamma noise."
+            )
+        return LqTarget(self)
+
+    def adjusted(self, method: str, solution: Solution, rng: np.random.Generator) -> Solution:
+        if method == "laplace" and self.model.prior.q <= 1 and not self.slopes.all():
+            raise InputError(
+                "Laplace's method needs a smooth peak, but this penalty sets some slopes to zero, "
+                "where it has a corner. Use 'nuts'."
+            )
+        return solution
+
+
+def _solve_penalised(
+    problem: Penalised,
+    rng: np.random.Generator,
+    *,
+    max_iter: int = MAX_ITER,
+    tol: float = TOLERANCE,
+) -> Solution:
+    check_count("max_iter", max_iter)
+    check_positive("tol", tol)
+    prior = problem.model.prior
+    slopes, converged = problem.squares.solve(prior.lam, prior.q, max_iter, tol)
+    constraint = problem.size_of(slopes)
+    # The joint mode of σ. A constant response keeps a trace of noise, so densities stay finite.
+    misfit = problem.centred.squares(slopes) + prior.lam * constraint
+    noise_sd = max(math.sqrt(misfit / (problem.noise_exponent + 1)), 1e-150)
+    draws = problem.point(problem.centred.coefficients(slopes)[None], np.array([[noise_sd]]))
+
+    findings = [Finding("trust", f"The penalty amounts to Σ|w|^{prior.q:g} ≤ {constraint:.6g}.")]
+    if not converged:
+        reason = f"It stopped after {max_iter} iterations, before converging. Raise max_iter."
+        findings.append(Finding("reject", reason))
+    if prior.q < 1:
+        reason = "With q below 1 the objective is not convex, so this is a local optimum."
+        findings.append(Finding("caution", reason))
+    if not misfit and problem.parameters.known_noise is None:
+        findings.append(Finding("reject", "The response is constant, so its noise is unknown."))
+    evidence = "A point estimate has no evidence."
+    return Solution(
+        PointEstimate(problem, draws), evidence, tuple(findings), {"constraint": constraint}
+    )

@@ -1,0 +1,59 @@
+"""A regression with one output: what follows from its parameters, whatever the prior."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesaudit.data.arrays import Array, Matrix, Vector
+from bayesaudit.data.rows import Rows
+from bayesaudit.models.layout import Draws, Layout
+from bayesaudit.models.linear.coefficients import Coefficients
+from bayesaudit.models.linear.parameters import Parameters
+from bayesaudit.models.linear.summarised import Summarised
+from bayesaudit.models.logspace import LOG_2PI
+from bayesaudit.models.scale_mixture import ScaleMixture, standard_log_density
+
+
+@dataclass(frozen=True, eq=False)
+class SingleOutput(Summarised):
+    parameters: Parameters
+
+    @property
+    def layout(self) -> Layout:
+        return self.parameters.layout
+
+    def point(self, coefficients: Matrix, noise_root: Matrix) -> Draws:
+        return self.parameters.draws(coefficients, noise_root[0])
+
+    def log_likelihood(self, draws: Draws, rows: Rows) -> Matrix:
+        expected, sds = self._expected(draws, rows)
+        return standard_log_density((rows.observed[:, 0] - expected) / sds, np.inf) - np.log(sds)
+
+    def total_log_likelihood(self, draws: Draws) -> Vector:
+        coefficients, sds = self.parameters.split(draws)
+        summary, middle = self.summary, coefficients[0]
+        steps = Coefficients.written(summary.origin, middle, np.eye(len(middle)))
+        matrix, response = steps.regression(summary)
+        squares = ((response - (coefficients - middle) @ matrix.T) ** 2).sum(axis=1)
+        constant = summary.log_weight - summary.count * LOG_2PI
+        return (constant - squares / sds**2) / 2 - summary.count * np.log(sds)
+
+    def predictive(self, draws: Draws, rows: Rows) -> ScaleMixture:
+        size = len(draws[self.parameters.variable])
+
+        def components(block: slice) -> tuple[Matrix, Matrix]:
+            expected, sds = self._expected(draws, rows.take(block))
+            return expected.T, sds.T
+
+        return ScaleMixture(len(rows), components, np.full(size, 1 / size))
+
+    def replicate(self, draws: Draws, rows: Rows, rng: np.random.Generator) -> Array:
+        return rng.normal(*self._expected(draws, rows))[:, :, None]
+
+    def _expected(self, draws: Draws, rows: Rows) -> tuple[Matrix, Matrix]:
+        """The rows' means, shaped (draws, n), and sds that broadcast to them."""
+        coefficients, sds = self.parameters.split(draws)
+        expected = coefficients[:, int(self.design.has_intercept) :] @ rows.predictors.T
+        if self.design.has_intercept:
+            expected += coefficients[:, :1]
+        return expected, sds[:, None] / (1.0 if rows.weights is None else np.sqrt(rows.weights))

@@ -1,0 +1,84 @@
+"""What all models with Gaussian noise share, whatever their prior and number of outputs."""
+
+from __future__ import annotations
+
+import dataclasses
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+from bayesaudit.data.arrays import Matrix
+from bayesaudit.data.batches import joined
+from bayesaudit.data.dataset import Dataset, extend
+from bayesaudit.data.design import Design
+from bayesaudit.data.rows import Rows
+from bayesaudit.data.widening import widening
+from bayesaudit.errors import quoted
+from bayesaudit.models.dependence import Dependence
+from bayesaudit.models.layout import Draws
+from bayesaudit.models.linear.least_squares import solve_least_squares
+from bayesaudit.models.linear.stochastic_gradient import solve_by_sgd
+from bayesaudit.models.problem import Problem, Solver
+from bayesaudit.models.solution import Finding
+from bayesaudit.models.summary import Summary
+
+if TYPE_CHECKING:
+    from bayesaudit.models.linear.model import GaussianModel
+
+
+@dataclass(frozen=True, eq=False)
+class Summarised(Problem):
+    """A problem that sees its rows through the summary of [predictors, responses]."""
+
+    model: GaussianModel
+    design: Design
+    summary: Summary
+    _: KW_ONLY
+    dataset: Dataset | None = None
+    dropped: int = 0
+
+    @property
+    def title(self) -> str:
+        return self.model.title(self.design)
+
+    @property
+    def n_rows(self) -> int:
+        return self.summary.count
+
+    @property
+    def n_dropped(self) -> int:
+        return self.dropped
+
+    @abstractmethod
+    def point(self, coefficients: Matrix, noise_root: Matrix) -> Draws:
+        """One draw, from coefficients shaped (m, P) and a root of the noise covariance, (m, m)."""
+
+    def solvers(self) -> Mapping[str, Solver]:
+        return {"ml": solve_least_squares, "sgd": solve_by_sgd}
+
+    def findings(self) -> tuple[Finding, ...]:
+        columns, has_intercept = self.design.columns, self.design.has_intercept
+        if (size := len(columns) + has_intercept) > self.n_rows:
+            reason = f"{self.n_rows} rows can't determine {size} coefficients by themselves."
+            return (Finding("caution", reason),)
+        if dependent := Dependence.of(self.summary, len(columns), has_intercept).columns:
+            reason = (
+                f"Constant or collinear columns: {quoted(columns[at] for at in dependent)}. The "
+                "data can't separate their coefficients. Consider dropping some."
+            )
+            return (Finding("caution", reason),)
+        return ()
+
+    def with_rows(self, rows: Rows) -> Self:
+        dataset = Dataset.of(self.design, rows)
+        return dataclasses.replace(self, summary=Summary.of_rows(rows), dataset=dataset, dropped=0)
+
+    def updated(self, data: Any) -> Problem:
+        batch = extend(self.design, data)
+        summary = self.summary
+        if batch.design.columns != self.design.columns:
+            summary = summary.widened(widening(self.design, batch.design))
+        summary = summary.merged(batch.reduce(Summary.of_rows, Summary.merged))
+        dataset, dropped = joined(self.dataset, batch), self.dropped + batch.n_dropped
+        return self.model.from_summary(batch.design, summary, dataset, dropped)
