@@ -10,6 +10,7 @@ from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.models.blocks import CELLS_IN_CACHE, for_each_block, row_blocks
 from bayesaudit.models.logspace import LOG_2PI, log_sum_exp
 from bayesaudit.models.predictive import NumericPredictive
+from bayesaudit.models.standard_normal import normal_cdf, normal_quantile
 
 
 def standard_log_density(scores: Array, df: float) -> Array:
@@ -48,9 +49,11 @@ class ScaleMixture(NumericPredictive):
         return both[:, :1], both[:, 1:]
 
     def quantile(self, probability: float) -> Matrix:
-        from scipy.special import ndtri, stdtrit
+        score = float(normal_quantile(probability))
+        if math.isfinite(self.df):
+            from scipy.special import stdtrit
 
-        score = ndtri(probability) if math.isinf(self.df) else stdtrit(self.df, probability)
+            score = stdtrit(self.df, probability)
         if len(self.weights) == 1:
             return self._by_block(lambda _, location, scale: location + score * scale)
         return self._by_block(lambda _, *parts: self._solve(*parts, score)[:, None])
@@ -89,8 +92,6 @@ class ScaleMixture(NumericPredictive):
 
     def _solve(self, location: Matrix, scale: Matrix, score: float) -> Vector:
         """Newton's method on the normal score of the CDF, where a mixture is nearly a line."""
-        from scipy.special import ndtr, ndtri
-
         anchor = location[:, np.argmax(self.weights)]
         offsets = location - anchor[:, None]
         # Work in the lower tail, where the CDF keeps its digits.
@@ -101,7 +102,7 @@ class ScaleMixture(NumericPredictive):
         value = own[:, np.argmax(self.weights)]
         for _ in range(200):
             scores = (value[:, None] - offsets) / scale
-            reached = ndtri(np.clip(ndtr(scores) @ self.weights, 1e-300, 1 - 1e-16))
+            reached = normal_quantile(np.clip(normal_cdf(scores) @ self.weights, 1e-300, 1 - 1e-16))
             miss = reached - score
             slope = np.exp(-0.5 * scores**2) / scale @ self.weights * np.exp(0.5 * reached**2)
             low, high = np.where(miss < 0, value, low), np.where(miss > 0, value, high)
