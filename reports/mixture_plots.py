@@ -70,7 +70,7 @@ def ellipses(
             outline = _outline(means[k], covariances[k])
             axes.plot(*outline, color=style.colour(k), lw=0.6, alpha=0.2)
     style.label(axes, x=columns[0], y=columns[1])
-    style.legend(axes)
+    style.legend(axes, columns=2 if len(shown) == 4 else 3)
     return figure
 
 

@@ -99,12 +99,16 @@ class Runs:
         return Runs(self.totals[run, order], precisions, self.paths)
 
     def distinct(self) -> Runs:
-        """One run for each optimum, told apart by height or by the sizes of their components."""
-        sizes = np.sort(self.totals[..., 0], axis=1) / self.totals[0, :, 0].sum()
-        with np.errstate(invalid="ignore"):
-            is_new = np.diff(self.objectives, prepend=np.inf) < -0.1
-        is_new[1:] |= np.abs(np.diff(sizes, axis=0)).max(axis=1) > 0.05
-        return self.take(np.flatnonzero(is_new))
+        """The highest run at each optimum, told apart by height or by the sums of their rows."""
+        sums = self.reordered(np.argsort(self.totals[..., 1], axis=1)).totals
+        heights = np.nan_to_num(self.objectives, neginf=-1e300)
+        tolerances = 0.05 * np.abs(sums).sum(axis=1).max(axis=0) + 0.05 * sums[0, :, 0].sum()
+        kept = [0]
+        for run in range(1, len(sums)):
+            is_alike = (np.abs(sums[kept] - sums[run]) < tolerances).all(axis=(1, 2))
+            if not (is_alike & (heights[kept] < heights[run] + 0.1)).any():
+                kept.append(run)
+        return self.take(np.array(kept))
 
 
 def climb[State](

@@ -138,9 +138,9 @@ class _View:
 
     @cached_property
     def occupied(self) -> Positions:
-        """The components that mostly hold more rows than it takes to fix a covariance."""
+        """The components that hold more than a stray row or two."""
         counts = np.median(self.draws[0], axis=0) * self.problem.n_rows
-        return np.flatnonzero(counts >= min(4.0, counts.max()))
+        return np.flatnonzero(counts >= min(2.5, counts.max()))
 
     @cached_property
     def clearest(self) -> list[int]:
@@ -180,11 +180,12 @@ class _View:
         )
         # Each component has points of its own, so that a narrow one is not stepped over.
         close = np.linspace(centres - reaches, centres + reaches, 41).ravel()
-        grid = np.union1d(close, np.linspace(close.min(), close.max(), 200))
+        values = None if self.rows is None else self.rows[0][:, column]
+        covered = close if values is None else np.concatenate([close, values])
+        grid = np.union1d(close, np.linspace(covered.min(), covered.max(), 200))
         gaps = (grid - means[..., None]) / sds[..., None]
         parts = (weights / sds)[..., None] * np.exp(-(gaps**2) / 2) / np.sqrt(2 * np.pi)
         band = np.quantile(parts.sum(axis=1), [0.025, 0.975], axis=0) if len(parts) > 1 else None
-        values = None if self.rows is None else self.rows[0][:, column]
         return density(
             frame.columns[column], grid, parts.mean(axis=0), band, values, is_tile=is_tile
         )

@@ -48,7 +48,8 @@ def test_the_sampled_evidence_is_the_exact_one(gap, count, covariance, method):
     ],
 )
 def test_models_with_no_exact_answer_agree_with_weighted_prior_draws(covariance, prior):
-    model, data = ba.GaussianMixture(2, covariance=covariance, prior=prior), two_clusters(4, 2)
+    model = ba.GaussianMixture(2, covariance=covariance, prior=prior)
+    data = np.array([[-1.0, 0.3], [0.2, -0.9], [0.4, 1.1], [1.9, 0.2], [1.2, 1.4]])
     problem = model.on(data)
     draws = problem.draw_prior(np.random.default_rng(0), 150_000)
     weights = np.exp(problem.log_likelihood(draws, problem.rows).sum(axis=1))
@@ -56,6 +57,7 @@ def test_models_with_no_exact_answer_agree_with_weighted_prior_draws(covariance,
     fit = quiet_fit(model, data, thin=8)
 
     error = weights.std() / weights.mean() / math.sqrt(len(weights))
+    assert error < 0.05
     assert_close(fit.log_evidence(), math.log(weights.mean()), error)
     theirs, ours = label_free(draws), label_free(fit.posterior.draws)
     noise = ours.std(axis=0) * math.hypot(error, 1 / math.sqrt(2000))

@@ -1,0 +1,148 @@
+"""Gaussian mixtures against scikit-learn and PyMC.
+
+Old Faithful and the galaxies have no clear licence, so each job draws a data set of the same size
+from a fit of it, unless BAYESAUDIT_CASES names a folder that holds the real ones.
+"""
+
+import logging
+import os
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import bayesaudit as ba
+from bayesaudit.models.mixture.relabelling import relabelling
+from benchmarks.harness import Row, least_ess, timed
+
+ITERATIONS = 20
+
+
+def drawn(rows: int, weights: Any, means: Any, covariances: Any) -> Any:
+    """Rows of a mixture."""
+    rng = np.random.default_rng(0)
+    labels = rng.choice(len(weights), rows, p=weights)
+    values = rng.standard_normal((rows, len(means[0])))
+    for k, root in enumerate(np.linalg.cholesky(covariances)):
+        values[labels == k] = means[k] + values[labels == k] @ root.T
+    return values
+
+
+def case(name: str, stand_in: Any) -> tuple[Any, str]:
+    """The real data where they are at hand, and a note that says which were used."""
+    if folder := os.environ.get("BAYESAUDIT_CASES"):
+        return pd.read_csv(Path(folder, name, "data.csv")).to_numpy(float), "the real data"
+    return stand_in, "simulated data like them"
+
+
+def iterations(rows: int, columns: int, components: int, target: float) -> Iterator[Row]:
+    """One start on each side; the peer's is its cheapest, and ours is all that `ba.fit` does."""
+    from sklearn.mixture import BayesianGaussianMixture, GaussianMixture
+
+    lags = np.abs(np.subtract.outer(np.arange(columns), np.arange(columns)))
+    means = np.random.default_rng(1).normal(0, 2, (components, columns))
+    data = drawn(rows, np.full(components, 1 / components), means, [0.9**lags] * components)
+    settings = {"max_iter": ITERATIONS, "tol": 0}
+    for method, peer in (("em", GaussianMixture), ("vb", BayesianGaussianMixture)):
+        estimator = peer(
+            n_components=components, init_params="k-means++", random_state=0, **settings
+        )
+        model = ba.GaussianMixture(components)
+        with warnings.catch_warnings(action="ignore"):
+            theirs = timed(lambda estimator=estimator: estimator.fit(data), repeats=1)
+            ours = timed(
+                lambda model=model, method=method: ba.fit(
+                    model, data, method=method, restarts=1, seed=0, **settings
+                )
+            )
+        assert ours.result.n_iterations == estimator.n_iter_ == ITERATIONS
+        scores = estimator.score(data), ours.result.log_density(data).mean()
+        yield Row(
+            f"{ITERATIONS} iterations of {method.upper()}, {rows:,} × {columns}, K = {components}",
+            f"scikit-learn {peer.__name__}",
+            theirs,
+            ours,
+            target,
+            note="log density a row: theirs {:.3f}, ours {:.3f}".format(*scores),
+        )
+
+
+def narrow_iterations() -> Iterator[Row]:
+    yield from iterations(200_000, 4, 8, target=10)
+
+
+def wide_iterations() -> Iterator[Row]:
+    yield from iterations(50_000, 32, 10, target=2)
+
+
+def posterior() -> Iterator[Row]:
+    import arviz as az
+    import pymc as pm
+
+    covariances = [[[0.069, 0.435], [0.435, 33.7]], [[0.170, 0.941], [0.941, 36.0]]]
+    stand_in = drawn(272, [0.356, 0.644], [[2.04, 54.5], [4.29, 80.0]], covariances)
+    data, note = case("old-faithful", stand_in)
+    model = ba.GaussianMixture(2)
+    declared, frame = model.to_pymc(data), model.on(data).frame
+    logging.getLogger("pymc").setLevel(logging.ERROR)
+
+    def effective(draws: Any) -> float:
+        chains = {name: each.reshape(4, -1, *each.shape[1:]) for name, each in draws.items()}
+        return least_ess(az.from_dict({"posterior": chains}))
+
+    with warnings.catch_warnings(action="ignore"):
+        theirs = timed(
+            lambda: pm.sample(model=declared, chains=4, random_seed=0, progressbar=False), repeats=1
+        )
+    ours = timed(lambda: ba.fit(model, data, seed=0))
+    sampled = {
+        name: np.concatenate(theirs.result.posterior[name].values)
+        for name in ours.result.posterior.draws
+    }
+    sampled = frame.reordered(sampled, relabelling(frame.components(sampled)))
+    yield Row(
+        "posterior ESS/s by auto, Old Faithful, K = 2",
+        "pm.sample, relabelled",
+        theirs,
+        ours,
+        target=30,
+        work=(effective(sampled), effective(ours.result.posterior.draws)),
+        note=note,
+    )
+
+
+def evidence() -> Iterator[Row]:
+    import pymc as pm
+
+    variances = [[[0.18e6]], [[4.8e6]], [[0.85e6]]]
+    stand_in = drawn(82, [0.085, 0.878, 0.037], [[9710], [21400], [33040]], variances)
+    data, note = case("galaxies", stand_in)
+    prior = ba.priors.Normal(20, 100, noise=ba.priors.InverseGamma(3, 20))
+    model, values = ba.GaussianMixture(3, prior=prior), data / 1000
+    declared = model.to_pymc(values)
+    logging.getLogger("pymc").setLevel(logging.ERROR)
+
+    def by_smc() -> list[float]:
+        tree = pm.sample_smc(model=declared, chains=2, random_seed=0, progressbar=False)
+        stages = tree.sample_stats["log_marginal_likelihood"].values
+        return [pd.Series(np.hstack(chain), dtype=float).dropna().iloc[-1] for chain in stages]
+
+    with warnings.catch_warnings(action="ignore"):
+        theirs = timed(by_smc, repeats=1)
+    ours = timed(lambda: ba.fit(model, values, seed=0).log_evidence())
+    assert ours.result.se < 0.05
+    yield Row(
+        "evidence to ±0.1 nats, galaxies, K = 3",
+        "pm.sample_smc",
+        theirs,
+        ours,
+        target=10,
+        note=f"{note}; theirs {np.mean(theirs.result):.2f} ± {np.ptp(theirs.result) / 2:.2f}, "
+        f"ours {ours.result.value:.2f} ± {ours.result.se:.2f}",
+    )
+
+
+JOBS = [narrow_iterations, wide_iterations, posterior, evidence]
