@@ -1,7 +1,7 @@
 """How a sampler or an optimiser behaved. ArviZ draws the trace, rank and energy plots."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from bayesaudit.data.arrays import Mask, Matrix, Vector
 from bayesaudit.reports import style
 
 _TILE = (3.4, 2.1)
-_MOST_STEPS = 1500
+_MOST_STEPS, _LEAST_NATS = 1500, 0.5
 
 
 def trace_tile(name: str, draws: Matrix, diverging: Mask | None) -> Figure:
@@ -73,18 +73,23 @@ def energy_figure(energy: Matrix) -> Figure:
     return figure
 
 
-def objective_figure(path: Vector, objective: str, evidence: float | None) -> Figure:
-    """An optimiser's climb, and the log evidence where it bounds the objective."""
+def objective_figure(paths: Mapping[str, Vector], objective: str, evidence: float | None) -> Figure:
+    """Each named optimiser's climb, and the log evidence where it bounds the objective."""
     figure, axes = style.new_figure()
-    steps = np.unique(np.linspace(0, len(path) - 1, _MOST_STEPS).astype(int))
-    dots = "o" if len(path) <= 40 else None
-    axes.plot(steps + 1, path[steps], marker=dots, markersize=3.5, label=objective)
+    for position, (name, path) in enumerate(paths.items()):
+        steps = np.unique(np.linspace(0, len(path) - 1, _MOST_STEPS).astype(int))
+        dots = style.marker(position) if len(path) <= 40 else None
+        axes.plot(steps + 1, path[steps], marker=dots, markersize=4, label=name)
     if evidence is not None:
         axes.axhline(evidence, color=style.INK, linestyle="--", linewidth=1, label="log evidence")
-        style.legend(axes)
+    # A hundredth of a nat means nothing, and should not fill the figure.
+    lowest, highest = axes.get_ylim()
+    margin = max(_LEAST_NATS - (highest - lowest), 0) / 2
+    axes.set_ylim(lowest - margin, highest + margin)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     axes.ticklabel_format(axis="y", useOffset=False)
     style.label(axes, x="iteration", y=objective)
+    style.legend(axes, columns=4)
     return figure
 
 

@@ -13,7 +13,13 @@ from matplotlib.lines import Line2D
 
 _MOST_MARKS, _MOST_VERTICES = 400, 5000
 # Text stays text, so the browser's fonts draw any script. The salt makes pages reproducible.
-_SVG = {"svg.fonttype": "none", "svg.hashsalt": "bayesaudit", "svg.image_inline": True}
+_SVG = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "bayesaudit",
+    "svg.image_inline": True,
+    "savefig.facecolor": "white",
+    "savefig.bbox": None,
+}
 
 
 @dataclass(frozen=True)

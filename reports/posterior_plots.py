@@ -47,12 +47,20 @@ def density_grid(parameters: Sequence[Parameter]) -> Figure:
 
 
 def density_tile(parameter: Parameter) -> Figure:
-    """One parameter in a small figure."""
-    lines_of_key = (len(parameter.others) + 3) // 3 if parameter.others else 0
-    figure, axes = style.new_figure((3.4, 2.0 + 0.22 * lines_of_key))
+    """One parameter in a small figure, without a key."""
+    figure, axes = style.new_figure((3.4, 2.0))
     _draw_densities(axes, parameter)
-    if parameter.others:
-        style.legend(axes, size=8)
+    return figure
+
+
+def density_key(parameter: Parameter) -> Figure:
+    """The key that the tiles share."""
+    lines = (len(parameter.others) + 4) // 4
+    figure, axes = style.new_figure((style.SIZE[0], 0.12 + 0.22 * lines))
+    _draw_densities(axes, parameter)
+    style.legend(axes, columns=4)
+    axes.remove()
+    figure.set_layout_engine("none")
     return figure
 
 
@@ -85,8 +93,10 @@ def sd_ratio_figure(
     axes.set_xscale("log")
     known = ratios[np.isfinite(ratios) & (ratios > 0)]
     least, largest = min([0.6, *known]) / 1.25, max([1.7, *known]) * 1.25
-    is_narrow = largest / least < 60
-    ticks = (0.05, 0.1, 0.25, 0.5, 1, 2, 4, 10) if is_narrow else np.logspace(-12, 12, 25)
+    is_narrow = largest / least < 150
+    ticks = (
+        (0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50) if is_narrow else np.logspace(-12, 12, 25)
+    )
     axes.set_xticks([tick for tick in ticks if least < tick < largest])
     axes.set_xlim(least, largest)
     axes.axvline(1, color=style.GREY, linewidth=0.8)
@@ -130,7 +140,8 @@ def _draw_densities(axes: Axes, parameter: Parameter) -> None:
             axes.plot(curve.values, [0], style.marker(position), clip_on=False, zorder=5, **look)
         else:
             dashes = _DASHES[position % len(_DASHES)]
-            axes.plot(curve.values, curve.density, linestyle=dashes, linewidth=1.4, **look)
+            values, density = np.pad(curve.values, 1, "edge"), np.pad(curve.density, 1)
+            axes.plot(values, density, linestyle=dashes, linewidth=1.4, **look)
     top = axes.get_ylim()[1]
     axes.set_ylim(0, top if main.density is None else min(top, _TALLEST * main.density.max()))
     axes.set_yticks([])

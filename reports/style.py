@@ -82,7 +82,7 @@ def new_rows(names: Collection[object]) -> tuple[Figure, Axes]:
     axes.set_yticks(range(len(names)), ["\n".join(map(literal, lines)) for lines in labels])
     axes.set_ylim(len(names) - 0.5, -0.5)
     axes.grid(axis="y", color=FAINT, linewidth=0.7)
-    axes.tick_params(axis="y", length=0)
+    axes.tick_params(axis="y", length=0, pad=7)
     axes.spines["left"].set_visible(False)
     return figure, axes
 
@@ -93,7 +93,9 @@ def new_grid(
     """A figure with ``count`` axes, each of ``size`` inches, in rows of ``columns``."""
     columns = min(columns, count)
     rows = math.ceil(count / columns)
-    figure = Plot(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
+    figure = Plot(
+        figsize=(size[0] * columns, size[1] * rows), layout="constrained", facecolor="white"
+    )
     cells = list(figure.subplots(rows, columns, squeeze=False, **sharing).flat)
     for spare in cells[count:]:
         spare.remove()
@@ -107,6 +109,7 @@ def restyle(axes: Axes) -> Axes:
     axes.tick_params(color=GREY, labelcolor=INK, labelsize=9, length=3)
     axes.set_prop_cycle(color=PALETTE)
     axes.set_axisbelow(True)
+    axes.set_facecolor("white")
     return axes
 
 

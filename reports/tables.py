@@ -18,6 +18,7 @@ _DECIMALS = {
     "ess_bulk": 0,
     "mean_error": 3,
     "sd_ratio": 3,
+    "predictive_error": 3,
     "log_evidence": 2,
     "evidence_error": 2,
     "seconds": 3,

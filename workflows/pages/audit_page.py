@@ -18,7 +18,6 @@ from bayesaudit.workflows.panels import fit_panels
 
 if TYPE_CHECKING:
     from bayesaudit.workflows.audit import Audit
-    from bayesaudit.workflows.fit import Fit
 
 _MOST_SHOWN, _MOST_TRACES = 9, 3
 
@@ -36,11 +35,12 @@ def write_audit(
     reference = audit.reference
     checks = model_checks(reference)
     brief = fit_page.with_doubts(audit_brief(audit), checks)
-    fits = [reference, *_judged(audit).values()]
+    # A sampler that is both the reference and under audit is shown once.
+    fits = {**audit.fits, reference.method: reference}.values()
     behaviour = [
         *(panel for fit in fits for panel in convergence.chain_panels(fit, _MOST_TRACES)),
         *(panel for fit in fits for panel in convergence.energy_panels(fit)),
-        *(panel for fit in fits for panel in convergence.objective_panels(fit, reference.evidence)),
+        *convergence.elbo_panels(fits, reference.evidence),
     ]
     summary = fit_page.summary_panel(reference, f"Parameters, by {spoken(reference.method)}")
     sections = [
@@ -54,11 +54,6 @@ def write_audit(
     return Page("Audit", brief, sections).write(path)
 
 
-def _judged(audit: Audit) -> dict[str, Fit]:
-    reference = audit.reference.posterior
-    return {name: fit for name, fit in audit.fits.items() if fit.posterior is not reference}
-
-
 def _method_panels(audit: Audit) -> list[Panel]:
     table, reference = audit.table.rename_axis("method"), spoken(audit.reference.method)
     text = (
@@ -66,9 +61,10 @@ def _method_panels(audit: Audit) -> list[Panel]:
         "reference sds, sd_ratio is 1 when the uncertainty is right, and evidence_error is in "
         "nats. An ELBO is a lower bound, so its error should be negative."
     )
+    if "predictive_error" in table:
+        text += " predictive_error is the typical error of the log predictive density."
     panels = [Panel("Distance from the reference", text, table=table)]
-    judged = table[table.index.isin(_judged(audit))]
-    if len(errors := judged["mean_error"].dropna()):
+    if len(errors := table["mean_error"].dropna()):
         text = (
             f"Trusted within {MEAN_LIMITS[0]} sd, and rejected beyond {MEAN_LIMITS[1]}. Verdicts "
             "allow for Monte Carlo error."
@@ -76,7 +72,7 @@ def _method_panels(audit: Audit) -> list[Panel]:
         figure = posterior_plots.mean_error_figure(errors, MEAN_LIMITS)
         alt = "Each method's largest error in a mean, over the limits of the verdicts"
         panels.append(Panel("Are the means right?", text, figure, alt=alt))
-    if len(ratios := judged["sd_ratio"].dropna()):
+    if len(ratios := table["sd_ratio"].dropna()):
         text = "Below 1, a method is surer than the data allow. A point estimate has no sd."
         figure = posterior_plots.sd_ratio_figure(ratios, SD_TRUSTED, SD_REJECTED)
         alt = "Each method's worst ratio of sds, over the limits of the verdicts"
@@ -89,15 +85,19 @@ def _method_panels(audit: Audit) -> list[Panel]:
 
 
 def _overlays(audit: Audit) -> list[posterior_plots.Parameter]:
-    reference, judged = audit.reference, _judged(audit)
+    reference = audit.reference
+    judged = {
+        method: reference.problem.aligned(fit.posterior, reference.posterior)
+        for method, fit in audit.fits.items()
+    }
     truth = reference.posterior.marginals(0.95)
     badness = np.zeros(len(truth.mean))
-    for fit in judged.values():
-        theirs = fit.posterior.marginals(0.95)
+    for posterior in judged.values():
+        theirs = posterior.marginals(0.95)
         with np.errstate(all="ignore"):
             gaps = np.abs([(theirs.mean - truth.mean) / truth.sd, np.log(theirs.sd / truth.sd)])
         badness = np.fmax(badness, np.fmax(*gaps))
     positions = np.sort(np.argsort(-badness, kind="stable")[:_MOST_SHOWN]).tolist()
     name = "exact" if reference.method == "exact" and "exact" not in judged else "reference"
-    posteriors = {name: reference.posterior} | {key: fit.posterior for key, fit in judged.items()}
+    posteriors = {name: reference.posterior} | judged
     return marginals.parameters(reference.problem, posteriors, positions)

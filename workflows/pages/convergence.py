@@ -1,7 +1,10 @@
 """Panels on how a method behaved: its chains, or its optimiser's climb."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
+from bayesaudit.data.arrays import Vector
 from bayesaudit.inference.verdicts import by_chain, chain_diagnostics
 from bayesaudit.models.sampled import SampledPosterior
 from bayesaudit.models.solution import Evidence
@@ -13,6 +16,7 @@ from bayesaudit.workflows.pages.headlines import spoken
 _MOST_TRACES, _MOST_DRAWS, _LEAST_DRAWS = 6, 2000, 10
 _BOUNDS = ("advi", "fullrank_advi", "vb")
 _LEAST_BFMI = 0.3
+_LEVELS_OFF = "It should level off. If it is still rising, raise max_iter."
 
 
 def chain_panels(fit: Fit, most: int = _MOST_TRACES) -> list[Panel]:
@@ -79,21 +83,34 @@ def energy_panels(fit: Fit) -> list[Panel]:
     return [Panel(f"Energy of {spoken(fit.method)}", text, figure, alt=alt)]
 
 
-def objective_panels(fit: Fit, evidence: Evidence | None) -> list[Panel]:
-    """The path of the ELBO, under the reference's ``evidence``, or that of another objective."""
-    path = fit.solution.objective_path
-    if path is None or np.isfinite(path).sum() < 2:
+def elbo_panels(fits: Iterable[Fit], evidence: Evidence | None) -> list[Panel]:
+    """The ELBO's path for each variational fit, under the reference's ``evidence``."""
+    paths = _paths(fit for fit in fits if fit.method in _BOUNDS)
+    if not paths:
         return []
-    is_bound = fit.method in _BOUNDS
-    objective = "ELBO" if is_bound else "log likelihood" if fit.method == "ml" else "objective"
-    text = "It should level off. If it is still rising, raise max_iter."
-    ceiling = None
-    if is_bound and evidence is not None and not (evidence.failure or evidence.is_bound):
+    text, ceiling = _LEVELS_OFF, None
+    if evidence is not None and not (evidence.failure or evidence.is_bound):
         ceiling = evidence.value
         text += (
             " The gap that remains below the log evidence is the approximation's own error, which "
             "no more iterations can close."
         )
-    figure = chain_plots.objective_figure(path, objective, ceiling)
-    title = f"The {objective} of {spoken(fit.method)}"
-    return [Panel(title, text, figure, alt=f"{title} at each iteration")]
+    figure = chain_plots.objective_figure(paths, "ELBO", ceiling)
+    alt = f"The ELBO of {', '.join(paths)} at each iteration"
+    return [Panel("The ELBO's path", text, figure, alt=alt)]
+
+
+def objective_panels(fit: Fit) -> list[Panel]:
+    """The climb of an optimiser that is not variational."""
+    if fit.method in _BOUNDS or not (paths := _paths([fit])):
+        return []
+    figure = chain_plots.objective_figure(paths, "objective", None)
+    alt = f"The objective of {fit.method} at each iteration"
+    return [Panel("The optimiser's path", _LEVELS_OFF, figure, alt=alt)]
+
+
+def _paths(fits: Iterable[Fit]) -> dict[str, Vector]:
+    paths = {fit.method: fit.solution.objective_path for fit in fits}
+    return {
+        name: path for name, path in paths.items() if path is not None and np.isfinite(path).any()
+    }

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from bayesaudit.errors import InputError, check_choice, suggestion
 from bayesaudit.inference.methods import solve
 from bayesaudit.models.sampled import PointEstimate
-from bayesaudit.models.solution import Posterior, Solution
+from bayesaudit.models.solution import Posterior
 from bayesaudit.reports.briefs import Brief
 from bayesaudit.reports.page import Page, Panel, Section
 from bayesaudit.reports.posterior_plots import density_grid, estimate_figure
@@ -20,6 +20,7 @@ from bayesaudit.workflows.pages import convergence, marginals
 from bayesaudit.workflows.pages.headlines import fit_brief
 from bayesaudit.workflows.pages.predictive_checks import Check, model_checks
 from bayesaudit.workflows.panels import fit_panels, main_figure
+from bayesaudit.workflows.sensitivity import sensitivity as study_prior
 
 _MOST_ESTIMATES = 40
 
@@ -59,14 +60,14 @@ def write_fit(
     """
     calibrated = calibration_section(calibration)
     fit = fit if data is None else fit.holding(data)
-    exact = _exact_solution(fit)
-    ceiling = exact.evidence if exact and fit.evidence else None
+    exact = _exact_fit(fit)
     checks = model_checks(fit)
     brief = with_doubts(fit_brief(fit, fit.evidence), checks)
     behaviour = [
         *convergence.chain_panels(fit),
         *convergence.energy_panels(fit),
-        *convergence.objective_panels(fit, ceiling() if callable(ceiling) else ceiling),
+        *convergence.elbo_panels([fit], exact.evidence if exact else None),
+        *convergence.objective_panels(fit),
     ]
     sections = [
         Section("Parameters", [summary_panel(fit), *_density_panels(fit, exact)]),
@@ -104,12 +105,10 @@ def with_doubts(brief: Brief, checks: Sequence[Check]) -> Brief:
 
 def sensitivity_panels(fit: Fit) -> list[Panel]:
     """What the prior drives, or why that can't be said."""
-    from bayesaudit.workflows.sensitivity import sensitivity
-
     if isinstance(fit.posterior, PointEstimate):
         return []
     try:
-        return sensitivity(fit).panels()
+        return study_prior(fit).panels()
     except InputError as error:
         return [Panel("Not available", str(error))]
 
@@ -123,15 +122,15 @@ def calibration_section(calibration: Any) -> Section:
     return Section("Calibration", calibration.panels())
 
 
-def _exact_solution(fit: Fit) -> Solution | None:
+def _exact_fit(fit: Fit) -> Fit | None:
     """The closed form to lay an approximation over, if there is one."""
     is_own_point = isinstance(fit.posterior, PointEstimate) and fit.method in fit.problem.solvers()
     if fit.method == "exact" or is_own_point or not fit.problem.has_closed_form:
         return None
-    return solve(fit.problem, "exact", fit.rng("page"))[1]
+    return Fit(fit.problem, *solve(fit.problem, "exact", fit.rng("page")))
 
 
-def _density_panels(fit: Fit, exact: Solution | None) -> list[Panel]:
+def _density_panels(fit: Fit, exact: Fit | None) -> list[Panel]:
     posteriors: Mapping[str, Posterior] = {fit.method: fit.posterior}
     text = "The darker part is the 95% interval."
     if exact is not None:

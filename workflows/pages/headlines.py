@@ -53,9 +53,7 @@ def fit_brief(fit: Fit, evidence: Evidence | None) -> Brief:
 def audit_brief(audit: Audit) -> Brief:
     """Which methods to trust, why not the others, and the audit's table."""
     reference, verdicts = audit.reference, audit.table["verdict"]
-    judged = verdicts.drop(reference.method, errors="ignore")
-    judged = verdicts if judged.empty else judged
-    groups = {verdict: judged.index[judged == verdict] for verdict in VERDICTS}
+    groups = {verdict: verdicts.index[verdicts == verdict] for verdict in VERDICTS}
     advice = {"trust": "Trust {}.", "caution": "Take care with {}.", "reject": "Reject {}."}
     headline = " ".join(
         advice[verdict].format(_listed(map(spoken, methods)))
@@ -70,8 +68,8 @@ def audit_brief(audit: Audit) -> Brief:
     if reference.verdict == "reject":
         tone, headline = "reject", "Trust none of these: no reliable reference could be found."
     for method in (*groups["reject"], *groups["caution"]):
-        own = [doubt for doubt in _doubts(audit.fits[method]) if doubt not in doubts]
-        if own:
+        found = _doubts(audit.fits[method]) if method in audit.fits else [audit.failures[method]]
+        if own := [doubt for doubt in found if doubt not in doubts]:
             reasons.append(f"{verdicts[method].capitalize()} ({spoken(method)}): {' '.join(own)}")
     facts = [
         ("Reference", reference.method),

@@ -9,7 +9,7 @@ from bayesaudit.models.problem import Problem
 from bayesaudit.models.sampled import PointEstimate, SampledPosterior
 from bayesaudit.models.solution import Posterior
 from bayesaudit.reports.page import Panel
-from bayesaudit.reports.posterior_plots import Curve, Parameter, density_tile
+from bayesaudit.reports.posterior_plots import Curve, Parameter, density_key, density_tile
 
 MOST_SHOWN = 12
 _COVERED, _GRID, _DRAWS = 0.999, 161, 4000
@@ -35,11 +35,12 @@ def parameters(
 
 def density_panel(title: str, text: str, shown: Sequence[Parameter]) -> Panel:
     """A tile for each parameter."""
-    tiles = []
-    for parameter in shown:
-        methods = ", ".join(curve.method for curve in (parameter.main, *parameter.others))
-        tiles.append((f"The posterior of {parameter.name}: {methods}", density_tile(parameter)))
-    return Panel(title, text, tiles=tuple(tiles))
+    methods = ", ".join(curve.method for curve in (shown[0].main, *shown[0].others))
+    tiles = tuple(
+        (f"The posterior of {each.name}: {methods}", density_tile(each)) for each in shown
+    )
+    key = density_key(shown[0]) if shown[0].others else None
+    return Panel(title, text, key, alt=f"The key to the curves: {methods}", tiles=tiles)
 
 
 def _curves(

@@ -62,7 +62,8 @@ def audit(options: argparse.Namespace) -> None:
         "reference": result.reference.method,
         "n_rows": result.reference.n_rows,
         "table": result.table,
-        "reasons": {method: each.reasons for method, each in result.fits.items()},
+        "reasons": {method: each.reasons for method, each in result.fits.items()}
+        | {method: [why] for method, why in result.failures.items()},
     }
     _show(result, audit_brief(result), fields, options)
 
