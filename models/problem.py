@@ -230,6 +230,11 @@ class Problem(ABC):
         """An engine's result, mended before any diagnostic: a mixture relabels here."""
         return solution
 
+    @property
+    def audited_methods(self) -> tuple[str, ...]:
+        """What an audit runs by default, of the methods that are available."""
+        return ("nuts", "advi", "fullrank_advi", "laplace", "map")
+
     def reference(self, rng: np.random.Generator) -> tuple[str, Solution] | None:
         """The family's own method and result for an audit's truth; None for exact, else NUTS."""
         return None

@@ -25,8 +25,6 @@ from bayesaudit.workflows.fitting import draw_seed, generator, problem_of
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-DEFAULT_METHODS = ("nuts", "gibbs", "advi", "fullrank_advi", "vb", "laplace", "map", "em")
-"""An audit runs those of these that the model has."""
 PREDICTIVE_LIMITS = (0.1, 0.5)
 """The root mean square error of the log predictive density: trusted below, rejected above."""
 _COLUMNS = ["mean_error", "sd_ratio", "log_evidence", "evidence_error", "seconds", "verdict"]
@@ -111,7 +109,7 @@ def audit(
 def _chosen(problem: Problem, methods: Sequence[str] | None) -> list[str]:
     available = available_methods(problem)
     if methods is None:
-        if chosen := [method for method in DEFAULT_METHODS if method in available]:
+        if chosen := [method for method in problem.audited_methods if method in available]:
             return chosen
         raise InputError(f"{problem.title} has no approximate method to audit. Use ba.fit.")
     chosen = list(dict.fromkeys([methods] if isinstance(methods, str) else methods))

@@ -1,0 +1,144 @@
+import multiprocessing
+import resource
+import signal
+import subprocess
+import sys
+import time
+
+import arviz as az
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+
+import bayesaudit as ba
+from bayesaudit.workflows.storage import records
+
+
+@pytest.fixture(scope="module")
+def frame():
+    values = np.random.default_rng(0).normal(size=(41, 2))
+    return pd.DataFrame(values, columns=["x", "y"], index=[f"patient {at}" for at in range(41)])
+
+
+@pytest.fixture(scope="module")
+def fit(frame):
+    return ba.fit(ba.LinearRegression("y ~ x"), frame, seed=0)
+
+
+@pytest.fixture
+def path(fit, tmp_path):
+    return fit.save(tmp_path / "fit.nc")
+
+
+def test_arviz_opens_the_file(fit, path):
+    means = az.summary(az.from_netcdf(path), round_to="none")["mean"]
+
+    assert means.to_numpy() == pytest.approx(fit.sample(40_000, seed=0).mean(), abs=0.015)
+
+
+def test_rows_are_shared_only_on_request(fit, frame, path):
+    secrets = [value.tobytes() for value in frame.to_numpy().ravel()] + [b"patient"]
+    assert not any(secret in path.read_bytes() for secret in secrets)
+    with pytest.raises(ba.InputError, match="does not hold its rows"):
+        ba.load(path).loo()
+    assert ba.load(path).loo(frame).elpd == pytest.approx(fit.loo().elpd)
+
+    fit.save(path, rows=True)
+
+    assert ba.load(path).loo().elpd_i.equals(fit.loo().elpd_i)
+
+
+def test_loo_refuses_other_rows_than_the_training_ones(frame, path):
+    for other in (frame[1:], frame.assign(y=frame.y + 0.1)):
+        with pytest.raises(ba.InputError, match="Pass the training data"):
+            ba.load(path).loo(other)
+
+
+def newer(path):
+    with h5py.File(path, "r+") as file:
+        file["bayesaudit"].attrs["format"] = 99
+
+
+def flipped(path):
+    with h5py.File(path, "r+") as file:
+        state = file["bayesaudit/state"]
+        state[len(state) - 2000] ^= 1
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda path: path.write_bytes(path.read_bytes()[:-1000]), "truncated"),
+        (lambda path: path.write_text("x,y\n1,2\n"), "not a fit"),
+        (lambda path: path.write_bytes(b""), "not a fit"),
+        (
+            lambda path: az.from_dict({"posterior": {"a": np.ones((1, 2))}}).to_netcdf(path),
+            "not a fit",
+        ),
+        (lambda path: path.unlink(), "no file"),
+        (newer, "format 99"),
+        (flipped, "damaged"),
+    ],
+)
+def test_a_spoilt_file_gets_a_clear_error(path, spoil, message):
+    spoil(path)
+
+    with pytest.raises(ba.InputError, match=message):
+        ba.load(path)
+
+
+@pytest.mark.parametrize("name", ["os.system", "models.summary.np", "data.files.read"])
+def test_a_file_can_name_only_the_projects_records(name):
+    with pytest.raises(ValueError, match="not one of the records"):
+        records._record_type(name)
+
+
+def test_a_formula_in_a_file_is_checked_again(fit, frame, path, capsys):
+    with h5py.File(path, "r+") as file:
+        state = records.unpacked(file["bayesaudit/state"][:].tobytes())
+        object.__setattr__(state["problem"].design, "term_sources", (("print('ran')",),))
+        del file["bayesaudit/state"]
+        file["bayesaudit/state"] = np.frombuffer(records.packed(state), np.uint8)
+
+    with pytest.raises(ba.InputError, match="print"):
+        ba.load(path).predict(frame)
+
+    assert capsys.readouterr().out == ""
+
+
+def test_a_full_disk_leaves_the_earlier_file_whole(fit, path):
+    before, limits = path.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, limits[1]))
+    try:
+        with pytest.raises(ba.InputError, match="Can't save"):
+            fit.save(path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+    assert path.read_bytes() == before
+    assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
+def test_a_kill_at_any_moment_leaves_a_whole_file(fit, frame, path):
+    def save_for_ever():
+        while True:
+            fit.save(path)
+
+    for delay in np.random.default_rng(0).uniform(0.01, 0.15, 15):
+        saver = multiprocessing.get_context("fork").Process(target=save_for_ever)
+        saver.start()
+        time.sleep(delay)
+        saver.kill()
+        saver.join()
+
+        assert saver.exitcode == -signal.SIGKILL
+        assert ba.load(path).predict(frame).equals(fit.predict(frame))
+
+
+def test_loading_imports_neither_pymc_nor_arviz(path):
+    script = f"import sys, bayesaudit as ba; ba.load({str(path)!r}).summary(); print(*sys.modules)"
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+
+    assert not {"pymc", "arviz"} & set(run.stdout.split())
