@@ -180,6 +180,18 @@ def test_prediction_from_a_file_keeps_its_rows_and_the_trained_labels(save):
     assert encoded.rows.predictors.tolist() == [[0, 0, 1], [1, 0, 0]]
 
 
+def test_a_last_row_that_only_resembles_a_total_is_kept(save):
+    assert len(column(save("v\n" + "1\n-1\n" * 5 + "2\n2\n"))) == 12
+    ratings = pd.DataFrame({"y": [1, 2], "g": ["good", "average"]})
+    design = prepare(ratings, Request("regression", "y ~ g")).design
+    assert len(design.encode(save("g\ngood\naverage\n"), response=False).rows) == 2
+
+
+def test_a_first_accent_far_into_the_file(save):
+    path = save("y,g\n" + f"1,{'a' * 100}\n" * 50_000 + "2,Île\n")
+    assert tables.load(path).g.iloc[-1] == "Île"
+
+
 def test_a_closing_total_is_not_fitted(save):
     sums = f"{DATA.body_mass.sum()},{DATA.größe.sum()},"
     for block_bytes in (None, 300):
@@ -228,6 +240,13 @@ def test_bad_paths_and_options(save, tmp_path):
     for option in ("decimal", "separator", "encoding", "block_bytes", "sheet"):
         with pytest.raises(InputError, match=option):
             prepare(read(path, **{option: "wrong"}), REQUEST)
+
+
+@pytest.mark.parametrize(
+    ("label", "encoding"), [("✅", "utf-8"), ("°C", "cp1252"), ("½", "cp1252")]
+)
+def test_a_short_file_of_symbols(save, label, encoding):
+    assert tables.load(save(f"y,g\n1,{label}\n".encode(encoding))).g.tolist() == [label]
 
 
 def test_another_encoding_can_be_named(save):

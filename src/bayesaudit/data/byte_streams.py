@@ -2,6 +2,7 @@
 
 import codecs
 import importlib
+import math
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +13,7 @@ import pyarrow as pa
 
 from bayesaudit.errors import InputError, quoted
 
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _MODULES = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
 COMPRESSED = (*_MODULES, ".zst", ".zip")
 
@@ -39,10 +41,12 @@ def encoding_of(start: bytes, is_whole: bool) -> str:
         # Cut between characters: at a line end, and after whole pairs of bytes in UTF-16.
         end = max(start.rfind(b"\n"), start.rfind(b"\r"), 2)
         start = start[: end - end % 2 if b"\0" in start[:8] else end]
-    best = charset_normalizer.from_bytes(start, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    if best is None:
+    # A table is no prose, so symbols count for nothing against an encoding: the order decides.
+    found = charset_normalizer.from_bytes(start, cp_isolation=_ENCODINGS, threshold=math.inf)
+    fitting = {name for match in found for name in match.could_be_from_charset}
+    if not fitting:
         raise UnicodeError
-    return codecs.lookup(best.encoding).name
+    return codecs.lookup(min(fitting, key=_ENCODINGS.index)).name
 
 
 def utf8_blocks(stream: Any, encoding: str, size: int) -> Iterator[tuple[bytearray, bool]]:

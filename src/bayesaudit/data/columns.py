@@ -51,6 +51,11 @@ def _level(value: Any) -> Level:
     return value if isinstance(value, str | int | float) else str(value)
 
 
+def _boxes_numbers(column: Any) -> bool:
+    kinds = ("floating", "mixed-integer-float", "decimal")
+    return column.dtype == object and pd.api.types.infer_dtype(column, skipna=True) in kinds
+
+
 @dataclass(eq=False)
 class Table:
     """Columns by name. Each is converted once, when first asked for."""
@@ -62,7 +67,7 @@ class Table:
     responses: tuple[str, ...] = ()
     """The last names, where the input was ``(X, y)``."""
     matrix: Matrix | None = None
-    """The columns before those, where the input was an array of float64."""
+    """The columns before those, where the input was an array of numbers."""
     spelt_missing: Mapping[str, str] | None = None
     """See `FROM_FILE`. None unless the table was read from text."""
     _fetched: dict[str, Any] = field(default_factory=dict)
@@ -138,6 +143,8 @@ class Table:
             if isinstance(column.dtype, np.dtype):
                 return np.asarray(getattr(column, "values", column), dtype=np.float64)
             return column.to_numpy(dtype=np.float64, na_value=np.nan)
+        if _boxes_numbers(column):
+            return pd.Series(column).to_numpy(dtype=np.float64, na_value=np.nan)
         if column.dtype.kind in "mMc":
             raise InputError(
                 f"Column '{name}' holds {column.dtype} values, not real numbers. Convert it first: "
@@ -182,7 +189,7 @@ class Table:
         dtype = self.column(name).dtype
         if isinstance(dtype, pd.CategoricalDtype):
             return True
-        if dtype.kind in "fiubmMc":
+        if dtype.kind in "fiubmMc" or _boxes_numbers(self.column(name)):
             return False
         labels = self.labels(name)
         values, counts = labels.values, labels.counts()

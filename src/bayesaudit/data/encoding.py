@@ -105,8 +105,9 @@ def _finite_array(table: Table, names: Sequence[str]) -> tuple[Matrix, Loan | No
     matrix = table.matrix
     if matrix is None or list(names) != table.names[: matrix.shape[1]]:
         return None
-    if matrix.size < LEAST_BORROWED_CELLS or not matrix.flags.forc:
-        return (matrix.copy(order="K"), None) if np.isfinite(matrix).all() else None
+    is_ready = matrix.dtype == np.float64 and matrix.itemsize in matrix.strides
+    if matrix.size < LEAST_BORROWED_CELLS or not is_ready:
+        return (matrix.astype(np.float64), None) if np.isfinite(matrix).all() else None
     loan = Loan.of(matrix)
     return (loan.matrix, loan) if np.isfinite(loan.fingerprint).all() else None
 

@@ -120,6 +120,6 @@ def table_of(data: Any, expected: Sequence[str] | None = None, called: Sequence[
         first.index if is_frame else pd.RangeIndex(len(first)),
         lambda at: _column(first, at) if at < width else _column(second, at - width),
         tuple(responses),
-        first if not is_frame and first.dtype == np.float64 else None,
+        first if not is_frame and first.dtype.kind in "fiub" else None,
         first.attrs.get(FROM_FILE) if is_frame else None,
     )

@@ -21,7 +21,7 @@ from bayesaudit.data.cells import Convention
 from bayesaudit.data.columns import FROM_FILE
 from bayesaudit.data.files import File
 from bayesaudit.data.headers import checked, find_header, tidy
-from bayesaudit.data.sources import BLOCK_BYTES, MOST_WHOLE_BYTES, FileSource, Wanted
+from bayesaudit.data.sources import BLOCK_BYTES, MOST_WHOLE_BYTES, FileSource, Wanted, read_ahead
 from bayesaudit.errors import InputError, warn
 
 _SAMPLE_BYTES = 1 << 19
@@ -84,7 +84,8 @@ class TextFile(FileSource):
         plain = [at for at, own in zip(self._used, self._conventions, strict=True) if own.is_plain]
         done, to_skip = 0, self._skipped
         with self.reading(*_FAULTS):
-            for block, is_last in self._blocks(self.file.block_bytes or self._block_bytes):
+            blocks = self._blocks(self.file.block_bytes or self._block_bytes)
+            for block, is_last in read_ahead(blocks) if self.is_large else blocks:
                 skipped = min(to_skip, len(block))
                 del block[:skipped]
                 to_skip -= skipped
@@ -119,9 +120,9 @@ class TextFile(FileSource):
                     csv.reader([line.decode(errors="replace")], delimiter=self.header.separator)
                 )
                 label = next(filter(None, map(tidy, cells)), "")
-                # A word that other rows hold too is a category.
-                others = block.count(label.encode()) - 1 if _TOTAL.fullmatch(label) else -1
-                if others != 0:
+                # A word that the model knows, or that other rows hold too, is a category.
+                is_known = any(label in levels for levels in self.wanted.levels.values())
+                if is_known or not _TOTAL.fullmatch(label) or block.count(label.encode()) > 1:
                     break
                 if not self._has_warned:
                     warn(f"The closing '{label}' row of '{self.file.path.name}' was left out.")
@@ -204,7 +205,7 @@ class TextFile(FileSource):
         converted = [convention.convert(cells) for convention, cells in pairs]
         index = pd.RangeIndex(done, done + len(table))
         frame = pd.DataFrame({at: pair[0] for at, pair in enumerate(converted)}, index, copy=False)
-        frame.columns = pd.Index(names)
+        frame.columns = pd.Index(names, dtype=object)
         spelt = {name: word for name, (_, word) in zip(names, converted, strict=True) if word}
         frame.attrs[FROM_FILE] = spelt
         return frame
@@ -224,7 +225,7 @@ def _refuse_sums(frame: pd.DataFrame) -> None:
             above = values[:-1][np.isfinite(values[:-1])]
             if not np.isclose(above.sum(), values[-1], rtol=1e-9, atol=0):
                 return
-            sums += int(np.count_nonzero(above) > 6)
+            sums += int(np.count_nonzero(above) > 6 and abs(values[-1]) > np.abs(above).max())
     if sums:
         raise InputError(
             f"The last row, {len(frame)} below the header, is the total of the rows above it. "
