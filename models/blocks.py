@@ -22,6 +22,11 @@ def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
+def one_blas_thread() -> Any:
+    """A context in which BLAS keeps to one thread: on small matrices its threads only cost time."""
+    return _blas().limit(limits=1)
+
+
 def map_shares[Item, Result](
     work: Callable[[Sequence[Item]], Result], items: Sequence[Item]
 ) -> list[Result]:
@@ -37,7 +42,7 @@ def map_shares[Item, Result](
     shares = [items[start : start + step] for start in range(0, len(items), step)]
     if len(shares) == 1:
         return [work(items)]
-    with _blas().limit(limits=1), ThreadPoolExecutor(len(shares)) as pool:
+    with one_blas_thread(), ThreadPoolExecutor(len(shares)) as pool:
         return list(pool.map(work, shares))
 
 

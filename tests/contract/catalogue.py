@@ -3,6 +3,7 @@
 import importlib
 from pathlib import Path
 
+import bayesaudit as ba
 from bayesaudit.inference.methods import available_methods
 
 CASES = {
@@ -10,6 +11,8 @@ CASES = {
     for path in sorted((Path(__file__).parent / "cases").glob("*.py"))
     for name, case in importlib.import_module(f"tests.contract.cases.{path.stem}").CASES.items()
 }
+FIRST_CASES = {type(case()[0]): name for name, case in reversed(CASES.items())}.values()
+"""One case for each model."""
 
 
 def methods_of(name):
@@ -19,8 +22,6 @@ def methods_of(name):
 
 def answer(member, *arguments):
     """What a member returns, or None where the fit says that it has no such thing."""
-    import bayesaudit as ba
-
     try:
         return member(*arguments)
     except ba.InputError:

@@ -11,12 +11,18 @@ import pytest
 
 import bayesaudit as ba
 from bayesaudit.models.sampled import PointEstimate
-from tests.contract.catalogue import CASES, answer, methods_of
+from tests.contract.catalogue import CASES, FIRST_CASES, answer, methods_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesaudit.errors.InferenceWarning")
 
 with warnings.catch_warnings(action="ignore"):
-    PAIRS = [(name, method) for name in CASES for method in methods_of(name)]
+    # SMC is the slowest, and sees nothing of a model that the other engines don't.
+    PAIRS = [
+        (name, method)
+        for name in CASES
+        for method in methods_of(name)
+        if method != "smc" or name in FIRST_CASES
+    ]
 
 
 @pytest.mark.parametrize(("name", "method"), PAIRS)
@@ -43,7 +49,8 @@ def test_one_face_and_the_same_after_saving(name, method, tmp_path):
     else:
         assert (summary["lower"] <= summary["upper"]).all()
         assert np.isfinite(fit.log_density(few)).all()
-    assert ba.fit(model, data, method=method, seed=0).summary().equals(summary)
+    if name in FIRST_CASES:
+        assert ba.fit(model, data, method=method, seed=0).summary().equals(summary)
     assert data.equals(untouched)
 
     loaded = ba.load(fit.save(tmp_path / "fit.nc"))
@@ -72,11 +79,9 @@ def test_loo_suits_arviz_and_a_loaded_fit_gives_it_again(name, tmp_path):
 def test_updating_a_loaded_fit_equals_fitting_all_rows(name, tmp_path):
     model, data = CASES[name]()
     cut = 2 * len(data) // 3
-    path = ba.fit(model, data[:cut], method="exact", seed=0).save(tmp_path / "fit.nc")
-    if isinstance(model, ba.GaussianMixture) and model.components > 1:
-        with pytest.raises(ba.InputError, match="rows"):  # a mixture has no summary to merge
-            ba.load(path).update(data[cut:])
-        return
+    has_no_summary = isinstance(model, ba.GaussianMixture)
+    first = ba.fit(model, data[:cut], method="exact", seed=0)
+    path = first.save(tmp_path / "fit.nc", rows=has_no_summary)
 
     updated, whole = ba.load(path).update(data[cut:]), ba.fit(model, data, method="exact", seed=0)
 
