@@ -1,4 +1,4 @@
-"""Files too large to hold, and Dask. ``python -m benchmarks.scale`` measures what a cluster pays."""
+"""Files too large to hold, and Dask. ``python -m benchmarks.scale`` projects to a cluster."""
 
 import io
 import json
@@ -141,9 +141,8 @@ def project_to_a_cluster(partitions: int = 2000) -> None:
         ba.fit(MODEL, crumbs)
         overhead = (time.process_time() - started) / partitions
         read = path.stat().st_size / frame.npartitions
-    print(
-        f"a partition: {read / 1e6:.0f} MB read in {work:.2f} s, {len(pickle.dumps(summary))} bytes sent"
-    )
+    sent = len(pickle.dumps(summary))
+    print(f"a partition: {read / 1e6:.0f} MB read in {work:.2f} s, {sent} bytes sent")
     print(f"a merge: {merge * 1e3:.2f} ms; scheduling a partition: {overhead * 1e3:.1f} ms")
     levels = math.ceil(math.log(partitions, FAN_IN))
     workers = np.array([1, 10, 100])

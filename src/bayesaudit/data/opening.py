@@ -17,6 +17,8 @@ def _is_dask(data: Any) -> bool:
 
 def source_of(data: Any, wanted: Wanted) -> Source | None:
     """The reader of a file or a Dask DataFrame; None for data in memory."""
+    if isinstance(data, Source):
+        return data
     if _is_dask(data):
         from bayesaudit.data.dask_frames import DaskFrame
 
