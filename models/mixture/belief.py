@@ -111,13 +111,13 @@ class Belief:
         shape, alpha = self.shape, self.concentrations
         whiteners = triangular_inverse(self._roots)
         halves = (self.df[..., None] - np.arange(shape.size)) / 2
-        log_dets = (digamma(halves) + np.log(2)).sum(axis=-1, keepdims=True)
+        log_dets = shape.spans * (digamma(halves) + np.log(2)).sum(axis=-1)
         terms = Terms.of(
             shape,
             digamma(alpha) - digamma(alpha.sum(axis=-1, keepdims=True)),
             self.centres,
             per_block(self.df) * (whiteners.mT @ whiteners),
-            log_dets - log_determinant(self._roots),
+            log_dets - log_determinant(shape.spread(self._roots)).sum(axis=-1),
         )
         if self.is_conjugate:
             return replace(terms, norms=terms.norms + shape.dimension / self.strengths)

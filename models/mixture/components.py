@@ -78,19 +78,21 @@ class Components:
         return roots @ roots.mT
 
     @property
+    def log_dets(self) -> Array:
+        """ln|Σ⁻¹|, shaped (..., K)."""
+        return log_determinant(self.shape.spread(self.whiteners)).sum(axis=-1)
+
+    @property
     def terms(self) -> Terms:
         """The `Terms` at these values."""
         precisions = self.whiteners.mT @ self.whiteners
-        return Terms.of(
-            self.shape, self.log_weights, self.means, precisions, log_determinant(self.whiteners)
-        )
+        return Terms.of(self.shape, self.log_weights, self.means, precisions, self.log_dets)
 
     def expected_features(self) -> Array:
-        """The mean of `Shape.features` under each component, times its weight."""
+        """The mean of `Shape.features` under each component."""
         shape = self.shape
         products = shape.packed(self.covariances + shape.outer(self.means))
-        features = np.concatenate([np.ones_like(self.means[..., :1]), self.means, products], -1)
-        return np.exp(self.log_weights)[..., None] * features
+        return np.concatenate([np.ones_like(self.means[..., :1]), self.means, products], axis=-1)
 
 
 def likeliest_covariances(shape: Shape, moments: Moments) -> Array:
@@ -125,10 +127,9 @@ class Terms:
     def of(
         cls, shape: Shape, log_weights: Array, means: Array, precisions: Array, log_dets: Array
     ) -> Terms:
-        """For known means. ``log_dets`` are those of the blocks, shaped (..., groups, blocks)."""
+        """For known means."""
         pulls = shape.times(precisions, means)
-        whole = log_dets.sum(axis=-1) * (shape.spans // shape.blocks) + np.zeros_like(log_weights)
-        return cls(shape, log_weights, means, precisions, whole, pulls, (pulls * means).sum(-1))
+        return cls(shape, log_weights, means, precisions, log_dets, pulls, (pulls * means).sum(-1))
 
     def coefficients(self) -> Array:
         """Shape (..., K, features): times a row's features, ln w + ln N(row | μ, Σ)."""

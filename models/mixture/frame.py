@@ -93,7 +93,7 @@ class Frame:
         return draws
 
     def reordered(self, draws: Draws, order: Array) -> Draws:
-        """With component ``order[s, k]`` of draw s in place k. One row of order serves all."""
+        """With component ``order[s, k]`` of draw s in place k."""
         shared = ("sd", "correlation") if self.shape.covariance == "tied" else ()
         return {
             name: values if name in shared else values[np.arange(len(values))[:, None], order]

@@ -19,7 +19,7 @@ from bayesaudit.models.mixture.belief_posterior import BeliefPosterior
 from bayesaudit.models.mixture.chains import sweep_seconds
 from bayesaudit.models.mixture.frame import Frame
 from bayesaudit.models.mixture.prior import Prior
-from bayesaudit.models.mixture.relabelling import average, matching
+from bayesaudit.models.mixture.relabelling import matching, pivot_of
 from bayesaudit.models.mixture.shape import Shape
 from bayesaudit.models.mixture.survey import Survey
 from bayesaudit.models.mixture.target import MixtureTarget
@@ -181,9 +181,19 @@ class MixtureProblem(Problem):
     def adjusted(self, method: str, solution: Solution, rng: np.random.Generator) -> Solution:
         return engines.adjusted(self, method, solution, rng)
 
+    @property
+    def audited_methods(self) -> tuple[str, ...]:
+        own = [name for name in ("gibbs", "vb", "em") if not self.obstacle(name)]
+        return (*super().audited_methods, *own)
+
+    @property
+    def has_rare_tails(self) -> bool:
+        """A component that is now and then empty draws its parameters from the prior."""
+        return self.shape.components > 1
+
     def reference(self, rng: np.random.Generator) -> tuple[str, Solution] | None:
         if not self.obstacle("exact"):
-            return None
+            return "exact", exact.exact(self, rng, draws=40_000)
         return "gibbs", gibbs.gibbs(self, rng, draws=4 * gibbs.DRAWS, tune=1000, restarts=48)
 
     def probes(self, posterior: Posterior) -> Vector:
@@ -193,15 +203,15 @@ class MixtureProblem(Problem):
         return self.frame.reordered(draws, np.argsort(draws["mean"][..., 0], axis=1))
 
     def aligned(self, posterior: Posterior, reference: Posterior) -> Posterior:
-        rng = np.random.default_rng(0)
-        ours, theirs = (
-            average(self.frame.components(each.sample(rng, 400))) for each in (posterior, reference)
-        )
-        order = matching(ours, theirs)
+        """Draws are relabelled one by one: by the same pivot, two right answers then agree."""
+        theirs = self.frame.components(reference.sample(np.random.default_rng(0), 2000))
+        pivot = pivot_of(theirs, relabel=False)
         if isinstance(posterior, BeliefPosterior):
-            return replace(posterior, belief=posterior.belief.reordered(order[0]))
+            order = matching(posterior.belief.typical()[None], pivot)[0]
+            return replace(posterior, belief=posterior.belief.reordered(order))
         assert isinstance(posterior, SampledPosterior)
-        return replace(posterior, draws=self.frame.reordered(posterior.draws, order))
+        orders = matching(self.frame.components(posterior.draws), pivot)
+        return replace(posterior, draws=self.frame.reordered(posterior.draws, orders))
 
     # What follows from given parameters
 

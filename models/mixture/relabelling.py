@@ -1,4 +1,8 @@
-"""Undoing label switching, by the Kullback-Leibler method for components of Stephens (1997)."""
+"""Undoing label switching: each draw's components are assigned to those of one pivot.
+
+The loss is the weighted Kullback-Leibler divergence between components, after Stephens's thesis
+(1997). It grows only logarithmically far out, since an empty component can lie anywhere.
+"""
 
 import math
 
@@ -6,10 +10,13 @@ import numpy as np
 
 from bayesaudit.data.arrays import Array
 from bayesaudit.models.blocks import row_blocks
+from bayesaudit.models.logspace import LOG_2PI
 from bayesaudit.models.mixture.components import Components, likeliest_covariances
 
-_MOST_ROUNDS = 20
-_PILOT_DRAWS = 400
+_MOST_ROUNDS, _LEAST_ROUNDS = 25, 3
+_PILOT_DRAWS = 1000
+_KNEE = 4.0
+"""The divergence, in nats, beyond which the loss flattens."""
 
 
 def relabelled(draws: Components) -> Components:
@@ -19,44 +26,63 @@ def relabelled(draws: Components) -> Components:
 
 def relabelling(draws: Components) -> Array:
     """The order, shaped (draws, K), that `relabelled` applies."""
-    pilot = draws[:: max(1, len(draws) // _PILOT_DRAWS)]
-    sizes = np.sort(np.exp(pilot.log_weights), axis=1)
-    pivot = pilot[[np.abs(sizes - np.median(sizes, axis=0)).sum(axis=1).argmin()]]
-    order = matching(pilot, pivot)
-    for _ in range(_MOST_ROUNDS * (len(draws) > 1)):
-        pivot = average(pilot.reordered(order))
-        order, before = matching(pilot, pivot), order
-        if (order == before).all():
-            break
-    order = matching(draws, pivot)
+    order = matching(draws, pivot_of(draws, relabel=True))
     first_means = np.take_along_axis(draws.means[..., 0], order, axis=1).mean(axis=0)
     return order[:, np.argsort(first_means, kind="stable")]
 
 
-def average(draws: Components) -> Components:
-    """The one mixture that is closest to labelled draws, as a batch of one."""
-    shape = draws.shape
-    moments = shape.moments(draws.expected_features().mean(axis=0, keepdims=True))
-    covariances = likeliest_covariances(shape, moments)
-    # A component with next to no weight can lose its covariance to rounding.
-    guard = 1e-12 * np.trace(covariances, axis1=-2, axis2=-1) + 1e-100
-    covariances += guard[..., None, None] * np.eye(shape.size)
-    return Components.of(shape, moments.counts, moments.centres, covariances)
+def pivot_of(draws: Components, *, relabel: bool) -> Components:
+    """The one mixture closest to the draws, as they are or in their best orders; a batch of one."""
+    shape, pilot = draws.shape, draws[:: max(1, len(draws) // _PILOT_DRAWS)]
+    weights, features = np.exp(pilot.log_weights), pilot.expected_features()
+    sizes = np.sort(weights, axis=1) if relabel else weights
+    pivot = pilot[[np.abs(sizes - np.median(sizes, axis=0)).sum(axis=1).argmin()]]
+    draw, place = np.indices(weights.shape)
+    order = place
+    for done in range(_MOST_ROUNDS * (len(draws) > 1)):
+        divergences, before = _divergences(pilot, features, pivot), order
+        order = _assigned(weights, divergences, pivot) if relabel else place
+        if done >= _LEAST_ROUNDS and (order == before).all():
+            break
+        pulls = weights[draw, order] / (1 + divergences[draw, order, place] / _KNEE)
+        pulls /= pulls.max(axis=0) if shape.groups > 1 else 1.0
+        moments = shape.moments(np.einsum("sk,skf->kf", pulls, features[draw, order])[None])
+        covariances = likeliest_covariances(shape, moments)
+        # A component far from the origin can lose its thinnest direction to rounding.
+        guard = 1e-12 * np.trace(covariances, axis1=-2, axis2=-1) + 1e-100
+        covariances += guard[..., None, None] * np.eye(shape.size)
+        shares = weights[draw, order].mean(axis=0, keepdims=True)
+        pivot = Components.of(shape, shares, moments.centres, covariances)
+    return pivot
 
 
 def matching(draws: Components, pivot: Components) -> Array:
-    """For each draw, the order of its components that is closest to the pivot's, a batch of one."""
-    shape, coefficients = draws.shape, pivot.terms.coefficients()[0]
+    """For each draw, the order of its components that is closest to the pivot's."""
     orders = np.empty(draws.log_weights.shape, dtype=np.intp)
-    for block in row_blocks(len(draws), shape.components * shape.n_features):
-        fits = draws[block].expected_features() @ coefficients.T
-        places = fits.argmax(axis=2)
-        orders[block] = np.argsort(places, axis=1)
-        clashes = (np.sort(places, axis=1) != np.arange(shape.components)).any(axis=1)
-        if clashes.any():
-            from scipy.optimize import linear_sum_assignment
+    for block in row_blocks(len(draws), draws.shape.components * draws.shape.n_features):
+        some = draws[block]
+        divergences = _divergences(some, some.expected_features(), pivot)
+        orders[block] = _assigned(np.exp(some.log_weights), divergences, pivot)
+    return orders
 
-            orders[block][clashes] = [linear_sum_assignment(-fit.T)[1] for fit in fits[clashes]]
+
+def _divergences(draws: Components, features: Array, pivot: Components) -> Array:
+    """From each draw's components to the pivot's, shaped (draws, K, K)."""
+    log_densities = features @ pivot.terms.coefficients()[0].T - pivot.log_weights
+    entropies = (draws.shape.dimension * (LOG_2PI + 1) - draws.log_dets) / 2
+    return np.maximum(-log_densities - entropies[..., None], 0.0)
+
+
+def _assigned(weights: Array, divergences: Array, pivot: Components) -> Array:
+    losses = _KNEE * np.log1p(divergences / _KNEE) - pivot.log_weights
+    places = losses.argmin(axis=2)
+    orders = np.argsort(places, axis=1)
+    clashes = (np.sort(places, axis=1) != np.arange(places.shape[1])).any(axis=1)
+    if clashes.any():
+        from scipy.optimize import linear_sum_assignment
+
+        costs = (weights[..., None] * losses)[clashes].mT
+        orders[clashes] = [linear_sum_assignment(cost)[1] for cost in costs]
     return orders
 
 
