@@ -5,7 +5,7 @@ RUN := $(UV) run --locked
 # Importing PyMC is three times slower without bytecode.
 export UV_COMPILE_BYTECODE := 1
 
-.PHONY: demo test bench lint
+.PHONY: demo test bench lint docs
 
 demo: $(UV)
 	$(RUN) bayesaudit demo
@@ -16,6 +16,9 @@ test: $(UV)
 
 bench: $(UV)
 	$(RUN) python -m benchmarks $(GROUPS)
+
+docs: $(UV)
+	$(RUN) python docs/api_reference.py > docs/api.md
 
 lint: $(UV)
 	$(RUN) ruff check .
