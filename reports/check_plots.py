@@ -22,7 +22,7 @@ def histogram_check(name: str, edges: Vector, observed: Vector, simulated: Matri
     axes.set_ylim(bottom=0)
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-    axes.xaxis.set_major_locator(MaxNLocator(5))
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=bool((edges % 1 == 0.5).all())))
     style.label(axes, x=name, y="share of rows")
     style.legend(axes, size=8.5)
     return figure

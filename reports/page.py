@@ -48,6 +48,8 @@ class Page:
     brief: Brief
     """Its table is not shown, unless a panel holds it too."""
     sections: Sequence[Section]
+    doubts: Sequence[str] = ()
+    """The checks of the model that failed, which the verdict does not cover."""
 
     def html(self) -> str:
         """The whole document. It holds no script and refers to nothing outside itself."""

@@ -13,6 +13,8 @@ from bayesaudit.data.arrays import Vector
 from bayesaudit.reports import style
 
 _DASHES = ("-", (0, (5, 1.5)), (0, (1.2, 1.2)), (0, (5, 1.5, 1, 1.5)))
+_FARTHEST = 100.0
+"""A wilder error or ratio is drawn here, so that the others can still be told apart."""
 _TALLEST = 2.2
 """A curve is cut at this many times the main one's height, which a spike would flatten."""
 
@@ -75,11 +77,11 @@ def estimate_figure(estimates: pd.Series) -> Figure:
 
 def mean_error_figure(errors: pd.Series, limits: tuple[float, float]) -> Figure:
     """Each method's largest error in a mean, over the zones of the verdicts."""
+    errors = errors.clip(upper=_FARTHEST)
     figure, axes = _zoned(errors, (0, limits[0]), (0, limits[1]))
     axes.set_xscale("symlog", linthresh=limits[0], linscale=0.6)
-    largest = max(2.0, 1.6 * np.nanmax([0, *errors[np.isfinite(errors)]]))
-    ticks = [0, *limits, *np.logspace(0, 12, 13)[1 :: 1 + int(np.log10(largest)) // 4]]
-    axes.set_xticks([tick for tick in ticks if tick < largest])
+    largest = max(2.5, 1.6 * errors.max())
+    axes.set_xticks([tick for tick in (0, *limits, 2, 10, _FARTHEST) if tick < largest])
     axes.set_xlim(0, largest)
     _plain_ticks(axes, "largest error in a mean, in reference sds")
     return figure
@@ -89,14 +91,12 @@ def sd_ratio_figure(
     ratios: pd.Series, trusted: tuple[float, float], tolerated: tuple[float, float]
 ) -> Figure:
     """Each method's worst ratio of sds, over the zones of the verdicts."""
+    ratios = ratios.clip(1 / _FARTHEST, _FARTHEST)
     figure, axes = _zoned(ratios, trusted, tolerated)
     axes.set_xscale("log")
-    known = ratios[np.isfinite(ratios) & (ratios > 0)]
-    least, largest = min([0.6, *known]) / 1.25, max([1.7, *known]) * 1.25
+    least, largest = min([0.6, *ratios]) / 1.25, max([1.7, *ratios]) * 1.25
     is_narrow = largest / least < 150
-    ticks = (
-        (0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50) if is_narrow else np.logspace(-12, 12, 25)
-    )
+    ticks = (0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50) if is_narrow else np.logspace(-2, 2, 5)
     axes.set_xticks([tick for tick in ticks if least < tick < largest])
     axes.set_xlim(least, largest)
     axes.axvline(1, color=style.GREY, linewidth=0.8)
@@ -116,7 +116,10 @@ def _zoned(
 
 
 def _plain_ticks(axes: Axes, meaning: str) -> None:
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    beyond = {1 / _FARTHEST: "≤", _FARTHEST: "≥"}
+    axes.xaxis.set_major_formatter(
+        FuncFormatter(lambda value, _: beyond.get(value, "") + f"{value:g}")
+    )
     axes.xaxis.set_minor_locator(NullLocator())
     style.label(axes, x=meaning)
 

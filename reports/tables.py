@@ -44,8 +44,8 @@ class Table:
 
 
 def printable(text: str) -> str:
-    """The text with spaces for its control characters, which a terminal would obey."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)
+    """The text with spaces for its control characters, which a terminal obeys and SVG forbids."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]", " ", text)
 
 
 def number(value: float, *, spread: float = math.nan) -> str:

@@ -58,7 +58,7 @@ def _regress(penguins: pd.DataFrame, folder: Path, seed: int) -> list[Path]:
 
     _heading(
         "2. Audit the regression",
-        "The same PyMC model by each approximate method. mean_error is the largest error of a mean, in "
+        "The same PyMC model by each approximation. mean_error is the largest error of a mean, in "
         "exact sds, and sd_ratio should be 1.",
     )
     audited = audit(model, penguins, seed=seed)

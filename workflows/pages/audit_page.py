@@ -28,15 +28,14 @@ def audit_figure(audit: Audit) -> Figure:
 
 
 def write_audit(
-    audit: Audit, path: str | Path, *, calibration: Any = None, sensitivity: bool = True
+    audit: Audit, path: str | Path, *, calibration: Any = None, sensitivity: bool | None = None
 ) -> Path:
     """Write an audit's page. The options are those of a fit's page."""
     calibrated = fit_page.calibration_section(calibration)
     reference = audit.reference
-    checks = model_checks(reference)
-    brief = fit_page.with_doubts(audit_brief(audit), checks)
-    # A sampler that is both the reference and under audit is shown once.
-    fits = {**audit.fits, reference.method: reference}.values()
+    checks, doubts = model_checks(reference)
+    # A sampler that is both the reference and under audit is shown as it ran under audit.
+    fits = {reference.method: reference, **audit.fits}.values()
     behaviour = [
         *(panel for fit in fits for panel in convergence.chain_panels(fit, _MOST_TRACES)),
         *(panel for fit in fits for panel in convergence.energy_panels(fit)),
@@ -47,11 +46,11 @@ def write_audit(
         Section("The methods", _method_panels(audit)),
         Section("Convergence", behaviour),
         Section("The reference", [summary, *fit_panels(reference.problem, reference)]),
-        Section("Model checks", [check.panel for check in checks]),
-        Section("Prior sensitivity", fit_page.sensitivity_panels(reference) if sensitivity else []),
+        Section("Model checks", checks),
+        Section("Prior sensitivity", fit_page.sensitivity_panels(reference, sensitivity)),
         calibrated,
     ]
-    return Page("Audit", brief, sections).write(path)
+    return Page("Audit", audit_brief(audit), sections, doubts).write(path)
 
 
 def _method_panels(audit: Audit) -> list[Panel]:

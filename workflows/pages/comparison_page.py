@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from bayesaudit.reports.comparison_plots import difference_figure, share_figure
 from bayesaudit.reports.page import Page, Panel, Section
-from bayesaudit.workflows.pages.fit_page import summary_panel, with_doubts
+from bayesaudit.workflows.pages.fit_page import summary_panel
 from bayesaudit.workflows.pages.headlines import comparison_brief
 from bayesaudit.workflows.pages.predictive_checks import model_checks
 from bayesaudit.workflows.panels import comparison_panels, fit_panels
@@ -36,10 +36,9 @@ def write_comparison(comparison: Comparison, path: str | Path) -> Path:
         "model, and dse its standard error."
     )
     ranking = [Panel("Scores", text, table=brief.table), *_score_panels(comparison.table)]
-    sections = [Section("The ranking", ranking)]
+    sections, doubts = [Section("The ranking", ranking)], list[str]()
     if (best := comparison.fits.get(comparison.best)) is not None:
-        checks = model_checks(best)
-        brief = with_doubts(brief, checks)
+        checks, doubts = model_checks(best)
         sections = [
             Section("The ranking", ranking + comparison_panels(best.problem, comparison)),
             Section("The fits", [_fits_panel(comparison)]),
@@ -47,9 +46,9 @@ def write_comparison(comparison: Comparison, path: str | Path) -> Path:
                 "The first model",
                 [summary_panel(best, str(comparison.best)), *fit_panels(best.problem, best)],
             ),
-            Section("Model checks", [check.panel for check in checks]),
+            Section("Model checks", checks),
         ]
-    return Page("Comparison", brief, sections).write(path)
+    return Page("Comparison", brief, sections, doubts).write(path)
 
 
 def _score_panels(whole: pd.DataFrame) -> list[Panel]:

@@ -57,7 +57,7 @@ def chain_panels(fit: Fit, most: int = _MOST_TRACES) -> list[Panel]:
         )
         text = (
             "How far each chain's ranks among all the draws are from uniform. Lines near zero mean "
-            "that the chains agree. Black dots mark where they do not: run them for longer."
+            "that the chains agree. Black dots mark larger gaps, which matter if r_hat is high too."
         )
         panels.append(Panel(f"Ranks of {spoken(fit.method)}", text, tiles=ranks))
     return panels

@@ -1,6 +1,5 @@
 """The page and the figure of one fit."""
 
-import dataclasses
 import inspect
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,17 +11,16 @@ from bayesaudit.errors import InputError, check_choice, suggestion
 from bayesaudit.inference.methods import solve
 from bayesaudit.models.sampled import PointEstimate
 from bayesaudit.models.solution import Posterior
-from bayesaudit.reports.briefs import Brief
 from bayesaudit.reports.page import Page, Panel, Section
 from bayesaudit.reports.posterior_plots import density_grid, estimate_figure
 from bayesaudit.workflows.fit import Fit
 from bayesaudit.workflows.pages import convergence, marginals
 from bayesaudit.workflows.pages.headlines import fit_brief
-from bayesaudit.workflows.pages.predictive_checks import Check, model_checks
+from bayesaudit.workflows.pages.predictive_checks import model_checks
 from bayesaudit.workflows.panels import fit_panels, main_figure
 from bayesaudit.workflows.sensitivity import sensitivity as study_prior
 
-_MOST_ESTIMATES = 40
+_MOST_ESTIMATES, _MOST_ROWS_RESCORED = 40, 100_000
 
 
 def fit_figure(
@@ -51,18 +49,17 @@ def write_fit(
     *,
     data: Any = None,
     calibration: Any = None,
-    sensitivity: bool = True,
+    sensitivity: bool | None = None,
 ) -> Path:
     """Write a fit's page.
 
     ``data`` gives a loaded fit its training rows, ``calibration`` is a result of `ba.calibrate`
-    to include, and ``sensitivity=False`` leaves out the study of the prior.
+    to include, and ``sensitivity`` says whether to study the prior: by default, if that is quick.
     """
     calibrated = calibration_section(calibration)
     fit = fit if data is None else fit.holding(data)
     exact = _exact_fit(fit)
-    checks = model_checks(fit)
-    brief = with_doubts(fit_brief(fit, fit.evidence), checks)
+    checks, doubts = model_checks(fit)
     behaviour = [
         *convergence.chain_panels(fit),
         *convergence.energy_panels(fit),
@@ -73,11 +70,11 @@ def write_fit(
         Section("Parameters", [summary_panel(fit), *_density_panels(fit, exact)]),
         Section("The fit", fit_panels(fit.problem, fit)),
         Section("Convergence", behaviour),
-        Section("Model checks", [check.panel for check in checks]),
-        Section("Prior sensitivity", sensitivity_panels(fit) if sensitivity else []),
+        Section("Model checks", checks),
+        Section("Prior sensitivity", sensitivity_panels(fit, sensitivity)),
         calibrated,
     ]
-    return Page("Fit", brief, sections).write(path)
+    return Page("Fit", fit_brief(fit, fit.evidence), sections, doubts).write(path)
 
 
 def summary_panel(fit: Fit, title: str = "Summary") -> Panel:
@@ -93,20 +90,13 @@ def summary_panel(fit: Fit, title: str = "Summary") -> Panel:
     return Panel(title, text, table=table)
 
 
-def with_doubts(brief: Brief, checks: Sequence[Check]) -> Brief:
-    """The same brief, with the failed checks of the model among its reasons."""
-    doubts = [check.doubt for check in checks if check.doubt]
-    if not doubts:
-        return brief
-    reason = f"The verdict is on the computation, not on the model. {' '.join(doubts)}"
-    reasons = [*brief.banner.reasons, f"{reason} See the model checks below."]
-    return dataclasses.replace(brief, banner=dataclasses.replace(brief.banner, reasons=reasons))
-
-
-def sensitivity_panels(fit: Fit) -> list[Panel]:
+def sensitivity_panels(fit: Fit, is_wanted: bool | None) -> list[Panel]:
     """What the prior drives, or why that can't be said."""
-    if isinstance(fit.posterior, PointEstimate):
+    if is_wanted is False or isinstance(fit.posterior, PointEstimate):
         return []
+    if is_wanted is None and fit.n_rows > _MOST_ROWS_RESCORED and not fit.problem.has_closed_form:
+        text = "It scores every row under every draw. Call to_html(path, sensitivity=True) for it."
+        return [Panel("Left out to save time", text)]
     try:
         return study_prior(fit).panels()
     except InputError as error:

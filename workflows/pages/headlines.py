@@ -36,10 +36,16 @@ def spoken(method: str) -> str:
     return _SPOKEN.get(method, method)
 
 
+def listed(names: Iterable[str], joint: str = "and") -> str:
+    """The names as they are listed in a sentence."""
+    *others, last = names
+    return f"{', '.join(others)} {joint} {last}" if others else last
+
+
 def fit_brief(fit: Fit, evidence: Evidence | None) -> Brief:
     """A fit's verdict, facts and summary."""
     headline = {
-        "trust": f"Trust: this fit by {spoken(fit.method)} passed every check.",
+        "trust": f"Trust: {spoken(fit.method)} found this model's posterior.",
         "caution": "Caution: read why before you use this fit.",
         "reject": "Reject: do not use this fit.",
     }[fit.verdict]
@@ -56,7 +62,7 @@ def audit_brief(audit: Audit) -> Brief:
     groups = {verdict: verdicts.index[verdicts == verdict] for verdict in VERDICTS}
     advice = {"trust": "Trust {}.", "caution": "Take care with {}.", "reject": "Reject {}."}
     headline = " ".join(
-        advice[verdict].format(_listed(map(spoken, methods)))
+        advice[verdict].format(listed(map(spoken, methods)))
         for verdict, methods in groups.items()
         if len(methods)
     )
@@ -109,11 +115,6 @@ def comparison_card(comparison: Comparison) -> str:
 
 def _doubts(fit: Fit) -> list[str]:
     return [finding.reason for finding in fit.findings if finding.verdict != "trust"]
-
-
-def _listed(names: Iterable[str]) -> str:
-    *others, last = names
-    return f"{', '.join(others)} and {last}" if others else last
 
 
 def _row_facts(fit: Fit) -> list[tuple[str, str]]:

@@ -17,6 +17,7 @@ from bayesaudit.reports import check_plots
 from bayesaudit.reports.page import Panel
 from bayesaudit.reports.tables import number
 from bayesaudit.workflows.fit import Fit
+from bayesaudit.workflows.pages.headlines import listed
 
 _MOST_ROWS, _DRAWS, _MOST_OUTPUTS, _LEAST_ROWS = 1000, 1000, 4, 8
 _RARE = 0.002
@@ -44,8 +45,14 @@ class _Output:
     """The positions of its values among the checked rows."""
 
 
-def model_checks(fit: Fit) -> list[Check]:
-    """The checks that this fit allows, on a random sample of its rows."""
+def model_checks(fit: Fit) -> tuple[list[Panel], list[str]]:
+    """The checks that this fit allows, on a sample of its rows, and a sentence for each failure."""
+    with np.errstate(all="ignore"):  # A vague prior can overflow, and constant data have no skew.
+        checks = _checks(fit)
+    return [check.panel for check in checks], [check.doubt for check in checks if check.doubt]
+
+
+def _checks(fit: Fit) -> list[Check]:
     problem, rng = fit.problem, fit.rng("checks")
     if problem.dataset is None:
         text = (
@@ -93,8 +100,7 @@ def held_out_pit(
 
 
 def _outputs(problem: Problem, draws: Draws, rows: Rows, rng: np.random.Generator) -> list[_Output]:
-    with np.errstate(all="ignore"):  # A vague prior can overflow.
-        simulated = np.asarray(problem.replicate(draws, rows, rng), dtype=np.float64)
+    simulated = np.asarray(problem.replicate(draws, rows, rng), dtype=np.float64)
     classes = problem.design.classes or ()
     return [
         _Output(name, rows.observed[own, column], simulated[:, own, column], classes, own)
@@ -107,7 +113,7 @@ def _posterior_check(output: _Output, note: str) -> Check:
     misses = _misses(output)
     doubt = None
     if misses:
-        doubt = f"The model does not reproduce the {' or '.join(misses)} of '{output.name}'."
+        doubt = f"The model does not reproduce the {listed(misses, 'or')} of '{output.name}'."
         text += (
             f"{doubt} Look for a missing predictor or for wrong rows, or try a transformed "
             "response or another likelihood."
@@ -137,8 +143,7 @@ def _misses(output: _Output) -> list[str]:
     }
     misses = []
     for name, feature in features.items():
-        with np.errstate(all="ignore"):
-            observed, simulated = feature(output.observed[None])[0], feature(output.simulated)
+        observed, simulated = feature(output.observed[None])[0], feature(output.simulated)
         if max((simulated > observed).mean(), (simulated < observed).mean()) > 1 - _RARE:
             misses.append(name)
     return misses
