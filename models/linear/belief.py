@@ -17,6 +17,7 @@ from bayesaudit.models.logspace import LOG_2PI
 from bayesaudit.models.priors.gaussian import Flat, Normal, NormalInverseGamma, ZellnerG
 from bayesaudit.models.priors.noise import Exponential, Jeffreys, NoisePrior, log_sd_density
 from bayesaudit.models.priors.penalties import Lq, Ridge
+from bayesaudit.models.priors.wishart import NormalInverseWishart
 from bayesaudit.models.summary import Summary
 
 if TYPE_CHECKING:
@@ -39,6 +40,13 @@ class Belief:
     @property
     def is_proper(self) -> bool:
         return not self.n_flat and not isinstance(self.noise, Jeffreys)
+
+    def sample(self, rng: np.random.Generator, size: int) -> tuple[Matrix, Vector]:
+        """Draws of the coefficients and of σ, where the belief is proper."""
+        noise = self.noise
+        sds = noise.sample(rng, size) if isinstance(noise, NoisePrior) else np.full(size, noise)
+        points = rng.standard_normal((size, len(self.coefficients.centre)))
+        return self.coefficients.at(points * (sds[:, None] if self.scales_with_noise else 1.0)), sds
 
     def log_density(self, coefficients: Matrix, sds: Vector) -> Vector:
         """The declared density of draws of the coefficients, shaped (draws, k), and of σ."""
@@ -81,6 +89,13 @@ def belief_of(
                 )
             coefficients = Coefficients.written(summary.origin, *prior.sized(names))
             return Belief(coefficients, noise, 0, isinstance(prior, NormalInverseGamma))
+        case NormalInverseWishart():
+            mean, scale_matrix = prior.sized(design.responses)
+            centre = mean * (np.arange(len(names)) < design.has_intercept)
+            conjugate = NormalInverseGamma(
+                centre, 1 / prior.kappa, prior.df / 2, scale_matrix[0, 0] / 2
+            )
+            return belief_of(conjugate, noise_sd, names, design, summary)
         case Flat():
             check_independent("Flat", design, summary)
             basis = _free_basis(design, summary, np.eye(len(design.columns)))
@@ -95,7 +110,7 @@ def belief_of(
             root = np.eye(len(design.columns)) / np.sqrt(prior.lam)
             coefficients = flat_intercept(design, summary, root)
             return Belief(coefficients, known or Jeffreys(), int(design.has_intercept), True)
-    raise InputError(f"{prior!r} is not a prior for a regression with one output. See ba.priors.")
+    raise InputError(f"{prior!r} is not a prior for a regression. See ba.priors.")
 
 
 def about_the_mean(design: Design, summary: Summary, basis: Matrix) -> Coefficients:

@@ -51,6 +51,14 @@ class Coefficients:
     def has_intercept(self) -> bool:
         return len(self.centre) == len(self.origin)
 
+    @property
+    def shifted(self) -> tuple[Vector, Matrix]:
+        """The centre and basis with the level at the origin in place of any intercept."""
+        centre, basis = self.centre.copy(), self.basis.copy()
+        if self.has_intercept:
+            centre[0], basis[0] = self.level, self.level_basis
+        return centre, basis
+
     def transformed(self, matrix: Matrix) -> Coefficients:
         """The same coefficients in coordinates x, where z = matrix·x."""
         basis, level_basis = self.basis @ matrix, self.level_basis @ matrix
@@ -87,9 +95,9 @@ class Coefficients:
     @cached_property
     def inverse(self) -> tuple[Matrix, float]:
         """The inverse of the rows of ``basis`` that vary, and their log absolute determinant."""
-        levelled, lift = self.basis.copy(), np.eye(len(self.centre))
+        levelled, lift = self.shifted[1], np.eye(len(self.centre))
         if self.has_intercept:
-            levelled[0], lift[0, 1:] = self.level_basis, self.origin[:-1]
+            lift[0, 1:] = self.origin[:-1]
         levelled, lift = levelled[self.varies], lift[self.varies][:, self.varies]
         sizes = np.linalg.norm(levelled, axis=1, keepdims=True)
         log_determinant = np.linalg.slogdet(levelled / sizes)[1] + np.log(sizes).sum()

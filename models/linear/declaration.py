@@ -9,6 +9,7 @@ import pymc as pm
 
 from bayesaudit.data.design import Design
 from bayesaudit.data.rows import Rows
+from bayesaudit.models.layout import Layout
 from bayesaudit.models.linear.belief import Belief
 from bayesaudit.models.linear.parameters import Parameters
 from bayesaudit.models.priors.noise import Jeffreys, NoisePrior
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 def declare(parameters: Parameters, belief: Belief, design: Design, rows: Rows) -> pm.Model:
     """response ~ Normal(design · coefficients, noise_sd), under the belief."""
-    with _model(parameters, rows) as model:
+    with new_model(parameters.layout, rows) as model:
         noise_sd = _noise(parameters, belief.noise)
         scale = noise_sd if belief.scales_with_noise else 1.0
         if belief.log_flat_density:
@@ -37,7 +38,7 @@ def declare_penalised(
     parameters: Parameters, prior: Penalty, design: Design, rows: Rows
 ) -> pm.Model:
     """With p(slopes | σ) ∝ σ^(−2k/q) exp(−lam Σ|slopes|^q / 2σ²), and the rest improper."""
-    with _model(parameters, rows) as model:
+    with new_model(parameters.layout, rows) as model:
         noise_sd = _noise(parameters, parameters.known_noise or Jeffreys())
         if parameters.is_mean:
             coefficients = pm.Flat("mean")
@@ -54,7 +55,7 @@ def declare_penalised(
 def declare_hierarchical(problem: HierarchicalProblem) -> pm.Model:
     """With slopes that are N(0, 1/precision), and a Gamma prior on that precision."""
     unit, prior, rows = problem.unit.coefficients, problem.hyper_prior, problem.rows
-    with _model(problem.parameters, rows) as model:
+    with new_model(problem.layout, rows) as model:
         noise_sd = _noise(problem.parameters, problem.unit.noise)
         precision = pm.Gamma("precision", np.float64(prior.shape), np.float64(prior.scale))
         sds = pm.math.ones(len(problem.design.columns)) * precision**-0.5
@@ -66,8 +67,12 @@ def declare_hierarchical(problem: HierarchicalProblem) -> pm.Model:
     return model
 
 
-def _model(parameters: Parameters, rows: Rows) -> pm.Model:
-    return pm.Model(coords={**parameters.layout.coords, "row": np.arange(len(rows))})
+def new_model(layout: Layout, rows: Rows) -> pm.Model:
+    """A model with these dimensions; or the named sub-model that is open, as for one output."""
+    outer = pm.Model.get_context(error_if_none=False)
+    model = outer if outer is not None and outer.name else pm.Model()
+    model.add_coords({**layout.coords, "row": np.arange(len(rows))})
+    return model
 
 
 def _noise(parameters: Parameters, noise: NoisePrior | float) -> Any:
@@ -93,8 +98,10 @@ def design_matrix(design: Design, rows: Rows) -> Any:
 
 def observed_name(response: str, model: pm.Model) -> str:
     """The response's own name, where PyMC allows it and nothing else has it."""
-    is_taken = response in model.named_vars or response in model.coords
-    return "response" if is_taken or "/" in response or "::" in response else response
+    is_taken = (
+        f"{model.prefix}::{response}".lstrip(":") in model.named_vars or response in model.coords
+    )
+    return "response" if is_taken or "/" in response or ":" in response else response
 
 
 def _mean(belief: Belief, scale: Any) -> Any:
@@ -116,18 +123,18 @@ def _coefficients(belief: Belief, scale: Any, names: tuple[str, ...]) -> Any:
         if len(kept):
             dimension = f"{model.name}_slope".lstrip("_")
             model.add_coord(dimension, [names[at] for at in kept])
-            slopes = _normal("slopes", centre[kept], root[kept, belief.n_flat :], scale, dimension)
+            slopes = normal("slopes", centre[kept], root[kept, belief.n_flat :], scale, dimension)
             values = values[kept].set(slopes)
         return pm.Deterministic("coefficients", values, dims="coefficient")
     if belief.scales_with_noise or not np.triu(root, 1).any():
-        return _normal("coefficients", centre, root, scale, "coefficient")
+        return normal("coefficients", centre, root, scale, "coefficient")
     # The default prior is independent on centred columns, with interactions taken net of parents.
     sds = np.diagonal(root)
     centred = pm.Normal("centred_coefficients", centre, sds, dims="coefficient")
     return pm.Deterministic("coefficients", (root / sds) @ centred, dims="coefficient")
 
 
-def _normal(name: str, mean: Any, root: Any, scale: Any, dims: str) -> Any:
+def normal(name: str, mean: Any, root: Any, scale: Any, dims: str) -> Any:
     """N(mean, scale²·root·rootᵀ)."""
     if not (root - np.diag(np.diagonal(root))).any():
         return pm.Normal(name, mean, scale * np.abs(np.diagonal(root)), dims=dims)

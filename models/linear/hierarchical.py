@@ -26,7 +26,7 @@ from bayesaudit.models.linear.factorised import (
 from bayesaudit.models.linear.hierarchical_posterior import HierarchicalPosterior
 from bayesaudit.models.linear.problem import LinearProblem
 from bayesaudit.models.linear.single import SingleOutput
-from bayesaudit.models.priors.noise import Exponential, InverseGamma, NoisePrior
+from bayesaudit.models.priors.noise import Exponential, InverseGamma
 from bayesaudit.models.problem import Solver
 from bayesaudit.models.solution import Evidence, Finding, Posterior, Solution
 from bayesaudit.models.summary import Summary
@@ -82,6 +82,10 @@ class HierarchicalProblem(SingleOutput):
 
         return declare_hierarchical(self)
 
+    @property
+    def audited_methods(self) -> tuple[str, ...]:
+        return (*super().audited_methods, "vb")
+
     def solvers(self) -> Mapping[str, Solver]:
         return {"exact": _solve_exactly, "vb": _solve_factorised, **super().solvers()}
 
@@ -112,13 +116,12 @@ class HierarchicalProblem(SingleOutput):
         return self._given(self.unit).adjusted(method, solution, rng)
 
     def draw_prior(self, rng: np.random.Generator, size: int) -> Draws:
-        noise, first = self.unit.noise, self.unit.n_flat
-        sds = noise.sample(rng, size) if isinstance(noise, NoisePrior) else np.full(size, noise)
+        unit, first = self.unit.coefficients, self.unit.n_flat
         slope_sds = self.hyper_prior.sample(rng, size)
         points = rng.standard_normal((size, len(self.parameters.names)))
         points[:, :first] *= self.level_sd
         points[:, first:] *= slope_sds[:, None]
-        draws = self.parameters.draws(self.unit.coefficients.at(points), sds)
+        draws = self.parameters.draws(unit.at(points), self.unit.sample(rng, size)[1])
         return {**draws, "precision": slope_sds**-2}
 
     def log_prior(self, draws: Draws) -> Vector:

@@ -17,6 +17,7 @@ from bayesaudit.models.blocks import row_blocks
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.linear.belief import Belief
 from bayesaudit.models.linear.exact import ExactPosterior
+from bayesaudit.models.linear.leave_one_out import refitted
 from bayesaudit.models.linear.noise_posterior import UnknownNoise
 from bayesaudit.models.linear.parameters import Parameters
 from bayesaudit.models.linear.spectrum import Spectrum
@@ -175,10 +176,8 @@ class HierarchicalPosterior(Posterior):
                 edges.append(weight - scores.log_density)
         held_out = -totals
         # Without a gross outlier, u may lie beyond these nodes. So few rows can be refitted.
-        for row in np.flatnonzero(np.max(edges, axis=0) - totals > math.log(1e-10)):
-            is_row = np.arange(len(rows)) == row
-            rest = dataclasses.replace(self, summary=Summary.of_rows(rows.take(~is_row)))
-            held_out[row] = rest.log_density(rows.take(is_row))[0]
+        if (is_far := np.max(edges, axis=0) - totals > math.log(1e-10)).any():
+            held_out[is_far] = refitted(self, rows, is_far)
         return LeaveOneOut(held_out, fitted)
 
     def _log_density(self, rows: Rows) -> Vector:

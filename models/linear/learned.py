@@ -62,6 +62,10 @@ class LearnedProblem(LinearProblem):
     def is_differentiable(self) -> bool:
         return bool(self.belief.coefficients.basis.size)
 
+    @property
+    def audited_methods(self) -> tuple[str, ...]:
+        return (*super().audited_methods, "vb")
+
     def solvers(self) -> Mapping[str, Solver]:
         return {**super().solvers(), "exact": _solve_given_the_maximum}
 

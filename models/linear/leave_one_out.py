@@ -7,7 +7,7 @@ Given σ², a row with residual e and leverage h has the held-out error e/(1 −
 from __future__ import annotations
 
 import dataclasses
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from bayesaudit.models.linear.exact import ExactPosterior
 
 # Where a subtraction leaves less than this share, too few digits remain, so the row is refitted.
-_FRAGILE = 1e-5
+FRAGILE = 1e-5
 
 
 def leave_one_out(posterior: ExactPosterior, rows: Rows) -> LeaveOneOut:
@@ -58,7 +58,7 @@ def leave_one_out(posterior: ExactPosterior, rows: Rows) -> LeaveOneOut:
         for group in np.split(far, range(64, len(far), 64)) if len(far) else ():
             held_out[group] = _over_own_lattice(noise, _Deletion(spectrum, rows.take(group)))
     if (is_fragile := is_fragile | ~np.isfinite(held_out)).any():
-        held_out[is_fragile] = _refitted(posterior, rows, is_fragile)
+        held_out[is_fragile] = refitted(posterior, rows, is_fragile)
     return LeaveOneOut(held_out, fitted)
 
 
@@ -96,11 +96,11 @@ class _Deletion:
 
     def is_exposed(self, spare: Vector) -> Mask:
         """Rows whose leverage is 1 to within rounding."""
-        return spare <= (0.0 if self.is_saturated else _FRAGILE)
+        return spare <= (0.0 if self.is_saturated else FRAGILE)
 
     def holds_the_residual(self) -> Mask:
         """Rows without which the fit would be all but perfect."""
-        is_most = self.error**2 > (1 - _FRAGILE) * self.spectrum.residual * self.spare
+        is_most = self.error**2 > (1 - FRAGILE) * self.spectrum.residual * self.spare
         return is_most & (self.spare > 1e-9)
 
 
@@ -116,7 +116,7 @@ def _under_normal(variance: float, errors: Vector, spare: Vector) -> Matrix:
 def _under_student(noise: ConjugateNoise, errors: Vector, spare: Vector) -> Matrix:
     df = noise.df - 1
     remaining = 2 * noise.scale - errors**2 / spare
-    scale = np.sqrt(np.where(remaining > _FRAGILE * noise.scale, remaining, np.nan) / df / spare)
+    scale = np.sqrt(np.where(remaining > FRAGILE * noise.scale, remaining, np.nan) / df / spare)
     held_out = (
         standard_log_density(errors / spare / scale, df) - np.log(scale)
         if df > 0
@@ -150,11 +150,12 @@ def _over_own_lattice(noise: LatticeNoise, deletion: _Deletion) -> Vector:
 
     grid = noise.lattice_for(log_inverses)
     cancelled = np.abs(noise.log_density(grid.nodes[grid.log_values.argmax(axis=1)]))
-    is_sound = grid.is_resolved & (cancelled < 1 / _FRAGILE)
+    is_sound = grid.is_resolved & (cancelled < 1 / FRAGILE)
     return np.where(is_sound, noise.log_evidence - grid.log_integrals + deletion.log_scale, np.nan)
 
 
-def _refitted(posterior: ExactPosterior, rows: Rows, is_fragile: Mask) -> Vector:
+def refitted(posterior: Any, rows: Rows, is_fragile: Mask) -> Vector:
+    """Some rows' scores by plain refits, of any posterior that has a ``summary`` field."""
     sound, fragile = Summary.of_rows(rows.take(~is_fragile)), rows.take(is_fragile)
     scores = np.empty(len(fragile))
     for position in range(len(fragile)):

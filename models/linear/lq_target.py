@@ -65,6 +65,8 @@ class LqTarget(Target):
         slopes, root, sd = _gaussian_fit(problem)
         self.log_sd, self.log_sd_scale = math.log(sd), 1 / math.sqrt(2 * summary.count)
         self.is_known = self.parameters.known_noise is not None
+        is_held = np.abs(problem.slopes) < 0.1 * np.linalg.norm(root, axis=1)
+        self.has_corner = prior.q < 1 or (prior.q < 2 and bool(is_held.any()))
         self.centre = np.concatenate([np.zeros(first), slopes])
         self.root = np.eye(first + width) * sd / math.sqrt(summary.total_weight)
         self.root[first:, first:] = root
@@ -93,6 +95,10 @@ class LqTarget(Target):
             return np.full(len(points), self.log_volume), gradients
         gradients[:, -1] = self.log_sd_scale
         return self.log_volume + self._log_sds(points), gradients
+
+    def curvature(self, point: Vector) -> Matrix | None:
+        """Differences across a corner would be huge, and say nothing of the posterior's width."""
+        return np.eye(len(self.start)) if self.has_corner else None
 
     def own_axes(self) -> Matrix:
         axes, size = np.eye(len(self.start)), len(self.root)

@@ -24,6 +24,8 @@ from bayesaudit.models.priors.penalties import Penalty
 from bayesaudit.models.problem import Model, Problem
 from bayesaudit.models.summary import Summary
 
+_NOISES = ("full", "diagonal", "isotropic")
+
 
 class GaussianModel(Model):
     """A model with Gaussian noise, which sees its rows only through their summary."""
@@ -92,7 +94,7 @@ class LinearRegression(GaussianModel):
     def __post_init__(self) -> None:
         if self.formula is not None and not isinstance(self.formula, str):
             raise InputError(f"formula must be text such as 'y ~ x', not {self.formula!r}.")
-        check_choice("noise", self.noise, ("full", "diagonal", "isotropic"))
+        check_choice("noise", self.noise, _NOISES)
 
     @property
     def request(self) -> Request:
@@ -110,16 +112,18 @@ class GaussianMean(GaussianModel):
     """The mean of Gaussian values: of one column, or of a list of columns as a vector.
 
     Without a ``column`` it takes one array. With a known ``noise_sd``, the fit's
-    ``pseudo_observations`` says how many rows the prior is worth.
+    ``pseudo_observations`` says how many rows the prior is worth. A vector's ``noise`` is
+    ``"full"``, ``"diagonal"`` or ``"isotropic"``.
     """
 
     column: str | Sequence[str] | None = None
     _: KW_ONLY
     prior: Any = None
     noise_sd: Any = None
-    noise = "full"
+    noise: str = "full"
 
     def __post_init__(self) -> None:
+        check_choice("noise", self.noise, _NOISES)
         if isinstance(self.column, list):
             object.__setattr__(self, "column", tuple(self.column))
 

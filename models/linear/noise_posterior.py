@@ -98,17 +98,7 @@ class ConjugateNoise(UnknownNoise):
         )
 
     def marginal(self, interval: float) -> tuple[float, float, float, float]:
-        from scipy.special import gammaincinv
-
-        limits = gammaincinv(self.shape, [(1 + interval) / 2, (1 - interval) / 2])
-        lower, upper = np.sqrt(self.scale / limits)
-        mean = sd = math.inf
-        if self.shape > 0.5:
-            step = log_gamma_step(self.shape - 0.5)
-            mean = math.sqrt(self.scale) * math.exp(-step)
-            if self.shape > 1:
-                sd = mean * math.sqrt(math.expm1(2 * step - math.log(self.shape - 1)))
-        return mean, sd, lower, upper
+        return inverse_gamma_marginal(self.shape, self.scale, interval)
 
     def sample(self, rng: np.random.Generator, size: int) -> Vector:
         return InverseGamma(self.shape, self.scale).sample(rng, size)
@@ -178,6 +168,23 @@ def noise_posterior(spectrum: Spectrum, noise: NoisePrior | float) -> NoisePoste
     if is_conjugate and isinstance(noise, InverseGamma | Jeffreys):
         return ConjugateNoise(spectrum, noise)
     return LatticeNoise(spectrum, noise)
+
+
+def inverse_gamma_marginal(
+    shape: float, scale: float, interval: float
+) -> tuple[float, float, float, float]:
+    """The mean, sd and central interval of σ, where σ² is InverseGamma(shape, scale)."""
+    from scipy.special import gammaincinv
+
+    limits = gammaincinv(shape, [(1 + interval) / 2, (1 - interval) / 2])
+    lower, upper = np.sqrt(scale / limits)
+    mean = sd = math.inf
+    if shape > 0.5:
+        step = log_gamma_step(shape - 0.5)
+        mean = math.sqrt(scale) * math.exp(-step)
+        if shape > 1:
+            sd = mean * math.sqrt(math.expm1(2 * step - math.log(shape - 1)))
+    return mean, sd, lower, upper
 
 
 def _tail_order(prior: NoisePrior) -> float:

@@ -23,13 +23,13 @@ from bayesaudit.models.priors.arguments import frozen_numbers
 from bayesaudit.models.problem import Solver
 from bayesaudit.models.sampled import PointEstimate
 from bayesaudit.models.solution import Finding, Posterior, Solution
-from bayesaudit.models.target import Target
 
 if TYPE_CHECKING:
     import pymc as pm
 
+    from bayesaudit.models.linear.lq_target import LqTarget
+
 _PATH_POINTS = 60
-_IMPROPER = "A penalty is an improper prior, with a flat intercept and p(σ) ∝ 1/σ"
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,13 +61,8 @@ class Penalised(SingleOutput):
     def solvers(self) -> Mapping[str, Solver]:
         return {"map": _solve_penalised, **super().solvers()}
 
-    def check_evidence(self) -> None:
-        raise InputError(
-            f"{_IMPROPER}, so it has no evidence. Use ba.cross_validate, or the default prior."
-        )
-
     def draw_prior(self, rng: np.random.Generator, size: int) -> Draws:
-        raise InputError(f"{_IMPROPER}, so it has no draws. Use a proper prior.")
+        raise self.no_prior_draws()
 
     def members(self, posterior: Posterior) -> Mapping[str, Any]:
         return {"constraint": self.size_of(self.slopes), "path": self.path}
@@ -127,7 +122,7 @@ class LqProblem(Penalised):
         penalty = prior.lam * (np.abs(slopes) ** prior.q).sum(axis=1)
         return -power * np.log(sds) - penalty / (2 * sds**2)
 
-    def target(self) -> Target:
+    def target(self) -> LqTarget:
         from bayesaudit.models.linear.lq_target import LqTarget
 
         if not self.model.prior.lam:
@@ -141,10 +136,10 @@ class LqProblem(Penalised):
         return LqTarget(self)
 
     def adjusted(self, method: str, solution: Solution, rng: np.random.Generator) -> Solution:
-        if method == "laplace" and self.model.prior.q <= 1 and not self.slopes.all():
+        if method == "laplace" and self.target().has_corner:
             raise InputError(
-                "Laplace's method needs a smooth peak, but this penalty sets some slopes to zero, "
-                "where it has a corner. Use 'nuts'."
+                "Laplace's method needs a smooth peak, but this penalty has a corner at zero, "
+                "where it holds some slopes. Use 'nuts'."
             )
         return solution
 

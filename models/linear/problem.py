@@ -17,7 +17,7 @@ from bayesaudit.models.linear.belief import Belief
 from bayesaudit.models.linear.exact import ExactPosterior
 from bayesaudit.models.linear.factorised import solve_factorised
 from bayesaudit.models.linear.single import SingleOutput
-from bayesaudit.models.priors.gaussian import Flat, ZellnerG
+from bayesaudit.models.priors.gaussian import ZellnerG
 from bayesaudit.models.priors.noise import InverseGamma, NoisePrior
 from bayesaudit.models.problem import Solver
 from bayesaudit.models.solution import Evidence, Finding, Posterior, Solution
@@ -90,7 +90,7 @@ class LinearProblem(SingleOutput):
         return {} if count is None else {"pseudo_observations": count}
 
     def solvers(self) -> Mapping[str, Solver]:
-        return {"exact": _solve_exactly, "vb": solve_factorised, **super().solvers()}
+        return {"exact": solve_exactly, "vb": solve_factorised, **super().solvers()}
 
     @property
     def has_closed_form(self) -> bool:
@@ -120,13 +120,6 @@ class LinearProblem(SingleOutput):
             )
         return solution
 
-    def check_evidence(self) -> None:
-        if isinstance(self.model.prior, Flat):
-            raise InputError(
-                "A flat prior is improper, so the evidence would hold an arbitrary constant. Use "
-                "the default or another proper prior, or compare by LOO."
-            )
-
     @property
     def evidence_convention(self) -> str | None:
         if not isinstance(self.model.prior, ZellnerG):
@@ -135,14 +128,9 @@ class LinearProblem(SingleOutput):
         return f"Zellner's g with an improper {' and '.join(improper)}" if improper else None
 
     def draw_prior(self, rng: np.random.Generator, size: int) -> Draws:
-        belief, noise = self.belief, self.belief.noise
-        if not belief.is_proper:
-            name = type(self.model.prior).__name__
-            raise InputError(f"{name} is an improper prior, so it has no draws. Use a proper one.")
-        sds = noise.sample(rng, size) if isinstance(noise, NoisePrior) else np.full(size, noise)
-        points = rng.standard_normal((size, len(self.parameters.names)))
-        points *= sds[:, None] if belief.scales_with_noise else 1.0
-        return self.parameters.draws(belief.coefficients.at(points), sds)
+        if not self.belief.is_proper:
+            raise self.no_prior_draws()
+        return self.parameters.draws(*self.belief.sample(rng, size))
 
     def log_prior(self, draws: Draws) -> Vector:
         return self.belief.log_density(*self.parameters.split(draws))
@@ -151,7 +139,8 @@ class LinearProblem(SingleOutput):
         return dataclasses.replace(self, belief=self.belief.widened(factor))
 
 
-def _solve_exactly(problem: LinearProblem, rng: np.random.Generator) -> Solution:
+def solve_exactly(problem: Any, rng: np.random.Generator) -> Solution:
+    """The ``exact`` method, for any problem whose ``exact`` is an `ExactPosterior`."""
     noise = problem.exact.noise
     finding = Finding("trust", f"The posterior is exact ({noise.method}).")
     return Solution(

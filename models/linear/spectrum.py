@@ -47,7 +47,7 @@ class Spectrum:
         width, has_intercept = len(summary.origin) - 1, belief.coefficients.has_intercept
         kept = np.flatnonzero(belief.coefficients.varies[belief.coefficients.slopes]).tolist()
         in_use = summary if len(kept) == width else summary.selected(kept)
-        rank = Dependence.of(in_use, len(kept), has_intercept).rank
+        rank = Dependence.of(in_use, len(kept), has_intercept).rank if size else 0
         if rank < flat:
             raise InputError("These rows leave a coefficient with a flat prior undetermined.")
         # The factor's last row is the residual itself: keep it clear of any rounding below.

@@ -14,11 +14,13 @@ from bayesaudit.data.dataset import Dataset, extend
 from bayesaudit.data.design import Design
 from bayesaudit.data.rows import Rows
 from bayesaudit.data.widening import widening
-from bayesaudit.errors import quoted
+from bayesaudit.errors import InputError, quoted
 from bayesaudit.models.dependence import Dependence
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.linear.least_squares import solve_least_squares
 from bayesaudit.models.linear.stochastic_gradient import solve_by_sgd
+from bayesaudit.models.priors.gaussian import Flat
+from bayesaudit.models.priors.penalties import Penalty
 from bayesaudit.models.problem import Problem, Solver
 from bayesaudit.models.solution import Finding
 from bayesaudit.models.summary import Summary
@@ -69,6 +71,19 @@ class Summarised(Problem):
             )
             return (Finding("caution", reason),)
         return ()
+
+    def check_evidence(self) -> None:
+        if isinstance(self.model.prior, Flat | Penalty):
+            raise InputError(
+                f"{type(self.model.prior).__name__} is an improper prior, so the evidence would "
+                "hold an arbitrary constant. Use the default or another proper prior, or compare "
+                "by LOO or cross-validation."
+            )
+
+    def no_prior_draws(self) -> InputError:
+        """The error for drawing from an improper prior."""
+        name = type(self.model.prior).__name__
+        return InputError(f"{name} is an improper prior, so it has no draws. Use a proper one.")
 
     def with_rows(self, rows: Rows) -> Self:
         dataset = Dataset.of(self.design, rows)

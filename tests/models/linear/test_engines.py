@@ -8,6 +8,7 @@ from scipy import stats
 import bayesaudit as ba
 from bayesaudit.models import priors
 from bayesaudit.models.linear.target import CompressedTarget
+from tests.models.linear.declared import check_target, declared_log_density
 from tests.models.linear.test_exact import MODELS, table
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesaudit.errors.InferenceWarning")
@@ -22,35 +23,11 @@ DECLARED = {
 }
 
 
-def declared_log_density(model, draws):
-    """The declaration's log joint, with no Jacobian, at each draw of our parameters."""
-    function = model.compile_logp(jacobian=False, mode="FAST_COMPILE")
-    values = []
-    for at in range(len(next(iter(draws.values())))):
-        point = {name: draws[name][at] for name in draws}
-        if "noise_sd" in point:
-            point["noise_sd_log__"] = np.log(point["noise_sd"])
-            point["noise_variance_log__"] = 2 * point["noise_sd_log__"]
-        if "centred_coefficients" in model.named_vars:
-            free, written = model["centred_coefficients"], model["coefficients"]
-            axes = np.eye(len(point["coefficients"]))
-            matrix = np.column_stack(
-                [written.eval({free: axis}, mode="FAST_COMPILE") for axis in axes]
-            )
-            point[free.name] = np.linalg.solve(matrix, point["coefficients"])
-        if "slopes" in model.named_vars:
-            point["intercept"], point["slopes"] = (
-                point["coefficients"][0],
-                point["coefficients"][1:],
-            )
-        values.append(function({each.name: point[each.name] for each in model.value_vars}))
-    return np.array(values)
-
-
 @pytest.mark.parametrize("name", DECLARED)
 def test_the_kernel_and_the_closed_form_equal_the_declaration(name):
     frame = table().assign(w=np.linspace(0.5, 3, 12))
     problem = DECLARED[name].on(frame)
+    check_target(problem)
     target, exact = problem.target(), problem.exact
     points = np.random.default_rng(0).normal(size=(3, len(target.start)))
     draws = target.constrain(points)

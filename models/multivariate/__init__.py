@@ -1,0 +1,1 @@
+"""Several responses at once: regression with several outputs, and the vector Gaussian mean."""

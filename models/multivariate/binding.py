@@ -1,0 +1,158 @@
+"""From a model with several outputs to the problem that its noise and prior call for."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bayesaudit.data.arrays import Vector
+from bayesaudit.data.design import Design
+from bayesaudit.errors import InputError, quoted
+from bayesaudit.models.default_prior import response_scales
+from bayesaudit.models.linear.belief import Belief
+from bayesaudit.models.linear.coefficients import Coefficients
+from bayesaudit.models.linear.problem import LinearProblem
+from bayesaudit.models.multivariate import full_prior
+from bayesaudit.models.multivariate.full import FullProblem
+from bayesaudit.models.multivariate.outputs import Outputs
+from bayesaudit.models.multivariate.separate import SeparateProblem, one_summary
+from bayesaudit.models.multivariate.several import SeveralOutputs
+from bayesaudit.models.multivariate.stacked import StackedProblem
+from bayesaudit.models.multivariate.stacked_posterior import Stacking
+from bayesaudit.models.priors.arguments import frozen_numbers
+from bayesaudit.models.priors.gaussian import Flat, Normal, NormalInverseGamma, ZellnerG
+from bayesaudit.models.priors.noise import Exponential
+from bayesaudit.models.priors.penalties import Ridge
+from bayesaudit.models.priors.wishart import NormalInverseWishart
+from bayesaudit.models.summary import Summary
+
+if TYPE_CHECKING:
+    from bayesaudit.models.linear.model import GaussianModel
+
+
+def problem_of(model: GaussianModel, design: Design, summary: Summary) -> SeveralOutputs:
+    """A known ``noise_sd``, one number or one for each output, makes the noise diagonal."""
+    single = dataclasses.replace(model, noise_sd=None).parameters(design)  # type: ignore[type-var]
+    outputs = Outputs(design.responses, single.names, single.is_mean)
+    prior, sds, basics = model.prior, _known_sds(model.noise_sd, design), (model, design, summary)
+    noise = model.noise if sds is None else "known"
+    if isinstance(prior, NormalInverseWishart):
+        if noise != "full":
+            raise InputError(
+                "NormalInverseWishart is a prior on a full noise covariance: leave out noise and "
+                "noise_sd, or use Normal or NormalInverseGamma."
+            )
+        return FullProblem(*basics, outputs, full_prior.from_wishart(prior, design, summary))
+    _check_pair(prior, noise)
+
+    priors, is_tied = _for_each_output(prior, outputs)
+    if is_tied and noise in ("full", "diagonal"):
+        raise InputError(
+            f"With noise='{noise}', the prior's cov can't tie one output to another. Give "
+            "noise_sd, use noise='isotropic', or use NormalInverseWishart."
+        )
+    parts: list[Any] = []
+    for at, own in enumerate(priors):
+        alone = dataclasses.replace(
+            design,
+            response_sources=design.response_sources[at : at + 1],
+            response_columns=design.response_columns[at : at + 1],
+        )
+        sd = None if sds is None else float(sds[at])
+        one = dataclasses.replace(model, prior=own, noise_sd=sd)  # type: ignore[type-var]
+        parts.append(one.from_summary(alone, one_summary(summary, len(design.columns), at)))
+
+    if noise == "full":
+        make = full_prior.default_prior if prior is None else full_prior.from_single_priors
+        return FullProblem(*basics, outputs, make(parts, design, summary))
+    if noise != "isotropic" and not is_tied:
+        return SeparateProblem(*basics, outputs, tuple(parts))
+    origin = full_prior.shift_of(design, summary)
+    stacking = Stacking(design.has_intercept, origin, np.ones(len(parts)) if sds is None else sds)
+    belief = _stacked_belief(parts, prior if is_tied else None, outputs, stacking)
+    if sds is not None:
+        belief = dataclasses.replace(belief, noise=1.0)
+    elif prior is None:
+        scale = math.sqrt(np.mean(response_scales(design, summary) ** 2))
+        belief = dataclasses.replace(belief, noise=Exponential(1 / scale))
+    max(
+        parts, key=lambda part: np.linalg.norm(part.summary.factor[len(design.columns) + 1 :])
+    ).check_noise()
+    return StackedProblem(*basics, outputs, stacking, belief)
+
+
+def _known_sds(noise_sd: Any, design: Design) -> Vector | None:
+    if noise_sd is None:
+        return None
+    sds = frozen_numbers("noise_sd", noise_sd, 1)
+    if np.min(sds) <= 0 or np.size(sds) not in (1, len(design.responses)):
+        raise InputError(
+            f"noise_sd must be a number above zero, or one for each of {quoted(design.responses)}, "
+            f"not {noise_sd!r}."
+        )
+    return np.full(len(design.responses), sds)
+
+
+def _check_pair(prior: Any, noise: str) -> None:
+    is_conjugate = (
+        prior is None
+        or isinstance(prior, NormalInverseGamma | ZellnerG)
+        or (isinstance(prior, Ridge) and prior.lam > 0)
+        or (isinstance(prior, Flat) and prior.noise is None)
+    )
+    is_gaussian = is_conjugate or isinstance(prior, Normal | Flat)
+    if (noise == "full" and not is_conjugate) or (noise == "isotropic" and not is_gaussian):
+        raise InputError(
+            f"The prior {type(prior).__name__} has no form for several outputs with "
+            f"noise='{noise}'. Use noise='diagonal', which gives each output its own fit."
+        )
+
+
+def _for_each_output(prior: Any, outputs: Outputs) -> tuple[list[Any], bool]:
+    """Each output's own prior, and whether the given one also ties the outputs together.
+
+    A ``mean`` or ``cov`` of one output's size serves every output.
+    """
+    count, size = outputs.shape
+    if not isinstance(prior, Normal | NormalInverseGamma):
+        return [prior] * count, False
+    mean, cov = prior.mean, prior.cov
+    for name, value in (("mean", mean), ("cov", cov)):
+        if np.ndim(value) and len(value) not in (size, count * size):
+            raise InputError(
+                f"The prior's {name} has size {len(value)}, but needs {size} for one output or "
+                f"{count * size} for all: {quoted(outputs.labels(*outputs.names))}."
+            )
+
+    def share(value: Any, at: int) -> Any:
+        is_for_all = np.ndim(value) and len(value) > size
+        return value[(slice(at * size, (at + 1) * size),) * value.ndim] if is_for_all else value
+
+    priors = [
+        dataclasses.replace(prior, mean=share(mean, at), cov=share(cov, at)) for at in range(count)
+    ]
+    is_joint = np.ndim(cov) == 2 and len(cov) > size
+    return priors, bool(is_joint and cov[np.kron(np.eye(count), np.ones((size, size))) == 0].any())
+
+
+def _stacked_belief(
+    parts: Sequence[LinearProblem], tied: Any, outputs: Outputs, stacking: Stacking
+) -> Belief:
+    """The outputs' beliefs as one, flat directions first; or with the covariance of ``tied``."""
+    (count, size), first = outputs.shape, parts[0].belief
+    centres, bases = zip(*(part.belief.coefficients.shifted for part in parts), strict=True)
+    basis = np.zeros((count, size, count, size))
+    basis[np.arange(count), :, np.arange(count)] = bases
+    is_proper = np.tile(np.arange(size) >= first.n_flat, count)
+    basis = basis.reshape(count * size, -1)[:, np.argsort(is_proper, kind="stable")]
+    if tied is not None:
+        basis = np.linalg.cholesky(tied.cov)
+        if stacking.has_intercept:
+            by_output = basis.reshape(count, size, -1)
+            by_output[:, 0] += stacking.origin[:-count] @ by_output[:, 1:]
+    coefficients = Coefficients.written(np.zeros(count * size + 1), np.concatenate(centres), basis)
+    return Belief(coefficients, first.noise, first.n_flat * count, first.scales_with_noise)

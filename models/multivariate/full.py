@@ -1,0 +1,98 @@
+"""Several outputs whose noise has a full covariance."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bayesaudit.data.arrays import Array, Matrix, Vector
+from bayesaudit.models.inverse_wishart import log_determinant, squared_distances
+from bayesaudit.models.layout import Draws, Layout
+from bayesaudit.models.multivariate.full_posterior import FullPosterior
+from bayesaudit.models.multivariate.matrix_normal import MatrixNormalInverseWishart
+from bayesaudit.models.multivariate.several import SeveralOutputs
+from bayesaudit.models.problem import Solver
+from bayesaudit.models.solution import Evidence, Finding, Solution
+from bayesaudit.models.target import Target
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+
+@dataclass(frozen=True, eq=False)
+class FullProblem(SeveralOutputs):
+    prior: MatrixNormalInverseWishart
+
+    @property
+    def layout(self) -> Layout:
+        return self.outputs.full_layout
+
+    @cached_property
+    def exact(self) -> FullPosterior:
+        return FullPosterior(self.outputs, self.prior, self.summary)
+
+    def point(self, coefficients: Matrix, noise_root: Matrix) -> Draws:
+        return self.outputs.full_draws(coefficients[None], noise_root[None])
+
+    def noise_roots(self, draws: Draws) -> Array:
+        correlations = draws["noise_correlation"]
+        if np.isnan(correlations).any():  # least squares with no rows to spare
+            return correlations
+        # Keeps the factorisation going where least squares finds the noise singular.
+        padding = 1e-15 * len(self.outputs.responses) * np.eye(len(self.outputs.responses))
+        return draws["noise_sd"][..., None] * np.linalg.cholesky(correlations + padding)
+
+    def to_pymc(self) -> pm.Model:
+        from bayesaudit.models.multivariate.declaration import declare_full
+
+        return declare_full(self)
+
+    def solvers(self) -> Mapping[str, Solver]:
+        return {"exact": _solve_exactly, **super().solvers()}
+
+    @property
+    def has_closed_form(self) -> bool:
+        return True
+
+    def target(self) -> Target:
+        from bayesaudit.models.multivariate.full_target import FullTarget
+
+        return FullTarget(self.exact)
+
+    @property
+    def evidence_convention(self) -> str | None:
+        return None if self.prior.is_proper else "Zellner's g with an improper noise covariance"
+
+    def draw_prior(self, rng: np.random.Generator, size: int) -> Draws:
+        if not self.prior.is_proper:
+            raise self.no_prior_draws()
+        coefficients, roots = self.prior.sample(rng, size)
+        return self.outputs.full_draws(coefficients.mT, roots)
+
+    def log_prior(self, draws: Draws) -> Vector:
+        prior, roots = self.prior, self.noise_roots(draws)
+        steps = self.outputs.coefficients(draws).mT - prior.as_written(
+            np.zeros(self.outputs.shape).T
+        )
+        shifted = 2 * steps - prior.as_written(steps, is_step=True)
+        misfits = prior.rows[:, : prior.size] @ shifted - prior.rows[:, prior.size :]
+        squares = sum(
+            squared_distances(each, roots).sum(axis=1) for each in (misfits, prior.scale_factor)
+        )
+        exponent = prior.df + prior.outputs + len(prior.rows) + 1
+        return -(exponent * log_determinant(roots) + squares) / 2 - prior.log_normaliser
+
+    def widened(self, factor: float) -> FullProblem:
+        prior = dataclasses.replace(self.prior, rows=self.prior.rows / factor)
+        return dataclasses.replace(self, prior=prior)
+
+
+def _solve_exactly(problem: FullProblem, rng: np.random.Generator) -> Solution:
+    evidence = Evidence(problem.exact.log_evidence, 0.0, "exact, closed form")
+    finding = Finding("trust", "The posterior is exact (closed form).")
+    return Solution(problem.exact, evidence, (finding,))

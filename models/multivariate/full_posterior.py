@@ -1,0 +1,174 @@
+"""The exact posterior under a full noise covariance."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.data.rows import Rows
+from bayesaudit.errors import InputError, quoted
+from bayesaudit.models.blocks import for_each_block, row_blocks
+from bayesaudit.models.inverse_wishart import squared_distances, student_log_density
+from bayesaudit.models.layout import Draws
+from bayesaudit.models.linear.leave_one_out import FRAGILE, refitted
+from bayesaudit.models.linear.noise_posterior import inverse_gamma_marginal
+from bayesaudit.models.logspace import LOG_2PI
+from bayesaudit.models.multivariate.correlation import Correlation
+from bayesaudit.models.multivariate.joint import JointPredictive
+from bayesaudit.models.multivariate.matrix_normal import MatrixNormalInverseWishart
+from bayesaudit.models.multivariate.outputs import Outputs
+from bayesaudit.models.multivariate.several import row_weights
+from bayesaudit.models.scale_mixture import ScaleMixture
+from bayesaudit.models.solution import LeaveOneOut, Marginals, Posterior
+from bayesaudit.models.summary import Summary
+
+
+@dataclass(frozen=True, eq=False)
+class FullPosterior(Posterior):
+    """Student-t coefficients and predictive; inverse-gamma noise variances."""
+
+    outputs: Outputs
+    prior: MatrixNormalInverseWishart
+    summary: Summary
+
+    @cached_property
+    def conjugate(self) -> MatrixNormalInverseWishart:
+        """The posterior, checked to be proper."""
+        posterior = self.prior.updated(self.summary)
+        if self.prior.is_proper:
+            return posterior
+        factor = np.vstack(
+            [posterior.rows, np.pad(posterior.scale_factor, ((0, 0), (posterior.size, 0)))]
+        )
+        is_lost = np.diagonal(factor) <= 1e-13 * np.linalg.norm(factor, axis=0)[: len(factor)]
+        if not posterior.is_proper or posterior.df <= posterior.outputs - 1 or is_lost.any():
+            raise InputError(
+                f"Under this improper prior, {self.summary.count} rows leave the noise covariance "
+                f"of {quoted(self.outputs.responses)} or a coefficient undetermined: the rows are "
+                "too few, or an output is fitted perfectly or repeats the others. Use the default."
+            )
+        return posterior
+
+    @property
+    def log_evidence(self) -> float:
+        summary, outputs = self.summary, self.prior.outputs
+        constant = outputs * (summary.log_weight - summary.count * LOG_2PI) / 2
+        return constant + self.conjugate.log_normaliser - self.prior.log_normaliser
+
+    @property
+    def df(self) -> float:
+        """Of every Student-t."""
+        return self.conjugate.df - self.conjugate.outputs + 1
+
+    @cached_property
+    def _noise_scales(self) -> Vector:
+        return np.linalg.norm(self.conjugate.scale_root, axis=1) / math.sqrt(self.df)
+
+    def marginals(self, interval: float) -> Marginals:
+        mixture = self._coefficient_marginals(slice(None))
+        limits = [mixture.quantile((1 + side * interval) / 2) for side in (-1, 1)]
+        half = self.df / 2
+        table = [
+            np.hstack([*mixture.moments(), *limits]),
+            *(
+                inverse_gamma_marginal(half, half * scale**2, interval)
+                for scale in self._noise_scales
+            ),
+            *(correlation.summarised(interval) for correlation in self._correlations),
+        ]
+        return Marginals(*np.vstack(table).T)
+
+    def marginal_density(self, position: int, values: Vector) -> Vector:
+        from scipy.stats import invgamma
+
+        outputs, size = self.outputs.shape
+        if (output := position - outputs * size) < 0:
+            mixture = self._coefficient_marginals(np.full(len(values), position))
+            return np.exp(mixture.log_density(values[:, None]))
+        if output >= outputs:
+            return self._correlations[output - outputs].density(values)
+        scale = self.df / 2 * self._noise_scales[output] ** 2
+        return 2 * np.maximum(values, 0) * invgamma.pdf(values**2, self.df / 2, scale=scale)
+
+    def sample(self, rng: np.random.Generator, size: int) -> Draws:
+        coefficients, roots = self.conjugate.sample(rng, size)
+        return self.outputs.full_draws(coefficients.mT, roots)
+
+    def predictive(self, rows: Rows) -> JointPredictive:
+        fitted, leverages = self._fitted(rows)
+        location = fitted + self.conjugate.origin[-fitted.shape[1] :]
+        spread = np.sqrt(1 / row_weights(rows) + leverages)
+
+        def components(output: int, block: slice) -> tuple[Matrix, Matrix]:
+            return location[block, output, None], spread[block, None] * self._noise_scales[output]
+
+        def log_density(response: Matrix) -> Vector:
+            return self.log_density(dataclasses.replace(rows, response=response))
+
+        margins = [
+            ScaleMixture(len(rows), partial(components, output), np.ones(1), self.df)
+            for output in range(fitted.shape[1])
+        ]
+        return JointPredictive(margins, log_density)
+
+    def log_density(self, rows: Rows) -> Vector:
+        distances, leverages = self._distances(rows)
+        return self._student(distances, 1 / row_weights(rows) + leverages, self.df)
+
+    def leave_one_out(self, rows: Rows) -> LeaveOneOut:
+        """A row with leverage h and residual e adds e·eᵀ/(1 − h) to the scale, and 1 to df."""
+        (distances, leverages), weights = self._distances(rows), row_weights(rows)
+        spare = 1 - weights * leverages
+        with np.errstate(all="ignore"):
+            left = 1 - weights * distances / spare
+            held_out = self._student(distances / spare**2 / left, 1 / weights / spare, self.df - 1)
+            held_out -= np.log(left) / 2
+        if (is_fragile := ~((spare > FRAGILE) & (left > FRAGILE) & (self.df > 1))).any():
+            held_out[is_fragile] = refitted(self, rows, is_fragile)
+        return LeaveOneOut(held_out, self._student(distances, 1 / weights + leverages, self.df))
+
+    def _student(self, distances: Vector, spreads: Vector, df: float) -> Vector:
+        """The density whose shape matrix is the posterior's scale times spread/df."""
+        outputs = self.conjugate.outputs
+        log_det = self.conjugate.log_det_scale + outputs * np.log(spreads / df)
+        return student_log_density(distances * df / spreads, df, log_det, outputs)
+
+    def _distances(self, rows: Rows) -> tuple[Vector, Vector]:
+        fitted, leverages = self._fitted(rows)
+        residuals = (rows.observed - self.conjugate.origin[-fitted.shape[1] :]) - fitted
+        return squared_distances(residuals, self.conjugate.scale_root), leverages
+
+    def _fitted(self, rows: Rows) -> tuple[Matrix, Vector]:
+        """Means about the origin, shaped (n, m), and their variances as multiples of Σ."""
+        conjugate = self.conjugate
+        centre, spread = conjugate.centre, conjugate.spread
+        fitted, leverages = np.empty((len(rows), conjugate.outputs)), np.empty(len(rows))
+
+        def fill(block: slice) -> None:
+            features = conjugate.features(rows.predictors[block])
+            loadings = features @ spread
+            fitted[block], leverages[block] = features @ centre, np.vecdot(loadings, loadings)
+
+        for_each_block(fill, row_blocks(len(rows), conjugate.size))
+        return fitted, leverages
+
+    def _coefficient_marginals(self, which: slice | Vector) -> ScaleMixture:
+        conjugate = self.conjugate
+        spreads = np.linalg.norm(conjugate.as_written(conjugate.spread, is_step=True), axis=1)
+        both = conjugate.as_written(conjugate.centre).T, np.outer(self._noise_scales, spreads)
+        location, scale = (each.reshape(-1, 1)[which] for each in both)  # type: ignore[index]
+        return ScaleMixture(
+            len(location), lambda block: (location[block], scale[block]), np.ones(1), self.df
+        )
+
+    @property
+    def _correlations(self) -> list[Correlation]:
+        root = self.conjugate.scale_root
+        units = root / np.linalg.norm(root, axis=1, keepdims=True)
+        first, second = (units[side] for side in self.outputs.pairs)
+        # artanh(u·v) for unit vectors, in a form that keeps its digits near ±1.
+        ratios = np.linalg.norm(first + second, axis=1) / np.linalg.norm(first - second, axis=1)
+        return [Correlation(math.log(ratio), self.df + 1) for ratio in ratios]

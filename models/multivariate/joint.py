@@ -1,0 +1,30 @@
+"""The predictive distribution of several outputs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.models.predictive import NumericPredictive
+
+
+@dataclass(frozen=True, eq=False)
+class JointPredictive(NumericPredictive):
+    """Each output's own distribution, and the density of all together."""
+
+    margins: Sequence[NumericPredictive]
+    joint_log_density: Callable[[Matrix], Vector]
+
+    def log_density(self, response: Matrix) -> Vector:
+        return self.joint_log_density(response)
+
+    def moments(self) -> tuple[Matrix, Matrix]:
+        means, sds = zip(*(margin.moments() for margin in self.margins), strict=True)
+        return np.hstack(means), np.hstack(sds)
+
+    def quantile(self, probability: float) -> Matrix:
+        return np.hstack([margin.quantile(probability) for margin in self.margins])
+
+    def cdf(self, values: Matrix) -> Matrix:
+        return np.hstack([margin.cdf(values[:, [at]]) for at, margin in enumerate(self.margins)])

@@ -1,0 +1,109 @@
+"""The matrix-normal inverse-Wishart: prior and posterior of Y = ΦW + noise with covariance Σ."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bayesaudit.data.arrays import Array, Matrix, Vector
+from bayesaudit.models import inverse_wishart
+from bayesaudit.models.logspace import LOG_2PI
+from bayesaudit.models.summary import Summary, triangular
+
+
+@dataclass(frozen=True, eq=False)
+class MatrixNormalInverseWishart:
+    """Σ is InverseWishart(df, TᵀT), and each of the k rows of A·W − B is N(0, Σ).
+
+    W has P rows and m columns, and refers to predictors and responses less ``origin``. A prior may
+    be improper: flat in the first P − k coefficients, or with no T, for p(Σ) ∝ |Σ|^(−(m + 1)/2).
+    """
+
+    has_intercept: bool
+    origin: Vector
+    """Shape (p + m,). Zero where there is no intercept."""
+    rows: Matrix
+    """[A, B], shape (k, P + m). The last k columns of A are upper triangular."""
+    df: float
+    scale_factor: Matrix
+    """T, upper triangular: shape (m, m), or (0, m) for the improper prior."""
+
+    @property
+    def outputs(self) -> int:
+        """m."""
+        return self.scale_factor.shape[1]
+
+    @property
+    def size(self) -> int:
+        """P, the number of coefficients of one output."""
+        return self.rows.shape[1] - self.outputs
+
+    @property
+    def is_proper(self) -> bool:
+        """Whether it integrates to one."""
+        return len(self.rows) == self.size and len(self.scale_factor) == self.outputs
+
+    def updated(self, summary: Summary) -> MatrixNormalInverseWishart:
+        """The posterior: the prior's rows and the data's, stacked and factorised."""
+        data = summary.factor_about(self.origin)[:, int(not self.has_intercept) :]
+        factor = triangular(data, self.rows, np.pad(self.scale_factor, ((0, 0), (self.size, 0))))
+        return dataclasses.replace(
+            self,
+            rows=factor[: self.size],
+            df=self.df + summary.count + len(self.rows) - self.size,
+            scale_factor=factor[self.size :, self.size :],
+        )
+
+    @cached_property
+    def log_normaliser(self) -> float:
+        """ln ∫ |Σ|^(−(df + m + k + 1)/2) exp(−tr(Σ⁻¹ squares)/2), leaving out improper parts."""
+        count = len(self.rows)
+        log_det = inverse_wishart.log_determinant(self.rows[:, self.size - count : self.size])
+        total = self.outputs * (count * LOG_2PI - log_det) / 2
+        if len(self.scale_factor):
+            total += inverse_wishart.log_normaliser(self.df, self.log_det_scale, self.outputs)
+        return float(total)
+
+    # The rest is for a proper distribution.
+
+    @property
+    def scale_root(self) -> Matrix:
+        """The lower Cholesky factor of the inverse-Wishart's scale."""
+        return self.scale_factor.T
+
+    @property
+    def log_det_scale(self) -> float:
+        """The scale's log determinant."""
+        return float(inverse_wishart.log_determinant(self.scale_factor))
+
+    @cached_property
+    def spread(self) -> Matrix:
+        """A⁻¹: W is `centre` + A⁻¹ · standard normals · (root of Σ)ᵀ."""
+        return inverse_wishart.triangular_inverse(self.rows[:, : self.size].T).T
+
+    @cached_property
+    def centre(self) -> Matrix:
+        """The mean of W, shape (P, m)."""
+        return self.spread @ self.rows[:, self.size :]
+
+    def features(self, predictors: Matrix) -> Matrix:
+        """The rows of Φ, about the origin."""
+        shifted = predictors - self.origin[: -self.outputs]
+        return np.hstack([np.ones((len(shifted), int(self.has_intercept))), shifted])
+
+    def as_written(self, shifted: Array, *, is_step: bool = False) -> Array:
+        """Coefficients shaped (..., P, ·), or steps in them, for the columns as they were given."""
+        written = shifted.copy()
+        if self.has_intercept:
+            written[..., 0, :] -= self.origin[: -self.outputs] @ shifted[..., 1:, :]
+            written[..., 0, :] += 0.0 if is_step else self.origin[-self.outputs :]
+        return written
+
+    def sample(self, rng: np.random.Generator, size: int) -> tuple[Array, Array]:
+        """Coefficients as written, shaped (size, P, m), and the roots of Σ, (size, m, m)."""
+        roots = inverse_wishart.draw_roots(rng, self.df, self.scale_root, size)
+        normals = rng.standard_normal((size, self.size, self.outputs))
+        return self.as_written(self.centre + self.spread @ normals @ roots.mT), roots

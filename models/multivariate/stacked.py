@@ -1,0 +1,100 @@
+"""Several outputs with isotropic noise, or with known noise and a prior that ties them."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.models.layout import Draws, Layout
+from bayesaudit.models.linear.belief import Belief
+from bayesaudit.models.linear.problem import solve_exactly
+from bayesaudit.models.multivariate.several import SeveralOutputs
+from bayesaudit.models.multivariate.stacked_posterior import (
+    StackedParameters,
+    StackedPosterior,
+    Stacking,
+)
+from bayesaudit.models.problem import Solver
+from bayesaudit.models.target import Target
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+
+@dataclass(frozen=True, eq=False)
+class StackedProblem(SeveralOutputs):
+    stacking: Stacking
+    belief: Belief
+    """About the coefficients of the tall regression, whose σ is 1 where the noise is known."""
+
+    @cached_property
+    def parameters(self) -> StackedParameters:
+        known = None if self.model.noise_sd is None else 1.0
+        labels = self.outputs.labels(*self.outputs.names)
+        return StackedParameters(labels, known, outputs=self.outputs)
+
+    @property
+    def layout(self) -> Layout:
+        return self.parameters.layout
+
+    @cached_property
+    def written(self) -> Belief:
+        """The belief about the coefficients as written."""
+        coefficients = self.stacking.as_written(self.belief.coefficients)
+        return dataclasses.replace(self.belief, coefficients=coefficients)
+
+    @cached_property
+    def exact(self) -> StackedPosterior:
+        return StackedPosterior(self.parameters, self.belief, self.summary, self.stacking)
+
+    def point(self, coefficients: Matrix, noise_root: Matrix) -> Draws:
+        sd = np.linalg.norm(noise_root) / math.sqrt(len(noise_root))
+        return self.parameters.draws(coefficients[None], np.array([sd]))
+
+    def to_pymc(self) -> pm.Model:
+        from bayesaudit.models.multivariate.declaration import declare_stacked
+
+        return declare_stacked(self)
+
+    def solvers(self) -> Mapping[str, Solver]:
+        return {"exact": solve_exactly, **super().solvers()}
+
+    @property
+    def has_closed_form(self) -> bool:
+        return True
+
+    def target(self) -> Target:
+        return self._target(follows_noise=False)
+
+    def sampling_target(self) -> Target:
+        return self._target(follows_noise=True)
+
+    def _target(self, *, follows_noise: bool) -> Target:
+        from bayesaudit.models.linear.target import CompressedTarget
+
+        spectrum, noise = self.exact.spectrum, self.belief.noise
+        return CompressedTarget(self.parameters, spectrum, noise, follows_noise=follows_noise)
+
+    @property
+    def evidence_convention(self) -> str | None:
+        return None if self.belief.is_proper else "Zellner's g with one improper noise"
+
+    def draw_prior(self, rng: np.random.Generator, size: int) -> Draws:
+        if not self.belief.is_proper:
+            raise self.no_prior_draws()
+        return self.parameters.draws(*self.written.sample(rng, size))
+
+    def log_prior(self, draws: Draws) -> Vector:
+        coefficients = self.outputs.coefficients(draws)
+        sds = draws.get("noise_sd", np.ones(len(coefficients)))
+        return self.written.log_density(coefficients.reshape(len(sds), -1), sds)
+
+    def widened(self, factor: float) -> StackedProblem:
+        return dataclasses.replace(self, belief=self.belief.widened(factor))
