@@ -10,7 +10,7 @@ from bayesaudit.data.arrays import Matrix, Vector
 from bayesaudit.models.logspace import log_sum_exp
 from bayesaudit.models.predictive import LabelPredictive, NumericPredictive
 
-_MOST_STEPS = 100
+_MOST_STEPS = 200
 
 
 def averaged_labels(parts: Sequence[LabelPredictive], weights: Vector) -> LabelPredictive:
@@ -46,27 +46,31 @@ class Averaged(NumericPredictive):
         return np.stack([part.cdf(values) for part in self.parts], axis=-1) @ self.weights
 
     def quantile(self, probability: float) -> Matrix:
-        """By the Illinois method on the probit scale, where the CDF is nearly a line."""
+        """By secants on the probit scale, where the CDF is nearly a line, within a bracket."""
         from scipy.special import ndtri
 
-        def excess(values: Matrix) -> Matrix:
-            return ndtri(np.clip(self.cdf(values), 1e-300, 1 - 1e-16)) - ndtri(probability)
-
-        far, near = self._bracket(probability)
-        far_excess, near_excess = excess(far), excess(near)
-        for _ in range(_MOST_STEPS):
-            is_open = (far_excess * near_excess < 0) & (np.abs(near_excess) > 1e-11)
-            is_open &= np.abs(near - far) > 4 * np.spacing(np.abs(near))
+        (mean, sd), score = self._moments, ndtri(probability)
+        low, high = self._bracket(probability)
+        run = np.where(np.isfinite(sd), sd, high - low)
+        value = np.clip(mean + score * run, low, high)
+        earlier: tuple[Matrix, Matrix] | None = None
+        is_open = np.ones(value.shape, dtype=bool)
+        for step in range(_MOST_STEPS):
+            miss = ndtri(np.clip(self.cdf(value), 1e-300, 1 - 1e-16)) - score
+            low, high = np.where(miss < 0, value, low), np.where(miss > 0, value, high)
+            with np.errstate(divide="ignore", invalid="ignore"):
+                run = run if earlier is None else (value - earlier[0]) / (miss - earlier[1])
+                guess = value - miss * run
+            # Secants can crawl across the gap between two modes, so late steps take turns.
+            is_usable = (low <= guess) & (guess <= high) & (step < 8 or step % 2 == 1)
+            is_close = (np.abs(miss) < 1e-8) | (high - low <= 4 * np.spacing(np.abs(value)))
+            fallback = np.where(is_close, value, (low + high) / 2)
+            earlier = value, miss
+            value = np.where(is_open, np.where(is_usable, guess, fallback), value)
+            is_open &= ~is_close
             if not is_open.any():
                 break
-            share = near_excess / np.where(is_open, near_excess - far_excess, np.inf)
-            step = near + share * (far - near)
-            step_excess = excess(step)
-            crossed = step_excess * near_excess < 0
-            far = np.where(crossed, near, far)
-            far_excess = np.where(crossed, near_excess, far_excess / (1 + is_open))
-            near, near_excess = step, step_excess
-        return near
+        return value
 
     def _bracket(self, probability: float) -> tuple[Matrix, Matrix]:
         """Cantelli's bounds, or without a variance the parts' own quantiles, which cost more."""
@@ -75,5 +79,4 @@ class Averaged(NumericPredictive):
             odds = np.sqrt(probability / (1 - probability))
             return mean - sd / odds, mean + sd * odds
         own = np.stack([part.quantile(probability) for part in self.parts])
-        margin = (own.max(axis=0) - own.min(axis=0)) / 100
-        return own.min(axis=0) - margin, own.max(axis=0) + margin
+        return own.min(axis=0), own.max(axis=0)

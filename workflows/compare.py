@@ -145,7 +145,7 @@ def compare(
         raise InputError("folds, loss and groups are for cross-validation. Add by='cv'.")
     if by != "cv" and (foreign := [name for name in entries if is_estimator(entries[name])]):
         raise InputError(f"{quoted(foreign)} is a scikit-learn estimator, so it needs by='cv'.")
-    shared = shared_rows(entries, data)
+    shared = shared_rows(entries, data, groups)
     held_out = None
     if by == "cv":
         from bayesaudit.workflows.validation.trial import Trial
@@ -202,7 +202,7 @@ def _fitted(
             continue
         # A penalised model is fitted by its MAP by default, and a point has no LOO.
         needs_posterior = method == "auto" and problem.default_method == "map" and by != "cv"
-        chosen = problem.posterior_method if needs_posterior else method
+        chosen = (problem.posterior_method if needs_posterior else None) or method
         fit = fit_problem(problem, chosen, generator(draw_seed(rng)), **options)
         fits[name] = dataclasses.replace(fit, dropped_earlier=shared.n_dropped)
     first, index = next(iter(problems)), shared.index

@@ -131,7 +131,7 @@ def nested_cv(
     The arguments are those of `cross_validate`. A tie goes to the model that is named first.
     """
     entries, rng = named(models), generator(seed)
-    shared = shared_rows(entries, data)
+    shared = shared_rows(entries, data, groups)
     trial = Trial.of(
         entries, shared, loss=loss, groups=groups, method=method, options=options, rng=rng
     )

@@ -110,8 +110,9 @@ class Selection:
 def select(model: LinearRegression, data: Any) -> Selection:
     """The exact evidence of every subset of up to 20 terms of a linear regression.
 
-    A term's columns, such as a category's, come and go together, and the intercept stays. Each
-    evidence is the one that `fit` gives for that subset's formula on the same rows.
+    A term's columns, such as a category's, come and go together, and the intercept stays; without
+    one, the empty subset is left out. Each evidence is the one that `fit` gives for that subset's
+    formula on the same rows.
     """
     if not isinstance(model, LinearRegression):
         raise InputError(
@@ -129,17 +130,19 @@ def select(model: LinearRegression, data: Any) -> Selection:
     summary = dataset.reduce(Summary.of_rows, Summary.merged)
     family = Family(model, dataset.design, summary, shared.data)
     log_evidence = _log_evidences(family, names)
+    if not dataset.design.has_intercept:
+        log_evidence[0] = -np.inf
     odds = np.exp(log_evidence - log_evidence.max())
     probability = odds / odds.sum()
     inclusion = [probability.reshape(-1, 2, 1 << term)[:, 1].sum() for term in range(len(names))]
-    order = np.argsort(-log_evidence, kind="stable")
+    order = np.argsort(-log_evidence, kind="stable")[: None if dataset.design.has_intercept else -1]
     columns = {
         "size": np.bitwise_count(order).astype(np.int64),
         "log_evidence": log_evidence[order],
         "probability": probability[order],
     }
     return Selection(
-        pd.DataFrame(columns, _labels(names, dataset.design.has_intercept)[order]),
+        pd.DataFrame(columns, _labels(names)[order]),
         pd.Series(np.minimum(inclusion, 1.0), pd.Index(names, name="term"), name="inclusion"),
         family,
         order,
@@ -149,7 +152,7 @@ def select(model: LinearRegression, data: Any) -> Selection:
 def _log_evidences(family: Family, names: list[str]) -> Vector:
     """By subset number. One walk serves all subsets that agree on the entangled terms."""
     every = range(len(names))
-    _fitted(family, list(every)).log_evidence()
+    _fitted(family, list(every)).announced()
     entangled = family.entangled
     if len(entangled) > MOST_ENTANGLED:
         raise InputError(
@@ -162,16 +165,16 @@ def _log_evidences(family: Family, names: list[str]) -> Vector:
         sums_over_subsets([1 << term for term in terms]).astype(np.intp)
         for terms in (free, entangled)
     )
-    values = np.empty(1 << len(names))
+    values = np.full(1 << len(names), -np.inf)
     for start in with_progress(starts, len(starts), "Subsets"):
         terms = [term for term in every if term in free or start >> term & 1]
-        if not free:
+        if free:
+            problem = family.problem(terms)
+            assert isinstance(problem, LinearProblem)
+            columns = [problem.design.terms[names[term]] for term in free]
+            values[start + offsets] = subset_evidences(problem, columns)
+        elif terms or family.design.has_intercept:
             values[start] = _fitted(family, terms).log_evidence().value
-            continue
-        problem = family.problem(terms)
-        assert isinstance(problem, LinearProblem)
-        columns = [problem.design.terms[names[term]] for term in free]
-        values[start + offsets] = subset_evidences(problem, columns)
     return values
 
 
@@ -181,8 +184,8 @@ def _fitted(family: Family, terms: list[int]) -> Fit:
     return fit_problem(problem, "exact", generator(0))
 
 
-def _labels(names: list[str], has_intercept: bool) -> pd.Index:
-    labels = [str(int(has_intercept))]
+def _labels(names: list[str]) -> pd.Index:
+    labels = ["1"]
     for name in names:
         labels += [name, *(f"{label} + {name}" for label in labels[1:])]
     return pd.Index(labels, name="terms")

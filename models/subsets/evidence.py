@@ -43,7 +43,7 @@ def _under_gaussian_prior(
         [np.eye(matrix.shape[1]), np.concatenate([np.zeros(len(fixed)), means])]
     )
     # The prior's row for a column that is left out stays behind, as a residual of its mean.
-    by_term = [part @ part for part in np.split(means, np.cumsum(sizes)[:-1])]
+    by_term = [float(part @ part) for part in np.split(means, np.cumsum(sizes)[:-1])]
     left_behind = sums_over_subsets(by_term)[::-1]
 
     grid, log_sds = None, np.zeros(1)
@@ -53,7 +53,7 @@ def _under_gaussian_prior(
         grid = NoiseGrid.covering(noise, count, spectrum.gains, spectrum.residual, float(most))
         log_sds = grid.log_sd
         at_nodes = log_sd_density(noise.form, log_sds)[0] - count * log_sds
-    elif not belief.scales_with_noise:
+    elif not belief.scales_with_noise and not isinstance(noise, NoisePrior):
         log_sds = np.log([noise])
 
     def score(subsets: Positions, log_det: Matrix, residual: Matrix) -> Vector:

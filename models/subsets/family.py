@@ -111,4 +111,4 @@ class Family:
             part[np.ix_(*[kept] * part.ndim)] if np.ndim(part) else part
             for part in (prior.mean, prior.cov)
         )
-        return replace(prior, mean=mean, cov=cov) if kept else replace(prior, mean=0.0, cov=1.0)
+        return replace(prior, mean=mean, cov=cov)

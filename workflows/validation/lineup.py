@@ -11,11 +11,13 @@ import pandas as pd
 
 from bayesaudit.data import tables
 from bayesaudit.data.arrays import Array, Mask, Vector
+from bayesaudit.data.common_rows import CommonRows
 from bayesaudit.data.dataset import Dataset
 from bayesaudit.data.design import Design
 from bayesaudit.data.evaluation import Scope
 from bayesaudit.data.inputs import table_of
 from bayesaudit.data.learning import wanted_by
+from bayesaudit.data.opening import source_of
 from bayesaudit.data.responses import inverted
 from bayesaudit.data.rows import Request, Rows
 from bayesaudit.errors import InputError, quoted, warn
@@ -48,18 +50,16 @@ class Shared:
     kept: Mask | None = None
     """Which rows of the input they are; None where it is not in memory."""
     index: pd.Index | None = None
-
-    @property
-    def n_dropped(self) -> int:
-        """How many rows were left out here."""
-        return 0 if self.kept is None else int(np.count_nonzero(~self.kept))
+    n_dropped: int = 0
 
 
-def shared_rows(models: Mapping[Hashable, Any], data: Any) -> Shared:
+def shared_rows(models: Mapping[Hashable, Any], data: Any, groups: Any = None) -> Shared:
     """Leave out, for all the models, each row in which one of them misses a value."""
     requests = [model.request for model in models.values() if isinstance(model, Model)]
-    if data is None or (len(requests) == len(models) and tables.is_large(data, requests)):
+    if data is None:
         return Shared(data)
+    if len(requests) == len(models) and tables.is_large(data, requests):
+        return _of_large(data, list(dict.fromkeys(requests)), groups)
     data = tables.load(data, requests)
     first = data[0] if isinstance(data, tuple) else data
     index = first.index if isinstance(first, pd.DataFrame) else pd.RangeIndex(len(first))
@@ -75,7 +75,22 @@ def shared_rows(models: Mapping[Hashable, Any], data: Any) -> Shared:
         f"{np.count_nonzero(~kept)} of {len(kept)} rows were left out"
         f"{' of every model' * (len(models) > 1)} for a missing value in {gaps}."
     )
-    return Shared(tables.take(data, kept), kept, index[kept])
+    return Shared(tables.take(data, kept), kept, index[kept], int(np.count_nonzero(~kept)))
+
+
+def _of_large(data: Any, requests: Sequence[Request], groups: Any) -> Shared:
+    if len(requests) == 1:
+        return Shared(data)
+    wanted = wanted_by(requests)
+    names = dict.fromkeys([*wanted.names, groups] if isinstance(groups, str) else wanted.names)
+    source = source_of(data, replace(wanted, names=tuple(names)))
+    assert source is not None
+    common = CommonRows(source, requests)
+    dropped, total = common.counts()
+    if not dropped:
+        return Shared(data)
+    warn(f"{dropped} of {total} rows were left out of every model for a missing value.")
+    return Shared(common, n_dropped=dropped)
 
 
 def _columns_with_gaps(dropped: Any, requests: Sequence[Request]) -> str:
@@ -149,7 +164,7 @@ class Outcome:
         return bool((np.abs(self.values - other.values) <= slack).all())
 
     def has_rows_of(self, other: Outcome) -> bool:
-        """Whether two ways of writing the same columns rest on the same rows, as far as is known."""
+        """Whether two ways of writing the same columns rest on the same rows, if that is known."""
         if self.index is None or other.index is None:
             return True
         ours, theirs = self._raw(), other._raw()
@@ -211,7 +226,7 @@ def common_scale(
         if count != counts[0] or first.written == other.written or not first.has_rows_of(other):
             raise InputError(
                 f"{pair} were not fitted on the same rows ({counts[0]:,} and {count:,} rows). "
-                "Pass the models, not fits, with the data in memory: all then get the same rows."
+                "Pass the models and the data, not fits: all are then fitted on the same rows."
             )
         is_one_scale &= set(first.written) == set(other.written)
     if is_one_scale:

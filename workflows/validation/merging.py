@@ -10,11 +10,12 @@ from functools import cached_property
 import numpy as np
 
 from bayesaudit.data.arrays import Positions
-from bayesaudit.data.folds import Folds, refined
+from bayesaudit.data.folds import Folds, refined, rows_of_cells
 from bayesaudit.data.rows import Rows
+from bayesaudit.models.blocks import CELLS_IN_CACHE
 from bayesaudit.models.summary import Summary
 from bayesaudit.workflows.validation.candidates import Source
-from bayesaudit.workflows.validation.running import map_over_rows
+from bayesaudit.workflows.validation.running import map_over_rows, on_summaries
 
 _FEW_CELLS = 64
 
@@ -51,7 +52,7 @@ class Summaries:
     def _of(self, folds: Folds) -> dict[int, Summary]:
         if folds not in self._cells:
             if self._finest is None:
-                self._cells[folds] = self._summarised(folds.cell)
+                self._cells[folds] = self._summarised(_in_use(folds)[folds.cell])
             else:
                 members: dict[int, list[Summary]] = {}
                 for row, summary in self._finest:
@@ -69,8 +70,7 @@ class Summaries:
             cell = refined(cell, folds.cell)
             if cell.max() > max(_FEW_CELLS, sum(map(len, self._every))):
                 return None
-        some_row = np.empty(cell.max() + 1, dtype=np.intp)
-        some_row[cell] = np.arange(len(cell))
+        some_row = rows_of_cells(cell)
         return [(some_row[each], summary) for each, summary in self._summarised(cell).items()]
 
     def _of_rows(self, positions: Positions) -> Summary:
@@ -83,7 +83,7 @@ class Summaries:
         totals: dict[int, Summary] = {}
         for among, rows in self.blocks():
             for each, summary in _by_cell(rows, cell[among]):
-                totals[each] = totals[each].merged(summary) if each in totals else summary
+                totals[each] = _merged([totals[each], summary]) if each in totals else summary
         return totals
 
 
@@ -95,7 +95,18 @@ def _by_cell(rows: Rows, cell: Positions) -> list[tuple[int, Summary]]:
     def summarise(own: Positions) -> tuple[int, Summary]:
         return int(cell[own[0]]), Summary.of_rows(rows.take(own))
 
-    return map_over_rows(summarise, [own for own in members if cell[own[0]] >= 0], rows)
+    # A few large cells are cut in two, so that the threads get equal shares.
+    wanted = [own for own in members if cell[own[0]] >= 0]
+    if len(wanted) < 8 and rows.predictors.size > 32 * CELLS_IN_CACHE:
+        wanted = [half for own in wanted for half in np.array_split(own, min(2, len(own)))]
+    return map_over_rows(summarise, wanted, rows)
+
+
+def _in_use(folds: Folds) -> Positions:
+    """Each cell's number, or −1 for one that no split trains on or scores."""
+    is_trained = np.bincount(np.concatenate(folds.withheld), minlength=folds.n_cells) < len(folds)
+    is_tested = np.bincount(np.concatenate(folds.tested), minlength=folds.n_cells) > 0
+    return np.where(is_trained | is_tested, np.arange(folds.n_cells), -1)
 
 
 def _is_scattered(folds: Folds) -> bool:
@@ -119,4 +130,7 @@ def _outside(
 
 
 def _merged(parts: Sequence[Summary]) -> Summary:
-    return parts[0] if len(parts) == 1 else parts[0].merged(*parts[1:])
+    if len(parts) == 1:
+        return parts[0]
+    with on_summaries(len(parts[0].origin)):
+        return parts[0].merged(*parts[1:])

@@ -11,6 +11,7 @@ from bayesaudit.models.priors.penalties import Lq, Ridge
 from bayesaudit.models.summary import Summary, triangular
 from bayesaudit.workflows.validation.candidates import BuiltIn, Candidate
 from bayesaudit.workflows.validation.merging import Summaries
+from bayesaudit.workflows.validation.running import on_summaries
 
 # The penalised problem loses this many times the rounding error. A worse one is fitted on its own.
 _WORST_CONDITION = 1e6
@@ -33,10 +34,11 @@ def ridge_losses(
 ) -> Vector:
     """Each penalty's mean of the splits' ``squared`` or ``log`` losses; NaN where it is unsafe."""
     has_intercept, splits = summaries.source.dataset.design.has_intercept, range(len(folds))
-    each = [
-        _losses(train, summaries.testing(folds, split), np.array(penalties), has_intercept, loss)
-        for split, train in zip(splits, summaries.training(folds, splits), strict=True)
-    ]
+    each = []
+    for split, train in zip(splits, summaries.training(folds, splits), strict=True):
+        test = summaries.testing(folds, split)
+        with on_summaries(len(train.origin)):
+            each.append(_losses(train, test, np.array(penalties), has_intercept, loss))
     return np.mean(each, axis=0)
 
 

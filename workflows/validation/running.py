@@ -3,10 +3,13 @@
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 from bayesaudit.data.rows import Rows
-from bayesaudit.models.blocks import CELLS_IN_CACHE, map_shares
+from bayesaudit.models.blocks import CELLS_IN_CACHE, map_shares, one_blas_thread
 
+_WIDE = 300
 _WORTH_A_THREAD = 0.02
 """Seconds. A quicker fit spends its time in Python, where threads only take turns."""
 
@@ -18,6 +21,11 @@ def with_progress[Item](items: Iterable[Item], total: int, title: str) -> Iterab
     from tqdm import tqdm
 
     return tqdm(items, title, total, leave=False, unit="fit", delay=0.5)
+
+
+def on_summaries(width: int) -> AbstractContextManager[Any]:
+    """For decompositions of this many columns: BLAS's threads only slow the small ones down."""
+    return one_blas_thread() if width < _WIDE else nullcontext()
 
 
 def map_over_rows[Task, Result](
@@ -40,9 +48,8 @@ def in_parallel[Task, Result](
         # The first task also pays for imports and compiling, so it says little.
         if threads and 1 < done < len(tasks) and time.perf_counter() - started > _WORTH_A_THREAD:
             from joblib import Parallel, delayed
-            from threadpoolctl import threadpool_limits
 
-            with threadpool_limits(1, user_api="blas"):
+            with one_blas_thread():
                 pool = Parallel(n_jobs=-1, require="sharedmem", return_as="generator")
                 yield from pool(delayed(work)(rest) for rest in tasks[done:])
             return

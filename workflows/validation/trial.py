@@ -38,7 +38,12 @@ from bayesaudit.workflows.validation.losses import (
 )
 from bayesaudit.workflows.validation.merging import Summaries
 from bayesaudit.workflows.validation.ridges import ridge_losses, ridge_penalty
-from bayesaudit.workflows.validation.running import in_parallel, map_over_rows, with_progress
+from bayesaudit.workflows.validation.running import (
+    in_parallel,
+    map_over_rows,
+    on_summaries,
+    with_progress,
+)
 
 _POSTERIORS_HELD = 256
 
@@ -213,7 +218,7 @@ class Trial:
         for batch in itertools.batched(training, _POSTERIORS_HELD):
             posteriors = {}
             for split, summary in batch:
-                with self._blaming(job, split):
+                with self._blaming(job, split), on_summaries(len(summary.origin)):
                     problem = candidate.model.from_summary(design, summary)
                     posteriors[split] = candidate.solved(problem, self._rng(job, split))
             parts: dict[int, list[Measured]] = {split: [] for split in posteriors}

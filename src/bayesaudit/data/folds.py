@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import heapq
 import numbers
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,6 +15,8 @@ import pandas as pd
 
 from bayesaudit.data.arrays import Array, Mask, Positions
 from bayesaudit.errors import InputError, check_count
+
+_DIGITS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +55,13 @@ class Folds:
 def refined(cell: Positions, other: Positions) -> Positions:
     """The cells of rows that agree in both divisions, numbered from 0."""
     return pd.factorize(cell * (other.max() + 1) + other)[0]
+
+
+def rows_of_cells(cell: Positions) -> Positions:
+    """One row of each cell."""
+    rows = np.empty(cell.max() + 1, dtype=np.intp)
+    rows[cell] = np.arange(len(cell))
+    return rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,7 +123,9 @@ class Splitting:
         withheld = [np.array([fold, *outside]) for fold in range(count)]
         return Folds(cell, count + len(outside), tested, withheld)
 
-    def _split(self, name: str, splitter: Any, within: Positions | None) -> list[list[Positions]]:
+    def _split(
+        self, name: str, splitter: Any, within: Positions | None
+    ) -> Iterator[list[Positions]]:
         rows = np.arange(np.count_nonzero(self.kept)) if within is None else within
         if getattr(splitter, "random_state", 0) is None and getattr(splitter, "shuffle", True):
             splitter = copy.copy(splitter)
@@ -123,8 +134,8 @@ class Splitting:
             None if part is None else part[rows] for part in (self.response, self.groups)
         )
         try:
-            pairs = splitter.split(np.zeros((len(rows), 1)), response, groups)
-            return [[rows[train], rows[test]] for train, test in pairs]
+            for train, test in splitter.split(np.zeros((len(rows), 1)), response, groups):
+                yield [rows[train], rows[test]]
         except (TypeError, ValueError) as error:
             raise InputError(f"{name}={splitter!r} can't split these rows: {error}") from error
 
@@ -143,25 +154,36 @@ class Splitting:
             ) from None
         return [[part[part >= 0] for part in pair] for pair in moved]
 
-    def _listed(self, name: str, pairs: list[list[Positions]]) -> Folds:
-        pairs = [pair for pair in pairs if len(pair[1])]
-        if not pairs or not all(len(train) for train, _ in pairs):
-            raise InputError(f"{name} must give splits that have both training and test rows.")
-        cell = np.zeros(np.count_nonzero(self.kept), dtype=np.intp)
-        for train, test in pairs:
-            role = np.zeros_like(cell)
-            role[train] = 1
-            self._check_apart(name, role, train, test)
-            role[test] = 2
-            cell = refined(cell, role)
-        n_cells = int(cell.max()) + 1
-        tested = [np.flatnonzero(np.bincount(cell[test])) for _, test in pairs]
-        unused = (np.bincount(cell[train], minlength=n_cells) == 0 for train, _ in pairs)
-        is_ordered = all(train.max() < test.min() for train, test in pairs)
-        return Folds(cell, n_cells, tested, [np.flatnonzero(each) for each in unused], is_ordered)
+    def _listed(self, name: str, pairs: Iterable[list[Positions]]) -> Folds:
+        """Each split is kept as bits, as the positions of n leave-one-out splits would not fit."""
+        size, packed, is_ordered = np.count_nonzero(self.kept), [], True
+        cell = np.zeros(size, dtype=np.intp)
+        for train, test in (pair for pair in pairs if len(pair[1])):
+            trains, tests = masks = np.zeros((2, size), dtype=bool)
+            trains[train] = tests[test] = True
+            self._check_apart(name, trains, train, test)
+            is_ordered = is_ordered and train.max() < test.min()
+            packed.append(np.packbits(masks, axis=1))
+            # A row's roles so far are the digits of a number, renumbered before it can overflow.
+            cell *= 3
+            cell += trains.view(np.int8) + 2 * tests.view(np.int8)
+            if not len(packed) % _DIGITS:
+                cell = pd.factorize(cell)[0]
+        if not packed:
+            raise InputError(f"{name} gives no split with a row to test.")
+        cell = pd.factorize(cell)[0]
+        some_row = rows_of_cells(cell)
+        tested, withheld = [], []
+        for bits in packed:
+            trains, tests = np.unpackbits(bits, axis=1)[:, some_row]
+            tested.append(np.flatnonzero(tests))
+            withheld.append(np.flatnonzero(trains == 0))
+        return Folds(cell, len(some_row), tested, withheld, bool(is_ordered))
 
     def _check_apart(self, name: str, trains: Array, train: Positions, test: Positions) -> None:
-        if trains[test].any() or trains.sum() < len(train):
+        if not len(train):
+            raise InputError(f"A split of {name} has no usable row to train on.")
+        if trains[test].any() or np.count_nonzero(trains) < len(train):
             raise InputError(
                 f"A split of {name} uses a row twice. Use each row once, to train or to test."
             )
