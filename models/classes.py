@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
@@ -44,6 +45,11 @@ class ClassifierProblem(Problem):
     def n_dropped(self) -> int:
         return self.dropped
 
+    @property
+    @abstractmethod
+    def predictor_summary(self) -> Summary:
+        """The predictors of all the rows."""
+
     def titled(self, family: str) -> str:
         """The family's name, then the formula or else the number of predictors."""
         return f"{family}: {self.model.formula or f'{len(self.design.columns)} predictors'}"
@@ -61,6 +67,10 @@ class SummarisedProblem(ClassifierProblem):
     @property
     def n_rows(self) -> int:
         return int(class_counts(self.summaries).sum())
+
+    @property
+    def predictor_summary(self) -> Summary:
+        return pooled(self.summaries)
 
     def with_rows(self, rows: Rows) -> Self:
         dataset = Dataset.of(self.design, rows)

@@ -76,6 +76,10 @@ class DiscriminantProblem(SummarisedProblem):
         return "ml"
 
     @property
+    def posterior_method(self) -> None:
+        return None
+
+    @property
     def is_differentiable(self) -> bool:
         return False
 
@@ -116,7 +120,7 @@ def _weights(summaries: ClassSummaries) -> Matrix:
     basis = scales[:, None] * directions[kept].T / spread[kept]
     within = np.vstack([summary.centred for summary in summaries]) @ basis
     variances, axes = np.linalg.eigh(within.T @ within)
-    whitening = basis @ axes * np.sqrt(max(counts.sum() - len(counts), 1) / variances.clip(1e-12))
+    whitening = basis @ axes * np.sqrt(counts.sum() / variances.clip(1e-12))
     offsets = np.array([one.origin - everything.origin + one.offset for one in summaries])
     means = offsets @ whitening
     slopes = (means - means[0]) @ whitening.T

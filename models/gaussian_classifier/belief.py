@@ -70,6 +70,20 @@ class Belief:
         covariances = wishart.log_normaliser(self.df[:, None], self._log_det, self.block_shape[1])
         return float(shares + means + covariances.sum())
 
+    def log_density(self, shares: Matrix, means: Array, roots: Array) -> Vector:
+        """Of parameters shaped as `sample` gives them."""
+        from scipy.special import xlogy
+
+        inverse, size = wishart.triangular_inverse(roots), self.block_shape[1]
+        deviations = (means - self.origin - self.offset).reshape(*means.shape[:2], -1, size, 1)
+        squares = ((inverse @ deviations) ** 2).sum(axis=(2, 3, 4)) @ self.kappa
+        squares += ((inverse @ self.root) ** 2).sum(axis=(1, 2, 3, 4))
+        powers = self.df + size + 1 + np.bincount(self.group)
+        exponent = squares + wishart.log_determinant(roots).sum(axis=2) @ powers
+        return (
+            xlogy(self.concentration - 1, shares).sum(axis=1) - exponent / 2 - self.log_normaliser
+        )
+
     def marginal(self, columns: Mask) -> Belief:
         """The same belief about some of the columns."""
         if columns.all():

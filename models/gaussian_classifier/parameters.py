@@ -53,6 +53,16 @@ def as_draws(covariance: str, shares: Matrix, means: Array, roots: Array) -> Dra
     return {"weight": shares, "mean": means, "sd": sds, "covariance": roots @ roots.mT}
 
 
+def from_draws(draws: Draws) -> tuple[Matrix, Array, Array]:
+    """The shares, means and roots that `as_draws` took."""
+    if "variance" in draws:
+        roots = draws["sd"][..., None, None]
+    else:
+        roots = np.linalg.cholesky(draws["covariance"])
+        roots = roots.reshape(len(roots), -1, 1, *roots.shape[-2:])
+    return draws["weight"], draws["mean"], roots
+
+
 def log_densities(draws: Draws, predictors: Matrix, used: Mask) -> Array:
     """Shape (K, draws, n): ln p(x's used columns | class) under each draw."""
     means, predictors = draws["mean"][..., used], predictors[:, used]

@@ -13,7 +13,7 @@ import numpy as np
 from bayesaudit.data.arrays import Array, Mask, Matrix, Vector
 from bayesaudit.errors import InputError, quoted
 from bayesaudit.models.blocks import for_each_block, row_blocks
-from bayesaudit.models.classes import SummarisedProblem, class_codes, draw_classes, pooled
+from bayesaudit.models.classes import SummarisedProblem, class_codes, draw_classes
 from bayesaudit.models.dependence import Dependence
 from bayesaudit.models.gaussian_classifier import parameters
 from bayesaudit.models.gaussian_classifier.belief import Belief
@@ -75,7 +75,7 @@ class GaussianClassifierProblem(SummarisedProblem):
 
     def findings(self) -> tuple[Finding, ...]:
         columns = self.design.columns
-        dependent = Dependence.of(pooled(self.summaries), len(columns), True).columns
+        dependent = Dependence.of(self.predictor_summary, len(columns), True).columns
         if not dependent:
             return ()
         reason = (
@@ -92,9 +92,10 @@ class GaussianClassifierProblem(SummarisedProblem):
 
     def exact(self) -> Solution:
         """The closed form."""
-        value = self.belief.log_normaliser + self._log_constant
         findings = (Finding("trust", "The posterior is exact (closed form)."),)
-        return Solution(ExactPosterior(self), Evidence(value, 0.0, "exact, closed form"), findings)
+        return Solution(
+            ExactPosterior(self), Evidence(self._log_evidence, 0.0, "exact, closed form"), findings
+        )
 
     @property
     def has_closed_form(self) -> bool:
@@ -133,6 +134,28 @@ class GaussianClassifierProblem(SummarisedProblem):
     def draw_prior(self, rng: np.random.Generator, size: int) -> Draws:
         return parameters.as_draws(self.covariance, *self.prior.sample(rng, size))
 
+    def log_prior(self, draws: Draws) -> Vector:
+        return self.prior.log_density(*parameters.from_draws(draws))
+
+    def total_log_likelihood(self, draws: Draws) -> Vector:
+        """Of the classes and the predictors: the posterior times the evidence, over the prior."""
+        log_posterior = self.belief.log_density(*parameters.from_draws(draws))
+        return log_posterior + self._log_evidence - self.log_prior(draws)
+
+    def widened(self, factor: float) -> GaussianClassifierProblem:
+        prior = dataclasses.replace(self.prior, kappa=self.prior.kappa / factor**2)
+        return dataclasses.replace(self, prior=prior)
+
+    def simulated(self, draws: Draws, rng: np.random.Generator) -> Rows:
+        """New predictors as well as new classes."""
+        shares, means, roots = (part[0] for part in parameters.from_draws(draws))
+        codes = rng.choice(len(shares), self.n_rows, p=shares)
+        predictors = means[codes]
+        for k, group in enumerate(self.prior.group):
+            normals = rng.standard_normal((*self.prior.block_shape, np.count_nonzero(codes == k)))
+            predictors[codes == k] += np.concatenate(roots[group] @ normals).T
+        return dataclasses.replace(self.rows, predictors=predictors, response=codes[:, None] * 1.0)
+
     def updated(self, data: Any) -> GaussianClassifierProblem:
         grown = super().updated(data)
         if self.class_priors is not None and grown.design.classes != self.design.classes:
@@ -143,6 +166,10 @@ class GaussianClassifierProblem(SummarisedProblem):
         prior = prior_belief(self.model, grown.design, grown.summaries)
         used = informative_columns(self.model, grown.design, grown.summaries)
         return dataclasses.replace(grown, prior=prior, used=used)
+
+    @property
+    def _log_evidence(self) -> float:
+        return self.belief.log_normaliser + self._log_constant
 
     @property
     def _log_constant(self) -> float:

@@ -45,19 +45,21 @@ def climb(likelihood: Likelihood, penalty: Penalty, max_iter: int = MAX_ITERATIO
     On many rows a Hessian costs ten gradients. So a sample gives the start and the curvature,
     BFGS corrects that, and all rows are asked for theirs only when progress is slow.
     """
-    start, precision = np.zeros(likelihood.size), penalty.root.T @ penalty.root
-    pilot = likelihood.thinned(max(10_000, _PILOT_ROWS * likelihood.size))
+    start, count = np.zeros(likelihood.size), max(10_000, _PILOT_ROWS * likelihood.size)
+    pilot = likelihood.thinned(count)
     if pilot is likelihood:
         return _newton(likelihood, penalty, start, None, max_iter)
-    share = len(pilot) / len(likelihood)
-    # A slight ridge, in units of one row's information, keeps a separable sample's mode finite.
-    ridge = np.eye(likelihood.size) / math.sqrt(len(likelihood))
-    lighter = Penalty(
-        np.vstack([penalty.root * math.sqrt(share), ridge / 10]),
-        np.concatenate([penalty.shift * math.sqrt(share), start]),
-    )
-    start = _newton(pilot, lighter, start, None, MAX_ITERATIONS, tolerance=share).point
-    curvature = (pilot.curvature(start) + ridge**2 / 100) / share + precision
+    # The basis gives all rows a curvature of about 1, so this ridge is a hundredth of one row's.
+    # It keeps the mode of a separable sample finite.
+    ridge = np.eye(likelihood.size) / (10 * math.sqrt(len(likelihood)))
+    curvature = None
+    for sample in (pilot.thinned(count // 8), pilot):
+        share = len(sample) / len(likelihood)
+        root = np.vstack([penalty.root * math.sqrt(share), ridge])
+        shift = np.concatenate([penalty.shift * math.sqrt(share), np.zeros(likelihood.size)])
+        guess = None if curvature is None else curvature * share
+        start = _newton(sample, Penalty(root, shift), start, guess, MAX_ITERATIONS, 0.1).point
+        curvature = (sample.curvature(start) + root.T @ root) / share
     return _newton(likelihood, penalty, start, curvature, max_iter)
 
 

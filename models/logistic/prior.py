@@ -87,6 +87,14 @@ class CoefficientPrior:
         whitening = np.log(np.diagonal(self.precision_root)).sum()
         return float(whitening - self.log_volume(self.root) - len(self.mean) * LOG_2PI / 2)
 
+    def log_density(self, coefficients: Matrix) -> Vector:
+        """Of written coefficients shaped (draws, ·)."""
+        by_class = coefficients.reshape(len(coefficients), self._contrasts, -1)
+        own = (by_class @ triangular_inverse(self._written(self.root.T))).reshape(
+            coefficients.shape
+        )
+        return self.log_constant - (((own - self.mean) @ self.precision_root.T) ** 2).sum(1) / 2
+
     def log_volume(self, basis: Matrix) -> float:
         """ln|d coefficients / d point|, for a triangular basis such as `coordinates` gives."""
         return float(np.log(np.diagonal(self._written(basis.T))).sum() * self._contrasts)

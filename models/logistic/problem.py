@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Matrix
+from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.data.batches import joined
 from bayesaudit.data.dataset import Dataset, extend
 from bayesaudit.errors import InputError, quoted
@@ -65,6 +65,10 @@ class LogisticProblem(ClassifierProblem):
     @property
     def n_rows(self) -> int:
         return self.summary.count
+
+    @property
+    def predictor_summary(self) -> Summary:
+        return self.summary
 
     def to_pymc(self) -> pm.Model:
         import pymc as pm
@@ -187,6 +191,13 @@ class LogisticProblem(ClassifierProblem):
             raise InputError("An improper prior can't be drawn from. Use the default or a Normal.")
         mean, spread = self.prior.moments()
         return {"coefficients": mean + rng.standard_normal((size, len(mean))) @ spread}
+
+    def log_prior(self, draws: Draws) -> Vector:
+        return self.prior.log_density(draws["coefficients"])
+
+    def widened(self, factor: float) -> LogisticProblem:
+        prior = dataclasses.replace(self.prior, precision_root=self.prior.precision_root / factor)
+        return dataclasses.replace(self, prior=prior)
 
     def with_rows(self, rows: Rows) -> LogisticProblem:
         dataset, summary = Dataset.of(self.design, rows), Summary.of(rows.predictors)

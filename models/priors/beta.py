@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from bayesaudit.data.arrays import Vector
 from bayesaudit.errors import check_positive
 
 
@@ -26,6 +27,12 @@ class Beta:
     def mean(self) -> float:
         """The probability that the next trial is a success."""
         return self.a / (self.a + self.b)
+
+    def log_density(self, p: Vector) -> Vector:
+        """At values from 0 to 1."""
+        from scipy.special import xlog1py, xlogy
+
+        return xlogy(self.a - 1, p) + xlog1py(self.b - 1, -p) - self.log_normaliser
 
     @property
     def log_normaliser(self) -> float:

@@ -79,9 +79,7 @@ class BetaPosterior(Posterior):
 
     def marginal_density(self, position: int, values: Vector) -> Vector:
         is_inside = (values > 0) & (values < 1)
-        p = np.where(is_inside, values, self.belief.mean)
-        kernel = (self.belief.a - 1) * np.log(p) + (self.belief.b - 1) * np.log1p(-p)
-        return np.exp(kernel - self.belief.log_normaliser) * is_inside
+        return np.exp(self.belief.log_density(np.where(is_inside, values, 0.5))) * is_inside
 
     def _own_counts(self, rows: Rows) -> Vector:
         return np.where(successes_in(rows, self.column), self.belief.a, self.belief.b)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Matrix
+from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.data.batches import joined
 from bayesaudit.data.dataset import Dataset, extend
 from bayesaudit.models.layout import Draws, Layout, Variable
@@ -112,6 +112,18 @@ class ProportionProblem(Problem):
 
     def draw_prior(self, rng: np.random.Generator, size: int) -> Draws:
         return {"p": rng.beta(self.prior.a, self.prior.b, size)}
+
+    def log_prior(self, draws: Draws) -> Vector:
+        return self.prior.log_density(draws["p"])
+
+    def total_log_likelihood(self, draws: Draws) -> Vector:
+        counts = Beta(self.successes + 1, self.failures + 1)
+        return counts.log_density(draws["p"]) + counts.log_normaliser
+
+    def widened(self, factor: float) -> ProportionProblem:
+        """The prior's counts over factor², which multiplies the log odds' sd by about factor."""
+        prior = Beta(self.prior.a / factor**2, self.prior.b / factor**2)
+        return dataclasses.replace(self, model=dataclasses.replace(self.model, prior=prior))
 
     def with_rows(self, rows: Rows) -> ProportionProblem:
         dataset = Dataset.of(self.design, rows)

@@ -1,0 +1,91 @@
+"""Logistic regression and the Gaussian classifier, beside scikit-learn and PyMC."""
+
+import warnings
+from collections.abc import Iterator
+
+import numpy as np
+
+import bayesaudit as ba
+from benchmarks.harness import Row, correlated_regression, least_ess, timed
+
+ACCURACY = 1e-6
+
+
+def two_classes(rows: int, columns: int) -> tuple[np.ndarray, np.ndarray]:
+    """Correlated predictors, and classes whose log odds have an sd of 2."""
+    predictors, signal = correlated_regression(rows, columns)
+    logits = 2 * signal / signal.std()
+    return predictors, (np.random.default_rng(1).logistic(size=rows) < logits).astype(int)
+
+
+def logistic_map() -> Iterator[Row]:
+    """Both sides minimise the same objective; each peer has the loosest tolerance that will do."""
+    from sklearn.linear_model import LogisticRegression
+
+    data = two_classes(1_000_000, 50)
+    model = ba.LogisticRegression(prior=ba.priors.Ridge(1.0))
+
+    def peer(solver: str, tol: float) -> np.ndarray:
+        fit = LogisticRegression(solver=solver, tol=tol, max_iter=2000).fit(*data)
+        return np.concatenate([fit.intercept_, fit.coef_[0]])
+
+    with warnings.catch_warnings(action="ignore", category=ba.InferenceWarning):
+        ours = timed(lambda: ba.fit(model, data, method="map").summary()["mean"].to_numpy())
+    truth = peer("newton-cholesky", 1e-12)
+    error = np.abs(ours.result - truth).max()
+    assert error < ACCURACY
+    # At this accuracy L-BFGS and Newton-CG take several times as long as Newton-Cholesky.
+    tolerances = 10.0 ** -np.arange(4, 11)
+    tol = next(t for t in tolerances if np.abs(peer("newton-cholesky", t) - truth).max() < ACCURACY)
+    yield Row(
+        "logistic MAP, 10⁶ × 50, to 1e-6",
+        "scikit-learn, newton-cholesky",
+        timed(lambda: peer("newton-cholesky", tol)),
+        ours,
+        target=2,
+        note=f"our largest error is {error:.0e}",
+    )
+
+
+def logistic_nuts() -> Iterator[Row]:
+    import pymc as pm
+
+    data, model = two_classes(20_000, 20), ba.LogisticRegression()
+    declared = model.to_pymc(data)
+    theirs = timed(
+        lambda: pm.sample(model=declared, chains=4, random_seed=1, progressbar=False, quiet=True),
+        repeats=1,
+    )
+    ours = timed(lambda: ba.fit(model, data, method="nuts", seed=1))
+    tree = ours.result.to_arviz(log_likelihood=False, predictive=False)
+    yield Row(
+        "logistic NUTS ESS/s, 20,000 × 20",
+        "pm.sample on to_pymc",
+        theirs,
+        ours,
+        target=10,
+        work=(least_ess(theirs.result), least_ess(tree)),
+    )
+
+
+def gaussian_classifier() -> Iterator[Row]:
+    from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
+
+    predictors, _ = correlated_regression(1_000_000, 20)
+    rng = np.random.default_rng(1)
+    classes = rng.integers(3, size=len(predictors))
+    predictors = predictors * (1 + classes[:, None] / 4) + rng.normal(0, 0.2, (3, 20))[classes]
+    peer, model = QuadraticDiscriminantAnalysis(), ba.GaussianClassifier()
+    theirs = timed(lambda: peer.fit(predictors, classes).predict_proba(predictors))
+    ours = timed(lambda: ba.fit(model, (predictors, classes)).predict_proba(predictors))
+    yield Row(
+        "GaussianClassifier fit and predict, 10⁶ × 20",
+        "QuadraticDiscriminantAnalysis",
+        theirs,
+        ours,
+        target=2,
+        note=f"probabilities differ by at most {np.abs(ours.result - theirs.result).max().max():.0e}",
+    )
+
+
+JOBS = (logistic_map, logistic_nuts, gaussian_classifier)

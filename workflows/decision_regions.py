@@ -1,0 +1,104 @@
+"""A grid over one or two of a classifier's columns, with the others at typical values."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.data.design import Design
+from bayesaudit.data.rows import Rows
+from bayesaudit.errors import InputError, check_choice
+from bayesaudit.models.summary import Summary
+
+_NODES = {1: 600, 2: 160}
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """Rows of a design at every combination of ``ticks``, the first column running fastest."""
+
+    positions: list[int]
+    ticks: list[Vector]
+    rows: Rows
+    held: str
+    """What became of the other numeric variables, in words."""
+    at: str = ""
+    """The levels at which categories are held."""
+
+
+def drawable_columns(design: Design) -> list[int]:
+    """The design's columns that can be moved while the rest stay consistent with them."""
+    numeric = _numeric_variables(design)
+    if set(numeric) <= set(design.columns):
+        return [design.columns.index(name) for name in numeric]
+    # A transformed column is an axis of its own, provided that no other reads its variables.
+    terms = [
+        (term, own)
+        for term, own in zip(design.term_nodes, design.terms.values(), strict=True)
+        if any(node.text not in design.levels for node in term)
+    ]
+    readers = Counter(
+        name for term, own in terms for node in term for name in node.variables * len(own)
+    )
+    return [own[0] for _, own in terms] if max(readers.values()) == 1 else []
+
+
+def chosen_columns(design: Design, columns: str | Sequence[str]) -> list[int]:
+    """The positions of the one or two columns that the user names."""
+    names = [columns] if isinstance(columns, str) else list(columns)
+    if not 0 < len(set(names)) == len(names) <= 2:
+        raise InputError(f"columns must name one column or two different ones, not {columns!r}.")
+    for name in names:
+        check_choice("columns", name, [design.columns[at] for at in drawable_columns(design)])
+    return [design.columns.index(name) for name in names]
+
+
+def grid_of(design: Design, summary: Summary, positions: list[int], seen: Matrix) -> Grid:
+    """It covers the rows ``seen``, or without any, 2.5 sds about the training mean."""
+    centred, mean = summary.centred, summary.mean
+    sds = np.linalg.norm(centred[:, positions], axis=0) / np.sqrt(summary.count)
+    low, high = mean[positions] - 2.5 * sds, mean[positions] + 2.5 * sds
+    if len(seen):
+        low, high = seen[:, positions].min(axis=0), seen[:, positions].max(axis=0)
+    margin = np.where(high > low, 0.04 * (high - low), 1.0)
+    # A column of positive values may be under a logarithm.
+    low = np.where(low > 0, np.maximum(low - margin, low / 2), low - margin)
+    ticks = list(np.linspace(low, high + margin, _NODES[len(positions)]).T)
+    nodes = np.column_stack([axis.ravel() for axis in np.meshgrid(*ticks)])
+    sds = np.where(sds > 0, sds, 1.0)
+    slopes = np.linalg.lstsq(centred[:, positions] / sds, centred)[0]
+    predictors = mean + (nodes - mean[positions]) / sds @ slopes
+    predictors[:, positions] = nodes
+    has_others = len(design.variables) > len(positions)
+    held = "The other columns follow their regression on those shown." * has_others
+    numeric = _numeric_variables(design)
+    if design.is_plain or not set(numeric) <= set(design.columns):
+        return Grid(positions, ticks, Rows(predictors, None, pd.RangeIndex(len(nodes))), held)
+    # Powers and interactions must be worked out afresh, so the grid is encoded like any data.
+    levels = _first_levels(design)
+    frame = pd.DataFrame({name: predictors[:, design.columns.index(name)] for name in numeric})
+    for name, level in levels.items():
+        frame[name] = level
+    held = held if len(numeric) > len(positions) else ""
+    at = ", ".join(f"{name} = {level}" for name, level in levels.items())
+    return Grid(positions, ticks, design.encode(frame, response=False).rows, held, at)
+
+
+def _first_levels(design: Design) -> dict[str, object]:
+    """A value for each column of the data that is read only as a category."""
+    return {
+        name: levels[0]
+        for text, levels in design.levels.items()
+        for name in design.factors[text].node.variables
+        if (name, False) not in design.predictor_uses
+    }
+
+
+def _numeric_variables(design: Design) -> list[str]:
+    categories = _first_levels(design)
+    return [name for name in design.variables if name not in categories]

@@ -1,0 +1,239 @@
+"""A classifier's panels: where it decides what, and how well its probabilities hold."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bayesaudit.data.arrays import Matrix, Positions
+from bayesaudit.data.rows import Rows
+from bayesaudit.errors import InputError, check_choice
+from bayesaudit.models.classes import ClassifierProblem, class_codes
+from bayesaudit.models.layout import thinned
+from bayesaudit.models.predictive import LabelPredictive
+from bayesaudit.models.sampled import SampledPosterior
+from bayesaudit.reports.page import Panel
+from bayesaudit.workflows.decide import decide
+from bayesaudit.workflows.decision_regions import chosen_columns, drawable_columns, grid_of
+from bayesaudit.workflows.panels import fit_panels, main_figure
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from bayesaudit.workflows.fit import Fit
+
+_KINDS = ("regions", "calibration", "confusion", "rejection")
+_MOST_ROWS, _MOST_POINTS, _MOST_CURVES, _MOST_CONFUSED = 20_000, 3000, 7, 15
+_GRID_DRAWS, _ROW_DRAWS = 400, 4000
+_USUAL_THRESHOLD = 0.8
+
+
+@main_figure.register(ClassifierProblem)
+def _figure(
+    problem: ClassifierProblem,
+    fit: Fit,
+    *,
+    kind: str | None = None,
+    data: Any = None,
+    columns: str | Sequence[str] | None = None,
+    loss: Any = None,
+    reject_below: float | None = None,
+    reject_cost: float | None = None,
+) -> Figure | None:
+    """One of `_KINDS`, on ``data`` or else the training rows, deciding as `decide` does."""
+    rule = {"loss": loss, "reject_below": reject_below, "reject_cost": reject_cost}
+    rows = _some_rows(fit) if data is None else problem.encode(data, response=True).rows
+    view = _View(problem, fit, rows, {name: one for name, one in rule.items() if one is not None})
+    if kind is not None:
+        check_choice("kind", kind, _KINDS)
+    if kind in (None, "regions"):
+        if kind is None and columns is None and not drawable_columns(problem.design):
+            return view.confusion().figure if len(rows) else None
+        return view.regions(columns).figure
+    if not len(rows):
+        raise InputError(f"The {kind} plot needs rows with their classes. Pass them as data.")
+    return getattr(view, str(kind))().figure
+
+
+@fit_panels.register(ClassifierProblem)
+def _panels(problem: ClassifierProblem, fit: Fit) -> list[Panel]:
+    view, panels = _View(problem, fit, _some_rows(fit)), []
+    try:
+        panels.append(view.regions(None))
+    except InputError as error:
+        panels.append(Panel("Decision regions", str(error)))
+    if len(view.rows):
+        panels.append(view.confusion())
+        if view.predictive.is_calibrated:
+            panels += [view.calibration(), view.rejection()]
+    return panels
+
+
+def _some_rows(fit: Fit) -> Rows:
+    """A random sample of the training rows, read in blocks; none, for a loaded fit."""
+    problem, rng = fit.problem, fit.rng("panels")
+    if problem.dataset is None:
+        return Rows(np.empty((0, len(problem.design.columns))), np.empty((0, 1)), pd.RangeIndex(0))
+    share = _MOST_ROWS / problem.n_rows
+    blocks = problem.dataset.blocks()
+    return Rows.joined([block.take(rng.random(len(block)) < share) for block in blocks])
+
+
+@dataclass(frozen=True, eq=False)
+class _View:
+    problem: ClassifierProblem
+    fit: Fit
+    rows: Rows
+    rule: dict[str, Any] = field(default_factory=dict)
+
+    @cached_property
+    def predictive(self) -> LabelPredictive:
+        return self._predict(self.rows, _ROW_DRAWS)
+
+    def regions(self, columns: str | Sequence[str] | None) -> Panel:
+        from bayesaudit.reports import classifier_plots
+
+        design, rule = self.problem.design, self.rule
+        if not drawable_columns(design):
+            raise InputError("Regions are not drawn for categories or for bases such as splines.")
+        positions = self._clearest() if columns is None else chosen_columns(design, columns)
+        grid = grid_of(design, self.problem.predictor_summary, positions, self.rows.predictors)
+        predictive, text = self._predict(grid.rows, _GRID_DRAWS), "Each colour is a decision."
+        if predictive.is_calibrated and not rule:
+            rule = {"reject_below": _USUAL_THRESHOLD}
+            text += f" In grey no class has more than {_USUAL_THRESHOLD:.0%}: refer such cases."
+        labels, decisions = self._decided(predictive, rule)
+        shown = self.rows.take(slice(None, None, len(self.rows) // _MOST_POINTS + 1))
+        names = [design.columns[at] for at in positions]
+        figure = classifier_plots.regions(
+            names,
+            grid.ticks,
+            labels,
+            decisions,
+            np.exp(predictive.log_probabilities) if predictive.is_calibrated else None,
+            shown.predictors[:, positions],
+            class_codes(shown),
+            grid.at and f"At {grid.at}",
+        )
+        alt = f"The decision at each value of {' and '.join(names)}"
+        return Panel("Decision regions", f"{text} {grid.held}".strip(), figure, alt=alt)
+
+    def confusion(self) -> Panel:
+        from bayesaudit.reports import classifier_plots
+
+        truth, classes = class_codes(self.rows), self.problem.design.classes
+        labels, decisions = self._decided(self.predictive, self.rule)
+        counts = np.zeros((len(classes), len(labels) + 1), dtype=int)
+        np.add.at(counts, (truth, decisions), 1)
+        common = sorted(np.argsort(-counts.sum(axis=1), kind="stable")[:_MOST_CONFUSED])
+        others = [at for at in range(len(classes), len(labels) + 1) if counts[:, at].any()]
+        table = pd.DataFrame(counts, list(classes), [*labels, "rejected"])
+        text = (
+            f"{(truth != decisions).mean():.1%} of {len(truth):,} training rows are misclassified. "
+            "New rows will fare worse: measure that with cross_validate(loss='zero_one')."
+        )
+        text += f" These are the {_MOST_CONFUSED} largest classes." * (len(classes) > len(common))
+        figure = classifier_plots.confusion(table.iloc[common, common + others])
+        return Panel("Confusion matrix", text, figure, alt="Counts by true class and decision")
+
+    def calibration(self) -> Panel:
+        from scipy.special import betaincinv
+
+        from bayesaudit.reports import classifier_plots
+
+        probabilities, truth, curves = (
+            self._probabilities(self.predictive),
+            class_codes(self.rows),
+            {},
+        )
+        common = sorted(np.argsort(-np.bincount(truth), kind="stable")[:_MOST_CURVES])
+        for at in [1] if probabilities.shape[1] == 2 else common:
+            frame = pd.DataFrame({"predicted": probabilities[:, at], "observed": truth == at})
+            groups = frame.groupby(np.minimum(frame["predicted"] // 0.1, 9))
+            bins, sizes = groups.mean(), groups.size()
+            hits = bins["observed"] * sizes
+            # Jeffreys's interval for each bin's share.
+            lower, upper = (betaincinv(hits + 0.5, sizes - hits + 0.5, q) for q in (0.05, 0.95))
+            curves[at] = bins.assign(lower=lower, upper=upper)
+        text = (
+            "Training rows, grouped by their predicted probability, with 90% intervals. Where the "
+            "bars miss the diagonal, the probabilities are off, and so are decisions under a loss."
+        )
+        figure = classifier_plots.calibration(curves, self.problem.design.classes)
+        return Panel(
+            "Calibration of the probabilities",
+            text,
+            figure,
+            alt="Observed against predicted shares",
+        )
+
+    def rejection(self) -> Panel:
+        from bayesaudit.reports import classifier_plots
+
+        probabilities, count = self._probabilities(self.predictive), len(self.rows)
+        order = np.argsort(probabilities.max(axis=1), kind="stable")
+        largest = probabilities.max(axis=1)[order]
+        is_wrong = (probabilities.argmax(axis=1) != class_codes(self.rows))[order]
+        # A threshold can't part rows with equal probabilities, and the last few rows are noise.
+        cuts = np.flatnonzero(np.diff(largest, prepend=0.0)[: max(1, count - count // 20)])
+        errors, expected = (
+            np.cumsum(each[::-1])[::-1][cuts] / (count - cuts) for each in (is_wrong, 1 - largest)
+        )
+        marks, last = {}, -np.inf
+        for threshold in (0.6, 0.8, 0.9, 0.99):
+            at = int(np.searchsorted(largest[cuts], threshold, side="right"))
+            if 0 < at < len(cuts) and cuts[at] - last > 0.1 * count:
+                marks[threshold], last = at, cuts[at]
+        text = (
+            "Rejecting the rows whose likeliest class has probability θ or less lowers the error "
+            "on the rest. Choose θ here, and pass it to decide as reject_below."
+        )
+        figure = classifier_plots.rejection(cuts / count, errors, expected, marks)
+        return Panel("Error against rejection", text, figure, alt="Error by the share rejected")
+
+    def _predict(self, rows: Rows, most_draws: int) -> LabelPredictive:
+        posterior = self.fit.posterior
+        if isinstance(posterior, SampledPosterior):
+            posterior = SampledPosterior(self.problem, thinned(posterior.draws, most_draws))
+        predictive = posterior.predictive(rows)
+        assert isinstance(predictive, LabelPredictive)
+        return predictive
+
+    def _probabilities(self, predictive: LabelPredictive) -> Matrix:
+        if not predictive.is_calibrated:
+            raise InputError(
+                "This model gives labels only, so it has no calibration, losses or rejection. "
+                "Use LogisticRegression or GaussianClassifier."
+            )
+        return np.exp(predictive.log_probabilities)
+
+    def _decided(
+        self, predictive: LabelPredictive, rule: dict[str, Any]
+    ) -> tuple[list[Any], Positions]:
+        """The classes and then any other actions; each row's position among them, or −1."""
+        classes = list(predictive.labels)
+        if not rule:
+            return classes, predictive.log_probabilities.argmax(axis=1)
+        chosen = decide(pd.DataFrame(self._probabilities(predictive), columns=classes), **rule)
+        labels = list(dict.fromkeys([*classes, *chosen["decision"].dropna().unique()]))
+        return labels, pd.Index(labels, dtype=object).get_indexer(chosen["decision"].astype(object))
+
+    def _clearest(self) -> list[int]:
+        """The two columns whose class means differ most; the first two, if there are no rows."""
+        candidates = drawable_columns(self.problem.design)
+        if len(candidates) <= 2 or not len(self.rows):
+            return candidates[:2]
+        frame = pd.DataFrame(self.rows.predictors[:, candidates])
+        chosen: list[int] = []
+        frame -= frame.mean()
+        for _ in range(2):
+            between = frame.groupby(class_codes(self.rows)).transform("mean").var() / frame.var()
+            chosen.append(best := int(between.drop(chosen).fillna(0).idxmax()))
+            # The second is chosen for what it adds to the first.
+            frame -= np.outer(frame[best], frame.T @ frame[best] / (frame[best] @ frame[best]))
+        return [candidates[at] for at in sorted(chosen)]
