@@ -188,9 +188,8 @@ class Design:
             raise InputError("This needs the response too. Pass the data as (X, y).")
         return encode(self, table, response=response, keep_missing=keep_missing)
 
-    def raw_response(self, data: Any, values: Matrix) -> Matrix:
+    def _raw_response(self, table: Table, values: Matrix) -> Matrix:
         """The response columns, shaped (n, m), that give the usable rows these modelled values."""
-        table = self.table(whole(data, self.wanted(response=True)))
         scope = Scope(table, complete(table, self.training_uses), self.state)
         drawn = np.reshape(values, (len(scope.index), -1)).T
         columns = zip(self.response_nodes, self.response_columns, drawn, strict=True)
@@ -204,7 +203,7 @@ class Design:
         holder = loaded[1] if isinstance(loaded, tuple) else loaded
         offset = len(table.names) - holder.shape[1]
         frame = pd.DataFrame(holder, copy=True)
-        columns = self.raw_response(loaded, values).T
+        columns = self._raw_response(table, values).T
         for name, column in zip(self.response_columns, columns, strict=True):
             if self.classes:
                 column = pd.Series(self.classes).to_numpy()[column.astype(np.intp)]

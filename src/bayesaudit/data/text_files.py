@@ -183,7 +183,7 @@ class TextFile(FileSource):
                 column_names=[str(at) for at in range(width)],
                 # One thread is what lets Arrow number the rows.
                 use_threads=on_ragged is None and len(block) > _SAMPLE_BYTES,
-                block_size=max(1 << 20, 2048 * width),
+                block_size=max(3 << 20, 2048 * width),
             ),
             arrow_csv.ParseOptions(
                 delimiter=self.header.separator,
