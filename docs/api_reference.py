@@ -15,6 +15,9 @@ import bayesaudit as ba
 RESULTS = {
     "workflows.audit": ["Audit"],
     "workflows.compare": ["Comparison"],
+    "workflows.cross_validate": ["CrossValidation", "NestedCrossValidation"],
+    "workflows.select": ["Selection"],
+    "workflows.bias_variance": ["BiasVariance"],
     "workflows.calibrate": ["Calibration"],
     "workflows.sensitivity": ["Sensitivity"],
     "models.solution": ["Evidence"],

@@ -239,6 +239,11 @@ class Problem(ABC):
         """The family's own method and result for an audit's truth; None for exact, else NUTS."""
         return None
 
+    @property
+    def has_rare_tails(self) -> bool:
+        """Whether rare, far draws can swamp an sd, so that an audit should compare quantiles."""
+        return False
+
     def aligned(self, posterior: Posterior, reference: Posterior) -> Posterior:
         """The posterior with its labels matched to those of the reference."""
         return posterior
