@@ -1,5 +1,7 @@
 """Each rewritten density is held against PyMC's own, at random points, before it is used."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from bayesaudit.data.arrays import Matrix, Vector
@@ -8,17 +10,19 @@ from bayesaudit.models.accelerate.reading import Reader
 from bayesaudit.models.accelerate.source import inputs_at
 from bayesaudit.models.accelerate.system import System
 from bayesaudit.models.pymc_model.problem import PyMCProblem
+from bayesaudit.models.pymc_model.program import Tensor
 
 # Near the posterior a slip in a constant shows; far from it, a slip in a slope.
 SPREADS = np.array([[1.0], [1.0], [5.0], [100.0]])
 
 
-def declared_log_density(problem: PyMCProblem, point: Vector) -> float:
-    """PyMC's log density at an unconstrained point, by its own graphs, without compiling them."""
+def declared_log_density(problem: PyMCProblem, point: Vector, less: Sequence[Tensor] = ()) -> float:
+    """PyMC's log density at an unconstrained point, less some terms, without compiling it."""
     graphs, value = problem.graphs, Reader(inputs_at(problem, point))
     whole = [graphs.log_jacobian, *graphs.log_priors, *graphs.potentials.values()]
     rows = zip(graphs.log_likelihoods, problem.observations.masks, strict=True)
     terms = [*map(value, whole), *(np.asarray(value(graph))[mask] for graph, mask in rows)]
+    terms += [-value(graph) for graph in less]
     return sum(float(np.asarray(term).sum()) for term in terms) + problem.log_normaliser
 
 
@@ -30,14 +34,17 @@ def verify(
     ``points`` are the marginal's, one for each of the `SPREADS`.
     """
     whole, log_conditional = marginal.completed(points, rng, SPREADS)
-    theirs = np.array([declared_log_density(problem, point) for point in whole])
+    compiled = [graph for _, graph in joint.structure.unread]
+    theirs = np.array([declared_log_density(problem, point, compiled) for point in whole])
     is_finite = np.isfinite(theirs)
     if not is_finite.any():
         raise Obstacle("its log density is not finite at the points where it was to be checked")
     # Data in single precision leave an error of about 1e-7 a row in PyMC's own arithmetic.
     tolerance = 1e-7 * (10 + problem.n_rows) + 1e-10 * np.abs(theirs) + rounding(joint, whole)
     for ours in (joint.log_density(whole), marginal.log_density(points) + log_conditional):
-        agrees = np.where(is_finite, np.abs(ours - theirs) <= tolerance, ~np.isfinite(ours))
+        # Where a compiled term is itself infinite, the difference says nothing.
+        unknown = ~np.isfinite(ours) | bool(compiled)
+        agrees = np.where(is_finite, np.abs(ours - theirs) <= tolerance, unknown)
         if not agrees.all():
             gap = np.abs(ours - theirs)[~agrees][0]
             raise Obstacle(f"the rewritten density differed from its own, by {gap:.2g} nats")

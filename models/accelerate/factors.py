@@ -16,6 +16,7 @@ from bayesaudit.models.logspace import LOG_2PI
 from bayesaudit.models.pymc_model.program import Tensor
 
 OBSERVED_KINDS = ("Normal", "LogNormal")
+_LARGEST_UNKNOWN_COVARIANCE = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,24 +124,44 @@ def _random_walk(source: Source, rv: Tensor) -> Factor | None:
 
 
 def _multivariate(source: Source, rv: Tensor) -> Factor:
-    """Its covariance may be a known matrix, or one times a single unknown."""
     mean, covariance = source.parameters(rv)
     matrix = source.plain.form(covariance)
+    size = matrix.shape[-1]
+    if matrix.size != size**2:
+        raise Obstacle("it has several covariance matrices")
+    deviations = source.coordinates(rv) - source.linear(mean)
+    columns = deviations.take(positions_in(deviations.shape).reshape(-1, size).T)
     slots, weights = matrix.monomials()
-    size, used = matrix.shape[-1], np.unique(slots[weights != 0])
-    if len(used) != 1 or matrix.size != size**2:
-        raise Obstacle("it has an unknown covariance matrix")
+    if len(used := np.unique(slots[weights != 0])) > 1:
+        return _by_regression(source, columns, matrix)
+    # A known matrix, or one times a single unknown.
     try:
         root = np.linalg.cholesky(weights.reshape(size, size))
     except np.linalg.LinAlgError:
         raise Obstacle("it has a covariance that is not positive definite") from None
-    deviations = source.coordinates(rv) - source.linear(mean)
-    rows = deviations.take(positions_in(deviations.shape).reshape(-1, 1, size))
-    whitened = (rows * np.tril(np.linalg.inv(root))).sum([2])
+    whitened = Form.of(
+        source.tape, source.linear.matrix_product(np.tril(np.linalg.inv(root)), columns)
+    )
     sd = Form.of_slots(source.tape, used)
     sd = sd if used[0] == ONE else source.plain.arithmetic.power(sd, 0.5)
-    constants = np.tile(-np.log(np.diagonal(root)), whitened.shape[0])
+    constants = np.repeat(-np.log(np.diagonal(root)), columns.shape[1])
     return _standardised(source, whitened, sd, constants).factor
+
+
+def _by_regression(source: Source, columns: Form, covariance: Form) -> Factor:
+    """Each entry in turn is normal, and the later ones are then regressed on it."""
+    if columns.shape[0] > _LARGEST_UNKNOWN_COVARIANCE:
+        raise Obstacle("it has a large covariance matrix that is unknown")
+    arithmetic, factors = source.plain.arithmetic, []
+    while size := columns.shape[0]:
+        at, cells = positions_in(columns.shape), positions_in((size, size))
+        first, variance = columns.take(at[:1]), covariance.take(cells[:1, :1])
+        factors.append(_standardised(source, first, arithmetic.power(variance, 0.5)).factor)
+        slopes = covariance.take(cells[1:, :1]).condensed().times(arithmetic.power(variance, -1.0))
+        columns = columns.take(at[1:]) - slopes.times(first)
+        explained = arithmetic.product(slopes, covariance.take(cells[:1, 1:]))
+        covariance = covariance.take(cells[1:, 1:]) - explained
+    return Factor.joined(source.tape, factors)
 
 
 _PRIORS: dict[str, Callable[[Source, Tensor], Factor | None]] = {

@@ -53,8 +53,8 @@ class Form:
     @classmethod
     def joined(cls, tape: Tape, values: Sequence[Value]) -> Form:
         """All their entries, end to end."""
-        parts = [cls.of(tape, value).widened() for value in values]
-        rows = parts[0] if len(parts) == 1 else sparse.vstack(parts or [(0, 1)], format="csr")
+        parts = [cls.of(tape, value).widened() for value in values or [np.empty(0)]]
+        rows = parts[0] if len(parts) == 1 else sparse.vstack(parts, format="csr")
         return cls(tape, (rows.shape[0],), rows)
 
     @property

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from bayesaudit.errors import check_count
 from bayesaudit.models.accelerate.posterior import CollapsedPosterior
 from bayesaudit.models.accelerate.route import Route, route_for
 from bayesaudit.models.accelerate.targets import SystemTarget
@@ -81,6 +82,9 @@ def _exact(
     target_accept: float | None = None,
 ) -> Solution:
     """A sampler's options are let through: a user of ``auto`` can't know it will be exact."""
+    for name, count in {"draws": draws, "tune": tune, "chains": chains, "cores": cores}.items():
+        if count is not None:
+            check_count(name, count)
     system, grid = problem.route.collapsed, problem.route.grid
     assert system is not None
     assert grid is not None

@@ -147,11 +147,17 @@ class Grid:
         )
 
 
-def integrate(log_density: LogDensity, start: Vector, most_nodes: float) -> Grid:
-    """Find every peak, widen the grid until its edges hold nothing, and refine it."""
+def integrate(
+    log_density: LogDensity, start: Vector, most_nodes: float, check_peak: Callable[[Vector], None]
+) -> Grid:
+    """Find every peak, widen the grid until its edges hold nothing, and refine it.
+
+    ``check_peak`` sees the highest peak first, and may raise `Obstacle`.
+    """
     if not len(start):
         return Grid((), (), log_density(start[None]).reshape(()))
     peaks, widths, reached = _survey(log_density, start)
+    check_peak(peaks[0])
     axes = tuple(_Axis(c, 3 * w) for c, w in zip(peaks.T, widths.T, strict=True))
     bounds = [
         axis.stretched(np.array([u.min(), u.max()]))

@@ -10,6 +10,7 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import DeepCopyOp, ViewOp
 from pytensor.graph.basic import Constant
 from pytensor.raise_op import CheckAndRaise
+from pytensor.sparse.math import StructuredDot
 from pytensor.tensor import basic, extra_ops, subtensor
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
@@ -108,8 +109,8 @@ class Reader:
             return [self.arithmetic.apply(name, node.outputs[0].dtype, *map(_array, inputs))]
         if isinstance(op, CAReduce):
             return [self._reduced(node, first)]
-        if isinstance(op.core_op if isinstance(op, Blockwise) else op, Dot):
-            return [self._matrix_product(*inputs)]
+        if isinstance(op.core_op if isinstance(op, Blockwise) else op, Dot | StructuredDot):
+            return [self.matrix_product(*inputs)]
         if isinstance(op, extra_ops.CumOp) and op.mode == "add":
             return [_cumulative_sum(first, op.axis)]
         if isinstance(op, basic.Join | basic.MakeVector):
@@ -174,7 +175,8 @@ class Reader:
             value = Form.joined(value.tape, parts).take(at[: count - half])
         return value.take(positions_in(value.shape[1:]))
 
-    def _matrix_product(self, left: Value, right: Value) -> Value:
+    def matrix_product(self, left: Value, right: Value) -> Value:
+        """Of matrices or stacks of them, at least one a form. A constant one may be sparse."""
         batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
         height, width = left.shape[-2], right.shape[-1]
         result = (*batch, height, width)
@@ -194,6 +196,8 @@ class Reader:
 
 def _performed(node: Any, inputs: list[Any]) -> list[Value]:
     storage: list[list[Any]] = [[None] for _ in node.outputs]
+    # Unprepared, an operation on whole numbers would give whole numbers: 1/3 would be 0.
+    node.op.prepare_node(node, None, None, "py")
     node.op.perform(node, inputs, storage)
     return [cell[0] for cell in storage]
 
@@ -208,6 +212,8 @@ def _are_fixed(inputs: list[Any]) -> bool:
 
 def _sparse(matrix: Array) -> sparse.csr_array:
     """Several times faster than SciPy's constructor, which goes by way of coordinates."""
+    if sparse.issparse(matrix):
+        return sparse.csr_array(matrix, dtype=np.float64)
     is_held = matrix != 0
     check_terms(np.count_nonzero(is_held))
     columns = np.broadcast_to(np.arange(matrix.shape[1], dtype=np.int32), matrix.shape)

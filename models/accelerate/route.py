@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bayesaudit.data.arrays import Vector
 from bayesaudit.errors import InputError, quoted
-from bayesaudit.models.accelerate.check import SPREADS, verify
+from bayesaudit.models.accelerate.check import SPREADS, rounding, verify
 from bayesaudit.models.accelerate.obstacle import Obstacle
 from bayesaudit.models.accelerate.quadrature import MOST_DIMENSIONS, Grid, Improper, integrate
 from bayesaudit.models.accelerate.structure import Structure
@@ -16,7 +17,7 @@ from bayesaudit.models.pymc_model.problem import PyMCProblem
 from bayesaudit.models.pymc_model.program import quietly
 
 # Costs are in multiplications an evaluation. Below this one, nothing is worth a compilation.
-_CHEAP = 20_000
+_CHEAP = 5000
 # An exact draw takes one factorisation, where NUTS takes some hundreds of gradients for each
 # effective draw. On a collapsed model it takes a few, each of which costs about two.
 _EXACT_WORTH, _COLLAPSED_WORTH = 300, 20
@@ -72,7 +73,7 @@ def _best_route(problem: PyMCProblem) -> Route:
         collapsed = candidate
     except Obstacle as found:
         obstacle = str(found)
-    is_faster = joint.cost < max(written, _CHEAP)
+    is_faster = joint.cost < (written / 2 if structure.unread else max(written, _CHEAP))
     if not (is_faster or collapsed):
         raise Obstacle(f"compressing it would not make it faster, and {obstacle}")
 
@@ -86,6 +87,8 @@ def _best_route(problem: PyMCProblem) -> Route:
 
 
 def _collapsed(problem: PyMCProblem, structure: Structure) -> System:
+    if structure.unread:
+        raise Obstacle(structure.unread[0][0])
     system = System(structure, structure.coefficients, structure.conjugate)
     if not (system.coefficients or system.pairs):
         raise Obstacle("no variable is Gaussian or conjugate given the others")
@@ -103,7 +106,15 @@ def _grid(problem: PyMCProblem, system: System, worth: float) -> Grid:
         raise Obstacle(
             f"quadrature takes only scales, unlike {quoted(rv.name for rv in locations)}"
         )
-    if system.cost > worth + 15 * _CHEAP:
+    if system.cost > worth + 60 * _CHEAP:
         raise Obstacle("quadrature would cost more than sampling")
     most_nodes = np.clip(_GRID_WORK / system.cost, _LEAST_NODES, _MOST_NODES)
-    return integrate(system.log_density, problem.start[system.free], most_nodes)
+    joint = System(system.structure)
+
+    def check_peak(peak: Vector) -> None:
+        whole, _ = system.completed(peak[None], np.random.default_rng(0))
+        # At a nat a row, the noise is itself no larger than the rounding.
+        if rounding(joint, whole)[0] > max(problem.n_rows, 10):
+            raise Improper("the data are fitted to within rounding error")
+
+    return integrate(system.log_density, problem.start[system.free], most_nodes, check_peak)

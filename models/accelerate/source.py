@@ -57,22 +57,20 @@ class Source:
         shape = self.graphs.coordinate_shapes[self.graphs.free.index(rv)]
         return Form.of_slots(self.tape, 1 + self.spans[rv].reshape(shape))
 
-    def log_prior(self, rv: Tensor) -> Form:
-        """A free variable's term in PyMC's log density, with its transform's Jacobian."""
+    def log_prior(self, rv: Tensor) -> Tensor:
+        """The graph of a free variable's term in PyMC's log density, with its Jacobian."""
         graphs = self.graphs
-        with about(f"the prior of '{rv.name}'"):
-            total = self.plain.form(graphs.log_priors[graphs.free.index(rv)]).sum()
-            if (transform := graphs.transforms[rv]) is None:
-                return total
-            value = piece(graphs.point, int(self.spans[rv][0]), self.coordinates(rv).shape)
-            log_jacobian = pt.as_tensor(transform.log_jac_det(value, *rv.owner.inputs))
-            return total + self.plain.form(graphs.given([log_jacobian])[0]).sum()
+        total = graphs.log_priors[graphs.free.index(rv)].sum()
+        if (transform := graphs.transforms[rv]) is None:
+            return total
+        value = piece(graphs.point, int(self.spans[rv][0]), self.coordinates(rv).shape)
+        log_jacobian = pt.as_tensor(transform.log_jac_det(value, *rv.owner.inputs))
+        return total + graphs.given([log_jacobian])[0].sum()
 
-    def log_likelihood(self, rv: Tensor) -> Form:
-        """An observed variable's term."""
-        with about(f"the likelihood of '{rv.name}'"):
-            graph = self.graphs.log_likelihoods[self.graphs.observed.index(rv)]
-            return self.plain.form(graph).take(np.flatnonzero(self.observed[rv][1])).sum()
+    def log_likelihood(self, rv: Tensor) -> Tensor:
+        """The graph of an observed variable's term."""
+        at = self.graphs.observed.index(rv)
+        return pt.switch(self.graphs.masks[at], self.graphs.log_likelihoods[at], 0.0).sum()
 
     def touched(self, inputs: Mask) -> list[Tensor]:
         """The free variables that hold any of these inputs."""
@@ -88,6 +86,7 @@ def inputs_at(problem: PyMCProblem, point: Any) -> dict[Tensor, Any]:
     graphs = problem.graphs
     given: dict[Tensor, Any] = {graphs.point: point}
     given.update(zip([*graphs.data, *graphs.observations], problem.fixed, strict=True))
+    given.update(zip(graphs.masks, problem.observations.masks, strict=True))
     given.update(zip(graphs.parameters, graphs.constrained, strict=True))
     return given
 

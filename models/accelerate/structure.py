@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -37,6 +38,8 @@ class Structure:
     pairs: list[Pair]
     others: dict[str, Form]
     """The remaining terms, by what they are. The priors of the pairs' variables are among them."""
+    unread: list[tuple[str, Tensor]]
+    """The graphs of terms that must be compiled instead, each with why. `rest` leaves them out."""
     constant: float
 
     @classmethod
@@ -51,16 +54,25 @@ class Structure:
         pairs = [pair for rv in graphs.free if (pair := pair_of(source, rv))]
         if not (likelihoods or pairs):
             raise Obstacle(_no_likelihood(graphs.observed))
-        priors = {rv: prior for rv in graphs.free if (prior := prior_of(source, rv))}
-        others = {_prior_term(rv): source.log_prior(rv) for rv in graphs.free if rv not in priors}
+        priors: dict[Tensor, Factor] = {}
+        for rv in graphs.free:
+            with contextlib.suppress(Obstacle):
+                if prior := prior_of(source, rv):
+                    priors[rv] = prior
+        terms = {_prior_term(rv): source.log_prior(rv) for rv in graphs.free if rv not in priors}
         paired = {rv for pair in pairs for rv in pair.observed}
         for rv in graphs.observed:
             if rv not in likelihoods and rv not in paired:
-                others[f"the likelihood of '{rv.name}'"] = source.log_likelihood(rv)
-        for name, potential in graphs.potentials.items():
-            with about(subject := f"the potential '{name}'"):
-                others[subject] = source.plain.form(potential).sum()
-        return cls(source, likelihoods, priors, pairs, others, problem.log_normaliser)
+                terms[f"the likelihood of '{rv.name}'"] = source.log_likelihood(rv)
+        terms |= {f"the potential '{name}'": term.sum() for name, term in graphs.potentials.items()}
+        others, unread = {}, []
+        for name, graph in terms.items():
+            try:
+                with about(name):
+                    others[name] = source.plain.form(graph)
+            except Obstacle as obstacle:
+                unread.append((str(obstacle), graph))
+        return cls(source, likelihoods, priors, pairs, others, unread, problem.log_normaliser)
 
     @cached_property
     def observed(self) -> Factor:

@@ -3,27 +3,45 @@
 import zlib
 
 import numpy as np
+from pytensor.graph.replace import clone_replace
 
 from bayesaudit.data.arrays import Matrix, Vector
 from bayesaudit.models.accelerate.kernels import density_kernel
 from bayesaudit.models.accelerate.system import System
 from bayesaudit.models.layout import Draws
+from bayesaudit.models.native import call_kernel, kernel
+from bayesaudit.models.pymc_model import calling
 from bayesaudit.models.pymc_model.problem import PyMCProblem
+from bayesaudit.models.pymc_model.program import Program, Tensor
 from bayesaudit.models.target import Target
+
+
+@kernel
+def _sum_kernel(point: Vector, gradient: Vector, data: Vector) -> float:
+    """``data`` is two addresses, the length of the first kernel's data, then each one's data."""
+    header, other = data.view(np.int64), np.empty_like(gradient)
+    total = call_kernel(header[0], point, gradient, data[3 : 3 + header[2]])
+    total += call_kernel(header[1], point, other, data[3 + header[2] :])
+    for at in range(len(gradient)):
+        gradient[at] += other[at]
+    return total
 
 
 class SystemTarget(Target):
     """In PyMC's own unconstrained parameters, less any that the system integrates out."""
 
-    kernel = density_kernel.address
-
     def __init__(self, problem: PyMCProblem, system: System) -> None:
         self._problem, self._system = problem, system
-        self.data, self.start = system.data, problem.start[system.free]
+        self.kernel, self.data = density_kernel.address, system.data
+        self.start = problem.start[system.free]
+        if unread := system.structure.unread:
+            self._add_compiled([graph for _, graph in unread])
         if not np.isfinite(self.evaluate(self.start[None])[1]).all():
             self.start = self.start + np.random.default_rng(0).normal(0, 1e-3, len(self.start))
 
     def log_density(self, points: Matrix) -> Vector:
+        if self._system.structure.unread:
+            return super().log_density(points)
         return self._system.log_density(points)
 
     def constrain(self, points: Matrix) -> Draws:
@@ -36,6 +54,19 @@ class SystemTarget(Target):
     def prior_points(self, rng: np.random.Generator, size: int) -> Matrix | None:
         points = self._problem.prior_points(rng, size)
         return None if points is None else points[:, self._system.free]
+
+    def _add_compiled(self, terms: list[Tensor]) -> None:
+        problem, graphs = self._problem, self._problem.graphs
+        at_point = dict(zip(graphs.parameters, graphs.constrained, strict=True))
+        inputs = [*graphs.data, *graphs.observations, *graphs.masks]
+        # It is kept because it owns the code that the data point to.
+        self._program = Program(
+            graphs.point, inputs, clone_replace(sum(terms), at_point), gradient=True
+        )
+        theirs = self._program.packed([*problem.fixed, *problem.observations.masks])
+        header = np.array([self.kernel, calling.density_kernel.address, len(self.data)], np.int64)
+        self.data = np.concatenate([header.view(np.float64), self.data, theirs])
+        self.kernel = _sum_kernel.address
 
     def _completed(self, points: Matrix) -> Matrix:
         # The points came from the caller's seed, so this makes the draws follow from it too.

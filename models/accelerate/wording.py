@@ -24,7 +24,10 @@ def plan_of(route: Route) -> str:
         ]
     else:
         sentences.append(f"Nothing was integrated out: {route.obstacle}.")
-    sentences += [f"'{rv.name}' stays, as {why}." for rv, why in structure.hindrances.items()][:3]
+    if not structure.unread:
+        sentences += [f"'{rv.name}' stays, as {why}." for rv, why in structure.hindrances.items()][
+            :3
+        ]
     if route.collapsed:
         sentences.append("ADVI, Laplace and MAP work on all of the model's own parameters.")
     sentences.append("The rewritten density matched the model's own at random points.")

@@ -1,0 +1,213 @@
+"""What a user gets from an accelerated model, and its hard cases."""
+
+import arviz as az
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor
+import pytest
+from scipy import stats
+
+import bayesaudit as ba
+from bayesaudit.workflows.fitting import problem_of
+from tests.models.accelerate.catalogue import RECOGNISED, G, N, X, Z, group, x, y
+from tests.models.accelerate.oracles import log_half_normal, log_normal, over_scales
+
+
+@pytest.fixture(scope="module")
+def grouped():
+    model = RECOGNISED["non_centred_groups"].model()
+    return model, ba.fit(model, seed=0)
+
+
+def test_the_result_has_the_user_s_names_and_works_with_pymc_and_arviz(grouped):
+    model, fit = grouped
+    tree = fit.to_arviz()
+
+    assert list(tree.posterior["a"].coords["group"]) == list("abcd")
+    assert set(az.summary(tree).index) == set(fit.summary().index)
+    assert az.loo(tree).elpd == pytest.approx(fit.loo().elpd, abs=0.3)
+    replicated = pm.sample_posterior_predictive(
+        tree, model, random_seed=0, progressbar=False, compile_kwargs={"mode": "FAST_COMPILE"}
+    )
+    means = fit.summary()["mean"]
+    expected = means[[f"a[{name}]" for name in "abcd"]].to_numpy()[group] + means["b"] * x
+    np.testing.assert_allclose(
+        replicated.posterior_predictive["y"].mean(("chain", "draw")), expected, atol=0.1
+    )
+
+
+def test_draws_follow_the_exact_marginals_and_the_seed(grouped):
+    _, fit = grouped
+    draws, summary = fit.sample(40_000, seed=3), fit.summary(0.8)
+
+    np.testing.assert_allclose((draws < summary["lower"]).mean(), 0.1, atol=0.006)
+    np.testing.assert_allclose((draws < summary["upper"]).mean(), 0.9, atol=0.006)
+    assert fit.sample(5, seed=1).equals(fit.sample(5, seed=1))
+
+
+def test_exact_leave_one_out_equals_refits(grouped):
+    _, fit = grouped
+    scores = fit.leave_one_out
+
+    assert scores.pareto_k is None
+    for row in (0, int(scores.log_density.argmin())):
+        without = fit.problem.without(np.arange(N) == row).route.grid.log_integral
+        assert scores.log_density[row] == pytest.approx(
+            fit.log_evidence().value - without, abs=1e-6
+        )
+
+
+def test_an_audit_takes_the_exact_answer_as_its_reference(grouped):
+    audit = ba.audit(grouped[0], methods=["nuts", "advi"], seed=0)
+
+    assert audit.reference.method == "exact"
+    assert audit.table.loc["nuts", "verdict"] == "trust"
+    assert abs(audit.table.loc["nuts", "evidence_error"]) < 0.05
+    assert audit.table.loc["advi", "verdict"] == "reject"
+
+
+def test_acceleration_can_be_turned_off(grouped):
+    problem = problem_of(grouped[0], None, accelerate=False)
+
+    assert problem.default_method == "nuts"
+    assert "as it was written" in problem.members(None)["plan"]
+
+
+def test_an_exact_fit_compiles_no_graph(monkeypatch):
+    modes, compile_graph = [], pytensor.function
+
+    def recording(*arguments, mode=None, **options):
+        modes.append(mode)
+        return compile_graph(*arguments, mode=mode, **options)
+
+    monkeypatch.setattr(pytensor, "function", recording)
+    ba.fit(RECOGNISED["centred_groups"].model()).summary()
+
+    assert modes
+    assert not {"NUMBA", "FAST_RUN", None} & set(modes)
+
+
+def test_new_data_are_read_afresh_and_an_old_fit_keeps_its_own():
+    model = RECOGNISED["data_dims_and_deterministic"].model()
+    before = ba.fit(model)
+    pm.set_data({"response": -y}, model=model)
+
+    after = ba.fit(model).summary()["mean"]
+
+    np.testing.assert_allclose(after[:3], -before.summary()["mean"][:3], rtol=1e-9)
+
+
+def test_three_scales_are_sampled_and_the_coefficients_drawn_back():
+    with pm.Model() as model:
+        a = pm.Normal("a", 0, pm.HalfNormal("tau_a", 1), shape=G)
+        b = pm.Normal("b", 0, pm.HalfNormal("tau_b", 1), shape=G)
+        pm.Normal("y", a[group] + b[group] * x, pm.HalfNormal("sigma", 2), observed=y)
+    fit = ba.fit(model, seed=0)
+
+    def given(*scales):
+        cov = np.diag(np.repeat(np.square(scales[:2]), G))
+        arguments = y, np.hstack([Z, Z * x[:, None]]), np.zeros(2 * G), cov, scales[2]
+        return log_half_normal(np.array(scales), np.array([1, 1, 2])).sum(), arguments
+
+    truth = over_scales(
+        given, np.arange(-6, 2, 0.3), np.arange(-2, 2, 0.25), np.arange(-1, 1.5, 0.15)
+    )
+    summary = fit.summary().drop(["tau_a", "tau_b", "sigma"])
+    assert len(fit.problem.sampling_target().start) == 3
+    np.testing.assert_allclose((summary["mean"] - truth.mean[:-3]) / truth.sd[:-3], 0, atol=0.08)
+    np.testing.assert_allclose(summary["sd"], truth.sd[:-3], rtol=0.06)
+    assert fit.log_evidence().value == pytest.approx(truth.log_evidence, abs=0.05)
+    assert ba.fit(model, seed=0).summary().equals(fit.summary())
+
+
+def test_thousands_of_groups_stay_sparse():
+    rng, groups, each = np.random.default_rng(0), 3000, 4
+    response = 0.7 * rng.normal(size=(groups, 1)) + rng.normal(size=(groups, each))
+    with pm.Model() as model:
+        a = pm.Normal("a", 0, pm.HalfNormal("tau", 1), shape=groups)
+        pm.Normal("y", a[np.repeat(np.arange(groups), each)], 1, observed=response.ravel())
+    route = problem_of(model, None).route
+
+    taus, means = np.linspace(0.6, 0.8, 201), response.mean(axis=1)
+    within = log_normal(response, means[:, None], 1).sum() + groups / 2 * np.log(2 * np.pi / each)
+    logs = log_normal(means, 0, np.hypot(taus[:, None], each**-0.5)).sum(1) + log_half_normal(
+        taus, 1
+    )
+    truth = within + np.logaddexp.reduce(logs) + np.log(taus[1] - taus[0])
+    assert route.grid.log_integral == pytest.approx(truth, abs=1e-6)
+    assert route.collapsed.cost < 100 * groups
+
+
+def test_large_crossed_groups_are_left_to_the_sampler():
+    rng = np.random.default_rng(0)
+    first, second = rng.integers(800, size=(2, 8000))
+    with pm.Model() as model:
+        mean = pm.Normal("a", shape=800)[first] + pm.Normal("b", shape=800)[second]
+        pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=rng.normal(size=8000))
+    route = problem_of(model, None).route
+
+    assert route.collapsed is None
+    assert "cost more than sampling" in route.obstacle
+
+
+def test_both_modes_are_found_when_prior_and_data_conflict():
+    response = 30 + 0.003 * stats.norm.ppf(np.linspace(0.02, 0.98, 30))
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("mu", 0, 1.3), pm.HalfCauchy("sigma", 1), observed=response)
+    fit = ba.fit(model)
+
+    def given(sigma):
+        arguments = response, np.ones((30, 1)), np.zeros(1), np.array([[1.69]]), sigma
+        return stats.halfcauchy.logpdf(sigma), arguments
+
+    truth = over_scales(given, np.arange(-8, 6, 0.05))
+    assert 2 < truth.mean[0] < 28
+    assert fit.log_evidence().value == pytest.approx(truth.log_evidence, abs=1e-4)
+    np.testing.assert_allclose(fit.summary()["mean"], truth.mean, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(1e-9, 0), (1e9, 0), (1, 1e9)])
+def test_units_and_origin_change_nothing_but_the_units(scale, shift):
+    truth = RECOGNISED["matrix_product"].truth()
+    with pm.Model() as model:
+        w = pm.Normal("w", [shift, 0, 0], 3 * scale)
+        pm.Normal("y", X @ w, pm.HalfNormal("sigma", 2 * scale), observed=scale * y + shift)
+    fit = ba.fit(model)
+
+    assert fit.method == "exact", fit.plan
+    assert fit.log_evidence().value == pytest.approx(
+        truth.log_evidence - N * np.log(scale), abs=1e-4
+    )
+    np.testing.assert_allclose(fit.summary()["sd"], scale * truth.sd, rtol=1e-5)
+
+
+def test_duplicated_columns_under_a_flat_prior_are_not_called_exact():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Flat("a") * x + pm.Flat("b") * 3 * x, pm.HalfNormal("sigma"), observed=y)
+    problem = problem_of(model, None)
+
+    assert not problem.has_closed_form
+    assert "'b' undetermined" in problem.members(None)["plan"]
+
+
+def test_a_scale_whose_sign_is_free_is_not_left_to_a_grid():
+    with pm.Model() as model:
+        pm.Normal("y", (pm.Normal("s") * pm.Normal("raw", shape=G))[group], 1, observed=y)
+
+    assert "only scales, unlike 's'" in problem_of(model, None).route.obstacle
+
+
+@pytest.mark.parametrize(
+    ("formula", "method"),
+    [("y ~ x + g", "exact"), ("y ~ bs(x, df=4) + (1 | g)", "exact"), ("y ~ x + (x | g)", "nuts")],
+)
+def test_bambi_models_are_recognised(formula, method):
+    import bambi
+
+    model = bambi.Model(formula, pd.DataFrame({"y": y, "x": x, "g": np.array(list("abcd"))[group]}))
+    model.build()
+    fit = ba.fit(model.backend.model, seed=0, target_accept=0.9)
+
+    assert (fit.method, fit.verdict) == (method, "trust"), fit.plan
+    assert "'Intercept'" in fit.plan.split("integrated out")[0]
