@@ -21,10 +21,11 @@ from bayesaudit.data.cells import Convention
 from bayesaudit.data.columns import FROM_FILE
 from bayesaudit.data.files import File
 from bayesaudit.data.headers import checked, find_header, tidy
-from bayesaudit.data.sources import BLOCK_BYTES, MOST_WHOLE_BYTES, FileSource, Wanted, read_ahead
+from bayesaudit.data.sources import BLOCK_BYTES, MOST_WHOLE_BYTES, FileSource, Wanted, in_parallel
 from bayesaudit.errors import InputError, warn
 
 _SAMPLE_BYTES = 1 << 19
+_MOST_THREADS = 8
 _FAULTS = (pa.ArrowException, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
 _TOTAL = re.compile(
     r"((grand |sub)?totals?|sum|summe|gesamt|totaal|totale|mean|average)\W*", re.IGNORECASE
@@ -51,7 +52,7 @@ class TextFile(FileSource):
             self._skipped = sum(map(len, start.splitlines(keepends=True)[: self.header.lines]))
             self._used = wanted.positions(self.header.names)
             body = start[self._skipped :]
-            sample = self._parsed(self._without_footer(body) if is_last else body, 0, ())
+            sample = self._parsed(self._without_footer(body) if is_last else body, 0)
         if file.decimal:
             usual = Convention(decimal=file.decimal, trusts_points=False, is_given=True)
         else:
@@ -80,21 +81,25 @@ class TextFile(FileSource):
     def sample(self) -> pd.DataFrame:
         return self._sample
 
+    def _bodies(self) -> Iterator[bytearray]:
+        """The blocks, less what lies above and below the rows of data."""
+        to_skip = self._skipped
+        for block, is_last in self._blocks(self.file.block_bytes or self._block_bytes):
+            skipped = min(to_skip, len(block))
+            del block[:skipped]
+            to_skip -= skipped
+            yield self._without_footer(block) if is_last else block
+
     def frames(self) -> Iterator[pd.DataFrame]:
-        plain = [at for at, own in zip(self._used, self._conventions, strict=True) if own.is_plain]
-        done, to_skip = 0, self._skipped
+        # A thread to a block: Arrow's own threads take two thirds more processor time.
+        threads, done = min(pa.cpu_count(), _MOST_THREADS), 0
         with self.reading(*_FAULTS):
-            blocks = self._blocks(self.file.block_bytes or self._block_bytes)
-            for block, is_last in read_ahead(blocks) if self.is_large else blocks:
-                skipped = min(to_skip, len(block))
-                del block[:skipped]
-                to_skip -= skipped
-                block = self._without_footer(block) if is_last else block
-                frame = self._frame(self._parsed(block, done, plain), done)
+            for block, table in in_parallel(self._if_clean, self._bodies(), threads):
+                frame = self._frame(self._parsed(block, done) if table is None else table, done)
                 if not self.wanted.keeps_empty_rows and _has_empty_row(frame):
                     empty_row = rb"(?<![^\r\n])%s+(?![^\r\n])" % self._blank
                     block = bytearray(re.sub(empty_row, b"", block))
-                    frame = self._frame(self._parsed(block, done, plain), done)
+                    frame = self._frame(self._parsed(block, done), done)
                 done += len(frame)
                 yield frame
 
@@ -130,14 +135,19 @@ class TextFile(FileSource):
             end -= len(line)
         return block[:end]
 
-    def _parsed(self, block: bytearray, done: int, plain: Any) -> pa.Table:
-        """The wanted columns: the plain ones as numbers if they all are, and else all as text."""
+    def _if_clean(self, block: bytearray) -> tuple[bytearray, pa.Table | None]:
+        """The block with its wanted columns, unless a row or a number needs a closer look."""
+        self._check_quotes(block)
+        plain = {at for at, own in zip(self._used, self._conventions, strict=True) if own.is_plain}
+        with suppress(pa.ArrowInvalid):
+            return block, self._read(block, plain, None)
+        return block, None
+
+    def _parsed(self, block: bytearray, done: int) -> pa.Table:
+        """The wanted columns as text, given how many rows came before."""
         if not re.search(rb"[^\r\n]", block):
             return pa.table({str(at): pa.array([], pa.string()) for at in self._used})
         self._check_quotes(block)
-        if plain:
-            with suppress(pa.ArrowInvalid):
-                return self._read(block, set(plain), None)
         ragged = []
 
         def on_ragged(row: Any) -> str:
@@ -181,9 +191,8 @@ class TextFile(FileSource):
             pa.BufferReader(block),
             arrow_csv.ReadOptions(
                 column_names=[str(at) for at in range(width)],
-                # One thread is what lets Arrow number the rows.
-                use_threads=on_ragged is None and len(block) > _SAMPLE_BYTES,
-                block_size=max(3 << 20, 2048 * width),
+                use_threads=False,
+                block_size=max(1 << 20, 2048 * width),
             ),
             arrow_csv.ParseOptions(
                 delimiter=self.header.separator,
