@@ -117,3 +117,12 @@ def quantiles(
         if np.abs(change).max() < 1e-6 * grid.step:
             break
     return grid.nodes[chosen] + widths
+
+
+def gauss_rule(nodes: Vector, weights: Vector, size: int) -> tuple[Vector, Vector]:
+    """``size`` nodes and weights with the first 2·size − 1 moments of a discrete distribution."""
+    offsets = nodes - weights @ nodes
+    powers = np.vander(offsets / np.sqrt(weights @ offsets**2), size, increasing=True)
+    polynomials = np.linalg.qr(np.sqrt(weights)[:, None] * powers)[0]
+    roots, vectors = np.linalg.eigh(polynomials.T @ (offsets[:, None] * polynomials))
+    return weights @ nodes + roots, vectors[0] ** 2

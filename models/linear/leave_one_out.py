@@ -18,6 +18,7 @@ from bayesaudit.models.blocks import CELLS_IN_CACHE, for_each_block, row_blocks
 from bayesaudit.models.linear.noise_posterior import ConjugateNoise, LatticeNoise
 from bayesaudit.models.linear.spectrum import Spectrum
 from bayesaudit.models.logspace import LOG_2PI
+from bayesaudit.models.quadrature import gauss_rule
 from bayesaudit.models.scale_mixture import standard_log_density
 from bayesaudit.models.solution import LeaveOneOut
 from bayesaudit.models.summary import Summary
@@ -27,10 +28,80 @@ if TYPE_CHECKING:
 
 # Where a subtraction leaves less than this share, too few digits remain, so the row is refitted.
 FRAGILE = 1e-5
+# From here on σ is known so well that a few nodes serve nearly every row.
+_MANY_ROWS = 5000
 
 
 def leave_one_out(posterior: ExactPosterior, rows: Rows) -> LeaveOneOut:
     """Scores of the rows that the posterior was fitted to."""
+    if len(rows) < _MANY_ROWS:
+        held_out, fitted, is_fragile = _careful_scores(posterior, rows)
+    else:
+        held_out, fitted = _swift_scores(posterior, rows)
+        is_fragile = ~np.isfinite(held_out + fitted)
+        odd = np.flatnonzero(is_fragile)
+        held_out[odd], fitted[odd], is_fragile[odd] = _careful_scores(posterior, rows.take(odd))
+    if is_fragile.any():
+        held_out[is_fragile] = refitted(posterior, rows, is_fragile)
+    return LeaveOneOut(held_out, fitted)
+
+
+def _swift_scores(posterior: ExactPosterior, rows: Rows) -> Matrix:
+    """Both scores of ordinary rows, from one matrix product a block. NaN for any other row."""
+    spectrum, noise = posterior.spectrum, posterior.noise
+    variances, weights = noise.variances, noise.weights
+    if isinstance(noise, LatticeNoise):
+        log_sds, weights = gauss_rule(noise.grid.nodes, weights, 3 if len(rows) > 200_000 else 4)
+        variances = np.exp(2 * log_sds)
+    means, spreads = spectrum.given(variances)
+    coefficients, size = spectrum.coefficients, len(means)
+    # Applied to [1, X − origin], these rows give the loadings, then the fitted value at each σ.
+    basis = np.vstack([coefficients.level_basis, coefficients.basis[coefficients.slopes]])
+    centre = np.append(coefficients.level, coefficients.centre[coefficients.slopes])
+    product, shares = np.vstack([basis.T, centre + means.T @ basis.T]), (spreads / variances).T
+    product, constants, origin = product[:, 1:].copy(), product[:, :1], coefficients.origin[:-1]
+    # Columns that lie near zero lose no digits without their origin, which saves a pass.
+    factor = posterior.summary.factor
+    if (np.abs(origin) * factor[0, 0] < 10 * np.linalg.norm(factor[1:, 1:-1], axis=0)).all():
+        constants, origin = constants - product @ origin[:, None], np.zeros_like(origin)
+    scores = np.empty((2, len(rows)))
+
+    def fill(block: slice) -> None:
+        shifted = rows.predictors[block] - origin if origin.any() else rows.predictors[block]
+        both = product @ shifted.T
+        both += constants
+        leverages = shares @ np.square(both[:size], out=both[:size])
+        errors = (rows.observed[block, 0] - coefficients.origin[-1]) - both[size:]
+        if rows.weights is not None:
+            leverages *= rows.weights[block]
+            errors *= np.sqrt(rows.weights[block])
+        spare = np.where(leverages < 0.5, 1 - leverages, np.nan)
+        with np.errstate(all="ignore"):
+            if isinstance(noise, ConjugateNoise):
+                scores[:, block] = _under_student(noise, errors[0], spare[0])
+            else:
+                scores[:, block] = _over_few_nodes(variances[:, None], weights, errors, spare)
+
+    for_each_block(fill, row_blocks(len(rows), len(product)))
+    return scores if rows.weights is None else scores + np.log(rows.weights) / 2
+
+
+def _over_few_nodes(variances: Matrix, weights: Vector, errors: Matrix, spare: Matrix) -> Matrix:
+    """`_over_lattice` by Gauss's rule: good to 1e-10 where a row's density barely moves with σ."""
+    squares, inflation, deflation = errors**2, 1 / spare, 1 / (2 - spare)
+    squares *= 0.5 / variances
+    inverses = np.exp(squares * inflation)
+    inverses *= np.sqrt(inflation * variances, out=inflation)
+    squares *= -deflation
+    densities = np.exp(squares, out=squares)
+    densities *= np.sqrt(deflation * (1 / variances), out=deflation)
+    is_level = inverses.max(axis=0) < 1.1 * inverses.min(axis=0)
+    held_out = np.where(is_level, -np.log(weights @ inverses), np.nan)
+    return np.array([held_out, np.log(weights @ densities)]) - LOG_2PI / 2
+
+
+def _careful_scores(posterior: ExactPosterior, rows: Rows) -> tuple[Vector, Vector, Mask]:
+    """Held-out and fitted scores, and which of the first have too few digits to be used."""
     spectrum, noise = posterior.spectrum, posterior.noise
     held_out, fitted = np.empty(len(rows)), np.empty(len(rows))
     is_fragile = np.zeros(len(rows), dtype=bool)
@@ -57,9 +128,7 @@ def leave_one_out(posterior: ExactPosterior, rows: Rows) -> LeaveOneOut:
         far = np.flatnonzero(is_odd & ~is_fragile)
         for group in np.split(far, range(64, len(far), 64)) if len(far) else ():
             held_out[group] = _over_own_lattice(noise, _Deletion(spectrum, rows.take(group)))
-    if (is_fragile := is_fragile | ~np.isfinite(held_out)).any():
-        held_out[is_fragile] = refitted(posterior, rows, is_fragile)
-    return LeaveOneOut(held_out, fitted)
+    return held_out, fitted, is_fragile | ~np.isfinite(held_out)
 
 
 class _Deletion:

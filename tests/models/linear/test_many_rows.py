@@ -1,0 +1,35 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import bayesaudit as ba
+from bayesaudit.models import priors
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("y ~ x + z + rare", {"weights": "w"}),
+        ("y ~ 0 + x + z", {}),
+        ("y ~ x + z", {"prior": priors.Normal(0, [1, 1e-4, 1], noise=priors.HalfCauchy(1))}),
+        ("y ~ x + z + rare", {"prior": priors.NormalInverseGamma(0, 100, 2, 2), "weights": "w"}),
+        ("y ~ x + z + rare", {"prior": priors.ARD()}),
+    ],
+)
+def test_the_swift_leave_one_out_equals_the_careful_one_and_refits(formula, options, monkeypatch):
+    rng = np.random.default_rng(0)
+    x, z, noise = rng.normal(size=(3, 6000))
+    frame = pd.DataFrame({"x": x, "z": z + 50, "y": x + noise, "w": rng.uniform(0.5, 2, 6000)})
+    frame["rare"] = 1.0 * (frame.index == 1)
+    frame.loc[2, "y"] = 60
+    problem = ba.LinearRegression(formula, **options).on(frame)
+    swift = problem.exact.leave_one_out(problem.rows)
+    monkeypatch.setattr("bayesaudit.models.linear.leave_one_out._MANY_ROWS", 10**9)
+    careful = problem.exact.leave_one_out(problem.rows)
+
+    np.testing.assert_allclose(swift.log_density, careful.log_density, rtol=1e-10)
+    np.testing.assert_allclose(swift.fitted_log_density, careful.fitted_log_density, rtol=1e-10)
+    for row in range(3):
+        is_row = frame.index == row
+        refit = problem.without(is_row).exact.log_density(problem.rows.take(is_row))[0]
+        assert swift.log_density[row] == pytest.approx(refit, rel=1e-8)
