@@ -23,6 +23,8 @@ class Dependence:
     @classmethod
     def of(cls, summary: Summary, width: int, has_intercept: bool) -> Dependence:
         """For the first ``width`` columns of the summary."""
+        if not width:
+            return cls(int(has_intercept), ())
         if has_intercept:
             columns = summary.centred[:width, :width]
         else:
@@ -32,7 +34,7 @@ class Dependence:
         sizes = np.linalg.norm(columns, axis=0)
         varies = sizes > _ROUNDING * np.abs(summary.mean[:width]) * summary.factor[0, 0]
         scaled = np.where(varies, columns / np.where(varies, sizes, 1.0), 0.0)
-        triangle = scaled if has_intercept or not width else np.linalg.qr(scaled, mode="r")
+        triangle = scaled if has_intercept else np.linalg.qr(scaled, mode="r")
         if len(triangle) == width and (np.abs(np.diagonal(triangle)) > 1e-7).all():
             return cls(width + has_intercept, ())
         if not len(triangle):

@@ -274,6 +274,10 @@ class Problem(ABC):
         """The declared log prior density of each draw, without any Jacobian."""
         raise InputError(f"{self.title} has no prior density to study.")
 
+    def log_top_prior(self, draws: Draws) -> Vector:
+        """The part of `log_prior` that the user chose: not the levels of a hierarchy below it."""
+        return self.log_prior(draws)
+
     def widened(self, factor: float) -> Problem:
         """The same rows, under a prior whose coefficients or means have ``factor`` times the sd."""
         raise InputError(f"The prior of this model ({self.title}) has no width to change.")

@@ -29,7 +29,9 @@ def held_draws(fit: Fit) -> tuple[Draws, int]:
     """The fit's draws, or independent ones from its closed form, and how many chains they make."""
     posterior = fit.posterior
     if not isinstance(posterior, SampledPosterior):
-        return posterior.sample(fit.rng("draws"), EXACT_DRAWS), 4
+        # A pm.Model may turn out to be exact although the user asked for a sampler's sizes.
+        chains, draws = fit.options.get("chains", 4), fit.options.get("draws", EXACT_DRAWS // 4)
+        return posterior.sample(fit.rng("draws"), chains * draws), chains
     # Independent draws are dealt into four chains, since R-hat needs more than one.
     return posterior.draws, posterior.chains or (1 if count_draws(posterior.draws) % 4 else 4)
 

@@ -75,7 +75,7 @@ def sensitivity(fit: Fit) -> Sensitivity:
     if isinstance(fit.posterior, PointEstimate):
         raise problem.no_posterior(fit.method, "sensitivity")
     draws = thinned(held_draws(fit)[0], 4000)
-    values, log_prior = problem.layout.flatten(draws), problem.log_prior(draws)
+    values, log_prior = problem.layout.flatten(draws), problem.log_top_prior(draws)
     prior, likelihood = (
         _power_sensitivity(values, part)
         for part in (log_prior, problem.total_log_likelihood(draws))
@@ -87,7 +87,7 @@ def sensitivity(fit: Fit) -> Sensitivity:
         "diagnosis": np.where(prior >= THRESHOLD, diagnosis, _FINE),
     }
     table = pd.DataFrame(columns, index=problem.layout.labels)
-    evidence = _by_width(fit, draws, log_prior)
+    evidence = _by_width(fit, draws, problem.log_prior(draws))
     return Sensitivity(table, evidence, [_advice(table), *_evidence_advice(evidence["change"])])
 
 
