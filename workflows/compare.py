@@ -13,7 +13,9 @@ import pandas as pd
 
 from bayesaudit.data.arrays import Vector
 from bayesaudit.errors import InputError, check_choice, check_fraction, quoted, warn
+from bayesaudit.models.layout import count_draws
 from bayesaudit.models.problem import Model
+from bayesaudit.models.sampled import SampledPosterior
 from bayesaudit.workflows.fit import Fit
 from bayesaudit.workflows.fitting import draw_seed, fit_problem, generator, problem_of
 from bayesaudit.workflows.validation import averaging
@@ -188,6 +190,12 @@ def _fitted(
             is_loaded = model.problem.dataset is None and shared.data is not None
             given[name] = model.holding(shared.data) if is_loaded else model
             problems[name] = given[name].problem
+            if shared.index is not None and model.n_rows != len(shared.index):
+                raise InputError(
+                    f"'{name}' was fitted on {model.n_rows:,} rows, but the models share "
+                    f"{len(shared.index):,} rows of data. To compare on the same rows, pass its "
+                    "model. To score new rows, use log_density."
+                )
         elif not is_estimator(model):
             data = shared.data if isinstance(model, Model) else None
             problems[name] = problem_of(model, data, accelerate=accelerate)
@@ -228,7 +236,12 @@ def _left_out(
             continue
         scores[name] = left_out.log_density + jacobians.get(name, 0.0)
         k = left_out.pareto_k
-        if k is not None and (count := np.count_nonzero(k > reliable_k(4000))):
+        draws = (
+            count_draws(fit.posterior.draws)
+            if isinstance(fit.posterior, SampledPosterior)
+            else 4000
+        )
+        if k is not None and (count := np.count_nonzero(k > reliable_k(draws))):
             doubts.append(
                 f"The LOO of '{name}' is unreliable in {count} rows, whose Pareto k is too high. "
                 "Use by='cv'."

@@ -128,6 +128,11 @@ def test_fits_on_different_rows_are_refused(data, rows, formula):
         ba.compare(fits)
 
 
+def test_data_that_a_fit_was_not_made_on_is_not_ignored(data):
+    with pytest.raises(ba.InputError, match="fitted on 50 rows"):
+        ba.compare({"a": ba.fit(L("y ~ x"), data.iloc[:50])}, data.iloc[50:])
+
+
 def test_fits_on_other_values_under_the_same_labels_are_refused(data):
     other = data.assign(y=data.y.to_numpy()[::-1])
     with pytest.raises(ba.InputError, match="same rows"):
@@ -194,6 +199,17 @@ def test_a_failed_estimate_or_a_lone_bound_is_kept_out_of_bayes_factors(data):
     bounds = ba.compare({name: with_evidence(fit, is_bound=True) for name, fit in fits.items()})
     assert bounds.table["probability"].notna().all()
     assert any("lower bound" in note for note in bounds.notes)
+
+
+@pytest.mark.filterwarnings("ignore::bayesaudit.errors.InferenceWarning")
+def test_a_bridge_from_100_draws_of_60_parameters_gets_no_probability():
+    values = np.random.default_rng(0).normal(size=(300, 59))
+    data = values[:, 1:], values[:, 0]
+    fits = {sd: ba.fit(L(noise_sd=sd), data) for sd in (1.0, 2.0)}
+    fits["few"] = ba.fit(L(), data, method="nuts", draws=50, chains=2, seed=0)
+    comparison = ba.compare(fits, by="evidence")
+    assert comparison.table.loc["few", ["log_evidence", "probability"]].isna().all()
+    assert any("'few' is kept out" in note and "failed" in note for note in comparison.notes)
 
 
 def test_the_order_by_evidence_survives_probabilities_that_underflow():

@@ -193,6 +193,27 @@ def test_penalties_that_share_a_decomposition_score_as_they_do_alone(rows, width
     np.testing.assert_allclose(nested.scores, alone, rtol=1e-7)
 
 
+@pytest.mark.parametrize("loss", ["log", "squared"])
+def test_shared_penalties_learn_their_bases_from_each_training_set(loss):
+    given = {lam: L("y ~ gaussian(x, 6) + g", prior=P.Ridge(lam)) for lam in (0.01, 1.0)}
+    nested = ba.nested_cv(given, sample(), outer=2, inner=FIVE, loss=loss, seed=0)
+    alone = [refitted(model, sample(), FIVE, loss).mean() for model in given.values()]
+    np.testing.assert_allclose(nested.scores, alone, rtol=1e-8)
+
+
+@pytest.mark.parametrize("loss", ["log", "squared"])
+def test_a_huge_offset_changes_no_loss(loss):
+    data = sample().round(3)
+    data[["x", "y"]] = (data[["x", "y"]] * 1000).round()
+    given = {"default": L("y ~ x + z"), "ridge": L("y ~ x + z", prior=P.Ridge(1.0))}
+    near, far = (
+        ba.nested_cv(given, data.assign(x=data.x + by, y=data.y + by), loss=loss, seed=0)
+        for by in (0, 1e9)
+    )
+    np.testing.assert_allclose(far.scores, near.scores, rtol=1e-8)
+    assert far.mean == pytest.approx(near.mean, rel=1e-8)
+
+
 def test_on_pure_noise_the_best_inner_score_shows_skill_and_the_nested_one_does_not():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(rng.normal(size=(40, 201))).add_prefix("x").rename(columns={"x200": "y"})

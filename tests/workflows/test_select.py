@@ -96,6 +96,21 @@ def test_the_noise_grid_serves_any_size_signal_and_unit(rows, noise, unit, seed)
     assert_equals_refits(ba.LinearRegression("y ~ a + b + c + d"), data, 1e-7 + 1e-9 * rows)
 
 
+@pytest.mark.parametrize("prior", [None, P.ZellnerG()], ids=str)
+def test_a_huge_offset_changes_no_evidence(prior):
+    data, model = (1000 * sample()[[*"abcy"]]).round(), ba.LinearRegression("y ~ .", prior=prior)
+    near, far = ba.select(model, data), ba.select(model, data + 1e9)
+    pd.testing.assert_frame_equal(near.table, far.table, rtol=1e-9)
+
+
+def test_several_outputs_are_selected_together():
+    data = sample()
+    selection = ba.select(ba.LinearRegression("y + d ~ a + c"), data)
+    alone = ba.fit(ba.LinearRegression("y + d ~ c"), data)
+    assert selection.table.loc["c", "log_evidence"] == pytest.approx(alone.log_evidence().value)
+    assert selection.predict(data).columns.equals(alone.predict(data).columns)
+
+
 def test_a_correlated_prior_is_cut_to_its_marginal():
     data, mean = sample(20), np.array([1.0, 2.0, -1.0, 0.5])
     cov = np.diag([4.0, 1.0, 2.0, 3.0])

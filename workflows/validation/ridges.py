@@ -1,6 +1,6 @@
-"""The inner scores of many ridge penalties: one decomposition a split, and no pass over rows."""
+"""The inner scores of many ridge penalties, from one decomposition a split."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -33,13 +33,20 @@ def ridge_losses(
     summaries: Summaries, folds: Folds, penalties: Sequence[float], loss: str
 ) -> Vector:
     """Each penalty's mean of the splits' ``squared`` or ``log`` losses; NaN where it is unsafe."""
-    has_intercept, splits = summaries.source.dataset.design.has_intercept, range(len(folds))
-    each = []
-    for split, train in zip(splits, summaries.training(folds, splits), strict=True):
-        test = summaries.testing(folds, split)
+    has_intercept, each = summaries.source.dataset.design.has_intercept, []
+    for train, test in _summaries_of_splits(summaries, folds):
         with on_summaries(len(train.origin)):
             each.append(_losses(train, test, np.array(penalties), has_intercept, loss))
     return np.mean(each, axis=0)
+
+
+def _summaries_of_splits(summaries: Summaries, folds: Folds) -> Iterator[tuple[Summary, Summary]]:
+    source, splits = summaries.source, range(len(folds))
+    if source.is_fixed:
+        tests = (summaries.testing(folds, split) for split in splits)
+        return zip(summaries.training(folds, splits), tests, strict=True)
+    encoded = (source.split(folds.train(split), folds.test(split)) for split in splits)
+    return ((Summary.of_rows(train), Summary.of_rows(test)) for _, train, test in encoded)
 
 
 def _losses(train: Summary, test: Summary, lam: Vector, has_intercept: bool, loss: str) -> Vector:

@@ -255,10 +255,10 @@ class Trial:
     def _ridges(self) -> dict[Source, dict[Hashable, float]]:
         found: dict[Source, dict[Hashable, float]] = {}
         for name, candidate in self.candidates.items():
-            source, penalty = self._source(name), ridge_penalty(candidate)
             is_quadratic = self.loss.name in ("log", "squared") and name not in self.transformed
-            if source and penalty and is_quadratic:
-                found.setdefault(source, {})[name] = penalty
+            penalty = ridge_penalty(candidate)
+            if isinstance(candidate, BuiltIn) and penalty and is_quadratic:
+                found.setdefault(candidate.source, {})[name] = penalty
         return found
 
     def _rng(self, job: Job, split: int) -> np.random.Generator:

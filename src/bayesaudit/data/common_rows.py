@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
@@ -30,7 +31,7 @@ class CommonRows(Source):
 
     def counts(self) -> tuple[int, int]:
         """One pass: how many rows are left out, and how many there are."""
-        dropped, total = self._source.reduce(partial(_counted, self._requests), np.add)
+        dropped, total = self._source.reduce(partial(_counted, self._requests), operator.add)
         return int(dropped), int(total)
 
 

@@ -162,7 +162,7 @@ class Splitting:
             trains, tests = masks = np.zeros((2, size), dtype=bool)
             trains[train] = tests[test] = True
             self._check_apart(name, trains, train, test)
-            is_ordered = is_ordered and train.max() < test.min()
+            is_ordered = is_ordered and bool(train.max() < test.min())
             packed.append(np.packbits(masks, axis=1))
             # A row's roles so far are the digits of a number, renumbered before it can overflow.
             cell *= 3
@@ -178,7 +178,7 @@ class Splitting:
             trains, tests = np.unpackbits(bits, axis=1)[:, some_row]
             tested.append(np.flatnonzero(tests))
             withheld.append(np.flatnonzero(trains == 0))
-        return Folds(cell, len(some_row), tested, withheld, bool(is_ordered))
+        return Folds(cell, len(some_row), tested, withheld, is_ordered)
 
     def _check_apart(self, name: str, trains: Array, train: Positions, test: Positions) -> None:
         if not len(train):
