@@ -63,15 +63,17 @@ def bias_variance_figure(table: pd.DataFrame, log: bool | None) -> Figure:
     return figure
 
 
-def complexity_figure(sizes: Vector, log_evidence: Vector) -> Figure:
-    """The evidence against the number of terms, from subsets in order of falling evidence."""
+def complexity_figure(
+    sizes: Vector, log_evidence: Vector, item: str = "subset", unit: str = "terms"
+) -> Figure:
+    """The evidence against size, from models in order of falling evidence."""
     figure, axes = style.new_figure()
     counts, best = np.unique(sizes), []
     for count in counts:
         values = log_evidence[sizes == count] - log_evidence[0]
         best.append(values[0])
         shown = values[:: -(-len(values) // _MOST_DOTS)]
-        name = "a subset" if count == counts[0] else None
+        name = f"a {item}" if count == counts[0] else None
         axes.plot(np.full(len(shown), count), shown, ".", color=style.GREY, alpha=0.35, label=name)
     axes.plot(counts, best, "o-", color=style.BLUE, markersize=4, label="best of its size")
     _ring(axes, counts, np.array(best), int(np.argmax(best)), "best")
@@ -80,7 +82,7 @@ def complexity_figure(sizes: Vector, log_evidence: Vector) -> Figure:
     axes.set_ylim(top=1.0)
     axes.yaxis.set_major_formatter("{x:,.0f}")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    style.label(axes, x="number of terms", y="log evidence, less the best")
+    style.label(axes, x=f"number of {unit}", y="log evidence, less the best")
     style.legend(axes)
     return figure
 
