@@ -7,11 +7,10 @@ import dataclasses
 import sys
 from typing import TYPE_CHECKING, Any
 
-import pandas as pd
-
 import bayesaudit as ba
 from bayesaudit.cli.inputs import data_of, formula_model, model_of
-from bayesaudit.cli.outputs import memberships, print_json, with_kept, write_csv
+from bayesaudit.cli.outputs import print_json, write_csv
+from bayesaudit.cli.saved_fits import predicted_rows
 from bayesaudit.errors import InputError, check_fraction
 from bayesaudit.reports.briefs import Brief
 from bayesaudit.reports.tables import as_text
@@ -84,20 +83,17 @@ def compare(options: argparse.Namespace) -> None:
 
 def cluster(options: argparse.Namespace) -> None:
     """``bayesaudit cluster``."""
-    from bayesaudit.data.tables import load
     from bayesaudit.workflows.clusters import cluster_table, mixtures
 
     if options.keep and not options.out:
         raise InputError("--keep needs --out CSV.")
     models = mixtures(options.components, options.columns, options.covariance)
-    data = load(data_of(options), [model.request for model in models.values()])
-    kept = with_kept(data[[]], data, options.keep)
-    result = ba.compare(models, data, by=options.by, seed=options.seed)
+    result = ba.compare(models, data_of(options), by=options.by, seed=options.seed)
     best = result.fits[result.best]
-    _save(best, options)
     if options.out:
-        write_csv(pd.concat([kept, memberships(best.predict_proba(data))], axis=1), options.out)
+        write_csv(predicted_rows(best, options, {}), options.out)
         _wrote(options.out)
+    _save(best, options)
     # A program finds a row by its number of components, and by its covariance if that varies.
     keys = {
         name: f"{model.components} {model.covariance * (len(options.covariance) > 1)}".strip()

@@ -4,13 +4,11 @@ import json
 import math
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
-
-from bayesaudit.errors import InputError, suggestion
 
 _STARTS_A_FORMULA = re.compile(r"\s*[=@]|\s*[+-].|\t", re.DOTALL)
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
@@ -38,26 +36,6 @@ def _as_text(cell: Any) -> Any:
     cell = re.sub(r"\r\n?", "\n", cell)
     is_formula = _STARTS_A_FORMULA.match(cell)
     return f"'{cell}" if is_formula and not _NUMBER.fullmatch(cell) else cell
-
-
-def probability_columns(probabilities: pd.DataFrame) -> pd.DataFrame:
-    """The same probabilities, under names such as ``p[Adelie]``."""
-    return probabilities.rename(columns=lambda label: f"p[{label}]")
-
-
-def memberships(probabilities: pd.DataFrame) -> pd.DataFrame:
-    """Each row's most probable cluster, then its probability of each."""
-    labels = probabilities.fillna(0).idxmax(axis=1).astype("Int64").rename("cluster")
-    known = labels.where(probabilities.notna().all(axis=1))
-    return pd.concat([known, probability_columns(probabilities)], axis=1)
-
-
-def with_kept(table: pd.DataFrame, data: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
-    """The named columns of the data, then the table."""
-    for name in names:
-        if name not in data.columns:
-            raise InputError(f"--keep: there is no column '{name}'. {suggestion(name, data)}")
-    return pd.concat([data[list(names)], table], axis=1)
 
 
 def _plain(value: Any) -> Any:

@@ -1,23 +1,30 @@
 """The commands that start from a saved fit."""
 
 import argparse
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
 
 import pandas as pd
 
 import bayesaudit as ba
 from bayesaudit.cli.inputs import data_of, loss_of
-from bayesaudit.cli.outputs import memberships, probability_columns, with_kept, write_csv
-from bayesaudit.data.sources import whole
-from bayesaudit.errors import InputError
+from bayesaudit.cli.outputs import write_csv
+from bayesaudit.data.opening import source_of
+from bayesaudit.errors import InputError, suggestion
 from bayesaudit.workflows.fit import Fit
 
 
 def predict(options: argparse.Namespace) -> None:
     """``bayesaudit predict``."""
     fit = ba.load(options.file)
-    wanted = fit.problem.design.wanted(response=fit.problem.predicts_from_response)
-    data = whole(data_of(options), wanted.and_the_rest() if options.keep else wanted)
-    write_csv(with_kept(_predictions(fit, data, options), data, options.keep), options.out)
+    given = {
+        "loss": None if options.loss is None else loss_of(options.loss),
+        "reject_below": options.reject_below,
+        "reject_cost": options.reject_cost,
+    }
+    rules = {name: rule for name, rule in given.items() if rule is not None}
+    write_csv(predicted_rows(fit, options, rules, options.interval), options.out)
 
 
 def report(options: argparse.Namespace) -> None:
@@ -25,25 +32,40 @@ def report(options: argparse.Namespace) -> None:
     ba.load(options.file).to_html(options.html, data=data_of(options))
 
 
-def _predictions(fit: Fit, data: pd.DataFrame, options: argparse.Namespace) -> pd.DataFrame:
-    rules = {
-        "loss": None if options.loss is None else loss_of(options.loss),
-        "reject_below": options.reject_below,
-        "reject_cost": options.reject_cost,
-    }
-    has_rules = any(rule is not None for rule in rules.values())
-    if not has_rules:
-        predicted = fit.predict(data, options.interval)
-        if isinstance(predicted, pd.DataFrame):
-            return predicted
-        if fit.problem.predicts_from_response:
-            return memberships(fit.predict_proba(data))
-    try:
-        probabilities = fit.predict_proba(data)
-    except InputError:
-        if has_rules:
-            raise
-        return predicted.to_frame("decision")  # A discriminant has labels, and no more.
-    return pd.concat(
-        [ba.decide(probabilities, **rules), probability_columns(probabilities)], axis=1
-    )
+def predicted_rows(
+    fit: Fit, options: argparse.Namespace, rules: Mapping[str, Any], interval: float = 0.95
+) -> pd.DataFrame:
+    """A row for each row of DATA, which is read in blocks: its kept columns, then predictions."""
+    wanted = fit.problem.design.wanted(response=fit.problem.predicts_from_response)
+    names = tuple(dict.fromkeys([*wanted.names, *options.keep]))
+    wanted = dataclasses.replace(wanted, names=names, keeps_empty_rows=True)
+    source = source_of(data_of(options), wanted)
+    assert source is not None
+    tables = []
+    for block in source.frames():
+        for name in options.keep:
+            if name not in block:
+                raise InputError(f"--keep: there is no column '{name}'. {suggestion(name, block)}")
+        parts = [block[options.keep], *_predictions(fit, block, rules, interval)]
+        tables.append(pd.concat(parts, axis=1))
+    return pd.concat(tables)
+
+
+def _predictions(
+    fit: Fit, data: pd.DataFrame, rules: Mapping[str, Any], interval: float
+) -> list[pd.DataFrame]:
+    is_mixture = fit.problem.predicts_from_response
+    if not (is_mixture or fit.problem.design.classes):
+        if rules:
+            raise InputError(
+                "--loss, --reject-below and --reject-cost are for a fit that predicts classes, but "
+                f"this one predicts numbers ({fit.problem.title}). Leave them out."
+            )
+        return [fit.predict(data, interval)]
+    if isinstance(fit.problem.model, ba.LinearDiscriminant) and not rules:
+        return [fit.predict(data).to_frame("decision")]
+    probabilities = fit.predict_proba(data)
+    decisions = ba.decide(probabilities, **rules)
+    if is_mixture and not rules:
+        decisions = decisions["decision"].to_frame("cluster")
+    return [decisions, probabilities.rename(columns=lambda label: f"p[{label}]")]

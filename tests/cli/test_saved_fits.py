@@ -1,0 +1,112 @@
+import csv
+import io
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import bayesaudit as ba
+from bayesaudit.cli.outputs import write_csv
+
+
+def saved(run, formula, *options):
+    assert (
+        run("fit", "penguins.csv", "--formula", formula, "--save", "fit.nc", *options).status == 0
+    )
+    return ba.load("fit.nc")
+
+
+def predicted(run, *options):
+    outcome = run("predict", "fit.nc", "penguins.csv", *options)
+    assert outcome.status == 0, outcome.err
+    return pd.read_csv(io.StringIO(outcome.out), float_precision="round_trip")
+
+
+def test_predictions_keep_every_row_and_every_digit(run):
+    fit = saved(run, "body_mass_g ~ flipper_length_mm + sex")
+
+    table = predicted(run, "--interval", 0.8, "--keep", "island")
+
+    penguins = ba.example("penguins")
+    expected = pd.concat([penguins["island"], fit.predict(penguins, 0.8)], axis=1)
+    pd.testing.assert_frame_equal(table, expected, check_exact=True)
+    assert table["mean"].isna().sum() == 11
+
+
+def test_decisions_flip_where_the_loss_matrix_says_and_doubtful_rows_are_rejected(run):
+    saved(run, "sex ~ body_mass_g + bill_depth_mm", "--family", "gaussian-classifier")
+    Path("loss.csv").write_text(";male;female\nmale;0;9\nfemale;1;0\n", encoding="utf-8-sig")
+
+    table = predicted(run, "--loss", "loss.csv", "--reject-below", 0.6).dropna(subset="p[male]")
+
+    is_doubtful = table["p[male]"].between(0.4, 0.6)
+    decided = table[~is_doubtful]
+    assert is_doubtful.any()
+    assert table["decision"].isna().equals(is_doubtful)
+    assert list(decided["decision"]) == list(np.where(decided["p[male]"] > 0.1, "male", "female"))
+
+
+def test_a_discriminant_writes_labels_alone(run):
+    fit = saved(run, "species ~ bill_length_mm", "--family", "discriminant")
+
+    table = predicted(run)
+
+    assert list(table) == ["decision"]
+    assert list(table["decision"].dropna()) == list(fit.predict("penguins.csv").dropna())
+    assert len(table) == 344
+
+
+@pytest.mark.parametrize(
+    ("family", "formula", "options", "cause"),
+    [
+        ("linear", "body_mass_g ~ sex", "--reject-below 0.5", "--reject-below"),
+        ("linear", "body_mass_g ~ sex", "--keep iland", "Did you mean 'island'"),
+        ("linear", "body_mass_g ~ sex", "--out fit.nc", "would overwrite"),
+        ("generative", "sex ~ body_mass_g", "--loss absent.csv", "absent.csv"),
+        ("generative", "sex ~ body_mass_g", "--loss fit.nc", "not a UTF-8 CSV"),
+        ("generative", "sex ~ body_mass_g", "--loss penguins.csv", "a row for each true class"),
+    ],
+)
+def test_bad_input_to_predict_exits_with_2(run, family, formula, options, cause):
+    saved(run, formula, "--family", family)
+
+    outcome = run("predict", "fit.nc", "penguins.csv", *options.split())
+
+    assert (outcome.status, outcome.out, len(outcome.err.splitlines())) == (2, "", 1)
+    assert cause in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("saving", "reporting", "is_checked"),
+    [((), (), False), (("--save-rows",), (), True), ((), ("--data", "penguins.csv"), True)],
+)
+def test_a_report_has_the_rows_only_on_request(run, saving, reporting, is_checked):
+    saved(run, "body_mass_g ~ 1", *saving)
+
+    assert run("report", "fit.nc", "--html", "page.html", *reporting).status == 0
+    assert ("LOO-PIT" in Path("page.html").read_text(encoding="utf-8")) == is_checked
+
+
+def test_no_written_cell_is_a_spreadsheets_formula(tmp_path):
+    cells = ["=1+1", "@SUM(A1)", "+a", "-2+3", " =x", "\t=x", "a\r=1", "-1.5", "-", "Größe"]
+    table = pd.DataFrame({"=name": pd.Categorical(cells), "value": -1.0})
+
+    write_csv(table, str(tmp_path / "out.csv"))
+
+    with open(tmp_path / "out.csv", encoding="utf-8", newline="") as file:
+        header, *rows = csv.reader(file)
+    assert header == ["'=name", "value"]
+    assert [row[0] for row in rows] == [f"'{cell}" for cell in cells[:6]] + ["a\n=1", *cells[7:]]
+    assert {row[1] for row in rows} == {"-1.0"}
+
+
+def test_a_closed_pipe_ends_the_command_quietly(run):
+    saved(run, "body_mass_g ~ 1")
+    command = [sys.executable, "-m", "bayesaudit", "predict", "fit.nc", "penguins.csv"]
+
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 141)
