@@ -1,5 +1,6 @@
 """Logistic regression and the Gaussian classifier, beside scikit-learn and PyMC."""
 
+import functools
 import warnings
 from collections.abc import Iterator
 
@@ -9,6 +10,8 @@ import bayesaudit as ba
 from benchmarks.harness import Row, correlated_regression, least_ess, timed
 
 ACCURACY = 1e-6
+SOLVERS = {"newton-cholesky": 1e-4, "newton-cg": 1e-6, "lbfgs": 1e-8}
+"""The tolerance at which each is first tried. It is tightened until the answer is accurate."""
 
 
 def two_classes(rows: int, columns: int) -> tuple[np.ndarray, np.ndarray]:
@@ -19,7 +22,7 @@ def two_classes(rows: int, columns: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def logistic_map() -> Iterator[Row]:
-    """Both sides minimise the same objective; each peer has the loosest tolerance that will do."""
+    """Both sides minimise the same objective."""
     from sklearn.linear_model import LogisticRegression
 
     data = two_classes(1_000_000, 50)
@@ -34,13 +37,18 @@ def logistic_map() -> Iterator[Row]:
     truth = peer("newton-cholesky", 1e-12)
     error = np.abs(ours.result - truth).max()
     assert error < ACCURACY
-    # At this accuracy L-BFGS and Newton-CG take several times as long as Newton-Cholesky.
-    tolerances = 10.0 ** -np.arange(4, 11)
-    tol = next(t for t in tolerances if np.abs(peer("newton-cholesky", t) - truth).max() < ACCURACY)
+    timings = {}
+    for solver, loosest in SOLVERS.items():
+        for tol in loosest / 10.0 ** np.arange(4):
+            theirs = timed(functools.partial(peer, solver, tol), repeats=2)
+            if np.abs(theirs.result - truth).max() < ACCURACY:
+                timings[solver] = theirs
+                break
+    fastest = min(timings, key=lambda solver: timings[solver].seconds)
     yield Row(
         "logistic MAP, 10⁶ × 50, to 1e-6",
-        "scikit-learn, newton-cholesky",
-        timed(lambda: peer("newton-cholesky", tol)),
+        f"scikit-learn's fastest solver, {fastest}",
+        timings[fastest],
         ours,
         target=2,
         note=f"our largest error is {error:.0e}",
@@ -78,13 +86,14 @@ def gaussian_classifier() -> Iterator[Row]:
     peer, model = QuadraticDiscriminantAnalysis(), ba.GaussianClassifier()
     theirs = timed(lambda: peer.fit(predictors, classes).predict_proba(predictors))
     ours = timed(lambda: ba.fit(model, (predictors, classes)).predict_proba(predictors))
+    gap = np.abs(ours.result.to_numpy() - theirs.result).max()
     yield Row(
         "GaussianClassifier fit and predict, 10⁶ × 20",
         "QuadraticDiscriminantAnalysis",
         theirs,
         ours,
         target=2,
-        note=f"probabilities differ by at most {np.abs(ours.result - theirs.result).max().max():.0e}",
+        note=f"probabilities differ by at most {gap:.0e}",
     )
 
 

@@ -82,35 +82,50 @@ def loss_matrix(loss: Any, classes: Sequence[Any]) -> pd.DataFrame:
             "loss must be a full matrix of finite numbers, with a row for each true class "
             f"({quoted(classes)}) and a column for each action."
         )
-    table = pd.DataFrame(loss) if isinstance(loss, pd.DataFrame) else pd.DataFrame(values)
-    rows = _positions(table.index, classes, is_plain=not isinstance(loss, pd.DataFrame))
+    table = loss if isinstance(loss, pd.DataFrame) else pd.DataFrame(values)
+    rows, columns = _class_positions(table, classes, is_plain=table is not loss)
+    names = {at: name for at, name in zip(columns, classes, strict=True) if at is not None}
+    others = [at for at in range(values.shape[1]) if at not in names]
+    if not isinstance(table.columns, pd.RangeIndex):
+        others.sort(key=lambda at: str(table.columns[at]))
+    names |= {at: table.columns[at] for at in others}
+    return pd.DataFrame(values[rows][:, list(names)], pd.Index(classes), list(names.values()))
+
+
+def _class_positions(
+    table: pd.DataFrame, classes: Sequence[Any], *, is_plain: bool
+) -> tuple[list[Any], list[Any]]:
+    """Where each class stands among the rows, and among the columns, where it may be None."""
+    if table.columns.has_duplicates:
+        raise InputError(f"loss repeats a column among {quoted(table.columns)}. Name each once.")
+    in_order, absent = list(range(len(classes))), [None] * len(classes)
+    found = rows, columns = [
+        absent if is_plain else _positions(axis, classes) for axis in table.axes
+    ]
+    if rows == absent and isinstance(table.index, pd.RangeIndex):
+        rows = in_order
     if None in rows or len(table) != len(classes):
         raise InputError(
             f"loss has the rows {quoted(table.index)}, but the true classes are "
             f"{quoted(classes)}. Give it one row for each class, and one column for each action."
         )
-    if table.columns.has_duplicates:
-        raise InputError(f"loss repeats a column among {quoted(table.columns)}. Name each once.")
-    is_square = values.shape[0] == values.shape[1]
-    if is_square or not isinstance(table.columns, pd.RangeIndex):
-        own = _positions(table.columns, classes, is_plain=not isinstance(loss, pd.DataFrame))
-        names = {at: name for at, name in zip(own, classes, strict=True) if at is not None}
-        others = [at for at in range(values.shape[1]) if at not in names]
-        names |= {
-            at: table.columns[at] for at in sorted(others, key=lambda at: str(table.columns[at]))
-        }
-    else:
-        names = dict(enumerate(table.columns))
-    return pd.DataFrame(values[rows][:, list(names)], pd.Index(classes), list(names.values()))
+    is_square = len(table.columns) == len(classes)
+    if columns == absent and isinstance(table.columns, pd.RangeIndex) and is_square:
+        columns = in_order
+    named = [at for axis in found for at in axis if at is not None]
+    if [rows, columns] != found and named != sorted(named):
+        raise InputError(
+            f"loss names the classes on one axis only, and not in their order, {quoted(classes)}, "
+            "so the other axis is ambiguous. Name both its index and its columns."
+        )
+    return rows, columns
 
 
-def _positions(labels: pd.Index, classes: Sequence[Any], *, is_plain: bool) -> list[Any]:
+def _positions(labels: pd.Index, classes: Sequence[Any]) -> list[Any]:
     """Where each class stands among the labels, or None. Text from a file matches its number."""
     by_value = {label: at for at, label in enumerate(labels)}
     by_text = {str(label): at for at, label in enumerate(labels)}
-    found = [by_value.get(name, by_text.get(str(name))) for name in classes]
-    is_unnamed = isinstance(labels, pd.RangeIndex) and all(at is None for at in found)
-    return list(range(len(classes))) if is_plain or is_unnamed else found
+    return [by_value.get(name, by_text.get(str(name))) for name in classes]
 
 
 def _as_frame(probabilities: Any) -> pd.DataFrame:

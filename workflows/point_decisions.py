@@ -10,7 +10,7 @@ import numpy as np
 from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.errors import InputError, check_choice, check_fraction
 from bayesaudit.models.blocks import row_blocks
-from bayesaudit.models.predictive import NumericPredictive
+from bayesaudit.models.predictive import LabelPredictive, NumericPredictive
 
 type Loss = Callable[[Array, Array], Array]
 
@@ -41,23 +41,36 @@ def best_numbers(
     if loss == "squared":
         mean, sd = predictive.moments()
         return mean, sd**2
-    knots = _knots(predictive)
-    shape = knots.shape[:2]
-    knots = knots.reshape(-1, len(_KNOTS))
-    best, expected = np.empty(len(knots)), np.empty(len(knots))
-    if callable(loss):
-        loss = _on_arrays(loss)
-    else:
-        best = predictive.quantile(quantile or 0.5).ravel()
+    if not callable(loss):
+        best, risk = _best_quantile(predictive, quantile or 0.5)
+        return best, 2 * risk if loss == "absolute" else risk
+    knots, loss = _knots(predictive), _on_arrays(loss)
+    shape, knots = knots.shape[:2], knots.reshape(-1, len(_KNOTS))
+    found = np.empty((2, len(knots)))
     for block in row_blocks(len(knots), len(_SCORES)):
-        truths = _outcomes(knots[block])
-        if callable(loss):
-            best[block], expected[block] = _minimise(loss, truths)
-        else:
-            excess = truths - best[block, None]
-            slope = np.sign(excess) if quantile is None else quantile - (excess < 0)
-            expected[block] = (excess * slope) @ _WEIGHTS
-    return best.reshape(shape), expected.reshape(shape)
+        found[:, block] = _minimise(loss, _outcomes(knots[block]))
+    return found[0].reshape(shape), found[1].reshape(shape)
+
+
+def _best_quantile(predictive: NumericPredictive, level: float) -> tuple[Matrix, Matrix]:
+    """The quantile q and its expected pinball loss, level · (mean − q) + E max(q − y, 0)."""
+    from scipy.special import ndtr, ndtri
+
+    best = predictive.quantile(level)
+    if isinstance(predictive, LabelPredictive):
+        gaps = np.maximum(best - np.array(predictive.labels), 0)
+        shortfall = (gaps * np.exp(predictive.log_probabilities)).sum(axis=1, keepdims=True)
+    else:
+        # Below q the integrand has no kink, so Gauss-Legendre needs few nodes.
+        top = ndtri(level)
+        half = (top + np.hypot(top, _KNOTS[-1])) / 2
+        nodes, weights = np.polynomial.legendre.leggauss(18)
+        scores = top + half * (nodes - 1)
+        weights *= half * np.exp(-(scores**2) / 2) / np.sqrt(2 * np.pi)
+        shortfall = np.zeros_like(best)
+        for score, weight in zip(scores, weights, strict=True):
+            shortfall += weight * (best - predictive.quantile(float(ndtr(score))))
+    return best, level * (predictive.moments()[0] - best) + shortfall
 
 
 def _knots(predictive: NumericPredictive) -> Array:

@@ -89,7 +89,7 @@ def test_the_calibration_curve_equals_scikit_learn(data):
     curve = fit.plot(kind="calibration").axes[0].lines[1].get_xydata()
 
     expected = calibration_curve(
-        data["y"] == CLASSES[1], fit.predict_proba(data)[CLASSES[1]], n_bins=10
+        data["y"] == CLASSES[1], fit.predict_proba(data)[CLASSES[1]], n_bins=10, strategy="uniform"
     )
     np.testing.assert_allclose(curve.T, expected[::-1])
 

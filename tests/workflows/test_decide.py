@@ -99,6 +99,8 @@ def test_a_network_query_is_one_case():
         ([0.1, 0.7, 0.9], {}, "column_stack"),
         ([["a", "b"]], {}, "must be numbers"),
         (illness(0.1), {"loss": LOSS.rename({"ill": "sick"})}, "rows 'sick', 'well'"),
+        (illness(0.1), {"loss": LOSS.reset_index(drop=True)}, "ambiguous"),
+        (illness(0.1), {"loss": pd.DataFrame(LOSS.to_numpy(), LOSS.index)}, "ambiguous"),
         (illness(0.1), {"loss": np.ones((3, 3))}, "one row for each class"),
         (illness(0.1), {"loss": [[0, np.inf], [1, 0]]}, "finite"),
         (illness(0.1), {"loss": "squared"}, "matrix"),

@@ -20,6 +20,8 @@ def test_three_heads_in_three_tosses():
     np.testing.assert_allclose(fit.predict(HEADS).iloc[0], [0.8, 0.4, 0, 1])
     np.testing.assert_allclose(fit.predict_proba(HEADS).iloc[0], [0.2, 0.8])
     assert fit.decide(HEADS, loss=[[0, 5], [1, 0]]).iloc[0].tolist() == pytest.approx([0, 0.8])
+    assert fit.decide(HEADS, loss="absolute").iloc[0].tolist() == pytest.approx([1, 0.2])
+    assert fit.decide(HEADS, quantile=0.1).iloc[0].tolist() == pytest.approx([0, 0.08])
 
 
 @pytest.mark.parametrize("method", ["ml", "map"])
