@@ -17,6 +17,7 @@ from bayesaudit.data.design import Design
 from bayesaudit.data.learning import learn
 from bayesaudit.data.rows import Request, Rows
 from bayesaudit.errors import InputError
+from bayesaudit.models.blocks import one_blas_thread
 from bayesaudit.models.predictive import NumericPredictive, Predictive
 from bayesaudit.models.problem import Model, Problem
 from bayesaudit.models.sampled import SampledPosterior
@@ -186,7 +187,9 @@ def candidates_of(
             problem = problem_of(model, own_data, accelerate=accelerate)
             return Declared(problem, method=method, options=options)
         if model.request not in sources:
-            dataset = prepare(data, model.request)
+            # BLAS's threads spin for a while after a job, on the cores that the folds need next.
+            with one_blas_thread():
+                dataset = prepare(data, model.request)
             if shared.kept is None and not dataset.design.state.keys().isdisjoint(
                 part.text for node in dataset.design.response_nodes for part in node.walk()
             ):

@@ -18,6 +18,7 @@ from bayesaudit.data.opening import source_of
 from bayesaudit.data.rows import Rows
 from bayesaudit.data.sources import Wanted
 from bayesaudit.errors import InputError, quoted, suggestion, warn
+from bayesaudit.models.blocks import CELLS_IN_CACHE, row_blocks
 from bayesaudit.models.linear.model import GaussianModel
 from bayesaudit.models.solution import Posterior
 from bayesaudit.workflows.fitting import draw_seed
@@ -234,9 +235,11 @@ class Trial:
     ) -> list[Measured]:
         split, posterior = fitted
         test = job.folds.test(split, among)
-        return (
-            [self._measure(job.name, forecast_of(posterior, rows.take(test)))] if len(test) else []
-        )
+        # Gathered a few at a time, the rows are still in the cache when they are scored.
+        pieces = row_blocks(len(test), rows.predictors.shape[1], 2 * CELLS_IN_CACHE)
+        return [
+            self._measure(job.name, forecast_of(posterior, rows.take(test[at]))) for at in pieces
+        ]
 
     def _measure(self, name: Hashable, forecast: Forecast) -> Measured:
         measured = self.loss.measure(forecast, self.candidates[name].outcome.classes)
