@@ -53,7 +53,7 @@ def lattice(log_integrands: Callable[[Vector], Matrix], low: float, high: float)
     step, margin = _FIRST_STEP, _FIRST_MARGIN
     while True:
         ends = max(low - margin, -_FURTHEST), min(high + margin, _FURTHEST)
-        ticks = np.arange(int(ends[0] / step), int(ends[1] / step) + 1)
+        ticks: Array = np.arange(int(ends[0] / step), int(ends[1] / step) + 1)
         values = evaluate(ticks, step)
         floors = values.max(axis=1, keepdims=True) - NEGLIGIBLE
         if not (values[:, [0, -1]] >= floors).any() or margin > _FURTHEST:

@@ -100,7 +100,8 @@ def _over_rows(curves: Sequence[Curve], x: str, y: str) -> tuple[Figure, Axes]:
     opacity = _opacity(sum(len(curve.points) for curve in curves))
     for at, curve in enumerate(curves):
         shade = colour(at) if curve.name else GREY
-        axes.scatter(*curve.points.T, s=12, color=shade, marker=marker(at), alpha=opacity, lw=0)
+        across, up = curve.points.T
+        axes.scatter(across, up, s=12, color=shade, marker=marker(at), alpha=opacity, lw=0)
     label(axes, x, y)
     return figure, axes
 

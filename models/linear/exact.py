@@ -21,9 +21,12 @@ from bayesaudit.models.linear.noise_posterior import (
 )
 from bayesaudit.models.linear.parameters import Parameters
 from bayesaudit.models.linear.spectrum import Spectrum
+from bayesaudit.models.quadrature import gauss_rule
 from bayesaudit.models.scale_mixture import ScaleMixture, standard_log_density
 from bayesaudit.models.solution import LeaveOneOut, Marginals, Posterior
 from bayesaudit.models.summary import Summary
+
+_NARROW_LATTICE = 0.17
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,14 +83,26 @@ class ExactPosterior(Posterior):
         return self.parameters.draws(self.spectrum.coefficients.at(points.T), sds)
 
     def predictive(self, rows: Rows) -> ScaleMixture:
-        level = self.spectrum.coefficients.origin[-1]
+        level, noise = self.spectrum.coefficients.origin[-1], self.noise
+        variances, weights = self._predictive_nodes
 
         def components(block: slice) -> tuple[Matrix, Matrix]:
-            location, scale = self._components(rows.take(block))
+            location, scale = self._components(rows.take(block), variances)
             return location + level, scale
 
+        return ScaleMixture(len(rows), components, weights, noise.df, noise.has_variance)
+
+    @cached_property
+    def _predictive_nodes(self) -> tuple[Vector | None, Vector]:
+        """Fewer values of σ² and their weights, where σ is known to 1%; else the lattice's own.
+
+        They give moments and intervals to rounding error. `log_density` does not use them.
+        """
         noise = self.noise
-        return ScaleMixture(len(rows), components, noise.weights, noise.df, noise.has_variance)
+        if not isinstance(noise, LatticeNoise) or np.ptp(noise.grid.nodes) > _NARROW_LATTICE:
+            return None, noise.weights
+        log_sds, weights = gauss_rule(noise.grid.nodes, noise.weights, 6)
+        return np.exp(2 * log_sds), weights
 
     def log_density(self, rows: Rows) -> Vector:
         noise, result = self.noise, np.empty(len(rows))

@@ -56,7 +56,7 @@ class Factorised(Posterior):
         """The best q(z) where 1/E[σ⁻²] is ``variance``, and then the best q(σ)."""
         means, variances = (part[:, 0] for part in spectrum.given(np.array([variance])))
         misfits = spectrum.signals - spectrum.gains * means
-        squares = spectrum.residual + misfits @ misfits + spectrum.gains**2 @ variances
+        squares = spectrum.residual + float(misfits @ misfits + spectrum.gains**2 @ variances)
         sizes = (means**2 + variances)[spectrum.n_flat :]
         count = spectrum.count
         constant = spectrum.log_constant + (np.log(variances) + 1 + LOG_2PI).sum() / 2

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.data.arrays import Matrix, Positions, Vector
 from bayesaudit.errors import InputError
 from bayesaudit.models.dependence import Dependence
 from bayesaudit.models.inverse_wishart import triangular_inverse
@@ -17,6 +17,7 @@ from bayesaudit.models.summary import triangular
 
 MAX_ITER = 5000
 TOLERANCE = 1e-9
+_ROWS_FOR_THE_NOISE = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +65,10 @@ def shared_maximum(data: Centred, noise_sd: float | None, max_iter: int, tol: fl
         grid = np.arange(math.log(gains[-1]) - 80, math.log(gains[0]) + 25, 0.5)
         values, slopes, _ = profile(grid)
         peaks = np.flatnonzero((slopes > 0) & (np.append(slopes[1:], 0.0) <= 0))
+        if noise_sd is None and rank >= (rows := count - data.has_intercept):
+            # Where the columns can fit every row, a peak that leaves few rows has fitted the noise.
+            determined = (gains / (gains + np.exp(grid[peaks, None]))).sum(axis=1)
+            peaks = peaks[rows - determined >= min(rows / 2, _ROWS_FOR_THE_NOISE)]
         if not len(peaks):
             raise _no_noise(data)
         if (best := peaks[np.argmax(values[peaks])]) < len(grid) - 1:
@@ -79,8 +84,6 @@ def shared_maximum(data: Centred, noise_sd: float | None, max_iter: int, tol: fl
             )
             iterations, converged = outcome.iterations, outcome.converged
     variance = float(profile(np.array([log_penalty]))[2][0])
-    if noise_sd is None:
-        _check_spare_rows(data, rank, float((gains / (gains + math.exp(log_penalty))).sum()))
     variances = np.full(width, variance * math.exp(-log_penalty))
     return Maximum(variances, variance, iterations, converged)
 
@@ -117,8 +120,9 @@ def relevance_maximum(data: Centred, noise_sd: float | None, max_iter: int, tol:
             change = max(change, abs(math.log(variance / last)) / 100)
             ratios *= last / variance
         change = max(change, _readmit(columns, data.rotated, ratios, variance, tol))
-    if noise_sd is None:
-        _check_spare_rows(data, rank, float(determined.sum()))
+    # Free to choose among columns that can fit every row, it soon fits the noise.
+    if noise_sd is None and min(rank, 2 * determined.sum()) >= count - data.has_intercept:
+        raise _no_noise(data)
     variances = variance * ratios / np.where(lengths > 0, lengths, 1.0) ** 2
     return Maximum(variances, variance, iterations, bool(change <= tol))
 
@@ -132,7 +136,7 @@ def _penalised_factor(columns: Matrix, others: Matrix, ratios: Vector) -> Matrix
 
 def _sweep(
     columns: Matrix, response: Vector, ratios: Vector, variance: float
-) -> tuple[Vector, Matrix, Vector]:
+) -> tuple[Positions, Matrix, Vector]:
     """Update ``ratios`` in place. Returns the slopes that were in, their covariance/σ² and mean."""
     kept = np.flatnonzero(ratios)
     factor = _penalised_factor(columns, response[:, None], ratios)[: len(kept)]
@@ -148,7 +152,7 @@ def _sweep(
         pull = root @ root[at] / own
         mean -= (1 - shrink) * mean[at] * pull
         root -= np.outer((1 - math.sqrt(shrink)) * pull, root[at])
-    return kept, root @ root.T, mean  # type: ignore[return-value]
+    return kept, root @ root.T, mean
 
 
 def _readmit(
@@ -182,13 +186,6 @@ def _noise_floor(data: Centred, least_squares: float, rank: int) -> float:
             "the noise shrinks. Check that no predictor is a copy of it, or give noise_sd."
         )
     return 0.0 if is_saturated else float(least_squares)
-
-
-def _check_spare_rows(data: Centred, rank: int, determined: float) -> None:
-    """Where the columns can fit every row, a peak that uses most rows has fitted the noise."""
-    rows = data.summary.count - data.has_intercept
-    if rank >= rows and determined > rows / 2:
-        raise _no_noise(data)
 
 
 def _no_noise(data: Centred) -> InputError:

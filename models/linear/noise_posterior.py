@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.data.arrays import Mask, Matrix, Vector
 from bayesaudit.errors import InputError
 from bayesaudit.models.linear.spectrum import Spectrum
 from bayesaudit.models.logspace import LOG_2PI
@@ -112,7 +112,7 @@ class LatticeNoise(UnknownNoise):
     def __init__(self, spectrum: Spectrum, prior: NoisePrior) -> None:
         self.spectrum, self.prior = spectrum, prior
         # The posterior of σ has moments only below this order.
-        self.tail = spectrum.count - spectrum.n_flat + _tail_order(prior)
+        self.tail: float = spectrum.count - spectrum.n_flat + _tail_order(prior)
         self.has_variance = self.tail > 2.15
         power = 2 if self.has_variance else int(self.tail > 1.15)
         self.grid = self.lattice_for(lambda log_sds: np.outer([0, power], log_sds))
@@ -128,17 +128,17 @@ class LatticeNoise(UnknownNoise):
     def lattice_for(self, log_factors: Callable[[Vector], Matrix]) -> Lattice:
         """The lattice for p(y, ln σ) times each of m factors, given as logs shaped (m, G)."""
         spectrum = self.spectrum
-        sums = [spectrum.residual, spectrum.residual + spectrum.signals @ spectrum.signals]
+        sums = [spectrum.residual, spectrum.residual + float(spectrum.signals @ spectrum.signals)]
         hints = [math.log(total / spectrum.count) / 2 for total in sums if total > 0]
         hints.append(self.prior.form[-1])
         return lattice(lambda u: self.log_joint(u) + log_factors(u), min(hints), max(hints))
 
-    def is_unsafe(self, shares: Matrix) -> Vector:
+    def is_unsafe(self, shares: Matrix) -> Mask:
         """Which rows of integrand values at the nodes this lattice can't integrate accurately."""
         ticks = np.rint(self.grid.nodes / self.grid.step)
         is_edge = (np.diff(ticks, prepend=-np.inf) > 1) | (np.diff(ticks, append=np.inf) > 1)
         probes = np.column_stack([np.ones(len(ticks)), is_edge, 1 - 2 * (ticks % 2)])
-        total, edge, gap = (shares @ probes).T
+        total, edge, gap = (shares @ probes.astype(np.float64)).T
         allowed_gap = 5e-3 if self.grid.step < 0.01 else 1e-5
         return ~((edge < 1e-11 * total) & (np.abs(gap) < allowed_gap * total) & (total < np.inf))
 

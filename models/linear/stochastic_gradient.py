@@ -39,7 +39,8 @@ def solve_by_sgd(
     errors = np.linalg.norm(squares.residuals(optimum), axis=0) / np.sqrt(spare)
     errors += 1e-8 * np.linalg.norm(optimum, axis=0) + 1e-300
 
-    estimate, head_start, distance, path = np.zeros_like(optimum), 0.0, np.inf, []
+    estimate, head_start, distance = np.zeros_like(optimum), 0.0, np.inf
+    path: list[float] = []
     while len(path) < max_iter and distance > tol:
         seen = head_start
         for features, response in _batches(problem, whitening, rng):

@@ -4,6 +4,7 @@ import dataclasses
 import math
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -71,7 +72,7 @@ class FullPosterior(Posterior):
         mixture = self._coefficient_marginals(slice(None))
         limits = [mixture.quantile((1 + side * interval) / 2) for side in (-1, 1)]
         half = self.df / 2
-        table = [
+        table: list[Any] = [
             np.hstack([*mixture.moments(), *limits]),
             *(
                 inverse_gamma_marginal(half, half * scale**2, interval)

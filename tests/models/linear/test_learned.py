@@ -213,3 +213,12 @@ def test_the_elbo_rises_and_equals_its_monte_carlo_estimate(prior):
         log_q += stats.gamma.logpdf(draws["precision"], factors.shape, scale=1 / factors.rate)
     gaps = log_joint - log_q
     assert fit.evidence.value == pytest.approx(gaps.mean(), abs=4 * gaps.std() / np.sqrt(len(gaps)))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_as_many_bumps_as_rows_still_find_the_noise_of_a_sinusoid(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(size=25)
+    wave = {"x": x, "y": np.sin(2 * np.pi * x) + 0.3 * rng.normal(size=25)}
+    fit = ba.fit(model(priors.EmpiricalBayes(), "y ~ gaussian(x, 24)"), wave)
+    assert 0.1 < fit.noise_precision**-0.5 < 0.5

@@ -33,3 +33,14 @@ def test_the_swift_leave_one_out_equals_the_careful_one_and_refits(formula, opti
         is_row = frame.index == row
         refit = problem.without(is_row).exact.log_density(problem.rows.take(is_row))[0]
         assert swift.log_density[row] == pytest.approx(refit, rel=1e-8)
+
+
+def test_a_few_nodes_give_the_intervals_of_the_whole_lattice(monkeypatch):
+    rng = np.random.default_rng(0)
+    data, new = (rng.normal(size=(6000, 2)), rng.normal(size=6000)), np.array([[0, 1], [300, -90]])
+    few = ba.fit(ba.LinearRegression(), data)
+    found = few.predict(new, interval=0.999999)
+    monkeypatch.setattr("bayesaudit.models.linear.exact._NARROW_LATTICE", 0)
+    whole = ba.fit(ba.LinearRegression(), data).predict(new, interval=0.999999)
+    assert len(few.posterior.predictive(few.problem.rows).weights) == 6
+    np.testing.assert_allclose(found, whole, rtol=1e-10)
