@@ -29,7 +29,6 @@ _PLAUSIBLE = 5.0
 """Chains start from optima within this many nats of the best; the jumps reach the others."""
 _MEMBERS = 64
 _TRIES = 4
-_LEAST_LOG_DENSITY = -1e6
 _SECONDS_WORTH_THREADS = 1e-3
 
 
@@ -128,5 +127,5 @@ class Chains:
 
 
 def log_ratios(log_joint: Vector, log_proposal: Vector) -> Vector:
-    """ln p − ln q. Where q has underflowed, any very large ratio serves as well as the true one."""
-    return log_joint - np.maximum(log_proposal, _LEAST_LOG_DENSITY)
+    """ln p − ln q, and −∞ wherever p is zero."""
+    return log_joint - np.where(np.isfinite(log_joint), log_proposal, 0.0)

@@ -66,9 +66,12 @@ def _checked(
     """
     own = bridged(problem, draws, chains, modes, seed)
     check = _evaluated(gibbs(problem, np.random.default_rng(seed)))
-    limit = 2 * math.hypot(own.se, check.se)
-    if check.failure or (not own.failure and abs(own.value - check.value) <= min(limit, 0.06)):
+    if check.failure:
         return own
+    gap = abs(own.value - check.value)
+    if not own.failure and gap <= min(2 * math.hypot(own.se, check.se), 0.05):
+        # It is known to have missed nothing only as well as the check is known.
+        return replace(own, se=max(own.se, math.hypot(check.se, gap)))
     return replace(check, method=f"{check.method}, on Gibbs draws, which cover the modes better")
 
 

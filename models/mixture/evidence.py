@@ -22,9 +22,11 @@ if TYPE_CHECKING:
 
 METHOD = "symmetrised bridge sampling"
 _MEMBERS = (100, 1000)
-_GOOD_ERROR, _LARGEST_ERROR = 0.025, 0.5
-_LEAST_DRAWS, _MOST_SCORED = 100, 8000
+_GOOD_ERROR, _LARGEST_ERROR = 0.035, 0.5
+_LEAST_DRAWS, _MOST_SCORED = 100, 16_000
 _MOST_SCORES = 2e8
+_UNSEEN_DRAWS = 16
+"""A small mode that is due one visit of this many draws may get none, and leaves no trace."""
 
 
 def bridged(
@@ -32,8 +34,8 @@ def bridged(
 ) -> Evidence:
     """Bridge between the draws and a `Proposal`. Both are symmetric, so labels play no part.
 
-    The first half of each chain builds the proposal and the second is scored. ``modes`` is what
-    is known of chains that sit apart.
+    One half of each chain builds the proposal and the other is scored, and then they swap.
+    ``modes`` is what is known of chains that sit apart.
     """
     count, length = problem.shape.components, len(draws) // chains
     if count > MOST_COMPONENTS:
@@ -46,20 +48,26 @@ def bridged(
         return Evidence(math.nan, math.inf, METHOD, failure=failure)
     rng, target = np.random.default_rng(seed), problem.target()
     positions = np.arange(chains * length).reshape(chains, length)
-    building = positions[:, : length // 2].ravel()
-    scored = draws[positions[:, length // 2 :: -(-len(draws) // (2 * _MOST_SCORED))].ravel()]
-    log_joint = target.log_joint(scored)
-    for wanted in _MEMBERS:
-        affordable = max(int(_MOST_SCORES / (2 * len(scored) * count**2)), _MEMBERS[0])
-        members = rng.permutation(building)[: min(wanted, affordable)]
-        proposal = Proposal.around(problem, draws[members], rng)
-        offers = proposal.sample(rng, len(scored))
-        value, se = optimal_bridge(
-            log_ratios(log_joint, proposal.log_density(scored)).reshape(chains, -1),
-            log_ratios(target.log_joint(offers), proposal.log_density(offers)),
-        )
+    stride = -(-len(draws) // _MOST_SCORED)
+    halves = [draws[half[:, ::stride].ravel()] for half in np.array_split(positions, 2, axis=1)]
+    log_joints = [target.log_joint(half) for half in halves]
+
+    def estimate(scored: int, wanted: int) -> tuple[float, float]:
+        building, size = halves[1 - scored], len(halves[scored])
+        proposal = Proposal.around(problem, building[rng.permutation(len(building))[:wanted]], rng)
+        offers = proposal.sample(rng, size)
+        at_draws = log_ratios(log_joints[scored], proposal.log_density(halves[scored]))
+        at_offers = log_ratios(target.log_joint(offers), proposal.log_density(offers))
+        return optimal_bridge(at_draws.reshape(chains, -1), at_offers)
+
+    affordable = max(int(_MOST_SCORES / (4 * len(halves[0]) * count**2)), _MEMBERS[0])
+    for wanted in dict.fromkeys(min(members, affordable) for members in _MEMBERS):
+        (first, first_se), (second, second_se) = estimate(0, wanted), estimate(1, wanted)
+        # The two share their draws, so their errors are not taken to cancel.
+        value, se = (first + second) / 2, max(first_se + second_se, abs(first - second)) / 2
         if se <= _GOOD_ERROR:
             break
+    se = math.hypot(se, _UNSEEN_DRAWS / len(draws))
     if overall_verdict(modes) == "reject":
         return Evidence(value, se, METHOD, failure="the chains sit in different modes")
     if not se <= _LARGEST_ERROR:

@@ -48,11 +48,13 @@ class Proposal:
 
         n_members, count, width = self.members.natural.shape
         natural = self.members.natural.reshape(-1, width).T
+        # With these the Dirichlet is a product of gammas, each peaked at its own place's weight.
+        tilts = -self.members.concentrations[0].sum() * np.exp(components.log_weights, order="C")
         sums = np.empty(len(components))
         for block in row_blocks(len(components), count * (n_members * count + width)):
             terms = components[block].terms.flat(conjugate=self.members.is_conjugate)
             scores = (terms.reshape(-1, width) @ natural).reshape(-1, count, n_members, count)
-            sums[block] = log_sum_of_permanents(scores, self.n_occupied)
+            sums[block] = log_sum_of_permanents(scores, tilts[block], self.n_occupied)
         return sums - math.log(n_members) - math.lgamma(count + 1)
 
 

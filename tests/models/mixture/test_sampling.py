@@ -11,6 +11,7 @@ import bayesaudit as ba
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.mixture import findings
 from bayesaudit.models.mixture.permanents import log_sum_of_permanents
+from bayesaudit.models.mixture.proposal import Proposal
 from bayesaudit.models.mixture.relabelling import log_mirror_modes, relabelled
 from tests.models.mixture.samples import evidence, quiet_fit, two_clusters
 
@@ -174,11 +175,37 @@ def test_permanents_equal_the_sum_over_all_orders(count, empty, spread, seed):
     occupied = max(count - empty, 1)
     scores[..., occupied:] = scores[..., -1:]
 
-    (total,) = log_sum_of_permanents(scores, np.full(2, occupied))
+    (total,) = log_sum_of_permanents(scores, scores[:, :, 0, 0].copy(), np.full(2, occupied))
 
     orders = list(itertools.permutations(range(count)))
     terms = [scores[0, range(count), member, order].sum() for member in (0, 1) for order in orders]
     assert total == pytest.approx(logsumexp(terms), abs=1e-7)
+
+
+@pytest.mark.parametrize("count", [2, 4])
+def test_the_proposal_sums_over_all_orders_for_large_overlapping_clusters(count):
+    rng = np.random.default_rng(0)
+    data = rng.normal(size=20_000) + 2.5 * (rng.random(20_000) < 0.3)
+    fit = quiet_fit(ba.GaussianMixture(count), data, method="vb", restarts=2, max_iter=50)
+    proposal = Proposal.around(fit.problem, fit.posterior.components[:3], rng)
+    draws = proposal.sample(rng, 5)
+
+    densities = [
+        proposal.members[member].expected_log_density(draws.reordered(np.array([order])).terms)
+        for order in itertools.permutations(range(count))
+        for member in range(3)
+    ]
+
+    expected = logsumexp(densities, axis=0) - math.log(len(densities))
+    assert proposal.log_density(draws) == pytest.approx(expected, abs=1e-7)
+
+
+def test_with_many_rows_the_sampled_evidence_is_laplaces():
+    rng = np.random.default_rng(0)
+    data = rng.normal(size=8000) + 3 * (rng.random(8000) < 0.3)
+    model = ba.GaussianMixture(2)
+
+    assert_close(evidence(model, data, thin=1), evidence(model, data, method="laplace").value, 0.01)
 
 
 def test_mirror_modes_count_only_where_they_are_distinct():
