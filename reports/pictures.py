@@ -34,8 +34,8 @@ class Picture:
 def embed(figure: Figure) -> Picture:
     """Draw the figure as SVG, with dense layers as pixels so that its size stays bounded."""
     for axes in figure.axes:
-        for artist in (*axes.collections, *axes.lines):
-            if _is_dense(artist):
+        for artist in axes.get_children():
+            if isinstance(artist, Collection | Line2D) and _is_dense(artist):
                 artist.set_rasterized(True)
     drawing = io.BytesIO()
     with matplotlib.rc_context(_SVG), warnings.catch_warnings():  # type: ignore[arg-type]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -138,7 +139,10 @@ def _draw_densities(axes: Axes, parameter: Parameter) -> None:
             axes.fill_between(inside, height, color=shade, alpha=0.3, linewidth=0)
             axes.plot(main.values, main.density, color=shade, linewidth=1.3)
     for position, curve in enumerate(parameter.others):
-        look = {"color": style.colour(position), "label": style.literal(curve.method)}
+        look: dict[str, Any] = {
+            "color": style.colour(position),
+            "label": style.literal(curve.method),
+        }
         if curve.density is None:
             axes.plot(curve.values, [0], style.marker(position), clip_on=False, zorder=5, **look)
         else:

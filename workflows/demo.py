@@ -22,7 +22,7 @@ _REGRESSIONS = {
     "flipper + species + sex": "body_mass_g ~ flipper_length_mm + species + sex",
     "flipper + species * sex": "body_mass_g ~ flipper_length_mm + species * sex",
 }
-_MEASURES = ("bill_length_mm", "flipper_length_mm")
+_MEASURES = ("bill_length_mm", "bill_depth_mm")
 
 
 def run_demo(folder: str | Path = "bayesaudit-demo", *, seed: int = 0) -> list[Path]:
@@ -74,13 +74,17 @@ def _regress(penguins: pd.DataFrame, folder: Path, seed: int) -> list[Path]:
     by_evidence = ranked.table["log_evidence"].sort_values(ascending=False).index
     print(f"\nBy evidence, best first: {'; '.join(by_evidence)}.")
 
-    results = {"fit": exact, "audit": audited, "audit-mean": audited_mean, "compare": ranked}
-    return [result.to_html(folder / f"{name}.html") for name, result in results.items()]
+    return [
+        exact.to_html(folder / "fit.html"),
+        audited.to_html(folder / "audit.html"),
+        audited_mean.to_html(folder / "audit-mean.html"),
+        ranked.to_html(folder / "compare.html"),
+    ]
 
 
 def _cluster(penguins: pd.DataFrame, folder: Path, seed: int) -> Path:
-    _heading("5. Cluster", "How many groups do bills and flippers show, with the species hidden?")
-    ranked = compare(mixtures(range(1, 6), _MEASURES), penguins, by="evidence", seed=seed)
+    _heading("5. Cluster", "How many groups do the bills show, with the species hidden?")
+    ranked = compare(mixtures(range(1, 5), _MEASURES), penguins, by="evidence", seed=seed)
     print(comparison_brief(ranked).text())
     clusters = ranked.fits[ranked.best].predict(penguins).map("cluster {}".format)
     print(f"\n{as_text(pd.crosstab(penguins['species'], clusters))}")

@@ -22,7 +22,7 @@ def saved(run, formula, *options):
 def predicted(run, *options):
     outcome = run("predict", "fit.nc", "penguins.csv", *options)
     assert outcome.status == 0, outcome.err
-    return pd.read_csv(io.StringIO(outcome.out), float_precision="round_trip")
+    return pd.read_csv(io.StringIO(outcome.out))
 
 
 def test_predictions_keep_every_row_and_every_digit(run):

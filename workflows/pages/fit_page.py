@@ -35,7 +35,7 @@ def fit_figure(
     if parameters is None:
         parameters = labels[: _MOST_ESTIMATES if is_point else marginals.MOST_SHOWN]
     names = [parameters] if isinstance(parameters, str) else list(parameters)
-    for name in names or [None]:
+    for name in names or [""]:
         check_choice("parameters", name, labels)
     positions = [labels.index(name) for name in names]
     if is_point:

@@ -66,7 +66,7 @@ def audit_brief(audit: Audit) -> Brief:
         for verdict, methods in groups.items()
         if len(methods)
     )
-    tone = next(verdict for verdict, methods in groups.items() if len(methods))
+    tone: str = next(verdict for verdict, methods in groups.items() if len(methods))
     if tone == "trust" and len(groups["reject"]):
         tone = "neutral"
     doubts = _doubts(reference)

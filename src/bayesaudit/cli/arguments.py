@@ -55,7 +55,9 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
         ("saved_fits:report", "write the page of a saved fit", _report),
     ):
         name = run.partition(":")[2]
-        command = commands.add_parser(name, help=purpose, description=f"{purpose}.")
+        command = commands.add_parser(
+            name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}."
+        )
         command.set_defaults(run=run)
         declare(command)
     options = parser.parse_args(arguments)
