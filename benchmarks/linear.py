@@ -16,7 +16,7 @@ def penalties_and_evidence() -> Iterator[Row]:
     jobs = [
         (ba.priors.Lasso(2 * len(data[1]) * alpha), Lasso(alpha, precompute=True, tol=1e-8), 2),
         (ba.priors.EmpiricalBayes(), BayesianRidge(), 10),
-        (ba.priors.ARD(), ARDRegression(), 5),
+        (ba.priors.ARD(), ARDRegression(threshold_lambda=1e12), 5),
     ]
     for prior, peer, target in jobs:
         model = ba.LinearRegression(prior=prior)

@@ -46,7 +46,7 @@ def band_figure(curves: Sequence[Curve], x: str, y: str) -> Figure:
         shade = None if curve.name else "95% of new rows"
         axes.fill_between(curve.grid, lower, upper, color=colour(at), alpha=0.15, lw=0, label=shade)
         axes.plot(curve.grid, mean, color=colour(at), lw=2, label=literal(curve.name or "mean"))
-    legend(axes)
+    legend(axes, _key_columns(curves))
     return figure
 
 
@@ -56,7 +56,7 @@ def draws_figure(curves: Sequence[Curve], x: str, y: str) -> Figure:
     for at, curve in enumerate(curves):
         axes.plot(curve.grid, curve.draws.T, color=colour(at), lw=0.8, alpha=0.35)
         axes.plot([], [], color=colour(at), label=literal(curve.name or "draws of the curve"))
-    legend(axes)
+    legend(axes, _key_columns(curves))
     return figure
 
 
@@ -104,6 +104,11 @@ def _over_rows(curves: Sequence[Curve], x: str, y: str) -> tuple[Figure, Axes]:
         axes.scatter(across, up, s=12, color=shade, marker=marker(at), alpha=opacity, lw=0)
     label(axes, x, y)
     return figure, axes
+
+
+def _key_columns(curves: Sequence[Curve]) -> int:
+    """As many as fit across the figure."""
+    return int(np.clip(75 // (6 + max(len(curve.name or "") for curve in curves)), 1, 3))
 
 
 def _opacity(count: int) -> float:

@@ -1,0 +1,282 @@
+"""A regression's panels: its curve, draws of the curve, its bases, and the penalty's path."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bayesaudit.data.arrays import Matrix
+from bayesaudit.data.encoding import encode
+from bayesaudit.data.glimpse import MOST_ROWS, Glimpse
+from bayesaudit.data.opening import whole
+from bayesaudit.data.rows import Rows
+from bayesaudit.errors import InputError, check_choice
+from bayesaudit.models.linear.penalised import Penalised
+from bayesaudit.models.linear.summarised import Summarised
+from bayesaudit.models.sampled import PointEstimate
+from bayesaudit.reports.page import Panel
+from bayesaudit.workflows.panels import comparison_panels, fit_panels, main_figure
+from bayesaudit.workflows.predictions import predictive_statistics
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from bayesaudit.reports.linear_plots import Curve
+    from bayesaudit.workflows.compare import Comparison
+    from bayesaudit.workflows.fit import Fit
+
+KINDS = ("fit", "draws", "bases", "path", "residuals")
+_MOST_GROUPS, _MOST_CURVES, _MOST_ON_A_PATH = 6, 4, 100
+_GRID, _DRAWS = 300, 30
+
+
+@main_figure.register(Summarised)
+def _figure(
+    problem: Summarised,
+    fit: Fit,
+    *,
+    kind: str | None = None,
+    x: str | None = None,
+    output: str | None = None,
+    data: Any = None,
+) -> Figure | None:
+    """By default the curve of a fit with one numeric predictor, or else a penalty's path."""
+    view = _View(problem, fit, output or problem.design.responses[0], data)
+    if kind is None:
+        is_asked = any(option is not None for option in (x, output, data))
+        if not is_asked and (len(view.numeric) != 1 or view.glimpse is None):
+            return _path_figure(problem) if _has_a_path(problem) else None
+        kind = "fit"
+    check_choice("kind", kind, KINDS)
+    check_choice("output", view.output, problem.design.responses)
+    if kind == "path":
+        return _path_figure(problem)
+    if view.glimpse is None:
+        raise InputError("This fit does not hold its raw rows. Pass them: fit.plot(data=...).")
+    if kind == "residuals":
+        return view.residuals()
+    choices = view.expanded if kind == "bases" else view.numeric
+    if not choices:
+        wanted = "basis, such as bs(x, df=5)" if kind == "bases" else "numeric predictor"
+        raise InputError(f"kind='{kind}' needs a {wanted}, and this model has none.")
+    x = choices[0] if x is None else x
+    check_choice("x", x, choices)
+    return {"fit": view.band, "draws": view.draws, "bases": view.bases}[kind](x)
+
+
+@fit_panels.register(Summarised)
+def _panels(problem: Summarised, fit: Fit) -> list[Panel]:
+    panels = []
+    if problem.design.columns:
+        for output in problem.design.responses[:_MOST_CURVES]:
+            view = _View(problem, fit, output)
+            panels += [] if view.glimpse is None else view.panels()
+    if _has_a_path(problem):
+        text = (
+            "Each slope as the penalty grows. The penalty acts on the columns as they are, so "
+            "scale them first if their units differ. Choose λ with ba.compare(by='cv')."
+        )
+        panels.append(Panel("Regularisation path", text, _path_figure(problem)))
+    return panels
+
+
+@comparison_panels.register(Summarised)
+def _compared(problem: Summarised, comparison: Comparison) -> list[Panel]:
+    from bayesaudit.reports.validation_plots import complexity_figure
+
+    evidence = comparison.table["log_evidence"].dropna().sort_values(ascending=False)
+    problems = [comparison.fits[name].problem for name in evidence.index]
+    sizes = np.array(
+        [len(each.design.columns) for each in problems if isinstance(each, Summarised)]
+    )
+    if len(sizes) < len(problems) or len(set(sizes)) < 3:
+        return []
+    text = (
+        "The evidence rises while more columns explain the response, and falls once they only "
+        "spread the prior thinner. Gaps under about 2 are weak."
+    )
+    figure = complexity_figure(sizes, evidence.to_numpy(), "model", "columns")
+    return [Panel("Evidence against complexity", text, figure)]
+
+
+def _has_a_path(problem: Summarised) -> bool:
+    return isinstance(problem, Penalised) and 0 < len(problem.design.columns) <= _MOST_ON_A_PATH
+
+
+def _path_figure(problem: Summarised) -> Figure:
+    from bayesaudit.reports.linear_plots import path_figure
+
+    if not isinstance(problem, Penalised) or not problem.design.columns:
+        raise InputError("kind='path' needs one output, slopes, and a Ridge, Lasso or Lq prior.")
+    slopes = problem.path().iloc[:, int(problem.design.has_intercept) : -1]
+    return path_figure(slopes, problem.model.prior.lam)
+
+
+@dataclass(frozen=True, eq=False)
+class _View:
+    """One output of a fit, seen along one column while the others are held at typical values."""
+
+    problem: Summarised
+    fit: Fit
+    output: str
+    data: Any = None
+
+    @cached_property
+    def glimpse(self) -> Glimpse | None:
+        """A few thousand rows, or None where the fit holds none as they were given."""
+        design, dataset = self.problem.design, self.problem.dataset
+        if self.data is not None:
+            table = design.table(whole(self.data, design.wanted(response=True)))
+            return Glimpse.of(design, table, encode(design, table, response=True))
+        if dataset is None or not design.is_plain:
+            return getattr(dataset, "glimpse", None)
+        rows = dataset.sample(MOST_ROWS, self.fit.rng("glimpse"))
+        return Glimpse(pd.DataFrame(rows.predictors, columns=design.variables), rows)
+
+    @property
+    def rows(self) -> Rows:
+        assert self.glimpse is not None
+        return self.glimpse.rows
+
+    @cached_property
+    def categorical(self) -> list[str]:
+        design = self.problem.design
+        names = {name for text in design.levels for name in design.factors[text].node.variables}
+        names |= {name for name, is_label in design.predictor_uses if is_label}
+        return [name for name in design.variables if name in names]
+
+    @cached_property
+    def numeric(self) -> list[str]:
+        return [name for name in self.problem.design.variables if name not in self.categorical]
+
+    @cached_property
+    def expanded(self) -> list[str]:
+        """The columns that have a basis."""
+        return [name for name in self.numeric if self._basis_of(name)]
+
+    def panels(self) -> Iterator[Panel]:
+        is_first = self.output == self.problem.design.responses[0]
+        most = _MOST_CURVES if len(self.problem.design.responses) == 1 else 1
+        shown = self.numeric if len(self.numeric) <= most else self.expanded[:most]
+        for x in shown:
+            text = "The band holds 95% of new rows. Most points should lie in it, with no pattern."
+            if len(self.problem.design.variables) > 1 + len(self._grouping):
+                text += " Other columns are held at typical values, and the points moved to match."
+            yield Panel(f"{self.output} against {x}", text, self.band(x))
+        if shown and is_first and not isinstance(self.fit.posterior, PointEstimate):
+            x = (self.expanded or shown)[0]
+            text = "Each line is one draw of the mean. Where they fan out, the data say little."
+            yield Panel("Draws of the curve", text, self.draws(x))
+        for x in self.expanded[:most] if is_first else ():
+            text = "The fitted curve is a weighted sum of these functions."
+            yield Panel(f"The basis in {x}", text, self.bases(x))
+        text = "A bend calls for another term or a basis; a funnel, for a log response or weights."
+        yield Panel(f"Residuals of {self.output}", text, self.residuals())
+
+    def band(self, x: str) -> Figure:
+        from bayesaudit.reports.linear_plots import band_figure
+
+        return band_figure(self._curves(x), x, self.output)
+
+    def draws(self, x: str) -> Figure:
+        from bayesaudit.reports.linear_plots import draws_figure
+
+        if isinstance(self.fit.posterior, PointEstimate):
+            raise self.problem.no_posterior(self.fit.method, "draws of the curve")
+        return draws_figure(self._curves(x), x, self.output)
+
+    def bases(self, x: str) -> Figure:
+        from bayesaudit.reports.linear_plots import bases_figure
+
+        line = self._line(x, self._table)
+        encoded = self.problem.design.encode(line, response=False)
+        return bases_figure(line[x].to_numpy(), encoded.rows.predictors[:, self._basis_of(x)], x)
+
+    def residuals(self) -> Figure:
+        from bayesaudit.reports.linear_plots import fitted_figure
+
+        fitted = self._means(self.rows)[0]
+        residuals = self.rows.observed[:, self._place] - fitted
+        return fitted_figure(fitted, residuals, self.output)
+
+    @property
+    def _table(self) -> pd.DataFrame:
+        assert self.glimpse is not None
+        return self.glimpse.variables
+
+    @property
+    def _place(self) -> int:
+        return self.problem.design.responses.index(self.output)
+
+    @cached_property
+    def _grouping(self) -> list[str]:
+        """The first category with few enough levels to give each a curve."""
+        return [name for name in self.categorical if self._table[name].nunique() <= _MOST_GROUPS][
+            :1
+        ]
+
+    @cached_property
+    def _coefficients(self) -> Matrix:
+        """This output's posterior mean, and then some draws."""
+        design, posterior = self.problem.design, self.fit.posterior
+        size = len(design.columns) + design.has_intercept
+        draws = self.problem.layout.flatten(posterior.sample(self.fit.rng("curves"), _DRAWS))
+        both = np.vstack([posterior.marginals(0.95).mean, draws])
+        return both[:, self._place * size : (self._place + 1) * size]
+
+    def _means(self, rows: Rows) -> Matrix:
+        intercepts, slopes = np.hsplit(self._coefficients, [int(self.problem.design.has_intercept)])
+        return intercepts.sum(axis=1, keepdims=True) + slopes @ rows.predictors.T
+
+    def _basis_of(self, x: str) -> list[int]:
+        """The design's columns that are functions of this one alone, where it has a basis."""
+        design = self.problem.design
+        terms = zip(design.term_nodes, design.terms.values(), strict=True)
+        own = [
+            at
+            for term, places in terms
+            if all(node.variables == (x,) for node in term)
+            for at in places
+        ]
+        return own if len(own) > 1 else []
+
+    def _typical(self, group: pd.DataFrame, x: str) -> dict[str, Any]:
+        """An actual value of each other column: the middle one, or the commonest."""
+        values = {name: group[name].mode().iloc[0] for name in self.categorical}
+        values |= {
+            name: np.sort(group[name])[len(group) // 2] for name in self.numeric if name != x
+        }
+        return values
+
+    def _line(self, x: str, group: pd.DataFrame) -> pd.DataFrame:
+        grid = np.linspace(float(group[x].min()), float(group[x].max()), _GRID)
+        return pd.DataFrame({x: grid, **self._typical(group, x)})[
+            list(self.problem.design.variables)
+        ]
+
+    def _curves(self, x: str) -> list[Curve]:
+        from bayesaudit.reports.linear_plots import Curve
+
+        design, table, curves = self.problem.design, self._table, []
+        residuals = self.rows.observed[:, self._place] - self._means(self.rows)[0]
+        groups = (
+            table.groupby(self._grouping[0], observed=True) if self._grouping else [(None, table)]
+        )
+        for level, group in groups:
+            line = self._line(x, group)
+            along = design.encode(line, response=False).rows
+            statistics = predictive_statistics(self.fit.posterior.predictive(along), 0.95)
+            band = statistics[:, self._place :: len(design.responses)][:, [0, 2, 3]]
+            moved = group.assign(**self._typical(group, x))[list(design.variables)]
+            heights = (
+                self._means(design.encode(moved, response=False).rows)[0] + residuals[group.index]
+            )
+            points = np.column_stack([group[x].to_numpy(float), heights])
+            name = None if level is None else f"{self._grouping[0]} = {level}"
+            curves.append(Curve(name, line[x].to_numpy(), band, self._means(along)[1:], points))
+        return curves
