@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+
+import bayesaudit as ba
+from bayesaudit.workflows.panels import comparison_panels, fit_panels
+from tests.models.mixture.samples import quiet_fit, two_clusters
+
+
+def test_the_evidence_finds_the_count_and_the_covariance_type_that_made_the_data():
+    data = two_clusters(150, gap=8).to_numpy() @ [[1, 0.8], [0, 0.6]]
+    models = {
+        (count, kind): ba.GaussianMixture(count, covariance=kind)
+        for count in (1, 2, 3)
+        for kind in ("full", "tied")
+    }
+
+    ranked = ba.compare(
+        {str(name): model for name, model in models.items()}, data, by="evidence", seed=1
+    )
+
+    evidence, _ = comparison_panels(ranked.fits[ranked.best].problem, ranked)
+    assert ranked.best == "(2, 'tied')"
+    tied = evidence.figure.axes[0].containers[1].lines[0].get_ydata()
+    scores = ranked.table.loc[[str((count, "tied")) for count in (1, 2, 3)], "log_evidence"]
+    assert list(tied) == pytest.approx(list(scores - scores.max()))
+
+
+@pytest.mark.parametrize(("rows", "reference"), [(12, "exact"), (200, "gibbs")])
+def test_an_audit_names_its_reference_and_trusts_a_right_sampler(rows, reference):
+    audit = ba.audit(ba.GaussianMixture(2), two_clusters(rows, 8), methods=["gibbs", "em"], seed=1)
+
+    assert audit.reference.method == reference
+    assert audit.table.loc["gibbs", "verdict"] == "trust"
+    assert audit.table.loc["gibbs", "predictive_error"] < 0.03
+    assert audit.table.loc["em", "predictive_error"] > audit.table.loc["gibbs", "predictive_error"]
+
+
+def test_widening_the_prior_on_two_distant_means_costs_the_evidence_their_volume():
+    problem = ba.GaussianMixture(2).on(two_clusters(14, gap=30))
+
+    wide, wider = (problem.widened(factor).partitions.log_evidence() for factor in (10, 100))
+
+    assert wide - wider == pytest.approx(4 * np.log(10), abs=0.05)
+
+
+def test_the_drawn_density_is_the_fits_and_lies_in_its_band():
+    data = two_clusters(columns=1)
+    fit = ba.fit(ba.GaussianMixture(2), data, seed=1)
+
+    axes = fit.plot().axes[0]
+
+    grid, heights = axes.lines[0].get_data()
+    assert heights == pytest.approx(np.exp(fit.log_density(grid)), abs=0.005)
+    assert axes.collections[0].get_paths()[0].contains_points(np.c_[grid, heights][40:-40]).all()
+
+
+def test_ellipses_use_the_columns_that_part_the_clusters_and_hold_their_share():
+    data = two_clusters(2000, columns=4).iloc[:, ::-1]
+    fit = quiet_fit(ba.GaussianMixture(2), data, method="em")
+
+    axes = fit.plot().axes[0]
+
+    shown = data[[axes.get_xlabel(), axes.get_ylabel()]]
+    inside = sum(line.get_path().contains_points(shown) for line in axes.lines)
+    assert "a" in shown
+    assert inside.mean() == pytest.approx(0.95, abs=0.015)
+    with pytest.raises(ba.InputError, match="no column 'z'"):
+        fit.plot(columns=["a", "z"])
+
+
+@pytest.mark.parametrize(("count", "method"), [(1, "exact"), (4, "vb"), (2, "ml")])
+def test_a_loaded_fit_has_the_panels_that_need_no_rows(count, method, tmp_path):
+    fit = quiet_fit(
+        ba.GaussianMixture(count, covariance="spherical"), two_clusters(), method=method
+    )
+    loaded = ba.load(fit.save(tmp_path / "fit.nc"))
+
+    titles = [[panel.title for panel in fit_panels(each.problem, each)] for each in (fit, loaded)]
+
+    assert titles[1] == ["Clusters", "Densities"]
+    assert ("Doubt about each row" in titles[0]) == (count > 1)
