@@ -1,13 +1,15 @@
 """Logistic regression and the Gaussian classifier, beside scikit-learn and PyMC."""
 
 import functools
+import os
+import time
 import warnings
 from collections.abc import Iterator
 
 import numpy as np
 
 import bayesaudit as ba
-from benchmarks.harness import Row, correlated_regression, least_ess, timed
+from benchmarks.harness import Row, Timing, correlated_regression, least_ess, timed
 
 ACCURACY = 1e-6
 SOLVERS = {"newton-cholesky": 1e-4, "newton-cg": 1e-6, "lbfgs": 1e-8}
@@ -59,11 +61,14 @@ def logistic_nuts() -> Iterator[Row]:
     import pymc as pm
 
     data, model = two_classes(20_000, 20), ba.LogisticRegression()
-    declared = model.to_pymc(data)
-    theirs = timed(
-        lambda: pm.sample(model=declared, chains=4, random_seed=1, progressbar=False, quiet=True),
-        repeats=1,
+    sample = functools.partial(
+        pm.sample, model=model.to_pymc(data), chains=4, cores=os.cpu_count(), quiet=True
     )
+    # A whole run takes most of a minute, so a short one does the compiling and the importing.
+    sample(draws=10, tune=10, random_seed=0)
+    started = time.perf_counter()
+    draws = sample(random_seed=1)
+    theirs = Timing(time.perf_counter() - started, result=draws)
     ours = timed(lambda: ba.fit(model, data, method="nuts", seed=1))
     tree = ours.result.to_arviz(log_likelihood=False, predictive=False)
     yield Row(

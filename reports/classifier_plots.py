@@ -58,7 +58,9 @@ def regions(
             own = np.column_stack([own[:, 0], np.full(len(own), -0.04 - 0.16 * at / len(labels))])
             if probabilities is not None and at < probabilities.shape[1]:
                 axes.plot(ticks[0], probabilities[:, at], color=colour(at))
-        axes.scatter(*own.T, size, color=colour(at), marker=marker(at), linewidths=0, alpha=0.8)
+        axes.scatter(
+            own[:, 0], own[:, 1], size, color=colour(at), marker=marker(at), linewidths=0, alpha=0.8
+        )
         if len(own):
             axes.plot([], [], color=colour(at), marker=marker(at), linestyle="", label=key)
         elif (decisions == at).any():
@@ -82,7 +84,11 @@ def calibration(curves: Mapping[int, pd.DataFrame], labels: Sequence[Any]) -> Fi
     axes.plot([0, 1], [0, 1], color=GREY, linewidth=1, linestyle="--")
     for at, bins in curves.items():
         axes.vlines(bins["predicted"], bins["lower"], bins["upper"], colour(at), alpha=0.4)
-        style = {"color": colour(at), "marker": marker(at), "label": literal(labels[at], 24)}
+        style: dict[str, Any] = {
+            "color": colour(at),
+            "marker": marker(at),
+            "label": literal(labels[at], 24),
+        }
         axes.plot("predicted", "observed", data=bins, markersize=5, linewidth=1, **style)
     axes.set(xlim=(-0.03, 1.03), ylim=(-0.03, 1.03))
     label(axes, "predicted probability of the class", "share of rows in the class")

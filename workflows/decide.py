@@ -221,7 +221,7 @@ def decide_for_fit(
         raise InputError("reject_below is for classes. For a number, use reject_cost.")
     best, least = best_numbers(predictive, loss, quantile)
     is_rejected = _costs_more(least, reject_cost)
-    if is_rejected.any():
+    if reject_cost is not None:
         best, least = np.where(is_rejected, np.nan, best), np.where(is_rejected, reject_cost, least)
     columns: Any = ["decision", "expected_loss"]
     if best.shape[1] > 1:

@@ -109,7 +109,7 @@ class Belief:
                     distances, self.kappa[k], self.df[g], self._log_det[g, :, None]
                 )
 
-        for_each_block(fill, row_blocks(*predictors.shape, 2 * CELLS_IN_CACHE))
+        for_each_block(fill, row_blocks(len(predictors), predictors.shape[1], 2 * CELLS_IN_CACHE))
         return densities
 
     def log_densities_without(self, predictors: Matrix, own: int) -> Matrix:
@@ -124,7 +124,7 @@ class Belief:
         removed = self._whitened(columns, own)
         left = np.maximum(1 - ratio * (removed**2).sum(axis=1), np.finfo(np.float64).eps)
         log_det = self._log_det[g, :, None] + np.log(left)
-        for k in np.flatnonzero(self.group == g):
+        for k in np.flatnonzero(self.group == g).tolist():
             whitened = ratio * removed if k == own else self._whitened(columns, k)
             overlap = (whitened * removed).sum(axis=1)
             distances = (whitened**2).sum(axis=1) + ratio * overlap**2 / left

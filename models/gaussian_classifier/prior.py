@@ -63,7 +63,7 @@ def informative_columns(
 def _typical_sds(everything: Summary, summaries: ClassSummaries) -> Vector:
     """Each column's sd within the classes; failing that, over all rows; failing that, its size."""
     within = np.linalg.norm(np.vstack([summary.centred for summary in summaries]), axis=0)
-    spare = max(everything.count - np.count_nonzero(class_counts(summaries)), 1)
+    spare = max(everything.count - int(np.count_nonzero(class_counts(summaries))), 1)
     total = np.linalg.norm(everything.centred, axis=0) / np.sqrt(everything.count - 1)
     varies_within = np.any([varying(summary) for summary in summaries if summary.count], axis=0)
     size = np.where(everything.mean == 0, 1.0, np.abs(everything.mean))

@@ -154,7 +154,8 @@ class GaussianClassifierProblem(SummarisedProblem):
         for k, group in enumerate(self.prior.group):
             normals = rng.standard_normal((*self.prior.block_shape, np.count_nonzero(codes == k)))
             predictors[codes == k] += np.concatenate(roots[group] @ normals).T
-        return dataclasses.replace(self.rows, predictors=predictors, response=codes[:, None] * 1.0)
+        response = codes[:, None].astype(np.float64)
+        return dataclasses.replace(self.rows, predictors=predictors, response=response)
 
     def updated(self, data: Any) -> GaussianClassifierProblem:
         grown = super().updated(data)

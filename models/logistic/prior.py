@@ -53,9 +53,11 @@ class CoefficientPrior:
             # Every class has its own independent weights, so every pair's log odds has the
             # two-class prior and it makes no difference which class is the reference.
             correlation = (np.eye(contrasts) + 1) / 2
-            whitening = triangular_inverse(np.linalg.cholesky(correlation))
+            whitening: Array = np.kron(
+                triangular_inverse(np.linalg.cholesky(correlation)), np.eye(len(names))
+            )
             root = default_root(design, summary)
-            return cls(summary.origin, root, zero, np.kron(whitening, np.eye(len(names))))
+            return cls(summary.origin, root, zero, whitening)
         if isinstance(prior, Flat) or (isinstance(prior, Ridge) and not prior.lam):
             return cls(
                 summary.origin, default_root(design, summary), zero, np.empty((0, len(zero)))
@@ -132,7 +134,7 @@ class CoefficientPrior:
         return len(self.mean) // self.root.shape[1]
 
 
-def _sized(prior: Normal, design: Design) -> tuple[Vector, Matrix]:
+def _sized(prior: Normal, design: Design) -> tuple[Vector, Array]:
     """The mean and precision root. One class's worth of numbers serves each class in turn."""
     names = coefficient_names(design)
     labels = contrast_layout(design.classes, names).labels
