@@ -15,6 +15,7 @@ from bayesaudit.data.arrays import Vector
 from bayesaudit.data.columns import Table
 from bayesaudit.data.design import Design
 from bayesaudit.data.encoding import Loan, encode
+from bayesaudit.data.glimpse import Glimpse
 from bayesaudit.data.inputs import table_of
 from bayesaudit.data.learning import Pass, learn, outline, wanted_by, with_new_levels
 from bayesaudit.data.opening import source_of, whole
@@ -33,6 +34,8 @@ class Dataset(ABC):
 
     design: Design
     in_memory = True
+    glimpse: Glimpse | None = None
+    """Some raw rows for plots, where a regression's design does not show them."""
 
     @staticmethod
     def of(design: Design, rows: Rows) -> Dataset:
@@ -236,7 +239,10 @@ def _opened(
     encoded = encode(design, table, response=True)
     tally = Tally.of(design, table, len(encoded.rows))
     tally.report(design)
-    return Held(design, encoded.rows, tally.dropped, encoded.loan)
+    held = Held(design, encoded.rows, tally.dropped, encoded.loan)
+    if design.kind == "regression" and not design.is_plain:
+        held.glimpse = Glimpse.of(design, table, encoded)
+    return held
 
 
 def _surveyed[T](survey: Callable[[Table], T], tabulate: Callable[[Any], Table], frame: Any) -> T:
