@@ -25,7 +25,12 @@ def calibration() -> Iterator[Row]:
         for simulated in pm.draw(model["y"], PEER_SIMULATIONS, random_seed=0):
             pm.set_data({"observed": np.asarray(simulated)}, model=model)
             pm.sample(
-                500, chains=2, model=model, progressbar=False, compute_convergence_checks=False
+                500,
+                chains=2,
+                cores=2,
+                model=model,
+                progressbar=False,
+                compute_convergence_checks=False,
             )
 
     theirs = Timing(timed(loop).seconds * SIMULATIONS / PEER_SIMULATIONS)

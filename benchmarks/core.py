@@ -2,6 +2,7 @@
 
 import compileall
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -58,7 +59,8 @@ def small_fit() -> Iterator[Row]:
 def pm_sample(data: Any) -> Any:
     import pymc as pm
 
-    return pm.sample(model=MODEL.to_pymc(data), chains=4, random_seed=0, progressbar=False)
+    options = {"chains": 4, "cores": os.cpu_count(), "random_seed": 0, "progressbar": False}
+    return pm.sample(model=MODEL.to_pymc(data), **options)
 
 
 def our_nuts(data: Any) -> Any:

@@ -16,13 +16,13 @@ REFERENCE = Path(__file__).parents[2] / "shared" / "reference"
 
 @pytest.fixture(scope="session")
 def reference():
-    """Load a published case as (data, expected). Their licences keep them out of this repository."""
+    """Load a published case as (data, expected). Licences keep them out of this repository."""
 
     def load(name):
         folder = REFERENCE / name
         if not folder.is_dir():
             pytest.skip(f"The reference case '{name}' is not beside this checkout.")
-        data = pd.read_csv(folder / "data.csv", float_precision="round_trip")
+        data = pd.read_csv(folder / "data.csv", engine="pyarrow")
         return data, json.loads((folder / "expected.json").read_text())
 
     return load
