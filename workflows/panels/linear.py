@@ -71,7 +71,7 @@ def _figure(
 
 @fit_panels.register(Summarised)
 def _panels(problem: Summarised, fit: Fit) -> list[Panel]:
-    panels = []
+    panels: list[Panel] = []
     if problem.design.columns:
         for output in problem.design.responses[:_MOST_CURVES]:
             view = _View(problem, fit, output)
@@ -134,7 +134,7 @@ class _View:
             table = design.table(whole(self.data, design.wanted(response=True)))
             return Glimpse.of(design, table, encode(design, table, response=True))
         if dataset is None or not design.is_plain:
-            return getattr(dataset, "glimpse", None)
+            return None if dataset is None else dataset.glimpse
         rows = dataset.sample(MOST_ROWS, self.fit.rng("glimpse"))
         return Glimpse(pd.DataFrame(rows.predictors, columns=design.variables), rows)
 

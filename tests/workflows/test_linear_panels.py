@@ -1,0 +1,78 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import bayesaudit as ba
+from bayesaudit.workflows.panels import comparison_panels, fit_panels
+
+pytestmark = pytest.mark.filterwarnings("ignore::bayesaudit.errors.InferenceWarning")
+
+
+def table(rows=60):
+    rng = np.random.default_rng(0)
+    x, z, group = rng.uniform(size=rows), rng.normal(size=rows), np.resize(["a", "$b$"], rows)
+    y = np.sin(6 * x) + z + (group == "a") + 0.1 * rng.normal(size=rows)
+    return pd.DataFrame({"x": x, "z": z, "group": group, "y": y, "y2": x + rng.normal(size=rows)})
+
+
+def titles(fit):
+    return [panel.title for panel in fit_panels(fit.problem, fit)]
+
+
+def test_the_curve_is_the_prediction_and_the_points_are_the_rows():
+    frame = table()
+    frame.loc[3, "y"] = np.nan
+    fit = ba.fit(ba.LinearRegression("y ~ bs(x, df=6)"), frame)
+    (axes,) = fit.plot().axes
+    grid, mean = axes.lines[0].get_data()
+    np.testing.assert_allclose(mean, fit.predict({"x": grid})["mean"])
+    np.testing.assert_allclose(axes.collections[0].get_offsets(), frame.dropna()[["x", "y"]])
+    assert len(fit.plot(kind="bases").axes[0].lines) == 1 + 6
+
+
+def test_other_columns_are_taken_out_of_the_points_and_each_level_has_a_curve():
+    fit = ba.fit(ba.LinearRegression("y ~ gaussian(x, 8) + z + group"), table())
+    (axes,) = fit.plot(x="x").axes
+    assert len(axes.lines) == 2
+    for line, points in zip(axes.lines, axes.collections, strict=False):
+        x, y = points.get_offsets().T
+        assert np.abs(y - np.interp(x, *line.get_data())).max() < 0.35
+
+
+def test_each_fit_gets_the_panels_that_suit_it():
+    frame = table()
+    lasso = ba.fit(ba.LinearRegression("y ~ x + z", prior=ba.priors.Lasso(3)), frame)
+    assert titles(lasso) == ["y against x", "y against z", "Residuals of y", "Regularisation path"]
+    two = ba.fit(ba.LinearRegression("y + y2 ~ poly(x, 3)"), frame)
+    assert {"Draws of the curve", "The basis in x", "y2 against x"} <= set(titles(two))
+    assert titles(ba.fit(ba.GaussianMean("y"), frame)) == []
+    assert titles(ba.fit(ba.LinearRegression("y ~ group"), frame)) == ["Residuals of y"]
+
+
+def test_a_loaded_fit_draws_the_rows_that_it_is_given(tmp_path):
+    fit = ba.load(ba.fit(ba.LinearRegression("y ~ x"), table()).save(tmp_path / "fit.nc"))
+    assert titles(fit) == []
+    with pytest.raises(ba.InputError, match="data="):
+        fit.plot(kind="fit")
+    assert len(fit.plot(data=table(5000)).axes[0].collections[0].get_offsets()) == 2000
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"kind": "path"}, "Ridge, Lasso or Lq"),
+        ({"kind": "bases"}, "needs a basis"),
+        ({"x": "xx"}, "Did you mean 'x'"),
+        ({"output": "q"}, "output='q'"),
+    ],
+)
+def test_a_plot_that_does_not_apply_says_why(options, message):
+    with pytest.raises(ba.InputError, match=message):
+        ba.fit(ba.LinearRegression("y ~ x"), table()).plot(**options)
+
+
+def test_a_comparison_of_degrees_shows_evidence_against_complexity():
+    models = {degree: ba.LinearRegression(f"y ~ poly(x, {degree}) + z") for degree in range(1, 6)}
+    comparison = ba.compare(models, table(), by="evidence")
+    (panel,) = comparison_panels(comparison.fits[comparison.best].problem, comparison)
+    assert panel.title == "Evidence against complexity"
