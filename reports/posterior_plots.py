@@ -72,6 +72,7 @@ def estimate_figure(estimates: pd.Series) -> Figure:
     figure, axes = style.new_rows(estimates.index)
     axes.axvline(0, color=style.GREY, linewidth=0.8)
     axes.plot(estimates.to_numpy(), range(len(estimates)), "o", color=style.BLUE)
+    axes.xaxis.set_major_locator(MaxNLocator(4))
     style.label(axes, x="estimate")
     return figure
 
@@ -154,5 +155,5 @@ def _draw_densities(axes: Axes, parameter: Parameter) -> None:
     axes.set_yticks([])
     axes.spines["left"].set_visible(False)
     axes.xaxis.set_major_locator(MaxNLocator(4))
-    axes.ticklabel_format(axis="x", scilimits=(-3, 6))
+    axes.ticklabel_format(axis="x", scilimits=(-4, 6))
     style.label(axes, title=style.shortened(parameter.name, 34))

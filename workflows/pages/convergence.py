@@ -37,10 +37,9 @@ def chain_panels(fit: Fit, most: int = _MOST_TRACES) -> list[Panel]:
         starts = np.arange(0, draws.shape[1], step)
         diverging = np.logical_or.reduceat(diverging.astype(bool), starts, axis=1)
 
-    text = (
-        "One colour for each chain. They should overlap, with no drift and no flat stretches. "
-        "A black tick marks a divergence."
-    )
+    text = "One colour for each chain. They should overlap, with no drift and no flat stretches."
+    if diverging is not None and diverging.any():
+        text += " A black tick marks a divergence."
     if len(worst) < len(labels):
         text += f" These are the {len(worst)} parameters with the fewest effective draws."
     if step > 1:
