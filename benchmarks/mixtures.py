@@ -19,6 +19,7 @@ from bayesaudit.models.mixture.relabelling import relabelling
 from benchmarks.harness import Row, least_ess, timed
 
 ITERATIONS = 20
+PEER = {"cores": os.cpu_count(), "random_seed": 0, "progressbar": False}
 
 
 def drawn(rows: int, weights: Any, means: Any, covariances: Any) -> Any:
@@ -94,9 +95,7 @@ def posterior() -> Iterator[Row]:
         return least_ess(az.from_dict({"posterior": chains}))
 
     with warnings.catch_warnings(action="ignore"):
-        theirs = timed(
-            lambda: pm.sample(model=declared, chains=4, random_seed=0, progressbar=False), repeats=1
-        )
+        theirs = timed(lambda: pm.sample(model=declared, chains=4, **PEER), repeats=1)
     ours = timed(lambda: ba.fit(model, data, seed=0))
     sampled = {
         name: np.concatenate(theirs.result.posterior[name].values)
@@ -126,7 +125,8 @@ def evidence() -> Iterator[Row]:
     logging.getLogger("pymc").setLevel(logging.ERROR)
 
     def by_smc() -> list[float]:
-        tree = pm.sample_smc(model=declared, chains=2, random_seed=0, progressbar=False)
+        # Its default of 2,000 particles is a whole nat off. This is still short of the job.
+        tree = pm.sample_smc(10_000, model=declared, chains=2, **PEER)
         stages = tree.sample_stats["log_marginal_likelihood"].values
         return [pd.Series(np.hstack(chain), dtype=float).dropna().iloc[-1] for chain in stages]
 

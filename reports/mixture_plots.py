@@ -59,8 +59,8 @@ def ellipses(
     for k in range(len(estimate[0])):
         colour = style.colour(k)
         if rows is not None and (rows[1] == k).any():
-            own = rows[0][rows[1] == k]
-            axes.scatter(*own.T, s=11, color=colour, marker=style.marker(k), alpha=0.6, lw=0)
+            x, y = rows[0][rows[1] == k].T
+            axes.scatter(x, y, s=11, color=colour, marker=style.marker(k), alpha=0.6, lw=0)
         if k in shown:
             axes.plot(*_outline(estimate[0][k], estimate[1][k]), color=colour, label=_name(k))
     # A doubtful component's draws may lie far away, and must not set the view.
@@ -84,7 +84,8 @@ def uncertainty(columns: Sequence[str], values: Matrix, doubts: Vector) -> Figur
         style.label(axes, x=columns[0], y=name)
         return figure
     dots = axes.scatter(
-        *values[order].T,
+        values[order, 0],
+        values[order, 1],
         s=9 + 110 * doubts[order],
         c=doubts[order],
         cmap="YlOrRd",

@@ -48,8 +48,8 @@ class Belief:
     def reordered(self, order: Array) -> Belief:
         """A single belief, with component ``order[k]`` in place k."""
         moved = self if self.shape.groups == 1 else self[order]
-        own = (array[order] for array in (self.concentrations, self.centres, self.strengths))
-        return Belief(self.shape, *own, df=moved.df, scales=moved.scales)
+        own = self.concentrations[order], self.centres[order], self.strengths[order]
+        return Belief(self.shape, *own, moved.df, moved.scales)
 
     def updated(self, moments: Moments, precisions: Array, *, averaged: bool = True) -> Belief:
         """Given rows with these moments; exact if conjugate.

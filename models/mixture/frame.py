@@ -43,7 +43,8 @@ class Frame:
         """Rows (n, d) in standard units, as contiguous columns (d, n)."""
         columns = np.subtract(values.T, self.origin[:, None], order="C")
         columns /= self.scale[:, None]
-        return columns
+        # So that the square of an absurd new value stays finite.
+        return np.clip(columns, -1e100, 1e100, out=columns)
 
     @property
     def sd_dims(self) -> tuple[str, ...]:

@@ -38,7 +38,7 @@ def pivot_of(draws: Components, *, relabel: bool) -> Components:
     sizes = np.sort(weights, axis=1) if relabel else weights
     pivot = pilot[[np.abs(sizes - np.median(sizes, axis=0)).sum(axis=1).argmin()]]
     draw, place = np.indices(weights.shape)
-    order = place
+    order: Array = np.asarray(place)
     for done in range(_MOST_ROUNDS * (len(draws) > 1)):
         divergences, before = _divergences(pilot, features, pivot), order
         order = _assigned(weights, divergences, pivot) if relabel else place

@@ -109,7 +109,8 @@ class Shape:
 
     def packed(self, blocks: Array) -> Array:
         """The lower triangles of (..., spans, size, size), end to end."""
-        return blocks[..., *self.lower].reshape(*blocks.shape[:-3], -1)
+        rows, columns = self.lower
+        return blocks[..., rows, columns].reshape(*blocks.shape[:-3], -1)
 
     def features(self, columns: Matrix) -> Matrix:
         """1, x and the products of x within blocks: (d, n) to (features, n).

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.data.arrays import Matrix, Positions, Vector
 from bayesaudit.data.dataset import Dataset
 from bayesaudit.errors import InputError, quoted
 from bayesaudit.models.solution import Finding
@@ -81,7 +81,7 @@ class Survey:
         return spreads
 
     @cached_property
-    def _distinct(self) -> list[tuple[Vector, Vector]]:
+    def _distinct(self) -> list[tuple[Vector, Positions]]:
         return [np.unique(column, return_counts=True) for column in self.sample.T]
 
     def check_varying(self, names: tuple[str, ...]) -> None:

@@ -66,7 +66,8 @@ class MixtureTarget(Target):
         )
         logits = np.pad(logits, ((0, 0), (0, 1)))
         whiteners = np.zeros((len(points), *shape.of_blocks))
-        whiteners[..., *shape.lower] = triangles.reshape(*whiteners.shape[:3], -1)
+        rows, columns = shape.lower
+        whiteners[..., rows, columns] = triangles.reshape(*whiteners.shape[:3], -1)
         whiteners[..., axis, axis] = np.exp(whiteners[..., axis, axis])
         log_weights = logits - log_sum_exp(logits)[:, None]
         return Components(shape, log_weights, means.reshape(len(points), count, -1), whiteners)
@@ -115,7 +116,7 @@ class MixtureTarget(Target):
         return value, self._joined(by_logit, np.zeros_like(components.means), by_entry)
 
     def _joined(self, logits: Matrix, means: Array, blocks: Array) -> Matrix:
-        parts = means, blocks[..., *self.problem.shape.lower]
+        parts = means, self.problem.shape.packed(blocks)
         return np.hstack([logits, *(part.reshape(len(means), -1) for part in parts)])
 
 

@@ -90,8 +90,8 @@ def _compared(problem: MixtureProblem, comparison: Comparison) -> list[Panel]:
     for name, fit in comparison.fits.items():
         if isinstance(fit.problem, MixtureProblem):
             shape, row = fit.problem.shape, table.loc[name]
-            error = fit.evidence.se if fit.evidence else np.nan
-            scores = row["log_evidence"], error, row["elpd_diff"], row["dse"]
+            se = fit.evidence.se if fit.evidence else np.nan
+            scores = row["log_evidence"], se, row["elpd_diff"], row["dse"]
             records.append((shape.components, shape.covariance, *scores))
     found = pd.DataFrame(records, columns=["components", "kind", "evidence", "se", "elpd", "dse"])
     found["evidence"] -= found["evidence"].max()
