@@ -1,6 +1,7 @@
 """A user's own PyMC models, unchanged, beside `pm.sample`."""
 
 import logging
+import os
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -60,7 +61,9 @@ def _beside_pymc(job: str, declare: Callable[[], Any], target: float) -> Row:
     logging.getLogger("pymc").setLevel(logging.ERROR)
 
     def theirs() -> float:
-        tree = pm.sample(model=declare(), chains=4, random_seed=1, progressbar=False)
+        tree = pm.sample(
+            model=declare(), chains=4, cores=os.cpu_count(), random_seed=1, progressbar=False
+        )
         az.rhat(tree)
         return least_ess(tree)
 

@@ -15,9 +15,8 @@ import numpy as np
 
 from bayesaudit.data.arrays import Array, Mask, Matrix, Vector
 from bayesaudit.models.accelerate.obstacle import Obstacle
+from bayesaudit.models.accelerate.peaks import LogDensity, lattice, survey
 from bayesaudit.models.logspace import log_sum_exp
-
-type LogDensity = Callable[[Matrix], Vector]
 
 MOST_DIMENSIONS = 2
 TOLERANCE = 1e-4
@@ -27,8 +26,7 @@ _DEPTH = 40.0
 _FAR_TAIL = 32.0
 _FURTHEST = 300.0
 _FIRST_STEP = 0.25
-_SCANS = {1: np.arange(-50, 50.1, 0.25), 2: np.arange(-40, 40.1, 2.5)}
-_MOST_CLIMBS = 4
+_MOST_CELLS = 1_000_000
 _FINE_CELLS = {1: 1 << 13, 2: 1 << 17}
 
 
@@ -150,102 +148,61 @@ class Grid:
 def integrate(
     log_density: LogDensity, start: Vector, most_nodes: float, check_peak: Callable[[Vector], None]
 ) -> Grid:
-    """Find every peak, widen the grid until its edges hold nothing, and refine it.
+    """Find every peak, spread a grid from them until its edges hold nothing, and refine it.
 
     ``check_peak`` sees the highest peak first, and may raise `Obstacle`.
     """
     if not len(start):
         return Grid((), (), log_density(start[None]).reshape(()))
-    peaks, widths, reached = _survey(log_density, start)
+    peaks, widths, reached = survey(log_density, start, _DEPTH)
     check_peak(peaks[0])
     axes = tuple(_Axis(c, 3 * w) for c, w in zip(peaks.T, widths.T, strict=True))
-    bounds = [
-        axis.stretched(np.array([u.min(), u.max()]))
-        for axis, u in zip(axes, reached.T, strict=True)
-    ]
-    step = _FIRST_STEP
+    ends = [axis.stretched(u) / _FIRST_STEP for axis, u in zip(axes, reached.T, strict=True)]
+    ticks = tuple(_FIRST_STEP * np.arange(t.min() // 1, t.max() // 1 + 2) for t in ends)
+    known = log_density(_points(axes, ticks)).reshape([len(t) for t in ticks])
     while True:
-        ticks = tuple(step * np.arange(low // step, high // step + 2) for low, high in bounds)
-        if math.prod(map(len, ticks)) > most_nodes:
-            raise Obstacle("a grid over them would need too many points")
-        points = _points(axes, ticks)
-        if np.abs(points - start).max() > _FURTHEST:
-            raise Improper("their density does not fall away, so the posterior may be improper")
-        grid = Grid(axes, ticks, log_density(points).reshape([len(t) for t in ticks]))
-        floor, is_widened = grid.log_densities.max() - _DEPTH, False
-        for axis, ends in enumerate(bounds):
-            for side, outwards in ((0, -1), (-1, 1)):
-                if grid.log_densities.take(side, axis).max() > floor:
-                    ends[side] += outwards * 0.5 * len(peaks)
-                    is_widened = True
-        if is_widened:
-            continue
+        ticks, known = _spread(log_density, axes, ticks, known, most_nodes)
+        grid = Grid(axes, ticks, np.where(np.isnan(known), -np.inf, known))
         # Moments as well: one sum alone could agree by chance.
-        shifts = [
-            axis.stretched(u) - t[0] + 1
-            for axis, u, t in zip(axes, grid.nodes.T, ticks, strict=True)
-        ]
-        if grid.resolves(
-            grid.weights[:, None]
-            * np.column_stack([np.ones(len(grid.nodes)), *shifts, *np.square(shifts)])
-        ):
+        shifts = np.column_stack([a.stretched(u) for a, u in zip(axes, grid.nodes.T, strict=True)])
+        shifts += 1 - shifts.min(axis=0)
+        if grid.resolves(grid.weights[:, None] * np.hstack([shifts**k for k in range(3)])):
             return grid
-        step /= 2
+        ticks = tuple(np.linspace(t[0], t[-1], 2 * len(t) - 1) for t in ticks)
+        known, coarse = np.full([len(t) for t in ticks], np.nan), known
+        known[(slice(None, None, 2),) * len(axes)] = coarse
+
+
+def _spread(
+    log_density: LogDensity,
+    axes: tuple[_Axis, ...],
+    ticks: tuple[Vector, ...],
+    known: Array,
+    most_nodes: float,
+) -> tuple[tuple[Vector, ...], Array]:
+    """Evaluate each node beside one that has weight, so that a thin ridge costs only its length."""
+    from scipy.ndimage import maximum_filter
+
+    while True:
+        is_live = known > np.nanmax(known) - _DEPTH
+        room = [
+            [int(is_live.take(end, axis).any()) for end in (0, -1)] for axis in range(len(axes))
+        ]
+        ticks = tuple(
+            t[0] + (t[1] - t[0]) * np.arange(-before, len(t) + after)
+            for t, (before, after) in zip(ticks, room, strict=True)
+        )
+        known, is_live = np.pad(known, room, constant_values=np.nan), np.pad(is_live, room)
+        wanted = np.nonzero(maximum_filter(is_live, size=3) & np.isnan(known))
+        if not len(wanted[0]):
+            return ticks, known
+        if known.size > _MOST_CELLS or len(wanted[0]) + (~np.isnan(known)).sum() > most_nodes:
+            raise Obstacle("a grid over them would need too many points")
+        points = np.column_stack([a.at(t)[i] for a, t, i in zip(axes, ticks, wanted, strict=True)])
+        if np.abs(points).max() > _FURTHEST:
+            raise Improper("their density does not fall away, so the posterior may be improper")
+        known[wanted] = log_density(points)
 
 
 def _points(axes: tuple[_Axis, ...], ticks: tuple[Vector, ...]) -> Matrix:
-    return _lattice([axis.at(t) for axis, t in zip(axes, ticks, strict=True)])
-
-
-def _lattice(lines: list[Vector]) -> Matrix:
-    if not lines:
-        return np.empty((1, 0))
-    return np.stack(np.meshgrid(*lines, indexing="ij"), axis=-1).reshape(-1, len(lines))
-
-
-def _survey(log_density: LogDensity, start: Vector) -> tuple[Matrix, Matrix, Matrix]:
-    """The peaks that matter, their widths along each axis, and points that the grid must reach."""
-    from scipy.ndimage import maximum_filter
-
-    offsets = _SCANS[len(start)]
-    scan = _lattice([centre + offsets for centre in start])
-    heights = log_density(scan)
-    nearby = maximum_filter(heights.reshape((len(offsets),) * len(start)), size=3).ravel()
-    tops = np.flatnonzero((heights == nearby) & np.isfinite(heights))
-    if not len(tops):
-        raise Obstacle("their density is nowhere finite")
-    tops = tops[np.argsort(-heights[tops], kind="stable")][:_MOST_CLIMBS]
-    climbs = [_climb(log_density, scan[top], offsets[1] - offsets[0]) for top in tops]
-    climbs.sort(key=lambda climb: -climb[1])
-    floor = climbs[0][1] - _DEPTH
-    peaks: list[Vector] = []
-    widths: list[Vector] = []
-    for peak, height in climbs:
-        is_known = any((np.abs(peak - p) < 3 * w).all() for p, w in zip(peaks, widths, strict=True))
-        if height > floor and not is_known:
-            peaks.append(peak)
-            widths.append(_widths(log_density, peak, height))
-    around = [np.array(peaks) + side * 9 * np.array(widths) for side in (-1, 1)]
-    return np.array(peaks), np.array(widths), np.vstack([*around, scan[heights > floor]])
-
-
-def _climb(log_density: LogDensity, point: Vector, step: float) -> tuple[Vector, float]:
-    """A pattern search, which neither a cliff nor a flat shelf upsets."""
-    stencil = _lattice([np.array([0.0, -1, 1])] * len(point))
-    for _ in range(200):
-        heights = log_density(point + step * stencil)
-        if best := int(heights.argmax()):
-            point, step = point + step * stencil[best], min(1.3 * step, 3)
-        else:
-            step /= 3
-        if heights[best] - heights.min() < 1e-3:
-            break
-    return point, float(heights[best])
-
-
-def _widths(log_density: LogDensity, peak: Vector, height: float) -> Vector:
-    """About one sd along each axis with the others held, and at most 1."""
-    reaches = 2.0 ** np.arange(-16, 0.1, 0.5)
-    steps = reaches[:, None, None, None] * np.array([-1, 1])[:, None, None] * np.eye(len(peak))
-    drops = height - log_density(peak + steps.reshape(-1, len(peak))).reshape(steps.shape[:3])
-    return reaches[np.maximum(np.cumprod(drops.max(axis=1) < 0.6, axis=0).sum(axis=0) - 1, 0)]
+    return lattice([axis.at(t) for axis, t in zip(axes, ticks, strict=True)])

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import DeepCopyOp, ViewOp
 from pytensor.graph.basic import Constant
+from pytensor.graph.traversal import toposort
 from pytensor.raise_op import CheckAndRaise
 from pytensor.sparse.math import StructuredDot
 from pytensor.tensor import basic, extra_ops, subtensor
@@ -25,6 +27,7 @@ from bayesaudit.models.accelerate.forms import Form, Value, aligned, check_terms
 from bayesaudit.models.accelerate.obstacle import Obstacle
 from bayesaudit.models.pymc_model.program import Tensor
 
+_LARGE = 100_000
 _UNCHANGED = (
     ViewOp,
     DeepCopyOp,
@@ -60,23 +63,30 @@ class Reader:
         self._arithmetic = arithmetic
 
     def __call__(self, variable: Tensor) -> Value:
-        known, waiting = self._known, [variable]
-        while waiting:
-            top = waiting[-1]
-            if top in known:
-                waiting.pop()
-            elif isinstance(top, Constant):
-                known[top] = top.data
-            elif top in self._aliases:
-                known[top] = self(self._aliases[top])
-            elif top.owner is None:
+        known = self._known
+        nodes = list(toposort([variable], blockers=[*known, *self._aliases]))
+        uses = Counter(part for node in nodes for part in node.inputs)
+        for node in nodes:
+            results = self._apply(node, [self._held(part) for part in node.inputs])
+            known.update(zip(node.outputs, results, strict=True))
+            uses.subtract(node.inputs)
+            for part in node.inputs:
+                # Or a sum of p columns would hold all p partial sums.
+                if not uses[part] and part.owner and _is_large(known.get(part)):
+                    del known[part]
+        value = self._held(variable)
+        if variable.owner and _is_large(value):
+            del known[variable]
+        return value
+
+    def _held(self, variable: Tensor) -> Value:
+        if isinstance(variable, Constant):
+            return variable.data
+        if variable not in self._known:
+            if variable not in self._aliases:
                 raise Obstacle("it depends on something random that is not in the model")
-            elif missing := [part for part in top.owner.inputs if part not in known]:
-                waiting += missing
-            else:
-                inputs = [known[part] for part in top.owner.inputs]
-                known.update(zip(top.owner.outputs, self._apply(top.owner, inputs), strict=True))
-        return known[variable]
+            self._known[variable] = self(self._aliases[variable])
+        return self._known[variable]
 
     @property
     def arithmetic(self) -> Arithmetic:
@@ -200,6 +210,10 @@ def _performed(node: Any, inputs: list[Any]) -> list[Value]:
     node.op.prepare_node(node, None, None, "py")
     node.op.perform(node, inputs, storage)
     return [cell[0] for cell in storage]
+
+
+def _is_large(value: Any) -> bool:
+    return getattr(value.rows if isinstance(value, Form) else value, "size", 0) > _LARGE
 
 
 def _array(value: Any) -> Value:

@@ -21,7 +21,9 @@ _CHEAP = 5000
 # An exact draw takes one factorisation, where NUTS takes some hundreds of gradients for each
 # effective draw. On a collapsed model it takes a few, each of which costs about two.
 _EXACT_WORTH, _COLLAPSED_WORTH = 300, 20
-_GRID_WORK, _MOST_NODES, _LEAST_NODES = 4e9, 300_000, 8000
+# A few milliseconds; and what is worth paying to be rid of a funnel, which NUTS may never cross.
+_ALWAYS_EXACT, _FUNNEL_WORTH = 1e7, 1e5
+_GRID_WORK, _MOST_NODES, _LEAST_NODES = 4e9, 200_000, 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +70,8 @@ def _best_route(problem: PyMCProblem) -> Route:
             obstacle, may_be_improper = str(found), isinstance(found, Improper)
         share = (len(problem.start) - len(candidate.free)) / max(len(candidate.free), 1)
         worth = np.clip(4 * share, 1, _COLLAPSED_WORTH)
-        if grid is None and candidate.cost > worth * min(written, joint.cost) + _CHEAP:
+        allowance = _FUNNEL_WORTH if structure.funnels(candidate.coefficients) else _CHEAP
+        if grid is None and candidate.cost > worth * min(written, joint.cost) + allowance:
             raise Obstacle("integrating out its coefficients would cost more than sampling them")
         collapsed = candidate
     except Obstacle as found:
@@ -106,7 +109,7 @@ def _grid(problem: PyMCProblem, system: System, worth: float) -> Grid:
         raise Obstacle(
             f"quadrature takes only scales, unlike {quoted(rv.name for rv in locations)}"
         )
-    if system.cost > worth + 60 * _CHEAP:
+    if system.cost > worth + _ALWAYS_EXACT:
         raise Obstacle("quadrature would cost more than sampling")
     most_nodes = np.clip(_GRID_WORK / system.cost, _LEAST_NODES, _MOST_NODES)
     joint = System(system.structure)
@@ -117,4 +120,10 @@ def _grid(problem: PyMCProblem, system: System, worth: float) -> Grid:
         if rounding(joint, whole)[0] > max(problem.n_rows, 10):
             raise Improper("the data are fitted to within rounding error")
 
-    return integrate(system.log_density, problem.start[system.free], most_nodes, check_peak)
+    grid = integrate(system.log_density, problem.start[system.free], most_nodes, check_peak)
+    # Rounding can end a plateau that in truth goes on for ever.
+    weighty = grid.nodes[grid.weights > 1e-7]
+    for outermost in weighty[[*weighty.argmin(axis=0), *weighty.argmax(axis=0)]]:
+        if system.undetermined(outermost):
+            raise Improper("their density falls away only through rounding")
+    return grid

@@ -7,6 +7,9 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+from pytensor.xtensor import as_xtensor
+from pytensor.xtensor.type import XTensorType
+from pytensor.xtensor.vectorization import XRV
 
 from bayesaudit.data.arrays import Array, Mask, Positions
 from bayesaudit.models.accelerate.elementwise import Arithmetic
@@ -46,7 +49,16 @@ class Source:
 
     def parameters(self, rv: Tensor) -> list[Tensor]:
         """The graphs of a random variable's own parameters, ready for a reader."""
-        return self.graphs.given(rv.owner.op.dist_params(rv.owner))
+        parameters = rv.owner.op.dist_params(rv.owner)
+        if isinstance(rv.owner.op, XRV):
+            # Named axes line up by name, so put them in the variable's order.
+            parameters = [
+                each.values.dimshuffle(
+                    [each.dims.index(d) if d in each.dims else "x" for d in rv.dims]
+                )
+                for each in parameters
+            ]
+        return self.graphs.given(parameters)
 
     def stand_in(self, rv: Tensor) -> Tensor:
         """The graph of a free variable's value."""
@@ -64,7 +76,9 @@ class Source:
         if (transform := graphs.transforms[rv]) is None:
             return total
         value = piece(graphs.point, int(self.spans[rv][0]), self.coordinates(rv).shape)
-        log_jacobian = pt.as_tensor(transform.log_jac_det(value, *rv.owner.inputs))
+        if isinstance(rv.type, XTensorType):
+            value = as_xtensor(value, rv.dims)
+        log_jacobian = transform.log_jac_det(value, *rv.owner.inputs)
         return total + graphs.given([log_jacobian])[0].sum()
 
     def log_likelihood(self, rv: Tensor) -> Tensor:
@@ -93,7 +107,9 @@ def inputs_at(problem: PyMCProblem, point: Any) -> dict[Tensor, Any]:
 
 def kind(rv: Tensor) -> str:
     """The name of a random variable's distribution, such as ``Normal``."""
-    return type(rv.owner.op).__name__.removesuffix("RV")
+    op = rv.owner.op
+    is_named = isinstance(op, XRV) and not op.core_dims[1]
+    return type(op.core_op if is_named else op).__name__.removesuffix("RV")
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from bayesaudit.models.accelerate.instructions import compiled
 from bayesaudit.models.accelerate.obstacle import Obstacle
 
 _MOST_ENTRIES = 5_000_000
+_LONG_ROW = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,10 +74,20 @@ def rotate_in(starts: Positions, columns: Positions, factor: Vector, row: Vector
                 length = math.hypot(held, new)
             cosine, sine = held / length, new / length
             factor[start], row[k] = length, 0.0
-            for at in range(start + 1, stop):
-                above, below = factor[at], row[columns[at]]
-                factor[at] = cosine * above + sine * below
-                row[columns[at]] = cosine * below - sine * above
+            if stop - start > _LONG_ROW and columns[stop - 1] - k == stop - 1 - start:
+                # With no gaps to look up, the loop runs on vector registers.
+                upper, lower = factor[start + 1 : stop], row[k + 1 :]
+                for at in range(len(upper)):
+                    above, below = upper[at], lower[at]
+                    upper[at], lower[at] = (
+                        cosine * above + sine * below,
+                        cosine * below - sine * above,
+                    )
+            else:
+                for at in range(start + 1, stop):
+                    above, below = factor[at], row[columns[at]]
+                    factor[at] = cosine * above + sine * below
+                    row[columns[at]] = cosine * below - sine * above
             if held == 0:
                 return
         if stop - start == 1:

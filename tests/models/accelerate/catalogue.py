@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pymc as pm
+import pymc.dims
 import pytensor.sparse
 import pytensor.tensor as pt
 from scipy import sparse, special, stats
@@ -100,6 +101,15 @@ def data_dims_and_deterministic():
 def sparse_design():
     design = pytensor.sparse.as_sparse_variable(sparse.csr_matrix(X))
     observe(pytensor.sparse.structured_dot(design, vector()[:, None])[:, 0])
+
+
+@case(RECOGNISED, "w[one] w[x] w[z] sigma", plain)
+def named_axes():
+    pm.modelcontext(None).add_coord("row", range(N))
+    design = pymc.dims.Data("X", X.T, dims=("term", "row"))
+    mean = (pymc.dims.Normal("w", 0, 3, dims="term") * design).sum("term")
+    response = pymc.dims.Data("response", y, dims="row")
+    pymc.dims.Normal("y", mean, pymc.dims.HalfNormal("sigma", 2), observed=response)
 
 
 @case(RECOGNISED, W, plain)

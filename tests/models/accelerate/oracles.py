@@ -28,7 +28,7 @@ def gaussian(y, design, prior_mean, prior_cov, noise_sd):
 
 
 def over_scales(given, *axes):
-    """``given(*scales)`` is (log prior of the scales, arguments of `gaussian`); axes are of logs."""
+    """``given(*scales)`` is (their log prior, the arguments of `gaussian`). Axes are of logs."""
     logs, means, variances = [], [], []
     for point in itertools.product(*axes):
         log_prior, arguments = given(*np.exp(point))

@@ -10,7 +10,7 @@ from scipy import stats
 
 import bayesaudit as ba
 from bayesaudit.workflows.fitting import problem_of
-from tests.models.accelerate.catalogue import RECOGNISED, G, N, X, Z, group, x, y
+from tests.models.accelerate.catalogue import RECOGNISED, G, N, X, Z, group, weights, x, y
 from tests.models.accelerate.oracles import log_half_normal, log_normal, over_scales
 
 
@@ -189,6 +189,18 @@ def test_duplicated_columns_under_a_flat_prior_are_not_called_exact():
 
     assert not problem.has_closed_form
     assert "'b' undetermined" in problem.members(None)["plan"]
+
+
+@pytest.mark.parametrize("is_centred", [True, False])
+def test_two_groups_under_a_flat_prior_on_their_spread_have_no_posterior(is_centred):
+    with pm.Model() as model:
+        mu, tau = pm.Flat("mu"), pm.HalfFlat("tau")
+        a = pm.Normal("a", mu, tau, shape=2) if is_centred else mu + tau * pm.Normal("a", shape=2)
+        pm.Normal("y", a[group % 2], weights, observed=y)
+    problem = problem_of(model, None)
+
+    assert not problem.has_closed_form
+    assert [finding.verdict for finding in problem.findings()] == ["reject"]
 
 
 def test_a_scale_whose_sign_is_free_is_not_left_to_a_grid():

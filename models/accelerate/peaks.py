@@ -1,0 +1,82 @@
+"""Where a density of one or two log scales has its mass. Conflicting priors make several peaks."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from bayesaudit.data.arrays import Array, Matrix, Vector
+from bayesaudit.models.accelerate.obstacle import Obstacle
+
+type LogDensity = Callable[[Matrix], Vector]
+
+# Two dimensions take a coarse scan, then a closer one for peaks that the first could not part.
+_SCANS = {
+    1: [np.arange(-50, 50.1, 0.25)],
+    2: [np.arange(-40, 40.1, 2.5), np.arange(-7, 7.1, 0.5)],
+}
+_MOST_CLIMBS = 4
+
+
+def lattice(lines: list[Vector]) -> Matrix:
+    """Every combination of these coordinates, the last changing fastest."""
+    if not lines:
+        return np.empty((1, 0))
+    return np.stack(np.meshgrid(*lines, indexing="ij"), axis=-1).reshape(-1, len(lines))
+
+
+def survey(log_density: LogDensity, start: Vector, depth: float) -> tuple[Matrix, Matrix, Matrix]:
+    """The peaks within ``depth`` of the highest, their widths, and points a grid must reach."""
+    climbs: list[tuple[Vector, float]] = []
+    scans, centre = [], start
+    for offsets in _SCANS[len(start)]:
+        scan, step = lattice([each + offsets for each in centre]), offsets[1] - offsets[0]
+        heights = log_density(scan)
+        scans.append((scan, heights))
+        for top in scan[_tops(heights.reshape((len(offsets),) * len(start)))]:
+            if not any(np.abs(top - peak).max() < step / 2 for peak, _ in climbs):
+                climbs.append(_climb(log_density, top, step / 2))
+        if not climbs:
+            raise Obstacle("their density is nowhere finite")
+        climbs.sort(key=lambda climb: -climb[1])
+        centre = climbs[0][0]
+    floor = climbs[0][1] - depth
+    peaks: list[Vector] = []
+    widths: list[Vector] = []
+    for peak, height in climbs:
+        is_known = any((np.abs(peak - p) < 3 * w).all() for p, w in zip(peaks, widths, strict=True))
+        if height > floor and not is_known:
+            peaks.append(peak)
+            widths.append(_widths(log_density, peak, height))
+    seen = [scan[heights > floor] for scan, heights in scans]
+    around = [np.array(peaks) + side * 9 * np.array(widths) for side in (-1, 1)]
+    return np.array(peaks), np.array(widths), np.vstack([*around, *seen])
+
+
+def _tops(heights: Array) -> Array:
+    """The flat positions of the highest few points that no neighbour exceeds."""
+    from scipy.ndimage import maximum_filter
+
+    tops = np.flatnonzero((heights == maximum_filter(heights, size=3)) & np.isfinite(heights))
+    return tops[np.argsort(-heights.flat[tops], kind="stable")][:_MOST_CLIMBS]
+
+
+def _climb(log_density: LogDensity, point: Vector, step: float) -> tuple[Vector, float]:
+    """A pattern search, which neither a cliff nor a flat shelf upsets."""
+    stencil = lattice([np.array([0.0, -1, 1])] * len(point))
+    for _ in range(200):
+        heights = log_density(point + step * stencil)
+        if best := int(heights.argmax()):
+            point, step = point + step * stencil[best], min(1.3 * step, 3)
+        else:
+            step /= 3
+        if heights[best] - heights.min() < 1e-3:
+            break
+    return point, float(heights[best])
+
+
+def _widths(log_density: LogDensity, peak: Vector, height: float) -> Vector:
+    """About one sd along each axis with the others held, and at most 1."""
+    reaches = 2.0 ** np.arange(-16, 0.1, 0.5)
+    steps = reaches[:, None, None, None] * np.array([-1, 1])[:, None, None] * np.eye(len(peak))
+    drops = height - log_density(peak + steps.reshape(-1, len(peak))).reshape(steps.shape[:3])
+    return reaches[np.maximum(np.cumprod(drops.max(axis=1) < 0.6, axis=0).sum(axis=0) - 1, 0)]
