@@ -22,6 +22,7 @@ _NORMAL_DENSITY = 0.379
 _CLEAR_GAP = 20
 """In typical spacings of neighbouring values."""
 _LEAST_HEAP = 5
+_LEAST_ROWS_FOR_OUTLIERS, _OUTLYING_RANGES = 20, 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,17 +116,34 @@ class Survey:
         """Refuse a row so far out that double precision can't hold it beside the rest."""
         reach = np.maximum(self.highest - self.medians, self.medians - self.lowest) / self.widths
         position = int(reach.argmax())
-        if reach[position] <= FURTHEST:
+        if reach[position] > FURTHEST:
+            raise InputError(
+                f"Column '{names[position]}' at row {self._furthest_row(dataset, position)} is "
+                f"over {FURTHEST:,.0f} times the column's typical spread from its middle. Correct "
+                "or remove such rows, or take logarithms."
+            )
+
+    def outliers(self, dataset: Dataset, names: tuple[str, ...]) -> Iterator[Finding]:
+        """A row or two far beyond the rest, which would spend a component unnoticed."""
+        if len(self.sample) < _LEAST_ROWS_FOR_OUTLIERS:
             return
-        for rows in dataset.blocks():
-            values = rows.observed[:, position]
-            far = np.abs(values - self.medians[position]) / self.widths[position] > FURTHEST
-            if far.any():
-                raise InputError(
-                    f"Column '{names[position]}' is {values[far][0]:g} at row "
-                    f"{rows.index[far][0]}, over {FURTHEST:,.0f} times the column's typical "
-                    "spread from its middle. Correct or remove such rows, or take logarithms."
-                )
+        low, high = np.sort(self.sample, axis=0)[[2, -3]]
+        beyond = np.maximum(low - self.lowest, self.highest - high)
+        ranges = beyond / np.maximum(high - low, 6 * self.widths)
+        if ranges.max() > _OUTLYING_RANGES:
+            position = int(ranges.argmax())
+            yield Finding(
+                "caution",
+                f"Row {self._furthest_row(dataset, position)} is a far outlier in "
+                f"'{names[position]}'. It tends to take a component of its own, which leaves one "
+                "fewer for the clusters. Check it, or allow one more component.",
+            )
+
+    def _furthest_row(self, dataset: Dataset, position: int) -> object:
+        ends = self.lowest[position], self.highest[position]
+        value = max(ends, key=lambda end: abs(end - self.medians[position]))
+        found = (rows.index[rows.observed[:, position] == value] for rows in dataset.blocks())
+        return next(labels[0] for labels in found if len(labels))
 
     def findings(
         self, names: tuple[str, ...], components: int, *, is_default: bool

@@ -135,9 +135,10 @@ def test_the_bound_of_eight_restarts_belongs_to_the_one_that_was_kept(max_iter):
 
 @pytest.mark.parametrize("distance", [50, 1e5])
 def test_a_far_outlier_takes_a_component_and_leaves_the_clusters_sharp(distance):
-    data = pd.concat([BASE, pd.DataFrame([[distance] * 2], columns=BASE.columns)])
+    data = pd.concat([BASE, pd.DataFrame([[distance] * 2], [200], BASE.columns)])
 
-    fit = quiet_fit(ba.GaussianMixture(3), data)
+    with pytest.warns(ba.InferenceWarning, match="Row 200 is a far outlier"):
+        fit = ba.fit(ba.GaussianMixture(3), data, seed=1)
 
     assert_finite(fit, data)
     assert (fit.predict(data) == [*MEMBERS, 2]).mean() > 0.98
@@ -149,7 +150,7 @@ def test_an_outlier_beyond_double_precision_is_named():
     data = BASE.copy()
     data.loc[17, "b"] = 1e12
 
-    with pytest.raises(ba.InputError, match=r"'b' is 1e\+12 at row 17"):
+    with pytest.raises(ba.InputError, match="'b' at row 17 is over 1,000,000 times"):
         ba.fit(ba.GaussianMixture(3), data)
 
 
