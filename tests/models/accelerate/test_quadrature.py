@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 from bayesaudit.models.accelerate import marginals
+from bayesaudit.models.accelerate.obstacle import Obstacle
 from bayesaudit.models.accelerate.quadrature import integrate
 from tests.models.accelerate.oracles import log_normal
 
@@ -32,13 +33,22 @@ def test_two_peaks_of_any_place_and_width_are_both_weighed(centre, gap, log_sds,
     np.testing.assert_allclose(grid.weights @ grid.nodes, [share, 1 - share] @ centres, atol=1e-5)
 
 
-def test_a_thin_diagonal_ridge():
-    ridge = stats.multivariate_normal([3, -2], [[1, 0.999], [0.999, 1]])
-    grid = grid_of(lambda points: np.atleast_1d(ridge.logpdf(points)), 2)
+def diagonal_ridge(correlation):
+    ridge = stats.multivariate_normal([3, -2], [[1, correlation], [correlation, 1]])
+    return grid_of(lambda points: np.atleast_1d(ridge.logpdf(points)), 2)
+
+
+def test_a_diagonal_ridge_is_followed():
+    grid = diagonal_ridge(0.99)
 
     assert grid.log_integral == pytest.approx(0, abs=1e-6)
     draws = grid.draw(np.random.default_rng(0), 20_000)
-    assert np.std(draws[:, 0] - draws[:, 1]) == pytest.approx(0.002**0.5, rel=0.03)
+    assert np.std(draws[:, 0] - draws[:, 1]) == pytest.approx(0.02**0.5, rel=0.03)
+
+
+def test_a_ridge_too_thin_to_resolve_is_refused():
+    with pytest.raises(Obstacle, match="too many points"):
+        diagonal_ridge(0.9999)
 
 
 @pytest.mark.parametrize("shape", [0.5, 1.5, 2, 3, 50])
