@@ -1,6 +1,7 @@
 """The evidence of a user's own model, from draws that they already have."""
 
 import itertools
+import os
 
 import numpy as np
 import pymc as pm
@@ -16,7 +17,9 @@ def evidence():
     seeds, errors = itertools.count(), {"peer": [], "ours": []}
 
     def peer():
-        tree = pm.sample_smc(model=model, random_seed=next(seeds), progressbar=False)
+        tree = pm.sample_smc(
+            model=model, cores=os.cpu_count(), random_seed=next(seeds), progressbar=False
+        )
         paths = [
             np.hstack(np.ravel(path)) for path in tree.sample_stats.log_marginal_likelihood.values
         ]

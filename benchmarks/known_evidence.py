@@ -1,13 +1,19 @@
 """Hand-written PyMC models whose evidence is known, one for each kind of transform.
 
 Each function returns the model and its log evidence, in closed form or by one quadrature.
+``python -m benchmarks.known_evidence`` holds the estimates, and their errors, against those.
 """
+
+import sys
+import warnings
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions import transforms
 from scipy import integrate, special, stats
+
+import bayesaudit as ba
 
 VALUES = np.array([0.3, -1.2, 2.1, 0.8, 1.5, -0.4, 0.9, 1.1])
 PAIRS = np.array([[0.5, 0.9], [-1.1, -0.6], [1.4, 0.7], [0.2, -0.5], [-0.7, -1.3], [1.0, 1.6]])
@@ -152,3 +158,24 @@ MODELS = (
     cholesky,
     hierarchy,
 )
+
+
+def main(seeds=50):
+    warnings.simplefilter("ignore", ba.InferenceWarning)
+    print(f"| model | largest error | typical se | within 2 se, of {seeds} |\n|---|---|---|---|")
+    for make in MODELS:
+        model, truth = make()
+        fits = (
+            ba.fit(model, seed=seed, accelerate="--accelerate" in sys.argv) for seed in range(seeds)
+        )
+        found = [fit.log_evidence() for fit in fits]
+        errors, ses = np.array([(abs(each.value - truth), each.se) for each in found]).T
+        covered = (errors <= 2 * ses + 1e-8).sum()
+        print(
+            f"| {make.__name__} | {errors.max():.3f} | {np.median(ses):.4f} | {covered} |",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

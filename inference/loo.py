@@ -30,6 +30,11 @@ def leave_one_out(
     """
     if (exact := posterior.leave_one_out(rows)) is not None:
         return exact
+    if len(rows) < 2:
+        raise InputError(
+            "Leaving one out needs at least two rows, and this model has one. A time series or a "
+            "Gaussian process observed as one vector is one row: compare by the evidence."
+        )
     if isinstance(posterior, SampledPosterior):
         draws = posterior.draws
     else:

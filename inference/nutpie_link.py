@@ -108,7 +108,8 @@ def sample(
     """Run NUTS on centre + root·z, where ``root`` is a matrix or a vector of scales.
 
     ``starts`` are values of z, one row a chain. With ``low_rank`` the warm-up learns correlations
-    as well as scales. Returns the target's points, shaped (chains, draws, d), and the sampler's statistics.
+    as well as scales. Returns the target's points, shaped (chains, draws, d), and
+    the sampler's statistics.
     """
     native, size = _native(), len(centre)
     data, centre, root = (np.ascontiguousarray(each, float) for each in (target.data, centre, root))

@@ -44,7 +44,8 @@ class Mode:
             return Finding(
                 "reject",
                 f"The posterior has at least {len(self.rivals) + 1} separate modes, and this "
-                "method can't weigh them. Use method='smc', or order the parameters if they can be swapped.",
+                "method can't weigh them. Use method='smc', or order the parameters if they can "
+                "be swapped.",
             )
         if self.converged:
             return Finding("trust", "The optimiser converged.")

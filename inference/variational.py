@@ -66,9 +66,7 @@ def engine(
         if mode.rivals:
             finding = mode.finding
         elif not np.isfinite(path[-1]):
-            reason = (
-                "The model's density is zero in places, which no Gaussian avoids. Use a sampler."
-            )
+            reason = "The density is zero in places, which no Gaussian avoids. Use a sampler."
             finding = Finding("reject", reason)
         elif slope <= max(tol, 1e-2):
             finding = Finding("trust", f"The ELBO converged in {len(path) - 1} iterations.")

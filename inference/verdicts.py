@@ -24,6 +24,8 @@ ESS_LIMITS = (400, 100)
 DIVERGENT_SHARE_REJECTED = 0.01
 MONTE_CARLO_ALLOWANCE = 2.0
 """How many Monte Carlo standard errors are forgiven before a limit applies."""
+_ONE_SD = 0.6827
+_LARGEST_KURTOSIS = 12.0
 
 POINT_ESTIMATE = Finding(
     "caution", "This is a point estimate: it has no uncertainty, and is judged on location alone."
@@ -79,7 +81,12 @@ def chain_findings(problem: Problem, solution: Solution) -> tuple[Finding, ...]:
         is_common = diverging.mean() > DIVERGENT_SHARE_REJECTED
         findings.append(Finding("reject" if is_common else "caution", reason))
     assert isinstance(solution.posterior, SampledPosterior)
-    if findings and (funnel := describe_funnel(problem.layout, solution.posterior.draws)):
+    has_steps = "diverging" in solution.sample_stats
+    if (
+        findings
+        and has_steps
+        and (funnel := describe_funnel(problem.layout, solution.posterior.draws))
+    ):
         findings.insert(0, Finding("caution", funnel))
     passed = (
         f"The chains converged: R-hat is at most {r_hat:.3f}, and every parameter has at least "
@@ -102,23 +109,25 @@ class Distance:
 def distance(problem: Problem, solution: Solution, reference: Solution, name: str) -> Distance:
     """Judge each parameter's mean and sd against those of the reference, called ``name``."""
     solution = replace(solution, posterior=problem.aligned(solution.posterior, reference.posterior))
-    ours, theirs = solution.posterior.marginals(0.95), reference.posterior.marginals(0.95)
+    ours, theirs = (each.posterior.marginals(_ONE_SD) for each in (solution, reference))
     # A heavy tail can leave the reference without moments; intervals then stand in for both.
-    by_interval = np.isinf(theirs.sd)
+    by_interval = np.isinf(theirs.sd) | _has_rare_tail(problem, reference.posterior)
     (mean, sd), (true_mean, true_sd) = (_moments(each, by_interval) for each in (ours, theirs))
     varies = true_sd > 4 * np.spacing(np.abs(true_mean))
     scale = np.where(varies, true_sd, np.inf)
     errors, ratios = np.abs(mean - true_mean) / scale, np.where(varies, sd / scale, 1.0)
-    noise = np.hypot(
-        _monte_carlo_errors(solution, len(mean)), _monte_carlo_errors(reference, len(mean))
-    )
+    noise = np.hypot(*(_monte_carlo_errors(each, by_interval) for each in (solution, reference)))
     mean_slack, sd_slack = MONTE_CARLO_ALLOWANCE * noise
 
     labels = problem.layout.labels
     findings = [_judge_means(labels, errors, mean_slack, name)]
     if isinstance(solution.posterior, PointEstimate):
         return Distance(float(errors.max()), np.nan, tuple(findings))
-    findings.append(_judge_sds(labels, ratios, sd_slack, name, reference.posterior, problem))
+    findings.append(
+        _judge_sds(
+            labels, ratios, sd_slack, name, (solution.posterior, reference.posterior), problem
+        )
+    )
     with np.errstate(divide="ignore"):
         furthest = ratios[np.argmax(np.abs(np.log(ratios)))]
     return Distance(float(errors.max()), float(furthest), tuple(findings))
@@ -141,12 +150,21 @@ def sd_verdict(ratio: float) -> Verdict:
 def _moments(marginals: Marginals, by_interval: Array) -> tuple[Vector, Vector]:
     usable = by_interval & np.isfinite(marginals.lower)
     middle, width = (marginals.lower + marginals.upper) / 2, marginals.upper - marginals.lower
-    return np.where(usable, middle, marginals.mean), np.where(usable, width / 3.92, marginals.sd)
+    return np.where(usable, middle, marginals.mean), np.where(usable, width / 2, marginals.sd)
 
 
-def _monte_carlo_errors(solution: Solution, size: int) -> Array:
+def _has_rare_tail(problem: Problem, posterior: Posterior) -> Array | bool:
+    """Which parameters have an sd that rests on a few draws, where the family expects that."""
+    if not (problem.has_rare_tails and isinstance(posterior, SampledPosterior)):
+        return False
+    flat = problem.layout.flatten(posterior.draws)
+    squares = (flat - flat.mean(axis=0)) ** 2
+    return (squares**2).mean(axis=0) > _LARGEST_KURTOSIS * squares.mean(axis=0) ** 2
+
+
+def _monte_carlo_errors(solution: Solution, by_interval: Array) -> Array:
     """Standard errors of the means (in sds) and of the log sds, shaped (2, parameters)."""
-    posterior = solution.posterior
+    posterior, size = solution.posterior, len(by_interval)
     # The draws of a Gaussian approximation are matched to its moments, so they add no error.
     if not isinstance(posterior, SampledPosterior) or solution.importance is not None:
         return np.zeros((2, size))
@@ -160,6 +178,7 @@ def _monte_carlo_errors(solution: Solution, size: int) -> Array:
     with np.errstate(divide="ignore", invalid="ignore"):
         spread = squares.std(axis=(0, 1)) / squares.mean(axis=(0, 1))
     errors = np.nan_to_num(np.array([1 / np.sqrt(for_mean), spread / 2 / np.sqrt(for_sd)]))
+    errors = np.where(by_interval, np.outer([1.5, 1.0], errors[0]), errors)
     # Very noisy draws must not excuse a large error.
     return np.minimum(errors, 0.05)
 
@@ -179,7 +198,7 @@ def _judge_sds(
     ratios: Vector,
     slack: Vector,
     name: str,
-    reference: Posterior,
+    posteriors: tuple[Posterior, Posterior],
     problem: Problem,
 ) -> Finding:
     with np.errstate(divide="ignore"):
@@ -190,7 +209,7 @@ def _judge_sds(
     verdict = max(sd_verdict(forgiven.min()), sd_verdict(forgiven.max()), key=VERDICTS.index)
     if verdict == "trust":
         return Finding(verdict, f"Every sd is within {np.abs(ratios - 1).max():.1%} of {name}.")
-    cause = _correlation_clause(problem, reference, worst) if ratios[worst] < 1 else ""
+    cause = _correlation_clause(problem, *posteriors, worst) if ratios[worst] < 1 else ""
     remedy = "the exact fit" if problem.has_closed_form else "a sampler"
     return Finding(
         verdict,
@@ -199,16 +218,24 @@ def _judge_sds(
     )
 
 
-def _correlation_clause(problem: Problem, reference: Posterior, position: int) -> str:
-    """Name the parameter that this one leans on, which is why a factorised fit is too narrow."""
-    flat = problem.layout.flatten(reference.sample(np.random.default_rng(0), 2000))
-    centred = flat - flat.mean(axis=0)
-    sizes = np.linalg.norm(centred, axis=0)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        correlations = np.nan_to_num(centred[:, position] @ centred / sizes / sizes[position])
-    correlations[position] = 0
-    partner = int(np.argmax(np.abs(correlations)))
-    if abs(correlations[partner]) < 0.4:
+def _correlation_clause(
+    problem: Problem, own: Posterior, reference: Posterior, position: int
+) -> str:
+    """Name the parameter that this one leans on, if the fit is narrow for having missed that."""
+    found, true = (_correlations(problem, each, position) for each in (own, reference))
+    partner = int(np.argmax(np.abs(true)))
+    if abs(true[partner]) < 0.4 or abs(found[partner]) > 0.2:
         return ""
     label = problem.layout.labels[partner]
-    return f", where it is correlated with '{label}' ({correlations[partner]:.2f})"
+    return f", where it is correlated with '{label}' ({true[partner]:.2f})"
+
+
+def _correlations(problem: Problem, posterior: Posterior, position: int) -> Vector:
+    """One parameter's correlation with each of the others."""
+    flat = problem.layout.flatten(posterior.sample(np.random.default_rng(0), 2000))
+    with np.errstate(all="ignore"):
+        centred = flat - flat.mean(axis=0)
+        sizes = np.linalg.norm(centred, axis=0)
+        correlations = np.nan_to_num(centred[:, position] @ centred / sizes / sizes[position])
+    correlations[position] = 0
+    return correlations

@@ -17,9 +17,12 @@ from pymc.logprob.utils import replace_rvs_by_values
 from pymc.pytensorf import find_rng_nodes
 from pytensor.compile import SharedVariable
 from pytensor.graph.replace import clone_replace
-from pytensor.graph.traversal import graph_inputs
+from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.type import DenseTensorType
+from pytensor.xtensor import as_xtensor
+from pytensor.xtensor.type import XTensorType
 
 from bayesaudit.data.arrays import Array, Vector
 from bayesaudit.errors import InputError, quoted
@@ -55,6 +58,9 @@ class Graphs:
     def __init__(self, model: pm.Model) -> None:
         _check(model)
         self.free, self.observed = list(model.free_RVs), list(model.observed_RVs)
+        self.roots = [
+            rv for rv in self.free if set(ancestors(rv.owner.inputs)).isdisjoint(self.free)
+        ]
         self.transforms = {rv: model.rvs_to_transforms[rv] for rv in self.free}
         self._initial_point = make_initial_point_fn(model=model)
         self._has_initval = [model.rvs_to_initial_values[rv] is not None for rv in self.free]
@@ -62,34 +68,42 @@ class Graphs:
         shared = _shared_variables(model)
         self._shared = [variable for variable in shared if _is_data(variable)]
         self.data = [_input(v.dtype, v.get_value(borrow=True).shape) for v in self._shared]
-        self._stand_ins = {v: v.type.constant_type(v.type, v.get_value()) for v in shared}
-        self._stand_ins.update(zip(self._shared, self.data, strict=True))
+        self.data_names = [variable.name for variable in self._shared]
+        self._stand_ins = {
+            v: v.type.constant_type(v.type, v.get_value()) for v in shared if not _is_data(v)
+        }
+        self._stand_ins.update(_paired(self._shared, self.data))
         self._observed_values = pytensor.function(
             [], [model.rvs_to_values[rv] for rv in self.observed], mode="FAST_COMPILE"
         )
         self.observations = [_input(y.dtype, y.shape) for y in self._observed_values()]
-        self._given = dict(zip(self.observed, self.observations, strict=True))
+        self._given = _paired(self.observed, self.observations)
 
         self.coordinate_shapes = [value.shape for value in self._initial_point(0).values()]
         self.point = _input("float64", (sum(map(math.prod, self.coordinate_shapes)),))
-        self.constrained, self.log_jacobian = self._change_of_variables()
+        self.constrained, self.log_jacobian = self._change_of_variables(model.rvs_to_values)
         data, observations = self.snapshot()
         self.to_parameters = Batch([self.point], [*self.data, *self.observations], self.constrained)
-        first = self.to_parameters(1, [self.start()[None]], [*data, *observations])
+        self.first = first = self.to_parameters(1, [self.start()[None]], [*data, *observations])
+        """One valid draw of `parameters`."""
         self.parameters = [_input(values.dtype, values.shape[1:]) for values in first]
-        self._given.update(zip(self.free, self.parameters, strict=True))
+        self._given.update(_paired(self.free, self.parameters))
 
         rvs = self.free + self.observed
         terms = self.detached(
             transformed_conditional_logp(rvs, rvs_to_values=self._given, rvs_to_transforms={})
         )
         self.log_priors, self.log_likelihoods = terms[: len(self.free)], terms[len(self.free) :]
+        self.declared_potentials = {potential.name: potential for potential in model.potentials}
         self.potentials = self._named(model.potentials)
+        self.samplers: dict[Tensor, Batch] = {}
         self.deterministics = {
             name: graph
             for name, graph in self._named(model.deterministics).items()
             if not find_rng_nodes([graph])
         }
+        self.shapes = self._shapes([*data, *observations])
+        """Of the free variables, and then of the deterministics small enough to keep in draws."""
         # A multivariate observation is one row: its log density has fewer axes than its value.
         self.masks = [
             _input("bool", y.type.shape[: term.ndim])
@@ -116,15 +130,18 @@ class Graphs:
 
     def detached(self, graphs: Sequence[Tensor]) -> list[Tensor]:
         """Copies with `data` or constants in place of the model's shared variables."""
-        return clone_replace(list(graphs), self._stand_ins)
+        copies = clone_replace([plain(graph) for graph in graphs], self._stand_ins)
+        if any(isinstance(part.type, XTensorType) for part in ancestors(copies)):
+            copies = rewrite_graph(copies, include=("lower_xtensor",))
+        return copies
 
     def substituted(self, graphs: Sequence[Tensor], values: Mapping[Any, Tensor]) -> list[Tensor]:
         """Detached copies with ``values`` in place of those random variables."""
         return self.detached(replace_rvs_by_values(list(graphs), rvs_to_values=dict(values)))
 
-    def given(self, graphs: Sequence[Tensor]) -> list[Tensor]:
-        """Detached copies in terms of `parameters` and `observations`."""
-        return self.substituted(graphs, self._given)
+    def given(self, graphs: Sequence[Tensor], but: Sequence[Tensor] = ()) -> list[Tensor]:
+        """Detached copies in terms of `parameters` and `observations`; ``but`` stay random."""
+        return self.substituted(graphs, {rv: v for rv, v in self._given.items() if rv not in but})
 
     @cached_property
     def density(self) -> Program:
@@ -147,19 +164,6 @@ class Graphs:
         joined = pt.concatenate([term.ravel() for term in self.log_likelihoods])
         pieces = dict(zip(self.parameters, self._pieces(flat, shapes), strict=True))
         return Program(flat, [*self.data, *self.observations], clone_replace(joined, pieces))
-
-    @cached_property
-    def shapes(self) -> dict[str, tuple[int, ...]]:
-        """Of the free variables, and then of the deterministics small enough to keep in draws."""
-        shapes = {rv.name: p.type.shape for rv, p in zip(self.free, self.parameters, strict=True)}
-        if self.deterministics:
-            fixed = [values for part in self.snapshot() for values in part]
-            start = self.to_parameters(1, [self.start()[None]], fixed)
-            values = self.batch(list(self.deterministics.values()))(1, start, fixed)
-            for name, value in zip(self.deterministics, values, strict=True):
-                if value.size <= LARGEST_DETERMINISTIC:
-                    shapes[name] = value.shape[1:]
-        return shapes
 
     @cached_property
     def derived(self) -> Batch:
@@ -185,12 +189,40 @@ class Graphs:
     @cached_property
     def replicates(self) -> Batch:
         """New values of the observed variables."""
-        free = dict(zip(self.free, self.parameters, strict=True))
-        return self.batch(self.substituted(self.observed, free))
+        return self.batch(self.given(self.observed, but=self.observed))
 
     def batch(self, outputs: Sequence[Tensor]) -> Batch:
         """The outputs as a function of draws of `parameters`, then `data` and `observations`."""
         return Batch(self.parameters, [*self.data, *self.observations], outputs)
+
+    def fault_at(self, point: Vector, fixed: Sequence[Array]) -> str:
+        """Say which variable makes the log density at the starting ``point`` not finite."""
+        names = [*(rv.name for rv in self.free + self.observed), *self.potentials]
+        terms = self.batch([*self.log_priors, *self.log_likelihoods, *self.potentials.values()])
+        values = terms(1, self.to_parameters(1, [point[None]], fixed), fixed)
+        for name, value in zip(names, values, strict=True):
+            if len(bad := np.flatnonzero(~np.isfinite(value))):
+                where = f" at position {bad[0]}" if value.size > 1 else ""
+                return (
+                    f"The log density of '{name}' is {value.flat[bad[0]]}{where} when the "
+                    "parameters are at their starting values. Check its data for values that are "
+                    "missing or outside its support, and its parents' priors and initval."
+                )
+        owners = np.repeat(names[: len(self.free)], list(map(math.prod, self.coordinate_shapes)))
+        culprits = dict.fromkeys(owners[~np.isfinite(point)]) or names
+        return (
+            f"The log density is not finite at the starting value of {quoted(culprits)}. An "
+            "initval must lie strictly inside its variable's support, and in order if it is ordered."
+        )
+
+    def _shapes(self, fixed: Sequence[Array]) -> dict[str, tuple[int, ...]]:
+        shapes = {rv.name: p.type.shape for rv, p in zip(self.free, self.parameters, strict=True)}
+        if self.deterministics:
+            values = self.batch(list(self.deterministics.values()))(1, self.first, fixed)
+            for name, value in zip(self.deterministics, values, strict=True):
+                if value.size <= LARGEST_DETERMINISTIC:
+                    shapes[name] = value.shape[1:]
+        return shapes
 
     def _pieces(self, flat: Tensor, shapes: Sequence[tuple[int, ...]]) -> list[Tensor]:
         starts = np.cumsum([0, *map(math.prod, shapes)]).tolist()
@@ -199,19 +231,21 @@ class Graphs:
             for rv, start, shape in zip(self.free, starts, shapes, strict=False)
         ]
 
-    def _change_of_variables(self) -> tuple[list[Tensor], Tensor]:
+    def _change_of_variables(
+        self, coordinates: Mapping[Any, Tensor]
+    ) -> tuple[list[Tensor], Tensor]:
         """The free variables at `point`, and the log Jacobian. Bounds may depend on parents."""
         known, log_jacobian = dict(self._given), pt.constant(0.0, dtype="float64")
         for rv, value in zip(
             self.free, self._pieces(self.point, self.coordinate_shapes), strict=True
         ):
             if (transform := self.transforms[rv]) is not None:
-                inputs = rv.owner.inputs
+                inputs, value = rv.owner.inputs, _like(coordinates[rv], value)
                 change = [transform.backward(value, *inputs), transform.log_jac_det(value, *inputs)]
-                value, log_determinant = self.substituted(list(map(pt.as_tensor, change)), known)
+                value, log_determinant = self.substituted(change, known)
                 log_jacobian += log_determinant.sum()
-            known[rv] = rv.type.filter_variable(value.astype(rv.dtype))
-        return [known[rv] for rv in self.free], log_jacobian
+            known[rv] = rv.type.filter_variable(_like(rv, value.astype(rv.dtype)))
+        return self.detached([known[rv] for rv in self.free]), log_jacobian
 
     def _named(self, variables: Sequence[Tensor]) -> dict[str, Tensor]:
         names = [variable.name for variable in variables]
@@ -220,6 +254,21 @@ class Graphs:
 
 def _input(dtype: Any, shape: tuple[int, ...]) -> Tensor:
     return pt.tensor(dtype=str(dtype), shape=shape)
+
+
+def plain(variable: Tensor) -> Tensor:
+    """A tensor without the named axes that `pymc.dims` gives."""
+    is_named = isinstance(getattr(variable, "type", None), XTensorType)
+    return variable.values if is_named else pt.as_tensor(variable)
+
+
+def _like(variable: Tensor, tensor: Tensor) -> Tensor:
+    """The tensor with the variable's named axes, if it has any."""
+    return as_xtensor(tensor, variable.dims) if isinstance(variable.type, XTensorType) else tensor
+
+
+def _paired(variables: Sequence[Tensor], tensors: Sequence[Tensor]) -> dict[Tensor, Tensor]:
+    return {v: _like(v, tensor) for v, tensor in zip(variables, tensors, strict=True)}
 
 
 def _shared_variables(model: pm.Model) -> list[Tensor]:
@@ -233,7 +282,7 @@ def _shared_variables(model: pm.Model) -> list[Tensor]:
 
 def _is_data(shared: Tensor) -> bool:
     """False for what the compiler must see: sparse matrices, and lengths of dimensions."""
-    is_dense = isinstance(shared.type, DenseTensorType)
+    is_dense = isinstance(shared.type, DenseTensorType | XTensorType)
     return is_dense and (shared.ndim > 0 or shared.dtype.startswith("float"))
 
 

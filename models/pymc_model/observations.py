@@ -52,22 +52,40 @@ class Observations:
         ]
         return np.concatenate(parts, axis=1)
 
+    def by_variable(self, table: Array, *, is_score: bool) -> dict[str, Array]:
+        """Undo `tabulated`, under any leading axes. Scores have one number a row, and no columns."""
+        table = table[..., None] if is_score else table
+        parts = np.split(table, self._starts[1:-1], axis=-2)
+        return {
+            name: part.reshape(table.shape[:-2] + mask.shape)
+            if is_score
+            else part[..., :width].reshape(table.shape[:-2] + values.shape).astype(values.dtype)
+            for name, part, width, values, mask in zip(
+                self.names, parts, self._widths, self.values, self.masks, strict=True
+            )
+        }
+
+    def parts(self, rows: Rows) -> list[tuple[str, Positions, int]]:
+        """See `PyMCProblem.response_parts`."""
+        owners = np.searchsorted(self._starts, positions(rows), side="right") - 1
+        return [
+            (name if width == 1 else f"{name}[{column}]", np.flatnonzero(owners == owner), column)
+            for owner, (name, width) in enumerate(zip(self.names, self._widths, strict=True))
+            if (owners == owner).any()
+            for column in range(width)
+        ]
+
     def with_rows(self, rows: Rows) -> Observations:
         """These rows take their new values and count; the others keep theirs and don't."""
         table, kept = self.table.copy(), np.zeros(len(self.table), dtype=bool)
         table[positions(rows)], kept[positions(rows)] = rows.observed, True
-        ends = np.cumsum([mask.size for mask in self.masks])[:-1]
-        values = (
-            part[:, :width].reshape(old.shape).astype(old.dtype)
-            for part, width, old in zip(
-                np.split(table, ends), self._widths, self.values, strict=True
-            )
-        )
-        masks = (
-            part.reshape(old.shape)
-            for part, old in zip(np.split(kept, ends), self.masks, strict=True)
-        )
+        values = self.by_variable(table, is_score=False).values()
+        masks = self.by_variable(kept, is_score=True).values()
         return replace(self, values=tuple(values), masks=tuple(masks))
+
+    @property
+    def _starts(self) -> Positions:
+        return np.cumsum([0, *(mask.size for mask in self.masks)])
 
     @property
     def _widths(self) -> list[int]:

@@ -5,22 +5,27 @@ does not rescale what is left. The posterior is unharmed, but the evidence is of
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pytensor.tensor as pt
-from pymc.distributions import transforms
-from pytensor.graph.basic import Constant, equal_computations
-from pytensor.graph.replace import clone_replace
-from pytensor.graph.traversal import graph_inputs
+from pytensor.graph.basic import Constant
+from pytensor.graph.traversal import ancestors, graph_inputs
 
 from bayesaudit.data.arrays import Array, Vector
 from bayesaudit.errors import InputError, quoted
 from bayesaudit.models.pymc_model.batches import Batch
+from bayesaudit.models.pymc_model.constraints import (
+    check_transforms,
+    is_exchangeable,
+    is_reached,
+    is_restricted,
+)
 from bayesaudit.models.pymc_model.graphs import Graphs
 from bayesaudit.models.pymc_model.program import Tensor, quietly
+from bayesaudit.models.pymc_model.widening import widened_terms
 
 _PILOT, _ROUND, _MOST_DRAWS = 64, 20_000, 400_000
 _AIMED_ERROR, _LARGEST_ERROR = 0.005, 0.03
@@ -37,11 +42,11 @@ class Mass:
 class Prior:
     """The prior under given values of the model's data."""
 
-    def __init__(self, graphs: Graphs, fixed: Sequence[Array]) -> None:
-        self._graphs, self._fixed = graphs, fixed
+    def __init__(self, graphs: Graphs, fixed: Sequence[Array], width: float = 1.0) -> None:
+        self._graphs, self._fixed, self._width = graphs, fixed, width
         with quietly():
-            self._restricted = [rv for rv in graphs.free if _is_restricted(graphs, rv)]
-            self._exchangeable = [rv for rv in self._restricted if _is_exchangeable(graphs, rv)]
+            self._restricted = [rv for rv in graphs.free if is_restricted(graphs, rv)]
+            self._exchangeable = [rv for rv in self._restricted if is_exchangeable(graphs, rv)]
 
     @property
     def is_altered(self) -> bool:
@@ -51,7 +56,7 @@ class Prior:
     @cached_property
     def mass(self) -> Mass:
         """Exact for an ordering of exchangeable entries, and otherwise found from draws."""
-        self._check_transforms()
+        check_transforms(self._graphs)
         self._unweighted(np.random.default_rng(0), 1)
         if unclear := [name for name, role in self.roles.items() if role == "unclear"]:
             raise InputError(
@@ -82,6 +87,17 @@ class Prior:
                 roles[name] = "likelihood" if holds_data or not graphs.observed else "unclear"
         return roles
 
+    @property
+    def likelihood_potentials(self) -> list[str]:
+        """The potentials that hold data."""
+        return [name for name, role in self.roles.items() if role == "likelihood"]
+
+    def widened(self, factor: float) -> "Prior":
+        """The prior whose `log_density` has its coefficients ``factor`` times as wide."""
+        if self._causes:
+            raise InputError(f"The constraint on {quoted(self._causes)} fixes the prior's width.")
+        return Prior(self._graphs, self._fixed, factor)
+
     def draw(self, rng: np.random.Generator, size: int) -> list[Array]:
         """Draws of each free variable, by rejection where the prior is cut or reweighted."""
         _ = self.mass
@@ -97,14 +113,30 @@ class Prior:
             count += int(kept.sum())
         return [np.concatenate(parts)[:size] for parts in zip(*rounds, strict=True)]
 
-    def log_density(self, values: Sequence[Array]) -> Vector:
-        """The declared log prior at draws of the free variables, not rescaled by `mass`."""
-        return self._log_density(len(values[0]), values, self._fixed)[0]
+    def log_density(self, values: Sequence[Array], *, top_only: bool = False) -> Vector:
+        """The declared log prior at draws of the free variables, not rescaled by `mass`.
+
+        ``top_only`` leaves out the variables whose priors depend on other variables.
+        """
+        return self._log_density(len(values[0]), values, self._fixed)[top_only]
 
     @cached_property
     def _log_density(self) -> Batch:
-        terms = [*self._graphs.log_priors, *self._potentials.values()]
-        return self._graphs.batch([pt.add(0.0, *(term.sum() for term in terms))])
+        own = (
+            self._graphs.log_priors
+            if self._width == 1
+            else widened_terms(self._graphs, self._width)
+        )
+        top = [
+            term
+            for rv, term in zip(self._graphs.free, own, strict=True)
+            if rv in self._graphs.roots
+        ]
+        sums = (
+            pt.add(0.0, *(term.sum() for term in [*terms, *self._potentials.values()]))
+            for terms in (own, top)
+        )
+        return self._graphs.batch(list(sums))
 
     @property
     def _potentials(self) -> dict[str, Tensor]:
@@ -126,9 +158,11 @@ class Prior:
             return 0.0, np.ones(1)
         # The seed is fixed because this is a constant of the model, the same for every method.
         rng, logs = np.random.default_rng(0), np.empty(0)
-        error = math.inf
+        error, graphs = math.inf, self._graphs
+        causes = [*self._cut, *(graphs.declared_potentials[name] for name in self._potentials)]
+        needed = set(ancestors(causes))
         while len(logs) < _MOST_DRAWS and error > _AIMED_ERROR:
-            logs = np.append(logs, self._log_weights(self._unweighted(rng, _ROUND)))
+            logs = np.append(logs, self._log_weights(self._unweighted(rng, _ROUND, needed)))
             if np.isfinite(peak := logs.max()):
                 error = _relative_error(weights := np.exp(logs - peak))
             if error * math.sqrt(len(logs) / _MOST_DRAWS) > 2 * _LARGEST_ERROR:
@@ -148,14 +182,11 @@ class Prior:
     @cached_property
     def _weigh(self) -> Batch:
         terms = [potential.sum() for potential in self._potentials.values()]
-        for inside in self._graphs.given([self._is_reached(rv, rv).all() for rv in self._cut]):
+        for inside in self._graphs.given(
+            [is_reached(self._graphs, rv, rv).all() for rv in self._cut]
+        ):
             terms.append(pt.switch(inside, 0.0, -np.inf))
         return self._graphs.batch([pt.add(np.float64(0.0), *terms)])
-
-    def _is_reached(self, rv: Tensor, value: Tensor) -> Tensor:
-        """Whether the variable's transform can give this value."""
-        transform, inputs = self._graphs.transforms[rv], rv.owner.inputs
-        return pt.isclose(transform.backward(transform.forward(value, *inputs), *inputs), value)
 
     def _is_constraint(self, potential: Tensor, holds_data: bool) -> bool:
         """Whether it only rules values out, and weighs all the others alike."""
@@ -169,116 +200,50 @@ class Prior:
             distinct <= 1 and not holds_data
         )
 
-    def _unweighted(self, rng: np.random.Generator, size: int) -> list[Array]:
-        """Draws from the variables' own distributions, with exchangeable entries put in order."""
-        try:
-            return self._sampler(size, [], self._fixed, rng)
-        except NotImplementedError:
-            names = [rv.name for rv in self._graphs.free if not self._can_draw(rv)]
-        raise InputError(
-            f"The prior of {quoted(names)} is improper, or has no random method to show that it "
-            "is proper. So the model has no evidence and can't be simulated. Give it a proper "
-            "prior, or compare models by LOO."
-        )
+    def _unweighted(
+        self, rng: np.random.Generator, size: int, needed: Collection[Tensor] | None = None
+    ) -> list[Array]:
+        """Draws from the variables' own distributions, with exchangeable entries put in order.
 
-    def _can_draw(self, rv: Tensor) -> bool:
-        graphs = self._graphs
-        others = dict(zip(graphs.free, graphs.parameters, strict=True))
-        del others[rv]
-        values = graphs.to_parameters(1, [graphs.start()[None]], self._fixed)
-        try:
-            graphs.batch(graphs.substituted([rv], others))(1, values, self._fixed)
-        except NotImplementedError:
-            return False
-        return True
+        Variables that are not ``needed`` are left at their starting values.
+        """
+        values = [np.broadcast_to(first, (size, *first.shape[1:])) for first in self._graphs.first]
+        improper = []
+        for position, (rv, sampler) in enumerate(self._samplers.items()):
+            try:
+                if needed is None or rv in needed:
+                    values[position] = sampler(size, values, self._fixed, rng)[0]
+            except NotImplementedError:
+                improper.append(rv.name)
+        if improper:
+            raise InputError(
+                f"The prior of {quoted(improper)} is improper, or has no random method to show "
+                "that it is proper. So the model has no evidence and can't be simulated. Give it "
+                "a proper prior, or compare models by LOO."
+            )
+        return values
 
     @cached_property
-    def _sampler(self) -> Batch:
+    def _samplers(self) -> dict[Tensor, Batch]:
+        """For each free variable, its draws given its parents'. Kept with the graphs."""
         graphs = self._graphs
-        with quietly():
-            # Each variable is drawn given stand-ins for the others, which are then joined up.
-            stand_ins = dict(zip(graphs.observed, graphs.observations, strict=True))
-            drawn: list[Tensor] = []
-            for rv, parameter in zip(graphs.free, graphs.parameters, strict=True):
-                value = rv
-                if rv in self._exchangeable:
-                    value = pt.sort(rv, axis=-1)
-                    value = pt.switch(self._is_reached(rv, value).all(), value, value[..., ::-1])
-                drawn.append(
-                    pt.specify_shape(
-                        graphs.substituted([value], stand_ins)[0], parameter.type.shape
-                    )
-                )
-                stand_ins[rv] = parameter
-            outputs = list(graphs.parameters)
-            for parameter, value in reversed(list(zip(graphs.parameters, drawn, strict=True))):
-                outputs = clone_replace(outputs, {parameter: value})
-        return Batch([], [*graphs.data, *graphs.observations], outputs)
+        if not graphs.samplers:
+            with quietly():
+                graphs.samplers = {
+                    rv: graphs.batch(graphs.given([self._in_order(rv)], but=[rv]))
+                    for rv in graphs.free
+                }
+        return graphs.samplers
 
-    def _check_transforms(self) -> None:
-        """Refuse transforms under which the declared density has no finite integral."""
-        graphs = self._graphs
-        for rv, parameter, shape in zip(
-            graphs.free, graphs.parameters, graphs.coordinate_shapes, strict=True
-        ):
-            steps = _steps(graphs.transforms[rv])
-            if any(isinstance(step, transforms.CircularTransform) for step in steps):
-                raise InputError(
-                    f"'{rv.name}' is circular: on PyMC's scale its density repeats for ever, so "
-                    "there is no evidence to find. Give it default_transform="
-                    "pm.distributions.transforms.Interval(-np.pi, np.pi)."
-                )
-            default = _default_transform(rv)
-            keeps_default = type(default) in map(type, steps)
-            if math.prod(shape) < math.prod(parameter.type.shape) and not keeps_default:
-                raise InputError(
-                    f"The transform of '{rv.name}' confines it to a surface on which its prior is "
-                    "not normalised, so the model has no evidence. Use a distribution on that "
-                    "surface, such as pm.ZeroSumNormal or pm.Dirichlet."
-                )
+    def _in_order(self, rv: Tensor) -> Tensor:
+        if rv not in self._exchangeable:
+            return rv
+        rising = pt.sort(rv, axis=-1)
+        return pt.switch(is_reached(self._graphs, rv, rising).all(), rising, rising[..., ::-1])
 
 
 def _relative_error(weights: Vector) -> float:
     return float(weights.std() / weights.mean() / math.sqrt(len(weights)))
-
-
-def _default_transform(rv: Tensor) -> object:
-    return transforms._default_transform(rv.owner.op, rv)
-
-
-def _steps(transform: object) -> list[object]:
-    return list(getattr(transform, "transform_list", [transform]))
-
-
-def _same(first: Tensor, second: Tensor, rv: Tensor) -> bool:
-    if first is None or second is None:
-        return first is second
-    forwards = ([transform.forward(rv, *rv.owner.inputs)] for transform in (first, second))
-    return first is second or equal_computations(*forwards)
-
-
-def _is_restricted(graphs: Graphs, rv: Tensor) -> bool:
-    """Whether its transform is the user's, and so may not reach all of its support."""
-    transform = graphs.transforms[rv]
-    return transform is not None and not _same(transform, _default_transform(rv), rv)
-
-
-def _is_exchangeable(graphs: Graphs, rv: Tensor) -> bool:
-    """Whether its only constraint is an ordering of independent, like entries: 1 in K! pass."""
-    *before, last = _steps(graphs.transforms[rv])
-    default, op = _default_transform(rv), rv.owner.op
-    if not isinstance(last, transforms.Ordered) or getattr(op, "ndim_supp", None) != 0:
-        return False
-    if last.positive and (before or default is not transforms.log):
-        return False
-    if len(before) > 1 or (before and not _same(before[0], default, rv)):
-        return False
-    return all(
-        parameter.ndim == 0
-        or parameter.type.shape[-1] == 1
-        or (isinstance(parameter, Constant) and (parameter.data == parameter.data[..., :1]).all())
-        for parameter in op.dist_params(rv.owner)
-    )
 
 
 def _is_column(variable: Tensor, graphs: Graphs) -> bool:

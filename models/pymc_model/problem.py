@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,16 +12,18 @@ from typing import Any, NoReturn, Self
 import numpy as np
 import pymc as pm
 
-from bayesaudit.data.arrays import Array, Matrix, Vector
+from bayesaudit.data.arrays import Array, Matrix, Positions, Vector
 from bayesaudit.data.dataset import Dataset
 from bayesaudit.data.design import Design
 from bayesaudit.data.expressions import column_source
 from bayesaudit.data.rows import Rows
 from bayesaudit.errors import InputError, quoted
-from bayesaudit.models.layout import Draws, Layout, Variable, count_draws
+from bayesaudit.models.blocks import row_blocks
+from bayesaudit.models.layout import Draws, Exported, Layout, count_draws
 from bayesaudit.models.problem import Problem
 from bayesaudit.models.pymc_model.graphs import Graphs, graphs_of
 from bayesaudit.models.pymc_model.likelihood import Likelihood
+from bayesaudit.models.pymc_model.naming import Naming
 from bayesaudit.models.pymc_model.observations import Observations, positions
 from bayesaudit.models.pymc_model.prior import Prior
 from bayesaudit.models.pymc_model.program import GraphTarget
@@ -39,7 +40,7 @@ class PyMCProblem(Problem):
     data: tuple[Array, ...]
     """The values of `Graphs.data`."""
     observations: Observations
-    coords: Mapping[str, tuple[Any, ...]]
+    naming: Naming
     prior: Prior
     start: Vector
 
@@ -50,9 +51,10 @@ class PyMCProblem(Problem):
         data, values = graphs.snapshot()
         masks = tuple(np.ones(mask.type.shape, dtype=bool) for mask in graphs.masks)
         observations = Observations(tuple(rv.name for rv in graphs.observed), tuple(values), masks)
-        coords = {dim: tuple(labels) for dim, labels in model.coords.items() if labels is not None}
         prior = Prior(graphs, [*data, *values])
-        return cls(model, graphs, tuple(data), observations, coords, prior, graphs.start())
+        return cls(
+            model, graphs, tuple(data), observations, Naming.of(model), prior, graphs.start()
+        )
 
     # What it is
 
@@ -62,20 +64,7 @@ class PyMCProblem(Problem):
 
     @cached_property
     def layout(self) -> Layout:
-        coords, variables = {}, []
-        for name, shape in self.graphs.shapes.items():
-            given = self.model.named_vars_to_dims.get(name) or ()
-            dims = tuple(
-                given[axis] if axis < len(given) and given[axis] else f"{name}_dim_{axis}"
-                for axis in range(len(shape))
-            )
-            for dim, length in zip(dims, shape, strict=True):
-                known = self.coords.get(dim, ())
-                coords[dim] = known if len(known) == length else tuple(range(length))
-            cells = itertools.product(*(map(str, coords[dim]) for dim in dims))
-            labels = tuple(f"{name}[{', '.join(cell)}]" if cell else name for cell in cells)
-            variables.append(Variable(name, labels, dims, is_derived=name not in self.names))
-        return Layout(tuple(variables), coords)
+        return self.naming.layout(self.graphs.shapes, self.names)
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -111,6 +100,22 @@ class PyMCProblem(Problem):
     def members(self, posterior: Posterior) -> Mapping[str, Any]:
         return {"plan": "The model's graph was compiled and run as it was written."}
 
+    def exported(self, groups: Mapping[str, Array]) -> Exported:
+        named = {
+            group: self.observations.by_variable(table, is_score=group == "log_likelihood")
+            for group, table in groups.items()
+        }
+        held = zip(self.graphs.data_names, self.data, strict=True)
+        if constants := {
+            name: values.copy() for name, values in held if name in self.model.named_vars
+        }:
+            named["constant_data"] = constants
+        return self.naming.exported(named)
+
+    def response_parts(self, rows: Rows) -> list[tuple[str, Positions, int]]:
+        """For each column of each observed variable: its name, its places in ``rows``, its column."""
+        return self.observations.parts(rows)
+
     def encode(self, data: Any, *, response: bool) -> NoReturn:
         raise _no_new_rows()
 
@@ -131,7 +136,7 @@ class PyMCProblem(Problem):
         )
         value, gradient = target.evaluate(self.start[None])
         if not np.isfinite(value[0]):
-            raise self._bad_start()
+            raise InputError(self.graphs.fault_at(self.start, self.fixed))
         if not np.isfinite(gradient).all():
             # PyMC starts at the priors' centres, just where an abs or a root has no slope.
             target.start = self.start + np.random.default_rng(0).normal(0, 1e-3, len(self.start))
@@ -196,24 +201,6 @@ class PyMCProblem(Problem):
             return None
         return self.unconstrain(dict(zip(self.names, values, strict=True)))
 
-    def _bad_start(self) -> InputError:
-        graphs = self.graphs
-        names = [*self.names, *self.observations.names, *graphs.potentials]
-        terms = [*graphs.log_priors, *graphs.log_likelihoods, *graphs.potentials.values()]
-        values = graphs.batch(terms)(1, self._free(self.constrain(self.start[None])), self.fixed)
-        for name, value in zip(names, values, strict=True):
-            if len(bad := np.flatnonzero(~np.isfinite(value))):
-                where = f" at position {bad[0]}" if value.size > 1 else ""
-                return InputError(
-                    f"The log density of '{name}' is {value.flat[bad[0]]}{where} when the "
-                    "parameters are at their starting values. Check its data for values that are "
-                    "missing or outside its support, and its parents' priors and initval."
-                )
-        return InputError(
-            f"The log density is not finite at the start of {quoted(self.names)}. Check that each "
-            "initval lies strictly inside its variable's support."
-        )
-
     # What follows from given parameters
 
     def log_likelihood(self, draws: Draws, rows: Rows) -> Matrix:
@@ -230,18 +217,37 @@ class PyMCProblem(Problem):
         """The declared log prior density of each draw, without any Jacobian."""
         return self.prior.log_density(self._free(draws))
 
+    def log_top_prior(self, draws: Draws) -> Vector:
+        return self.prior.log_density(self._free(draws), top_only=True)
+
+    def total_log_likelihood(self, draws: Draws) -> Vector:
+        total = super().total_log_likelihood(draws) if self.n_rows else np.zeros(count_draws(draws))
+        if names := self.prior.likelihood_potentials:
+            sums = self.graphs.batch([self.graphs.potentials[name].sum() for name in names])
+            total += np.sum(sums(count_draws(draws), self._free(draws), self.fixed), axis=0)
+        return total
+
+    def widened(self, factor: float) -> Problem:
+        """Only for its `log_prior`: it can't be fitted."""
+        own = (getattr(self, field.name) for field in dataclasses.fields(PyMCProblem))
+        return dataclasses.replace(_Reweighted(*own), prior=self.prior.widened(factor))
+
     def replicate(self, draws: Draws, rows: Rows, rng: np.random.Generator) -> Array:
-        try:
-            values = self.graphs.replicates(count_draws(draws), self._free(draws), self.fixed, rng)
-        except NotImplementedError:
-            raise InputError(
-                f"New values of {quoted(self.outcome)} can't be simulated. Give its "
-                "pm.CustomDist a random or dist function."
-            ) from None
-        return self.observations.tabulated(values)[:, positions(rows)]
+        free, parts = self._free(draws), []
+        for block in row_blocks(count_draws(draws), self.observations.table.size, cells=1 << 22):
+            some = [values[block] for values in free]
+            try:
+                values = self.graphs.replicates(len(some[0]), some, self.fixed, rng)
+            except NotImplementedError:
+                raise InputError(
+                    f"New values of {quoted(self.outcome)} can't be simulated. Give its "
+                    "pm.CustomDist a random or dist function."
+                ) from None
+            parts.append(self.observations.tabulated(values)[:, positions(rows)])
+        return np.concatenate(parts)
 
     def draw_prior(self, rng: np.random.Generator, size: int) -> Draws:
-        if data_terms := [name for name, role in self.prior.roles.items() if role == "likelihood"]:
+        if data_terms := self.prior.likelihood_potentials:
             raise InputError(
                 f"The potential {quoted(data_terms)} is part of the likelihood, and can't be "
                 "simulated. Write it as pm.CustomDist(..., observed=...)."
@@ -253,6 +259,12 @@ class PyMCProblem(Problem):
 
     def _free(self, draws: Draws) -> list[Array]:
         return [draws[name] for name in self.names]
+
+
+class _Reweighted(PyMCProblem):
+    @property
+    def is_differentiable(self) -> bool:
+        return False
 
 
 def _no_new_rows() -> InputError:

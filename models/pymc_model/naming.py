@@ -1,0 +1,59 @@
+"""A model's own names, dimensions and coordinates, for summaries and for ArviZ."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pymc as pm
+
+from bayesaudit.data.arrays import Array
+from bayesaudit.models.layout import Exported, Layout, Variable
+
+
+@dataclass(frozen=True)
+class Naming:
+    """A copy of what the model calls its axes."""
+
+    dims: Mapping[str, tuple[str | None, ...]]
+    coords: Mapping[str, tuple[Any, ...]]
+
+    @classmethod
+    def of(cls, model: pm.Model) -> Naming:
+        """As the model stands now."""
+        dims = {name: tuple(own or ()) for name, own in model.named_vars_to_dims.items()}
+        coords = {dim: tuple(labels) for dim, labels in model.coords.items() if labels is not None}
+        return cls(dims, coords)
+
+    def layout(self, shapes: Mapping[str, tuple[int, ...]], free: tuple[str, ...]) -> Layout:
+        """Variables of these shapes, labelled as ArviZ labels them."""
+        coords, variables = {}, []
+        for name, shape in shapes.items():
+            axes = self._axes(name, shape)
+            cells = itertools.product(*(map(str, labels) for labels in axes.values()))
+            labels = tuple(f"{name}[{', '.join(cell)}]" if cell else name for cell in cells)
+            variables.append(Variable(name, labels, tuple(axes), is_derived=name not in free))
+            coords |= axes
+        return Layout(tuple(variables), coords)
+
+    def exported(self, groups: Mapping[str, Mapping[str, Array]]) -> Exported:
+        """These groups with their dimensions. All but the data lead with chain and draw."""
+        dims: dict[str, dict[str, tuple[str, ...]]] = {group: {} for group in groups}
+        coords = {}
+        for group, variables in groups.items():
+            for name, values in variables.items():
+                axes = self._axes(name, values.shape[0 if group.endswith("_data") else 2 :])
+                dims[group][name] = tuple(axes)
+                coords |= {dim: list(labels) for dim, labels in axes.items() if dim in self.coords}
+        return Exported(groups, dims, coords)
+
+    def _axes(self, name: str, shape: tuple[int, ...]) -> dict[str, Any]:
+        axes: dict[str, Any] = {}
+        given = itertools.chain(self.dims.get(name, ()), itertools.repeat(None))
+        for axis, (length, dim) in enumerate(zip(shape, given, strict=False)):
+            labels = self.coords.get(dim or "", range(length))
+            own = dim if dim and dim not in axes and len(labels) == length else f"{name}_dim_{axis}"
+            axes[own] = tuple(labels if len(labels) == length else range(length))
+        return axes
