@@ -7,12 +7,14 @@ import os
 import secrets
 import shutil
 import zipfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from bayesaudit.data.dataset import Dataset
+from bayesaudit.data.files import existing, path_of
 from bayesaudit.data.rows import Rows
 from bayesaudit.errors import InputError
 from bayesaudit.models.problem import Model
@@ -31,6 +33,7 @@ def save(fit: Fit, path: str | Path, *, rows: bool = False) -> Path:
 
     from bayesaudit.workflows.arviz_export import posterior_groups
 
+    path = path_of(path)
     if not isinstance(fit.problem.model, Model):
         raise InputError(
             "A fit of a pm.Model can't be saved whole, because the model is code. Keep its draws "
@@ -39,13 +42,13 @@ def save(fit: Fit, path: str | Path, *, rows: bool = False) -> Path:
     state = np.frombuffer(packed(_state(fit, with_rows=rows)), np.uint8)
     own = xr.Dataset({"state": ("byte", state)}, attrs={"format": FORMAT})
     tree = xr.DataTree.from_dict({**posterior_groups(fit), _GROUP: own})
-    _write_atomically(Path(path), tree.to_netcdf(engine="h5netcdf"))
-    return Path(path)
+    _write_atomically(path, tree.to_netcdf(engine="h5netcdf"))
+    return path
 
 
 def load(path: str | Path) -> Fit:
     """Open a fit that `Fit.save` wrote. Nothing in the file is run as code."""
-    archive = _archive(Path(path))
+    archive = _archive(existing(path))
     try:
         state = unpacked(archive)
         rows = state.pop("rows")
@@ -64,10 +67,11 @@ def load(path: str | Path) -> Fit:
     return dataclasses.replace(fit, dropped_earlier=fit.dropped_earlier - fit.problem.n_dropped)
 
 
-def check_same_rows(fingerprint: tuple[float, ...], rows: Rows) -> None:
+def check_same_rows(fingerprint: tuple[float, ...], rows: Rows | Iterable[Rows]) -> None:
     """Refuse rows other than those that a loaded fit was made on. Their order is free."""
     if not fingerprint:
         return
+    rows = [rows] if isinstance(rows, Rows) else rows
     saved, given = np.reshape(fingerprint, (2, -1)), np.reshape(_fingerprint(rows), (2, -1))
     if (np.abs(given - saved) > 1e-6 * saved[1] + 1e-12 * np.abs(saved[0])).any():
         raise InputError(
@@ -76,10 +80,17 @@ def check_same_rows(fingerprint: tuple[float, ...], rows: Rows) -> None:
         )
 
 
-def _fingerprint(rows: Rows) -> tuple[float, ...]:
-    parts = (rows.predictors, rows.observed)
-    means = [np.mean(part - part[:1], axis=0) + part[0] for part in parts]
-    return tuple(np.concatenate([*means, *(part.std(axis=0) for part in parts)]).tolist())
+def _fingerprint(blocks: Iterable[Rows]) -> tuple[float, ...]:
+    """The mean of each column, then the sd of each."""
+    origin, sums, count = None, np.zeros((2, 1)), 0
+    for rows in blocks:
+        values = np.hstack([rows.predictors, rows.observed])
+        origin = values[0].copy() if origin is None else origin
+        values -= origin
+        sums = sums + np.array([values.sum(axis=0), np.einsum("ij,ij->j", values, values)])
+        count += len(values)
+    means, squares = sums / count
+    return tuple(np.append(origin + means, np.sqrt(np.abs(squares - means**2))).tolist())
 
 
 def _state(fit: Fit, *, with_rows: bool) -> dict[str, Any]:
@@ -105,7 +116,7 @@ def _state(fit: Fit, *, with_rows: bool) -> dict[str, Any]:
         "seconds": fit.seconds,
         "options": dict(fit.options),
         "dropped_earlier": fit.n_dropped,
-        "fingerprint": _fingerprint(fit.problem.rows) if is_held else fit.fingerprint,
+        "fingerprint": _fingerprint([fit.problem.rows]) if is_held else fit.fingerprint,
         "rows": fit.problem.rows if with_rows else None,
     }
 
@@ -113,8 +124,6 @@ def _state(fit: Fit, *, with_rows: bool) -> dict[str, Any]:
 def _archive(path: Path) -> bytes:
     import h5py
 
-    if not path.is_file():
-        raise InputError(f"There is no file '{path}'. Check the path.")
     try:
         with h5py.File(path, "r") as file:
             version = int(np.ravel(file[_GROUP].attrs["format"])[0])

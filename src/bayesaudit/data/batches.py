@@ -26,8 +26,7 @@ def joined(earlier: Dataset | None, later: Dataset) -> Dataset | None:
     if earlier is None or not (earlier.in_memory and later.in_memory):
         return None
     both = Batches(earlier, later)
-    width = len(later.design.columns) + len(later.design.responses)
-    return both if both.n_rows * width + both.count * _CELLS_OF_A_BATCH <= MOST_KEPT_CELLS else None
+    return both if both.n_cells + both.count * _CELLS_OF_A_BATCH <= MOST_KEPT_CELLS else None
 
 
 class Batches(Dataset):

@@ -43,15 +43,15 @@ def encoding_of(start: bytes, is_whole: bool) -> str:
         start = start[: end - end % 2 if b"\0" in start[:8] else end]
     # A table is no prose, so symbols count for nothing against an encoding: the order decides.
     found = charset_normalizer.from_bytes(start, cp_isolation=_ENCODINGS, threshold=math.inf)
-    fitting = {name for match in found for name in match.could_be_from_charset}
-    if not fitting:
+    if not found:
         raise UnicodeError
-    return codecs.lookup(min(fitting, key=_ENCODINGS.index)).name
+    return codecs.lookup(min((match.encoding for match in found), key=_ENCODINGS.index)).name
 
 
 def utf8_blocks(stream: Any, encoding: str, size: int) -> Iterator[tuple[bytearray, bool]]:
     """Whole rows, about ``size`` bytes at a time, and whether they are the last."""
-    decoder = None if encoding == "utf-8" else codecs.getincrementaldecoder(encoding)()
+    if encoding != "utf-8":
+        stream = pa.transcoding_input_stream(pa.input_stream(stream), encoding, "utf-8")
     held = bytearray()
     while True:
         # Each block is read in place, after the unfinished row of the one before.
@@ -63,8 +63,6 @@ def utf8_blocks(stream: Any, encoding: str, size: int) -> Iterator[tuple[bytearr
         with memoryview(block) as view:
             count = stream.readinto(view[start:])
         del block[start + count :]
-        if decoder:
-            block[start:] = decoder.decode(block[start:], final=count < size).encode()
         if count < size:
             # A short end stays with the block before, so that a footer is never split.
             held += block

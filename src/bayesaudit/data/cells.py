@@ -167,6 +167,9 @@ class Convention:
         return _FLAGS.get(cell.lower(), cell)
 
 
+VERBATIM = Convention(missing=frozenset({""}), is_text=True)
+
+
 def _are_codes(labels: Collection[str]) -> bool:
     """Whether NA would be one more code among these, as it is beside EU and APAC."""
     is_short = all(label.isupper() and 2 <= len(label) <= 5 for label in labels)

@@ -162,7 +162,10 @@ class Table:
         remedy = (
             "Say which mark is the decimal one, with ba.read(path, decimal=...) or --decimal."
             if is_doubtful[labels.codes[row]]
-            else f"Correct or empty such cells, or write C({name}) for a predictor of categories."
+            else "Correct or empty such cells."
+            if 2 * len(words) < np.count_nonzero(labels.codes >= 0)
+            else "If the column holds categories, they can be a predictor by themselves, or the "
+            "response of LogisticRegression; a mean or a mixture needs numeric columns only."
         )
         raise InputError(
             f"Column '{name}' must hold numbers, but {self.row_name(row)} has the text "

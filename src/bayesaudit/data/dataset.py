@@ -52,6 +52,11 @@ class Dataset(ABC):
     def n_dropped(self) -> int:
         """How many rows were left out for a missing value."""
 
+    @property
+    def n_cells(self) -> int:
+        """How many numbers the rows come to."""
+        return self.n_rows * (len(self.design.columns) + len(self.design.responses))
+
     @abstractmethod
     def rows(self) -> Rows:
         """All the rows, in memory."""
@@ -123,13 +128,14 @@ class Streamed(Dataset):
 
     in_memory = False
 
-    def __init__(self, design: Design, source: Source) -> None:
-        self.design, self._source = design, source
+    def __init__(self, design: Design, source: Source, *, counts_dropped: bool = True) -> None:
+        self.design, self._source, self._counts_dropped = design, source, counts_dropped
         self._tally: Tally | None = None
         self._rows: Rows | None = None
 
     def _counted(self, tally: Tally) -> None:
         if self._tally is None:
+            tally = tally if self._counts_dropped else Tally(tally.used)
             tally.report(self.design)
             self._tally = tally
 
@@ -216,6 +222,14 @@ def extend(design: Design, data: Any) -> Dataset:
     )
 
 
+def reopened(design: Design, data: Any) -> Dataset:
+    """The training rows of a loaded fit, which has already counted those that were left out."""
+    source = source_of(data, design.wanted(response=True))
+    if source is not None and source.is_large:
+        return Streamed(design, source, counts_dropped=False)
+    return Held(design, design.encode(source or data, response=True).rows)
+
+
 def _opened(
     data: Any,
     wanted: Wanted,
@@ -229,7 +243,7 @@ def _opened(
             lambda survey, merge: source.reduce(partial(_surveyed, survey, tabulate), merge),
         )
         return Streamed(design, source)
-    loaded = source.whole() if source else whole(data, wanted)
+    loaded = whole(source or data, wanted)
     table = tabulate(loaded)
     design = settle(table, lambda survey, _: survey(table))
     width = len(design.columns)

@@ -53,8 +53,6 @@ def read(
         encoding: For text that is not UTF-8, UTF-16 or Windows-1252.
         block_bytes: Read in blocks of about this size, however small the file is.
     """
-    if not isinstance(path, str | os.PathLike):
-        raise InputError(f"path must be the path of a file, not {type(path).__name__}.")
     if sheet is not None and not isinstance(sheet, str):
         check_count("sheet", sheet)
     if decimal is not None:
@@ -73,14 +71,22 @@ def read(
     if missing is not None:
         is_list = isinstance(missing, Iterable) and not isinstance(missing, str)
         missing = tuple(map(str, missing)) if is_list else (str(missing),)
-    return File(_existing(path), sheet, decimal, separator, missing, encoding, block_bytes)
+    return File(existing(path), sheet, decimal, separator, missing, encoding, block_bytes)
 
 
-def _existing(path: str | os.PathLike[str]) -> Path:
-    found = Path(os.path.abspath(os.path.expanduser(path)))
+def path_of(path: str | os.PathLike[str]) -> Path:
+    """A user's path, in which ``~`` is their home."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"path must be the path of a file, not {type(path).__name__}.")
+    return Path(os.path.expanduser(path))
+
+
+def existing(path: str | os.PathLike[str]) -> Path:
+    """The absolute path of a file that can be read more than once."""
+    found = Path(os.path.abspath(path_of(path)))
     if os.path.isdir(found):
         raise InputError(
-            f"'{path}' is a folder. Name one file, or pass a Dask DataFrame of all its files."
+            f"'{path}' is a folder. Name one file; for data in many, pass a Dask DataFrame."
         )
     if not os.path.exists(found):
         beside = (

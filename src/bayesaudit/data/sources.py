@@ -35,6 +35,8 @@ class Wanted:
     """The categories that a fitted model knows."""
     keeps_empty_rows: bool = False
     """Predictions must line up with the rows of their input."""
+    verbatim: tuple[str, ...] = ()
+    """Columns of a text file or a sheet to leave as they were written, such as 007."""
 
     def renamed(self, header: Sequence[str]) -> list[str]:
         """A header in the model's spelling, where only case, spaces or underscores differ."""

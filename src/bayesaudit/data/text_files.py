@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
 from bayesaudit.data.byte_streams import COMPRESSED, encoding_of, open_bytes, utf8_blocks
-from bayesaudit.data.cells import Convention
+from bayesaudit.data.cells import VERBATIM, Convention
 from bayesaudit.data.columns import FROM_FILE
 from bayesaudit.data.files import File
 from bayesaudit.data.headers import checked, find_header, tidy
@@ -51,6 +51,7 @@ class TextFile(FileSource):
             self.header = checked(found, file.path.name)
             self._skipped = sum(map(len, start.splitlines(keepends=True)[: self.header.lines]))
             self._used = wanted.positions(self.header.names)
+            self._names = [self.header.names[at] for at in self._used]
             body = start[self._skipped :]
             sample = self._parsed(self._without_footer(body) if is_last else body, 0)
         if file.decimal:
@@ -59,8 +60,10 @@ class TextFile(FileSource):
             separator = None if self.is_sheet else self.header.separator
             usual = Convention.of_file(self.header.rows, separator)
         self._conventions = [
-            usual.of_column(cells, wanted.levels.get(self.header.names[at], ()), file.missing)
-            for at, cells in zip(self._used, sample.columns, strict=True)
+            VERBATIM
+            if name in wanted.verbatim
+            else usual.of_column(cells, wanted.levels.get(name, ()), file.missing)
+            for name, cells in zip(self._names, sample.columns, strict=True)
         ]
         self._sample = self._frame(sample, 0)
 
@@ -209,7 +212,7 @@ class TextFile(FileSource):
         )
 
     def _frame(self, table: pa.Table, done: int) -> pd.DataFrame:
-        names = [self.header.names[at] for at in self._used]
+        names = self._names
         pairs = zip(self._conventions, table.columns, strict=True)
         converted = [convention.convert(cells) for convention, cells in pairs]
         index = pd.RangeIndex(done, done + len(table))
