@@ -19,6 +19,7 @@ from numba import types
 
 from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.inference.roots import coloured
+from bayesaudit.inference.shape import Stretch
 from bayesaudit.models.native import call_kernel, doubles_at
 from bayesaudit.models.target import Target
 
@@ -33,6 +34,18 @@ STATISTICS = {
     "step_size": "step_size",
     "mean_tree_accept": "acceptance_rate",
 }
+
+
+@numba.njit(cache=True, fastmath={"reassoc", "contract"})
+def _stretch(vector: Vector, stretch: Matrix) -> None:
+    """`Stretch` in place. Each row is an axis, followed by its factor."""
+    for row in range(len(stretch)):
+        along = 0.0
+        for i in range(len(vector)):
+            along += stretch[row, i] * vector[i]
+        along *= stretch[row, len(vector)] - 1
+        for i in range(len(vector)):
+            vector[i] += along * stretch[row, i]
 
 
 @numba.cfunc(
@@ -50,11 +63,16 @@ def _whitened(size: Any, position_at: Any, slope_at: Any, value_at: Any, table: 
     point, gradient = np.empty(size), np.empty(size)
     if table[5] == 1:
         scales = numba.carray(doubles_at(table[4]), size)
+        stretch = numba.carray(doubles_at(table[6]), (table[7], size + 1))
         for i in range(size):
-            point[i] = centre[i] + scales[i] * position[i]
+            point[i] = position[i]
+        _stretch(point, stretch)
+        for i in range(size):
+            point[i] = centre[i] + scales[i] * point[i]
         value = call_kernel(table[0], point, gradient, data)
         for i in range(size):
             slope[i] = scales[i] * gradient[i]
+        _stretch(slope, stretch)
     else:
         root = numba.carray(doubles_at(table[4]), (size, size))
         for i in range(size):
@@ -102,20 +120,20 @@ def sample(
     cores: int,
     tune: int,
     draws: int,
-    low_rank: bool,
+    stretch: Stretch,
     **settings: Any,
 ) -> tuple[Array, dict[str, Array]]:
-    """Run NUTS on centre + root·z, where ``root`` is a matrix or a vector of scales.
+    """Run NUTS on centre + root·stretch(z). A ``root`` that is a matrix takes no stretch.
 
-    ``starts`` are values of z, one row a chain. With ``low_rank`` the warm-up learns correlations
-    as well as scales. Returns the target's points, shaped (chains, draws, d), and
-    the sampler's statistics.
+    ``starts`` are values of z, one row a chain. Returns the target's points, shaped
+    (chains, draws, d), and the sampler's statistics.
     """
     native, size = _native(), len(centre)
     data, centre, root = (np.ascontiguousarray(each, float) for each in (target.data, centre, root))
     addresses = [data.ctypes.data, len(data), centre.ctypes.data, root.ctypes.data, root.ndim]
-    table = np.array([target.kernel, *addresses])
-    alive = (target, data, centre, root, table)
+    packed = np.ascontiguousarray(np.column_stack([stretch.axes, stretch.factors]))
+    table = np.array([target.kernel, *addresses, packed.ctypes.data, len(packed)])
+    alive = (target, data, centre, root, packed, table)
 
     # nutpie asks for a start by seed, not by chain, so each chain gets a sampler of its own.
     def launch(chain: int, report: Any) -> Any:
@@ -126,9 +144,7 @@ def sample(
         model = native.PyMcModel(
             density, expand, variables, size, sizes, {}, lambda _: starts[chain].copy(), None
         )
-        options = (native.PyNutsSettings.LowRank if low_rank else native.PyNutsSettings.Diag)(
-            seed + chain
-        )
+        options = native.PyNutsSettings.Diag(seed + chain)
         options.update({**settings, "num_tune": tune, "num_draws": draws, "num_chains": 1})
         quiet, storage = native.ProgressType.none(), native.PyStorage.arrow()
         return native.PySampler.from_pymc(options, 1, model, quiet, report, 100, storage)
@@ -154,7 +170,7 @@ def sample(
         ours: np.stack([np.asarray(batch[theirs])[tune:] for _, batch in batches])
         for theirs, ours in STATISTICS.items()
     }
-    return centre + coloured(positions, root), statistics
+    return centre + coloured(stretch(positions), root), statistics
 
 
 @contextlib.contextmanager

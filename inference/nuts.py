@@ -1,6 +1,6 @@
 """The no-U-turn sampler, on coordinates that the curvature at the mode has whitened.
 
-Where the mode says little of the bulk, as in a hierarchy, the warm-up learns the shape instead.
+Where the mode says little of the bulk, as in a hierarchy, short runs learn the shape instead.
 """
 
 import functools
@@ -13,6 +13,8 @@ from bayesaudit.errors import check_count, check_fraction
 from bayesaudit.inference.modes import find_mode, is_bell_shaped
 from bayesaudit.inference.optimise import Mode
 from bayesaudit.inference.roots import coloured, whitened
+from bayesaudit.inference.shape import Stretch, learned_shape
+from bayesaudit.models.diagnostics import ess_mean
 from bayesaudit.models.problem import Problem
 from bayesaudit.models.sampled import SampledPosterior
 from bayesaudit.models.solution import Evidence, Solution
@@ -22,6 +24,7 @@ from bayesaudit.models.target import Target
 _START_SPREAD = 1.5
 _ACCEPTANCES = (0.8, 0.95)
 _LEAST_VISITS = 10
+_MOST_PILOTS, _PILOT_DRAWS = 3, 400
 
 
 def run(
@@ -51,19 +54,27 @@ def run(
     mode = find_mode(target)
     is_whitened = is_bell_shaped(target, mode)
     centre, root = (mode.point, _cheapest(mode.root)) if is_whitened else _plain(target)
-    for acceptance in _ACCEPTANCES if target_accept is None else (target_accept,):
-        points, statistics = sample(
-            target,
-            centre,
-            root,
-            _starts(target, mode, centre, root, chains, rng),
-            seed=int(rng.integers(2**62)),
-            cores=cores,
-            tune=tune,
-            draws=draws,
-            low_rank=not is_whitened,
-            target_accept=acceptance,
+    starts = _starts(target, mode, centre, root, chains, rng)
+    stretch = Stretch.none(len(centre))
+
+    def chains_of(length: int, warm_up: int, acceptance: float) -> tuple[Array, dict[str, Array]]:
+        settings = {"tune": warm_up, "draws": length, "target_accept": acceptance}
+        seed = int(rng.integers(2**62))
+        return sample(
+            target, centre, root, starts, seed=seed, cores=cores, stretch=stretch, **settings
         )
+
+    for _ in range(0 if is_whitened else _MOST_PILOTS):
+        points, _ = chains_of(max(_PILOT_DRAWS // chains, 20), tune // 2 + 5, 0.8)
+        flat = points.reshape(-1, len(centre))
+        if (shape := learned_shape(flat, target.evaluate(flat)[1])) is None:
+            break
+        centre, root, stretch = shape
+        starts = stretch((points[:, -1] - centre) / root, power=-1)
+        if (ess_mean(points) > _PILOT_DRAWS / 10).all():
+            break
+    for acceptance in _ACCEPTANCES if target_accept is None else (target_accept,):
+        points, statistics = chains_of(draws, tune, acceptance)
         if not statistics["diverging"].any():
             break
     values = target.constrain(points.reshape(chains * draws, -1))

@@ -62,7 +62,7 @@ def engine(
         mode = find_mode(target)
         with np.errstate(all="ignore"):
             gaussian, path, slope = _fit(target, mode, make_family, rng, max_iter, tol)
-        # Rounding can stop the line search just short of tol; a hundredth of an sd is still nothing.
+        # Rounding can stop the line search short of tol; a hundredth of an sd is still nothing.
         if mode.rivals:
             finding = mode.finding
         elif not np.isfinite(path[-1]):

@@ -212,7 +212,7 @@ class Graphs:
         culprits = dict.fromkeys(owners[~np.isfinite(point)]) or names
         return (
             f"The log density is not finite at the starting value of {quoted(culprits)}. An "
-            "initval must lie strictly inside its variable's support, and in order if it is ordered."
+            "initval must lie strictly inside its variable's support, and keep any order."
         )
 
     def _shapes(self, fixed: Sequence[Array]) -> dict[str, tuple[int, ...]]:

@@ -53,7 +53,7 @@ class Observations:
         return np.concatenate(parts, axis=1)
 
     def by_variable(self, table: Array, *, is_score: bool) -> dict[str, Array]:
-        """Undo `tabulated`, under any leading axes. Scores have one number a row, and no columns."""
+        """Undo `tabulated`, under any leading axes. A score has no axis of columns."""
         table = table[..., None] if is_score else table
         parts = np.split(table, self._starts[1:-1], axis=-2)
         return {

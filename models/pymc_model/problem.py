@@ -113,7 +113,7 @@ class PyMCProblem(Problem):
         return self.naming.exported(named)
 
     def response_parts(self, rows: Rows) -> list[tuple[str, Positions, int]]:
-        """For each column of each observed variable: its name, its places in ``rows``, its column."""
+        """For each column of each observed variable: a name, places in ``rows``, the column."""
         return self.observations.parts(rows)
 
     def encode(self, data: Any, *, response: bool) -> NoReturn:
