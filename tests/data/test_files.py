@@ -14,7 +14,9 @@ import pytest
 from bayesaudit.data import tables
 from bayesaudit.data.dataset import prepare
 from bayesaudit.data.files import read
+from bayesaudit.data.opening import whole
 from bayesaudit.data.rows import Request
+from bayesaudit.data.sources import Wanted
 from bayesaudit.errors import InferenceWarning, InputError
 
 RNG = np.random.default_rng(0)
@@ -180,6 +182,12 @@ def test_prediction_from_a_file_keeps_its_rows_and_the_trained_labels(save):
     assert encoded.rows.predictors.tolist() == [[0, 0, 1], [1, 0, 0]]
 
 
+def test_identifiers_can_be_kept_as_written(save):
+    written = ["007", "NA", "12345678901234567890"]
+    path = save("id,x\n" + "".join(f"{each},1\n" for each in written))
+    assert whole(path, Wanted(("id", "x"), verbatim=("id",))).id.tolist() == written
+
+
 def test_a_last_row_that_only_resembles_a_total_is_kept(save):
     assert len(column(save("v\n" + "1\n-1\n" * 5 + "2\n2\n"))) == 12
     ratings = pd.DataFrame({"y": [1, 2], "g": ["good", "average"]})
@@ -252,3 +260,5 @@ def test_a_short_file_of_symbols(save, label, encoding):
 def test_another_encoding_can_be_named(save):
     path = save("y,g\n1,Łódź\n2,Kraków\n".encode("cp1250"))
     assert tables.load(read(path, encoding="cp1250")).g.tolist() == ["Łódź", "Kraków"]
+    with pytest.raises(InputError, match="encoding"):
+        tables.load(read(path, encoding="ascii"))

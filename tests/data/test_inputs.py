@@ -44,7 +44,8 @@ def spoilt(column, value, row=117):
         ("y ~ x:I(x)", spoilt("x", 1e200), "row 117"),
         ("y ~ x", spoilt("y", "high"), "'y' must hold numbers, but row 117 has the text 'high'"),
         ("y ~ x", spoilt("x", "oops"), "'x' must hold numbers, but row 117 has the text 'oops'"),
-        ("g ~ x", DATA, "'g' must hold numbers"),
+        ("g ~ x", DATA, "'g' must hold numbers.*LogisticRegression"),
+        ("y ~ x", (np.ones(5), np.ones(5)), "An array has no column names"),
         ("y ~ x", DATA.astype({"x": str}), "looks like numbers"),
         ("y ~ x", DATA.assign(x=[f"${k}" for k in range(50)]), "looks like numbers"),
         ("y ~ x", DATA.assign(x=pd.date_range("2020", periods=50)), "days since"),
@@ -88,6 +89,19 @@ def test_prediction_keeps_the_rows_and_needs_no_response():
     np.testing.assert_array_equal(encoded.spread(encoded.rows.predictors), expected)
     partial = dataset.design.encode(new, response=False, keep_missing=True).rows.predictors
     np.testing.assert_array_equal(partial[1], [np.nan, 0, 1, np.nan, np.nan])
+
+
+def test_one_row_may_come_as_a_series():
+    dataset = on("y ~ x + g")
+    encoded = dataset.design.encode(DATA.loc[117], response=False)
+    assert encoded.index.tolist() == [117]
+    np.testing.assert_array_equal(encoded.rows.predictors, dataset.rows().predictors[[17]])
+
+
+@pytest.mark.parametrize("convert", [np.array, pd.Series, pd.DataFrame])
+def test_a_row_with_no_value_at_all_is_counted(convert):
+    with pytest.warns(InferenceWarning, match="1 of 3 rows"):
+        assert prepare(convert([1, np.nan, 2]), Request("values")).n_dropped == 1
 
 
 def test_a_new_category_is_never_the_baseline():

@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 
 import bayesaudit as ba
+from bayesaudit.data import encoding
 from bayesaudit.workflows.storage import records
 
 
@@ -53,6 +54,24 @@ def test_loo_refuses_other_rows_than_the_training_ones(frame, path):
     for other in (frame[1:], frame.assign(y=frame.y + 0.1)):
         with pytest.raises(ba.InputError, match="Pass the training data"):
             ba.load(path).loo(other)
+
+
+def test_paths_are_checked_and_may_start_at_home(fit, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert fit.save("~/fit.nc") == tmp_path / "fit.nc"
+    assert ba.load("~/fit.nc").n_rows == 41
+    for call in (fit.save, ba.load):
+        with pytest.raises(ba.InputError, match="path of a file"):
+            call(None)
+
+
+def test_a_fit_is_saved_though_its_borrowed_array_has_changed(tmp_path, monkeypatch):
+    monkeypatch.setattr(encoding, "LEAST_BORROWED_CELLS", 0)
+    values = np.random.default_rng(0).normal(size=(30, 2))
+    fit = ba.fit(ba.LinearRegression(), (values, np.arange(30)))
+    values *= 2
+
+    assert ba.load(fit.save(tmp_path / "fit.nc")).summary().equals(fit.summary())
 
 
 def newer(path):

@@ -8,6 +8,7 @@ import secrets
 import shutil
 import zipfile
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from bayesaudit.data.dataset import Dataset
 from bayesaudit.data.files import existing, path_of
 from bayesaudit.data.rows import Rows
 from bayesaudit.errors import InputError
+from bayesaudit.models.blocks import row_blocks
 from bayesaudit.models.problem import Model
 from bayesaudit.models.solution import Solution
 from bayesaudit.workflows.fit import Fit
@@ -83,7 +85,12 @@ def check_same_rows(fingerprint: tuple[float, ...], rows: Rows | Iterable[Rows])
 def _fingerprint(blocks: Iterable[Rows]) -> tuple[float, ...]:
     """The mean of each column, then the sd of each."""
     origin, sums, count = None, np.zeros((2, 1)), 0
-    for rows in blocks:
+    pieces = (
+        rows.take(part)
+        for rows in blocks
+        for part in row_blocks(len(rows), 1 + rows.predictors.shape[1])
+    )
+    for rows in pieces:
         values = np.hstack([rows.predictors, rows.observed])
         origin = values[0].copy() if origin is None else origin
         values -= origin
@@ -100,7 +107,11 @@ def _state(fit: Fit, *, with_rows: bool) -> dict[str, Any]:
     except InputError as refusal:
         evidence = str(refusal)
     solution, dataset = fit.solution, fit.problem.dataset
-    is_held = dataset is not None and dataset.in_memory
+    fingerprint = fit.fingerprint
+    # A borrowed array that has changed since is no reason to lose the fit.
+    with suppress(InputError):
+        if dataset is not None and dataset.in_memory:
+            fingerprint = _fingerprint([dataset.rows()])
     return {
         "problem": fit.problem,
         "method": fit.method,
@@ -116,7 +127,7 @@ def _state(fit: Fit, *, with_rows: bool) -> dict[str, Any]:
         "seconds": fit.seconds,
         "options": dict(fit.options),
         "dropped_earlier": fit.n_dropped,
-        "fingerprint": _fingerprint([fit.problem.rows]) if is_held else fit.fingerprint,
+        "fingerprint": fingerprint,
         "rows": fit.problem.rows if with_rows else None,
     }
 

@@ -19,6 +19,7 @@ FROM_FILE = "bayesaudit.file"
 FEW_LEVELS = 30
 _PUNCTUATED_NUMBER = re.compile(r"[+-]?[\d.,]*\d[.,]\d+")
 _STARTS_AS_NUMBER = re.compile(r"[\s$€£¥(<>~+\-−]*[.,]?\d")
+_UNNAMED = "An array has no column names: pass a DataFrame, or use a model that names none."
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +97,7 @@ class Table:
         """Refuse a name that is not that of exactly one column."""
         for name in names:
             if name not in self._positions:
-                hint = suggestion(name, self.names)
+                hint = suggestion(name, self.names) if self.matrix is None else _UNNAMED
                 raise InputError(f"The data have no column '{name}'. {hint}")
             if self._positions[name] is None:
                 raise InputError(f"Several columns are named '{name}'. Rename all but one.")
@@ -164,8 +165,7 @@ class Table:
             if is_doubtful[labels.codes[row]]
             else "Correct or empty such cells."
             if 2 * len(words) < np.count_nonzero(labels.codes >= 0)
-            else "If the column holds categories, they can be a predictor by themselves, or the "
-            "response of LogisticRegression; a mean or a mixture needs numeric columns only."
+            else "Name numeric columns, or use LogisticRegression to predict categories."
         )
         raise InputError(
             f"Column '{name}' must hold numbers, but {self.row_name(row)} has the text "

@@ -3,6 +3,8 @@
 import os
 from typing import Any
 
+import pandas as pd
+
 from bayesaudit.data.files import File, read
 from bayesaudit.data.inputs import in_memory, is_pair, library_of
 from bayesaudit.data.sources import Source, Wanted
@@ -46,6 +48,8 @@ def whole(data: Any, wanted: Wanted) -> Any:
     """The data in memory: a DataFrame, a two-dimensional array, or a pair of those."""
     if source := source_of(data, wanted):
         return source.whole()
+    if isinstance(data, pd.Series) and wanted.names and all(name in data for name in wanted.names):
+        return data.to_frame().T.infer_objects()  # one row, as in frame.iloc[0]
     if is_pair(data):
         data = tuple(part.compute() if _is_dask(part) else part for part in data)
     return in_memory(data)
