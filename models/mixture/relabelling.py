@@ -37,8 +37,9 @@ def pivot_of(draws: Components, *, relabel: bool) -> Components:
     weights, features = np.exp(pilot.log_weights), pilot.expected_features()
     sizes = np.sort(weights, axis=1) if relabel else weights
     pivot = pilot[[np.abs(sizes - np.median(sizes, axis=0)).sum(axis=1).argmin()]]
-    draw, place = np.indices(weights.shape)
-    order: Array = np.asarray(place)
+    draw = np.arange(len(pilot))[:, None]
+    place: Array = np.tile(np.arange(shape.components), (len(pilot), 1))
+    order = place
     for done in range(_MOST_ROUNDS * (len(draws) > 1)):
         divergences, before = _divergences(pilot, features, pivot), order
         order = _assigned(weights, divergences, pivot) if relabel else place
