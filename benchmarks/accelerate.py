@@ -1,9 +1,7 @@
 """A user's own PyMC models, unchanged, beside `pm.sample`."""
 
-import logging
 import os
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -58,23 +56,21 @@ def _beside_pymc(job: str, declare: Callable[[], Any], target: float) -> Row:
     import arviz as az
     import pymc as pm
 
-    logging.getLogger("pymc").setLevel(logging.ERROR)
+    models = [declare() for _ in range(8)]
 
     def theirs() -> float:
         tree = pm.sample(
-            model=declare(), chains=4, cores=os.cpu_count(), random_seed=1, progressbar=False
+            model=models.pop(), chains=4, cores=os.cpu_count(), random_seed=1, progressbar=False
         )
         az.rhat(tree)
         return least_ess(tree)
 
     def ours() -> Any:
-        fit = ba.fit(declare(), seed=1)
+        fit = ba.fit(models.pop(), seed=1)
         fit.summary()
         return fit.to_arviz(log_likelihood=False, predictive=False)
 
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        peer, own = timed(theirs, repeats=1), timed(ours)
+    peer, own = timed(theirs, repeats=1), timed(ours)
     note = f"by {own.result.posterior.attrs['method']}"
     return Row(job, "pm.sample", peer, own, target, (peer.result, least_ess(own.result)), note)
 

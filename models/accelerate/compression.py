@@ -1,18 +1,16 @@
 """A Gaussian likelihood with as few rows as it has columns, for each of its noise scales."""
 
-import functools
-
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csr_array
 
-from bayesaudit.data.arrays import Positions
+from bayesaudit.data.arrays import Matrix, Positions
 from bayesaudit.models.accelerate.factors import Factor
 from bayesaudit.models.accelerate.forms import Form
 from bayesaudit.models.accelerate.obstacle import Obstacle
 from bayesaudit.models.accelerate.sparse_qr import Pattern, sparsest_first
 from bayesaudit.models.blocks import row_blocks
-from bayesaudit.models.summary import Summary
+from bayesaudit.models.summary import Summary, triangular
 
 _DENSE_SHARE = 0.25
 _FEW_SCALES = 32
@@ -48,10 +46,20 @@ def _dense_factor(rows: csr_array, used: Positions) -> csr_array:
     places[used] = np.arange(len(used))
     narrow = csr_array((rows.data, places[rows.indices], rows.indptr), (rows.shape[0], len(used)))
     blocks = row_blocks(rows.shape[0], len(used), cells=1 << 22)
-    summaries = (Summary.of((narrow[at] if blocks[1:] else narrow).toarray()) for at in blocks)
-    summary = functools.reduce(Summary.merged, summaries)
-    held = csr_array(summary.factor_about(np.zeros(len(used)))[:, 1:])
+    factors = [_block_factor((narrow[at] if blocks[1:] else narrow).toarray()) for at in blocks]
+    held = csr_array(triangular(*factors))
     return csr_array((held.data, used[held.indices], held.indptr), (held.shape[0], rows.shape[1]))
+
+
+def _block_factor(block: Matrix) -> Matrix:
+    """A summary has its own column of ones; a second would force it to take its slow route."""
+    varies = block[0] != block[-1]
+    for column in np.flatnonzero(~varies):
+        varies[column] = (block[:, column] != block[0, column]).any()
+    own = Summary.of(block.compress(varies, axis=1)).factor_about(np.zeros(varies.sum()))
+    factor = own[:, :1] * block[0]
+    factor[:, varies] = own[:, 1:]
+    return factor
 
 
 def _sparse_factor(rows: csr_array, groups: Positions) -> tuple[csr_array, Positions]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from bayesaudit.data.arrays import Array, Matrix, Positions, Vector
 from bayesaudit.models.accelerate.instructions import compiled, run_backward, run_forward
-from bayesaudit.models.accelerate.sparse_qr import rotate_in, solve_back, solve_forward
+from bayesaudit.models.accelerate.sparse_qr import rotate_in, solve_back, solve_forward, take_roots
 from bayesaudit.models.native import kernel
 
 # The arrays that `pack` lays end to end, in order.
@@ -57,8 +57,8 @@ def _run_tape(point: Vector, data: Vector) -> tuple[Vector, Array]:
 
 
 @compiled
-def _condition(values: Vector, data: Vector) -> tuple[float, Vector, Vector]:
-    """The log density, the factor R, and (the coefficients' mean, 1)."""
+def _condition(values: Vector, data: Vector) -> tuple[float, float, Vector, Vector]:
+    """The log density, ln|R|, the factor R, and (the coefficients' mean, 1)."""
     rows, slots, noise = _integers(data, ROWS), _integers(data, SLOTS), _integers(data, NOISE)
     starts, columns = _integers(data, STARTS), _integers(data, COLUMNS)
     weights, places = _floats(data, WEIGHTS), _integers(data, PLACES)
@@ -71,13 +71,14 @@ def _condition(values: Vector, data: Vector) -> tuple[float, Vector, Vector]:
             row[place] += weights[at] * values[slots[at]] * scale
             leading = min(leading, place)
         rotate_in(starts, columns, factor, row, leading)
-    total = values[_integers(data, SIZES)[REST]] - 0.5 * factor[-1] ** 2
-    total += 0.5 * p * math.log(2 * math.pi)
-    row[p] = 1.0
+    total = values[_integers(data, SIZES)[REST]] - 0.5 * factor[-1]
+    take_roots(starts, factor)
+    row[p], log_root = 1.0, 0.0
     for k in range(p - 1, -1, -1):
-        total -= math.log(factor[starts[k]])
+        log_root += math.log(factor[starts[k]])
         solve_back(starts, columns, factor, row, k)
-    return total if math.isfinite(total) else -math.inf, factor, row
+    total += 0.5 * p * math.log(2 * math.pi) - log_root
+    return total if math.isfinite(total) else -math.inf, log_root, factor, row
 
 
 @kernel
@@ -87,7 +88,7 @@ def density_kernel(point: Vector, gradient: Vector, data: Vector) -> float:
     starts, columns = _integers(data, STARTS), _integers(data, COLUMNS)
     weights, places = _floats(data, WEIGHTS), _integers(data, PLACES)
     values, slopes = _run_tape(point, data)
-    total, factor, mean = _condition(values, data)
+    total, _, factor, mean = _condition(values, data)
     p = len(mean) - 1
     adjoints, solved, path = np.zeros(len(values)), np.zeros(p + 1), np.empty(p, dtype=np.int64)
     adjoints[_integers(data, SIZES)[REST]] = 1.0
@@ -137,10 +138,7 @@ def condition(points: Matrix, data: Vector, normals: Matrix) -> tuple[Vector, Ve
     total, log_root, factor, mean = 0.0, 0.0, drawn, drawn
     for i in range(len(points)):
         if i == 0 or points.shape[1]:
-            total, factor, mean = _condition(_run_tape(points[i], data)[0], data)
-            log_root = 0.0
-            for k in range(p):
-                log_root += math.log(factor[starts[k]])
+            total, log_root, factor, mean = _condition(_run_tape(points[i], data)[0], data)
         totals[i], log_roots[i] = total, log_root
         for k in range(normals.shape[1] - 1, -1, -1):
             drawn[k] = normals[i, k]
@@ -166,7 +164,7 @@ def moments(
     is_reached[p] = True
     for i in range(len(points)):
         values = _run_tape(points[i], data)[0]
-        _, factor, mean = _condition(values, data)
+        _, _, factor, mean = _condition(values, data)
         for j in range(len(rows) - 1):
             top, centre, spread = p, 0.0, 0.0
             for at in range(rows[j], rows[j + 1]):

@@ -6,13 +6,13 @@ from collections.abc import Callable
 import numpy as np
 from scipy import special
 
-from bayesaudit.data.arrays import Matrix, Positions, Vector
+from bayesaudit.data.arrays import Mask, Matrix, Positions, Vector
 from bayesaudit.models.accelerate.quadrature import Grid
 from bayesaudit.models.scale_mixture import ScaleMixture
 
 type Distribution = Callable[[Vector, Matrix, Matrix], Matrix]
 
-_NEGLIGIBLE_WEIGHT = 1e-12
+_NEGLIGIBLE_WEIGHT = 1e-10
 _TAIL_SHARE = 0.01
 
 
@@ -44,12 +44,14 @@ def of_gammas(grid: Grid, shape: Matrix, rate: Matrix, tail: float) -> Matrix:
     return _of_mixture(grid, shape / rate, shape / rate**2, below, (shape, rate), tail)
 
 
-def of_functions(grid: Grid, function: Callable[[Matrix], Matrix], tail: float) -> Matrix:
-    """Of values that the grid's own coordinates settle."""
+def of_functions(
+    grid: Grid, function: Callable[[Matrix], Matrix], along: Mask, tail: float
+) -> Matrix:
+    """Of values that the grid's coordinates ``along`` some axes settle."""
     values = function(grid.nodes)
     mean, sd = _moments(grid, values, np.zeros_like(values))
     mean[_diverges(grid, np.abs(values - values[grid.weights.argmax()]))] *= np.inf
-    points, probabilities = grid.refined()
+    points, probabilities = grid.refined(along)
     ends = []
     for column in function(points).T:
         levels, positions = np.unique(column, return_inverse=True)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import numpy as np
 
@@ -81,7 +81,7 @@ class CollapsedPosterior(Posterior):
             scores[:, block] = -np.log(totals), np.log(grid.weights @ fitted)
         return LeaveOneOut(*(scores + constants))
 
-    @cached_property
+    @functools.cached_property
     def _outputs(self) -> tuple[Form, Mask]:
         """Every row of the summary as a form, and which of them could be read."""
         source, graphs = self.system.structure.source, self.problem.graphs
@@ -112,11 +112,11 @@ class CollapsedPosterior(Posterior):
         for block in row_blocks(len(normal), len(grid.nodes), _CELLS):
             moments = system.moments(grid.nodes, outputs.take(normal[block]))
             table[:, normal[block]] = marginals.of_normals(grid, *moments, tail)
-        if len(settled := np.flatnonzero(is_linear & ~is_random)[:_MOST_FUNCTIONS]):
-            slots = outputs.take(settled).slots()
-            table[:, settled] = marginals.of_functions(
-                grid, lambda at: system.values(at, slots), tail
-            )
+        settled = np.flatnonzero(is_linear & ~is_random)[:_MOST_FUNCTIONS]
+        for row, slot in zip(settled, outputs.take(settled).slots()[:, None], strict=True):
+            function = functools.partial(system.values, slots=slot)
+            along = source.tape.inputs_of(slot)[system.free]
+            table[:, [row]] = marginals.of_functions(grid, function, along, tail)
         for pair in system.pairs:
             summarise = (
                 marginals.of_gammas if pair.family == "gamma-Poisson" else marginals.of_betas

@@ -122,13 +122,15 @@ class Grid:
             roots = make_interp_spline(old, roots, k=5, axis=axis)(new)
         return ticks, roots**2 / (roots**2).sum()
 
-    def refined(self) -> tuple[Matrix, Vector]:
-        """Points and probabilities that are dense enough to read quantiles from."""
-        if not self.axes:
-            return self.nodes, self.weights
+    def refined(self, along: Mask) -> tuple[Matrix, Vector]:
+        """Points and probabilities dense enough for quantiles, with the other axes summed out."""
+        if not along.any():
+            return self.nodes[:1], np.ones(1)
         ticks, probabilities = self._fine
-        matters = probabilities.ravel() > 1e-14
-        return _points(self.axes, tuple(ticks))[matters], probabilities.ravel()[matters]
+        probabilities = probabilities.sum(axis=tuple(np.flatnonzero(~along))).ravel()
+        kept = tuple(t if is_kept else t[:1] for t, is_kept in zip(ticks, along, strict=True))
+        matters = probabilities > 1e-14
+        return _points(self.axes, kept)[matters], probabilities[matters]
 
     def draw(self, rng: np.random.Generator, size: int) -> Matrix:
         """Independent draws from the continuous density, shaped (size, d)."""

@@ -16,7 +16,7 @@ from bayesaudit.models.accelerate.instructions import compiled
 from bayesaudit.models.accelerate.obstacle import Obstacle
 
 _MOST_ENTRIES = 5_000_000
-_LONG_ROW = 16
+_LONG_ROW = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,35 +64,47 @@ def sparsest_first(columns: Positions, width: int) -> Positions:
 
 @compiled
 def rotate_in(starts: Positions, columns: Positions, factor: Vector, row: Vector, k: int) -> None:
-    """Absorb a row, held in full and zero before column k, into the factor. It is left zero."""
+    """Absorb a row, held in full and zero before column k, into the factor. It is left zero.
+
+    To spare square roots (Gentleman 1973), each row of the factor is held as the square of its
+    diagonal and then its other entries over that diagonal, until `take_roots`.
+    """
+    weight = 1.0
     while True:
         start, stop = starts[k], starts[k + 1]
         held, new = factor[start], row[k]
-        if new != 0:
-            length = math.sqrt(held * held + new * new)
-            if not 1e-150 < length < 1e150:
-                length = math.hypot(held, new)
-            cosine, sine = held / length, new / length
-            factor[start], row[k] = length, 0.0
-            if stop - start > _LONG_ROW and columns[stop - 1] - k == stop - 1 - start:
-                # With no gaps to look up, the loop runs on vector registers.
-                upper, lower = factor[start + 1 : stop], row[k + 1 :]
-                for at in range(len(upper)):
-                    above, below = upper[at], lower[at]
-                    upper[at], lower[at] = (
-                        cosine * above + sine * below,
-                        cosine * below - sine * above,
-                    )
-            else:
-                for at in range(start + 1, stop):
-                    above, below = factor[at], row[columns[at]]
-                    factor[at] = cosine * above + sine * below
-                    row[columns[at]] = cosine * below - sine * above
-            if held == 0:
-                return
+        row[k] = 0.0
+        total = factor[start] = held + weight * new * new
         if stop - start == 1:
             return
+        if new != 0 and total != 0:
+            kept, taken = held / total, weight * new / total
+            weight *= kept
+            if stop - start > _LONG_ROW and columns[stop - 1] - k == stop - 1 - start:
+                # With no gaps to look up, the loop runs on vector registers.
+                for at in range(np.uint64(1), np.uint64(stop - start)):
+                    upper, lower = np.uint64(start) + at, np.uint64(k) + at
+                    above, below = factor[upper], row[lower]
+                    factor[upper], row[lower] = kept * above + taken * below, below - new * above
+            else:
+                for upper in range(np.uint64(start + 1), np.uint64(stop)):
+                    lower = np.uint64(columns[upper])
+                    above, below = factor[upper], row[lower]
+                    factor[upper], row[lower] = kept * above + taken * below, below - new * above
+            if weight == 0:
+                for upper in range(np.uint64(start + 1), np.uint64(stop)):
+                    row[columns[upper]] = 0.0
+                return
         k = columns[start + 1]
+
+
+@compiled
+def take_roots(starts: Positions, factor: Vector) -> None:
+    """Turn what `rotate_in` has built into R."""
+    for k in range(len(starts) - 1):
+        root = factor[starts[k]] = math.sqrt(factor[starts[k]])
+        for at in range(starts[k] + 1, starts[k + 1]):
+            factor[at] *= root
 
 
 @compiled
@@ -106,6 +118,7 @@ def _factorise(
             row[indices[at]] = data[at]
             leading = min(leading, indices[at])
         rotate_in(starts, columns, factor, row, leading)
+    take_roots(starts, factor)
     return factor
 
 

@@ -16,11 +16,13 @@ from bayesaudit.models.accelerate.pairs import Pair
 from bayesaudit.models.accelerate.sparse_qr import Pattern, sparsest_first
 from bayesaudit.models.accelerate.structure import Structure
 from bayesaudit.models.accelerate.tape import FREE
+from bayesaudit.models.blocks import for_each_block
 from bayesaudit.models.logspace import LOG_2PI
 from bayesaudit.models.pymc_model.program import Tensor
 
 # What an interpreted instruction and a row cost, in units of one multiplication and addition.
 STEP_COST, ROW_COST = 6, 10
+_WORTH_THREADS = 4e6
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +71,7 @@ class System:
 
     def log_density(self, points: Matrix) -> Vector:
         """With every constant, so that its integral is the evidence."""
-        return kernels.condition(_contiguous(points), self.data, np.empty((len(points), 0)))[0]
+        return self._conditioned(points, np.empty((len(points), 0)))[0]
 
     def values(self, points: Matrix, slots: Array) -> Array:
         """Slots that depend on the free inputs alone, shaped (points, *slots.shape)."""
@@ -97,7 +99,7 @@ class System:
         drawn = rng.standard_normal((len(points), len(self.gaussian))) * spread
         log_density = -0.5 * (np.einsum("ij,ij->i", drawn, drawn) + drawn.shape[1] * LOG_2PI)
         if self.coefficients:
-            log_density += kernels.condition(_contiguous(points), self.data, drawn)[1]
+            log_density += self._conditioned(points, drawn)[1]
             whole[:, self.gaussian] = drawn
         for pair in self.pairs:
             values, its_density = pair.draw(rng, self.values(points, pair.posterior))
@@ -119,6 +121,18 @@ class System:
         is_lost = np.zeros(self.structure.source.tape.n_inputs, dtype=bool)
         is_lost[self.gaussian] = ~(self._pattern.factor(matrix).diagonal() > 1e-12 * sizes)[:p]
         return self.structure.source.touched(is_lost)
+
+    def _conditioned(self, points: Matrix, normals: Matrix) -> Matrix:
+        """`kernels.condition`, on all cores if there is enough to do."""
+        points, data, found = _contiguous(points), self.data, np.empty((2, len(points)))
+
+        def fill(block: slice) -> None:
+            found[:, block] = kernels.condition(points[block], data, normals[block])
+
+        is_shared = len(self.free) and len(points) * self.cost > _WORTH_THREADS
+        step = max(1, -(-len(points) // (16 if is_shared else 1)))
+        for_each_block(fill, [slice(at, at + step) for at in range(0, len(points), step)])
+        return found
 
     @cached_property
     def _rest(self) -> int:

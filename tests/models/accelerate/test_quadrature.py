@@ -56,6 +56,6 @@ def test_a_heavy_tail_has_its_true_moments_or_infinite_ones(shape):
     truth = stats.invgamma(shape)
     grid = grid_of(lambda u: truth.logpdf(np.exp(u[:, 0])) + u[:, 0], 1)
 
-    found = marginals.of_functions(grid, np.exp, 0.025)[:, 0]
+    found = marginals.of_functions(grid, np.exp, np.array([True]), 0.025)[:, 0]
 
     np.testing.assert_allclose(found, [truth.mean(), truth.std(), *truth.interval(0.95)], rtol=1e-4)
