@@ -18,6 +18,7 @@ from bayesaudit.models.blocks import CELLS_IN_CACHE, for_each_block, row_blocks
 from bayesaudit.models.linear.noise_posterior import ConjugateNoise, LatticeNoise
 from bayesaudit.models.linear.spectrum import Spectrum
 from bayesaudit.models.logspace import LOG_2PI
+from bayesaudit.models.passes import summary_without
 from bayesaudit.models.quadrature import gauss_rule
 from bayesaudit.models.scale_mixture import standard_log_density
 from bayesaudit.models.solution import LeaveOneOut
@@ -225,7 +226,7 @@ def _over_own_lattice(noise: LatticeNoise, deletion: _Deletion) -> Vector:
 
 def refitted(posterior: Any, rows: Rows, is_fragile: Mask) -> Vector:
     """Some rows' scores by plain refits, of any posterior that has a ``summary`` field."""
-    sound, fragile = Summary.of_rows(rows.take(~is_fragile)), rows.take(is_fragile)
+    sound, fragile = summary_without(rows, is_fragile), rows.take(is_fragile)
     scores = np.empty(len(fragile))
     for position in range(len(fragile)):
         is_row = np.arange(len(fragile)) == position

@@ -17,6 +17,7 @@ from bayesaudit.models.layout import Draws, Layout, Variable
 from bayesaudit.models.linear.single import SingleOutput
 from bayesaudit.models.multivariate.joint import JointPredictive
 from bayesaudit.models.multivariate.several import SeveralOutputs
+from bayesaudit.models.passes import Block
 from bayesaudit.models.predictive import NumericPredictive
 from bayesaudit.models.problem import Solver
 from bayesaudit.models.sampled import PointEstimate
@@ -39,6 +40,10 @@ def one_output(rows: Rows, output: int) -> Rows:
     """The rows with just this response."""
     if rows.response is None:
         return rows
+    if isinstance(rows, Block):
+        others, width = rows.others, rows.predictors.shape[1]
+        own = [*range(width), width + output]
+        rows = dataclasses.replace(rows, others=lambda: [each.selected(own) for each in others()])
     return dataclasses.replace(rows, response=rows.response[:, output, None], log_jacobian=None)
 
 
