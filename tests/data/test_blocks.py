@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bayesaudit.data import batches
+from bayesaudit.data import batches, text_files
 from bayesaudit.data import dataset as datasets
 from bayesaudit.data.dataset import extend, prepare
 from bayesaudit.data.files import read
@@ -64,6 +64,12 @@ def test_blocks_give_the_rows_of_the_whole(in_blocks):
         assert rows.index.equals(whole.rows().index)
         for name in ("predictors", "response", "log_jacobian"):
             np.testing.assert_allclose(getattr(rows, name), getattr(whole.rows(), name), atol=1e-11)
+
+
+def test_a_category_that_is_blank_in_the_early_rows(in_blocks, monkeypatch):
+    monkeypatch.setattr(text_files, "_SAMPLE_BYTES", 2000)
+    data = DATA.assign(h=DATA.h.replace("u", "None").mask(DATA.index < 200))
+    assert prepare(in_blocks(data), REQUEST).design.levels["h"] == ("None", "v", "w")
 
 
 def test_a_sample_is_uniform_and_in_order(in_blocks):

@@ -50,6 +50,11 @@ def readings(cell: str) -> dict[str, float]:
     }
 
 
+def is_blank(cells: pa.ChunkedArray) -> bool:
+    """Whether no cell has a value."""
+    return bool(pc.all(pc.is_in(cells, pa.array(MISSING_LABELS)), min_count=0).as_py())
+
+
 def _marks(cells: Iterable[str]) -> set[str]:
     """The decimal marks that some cell shows beyond doubt."""
     found = (readings(cell.strip()) for cell in cells if "." in cell or "," in cell)

@@ -22,6 +22,13 @@ _STARTS_AS_NUMBER = re.compile(r"[\s$€£¥(<>~+\-−]*[.,]?\d")
 _UNNAMED = "An array has no column names: pass a DataFrame, or use a model that names none."
 
 
+class TextError(InputError):
+    """A column that must hold numbers has words. Its arguments are the fault and the remedy."""
+
+    def __str__(self) -> str:
+        return " ".join(self.args)
+
+
 @dataclass(frozen=True, eq=False)
 class Labels:
     """A column as positions in its distinct values, with -1 where it is missing."""
@@ -160,16 +167,19 @@ class Table:
             [bool(_PUNCTUATED_NUMBER.fullmatch(str(each))) for each in labels.values]
         )
         row = words[np.argmin(is_doubtful[labels.codes[words]])]
-        remedy = (
-            "Say which mark is the decimal one, with ba.read(path, decimal=...) or --decimal."
-            if is_doubtful[labels.codes[row]]
-            else "Correct or empty such cells."
-            if 2 * len(words) < np.count_nonzero(labels.codes >= 0)
-            else "Name numeric columns, or use LogisticRegression to predict categories."
-        )
-        raise InputError(
+        fault = (
             f"Column '{name}' must hold numbers, but {self.row_name(row)} has the text "
-            f"'{labels.values[labels.codes[row]]}'. {remedy}"
+            f"'{labels.values[labels.codes[row]]}'."
+        )
+        if is_doubtful[labels.codes[row]]:
+            raise InputError(
+                f"{fault} Say which mark is the decimal one, with ba.read(path, decimal=...) or "
+                "--decimal."
+            )
+        if len(words) == np.count_nonzero(labels.codes >= 0):
+            raise TextError(fault, "Name numeric columns, or predict it by LogisticRegression.")
+        raise TextError(
+            fault, f"Correct or empty such cells, or write C({name}) for a predictor of categories."
         )
 
     def missing(self, name: str, *, as_labels: bool) -> Mask | None:
@@ -196,11 +206,12 @@ class Table:
             return False
         labels = self.labels(name)
         values, counts = labels.values, labels.counts()
+        if not values:  # Early rows can be blank, and then only the type tells.
+            return not pd.api.types.is_object_dtype(dtype)
         numbers = np.array([self._as_number(value) for value in values])
         is_number = ~np.isnan(numbers)
         if is_number.all():
-            column = self.column(name)
-            if not values or pd.api.types.infer_dtype(column, skipna=True) != "string":
+            if pd.api.types.infer_dtype(self.column(name), skipna=True) != "string":
                 return False
             if len(values) <= FEW_LEVELS and all(number.is_integer() for number in numbers):
                 return True

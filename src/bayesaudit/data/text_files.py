@@ -9,6 +9,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
 from bayesaudit.data.byte_streams import COMPRESSED, encoding_of, open_bytes, utf8_blocks
-from bayesaudit.data.cells import VERBATIM, Convention
+from bayesaudit.data.cells import VERBATIM, Convention, is_blank
 from bayesaudit.data.columns import FROM_FILE
 from bayesaudit.data.files import File
 from bayesaudit.data.headers import checked, find_header, tidy
@@ -54,6 +55,8 @@ class TextFile(FileSource):
             self._names = [self.header.names[at] for at in self._used]
             body = start[self._skipped :]
             sample = self._parsed(self._without_footer(body) if is_last else body, 0)
+            if not is_last and self._lacks_a_column(sample):
+                sample = next(filterfalse(self._lacks_a_column, self._as_text()), sample)
         if file.decimal:
             usual = Convention(decimal=file.decimal, trusts_points=False, is_given=True)
         else:
@@ -83,6 +86,17 @@ class TextFile(FileSource):
 
     def sample(self) -> pd.DataFrame:
         return self._sample
+
+    def _lacks_a_column(self, table: pa.Table) -> bool:
+        """Whether these rows can't show what one of the model's columns holds."""
+        asked, columns = set(self.wanted.names), zip(self._names, table.columns, strict=True)
+        return any(name in asked and is_blank(cells) for name, cells in columns)
+
+    def _as_text(self) -> Iterator[pa.Table]:
+        done = 0
+        for block in self._bodies():
+            yield (table := self._parsed(block, done))
+            done += len(table)
 
     def _bodies(self) -> Iterator[bytearray]:
         """The blocks, less what lies above and below the rows of data."""
@@ -154,8 +168,8 @@ class TextFile(FileSource):
         ragged = []
 
         def on_ragged(row: Any) -> str:
-            is_blank = not row.text.strip(f" \t{self.header.separator}")
-            if is_blank or (row.text.startswith("#") and row.actual_columns == 1):
+            is_empty = not row.text.strip(f" \t{self.header.separator}")
+            if is_empty or (row.text.startswith("#") and row.actual_columns == 1):
                 return "skip"
             ragged.append(row)
             return "error"
