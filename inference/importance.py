@@ -37,9 +37,12 @@ def importance_findings(problem: Problem, solution: Solution) -> tuple[Finding, 
     own = _moments(values)
     slack = min(MONTE_CARLO_ALLOWANCE * np.linalg.norm(weights - 1 / len(weights)), _MOST_SLACK)
     weighted = _gaps(problem, own, _moments(values, weights), float(slack), "importance weighting")
+    tail = _tail_findings(weights, k)
+    if overall_verdict(tail) == "reject":
+        weighted = ()  # A handful of draws hold all the weight, so these moments mean nothing.
     curved = _curvature_findings(problem, target, points, own)
     doubts = (
-        *_tail_findings(weights, k),
+        *tail,
         *max(weighted, curved, key=lambda found: VERDICTS.index(overall_verdict(found))),
     )
     passed = (

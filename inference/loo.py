@@ -1,9 +1,11 @@
 """Leave-one-out scores: exact where a posterior has them, else by PSIS with a few refits."""
 
+import copy
 import math
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 
 from bayesaudit.data.arrays import Matrix, Vector
 from bayesaudit.data.rows import Rows
@@ -12,12 +14,27 @@ from bayesaudit.inference.methods import solve
 from bayesaudit.inference.pareto import reliable_k, smoothed_tails, tail_length
 from bayesaudit.models.blocks import map_shares, row_blocks
 from bayesaudit.models.layout import count_draws
+from bayesaudit.models.passes import Block, training_blocks
 from bayesaudit.models.problem import Problem
 from bayesaudit.models.sampled import SampledPosterior
 from bayesaudit.models.solution import LeaveOneOut, Posterior, overall_verdict
 
 MOST_REFITS = 20
 _DRAWS = 4000
+
+
+def score_training_rows(
+    problem: Problem, posterior: Posterior, rng: np.random.Generator
+) -> tuple[LeaveOneOut, pd.Index]:
+    """`leave_one_out` in one pass over the data, and the labels of the rows."""
+    parts, labels = [], []
+    for rows in training_blocks(problem):
+        # Every block is scored by the same draws.
+        parts.append(vars(leave_one_out(problem, posterior, rows, copy.deepcopy(rng))))
+        labels.append(rows.index)
+    held = [name for name, values in parts[0].items() if values is not None]
+    scores = {name: np.concatenate([part[name] for part in parts]) for name in held}
+    return LeaveOneOut(**scores), labels[0].append(labels[1:])
 
 
 def leave_one_out(
@@ -30,7 +47,7 @@ def leave_one_out(
     """
     if (exact := posterior.leave_one_out(rows)) is not None:
         return exact
-    if len(rows) < 2:
+    if len(rows) < 2 and not isinstance(rows, Block):
         raise InputError(
             "Leaving one out needs at least two rows, and this model has one. A time series or a "
             "Gaussian process observed as one vector is one row: compare by the evidence."
@@ -98,6 +115,8 @@ def _smoothed_scores(values: Matrix) -> tuple[Vector, Vector, Vector]:
 
 def _refitted_score(problem: Problem, rows: Rows, row: int, rng: np.random.Generator) -> float:
     """The row's score from a fit without it; NaN if that fit fails or can't be trusted."""
+    if isinstance(rows, Block):  # A refit would need every row in memory.
+        return math.nan
     left_out = np.arange(len(rows)) == row
     try:
         rest = problem.with_rows(rows.take(~left_out))

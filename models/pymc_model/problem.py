@@ -116,6 +116,9 @@ class PyMCProblem(Problem):
         """For each column of each observed variable: a name, places in ``rows``, the column."""
         return self.observations.parts(rows)
 
+    def holding(self, data: Any) -> NoReturn:
+        self.encode(data, response=True)
+
     def encode(self, data: Any, *, response: bool) -> NoReturn:
         raise _no_new_rows()
 

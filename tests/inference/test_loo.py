@@ -1,0 +1,67 @@
+import numpy as np
+import pymc as pm
+import pytest
+from arviz_stats.base import array_stats
+from scipy import special, stats
+
+import bayesaudit as ba
+from bayesaudit.inference import loo
+from bayesaudit.models.pymc_model.problem import PyMCProblem
+
+VALUES = np.array([0.1, -0.3, 0.4, 0.2, -0.1, 0.6])
+ERRORS = np.array([1, 1, 1, 1, 1, 0.2])
+
+
+@pytest.fixture(scope="module")
+def fit():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("mean", 0, 10), ERRORS, observed=VALUES)
+    return ba.fit(model, seed=0, accelerate=False)
+
+
+def scores(fit):
+    return loo.leave_one_out(fit.problem, fit.posterior, fit.problem.rows, fit.rng("test"))
+
+
+def test_smoothed_scores_are_those_of_arviz():
+    values = np.random.default_rng(0).normal(-1, [[0.1], [1], [3]], (3, 2000))
+    log_weights, k = array_stats.psislw(values)
+
+    held_out, _, found, _ = loo._scores(values.T)
+
+    assert held_out == pytest.approx(special.logsumexp(log_weights + values, axis=1), abs=1e-3)
+    assert found == pytest.approx(k, abs=1e-3)
+
+
+def test_a_row_that_decides_the_posterior_is_refitted(fit, monkeypatch):
+    others = fit.problem.rows.observed[:5, 0]
+    exact = stats.norm(others.sum() / 5.01, np.sqrt(1 / 5.01 + 0.04)).logpdf(0.6)
+
+    refitted = scores(fit)
+    monkeypatch.setattr(loo, "MOST_REFITS", 0)
+
+    assert scores(fit).pareto_k[5] > 0.7
+    assert refitted.pareto_k[5] == 0
+    assert refitted.log_density[5] == pytest.approx(exact, abs=0.1)
+
+
+def test_a_constant_likelihood_is_its_own_score():
+    assert loo._scores(np.full((1000, 1), -2.5))[:3, 0] == pytest.approx([-2.5, -2.5, 0])
+
+
+@pytest.mark.parametrize("bad", [-np.inf, np.nan])
+def test_one_bad_draw_names_its_row_and_leaves_the_total_finite(fit, monkeypatch, bad):
+    honest = PyMCProblem.log_likelihood
+
+    def spoiled(problem, draws, rows):
+        values = honest(problem, draws, rows)
+        values[7, rows.index == 3] = bad
+        return values
+
+    expected = scores(fit).log_density[3]
+    monkeypatch.setattr(PyMCProblem, "log_likelihood", spoiled)
+    with pytest.warns(ba.InferenceWarning, match="row '3'"):
+        found = scores(fit).log_density
+
+    assert np.isfinite(found).all()
+    assert found[3] == pytest.approx(expected, abs=0.02)

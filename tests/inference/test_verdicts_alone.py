@@ -1,0 +1,86 @@
+"""Verdicts on users' models, where no closed form is at hand."""
+
+import numpy as np
+import pymc as pm
+import pytest
+
+import bayesaudit as ba
+from bayesaudit.inference import modes, optimise
+from bayesaudit.inference.shape import learned_shape
+from benchmarks import verdicts
+from benchmarks.known_evidence import hierarchy, regression
+
+pytestmark = pytest.mark.filterwarnings("ignore::bayesaudit.errors.InferenceWarning")
+
+
+def fit(model, method, **options):
+    return ba.fit(model, method=method, seed=0, accelerate=False, **options)
+
+
+@pytest.mark.parametrize("case", ["kilpisjarvi", "mesquite", "eight-schools"])
+def test_samplers_match_published_posteriors_and_nothing_wrong_is_trusted(reference, case):
+    data, expected = reference(f"pdb-{case}")
+    model, labels = verdicts.declare(data, expected)
+
+    for method in verdicts.METHODS:
+        found = fit(model, method)
+        error, ratio = verdicts.true_errors(found, labels, expected)
+
+        assert not (verdicts.is_wrong(error, ratio) and found.verdict == "trust")
+        if method in ("nuts", "smc"):
+            assert error < 0.1
+            assert ratio == pytest.approx(1, abs=0.1)
+
+
+def test_the_audit_of_centred_schools_names_the_funnel_and_trusts_nothing():
+    audit = ba.audit(hierarchy(centred=True)[0], seed=0, accelerate=False)
+
+    assert "funnel in 'tau'" in " ".join(audit.reference.reasons)
+    assert "trust" not in set(audit.table["verdict"])
+
+
+def test_a_factorised_fit_is_rejected_and_a_full_one_trusted():
+    model = regression()[0]
+
+    assert fit(model, "advi").verdict != "trust"
+    assert fit(model, "fullrank_advi").verdict == "trust"
+
+
+def test_resampling_mends_laplace():
+    model, truth = regression()
+    exact = fit(model, "nuts").summary().loc["variance"]
+
+    plain, mended = (fit(model, "laplace", resample=resample) for resample in (False, True))
+
+    errors = [
+        abs(each.summary().loc["variance", "mean"] - exact["mean"]) for each in (plain, mended)
+    ]
+    assert errors[1] < 0.15 * exact["sd"] < errors[0]
+    assert mended.evidence.value == pytest.approx(truth, abs=0.05)
+
+
+def test_many_badly_scaled_parameters_need_no_hessian(monkeypatch):
+    monkeypatch.setattr(optimise, "MOST_DIMENSIONS", 50)
+    monkeypatch.setattr(optimise, "_differenced", None)
+    monkeypatch.setattr(modes, "_MOST_SEARCHED", 0)
+    scales = np.logspace(-4, 4, 60)
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("x", 0, scales), scales, observed=2 * scales)
+
+    summary = fit(model, "advi").summary()
+
+    assert summary["mean"].to_numpy() == pytest.approx(scales, rel=1e-3)
+    assert summary["sd"].to_numpy() == pytest.approx(scales / np.sqrt(2), rel=1e-3)
+
+
+def test_a_learned_shape_undoes_a_narrow_ridge_among_many_directions():
+    rng = np.random.default_rng(0)
+    root = np.eye(100)
+    root[1, :2] = 1, 0.01
+    precision = np.linalg.inv(root @ root.T)
+    points = rng.standard_normal((400, 100)) @ root.T
+
+    _, scales, stretch = learned_shape(points, -points @ precision)
+
+    learned = stretch(np.eye(100)) * scales
+    assert np.linalg.cond(learned @ precision @ learned.T) < 5
