@@ -36,9 +36,9 @@ def held_draws(fit: Fit) -> tuple[Draws, int]:
     return posterior.draws, posterior.chains or (1 if count_draws(posterior.draws) % 4 else 4)
 
 
-def posterior_groups(fit: Fit) -> dict[str, xr.Dataset]:
+def posterior_groups(fit: Fit, held: tuple[Draws, int] | None = None) -> dict[str, xr.Dataset]:
     """The groups that hold nothing of the user's rows."""
-    draws, chains = held_draws(fit)
+    draws, chains = held or held_draws(fit)
     layout = fit.problem.layout
     dims = {variable.name: variable.dims for variable in layout.variables}
     shaped = {name: _by_chain(draws[name], chains).copy() for name in dims}
@@ -52,12 +52,12 @@ def posterior_groups(fit: Fit) -> dict[str, xr.Dataset]:
 
 def data_tree(fit: Fit, *, log_likelihood: bool | None, predictive: bool | None) -> xr.DataTree:
     """See `Fit.to_arviz`."""
-    groups, problem = posterior_groups(fit), fit.problem
+    draws, chains = held_draws(fit)
+    groups, problem = posterior_groups(fit, (draws, chains)), fit.problem
     is_held = problem.dataset is not None and problem.dataset.in_memory
     if not (is_held or log_likelihood or predictive):
         return xr.DataTree.from_dict(groups)
-    rows, (draws, chains) = problem.rows, held_draws(fit)
-    count = count_draws(draws)
+    rows, count = problem.rows, count_draws(draws)
     is_small = count * rows.observed.size <= MOST_CELLS
     arrays = {"observed_data": rows.observed.copy()}
     if is_small if log_likelihood is None else log_likelihood:
