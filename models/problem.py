@@ -108,15 +108,15 @@ class Problem(ABC):
 
     def holding(self, data: Any) -> Problem:
         """The same problem, with its training rows attached again after loading."""
-        from bayesaudit.data.dataset import Dataset
+        from bayesaudit.data.dataset import reopened
 
-        rows = self.encode(data, response=True).rows
-        if len(rows) != self.n_rows:
+        dataset = reopened(self.design, data)
+        if (count := dataset.n_rows) != self.n_rows:
             raise InputError(
-                f"data has {len(rows):,} usable rows, but the fit was made on {self.n_rows:,}. "
+                f"data has {count:,} usable rows, but the fit was made on {self.n_rows:,}. "
                 "Pass the training data, or use log_density for new rows."
             )
-        return self.attached(Dataset.of(self.design, rows))
+        return self.attached(dataset)
 
     def attached(self, dataset: Dataset) -> Problem:
         """The same problem, holding these training rows."""

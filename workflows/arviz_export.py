@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from bayesaudit.data.arrays import Array
@@ -13,6 +14,7 @@ from bayesaudit.inference.pareto import reliable_k
 from bayesaudit.models.blocks import row_blocks
 from bayesaudit.models.layout import Draws, Exported, count_draws
 from bayesaudit.models.sampled import SampledPosterior
+from bayesaudit.models.solution import LeaveOneOut
 
 if TYPE_CHECKING:
     from arviz import ELPDData
@@ -76,20 +78,19 @@ def data_tree(fit: Fit, *, log_likelihood: bool | None, predictive: bool | None)
     return xr.DataTree.from_dict(groups)
 
 
-def elpd_data(fit: Fit) -> ELPDData:
+def elpd_data(fit: Fit, scores: LeaveOneOut, labels: pd.Index) -> ELPDData:
     """See `Fit.loo`."""
     import arviz as az
 
-    scores, rows = fit.leave_one_out, fit.problem.rows
     pointwise, posterior = scores.log_density, fit.posterior
     count = count_draws(posterior.draws) if isinstance(posterior, SampledPosterior) else EXACT_DRAWS
-    pareto_k = np.zeros(len(rows)) if scores.pareto_k is None else scores.pareto_k
+    pareto_k = np.zeros(len(labels)) if scores.pareto_k is None else scores.pareto_k
     if (is_doubtful := pareto_k > reliable_k(count)).any():
         warn(
-            f"The leave-one-out scores of rows {quoted(rows.index[is_doubtful])} are unreliable "
+            f"The leave-one-out scores of rows {quoted(labels[is_doubtful])} are unreliable "
             f"(Pareto k up to {pareto_k.max():.2f}). Use ba.cross_validate."
         )
-    coords = {"row": rows.index.to_flat_index().rename(None)}
+    coords = {"row": labels.to_flat_index().rename(None)}
     return az.ELPDDataLOO(
         elpd=float(pointwise.sum()),
         se=float(np.sqrt(len(pointwise) * pointwise.var())),

@@ -139,23 +139,29 @@ class Fit:
         """
         from bayesaudit.workflows.arviz_export import elpd_data
 
-        return elpd_data(self if data is None else self.holding(data))
+        fit = self if data is None else self.holding(data)
+        return elpd_data(fit, *fit._left_out)
 
-    @functools.cached_property
+    @property
     def leave_one_out(self) -> LeaveOneOut:
         """The scores behind `loo`, as plain arrays."""
-        from bayesaudit.inference.loo import leave_one_out
+        return self._left_out[0]
+
+    @functools.cached_property
+    def _left_out(self) -> tuple[LeaveOneOut, pd.Index]:
+        from bayesaudit.inference.loo import score_training_rows
 
         if isinstance(self.posterior, PointEstimate):
             raise self.problem.no_posterior(self.method, "LOO scores (but see ba.cross_validate)")
-        return leave_one_out(self.problem, self.posterior, self.problem.rows, self.rng("loo"))
+        return score_training_rows(self.problem, self.posterior, self.rng("loo"))
 
     def holding(self, data: Any) -> Fit:
         """This fit with its training rows attached again."""
+        from bayesaudit.models.passes import training_blocks
         from bayesaudit.workflows.storage import check_same_rows
 
         problem = self.problem.holding(data)
-        check_same_rows(self.fingerprint, problem.rows)
+        check_same_rows(self.fingerprint, training_blocks(problem))
         return self.on(problem)
 
     def on(self, problem: Problem) -> Fit:

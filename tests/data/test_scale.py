@@ -10,8 +10,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
+from sklearn.model_selection import KFold
 
 import bayesaudit as ba
+from bayesaudit.data.dataset import Streamed
+from bayesaudit.data.parquet_files import ParquetFile
+from bayesaudit.models import passes
 
 RNG = np.random.default_rng(0)
 DATA = pd.DataFrame(
@@ -62,3 +66,46 @@ def test_a_cluster_also_when_a_worker_dies(tmp_path):
     assert (tmp_path / "died").exists()
     assert_same(calm, ba.fit(MODEL, DATA))
     pd.testing.assert_frame_equal(disturbed.summary(), calm.summary(), check_exact=True)
+
+
+@pytest.fixture
+def large(tmp_path, monkeypatch):
+    """A file that must never be loaded. It has a category of one row, and a gross outlier."""
+    data = DATA.assign(g=DATA.g.mask(DATA.index == 310, "e"), w=DATA.z + RNG.normal(size=600))
+    data.loc[50, "y"] = 1e6
+    data.to_parquet(tmp_path / "data.parquet")
+    monkeypatch.setattr(passes, "BLOCK_CELLS", 0)
+    monkeypatch.delattr(Streamed, "rows")
+    monkeypatch.setattr(ParquetFile, "whole", None)
+    return data, ba.read(tmp_path / "data.parquet", block_bytes=4000)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        ba.LinearRegression("y ~ z + g"),
+        ba.LinearRegression("y ~ z", prior=ba.priors.Hierarchical(1, 1)),
+        *(ba.LinearRegression("w + y ~ z", noise=noise) for noise in ("full", "diagonal")),
+        ba.LinearRegression("w + y ~ z", noise="isotropic"),
+        ba.GaussianClassifier("g ~ z + w"),
+    ],
+)
+def test_loo_never_loads_a_large_file(large, tmp_path, model):
+    data, file = large
+    whole = ba.fit(model, data)
+    for loo in (ba.fit(model, file).loo(), ba.load(whole.save(tmp_path / "fit.nc")).loo(file)):
+        pd.testing.assert_series_equal(
+            loo.elpd_i.to_series(), whole.loo().elpd_i.to_series(), rtol=1e-8
+        )
+
+
+def test_nor_do_engines_comparisons_and_mixtures(large):
+    data, file = large
+    models = {"z": ba.LinearRegression("w ~ z"), "x": ba.LinearRegression("w ~ x")}
+    for work in (
+        lambda data: ba.fit(models["z"], data, method="laplace", seed=0).loo().elpd_i,
+        lambda data: ba.compare(models, data).table.elpd,
+        lambda data: ba.cross_validate(models["z"], data, folds=KFold(3)).pointwise,
+        lambda data: ba.fit(ba.GaussianMixture(1, ["z", "w"]), data, method="vb", seed=0).means,
+    ):
+        np.testing.assert_allclose(work(file), work(data), rtol=1e-6)

@@ -69,12 +69,11 @@ def load(path: str | Path) -> Fit:
     return dataclasses.replace(fit, dropped_earlier=fit.dropped_earlier - fit.problem.n_dropped)
 
 
-def check_same_rows(fingerprint: tuple[float, ...], rows: Rows | Iterable[Rows]) -> None:
+def check_same_rows(fingerprint: tuple[float, ...], blocks: Iterable[Rows]) -> None:
     """Refuse rows other than those that a loaded fit was made on. Their order is free."""
     if not fingerprint:
         return
-    rows = [rows] if isinstance(rows, Rows) else rows
-    saved, given = np.reshape(fingerprint, (2, -1)), np.reshape(_fingerprint(rows), (2, -1))
+    saved, given = np.reshape(fingerprint, (2, -1)), np.reshape(_fingerprint(blocks), (2, -1))
     if (np.abs(given - saved) > 1e-6 * saved[1] + 1e-12 * np.abs(saved[0])).any():
         raise InputError(
             "data is not what this fit was made on: its means and sds differ. Pass the training "
