@@ -13,7 +13,7 @@ import numpy as np
 from bayesaudit.data.arrays import Array, Mask, Matrix, Vector
 from bayesaudit.errors import InputError, quoted
 from bayesaudit.models.blocks import for_each_block, row_blocks
-from bayesaudit.models.classes import SummarisedProblem, class_codes, draw_classes
+from bayesaudit.models.classes import SummarisedProblem, class_codes, draw_classes, varying
 from bayesaudit.models.dependence import Dependence
 from bayesaudit.models.gaussian_classifier import parameters
 from bayesaudit.models.gaussian_classifier.belief import Belief
@@ -24,6 +24,7 @@ from bayesaudit.models.gaussian_classifier.posterior import (
     normalised,
 )
 from bayesaudit.models.gaussian_classifier.prior import informative_columns, prior_belief
+from bayesaudit.models.inverse_wishart import log_determinant
 from bayesaudit.models.layout import Draws, Layout
 from bayesaudit.models.logspace import LOG_2PI, log_sum_exp
 from bayesaudit.models.predictive import LabelPredictive
@@ -75,7 +76,16 @@ class GaussianClassifierProblem(SummarisedProblem):
 
     def findings(self) -> tuple[Finding, ...]:
         columns = self.design.columns
-        dependent = Dependence.of(self.predictor_summary, len(columns), True).columns
+        if self.n_rows > len(columns):
+            dependent = Dependence.of(self.predictor_summary, len(columns), True).columns
+        elif self.covariance == "diagonal":  # so few rows make all columns collinear, harmlessly
+            dependent = tuple(np.flatnonzero(~varying(self.predictor_summary)))
+        else:
+            reason = (
+                f"{self.n_rows:,} rows can't determine the covariance of {len(columns):,} columns, "
+                "so the prior does. Use covariance='diagonal', or fewer columns."
+            )
+            return (Finding("caution", reason),)
         if not dependent:
             return ()
         reason = (
@@ -136,6 +146,12 @@ class GaussianClassifierProblem(SummarisedProblem):
 
     def log_prior(self, draws: Draws) -> Vector:
         return self.prior.log_density(*parameters.from_draws(draws))
+
+    def log_top_prior(self, draws: Draws) -> Vector:
+        """The prior's imagined rows alone. Its other powers of |Σ| are volume, not belief."""
+        parts = parameters.from_draws(draws)
+        powers = self.prior.block_shape[1] + 1 + np.bincount(self.prior.group)
+        return self.prior.log_density(*parts) + log_determinant(parts[2]).sum(axis=2) @ powers / 2
 
     def total_log_likelihood(self, draws: Draws) -> Vector:
         """Of the classes and the predictors: the posterior times the evidence, over the prior."""

@@ -165,6 +165,55 @@ def test_the_exact_posterior_is_calibrated(covariance):
     assert ba.calibrate(model, frame(), method="exact", simulations=100, seed=1).verdict == "trust"
 
 
+@pytest.mark.parametrize("covariance", ["full", "diagonal"])
+@pytest.mark.parametrize(("gap", "narrow"), [(1e4, 1), (0, 1e-3), (50, 1e-3)])
+def test_the_default_prior_inflates_no_far_or_narrow_class(covariance, gap, narrow):
+    y = np.arange(200) % 2
+    x = np.random.default_rng(0).normal(size=200) * np.where(y, narrow, 1) + gap * y
+
+    summary = ba.fit(ba.GaussianClassifier(covariance=covariance), (x[:, None], y)).summary()
+
+    expected = pd.Series(x).groupby(y).std()
+    np.testing.assert_allclose(summary.loc[["sd[0, x0]", "sd[1, x0]"], "mean"], expected, rtol=0.04)
+
+
+@pytest.mark.parametrize("covariance", ["full", "shared"])
+@pytest.mark.parametrize(("columns", "thickness"), [(2, 0.001), (50, None)])
+def test_the_default_prior_predicts_well_on_thin_or_wide_data(covariance, columns, thickness):
+    from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+    from sklearn.metrics import log_loss
+
+    rng = np.random.default_rng(0)
+    y = (rng.random(3100) < 0.3).astype(int)
+    x = rng.normal(size=(len(y), columns))
+    x[:, 0] += 3 * y
+    if thickness:
+        x[:, 0] = x[:, 1] + thickness * x[:, 0]
+
+    fit = ba.fit(ba.GaussianClassifier(covariance=covariance), (x[:100], y[:100]))
+
+    # The peer is told what suits the data: no shrinkage for thin, Ledoit and Wolf's for wide.
+    peer = LinearDiscriminantAnalysis(solver="lsqr", shrinkage=None if thickness else "auto")
+    theirs = log_loss(y[100:], peer.fit(x[:100], y[:100]).predict_proba(x[100:]))
+    assert log_loss(y[100:], fit.predict_proba(x[100:])) < 1.25 * theirs
+
+
+@each_covariance
+def test_the_default_prior_is_not_in_conflict_with_penguins(covariance):
+    penguins = ba.example("penguins").dropna()
+    fit = fitted(penguins, covariance, None, "species ~ bill_length_mm + flipper_length_mm", seed=0)
+
+    assert set(ba.sensitivity(fit).table["diagnosis"]) == {"fine"}
+
+
+def test_more_columns_than_rows_are_doubtful_only_for_a_full_covariance():
+    data = np.random.default_rng(0).normal(size=(12, 30)), np.arange(12) % 2
+
+    assert ba.fit(ba.GaussianClassifier(covariance="diagonal"), data).verdict == "trust"
+    with pytest.warns(ba.InferenceWarning, match="12 rows can't determine"):
+        ba.fit(ba.GaussianClassifier(), data)
+
+
 def test_new_class_priors_multiply_the_odds():
     data = frame()
     fit = fitted(data)
