@@ -14,6 +14,7 @@ from bayesaudit.inference.methods import solve
 from bayesaudit.inference.pareto import reliable_k, smoothed_weights
 from bayesaudit.models.layout import Draws, count_draws, thinned
 from bayesaudit.models.logspace import log_sum_exp
+from bayesaudit.models.problem import Model
 from bayesaudit.models.sampled import PointEstimate
 from bayesaudit.workflows.arviz_export import held_draws
 from bayesaudit.workflows.fit import Fit
@@ -39,7 +40,7 @@ class Sensitivity:
     ``diagnosis``."""
     evidence: pd.DataFrame
     """By the prior's ``width``, as a multiple of its own: the ``log_evidence`` and its ``change``.
-    Empty where there is no evidence, and NaN where the draws can't reach that width."""
+    Empty where there is no evidence, and NaN where it can't be estimated at that width."""
     advice: list[str]
 
     def plot(self) -> Figure:
@@ -88,7 +89,10 @@ def sensitivity(fit: Fit) -> Sensitivity:
     }
     table = pd.DataFrame(columns, index=problem.layout.labels)
     evidence = _by_width(fit, draws, problem.log_prior(draws))
-    return Sensitivity(table, evidence, [_advice(table), *_evidence_advice(evidence["change"])])
+    advice = _advice(table)
+    if (prior >= THRESHOLD).any():  # separable classes or collinear columns may be the cause
+        advice = " ".join([*(finding.reason for finding in problem.findings()), advice])
+    return Sensitivity(table, evidence, [advice, *_evidence_advice(evidence["change"])])
 
 
 def _power_sensitivity(values: Matrix, log_density: Vector) -> Vector:
@@ -118,20 +122,26 @@ def _by_width(fit: Fit, draws: Draws, log_prior: Vector) -> pd.DataFrame:
 
 
 def _change(fit: Fit, width: float, draws: Draws, log_prior: Vector) -> float:
-    """The log Bayes factor of the widened prior: exactly, or by reweighting the draws."""
+    """The log Bayes factor of the widened prior: exactly, by reweighting draws, or by a refit."""
     if width == 1:
         return 0.0
     problem, rng = fit.problem, fit.rng("sensitivity")
     widened = problem.widened(width)
     if problem.has_closed_form and widened.has_closed_form:
-        after, before = (
-            Fit(each, *solve(each, "exact", rng)).evidence for each in (widened, problem)
-        )
-        return np.nan if after is None or before is None else after.value - before.value
+        after, before = (Fit(each, *solve(each, "exact", rng)) for each in (widened, problem))
+        return _log_evidence(after) - _log_evidence(before)
     log_ratios = widened.log_prior(draws) - log_prior
-    if smoothed_weights(log_ratios)[1] > reliable_k(count_draws(draws)):
+    if smoothed_weights(log_ratios)[1] <= reliable_k(count_draws(draws)):
+        return float(log_sum_exp(log_ratios) - np.log(len(log_ratios)))
+    if not isinstance(problem.model, Model):  # a widened pm.Model can't be fitted
         return np.nan
-    return float(log_sum_exp(log_ratios) - np.log(len(log_ratios)))
+    refit = Fit(widened, *solve(widened, fit.method, rng, **fit.options))
+    return _log_evidence(refit) - _log_evidence(fit)
+
+
+def _log_evidence(fit: Fit) -> float:
+    evidence = fit.evidence
+    return np.nan if evidence is None or evidence.failure else evidence.value
 
 
 def _advice(table: pd.DataFrame) -> str:
@@ -139,8 +149,9 @@ def _advice(table: pd.DataFrame) -> str:
     sentences = []
     if len(names := ordered.index[ordered == _CONFLICT]):
         sentences.append(
-            f"The prior and the data pull {quoted(names, most=5)} different ways. Check the "
-            "prior's centre and units, or widen it."
+            f"The prior holds {quoted(names, most=5)} back from where the data alone would go. "
+            "That is its job where the data set no limit. Otherwise check its centre and units, "
+            "or widen it."
         )
     if len(names := ordered.index[ordered == _PRIOR_DRIVEN]):
         sentences.append(

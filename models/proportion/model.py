@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any
 
+from bayesaudit.data.columns import TextError
 from bayesaudit.data.expressions import column_source
 from bayesaudit.data.rows import Request
 from bayesaudit.errors import InputError, quoted
@@ -52,12 +53,10 @@ class Proportion(Model):
     def on(self, data: Any) -> Problem:
         try:
             return super().on(data)
-        except InputError as error:
-            if "must hold numbers" not in str(error):
-                raise
+        except TextError as error:
             raise InputError(
-                f"{str(error).partition(' A predictor')[0]} For a column of words, name the one "
-                "to count, as in Proportion('toss', success='heads')."
+                f"{error.args[0]} For a column of words, name the one to count, as in "
+                "Proportion('toss', success='heads')."
             ) from None
 
     def bind(self, dataset: Dataset) -> ProportionProblem:

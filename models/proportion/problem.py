@@ -116,6 +116,10 @@ class ProportionProblem(Problem):
     def log_prior(self, draws: Draws) -> Vector:
         return self.prior.log_density(draws["p"])
 
+    def log_top_prior(self, draws: Draws) -> Vector:
+        """Its imagined trials, so that a uniform prior is seen to count as two."""
+        return self.prior.updated(1, 1).log_density(draws["p"])
+
     def total_log_likelihood(self, draws: Draws) -> Vector:
         counts = Beta(self.successes + 1, self.failures + 1)
         return counts.log_density(draws["p"]) + counts.log_normaliser

@@ -40,6 +40,23 @@ def test_the_evidence_at_each_width_is_that_of_a_refit():
     assert evidence.tolist() == pytest.approx(expected, abs=1e-9)
 
 
+@pytest.mark.filterwarnings("ignore:Caution")
+def test_separable_classes_are_named_and_far_widths_are_refitted():
+    x, y = np.array([-2.0, -1, 1, 2]), np.array([0, 0, 1, 1])
+    model = ba.LogisticRegression("y ~ 0 + x", prior=ba.priors.Normal(0, 1))
+
+    result = ba.sensitivity(ba.fit(model, {"x": x, "y": y}, seed=0))
+
+    def likelihood(slope):
+        return stats.logistic.cdf(slope * np.abs(x)).prod()
+
+    expected = [np.log(stats.norm(0, width).expect(likelihood)) for width in (0.1, 1, 10)]
+    assert result.evidence["log_evidence"][[0.1, 1, 10]].tolist() == pytest.approx(
+        expected, abs=0.05
+    )
+    assert result.advice[0].startswith("The predictors separate the classes")
+
+
 def test_an_improper_prior_has_a_table_but_no_evidence():
     result = ba.sensitivity(ba.fit(ba.GaussianMean(prior=ba.priors.Flat()), VALUES, seed=0))
 

@@ -94,6 +94,13 @@ def test_a_word_is_counted_also_when_an_update_brings_a_new_one():
         ba.fit(model, pd.DataFrame({"the toss": ["heads"]}))
 
 
+def test_a_uniform_prior_matters_for_three_tosses_and_not_for_many():
+    few, many = (ba.fit(ba.Proportion(), y, seed=0) for y in (np.ones(3), np.arange(300) % 2))
+
+    assert ba.sensitivity(few).table.loc["p", "diagnosis"] != "fine"
+    assert ba.sensitivity(many).table.loc["p", "diagnosis"] == "fine"
+
+
 def test_partitions_equal_one_pass():
     dask = pytest.importorskip("dask.dataframe")
     data = dask.from_pandas(pd.DataFrame({"y": np.arange(98) < 29}), npartitions=5)
@@ -105,7 +112,7 @@ def test_partitions_equal_one_pass():
     ("call", "message"),
     [
         (lambda: ba.fit(ba.Proportion("y"), {"y": [0, 1, 2]}), "'y' .* row 2 has 2"),
-        (lambda: ba.fit(ba.Proportion("y"), {"y": ["win", "lose"]}), "success="),
+        (lambda: ba.fit(ba.Proportion("y"), {"y": ["win", "lose"]}), r"'win'\. For .* success="),
         (lambda: ba.fit(ba.Proportion(), np.ones((3, 2))), "one column"),
         (lambda: ba.fit(ba.Proportion(), np.ones(3)).log_density(np.array([0.5])), "has 0.5"),
         (lambda: ba.Proportion(success="win"), "named column"),
