@@ -12,7 +12,7 @@ import pandas as pd
 from bayesaudit.data.arrays import Matrix, Positions, Vector
 from bayesaudit.errors import InputError, quoted, suggestion
 from bayesaudit.models.predictive import LabelPredictive, NumericPredictive
-from bayesaudit.workflows.point_decisions import best_numbers
+from bayesaudit.workflows.point_decisions import best_numbers, check_loss_function
 from bayesaudit.workflows.predictions import probability_table
 
 if TYPE_CHECKING:
@@ -70,6 +70,7 @@ def loss_matrix(loss: Any, classes: Sequence[Any]) -> pd.DataFrame:
     Named actions are put in one order, classes first, so that ties never depend on the layout.
     """
     if callable(loss):
+        check_loss_function(loss)
         loss = [[loss(truth, action) for action in classes] for truth in classes]
     try:
         if isinstance(loss, Mapping):

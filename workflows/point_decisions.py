@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -90,8 +91,19 @@ def _outcomes(knots: Matrix) -> Matrix:
     return median + spread * np.sinh(curve(_SCORES))
 
 
+def check_loss_function(loss: Callable[..., Any]) -> None:
+    """Refuse a function that can't be called with a truth and a decision."""
+    try:
+        inspect.signature(loss).bind("truth", "decision")
+    except TypeError:
+        raise InputError("A loss function takes two arguments: loss(truth, decision).") from None
+    except ValueError:  # a built-in that does not show its signature
+        pass
+
+
 def _on_arrays(loss: Callable[..., Any]) -> Loss:
     """The user's function, made to take arrays if it was written for two numbers."""
+    check_loss_function(loss)
     probe = np.array([[1.0, 2.0, 3.0], [2.0, 3.0, 4.0]])
     try:
         with np.errstate(all="ignore"):

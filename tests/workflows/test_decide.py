@@ -202,3 +202,11 @@ def test_a_number_is_rejected_where_it_would_cost_more():
 def test_bad_options_for_a_number_are_refused(options, message):
     with pytest.raises(ba.InputError, match=message):
         line().decide(NEW, **options)
+
+
+def test_a_loss_function_of_one_argument_is_refused():
+    values = np.arange(5.0)
+    with pytest.raises(ba.InputError, match="two arguments"):
+        ba.fit(ba.GaussianMean(), values).decide(values, loss=lambda error: error**2)
+    with pytest.raises(ba.InputError, match="two arguments"):
+        ba.decide([0.2, 0.8], loss=lambda truth: 1)
