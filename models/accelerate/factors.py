@@ -69,8 +69,7 @@ def prior_of(source: Source, rv: Tensor) -> Factor | None:
     expected = "ZeroSumTransform" if kind(rv) == "ZeroSumNormal" else "NoneType"
     if kind(rv) not in _PRIORS or type(transform).__name__ != expected:
         return None
-    with about(f"the prior of '{rv.name}'"):
-        return _PRIORS[kind(rv)](source, rv)
+    return _PRIORS[kind(rv)](source, rv)
 
 
 def _standardised(

@@ -214,7 +214,7 @@ def recorded(
     return tape.record(instruction, table[firsts])[inverse].reshape(operands[0].shape)
 
 
-def check_terms(count: int) -> None:
+def check_terms(count: int | np.integer) -> None:
     """Give up before building a matrix that would not fit in memory."""
     if count > MOST_TERMS:
         raise Obstacle(f"its design would hold more than {MOST_TERMS:,} numbers")

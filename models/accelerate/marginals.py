@@ -71,7 +71,7 @@ def _moments(grid: Grid, means: Matrix, variances: Matrix) -> tuple[Vector, Vect
     return mean, np.where(_diverges(grid, squares), np.inf, sd)
 
 
-def _diverges(grid: Grid, values: Matrix) -> Matrix:
+def _diverges(grid: Grid, values: Matrix) -> Mask:
     return (grid.weights * grid.in_far_tail) @ values > _TAIL_SHARE * (grid.weights @ values)
 
 

@@ -13,8 +13,7 @@ from scipy import special
 from bayesaudit.data.arrays import Array, Matrix, Positions, Vector
 from bayesaudit.models.accelerate.forms import Form, Value, positions_in
 from bayesaudit.models.accelerate.instructions import LOG_RISING
-from bayesaudit.models.accelerate.obstacle import Obstacle
-from bayesaudit.models.accelerate.source import Source, about, kind
+from bayesaudit.models.accelerate.source import Source, kind
 from bayesaudit.models.pymc_model.program import Tensor
 
 # For each prior: its family, and the transform that PyMC gives it.
@@ -35,31 +34,43 @@ COUNT_KINDS = {
 
 
 @dataclass(frozen=True, eq=False)
+class Tally:
+    """The counts of one observed variable, in order."""
+
+    entries: Positions
+    """Which value of the free variable each one depends on."""
+    counts: Matrix
+    """Shape (counts, 2): each with its failures, or its exposure."""
+    constants: Vector
+    """The log of each row's combinatorial factor."""
+
+
+@dataclass(frozen=True, eq=False)
 class Pair:
     """A free variable, and all the counts that depend on it."""
 
     variable: Tensor
     family: str
-    observed: list[Tensor]
+    observed: dict[Tensor, Tally]
     log_likelihood: Form
     """Of the counts, in terms of their totals."""
     log_marginal: Form
     """Of the counts, with the variable integrated out."""
-    posterior: Positions
-    """Slots, shaped (entries, k): the posterior's concentrations, or its shape and rate."""
+    prior: Positions
+    """Slots, shaped (entries, k): the prior's concentrations, or its shape and rate."""
+    totals: Matrix
+    """What the counts add to those, to make the posterior's."""
 
     def draw(self, rng: np.random.Generator, posterior: Array) -> tuple[Matrix, Vector]:
-        """Unconstrained draws and their log densities, for slots shaped (draws, entries, k)."""
+        """Unconstrained draws and their log densities, for posteriors shaped (draws, entries, k)."""
         if self.family == "gamma-Poisson":
             shape, rate = np.moveaxis(posterior, -1, 0)
             logs = _log_gamma_draws(rng, shape)
             density = shape * logs - np.exp(logs) - special.gammaln(shape)
             return logs - np.log(rate), density.sum(axis=1)
         logs = _log_gamma_draws(rng, posterior)
-        density = (posterior * special.log_softmax(logs, axis=-1) - special.gammaln(posterior)).sum(
-            -1
-        )
-        density += special.gammaln(posterior.sum(axis=-1))
+        terms = posterior * special.log_softmax(logs, axis=-1) - special.gammaln(posterior)
+        density = terms.sum(axis=-1) + special.gammaln(posterior.sum(axis=-1))
         if self.family == "beta-binomial":
             return logs[..., 0] - logs[..., 1], density.sum(axis=1)
         centred = (logs - logs.mean(axis=-1, keepdims=True))[..., :-1]
@@ -83,16 +94,14 @@ def pair_of(source: Source, rv: Tensor) -> Pair | None:
     own, weights = value.monomials()
     if (weights != 1).any() or len(np.unique(own)) < len(own):
         return None
-    totals, constant, observed = np.zeros((len(own), 2)), 0.0, []
-    for each in counted:
-        with about(f"the likelihood of '{each.name}'"):
-            tally = _tally(source, each, own)
-        if tally is not None:
-            totals, constant = totals + tally[0], constant + tally[1]
-            observed.append(each)
+    observed = {each: tally for each in counted if (tally := _tally(source, each, own))}
     prior = _prior(source, rv, value)
     if not observed or prior is None:
         return None
+    totals, constant = np.zeros((len(own), 2)), 0.0
+    for tally in observed.values():
+        np.add.at(totals, tally.entries, tally.counts)
+        constant += tally.constants.sum()
     arithmetic, flat = source.plain.arithmetic, Form.of_slots(source.tape, own)
     log_likelihood = (arithmetic.log(flat) * totals[:, 0]).sum() + constant
     if family == "gamma-Poisson":
@@ -110,12 +119,13 @@ def pair_of(source: Source, rv: Tensor) -> Pair | None:
         log_marginal = arithmetic.call(LOG_RISING, prior, totals).sum()
         log_marginal -= arithmetic.call(LOG_RISING, prior.sum([1]), totals.sum(axis=1)).sum()
     assert family is not None
-    posterior = (prior + totals).slots()
-    return Pair(rv, family, observed, log_likelihood, log_marginal + constant, posterior)
+    return Pair(
+        rv, family, observed, log_likelihood, log_marginal + constant, prior.slots(), totals
+    )
 
 
 def _prior(source: Source, rv: Tensor, value: Form) -> Form | None:
-    """Shape (entries, k), like `Pair.posterior`."""
+    """Shape (entries, k), like `Pair.prior`."""
     given: list[Value] = [source.plain(graph) for graph in source.parameters(rv)]
     match kind(rv):
         case "Dirichlet":
@@ -136,8 +146,8 @@ def _prior(source: Source, rv: Tensor, value: Form) -> Form | None:
     return Form.joined(source.tape, both).take(positions_in((2, value.size)).T)
 
 
-def _tally(source: Source, rv: Tensor, own: Positions) -> tuple[Matrix, float] | None:
-    """Each entry's count and its failures or exposure, and the log of the combinatorial factor."""
+def _tally(source: Source, rv: Tensor, own: Positions) -> Tally | None:
+    """None unless each row's probability or rate is one of the slots ``own``."""
     values, mask = source.observed[rv]
     *others, graph = source.parameters(rv)
     chance, trials = source.plain.form(graph), source.plain(others[0]) if others else np.ones(())
@@ -146,7 +156,7 @@ def _tally(source: Source, rv: Tensor, own: Positions) -> tuple[Matrix, float] |
     if kind(rv) == "Categorical":
         rows = np.broadcast_to(positions_in(chance.shape[:-1]), values.shape)
         if not ((values >= 0) & (values < chance.shape[-1])).all():
-            raise Obstacle("it has a category that does not exist")
+            return None
         chance = chance.take(rows * chance.shape[-1] + values.astype(np.intp))
         values = np.ones(values.shape)
     slots, weights = chance.broadcast(values.shape).monomials()
@@ -158,16 +168,17 @@ def _tally(source: Source, rv: Tensor, own: Positions) -> tuple[Matrix, float] |
     if (entries < 0).any() or not (exposure > 0 if is_rate else exposure == 1).all():
         return None
     trials = np.broadcast_to(trials, mask.shape)[mask].astype(np.float64)
-    constant = -special.gammaln(counts + 1).sum()
+    constants = -special.gammaln(counts + 1)
     if is_rate:
-        constant, rest = constant + (counts * np.log(exposure)).sum(), exposure
+        rest, constants = exposure, constants + counts * np.log(exposure)
+    elif kind(rv) == "Multinomial":
+        rest, constants = np.zeros(counts.shape), constants.sum(1) + special.gammaln(trials + 1)
     else:
-        rest = np.zeros(counts.shape) if kind(rv) == "Multinomial" else trials - counts
-        constant += special.gammaln(trials + 1).sum() - special.gammaln(rest + 1).sum()
-    if not np.isfinite(constant):
-        raise Obstacle("it has a count outside its support")
-    totals = [np.bincount(entries, part.ravel(), len(own)) for part in (counts, rest)]
-    return np.column_stack(totals), float(constant)
+        rest = trials - counts
+        constants += special.gammaln(trials + 1) - special.gammaln(rest + 1)
+    if not np.isfinite(constants).all():
+        return None
+    return Tally(entries, np.column_stack([counts.ravel(), rest.ravel()]), constants)
 
 
 def _log_gamma_draws(rng: np.random.Generator, shape: Array) -> Array:

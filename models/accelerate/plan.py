@@ -63,7 +63,7 @@ class AcceleratedProblem(PyMCProblem):
 
     @cached_property
     def _joint(self) -> Target | None:
-        return self.route.joint and SystemTarget(self, self.route.joint)
+        return SystemTarget(self, self.route.joint) if self.route.joint else None
 
     @cached_property
     def _collapsed(self) -> Target | None:

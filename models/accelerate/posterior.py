@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from bayesaudit.data.arrays import Mask, Matrix, Positions
+from bayesaudit.data.arrays import Mask, Matrix, Positions, Vector
 from bayesaudit.data.rows import Rows
 from bayesaudit.models.accelerate import marginals
 from bayesaudit.models.accelerate.forms import Form
+from bayesaudit.models.accelerate.leave_one_out import leave_one_out
 from bayesaudit.models.accelerate.obstacle import Obstacle
 from bayesaudit.models.accelerate.quadrature import Grid
 from bayesaudit.models.accelerate.system import System
@@ -20,13 +21,12 @@ from bayesaudit.models.layout import Draws
 from bayesaudit.models.predictive import Predictive
 from bayesaudit.models.pymc_model.problem import PyMCProblem
 from bayesaudit.models.pymc_model.program import quietly
+from bayesaudit.models.sampled import SampledPosterior
 from bayesaudit.models.solution import LeaveOneOut, Marginals, Posterior
 
 _CELLS = 1 << 21
 _MOST_FUNCTIONS = 64
 _LEAST_DRAWS, _MOST_DRAWS, _DRAWING_WORK = 4000, 100_000, 2e8
-# A row that alone determines a coefficient leaves no digits in 1 − leverage.
-_LEAST_SLACK = 1e-7
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,36 +50,13 @@ class CollapsedPosterior(Posterior):
                 self._summaries[interval] = Marginals(*self._summarised((1 - interval) / 2))
         return self._summaries[interval]
 
+    def log_density(self, rows: Rows) -> Vector:
+        draws = self.sample(np.random.default_rng(0), _LEAST_DRAWS)
+        return SampledPosterior(self.problem, draws).log_density(rows)
+
     def leave_one_out(self, rows: Rows) -> LeaveOneOut | None:
-        """From each row's leverage at each node; leaving it out reweights the nodes too."""
-        structure, grid = self.system.structure, self.grid
-        factor = structure.observed
-        if len(factor.noise) != self.problem.n_rows or len(rows) != self.problem.n_rows:
-            return None
-        constants = np.concatenate([each.row_constants for each in structure.likelihoods.values()])
-        scales, groups = np.unique(factor.noise, return_inverse=True)
-        noise = self.system.values(grid.nodes, scales) ** 2
-        scores = np.empty((2, len(rows)))
-        for block in row_blocks(len(rows), len(grid.nodes), _CELLS):
-            residuals = factor.residuals.take(np.arange(block.start, block.stop))
-            means, variances = self.system.moments(grid.nodes, residuals)
-            own = noise[:, groups[block]]
-            slack = np.maximum(1 - variances / own, _LEAST_SLACK)
-            with np.errstate(over="ignore"):
-                inverse = np.exp(means**2 / (2 * own * slack)) * np.sqrt(own / slack)
-            shares = grid.weights[:, None] * inverse
-            totals = shares.sum(axis=0)
-            unsure = grid.in_far_tail[:, None] | (slack == _LEAST_SLACK)
-            if (
-                not np.isfinite(totals).all()
-                or ((shares * unsure).sum(axis=0) > 1e-4 * totals).any()
-            ):
-                return None
-            if not grid.resolves(shares, 0.02):
-                return None
-            fitted = np.exp(-(means**2) / (2 * (own + variances))) / np.sqrt(own + variances)
-            scores[:, block] = -np.log(totals), np.log(grid.weights @ fitted)
-        return LeaveOneOut(*(scores + constants))
+        with quietly():
+            return leave_one_out(self.problem, self.system, self.grid)
 
     @functools.cached_property
     def _outputs(self) -> tuple[Form, Mask]:
@@ -121,7 +98,7 @@ class CollapsedPosterior(Posterior):
             summarise = (
                 marginals.of_gammas if pair.family == "gamma-Poisson" else marginals.of_betas
             )
-            parameters = pair.marginals(system.values(grid.nodes, pair.posterior))
+            parameters = pair.marginals(system.values(grid.nodes, pair.prior) + pair.totals)
             table[:, self._rows_of(pair.variable.name)] = summarise(grid, *parameters, tail)
         if len(left := np.flatnonzero(np.isnan(table[1]))):
             count = np.clip(

@@ -104,10 +104,10 @@ class Grid:
         odd = np.indices(self.log_densities.shape) % 2
         return np.ravel(~odd.any(axis=0))[self._is_kept]
 
-    def resolves(self, weights: Array, tolerance: float = TOLERANCE) -> bool:
+    def resolves(self, weights: Array, tolerance: float = TOLERANCE) -> Mask:
         """Whether twice the step would integrate each column of these weights as well."""
         coarser = weights[self.in_coarser].sum(axis=0) * 2 ** len(self.axes)
-        return bool((np.abs(coarser - weights.sum(axis=0)) < tolerance * weights.sum(axis=0)).all())
+        return np.abs(coarser - weights.sum(axis=0)) < tolerance * weights.sum(axis=0)
 
     @cached_property
     def _fine(self) -> tuple[list[Vector], Array]:
@@ -168,7 +168,7 @@ def integrate(
         # Moments as well: one sum alone could agree by chance.
         shifts = np.column_stack([a.stretched(u) for a, u in zip(axes, grid.nodes.T, strict=True)])
         shifts += 1 - shifts.min(axis=0)
-        if grid.resolves(grid.weights[:, None] * np.hstack([shifts**k for k in range(3)])):
+        if grid.resolves(grid.weights[:, None] * np.hstack([shifts**k for k in range(3)])).all():
             return grid
         ticks = tuple(np.linspace(t[0], t[-1], 2 * len(t) - 1) for t in ticks)
         known, coarse = np.full([len(t) for t in ticks], np.nan), known

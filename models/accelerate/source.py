@@ -42,6 +42,7 @@ class Source:
             for at, rv in enumerate(graphs.observed)
         }
         """Each observed variable's values, and which of its rows count."""
+        self._parameters: dict[Tensor, list[Tensor]] = {}
         given = inputs_at(problem, Form.of_slots(self.tape, 1 + np.arange(size)))
         self.linear = Reader(given, Arithmetic(self.tape, 2 * size + 8, multiplies_out=True))
         """For means, which may bend only on their way from the parameters to the coefficients."""
@@ -49,6 +50,8 @@ class Source:
 
     def parameters(self, rv: Tensor) -> list[Tensor]:
         """The graphs of a random variable's own parameters, ready for a reader."""
+        if rv in self._parameters:
+            return self._parameters[rv]
         parameters = rv.owner.op.dist_params(rv.owner)
         if isinstance(rv.owner.op, XRV):
             # Named axes line up by name, so put them in the variable's order.
@@ -58,7 +61,7 @@ class Source:
                 )
                 for each in parameters
             ]
-        return self.graphs.given(parameters)
+        return self._parameters.setdefault(rv, self.graphs.given(parameters))
 
     def stand_in(self, rv: Tensor) -> Tensor:
         """The graph of a free variable's value."""

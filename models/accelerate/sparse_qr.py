@@ -81,19 +81,20 @@ def rotate_in(starts: Positions, columns: Positions, factor: Vector, row: Vector
             kept, taken = held / total, weight * new / total
             weight *= kept
             if stop - start > _LONG_ROW and columns[stop - 1] - k == stop - 1 - start:
-                # With no gaps to look up, the loop runs on vector registers.
+                # With no gaps to look up, the loop runs on vector registers. Unsigned
+                # positions spare it the test for negative ones.
                 for at in range(np.uint64(1), np.uint64(stop - start)):
                     upper, lower = np.uint64(start) + at, np.uint64(k) + at
                     above, below = factor[upper], row[lower]
                     factor[upper], row[lower] = kept * above + taken * below, below - new * above
             else:
-                for upper in range(np.uint64(start + 1), np.uint64(stop)):
-                    lower = np.uint64(columns[upper])
+                for at in range(np.uint64(start + 1), np.uint64(stop)):
+                    upper, lower = np.uint64(at), np.uint64(columns[at])
                     above, below = factor[upper], row[lower]
                     factor[upper], row[lower] = kept * above + taken * below, below - new * above
             if weight == 0:
-                for upper in range(np.uint64(start + 1), np.uint64(stop)):
-                    row[columns[upper]] = 0.0
+                for later in columns[start + 1 : stop]:
+                    row[later] = 0.0
                 return
         k = columns[start + 1]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -51,14 +52,10 @@ class Structure:
         source = Source(problem)
         gaussian = [rv for rv in graphs.observed if kind(rv) in OBSERVED_KINDS]
         likelihoods = {rv: likelihood_of(source, rv) for rv in gaussian}
-        pairs = [pair for rv in graphs.free if (pair := pair_of(source, rv))]
+        pairs = list(_found(pair_of, source).values())
         if not (likelihoods or pairs):
             raise Obstacle(_no_likelihood(graphs.observed))
-        priors: dict[Tensor, Factor] = {}
-        for rv in graphs.free:
-            with contextlib.suppress(Obstacle):
-                if prior := prior_of(source, rv):
-                    priors[rv] = prior
+        priors = _found(prior_of, source)
         terms = {_prior_term(rv): source.log_prior(rv) for rv in graphs.free if rv not in priors}
         paired = {rv for pair in pairs for rv in pair.observed}
         for rv in graphs.observed:
@@ -119,7 +116,7 @@ class Structure:
         source, tape = self.source, self.source.tape
         uses = {"a noise scale": self.gaussian.noise}
         uses |= {name: term.rows.indices for name, term in self.others.items()}
-        uses |= {f"the prior of '{p.variable.name}'": p.posterior for p in self.pairs}
+        uses |= {f"the prior of '{p.variable.name}'": p.prior for p in self.pairs}
         found: dict[Tensor, str] = {}
         if set(self._reaching(np.concatenate(list(uses.values()), axis=None))) & set(self.priors):
             for name, slots in uses.items():
@@ -134,7 +131,7 @@ class Structure:
                 return {rv: reason for rv, reason in found.items() if rv in self.priors}
             factors = [rv for rv in self._reaching(products) if rv in left]
             smallest = min(factors, key=lambda rv: len(source.spans[rv]))
-            found[smallest] = "it multiplies a coefficient"
+            found[smallest] = "it is multiplied by itself or by a coefficient"
 
     def locations(self, coefficients: list[Tensor], pairs: list[Pair]) -> list[Tensor]:
         """The variables that would remain and are not scales.
@@ -146,7 +143,7 @@ class Structure:
         owners = tape.owners(self.source.positions(coefficients))
         shifts, columns = self.summary.residuals.rows.indices, self.gaussian.residuals.rows.indices
         scaled = [self.gaussian.noise, columns[owners[columns] != FREE]]
-        scaled += [pair.posterior.ravel() for pair in pairs]
+        scaled += [pair.prior.ravel() for pair in pairs]
         raw = tape.inputs_of(np.concatenate(scaled), not_through=(EXP, SIGMOID, SOFTPLUS))
         moving = raw | tape.inputs_of(shifts[owners[shifts] == FREE])
         for pair in self.pairs:
@@ -165,6 +162,18 @@ class Structure:
 
     def _reaching(self, slots: Positions) -> list[Tensor]:
         return self.source.touched(self.source.tape.inputs_of(slots))
+
+
+def _found[Part](
+    recognise: Callable[[Source, Tensor], Part | None], source: Source
+) -> dict[Tensor, Part]:
+    """For each free variable that has such a part. The others' terms are read as they are."""
+    parts = {}
+    for rv in source.spans:
+        with contextlib.suppress(Obstacle):
+            if part := recognise(source, rv):
+                parts[rv] = part
+    return parts
 
 
 def _prior_term(rv: Tensor) -> str:

@@ -102,7 +102,7 @@ class System:
             log_density += self._conditioned(points, drawn)[1]
             whole[:, self.gaussian] = drawn
         for pair in self.pairs:
-            values, its_density = pair.draw(rng, self.values(points, pair.posterior))
+            values, its_density = pair.draw(rng, self.values(points, pair.prior) + pair.totals)
             whole[:, source.spans[pair.variable]] = values
             log_density += its_density
         return whole, log_density

@@ -34,6 +34,7 @@ class SystemTarget(Target):
         self._problem, self._system = problem, system
         self.kernel, self.data = density_kernel.address, system.data
         self.start = problem.start[system.free]
+        self.is_collapsed = len(self.start) < len(problem.start)
         if unread := system.structure.unread:
             self._add_compiled([graph for _, graph in unread])
         if not np.isfinite(self.evaluate(self.start[None])[1]).all():

@@ -109,3 +109,26 @@ def test_half_a_probability_is_not_taken_for_conjugate():
         pm.Binomial("hits", 10, pm.Beta("p", 1, 1) / 2, observed=3)
 
     assert not problem_of(model, None).has_closed_form
+
+
+@pytest.mark.parametrize("family", ["beta", "gamma", "dirichlet"])
+def test_leave_one_out_equals_refits(family):
+    arm = np.arange(6) % 3
+    with pm.Model() as model:
+        size = pm.LogNormal("size")
+        if family == "beta":
+            pm.Binomial("hits", TRIALS, pm.Beta("p", size, 2, shape=3)[arm], observed=HITS)
+        elif family == "gamma":
+            pm.Poisson("hits", pm.Gamma("rate", size, 2, shape=3)[arm] * TRIALS, observed=HITS)
+        else:
+            pm.Categorical("arm", pm.Dirichlet("p", size * np.ones(3)), observed=arm)
+    fit = ba.fit(model, seed=0)
+
+    without = [fit.problem.without(row).route.grid.log_integral for row in np.eye(6, dtype=bool)]
+    scores, truth = fit.leave_one_out, fit.log_evidence().value - np.array(without)
+    np.testing.assert_allclose(
+        scores.log_density, truth, atol=0.05 if family == "dirichlet" else 1e-6
+    )
+    if family == "beta":
+        from_draws = fit.posterior.log_density(fit.problem.rows)
+        np.testing.assert_allclose(scores.fitted_log_density, from_draws, atol=0.15)

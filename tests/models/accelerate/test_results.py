@@ -58,6 +58,24 @@ def test_exact_leave_one_out_equals_refits(grouped):
         )
 
 
+def test_leave_one_out_is_exact_for_a_row_that_alone_sets_the_noise():
+    response = np.append(y, 400.0)
+
+    def truth(rows):
+        def given(sigma):
+            arguments = rows, np.ones((len(rows), 1)), np.zeros(1), np.eye(1), sigma
+            return stats.halfcauchy.logpdf(sigma), arguments
+
+        return over_scales(given, np.arange(-2, 8, 0.05)).log_evidence
+
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("mu"), pm.HalfCauchy("sigma", 1), observed=response)
+
+    score = ba.fit(model).leave_one_out.log_density[-1]
+
+    assert score == pytest.approx(truth(response) - truth(y), abs=1e-6)
+
+
 def test_an_audit_takes_the_exact_answer_as_its_reference(grouped):
     audit = ba.audit(grouped[0], methods=["nuts", "advi"], seed=0)
 

@@ -1,0 +1,104 @@
+"""Exact leave-one-out scores: closed forms at each node, with the nodes reweighted for each row."""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+from scipy import special
+
+from bayesaudit.data.arrays import Array, Matrix
+from bayesaudit.models.accelerate.factors import Likelihood
+from bayesaudit.models.accelerate.pairs import Pair, Tally
+from bayesaudit.models.accelerate.quadrature import Grid
+from bayesaudit.models.accelerate.route import route_for
+from bayesaudit.models.accelerate.system import System
+from bayesaudit.models.blocks import CELLS_IN_CACHE, for_each_block, row_blocks
+from bayesaudit.models.logspace import log_sum_exp
+from bayesaudit.models.pymc_model.problem import PyMCProblem
+from bayesaudit.models.solution import LeaveOneOut
+
+type Scores = Callable[[slice], tuple[Matrix, Matrix]]
+"""Some rows' log densities, shaped (nodes, rows): given the other rows, and given all."""
+
+_MOST_REFITS = 20
+# A row that alone determines a coefficient leaves no digits in 1 − leverage.
+_LEAST_SLACK = 1e-7
+_TAIL_SHARE, _COARSE_ERROR = 1e-6, 0.01
+
+
+def leave_one_out(problem: PyMCProblem, system: System, grid: Grid) -> LeaveOneOut | None:
+    """None where some row has no closed form, or too many would need a grid of their own."""
+    scorers: dict[object, Scores] = {
+        rv: functools.partial(_gaussian, system, grid, likelihood)
+        for rv, likelihood in system.structure.likelihoods.items()
+    }
+    for pair in system.pairs:
+        if pair.family != "Dirichlet-multinomial":
+            priors = system.values(grid.nodes, pair.prior)
+            scorers |= {
+                rv: functools.partial(_counts, pair, priors, tally)
+                for rv, tally in pair.observed.items()
+            }
+    observed = system.structure.source.observed
+    if len(scorers) < len(observed):
+        return None
+    parts = [_mixed(grid, scorers[rv], int(mask.sum())) for rv, (_, mask) in observed.items()]
+    held_out, fitted = np.hstack(parts)
+    if len(doubtful := np.flatnonzero(~np.isfinite(held_out))) > _MOST_REFITS:
+        return None
+    for row in doubtful:
+        refit = route_for(problem.with_rows(problem.rows.take(np.arange(len(fitted)) != row))).grid
+        if refit is None:
+            return None
+        held_out[row] = grid.log_integral - refit.log_integral
+    return LeaveOneOut(held_out, fitted)
+
+
+def _mixed(grid: Grid, scores: Scores, count: int) -> Matrix:
+    """Shape (2, rows). A held-out score is NaN if the grid does not suit the rows that remain."""
+    found, log_weights = np.empty((2, count)), np.log(grid.weights)[:, None]
+
+    def fill(block: slice) -> None:
+        with np.errstate(all="ignore"):
+            held_out, fitted = scores(block)
+            totals = log_sum_exp(log_weights - held_out, axis=0)
+            shares = np.exp(log_weights - held_out - totals)
+        is_sound = grid.resolves(shares, _COARSE_ERROR) & (grid.in_far_tail @ shares < _TAIL_SHARE)
+        found[:, block] = np.where(is_sound, -totals, np.nan), log_sum_exp(log_weights + fitted, 0)
+
+    for_each_block(fill, row_blocks(count, len(grid.nodes), 16 * CELLS_IN_CACHE))
+    return found
+
+
+def _gaussian(
+    system: System, grid: Grid, likelihood: Likelihood, block: slice
+) -> tuple[Matrix, Matrix]:
+    factor, constants = likelihood.factor, likelihood.row_constants[block]
+    means, variances = system.moments(
+        grid.nodes, factor.residuals.take(np.arange(block.start, block.stop))
+    )
+    scales, groups = np.unique(factor.noise[block], return_inverse=True)
+    noise = system.values(grid.nodes, scales)[:, groups] ** 2
+    slack = np.maximum(1 - variances / noise, _LEAST_SLACK)
+    held_out = constants - (means**2 / (noise * slack) + np.log(noise / slack)) / 2
+    held_out[:, grid.weights @ (slack == _LEAST_SLACK) > _TAIL_SHARE] = np.nan
+    return held_out, constants - (means**2 / (noise + variances) + np.log(noise + variances)) / 2
+
+
+def _counts(pair: Pair, priors: Array, tally: Tally, block: slice) -> tuple[Matrix, Matrix]:
+    entries, own = tally.entries[block], tally.counts[block]
+
+    def predicted(others: Matrix) -> Matrix:
+        (a, b), (count, rest) = np.moveaxis(priors[:, entries] + others, -1, 0), own.T
+        if pair.family == "gamma-Poisson":
+            return _log_rising(a, count) - a * np.log1p(rest / b) - count * np.log(b + rest)
+        return _log_rising(a, count) + _log_rising(b, rest) - _log_rising(a + b, count + rest)
+
+    totals, constants = pair.totals[entries], tally.constants[block]
+    return constants + predicted(totals - own), constants + predicted(totals)
+
+
+def _log_rising(start: Matrix, steps: Array) -> Matrix:
+    """ln Γ(start + steps) − ln Γ(start), by way of a function that is accurate for a huge start."""
+    some = np.maximum(steps, 1)
+    return np.where(steps > 0, special.gammaln(some) - special.betaln(start, some), 0.0)
