@@ -163,7 +163,7 @@ MODELS = (
 def main(seeds=50):
     warnings.simplefilter("ignore", ba.InferenceWarning)
     print(f"| model | largest error | typical se | within 2 se, of {seeds} |\n|---|---|---|---|")
-    for make in MODELS:
+    for make in [make for make in MODELS if make.__name__ in sys.argv] or MODELS:
         model, truth = make()
         fits = (
             ba.fit(model, seed=seed, accelerate="--accelerate" in sys.argv) for seed in range(seeds)

@@ -52,7 +52,7 @@ def run(
         check_fraction("target_accept", target_accept)
     target = problem.sampling_target()
     mode = find_mode(target)
-    is_whitened = is_bell_shaped(target, mode)
+    is_whitened = (target.is_log_concave and mode.converged) or is_bell_shaped(target, mode)
     centre, root = (mode.point, _cheapest(mode.root)) if is_whitened else _plain(target)
     starts = _starts(target, mode, centre, root, chains, rng)
     stretch = Stretch.none(len(centre))

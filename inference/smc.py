@@ -59,7 +59,7 @@ def run(
     if len(np.unique(points[..., 0])) < chains * draws / 2:
         failure = "the particles hardly moved. Use method='nuts'."
         findings.append(Finding("reject", f"Most draws are copies: {failure}"))
-    if funnel := describe_funnel(problem.layout, values):
+    if not target.is_collapsed and (funnel := describe_funnel(problem.layout, values)):
         findings.append(Finding("caution", funnel))
     value = float(log_sum_exp(log_evidences[None])[0]) - math.log(chains)
     evidence = Evidence(value, se, "sequential Monte Carlo", failure=failure)

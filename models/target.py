@@ -20,6 +20,8 @@ class Target(ABC):
     """The kernel's third argument. Sizes and numbers go here, so one kernel serves all data."""
     start: Vector
     """Shape (d,): where optimisers begin."""
+    is_collapsed: bool = False
+    """True where some parameters are integrated out, and `constrain` draws them exactly."""
     is_log_concave: bool = False
     """If so it has one mode and no funnel, and that mode whitens it well enough."""
 
