@@ -1,0 +1,45 @@
+"""How flexible should a curve be? Choose by evidence, and see the bias and variance behind it."""
+
+import numpy as np
+import pandas as pd
+
+import bayesaudit as ba
+
+penguins = ba.example("penguins").dropna()
+terms = {
+    "line": "flipper_length_mm",
+    "parabola": "poly(flipper_length_mm, 2)",
+    "cubic": "poly(flipper_length_mm, 3)",
+    "spline": "bs(flipper_length_mm, df=6)",
+    "bumps": "gaussian(flipper_length_mm, 6)",
+}
+models = {name: ba.LinearRegression(f"body_mass_g ~ {term}") for name, term in terms.items()}
+ranked = ba.compare(models, penguins, by="evidence")
+print(ranked)
+ranked.fits[ranked.best].plot().savefig("best-curve.png")
+
+
+# The standard experiment (Bishop 2006, chapter 3), where the truth is known.
+def truth(x):
+    return np.sin(2 * np.pi * x)
+
+
+x = np.linspace(0, 1, 25)
+wave = pd.DataFrame({"x": x, "y": truth(x) + np.random.default_rng(0).normal(0, 0.3, 25)})
+
+degrees = {degree: ba.LinearRegression(f"y ~ poly(x, {degree})") for degree in range(1, 10)}
+by_degree = ba.compare(degrees, wave, by="evidence")
+print(f"The evidence chooses degree {by_degree.best}.")
+by_degree.plot().savefig("evidence-by-degree.png")
+
+bumps = ba.fit(ba.LinearRegression("y ~ gaussian(x, 9)", prior=ba.priors.EmpiricalBayes()), wave)
+for kind in ("bases", "fit", "draws"):
+    bumps.plot(kind=kind).savefig(f"sinusoid-{kind}.png")
+
+smoothers = {
+    log_lam: ba.LinearRegression("y ~ gaussian(x, 24)", prior=ba.priors.Ridge(np.exp(log_lam)))
+    for log_lam in np.arange(-3, 2.5, 0.5)
+}
+parts = ba.bias_variance(smoothers, truth, x, noise_sd=0.3, seed=1)
+print(parts.table)
+parts.plot().savefig("bias-and-variance.png")
