@@ -18,6 +18,8 @@ from bayesaudit.models.target import Target
 class LogisticTarget(Target):
     """The likelihood's point is mode + spread·u, where u has the identity for its curvature."""
 
+    is_log_concave = True
+
     def __init__(
         self, likelihood: Likelihood, penalty: Penalty, prior: CoefficientPrior, mode: Vector
     ) -> None:

@@ -46,6 +46,19 @@ def test_pima_gives_the_published_evidence(reference, number, method):
         np.testing.assert_allclose(means(fit), recomputed["coef_mean"], atol=0.012)
 
 
+def test_the_mean_field_bound_on_pima_falls_short_by_the_cost_of_factorising(reference):
+    data, expected = reference("pima")
+    terms = " + ".join(f"scale({name})" for name in expected["predictors"]["model_2"])
+    model = ba.LogisticRegression(f"diabetes ~ {terms}", prior=ba.priors.Normal(0, 100))
+    precision = np.linalg.inv(ba.fit(model, data, seed=1).sample(seed=1).cov())
+    cost = (np.log(precision.diagonal()).sum() - np.linalg.slogdet(precision)[1]) / 2
+
+    bound = ba.fit(model, data, method="advi", seed=1).log_evidence()
+
+    assert bound.is_bound
+    assert bound.value + cost == pytest.approx(expected["published"]["log_evidence_2"], abs=0.06)
+
+
 def assert_equals_statsmodels(x, y):
     import statsmodels.api as sm
 
