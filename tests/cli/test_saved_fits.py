@@ -36,6 +36,15 @@ def test_predictions_keep_every_row_and_every_digit(run):
     assert table["mean"].isna().sum() == 11
 
 
+def test_kept_identifiers_are_copied_as_written(run):
+    saved(run, "body_mass_g ~ sex")
+    Path("new.csv").write_text("id,sex\n007,male\n12345678901234567890,female\nNA,male\n")
+
+    lines = run("predict", "fit.nc", "new.csv", "--keep", "id").out.splitlines()
+
+    assert [line.split(",")[0] for line in lines] == ["id", "007", "12345678901234567890", "NA"]
+
+
 def test_decisions_flip_where_the_loss_matrix_says_and_doubtful_rows_are_rejected(run):
     saved(run, "sex ~ body_mass_g + bill_depth_mm", "--family", "gaussian-classifier")
     Path("loss.csv").write_text(";male;female\nmale;0;9\nfemale;1;0\n", encoding="utf-8-sig")

@@ -170,6 +170,21 @@ def test_each_family_has_a_page_a_figure_and_a_card_with_or_without_rows(model, 
         assert fit.plot().axes[0].has_data()
 
 
+def test_a_pymc_model_is_checked_one_observed_variable_at_a_time():
+    import pymc as pm
+
+    rng = np.random.default_rng(0)
+    with pm.Model() as model:
+        mean = pm.Normal("mean", 0, 10)
+        pm.Normal("right", mean, 1, observed=rng.normal(0, 1, 40))
+        pm.Normal("wrong", mean, 1, observed=rng.normal(0, 0.05, 60))
+
+    _, doubts = model_checks(ba.fit(model, method="laplace", seed=0))
+
+    assert len(doubts) == 2
+    assert all("'wrong'" in doubt for doubt in doubts)
+
+
 def test_a_loaded_fit_given_its_rows_writes_the_same_page(tmp_path):
     fit = ba.fit(LINE, line(), seed=0)
     loaded = ba.load(fit.save(tmp_path / "fit.nc"))

@@ -17,9 +17,12 @@ from bayesaudit.reports import check_plots
 from bayesaudit.reports.page import Panel
 from bayesaudit.reports.tables import number
 from bayesaudit.workflows.fit import Fit
+from bayesaudit.workflows.fitting import is_pymc_model
 from bayesaudit.workflows.pages.headlines import listed
+from bayesaudit.workflows.uniformity import chance_band
 
 _MOST_ROWS, _DRAWS, _MOST_OUTPUTS, _LEAST_ROWS = 1000, 1000, 4, 8
+_MANY_ROWS, _FEWER_DRAWS = 50_000, 300
 _RARE = 0.002
 """Several features are tried in both tails, so each must be this rare to be worth a word."""
 _BANDS = (0.05, 0.25, 0.75, 0.95)
@@ -64,7 +67,10 @@ def _checks(fit: Fit) -> list[Check]:
     note = ""
     if len(rows) < fit.n_rows:
         note = f" This uses {len(rows):,} of the {fit.n_rows:,} rows, chosen at random."
-    draws = fit.posterior.sample(rng, _DRAWS)
+    # A user's graph simulates all its rows for each draw, however few of them are checked.
+    is_costly = is_pymc_model(problem.model) and fit.n_rows > _MANY_ROWS
+    count = _FEWER_DRAWS if is_costly else _DRAWS
+    draws = fit.posterior.sample(rng, count)
     try:
         outputs = _outputs(problem, draws, rows, rng)
     except InputError as error:
@@ -78,7 +84,7 @@ def _checks(fit: Fit) -> list[Check]:
     # Least squares and its kin ignore the prior.
     if fit.method not in ("ml", "sgd"):
         try:
-            outputs = _outputs(problem, problem.draw_prior(rng, _DRAWS), rows, rng)
+            outputs = _outputs(problem, problem.draw_prior(rng, count), rows, rng)
         except InputError as error:
             return [*checks, Check(Panel("Prior predictive check", str(error)))]
         checks += [_prior_check(output) for output in outputs]
@@ -213,8 +219,6 @@ def _edges(observed: Vector, simulated: Vector, tail: float) -> Vector:
 def _pit_check(
     output: _Output, weights: Matrix, pareto_k: Vector, rng: np.random.Generator
 ) -> Check:
-    from arviz_stats.ecdf_utils import get_pointwise_confidence_band, simulate_confidence_bands
-
     title = f"LOO-PIT: {output.name}"
     unstable = pareto_k[output.rows] > reliable_k(len(weights))
     if unstable.mean() > 0.25:
@@ -225,18 +229,16 @@ def _pit_check(
         return Check(Panel(title, text))
     pit = held_out_pit(output.observed, output.simulated, weights[:, output.rows], rng)
     grid = np.linspace(0, 1, 101)
-    ecdf = np.searchsorted(np.sort(pit), grid, side="right") / len(pit)
-    ecdf[[0, -1]] = 0, 1
-    level = simulate_confidence_bands(len(pit), 1, grid[1:-1], 0.99, 300, rng)
-    band = np.array([grid, grid])
-    band[:, 1:-1] = get_pointwise_confidence_band(level, len(pit), grid[1:-1])
+    excess = np.searchsorted(np.sort(pit), grid, side="right") / len(pit) - grid
+    excess[[0, -1]] = 0
+    band = chance_band(len(pit), grid)
     half, most = ((np.abs(pit - 0.5) < share / 2).mean() for share in (0.5, 0.9))
     text = (
         "Where each row falls in its prediction from the other rows. The 50% intervals hold "
         f"{half:.0%} of the rows, and the 90% intervals hold {most:.0%}. "
     )
     doubt = None
-    if ((ecdf < band[0] - 1e-9) | (ecdf > band[1] + 1e-9)).any():
+    if ((excess < band[0] - 1e-9) | (excess > band[1] + 1e-9)).any():
         doubt = f"The predictive intervals of '{output.name}' are not calibrated."
         text += (
             "The line leaves the band, so the predictions have the wrong shape or width. Try a "
@@ -245,6 +247,6 @@ def _pit_check(
     else:
         text += "The line stays in the band, as it does when predictions are calibrated."
     meaning = "probability below the held-out value"
-    figure = check_plots.uniformity_figure(grid, ecdf - grid, band - grid, meaning)
+    figure = check_plots.uniformity_figure(grid, excess, band, meaning)
     alt = f"How far the leave-one-out probabilities of {output.name} are from uniform"
     return Check(Panel(title, text, figure, alt=alt), doubt)

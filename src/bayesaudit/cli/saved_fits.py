@@ -37,8 +37,11 @@ def predicted_rows(
 ) -> pd.DataFrame:
     """A row for each row of DATA, which is read in blocks: its kept columns, then predictions."""
     wanted = fit.problem.design.wanted(response=fit.problem.predicts_from_response)
-    names = tuple(dict.fromkeys([*wanted.names, *options.keep]))
-    wanted = dataclasses.replace(wanted, names=names, keeps_empty_rows=True)
+    # A column that is only copied, such as an identifier, must keep its leading zeros.
+    copied = tuple(name for name in options.keep if name not in wanted.names)
+    wanted = dataclasses.replace(
+        wanted, names=wanted.names + copied, verbatim=copied, keeps_empty_rows=True
+    )
     source = source_of(data_of(options), wanted)
     assert source is not None
     tables = []
