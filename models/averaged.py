@@ -1,24 +1,45 @@
 """The predictive distribution of a weighted average of models."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.errors import InputError, quoted
 from bayesaudit.models.logspace import log_sum_exp
-from bayesaudit.models.predictive import LabelPredictive, NumericPredictive
+from bayesaudit.models.predictive import LabelPredictive, NumericPredictive, Predictive
 
 _MOST_STEPS = 200
+
+
+def labelled(predictive: Predictive, classes: Sequence[Any]) -> LabelPredictive:
+    """Class probabilities, also from a distribution of the whole numbers that stand for classes."""
+    if not isinstance(predictive, NumericPredictive):
+        assert isinstance(predictive, LabelPredictive)
+        return predictive
+    zeros = np.zeros_like(predictive.moments()[0])
+    below = [predictive.cdf(zeros + code) for code in range(len(classes) - 1)]
+    with np.errstate(divide="ignore"):
+        return LabelPredictive(
+            tuple(classes), np.log(np.diff(np.hstack([zeros, *below, zeros + 1])))
+        )
 
 
 def averaged_labels(parts: Sequence[LabelPredictive], weights: Vector) -> LabelPredictive:
     """The weighted mean of class probabilities, matched by label."""
     labels = parts[0].labels
+    for part in parts:
+        if set(part.labels) != set(labels):
+            raise InputError(
+                f"One model calls the classes {quoted(labels)} and another {quoted(part.labels)}. "
+                "To average them, give all the same labels."
+            )
     ordered = [part.log_probabilities[:, list(map(part.labels.index, labels))] for part in parts]
     log_probabilities = log_sum_exp(np.stack(ordered, axis=-1) + np.log(weights))
-    return LabelPredictive(labels, log_probabilities, all(part.is_calibrated for part in parts))
+    return replace(parts[0], log_probabilities=log_probabilities)
 
 
 @dataclass(frozen=True, eq=False)

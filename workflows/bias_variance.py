@@ -20,6 +20,7 @@ from bayesaudit.models.problem import Model
 from bayesaudit.workflows.fitting import draw_seed, generator
 from bayesaudit.workflows.validation.candidates import BuiltIn, Candidate, Source
 from bayesaudit.workflows.validation.lineup import is_estimator, named
+from bayesaudit.workflows.validation.losses import called_on_rows
 from bayesaudit.workflows.validation.running import in_parallel, with_progress
 
 if TYPE_CHECKING:
@@ -99,7 +100,8 @@ def bias_variance(
 
 
 def _true_values(truth: Any, x: Any, count: int) -> Vector:
-    values = truth(x.copy() if hasattr(x, "iloc") else np.array(x)) if callable(truth) else truth
+    x = x if hasattr(x, "iloc") else np.asarray(x)
+    values = called_on_rows("truth(x)", truth, x) if callable(truth) else truth
     try:
         mean = np.broadcast_to(np.squeeze(np.asarray(values, dtype=np.float64)), count)
     except (TypeError, ValueError):

@@ -14,19 +14,14 @@ import pandas as pd
 from bayesaudit.data.arrays import Vector
 from bayesaudit.errors import InputError, check_choice, check_fraction, quoted, warn
 from bayesaudit.models.layout import count_draws
+from bayesaudit.models.priors.learned import ARD, EmpiricalBayes
 from bayesaudit.models.problem import Model
 from bayesaudit.models.sampled import SampledPosterior
 from bayesaudit.workflows.fit import Fit
 from bayesaudit.workflows.fitting import draw_seed, fit_problem, generator, problem_of
 from bayesaudit.workflows.validation import averaging
-from bayesaudit.workflows.validation.lineup import (
-    Outcome,
-    Shared,
-    common_scale,
-    is_estimator,
-    named,
-    shared_rows,
-)
+from bayesaudit.workflows.validation.lineup import Shared, is_estimator, named, shared_rows
+from bayesaudit.workflows.validation.outcomes import Outcome, common_scale
 from bayesaudit.workflows.validation.ranking import Scoring, Standing, ranked
 from bayesaudit.workflows.validation.running import with_progress
 
@@ -163,6 +158,11 @@ def compare(
     }
     table, notes = ranked(standings, scoring, by_evidence=by == "evidence")
     notes += doubts + _doubts(fits, standings)
+    if tuned := [name for name, fit in fits.items() if _is_tuned(fit)]:
+        notes.append(
+            f"The prior of {quoted(tuned)} was tuned on these rows, which flatters its evidence "
+            "and its LOO. Cross-validation tunes it again in each fold."
+        )
     if jacobians:
         notes.append(
             f"The scores and evidence of {quoted(jacobians)} include the Jacobian of the "
@@ -187,15 +187,8 @@ def _fitted(
     given, problems = {}, {}
     for name, model in entries.items():
         if isinstance(model, Fit):
-            is_loaded = model.problem.dataset is None and shared.data is not None
-            given[name] = model.holding(shared.data) if is_loaded else model
+            given[name] = _on_shared_rows(name, model, shared)
             problems[name] = given[name].problem
-            if shared.index is not None and model.n_rows != len(shared.index):
-                raise InputError(
-                    f"'{name}' was fitted on {model.n_rows:,} rows, but the models share "
-                    f"{len(shared.index):,} rows of data. To compare on the same rows, pass its "
-                    "model. To score new rows, use log_density."
-                )
         elif not is_estimator(model):
             data = shared.data if isinstance(model, Model) else None
             problems[name] = problem_of(model, data, accelerate=accelerate)
@@ -216,6 +209,24 @@ def _fitted(
     first, index = next(iter(problems)), shared.index
     is_own = index is not None and len(index) == problems[first].n_rows
     return fits, jacobians, index if is_own else outcomes[first].index
+
+
+def _on_shared_rows(name: Hashable, fit: Fit, shared: Shared) -> Fit:
+    """The fit as it is, or made again if it has rows in which another model misses a value."""
+    if shared.kept is None or shared.index is None:
+        return fit
+    if fit.n_rows == len(shared.index):
+        return fit.holding(shared.data) if fit.problem.dataset is None else fit
+    model = fit.problem.model
+    is_of_data = fit.n_rows + fit.n_dropped == len(shared.kept) and fit.n_rows > len(shared.index)
+    if not (is_of_data and isinstance(model, Model)):
+        raise InputError(
+            f"'{name}' was fitted on {fit.n_rows:,} rows, but the models share "
+            f"{len(shared.index):,} rows of data. To compare on the same rows, pass its model. "
+            "To score new rows, use log_density."
+        )
+    again = fit_problem(model.on(shared.data), fit.method, fit.rng("compare"), **fit.options)
+    return dataclasses.replace(again, dropped_earlier=shared.n_dropped)
 
 
 type _HeldOut = tuple[dict[Hashable, Vector], Scoring, list[str]]
@@ -243,8 +254,8 @@ def _left_out(
         )
         if k is not None and (count := np.count_nonzero(k > reliable_k(draws))):
             doubts.append(
-                f"The LOO of '{name}' is unreliable in {count} rows, whose Pareto k is too high. "
-                "Use by='cv'."
+                f"The LOO of '{name}' is unreliable in {count} of its rows, whose Pareto k is too "
+                "high. Use by='cv'."
             )
             if is_required:
                 warn(doubts[-1])
@@ -287,6 +298,10 @@ def _standing(fit: Fit | None, scores: Vector | None, log_jacobian: Vector | Non
         evidence = dataclasses.replace(evidence, value=evidence.value + float(log_jacobian.sum()))
     covers = frozenset(fit.problem.evidence_outcome) - set(fit.problem.outcome)
     return Standing(scores, evidence, covers)
+
+
+def _is_tuned(fit: Fit) -> bool:
+    return isinstance(getattr(fit.problem.model, "prior", None), EmpiricalBayes | ARD)
 
 
 def _doubts(fits: Mapping[Hashable, Fit], standings: Mapping[Hashable, Standing]) -> list[str]:

@@ -11,13 +11,14 @@ import pandas as pd
 
 from bayesaudit.data.arrays import Positions, Vector
 from bayesaudit.data.dataset import prepare
-from bayesaudit.errors import InputError, check_choice, check_fraction, quoted
+from bayesaudit.errors import InputError, check_choice, check_fraction
 from bayesaudit.models.averaged import Averaged
+from bayesaudit.models.linear.exact import ExactPosterior
 from bayesaudit.models.linear.model import LinearRegression
 from bayesaudit.models.linear.problem import LinearProblem
 from bayesaudit.models.subsets.evidence import subset_evidences
 from bayesaudit.models.subsets.family import Family
-from bayesaudit.models.subsets.thinning import thinned
+from bayesaudit.models.subsets.thinning import count_that_matter, thinned
 from bayesaudit.models.subsets.walk import sums_over_subsets
 from bayesaudit.models.summary import Summary
 from bayesaudit.workflows.fit import Fit
@@ -30,9 +31,9 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MOST_TERMS = 20
-MOST_ENTANGLED = 15
-"""Each subset of the terms that change other terms' columns or priors needs a fit of its own."""
 MOST_AVERAGED = 1024
+# Where subsets are sampled, a rule of this many values of σ errs far less than the sample does.
+_NOISE_NODES = 4
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -67,6 +68,7 @@ class Selection:
         """
         check_fraction("interval", interval)
         family, (fits, weights) = self._family, self._averaged
+        is_thinned = len(fits) < count_that_matter(self.table["probability"].to_numpy())
         encoded, parts = family.design.encode(data, response=False), []
         for fit in fits:
             design = fit.problem.design
@@ -75,7 +77,10 @@ class Selection:
             else:
                 own = design.encode(data, response=False)
                 rows = own.rows.take(encoded.kept[own.kept])
-            parts.append(fit.posterior.predictive(rows))
+            if is_thinned and isinstance(fit.posterior, ExactPosterior):
+                parts.append(fit.posterior.predictive(rows, _NOISE_NODES))
+            else:
+                parts.append(fit.posterior.predictive(rows))
         return tabulate(fits[0].problem, encoded, Averaged(parts, weights), interval)  # type: ignore[arg-type]
 
     @cached_property
@@ -154,12 +159,6 @@ def _log_evidences(family: Family, names: list[str]) -> Vector:
     every = range(len(names))
     _fitted(family, list(every)).announced()
     entangled = family.entangled
-    if len(entangled) > MOST_ENTANGLED:
-        raise InputError(
-            f"{len(entangled)} terms ({quoted((names[at] for at in entangled), 4)}) change the "
-            f"columns or the prior of others, and the limit is {MOST_ENTANGLED}. Use fewer terms, "
-            "or the prior ba.priors.ZellnerG()."
-        )
     free = [term for term in every if term not in entangled]
     offsets, starts = (
         sums_over_subsets([1 << term for term in terms]).astype(np.intp)

@@ -63,15 +63,17 @@ def _under_gaussian_prior(
         misfit = misfit[:, 0] * math.exp(2 * log_sds[0])
         return _conjugate(noise, count, misfit) - log_det[:, 0]
 
-    factors = np.array([_factor(rows / math.exp(log_sd), prior) for log_sd in log_sds])
+    factors = _factors(rows / np.exp(log_sds)[:, None, None], prior)
     constant = (problem.summary.log_weight - count * LOG_2PI) / 2
     return constant + score_subsets(factors, len(fixed), sizes, score)
 
 
-def _factor(rows: Matrix, prior: Matrix) -> Matrix:
-    """Householder's QR keeps the digits of light rows only if the heavy ones come first."""
-    stacked = np.vstack([rows, prior])
-    return triangular(stacked[np.argsort(-np.abs(stacked).max(axis=1), kind="stable")])
+def _factors(rows: Array, prior: Matrix) -> Array:
+    """One for each σ. Householder's QR keeps the digits of light rows only if they come last."""
+    stacked = np.concatenate([rows, np.broadcast_to(prior, (len(rows), *prior.shape))], axis=1)
+    order = np.argsort(-np.abs(stacked).max(axis=2), kind="stable")
+    factors = np.linalg.qr(np.take_along_axis(stacked, order[..., None], axis=1), mode="r")
+    return factors * np.copysign(1.0, np.diagonal(factors, axis1=1, axis2=2))[..., None]
 
 
 def _under_g_prior(problem: LinearProblem, order: list[int], sizes: list[int]) -> Vector:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -69,22 +69,20 @@ class NoiseGrid:
         is_wanted = ceiling >= np.minimum(ceiling.max(axis=1, keepdims=True), -_NEGLIGIBLE)
         row, step = np.nonzero(is_wanted)
         parts = log_sum_exp(
-            self._weights @ sliding_window_view(f, _STENCIL, axis=1)[row, step].T, 0
+            _lagrange(self.divisions) @ sliding_window_view(f, _STENCIL, axis=1)[row, step].T, 0
         )
         highest = np.maximum.reduceat(parts, np.searchsorted(row, np.arange(len(f))))
         total = np.bincount(row, np.exp(parts - highest[row])) * (_STEP / self.divisions)
         return peak[:, 0] + highest + np.log(total)
 
-    @cached_property
-    def _weights(self) -> Matrix:
-        """Lagrange's weights, shape (divisions, stencil), for the points within the middle step."""
-        nodes = np.arange(_STENCIL) - _MARGIN
-        points = np.arange(self.divisions)[:, None] / self.divisions
-        others = [np.delete(nodes, at) for at in range(_STENCIL)]
-        each = zip(nodes, others, strict=True)
-        return np.column_stack(
-            [((points - rest) / (own - rest)).prod(axis=1) for own, rest in each]
-        )
+
+@cache
+def _lagrange(divisions: int) -> Matrix:
+    """Weights, shape (divisions, stencil), that interpolate the points within the middle step."""
+    nodes = np.arange(_STENCIL) - _MARGIN
+    points = np.arange(divisions)[:, None] / divisions
+    each = ((own, nodes[nodes != own]) for own in nodes)
+    return np.column_stack([((points - rest) / (own - rest)).prod(axis=1) for own, rest in each])
 
 
 def _edges(slope: Vector, step: float) -> tuple[int, int]:

@@ -8,6 +8,11 @@ _NEGLIGIBLE = 1e-12
 _NEWTON_STEPS = 8
 
 
+def count_that_matter(probability: Vector) -> int:
+    """Of subsets in order of falling probability, how many leave only rounding error beyond."""
+    return int(np.count_nonzero(np.cumsum(probability[::-1]) > _NEGLIGIBLE))
+
+
 def thinned(
     subsets: Positions, probability: Vector, inclusion: Vector, most: int
 ) -> tuple[Positions, Vector]:
@@ -17,11 +22,10 @@ def thinned(
     weights are tilted to give the exact inclusion probabilities, which removes most of the
     sampling error, as a prediction is nearly linear in which terms are present.
     """
-    beyond = np.cumsum(probability[::-1])[::-1]
-    count = np.count_nonzero(beyond > _NEGLIGIBLE)
+    count = count_that_matter(probability)
     if count <= most:
         return subsets[:count], probability[:count] / probability[:count].sum()
-    kept = most // 4
+    kept, beyond = most // 4, np.cumsum(probability[::-1])[::-1]
     marks = beyond[kept] * (np.arange(most - kept) + 0.5) / (most - kept)
     drawn, times = np.unique(np.searchsorted(-beyond, -marks, "right") - 1, return_counts=True)
     chosen = np.concatenate([subsets[:kept], subsets[drawn]])

@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -73,3 +75,11 @@ def test_bad_arguments_are_named(changes, message):
     arguments = {"models": {"a": L("y ~ x")}, "truth": sinusoid, "x": X, "noise_sd": 0.3}
     with pytest.raises(ba.InputError, match=message):
         ba.bias_variance(**arguments | changes)
+
+
+def test_the_truth_may_be_a_function_of_one_number():
+    models, x = {"line": ba.LinearRegression("y ~ x")}, np.linspace(0, 3, 9)
+    one, whole = (
+        ba.bias_variance(models, f, x, 0.3, datasets=3, seed=0) for f in (math.sin, np.sin)
+    )
+    np.testing.assert_allclose(one.table, whole.table)

@@ -341,3 +341,39 @@ def test_a_pymc_model_of_whole_numbers_compares_with_one_of_classes():
 def test_bad_arguments_are_named(data, given, options, message):
     with pytest.raises(ba.InputError, match=message):
         ba.compare(given, data, **options)
+
+
+def test_a_fit_loses_the_rows_that_another_model_misses(data):
+    data.loc[:2, "z"] = np.nan
+    with pytest.warns(ba.InferenceWarning, match="3 of 80 rows"):
+        mixed = ba.compare({"y ~ x": ba.fit(L("y ~ x"), data), **models("y ~ z")}, data)
+    expected = ba.compare(models("y ~ x", "y ~ z"), data.dropna())
+    pd.testing.assert_frame_equal(mixed.table, expected.table)
+
+
+def test_a_proportion_compares_with_classifiers_and_not_with_densities(data):
+    data = data.assign(high=(data.y > 3).astype(int))
+    null, classifier = ba.Proportion("high"), ba.GaussianClassifier("high ~ x")
+    comparison = ba.compare({"null": null, "x": classifier}, data)
+    comparison.table["weight"] = [0.75, 0.25]
+    each = {
+        "null": (data.high.sum() + 1) / 82,
+        "x": ba.fit(classifier, data).predict_proba(data)[1],
+    }
+    expected = sum(comparison.weights[name] * chance for name, chance in each.items())
+    np.testing.assert_allclose(comparison.predict_proba(data)[1], expected)
+    with pytest.raises(ba.InputError, match="probabilities of classes"):
+        ba.compare({"null": null, "line": L("high ~ x")}, data)
+
+
+def test_averaged_proportions_predict_as_one_does():
+    priors = {"flat": P.Beta(1, 1), "fair": P.Beta(2, 2)}
+    tosses = {name: ba.Proportion(prior=prior) for name, prior in priors.items()}
+    predicted = ba.compare(tosses, [1, 1, 1], by="evidence").predict([1])
+    mean = (4 / 5 / 4 + 5 / 7 / 5) / (1 / 4 + 1 / 5)
+    np.testing.assert_allclose(predicted.iloc[0], [mean, np.sqrt(mean * (1 - mean)), 0, 1])
+
+
+def test_a_prior_tuned_on_the_rows_is_pointed_out(data):
+    comparison = ba.compare({"tuned": L("y ~ x + z", prior=P.ARD()), **models("y ~ x")}, data)
+    assert any("of 'tuned' was tuned" in note for note in comparison.notes)

@@ -8,9 +8,11 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
+from scipy import sparse, stats
 from sklearn import linear_model, metrics, mixture, pipeline, preprocessing, svm, tree
 from sklearn import model_selection as ms
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.impute import SimpleImputer
 
 import bayesaudit as ba
 from bayesaudit.data import dataset, parquet_files, tables
@@ -253,7 +255,7 @@ def test_losses_of_classifiers():
     for loss, expected in [
         ("log", -np.log(np.where(is_ill, ill, 1 - ill))),
         ("zero_one", (ill > 0.5) != is_ill),
-        ("squared", 2 * (ill - is_ill) ** 2),
+        ("squared", (ill - is_ill) ** 2),
         (costs, np.where(ill > 0.1, ~is_ill, 9 * is_ill)),
         (lambda true, guess: true != guess, (ill > 0.5) != is_ill),
         (lambda true, probabilities: probabilities["ill"], ill),
@@ -438,3 +440,65 @@ def test_plots_and_reprs_show_the_result():
     assert list(plain.plot().axes[0].lines[-1].get_ydata()) == list(plain.per_fold["loss"])
     assert f"'{nested.best}'" in repr(nested)
     assert f"{plain.mean:.5g}" in repr(plain)
+
+
+def test_a_function_of_one_row_is_called_on_each():
+    data, model = sample(), L("y ~ x")
+    each, whole = (
+        ba.cross_validate(model, data, folds=FIVE, loss=loss).pointwise
+        for loss in (lambda y, p: max(y - p, 0), lambda y, p: np.maximum(y - p, 0))
+    )
+    pd.testing.assert_series_equal(each, whole)
+    with pytest.raises(ba.InputError, match=r"loss\(true, predicted\) must"):
+        ba.cross_validate(model, data, loss=metrics.get_scorer("r2"))
+
+
+@pytest.mark.parametrize(
+    ("loss", "score"),
+    [("squared", metrics.brier_score_loss), (metrics.roc_auc_score, metrics.roc_auc_score)],
+)
+def test_two_classes_are_scored_on_the_probability_of_the_second(loss, score):
+    data, estimator = sample(), linear_model.LogisticRegression()
+    X, y = data[["z"]], data.kind
+    second = ms.cross_val_predict(estimator, X, y, cv=FIVE, method="predict_proba")[:, 1]
+    result = ba.cross_validate(estimator, (X, y), folds=FIVE, loss=loss)
+    assert result.mean == pytest.approx(score(y == "well", second))
+
+
+def test_a_proportion_takes_the_losses_of_numbers_and_of_classes():
+    hits = np.array([1, 1, 1, 0, 1, 1, 0, 1])
+    chance = (hits.sum() - hits + 1) / 9
+    for loss, expected in [
+        ("squared", (hits - chance) ** 2),
+        ("zero_one", 1 - hits),
+        ([[0, 9], [1, 0]], hits),
+    ]:
+        result = ba.cross_validate(ba.Proportion(), hits, folds=8, loss=loss)
+        np.testing.assert_allclose(result.pointwise, expected)
+
+
+@pytest.mark.parametrize("inputs", ["sparse", "documents", "kernel", "imputed"])
+def test_estimators_get_inputs_that_only_they_can_read(inputs):
+    data, ridge = sample(), linear_model.Ridge()
+    X = data[["x", "z"]].to_numpy()
+    estimator, X = {
+        "sparse": (ridge, sparse.coo_matrix(X)),
+        "documents": (pipeline.make_pipeline(CountVectorizer(), ridge), data.kind.tolist()),
+        "kernel": (svm.SVR(kernel="precomputed"), X @ X.T),
+        "imputed": (pipeline.make_pipeline(SimpleImputer(), ridge), np.where(X > 1, np.nan, X)),
+    }[inputs]
+    result = ba.cross_validate(estimator, (X, data.y), folds=FIVE, loss="squared")
+    theirs = ms.cross_val_predict(estimator, X, data.y, cv=FIVE)
+    np.testing.assert_allclose(result.pointwise, (data.y - theirs) ** 2)
+
+
+def test_an_estimator_reads_the_formulas_columns_and_loses_incomplete_rows():
+    data, plain = sample(), linear_model.LinearRegression()
+    data.loc[3, "z"] = np.nan
+    options = {"folds": FIVE, "loss": "squared"}
+    with pytest.warns(ba.InferenceWarning, match="1 of 50 rows"):
+        alone = ba.cross_validate(plain, (data[["x", "z"]], data.y), **options).pointwise
+    models = {"theirs": plain, "ours": L("y ~ x + z", prior=P.Flat())}
+    with pytest.warns(ba.InferenceWarning, match="1 of 50 rows"):
+        both = ba.compare(models, data, by="cv", **options).pointwise
+    np.testing.assert_allclose(-both, np.column_stack([alone, alone]))

@@ -195,7 +195,6 @@ def test_every_subset_uses_the_same_rows():
         (ba.LinearRegression("y ~ a", prior=P.Flat()), "improper"),
         (ba.LinearRegression("y ~ 1"), "1 to 20 terms"),
         (ba.LinearRegression("y ~ " + "+".join(f"I(a + {k})" for k in range(21))), "has 21"),
-        (ba.LinearRegression("y ~ " + "+".join(f"sin({k}*a)" for k in range(1, 19))), "limit"),
         (ba.GaussianMean("y"), "LinearRegression"),
     ],
 )

@@ -18,9 +18,10 @@ from bayesaudit.data.encoding import Encoded
 from bayesaudit.data.evaluation import Scope
 from bayesaudit.data.responses import inverted
 from bayesaudit.errors import InputError
-from bayesaudit.models.averaged import Averaged, averaged_labels
+from bayesaudit.models.averaged import Averaged, averaged_labels, labelled
 from bayesaudit.models.logspace import log_sum_exp
 from bayesaudit.models.predictive import LabelPredictive, NumericPredictive, Predictive
+from bayesaudit.models.problem import Problem
 from bayesaudit.workflows.fit import Fit
 from bayesaudit.workflows.predictions import probability_table, tabulate
 
@@ -39,13 +40,13 @@ class Average:
         """See `Comparison.predict`."""
         if self._labels_components:
             return self.fits[0].predict(data, interval)
-        return tabulate(self.fits[0].problem, *self._predictive(data), interval)
+        return tabulate(self._problem, *self._predictive(data), interval)
 
     def predict_proba(self, data: Any) -> pd.DataFrame:
         """See `Comparison.predict_proba`."""
-        if self._labels_components or not self.fits[0].problem.design.classes:
+        if self._labels_components or not self._problem.design.classes:
             return self.fits[0].predict_proba(data)
-        return probability_table(self.fits[0].problem, *self._predictive(data))
+        return probability_table(self._problem, *self._predictive(data))
 
     def log_density(self, data: Any) -> pd.Series:
         """See `Comparison.log_density`."""
@@ -60,6 +61,11 @@ class Average:
     @cached_property
     def _weighted(self) -> list[Fit]:
         return [fit for fit, weight in zip(self.fits, self.weights, strict=True) if weight]
+
+    @property
+    def _problem(self) -> Problem:
+        """The one that names the predictions: a classifier, where a proportion stands beside it."""
+        return max((fit.problem for fit in self.fits), key=lambda each: bool(each.design.classes))
 
     @property
     def _labels_components(self) -> bool:
@@ -81,11 +87,13 @@ class Average:
     def _predictive(self, data: Any) -> tuple[Encoded, Predictive]:
         common, each = self._encoded(data, response=False)
         designs = [fit.problem.design for fit in self._weighted]
-        weights, first = self.weights[self.weights > 0], self.fits[0].problem.design
+        weights, first = self.weights[self.weights > 0], self._problem.design
         parts: list[Any] = [
             fit.posterior.predictive(rows) for fit, rows in zip(self._weighted, each, strict=True)
         ]
-        if isinstance(parts[0], LabelPredictive):
+        if first.classes:
+            parts = [labelled(part, first.classes) for part in parts]
+        if all(isinstance(part, LabelPredictive) for part in parts):
             return common, averaged_labels(parts, weights)
         if len(first.responses) > 1 and any(d.responses != first.responses for d in designs):
             raise InputError("To average several outputs, write them alike in every formula.")

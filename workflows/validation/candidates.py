@@ -9,12 +9,14 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bayesaudit.data import tables
 from bayesaudit.data.arrays import Array, Matrix, Positions, Vector
 from bayesaudit.data.dataset import Dataset, prepare
 from bayesaudit.data.design import Design
-from bayesaudit.data.learning import learn
+from bayesaudit.data.inputs import table_of
+from bayesaudit.data.learning import learn, outline
 from bayesaudit.data.rows import Request, Rows
 from bayesaudit.errors import InputError
 from bayesaudit.models.blocks import one_blas_thread
@@ -24,8 +26,9 @@ from bayesaudit.models.sampled import SampledPosterior
 from bayesaudit.models.solution import Posterior
 from bayesaudit.workflows.fit import Fit
 from bayesaudit.workflows.fitting import fit_problem, problem_of
-from bayesaudit.workflows.validation.lineup import Outcome, Shared, is_estimator
+from bayesaudit.workflows.validation.lineup import Shared, is_estimator
 from bayesaudit.workflows.validation.losses import Forecast
+from bayesaudit.workflows.validation.outcomes import Outcome
 
 _DRAWS = 4000
 
@@ -101,7 +104,7 @@ class BuiltIn(Bayesian):
     source: Source
 
     def __post_init__(self) -> None:
-        self.outcome = self.source.outcome
+        self.outcome = self.source.outcome.under(self.model)
 
     def forecast(self, train: Positions, test: Positions, rng: np.random.Generator) -> Forecast:
         design, training, testing = self.source.split(train, test)
@@ -167,6 +170,17 @@ def forecast_of(posterior: Posterior, rows: Rows) -> Forecast:
     )
 
 
+def _pair_for(models: Mapping[Hashable, Any], data: Any) -> Any:
+    """Beside models with formulas, an estimator gets the columns that those read."""
+    requests = [model.request for model in models.values() if isinstance(model, Model)]
+    if not isinstance(data, pd.DataFrame) or not any(request.formula for request in requests):
+        return data
+    designs = [outline(request, table_of(data)) for request in dict.fromkeys(requests)]
+    predictors = dict.fromkeys(name for design in designs for name in design.variables)
+    responses = dict.fromkeys(name for name, _ in designs[0].response_uses)
+    return data[list(predictors)], data[list(responses)]
+
+
 def candidates_of(
     models: Mapping[Hashable, Any], shared: Shared, method: str, options: Mapping[str, Any]
 ) -> dict[Hashable, Candidate]:
@@ -179,12 +193,11 @@ def candidates_of(
         if is_estimator(model):
             from bayesaudit.workflows.validation.foreign import Estimator
 
-            return Estimator(model, data)
+            return Estimator(model, _pair_for(models, data))
         if isinstance(model, Fit):
             return refitted(model)
         if not isinstance(model, Model) or data is None:
-            own_data = None if len(models) > 1 else data
-            problem = problem_of(model, own_data, accelerate=accelerate)
+            problem = problem_of(model, None, accelerate=accelerate)
             return Declared(problem, method=method, options=options)
         if model.request not in sources:
             # BLAS's threads spin for a while after a job, on the cores that the folds need next.

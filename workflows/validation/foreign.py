@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.special import ndtr
-from sklearn.base import clone, is_classifier
+from sklearn.base import BaseEstimator, clone, is_classifier
+from sklearn.utils import get_tags
 
 from bayesaudit.data import tables
 from bayesaudit.data.arrays import Matrix, Positions, Vector
@@ -17,8 +18,8 @@ from bayesaudit.errors import InputError
 from bayesaudit.models.logspace import LOG_2PI
 from bayesaudit.models.predictive import LabelPredictive, NumericPredictive, Predictive
 from bayesaudit.workflows.validation.candidates import Candidate
-from bayesaudit.workflows.validation.lineup import Outcome
 from bayesaudit.workflows.validation.losses import Forecast
+from bayesaudit.workflows.validation.outcomes import Outcome
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +43,17 @@ class _Gaussian(NumericPredictive):
         return self.mean + self.sd * NormalDist().inv_cdf(probability)
 
 
+def takes_missing(estimator: Any) -> bool:
+    """Whether it, or a step of it such as an imputer, accepts missing predictors."""
+    parts = [estimator, *estimator.get_params().values()]
+    return any(_tag(part, "allow_nan") for part in parts)
+
+
+def _tag(part: Any, name: str) -> bool:
+    has_tags = isinstance(part, BaseEstimator)
+    return has_tags and getattr(get_tags(part).input_tags, name)
+
+
 class Estimator(Candidate):
     """A regressor or classifier on ``(X, y)``, or a density estimator on ``X``."""
 
@@ -53,7 +65,10 @@ class Estimator(Candidate):
         elif data is not None and hasattr(estimator, "score_samples"):
             self.inputs = scored = data
         else:
-            raise InputError(f"{type(estimator).__name__} needs the data as a pair (X, y).")
+            raise InputError(
+                f"{type(estimator).__name__} needs the data as a pair (X, y), such as "
+                "(table[['a', 'b']], table['y'])."
+            )
         frame = pd.DataFrame(scored, copy=False)
         classes: tuple[Any, ...] = ()
         if is_classifier(estimator):
@@ -66,9 +81,7 @@ class Estimator(Candidate):
                 raise InputError(f"{type(estimator).__name__} needs a numeric response.") from None
         names = tuple(map(str, frame.columns)) if isinstance(scored, pd.DataFrame) else ("y",)
         self.values = values
-        self.outcome = Outcome(
-            names, names, classes, values, pd.DataFrame(self.inputs, copy=False).index
-        )
+        self.outcome = Outcome(names, names, classes, values, frame.index)
 
     def forecast(self, train: Positions, test: Positions, rng: np.random.Generator) -> Forecast:
         fitted = clone(self.estimator)
@@ -78,10 +91,14 @@ class Estimator(Candidate):
             if name.endswith("random_state") and value is None
         ]
         fitted.set_params(**{name: int(rng.integers(2**31)) for name in unseeded})
-        fitted.fit(
-            tables.take(self.inputs, train), None if self.targets is None else self.targets[train]
-        )
-        inputs, observed = tables.take(self.inputs, test), self.values[test]
+        training, inputs = (tables.take(self.inputs, rows) for rows in (train, test))
+        if _tag(fitted, "pairwise"):
+            training, inputs = (tables.take(part.T, train).T for part in (training, inputs))
+        try:
+            fitted.fit(training, None if self.targets is None else self.targets[train])
+        except ValueError as error:
+            raise InputError(f"{type(fitted).__name__} can't be fitted: {error}") from error
+        observed = self.values[test]
         return Forecast(
             observed,
             lambda: self._log_density(fitted, inputs, observed),
@@ -112,6 +129,7 @@ class Estimator(Candidate):
             if not hasattr(fitted, "predict_proba"):
                 raise InputError(f"{name} gives no probabilities. Use loss='zero_one'.")
             return self._predictive(fitted, inputs, observed).log_density(observed)
+        fitted = getattr(fitted, "best_estimator_", fitted)
         last = fitted[-1] if hasattr(fitted, "steps") else fitted
         if hasattr(last, "log_density"):
             has_steps = last is not fitted and len(fitted) > 1

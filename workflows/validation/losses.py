@@ -12,6 +12,7 @@ import pandas as pd
 
 from bayesaudit.data.arrays import Array, Matrix, Positions, Vector
 from bayesaudit.errors import InputError, check_choice
+from bayesaudit.models.averaged import labelled
 from bayesaudit.models.diagnostics import ess_mean
 from bayesaudit.models.predictive import LabelPredictive, NumericPredictive, Predictive
 from bayesaudit.workflows.decide import loss_matrix
@@ -59,9 +60,14 @@ class Loss:
             return f"{self.name.replace('_', '-')} loss"
         return getattr(self.given, "__name__", "loss").replace("<lambda>", "loss")
 
+    @property
+    def needs_classes(self) -> bool:
+        """Whether it has no meaning for numbers."""
+        return self.name in ("zero_one", "matrix")
+
     def check(self, classes: Sequence[Any]) -> None:
         """Refuse, before any fit, a loss that does not suit this kind of response."""
-        if self.name in ("zero_one", "matrix") and not classes:
+        if self.needs_classes and not classes:
             raise InputError(
                 f"The {self.name} loss is for classifiers. Use 'log', 'squared' or 'absolute'."
             )
@@ -75,8 +81,8 @@ class Loss:
         if self.name == "log":
             return (-forecast.log_density(),)
         predictive, observed = forecast.predictive(), forecast.observed
-        if classes and isinstance(predictive, LabelPredictive):
-            return self._of_labels(predictive, observed[:, 0].astype(np.intp))
+        if classes:
+            return self._of_labels(labelled(predictive, classes), observed[:, 0].astype(np.intp))
         if not isinstance(predictive, NumericPredictive):
             raise InputError("This model gives only a density for each row. Use loss='log'.")
         if self.name == "absolute":
@@ -90,7 +96,8 @@ class Loss:
         chosen, labels = predictive.log_probabilities.argmax(axis=1), pd.Index(predictive.labels)
         if self.name == "zero_one":
             return ((chosen != truth).astype(float),)
-        if self.name == "function" and not _asks_for_probabilities(self.given):
+        wanted = _second_parameter(self.given) if self.name == "function" else ""
+        if self.name == "function" and "prob" not in wanted and "score" not in wanted:
             return labels.to_numpy()[truth], labels.to_numpy()[chosen]
         if self.name == "matrix":
             table = loss_matrix(self.given, predictive.labels)
@@ -105,10 +112,13 @@ class Loss:
         if not predictive.is_calibrated:
             raise InputError("This model gives labels, not probabilities. Use loss='zero_one'.")
         probabilities = np.exp(predictive.log_probabilities)
+        if "score" in wanted and len(labels) == 2:
+            return labels.to_numpy()[truth], probabilities[:, labels.argmax()]
         if self.name == "function":
             return labels.to_numpy()[truth], pd.DataFrame(probabilities, columns=labels)
         probabilities[np.arange(len(truth)), truth] -= 1
-        return (np.square(probabilities).sum(axis=1),)
+        # With two classes this is (y − p)², as it is for a proportion and in scikit-learn.
+        return (np.square(probabilities).sum(axis=1) / (2 if len(labels) == 2 else 1),)
 
     def mean(self, splits: Sequence[Sequence[Measured]]) -> float:
         """The mean of the splits' mean losses. A function is given all the splits' rows at once."""
@@ -135,7 +145,7 @@ class Loss:
         return result + values[blocks] - values[blocks].mean(), True
 
     def _call(self, truth: Array, predicted: Any) -> Array:
-        result = np.asarray(self.given(truth.copy(), predicted.copy()), dtype=np.float64)
+        result = called_on_rows("loss(true, predicted)", self.given, truth, predicted)
         if result.ndim and (len(result) != len(truth) or result.size > truth.size):
             raise InputError(
                 "loss(true, predicted) must return one number for each row, or one for all. "
@@ -150,9 +160,23 @@ def jackknife_blocks(units: Positions) -> Positions:
     return units if count <= MOST_JACKKNIFED else units * _JACKKNIFE_BLOCKS // count
 
 
-def _asks_for_probabilities(function: Callable[..., Any]) -> bool:
-    names = list(inspect.signature(function).parameters)
-    return len(names) > 1 and "prob" in names[1]
+def called_on_rows(title: str, function: Callable[..., Any], *columns: Any) -> Array:
+    """A user's function of all the rows at once, or of each in turn if it can't take arrays."""
+    try:
+        return np.asarray(function(*(column.copy() for column in columns)), dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        rows = zip(*map(np.array, columns), strict=True)
+        try:
+            return np.array([function(*row) for row in rows], dtype=np.float64)
+        except (TypeError, ValueError, AttributeError, IndexError):
+            raise InputError(f"{title} must return numbers, but it failed: {error}") from error
+
+
+def _second_parameter(function: Callable[..., Any]) -> str:
+    try:
+        return list(inspect.signature(function).parameters)[1]
+    except (ValueError, IndexError):  # a built-in with no signature, or one that takes *args
+        return ""
 
 
 def _pooled(parts: Sequence[Measured]) -> list[Any]:

@@ -5,11 +5,10 @@ outlier in that fold would leave its rounding error behind.
 """
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 
 import numpy as np
 
-from bayesaudit.data.arrays import Positions
+from bayesaudit.data.arrays import Mask, Positions
 from bayesaudit.data.folds import Folds, refined, rows_of_cells
 from bayesaudit.data.rows import Rows
 from bayesaudit.models.blocks import CELLS_IN_CACHE
@@ -51,27 +50,25 @@ class Summaries:
 
     def _of(self, folds: Folds) -> dict[int, Summary]:
         if folds not in self._cells:
-            if self._finest is None:
-                self._cells[folds] = self._summarised(_in_use(folds)[folds.cell])
-            else:
-                members: dict[int, list[Summary]] = {}
-                for row, summary in self._finest:
-                    members.setdefault(int(folds.cell[row]), []).append(summary)
-                self._cells[folds] = {cell: _merged(parts) for cell, parts in members.items()}
+            self._read_for(folds)
         return self._cells[folds]
 
-    @cached_property
-    def _finest(self) -> list[tuple[int, Summary]] | None:
-        """A row and the summary of each cell that all the folds respect, unless there are many."""
-        if len(self._every) == 1:
-            return None
-        cell = self._every[0].cell
-        for folds in self._every[1:]:
-            cell = refined(cell, folds.cell)
-            if cell.max() > max(_FEW_CELLS, sum(map(len, self._every))):
-                return None
+    def _read_for(self, first: Folds) -> None:
+        """One pass, which serves any other folds too that leave the cells few."""
+        served, cell, most = [first], first.cell, max(_FEW_CELLS, sum(map(len, self._every)))
+        for folds in self._every:
+            if folds is not first and folds not in self._cells:
+                finer = refined(cell, folds.cell)
+                if finer.max() < most:
+                    served, cell = [*served, folds], finer
         some_row = rows_of_cells(cell)
-        return [(some_row[each], summary) for each, summary in self._summarised(cell).items()]
+        is_used = np.any([_is_used(folds)[folds.cell[some_row]] for folds in served], axis=0)
+        summaries = self._summarised(np.where(is_used[cell], cell, -1))
+        for folds in served:
+            members: dict[int, list[Summary]] = {}
+            for each, summary in summaries.items():
+                members.setdefault(int(folds.cell[some_row[each]]), []).append(summary)
+            self._cells[folds] = {own: _merged(parts) for own, parts in members.items()}
 
     def _of_rows(self, positions: Positions) -> Summary:
         cell = np.full(len(self._every[0].cell), -1)
@@ -102,11 +99,11 @@ def _by_cell(rows: Rows, cell: Positions) -> list[tuple[int, Summary]]:
     return map_over_rows(summarise, wanted, rows)
 
 
-def _in_use(folds: Folds) -> Positions:
-    """Each cell's number, or −1 for one that no split trains on or scores."""
+def _is_used(folds: Folds) -> Mask:
+    """For each cell, whether any split trains on it or scores it."""
     is_trained = np.bincount(np.concatenate(folds.withheld), minlength=folds.n_cells) < len(folds)
     is_tested = np.bincount(np.concatenate(folds.tested), minlength=folds.n_cells) > 0
-    return np.where(is_trained | is_tested, np.arange(folds.n_cells), -1)
+    return is_trained | is_tested
 
 
 def _is_scattered(folds: Folds) -> bool:

@@ -182,9 +182,10 @@ def _ties_in_evidence(order: pd.Index, standings: Mapping[Hashable, Standing]) -
     gap, error = first.value - second.value, float(np.hypot(first.se, second.se))
     if gap - 2 * error > _LEAST_LOG_BAYES_FACTOR:
         return []
+    margin = f" ± {error:.2g}" if error else ""
     return [
         f"Cannot tell apart '{order[0]}' and '{order[1]}' by evidence: their log evidence differs "
-        f"by {gap:.3g} ± {error:.2g}, and a Bayes factor under 3 (1.1 nats) settles nothing."
+        f"by {gap:.3g}{margin}, and a Bayes factor under 3 (1.1 nats) settles nothing."
     ]
 
 

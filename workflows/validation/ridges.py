@@ -6,6 +6,7 @@ import numpy as np
 
 from bayesaudit.data.arrays import Vector
 from bayesaudit.data.folds import Folds
+from bayesaudit.models.linear.penalised import forecast_variance
 from bayesaudit.models.logspace import LOG_2PI
 from bayesaudit.models.priors.penalties import Lq, Ridge
 from bayesaudit.models.summary import Summary, triangular
@@ -53,16 +54,18 @@ def _losses(train: Summary, test: Summary, lam: Vector, has_intercept: bool, los
     origin = train.origin * has_intercept
     factor = train.centred if has_intercept else triangular(train.factor_about(origin)[:, 1:])
     width = len(origin) - 1
-    if len(factor) <= width:
-        factor = np.vstack([factor, np.zeros((width + 1 - len(factor), width + 1))])
-    left, singular, right = np.linalg.svd(factor[:width, :width])
-    signal, spread = left.T @ factor[:width, -1], singular[:, None] ** 2 + lam
+    factor = np.vstack([factor, np.zeros(width + 1)])  # The factor of one centred row is empty.
+    left, singular, right = np.linalg.svd(factor[:, :width], full_matrices=False)
+    signal, spread = left.T @ factor[:, -1], singular[:, None] ** 2 + lam
     slopes = right.T @ ((singular * signal)[:, None] / spread)
     level = (train.offset[-1] - train.offset[:-1] @ slopes) * has_intercept
     residuals = test.factor_about(origin) @ np.vstack([level, slopes, -np.ones_like(lam)])
     losses = np.square(residuals).sum(axis=0) / test.count
     if loss == "log":
-        objective = factor[width, -1] ** 2 + lam * (signal**2 @ (1 / spread))
-        variance = np.where(objective > 0, objective, np.nan) / (train.count + width + 1)
+        unfitted = np.square(factor[:, -1] - left @ signal).sum()
+        squares = unfitted + lam**2 * (signal**2 @ spread**-2)
+        spare = train.count - has_intercept - singular**2 @ (1 / spread)
+        variance = forecast_variance(squares, spare, train.count, factor[:, -1] @ factor[:, -1])
+        variance = np.where(variance > 0, variance, np.nan)
         losses = (losses / variance + np.log(variance) + LOG_2PI) / 2
     return np.where(spread[0] < _WORST_CONDITION**2 * spread[-1], losses, np.nan)

@@ -29,7 +29,7 @@ from bayesaudit.workflows.validation.candidates import (
     candidates_of,
     forecast_of,
 )
-from bayesaudit.workflows.validation.lineup import Shared, common_scale
+from bayesaudit.workflows.validation.lineup import Shared
 from bayesaudit.workflows.validation.losses import (
     Forecast,
     Loss,
@@ -38,6 +38,7 @@ from bayesaudit.workflows.validation.losses import (
     standard_error,
 )
 from bayesaudit.workflows.validation.merging import Summaries
+from bayesaudit.workflows.validation.outcomes import common_scale
 from bayesaudit.workflows.validation.ridges import ridge_losses, ridge_penalty
 from bayesaudit.workflows.validation.running import (
     in_parallel,
@@ -83,6 +84,8 @@ class Trial:
     index: pd.Index
     transformed: frozenset[Hashable]
     """The models whose log loss needs the Jacobian of their response."""
+    classes: tuple[Any, ...]
+    """Empty where the responses are scored as numbers."""
     _folds: list[Folds] = field(default_factory=list)
     _summaries: dict[Source, Summaries] = field(default_factory=dict)
 
@@ -113,7 +116,10 @@ class Trial:
                 f"The {loss.title} of {quoted(written)} is in different units. Use loss='log', "
                 "which adds the Jacobian, or write the response alike in every model."
             )
-        loss.check(first.classes)
+        classes = next((each.classes for each in outcomes.values() if each.classes), ())
+        if loss.needs_classes and not classes and first.is_discrete:
+            classes = tuple(range(max(int(first.values.max()), 1) + 1))
+        loss.check(classes)
         kept = np.ones(counts[0], dtype=bool) if shared.kept is None else shared.kept
         if np.count_nonzero(kept) != counts[0]:
             raise InputError(f"data has {kept.sum()} usable rows, but the models have {counts[0]}.")
@@ -123,9 +129,9 @@ class Trial:
             codes = group_codes(column, np.ones(counts[0], dtype=bool))
         elif groups is not None:
             codes = group_codes(groups, kept)
-        splitting = Splitting(kept, draw_seed(rng), first.values[:, 0], bool(first.classes), codes)
+        splitting = Splitting(kept, draw_seed(rng), first.values[:, 0], bool(classes), codes)
         index = first.index if shared.index is None else shared.index
-        return cls(candidates, loss, splitting, index, frozenset(jacobians))
+        return cls(candidates, loss, splitting, index, frozenset(jacobians), classes)
 
     def folds(self, name: str, given: Any, within: Positions | None = None) -> Folds:
         """The folds that an argument asks for."""
@@ -242,7 +248,7 @@ class Trial:
         ]
 
     def _measure(self, name: Hashable, forecast: Forecast) -> Measured:
-        measured = self.loss.measure(forecast, self.candidates[name].outcome.classes)
+        measured = self.loss.measure(forecast, self.classes)
         return (measured[0] - forecast.log_jacobian,) if name in self.transformed else measured
 
     def _source(self, name: Hashable) -> Source | None:

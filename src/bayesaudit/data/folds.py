@@ -59,7 +59,7 @@ def refined(cell: Positions, other: Positions) -> Positions:
 
 def rows_of_cells(cell: Positions) -> Positions:
     """One row of each cell."""
-    rows = np.empty(cell.max() + 1, dtype=np.intp)
+    rows = np.zeros(cell.max() + 1, dtype=np.intp)
     rows[cell] = np.arange(len(cell))
     return rows
 
