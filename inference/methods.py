@@ -54,7 +54,7 @@ def judged_alone(
         from bayesaudit.inference.importance import importance_findings
 
         return with_findings(solution, importance_findings(problem, solution))
-    return solution
+    return problem.cross_checked(method, solution, rng)
 
 
 def with_findings(solution: Solution, findings: tuple[Finding, ...]) -> Solution:

@@ -230,6 +230,10 @@ class Problem(ABC):
         """An engine's result, mended before any diagnostic: a mixture relabels here."""
         return solution
 
+    def cross_checked(self, method: str, solution: Solution, rng: np.random.Generator) -> Solution:
+        """A result checked by another of the family's methods. An audit does without this."""
+        return solution
+
     @property
     def audited_methods(self) -> tuple[str, ...]:
         """What an audit runs by default, of the methods that are available."""
