@@ -19,8 +19,8 @@ WIDTH = 2.5
 _ROUNDING = 8 * np.finfo(np.float64).eps
 
 
-def default_root(design: Design, summary: Summary) -> Matrix:
-    """B such that B·z, with z standard normal, is the default prior for a response of sd 1.
+def default_root(design: Design, summary: Summary, scale: float = 1.0) -> Matrix:
+    """B such that B·z, with z standard normal, is the default prior for a response of this sd.
 
     The p predictors are the first columns of ``summary``. B has p + 1 rows, the coefficients of
     [1, predictors − summary.origin], and a column for each parameter, the intercept's first.
@@ -31,7 +31,9 @@ def default_root(design: Design, summary: Summary) -> Matrix:
     columns, divisor = _scaled_columns(design, summary, slice(width))
     sizes = np.linalg.norm(columns, axis=0)
     floors = _rounding_floors(summary, slice(width))
-    slopes = np.eye(width)
+    first = int(design.has_intercept)
+    root = np.eye(width + 1, width + first, first - 1)
+    slopes = root[1:, first:]
     residual_sizes = sizes.copy()
     for parents, children in _families(design).items():
         usable = [parent for parent in parents if sizes[parent] > floors[parent]]
@@ -48,12 +50,9 @@ def default_root(design: Design, summary: Summary) -> Matrix:
     # A constant column has no spread, so its value stands in; the data say nothing of its slope.
     levels = np.abs(summary.mean[:width])
     constant_scales = np.where(levels > 0, levels, 1.0)
-    slopes *= WIDTH / np.where(sizes > floors, residual_sizes / divisor, constant_scales)
-    if not design.has_intercept:
-        return np.vstack([summary.origin[:width] @ slopes, slopes])
-    root = np.zeros((width + 1, width + 1))
-    root[0] = np.concatenate([[WIDTH], -summary.offset[:width] @ slopes])
-    root[1:, 1:] = slopes
+    slopes *= scale * WIDTH / np.where(sizes > floors, residual_sizes / divisor, constant_scales)
+    root[0, :first] = scale * WIDTH
+    root[0, first:] = (-summary.offset if first else summary.origin)[:width] @ slopes
     return root
 
 

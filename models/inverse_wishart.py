@@ -10,6 +10,9 @@ import numpy as np
 
 from bayesaudit.data.arrays import Array
 
+# Up to here a loop over the rows takes less time than importing SciPy's solver.
+_FEW_ROWS = 200
+
 
 def log_determinant(root: Array) -> Array:
     """ln|L Lᵀ| for roots shaped (..., d, d)."""
@@ -44,6 +47,10 @@ def draw_roots(rng: np.random.Generator, df: float | Array, scale_root: Array, s
 
 def triangular_inverse(root: Array) -> Array:
     """L⁻¹ for roots shaped (..., d, d), by substitution: exactly triangular, in any units."""
+    if root.ndim == 2 and len(root) > _FEW_ROWS and root.dtype == np.float64:
+        from scipy.linalg import solve_triangular
+
+        return solve_triangular(root, np.eye(len(root)), lower=True, check_finite=False)
     inverse = np.zeros(root.shape, dtype=np.result_type(root, float))
     for row in range(root.shape[-1]):
         earlier = root[..., row : row + 1, :row] @ inverse[..., :row, :row]

@@ -56,7 +56,14 @@ class ScaleMixture(NumericPredictive):
             score = stdtrit(self.df, probability)
         if len(self.weights) == 1:
             return self._by_block(lambda _, location, scale: location + score * scale)
-        return self._by_block(lambda _, *parts: self._solve(*parts, score)[:, None])
+        # Far nodes are there for the moments. Together they hold under 1e-12 of this tail.
+        kept = self.weights > 1e-12 * min(probability, 1 - probability) / len(self.weights)
+
+        def solve(_: slice, location: Matrix, scale: Matrix) -> Matrix:
+            scale = np.broadcast_to(scale, location.shape)[:, kept]
+            return _solve(location[:, kept], scale, self.weights[kept], score)[:, None]
+
+        return self._by_block(solve)
 
     def cdf(self, values: Matrix) -> Matrix:
         from scipy.special import ndtr, stdtr
@@ -90,26 +97,27 @@ class ScaleMixture(NumericPredictive):
         shift = offsets @ self.weights
         return anchor + shift, np.sqrt(((offsets - shift[:, None]) ** 2 + scale**2) @ self.weights)
 
-    def _solve(self, location: Matrix, scale: Matrix, score: float) -> Vector:
-        """Newton's method on the normal score of the CDF, where a mixture is nearly a line."""
-        anchor = location[:, np.argmax(self.weights)]
-        offsets = location - anchor[:, None]
-        # Work in the lower tail, where the CDF keeps its digits.
-        side = -1.0 if score > 0 else 1.0
-        offsets, score = side * offsets, side * score
-        own = offsets + score * scale
-        low, high = own.min(axis=1), own.max(axis=1)
-        value = own[:, np.argmax(self.weights)]
-        for _ in range(200):
-            scores = (value[:, None] - offsets) / scale
-            reached = normal_quantile(np.clip(normal_cdf(scores) @ self.weights, 1e-300, 1 - 1e-16))
-            miss = reached - score
-            slope = np.exp(-0.5 * scores**2) / scale @ self.weights * np.exp(0.5 * reached**2)
-            low, high = np.where(miss < 0, value, low), np.where(miss > 0, value, high)
-            with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-                value = value - miss / slope
-            is_inside = (low <= value) & (value <= high)
-            value = np.where(is_inside, value, (low + high) / 2)
-            if (np.abs(miss) < np.where(is_inside, 1e-5, 1e-11)).all():
-                break
-        return anchor + side * value
+
+def _solve(location: Matrix, scale: Matrix, weights: Vector, score: float) -> Vector:
+    """Newton's method on the normal score of the CDF, where a mixture is nearly a line."""
+    anchor = location[:, np.argmax(weights)]
+    offsets = location - anchor[:, None]
+    # Work in the lower tail, where the CDF keeps its digits.
+    side = -1.0 if score > 0 else 1.0
+    offsets, score = side * offsets, side * score
+    own = offsets + score * scale
+    low, high = own.min(axis=1), own.max(axis=1)
+    value = own[:, np.argmax(weights)]
+    for _ in range(200):
+        scores = (value[:, None] - offsets) / scale
+        reached = normal_quantile(np.clip(normal_cdf(scores) @ weights, 1e-300, 1 - 1e-16))
+        miss = reached - score
+        slope = np.exp(-0.5 * scores**2) / scale @ weights * np.exp(0.5 * reached**2)
+        low, high = np.where(miss < 0, value, low), np.where(miss > 0, value, high)
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            value = value - miss / slope
+        is_inside = (low <= value) & (value <= high)
+        value = np.where(is_inside, value, (low + high) / 2)
+        if (np.abs(miss) < np.where(is_inside, 1e-5, 1e-11)).all():
+            break
+    return anchor + side * value

@@ -116,6 +116,13 @@ def triangular(*stacked: Matrix) -> Matrix:
     return factor
 
 
+def least_norm(matrix: Matrix, targets: Matrix) -> Matrix:
+    """The shortest x with matrix·x = targets, for independent rows, whatever the columns' units."""
+    order = np.argsort(-np.abs(matrix).max(axis=0))  # Householder QR wants its large rows first.
+    axes, triangle = np.linalg.qr(matrix.T[order])
+    return (axes @ np.linalg.solve(triangle.T, targets))[np.argsort(order)]
+
+
 def _typical_row(probe: Matrix) -> Vector:
     """The medians, which no outlier can drag away, rounded so that they are nobody's own values."""
     size = len(probe)

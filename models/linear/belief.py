@@ -15,7 +15,13 @@ from bayesaudit.models.dependence import Dependence
 from bayesaudit.models.linear.coefficients import Coefficients
 from bayesaudit.models.logspace import LOG_2PI
 from bayesaudit.models.priors.gaussian import Flat, Normal, NormalInverseGamma, ZellnerG
-from bayesaudit.models.priors.noise import Exponential, Jeffreys, NoisePrior, log_sd_density
+from bayesaudit.models.priors.noise import (
+    Exponential,
+    InverseGamma,
+    Jeffreys,
+    NoisePrior,
+    log_sd_density,
+)
 from bayesaudit.models.priors.penalties import Lq, Ridge
 from bayesaudit.models.priors.wishart import NormalInverseWishart
 from bayesaudit.models.summary import Summary
@@ -40,6 +46,11 @@ class Belief:
     @property
     def is_proper(self) -> bool:
         return not self.n_flat and not isinstance(self.noise, Jeffreys)
+
+    @property
+    def noise_can_vanish(self) -> bool:
+        """Whether the prior lets σ come as near zero as the rows ask."""
+        return isinstance(self.noise, NoisePrior) and not isinstance(self.noise, InverseGamma)
 
     def sample(self, rng: np.random.Generator, size: int) -> tuple[Matrix, Vector]:
         """Draws of the coefficients and of σ, where the belief is proper."""
@@ -78,7 +89,7 @@ def belief_of(
     match prior:
         case None:
             scale = float(response_scales(design, summary)[0])
-            coefficients = about_the_mean(design, summary, scale * default_root(design, summary))
+            coefficients = about_the_mean(design, summary, default_root(design, summary, scale))
             return Belief(coefficients, known or Exponential(1 / scale))
         case Normal() | NormalInverseGamma():
             noise = known or prior.noise
@@ -97,8 +108,7 @@ def belief_of(
             )
             return belief_of(conjugate, noise_sd, names, design, summary)
         case Flat():
-            check_independent("Flat", design, summary)
-            basis = _free_basis(design, summary, np.eye(len(design.columns)))
+            basis = _free_basis(design, summary, np.ones(len(design.columns)))
             noise = known or prior.noise or Jeffreys()
             return Belief(about_the_mean(design, summary, basis), noise, len(names))
         case ZellnerG():
@@ -107,33 +117,40 @@ def belief_of(
             coefficients = about_the_mean(design, summary, _free_basis(design, summary, root))
             return Belief(coefficients, known or Jeffreys(), int(design.has_intercept), True)
         case Ridge() | Lq(q=2) if prior.lam:
-            root = np.eye(len(design.columns)) / np.sqrt(prior.lam)
-            coefficients = flat_intercept(design, summary, root)
+            sds = np.full(len(design.columns), prior.lam**-0.5)
+            coefficients = flat_intercept(design, summary, sds)
             return Belief(coefficients, known or Jeffreys(), int(design.has_intercept), True)
     raise InputError(f"{prior!r} is not a prior for a regression. See ba.priors.")
 
 
 def about_the_mean(design: Design, summary: Summary, basis: Matrix) -> Coefficients:
-    """Centred on zero slopes and the mean response. ``basis`` has a row for the level first."""
+    """Centred on zero slopes and the mean response. ``basis``, level first, is used up."""
     if design.has_intercept:
         return Coefficients.levelled(summary.origin, float(summary.offset[-1]), basis)
     return Coefficients.written(summary.origin, np.zeros(len(basis) - 1), basis[1:])
 
 
-def flat_intercept(design: Design, summary: Summary, slopes: Matrix) -> Coefficients:
-    """With this basis for the slopes, after a coordinate for the level at the columns' means."""
-    basis = _free_basis(design, summary, slopes)
+def flat_intercept(design: Design, summary: Summary, sds: Vector) -> Coefficients:
+    """Independent slopes with these sds, after a coordinate for the level at the columns' means."""
+    basis = _free_basis(design, summary, sds)
     if design.has_intercept:
-        basis[0, 1:] = -summary.offset[:-1] @ slopes
+        basis[0, 1:] = -summary.offset[:-1] @ basis[1:, 1:]
     return about_the_mean(design, summary, basis)
 
 
-def _free_basis(design: Design, summary: Summary, slopes: Matrix) -> Matrix:
-    """A basis with these slopes, and a first coordinate for the intercept if there is one."""
-    if not design.has_intercept:
-        return np.vstack([summary.origin[:-1] @ slopes, slopes])
-    basis = np.eye(len(slopes) + 1, slopes.shape[1] + 1)
-    basis[1:, 1:] = slopes
+def _free_basis(design: Design, summary: Summary, slopes: Matrix | Vector) -> Matrix:
+    """A basis with these slopes, and a first coordinate for the intercept if there is one.
+
+    A vector stands for a diagonal matrix, without the columns that are zero.
+    """
+    first = int(design.has_intercept)
+    kept = np.flatnonzero(slopes if slopes.ndim == 1 else np.diagonal(slopes))
+    basis = np.zeros((1 + len(slopes), first + len(kept)))
+    basis[0, :first] = 1.0
+    if slopes.ndim == 1:
+        basis[1 + kept, first + np.arange(len(kept))] = slopes[kept]
+    else:
+        basis[1:, first:] = slopes
     return basis
 
 

@@ -35,12 +35,12 @@ class Coefficients:
 
     @classmethod
     def levelled(cls, origin: Vector, level: float, basis: Matrix) -> Coefficients:
-        """With an intercept, centred on zero slopes. ``basis`` gives the level, then slopes."""
+        """With an intercept, centred on zero slopes. ``basis``, level then slopes, is used up."""
         centre = np.zeros(len(basis))
         centre[0] = level + origin[-1]
-        written = basis.copy()
-        written[0] -= origin[:-1] @ basis[1:]
-        return cls(origin, centre, written, level, basis[0])
+        level_basis = basis[0].copy()
+        basis[0] -= origin[:-1] @ basis[1:]
+        return cls(origin, centre, basis, level, level_basis)
 
     @property
     def slopes(self) -> slice:
@@ -59,17 +59,12 @@ class Coefficients:
             centre[0], basis[0] = self.level, self.level_basis
         return centre, basis
 
-    def transformed(self, matrix: Matrix) -> Coefficients:
-        """The same coefficients in coordinates x, where z = matrix·x."""
-        basis, level_basis = self.basis @ matrix, self.level_basis @ matrix
-        return Coefficients(self.origin, self.centre, basis, self.level, level_basis)
-
     def scaled(self, scales: Vector) -> Coefficients:
-        """`transformed` by a diagonal matrix."""
+        """The same coefficients in coordinates x, where z = scales·x."""
         basis, level_basis = self.basis * scales, self.level_basis * scales
         return Coefficients(self.origin, self.centre, basis, self.level, level_basis)
 
-    @property
+    @cached_property
     def varies(self) -> Mask:
         """Which coefficients z moves: all but those that were pruned."""
         return self.basis.any(axis=1)
@@ -85,11 +80,14 @@ class Coefficients:
         matrix = np.outer(ones, self.level_basis) + predictors @ self.basis[self.slopes]
         return matrix, factor[:, -1] - ones * self.level - predictors @ self.centre[self.slopes]
 
-    def fitted(self, predictors: Matrix) -> tuple[Vector, Matrix]:
-        """a and B such that the rows' fitted values, less the origin's response, are a + B·z."""
+    def fitted(self, predictors: Matrix, most: int | None = None) -> tuple[Vector, Matrix]:
+        """a and B such that the rows' fitted values, less the origin's response, are a + B·z.
+
+        B has only its first ``most`` columns, if that is given.
+        """
         shifted = predictors - self.origin[:-1]
-        loadings = shifted @ self.basis[self.slopes]
-        loadings += self.level_basis
+        loadings = shifted @ self.basis[self.slopes, :most]
+        loadings += self.level_basis[:most]
         return shifted @ self.centre[self.slopes] + self.level, loadings
 
     @cached_property

@@ -21,7 +21,6 @@ from bayesaudit.models.linear.noise_posterior import (
 )
 from bayesaudit.models.linear.parameters import Parameters
 from bayesaudit.models.linear.spectrum import Spectrum
-from bayesaudit.models.quadrature import gauss_rule
 from bayesaudit.models.scale_mixture import ScaleMixture, standard_log_density
 from bayesaudit.models.solution import LeaveOneOut, Marginals, Posterior
 from bayesaudit.models.summary import Summary
@@ -44,10 +43,6 @@ class ExactPosterior(Posterior):
     @cached_property
     def noise(self) -> NoisePosterior:
         return noise_posterior(self.spectrum, self.belief.noise)
-
-    @cached_property
-    def _given_noise(self) -> tuple[Matrix, Matrix]:
-        return self.spectrum.given(self.noise.variances)
 
     def marginals(self, interval: float) -> Marginals:
         mixture = self.coefficient_marginals(slice(None))
@@ -82,9 +77,15 @@ class ExactPosterior(Posterior):
         points = means + np.sqrt(variances) * rng.standard_normal(means.shape)
         return self.parameters.draws(self.spectrum.coefficients.at(points.T), sds)
 
-    def predictive(self, rows: Rows) -> ScaleMixture:
+    def predictive(self, rows: Rows, nodes: int | None = None) -> ScaleMixture:
+        """``nodes`` values of σ stand for its whole lattice, if that is given."""
         level, noise = self.spectrum.coefficients.origin[-1], self.noise
-        variances, weights = self._predictive_nodes
+        variances, weights = noise.variances, noise.weights
+        # Where σ is known to 1%, six give moments and intervals to rounding error.
+        if isinstance(noise, LatticeNoise) and (
+            nodes or np.ptp(noise.grid.nodes) < _NARROW_LATTICE
+        ):
+            variances, weights = noise.few_nodes(nodes or 6)
 
         def components(block: slice) -> tuple[Matrix, Matrix]:
             location, scale = self._components(rows.take(block), variances)
@@ -92,24 +93,12 @@ class ExactPosterior(Posterior):
 
         return ScaleMixture(len(rows), components, weights, noise.df, noise.has_variance)
 
-    @cached_property
-    def _predictive_nodes(self) -> tuple[Vector | None, Vector]:
-        """Fewer values of σ² and their weights, where σ is known to 1%; else the lattice's own.
-
-        They give moments and intervals to rounding error. `log_density` does not use them.
-        """
-        noise = self.noise
-        if not isinstance(noise, LatticeNoise) or np.ptp(noise.grid.nodes) > _NARROW_LATTICE:
-            return None, noise.weights
-        log_sds, weights = gauss_rule(noise.grid.nodes, noise.weights, 6)
-        return np.exp(2 * log_sds), weights
-
     def log_density(self, rows: Rows) -> Vector:
         noise, result = self.noise, np.empty(len(rows))
         is_far = np.zeros(len(rows), dtype=bool)
 
         def fill(block: slice) -> None:
-            each = self._log_densities(rows.take(block)) + np.log(noise.weights)
+            each = self._log_densities(rows.take(block), noise.variances) + np.log(noise.weights)
             peak = each.max(axis=1)
             shares = np.exp(each - peak[:, None])
             result[block] = peak + np.log(shares.sum(axis=1))
@@ -130,27 +119,23 @@ class ExactPosterior(Posterior):
     def coefficient_marginals(self, which: slice | Vector) -> ScaleMixture:
         """The distributions of some of the coefficients as written."""
         coefficients, noise = self.spectrum.coefficients, self.noise
-        means, variances = self._given_noise
         basis, centre = coefficients.basis[which], coefficients.centre[which]  # type: ignore[index]
-        location, scale = centre[:, None] + basis @ means, np.sqrt(basis**2 @ variances)
-        has_variance = noise.has_variance or not self.belief.n_flat
-        return ScaleMixture(
-            len(centre),
-            lambda block: (location[block], scale[block]),
-            noise.weights,
-            noise.df,
-            has_variance,
-        )
 
-    def _components(self, rows: Rows, variances: Vector | None = None) -> tuple[Matrix, Matrix]:
+        def components(block: slice) -> tuple[Matrix, Matrix]:
+            means, variances = self.spectrum.moments(basis[block], noise.variances)
+            return centre[block, None] + means, np.sqrt(variances)
+
+        has_variance = noise.has_variance or not self.spectrum.n_flat
+        return ScaleMixture(len(centre), components, noise.weights, noise.df, has_variance)
+
+    def _components(self, rows: Rows, variances: Vector) -> tuple[Matrix, Matrix]:
         """Predictive locations (less the origin's response) and scales given each σ², (n, G)."""
-        means, spreads = self._given_noise if variances is None else self.spectrum.given(variances)
-        variances = self.noise.variances if variances is None else variances
         offsets, loadings = self.spectrum.coefficients.fitted(rows.predictors)
+        means, spreads = self.spectrum.moments(loadings, variances)
         noise = variances if rows.weights is None else variances / rows.weights[:, None]
-        return offsets[:, None] + loadings @ means, np.sqrt(noise + loadings**2 @ spreads)
+        return offsets[:, None] + means, np.sqrt(noise + spreads)
 
-    def _log_densities(self, rows: Rows, variances: Vector | None = None) -> Matrix:
+    def _log_densities(self, rows: Rows, variances: Vector) -> Matrix:
         location, scale = self._components(rows, variances)
         residuals = (rows.observed - self.spectrum.coefficients.origin[-1]) - location
         return standard_log_density(residuals / scale, self.noise.df) - np.log(scale)

@@ -57,9 +57,11 @@ class Factorised(Posterior):
         means, variances = (part[:, 0] for part in spectrum.given(np.array([variance])))
         misfits = spectrum.signals - spectrum.gains * means
         squares = spectrum.residual + float(misfits @ misfits + spectrum.gains**2 @ variances)
-        sizes = (means**2 + variances)[spectrum.n_flat :]
+        prior_variances = spectrum.prior_variances[spectrum.n_flat :]
+        sizes = (means**2 + variances)[spectrum.n_flat :] / prior_variances
         count = spectrum.count
         constant = spectrum.log_constant + (np.log(variances) + 1 + LOG_2PI).sum() / 2
+        constant -= np.log(prior_variances).sum() / 2
         if spectrum.scales_with_noise:
             count, squares = count + len(sizes), squares + sizes.sum()
         else:
@@ -102,7 +104,8 @@ class Factorised(Posterior):
     def moments(self) -> tuple[Vector, Vector]:
         """The means and sds of the coefficients as written."""
         basis = self.coefficients.basis
-        return self.coefficients.centre + basis @ self.means, np.sqrt(basis**2 @ self.variances)
+        variances = np.einsum("ij,ij,j->i", basis, basis, self.variances)
+        return self.coefficients.centre + basis @ self.means, np.sqrt(variances)
 
     def marginals(self, interval: float) -> Marginals:
         from scipy.special import ndtri

@@ -24,7 +24,7 @@ from bayesaudit.models.linear.factorised import (
     rough_variance,
 )
 from bayesaudit.models.linear.hierarchical_posterior import HierarchicalPosterior
-from bayesaudit.models.linear.problem import LinearProblem
+from bayesaudit.models.linear.problem import check_noise, check_peak
 from bayesaudit.models.linear.single import SingleOutput
 from bayesaudit.models.priors.noise import Exponential, InverseGamma
 from bayesaudit.models.problem import Solver
@@ -50,7 +50,7 @@ class HierarchicalProblem(SingleOutput):
     def of(cls, model: GaussianModel, design: Design, summary: Summary) -> HierarchicalProblem:
         """With the default prior on the intercept and the noise."""
         scale = float(response_scales(design, summary)[0])
-        coefficients = flat_intercept(design, summary, np.eye(len(design.columns)))
+        coefficients = flat_intercept(design, summary, np.ones(len(design.columns)))
         noise = model.noise_sd or Exponential(1 / scale)
         unit = Belief(coefficients, noise, int(design.has_intercept))
         hyper_prior = InverseGamma(model.prior.shape, model.prior.rate)
@@ -66,13 +66,11 @@ class HierarchicalProblem(SingleOutput):
     @cached_property
     def exact(self) -> HierarchicalPosterior:
         """The exact posterior, once it is known to exist."""
-        self._given(self.unit).check_noise()
-        return HierarchicalPosterior(
+        posterior = HierarchicalPosterior(
             self.parameters, self.unit, self.level_sd, self.hyper_prior, self.summary
         )
-
-    def _given(self, belief: Belief) -> LinearProblem:
-        return LinearProblem(self.model, self.design, self.summary, self.parameters, belief)
+        check_noise(self, self.unit, posterior.unit_spectrum)
+        return posterior
 
     def point(self, coefficients: Matrix, noise_root: Matrix) -> Draws:
         return {**super().point(coefficients, noise_root), "precision": np.full(1, np.nan)}
@@ -113,7 +111,8 @@ class HierarchicalProblem(SingleOutput):
         return HierarchicalTarget(self.exact, follows_scales=True)
 
     def adjusted(self, method: str, solution: Solution, rng: np.random.Generator) -> Solution:
-        return self._given(self.unit).adjusted(method, solution, rng)
+        check_peak(method, self.unit, self.exact.unit_spectrum)
+        return solution
 
     def draw_prior(self, rng: np.random.Generator, size: int) -> Draws:
         unit, first = self.unit.coefficients, self.unit.n_flat

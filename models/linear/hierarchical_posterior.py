@@ -30,6 +30,27 @@ from bayesaudit.models.summary import Summary
 
 
 @dataclass(frozen=True, eq=False)
+class _Node(ExactPosterior):
+    """The posterior where each z of ``belief`` is N(0, sd²), even those that it calls flat."""
+
+    sds: Vector
+    shared: tuple[Summary, Spectrum]
+    """The spectrum of ``belief`` itself, and the rows that it is of."""
+
+    @cached_property
+    def spectrum(self) -> Spectrum:
+        (summary, spectrum), first, unit = self.shared, self.belief.n_flat, self.belief.coefficients
+        is_centred = not first or np.array_equal(unit.level_basis[1:], -summary.offset[:-1])
+        if summary is not self.summary or not is_centred:
+            return Spectrum.of(Belief(unit.scaled(self.sds), self.belief.noise), self.summary)
+        # The level is then independent of the slopes, and one SVD serves every node.
+        sds = self.sds.copy()
+        sds[:first] /= np.abs(spectrum.coefficients.level_basis[:first])
+        constant = summary.log_weight / 2
+        return dataclasses.replace(spectrum, prior_sds=sds, n_flat=0, log_constant=constant)
+
+
+@dataclass(frozen=True, eq=False)
 class HierarchicalPosterior(Posterior):
     """Throughout, u is the log of the slopes' prior sd: α = exp(−2u)."""
 
@@ -48,22 +69,10 @@ class HierarchicalPosterior(Posterior):
     def given(self, log_sd: float) -> ExactPosterior:
         """The posterior at one u."""
         if log_sd not in self._known:
-            first, unit = self.unit.n_flat, self.unit.coefficients
-            scales = np.full(len(unit.centre), math.exp(log_sd))
-            scales[:first] = self.level_sd
-            belief = Belief(unit.scaled(scales), self.unit.noise)
-            posterior = self._known[log_sd] = ExactPosterior(self.parameters, belief, self.summary)
-            if not first or np.array_equal(unit.level_basis[1:], -self.summary.offset[:-1]):
-                # The level is then independent of the slopes, and one SVD serves every u.
-                spectrum = self.unit_spectrum
-                scales[:first] /= np.abs(spectrum.coefficients.level_basis[:first])
-                vars(posterior)["spectrum"] = dataclasses.replace(
-                    spectrum,
-                    coefficients=spectrum.coefficients.scaled(scales),
-                    gains=spectrum.gains * scales,
-                    n_flat=0,
-                    log_constant=self.summary.log_weight / 2,
-                )
+            sds = np.full(len(self.parameters.names), math.exp(log_sd))
+            sds[: self.unit.n_flat] = self.level_sd
+            shared = self.summary, self.unit_spectrum
+            self._known[log_sd] = _Node(self.parameters, self.unit, self.summary, sds, shared)
         return self._known[log_sd]
 
     @cached_property

@@ -47,11 +47,10 @@ class LearnedProblem(LinearProblem):
         if isinstance(model.prior, ARD):
             search = maximum_evidence.relevance_maximum
         maximum = search(Centred.of(summary, design.has_intercept), model.noise_sd, max_iter, tol)
-        root = np.diag(np.sqrt(maximum.variances))[:, maximum.variances > 0]
         # This height of the intercept's flat prior makes the evidence that of the centred data.
         height = (math.log(summary.total_weight / maximum.noise_variance) - LOG_2PI) / 2
         belief = Belief(
-            flat_intercept(design, summary, root),
+            flat_intercept(design, summary, np.sqrt(maximum.variances)),
             math.sqrt(maximum.noise_variance),
             n_flat=int(design.has_intercept),
             log_flat_density=height * design.has_intercept,
@@ -70,7 +69,25 @@ class LearnedProblem(LinearProblem):
         return {**super().solvers(), "exact": _solve_given_the_maximum}
 
     def findings(self) -> tuple[Finding, ...]:
-        return super().findings() + _stopped(self.maximum)
+        return super().findings() + _stopped(self.maximum) + self._doubts_of_noise()
+
+    def _doubts_of_noise(self) -> tuple[Finding, ...]:
+        if self.maximum.holds_noise:
+            reason = (
+                "The evidence rises as the noise shrinks to nothing, so the noise is held at its "
+                "mean under the default prior, and only the slopes' precision is at its maximum."
+            )
+            return (Finding("caution", reason),)
+        # ARD spends a row on each column that it weighs, also on those that it prunes.
+        is_choosy = isinstance(self.model.prior, ARD)
+        spent = len(self.design.columns) if is_choosy else self.exact.effective_parameters
+        if self.model.noise_sd is None and 2 * spent > self.n_rows:
+            reason = (
+                f"The slopes use up over half of the {self.n_rows} rows, so the noise may be too "
+                "small and the intervals too narrow. Use Hierarchical(shape, rate) or the default."
+            )
+            return (Finding("caution", reason),)
+        return ()
 
     def members(self, posterior: Posterior) -> Mapping[str, Any]:
         """α (one for each slope under `ARD`), β = 1/σ², γ, and the names of the pruned slopes."""

@@ -16,7 +16,7 @@ from bayesaudit.models.dependence import Dependence
 from bayesaudit.models.inverse_wishart import triangular_inverse
 from bayesaudit.models.sampled import PointEstimate
 from bayesaudit.models.solution import Finding, Marginals, Solution
-from bayesaudit.models.summary import Summary, triangular
+from bayesaudit.models.summary import Summary, least_norm, triangular
 
 if TYPE_CHECKING:
     from bayesaudit.models.linear.summarised import Summarised
@@ -77,7 +77,10 @@ class LeastSquares:
 
     @cached_property
     def _axes(self) -> tuple[Array, Matrix]:
-        """Steps in the coefficients about the origin: whitened ones, and those that fit alike."""
+        """Steps in the coefficients about the origin: whitened ones, and those that fit alike.
+
+        With more columns than rows, the second kind are too many to list, and are left out.
+        """
         design, first = self.factor[: self.size, : self.size], self.problem.design.has_intercept
         if not self.dependence.columns:
             return triangular_inverse(design.T).T, np.zeros((self.size, 0))
@@ -85,14 +88,14 @@ class LeastSquares:
         sizes = np.linalg.norm(slopes, axis=0)
         floors = 1e-14 * np.abs(self.problem.summary.mean[: len(sizes)] * design[0, 0]) * first
         varies, sizes = sizes > floors, np.where(sizes > floors, sizes, 1.0)
-        _, values, right = np.linalg.svd(slopes * varies / sizes)
+        _, values, right = np.linalg.svd(slopes * varies / sizes, full_matrices=False)
         rank = self.dependence.rank - first
         right[rank:][np.abs(right[rank:]) < 1e-10] = 0.0
         right[:rank] /= values[:rank, None]
-        axes = np.zeros((self.size, self.size))
+        axes = np.zeros((self.size, first + len(right)))
         axes[first:, first:] = (right / sizes).T
         if first:
-            axes[0] = (np.eye(self.size)[0] - design[0] @ axes) / design[0, 0]
+            axes[0] = (np.eye(1, axes.shape[1])[0] - design[0] @ axes) / design[0, 0]
         return axes[:, : rank + first], axes[:, rank + first :]
 
     @property
@@ -154,6 +157,14 @@ class LeastSquares:
         if self.problem.design.has_intercept:
             written[0] += (0.0 if is_step else origin[width:]) - origin[:width] @ shifted[1:]
             idle[0] -= origin[:width] @ idle[1:]
+        if len(self.factor) < self.size:
+            # The fit fixes these combinations of the coefficients, and nothing else.
+            design = self.factor[:, : self.size]
+            fixed = (design @ self.whitening).T @ design
+            if self.problem.design.has_intercept:
+                fixed[1:] = (design[1:] @ self.whitening[:, 1:]).T @ design[1:]
+                fixed[0] = np.append(1.0, self.problem.summary.mean[:width])
+            return least_norm(fixed, fixed @ written) if len(fixed) else written
         if idle.size:
             written -= idle @ np.linalg.lstsq(idle, written, rcond=0)[0]
         return written.astype(np.float64)

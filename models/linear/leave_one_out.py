@@ -19,7 +19,6 @@ from bayesaudit.models.linear.noise_posterior import ConjugateNoise, LatticeNois
 from bayesaudit.models.linear.spectrum import Spectrum
 from bayesaudit.models.logspace import LOG_2PI
 from bayesaudit.models.passes import summary_without
-from bayesaudit.models.quadrature import gauss_rule
 from bayesaudit.models.scale_mixture import standard_log_density
 from bayesaudit.models.solution import LeaveOneOut
 from bayesaudit.models.summary import Summary
@@ -52,53 +51,60 @@ def _swift_scores(posterior: ExactPosterior, rows: Rows) -> Matrix:
     spectrum, noise = posterior.spectrum, posterior.noise
     variances, weights = noise.variances, noise.weights
     if isinstance(noise, LatticeNoise):
-        log_sds, weights = gauss_rule(noise.grid.nodes, weights, 3 if len(rows) > 200_000 else 4)
-        variances = np.exp(2 * log_sds)
-    means, spreads = spectrum.given(variances)
-    coefficients, size = spectrum.coefficients, len(means)
-    # Applied to [1, X − origin], these rows give the loadings, then the fitted value at each σ.
-    basis = np.vstack([coefficients.level_basis, coefficients.basis[coefficients.slopes]])
+        variances, weights = noise.few_nodes(3 if len(rows) > 200_000 else 4)
+    means, spreads = spectrum.given(variances, spectrum.rank)
+    # One leverage serves every σ. A row's score is then off by at most this × h (1 + score²)².
+    shares, steps = spreads / variances, np.log(variances) - weights @ np.log(variances)
+    drift = np.abs((shares * steps) @ weights / (shares @ weights)).max(initial=0.0) / 2
+
+    # Applied to [1, X − origin], these rows give a vector whose square is h, then each σ's fit.
+    coefficients, size = spectrum.coefficients, spectrum.rank
+    basis = np.vstack([coefficients.level_basis, coefficients.basis[coefficients.slopes]])[:, :size]
     centre = np.append(coefficients.level, coefficients.centre[coefficients.slopes])
-    product, shares = np.vstack([basis.T, centre + means.T @ basis.T]), (spreads / variances).T
-    product, constants, origin = product[:, 1:].copy(), product[:, :1], coefficients.origin[:-1]
+    product = np.vstack([(basis * np.sqrt(shares @ weights)).T, centre + (basis @ means).T])
+    product, constants, origin = product[:, 1:], product[:, 0], coefficients.origin[:-1]
     # Columns that lie near zero lose no digits without their origin, which saves a pass.
-    factor = posterior.summary.factor
-    if (np.abs(origin) * factor[0, 0] < 10 * np.linalg.norm(factor[1:, 1:-1], axis=0)).all():
-        constants, origin = constants - product @ origin[:, None], np.zeros_like(origin)
+    factor, at_zero = posterior.summary.factor, constants - product @ origin
+    is_near = np.abs(origin) * factor[0, 0] < 10 * np.linalg.norm(factor[1:, 1:-1], axis=0)
+    if is_near.all() and at_zero[:size] @ at_zero[:size] < 1:
+        constants, origin = at_zero, np.zeros_like(origin)
+    # ‖Ax + c‖² is ‖Ax‖² + 2cᵀAx + ‖c‖². A last row for those two terms saves another.
+    product = np.vstack([product, 2 * constants[:size] @ product[:size]])
+    constants = np.append(constants[size:], constants[:size] @ constants[:size])[:, None]
     scores = np.empty((2, len(rows)))
 
     def fill(block: slice) -> None:
         shifted = rows.predictors[block] - origin if origin.any() else rows.predictors[block]
-        both = product @ shifted.T
-        both += constants
-        leverages = shares @ np.square(both[:size], out=both[:size])
-        errors = (rows.observed[block, 0] - coefficients.origin[-1]) - both[size:]
+        loadings, linear = np.split(product @ shifted.T, [size])
+        linear += constants
+        leverages = np.einsum("ij,ij->j", loadings, loadings) + linear[-1]
+        errors = (rows.observed[block, 0] - coefficients.origin[-1]) - linear[:-1]
         if rows.weights is not None:
             leverages *= rows.weights[block]
             errors *= np.sqrt(rows.weights[block])
-        spare = np.where(leverages < 0.5, 1 - leverages, np.nan)
         with np.errstate(all="ignore"):
+            doubt = drift * leverages * (1 + errors[0] ** 2 / variances[0]) ** 2
+            spare = np.where((leverages < 0.5) & (doubt < 1e-10), 1 - leverages, np.nan)
             if isinstance(noise, ConjugateNoise):
-                scores[:, block] = _under_student(noise, errors[0], spare[0])
+                scores[:, block] = _under_student(noise, errors[0], spare)
             else:
-                scores[:, block] = _over_few_nodes(variances[:, None], weights, errors, spare)
+                scores[:, block] = _over_few_nodes(variances, weights, errors, spare)
 
-    for_each_block(fill, row_blocks(len(rows), len(product)))
+    for_each_block(fill, row_blocks(len(rows), len(product), 8 * CELLS_IN_CACHE))
     return scores if rows.weights is None else scores + np.log(rows.weights) / 2
 
 
-def _over_few_nodes(variances: Matrix, weights: Vector, errors: Matrix, spare: Matrix) -> Matrix:
+def _over_few_nodes(
+    variances: Vector, weights: Vector, errors: Matrix, spare: Vector
+) -> tuple[Vector, Vector]:
     """`_over_lattice` by Gauss's rule: good to 1e-10 where a row's density barely moves with σ."""
-    squares, inflation, deflation = errors**2, 1 / spare, 1 / (2 - spare)
-    squares *= 0.5 / variances
-    inverses = np.exp(squares * inflation)
-    inverses *= np.sqrt(inflation * variances, out=inflation)
-    squares *= -deflation
-    densities = np.exp(squares, out=squares)
-    densities *= np.sqrt(deflation * (1 / variances), out=deflation)
-    is_level = inverses.max(axis=0) < 1.1 * inverses.min(axis=0)
-    held_out = np.where(is_level, -np.log(weights @ inverses), np.nan)
-    return np.array([held_out, np.log(weights @ densities)]) - LOG_2PI / 2
+    sds, inflation, deflation = np.sqrt(2 * np.pi * variances), 1 / spare, 1 / (2 - spare)
+    squares = errors**2 * (0.5 / variances[:, None])
+    exponents = squares * inflation
+    is_level = np.abs(exponents[0] - exponents[-1] + np.log(sds[0] / sds[-1])) < 0.095
+    inverses = (weights * sds) @ np.exp(exponents, out=exponents) * np.sqrt(inflation)
+    densities = (weights / sds) @ np.exp(squares * -deflation, out=squares) * np.sqrt(deflation)
+    return np.where(is_level, -np.log(inverses), np.nan), np.log(densities)
 
 
 def _careful_scores(posterior: ExactPosterior, rows: Rows) -> tuple[Vector, Vector, Mask]:
@@ -137,9 +143,9 @@ class _Deletion:
 
     def __init__(self, spectrum: Spectrum, rows: Rows) -> None:
         self.spectrum, seen = spectrum, slice(spectrum.rank)
-        offsets, loadings = spectrum.coefficients.fitted(rows.predictors)
+        offsets, loadings = spectrum.coefficients.fitted(rows.predictors, spectrum.rank)
         response = (rows.observed[:, 0] - spectrum.coefficients.origin[-1]) - offsets
-        self.loadings, self.log_scale = loadings[:, seen], np.zeros(1)
+        self.loadings, self.log_scale = loadings, np.zeros(1)
         if rows.weights is not None:
             self.loadings *= np.sqrt(rows.weights[:, None])
             response, self.log_scale = response * np.sqrt(rows.weights), np.log(rows.weights) / 2
@@ -156,7 +162,7 @@ class _Deletion:
 
     def given(self, variances: Vector) -> tuple[Matrix, Matrix]:
         """Each row's residual and its 1 − h for each σ², shaped (n, G)."""
-        penalties = self.spectrum.penalties(variances)[: len(self.gains)]
+        penalties = self.spectrum.penalties(variances, len(self.gains))
         shrinkage = penalties / (penalties + self.gains[:, None] ** 2)
         errors = self.loadings @ (self.estimates[:, None] * shrinkage)
         spare = self.squares @ (shrinkage / self.gains[:, None] ** 2)

@@ -6,7 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.data.arrays import Mask, Matrix, Vector
+from bayesaudit.models.summary import least_norm
 
 MAX_ITER = 500
 TOLERANCE = 1e-10
@@ -53,10 +54,24 @@ class PenalisedSquares:
 
     def ridge(self, lam: float) -> Vector:
         """By least squares with a row added for each slope, which keeps the condition number."""
-        count = len(self.lengths)
+        height, count = self.factor.shape
+        if not lam:
+            return np.linalg.lstsq(self.factor / self.lengths, self.rotated)[0] / self.lengths
+        if height < count:  # Or a column for each residual, where those are fewer.
+            columns = np.hstack([self.factor, math.sqrt(lam) * np.eye(height)])
+            return least_norm(columns, self.rotated)[:count]
         lengths = np.hypot(self.lengths, math.sqrt(lam))
         rows = np.vstack([self.factor, math.sqrt(lam) * np.eye(count)]) / lengths
         return np.linalg.lstsq(rows, np.append(self.rotated, np.zeros(count)))[0] / lengths
+
+    def determined(self, slopes: Vector, lam: float, q: float) -> float:
+        """γ: how many of a solution's slopes follow the response. It is the hat matrix's trace."""
+        free = self._free(slopes) | (q == 2)
+        if q <= 1 or not lam:
+            return float(np.linalg.matrix_rank((self.factor / self.lengths)[:, free]))
+        curvatures = lam * q * (q - 1) / 2 * np.abs(slopes[free]) ** (q - 2)
+        gains = np.linalg.svdvals(self.factor[:, free] / np.sqrt(curvatures))
+        return float(((gains / np.hypot(1, gains)) ** 2).sum())
 
     def lasso(self, lam: float) -> Vector:
         """Exactly, in finitely many steps, however correlated the columns are.
@@ -99,19 +114,17 @@ class PenalisedSquares:
             slopes[j] = best
         return slopes
 
+    def _free(self, slopes: Vector) -> Mask:
+        return np.abs(slopes) * self.lengths > 1e-100 * np.linalg.norm(self.rotated)
+
     def _newton(self, slopes: Vector, lam: float, q: float) -> Vector:
-        free = np.abs(slopes) * self.lengths > 1e-100 * np.linalg.norm(self.rotated)
+        free = self._free(slopes)
         if not free.any():
             return slopes
         columns, values = self.factor[:, free], slopes[free]
         pull = lam * q / 2 * np.abs(values) ** (q - 2)
         descent = columns.T @ (self.rotated - columns @ values) - pull * values
-        gram = columns.T @ columns
-        scale = np.sqrt(np.diag(gram) + pull)
-        hessian = (gram + np.diag((q - 1) * pull)) / np.outer(scale, scale)
-        # Under a concave penalty some curvatures are negative; their sizes still lead downhill.
-        curvatures, axes = np.linalg.eigh(hessian)
-        step = axes @ (descent / scale @ axes / np.maximum(np.abs(curvatures), 1e-15)) / scale
+        step = _newton_step(columns, (q - 1) * pull, descent)
         # Near the optimum a true gain is lost in rounding, and must not be taken for a loss.
         best, least = slopes, self.objective(slopes, lam, q) * (1 + 1e-14)
         for halvings in range(30):
@@ -124,6 +137,23 @@ class PenalisedSquares:
             elif best is not slopes:
                 break
         return best
+
+
+def _newton_step(columns: Matrix, bends: Vector, descent: Vector) -> Vector:
+    """(RᵀR + diag(bends))⁻¹·descent, or a way downhill where a concave penalty spoils that."""
+    height, count = columns.shape
+    if height < count:
+        # The Hessian is the identity but for a few directions, so it need never be formed.
+        scale = np.sqrt(np.abs(bends) + 1e-14 * np.vecdot(columns.T, columns.T))
+        _, gains, axes = np.linalg.svd(columns / scale, full_matrices=False)
+        seen = axes @ (descent / scale)
+        unseen = descent / scale - seen @ axes
+        unseen -= axes @ unseen @ axes  # Again, since the first time leaves rounding errors.
+        return (unseen + seen / (1 + gains**2) @ axes) / scale
+    hessian = columns.T @ columns
+    scale = np.sqrt(np.diag(hessian) + np.abs(bends))
+    curvatures, axes = np.linalg.eigh((hessian + np.diag(bends)) / np.outer(scale, scale))
+    return axes @ (descent / scale @ axes / np.maximum(np.abs(curvatures), 1e-15)) / scale
 
 
 def _shrunk(value: float, lam: float, q: float) -> float:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -29,6 +29,8 @@ class Maximum:
     noise_variance: float
     iterations: int
     converged: bool
+    holds_noise: bool = False
+    """True where the evidence has no peak in σ, so that σ was set first."""
 
 
 def shared_maximum(data: Centred, noise_sd: float | None, max_iter: int, tol: float) -> Maximum:
@@ -70,7 +72,8 @@ def shared_maximum(data: Centred, noise_sd: float | None, max_iter: int, tol: fl
             determined = (gains / (gains + np.exp(grid[peaks, None]))).sum(axis=1)
             peaks = peaks[rows - determined >= min(rows / 2, _ROWS_FOR_THE_NOISE)]
         if not len(peaks):
-            raise _no_noise(data)
+            held = _mean_noise(gains, signals, np.exp(-grid))
+            return replace(shared_maximum(data, held, max_iter, tol), holds_noise=True)
         if (best := peaks[np.argmax(values[peaks])]) < len(grid) - 1:
             from scipy.optimize import brentq
 
@@ -86,6 +89,20 @@ def shared_maximum(data: Centred, noise_sd: float | None, max_iter: int, tol: fl
     variance = float(profile(np.array([log_penalty]))[2][0])
     variances = np.full(width, variance * math.exp(-log_penalty))
     return Maximum(variances, variance, iterations, converged)
+
+
+def _mean_noise(gains: Vector, signals: Vector, ratios: Vector) -> float:
+    """E[σ] under its default prior, with the slopes at their best variance for each σ.
+
+    For columns that fit every row: there is then a squared gain and signal for each centred row.
+    """
+    scale = math.sqrt(signals.mean())
+    sds = scale * np.linspace(0.01, 5, 250)
+    spreads = 1 + np.outer(ratios, gains)
+    misfits = np.outer((signals / spreads).sum(axis=1), sds**-2.0)
+    best = (misfits + np.log(spreads).sum(axis=1, keepdims=True)).min(axis=0)
+    log_weights = -best / 2 - len(gains) * np.log(sds) - sds / scale
+    return float(np.average(sds, weights=np.exp(log_weights - log_weights.max())))
 
 
 def relevance_maximum(data: Centred, noise_sd: float | None, max_iter: int, tol: float) -> Maximum:

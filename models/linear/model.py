@@ -32,7 +32,11 @@ class GaussianModel(Model):
 
     prior: Any
     noise_sd: Any
-    noise: str
+    noise: str | None
+
+    def __post_init__(self) -> None:
+        if self.noise is not None:
+            check_choice("noise", self.noise, _NOISES)
 
     @abstractmethod
     def title(self, design: Design) -> str:
@@ -80,7 +84,8 @@ class LinearRegression(GaussianModel):
 
     Without a ``formula`` it takes ``(X, y)`` and adds an intercept. ``prior`` is one of
     `ba.priors`, or None for a weak default that does not depend on units. ``noise_sd`` fixes the
-    noise. With several outputs, ``noise`` is ``"full"``, ``"diagonal"`` or ``"isotropic"``.
+    noise. With several outputs, ``noise`` is ``"full"``, ``"diagonal"`` or ``"isotropic"``: by
+    default full, or diagonal under a prior that has no form for full noise.
     ``weights`` names a column of precisions: a row's noise variance is σ² / weight.
     """
 
@@ -88,13 +93,13 @@ class LinearRegression(GaussianModel):
     _: KW_ONLY
     prior: Any = None
     noise_sd: Any = None
-    noise: str = "full"
+    noise: str | None = None
     weights: str | None = None
 
     def __post_init__(self) -> None:
         if self.formula is not None and not isinstance(self.formula, str):
             raise InputError(f"formula must be text such as 'y ~ x', not {self.formula!r}.")
-        check_choice("noise", self.noise, _NOISES)
+        super().__post_init__()
 
     @property
     def request(self) -> Request:
@@ -113,17 +118,17 @@ class GaussianMean(GaussianModel):
 
     Without a ``column`` it takes one array. With a known ``noise_sd``, the fit's
     ``pseudo_observations`` says how many rows the prior is worth. A vector's ``noise`` is
-    ``"full"``, ``"diagonal"`` or ``"isotropic"``.
+    ``"full"``, ``"diagonal"`` or ``"isotropic"``, as in `LinearRegression`.
     """
 
     column: str | Sequence[str] | None = None
     _: KW_ONLY
     prior: Any = None
     noise_sd: Any = None
-    noise: str = "full"
+    noise: str | None = None
 
     def __post_init__(self) -> None:
-        check_choice("noise", self.noise, _NOISES)
+        super().__post_init__()
         if isinstance(self.column, list):
             object.__setattr__(self, "column", tuple(self.column))
 

@@ -19,7 +19,7 @@ from bayesaudit.models.priors.noise import (
     NoisePrior,
     log_sd_density,
 )
-from bayesaudit.models.quadrature import Lattice, lattice, quantiles
+from bayesaudit.models.quadrature import Lattice, gauss_rule, lattice, quantiles
 from bayesaudit.models.scale_mixture import log_gamma_step
 
 
@@ -132,6 +132,11 @@ class LatticeNoise(UnknownNoise):
         hints = [math.log(total / spectrum.count) / 2 for total in sums if total > 0]
         hints.append(self.prior.form[-1])
         return lattice(lambda u: self.log_joint(u) + log_factors(u), min(hints), max(hints))
+
+    def few_nodes(self, count: int) -> tuple[Vector, Vector]:
+        """So many values of σ², and their weights, by Gauss's rule."""
+        log_sds, weights = gauss_rule(self.grid.nodes, self.weights, count)
+        return np.exp(2 * log_sds), weights
 
     def is_unsafe(self, shares: Matrix) -> Mask:
         """Which rows of integrand values at the nodes this lattice can't integrate accurately."""

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from bayesaudit.data.arrays import Vector
+from bayesaudit.data.arrays import Array, Vector
+from bayesaudit.data.rows import Rows
 from bayesaudit.errors import InputError, check_count, check_positive
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.linear.belief import check_independent
@@ -19,6 +19,7 @@ from bayesaudit.models.linear.centred import Centred
 from bayesaudit.models.linear.lq import MAX_ITER, TOLERANCE, PenalisedSquares
 from bayesaudit.models.linear.problem import LinearProblem
 from bayesaudit.models.linear.single import SingleOutput
+from bayesaudit.models.predictive import Predictive
 from bayesaudit.models.priors.arguments import frozen_numbers
 from bayesaudit.models.problem import Solver
 from bayesaudit.models.sampled import PointEstimate
@@ -30,6 +31,30 @@ if TYPE_CHECKING:
     from bayesaudit.models.linear.lq_target import LqTarget
 
 _PATH_POINTS = 60
+
+
+@dataclass(frozen=True, eq=False)
+class PenalisedEstimate(PointEstimate):
+    """A penalised fit. It predicts with the error to expect on new rows, not with the noise."""
+
+    forecast: Draws = field(kw_only=True)
+    """The same draw, with that error as its ``noise_sd``."""
+
+    def predictive(self, rows: Rows) -> Predictive:
+        return self.problem.predictive(self.forecast, rows)
+
+    def log_density(self, rows: Rows) -> Vector:
+        return self.problem.log_likelihood(self.forecast, rows)[0]
+
+
+def forecast_variance(squares: Any, spare: Any, count: int, total: float) -> Array:
+    """A new row's mean squared error, by generalised cross-validation (Golub et al. 1979).
+
+    ``squares`` is the sum of squared residuals, and ``spare`` is n less the effective parameters.
+    A fit that leaves no row to judge it by is given the error of no slopes, whose sum is ``total``.
+    """
+    estimate = count * squares / np.maximum(spare, 1e-6) ** 2
+    return np.where(spare > 1e-6, estimate, total / max(count - 1, 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,10 +181,21 @@ def _solve_penalised(
     prior = problem.model.prior
     slopes, converged = problem.squares.solve(prior.lam, prior.q, max_iter, tol)
     constraint = problem.size_of(slopes)
-    # The joint mode of σ. A constant response keeps a trace of noise, so densities stay finite.
-    misfit = problem.centred.squares(slopes) + prior.lam * constraint
-    noise_sd = max(math.sqrt(misfit / (problem.noise_exponent + 1)), 1e-150)
-    draws = problem.point(problem.centred.coefficients(slopes)[None], np.array([[noise_sd]]))
+    centred, count = problem.centred, problem.n_rows
+    squares, determined = (
+        centred.squares(slopes),
+        problem.squares.determined(slopes, prior.lam, prior.q),
+    )
+    misfit, rows = squares + prior.lam * constraint, count - problem.design.has_intercept
+    # The mode of σ with the coefficients integrated out: exactly so for a ridge. Their joint mode
+    # would count every slope as a further 2/q rows with no residual.
+    noise = misfit / (rows + 1 + determined * (2 / prior.q - 1))
+    error = forecast_variance(squares, rows - determined, count, centred.squares(0 * slopes))
+    # A constant response keeps a trace of noise, so that densities stay finite.
+    draws, forecast = (
+        problem.point(centred.coefficients(slopes)[None], np.full((1, 1), max(each**0.5, 1e-150)))
+        for each in (noise, float(error))
+    )
 
     findings = [Finding("trust", f"The penalty amounts to Σ|w|^{prior.q:g} ≤ {constraint:.6g}.")]
     if not converged:
@@ -170,7 +206,6 @@ def _solve_penalised(
         findings.append(Finding("caution", reason))
     if not misfit and problem.parameters.known_noise is None:
         findings.append(Finding("reject", "The response is constant, so its noise is unknown."))
-    evidence = "A point estimate has no evidence."
-    return Solution(
-        PointEstimate(problem, draws), evidence, tuple(findings), {"constraint": constraint}
-    )
+    details = {"constraint": constraint, "effective_parameters": determined}
+    posterior = PenalisedEstimate(problem, draws, forecast=forecast)
+    return Solution(posterior, "A point estimate has no evidence.", tuple(findings), details)

@@ -13,12 +13,12 @@ import numpy as np
 from bayesaudit.data.arrays import Vector
 from bayesaudit.errors import InputError
 from bayesaudit.models.layout import Draws
-from bayesaudit.models.linear.belief import Belief
+from bayesaudit.models.linear.belief import Belief, check_independent
 from bayesaudit.models.linear.exact import ExactPosterior
 from bayesaudit.models.linear.factorised import solve_factorised
 from bayesaudit.models.linear.single import SingleOutput
-from bayesaudit.models.priors.gaussian import ZellnerG
-from bayesaudit.models.priors.noise import InverseGamma, NoisePrior
+from bayesaudit.models.linear.spectrum import Spectrum
+from bayesaudit.models.priors.gaussian import Flat, ZellnerG
 from bayesaudit.models.problem import Solver
 from bayesaudit.models.solution import Evidence, Finding, Posterior, Solution
 from bayesaudit.models.target import Target
@@ -38,31 +38,11 @@ class LinearProblem(SingleOutput):
     @cached_property
     def exact(self) -> ExactPosterior:
         """The exact posterior, once it is known to exist."""
-        self.check_noise()
-        return self._posterior
-
-    @cached_property
-    def _posterior(self) -> ExactPosterior:
-        return ExactPosterior(self.parameters, self.belief, self.summary)
-
-    def check_noise(self) -> None:
-        """Refuse rows that would leave the noise at zero."""
-        spectrum = self._posterior.spectrum
-        if self._noise_can_vanish and spectrum.count > spectrum.rank:
-            spread = np.linalg.norm(self.summary.centred[:, -1])
-            size = abs(self.summary.mean[-1]) * self.summary.factor[0, 0]
-            is_held_off = self.belief.scales_with_noise and spread > 0
-            if np.sqrt(spectrum.residual) <= 2e-14 * spread + 4e-16 * size and not is_held_off:
-                raise InputError(
-                    f"'{self.design.responses[0]}' is constant or fitted perfectly, so the noise "
-                    "would be zero. Check that no predictor is a copy of it. Otherwise give "
-                    "noise_sd, or a prior with InverseGamma noise."
-                )
-
-    @property
-    def _noise_can_vanish(self) -> bool:
-        noise = self.belief.noise
-        return isinstance(noise, NoisePrior) and not isinstance(noise, InverseGamma)
+        if isinstance(self.model.prior, Flat):
+            check_independent("Flat", self.design, self.summary)
+        posterior = ExactPosterior(self.parameters, self.belief, self.summary)
+        check_noise(self, self.belief, posterior.spectrum)
+        return posterior
 
     def to_pymc(self) -> pm.Model:
         from bayesaudit.models.linear.declaration import declare
@@ -111,20 +91,14 @@ class LinearProblem(SingleOutput):
         )
 
     def adjusted(self, method: str, solution: Solution, rng: np.random.Generator) -> Solution:
-        spectrum = self.exact.spectrum
-        is_unbounded = self._noise_can_vanish and spectrum.count == spectrum.rank
-        if method in ("map", "laplace") and is_unbounded:
-            raise InputError(
-                f"'{method}' needs a peak, and there is none: the coefficients can pass through "
-                f"all {self.n_rows} rows while the noise shrinks to zero. Use 'exact' or 'nuts'."
-            )
+        check_peak(method, self.belief, self.exact.spectrum)
         return solution
 
     @property
     def evidence_convention(self) -> str | None:
         if not isinstance(self.model.prior, ZellnerG):
             return None
-        improper = ["intercept"] * self.belief.n_flat + ["noise"] * self._noise_can_vanish
+        improper = ["intercept"] * self.belief.n_flat + ["noise"] * self.belief.noise_can_vanish
         return f"Zellner's g with an improper {' and '.join(improper)}" if improper else None
 
     def draw_prior(self, rng: np.random.Generator, size: int) -> Draws:
@@ -137,6 +111,30 @@ class LinearProblem(SingleOutput):
 
     def widened(self, factor: float) -> LinearProblem:
         return dataclasses.replace(self, belief=self.belief.widened(factor))
+
+
+def check_noise(problem: SingleOutput, belief: Belief, spectrum: Spectrum) -> None:
+    """Refuse rows that would leave the noise at zero."""
+    summary = problem.summary
+    spread = np.linalg.norm(summary.centred[:, -1])
+    rounding = 2e-14 * spread + 4e-16 * abs(summary.mean[-1]) * summary.factor[0, 0]
+    is_perfect = spectrum.count > spectrum.rank and np.sqrt(spectrum.residual) <= rounding
+    is_held_off = belief.scales_with_noise and spread > 0
+    if is_perfect and belief.noise_can_vanish and not is_held_off:
+        raise InputError(
+            f"'{problem.design.responses[0]}' is constant or fitted perfectly, so the noise "
+            "would be zero. Check that no predictor is a copy of it. Otherwise give "
+            "noise_sd, or a prior with InverseGamma noise."
+        )
+
+
+def check_peak(method: str, belief: Belief, spectrum: Spectrum) -> None:
+    """Refuse a method that climbs, where the density rises without limit."""
+    if method in ("map", "laplace") and belief.noise_can_vanish and spectrum.count == spectrum.rank:
+        raise InputError(
+            f"'{method}' needs a peak, and there is none: the coefficients can pass through "
+            f"all {spectrum.count} rows while the noise shrinks to zero. Use 'exact' or 'nuts'."
+        )
 
 
 def solve_exactly(problem: Any, rng: np.random.Generator) -> Solution:

@@ -11,6 +11,7 @@ import numpy as np
 
 from bayesaudit.data.arrays import Vector
 from bayesaudit.data.design import Design
+from bayesaudit.data.limits import check_limit
 from bayesaudit.errors import InputError, quoted
 from bayesaudit.models.default_prior import response_scales
 from bayesaudit.models.linear.belief import Belief
@@ -26,12 +27,15 @@ from bayesaudit.models.multivariate.stacked_posterior import Stacking
 from bayesaudit.models.priors.arguments import frozen_numbers
 from bayesaudit.models.priors.gaussian import Flat, Normal, NormalInverseGamma, ZellnerG
 from bayesaudit.models.priors.noise import Exponential
-from bayesaudit.models.priors.penalties import Ridge
+from bayesaudit.models.priors.penalties import Lq, Ridge
 from bayesaudit.models.priors.wishart import NormalInverseWishart
 from bayesaudit.models.summary import Summary
 
 if TYPE_CHECKING:
     from bayesaudit.models.linear.model import GaussianModel
+
+# Time grows as the cube of this, however few the rows.
+_MOST_TOGETHER = 5000
 
 
 def problem_of(model: GaussianModel, design: Design, summary: Summary) -> SeveralOutputs:
@@ -39,13 +43,14 @@ def problem_of(model: GaussianModel, design: Design, summary: Summary) -> Severa
     single = dataclasses.replace(model, noise_sd=None).parameters(design)  # type: ignore[type-var]
     outputs = Outputs(design.responses, single.names, single.is_mean)
     prior, sds, basics = model.prior, _known_sds(model.noise_sd, design), (model, design, summary)
-    noise = model.noise if sds is None else "known"
+    noise = "known" if sds is not None else model.noise or _usual_noise(prior)
     if isinstance(prior, NormalInverseWishart):
         if noise != "full":
             raise InputError(
                 "NormalInverseWishart is a prior on a full noise covariance: leave out noise and "
                 "noise_sd, or use Normal or NormalInverseGamma."
             )
+        _check_size(noise, outputs)
         return FullProblem(*basics, outputs, full_prior.from_wishart(prior, design, summary))
     _check_pair(prior, noise)
 
@@ -55,6 +60,7 @@ def problem_of(model: GaussianModel, design: Design, summary: Summary) -> Severa
             f"With noise='{noise}', the prior's cov can't tie one output to another. Give "
             "noise_sd, use noise='isotropic', or use NormalInverseWishart."
         )
+    _check_size("isotropic" if is_tied else noise, outputs)
     parts: list[Any] = []
     for at, own in enumerate(priors):
         alone = dataclasses.replace(
@@ -66,6 +72,8 @@ def problem_of(model: GaussianModel, design: Design, summary: Summary) -> Severa
         one = dataclasses.replace(model, prior=own, noise_sd=sd)  # type: ignore[type-var]
         parts.append(one.from_summary(alone, one_summary(summary, len(design.columns), at)))
 
+    if noise == "full" and prior is None and not all(map(_has_posterior, parts)):
+        noise = "diagonal"  # Least squares still answers. Any other method says what is wrong.
     if noise == "full":
         make = full_prior.default_prior if prior is None else full_prior.from_single_priors
         return FullProblem(*basics, outputs, make(parts, design, summary))
@@ -79,9 +87,8 @@ def problem_of(model: GaussianModel, design: Design, summary: Summary) -> Severa
     elif prior is None:
         scale = math.sqrt(np.mean(response_scales(design, summary) ** 2))
         belief = dataclasses.replace(belief, noise=Exponential(1 / scale))
-    max(
-        parts, key=lambda part: np.linalg.norm(part.summary.factor[len(design.columns) + 1 :])
-    ).check_noise()
+    if not any(map(_has_posterior, parts)):
+        return SeparateProblem(*basics, outputs, tuple(parts))
     return StackedProblem(*basics, outputs, stacking, belief)
 
 
@@ -97,19 +104,39 @@ def _known_sds(noise_sd: Any, design: Design) -> Vector | None:
     return np.full(len(design.responses), sds)
 
 
-def _check_pair(prior: Any, noise: str) -> None:
+def _has_posterior(part: LinearProblem) -> bool:
+    try:
+        return bool(part.exact)
+    except InputError:
+        return False
+
+
+def _usual_noise(prior: Any) -> str:
+    """Full, for every prior that is conjugate to it."""
     is_conjugate = (
         prior is None
-        or isinstance(prior, NormalInverseGamma | ZellnerG)
-        or (isinstance(prior, Ridge) and prior.lam > 0)
+        or isinstance(prior, NormalInverseGamma | NormalInverseWishart | ZellnerG)
+        or (isinstance(prior, Ridge | Lq) and prior.q == 2 and prior.lam > 0)
         or (isinstance(prior, Flat) and prior.noise is None)
     )
+    return "full" if is_conjugate else "diagonal"
+
+
+def _check_pair(prior: Any, noise: str) -> None:
+    is_conjugate = _usual_noise(prior) == "full"
     is_gaussian = is_conjugate or isinstance(prior, Normal | Flat)
     if (noise == "full" and not is_conjugate) or (noise == "isotropic" and not is_gaussian):
         raise InputError(
             f"The prior {type(prior).__name__} has no form for several outputs with "
             f"noise='{noise}'. Use noise='diagonal', which gives each output its own fit."
         )
+
+
+def _check_size(noise: str, outputs: Outputs) -> None:
+    count, size = outputs.shape
+    together = {"full": size, "isotropic": count * size}.get(noise, 0)
+    what = f"With noise='{noise}', the number of coefficients that are solved together"
+    check_limit(what, together, _MOST_TOGETHER, "Use noise='diagonal'.")
 
 
 def _for_each_output(prior: Any, outputs: Outputs) -> tuple[list[Any], bool]:

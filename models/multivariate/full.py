@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bayesaudit.data.arrays import Array, Matrix, Vector
+from bayesaudit.errors import quoted
+from bayesaudit.models.dependence import Dependence
 from bayesaudit.models.inverse_wishart import log_determinant, squared_distances
 from bayesaudit.models.layout import Draws, Layout
 from bayesaudit.models.multivariate.full_posterior import FullPosterior
@@ -51,6 +53,19 @@ class FullProblem(SeveralOutputs):
         from bayesaudit.models.multivariate.declaration import declare_full
 
         return declare_full(self)
+
+    def findings(self) -> tuple[Finding, ...]:
+        found, width, outputs = super().findings(), len(self.design.columns), self.design.responses
+        if self.n_rows <= width + len(outputs):
+            return found
+        every = Dependence.of(self.summary, width + len(outputs), self.design.has_intercept)
+        if repeated := [outputs[at - width] for at in every.columns if at >= width]:
+            reason = (
+                f"The outputs {quoted(repeated)} follow exactly from each other and the "
+                "predictors, so the noise covariance rests on the prior. Consider dropping one."
+            )
+            return (*found, Finding("caution", reason))
+        return found
 
     def solvers(self) -> Mapping[str, Solver]:
         return {"exact": _solve_exactly, **super().solvers()}

@@ -70,7 +70,10 @@ def default_prior(
     scales = response_scales(design, summary)
     rows = _rows(parts, (scales / noise_sds).max() / scales[0])
     origin, df = shift_of(design, summary), len(parts) + 1.0
-    rough = MatrixNormalInverseWishart(design.has_intercept, origin, rows, df, np.diag(noise_sds))
+    # The pull towards no correlation fades as rows are left over, so that a close one is kept.
+    spare = summary.count - parts[0].exact.spectrum.rank
+    pull = np.diag(noise_sds) * max((1 + spare / len(parts)) ** -2, 1e-5)
+    rough = MatrixNormalInverseWishart(design.has_intercept, origin, rows, df, pull)
     # The residuals' correlations. Each fitted coefficient takes one row's worth of the squares
     # and, being conjugate, no degree of freedom: so the scale gives those squares back.
     factor = rough.updated(summary).scale_factor

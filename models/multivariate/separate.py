@@ -14,13 +14,13 @@ import pandas as pd
 from bayesaudit.data.arrays import Matrix, Vector
 from bayesaudit.data.rows import Rows
 from bayesaudit.models.layout import Draws, Layout, Variable
+from bayesaudit.models.linear.penalised import PenalisedEstimate
 from bayesaudit.models.linear.single import SingleOutput
 from bayesaudit.models.multivariate.joint import JointPredictive
 from bayesaudit.models.multivariate.several import SeveralOutputs
 from bayesaudit.models.passes import Block
 from bayesaudit.models.predictive import NumericPredictive
 from bayesaudit.models.problem import Solver
-from bayesaudit.models.sampled import PointEstimate
 from bayesaudit.models.solution import (
     Evidence,
     Finding,
@@ -223,8 +223,9 @@ def _for_each_output(solver: Solver) -> Solver:
         each = [solver(part, rng, **options) for part in problem.parts]
         posteriors, evidence = tuple(one.posterior for one in each), each[0].evidence
         posterior: Posterior = SeparatePosterior(posteriors, len(problem.outputs.names))
-        if isinstance(posteriors[0], PointEstimate):
-            posterior = PointEstimate(problem, posterior.sample(rng, 1))
+        if points := [one for one in posteriors if isinstance(one, PenalisedEstimate)]:
+            forecast = stacked([point.forecast for point in points])
+            posterior = PenalisedEstimate(problem, posterior.sample(rng, 1), forecast=forecast)
         if isinstance(evidence, Evidence):
             total = sum(one.evidence.value for one in each if isinstance(one.evidence, Evidence))
             evidence = dataclasses.replace(evidence, value=total)

@@ -97,8 +97,44 @@ def test_the_penalised_fit_is_the_mode_of_the_declared_density(prior):
     problem = ba.LinearRegression("y ~ x + z", prior=prior).on(table())
     climbed, solved = (solver(problem, None) for solver in (run, problem.solvers()["map"]))
     np.testing.assert_allclose(
-        *(each.posterior.marginals(0.9).mean for each in (climbed, solved)), atol=1e-6
+        *(each.posterior.draws["coefficients"] for each in (climbed, solved)), atol=1e-6
     )
+
+
+def test_a_ridge_has_the_mode_of_its_noise_and_predicts_by_generalised_cross_validation():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(30, 12)), rng.normal(size=30)
+    model = ba.LinearRegression(prior=priors.Ridge(2))
+    fit, exact = ba.fit(model, (x, y)), ba.fit(model, (x, y), method="exact")
+
+    sd = fit.summary().loc["noise_sd", "mean"]
+    assert exact.posterior.marginal_density(13, sd * np.array([0.999, 1, 1.001])).argmax() == 1
+    centred = x - x.mean(axis=0)
+    rest = (
+        np.eye(30)
+        - 1 / 30
+        - centred @ np.linalg.solve(centred.T @ centred + 2 * np.eye(12), centred.T)
+    )
+    assert fit.predict(x)["sd"][0] ** 2 == pytest.approx(
+        30 * (rest @ y) @ (rest @ y) / rest.trace() ** 2
+    )
+
+
+@pytest.mark.parametrize(
+    "prior", [priors.Ridge(1), priors.Lasso(1), priors.Lasso(20), priors.Lq(1, 1.5)]
+)
+@pytest.mark.parametrize(("rows", "columns", "outputs"), [(50, 200, 1), (100, 60, 1), (50, 80, 2)])
+def test_the_band_covers_new_rows_when_the_slopes_are_many(prior, rows, columns, outputs):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(rows + 500, columns))
+    y = (2 * x[:, :1] - x[:, 1:2] + rng.normal(size=(len(x), outputs))).squeeze()
+    noise = "diagonal" if outputs > 1 else None
+
+    band = ba.fit(ba.LinearRegression(prior=prior, noise=noise), (x[:rows], y[:rows])).predict(
+        x[rows:]
+    )
+
+    assert (abs(band["mean"] - y[rows:]) < 1.96 * band["sd"]).to_numpy().mean() > 0.85
 
 
 @pytest.mark.parametrize(("lam", "q"), [(20, 1), (10, 0.5), (5, 4)])
