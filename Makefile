@@ -5,7 +5,7 @@ RUN := $(UV) run --locked
 # Importing PyMC is three times slower without bytecode.
 export UV_COMPILE_BYTECODE := 1
 
-.PHONY: demo test bench lint docs
+.PHONY: demo test bench accuracy lint docs
 
 demo: $(UV)
 	$(RUN) bayesaudit demo
@@ -16,6 +16,9 @@ test: $(UV)
 
 bench: $(UV)
 	$(RUN) python -m benchmarks $(GROUPS)
+
+accuracy: $(UV)
+	$(RUN) python -m benchmarks.accuracy > docs/accuracy.md
 
 docs: $(UV)
 	$(RUN) python docs/api_reference.py > docs/api.md

@@ -1,0 +1,204 @@
+"""Print the page that sets each tool's defaults against the exact answer: `make accuracy`."""
+
+import logging
+import os
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn import datasets
+
+import bayesaudit as ba
+
+HEAD = """# Accuracy beside the peers
+
+Made by `make accuracy`. Every tool runs with its defaults and a fixed seed. The data sets are those
+that scikit-learn ships, or are simulated. For speed, see [performance](performance.md).
+"""
+
+
+def markdown(title: str, text: str, rows: list[dict[str, Any]]) -> str:
+    lines = [rows[0], ["---"] * len(rows[0]), *(row.values() for row in rows)]
+    table = "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+    return f"## {title}\n\n{text}\n\n{table}\n"
+
+
+def winner(ours: float, theirs: float, margin: float) -> str:
+    """For scores where higher is better."""
+    return (
+        "a tie" if abs(ours - theirs) <= margin else "bayesaudit" if ours > theirs else "**peer**"
+    )
+
+
+def raw_diabetes() -> tuple[str, pd.DataFrame]:
+    frame = datasets.load_diabetes(as_frame=True, scaled=False).frame
+    return f"target ~ {' + '.join(frame.columns[:-1])}", frame
+
+
+def peer_posteriors(formula: str, frame: pd.DataFrame) -> Iterator[tuple[str, Callable[[], Any]]]:
+    import bambi
+    import pymc as pm
+    import pymc_extras
+
+    model = ba.LinearRegression(formula).to_pymc(frame)
+    quiet = {"model": model, "random_seed": 0, "progressbar": False}
+    yield "`pm.sample`", lambda: pm.sample(cores=os.cpu_count(), **quiet)
+    yield "`pm.sample_smc`", lambda: pm.sample_smc(cores=1, **quiet)
+    for method in ("advi", "fullrank_advi"):
+        yield (
+            f"`pm.fit`, {method}",
+            lambda m=method: pm.fit(method=m, **quiet).sample(4000, random_seed=0),
+        )
+    yield "`fit_laplace`", lambda: pymc_extras.fit_laplace(draws=4000, **quiet)
+    yield "Bambi's `fit`", lambda: bambi.Model(formula, frame).fit(random_seed=0, progressbar=False)
+
+
+def draws_of(tree: Any, labels: pd.Index) -> pd.DataFrame:
+    posterior = tree["posterior"].to_dataset().stack(sample=("chain", "draw"))
+    if "coefficients" in posterior:
+        columns = [*posterior["coefficients"].values, posterior["noise_sd"].values]
+    else:
+        columns = [posterior[name].values for name in (*labels[:-1], "sigma")]
+    return pd.DataFrame(dict(zip(labels, columns, strict=True)))
+
+
+def posteriors() -> str:
+    formula, frame = raw_diabetes()
+    audit = ba.audit(ba.LinearRegression(formula), frame, seed=0)
+    exact, rows = audit.reference.summary(), []
+
+    def add(tool: str, draws: pd.DataFrame, evidence: float, says: str) -> None:
+        ratios = draws.std() / exact["sd"]
+        gap = evidence - audit.reference.log_evidence().value
+        rows.append(
+            {
+                "tool": tool,
+                "worst mean, in sds": f"{((draws.mean() - exact['mean']).abs() / exact['sd']).max():.2f}",
+                "worst sd ratio": f"{ratios[np.log(ratios).abs().idxmax()]:.2f}",
+                "evidence error": "" if np.isnan(gap) else f"{gap:+.2f}",
+                "verdict": says,
+            }
+        )
+
+    for method in ("nuts", "advi", "fullrank_advi", "laplace"):
+        fit = audit.fits[method]
+        add(
+            f"bayesaudit, {method}", fit.sample(4000, seed=0), fit.log_evidence().value, fit.verdict
+        )
+    for tool, run in peer_posteriors(formula, frame):
+        try:
+            tree = run()
+        except (FloatingPointError, np.linalg.LinAlgError) as error:
+            rows.append(
+                dict.fromkeys(rows[0], "")
+                | {"tool": tool, "verdict": f"raises {type(error).__name__}"}
+            )
+            continue
+        evidence = np.nan
+        if tool == "`pm.sample_smc`":
+            paths = tree["sample_stats"]["log_marginal_likelihood"].values
+            evidence = np.mean(
+                [pd.Series(np.hstack(path), dtype=float).dropna().iloc[-1] for path in paths]
+            )
+        add(tool, draws_of(tree, exact.index), evidence, "")
+    text = (
+        "A regression on the raw diabetes data: 442 rows, and 10 correlated predictors in their own\n"
+        "units. The truth is the exact posterior, which bayesaudit gives by default. PyMC fits the same\n"
+        "declaration. Bambi uses its own default priors, which differ a little. An ELBO's error is\n"
+        "negative, since it is a bound."
+    )
+    return markdown("Posteriors", text, rows)
+
+
+def least_squares() -> str:
+    import statsmodels.api as sm
+    from sklearn.linear_model import LinearRegression
+
+    def digits(estimates: Any) -> float:
+        return float(-np.log10(max(np.abs(np.asarray(estimates) - 1).max(), 1e-16)))
+
+    rows = []
+    for degree in (3, 5, 8):
+        powers = np.array([[x**k for k in range(degree + 1)] for x in range(21)], float)
+        y = powers.sum(axis=1)
+        ours = ba.fit(ba.LinearRegression(), (powers[:, 1:], y), method="ml").summary()["mean"][:-1]
+        learned = LinearRegression().fit(powers[:, 1:], y)
+        peers = digits([learned.intercept_, *learned.coef_]), digits(sm.OLS(y, powers).fit().params)
+        shown = (f"{each:.1f}" for each in (digits(ours), *peers))
+        row = dict(zip(("bayesaudit", "scikit-learn", "statsmodels"), shown, strict=True))
+        rows.append({"degree": degree, **row, "best": winner(digits(ours), max(peers), 0.5)})
+    text = "Correct digits in the worst coefficient of y = 1 + x + x² + …, at x = 0 … 20."
+    return markdown("Least squares", text, rows)
+
+
+def mixtures() -> str:
+    from sklearn.mixture import GaussianMixture
+
+    rows = []
+    for name, count in (("iris", 3), ("iris", 5), ("wine", 3), ("breast_cancer", 2)):
+        values = getattr(datasets, f"load_{name}")().data
+        ours = ba.fit(ba.GaussianMixture(count), values, method="ml", seed=0).log_likelihood
+        theirs = GaussianMixture(count, random_state=0).fit(values).score(values) * len(values)
+        scores = {"bayesaudit": f"{ours:.1f}", "scikit-learn": f"{theirs:.1f}"}
+        rows.append({"data": name, "K": count, **scores, "best": winner(ours, theirs, 0.1)})
+    return markdown("Mixtures", "The maximum log likelihood found, with full covariances.", rows)
+
+
+def predictions() -> str:
+    from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+    from sklearn.linear_model import BayesianRidge, LogisticRegressionCV
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    def marked(loss: float, other: float) -> str:
+        return f"**{loss:.4g}**" if loss < other else f"{loss:.4g}"
+
+    logistic = make_pipeline(StandardScaler(), LogisticRegressionCV(scoring="neg_log_loss"))
+    pairs = [
+        (
+            "diabetes",
+            ba.LinearRegression(),
+            make_pipeline(StandardScaler(), BayesianRidge()),
+            "squared",
+        ),
+        *(
+            (name, ba.LogisticRegression(), logistic, "log")
+            for name in ("breast_cancer", "wine", "iris")
+        ),
+        *(
+            (name, ba.GaussianClassifier(covariance="shared"), LinearDiscriminantAnalysis(), "log")
+            for name in ("breast_cancer", "wine")
+        ),
+    ]
+    rows = []
+    for name, model, peer, loss in pairs:
+        data = getattr(datasets, f"load_{name}")(return_X_y=True)
+        ours, theirs = (
+            ba.cross_validate(each, data, folds=5, loss=loss, seed=0) for each in (model, peer)
+        )
+        error = (ours.pointwise - theirs.pointwise).sem()
+        rows.append(
+            {
+                "data": name,
+                "model": type(model).__name__,
+                "peer": type(peer[-1] if hasattr(peer, "steps") else peer).__name__,
+                "loss": loss,
+                "bayesaudit": marked(ours.mean, theirs.mean),
+                "the peer's": marked(theirs.mean, ours.mean),
+                "best": winner(-ours.mean, -theirs.mean, 2 * error),
+            }
+        )
+    text = (
+        "Mean loss over five folds, the lower in bold. The peers that need it get standardised columns.\n"
+        "A tie is a gap within two standard errors. A peer that tunes its penalty can win where the\n"
+        "default prior's fixed width suits the data badly."
+    )
+    return markdown("Held-out prediction", text, rows)
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    logging.disable(logging.ERROR)
+    print(HEAD, posteriors(), least_squares(), mixtures(), predictions(), sep="\n", end="")
