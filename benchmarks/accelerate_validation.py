@@ -34,7 +34,7 @@ def errors(case: Case) -> tuple[str, float, float]:
 
 
 def main() -> int:
-    logging.getLogger("pymc").setLevel(logging.CRITICAL)
+    logging.disable(logging.ERROR)
     warnings.simplefilter("ignore")
     print("| model | method | mean, in MCSE | sd, in MCSE |\n|---|---|---|---|")
     worst = 0.0

@@ -1,6 +1,7 @@
 """A Gaussian likelihood with as few rows as it has columns, for each of its noise scales."""
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from scipy.sparse import csr_array
 
@@ -22,7 +23,7 @@ def compressed(factor: Factor) -> Factor:
     """The same function of the parameters; the same rows too, where nothing would be gained."""
     rows, tape = factor.residuals.rows, factor.residuals.tape
     used = np.flatnonzero(np.bincount(rows.indices))
-    scales, groups = np.unique(factor.noise, return_inverse=True)
+    groups, scales = pd.factorize(factor.noise, sort=True)
     if rows.shape[0] <= max(len(used), len(scales)) or not len(used):
         return factor
     if len(scales) <= _FEW_SCALES and rows.nnz >= _DENSE_SHARE * rows.shape[0] * len(used):
@@ -66,7 +67,7 @@ def _sparse_factor(rows: csr_array, groups: Positions) -> tuple[csr_array, Posit
     """Each group gets columns of its own, so that one factorisation serves them all."""
     count, width = rows.shape
     keys = np.repeat(groups, np.diff(rows.indptr)) * width + rows.indices
-    keys, columns = np.unique(keys, return_inverse=True)
+    columns, keys = pd.factorize(keys, sort=True)
     if len(keys) >= count:
         raise Obstacle("it has no more rows than columns")
     places = sparsest_first(columns, len(keys))

@@ -87,8 +87,9 @@ def _standardised(
     constants = constants - np.log(known) - LOG_2PI / 2
     if not (np.isfinite(residuals.rows.data).all() and np.isfinite(constants).all()):
         raise Obstacle("some of its data are not finite, or lie outside their support")
-    slots, counts = np.unique(noise[noise != ONE], return_counts=True)
-    log_noise = (arithmetic.log(Form.of_slots(source.tape, slots)) * counts).sum()
+    counts = np.bincount(noise[noise != ONE])
+    slots = np.flatnonzero(counts)
+    log_noise = (arithmetic.log(Form.of_slots(source.tape, slots)) * counts[slots]).sum()
     return Likelihood(Factor(residuals, noise, constants.sum() - log_noise), constants)
 
 

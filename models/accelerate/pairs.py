@@ -62,7 +62,7 @@ class Pair:
     """What the counts add to those, to make the posterior's."""
 
     def draw(self, rng: np.random.Generator, posterior: Array) -> tuple[Matrix, Vector]:
-        """Unconstrained draws and their log densities, for posteriors shaped (draws, entries, k)."""
+        """Unconstrained draws and their log densities, from arrays shaped (draws, entries, k)."""
         if self.family == "gamma-Poisson":
             shape, rate = np.moveaxis(posterior, -1, 0)
             logs = _log_gamma_draws(rng, shape)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,8 +13,9 @@ from bayesaudit.data.rows import Rows
 from bayesaudit.models.accelerate import marginals
 from bayesaudit.models.accelerate.forms import Form
 from bayesaudit.models.accelerate.leave_one_out import leave_one_out
-from bayesaudit.models.accelerate.obstacle import Obstacle
 from bayesaudit.models.accelerate.quadrature import Grid
+from bayesaudit.models.accelerate.reading import Reader
+from bayesaudit.models.accelerate.source import inputs_at
 from bayesaudit.models.accelerate.system import System
 from bayesaudit.models.accelerate.tape import FREE, NONLINEAR
 from bayesaudit.models.blocks import row_blocks
@@ -39,7 +41,16 @@ class CollapsedPosterior(Posterior):
     _summaries: dict[float, Marginals] = field(default_factory=dict)
 
     def sample(self, rng: np.random.Generator, size: int) -> Draws:
-        return self.problem.constrain(self.system.completed(self.grid.draw(rng, size), rng)[0])
+        points = self.system.completed(self.grid.draw(rng, size), rng)[0]
+        (_, slots, is_read), graphs = self._outputs, self.problem.graphs
+        are_floats = all(graph.dtype == "float64" for graph in graphs.deterministics.values())
+        if not (is_read.all() and are_floats):
+            return self.problem.constrain(points)
+        # The tape has these values already, which spares building a graph for them.
+        ends = np.cumsum([math.prod(shape) for shape in graphs.shapes.values()])
+        parts = np.split(self._joint.values(points, slots), ends[:-1], axis=1)
+        shapes = zip(graphs.shapes.items(), parts, strict=True)
+        return {name: part.reshape(size, *shape) for (name, shape), part in shapes}
 
     def predictive(self, rows: Rows) -> Predictive:
         return self.problem.predictive({}, rows)
@@ -59,26 +70,36 @@ class CollapsedPosterior(Posterior):
             return leave_one_out(self.problem, self.system, self.grid)
 
     @functools.cached_property
-    def _outputs(self) -> tuple[Form, Mask]:
-        """Every row of the summary as a form, and which of them could be read."""
+    def _outputs(self) -> tuple[Form, Positions, Mask]:
+        """Each row of the summary as a form and as a slot, and whether that matched PyMC's value."""
         source, graphs = self.system.structure.source, self.problem.graphs
-        every = (
-            dict(zip(self.problem.names, graphs.parameters, strict=True)) | graphs.deterministics
-        )
-        forms, is_read = [], []
-        for variable in self.problem.layout.variables:
-            size = len(variable.labels)
+        every = {
+            **graphs.deterministics,
+            **dict(zip(self.problem.names, graphs.parameters, strict=True)),
+        }
+        rng = np.random.default_rng(0)
+        point = self.system.completed(self.grid.draw(rng, 1), rng)[0]
+        declared, forms, expected = Reader(inputs_at(self.problem, point[0])), [], []
+        for name, shape in graphs.shapes.items():
             try:
-                forms.append(source.linear(every[variable.name]))
-                is_read.append(np.ones(size, dtype=bool))
-            except Obstacle:
-                forms.append(np.zeros(size))
-                is_read.append(np.zeros(size, dtype=bool))
-        return Form.joined(source.tape, forms), np.concatenate(is_read)
+                with quietly():
+                    form, value = source.linear(every[name]), declared(every[name])
+            # As on the way to a route, any operation may be here, and may fail in any way.
+            except Exception:
+                form, value = np.zeros(shape), np.full(shape, np.nan)
+            forms.append(form)
+            expected.append(np.ravel(value))  # type: ignore[arg-type]
+        outputs = Form.joined(source.tape, forms)
+        found = self._joint.values(point, slots := outputs.slots())[0]
+        return outputs, slots, np.isclose(found, np.concatenate(expected), rtol=1e-9, atol=0)
+
+    @functools.cached_property
+    def _joint(self) -> System:
+        return System(self.system.structure)
 
     def _summarised(self, tail: float) -> Matrix:
         system, grid, source = self.system, self.grid, self.system.structure.source
-        outputs, is_read = self._outputs
+        outputs, slots, is_read = self._outputs
         paired = source.positions([pair.variable for pair in system.pairs])
         owners = source.tape.owners(np.concatenate([system.gaussian, paired]))
         is_linear = is_read & ~_holds(outputs, owners == NONLINEAR)
@@ -90,7 +111,7 @@ class CollapsedPosterior(Posterior):
             moments = system.moments(grid.nodes, outputs.take(normal[block]))
             table[:, normal[block]] = marginals.of_normals(grid, *moments, tail)
         settled = np.flatnonzero(is_linear & ~is_random)[:_MOST_FUNCTIONS]
-        for row, slot in zip(settled, outputs.take(settled).slots()[:, None], strict=True):
+        for row, slot in zip(settled, slots[settled, None], strict=True):
             function = functools.partial(system.values, slots=slot)
             along = source.tape.inputs_of(slot)[system.free]
             table[:, [row]] = marginals.of_functions(grid, function, along, tail)

@@ -111,8 +111,15 @@ class System:
         """The coefficients that the others leave no digits to tell apart."""
         factor, p = self.structure.gaussian, len(self.gaussian)
         rows = factor.residuals.rows
-        entries = rows.data * self.values(point[None], rows.indices)[0]
-        entries /= np.repeat(self.values(point[None], factor.noise)[0], factor.residuals.lengths)
+        values = np.zeros(self._needed[-1] + 1)
+        values[self._needed] = kernels.slot_values(
+            _contiguous(point[None]), self.data, self._needed
+        )
+        entries = (
+            rows.data
+            * values[rows.indices]
+            / np.repeat(values[factor.noise], factor.residuals.lengths)
+        )
         matrix = csr_array(
             (entries, self._places()[rows.indices], rows.indptr.copy()), (rows.shape[0], p + 1)
         )

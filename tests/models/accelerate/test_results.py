@@ -43,6 +43,7 @@ def test_draws_follow_the_exact_marginals_and_the_seed(grouped):
 
     np.testing.assert_allclose((draws < summary["lower"]).mean(), 0.1, atol=0.006)
     np.testing.assert_allclose((draws < summary["upper"]).mean(), 0.9, atol=0.006)
+    np.testing.assert_allclose(draws["a[c]"], draws["mu"] + draws["tau"] * draws["offsets[c]"])
     assert fit.sample(5, seed=1).equals(fit.sample(5, seed=1))
 
 
@@ -241,3 +242,21 @@ def test_bambi_models_are_recognised(formula, method):
 
     assert (fit.method, fit.verdict) == (method, "trust"), fit.plan
     assert "'Intercept'" in fit.plan.split("integrated out")[0]
+
+
+def test_deterministics_of_every_kind_are_summarised():
+    with pm.Model() as model:
+        b, sigma = pm.Normal("b", 0, 3), pm.HalfNormal("sigma", 2)
+        pm.Deterministic("standardised", b / sigma)
+        pm.Deterministic("variance", sigma**2)
+        pm.Deterministic("growth", pm.math.exp(b))
+        pm.Deterministic("whole", pm.math.floor(b))
+        pm.Normal("y", b * x, sigma, observed=y)
+    fit = ba.fit(model)
+    draws, summary = fit.sample(50_000, seed=1), fit.summary()
+
+    assert draws["whole"].equals(np.floor(draws["b"]))
+    np.testing.assert_allclose((draws.mean() - summary["mean"]) / summary["sd"], 0, atol=0.02)
+    np.testing.assert_allclose(draws.std(), summary["sd"], rtol=0.03)
+    ends = summary[["lower", "upper"]]
+    np.testing.assert_allclose(ends.loc["variance"], ends.loc["sigma"] ** 2, rtol=1e-5)
