@@ -5,6 +5,7 @@ Where the mode says little of the bulk, as in a hierarchy, short runs learn the 
 
 import functools
 import os
+from typing import Any
 
 import numpy as np
 
@@ -58,7 +59,7 @@ def run(
     stretch = Stretch.none(len(centre))
 
     def chains_of(length: int, warm_up: int, acceptance: float) -> tuple[Array, dict[str, Array]]:
-        settings = {"tune": warm_up, "draws": length, "target_accept": acceptance}
+        settings: dict[str, Any] = {"tune": warm_up, "draws": length, "target_accept": acceptance}
         seed = int(rng.integers(2**62))
         return sample(
             target, centre, root, starts, seed=seed, cores=cores, stretch=stretch, **settings

@@ -108,7 +108,7 @@ def climb(
     point = np.array(start, dtype=np.float64)
     if not np.isfinite(at(point)[0]):
         raise InputError("The log density is not finite at the start. Check the prior and data.")
-    root = np.ones(len(point))
+    root: Array = np.ones(len(point))
     if len(point) > _FEW_DIMENSIONS:
         approach = _climb_without_hessians(objective, point, 10 * max_iter)
         if len(point) > MOST_DIMENSIONS:

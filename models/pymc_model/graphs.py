@@ -96,6 +96,7 @@ class Graphs:
         self.log_priors, self.log_likelihoods = terms[: len(self.free)], terms[len(self.free) :]
         self.declared_potentials = {potential.name: potential for potential in model.potentials}
         self.potentials = self._named(model.potentials)
+        self.last_prior: Any = None
         self.samplers: dict[Tensor, Batch] = {}
         self.deterministics = {
             name: graph

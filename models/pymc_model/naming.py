@@ -29,7 +29,8 @@ class Naming:
 
     def layout(self, shapes: Mapping[str, tuple[int, ...]], free: tuple[str, ...]) -> Layout:
         """Variables of these shapes, labelled as ArviZ labels them."""
-        coords, variables = {}, []
+        coords: dict[str, Any] = {}
+        variables = []
         for name, shape in shapes.items():
             axes = self._axes(name, shape)
             cells = itertools.product(*(map(str, labels) for labels in axes.values()))
@@ -41,7 +42,7 @@ class Naming:
     def exported(self, groups: Mapping[str, Mapping[str, Array]]) -> Exported:
         """These groups with their dimensions. All but the data lead with chain and draw."""
         dims: dict[str, dict[str, tuple[str, ...]]] = {group: {} for group in groups}
-        coords = {}
+        coords: dict[str, Any] = {}
         for group, variables in groups.items():
             for name, values in variables.items():
                 axes = self._axes(name, values.shape[0 if group.endswith("_data") else 2 :])

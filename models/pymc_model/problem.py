@@ -25,7 +25,7 @@ from bayesaudit.models.pymc_model.graphs import Graphs, graphs_of
 from bayesaudit.models.pymc_model.likelihood import Likelihood
 from bayesaudit.models.pymc_model.naming import Naming
 from bayesaudit.models.pymc_model.observations import Observations, positions
-from bayesaudit.models.pymc_model.prior import Prior
+from bayesaudit.models.pymc_model.prior import Prior, prior_of
 from bayesaudit.models.pymc_model.program import GraphTarget
 from bayesaudit.models.solution import Evidence, Posterior, Solution
 from bayesaudit.models.target import Target
@@ -51,7 +51,7 @@ class PyMCProblem(Problem):
         data, values = graphs.snapshot()
         masks = tuple(np.ones(mask.type.shape, dtype=bool) for mask in graphs.masks)
         observations = Observations(tuple(rv.name for rv in graphs.observed), tuple(values), masks)
-        prior = Prior(graphs, [*data, *values])
+        prior = prior_of(graphs, [*data, *values])
         return cls(
             model, graphs, tuple(data), observations, Naming.of(model), prior, graphs.start()
         )

@@ -1,10 +1,12 @@
 """A PyTensor graph as native code that holds no data, and a `Target` made from one."""
 
+import io
+import logging
 import math
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,9 +41,20 @@ _COMPILING = threading.RLock()
 @contextmanager
 def quietly() -> Iterator[None]:
     """Hide PyTensor's remarks on its own work, and NumPy's on values that we go on to check."""
-    with _COMPILING, warnings.catch_warnings(), np.errstate(all="ignore"):
+    # A rewrite that fails is skipped, which is harmless, but it is both logged and printed.
+    log = logging.getLogger("pytensor.graph.rewriting.basic")
+    with (
+        _COMPILING,
+        warnings.catch_warnings(),
+        np.errstate(all="ignore"),
+        redirect_stderr(io.StringIO()),
+    ):
         warnings.simplefilter("ignore")
-        yield
+        was_disabled, log.disabled = log.disabled, True
+        try:
+            yield
+        finally:
+            log.disabled = was_disabled
 
 
 class Program:

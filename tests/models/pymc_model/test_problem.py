@@ -174,3 +174,16 @@ def test_draws_that_do_not_match_the_model_are_refused_by_name(fit, model):
     for wrong in (posterior.drop_vars("slope"), posterior.isel(column=[0, 1])):
         with pytest.raises(ba.InputError, match="'slope'"):
             ba.from_pymc(model, xr.DataTree.from_dict({"posterior": wrong}))
+
+
+def test_a_rewrite_that_fails_inside_pytensor_is_silent_and_harmless(capfd, caplog):
+    weights, values = np.array([1.0, 2, 4]), np.array([0.5, -1, 2])
+    with pm.Model() as model:
+        pm.Normal("y", 0, tau=weights / pm.Exponential("sd", 1) ** 2, observed=values)
+
+    found = PyMCProblem.of(model).target().log_density(np.log([[2.0]]))
+
+    expected = stats.norm.logpdf(values, 0, 2 / np.sqrt(weights)).sum() - 2 + np.log(2)
+    assert found == pytest.approx(expected)
+    assert not capfd.readouterr().err
+    assert not caplog.records
