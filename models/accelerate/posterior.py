@@ -71,7 +71,7 @@ class CollapsedPosterior(Posterior):
 
     @functools.cached_property
     def _outputs(self) -> tuple[Form, Positions, Mask]:
-        """Each row of the summary as a form and as a slot, and whether that matched PyMC's value."""
+        """Each row of the summary as a form and a slot, and whether it matched PyMC's value."""
         source, graphs = self.system.structure.source, self.problem.graphs
         every = {
             **graphs.deterministics,
