@@ -13,8 +13,16 @@ SCORING = "neg_mean_squared_error"
 
 
 def nested_ridge() -> Iterator[Row]:
+    yield from _nested_ridge(KFold(5), "")
+
+
+def nested_ridge_shuffled() -> Iterator[Row]:
+    yield from _nested_ridge(KFold(5, shuffle=True, random_state=0), ", by a shuffling splitter")
+
+
+def _nested_ridge(folds: KFold, detail: str) -> Iterator[Row]:
     X, y = correlated_regression(100_000, 50)
-    penalties, folds = np.logspace(-2, 4, 20), KFold(5)
+    penalties = np.logspace(-2, 4, 20)
     models = {lam: ba.LinearRegression(prior=ba.priors.Ridge(lam)) for lam in penalties}
     ours = timed(lambda: ba.nested_cv(models, (X, y), outer=folds, inner=folds, loss="squared"))
     search = GridSearchCV(Ridge(), {"alpha": penalties}, cv=folds, scoring=SCORING)
@@ -27,7 +35,7 @@ def nested_ridge() -> Iterator[Row]:
             repeats=2,
         )
         note = f"estimates differ by {abs(ours.result.mean - theirs.result):.0e}"
-        job = "nested 5 × 5 cross-validation of 20 ridge penalties, 10⁵ × 50"
+        job = f"nested 5 × 5 cross-validation of 20 ridge penalties, 10⁵ × 50{detail}"
         yield Row(job, f"cross_val_score({name})", theirs, ours, target, note=note)
 
 
@@ -60,4 +68,4 @@ def all_subsets() -> Iterator[Row]:
     yield Row(job, "a loop of ba.fit, extrapolated", theirs, ours, 100, note=note)
 
 
-JOBS = (nested_ridge, ten_fold_log_loss, all_subsets)
+JOBS = (nested_ridge, nested_ridge_shuffled, ten_fold_log_loss, all_subsets)

@@ -77,13 +77,23 @@ def complexity_figure(
         axes.plot(np.full(len(shown), count), shown, ".", color=style.GREY, alpha=0.35, label=name)
     axes.plot(counts, best, "o-", color=style.BLUE, markersize=4, label="best of its size")
     _ring(axes, counts, np.array(best), int(np.argmax(best)), "best")
-    # Leaving out a strong term costs hundreds of nats, which would flatten the part that matters.
-    axes.set_yscale("symlog", linthresh=10)
-    axes.set_ylim(top=1.0)
-    axes.yaxis.set_major_formatter("{x:,.0f}")
+    _fold_far_gaps(axes, 1.0)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     style.label(axes, x=f"number of {unit}", y="log evidence, less the best")
     style.legend(axes)
+    return figure
+
+
+def gap_figure(gaps: pd.Series, errors: Vector, score: str, *, in_nats: bool) -> Figure:
+    """Each model's gap to the best, along names that are numbers, such as degrees."""
+    figure, axes = style.new_figure()
+    places, order = _along(axes, gaps.index, None)
+    values = gaps.to_numpy()[order]
+    axes.errorbar(places, values, errors[order], fmt="o-", color=style.BLUE, markersize=4)
+    _ring(axes, places, values, int(np.nanargmax(values)), None)
+    if in_nats and gaps.min() < -30:
+        _fold_far_gaps(axes, 1 + np.nanmax(values + errors[order]))
+    style.label(axes, y=f"{score}, less the best")
     return figure
 
 
@@ -106,12 +116,21 @@ def _along(axes: Axes, names: pd.Index, log: bool | None) -> tuple[Vector, np.nd
         values = names.to_numpy(dtype=float)
         if values.min() > 0 and (values.max() > 50 * values.min() if log is None else log):
             axes.set_xscale("log")
+        elif not (values % 1).any():
+            axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         return np.sort(values), np.argsort(values)
     order = np.arange(len(names))
     ticks = order[:: -(-len(names) // _MOST_NAMES)]
     labels = [style.literal(name, 18) for name in names[ticks]]
     axes.set_xticks(ticks, labels, rotation=30, ha="right", rotation_mode="anchor")
     return order.astype(float), order
+
+
+def _fold_far_gaps(axes: Axes, top: float) -> None:
+    """A poor model can lose hundreds of nats, which would flatten the part that matters."""
+    axes.set_yscale("symlog", linthresh=10)
+    axes.set_ylim(top=top)
+    axes.yaxis.set_major_formatter("{x:,.0f}")
 
 
 def _estimate(axes: Axes, mean: float, se: float, name: str) -> None:

@@ -15,13 +15,12 @@ from bayesaudit.data.arrays import Vector
 from bayesaudit.errors import InputError, check_choice, check_fraction, quoted, warn
 from bayesaudit.models.layout import count_draws
 from bayesaudit.models.priors.learned import ARD, EmpiricalBayes
-from bayesaudit.models.problem import Model
 from bayesaudit.models.sampled import SampledPosterior
 from bayesaudit.workflows.fit import Fit
-from bayesaudit.workflows.fitting import draw_seed, fit_problem, generator, problem_of
+from bayesaudit.workflows.fitting import generator
 from bayesaudit.workflows.validation import averaging
-from bayesaudit.workflows.validation.lineup import Shared, is_estimator, named, shared_rows
-from bayesaudit.workflows.validation.outcomes import Outcome, common_scale
+from bayesaudit.workflows.validation.fits import fitted_alike
+from bayesaudit.workflows.validation.lineup import is_estimator, named, shared_rows
 from bayesaudit.workflows.validation.ranking import Scoring, Standing, ranked
 from bayesaudit.workflows.validation.running import with_progress
 
@@ -92,10 +91,19 @@ class Comparison:
         return averaging.Average([self.fits[name] for name in known], np.array([*known.values()]))
 
     def plot(self) -> Figure:
-        """Each model's gap to the best, with its standard error."""
+        """Each model's gap to the best. Names that are numbers lie along the axis."""
+        from bayesaudit.reports.validation_plots import gap_figure
         from bayesaudit.workflows.pages import comparison_figure
 
-        return comparison_figure(self)
+        table = self.table
+        if table.index.dtype.kind not in "if":
+            return comparison_figure(self)
+        if self.by != "evidence":
+            is_log = bool(table["weight"].notna().any())
+            return gap_figure(table["elpd_diff"], table["dse"].to_numpy(), "elpd", in_nats=is_log)
+        ranked = table["log_evidence"][table["probability"].notna()]
+        errors = np.array([self.fits[name].log_evidence().se for name in ranked.index])
+        return gap_figure(ranked - ranked.max(), errors, "log evidence", in_nats=True)
 
     def to_html(self, path: str | Path) -> Path:
         """Write one self-contained page, and return its path."""
@@ -151,7 +159,7 @@ def compare(
             entries, shared, loss=loss, groups=groups, method=method, options=options, rng=rng
         )
         held_out = _cross_validated(trial, 10 if folds is None else folds)
-    fits, jacobians, index = _fitted(entries, shared, by, method, options, rng)
+    fits, jacobians, index = fitted_alike(entries, shared, by, method, options, rng)
     scores, scoring, doubts = held_out or _left_out(fits, jacobians, is_required=by == "loo")
     standings = {
         name: _standing(fits.get(name), scores.get(name), jacobians.get(name)) for name in entries
@@ -171,62 +179,6 @@ def compare(
     n_rows = next(iter(fits.values())).n_rows if fits else len(next(iter(scores.values())))
     pointwise = pd.DataFrame(scores, index=index if scores else None)
     return Comparison(table, by, fits, tuple(notes), n_rows, pointwise)
-
-
-def _fitted(
-    entries: Mapping[Hashable, Any],
-    shared: Shared,
-    by: str,
-    method: str,
-    options: Mapping[str, Any],
-    rng: np.random.Generator,
-) -> tuple[dict[Hashable, Fit], dict[Hashable, Vector], pd.Index | None]:
-    """Fit what is not fitted yet, once it is known that all score the same rows."""
-    options = dict(options)
-    accelerate = options.pop("accelerate", True)
-    given, problems = {}, {}
-    for name, model in entries.items():
-        if isinstance(model, Fit):
-            given[name] = _on_shared_rows(name, model, shared)
-            problems[name] = given[name].problem
-        elif not is_estimator(model):
-            data = shared.data if isinstance(model, Model) else None
-            problems[name] = problem_of(model, data, accelerate=accelerate)
-    if not problems:
-        return {}, {}, shared.index
-    outcomes = {name: Outcome.of(problem) for name, problem in problems.items()}
-    jacobians = common_scale(outcomes, [problem.n_rows for problem in problems.values()])
-    fits = {}
-    for name, problem in with_progress(problems.items(), len(problems), "Models"):
-        if name in given:
-            fits[name] = given[name]
-            continue
-        # A penalised model is fitted by its MAP by default, and a point has no LOO.
-        needs_posterior = method == "auto" and problem.default_method == "map" and by != "cv"
-        chosen = (problem.posterior_method if needs_posterior else None) or method
-        fit = fit_problem(problem, chosen, generator(draw_seed(rng)), **options)
-        fits[name] = dataclasses.replace(fit, dropped_earlier=shared.n_dropped)
-    first, index = next(iter(problems)), shared.index
-    is_own = index is not None and len(index) == problems[first].n_rows
-    return fits, jacobians, index if is_own else outcomes[first].index
-
-
-def _on_shared_rows(name: Hashable, fit: Fit, shared: Shared) -> Fit:
-    """The fit as it is, or made again if it has rows in which another model misses a value."""
-    if shared.kept is None or shared.index is None:
-        return fit
-    if fit.n_rows == len(shared.index):
-        return fit.holding(shared.data) if fit.problem.dataset is None else fit
-    model = fit.problem.model
-    is_of_data = fit.n_rows + fit.n_dropped == len(shared.kept) and fit.n_rows > len(shared.index)
-    if not (is_of_data and isinstance(model, Model)):
-        raise InputError(
-            f"'{name}' was fitted on {fit.n_rows:,} rows, but the models share "
-            f"{len(shared.index):,} rows of data. To compare on the same rows, pass its model. "
-            "To score new rows, use log_density."
-        )
-    again = fit_problem(model.on(shared.data), fit.method, fit.rng("compare"), **fit.options)
-    return dataclasses.replace(again, dropped_earlier=shared.n_dropped)
 
 
 type _HeldOut = tuple[dict[Hashable, Vector], Scoring, list[str]]

@@ -69,7 +69,8 @@ class Selection:
         check_fraction("interval", interval)
         family, (fits, weights) = self._family, self._averaged
         is_thinned = len(fits) < count_that_matter(self.table["probability"].to_numpy())
-        encoded, parts = family.design.encode(data, response=False), []
+        encoded = family.design.encode(data, response=False)
+        parts: list[Any] = []
         for fit in fits:
             design = fit.problem.design
             if (columns := family.columns_of(design)) is not None:
@@ -81,7 +82,7 @@ class Selection:
                 parts.append(fit.posterior.predictive(rows, _NOISE_NODES))
             else:
                 parts.append(fit.posterior.predictive(rows))
-        return tabulate(fits[0].problem, encoded, Averaged(parts, weights), interval)  # type: ignore[arg-type]
+        return tabulate(fits[0].problem, encoded, Averaged(parts, weights), interval)
 
     @cached_property
     def _averaged(self) -> tuple[list[Fit], Vector]:

@@ -9,6 +9,7 @@ from scipy import special, stats
 
 import bayesaudit as ba
 from bayesaudit.data import parquet_files
+from bayesaudit.models.sampled import SampledPosterior
 
 L, P = ba.LinearRegression, ba.priors
 COLUMNS = ["elpd", "se", "elpd_diff", "dse", "weight", "log_evidence", "probability"]
@@ -129,6 +130,8 @@ def test_fits_on_different_rows_are_refused(data, rows, formula):
 
 
 def test_data_that_a_fit_was_not_made_on_is_not_ignored(data):
+    with pytest.raises(ba.InputError, match="other rows"):
+        ba.compare({"fit": ba.fit(L("y ~ x"), data)}, data.assign(y=data.z))
     with pytest.raises(ba.InputError, match="fitted on 50 rows"):
         ba.compare({"a": ba.fit(L("y ~ x"), data.iloc[:50])}, data.iloc[50:])
 
@@ -377,3 +380,35 @@ def test_averaged_proportions_predict_as_one_does():
 def test_a_prior_tuned_on_the_rows_is_pointed_out(data):
     comparison = ba.compare({"tuned": L("y ~ x + z", prior=P.ARD()), **models("y ~ x")}, data)
     assert any("of 'tuned' was tuned" in note for note in comparison.notes)
+
+
+@pytest.mark.parametrize(("by", "column"), [("evidence", "log_evidence"), ("loo", "elpd")])
+def test_names_that_are_numbers_lie_along_the_axis(data, by, column):
+    comparison = ba.compare({k: L(f"y ~ poly(x, {k})") for k in (3, 1, 2)}, data, by=by)
+    scores = comparison.table[column].sort_index()
+    drawn = comparison.plot().axes[0].lines[0].get_xydata()
+    np.testing.assert_allclose(drawn, np.column_stack([[1, 2, 3], scores - scores.max()]))
+
+
+@pytest.mark.filterwarnings("ignore::bayesaudit.InferenceWarning")
+@pytest.mark.parametrize("fault", [-np.inf, np.nan])
+def test_a_constant_row_scores_that_constant_and_an_undefined_one_is_named(data, fault):
+    fit = ba.fit(L("y ~ x", noise_sd=1.0), data)
+
+    class Faulty(type(fit.problem)):
+        def log_likelihood(self, draws, rows):
+            values = super().log_likelihood(draws, rows)
+            values[:, rows.index == 0] = -1.5
+            values[7, rows.index == 2] = fault
+            return values
+
+    problem = Faulty(
+        **{f.name: getattr(fit.problem, f.name) for f in dataclasses.fields(fit.problem)}
+    )
+    posterior = SampledPosterior(problem, fit.posterior.sample(np.random.default_rng(0), 1000))
+    solution = dataclasses.replace(fit.solution, posterior=posterior)
+    faulty = dataclasses.replace(fit, problem=problem, solution=solution)
+    with pytest.warns(ba.InferenceWarning, match="row '?2'? is zero or undefined"):
+        comparison = ba.compare({"faulty": faulty, "sound": fit})
+    assert comparison.pointwise.loc[0, "faulty"] == pytest.approx(-1.5)
+    assert np.isfinite(comparison.table).all(axis=None)

@@ -77,10 +77,10 @@ def shared_rows(models: Mapping[Hashable, Any], data: Any, groups: Any = None) -
 
 def _is_table(inputs: Any) -> bool:
     """Estimators also take sparse matrices, documents and stacks of images."""
-    if hasattr(inputs, "toarray") or hasattr(inputs, "columns"):
-        return hasattr(inputs, "columns")
-    first = next(iter(inputs), 0.0)
-    return np.ndim(first) < 2 and not isinstance(first, str | dict)
+    if isinstance(inputs, list | np.ndarray | pd.Series) and len(inputs):
+        first = next(iter(inputs))
+        return np.ndim(first) < 2 and not isinstance(first, str | dict)
+    return not hasattr(inputs, "tocsr")
 
 
 def _of_other_inputs(models: Mapping[Hashable, Any], inputs: Any, response: Any) -> Shared:

@@ -79,6 +79,7 @@ def _add_scores(
             "elpd_diff": totals - totals[best],
             "dse": [scoring.total_se(each - scores[best]) for each in scores],
         }
+    columns["dse"] = np.where(np.isfinite(totals), columns["dse"], np.nan)
     if scoring.is_log:
         columns["weight"] = stacking_weights(np.column_stack(scores))
     for column, values in columns.items():

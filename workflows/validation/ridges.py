@@ -64,8 +64,9 @@ def _losses(train: Summary, test: Summary, lam: Vector, has_intercept: bool, los
     if loss == "log":
         unfitted = np.square(factor[:, -1] - left @ signal).sum()
         squares = unfitted + lam**2 * (signal**2 @ spread**-2)
+        total = float(factor[:, -1] @ factor[:, -1])
         spare = train.count - has_intercept - singular**2 @ (1 / spread)
-        variance = forecast_variance(squares, spare, train.count, factor[:, -1] @ factor[:, -1])
+        variance = forecast_variance(squares, spare, train.count, total)
         variance = np.where(variance > 0, variance, np.nan)
         losses = (losses / variance + np.log(variance) + LOG_2PI) / 2
     return np.where(spread[0] < _WORST_CONDITION**2 * spread[-1], losses, np.nan)

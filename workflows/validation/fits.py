@@ -1,0 +1,82 @@
+"""Each entry of a comparison, fitted on the rows that all share."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesaudit.data.arrays import Vector
+from bayesaudit.errors import InputError
+from bayesaudit.models.problem import Model
+from bayesaudit.workflows.fit import Fit
+from bayesaudit.workflows.fitting import draw_seed, fit_problem, generator, problem_of
+from bayesaudit.workflows.validation.lineup import Shared, is_estimator
+from bayesaudit.workflows.validation.outcomes import Outcome, common_scale
+from bayesaudit.workflows.validation.running import with_progress
+
+_REMEDY = "To compare on the same rows, pass its model. To score new rows, use log_density."
+
+
+def fitted_alike(
+    entries: Mapping[Hashable, Any],
+    shared: Shared,
+    by: str,
+    method: str,
+    options: Mapping[str, Any],
+    rng: np.random.Generator,
+) -> tuple[dict[Hashable, Fit], dict[Hashable, Vector], pd.Index | None]:
+    """Fit what is not fitted yet, once it is known that all score the same rows."""
+    options = dict(options)
+    accelerate = options.pop("accelerate", True)
+    given, problems = {}, {}
+    for name, model in entries.items():
+        if isinstance(model, Fit):
+            given[name] = _on_shared_rows(name, model, shared)
+            problems[name] = given[name].problem
+        elif not is_estimator(model):
+            data = shared.data if isinstance(model, Model) else None
+            problems[name] = problem_of(model, data, accelerate=accelerate)
+    if not problems:
+        return {}, {}, shared.index
+    outcomes = {name: Outcome.of(problem) for name, problem in problems.items()}
+    jacobians = common_scale(outcomes, [problem.n_rows for problem in problems.values()])
+    fits = {}
+    for name, problem in with_progress(problems.items(), len(problems), "Models"):
+        if name in given:
+            fits[name] = given[name]
+            continue
+        # A penalised model is fitted by its MAP by default, and a point has no LOO.
+        needs_posterior = method == "auto" and problem.default_method == "map" and by != "cv"
+        chosen = (problem.posterior_method if needs_posterior else None) or method
+        fit = fit_problem(problem, chosen, generator(draw_seed(rng)), **options)
+        fits[name] = dataclasses.replace(fit, dropped_earlier=shared.n_dropped)
+    first, index = next(iter(problems)), shared.index
+    is_own = index is not None and len(index) == problems[first].n_rows
+    return fits, jacobians, index if is_own else outcomes[first].index
+
+
+def _on_shared_rows(name: Hashable, fit: Fit, shared: Shared) -> Fit:
+    """The fit as it is, or made again if it has rows in which another model misses a value."""
+    if shared.kept is None or shared.index is None:
+        return fit
+    problem, model, count = fit.problem, fit.problem.model, len(shared.index)
+    if fit.n_rows == count:
+        if problem.dataset is None:
+            return fit.holding(shared.data)
+        if isinstance(model, Model):
+            given = problem.encode(shared.data, response=True).rows.observed
+            if not np.allclose(given, problem.rows.observed, rtol=1e-12, atol=0):
+                raise InputError(f"'{name}' was fitted on other rows than data's. {_REMEDY}")
+        return fit
+    is_of_data = count < fit.n_rows == len(shared.kept) - fit.n_dropped
+    if not (is_of_data and isinstance(model, Model)):
+        raise InputError(
+            f"'{name}' was fitted on {fit.n_rows:,} rows, but the models share {count:,} rows of "
+            f"data. {_REMEDY}"
+        )
+    again = fit_problem(model.on(shared.data), fit.method, fit.rng("compare"), **fit.options)
+    return dataclasses.replace(again, dropped_earlier=shared.n_dropped)
