@@ -111,16 +111,17 @@ class Chains:
         chains, target = len(self.states), self.problem.target()
         proposal = Proposal.around(self.problem, self.scouted, self.rng)
 
-        def log_weights(components: Components) -> Vector:
-            return log_ratios(target.log_joint(components), proposal.log_density(components))
+        def log_weights(components: Components, unknown: float) -> Vector:
+            """No jump goes to or from a state that the proposal can't score, which is fair."""
+            ratios = log_ratios(target.log_joint(components), proposal.log_density(components))
+            return np.where(np.isnan(ratios), unknown, ratios) + self.rng.gumbel(size=len(ratios))
 
         offers = proposal.sample(self.rng, count * chains * _TRIES)
         # The largest of the log weights plus Gumbel noise is a draw in proportion to the weights.
-        noisy = (log_weights(offers) + self.rng.gumbel(size=len(offers))).reshape(-1, _TRIES)
+        noisy = log_weights(offers, -np.inf).reshape(-1, _TRIES)
         best = (np.arange(len(noisy)) * _TRIES + noisy.argmax(axis=1)).reshape(count, chains)
         for chosen in best:
-            staying = log_weights(self.states) + self.rng.gumbel(size=chains)
-            moves = noisy.ravel()[chosen] > staying
+            moves = noisy.ravel()[chosen] > log_weights(self.states, np.inf)
             for ours, offered in zip(self.states.arrays, offers.arrays, strict=True):
                 ours[moves] = offered[chosen[moves]]
             yield

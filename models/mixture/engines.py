@@ -14,7 +14,7 @@ from bayesaudit.models.mixture import findings
 from bayesaudit.models.mixture.climbing import variational
 from bayesaudit.models.mixture.components import Components
 from bayesaudit.models.mixture.evidence import bridged, with_mirror_modes
-from bayesaudit.models.mixture.gibbs import gibbs
+from bayesaudit.models.mixture.gibbs import fits_in_memory, gibbs
 from bayesaudit.models.mixture.relabelling import relabelling
 from bayesaudit.models.mixture.restarts import ROUGH
 from bayesaudit.models.sampled import SampledPosterior
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from bayesaudit.models.mixture.problem import MixtureProblem
 
 _SAMPLERS = ("nuts", "smc")
+_SAME_EVIDENCE, _MISSED_MASS = 0.05, 0.1
+"""In nats."""
 
 
 def adjusted(
@@ -38,7 +40,7 @@ def adjusted(
     modes = tuple(findings.of_separate_modes(problem, components, chains))
     evidence = solution.evidence
     if method in _SAMPLERS:
-        evidence = partial(_checked, problem, components, chains, modes, int(rng.integers(2**62)))
+        evidence = partial(bridged, problem, components, chains, modes, int(rng.integers(2**62)))
     elif not isinstance(evidence, str):
         evidence = partial(_mirrored, solution, orders)
     if not modes:
@@ -53,26 +55,35 @@ def adjusted(
     )
 
 
+def cross_checked(
+    problem: MixtureProblem, method: str, solution: Solution, rng: np.random.Generator
+) -> Solution:
+    """A general sampler's result, with the evidence of Gibbs draws if those show it missed mass.
+
+    It seldom leaves its mode or empties a component, and neither R-hat nor a bridge can see that.
+    """
+    if method not in _SAMPLERS or not fits_in_memory(problem):
+        return solution
+    check = _evaluated(gibbs(problem, rng))
+    if check.failure:
+        return solution
+    own, found = _evaluated(solution), solution.findings
+    gap, noise = check.value - own.value, math.hypot(own.se, check.se)
+    if not own.failure and abs(gap) <= min(2 * noise, _SAME_EVIDENCE):
+        # It is known to have missed nothing only as well as the check is known.
+        return replace(solution, evidence=replace(own, se=max(own.se, math.hypot(check.se, gap))))
+    if gap > max(3 * noise, _MISSED_MASS):
+        reason = (
+            f"These draws miss about {-math.expm1(-gap):.0%} of the posterior, which Gibbs chains "
+            "reach: other clusterings, or an empty component. Use method='gibbs'."
+        )
+        found += (Finding("caution", reason),)
+    check = replace(check, method=f"{check.method}, on Gibbs draws, which cover the modes better")
+    return replace(solution, evidence=check, findings=found)
+
+
 def _mirrored(solution: Solution, orders: Array) -> Evidence:
     return with_mirror_modes(_evaluated(solution), orders)
-
-
-def _checked(
-    problem: MixtureProblem, draws: Components, chains: int, modes: tuple[Finding, ...], seed: int
-) -> Evidence:
-    """The evidence from a sampler's own draws, unless Gibbs chains show that they missed mass.
-
-    A gradient sampler seldom leaves its mode or empties a component, and a bridge can't see that.
-    """
-    own = bridged(problem, draws, chains, modes, seed)
-    check = _evaluated(gibbs(problem, np.random.default_rng(seed)))
-    if check.failure:
-        return own
-    gap = abs(own.value - check.value)
-    if not own.failure and gap <= min(2 * math.hypot(own.se, check.se), 0.05):
-        # It is known to have missed nothing only as well as the check is known.
-        return replace(own, se=max(own.se, math.hypot(check.se, gap)))
-    return replace(check, method=f"{check.method}, on Gibbs draws, which cover the modes better")
 
 
 def _evaluated(solution: Solution) -> Evidence:

@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bayesaudit.data.arrays import Array
-from bayesaudit.errors import InputError
 from bayesaudit.models.bridging import optimal_bridge
-from bayesaudit.models.mixture.chains import log_ratios
+from bayesaudit.models.mixture.chains import log_ratios, sweep_seconds
 from bayesaudit.models.mixture.components import Components
 from bayesaudit.models.mixture.proposal import MOST_COMPONENTS, Proposal
 from bayesaudit.models.mixture.relabelling import log_mirror_modes
@@ -23,7 +22,9 @@ if TYPE_CHECKING:
 METHOD = "symmetrised bridge sampling"
 _MEMBERS = (100, 1000)
 _GOOD_ERROR, _LARGEST_ERROR = 0.035, 0.5
-_LEAST_DRAWS, _MOST_SCORED = 100, 16_000
+_LEAST_DRAWS = 100
+_SCORED, _SECONDS = (1000, 16_000), 1.0
+"""Each draw that is scored costs a pass over the rows, so with many rows fewer are."""
 _MOST_SCORES = 2e8
 _UNSEEN_DRAWS = 16
 """A small mode that is due one visit of this many draws may get none, and leaves no trace."""
@@ -39,16 +40,15 @@ def bridged(
     """
     count, length = problem.shape.components, len(draws) // chains
     if count > MOST_COMPONENTS:
-        raise InputError(
-            f"The evidence sums over labellings, for at most {MOST_COMPONENTS} components. "
-            "method='vb' gives a lower bound for any number."
-        )
+        failure = f"it takes at most {MOST_COMPONENTS} components; method='vb' gives a bound"
+        return Evidence(math.nan, math.inf, METHOD, failure=failure)
     if len(draws) < _LEAST_DRAWS:
         failure = f"{len(draws)} draws are too few; take at least {_LEAST_DRAWS}"
         return Evidence(math.nan, math.inf, METHOD, failure=failure)
     rng, target = np.random.default_rng(seed), problem.target()
     positions = np.arange(chains * length).reshape(chains, length)
-    stride = -(-len(draws) // _MOST_SCORED)
+    most_scored = int(np.clip(_SECONDS / sweep_seconds(problem.shape, problem.n_rows), *_SCORED))
+    stride = -(-len(draws) // most_scored)
     halves = [draws[half[:, ::stride].ravel()] for half in np.array_split(positions, 2, axis=1)]
     log_joints = [target.log_joint(half) for half in halves]
 

@@ -21,6 +21,8 @@ _REALLY_DIFFERENT = 0.1
 """Two clusterings are different modes if they part on this share of the rows."""
 _CLOSE_RIVAL = 2.5
 """In nats: an optimum this close to the best holds a twelfth of its mass or more."""
+_LARGEST_PRIOR_SHARE = 0.36
+"""Of a variance. The sd is then a quarter too wide."""
 _ROWS, _DRAWS = 400, 400
 _LEAST_ROWS = 30
 """With fewer rows the share that changes cluster is too coarse to show a gap."""
@@ -76,6 +78,22 @@ def of_empty_components(counts: Vector) -> Iterator[Finding]:
             "trust",
             f"{empty} of the {len(counts)} components are empty, and their means and sds are the "
             f"prior's: the data need only {len(counts) - empty}.",
+        )
+
+
+def of_wide_prior(problem: MixtureProblem, draws: Components) -> Iterator[Finding]:
+    """Whether the default prior, not its many rows, sets a component's width in some direction."""
+    shape, prior = problem.shape, problem.prior.belief
+    counts = shape.pooled_counts(problem.n_rows * np.exp(draws.log_weights).mean(axis=0))
+    ratios = np.median(draws.whiteners @ prior.scales @ draws.whiteners.mT, axis=0)
+    shares = np.linalg.eigvalsh(ratios).max(axis=(1, 2)) / (prior.df + counts)
+    shares[counts < 10 * (shape.size + 1)] = 0.0
+    if shares.max() > _LARGEST_PRIOR_SHARE:
+        yield Finding(
+            "caution",
+            f"Component {shares.argmax()} is much thinner than the default prior expects, which "
+            "widens it. Unless its values are tied, give a NormalInverseWishart with a smaller "
+            "scale.",
         )
 
 

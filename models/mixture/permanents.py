@@ -7,8 +7,11 @@ import numpy as np
 from bayesaudit.data.arrays import Array, Matrix, Positions, Vector
 from bayesaudit.models.mixture.gathering import compiled
 
-_DROPPED_TERM = -90.0
-_DROPPED_MEMBER = -20.0
+_DROPPED_TERM, _DROPPED_SET, _DROPPED_MEMBER = -90.0, -25.0, -20.0
+"""Below the member's bound; the last two below the sum so far."""
+_BITS = 16
+_MOST_WORK = 2_000_000
+"""Terms for one draw. Only many components that overlap one another need more."""
 
 
 @compiled
@@ -18,13 +21,16 @@ def log_sum_of_permanents(scores: Array, tilts: Matrix, n_occupied: Positions) -
     Only a member's first ``n_occupied`` places differ from one another. The sum runs over sets of
     used components, and drops those far below each place's favourite, so it costs at most K·2ᴷ
     and for clusters that are apart about K². ``tilts[draw, k]`` is added to a component's scores
-    meanwhile, and must make each place favour the component that suits it.
+    meanwhile, and must make each place favour the component that suits it. A draw that would
+    cost too much gets NaN.
     """
     n_draws, count, n_members, _ = scores.shape
     sums, entries, peaks = np.full(n_draws, -np.inf), np.empty((count, count)), np.empty(count)
-    table, sets = np.zeros(1 << count), np.empty(1 << count, np.int64)
-    least = math.exp(_DROPPED_TERM)
+    # A hash table from sets to their sums, and its filled slots in order of size.
+    size = 1 << min(count + 1, _BITS)
+    sets, table, slots = np.zeros(size, np.int64), np.zeros(size), np.empty(size, np.int64)
     for draw in range(n_draws):
+        work = 0
         for member in range(n_members):
             occupied = n_occupied[member]
             bound = math.lgamma(count - occupied + 1.0) if occupied < count - 1 else 0.0
@@ -36,30 +42,50 @@ def log_sum_of_permanents(scores: Array, tilts: Matrix, n_occupied: Positions) -
                 bound += peaks[place]
             if not bound > sums[draw] + _DROPPED_MEMBER:
                 continue
-            sets[0], table[0], first, last = 0, 1.0, 0, 1
+            log_least = max(_DROPPED_TERM, sums[draw] + _DROPPED_SET - bound)
+            least = math.exp(log_least)
+            slots[0], sets[0], table[0], first, last = 0, 0, 1.0, 0, 1
             for place in range(occupied):
                 end = last
                 for k in range(count):
-                    if entries[place, k] - peaks[place] > _DROPPED_TERM:
-                        entry = math.exp(entries[place, k] - peaks[place])
-                        for position in range(first, end):
-                            used = sets[position]
-                            term, grown = table[used] * entry, used | 1 << k
-                            if grown != used and term > least:
-                                if table[grown] == 0:
-                                    sets[last] = grown
-                                    last += 1
-                                table[grown] += term
+                    if entries[place, k] - peaks[place] < log_least or work > _MOST_WORK:
+                        continue
+                    entry = math.exp(entries[place, k] - peaks[place])
+                    work += end - first
+                    for position in range(first, end):
+                        used = sets[slots[position]]
+                        term, grown = table[slots[position]] * entry, used | 1 << k
+                        if grown != used and term > least:
+                            slot = _slot(grown, sets, table)
+                            if table[slot] == 0:
+                                if 2 * last > size:
+                                    work = _MOST_WORK + 1
+                                    break
+                                slots[last], sets[slot] = slot, grown
+                                last += 1
+                            table[slot] += term
                 first = end
             # The empty places are alike, and take the components that are left in any order.
             for position in range(first, last):
-                term = bound + math.log(table[sets[position]])
+                term = bound + math.log(table[slots[position]])
                 for k in range(count):
-                    if not sets[position] >> k & 1:
+                    if not sets[slots[position]] >> k & 1:
                         term += entries[-1, k] - peaks[-1]
                 sums[draw] = np.logaddexp(sums[draw], term)
             for position in range(last):
-                table[sets[position]] = 0.0
+                table[slots[position]] = 0.0
+            if work > _MOST_WORK:
+                sums[draw] = np.nan
+                break
         for k in range(count):
             sums[draw] -= tilts[draw, k]
     return sums
+
+
+@compiled
+def _slot(key: int, sets: Positions, table: Vector) -> int:
+    """Where this set is, or may go: multiplicative hashing, and linear probing."""
+    slot = (key * 0x2545F4914F6CDD1D >> 40) & (len(sets) - 1)
+    while table[slot] != 0 and sets[slot] != key:
+        slot = (slot + 1) & (len(sets) - 1)
+    return slot

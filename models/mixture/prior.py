@@ -13,6 +13,7 @@ from bayesaudit.models.inverse_wishart import log_normaliser, triangular_inverse
 from bayesaudit.models.mixture.belief import Belief
 from bayesaudit.models.mixture.components import Components
 from bayesaudit.models.mixture.frame import Frame
+from bayesaudit.models.mixture.islands import narrowed
 from bayesaudit.models.mixture.shape import Shape, diagonals
 from bayesaudit.models.mixture.survey import Survey
 from bayesaudit.models.priors.gaussian import Normal
@@ -125,16 +126,19 @@ def log_volume_of_correlations(size: int) -> float:
 def _default(frame: Frame, survey: Survey) -> tuple[Vector, float, float, Matrix]:
     """The mean, κ, df and scale. They are the same for every K, so that evidences compare."""
     size, rows = frame.shape.dimension, len(survey.sample)
-    widths = survey.widths / frame.scale
-    clipped = np.clip((survey.sample - survey.medians) / survey.widths, -_CLIP, _CLIP)
+    values = (survey.sample - survey.medians) / survey.widths
+    clipped = np.clip(values, -_CLIP, _CLIP)
     clipped -= clipped.mean(axis=0)
     clipped /= np.maximum(np.linalg.norm(clipped, axis=0), 1e-100)
     correlation = rows / (rows + size) * (clipped.T @ clipped)
     np.fill_diagonal(correlation, 1.0)
-    scale = correlation * np.outer(widths, widths)
-    scale += np.diag((survey.rounding_spreads / frame.scale) ** 2)
-    kappa = _KAPPA * float(np.min(survey.widths / survey.sds)) ** 2
-    return frame.standard(survey.sample).mean(axis=1), kappa, size + 2.0, scale
+    scale, gaps = narrowed(correlation, values), (values - values.mean(axis=0)).T
+    # The data's variance in units of the scale: in the widest column, or over all directions.
+    by_column = (survey.sds / survey.widths) ** 2 / np.diag(scale)
+    kappa = _KAPPA / max(by_column.max(), (gaps * np.linalg.solve(scale, gaps)).mean())
+    widths = survey.widths / frame.scale
+    scale = scale * np.outer(widths, widths) + np.diag((survey.rounding_spreads / frame.scale) ** 2)
+    return frame.standard(survey.sample).mean(axis=1), float(kappa), size + 2.0, scale
 
 
 def _conjugate(

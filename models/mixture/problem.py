@@ -17,6 +17,7 @@ from bayesaudit.models.layout import Draws, Layout, thinned
 from bayesaudit.models.mixture import engines, exact, expectation, gibbs, optimisers, scoring
 from bayesaudit.models.mixture.belief_posterior import BeliefPosterior
 from bayesaudit.models.mixture.chains import sweep_seconds
+from bayesaudit.models.mixture.findings import of_wide_prior
 from bayesaudit.models.mixture.frame import Frame
 from bayesaudit.models.mixture.prior import Prior
 from bayesaudit.models.mixture.relabelling import matching, pivot_of
@@ -148,7 +149,8 @@ class MixtureProblem(Problem):
         if method in ("em", "vb") and not self.prior.is_closed:
             return (
                 "Its steps need inverse-gamma or inverse-Wishart variances: the default prior, "
-                "NormalInverseWishart, or noise=InverseGamma(...) with no correlations."
+                "NormalInverseWishart, or noise=InverseGamma(...) with no correlations. "
+                "method='map' finds the mode under any prior."
             )
         if method == "em" and self.model.concentration < 1 < self.shape.components:
             return "With a concentration below 1 the posterior has no mode."
@@ -180,6 +182,13 @@ class MixtureProblem(Problem):
 
     def adjusted(self, method: str, solution: Solution, rng: np.random.Generator) -> Solution:
         return engines.adjusted(self, method, solution, rng)
+
+    def cross_checked(self, method: str, solution: Solution, rng: np.random.Generator) -> Solution:
+        if self.model.prior is None:
+            draws = self.frame.components(solution.posterior.sample(rng, 40))
+            found = solution.findings + tuple(of_wide_prior(self, draws))
+            solution = replace(solution, findings=found)
+        return engines.cross_checked(self, method, solution, rng)
 
     @property
     def audited_methods(self) -> tuple[str, ...]:

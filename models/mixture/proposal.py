@@ -20,8 +20,8 @@ from bayesaudit.models.mixture.shape import per_block
 if TYPE_CHECKING:
     from bayesaudit.models.mixture.problem import MixtureProblem
 
-MOST_COMPONENTS = 20
-"""The sum over labellings keeps a table of 2ᴷ numbers."""
+MOST_COMPONENTS = 63
+"""The sum over labellings holds a set of components in one integer."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -208,6 +208,21 @@ def test_with_many_rows_the_sampled_evidence_is_laplaces():
     assert_close(evidence(model, data, thin=1), evidence(model, data, method="laplace").value, 0.01)
 
 
+def test_the_evidence_of_thirty_clusters_apart_is_the_variational_bound():
+    data = np.random.default_rng(0).normal(size=600) + 40 * (np.arange(600) % 30)
+    model = ba.GaussianMixture(30)
+
+    sampled = evidence(model, data, draws=200, thin=1)
+
+    assert_close(sampled, evidence(model, data, method="vb").value)
+
+
+def test_a_sum_over_too_many_overlapping_components_gives_up():
+    scores = np.zeros((1, 40, 1, 40))
+
+    assert np.isnan(log_sum_of_permanents(scores, np.zeros((1, 40)), np.array([40])))
+
+
 def test_mirror_modes_count_only_where_they_are_distinct():
     apart, two_alike = np.tile([0, 1, 2], (100, 1)), np.tile([[0, 1, 2], [1, 0, 2]], (50, 1))
 

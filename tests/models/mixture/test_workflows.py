@@ -35,6 +35,18 @@ def test_an_audit_names_its_reference_and_trusts_a_right_sampler(rows, reference
     assert audit.table.loc["em", "predictive_error"] > audit.table.loc["gibbs", "predictive_error"]
 
 
+def test_mass_that_a_sampler_missed_shows_in_an_audit_and_is_restored_in_a_fit():
+    model, data = ba.GaussianMixture(2), np.random.default_rng(3).normal(size=(12, 2))
+    data[:6, 0] += 10
+
+    audit = ba.audit(model, data, methods=["smc"], seed=1)
+    with pytest.warns(ba.InferenceWarning, match="miss about"):
+        fit = ba.fit(model, data, method="smc", seed=1)
+
+    assert audit.table.loc["smc", "evidence_error"] < -0.3
+    assert fit.log_evidence().value == pytest.approx(audit.reference.log_evidence().value, abs=0.1)
+
+
 def test_widening_the_prior_on_two_distant_means_costs_the_evidence_their_volume():
     problem = ba.GaussianMixture(2).on(two_clusters(14, gap=30))
 

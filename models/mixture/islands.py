@@ -1,0 +1,60 @@
+"""Groups of rows that lie apart from all others, which bound the default prior's scale.
+
+No single column need show them, so the columns' widths alone can be far too wide.
+"""
+
+import numpy as np
+
+from bayesaudit.data.arrays import Matrix
+
+_MOST_ROWS = 1024
+_NEIGHBOURS, _REACH = 8, 4.0
+"""Two rows are joined if each lies within 4 times the volume that holds the other's 8 nearest.
+Chance alone then hardly ever cuts off a clump, even in one column."""
+_SHARE = 0.05
+"""Of an island's scatter: the most that the prior may add to it."""
+_TIED = 1e-8
+"""An island with less of the prior's variance is tied values, which the prior must keep wide."""
+
+
+def narrowed(scale: Matrix, rows: Matrix) -> Matrix:
+    """``scale``, shrunk in each direction in which it would visibly widen an island of rows."""
+    for island in islands(rows):
+        (count, size), gaps = island.shape, island - island.mean(axis=0)
+        gaps *= np.sqrt(max(_SHARE, 2 / count))
+        if count < 3 * (size + 1):
+            # So few rows are thin in some direction by chance, so only the columns count.
+            factors = _factors(np.square(gaps).sum(axis=0) / np.diag(scale))
+            scale = scale * np.outer(factors, factors)
+        else:
+            root = np.linalg.cholesky(scale)
+            white = np.linalg.solve(root, gaps.T)
+            ratios, axes = np.linalg.eigh(white @ white.T)
+            root = root @ axes * _factors(ratios)
+            scale = root @ root.T
+    return scale
+
+
+def islands(rows: Matrix) -> list[Matrix]:
+    """The connected parts of the distinct rows' graph of neighbours, less any stray rows."""
+    points = np.unique(rows[:: -(-len(rows) // _MOST_ROWS)], axis=0)
+    if len(points) <= _NEIGHBOURS:
+        return []
+    norms = np.square(points).sum(axis=1)
+    squares = norms[:, None] - 2 * points @ points.T + norms
+    radii = np.partition(squares, _NEIGHBOURS, axis=1)[:, [_NEIGHBOURS]]
+    # The margin keeps rounded values, whose distances tie, from being judged by rounding error.
+    is_near = squares <= 1.001 * _REACH ** (2 / points.shape[1]) * radii
+    is_near &= is_near.T
+    found, is_left = [], np.ones(len(points), dtype=bool)
+    while is_left.any():
+        before, edge = is_left.copy(), np.arange(len(points)) == is_left.argmax()
+        while edge.any():
+            is_left &= ~edge
+            edge = is_near[edge].any(axis=0) & is_left
+        found.append(points[before & ~is_left])
+    return [island for island in found if len(island) > _NEIGHBOURS]
+
+
+def _factors(ratios: Matrix) -> Matrix:
+    return np.sqrt(np.where(ratios > _TIED, np.minimum(ratios, 1.0), 1.0))

@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+
+import bayesaudit as ba
+from bayesaudit.models.mixture.islands import islands
+from tests.models.mixture.samples import quiet_fit
+
+
+def scattered(rng):
+    """Thirty clusters on a turned grid, so that neither column shows a gap."""
+    grid = 12.0 * np.indices((5, 6)).reshape(2, -1).T @ [[0.9, 0.37], [-0.37, 0.9]]
+    return [centre + rng.normal(size=(30, 2)) for centre in grid]
+
+
+def tight_beside_broad(rng):
+    return [rng.normal(size=(200, 1)), rng.normal(20, 0.05, (20, 1))]
+
+
+def thin_lines(rng):
+    shape = [[10, 10], [0, 0.1]]
+    return [rng.normal(size=(60, 2)) @ shape, rng.normal(size=(60, 2)) @ shape * [1, -1] + [0, 150]]
+
+
+@pytest.mark.parametrize("make", [scattered, tight_beside_broad, thin_lines])
+def test_the_default_prior_leaves_separate_clusters_their_own_widths(make):
+    clusters = make(np.random.default_rng(0))
+
+    fit = ba.fit(ba.GaussianMixture(len(clusters)), np.vstack(clusters), method="vb", seed=1)
+
+    for rows in clusters:
+        nearest = np.abs(fit.means - rows.mean(axis=0)).sum(axis=1).argmin()
+        own = np.atleast_2d(np.cov(rows.T))
+        ratios = np.linalg.eigvals(np.linalg.solve(own, fit.covariances[nearest])).real
+        assert np.sqrt(ratios) == pytest.approx(1, abs=0.07)
+
+
+@pytest.mark.parametrize("columns", [1, 2, 6])
+def test_chance_cuts_no_island_from_one_cloud(columns):
+    clouds = np.random.default_rng(0).normal(size=(20, 300, columns))
+
+    assert {len(islands(cloud)) for cloud in clouds} == {1}
+
+
+def test_a_width_that_the_default_prior_sets_is_reported():
+    rng = np.random.default_rng(0)
+    crossing = [rng.normal(size=(100, 2)) @ [[10, slope], [0, 0.1]] for slope in (10, -10)]
+
+    fit = quiet_fit(ba.GaussianMixture(2), np.vstack(crossing))
+
+    assert fit.verdict == "caution"
+    assert "thinner than the default prior expects" in " ".join(fit.reasons)
