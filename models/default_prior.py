@@ -16,8 +16,6 @@ if TYPE_CHECKING:
 WIDTH = 2.5
 """A coefficient's prior sd, in sds of the response for one sd of its column (as in rstanarm)."""
 
-_ROUNDING = 8 * np.finfo(np.float64).eps
-
 
 def default_root(design: Design, summary: Summary, scale: float = 1.0) -> Matrix:
     """B such that B·z, with z standard normal, is the default prior for a response of this sd.
@@ -30,7 +28,7 @@ def default_root(design: Design, summary: Summary, scale: float = 1.0) -> Matrix
     width = len(design.columns)
     columns, divisor = _scaled_columns(design, summary, slice(width))
     sizes = np.linalg.norm(columns, axis=0)
-    floors = _rounding_floors(summary, slice(width))
+    floors = summary.rounding[:width]
     first = int(design.has_intercept)
     root = np.eye(width + 1, width + first, first - 1)
     slopes = root[1:, first:]
@@ -61,9 +59,7 @@ def response_scales(design: Design, summary: Summary) -> Vector:
     which = slice(len(design.columns), None)
     columns, divisor = _scaled_columns(design, summary, which)
     sizes = np.linalg.norm(columns, axis=0)
-    for name, size, floor in zip(
-        design.responses, sizes, _rounding_floors(summary, which), strict=True
-    ):
+    for name, size, floor in zip(design.responses, sizes, summary.rounding[which], strict=True):
         if size <= floor:
             cause = "there is only one row" if summary.count == 1 else f"'{name}' is constant"
             raise InputError(
@@ -75,16 +71,8 @@ def response_scales(design: Design, summary: Summary) -> Vector:
 
 def _scaled_columns(design: Design, summary: Summary, which: slice) -> tuple[Matrix, float]:
     """Columns whose norms, over the divisor, are sds; root mean squares without an intercept."""
-    if design.has_intercept:
-        spare = max(summary.count - 1, 1) / summary.count
-        return summary.centred[:, which], np.sqrt(summary.total_weight * spare)
-    raw = summary.factor_about(np.zeros_like(summary.origin))[:, 1:]
-    return raw[:, which], np.sqrt(summary.total_weight)
-
-
-def _rounding_floors(summary: Summary, which: slice) -> Vector:
-    """The norm that rounding alone would give a column of this size."""
-    return _ROUNDING * np.abs(summary.mean[which]) * np.sqrt(summary.total_weight)
+    spare = max(summary.count - design.has_intercept, 1) / summary.count
+    return summary.of_columns(design.has_intercept)[:, which], np.sqrt(summary.total_weight * spare)
 
 
 def _families(design: Design) -> dict[tuple[int, ...], list[int]]:

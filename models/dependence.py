@@ -8,8 +8,6 @@ import numpy as np
 
 from bayesaudit.models.summary import Summary
 
-_ROUNDING = 8 * np.finfo(np.float64).eps
-
 
 @dataclass(frozen=True)
 class Dependence:
@@ -25,16 +23,10 @@ class Dependence:
         """For the first ``width`` columns of the summary."""
         if not width:
             return cls(int(has_intercept), ())
-        if has_intercept:
-            columns = summary.centred[:width, :width]
-        else:
-            columns = summary.factor_about(np.zeros_like(summary.origin))[
-                : width + 1, 1 : width + 1
-            ]
+        columns = summary.of_columns(has_intercept)[:width, :width]
         sizes = np.linalg.norm(columns, axis=0)
-        varies = sizes > _ROUNDING * np.abs(summary.mean[:width]) * summary.factor[0, 0]
-        scaled = np.where(varies, columns / np.where(varies, sizes, 1.0), 0.0)
-        triangle = scaled if has_intercept else np.linalg.qr(scaled, mode="r")
+        varies = sizes > summary.rounding[:width]
+        triangle = np.where(varies, columns / np.where(varies, sizes, 1.0), 0.0)
         if len(triangle) == width and (np.abs(np.diagonal(triangle)) > 1e-7).all():
             return cls(width + has_intercept, ())
         if not len(triangle):

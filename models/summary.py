@@ -46,7 +46,9 @@ class Summary:
         blocks = row_blocks(count, width, max(CELLS_IN_CACHE, width * max(1024, 2 * width)))
         factor = None
         if count * width**2 > _SMALL_WORK and count > width:
-            factor = _safe_cholesky(np.sum(map_shares(shifted.cross_product, blocks), axis=0))
+            # A product gains from taller blocks than QR does.
+            taller = row_blocks(count, width, max(4 * CELLS_IN_CACHE, 2048 * width))
+            factor = _safe_cholesky(np.sum(map_shares(shifted.cross_product, taller), axis=0))
         if factor is None:
             factors = map_shares(shifted.householder, blocks)
             factor = factors[0] if len(factors) == 1 else triangular(*factors)
@@ -107,6 +109,17 @@ class Summary:
     def centred(self) -> Matrix:
         """The triangular factor of the centred columns, shape (at most k, k)."""
         return self.factor[1:, 1:]
+
+    def of_columns(self, has_intercept: bool) -> Matrix:
+        """The triangular factor of the columns: centred, if an intercept takes up their means."""
+        if has_intercept:
+            return self.centred
+        return triangular(self.factor_about(np.zeros_like(self.origin))[:, 1:])
+
+    @property
+    def rounding(self) -> Vector:
+        """The norm that rounding alone would give each centred column: below it, it is constant."""
+        return 8 * np.finfo(np.float64).eps * np.abs(self.mean) * self.factor[0, 0]
 
 
 def triangular(*stacked: Matrix) -> Matrix:

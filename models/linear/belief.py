@@ -113,7 +113,8 @@ def belief_of(
             return Belief(about_the_mean(design, summary, basis), noise, len(names))
         case ZellnerG():
             check_independent("ZellnerG", design, summary)
-            root = np.sqrt(prior.g or summary.count) * np.linalg.inv(_slope_factor(design, summary))
+            factor = summary.of_columns(design.has_intercept)[: len(design.columns), :-1]
+            root = np.sqrt(prior.g or summary.count) * np.linalg.inv(factor)
             coefficients = about_the_mean(design, summary, _free_basis(design, summary, root))
             return Belief(coefficients, known or Jeffreys(), int(design.has_intercept), True)
         case Ridge() | Lq(q=2) if prior.lam:
@@ -152,14 +153,6 @@ def _free_basis(design: Design, summary: Summary, slopes: Matrix | Vector) -> Ma
     else:
         basis[1:, first:] = slopes
     return basis
-
-
-def _slope_factor(design: Design, summary: Summary) -> Matrix:
-    """R with RᵀR = XᵀX, for predictors that are centred if there is an intercept."""
-    width = len(design.columns)
-    if design.has_intercept:
-        return summary.centred[:width, :width]
-    return np.linalg.qr(summary.factor_about(np.zeros(width + 1))[:, 1:-1], mode="r")
 
 
 def check_independent(prior: str, design: Design, summary: Summary) -> None:

@@ -7,9 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesaudit.data.arrays import Matrix, Vector
-from bayesaudit.models.summary import Summary, triangular
-
-_ROUNDING = 8 * np.finfo(np.float64).eps
+from bayesaudit.models.summary import Summary
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,12 +23,8 @@ class Centred:
     @classmethod
     def of(cls, summary: Summary, has_intercept: bool) -> Centred:
         """A constant column is made exactly zero, so that its rounding errors fit nothing."""
-        if has_intercept:
-            both = summary.centred
-            floors = _ROUNDING * np.abs(summary.mean) * summary.factor[0, 0]
-            both = both * (np.linalg.norm(both, axis=0) > floors)
-        else:
-            both = triangular(summary.factor_about(np.zeros_like(summary.origin))[:, 1:])
+        both = summary.of_columns(has_intercept)
+        both = both * (np.linalg.norm(both, axis=0) > summary.rounding)
         width = both.shape[1] - 1
         floor = float(both[width:, -1] @ both[width:, -1])
         return cls(summary, has_intercept, both[:width, :width], both[:width, -1], floor)

@@ -16,7 +16,7 @@ from bayesaudit.models.dependence import Dependence
 from bayesaudit.models.inverse_wishart import triangular_inverse
 from bayesaudit.models.sampled import PointEstimate
 from bayesaudit.models.solution import Finding, Marginals, Solution
-from bayesaudit.models.summary import Summary, least_norm, triangular
+from bayesaudit.models.summary import least_norm, triangular
 
 if TYPE_CHECKING:
     from bayesaudit.models.linear.summarised import Summarised
@@ -62,7 +62,7 @@ class LeastSquares:
             squares = cls(problem, _extended_factor(dataset.rows(), summary.origin, has_intercept))
             if not squares.dependence.columns:
                 return squares
-        factor = summary.factor if has_intercept else _uncentred(summary)
+        factor = summary.factor if has_intercept else summary.of_columns(has_intercept)
         return cls(problem, factor)
 
     @property
@@ -86,8 +86,8 @@ class LeastSquares:
             return triangular_inverse(design.T).T, np.zeros((self.size, 0))
         slopes = design[first:, first:]
         sizes = np.linalg.norm(slopes, axis=0)
-        floors = 1e-14 * np.abs(self.problem.summary.mean[: len(sizes)] * design[0, 0]) * first
-        varies, sizes = sizes > floors, np.where(sizes > floors, sizes, 1.0)
+        varies = sizes > self.problem.summary.rounding[: len(sizes)]
+        sizes = np.where(varies, sizes, 1.0)
         _, values, right = np.linalg.svd(slopes * varies / sizes, full_matrices=False)
         rank = self.dependence.rank - first
         right[rank:][np.abs(right[rank:]) < 1e-10] = 0.0
@@ -191,10 +191,6 @@ def solve_least_squares(problem: Summarised, rng: np.random.Generator) -> Soluti
     """The ``ml`` method. ``noise_sd`` is √(RSS/n), and ``residual_sd`` is √(RSS/(n − rank))."""
     squares = LeastSquares.of(problem)
     return squares.solution(squares.optimum)
-
-
-def _uncentred(summary: Summary) -> Matrix:
-    return triangular(summary.factor_about(np.zeros_like(summary.origin))[:, 1:])
 
 
 def _extended_factor(rows: Rows, origin: Vector, has_intercept: bool) -> Array:

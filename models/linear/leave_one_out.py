@@ -66,18 +66,24 @@ def _swift_scores(posterior: ExactPosterior, rows: Rows) -> Matrix:
     # Columns that lie near zero lose no digits without their origin, which saves a pass.
     factor, at_zero = posterior.summary.factor, constants - product @ origin
     is_near = np.abs(origin) * factor[0, 0] < 10 * np.linalg.norm(factor[1:, 1:-1], axis=0)
-    if is_near.all() and at_zero[:size] @ at_zero[:size] < 1:
-        constants, origin = at_zero, np.zeros_like(origin)
+    is_shifted = not (is_near.all() and at_zero[:size] @ at_zero[:size] < 1)
+    constants = constants if is_shifted else at_zero
     # ‖Ax + c‖² is ‖Ax‖² + 2cᵀAx + ‖c‖². A last row for those two terms saves another.
-    product = np.vstack([product, 2 * constants[:size] @ product[:size]])
+    product = np.vstack([product, 2 * constants[:size] @ product[:size]]).T.copy()
     constants = np.append(constants[size:], constants[:size] @ constants[:size])[:, None]
     scores = np.empty((2, len(rows)))
 
     def fill(block: slice) -> None:
-        shifted = rows.predictors[block] - origin if origin.any() else rows.predictors[block]
-        loadings, linear = np.split(product @ shifted.T, [size])
+        predictors = rows.predictors[block]
+        linear = np.empty((len(constants), len(predictors)))
+        leverages = np.empty(len(predictors))
+        # The product wants to stay in the cache; the rest wants few, long calls.
+        for part in row_blocks(len(predictors), product.shape[1], 2 * CELLS_IN_CACHE):
+            both = (predictors[part] - origin if is_shifted else predictors[part]) @ product
+            np.vecdot(both[:, :size], both[:, :size], out=leverages[part])
+            linear[:, part] = both[:, size:].T
         linear += constants
-        leverages = np.einsum("ij,ij->j", loadings, loadings) + linear[-1]
+        leverages += linear[-1]
         errors = (rows.observed[block, 0] - coefficients.origin[-1]) - linear[:-1]
         if rows.weights is not None:
             leverages *= rows.weights[block]
@@ -90,7 +96,7 @@ def _swift_scores(posterior: ExactPosterior, rows: Rows) -> Matrix:
             else:
                 scores[:, block] = _over_few_nodes(variances, weights, errors, spare)
 
-    for_each_block(fill, row_blocks(len(rows), len(product), 8 * CELLS_IN_CACHE))
+    for_each_block(fill, row_blocks(len(rows), len(constants), CELLS_IN_CACHE))
     return scores if rows.weights is None else scores + np.log(rows.weights) / 2
 
 

@@ -18,6 +18,7 @@ from bayesaudit.models.summary import triangular
 MAX_ITER = 5000
 TOLERANCE = 1e-9
 _ROWS_FOR_THE_NOISE = 8
+_MOST_AT_FIRST = 300
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,7 +109,7 @@ def _mean_noise(gains: Vector, signals: Vector, ratios: Vector) -> float:
 def relevance_maximum(data: Centred, noise_sd: float | None, max_iter: int, tol: float) -> Maximum:
     """A variance for each slope, set in turn to its best value (Tipping and Faul 2003).
 
-    It starts with every slope in, and works on columns of unit length, so units play no part.
+    It starts with the slopes in, and works on columns of unit length, so units play no part.
     """
     count, width = data.summary.count, data.factor.shape[1]
     rank = Dependence.of(data.summary, width, data.has_intercept).rank - data.has_intercept
@@ -120,6 +121,9 @@ def relevance_maximum(data: Centred, noise_sd: float | None, max_iter: int, tol:
     variance = data.squares(np.zeros(width)) / count if noise_sd is None else noise_sd**2
     # Each slope's prior variance over σ², starting where it alone could explain the response.
     ratios = np.where(lengths > 0, float(count), 0.0)
+    # Of very many columns only the likeliest begin, as a sweep costs the cube of their number.
+    ratios[np.argsort(-np.abs(data.rotated @ columns))[max(count, _MOST_AT_FIRST) :]] = 0.0
+    rows, total = count - data.has_intercept, data.rotated @ data.rotated
 
     iterations, change, determined = 0, math.inf, np.zeros(width)
     while iterations < max_iter and change > tol:
@@ -132,13 +136,14 @@ def relevance_maximum(data: Centred, noise_sd: float | None, max_iter: int, tol:
         if noise_sd is None:
             squares = data.floor + np.sum((data.rotated - columns[:, kept] @ mean) ** 2)
             last, variance = variance, float(squares / (count - determined.sum()))
-            if variance * count < 1e-29 * (data.rotated @ data.rotated):
+            is_spent = rank >= rows and determined.sum() > 0.9 * rows and iterations > 50
+            if is_spent or variance * count < 1e-29 * total:
                 raise _no_noise(data)
             change = max(change, abs(math.log(variance / last)) / 100)
             ratios *= last / variance
         change = max(change, _readmit(columns, data.rotated, ratios, variance, tol))
     # Free to choose among columns that can fit every row, it soon fits the noise.
-    if noise_sd is None and min(rank, 2 * determined.sum()) >= count - data.has_intercept:
+    if noise_sd is None and min(rank, 2 * determined.sum()) >= rows:
         raise _no_noise(data)
     variances = variance * ratios / np.where(lengths > 0, lengths, 1.0) ** 2
     return Maximum(variances, variance, iterations, bool(change <= tol))

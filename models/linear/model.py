@@ -85,7 +85,7 @@ class LinearRegression(GaussianModel):
     Without a ``formula`` it takes ``(X, y)`` and adds an intercept. ``prior`` is one of
     `ba.priors`, or None for a weak default that does not depend on units. ``noise_sd`` fixes the
     noise. With several outputs, ``noise`` is ``"full"``, ``"diagonal"`` or ``"isotropic"``: by
-    default full, or diagonal under a prior that has no form for full noise.
+    default full, or diagonal under a penalty or a prior that has no form for full noise.
     ``weights`` names a column of precisions: a row's noise variance is σ² / weight.
     """
 

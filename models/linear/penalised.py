@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from bayesaudit.models.linear.lq_target import LqTarget
 
 _PATH_POINTS = 60
+_LEAST_SPARE_ROWS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -190,7 +191,10 @@ def _solve_penalised(
     # The mode of σ with the coefficients integrated out: exactly so for a ridge. Their joint mode
     # would count every slope as a further 2/q rows with no residual.
     noise = misfit / (rows + 1 + determined * (2 / prior.q - 1))
-    error = forecast_variance(squares, rows - determined, count, centred.squares(0 * slopes))
+    spare = rows - determined
+    if prior.q <= 1 and len(slopes) >= rows and spare < _LEAST_SPARE_ROWS:
+        spare = 0.0  # It has chosen columns to pass through nearly every row.
+    error = forecast_variance(squares, spare, count, centred.squares(0 * slopes))
     # A constant response keeps a trace of noise, so that densities stay finite.
     draws, forecast = (
         problem.point(centred.coefficients(slopes)[None], np.full((1, 1), max(each**0.5, 1e-150)))

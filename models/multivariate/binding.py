@@ -27,7 +27,7 @@ from bayesaudit.models.multivariate.stacked_posterior import Stacking
 from bayesaudit.models.priors.arguments import frozen_numbers
 from bayesaudit.models.priors.gaussian import Flat, Normal, NormalInverseGamma, ZellnerG
 from bayesaudit.models.priors.noise import Exponential
-from bayesaudit.models.priors.penalties import Lq, Ridge
+from bayesaudit.models.priors.penalties import Penalty
 from bayesaudit.models.priors.wishart import NormalInverseWishart
 from bayesaudit.models.summary import Summary
 
@@ -112,18 +112,21 @@ def _has_posterior(part: LinearProblem) -> bool:
 
 
 def _usual_noise(prior: Any) -> str:
-    """Full, for every prior that is conjugate to it."""
-    is_conjugate = (
+    """Full where the prior allows. A penalised fit is the same either way, so it is diagonal."""
+    return "full" if _is_conjugate(prior) and not isinstance(prior, Penalty) else "diagonal"
+
+
+def _is_conjugate(prior: Any) -> bool:
+    return (
         prior is None
         or isinstance(prior, NormalInverseGamma | NormalInverseWishart | ZellnerG)
-        or (isinstance(prior, Ridge | Lq) and prior.q == 2 and prior.lam > 0)
+        or (isinstance(prior, Penalty) and prior.q == 2 and prior.lam > 0)
         or (isinstance(prior, Flat) and prior.noise is None)
     )
-    return "full" if is_conjugate else "diagonal"
 
 
 def _check_pair(prior: Any, noise: str) -> None:
-    is_conjugate = _usual_noise(prior) == "full"
+    is_conjugate = _is_conjugate(prior)
     is_gaussian = is_conjugate or isinstance(prior, Normal | Flat)
     if (noise == "full" and not is_conjugate) or (noise == "isotropic" and not is_gaussian):
         raise InputError(

@@ -44,7 +44,7 @@ def one_output(rows: Rows, output: int) -> Rows:
         others, width = rows.others, rows.predictors.shape[1]
         own = [*range(width), width + output]
         rows = dataclasses.replace(rows, others=lambda: [each.selected(own) for each in others()])
-    return dataclasses.replace(rows, response=rows.response[:, output, None], log_jacobian=None)
+    return dataclasses.replace(rows, response=rows.observed[:, output, None], log_jacobian=None)
 
 
 def one_summary(summary: Summary, width: int, output: int) -> Summary:
@@ -123,10 +123,6 @@ class SeparateProblem(SeveralOutputs):
     def solvers(self) -> Mapping[str, Solver]:
         own = self.parts[0].solvers().items()
         return {**{name: _for_each_output(solver) for name, solver in own}, **super().solvers()}
-
-    @property
-    def default_method(self) -> str:
-        return self.parts[0].default_method
 
     @property
     def audited_methods(self) -> tuple[str, ...]:

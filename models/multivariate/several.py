@@ -14,6 +14,7 @@ from bayesaudit.models.linear.summarised import Summarised
 from bayesaudit.models.logspace import LOG_2PI
 from bayesaudit.models.multivariate.joint import JointPredictive
 from bayesaudit.models.multivariate.outputs import Outputs
+from bayesaudit.models.priors.penalties import Penalty
 from bayesaudit.models.sampled import SampledPosterior
 from bayesaudit.models.scale_mixture import ScaleMixture
 
@@ -21,6 +22,10 @@ from bayesaudit.models.scale_mixture import ScaleMixture
 @dataclass(frozen=True, eq=False)
 class SeveralOutputs(Summarised):
     outputs: Outputs
+
+    @property
+    def default_method(self) -> str:
+        return "map" if isinstance(self.model.prior, Penalty) else super().default_method
 
     def noise_roots(self, draws: Draws) -> Array:
         """The Cholesky factor of each draw's noise covariance, shaped (draws, m, m)."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -35,8 +36,13 @@ class Loan:
     def of(cls, matrix: Matrix) -> Loan:
         view = matrix.view()
         view.flags.writeable = False
-        with np.errstate(all="ignore"):
-            return cls(view, view @ (2 + np.sin(np.arange(matrix.shape[1]))))
+        # Not by BLAS, whose threads would go on spinning and slow the pass that follows.
+        weights = 2 + np.sin(np.arange(matrix.shape[1]))
+        with ThreadPoolExecutor(2) as pool:
+            halves = pool.map(
+                lambda half: np.einsum("ij,j", half, weights), np.array_split(view, 2)
+            )
+            return cls(view, np.concatenate(list(halves)))
 
     def check(self) -> None:
         """Refuse to go on if the array has changed by more than the product's rounding."""

@@ -222,3 +222,11 @@ def test_as_many_bumps_as_rows_still_find_the_noise_of_a_sinusoid(seed):
     wave = {"x": x, "y": np.sin(2 * np.pi * x) + 0.3 * rng.normal(size=25)}
     fit = ba.fit(model(priors.EmpiricalBayes(), "y ~ gaussian(x, 24)"), wave)
     assert 0.1 < fit.noise_precision**-0.5 < 0.5
+
+
+def test_the_effective_parameters_of_a_hierarchy_leave_out_the_intercept():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(500, 3))
+    model = ba.LinearRegression(prior=priors.Hierarchical(1, 1))
+    fit = ba.fit(model, (x, x.sum(axis=1) + rng.normal(size=500)))
+    assert fit.effective_parameters == pytest.approx(3, abs=0.05)

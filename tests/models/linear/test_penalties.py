@@ -125,16 +125,15 @@ def test_a_ridge_has_the_mode_of_its_noise_and_predicts_by_generalised_cross_val
 )
 @pytest.mark.parametrize(("rows", "columns", "outputs"), [(50, 200, 1), (100, 60, 1), (50, 80, 2)])
 def test_the_band_covers_new_rows_when_the_slopes_are_many(prior, rows, columns, outputs):
-    rng = np.random.default_rng(0)
-    x = rng.normal(size=(rows + 500, columns))
-    y = (2 * x[:, :1] - x[:, 1:2] + rng.normal(size=(len(x), outputs))).squeeze()
-    noise = "diagonal" if outputs > 1 else None
-
-    band = ba.fit(ba.LinearRegression(prior=prior, noise=noise), (x[:rows], y[:rows])).predict(
-        x[rows:]
-    )
-
-    assert (abs(band["mean"] - y[rows:]) < 1.96 * band["sd"]).to_numpy().mean() > 0.85
+    rng, covered = np.random.default_rng(0), []
+    model = ba.LinearRegression(prior=prior, noise="diagonal")
+    for _ in range(5):
+        x = rng.normal(size=(rows + 200, columns))
+        y = (2 * x[:, :1] - x[:, 1:2] + rng.normal(size=(len(x), outputs))).squeeze()
+        band = ba.fit(model, (x[:rows], y[:rows])).predict(x[rows:])
+        covered.append(abs(band["mean"] - y[rows:]) < 1.96 * band["sd"])
+        assert np.max(band["sd"]) < 2 * y.std()
+    assert np.mean(covered) > 0.9
 
 
 @pytest.mark.parametrize(("lam", "q"), [(20, 1), (10, 0.5), (5, 4)])

@@ -30,7 +30,7 @@ EXACT = {
     "full, inverse gamma": regression(prior=CONJUGATE),
     "full, flat": regression(prior=priors.Flat()),
     "full, g": regression(prior=priors.ZellnerG()),
-    "full, ridge": regression(prior=priors.Ridge(2)),
+    "full, ridge": regression(prior=priors.Ridge(2), noise="full"),
     "diagonal": regression(noise="diagonal", weights="w"),
     "diagonal, ARD": regression(noise="diagonal", prior=priors.ARD()),
     "diagonal, hierarchical": ba.LinearRegression(
@@ -207,6 +207,46 @@ def test_an_update_equals_one_fit_and_least_squares_ignores_the_noise(noise):
     )
 
 
+@pytest.mark.parametrize(
+    "prior", [priors.Lasso(1), priors.ARD(), priors.Normal(0, 9, noise=priors.HalfNormal(2))]
+)
+def test_a_prior_with_no_form_for_full_noise_gets_diagonal_noise(prior):
+    usual, diagonal = (
+        ba.fit(regression(prior=prior, noise=noise), table()) for noise in (None, "diagonal")
+    )
+    pd.testing.assert_frame_equal(usual.summary(), diagonal.summary())
+
+
+@pytest.mark.parametrize("noise", [None, "isotropic"])
+def test_least_squares_serves_outputs_that_are_fitted_perfectly(noise):
+    frame = table().eval("a = 1 + 2 * x").eval("b = z")
+    model = ba.LinearRegression("a + b ~ x + z", noise=noise)
+    found = ba.fit(model, frame, method="ml").summary()["mean"][:6]
+    np.testing.assert_allclose(found, [1, 2, 0, 0, 0, 1], atol=1e-12)
+    with pytest.raises(ba.InputError, match="'a' is constant or fitted perfectly"):
+        ba.fit(model, frame)
+
+
+def test_a_close_correlation_is_kept_and_a_perfect_one_is_named():
+    frame = table(100).eval("b = a + 1e-3 * c")
+    found = ba.fit(ba.GaussianMean(["a", "b"]), frame).summary()["mean"].iloc[-1]
+    assert 1 - found == pytest.approx(1 - frame.a.corr(frame.b), rel=0.1)
+    with pytest.warns(ba.InferenceWarning, match="outputs 'a', 'b' follow exactly"):
+        ba.fit(regression(), frame.eval("b = 2 * a + x"))
+
+
+@pytest.mark.parametrize("noise", [None, "full", "isotropic"])
+def test_a_ridge_is_scikit_learns_under_any_noise(noise):
+    from sklearn.linear_model import Ridge
+
+    frame = table()
+    fit = ba.fit(regression(prior=priors.Ridge(2), noise=noise), frame)
+    peer = Ridge(2).fit(frame[["x", "z"]], frame[COLUMNS])
+    expected = np.column_stack([peer.intercept_, peer.coef_]).ravel()
+    assert fit.method == "map"
+    np.testing.assert_allclose(fit.summary()["mean"][:9], expected, rtol=1e-6)
+
+
 def test_a_penalty_is_applied_to_each_output():
     fit = ba.fit(regression(prior=priors.Lasso(8), noise="diagonal"), table())
     alone = ba.fit(ba.LinearRegression("c ~ x + z", prior=priors.Lasso(8)), table())
@@ -231,7 +271,7 @@ def test_a_correlation_has_the_distribution_of_draws(centre, df):
 @pytest.mark.parametrize(
     ("options", "change", "message"),
     [
-        ({"prior": priors.Lasso(1)}, {}, "noise='diagonal'"),
+        ({"prior": priors.Lasso(1), "noise": "full"}, {}, "noise='diagonal'"),
         ({"prior": WISHART, "noise_sd": 1}, {}, "full noise covariance"),
         ({"noise_sd": [1, 2]}, {}, "one for each of 'a', 'b', 'c'"),
         ({"prior": priors.NormalInverseWishart([0, 0], 1, 5, 1)}, {}, "size 2"),
