@@ -2,6 +2,7 @@
 
 import logging
 import os
+import textwrap
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -22,7 +23,7 @@ that scikit-learn ships, or are simulated. For speed, see [performance](performa
 def markdown(title: str, text: str, rows: list[dict[str, Any]]) -> str:
     lines = [rows[0], ["---"] * len(rows[0]), *(row.values() for row in rows)]
     table = "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
-    return f"## {title}\n\n{text}\n\n{table}\n"
+    return f"## {title}\n\n{textwrap.fill(text, 100)}\n\n{table}\n"
 
 
 def winner(ours: float, theirs: float, margin: float) -> str:
@@ -70,12 +71,13 @@ def posteriors() -> str:
     exact, rows = audit.reference.summary(), []
 
     def add(tool: str, draws: pd.DataFrame, evidence: float, says: str) -> None:
+        errors = (draws.mean() - exact["mean"]).abs() / exact["sd"]
         ratios = draws.std() / exact["sd"]
         gap = evidence - audit.reference.log_evidence().value
         rows.append(
             {
                 "tool": tool,
-                "worst mean, in sds": f"{((draws.mean() - exact['mean']).abs() / exact['sd']).max():.2f}",
+                "worst mean, in sds": f"{errors.max():.2f}",
                 "worst sd ratio": f"{ratios[np.log(ratios).abs().idxmax()]:.2f}",
                 "evidence error": "" if np.isnan(gap) else f"{gap:+.2f}",
                 "verdict": says,
@@ -104,10 +106,10 @@ def posteriors() -> str:
             )
         add(tool, draws_of(tree, exact.index), evidence, "")
     text = (
-        "A regression on the raw diabetes data: 442 rows, and 10 correlated predictors in their own\n"
-        "units. The truth is the exact posterior, which bayesaudit gives by default. PyMC fits the same\n"
-        "declaration. Bambi uses its own default priors, which differ a little. An ELBO's error is\n"
-        "negative, since it is a bound."
+        "A regression on the raw diabetes data: 442 rows, and 10 correlated predictors in their "
+        "own units. The truth is the exact posterior, which bayesaudit gives by default. PyMC fits "
+        "the same declaration. Bambi uses its own default priors, which differ a little. An ELBO's "
+        "error is negative, since it is a bound."
     )
     return markdown("Posteriors", text, rows)
 
@@ -191,9 +193,9 @@ def predictions() -> str:
             }
         )
     text = (
-        "Mean loss over five folds, the lower in bold. The peers that need it get standardised columns.\n"
-        "A tie is a gap within two standard errors. A peer that tunes its penalty can win where the\n"
-        "default prior's fixed width suits the data badly."
+        "Mean loss over five folds, the lower in bold. The peers that need it get standardised "
+        "columns. A tie is a gap within two standard errors. A peer that tunes its penalty can win "
+        "where the default prior's fixed width suits the data badly."
     )
     return markdown("Held-out prediction", text, rows)
 
