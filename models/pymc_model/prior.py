@@ -64,11 +64,17 @@ class Prior:
                 "prior, which must be normalised, or to the likelihood. Put 'prior' or "
                 "'likelihood' in its name."
             )
+        return self._mass_from(*self._weights)
+
+    def remeasured(self, rng: np.random.Generator) -> Mass:
+        """`mass` from fresh draws, so that its error is not the same in every run."""
+        return self._mass_from(*self._draw_weights(rng))
+
+    def _mass_from(self, peak: float, weights: Vector) -> Mass:
         orderings = 0.0
         for rv in self._exchangeable:
             *batch, length = self._graphs.parameters[self._graphs.free.index(rv)].type.shape
             orderings += math.prod(batch) * math.lgamma(length + 1)
-        peak, weights = self._weights
         return Mass(peak + math.log(weights.mean()) - orderings, _relative_error(weights))
 
     @cached_property
@@ -153,11 +159,14 @@ class Prior:
 
     @cached_property
     def _weights(self) -> tuple[float, Vector]:
+        # The seed is fixed so that every method sees the same log density.
+        return self._draw_weights(np.random.default_rng(0))
+
+    def _draw_weights(self, rng: np.random.Generator) -> tuple[float, Vector]:
         """The largest log weight of many unweighted draws, and the weights relative to it."""
         if not self._causes:
             return 0.0, np.ones(1)
-        # The seed is fixed because this is a constant of the model, the same for every method.
-        rng, logs = np.random.default_rng(0), np.empty(0)
+        logs = np.empty(0)
         error, graphs = math.inf, self._graphs
         causes = [*self._cut, *(graphs.declared_potentials[name] for name in self._potentials)]
         needed = set(ancestors(causes))

@@ -166,10 +166,13 @@ class PyMCProblem(Problem):
         found = solution.evidence
         if isinstance(found, str) or not self.log_normaliser:
             return solution
+        seed = int(rng.integers(2**62))
 
         def widened() -> Evidence:
             evidence = found if isinstance(found, Evidence) else found()
-            return dataclasses.replace(evidence, se=math.hypot(evidence.se, self.prior.mass.se))
+            mass = self.prior.remeasured(np.random.default_rng(seed))
+            value = evidence.value + (self.prior.mass.log_value - mass.log_value)
+            return dataclasses.replace(evidence, value=value, se=math.hypot(evidence.se, mass.se))
 
         return dataclasses.replace(solution, evidence=widened)
 
