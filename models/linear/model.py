@@ -13,10 +13,7 @@ from bayesaudit.data.design import Design
 from bayesaudit.data.rows import Request
 from bayesaudit.errors import InputError, check_choice, check_positive
 from bayesaudit.models.linear.belief import belief_of
-from bayesaudit.models.linear.hierarchical import HierarchicalProblem
-from bayesaudit.models.linear.learned import LearnedProblem
 from bayesaudit.models.linear.parameters import Parameters
-from bayesaudit.models.linear.penalised import LqProblem, RidgeProblem
 from bayesaudit.models.linear.problem import LinearProblem
 from bayesaudit.models.linear.summarised import Summarised
 from bayesaudit.models.priors.learned import ARD, EmpiricalBayes, Hierarchical
@@ -66,15 +63,23 @@ class GaussianModel(Model):
             check_positive("noise_sd", self.noise_sd)
         prior, parameters = self.prior, self.parameters(design)
         if isinstance(prior, EmpiricalBayes | ARD):
+            from bayesaudit.models.linear.learned import LearnedProblem
+
             return LearnedProblem.of(self, design, summary)
         if isinstance(prior, Hierarchical):
             if design.columns:
+                from bayesaudit.models.linear.hierarchical import HierarchicalProblem
+
                 return HierarchicalProblem.of(self, design, summary)
             prior = None  # With no slopes, the default prior is all that is left of it.
-        if isinstance(prior, Penalty) and not (prior.q == 2 and prior.lam):
-            return LqProblem(self, design, summary, parameters)
+        kind = LinearProblem
+        if isinstance(prior, Penalty):
+            from bayesaudit.models.linear.penalised import LqProblem, RidgeProblem
+
+            if not (prior.q == 2 and prior.lam):
+                return LqProblem(self, design, summary, parameters)
+            kind = RidgeProblem
         belief = belief_of(prior, self.noise_sd, parameters.names, design, summary)
-        kind = RidgeProblem if isinstance(prior, Penalty) else LinearProblem
         return kind(self, design, summary, parameters, belief)
 
 

@@ -179,6 +179,8 @@ def _solve_penalised(
 ) -> Solution:
     check_count("max_iter", max_iter)
     check_positive("tol", tol)
+    if problem.n_rows == 1 and problem.parameters.known_noise is None:
+        raise InputError("Under a penalty, one row says nothing of the noise. Give noise_sd.")
     prior = problem.model.prior
     slopes, converged = problem.squares.solve(prior.lam, prior.q, max_iter, tol)
     constraint = problem.size_of(slopes)

@@ -113,6 +113,8 @@ def test_too_few_rows_never_give_a_tiny_noise(rows, columns):
 def test_one_row_needs_a_prior():
     with pytest.raises(ba.InputError, match="sd of 'y', but there is only one row"):
         ba.fit(PLAIN, table(1))
+    with pytest.raises(ba.InputError, match="one row says nothing of the noise"):
+        ba.fit(ba.LinearRegression("y ~ x", prior=priors.Ridge(1)), table(1))
 
 
 @quietly
