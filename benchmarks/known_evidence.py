@@ -168,7 +168,8 @@ def main(seeds=50):
         fits = (
             ba.fit(model, seed=seed, accelerate="--accelerate" in sys.argv) for seed in range(seeds)
         )
-        found = [fit.log_evidence() for fit in fits]
+        # A run whose chains failed has no evidence, and counts as a miss.
+        found = [fit.evidence for fit in fits if fit.evidence is not None]
         errors, ses = np.array([(abs(each.value - truth), each.se) for each in found]).T
         covered = (errors <= 2 * ses + 1e-8).sum()
         print(
