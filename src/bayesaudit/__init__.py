@@ -4,9 +4,38 @@ Each public name is imported on first use, so that a script pays only for what i
 """
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bayesaudit.errors import InferenceWarning, InputError
+
+# For editors and type checkers, which can't follow a lazy import.
+if TYPE_CHECKING:
+    from bayesaudit.data.examples import example as example
+    from bayesaudit.data.files import read as read
+    from bayesaudit.estimators import BayesianMixture as BayesianMixture
+    from bayesaudit.estimators import BayesianRegressor as BayesianRegressor
+    from bayesaudit.models import priors as priors
+    from bayesaudit.models.discriminant.model import LinearDiscriminant as LinearDiscriminant
+    from bayesaudit.models.gaussian_classifier.model import GaussianClassifier as GaussianClassifier
+    from bayesaudit.models.linear.model import GaussianMean as GaussianMean
+    from bayesaudit.models.linear.model import LinearRegression as LinearRegression
+    from bayesaudit.models.logistic.model import LogisticRegression as LogisticRegression
+    from bayesaudit.models.mixture.model import GaussianMixture as GaussianMixture
+    from bayesaudit.models.network.model import DiscreteNetwork as DiscreteNetwork
+    from bayesaudit.models.proportion.model import Proportion as Proportion
+    from bayesaudit.workflows.audit import audit as audit
+    from bayesaudit.workflows.bias_variance import bias_variance as bias_variance
+    from bayesaudit.workflows.calibrate import calibrate as calibrate
+    from bayesaudit.workflows.compare import compare as compare
+    from bayesaudit.workflows.cross_validate import cross_validate as cross_validate
+    from bayesaudit.workflows.cross_validate import nested_cv as nested_cv
+    from bayesaudit.workflows.decide import decide as decide
+    from bayesaudit.workflows.fit import Fit as Fit
+    from bayesaudit.workflows.fitting import fit as fit
+    from bayesaudit.workflows.from_pymc import from_pymc as from_pymc
+    from bayesaudit.workflows.select import select as select
+    from bayesaudit.workflows.sensitivity import sensitivity as sensitivity
+    from bayesaudit.workflows.storage import load as load
 
 _HOMES = {
     "LinearRegression": "models.linear.model",
