@@ -132,7 +132,9 @@ def _fold_far_scores(axes: Axes, lowest: float) -> None:
         return
     top = axes.get_ylim()[1]
     axes.set_yscale("symlog", linthresh=10, linscale=1.5)
-    ticks = [0, -5, *(-(10**power) for power in range(1, int(np.log10(-lowest)) + 1))]
+    # The last tick is near the lowest score, or the folded axis would be read as a straight one.
+    far = [-(10**power) for power in range(1, int(np.log10(-lowest / 2)) + 1)]
+    ticks = [0, -5, *far, round(lowest)]
     axes.set_yticks(ticks, [f"{tick:,}".replace("-", "−") for tick in ticks])
     axes.set_ylim(1.6 * lowest, min(top, 3.0))
 

@@ -20,6 +20,7 @@ from bayesaudit.models.problem import Problem
 from bayesaudit.models.sampled import PointEstimate
 from bayesaudit.models.solution import Verdict
 from bayesaudit.workflows.fitting import generator, problem_of
+from bayesaudit.workflows.uniformity import chance_band
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -167,14 +168,9 @@ def _judged(method: str, ranks: pd.DataFrame, rng: np.random.Generator) -> Calib
 
 def _excess_and_band(ranks: pd.DataFrame) -> tuple[Array, dict[str, Array], Matrix]:
     """The grid, each column's ECDF less the uniform one, and a simultaneous 99% band."""
-    from arviz_stats.ecdf_utils import get_pointwise_confidence_band, simulate_confidence_bands
-
     grid, count = np.linspace(0, 1, DRAWS + 2), len(ranks)
     excess = {
         str(name): np.append(0, np.bincount(column, minlength=DRAWS + 1).cumsum()) / count - grid
         for name, column in ranks.items()
     }
-    level = simulate_confidence_bands(count, 1, grid[1:-1], 0.99, 500, np.random.default_rng(0))
-    band = np.zeros((2, len(grid)))
-    band[:, 1:-1] = np.array(get_pointwise_confidence_band(level, count, grid[1:-1])) - grid[1:-1]
-    return grid, excess, band
+    return grid, excess, chance_band(count, grid)

@@ -2,6 +2,7 @@ import csv
 import io
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -36,13 +37,52 @@ def test_predictions_keep_every_row_and_every_digit(run):
     assert table["mean"].isna().sum() == 11
 
 
+def test_several_outputs_have_one_header_row_with_a_name_for_each_column(run):
+    fit = saved(run, "body_mass_g + bill_depth_mm ~ sex")
+
+    table = predicted(run)
+
+    assert table.shape == (344, 8)
+    expected = fit.predict("penguins.csv")["upper", "bill_depth_mm"]
+    np.testing.assert_array_equal(table["upper[bill_depth_mm]"], expected)
+
+
+def test_blocks_are_written_as_they_come_under_one_header(tmp_path):
+    blocks = []
+
+    def made():
+        for start in range(5):
+            assert sum(block() is not None for block in blocks) <= 1
+            table = pd.DataFrame({"label": pd.array([start, None])})
+            blocks.append(weakref.ref(table))
+            yield table
+
+    write_csv(made(), str(tmp_path / "out.csv"))
+
+    labels = pd.read_csv(tmp_path / "out.csv")["label"]
+    assert list(labels[::2]) == [0, 1, 2, 3, 4]
+    assert labels.isna().sum() == 5
+
+
+def test_a_bad_row_in_a_late_block_leaves_the_old_output_alone(tmp_path):
+    def made():
+        yield pd.DataFrame({"mean": [1.0], "sd": [2.0]})
+        raise ba.InputError("a new category")
+
+    (path := tmp_path / "out.csv").write_text("old")
+    with pytest.raises(ba.InputError):
+        write_csv(made(), str(path))
+
+    assert path.read_text() == "old"
+
+
 def test_kept_identifiers_are_copied_as_written(run):
     saved(run, "body_mass_g ~ sex")
     Path("new.csv").write_text("id,sex\n007,male\n12345678901234567890,female\nNA,male\n")
 
     lines = run("predict", "fit.nc", "new.csv", "--keep", "id").out.splitlines()
 
-    assert [line.split(",")[0] for line in lines] == ["id", "007", "12345678901234567890", "NA"]
+    assert [row[0] for row in csv.reader(lines)] == ["id", "007", "12345678901234567890", "NA"]
 
 
 def test_decisions_flip_where_the_loss_matrix_says_and_doubtful_rows_are_rejected(run):
@@ -74,6 +114,7 @@ def test_a_discriminant_writes_labels_alone(run):
         ("linear", "body_mass_g ~ sex", "--reject-below 0.5", "--reject-below"),
         ("linear", "body_mass_g ~ sex", "--keep iland", "Did you mean 'island'"),
         ("linear", "body_mass_g ~ sex", "--out fit.nc", "would overwrite"),
+        ("generative", "sex ~ body_mass_g", "--interval 2", "--interval"),
         ("generative", "sex ~ body_mass_g", "--loss absent.csv", "absent.csv"),
         ("generative", "sex ~ body_mass_g", "--loss fit.nc", "not a UTF-8 CSV"),
         ("generative", "sex ~ body_mass_g", "--loss penguins.csv", "a row for each true class"),
@@ -103,13 +144,13 @@ def test_no_written_cell_is_a_spreadsheets_formula(tmp_path):
     cells = ["=1+1", "@SUM(A1)", "+a", "-2+3", " =x", "\t=x", "a\r=1", "-1.5", "-", "Größe"]
     table = pd.DataFrame({"=name": pd.Categorical(cells), "value": -1.0})
 
-    write_csv(table, str(tmp_path / "out.csv"))
+    write_csv([table], str(tmp_path / "out.csv"))
 
     with open(tmp_path / "out.csv", encoding="utf-8", newline="") as file:
         header, *rows = csv.reader(file)
     assert header == ["'=name", "value"]
-    assert [row[0] for row in rows] == [f"'{cell}" for cell in cells[:6]] + ["a\n=1", *cells[7:]]
-    assert {row[1] for row in rows} == {"-1.0"}
+    assert [row[0] for row in rows] == [f"'{cell}" for cell in cells[:6]] + cells[6:]
+    assert {row[1] for row in rows} == {"-1"}
 
 
 def test_a_closed_pipe_ends_the_command_quietly(run):

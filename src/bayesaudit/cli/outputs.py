@@ -2,16 +2,22 @@
 
 import json
 import math
-import re
+import shutil
 import sys
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Iterable, Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow
+import pyarrow.csv
 
-_STARTS_A_FORMULA = re.compile(r"\s*[=@]|\s*[+-].|\t", re.DOTALL)
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+from bayesaudit.reports.tables import printable
+
+_STARTS_A_FORMULA = r"(\s*[=@]|\s*[+-][\s\S]|\t)"
+_NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
 
 
 def print_json(result: Mapping[str, Any]) -> None:
@@ -19,23 +25,39 @@ def print_json(result: Mapping[str, Any]) -> None:
     print(json.dumps(_plain(result), indent=2, allow_nan=False))
 
 
-def write_csv(table: pd.DataFrame, path: str | None) -> None:
-    """Write to ``path`` or to standard output, so that no spreadsheet takes text for a formula."""
-    safe = table.rename(columns=_as_text)
-    for position, (_, column) in enumerate(table.items()):
-        if column.dtype.kind not in "biufmM":
-            safe.isetitem(position, pd.array([*map(_as_text, column)], dtype=object))
-    safe.to_csv(path or sys.stdout, index=False, lineterminator="\n")
+def write_csv(blocks: Iterable[pd.DataFrame], path: str | None) -> None:
+    """Write the blocks as one table, in UTF-8, to ``path`` or to standard output.
+
+    They wait in a temporary file, so that a bad row in a late block leaves no partial result.
+    """
+    with tempfile.TemporaryFile() as held:
+        for position, block in enumerate(blocks):
+            if not position:
+                names = _as_text(block.columns.to_series()).map(printable)
+                pd.DataFrame(columns=names).to_csv(held, index=False, lineterminator="\n")
+            # Arrow writes numbers ten times as fast as pandas, and also loses no digit.
+            pyarrow.csv.write_csv(
+                _cells(block), held, pyarrow.csv.WriteOptions(include_header=False)
+            )
+        held.seek(0)
+        with open(path, "wb") if path else nullcontext(sys.stdout.buffer) as target:
+            shutil.copyfileobj(held, target)
 
 
-def _as_text(cell: Any) -> Any:
-    """The cell, behind an apostrophe if a spreadsheet would otherwise evaluate it."""
-    if not isinstance(cell, str):
-        return cell
-    # The writer would not quote a lone carriage return, which then starts a new row.
-    cell = re.sub(r"\r\n?", "\n", cell)
-    is_formula = _STARTS_A_FORMULA.match(cell)
-    return f"'{cell}" if is_formula and not _NUMBER.fullmatch(cell) else cell
+def _cells(block: pd.DataFrame) -> pyarrow.Table:
+    columns = [column for _, column in block.items()]
+    if len(columns) == 1:  # Readers would skip an empty line, but not a pair of quotes.
+        columns = [_as_text(columns[0]).fillna("")]
+    else:
+        columns = [each if each.dtype.kind in "iuf" else _as_text(each) for each in columns]
+    return pyarrow.table(list(map(pyarrow.array, columns)), list(map(str, block.columns)))
+
+
+def _as_text(column: pd.Series) -> pd.Series:
+    """Each cell, behind an apostrophe if a spreadsheet would otherwise evaluate it."""
+    text = column.astype(object).astype("str")
+    is_formula = text.str.match(_STARTS_A_FORMULA) & ~text.str.fullmatch(_NUMBER)
+    return text.mask(is_formula, "'" + text)
 
 
 def _plain(value: Any) -> Any:

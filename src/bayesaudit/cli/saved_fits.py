@@ -2,7 +2,7 @@
 
 import argparse
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pandas as pd
@@ -11,12 +11,13 @@ import bayesaudit as ba
 from bayesaudit.cli.inputs import data_of, loss_of
 from bayesaudit.cli.outputs import write_csv
 from bayesaudit.data.opening import source_of
-from bayesaudit.errors import InputError, suggestion
+from bayesaudit.errors import InputError, check_fraction, suggestion
 from bayesaudit.workflows.fit import Fit
 
 
 def predict(options: argparse.Namespace) -> None:
     """``bayesaudit predict``."""
+    check_fraction("--interval", options.interval)
     fit = ba.load(options.file)
     given = {
         "loss": None if options.loss is None else loss_of(options.loss),
@@ -34,8 +35,8 @@ def report(options: argparse.Namespace) -> None:
 
 def predicted_rows(
     fit: Fit, options: argparse.Namespace, rules: Mapping[str, Any], interval: float = 0.95
-) -> pd.DataFrame:
-    """A row for each row of DATA, which is read in blocks: its kept columns, then predictions."""
+) -> Iterator[pd.DataFrame]:
+    """A row for each row of DATA, block by block: its kept columns, then predictions."""
     wanted = fit.problem.design.wanted(response=fit.problem.predicts_from_response)
     # A column that is only copied, such as an identifier, must keep its leading zeros.
     copied = tuple(name for name in options.keep if name not in wanted.names)
@@ -44,14 +45,12 @@ def predicted_rows(
     )
     source = source_of(data_of(options), wanted)
     assert source is not None
-    tables = []
     for block in source.frames():
         for name in options.keep:
             if name not in block:
                 raise InputError(f"--keep: there is no column '{name}'. {suggestion(name, block)}")
         parts = [block[options.keep], *_predictions(fit, block, rules, interval)]
-        tables.append(pd.concat(parts, axis=1))
-    return pd.concat(tables)
+        yield pd.concat(parts, axis=1)
 
 
 def _predictions(
@@ -64,7 +63,10 @@ def _predictions(
                 "--loss, --reject-below and --reject-cost are for a fit that predicts classes, but "
                 f"this one predicts numbers ({fit.problem.title}). Leave them out."
             )
-        return [fit.predict(data, interval)]
+        table = fit.predict(data, interval)
+        if table.columns.nlevels > 1:
+            table.columns = [f"{statistic}[{output}]" for statistic, output in table.columns]
+        return [table]
     if isinstance(fit.problem.model, ba.LinearDiscriminant) and not rules:
         return [fit.predict(data).to_frame("decision")]
     probabilities = fit.predict_proba(data)
