@@ -46,8 +46,7 @@ class ExactPosterior(Posterior):
 
     def marginals(self, interval: float) -> Marginals:
         mixture = self.coefficient_marginals(slice(None))
-        limits = [mixture.quantile((1 + side * interval) / 2) for side in (-1, 1)]
-        table = np.hstack([*mixture.moments(), *limits])
+        table = mixture.statistics(interval)
         if self.parameters.known_noise is None:
             table = np.vstack([table, self.noise.marginal(interval)])
         return Marginals(*table.T)

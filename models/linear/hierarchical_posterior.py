@@ -139,8 +139,7 @@ class HierarchicalPosterior(Posterior):
 
     def marginals(self, interval: float) -> Marginals:
         mixture = self._mixed([part.coefficient_marginals(slice(None)) for part in self.parts])
-        limits = [mixture.quantile((1 + side * interval) / 2) for side in (-1, 1)]
-        table = np.hstack([*mixture.moments(), *limits])
+        table = mixture.statistics(interval)
         if self._tail <= 2:
             unseen = self.unit_spectrum.coefficients.basis[:, self.unit_spectrum.rank :]
             table[np.abs(unseen).sum(axis=1) > 1e-9, 1] = np.inf

@@ -21,7 +21,7 @@ from bayesaudit.models.logspace import LOG_2PI
 from bayesaudit.models.passes import summary_without
 from bayesaudit.models.scale_mixture import standard_log_density
 from bayesaudit.models.solution import LeaveOneOut
-from bayesaudit.models.summary import Summary
+from bayesaudit.models.summary import Summary, triangular
 
 if TYPE_CHECKING:
     from bayesaudit.models.linear.exact import ExactPosterior
@@ -57,20 +57,25 @@ def _swift_scores(posterior: ExactPosterior, rows: Rows) -> Matrix:
     shares, steps = spreads / variances, np.log(variances) - weights @ np.log(variances)
     drift = np.abs((shares * steps) @ weights / (shares @ weights)).max(initial=0.0) / 2
 
-    # Applied to [1, X − origin], these rows give a vector whose square is h, then each σ's fit.
-    coefficients, size = spectrum.coefficients, spectrum.rank
-    basis = np.vstack([coefficients.level_basis, coefficients.basis[coefficients.slopes]])[:, :size]
-    centre = np.append(coefficients.level, coefficients.centre[coefficients.slopes])
-    product = np.vstack([(basis * np.sqrt(shares @ weights)).T, centre + (basis @ means).T])
-    product, constants, origin = product[:, 1:], product[:, 0], coefficients.origin[:-1]
+    # Applied to [X − origin, 1], these rows give each σ's fit, then a vector whose square is h.
+    coefficients, nodes = spectrum.coefficients, len(variances)
+    basis = np.vstack([coefficients.basis[coefficients.slopes], coefficients.level_basis])
+    centre = np.append(coefficients.centre[coefficients.slopes], coefficients.level)
+    basis, origin = basis[:, : spectrum.rank], coefficients.origin[:-1]
+    root = triangular((basis * np.sqrt(shares @ weights)).T)
+    product, constants = np.hsplit(np.vstack([centre + (basis @ means).T, root]), [-1])
+    constants = constants[:, 0]
     # Columns that lie near zero lose no digits without their origin, which saves a pass.
     factor, at_zero = posterior.summary.factor, constants - product @ origin
     is_near = np.abs(origin) * factor[0, 0] < 10 * np.linalg.norm(factor[1:, 1:-1], axis=0)
-    is_shifted = not (is_near.all() and at_zero[:size] @ at_zero[:size] < 1)
+    is_shifted = not (is_near.all() and at_zero[nodes:] @ at_zero[nodes:] < 1)
     constants = constants if is_shifted else at_zero
-    # ‖Ax + c‖² is ‖Ax‖² + 2cᵀAx + ‖c‖². A last row for those two terms saves another.
-    product = np.vstack([product, 2 * constants[:size] @ product[:size]]).T.copy()
-    constants = np.append(constants[size:], constants[:size] @ constants[:size])[:, None]
+    # ‖Ax + c‖² is ‖Ax‖² + 2cᵀAx + ‖c‖². A first row for those two terms saves another.
+    product = np.vstack([2 * constants[nodes:] @ product[nodes:], product[: nodes + len(origin)]])
+    constants = np.append(constants[nodes:] @ constants[nodes:], constants[:nodes])[:, None]
+    # The triangle's lower half needs only half of the columns.
+    top, half = len(constants), min(len(origin), len(root)) // 2
+    upper, lower = product[: top + half].T.copy(), product[top + half :, half:].T.copy()
     scores = np.empty((2, len(rows)))
 
     def fill(block: slice) -> None:
@@ -78,13 +83,16 @@ def _swift_scores(posterior: ExactPosterior, rows: Rows) -> Matrix:
         linear = np.empty((len(constants), len(predictors)))
         leverages = np.empty(len(predictors))
         # The product wants to stay in the cache; the rest wants few, long calls.
-        for part in row_blocks(len(predictors), product.shape[1], 2 * CELLS_IN_CACHE):
-            both = (predictors[part] - origin if is_shifted else predictors[part]) @ product
-            np.vecdot(both[:, :size], both[:, :size], out=leverages[part])
-            linear[:, part] = both[:, size:].T
+        for part in row_blocks(len(predictors), len(product), 2 * CELLS_IN_CACHE):
+            shifted = predictors[part] - origin if is_shifted else predictors[part]
+            both = np.empty((len(shifted), len(product)))
+            np.matmul(shifted, upper, out=both[:, : top + half])
+            np.matmul(shifted[:, half:], lower, out=both[:, top + half :])
+            np.vecdot(both[:, top:], both[:, top:], out=leverages[part])
+            linear[:, part] = both[:, :top].T
         linear += constants
-        leverages += linear[-1]
-        errors = (rows.observed[block, 0] - coefficients.origin[-1]) - linear[:-1]
+        leverages += linear[0]
+        errors = (rows.observed[block, 0] - coefficients.origin[-1]) - linear[1:]
         if rows.weights is not None:
             leverages *= rows.weights[block]
             errors *= np.sqrt(rows.weights[block])

@@ -11,6 +11,9 @@ from bayesaudit.models import priors
     [
         ("y ~ x + z + rare", {"weights": "w"}),
         ("y ~ 0 + x + z", {}),
+        ("y ~ 1", {}),
+        ("y ~ x + I(2 * x) + w", {}),
+        ("x ~ 0 + w", {"prior": priors.ARD(), "noise_sd": 50}),
         ("y ~ x + z", {"prior": priors.Normal(0, [1, 1e-4, 1], noise=priors.HalfCauchy(1))}),
         ("y ~ x + z + rare", {"prior": priors.NormalInverseGamma(0, 100, 2, 2), "weights": "w"}),
         ("y ~ x + z + rare", {"prior": priors.ARD()}),
