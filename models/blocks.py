@@ -48,4 +48,4 @@ def map_shares[Item, Result](
 
 def for_each_block(work: Callable[[slice], None], blocks: Sequence[slice]) -> None:
     """Run ``work`` on every block, on all cores. It writes its own results."""
-    map_shares(lambda share: [work(block) for block in share], blocks)
+    map_shares(lambda share: list(map(work, share)), blocks)

@@ -32,6 +32,11 @@ class NumericPredictive(Predictive):
     def cdf(self, values: Matrix) -> Matrix:
         """The probability that each output is at most its value."""
 
+    def statistics(self, interval: float) -> Matrix:
+        """Shape (n, 4m): the m means, then the sds, and the lower and the upper limits."""
+        limits = [self.quantile((1 + side * interval) / 2) for side in (-1, 1)]
+        return np.hstack([*self.moments(), *limits])
+
 
 @dataclass(frozen=True, eq=False)
 class LabelPredictive(Predictive):

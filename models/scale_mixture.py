@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -41,29 +42,14 @@ class ScaleMixture(NumericPredictive):
     has_variance: bool = True
 
     def moments(self) -> tuple[Matrix, Matrix]:
-        both = self._by_block(lambda _, *parts: np.column_stack(self._moments(*parts)), width=2)
-        if self.df <= 2 or not self.has_variance:
-            both[:, 1] = np.inf
-        elif math.isfinite(self.df):
-            both[:, 1] *= math.sqrt(self.df / (self.df - 2))
+        both = self._described([])
         return both[:, :1], both[:, 1:]
 
     def quantile(self, probability: float) -> Matrix:
-        score = float(normal_quantile(probability))
-        if math.isfinite(self.df):
-            from scipy.special import stdtrit
+        return self._described([probability])[:, 2:]
 
-            score = stdtrit(self.df, probability)
-        if len(self.weights) == 1:
-            return self._by_block(lambda _, location, scale: location + score * scale)
-        # Far nodes are there for the moments. Together they hold under 1e-12 of this tail.
-        kept = self.weights > 1e-12 * min(probability, 1 - probability) / len(self.weights)
-
-        def solve(_: slice, location: Matrix, scale: Matrix) -> Matrix:
-            scale = np.broadcast_to(scale, location.shape)[:, kept]
-            return _solve(location[:, kept], scale, self.weights[kept], score)[:, None]
-
-        return self._by_block(solve)
+    def statistics(self, interval: float) -> Matrix:
+        return self._described([(1 - interval) / 2, (1 + interval) / 2])
 
     def cdf(self, values: Matrix) -> Matrix:
         from scipy.special import ndtr, stdtr
@@ -91,33 +77,89 @@ class ScaleMixture(NumericPredictive):
         for_each_block(fill, row_blocks(self.size, max(len(self.weights), 32), CELLS_IN_CACHE))
         return result
 
-    def _moments(self, location: Matrix, scale: Matrix) -> tuple[Vector, Vector]:
-        anchor = location[:, np.argmax(self.weights)]
-        offsets = location - anchor[:, None]
-        shift = offsets @ self.weights
-        return anchor + shift, np.sqrt(((offsets - shift[:, None]) ** 2 + scale**2) @ self.weights)
+    def _described(self, probabilities: list[float]) -> Matrix:
+        """The mean, the sd and these quantiles, with each block's components made only once."""
+        scores = normal_quantile(probabilities)
+        if math.isfinite(self.df) and probabilities:
+            from scipy.special import stdtrit
+
+            scores = stdtrit(self.df, probabilities)
+        # Far nodes are there for the moments. Together they hold under 1e-12 of any tail.
+        tail = min((min(each, 1 - each) for each in probabilities), default=1.0)
+        is_near = self.weights > 1e-12 * tail / len(self.weights)
+        near = slice(None) if is_near.all() else is_near
+
+        def describe(_: slice, location: Matrix, scale: Matrix) -> Matrix:
+            if len(self.weights) == 1:
+                scale = np.broadcast_to(scale, location.shape)
+                return np.hstack([location, scale, location + scores * scale])
+            # NumPy is quickest along a long last axis, which a few components would not give.
+            order: Literal["C", "K"] = "C" if len(self.weights) < len(location) else "K"
+            anchor = location[:, np.argmax(self.weights)]
+            offsets = np.subtract(location.T, anchor, order=order)
+            scales = np.array(np.atleast_2d(scale).T, order=order, copy=None)
+            limits = _quantiles(offsets[near], scales[near], self.weights[near], scores)
+            shift, sd = _moments(offsets, scales, self.weights)
+            return np.column_stack([anchor + shift, sd, *(anchor + limit for limit in limits)])
+
+        table = self._by_block(describe, width=2 + len(scores))
+        if self.df <= 2 or not self.has_variance:
+            table[:, 1] = np.inf
+        elif math.isfinite(self.df):
+            table[:, 1] *= math.sqrt(self.df / (self.df - 2))
+        return table
 
 
-def _solve(location: Matrix, scale: Matrix, weights: Vector, score: float) -> Vector:
-    """Newton's method on the normal score of the CDF, where a mixture is nearly a line."""
-    anchor = location[:, np.argmax(weights)]
-    offsets = location - anchor[:, None]
+def _moments(offsets: Matrix, scales: Matrix, weights: Vector) -> tuple[Vector, Vector]:
+    """Of mixtures whose components are shaped (G, rows)."""
+    mean = weights @ offsets
+    deviations = offsets - mean
+    return mean, np.sqrt(weights @ np.square(deviations, out=deviations) + weights @ scales**2)
+
+
+def _quantiles(offsets: Matrix, scales: Matrix, weights: Vector, scores: Vector) -> list[Vector]:
+    """Where each mixture's CDF is that of the standard normal at each score."""
+    if not len(scores):
+        return []
+    mean, sd = _moments(offsets, scales, weights)
     # Work in the lower tail, where the CDF keeps its digits.
-    side = -1.0 if score > 0 else 1.0
-    offsets, score = side * offsets, side * score
-    own = offsets + score * scale
-    low, high = own.min(axis=1), own.max(axis=1)
-    value = own[:, np.argmax(weights)]
-    for _ in range(200):
-        scores = (value[:, None] - offsets) / scale
-        reached = normal_quantile(np.clip(normal_cdf(scores) @ weights, 1e-300, 1 - 1e-16))
-        miss = reached - score
-        slope = np.exp(-0.5 * scores**2) / scale @ weights * np.exp(0.5 * reached**2)
+    return [
+        -_solve(-offsets, scales, weights, -score, -mean - score * sd)
+        if score > 0
+        else _solve(offsets, scales, weights, score, mean + score * sd)
+        for score in scores
+    ]
+
+
+def _solve(offsets: Matrix, scales: Matrix, weights: Vector, score: float, start: Vector) -> Vector:
+    """Halley's method on the normal score of the CDF, where a mixture is nearly a line.
+
+    From the normal of the same mean and sd, one step is usually enough.
+    """
+    own = offsets + score * scales
+    low, high = own.min(axis=0), own.max(axis=0)
+    value, inverse = np.clip(start, low, high), 1 / scales
+    for step in range(200):
+        scores = np.subtract(value, offsets, out=own)
+        scores *= inverse
+        reached = normal_quantile(np.clip(weights @ normal_cdf(scores), 1e-300, 1 - 1e-16))
+        miss, stretch = reached - score, np.exp(0.5 * reached**2)
+        densities = np.square(scores)
+        np.exp(np.multiply(densities, -0.5, out=densities), out=densities)
+        densities *= inverse
+        scores *= densities
+        scores *= inverse
         low, high = np.where(miss < 0, value, low), np.where(miss > 0, value, high)
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            value = value - miss / slope
-        is_inside = (low <= value) & (value <= high)
-        value = np.where(is_inside, value, (low + high) / 2)
-        if (np.abs(miss) < np.where(is_inside, 1e-5, 1e-11)).all():
+            slope = weights @ densities * stretch
+            bend = miss * (reached - weights @ scores * stretch / slope**2) / 2
+            stepped = value - miss / slope / (1 - np.clip(bend, -0.5, 0.5))
+        is_inside = (low <= stepped) & (stepped <= high)
+        is_settled = is_inside & (np.abs(miss) < 5e-4) & (np.abs(bend) < 1e-5)
+        is_root = (np.abs(miss) < 1e-11) | (high - low <= 4 * np.spacing(np.abs(value)))
+        # Steps can go to and fro across a narrow component, so late ones take turns with halving.
+        is_taken = is_settled | (is_inside & (step < 8 or step % 2 == 1))
+        value = np.where(is_taken, stepped, np.where(is_root, value, (low + high) / 2))
+        if (is_settled | is_root).all():
             break
-    return anchor + side * value
+    return value

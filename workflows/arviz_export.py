@@ -11,7 +11,7 @@ import xarray as xr
 from bayesaudit.data.arrays import Array
 from bayesaudit.errors import InputError, quoted, warn
 from bayesaudit.inference.pareto import reliable_k
-from bayesaudit.models.blocks import row_blocks
+from bayesaudit.models.blocks import for_each_block, row_blocks
 from bayesaudit.models.layout import Draws, Exported, count_draws
 from bayesaudit.models.sampled import SampledPosterior
 from bayesaudit.models.solution import LeaveOneOut
@@ -64,8 +64,11 @@ def data_tree(fit: Fit, *, log_likelihood: bool | None, predictive: bool | None)
     arrays = {"observed_data": rows.observed.copy()}
     if is_small if log_likelihood is None else log_likelihood:
         scores = np.empty((count, len(rows)))
-        for block in row_blocks(len(rows), count):
+
+        def fill(block: slice) -> None:
             scores[:, block] = problem.log_likelihood(draws, rows.take(block))
+
+        for_each_block(fill, row_blocks(len(rows), count))
         arrays["log_likelihood"] = _by_chain(scores, chains)
     if is_small if predictive is None else predictive:
         replicates = _replicates(fit, draws, is_required=bool(predictive))
@@ -106,12 +109,18 @@ def elpd_data(fit: Fit, scores: LeaveOneOut, labels: pd.Index) -> ELPDData:
 
 
 def _replicates(fit: Fit, draws: Draws, *, is_required: bool) -> Array | None:
+    """A few draws at a time: a family's working arrays can be many times the result."""
+    rows, count, rng = fit.problem.rows, count_draws(draws), fit.rng("predictive")
+    replicates = np.empty((count, *rows.observed.shape))
     try:
-        return fit.problem.replicate(draws, fit.problem.rows, fit.rng("predictive"))
+        for block in row_blocks(count, rows.observed.size):
+            some = {name: values[block] for name, values in draws.items()}
+            replicates[block] = fit.problem.replicate(some, rows, rng)
     except InputError:
         if is_required:
             raise
         return None
+    return replicates
 
 
 def _by_chain(values: Array, chains: int) -> Array:

@@ -139,7 +139,9 @@ def _examine(reference: Fit, method: str, seed: int) -> tuple[Fit, dict[str, Any
     row: dict[str, Any] = {"mean_error": apart.mean_error, "sd_ratio": apart.sd_ratio}
     findings = apart.findings
     if (truth := problem.probes(reference.posterior)) is not None:
-        error = float(np.sqrt(np.mean((problem.probes(solution.posterior) - truth) ** 2)))
+        found = problem.probes(solution.posterior)
+        assert found is not None
+        error = float(np.sqrt(np.mean((found - truth) ** 2)))
         row["predictive_error"] = error
         findings += _predictive_findings(error, solution, name)
     if reference.verdict == "reject":

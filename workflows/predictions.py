@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesaudit.data.arrays import Matrix
 from bayesaudit.data.encoding import Encoded
 from bayesaudit.errors import InputError
 from bayesaudit.models.predictive import LabelPredictive, NumericPredictive, Predictive
@@ -31,17 +30,10 @@ def tabulate(problem: Problem, encoded: Encoded, predictive: Predictive, interva
         if not encoded.kept.all() and labels.dtype.kind in "biu":
             labels = pd.array(list(labels))  # whole numbers and booleans that can be missing
         return pd.Series(labels.take(codes, allow_fill=True), index=encoded.index, name="label")
-    table = encoded.spread(predictive_statistics(predictive, interval))
+    table = encoded.spread(predictive.statistics(interval))
     outputs = problem.design.responses if table.shape[1] > len(STATISTICS) else None
     columns = pd.MultiIndex.from_product([STATISTICS, outputs]) if outputs else list(STATISTICS)
     return pd.DataFrame(table, index=encoded.index, columns=columns)
-
-
-def predictive_statistics(predictive: Predictive, interval: float) -> Matrix:
-    """Shape (n, 4m): the m means, then the sds, and the lower and the upper limits."""
-    assert isinstance(predictive, NumericPredictive)
-    limits = [predictive.quantile((1 + side * interval) / 2) for side in (-1, 1)]
-    return np.hstack([*predictive.moments(), *limits])
 
 
 def predict_proba(problem: Problem, posterior: Posterior, data: Any) -> pd.DataFrame:

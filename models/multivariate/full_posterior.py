@@ -69,11 +69,9 @@ class FullPosterior(Posterior):
         return np.linalg.norm(self.conjugate.scale_root, axis=1) / math.sqrt(self.df)
 
     def marginals(self, interval: float) -> Marginals:
-        mixture = self._coefficient_marginals(slice(None))
-        limits = [mixture.quantile((1 + side * interval) / 2) for side in (-1, 1)]
         half = self.df / 2
         table: list[Any] = [
-            np.hstack([*mixture.moments(), *limits]),
+            self._coefficient_marginals(slice(None)).statistics(interval),
             *(
                 inverse_gamma_marginal(half, half * scale**2, interval)
                 for scale in self._noise_scales

@@ -26,5 +26,9 @@ class JointPredictive(NumericPredictive):
     def quantile(self, probability: float) -> Matrix:
         return np.hstack([margin.quantile(probability) for margin in self.margins])
 
+    def statistics(self, interval: float) -> Matrix:
+        tables = np.stack([margin.statistics(interval) for margin in self.margins], axis=-1)
+        return tables.reshape(len(tables), 4 * len(self.margins))
+
     def cdf(self, values: Matrix) -> Matrix:
         return np.hstack([margin.cdf(values[:, [at]]) for at, margin in enumerate(self.margins)])

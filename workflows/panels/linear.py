@@ -18,10 +18,10 @@ from bayesaudit.data.rows import Rows
 from bayesaudit.errors import InputError, check_choice
 from bayesaudit.models.linear.penalised import Penalised
 from bayesaudit.models.linear.summarised import Summarised
+from bayesaudit.models.predictive import NumericPredictive
 from bayesaudit.models.sampled import PointEstimate
 from bayesaudit.reports.page import Panel
 from bayesaudit.workflows.panels import comparison_panels, fit_panels, main_figure
-from bayesaudit.workflows.predictions import predictive_statistics
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -270,7 +270,9 @@ class _View:
         for level, group in groups:
             line = self._line(x, group)
             along = design.encode(line, response=False).rows
-            statistics = predictive_statistics(self.fit.posterior.predictive(along), 0.95)
+            predictive = self.fit.posterior.predictive(along)
+            assert isinstance(predictive, NumericPredictive)
+            statistics = predictive.statistics(0.95)
             band = statistics[:, self._place :: len(design.responses)][:, [0, 2, 3]]
             moved = group.assign(**self._typical(group, x))[list(design.variables)]
             heights = (
