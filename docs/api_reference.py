@@ -56,7 +56,7 @@ def members(kind: type) -> Iterator[tuple[str, str | None]]:
         yield from field_docs(kind).items()
     for name, member in inspect.getmembers(kind):
         function = getattr(member, "fget", getattr(member, "func", member))
-        is_ours = getattr(function, "__module__", "").startswith("bayesaudit")
+        is_ours = str(getattr(function, "__module__", "")).startswith("bayesaudit")
         if name.startswith("_") or not (is_ours and inspect.isfunction(function)):
             continue
         is_value = isinstance(member, property | functools.cached_property)
