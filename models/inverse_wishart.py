@@ -9,6 +9,7 @@ import math
 import numpy as np
 
 from bayesaudit.data.arrays import Array
+from bayesaudit.models.blocks import CELLS_IN_CACHE, row_blocks
 
 # Up to here a loop over the rows takes less time than importing SciPy's solver.
 _FEW_ROWS = 200
@@ -52,11 +53,18 @@ def triangular_inverse(root: Array) -> Array:
 
         return solve_triangular(root, np.eye(len(root)), lower=True, check_finite=False)
     inverse = np.zeros(root.shape, dtype=np.result_type(root, float))
+    # Each row reads all the earlier ones, so a long batch goes through the cache in parts.
+    is_long = root.ndim > 2 and root.size > 4 * CELLS_IN_CACHE
+    for part in row_blocks(len(root), root[0].size) if is_long else [slice(None)]:
+        _substitute(root[part], inverse[part])
+    return inverse
+
+
+def _substitute(root: Array, inverse: Array) -> None:
     for row in range(root.shape[-1]):
         earlier = root[..., row : row + 1, :row] @ inverse[..., :row, :row]
         inverse[..., row, :row] = -earlier[..., 0, :] / root[..., row, row, None]
         inverse[..., row, row] = 1 / root[..., row, row]
-    return inverse
 
 
 def squared_distances(deviations: Array, root: Array) -> Array:

@@ -266,12 +266,16 @@ class Problem(ABC):
     def log_likelihood(self, draws: Draws, rows: Rows) -> Matrix:
         """Shape (draws, n). Callers pass the rows in blocks."""
 
+    def scorer(self, draws: Draws) -> Callable[[Rows], Matrix]:
+        """`log_likelihood` for block after block. Override where the draws take preparing."""
+        return lambda rows: self.log_likelihood(draws, rows)
+
     def total_log_likelihood(self, draws: Draws) -> Vector:
         """The sum over the training rows, shape (draws,). Override where a summary gives it."""
         rows, count = self.rows, count_draws(draws)
-        total = np.zeros(count)
+        total, score = np.zeros(count), self.scorer(draws)
         for block in row_blocks(len(rows), count):
-            total += self.log_likelihood(draws, rows.take(block)).sum(axis=1)
+            total += score(rows.take(block)).sum(axis=1)
         return total
 
     def log_prior(self, draws: Draws) -> Vector:

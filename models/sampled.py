@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesaudit.data.arrays import Vector
 from bayesaudit.data.rows import Rows
-from bayesaudit.models.blocks import row_blocks
+from bayesaudit.models.blocks import for_each_block, row_blocks
 from bayesaudit.models.layout import Draws, count_draws
 from bayesaudit.models.logspace import log_sum_exp
 from bayesaudit.models.predictive import Predictive
@@ -38,10 +38,13 @@ class SampledPosterior(Posterior):
         return self.problem.predictive(self.draws, rows)
 
     def log_density(self, rows: Rows) -> Vector:
-        held = count_draws(self.draws)
+        held, score = count_draws(self.draws), self.problem.scorer(self.draws)
         total = np.empty(len(rows))
-        for block in row_blocks(len(rows), held):
-            total[block] = log_sum_exp(self.problem.log_likelihood(self.draws, rows.take(block)), 0)
+
+        def fill(block: slice) -> None:
+            total[block] = log_sum_exp(score(rows.take(block)), 0)
+
+        for_each_block(fill, row_blocks(len(rows), held))
         return total - np.log(held)
 
 

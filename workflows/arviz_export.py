@@ -13,6 +13,7 @@ from bayesaudit.errors import InputError, quoted, warn
 from bayesaudit.inference.pareto import reliable_k
 from bayesaudit.models.blocks import for_each_block, row_blocks
 from bayesaudit.models.layout import Draws, Exported, count_draws
+from bayesaudit.models.problem import Model
 from bayesaudit.models.sampled import SampledPosterior
 from bayesaudit.models.solution import LeaveOneOut
 
@@ -25,6 +26,8 @@ EXACT_DRAWS = 4000
 """How many independent draws stand for a posterior that is in closed form."""
 MOST_CELLS = 20_000_000
 """Draws × rows, above which those groups are made only on request."""
+MOST_PRODUCTS = 5e10
+"""The same for draws × rows × parameters, in the built-in models, whose time grows with that."""
 
 
 def held_draws(fit: Fit) -> tuple[Draws, int]:
@@ -61,12 +64,14 @@ def data_tree(fit: Fit, *, log_likelihood: bool | None, predictive: bool | None)
         return xr.DataTree.from_dict(groups)
     rows, count = problem.rows, count_draws(draws)
     is_small = count * rows.observed.size <= MOST_CELLS
+    if isinstance(problem.model, Model):
+        is_small &= len(rows) * sum(values.size for values in draws.values()) <= MOST_PRODUCTS
     arrays = {"observed_data": rows.observed.copy()}
     if is_small if log_likelihood is None else log_likelihood:
-        scores = np.empty((count, len(rows)))
+        scores, score = np.empty((count, len(rows))), problem.scorer(draws)
 
         def fill(block: slice) -> None:
-            scores[:, block] = problem.log_likelihood(draws, rows.take(block))
+            scores[:, block] = score(rows.take(block))
 
         for_each_block(fill, row_blocks(len(rows), count))
         arrays["log_likelihood"] = _by_chain(scores, chains)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bayesaudit.data.arrays import Array, Mask, Matrix
 from bayesaudit.models import inverse_wishart as wishart
+from bayesaudit.models.blocks import CELLS_IN_CACHE, row_blocks
 from bayesaudit.models.classes import class_codes
 from bayesaudit.models.layout import Draws, Layout, Variable
 from bayesaudit.models.logspace import LOG_2PI
@@ -63,24 +66,33 @@ def from_draws(draws: Draws) -> tuple[Matrix, Array, Array]:
     return draws["weight"], draws["mean"], roots
 
 
-def log_densities(draws: Draws, predictors: Matrix, used: Mask) -> Array:
-    """Shape (K, draws, n): ln p(x's used columns | class) under each draw."""
-    means, predictors = draws["mean"][..., used], predictors[:, used]
-    densities = np.empty((means.shape[1], len(means), len(predictors)))
-    for k in range(len(densities)):
-        deviations = predictors - means[:, k, None]
-        if "variance" in draws:
-            variances = draws["variance"][:, k][:, used]
-            distances = (deviations**2 @ (1 / variances)[..., None])[..., 0]
-            log_det = np.log(variances).sum(axis=1)
-        else:
-            matrices = draws["covariance"]
-            own = matrices if matrices.ndim == 3 else matrices[:, k]
-            roots = np.linalg.cholesky(own[:, used][..., used])
-            distances = wishart.squared_distances(deviations, roots)
-            log_det = wishart.log_determinant(roots)
-        densities[k] = -(distances + log_det[:, None] + means.shape[2] * LOG_2PI) / 2
-    return densities
+def log_densities(draws: Draws, used: Mask) -> Callable[[Matrix], Array]:
+    """From predictors to ln p(x's used columns | class) under each draw, shaped (K, draws, n)."""
+    means = draws["mean"][..., used].swapaxes(0, 1)
+    classes, count, width = means.shape
+    if "variance" in draws:
+        roots = draws["sd"][..., used, None, None]
+    else:
+        roots = np.linalg.cholesky(draws["covariance"][..., used, :][..., used])
+        roots = roots.reshape(count, math.prod(roots.shape[1:-2]), 1, width, width)
+    roots = roots.swapaxes(0, 1)
+    constants = wishart.log_determinant(roots).sum(axis=2) + width * LOG_2PI
+    whiteners = wishart.triangular_inverse(roots)
+    whiteners = np.broadcast_to(whiteners, (classes, *whiteners.shape[1:]))
+    apply = np.multiply if whiteners.shape[-1] == 1 else np.matmul
+
+    def of(predictors: Matrix) -> Array:
+        columns = np.ascontiguousarray(predictors[:, used].T)
+        distances = np.empty((classes, count, len(predictors)))
+        for k in range(classes):
+            for some in row_blocks(count, columns.size, CELLS_IN_CACHE):
+                own = whiteners[k, some]
+                own = own.reshape(len(own), width, own.shape[-1])
+                whitened = apply(own, columns - means[k, some, :, None])
+                distances[k, some] = np.einsum("sdn,sdn->sn", whitened, whitened)
+        return -(distances + constants[..., None]) / 2
+
+    return of
 
 
 def declare(prior: Belief, covariance: str, layout: Layout, rows: Rows) -> pm.Model:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -124,22 +124,30 @@ class GaussianClassifierProblem(SummarisedProblem):
         return dataclasses.replace(solution, posterior=posterior)
 
     def log_likelihood(self, draws: Draws, rows: Rows) -> Matrix:
+        return self.scorer(draws)(rows)
+
+    def scorer(self, draws: Draws) -> Callable[[Rows], Matrix]:
         # Though the posterior is of the joint model, 1 / E[1 / p(class | x, θ)] is exactly the
         # left-out p(class | x), so importance sampling takes these as it takes any other scores.
-        codes = class_codes(rows)[None, None]
-        return np.take_along_axis(self._log_shares(draws, rows), codes, axis=0)[0]
+        def score(rows: Rows) -> Matrix:
+            joint, codes = log_joint(rows.predictors), class_codes(rows)[None, None]
+            return np.take_along_axis(joint, codes, axis=0)[0] - log_sum_exp(joint, 0)
+
+        log_joint = self._log_joint(draws)
+        return score
 
     def predictive(self, draws: Draws, rows: Rows) -> LabelPredictive:
-        joint = np.empty((len(self.summaries), len(rows)))
+        joint, log_joint = np.empty((len(self.summaries), len(rows))), self._log_joint(draws)
 
         def average(block: slice) -> None:
-            joint[:, block] = log_sum_exp(self._log_joint(draws, rows.predictors[block]), 1)
+            joint[:, block] = log_sum_exp(log_joint(rows.predictors[block]), 1)
 
         for_each_block(average, row_blocks(len(rows), draws["mean"].size, 1 << 22))
         return normalised(self.design.classes, joint)
 
     def replicate(self, draws: Draws, rows: Rows, rng: np.random.Generator) -> Array:
-        return draw_classes(self._log_shares(draws, rows), rng)
+        joint = self._log_joint(draws)(rows.predictors)
+        return draw_classes(joint - log_sum_exp(joint, 0), rng)
 
     def draw_prior(self, rng: np.random.Generator, size: int) -> Draws:
         return parameters.as_draws(self.covariance, *self.prior.sample(rng, size))
@@ -193,14 +201,10 @@ class GaussianClassifierProblem(SummarisedProblem):
         """The constants of the prior and of the likelihood."""
         return -self.prior.log_normaliser - self.n_rows * len(self.design.columns) * LOG_2PI / 2
 
-    def _log_joint(self, draws: Draws, predictors: Matrix) -> Array:
-        """Shape (K, draws, n)."""
+    def _log_joint(self, draws: Draws) -> Callable[[Matrix], Array]:
+        """From predictors to an array shaped (K, draws, n)."""
         shares = draws["weight"] if self.class_priors is None else self.class_priors[None]
         with np.errstate(divide="ignore"):
-            return (
-                parameters.log_densities(draws, predictors, self.used) + np.log(shares).T[..., None]
-            )
-
-    def _log_shares(self, draws: Draws, rows: Rows) -> Array:
-        joint = self._log_joint(draws, rows.predictors)
-        return joint - log_sum_exp(joint, 0)
+            log_shares = np.log(shares).T[..., None]
+        log_densities = parameters.log_densities(draws, self.used)
+        return lambda predictors: log_densities(predictors) + log_shares
