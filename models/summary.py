@@ -48,7 +48,7 @@ class Summary:
         if count * width**2 > _SMALL_WORK and count > width:
             # A product gains from taller blocks than QR does.
             taller = row_blocks(count, width, max(4 * CELLS_IN_CACHE, 2048 * width))
-            factor = _safe_cholesky(np.sum(map_shares(shifted.cross_product, taller), axis=0))
+            factor = safe_cholesky(np.sum(map_shares(shifted.cross_product, taller), axis=0))
         if factor is None:
             factors = map_shares(shifted.householder, blocks)
             factor = factors[0] if len(factors) == 1 else triangular(*factors)
@@ -144,7 +144,7 @@ def _typical_row(probe: Matrix) -> Vector:
     return np.where(upper > lower, np.rint(median / unit) * unit, median)
 
 
-def _safe_cholesky(cross_product: Matrix) -> Matrix | None:
+def safe_cholesky(cross_product: Matrix) -> Matrix | None:
     """The factor of a cross-product, or None where squaring has cost too many digits."""
     size = np.sqrt(np.diagonal(cross_product))
     if not (np.isfinite(size).all() and size.all()):
