@@ -19,7 +19,7 @@ def errors(method: str, problems: int) -> np.ndarray:
         rows = rng.standard_normal((13, rng.integers(1, 4)))
         rows[:6, 0] += rng.choice([0, 2, 5, 10])
         covariance = rng.choice(["full", "diagonal", "spherical"])
-        model = ba.GaussianMixture(rng.integers(2, 5), covariance=str(covariance))
+        model = ba.GaussianMixture(rng.choice([2, 2, 3, 3, 4, 8, 13]), covariance=str(covariance))
         estimate = ba.fit(model, rows, method=method, seed=seed).log_evidence()
         found.append((estimate.value - ba.fit(model, rows).log_evidence().value, estimate.se))
     return np.array(found).T
@@ -27,7 +27,7 @@ def errors(method: str, problems: int) -> np.ndarray:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", ba.InferenceWarning)
-    for name, count in (("gibbs", 60), ("nuts", 20)):
+    for name, count in (("gibbs", 60), ("nuts", 20), ("smc", 10)):
         error, se = errors(name, count)
         print(
             f"{name}: {count} problems, largest error {np.abs(error).max():.3f} nats, "

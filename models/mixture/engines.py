@@ -12,7 +12,6 @@ import numpy as np
 from bayesaudit.data.arrays import Array
 from bayesaudit.models.mixture import findings
 from bayesaudit.models.mixture.climbing import variational
-from bayesaudit.models.mixture.components import Components
 from bayesaudit.models.mixture.evidence import bridged, with_mirror_modes
 from bayesaudit.models.mixture.gibbs import fits_in_memory, gibbs
 from bayesaudit.models.mixture.relabelling import relabelling

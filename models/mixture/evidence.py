@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from bayesaudit.models.mixture.problem import MixtureProblem
 
 METHOD = "symmetrised bridge sampling"
-_MEMBERS = (100, 1000)
+_MEMBERS = (50, 250, 1000)
 _GOOD_ERROR, _LARGEST_ERROR = 0.035, 0.5
 _LEAST_DRAWS = 100
 _SCORED, _SECONDS = (1000, 16_000), 1.0

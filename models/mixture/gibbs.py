@@ -30,6 +30,8 @@ _SECONDS = 4.0
 _LONGEST_MEMORY, _LARGEST_EXCESS = 5.0, 0.008
 """In draws per effective draw, and in R-hat above 1."""
 _JUMPS_PER_SWEEP, _MOST_JUMPS_PER_DRAW = 0.03, 0.5
+_COMPONENTS_FOR_JUMPS = 10
+"""Beyond it jumps grow rarer, since each costs about K³."""
 _MOST_NUMBERS = 250_000_000
 
 
@@ -63,14 +65,15 @@ def gibbs(
         )
     sampler = Chains.warmed_up(problem, rng, chains, tune, Search(restarts, max_iter, tol), cores)
     affordable = _SECONDS / (DRAWS * chains * sweep_seconds(problem.shape, problem.n_rows))
-    spacing = thin or 1
+    spacing, crowding = thin or 1, max(problem.shape.components / _COMPONENTS_FOR_JUMPS, 1) ** 3
     while True:
-        jumps = math.ceil(draws * min(_JUMPS_PER_SWEEP * spacing, _MOST_JUMPS_PER_DRAW))
+        jumps = math.ceil(draws * min(_JUMPS_PER_SWEEP * spacing, _MOST_JUMPS_PER_DRAW / crowding))
         kept = sampler.run(draws, spacing, jumps)
         components = relabelled(kept.end_to_end())
         affordable -= spacing
-        slowness = 0.0 if thin else _slowness(problem, problem.frame.draws(components), chains)
-        if slowness <= 1 or affordable < 1.5 * spacing:
+        if thin or affordable < 1.5 * spacing:
+            break
+        if (slowness := _slowness(problem, problem.frame.draws(components), chains)) <= 1:
             break
         # The run so far becomes warm-up.
         wanted = math.ceil(2 * spacing * min(slowness, affordable))

@@ -13,15 +13,18 @@ _NEIGHBOURS, _REACH = 8, 4.0
 Chance alone then hardly ever cuts off a clump, even in one column."""
 _SHARE = 0.05
 """Of an island's scatter: the most that the prior may add to it."""
-_TIED = 1e-8
+_TIED = 1e-5
 """An island with less of the prior's variance is tied values, which the prior must keep wide."""
 
 
-def narrowed(scale: Matrix, rows: Matrix) -> Matrix:
-    """``scale``, shrunk in each direction in which it would visibly widen an island of rows."""
+def narrowed(scale: Matrix, rows: Matrix, least_rows: float) -> Matrix:
+    """``scale``, shrunk in each direction in which it would visibly widen an island of rows.
+
+    It may always hold the scatter of ``least_rows`` of the island's rows.
+    """
     for island in islands(rows):
         (count, size), gaps = island.shape, island - island.mean(axis=0)
-        gaps *= np.sqrt(max(_SHARE, 2 / count))
+        gaps *= np.sqrt(max(_SHARE, least_rows / count))
         if count < 3 * (size + 1):
             # So few rows are thin in some direction by chance, so only the columns count.
             factors = _factors(np.square(gaps).sum(axis=0) / np.diag(scale))
@@ -36,7 +39,7 @@ def narrowed(scale: Matrix, rows: Matrix) -> Matrix:
 
 
 def islands(rows: Matrix) -> list[Matrix]:
-    """The connected parts of the distinct rows' graph of neighbours, less any stray rows."""
+    """The connected parts of the distinct rows' neighbour graph, with their nearest strays."""
     points = np.unique(rows[:: -(-len(rows) // _MOST_ROWS)], axis=0)
     if len(points) <= _NEIGHBOURS:
         return []
@@ -46,14 +49,17 @@ def islands(rows: Matrix) -> list[Matrix]:
     # The margin keeps rounded values, whose distances tie, from being judged by rounding error.
     is_near = squares <= 1.001 * _REACH ** (2 / points.shape[1]) * radii
     is_near &= is_near.T
-    found, is_left = [], np.ones(len(points), dtype=bool)
-    while is_left.any():
-        before, edge = is_left.copy(), np.arange(len(points)) == is_left.argmax()
+    labels = np.full(len(points), -1)
+    while (labels < 0).any():
+        edge = np.arange(len(points)) == (first := labels.argmin())
         while edge.any():
-            is_left &= ~edge
-            edge = is_near[edge].any(axis=0) & is_left
-        found.append(points[before & ~is_left])
-    return [island for island in found if len(island) > _NEIGHBOURS]
+            labels[edge] = first
+            edge = is_near[edge].any(axis=0) & (labels < 0)
+    is_stray = np.bincount(labels)[labels] <= _NEIGHBOURS
+    if is_stray.all():
+        return [points]
+    labels[is_stray] = labels[np.where(is_stray, np.inf, squares[is_stray]).argmin(axis=1)]
+    return [points[labels == label] for label in np.unique(labels)]
 
 
 def _factors(ratios: Matrix) -> Matrix:

@@ -132,7 +132,11 @@ def _default(frame: Frame, survey: Survey) -> tuple[Vector, float, float, Matrix
     clipped /= np.maximum(np.linalg.norm(clipped, axis=0), 1e-100)
     correlation = rows / (rows + size) * (clipped.T @ clipped)
     np.fill_diagonal(correlation, 1.0)
-    scale, gaps = narrowed(correlation, values), (values - values.mean(axis=0)).T
+    # The prior's mean precision is df / scale. If that outgrew the rows' own with the columns, a
+    # component would cost so much evidence that clusters far apart would merge.
+    worth = max(1.0, frame.shape.size / 2 - 1)
+    scale = narrowed(worth * correlation, values, least_rows=worth + 2)
+    gaps = (values - values.mean(axis=0)).T
     # The data's variance in units of the scale: in the widest column, or over all directions.
     by_column = (survey.sds / survey.widths) ** 2 / np.diag(scale)
     kappa = _KAPPA / max(by_column.max(), (gaps * np.linalg.solve(scale, gaps)).mean())

@@ -34,6 +34,15 @@ def test_the_default_prior_leaves_separate_clusters_their_own_widths(make):
         assert np.sqrt(ratios) == pytest.approx(1, abs=0.07)
 
 
+def test_clusters_far_apart_in_fifty_columns_are_not_merged():
+    rng = np.random.default_rng(0)
+    data = rng.normal(0, 4, (3, 50))[np.arange(900) % 3] + rng.normal(size=(900, 50))
+
+    fit = quiet_fit(ba.GaussianMixture(3), data, method="vb", restarts=3)
+
+    assert fit.weights == pytest.approx(1 / 3, abs=0.01)
+
+
 @pytest.mark.parametrize("columns", [1, 2, 6])
 def test_chance_cuts_no_island_from_one_cloud(columns):
     clouds = np.random.default_rng(0).normal(size=(20, 300, columns))
