@@ -39,6 +39,19 @@ def test_other_columns_are_taken_out_of_the_points_and_each_level_has_a_curve():
         assert np.abs(y - np.interp(x, *line.get_data())).max() < 0.35
 
 
+def test_a_weighted_fit_is_drawn_at_its_median_weight():
+    rng = np.random.default_rng(0)
+    x, weight = rng.uniform(size=600), np.repeat([100.0, 400.0, 1600.0], 200)
+    frame = pd.DataFrame({"x": x, "w": weight, "y": x + rng.normal(size=600) / np.sqrt(weight)})
+    fit = ba.fit(ba.LinearRegression("y ~ x", weights="w"), frame)
+
+    band = fit.plot().axes[0].collections[-1].get_paths()[0].vertices
+    residuals = fit.plot(kind="residuals").axes[0].collections[0].get_offsets()[:, 1]
+
+    assert np.abs(band[:, 1] - band[:, 0]).mean() == pytest.approx(1.96 / 20, rel=0.1)
+    assert np.array(residuals).reshape(3, -1).std(axis=1) == pytest.approx(1 / 20, rel=0.15)
+
+
 def test_each_fit_gets_the_panels_that_suit_it():
     frame = table()
     lasso = ba.fit(ba.LinearRegression("y ~ x + z", prior=ba.priors.Lasso(3)), frame)

@@ -8,6 +8,7 @@ from matplotlib import pyplot
 from scipy import stats
 
 import bayesaudit as ba
+from bayesaudit.inference.methods import with_findings
 from bayesaudit.models.solution import Finding
 from bayesaudit.workflows.pages.headlines import audit_brief
 from bayesaudit.workflows.pages.marginals import parameters
@@ -70,6 +71,18 @@ def test_an_audits_figure_lays_each_method_over_the_exact_density(audit):
     assert nuts[:, 1].max() == pytest.approx(stats.norm.pdf(0, scale=exact["sd"]), rel=0.1)
     assert advi[:, 1].max() > 3 * nuts[:, 1].max()
     assert point[0, 0] == audit.fits["map"].summary().loc["x", "mean"]
+
+
+def test_an_audit_explains_a_shared_cause_once(audit):
+    cause = Finding("caution", "The posterior is a funnel. " + "Here is why. " * 12)
+    fits = {
+        method: dataclasses.replace(fit, solution=with_findings(fit.solution, (cause,)))
+        for method, fit in audit.fits.items()
+    }
+
+    reasons = audit_brief(dataclasses.replace(audit, fits=fits)).banner.reasons
+
+    assert ["funnel" in reason for reason in reasons] == [True, False]
 
 
 def test_an_audit_names_a_method_that_failed_and_a_reference_that_did(audit):

@@ -16,11 +16,11 @@ from bayesaudit.reports.posterior_plots import density_grid, estimate_figure
 from bayesaudit.workflows.fit import Fit
 from bayesaudit.workflows.pages import convergence, marginals
 from bayesaudit.workflows.pages.headlines import fit_brief
-from bayesaudit.workflows.pages.predictive_checks import model_checks
+from bayesaudit.workflows.pages.predictive_checks import is_large_graph, model_checks
 from bayesaudit.workflows.panels import fit_panels, main_figure
 from bayesaudit.workflows.sensitivity import sensitivity as study_prior
 
-_MOST_ESTIMATES, _MOST_ROWS_RESCORED = 40, 100_000
+_MOST_ESTIMATES, _MOST_STUDIED, _MOST_CELLS_RESCORED = 40, 500, 1_000_000
 
 
 def fit_figure(
@@ -94,8 +94,11 @@ def sensitivity_panels(fit: Fit, is_wanted: bool | None) -> list[Panel]:
     """What the prior drives, or why that can't be said."""
     if is_wanted is False or isinstance(fit.posterior, PointEstimate):
         return []
-    if is_wanted is None and fit.n_rows > _MOST_ROWS_RESCORED and not fit.problem.has_closed_form:
-        text = "It scores every row under every draw. Call to_html(path, sensitivity=True) for it."
+    if is_wanted is None and _is_costly_to_study(fit):
+        text = (
+            "It weighs every row and parameter under every draw. Call "
+            "to_html(path, sensitivity=True) for it."
+        )
         return [Panel("Left out to save time", text)]
     try:
         return study_prior(fit).panels()
@@ -110,6 +113,17 @@ def calibration_section(calibration: Any) -> Section:
     if not hasattr(calibration, "ranks"):
         raise InputError("calibration must be a result of ba.calibrate(model, data, method=...).")
     return Section("Calibration", calibration.panels())
+
+
+def _is_costly_to_study(fit: Fit) -> bool:
+    parameters = len(fit.problem.layout.labels)
+    # A built-in closed form scores its summary, and all else scores each row.
+    rows = 0 if fit.problem.has_closed_form else fit.n_rows
+    return (
+        is_large_graph(fit)
+        or parameters > _MOST_STUDIED
+        or rows * max(parameters, 10) > _MOST_CELLS_RESCORED
+    )
 
 
 def _exact_fit(fit: Fit) -> Fit | None:

@@ -24,6 +24,7 @@ _SPOKEN = {
     "gibbs": "Gibbs sampling",
     **{method: method.upper() for method in ("map", "smc", "em", "sgd")},
 }
+_LONG_REASON = 150
 _CRITERIA = {
     "loo": "leave-one-out prediction",
     "evidence": "evidence",
@@ -73,10 +74,14 @@ def audit_brief(audit: Audit) -> Brief:
     reasons = [f"The reference, {spoken(reference.method)}: {' '.join(doubts)}"] if doubts else []
     if reference.verdict == "reject":
         tone, headline = "reject", "Trust none of these: no reliable reference could be found."
+    said = set[str]()
     for method in (*groups["reject"], *groups["caution"]):
         found = _doubts(audit.fits[method]) if method in audit.fits else [audit.failures[method]]
         if own := [doubt for doubt in found if doubt not in doubts]:
-            reasons.append(f"{verdicts[method].capitalize()} ({spoken(method)}): {' '.join(own)}")
+            # A cause that several methods share, such as a funnel, is explained once.
+            text = " ".join([doubt for doubt in own if doubt not in said] or own)
+            reasons.append(f"{verdicts[method].capitalize()} ({spoken(method)}): {text}")
+            said.update(doubt for doubt in own if len(doubt) > _LONG_REASON)
     facts = [
         ("Reference", reference.method),
         *_row_facts(reference),

@@ -10,7 +10,8 @@ from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.data.rows import Rows
 from bayesaudit.errors import InputError
 from bayesaudit.inference.pareto import reliable_k, smoothed_weights
-from bayesaudit.models.layout import Draws
+from bayesaudit.models.blocks import row_blocks
+from bayesaudit.models.layout import Draws, count_draws
 from bayesaudit.models.problem import Problem
 from bayesaudit.models.sampled import PointEstimate
 from bayesaudit.reports import check_plots
@@ -22,7 +23,7 @@ from bayesaudit.workflows.pages.headlines import listed
 from bayesaudit.workflows.uniformity import chance_band
 
 _MOST_ROWS, _DRAWS, _MOST_OUTPUTS, _LEAST_ROWS = 1000, 1000, 4, 8
-_MANY_ROWS, _FEWER_DRAWS = 50_000, 300
+_MANY_ROWS, _FEWER_DRAWS = 20_000, 300
 _RARE = 0.002
 """Several features are tried in both tails, so each must be this rare to be worth a word."""
 _BANDS = (0.05, 0.25, 0.75, 0.95)
@@ -55,6 +56,11 @@ def model_checks(fit: Fit) -> tuple[list[Panel], list[str]]:
     return [check.panel for check in checks], [check.doubt for check in checks if check.doubt]
 
 
+def is_large_graph(fit: Fit) -> bool:
+    """Whether each draw is costly: a user's graph computes all its rows, however few are wanted."""
+    return is_pymc_model(fit.problem.model) and fit.n_rows > _MANY_ROWS
+
+
 def _checks(fit: Fit) -> list[Check]:
     problem, rng = fit.problem, fit.rng("checks")
     if problem.dataset is None:
@@ -67,9 +73,7 @@ def _checks(fit: Fit) -> list[Check]:
     note = ""
     if len(rows) < fit.n_rows:
         note = f" This uses {len(rows):,} of the {fit.n_rows:,} rows, chosen at random."
-    # A user's graph simulates all its rows for each draw, however few of them are checked.
-    is_costly = is_pymc_model(problem.model) and fit.n_rows > _MANY_ROWS
-    count = _FEWER_DRAWS if is_costly else _DRAWS
+    count = _FEWER_DRAWS if is_large_graph(fit) else _DRAWS
     draws = fit.posterior.sample(rng, count)
     try:
         outputs = _outputs(problem, draws, rows, rng)
@@ -106,11 +110,17 @@ def held_out_pit(
 
 
 def _outputs(problem: Problem, draws: Draws, rows: Rows, rng: np.random.Generator) -> list[_Output]:
-    simulated = np.asarray(problem.replicate(draws, rows, rng), dtype=np.float64)
+    parts = problem.response_parts(rows)[:_MOST_OUTPUTS]
+    shown = 1 + max((column for _, _, column in parts), default=0)
+    # A few draws at a time, since every output is simulated and only a few are kept.
+    simulated = np.empty((count_draws(draws), len(rows), shown))
+    for block in row_blocks(len(simulated), rows.observed.size, 1 << 20):
+        some = {name: values[block] for name, values in draws.items()}
+        simulated[block] = problem.replicate(some, rows, rng)[..., :shown]
     classes = problem.design.classes or ()
     return [
         _Output(name, rows.observed[own, column], simulated[:, own, column], classes, own)
-        for name, own, column in problem.response_parts(rows)[:_MOST_OUTPUTS]
+        for name, own, column in parts
     ]
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -167,6 +168,7 @@ class _View:
             text = "The band holds 95% of new rows. Most points should lie in it, with no pattern."
             if len(self.problem.design.variables) > 1 + len(self._grouping):
                 text += " Other columns are held at typical values, and the points moved to match."
+            text += " The band is for rows of the median weight." * (self._weight is not None)
             yield Panel(f"{self.output} against {x}", text, self.band(x))
         if shown and is_first and not isinstance(self.fit.posterior, PointEstimate):
             x = (self.expanded or shown)[0]
@@ -176,6 +178,7 @@ class _View:
             text = "The fitted curve is a weighted sum of these functions."
             yield Panel(f"The basis in {x}", text, self.bases(x))
         text = "A bend calls for another term or a basis; a funnel, for a log response or weights."
+        text += " These are scaled to the median weight." * (self._weight is not None)
         yield Panel(f"Residuals of {self.output}", text, self.residuals())
 
     def band(self, x: str) -> Figure:
@@ -202,12 +205,19 @@ class _View:
 
         fitted = self._means(self.rows)[0]
         residuals = self.rows.observed[:, self._place] - fitted
+        if self.rows.weights is not None:  # as each would be at the median weight
+            residuals *= np.sqrt(self.rows.weights / self._weight)
         return fitted_figure(fitted, residuals, self.output)
 
     @property
     def _table(self) -> pd.DataFrame:
         assert self.glimpse is not None
         return self.glimpse.variables
+
+    @cached_property
+    def _weight(self) -> float | None:
+        """The median weight, if the rows have any."""
+        return None if self.rows.weights is None else float(np.median(self.rows.weights))
 
     @property
     def _place(self) -> int:
@@ -235,15 +245,17 @@ class _View:
 
     def _basis_of(self, x: str) -> list[int]:
         """The design's columns that are functions of this one alone, where it has a basis."""
-        design = self.problem.design
-        terms = zip(design.term_nodes, design.terms.values(), strict=True)
-        own = [
-            at
-            for term, places in terms
-            if all(node.variables == (x,) for node in term)
-            for at in places
-        ]
+        own = self._own_columns.get((x,), [])
         return own if len(own) > 1 else []
+
+    @cached_property
+    def _own_columns(self) -> dict[tuple[str, ...], list[int]]:
+        """The design's columns, by the variables that every factor of their term uses."""
+        design, own = self.problem.design, defaultdict(list)
+        for term, places in zip(design.term_nodes, design.terms.values(), strict=True):
+            if len(variables := {node.variables for node in term}) == 1:
+                own[variables.pop()].extend(places)
+        return own
 
     def _typical(self, group: pd.DataFrame, x: str) -> dict[str, Any]:
         """An actual value of each other column: the middle one, or the commonest."""
@@ -270,6 +282,8 @@ class _View:
         for level, group in groups:
             line = self._line(x, group)
             along = design.encode(line, response=False).rows
+            if self._weight is not None:
+                along = replace(along, weights=np.full(len(along), self._weight))
             predictive = self.fit.posterior.predictive(along)
             assert isinstance(predictive, NumericPredictive)
             statistics = predictive.statistics(0.95)
