@@ -37,13 +37,17 @@ def draw_roots(rng: np.random.Generator, df: float | Array, scale_root: Array, s
     By Bartlett's decomposition in reverse order, which needs no further factorisation.
     """
     dimension = scale_root.shape[-1]
-    shape = (size, *np.broadcast_shapes(np.shape(df), scale_root.shape[:-2]), dimension)
-    axis = np.arange(dimension)
-    bartlett = np.tril(rng.standard_normal((*shape, dimension)), -1)
-    squares = rng.chisquare(np.asarray(df)[..., None] - dimension + 1 + axis, shape)
-    # With df just above d − 1 a chi-square draw can underflow to zero.
-    bartlett[..., axis, axis] = np.sqrt(np.maximum(squares, 1e-200))
-    return scale_root @ triangular_inverse(bartlett)
+    shape = (*np.broadcast_shapes(np.shape(df), scale_root.shape[:-2]), dimension)
+    axis, roots = np.arange(dimension), np.empty((size, *shape, dimension))
+    for block in row_blocks(size, math.prod(roots.shape[1:]), 32 * CELLS_IN_CACHE):
+        bartlett = np.tril(rng.standard_normal(roots[block].shape), -1)
+        squares = rng.chisquare(
+            np.asarray(df)[..., None] - dimension + 1 + axis, bartlett.shape[:-1]
+        )
+        # With df just above d − 1 a chi-square draw can underflow to zero.
+        bartlett[..., axis, axis] = np.sqrt(np.maximum(squares, 1e-200))
+        np.matmul(scale_root, triangular_inverse(bartlett), out=roots[block])
+    return roots
 
 
 def triangular_inverse(root: Array) -> Array:

@@ -48,3 +48,10 @@ def test_the_declaration_has_scipys_density_and_can_be_drawn(batch):
     assert model.compile_logp(jacobian=False, mode="FAST_COMPILE")(point) == pytest.approx(expected)
     assert np.isfinite(model.compile_dlogp(mode="FAST_COMPILE")(point)).all()
     assert model.initial_point()[model.value_vars[0].name].shape == free.shape
+
+
+def test_a_batch_too_long_for_the_cache_is_drawn_and_inverted_in_parts():
+    roots = iw.draw_roots(np.random.default_rng(0), np.array([80.0, 120.0]), np.eye(40), 800)
+    variances = (roots**2).sum(axis=-1).mean(axis=-1)
+    assert variances[-100:].mean(axis=0) == pytest.approx([1 / 39, 1 / 79], rel=0.02)
+    assert np.abs(iw.triangular_inverse(roots) @ roots - np.eye(40)).max() < 1e-12
