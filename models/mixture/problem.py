@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -225,7 +225,11 @@ class MixtureProblem(Problem):
     # What follows from given parameters
 
     def log_likelihood(self, draws: Draws, rows: Rows) -> Matrix:
-        return scoring.log_likelihood(self.frame, self.frame.components(draws), rows.observed)
+        return self.scorer(draws)(rows)
+
+    def scorer(self, draws: Draws) -> Callable[[Rows], Matrix]:
+        coefficients = self.frame.components(draws).terms.coefficients()
+        return lambda rows: scoring.log_likelihood(self.frame, coefficients, rows.observed)
 
     def log_prior(self, draws: Draws) -> Vector:
         target = MixtureTarget(self, with_rows=False)

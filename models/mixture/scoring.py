@@ -37,14 +37,14 @@ class Memberships(LabelPredictive):
         return log_sum_exp(self.joint(response))
 
 
-def log_likelihood(frame: Frame, draws: Components, values: Matrix) -> Matrix:
-    """Shape (draws, n)."""
-    result = np.empty((len(draws), len(values)))
+def log_likelihood(frame: Frame, coefficients: Array, values: Matrix) -> Matrix:
+    """Shape (draws, n), from the draws' `Terms.coefficients`."""
+    result = np.empty((len(coefficients), len(values)))
 
     def keep(block: slice, scores: Array) -> None:
         result[:, block] = normalise(scores, 1) - frame.log_volume
 
-    _score(frame, draws, values, keep)
+    _score(frame, coefficients, values, keep)
     return result
 
 
@@ -55,7 +55,7 @@ def log_joint(frame: Frame, draws: Components, values: Matrix) -> Matrix:
     def keep(block: slice, scores: Array) -> None:
         result[block] = (log_sum_exp(scores, 0) if len(scores) > 1 else scores[0]).T
 
-    _score(frame, draws, values, keep)
+    _score(frame, draws.terms.coefficients(), values, keep)
     return result - (np.log(len(draws)) + frame.log_volume)
 
 
@@ -79,20 +79,21 @@ def replicate(shape: Shape, draws: Components, n_rows: int, rng: np.random.Gener
     noise = rng.standard_normal((len(draws), n_rows, shape.dimension))
     roots, rows = shape.spread(draws.roots), np.empty_like(noise)
     for k in range(shape.components):
-        own = draws.means[:, None, k] + shape.times(roots[:, None, k], noise)
+        own = noise @ roots[:, k, 0].mT if shape.spans == 1 else noise * roots[:, None, k, :, 0, 0]
+        own += draws.means[:, None, k]
         np.copyto(rows, own, where=labels[..., None] == k)
     return rows
 
 
 def _score(
-    frame: Frame, draws: Components, values: Matrix, keep: Callable[[slice, Array], None]
+    frame: Frame, coefficients: Array, values: Matrix, keep: Callable[[slice, Array], None]
 ) -> None:
     """Hand ``keep`` each block's ln w + ln N, shaped (draws, K, rows)."""
     shape = frame.shape
-    stacked = draws.terms.coefficients().reshape(-1, shape.n_features)
+    stacked = coefficients.reshape(-1, shape.n_features)
 
     def work(block: slice) -> None:
         scores = stacked @ shape.features(frame.standard(values[block]))
-        keep(block, scores.reshape(len(draws), shape.components, -1))
+        keep(block, scores.reshape(len(coefficients), shape.components, -1))
 
     for_each_block(work, row_blocks(len(values), len(stacked) + shape.n_features))
