@@ -52,27 +52,19 @@ def growth_curve() -> Any:
 
 
 def _beside_pymc(job: str, declare: Callable[[], Any], target: float) -> Row:
-    """Each call gets a model that it has not seen, and ends with draws and their diagnostics."""
-    import arviz as az
+    """Each call gets a model that it has not seen, and ends with ArviZ's ESS of its draws."""
     import pymc as pm
 
     models = [declare() for _ in range(8)]
+    settings = {"chains": 4, "cores": os.cpu_count(), "random_seed": 1, "progressbar": False}
 
-    def theirs() -> float:
-        tree = pm.sample(
-            model=models.pop(), chains=4, cores=os.cpu_count(), random_seed=1, progressbar=False
-        )
-        az.rhat(tree)
-        return least_ess(tree)
-
-    def ours() -> Any:
+    def ours() -> tuple[float, str]:
         fit = ba.fit(models.pop(), seed=1)
-        fit.summary()
-        return fit.to_arviz(log_likelihood=False, predictive=False)
+        return least_ess(fit.to_arviz()), fit.method
 
-    peer, own = timed(theirs, repeats=1), timed(ours)
-    note = f"by {own.result.posterior.attrs['method']}"
-    return Row(job, "pm.sample", peer, own, target, (peer.result, least_ess(own.result)), note)
+    peer, own = timed(lambda: least_ess(pm.sample(model=models.pop(), **settings)), 1), timed(ours)
+    size, method = own.result
+    return Row(job, "pm.sample", peer, own, target, (peer.result, size), f"by {method}")
 
 
 def hand_written_regression() -> Iterator[Row]:

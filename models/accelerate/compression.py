@@ -57,7 +57,9 @@ def _block_factor(block: Matrix) -> Matrix:
     varies = block[0] != block[-1]
     for column in np.flatnonzero(~varies):
         varies[column] = (block[:, column] != block[0, column]).any()
-    own = Summary.of(block.compress(varies, axis=1)).factor_about(np.zeros(varies.sum()))
+    runs = np.flatnonzero(np.diff(varies, prepend=False, append=False)).reshape(-1, 2)
+    summary = Summary.of(block[:, :0], *(block[:, start:stop] for start, stop in runs))
+    own = summary.factor_about(np.zeros(varies.sum()))
     factor = own[:, :1] * block[0]
     factor[:, varies] = own[:, 1:]
     return factor

@@ -90,6 +90,11 @@ class Form:
 
     def mapped(self, matrix: csr_array, shape: Shape) -> Form:
         """A constant matrix times the entries."""
+        slots, weights = self.rows.indices, self.rows.data
+        if (self.lengths == 1).all() and (weights == 1).all() and (np.diff(slots) > 0).all():
+            # As for a design times a vector of parameters: its columns only get new numbers.
+            parts = (matrix.data, slots[matrix.indices], matrix.indptr)
+            return Form(self.tape, shape, csr_array(parts, (matrix.shape[0], self.rows.shape[1])))
         widest = int(self.lengths.max(initial=0))
         if matrix.nnz * widest > MOST_TERMS:
             most = matrix.shape[0] * len(np.unique(self.rows.indices))

@@ -33,35 +33,38 @@ def pack(*parts: Array) -> Vector:
 
 
 @compiled
-def _floats(data: Vector, part: int) -> Vector:
+def floats(data: Vector, part: int) -> Vector:
+    """One of the packed arrays."""
     bounds = data.view(np.int64)
     return data[bounds[part] : bounds[part + 1]]
 
 
 @compiled
-def _integers(data: Vector, part: int) -> Positions:
+def integers(data: Vector, part: int) -> Positions:
+    """Likewise."""
     bounds = data.view(np.int64)
     return bounds[bounds[part] : bounds[part + 1]]
 
 
 @compiled
-def _run_tape(point: Vector, data: Vector) -> tuple[Vector, Array]:
-    sizes, free = _integers(data, SIZES), _integers(data, FREE)
+def run_tape(point: Vector, data: Vector) -> tuple[Vector, Array]:
+    """Every slot's value with the coefficients at 1, and each step's slopes."""
+    sizes, free = integers(data, SIZES), integers(data, FREE)
     values = np.empty(sizes[N_SLOTS])
     for slot in range(1 + sizes[N_INPUTS]):
         values[slot] = 1.0
     for at in range(len(free)):
         values[1 + free[at]] = point[at]
-    steps, terms = _integers(data, STEPS), _integers(data, TERMS)
-    return values, run_forward(steps, terms, _floats(data, TERM_WEIGHTS), values)
+    steps, terms = integers(data, STEPS), integers(data, TERMS)
+    return values, run_forward(steps, terms, floats(data, TERM_WEIGHTS), values)
 
 
 @compiled
 def _condition(values: Vector, data: Vector) -> tuple[float, float, Vector, Vector]:
     """The log density, ln|R|, the factor R, and (the coefficients' mean, 1)."""
-    rows, slots, noise = _integers(data, ROWS), _integers(data, SLOTS), _integers(data, NOISE)
-    starts, columns = _integers(data, STARTS), _integers(data, COLUMNS)
-    weights, places = _floats(data, WEIGHTS), _integers(data, PLACES)
+    rows, slots, noise = integers(data, ROWS), integers(data, SLOTS), integers(data, NOISE)
+    starts, columns = integers(data, STARTS), integers(data, COLUMNS)
+    weights, places = floats(data, WEIGHTS), integers(data, PLACES)
     p = len(starts) - 2
     factor, row = np.zeros(len(columns)), np.zeros(p + 1)
     for i in range(len(noise)):
@@ -71,7 +74,7 @@ def _condition(values: Vector, data: Vector) -> tuple[float, float, Vector, Vect
             row[place] += weights[at] * values[slots[at]] * scale
             leading = min(leading, place)
         rotate_in(starts, columns, factor, row, leading)
-    total = values[_integers(data, SIZES)[REST]] - 0.5 * factor[-1]
+    total = values[integers(data, SIZES)[REST]] - 0.5 * factor[-1]
     take_roots(starts, factor)
     row[p], log_root = 1.0, 0.0
     for k in range(p - 1, -1, -1):
@@ -84,14 +87,14 @@ def _condition(values: Vector, data: Vector) -> tuple[float, float, Vector, Vect
 @kernel
 def density_kernel(point: Vector, gradient: Vector, data: Vector) -> float:
     """The slope in a row's entries is −residual·(mean, 1) − (RᵀR)⁻¹m, found along its path."""
-    rows, slots, noise = _integers(data, ROWS), _integers(data, SLOTS), _integers(data, NOISE)
-    starts, columns = _integers(data, STARTS), _integers(data, COLUMNS)
-    weights, places = _floats(data, WEIGHTS), _integers(data, PLACES)
-    values, slopes = _run_tape(point, data)
+    rows, slots, noise = integers(data, ROWS), integers(data, SLOTS), integers(data, NOISE)
+    starts, columns = integers(data, STARTS), integers(data, COLUMNS)
+    weights, places = floats(data, WEIGHTS), integers(data, PLACES)
+    values, slopes = run_tape(point, data)
     total, _, factor, mean = _condition(values, data)
     p = len(mean) - 1
     adjoints, solved, path = np.zeros(len(values)), np.zeros(p + 1), np.empty(p, dtype=np.int64)
-    adjoints[_integers(data, SIZES)[REST]] = 1.0
+    adjoints[integers(data, SIZES)[REST]] = 1.0
     for i in range(len(noise)):
         k, scale, residual, leverage, length = p, 1 / values[noise[i]], 0.0, 0.0, 0
         for at in range(rows[i], rows[i + 1]):
@@ -111,8 +114,8 @@ def density_kernel(point: Vector, gradient: Vector, data: Vector) -> float:
         adjoints[noise[i]] += (residual * residual + leverage) * scale
         for step in range(length):
             solved[path[step]] = 0.0
-    steps, terms, free = _integers(data, STEPS), _integers(data, TERMS), _integers(data, FREE)
-    run_backward(steps, terms, _floats(data, TERM_WEIGHTS), slopes, adjoints)
+    steps, terms, free = integers(data, STEPS), integers(data, TERMS), integers(data, FREE)
+    run_backward(steps, terms, floats(data, TERM_WEIGHTS), slopes, adjoints)
     for at in range(len(free)):
         gradient[at] = adjoints[1 + free[at]]
     return total
@@ -123,7 +126,7 @@ def slot_values(points: Matrix, data: Vector, slots: Positions) -> Matrix:
     """Shape (points, slots), with every coefficient at 1."""
     found = np.empty((len(points), len(slots)))
     for i in range(len(points)):
-        values = _run_tape(points[i], data)[0]
+        values = run_tape(points[i], data)[0]
         for at in range(len(slots)):
             found[i, at] = values[slots[at]]
     return found
@@ -132,13 +135,13 @@ def slot_values(points: Matrix, data: Vector, slots: Positions) -> Matrix:
 @compiled
 def condition(points: Matrix, data: Vector, normals: Matrix) -> tuple[Vector, Vector]:
     """Each point's log density and ln|R|. Rows of ``normals`` become draws of the coefficients."""
-    starts, columns = _integers(data, STARTS), _integers(data, COLUMNS)
+    starts, columns = integers(data, STARTS), integers(data, COLUMNS)
     p = len(starts) - 2
     totals, log_roots, drawn = np.empty(len(points)), np.empty(len(points)), np.zeros(p + 1)
     total, log_root, factor, mean = 0.0, 0.0, drawn, drawn
     for i in range(len(points)):
         if i == 0 or points.shape[1]:
-            total, log_root, factor, mean = _condition(_run_tape(points[i], data)[0], data)
+            total, log_root, factor, mean = _condition(run_tape(points[i], data)[0], data)
         totals[i], log_roots[i] = total, log_root
         for k in range(normals.shape[1] - 1, -1, -1):
             drawn[k] = normals[i, k]
@@ -152,8 +155,8 @@ def moments(
     points: Matrix, data: Vector, rows: Positions, slots: Positions, weights: Vector
 ) -> tuple[Matrix, Matrix]:
     """Means and variances, shaped (points, rows), of forms that are affine in the coefficients."""
-    starts, columns = _integers(data, STARTS), _integers(data, COLUMNS)
-    places = _integers(data, PLACES)
+    starts, columns = integers(data, STARTS), integers(data, COLUMNS)
+    places = integers(data, PLACES)
     p = len(starts) - 2
     means, variances = (
         np.zeros((len(points), len(rows) - 1)),
@@ -163,7 +166,7 @@ def moments(
     order = np.empty(p, dtype=np.int64)
     is_reached[p] = True
     for i in range(len(points)):
-        values = _run_tape(points[i], data)[0]
+        values = run_tape(points[i], data)[0]
         _, _, factor, mean = _condition(values, data)
         for j in range(len(rows) - 1):
             top, centre, spread = p, 0.0, 0.0

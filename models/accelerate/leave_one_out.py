@@ -12,7 +12,7 @@ from bayesaudit.models.accelerate.pairs import Pair, Tally
 from bayesaudit.models.accelerate.quadrature import Grid
 from bayesaudit.models.accelerate.route import route_for
 from bayesaudit.models.accelerate.system import System
-from bayesaudit.models.blocks import CELLS_IN_CACHE, for_each_block, row_blocks
+from bayesaudit.models.blocks import for_each_block, row_blocks
 from bayesaudit.models.logspace import log_sum_exp
 from bayesaudit.models.pymc_model.problem import PyMCProblem
 from bayesaudit.models.solution import LeaveOneOut
@@ -21,6 +21,7 @@ type Scores = Callable[[slice], tuple[Matrix, Matrix]]
 """Some rows' log densities, shaped (nodes, rows): given the other rows, and given all."""
 
 _MOST_REFITS = 20
+_BLOCK_CELLS = 1 << 20, 1 << 22
 # A row that alone determines a coefficient leaves no digits in 1 − leverage.
 _LEAST_SLACK = 1e-7
 _TAIL_SHARE, _COARSE_ERROR = 1e-6, 0.01
@@ -42,7 +43,11 @@ def leave_one_out(problem: PyMCProblem, system: System, grid: Grid) -> LeaveOneO
     observed = system.structure.source.observed
     if len(scorers) < len(observed):
         return None
-    parts = [_mixed(grid, scorers[rv], int(mask.sum())) for rv, (_, mask) in observed.items()]
+    # Every block factorises afresh at every node, so a costly factor is given more rows.
+    cells = int(np.clip(len(grid.nodes) * system.cost / 50, *_BLOCK_CELLS))
+    parts = [
+        _mixed(grid, scorers[rv], int(mask.sum()), cells) for rv, (_, mask) in observed.items()
+    ]
     held_out, fitted = np.hstack(parts)
     if len(doubtful := np.flatnonzero(~np.isfinite(held_out))) > _MOST_REFITS:
         return None
@@ -54,7 +59,7 @@ def leave_one_out(problem: PyMCProblem, system: System, grid: Grid) -> LeaveOneO
     return LeaveOneOut(held_out, fitted)
 
 
-def _mixed(grid: Grid, scores: Scores, count: int) -> Matrix:
+def _mixed(grid: Grid, scores: Scores, count: int, cells: int) -> Matrix:
     """Shape (2, rows). A held-out score is NaN if the grid does not suit the rows that remain."""
     found, log_weights = np.empty((2, count)), np.log(grid.weights)[:, None]
 
@@ -66,7 +71,7 @@ def _mixed(grid: Grid, scores: Scores, count: int) -> Matrix:
         is_sound = grid.resolves(shares, _COARSE_ERROR) & (grid.in_far_tail @ shares < _TAIL_SHARE)
         found[:, block] = np.where(is_sound, -totals, np.nan), log_sum_exp(log_weights + fitted, 0)
 
-    for_each_block(fill, row_blocks(count, len(grid.nodes), 16 * CELLS_IN_CACHE))
+    for_each_block(fill, row_blocks(count, len(grid.nodes), cells))
     return found
 
 

@@ -14,7 +14,7 @@ _SCANS = {
     1: [np.arange(-50, 50.1, 0.25)],
     2: [np.arange(-40, 40.1, 2.5), np.arange(-7, 7.1, 0.5)],
 }
-_MOST_CLIMBS = 4
+_MOST_CLIMBS, _MOST_PEAKS = 4, 12
 
 
 def lattice(lines: list[Vector]) -> Matrix:
@@ -24,40 +24,63 @@ def lattice(lines: list[Vector]) -> Matrix:
     return np.stack(np.meshgrid(*lines, indexing="ij"), axis=-1).reshape(-1, len(lines))
 
 
-def survey(log_density: LogDensity, start: Vector, depth: float) -> tuple[Matrix, Matrix, Matrix]:
-    """The peaks within ``depth`` of the highest, their widths, and points a grid must reach."""
+def survey(
+    log_density: LogDensity, start: Vector, depth: float, hints: Matrix | None
+) -> tuple[Matrix, Matrix, Matrix]:
+    """The peaks within ``depth`` of the highest, their widths, and points a grid must reach.
+
+    ``hints`` are draws from the prior, for a density whose peaks may be too narrow for a scan.
+    """
     climbs: list[tuple[Vector, float]] = []
     scans, centre = [], start
     for offsets in _SCANS[len(start)]:
         scan, step = lattice([each + offsets for each in centre]), offsets[1] - offsets[0]
         heights = log_density(scan)
         scans.append((scan, heights))
-        for top in scan[_tops(heights.reshape((len(offsets),) * len(start)))]:
+        for top in scan[_tops(heights.reshape((len(offsets),) * len(start)), _MOST_CLIMBS)]:
             if not any(np.abs(top - peak).max() < step / 2 for peak, _ in climbs):
                 climbs.append(_climb(log_density, top, step / 2))
         if not climbs:
             raise Obstacle("their density is nowhere finite")
         climbs.sort(key=lambda climb: -climb[1])
         centre = climbs[0][0]
+    for axis, draws in enumerate([] if hints is None else hints.T):
+        climbs += _climbs_along(log_density, climbs[0][0], axis, np.unique(draws))
+        climbs.sort(key=lambda climb: -climb[1])
     floor = climbs[0][1] - depth
     peaks: list[Vector] = []
     widths: list[Vector] = []
     for peak, height in climbs:
-        is_known = any((np.abs(peak - p) < 3 * w).all() for p, w in zip(peaks, widths, strict=True))
-        if height > floor and not is_known:
+        if height <= floor:
+            break
+        # A narrow peak on the shoulder of a wide one is a peak of its own.
+        own, others = _widths(log_density, peak, height), zip(peaks, widths, strict=True)
+        if not any((np.abs(peak - p) < 3 * np.minimum(w, own)).all() for p, w in others):
             peaks.append(peak)
-            widths.append(_widths(log_density, peak, height))
+            widths.append(own)
+    if len(peaks) >= _MOST_PEAKS:
+        raise Obstacle("their density has too many peaks for quadrature")
     seen = [scan[heights > floor] for scan, heights in scans]
     around = [np.array(peaks) + side * 9 * np.array(widths) for side in (-1, 1)]
     return np.array(peaks), np.array(widths), np.vstack([*around, *seen])
 
 
-def _tops(heights: Array) -> Array:
+def _climbs_along(
+    log_density: LogDensity, through: Vector, axis: int, line: Vector
+) -> list[tuple[Vector, float]]:
+    """From the tops among these rising values of one coordinate, in steps as fine as they are."""
+    points = np.tile(through, (len(line), 1))
+    points[:, axis], gaps = line, np.gradient(line)
+    tops = _tops(log_density(points), 2 * _MOST_PEAKS)
+    return [_climb(log_density, points[top], gaps[top]) for top in tops]
+
+
+def _tops(heights: Array, most: int) -> Array:
     """The flat positions of the highest few points that no neighbour exceeds."""
     from scipy.ndimage import maximum_filter
 
     tops = np.flatnonzero((heights == maximum_filter(heights, size=3)) & np.isfinite(heights))
-    return tops[np.argsort(-heights.flat[tops], kind="stable")][:_MOST_CLIMBS]
+    return tops[np.argsort(-heights.flat[tops], kind="stable")][:most]
 
 
 def _climb(log_density: LogDensity, point: Vector, step: float) -> tuple[Vector, float]:

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from bayesaudit.data.arrays import Matrix, Positions
 from bayesaudit.errors import check_count
+from bayesaudit.models.accelerate.pointwise import Pointwise
 from bayesaudit.models.accelerate.posterior import CollapsedPosterior
 from bayesaudit.models.accelerate.route import Route, route_for
 from bayesaudit.models.accelerate.targets import SystemTarget
 from bayesaudit.models.accelerate.wording import funnel_notes, plan_of
+from bayesaudit.models.layout import Draws
 from bayesaudit.models.problem import Problem, Solver
 from bayesaudit.models.pymc_model.problem import PyMCProblem
 from bayesaudit.models.solution import Evidence, Finding, Posterior, Solution
@@ -62,6 +65,14 @@ class AcceleratedProblem(PyMCProblem):
         return self._collapsed or self.target()
 
     @cached_property
+    def _likelihood(self) -> Callable[[Draws, Positions], Matrix]:  # type: ignore[override]
+        if all(mask.all() for mask in self.observations.masks):
+            system = self.route.collapsed or self.route.joint
+            if system and len(system.structure.likelihoods) == len(self.graphs.observed):
+                return Pointwise(system.structure, self.unconstrain)
+        return super()._likelihood
+
+    @cached_property
     def _joint(self) -> Target | None:
         return SystemTarget(self, self.route.joint) if self.route.joint else None
 
@@ -92,7 +103,7 @@ def _exact(
     reasons = [f"The posterior is exact, by {method}.", *funnel_notes(system)]
     solution = Solution(
         CollapsedPosterior(problem, system, grid),
-        Evidence(grid.log_integral, 0.0, method),
+        Evidence(grid.log_integral, 0.0, f"exact, {method}"),
         tuple(Finding("trust", reason) for reason in reasons),
     )
     return problem.adjusted("exact", solution, rng)

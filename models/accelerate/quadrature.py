@@ -148,15 +148,20 @@ class Grid:
 
 
 def integrate(
-    log_density: LogDensity, start: Vector, most_nodes: float, check_peak: Callable[[Vector], None]
+    log_density: LogDensity,
+    start: Vector,
+    most_nodes: float,
+    check_peak: Callable[[Vector], None],
+    hints: Matrix | None = None,
 ) -> Grid:
     """Find every peak, spread a grid from them until its edges hold nothing, and refine it.
 
     ``check_peak`` sees the highest peak first, and may raise `Obstacle`.
+    ``hints`` are for `survey`.
     """
     if not len(start):
         return Grid((), (), log_density(start[None]).reshape(()))
-    peaks, widths, reached = survey(log_density, start, _DEPTH)
+    peaks, widths, reached = survey(log_density, start, _DEPTH, hints)
     check_peak(peaks[0])
     axes = tuple(_Axis(c, 3 * w) for c, w in zip(peaks.T, widths.T, strict=True))
     ends = [axis.stretched(u) / _FIRST_STEP for axis, u in zip(axes, reached.T, strict=True)]

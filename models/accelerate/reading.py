@@ -227,7 +227,10 @@ def _are_fixed(inputs: list[Any]) -> bool:
 def _sparse(matrix: Array) -> sparse.csr_array:
     """Several times faster than SciPy's constructor, which goes by way of coordinates."""
     if sparse.issparse(matrix):
-        return sparse.csr_array(matrix, dtype=np.float64)
+        copy = sparse.csr_array(matrix, dtype=np.float64, copy=True)
+        copy.sum_duplicates()
+        copy.eliminate_zeros()
+        return copy
     is_held = matrix != 0
     check_terms(np.count_nonzero(is_held))
     columns = np.broadcast_to(np.arange(matrix.shape[1], dtype=np.int32), matrix.shape)
@@ -239,7 +242,7 @@ def _sparse(matrix: Array) -> sparse.csr_array:
 def _kronecker(*factors: Any) -> sparse.csr_array:
     check_terms(math.prod(factor.nnz for factor in factors))
     wide = [factor for factor in factors if factor.shape != (1, 1) or factor.sum() != 1]
-    return functools.reduce(sparse.kron, wide or factors).tocsr()
+    return functools.reduce(functools.partial(sparse.kron, format="csr"), wide or factors).tocsr()
 
 
 def _cumulative_sum(value: Form, axis: int | None) -> Form:

@@ -24,6 +24,7 @@ _EXACT_WORTH, _COLLAPSED_WORTH = 300, 20
 # A few milliseconds; and what is worth paying to be rid of a funnel, which NUTS may never cross.
 _ALWAYS_EXACT, _FUNNEL_WORTH = 1e7, 1e5
 _GRID_WORK, _MOST_NODES, _LEAST_NODES = 4e9, 200_000, 20_000
+_HINTS = 4000
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,7 +121,12 @@ def _grid(problem: PyMCProblem, system: System, worth: float) -> Grid:
         if rounding(joint, whole)[0] > max(problem.n_rows, 10):
             raise Improper("the data are fitted to within rounding error")
 
-    grid = integrate(system.log_density, problem.start[system.free], most_nodes, check_peak)
+    hints = None
+    if system.structure.may_have_spikes(system.remaining, system.coefficients):
+        if (draws := problem.prior_points(np.random.default_rng(0), _HINTS)) is None:
+            raise Obstacle("their density may have narrow peaks, and no prior says where")
+        hints = np.clip(np.nan_to_num(draws[:, system.free]), -100, 100)
+    grid = integrate(system.log_density, problem.start[system.free], most_nodes, check_peak, hints)
     # Rounding can end a plateau that in truth goes on for ever.
     weighty = grid.nodes[grid.weights > 1e-7]
     for outermost in weighty[[*weighty.argmin(axis=0), *weighty.argmax(axis=0)]]:

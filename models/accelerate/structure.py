@@ -20,13 +20,19 @@ from bayesaudit.models.accelerate.factors import (
     prior_of,
 )
 from bayesaudit.models.accelerate.forms import Form
-from bayesaudit.models.accelerate.instructions import EXP, SIGMOID, SOFTPLUS
+from bayesaudit.models.accelerate.instructions import COS, EXP, SIGMOID, SIN, SOFTPLUS
 from bayesaudit.models.accelerate.obstacle import Obstacle
 from bayesaudit.models.accelerate.pairs import COUNT_KINDS, Pair, pair_of
 from bayesaudit.models.accelerate.source import Source, about, kind
 from bayesaudit.models.accelerate.tape import FREE, NONLINEAR
 from bayesaudit.models.pymc_model.problem import PyMCProblem
 from bayesaudit.models.pymc_model.program import Tensor
+
+# However narrow one of these is, its log density slopes towards its peak from far away.
+_PLAIN_PRIORS = {
+    *("Normal", "HalfNormal", "TruncatedNormal", "LogNormal", "HalfCauchy", "HalfStudentT"),
+    *("Exponential", "Gamma", "InvGamma", "Pareto", "Uniform", "Beta", "Flat", "HalfFlat"),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,6 +159,22 @@ class Structure:
             if not name.startswith("the prior of"):
                 moving |= tape.inputs_of(term.rows.indices)
         return [rv for rv in self.source.touched(moving) if rv not in coefficients]
+
+    def may_have_spikes(self, scales: list[Tensor], coefficients: list[Tensor]) -> bool:
+        """Whether the density of these may have a peak that nothing around it points to.
+
+        Such come from an unusual prior, as a mixture, or from a parameter that changes the shape
+        of a column and not just its size, as a frequency or a change point does.
+        """
+        tape, rows = self.source.tape, self.gaussian.residuals.rows
+        owners = tape.owners(self.source.positions(coefficients))
+        columns = owners[np.unique(self.summary.residuals.rows.indices)]
+        used = tape.needed_by(np.concatenate([self.gaussian.noise, rows.indices]))
+        return bool(
+            any(kind(rv) not in _PLAIN_PRIORS for rv in scales)
+            or (np.bincount(columns[columns >= 0]) > 1).any()
+            or np.isin(tape.origins(np.flatnonzero(used))[0], (SIN, COS)).any()
+        )
 
     def funnels(self, coefficients: list[Tensor]) -> list[tuple[Tensor, list[Tensor]]]:
         """Each vector of coefficients whose prior sd is unknown, with what that sd depends on."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -9,7 +10,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from bayesaudit.data.arrays import Array, Matrix, Positions, Vector
-from bayesaudit.models.accelerate import kernels
+from bayesaudit.models.accelerate import kernels, lanes
 from bayesaudit.models.accelerate.forms import Form
 from bayesaudit.models.accelerate.instructions import STEP_WIDTH
 from bayesaudit.models.accelerate.pairs import Pair
@@ -84,7 +85,13 @@ class System:
         rows = form.rows
         data = self._packed(np.concatenate([self._needed, rows.indices]))
         indptr, indices = rows.indptr.astype(np.intp), rows.indices.astype(np.intp)
-        return kernels.moments(_contiguous(points), data, indptr, indices, rows.data)
+        points, found = _contiguous(points), np.empty((2, len(points), form.size))
+
+        def fill(block: slice) -> None:
+            found[:, block] = kernels.moments(points[block], data, indptr, indices, rows.data)
+
+        _in_blocks(fill, len(points), 1 + len(points) // 16, self.cost)
+        return found[0], found[1]
 
     def completed(
         self, points: Matrix, rng: np.random.Generator, spread: Array | float = 1.0
@@ -130,15 +137,20 @@ class System:
         return self.structure.source.touched(is_lost)
 
     def _conditioned(self, points: Matrix, normals: Matrix) -> Matrix:
-        """`kernels.condition`, on all cores if there is enough to do."""
+        """`kernels.condition`. With nothing free, one factorisation serves every point."""
         points, data, found = _contiguous(points), self.data, np.empty((2, len(points)))
 
-        def fill(block: slice) -> None:
-            found[:, block] = kernels.condition(points[block], data, normals[block])
+        step = lanes.lanes_for(self.structure.source.tape.size + len(self._pattern.columns))
+        condition = lanes.condition
+        if not len(self.free):
+            condition, step = kernels.condition, max(len(points), 1)
+        elif min(step, len(points)) < lanes.FEWEST_LANES:
+            condition, step = kernels.condition, 1 + len(points) // 16
 
-        is_shared = len(self.free) and len(points) * self.cost > _WORTH_THREADS
-        step = max(1, -(-len(points) // (16 if is_shared else 1)))
-        for_each_block(fill, [slice(at, at + step) for at in range(0, len(points), step)])
+        def fill(block: slice) -> None:
+            found[:, block] = condition(points[block], data, normals[block])
+
+        _in_blocks(fill, len(points), step, self.cost / (4 if condition is lanes.condition else 1))
         return found
 
     @cached_property
@@ -178,6 +190,16 @@ class System:
             self._pattern.starts,
             self._pattern.columns,
         )
+
+
+def _in_blocks(fill: Callable[[slice], None], count: int, step: int, cost: float) -> None:
+    """On all cores, if there is enough to do."""
+    blocks = [slice(at, at + step) for at in range(0, count, step)]
+    if count * cost > _WORTH_THREADS:
+        for_each_block(fill, blocks)
+    else:
+        for block in blocks:
+            fill(block)
 
 
 def _contiguous(points: Matrix) -> Matrix:

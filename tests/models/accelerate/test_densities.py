@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special
 
-from bayesaudit.models.accelerate import factors
+from bayesaudit.models.accelerate import factors, kernels, lanes
 from bayesaudit.models.accelerate.check import declared_log_density
 from bayesaudit.models.accelerate.instructions import ERFCX, LOG_RISING, _apply
 from bayesaudit.workflows.fitting import problem_of
-from tests.models.accelerate.catalogue import G, N, X, group, x, y, z
+from tests.models.accelerate.catalogue import RECOGNISED, G, N, X, group, x, y, z
 from tests.models.accelerate.oracles import gaussian, log_normal
 
 
@@ -197,3 +197,35 @@ def test_a_rising_factorial_keeps_its_digits(size):
 @pytest.mark.parametrize("value", [-3.0, 0.5, 24.9, 25.1, 1e4])
 def test_the_scaled_complementary_error_function(value):
     assert _apply(ERFCX, value, 0.0, 0.0)[0] == pytest.approx(special.erfcx(value), rel=1e-12)
+
+
+@pytest.mark.parametrize("name", ["centred_groups", "non_centred_groups", "random_walk"])
+def test_points_side_by_side_get_what_each_gets_alone(name):
+    system = problem_of(RECOGNISED[name].model(), None).route.collapsed
+    rng = np.random.default_rng(0)
+    points = rng.normal(0, 3, (19, len(system.free)))
+    points[:4] = np.array([[-800], [800], [-200], [200]])
+    normals = rng.normal(size=(19, len(system.gaussian)))
+    alone = normals.copy()
+
+    found = lanes.condition(points, system.data, normals)[0]
+
+    np.testing.assert_allclose(found, kernels.condition(points, system.data, alone)[0], rtol=1e-11)
+    np.testing.assert_allclose(normals[4:], alone[4:], rtol=1e-9)
+
+
+def test_each_rows_log_likelihood_is_found_without_compiling():
+    with pm.Model() as model:
+        mean = (pm.Normal("b") * x).reshape((-1, 2))
+        sd = pm.HalfNormal("s") * np.array([1.0, 3.0])
+        pm.LogNormal("y", mean, sd, observed=np.exp(y).reshape(-1, 2))
+        pm.Normal("z", model["b"], 2.0, observed=z)
+    problem = problem_of(model, None)
+    b, s = np.array([[0.5], [-2.0]]), np.array([[0.7], [4.0]])
+    truth = np.hstack([log_normal(y, b * x, s * np.tile([1, 3], N // 2)) - y, log_normal(z, b, 2)])
+    some = np.array([30, 3, 4])
+
+    for wanted in (np.arange(2 * N), some):
+        found = problem.log_likelihood({"b": b[:, 0], "s": s[:, 0]}, problem.rows.take(wanted))
+        np.testing.assert_allclose(found, truth[:, wanted], rtol=1e-12)
+    assert "pointwise" not in vars(problem.graphs)
