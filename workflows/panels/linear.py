@@ -206,7 +206,7 @@ class _View:
         fitted = self._means(self.rows)[0]
         residuals = self.rows.observed[:, self._place] - fitted
         if self.rows.weights is not None:  # as each would be at the median weight
-            residuals *= np.sqrt(self.rows.weights / self._weight)
+            residuals *= np.sqrt(self.rows.weights / np.median(self.rows.weights))
         return fitted_figure(fitted, residuals, self.output)
 
     @property
@@ -251,7 +251,7 @@ class _View:
     @cached_property
     def _own_columns(self) -> dict[tuple[str, ...], list[int]]:
         """The design's columns, by the variables that every factor of their term uses."""
-        design, own = self.problem.design, defaultdict(list)
+        design, own = self.problem.design, defaultdict[tuple[str, ...], list[int]](list)
         for term, places in zip(design.term_nodes, design.terms.values(), strict=True):
             if len(variables := {node.variables for node in term}) == 1:
                 own[variables.pop()].extend(places)

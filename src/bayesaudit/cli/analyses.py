@@ -35,7 +35,7 @@ def fit(options: argparse.Namespace) -> None:
     model, data = model_of(options), data_of(options)
     result = ba.fit(model, data, method=options.method, seed=options.seed, **given)
     evidence = result.evidence and result.log_evidence()
-    is_usable = evidence is not None and not evidence.failure
+    usable = None if evidence is None or evidence.failure else evidence
     summary = result.summary(options.interval).rename_axis("parameter")
     fields = {
         "method": result.method,
@@ -43,9 +43,9 @@ def fit(options: argparse.Namespace) -> None:
         "n_dropped": result.n_dropped,
         "verdict": result.verdict,
         "reasons": result.reasons,
-        "log_evidence": evidence.value if is_usable else None,
-        "log_evidence_se": evidence.se if is_usable else None,
-        "log_evidence_method": evidence.method if is_usable else None,
+        "log_evidence": usable.value if usable else None,
+        "log_evidence_se": usable.se if usable else None,
+        "log_evidence_method": usable.method if usable else None,
         "summary": summary,
     }
     _save(result, options)
