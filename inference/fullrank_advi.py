@@ -31,4 +31,4 @@ class FullRank:
         return np.concatenate([diagonal, slopes[self.below]])
 
 
-run = engine("fullrank_advi", FullRank, most_parameters=500)
+run = engine("fullrank_advi", FullRank, most_parameters=2500)

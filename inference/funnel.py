@@ -1,19 +1,34 @@
 """Finding the funnel that defeats a sampler: a parameter that sets the spread of others."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from bayesaudit.data.arrays import Matrix
 from bayesaudit.models.layout import Draws, Layout, count_draws, thinned
+from bayesaudit.models.problem import Model, Problem
+from bayesaudit.models.solution import Finding, Posterior, Solution, overall_verdict
 
 _LEAST_RATIO = 3.0
 _MOST_COLUMNS = 50
+_DRAWS = 4000
+
+
+def with_funnel_named(problem: Problem, solution: Solution, reference: Posterior) -> Solution:
+    """A doubted result, told first of any funnel in the reference that its user could rewrite."""
+    if isinstance(problem.model, Model) or overall_verdict(solution.findings) == "trust":
+        return solution
+    funnel = describe_funnel(problem.layout, reference.sample(np.random.default_rng(0), _DRAWS))
+    if funnel is None or any(finding.reason == funnel for finding in solution.findings):
+        return solution
+    return replace(solution, findings=(Finding("caution", funnel), *solution.findings))
 
 
 def describe_funnel(layout: Layout, draws: Draws) -> str | None:
     """A sentence that names the funnel in these draws and its remedy, or None if none shows."""
     if count_draws(draws) < 100:
         return None
-    draws = thinned(draws, 4000)
+    draws = thinned(draws, _DRAWS)
     blocks = {
         variable: Layout((variable,)).flatten(draws)[:, :_MOST_COLUMNS]
         for variable in layout.variables
@@ -35,9 +50,9 @@ def describe_funnel(layout: Layout, draws: Draws) -> str | None:
     if ratio < _LEAST_RATIO:
         return None
     return (
-        f"The posterior is a funnel in '{neck}': the spread of '{mouth}' changes {ratio:.0f}-fold "
-        f"with it, so no one step size suits both ends. Write '{mouth}' in non-centred form, as "
-        "its mean plus its scale times a standard normal."
+        f"The posterior is a funnel in '{neck}': the spread of '{mouth}' changes with it, so no "
+        f"one step size or Gaussian suits both ends. Write '{mouth}' in non-centred form, as its "
+        "mean plus its scale times a standard normal."
     )
 
 

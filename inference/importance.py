@@ -12,7 +12,12 @@ import numpy as np
 from bayesaudit.data.arrays import Matrix, Vector
 from bayesaudit.inference.optimise import MOST_DIMENSIONS
 from bayesaudit.inference.pareto import reliable_k, smoothed_weights
-from bayesaudit.inference.verdicts import MONTE_CARLO_ALLOWANCE, mean_verdict, sd_verdict
+from bayesaudit.inference.verdicts import (
+    ESS_LIMITS,
+    MONTE_CARLO_ALLOWANCE,
+    mean_verdict,
+    sd_verdict,
+)
 from bayesaudit.models.layout import count_draws
 from bayesaudit.models.logspace import log_sum_exp
 from bayesaudit.models.problem import Problem
@@ -22,7 +27,6 @@ from bayesaudit.models.target import Target
 
 _EVEN = 0.9
 """Weights with this share of effective draws are so even that k̂ only describes their noise."""
-_UNEVEN = 0.25
 _MOST_SLACK = 0.05
 _REMEDY = "Use method='nuts'."
 
@@ -64,9 +68,9 @@ def resampled(problem: Problem, solution: Solution, rng: np.random.Generator) ->
     )
     effective = 1 / float(weights @ weights)
     doubts = _tail_findings(weights, k)
-    if effective < 400:
+    if effective < ESS_LIMITS[0]:
         reason = f"Resampling left only {effective:.0f} effective draws. {_REMEDY}"
-        doubts += (Finding("reject" if effective < 100 else "caution", reason),)
+        doubts += (Finding("reject" if effective < ESS_LIMITS[1] else "caution", reason),)
     evidence = Evidence(
         float(log_sum_exp(log_ratios[None])[0]) - math.log(len(weights)),
         math.sqrt(max(1 / effective - 1 / len(weights), 0.0)),
@@ -93,14 +97,15 @@ def systematic(weights: Vector, size: int, rng: np.random.Generator) -> np.ndarr
 
 
 def _tail_findings(weights: Vector, k: float) -> tuple[Finding, ...]:
-    evenness = 1 / float(weights @ weights) / len(weights)
-    if k <= reliable_k(len(weights)) or (evenness > _EVEN and math.isfinite(k)):
+    effective = 1 / float(weights @ weights)
+    if k <= reliable_k(len(weights)) or (effective > _EVEN * len(weights) and math.isfinite(k)):
         return ()
     reason = (
         f"Pareto k̂ is {k:.2f}, above {reliable_k(len(weights)):.1f}: the posterior has mass where "
         f"the approximation has almost none. {_REMEDY}"
     )
-    return (Finding("caution" if evenness > _UNEVEN and k < 1 else "reject", reason),)
+    # While enough draws share the weight, their moments say how much that mass matters.
+    return (Finding("caution" if effective >= ESS_LIMITS[1] else "reject", reason),)
 
 
 def _curvature_findings(

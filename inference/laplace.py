@@ -5,9 +5,11 @@ import numpy as np
 from bayesaudit.errors import check_count
 from bayesaudit.inference.gaussian import DRAWS, Gaussian
 from bayesaudit.inference.modes import find_mode
-from bayesaudit.inference.optimise import MAX_ITERATIONS, MOST_DIMENSIONS, check_size
+from bayesaudit.inference.optimise import MAX_ITERATIONS, check_size
 from bayesaudit.models.problem import Problem
 from bayesaudit.models.solution import Evidence, Solution
+
+MOST_PARAMETERS = 5000
 
 
 def run(
@@ -21,8 +23,8 @@ def run(
     """Mode and curvature are of one and the same density, Jacobian included."""
     check_count("max_iter", max_iter)
     target = problem.target()
-    check_size("laplace", len(target.start), MOST_DIMENSIONS)
-    mode = find_mode(target, max_iter=max_iter)
+    check_size("laplace", len(target.start), MOST_PARAMETERS)
+    mode = find_mode(target, max_iter=max_iter, needs_hessian=True)
     gaussian = Gaussian(target, mode.point, mode.root, int(rng.integers(2**62)))
     failure = None if mode.finding.verdict == "trust" else "the optimiser found no single peak."
     return gaussian.solution(

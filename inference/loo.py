@@ -19,7 +19,8 @@ from bayesaudit.models.problem import Problem
 from bayesaudit.models.sampled import SampledPosterior
 from bayesaudit.models.solution import LeaveOneOut, Posterior, overall_verdict
 
-MOST_REFITS = 20
+_REFITS, _REFITTED_ROWS = 20, 10_000
+_COMMON, _FINITE_VARIANCE_K = 0.25, 0.5
 _DRAWS = 4000
 
 
@@ -42,7 +43,7 @@ def leave_one_out(
 ) -> LeaveOneOut:
     """Score each training row under the posterior of the others.
 
-    Up to `MOST_REFITS` rows whose k̂ is too high, worst first, are scored by a fit without them,
+    Up to `most_refits` rows whose k̂ is too high, worst first, are scored by a fit without them,
     and their k̂ is then 0. Any others keep their k̂, for the caller to report.
     """
     if (exact := posterior.leave_one_out(rows)) is not None:
@@ -56,10 +57,10 @@ def leave_one_out(
         draws = posterior.draws
     else:
         draws = posterior.sample(rng, _DRAWS)
-    n_draws = count_draws(draws)
+    n_draws, log_likelihood = count_draws(draws), problem.scorer(draws)
 
     def score(blocks: Sequence[slice]) -> Matrix:
-        return np.hstack([_scores(problem.log_likelihood(draws, rows.take(b))) for b in blocks])
+        return np.hstack([_scores(log_likelihood(rows.take(block))) for block in blocks])
 
     held_out, fitted, k, broken = np.hstack(map_shares(score, row_blocks(len(rows), n_draws)))
     if (broken == n_draws).any():
@@ -73,10 +74,18 @@ def leave_one_out(
             "draws, which its score leaves out. Check that the model allows the row's value."
         )
     doubtful = np.flatnonzero(k > reliable_k(n_draws))
-    for row in doubtful[np.argsort(-k[doubtful], kind="stable")][:MOST_REFITS]:
+    if len(doubtful) > _COMMON * len(rows):
+        # As with an effect for each row: the others then pass by luck, and score too well.
+        doubtful = np.flatnonzero(k > min(_FINITE_VARIANCE_K, reliable_k(n_draws)))
+    for row in doubtful[np.argsort(-k[doubtful], kind="stable")][: most_refits(len(rows))]:
         if math.isfinite(refitted := _refitted_score(problem, rows, row, rng)):
             held_out[row], k[row] = refitted, 0.0
     return LeaveOneOut(held_out, fitted, k)
+
+
+def most_refits(n_rows: int) -> int:
+    """Small data are cheap to refit, and are where single rows matter: up to 100 rows, all."""
+    return max(_REFITS, _REFITTED_ROWS // n_rows)
 
 
 def _scores(log_likelihood: Matrix) -> Matrix:

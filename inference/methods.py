@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from bayesaudit.errors import InputError, quoted, suggestion
+from bayesaudit.inference.funnel import with_funnel_named
 from bayesaudit.inference.verdicts import POINT_ESTIMATE, chain_findings, distance
 from bayesaudit.models.problem import Problem, Solver
 from bayesaudit.models.sampled import PointEstimate
@@ -49,7 +50,7 @@ def judged_alone(
     if problem.has_closed_form:
         _, exact = solve(problem, "exact", rng)
         found = distance(problem, solution, exact, "the exact posterior").findings
-        return with_findings(solution, found)
+        return with_funnel_named(problem, with_findings(solution, found), exact.posterior)
     if solution.importance is not None:
         from bayesaudit.inference.importance import importance_findings
 

@@ -16,7 +16,13 @@ _LEAST_SHARE = 0.01
 _LEAST_DISTANCE = 2.0
 
 
-def find_mode(target: Target, *, jacobian: bool = True, max_iter: int = MAX_ITERATIONS) -> Mode:
+def find_mode(
+    target: Target,
+    *,
+    jacobian: bool = True,
+    max_iter: int = MAX_ITERATIONS,
+    needs_hessian: bool = False,
+) -> Mode:
     """Climb from the target's start, and from draws of its prior where it gives them.
 
     ``jacobian=False`` climbs the declared density, for MAP.
@@ -30,7 +36,8 @@ def find_mode(target: Target, *, jacobian: bool = True, max_iter: int = MAX_ITER
         return values - log_jacobian, gradients - its_gradient
 
     def from_point(start: Vector) -> Mode:
-        return climb(objective, target.curvature if jacobian else lambda _: None, start, max_iter)
+        curvature = target.curvature if jacobian else lambda _: None
+        return climb(objective, curvature, start, max_iter, needs_hessian)
 
     with np.errstate(all="ignore"):
         first = from_point(target.start)

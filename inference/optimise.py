@@ -20,7 +20,7 @@ _DIFFERENCE_STEP = 1e-4
 _FEW_DIMENSIONS = 40
 _POLISHING_STEPS = 12
 MOST_DIMENSIONS = 1500
-"""Beyond this no Hessian is formed."""
+"""Beyond this no Hessian is formed, unless the method can't do without one."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,8 +30,8 @@ class Mode:
     point: Vector
     log_density: float
     root: Array
-    """W such that W·Wᵀ is the inverse of minus the Hessian; only rough scales, beyond
-    `MOST_DIMENSIONS`. Meaningless unless converged."""
+    """W such that W·Wᵀ is the inverse of minus the Hessian; only rough scales, where no
+    Hessian was formed. Meaningless unless converged."""
     converged: bool
     path: Vector
     rivals: tuple["Mode", ...] = ()
@@ -98,6 +98,7 @@ def climb(
     curvature_at: Callable[[Vector], Matrix | None],
     start: Vector,
     max_iter: int,
+    needs_hessian: bool = False,
 ) -> Mode:
     """The peak above ``start``. ``curvature_at`` is as `Target.curvature`."""
 
@@ -111,7 +112,7 @@ def climb(
     root: Array = np.ones(len(point))
     if len(point) > _FEW_DIMENSIONS:
         approach = _climb_without_hessians(objective, point, 10 * max_iter)
-        if len(point) > MOST_DIMENSIONS:
+        if len(point) > MOST_DIMENSIONS and not needs_hessian:
             return approach
         point, root, max_iter = approach.point, approach.root, min(max_iter, _POLISHING_STEPS)
     value, gradient = at(point)

@@ -13,6 +13,7 @@ import pandas as pd
 from tqdm import tqdm
 
 from bayesaudit.errors import InputError, warn
+from bayesaudit.inference.funnel import with_funnel_named
 from bayesaudit.inference.methods import available_methods, solve, with_findings
 from bayesaudit.inference.reference import reference_solution
 from bayesaudit.inference.verdicts import distance
@@ -149,7 +150,8 @@ def _examine(reference: Fit, method: str, seed: int) -> tuple[Fit, dict[str, Any
     elif any(finding.verdict == "caution" for finding in reference.solution.findings):
         findings += (Finding("caution", "The reference is itself in doubt."),)
 
-    fit = Fit(problem, method, with_findings(solution, findings), draw_seed(rng), seconds)
+    solution = with_funnel_named(problem, with_findings(solution, findings), reference.posterior)
+    fit = Fit(problem, method, solution, draw_seed(rng), seconds)
     if evidence is not None and not evidence.failure:
         row["log_evidence"] = evidence.value
         if (exact := reference.evidence) is not None and not exact.failure:

@@ -38,11 +38,21 @@ def test_a_row_that_decides_the_posterior_is_refitted(fit, monkeypatch):
     exact = stats.norm(others.sum() / 5.01, np.sqrt(1 / 5.01 + 0.04)).logpdf(0.6)
 
     refitted = scores(fit)
-    monkeypatch.setattr(loo, "MOST_REFITS", 0)
+    monkeypatch.setattr(loo, "most_refits", lambda n_rows: 0)
 
     assert scores(fit).pareto_k[5] > 0.7
     assert refitted.pareto_k[5] == 0
     assert refitted.log_density[5] == pytest.approx(exact, abs=0.1)
+
+
+def test_with_an_effect_for_each_row_none_passes_by_luck():
+    values = np.random.default_rng(0).normal(size=24)
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("effects", shape=24), 0.4, observed=values)
+
+    found = scores(ba.fit(model, seed=0, accelerate=False)).log_density
+
+    assert found == pytest.approx(stats.norm(0, np.hypot(1, 0.4)).logpdf(values), abs=0.15)
 
 
 def test_a_constant_likelihood_is_its_own_score():

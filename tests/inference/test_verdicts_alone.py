@@ -6,6 +6,8 @@ import pytest
 
 import bayesaudit as ba
 from bayesaudit.inference import modes, optimise
+from bayesaudit.inference.importance import _tail_findings
+from bayesaudit.inference.pareto import smoothed_weights
 from bayesaudit.inference.shape import learned_shape
 from benchmarks import verdicts
 from benchmarks.known_evidence import hierarchy, regression
@@ -32,11 +34,34 @@ def test_samplers_match_published_posteriors_and_nothing_wrong_is_trusted(refere
             assert ratio == pytest.approx(1, abs=0.1)
 
 
-def test_the_audit_of_centred_schools_names_the_funnel_and_trusts_nothing():
-    audit = ba.audit(hierarchy(centred=True)[0], seed=0, accelerate=False)
+@pytest.mark.parametrize(("accelerate", "trusted"), [(False, set()), (True, {"nuts", "smc"})])
+def test_the_audit_of_centred_schools_names_the_funnel_beside_every_doubt(accelerate, trusted):
+    audit = ba.audit(hierarchy(centred=True)[0], seed=0, accelerate=accelerate)
 
-    assert "funnel in 'tau'" in " ".join(audit.reference.reasons)
-    assert "trust" not in set(audit.table["verdict"])
+    assert "funnel in 'tau'" in " ".join(repr(audit).split())
+    for method, found in audit.fits.items():
+        if method not in trusted:
+            assert found.verdict != "trust"
+            assert " ".join(found.reasons).count("funnel in 'tau'") == 1
+
+
+def test_laplace_goes_on_forming_hessians_where_the_other_methods_stop(monkeypatch):
+    monkeypatch.setattr(optimise, "MOST_DIMENSIONS", 10)
+    rng = np.random.default_rng(0)
+    predictors = rng.normal(size=(200, 50))
+    data = predictors, predictors.sum(axis=1) + rng.normal(size=200)
+    model = ba.LinearRegression(noise_sd=1.0)
+
+    found = ba.fit(model, data, method="laplace", seed=0).log_evidence().value
+
+    assert found == pytest.approx(ba.fit(model, data).log_evidence().value, abs=1e-6)
+
+
+@pytest.mark.parametrize(("power", "verdict"), [(0.8, "caution"), (3.0, "reject")])
+def test_a_heavy_tail_rejects_only_when_a_handful_of_draws_hold_the_weight(power, verdict):
+    weights, k = smoothed_weights(-power * np.log((np.arange(4000) + 0.5) / 4000))
+
+    assert [finding.verdict for finding in _tail_findings(weights, k)] == [verdict]
 
 
 def test_a_factorised_fit_is_rejected_and_a_full_one_trusted():
