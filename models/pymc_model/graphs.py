@@ -220,8 +220,10 @@ class Graphs:
         shapes = {rv.name: p.type.shape for rv, p in zip(self.free, self.parameters, strict=True)}
         if self.deterministics:
             values = self.batch(list(self.deterministics.values()))(1, self.first, fixed)
+            # Non-centred effects are kept however many they are, and a mean for each row is not.
+            largest = max(LARGEST_DETERMINISTIC, *map(math.prod, shapes.values()))
             for name, value in zip(self.deterministics, values, strict=True):
-                if value.size <= LARGEST_DETERMINISTIC:
+                if value.size <= largest:
                     shapes[name] = value.shape[1:]
         return shapes
 

@@ -82,14 +82,18 @@ class Prior:
         """For each potential: ``prior``, ``likelihood`` or ``unclear``."""
         graphs, roles = self._graphs, {}
         for name, potential in graphs.potentials.items():
-            holds_data = any(_is_column(part, graphs) for part in graph_inputs([potential]))
+            inputs = list(graph_inputs([potential]))
+            columns = [part for part in inputs if _is_column(part, graphs)]
             if "prior" in name.lower():
                 roles[name] = "prior"
             elif "lik" in name.lower():
                 roles[name] = "likelihood"
-            elif self._is_constraint(potential, holds_data):
+            elif self._is_constraint(potential, bool(columns)):
                 roles[name] = "prior"
             else:
+                # An array as long as a parameter may be that parameter's scales, or a penalty.
+                lengths = {n for p in graphs.parameters if p in inputs for n in p.type.shape} - {1}
+                holds_data = any(lengths.isdisjoint(part.type.shape) for part in columns)
                 roles[name] = "likelihood" if holds_data or not graphs.observed else "unclear"
         return roles
 

@@ -6,6 +6,7 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from pymc.distributions import transforms
+from scipy import stats
 
 import bayesaudit as ba
 from bayesaudit.models.pymc_model.problem import PyMCProblem
@@ -68,6 +69,10 @@ def test_a_potential_that_is_named_a_prior_is_normalised_and_drawn_from():
         (lambda: pm.VonMises("odd", 0, 1), "'odd' is circular"),
         (lambda: pm.Potential("odd", -(pm.Normal("x") ** 2)), "potential 'odd'"),
         (
+            lambda: pm.Potential("odd", -((np.diff(np.eye(4)).T @ pm.Normal("x", shape=4)) ** 2)),
+            "potential 'odd'",
+        ),
+        (
             lambda: pm.Normal(
                 "odd", shape=3, transform=transforms.simplex, initval=[0.2, 0.3, 0.5]
             ),
@@ -98,3 +103,12 @@ def test_mirror_modes_are_refused_by_one_mode_methods_and_weighed_by_smc():
         assert "2 separate modes" in " ".join(fit(model, method=method).reasons)
     with pytest.raises(ba.InputError, match="disagree on 'x'"):
         fit(model).log_evidence()
+
+
+def test_a_zero_sum_prior_is_widened_within_its_own_plane():
+    model, truth = built(known_evidence.zero_sum)
+    wider = stats.multivariate_normal(cov=np.eye(8) + 9 * (np.eye(8) - 1 / 8))
+
+    change = ba.sensitivity(fit(model)).evidence.loc[2.0, "change"]
+
+    assert change == pytest.approx(wider.logpdf(known_evidence.VALUES) - truth, abs=0.1)

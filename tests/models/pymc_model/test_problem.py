@@ -187,3 +187,11 @@ def test_a_rewrite_that_fails_inside_pytensor_is_silent_and_harmless(capfd, capl
     assert found == pytest.approx(expected)
     assert not capfd.readouterr().err
     assert not caplog.records
+
+
+def test_many_non_centred_effects_are_kept_and_a_mean_for_each_row_is_not():
+    with pm.Model() as model:
+        effects = pm.Deterministic("effects", 2 * pm.Normal("offsets", shape=1200))
+        pm.Deterministic("by_row", effects[np.arange(2400) // 2])
+
+    assert list(PyMCProblem.of(model).graphs.shapes) == ["offsets", "effects"]
