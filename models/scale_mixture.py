@@ -74,8 +74,7 @@ class ScaleMixture(NumericPredictive):
         def fill(block: slice) -> None:
             result[block] = work(block, *self.components(block))
 
-        # Tall enough for `normal_quantile` to use SciPy, short enough for a wide design's rows.
-        for_each_block(fill, row_blocks(self.size, max(len(self.weights), 24), CELLS_IN_CACHE))
+        for_each_block(fill, row_blocks(self.size, max(len(self.weights), 32), CELLS_IN_CACHE))
         return result
 
     def _described(self, probabilities: list[float]) -> Matrix:

@@ -13,6 +13,8 @@ from numpy.typing import ArrayLike
 from bayesaudit.data.arrays import Array
 
 _SMALL = 2048
+# Quantiles are asked for a block of rows at a time, and a block may have only a few hundred.
+_FEW_QUANTILES = 256
 
 
 def normal_cdf(scores: Array) -> Array:
@@ -28,7 +30,7 @@ def normal_cdf(scores: Array) -> Array:
 def normal_quantile(probabilities: ArrayLike) -> Array:
     """The score below which each probability lies."""
     values = np.asarray(probabilities, dtype=np.float64)
-    if values.size > _SMALL or not ((values > 0) & (values < 1)).all():
+    if values.size > _FEW_QUANTILES or not ((values > 0) & (values < 1)).all():
         from scipy.special import ndtri
 
         return ndtri(values)
