@@ -19,6 +19,7 @@ from bayesaudit.models.blocks import map_shares, row_blocks
 
 # An origin within this many sds of zero costs two digits at most, and is not worth a copy.
 _HARMLESS_OFFSET = 100.0
+_MANY_COLUMNS, _MOST_HELD = 100, 1 << 25
 
 
 def log_normaliser(logits: Array) -> Array:
@@ -74,6 +75,13 @@ class Likelihood:
         features += self._constant[:, None]
         return features
 
+    @functools.cached_property
+    def _held_features(self) -> Matrix | None:
+        """All the features, where making them again would be most of each `curvature`."""
+        width = self.basis.shape[1]
+        is_worth = width > _MANY_COLUMNS and width * len(self) <= _MOST_HELD
+        return self.features(slice(None)) if is_worth else None
+
     def slope(self, point: Vector) -> tuple[float, Vector]:
         """The log likelihood and its gradient."""
         own = np.arange(1, self.contrasts + 1)[:, None]
@@ -93,10 +101,10 @@ class Likelihood:
     def curvature(self, point: Vector) -> Matrix:
         """Minus the Hessian."""
         by_class = point.reshape(self.contrasts, -1)
-        width = by_class.shape[1]
+        width, held = by_class.shape[1], self._held_features
 
         def terms(block: slice) -> tuple[Matrix]:
-            features = self.features(block)
+            features = self.features(block) if held is None else held[:, block]
             logits = by_class @ features
             log_shares = logits - log_normaliser(logits)
             shares = np.exp(log_shares)

@@ -152,11 +152,12 @@ def _overlaps(likelihood: Likelihood) -> bool:
     point, free = np.zeros(likelihood.size), Penalty.none(likelihood.size)
     value, gradient = likelihood.slope(point)
     for _ in range(MAX_ITERATIONS):
-        eigenvalues, vectors = np.linalg.eigh(likelihood.curvature(point))
+        curvature = likelihood.curvature(point)
+        eigenvalues = np.linalg.eigvalsh(curvature)
         # Above ln ½, every row is already on its own side.
         if value > -math.log(2) / 2 or eigenvalues[0] <= 1e-14 * eigenvalues[-1]:
             return False
-        step = vectors @ (gradient @ vectors / eigenvalues)
+        step = np.linalg.solve(curvature, gradient)
         least, most = likelihood.margin_range(step)
         if most - least < 0.5:
             return True
