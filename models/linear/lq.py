@@ -7,8 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from bayesaudit.data.arrays import Mask, Matrix, Vector
-from bayesaudit.models.summary import least_norm
+from bayesaudit.models.inverse_wishart import triangular_inverse
+from bayesaudit.models.summary import least_norm, safe_cholesky
 
+_MANY_COLUMNS, _MOST_PIVOTS = 200, 40
 MAX_ITER = 500
 TOLERANCE = 1e-10
 
@@ -60,15 +62,39 @@ class PenalisedSquares:
         if height < count:  # Or a column for each residual, where those are fewer.
             columns = np.hstack([self.factor, math.sqrt(lam) * np.eye(height)])
             return least_norm(columns, self.rotated)[:count]
+        if (whitener := self._ridge_whitener(lam)) is not None:
+            slopes = np.zeros(count)
+            for _ in range(2):  # The second step regains the digits that squaring lost.
+                pull = (self.rotated - self.factor @ slopes) @ self.factor - lam * slopes
+                slopes += whitener @ pull @ whitener
+            return slopes
         lengths = np.hypot(self.lengths, math.sqrt(lam))
         rows = np.vstack([self.factor, math.sqrt(lam) * np.eye(count)]) / lengths
         return np.linalg.lstsq(rows, np.append(self.rotated, np.zeros(count)))[0] / lengths
+
+    def _ridge_whitener(self, lam: float) -> Matrix | None:
+        """W with WᵀW = (RᵀR + lam·I)⁻¹, for many columns, where that is safe: it is far quicker."""
+        height, count = self.factor.shape
+        if lam not in self._whiteners and height >= count > _MANY_COLUMNS:
+            self._whiteners.clear()
+            root = safe_cholesky(self.factor.T @ self.factor + lam * np.eye(count))
+            self._whiteners[lam] = None if root is None else triangular_inverse(root.T)
+        return self._whiteners.get(lam)
+
+    @cached_property
+    def _whiteners(self) -> dict[float, Matrix | None]:
+        """The latest one, by its penalty."""
+        return {}
 
     def determined(self, slopes: Vector, lam: float, q: float) -> float:
         """γ: how many of a solution's slopes follow the response. It is the hat matrix's trace."""
         free = self._free(slopes) | (q == 2)
         if q <= 1 or not lam:
+            if self._safe_products is not None:
+                return float(free.sum())
             return float(np.linalg.matrix_rank((self.factor / self.lengths)[:, free]))
+        if q == 2 and (whitener := self._ridge_whitener(lam)) is not None:
+            return max(len(whitener) - lam * float(np.linalg.norm(whitener)) ** 2, 0.0)
         curvatures = lam * q * (q - 1) / 2 * np.abs(slopes[free]) ** (q - 2)
         gains = np.linalg.svdvals(self.factor[:, free] / np.sqrt(curvatures))
         return float(((gains / np.hypot(1, gains)) ** 2).sum())
@@ -79,6 +105,8 @@ class PenalisedSquares:
         The lasso's residual is the point nearest to z with |Rᵀr| ≤ lam/2. Lawson and Hanson reduce
         such a problem to non-negative least squares, whose solution holds the slopes' two signs.
         """
+        if (slopes := self._lasso_by_pivots(lam)) is not None:
+            return slopes
         from scipy.optimize import nnls
 
         size = np.linalg.norm(self.rotated)
@@ -91,6 +119,36 @@ class PenalisedSquares:
         parts = nnls(np.vstack([signed, excess]), last, maxiter=100 * len(excess))[0]
         positive, negative = np.split(parts / (1 - excess @ parts), 2)
         return (positive - negative) * size / self.lengths
+
+    def _lasso_by_pivots(self, lam: float) -> Vector | None:
+        """Guess all the signs, and mend all the wrong ones at once until none is left.
+
+        With many columns, changing one sign at a time is slow. None if this does not settle.
+        """
+        if (products := self._safe_products) is None:
+            return None
+        pulls, signs = self.rotated @ self.factor, np.zeros(len(products))
+        for _ in range(_MOST_PIVOTS):
+            slopes, free = np.zeros(len(signs)), np.flatnonzero(signs)
+            targets = (pulls - lam / 2 * signs)[free]
+            slopes[free] = np.linalg.solve(products[np.ix_(free, free)], targets)
+            left = pulls - products @ slopes
+            wanted = np.where(
+                signs, signs * (slopes * signs > 0), np.sign(left) * (abs(left) > lam / 2)
+            )
+            if (wanted == signs).all():
+                return slopes
+            signs = wanted
+        return None
+
+    @cached_property
+    def _safe_products(self) -> Matrix | None:
+        """RᵀR, for many columns, where squaring costs few digits."""
+        height, count = self.factor.shape
+        if not height >= count > _MANY_COLUMNS:
+            return None
+        products = self.factor.T @ self.factor
+        return None if safe_cholesky(products) is None else products
 
     def _descend(
         self, slopes: Vector, lam: float, q: float, max_iter: int, tol: float
