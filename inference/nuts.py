@@ -23,6 +23,7 @@ from bayesaudit.models.target import Target
 
 # Chains start wider than the posterior, so that R-hat has something to find.
 _START_SPREAD = 1.5
+_MANY_PARAMETERS = 200
 _ACCEPTANCES = (0.8, 0.95)
 _LEAST_VISITS = 10
 _MOST_PILOTS, _PILOT_DRAWS = 3, 400
@@ -32,7 +33,7 @@ def run(
     problem: Problem,
     rng: np.random.Generator,
     *,
-    draws: int = 1000,
+    draws: int | None = None,
     tune: int = 400,
     chains: int = 4,
     cores: int | None = None,
@@ -45,13 +46,16 @@ def run(
     from bayesaudit.inference.nutpie_link import sample
 
     cores = (os.cpu_count() or 1) if cores is None else cores
-    check_count("draws", draws, least=4)
+    if draws is not None:
+        check_count("draws", draws, least=4)
     check_count("tune", tune, least=10)
     check_count("chains", chains)
     check_count("cores", cores)
     if target_accept is not None:
         check_fraction("target_accept", target_accept)
     target = problem.sampling_target()
+    # Among hundreds of parameters, one R-hat of a shorter run would pass its limit by chance.
+    draws = draws or (1000 if len(target.start) <= _MANY_PARAMETERS else 2000)
     mode = find_mode(target)
     is_whitened = (target.is_log_concave and mode.converged) or is_bell_shaped(target, mode)
     centre, root = (mode.point, _cheapest(mode.root)) if is_whitened else _plain(target)
