@@ -34,6 +34,8 @@ class GaussianModel(Model):
     def __post_init__(self) -> None:
         if self.noise is not None:
             check_choice("noise", self.noise, _NOISES)
+        if isinstance(self.noise_sd, int | float):  # a vector is checked against the outputs
+            check_positive("noise_sd", self.noise_sd)
 
     @abstractmethod
     def title(self, design: Design) -> str:

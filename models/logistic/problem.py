@@ -149,6 +149,11 @@ class LogisticProblem(ClassifierProblem):
         return self._likelihood(self.rows, self.prior.origin, basis), penalty
 
     def target(self) -> Target:
+        return self._target
+
+    @functools.cached_property
+    def _target(self) -> Target:
+        """Kept, because making it climbs to the mode, and an audit asks once for each method."""
         from bayesaudit.models.logistic.target import LogisticTarget
 
         likelihood, penalty = self.penalised()

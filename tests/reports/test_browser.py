@@ -40,7 +40,7 @@ def result_of(kind):
     rng = np.random.default_rng(0)
     predictors = rng.normal(size=(1500, 498))
     response = predictors.sum(axis=1) + rng.normal(size=1500)
-    return ba.fit(ba.LinearRegression(), (predictors, response), method="nuts", draws=2000, seed=0)
+    return ba.fit(ba.LinearRegression(), (predictors, response), method="nuts", seed=0)
 
 
 @pytest.fixture(scope="module", params=["audit", "comparison", "500 parameters"])

@@ -110,6 +110,12 @@ def test_too_few_rows_never_give_a_tiny_noise(rows, columns):
     assert "peak" in audit.failures["map"]
 
 
+@pytest.mark.parametrize("noise_sd", [0, -1.0, np.nan])
+def test_a_bad_known_noise_is_refused_at_once(noise_sd):
+    with pytest.raises(ba.InputError, match="noise_sd must be"):
+        ba.GaussianMean(noise_sd=noise_sd)
+
+
 def test_one_row_needs_a_prior():
     with pytest.raises(ba.InputError, match="sd of 'y', but there is only one row"):
         ba.fit(PLAIN, table(1))
