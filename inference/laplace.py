@@ -7,6 +7,7 @@ from bayesaudit.inference.gaussian import DRAWS, Gaussian
 from bayesaudit.inference.modes import find_mode
 from bayesaudit.inference.optimise import MAX_ITERATIONS, check_size
 from bayesaudit.models.problem import Problem
+from bayesaudit.models.seeds import draw_seed
 from bayesaudit.models.solution import Evidence, Solution
 
 MOST_PARAMETERS = 5000
@@ -25,7 +26,7 @@ def run(
     target = problem.target()
     check_size("laplace", len(target.start), MOST_PARAMETERS)
     mode = find_mode(target, max_iter=max_iter, needs_hessian=True)
-    gaussian = Gaussian(target, mode.point, mode.root, int(rng.integers(2**62)))
+    gaussian = Gaussian(target, mode.point, mode.root, draw_seed(rng))
     failure = None if mode.finding.verdict == "trust" else "the optimiser found no single peak."
     return gaussian.solution(
         problem,

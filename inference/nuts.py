@@ -18,6 +18,7 @@ from bayesaudit.inference.shape import Stretch, learned_shape
 from bayesaudit.models.diagnostics import ess_mean
 from bayesaudit.models.problem import Problem
 from bayesaudit.models.sampled import SampledPosterior
+from bayesaudit.models.seeds import draw_seed
 from bayesaudit.models.solution import Evidence, Solution
 from bayesaudit.models.target import Target
 
@@ -64,7 +65,7 @@ def run(
 
     def chains_of(length: int, warm_up: int, acceptance: float) -> tuple[Array, dict[str, Array]]:
         settings: dict[str, Any] = {"tune": warm_up, "draws": length, "target_accept": acceptance}
-        seed = int(rng.integers(2**62))
+        seed = draw_seed(rng)
         return sample(
             target, centre, root, starts, seed=seed, cores=cores, stretch=stretch, **settings
         )
@@ -83,7 +84,7 @@ def run(
         if not statistics["diverging"].any():
             break
     values = target.constrain(points.reshape(chains * draws, -1))
-    evidence = functools.partial(_bridge, target, points, int(rng.integers(2**62)))
+    evidence = functools.partial(_bridge, target, points, draw_seed(rng))
     findings = (mode.finding,) if mode.rivals and not _all_visited(mode, points) else ()
     posterior = SampledPosterior(problem, values, chains)
     return Solution(posterior, evidence, findings, sample_stats=statistics)

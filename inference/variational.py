@@ -17,6 +17,7 @@ from bayesaudit.inference.optimise import Mode, axis_scales, check_size, minimis
 from bayesaudit.inference.roots import coloured, log_determinant, pulled_back
 from bayesaudit.models.logspace import LOG_2PI
 from bayesaudit.models.problem import Problem, Solver
+from bayesaudit.models.seeds import draw_seed
 from bayesaudit.models.solution import Finding, Solution
 from bayesaudit.models.target import Target
 
@@ -106,7 +107,7 @@ def _fit(
         )
         path = np.concatenate([path[:-1], elbos])
         if len(elbos) <= length or len(path) > max_iter:
-            return Gaussian(target, centre, root, int(rng.integers(2**62))), path, slope
+            return Gaussian(target, centre, root, draw_seed(rng)), path, slope
         whitening, family, length = root, make_family(target, root), 2 * length
 
 

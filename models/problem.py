@@ -13,6 +13,7 @@ from bayesaudit.data.arrays import Array, Mask, Matrix, Positions, Vector
 from bayesaudit.errors import InputError
 from bayesaudit.models.blocks import row_blocks
 from bayesaudit.models.layout import Draws, Exported, Layout, count_draws
+from bayesaudit.models.seeds import generator
 from bayesaudit.models.solution import Finding, Posterior, Solution
 
 if TYPE_CHECKING:
@@ -53,7 +54,7 @@ class Model(ABC):
 
     def simulate(self, data: Any, *, seed: int | None = None) -> Any:
         """A copy of ``data`` whose response is drawn from the prior, derived from ``data``."""
-        problem, rng = self.on(data), np.random.default_rng(seed)
+        problem, rng = self.on(data), generator(seed)
         response = problem.replicate(problem.draw_prior(rng, 1), problem.rows, rng)[0]
         return problem.design.with_response(data, response)
 

@@ -19,9 +19,10 @@ from bayesaudit.inference.reference import reference_solution
 from bayesaudit.inference.verdicts import distance
 from bayesaudit.models.problem import Problem
 from bayesaudit.models.sampled import PointEstimate
+from bayesaudit.models.seeds import draw_seed, generator
 from bayesaudit.models.solution import Finding, Solution
 from bayesaudit.workflows.fit import Fit
-from bayesaudit.workflows.fitting import draw_seed, generator, problem_of
+from bayesaudit.workflows.fitting import problem_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

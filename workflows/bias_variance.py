@@ -17,7 +17,7 @@ from bayesaudit.data.formula import parse
 from bayesaudit.errors import InputError, check_count, check_positive, quoted, warn
 from bayesaudit.models.predictive import NumericPredictive
 from bayesaudit.models.problem import Model
-from bayesaudit.workflows.fitting import draw_seed, generator
+from bayesaudit.models.seeds import draw_seed, generator
 from bayesaudit.workflows.validation.candidates import BuiltIn, Candidate, Source
 from bayesaudit.workflows.validation.lineup import is_estimator, named
 from bayesaudit.workflows.validation.losses import called_on_rows

@@ -18,8 +18,9 @@ from bayesaudit.errors import InputError, check_count, warn
 from bayesaudit.inference.methods import solve
 from bayesaudit.models.problem import Problem
 from bayesaudit.models.sampled import PointEstimate
+from bayesaudit.models.seeds import generator
 from bayesaudit.models.solution import Verdict
-from bayesaudit.workflows.fitting import generator, problem_of
+from bayesaudit.workflows.fitting import problem_of
 from bayesaudit.workflows.uniformity import chance_band
 
 if TYPE_CHECKING:

@@ -16,8 +16,8 @@ from bayesaudit.errors import InputError, check_choice, check_fraction, quoted, 
 from bayesaudit.models.layout import count_draws
 from bayesaudit.models.priors.learned import ARD, EmpiricalBayes
 from bayesaudit.models.sampled import SampledPosterior
+from bayesaudit.models.seeds import generator
 from bayesaudit.workflows.fit import Fit
-from bayesaudit.workflows.fitting import generator
 from bayesaudit.workflows.validation import averaging
 from bayesaudit.workflows.validation.fits import fitted_alike
 from bayesaudit.workflows.validation.lineup import is_estimator, named, shared_rows

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayesaudit.errors import InputError
-from bayesaudit.workflows.fitting import generator
+from bayesaudit.models.seeds import generator
 from bayesaudit.workflows.validation.lineup import named, shared_rows
 from bayesaudit.workflows.validation.trial import Job, Losses, Trial
 

@@ -9,11 +9,12 @@ import pandas as pd
 from bayesaudit.data.examples import example
 from bayesaudit.errors import InferenceWarning, InputError
 from bayesaudit.models.linear.model import GaussianMean, LinearRegression
+from bayesaudit.models.seeds import generator
 from bayesaudit.reports.tables import as_text
 from bayesaudit.workflows.audit import audit
 from bayesaudit.workflows.clusters import mixtures
 from bayesaudit.workflows.compare import compare
-from bayesaudit.workflows.fitting import fit, generator
+from bayesaudit.workflows.fitting import fit
 from bayesaudit.workflows.pages.headlines import audit_brief, comparison_brief, fit_brief
 
 _REGRESSIONS = {

@@ -16,6 +16,7 @@ from bayesaudit.errors import InputError, check_count, check_fraction, suggestio
 from bayesaudit.inference.verdicts import chain_diagnostics
 from bayesaudit.models.problem import Problem
 from bayesaudit.models.sampled import PointEstimate
+from bayesaudit.models.seeds import generator
 from bayesaudit.models.solution import (
     VERDICTS,
     Evidence,
@@ -195,7 +196,7 @@ class Fit:
 
     def simulate(self, data: Any, *, seed: int | None = None) -> Any:
         """A copy of ``data`` whose response is drawn from the posterior predictive."""
-        rng = np.random.default_rng(seed)
+        rng = generator(seed)
         rows = self.problem.encode(data, response=False).rows
         response = self.problem.replicate(self.posterior.sample(rng, 1), rows, rng)[0]
         return self.problem.design.with_response(data, response)
@@ -204,7 +205,7 @@ class Fit:
         """Draws from the posterior, one column a parameter; independent ones for an exact fit."""
         check_count("draws", draws)
         layout = self.problem.layout
-        values = layout.flatten(self.posterior.sample(np.random.default_rng(seed), draws))
+        values = layout.flatten(self.posterior.sample(generator(seed), draws))
         return pd.DataFrame(values, columns=layout.labels)
 
     def update(self, data: Any) -> Fit:

@@ -1,6 +1,5 @@
 """`fit`: from a model, data and a method to a judged result."""
 
-import numbers
 import sys
 import time
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 from bayesaudit.errors import InputError
 from bayesaudit.inference.methods import judged_alone, solve
 from bayesaudit.models.problem import Model, Problem
+from bayesaudit.models.seeds import draw_seed, generator
 from bayesaudit.workflows.fit import Fit
 
 
@@ -63,16 +63,3 @@ def problem_of(model: Any, data: Any, *, accelerate: bool = True) -> Problem:
 def is_pymc_model(model: Any) -> bool:
     """Whether this is a `pm.Model`, decided without importing PyMC."""
     return "pymc" in sys.modules and isinstance(model, sys.modules["pymc"].Model)
-
-
-def generator(seed: Any) -> np.random.Generator:
-    """The random numbers that a ``seed`` argument stands for."""
-    is_count = isinstance(seed, numbers.Integral) and int(seed) >= 0
-    if not (seed is None or is_count or isinstance(seed, np.random.Generator)):
-        raise InputError(f"seed must be None or a whole number of at least 0, not {seed!r}.")
-    return np.random.default_rng(seed)
-
-
-def draw_seed(rng: np.random.Generator) -> int:
-    """A seed for work that is done later, or elsewhere."""
-    return int(rng.integers(2**62))

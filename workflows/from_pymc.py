@@ -15,9 +15,10 @@ from bayesaudit.inference.nutpie_link import STATISTICS
 from bayesaudit.inference.stationarity import are_stationary
 from bayesaudit.inference.verdicts import chain_findings
 from bayesaudit.models.sampled import SampledPosterior
+from bayesaudit.models.seeds import draw_seed, generator
 from bayesaudit.models.solution import Finding, Solution
 from bayesaudit.workflows.fit import Fit
-from bayesaudit.workflows.fitting import draw_seed, generator, is_pymc_model
+from bayesaudit.workflows.fitting import is_pymc_model
 
 if TYPE_CHECKING:
     from bayesaudit.models.pymc_model.problem import PyMCProblem

@@ -16,13 +16,14 @@ from bayesaudit.models.averaged import Averaged
 from bayesaudit.models.linear.exact import ExactPosterior
 from bayesaudit.models.linear.model import LinearRegression
 from bayesaudit.models.linear.problem import LinearProblem
+from bayesaudit.models.seeds import generator
 from bayesaudit.models.subsets.evidence import subset_evidences
 from bayesaudit.models.subsets.family import Family
 from bayesaudit.models.subsets.thinning import count_that_matter, thinned
 from bayesaudit.models.subsets.walk import sums_over_subsets
 from bayesaudit.models.summary import Summary
 from bayesaudit.workflows.fit import Fit
-from bayesaudit.workflows.fitting import fit_problem, generator
+from bayesaudit.workflows.fitting import fit_problem
 from bayesaudit.workflows.predictions import tabulate
 from bayesaudit.workflows.validation.lineup import shared_rows
 from bayesaudit.workflows.validation.running import with_progress

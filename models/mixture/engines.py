@@ -17,6 +17,7 @@ from bayesaudit.models.mixture.gibbs import fits_in_memory, gibbs
 from bayesaudit.models.mixture.relabelling import relabelling
 from bayesaudit.models.mixture.restarts import ROUGH
 from bayesaudit.models.sampled import SampledPosterior
+from bayesaudit.models.seeds import draw_seed
 from bayesaudit.models.solution import Evidence, Finding, Solution
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ def adjusted(
     modes = tuple(findings.of_separate_modes(problem, components, chains))
     evidence = solution.evidence
     if method in _SAMPLERS:
-        evidence = partial(bridged, problem, components, chains, modes, int(rng.integers(2**62)))
+        evidence = partial(bridged, problem, components, chains, modes, draw_seed(rng))
     elif not isinstance(evidence, str):
         evidence = partial(_mirrored, solution, orders)
     if not modes:

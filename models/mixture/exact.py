@@ -20,6 +20,7 @@ from bayesaudit.models.mixture.components import Components
 from bayesaudit.models.mixture.frame import Frame
 from bayesaudit.models.mixture.labelled_posterior import LabelledPosterior
 from bayesaudit.models.mixture.relabelling import relabelled
+from bayesaudit.models.seeds import draw_seed
 from bayesaudit.models.solution import Evidence, Finding, LeaveOneOut, Solution
 
 if TYPE_CHECKING:
@@ -50,9 +51,7 @@ def exact(problem: MixtureProblem, rng: np.random.Generator, *, draws: int = 10_
     frame, prior = problem.frame, problem.prior.belief
     if frame.shape.components == 1:
         totals = problem.e_step()(np.zeros((1, 1, frame.shape.n_features)))[1][0]
-        posterior = SinglePosterior(
-            problem, _given(prior, totals), int(rng.integers(2**62)), totals
-        )
+        posterior = SinglePosterior(problem, _given(prior, totals), draw_seed(rng), totals)
         evidence = Evidence(float(_log_marginal(frame, prior, totals)), 0.0, "exact")
         return Solution(posterior, evidence, (Finding("trust", "The posterior is exact."),))
     partitions = problem.partitions

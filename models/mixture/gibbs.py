@@ -19,6 +19,7 @@ from bayesaudit.models.mixture.labelled_posterior import LabelledPosterior
 from bayesaudit.models.mixture.relabelling import relabelled
 from bayesaudit.models.mixture.restarts import ROUGH, Search
 from bayesaudit.models.sampled import SampledPosterior
+from bayesaudit.models.seeds import draw_seed
 from bayesaudit.models.solution import Solution
 
 if TYPE_CHECKING:
@@ -85,7 +86,7 @@ def gibbs(
         LabelledPosterior.of(problem, components, chains, rng)
         if problem.prior.belief.is_conjugate
         else SampledPosterior(problem, problem.frame.draws(components), chains),
-        partial(bridged, problem, components, chains, modes, int(rng.integers(2**62))),
+        partial(bridged, problem, components, chains, modes, draw_seed(rng)),
         (*modes, *findings.of_empty_components(counts)),
         {"thin": spacing},
     )

@@ -23,6 +23,7 @@ from bayesaudit.models.mixture.evidence import with_mirror_modes
 from bayesaudit.models.mixture.relabelling import relabelling
 from bayesaudit.models.mixture.restarts import Search
 from bayesaudit.models.sampled import PointEstimate
+from bayesaudit.models.seeds import draw_seed
 from bayesaudit.models.solution import Evidence, Finding, Solution
 
 if TYPE_CHECKING:
@@ -69,7 +70,7 @@ def vb(
     search, prior = Search(restarts, max_iter, tol), problem.prior.belief
     runs = search.run(problem, variational, prior, rng)
     beliefs = runs.step(variational, prior)[0]
-    posterior = BeliefPosterior(problem, beliefs[0], int(rng.integers(2**62)))
+    posterior = BeliefPosterior(problem, beliefs[0], draw_seed(rng))
     path = runs.paths[0] - problem.n_rows * problem.frame.log_volume
     modes, counts = beliefs.typical(), runs.totals[0, :, 0]
     found = (

@@ -27,6 +27,7 @@ from bayesaudit.models.pymc_model.naming import Naming
 from bayesaudit.models.pymc_model.observations import Observations, positions
 from bayesaudit.models.pymc_model.prior import Prior, prior_of
 from bayesaudit.models.pymc_model.program import GraphTarget
+from bayesaudit.models.seeds import draw_seed
 from bayesaudit.models.solution import Evidence, Posterior, Solution
 from bayesaudit.models.target import Target
 
@@ -166,7 +167,7 @@ class PyMCProblem(Problem):
         found = solution.evidence
         if isinstance(found, str) or not self.log_normaliser:
             return solution
-        seed = int(rng.integers(2**62))
+        seed = draw_seed(rng)
 
         def widened() -> Evidence:
             evidence = found if isinstance(found, Evidence) else found()

@@ -13,7 +13,8 @@ from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.errors import InputError, warn
 from bayesaudit.models.linear.model import LinearRegression
 from bayesaudit.models.predictive import NumericPredictive
-from bayesaudit.workflows.fitting import fit, fit_problem, generator
+from bayesaudit.models.seeds import generator
+from bayesaudit.workflows.fitting import fit, fit_problem
 
 
 def _seed(random_state: Any) -> int | None:

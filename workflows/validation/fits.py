@@ -12,8 +12,9 @@ import pandas as pd
 from bayesaudit.data.arrays import Vector
 from bayesaudit.errors import InputError
 from bayesaudit.models.problem import Model
+from bayesaudit.models.seeds import draw_seed, generator
 from bayesaudit.workflows.fit import Fit
-from bayesaudit.workflows.fitting import draw_seed, fit_problem, generator, problem_of
+from bayesaudit.workflows.fitting import fit_problem, problem_of
 from bayesaudit.workflows.validation.lineup import Shared, is_estimator
 from bayesaudit.workflows.validation.outcomes import Outcome, common_scale
 from bayesaudit.workflows.validation.running import with_progress

@@ -20,8 +20,8 @@ from bayesaudit.data.sources import Wanted
 from bayesaudit.errors import InputError, quoted, suggestion, warn
 from bayesaudit.models.blocks import CELLS_IN_CACHE, row_blocks
 from bayesaudit.models.linear.model import GaussianModel
+from bayesaudit.models.seeds import draw_seed
 from bayesaudit.models.solution import Posterior
-from bayesaudit.workflows.fitting import draw_seed
 from bayesaudit.workflows.validation.candidates import (
     BuiltIn,
     Candidate,
