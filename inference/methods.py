@@ -63,12 +63,17 @@ def with_findings(solution: Solution, findings: tuple[Finding, ...]) -> Solution
     return dataclasses.replace(solution, findings=solution.findings + findings)
 
 
-def _solver(problem: Problem, method: str) -> Solver:
+def check_method(problem: Problem, method: str) -> None:
+    """Refuse a method that this problem can't be given to, and name those that work."""
     methods = available_methods(problem)
     if method not in methods:
         cause = problem.obstacle(method)
         cause = cause or f"Method {method!r} is not available for this model ({problem.title})."
         raise InputError(f"{cause} The methods that work are {quoted(methods)}.")
+
+
+def _solver(problem: Problem, method: str) -> Solver:
+    check_method(problem, method)
     own = problem.solvers().get(method)
     return own or importlib.import_module(f"bayesaudit.inference.{method}").run
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,9 +12,10 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
+from bayesaudit.data.arrays import Vector
 from bayesaudit.errors import InputError, warn
 from bayesaudit.inference.funnel import with_funnel_named
-from bayesaudit.inference.methods import available_methods, solve, with_findings
+from bayesaudit.inference.methods import available_methods, check_method, solve, with_findings
 from bayesaudit.inference.reference import reference_solution
 from bayesaudit.inference.verdicts import distance
 from bayesaudit.models.problem import Problem
@@ -91,10 +92,11 @@ def audit(
         started = time.perf_counter()
         name, solution = reference_solution(problem, rng)
         reference = Fit(problem, name, solution, root, time.perf_counter() - started)
+        probes = problem.probes(reference.posterior)
         for method in chosen:
             bar.update()
             try:
-                fits[method], rows[method] = _examine(reference, method, root)
+                fits[method], rows[method] = _examine(reference, probes, method, root)
             except InputError as error:
                 failures[method], rows[method] = str(error), {"verdict": "reject"}
     if reference.verdict == "reject":
@@ -118,12 +120,14 @@ def _chosen(problem: Problem, methods: Sequence[str] | None) -> list[str]:
     if not chosen:
         raise InputError("methods is empty. Name at least one, or leave it out for all.")
     for method in chosen:
-        if method not in available:
-            solve(problem, str(method), np.random.default_rng(0))  # raises, naming those that work
+        if method != "auto":
+            check_method(problem, method)
     return chosen
 
 
-def _examine(reference: Fit, method: str, seed: int) -> tuple[Fit, dict[str, Any]]:
+def _examine(
+    reference: Fit, probes: Vector | None, method: str, seed: int
+) -> tuple[Fit, dict[str, Any]]:
     """Run one method, and give its fit and its row of the table."""
     problem, rng = reference.problem, np.random.default_rng([seed, *method.encode()])
     started = time.perf_counter()
@@ -131,6 +135,7 @@ def _examine(reference: Fit, method: str, seed: int) -> tuple[Fit, dict[str, Any
     seconds = time.perf_counter() - started
     # The evidence is of the draws as they are: a verdict against the reference must not veto it.
     evidence = Fit(problem, method, solution).evidence
+    solution = replace(solution, evidence=evidence or solution.evidence)
 
     name = (
         "the exact posterior"
@@ -140,10 +145,10 @@ def _examine(reference: Fit, method: str, seed: int) -> tuple[Fit, dict[str, Any
     apart = distance(problem, solution, reference.solution, name)
     row: dict[str, Any] = {"mean_error": apart.mean_error, "sd_ratio": apart.sd_ratio}
     findings = apart.findings
-    if (truth := problem.probes(reference.posterior)) is not None:
+    if probes is not None:
         found = problem.probes(solution.posterior)
         assert found is not None
-        error = float(np.sqrt(np.mean((found - truth) ** 2)))
+        error = float(np.sqrt(np.mean((found - probes) ** 2)))
         row["predictive_error"] = error
         findings += _predictive_findings(error, solution, name)
     if reference.verdict == "reject":

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
 from bayesaudit.data.arrays import Array, Matrix
 from bayesaudit.errors import InputError, check_count, warn
@@ -22,6 +21,7 @@ from bayesaudit.models.seeds import generator
 from bayesaudit.models.solution import Verdict
 from bayesaudit.workflows.fitting import problem_of
 from bayesaudit.workflows.uniformity import chance_band
+from bayesaudit.workflows.validation.running import with_progress
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -100,7 +100,7 @@ def calibrate(
     method = problem.default_method if method == "auto" else method
     options = _SHORTER_RUNS.get(method, {}) | options
     ranks, refusals = [], []
-    for stream in tqdm(rng.spawn(simulations), "Calibration", disable=None, delay=0.5, leave=False):
+    for stream in with_progress(rng.spawn(simulations), simulations, "Calibration"):
         truth = problem.draw_prior(stream, 1)
         try:
             ranks.append(_ranks(problem, truth, method, stream, options))
