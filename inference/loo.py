@@ -128,8 +128,7 @@ def _refitted_score(problem: Problem, rows: Rows, row: int, rng: np.random.Gener
         return math.nan
     left_out = np.arange(len(rows)) == row
     try:
-        rest = problem.with_rows(rows.take(~left_out))
-        _, solution = solve(rest, "auto", rng)
+        _, solution = solve(problem.without(left_out), "auto", rng)
     except InputError:
         return math.nan
     if overall_verdict(solution.findings) == "reject":

@@ -1,6 +1,5 @@
 """The methods by name: a family's own solvers first, then the engines that serve every family."""
 
-import dataclasses
 import importlib
 import inspect
 from typing import Any
@@ -8,14 +7,12 @@ from typing import Any
 import numpy as np
 
 from bayesaudit.errors import InputError, quoted, suggestion
+from bayesaudit.inference.engines import ENGINES
 from bayesaudit.inference.funnel import with_funnel_named
 from bayesaudit.inference.verdicts import POINT_ESTIMATE, chain_findings, distance
 from bayesaudit.models.problem import Problem, Solver
 from bayesaudit.models.sampled import PointEstimate
-from bayesaudit.models.solution import Finding, Solution
-
-ENGINES = ("nuts", "advi", "fullrank_advi", "laplace", "map", "smc")
-"""Each is a module of this package with a function ``run(problem, rng, **options)``."""
+from bayesaudit.models.solution import Solution
 
 
 def available_methods(problem: Problem) -> list[str]:
@@ -28,15 +25,18 @@ def solve(
 ) -> tuple[str, Solution]:
     """Run one method. Returns its name, with ``auto`` resolved, and its diagnosed result."""
     method = problem.default_method if method == "auto" else method
-    solver = _solver(problem, method)
+    own = problem.solvers().get(method) if isinstance(method, str) else None
+    if own is None:
+        check_method(problem, method)
+    solver = own or importlib.import_module(f"bayesaudit.inference.engines.{method}").run
     _check_options(method, solver, options)
     solution = solver(problem, rng, **options)
-    if method not in problem.solvers():
+    if own is None:
         solution = problem.adjusted(method, solution, rng)
     findings = chain_findings(problem, solution)
     if isinstance(solution.posterior, PointEstimate):
         findings += (POINT_ESTIMATE,)
-    return method, with_findings(solution, findings)
+    return method, solution.with_findings(*findings)
 
 
 def judged_alone(
@@ -50,17 +50,12 @@ def judged_alone(
     if problem.has_closed_form:
         _, exact = solve(problem, "exact", rng)
         found = distance(problem, solution, exact, "the exact posterior").findings
-        return with_funnel_named(problem, with_findings(solution, found), exact.posterior)
+        return with_funnel_named(problem, solution.with_findings(*found), exact.posterior)
     if solution.importance is not None:
         from bayesaudit.inference.importance import importance_findings
 
-        return with_findings(solution, importance_findings(problem, solution))
+        return solution.with_findings(*importance_findings(problem, solution))
     return problem.cross_checked(method, solution, rng)
-
-
-def with_findings(solution: Solution, findings: tuple[Finding, ...]) -> Solution:
-    """The same result, with more said of it."""
-    return dataclasses.replace(solution, findings=solution.findings + findings)
 
 
 def check_method(problem: Problem, method: str) -> None:
@@ -70,12 +65,6 @@ def check_method(problem: Problem, method: str) -> None:
         cause = problem.obstacle(method)
         cause = cause or f"Method {method!r} is not available for this model ({problem.title})."
         raise InputError(f"{cause} The methods that work are {quoted(methods)}.")
-
-
-def _solver(problem: Problem, method: str) -> Solver:
-    check_method(problem, method)
-    own = problem.solvers().get(method)
-    return own or importlib.import_module(f"bayesaudit.inference.{method}").run
 
 
 def _check_options(method: str, solver: Solver, options: dict[str, Any]) -> None:

@@ -18,6 +18,7 @@ import pyarrow
 from numba import types
 
 from bayesaudit.data.arrays import Array, Matrix, Vector
+from bayesaudit.inference.progress import progress_bar
 from bayesaudit.inference.roots import coloured
 from bayesaudit.inference.shape import Stretch
 from bayesaudit.models.native import call_kernel, doubles_at
@@ -175,14 +176,12 @@ def sample(
 
 @contextlib.contextmanager
 def _progress(chains: int, steps: int) -> Iterator[list[Any]]:
-    """A callback for each chain, feeding one bar that shows on a terminal once the run is slow."""
-    if not sys.stderr.isatty():
+    """A callback for each chain, feeding one bar."""
+    if (bar := progress_bar(chains * steps, "NUTS", "draw")) is None:
         yield [None] * chains
         return
-    from tqdm import tqdm
-
     done = [0] * chains
-    with tqdm(total=chains * steps, desc="NUTS", unit="draw", delay=0.3, leave=False) as bar:
+    with bar:
 
         def report(chain: int, states: list[Any]) -> None:
             done[chain] = states[0].finished_draws

@@ -15,6 +15,13 @@ _ATTEMPTS = (
     {"draws": 2500, "tune": 1000, "target_accept": 0.95},
     {"draws": 2500, "tune": 1500, "target_accept": 0.99},
 )
+_FAILED = Finding(
+    "reject", "NUTS did not pass its diagnostics even with small steps, so it is no reference."
+)
+# Small steps can silence the divergences while the chains still stay out of the neck.
+_SILENCED = Finding(
+    "caution", "NUTS passed its diagnostics only with smaller steps, and may still miss the neck."
+)
 
 
 def reference_solution(problem: Problem, rng: np.random.Generator) -> tuple[str, Solution]:
@@ -33,17 +40,10 @@ def reference_solution(problem: Problem, rng: np.random.Generator) -> tuple[str,
             break
         if isinstance(solution.posterior, SampledPosterior):
             funnel = describe_funnel(problem.layout, solution.posterior.draws) or funnel
-    else:
-        doubt = "NUTS did not pass its diagnostics even with small steps, so it is no reference."
-        return method, _with_findings(solution, Finding("reject", doubt), funnel)
-    if funnel is None:
+    has_passed = overall_verdict(solution.findings) == "trust"
+    if has_passed and funnel is None:
         return method, solution
-    # Small steps can silence the divergences while the chains still stay out of the neck.
-    doubt = "NUTS passed its diagnostics only with smaller steps, and may still miss the neck."
-    return method, _with_findings(solution, Finding("caution", doubt), funnel)
-
-
-def _with_findings(solution: Solution, doubt: Finding, funnel: str | None) -> Solution:
+    doubt = _SILENCED if has_passed else _FAILED
     named = () if funnel is None else (Finding(doubt.verdict, funnel),)
     others = (finding for finding in solution.findings if finding.reason != funnel)
-    return replace(solution, findings=(*named, doubt, *others))
+    return method, replace(solution, findings=(*named, doubt, *others))

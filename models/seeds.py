@@ -1,6 +1,5 @@
 """From a user's ``seed`` to random numbers, and from those to seeds for later work."""
 
-import numbers
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from bayesaudit.errors import InputError
 
 def generator(seed: Any) -> np.random.Generator:
     """The random numbers that a ``seed`` argument stands for."""
-    is_count = isinstance(seed, numbers.Integral) and int(seed) >= 0
+    is_count = isinstance(seed, (int, np.integer)) and seed >= 0
     if not (seed is None or is_count or isinstance(seed, np.random.Generator)):
         raise InputError(f"seed must be None or a whole number of at least 0, not {seed!r}.")
     return np.random.default_rng(seed)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -122,3 +122,7 @@ class Solution:
     """The ELBO, or whatever else was climbed, at each iteration."""
     importance: Callable[[], tuple[Matrix, Vector]] | None = None
     """For an approximation: its draws in the target's coordinates, and ln p − ln q at each."""
+
+    def with_findings(self, *findings: Finding) -> Solution:
+        """The same result, with more said of it."""
+        return replace(self, findings=self.findings + findings) if findings else self

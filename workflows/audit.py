@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
 from bayesaudit.data.arrays import Vector
 from bayesaudit.errors import InputError, warn
 from bayesaudit.inference.funnel import with_funnel_named
-from bayesaudit.inference.methods import available_methods, check_method, solve, with_findings
+from bayesaudit.inference.methods import available_methods, check_method, solve
+from bayesaudit.inference.progress import with_progress
 from bayesaudit.inference.reference import reference_solution
 from bayesaudit.inference.verdicts import distance
 from bayesaudit.models.problem import Problem
@@ -88,17 +88,15 @@ def audit(
     # Each method has its own stream, so its result does not depend on which others run.
     root = draw_seed(rng)
     rows, fits, failures = {}, {}, {}
-    with tqdm(total=len(chosen) + 1, desc="Audit", disable=None, delay=0.5, leave=False) as bar:
-        started = time.perf_counter()
-        name, solution = reference_solution(problem, rng)
-        reference = Fit(problem, name, solution, root, time.perf_counter() - started)
-        probes = problem.probes(reference.posterior)
-        for method in chosen:
-            bar.update()
-            try:
-                fits[method], rows[method] = _examine(reference, probes, method, root)
-            except InputError as error:
-                failures[method], rows[method] = str(error), {"verdict": "reject"}
+    started = time.perf_counter()
+    name, solution = reference_solution(problem, rng)
+    reference = Fit(problem, name, solution, root, time.perf_counter() - started)
+    probes = problem.probes(reference.posterior)
+    for method in with_progress(chosen, len(chosen), "Audit"):
+        try:
+            fits[method], rows[method] = _examine(reference, probes, method, root)
+        except InputError as error:
+            failures[method], rows[method] = str(error), {"verdict": "reject"}
     if reference.verdict == "reject":
         warn(f"The audit has no reference, so it trusts nothing. {' '.join(reference.reasons[:2])}")
     else:
@@ -156,7 +154,7 @@ def _examine(
     elif any(finding.verdict == "caution" for finding in reference.solution.findings):
         findings += (Finding("caution", "The reference is itself in doubt."),)
 
-    solution = with_funnel_named(problem, with_findings(solution, findings), reference.posterior)
+    solution = with_funnel_named(problem, solution.with_findings(*findings), reference.posterior)
     fit = Fit(problem, method, solution, draw_seed(rng), seconds)
     if evidence is not None and not evidence.failure:
         row["log_evidence"] = evidence.value

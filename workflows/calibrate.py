@@ -15,13 +15,13 @@ import pandas as pd
 from bayesaudit.data.arrays import Array, Matrix
 from bayesaudit.errors import InputError, check_count, warn
 from bayesaudit.inference.methods import solve
+from bayesaudit.inference.progress import with_progress
 from bayesaudit.models.problem import Problem
 from bayesaudit.models.sampled import PointEstimate
 from bayesaudit.models.seeds import generator
 from bayesaudit.models.solution import Verdict
 from bayesaudit.workflows.fitting import problem_of
 from bayesaudit.workflows.uniformity import chance_band
-from bayesaudit.workflows.validation.running import with_progress
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -86,15 +86,16 @@ class Fit:
         """Why, in plain words, worst first."""
         return [finding.reason for finding in self.findings]
 
+    @property
+    def doubts(self) -> list[str]:
+        """The reasons that count against it."""
+        return [finding.reason for finding in self.findings if finding.verdict != "trust"]
+
     def announced(self) -> Fit:
         """This fit, after a warning if it is not to be trusted."""
-        if self._doubts:
-            warn(f"{self.verdict.capitalize()} ({self.method}): {self._doubts}")
+        if doubts := self.doubts:
+            warn(f"{self.verdict.capitalize()} ({self.method}): {' '.join(doubts)}")
         return self
-
-    @property
-    def _doubts(self) -> str:
-        return " ".join(finding.reason for finding in self.findings if finding.verdict != "trust")
 
     def summary(self, interval: float = 0.95) -> pd.DataFrame:
         """One row a parameter: mean, sd and central interval; diagnostics too, for chains."""
@@ -130,7 +131,7 @@ class Fit:
         convention = evidence.convention or self.problem.evidence_convention
         is_sampled = evidence.method.startswith("bridge") and not np.isnan(evidence.value)
         if is_sampled and self.verdict == "reject":
-            raise InputError(f"The evidence needs converged chains. {self._doubts}")
+            raise InputError(f"The evidence needs converged chains. {' '.join(self.doubts)}")
         return dataclasses.replace(evidence, convention=convention)
 
     def loo(self, data: Any = None) -> ELPDData:

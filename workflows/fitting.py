@@ -41,9 +41,11 @@ def problem_of(model: Any, data: Any, *, accelerate: bool = True) -> Problem:
         if data is None:
             raise InputError(f"{type(model).__name__} needs data: a DataFrame, a path or arrays.")
         return model.on(data)
-    if type(model).__name__ == "DiscreteNetwork":
-        raise InputError("A DiscreteNetwork has nothing to fit. Use its query method.")
     if not is_pymc_model(model):
+        from bayesaudit.models.network.model import DiscreteNetwork
+
+        if isinstance(model, DiscreteNetwork):
+            raise InputError("A DiscreteNetwork has nothing to fit. Use its query method.")
         raise InputError(
             "model must be a model such as ba.LinearRegression('y ~ x'), or a pm.Model, "
             f"not {model if isinstance(model, str | type) else type(model).__name__!r}."

@@ -10,7 +10,6 @@ import numpy as np
 from bayesaudit.data.arrays import Array
 from bayesaudit.errors import InputError
 from bayesaudit.inference.bridge import bridge_evidence
-from bayesaudit.inference.methods import with_findings
 from bayesaudit.inference.nutpie_link import STATISTICS
 from bayesaudit.inference.stationarity import are_stationary
 from bayesaudit.inference.verdicts import chain_findings
@@ -61,7 +60,7 @@ def from_pymc(pm_model: Any, idata: Any, *, seed: int | None = 0) -> Fit:
     if not are_stationary(target, points, rng):
         findings = (*(finding for finding in findings if finding.verdict != "trust"), _FOREIGN)
     method = "nuts" if "diverging" in solution.sample_stats else "draws"
-    solution = with_findings(problem.adjusted(method, solution, rng), findings)
+    solution = problem.adjusted(method, solution, rng).with_findings(*findings)
     return Fit(problem, method, solution, draw_seed(rng)).announced()
 
 

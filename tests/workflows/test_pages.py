@@ -8,7 +8,6 @@ from matplotlib import pyplot
 from scipy import stats
 
 import bayesaudit as ba
-from bayesaudit.inference.methods import with_findings
 from bayesaudit.models.solution import Finding
 from bayesaudit.workflows.pages.headlines import audit_brief
 from bayesaudit.workflows.pages.marginals import parameters
@@ -76,7 +75,7 @@ def test_an_audits_figure_lays_each_method_over_the_exact_density(audit):
 def test_an_audit_explains_a_shared_cause_once(audit):
     cause = Finding("caution", "The posterior is a funnel. " + "Here is why. " * 12)
     fits = {
-        method: dataclasses.replace(fit, solution=with_findings(fit.solution, (cause,)))
+        method: dataclasses.replace(fit, solution=fit.solution.with_findings(cause))
         for method, fit in audit.fits.items()
     }
 

@@ -70,13 +70,13 @@ def audit_brief(audit: Audit) -> Brief:
     tone: str = next(verdict for verdict, methods in groups.items() if len(methods))
     if tone == "trust" and len(groups["reject"]):
         tone = "neutral"
-    doubts = _doubts(reference)
+    doubts = reference.doubts
     reasons = [f"The reference, {spoken(reference.method)}: {' '.join(doubts)}"] if doubts else []
     if reference.verdict == "reject":
         tone, headline = "reject", "Trust none of these: no reliable reference could be found."
     said = set[str]()
     for method in (*groups["reject"], *groups["caution"]):
-        found = _doubts(audit.fits[method]) if method in audit.fits else [audit.failures[method]]
+        found = audit.fits[method].doubts if method in audit.fits else [audit.failures[method]]
         if own := [doubt for doubt in found if doubt not in doubts]:
             # A cause that several methods share, such as a funnel, is explained once.
             text = " ".join([doubt for doubt in own if doubt not in said] or own)
@@ -116,10 +116,6 @@ def audit_card(audit: Audit) -> str:
 def comparison_card(comparison: Comparison) -> str:
     """A comparison as a notebook shows it."""
     return comparison_brief(comparison).html()
-
-
-def _doubts(fit: Fit) -> list[str]:
-    return [finding.reason for finding in fit.findings if finding.verdict != "trust"]
 
 
 def _row_facts(fit: Fit) -> list[tuple[str, str]]:

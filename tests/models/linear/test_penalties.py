@@ -92,7 +92,7 @@ def test_the_kernel_equals_the_declaration(model):
 
 @pytest.mark.parametrize("prior", [priors.Ridge(3), priors.Lq(3, 4)])
 def test_the_penalised_fit_is_the_mode_of_the_declared_density(prior):
-    from bayesaudit.inference.map import run
+    from bayesaudit.inference.engines.map import run
 
     problem = ba.LinearRegression("y ~ x + z", prior=prior).on(table())
     climbed, solved = (solver(problem, None) for solver in (run, problem.solvers()["map"]))
