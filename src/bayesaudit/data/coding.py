@@ -6,7 +6,6 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 from bayesaudit.data.limits import MOST_CATEGORIES_IN_A_TERM, MOST_COLUMNS, check_limit
 from bayesaudit.data.nodes import Category, Learned, Level, Node
@@ -32,17 +31,21 @@ class Factor:
             return cls(node, node.transform.suffixes, None, 0 if spans else None)
         return cls(node)
 
-    @cached_property
-    def positions(self) -> dict[Level, int]:
-        return {level: position for position, level in enumerate(self.levels or ())}
-
     @property
     def sums_to_zero(self) -> bool:
         return isinstance(self.node, Category) and self.node.sums_to_zero
 
-    def pieces(self, reduced: bool) -> list[Piece]:
-        positions = range(1 if self.suffixes is None else len(self.suffixes))
-        return [Piece(self, at, reduced) for at in positions if not reduced or at != self.baseline]
+    def positions(self, reduced: bool) -> list[int]:
+        """Its columns, less the baseline if it is reduced."""
+        every = range(1 if self.suffixes is None else len(self.suffixes))
+        return [at for at in every if at != self.baseline] if reduced else list(every)
+
+    def names(self, reduced: bool) -> list[str]:
+        if self.suffixes is None:
+            return [self.node.text]
+        is_contrast = reduced and self.levels is not None
+        mark = ("S." if self.sums_to_zero else "T.") if is_contrast else ""
+        return [f"{self.node.text}[{mark}{self.suffixes[at]}]" for at in self.positions(reduced)]
 
 
 def _baseline(node: Node, levels: tuple[Level, ...]) -> int:
@@ -55,43 +58,38 @@ def _baseline(node: Node, levels: tuple[Level, ...]) -> int:
     return levels.index(node.reference)
 
 
-@dataclass(frozen=True)
-class Piece:
-    """One column of one factor. A column of the design is a product of pieces."""
-
-    factor: Factor
-    position: int
-    reduced: bool
-
-    @property
-    def name(self) -> str:
-        factor = self.factor
-        if factor.suffixes is None:
-            return factor.node.text
-        is_contrast = self.reduced and factor.levels is not None
-        mark = ("S." if factor.sums_to_zero else "T.") if is_contrast else ""
-        return f"{factor.node.text}[{mark}{factor.suffixes[self.position]}]"
-
-
-type Product = tuple[Piece, ...]
 type Block = dict[Factor, bool]
-"""Factors whose columns are all multiplied together, and whether each drops its baseline."""
+"""Factors whose columns are all multiplied together, and whether each is reduced."""
 
 
-def products(terms: Sequence[Sequence[Factor]], has_intercept: bool) -> list[list[Product]]:
-    """The columns of each term. The first factor varies fastest."""
-    spanned: set[frozenset[Factor]] = {frozenset()} if has_intercept else set()
-    blocks = [_merged(list(_unspanned(term, spanned))) for term in terms]
-    pieces = [
-        [[factor.pieces(reduced) for factor, reduced in block.items()] for block in term]
-        for term in blocks
-    ]
-    width = sum(math.prod(map(len, block)) for term in pieces for block in term)
-    check_limit("The number of columns", width, MOST_COLUMNS, "Use fewer terms or categories.")
+def shape(block: Block) -> list[int]:
+    """A block's columns as a grid, in which the first factor varies fastest."""
     return [
-        [product[::-1] for block in term for product in itertools.product(*reversed(block))]
-        for term in pieces
+        1 if factor.suffixes is None else len(factor.suffixes) - reduced
+        for factor, reduced in reversed(block.items())
     ]
+
+
+def width(block: Block) -> int:
+    return math.prod(shape(block))
+
+
+def combinations[T](choices: Sequence[Sequence[T]]) -> Iterator[tuple[T, ...]]:
+    """One choice for each factor of a block, in the order of its columns."""
+    return (choice[::-1] for choice in itertools.product(*reversed(choices)))
+
+
+def names(block: Block) -> Iterator[str]:
+    return map(":".join, combinations([each.names(reduced) for each, reduced in block.items()]))
+
+
+def blocks(terms: Sequence[Sequence[Factor]], has_intercept: bool) -> list[list[Block]]:
+    """The blocks of each term."""
+    spanned: set[frozenset[Factor]] = {frozenset()} if has_intercept else set()
+    found = [_merged(list(_unspanned(term, spanned))) for term in terms]
+    count = sum(width(block) for term in found for block in term)
+    check_limit("The number of columns", count, MOST_COLUMNS, "Use fewer terms or categories.")
+    return found
 
 
 def _unspanned(term: Sequence[Factor], spanned: set[frozenset[Factor]]) -> Iterator[Block]:

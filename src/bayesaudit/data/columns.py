@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesaudit.data.arrays import Mask, Matrix, Positions, Vector
+from bayesaudit.data.arrays import Array, Mask, Positions, Vector
+from bayesaudit.data.loans import Finite, finite
 from bayesaudit.data.nodes import Level
 from bayesaudit.errors import InputError, suggestion
 
@@ -31,7 +34,7 @@ class TextError(InputError):
 
 @dataclass(frozen=True, eq=False)
 class Labels:
-    """A column as positions in its distinct values, with -1 where it is missing."""
+    """A column as positions in its possible values, with -1 where it is missing."""
 
     codes: Positions
     values: tuple[Level, ...]
@@ -43,6 +46,10 @@ class Labels:
         if isinstance(column.dtype, pd.CategoricalDtype):
             values = tuple(map(_level, column.dtype.categories))
             return cls(column.array.codes.astype(np.intp), values, True)
+        is_whole = isinstance(column.dtype, np.dtype) and column.dtype.kind == "i" and len(column)
+        column = np.asarray(column) if is_whole else getattr(column, "array", column)
+        if is_whole and column.min() >= 0 and (top := int(column.max())) < FEW_LEVELS:
+            return cls(column.astype(np.intp), tuple(range(top + 1)))  # Codes already.
         codes, distinct = pd.factorize(column)
         return cls(codes, tuple(map(_level, distinct.tolist())))
 
@@ -64,28 +71,54 @@ def _boxes_numbers(column: Any) -> bool:
     return column.dtype == object and pd.api.types.infer_dtype(column, skipna=True) in kinds
 
 
-@dataclass(eq=False)
+def _column(part: Any, position: int) -> Any:
+    if not isinstance(part, pd.DataFrame):
+        return part[:, position]
+    return part[part.columns[position]] if part.columns.is_unique else part.iloc[:, position]
+
+
+def _not_numeric(part: Any, names: tuple[str, ...]) -> set[str]:
+    if not isinstance(part, pd.DataFrame):
+        return set() if part.dtype.kind in "fiub" else set(names)
+    return {
+        name
+        for name, dtype in zip(names, part.dtypes.tolist(), strict=True)
+        if dtype.kind not in "fiub" or not isinstance(dtype, np.dtype)
+    }
+
+
+@lru_cache(maxsize=32)
+def _positions(names: tuple[str, ...]) -> dict[str, int]:
+    """Where each name is; -1 for one that is repeated."""
+    positions: dict[str, int] = {}
+    for position, name in enumerate(names):
+        positions[name] = -1 if name in positions else position
+    return positions
+
+
 class Table:
-    """Columns by name. Each is converted once, when first asked for."""
+    """Columns by name. Each is converted once, when first asked for.
 
-    names: Sequence[str]
-    index: pd.Index
-    fetch: Callable[[int], Any]
-    """The Series or array at a position among the names."""
-    responses: tuple[str, ...] = ()
-    """The last names, where the input was ``(X, y)``."""
-    matrix: Matrix | None = None
-    """The columns before those, where the input was an array of numbers."""
-    spelt_missing: Mapping[str, str] | None = None
-    """See `FROM_FILE`. None unless the table was read from text."""
-    _fetched: dict[str, Any] = field(default_factory=dict)
-    _numbers: dict[str, Vector] = field(default_factory=dict)
-    _labels: dict[str, Labels] = field(default_factory=dict)
+    It is a DataFrame or a two-dimensional array, with a second beside it if it was ``(X, y)``.
+    """
 
-    def __post_init__(self) -> None:
-        self._positions: dict[str, int | None] = {}
-        for position, name in enumerate(self.names):
-            self._positions[name] = None if name in self._positions else position
+    def __init__(
+        self, first: Any, names: tuple[str, ...], second: Any, responses: tuple[str, ...]
+    ) -> None:
+        self.names, self.responses = names + responses, responses
+        self._first, self._second, self._width = first, second, len(names)
+        self._is_frame = isinstance(first, pd.DataFrame)
+        self.index: pd.Index = first.index if self._is_frame else pd.RangeIndex(len(first))
+        self.spelt_missing: Mapping[str, str] | None = (
+            first.attrs.get(FROM_FILE) if self._is_frame else None
+        )
+        """See `FROM_FILE`. None unless the table was read from text."""
+        self._positions = _positions(self.names)
+        self._fetched: dict[str, Any] = {}
+        self._numbers: dict[str, Vector] = {}
+        self._labels: dict[str, Labels] = {}
+        self._gaps: dict[tuple[str, bool], Mask | None] = {}
+        self._matrices: dict[tuple[str, ...], Finite | None] = {}
 
     def __len__(self) -> int:
         return len(self.index)
@@ -104,17 +137,61 @@ class Table:
         """Refuse a name that is not that of exactly one column."""
         for name in names:
             if name not in self._positions:
-                hint = suggestion(name, self.names) if self.matrix is None else _UNNAMED
+                hint = suggestion(name, self.names) if self._is_frame else _UNNAMED
                 raise InputError(f"The data have no column '{name}'. {hint}")
-            if self._positions[name] is None:
+            if self._positions[name] < 0:
                 raise InputError(f"Several columns are named '{name}'. Rename all but one.")
 
     def column(self, name: str) -> Any:
         """The column as the user gave it."""
         if name not in self._fetched:
             self.require([name])
-            self._fetched[name] = self.fetch(self._positions[name] or 0)
+            at = self._positions[name]
+            place = (self._first, at) if at < self._width else (self._second, at - self._width)
+            self._fetched[name] = _column(*place)
         return self._fetched[name]
+
+    def cells(self, name: str, positions: Positions) -> Any:
+        """A copy of some of a column, as an array."""
+        column = self.column(name)
+        return getattr(column, "array", column).take(positions)
+
+    @cached_property
+    def not_numeric(self) -> set[str]:
+        """The columns that are not of one of NumPy's own types of real number."""
+        found = _not_numeric(self._first, self.names[: self._width])
+        return found | _not_numeric(self._second, self.responses) if self.responses else found
+
+    def finite(self, names: tuple[str, ...]) -> Finite | None:
+        """Some columns as one checked matrix, or None if they must be taken one by one."""
+        if names not in self._matrices:
+            matrix = self._together(names)
+            found = None if matrix is None else finite(matrix, is_lent=not self._is_frame)
+            self._matrices[names] = found
+        return self._matrices[names]
+
+    def gather(self, names: tuple[str, ...]) -> None:
+        """Read and check some numeric columns together, where that is quicker."""
+        names = tuple(name for name in names if name not in self._numbers)
+        if (matrix := self._together(names)) is not None:
+            self._numbers.update(zip(names, matrix.T.astype(np.float64, copy=False), strict=True))
+            whole = compress(names, np.isfinite(matrix).all(axis=0))
+            self._gaps.update({(name, False): None for name in whole})
+
+    def _together(self, names: tuple[str, ...]) -> Array | None:
+        is_all = names == self.names[: self._width] and len(self._positions) == len(self.names)
+        if not self._is_frame:
+            return self._first if is_all and self._first.dtype.kind in "fiub" else None
+        # pandas takes as long to hand over one column as to copy ten thousand rows of it.
+        if len(names) < 4 or len(self) > 10_000 or not self.not_numeric.isdisjoint(names):
+            return None
+        frame = self._first
+        if not is_all:
+            self.require(names)
+            if max(positions := [self._positions[name] for name in names]) >= self._width:
+                return None
+            frame = frame.take(positions, axis=1)
+        return frame.to_numpy(np.float64, copy=True)
 
     def labels(self, name: str) -> Labels:
         """The column as categories."""
@@ -184,6 +261,11 @@ class Table:
 
     def missing(self, name: str, *, as_labels: bool) -> Mask | None:
         """Where the column has no value, or None if nowhere. Infinity is refused."""
+        if (name, as_labels) not in self._gaps:
+            self._gaps[name, as_labels] = self._missing(name, as_labels)
+        return self._gaps[name, as_labels]
+
+    def _missing(self, name: str, as_labels: bool) -> Mask | None:
         if as_labels:
             absent = self.labels(name).codes < 0
             return absent if absent.any() else None
@@ -199,6 +281,8 @@ class Table:
 
     def holds_categories(self, name: str) -> bool:
         """Whether a predictor is categorical. Spoilt numbers are never taken for categories."""
+        if name not in self.not_numeric:
+            return False
         dtype = self.column(name).dtype
         if isinstance(dtype, pd.CategoricalDtype):
             return True

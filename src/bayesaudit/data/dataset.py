@@ -14,10 +14,11 @@ import pandas as pd
 from bayesaudit.data.arrays import Vector
 from bayesaudit.data.columns import Table
 from bayesaudit.data.design import Design
-from bayesaudit.data.encoding import Loan, encode
+from bayesaudit.data.encoding import encode
 from bayesaudit.data.glimpse import Glimpse
 from bayesaudit.data.inputs import table_of
 from bayesaudit.data.learning import Pass, learn, outline, wanted_by, with_new_levels
+from bayesaudit.data.loans import Loan
 from bayesaudit.data.opening import source_of, whole
 from bayesaudit.data.rows import Request, Rows
 from bayesaudit.data.sources import FrameSource, Source, Wanted, read_ahead
@@ -251,9 +252,10 @@ def _opened(
     if is_wide and isinstance(loaded, pd.DataFrame):
         return Streamed(design, FrameSource(loaded))
     encoded = encode(design, table, response=True)
-    tally = Tally.of(design, table, len(encoded.rows))
-    tally.report(design)
-    held = Held(design, encoded.rows, tally.dropped, encoded.loan)
+    used = len(encoded.rows)
+    if not 0 < used == len(table):
+        Tally.of(design, table, used).report(design)
+    held = Held(design, encoded.rows, len(table) - used, encoded.loan)
     if design.kind == "regression" and not design.is_plain:
         held.glimpse = Glimpse.of(design, table, encoded)
     return held

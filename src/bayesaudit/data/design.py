@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesaudit.data import coding
 from bayesaudit.data.arrays import Matrix
-from bayesaudit.data.coding import Factor, Product, products
+from bayesaudit.data.coding import Block, Factor
 from bayesaudit.data.columns import Table
-from bayesaudit.data.encoding import Encoded, encode
-from bayesaudit.data.evaluation import Scope, Use, complete, uses
-from bayesaudit.data.expressions import read_factor
-from bayesaudit.data.formula import Term
+from bayesaudit.data.encoding import Encoded, encode, usable
+from bayesaudit.data.evaluation import Scope, Use, uses
+from bayesaudit.data.formula import Formula, Term, shared_formula
 from bayesaudit.data.inputs import table_of
-from bayesaudit.data.nodes import Column, Learned, Level, Node
+from bayesaudit.data.nodes import Learned, Level, Node
 from bayesaudit.data.opening import whole
 from bayesaudit.data.responses import inverted
 from bayesaudit.data.sources import Wanted
@@ -55,32 +55,32 @@ class Design:
     @cached_property
     def columns(self) -> tuple[str, ...]:
         """The names of the p predictor columns, without the intercept."""
-        names = tuple(
-            ":".join(piece.name for piece in product) for term in self.products for product in term
-        )
+        if self.is_plain and "Intercept" not in self.variables:
+            return self.variables
+        names = tuple(name for term in self.blocks for each in term for name in coding.names(each))
         taken = Counter((*names, "Intercept") if self.has_intercept else names)
         if len(taken) < taken.total():
             name = taken.most_common(1)[0][0]
             raise InputError(f"Two coefficients would be named '{name}'. Rename that column.")
         return names
 
-    @cached_property
+    @property
     def responses(self) -> tuple[str, ...]:
         """The responses as written, such as ``log(y)``."""
-        return tuple(node.text for node in self.response_nodes)
+        return self.formula.response_names
 
-    @cached_property
+    @property
     def variables(self) -> tuple[str, ...]:
         """The columns of the data that the predictors read."""
-        return tuple(dict.fromkeys(name for name, _ in self.predictor_uses))
+        return self.formula.variables
 
     @cached_property
     def terms(self) -> dict[str, tuple[int, ...]]:
         """The positions of each term's columns."""
         terms, start = {}, 0
-        for term, columns in zip(self.term_nodes, self.products, strict=True):
-            terms[":".join(node.text for node in term)] = tuple(range(start, start + len(columns)))
-            start += len(columns)
+        for term, blocks in zip(self.term_nodes, self.blocks, strict=True):
+            end = start + sum(map(coding.width, blocks))
+            terms[":".join(node.text for node in term)], start = tuple(range(start, end)), end
         return terms
 
     @cached_property
@@ -89,45 +89,46 @@ class Design:
 
         The lower powers of a raw polynomial count too, as they would if written out.
         """
-        if self.is_plain:
+        if self.formula.is_bare:
             return ((),) * len(self.columns)
         earlier: dict[str, list[tuple[set[str], range]]] = defaultdict(list)
         parents: list[tuple[int, ...]] = []
-        for term, columns in zip(self.term_nodes, self.products, strict=True):
+        for term, blocks in zip(self.term_nodes, self.blocks, strict=True):
             names, start = {name for node in term for name in node.variables}, len(parents)
             found = (own for name in names for used, own in earlier[name] if used <= names)
             shared = tuple(sorted(position for own in found for position in own))
-            is_graded = any(map(_is_graded, term))
-            for count, product in enumerate(columns):
-                before = enumerate(columns[:count] if is_graded else ())
-                lower = (start + at for at, other in before if _divides(other, product))
-                parents.append((*shared, *lower))
+            for block in blocks:
+                parents += [shared + lower for lower in _lower_powers(block, len(parents))]
             earlier[min(names)].append((names, range(start, len(parents))))
         return tuple(parents)
 
     # Structure
 
     @cached_property
-    def response_nodes(self) -> tuple[Node, ...]:
-        return tuple(map(read_factor, self.response_sources))
+    def formula(self) -> Formula:
+        return shared_formula(self.response_sources, self.term_sources, self.has_intercept)
 
-    @cached_property
+    @property
+    def response_nodes(self) -> tuple[Node, ...]:
+        return self.formula.response_nodes
+
+    @property
     def term_nodes(self) -> tuple[tuple[Node, ...], ...]:
-        return tuple(tuple(map(read_factor, term)) for term in self.term_sources)
+        return self.formula.term_nodes
 
     @cached_property
     def factors(self) -> dict[str, Factor]:
-        nodes = {node.text: node for term in self.term_nodes for node in term}
+        nodes = self.formula.factors
         return {text: Factor.of(node, self.levels.get(text)) for text, node in nodes.items()}
 
     @cached_property
-    def products(self) -> list[list[Product]]:
+    def blocks(self) -> list[list[Block]]:
         terms = [[self.factors[node.text] for node in term] for term in self.term_nodes]
-        return products(terms, self.has_intercept)
+        return coding.blocks(terms, self.has_intercept)
 
     @cached_property
     def predictor_uses(self) -> dict[Use, None]:
-        return uses((node for term in self.term_nodes for node in term), self.levels)
+        return uses(self.formula.factors.values(), self.levels)
 
     @cached_property
     def response_uses(self) -> dict[Use, None]:
@@ -138,11 +139,10 @@ class Design:
         weights = {} if self.weights is None else {(self.weights, False): None}
         return self.response_uses | self.predictor_uses | weights
 
-    @cached_property
+    @property
     def is_plain(self) -> bool:
         """Whether each predictor column is a numeric column of the data as it stands."""
-        is_bare = all(len(term) == 1 and isinstance(term[0], Column) for term in self.term_nodes)
-        return is_bare and not self.levels
+        return self.formula.is_bare and not self.levels
 
     @property
     def is_untransformed(self) -> bool:
@@ -152,17 +152,17 @@ class Design:
     @property
     def is_stateful(self) -> bool:
         """Whether a centre, scale or knot was learned from the rows. Levels do not count."""
-        nodes = (node for term in (self.response_nodes, *self.term_nodes) for node in term)
-        parts = (part for node in nodes for part in node.walk())
-        return any(isinstance(part, Learned) and part.transform.learns for part in parts)
+        calls = self.formula.calls.values()
+        return any(isinstance(node, Learned) and node.transform.learns for node in calls)
 
     # Other rows
 
     def wanted(self, *, response: bool) -> Wanted:
         """The columns to read from a file."""
-        needed = self.training_uses if response else self.predictor_uses
-        names = tuple(dict.fromkeys(name for name, _ in needed))
-        labelled = [(self.factors[text].node, levels) for text, levels in self.levels.items()]
+        names = self.variables
+        if response:
+            names = tuple(dict.fromkeys(name for name, _ in self.training_uses))
+        labelled = [(self.formula.factors[text], levels) for text, levels in self.levels.items()]
         labelled += [(self.response_nodes[0], self.classes)] if self.classes else []
         known = {name: levels for node, levels in labelled for name in node.variables}
         # Weights are optional at prediction, and the array-fitted take columns of any name.
@@ -190,7 +190,7 @@ class Design:
 
     def _raw_response(self, table: Table, values: Matrix) -> Matrix:
         """The response columns, shaped (n, m), that give the usable rows these modelled values."""
-        scope = Scope(table, complete(table, self.training_uses), self.state)
+        scope = Scope(table, usable(self, table), self.state)
         drawn = np.reshape(values, (len(scope.index), -1)).T
         columns = zip(self.response_nodes, self.response_columns, drawn, strict=True)
         return np.column_stack([inverted(scope, *column) for column in columns])
@@ -217,17 +217,15 @@ class Design:
         return (data[0], result) if isinstance(loaded, tuple) else result
 
 
-def _is_graded(node: Node) -> bool:
-    return isinstance(node, Learned) and node.transform.is_graded
-
-
-def _divides(lower: Product, higher: Product) -> bool:
-    return len(lower) == len(higher) and all(
-        low == high
-        or (
-            low.factor is high.factor
-            and _is_graded(low.factor.node)
-            and low.position < high.position
-        )
-        for low, high in zip(lower, higher, strict=True)
+def _lower_powers(block: Block, start: int) -> list[tuple[int, ...]]:
+    """For each column of a block, the others that differ only by lower raw powers."""
+    nodes = [factor.node for factor in reversed(block)]
+    is_graded = [isinstance(node, Learned) and node.transform.is_graded for node in nodes]
+    if not any(is_graded):
+        return [()] * coding.width(block)
+    grid = start + np.arange(coding.width(block)).reshape(coding.shape(block))
+    corners = (
+        tuple(slice(at + 1) if graded else at for at, graded in zip(place, is_graded, strict=True))
+        for place in np.ndindex(grid.shape)
     )
+    return [tuple(grid[corner].ravel()[:-1].tolist()) for corner in corners]

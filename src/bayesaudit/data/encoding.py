@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
+from bayesaudit.data import coding
 from bayesaudit.data.arrays import Array, Mask, Matrix, Vector
-from bayesaudit.data.coding import Factor, Piece, Product
+from bayesaudit.data.coding import Block, Factor
 from bayesaudit.data.columns import Table
-from bayesaudit.data.evaluation import Scope, complete, uses
+from bayesaudit.data.evaluation import Scope, Use, complete, uses
+from bayesaudit.data.loans import Finite, Loan
 from bayesaudit.data.nodes import Column, Node
 from bayesaudit.data.responses import slope
 from bayesaudit.data.rows import Rows
@@ -21,37 +22,6 @@ from bayesaudit.errors import InputError
 
 if TYPE_CHECKING:
     from bayesaudit.data.design import Design
-
-LEAST_BORROWED_CELLS = 1_000_000
-
-
-@dataclass(frozen=True, eq=False)
-class Loan:
-    """A user's large array, used without a copy, and a fingerprint of each of its rows."""
-
-    matrix: Matrix
-    fingerprint: Vector
-
-    @classmethod
-    def of(cls, matrix: Matrix) -> Loan:
-        view = matrix.view()
-        view.flags.writeable = False
-        # Not by BLAS, whose threads would go on spinning and slow the pass that follows.
-        weights = 2 + np.sin(np.arange(matrix.shape[1]))
-        with ThreadPoolExecutor(2) as pool:
-            halves = pool.map(
-                lambda half: np.einsum("ij,j", half, weights), np.array_split(view, 2)
-            )
-            return cls(view, np.concatenate(list(halves)))
-
-    def check(self) -> None:
-        """Refuse to go on if the array has changed by more than the product's rounding."""
-        change = np.abs(Loan.of(self.matrix).fingerprint - self.fingerprint).max()
-        if not change <= 1e-14 * self.matrix.shape[1] * np.abs(self.fingerprint).max():
-            raise InputError(
-                "The array was changed after it was fitted, and a large array is not copied. "
-                "Fit it again, or pass X.copy()."
-            )
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,99 +45,107 @@ class Encoded:
         return spread
 
 
+def usable(
+    design: Design, table: Table, *, response: bool = True, predictors: bool = True
+) -> Mask | None:
+    """The rows that have every value needed, or None if all do."""
+    needed: dict[Use, None] = {}
+    if response and not _plain_response(design, table):
+        needed |= design.response_uses
+    if design.weights is not None and (response or design.weights in table):
+        needed[design.weights, False] = None
+    if predictors and not _plain_predictors(design, table):
+        needed |= design.predictor_uses
+        table.require(name for name, _ in needed)
+        table.gather(tuple(name for name, as_labels in design.predictor_uses if not as_labels))
+    return complete(table, needed)
+
+
+def _plain_predictors(design: Design, table: Table) -> Finite | None:
+    return table.finite(design.variables) if design.is_plain else None
+
+
+def _plain_response(design: Design, table: Table) -> Finite | None:
+    return table.finite(design.responses) if design.kind == "values" else None
+
+
 def encode(design: Design, table: Table, *, response: bool, keep_missing: bool = False) -> Encoded:
     """See `Design.encode`."""
-    is_weighted = design.weights is not None and (response or design.weights in table)
-    needed = dict(design.response_uses) if response else {}
-    if design.weights is not None and is_weighted:
-        needed[design.weights, False] = None
-    table.require([*(name for name, _ in needed), *design.variables])
-    # An array that is the design as it stands is checked whole, not column by column.
-    whole = _finite_array(table, design.variables) if design.is_plain else None
-    if whole is None and not keep_missing:
-        needed |= design.predictor_uses
-    if design.kind == "values" and response and design.is_untransformed:
-        observed = _finite_array(table, design.responses)
-        if observed is not None and not is_weighted:
-            rows = Rows(np.empty((len(table), 0)), observed[0], table.index)
-            return Encoded(rows, table.index, np.ones(len(table), dtype=bool), observed[1])
-    kept = complete(table, needed)
+    kept = usable(design, table, response=response, predictors=not keep_missing)
     scope = Scope(table, kept, design.state)
-    if whole is None:
-        predictors, loan = _predictors(design, scope, keep_missing), None
-    else:
-        predictors, loan = whole if kept is None else (whole[0][kept], None)
+    predictors, loan = _plain_predictors(design, table) or (None, None)
+    predictors = (
+        _predictors(design, scope, keep_missing) if predictors is None else scope.keep(predictors)
+    )
+    observed = None
+    if response and (plain := _plain_response(design, table)):
+        observed, loan = scope.keep(plain[0]), plain[1]
+    elif response:
+        observed = _response(design, scope)
+    is_weighted = response or design.weights in table
     rows = Rows(
         predictors,
-        _response(design, scope) if response else None,
+        observed,
         scope.index,
         _weights(scope, design.weights) if design.weights and is_weighted else None,
         _log_jacobian(design, scope) if response else None,
     )
-    return Encoded(rows, table.index, np.ones(len(table), bool) if kept is None else kept, loan)
-
-
-def _finite_array(table: Table, names: Sequence[str]) -> tuple[Matrix, Loan | None] | None:
-    matrix = table.matrix
-    if matrix is None or list(names) != table.names[: matrix.shape[1]]:
-        return None
-    is_ready = matrix.dtype == np.float64 and matrix.itemsize in matrix.strides
-    if matrix.size < LEAST_BORROWED_CELLS or not is_ready:
-        return (matrix.astype(np.float64), None) if np.isfinite(matrix).all() else None
-    loan = Loan.of(matrix)
-    return (loan.matrix, loan) if np.isfinite(loan.fingerprint).all() else None
+    if kept is None:
+        return Encoded(rows, table.index, np.ones(len(table), bool), loan)
+    return Encoded(rows, table.index, kept)
 
 
 def _predictors(design: Design, scope: Scope, keep_missing: bool) -> Matrix:
-    matrix = np.empty((len(scope.index), len(design.columns)), order="F")
+    columns = np.empty((len(design.columns), len(scope.index)))
+    if design.is_plain:
+        for target, name in zip(columns, design.variables, strict=True):
+            scope.table.missing(name, as_labels=False)  # Refuses infinity.
+            target[:] = scope.keep(scope.table.numbers(name))
+        return columns.T
     start = 0
-    for term in design.products:
-        out = matrix[:, start : start + len(term)]
-        start += len(term)
+    for block in chain.from_iterable(design.blocks):
+        out = columns[start : start + coding.width(block)]
+        start += len(out)
         present = None
         if keep_missing:
-            nodes = {piece.factor.node for product in term for piece in product}
-            present = complete(scope.table, uses(nodes, design.levels))
+            present = complete(scope.table, uses((each.node for each in block), design.levels))
         if present is None:
-            _fill(out, term, scope)
+            _fill(out, block, scope)
             continue
-        inner = Scope(
-            scope.table, present if scope.kept is None else present & scope.kept, scope.state
-        )
-        part = np.empty((len(inner.index), len(term)), order="F")
-        _fill(part, term, inner)
+        inner = replace(scope, kept=present if scope.kept is None else present & scope.kept)
+        part = np.empty((len(out), len(inner.index)))
+        _fill(part, block, inner)
         out[:] = np.nan
-        out[present if scope.kept is None else present[scope.kept]] = part
-    # A category with one level has no column, but another value must still be refused.
-    for factor in design.factors.values():
-        if factor.levels is not None and len(factor.levels) == 1 and not keep_missing:
-            scope.codes(factor.node, factor.levels)
-    return matrix
+        out[:, scope.keep(present)] = part
+    return columns.T
 
 
-def _fill(out: Matrix, term: Sequence[Product], scope: Scope) -> None:
-    values: dict[Factor, Array] = {}
+def _fill(out: Matrix, block: Block, scope: Scope) -> None:
+    """Write a block's columns as the rows of ``out``."""
+    first, *others = (_values(factor, reduced, scope) for factor, reduced in block.items())
+    if not others:
+        out[:] = first
+        return
+    grid = out.reshape(*coding.shape(block), out.shape[1])
+    grid[:] = first
+    with np.errstate(all="ignore"):
+        for depth, values in enumerate(others, 1):
+            grid *= np.expand_dims(np.atleast_2d(values), tuple(range(1, 1 + depth)))
+    nodes = tuple(factor.node for factor in block)
+    scope.checked(out, Node(":".join(node.text for node in nodes), nodes))
 
-    def column(piece: Piece) -> Any:
-        factor = piece.factor
-        if factor not in values:
-            node, levels = factor.node, factor.levels
-            values[factor] = scope.numbers(node) if levels is None else scope.codes(node, levels)
-        if factor.levels is None:
-            return values[factor] if factor.suffixes is None else values[factor][piece.position]
-        is_level = values[factor] == piece.position
-        if piece.reduced and factor.sums_to_zero:
-            return is_level.astype(float) - (values[factor] == factor.baseline)
-        return is_level
 
-    for target, product in zip(out.T, term, strict=True):
-        target[:] = column(product[0])
-        if len(product) > 1:
-            with np.errstate(all="ignore"):
-                for piece in product[1:]:
-                    target *= column(piece)
-            name = ":".join(piece.name for piece in product)
-            scope.checked(target, Node(name, tuple(piece.factor.node for piece in product)))
+def _values(factor: Factor, reduced: bool, scope: Scope) -> Array:
+    """Shape (columns, n), or (n,) for a factor that has just the one."""
+    if factor.levels is None:
+        values = scope.numbers(factor.node)
+        return values[factor.positions(reduced)] if reduced else values
+    # Narrow codes compare several times faster, and `MOST_LEVELS` fits them.
+    codes = scope.codes(factor.node, factor.levels).astype(np.int16)
+    is_level = codes == np.array(factor.positions(reduced), dtype=np.int16)[:, None]
+    if reduced and factor.sums_to_zero:
+        return is_level.view(np.int8) - (codes == factor.baseline)
+    return is_level
 
 
 def _response(design: Design, scope: Scope) -> Matrix:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -50,16 +49,18 @@ class Scope:
     table: Table
     kept: Mask | None
     state: Mapping[str, State]
-    _learned: dict[str, Array] = field(default_factory=dict)
+    _learned: dict[str, Array] = field(default_factory=dict, init=False)
 
-    @cached_property
-    def index(self) -> pd.Index:
-        return self.table.index if self.kept is None else self.table.index[self.kept]
+    def __post_init__(self) -> None:
+        self.index: pd.Index = (
+            self.table.index if self.kept is None else self.table.index[self.kept]
+        )
 
     def row_name(self, position: int) -> str:
         return self.table.row_name(position, self.kept)
 
-    def _keep(self, values: Array) -> Array:
+    def keep(self, values: Array) -> Array:
+        """These rows of something that has a value for each of the table's."""
         return values if self.kept is None else values[self.kept]
 
     def numbers(self, node: Node, *, finite: bool = True) -> Any:
@@ -69,7 +70,7 @@ class Scope:
     def _value(self, node: Node, finite: bool) -> Any:
         match node:
             case Column():
-                return self._keep(self.table.numbers(node.text))
+                return self.keep(self.table.numbers(node.text))
             case Constant():
                 return node.value
             case Match():
@@ -101,7 +102,7 @@ class Scope:
             return values
         row = int(np.argmin(np.atleast_2d(is_finite).all(axis=0)))
         cells = ", ".join(
-            f"column '{name}' is {self._keep(np.asarray(self.table.column(name)))[row]}"
+            f"column '{name}' is {self.keep(np.asarray(self.table.column(name)))[row]}"
             for name in node.variables
         )
         raise InputError(
@@ -116,7 +117,7 @@ class Scope:
         if not isinstance(node, Column):
             return Labels.of(self._value(node, True))
         labels = self.table.labels(node.text)
-        return Labels(self._keep(labels.codes), labels.values, labels.is_ordered)
+        return Labels(self.keep(labels.codes), labels.values, labels.is_ordered)
 
     def codes(self, node: Node, levels: tuple[Level, ...]) -> Positions:
         """Each row's position among known levels. Any other value is refused."""
@@ -124,8 +125,8 @@ class Scope:
         known: dict[Level, int] = {str(level): code for code, level in enumerate(levels)}
         known |= {level: code for code, level in enumerate(levels)}
         found = [known.get(value, known.get(str(value), -1)) for value in labels.values]
-        codes = np.array(found, dtype=np.intp)[labels.codes]
-        for row in np.flatnonzero(codes < 0)[:1]:
+        codes = np.array(found, dtype=np.intp).take(labels.codes)
+        for row in np.flatnonzero(codes < 0)[:1] if -1 in found else ():
             raise InputError(
                 f"Column {quoted(node.variables)} has the unknown category "
                 f"'{labels.values[labels.codes[row]]}' in {self.row_name(row)}. The known "

@@ -9,7 +9,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from itertools import chain
 
 from bayesaudit.data.expressions import QUOTED, column_source, read_factor
 from bayesaudit.data.limits import (
@@ -18,7 +19,7 @@ from bayesaudit.data.limits import (
     MOST_NESTING,
     check_limit,
 )
-from bayesaudit.data.nodes import Column
+from bayesaudit.data.nodes import Column, Node
 from bayesaudit.errors import InputError
 
 type Term = tuple[str, ...]
@@ -32,22 +33,62 @@ _INTERCEPT: Terms = {frozenset(): ()}
 
 @dataclass(frozen=True)
 class Formula:
-    """The responses and terms, main effects first."""
+    """The sources of the responses and terms, main effects first, and the trees that they spell."""
 
     responses: tuple[str, ...]
     terms: tuple[Term, ...]
     has_intercept: bool
 
+    @cached_property
+    def response_nodes(self) -> tuple[Node, ...]:
+        return tuple(map(read_factor, self.responses))
+
+    @cached_property
+    def response_names(self) -> tuple[str, ...]:
+        return tuple(node.text for node in self.response_nodes)
+
+    @cached_property
+    def term_nodes(self) -> tuple[tuple[Node, ...], ...]:
+        return tuple(tuple(map(read_factor, term)) for term in self.terms)
+
+    @cached_property
+    def factors(self) -> dict[str, Node]:
+        """Those of the terms, by their text."""
+        return {node.text: node for term in self.term_nodes for node in term}
+
+    @cached_property
+    def calls(self) -> dict[str, Node]:
+        """Every node that has operands, on either side and at any depth, by its text."""
+        sources = (*self.responses, *chain.from_iterable(self.terms))
+        roots = [read_factor(source) for source in sources if source[0] != "`"]
+        return {node.text: node for root in roots for node in root.walk() if node.operands}
+
+    @cached_property
+    def is_bare(self) -> bool:
+        """Whether each term is just a column. Thousands of those need no trees."""
+        return all(len(term) == 1 and term[0][0] == "`" for term in self.terms)
+
+    @cached_property
+    def variables(self) -> tuple[str, ...]:
+        """The columns that the terms read."""
+        if self.is_bare:
+            return tuple([source[1:-1] for (source,) in self.terms])
+        nodes = self.factors.values()
+        return tuple(dict.fromkeys(name for node in nodes for name in node.variables))
+
+
+shared_formula = lru_cache(maxsize=32)(Formula)
+"""Fit after fit of one formula then shares the trees and names that are derived from it."""
+
 
 @lru_cache(maxsize=256)
-def named_factors(formula: str) -> tuple[tuple[str, ...], bool]:
-    """The sources of the factors that it spells out, and whether ``.`` asks for more."""
+def named_factors(formula: str) -> tuple[tuple[Node, ...], bool]:
+    """The factors that it spells out, and whether ``.`` asks for more."""
     tokens = list(_tokens(formula))
-    return tuple(dict.fromkeys(token for token in tokens if _is_factor(token))), "." in tokens
+    return tuple(map(read_factor, filter(_is_factor, tokens))), "." in tokens
 
 
-@lru_cache(maxsize=256)
-def parse(formula: str, available: tuple[str, ...] = ()) -> Formula:
+def parse(formula: str, available: Iterable[str] = ()) -> Formula:
     """Expand a formula. ``.`` stands for the available columns that the response does not use."""
     tokens = list(_tokens(formula))
     if tokens.count("~") != 1 or "~" in (tokens[0], tokens[-1]):
@@ -69,7 +110,7 @@ def parse(formula: str, available: tuple[str, ...] = ()) -> Formula:
     for key in left.keys() & right.keys():
         raise InputError(f"'{min(key)}' is on both sides of '{formula}'. Remove it from one.")
     terms = tuple(sorted(filter(None, right.values()), key=len))
-    return Formula(responses, terms, frozenset() in right)
+    return shared_formula(responses, terms, frozenset() in right)
 
 
 def _is_factor(token: str) -> bool:

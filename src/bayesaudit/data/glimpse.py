@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -22,17 +23,20 @@ MOST_ROWS = 2000
 class Glimpse:
     """The same rows twice."""
 
-    variables: pd.DataFrame
-    """The columns that the predictors read, indexed by position."""
+    columns: Any
+    """The columns that the predictors read, by name."""
     rows: Rows
+
+    @cached_property
+    def variables(self) -> pd.DataFrame:
+        """Those columns, indexed by position."""
+        return pd.DataFrame(self.columns, index=range(len(self.rows)))
 
     @classmethod
     def of(cls, design: Design, table: Table, encoded: Encoded) -> Glimpse:
         """Usable rows from all through the table."""
-        count = len(encoded.rows)
-        chosen = np.arange(count)
-        if count > MOST_ROWS:  # At random, as even steps could fall in with a cycle in the data.
-            chosen = np.sort(np.random.default_rng(0).choice(count, MOST_ROWS, replace=False))
-        places = np.flatnonzero(encoded.kept)[chosen]
-        columns = {name: pd.Series(table.column(name)).array[places] for name in design.variables}
-        return cls(pd.DataFrame(columns, index=range(len(places))), encoded.rows.take(chosen))
+        rows, places = encoded.rows, np.flatnonzero(encoded.kept)
+        if len(rows) > MOST_ROWS:  # At random: even steps could fall in with a cycle in the data.
+            chosen = np.sort(np.random.default_rng(0).choice(len(rows), MOST_ROWS, replace=False))
+            rows, places = rows.take(chosen), places[chosen]
+        return cls({name: table.cells(name, places) for name in design.variables}, rows)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesaudit.data.columns import FROM_FILE, Table
+from bayesaudit.data.columns import Table
 from bayesaudit.errors import InputError
 
 
@@ -42,6 +43,8 @@ def in_memory(data: Any) -> Any:
 
 
 def _frame_or_array(data: Any, unnamed: str) -> Any:
+    if type(data) is np.ndarray and data.ndim in (1, 2) and not data.dtype.names:
+        return data[:, None] if data.ndim == 1 else data
     if library_of(data) in ("polars", "pyarrow"):
         data = data.collect() if hasattr(data, "collect") else data
         data = data.read_pandas() if hasattr(data, "read_pandas") else data.to_pandas()
@@ -78,21 +81,22 @@ def _frame_or_array(data: Any, unnamed: str) -> Any:
     return array[:, None] if array.ndim == 1 else array
 
 
-def _names(part: Any, prefix: str) -> list[str]:
+@lru_cache(maxsize=32)
+def _numbered(prefix: str, count: int) -> tuple[str, ...]:
+    if prefix == "y" and count == 1:
+        return ("y",)
+    return tuple([f"{prefix}{position}" for position in range(count)])
+
+
+def _names(part: Any, prefix: str) -> tuple[str, ...]:
     if isinstance(part, pd.DataFrame):
-        return [str(name) for name in part.columns.tolist()]
-    if prefix == "y" and part.shape[1] == 1:
-        return ["y"]
-    return [f"{prefix}{position}" for position in range(part.shape[1])]
+        return tuple(map(str, part.columns.tolist()))
+    return _numbered(prefix, part.shape[1])
 
 
-def _column(part: Any, position: int) -> Any:
-    if not isinstance(part, pd.DataFrame):
-        return part[:, position]
-    return part[part.columns[position]] if part.columns.is_unique else part.iloc[:, position]
-
-
-def table_of(data: Any, expected: Sequence[str] | None = None, called: Sequence[str] = ()) -> Table:
+def table_of(
+    data: Any, expected: tuple[str, ...] | None = None, called: tuple[str, ...] = ()
+) -> Table:
     """The columns of what `in_memory` returned.
 
     A model that was fitted without column names gives the names that it knows: ``expected`` for
@@ -102,24 +106,15 @@ def table_of(data: Any, expected: Sequence[str] | None = None, called: Sequence[
     is_frame = isinstance(first, pd.DataFrame)
     names = _names(first, "x")
     if expected is not None and not (is_frame and set(expected) <= set(names)):
-        is_numbered = all(name == f"x{position}" for position, name in enumerate(expected))
-        if len(names) == len(expected) and (is_numbered or not is_frame):
-            names = list(expected)
+        if len(names) == len(expected) and (not is_frame or expected == _numbered("x", len(names))):
+            names = expected
         elif not is_frame:
             raise InputError(
                 f"The array has {len(names)} column(s) and the model was fitted on "
                 f"{len(expected)}. Pass shape (rows, {len(expected)}), also for a single row."
             )
-    responses = [] if second is None else _names(second, "y")
+    responses = () if second is None else _names(second, "y")
     if len(called) == len(responses) and set(called) != set(responses):
-        responses = list(called)
-    responses = [f"{name} (response)" if name in names else name for name in responses]
-    width = len(names)
-    return Table(
-        names + responses,
-        first.index if is_frame else pd.RangeIndex(len(first)),
-        lambda at: _column(first, at) if at < width else _column(second, at - width),
-        tuple(responses),
-        first if not is_frame and first.dtype.kind in "fiub" else None,
-        first.attrs.get(FROM_FILE) if is_frame else None,
-    )
+        responses = called
+    responses = tuple(f"{name} (response)" if name in names else name for name in responses)
+    return Table(first, names, second, responses)

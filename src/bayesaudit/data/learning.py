@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from bayesaudit.data.columns import FEW_LEVELS, Table
 from bayesaudit.data.design import Design
-from bayesaudit.data.evaluation import Scope, complete
-from bayesaudit.data.expressions import blaming, column_source, read_factor
-from bayesaudit.data.formula import Formula, named_factors, parse
+from bayesaudit.data.encoding import usable
+from bayesaudit.data.evaluation import Scope
+from bayesaudit.data.expressions import blaming, column_source
+from bayesaudit.data.formula import Formula, named_factors, parse, shared_formula
 from bayesaudit.data.limits import MOST_COLUMNS, MOST_LEVELS, check_limit
 from bayesaudit.data.nodes import Category, Column, Learned, Level, Node
 from bayesaudit.data.responses import always_rises, slope
@@ -24,8 +26,10 @@ from bayesaudit.data.sources import Wanted
 from bayesaudit.data.tally import Tally
 from bayesaudit.errors import InputError, quoted, warn
 
-type Found = dict[tuple[str, str], Any]
-"""Something with a ``merged`` method for each (topic, node's text)."""
+type Task = tuple[str, str]
+"""What to learn, and of which node: by its text, so that it can be sent to another process."""
+type Found = dict[Task, Any]
+"""For each task, something with a ``merged`` method."""
 type Pass = Callable[[Callable[[Table], Any], Callable[[Any, Any], Any]], Any]
 """Applies a function to every block of the training rows, and merges the results."""
 
@@ -35,70 +39,80 @@ def wanted_by(requests: Iterable[Request]) -> Wanted:
     names: list[str] = []
     takes_all = False
     for request in requests:
-        if request.formula is not None:
-            if not isinstance(request.formula, str):
-                raise InputError(f"The formula must be text like 'y ~ x', not {request.formula!r}.")
-            sources, has_dot = named_factors(request.formula)
-            names += [name for source in sources for name in read_factor(source).variables]
-            takes_all |= has_dot
-        else:
-            names += map(str, request.columns or ())
-            takes_all |= request.columns is None
-        if request.weights is not None:
-            names.append(request.weights)
+        nodes, has_dot = named_factors(request.formula) if request.formula else ((), False)
+        names += [name for node in nodes for name in node.variables]
+        names += request.columns or ()
+        names += [] if request.weights is None else [request.weights]
+        takes_all |= has_dot or request.is_positional
     return Wanted(tuple(dict.fromkeys(names)), takes_all)
 
 
 def outline(request: Request, table: Table) -> Design:
     """The design before it has learned anything but which factors are categorical."""
-    formula = _formula(request, table)
-    nodes = {node.text: node for term in formula.terms for node in map(read_factor, term)}
-    responses = [read_factor(source) for source in formula.responses]
-    table.require(name for node in (*responses, *nodes.values()) for name in node.variables)
-    if request.kind == "classification" and len(responses) != 1:
-        raise InputError("A classifier takes one response: a column that holds each row's class.")
-    for node in responses:
-        is_basis = isinstance(node, Learned) and node.transform.suffixes
-        if is_basis or (isinstance(node, Category) and request.kind != "classification"):
-            raise InputError(f"The response {node.text} must be one column of numbers.")
-    levels: dict[str, tuple[Level, ...]] = {
-        text: ()
-        for text, node in nodes.items()
-        if isinstance(node, Category) or (isinstance(node, Column) and table.holds_categories(text))
-    }
+    formula = _formula(request, table.names, table.responses)
+    table.require(wanted_by([request]).names)
+    levels: dict[str, tuple[Level, ...]] = {}
+    if formula.calls or (table.not_numeric and table.not_numeric.intersection(formula.variables)):
+        levels = {
+            text: ()
+            for text, node in formula.factors.items()
+            if isinstance(node, Category)
+            or (isinstance(node, Column) and table.holds_categories(text))
+        }
     return Design(
         request.kind,
         formula.responses,
         formula.terms,
         formula.has_intercept,
-        tuple(node.text for node in responses),
+        _response_columns(request, formula),
         levels=levels,
         weights=request.weights,
-        is_positional=request.formula is None and request.columns is None,
+        is_positional=request.is_positional,
     )
 
 
-def _formula(request: Request, table: Table) -> Formula:
-    free = [name for name in table.names if name != request.weights]
+@lru_cache(maxsize=32)
+def _formula(request: Request, names: tuple[str, ...], responses: tuple[str, ...]) -> Formula:
+    """What a request comes to, among columns of these names."""
+    free = [name for name in names if name != request.weights and name not in responses]
     if request.formula is not None:
-        has_dot = named_factors(request.formula)[1]
-        formula = parse(request.formula, tuple(free) if has_dot else ())
-        if has_dot:
-            table.require(wanted_by([request]).names)
-        return formula
+        return _checked(request, parse(request.formula, free))
     if request.kind == "values":
-        if table.responses:
+        if responses:
             raise InputError("This model takes one array or table, not (X, y).")
-        names = free if request.columns is None else [str(name) for name in request.columns]
-        if not names or (request.columns and len(set(names)) < len(names)):
-            raise InputError(f"The model needs one or more distinct columns, not {names}.")
-        check_limit("The number of columns", len(names), MOST_COLUMNS, "Choose fewer.")
-        return Formula(tuple(map(column_source, names)), (), True)
-    if not table.responses:
+        chosen = free if request.columns is None else list(request.columns)
+        if not chosen or (request.columns and len(set(chosen)) < len(chosen)):
+            raise InputError(f"The model needs one or more distinct columns, not {chosen}.")
+        check_limit("The number of columns", len(chosen), MOST_COLUMNS, "Choose fewer.")
+        return shared_formula(tuple(map(column_source, chosen)), (), True)
+    if not responses:
         raise InputError("Give the model a formula, such as 'y ~ x', or pass the data as (X, y).")
-    check_limit("The number of columns", len(free) - 1, MOST_COLUMNS, "Choose fewer.")
-    terms = tuple((column_source(name),) for name in free if name not in table.responses)
-    return Formula(tuple(map(column_source, table.responses)), terms, True)
+    check_limit("The number of columns", len(free), MOST_COLUMNS, "Choose fewer.")
+    terms = tuple(zip(map(column_source, free)))
+    return _checked(request, shared_formula(tuple(map(column_source, responses)), terms, True))
+
+
+def _checked(request: Request, formula: Formula) -> Formula:
+    if request.kind == "classification" and len(formula.responses) != 1:
+        raise InputError("A classifier takes one response: a column that holds each row's class.")
+    for node in formula.response_nodes:
+        is_basis = isinstance(node, Learned) and node.transform.suffixes
+        if is_basis or (isinstance(node, Category) and request.kind != "classification"):
+            raise InputError(f"The response {node.text} must be one column of numbers.")
+    return formula
+
+
+def _response_columns(request: Request, formula: Formula) -> tuple[str, ...]:
+    """A transform has a Jacobian if it reads one column that nothing else in the model does."""
+    if request.kind == "classification" or not formula.calls:
+        return formula.response_names
+    readers = Counter(name for node in formula.response_nodes for name in node.variables)
+    readers.update(formula.variables)
+    columns = []
+    for node in formula.response_nodes:
+        own = [name for name in node.variables if readers[name] == 1]
+        columns.append(own[0] if len(own) == 1 else node.text)
+    return tuple(columns)
 
 
 @dataclass(frozen=True)
@@ -160,30 +174,18 @@ class Signs:
 
 def learn(design: Design, each_block: Pass) -> Design:
     """Fill in an outline. It takes one pass for each depth of transforms within transforms."""
-    nodes = [node for term in (design.response_nodes, *design.term_nodes) for node in term]
-    transforms = {
-        part.text: part for node in nodes for part in node.walk() if isinstance(part, Learned)
-    }
-    columns = _response_columns(design)
-    doubtful = [
-        node
-        for node, column in zip(design.response_nodes, columns, strict=True)
-        if column != node.text and not always_rises(node)
-    ]
-    if columns != design.response_columns:
-        design = replace(design, response_columns=columns)
+    transforms = [node for node in design.formula.calls.values() if isinstance(node, Learned)]
     state = {}
-    for text, node in transforms.items():
+    for node in transforms:
         if not node.transform.learns:
-            with blaming(text):
-                state[text] = node.transform.state(None)
-    if state:
-        design = replace(design, state=state)
-    tasks = [
-        *(("state", node) for node in transforms.values() if node.transform.learns),
-        *_level_tasks(design),
-        *(("slope", node) for node in doubtful),
-    ]
+            with blaming(node.text):
+                state[node.text] = node.transform.state(None)
+    design = replace(design, state=state) if state else design
+    tasks = [("state", node.text) for node in transforms if node.transform.learns]
+    tasks += _level_tasks(design)
+    if not design.is_untransformed:
+        for node, column in zip(design.response_nodes, design.response_columns, strict=True):
+            tasks += [] if column == node.text or always_rises(node) else [("slope", node.text)]
     while tasks:
         ready = [task for task in tasks if _is_ready(design, *task)]
         tasks = [task for task in tasks if task not in ready]
@@ -198,40 +200,30 @@ def with_new_levels(design: Design, each_block: Pass) -> Design:
     return design if (new.levels, new.classes) == (design.levels, design.classes) else new
 
 
-def _level_tasks(design: Design) -> list[tuple[str, Node]]:
-    nodes = {node.text: node for term in design.term_nodes for node in term}
-    classes = [("classes", design.response_nodes[0])] if design.kind == "classification" else []
-    return [("levels", nodes[text]) for text in design.levels] + classes
+def _level_tasks(design: Design) -> list[Task]:
+    classes = [("classes", design.responses[0])] if design.kind == "classification" else []
+    return [("levels", text) for text in design.levels] + classes
 
 
-def _response_columns(design: Design) -> tuple[str, ...]:
-    """A transform has a Jacobian if it reads one column that nothing else in the model does."""
-    if design.kind == "classification" or all(isinstance(n, Column) for n in design.response_nodes):
-        return design.responses
-    readers = Counter(name for node in design.response_nodes for name in node.variables)
-    readers.update(design.variables)
-    columns = []
-    for node in design.response_nodes:
-        own = [name for name in node.variables if readers[name] == 1]
-        columns.append(own[0] if len(own) == 1 else node.text)
-    return tuple(columns)
+def _node(design: Design, topic: str, text: str) -> Node:
+    if topic == "classes":
+        return design.response_nodes[0]
+    return (design.formula.factors if topic == "levels" else design.formula.calls)[text]
 
 
-def _is_ready(design: Design, topic: str, node: Node) -> bool:
+def _is_ready(design: Design, topic: str, text: str) -> bool:
+    node = _node(design, topic, text)
     parts = (node.operands[0] if topic == "state" else node).walk()
     return all(part.text in design.state for part in parts if isinstance(part, Learned))
 
 
-def _survey(design: Design, tasks: Sequence[tuple[str, str]], table: Table) -> Found:
-    """Tasks name their nodes by text, so that they can be sent to another process."""
-    scope = Scope(table, complete(table, design.training_uses), design.state)
+def _survey(design: Design, tasks: list[Task], table: Table) -> Found:
+    scope = Scope(table, usable(design, table), design.state)
     if not len(scope.index):
         return {}
-    factors = [node for term in (design.response_nodes, *design.term_nodes) for node in term]
-    nodes = {part.text: part for node in factors for part in node.walk()}
     found: Found = {}
     for topic, text in tasks:
-        node = nodes[text]
+        node = _node(design, topic, text)
         if topic == "state":
             assert isinstance(node, Learned)
             found[topic, text] = node.transform.sketch(scope.numbers(node.operands[0]))
@@ -242,7 +234,7 @@ def _survey(design: Design, tasks: Sequence[tuple[str, str]], table: Table) -> F
             found[topic, text] = Signs(frozenset(signs.tolist()))
         else:
             labels = scope.labels(node)
-            levels = frozenset(labels.values[at] for at in np.flatnonzero(labels.counts()))
+            levels = frozenset(compress(labels.values, labels.counts().tolist()))
             is_typed = table.spelt_missing is not None and isinstance(node, Column)
             declared = labels.values if labels.is_ordered else ()
             found[topic, text] = Seen(text, levels, declared, is_typed)
@@ -255,15 +247,14 @@ def _merge(first: Found, second: Found) -> Found:
     return {key: first[key].merged(second[key]) for key in first}
 
 
-def _settled(design: Design, tasks: list[tuple[str, Node]], each_block: Pass) -> Design:
-    keys = [(topic, node.text) for topic, node in tasks]
-    found = each_block(partial(_survey, design, keys), _merge)
+def _settled(design: Design, tasks: list[Task], each_block: Pass) -> Design:
+    found = each_block(partial(_survey, design, tasks), _merge)
     if not found:
         raise each_block(partial(Tally.of, design, used=0), Tally.merged).refusal(design)
     state, levels, classes = dict(design.state), dict(design.levels), design.classes
     columns = list(design.response_columns)
-    for topic, node in tasks:
-        result = found[topic, node.text]
+    for (topic, text), result in found.items():
+        node = _node(design, topic, text)
         declared = node.levels if isinstance(node, Category) else None
         if topic == "state":
             assert isinstance(node, Learned)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 from bayesaudit.data.functions import Function
 from bayesaudit.data.transforms import Transform
@@ -24,7 +25,7 @@ class Node:
             yield from operand.walk()
         yield self
 
-    @property
+    @cached_property
     def variables(self) -> tuple[str, ...]:
         """The columns that it reads."""
         return tuple(dict.fromkeys(node.text for node in self.walk() if isinstance(node, Column)))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from bayesaudit.data.arrays import Mask, Matrix, Positions, Vector
+from bayesaudit.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,6 +27,19 @@ class Request:
     formula: str | None = None
     columns: tuple[str, ...] | None = None
     weights: str | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.formula, str | None):
+            raise InputError(f"The formula must be text like 'y ~ x', not {self.formula!r}.")
+        if not isinstance(self.weights, str | None):
+            raise InputError("weights must be the name of a column. Add them to the data as one.")
+        if self.columns is not None:
+            object.__setattr__(self, "columns", tuple(map(str, self.columns)))
+
+    @property
+    def is_positional(self) -> bool:
+        """Whether it names no columns, so that an array's columns are taken in order."""
+        return self.formula is None and self.columns is None
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayesaudit.data.arrays import Mask, Positions
-from bayesaudit.data.evaluation import complete
+from bayesaudit.data.encoding import usable
 from bayesaudit.data.inputs import table_of
 from bayesaudit.data.learning import outline, wanted_by
 from bayesaudit.data.opening import source_of, whole
@@ -44,11 +44,5 @@ def take(data: Any, positions: Positions | Mask | slice) -> Any:
 def complete_rows(data: Any, request: Request) -> Mask:
     """Which rows have every value that a model reads."""
     table = table_of(load(data, [request]))
-    if table.matrix is not None and np.isfinite(table.matrix.sum()):
-        # One pass over an array is far quicker than one for each of its columns.
-        known = set(table.names) - set(table.responses)
-    else:
-        known = set()
-    needed = [use for use in outline(request, table).training_uses if use[0] not in known]
-    kept = complete(table, needed)
+    kept = usable(outline(request, table), table)
     return np.ones(len(table), dtype=bool) if kept is None else kept

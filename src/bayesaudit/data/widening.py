@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
 from bayesaudit.data.arrays import Matrix
-from bayesaudit.data.coding import Piece, Product
+from bayesaudit.data.coding import Block, Factor, combinations
 from bayesaudit.data.design import Design
 
 type Monomial = frozenset[tuple[str, int]]
 """A product of columns of the old factors, none of them a baseline."""
+type Sum = list[tuple[Monomial, int]]
 
 
 def widening(old: Design, new: Design) -> Matrix:
@@ -28,11 +30,12 @@ def widening(old: Design, new: Design) -> Matrix:
     basis: dict[Monomial, int] = {}
     entries = []
     for design in (old, new):
-        columns = [()] * old.has_intercept + [each for term in design.products for each in term]
+        blocks = [{}] * old.has_intercept + [block for term in design.blocks for block in term]
+        columns = [column for block in blocks for column in _expanded(block, old)]
         triples = [
             (basis.setdefault(monomial, len(basis)), position, weight)
-            for position, product in enumerate(columns)
-            for monomial, weight in _expanded(product, old)
+            for position, column in enumerate(columns)
+            for monomial, weight in column
         ]
         rows, positions, weights = np.array(triples, dtype=int).reshape(-1, 3).T
         entries.append(coo_array((weights * 1.0, (rows, positions)), (len(basis), len(columns))))
@@ -42,32 +45,28 @@ def widening(old: Design, new: Design) -> Matrix:
     return result
 
 
-def _expanded(product: Product, old: Design) -> list[tuple[Monomial, int]]:
-    return [
-        (frozenset(part for part, _ in choice if part), math.prod(weight for _, weight in choice))
-        for choice in itertools.product(*(_on_old_rows(piece, old) for piece in product))
-    ]
-
-
-def _on_old_rows(piece: Piece, old: Design) -> list[tuple[tuple[str, int] | None, int]]:
-    """A piece as a weighted sum of the old factor's columns and the constant, which is None."""
-    factor, before = piece.factor, old.factors[piece.factor.node.text]
-    signed = [(piece.position, 1)]
-    if piece.reduced and factor.sums_to_zero and factor.baseline is not None:
-        signed.append((factor.baseline, -1))
-    if factor.levels is not None and before.levels is not None:
-        known = before.positions
-        signed = [
-            (known[factor.levels[at]], sign) for at, sign in signed if factor.levels[at] in known
+def _expanded(block: Block, old: Design) -> Iterator[Sum]:
+    """Each of a block's columns, multiplied out."""
+    for sums in combinations([list(_on_old_rows(*coded, old)) for coded in block.items()]):
+        yield [
+            (frozenset().union(*(part for part, _ in choice)), math.prod(by for _, by in choice))
+            for choice in itertools.product(*sums)
         ]
-    parts: list[tuple[tuple[str, int] | None, int]] = []
-    for position, sign in signed:
-        if position == before.baseline:
-            others = before.pieces(reduced=True)
-            parts += [
-                (None, sign),
-                *(((factor.node.text, each.position), -sign) for each in others),
-            ]
-        else:
-            parts.append(((factor.node.text, position), sign))
-    return parts
+
+
+def _on_old_rows(factor: Factor, reduced: bool, old: Design) -> Iterator[Sum]:
+    """Each of a factor's columns, in terms of the old factor's columns and the constant."""
+    text = factor.node.text
+    before = old.factors[text]
+    sums: dict[int | None, Sum] = {
+        at: [(frozenset({(text, at)}), 1)] for at in before.positions(reduced=True)
+    }
+    if before.baseline is not None:
+        others = [(part, -1) for [(part, _)] in sums.values()]
+        sums[before.baseline] = [(frozenset(), 1), *others]
+    if factor.levels is not None:
+        known = {level: sums[at] for at, level in enumerate(before.levels or ())}
+        sums = {at: known.get(level, []) for at, level in enumerate(factor.levels)}
+    subtracted = sums[factor.baseline] if reduced and factor.sums_to_zero else []
+    for at in factor.positions(reduced):
+        yield sums[at] + [(part, -weight) for part, weight in subtracted]
