@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesaudit.data.arrays import Array, Matrix, Vector
+from bayesaudit.inference.roots import mirrored
 from bayesaudit.models.bridging import optimal_bridge
 from bayesaudit.models.logspace import LOG_2PI
 from bayesaudit.models.solution import Evidence
@@ -83,7 +84,7 @@ class _Warp:
     def log_ratios(self, target: Target, white: Matrix) -> Vector:
         """ln(mirrored, whitened target / standard normal) at each row."""
         offsets = (white * self.lengths) @ self.axes.T * self.scale
-        sides = target.log_density(np.vstack([self.mean + offsets, self.mean - offsets]))
+        sides = target.log_density(mirrored(self.mean, offsets))
         sides = np.where(np.isfinite(sides), sides, -np.inf).reshape(2, -1)
         log_volume = np.log(self.scale).sum() + np.log(self.lengths).sum()
         log_normal = -0.5 * (np.square(white).sum(axis=1) + white.shape[1] * LOG_2PI)

@@ -6,29 +6,27 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesaudit.data.arrays import Array, Matrix, Vector
-from bayesaudit.errors import check_count
 from bayesaudit.inference.roots import coloured, log_determinant
 from bayesaudit.models.logspace import LOG_2PI
-from bayesaudit.models.problem import Problem
-from bayesaudit.models.sampled import SampledPosterior
-from bayesaudit.models.solution import Evidence, Finding, Solution
+from bayesaudit.models.solution import Evidence
 from bayesaudit.models.target import Target
 
 DRAWS = 4000
+_FIRST_DRAWS = 500
+_FLAT = 0.1
+"""Log ratios with a smaller sd fix the weighted moments to 0.005 sd from the first draws alone."""
 
 
 def matched_normals(rng: np.random.Generator, pairs: int, size: int) -> Matrix:
-    """2·pairs standard normal rows whose sample mean is exactly 0 and covariance exactly I.
+    """Standard normal rows that, with their mirror images, have exactly I for their covariance.
 
     Averages of quadratics over them have no Monte Carlo error. With too few rows for that, only
     each column's variance is matched.
     """
     half = rng.standard_normal((pairs, size))
     if pairs > size + 10:
-        half = half @ np.linalg.inv(np.linalg.cholesky(half.T @ half / pairs, upper=True))
-    else:
-        half /= np.sqrt((half**2).mean(axis=0))
-    return np.vstack([half, -half])
+        return half @ np.linalg.inv(np.linalg.cholesky(half.T @ half / pairs, upper=True))
+    return half / np.sqrt((half**2).mean(axis=0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,53 +43,33 @@ class Gaussian:
         """ln of the normaliser, (2π)^(d/2)·|root|."""
         return float(log_determinant(self.root) + len(self.mean) * LOG_2PI / 2)
 
-    @functools.cached_property
-    def _weighted_draws(self) -> tuple[Matrix, Vector]:
-        normals = np.random.default_rng(self.seed).standard_normal((DRAWS, len(self.mean)))
-        points = self.mean + coloured(normals, self.root)
-        log_q = -0.5 * (normals**2).sum(axis=1) - self.log_volume
-        return points, np.nan_to_num(
-            self.target.log_density(points), nan=-np.inf, neginf=-np.inf
-        ) - log_q
+    def normals(self, count: int) -> Matrix:
+        """The ε of its first ``count`` independent draws."""
+        return np.random.default_rng(self.seed).standard_normal((count, len(self.mean)))
 
+    def weighed(self, first: int = DRAWS) -> tuple[Matrix, Vector]:
+        """Independent draws, and ln p − ln q at each: only the ``first`` if that is flat there."""
+        normals = self.normals(DRAWS)
+        points = self.mean + coloured(normals, self.root)
+        ratios = 0.5 * np.einsum("ij,ij->i", normals, normals) + self.log_volume
+        with np.errstate(invalid="ignore", over="ignore"):
+            ratios[:first] += self.target.log_density(points[:first])
+            if first == DRAWS or ratios[:first].std() < _FLAT:
+                points, ratios = points[:first], ratios[:first]
+            else:
+                ratios[first:] += self.target.log_density(points[first:])
+        return points, np.nan_to_num(ratios, nan=-np.inf, neginf=-np.inf)
+
+    @functools.cached_property
     def importance(self) -> tuple[Matrix, Vector]:
-        """Independent draws, and ln p − ln q at each."""
-        return self._weighted_draws
+        """`weighed`. A log-concave density can hide no mass beyond draws where it matches."""
+        return self.weighed(_FIRST_DRAWS if self.target.is_log_concave else DRAWS)
 
     def elbo(self) -> Evidence:
         """The lower bound, from draws that the optimiser has not seen."""
-        log_ratios = self.importance()[1]
+        log_ratios = self.importance[1]
         if not np.isfinite(log_ratios).all():
             failure = "the approximation puts mass where the model has none."
             return Evidence(-np.inf, np.nan, "ELBO, a lower bound", True, failure)
         error = log_ratios.std(ddof=1) / np.sqrt(len(log_ratios))
         return Evidence(float(log_ratios.mean()), float(error), "ELBO, a lower bound", True)
-
-    def solution(
-        self,
-        problem: Problem,
-        rng: np.random.Generator,
-        *,
-        evidence: Evidence | None,
-        finding: Finding,
-        path: Vector,
-        draws: int,
-        resample: bool,
-    ) -> Solution:
-        """Draws of the model's parameters, with the ELBO where no other evidence is given."""
-        check_count("draws", draws, least=10)
-        normals = rng.permutation(matched_normals(rng, -(-draws // 2), len(self.mean)))[:draws]
-        with np.errstate(over="ignore", invalid="ignore"):
-            values = self.target.constrain(self.mean + coloured(normals, self.root))
-        solution = Solution(
-            SampledPosterior(problem, values),
-            evidence or self.elbo,
-            (finding,),
-            objective_path=path,
-            importance=self.importance,
-        )
-        if not resample:
-            return solution
-        from bayesaudit.inference.importance import resampled
-
-        return resampled(problem, solution, rng)

@@ -4,21 +4,24 @@ Importance weights show how far it is from the posterior where it has draws (Yao
 They can't see a direction in which it is far too narrow, so its gradients are read for that.
 """
 
-import dataclasses
+import functools
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.inference.gaussian import Gaussian, matched_normals
 from bayesaudit.inference.optimise import MOST_DIMENSIONS
 from bayesaudit.inference.pareto import reliable_k, smoothed_weights
+from bayesaudit.inference.roots import coloured, mirrored, pulled_back
 from bayesaudit.inference.verdicts import (
     ESS_LIMITS,
     MONTE_CARLO_ALLOWANCE,
     mean_verdict,
     sd_verdict,
 )
-from bayesaudit.models.layout import count_draws
+from bayesaudit.models.layout import Draws
 from bayesaudit.models.logspace import log_sum_exp
 from bayesaudit.models.problem import Problem
 from bayesaudit.models.sampled import SampledPosterior
@@ -31,20 +34,43 @@ _MOST_SLACK = 0.05
 _REMEDY = "Use method='nuts'."
 
 
-def importance_findings(problem: Problem, solution: Solution) -> tuple[Finding, ...]:
+def approximated(
+    problem: Problem,
+    gaussian: Gaussian,
+    rng: np.random.Generator,
+    *,
+    evidence: Evidence | Callable[[], Evidence],
+    finding: Finding,
+    path: Vector,
+    draws: int,
+    resample: bool,
+) -> Solution:
+    """The Gaussian as draws of the model's parameters, which ``resample`` mends by their weights."""
+    if resample:
+        values, evidence, findings = _resampled(problem, gaussian, draws, rng)
+        posterior = SampledPosterior(problem, values)
+        return Solution(posterior, evidence, (finding, *findings), objective_path=path)
+    normals = matched_normals(rng, -(-draws // 2), len(gaussian.mean))
+    points = mirrored(gaussian.mean, coloured(normals, gaussian.root))
+    with np.errstate(over="ignore", invalid="ignore"):
+        values = gaussian.target.constrain(points[rng.permutation(len(points))[:draws]])
+    check = functools.partial(_findings, problem, gaussian)
+    posterior = SampledPosterior(problem, values)
+    return Solution(posterior, evidence, (finding,), objective_path=path, importance=check)
+
+
+def _findings(problem: Problem, gaussian: Gaussian) -> tuple[Finding, ...]:
     """What Pareto k̂, the weighted moments and the curvature say of an approximation."""
-    assert solution.importance is not None
-    points, log_ratios = solution.importance()
+    points, log_ratios = gaussian.importance
     weights, k = smoothed_weights(log_ratios)
-    target = problem.target()
-    values = _parameters(problem, target, points)
+    values = _parameters(problem, gaussian.target, points)
     own = _moments(values)
     slack = min(MONTE_CARLO_ALLOWANCE * np.linalg.norm(weights - 1 / len(weights)), _MOST_SLACK)
     weighted = _gaps(problem, own, _moments(values, weights), float(slack), "importance weighting")
     tail = _tail_findings(weights, k)
     if overall_verdict(tail) == "reject":
         weighted = ()  # A handful of draws hold all the weight, so these moments mean nothing.
-    curved = _curvature_findings(problem, target, points, own)
+    curved = _curvature_findings(problem, gaussian, len(points), own)
     doubts = (
         *tail,
         *max(weighted, curved, key=lambda found: VERDICTS.index(overall_verdict(found))),
@@ -56,38 +82,31 @@ def importance_findings(problem: Problem, solution: Solution) -> tuple[Finding, 
     return doubts or (Finding("trust", passed),)
 
 
-def resampled(problem: Problem, solution: Solution, rng: np.random.Generator) -> Solution:
+def _resampled(
+    problem: Problem, gaussian: Gaussian, count: int, rng: np.random.Generator
+) -> tuple[Draws, Evidence, tuple[Finding, ...]]:
     """The approximation's draws, resampled by their smoothed weights, and judged afresh."""
-    assert solution.importance is not None
-    assert isinstance(solution.posterior, SampledPosterior)
-    points, log_ratios = solution.importance()
+    points, log_ratios = gaussian.weighed()
     weights, k = smoothed_weights(log_ratios)
-    target = problem.target()
-    draws = target.constrain(
-        points[systematic(weights, count_draws(solution.posterior.draws), rng)]
-    )
+    draws = gaussian.target.constrain(points[systematic(weights, count, rng)])
     effective = 1 / float(weights @ weights)
     doubts = _tail_findings(weights, k)
     if effective < ESS_LIMITS[0]:
         reason = f"Resampling left only {effective:.0f} effective draws. {_REMEDY}"
         doubts += (Finding("reject" if effective < ESS_LIMITS[1] else "caution", reason),)
     evidence = Evidence(
-        float(log_sum_exp(log_ratios[None])[0]) - math.log(len(weights)),
+        float(log_sum_exp(log_ratios)) - math.log(len(weights)),
         math.sqrt(max(1 / effective - 1 / len(weights), 0.0)),
         "importance sampling",
         failure="the importance weights are too uneven." if doubts else None,
     )
     # Resampling mends a Gaussian's small errors, so only a gross one still counts against it.
-    gross = _curvature_findings(problem, target, points, _moments(problem.layout.flatten(draws)))
+    gross = _curvature_findings(
+        problem, gaussian, len(points), _moments(problem.layout.flatten(draws))
+    )
     doubts += tuple(finding for finding in gross if finding.verdict == "reject")
     passed = f"Resampling left {effective:,.0f} effective draws, with Pareto k̂ {k:.2f}."
-    return dataclasses.replace(
-        solution,
-        posterior=SampledPosterior(problem, draws),
-        evidence=evidence,
-        findings=solution.findings + (doubts or (Finding("trust", passed),)),
-        importance=None,
-    )
+    return draws, evidence, doubts or (Finding("trust", passed),)
 
 
 def systematic(weights: Vector, size: int, rng: np.random.Generator) -> np.ndarray:
@@ -109,32 +128,33 @@ def _tail_findings(weights: Vector, k: float) -> tuple[Finding, ...]:
 
 
 def _curvature_findings(
-    problem: Problem, target: Target, points: Matrix, own: Matrix
+    problem: Problem, gaussian: Gaussian, count: int, own: Matrix
 ) -> tuple[Finding, ...]:
-    """Hold ``own`` against the Gaussian whose gradients best match the target's at the points."""
-    size = points.shape[1]
-    if size > MOST_DIMENSIONS:
+    """Hold ``own``, of ``count`` draws, against the Gaussian that best matches the gradients."""
+    target, mean, root = gaussian.target, gaussian.mean, gaussian.root
+    if (size := len(mean)) > MOST_DIMENSIONS:
         return (Finding("caution", f"{size:,} parameters are too many to check. {_REMEDY}"),)
-    mean, scale = points.mean(axis=0), points.std(axis=0)
+    # Mirrored pairs keep the gradient's even part, which skew makes, out of its slope.
+    pairs = max(250, 3 * size)
+    normals = gaussian.normals(max(count, pairs))
     with np.errstate(all="ignore"):
+        values, gradients = target.evaluate(mirrored(mean, coloured(normals[:pairs], root)))
+        usable = np.isfinite(values + gradients.sum(axis=1)).reshape(2, -1).all(axis=0)
+        probes, (ahead, behind) = normals[:pairs][usable], np.split(gradients, 2)
         try:
-            root = np.linalg.qr((points - mean) / scale, mode="r") * scale / math.sqrt(len(points))
-            white = np.linalg.solve(root.T, (points - mean).T).T
-            # Mirrored pairs keep the gradient's even part, which skew makes, out of its slope.
-            probes = white[: max(250, 3 * size)]
-            probes = np.vstack([probes, -probes])
-            values, gradients = target.evaluate(mean + probes @ root)
-            usable = np.isfinite(values) & np.isfinite(gradients).all(axis=1)
-            inputs = np.column_stack([np.ones(len(probes)), probes])[usable]
-            line = np.linalg.solve(inputs.T @ inputs, inputs.T @ (gradients[usable] @ root.T))
-            precisions, axes = np.linalg.eigh(-(line[1:] + line[1:].T) / 2)
+            slopes = np.linalg.solve(probes.T @ probes, probes.T @ (behind - ahead)[usable] / 2)
+            curvature = pulled_back(slopes, root)
+            precisions, axes = np.linalg.eigh((curvature + curvature.T) / 2)
         except np.linalg.LinAlgError:
             precisions = np.zeros(1)
-    if not precisions.min() > 0:
+    if not (precisions.min() > 0 and usable.sum() > size):
         reason = f"The posterior has no single peak where the approximation lies. {_REMEDY}"
         return (Finding("reject", reason),)
-    moved = ((white @ axes) / np.sqrt(precisions) + line[0] @ axes / precisions) @ axes.T
-    implied = _moments(_parameters(problem, target, mean + moved @ root))
+    pull = pulled_back((ahead + behind)[usable].mean(axis=0) / 2, root)
+    centre = mean + coloured(axes @ (pull @ axes / precisions), root)
+    # The symmetric root moves each draw least, so that the noise of both sets of moments cancels.
+    spread = coloured(axes / np.sqrt(precisions) @ axes.T, root)
+    implied = _moments(_parameters(problem, target, centre + normals[:count] @ spread))
     return _gaps(problem, own, implied, _MOST_SLACK / 2, "the posterior's curvature")
 
 
@@ -145,10 +165,12 @@ def _parameters(problem: Problem, target: Target, points: Matrix) -> Matrix:
 
 def _moments(values: Matrix, weights: Vector | None = None) -> Matrix:
     """The means above the sds."""
+    weights = np.full(len(values), 1 / len(values)) if weights is None else weights
     with np.errstate(all="ignore"):
         shifted = values - values[0]
-        mean = np.average(shifted, axis=0, weights=weights)
-        variance = np.average((shifted - mean) ** 2, axis=0, weights=weights)
+        mean = weights @ shifted
+        shifted -= mean
+        variance = weights @ np.square(shifted, out=shifted)
     return np.array([values[0] + mean, np.sqrt(variance)])
 
 

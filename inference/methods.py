@@ -52,9 +52,7 @@ def judged_alone(
         found = distance(problem, solution, exact, "the exact posterior").findings
         return with_funnel_named(problem, solution.with_findings(*found), exact.posterior)
     if solution.importance is not None:
-        from bayesaudit.inference.importance import importance_findings
-
-        return solution.with_findings(*importance_findings(problem, solution))
+        return solution.with_findings(*solution.importance())
     return problem.cross_checked(method, solution, rng)
 
 

@@ -82,7 +82,7 @@ def _approach(objective: Objective, start: Vector, root: np.ndarray) -> Vector |
         values, gradients = objective((start + coloured(white, root))[None])
         return -values[0], -pulled_back(gradients[0], root)
 
-    white, losses = minimise(loss, np.zeros(len(start)), 100, 0.01)
+    white, losses, _ = minimise(loss, np.zeros(len(start)), 100, 0.01)
     return start + coloured(white, root) if np.isfinite(losses[-1]) else None
 
 

@@ -151,27 +151,29 @@ def sample(
         return native.PySampler.from_pymc(options, 1, model, quiet, report, 100, storage)
 
     samplers: list[Any] = []
-    traces = []
+    points, statistics = np.empty((len(starts), draws, size)), []
     with _progress(len(starts), tune + draws) as reports:
+
+        def launch_up_to(count: int) -> None:
+            while len(samplers) < min(count, len(starts)):
+                samplers.append(launch(len(samplers), reports[len(samplers)]))
+
         try:
+            launch_up_to(cores)
             for chain in range(len(starts)):
-                while len(samplers) < min(chain + cores, len(starts)):
-                    samplers.append(launch(len(samplers), reports[len(samplers)]))
                 samplers[chain].wait(None)
-                traces.append(samplers[chain].take_results().get_arrow_trace())
+                trace = samplers[chain].take_results().get_arrow_trace()
+                launch_up_to(chain + 1 + cores)
+                drawn, noted = (pyarrow.record_batch(batch)[tune:] for (batch,) in trace)
+                positions = drawn["z"].flatten().to_numpy().reshape(draws, size)
+                np.add(centre, coloured(stretch(positions), root), out=points[chain])
+                statistics.append([np.array(noted[name]) for name in STATISTICS])
         finally:
-            for sampler in samplers[len(traces) :]:
+            for sampler in samplers:
                 if not sampler.is_empty(ignore_error=True):
                     sampler.abort()
-
-    batches = [[pyarrow.record_batch(batch) for (batch,) in trace] for trace in traces]
-    positions = np.stack([batch["z"].flatten().to_numpy() for batch, _ in batches])
-    positions = positions.reshape(len(starts), tune + draws, size)[:, tune:]
-    statistics = {
-        ours: np.stack([np.asarray(batch[theirs])[tune:] for _, batch in batches])
-        for theirs, ours in STATISTICS.items()
-    }
-    return centre + coloured(stretch(positions), root), statistics
+    by_name = zip(STATISTICS.values(), zip(*statistics, strict=True), strict=True)
+    return points, {name: np.stack(chains) for name, chains in by_name}
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """The mode of a log density and the curvature there, by damped Newton steps."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.errors import InputError
+from bayesaudit.inference.roots import mirrored
 from bayesaudit.models.solution import Finding
 
 type Objective = Callable[[Matrix], tuple[Vector, Matrix]]
@@ -67,18 +69,20 @@ def check_size(method: str, size: int, most: int) -> None:
 
 def minimise(
     loss: Callable[[Vector], tuple[float, Vector]], start: Vector, max_iter: int, tol: float
-) -> tuple[Vector, Vector]:
-    """L-BFGS until no slope exceeds ``tol``. Returns the last point and the loss at each step."""
+) -> tuple[Vector, Vector, float]:
+    """L-BFGS until no slope exceeds ``tol``: the last point, each step's loss, the slope left."""
+    # SciPy asks again for the first point, and the last is needed again here.
+    loss_at = functools.lru_cache(maxsize=1)(lambda key: loss(np.frombuffer(key).copy()))
+    value, gradient = loss_at(start.tobytes())
+    path, slope = [value], float(np.abs(gradient).max()) if np.isfinite(value) else np.inf
+    if not np.isfinite(value) or slope <= tol:
+        return start, np.array(path), slope
     from scipy.optimize import minimize
 
-    path = [loss(start)[0]]
-    if not np.isfinite(path[0]):
-        return start, np.array(path)
-
     def guarded(point: Vector) -> tuple[float, Vector]:
-        value, gradient = loss(point)
+        value, gradient = loss_at(point.tobytes())
         if np.isfinite(value) and np.isfinite(gradient).all():
-            return value, gradient
+            return value, gradient.copy()
         # The line search can back away from a high value, but not from infinity.
         return path[-1] + abs(path[-1]) + 1e3, np.zeros_like(point)
 
@@ -90,7 +94,7 @@ def minimise(
         callback=lambda intermediate_result: path.append(intermediate_result.fun),
         options={"maxiter": max_iter, "maxfun": 20 * max_iter, "gtol": tol, "ftol": 0.0},
     )
-    return result.x, np.array(path)
+    return result.x, np.array(path), float(np.abs(loss_at(result.x.tobytes())[1]).max())
 
 
 def climb(
@@ -146,7 +150,7 @@ def axis_scales(objective: Objective, point: Vector, scales: Vector) -> Vector:
     signs = np.random.default_rng(0).choice([-1.0, 1.0], (8, len(point)))
     for _ in range(4):
         steps = _DIFFERENCE_STEP * signs * scales
-        ahead, behind = np.split(objective(np.vstack([point + steps, point - steps]))[1], 2)
+        ahead, behind = np.split(objective(mirrored(point, steps))[1], 2)
         sizes = np.sqrt(np.square((behind - ahead) * scales / (2 * _DIFFERENCE_STEP)).mean(axis=0))
         scales = scales / np.sqrt(np.where(np.isfinite(sizes), np.maximum(sizes, 1e-2), 1.0))
     return scales
@@ -163,7 +167,7 @@ def _climb_without_hessians(objective: Objective, point: Vector, max_iter: int) 
     origin = np.zeros(len(point))
     scales = axis_scales(objective, point, scales)
     for share in (0.02, 0.08, 0.3, 0.6):
-        white, losses = minimise(loss, origin, max(int(share * max_iter), 1), _TOLERANCE)
+        white, losses, _ = minimise(loss, origin, max(int(share * max_iter), 1), _TOLERANCE)
         point = point + scales * white
         paths.append(-losses)
         scales = axis_scales(objective, point, scales)
@@ -176,7 +180,7 @@ def _climb_without_hessians(objective: Objective, point: Vector, max_iter: int) 
 def _differenced(objective: Objective, point: Vector, root: Matrix) -> Matrix:
     """Minus the Hessian along the columns of ``root``, by central differences of the gradient."""
     steps = _DIFFERENCE_STEP * root.T
-    ahead, behind = np.split(objective(np.vstack([point + steps, point - steps]))[1], 2)
+    ahead, behind = np.split(objective(mirrored(point, steps))[1], 2)
     curvature = (behind - ahead) @ root / (2 * _DIFFERENCE_STEP)
     return (curvature + curvature.T) / 2
 

@@ -26,3 +26,10 @@ def pulled_back(gradients: Array, root: Array) -> Array:
 def log_determinant(root: Array) -> float:
     """ln|W|."""
     return float(np.linalg.slogdet(root)[1] if root.ndim == 2 else np.log(root).sum())
+
+
+def mirrored(centre: Array, offsets: Array) -> Array:
+    """The rows centre + offsets, and below them centre − offsets."""
+    points = np.vstack([offsets, -offsets])
+    points += centre
+    return points

@@ -12,9 +12,10 @@ import numpy as np
 from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.errors import check_count, check_positive
 from bayesaudit.inference.gaussian import DRAWS, Gaussian, matched_normals
+from bayesaudit.inference.importance import approximated
 from bayesaudit.inference.modes import find_mode, is_bell_shaped
 from bayesaudit.inference.optimise import Mode, axis_scales, check_size, minimise
-from bayesaudit.inference.roots import coloured, log_determinant, pulled_back
+from bayesaudit.inference.roots import coloured, log_determinant, mirrored, pulled_back
 from bayesaudit.models.logspace import LOG_2PI
 from bayesaudit.models.problem import Problem, Solver
 from bayesaudit.models.seeds import draw_seed
@@ -38,7 +39,7 @@ class Family(Protocol):
         """ln|root(free)| − ln|root(0)|."""
 
     def slope(self, free: Vector, gradients: Matrix, normals: Matrix) -> Vector:
-        """The ELBO's gradient, from the target's gradients at mean + root·normals."""
+        """The ELBO's gradient, from the odd part of the target's at mean ± root·normals."""
 
 
 def engine(
@@ -56,6 +57,7 @@ def engine(
         resample: bool = False,
     ) -> Solution:
         """``tol`` bounds the ELBO's slopes, in coordinates of about one posterior sd."""
+        check_count("draws", draws, least=10)
         check_count("max_iter", max_iter)
         check_positive("tol", tol)
         target = problem.target()
@@ -74,8 +76,15 @@ def engine(
         else:
             reason = f"The ELBO was still rising after {len(path) - 1} iterations. Raise max_iter."
             finding = Finding("reject", reason)
-        return gaussian.solution(
-            problem, rng, evidence=None, finding=finding, path=path, draws=draws, resample=resample
+        return approximated(
+            problem,
+            gaussian,
+            rng,
+            evidence=gaussian.elbo,
+            finding=finding,
+            path=path,
+            draws=draws,
+            resample=resample,
         )
 
     return run
@@ -127,13 +136,13 @@ def _maximise(
 
     def loss(free: Vector) -> tuple[float, Vector]:
         mean, root = mean_and_root(free)
-        values, gradients = target.evaluate(mean + coloured(normals, root))
+        values, gradients = target.evaluate(mirrored(mean, coloured(normals, root)))
+        ahead, behind = np.split(gradients, 2)
         of_mean = pulled_back(gradients.mean(axis=0), whitening)
-        slopes = np.concatenate([of_mean, family.slope(free[size:], gradients, normals)])
+        slopes = np.concatenate([of_mean, family.slope(free[size:], (ahead - behind) / 2, normals)])
         return -values.mean() - family.log_determinant(free[size:]), -slopes
 
     start = np.zeros(size + family.size)
-    best, losses = minimise(loss, start, max_iter, tol)
+    best, losses, slope = minimise(loss, start, max_iter, tol)
     entropy = log_determinant(family.root(start[size:])) + size * (1 + LOG_2PI) / 2
-    slope = np.abs(loss(best)[1]).max() if np.isfinite(losses[-1]) else np.inf
-    return *mean_and_root(best), entropy - losses, float(slope)
+    return *mean_and_root(best), entropy - losses, slope

@@ -28,7 +28,7 @@ _ONE_SD = 0.6827
 _LARGEST_KURTOSIS = 12.0
 
 POINT_ESTIMATE = Finding(
-    "caution", "This is a point estimate: it has no uncertainty, and is judged on location alone."
+    "caution", "This is a point estimate, not a posterior, and is judged on location alone."
 )
 
 _diagnosed: weakref.WeakKeyDictionary[Posterior, ChainDiagnostics] = weakref.WeakKeyDictionary()
@@ -69,7 +69,7 @@ def chain_findings(problem: Problem, solution: Solution) -> tuple[Finding, ...]:
     if ess < ESS_LIMITS[0]:
         reason = (
             f"'{labels[scarcest]}' has only {ess:.0f} effective draws, fewer than "
-            f"{ESS_LIMITS[0]}. Raise draws."
+            f"{ESS_LIMITS[0]}.{'' if findings else ' Raise draws.'}"
         )
         findings.append(Finding("reject" if ess < ESS_LIMITS[1] else "caution", reason))
     diverging = np.asarray(solution.sample_stats.get("diverging", False))
@@ -119,15 +119,11 @@ def distance(problem: Problem, solution: Solution, reference: Solution, name: st
     noise = np.hypot(*(_monte_carlo_errors(each, by_interval) for each in (solution, reference)))
     mean_slack, sd_slack = MONTE_CARLO_ALLOWANCE * noise
 
-    labels = problem.layout.labels
-    findings = [_judge_means(labels, errors, mean_slack, name)]
+    findings = [_judge_means(problem.layout.labels, errors, mean_slack, name)]
     if isinstance(solution.posterior, PointEstimate):
         return Distance(float(errors.max()), np.nan, tuple(findings))
-    findings.append(
-        _judge_sds(
-            labels, ratios, sd_slack, name, (solution.posterior, reference.posterior), problem
-        )
-    )
+    posteriors = solution.posterior, reference.posterior
+    findings.append(_judge_sds(problem, posteriors, ratios, sd_slack, name))
     with np.errstate(divide="ignore"):
         furthest = ratios[np.argmax(np.abs(np.log(ratios)))]
     return Distance(float(errors.max()), float(furthest), tuple(findings))
@@ -170,13 +166,15 @@ def _monte_carlo_errors(solution: Solution, by_interval: Array) -> Array:
         return np.zeros((2, size))
     if (draws := count_draws(posterior.draws)) < 4:
         return np.zeros((2, size))
-    values = by_chain(posterior)
-    squares = (values - values.mean(axis=(0, 1))) ** 2
+    squares = by_chain(posterior)
+    squares -= squares.mean(axis=(0, 1))
+    squares *= squares
     diagnostics = chain_diagnostics(posterior)
     for_mean = diagnostics.ess_bulk if diagnostics else np.full(size, draws)
     for_sd = ess_mean(squares) if diagnostics else draws
     with np.errstate(divide="ignore", invalid="ignore"):
-        spread = squares.std(axis=(0, 1)) / squares.mean(axis=(0, 1))
+        mean_square = np.einsum("cdp,cdp->p", squares, squares) / draws
+        spread = np.sqrt(mean_square / squares.mean(axis=(0, 1)) ** 2 - 1)
     errors = np.nan_to_num(np.array([1 / np.sqrt(for_mean), spread / 2 / np.sqrt(for_sd)]))
     errors = np.where(by_interval, np.outer([1.5, 1.0], errors[0]), errors)
     # Very noisy draws must not excuse a large error.
@@ -194,12 +192,11 @@ def _judge_means(labels: list[str], errors: Vector, slack: Vector, name: str) ->
 
 
 def _judge_sds(
-    labels: list[str],
+    problem: Problem,
+    posteriors: tuple[Posterior, Posterior],
     ratios: Vector,
     slack: Vector,
     name: str,
-    posteriors: tuple[Posterior, Posterior],
-    problem: Problem,
 ) -> Finding:
     with np.errstate(divide="ignore"):
         logs = np.log(ratios)
@@ -211,9 +208,10 @@ def _judge_sds(
         return Finding(verdict, f"Every sd is within {np.abs(ratios - 1).max():.1%} of {name}.")
     cause = _correlation_clause(problem, *posteriors, worst) if ratios[worst] < 1 else ""
     remedy = "the exact fit" if problem.has_closed_form else "a sampler"
+    label = problem.layout.labels[worst]
     return Finding(
         verdict,
-        f"The sd of '{labels[worst]}' is {ratios[worst]:.2g} times that of {name}{cause}. "
+        f"The sd of '{label}' is {ratios[worst]:.2g} times that of {name}{cause}. "
         f"Use {remedy}{' or full-rank ADVI' if cause else ''}.",
     )
 

@@ -11,6 +11,7 @@ from statistics import NormalDist
 import numpy as np
 
 from bayesaudit.data.arrays import Array, Vector
+from bayesaudit.models.layout import over_parameters
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,38 +19,32 @@ class ChainDiagnostics:
     """One value for each parameter."""
 
     r_hat: Vector
+    """The larger of the rank-normalised and the folded split R-hat."""
     ess_bulk: Vector
+    """The effective number of draws, of the ranks."""
 
     @classmethod
     def of(cls, values: Array) -> "ChainDiagnostics":
         """Both diagnostics, from one ranking."""
-        halves = _halves(values)
-        scores = _normal_scores(halves)
-        folded = np.abs(halves - np.median(halves, axis=(1, 2), keepdims=True))
-        worst = np.fmax(_r_hat(scores), _r_hat(_normal_scores(folded)))
-        return cls(worst, _effective_size(scores))
-
-
-def r_hat(values: Array) -> Vector:
-    """The larger of the rank-normalised and the folded split R-hat."""
-    return ChainDiagnostics.of(values).r_hat
-
-
-def ess_bulk(values: Array) -> Vector:
-    """The effective number of draws, of the ranks."""
-    return _effective_size(_normal_scores(_halves(values)))
+        return cls(*over_parameters(_both, values))
 
 
 def ess_mean(values: Array) -> Vector:
     """The effective number of draws for estimating the mean."""
-    return _effective_size(_halves(values))
+    return over_parameters(lambda block: _effective_size(_halves(block)), values)
 
 
-def _halves(values: Array) -> Array:
-    """Each chain cut in two, shaped (parameters, 2·chains, draws // 2)."""
-    half = values.shape[1] // 2
-    split = np.concatenate([values[:, :half], values[:, values.shape[1] - half :]])
-    return np.ascontiguousarray(split.transpose(2, 0, 1), dtype=np.float64)
+def _both(block: Array) -> tuple[Vector, Vector]:
+    halves = _halves(block)
+    scores, median = _normal_scores(halves)
+    folded = np.abs(halves - median[:, None, None])
+    return np.fmax(_r_hat(scores), _r_hat(_normal_scores(folded)[0])), _effective_size(scores)
+
+
+def _halves(block: Array) -> Array:
+    """Each chain cut in two: (parameters, chains, draws) to (parameters, 2·chains, draws // 2)."""
+    half = block.shape[2] // 2
+    return np.concatenate([block[..., :half], block[..., block.shape[2] - half :]], axis=1)
 
 
 @functools.lru_cache(maxsize=4)
@@ -59,19 +54,23 @@ def _score_table(size: int) -> Vector:
     return np.array(list(map(NormalDist().inv_cdf, shares.tolist())))
 
 
-def _normal_scores(halves: Array) -> Array:
-    flat = halves.reshape(len(halves), -1)
-    size = flat.shape[1]
-    order = np.argsort(flat, axis=1)
-    ordered = np.take_along_axis(flat, order, axis=1)
-    opens_run = np.ones(flat.shape, dtype=bool)
-    opens_run[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
-    starts = np.flatnonzero(opens_run)
-    lengths = np.diff(starts, append=flat.size)
-    run_scores = _score_table(size)[2 * (starts % size) + lengths - 1]
-    scores = np.empty_like(flat)
-    np.put_along_axis(scores, order, np.repeat(run_scores, lengths).reshape(flat.shape), axis=1)
-    return scores.reshape(halves.shape)
+def _normal_scores(halves: Array) -> tuple[Array, Vector]:
+    """The scores of each parameter's ranks, and its median."""
+    size = halves.shape[1] * halves.shape[2]
+    order = np.argsort(halves.reshape(-1, size), axis=1)
+    order += np.arange(0, halves.size, size)[:, None]
+    ordered, table = halves.take(order), _score_table(size)
+    ranked = np.tile(table[::2], len(halves))
+    # Each run of ties shares the score of its middle rank.
+    ties_next = np.zeros(ordered.shape, dtype=bool)
+    np.equal(ordered[:, :-1], ordered[:, 1:], out=ties_next[:, :-1])
+    first, last = np.flatnonzero(np.diff(ties_next.ravel(), prepend=False)).reshape(-1, 2).T
+    is_tied = ties_next.ravel()
+    is_tied[last] = True
+    ranked[is_tied] = np.repeat(table[first % size + last % size], last - first + 1)
+    scores = np.empty(halves.size)
+    scores[order.ravel()] = ranked
+    return scores.reshape(halves.shape), (ordered[:, size // 2 - 1] + ordered[:, size // 2]) / 2
 
 
 def _r_hat(halves: Array) -> Vector:

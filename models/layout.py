@@ -1,12 +1,13 @@
 """The names and shapes of a model's parameters."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from bayesaudit.data.arrays import Array, Matrix
+from bayesaudit.models.blocks import CELLS_IN_CACHE, map_shares
 
 type Draws = Mapping[str, Array]
 """Values of the parameters by name, each shaped (draws, ...). Chains lie end to end."""
@@ -66,3 +67,19 @@ def thinned(draws: Draws, most: int) -> Draws:
     """At most ``most`` evenly spaced draws."""
     step = -(-count_draws(draws) // most)
     return {name: values[::step] for name, values in draws.items()}
+
+
+def over_parameters(work: Callable[[Array], Any], values: Array) -> Array:
+    """``work`` on a few parameters at a time, which stay in the cache, and on all cores.
+
+    Parameters lie along the last axis of ``values``, and of the results. ``work`` gets them along
+    the first, in a copy that it may overwrite.
+    """
+    parameters = np.moveaxis(values, -1, 0)
+    step = max(CELLS_IN_CACHE * len(parameters) // max(values.size, 1), 8)
+
+    def run(starts: Sequence[int]) -> Array:
+        blocks = (np.array(parameters[at : at + step], np.float64, order="C") for at in starts)
+        return np.concatenate([work(block) for block in blocks], axis=-1)
+
+    return np.concatenate(map_shares(run, range(0, max(len(parameters), 1), step)), axis=-1)

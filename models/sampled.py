@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesaudit.data.arrays import Vector
+from bayesaudit.data.arrays import Matrix, Vector
 from bayesaudit.data.rows import Rows
 from bayesaudit.models.blocks import for_each_block, row_blocks
-from bayesaudit.models.layout import Draws, count_draws
+from bayesaudit.models.layout import Draws, count_draws, over_parameters
 from bayesaudit.models.logspace import log_sum_exp
 from bayesaudit.models.predictive import Predictive
 from bayesaudit.models.problem import Problem
@@ -24,10 +24,18 @@ class SampledPosterior(Posterior):
     """How many Markov chains lie end to end in the draws; None if they are independent."""
 
     def marginals(self, interval: float) -> Marginals:
-        flat = self.problem.layout.flatten(self.draws)
-        lower, upper = np.quantile(flat, [(1 - interval) / 2, (1 + interval) / 2], axis=0)
-        shifted = flat - flat[0]
-        return Marginals(flat[0] + shifted.mean(axis=0), shifted.std(axis=0, ddof=1), lower, upper)
+        last = count_draws(self.draws) - 1
+        fractions, below = np.modf(last * (1 + np.array([-interval, interval])) / 2)
+
+        def statistics(values: Matrix) -> Matrix:
+            values.sort(axis=1)  # several times faster than np.quantile's partition
+            low, high = (values[:, np.minimum(below + up, last).astype(int)] for up in (0, 1))
+            middle = values[:, last // 2].copy()
+            values -= middle[:, None]
+            moments = [middle + values.mean(axis=1), values.std(axis=1, ddof=1)]
+            return np.vstack([*moments, (low + fractions * (high - low)).T])
+
+        return Marginals(*over_parameters(statistics, self.problem.layout.flatten(self.draws)))
 
     def sample(self, rng: np.random.Generator, size: int) -> Draws:
         held = count_draws(self.draws)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Matrix, Vector
+from bayesaudit.data.arrays import Array, Vector
 from bayesaudit.models.layout import Draws
 
 if TYPE_CHECKING:
@@ -120,8 +120,8 @@ class Solution:
     """A sampler's statistics under ArviZ's names, each shaped (chain, draw)."""
     objective_path: Vector | None = None
     """The ELBO, or whatever else was climbed, at each iteration."""
-    importance: Callable[[], tuple[Matrix, Vector]] | None = None
-    """For an approximation: its draws in the target's coordinates, and ln p − ln q at each."""
+    importance: Callable[[], tuple[Finding, ...]] | None = None
+    """For an approximation: judges it by importance weights, where nothing exact can."""
 
     def with_findings(self, *findings: Finding) -> Solution:
         """The same result, with more said of it."""

@@ -4,6 +4,7 @@ import numpy as np
 
 from bayesaudit.errors import check_count
 from bayesaudit.inference.gaussian import DRAWS, Gaussian
+from bayesaudit.inference.importance import approximated
 from bayesaudit.inference.modes import find_mode
 from bayesaudit.inference.optimise import MAX_ITERATIONS, check_size
 from bayesaudit.models.problem import Problem
@@ -22,14 +23,16 @@ def run(
     resample: bool = False,
 ) -> Solution:
     """Mode and curvature are of one and the same density, Jacobian included."""
+    check_count("draws", draws, least=10)
     check_count("max_iter", max_iter)
     target = problem.target()
     check_size("laplace", len(target.start), MOST_PARAMETERS)
     mode = find_mode(target, max_iter=max_iter, needs_hessian=True)
     gaussian = Gaussian(target, mode.point, mode.root, draw_seed(rng))
     failure = None if mode.finding.verdict == "trust" else "the optimiser found no single peak."
-    return gaussian.solution(
+    return approximated(
         problem,
+        gaussian,
         rng,
         evidence=Evidence(mode.log_density + gaussian.log_volume, 0.0, "Laplace", failure=failure),
         finding=mode.finding,

@@ -21,8 +21,12 @@ def test_diagnostics_equal_arvizs(chains, draws, correlation, decimals, seed):
     values[0, :, 2] += 1
     axes = {"chain_axis": 0, "draw_axis": 1}
 
-    assert diagnostics.r_hat(values) == pytest.approx(array_stats.rhat(values, **axes), rel=1e-3)
-    assert diagnostics.ess_bulk(values) == pytest.approx(array_stats.ess(values, **axes), rel=1e-2)
+    assert diagnostics.ChainDiagnostics.of(values).r_hat == pytest.approx(
+        array_stats.rhat(values, **axes), rel=1e-3
+    )
+    assert diagnostics.ChainDiagnostics.of(values).ess_bulk == pytest.approx(
+        array_stats.ess(values, **axes), rel=1e-2
+    )
     expected = array_stats.ess(values, method="mean", **axes)
     assert diagnostics.ess_mean(values) == pytest.approx(expected, rel=1e-2)
 
