@@ -10,9 +10,10 @@ import numpy as np
 
 from bayesaudit.data.arrays import Array
 from bayesaudit.models.blocks import CELLS_IN_CACHE, row_blocks
+from bayesaudit.models.factors import triangular_inverse
 
-# Up to here a loop over the rows takes less time than importing SciPy's solver.
-_FEW_ROWS = 200
+# Importing SciPy's functions takes longer than the whole of a small fit.
+_FEW_VALUES = 256
 
 
 def log_determinant(root: Array) -> Array:
@@ -50,27 +51,6 @@ def draw_roots(rng: np.random.Generator, df: float | Array, scale_root: Array, s
     return roots
 
 
-def triangular_inverse(root: Array) -> Array:
-    """L⁻¹ for roots shaped (..., d, d), by substitution: exactly triangular, in any units."""
-    if root.ndim == 2 and len(root) > _FEW_ROWS and root.dtype == np.float64:
-        from scipy.linalg import solve_triangular
-
-        return solve_triangular(root, np.eye(len(root)), lower=True, check_finite=False)
-    inverse = np.zeros(root.shape, dtype=np.result_type(root, float))
-    # Each row reads all the earlier ones, so a long batch goes through the cache in parts.
-    is_long = root.ndim > 2 and root.size > 4 * CELLS_IN_CACHE
-    for part in row_blocks(len(root), root[0].size) if is_long else [slice(None)]:
-        _substitute(root[part], inverse[part])
-    return inverse
-
-
-def _substitute(root: Array, inverse: Array) -> None:
-    for row in range(root.shape[-1]):
-        earlier = root[..., row : row + 1, :row] @ inverse[..., :row, :row]
-        inverse[..., row, :row] = -earlier[..., 0, :] / root[..., row, row, None]
-        inverse[..., row, row] = 1 / root[..., row, row]
-
-
 def squared_distances(deviations: Array, root: Array) -> Array:
     """xᵀ(L Lᵀ)⁻¹x for deviations shaped (..., n, d), shaped (..., n)."""
     whitened = deviations @ np.swapaxes(triangular_inverse(root), -1, -2)
@@ -87,6 +67,9 @@ def student_log_density(
 
 
 def _log_gamma(values: float | Array) -> Array:
+    values = np.asarray(values)
+    if values.size <= _FEW_VALUES and (values > 0).all():
+        return np.array([*map(math.lgamma, values.ravel().tolist())]).reshape(values.shape)
     from scipy.special import gammaln
 
     return gammaln(values)

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property, reduce
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from bayesaudit.data.arrays import Matrix, Vector
 from bayesaudit.models.blocks import CELLS_IN_CACHE, map_shares, row_blocks
+from bayesaudit.models.factors import column_norms, safe_cholesky, triangular
 
 if TYPE_CHECKING:
     from bayesaudit.data.rows import Rows
 
-# The cross-product loses its condition number times the rounding error: at most 1e-10 here.
-_SAFE_CONDITION = 1e6
-# Below this many operations Householder QR takes a millisecond or two, so there is nothing to gain.
-_SMALL_WORK = 4e6
+# Below this many operations Householder QR is as quick as the cross-product.
+_SMALL_WORK = 1e5
+_FEW_COLUMNS = 16
+_ROUNDING = 8 * np.finfo(np.float64).eps
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,15 +44,16 @@ class Summary:
         count, width = len(parts[0]), 1 + sum(part.shape[1] for part in parts)
         if not count:
             return cls(0, np.zeros(width - 1), np.zeros((1, width)))
-        origin = _typical_row(np.hstack([part[:: max(1, count // 31)] for part in parts]))
+        origin = _typical_row(np.concatenate([part[:: max(1, count // 31)] for part in parts], 1))
         shifted = _Shifted(parts, origin, weights)
-        blocks = row_blocks(count, width, max(CELLS_IN_CACHE, width * max(1024, 2 * width)))
         factor = None
         if count * width**2 > _SMALL_WORK and count > width:
             # A product gains from taller blocks than QR does.
-            taller = row_blocks(count, width, max(4 * CELLS_IN_CACHE, 2048 * width))
-            factor = safe_cholesky(np.sum(map_shares(shifted.cross_product, taller), axis=0))
+            cells = CELLS_IN_CACHE * (1 if width <= _FEW_COLUMNS else 4)
+            blocks = row_blocks(count, width, max(cells, 2048 * width))
+            factor = safe_cholesky(reduce(np.add, map_shares(shifted.cross_product, blocks)))
         if factor is None:
+            blocks = row_blocks(count, width, max(CELLS_IN_CACHE, width * max(1024, 2 * width)))
             factors = map_shares(shifted.householder, blocks)
             factor = factors[0] if len(factors) == 1 else triangular(*factors)
         return cls(count, origin, factor, 0.0 if weights is None else float(np.log(weights).sum()))
@@ -95,12 +99,12 @@ class Summary:
         """The sum of the weights: n, where there are none."""
         return float(self.factor[0, 0] ** 2)
 
-    @property
+    @cached_property
     def offset(self) -> Vector:
         """The columns' means less the origin, to full precision."""
         return self.factor[0, 1:] / self.factor[0, 0]
 
-    @property
+    @cached_property
     def mean(self) -> Vector:
         """The columns' means."""
         return self.origin + self.offset
@@ -112,48 +116,34 @@ class Summary:
 
     def of_columns(self, has_intercept: bool) -> Matrix:
         """The triangular factor of the columns: centred, if an intercept takes up their means."""
-        if has_intercept:
-            return self.centred
-        return triangular(self.factor_about(np.zeros_like(self.origin))[:, 1:])
+        return self.centred if has_intercept else self._uncentred
 
-    @property
+    def sizes(self, has_intercept: bool) -> Vector:
+        """The norms of `of_columns`. Zero for a column that holds nothing but rounding errors."""
+        return self._sizes[int(has_intercept)]
+
+    @cached_property
     def rounding(self) -> Vector:
         """The norm that rounding alone would give each centred column: below it, it is constant."""
-        return 8 * np.finfo(np.float64).eps * np.abs(self.mean) * self.factor[0, 0]
+        return np.abs(self.mean) * (_ROUNDING * self.factor[0, 0])
 
+    @cached_property
+    def _uncentred(self) -> Matrix:
+        return triangular(self.factor_about(np.zeros_like(self.origin))[:, 1:])
 
-def triangular(*stacked: Matrix) -> Matrix:
-    """The R of the QR decomposition of matrices set one above another, its diagonal positive."""
-    factor = np.linalg.qr(stacked[0] if len(stacked) == 1 else np.vstack(stacked), mode="r")
-    factor[np.diagonal(factor) < 0] *= -1
-    return factor
-
-
-def least_norm(matrix: Matrix, targets: Matrix) -> Matrix:
-    """The shortest x with matrix·x = targets, for independent rows, whatever the columns' units."""
-    order = np.argsort(-np.abs(matrix).max(axis=0))  # Householder QR wants its large rows first.
-    axes, triangle = np.linalg.qr(matrix.T[order])
-    return (axes @ np.linalg.solve(triangle.T, targets))[np.argsort(order)]
+    @cached_property
+    def _sizes(self) -> tuple[Vector, Vector]:
+        centred = column_norms(self.centred)
+        return np.hypot(centred, self.mean * self.factor[0, 0]), centred * (centred > self.rounding)
 
 
 def _typical_row(probe: Matrix) -> Vector:
     """The medians, which no outlier can drag away, rounded so that they are nobody's own values."""
     size = len(probe)
-    lower, median, upper = np.sort(probe, axis=0)[[size // 4, size // 2, 3 * size // 4]]
-    unit = np.ldexp(1.0, np.frexp(upper - lower)[1] - 4)
-    return np.where(upper > lower, np.rint(median / unit) * unit, median)
-
-
-def safe_cholesky(cross_product: Matrix) -> Matrix | None:
-    """The factor of a cross-product, or None where squaring has cost too many digits."""
-    size = np.sqrt(np.diagonal(cross_product))
-    if not (np.isfinite(size).all() and size.all()):
-        return None
-    scaled = cross_product / size / size[:, None]
-    eigenvalues = np.linalg.eigvalsh(scaled)
-    if eigenvalues[0] * _SAFE_CONDITION < eigenvalues[-1]:
-        return None
-    return np.linalg.cholesky(scaled, upper=True) * size
+    probe.sort(axis=0)
+    median, spread = probe[size // 2], probe[3 * size // 4] - probe[size // 4]
+    unit = np.ldexp(1 / 16, np.frexp(spread)[1])
+    return np.where(spread, np.rint(median / unit) * unit, median)
 
 
 @dataclass(frozen=True)
@@ -165,28 +155,24 @@ class _Shifted:
     weights: Vector | None
 
     def blocks(self, blocks: Sequence[slice]) -> Iterator[Matrix]:
-        widest = max(self.parts, key=lambda part: part.shape[1])
-        order: Literal["C", "F"] = "F" if widest.strides[0] < widest.strides[1] else "C"
-        buffer = np.empty((blocks[0].stop - blocks[0].start, len(self.origin) + 1), order=order)
-        shift = np.concatenate([[0.0], self.origin])
+        widest, width = max(self.parts, key=lambda part: part.shape[1]), len(self.origin) + 1
+        # NumPy is quickest along a long inner axis, which the rows of a few columns would not give.
+        by_column = width <= _FEW_COLUMNS or widest.strides[0] < widest.strides[1]
+        order: Literal["C", "F"] = "F" if by_column else "C"
+        buffer = np.empty((blocks[0].stop - blocks[0].start, width), order=order)
         for block in blocks:
-            rows = buffer[: block.stop - block.start]
+            rows, start = buffer[: block.stop - block.start], 0
             rows[:, 0] = 1.0
-            start = 1
             for part in self.parts:
-                columns = slice(start, start + part.shape[1])
-                np.subtract(part[block], shift[columns], out=rows[:, columns])
-                start = columns.stop
+                own = slice(start, start := start + part.shape[1])
+                np.subtract(part[block], self.origin[own], out=rows[:, 1:][:, own], order=order)
             if self.weights is not None:
                 rows *= np.sqrt(self.weights[block, None])
             yield rows
 
     def cross_product(self, blocks: Sequence[slice]) -> Matrix:
-        total = np.zeros((len(self.origin) + 1,) * 2)
         with np.errstate(over="ignore", invalid="ignore"):
-            for rows in self.blocks(blocks):
-                total += rows.T @ rows
-        return total
+            return reduce(operator.iadd, (rows.T @ rows for rows in self.blocks(blocks)))
 
     def householder(self, blocks: Sequence[slice]) -> Matrix:
         factors: list[Matrix] = []

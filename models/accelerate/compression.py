@@ -11,7 +11,8 @@ from bayesaudit.models.accelerate.forms import Form
 from bayesaudit.models.accelerate.obstacle import Obstacle
 from bayesaudit.models.accelerate.sparse_qr import Pattern, sparsest_first
 from bayesaudit.models.blocks import row_blocks
-from bayesaudit.models.summary import Summary, triangular
+from bayesaudit.models.factors import triangular
+from bayesaudit.models.summary import Summary
 
 _DENSE_SHARE = 0.25
 _FEW_SCALES = 32

@@ -17,8 +17,8 @@ from bayesaudit.data.arrays import Array, Mask, Matrix, Positions, Vector
 from bayesaudit.models import inverse_wishart as wishart
 from bayesaudit.models.blocks import CELLS_IN_CACHE, for_each_block, row_blocks
 from bayesaudit.models.classes import ClassSummaries, class_counts
+from bayesaudit.models.factors import triangular
 from bayesaudit.models.logspace import LOG_2PI
-from bayesaudit.models.summary import triangular
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,10 +13,9 @@ from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.data.rows import Rows
 from bayesaudit.errors import quoted
 from bayesaudit.models.dependence import Dependence
-from bayesaudit.models.inverse_wishart import triangular_inverse
+from bayesaudit.models.factors import least_norm, triangular, triangular_inverse
 from bayesaudit.models.sampled import PointEstimate
 from bayesaudit.models.solution import Finding, Marginals, Solution
-from bayesaudit.models.summary import least_norm, triangular
 
 if TYPE_CHECKING:
     from bayesaudit.models.linear.summarised import Summarised

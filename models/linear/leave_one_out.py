@@ -15,13 +15,14 @@ from bayesaudit.data.arrays import Mask, Matrix, Vector
 from bayesaudit.data.rows import Rows
 from bayesaudit.errors import InputError
 from bayesaudit.models.blocks import CELLS_IN_CACHE, for_each_block, row_blocks
+from bayesaudit.models.factors import triangular
 from bayesaudit.models.linear.noise_posterior import ConjugateNoise, LatticeNoise
 from bayesaudit.models.linear.spectrum import Spectrum
 from bayesaudit.models.logspace import LOG_2PI
 from bayesaudit.models.passes import summary_without
 from bayesaudit.models.scale_mixture import standard_log_density
 from bayesaudit.models.solution import LeaveOneOut
-from bayesaudit.models.summary import Summary, triangular
+from bayesaudit.models.summary import Summary
 
 if TYPE_CHECKING:
     from bayesaudit.models.linear.exact import ExactPosterior

@@ -7,8 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from bayesaudit.data.arrays import Mask, Matrix, Vector
-from bayesaudit.models.inverse_wishart import triangular_inverse
-from bayesaudit.models.summary import least_norm, safe_cholesky
+from bayesaudit.models.factors import least_norm, safe_cholesky, triangular_inverse
 
 _MANY_COLUMNS, _MOST_PIVOTS = 200, 40
 MAX_ITER = 500

@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bayesaudit.data.arrays import Matrix, Vector
-from bayesaudit.models.inverse_wishart import triangular_inverse
+from bayesaudit.models.factors import triangular, triangular_inverse
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.linear.belief import flat_intercept
 from bayesaudit.models.logspace import LOG_2PI
 from bayesaudit.models.native import kernel
-from bayesaudit.models.summary import triangular
 from bayesaudit.models.target import Target
 
 if TYPE_CHECKING:

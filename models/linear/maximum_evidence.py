@@ -10,10 +10,9 @@ import numpy as np
 from bayesaudit.data.arrays import Matrix, Positions, Vector
 from bayesaudit.errors import InputError
 from bayesaudit.models.dependence import Dependence
-from bayesaudit.models.inverse_wishart import triangular_inverse
+from bayesaudit.models.factors import triangular, triangular_inverse
 from bayesaudit.models.linear.centred import Centred
 from bayesaudit.models.linear.spectrum import singular
-from bayesaudit.models.summary import triangular
 
 MAX_ITER = 5000
 TOLERANCE = 1e-9

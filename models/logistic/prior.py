@@ -11,12 +11,12 @@ import numpy as np
 from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.models.classes import contrast_layout
 from bayesaudit.models.default_prior import default_root
-from bayesaudit.models.inverse_wishart import triangular_inverse
+from bayesaudit.models.factors import triangular, triangular_inverse
 from bayesaudit.models.logistic.newton import Penalty
 from bayesaudit.models.logspace import LOG_2PI
 from bayesaudit.models.priors.gaussian import Flat, Normal
 from bayesaudit.models.priors.penalties import Ridge
-from bayesaudit.models.summary import Summary, triangular
+from bayesaudit.models.summary import Summary
 
 if TYPE_CHECKING:
     from bayesaudit.data.design import Design

@@ -17,6 +17,7 @@ from bayesaudit.errors import InputError, quoted
 from bayesaudit.models.blocks import CELLS_IN_CACHE, for_each_block, row_blocks
 from bayesaudit.models.classes import ClassifierProblem, class_codes, contrast_layout, draw_classes
 from bayesaudit.models.dependence import Dependence
+from bayesaudit.models.factors import triangular
 from bayesaudit.models.layout import Draws, Layout, count_draws
 from bayesaudit.models.logistic import estimates
 from bayesaudit.models.logistic.likelihood import Likelihood, log_normaliser, with_reference
@@ -27,7 +28,7 @@ from bayesaudit.models.predictive import LabelPredictive
 from bayesaudit.models.priors.penalties import Ridge
 from bayesaudit.models.problem import Solver
 from bayesaudit.models.solution import Finding
-from bayesaudit.models.summary import Summary, triangular
+from bayesaudit.models.summary import Summary
 
 if TYPE_CHECKING:
     import pymc as pm

@@ -14,7 +14,8 @@ import numpy as np
 
 from bayesaudit.data.arrays import Array, Matrix
 from bayesaudit.models import inverse_wishart
-from bayesaudit.models.inverse_wishart import log_determinant, triangular_inverse
+from bayesaudit.models.factors import triangular_inverse
+from bayesaudit.models.inverse_wishart import log_determinant
 from bayesaudit.models.logspace import LOG_2PI, log_sum_exp
 from bayesaudit.models.mixture.components import Components, Terms
 from bayesaudit.models.mixture.shape import Moments, Shape, per_block

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from bayesaudit.data.arrays import Array
-from bayesaudit.models.inverse_wishart import log_determinant, triangular_inverse
+from bayesaudit.models.factors import triangular_inverse
+from bayesaudit.models.inverse_wishart import log_determinant
 from bayesaudit.models.logspace import LOG_2PI
 from bayesaudit.models.mixture.shape import TINY, Moments, Shape, per_block
 

@@ -9,7 +9,8 @@ from functools import cached_property
 import numpy as np
 
 from bayesaudit.data.arrays import Array, Matrix, Vector
-from bayesaudit.models.inverse_wishart import log_normaliser, triangular_inverse
+from bayesaudit.models.factors import triangular_inverse
+from bayesaudit.models.inverse_wishart import log_normaliser
 from bayesaudit.models.mixture.belief import Belief
 from bayesaudit.models.mixture.components import Components
 from bayesaudit.models.mixture.frame import Frame

@@ -9,6 +9,7 @@ import pytensor.tensor as pt
 from pymc.distributions.transforms import CholeskyCovTransform
 
 from bayesaudit.data.dataset import Dataset
+from bayesaudit.models.factors import triangular
 from bayesaudit.models.inverse_wishart_pymc import inverse_wishart
 from bayesaudit.models.linear.declaration import design_matrix, new_model, normal
 from bayesaudit.models.multivariate.full import FullProblem
@@ -16,7 +17,6 @@ from bayesaudit.models.multivariate.separate import SeparateProblem, one_output
 from bayesaudit.models.multivariate.several import SeveralOutputs, row_weights
 from bayesaudit.models.multivariate.stacked import StackedProblem
 from bayesaudit.models.priors.noise import NoisePrior
-from bayesaudit.models.summary import triangular
 
 _SQUARE = ("output", "other_output")
 

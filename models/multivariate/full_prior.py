@@ -10,11 +10,12 @@ from bayesaudit.data.arrays import Matrix, Vector
 from bayesaudit.data.design import Design
 from bayesaudit.errors import InputError
 from bayesaudit.models.default_prior import response_scales
+from bayesaudit.models.factors import triangular
 from bayesaudit.models.linear.problem import LinearProblem
 from bayesaudit.models.multivariate.matrix_normal import MatrixNormalInverseWishart
 from bayesaudit.models.priors.noise import InverseGamma
 from bayesaudit.models.priors.wishart import NormalInverseWishart
-from bayesaudit.models.summary import Summary, triangular
+from bayesaudit.models.summary import Summary
 
 
 def shift_of(design: Design, summary: Summary) -> Vector:

@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from bayesaudit.data.arrays import Array, Matrix, Vector
-from bayesaudit.models.inverse_wishart import log_determinant, triangular_inverse
+from bayesaudit.models.factors import triangular_inverse
+from bayesaudit.models.inverse_wishart import log_determinant
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.multivariate.full_posterior import FullPosterior
 from bayesaudit.models.native import kernel

@@ -10,8 +10,9 @@ import numpy as np
 
 from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.models import inverse_wishart
+from bayesaudit.models.factors import triangular
 from bayesaudit.models.logspace import LOG_2PI
-from bayesaudit.models.summary import Summary, triangular
+from bayesaudit.models.summary import Summary
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,6 +11,7 @@ import numpy as np
 from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.data.rows import Rows
 from bayesaudit.models.blocks import row_blocks
+from bayesaudit.models.factors import triangular
 from bayesaudit.models.layout import Draws, Layout, Variable
 from bayesaudit.models.linear.coefficients import Coefficients
 from bayesaudit.models.linear.exact import ExactPosterior
@@ -25,7 +26,7 @@ from bayesaudit.models.multivariate.several import row_weights
 from bayesaudit.models.priors.noise import NoisePrior
 from bayesaudit.models.scale_mixture import ScaleMixture
 from bayesaudit.models.solution import LeaveOneOut
-from bayesaudit.models.summary import Summary, triangular
+from bayesaudit.models.summary import Summary
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from bayesaudit.data.arrays import Array, Matrix, Positions, Vector
+from bayesaudit.models.factors import triangular
 from bayesaudit.models.linear.problem import LinearProblem
 from bayesaudit.models.logspace import LOG_2PI
 from bayesaudit.models.priors.gaussian import ZellnerG
 from bayesaudit.models.priors.noise import InverseGamma, NoisePrior, log_sd_density
 from bayesaudit.models.subsets.noise_grid import NoiseGrid
 from bayesaudit.models.subsets.walk import score_subsets, sums_over_subsets
-from bayesaudit.models.summary import triangular
 
 
 def subset_evidences(problem: LinearProblem, terms: Sequence[Sequence[int]]) -> Vector:

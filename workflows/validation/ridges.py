@@ -6,10 +6,11 @@ import numpy as np
 
 from bayesaudit.data.arrays import Vector
 from bayesaudit.data.folds import Folds
+from bayesaudit.models.factors import triangular
 from bayesaudit.models.linear.penalised import forecast_variance
 from bayesaudit.models.logspace import LOG_2PI
 from bayesaudit.models.priors.penalties import Lq, Ridge
-from bayesaudit.models.summary import Summary, triangular
+from bayesaudit.models.summary import Summary
 from bayesaudit.workflows.validation.candidates import BuiltIn, Candidate
 from bayesaudit.workflows.validation.merging import Summaries
 from bayesaudit.workflows.validation.running import on_summaries
