@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Positions, Vector
+from bayesaudit.data.arrays import Array, Mask, Matrix, Positions, Vector
 from bayesaudit.models.mixture.belief import Belief
 from bayesaudit.models.mixture.components import Components, Terms, likeliest_covariances
 from bayesaudit.models.mixture.expectation import EStep
@@ -18,9 +19,11 @@ type Step[State] = tuple[State, Terms, Vector]
 type MStep[State] = Callable[[Belief, Moments, Array], Step[State]]
 """From the prior, the rows' moments, and the precisions of the step before."""
 
-_FIRST_LEAP = 6
-_PATIENCE = 40
-"""After this many steps, a run that could not catch the best at its present pace is dropped."""
+SAME_HEIGHT, PLAUSIBLE = 0.1, 5.0
+"""In nats: a gap between two optima that means nothing, and one that leaves the lower some mass."""
+_ALIKE = 0.05
+_HORIZON = 3
+"""A run may hope to keep its pace for this many times as long as it has climbed."""
 
 
 def maximum_likelihood(prior: Belief, moments: Moments, _: Array) -> Step[Components]:
@@ -101,13 +104,14 @@ class Runs:
     def distinct(self) -> Runs:
         """The highest run at each optimum, told apart by height or by the sums of their rows."""
         sums = self.reordered(np.argsort(self.totals[..., 1], axis=1)).totals
-        heights = np.nan_to_num(self.objectives, neginf=-1e300)
+        heights = self.objectives
         tolerances = 0.05 * np.abs(sums).sum(axis=1).max(axis=0) + 0.05 * sums[0, :, 0].sum()
-        kept = [0]
-        for run in range(1, len(sums)):
-            is_alike = (np.abs(sums[kept] - sums[run]) < tolerances).all(axis=(1, 2))
-            if not (is_alike & (heights[kept] < heights[run] + 0.1)).any():
-                kept.append(run)
+        kept, left = [], np.arange(len(sums))
+        while left.size:
+            first, left = left[0], left[1:]
+            kept.append(first)
+            is_alike = (np.abs(sums[left] - sums[first]) < tolerances).all(axis=(1, 2))
+            left = left[~(is_alike & (heights[left] >= heights[first] - SAME_HEIGHT))]
         return self.take(np.array(kept))
 
 
@@ -118,43 +122,73 @@ def climb[State](
     start: Runs,
     max_iter: int,
     least_gain: float,
+    to_beat: float = -np.inf,
 ) -> Runs:
     """Alternate the two steps until each run gains less than ``least_gain`` in one of them.
 
-    Every third step leaps ahead along the last two, and is taken back if it loses height.
+    The runs race. One stops early if at its pace it could not come near the best, or ``to_beat``;
+    one that comes to the leader's place takes the leader's result. Every third step leaps ahead
+    along the last two, and is taken back if it loses height.
     """
     runs = Runs(start.totals.copy(), start.precisions.copy())
-    paths: list[list[float]] = [[] for _ in runs.totals]
-    reached, active = np.full(len(paths), -np.inf), np.arange(len(paths))
-    earlier, plain, reach = runs.totals.copy(), runs.totals.copy(), np.full(len(paths), 4.0)
-    has_leapt = False
-    for iteration in range(1, max_iter + 1):
+    paths = [list(path[:-1]) for path in start.paths] or [[] for _ in runs.totals]
+    steps_left = max_iter - np.array([len(path) for path in paths])
+    reached, reach = np.full(len(paths), -np.inf), np.full(len(paths), 4.0)
+    active, follows = np.arange(len(paths)), np.arange(len(paths))
+    earlier, plain, has_leapt = runs.totals.copy(), runs.totals.copy(), False
+    for iteration in itertools.count(1):
         _, terms, penalties = runs.take(active).step(m_step, prior)
         log_likelihoods, totals = e_step(terms.coefficients())
-        objectives, precisions = log_likelihoods + penalties, terms.precisions
-        gains = np.abs(np.where(np.isfinite(objectives), objectives, 0.0) - reached[active])
+        objectives, precisions, before = (
+            log_likelihoods + penalties,
+            terms.precisions,
+            reached[active],
+        )
+        goes_on = iteration < steps_left[active]
         if has_leapt:
-            fell = ~(objectives >= reached[active])
-            objectives[fell], totals[fell] = reached[active[fell]], plain[active[fell]]
-            precisions[fell], gains[:] = runs.precisions[active[fell]], np.inf
+            fell = ~(objectives >= before)
+            objectives[fell], totals[fell] = before[fell], plain[active[fell]]
+            precisions[fell] = runs.precisions[active[fell]]
             reach[active] = np.clip(reach[active] * np.where(fell, 0.25, 2.0), 2, 1000)
+        reached[active] = objectives
         for run, objective in zip(active, objectives, strict=True):
             paths[run].append(objective)
-        reached[active] = objectives
-        goes_on = np.isfinite(objectives) & (gains >= least_gain) & (iteration < max_iter)
-        if iteration > _PATIENCE:
-            with np.errstate(invalid="ignore"):
-                goes_on &= objectives + gains * 10 * iteration >= reached.max()
+        if not has_leapt:
+            leader = reached.argmax()
+            goes_on &= _has_hope(
+                objectives, before, max(to_beat, reached[leader]), iteration, least_gain
+            )
+            if len(paths) > 1 and (active != leader).any():
+                is_twin = _is_alike(runs.totals[active], runs.totals[leader]) & (active != leader)
+                follows[active[is_twin]], reached[active[is_twin]] = leader, -np.inf
+                follows, goes_on = follows[follows], goes_on & ~is_twin
         active, totals = active[goes_on], totals[goes_on]
         if not active.size:
             break
-        has_leapt = iteration % 3 == 0 and _FIRST_LEAP <= iteration < max_iter - 1
+        has_leapt = iteration % 3 == 0 and iteration + 1 < steps_left[active].min()
         plain[active] = totals
         if has_leapt:
             totals = _leap(prior.shape, earlier[active], runs.totals[active], totals, reach[active])
         earlier[active] = runs.totals[active]
         runs.totals[active], runs.precisions[active] = totals, precisions[goes_on]
-    return Runs(runs.totals, runs.precisions, tuple(map(np.array, paths))).best_first()
+    return (
+        Runs(runs.totals, runs.precisions, tuple(map(np.array, paths))).take(follows).best_first()
+    )
+
+
+def _has_hope(heights: Vector, before: Vector, best: float, steps: int, least_gain: float) -> Mask:
+    """Whether each run still gains, and either leads or could gain enough to matter."""
+    with np.errstate(invalid="ignore"):
+        gains, behind = np.abs(heights - before), best - heights
+    could_matter = gains * _HORIZON * steps >= np.maximum(behind - PLAUSIBLE, SAME_HEIGHT)
+    return np.isfinite(heights) & (gains >= least_gain) & (could_matter | (behind <= 0))
+
+
+def _is_alike(totals: Array, other: Matrix) -> Mask:
+    """Whether each run's components hold the same rows as the other's, but for one in twenty."""
+    ours = totals[np.arange(len(totals))[:, None], totals[..., 1].argsort()]
+    theirs = other[other[:, 1].argsort()]
+    return (np.abs(ours - theirs) <= _ALIKE * (np.abs(theirs) + theirs[:, :1])).all(axis=(1, 2))
 
 
 def _leap(shape: Shape, first: Array, second: Array, third: Array, reach: Vector) -> Array:

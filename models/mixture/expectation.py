@@ -9,6 +9,7 @@ from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.data.dataset import Dataset
 from bayesaudit.data.rows import Rows
 from bayesaudit.models.blocks import CELLS_IN_CACHE, map_shares, row_blocks
+from bayesaudit.models.mixture.components import Terms
 from bayesaudit.models.mixture.frame import Frame
 from bayesaudit.models.mixture.shape import Shape
 
@@ -19,7 +20,8 @@ type EStep = Callable[[Array], Expectations]
 
 _NEGLIGIBLE = -100.0
 """Smaller log responsibilities change nothing, and their subnormal products are slow."""
-_MOST_FEATURES_KEPT = 1 << 22
+_MOST_FEATURES_KEPT = 1 << 23
+_LEAST_ROWS = 384
 
 
 def over_columns(shape: Shape, columns: Matrix) -> EStep:
@@ -35,11 +37,22 @@ def over_dataset(frame: Frame, dataset: Dataset) -> EStep:
     return lambda coefficients: dataset.reduce(partial(_expect_rows, frame, coefficients), _added)
 
 
+def responsibilities(terms: Terms, columns: Matrix) -> Array:
+    """Each component's share of each row, shaped (..., K, n), for rows shaped (d, n)."""
+    shape, coefficients = terms.shape, terms.coefficients()
+    blocks = row_blocks(columns.shape[1], shape.n_features)
+    shares = np.concatenate(
+        [coefficients @ shape.features(columns[:, each]) for each in blocks], -1
+    )
+    normalise(shares, -2)
+    return shares
+
+
 def normalise(scores: Array, axis: int) -> Array:
     """Turn log scores into probabilities along an axis, in place. Returns the log normalisers."""
     peak = scores.max(axis=axis, keepdims=True)
     scores -= peak
-    np.exp(np.maximum(scores, _NEGLIGIBLE, out=scores), out=scores)
+    np.exp(scores.clip(_NEGLIGIBLE, 0.0, out=scores), out=scores)
     total = scores.sum(axis=axis, keepdims=True)
     scores *= 1 / total
     return (np.log(total) + peak).squeeze(axis)
@@ -67,7 +80,9 @@ def _expect(
             totals += scores @ features.T
         return log_likelihood, totals.reshape(coefficients.shape)
 
-    shares = map_shares(work, row_blocks(n_rows, len(stacked) + width // 4, CELLS_IN_CACHE))
+    # NumPy's loops run along the rows, and short ones cost more than leaving the cache does.
+    cost = min(len(stacked) + width // 4, CELLS_IN_CACHE // _LEAST_ROWS + width // 16)
+    shares = map_shares(work, row_blocks(n_rows, cost, CELLS_IN_CACHE))
     log_likelihoods, totals = zip(*shares, strict=True)
     return sum(log_likelihoods, np.zeros(runs)), sum(totals, np.zeros(coefficients.shape))
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesaudit.data.arrays import Array, Vector
 from bayesaudit.models.mixture.components import Components
-from bayesaudit.models.mixture.expectation import normalise
+from bayesaudit.models.mixture.expectation import responsibilities
 from bayesaudit.models.mixture.relabelling import matching
 from bayesaudit.models.mixture.shape import Shape, diagonals
 from bayesaudit.models.solution import Finding
@@ -114,8 +114,7 @@ def of_factorising(problem: MixtureProblem, estimate: Components, counts: Vector
     rows lack the variance of its score over the labels.
     """
     shape, columns = problem.shape, problem.sample_columns
-    shares = estimate.terms.coefficients()[0] @ shape.features(columns)
-    normalise(shares, 0)
+    shares = responsibilities(estimate.terms, columns)[0]
     sds = np.sqrt(diagonals(shape.spread(estimate.covariances[0]))).reshape(shape.components, -1)
     lost = 0.0
     for k in np.flatnonzero(counts >= 1):

@@ -6,6 +6,7 @@ No single column need show them, so the columns' widths alone can be far too wid
 import numpy as np
 
 from bayesaudit.data.arrays import Matrix
+from bayesaudit.models.blocks import CELLS_IN_CACHE, row_blocks
 
 _MOST_ROWS = 1024
 _NEIGHBOURS, _REACH = 8, 4.0
@@ -40,15 +41,26 @@ def narrowed(scale: Matrix, rows: Matrix, least_rows: float) -> Matrix:
 
 def islands(rows: Matrix) -> list[Matrix]:
     """The connected parts of the distinct rows' neighbour graph, with their nearest strays."""
-    points = np.unique(rows[:: -(-len(rows) // _MOST_ROWS)], axis=0)
+    points = rows[:: -(-len(rows) // _MOST_ROWS)]
+    # An irrational projection tells rows apart several times sooner than sorting them whole.
+    keys = (points * np.sin(1 + np.arange(points.shape[1]))).sum(axis=1)
+    points = points[np.unique(keys, return_index=True)[1]]
+    points = points[np.argsort(points[:, 0], kind="stable")]
     if len(points) <= _NEIGHBOURS:
         return []
-    norms = np.square(points).sum(axis=1)
-    squares = norms[:, None] - 2 * points @ points.T + norms
-    radii = np.partition(squares, _NEIGHBOURS, axis=1)[:, [_NEIGHBOURS]]
+    norms, ones = np.square(points).sum(axis=1), np.ones(len(points))
+    # The product of these holds the squared distances.
+    left, right = np.column_stack([points, norms, ones]), np.vstack([-2 * points.T, ones, norms])
+    radii, is_near = np.empty(len(points)), np.empty((len(points), len(points)), dtype=bool)
+    blocks = row_blocks(len(points), len(points), CELLS_IN_CACHE)
+    for block in blocks:
+        (squares := left[block] @ right).partition(_NEIGHBOURS)
+        radii[block] = squares[:, _NEIGHBOURS]
     # The margin keeps rounded values, whose distances tie, from being judged by rounding error.
-    is_near = squares <= 1.001 * _REACH ** (2 / points.shape[1]) * radii
-    is_near &= is_near.T
+    radii *= 1.001 * _REACH ** (2 / points.shape[1])
+    for block in blocks:
+        squares = left[block] @ right
+        is_near[block] = (squares <= radii) & (squares <= radii[block, None])
     labels = np.full(len(points), -1)
     while (labels < 0).any():
         edge = np.arange(len(points)) == (first := labels.argmin())
@@ -58,7 +70,7 @@ def islands(rows: Matrix) -> list[Matrix]:
     is_stray = np.bincount(labels)[labels] <= _NEIGHBOURS
     if is_stray.all():
         return [points]
-    labels[is_stray] = labels[np.where(is_stray, np.inf, squares[is_stray]).argmin(axis=1)]
+    labels[is_stray] = labels[np.where(is_stray, np.inf, left[is_stray] @ right).argmin(axis=1)]
     return [points[labels == label] for label in np.unique(labels)]
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -13,15 +12,22 @@ import numpy as np
 
 from bayesaudit.errors import InputError, check_count
 from bayesaudit.models.mixture.belief import Belief
-from bayesaudit.models.mixture.climbing import MStep, Runs, climb, maximum_posterior, variational
+from bayesaudit.models.mixture.climbing import (
+    SAME_HEIGHT,
+    MStep,
+    Runs,
+    climb,
+    maximum_posterior,
+    variational,
+)
 from bayesaudit.models.mixture.components import Components
-from bayesaudit.models.mixture.expectation import over_columns
-from bayesaudit.models.mixture.seeding import seeded_totals
+from bayesaudit.models.mixture.expectation import over_columns, responsibilities
+from bayesaudit.models.mixture.rearranging import emptied, resplit
+from bayesaudit.models.mixture.seeding import seeded_coefficients
 
 if TYPE_CHECKING:
     from bayesaudit.models.mixture.problem import MixtureProblem
 
-_PRUNING_TRIES = 3
 _ROWS_FOR_RIVALS = 100_000
 """The runs that go on from the sample to all n rows number this over n, and at least one."""
 
@@ -47,29 +53,43 @@ class Search:
         """The distinct optima, best first, each ordered by the first column's mean."""
         shape, sample = problem.shape, problem.sample_columns
         size, restarts = sample.shape[1], self.restarts if shape.components > 1 else 1
-        seeds = Runs.starting(prior, seeded_totals(shape, sample, restarts, rng))
-        on_sample, is_sample = over_columns(shape, sample), size < problem.n_rows
-        steps, tol = self.max_iter, self.tol
-        if is_sample:
-            steps, tol = min(steps, ROUGH.max_iter), max(tol, ROUGH.tol)
-        ascend = partial(
-            climb, prior=prior, e_step=on_sample, max_iter=steps, least_gain=tol * size
+        on_sample = over_columns(shape, sample)
+        seeds = Runs.starting(
+            prior, on_sample(seeded_coefficients(shape, sample, restarts, rng))[1]
         )
-        runs = ascend(m_step, start=seeds)
-        if m_step is variational and restarts > 1:
-            runs = _pruned(runs, partial(ascend, m_step))
+        roughly = partial(
+            climb,
+            prior=prior,
+            e_step=on_sample,
+            max_iter=min(self.max_iter, ROUGH.max_iter),
+            least_gain=max(self.tol, ROUGH.tol) * size,
+        )
+        runs = roughly(m_step, start=seeds)
+        is_agreed = (runs.objectives > runs.objectives[0] - SAME_HEIGHT).sum() > restarts / 3
+        for _ in range(2 * shape.components * (restarts > 1)):
+            best, height = runs.take(np.array([0])), runs.objectives[0]
+            trials = list(emptied(best.totals[0])) if m_step is variational else []
+            if not is_agreed and np.isfinite(height):
+                shares = responsibilities(best.step(m_step, prior)[1], sample)[0]
+                trials += list(resplit(shape, best.totals[0], sample, shares, rng))
+            if not trials:
+                break
+            start = Runs(np.array(trials), best.precisions.repeat(len(trials), axis=0))
+            runs = runs.joined(roughly(m_step, start=start, to_beat=height)).best_first()
+            if runs.objectives[0] < height + SAME_HEIGHT:
+                break
         runs = runs.distinct()
-        if is_sample:
+        if size < problem.n_rows:
             kept = np.arange(min(len(runs.totals), max(1, _ROWS_FOR_RIVALS // problem.n_rows)))
             runs = runs.take(kept)
             if m_step is variational and runs.totals[0, :, 0].min() < 1:
                 # All the rows may support a component that the sample does not. EM keeps it.
-                runs = runs.joined(ascend(maximum_posterior, start=seeds).take(kept[:1]))
+                runs = runs.joined(roughly(maximum_posterior, start=seeds).take(kept[:1]))
             runs = Runs(runs.totals * problem.n_rows / size, runs.precisions)
-            least_gain = self.tol * problem.n_rows
-            runs = climb(
-                m_step, prior, problem.e_step(), runs, self.max_iter, least_gain
-            ).distinct()
+        e_step = problem.e_step() if size < problem.n_rows else on_sample
+        runs = climb(
+            m_step, prior, e_step, runs, self.max_iter, self.tol * problem.n_rows
+        ).distinct()
         return runs.reordered(np.argsort(runs.step(m_step, prior)[1].means[..., 0], axis=1))
 
 
@@ -83,18 +103,3 @@ def best_mode(problem: MixtureProblem) -> Components:
     prior = replace(prior, concentrations=prior.concentrations + 1)
     runs = ROUGH.run(problem, maximum_posterior, prior, np.random.default_rng(0))
     return runs.step(maximum_posterior, prior)[0][:1]
-
-
-def _pruned(runs: Runs, ascend: Callable[..., Runs]) -> Runs:
-    """Empty the best run's small components in turn, for as long as that raises the bound.
-
-    VB empties a spare component by itself only if it has no few rows to cling to.
-    """
-    while (used := np.flatnonzero(runs.totals[0, :, 0] >= 0.5)).size > 1:
-        smallest = used[np.argsort(runs.totals[0, used, 0])[:_PRUNING_TRIES]]
-        trials = runs.take(np.zeros_like(smallest))
-        trials.totals[np.arange(len(smallest)), smallest] = 0.0
-        height, runs = runs.objectives[0], runs.joined(ascend(start=trials)).best_first()
-        if runs.objectives[0] < height + 0.1:
-            break
-    return runs

@@ -4,55 +4,73 @@ import math
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Matrix, Positions
+from bayesaudit.data.arrays import Array, Matrix
 from bayesaudit.models.mixture.shape import Shape
 
+_AT_ONCE = 12
+_MOST_REFINEMENTS = 8
+_SHARPNESS = 1e6
+"""Times a squared distance, it makes an E-step give each row wholly to its nearest centre."""
 
-def seeded_totals(shape: Shape, columns: Matrix, runs: int, rng: np.random.Generator) -> Array:
-    """Each guess's sums of features, shaped (runs, K, features), for rows shaped (d, n).
+
+def seeded_coefficients(
+    shape: Shape, columns: Matrix, runs: int, rng: np.random.Generator
+) -> Array:
+    """What an E-step takes, shaped (runs, K, features), for rows shaped (d, n).
 
     The runs take turns at three measures of distance, none of which depends on units, since
     each hides some clusters. Half are refined by k-means, which favours round ones.
     """
     centred = columns - columns.mean(axis=1, keepdims=True)
-    scaled = centred / np.maximum(centred.std(axis=1, keepdims=True), 1e-100)
-    spread = scaled @ scaled.T / scaled.shape[1] + 1e-3 * np.eye(len(scaled))
-    views = [centred, scaled, np.linalg.inv(np.linalg.cholesky(spread)) @ scaled]
-    features, totals = shape.features(columns), []
-    for run in range(runs):
-        is_refined = run % 2 == 0
-        labels = _clusters(views[run % 3], shape.components, is_refined, rng)
-        totals.append(_indicators(labels, shape.components) @ features.T)
-    return np.array(totals)
+    spread = centred @ centred.T / centred.shape[1]
+    variances = np.diag(np.maximum(np.diag(spread), 1e-100))
+    metrics = np.linalg.inv([np.eye(len(spread)), variances, spread + 1e-3 * variances])
+    norms = ((metrics @ columns) * columns).sum(axis=1)
+    points = np.vstack([np.ones(columns.shape[1]), columns])
+    coefficients = np.zeros((runs, shape.components, shape.n_features))
+    for is_refined, half in ((True, range(0, runs, 2)), (False, range(1, runs, 2))):
+        trials = 2 + int(2 * math.log(shape.components)) * is_refined
+        for start in range(0, len(half), _AT_ONCE):
+            some = np.array(half[start : start + _AT_ONCE])
+            own = metrics[some % 3]
+            centres = _spread_out(points, own, norms[some % 3], shape.components, trials, rng)
+            if is_refined:
+                _refine(points, own, centres)
+            coefficients[some, :, : len(points)] = -_SHARPNESS * _distances(own, centres)
+    return coefficients
 
 
-def _clusters(points: Matrix, count: int, is_refined: bool, rng: np.random.Generator) -> Positions:
-    norms = np.square(points).sum(axis=0)
+def _distances(metrics: Array, centres: Array) -> Array:
+    """Times (1, x), the squared distance from x to each centre, less x's own squared length."""
+    pulls = centres @ metrics
+    return np.concatenate([(pulls * centres).sum(axis=-1, keepdims=True), -2 * pulls], axis=-1)
 
-    def distances(centres: Matrix) -> Matrix:
-        return np.square(centres).sum(axis=1, keepdims=True) - 2 * centres @ points + norms
 
-    trials = 2 + int(2 * math.log(count)) if is_refined else 2
-    chosen = [rng.integers(len(norms))]
-    nearest = distances(points.T[chosen])[0]
+def _spread_out(
+    points: Matrix, metrics: Array, norms: Matrix, count: int, trials: int, rng: np.random.Generator
+) -> Array:
+    """Centres shaped (runs, K, d). Each is the best of some rows that lie far from the others."""
+    run, rows = np.arange(len(norms)), points[1:].T
+    chosen = [rng.integers(len(rows), size=len(run))]
+    nearest = _distances(metrics, rows[chosen[0], None])[:, 0] @ points
     for _ in range(count - 1):
-        cumulative = np.cumsum(np.maximum(nearest, 1e-100))
-        candidates = np.searchsorted(cumulative, cumulative[-1] * rng.random(trials))
-        options = np.minimum(nearest, distances(points.T[candidates]))
-        best = options.sum(axis=1).argmin()
-        chosen.append(candidates[best])
-        nearest = options[best]
-    centres = points.T[chosen]
-    labels = distances(centres).argmin(axis=0)
-    for _ in range(8 * is_refined):
-        members = _indicators(labels, count)
-        sizes = members.sum(axis=1, keepdims=True)
-        centres = np.where(sizes > 0, members @ points.T / np.maximum(sizes, 1), centres)
-        labels, before = distances(centres).argmin(axis=0), labels
-        if (labels == before).all():
+        cumulative = np.maximum(nearest + norms, 1e-100).cumsum(axis=1)
+        marks = cumulative[:, -1:] * rng.random((len(run), trials))
+        candidates = np.array(list(map(np.searchsorted, cumulative, marks)))
+        options = _distances(metrics, rows[candidates]) @ points
+        best = np.minimum(options, nearest[:, None], out=options).sum(axis=2).argmin(axis=1)
+        chosen.append(candidates[run, best])
+        nearest = options[run, best]
+    return rows[np.transpose(chosen)]
+
+
+def _refine(points: Matrix, metrics: Array, centres: Array) -> None:
+    """Steps of k-means, in place, for each run until no centre moves by a tenth of a width."""
+    moving = np.arange(len(centres))
+    for _ in range(_MOST_REFINEMENTS):
+        members = _distances(metrics[moving], centres[moving]) @ points
+        sums = np.equal(members, members.min(axis=1, keepdims=True), out=members) @ points.T
+        steps = (sums[..., 1:] - sums[..., :1] * centres[moving]) / np.maximum(sums[..., :1], 1)
+        centres[moving] += steps
+        if not (moving := moving[np.abs(steps).max(axis=(1, 2)) > 0.1]).size:
             break
-    return labels
-
-
-def _indicators(labels: Positions, count: int) -> Matrix:
-    return (labels == np.arange(count)[:, None]).astype(np.float64)

@@ -84,9 +84,8 @@ class Shape:
 
     def spread(self, blocks: Array) -> Array:
         """Shared blocks repeated, as (..., K, spans, size, size)."""
-        return np.broadcast_to(
-            blocks, (*blocks.shape[:-4], self.components, self.spans, self.size, self.size)
-        )
+        whole = (*blocks.shape[:-4], self.components, self.spans, self.size, self.size)
+        return blocks if blocks.shape == whole else np.broadcast_to(blocks, whole)
 
     def dense(self, blocks: Array) -> Array:
         """Whole matrices, shaped (..., K, d, d)."""
