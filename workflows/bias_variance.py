@@ -15,13 +15,14 @@ from bayesaudit.data.dataset import Dataset, prepare
 from bayesaudit.data.expressions import read_factor
 from bayesaudit.data.formula import parse
 from bayesaudit.errors import InputError, check_count, check_positive, quoted, warn
+from bayesaudit.inference.progress import with_progress
 from bayesaudit.models.predictive import NumericPredictive
 from bayesaudit.models.problem import Model
 from bayesaudit.models.seeds import draw_seed, generator
 from bayesaudit.workflows.validation.candidates import BuiltIn, Candidate, Source
 from bayesaudit.workflows.validation.lineup import is_estimator, named
 from bayesaudit.workflows.validation.losses import called_on_rows
-from bayesaudit.workflows.validation.running import in_parallel, with_progress
+from bayesaudit.workflows.validation.parallel import results_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -166,7 +167,7 @@ def _fitted(
             raise InputError(f"'{name}' predicts classes. Give a regression.")
         return predictive.moments()[0][:, 0]
 
-    means = np.array(list(in_parallel(fitted, range(len(responses)), threads=True)))
+    means = np.array(list(results_of(fitted, range(len(responses)))))
     if doubts:
         warn(f"{len(doubts)} of the fits of '{name}' were rejected. For one: {min(doubts)}")
     return means

@@ -13,19 +13,21 @@ import pandas as pd
 
 from bayesaudit.data.arrays import Vector
 from bayesaudit.errors import InputError, check_choice, check_fraction, quoted, warn
+from bayesaudit.inference.progress import with_progress
 from bayesaudit.models.layout import count_draws
 from bayesaudit.models.priors.learned import ARD, EmpiricalBayes
 from bayesaudit.models.sampled import SampledPosterior
 from bayesaudit.models.seeds import generator
+from bayesaudit.workflows.comparison import averaging
+from bayesaudit.workflows.comparison.fits import fitted_alike
+from bayesaudit.workflows.comparison.ranking import Scoring, Standing, ranked
 from bayesaudit.workflows.fit import Fit
-from bayesaudit.workflows.validation import averaging
-from bayesaudit.workflows.validation.fits import fitted_alike
 from bayesaudit.workflows.validation.lineup import is_estimator, named, shared_rows
-from bayesaudit.workflows.validation.ranking import Scoring, Standing, ranked
-from bayesaudit.workflows.validation.running import with_progress
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from bayesaudit.workflows.validation.trial import Trial
 
 _CRITERIA = {"loo": "LOO", "evidence": "evidence", "cv": "cross-validation"}
 
@@ -93,7 +95,7 @@ class Comparison:
     def plot(self) -> Figure:
         """Each model's gap to the best. Names that are numbers lie along the axis."""
         from bayesaudit.reports.validation_plots import gap_figure
-        from bayesaudit.workflows.pages import comparison_figure
+        from bayesaudit.workflows.pages.comparison_page import comparison_figure
 
         table = self.table
         if table.index.dtype.kind not in "if":
@@ -107,7 +109,7 @@ class Comparison:
 
     def to_html(self, path: str | Path) -> Path:
         """Write one self-contained page, and return its path."""
-        from bayesaudit.workflows.pages import write_comparison
+        from bayesaudit.workflows.pages.comparison_page import write_comparison
 
         write_comparison(self, path)
         return Path(path)
@@ -120,9 +122,9 @@ class Comparison:
         return "\n".join([title, *(f"  - {note}" for note in self.notes), table])
 
     def _repr_html_(self) -> str:
-        from bayesaudit.workflows.pages import comparison_card
+        from bayesaudit.workflows.pages.headlines import comparison_brief
 
-        return comparison_card(self)
+        return comparison_brief(self).html()
 
 
 def compare(
@@ -155,9 +157,7 @@ def compare(
     if by == "cv":
         from bayesaudit.workflows.validation.trial import Trial
 
-        trial = Trial.of(
-            entries, shared, loss=loss, groups=groups, method=method, options=options, rng=rng
-        )
+        trial = Trial(entries, shared, loss, groups, method, options, rng)
         held_out = _cross_validated(trial, 10 if folds is None else folds)
     fits, jacobians, index = fitted_alike(entries, shared, by, method, options, rng)
     scores, scoring, doubts = held_out or _left_out(fits, jacobians, is_required=by == "loo")
@@ -218,11 +218,9 @@ def _total_se(values: Vector) -> float:
     return float(np.sqrt(len(values) * values.var()))
 
 
-def _cross_validated(trial: Any, folds: Any) -> _HeldOut:
-    from bayesaudit.workflows.validation.trial import Job
-
+def _cross_validated(trial: Trial, folds: Any) -> _HeldOut:
     splits = trial.folds("folds", folds)
-    losses = trial.losses([[Job(name, splits, range(len(splits)))] for name in trial.candidates])
+    losses = trial.losses(splits, *([name] * len(splits) for name in trial.candidates))
     count = np.count_nonzero(~np.isnan(losses[0].values))
     scoring = Scoring(
         "cross-validation",

@@ -12,7 +12,7 @@ import pandas as pd
 from bayesaudit.errors import InputError
 from bayesaudit.models.seeds import generator
 from bayesaudit.workflows.validation.lineup import named, shared_rows
-from bayesaudit.workflows.validation.trial import Job, Losses, Trial
+from bayesaudit.workflows.validation.trial import Losses, Trial
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -106,11 +106,9 @@ def cross_validate(
         raise InputError("This takes one model. For several, use nested_cv or compare(by='cv').")
     models: dict[Hashable, Any] = {"model": model}
     rng, shared = generator(seed), shared_rows(models, data)
-    trial = Trial.of(
-        models, shared, loss=loss, groups=groups, method=method, options=options, rng=rng
-    )
+    trial = Trial(models, shared, loss, groups, method, options, rng)
     splits = trial.folds("folds", folds)
-    (losses,) = trial.losses([[Job("model", splits, range(len(splits)))]])
+    (losses,) = trial.losses(splits, ["model"] * len(splits))
     return CrossValidation(*_findings(trial, losses))
 
 
@@ -132,31 +130,30 @@ def nested_cv(
     """
     entries, rng = named(models), generator(seed)
     shared = shared_rows(entries, data, groups)
-    trial = Trial.of(
-        entries, shared, loss=loss, groups=groups, method=method, options=options, rng=rng
-    )
+    trial = Trial(entries, shared, loss, groups, method, options, rng)
     splits = trial.folds("outer", outer)
     within = [trial.folds("inner", inner, splits.train(split)) for split in range(len(splits))]
-    scores = trial.scores([*within, trial.folds("inner", inner)])
+    scores = trial.scores([*within, splits if inner is outer else trial.folds("inner", inner)])
     names = pd.Index(list(entries), name="model", tupleize_cols=False)
     if np.isnan(scores).any():
         name = names[np.isnan(scores).any(axis=0).argmax()]
         raise InputError(f"The {trial.loss.title} of '{name}' is NaN. Choose another loss.")
     *chosen, best = (list(entries)[place] for place in scores.argmin(axis=1))
-    (losses,) = trial.losses([[Job(name, splits, [split]) for split, name in enumerate(chosen)]])
+    (losses,) = trial.losses(splits, chosen)
     return NestedCrossValidation(
         *_findings(trial, losses),
         chosen=chosen,
         best=best,
         scores=pd.Series(scores[-1], names, name="loss"),
-        inner_scores=pd.DataFrame(scores[:-1], columns=names).rename_axis("fold"),
+        inner_scores=pd.DataFrame(scores[:-1], pd.RangeIndex(len(splits), name="fold"), names),
     )
 
 
 def _findings(
     trial: Trial, losses: Losses
 ) -> tuple[pd.Series, float, float, str, pd.DataFrame, tuple[str, ...]]:
-    per_fold = pd.DataFrame(losses.per_split, columns=["rows", "loss"]).rename_axis("fold")
+    folds = pd.RangeIndex(len(losses.split_sizes), name="fold")
+    per_fold = pd.DataFrame({"rows": losses.split_sizes, "loss": losses.split_means}, folds)
     return (
         pd.Series(losses.values, trial.index, name="loss"),
         float(np.nanmean(losses.values)),

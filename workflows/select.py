@@ -12,6 +12,7 @@ import pandas as pd
 from bayesaudit.data.arrays import Positions, Vector
 from bayesaudit.data.dataset import prepare
 from bayesaudit.errors import InputError, check_choice, check_fraction
+from bayesaudit.inference.progress import with_progress
 from bayesaudit.models.averaged import Averaged
 from bayesaudit.models.linear.exact import ExactPosterior
 from bayesaudit.models.linear.model import LinearRegression
@@ -26,7 +27,6 @@ from bayesaudit.workflows.fit import Fit
 from bayesaudit.workflows.fitting import fit_problem
 from bayesaudit.workflows.predictions import tabulate
 from bayesaudit.workflows.validation.lineup import shared_rows
-from bayesaudit.workflows.validation.running import with_progress
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -48,14 +48,14 @@ class PenalisedEstimate(PointEstimate):
         return self.problem.log_likelihood(self.forecast, rows)[0]
 
 
-def forecast_variance(squares: Any, spare: Any, count: int, total: float) -> Array:
+def forecast_variance(squares: Any, spare: Any, count: Any, total: Any) -> Array:
     """A new row's mean squared error, by generalised cross-validation (Golub et al. 1979).
 
     ``squares`` is the sum of squared residuals, and ``spare`` is n less the effective parameters.
     A fit that leaves no row to judge it by is given the error of no slopes, whose sum is ``total``.
     """
     estimate = count * squares / np.maximum(spare, 1e-6) ** 2
-    return np.where(spare > 1e-6, estimate, total / max(count - 1, 1))
+    return np.where(spare > 1e-6, estimate, total / np.maximum(count - 1, 1))
 
 
 @dataclass(frozen=True, eq=False)

@@ -160,6 +160,14 @@ def test_it_says_when_loo_and_the_evidence_disagree(data):
     assert any("disagree" in note for note in by_evidence.notes)
 
 
+def test_a_gap_within_its_error_is_no_disagreement(data):
+    vague = L("y ~ x + z", prior=P.Normal(0, 1e30, P.HalfNormal(3)))
+    pair = {"vague": vague, "padded": L("y ~ x + z + idle + I(idle**2)")}
+    comparison = ba.compare(pair, data)
+    assert comparison.best == "vague" != comparison.table["log_evidence"].idxmax()
+    assert not any("disagree" in note for note in comparison.notes)
+
+
 def test_the_evidence_finds_the_degree_of_a_noisy_cubic():
     rng = np.random.default_rng(0)
     x = rng.uniform(-2, 2, 100)

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse, stats
 from sklearn import linear_model, metrics, mixture, pipeline, preprocessing, svm, tree
@@ -17,9 +17,10 @@ from sklearn.impute import SimpleImputer
 import bayesaudit as ba
 from bayesaudit.data import dataset, parquet_files, tables
 from bayesaudit.data.dataset import Streamed
-from bayesaudit.models.summary import Summary
+from bayesaudit.inference.progress import with_progress
 from bayesaudit.workflows.fitting import fit_problem
-from bayesaudit.workflows.validation import running
+from bayesaudit.workflows.validation import parallel
+from bayesaudit.workflows.validation.candidates import Source
 
 L, P = ba.LinearRegression, ba.priors
 FIVE = ms.KFold(5, shuffle=True, random_state=0)
@@ -36,7 +37,7 @@ def sample(rows=50, seed=0):
 
 def refitted(model, data, splitter, loss="log"):
     losses = np.full(len(data), np.nan)
-    for train, test in splitter.split(data):
+    for train, test in splitter if isinstance(splitter, list) else splitter.split(data):
         fit = fit_problem(model.on(data.iloc[train]), "auto", np.random.default_rng(0))
         held = data.iloc[test]
         if loss == "log":
@@ -122,12 +123,36 @@ def test_no_held_out_response_reaches_training(formula):
     np.testing.assert_allclose(clean.pointwise[1:10], other.pointwise[1:10], rtol=1e-12)
 
 
-def test_linear_folds_summarise_each_row_once(monkeypatch):
-    counts, original = [], Summary.of_rows
-    monkeypatch.setattr(Summary, "of_rows", lambda rows: counts.append(len(rows)) or original(rows))
-    given = {lam: L("y ~ x + z", prior=P.Ridge(lam)) for lam in (0.1, 1.0, 10.0)}
-    ba.nested_cv(given | {"default": L("y ~ x + z")}, sample(503), seed=0)
-    assert sum(counts) == 503
+@pytest.mark.parametrize(("terms", "passes"), [("x + z", 2), ("x + I(x + z/1e5)", 3)])
+def test_linear_folds_share_their_passes_over_the_rows(monkeypatch, terms, passes):
+    calls, original = [], Source.blocks
+    monkeypatch.setattr(Source, "blocks", lambda source: calls.append(1) or original(source))
+    given = {lam: L(f"y ~ {terms}", prior=P.Ridge(lam)) for lam in (0.1, 1.0, 10.0)}
+    ba.nested_cv(given, sample(503), seed=0)
+    assert len(calls) == passes
+
+
+@settings(max_examples=25)
+@given(
+    shape=st.sampled_from([(40, 2), (30, 40), (300, 20), (70, 90)]),
+    splitter=st.sampled_from(
+        [FIVE, ms.TimeSeriesSplit(3), ms.ShuffleSplit(9, test_size=0.1, random_state=0)]
+    ),
+    likeness=st.sampled_from([1.0, 1e-2, 1e-5]),
+    first=st.sampled_from(["", "0 +"]),
+    loss=st.sampled_from(["log", "squared"]),
+)
+def test_every_route_to_a_splits_summary_equals_refitting(shape, splitter, likeness, first, loss):
+    values = np.random.default_rng(0).normal(1, 1, size=shape)
+    values[:, 1] = values[:, 0] + likeness * values[:, 1]
+    data = pd.DataFrame(values).add_prefix("x").assign(y=values[:, 0] + np.sin(range(shape[0])))
+    given = {lam: L(f"y ~ {first} .", prior=P.Ridge(lam)) for lam in (1e-3, 10.0)}
+    nested = ba.nested_cv(given, data, outer=2, inner=splitter, loss=loss, seed=0)
+    for name, model in given.items():
+        each = [np.nanmean(refitted(model, data, [split], loss)) for split in splitter.split(data)]
+        assert nested.scores[name] == pytest.approx(np.mean(each), rel=1e-8)
+        alone = ba.cross_validate(model, data, folds=splitter, loss=loss)
+        np.testing.assert_allclose(alone.per_fold["loss"], each, rtol=1e-8)
 
 
 @pytest.mark.parametrize("method", ["ml", "map", "sgd", "laplace", "nuts"])
@@ -387,9 +412,9 @@ def test_a_large_file_is_cross_validated_in_blocks(tmp_path, monkeypatch, option
 
 def test_threads_change_no_result(monkeypatch):
     run = partial(ba.cross_validate, L("y ~ poly(x, 2)"), sample(), method="nuts", folds=4, seed=0)
-    monkeypatch.setattr(running, "_WORTH_A_THREAD", np.inf)
+    monkeypatch.setattr(parallel, "_WORTH_A_THREAD", np.inf)
     serial = run()
-    monkeypatch.setattr(running, "_WORTH_A_THREAD", -1.0)
+    monkeypatch.setattr(parallel, "_WORTH_A_THREAD", -1.0)
     np.testing.assert_allclose(run().pointwise, serial.pointwise)
 
 
@@ -398,7 +423,7 @@ def test_progress_is_shown_on_a_terminal_only(monkeypatch, is_terminal):
     screen = io.StringIO()
     screen.isatty = lambda: is_terminal
     monkeypatch.setattr(sys, "stderr", screen)
-    for _ in running.with_progress(range(3), 3, "Folds"):
+    for _ in with_progress(range(3), 3, "Folds"):
         time.sleep(0.2)
     assert ("Folds" in screen.getvalue()) == is_terminal
 

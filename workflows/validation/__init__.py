@@ -1,1 +1,1 @@
-"""The parts of `compare` and the cross-validations: shared rows, losses, folds and rankings."""
+"""Several models on the same rows, and their losses on rows that are held out."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -19,11 +19,13 @@ from bayesaudit.data.inputs import table_of
 from bayesaudit.data.learning import learn, outline
 from bayesaudit.data.rows import Request, Rows
 from bayesaudit.errors import InputError
-from bayesaudit.models.blocks import one_blas_thread
+from bayesaudit.models.linear.model import GaussianModel
 from bayesaudit.models.predictive import NumericPredictive, Predictive
+from bayesaudit.models.priors.penalties import Lq, Ridge
 from bayesaudit.models.problem import Model, Problem
 from bayesaudit.models.sampled import SampledPosterior
 from bayesaudit.models.solution import Posterior
+from bayesaudit.models.summary import Summary
 from bayesaudit.workflows.fit import Fit
 from bayesaudit.workflows.fitting import fit_problem, problem_of
 from bayesaudit.workflows.validation.lineup import Shared, is_estimator
@@ -65,6 +67,17 @@ class Source:
         return self.dataset.rows()
 
     @property
+    def width(self) -> int:
+        """The number of predictors and responses."""
+        return len(self.dataset.design.columns) + len(self.dataset.design.responses)
+
+    def blocks(self) -> Iterator[tuple[slice, Rows]]:
+        """The rows in order, and the place of each block among them."""
+        start = 0
+        for rows in [self.rows] if self.dataset.in_memory else self.dataset.blocks():
+            yield slice(start, start := start + len(rows)), rows
+
+    @cached_property
     def is_fixed(self) -> bool:
         """Whether every split has the same design, so that the rows are encoded once."""
         return self.data is None or not self.dataset.design.is_stateful
@@ -109,6 +122,32 @@ class BuiltIn(Bayesian):
     def forecast(self, train: Positions, test: Positions, rng: np.random.Generator) -> Forecast:
         design, training, testing = self.source.split(train, test)
         return forecast_of(self.solved(self.model.bind(Dataset.of(design, training)), rng), testing)
+
+
+@dataclass(eq=False)
+class Linear(BuiltIn):
+    """A model and method that see the rows only through their summary."""
+
+    model: GaussianModel
+
+    def given(self, summary: Summary, rng: np.random.Generator) -> Posterior:
+        """The posterior of the summarised rows."""
+        return self.solved(self.model.from_summary(self.source.dataset.design, summary), rng)
+
+    @property
+    def ridge(self) -> float | None:
+        """λ, if this is the plain MAP of a ridge regression with one output."""
+        prior, design = self.model.prior, self.source.dataset.design
+        is_ridge = isinstance(prior, Ridge | Lq) and prior.q == 2 and self.model.noise_sd is None
+        is_plain = design.columns and len(design.responses) == 1 and design.weights is None
+        is_map = self.method in ("auto", "map") and not self.options
+        return prior.lam if is_ridge and is_plain and is_map else None
+
+
+def _built_in(model: Model, source: Source, method: str, options: Mapping[str, Any]) -> BuiltIn:
+    if isinstance(model, GaussianModel) and method != "sgd":
+        return Linear(model, source, method=method, options=options)
+    return BuiltIn(model, source, method=method, options=options)
 
 
 @dataclass(eq=False)
@@ -200,9 +239,7 @@ def candidates_of(
             problem = problem_of(model, None, accelerate=accelerate)
             return Declared(problem, method=method, options=options)
         if model.request not in sources:
-            # BLAS's threads spin for a while after a job, on the cores that the folds need next.
-            with one_blas_thread():
-                dataset = prepare(data, model.request)
+            dataset = prepare(data, model.request)
             if shared.kept is None and not dataset.design.state.keys().isdisjoint(
                 part.text for node in dataset.design.response_nodes for part in node.walk()
             ):
@@ -211,7 +248,7 @@ def candidates_of(
                     "rows. Model the response as it stands."
                 )
             sources[model.request] = Source(dataset, None if shared.kept is None else data)
-        return BuiltIn(model, sources[model.request], method=method, options=options)
+        return _built_in(model, sources[model.request], method, options)
 
     def refitted(fit: Fit) -> Candidate:
         model, dataset = fit.problem.model, fit.problem.dataset
@@ -221,6 +258,6 @@ def candidates_of(
             return bound(model, fit.method, fit.options)
         if dataset is None or dataset.design.is_stateful:
             raise InputError(f"Refitting '{fit.problem.title}' needs its rows. Pass them as data.")
-        return BuiltIn(model, Source(dataset), method=fit.method, options=fit.options)
+        return _built_in(model, Source(dataset), fit.method, fit.options)
 
     return {name: bound(model, method, options) for name, model in models.items()}

@@ -81,7 +81,7 @@ class Estimator(Candidate):
                 raise InputError(f"{type(estimator).__name__} needs a numeric response.") from None
         names = tuple(map(str, frame.columns)) if isinstance(scored, pd.DataFrame) else ("y",)
         self.values = values
-        self.outcome = Outcome(names, names, classes, values, frame.index)
+        self.outcome = Outcome(len(values), names, names, classes, values, frame.index)
 
     def forecast(self, train: Positions, test: Positions, rng: np.random.Generator) -> Forecast:
         fitted = clone(self.estimator)

@@ -10,13 +10,14 @@ import numpy as np
 import pandas as pd
 
 from bayesaudit.data import tables
-from bayesaudit.data.arrays import Mask
+from bayesaudit.data.arrays import Mask, Positions
 from bayesaudit.data.common_rows import CommonRows
 from bayesaudit.data.inputs import is_pair, table_of
 from bayesaudit.data.learning import wanted_by
 from bayesaudit.data.opening import source_of
 from bayesaudit.data.rows import Request
-from bayesaudit.errors import InputError, quoted, warn
+from bayesaudit.data.sources import Wanted
+from bayesaudit.errors import InputError, quoted, suggestion, warn
 from bayesaudit.models.problem import Model
 from bayesaudit.workflows.fit import Fit
 
@@ -46,6 +47,44 @@ class Shared:
     """Which rows of the input they are; None where it is not in memory."""
     index: pd.Index | None = None
     n_dropped: int = 0
+
+    def group_codes(self, groups: Any, kept: Mask, index: pd.Index) -> Positions:
+        """Whole numbers for the groups of the rows that are ``kept``, whose labels are ``index``."""
+        if isinstance(groups, str):
+            labels = self._group_column(groups, index)
+        elif np.shape(groups) == kept.shape:
+            labels = pd.Series(groups)[kept]
+        else:
+            raise InputError(
+                f"groups must be a column's name, or hold one label for each of the {len(kept)} "
+                f"rows, but its shape is {np.shape(groups)}."
+            )
+        codes = pd.factorize(labels, sort=True)[0]
+        if (codes < 0).any():
+            raise InputError(
+                f"groups is missing in row {labels.index[codes.argmin()]}. Give every row a group."
+            )
+        return codes
+
+    def _group_column(self, name: str, index: pd.Index) -> pd.Series:
+        if self.kept is not None or self.data is None:
+            return _column(self.data[0] if isinstance(self.data, tuple) else self.data, name)
+        source = source_of(self.data, Wanted((name,)))
+        assert source is not None
+        labels = pd.concat(_column(frame, name) for frame in source.frames())
+        if len(labels) != len(index) and not labels.index.is_unique:
+            raise InputError(
+                "With groups, first remove the rows that miss a value from this table."
+            )
+        return labels if len(labels) == len(index) else labels.reindex(index)
+
+
+def _column(frame: Any, name: str) -> pd.Series:
+    if not isinstance(frame, pd.DataFrame):
+        raise InputError(f"groups='{name}' needs data with named columns. Pass the labels instead.")
+    if name not in frame:
+        raise InputError(f"groups='{name}' is not a column. {suggestion(name, frame.columns)}")
+    return frame[name]
 
 
 def shared_rows(models: Mapping[Hashable, Any], data: Any, groups: Any = None) -> Shared:

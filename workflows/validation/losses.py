@@ -18,8 +18,8 @@ from bayesaudit.models.predictive import LabelPredictive, NumericPredictive, Pre
 from bayesaudit.workflows.decide import loss_matrix
 
 NAMES = ("log", "squared", "absolute", "zero_one")
-MOST_JACKKNIFED = 2000
-_JACKKNIFE_BLOCKS = 200
+_MOST_JACKKNIFED = 2000
+_JACKKNIFE_RUNS = 200
 
 type Measured = tuple[Any, ...]
 """Each row's loss; or, for a user's function, the true values and the predictions to pool."""
@@ -120,29 +120,33 @@ class Loss:
         # With two classes this is (y − p)², as it is for a proportion and in scikit-learn.
         return (np.square(probabilities).sum(axis=1) / (2 if len(labels) == 2 else 1),)
 
-    def mean(self, splits: Sequence[Sequence[Measured]]) -> float:
+    def mean(self, splits: Sequence[Measured]) -> float:
         """The mean of the splits' mean losses. A function is given all the splits' rows at once."""
         if self.name == "function":
-            return float(self._call(*_pooled([part for each in splits for part in each])).mean())
-        return float(np.mean([_pooled(parts)[0].mean() for parts in splits]))
+            return float(self._call(*pooled(splits)).mean())
+        return float(np.mean([losses.mean() for (losses,) in splits]))
 
-    def pointwise(self, parts: Sequence[Measured], blocks: Positions) -> tuple[Vector, bool]:
-        """A loss for each of the splits' rows, and whether they come from leaving out ``blocks``.
+    def pointwise(
+        self, splits: Sequence[Measured], rows: Positions, size: int, groups: Positions | None
+    ) -> tuple[Vector, Positions | None]:
+        """A loss for each of the splits' ``rows``, and which of all ``size`` rows go together.
 
         A function that gives one number for all rows, such as a correlation, has no loss for a
         row. It gets the jackknife's pseudo-values, which are those losses where they exist.
         """
-        pooled = _pooled(parts)
-        if self.name != "function":
-            return pooled[0], False
-        result = self._call(*pooled)
+        columns = pooled(splits)
+        result = self._call(*columns) if self.name == "function" else columns[0]
         if result.ndim:
-            return result.reshape(len(result), -1).mean(axis=1), False
+            return result.reshape(len(result), -1).mean(axis=1), groups
+        units = np.arange(size) if groups is None else groups
+        if (count := units.max() + 1) > _MOST_JACKKNIFED:
+            units = groups = units * _JACKKNIFE_RUNS // count
+        blocks = units[rows]
         sizes, values = np.bincount(blocks), np.zeros(blocks.max() + 1)
         for block in np.flatnonzero(sizes * (len(blocks) - sizes)):
-            rest = self._call(*(part[blocks != block] for part in pooled))
+            rest = self._call(*(column[blocks != block] for column in columns))
             values[block] = (result - rest) * (len(blocks) / sizes[block] - 1)
-        return result + values[blocks] - values[blocks].mean(), True
+        return result + values[blocks] - values[blocks].mean(), groups
 
     def _call(self, truth: Array, predicted: Any) -> Array:
         result = called_on_rows("loss(true, predicted)", self.given, truth, predicted)
@@ -152,12 +156,6 @@ class Loss:
                 f"For {len(truth)} rows it returned shape {result.shape}."
             )
         return result
-
-
-def jackknife_blocks(units: Positions) -> Positions:
-    """The rows or groups that the jackknife leaves out together: runs, if there are many."""
-    count = int(units.max()) + 1
-    return units if count <= MOST_JACKKNIFED else units * _JACKKNIFE_BLOCKS // count
 
 
 def called_on_rows(title: str, function: Callable[..., Any], *columns: Any) -> Array:
@@ -179,13 +177,14 @@ def _second_parameter(function: Callable[..., Any]) -> str:
         return ""
 
 
-def _pooled(parts: Sequence[Measured]) -> list[Any]:
-    return [
+def pooled(parts: Sequence[Measured]) -> Measured:
+    """The rows of several splits or blocks, one after another."""
+    return tuple(
         pd.concat(each, ignore_index=True)
         if isinstance(each[0], pd.DataFrame)
         else np.concatenate(each)
         for each in zip(*parts, strict=True)
-    ]
+    )
 
 
 def standard_error(values: Vector, clusters: Positions | None, is_ordered: bool) -> float:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -26,6 +26,7 @@ from bayesaudit.workflows.fitting import is_pymc_model
 class Outcome:
     """What a model scores."""
 
+    count: int
     columns: tuple[str, ...]
     written: tuple[str, ...]
     """The same as the formula writes them: ``log(y)`` for ``y``."""
@@ -43,7 +44,9 @@ class Outcome:
         """That of a model bound to its rows."""
         design = problem.design
         if problem.dataset is None:
-            return cls(problem.outcome, design.responses, design.classes).under(problem.model)
+            return cls(problem.n_rows, problem.outcome, design.responses, design.classes).under(
+                problem.model
+            )
         return cls.of_dataset(problem.dataset, problem.outcome).under(problem.model)
 
     @classmethod
@@ -52,11 +55,12 @@ class Outcome:
         design = dataset.design
         values, indices, jacobians = zip(*map(_response_of, dataset.blocks()), strict=True)
         return cls(
+            sum(map(len, values)),
             columns or design.response_columns,
             design.responses,
             design.classes,
             np.concatenate(values),
-            indices[0].append(list(indices[1:])),
+            indices[0].append(list(indices[1:])) if len(indices) > 1 else indices[0],
             None if jacobians[0] is None else np.concatenate(jacobians),
             design,
         )
@@ -122,13 +126,11 @@ def _response_of(rows: Rows) -> tuple[Array, pd.Index, Vector | None]:
     return rows.observed.copy(), rows.index, rows.log_jacobian
 
 
-def common_scale(
-    outcomes: Mapping[Hashable, Outcome], counts: Sequence[int]
-) -> dict[Hashable, Vector]:
+def common_scale(outcomes: Mapping[Hashable, Outcome]) -> dict[Hashable, Vector]:
     """Check that the models score the same thing. Returns the log Jacobians that must be added."""
     (first_name, first), *others = outcomes.items()
     is_one_scale = True
-    for (name, other), count in zip(others, counts[1:], strict=True):
+    for name, other in others:
         pair = f"'{first_name}' and '{name}'"
         has_same_columns = set(first.columns) == set(other.columns)
         are_discrete = all(each.classes or each.is_discrete for each in (first, other))
@@ -137,7 +139,8 @@ def common_scale(
                 f"{pair} can't be compared: one gives probabilities of classes, and the other a "
                 "density of numbers. Use classifiers for all, or regressions for all."
             )
-        if count == counts[0] and (first is other or first.has_values_of(other)):
+        is_as_long = first.count == other.count
+        if is_as_long and (first is other or first.has_values_of(other)):
             continue
         if not has_same_columns:
             raise InputError(
@@ -145,11 +148,11 @@ def common_scale(
                 f"{quoted(other.written)}), so their scores can't be compared. Give all the same "
                 "response; a transform of it, such as log(y), belongs in the formula."
             )
-        if count != counts[0] or first.written == other.written or not first.has_rows_of(other):
+        if not is_as_long or first.written == other.written or not first.has_rows_of(other):
             how = (
-                f"{counts[0]:,} and {count:,} rows"
-                if count != counts[0]
-                else "the responses differ"
+                "the responses differ"
+                if is_as_long
+                else f"{first.count:,} and {other.count:,} rows"
             )
             raise InputError(
                 f"{pair} were not fitted on the same rows ({how}). Pass the models and the data, "

@@ -1,73 +1,84 @@
-"""The inner scores of many ridge penalties, from one decomposition a split."""
+"""The held-out losses of many ridge penalties, from one decomposition a split."""
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Sequence
 
 import numpy as np
 
-from bayesaudit.data.arrays import Vector
-from bayesaudit.data.folds import Folds
-from bayesaudit.models.factors import triangular
+from bayesaudit.data.arrays import Array, Matrix, Vector
+from bayesaudit.models.blocks import CELLS_IN_CACHE
 from bayesaudit.models.linear.penalised import forecast_variance
 from bayesaudit.models.logspace import LOG_2PI
-from bayesaudit.models.priors.penalties import Lq, Ridge
 from bayesaudit.models.summary import Summary
-from bayesaudit.workflows.validation.candidates import BuiltIn, Candidate
-from bayesaudit.workflows.validation.merging import Summaries
-from bayesaudit.workflows.validation.running import on_summaries
+from bayesaudit.workflows.validation.candidates import Source
+from bayesaudit.workflows.validation.parallel import results_of
+from bayesaudit.workflows.validation.summaries import CrossProduct, Summaries
 
-# The penalised problem loses this many times the rounding error. A worse one is fitted on its own.
+# A decomposition loses this many times the rounding error. A worse problem is fitted on its own.
 _WORST_CONDITION = 1e6
 
-
-def ridge_penalty(candidate: Candidate) -> float | None:
-    """λ, if the candidate is the plain MAP of a ridge regression with one output."""
-    if not isinstance(candidate, BuiltIn) or candidate.method not in ("auto", "map"):
-        return None
-    model, design = candidate.model, candidate.source.dataset.design
-    prior, is_known = getattr(model, "prior", None), getattr(model, "noise_sd", None) is not None
-    is_plain = design.columns and len(design.responses) == 1 and design.weights is None
-    if isinstance(prior, Ridge | Lq) and prior.q == 2 and prior.lam and is_plain:
-        return None if is_known or candidate.options else prior.lam
-    return None
+type _Pair = tuple[Summary, Summary | CrossProduct]
 
 
 def ridge_losses(
-    summaries: Summaries, folds: Folds, penalties: Sequence[float], loss: str
-) -> Vector:
-    """Each penalty's mean of the splits' ``squared`` or ``log`` losses; NaN where it is unsafe."""
-    has_intercept, each = summaries.source.dataset.design.has_intercept, []
-    for train, test in _summaries_of_splits(summaries, folds):
-        with on_summaries(len(train.origin)):
-            each.append(_losses(train, test, np.array(penalties), has_intercept, loss))
-    return np.mean(each, axis=0)
+    source: Source, splits: Sequence[tuple[Summaries, int]], penalties: Sequence[float], loss: str
+) -> Matrix:
+    """Shape (splits, penalties): the mean ``squared`` or ``log`` loss; NaN where it is unsafe."""
+    lam, has_intercept = np.array(penalties), source.dataset.design.has_intercept
+
+    def losses(batch: Sequence[tuple[Summaries, int]]) -> list[Matrix]:
+        pairs = (summaries.pair(split) for summaries, split in batch)
+        alike = itertools.groupby(pairs, lambda pair: pair[0].factor.shape)
+        return [_losses(list(each), lam, has_intercept, loss) for _, each in alike]
+
+    size = max(1, CELLS_IN_CACHE // 4 // (source.width * (source.width + len(lam))))
+    batches = list(itertools.batched(splits, size))
+    done = results_of(losses, batches, threads=source.is_fixed and len(batches) > 3 or None)
+    return np.concatenate(list(itertools.chain(*done)))
 
 
-def _summaries_of_splits(summaries: Summaries, folds: Folds) -> Iterator[tuple[Summary, Summary]]:
-    source, splits = summaries.source, range(len(folds))
-    if source.is_fixed:
-        tests = (summaries.testing(folds, split) for split in splits)
-        return zip(summaries.training(folds, splits), tests, strict=True)
-    encoded = (source.split(folds.train(split), folds.test(split)) for split in splits)
-    return ((Summary.of_rows(train), Summary.of_rows(test)) for _, train, test in encoded)
-
-
-def _losses(train: Summary, test: Summary, lam: Vector, has_intercept: bool, loss: str) -> Vector:
-    origin = train.origin * has_intercept
-    factor = train.centred if has_intercept else triangular(train.factor_about(origin)[:, 1:])
-    width = len(origin) - 1
-    factor = np.vstack([factor, np.zeros(width + 1)])  # The factor of one centred row is empty.
-    left, singular, right = np.linalg.svd(factor[:, :width], full_matrices=False)
-    signal, spread = left.T @ factor[:, -1], singular[:, None] ** 2 + lam
-    slopes = right.T @ ((singular * signal)[:, None] / spread)
-    level = (train.offset[-1] - train.offset[:-1] @ slopes) * has_intercept
-    residuals = test.factor_about(origin) @ np.vstack([level, slopes, -np.ones_like(lam)])
-    losses = np.square(residuals).sum(axis=0) / test.count
+def _losses(pairs: Sequence[_Pair], lam: Vector, has_intercept: bool, loss: str) -> Matrix:
+    """For S splits whose factors have one shape. Arrays run over splits first and λ last."""
+    trains = [train for train, _ in pairs]
+    factors = np.array([train.of_columns(has_intercept) for train in trains])
+    width = factors.shape[2] - 1
+    left, squares, pulls = _decomposed(factors[:, :width, :width], lam.min())
+    signals, spreads = left.mT @ factors[:, :width, width:], squares[..., None] + lam
+    slopes = pulls @ (signals / spreads)
+    # Each fit passes through the training means, or else through zero.
+    fixed = np.array([train.offset if has_intercept else -train.origin for train in trains])
+    levels = fixed[:, None, width:] - fixed[:, None, :width] @ slopes
+    coefficients = np.concatenate([levels, slopes, -np.ones_like(levels)], axis=1)
+    losses = np.array(list(map(_mean_squares, pairs, coefficients)))
     if loss == "log":
-        unfitted = np.square(factor[:, -1] - left @ signal).sum()
-        squares = unfitted + lam**2 * (signal**2 @ spread**-2)
-        total = float(factor[:, -1] @ factor[:, -1])
-        spare = train.count - has_intercept - singular**2 @ (1 / spread)
-        variance = forecast_variance(squares, spare, train.count, total)
+        counts, responses = np.array([[train.count] for train in trains]), factors[..., width:] ** 2
+        misfit = responses[:, width:].sum(axis=1) + np.square(lam * signals / spreads).sum(axis=1)
+        spare = counts - has_intercept - (squares[..., None] / spreads).sum(axis=1)
+        variance = forecast_variance(misfit, spare, counts, responses.sum(axis=1))
         variance = np.where(variance > 0, variance, np.nan)
         losses = (losses / variance + np.log(variance) + LOG_2PI) / 2
-    return np.where(spread[0] < _WORST_CONDITION**2 * spread[-1], losses, np.nan)
+    return np.where(_condition(spreads) < _WORST_CONDITION**2, losses, np.nan)
+
+
+def _decomposed(factors: Array, least: float) -> tuple[Array, Matrix, Array]:
+    """U, s² and V·s, of factors U·s·Vᵀ that have no more rows than columns."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        products = factors @ factors.mT
+    if np.isfinite(products).all():
+        squares, left = np.linalg.eigh(products)
+        if (_condition(np.abs(squares) + least) < _WORST_CONDITION).all():
+            return left, squares, factors.mT @ left
+    left, values, right = np.linalg.svd(factors, full_matrices=False)
+    return left, values**2, right.mT * values[:, None]
+
+
+def _condition(spreads: Array) -> Array:
+    return spreads.max(axis=1, initial=0.0) / spreads.min(axis=1, initial=np.inf)
+
+
+def _mean_squares(pair: _Pair, coefficients: Matrix) -> Vector:
+    """Of the test rows' [1, Z − origin] @ coefficients, about the training rows' origin."""
+    train, test = pair
+    if isinstance(test, CrossProduct):
+        return np.vecdot(coefficients, test.matrix @ coefficients, axis=0) / test.count
+    return np.square(test.factor_about(train.origin) @ coefficients).sum(axis=0) / test.count

@@ -5,58 +5,36 @@ from __future__ import annotations
 import itertools
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from bayesaudit.data.arrays import Matrix, Positions, Vector
-from bayesaudit.data.folds import Folds, Splitting, group_codes
-from bayesaudit.data.opening import source_of
+from bayesaudit.data.folds import Folds, Splitting
 from bayesaudit.data.rows import Rows
-from bayesaudit.data.sources import Wanted
-from bayesaudit.errors import InputError, quoted, suggestion, warn
-from bayesaudit.models.blocks import CELLS_IN_CACHE, row_blocks
-from bayesaudit.models.linear.model import GaussianModel
+from bayesaudit.errors import InputError, quoted, warn
+from bayesaudit.inference.progress import with_progress
+from bayesaudit.models.blocks import CELLS_IN_CACHE, one_blas_thread
 from bayesaudit.models.seeds import draw_seed
 from bayesaudit.models.solution import Posterior
-from bayesaudit.workflows.validation.candidates import (
-    BuiltIn,
-    Candidate,
-    Source,
-    candidates_of,
-    forecast_of,
-)
+from bayesaudit.workflows.validation.candidates import Linear, Source, candidates_of, forecast_of
 from bayesaudit.workflows.validation.lineup import Shared
-from bayesaudit.workflows.validation.losses import (
-    Forecast,
-    Loss,
-    Measured,
-    jackknife_blocks,
-    standard_error,
-)
-from bayesaudit.workflows.validation.merging import Summaries
+from bayesaudit.workflows.validation.losses import Forecast, Loss, Measured, pooled, standard_error
 from bayesaudit.workflows.validation.outcomes import common_scale
-from bayesaudit.workflows.validation.ridges import ridge_losses, ridge_penalty
-from bayesaudit.workflows.validation.running import (
-    in_parallel,
-    map_over_rows,
-    on_summaries,
-    with_progress,
-)
+from bayesaudit.workflows.validation.parallel import results_of
+from bayesaudit.workflows.validation.ridges import ridge_losses
+from bayesaudit.workflows.validation.summaries import Summaries, summaries_of
 
-_POSTERIORS_HELD = 256
+# From this width a fit's time goes to LAPACK, which leaves the GIL to other threads.
+_WIDE = 100
+_HELD_CELLS = 1 << 22
 
 
-@dataclass(frozen=True, eq=False)
-class Job:
-    """Some splits of one set of folds, for one model."""
-
+class _Task(NamedTuple):
     name: Hashable
     folds: Folds
-    splits: Sequence[int]
+    split: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,98 +44,86 @@ class Losses:
     values: Vector
     clusters: Positions | None
     is_ordered: bool
-    per_split: list[tuple[int, float]]
-    """The number of test rows, and their mean loss."""
+    split_sizes: Positions
+    split_means: Vector
 
     def mean_se(self, values: Vector) -> float:
         """The standard error of the mean of these rows' losses, or of differences of them."""
         return standard_error(values, self.clusters, self.is_ordered)
 
 
-@dataclass(eq=False)
 class Trial:
     """Ask for all the folds first: linear models then read the rows once for all of them."""
 
-    candidates: dict[Hashable, Candidate]
-    loss: Loss
-    splitting: Splitting
-    index: pd.Index
-    transformed: frozenset[Hashable]
-    """The models whose log loss needs the Jacobian of their response."""
-    classes: tuple[Any, ...]
-    """Empty where the responses are scored as numbers."""
-    _folds: list[Folds] = field(default_factory=list)
-    _summaries: dict[Source, Summaries] = field(default_factory=dict)
-
-    @classmethod
-    def of(
-        cls,
+    def __init__(
+        self,
         models: Mapping[Hashable, Any],
         shared: Shared,
-        *,
         loss: Any,
         groups: Any,
         method: str,
         options: Mapping[str, Any],
         rng: np.random.Generator,
-    ) -> Trial:
+    ) -> None:
         """Bind the models to the rows, and check that the loss can compare them."""
-        loss = Loss(loss)
-        candidates = candidates_of(models, shared, method, options)
-        outcomes = {name: candidate.outcome for name, candidate in candidates.items()}
+        self.loss = Loss(loss)
+        self.candidates = candidates_of(models, shared, method, options)
+        outcomes = {name: candidate.outcome for name, candidate in self.candidates.items()}
         first = next(iter(outcomes.values()))
         assert first.values is not None
         assert first.index is not None
-        counts = [np.shape(outcome.values)[0] for outcome in outcomes.values()]  # type: ignore[arg-type]
-        jacobians = common_scale(outcomes, counts)
-        if jacobians and loss.name != "log":
+        self._transformed = frozenset(common_scale(outcomes))
+        if self._transformed and self.loss.name != "log":
             written = dict.fromkeys(name for each in outcomes.values() for name in each.written)
             raise InputError(
-                f"The {loss.title} of {quoted(written)} is in different units. Use loss='log', "
-                "which adds the Jacobian, or write the response alike in every model."
+                f"The {self.loss.title} of {quoted(written)} is in different units. Use "
+                "loss='log', which adds the Jacobian, or write the response alike in every model."
             )
-        classes = next((each.classes for each in outcomes.values() if each.classes), ())
-        if loss.needs_classes and not classes and first.is_discrete:
-            classes = tuple(range(max(int(first.values.max()), 1) + 1))
-        loss.check(classes)
-        kept = np.ones(counts[0], dtype=bool) if shared.kept is None else shared.kept
-        if np.count_nonzero(kept) != counts[0]:
-            raise InputError(f"data has {kept.sum()} usable rows, but the models have {counts[0]}.")
-        codes = None
-        if isinstance(groups, str):
-            column = _column(shared, groups, first.index)
-            codes = group_codes(column, np.ones(counts[0], dtype=bool))
-        elif groups is not None:
-            codes = group_codes(groups, kept)
-        splitting = Splitting(kept, draw_seed(rng), first.values[:, 0], bool(classes), codes)
-        index = first.index if shared.index is None else shared.index
-        return cls(candidates, loss, splitting, index, frozenset(jacobians), classes)
+        self._classes = next((each.classes for each in outcomes.values() if each.classes), ())
+        if self.loss.needs_classes and not self._classes and first.is_discrete:
+            self._classes = tuple(range(max(int(first.values.max()), 1) + 1))
+        self.loss.check(self._classes)
+        kept = np.ones(first.count, dtype=bool) if shared.kept is None else shared.kept
+        if (count := np.count_nonzero(kept)) != first.count:
+            raise InputError(f"data has {count} usable rows, but the models have {first.count}.")
+        codes = None if groups is None else shared.group_codes(groups, kept, first.index)
+        self.index = first.index if shared.index is None else shared.index
+        self._splitting = Splitting(
+            kept, draw_seed(rng), first.values[:, 0], bool(self._classes), codes
+        )
+        self._every: list[Folds] = []
+        self._summaries: dict[Source, dict[Folds, Summaries]] = {}
 
     def folds(self, name: str, given: Any, within: Positions | None = None) -> Folds:
         """The folds that an argument asks for."""
-        self._folds.append(self.splitting.folds(name, given, within))
-        return self._folds[-1]
+        self._every.append(self._splitting.folds(name, given, within))
+        return self._every[-1]
 
-    def losses(self, jobs: Sequence[Sequence[Job]]) -> list[Losses]:
-        """The rows' losses under each list of jobs, which between them cover one set of folds."""
-        measured = iter(self._measured([job for each in jobs for job in each]))
-        return [self._pointwise(each, list(itertools.islice(measured, len(each)))) for each in jobs]
+    def losses(self, folds: Folds, *plans: Sequence[Hashable]) -> list[Losses]:
+        """The rows' losses under each plan, which names a model for each split."""
+        tasks = [[_Task(name, folds, split) for split, name in enumerate(plan)] for plan in plans]
+        measured = self._measured(list(itertools.chain(*tasks)))
+        return [self._pointwise(own[0], [measured[task] for task in own]) for own in tasks]
 
     def scores(self, every: Sequence[Folds]) -> Matrix:
         """Shape (sets of folds, models): the mean of the splits' mean losses, as scikit-learn's."""
         names = list(self.candidates)
         scores = np.full((len(every), len(names)), np.nan)
         for source, penalties in self._ridges().items():
-            places = [names.index(name) for name in penalties]
-            for row, folds in enumerate(every):
+            with one_blas_thread():
                 summaries = self._summaries_of(source)
-                scores[row, places] = ridge_losses(
-                    summaries, folds, list(penalties.values()), self.loss.name
-                )
-        rest = np.argwhere(np.isnan(scores))
-        jobs = [Job(names[at], every[row], range(len(every[row]))) for row, at in rest]
-        for (row, at), splits in zip(rest, self._measured(jobs), strict=True):
-            scores[row, at] = self.loss.mean(splits)
+                splits = [(summaries[each], split) for each in every for split in range(len(each))]
+                losses = ridge_losses(source, splits, list(penalties.values()), self.loss.name)
+            sizes = np.array([len(folds) for folds in every])
+            totals = np.add.reduceat(losses, np.cumsum(sizes) - sizes)
+            scores[:, list(penalties)] = totals / sizes[:, None]
+        rest = {
+            (row, at): [_Task(names[at], every[row], split) for split in range(len(every[row]))]
+            for row, at in np.argwhere(np.isnan(scores)).tolist()
+        }
+        measured = self._measured(list(itertools.chain(*rest.values())))
+        for place, tasks in rest.items():
+            scores[place] = self.loss.mean([measured[task] for task in tasks])
         return scores
 
     def announce_doubts(self) -> list[str]:
@@ -175,131 +141,104 @@ class Trial:
     def _of(self, name: Hashable) -> str:
         return f" of '{name}'" if len(self.candidates) > 1 else ""
 
-    def _pointwise(self, jobs: Sequence[Job], measured: list[list[list[Measured]]]) -> Losses:
-        tests = [job.folds.test(split) for job in jobs for split in job.splits]
-        rows = np.concatenate(tests)
-        clusters, size = self.splitting.groups, len(self.index)
-        units = np.arange(size) if clusters is None else clusters
-        parts = [part for job in measured for split in job for part in split]
-        values, is_jackknifed = self.loss.pointwise(parts, jackknife_blocks(units)[rows])
+    def _pointwise(self, first: _Task, measured: list[Measured]) -> Losses:
+        tests = [first.folds.test(split) for split in range(len(first.folds))]
+        rows, size = np.concatenate(tests), len(self.index)
+        values, clusters = self.loss.pointwise(measured, rows, size, self._splitting.groups)
         if np.isnan(values).any():
             row = self.index[rows[np.isnan(values).argmax()]]
             raise InputError(f"The {self.loss.title} of row {row} is NaN. Choose another loss.")
         if np.isinf(values).any():
             infinite = quoted(self.index[rows[np.isinf(values)]], 5)
-            warn(f"The {self.loss.title}{self._of(jobs[0].name)} is infinite in row {infinite}.")
+            warn(f"The {self.loss.title}{self._of(first.name)} is infinite in row {infinite}.")
         times = np.bincount(rows, minlength=size)
         means = np.bincount(rows, values, size) / np.where(times, times, np.nan)
-        if is_jackknifed and (blocks := jackknife_blocks(units)) is not units:
-            clusters = blocks
-        by_split = np.split(values, np.cumsum([len(test) for test in tests[:-1]], dtype=np.intp))
-        per_split = [(len(each), float(each.mean())) for each in by_split]
-        return Losses(means, clusters, jobs[0].folds.is_ordered, per_split)
+        sizes = np.array([len(test) for test in tests])
+        by_split = np.add.reduceat(values, np.cumsum(sizes) - sizes) / sizes
+        return Losses(means, clusters, first.folds.is_ordered, sizes, by_split)
 
-    def _measured(self, jobs: Sequence[Job]) -> list[list[list[Measured]]]:
-        """For each job, for each split, for each block of rows."""
-        results: dict[Job, list[list[Measured]]] = {job: [] for job in jobs}
-        merged = [job for job in jobs if self._source(job.name)]
-        tasks = [(job, split) for job in jobs if not self._source(job.name) for split in job.splits]
-        threads = all(self.candidates[job.name].is_thread_safe for job, _ in tasks)
-        done = itertools.chain(
-            *map(self._from_summaries, merged), in_parallel(self._refitted, tasks, threads=threads)
+    def _measured(self, tasks: Sequence[_Task]) -> dict[_Task, Measured]:
+        routes: dict[Source | None, list[_Task]] = {}
+        for task in dict.fromkeys(tasks):
+            candidate = self.candidates[task.name]
+            source = candidate.source if isinstance(candidate, Linear) else None
+            routes.setdefault(source if source and source.is_fixed else None, []).append(task)
+        done = itertools.chain.from_iterable(
+            zip(own, self._summarised(source, own) if source else self._refitted(own), strict=True)
+            for source, own in routes.items()
         )
-        for job, parts in with_progress(done, sum(len(job.splits) for job in jobs), "Folds"):
-            results[job].append(parts)
-        return list(results.values())
+        return dict(with_progress(done, sum(map(len, routes.values())), "Folds"))
 
-    def _refitted(self, task: tuple[Job, int]) -> tuple[Job, list[Measured]]:
-        job, split = task
-        train, test = job.folds.train(split), job.folds.test(split)
-        with self._blaming(job, split):
-            forecast = self.candidates[job.name].forecast(train, test, self._rng(job, split))
-            return job, [self._measure(job.name, forecast)]
+    def _refitted(self, tasks: Sequence[_Task]) -> Iterator[Measured]:
+        def measured(task: _Task) -> Measured:
+            train, test = task.folds.train(task.split), task.folds.test(task.split)
+            with self._blaming(task):
+                forecast = self.candidates[task.name].forecast(train, test, self._rng(task))
+                return self._measure(task, forecast)
 
-    def _from_summaries(self, job: Job) -> Iterator[tuple[Job, list[Measured]]]:
-        candidate = self.candidates[job.name]
-        assert isinstance(candidate, BuiltIn)
-        assert isinstance(candidate.model, GaussianModel)
-        summaries, design = self._summaries_of(candidate.source), candidate.source.dataset.design
-        training = zip(job.splits, summaries.training(job.folds, job.splits), strict=True)
-        for batch in itertools.batched(training, _POSTERIORS_HELD):
-            posteriors = {}
-            for split, summary in batch:
-                with self._blaming(job, split), on_summaries(len(summary.origin)):
-                    problem = candidate.model.from_summary(design, summary)
-                    posteriors[split] = candidate.solved(problem, self._rng(job, split))
-            parts: dict[int, list[Measured]] = {split: [] for split in posteriors}
-            for among, rows in summaries.blocks():
-                score = partial(self._of_block, job, among, rows)
-                scored = map_over_rows(score, list(posteriors.items()), rows)
-                for split, measured in zip(posteriors, scored, strict=True):
-                    parts[split] += measured
-            yield from ((job, each) for each in parts.values())
+        is_safe = all(self.candidates[task.name].is_thread_safe for task in tasks)
+        return results_of(measured, tasks, threads=None if is_safe else False)
 
-    def _of_block(
-        self, job: Job, among: slice, rows: Rows, fitted: tuple[int, Posterior]
-    ) -> list[Measured]:
-        split, posterior = fitted
-        test = job.folds.test(split, among)
-        # Gathered a few at a time, the rows are still in the cache when they are scored.
-        pieces = row_blocks(len(test), rows.predictors.shape[1], 2 * CELLS_IN_CACHE)
-        return [
-            self._measure(job.name, forecast_of(posterior, rows.take(test[at]))) for at in pieces
-        ]
+    def _summarised(self, source: Source, tasks: Sequence[_Task]) -> Iterator[Measured]:
+        def solved(task: _Task) -> Posterior:
+            candidate = self.candidates[task.name]
+            assert isinstance(candidate, Linear)
+            with self._blaming(task):
+                return candidate.given(summaries[task.folds].training(task.split), self._rng(task))
 
-    def _measure(self, name: Hashable, forecast: Forecast) -> Measured:
-        measured = self.loss.measure(forecast, self.classes)
-        return (measured[0] - forecast.log_jacobian,) if name in self.transformed else measured
+        def scored(task: _Task, posterior: Posterior, among: slice, rows: Rows) -> list[Measured]:
+            test = task.folds.test(task.split, among)
+            return (
+                [self._measure(task, forecast_of(posterior, rows.take(test)))] if len(test) else []
+            )
 
-    def _source(self, name: Hashable) -> Source | None:
-        """The rows of a model whose every split can be fitted from a summary."""
-        candidate = self.candidates[name]
-        if not (isinstance(candidate, BuiltIn) and isinstance(candidate.model, GaussianModel)):
-            return None
-        return candidate.source if candidate.source.is_fixed and candidate.method != "sgd" else None
+        is_heavy = source.width * len(self.index) > len(tasks[0].folds) * CELLS_IN_CACHE
+        threads = is_heavy or source.width >= _WIDE or None
+        with one_blas_thread():
+            summaries = self._summaries_of(source)
+            if source.dataset.in_memory:
+                (block,) = source.blocks()
+                yield from results_of(
+                    lambda task: scored(task, solved(task), *block)[0], tasks, threads=threads
+                )
+                return
+            # One more pass over a large file scores as many posteriors as can be held.
+            for batch in itertools.batched(tasks, max(16, _HELD_CELLS // (source.width + 64) ** 2)):
+                posteriors = list(results_of(solved, batch, threads=threads))
+                parts: list[list[Measured]] = [[] for _ in batch]
+                for block in source.blocks():
+                    fits = [(*fit, *block) for fit in zip(batch, posteriors, strict=True)]
+                    each = results_of(lambda fit: scored(*fit), fits, threads=threads)
+                    parts = [earlier + own for earlier, own in zip(parts, each, strict=True)]
+                yield from map(pooled, parts)
 
-    def _summaries_of(self, source: Source) -> Summaries:
-        return self._summaries.setdefault(source, Summaries(source, self._folds))
+    def _measure(self, task: _Task, forecast: Forecast) -> Measured:
+        measured = self.loss.measure(forecast, self._classes)
+        is_transformed = task.name in self._transformed
+        return (measured[0] - forecast.log_jacobian,) if is_transformed else measured
 
-    def _ridges(self) -> dict[Source, dict[Hashable, float]]:
-        found: dict[Source, dict[Hashable, float]] = {}
-        for name, candidate in self.candidates.items():
-            is_quadratic = self.loss.name in ("log", "squared") and name not in self.transformed
-            penalty = ridge_penalty(candidate)
-            if isinstance(candidate, BuiltIn) and penalty and is_quadratic:
-                found.setdefault(candidate.source, {})[name] = penalty
+    def _summaries_of(self, source: Source) -> dict[Folds, Summaries]:
+        if source not in self._summaries:
+            self._summaries[source] = summaries_of(source, self._every)
+        return self._summaries[source]
+
+    def _ridges(self) -> dict[Source, dict[int, float]]:
+        """The penalties that can share decompositions, by their places among the models."""
+        found: dict[Source, dict[int, float]] = {}
+        for place, (name, candidate) in enumerate(self.candidates.items()):
+            is_quadratic = self.loss.name in ("log", "squared") and name not in self._transformed
+            if is_quadratic and isinstance(candidate, Linear) and (penalty := candidate.ridge):
+                found.setdefault(candidate.source, {})[place] = penalty
         return found
 
-    def _rng(self, job: Job, split: int) -> np.random.Generator:
-        return np.random.default_rng([self.splitting.seed, self._folds.index(job.folds), split])
+    def _rng(self, task: _Task) -> np.random.Generator:
+        place = self._every.index(task.folds)
+        return np.random.default_rng([self._splitting.seed, place, task.split])
 
     @contextmanager
-    def _blaming(self, job: Job, split: int) -> Iterator[None]:
+    def _blaming(self, task: _Task) -> Iterator[None]:
         try:
             yield
         except InputError as error:
-            where = f"fold {split + 1} of {len(job.folds)}{self._of(job.name)}"
+            where = f"fold {task.split + 1} of {len(task.folds)}{self._of(task.name)}"
             raise InputError(f"In {where}: {error}") from error
-
-
-def _column(shared: Shared, name: str, index: pd.Index) -> pd.Series:
-    """The column that names the groups."""
-    if shared.kept is None and shared.data is not None:
-        source = source_of(shared.data, Wanted((name,)))
-        assert source is not None
-        frames = (
-            _column(Shared(frame, np.ones(len(frame), dtype=bool)), name, index)
-            for frame in source.frames()
-        )
-        labels = pd.concat(frames)
-        if len(labels) != len(index) and not labels.index.is_unique:
-            raise InputError(
-                "With groups, first remove the rows that miss a value from this table."
-            )
-        return labels if len(labels) == len(index) else labels.reindex(index)
-    frame = shared.data[0] if isinstance(shared.data, tuple) else shared.data
-    if not isinstance(frame, pd.DataFrame):
-        raise InputError(f"groups='{name}' needs data with named columns. Pass the labels instead.")
-    if name not in frame:
-        raise InputError(f"groups='{name}' is not a column. {suggestion(name, frame.columns)}")
-    return frame[name]

@@ -5,8 +5,8 @@ from __future__ import annotations
 import copy
 import heapq
 import numbers
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -40,21 +40,27 @@ class Folds:
         """The rows that a split scores, counted from the start of ``among``."""
         return np.flatnonzero(self._in(self.tested[split], among))
 
-    def train(self, split: int) -> Positions:
-        """The rows that a split trains on."""
-        return np.flatnonzero(~self._in(self.withheld[split], slice(None)))
+    def train(self, split: int, among: slice = slice(None)) -> Positions:
+        """The rows that a split trains on, counted likewise."""
+        return np.flatnonzero(~self._in(self.withheld[split], among))
+
+    def marked(self, cells: Positions) -> Mask:
+        """For each cell, whether it is one of these."""
+        marks = np.zeros(self.n_cells, dtype=bool)
+        marks[cells] = True
+        return marks
+
+    def roles(self) -> Mask:
+        """Shape (2, splits, cells): whether each split trains on a cell, and whether it tests it."""
+        roles = np.zeros((2, len(self), self.n_cells), dtype=bool)
+        for split, (withheld, tested) in enumerate(zip(self.withheld, self.tested, strict=True)):
+            roles[0, split, withheld] = roles[1, split, tested] = True
+        roles[0] ^= True
+        return roles
 
     def _in(self, cells: Positions, among: slice) -> Mask:
-        if len(cells) == 1:
-            return self.cell[among] == cells[0]
-        chosen = np.zeros(self.n_cells, dtype=bool)
-        chosen[cells] = True
-        return chosen[self.cell[among]]
-
-
-def refined(cell: Positions, other: Positions) -> Positions:
-    """The cells of rows that agree in both divisions, numbered from 0."""
-    return pd.factorize(cell * (other.max() + 1) + other)[0]
+        own = self.cell[among]
+        return own == cells[0] if len(cells) == 1 else self.marked(cells)[own]
 
 
 def rows_of_cells(cell: Positions) -> Positions:
@@ -95,10 +101,10 @@ class Splitting:
                 f"(train, test) positions, not {given!r}."
             )
         if hasattr(given, "split") and not hasattr(given, "test_fold"):
-            return self._listed(name, self._split(name, given, within))
+            return self._split(name, given, within)
         if name == "inner":
             raise InputError("inner must be a count or a splitter: fixed rows suit only outer.")
-        return self._listed(name, self._fixed(name, given))
+        return _listed(name, self._fixed(name, given), np.count_nonzero(self.kept), self.groups)
 
     def _dealt(self, name: str, count: int, within: Positions | None) -> Folds:
         order, outside = self._order, []
@@ -123,21 +129,29 @@ class Splitting:
         withheld = [np.array([fold, *outside]) for fold in range(count)]
         return Folds(cell, count + len(outside), tested, withheld)
 
-    def _split(
-        self, name: str, splitter: Any, within: Positions | None
-    ) -> Iterator[list[Positions]]:
-        rows = np.arange(np.count_nonzero(self.kept)) if within is None else within
+    def _split(self, name: str, splitter: Any, within: Positions | None) -> Folds:
+        size = np.count_nonzero(self.kept) if within is None else len(within)
         if getattr(splitter, "random_state", 0) is None and getattr(splitter, "shuffle", True):
             splitter = copy.copy(splitter)
             splitter.random_state = self.seed % 2**32
         response, groups = (
-            None if part is None else part[rows] for part in (self.response, self.groups)
+            part if part is None or within is None else part[within]
+            for part in (self.response, self.groups)
         )
         try:
-            for train, test in splitter.split(np.zeros((len(rows), 1)), response, groups):
-                yield [rows[train], rows[test]]
-        except (TypeError, ValueError) as error:
+            folds = _listed(
+                name, splitter.split(np.zeros((size, 1)), response, groups), size, groups
+            )
+        except InputError:
+            raise
+        except (TypeError, ValueError, IndexError) as error:
             raise InputError(f"{name}={splitter!r} can't split these rows: {error}") from error
+        if within is None:
+            return folds
+        cell = np.full(np.count_nonzero(self.kept), folds.n_cells)
+        cell[within] = folds.cell
+        withheld = [np.append(cells, folds.n_cells) for cells in folds.withheld]
+        return replace(folds, cell=cell, n_cells=folds.n_cells + 1, withheld=withheld)
 
     def _fixed(self, name: str, given: Any) -> list[list[Positions]]:
         """Positions that the user chose count the input's rows, also those that were left out."""
@@ -154,44 +168,41 @@ class Splitting:
             ) from None
         return [[part[part >= 0] for part in pair] for pair in moved]
 
-    def _listed(self, name: str, pairs: Iterable[list[Positions]]) -> Folds:
-        """Each split is kept as bits, as the positions of n leave-one-out splits would not fit."""
-        size, packed, is_ordered = np.count_nonzero(self.kept), [], True
-        cell = np.zeros(size, dtype=np.intp)
-        for train, test in (pair for pair in pairs if len(pair[1])):
-            trains, tests = masks = np.zeros((2, size), dtype=bool)
-            trains[train] = tests[test] = True
-            self._check_apart(name, trains, train, test)
-            is_ordered = is_ordered and bool(train.max() < test.min())
-            packed.append(np.packbits(masks, axis=1))
-            # A row's roles so far are the digits of a number, renumbered before it can overflow.
-            cell *= 3
-            cell += trains.view(np.int8) + 2 * tests.view(np.int8)
-            if not len(packed) % _DIGITS:
-                cell = pd.factorize(cell)[0]
-        if not packed:
-            raise InputError(f"{name} gives no split with a row to test.")
-        cell = pd.factorize(cell)[0]
-        some_row = rows_of_cells(cell)
-        tested, withheld = [], []
-        for bits in packed:
-            trains, tests = np.unpackbits(bits, axis=1)[:, some_row]
-            tested.append(np.flatnonzero(tests))
-            withheld.append(np.flatnonzero(trains == 0))
-        return Folds(cell, len(some_row), tested, withheld, is_ordered)
 
-    def _check_apart(self, name: str, trains: Array, train: Positions, test: Positions) -> None:
+def _listed(name: str, pairs: Iterable[Any], size: int, groups: Positions | None) -> Folds:
+    """Each split is kept as bits, as the positions of n leave-one-out splits would not fit."""
+    cell, packed, is_ordered = np.zeros(size, dtype=np.intp), [], True
+    for train, test in (pair for pair in pairs if len(pair[1])):
         if not len(train):
             raise InputError(f"A split of {name} has no usable row to train on.")
-        if trains[test].any() or np.count_nonzero(trains) < len(train):
+        trains, tests = masks = np.zeros((2, size), dtype=bool)
+        trains[train] = tests[test] = True
+        if (trains & tests).any() or np.count_nonzero(trains) < len(train):
             raise InputError(
                 f"A split of {name} uses a row twice. Use each row once, to train or to test."
             )
-        if self.groups is not None and np.isin(self.groups[test], self.groups[train]).any():
+        if groups is not None and np.isin(groups[test], groups[train]).any():
             raise InputError(
                 f"{name} puts rows of one group in both training and test. With groups, give a "
                 "count of folds, or a splitter that respects them, such as GroupKFold."
             )
+        is_ordered = is_ordered and not trains[tests.argmax() :].any()
+        packed.append(np.packbits(masks, axis=1))
+        # A row's roles so far are the digits of a number, renumbered before it can overflow.
+        cell *= 3
+        cell += trains.view(np.int8) + 2 * tests.view(np.int8)
+        if not len(packed) % _DIGITS:
+            cell = pd.factorize(cell)[0]
+    if not packed:
+        raise InputError(f"{name} gives no split with a row to test.")
+    cell = pd.factorize(cell)[0]
+    some_row = rows_of_cells(cell)
+    tested, withheld = [], []
+    for bits in packed:
+        trains, tests = np.unpackbits(bits, axis=1)[:, some_row]
+        tested.append(np.flatnonzero(tests))
+        withheld.append(np.flatnonzero(trains == 0))
+    return Folds(cell, len(some_row), tested, withheld, is_ordered)
 
 
 def _balanced(sizes: Array, count: int) -> Positions:
@@ -203,19 +214,3 @@ def _balanced(sizes: Array, count: int) -> Positions:
         folds[group] = fold
         heapq.heapreplace(loads, (load + int(sizes[group]), fold))
     return folds
-
-
-def group_codes(groups: Any, kept: Mask) -> Positions:
-    """Whole numbers for the groups of the rows in use, from one label for each input row."""
-    if np.shape(groups) != kept.shape:
-        raise InputError(
-            f"groups must be a column's name, or hold one label for each of the {len(kept)} rows, "
-            f"but its shape is {np.shape(groups)}."
-        )
-    labels = pd.Series(groups)[kept]
-    codes = pd.factorize(labels, sort=True)[0]
-    if (codes < 0).any():
-        raise InputError(
-            f"groups is missing in row {labels.index[codes.argmin()]}. Give every row a group."
-        )
-    return codes

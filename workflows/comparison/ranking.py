@@ -42,52 +42,63 @@ class Scoring:
     """The standard error of a sum over the rows."""
     is_log: bool = True
 
+    def gap(self, better: Standing, worse: Standing) -> tuple[float, float, bool]:
+        """The gap between two totals, its standard error, and whether it is too small to count."""
+        assert better.scores is not None
+        assert worse.scores is not None
+        with np.errstate(invalid="ignore"):
+            gaps = better.scores - worse.scores
+            gap, error = abs(float(np.nansum(gaps))), self.total_se(gaps)
+        return gap, error, bool(gap <= np.maximum(2 * error, _LEAST_ELPD_GAP * self.is_log))
+
 
 def ranked(
     standings: Mapping[Hashable, Standing], scoring: Scoring, *, by_evidence: bool
 ) -> tuple[pd.DataFrame, list[str]]:
     """The table, best first, and its notes, the most important first."""
-    names = pd.Index(list(standings), name="model", tupleize_cols=False)
-    table = pd.DataFrame(np.nan, names, list(COLUMNS))
-    _add_scores(table, standings, scoring)
-    exclusions = _add_evidence(table, standings, is_required=by_evidence)
+    names = list(standings)
+    columns = {column: np.full(len(names), np.nan) for column in COLUMNS}
+    _add_scores(columns, standings, scoring)
+    exclusions = _add_evidence(columns, standings, is_required=by_evidence)
     # Probabilities underflow, so the order comes from the log evidence of those that have one.
-    evidence = table["log_evidence"].where(table["probability"].notna())
-    by_score = table["elpd"].dropna().sort_values(ascending=False, kind="stable").index
-    by_factor = evidence.dropna().sort_values(ascending=False, kind="stable").index
-    first = by_factor if by_evidence else by_score
-    table = table.iloc[names.get_indexer(first.append(names.difference(first, sort=False)))]
-    notes = _ties_in_evidence(by_factor, standings) if by_evidence else _ties(table, scoring)
-    if len(by_score) > 1 and len(by_factor) > 1:
-        notes += _disagreement(table, by_score, by_factor, scoring.name)
-    return table, notes + exclusions
+    evidence = np.where(np.isnan(columns["probability"]), np.nan, columns["log_evidence"])
+    by_score, by_factor = (
+        [names[at] for at in np.argsort(-values, kind="stable") if not np.isnan(values[at])]
+        for values in (columns["elpd"], evidence)
+    )
+    order = list(dict.fromkeys([*(by_factor if by_evidence else by_score), *names]))
+    if by_evidence:
+        notes = _ties_in_evidence(by_factor, standings)
+    else:
+        notes = _ties(by_score, standings, scoring)
+    notes += _disagreement(by_score, by_factor, standings, scoring)
+    places = {name: at for at, name in enumerate(names)}
+    values = np.column_stack(list(columns.values()))[[places[name] for name in order]]
+    index = pd.Index(order, name="model", tupleize_cols=False)
+    return pd.DataFrame(values, index, list(COLUMNS)), notes + exclusions
 
 
 def _add_scores(
-    table: pd.DataFrame, standings: Mapping[Hashable, Standing], scoring: Scoring
+    columns: Mapping[str, Vector], standings: Mapping[Hashable, Standing], scoring: Scoring
 ) -> None:
     scored = [standing.scores is not None for standing in standings.values()]
-    scores = [standing.scores for standing in standings.values() if standing.scores is not None]
-    if not scores:
+    scores = np.array([each.scores for each in standings.values() if each.scores is not None])
+    if not len(scores):
         return
-    totals = np.array([np.nansum(each) for each in scores])
-    best = int(totals.argmax())
+    columns["elpd"][scored] = totals = np.nansum(scores, axis=1)
     with np.errstate(invalid="ignore"):
-        columns = {
-            "elpd": totals,
-            "se": [scoring.total_se(each) for each in scores],
-            "elpd_diff": totals - totals[best],
-            "dse": [scoring.total_se(each - scores[best]) for each in scores],
-        }
-    columns["dse"] = np.where(np.isfinite(totals), columns["dse"], np.nan)
+        columns["se"][scored] = [scoring.total_se(each) for each in scores]
+        columns["elpd_diff"][scored] = totals - totals.max()
+        columns["dse"][scored] = [
+            scoring.total_se(each - scores[totals.argmax()]) for each in scores
+        ]
+    columns["dse"][~np.isfinite(columns["elpd"])] = np.nan
     if scoring.is_log:
-        columns["weight"] = stacking_weights(np.column_stack(scores))
-    for column, values in columns.items():
-        table.loc[scored, column] = values
+        columns["weight"][scored] = stacking_weights(scores.T)
 
 
 def _add_evidence(
-    table: pd.DataFrame, standings: Mapping[Hashable, Standing], *, is_required: bool
+    columns: Mapping[str, Vector], standings: Mapping[Hashable, Standing], *, is_required: bool
 ) -> list[str]:
     """Fill in the evidences that compare with one another, and say why the others do not."""
     found = {
@@ -118,14 +129,14 @@ def _add_evidence(
         raise InputError(
             f"These models can't be ranked by evidence. {' '.join(notes)} Use by='loo'."
         )
-    table["log_evidence"] = [
+    columns["log_evidence"][:] = [
         found[name].value if name in found and not found[name].failure else np.nan
         for name in standings
     ]
     if is_enough:
         logs = np.array([values.get(name, np.nan) for name in standings])
         odds = np.exp(logs - np.nanmax(logs))
-        table["probability"] = odds / np.nansum(odds)
+        columns["probability"][:] = odds / np.nansum(odds)
         if all_bounds:
             notes.append(
                 "Every evidence here is a lower bound (an ELBO). The probabilities hold only if "
@@ -158,23 +169,23 @@ def _kept_out(reasons: Mapping[Hashable, str]) -> list[str]:
     ]
 
 
-def _ties(table: pd.DataFrame, scoring: Scoring) -> list[str]:
-    rivals = table.iloc[1:]
-    margin = np.maximum(2 * rivals["dse"], _LEAST_ELPD_GAP * scoring.is_log)
-    close = rivals[-rivals["elpd_diff"] <= margin]
-    if close.empty:
+def _ties(
+    order: list[Hashable], standings: Mapping[Hashable, Standing], scoring: Scoring
+) -> list[str]:
+    gaps = {name: scoring.gap(standings[order[0]], standings[name]) for name in order[1:]}
+    if not (close := [name for name, (_, _, is_small) in gaps.items() if is_small]):
         return []
-    gap, error = abs(close["elpd_diff"].iloc[0]), close["dse"].iloc[0]
+    gap, error, _ = gaps[close[0]]
     measure = "elpd" if scoring.is_log else "total loss"
-    others = f" Nor can {quoted(close.index[1:], 5)} be ruled out." if len(close) > 1 else ""
+    others = f" Nor can {quoted(close[1:], 5)} be ruled out." if len(close) > 1 else ""
     return [
-        f"Cannot tell apart '{table.index[0]}' and '{close.index[0]}' by {scoring.name}: their "
+        f"Cannot tell apart '{order[0]}' and '{close[0]}' by {scoring.name}: their "
         f"{measure} differs by {gap:.3g} ± {error:.2g}.{others} Do not read the order or the "
         "weights as a preference."
     ]
 
 
-def _ties_in_evidence(order: pd.Index, standings: Mapping[Hashable, Standing]) -> list[str]:
+def _ties_in_evidence(order: list[Hashable], standings: Mapping[Hashable, Standing]) -> list[str]:
     if len(order) < 2:
         return []
     first, second = (standings[name].evidence for name in order[:2])
@@ -191,16 +202,24 @@ def _ties_in_evidence(order: pd.Index, standings: Mapping[Hashable, Standing]) -
 
 
 def _disagreement(
-    table: pd.DataFrame, by_score: pd.Index, by_factor: pd.Index, scoring: str
+    by_score: list[Hashable],
+    by_factor: list[Hashable],
+    standings: Mapping[Hashable, Standing],
+    scoring: Scoring,
 ) -> list[str]:
-    shared = by_score.intersection(by_factor, sort=False)
-    if by_factor[0] not in shared or shared[0] == by_factor[0]:
+    """A note where the scores can tell their choice from that of the evidence."""
+    if not by_factor or (likeliest := by_factor[0]) not in by_score:
         return []
-    chosen, other = (table.iloc[table.index.get_loc(name)] for name in (shared[0], by_factor[0]))
+    best = next(name for name in by_score if name in by_factor)
+    if best == likeliest:
+        return []
+    gap, _, is_small = scoring.gap(standings[best], standings[likeliest])
+    if is_small:
+        return []
+    margin = float(standings[likeliest].evidence) - float(standings[best].evidence)
     return [
-        f"{scoring[0].upper()}{scoring[1:]} and the evidence disagree: '{chosen.name}' predicts "
-        f"best, by {chosen['elpd'] - other['elpd']:.3g}, but '{other.name}' has the higher log "
-        f"evidence, by {other['log_evidence'] - chosen['log_evidence']:.3g}. The evidence asks "
-        "which model made the data, and depends on the priors' widths; held-out scores ask which "
-        "predicts best."
+        f"{scoring.name[0].upper()}{scoring.name[1:]} and the evidence disagree: '{best}' predicts "
+        f"best, by {gap:.3g}, but '{likeliest}' has the higher log evidence, by {margin:.3g}. The "
+        "evidence asks which model made the data, and depends on the priors' widths; held-out "
+        "scores ask which predicts best."
     ]

@@ -11,13 +11,13 @@ import pandas as pd
 
 from bayesaudit.data.arrays import Vector
 from bayesaudit.errors import InputError
+from bayesaudit.inference.progress import with_progress
 from bayesaudit.models.problem import Model
 from bayesaudit.models.seeds import draw_seed, generator
 from bayesaudit.workflows.fit import Fit
 from bayesaudit.workflows.fitting import fit_problem, problem_of
 from bayesaudit.workflows.validation.lineup import Shared, is_estimator
 from bayesaudit.workflows.validation.outcomes import Outcome, common_scale
-from bayesaudit.workflows.validation.running import with_progress
 
 _REMEDY = "To compare on the same rows, pass its model. To score new rows, use log_density."
 
@@ -44,7 +44,7 @@ def fitted_alike(
     if not problems:
         return {}, {}, shared.index
     outcomes = {name: Outcome.of(problem) for name, problem in problems.items()}
-    jacobians = common_scale(outcomes, [problem.n_rows for problem in problems.values()])
+    jacobians = common_scale(outcomes)
     fits = {}
     for name, problem in with_progress(problems.items(), len(problems), "Models"):
         if name in given:

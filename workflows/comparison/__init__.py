@@ -1,0 +1,1 @@
+"""The parts of `compare`: fits on shared rows, their ranking, and their average."""

@@ -1,0 +1,31 @@
+"""Running many tasks, on all the cores where that pays."""
+
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+from bayesaudit.data.sources import in_parallel
+from bayesaudit.models.blocks import one_blas_thread
+
+_WORTH_A_THREAD = 0.02
+"""Seconds. A quicker fit spends its time in Python, where threads only take turns."""
+
+
+def results_of[Task, Result](
+    work: Callable[[Task], Result], tasks: Sequence[Task], *, threads: bool | None = None
+) -> Iterator[Result]:
+    """The results in order. Unless ``threads`` says, threads take over once a task proves slow.
+
+    They share the rows, and neither NumPy nor the compiled samplers need the GIL.
+    """
+    for done, task in enumerate(tasks):
+        if threads and done + 1 < len(tasks):
+            with one_blas_thread():
+                yield from in_parallel(work, iter(tasks[done:]), os.cpu_count() or 1)
+            return
+        started = time.perf_counter()
+        result = work(task)
+        # The first task also pays for imports and compiling, so it says little.
+        if threads is None and done and time.perf_counter() - started > _WORTH_A_THREAD:
+            threads = True
+        yield result
