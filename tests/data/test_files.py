@@ -182,6 +182,24 @@ def test_prediction_from_a_file_keeps_its_rows_and_the_trained_labels(save):
     assert encoded.rows.predictors.tolist() == [[0, 0, 1], [1, 0, 0]]
 
 
+@pytest.mark.parametrize("block_bytes", [None, 20])
+@pytest.mark.parametrize("codes", [("01", "1"), ("1.10", "1.1"), ("9" * 17, "9" * 16 + "8")])
+def test_codes_that_are_one_number_are_never_merged(save, codes, block_bytes):
+    cells = [codes[0], *["2"] * 30, codes[1]]
+    path = save("y,g\n" + "".join(f"{k},{cell}\n" for k, cell in enumerate(cells)))
+    file = read(path, block_bytes=block_bytes)
+    for request in (Request("regression", "y ~ C(g)"), Request("classification", "g ~ y")):
+        with pytest.raises(InputError, match=f"both '{codes[0]}' and '{codes[1]}'"):
+            prepare(file, request)
+    listed = prepare(file, Request("regression", f"y ~ 0 + C(g, levels={['2', *codes]})"))
+    assert listed.rows().predictors.sum(axis=0).tolist() == [30, 1, 1]
+
+
+def test_codes_that_are_spelt_one_way_are_numbers(save):
+    path = save("y,g\n1,02\n2,10\n3,10.0\n4,01\n")
+    assert prepare(path, Request("regression", "y ~ C(g)")).design.levels["C(g)"] == (1, 2, 10)
+
+
 def test_identifiers_can_be_kept_as_written(save):
     written = ["007", "NA", "12345678901234567890"]
     path = save("id,x\n" + "".join(f"{each},1\n" for each in written))
@@ -250,11 +268,11 @@ def test_bad_paths_and_options(save, tmp_path):
             prepare(read(path, **{option: "wrong"}), REQUEST)
 
 
-@pytest.mark.parametrize(
-    ("label", "encoding"), [("✅", "utf-8"), ("°C", "cp1252"), ("½", "cp1252")]
-)
-def test_a_short_file_of_symbols(save, label, encoding):
-    assert tables.load(save(f"y,g\n1,{label}\n".encode(encoding))).g.tolist() == [label]
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_a_short_file_of_symbols(save, encoding):
+    for label in ("°C", "½", "€5", "é", "±", "Île", *["✅", "日本"] * (encoding != "cp1252")):
+        for text in (f"y,g\n1,{label}\n", f"{label},g\n1,{label}", "y,g\n" + f"1,{label}\n" * 99):
+            assert tables.load(save(text.encode(encoding))).g.iloc[-1] == label
 
 
 def test_another_encoding_can_be_named(save):

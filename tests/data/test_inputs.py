@@ -2,12 +2,15 @@
 
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from bayesaudit.data import tables
 from bayesaudit.data.dataset import prepare
@@ -42,6 +45,12 @@ def spoilt(column, value, row=117):
         ("log(x) ~ y", spoilt("x", -1.0), "row 117, where column 'x' is -1"),
         ("y ~ I(log(x) > 0)", spoilt("x", -1.0), "row 117"),
         ("y ~ x:I(x)", spoilt("x", 1e200), "row 117"),
+        ("y ~ x", spoilt("x", 1e200), "x is too large .* row 117"),
+        (None, (np.array([[1, 2], [3, -1e300]]), np.ones(2)), "x1 is too large .* row 1"),
+        ("y ~ x", DATA.assign(y=DATA.y * 1e200), "y is too large"),
+        ("y ~ x", DATA.assign(x=DATA.x * 1e-200), "'x' reach 2e-200"),
+        ("y ~ x", DATA.assign(x=DATA.x * 1e100, y=DATA.y * 1e-100), "'x' reach 2e.100"),
+        ("y ~ .", DATA[["y"]], "stands for no column"),
         ("y ~ x", spoilt("y", "high"), "'y' must hold numbers, but row 117 has the text 'high'"),
         ("y ~ x", spoilt("x", "oops"), "'x' must hold numbers, but row 117 has the text 'oops'"),
         ("g ~ x", DATA, "'g' must hold numbers.*LogisticRegression"),
@@ -77,6 +86,33 @@ def test_one_missing_value_drops_one_row(term):
     np.testing.assert_array_equal(
         dataset.rows().predictors, on(f"y ~ {term}", DATA.drop(117)).rows().predictors
     )
+
+
+@pytest.mark.parametrize("unit", [1e200, 1e-200])
+@pytest.mark.parametrize("term", ["scale(x)", "poly(x, 3)", "bs(x, df=5)", "gaussian(x, 4)"])
+def test_a_term_that_is_free_of_units_takes_any(term, unit):
+    rows = on(f"y ~ {term}", DATA.assign(x=DATA.x * unit)).rows()
+    np.testing.assert_allclose(rows.predictors, on(f"y ~ {term}").rows().predictors, atol=1e-12)
+
+
+def test_an_identifier_among_the_predictors_is_named():
+    with pytest.warns(InferenceWarning, match="'name' has another category in every row"):
+        on("y ~ .", DATA.assign(name=[f"bird {k}" for k in range(50)]))
+
+
+@settings(derandomize=True, max_examples=40, deadline=None)
+@given(st.lists(st.sampled_from(["f8", "f4", "i2", "?", "Float64"]), min_size=2), st.randoms())
+def test_columns_taken_together_are_those_taken_one_by_one(dtypes, random):
+    columns = {f"c{at}": [random.randrange(2) for _ in range(6)] for at in range(len(dtypes))}
+    data = pd.DataFrame(columns).astype(dict(zip(columns, dtypes, strict=True)))
+    data = data.assign(y=np.arange(6.0), gap=[1, np.nan, 2, 3, 4, 5], g=list("ababab"))
+    names = random.sample([*columns, "gap"], random.randint(1, len(columns)))
+    kept = data[names].notna().all(axis=1)
+    for more in ([], ["g"]):
+        with warnings.catch_warnings(action="ignore", category=InferenceWarning):
+            rows = on("y ~ " + " + ".join(names + more), data).rows()
+        assert rows.predictors[:, : len(names)].tolist() == data[names][kept].values.tolist()
+        assert rows.response[:, 0].tolist() == data.y[kept].tolist()
 
 
 def test_prediction_keeps_the_rows_and_needs_no_response():

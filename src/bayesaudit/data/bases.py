@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -33,7 +33,7 @@ class Bounded(Transform):
         check_number("lower_bound", self.lower_bound)
         check_number("upper_bound", self.upper_bound)
 
-    @property
+    @cached_property
     def learns(self) -> bool:
         return self.lower_bound is None or self.upper_bound is None
 
@@ -66,7 +66,7 @@ class Bumps(Bounded):
         if self.width is not None:
             check_positive("width", self.width)
 
-    @property
+    @cached_property
     def suffixes(self) -> tuple[str, ...]:
         return _numbered(self.n)
 
@@ -86,7 +86,8 @@ class Bumps(Bounded):
 
     def shape(self, distance: Array) -> Array:
         """The function of the distance from a centre, in widths."""
-        return np.exp(-0.5 * distance**2)
+        # Far out it is zero, so that a bump with no rows under it is a constant column.
+        return np.exp(-0.5 * distance**2) * (np.abs(distance) < 18)
 
 
 class Sigmoids(Bumps):
@@ -120,11 +121,11 @@ class Fourier(Bounded):
         if self.period is not None:
             check_positive("period", self.period)
 
-    @property
+    @cached_property
     def suffixes(self) -> tuple[str, ...]:
         return tuple(wave + number for number in _numbered(self.n) for wave in ("sin", "cos"))
 
-    @property
+    @cached_property
     def learns(self) -> bool:
         return self.period is None and super().learns
 
@@ -160,7 +161,7 @@ class Wavelets(Bounded):
             families = ("haar", "db", "sym", "coif")
             check_choice("family", self.family, [n for f in families for n in pywt.wavelist(f)])
 
-    @property
+    @cached_property
     def suffixes(self) -> tuple[str, ...]:
         return tuple(f"{scale}.{shift}" for scale in range(self.level) for shift in range(2**scale))
 
@@ -216,19 +217,19 @@ class Spline(Bounded):
                 check_number("each knot", knot)
         _check_size(self._size)
 
-    @property
+    @cached_property
     def _size(self) -> int:
         return self.df or len(self.knots or ()) + self.degree + bool(self.include_intercept)
 
-    @property
+    @cached_property
     def suffixes(self) -> tuple[str, ...]:
         return _numbered(self._size, first=0 if self.include_intercept else 1)
 
-    @property
+    @cached_property
     def learns(self) -> bool:
         return self.df is not None or super().learns
 
-    @property
+    @cached_property
     def spans_intercept(self) -> bool:
         return bool(self.include_intercept)
 

@@ -34,8 +34,8 @@ class Batches(Dataset):
 
     def __init__(self, earlier: Dataset, later: Dataset) -> None:
         self.design = later.design
-        self._n_rows = earlier.n_rows + later.n_rows
-        self._n_dropped = earlier.n_dropped + later.n_dropped
+        self.n_rows = earlier.n_rows + later.n_rows
+        self.n_dropped = earlier.n_dropped + later.n_dropped
         # Successive updates share one list, of which each sees its own start.
         shared, count = (
             (earlier._all, earlier.count) if isinstance(earlier, Batches) else ([earlier], 1)
@@ -43,14 +43,6 @@ class Batches(Dataset):
         self._all: list[Dataset] = shared if len(shared) == count else shared[:count]
         self._all.append(later)
         self.count: int = count + 1
-
-    @property
-    def n_rows(self) -> int:
-        return self._n_rows
-
-    @property
-    def n_dropped(self) -> int:
-        return self._n_dropped
 
     @cached_property
     def _rows(self) -> Rows:

@@ -1,10 +1,12 @@
 """A text file as blocks of UTF-8 that end where rows end."""
 
+import bz2
 import codecs
-import importlib
+import gzip
+import lzma
 import math
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,19 +16,10 @@ import pyarrow as pa
 from bayesaudit.errors import InputError, quoted
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-_MODULES = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
-COMPRESSED = (*_MODULES, ".zst", ".zip")
+_SNIFFED_BYTES = 1 << 22
 
 
-def open_bytes(path: Path) -> Any:
-    """The file's bytes, decompressed."""
-    suffix = path.suffix.lower()
-    if suffix in _MODULES:
-        return importlib.import_module(_MODULES[suffix]).open(path)
-    if suffix == ".zst":
-        return pa.input_stream(path, compression="zstd")
-    if suffix != ".zip":
-        return path.open("rb")
+def _unzipped(path: Path) -> Any:
     with zipfile.ZipFile(path) as archive:
         names = [name for name in archive.namelist() if not name.startswith(("__MACOSX", "."))]
         names = [name for name in names if not name.endswith("/")]
@@ -35,22 +28,32 @@ def open_bytes(path: Path) -> Any:
         return archive.open(names[0])
 
 
-def encoding_of(start: bytes, is_whole: bool) -> str:
-    """The encoding of a file that starts with these bytes."""
-    if not is_whole:
-        # Cut between characters: at a line end, and after whole pairs of bytes in UTF-16.
-        end = max(start.rfind(b"\n"), start.rfind(b"\r"), 2)
-        start = start[: end - end % 2 if b"\0" in start[:8] else end]
-    # A table is no prose, so symbols count for nothing against an encoding: the order decides.
-    found = charset_normalizer.from_bytes(start, cp_isolation=_ENCODINGS, threshold=math.inf)
-    if not found:
+UNPACKERS: dict[str, Callable[[Path], Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": lambda path: pa.input_stream(path, compression="zstd"),
+    ".zip": _unzipped,
+}
+
+
+def encoding_of(stream: Any) -> str:
+    """The encoding that the first bytes of a stream show."""
+    start = stream.read(_SNIFFED_BYTES)
+    if len(start) == _SNIFFED_BYTES:
+        start = start.rstrip(bytes(range(128, 256)))  # Not half a character.
+    # A table is no prose, so next to none of it is scored as such.
+    best = charset_normalizer.from_bytes(
+        start, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=_ENCODINGS
+    ).best()
+    if best is None:
         raise UnicodeError
-    return codecs.lookup(min((match.encoding for match in found), key=_ENCODINGS.index)).name
+    return best.encoding
 
 
 def utf8_blocks(stream: Any, encoding: str, size: int) -> Iterator[tuple[bytearray, bool]]:
     """Whole rows, about ``size`` bytes at a time, and whether they are the last."""
-    if encoding != "utf-8":
+    if codecs.lookup(encoding).name != "utf-8":
         stream = pa.transcoding_input_stream(pa.input_stream(stream), encoding, "utf-8")
     held = bytearray()
     while True:

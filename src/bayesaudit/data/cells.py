@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 
 from bayesaudit.data.headers import tidy
 from bayesaudit.data.nodes import Level
+from bayesaudit.errors import InputError
 
 MISSING_LABELS = frozenset(
     {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "NULL", "null", "\\N", "?"}
@@ -145,7 +146,7 @@ class Convention:
             return numbers, None
         encoded = cells.combine_chunks().dictionary_encode()
         distinct = [tidy(cell) for cell in encoded.dictionary.to_pylist()]
-        values = [self._value(cell) for cell in distinct]
+        values = [self.value(cell) for cell in distinct]
         kinds = {type(value) for value in values if value is not None}
         dtype = (
             {str: "str", bool: "boolean", float: "float64"}[kinds.pop()]
@@ -156,7 +157,8 @@ class Convention:
         spelt = next((cell for cell in distinct if cell and cell in self.missing), None)
         return column, spelt if self.is_text else None
 
-    def _value(self, cell: str) -> str | float | bool | None:
+    def value(self, cell: str) -> str | float | bool | None:
+        """What one cell means."""
         if cell in self.missing:
             return None
         if self.is_text:
@@ -173,6 +175,26 @@ class Convention:
 
 
 VERBATIM = Convention(missing=frozenset({""}), is_text=True)
+
+
+class Codes:
+    """The spellings met so far in a column of labels that are read as numbers."""
+
+    def __init__(self, name: str) -> None:
+        self.name, self._spellings = name, dict[object, str]()
+
+    def check(self, cells: pa.ChunkedArray, convention: Convention) -> None:
+        """Refuse 01 beside 1: they may be two codes, or one that a spreadsheet has shortened."""
+        for cell in map(tidy, cells.unique().to_pylist()):
+            if isinstance(number := convention.value(cell), float):
+                code = re.sub(r"(?<=\d)[.,]0$", "", cell)
+                if (other := self._spellings.setdefault(number, code)) != code:
+                    raise InputError(
+                        f"Column '{self.name}' has both '{other}' and '{code}', which are one "
+                        "number. Spell them alike. If they differ, list the codes in quotes, as in "
+                        f"C({self.name}, levels=['{other}', '{code}']), or pass a DataFrame that "
+                        "holds them as text."
+                    )
 
 
 def _are_codes(labels: Collection[str]) -> bool:

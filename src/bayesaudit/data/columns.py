@@ -182,13 +182,14 @@ class Table:
         is_all = names == self.names[: self._width] and len(self._positions) == len(self.names)
         if not self._is_frame:
             return self._first if is_all and self._first.dtype.kind in "fiub" else None
-        # pandas takes as long to hand over one column as to copy ten thousand rows of it.
-        if len(names) < 4 or len(self) > 10_000 or not self.not_numeric.isdisjoint(names):
+        if not self.not_numeric.isdisjoint(names):
             return None
         frame = self._first
         if not is_all:
+            # Choosing columns copies them, which pays only where they are many and short.
             self.require(names)
-            if max(positions := [self._positions[name] for name in names]) >= self._width:
+            positions = [self._positions[name] for name in names]
+            if len(names) < 4 or len(self) > 10_000 or max(positions) >= self._width:
                 return None
             frame = frame.take(positions, axis=1)
         return frame.to_numpy(np.float64, copy=True)
@@ -254,7 +255,9 @@ class Table:
                 "--decimal."
             )
         if len(words) == np.count_nonzero(labels.codes >= 0):
-            raise TextError(fault, "Name numeric columns, or predict it by LogisticRegression.")
+            raise TextError(
+                fault, "Name only numeric columns; a response of words needs LogisticRegression."
+            )
         raise TextError(
             fault, f"Correct or empty such cells, or write C({name}) for a predictor of categories."
         )

@@ -9,7 +9,6 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from bayesaudit.data.arrays import Array
 from bayesaudit.data.rows import Request
 from bayesaudit.data.sources import Source
 from bayesaudit.data.tables import complete_rows
@@ -21,31 +20,25 @@ class CommonRows(Source):
     is_large = True
 
     def __init__(self, source: Source, requests: Sequence[Request]) -> None:
-        self._source, self._requests = source, requests
+        self._source, self._common = source, partial(_common, requests)
 
     def frames(self) -> Iterator[pd.DataFrame]:
-        return map(partial(_common, self._requests), self._source.frames())
+        return map(self._common, self._source.frames())
 
     def reduce[T](self, work: Callable[[pd.DataFrame], T], merge: Callable[[T, T], T]) -> T:
-        return self._source.reduce(partial(_worked, work, self._requests), merge)
+        common = self._common  # Not self, which would take the source to the workers.
+        return self._source.reduce(lambda frame: work(common(frame)), merge)
 
     def counts(self) -> tuple[int, int]:
         """One pass: how many rows are left out, and how many there are."""
-        dropped, total = self._source.reduce(partial(_counted, self._requests), operator.add)
-        return int(dropped), int(total)
+        common = self._common
+        used, total = self._source.reduce(
+            lambda frame: np.array([len(common(frame)), len(frame)]), operator.add
+        )
+        return int(total - used), int(total)
 
 
 def _common(requests: Sequence[Request], frame: pd.DataFrame) -> pd.DataFrame:
     if not len(frame):
         return frame
     return frame[np.logical_and.reduce([complete_rows(frame, request) for request in requests])]
-
-
-def _worked[T](
-    work: Callable[[pd.DataFrame], T], requests: Sequence[Request], frame: pd.DataFrame
-) -> T:
-    return work(_common(requests, frame))
-
-
-def _counted(requests: Sequence[Request], frame: pd.DataFrame) -> Array:
-    return np.array([len(frame) - len(_common(requests, frame)), len(frame)])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ import pandas as pd
 from bayesaudit.data.arrays import Vector
 from bayesaudit.data.columns import Table
 from bayesaudit.data.design import Design
-from bayesaudit.data.encoding import encode
+from bayesaudit.data.encoding import check_sizes, encode
 from bayesaudit.data.glimpse import Glimpse
 from bayesaudit.data.inputs import table_of
 from bayesaudit.data.learning import Pass, learn, outline, wanted_by, with_new_levels
@@ -23,17 +23,22 @@ from bayesaudit.data.opening import source_of, whole
 from bayesaudit.data.rows import Request, Rows
 from bayesaudit.data.sources import FrameSource, Source, Wanted, read_ahead
 from bayesaudit.data.tally import Tally
-from bayesaudit.errors import quoted, warn
+from bayesaudit.errors import warn
 
 BLOCK_CELLS = 1 << 23
 MOST_HELD_CELLS = 1 << 25
 """Past this, a design much wider than its data is encoded a block at a time."""
+_FEW_ROWS = 10
 
 
 class Dataset(ABC):
     """The usable rows of an input, encoded by one design."""
 
     design: Design
+    n_rows: int
+    """How many rows are used. For a large file, ask after `reduce`, which counts them."""
+    n_dropped: int
+    """How many rows were left out for a missing value."""
     in_memory = True
     glimpse: Glimpse | None = None
     """Some raw rows for plots, where a regression's design does not show them."""
@@ -42,16 +47,6 @@ class Dataset(ABC):
     def of(design: Design, rows: Rows) -> Dataset:
         """Rows that are already encoded."""
         return Held(design, rows)
-
-    @property
-    @abstractmethod
-    def n_rows(self) -> int:
-        """How many rows are used. For a large file, ask after `reduce`, which counts them."""
-
-    @property
-    @abstractmethod
-    def n_dropped(self) -> int:
-        """How many rows were left out for a missing value."""
 
     @property
     def n_cells(self) -> int:
@@ -101,23 +96,15 @@ class Held(Dataset):
     """Rows in memory."""
 
     def __init__(self, design: Design, rows: Rows, dropped: int = 0, loan: Loan | None = None):
-        self.design, self._rows, self._dropped, self._loan = design, rows, dropped, loan
-        self._is_fresh = True
-
-    @property
-    def n_rows(self) -> int:
-        return len(self._rows)
-
-    @property
-    def n_dropped(self) -> int:
-        return self._dropped
+        self.design, self.n_rows, self.n_dropped = design, len(rows), dropped
+        self.held, self._loan, self._is_fresh = rows, loan, True
 
     def rows(self) -> Rows:
         # The first use comes straight after the fingerprint was taken.
         if self._loan and not self._is_fresh:
             self._loan.check()
         self._is_fresh = False
-        return self._rows
+        return self.held
 
 
 type Counted[T] = tuple[Tally, list[T]]
@@ -146,11 +133,11 @@ class Streamed(Dataset):
         assert self._tally is not None
         return self._tally
 
-    @property
+    @cached_property
     def n_rows(self) -> int:
         return self._count().used
 
-    @property
+    @cached_property
     def n_dropped(self) -> int:
         return self._count().dropped
 
@@ -170,7 +157,8 @@ class Streamed(Dataset):
 
     def reduce[T](self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
         work = partial(_summarised, self.design, summarise, merge)
-        tally, summary = self._source.reduce(work, partial(_merged, merge))
+        with self._source.sparing(len(self.design.columns) + len(self.design.responses)):
+            tally, summary = self._source.reduce(work, partial(_merged, merge))
         self._counted(tally)
         return summary[0]
 
@@ -179,8 +167,10 @@ def _encoded(design: Design, frame: pd.DataFrame) -> Iterator[tuple[Tally, Rows]
     step = max(1, BLOCK_CELLS // (len(design.columns) + len(design.responses)))
     for start in range(0, max(1, len(frame)), step):
         table = design.table(frame if len(frame) <= step else frame.iloc[start : start + step])
-        encoded = encode(design, table, response=True)
-        yield Tally.of(design, table, len(encoded.rows)), encoded.rows
+        rows = encode(design, table, response=True).rows
+        if len(rows) > _FEW_ROWS:  # A block's odd last rows show no column's size.
+            check_sizes(design, rows)
+        yield Tally.of(design, table, len(rows)), rows
 
 
 def _summarised[T](
@@ -205,8 +195,16 @@ def prepare(data: Any, request: Request) -> Dataset:
         lambda sample, each_block: learn(outline(request, sample), each_block),
     )
     design = dataset.design
-    if constant := [name for name, levels in design.levels.items() if len(levels) == 1]:
-        warn(f"{quoted(constant)} is constant: it has one category, so no effect can be estimated.")
+    if isinstance(dataset, Held):
+        check_sizes(design, dataset.held)
+    for name, levels in design.levels.items():
+        if len(levels) == 1:
+            warn(f"'{name}' is constant: it has one category, so no effect can be estimated.")
+        elif dataset.in_memory and len(levels) == dataset.n_rows > _FEW_ROWS:
+            warn(
+                f"'{name}' has another category in every row, as an identifier does, so it can "
+                "predict no other row. Leave it out, with a minus sign if the formula has a dot."
+            )
     return dataset
 
 
@@ -241,7 +239,7 @@ def _opened(
     if source is not None and source.is_large:
         design = settle(
             tabulate(source.sample()),
-            lambda survey, merge: source.reduce(partial(_surveyed, survey, tabulate), merge),
+            lambda survey, merge: source.reduce(lambda frame: survey(tabulate(frame)), merge),
         )
         return Streamed(design, source)
     loaded = whole(source or data, wanted)
@@ -259,7 +257,3 @@ def _opened(
     if design.kind == "regression" and not design.is_plain:
         held.glimpse = Glimpse.of(design, table, encoded)
     return held
-
-
-def _surveyed[T](survey: Callable[[Table], T], tabulate: Callable[[Any], Table], frame: Any) -> T:
-    return survey(tabulate(frame))

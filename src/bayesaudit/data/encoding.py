@@ -14,6 +14,7 @@ from bayesaudit.data.arrays import Array, Mask, Matrix, Vector
 from bayesaudit.data.coding import Block, Factor
 from bayesaudit.data.columns import Table
 from bayesaudit.data.evaluation import Scope, Use, complete, uses
+from bayesaudit.data.limits import MOST_SIZE
 from bayesaudit.data.loans import Finite, Loan
 from bayesaudit.data.nodes import Column, Node
 from bayesaudit.data.responses import slope
@@ -95,13 +96,27 @@ def encode(design: Design, table: Table, *, response: bool, keep_missing: bool =
     return Encoded(rows, table.index, kept)
 
 
+def check_sizes(design: Design, rows: Rows) -> None:
+    """Refuse training columns so small, alone or beside the response, that a variance is lost."""
+    parts, step = (rows.predictors, rows.observed), 1 + len(rows) // 8
+    probe = np.abs(np.concatenate([part[::step] for part in parts], axis=1))
+    if not (((probe < MOST_SIZE**-0.5) & (probe > 0)) | (probe > MOST_SIZE**0.5)).any():
+        return
+    names = (*design.columns, *design.responses)
+    largest = np.concatenate([np.abs(part).max(axis=0) for part in parts])
+    powers = np.log10(np.where(largest > 0, largest, np.nan))
+    beside = powers[len(design.columns) :, None] if design.kind == "regression" else 0.0
+    is_lost = np.abs(np.vstack([powers, powers - beside])) > np.log10(MOST_SIZE)
+    for _, at in np.argwhere(is_lost)[:1]:
+        raise InputError(
+            f"The values of '{names[at]}' reach {largest[at]:.1g}. A float can't hold the variance "
+            f"of numbers below {1 / MOST_SIZE:g}, or of a slope between columns that differ by "
+            "such a factor. Change the units, or write scale() round the column."
+        )
+
+
 def _predictors(design: Design, scope: Scope, keep_missing: bool) -> Matrix:
     columns = np.empty((len(design.columns), len(scope.index)))
-    if design.is_plain:
-        for target, name in zip(columns, design.variables, strict=True):
-            scope.table.missing(name, as_labels=False)  # Refuses infinity.
-            target[:] = scope.keep(scope.table.numbers(name))
-        return columns.T
     start = 0
     for block in chain.from_iterable(design.blocks):
         out = columns[start : start + coding.width(block)]
@@ -132,13 +147,13 @@ def _fill(out: Matrix, block: Block, scope: Scope) -> None:
         for depth, values in enumerate(others, 1):
             grid *= np.expand_dims(np.atleast_2d(values), tuple(range(1, 1 + depth)))
     nodes = tuple(factor.node for factor in block)
-    scope.checked(out, Node(":".join(node.text for node in nodes), nodes))
+    scope.checked(out, Node(":".join(node.text for node in nodes), nodes), MOST_SIZE)
 
 
 def _values(factor: Factor, reduced: bool, scope: Scope) -> Array:
     """Shape (columns, n), or (n,) for a factor that has just the one."""
     if factor.levels is None:
-        values = scope.numbers(factor.node)
+        values = scope.modelled(factor.node)
         return values[factor.positions(reduced)] if reduced else values
     # Narrow codes compare several times faster, and `MOST_LEVELS` fits them.
     codes = scope.codes(factor.node, factor.levels).astype(np.int16)
@@ -152,12 +167,12 @@ def _response(design: Design, scope: Scope) -> Matrix:
     matrix = np.empty((len(scope.index), len(design.response_nodes)), order="F")
     for target, node in zip(matrix.T, design.response_nodes, strict=True):
         is_class = design.kind == "classification"
-        target[:] = scope.codes(node, design.classes) if is_class else scope.numbers(node)
+        target[:] = scope.codes(node, design.classes) if is_class else scope.modelled(node)
     return matrix
 
 
 def _weights(scope: Scope, name: str) -> Vector:
-    weights = np.array(scope.numbers(Column(name)))
+    weights = np.array(scope.modelled(Column(name)))
     for row in np.flatnonzero(weights <= 0)[:1]:
         raise InputError(
             f"The weights in column '{name}' must be above zero, but {scope.row_name(row)} "

@@ -12,6 +12,7 @@ import pandas as pd
 from bayesaudit.data.arrays import Array, Mask, Positions
 from bayesaudit.data.columns import Labels, Table
 from bayesaudit.data.expressions import blaming
+from bayesaudit.data.limits import MOST_SIZE, is_within
 from bayesaudit.data.nodes import Call, Category, Column, Constant, Learned, Level, Match, Node
 from bayesaudit.data.transforms import State
 from bayesaudit.errors import InputError, quoted
@@ -95,20 +96,27 @@ class Scope:
             values = node.function.apply(*operands)
         return self.checked(values, node) if finite else values
 
-    def checked(self, values: Array, node: Node) -> Array:
-        """The values of a node, which must all be finite."""
-        is_finite = np.isfinite(values)
-        if is_finite.all():
+    def checked(self, values: Array, node: Node, most: float = np.inf) -> Array:
+        """The values of a node, which must all be finite, and smaller than ``most``."""
+        if is_within(values, most):
             return values
-        row = int(np.argmin(np.atleast_2d(is_finite).all(axis=0)))
+        sizes = np.abs(np.atleast_2d(values)).max(axis=0)
+        row = int(np.argmin(sizes < most))
         cells = ", ".join(
             f"column '{name}' is {self.keep(np.asarray(self.table.column(name)))[row]}"
             for name in node.variables
         )
+        fault, remedy = "not a finite number", "change the term"
+        if np.isfinite(sizes[row]):
+            fault, remedy = f"too large for a variance (above {most:g})", "use larger units"
         raise InputError(
-            f"{node.text} is not a finite number in {self.row_name(row)}, where {cells}. "
-            "Correct or remove such rows, or change the term."
+            f"{node.text} is {fault} in {self.row_name(row)}, where {cells}. "
+            f"Correct or remove such rows, or {remedy}."
         )
+
+    def modelled(self, node: Node) -> Array:
+        """Its value as a response or a predictor."""
+        return self.checked(self.numbers(node), node, MOST_SIZE)
 
     def labels(self, node: Node) -> Labels:
         """Its value as categories."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import codecs
+import glob
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -65,7 +65,6 @@ def read(
             b"    ".decode(encoding, "ignore")
         except (LookupError, TypeError):
             raise InputError(f"encoding={encoding!r} is not known. Try 'cp1250', say.") from None
-        encoding = codecs.lookup(encoding).name
     if block_bytes is not None:
         check_count("block_bytes", block_bytes)
     if missing is not None:
@@ -89,11 +88,7 @@ def existing(path: str | os.PathLike[str]) -> Path:
             f"'{path}' is a folder. Name one file; for data in many, pass a Dask DataFrame."
         )
     if not os.path.exists(found):
-        beside = (
-            [entry.name for entry in found.parent.glob("*.*")]
-            if os.path.isdir(found.parent)
-            else []
-        )
+        beside = glob.glob("*.*", root_dir=found.parent)
         hint = suggestion(found.name, beside) if beside else "Check the path."
         raise InputError(f"There is no file '{os.fspath(path)[:200]}'. {hint}")
     if not os.path.isfile(found):

@@ -7,7 +7,7 @@ not wait for SciPy to load.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import chain
@@ -97,7 +97,7 @@ def parse(formula: str, available: Iterable[str] = ()) -> Formula:
             "'y ~ x + z'. Write 'y ~ 1' for no predictors."
         )
     split = tokens.index("~")
-    left = _Reader(formula, tokens[:split], ()).whole({})
+    left = {} if "." in tokens[:split] else _Reader(formula, tokens[:split], ()).whole({})
     if not left or any(len(term) != 1 for term in left.values()):
         raise InputError(
             f"The left of '{formula}' must be columns or functions of them, joined by +. "
@@ -172,7 +172,7 @@ def _add(terms: Terms, more: Terms) -> Terms:
 class _Reader:
     """Recursive descent over one side, from the loosest operator to the tightest."""
 
-    def __init__(self, formula: str, tokens: list[str], others: Iterable[str]) -> None:
+    def __init__(self, formula: str, tokens: list[str], others: Sequence[str]) -> None:
         self.formula, self.others = formula, others
         self.ahead = ["", *reversed(tokens)]
         self.depth = 0
@@ -247,6 +247,11 @@ class _Reader:
                 raise self.unexpected(self.ahead[-1])
             self.depth -= 1
             return terms
+        if token == "." and not self.others:
+            raise InputError(
+                f"The dot in '{self.formula}' stands for no column: the data have no other with a "
+                "name. Write 'y ~ 1' for no predictors."
+            )
         if token == ".":
             return {frozenset([name]): (column_source(name),) for name in self.others}
         if token == "1":

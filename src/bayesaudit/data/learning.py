@@ -22,6 +22,7 @@ from bayesaudit.data.limits import MOST_COLUMNS, MOST_LEVELS, check_limit
 from bayesaudit.data.nodes import Category, Column, Learned, Level, Node
 from bayesaudit.data.responses import always_rises, slope
 from bayesaudit.data.rows import Request
+from bayesaudit.data.sketches import Extent
 from bayesaudit.data.sources import Wanted
 from bayesaudit.data.tally import Tally
 from bayesaudit.errors import InputError, quoted, warn
@@ -37,6 +38,7 @@ type Pass = Callable[[Callable[[Table], Any], Callable[[Any, Any], Any]], Any]
 def wanted_by(requests: Iterable[Request]) -> Wanted:
     """The columns that some models read, as far as is known before the data are seen."""
     names: list[str] = []
+    levels: dict[str, tuple[Level, ...]] = {}
     takes_all = False
     for request in requests:
         nodes, has_dot = named_factors(request.formula) if request.formula else ((), False)
@@ -44,7 +46,12 @@ def wanted_by(requests: Iterable[Request]) -> Wanted:
         names += request.columns or ()
         names += [] if request.weights is None else [request.weights]
         takes_all |= has_dot or request.is_positional
-    return Wanted(tuple(dict.fromkeys(names)), takes_all)
+        if request.kind == "classification" and nodes and isinstance(nodes[0], Column):
+            levels.setdefault(nodes[0].text, ())
+        for node in nodes:
+            if isinstance(node, Category) and isinstance(node.operands[0], Column):
+                levels[node.operands[0].text] = node.levels or ()
+    return Wanted(tuple(dict.fromkeys(names)), takes_all, levels)
 
 
 def outline(request: Request, table: Table) -> Design:
@@ -162,16 +169,6 @@ def _sorted(levels: Iterable[Level]) -> tuple[Level, ...]:
     return tuple(sorted(levels, key=lambda level: (isinstance(level, str), level)))
 
 
-@dataclass(frozen=True)
-class Signs:
-    """The signs that a transformed response's slope takes. 0 stands for no usable slope."""
-
-    signs: frozenset[float]
-
-    def merged(self, other: Signs) -> Signs:
-        return Signs(self.signs | other.signs)
-
-
 def learn(design: Design, each_block: Pass) -> Design:
     """Fill in an outline. It takes one pass for each depth of transforms within transforms."""
     transforms = [node for node in design.formula.calls.values() if isinstance(node, Learned)]
@@ -230,8 +227,7 @@ def _survey(design: Design, tasks: list[Task], table: Table) -> Found:
         elif topic == "slope":
             scope.numbers(node)
             slopes = slope(scope, node, design.response_columns[design.responses.index(text)])
-            signs = np.unique(np.where(np.isfinite(slopes), np.sign(slopes), 0.0))
-            found[topic, text] = Signs(frozenset(signs.tolist()))
+            found[topic, text] = Extent.of(np.where(np.isfinite(slopes), slopes, 0.0))
         else:
             labels = scope.labels(node)
             levels = frozenset(compress(labels.values, labels.counts().tolist()))
@@ -269,7 +265,7 @@ def _settled(design: Design, tasks: list[Task], each_block: Pass) -> Design:
                     f"The response '{node.text}' holds measurements ({quoted(classes, 3)}), not "
                     "classes. Use LinearRegression, or make classes first, as in I(y > 0)."
                 )
-        elif result.signs not in ({1.0}, {-1.0}):
+        elif result.lower <= 0 <= result.upper:  # Its slope vanishes, or changes sign.
             columns[design.responses.index(node.text)] = node.text
     return replace(
         design, state=state, levels=levels, classes=classes, response_columns=tuple(columns)

@@ -1,5 +1,6 @@
 """Sizes past which an input is refused, before memory is taken for it."""
 
+from bayesaudit.data.arrays import Array
 from bayesaudit.errors import InputError
 
 MOST_COLUMNS = 20_000
@@ -9,6 +10,13 @@ MOST_DEGREE = 30
 MOST_NESTING = 50
 MOST_CATEGORIES_IN_A_TERM = 8
 MOST_FORMULA_CHARACTERS = 1_000_000
+MOST_SIZE = 1e150
+"""Variances are squares, which a float holds only for numbers between this and its inverse."""
+
+
+def is_within(values: Array, most: float = MOST_SIZE) -> bool:
+    """Whether every value is a number smaller than this."""
+    return bool(not values.size or (-most < values.min() and values.max() < most))
 
 
 def check_limit(what: str, size: float, most: int, remedy: str) -> None:

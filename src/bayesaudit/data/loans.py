@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesaudit.data.arrays import Array, Matrix, Vector
+from bayesaudit.data.limits import is_within
 from bayesaudit.errors import InputError
 
 LEAST_BORROWED_CELLS = 1_000_000
@@ -46,10 +47,10 @@ type Finite = tuple[Matrix, Loan | None]
 
 
 def finite(matrix: Array, *, is_lent: bool) -> Finite | None:
-    """The matrix in float64, safe from its lender's later changes. None unless it is finite."""
+    """The matrix in float64, safe from its lender's later changes. None if a value is amiss."""
     is_ready = matrix.dtype == np.float64 and matrix.itemsize in matrix.strides
     if is_lent and is_ready and matrix.size >= LEAST_BORROWED_CELLS:
         loan = Loan.of(matrix)
-        return (loan.matrix, loan) if np.isfinite(loan.fingerprint).all() else None
+        return (loan.matrix, loan) if is_within(loan.fingerprint) else None
     matrix = matrix.astype(np.float64, copy=is_lent)
-    return (matrix, None) if np.isfinite(matrix).all() else None
+    return (matrix, None) if is_within(matrix) else None

@@ -53,7 +53,9 @@ class Recurrence:
     @classmethod
     def _of_weighted(cls, size: int, origin: float, nodes: Vector, weights: Vector) -> Recurrence:
         """By the Lanczos process, orthogonalising twice so that no direction comes back."""
-        count, negligible = float(weights.sum()), 1e-13 * np.abs(nodes).max()
+        # In units of the farthest node, so that no square overflows or vanishes.
+        count, unit = float(weights.sum()), np.ldexp(1.0, np.frexp(np.abs(nodes).max())[1] - 1)
+        nodes = nodes / unit
         basis = np.empty((size, len(nodes)))
         basis[0] = np.sqrt(weights / count)
         centres, norms = [], []
@@ -65,11 +67,11 @@ class Recurrence:
             for _ in range(2):
                 product -= (basis[:known] @ product) @ basis[:known]
             norm = np.linalg.norm(product)
-            if norm <= negligible:
+            if norm <= 1e-13:
                 break
             norms.append(norm)
             basis[known] = product / norm
-        return cls(size, count, origin, np.array(centres), np.array(norms))
+        return cls(size, count, origin, unit * np.array(centres), unit * np.array(norms))
 
     def _gauss_rule(self, origin: float) -> tuple[Vector, Vector]:
         """A few weighted points with the same moments as the values."""

@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -32,7 +32,7 @@ class Wanted:
     takes_all: bool = False
     """Whether to read the other columns too."""
     levels: Mapping[str, tuple[Level, ...]] = field(default_factory=dict)
-    """The categories that a fitted model knows."""
+    """For each column of labels, the categories that are known already, if any."""
     keeps_empty_rows: bool = False
     """Predictions must line up with the rows of their input."""
     verbatim: tuple[str, ...] = ()
@@ -93,14 +93,18 @@ class Source(ABC):
         """Work on each block and merge the results. The next block is read meanwhile."""
         return functools.reduce(merge, map(work, read_ahead(self.frames())))
 
+    def sparing(self, width: int) -> AbstractContextManager[object]:
+        """A context for work on rows of this width, in which reading gets the cores it needs."""
+        return nullcontext()
 
-def read_ahead[T](items: Iterator[T]) -> Iterator[T]:
-    """The same items, each made in another thread while the last is in use."""
+
+def read_ahead(frames: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+    """The same frames, each made in another thread while the last is in use."""
     with ThreadPoolExecutor(1) as thread:
-        coming = thread.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = thread.submit(next, items, None)
-            yield item
+        coming = thread.submit(next, frames, None)
+        while (frame := coming.result()) is not None:
+            coming = thread.submit(next, frames, None)
+            yield frame
 
 
 def in_parallel[T, R](work: Callable[[T], R], items: Iterator[T], threads: int) -> Iterator[R]:

@@ -8,7 +8,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from itertools import filterfalse
 from typing import Any
 
@@ -17,8 +17,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
-from bayesaudit.data.byte_streams import COMPRESSED, encoding_of, open_bytes, utf8_blocks
-from bayesaudit.data.cells import VERBATIM, Convention, is_blank
+from bayesaudit.data.byte_streams import UNPACKERS, encoding_of, utf8_blocks
+from bayesaudit.data.cells import VERBATIM, Codes, Convention, is_blank
 from bayesaudit.data.columns import FROM_FILE
 from bayesaudit.data.files import File
 from bayesaudit.data.headers import checked, find_header, tidy
@@ -27,6 +27,8 @@ from bayesaudit.errors import InputError, warn
 
 _SAMPLE_BYTES = 1 << 19
 _MOST_THREADS = 8
+_WIDE = 500
+"""From this many columns, a row's arithmetic takes about as long as parsing it."""
 _FAULTS = (pa.ArrowException, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
 _TOTAL = re.compile(
     r"((grand |sub)?totals?|sum|summe|gesamt|totaal|totale|mean|average)\W*", re.IGNORECASE
@@ -40,7 +42,7 @@ class TextFile(FileSource):
 
     def __init__(self, file: File, wanted: Wanted) -> None:
         super().__init__(file, wanted)
-        growth = 10 if file.path.suffix.lower() in COMPRESSED else 1
+        growth = 10 if file.path.suffix.lower() in UNPACKERS else 1
         size = growth * file.path.stat().st_size
         self.is_large = file.block_bytes is not None or size > MOST_WHOLE_BYTES
         self._block_bytes = min(BLOCK_BYTES, max(size + 1, _SAMPLE_BYTES))
@@ -68,17 +70,22 @@ class TextFile(FileSource):
             else usual.of_column(cells, wanted.levels.get(name, ()), file.missing)
             for name, cells in zip(self._names, sample.columns, strict=True)
         ]
+        self._codes = {
+            at: Codes(name)
+            for at, name in enumerate(self._names)
+            if name in wanted.levels and not self._conventions[at].is_text
+        }
         self._sample = self._frame(sample, 0)
 
     def open(self) -> Any:
         """A stream of the file's bytes."""
-        return open_bytes(self.file.path)
+        unpack = UNPACKERS.get(self.file.path.suffix.lower())
+        return unpack(self.file.path) if unpack else self.file.path.open("rb")
 
     def encoding(self) -> str:
         """The name of the encoding of those bytes."""
         with self.open() as stream:
-            start = stream.read(8 * _SAMPLE_BYTES)
-        return self.file.encoding or encoding_of(start, len(start) < 8 * _SAMPLE_BYTES)
+            return self.file.encoding or encoding_of(stream)
 
     def _blocks(self, size: int) -> Iterator[tuple[bytearray, bool]]:
         with self.open() as stream:
@@ -120,6 +127,12 @@ class TextFile(FileSource):
                 done += len(frame)
                 yield frame
 
+    def sparing(self, width: int) -> AbstractContextManager[object]:
+        from threadpoolctl import threadpool_limits
+
+        # After even the smallest job BLAS's threads spin, on cores that the parsers need.
+        return threadpool_limits(1, "blas") if width < _WIDE else nullcontext()
+
     def whole(self) -> pd.DataFrame:
         frame = super().whole()
         if not self.wanted.keeps_empty_rows:
@@ -156,6 +169,7 @@ class TextFile(FileSource):
         """The block with its wanted columns, unless a row or a number needs a closer look."""
         self._check_quotes(block)
         plain = {at for at, own in zip(self._used, self._conventions, strict=True) if own.is_plain}
+        plain -= {self._used[at] for at in self._codes}
         with suppress(pa.ArrowInvalid):
             return block, self._read(block, plain, None)
         return block, None
@@ -227,6 +241,8 @@ class TextFile(FileSource):
 
     def _frame(self, table: pa.Table, done: int) -> pd.DataFrame:
         names = self._names
+        for at, codes in self._codes.items():
+            codes.check(table.column(at), self._conventions[at])
         pairs = zip(self._conventions, table.columns, strict=True)
         converted = [convention.convert(cells) for convention, cells in pairs]
         index = pd.RangeIndex(done, done + len(table))

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,25 +21,14 @@ type State = dict[str, Any]
 class Transform(ABC):
     """Subclasses are frozen dataclasses whose fields are the arguments after the column."""
 
-    @property
-    def suffixes(self) -> tuple[str, ...] | None:
-        """What tells its columns apart, or None if it gives one column."""
-        return None
-
-    @property
-    def learns(self) -> bool:
-        """Whether it needs the training rows."""
-        return True
-
-    @property
-    def spans_intercept(self) -> bool:
-        """Whether its columns sum to one."""
-        return False
-
-    @property
-    def is_graded(self) -> bool:
-        """Whether its columns are rising powers, which a change of origin mixes."""
-        return False
+    suffixes: tuple[str, ...] | None = None
+    """What tells its columns apart, or None if it gives one column."""
+    learns = True
+    """Whether it needs the training rows."""
+    spans_intercept = False
+    """Whether its columns sum to one."""
+    is_graded = False
+    """Whether its columns are rising powers, which a change of origin mixes."""
 
     @abstractmethod
     def sketch(self, values: Vector) -> Sketch:
@@ -79,10 +70,10 @@ class Scale(Transform):
         centre = mean if self.center is True else float(self.center or 0)
         if self.scale is not True:
             return {"centre": centre, "scale": float(self.scale or 1)}
-        squares = sketch.count * (np.sum(sketch.norms**2) + (mean - centre) ** 2)
-        if squares == 0 or sketch.count <= self.ddof:
+        spread = math.hypot(*sketch.norms, mean - centre)
+        if spread == 0 or sketch.count <= self.ddof:
             raise InputError("the column is constant, so it has no scale. Leave the term out.")
-        return {"centre": centre, "scale": float(np.sqrt(squares / (sketch.count - self.ddof)))}
+        return {"centre": centre, "scale": spread / math.sqrt(1 - self.ddof / sketch.count)}
 
     def apply(self, values: Vector, state: State) -> Array:
         return (values - state["centre"]) / state["scale"]
@@ -104,16 +95,16 @@ class Polynomial(Transform):
         check_count("degree", self.degree)
         check_limit("the degree", self.degree, MOST_DEGREE, "Use bs() for a more flexible curve.")
 
-    @property
+    @cached_property
     def suffixes(self) -> tuple[str, ...]:
         # Raw powers count from 0, as formulaic names them.
         return tuple(str(power + (not self.raw)) for power in range(self.degree))
 
-    @property
+    @cached_property
     def learns(self) -> bool:
         return not self.raw
 
-    @property
+    @cached_property
     def is_graded(self) -> bool:
         return self.raw
 
