@@ -45,7 +45,7 @@ def approximated(
     draws: int,
     resample: bool,
 ) -> Solution:
-    """The Gaussian as draws of the model's parameters, which ``resample`` mends by their weights."""
+    """The Gaussian as draws of the parameters, which ``resample`` mends by their weights."""
     if resample:
         values, evidence, findings = _resampled(problem, gaussian, draws, rng)
         posterior = SampledPosterior(problem, values)

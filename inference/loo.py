@@ -2,7 +2,6 @@
 
 import copy
 import math
-from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -12,7 +11,7 @@ from bayesaudit.data.rows import Rows
 from bayesaudit.errors import InputError, quoted, warn
 from bayesaudit.inference.methods import solve
 from bayesaudit.inference.pareto import reliable_k, smoothed_tails, tail_length
-from bayesaudit.models.blocks import map_shares, row_blocks
+from bayesaudit.models.blocks import for_each_block, row_blocks
 from bayesaudit.models.layout import count_draws
 from bayesaudit.models.passes import Block, training_blocks
 from bayesaudit.models.problem import Problem
@@ -21,13 +20,15 @@ from bayesaudit.models.solution import LeaveOneOut, Posterior, overall_verdict
 
 _REFITS, _REFITTED_ROWS = 20, 10_000
 _COMMON, _FINITE_VARIANCE_K = 0.25, 0.5
-_DRAWS = 4000
+DRAWS = 4000
+"""How many stand for a closed form that has no exact scores."""
 
 
 def score_training_rows(
     problem: Problem, posterior: Posterior, rng: np.random.Generator
 ) -> tuple[LeaveOneOut, pd.Index]:
     """`leave_one_out` in one pass over the data, and the labels of the rows."""
+    problem.check_leave_one_out()
     parts, labels = [], []
     for rows in training_blocks(problem):
         # Every block is scored by the same draws.
@@ -56,13 +57,15 @@ def leave_one_out(
     if isinstance(posterior, SampledPosterior):
         draws = posterior.draws
     else:
-        draws = posterior.sample(rng, _DRAWS)
+        draws = posterior.sample(rng, DRAWS)
     n_draws, log_likelihood = count_draws(draws), problem.scorer(draws)
 
-    def score(blocks: Sequence[slice]) -> Matrix:
-        return np.hstack([_scores(log_likelihood(rows.take(block))) for block in blocks])
+    held_out, fitted, k, broken = scores = np.empty((4, len(rows)))
 
-    held_out, fitted, k, broken = np.hstack(map_shares(score, row_blocks(len(rows), n_draws)))
+    def fill(block: slice) -> None:
+        scores[:, block] = _scores(log_likelihood(rows.take(block)))
+
+    for_each_block(fill, row_blocks(len(rows), n_draws))
     if (broken == n_draws).any():
         raise InputError(
             f"The likelihood of row {quoted(rows.index[broken == n_draws])} is zero or undefined "
@@ -91,16 +94,15 @@ def most_refits(n_rows: int) -> int:
 def _scores(log_likelihood: Matrix) -> Matrix:
     """Shape (4, rows): the held-out score, the fitted score, k̂, and the draws not finite."""
     values = np.array(log_likelihood.T, dtype=np.float64, order="C")
-    finite = np.isfinite(values)
-    broken = values.shape[1] - finite.sum(axis=1)
     scores = np.zeros((4, len(values)))
-    scores[3] = broken
-    if not broken.any():
+    if np.isfinite(values).all():
         scores[:3] = _smoothed_scores(values)
         return scores
-    for row in np.flatnonzero(finite.any(axis=1)):
-        scores[:3, row] = np.ravel(_smoothed_scores(values[row, finite[row]][None]))
-    scores[2, broken > 0] = np.inf
+    for row, finite in enumerate(np.isfinite(values)):
+        if finite.any():
+            scores[:3, row] = np.ravel(_smoothed_scores(values[row, finite][None]))
+        if not finite.all():
+            scores[2:, row] = np.inf, np.count_nonzero(~finite)
     return scores
 
 
@@ -108,17 +110,17 @@ def _smoothed_scores(values: Matrix) -> tuple[Vector, Vector, Vector]:
     """PSIS on finite log likelihoods shaped (rows, draws), which it overwrites."""
     n_draws = values.shape[1]
     tail = tail_length(n_draws)
-    highest = values.max(axis=1)
-    fitted = highest + np.log(np.exp(values - highest[:, None]).mean(axis=1))
     values.partition(tail, axis=1)
     worst = np.sort(values[:, : tail + 1], axis=1)[:, ::-1]
-    lowest = worst[:, -1:]
+    lowest, highest = worst[:, -1:], values.max(axis=1, keepdims=True)
     tails, k = smoothed_tails(np.exp(lowest - worst))
-    body = np.subtract(lowest, values[:, tail:], out=values[:, tail:])
+    body = lowest - values[:, tail:]
     total_weight = np.exp(body, out=body).sum(axis=1) + tails.sum(axis=1)
     # A raw weight is 1 / likelihood, so outside the tail each weighted likelihood is the same.
     gains = tails * np.exp(np.minimum(worst[:, 1:] - lowest, 600.0))
     weighted = n_draws - tail + gains.sum(axis=1)
+    values -= highest
+    fitted = highest[:, 0] + np.log(np.exp(values, out=values).mean(axis=1))
     return lowest[:, 0] + np.log(weighted / total_weight), fitted, k
 
 

@@ -48,16 +48,22 @@ def smoothed_tails(largest: Matrix) -> tuple[Matrix, Vector]:
     return tails, k
 
 
-def smoothed_weights(log_ratios: Vector) -> tuple[Vector, float]:
-    """Weights that sum to one, and k̂. A ratio that is NaN counts as zero."""
+def smoothed_rows(log_ratios: Matrix) -> tuple[Matrix, Vector]:
+    """Each row's weights, which sum to one, and its k̂. A ratio that is NaN counts as zero."""
     log_ratios = np.where(np.isnan(log_ratios), -np.inf, log_ratios)
-    if not np.isfinite(log_ratios.max()):
-        return np.full(len(log_ratios), 1 / len(log_ratios)), math.inf
-    weights = np.exp(log_ratios - log_ratios.max())
-    order = np.argsort(weights)[-tail_length(len(weights)) - 1 :]
-    tails, k = smoothed_tails(weights[order][None])
-    weights[order[1:]] = tails[0]
-    return weights / weights.sum(), float(k[0])
+    is_hopeless = ~np.isfinite(log_ratios.max(axis=1))
+    log_ratios[is_hopeless] = 0.0
+    weights = np.exp(log_ratios - log_ratios.max(axis=1, keepdims=True))
+    rows = np.arange(len(weights))[:, None]
+    order = np.argsort(weights)[:, -tail_length(weights.shape[1]) - 1 :]
+    weights[rows, order[:, 1:]], k = smoothed_tails(weights[rows, order])
+    return weights / weights.sum(axis=1, keepdims=True), np.where(is_hopeless, np.inf, k)
+
+
+def smoothed_weights(log_ratios: Vector) -> tuple[Vector, float]:
+    """`smoothed_rows` for one row."""
+    weights, k = smoothed_rows(log_ratios[None])
+    return weights[0], float(k[0])
 
 
 def _quartile(length: int) -> int:
@@ -74,9 +80,8 @@ def _fit(excess: Matrix) -> tuple[Vector, Vector]:
     rates = 1 + offsets / (3 * relative[:, _quartile(length), None])
     rates[rates == 0] = 1e-12
     # These logarithms are most of the cost of a LOO, and single precision moves k̂ by under 1e-4.
-    single, shapes = relative.astype(np.float32), np.empty_like(rates)
-    for column, rate in enumerate(-rates.T.astype(np.float32)):
-        shapes[:, column] = np.log1p(rate[:, None] * single).mean(axis=1)
+    terms = -rates.astype(np.float32)[:, :, None] * relative.astype(np.float32)[:, None]
+    shapes = np.log1p(terms, out=terms).mean(axis=2).astype(np.float64)
     profile = length * (np.log(-rates / shapes) - shapes - 1)
     weights = np.exp(profile - profile.max(axis=1, keepdims=True))
     rate = (weights * rates).sum(axis=1) / weights.sum(axis=1)

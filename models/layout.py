@@ -1,13 +1,13 @@
 """The names and shapes of a model's parameters."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from bayesaudit.data.arrays import Array, Matrix
-from bayesaudit.models.blocks import CELLS_IN_CACHE, map_shares
+from bayesaudit.models.blocks import CELLS_IN_CACHE, for_each_block
 
 type Draws = Mapping[str, Array]
 """Values of the parameters by name, each shaped (draws, ...). Chains lie end to end."""
@@ -77,9 +77,11 @@ def over_parameters(work: Callable[[Array], Any], values: Array) -> Array:
     """
     parameters = np.moveaxis(values, -1, 0)
     step = max(CELLS_IN_CACHE * len(parameters) // max(values.size, 1), 8)
+    blocks = [slice(at, at + step) for at in range(0, max(len(parameters), 1), step)]
+    results = {}
 
-    def run(starts: Sequence[int]) -> Array:
-        blocks = (np.array(parameters[at : at + step], np.float64, order="C") for at in starts)
-        return np.concatenate([work(block) for block in blocks], axis=-1)
+    def run(block: slice) -> None:
+        results[block.start] = work(np.array(parameters[block], np.float64, order="C"))
 
-    return np.concatenate(map_shares(run, range(0, max(len(parameters), 1), step)), axis=-1)
+    for_each_block(run, blocks)
+    return np.concatenate([results[block.start] for block in blocks], axis=-1)

@@ -222,6 +222,10 @@ class Problem(ABC):
         """Raise `InputError` if there is no evidence, as under an improper prior."""
         return
 
+    def check_leave_one_out(self) -> None:
+        """Raise `InputError` if a row can't be left out."""
+        return
+
     @property
     def evidence_convention(self) -> str | None:
         """See `Evidence.convention`."""

@@ -5,7 +5,11 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.models.blocks import for_each_block
 from bayesaudit.models.layout import Draws
+
+_CELLS_A_CALL = 1 << 19
+"""Points × data, in one compiled call: it keeps to one core, and Ctrl-C waits for it."""
 
 
 class Target(ABC):
@@ -37,7 +41,15 @@ class Target(ABC):
         """Log densities (draws,) and gradients (draws, d). Override where a batch is cheaper."""
         from bayesaudit.models.native import evaluate
 
-        return evaluate(self.kernel, np.array(points, dtype=np.float64, order="C"), self.data)
+        points = np.array(points, dtype=np.float64, order="C")
+        values, gradients = np.empty(len(points)), np.empty_like(points)
+
+        def fill(block: slice) -> None:
+            values[block], gradients[block] = evaluate(self.kernel, points[block], self.data)
+
+        step = max(_CELLS_A_CALL // max(len(self.data), 1), 1)
+        for_each_block(fill, [slice(at, at + step) for at in range(0, len(points), step)])
+        return values, gradients
 
     def log_density(self, points: Matrix) -> Vector:
         """Log densities alone. Override where leaving out the gradient saves much."""

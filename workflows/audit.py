@@ -48,13 +48,13 @@ class Audit:
 
     def plot(self) -> Figure:
         """Each method's posterior over the reference's."""
-        from bayesaudit.workflows.pages import audit_figure
+        from bayesaudit.workflows.pages.audit_page import audit_figure
 
         return audit_figure(self)
 
     def to_html(self, path: str | Path, **options: Any) -> Path:
         """Write one self-contained page, and return its path."""
-        from bayesaudit.workflows.pages import write_audit
+        from bayesaudit.workflows.pages.audit_page import write_audit
 
         return write_audit(self, path, **options)
 
@@ -64,9 +64,9 @@ class Audit:
         return audit_brief(self).text()
 
     def _repr_html_(self) -> str:
-        from bayesaudit.workflows.pages import audit_card
+        from bayesaudit.workflows.pages.headlines import audit_brief
 
-        return audit_card(self)
+        return audit_brief(self).html()
 
 
 def audit(

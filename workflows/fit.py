@@ -14,8 +14,9 @@ import pandas as pd
 
 from bayesaudit.errors import InputError, check_count, check_fraction, suggestion, warn
 from bayesaudit.inference.verdicts import chain_diagnostics
+from bayesaudit.models.layout import Draws, count_draws
 from bayesaudit.models.problem import Problem
-from bayesaudit.models.sampled import PointEstimate
+from bayesaudit.models.sampled import PointEstimate, SampledPosterior
 from bayesaudit.models.seeds import generator
 from bayesaudit.models.solution import (
     VERDICTS,
@@ -33,6 +34,9 @@ if TYPE_CHECKING:
     from arviz import ELPDData
     from matplotlib.figure import Figure
     from xarray import DataTree
+
+_INTERNAL = {"announced", "dropped_earlier", "fingerprint", "holding", "on", "rng", "solution"}
+"""What the workflows use of a fit. Completion and suggestions leave it out."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,6 +58,11 @@ class Fit:
     """Rows left out of data that the problem no longer holds."""
     fingerprint: tuple[float, ...] = ()
     """Of the training rows of a loaded fit, to know them when they are passed again."""
+
+    @property
+    def model(self) -> Any:
+        """The model that was fitted."""
+        return self.problem.model
 
     @property
     def posterior(self) -> Posterior:
@@ -139,10 +148,10 @@ class Fit:
 
         ``data`` is the training data, for a loaded fit that does not hold its rows.
         """
-        from bayesaudit.workflows.arviz_export import elpd_data
+        from bayesaudit.workflows.elpd import elpd_data
 
         fit = self if data is None else self.holding(data)
-        return elpd_data(fit, *fit._left_out)
+        return elpd_data(fit.posterior, *fit._left_out)
 
     @property
     def leave_one_out(self) -> LeaveOneOut:
@@ -230,13 +239,13 @@ class Fit:
 
     def plot(self, **options: Any) -> Figure:
         """The figure that best shows this kind of fit."""
-        from bayesaudit.workflows.pages import fit_figure
+        from bayesaudit.workflows.pages.fit_page import fit_figure
 
         return fit_figure(self, **options)
 
     def to_html(self, path: str | Path, **options: Any) -> Path:
         """Write one self-contained page, and return its path."""
-        from bayesaudit.workflows.pages import write_fit
+        from bayesaudit.workflows.pages.fit_page import write_fit
 
         write_fit(self, path, **options)
         return Path(path)
@@ -277,7 +286,7 @@ class Fit:
         return call
 
     def __dir__(self) -> list[str]:
-        return [*super().__dir__(), *self._members]
+        return [name for name in (*super().__dir__(), *self._members) if name not in _INTERNAL]
 
     def __repr__(self) -> str:
         dropped = f" ({self.n_dropped:,} left out)" if self.n_dropped else ""
@@ -293,6 +302,17 @@ class Fit:
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        from bayesaudit.workflows.pages import fit_card
+        from bayesaudit.workflows.pages.headlines import fit_card
 
         return fit_card(self)
+
+
+def held_draws(fit: Fit, each: int = 1000) -> tuple[Draws, int]:
+    """The fit's draws, or ``each`` a chain from its closed form, and how many chains they make."""
+    posterior = fit.posterior
+    if not isinstance(posterior, SampledPosterior):
+        # A pm.Model may turn out to be exact although the user asked for a sampler's sizes.
+        chains, draws = fit.options.get("chains", 4), fit.options.get("draws", each)
+        return posterior.sample(fit.rng("draws"), chains * draws), chains
+    # Independent draws are dealt into four chains, since R-hat needs more than one.
+    return posterior.draws, posterior.chains or (1 if count_draws(posterior.draws) % 4 else 4)

@@ -11,13 +11,12 @@ import pandas as pd
 from bayesaudit.data.arrays import Matrix, Vector
 from bayesaudit.errors import InputError, quoted
 from bayesaudit.inference.methods import solve
-from bayesaudit.inference.pareto import reliable_k, smoothed_weights
-from bayesaudit.models.layout import Draws, count_draws, thinned
+from bayesaudit.inference.pareto import reliable_k, smoothed_rows, smoothed_weights
+from bayesaudit.models.layout import Draws, count_draws, over_parameters, thinned
 from bayesaudit.models.logspace import log_sum_exp
 from bayesaudit.models.problem import Model
 from bayesaudit.models.sampled import PointEstimate
-from bayesaudit.workflows.arviz_export import held_draws
-from bayesaudit.workflows.fit import Fit
+from bayesaudit.workflows.fit import Fit, held_draws
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -76,11 +75,8 @@ def sensitivity(fit: Fit) -> Sensitivity:
     if isinstance(fit.posterior, PointEstimate):
         raise problem.no_posterior(fit.method, "sensitivity")
     draws = thinned(held_draws(fit)[0], 4000)
-    values, log_prior = problem.layout.flatten(draws), problem.log_top_prior(draws)
-    prior, likelihood = (
-        _power_sensitivity(values, part)
-        for part in (log_prior, problem.total_log_likelihood(draws))
-    )
+    factors = [problem.log_top_prior(draws), problem.total_log_likelihood(draws)]
+    prior, likelihood = _power_sensitivity(problem.layout.flatten(draws), factors)
     diagnosis = np.where(likelihood >= THRESHOLD, _CONFLICT, _PRIOR_DRIVEN)
     columns = {
         "prior": prior,
@@ -88,32 +84,46 @@ def sensitivity(fit: Fit) -> Sensitivity:
         "diagnosis": np.where(prior >= THRESHOLD, diagnosis, _FINE),
     }
     table = pd.DataFrame(columns, index=problem.layout.labels)
-    evidence = _by_width(fit, draws, problem.log_prior(draws))
+    evidence = _by_width(fit, draws)
     advice = _advice(table)
     if (prior >= THRESHOLD).any():  # separable classes or collinear columns may be the cause
         advice = " ".join([*(finding.reason for finding in problem.findings()), advice])
     return Sensitivity(table, evidence, [advice, *_evidence_advice(evidence["change"])])
 
 
-def _power_sensitivity(values: Matrix, log_density: Vector) -> Vector:
-    """ArviZ's measure of how each column moves as one factor is raised to a power near 1."""
-    from arviz_stats.base import array_stats
+def _power_sensitivity(values: Matrix, log_densities: list[Vector]) -> Matrix:
+    """How each column moves as each factor is raised to a power near 1: ArviZ's measure."""
+    scaled = [(power - 1) * log_density for log_density in log_densities for power in _POWERS]
+    weights, _ = smoothed_rows(np.array(scaled))
 
-    result, varies = np.zeros(values.shape[1]), np.ptp(values, axis=0) > 0
-    if np.ptp(log_density) == 0:
-        return result
-    lower, upper = (smoothed_weights((power - 1) * log_density)[0] for power in _POWERS)
-    columns = (values[:, varies] - values[0, varies]).T
-    weights = (np.broadcast_to(each, columns.shape) for each in (lower, upper))
-    result[varies] = array_stats.power_scale_sense(columns, *weights, *_POWERS, chain_axis=None)
-    return result
+    def distances(columns: Matrix) -> Matrix:
+        order = np.argsort(columns, axis=1)
+        gaps = np.diff(np.take_along_axis(columns, order, axis=1))
+        return np.array([_distance(gaps, each[order]) for each in weights])
+
+    moved = over_parameters(distances, values).reshape(len(log_densities), 2, -1).mean(axis=1)
+    return moved / np.log2(_POWERS[1]) * (np.ptp(log_densities, axis=1, keepdims=True) > 0)
 
 
-def _by_width(fit: Fit, draws: Draws, log_prior: Vector) -> pd.DataFrame:
+def _distance(gaps: Matrix, weights: Matrix) -> Vector:
+    """The cumulative Jensen-Shannon distance that weights make, from the end where it is larger."""
+    even = np.arange(1, weights.shape[1]) / weights.shape[1]
+    squares = []
+    for way in (1, -1):
+        widths, weighted = gaps[:, ::way], np.cumsum(weights[:, ::way], axis=1)[:, :-1]
+        both = weighted + even
+        terms = weighted * np.log2(weighted + 1e-300) - both * np.log2(both / 2)
+        terms += even * np.log2(even)
+        bound = np.vecdot(widths, both)
+        squares.append(np.vecdot(widths, terms) / np.where(bound > 0, bound, np.inf))
+    return np.sqrt(np.max(squares, axis=0).clip(min=0))
+
+
+def _by_width(fit: Fit, draws: Draws) -> pd.DataFrame:
     evidence, changes = fit.evidence, {}
     if evidence is not None and not evidence.failure:
         try:
-            changes = {width: _change(fit, width, draws, log_prior) for width in WIDTHS}
+            changes = {width: _change(fit, width, draws) for width in WIDTHS}
         except InputError:  # the prior has no width to change
             changes = {}
     change = pd.Series(changes, dtype=float).rename_axis("width")
@@ -121,7 +131,7 @@ def _by_width(fit: Fit, draws: Draws, log_prior: Vector) -> pd.DataFrame:
     return pd.DataFrame({"log_evidence": level + change, "change": change})
 
 
-def _change(fit: Fit, width: float, draws: Draws, log_prior: Vector) -> float:
+def _change(fit: Fit, width: float, draws: Draws) -> float:
     """The log Bayes factor of the widened prior: exactly, by reweighting draws, or by a refit."""
     if width == 1:
         return 0.0
@@ -130,12 +140,13 @@ def _change(fit: Fit, width: float, draws: Draws, log_prior: Vector) -> float:
     if problem.has_closed_form and widened.has_closed_form:
         after, before = (Fit(each, *solve(each, "exact", rng)) for each in (widened, problem))
         return _log_evidence(after) - _log_evidence(before)
-    log_ratios = widened.log_prior(draws) - log_prior
+    log_ratios = widened.log_prior(draws) - problem.log_prior(draws)
     if smoothed_weights(log_ratios)[1] <= reliable_k(count_draws(draws)):
         return float(log_sum_exp(log_ratios) - np.log(len(log_ratios)))
     if not isinstance(problem.model, Model):  # a widened pm.Model can't be fitted
         return np.nan
-    refit = Fit(widened, *solve(widened, fit.method, rng, **fit.options))
+    options = {**({"chains": 2} if fit.method == "nuts" else {}), **fit.options}
+    refit = Fit(widened, *solve(widened, fit.method, rng, **options))
     return _log_evidence(refit) - _log_evidence(fit)
 
 

@@ -4,15 +4,18 @@ import numpy as np
 
 from bayesaudit.data.arrays import Matrix, Vector
 
+_SIMULATIONS = 1000
+
 
 def chance_band(count: int, grid: Vector) -> Matrix:
     """Shape (2, grid): simultaneous 99% limits on the ECDF of ``count`` values, less uniform.
 
-    The grid runs from 0 to 1. ArviZ finds the limits by simulation.
+    The grid runs from 0 to 1. The band is simulated on the arcsine scale, where the ECDF's
+    variance is the same everywhere.
     """
-    from arviz_stats.ecdf_utils import get_pointwise_confidence_band, simulate_confidence_bands
-
-    inside = grid[1:-1]
-    level = simulate_confidence_bands(count, 1, inside, 0.99, 500, np.random.default_rng(0))
-    band = np.array(get_pointwise_confidence_band(level, count, inside)) - inside
-    return np.pad(band, ((0, 0), (1, 1)))
+    counts = np.random.default_rng(0).multinomial(count, np.diff(grid), _SIMULATIONS)
+    angles = np.arcsin(np.sqrt(grid[1:]))
+    strays = np.abs(np.arcsin(np.sqrt(counts.cumsum(axis=1) / count)) - angles).max(axis=1)
+    reach = np.quantile(strays, 0.99) * np.array([[-1], [1]])
+    limits = np.sin((angles[:-1] + reach).clip(0, np.pi / 2)) ** 2
+    return np.pad(limits - grid[1:-1], ((0, 0), (1, 1)))

@@ -4,10 +4,12 @@ Each step is as long as keeps the weights even (Del Moral, Doucet and Jasra 2006
 by Hamiltonian moves in the particles' own covariance. Independent runs give the evidence's error.
 """
 
+import functools
 import math
 import os
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+import threading
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -17,6 +19,7 @@ from bayesaudit.inference.funnel import describe_funnel
 from bayesaudit.inference.importance import systematic
 from bayesaudit.inference.modes import find_mode, is_bell_shaped
 from bayesaudit.inference.roots import coloured, log_determinant, pulled_back
+from bayesaudit.models.blocks import one_blas_thread
 from bayesaudit.models.logspace import log_sum_exp
 from bayesaudit.models.problem import Problem
 from bayesaudit.models.sampled import SampledPosterior
@@ -44,8 +47,12 @@ def run(
     check_count("cores", cores)
     target = problem.sampling_target()
     base = _Base.of(target, rng)
-    with ThreadPoolExecutor(min(cores, chains)) as pool:
-        runs = list(pool.map(lambda own: _temper(target, base, draws, own), rng.spawn(chains)))
+    # The runs fill the cores, so BLAS's own threads would only contend with them.
+    with one_blas_thread(), ThreadPoolExecutor(min(cores, chains)) as pool:
+        try:
+            runs = list(pool.map(functools.partial(_temper, base, draws), rng.spawn(chains)))
+        finally:
+            base.is_stopped.set()
     points, log_evidences, variances = map(np.array, zip(*runs, strict=True))
     values = target.constrain(points.reshape(chains * draws, -1))
     # A few runs can agree by luck, so the error is never below what the weights alone imply.
@@ -61,7 +68,7 @@ def run(
         findings.append(Finding("reject", f"Most draws are copies: {failure}"))
     if not target.is_collapsed and (funnel := describe_funnel(problem.layout, values)):
         findings.append(Finding("caution", funnel))
-    value = float(log_sum_exp(log_evidences[None])[0]) - math.log(chains)
+    value = float(log_sum_exp(log_evidences)) - math.log(chains)
     evidence = Evidence(value, se, "sequential Monte Carlo", failure=failure)
     return Solution(SampledPosterior(problem, values, chains), evidence, tuple(findings))
 
@@ -70,8 +77,11 @@ def run(
 class _Base:
     """Where the particles start: centre + root·z, the entries of z independent Student-t."""
 
+    target: Target
     centre: Vector
     root: Array
+    is_stopped: threading.Event = field(default_factory=threading.Event)
+    """Set on Ctrl-C or on one run's failure, which the other threads would not notice."""
 
     @classmethod
     def of(cls, target: Target, rng: np.random.Generator) -> "_Base":
@@ -79,48 +89,48 @@ class _Base:
         if (points := target.prior_points(rng, 500)) is not None:
             limited = np.nan_to_num(points).clip(-1e100, 1e100)
             lower, centre, upper = np.quantile(limited, [0.16, 0.5, 0.84], axis=0)
-            return cls(centre, np.where(upper > lower, upper - lower, 2.0) / 2)
+            return cls(target, centre, np.where(upper > lower, upper - lower, 2.0) / 2)
         mode = find_mode(target)
         if is_bell_shaped(target, mode):
-            return cls(mode.point, 1.2 * mode.root)
-        return cls(target.start, np.full(len(target.start), 3.0))
+            return cls(target, mode.point, 1.2 * mode.root)
+        return cls(target, target.start, np.full(len(target.start), 3.0))
 
-    def evaluate(self, target: Target, z: Matrix) -> Array:
+    def evaluate(self, z: Matrix) -> Array:
         """Shape (2, particles, 1 + d): the base's log density and gradient, then the target's."""
+        if self.is_stopped.is_set():
+            raise CancelledError
         both = np.empty((2, len(z), 1 + z.shape[1]))
         constant = math.lgamma((_DEGREES + 1) / 2) - math.lgamma(_DEGREES / 2)
         constant -= math.log(_DEGREES * math.pi) / 2
         spread = 1 + z**2 / _DEGREES
         both[0, :, 0] = z.shape[1] * constant - (_DEGREES + 1) / 2 * np.log(spread).sum(axis=1)
         both[0, :, 1:] = -(_DEGREES + 1) / _DEGREES * z / spread
-        both[1, :, 0], gradients = target.evaluate(self.centre + coloured(z, self.root))
+        both[1, :, 0], gradients = self.target.evaluate(self.centre + coloured(z, self.root))
         both[1, :, 1:] = pulled_back(gradients, self.root)
         outside = ~np.isfinite(both[1].sum(axis=1))
         both[1, outside], both[1, outside, 0] = 0.0, -np.inf
         return both
 
 
-def _temper(
-    target: Target, base: _Base, size: int, rng: np.random.Generator
-) -> tuple[Matrix, float, float]:
+def _temper(base: _Base, size: int, rng: np.random.Generator) -> tuple[Matrix, float, float]:
     """One run: its particles, its log evidence, and that estimate's variance if moves mix well."""
     z = rng.standard_t(_DEGREES, (size, len(base.centre)))
     log_evidence, variance = log_determinant(base.root), 0.0
     power, step = 0.0, z.shape[1] ** -0.25
     with np.errstate(all="ignore"):
-        state = base.evaluate(target, z)
+        state = base.evaluate(z)
         for _ in range(_MOST_STAGES):
             log_ratios = state[1, :, 0] - state[0, :, 0]
             if np.isfinite(log_ratios).sum() < 10:
                 break
             rise = _longest_rise(log_ratios, 1 - power)
-            log_total = float(log_sum_exp(rise * log_ratios[None])[0])
+            log_total = float(log_sum_exp(rise * log_ratios))
             weights = np.exp(rise * log_ratios - log_total)
             log_evidence += log_total - math.log(size)
             variance += weights @ weights - 1 / size
             power = 1.0 if rise == 1 - power else power + rise
             chosen = systematic(weights, size, rng)
-            z, state, step = _moved(target, base, z[chosen], state[:, chosen], power, step, rng)
+            z, state, step = _moved(base, z[chosen], state[:, chosen], power, step, rng)
             if power == 1:
                 return base.centre + coloured(z, base.root), log_evidence, variance
     raise InputError("SMC's particles could not reach the posterior. Use method='nuts'.")
@@ -144,7 +154,6 @@ def _longest_rise(log_ratios: Vector, most: float) -> float:
 
 
 def _moved(
-    target: Target,
     base: _Base,
     z: Matrix,
     state: Array,
@@ -166,7 +175,7 @@ def _moved(
         for _ in range(min(math.ceil(1.5 / step), _MOST_LEAPS)):
             momentum = momentum + steps / 2 * pulled_back(here[:, 1:], root)
             place = place + steps * coloured(momentum, root)
-            here = tempered(proposed := base.evaluate(target, place))
+            here = tempered(proposed := base.evaluate(place))
             momentum = momentum + steps / 2 * pulled_back(here[:, 1:], root)
         log_odds += here[:, 0] - 0.5 * (momentum**2).sum(axis=1)
         accepted = np.log(rng.random(len(z))) < log_odds

@@ -28,3 +28,13 @@ def test_costly_groups_are_made_only_on_request(fit, monkeypatch):
     monkeypatch.setattr(arviz_export, "MOST_PRODUCTS", 1000)
     assert not {"log_likelihood", "posterior_predictive"} & set(fit.to_arviz().children)
     assert "log_likelihood" in fit.to_arviz(log_likelihood=True).children
+
+
+def test_exact_scores_do_not_print_as_sampled():
+    rng = np.random.default_rng(0)
+    loo = ba.fit(ba.LinearRegression(), (rng.normal(size=(30, 2)), rng.normal(size=30))).loo()
+
+    assert f"{loo.elpd:.2f}" in str(loo)
+    assert "Computed exactly" in repr(loo)
+    assert "samples" not in str(loo)
+    assert "Pareto" not in str(loo)

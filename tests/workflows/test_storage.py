@@ -161,3 +161,13 @@ def test_loading_imports_neither_pymc_nor_arviz(path):
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
 
     assert not {"pymc", "arviz"} & set(run.stdout.split())
+
+
+def test_the_draws_that_stand_for_a_wide_closed_form_do_not_swell_the_file(tmp_path):
+    values = np.random.default_rng(0).normal(size=(200, 40))
+    fit = ba.fit(ba.GaussianMean(), values)
+
+    path = fit.save(tmp_path / "fit.nc")
+
+    assert path.stat().st_size < 15e6
+    assert ba.load(path).summary().equals(fit.summary())

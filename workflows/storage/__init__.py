@@ -21,12 +21,13 @@ from bayesaudit.errors import InputError
 from bayesaudit.models.blocks import row_blocks
 from bayesaudit.models.problem import Model
 from bayesaudit.models.solution import Solution
-from bayesaudit.workflows.fit import Fit
+from bayesaudit.workflows.fit import Fit, held_draws
 from bayesaudit.workflows.storage.records import packed, unpacked
 
 FORMAT = 1
 """Raise it, and migrate in `load`, whenever a saved record is renamed or its fields change."""
 _GROUP = "bayesaudit"
+_DRAWN_CELLS = 1_000_000
 
 
 def save(fit: Fit, path: str | Path, *, rows: bool = False) -> Path:
@@ -43,7 +44,10 @@ def save(fit: Fit, path: str | Path, *, rows: bool = False) -> Path:
         )
     state = np.frombuffer(packed(_state(fit, with_rows=rows)), np.uint8)
     own = xr.Dataset({"state": ("byte", state)}, attrs={"format": FORMAT})
-    tree = xr.DataTree.from_dict({**posterior_groups(fit), _GROUP: own})
+    # A closed form's draws are there for ArviZ alone, so they must not swell the file.
+    cells = sum(values.size for values in fit.posterior.sample(fit.rng("size"), 4).values())
+    draws = held_draws(fit, min(max(_DRAWN_CELLS // cells, 100), 1000))
+    tree = xr.DataTree.from_dict({**posterior_groups(fit, *draws), _GROUP: own})
     _write_atomically(path, tree.to_netcdf(engine="h5netcdf"))
     return path
 
