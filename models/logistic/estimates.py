@@ -10,7 +10,7 @@ import numpy as np
 
 from bayesaudit.data.arrays import Vector
 from bayesaudit.errors import check_count
-from bayesaudit.models.logistic.newton import MAX_ITERATIONS, Peak, Penalty, climb
+from bayesaudit.models.logistic.newton import MAX_ITERATIONS, Peak, climb
 from bayesaudit.models.sampled import PointEstimate
 from bayesaudit.models.solution import Finding, Marginals, Solution
 
@@ -35,11 +35,11 @@ def maximum_likelihood(
 ) -> Solution:
     """Where columns repeat one another, the least coefficients on the standardised scale."""
     check_count("max_iter", max_iter)
-    likelihood = problem.unpenalised()
-    peak = climb(likelihood, Penalty.none(likelihood.size), max_iter)
-    eigenvalues, vectors = np.linalg.eigh(likelihood.curvature(peak.point))
-    points = np.vstack([peak.point, (vectors / np.sqrt(eigenvalues)).T])
-    values = problem.prior.coefficients(points, likelihood.basis)
+    problem.check_maximum()
+    objective = problem.features.unpenalised()
+    peak = climb(objective, max_iter)
+    points = np.vstack([peak.point, objective.whitener(peak.point)])
+    values = problem.prior.coefficients(points, peak.basis)
     errors = np.linalg.norm(values[1:], axis=0)
     return _solution(
         WaldEstimate(problem, {"coefficients": values[:1]}, standard_errors=errors), peak
@@ -51,9 +51,8 @@ def maximum_posterior(
 ) -> Solution:
     """The posterior's mode."""
     check_count("max_iter", max_iter)
-    likelihood, penalty = problem.penalised()
-    peak = climb(likelihood, penalty, max_iter)
-    values = problem.prior.coefficients(peak.point[None], likelihood.basis)
+    peak = problem.mode(max_iter)
+    values = problem.prior.coefficients(peak.point[None], peak.basis)
     return _solution(PointEstimate(problem, {"coefficients": values}), peak)
 
 

@@ -1,7 +1,8 @@
 """The compiled pass over the rows, which is nearly all that a sampler's time goes on.
 
 The features lie in tiles of `TILE` rows, each feature contiguous, so that a tile stays in the
-first-level cache between its two uses and every loop runs on vectors. Importing this loads Numba.
+first-level cache between its two uses and every loop runs on vectors. Features that are mostly
+zero are listed instead, as entries (row, feature, value). Importing this loads Numba.
 """
 
 import math
@@ -9,12 +10,12 @@ import math
 import numba
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Matrix, Vector
+from bayesaudit.data.arrays import Array, Matrix, Positions, Vector
 from bayesaudit.models.native import kernel
 
-TILE = 128
-# A product of this many sums, each at most the number of classes, can't overflow.
-_FACTORS = 64
+TILE = 256
+# The draws that meet each tile in turn hold about this many weights, so that they stay in cache.
+_HELD_WEIGHTS = 1 << 12
 _compiled = numba.njit(
     cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz", "arcp"}
 )
@@ -32,105 +33,173 @@ def _decay(gap: float) -> float:
 
 
 @_compiled
-def log_normalisers(tiles: Array, weights: Array, slopes: Array, with_slopes: bool) -> Vector:
+def _exponentiate(logits: Matrix, peak: Vector, total: Vector) -> None:
+    """Replace a tile's logits by exp(logit − peak), and sum those over all K classes."""
+    for row in range(TILE):
+        peak[row] = max(logits[0, row], 0.0)
+    if len(logits) == 1:
+        # Of the two exponentials, one is of zero.
+        for row in range(TILE):
+            total[row] = _decay(abs(logits[0, row]))
+        for row in range(TILE):
+            tail = total[row]
+            logits[0, row], total[row] = max(tail, np.float64(peak[row] > 0)), 1 + tail
+        return
+    for c in range(1, len(logits)):
+        for row in range(TILE):
+            peak[row] = max(logits[c, row], peak[row])
+    for row in range(TILE):
+        total[row] = _decay(peak[row])
+    for c in range(len(logits)):
+        for row in range(TILE):
+            logits[c, row] = _decay(peak[row] - logits[c, row])
+            total[row] += logits[c, row]
+
+
+@_compiled
+def _log_sum(peak: Vector, total: Vector, contrasts: int) -> float:
+    """Σ (peak + ln total), with one logarithm for as many totals as can't overflow a product."""
+    value, factors = 0.0, TILE if contrasts < 15 else 64
+    for row in range(TILE):
+        value += peak[row]
+    for first in range(0, TILE, factors):
+        product, part = 1.0, total[first:]
+        for row in range(factors):
+            product *= part[row]
+        value += math.log(product)
+    return value
+
+
+@_compiled
+def log_normalisers(
+    tiles: Array,
+    tiled: Positions,
+    listed: Matrix,
+    starts: Positions,
+    weights: Array,
+    slopes: Array,
+    with_slopes: bool,
+) -> Vector:
     """Σ ln(1 + Σ exp(logit)) over the rows, for each of the weights shaped (draws, C, r).
 
     The gradients are added to ``slopes``, which has the shape of ``weights``.
     """
-    draws, contrasts, width = weights.shape
-    values = np.zeros(draws)
-    logits, peak, total = np.empty((contrasts, TILE)), np.empty(TILE), np.empty(TILE)
-    whole = width - width % 4
-    for tile in range(len(tiles)):
-        for draw in range(draws):
-            for row in range(TILE):
-                peak[row] = 0.0
-            for c in range(contrasts):
-                for row in range(TILE):
-                    logits[c, row] = 0.0
-                # Four features at a time, to load and store the logits a quarter as often.
-                for j in range(0, whole, 4):
-                    w0, w1 = weights[draw, c, j], weights[draw, c, j + 1]
-                    w2, w3 = weights[draw, c, j + 2], weights[draw, c, j + 3]
+    draws, contrasts, _ = weights.shape
+    values, width = np.zeros(draws), len(tiled)
+    work = _aligned((contrasts + 2) * TILE, 0).reshape(contrasts + 2, TILE)
+    logits, peak, total = work[2:], work[0], work[1]
+    whole, group = width - width % 4, max(16, _HELD_WEIGHTS // weights[0].size)
+    for first in range(0, draws, group):
+        for tile in range(len(tiles)):
+            entries = range(np.uintp(starts[tile]), np.uintp(starts[tile + 1]))
+            for draw in range(first, min(first + group, draws)):
+                for c in range(contrasts):
                     for row in range(TILE):
-                        first = w0 * tiles[tile, j, row] + w1 * tiles[tile, j + 1, row]
-                        second = w2 * tiles[tile, j + 2, row] + w3 * tiles[tile, j + 3, row]
-                        logits[c, row] += first + second
-                for j in range(whole, width):
-                    w0 = weights[draw, c, j]
+                        logits[c, row] = 0.0
+                    # Four features at a time, to load and store the logits a quarter as often.
+                    for j in range(0, whole, 4):
+                        w0, w1 = weights[draw, c, tiled[j]], weights[draw, c, tiled[j + 1]]
+                        w2, w3 = weights[draw, c, tiled[j + 2]], weights[draw, c, tiled[j + 3]]
+                        for row in range(TILE):
+                            one = w0 * tiles[tile, j, row] + w1 * tiles[tile, j + 1, row]
+                            two = w2 * tiles[tile, j + 2, row] + w3 * tiles[tile, j + 3, row]
+                            logits[c, row] += one + two
+                    for j in range(whole, width):
+                        w0 = weights[draw, c, tiled[j]]
+                        for row in range(TILE):
+                            logits[c, row] += w0 * tiles[tile, j, row]
+                    for at in entries:
+                        place, name = np.uintp(listed[at, 0]), np.uintp(listed[at, 1])
+                        logits[c, place] += listed[at, 2] * weights[draw, c, name]
+                _exponentiate(logits, peak, total)
+                values[draw] += _log_sum(peak, total, contrasts)
+                for c in range(contrasts if with_slopes else 0):
                     for row in range(TILE):
-                        logits[c, row] += w0 * tiles[tile, j, row]
-                for row in range(TILE):
-                    peak[row] = logits[c, row] if logits[c, row] > peak[row] else peak[row]
-            value = 0.0
-            for row in range(TILE):
-                total[row] = _decay(peak[row])
-                value += peak[row]
-            for c in range(contrasts):
-                for row in range(TILE):
-                    logits[c, row] = _decay(peak[row] - logits[c, row])
-                    total[row] += logits[c, row]
-            for part in range(TILE // _FACTORS):
-                product = 1.0
-                for row in range(_FACTORS):
-                    product *= total[part * _FACTORS + row]
-                value += math.log(product)
-            values[draw] += value
-            for c in range(contrasts if with_slopes else 0):
-                for row in range(TILE):
-                    logits[c, row] /= total[row]
-                for j in range(width):
-                    slope = 0.0
-                    for row in range(TILE):
-                        slope += logits[c, row] * tiles[tile, j, row]
-                    slopes[draw, c, j] += slope
+                        logits[c, row] /= total[row]
+                    for j in range(width):
+                        slope = 0.0
+                        for row in range(TILE):
+                            slope += logits[c, row] * tiles[tile, j, row]
+                        slopes[draw, c, tiled[j]] += slope
+                    for at in entries:
+                        place, name = np.uintp(listed[at, 0]), np.uintp(listed[at, 1])
+                        slopes[draw, c, name] += listed[at, 2] * logits[c, place]
     return values
 
 
-def pack(
-    contrasts: int,
-    constant: float,
-    linear: Vector,
-    quadratic: Matrix,
-    centre: Vector,
-    spread: Matrix,
-    n_tiles: int,
-) -> tuple[Vector, Array]:
-    """The kernel's data, and the view of it that the caller fills with the tiles.
+@_compiled
+def _aligned(size: int, at: int) -> Vector:
+    """Zeros, with a cache line starting ``at``: a load that straddles two takes twice as long."""
+    buffer = np.zeros(size + 8)
+    return buffer[-(np.intp(buffer.ctypes.data) // 8 + at) % 8 :][:size]
 
-    The log density at u is constant + linear·u − ½ uᵀ·quadratic·u, less the `log_normalisers`
-    of the weights centre + spread·u.
-    """
-    width = len(centre) // contrasts
-    head = np.concatenate(
-        [[contrasts, constant], linear, centre, quadratic.ravel(), spread.ravel()]
-    )
-    cells = n_tiles * width * TILE
-    # A vector load that straddles two cache lines takes twice as long.
-    buffer = np.zeros(len(head) + cells + 8)
-    skip = -(buffer.ctypes.data // 8 + len(head)) % 8
-    data = buffer[skip : skip + len(head) + cells]
+
+def pack(
+    n_rows: int,
+    scalars: list[float],
+    vectors: list[Vector],
+    penalty: Matrix,
+    tiled: Positions,
+    listed: Matrix,
+) -> Vector:
+    """The kernel's data: where each part ends, then the parts. The tiles are left as zeros."""
+    n_tiles = -(-n_rows // TILE)
+    starts = np.searchsorted(listed[:, 0], TILE * np.arange(n_tiles + 1))
+    listed = np.column_stack([listed[:, 0] % TILE, listed[:, 1:]])
+    parts = [
+        scalars,
+        *vectors,
+        penalty.ravel(),
+        tiled.view(np.float64),
+        listed.ravel(),
+        starts.view(np.float64),
+    ]
+    head = np.concatenate([np.cumsum([len(parts) + 1, *map(len, parts)]), *parts])
+    data = _aligned(len(head) + n_tiles * len(tiled) * TILE, len(head))
     data[: len(head)] = head
-    return data, data[len(head) :].reshape(n_tiles, width, TILE)
+    return data
+
+
+@_compiled
+def _part(data: Vector, number: int) -> Vector:
+    return data[int(data[number]) : int(data[number + 1])]
+
+
+@_compiled
+def unpacked(data: Vector) -> tuple[Array, Positions, Matrix, Positions]:
+    """The first arguments of `log_normalisers`, as views of the kernel's data."""
+    tiled, starts = _part(data, 6).view(np.intp), _part(data, 8).view(np.intp)
+    tiles = data[int(data[9]) :].reshape(len(starts) - 1, len(tiled), TILE)
+    return tiles, tiled, _part(data, 7).reshape(starts[-1], 3), starts
+
+
+@_compiled
+def _evaluate(point: Vector, gradient: Vector, data: Vector) -> float:
+    contrasts, value = _part(data, 0)
+    sums, weights, whitener = _part(data, 1), _part(data, 2).copy(), _part(data, 3)
+    excess, penalty, size = -_part(data, 4), _part(data, 5), len(point)
+    for i in range(size):
+        row = whitener[i * (i + 1) // 2 :]
+        for j in range(i + 1):
+            weights[j] += point[i] * row[j]
+    slopes, shape = -sums, (1, int(contrasts), size // int(contrasts))
+    for at in range(0, len(penalty), 3):
+        excess[np.uintp(penalty[at])] += penalty[at + 2] * weights[np.uintp(penalty[at + 1])]
+    for at in range(0, len(penalty), 3):
+        slopes[np.uintp(penalty[at + 1])] += penalty[at + 2] * excess[np.uintp(penalty[at])]
+    value += (sums * weights).sum() - (excess * excess).sum() / 2
+    tiles, tiled, listed, starts = unpacked(data)
+    value -= log_normalisers(
+        tiles, tiled, listed, starts, weights.reshape(shape), slopes.reshape(shape), True
+    )[0]
+    for i in range(size):
+        row, slope = whitener[i * (i + 1) // 2 :], 0.0
+        for j in range(i + 1):
+            slope += row[j] * slopes[j]
+        gradient[i] = -slope
+    return value
 
 
 @kernel
 def log_density(point: Vector, gradient: Vector, data: Vector) -> float:
-    size, contrasts, value = len(point), int(data[0]), data[1]
-    width, start = size // contrasts, 2 + 2 * size
-    matrices = data[start : start + 2 * size * size].reshape(2, size, size)
-    cells = data[start + 2 * size * size :]
-    weights, slopes = np.empty(size), np.zeros(size)
-    for i in range(size):
-        pull, weight = 0.0, data[2 + size + i]
-        for j in range(size):
-            pull += matrices[0, i, j] * point[j]
-            weight += matrices[1, i, j] * point[j]
-        weights[i], gradient[i] = weight, data[2 + i] - pull
-        value += (data[2 + i] - pull / 2) * point[i]
-    tiles, shape = cells.reshape(len(cells) // (width * TILE), width, TILE), (1, contrasts, width)
-    value -= log_normalisers(tiles, weights.reshape(shape), slopes.reshape(shape), True)[0]
-    for i in range(size):
-        for j in range(size):
-            gradient[j] -= slopes[i] * matrices[1, i, j]
-    return value
+    return _evaluate(point, gradient, data)

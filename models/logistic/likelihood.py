@@ -8,18 +8,19 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Matrix, Positions, Vector
+from bayesaudit.data.arrays import Array, Mask, Matrix, Positions, Vector
 from bayesaudit.models.blocks import map_shares, row_blocks
+from bayesaudit.models.logistic.sparse import MaybeSparse, dense
 
-# An origin within this many sds of zero costs two digits at most, and is not worth a copy.
-_HARMLESS_OFFSET = 100.0
-_MANY_COLUMNS, _MOST_HELD = 100, 1 << 25
+SAFE_LOGIT = 300.0
+"""Below this size an exponential can neither overflow nor vanish, even when it is squared."""
 
 
 def log_normaliser(logits: Array) -> Array:
@@ -37,20 +38,32 @@ def with_reference(logits: Array) -> Array:
     return np.concatenate([np.zeros_like(logits[:1]), logits])
 
 
+def _shares(logits: Matrix) -> tuple[Matrix, Vector]:
+    """The C classes' probabilities, and the `log_normaliser`."""
+    if logits.max() > SAFE_LOGIT:
+        normaliser = log_normaliser(logits)
+        return np.exp(logits - normaliser), normaliser
+    odds = np.exp(logits)
+    total = 1.0 + (odds[0] if len(odds) == 1 else odds.sum(axis=0))
+    return np.divide(odds, total, out=odds), np.log(total, out=total)
+
+
 @dataclass(frozen=True, eq=False)
 class Likelihood:
-    """ln p(classes | point), where class c's logits are [1, x − origin] · basis · point[c].
+    """ln p(classes | point), where class c's logits are point[c] · features.
 
     A point is flat: the r coordinates of each of the C classes lie end to end.
     """
 
-    predictors: Matrix
+    columns: MaybeSparse
+    """The features, shape (r, n). A first one that is all ones may be left out, to save a copy."""
     codes: Positions
     contrasts: int
     """C: the number of classes less one."""
-    origin: Vector
     basis: Matrix
-    """Shape (p + 1, r). It should make the features about orthogonal."""
+    """Shape (p + 1, r): a row's features are [1, x − origin] · basis."""
+    gram: Matrix
+    """The features' cross-product."""
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -58,106 +71,107 @@ class Likelihood:
     @property
     def size(self) -> int:
         """The length of a point."""
-        return self.contrasts * self.basis.shape[1]
+        return self.contrasts * len(self.gram)
 
     def thinned(self, count: int) -> Likelihood:
-        """About ``count`` rows, the same ones every time; all, unless that saves much."""
+        """``count`` evenly spaced rows; all, unless that saves much."""
         if len(self) < 4 * count:
             return self
-        chosen = np.sort(np.random.default_rng(0).choice(len(self), count, replace=False))
-        return dataclasses.replace(
-            self, predictors=self.predictors[chosen], codes=self.codes[chosen]
-        )
+        chosen = np.arange(count) * (len(self) - 1) // (count - 1)
+        columns, gram = self.columns[:, chosen], self.gram * (count / len(self))
+        return dataclasses.replace(self, columns=columns, codes=self.codes[chosen], gram=gram)
 
-    def features(self, block: slice) -> Matrix:
+    def features(self, block: slice) -> MaybeSparse:
         """Shape (r, rows)."""
-        features = self.basis[1:].T @ self._shifted(block).T
-        features += self._constant[:, None]
-        return features
+        columns = self._columns(block)
+        return np.insert(columns, 0, 1.0, axis=0) if self._lacks_ones else columns
 
     @functools.cached_property
-    def _held_features(self) -> Matrix | None:
-        """All the features, where making them again would be most of each `curvature`."""
-        width = self.basis.shape[1]
-        is_worth = width > _MANY_COLUMNS and width * len(self) <= _MOST_HELD
-        return self.features(slice(None)) if is_worth else None
+    def is_own(self) -> Mask:
+        """Shape (C, n): whether each row is of each class."""
+        return self.codes == np.arange(1, self.contrasts + 1)[:, None]
 
-    def slope(self, point: Vector) -> tuple[float, Vector]:
-        """The log likelihood and its gradient."""
-        own = np.arange(1, self.contrasts + 1)[:, None]
+    def slope(self, point: Vector) -> Vector:
+        """The log likelihood, followed by its gradient."""
 
-        def terms(block: slice) -> tuple[float, Matrix, Vector]:
-            rows = self._shifted(block)
-            logits = slopes @ rows.T + intercepts
-            normaliser, is_own = log_normaliser(logits), self.codes[block] == own
-            residuals = is_own - np.exp(logits - normaliser)
-            value = ((logits * is_own).sum(axis=0) - normaliser).sum()
-            return value, residuals @ rows, residuals.sum(axis=1)
+        def terms(block: slice) -> Vector:
+            logits, is_own = self._logits(point, block), self.is_own[:, block].astype(np.float64)
+            shares, normaliser = _shares(logits)
+            residuals = np.subtract(is_own, shares, out=shares)
+            gradient = residuals @ self._columns(block).T
+            if self._lacks_ones:
+                gradient = np.column_stack([residuals.sum(axis=1), gradient])
+            value = np.vdot(is_own, logits) - normaliser.sum()
+            return np.concatenate([[value], gradient.ravel()])
 
-        slopes, intercepts = self._coefficients(point)
-        value, by_column, totals = self._total(terms)
-        return float(value), (by_column @ self.basis[1:] + np.outer(totals, self._constant)).ravel()
+        return self._total(terms)
 
     def curvature(self, point: Vector) -> Matrix:
         """Minus the Hessian."""
-        by_class = point.reshape(self.contrasts, -1)
-        width, held = by_class.shape[1], self._held_features
+        width, contrasts = len(self.gram), self.contrasts
 
-        def terms(block: slice) -> tuple[Matrix]:
-            features = self.features(block) if held is None else held[:, block]
-            logits = by_class @ features
-            log_shares = logits - log_normaliser(logits)
-            shares = np.exp(log_shares)
-            total = np.empty((self.size, self.size))
-            if self.contrasts > 1:
-                spread = (shares[:, None] * features).reshape(self.size, -1)
-                np.negative(spread @ spread.T, out=total)
-            for at, weight in enumerate(np.sqrt(-shares * np.expm1(log_shares))):
-                own, weighted = slice(at * width, (at + 1) * width), features * weight
-                total[own, own] = weighted @ weighted.T
-            return (total,)
+        def terms(block: slice) -> Matrix:
+            features, shares = self.features(block), _shares(self._logits(point, block))[0]
+            if contrasts == 1:
+                weighted = features * np.sqrt(shares * (1.0 - shares))
+                return dense(weighted @ weighted.T)
+            weighted = _for_each_class(features, shares)
+            total, axis = -dense(weighted @ weighted.T), np.arange(contrasts)
+            own = dense(weighted @ features.T).reshape(contrasts, width, width)
+            total.reshape(contrasts, width, contrasts, width)[axis, :, axis] += own
+            return total
 
-        return self._total(terms, least_rows=min(self.size, 1024))[0]
+        return self._total(terms)
+
+    def even_curvature(self) -> Matrix:
+        """The same at a point of zeros, where it needs no pass over the rows."""
+        share = 1 / (self.contrasts + 1)
+        if self.contrasts == 1:
+            return self.gram * share**2
+        return np.kron(share * (np.eye(self.contrasts) - share), self.gram)
 
     def margin_range(self, direction: Vector) -> tuple[float, float]:
-        """The least and the most that a row's own logit gains on another class's."""
-        slopes, intercepts = self._coefficients(direction)
+        """The least and the most that a row's own logit gains on any class's, its own included."""
         least = most = 0.0
-        for block in row_blocks(len(self), self.size):
-            logits = with_reference(slopes @ self._shifted(block).T + intercepts)
-            margins = np.take_along_axis(logits, self.codes[None, block], axis=0) - logits
-            least, most = min(least, margins.min()), max(most, margins.max())
+        for block in self._blocks:
+            logits = self._logits(direction, block)
+            own = (logits * self.is_own[:, block]).sum(axis=0)
+            least = min(least, (own - logits.max(axis=0, initial=0.0)).min())
+            most = max(most, (own - logits.min(axis=0, initial=0.0)).max())
         return least, most
 
-    def _total(
-        self, terms: Callable[[slice], tuple[Any, ...]], least_rows: int = 1
-    ) -> tuple[Any, ...]:
-        def add(first: tuple[Any, ...], second: tuple[Any, ...]) -> tuple[Any, ...]:
-            return tuple(one + other for one, other in zip(first, second, strict=True))
+    @functools.cached_property
+    def _lacks_ones(self) -> bool:
+        return bool(self.columns.shape[0] < len(self.gram))
 
-        def share(blocks: Sequence[slice]) -> tuple[Any, ...]:
-            return functools.reduce(add, map(terms, blocks))
-
+    @functools.cached_property
+    def _blocks(self) -> list[slice]:
+        if not isinstance(self.columns, np.ndarray):
+            return [slice(0, len(self))]
+        # With many columns, a block must be tall enough to pay for adding its Hessian.
         width = max(self.size, 16)
-        blocks = row_blocks(len(self), width, max(1 << 18, least_rows * width))
-        return functools.reduce(add, map_shares(share, blocks))
+        return row_blocks(len(self), width, max(1 << 18, min(2 * width, 2048) * width))
 
-    @functools.cached_property
-    def _is_shifted(self) -> bool:
-        """Whether the origin must be subtracted before any product, to keep the digits."""
-        scaled = np.abs(self.origin) @ np.abs(self.basis[1:])
-        typical = np.abs((self.predictors[:: len(self) // 64 + 1] - self.origin) @ self.basis[1:])
-        return bool(scaled.max(initial=0.0) > _HARMLESS_OFFSET * typical.max(initial=0.0))
+    def _columns(self, block: slice) -> MaybeSparse:
+        return self.columns if block == slice(0, len(self)) else self.columns[:, block]
 
-    def _shifted(self, block: slice) -> Matrix:
-        rows = self.predictors[block]
-        return rows - self.origin if self._is_shifted else rows
+    def _logits(self, point: Vector, block: slice) -> Matrix:
+        weights = point.reshape(self.contrasts, len(self.gram))
+        if self._lacks_ones:
+            return weights[:, 1:] @ self._columns(block) + weights[:, :1]
+        return weights @ self._columns(block)
 
-    @functools.cached_property
-    def _constant(self) -> Vector:
-        """The features of a row of zeros from `_shifted`."""
-        return self.basis[0] if self._is_shifted else self.basis[0] - self.origin @ self.basis[1:]
+    def _total(self, terms: Callable[[slice], Array]) -> Any:
+        def add(parts: Any) -> Any:
+            return functools.reduce(operator.iadd, parts)
 
-    def _coefficients(self, point: Vector) -> tuple[Matrix, Matrix]:
-        by_class = point.reshape(self.contrasts, -1)
-        return by_class @ self.basis[1:].T, (by_class @ self._constant)[:, None]
+        return add(map_shares(lambda blocks: add(map(terms, blocks)), self._blocks))
+
+
+def _for_each_class(features: MaybeSparse, shares: Matrix) -> MaybeSparse:
+    """Shape (C·r, n): the features times each class's probabilities."""
+    if isinstance(features, np.ndarray):
+        return (shares[:, None] * features).reshape(-1, features.shape[1])
+    from scipy.sparse import vstack
+
+    return vstack([features * share for share in shares], format="csr")

@@ -60,6 +60,4 @@ class LogisticRegression(Model):
         check_classes(design, np.bincount(class_codes(rows)))
         summary = Summary.of(rows.predictors)
         prior = CoefficientPrior.of(self.prior, design, summary)
-        return LogisticProblem(self, design, dataset, dataset.n_dropped, prior, summary).examined(
-            rows
-        )
+        return LogisticProblem(self, design, dataset, dataset.n_dropped, prior, summary).examined()

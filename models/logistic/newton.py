@@ -1,33 +1,146 @@
-"""The mode by Newton's method, and the test of whether the likelihood has one."""
+"""The mode by Newton's method, with L-BFGS steps between the Hessians where those are dear."""
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.models.factors import column_norms, triangular_inverse
 from bayesaudit.models.logistic.likelihood import Likelihood
+from bayesaudit.models.logistic.sparse import MaybeSparse, dense
 
-MAX_ITERATIONS = 200
-# On the squared length of a step, in posterior sds. The step that passes it is still taken.
-_TOLERANCE = 1e-10
-# With this many rows for each coefficient, a sample's curvature is within a tenth of the whole's.
-_PILOT_ROWS = 600
+MAX_ITERATIONS = 1000
+# On the squared length of a step, in posterior sds. The step that passes it is still taken, and
+# gains less if its Hessian is an old one.
+_TOLERANCE, _STALE_TOLERANCE = 1e-10, 1e-14
+# On the sum of the variance inflation factors, by which a Hessian's rounding errors grow.
+_MOST_INFLATION = 1e6
+_FLOORS = (1e-30, 1e-15, 1e-14, 1e-13, 1e-10)
 
 
 @dataclass(frozen=True, eq=False)
-class Penalty:
-    """Minus the log prior, up to a constant: ½‖root · point − shift‖²."""
+class Objective:
+    """The log likelihood less ½‖root · point − shift‖², which is the prior up to a constant."""
 
-    root: Matrix
+    likelihood: Likelihood
+    root: MaybeSparse
     shift: Vector
 
     @classmethod
-    def none(cls, size: int) -> Penalty:
-        """No penalty, for maximum likelihood."""
-        return cls(np.zeros((0, size)), np.zeros(0))
+    def unpenalised(cls, likelihood: Likelihood) -> Objective:
+        """For maximum likelihood."""
+        return cls(likelihood, np.zeros((0, likelihood.size)), np.zeros(0))
+
+    def slope(self, point: Vector) -> tuple[float, Vector]:
+        """The value and its gradient."""
+        both, excess = self.likelihood.slope(point), self.root @ point - self.shift
+        return float(both[0] - excess @ excess / 2), both[1:] - excess @ self.root
+
+    def curvature(self, point: Vector) -> Matrix:
+        """Minus the Hessian."""
+        likelihood = self.likelihood
+        total = likelihood.curvature(point) if point.any() else likelihood.even_curvature()
+        if len(self.shift):
+            total += self._precision
+        return total
+
+    def whitener(self, point: Vector) -> Matrix:
+        """The lower triangular W whose WᵀW is the inverse of the curvature."""
+        curvature = self.curvature(point)
+        # The curvature rounds to zero, or just below, where all logits are far out.
+        for floor in _FLOORS:
+            curvature.flat[:: len(curvature) + 1] += floor * self.scales
+            with contextlib.suppress(np.linalg.LinAlgError):
+                return triangular_inverse(np.linalg.cholesky(curvature))
+        return np.diag(self.scales**-0.5)
+
+    @functools.cached_property
+    def even_whitener(self) -> Matrix:
+        """The same at a point of zeros."""
+        return self.whitener(np.zeros(self.likelihood.size))
+
+    @functools.cached_property
+    def scales(self) -> Vector:
+        """The most that each coordinate's curvature can be, within a factor of the classes."""
+        own = self._precision.diagonal() if len(self.shift) else np.zeros(self.likelihood.size)
+        most = own.reshape(self.likelihood.contrasts, -1) + self.likelihood.gram.diagonal() / 4
+        return np.maximum(most.ravel(), 1e-250)
+
+    @property
+    def is_well_conditioned(self) -> bool:
+        """Whether Hessians in these coordinates keep enough digits."""
+        return bool(column_norms(self.even_whitener) ** 2 @ self.scales < _MOST_INFLATION)
+
+    @functools.cached_property
+    def _precision(self) -> Matrix:
+        return self.root.T @ dense(self.root)
+
+
+class Ascent:
+    """A climb in progress."""
+
+    def __init__(self, objective: Objective, point: Vector, max_iter: int = MAX_ITERATIONS) -> None:
+        self.objective, self.point, self.max_iter = objective, point, max_iter
+        value, self.gradient = objective.slope(point)
+        self.path, self.converged = [value], False
+        size = objective.likelihood.size
+        self.patience = 1 if len(objective.likelihood) * size**2 < 2e5 else math.isqrt(size)
+        """About how many steps cost as much as a Hessian."""
+
+    def advance(self, whitener: Matrix, tolerance: float = _STALE_TOLERANCE) -> None:
+        """A Newton step, then L-BFGS steps until the peak, or until a new Hessian would pay."""
+        slope, lengths = whitener @ self.gradient, []
+        memory: list[tuple[Vector, Vector, float]] = []
+        while len(self.path) <= self.max_iter:
+            direction = _quasi_newton(slope, memory)
+            length, step = float(direction @ slope), direction @ whitener
+            # Where a vague prior meets separable rows, the whole objective is smaller than 1e-10.
+            limit = (tolerance if lengths else _TOLERANCE) * min(1.0, max(-self.path[-1], 1e-5))
+            if length <= limit:
+                self.converged, self.point = True, self.point + step
+                return
+            # At the recent rate of progress, would the steps left cost more than a Hessian?
+            if len(lengths) >= self.patience and length / lengths[-self.patience] > limit / length:
+                return
+            lengths.append(length)
+            direction = direction * self.move(step)
+            change = slope - (slope := whitener @ self.gradient)
+            if (bend := float(change @ direction)) > 0:
+                memory.append((direction, change, bend))
+
+    def move(self, step: Vector) -> float:
+        """Take as much of the step as gains, by halving it. Returns that share."""
+        share, value, promise = 1.0, self.path[-1], 1e-4 * float(self.gradient @ step)
+        for _ in range(200):
+            point = self.point + share * step
+            new_value, gradient = self.objective.slope(point)
+            # By concavity, a slope that still points forward proves a gain that rounding may hide.
+            if new_value >= value + share * promise + 1e-13 * value or gradient @ step >= 0:
+                break
+            share /= 2
+        self.point, self.gradient = point, gradient
+        self.path.append(new_value)
+        return share
+
+
+def _quasi_newton(slope: Vector, memory: list[tuple[Vector, Vector, float]]) -> Vector:
+    """The two-loop recursion (Nocedal 1980), over past steps and their changes of slope."""
+    if not memory:
+        return slope
+    direction, weights = slope.copy(), []
+    for step, change, bend in reversed(memory):
+        weights.append(step @ direction / bend)
+        direction -= weights[-1] * change
+    _, change, bend = memory[-1]
+    direction *= bend / (change @ change)
+    for step, change, bend in memory:
+        direction += (weights.pop() - change @ direction / bend) * step
+    return direction
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,134 +148,15 @@ class Peak:
     """Where the climb ended."""
 
     point: Vector
+    basis: Matrix
     converged: bool
     path: Vector
 
 
-def climb(likelihood: Likelihood, penalty: Penalty, max_iter: int = MAX_ITERATIONS) -> Peak:
-    """Maximise the penalised likelihood.
-
-    On many rows a Hessian costs ten gradients. So a sample gives the start and the curvature,
-    BFGS corrects that, and all rows are asked for theirs only when progress is slow.
-    """
-    start, count = np.zeros(likelihood.size), max(10_000, _PILOT_ROWS * likelihood.size)
-    pilot = likelihood.thinned(count)
-    if pilot is likelihood:
-        return _newton(likelihood, penalty, start, None, max_iter)
-    # The basis gives all rows a curvature of about 1, so this ridge is a hundredth of one row's.
-    # It keeps the mode of a separable sample finite.
-    ridge = np.eye(likelihood.size) / (10 * math.sqrt(len(likelihood)))
-    curvature = None
-    for sample in (pilot.thinned(count // 8), pilot):
-        share = len(sample) / len(likelihood)
-        root = np.vstack([penalty.root * math.sqrt(share), ridge])
-        shift = np.concatenate([penalty.shift * math.sqrt(share), np.zeros(likelihood.size)])
-        guess = None if curvature is None else curvature * share
-        start = _newton(sample, Penalty(root, shift), start, guess, MAX_ITERATIONS, 0.1).point
-        curvature = (sample.curvature(start) + root.T @ root) / share
-    return _newton(likelihood, penalty, start, curvature, max_iter)
-
-
-def _newton(
-    likelihood: Likelihood,
-    penalty: Penalty,
-    point: Vector,
-    curvature: Matrix | None,
-    max_iter: int,
-    tolerance: float = _TOLERANCE,
-) -> Peak:
-    """Exact Newton steps, or quasi-Newton ones if a ``curvature`` is given."""
-    precision, is_lazy = penalty.root.T @ penalty.root, curvature is not None
-    value, gradient = _objective(likelihood, penalty, point)
-    path, last_length = [value], math.inf
-    for _ in range(max_iter):
-        step = None if curvature is None else _solve(curvature, gradient)
-        if curvature is None or step is None or step @ gradient > last_length / 4:
-            curvature = likelihood.curvature(point) + precision
-            step = _solve(curvature, gradient)
-        last_length = float(step @ gradient)
-        # Where a vague prior meets separable rows, the whole objective is smaller than 1e-10.
-        if last_length <= tolerance * min(1.0, max(-value, 1e-5)):
-            return Peak(point + step, True, np.array(path))
-        step, value, new_gradient = _backtrack(likelihood, penalty, point, step, value, gradient)
-        change, pushed = gradient - new_gradient, curvature @ step
-        if is_lazy and change @ step > 0:
-            curvature = curvature + np.outer(change, change / (change @ step))
-            curvature -= np.outer(pushed, pushed / (pushed @ step))
-        else:
-            curvature = None
-        point, gradient = point + step, new_gradient
-        path.append(value)
-    return Peak(point, False, np.array(path))
-
-
-def _solve(curvature: Matrix, gradient: Vector) -> Vector:
-    """Newton's step. The curvature is floored, as it rounds to zero if all logits are far out."""
-    floor = max(1e-15 * curvature.diagonal().max(), 1e-30)
-    return np.linalg.solve(curvature + floor * np.eye(len(gradient)), gradient)
-
-
-def _objective(likelihood: Likelihood, penalty: Penalty, point: Vector) -> tuple[float, Vector]:
-    value, gradient = likelihood.slope(point)
-    excess = penalty.root @ point - penalty.shift
-    return value - float(excess @ excess) / 2, gradient - excess @ penalty.root
-
-
-def _backtrack(
-    likelihood: Likelihood,
-    penalty: Penalty,
-    point: Vector,
-    step: Vector,
-    value: float,
-    gradient: Vector,
-) -> tuple[Vector, float, Vector]:
-    """Halve the step until it gains. Returns it, with the value and gradient at its end."""
-    for _ in range(200):
-        new_value, new_gradient = _objective(likelihood, penalty, point + step)
-        # By concavity, a slope that still points forward proves a gain that rounding may hide.
-        if new_gradient @ step >= 0 or new_value >= value + 1e-4 * gradient @ step + 1e-13 * value:
-            break
-        step = step / 2
-    return step, new_value, new_gradient
-
-
-def is_separable(likelihood: Likelihood) -> bool:
-    """Whether some direction raises the likelihood for ever, so that it has no maximum.
-
-    The features must have full rank. Classes that overlap in a sample overlap in the whole.
-    """
-    count = max(2000, 40 * likelihood.size)
-    while (sample := likelihood.thinned(count)) is not likelihood:
-        if _overlaps(sample):
-            return False
-        count *= 8
-    return not _overlaps(likelihood)
-
-
-def _overlaps(likelihood: Likelihood) -> bool:
-    """Take Newton steps until one of them proves the matter either way.
-
-    A maximum exists exactly when strictly positive weights make the rows' margins cancel
-    (Stiemke's lemma). A Newton step that moves no margin by ½ supplies such weights: the fitted
-    probabilities of the wrong classes, to first order. A step that lowers no margin is itself a
-    separating direction.
-    """
-    if not likelihood.size:
-        return True
-    point, free = np.zeros(likelihood.size), Penalty.none(likelihood.size)
-    value, gradient = likelihood.slope(point)
-    for _ in range(MAX_ITERATIONS):
-        curvature = likelihood.curvature(point)
-        eigenvalues = np.linalg.eigvalsh(curvature)
-        # Above ln ½, every row is already on its own side.
-        if value > -math.log(2) / 2 or eigenvalues[0] <= 1e-14 * eigenvalues[-1]:
-            return False
-        step = np.linalg.solve(curvature, gradient)
-        least, most = likelihood.margin_range(step)
-        if most - least < 0.5:
-            return True
-        if least >= -1e-9 * most:
-            return False
-        step, value, gradient = _backtrack(likelihood, free, point, step, value, gradient)
-        point = point + step
-    return False
+def climb(objective: Objective, max_iter: int = MAX_ITERATIONS) -> Peak:
+    """Maximise the objective, from even odds."""
+    ascent = Ascent(objective, np.zeros(objective.likelihood.size), max_iter)
+    ascent.advance(objective.even_whitener)
+    while not ascent.converged and len(ascent.path) <= max_iter:
+        ascent.advance(objective.whitener(ascent.point))
+    return Peak(ascent.point, objective.likelihood.basis, ascent.converged, np.array(ascent.path))

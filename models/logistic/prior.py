@@ -12,7 +12,10 @@ from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.models.classes import contrast_layout
 from bayesaudit.models.default_prior import default_root
 from bayesaudit.models.factors import triangular, triangular_inverse
-from bayesaudit.models.logistic.newton import Penalty
+from bayesaudit.models.logistic.features import Features
+from bayesaudit.models.logistic.likelihood import Likelihood
+from bayesaudit.models.logistic.newton import Objective
+from bayesaudit.models.logistic.sparse import thrifty
 from bayesaudit.models.logspace import LOG_2PI
 from bayesaudit.models.priors.gaussian import Flat, Normal
 from bayesaudit.models.priors.penalties import Ridge
@@ -22,8 +25,6 @@ if TYPE_CHECKING:
     from bayesaudit.data.design import Design
 
 type LogisticPrior = Normal | Flat | Ridge | None
-
-_RANK_TOLERANCE = 1e-10
 
 
 def coefficient_names(design: Design) -> tuple[str, ...]:
@@ -52,12 +53,11 @@ class CoefficientPrior:
         if prior is None:
             # Every class has its own independent weights, so every pair's log odds has the
             # two-class prior and it makes no difference which class is the reference.
-            correlation = (np.eye(contrasts) + 1) / 2
-            whitening: Array = np.kron(
-                triangular_inverse(np.linalg.cholesky(correlation)), np.eye(len(names))
-            )
-            root = default_root(design, summary)
-            return cls(summary.origin, root, zero, whitening)
+            whitening = np.eye(len(names))
+            if contrasts > 1:
+                correlation = (np.eye(contrasts) + 1) / 2
+                whitening = np.kron(triangular_inverse(np.linalg.cholesky(correlation)), whitening)
+            return cls(summary.origin, default_root(design, summary), zero, whitening)
         if isinstance(prior, Flat) or (isinstance(prior, Ridge) and not prior.lam):
             return cls(
                 summary.origin, default_root(design, summary), zero, np.empty((0, len(zero)))
@@ -98,8 +98,8 @@ class CoefficientPrior:
         return self.log_constant - (((own - self.mean) @ self.precision_root.T) ** 2).sum(1) / 2
 
     def log_volume(self, basis: Matrix) -> float:
-        """ln|d coefficients / d point|, for a triangular basis such as `coordinates` gives."""
-        return float(np.log(np.diagonal(self._written(basis.T))).sum() * self._contrasts)
+        """ln|d coefficients / d point|."""
+        return float(np.linalg.slogdet(self._square(basis))[1] * self._contrasts)
 
     def _written(self, shifted: Array) -> Array:
         """Coefficients as the user wrote them, from those of [1, x − origin] on the last axis."""
@@ -120,14 +120,42 @@ class CoefficientPrior:
             spread, self.root
         )
 
-    def coordinates(self, summary: Summary) -> tuple[Matrix, Penalty]:
-        """A basis in which the curvature at even odds is about the identity; the prior there."""
-        width = self.root.shape[1]
-        by_class = self.precision_root.reshape(-1, width) / np.sqrt(self._contrasts)
-        factor = triangular(summary.factor_about(self.origin) @ self.root / 2, by_class)
-        inverse = np.linalg.inv(factor)
-        root = (self.precision_root.reshape(-1, width) @ inverse).reshape(-1, len(self.mean))
-        return self.root @ inverse, Penalty(root, self.precision_root @ self.mean)
+    def objective(self, features: Features) -> Objective:
+        """The log posterior, in coordinates where its Hessians keep their digits."""
+        if self.is_flat:
+            return features.unpenalised()
+        if (plain := features.plain()) is not None:
+            inverse = triangular_inverse(self._square(self.root).T).T
+            own = thrifty(inverse) @ self._square(plain.basis)
+            if (objective := self._penalised(plain, self._per_class(own))).is_well_conditioned:
+                return objective
+        return self._whitened(features, self.root, self._per_class())
+
+    def row_space_objective(self, features: Features) -> Objective:
+        """The same in the span of the rows, which holds the mode if all slopes' z are alike."""
+        root, means = thrifty(self.root), self.mean.reshape(self._contrasts, -1)
+        rows = features.summary.factor_about(self.origin) @ root
+        span = np.linalg.qr(np.vstack([np.eye(1, rows.shape[1]), rows, means]).T)[0]
+        return self._whitened(features, root @ span, self._per_class(span))
+
+    def _whitened(self, features: Features, basis: Matrix, penalty: Matrix) -> Objective:
+        """With the basis turned so that the curvature at even odds is about the identity."""
+        rows = features.summary.factor_about(self.origin) @ basis
+        inverse = triangular_inverse(triangular(rows / 2, penalty / np.sqrt(self._contrasts)).T).T
+        return self._penalised(features.rotated(basis @ inverse), penalty @ inverse)
+
+    def _per_class(self, own: Matrix | None = None) -> Matrix:
+        """The precision root, one class's columns to a row, for coordinates in which z = own·u."""
+        by_class = self.precision_root.reshape(-1, self.root.shape[1])
+        return by_class if own is None else thrifty(by_class) @ own
+
+    def _penalised(self, likelihood: Likelihood, by_class: Matrix) -> Objective:
+        root = thrifty(by_class.reshape(-1, likelihood.size))
+        return Objective(likelihood, root, self.precision_root @ self.mean)
+
+    def _square(self, basis: Matrix) -> Matrix:
+        """A basis without the row of the constant, where no coefficient is free to set that."""
+        return basis[-self.root.shape[1] :]
 
     @property
     def _contrasts(self) -> int:
@@ -144,11 +172,3 @@ def _sized(prior: Normal, design: Design) -> tuple[Vector, Array]:
     mean, root = prior.sized(names if is_shared else labels)
     copies = len(labels) // len(mean)
     return np.tile(mean, copies), np.kron(np.eye(copies), triangular_inverse(root))
-
-
-def data_basis(design: Design, summary: Summary) -> Matrix:
-    """A basis of the directions that the rows determine, whitened, whatever the columns' units."""
-    root = default_root(design, summary)
-    _, sizes, directions = np.linalg.svd(summary.factor @ root / 2, full_matrices=False)
-    kept = sizes > _RANK_TOLERANCE * sizes[0]
-    return root @ (directions[kept].T / sizes[kept])

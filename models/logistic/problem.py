@@ -20,11 +20,14 @@ from bayesaudit.models.dependence import Dependence
 from bayesaudit.models.factors import triangular
 from bayesaudit.models.layout import Draws, Layout, count_draws
 from bayesaudit.models.logistic import estimates
-from bayesaudit.models.logistic.likelihood import Likelihood, log_normaliser, with_reference
-from bayesaudit.models.logistic.newton import Penalty, climb, is_separable
-from bayesaudit.models.logistic.prior import CoefficientPrior, coefficient_names, data_basis
+from bayesaudit.models.logistic.features import Features
+from bayesaudit.models.logistic.likelihood import SAFE_LOGIT, log_normaliser, with_reference
+from bayesaudit.models.logistic.newton import MAX_ITERATIONS, Objective, Peak, climb
+from bayesaudit.models.logistic.prior import CoefficientPrior, coefficient_names
+from bayesaudit.models.logistic.separation import is_separable
 from bayesaudit.models.logspace import log_sum_exp
 from bayesaudit.models.predictive import LabelPredictive
+from bayesaudit.models.priors.gaussian import Normal
 from bayesaudit.models.priors.penalties import Ridge
 from bayesaudit.models.problem import Solver
 from bayesaudit.models.solution import Finding
@@ -46,12 +49,14 @@ class LogisticProblem(ClassifierProblem):
     """Of the predictors."""
     is_separable: bool = False
 
-    def examined(self, rows: Rows) -> LogisticProblem:
-        """The same problem, knowing whether its classes can be separated."""
-        likelihood = self._likelihood(
-            rows, self.summary.origin, data_basis(self.design, self.summary)
-        )
-        return dataclasses.replace(self, is_separable=is_separable(likelihood))
+    def examined(self) -> LogisticProblem:
+        """The same problem, knowing its mode and, from that, whether its classes are separable."""
+        objective = self._mode_objective()
+        peak = climb(objective)
+        found = is_separable(self.features, objective, peak.point)
+        problem = dataclasses.replace(self, is_separable=found)
+        vars(problem)["_peak"] = peak
+        return problem
 
     @property
     def title(self) -> str:
@@ -128,37 +133,56 @@ class LogisticProblem(ClassifierProblem):
                 "default prior or ba.priors.Normal, or compare by loo()."
             )
 
-    def unpenalised(self) -> Likelihood:
-        """The likelihood in the directions that the rows determine, if it has a maximum."""
+    @property
+    def features(self) -> Features:
+        """The training rows, measured from the prior's origin."""
+        return Features(self.design, self.rows, self.summary, self.prior.origin)
+
+    def check_maximum(self) -> None:
+        """Refuse what needs the likelihood to have a maximum, where it has none."""
         if self.is_separable:
             raise InputError(
                 f"No maximum of the likelihood exists: the classes of '{self.design.responses[0]}' "
                 "are separable, wholly or in part, so it keeps rising as the slopes grow. Use the "
                 "default prior, with method='map' or 'nuts', which keeps them finite."
             )
-        basis = data_basis(self.design, self.summary)
-        return self._likelihood(self.rows, self.summary.origin, basis)
 
-    def penalised(self) -> tuple[Likelihood, Penalty]:
-        """The likelihood and the prior in common coordinates, if the posterior is proper."""
-        if self.prior.is_flat and self.unpenalised().size < len(self.prior.mean):
-            raise InputError(
-                "Under a flat prior there is no posterior, because some columns are constant or "
-                "combinations of others. Leave those out, or use the default prior."
-            )
-        basis, penalty = self.prior.coordinates(self.summary)
-        return self._likelihood(self.rows, self.prior.origin, basis), penalty
+    def mode(self, max_iter: int = MAX_ITERATIONS) -> Peak:
+        """The posterior's, if that is proper."""
+        if self.prior.is_flat:
+            self.check_maximum()
+            if len(self._peak.point) < len(self.prior.mean):
+                raise InputError(
+                    "Under a flat prior there is no posterior, because some columns are constant "
+                    "or combinations of others. Leave those out, or use the default prior."
+                )
+        return self._peak if max_iter == MAX_ITERATIONS else climb(self._mode_objective(), max_iter)
+
+    @functools.cached_property
+    def _peak(self) -> Peak:
+        return climb(self._mode_objective())
+
+    def _mode_objective(self) -> Objective:
+        given = self.model.prior
+        is_isotropic = not (
+            self.prior.is_flat or (isinstance(given, Normal) and np.ndim(given.cov))
+        )
+        if is_isotropic and 2 * (self.n_rows + len(self.design.classes)) < len(self.design.columns):
+            return self.prior.row_space_objective(self.features)
+        return self.prior.objective(self.features)
 
     def target(self) -> Target:
         return self._target
 
     @functools.cached_property
     def _target(self) -> Target:
-        """Kept, because making it climbs to the mode, and an audit asks once for each method."""
+        """Kept, because making it copies the rows, and an audit asks once for each method."""
         from bayesaudit.models.logistic.target import LogisticTarget
 
-        likelihood, penalty = self.penalised()
-        return LogisticTarget(likelihood, penalty, self.prior, climb(likelihood, penalty).point)
+        mode, objective = self.mode().point, self.prior.objective(self.features)
+        if len(mode) < objective.likelihood.size:
+            mode = climb(objective).point
+        return LogisticTarget(objective, self.prior, mode)
 
     def log_likelihood(self, draws: Draws, rows: Rows) -> Matrix:
         logits, codes = self._logits(self._weights(draws), rows.predictors), class_codes(rows)
@@ -175,7 +199,7 @@ class LogisticProblem(ClassifierProblem):
         def average(block: slice) -> None:
             logits = self._logits(weights, rows.predictors[block])
             # One exponential a logit is enough while none can overflow or lose a class.
-            if logits.min() > -300 and logits.max() < 300:
+            if logits.min() > -SAFE_LOGIT and logits.max() < SAFE_LOGIT:
                 odds = np.exp(logits, out=logits)
                 reference = np.reciprocal(1 + (odds[0] if len(odds) == 1 else odds.sum(axis=0)))
                 totals = np.vstack([reference.sum(0), np.einsum("cdn,dn->cn", odds, reference)])
@@ -207,7 +231,7 @@ class LogisticProblem(ClassifierProblem):
 
     def with_rows(self, rows: Rows) -> LogisticProblem:
         dataset, summary = Dataset.of(self.design, rows), Summary.of(rows.predictors)
-        return dataclasses.replace(self, dataset=dataset, dropped=0, summary=summary).examined(rows)
+        return dataclasses.replace(self, dataset=dataset, dropped=0, summary=summary).examined()
 
     def updated(self, data: Any) -> LogisticProblem:
         batch = extend(self.design, data)
@@ -217,10 +241,6 @@ class LogisticProblem(ClassifierProblem):
                 "hold them. Fit it again on all the rows."
             )
         return dataclasses.replace(self.model.bind(dataset), dropped=self.dropped + batch.n_dropped)
-
-    def _likelihood(self, rows: Rows, origin: Array, basis: Matrix) -> Likelihood:
-        contrasts = len(self.design.classes) - 1
-        return Likelihood(rows.predictors, class_codes(rows), contrasts, origin, basis)
 
     def _weights(self, draws: Draws) -> Array:
         """Shape (C, draws, coefficients of one class)."""

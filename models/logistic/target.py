@@ -2,92 +2,126 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.models.blocks import map_shares, row_blocks
 from bayesaudit.models.layout import Draws
-from bayesaudit.models.logistic.kernel import TILE, log_density, log_normalisers, pack
-from bayesaudit.models.logistic.likelihood import Likelihood
-from bayesaudit.models.logistic.newton import Penalty
+from bayesaudit.models.logistic.kernel import TILE, log_density, log_normalisers, pack, unpacked
+from bayesaudit.models.logistic.likelihood import log_normaliser
+from bayesaudit.models.logistic.newton import Objective
 from bayesaudit.models.logistic.prior import CoefficientPrior
+from bayesaudit.models.logistic.sparse import MaybeSparse, dense
 from bayesaudit.models.target import Target
+
+# A listed entry costs about as much as this many of a tile's.
+_ENTRY_COST = 12
+_MANY_FEATURES = 150
 
 
 class LogisticTarget(Target):
-    """The likelihood's point is mode + spread·u, where u has the identity for its curvature."""
+    """The likelihood's point is mode + u·whitener, where u has the identity for its curvature."""
 
     is_log_concave = True
 
-    def __init__(
-        self, likelihood: Likelihood, penalty: Penalty, prior: CoefficientPrior, mode: Vector
-    ) -> None:
-        self._likelihood, self._prior, self._mode = likelihood, prior, mode
-        contrasts, n_rows = likelihood.contrasts, len(likelihood)
-        curvature = likelihood.curvature(mode) + penalty.root.T @ penalty.root
-        eigenvalues, vectors = np.linalg.eigh(curvature)
-        self._spread = vectors / np.sqrt(np.maximum(eigenvalues, 1e-15 * eigenvalues[-1]))
-        self._steps = prior.coefficients(self._spread.T, likelihood.basis).T
-        self._log_jacobian = prior.log_volume(likelihood.basis) + np.linalg.slogdet(self._spread)[1]
+    def __init__(self, objective: Objective, prior: CoefficientPrior, mode: Vector) -> None:
+        likelihood = objective.likelihood
+        self._objective, self._mode, self._whitener = objective, mode, objective.whitener(mode)
+        self._centre = prior.coefficients(mode[None], likelihood.basis)
+        self._steps = prior.coefficients(self._whitener, likelihood.basis)
+        self._log_jacobian = prior.log_volume(likelihood.basis)
+        self._log_jacobian += np.log(self._whitener.diagonal()).sum()
 
+        blocks = row_blocks(len(likelihood), 1, 32 * TILE)
         # Each row's own logit is linear in the weights, so those are summed once and for all.
-        blocks = row_blocks(n_rows, 1, 32 * TILE)
-        own = np.arange(1, contrasts + 1)[:, None]
-        sums = np.zeros((contrasts, likelihood.basis.shape[1]))
-        for block in blocks:
-            sums += (likelihood.codes[block] == own) @ likelihood.features(block).T
-        excess, pull = penalty.root @ mode - penalty.shift, penalty.root @ self._spread
-        n_tiles = -(-n_rows // TILE)
-        # The rows of zeros that fill the last tile each add ln K to the normalisers.
-        padding = (n_tiles * TILE - n_rows) * math.log(contrasts + 1)
-        self._constant = float(sums.ravel() @ mode - excess @ excess / 2) + padding
-        self._constant += prior.log_constant + self._log_jacobian
-        self._linear, self._quadratic = sums.ravel() @ self._spread - excess @ pull, pull.T @ pull
-
-        self.kernel, self.start = log_density.address, np.zeros(len(mode))
-        self.data, self._tiles = pack(
-            contrasts, self._constant, self._linear, self._quadratic, mode, self._spread, n_tiles
-        )
+        sums, counts = np.zeros((likelihood.contrasts, len(likelihood.gram))), 0
         for block in blocks:
             features = likelihood.features(block)
+            sums += likelihood.is_own[:, block].astype(np.float64) @ features.T
+            counts += (features != 0).sum(axis=1)
+        self._sums, is_rare = sums.ravel(), counts * _ENTRY_COST < len(likelihood)
+        tiled, rare = np.flatnonzero(~is_rare), np.flatnonzero(is_rare)
+        listed = np.vstack(
+            [_entries(likelihood.features(block)[rare].T, block.start, rare) for block in blocks]
+        )
+        # The rows of zeros that fill the last tile each add ln K to the normalisers.
+        self._padding = -len(likelihood) % TILE * math.log(likelihood.contrasts + 1)
+        self._constant = self._padding + prior.log_constant + self._log_jacobian
+        self.kernel, self.start = log_density.address, np.zeros(len(mode))
+        self.data = pack(
+            len(likelihood),
+            [likelihood.contrasts, self._constant],
+            [self._sums, mode, self._whitener[np.tri(len(mode), dtype=bool)], objective.shift],
+            _entries(objective.root, 0, np.arange(len(mode))),
+            tiled,
+            listed,
+        )
+        self._rows = unpacked(self.data)
+        for block in blocks:
+            features = dense(likelihood.features(block)[tiled])
             features = np.pad(features, ((0, 0), (0, -features.shape[1] % TILE)))
-            tiles = features.reshape(len(features), -1, TILE).swapaxes(0, 1)
-            self._tiles[block.start // TILE :][: len(tiles)] = tiles
+            tiles = features.reshape(len(tiled), features.shape[1] // TILE, TILE).swapaxes(0, 1)
+            self._rows[0][block.start // TILE :][: len(tiles)] = tiles
 
     def constrain(self, points: Matrix) -> Draws:
-        weights = self._mode + points @ self._spread.T
-        return {"coefficients": self._prior.coefficients(weights, self._likelihood.basis)}
+        return {"coefficients": self._centre + points @ self._steps}
 
     def log_jacobian(self, points: Matrix) -> tuple[Vector, Matrix]:
         return np.full(len(points), self._log_jacobian), np.zeros_like(points)
 
     def evaluate(self, points: Matrix) -> tuple[Vector, Matrix]:
-        return self._batch(points, with_slopes=True)
+        values, excess, slopes = self._batch(points, with_slopes=True)
+        return values, (self._sums - slopes - excess @ self._objective.root) @ self._whitener.T
 
     def log_density(self, points: Matrix) -> Vector:
         return self._batch(points, with_slopes=False)[0]
 
     def curvature(self, point: Vector) -> Matrix:
-        curvature = self._likelihood.curvature(self._mode + self._spread @ point)
-        return self._spread.T @ curvature @ self._spread + self._quadratic
+        curvature = self._objective.curvature(self._mode + point @ self._whitener)
+        return self._whitener @ curvature @ self._whitener.T
 
     def own_axes(self) -> Matrix:
-        return np.linalg.inv(self._steps / np.linalg.norm(self._steps, axis=1)[:, None])
+        return np.linalg.inv(self._steps / np.linalg.norm(self._steps, axis=0)).T
 
-    def _batch(self, points: Matrix, *, with_slopes: bool) -> tuple[Vector, Matrix]:
-        """Every point meets a tile while that is in the cache; the cores share the points."""
-        shape = (len(points), self._likelihood.contrasts, -1)
-        weights = np.ascontiguousarray(self._mode + points @ self._spread.T).reshape(shape)
+    def _batch(self, points: Matrix, *, with_slopes: bool) -> tuple[Vector, Matrix, Matrix]:
+        """The log densities, the prior's residuals, and the slopes of the normalisers."""
+        objective, flat = self._objective, self._mode + points @ self._whitener
+        weights = flat.reshape(len(points), objective.likelihood.contrasts, -1)
         slopes = np.zeros(weights.shape)
+
+        is_wide = len(self._rows[1]) >= _MANY_FEATURES and len(points) >= 16
+        normalise = self._by_products if is_wide else partial(log_normalisers, *self._rows)
 
         def run(share: Sequence[int]) -> Array:
             own = slice(share[0], share[-1] + 1)
-            return log_normalisers(self._tiles, weights[own], slopes[own], with_slopes)
+            return normalise(weights[own], slopes[own], with_slopes)
 
         every = range(len(points))
-        is_small = len(points) * self._tiles.size < 1 << 23
+        is_small = len(points) * self.data.size < 1 << 23
         normalisers = run(every) if is_small else np.concatenate(map_shares(run, every))
-        pull = points @ self._quadratic
-        values = self._constant + ((self._linear - pull / 2) * points).sum(axis=1) - normalisers
-        return values, self._linear - pull - slopes.reshape(points.shape) @ self._spread
+        excess = flat @ objective.root.T - objective.shift
+        values = self._constant + flat @ self._sums - np.einsum("ij,ij->i", excess, excess) / 2
+        return values - normalisers, excess, slopes.reshape(points.shape)
+
+    def _by_products(self, weights: Array, slopes: Array, with_slopes: bool) -> Vector:
+        """`log_normalisers`, by matrix products, which are faster where a tile outgrows the cache."""
+        likelihood, by_class = self._objective.likelihood, weights.swapaxes(0, 1)
+        values = np.full(len(weights), self._padding)
+        for block in row_blocks(len(likelihood), weights[..., 0].size, 1 << 22):
+            features = dense(likelihood.features(block))
+            normalisers = log_normaliser(logits := by_class @ features)
+            values += normalisers.sum(axis=1)
+            if with_slopes:
+                slopes += (np.exp(logits - normalisers) @ features.T).swapaxes(0, 1)
+        return values
+
+
+def _entries(matrix: MaybeSparse, first_row: int, names: Array) -> Matrix:
+    """The row, the column's name and the value of each entry that is not zero, row by row."""
+    rows, columns = matrix.nonzero()
+    order = np.argsort(rows, kind="stable")
+    rows, columns = rows[order], columns[order]
+    values = matrix[rows, columns] if len(rows) else rows
+    return np.column_stack([rows + first_row, names[columns], values]).astype(np.float64)
