@@ -1,22 +1,23 @@
 """A fit as ArviZ's DataTree."""
 
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from xarray.core import indexing
 
 from bayesaudit.data.arrays import Array
 from bayesaudit.errors import InputError
 from bayesaudit.models.blocks import for_each_block, row_blocks
-from bayesaudit.models.layout import Draws, count_draws
-from bayesaudit.models.problem import Model
+from bayesaudit.models.layout import Draws, count_draws, thinned
 from bayesaudit.models.sampled import SampledPosterior
 from bayesaudit.workflows.fit import Fit, held_draws
 
 MOST_CELLS = 20_000_000
 """Draws × rows, above which those groups are made only on request."""
-MOST_PRODUCTS = 5e10
-"""The same for draws × rows × parameters, in the built-in models, whose time grows with that."""
 
 
 def posterior_groups(fit: Fit, draws: Draws, chains: int) -> dict[str, xr.Dataset]:
@@ -41,43 +42,87 @@ def data_tree(fit: Fit, *, log_likelihood: bool | None, predictive: bool | None)
     is_held = problem.dataset is not None and problem.dataset.in_memory
     if not (is_held or log_likelihood or predictive):
         return xr.DataTree.from_dict(groups)
-    rows, count = problem.rows, count_draws(draws)
-    is_small = count * rows.observed.size <= MOST_CELLS
-    if isinstance(problem.model, Model):
-        is_small &= len(rows) * sum(values.size for values in draws.values()) <= MOST_PRODUCTS
-    arrays = {"observed_data": rows.observed.copy()}
+    rows = problem.rows
+    is_small = count_draws(draws) * rows.observed.size <= MOST_CELLS
+    # One draw shows the names, shapes and types that the costly groups will have.
+    outline = {"observed_data": rows.observed.copy()}
     if is_small if log_likelihood is None else log_likelihood:
-        scores, score = np.empty((count, len(rows))), problem.scorer(draws)
-
-        def fill(block: slice) -> None:
-            scores[:, block] = score(rows.take(block))
-
-        for_each_block(fill, row_blocks(len(rows), count))
-        arrays["log_likelihood"] = _by_chain(scores, chains)
+        outline["log_likelihood"] = np.zeros((1, 1, len(rows)))
     if is_small if predictive is None else predictive:
-        replicates = _replicates(fit, draws, is_required=bool(predictive))
-        if replicates is not None:
-            arrays["posterior_predictive"] = _by_chain(replicates, chains)
-    exported = problem.exported(arrays)
+        try:
+            first = problem.replicate(thinned(draws, 1), rows, fit.rng("predictive"))
+            outline["posterior_predictive"] = np.array([first], np.float64)
+        except InputError:
+            if predictive:
+                raise
+    exported, lead = problem.exported(outline), (chains, count_draws(draws) // chains)
     for group, variables in exported.groups.items():
-        is_sampled = group not in ("observed_data", "constant_data")
+        if is_sampled := group in _MAKERS:
+            made = functools.cache(functools.partial(_made, fit, group))
+            variables = {name: _later(made, name, lead, each) for name, each in variables.items()}
         groups[group] = _dataset(variables, exported.dims[group], exported.coords, is_sampled)
+    for group, is_asked in zip(_MAKERS, (log_likelihood, predictive), strict=True):
+        if is_asked and group in groups:
+            groups[group].load()
     return xr.DataTree.from_dict(groups)
 
 
-def _replicates(fit: Fit, draws: Draws, *, is_required: bool) -> Array | None:
+def _scores(fit: Fit, draws: Draws) -> Array:
+    rows, score = fit.problem.rows, fit.problem.scorer(draws)
+    scores = np.empty((count_draws(draws), len(rows)))
+
+    def fill(block: slice) -> None:
+        scores[:, block] = score(rows.take(block))
+
+    for_each_block(fill, row_blocks(len(rows), len(scores)))
+    return scores
+
+
+def _replicates(fit: Fit, draws: Draws) -> Array:
     """A few draws at a time: a family's working arrays can be many times the result."""
-    rows, count, rng = fit.problem.rows, count_draws(draws), fit.rng("predictive")
-    replicates = np.empty((count, *rows.observed.shape))
-    try:
-        for block in row_blocks(count, rows.observed.size):
-            some = {name: values[block] for name, values in draws.items()}
-            replicates[block] = fit.problem.replicate(some, rows, rng)
-    except InputError:
-        if is_required:
-            raise
-        return None
+    rows, rng = fit.problem.rows, fit.rng("predictive")
+    replicates = np.empty((count_draws(draws), *rows.observed.shape))
+    for block in row_blocks(len(replicates), rows.observed.size):
+        some = {name: values[block] for name, values in draws.items()}
+        replicates[block] = fit.problem.replicate(some, rows, rng)
     return replicates
+
+
+_MAKERS = {"log_likelihood": _scores, "posterior_predictive": _replicates}
+
+
+def _made(fit: Fit, group: str) -> Mapping[str, Array]:
+    # The tree's own draws are the user's to change, so they are fetched again.
+    draws, chains = held_draws(fit)
+    return fit.problem.exported({group: _by_chain(_MAKERS[group](fit, draws), chains)}).groups[
+        group
+    ]
+
+
+@dataclass(frozen=True, eq=False)
+class _Later(xr.backends.BackendArray):
+    """An array that is computed when it is first read, as if it lay in a file."""
+
+    values: Callable[[], Array]
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    def __getitem__(self, key: Any) -> Any:
+        basic = indexing.IndexingSupport.BASIC
+        return indexing.explicit_indexing_adapter(key, self.shape, basic, self.values().__getitem__)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Copies and pickles hold the numbers, not the fit."""
+        return indexing.NumpyIndexingAdapter, (self.values(),)
+
+
+def _later(
+    made: Callable[[], Mapping[str, Array]], name: str, lead: tuple[int, int], like: Array
+) -> Any:
+    """One variable of a group, wrapped as `xr.open_dataset` wraps a file's."""
+    later = _Later(lambda: made()[name], (*lead, *like.shape[2:]), like.dtype)
+    lazy = indexing.LazilyIndexedArray(later)
+    return indexing.MemoryCachedArray(indexing.CopyOnWriteArray(lazy))
 
 
 def _by_chain(values: Array, chains: int) -> Array:

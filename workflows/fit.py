@@ -231,7 +231,8 @@ class Fit:
     ) -> DataTree:
         """The DataTree that ArviZ's functions accept.
 
-        The two groups of draws × rows are included while they are small, or when set to True.
+        The two groups of draws × rows are computed when first read, and left out once they are
+        large. True computes one at once, whatever its size.
         """
         from bayesaudit.workflows.arviz_export import data_tree
 
