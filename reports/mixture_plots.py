@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -13,7 +14,6 @@ from bayesaudit.reports import style
 
 _RADIUS = np.sqrt(-2 * np.log(0.05))
 """An ellipse of this many sds holds 95% of a Gaussian in the plane."""
-_MOST_NAMED = 12
 
 
 def density(
@@ -35,7 +35,8 @@ def density(
         axes.fill_between(grid, *band, color=style.GREY, alpha=0.35, lw=0, label="95% band")
     axes.plot(grid, parts.sum(axis=0), color=style.INK, label="mixture")
     for k, part in enumerate(parts if len(parts) > 1 else ()):
-        axes.plot(grid, part, color=style.colour(k), ls="--", lw=1.3, label=_name(k))
+        name = f"component {k}" if len(parts) <= len(style.PALETTE) else None
+        axes.plot(grid, part, color=style.colour(k), ls="--", lw=1.3, label=name)
     axes.set_xlim(grid[0], grid[-1])
     axes.set_ylim(bottom=0)
     style.label(axes, x=column, y="density")
@@ -62,15 +63,21 @@ def ellipses(
             x, y = rows[0][rows[1] == k].T
             axes.scatter(x, y, s=11, color=colour, marker=style.marker(k), alpha=0.6, lw=0)
         if k in shown:
-            axes.plot(*_outline(estimate[0][k], estimate[1][k]), color=colour, label=_name(k))
+            axes.plot(
+                *_outline(estimate[0][k], estimate[1][k]), color=colour, label=f"component {k}"
+            )
     # A doubtful component's draws may lie far away, and must not set the view.
     axes.set(xlim=axes.get_xlim(), ylim=axes.get_ylim())
-    for means, covariances in zip(*draws, strict=True) if draws else ():
+    if draws:
         for k in shown:
-            outline = _outline(means[k], covariances[k])
-            axes.plot(*outline, color=style.colour(k), lw=0.6, alpha=0.2)
+            outlines = [_outline(mean[k], spread[k]).T for mean, spread in zip(*draws, strict=True)]
+            axes.add_collection(LineCollection(outlines, color=style.colour(k), lw=0.6, alpha=0.2))
     style.label(axes, x=columns[0], y=columns[1])
-    style.legend(axes, columns=2 if len(shown) == 4 else 3)
+    if len(estimate[0]) <= len(style.PALETTE):
+        style.legend(axes, columns=2 if len(shown) == 4 else 3)
+    else:  # Colours repeat, so a key would mislead.
+        for k in shown:
+            axes.annotate(str(k), estimate[0][k], ha="center", va="center", weight="bold", size=8)
     return figure
 
 
@@ -139,15 +146,11 @@ def _fold_far_scores(axes: Axes, lowest: float) -> None:
     axes.set_ylim(1.6 * lowest, min(top, 3.0))
 
 
-def _name(component: int) -> str | None:
-    return f"component {component}" if component < _MOST_NAMED else None
-
-
 def _outline(mean: Vector, covariance: Matrix) -> Matrix:
     variances, directions = np.linalg.eigh(
         covariance / np.outer(*[np.sqrt(np.diag(covariance))] * 2)
     )
-    angles = np.linspace(0, 2 * np.pi, 80)
+    angles = np.linspace(0, 2 * np.pi, 60)
     unit = directions * np.sqrt(np.maximum(variances, 0)) @ [np.cos(angles), np.sin(angles)]
     return mean[:, None] + _RADIUS * np.sqrt(np.diag(covariance))[:, None] * unit
 

@@ -19,6 +19,8 @@ _SVG = {
     "svg.image_inline": True,
     "savefig.facecolor": "white",
     "savefig.bbox": None,
+    "figure.autolayout": False,
+    "figure.constrained_layout.use": False,
 }
 
 
@@ -40,6 +42,10 @@ def embed(figure: Figure) -> Picture:
     drawing = io.BytesIO()
     with matplotlib.rc_context(_SVG), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
+        if engine := figure.get_layout_engine():
+            # Left to savefig, the layout would cost a whole extra drawing.
+            engine.execute(figure)
+            figure.set_layout_engine(None)
         figure.savefig(drawing, format="svg", dpi=160, metadata={"Date": None, "Creator": None})
     width, height = figure.get_size_inches() * 96
     encoded = base64.b64encode(drawing.getvalue()).decode("ascii")

@@ -52,6 +52,9 @@ def density_grid(parameters: Sequence[Parameter]) -> Figure:
 def density_tile(parameter: Parameter) -> Figure:
     """One parameter in a small figure, without a key."""
     figure, axes = style.new_figure((3.4, 2.0))
+    # With no y axis the margins are known, and a page's dozen tiles need not be measured.
+    figure.set_layout_engine("none")
+    axes.set_position((0.07, 0.19, 0.86, 0.67))
     _draw_densities(axes, parameter)
     return figure
 
@@ -152,8 +155,8 @@ def _draw_densities(axes: Axes, parameter: Parameter) -> None:
             axes.plot(values, density, linestyle=dashes, linewidth=1.4, **look)
     top = axes.get_ylim()[1]
     axes.set_ylim(0, top if main.density is None else min(top, _TALLEST * main.density.max()))
-    axes.set_yticks([])
+    axes.yaxis.set_visible(False)
     axes.spines["left"].set_visible(False)
-    axes.xaxis.set_major_locator(MaxNLocator(4))
+    axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10], min_n_ticks=3))
     axes.ticklabel_format(axis="x", scilimits=(-4, 6))
     style.label(axes, title=style.shortened(parameter.name, 34))

@@ -4,7 +4,6 @@ import io
 import math
 import textwrap
 from collections.abc import Collection
-from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -12,15 +11,8 @@ from matplotlib.figure import Figure
 from bayesaudit.reports.tables import printable
 
 # Okabe and Ito's palette, which every kind of colour blindness can tell apart.
-BLUE, ORANGE, GREEN, RED, PURPLE, SKY, YELLOW = PALETTE = (
-    "#0072B2",
-    "#E69F00",
-    "#009E73",
-    "#D55E00",
-    "#CC79A7",
-    "#56B4E9",
-    "#C9BC1F",
-)
+BLUE, ORANGE, RED = "#0072B2", "#E69F00", "#D55E00"
+PALETTE = (BLUE, ORANGE, "#009E73", RED, "#CC79A7", "#56B4E9", "#C9BC1F")
 INK, GREY, FAINT = "#1F2933", "#66727F", "#DDE2E7"
 MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")
 SIZE = (5.0, 3.4)
@@ -88,7 +80,7 @@ def new_rows(names: Collection[object]) -> tuple[Figure, Axes]:
 
 
 def new_grid(
-    count: int, columns: int = 3, size: tuple[float, float] = (3.2, 2.4), **sharing: Any
+    count: int, columns: int = 3, size: tuple[float, float] = (3.2, 2.4)
 ) -> tuple[Figure, list[Axes]]:
     """A figure with ``count`` axes, each of ``size`` inches, in rows of ``columns``."""
     columns = min(columns, count)
@@ -96,14 +88,13 @@ def new_grid(
     figure = Plot(
         figsize=(size[0] * columns, size[1] * rows), layout="constrained", facecolor="white"
     )
-    cells = list(figure.subplots(rows, columns, squeeze=False, **sharing).flat)
+    cells = list(figure.subplots(rows, columns, squeeze=False).flat)
     for spare in cells[count:]:
         spare.remove()
-    return figure, [restyle(axes) for axes in cells[:count]]
+    return figure, [_restyled(axes) for axes in cells[:count]]
 
 
-def restyle(axes: Axes) -> Axes:
-    """Give axes the house style."""
+def _restyled(axes: Axes) -> Axes:
     axes.spines[["top", "right"]].set_visible(False)
     axes.spines[["left", "bottom"]].set_color(GREY)
     axes.tick_params(color=GREY, labelcolor=INK, labelsize=9, length=3)

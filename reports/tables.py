@@ -28,6 +28,8 @@ _DECIMALS = {
     "dse": 2,
     "weight": 3,
     "probability": 3,
+    "prior": 3,
+    "likelihood": 3,
 }
 
 

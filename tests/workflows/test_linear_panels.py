@@ -39,6 +39,19 @@ def test_other_columns_are_taken_out_of_the_points_and_each_level_has_a_curve():
         assert np.abs(y - np.interp(x, *line.get_data())).max() < 0.35
 
 
+def test_the_gap_between_two_groups_curves_is_the_groups_own_coefficient():
+    frame = table().assign(code=np.resize([1.0, 2.0], 60))
+    frame["z"] += 3 * frame["code"]
+    frame["y"] = frame["x"] + frame["z"] - frame["code"] + 0.1 * frame["y2"]
+    fit = ba.fit(ba.LinearRegression("y ~ x + z + C(code)"), frame)
+
+    lines = fit.plot(x="x").axes[0].lines
+    first, second = (np.interp(0.5, *line.get_data()) for line in lines)
+
+    assert second - first == pytest.approx(fit.summary().loc["C(code)[T.2]", "mean"])
+    assert [line.get_label() for line in lines] == ["code = 1", "code = 2"]
+
+
 def test_a_weighted_fit_is_drawn_at_its_median_weight():
     rng = np.random.default_rng(0)
     x, weight = rng.uniform(size=600), np.repeat([100.0, 400.0, 1600.0], 200)

@@ -147,6 +147,27 @@ def test_heavy_tails_fail_the_checks_and_are_named_under_the_verdict(tmp_path):
     assert "intervals of 'y' are not calibrated" in text
 
 
+def test_of_many_responses_a_later_one_is_drawn_only_where_it_fails():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(300, 3)), columns=[*"abc"])
+    data["d"] = rng.exponential(size=300)
+
+    panels, doubts = model_checks(ba.fit(ba.GaussianMean([*"abcd"]), data, seed=0))
+
+    assert [panel.title[-1] for panel in panels] == [*"abd", *"abd", *"ab"]
+    assert panels[0].text.endswith("The check passes for 'c'.")
+    assert ["'d'" in doubt for doubt in doubts] == [True, True]
+
+
+def test_the_posteriors_that_are_drawn_unasked_include_every_variable():
+    rng = np.random.default_rng(0)
+    fit = ba.fit(ba.LinearRegression(), (rng.normal(size=(60, 20)), rng.normal(size=60)))
+
+    titles = [axes.get_title("left") for axes in fit.plot().axes]
+
+    assert titles == ["Intercept", *(f"x{at}" for at in range(10)), "noise_sd"]
+
+
 def test_a_prior_in_the_wrong_units_fails_its_check():
     model = ba.GaussianMean("y", prior=ba.priors.Normal(0.0, 0.01), noise_sd=1.0)
 

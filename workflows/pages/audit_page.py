@@ -19,7 +19,7 @@ from bayesaudit.workflows.panels import fit_panels
 if TYPE_CHECKING:
     from bayesaudit.workflows.audit import Audit
 
-_MOST_SHOWN, _MOST_TRACES = 9, 3
+_MOST_SHOWN = 9
 
 
 def audit_figure(audit: Audit) -> Figure:
@@ -37,11 +37,12 @@ def write_audit(
     # A sampler that is both the reference and under audit is shown as it ran under audit.
     fits = {reference.method: reference, **audit.fits}.values()
     behaviour = [
-        *(panel for fit in fits for panel in convergence.chain_panels(fit, _MOST_TRACES)),
+        *(panel for fit in fits for panel in convergence.chain_panels(fit)),
         *(panel for fit in fits for panel in convergence.energy_panels(fit)),
         *convergence.elbo_panels(fits, reference.evidence),
     ]
-    summary = fit_page.summary_panel(reference, f"Parameters, by {spoken(reference.method)}")
+    title = f"Parameters, by {spoken(reference.method)}"
+    summary = fit_page.summary_panel(reference, reference.summary(), title)
     sections = [
         Section("The methods", _method_panels(audit)),
         Section("Convergence", behaviour),

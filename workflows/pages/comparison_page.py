@@ -35,17 +35,16 @@ def write_comparison(comparison: Comparison, path: str | Path) -> Path:
         "the data under the prior: higher is better for both. elpd_diff is the gap to the best "
         "model, and dse its standard error."
     )
+    text += f" The figures show the first {_MOST_DRAWN}." * (len(brief.table) > _MOST_DRAWN)
     ranking = [Panel("Scores", text, table=brief.table), *_score_panels(comparison.table)]
     sections, doubts = [Section("The ranking", ranking)], list[str]()
     if (best := comparison.fits.get(comparison.best)) is not None:
         checks, doubts = model_checks(best)
+        summary = summary_panel(best, best.summary(), str(comparison.best))
         sections = [
             Section("The ranking", ranking + comparison_panels(best.problem, comparison)),
             Section("The fits", [_fits_panel(comparison)]),
-            Section(
-                "The first model",
-                [summary_panel(best, str(comparison.best)), *fit_panels(best.problem, best)],
-            ),
+            Section("The best model", [summary, *fit_panels(best.problem, best)]),
             Section("Model checks", checks),
         ]
     return Page("Comparison", brief, sections, doubts).write(path)
@@ -92,6 +91,4 @@ def _fits_panel(comparison: Comparison) -> Panel:
     }
     rows = [(fit.problem.title, fit.method, fit.verdict) for fit in fits.values()]
     table = pd.DataFrame(rows, pd.Index(fits, name="model"), ["definition", "method", "verdict"])
-    doubts = [f"{name}: {fit.reasons[0]}" for name, fit in fits.items() if fit.verdict != "trust"]
-    text = "\n\n".join(["A score is only as good as the fit behind it.", *doubts[:_MOST_DRAWN]])
-    return Panel("How each was fitted", text, table=table)
+    return Panel("How each was fitted", "A score is only as good as its fit.", table=table)

@@ -13,14 +13,14 @@ from bayesaudit.reports.page import Panel
 from bayesaudit.workflows.fit import Fit
 from bayesaudit.workflows.pages.headlines import spoken
 
-_MOST_TRACES, _MOST_DRAWS, _LEAST_DRAWS = 6, 2000, 10
+_MOST_TRACES, _MOST_DRAWS, _LEAST_DRAWS = 3, 2000, 10
 _BOUNDS = ("advi", "fullrank_advi", "vb")
 _LEAST_BFMI = 0.3
 _LEVELS_OFF = "It should level off. If it is still rising, raise max_iter."
 
 
-def chain_panels(fit: Fit, most: int = _MOST_TRACES) -> list[Panel]:
-    """Trace and rank plots of the ``most`` parameters that mixed worst; none without chains."""
+def chain_panels(fit: Fit) -> list[Panel]:
+    """Trace and rank plots of the few parameters that mixed worst; none without chains."""
     diagnostics = chain_diagnostics(fit.posterior)
     if diagnostics is None:
         return []
@@ -29,7 +29,7 @@ def chain_panels(fit: Fit, most: int = _MOST_TRACES) -> list[Panel]:
     usable = np.flatnonzero(np.isfinite(diagnostics.ess_bulk) & np.isfinite(draws).all(axis=(0, 1)))
     if not usable.size or draws.shape[1] < _LEAST_DRAWS:
         return []
-    worst = np.sort(usable[np.argsort(diagnostics.ess_bulk[usable])[:most]])
+    worst = np.sort(usable[np.argsort(diagnostics.ess_bulk[usable])[:_MOST_TRACES]])
     step = -(-draws.shape[1] // _MOST_DRAWS)
     chains = {labels[position]: draws[:, ::step, position] for position in worst}
     diverging = fit.solution.sample_stats.get("diverging")
@@ -69,13 +69,13 @@ def energy_panels(fit: Fit) -> list[Panel]:
         return []
     bfmi = ((np.diff(energy) ** 2).mean(axis=1) / energy.var(axis=1, ddof=1)).min()
     advice = (
-        f"above the limit of {_LEAST_BFMI}."
+        f"which passes: it should be at least {_LEAST_BFMI}."
         if bfmi >= _LEAST_BFMI
         else f"below {_LEAST_BFMI}: reparameterise the model, as by non-centring a hierarchy."
     )
     text = (
         "The two shapes should be alike. If the steps are much the narrower, the sampler is slow "
-        f"to reach the tails. The worst chain's BFMI, which measures this, is {bfmi:.2f}, {advice}"
+        f"to reach the tails. BFMI measures this. The worst chain's is {bfmi:.2f}, {advice}"
     )
     figure = chain_plots.energy_figure(energy)
     alt = "The distribution of the sampler's energy, and of its steps in energy"

@@ -5,22 +5,28 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from matplotlib.figure import Figure
 
 from bayesaudit.errors import InputError, check_choice, suggestion
 from bayesaudit.inference.methods import solve
-from bayesaudit.models.sampled import PointEstimate
+from bayesaudit.models.sampled import PointEstimate, SampledPosterior
 from bayesaudit.models.solution import Posterior
 from bayesaudit.reports.page import Page, Panel, Section
 from bayesaudit.reports.posterior_plots import density_grid, estimate_figure
 from bayesaudit.workflows.fit import Fit
 from bayesaudit.workflows.pages import convergence, marginals
 from bayesaudit.workflows.pages.headlines import fit_brief
-from bayesaudit.workflows.pages.predictive_checks import is_large_graph, model_checks
+from bayesaudit.workflows.pages.predictive_checks import (
+    has_large_draws,
+    is_large_graph,
+    model_checks,
+)
 from bayesaudit.workflows.panels import fit_panels, main_figure
 from bayesaudit.workflows.sensitivity import sensitivity as study_prior
 
 _MOST_ESTIMATES, _MOST_STUDIED, _MOST_CELLS_RESCORED = 40, 500, 1_000_000
+_BY_NAME = "fit.plot(parameters=[...]) draws any that you name."
 
 
 def fit_figure(
@@ -32,12 +38,15 @@ def fit_figure(
         return figure
     labels = fit.problem.layout.labels
     is_point = isinstance(fit.posterior, PointEstimate)
-    if parameters is None:
-        parameters = labels[: _MOST_ESTIMATES if is_point else marginals.MOST_SHOWN]
-    names = [parameters] if isinstance(parameters, str) else list(parameters)
-    for name in names or [""]:
-        check_choice("parameters", name, labels)
-    positions = [labels.index(name) for name in names]
+    if parameters is not None:
+        names = [parameters] if isinstance(parameters, str) else list(parameters)
+        for name in names or [""]:
+            check_choice("parameters", name, labels)
+        positions = [labels.index(name) for name in names]
+    elif is_point:
+        positions = list(range(min(len(labels), _MOST_ESTIMATES)))
+    else:
+        positions = marginals.first_positions(fit.problem)
     if is_point:
         return estimate_figure(fit.summary()["mean"].iloc[positions])
     return density_grid(marginals.parameters(fit.problem, {fit.method: fit.posterior}, positions))
@@ -58,7 +67,7 @@ def write_fit(
     """
     calibrated = calibration_section(calibration)
     fit = fit if data is None else fit.holding(data)
-    exact = _exact_fit(fit)
+    exact, brief = _exact_fit(fit), fit_brief(fit, fit.evidence)
     checks, doubts = model_checks(fit)
     behaviour = [
         *convergence.chain_panels(fit),
@@ -67,19 +76,19 @@ def write_fit(
         *convergence.objective_panels(fit),
     ]
     sections = [
-        Section("Parameters", [summary_panel(fit), *_density_panels(fit, exact)]),
+        Section("Parameters", [summary_panel(fit, brief.table), *_density_panels(fit, exact)]),
         Section("The fit", fit_panels(fit.problem, fit)),
         Section("Convergence", behaviour),
         Section("Model checks", checks),
         Section("Prior sensitivity", sensitivity_panels(fit, sensitivity)),
         calibrated,
     ]
-    return Page("Fit", fit_brief(fit, fit.evidence), sections, doubts).write(path)
+    return Page("Fit", brief, sections, doubts).write(path)
 
 
-def summary_panel(fit: Fit, title: str = "Summary") -> Panel:
+def summary_panel(fit: Fit, summary: pd.DataFrame, title: str = "Summary") -> Panel:
     """The table of a fit's parameters."""
-    table = fit.summary().dropna(axis=1, how="all").rename_axis("parameter")
+    table = summary.dropna(axis=1, how="all").rename_axis("parameter")
     text = "Each parameter's posterior mean and sd, and the central interval that holds 95% of it."
     if isinstance(fit.posterior, PointEstimate):
         text = "The estimates are under 'mean'."
@@ -121,6 +130,7 @@ def _is_costly_to_study(fit: Fit) -> bool:
     rows = 0 if fit.problem.has_closed_form else fit.n_rows
     return (
         is_large_graph(fit)
+        or has_large_draws(fit)
         or parameters > _MOST_STUDIED
         or rows * max(parameters, 10) > _MOST_CELLS_RESCORED
     )
@@ -142,10 +152,12 @@ def _density_panels(fit: Fit, exact: Fit | None) -> list[Panel]:
         text = "This fit, over the exact posterior in grey."
     elif isinstance(fit.posterior, PointEstimate):
         return []
-    count = len(fit.problem.layout.labels)
-    if count > marginals.MOST_SHOWN:
-        text += f" These are the first {marginals.MOST_SHOWN} of {count:,} parameters."
-    shown = marginals.parameters(fit.problem, posteriors, range(min(count, marginals.MOST_SHOWN)))
+    count, positions = len(fit.problem.layout.labels), marginals.first_positions(fit.problem)
+    if exact is None and not isinstance(fit.posterior, SampledPosterior) and has_large_draws(fit):
+        return [Panel("Posteriors", f"Too many to draw here. {_BY_NAME}")]
+    if count > len(positions):
+        text += f" These are {len(positions)} of the {count:,} parameters. {_BY_NAME}"
+    shown = marginals.parameters(fit.problem, posteriors, positions)
     return [marginals.density_panel("Posteriors", text, shown)]
 
 

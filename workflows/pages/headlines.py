@@ -51,7 +51,7 @@ def fit_brief(fit: Fit, evidence: Evidence | None) -> Brief:
         "reject": "Reject: do not use this fit.",
     }[fit.verdict]
     if (fit.verdict, fit.method) == ("trust", "exact"):
-        headline = "Trust: this is the exact posterior."
+        headline = "Trust: this model was solved exactly."
     facts = [("Method", fit.method), *_row_facts(fit), *_evidence_facts(evidence)]
     banner = Banner(fit.verdict, headline, fit.reasons)
     return Brief(fit.problem.title, banner, facts, fit.summary().rename_axis("parameter"))

@@ -4,15 +4,21 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from bayesaudit.data.arrays import Vector
+from bayesaudit.data.arrays import Matrix, Vector
 from bayesaudit.models.problem import Problem
 from bayesaudit.models.sampled import PointEstimate, SampledPosterior
 from bayesaudit.models.solution import Posterior
 from bayesaudit.reports.page import Panel
 from bayesaudit.reports.posterior_plots import Curve, Parameter, density_key, density_tile
 
-MOST_SHOWN = 12
-_COVERED, _GRID, _DRAWS = 0.999, 161, 4000
+_MOST_SHOWN, _COVERED, _GRID = 12, 0.999, 161
+_BATCHES, _BATCH = 8, 500
+
+
+def first_positions(problem: Problem) -> list[int]:
+    """The rows of the summary to draw unasked: the first few of every variable."""
+    places = np.hstack([np.arange(len(variable.labels)) for variable in problem.layout.variables])
+    return sorted(np.argsort(places, kind="stable")[:_MOST_SHOWN].tolist())
 
 
 def parameters(
@@ -49,8 +55,8 @@ def _curves(
     limits = posterior.marginals(_COVERED)
     if isinstance(posterior, PointEstimate):
         return [Curve(name, limits.mean[[position]]) for position in positions]
-    curves, flat = [], None
-    for position in positions:
+    curves, draws = [], None
+    for at, position in enumerate(positions):
         lower, upper = limits.lower[position], limits.upper[position]
         if not 1e3 * np.spacing(abs(lower)) < upper - lower < np.inf:
             curves.append(Curve(name, limits.mean[[position]]))
@@ -58,14 +64,21 @@ def _curves(
         grid = np.linspace(lower, upper, _GRID)
         density = posterior.marginal_density(position, grid)
         if density is None:
-            if flat is None:
-                is_held = isinstance(posterior, SampledPosterior)
-                rng = np.random.default_rng(0)
-                draws = posterior.draws if is_held else posterior.sample(rng, _DRAWS)  # type: ignore[attr-defined]
-                flat = problem.layout.flatten(draws)
-            density = _smoothed(flat[:, position], grid)
+            draws = _draws(problem, posterior, positions) if draws is None else draws
+            density = _smoothed(draws[:, at], grid)
         curves.append(Curve(name, grid, density))
     return curves
+
+
+def _draws(problem: Problem, posterior: Posterior, positions: Sequence[int]) -> Matrix:
+    """Draws of the chosen parameters. Those of the others are held for only a batch at a time."""
+    rng = np.random.default_rng(0)
+    batches = (
+        [posterior.draws]
+        if isinstance(posterior, SampledPosterior)
+        else (posterior.sample(rng, _BATCH) for _ in range(_BATCHES))
+    )
+    return np.vstack([problem.layout.flatten(draws)[:, positions] for draws in batches])
 
 
 def _smoothed(draws: Vector, grid: Vector) -> Vector:

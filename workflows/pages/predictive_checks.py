@@ -1,14 +1,15 @@
 """Does the model suit the data? Prior and posterior predictive checks, and LOO-PIT."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.data.rows import Rows
-from bayesaudit.errors import InputError
+from bayesaudit.errors import InputError, quoted
 from bayesaudit.inference.pareto import reliable_k, smoothed_weights
 from bayesaudit.models.blocks import row_blocks
 from bayesaudit.models.layout import Draws, count_draws
@@ -22,19 +23,30 @@ from bayesaudit.workflows.fitting import is_pymc_model
 from bayesaudit.workflows.pages.headlines import listed
 from bayesaudit.workflows.uniformity import chance_band
 
-_MOST_ROWS, _DRAWS, _MOST_OUTPUTS, _LEAST_ROWS = 1000, 1000, 4, 8
-_MANY_ROWS, _FEWER_DRAWS = 20_000, 300
+_MOST_ROWS, _LEAST_ROWS, _MOST_OUTPUTS, _ALWAYS_DRAWN = 1000, 8, 4, 2
+_DRAWS, _FEWER_DRAWS = 1000, 300
+_MANY_ROWS, _MANY_NUMBERS = 20_000, 1000
 _RARE = 0.002
 """Several features are tried in both tails, so each must be this rare to be worth a word."""
 _BANDS = (0.05, 0.25, 0.75, 0.95)
+_POSTERIOR, _PIT, _PRIOR = "Posterior predictive check", "LOO-PIT", "Prior predictive check"
+_SHOWS = {
+    _POSTERIOR: "The distribution of {} in the data and in simulations from the posterior",
+    _PIT: "How far the leave-one-out probabilities of {} are from uniform",
+    _PRIOR: "The distribution of {} in the data and in simulations from the prior",
+}
 
 
 @dataclass(frozen=True, eq=False)
-class Check:
-    """A panel, and one sentence for the top of the page if the check failed."""
+class _Check:
+    """One check of one response."""
 
-    panel: Panel
+    name: str
+    text: str
+    draw: Callable[[], Figure] | None = None
     doubt: str | None = None
+    """A sentence for the top of the page, if the check failed."""
+    is_notable: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,9 +63,24 @@ class _Output:
 
 def model_checks(fit: Fit) -> tuple[list[Panel], list[str]]:
     """The checks that this fit allows, on a sample of its rows, and a sentence for each failure."""
+    if fit.problem.dataset is None:
+        text = (
+            "This fit was saved without its rows, so it can't be checked against them. Pass the "
+            "training data to the report, or save the fit with its rows."
+        )
+        return [Panel("Predictive checks", text)], []
+    rng = fit.rng("checks")
+    rows = fit.problem.dataset.sample(_MOST_ROWS, rng)
+    panels, doubts, title = list[Panel](), list[str](), "Predictive checks"
     with np.errstate(all="ignore"):  # A vague prior can overflow, and constant data have no skew.
-        checks = _checks(fit)
-    return [check.panel for check in checks], [check.doubt for check in checks if check.doubt]
+        try:
+            for kind, checks in _checks(fit, rows, rng):
+                panels += _panels(kind, checks)
+                doubts += [check.doubt for check in checks if check.doubt]
+                title = _PRIOR
+        except InputError as error:  # The model can't be simulated, or its prior can't.
+            panels.append(Panel(title, str(error)))
+    return panels, doubts
 
 
 def is_large_graph(fit: Fit) -> bool:
@@ -61,38 +88,48 @@ def is_large_graph(fit: Fit) -> bool:
     return is_pymc_model(fit.problem.model) and fit.n_rows > _MANY_ROWS
 
 
-def _checks(fit: Fit) -> list[Check]:
-    problem, rng = fit.problem, fit.rng("checks")
-    if problem.dataset is None:
-        text = (
-            "This fit was saved without its rows, so it can't be checked against them. Pass the "
-            "training data to the report, or save the fit with its rows."
-        )
-        return [Check(Panel("Predictive checks", text))]
-    rows = problem.dataset.sample(_MOST_ROWS, rng)
-    note = ""
+def has_large_draws(fit: Fit) -> bool:
+    """Whether one draw holds many numbers. The summary may show few of a covariance's."""
+    draw = fit.posterior.sample(fit.rng("size"), 1)
+    return sum(values.size for values in draw.values()) > _MANY_NUMBERS
+
+
+def _checks(fit: Fit, rows: Rows, rng: np.random.Generator) -> Iterator[tuple[str, list[_Check]]]:
+    problem, note = fit.problem, ""
     if len(rows) < fit.n_rows:
         note = f" This uses {len(rows):,} of the {fit.n_rows:,} rows, chosen at random."
-    count = _FEWER_DRAWS if is_large_graph(fit) else _DRAWS
-    draws = fit.posterior.sample(rng, count)
-    try:
-        outputs = _outputs(problem, draws, rows, rng)
-    except InputError as error:
-        return [Check(Panel("Predictive checks", str(error)))]
-    checks = [_posterior_check(output, note) for output in outputs]
-    if not isinstance(fit.posterior, PointEstimate):
-        numeric = [each for each in outputs if not each.classes and len(each.rows) >= _LEAST_ROWS]
-        if numeric:
-            weights, pareto_k = held_out_weights(problem.log_likelihood(draws, rows))
-            checks += [_pit_check(output, weights, pareto_k, rng) for output in numeric]
-    # Least squares and its kin ignore the prior.
-    if fit.method not in ("ml", "sgd"):
-        try:
-            outputs = _outputs(problem, problem.draw_prior(rng, count), rows, rng)
-        except InputError as error:
-            return [*checks, Check(Panel("Prior predictive check", str(error)))]
-        checks += [_prior_check(output) for output in outputs]
-    return checks
+    if (count := len(problem.response_parts(rows))) > _MOST_OUTPUTS:
+        note += f" Only the first {_MOST_OUTPUTS} of the {count:,} responses are checked."
+    is_costly = is_large_graph(fit) or has_large_draws(fit)
+    draws = fit.posterior.sample(rng, _FEWER_DRAWS if is_costly else _DRAWS)
+    outputs = _outputs(problem, draws, rows, rng)
+    yield _POSTERIOR, [_posterior_check(output, note) for output in outputs]
+    numeric = [each for each in outputs if not each.classes and len(each.rows) >= _LEAST_ROWS]
+    if numeric and not isinstance(fit.posterior, PointEstimate):
+        weights, pareto_k = held_out_weights(problem.log_likelihood(draws, rows))
+        yield _PIT, [_pit_check(output, weights, pareto_k, rng) for output in numeric]
+    if fit.method not in ("ml", "sgd"):  # Least squares and its kin ignore the prior.
+        outputs = _outputs(problem, problem.draw_prior(rng, _FEWER_DRAWS), rows, rng)
+        yield _PRIOR, [_prior_check(output) for output in outputs]
+
+
+def _panels(kind: str, checks: Sequence[_Check]) -> list[Panel]:
+    """A panel for each of the first responses, and for any other that has something to show."""
+    passed = [each for each in checks[_ALWAYS_DRAWN:] if not (each.doubt or each.is_notable)]
+    panels = [
+        Panel(
+            f"{kind}: {check.name}",
+            check.text,
+            check.draw() if check.draw else None,
+            alt=_SHOWS[kind].format(check.name),
+        )
+        for check in checks
+        if check not in passed
+    ]
+    if passed:
+        text = f"{panels[0].text}\n\nThe check passes for {quoted(each.name for each in passed)}."
+        panels[0] = replace(panels[0], text=text)
+    return panels
 
 
 def held_out_weights(log_likelihood: Matrix) -> tuple[Matrix, Vector]:
@@ -113,18 +150,18 @@ def _outputs(problem: Problem, draws: Draws, rows: Rows, rng: np.random.Generato
     parts = problem.response_parts(rows)[:_MOST_OUTPUTS]
     shown = 1 + max((column for _, _, column in parts), default=0)
     # A few draws at a time, since every output is simulated and only a few are kept.
-    simulated = np.empty((count_draws(draws), len(rows), shown))
-    for block in row_blocks(len(simulated), rows.observed.size, 1 << 20):
+    simulated = np.empty((shown, count_draws(draws), len(rows)))
+    for block in row_blocks(count_draws(draws), rows.observed.size, 1 << 20):
         some = {name: values[block] for name, values in draws.items()}
-        simulated[block] = problem.replicate(some, rows, rng)[..., :shown]
+        simulated[:, block] = np.moveaxis(problem.replicate(some, rows, rng)[..., :shown], -1, 0)
     classes = problem.design.classes or ()
     return [
-        _Output(name, rows.observed[own, column], simulated[:, own, column], classes, own)
+        _Output(name, rows.observed[own, column], simulated[column].take(own, 1), classes, own)
         for name, own, column in parts
     ]
 
 
-def _posterior_check(output: _Output, note: str) -> Check:
+def _posterior_check(output: _Output, note: str) -> _Check:
     text = "The data, over data sets simulated from the fitted model. "
     misses = _misses(output)
     doubt = None
@@ -137,37 +174,40 @@ def _posterior_check(output: _Output, note: str) -> Check:
     else:
         features = "class shares" if output.classes else "mean, spread, skew and extremes"
         text += f"The simulations reproduce the {features} of the data."
-    title = f"Posterior predictive check: {output.name}"
-    alt = f"The distribution of {output.name} in the data and in simulations from the posterior"
-    return Check(Panel(title, text + note, _figure(output, 0.001), alt=alt), doubt)
+    return _Check(output.name, text + note, partial(_figure, output, 0.001), doubt)
 
 
 def _misses(output: _Output) -> list[str]:
     """The features in which the data are more extreme than nearly all simulations."""
-    features: dict[str, Callable[[Matrix], Vector]] = {
-        f"share of '{name}'": lambda values, at=at: (values == at).mean(axis=1)  # type: ignore[misc]
-        for at, name in enumerate(output.classes)
-    } or {
-        "mean": lambda values: values.mean(axis=1),
-        "spread": lambda values: values.std(axis=1),
-        "skew": lambda values: (
-            ((values - values.mean(axis=1, keepdims=True)) ** 3).mean(axis=1)
-            / values.std(axis=1) ** 3
-        ),
-        "smallest value": lambda values: values.min(axis=1),
-        "largest value": lambda values: values.max(axis=1),
+    values = np.vstack([output.observed, output.simulated])
+    features = {
+        f"share of '{name}'": (values == at).mean(axis=1) for at, name in enumerate(output.classes)
+    } or _shape(values)
+    return [
+        name
+        for name, each in features.items()
+        if max((each[1:] > each[0]).mean(), (each[1:] < each[0]).mean()) > 1 - _RARE
+    ]
+
+
+def _shape(values: Matrix) -> dict[str, Vector]:
+    """The features of each data set, which is a row."""
+    mean = values.mean(axis=1)
+    gaps = values - mean[:, None]
+    squares = gaps**2
+    spread = np.sqrt(squares.mean(axis=1))
+    return {
+        "mean": mean,
+        "spread": spread,
+        "skew": np.vecdot(squares, gaps) / spread**3,
+        "smallest value": values.min(axis=1),
+        "largest value": values.max(axis=1),
     }
-    misses = []
-    for name, feature in features.items():
-        observed, simulated = feature(output.observed[None])[0], feature(output.simulated)
-        if max((simulated > observed).mean(), (simulated < observed).mean()) > 1 - _RARE:
-            misses.append(name)
-    return misses
 
 
-def _prior_check(output: _Output) -> Check:
+def _prior_check(output: _Output) -> _Check:
     text = "The data, over data sets simulated from the prior alone. "
-    doubt = None
+    doubt, is_vague = None, False
     if output.classes:
         text += "A weak prior allows a wide range of shares for every class."
     elif (finite := output.simulated[np.isfinite(output.simulated)]).size:
@@ -180,6 +220,7 @@ def _prior_check(output: _Output) -> Check:
             doubt = f"The prior all but rules out the observed values of '{output.name}'."
             text += f"{doubt} Check its units, and move or widen it."
         elif upper - lower > 100 * np.ptp(output.observed) > 0:
+            is_vague = True
             text += (
                 "That is over 100 times the range of the data. So vague a prior lowers the "
                 "evidence, and distorts Bayes factors: narrow it to values that could occur."
@@ -187,10 +228,9 @@ def _prior_check(output: _Output) -> Check:
         else:
             text += "If values that could occur lie far outside that range, widen the prior."
     else:
+        is_vague = True
         text += "Every simulated value overflowed: narrow the prior."
-    title = f"Prior predictive check: {output.name}"
-    alt = f"The distribution of {output.name} in the data and in simulations from the prior"
-    return Check(Panel(title, text, _figure(output, 0.05), alt=alt), doubt)
+    return _Check(output.name, text, partial(_figure, output, 0.05), doubt, is_vague)
 
 
 def _figure(output: _Output, tail: float) -> Figure:
@@ -206,8 +246,8 @@ def _figure(output: _Output, tail: float) -> Figure:
         bands = np.quantile(shares, _BANDS, axis=0)
         return check_plots.share_check(output.name, names, seen, bands)
     edges = _edges(observed, simulated[np.isfinite(simulated)], tail)
-    shares = np.array([np.histogram(values, edges)[0] for values in (observed, *simulated)])
-    shares = shares / len(observed)
+    ordered = np.sort(np.vstack([observed, simulated]))
+    shares = np.diff([values.searchsorted(edges) for values in ordered]) / len(observed)
     bands = np.quantile(shares[1:], _BANDS, axis=0)
     return check_plots.histogram_check(output.name, edges, shares[0], bands)
 
@@ -228,15 +268,14 @@ def _edges(observed: Vector, simulated: Vector, tail: float) -> Vector:
 
 def _pit_check(
     output: _Output, weights: Matrix, pareto_k: Vector, rng: np.random.Generator
-) -> Check:
-    title = f"LOO-PIT: {output.name}"
+) -> _Check:
     unstable = pareto_k[output.rows] > reliable_k(len(weights))
     if unstable.mean() > 0.25:
         text = (
             f"Not drawn: {unstable.sum():,} of {len(unstable):,} rows each move the posterior too "
             "far to be left out by reweighting. Use ba.cross_validate to score held-out rows."
         )
-        return Check(Panel(title, text))
+        return _Check(output.name, text, is_notable=True)
     pit = held_out_pit(output.observed, output.simulated, weights[:, output.rows], rng)
     grid = np.linspace(0, 1, 101)
     excess = np.searchsorted(np.sort(pit), grid, side="right") / len(pit) - grid
@@ -257,6 +296,5 @@ def _pit_check(
     else:
         text += "The line stays in the band, as it does when predictions are calibrated."
     meaning = "probability below the held-out value"
-    figure = check_plots.uniformity_figure(grid, excess, band, meaning)
-    alt = f"How far the leave-one-out probabilities of {output.name} are from uniform"
-    return Check(Panel(title, text, figure, alt=alt), doubt)
+    draw = partial(check_plots.uniformity_figure, grid, excess, band, meaning)
+    return _Check(output.name, text, draw, doubt)

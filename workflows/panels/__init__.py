@@ -4,18 +4,15 @@
 def _(problem: MixtureProblem, fit: Fit) -> list[Panel]: ...
 """
 
-from __future__ import annotations
-
 import importlib
 import pkgutil
 from functools import singledispatch
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from matplotlib.figure import Figure
 
-    from bayesaudit.models.problem import Problem
-    from bayesaudit.reports.page import Panel
+from bayesaudit.models.problem import Problem
+from bayesaudit.reports.page import Panel
 
 
 @singledispatch

@@ -1,14 +1,13 @@
 """A classifier's panels: where it decides what, and how well its probabilities hold."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 
 from bayesaudit.data.arrays import Matrix, Positions
 from bayesaudit.data.rows import Rows
@@ -17,15 +16,12 @@ from bayesaudit.models.classes import ClassifierProblem, class_codes
 from bayesaudit.models.layout import thinned
 from bayesaudit.models.predictive import LabelPredictive
 from bayesaudit.models.sampled import SampledPosterior
+from bayesaudit.reports import classifier_plots
 from bayesaudit.reports.page import Panel
 from bayesaudit.workflows.decide import decide
 from bayesaudit.workflows.decision_regions import chosen_columns, drawable_columns, grid_of
+from bayesaudit.workflows.fit import Fit
 from bayesaudit.workflows.panels import fit_panels, main_figure
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-    from bayesaudit.workflows.fit import Fit
 
 _KINDS = ("regions", "calibration", "confusion", "rejection")
 _MOST_ROWS, _MOST_POINTS, _MOST_CURVES, _MOST_CONFUSED = 20_000, 3000, 7, 15
@@ -96,8 +92,6 @@ class _View:
         return self._predict(self.rows, _ROW_DRAWS)
 
     def regions(self, columns: str | Sequence[str] | None) -> Panel:
-        from bayesaudit.reports import classifier_plots
-
         design, rule = self.problem.design, self.rule
         if not drawable_columns(design):
             raise InputError("Regions are not drawn for categories or for bases such as splines.")
@@ -124,8 +118,6 @@ class _View:
         return Panel("Decision regions", f"{text} {grid.held}".strip(), figure, alt=alt)
 
     def confusion(self) -> Panel:
-        from bayesaudit.reports import classifier_plots
-
         truth, classes = class_codes(self.rows), self.problem.design.classes
         labels, decisions = self._decided(self.predictive, self.rule)
         counts = np.zeros((len(classes), len(labels) + 1), dtype=int)
@@ -143,8 +135,6 @@ class _View:
 
     def calibration(self) -> Panel:
         from scipy.special import betaincinv
-
-        from bayesaudit.reports import classifier_plots
 
         probabilities, truth, curves = (
             self._probabilities(self.predictive),
@@ -173,8 +163,6 @@ class _View:
         )
 
     def rejection(self) -> Panel:
-        from bayesaudit.reports import classifier_plots
-
         probabilities, count = self._probabilities(self.predictive), len(self.rows)
         order = np.argsort(probabilities.max(axis=1), kind="stable")
         largest = probabilities.max(axis=1)[order]

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 
 from bayesaudit.data.arrays import Matrix
 from bayesaudit.data.encoding import encode
@@ -21,17 +22,16 @@ from bayesaudit.models.linear.penalised import Penalised
 from bayesaudit.models.linear.summarised import Summarised
 from bayesaudit.models.predictive import NumericPredictive
 from bayesaudit.models.sampled import PointEstimate
+from bayesaudit.reports import linear_plots
 from bayesaudit.reports.page import Panel
+from bayesaudit.reports.validation_plots import complexity_figure
+from bayesaudit.workflows.fit import Fit
 from bayesaudit.workflows.panels import comparison_panels, fit_panels, main_figure
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-    from bayesaudit.reports.linear_plots import Curve
     from bayesaudit.workflows.compare import Comparison
-    from bayesaudit.workflows.fit import Fit
 
-KINDS = ("fit", "draws", "bases", "path", "residuals")
+_KINDS = ("fit", "draws", "bases", "path", "residuals")
 _MOST_GROUPS, _MOST_CURVES, _MOST_ON_A_PATH = 6, 4, 100
 _GRID, _DRAWS = 300, 30
 
@@ -53,7 +53,7 @@ def _figure(
         if not is_asked and (len(view.numeric) != 1 or view.glimpse is None):
             return _path_figure(problem) if _has_a_path(problem) else None
         kind = "fit"
-    check_choice("kind", kind, KINDS)
+    check_choice("kind", kind, _KINDS)
     check_choice("output", view.output, problem.design.responses)
     if kind == "path":
         return _path_figure(problem)
@@ -88,8 +88,6 @@ def _panels(problem: Summarised, fit: Fit) -> list[Panel]:
 
 @comparison_panels.register(Summarised)
 def _compared(problem: Summarised, comparison: Comparison) -> list[Panel]:
-    from bayesaudit.reports.validation_plots import complexity_figure
-
     evidence = comparison.table["log_evidence"].dropna().sort_values(ascending=False)
     problems = [comparison.fits[name].problem for name in evidence.index]
     sizes = np.array(
@@ -110,12 +108,10 @@ def _has_a_path(problem: Summarised) -> bool:
 
 
 def _path_figure(problem: Summarised) -> Figure:
-    from bayesaudit.reports.linear_plots import path_figure
-
     if not isinstance(problem, Penalised) or not problem.design.columns:
         raise InputError("kind='path' needs one output, slopes, and a Ridge, Lasso or Lq prior.")
     slopes = problem.path().iloc[:, int(problem.design.has_intercept) : -1]
-    return path_figure(slopes, problem.model.prior.lam)
+    return linear_plots.path_figure(slopes, problem.model.prior.lam)
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,32 +178,26 @@ class _View:
         yield Panel(f"Residuals of {self.output}", text, self.residuals())
 
     def band(self, x: str) -> Figure:
-        from bayesaudit.reports.linear_plots import band_figure
-
-        return band_figure(self._curves(x), x, self.output)
+        return linear_plots.band_figure(self._curves(x), x, self.output)
 
     def draws(self, x: str) -> Figure:
-        from bayesaudit.reports.linear_plots import draws_figure
-
         if isinstance(self.fit.posterior, PointEstimate):
             raise self.problem.no_posterior(self.fit.method, "draws of the curve")
-        return draws_figure(self._curves(x), x, self.output)
+        return linear_plots.draws_figure(self._curves(x), x, self.output)
 
     def bases(self, x: str) -> Figure:
-        from bayesaudit.reports.linear_plots import bases_figure
-
         line = self._line(x, self._table)
         encoded = self.problem.design.encode(line, response=False)
-        return bases_figure(line[x].to_numpy(), encoded.rows.predictors[:, self._basis_of(x)], x)
+        return linear_plots.bases_figure(
+            line[x].to_numpy(), encoded.rows.predictors[:, self._basis_of(x)], x
+        )
 
     def residuals(self) -> Figure:
-        from bayesaudit.reports.linear_plots import fitted_figure
-
         fitted = self._means(self.rows)[0]
         residuals = self.rows.observed[:, self._place] - fitted
         if self.rows.weights is not None:  # as each would be at the median weight
-            residuals *= np.sqrt(self.rows.weights / np.median(self.rows.weights))
-        return fitted_figure(fitted, residuals, self.output)
+            residuals *= np.sqrt(self.rows.weights / self._weight)
+        return linear_plots.fitted_figure(fitted, residuals, self.output)
 
     @property
     def _table(self) -> pd.DataFrame:
@@ -226,9 +216,8 @@ class _View:
     @cached_property
     def _grouping(self) -> list[str]:
         """The first category with few enough levels to give each a curve."""
-        return [name for name in self.categorical if self._table[name].nunique() <= _MOST_GROUPS][
-            :1
-        ]
+        few = [name for name in self.categorical if self._table[name].nunique() <= _MOST_GROUPS]
+        return few[:1]
 
     @cached_property
     def _coefficients(self) -> Matrix:
@@ -257,23 +246,23 @@ class _View:
                 own[variables.pop()].extend(places)
         return own
 
-    def _typical(self, group: pd.DataFrame, x: str) -> dict[str, Any]:
-        """An actual value of each other column: the middle one, or the commonest."""
-        values = {name: group[name].mode().iloc[0] for name in self.categorical}
-        values |= {
-            name: np.sort(group[name])[len(group) // 2] for name in self.numeric if name != x
-        }
+    def _held(self, group: pd.DataFrame, x: str) -> dict[str, Any]:
+        """An actual value of each other column: the commonest, or the middle one.
+
+        Numbers are held alike in all groups, so that the gaps between curves are the groups' own.
+        """
+        table = self._table
+        values = {name: table[name].mode().iloc[0] for name in self.categorical}
+        values |= {name: np.sort(table[name])[len(table) // 2] for name in self.numeric}
+        values |= {name: group[name].iloc[0] for name in self._grouping}
+        del values[x]
         return values
 
     def _line(self, x: str, group: pd.DataFrame) -> pd.DataFrame:
         grid = np.linspace(float(group[x].min()), float(group[x].max()), _GRID)
-        return pd.DataFrame({x: grid, **self._typical(group, x)})[
-            list(self.problem.design.variables)
-        ]
+        return pd.DataFrame({x: grid, **self._held(group, x)})[list(self.problem.design.variables)]
 
-    def _curves(self, x: str) -> list[Curve]:
-        from bayesaudit.reports.linear_plots import Curve
-
+    def _curves(self, x: str) -> list[linear_plots.Curve]:
         design, table, curves = self.problem.design, self._table, []
         residuals = self.rows.observed[:, self._place] - self._means(self.rows)[0]
         groups = (
@@ -288,11 +277,15 @@ class _View:
             assert isinstance(predictive, NumericPredictive)
             statistics = predictive.statistics(0.95)
             band = statistics[:, self._place :: len(design.responses)][:, [0, 2, 3]]
-            moved = group.assign(**self._typical(group, x))[list(design.variables)]
+            moved = group.assign(**self._held(group, x))[list(design.variables)]
             heights = (
                 self._means(design.encode(moved, response=False).rows)[0] + residuals[group.index]
             )
             points = np.column_stack([group[x].to_numpy(float), heights])
+            if isinstance(level, float) and level.is_integer():
+                level = int(level)
             name = None if level is None else f"{self._grouping[0]} = {level}"
-            curves.append(Curve(name, line[x].to_numpy(), band, self._means(along)[1:], points))
+            curves.append(
+                linear_plots.Curve(name, line[x].to_numpy(), band, self._means(along)[1:], points)
+            )
         return curves

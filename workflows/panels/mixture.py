@@ -10,20 +10,20 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 
 from bayesaudit.data.arrays import Array, Matrix, Positions
 from bayesaudit.errors import InputError, suggestion
 from bayesaudit.models.mixture.problem import MixtureProblem
 from bayesaudit.models.mixture.shape import diagonals
 from bayesaudit.models.sampled import PointEstimate
+from bayesaudit.reports import mixture_plots
 from bayesaudit.reports.page import Panel
+from bayesaudit.workflows.fit import Fit
 from bayesaudit.workflows.panels import comparison_panels, fit_panels, main_figure
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
     from bayesaudit.workflows.compare import Comparison
-    from bayesaudit.workflows.fit import Fit
 
 _MOST_ROWS, _MOST_DENSITIES, _MOST_PAIRED = 3000, 6, 12
 _DRAWS, _ELLIPSES = 400, 20
@@ -49,8 +49,6 @@ def _figure(
 
 @fit_panels.register(MixtureProblem)
 def _panels(problem: MixtureProblem, fit: Fit) -> list[Panel]:
-    from bayesaudit.reports import mixture_plots
-
     view, names, panels = _View(problem, fit), problem.frame.columns, []
     shown = [names[position] for position in view.clearest]
     if len(names) > 1:
@@ -84,8 +82,6 @@ def _panels(problem: MixtureProblem, fit: Fit) -> list[Panel]:
 
 @comparison_panels.register(MixtureProblem)
 def _compared(problem: MixtureProblem, comparison: Comparison) -> list[Panel]:
-    from bayesaudit.reports.mixture_plots import scores_against_components
-
     table, records = comparison.table, []
     for name, fit in comparison.fits.items():
         if isinstance(fit.problem, MixtureProblem):
@@ -105,7 +101,7 @@ def _compared(problem: MixtureProblem, comparison: Comparison) -> list[Panel]:
     for (gap, error, title), text in readings.items():
         scored = found.assign(gap=found[gap], se=found[error]).dropna(subset="gap")
         if scored["components"].nunique() > 1:
-            figure = scores_against_components(scored, title)
+            figure = mixture_plots.scores_against_components(scored, title)
             panels.append(Panel(f"The {title} against the number of components", text, figure))
     return panels
 
@@ -155,12 +151,10 @@ class _View:
 
     def ellipses(self, pair: list[int]) -> Figure:
         """Over two columns."""
-        from bayesaudit.reports.mixture_plots import ellipses
-
         frame, (_, means, blocks) = self.problem.frame, self.draws
         covariances = frame.shape.dense(blocks[:_ELLIPSES]) * np.outer(frame.scale, frame.scale)
         drawn = means[:_ELLIPSES, :, pair], covariances[..., pair, :][..., pair]
-        return ellipses(
+        return mixture_plots.ellipses(
             [frame.columns[position] for position in pair],
             (self.fit.means[:, pair], self.fit.covariances[:, pair][..., pair]),
             drawn if len(means) > 1 else None,
@@ -170,22 +164,28 @@ class _View:
 
     def density(self, column: int, *, is_tile: bool = False) -> Figure:
         """Of one column."""
-        from bayesaudit.reports.mixture_plots import density
-
         frame, (weights, means, blocks) = self.problem.frame, self.draws
         sds = np.sqrt(diagonals(blocks)).reshape(means.shape)[..., column] * frame.scale[column]
         means = means[..., column]
         centres, reaches = (
             np.median(part[:, self.occupied], axis=0) for part in (means, 3.5 * sds)
         )
-        # Each component has points of its own, so that a narrow one is not stepped over.
-        close = np.linspace(centres - reaches, centres + reaches, 41).ravel()
         values = None if self.rows is None else self.rows[0][:, column]
-        covered = close if values is None else np.concatenate([close, values])
-        grid = np.union1d(close, np.linspace(covered.min(), covered.max(), 200))
-        gaps = (grid - means[..., None]) / sds[..., None]
-        parts = (weights / sds)[..., None] * np.exp(-(gaps**2) / 2) / np.sqrt(2 * np.pi)
-        band = np.quantile(parts.sum(axis=1), [0.025, 0.975], axis=0) if len(parts) > 1 else None
-        return density(
-            frame.columns[column], grid, parts.mean(axis=0), band, values, is_tile=is_tile
+        covered = np.hstack(
+            [centres - reaches, centres + reaches, [] if values is None else values]
+        )
+        grid = np.linspace(covered.min(), covered.max(), 200)
+        # A narrow component gets points of its own, so that it is not stepped over.
+        narrow = reaches < 10 * (grid[1] - grid[0])
+        grid = np.union1d(grid, centres[narrow] + np.outer(np.linspace(-1, 1, 21), reaches[narrow]))
+        parts, totals = [], np.zeros((len(means), len(grid)))
+        for weight, mean, sd in zip(
+            *(each.T[..., None] for each in (weights, means, sds)), strict=True
+        ):
+            part = weight / (sd * np.sqrt(2 * np.pi)) * np.exp(-0.5 * ((grid - mean) / sd) ** 2)
+            totals += part
+            parts.append(part.mean(axis=0))
+        band = np.quantile(totals, [0.025, 0.975], axis=0) if len(totals) > 1 else None
+        return mixture_plots.density(
+            frame.columns[column], grid, np.array(parts), band, values, is_tile=is_tile
         )
