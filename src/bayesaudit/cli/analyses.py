@@ -1,23 +1,19 @@
 """The commands that fit models."""
 
-from __future__ import annotations
-
 import argparse
 import dataclasses
-import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import bayesaudit as ba
 from bayesaudit.cli.inputs import data_of, formula_model, model_of
-from bayesaudit.cli.outputs import print_json, write_csv
+from bayesaudit.cli.outputs import announce, print_json, write_csv
 from bayesaudit.cli.saved_fits import predicted_rows
 from bayesaudit.errors import InputError, check_fraction
 from bayesaudit.reports.briefs import Brief
 from bayesaudit.reports.tables import as_text
+from bayesaudit.workflows.fit import Fit
+from bayesaudit.workflows.fitting import is_pymc_model
 from bayesaudit.workflows.pages.headlines import audit_brief, comparison_brief, fit_brief
-
-if TYPE_CHECKING:
-    from bayesaudit.workflows.fit import Fit
 
 
 def demo(options: argparse.Namespace) -> None:
@@ -33,6 +29,8 @@ def fit(options: argparse.Namespace) -> None:
     sampling = {name: getattr(options, name) for name in ("draws", "tune", "chains")}
     given = {name: value for name, value in sampling.items() if value is not None}
     model, data = model_of(options), data_of(options)
+    if options.save and is_pymc_model(model):
+        raise InputError("--save can't keep a pm.Model, which is code. Use --html or --json.")
     result = ba.fit(model, data, method=options.method, seed=options.seed, **given)
     evidence = result.evidence and result.log_evidence()
     usable = None if evidence is None or evidence.failure else evidence
@@ -92,7 +90,6 @@ def cluster(options: argparse.Namespace) -> None:
     best = result.fits[result.best]
     if options.out:
         write_csv(predicted_rows(best, options, {}), options.out)
-        _wrote(options.out)
     _save(best, options)
     # A program finds a row by its number of components, and by its covariance if that varies.
     keys = {
@@ -118,18 +115,14 @@ def _ranking(comparison: Any) -> dict[str, Any]:
 
 def _save(result: Fit, options: argparse.Namespace) -> None:
     if options.save:
-        _wrote(result.save(options.save, rows=options.save_rows))
+        announce(result.save(options.save, rows=options.save_rows))
 
 
 def _show(result: Any, brief: Brief, fields: dict[str, Any], options: argparse.Namespace) -> None:
     # Files come first: standard output stays empty if one of them fails.
     if options.html:
-        _wrote(result.to_html(options.html))
+        announce(result.to_html(options.html))
     if options.json:
         print_json(fields)
     else:
         print(brief.text())
-
-
-def _wrote(path: object) -> None:
-    print(f"Wrote {path}", file=sys.stderr)

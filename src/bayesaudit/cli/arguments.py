@@ -78,7 +78,12 @@ def _demo(command: argparse.ArgumentParser) -> None:
 
 def _fit(command: argparse.ArgumentParser) -> None:
     _one_model(command)
-    _method(command)
+    command.add_argument(
+        "--method",
+        default="auto",
+        metavar="M",
+        help="auto (the default), exact, nuts, smc, advi, fullrank_advi, laplace, map, ml, ...",
+    )
     for name, meaning in (("draws", "draws"), ("tune", "warm-up steps"), ("chains", "chains")):
         command.add_argument(f"--{name}", type=int, metavar="N", help=f"a sampler's {meaning}")
     _interval(command)
@@ -106,7 +111,9 @@ def _compare(command: argparse.ArgumentParser) -> None:
 
 def _cluster(command: argparse.ArgumentParser) -> None:
     _data(command)
-    command.add_argument("--columns", type=_names, metavar="A,B", help="(default: all of them)")
+    command.add_argument(
+        "--columns", type=_names, metavar="A,B", help="the numeric columns (default: every column)"
+    )
     command.add_argument(
         "--components",
         type=_counts,
@@ -161,13 +168,15 @@ def _report(command: argparse.ArgumentParser) -> None:
 def _one_model(command: argparse.ArgumentParser) -> None:
     _data(command, nargs="?")
     source = command.add_mutually_exclusive_group(required=True)
-    source.add_argument("--formula", metavar="F", help="such as 'y ~ x + group'")
+    source.add_argument(
+        "--formula", metavar="F", help="such as 'y ~ x + group', 'y ~ .' or 'y ~ `two words`'"
+    )
     source.add_argument(
         "--model",
         metavar="FILE.py:NAME",
         help="run your script, and take the model of this name, or that this function returns",
     )
-    _family(command, help="(default: linear)")
+    _family(command, help="linear (the default) predicts numbers; the others, classes")
 
 
 def _family(command: argparse.ArgumentParser, **options: Any) -> None:
@@ -178,18 +187,12 @@ def _family(command: argparse.ArgumentParser, **options: Any) -> None:
     command.add_argument("--family", type=family, choices=FAMILIES, **options)
 
 
-def _method(command: argparse.ArgumentParser) -> None:
-    command.add_argument(
-        "--method",
-        default="auto",
-        metavar="M",
-        help="auto (the default), exact, nuts, smc, advi, fullrank_advi, laplace, map, ml, ...",
-    )
-
-
 def _criterion(command: argparse.ArgumentParser, default: str) -> None:
     command.add_argument(
-        "--by", choices=("loo", "evidence", "cv"), default=default, help="(default: %(default)s)"
+        "--by",
+        choices=("loo", "evidence", "cv"),
+        default=default,
+        help="rank by leave-one-out score, evidence or cross-validation (default: %(default)s)",
     )
 
 

@@ -42,6 +42,13 @@ def write_csv(blocks: Iterable[pd.DataFrame], path: str | None) -> None:
         held.seek(0)
         with open(path, "wb") if path else nullcontext(sys.stdout.buffer) as target:
             shutil.copyfileobj(held, target)
+    if path:
+        announce(path)
+
+
+def announce(path: object) -> None:
+    """Say that a file was written."""
+    print(f"Wrote {path}", file=sys.stderr)
 
 
 def _cells(block: pd.DataFrame) -> pyarrow.Table:

@@ -9,7 +9,7 @@ import pandas as pd
 
 import bayesaudit as ba
 from bayesaudit.cli.inputs import data_of, loss_of
-from bayesaudit.cli.outputs import write_csv
+from bayesaudit.cli.outputs import announce, write_csv
 from bayesaudit.data.opening import source_of
 from bayesaudit.errors import InputError, check_fraction, suggestion
 from bayesaudit.workflows.fit import Fit
@@ -30,7 +30,7 @@ def predict(options: argparse.Namespace) -> None:
 
 def report(options: argparse.Namespace) -> None:
     """``bayesaudit report``."""
-    ba.load(options.file).to_html(options.html, data=data_of(options))
+    announce(ba.load(options.file).to_html(options.html, data=data_of(options)))
 
 
 def predicted_rows(
