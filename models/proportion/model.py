@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any
 
-from bayesaudit.data.columns import TextError
 from bayesaudit.data.expressions import column_source
+from bayesaudit.data.labels import TextError
 from bayesaudit.data.rows import Request
 from bayesaudit.errors import InputError, quoted
 from bayesaudit.models.priors.beta import Beta

@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -122,10 +123,14 @@ class Convention:
             self.decimal == "." or (self.trusts_points and not self.decimal)
         )
 
+    @cached_property
+    def _missing_cells(self) -> pa.Array:
+        return pa.array(self.missing)
+
     def _cast(self, cells: pa.ChunkedArray) -> Any:
         """All the cells as numbers at once, or None if some need a closer look."""
         cells = pc.utf8_trim_whitespace(cells)
-        cells = pc.if_else(pc.is_in(cells, pa.array(self.missing)), None, cells)
+        cells = pc.if_else(pc.is_in(cells, self._missing_cells), None, cells)
         if not self.is_plain:
             if pc.any(pc.match_substring(cells, ".")).as_py():
                 return None

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from itertools import compress
 from typing import Any
@@ -13,57 +11,15 @@ import numpy as np
 import pandas as pd
 
 from bayesaudit.data.arrays import Array, Mask, Positions, Vector
+from bayesaudit.data.labels import Labels
 from bayesaudit.data.loans import Finite, finite
-from bayesaudit.data.nodes import Level
 from bayesaudit.errors import InputError, suggestion
+
+type Names = tuple[str, ...]
 
 FROM_FILE = "bayesaudit.file"
 """In the ``attrs`` of a frame read from text: for each column, a word that was read as missing."""
-FEW_LEVELS = 30
-_PUNCTUATED_NUMBER = re.compile(r"[+-]?[\d.,]*\d[.,]\d+")
-_STARTS_AS_NUMBER = re.compile(r"[\s$€£¥(<>~+\-−]*[.,]?\d")
 _UNNAMED = "An array has no column names: pass a DataFrame, or use a model that names none."
-
-
-class TextError(InputError):
-    """A column that must hold numbers has words. Its arguments are the fault and the remedy."""
-
-    def __str__(self) -> str:
-        return " ".join(self.args)
-
-
-@dataclass(frozen=True, eq=False)
-class Labels:
-    """A column as positions in its possible values, with -1 where it is missing."""
-
-    codes: Positions
-    values: tuple[Level, ...]
-    is_ordered: bool = False
-    """Whether the user chose the order of the values, as in a pandas category."""
-
-    @classmethod
-    def of(cls, column: Any) -> Labels:
-        if isinstance(column.dtype, pd.CategoricalDtype):
-            values = tuple(map(_level, column.dtype.categories))
-            return cls(column.array.codes.astype(np.intp), values, True)
-        is_whole = isinstance(column.dtype, np.dtype) and column.dtype.kind == "i" and len(column)
-        column = np.asarray(column) if is_whole else getattr(column, "array", column)
-        if is_whole and column.min() >= 0 and (top := int(column.max())) < FEW_LEVELS:
-            return cls(column.astype(np.intp), tuple(range(top + 1)))  # Codes already.
-        codes, distinct = pd.factorize(column)
-        return cls(codes, tuple(map(_level, distinct.tolist())))
-
-    def counts(self) -> Positions:
-        return np.bincount(self.codes + 1, minlength=len(self.values) + 1)[1:]
-
-
-def _level(value: Any) -> Level:
-    """A plain value. 2.0 is 2, so that a missing value elsewhere does not rename a level."""
-    if isinstance(value, np.generic):
-        value = value.item()
-    if isinstance(value, float) and value.is_integer():
-        return int(value)
-    return value if isinstance(value, str | int | float) else str(value)
 
 
 def _boxes_numbers(column: Any) -> bool:
@@ -77,7 +33,7 @@ def _column(part: Any, position: int) -> Any:
     return part[part.columns[position]] if part.columns.is_unique else part.iloc[:, position]
 
 
-def _not_numeric(part: Any, names: tuple[str, ...]) -> set[str]:
+def _not_numeric(part: Any, names: Names) -> set[str]:
     if not isinstance(part, pd.DataFrame):
         return set() if part.dtype.kind in "fiub" else set(names)
     return {
@@ -88,7 +44,7 @@ def _not_numeric(part: Any, names: tuple[str, ...]) -> set[str]:
 
 
 @lru_cache(maxsize=32)
-def _positions(names: tuple[str, ...]) -> dict[str, int]:
+def _positions(names: Names) -> dict[str, int]:
     """Where each name is; -1 for one that is repeated."""
     positions: dict[str, int] = {}
     for position, name in enumerate(names):
@@ -102,23 +58,23 @@ class Table:
     It is a DataFrame or a two-dimensional array, with a second beside it if it was ``(X, y)``.
     """
 
-    def __init__(
-        self, first: Any, names: tuple[str, ...], second: Any, responses: tuple[str, ...]
-    ) -> None:
-        self.names, self.responses = names + responses, responses
-        self._first, self._second, self._width = first, second, len(names)
+    def __init__(self, parts: Sequence[Any], names: Names, responses: Names) -> None:
+        self.names, self.responses, first = names, responses, parts[0]
+        self._parts, self._first, self._width = parts, first, len(names) - len(responses)
         self._is_frame = isinstance(first, pd.DataFrame)
         self.index: pd.Index = first.index if self._is_frame else pd.RangeIndex(len(first))
         self.spelt_missing: Mapping[str, str] | None = (
             first.attrs.get(FROM_FILE) if self._is_frame else None
         )
         """See `FROM_FILE`. None unless the table was read from text."""
+        # A file's reader leaves 1.250 as text when it can't tell what the point means.
+        self._trusts_points = self.spelt_missing is None
         self._positions = _positions(self.names)
         self._fetched: dict[str, Any] = {}
         self._numbers: dict[str, Vector] = {}
         self._labels: dict[str, Labels] = {}
         self._gaps: dict[tuple[str, bool], Mask | None] = {}
-        self._matrices: dict[tuple[str, ...], Finite | None] = {}
+        self._matrices: dict[Names, Finite | None] = {}
 
     def __len__(self) -> int:
         return len(self.index)
@@ -147,22 +103,25 @@ class Table:
         if name not in self._fetched:
             self.require([name])
             at = self._positions[name]
-            place = (self._first, at) if at < self._width else (self._second, at - self._width)
+            place = (self._first, at) if at < self._width else (self._parts[-1], at - self._width)
             self._fetched[name] = _column(*place)
         return self._fetched[name]
 
-    def cells(self, name: str, positions: Positions) -> Any:
-        """A copy of some of a column, as an array."""
-        column = self.column(name)
-        return getattr(column, "array", column).take(positions)
+    def take(self, rows: Positions | slice) -> Table:
+        """Some rows, safe from later changes to the input."""
+        parts = [
+            part[rows].copy() if isinstance(part, np.ndarray) else part.iloc[rows]
+            for part in self._parts
+        ]
+        return Table(parts, self.names, self.responses)
 
     @cached_property
     def not_numeric(self) -> set[str]:
         """The columns that are not of one of NumPy's own types of real number."""
         found = _not_numeric(self._first, self.names[: self._width])
-        return found | _not_numeric(self._second, self.responses) if self.responses else found
+        return found | _not_numeric(self._parts[-1], self.responses) if self.responses else found
 
-    def finite(self, names: tuple[str, ...]) -> Finite | None:
+    def finite(self, names: Names) -> Finite | None:
         """Some columns as one checked matrix, or None if they must be taken one by one."""
         if names not in self._matrices:
             matrix = self._together(names)
@@ -170,7 +129,7 @@ class Table:
             self._matrices[names] = found
         return self._matrices[names]
 
-    def gather(self, names: tuple[str, ...]) -> None:
+    def gather(self, names: Names) -> None:
         """Read and check some numeric columns together, where that is quicker."""
         names = tuple(name for name in names if name not in self._numbers)
         if (matrix := self._together(names)) is not None:
@@ -178,20 +137,18 @@ class Table:
             whole = compress(names, np.isfinite(matrix).all(axis=0))
             self._gaps.update({(name, False): None for name in whole})
 
-    def _together(self, names: tuple[str, ...]) -> Array | None:
+    def _together(self, names: Names) -> Array | None:
         is_all = names == self.names[: self._width] and len(self._positions) == len(self.names)
         if not self._is_frame:
             return self._first if is_all and self._first.dtype.kind in "fiub" else None
-        if not self.not_numeric.isdisjoint(names):
+        # Choosing columns copies them, which pays only where they are many and short.
+        is_quicker = is_all or (len(names) > 3 and len(self) <= 10_000)
+        if not is_quicker or not self.not_numeric.union(self.responses).isdisjoint(names):
             return None
         frame = self._first
         if not is_all:
-            # Choosing columns copies them, which pays only where they are many and short.
             self.require(names)
-            positions = [self._positions[name] for name in names]
-            if len(names) < 4 or len(self) > 10_000 or max(positions) >= self._width:
-                return None
-            frame = frame.take(positions, axis=1)
+            frame = frame.take([self._positions[name] for name in names], axis=1)
         return frame.to_numpy(np.float64, copy=True)
 
     def labels(self, name: str) -> Labels:
@@ -211,18 +168,6 @@ class Table:
             self._numbers[name] = self._converted(name)
         return self._numbers[name]
 
-    def _as_number(self, value: Level) -> float:
-        """The number that a value spells, or NaN."""
-        # A file's reader leaves 1.250 as text when it can't tell what the point means.
-        if isinstance(value, str) and (
-            "_" in value or ("." in value and self.spelt_missing is not None)
-        ):
-            return np.nan
-        try:
-            return float(value)
-        except (ValueError, OverflowError):
-            return np.nan
-
     def _converted(self, name: str) -> Vector:
         column = self.column(name)
         if column.dtype.kind in "fiub":
@@ -236,31 +181,7 @@ class Table:
                 f"Column '{name}' holds {column.dtype} values, not real numbers. Convert it first: "
                 "a date, for example, to days since a start."
             )
-        labels = self.labels(name)
-        numbers = np.array([*map(self._as_number, labels.values), np.nan])[labels.codes]
-        words = np.flatnonzero(np.isnan(numbers) & (labels.codes >= 0))
-        if not len(words):
-            return numbers
-        is_doubtful = np.array(
-            [bool(_PUNCTUATED_NUMBER.fullmatch(str(each))) for each in labels.values]
-        )
-        row = words[np.argmin(is_doubtful[labels.codes[words]])]
-        fault = (
-            f"Column '{name}' must hold numbers, but {self.row_name(row)} has the text "
-            f"'{labels.values[labels.codes[row]]}'."
-        )
-        if is_doubtful[labels.codes[row]]:
-            raise InputError(
-                f"{fault} Say which mark is the decimal one, with ba.read(path, decimal=...) or "
-                "--decimal."
-            )
-        if len(words) == np.count_nonzero(labels.codes >= 0):
-            raise TextError(
-                fault, "Name only numeric columns; a response of words needs LogisticRegression."
-            )
-        raise TextError(
-            fault, f"Correct or empty such cells, or write C({name}) for a predictor of categories."
-        )
+        return self.labels(name).numbers(name, self.row_name, trusts_points=self._trusts_points)
 
     def missing(self, name: str, *, as_labels: bool) -> Mask | None:
         """Where the column has no value, or None if nowhere. Infinity is refused."""
@@ -283,7 +204,7 @@ class Table:
         return np.isnan(numbers)
 
     def holds_categories(self, name: str) -> bool:
-        """Whether a predictor is categorical. Spoilt numbers are never taken for categories."""
+        """Whether a predictor is categorical."""
         if name not in self.not_numeric:
             return False
         dtype = self.column(name).dtype
@@ -292,24 +213,6 @@ class Table:
         if dtype.kind in "fiubmMc" or _boxes_numbers(self.column(name)):
             return False
         labels = self.labels(name)
-        values, counts = labels.values, labels.counts()
-        if not values:  # Early rows can be blank, and then only the type tells.
+        if not labels.values:  # Early rows can be blank, and then only the type tells.
             return not pd.api.types.is_object_dtype(dtype)
-        numbers = np.array([self._as_number(value) for value in values])
-        is_number = ~np.isnan(numbers)
-        if is_number.all():
-            if pd.api.types.infer_dtype(self.column(name), skipna=True) != "string":
-                return False
-            if len(values) <= FEW_LEVELS and all(number.is_integer() for number in numbers):
-                return True
-        else:
-            is_number |= [bool(_PUNCTUATED_NUMBER.fullmatch(str(value))) for value in values]
-            if 2 * counts[is_number].sum() > counts.sum() or is_number.sum() > FEW_LEVELS:
-                return False
-            alike = sum(bool(_STARTS_AS_NUMBER.match(str(value))) for value in values)
-            if 2 * alike <= len(values) or alike <= min(FEW_LEVELS, max(5, counts.sum() / 2)):
-                return True
-        raise InputError(
-            f"Column '{name}' holds text that looks like numbers or dates, such as '{values[0]}'. "
-            f"Convert it to plain numbers, or write C({name}) for its {len(values)} categories."
-        )
+        return labels.are_categories(name, trusts_points=self._trusts_points)

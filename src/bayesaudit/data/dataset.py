@@ -163,10 +163,16 @@ class Streamed(Dataset):
         return summary[0]
 
 
-def _encoded(design: Design, frame: pd.DataFrame) -> Iterator[tuple[Tally, Rows]]:
+def pieces(design: Design, data: Any) -> list[Any]:
+    """A DataFrame in runs of rows whose design fits in memory. Any other input stays whole."""
     step = max(1, BLOCK_CELLS // (len(design.columns) + len(design.responses)))
-    for start in range(0, max(1, len(frame)), step):
-        table = design.table(frame if len(frame) <= step else frame.iloc[start : start + step])
+    if not isinstance(data, pd.DataFrame) or len(data) <= step:
+        return [data]
+    return [data.iloc[start : start + step] for start in range(0, len(data), step)]
+
+
+def _encoded(design: Design, frame: pd.DataFrame) -> Iterator[tuple[Tally, Rows]]:
+    for table in map(design.table, pieces(design, frame)):
         rows = encode(design, table, response=True).rows
         if len(rows) > _FEW_ROWS:  # A block's odd last rows show no column's size.
             check_sizes(design, rows)
@@ -200,7 +206,11 @@ def prepare(data: Any, request: Request) -> Dataset:
     for name, levels in design.levels.items():
         if len(levels) == 1:
             warn(f"'{name}' is constant: it has one category, so no effect can be estimated.")
-        elif dataset.in_memory and len(levels) == dataset.n_rows > _FEW_ROWS:
+        elif (
+            name in design.variables
+            and dataset.in_memory
+            and len(levels) == dataset.n_rows > _FEW_ROWS
+        ):
             warn(
                 f"'{name}' has another category in every row, as an identifier does, so it can "
                 "predict no other row. Leave it out, with a minus sign if the formula has a dot."

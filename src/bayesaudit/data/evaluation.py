@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 
 from bayesaudit.data.arrays import Array, Mask, Positions
-from bayesaudit.data.columns import Labels, Table
+from bayesaudit.data.columns import Table
 from bayesaudit.data.expressions import blaming
+from bayesaudit.data.labels import Labels
 from bayesaudit.data.limits import MOST_SIZE, is_within
 from bayesaudit.data.nodes import Call, Category, Column, Constant, Learned, Level, Match, Node
 from bayesaudit.data.transforms import State

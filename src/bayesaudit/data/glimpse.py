@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from bayesaudit.data.columns import Table
+from bayesaudit.data.columns import Names, Table
 from bayesaudit.data.encoding import Encoded
 from bayesaudit.data.rows import Rows
 
@@ -23,14 +24,9 @@ MOST_ROWS = 2000
 class Glimpse:
     """The same rows twice."""
 
-    columns: Any
-    """The columns that the predictors read, by name."""
+    raw: pd.DataFrame | Callable[[], pd.DataFrame]
+    """The columns that the predictors read; a function, until a plot asks for them."""
     rows: Rows
-
-    @cached_property
-    def variables(self) -> pd.DataFrame:
-        """Those columns, indexed by position."""
-        return pd.DataFrame(self.columns, index=range(len(self.rows)))
 
     @classmethod
     def of(cls, design: Design, table: Table, encoded: Encoded) -> Glimpse:
@@ -39,4 +35,15 @@ class Glimpse:
         if len(rows) > MOST_ROWS:  # At random: even steps could fall in with a cycle in the data.
             chosen = np.sort(np.random.default_rng(0).choice(len(rows), MOST_ROWS, replace=False))
             rows, places = rows.take(chosen), places[chosen]
-        return cls({name: table.cells(name, places) for name in design.variables}, rows)
+        taken = table.take(places if len(places) < len(table) else slice(None))
+        return cls(partial(_frame, taken, design.variables), rows)
+
+    @cached_property
+    def variables(self) -> pd.DataFrame:
+        """Those columns, indexed by position."""
+        return self.raw() if callable(self.raw) else self.raw
+
+
+def _frame(table: Table, names: Names) -> pd.DataFrame:
+    columns = {name: pd.Series(table.column(name)).array for name in names}
+    return pd.DataFrame(columns, index=range(len(table)))

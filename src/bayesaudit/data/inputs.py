@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesaudit.data.columns import Table
+from bayesaudit.data.columns import Names, Table
 from bayesaudit.errors import InputError
 
 
@@ -82,27 +82,25 @@ def _frame_or_array(data: Any, unnamed: str) -> Any:
 
 
 @lru_cache(maxsize=32)
-def _numbered(prefix: str, count: int) -> tuple[str, ...]:
+def _numbered(prefix: str, count: int) -> Names:
     if prefix == "y" and count == 1:
         return ("y",)
     return tuple([f"{prefix}{position}" for position in range(count)])
 
 
-def _names(part: Any, prefix: str) -> tuple[str, ...]:
+def _names(part: Any, prefix: str) -> Names:
     if isinstance(part, pd.DataFrame):
         return tuple(map(str, part.columns.tolist()))
     return _numbered(prefix, part.shape[1])
 
 
-def table_of(
-    data: Any, expected: tuple[str, ...] | None = None, called: tuple[str, ...] = ()
-) -> Table:
+def table_of(data: Any, expected: Names | None = None, called: Names = ()) -> Table:
     """The columns of what `in_memory` returned.
 
     A model that was fitted without column names gives the names that it knows: ``expected`` for
     columns that come without any, and ``called`` for y.
     """
-    first, second = data if isinstance(data, tuple) else (data, None)
+    first, *second = parts = data if isinstance(data, tuple) else (data,)
     is_frame = isinstance(first, pd.DataFrame)
     names = _names(first, "x")
     if expected is not None and not (is_frame and set(expected) <= set(names)):
@@ -113,8 +111,8 @@ def table_of(
                 f"The array has {len(names)} column(s) and the model was fitted on "
                 f"{len(expected)}. Pass shape (rows, {len(expected)}), also for a single row."
             )
-    responses = () if second is None else _names(second, "y")
+    responses = _names(second[0], "y") if second else ()
     if len(called) == len(responses) and set(called) != set(responses):
         responses = called
     responses = tuple(f"{name} (response)" if name in names else name for name in responses)
-    return Table(first, names, second, responses)
+    return Table(parts, names + responses, responses)

@@ -12,12 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from bayesaudit.data.columns import FEW_LEVELS, Table
+from bayesaudit.data.columns import Table
 from bayesaudit.data.design import Design
 from bayesaudit.data.encoding import usable
 from bayesaudit.data.evaluation import Scope
 from bayesaudit.data.expressions import blaming, column_source
 from bayesaudit.data.formula import Formula, named_factors, parse, shared_formula
+from bayesaudit.data.labels import FEW_LEVELS
 from bayesaudit.data.limits import MOST_COLUMNS, MOST_LEVELS, check_limit
 from bayesaudit.data.nodes import Category, Column, Learned, Level, Node
 from bayesaudit.data.responses import always_rises, slope

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from bayesaudit.data.arrays import Mask, Matrix, Positions, Vector
+from bayesaudit.data.arrays import Array, Mask, Matrix, Positions, Vector
 from bayesaudit.errors import InputError
 
 if TYPE_CHECKING:
@@ -79,7 +79,15 @@ class Rows:
     def take(self, which: slice | Mask | Positions) -> Rows:
         """Some of these rows. A slice copies nothing."""
         response, weights, log_jacobian = (
-            None if part is None else part[which]
+            None if part is None else _taken(part, which)
             for part in (self.response, self.weights, self.log_jacobian)
         )
-        return Rows(self.predictors[which], response, self.index[which], weights, log_jacobian)
+        predictors = _taken(self.predictors, which)
+        return Rows(predictors, response, self.index[which], weights, log_jacobian)
+
+
+def _taken(values: Array, which: slice | Mask | Positions) -> Array:
+    """``values[which]``. Along contiguous memory, ``take`` is twice as quick."""
+    if isinstance(which, slice) or np.asarray(which).dtype == bool or not values.flags.forc:
+        return values[which]
+    return values.take(which, 0) if values.flags.c_contiguous else values.T.take(which, 1).T

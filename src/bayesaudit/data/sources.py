@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import re
 import unicodedata
 from abc import ABC, abstractmethod
 from collections import deque
@@ -19,7 +18,7 @@ from bayesaudit.data.files import File
 from bayesaudit.data.nodes import Level
 from bayesaudit.errors import InputError
 
-BLOCK_BYTES = 24 << 20
+BLOCK_BYTES = 16 << 20
 MOST_WHOLE_BYTES = 64 << 20
 """A file that holds more is read in blocks."""
 
@@ -60,7 +59,7 @@ class Wanted:
 
 
 def _loosely(name: str) -> str:
-    return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFC", name).strip().casefold())
+    return " ".join(unicodedata.normalize("NFC", name).casefold().replace("_", " ").split())
 
 
 class Source(ABC):

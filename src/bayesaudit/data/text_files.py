@@ -75,7 +75,7 @@ class TextFile(FileSource):
             for at, name in enumerate(self._names)
             if name in wanted.levels and not self._conventions[at].is_text
         }
-        self._sample = self._frame(sample, 0)
+        self._sample = sample
 
     def open(self) -> Any:
         """A stream of the file's bytes."""
@@ -92,7 +92,7 @@ class TextFile(FileSource):
             yield from utf8_blocks(stream, self._encoding, size)
 
     def sample(self) -> pd.DataFrame:
-        return self._sample
+        return self._frame(self._sample, 0)
 
     def _lacks_a_column(self, table: pa.Table) -> bool:
         """Whether these rows can't show what one of the model's columns holds."""
