@@ -148,7 +148,7 @@ def _curvature_findings(
         except np.linalg.LinAlgError:
             precisions = np.zeros(1)
     if not (precisions.min() > 0 and usable.sum() > size):
-        reason = f"The posterior has no single peak where the approximation lies. {_REMEDY}"
+        reason = f"The posterior is far from bell-shaped around the approximation. {_REMEDY}"
         return (Finding("reject", reason),)
     pull = pulled_back((ahead + behind)[usable].mean(axis=0) / 2, root)
     centre = mean + coloured(axes @ (pull @ axes / precisions), root)

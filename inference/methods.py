@@ -10,6 +10,7 @@ from bayesaudit.errors import InputError, quoted, suggestion
 from bayesaudit.inference.engines import ENGINES
 from bayesaudit.inference.funnel import with_funnel_named
 from bayesaudit.inference.verdicts import POINT_ESTIMATE, chain_findings, distance
+from bayesaudit.models.labelled import Labelled
 from bayesaudit.models.problem import Problem, Solver
 from bayesaudit.models.sampled import PointEstimate
 from bayesaudit.models.solution import Solution
@@ -25,18 +26,22 @@ def solve(
 ) -> tuple[str, Solution]:
     """Run one method. Returns its name, with ``auto`` resolved, and its diagnosed result."""
     method = problem.default_method if method == "auto" else method
+    solution = run(problem, method, rng, **options)
+    findings = chain_findings(problem, solution)
+    if isinstance(solution.posterior, PointEstimate):
+        findings += (POINT_ESTIMATE,)
+    return method, solution.with_findings(*findings)
+
+
+def run(problem: Problem, method: str, rng: np.random.Generator, **options: Any) -> Solution:
+    """The named method's result, before any diagnostic."""
     own = problem.solvers().get(method) if isinstance(method, str) else None
     if own is None:
         check_method(problem, method)
     solver = own or importlib.import_module(f"bayesaudit.inference.engines.{method}").run
     _check_options(method, solver, options)
     solution = solver(problem, rng, **options)
-    if own is None:
-        solution = problem.adjusted(method, solution, rng)
-    findings = chain_findings(problem, solution)
-    if isinstance(solution.posterior, PointEstimate):
-        findings += (POINT_ESTIMATE,)
-    return method, solution.with_findings(*findings)
+    return solution if own else problem.adjusted(method, solution, rng)
 
 
 def judged_alone(
@@ -53,7 +58,9 @@ def judged_alone(
         return with_funnel_named(problem, solution.with_findings(*found), exact.posterior)
     if solution.importance is not None:
         return solution.with_findings(*solution.importance())
-    return problem.cross_checked(method, solution, rng)
+    if isinstance(problem, Labelled):
+        return problem.cross_checked(method, solution, rng)
+    return solution
 
 
 def check_method(problem: Problem, method: str) -> None:

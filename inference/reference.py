@@ -6,6 +6,7 @@ import numpy as np
 
 from bayesaudit.inference.funnel import describe_funnel
 from bayesaudit.inference.methods import solve
+from bayesaudit.models.labelled import Labelled
 from bayesaudit.models.problem import Problem
 from bayesaudit.models.sampled import SampledPosterior
 from bayesaudit.models.solution import Finding, Solution, overall_verdict
@@ -29,8 +30,8 @@ def reference_solution(problem: Problem, rng: np.random.Generator) -> tuple[str,
 
     Without a closed form it is NUTS, retried with smaller steps until it passes its diagnostics.
     """
-    if (own := problem.reference(rng)) is not None:
-        return own
+    if isinstance(problem, Labelled):
+        return problem.reference(rng)
     if problem.has_closed_form:
         return solve(problem, "exact", rng)
     funnel = None

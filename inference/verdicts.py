@@ -10,6 +10,7 @@ import numpy as np
 from bayesaudit.data.arrays import Array, Vector
 from bayesaudit.inference.funnel import describe_funnel
 from bayesaudit.models.diagnostics import ChainDiagnostics, ess_mean
+from bayesaudit.models.labelled import Labelled
 from bayesaudit.models.layout import count_draws
 from bayesaudit.models.problem import Problem
 from bayesaudit.models.sampled import PointEstimate, SampledPosterior
@@ -106,9 +107,16 @@ class Distance:
     findings: tuple[Finding, ...]
 
 
+def aligned(problem: Problem, posterior: Posterior, reference: Posterior) -> Posterior:
+    """The posterior, with any labels matched to those of the reference."""
+    return problem.aligned(posterior, reference) if isinstance(problem, Labelled) else posterior
+
+
 def distance(problem: Problem, solution: Solution, reference: Solution, name: str) -> Distance:
     """Judge each parameter's mean and sd against those of the reference, called ``name``."""
-    solution = replace(solution, posterior=problem.aligned(solution.posterior, reference.posterior))
+    solution = replace(
+        solution, posterior=aligned(problem, solution.posterior, reference.posterior)
+    )
     ours, theirs = (each.posterior.marginals(_ONE_SD) for each in (solution, reference))
     # A heavy tail can leave the reference without moments; intervals then stand in for both.
     by_interval = np.isinf(theirs.sd) | _has_rare_tail(problem, reference.posterior)
@@ -151,7 +159,8 @@ def _moments(marginals: Marginals, by_interval: Array) -> tuple[Vector, Vector]:
 
 def _has_rare_tail(problem: Problem, posterior: Posterior) -> Array | bool:
     """Which parameters have an sd that rests on a few draws, where the family expects that."""
-    if not (problem.has_rare_tails and isinstance(posterior, SampledPosterior)):
+    is_expected = isinstance(problem, Labelled) and problem.has_rare_tails
+    if not (is_expected and isinstance(posterior, SampledPosterior)):
         return False
     flat = problem.layout.flatten(posterior.draws)
     squares = (flat - flat.mean(axis=0)) ** 2

@@ -117,10 +117,6 @@ class Problem(ABC):
                 f"data has {count:,} usable rows, but the fit was made on {self.n_rows:,}. "
                 "Pass the training data, or use log_density for new rows."
             )
-        return self.attached(dataset)
-
-    def attached(self, dataset: Dataset) -> Problem:
-        """The same problem, holding these training rows."""
         return dataclasses.replace(self, dataset=dataset)  # type: ignore[type-var]
 
     @property
@@ -235,35 +231,10 @@ class Problem(ABC):
         """An engine's result, mended before any diagnostic: a mixture relabels here."""
         return solution
 
-    def cross_checked(self, method: str, solution: Solution, rng: np.random.Generator) -> Solution:
-        """A result checked by another of the family's methods. An audit does without this."""
-        return solution
-
     @property
     def audited_methods(self) -> tuple[str, ...]:
         """What an audit runs by default, of the methods that are available."""
         return ("nuts", "advi", "fullrank_advi", "laplace", "map")
-
-    def reference(self, rng: np.random.Generator) -> tuple[str, Solution] | None:
-        """The family's own method and result for an audit's truth; None for exact, else NUTS."""
-        return None
-
-    @property
-    def has_rare_tails(self) -> bool:
-        """Whether rare, far draws can swamp an sd, so that an audit should compare quantiles."""
-        return False
-
-    def aligned(self, posterior: Posterior, reference: Posterior) -> Posterior:
-        """The posterior with its labels matched to those of the reference."""
-        return posterior
-
-    def label_free(self, draws: Draws) -> Draws:
-        """Draws in the order that `draw_prior` gives its components, for calibration."""
-        return draws
-
-    def probes(self, posterior: Posterior) -> Vector | None:
-        """Log predictive densities at fixed points, for an audit that needs no labels."""
-        return None
 
     # What follows from given parameters
 

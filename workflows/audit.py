@@ -18,6 +18,7 @@ from bayesaudit.inference.methods import available_methods, check_method, solve
 from bayesaudit.inference.progress import with_progress
 from bayesaudit.inference.reference import reference_solution
 from bayesaudit.inference.verdicts import distance
+from bayesaudit.models.labelled import Labelled
 from bayesaudit.models.problem import Problem
 from bayesaudit.models.sampled import PointEstimate
 from bayesaudit.models.seeds import draw_seed, generator
@@ -91,7 +92,7 @@ def audit(
     started = time.perf_counter()
     name, solution = reference_solution(problem, rng)
     reference = Fit(problem, name, solution, root, time.perf_counter() - started)
-    probes = problem.probes(reference.posterior)
+    probes = problem.probes(reference.posterior) if isinstance(problem, Labelled) else None
     for method in with_progress(chosen, len(chosen), "Audit"):
         try:
             fits[method], rows[method] = _examine(reference, probes, method, root)
@@ -143,10 +144,8 @@ def _examine(
     apart = distance(problem, solution, reference.solution, name)
     row: dict[str, Any] = {"mean_error": apart.mean_error, "sd_ratio": apart.sd_ratio}
     findings = apart.findings
-    if probes is not None:
-        found = problem.probes(solution.posterior)
-        assert found is not None
-        error = float(np.sqrt(np.mean((found - probes) ** 2)))
+    if isinstance(problem, Labelled) and probes is not None:
+        error = float(np.sqrt(np.mean((problem.probes(solution.posterior) - probes) ** 2)))
         row["predictive_error"] = error
         findings += _predictive_findings(error, solution, name)
     if reference.verdict == "reject":

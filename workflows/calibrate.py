@@ -14,8 +14,9 @@ import pandas as pd
 
 from bayesaudit.data.arrays import Array, Matrix
 from bayesaudit.errors import InputError, check_count, warn
-from bayesaudit.inference.methods import solve
+from bayesaudit.inference.methods import run
 from bayesaudit.inference.progress import with_progress
+from bayesaudit.models.labelled import Labelled
 from bayesaudit.models.problem import Problem
 from bayesaudit.models.sampled import PointEstimate
 from bayesaudit.models.seeds import generator
@@ -125,12 +126,14 @@ def _ranks(
     if not np.isfinite(rows.observed).all():
         raise InputError("The prior is so wide that simulated data overflow. Narrow it.")
     simulated = problem.with_rows(rows)
-    posterior = solve(simulated, method, rng, **options)[1].posterior
+    posterior = run(simulated, method, rng, **options).posterior
     if isinstance(posterior, PointEstimate):
         raise problem.no_posterior(method, "ranks")
 
     def quantities(draws: Any) -> Matrix:
-        flat = problem.layout.flatten(problem.label_free(draws))
+        flat = problem.layout.flatten(
+            problem.label_free(draws) if isinstance(problem, Labelled) else draws
+        )
         return np.column_stack([flat, simulated.total_log_likelihood(draws)])
 
     drawn, true = quantities(posterior.sample(rng, DRAWS)), quantities(truth)

@@ -13,6 +13,7 @@ from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.data.dataset import Dataset, extend
 from bayesaudit.data.design import Design
 from bayesaudit.data.rows import Rows
+from bayesaudit.models.labelled import Labelled
 from bayesaudit.models.layout import Draws, Layout, thinned
 from bayesaudit.models.mixture import engines, exact, expectation, gibbs, optimisers, scoring
 from bayesaudit.models.mixture.belief_posterior import BeliefPosterior
@@ -40,7 +41,7 @@ _PROBES = 100
 
 
 @dataclass(frozen=True, eq=False)
-class MixtureProblem(Problem):
+class MixtureProblem(Labelled):
     """``notes`` are what the first look at the rows found."""
 
     model: GaussianMixture
@@ -200,7 +201,7 @@ class MixtureProblem(Problem):
         """A component that is now and then empty draws its parameters from the prior."""
         return self.shape.components > 1
 
-    def reference(self, rng: np.random.Generator) -> tuple[str, Solution] | None:
+    def reference(self, rng: np.random.Generator) -> tuple[str, Solution]:
         if not self.obstacle("exact"):
             return "exact", exact.exact(self, rng, draws=40_000)
         return "gibbs", gibbs.gibbs(self, rng, draws=4 * gibbs.DRAWS, tune=1000, restarts=48)

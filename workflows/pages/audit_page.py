@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from bayesaudit.inference.verdicts import MEAN_LIMITS, SD_REJECTED, SD_TRUSTED
+from bayesaudit.inference.verdicts import MEAN_LIMITS, SD_REJECTED, SD_TRUSTED, aligned
 from bayesaudit.reports import posterior_plots
 from bayesaudit.reports.page import Page, Panel, Section
 from bayesaudit.workflows.pages import convergence, fit_page, marginals
@@ -87,7 +87,7 @@ def _method_panels(audit: Audit) -> list[Panel]:
 def _overlays(audit: Audit) -> list[posterior_plots.Parameter]:
     reference = audit.reference
     judged = {
-        method: reference.problem.aligned(fit.posterior, reference.posterior)
+        method: aligned(reference.problem, fit.posterior, reference.posterior)
         for method, fit in audit.fits.items()
     }
     truth = reference.posterior.marginals(0.95)

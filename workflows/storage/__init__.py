@@ -60,7 +60,8 @@ def load(path: str | Path) -> Fit:
         rows = state.pop("rows")
         fit = Fit(**state)
         if rows is not None:
-            fit = fit.on(fit.problem.attached(Dataset.of(fit.problem.design, rows)))
+            dataset = Dataset.of(fit.problem.design, rows)
+            fit = fit.on(dataclasses.replace(state["problem"], dataset=dataset))
     except (
         ValueError,
         TypeError,
