@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -16,10 +16,10 @@ from bayesaudit.data.expressions import read_factor
 from bayesaudit.data.formula import parse
 from bayesaudit.errors import InputError, check_count, check_positive, quoted, warn
 from bayesaudit.inference.progress import with_progress
-from bayesaudit.models.predictive import NumericPredictive
+from bayesaudit.models.predictive import NumericPredictive, Predictive
 from bayesaudit.models.problem import Model
 from bayesaudit.models.seeds import draw_seed, generator
-from bayesaudit.workflows.validation.candidates import BuiltIn, Candidate, Source
+from bayesaudit.workflows.validation.candidates import BuiltIn, Source
 from bayesaudit.workflows.validation.lineup import is_estimator, named
 from bayesaudit.workflows.validation.losses import called_on_rows
 from bayesaudit.workflows.validation.parallel import results_of
@@ -87,10 +87,10 @@ def bias_variance(
         fresh_square += np.square(noise).mean() / _TEST_SETS
     table, base = [], draw_seed(rng)
     for name, model in with_progress(entries.items(), len(entries), "Models"):
-        errors = (
-            _fitted(name, _binder(name, model, inputs, responses[0], method), responses, base)
-            - mean
-        )
+        if is_estimator(model):
+            errors = _their_means(name, model, inputs, responses, base) - mean
+        else:
+            errors = _our_means(name, model, inputs, responses, base, method) - mean
         total = np.square(errors).mean()
         # The mean of finitely many fits keeps a share of their variance, which is not bias.
         bias2 = max(total - errors.var(axis=0, ddof=1).mean(), 0.0)
@@ -112,28 +112,52 @@ def _true_values(truth: Any, x: Any, count: int) -> Vector:
     return mean
 
 
-def _binder(
-    name: Hashable, model: Any, inputs: Any, example: Vector, method: str
-) -> Callable[[Vector], Candidate]:
-    """From a response to the model on it. The predictors are encoded once."""
-    if is_estimator(model):
-        from bayesaudit.workflows.validation.foreign import Estimator
+def _their_means(
+    name: Hashable, estimator: Any, inputs: Any, responses: Matrix, seed: int
+) -> Matrix:
+    """Shape (data sets, n): a scikit-learn estimator's predictions at the training points."""
+    from bayesaudit.workflows.validation.foreign import Estimator
 
-        return lambda response: Estimator(model, (inputs, response[:, None]))
+    def means(number: int) -> Vector:
+        candidate, every = (
+            Estimator(estimator, (inputs, responses[number, :, None])),
+            np.arange(len(inputs)),
+        )
+        forecast = candidate.forecast(every, every, np.random.default_rng([seed, number]))
+        return _means(name, forecast.predictive())
+
+    return np.array(list(results_of(means, range(len(responses)))))
+
+
+def _our_means(
+    name: Hashable, model: Any, inputs: Any, responses: Matrix, seed: int, method: str
+) -> Matrix:
+    """The same for a built-in model, whose predictors are encoded once."""
     if not isinstance(model, Model) or model.request.kind != "regression":
         raise InputError(f"'{name}' must be a LinearRegression or a scikit-learn regressor.")
-    formula = model.request.formula
+    formula, example = model.request.formula, responses[0]
     data = (inputs, example) if formula is None else _frame(formula, inputs, example)
-    dataset = prepare(data, model.request)
-    design, rows = dataset.design, dataset.rows()
+    source = Source(prepare(data, model.request))
+    design, rows = source.dataset.design, source.rows
     if len(design.responses) > 1 or not np.array_equal(rows.observed[:, 0], example):
         raise InputError(f"'{name}' must model one response as it stands, as in 'y ~ x'.")
+    candidate = BuiltIn(model, source, method=method, options={})
 
-    def bound(response: Vector) -> Candidate:
-        source = Source(Dataset.of(design, replace(rows, response=response[:, None])))
-        return BuiltIn(model, source, method=method, options={})
+    def means(number: int) -> Vector:
+        problem = model.bind(Dataset.of(design, replace(rows, response=responses[number, :, None])))
+        posterior = candidate.solved(problem, np.random.default_rng([seed, number]))
+        return _means(name, posterior.predictive(rows))
 
-    return bound
+    found = np.array(list(results_of(means, range(len(responses)))))
+    if doubts := candidate.doubts:
+        warn(f"{len(doubts)} of the fits of '{name}' were rejected. For one: {min(doubts)}")
+    return found
+
+
+def _means(name: Hashable, predictive: Predictive) -> Vector:
+    if not isinstance(predictive, NumericPredictive):
+        raise InputError(f"'{name}' predicts classes. Give a regression.")
+    return predictive.moments()[0][:, 0]
 
 
 def _frame(formula: str, inputs: Any, response: Vector) -> pd.DataFrame:
@@ -149,25 +173,3 @@ def _frame(formula: str, inputs: Any, response: Vector) -> pd.DataFrame:
     if shared := used.intersection(written):
         raise InputError(f"{quoted(shared)} can't be both a predictor and the simulated response.")
     return frame.assign(**dict.fromkeys(written, response))
-
-
-def _fitted(
-    name: Hashable, bound: Callable[[Vector], Candidate], responses: Matrix, seed: int
-) -> Matrix:
-    """Shape (data sets, n): the predictive mean at the training points."""
-    rows, doubts = np.arange(responses.shape[1]), []
-
-    def fitted(dataset: int) -> Vector:
-        candidate = bound(responses[dataset])
-        predictive = candidate.forecast(
-            rows, rows, np.random.default_rng([seed, dataset])
-        ).predictive()
-        doubts.extend(candidate.doubts)
-        if not isinstance(predictive, NumericPredictive):
-            raise InputError(f"'{name}' predicts classes. Give a regression.")
-        return predictive.moments()[0][:, 0]
-
-    means = np.array(list(results_of(fitted, range(len(responses)))))
-    if doubts:
-        warn(f"{len(doubts)} of the fits of '{name}' were rejected. For one: {min(doubts)}")
-    return means

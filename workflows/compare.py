@@ -187,6 +187,7 @@ type _HeldOut = tuple[dict[Hashable, Vector], Scoring, list[str]]
 def _left_out(
     fits: Mapping[Hashable, Fit], jacobians: Mapping[Hashable, Vector], *, is_required: bool
 ) -> _HeldOut:
+    from bayesaudit.inference.loo import DRAWS
     from bayesaudit.inference.pareto import reliable_k
 
     scores, doubts = {}, []
@@ -199,11 +200,8 @@ def _left_out(
             continue
         scores[name] = left_out.log_density + jacobians.get(name, 0.0)
         k = left_out.pareto_k
-        draws = (
-            count_draws(fit.posterior.draws)
-            if isinstance(fit.posterior, SampledPosterior)
-            else 4000
-        )
+        posterior = fit.posterior
+        draws = count_draws(posterior.draws) if isinstance(posterior, SampledPosterior) else DRAWS
         if k is not None and (count := np.count_nonzero(k > reliable_k(draws))):
             doubts.append(
                 f"The LOO of '{name}' is unreliable in {count} of its rows, whose Pareto k is too "
@@ -258,12 +256,14 @@ def _doubts(fits: Mapping[Hashable, Fit], standings: Mapping[Hashable, Standing]
     """Warn of fits that can't be trusted, and of evidence that failed."""
     from bayesaudit.inference.verdicts import POINT_ESTIMATE
 
-    notes = []
+    sharing: dict[str, list[Hashable]] = {}
     for name, fit in fits.items():
         found = [each for each in fit.findings if each is not POINT_ESTIMATE]
         if reasons := [each.reason for each in found if each.verdict != "trust"]:
-            notes.append(f"The fit of '{name}' is judged '{fit.verdict}': {' '.join(reasons)}")
-            warn(notes[-1])
+            sharing.setdefault(f"'{fit.verdict}': {' '.join(reasons)}", []).append(name)
         elif failure := getattr(standings[name].evidence, "failure", None):
             warn(f"The evidence estimate of '{name}' failed: {failure}")
+    notes = [f"The fit of {quoted(names)} is judged {why}" for why, names in sharing.items()]
+    for note in notes:
+        warn(note)
     return notes

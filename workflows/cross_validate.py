@@ -105,7 +105,7 @@ def cross_validate(
     if isinstance(model, Mapping):
         raise InputError("This takes one model. For several, use nested_cv or compare(by='cv').")
     models: dict[Hashable, Any] = {"model": model}
-    rng, shared = generator(seed), shared_rows(models, data)
+    rng, shared = generator(seed), shared_rows(models, data, groups)
     trial = Trial(models, shared, loss, groups, method, options, rng)
     splits = trial.folds("folds", folds)
     (losses,) = trial.losses(splits, ["model"] * len(splits))

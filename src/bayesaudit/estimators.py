@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.errors import InputError, warn
+from bayesaudit.models.linear.exact import ExactPosterior
 from bayesaudit.models.linear.model import LinearRegression
 from bayesaudit.models.predictive import NumericPredictive
 from bayesaudit.models.seeds import generator
@@ -52,7 +53,7 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):
         """Fit to ``X``, shape (n, p), and ``y``, shape (n,)."""
         X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True, ensure_min_samples=2)
         model = LinearRegression(prior=self.prior, noise_sd=self.noise_sd)
-        data = X, y.astype(np.float64)
+        data = X, y.astype(np.float64, copy=False)
         try:
             self.fit_ = fit(model, data, method=self.method, seed=_seed(self.random_state))
         except InputError as error:
@@ -62,19 +63,24 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):
             # noise vanishes the posterior closes in on least squares.
             self.fit_ = fit_problem(model.on(data), "ml", generator(0))
             warn(f"{error} Meanwhile this is the least-squares fit, with no uncertainty.")
-        means = self.fit_.posterior.marginals(0.5).mean
+        posterior = self.fit_.posterior
+        if isinstance(posterior, ExactPosterior):  # Its intervals would cost more than the fit.
+            means = posterior.coefficient_marginals(slice(None)).moments()[0][:, 0]
+        else:
+            means = posterior.marginals(0.5).mean
         self.intercept_, self.coef_ = float(means[0]), means[1 : 1 + X.shape[1]]
         return self
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The predictive mean, and on request its sd, noise included."""
         X = _checked(self, X)
-        predictive = self.fit_.posterior.predictive(
-            self.fit_.problem.encode(X, response=False).rows
-        )
+        mean = X @ self.coef_ + self.intercept_
+        if not return_std:
+            return mean
+        rows = self.fit_.problem.encode(X, response=False).rows
+        predictive = self.fit_.posterior.predictive(rows)
         assert isinstance(predictive, NumericPredictive)
-        mean, sd = predictive.moments()
-        return (mean[:, 0], sd[:, 0]) if return_std else mean[:, 0]
+        return mean, predictive.moments()[1][:, 0]
 
     def log_density(self, X: Any, y: Any) -> Vector:
         """The log predictive density of each row's response."""

@@ -15,8 +15,10 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.impute import SimpleImputer
 
 import bayesaudit as ba
-from bayesaudit.data import dataset, parquet_files, tables
+from bayesaudit.data import dataset, parquet_files
 from bayesaudit.data.dataset import Streamed
+from bayesaudit.data.opening import source_of
+from bayesaudit.data.sources import Wanted
 from bayesaudit.inference.progress import with_progress
 from bayesaudit.workflows.fitting import fit_problem
 from bayesaudit.workflows.validation import parallel
@@ -403,11 +405,19 @@ def test_a_large_file_is_cross_validated_in_blocks(tmp_path, monkeypatch, option
     monkeypatch.setattr(parquet_files, "MOST_WHOLE_BYTES", 0)
     monkeypatch.setattr(dataset, "BLOCK_CELLS", 300)
     monkeypatch.setattr(Streamed, "rows", None)
-    assert tables.is_large(path)
+    assert source_of(path, Wanted()).is_large
     with pytest.warns(ba.InferenceWarning, match="1 of 500"):
         streamed = run(path)
     pd.testing.assert_series_equal(streamed.pointwise, whole.pointwise, rtol=1e-9)
     assert streamed.se == pytest.approx(whole.se)
+
+
+def test_a_files_group_codes_are_not_merged_in_silence(tmp_path):
+    sample(48).assign(site=["01", "1", "2", "3"] * 12).to_csv(path := tmp_path / "rows.csv")
+    with pytest.raises(ba.InputError, match="01"):
+        ba.cross_validate(L("y ~ x"), path, folds=3, groups="site")
+    with pytest.raises(ba.InputError, match="Did you mean 'site'"):
+        ba.cross_validate(L("y ~ x"), path, folds=3, groups="sitte")
 
 
 def test_threads_change_no_result(monkeypatch):

@@ -14,9 +14,9 @@ from bayesaudit.data.arrays import Mask, Positions
 from bayesaudit.data.common_rows import CommonRows
 from bayesaudit.data.inputs import is_pair, table_of
 from bayesaudit.data.learning import wanted_by
-from bayesaudit.data.opening import source_of
+from bayesaudit.data.opening import source_of, whole
 from bayesaudit.data.rows import Request
-from bayesaudit.data.sources import Wanted
+from bayesaudit.data.sources import Source, Wanted
 from bayesaudit.errors import InputError, quoted, suggestion, warn
 from bayesaudit.models.problem import Model
 from bayesaudit.workflows.fit import Fit
@@ -49,7 +49,7 @@ class Shared:
     n_dropped: int = 0
 
     def group_codes(self, groups: Any, kept: Mask, index: pd.Index) -> Positions:
-        """Whole numbers for the groups of the rows that are ``kept``, whose labels are ``index``."""
+        """Whole numbers for the groups of the ``kept`` rows, whose labels are ``index``."""
         if isinstance(groups, str):
             labels = self._group_column(groups, index)
         elif np.shape(groups) == kept.shape:
@@ -69,7 +69,7 @@ class Shared:
     def _group_column(self, name: str, index: pd.Index) -> pd.Series:
         if self.kept is not None or self.data is None:
             return _column(self.data[0] if isinstance(self.data, tuple) else self.data, name)
-        source = source_of(self.data, Wanted((name,)))
+        source = source_of(self.data, Wanted((name,), levels={name: ()}))
         assert source is not None
         labels = pd.concat(_column(frame, name) for frame in source.frames())
         if len(labels) != len(index) and not labels.index.is_unique:
@@ -89,17 +89,23 @@ def _column(frame: Any, name: str) -> pd.Series:
 
 def shared_rows(models: Mapping[Hashable, Any], data: Any, groups: Any = None) -> Shared:
     """Leave out, for all the models, each row in which one of them misses a value."""
-    requests = [model.request for model in models.values() if isinstance(model, Model)]
     if data is None:
         return Shared(data)
-    if len(requests) == len(models) and tables.is_large(data, requests):
-        return _of_large(data, list(dict.fromkeys(requests)), groups)
+    built_in = [model for model in models.values() if isinstance(model, Model)]
+    requests = list(dict.fromkeys(model.request for model in built_in))
+    wanted = wanted_by(requests)
+    if isinstance(groups, str):
+        names = tuple(dict.fromkeys([*wanted.names, groups]))
+        wanted = replace(wanted, names=names, levels={**wanted.levels, groups: ()})
+    source = source_of(data, wanted) if len(built_in) == len(models) else None
+    if source is not None and source.is_large:
+        return _of_large(data, source, requests)
     if all(map(is_estimator, models.values())) and is_pair(data) and not _is_table(data[0]):
         return _of_other_inputs(models, *data)
-    data = tables.load(data, requests)
+    data = whole(data, replace(wanted, takes_all=True))
     first = data[0] if isinstance(data, tuple) else data
     index = first.index if isinstance(first, pd.DataFrame) else pd.RangeIndex(len(first))
-    complete = [tables.complete_rows(data, request) for request in dict.fromkeys(requests)]
+    complete = [tables.complete_rows(data, request) for request in requests]
     others = [_usable(model, data) for model in models.values() if not isinstance(model, Model)]
     kept = np.logical_and.reduce([*complete, *others])
     if kept.all():
@@ -129,13 +135,9 @@ def _of_other_inputs(models: Mapping[Hashable, Any], inputs: Any, response: Any)
     return replace(shared, data=(inputs[shared.kept], shared.data[1]))
 
 
-def _of_large(data: Any, requests: Sequence[Request], groups: Any) -> Shared:
+def _of_large(data: Any, source: Source, requests: Sequence[Request]) -> Shared:
     if len(requests) == 1:
         return Shared(data)
-    wanted = wanted_by(requests)
-    names = dict.fromkeys([*wanted.names, groups] if isinstance(groups, str) else wanted.names)
-    source = source_of(data, replace(wanted, names=tuple(names)))
-    assert source is not None
     common = CommonRows(source, requests)
     dropped, total = common.counts()
     if not dropped:

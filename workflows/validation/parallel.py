@@ -14,18 +14,18 @@ _WORTH_A_THREAD = 0.02
 def results_of[Task, Result](
     work: Callable[[Task], Result], tasks: Sequence[Task], *, threads: bool | None = None
 ) -> Iterator[Result]:
-    """The results in order. Unless ``threads`` says, threads take over once a task proves slow.
+    """The results in order. Unless ``threads`` says, threads take over once the tasks prove slow.
 
     They share the rows, and neither NumPy nor the compiled samplers need the GIL.
     """
+    started = 0.0
     for done, task in enumerate(tasks):
-        if threads and done + 1 < len(tasks):
+        # The first task also pays for imports and compiling, so the clock starts after it.
+        if done == 1:
+            started = time.perf_counter()
+        is_slow = done > 1 and time.perf_counter() - started > (done - 1) * _WORTH_A_THREAD
+        if (is_slow if threads is None else threads) and done + 1 < len(tasks):
             with one_blas_thread():
                 yield from in_parallel(work, iter(tasks[done:]), os.cpu_count() or 1)
             return
-        started = time.perf_counter()
-        result = work(task)
-        # The first task also pays for imports and compiling, so it says little.
-        if threads is None and done and time.perf_counter() - started > _WORTH_A_THREAD:
-            threads = True
-        yield result
+        yield work(task)

@@ -145,7 +145,7 @@ def _cross_products(source: Source, cell: Positions, n_cells: int) -> tuple[Vect
         if rows.weights is not None:
             log_weights += np.bincount(cell[among], np.log(rows.weights), n_cells)
         order = _sorted(cell[among])
-        pieces = row_blocks(len(rows), width, max(2 * CELLS_IN_CACHE, 1024 * width))
+        pieces = row_blocks(len(rows), width, max(CELLS_IN_CACHE, 1024 * width))
         work = partial(_products_by_cell, rows, origin, cell[among])
         with np.errstate(over="ignore", invalid="ignore"):
             for each in results_of(work, [order[at] for at in pieces], threads=len(pieces) > 7):
@@ -157,12 +157,13 @@ def _cross_products(source: Source, cell: Positions, n_cells: int) -> tuple[Vect
 def _products_by_cell(
     rows: Rows, origin: Vector, cell: Positions, chosen: Positions
 ) -> list[tuple[int, Matrix]]:
-    ones = np.ones((len(chosen), 1))
-    shifted = np.concatenate([ones, rows.predictors[chosen], rows.observed[chosen]], axis=1)
+    rows, shifted = rows.take(chosen), np.empty((len(chosen), len(origin) + 1))
+    first = rows.predictors.shape[1] + 1
+    shifted[:, 0], shifted[:, 1:first], shifted[:, first:] = 1.0, rows.predictors, rows.observed
     with np.errstate(over="ignore", invalid="ignore"):
         shifted -= np.concatenate([[0.0], origin])
         if rows.weights is not None:
-            shifted *= np.sqrt(rows.weights[chosen, None])
+            shifted *= np.sqrt(rows.weights[:, None])
         return [(own, shifted[run].T @ shifted[run]) for own, run in _runs(cell[chosen])]
 
 

@@ -51,7 +51,7 @@ class Folds:
         return marks
 
     def roles(self) -> Mask:
-        """Shape (2, splits, cells): whether each split trains on a cell, and whether it tests it."""
+        """Shape (2, splits, cells): whether a split trains on a cell, and whether it tests it."""
         roles = np.zeros((2, len(self), self.n_cells), dtype=bool)
         for split, (withheld, tested) in enumerate(zip(self.withheld, self.tested, strict=True)):
             roles[0, split, withheld] = roles[1, split, tested] = True
