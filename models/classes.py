@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Mask, Positions
+from bayesaudit.data.arrays import Array, Positions
 from bayesaudit.data.batches import joined
 from bayesaudit.data.dataset import Dataset, extend
 from bayesaudit.data.limits import check_limit
@@ -152,12 +152,6 @@ def class_counts(summaries: ClassSummaries) -> Array:
 def pooled(summaries: ClassSummaries) -> Summary:
     """The summary of all classes' rows together."""
     return summaries[0].merged(*summaries[1:])
-
-
-def varying(summary: Summary) -> Mask:
-    """Which columns differ between rows by more than their rounding."""
-    rounding = 8 * np.finfo(np.float64).eps * np.abs(summary.mean) * np.sqrt(summary.count)
-    return np.linalg.norm(summary.centred, axis=0) > rounding
 
 
 def draw_classes(log_probabilities: Array, rng: np.random.Generator) -> Array:

@@ -21,7 +21,6 @@ from bayesaudit.models.classes import (
     contrast_layout,
     pooled,
     summarise_classes,
-    varying,
 )
 from bayesaudit.models.layout import Draws, Layout
 from bayesaudit.models.predictive import LabelPredictive
@@ -113,8 +112,8 @@ def _weights(summaries: ClassSummaries) -> Matrix:
     # Directions in which no row differs are dropped first. Among the rest, one with no spread
     # within the classes separates them perfectly: it must dominate, where a pseudo-inverse
     # would ignore it.
-    sizes = np.linalg.norm(everything.centred, axis=0)
-    scales = 1 / np.where(varying(everything), sizes, np.inf)
+    sizes = everything.sizes(True)
+    scales = 1 / np.where(sizes, sizes, np.inf)
     _, spread, directions = np.linalg.svd(everything.centred * scales, full_matrices=False)
     kept = spread > 1e-10
     basis = scales[:, None] * directions[kept].T / spread[kept]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from bayesaudit.data.rows import Request
 from bayesaudit.errors import InputError, check_choice, check_positive
 from bayesaudit.models.classes import check_classes, class_counts, summarise_classes
-from bayesaudit.models.gaussian_classifier.prior import informative_columns, prior_belief
+from bayesaudit.models.gaussian_classifier.prior import definite_prior
 from bayesaudit.models.gaussian_classifier.problem import GaussianClassifierProblem
 from bayesaudit.models.priors.wishart import NormalInverseWishart
 from bayesaudit.models.problem import Model
@@ -54,10 +54,7 @@ class GaussianClassifier(Model):
     def bind(self, dataset: Dataset) -> GaussianClassifierProblem:
         design, summaries = dataset.design, summarise_classes(dataset)
         check_classes(design, class_counts(summaries))
-        used, prior = (
-            informative_columns(self, design, summaries),
-            prior_belief(self, design, summaries),
-        )
+        prior, used = definite_prior(self, design, summaries)
         return GaussianClassifierProblem(
             self, design, dataset, dataset.n_dropped, summaries, prior, used
         )

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bayesaudit.data.arrays import Array, Mask, Matrix, Vector
 from bayesaudit.errors import InputError, quoted
-from bayesaudit.models.classes import ClassSummaries, class_counts, pooled, varying
+from bayesaudit.models.classes import ClassSummaries, class_counts, pooled
+from bayesaudit.models.factors import column_norms
 from bayesaudit.models.gaussian_classifier.belief import Belief
 from bayesaudit.models.inverse_wishart import log_normaliser
 from bayesaudit.models.summary import Summary
@@ -20,53 +22,52 @@ if TYPE_CHECKING:
 _MOST_KAPPA = 0.01
 _LOG_SCALES = np.arange(-40, 14, 0.125)
 """The candidates for the default's scale, in units of the columns' variances."""
+_SCALES = np.exp(_LOG_SCALES)
 
 
-def prior_belief(model: GaussianClassifier, design: Design, summaries: ClassSummaries) -> Belief:
-    """The same prior for every class. A diagonal covariance takes the marginals of a full one."""
+def definite_prior(
+    model: GaussianClassifier, design: Design, summaries: ClassSummaries
+) -> tuple[Belief, Mask]:
+    """The same prior for every class, and the columns that predictions use.
+
+    A diagonal covariance takes the marginals of a full one. The default prior has no scale for a
+    constant column, so it leaves those out.
+    """
     prior, covariance = model.prior, model.covariance
     classes, width = len(summaries), len(design.columns)
     if prior is None:
         everything, seen = pooled(summaries), tuple(one for one in summaries if one.count)
-        origin, offset = everything.origin, everything.offset
-        sds, used = _typical_sds(everything, seen), informative_columns(model, design, summaries)
-        scatters = [one.centred[:, used] / sds[used] for one in seen]
+        origin, offset, used = everything.origin, everything.offset, everything.sizes(True) > 0
+        if not used.any():
+            raise InputError(
+                f"Every predictor is constant: {quoted(design.columns)}. Add one that varies."
+            )
+        sds = _typical_sds(everything, seen)
+        scatters = [(one.centred / sds)[:, used] for one in seen]
         freedom, size = _strength(scatters, class_counts(seen) - 1, covariance)
         df, root = freedom + width - 1, np.diag(size * sds)
         # A mean far from the rest adds kappa times its squared distance to its class's scatter.
         gaps = np.array([one.origin - origin + (one.offset - offset) for one in seen])
-        farthest = ((gaps / sds / size)[:, used] ** 2).sum(axis=1).max()
+        farthest = ((gaps / sds / size) ** 2 @ used).max()
         kappa = 1 / max(1 / _MOST_KAPPA, freedom * farthest)
     else:
         origin, scale = prior.sized(design.columns)
         offset, kappa, df, root = np.zeros(width), prior.kappa, prior.df, np.linalg.cholesky(scale)
+        used = np.ones(width, dtype=bool)
     if covariance == "diagonal":
         df, blocks = df - width + 1, np.linalg.norm(root, axis=1)[:, None, None]
     else:
         blocks = root[None]
     groups = 1 if covariance == "shared" else classes
-    return Belief(
+    belief = Belief(
         np.full(classes, float(model.concentration)),
-        np.tile(origin, (classes, 1)),
-        np.tile(offset, (classes, 1)),
+        np.full((classes, width), origin),
+        np.full((classes, width), offset),
         np.full(classes, kappa),
         np.full(groups, df),
-        np.stack([blocks] * groups),
+        np.full((groups, *blocks.shape), blocks),
     )
-
-
-def informative_columns(
-    model: GaussianClassifier, design: Design, summaries: ClassSummaries
-) -> Mask:
-    """The columns that predictions use. The default prior has no scale for a constant one."""
-    if model.prior is not None:
-        return np.ones(len(design.columns), dtype=bool)
-    columns = varying(pooled(summaries))
-    if not columns.any():
-        raise InputError(
-            f"Every predictor is constant: {quoted(design.columns)}. Add one that varies."
-        )
-    return columns
+    return belief, used
 
 
 def _strength(scatters: list[Matrix], spare: Array, covariance: str) -> tuple[float, float]:
@@ -82,35 +83,33 @@ def _strength(scatters: list[Matrix], spare: Array, covariance: str) -> tuple[fl
         scatters, spare = [np.vstack(scatters)], spare.sum(keepdims=True)
     block = 1 if covariance == "diagonal" else width
     # What the prior is worth. LOO holds it fixed, so it may be firm only where columns are many.
-    rows = np.geomspace(1, np.clip(width**2 / 4, 1, 4 * width), 17)
-    df = (rows + block + 1)[:, None]
-    # A faint pull to the columns' own variances decides where no class has two rows.
-    log_ratio = _LOG_SCALES - np.log(df)
-    log_evidence = (log_ratio - np.exp(log_ratio)) / 2
-    for scatter, count in zip(scatters, spare, strict=True):
-        if block == 1:
-            values = (scatter**2).sum(axis=0)
-        else:
-            values = np.linalg.svd(scatter, compute_uv=False)[:count] ** 2
+    log_rows = np.arange(17) * (math.log(min(max(width**2 / 4, 1), 4 * width)) / 16)
+    df = np.exp(log_rows) + block + 1
+    growth = np.empty((len(spare), len(_SCALES)))
+    for own, scatter, count in zip(growth, scatters, spare.tolist(), strict=True):
+        sizes = column_norms(scatter) if block == 1 else np.linalg.svdvals(scatter)[:count]
         # Tied or collinear columns would drive the scale to zero, so they count as typical.
-        values = np.where(values > 1e-14 * count, values, count)
-        growth = np.log1p(values[:, None] / np.exp(_LOG_SCALES)).sum(axis=0)
-        gammas = log_normaliser(df + count, 0.0, block) - log_normaliser(df, 0.0, block)
-        log_evidence += gammas * (width // block) - (df + count) * growth / 2
-        log_evidence -= count * width * _LOG_SCALES / 2
-    weights = np.exp(log_evidence - log_evidence.max())
-    weights /= weights.sum()
-    typical_rows = np.exp(weights.sum(axis=1) @ np.log(rows))
-    return float(typical_rows + 2), float(np.exp(weights.sum(axis=0) @ _LOG_SCALES / 2))
+        values = np.where(sizes**2 > 1e-14 * count, sizes**2, count)
+        np.log1p(values[:, None] / _SCALES).sum(axis=0, out=own)
+    gammas = log_normaliser(df[:, None] + [0, *spare], 0.0, block)
+    of_df = (gammas[:, 1:] - gammas[:, :1]).sum(axis=1) * (width // block) - np.log(df) / 2
+    of_scale = (_LOG_SCALES * (1 - width * spare.sum()) - spare @ growth) / 2
+    # With ½·ln(scale / df) above, the second term is a faint pull to the columns' own variances,
+    # which decides where no class has two rows.
+    of_both = np.array([df, 1 / df]).T @ np.array([growth.sum(axis=0), _SCALES]) / 2
+    log_evidence = of_df[:, None] + of_scale - of_both
+    # An exponential that underflows is many times slower.
+    weights = np.exp(np.maximum(log_evidence - log_evidence.max(), -700))
+    by_df, by_scale = weights.sum(axis=1), weights.sum(axis=0)
+    total = by_df.sum()
+    return math.exp(by_df @ log_rows / total) + 2, math.exp(by_scale @ _LOG_SCALES / total / 2)
 
 
 def _typical_sds(everything: Summary, summaries: ClassSummaries) -> Vector:
     """Each column's sd within the classes; failing that, over all rows; failing that, its size."""
-    within = np.linalg.norm(np.vstack([summary.centred for summary in summaries]), axis=0)
-    spare = max(everything.count - len(summaries), 1)
-    total = np.linalg.norm(everything.centred, axis=0) / np.sqrt(everything.count - 1)
-    varies_within = np.any([varying(summary) for summary in summaries], axis=0)
-    size = np.where(everything.mean == 0, 1.0, np.abs(everything.mean))
-    return np.where(
-        varies_within, within / np.sqrt(spare), np.where(varying(everything), total, size)
-    )
+    within = column_norms(np.array([summary.sizes(True) for summary in summaries]))
+    sds = within / math.sqrt(max(everything.count - len(summaries), 1))
+    if sds.all():
+        return sds
+    total, size = everything.sizes(True) / math.sqrt(everything.count - 1), np.abs(everything.mean)
+    return np.select([sds > 0, total > 0, size > 0], [sds, total, size], 1.0)

@@ -13,7 +13,7 @@ import numpy as np
 from bayesaudit.data.arrays import Array, Mask, Matrix, Vector
 from bayesaudit.errors import InputError, quoted
 from bayesaudit.models.blocks import for_each_block, row_blocks
-from bayesaudit.models.classes import SummarisedProblem, class_codes, draw_classes, varying
+from bayesaudit.models.classes import SummarisedProblem, class_codes, draw_classes
 from bayesaudit.models.dependence import Dependence
 from bayesaudit.models.gaussian_classifier import parameters
 from bayesaudit.models.gaussian_classifier.belief import Belief
@@ -23,7 +23,7 @@ from bayesaudit.models.gaussian_classifier.posterior import (
     GenerativeDraws,
     normalised,
 )
-from bayesaudit.models.gaussian_classifier.prior import informative_columns, prior_belief
+from bayesaudit.models.gaussian_classifier.prior import definite_prior
 from bayesaudit.models.inverse_wishart import log_determinant
 from bayesaudit.models.layout import Draws, Layout
 from bayesaudit.models.logspace import LOG_2PI, log_sum_exp
@@ -79,7 +79,7 @@ class GaussianClassifierProblem(SummarisedProblem):
         if self.n_rows > len(columns):
             dependent = Dependence.of(self.predictor_summary, len(columns), True).columns
         elif self.covariance == "diagonal":  # so few rows make all columns collinear, harmlessly
-            dependent = tuple(np.flatnonzero(~varying(self.predictor_summary)))
+            dependent = tuple(np.flatnonzero(self.predictor_summary.sizes(True) == 0))
         else:
             reason = (
                 f"{self.n_rows:,} rows can't determine the covariance of {len(columns):,} columns, "
@@ -188,8 +188,7 @@ class GaussianClassifierProblem(SummarisedProblem):
                 f"The new rows make the classes {quoted(grown.design.classes)}, and the class "
                 "priors cover fewer. Update the original fit, then call with_class_priors again."
             )
-        prior = prior_belief(self.model, grown.design, grown.summaries)
-        used = informative_columns(self.model, grown.design, grown.summaries)
+        prior, used = definite_prior(self.model, grown.design, grown.summaries)
         return dataclasses.replace(grown, prior=prior, used=used)
 
     @property

@@ -106,7 +106,7 @@ class LogisticTarget(Target):
         return values - normalisers, excess, slopes.reshape(points.shape)
 
     def _by_products(self, weights: Array, slopes: Array, with_slopes: bool) -> Vector:
-        """`log_normalisers`, by matrix products, which are faster where a tile outgrows the cache."""
+        """`log_normalisers` by matrix products, which win where a tile outgrows the cache."""
         likelihood, by_class = self._objective.likelihood, weights.swapaxes(0, 1)
         values = np.full(len(weights), self._padding)
         for block in row_blocks(len(likelihood), weights[..., 0].size, 1 << 22):
