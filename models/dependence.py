@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from bayesaudit.data.arrays import Array
+from bayesaudit.models.factors import column_norms, singular
 from bayesaudit.models.summary import Summary
 
 
@@ -17,21 +19,37 @@ class Dependence:
     """Counting the intercept."""
     columns: tuple[int, ...]
     """The predictors that take part in a dependence. A constant one depends on the intercept."""
+    axes: tuple[Array, ...] = field(default=(), compare=False)
+    """Where some do: the singular values and right singular vectors (rows) of the unit columns."""
 
     @classmethod
     def of(cls, summary: Summary, width: int, has_intercept: bool) -> Dependence:
         """For the first ``width`` columns of the summary."""
-        if not width:
-            return cls(int(has_intercept), ())
-        columns = summary.of_columns(has_intercept)[:width, :width]
-        sizes = np.linalg.norm(columns, axis=0)
-        varies = sizes > summary.rounding[:width]
-        triangle = np.where(varies, columns / np.where(varies, sizes, 1.0), 0.0)
-        if len(triangle) == width and (np.abs(np.diagonal(triangle)) > 1e-7).all():
+        triangle = summary.of_columns(has_intercept)[:width, :width]
+        is_full = _has_full_rank(summary, width, has_intercept)
+        if is_full and len(triangle) == width:
             return cls(width + has_intercept, ())
-        if not len(triangle):
-            return cls(int(has_intercept), tuple(range(width)))
-        _, values, directions = np.linalg.svd(triangle, full_matrices=False)
-        rank = int((values > 1e-13 * max(values[0], 1.0)).sum())
-        outside = 1 - (directions[:rank] ** 2).sum(axis=0)
-        return cls(rank + has_intercept, tuple(np.flatnonzero(outside > 1e-9).tolist()))
+        sizes, rank = summary.sizes(has_intercept)[:width], len(triangle)
+        scaled = triangle / np.where(sizes, sizes, np.inf)
+        if is_full and rank:
+            _, values, right = singular(scaled, rank, np.zeros(rank))
+            directions = right.T
+        else:
+            _, values, directions = np.linalg.svd(scaled, full_matrices=False)
+            rank = int((values > 1e-13 * values.max(initial=1.0)).sum())
+        columns = np.flatnonzero(column_norms(directions[:rank]) ** 2 < 1 - 1e-9)
+        return cls(rank + has_intercept, tuple(columns.tolist()), (values, directions))
+
+
+def rank_of(summary: Summary, width: int, has_intercept: bool) -> int:
+    """`Dependence.rank`, which is quicker alone where the columns outnumber the rows."""
+    if _has_full_rank(summary, width, has_intercept):
+        return min(width, len(summary.of_columns(has_intercept))) + has_intercept
+    return Dependence.of(summary, width, has_intercept).rank
+
+
+def _has_full_rank(summary: Summary, width: int, has_intercept: bool) -> bool:
+    """Whether each column clearly adds to those before it, for as long as the rows last."""
+    added = summary.of_columns(has_intercept).diagonal()[:width]
+    sizes = summary.sizes(has_intercept)[: len(added)]
+    return np.count_nonzero(sizes * (added > 1e-7 * sizes)) == len(added)

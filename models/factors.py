@@ -17,6 +17,8 @@ _SAFE_CONDITION = 1e6
 _WELL_SCALED = 1e-6
 # Up to this order, a library call that ignores a matrix's structure is still the quickest.
 _SMALL = 64
+# Up to this one, the cube of the order is about a millisecond.
+_MEDIUM = 256
 
 
 def column_norms(matrix: Matrix) -> Vector:
@@ -79,39 +81,61 @@ def solve_triangular(matrix: Matrix, targets: Array, *, lower: bool = False) -> 
     return found
 
 
-def safe_cholesky(cross_product: Matrix) -> Matrix | None:
-    """The upper factor of a cross-product, or None where squaring has cost too many digits."""
-    if not math.isfinite(cross_product.trace()):
+def safe_cholesky(cross_product: Array) -> Array | None:
+    """Upper factors of cross-products shaped (..., k, k); None if squaring cost too many digits."""
+    squares = cross_product.diagonal(0, -2, -1)
+    if not math.isfinite(squares.sum()):
         return None
+    size, gaps = squares.shape[-1], None
+    if not squares.all():  # Columns of zeros, as of a level that these rows lack.
+        gaps = np.eye(size) * ~cross_product.any(axis=-1, keepdims=True)
+        cross_product = cross_product + gaps
+    if (factor := _cholesky(cross_product)) is None:
+        return None
+    # With unit columns no eigenvalue exceeds the size, so one more factor usually settles it.
+    is_safe = size <= _MEDIUM and (
+        _cholesky(cross_product * (1 - size / _SAFE_CONDITION * np.eye(size))) is not None
+    )
+    if not (is_safe or all(map(is_safe_to_square, factor.reshape(-1, size, size)))):
+        return None
+    return factor if gaps is None else factor - gaps
+
+
+def _cholesky(matrix: Array) -> Array | None:
     try:
-        factor = np.linalg.cholesky(cross_product, upper=True)
+        return np.linalg.cholesky(matrix, upper=True)
     except np.linalg.LinAlgError:
         return None
-    return factor if is_safe_to_square(factor) else None
 
 
 def is_safe_to_square(factor: Matrix, condition: float = _SAFE_CONDITION) -> bool:
     """Whether RᵀR, with columns of unit length, has a condition number below this."""
     sizes = column_norms(factor)
-    if len(factor) < len(sizes) or not (factor.diagonal() > sizes / math.sqrt(condition)).all():
+    added = abs(factor.diagonal()) * math.sqrt(condition)
+    if len(added) < len(sizes) or not (added > sizes).all():
         return False
-    if len(factor) <= 4 * _SMALL:
+    if len(factor) <= _MEDIUM:
         scaled = factor / sizes
         eigenvalues = np.linalg.eigvalsh(scaled.T @ scaled)
         return bool(eigenvalues[-1] < condition * eigenvalues[0])
-    # The power method, on the matrix and on its inverse. From any start that is not contrived, six
-    # steps come within a factor of two of each extreme eigenvalue, and usually far closer.
+    # The power method, on the matrix and on its inverse. Four steps come within a small factor, which
+    # is enough: rounding errors do not line up, so the loss is well under its bound.
     largest = smallest = np.random.default_rng(0).standard_normal(len(sizes))
-    for _ in range(6):
+    for _ in range(4):
         largest, smallest = largest / np.linalg.norm(largest), smallest / np.linalg.norm(smallest)
         largest = factor @ (largest / sizes) @ factor / sizes
         smallest = solve_triangular(factor.T, smallest * sizes, lower=True)
         smallest = solve_triangular(factor, smallest) * sizes
-    return bool(2 * np.linalg.norm(largest) * np.linalg.norm(smallest) < condition)
+    return bool(np.linalg.norm(largest) * np.linalg.norm(smallest) < condition)
 
 
 def least_norm(matrix: Matrix, targets: Matrix) -> Matrix:
     """The shortest x with matrix·x = targets, for independent rows."""
+    if len(matrix) > _SMALL and (factor := safe_cholesky(matrix @ matrix.T)) is not None:
+        whitener = triangular_inverse(factor.T)
+        axes = whitener @ matrix
+        found = axes.T @ (whitener @ targets)
+        return found + axes.T @ (whitener @ (targets - matrix @ found))  # regains the lost digits
     order = np.argsort(-np.abs(matrix).max(axis=0))  # Householder QR wants its large rows first.
     axes, triangle = np.linalg.qr(matrix.T[order])
     return (axes @ np.linalg.solve(triangle.T, targets))[np.argsort(order)]

@@ -4,6 +4,7 @@ On a smooth density that dies away at both ends, the trapezoid rule converges fa
 power of its step. So the work is only to find where the mass is, and a step that resolves it.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -19,6 +20,7 @@ _FIRST_STEP = 0.25
 _FIRST_MARGIN = 6.0
 _FURTHEST = 320.0  # beyond it, exp(2u) overflows
 _MOST_NODES = 20_000
+_MOST_PARTS = 48
 _GAUSS_NODES, _GAUSS_WEIGHTS = np.polynomial.legendre.leggauss(8)
 
 
@@ -45,50 +47,56 @@ def lattice(log_integrands: Callable[[Vector], Matrix], low: float, high: float)
     half a unit or more, however tall its peaks: true of likelihoods in a log sd.
     """
 
-    def evaluate(ticks: Array, step: float) -> Matrix:
+    def evaluate(ticks: Array, step: float) -> tuple[Matrix, Matrix]:
+        """The log integrands, and the same less each one's greatest."""
         with np.errstate(all="ignore"):
-            values = log_integrands(ticks * step)
-        return np.fmax(values, -1e300)
+            values = np.fmax(log_integrands(ticks * step), -1e300)
+        return values, values - values.max(axis=1, keepdims=True)
 
     step, margin = _FIRST_STEP, _FIRST_MARGIN
     while True:
         ends = max(low - margin, -_FURTHEST), min(high + margin, _FURTHEST)
         ticks: Array = np.arange(int(ends[0] / step), int(ends[1] / step) + 1)
-        values = evaluate(ticks, step)
-        floors = values.max(axis=1, keepdims=True) - NEGLIGIBLE
-        if not (values[:, [0, -1]] >= floors).any() or margin > _FURTHEST:
+        values, heights = evaluate(ticks, step)
+        if heights[:, :: len(ticks) - 1].max() < -NEGLIGIBLE or margin > _FURTHEST:
             break
         margin *= 4
 
     while True:
-        is_live, sharpness = _live(ticks, values)
-        if sharpness < 0.7 and _halves_agree(ticks, values, step):
+        is_live, sharpness = _live(ticks, heights)
+        if sharpness < 0.7 and _halves_agree(ticks, heights, step):
             return Lattice(ticks[is_live] * step, step, values[:, is_live], True)
-        parts = int(np.clip(np.ceil(np.sqrt(sharpness) / 0.75), 2, 24))
-        if is_live.sum() * parts > _MOST_NODES or step < 1e-9:
+        # Two nodes to an sd are usually enough, and fewer where the peak is all but Gaussian.
+        sds = math.sqrt(sharpness)
+        parts = min(max(math.ceil(sds * (1.35 if step < 0.013 * sds else 2.0)), 2), _MOST_PARTS)
+        if np.count_nonzero(is_live) * parts > _MOST_NODES or step < 1e-9:
             return Lattice(ticks[is_live] * step, step, values[:, is_live], False)
-        ticks = np.unique(np.add.outer(ticks[is_live] * parts, np.arange(-parts, parts + 1)))
+        ticks = ticks[is_live] * parts
+        if ticks[-1] - ticks[0] == (len(ticks) - 1) * parts:
+            ticks = np.arange(ticks[0] - parts, ticks[-1] + parts + 1)
+        else:
+            ticks = np.unique(np.add.outer(ticks, np.arange(-parts, parts + 1)))
         step /= parts
-        values = evaluate(ticks, step)
+        values, heights = evaluate(ticks, step)
 
 
-def _live(ticks: Array, values: Matrix) -> tuple[Array, float]:
+def _live(ticks: Array, heights: Matrix) -> tuple[Array, float]:
     """Which nodes may have mass beside them, and the sharpest peak's (step / sd)²."""
-    floors = values.max(axis=1, keepdims=True) - NEGLIGIBLE
-    rise, fall = values[:, 1:-1] - values[:, :-2], values[:, 1:-1] - values[:, 2:]
-    bend = rise + fall
-    # A peak narrower than the step can stand far above its nearest node, but not by its bend.
-    is_peak = (rise >= 0) & (fall > 0) & (values[:, 1:-1] + bend >= floors)
-    is_peak &= ticks[2:] - ticks[:-2] == 2
-    is_live = (values >= floors).any(axis=0)
-    is_live[1:-1] |= is_peak.any(axis=0)
-    return is_live, float(bend[is_peak].max(initial=0.0))
+    is_live, sharpness = heights.max(axis=0) >= -NEGLIGIBLE, 0.0
+    rises = heights[:, 1:] - heights[:, :-1]
+    is_rising = rises >= 0
+    for row, before in zip(*(is_rising[:, :-1] > is_rising[:, 1:]).nonzero(), strict=True):
+        peak, bend = before + 1, rises.item(row, before) - rises.item(row, before + 1)
+        # A peak narrower than the step can stand far above its nearest node, but not by its bend.
+        if heights[row, peak] + bend >= -NEGLIGIBLE and ticks[peak + 1] - ticks[before] == 2:
+            is_live[peak], sharpness = True, max(sharpness, bend)
+    return is_live, sharpness
 
 
-def _halves_agree(ticks: Array, values: Matrix, step: float) -> bool:
+def _halves_agree(ticks: Array, heights: Matrix, step: float) -> bool:
     """Whether odd and even nodes give one integral. All together have at most the gap squared."""
-    heights = np.exp(values - values.max(axis=1, keepdims=True))
-    gaps = np.abs(heights @ (1 - 2 * (ticks % 2))) / heights.sum(axis=1)
+    masses = np.exp(heights)
+    gaps = np.abs(2 * (masses @ (ticks & 1)) / masses.sum(axis=1) - 1)
     # So narrow a peak is Gaussian, and there the error is the gap's fourth power.
     return bool(gaps.max() < (2e-3 if step < 0.01 else 1e-6))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import TYPE_CHECKING, Literal
@@ -12,7 +12,7 @@ import numpy as np
 
 from bayesaudit.data.arrays import Matrix, Vector
 from bayesaudit.models.blocks import CELLS_IN_CACHE, map_shares, row_blocks
-from bayesaudit.models.factors import column_norms, safe_cholesky, triangular
+from bayesaudit.models.factors import column_norms, safe_cholesky, solve_triangular, triangular
 
 if TYPE_CHECKING:
     from bayesaudit.data.rows import Rows
@@ -51,7 +51,7 @@ class Summary:
             # A product gains from taller blocks than QR does.
             cells = CELLS_IN_CACHE * (1 if width <= _FEW_COLUMNS else 4)
             blocks = row_blocks(count, width, max(cells, 2048 * width))
-            factor = safe_cholesky(reduce(np.add, map_shares(shifted.cross_product, blocks)))
+            factor = shifted.cholesky(blocks)
         if factor is None:
             blocks = row_blocks(count, width, max(CELLS_IN_CACHE, width * max(1024, 2 * width)))
             factors = map_shares(shifted.householder, blocks)
@@ -76,6 +76,8 @@ class Summary:
 
     def factor_about(self, origin: Vector) -> Matrix:
         """The factor of [1, Z − origin] for another origin. Only its first row differs."""
+        if origin is self.origin:
+            return self.factor
         factor = self.factor.copy()
         factor[0, 1:] += factor[0, 0] * (self.origin - origin)
         return factor
@@ -170,9 +172,36 @@ class _Shifted:
                 rows *= np.sqrt(self.weights[block, None])
             yield rows
 
-    def cross_product(self, blocks: Sequence[slice]) -> Matrix:
-        with np.errstate(over="ignore", invalid="ignore"):
-            return reduce(operator.iadd, (rows.T @ rows for rows in self.blocks(blocks)))
+    def cholesky(self, blocks: Sequence[slice]) -> Matrix | None:
+        """The factor from the cross-product, where that is safe."""
+        products = self._total(lambda rows: rows.T @ rows, blocks)
+        if (factor := safe_cholesky(products)) is not None:
+            return factor
+        if len(self.parts) == 1 or not np.isfinite(products).all():
+            return None
+        # A close fit is unsafe only in its responses, so a light pass puts their residuals instead.
+        last = len(products) - self.parts[-1].shape[1]
+        if (first := safe_cholesky(products[:last, :last])) is None or not first.diagonal().all():
+            return None
+        fitted = solve_triangular(first.T, products[:last, last:], lower=True)
+        mixing = np.vstack([-solve_triangular(first, fitted), np.eye(len(products) - last)])
+
+        def with_residuals(rows: Matrix) -> Matrix:
+            rows[:, last:] = residuals = rows @ mixing
+            return rows.T @ residuals
+
+        products[:, last:] = self._total(with_residuals, blocks)
+        products[last:] = products[:, last:].T
+        if (factor := safe_cholesky(products)) is not None:
+            factor[:last, last:] += fitted
+        return factor
+
+    def _total(self, product: Callable[[Matrix], Matrix], blocks: Sequence[slice]) -> Matrix:
+        def total(share: Sequence[slice]) -> Matrix:
+            with np.errstate(over="ignore", invalid="ignore"):
+                return reduce(operator.iadd, map(product, self.blocks(share)))
+
+        return reduce(operator.iadd, map_shares(total, blocks))
 
     def householder(self, blocks: Sequence[slice]) -> Matrix:
         factors: list[Matrix] = []

@@ -12,6 +12,7 @@ from bayesaudit.data.arrays import Matrix, Vector
 from bayesaudit.errors import InputError, quoted
 from bayesaudit.models.default_prior import default_root, response_scales
 from bayesaudit.models.dependence import Dependence
+from bayesaudit.models.factors import triangular_inverse
 from bayesaudit.models.linear.coefficients import Coefficients
 from bayesaudit.models.logspace import LOG_2PI
 from bayesaudit.models.priors.gaussian import Flat, Normal, NormalInverseGamma, ZellnerG
@@ -108,15 +109,15 @@ def belief_of(
             )
             return belief_of(conjugate, noise_sd, names, design, summary)
         case Flat():
-            basis = _free_basis(design, summary, np.ones(len(design.columns)))
-            noise = known or prior.noise or Jeffreys()
-            return Belief(about_the_mean(design, summary, basis), noise, len(names))
+            coefficients = flat_intercept(design, summary, np.ones(len(design.columns)))
+            return Belief(coefficients, known or prior.noise or Jeffreys(), len(names))
         case ZellnerG():
             check_independent("ZellnerG", design, summary)
-            factor = summary.of_columns(design.has_intercept)[: len(design.columns), :-1]
-            root = np.sqrt(prior.g or summary.count) * np.linalg.inv(factor)
-            coefficients = about_the_mean(design, summary, _free_basis(design, summary, root))
-            return Belief(coefficients, known or Jeffreys(), int(design.has_intercept), True)
+            width, first = len(design.columns), int(design.has_intercept)
+            factor = summary.of_columns(design.has_intercept)[:width, :width]
+            basis = np.eye(width + 1, width + first, first - 1)
+            basis[1:, first:] = np.sqrt(prior.g or summary.count) * triangular_inverse(factor.T).T
+            return Belief(about_the_mean(design, summary, basis), known or Jeffreys(), first, True)
         case Ridge() | Lq(q=2) if prior.lam:
             sds = np.full(len(design.columns), prior.lam**-0.5)
             coefficients = flat_intercept(design, summary, sds)
@@ -126,33 +127,24 @@ def belief_of(
 
 def about_the_mean(design: Design, summary: Summary, basis: Matrix) -> Coefficients:
     """Centred on zero slopes and the mean response. ``basis``, level first, is used up."""
-    if design.has_intercept:
-        return Coefficients.levelled(summary.origin, float(summary.offset[-1]), basis)
-    return Coefficients.written(summary.origin, np.zeros(len(basis) - 1), basis[1:])
+    if not design.has_intercept:
+        return Coefficients.written(summary.origin, np.zeros(len(basis) - 1), basis[1:])
+    centre, level_basis = np.zeros(len(basis)), basis[0].copy()
+    centre[0] = summary.mean[-1]
+    basis[0] -= summary.origin[:-1] @ basis[1:]
+    return Coefficients(summary.origin, centre, basis, float(summary.offset[-1]), level_basis)
 
 
 def flat_intercept(design: Design, summary: Summary, sds: Vector) -> Coefficients:
-    """Independent slopes with these sds, after a coordinate for the level at the columns' means."""
-    basis = _free_basis(design, summary, sds)
-    if design.has_intercept:
-        basis[0, 1:] = -summary.offset[:-1] @ basis[1:, 1:]
-    return about_the_mean(design, summary, basis)
+    """Independent slopes with these sds, after a coordinate for the level at the columns' means.
 
-
-def _free_basis(design: Design, summary: Summary, slopes: Matrix | Vector) -> Matrix:
-    """A basis with these slopes, and a first coordinate for the intercept if there is one.
-
-    A vector stands for a diagonal matrix, without the columns that are zero.
+    A slope whose sd is zero has no coordinate.
     """
-    first = int(design.has_intercept)
-    kept = np.flatnonzero(slopes if slopes.ndim == 1 else np.diagonal(slopes))
-    basis = np.zeros((1 + len(slopes), first + len(kept)))
-    basis[0, :first] = 1.0
-    if slopes.ndim == 1:
-        basis[1 + kept, first + np.arange(len(kept))] = slopes[kept]
-    else:
-        basis[1:, first:] = slopes
-    return basis
+    first, kept = int(design.has_intercept), sds.nonzero()[0]
+    basis = np.zeros((1 + len(sds), first + len(kept)))
+    basis[1 + kept, np.arange(first, first + len(kept))] = sds[kept]
+    basis[0, :first], basis[0, first:] = 1.0, (-summary.offset[:-1] * sds)[kept]
+    return about_the_mean(design, summary, basis)
 
 
 def check_independent(prior: str, design: Design, summary: Summary) -> None:

@@ -23,8 +23,9 @@ class Centred:
     @classmethod
     def of(cls, summary: Summary, has_intercept: bool) -> Centred:
         """A constant column is made exactly zero, so that its rounding errors fit nothing."""
-        both = summary.of_columns(has_intercept)
-        both = both * (np.linalg.norm(both, axis=0) > summary.rounding)
+        both, sizes = summary.of_columns(has_intercept), summary.sizes(has_intercept)
+        if not sizes.all():
+            both = both * (sizes > 0)
         width = both.shape[1] - 1
         floor = float(both[width:, -1] @ both[width:, -1])
         return cls(summary, has_intercept, both[:width, :width], both[:width, -1], floor)

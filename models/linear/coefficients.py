@@ -7,8 +7,11 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesaudit.data.arrays import Mask, Matrix, Vector
+from bayesaudit.data.arrays import Mask, Matrix, Positions, Vector
 from bayesaudit.models.summary import Summary
+
+_MANY = 64
+_LARGE_PRODUCT = 5e7
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,15 +35,6 @@ class Coefficients:
         """From a centre and basis for the coefficients as written."""
         row = origin[:-1] if len(centre) < len(origin) else np.concatenate([[1.0], origin[:-1]])
         return cls(origin, centre, basis, float(row @ centre - origin[-1]), row @ basis)
-
-    @classmethod
-    def levelled(cls, origin: Vector, level: float, basis: Matrix) -> Coefficients:
-        """With an intercept, centred on zero slopes. ``basis``, level then slopes, is used up."""
-        centre = np.zeros(len(basis))
-        centre[0] = level + origin[-1]
-        level_basis = basis[0].copy()
-        basis[0] -= origin[:-1] @ basis[1:]
-        return cls(origin, centre, basis, level, level_basis)
 
     @property
     def slopes(self) -> slice:
@@ -73,12 +67,41 @@ class Coefficients:
         """The coefficients as written, for each row of ``points``."""
         return self.centre + points @ self.basis.T
 
+    def turned(self, axes: Matrix) -> Coefficients:
+        """The same coefficients in coordinates x, where z = axes·x. ``axes`` is used up."""
+        level_basis = self.level_basis @ axes
+        if (mixed := self._mixed) is None:
+            basis = self.basis @ axes
+        else:
+            basis, rows = axes, self.basis[mixed] @ axes
+            basis *= self.basis.diagonal()[:, None]
+            basis[mixed] = rows
+        return Coefficients(self.origin, self.centre, basis, self.level, level_basis)
+
+    @cached_property
+    def _mixed(self) -> Positions | None:
+        """The few rows of a large basis with entries off the diagonal, as most priors have."""
+        if not _MANY < len(self.basis) == self.basis.shape[1]:
+            return None
+        entries = np.count_nonzero(self.basis, axis=1)
+        mixed = np.flatnonzero(entries > (self.basis.diagonal() != 0))
+        return mixed if 2 * len(mixed) < len(entries) else None
+
     def regression(self, summary: Summary) -> tuple[Matrix, Vector]:
         """A and r such that the summarised rows' sum of squared residuals is ‖r − A·z‖²."""
         factor = summary.factor_about(self.origin)
-        ones, predictors = factor[:, 0], factor[:, 1:-1]
-        matrix = np.outer(ones, self.level_basis) + predictors @ self.basis[self.slopes]
-        return matrix, factor[:, -1] - ones * self.level - predictors @ self.centre[self.slopes]
+        predictors, first = factor[:, 1:-1], self.slopes.start
+        if (mixed := self._mixed) is None:
+            matrix = predictors @ self.basis[first:]
+        else:
+            mixed, diagonal = mixed[mixed >= first], self.basis.diagonal().copy()
+            matrix, diagonal[mixed] = predictors[:, mixed - first] @ self.basis[mixed], 0.0
+            matrix[:, first:] += predictors * diagonal[first:]
+        response = factor[:, -1] - predictors @ self.centre[first:]
+        # In the factor, the column of ones has only its first entry.
+        matrix[0] += factor[0, 0] * self.level_basis
+        response[0] -= factor[0, 0] * self.level
+        return matrix, response
 
     def fitted(self, predictors: Matrix, most: int | None = None) -> tuple[Vector, Matrix]:
         """a and B such that the rows' fitted values, less the origin's response, are a + B·z.
@@ -86,7 +109,7 @@ class Coefficients:
         B has only its first ``most`` columns, if that is given.
         """
         shifted = predictors - self.origin[:-1]
-        loadings = shifted @ self.basis[self.slopes, :most]
+        loadings = _product(shifted, self.basis[self.slopes, :most])
         loadings += self.level_basis[:most]
         return shifted @ self.centre[self.slopes] + self.level, loadings
 
@@ -100,3 +123,16 @@ class Coefficients:
         sizes = np.linalg.norm(levelled, axis=1, keepdims=True)
         log_determinant = np.linalg.slogdet(levelled / sizes)[1] + np.log(sizes).sum()
         return np.linalg.solve(levelled / sizes, lift / sizes), float(log_determinant)
+
+
+def _product(rows: Matrix, basis: Matrix) -> Matrix:
+    """rows·basis. A category with many levels leaves the rows nearly all zeros."""
+    if len(rows) * basis.size < _LARGE_PRODUCT or np.count_nonzero(rows[0]) * 50 > len(basis):
+        return rows @ basis
+    cells = np.flatnonzero(rows != 0)
+    if len(cells) * 50 > rows.size:
+        return rows @ basis
+    from scipy.sparse import csr_array
+
+    places = np.divmod(cells, len(basis))
+    return csr_array((rows[places], places), rows.shape) @ basis

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -25,7 +26,7 @@ from bayesaudit.models.scale_mixture import ScaleMixture, standard_log_density
 from bayesaudit.models.solution import LeaveOneOut, Marginals, Posterior
 from bayesaudit.models.summary import Summary
 
-_NARROW_LATTICE = 0.17
+_NARROW_LATTICE, _FEW_NODES = 0.17, 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +52,7 @@ class ExactPosterior(Posterior):
             table = np.vstack([table, self.noise.marginal(interval)])
         return Marginals(*table.T)
 
-    @property
+    @cached_property
     def effective_parameters(self) -> float:
         """γ: how many of the coefficients with a proper prior the data determine, not the prior."""
         squares = self.spectrum.gains[:, None] ** 2
@@ -72,19 +73,15 @@ class ExactPosterior(Posterior):
 
     def sample(self, rng: np.random.Generator, size: int) -> Draws:
         sds = self.noise.sample(rng, size)
-        means, variances = self.spectrum.given(sds**2)
-        points = means + np.sqrt(variances) * rng.standard_normal(means.shape)
-        return self.parameters.draws(self.spectrum.coefficients.at(points.T), sds)
+        normals = rng.standard_normal((len(self.spectrum.gains), size))
+        return self.parameters.draws(self.spectrum.drawn(sds, normals.T), sds)
 
     def predictive(self, rows: Rows, nodes: int | None = None) -> ScaleMixture:
         """``nodes`` values of σ stand for its whole lattice, if that is given."""
         level, noise = self.spectrum.coefficients.origin[-1], self.noise
         variances, weights = noise.variances, noise.weights
-        # Where σ is known to 1%, six give moments and intervals to rounding error.
-        if isinstance(noise, LatticeNoise) and (
-            nodes or np.ptp(noise.grid.nodes) < _NARROW_LATTICE
-        ):
-            variances, weights = noise.few_nodes(nodes or 6)
+        if isinstance(noise, LatticeNoise) and (nodes or self._is_narrow):
+            variances, weights = noise.few_nodes(nodes or _FEW_NODES)
 
         def components(block: slice) -> tuple[Matrix, Matrix]:
             location, scale = self._components(rows.take(block), variances)
@@ -93,6 +90,31 @@ class ExactPosterior(Posterior):
         return ScaleMixture(len(rows), components, weights, noise.df, noise.has_variance)
 
     def log_density(self, rows: Rows) -> Vector:
+        noise, result = self.noise, np.empty(len(rows))
+        if not (isinstance(noise, LatticeNoise) and self._is_narrow):
+            return self._over_all_nodes(rows)
+        variances, weights = noise.few_nodes(_FEW_NODES)
+
+        def fill(block: slice) -> None:
+            each = self._log_densities(rows.take(block), variances).T
+            changes = np.subtract(each, each[2], order="C")
+            # Gauss's rule is good to 1e-12 where the log density is nearly a gentle line in ln σ.
+            bend = changes[0] + changes[-1] - changes[3]
+            is_gentle = (abs(changes[-1]) < 0.8) & (abs(bend) < 0.05)
+            densities = weights @ np.exp(changes.clip(-1.0, 1.0))
+            result[block] = np.where(is_gentle, each[2] + np.log(densities), np.nan)
+
+        for_each_block(fill, row_blocks(len(rows), 32, CELLS_IN_CACHE))
+        if len(others := np.flatnonzero(np.isnan(result))):
+            result[others] = self._over_all_nodes(rows.take(others))
+        return result
+
+    @property
+    def _is_narrow(self) -> bool:
+        """Whether σ is known to 1%, so that a few nodes give results to rounding error."""
+        return math.log(self.noise.variances[-1] / self.noise.variances[0]) / 2 < _NARROW_LATTICE
+
+    def _over_all_nodes(self, rows: Rows) -> Vector:
         noise, result = self.noise, np.empty(len(rows))
         is_far = np.zeros(len(rows), dtype=bool)
 
@@ -108,8 +130,8 @@ class ExactPosterior(Posterior):
         # An outlier is explained by a larger σ than the posterior's own lattice reaches.
         far = np.flatnonzero(is_far)
         far = far[np.argsort(result[far])]
-        for group in np.split(far, range(64, len(far), 64)) if len(far) else ():
-            result[group] = self._far_log_density(rows.take(group))
+        for group in row_blocks(len(far), 1, 64):
+            result[far[group]] = self._far_log_density(rows.take(far[group]))
         return result
 
     def leave_one_out(self, rows: Rows) -> LeaveOneOut:

@@ -69,7 +69,8 @@ class HierarchicalProblem(SingleOutput):
         posterior = HierarchicalPosterior(
             self.parameters, self.unit, self.level_sd, self.hyper_prior, self.summary
         )
-        check_noise(self, self.unit, posterior.unit_spectrum)
+        if self.unit.noise_can_vanish:
+            check_noise(self, self.unit, posterior.unit_spectrum)
         return posterior
 
     def point(self, coefficients: Matrix, noise_root: Matrix) -> Draws:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,11 +13,17 @@ import numpy as np
 from bayesaudit.data.design import Design
 from bayesaudit.errors import InputError, check_count, check_positive, quoted
 from bayesaudit.models.layout import Draws
-from bayesaudit.models.linear import maximum_evidence
 from bayesaudit.models.linear.belief import Belief, flat_intercept
 from bayesaudit.models.linear.centred import Centred
-from bayesaudit.models.linear.maximum_evidence import MAX_ITER, TOLERANCE, Maximum
+from bayesaudit.models.linear.maximum_evidence import (
+    MAX_ITER,
+    TOLERANCE,
+    Maximum,
+    relevance_maximum,
+    shared_maximum,
+)
 from bayesaudit.models.linear.problem import LinearProblem
+from bayesaudit.models.linear.spectrum import Spectrum
 from bayesaudit.models.logspace import LOG_2PI
 from bayesaudit.models.priors.learned import ARD
 from bayesaudit.models.problem import Solver
@@ -43,19 +50,23 @@ class LearnedProblem(LinearProblem):
         tol: float = TOLERANCE,
     ) -> LearnedProblem:
         """Maximise the evidence on these rows."""
-        search = maximum_evidence.shared_maximum
+        first, unit = int(design.has_intercept), None
         if isinstance(model.prior, ARD):
-            search = maximum_evidence.relevance_maximum
-        maximum = search(Centred.of(summary, design.has_intercept), model.noise_sd, max_iter, tol)
+            centred = Centred.of(summary, design.has_intercept)
+            maximum = relevance_maximum(centred, model.noise_sd, max_iter, tol)
+        else:
+            slopes = flat_intercept(design, summary, np.ones(len(design.columns)))
+            unit = Spectrum.of(Belief(slopes, 1.0, first), summary)
+            maximum = shared_maximum(unit, model.noise_sd, max_iter, tol)
         # This height of the intercept's flat prior makes the evidence that of the centred data.
-        height = (math.log(summary.total_weight / maximum.noise_variance) - LOG_2PI) / 2
-        belief = Belief(
-            flat_intercept(design, summary, np.sqrt(maximum.variances)),
-            math.sqrt(maximum.noise_variance),
-            n_flat=int(design.has_intercept),
-            log_flat_density=height * design.has_intercept,
-        )
-        return cls(model, design, summary, model.parameters(design), belief, maximum)
+        height = first * (math.log(summary.total_weight / maximum.noise_variance) - LOG_2PI) / 2
+        sds, noise_sd = np.sqrt(maximum.variances), math.sqrt(maximum.noise_variance)
+        belief = Belief(flat_intercept(design, summary, sds), noise_sd, first, False, height)
+        problem = cls(model, design, summary, model.parameters(design), belief, maximum)
+        if unit is not None and sds.any():
+            # The posterior's spectrum is a rescaling of that one, which saves a second SVD.
+            vars(problem.exact)["spectrum"] = unit.widened(sds[0], height)
+        return problem
 
     @property
     def is_differentiable(self) -> bool:
@@ -98,7 +109,7 @@ class LearnedProblem(LinearProblem):
             "precision": float(precisions.min(initial=np.inf)) if is_shared else precisions,
             "noise_precision": 1 / self.maximum.noise_variance,
             "effective_parameters": self.exact.effective_parameters,
-            "pruned": tuple(np.array(self.design.columns)[np.isinf(precisions)].tolist()),
+            "pruned": tuple(compress(self.design.columns, np.isinf(precisions).tolist())),
         }
 
     def draw_prior(self, rng: np.random.Generator, size: int) -> Draws:

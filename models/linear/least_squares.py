@@ -13,7 +13,13 @@ from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.data.rows import Rows
 from bayesaudit.errors import quoted
 from bayesaudit.models.dependence import Dependence
-from bayesaudit.models.factors import least_norm, triangular, triangular_inverse
+from bayesaudit.models.factors import (
+    column_norms,
+    is_safe_to_square,
+    least_norm,
+    triangular,
+    triangular_inverse,
+)
 from bayesaudit.models.sampled import PointEstimate
 from bayesaudit.models.solution import Finding, Marginals, Solution
 
@@ -22,6 +28,8 @@ if TYPE_CHECKING:
 
 # Up to this many operations, a second pass in extended precision takes milliseconds.
 _SMALL_WORK = 2e6
+# Below this condition number of the cross-product, the summary alone gives twelve digits or more.
+_CONDITION = 1e4
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,14 +62,15 @@ class LeastSquares:
 
     @classmethod
     def of(cls, problem: Summarised) -> LeastSquares:
-        """From the summary; a small problem that holds its rows gains about three more digits."""
+        """From the summary; a small, ill-conditioned problem gains digits from its rows."""
         summary, dataset = problem.summary, problem.dataset
         has_intercept, width = problem.design.has_intercept, len(summary.origin) + 1
-        if dataset is not None and dataset.in_memory and summary.count * width**2 <= _SMALL_WORK:
+        factor = summary.factor if has_intercept else summary.of_columns(has_intercept)
+        is_small = summary.count * width**2 <= _SMALL_WORK
+        if is_small and dataset and dataset.in_memory and not is_safe_to_square(factor, _CONDITION):
             squares = cls(problem, _extended_factor(dataset.rows(), summary.origin, has_intercept))
             if not squares.dependence.columns:
                 return squares
-        factor = summary.factor if has_intercept else summary.of_columns(has_intercept)
         return cls(problem, factor)
 
     @property
@@ -83,11 +92,9 @@ class LeastSquares:
         design, first = self.factor[: self.size, : self.size], self.problem.design.has_intercept
         if not self.dependence.columns:
             return triangular_inverse(design.T).T, np.zeros((self.size, 0))
-        slopes = design[first:, first:]
-        sizes = np.linalg.norm(slopes, axis=0)
-        varies = sizes > self.problem.summary.rounding[: len(sizes)]
-        sizes = np.where(varies, sizes, 1.0)
-        _, values, right = np.linalg.svd(slopes * varies / sizes, full_matrices=False)
+        sizes = self.problem.summary.sizes(first)[: self.size - first]
+        sizes = np.where(sizes, sizes, 1.0)
+        values, right = map(np.copy, self.dependence.axes)
         rank = self.dependence.rank - first
         right[rank:][np.abs(right[rank:]) < 1e-10] = 0.0
         right[:rank] /= values[:rank, None]
@@ -124,20 +131,20 @@ class LeastSquares:
         """The fit at u, with its standard errors."""
         problem, residuals = self.problem, self.residuals(whitened)
         outputs, spare = residuals.shape[1], problem.n_rows - self.dependence.rank
-        sizes = np.linalg.norm(residuals, axis=0)
+        sizes = column_norms(residuals)
         residual_sd = sizes / math.sqrt(spare) if spare else np.full(outputs, np.nan)
         noise_sd = residual_sd if problem.model.noise_sd is None else problem.model.noise_sd
         if problem.model.noise_sd is None and problem.model.noise == "isotropic":
             noise_sd = np.sqrt(np.mean(residual_sd**2))
-        spreads = np.linalg.norm(self._written(self.whitening, is_step=True), axis=1)
-        errors = np.outer(np.broadcast_to(noise_sd, outputs), spreads).ravel()
+        written = self._written(np.hstack([self.whitening @ whitened, self.whitening]), outputs)
+        errors = np.outer(np.ones(outputs) * noise_sd, column_norms(written[:, outputs:].T)).ravel()
 
         # A perfect fit keeps the noise of rounding, so that its densities stay finite.
-        rounding = 1e-17 * np.linalg.norm(self.factor[:, self.size :], axis=0).astype(np.float64)
+        rounding = 1e-17 * column_norms(self.factor[:, self.size :]).astype(np.float64)
         root = triangular(residuals, np.diag(rounding + 1e-150)).T / math.sqrt(problem.n_rows)
         if not spare:
             root *= np.nan
-        draws = problem.point(self._written(self.whitening @ whitened, is_step=False).T, root)
+        draws = problem.point(written[:, :outputs].T.copy(), root)
         return Solution(
             ClassicalEstimate(problem, draws, None, errors, spare),
             f"A point estimate has no evidence. Use method='{problem.posterior_method}'.",
@@ -149,19 +156,24 @@ class LeastSquares:
             objective_path=path,
         )
 
-    def _written(self, shifted: Array, *, is_step: bool) -> Matrix:
-        """Coefficients for the columns as given: of all that fit alike, those of least norm."""
+    def _written(self, written: Array, outputs: int) -> Matrix:
+        """Coefficients for the columns as given: of all that fit alike, those of least norm.
+
+        ``written`` is used up. It holds each output's coefficients about the origin, then steps.
+        """
         origin, width = self.problem.summary.origin, len(self.problem.design.columns)
-        written, idle = shifted.copy(), self._axes[1].copy()
+        idle = self._axes[1].copy()
         if self.problem.design.has_intercept:
-            written[0] += (0.0 if is_step else origin[width:]) - origin[:width] @ shifted[1:]
+            shifts = -origin[:width] @ written[1:]
+            shifts[:outputs] += origin[width:]
+            written[0] += shifts
             idle[0] -= origin[:width] @ idle[1:]
         if len(self.factor) < self.size:
             # The fit fixes these combinations of the coefficients, and nothing else.
             design = self.factor[:, : self.size]
-            fixed = (design @ self.whitening).T @ design
-            if self.problem.design.has_intercept:
-                fixed[1:] = (design[1:] @ self.whitening[:, 1:]).T @ design[1:]
+            first = int(self.problem.design.has_intercept)
+            fixed = (design[first:] @ self.whitening).T @ design[first:]
+            if first:
                 fixed[0] = np.append(1.0, self.problem.summary.mean[:width])
             return least_norm(fixed, fixed @ written) if len(fixed) else written
         if idle.size:

@@ -31,11 +31,13 @@ if TYPE_CHECKING:
 FRAGILE = 1e-5
 # From here on σ is known so well that a few nodes serve nearly every row.
 _MANY_ROWS = 5000
+# From here on the product with the rows is nearly all the work, however the rest is done.
+_MANY_COLUMNS = 200
 
 
 def leave_one_out(posterior: ExactPosterior, rows: Rows) -> LeaveOneOut:
     """Scores of the rows that the posterior was fitted to."""
-    if len(rows) < _MANY_ROWS:
+    if len(rows) < _MANY_ROWS or posterior.spectrum.rank > _MANY_COLUMNS:
         held_out, fitted, is_fragile = _careful_scores(posterior, rows)
     else:
         held_out, fitted = _swift_scores(posterior, rows)
@@ -68,7 +70,7 @@ def _swift_scores(posterior: ExactPosterior, rows: Rows) -> Matrix:
     constants = constants[:, 0]
     # Columns that lie near zero lose no digits without their origin, which saves a pass.
     factor, at_zero = posterior.summary.factor, constants - product @ origin
-    is_near = np.abs(origin) * factor[0, 0] < 10 * np.linalg.norm(factor[1:, 1:-1], axis=0)
+    is_near = np.abs(origin) * factor[0, 0] < 10 * posterior.summary.sizes(True)[:-1]
     is_shifted = not (is_near.all() and at_zero[nodes:] @ at_zero[nodes:] < 1)
     constants = constants if is_shifted else at_zero
     # ‖Ax + c‖² is ‖Ax‖² + 2cᵀAx + ‖c‖². A first row for those two terms saves another.
@@ -76,22 +78,20 @@ def _swift_scores(posterior: ExactPosterior, rows: Rows) -> Matrix:
     constants = np.append(constants[nodes:] @ constants[nodes:], constants[:nodes])[:, None]
     # The triangle's lower half needs only half of the columns.
     top, half = len(constants), min(len(origin), len(root)) // 2
-    upper, lower = product[: top + half].T.copy(), product[top + half :, half:].T.copy()
+    upper, lower = product[: top + half], product[top + half :, half:].copy()
     scores = np.empty((2, len(rows)))
 
     def fill(block: slice) -> None:
         predictors = rows.predictors[block]
-        linear = np.empty((len(constants), len(predictors)))
-        leverages = np.empty(len(predictors))
+        linear, leverages = np.empty((top, len(predictors))), np.empty(len(predictors))
         # The product wants to stay in the cache; the rest wants few, long calls.
         for part in row_blocks(len(predictors), len(product), 2 * CELLS_IN_CACHE):
-            shifted = predictors[part] - origin if is_shifted else predictors[part]
-            both = np.empty((len(shifted), len(product)))
-            np.matmul(shifted, upper, out=both[:, : top + half])
-            np.matmul(shifted[:, half:], lower, out=both[:, top + half :])
-            np.vecdot(both[:, top:], both[:, top:], out=leverages[part])
-            linear[:, part] = both[:, :top].T
-        linear += constants
+            shifted = (predictors[part] - origin if is_shifted else predictors[part]).T
+            both = np.empty((len(product), shifted.shape[1]))
+            np.matmul(upper, shifted, out=both[: top + half])
+            np.matmul(lower, shifted[half:], out=both[top + half :])
+            np.einsum("ij,ij->j", both[top:], both[top:], out=leverages[part])
+            np.add(both[:top], constants, out=linear[:, part])
         leverages += linear[0]
         errors = (rows.observed[block, 0] - coefficients.origin[-1]) - linear[1:]
         if rows.weights is not None:
@@ -148,7 +148,7 @@ def _careful_scores(posterior: ExactPosterior, rows: Rows) -> tuple[Vector, Vect
         fitted[is_odd] = posterior.log_density(rows.take(is_odd))
     if isinstance(noise, LatticeNoise):
         far = np.flatnonzero(is_odd & ~is_fragile)
-        for group in np.split(far, range(64, len(far), 64)) if len(far) else ():
+        for group in (far[block] for block in row_blocks(len(far), 1, 64)):
             held_out[group] = _over_own_lattice(noise, _Deletion(spectrum, rows.take(group)))
     return held_out, fitted, is_fragile | ~np.isfinite(held_out)
 

@@ -7,9 +7,15 @@ from functools import cached_property
 import numpy as np
 
 from bayesaudit.data.arrays import Mask, Matrix, Vector
-from bayesaudit.models.factors import least_norm, safe_cholesky, triangular_inverse
+from bayesaudit.models.factors import (
+    column_norms,
+    is_safe_to_square,
+    least_norm,
+    safe_cholesky,
+    triangular_inverse,
+)
 
-_MANY_COLUMNS, _MOST_PIVOTS = 200, 40
+_MOST_PIVOTS = 40
 MAX_ITER = 500
 TOLERANCE = 1e-10
 
@@ -19,14 +25,14 @@ class PenalisedSquares:
     """One least-squares problem, solved under any penalty. Nothing here depends on units."""
 
     factor: Matrix
-    """R, shape (r, k)."""
+    """R, upper triangular, shape (r, k)."""
     rotated: Vector
     """z, shape (r,)."""
 
     @cached_property
     def lengths(self) -> Vector:
         """The length of each column, or 1 where that is zero."""
-        lengths = np.linalg.norm(self.factor, axis=0)
+        lengths = column_norms(self.factor)
         return np.where(lengths > 0, lengths, 1.0)
 
     def objective(self, slopes: Vector, lam: float, q: float) -> float:
@@ -47,38 +53,49 @@ class PenalisedSquares:
             return self.lasso(lam), True
         # Carries lam to a penalty with another power, at the typical size of a slope.
         size = float(np.linalg.norm(self.rotated) / np.linalg.norm(self.lengths))
-        starts = [self.ridge(lam * size ** (q - 2)) if q < 1 else np.zeros(len(self.lengths))]
+        starts = [self.lasso(lam * size ** (q - 1)) if q < 1.2 else np.zeros(len(self.lengths))]
         if q < 1:
-            starts += [self.lasso(lam * size ** (q - 1)), self.ridge(0.0)]
+            starts += [self.ridge(lam * size ** (q - 2)), self.ridge(0.0)]
         ends = [self._descend(start, lam, q, max_iter, tol) for start in starts]
         return min(ends, key=lambda end: self.objective(end[0], lam, q))
 
     def ridge(self, lam: float) -> Vector:
-        """By least squares with a row added for each slope, which keeps the condition number."""
-        height, count = self.factor.shape
+        """By the normal equations of the rows or the columns, whichever are fewer, if safe."""
+        factor, rotated = self.factor, self.rotated
+        height, count = factor.shape
         if not lam:
-            return np.linalg.lstsq(self.factor / self.lengths, self.rotated)[0] / self.lengths
-        if height < count:  # Or a column for each residual, where those are fewer.
+            return np.linalg.lstsq(factor / self.lengths, rotated)[0] / self.lengths
+        if (whitener := self._ridge_whitener(lam)) is None:
+            return self._ridge_by_least_squares(lam)
+        # In each case the second step regains the digits that squaring lost.
+        if height < count:
+            duals = whitener @ rotated @ whitener
+            duals += whitener @ (rotated - factor @ (duals @ factor) - lam * duals) @ whitener
+            return duals @ factor
+        slopes = whitener @ (rotated @ factor) @ whitener
+        return slopes + whitener @ ((rotated - factor @ slopes) @ factor - lam * slopes) @ whitener
+
+    def _ridge_by_least_squares(self, lam: float) -> Vector:
+        """With a column added for each residual, or a row for each slope: nothing is squared."""
+        height, count = self.factor.shape
+        if height < count:
             columns = np.hstack([self.factor, math.sqrt(lam) * np.eye(height)])
             return least_norm(columns, self.rotated)[:count]
-        if (whitener := self._ridge_whitener(lam)) is not None:
-            slopes = np.zeros(count)
-            for _ in range(2):  # The second step regains the digits that squaring lost.
-                pull = (self.rotated - self.factor @ slopes) @ self.factor - lam * slopes
-                slopes += whitener @ pull @ whitener
-            return slopes
         lengths = np.hypot(self.lengths, math.sqrt(lam))
         rows = np.vstack([self.factor, math.sqrt(lam) * np.eye(count)]) / lengths
         return np.linalg.lstsq(rows, np.append(self.rotated, np.zeros(count)))[0] / lengths
 
     def _ridge_whitener(self, lam: float) -> Matrix | None:
-        """W with WᵀW = (RᵀR + lam·I)⁻¹, for many columns, where that is safe: it is far quicker."""
-        height, count = self.factor.shape
-        if lam not in self._whiteners and height >= count > _MANY_COLUMNS:
+        """W, where WᵀW inverts lam·I plus RᵀR or RRᵀ, whichever is smaller. None if unsafe."""
+        if lam not in self._whiteners:
+            tall = self.factor.T if len(self.factor) < self.factor.shape[1] else self.factor
+            with np.errstate(over="ignore", invalid="ignore"):
+                products = tall.T @ tall
+            products.flat[:: len(products) + 1] += lam
+            root = safe_cholesky(products)
             self._whiteners.clear()
-            root = safe_cholesky(self.factor.T @ self.factor + lam * np.eye(count))
             self._whiteners[lam] = None if root is None else triangular_inverse(root.T)
-        return self._whiteners.get(lam)
+        return self._whiteners[lam]
 
     @cached_property
     def _whiteners(self) -> dict[float, Matrix | None]:
@@ -87,13 +104,13 @@ class PenalisedSquares:
 
     def determined(self, slopes: Vector, lam: float, q: float) -> float:
         """γ: how many of a solution's slopes follow the response. It is the hat matrix's trace."""
+        if q == 2 and lam and (whitener := self._ridge_whitener(lam)) is not None:
+            return max(len(whitener) - lam * float(np.vdot(whitener, whitener)), 0.0)
         free = self._free(slopes) | (q == 2)
         if q <= 1 or not lam:
-            if self._safe_products is not None:
-                return float(free.sum())
-            return float(np.linalg.matrix_rank((self.factor / self.lengths)[:, free]))
-        if q == 2 and (whitener := self._ridge_whitener(lam)) is not None:
-            return max(len(whitener) - lam * float(np.linalg.norm(whitener)) ** 2, 0.0)
+            if self._is_safe:
+                return float(np.count_nonzero(free))
+            return float(np.linalg.matrix_rank(self.factor[:, free] / self.lengths[free]))
         curvatures = lam * q * (q - 1) / 2 * np.abs(slopes[free]) ** (q - 2)
         gains = np.linalg.svdvals(self.factor[:, free] / np.sqrt(curvatures))
         return float(((gains / np.hypot(1, gains)) ** 2).sum())
@@ -122,32 +139,41 @@ class PenalisedSquares:
     def _lasso_by_pivots(self, lam: float) -> Vector | None:
         """Guess all the signs, and mend all the wrong ones at once until none is left.
 
-        With many columns, changing one sign at a time is slow. None if this does not settle.
+        It is far quicker than changing one sign at a time. None if it does not settle.
         """
-        if (products := self._safe_products) is None:
+        if not self._is_safe:
             return None
-        pulls, signs = self.rotated @ self.factor, np.zeros(len(products))
+        signs = np.sign(self._inverse @ self.rotated) * (abs(self.rotated @ self.factor) > lam / 2)
         for _ in range(_MOST_PIVOTS):
-            slopes, free = np.zeros(len(signs)), np.flatnonzero(signs)
-            targets = (pulls - lam / 2 * signs)[free]
-            slopes[free] = np.linalg.solve(products[np.ix_(free, free)], targets)
-            left = pulls - products @ slopes
-            wanted = np.where(
-                signs, signs * (slopes * signs > 0), np.sign(left) * (abs(left) > lam / 2)
-            )
-            if (wanted == signs).all():
+            slopes = self._with_signs(signs, lam)
+            pulls = (self.rotated - self.factor @ slopes) @ self.factor
+            is_wanted = np.where(signs, slopes * signs > 0, abs(pulls) > lam / 2)
+            if (is_wanted == (signs != 0)).all():
                 return slopes
-            signs = wanted
+            signs = np.where(signs, signs, np.sign(pulls)) * is_wanted
         return None
 
+    def _with_signs(self, signs: Vector, lam: float) -> Vector:
+        """The lasso, were these its signs: by solving for the free slopes, or for the others."""
+        is_free, slopes = signs != 0, np.zeros(len(signs))
+        if 2 * np.count_nonzero(is_free) <= len(signs):
+            columns = self.factor[:, is_free]
+            pulls = self.rotated @ columns - lam / 2 * signs[is_free]
+            slopes[is_free] = np.linalg.solve(columns.T @ columns, pulls)
+            return slopes
+        # The fit R·w is the nearest point to this one at which the other slopes are zero.
+        fit, held = self.rotated - lam / 2 * signs @ self._inverse, self._inverse[~is_free]
+        if len(held):
+            fit -= np.linalg.solve(held @ held.T, held @ fit) @ held
+        return np.where(is_free, self._inverse @ fit, 0.0)
+
     @cached_property
-    def _safe_products(self) -> Matrix | None:
-        """RᵀR, for many columns, where squaring costs few digits."""
-        height, count = self.factor.shape
-        if not height >= count > _MANY_COLUMNS:
-            return None
-        products = self.factor.T @ self.factor
-        return None if safe_cholesky(products) is None else products
+    def _is_safe(self) -> bool:
+        return is_safe_to_square(self.factor)
+
+    @cached_property
+    def _inverse(self) -> Matrix:
+        return triangular_inverse(self.factor.T).T
 
     def _descend(
         self, slopes: Vector, lam: float, q: float, max_iter: int, tol: float

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayesaudit.data.arrays import Matrix, Positions, Vector
+from bayesaudit.data.arrays import Matrix, Vector
 from bayesaudit.errors import InputError
-from bayesaudit.models.dependence import Dependence
-from bayesaudit.models.factors import triangular, triangular_inverse
+from bayesaudit.models.dependence import rank_of
+from bayesaudit.models.factors import column_norms, triangular, triangular_inverse
 from bayesaudit.models.linear.centred import Centred
-from bayesaudit.models.linear.spectrum import singular
+from bayesaudit.models.linear.spectrum import Spectrum
 
 MAX_ITER = 5000
 TOLERANCE = 1e-9
@@ -33,24 +34,16 @@ class Maximum:
     """True where the evidence has no peak in σ, so that σ was set first."""
 
 
-def shared_maximum(data: Centred, noise_sd: float | None, max_iter: int, tol: float) -> Maximum:
-    """One variance for all slopes. With σ at its best, the evidence depends only on λ = α σ².
+def shared_maximum(unit: Spectrum, noise_sd: float | None, max_iter: int, tol: float) -> Maximum:
+    """One variance for all slopes, from the spectrum in which that variance is 1.
 
-    A scan over ln λ finds every peak, and the highest is refined.
+    With σ at its best, the evidence depends only on λ = α σ². A scan over ln λ finds every peak,
+    and the highest is refined.
     """
-    count, width = data.summary.count, data.factor.shape[1]
-    rank = Dependence.of(data.summary, width, data.has_intercept).rank - data.has_intercept
-    gains, signals, floor = np.zeros(0), np.zeros(0), data.squares(np.zeros(width))
-    if rank:
-        left, values, _ = singular(data.factor, rank)
-        rotated = (left.T @ data.rotated) ** 2
-        gains, signals, floor = (
-            values[:rank] ** 2,
-            rotated[:rank],
-            data.floor + rotated[rank:].sum(),
-        )
+    count, rank, seen = unit.count, unit.rank - unit.n_flat, slice(unit.n_flat, unit.rank)
+    gains, signals, floor = unit.gains[seen] ** 2, unit.signals[seen] ** 2, unit.residual
     if noise_sd is None:
-        floor = _noise_floor(data, floor, rank)
+        _check_noise(floor, floor + signals.sum(), count == unit.rank)
 
     def profile(log_penalties: Vector) -> tuple[Vector, Vector, Vector]:
         """The log evidence up to a constant, its slope in ln λ, and σ²."""
@@ -67,28 +60,44 @@ def shared_maximum(data: Centred, noise_sd: float | None, max_iter: int, tol: fl
         grid = np.arange(math.log(gains[-1]) - 80, math.log(gains[0]) + 25, 0.5)
         values, slopes, _ = profile(grid)
         peaks = np.flatnonzero((slopes > 0) & (np.append(slopes[1:], 0.0) <= 0))
-        if noise_sd is None and rank >= (rows := count - data.has_intercept):
+        if noise_sd is None and rank >= (rows := count - unit.n_flat):
             # Where the columns can fit every row, a peak that leaves few rows has fitted the noise.
             determined = (gains / (gains + np.exp(grid[peaks, None]))).sum(axis=1)
             peaks = peaks[rows - determined >= min(rows / 2, _ROWS_FOR_THE_NOISE)]
         if not len(peaks):
             held = _mean_noise(gains, signals, np.exp(-grid))
-            return replace(shared_maximum(data, held, max_iter, tol), holds_noise=True)
+            return replace(shared_maximum(unit, held, max_iter, tol), holds_noise=True)
         if (best := peaks[np.argmax(values[peaks])]) < len(grid) - 1:
-            from scipy.optimize import brentq
-
-            log_penalty, outcome = brentq(
-                lambda at: profile(np.array([at]))[1][0],
-                *grid[best : best + 2],
-                xtol=tol * 1e-3,
-                maxiter=max_iter,
-                full_output=True,
-                disp=False,
+            log_penalty, iterations, converged = _root(
+                lambda at: float(profile(np.array([at]))[1][0]),
+                grid[best : best + 2].tolist(),
+                slopes[best : best + 2].tolist(),
+                max_iter,
+                tol,
             )
-            iterations, converged = outcome.iterations, outcome.converged
     variance = float(profile(np.array([log_penalty]))[2][0])
-    variances = np.full(width, variance * math.exp(-log_penalty))
+    variances = np.full(len(unit.gains) - unit.n_flat, variance * math.exp(-log_penalty))
     return Maximum(variances, variance, iterations, converged)
+
+
+def _root(
+    function: Callable[[float], float], ends: list[float], at: list[float], most: int, tol: float
+) -> tuple[float, int, bool]:
+    """A root between two ends with these values, the steps taken, and whether it converged.
+
+    By Anderson and Björck's false position: importing SciPy's takes as long as 300 small fits.
+    """
+    (far, near), (at_far, at_near) = ends, at
+    for step in range(1, most + 1):
+        point = near - at_near * (near - far) / (at_near - at_far)
+        if abs(point - near) < tol or not (value := function(point)):
+            return point, step, True
+        if (value > 0) != (at_near > 0):
+            far, at_far = near, at_near
+        else:
+            at_far *= 1 - value / at_near if abs(value) < abs(at_near) else 0.5
+        near, at_near = point, value
+    return near, most, False
 
 
 def _mean_noise(gains: Vector, signals: Vector, ratios: Vector) -> float:
@@ -111,12 +120,15 @@ def relevance_maximum(data: Centred, noise_sd: float | None, max_iter: int, tol:
     It starts with the slopes in, and works on columns of unit length, so units play no part.
     """
     count, width = data.summary.count, data.factor.shape[1]
-    rank = Dependence.of(data.summary, width, data.has_intercept).rank - data.has_intercept
-    lengths = np.linalg.norm(data.factor, axis=0)
+    rank = rank_of(data.summary, width, data.has_intercept) - data.has_intercept
+    lengths = data.summary.sizes(data.has_intercept)[:width]
     columns = data.factor / np.where(lengths > 0, lengths, 1.0)
     if noise_sd is None:
-        fitted = np.linalg.lstsq(columns, data.rotated, rcond=1e-13)[0]
-        _noise_floor(data, data.floor + np.sum((data.rotated - columns @ fitted) ** 2), rank)
+        least = data.floor
+        if rank < len(columns):
+            fitted = np.linalg.lstsq(columns, data.rotated, rcond=1e-13)[0]
+            least += np.sum((data.rotated - columns @ fitted) ** 2)
+        _check_noise(least, data.squares(np.zeros(width)), count <= rank + data.has_intercept)
     variance = data.squares(np.zeros(width)) / count if noise_sd is None else noise_sd**2
     # Each slope's prior variance over σ², starting where it alone could explain the response.
     ratios = np.where(lengths > 0, float(count), 0.0)
@@ -125,22 +137,23 @@ def relevance_maximum(data: Centred, noise_sd: float | None, max_iter: int, tol:
     rows, total = count - data.has_intercept, data.rotated @ data.rotated
 
     iterations, change, determined = 0, math.inf, np.zeros(width)
+    factor = _penalised_factor(columns, data.rotated[:, None], ratios)
     while iterations < max_iter and change > tol:
         iterations += 1
-        kept, covariance, mean = _sweep(columns, data.rotated, ratios, variance)
-        before, determined = determined, np.zeros(width)
-        live = ratios[kept] > 0
-        determined[kept[live]] = 1 - np.diagonal(covariance)[live] / ratios[kept[live]]
+        before, (determined, slopes) = determined, _sweep(factor, ratios, variance)
         change = np.abs(determined - before).max(initial=0.0)
         if noise_sd is None:
-            squares = data.floor + np.sum((data.rotated - columns[:, kept] @ mean) ** 2)
-            last, variance = variance, float(squares / (count - determined.sum()))
-            is_spent = rank >= rows and determined.sum() > 0.9 * rows and iterations > 50
+            misfit, spent = data.rotated - columns @ slopes, float(determined.sum())
+            last, variance = variance, (data.floor + float(misfit @ misfit)) / (count - spent)
+            is_spent = rank >= rows and spent > 0.9 * rows and iterations > 50
             if is_spent or variance * count < 1e-29 * total:
                 raise _no_noise(data)
             change = max(change, abs(math.log(variance / last)) / 100)
             ratios *= last / variance
-        change = max(change, _readmit(columns, data.rotated, ratios, variance, tol))
+        others = np.column_stack([columns[:, ratios == 0], data.rotated])
+        factor = _penalised_factor(columns, others, ratios)
+        if gain := _readmit(factor, ratios, variance, tol):
+            change, factor = max(change, gain), _penalised_factor(columns, others[:, -1:], ratios)
     # Free to choose among columns that can fit every row, it soon fits the noise.
     if noise_sd is None and min(rank, 2 * determined.sum()) >= rows:
         raise _no_noise(data)
@@ -150,43 +163,47 @@ def relevance_maximum(data: Centred, noise_sd: float | None, max_iter: int, tol:
 
 def _penalised_factor(columns: Matrix, others: Matrix, ratios: Vector) -> Matrix:
     """The factor of the ridge regression of ``others`` on the columns that are kept."""
-    kept = ratios > 0
-    prior = np.eye(kept.sum(), kept.sum() + others.shape[1]) / np.sqrt(ratios[kept, None])
-    return triangular(np.hstack([columns[:, kept], others]), prior)
+    height, kept = len(columns), ratios.nonzero()[0]
+    rows = np.zeros((height + len(kept), len(kept) + others.shape[1]))
+    rows[:height, : len(kept)], rows[:height, len(kept) :] = columns[:, kept], others
+    np.fill_diagonal(rows[height:], ratios[kept] ** -0.5)
+    return triangular(rows)
 
 
-def _sweep(
-    columns: Matrix, response: Vector, ratios: Vector, variance: float
-) -> tuple[Positions, Matrix, Vector]:
-    """Update ``ratios`` in place. Returns the slopes that were in, their covariance/σ² and mean."""
-    kept = np.flatnonzero(ratios)
-    factor = _penalised_factor(columns, response[:, None], ratios)[: len(kept)]
-    root = triangular_inverse(factor[:, :-1].T).T
-    mean = root @ factor[:, -1]
-    for at, slope in enumerate(kept):
-        own = root[at] @ root[at]
+def _sweep(factor: Matrix, ratios: Vector, variance: float) -> Matrix:
+    """Update ``ratios`` in place. Returns how well each slope is determined, and its mean."""
+    kept = ratios.nonzero()[0]
+    # A root of the kept slopes' covariance over σ², with their means beside it.
+    both = np.empty((len(kept), len(kept) + 1))
+    root, mean = both[:, :-1], both[:, -1]
+    root[:] = triangular_inverse(factor[: len(kept), : len(kept)].T).T
+    mean[:] = root @ factor[: len(kept), -1]
+    for at, (slope, ratio) in enumerate(zip(kept.tolist(), ratios[kept].tolist(), strict=True)):
+        covariances = root @ root[at]
+        own, own_mean = covariances.item(at), mean.item(at)
         # The precision and score that the data give this slope, were it left free.
-        precision, score = 1 / own - 1 / ratios[slope], mean[at] / own
+        precision, score = 1 / own - 1 / ratio, own_mean / own
         is_seen = precision > 1e-12 / own
-        ratios[slope] = _best_ratio(precision, score, variance) if is_seen else 0.0
-        shrink = ratios[slope] / (1 + ratios[slope] * precision) / own
-        pull = root @ root[at] / own
-        mean -= (1 - shrink) * mean[at] * pull
-        root -= np.outer((1 - math.sqrt(shrink)) * pull, root[at])
-    return kept, root @ root.T, mean
+        ratios[slope] = ratio = _best_ratio(precision, score, variance) if is_seen else 0.0
+        shrink = ratio / (1 + ratio * precision) / own
+        step = both[at] * ((1 - math.sqrt(shrink)) / own)
+        step[-1] = (1 - shrink) * score
+        both -= covariances[:, None] * step
+    found, is_live = np.zeros((2, len(ratios))), ratios[kept] > 0
+    found[0, kept[is_live]] = 1 - np.vecdot(root, root)[is_live] / ratios[kept[is_live]]
+    found[1, kept] = mean
+    return found
 
 
-def _readmit(
-    columns: Matrix, response: Vector, ratios: Vector, variance: float, tol: float
-) -> float:
+def _readmit(factor: Matrix, ratios: Vector, variance: float, tol: float) -> float:
     """Bring back the pruned slope that would gain most. Returns how well it is determined."""
-    pruned = np.flatnonzero(ratios == 0)
-    others = np.column_stack([columns[:, pruned], response])
+    if not len(pruned := (ratios == 0).nonzero()[0]):
+        return 0.0
     inside = len(ratios) - len(pruned)
-    left = _penalised_factor(columns, others, ratios)[inside:, inside:]
-    precisions, scores = (left[:, :-1] ** 2).sum(axis=0), left[:, -1] @ left[:, :-1]
+    left = factor[inside:, inside:]
+    precisions, scores = column_norms(left[:, :-1]) ** 2, left[:, -1] @ left[:, :-1]
     strengths = scores**2 / np.maximum(precisions, 1e-300) / variance
-    if not len(pruned) or strengths.max() <= 1 + tol:
+    if strengths.max() <= 1 + tol:
         return 0.0
     best = np.argmax(strengths)
     ratios[pruned[best]] = _best_ratio(precisions[best], scores[best], variance)
@@ -197,16 +214,13 @@ def _best_ratio(precision: float, score: float, variance: float) -> float:
     return max(score**2 / variance - precision, 0.0) / precision**2
 
 
-def _noise_floor(data: Centred, least_squares: float, rank: int) -> float:
-    """The least sum of squares, checked to leave some noise where rows are left to show it."""
-    total = data.floor + data.rotated @ data.rotated
-    is_saturated = data.summary.count <= rank + data.has_intercept
+def _check_noise(least_squares: float, total: float, is_saturated: bool) -> None:
+    """Refuse a least sum of squares that leaves no noise, where rows are left to show it."""
     if not total or (least_squares <= 1e-27 * total and not is_saturated):
         raise InputError(
             "The response is constant or fitted perfectly, so the evidence rises without limit as "
             "the noise shrinks. Check that no predictor is a copy of it, or give noise_sd."
         )
-    return 0.0 if is_saturated else float(least_squares)
 
 
 def _no_noise(data: Centred) -> InputError:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -54,7 +53,9 @@ class GaussianModel(Model):
     ) -> Summarised:
         """The model on summarised rows, with a default prior derived from them."""
         problem = self._problem(design, summary)
-        return dataclasses.replace(problem, dataset=dataset, dropped=dropped)
+        # Nobody else has seen it yet, and a copy would lose what it has already worked out.
+        vars(problem).update(dataset=dataset, dropped=dropped)
+        return problem
 
     def _problem(self, design: Design, summary: Summary) -> Summarised:
         if len(design.responses) > 1:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
@@ -115,14 +116,16 @@ class LatticeNoise(UnknownNoise):
         self.tail: float = spectrum.count - spectrum.n_flat + _tail_order(prior)
         self.has_variance = self.tail > 2.15
         power = 2 if self.has_variance else int(self.tail > 1.15)
-        self.grid = self.lattice_for(lambda log_sds: np.outer([0, power], log_sds))
+        self.grid = self.lattice_for(lambda log_sds: np.array([[0.0], [power]]) * log_sds)
         if not self.grid.is_resolved:
             raise InputError(
                 "The posterior of the noise can't be resolved. Check the prior's scale."
             )
-        self.log_evidence = float(self.grid.log_integrals[0])
-        weights = np.exp(self.grid.log_values[0] - self.grid.log_values[0].max())
-        self.weights = np.maximum(weights / weights.sum(), 1e-300)
+        peak = float(self.grid.log_values[0].max())
+        masses = np.exp(self.grid.log_values[0] - peak)
+        total = float(masses.sum())
+        self.log_evidence = peak + math.log(total * self.grid.step)
+        self.weights = np.maximum(masses / total, 1e-300)
         self.variances = np.exp(2 * self.grid.nodes)
 
     def lattice_for(self, log_factors: Callable[[Vector], Matrix]) -> Lattice:
@@ -140,12 +143,16 @@ class LatticeNoise(UnknownNoise):
 
     def is_unsafe(self, shares: Matrix) -> Mask:
         """Which rows of integrand values at the nodes this lattice can't integrate accurately."""
-        ticks = np.rint(self.grid.nodes / self.grid.step)
-        is_edge = (np.diff(ticks, prepend=-np.inf) > 1) | (np.diff(ticks, append=np.inf) > 1)
-        probes = np.column_stack([np.ones(len(ticks)), is_edge, 1 - 2 * (ticks % 2)])
-        total, edge, gap = (shares @ probes.astype(np.float64)).T
+        total, edge, gap = (shares @ self._probes).T
         allowed_gap = 5e-3 if self.grid.step < 0.01 else 1e-5
         return ~((edge < 1e-11 * total) & (np.abs(gap) < allowed_gap * total) & (total < np.inf))
+
+    @cached_property
+    def _probes(self) -> Matrix:
+        """Sums over all the nodes, over those beside a gap or an end, and with alternate signs."""
+        ticks, probes = np.rint(self.grid.nodes / self.grid.step), np.ones((len(self.weights), 3))
+        probes[1:-1, 1], probes[:, 2] = ticks[2:] - ticks[:-2] > 2, 1 - 2 * (ticks % 2)
+        return probes
 
     def marginal(self, interval: float) -> tuple[float, float, float, float]:
         probabilities = np.array([1 - interval, 1 + interval]) / 2

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -41,7 +42,8 @@ class LinearProblem(SingleOutput):
         if isinstance(self.model.prior, Flat):
             check_independent("Flat", self.design, self.summary)
         posterior = ExactPosterior(self.parameters, self.belief, self.summary)
-        check_noise(self, self.belief, posterior.spectrum)
+        if self.belief.noise_can_vanish:
+            check_noise(self, self.belief, posterior.spectrum)
         return posterior
 
     def to_pymc(self) -> pm.Model:
@@ -115,12 +117,12 @@ class LinearProblem(SingleOutput):
 
 def check_noise(problem: SingleOutput, belief: Belief, spectrum: Spectrum) -> None:
     """Refuse rows that would leave the noise at zero."""
-    summary = problem.summary
-    spread = np.linalg.norm(summary.centred[:, -1])
+    summary, response = problem.summary, problem.summary.centred[:, -1]
+    spread = math.sqrt(response @ response)
     rounding = 2e-14 * spread + 4e-16 * abs(summary.mean[-1]) * summary.factor[0, 0]
-    is_perfect = spectrum.count > spectrum.rank and np.sqrt(spectrum.residual) <= rounding
+    is_perfect = spectrum.count > spectrum.rank and math.sqrt(spectrum.residual) <= rounding
     is_held_off = belief.scales_with_noise and spread > 0
-    if is_perfect and belief.noise_can_vanish and not is_held_off:
+    if is_perfect and not is_held_off:
         raise InputError(
             f"'{problem.design.responses[0]}' is constant or fitted perfectly, so the noise "
             "would be zero. Check that no predictor is a copy of it. Otherwise give "

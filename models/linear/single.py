@@ -11,7 +11,7 @@ from bayesaudit.models.linear.coefficients import Coefficients
 from bayesaudit.models.linear.parameters import Parameters
 from bayesaudit.models.linear.summarised import Summarised
 from bayesaudit.models.logspace import LOG_2PI
-from bayesaudit.models.scale_mixture import ScaleMixture, standard_log_density
+from bayesaudit.models.scale_mixture import ScaleMixture
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +27,12 @@ class SingleOutput(Summarised):
 
     def log_likelihood(self, draws: Draws, rows: Rows) -> Matrix:
         expected, sds = self._expected(draws, rows)
-        return standard_log_density((rows.observed[:, 0] - expected) / sds, np.inf) - np.log(sds)
+        # In place, since draws × rows is large.
+        expected -= rows.observed[:, 0]
+        np.square(expected, out=expected)
+        expected *= -0.5 / sds**2
+        expected -= np.log(sds) + LOG_2PI / 2
+        return expected
 
     def total_log_likelihood(self, draws: Draws) -> Vector:
         coefficients, sds = self.parameters.split(draws)
@@ -48,7 +53,10 @@ class SingleOutput(Summarised):
         return ScaleMixture(len(rows), components, np.full(size, 1 / size))
 
     def replicate(self, draws: Draws, rows: Rows, rng: np.random.Generator) -> Array:
-        return rng.normal(*self._expected(draws, rows))[:, :, None]
+        expected, sds = self._expected(draws, rows)
+        noise = rng.standard_normal(expected.shape)
+        noise *= sds
+        return np.add(expected, noise, out=noise)[:, :, None]
 
     def _expected(self, draws: Draws, rows: Rows) -> tuple[Matrix, Matrix]:
         """The rows' means, shaped (draws, n), and sds that broadcast to them."""

@@ -9,16 +9,13 @@ import numpy as np
 
 from bayesaudit.data.arrays import Matrix, Vector
 from bayesaudit.errors import InputError
-from bayesaudit.models.blocks import row_blocks
-from bayesaudit.models.dependence import Dependence
+from bayesaudit.models.blocks import CELLS_IN_CACHE, row_blocks
+from bayesaudit.models.dependence import rank_of
+from bayesaudit.models.factors import complete, singular, triangular, triangular_inverse
 from bayesaudit.models.linear.belief import Belief
 from bayesaudit.models.linear.coefficients import Coefficients
 from bayesaudit.models.logspace import LOG_2PI
 from bayesaudit.models.summary import Summary
-
-# An ordinary SVD finds small singular values only to this fraction of the largest, times 1e-16.
-_WELL_SCALED = 1e-6
-_MANY_COLUMNS = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,42 +42,38 @@ class Spectrum:
 
     @classmethod
     def of(cls, belief: Belief, summary: Summary) -> Spectrum:
-        """One QR step takes out the flat directions, and one SVD diagonalises the rest."""
-        matrix, response = belief.coefficients.regression(summary)
-        size, flat = matrix.shape[1], belief.n_flat
-        width, has_intercept = len(summary.origin) - 1, belief.coefficients.has_intercept
-        kept = np.flatnonzero(belief.coefficients.varies[belief.coefficients.slopes]).tolist()
-        in_use = summary if len(kept) == width else summary.selected(kept)
-        rank = Dependence.of(in_use, len(kept), has_intercept).rank if size else 0
+        """Substitution takes out the flat directions, and one SVD diagonalises the rest."""
+        prior, flat, width = belief.coefficients, belief.n_flat, len(summary.origin) - 1
+        matrix, response = prior.regression(summary)
+        size, seen = matrix.shape[1], summary
+        if size < len(prior.centre):  # Some slopes are pruned.
+            seen = summary.selected(np.flatnonzero(prior.varies[prior.slopes]).tolist())
+        rank = rank_of(seen, size - prior.has_intercept, prior.has_intercept) if size else 0
         if rank < flat:
             raise InputError("These rows leave a coefficient with a flat prior undetermined.")
         # The factor's last row is the residual itself: keep it clear of any rounding below.
         residual = float(response[width + 1 :] @ response[width + 1 :])
         matrix, response = matrix[: width + 1], response[: width + 1]
+        if flat and any(matrix[at + 1 :, at].any() for at in range(flat)):
+            both = triangular(np.column_stack([matrix, response]))
+            matrix, response = both[:, :-1], both[:, -1]
 
-        # The basis with the level's above it, changed in place: with many columns it is large.
-        basis = np.empty((1 + len(belief.coefficients.basis), size))
-        basis[0], basis[1:] = belief.coefficients.level_basis, belief.coefficients.basis
-        log_constant = summary.log_weight / 2 + belief.log_flat_density
-        gains, signals = np.zeros(size), np.zeros(size)
-        if flat:
-            rotation, triangle = np.linalg.qr(matrix[:, :flat], mode="complete")
-            matrix, response = rotation.T @ matrix, rotation.T @ response
-            basis[:, :flat] = basis[:, :flat] @ np.linalg.inv(triangle[:flat])
-            for block in row_blocks(len(basis), size):
-                basis[block, flat:] -= basis[block, :flat] @ matrix[:flat, flat:]
-            gains[:flat], signals[:flat] = 1.0, response[:flat]
-            log_constant -= float(np.log(np.abs(np.diagonal(triangle))).sum())
-        left_over = response[flat:]
+        axes, gains, signals = np.zeros((size, size)), np.zeros(size), np.zeros(size)
+        rotated, values, right = response[flat:], gains[:0], np.eye(size - flat, 0)
         if rank > flat:
-            left, values, right = singular(matrix[flat:, flat:], rank - flat)
-            _rotate(basis, right)
-            rotated = left.T @ response[flat:]
-            gains[flat:rank], signals[flat:rank] = values[: rank - flat], rotated[: rank - flat]
-            left_over = rotated[rank - flat :]
+            rotated, values, right = singular(matrix[flat:, flat:], rank - flat, rotated)
+        complete(right, axes[flat:, flat:])
+        gains[flat:rank], signals[flat:rank] = values[: rank - flat], rotated[: rank - flat]
+        left_over = rotated[rank - flat :]
         residual = residual + float(left_over @ left_over) if summary.count > rank else 0.0
+        log_constant = summary.log_weight / 2 + belief.log_flat_density
+        if flat:
+            axes[:flat, :flat] = inverse = triangular_inverse(matrix[:flat, :flat].T).T
+            axes[:flat, flat:] = -inverse @ matrix[:flat, flat:] @ axes[flat:, flat:]
+            gains[:flat], signals[:flat] = 1.0, response[:flat]
+            log_constant += float(np.log(np.abs(inverse.diagonal())).sum())
         return cls(
-            replace(belief.coefficients, basis=basis[1:], level_basis=basis[0]),
+            prior.turned(axes),
             gains,
             signals,
             residual,
@@ -89,6 +82,17 @@ class Spectrum:
             flat,
             belief.scales_with_noise,
             log_constant,
+        )
+
+    def widened(self, factor: float, log_height: float) -> Spectrum:
+        """With the proper directions ``factor`` times as wide, and the flat ones higher."""
+        scales = np.full(len(self.gains), factor)
+        scales[: self.n_flat] = 1.0
+        return replace(
+            self,
+            coefficients=self.coefficients.scaled(scales),
+            gains=self.gains * scales,
+            log_constant=self.log_constant + log_height,
         )
 
     @cached_property
@@ -119,6 +123,15 @@ class Spectrum:
         precisions = gains**2 + self.penalties(variances, most)
         return gains * self.signals[:most, None] / precisions, variances / precisions
 
+    def drawn(self, sds: Vector, normals: Matrix) -> Matrix:
+        """The coefficients as written, from each draw's σ and standard normals, (draws, k)."""
+        drawn = np.empty((len(sds), len(self.coefficients.centre)))
+        for block in row_blocks(len(sds), len(self.gains), 8 * CELLS_IN_CACHE):
+            means, variances = self.given(sds[block] ** 2)
+            means += np.sqrt(variances, out=variances) * normals[block].T
+            drawn[block] = self.coefficients.at(means.T)
+        return drawn
+
     def moments(self, loadings: Matrix, variances: Vector) -> tuple[Matrix, Matrix]:
         """The posterior means and variances of loadings·z for each σ², shaped (n, G)."""
         rank = self.rank
@@ -133,44 +146,3 @@ class Spectrum:
         """σ² over the prior variance of the first ``most`` z, shaped (k, G): a ridge penalty."""
         scales = np.ones_like(variances) if self.scales_with_noise else variances
         return scales / self.prior_variances[:most, None]
-
-
-def singular(matrix: Matrix, rank: int) -> tuple[Matrix, Vector, Matrix]:
-    """U, which is square, the singular values, and V: accurate even for the smallest values."""
-    is_wide = len(matrix) < matrix.shape[1]
-    if len(matrix) == matrix.shape[1] == rank > _MANY_COLUMNS:
-        # A third of the time, and the same to 1e-10 where the values lie within a factor of 1,000.
-        squares, right = np.linalg.eigh(matrix.T @ matrix)
-        if squares[0] > _WELL_SCALED * squares[-1]:
-            values, right = np.sqrt(squares[::-1]), np.ascontiguousarray(right[:, ::-1])
-            return matrix @ right / values, values, right
-    left, values, right = np.linalg.svd(matrix, full_matrices=not is_wide)
-    if values[rank - 1] > _WELL_SCALED * values[0]:
-        return left, values, right.T
-    from scipy.linalg.lapack import dgejsv
-
-    # Jacobi's method does not mind how the rows and columns are scaled, but wants a tall matrix.
-    scaled, left, right, work, _, _ = dgejsv(
-        matrix.T if is_wide else matrix, joba=2, jobu=int(not is_wide), jobv=0, jobr=0, jobp=0
-    )
-    values = scaled * work[0] / work[1]
-    return (right, values, left) if is_wide else (left, values, right)
-
-
-def _rotate(basis: Matrix, axes: Matrix) -> None:
-    """Turn the last k columns of ``basis``, in place, to these r axes and k − r that complete them.
-
-    Reflections do that without a k × k rotation, in k²·r steps and not k³.
-    """
-    size, count = axes.shape
-    first = basis.shape[1] - size
-    turned = basis[:, first:] @ axes
-    if count < size:
-        from scipy.linalg.lapack import dgemqrt, dgeqrt
-
-        # Leading rows and columns of the identity keep the first columns where they are.
-        padded = np.eye(first + size, first + count)
-        padded[first:, first:] = axes
-        reflections, blocks, _ = dgeqrt(min(64, first + count), padded)
-        dgemqrt(reflections, blocks, basis.T, trans="T", overwrite_c=True)
-    basis[:, first : first + count] = turned

@@ -63,13 +63,11 @@ class CompressedTarget(Target):
         self.start = np.zeros(size + bool(self.noise))
 
     def constrain(self, points: Matrix) -> Draws:
-        sds = np.exp(self._log_sds(points))
-        centres, widths = self.centres, self.widths
+        sds, steps = np.exp(self._log_sds(points)), points[:, : len(self.centres)]
         if self.follows_noise:
-            means, variances = self.spectrum.given(sds**2)
-            centres, widths = means.T, np.sqrt(variances.T)
-        z = centres + widths * points[:, : len(self.centres)]
-        return self.parameters.draws(self.spectrum.coefficients.at(z), sds)
+            return self.parameters.draws(self.spectrum.drawn(sds, steps), sds)
+        coefficients = self.spectrum.coefficients.at(self.centres + self.widths * steps)
+        return self.parameters.draws(coefficients, sds)
 
     def log_jacobian(self, points: Matrix) -> tuple[Vector, Matrix]:
         assert not self.follows_noise

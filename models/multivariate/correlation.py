@@ -1,80 +1,97 @@
-"""The exact distribution of one correlation of an inverse-Wishart matrix."""
+"""The exact distribution of each correlation of an inverse-Wishart matrix."""
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
-from bayesaudit.data.arrays import Vector
+from bayesaudit.data.arrays import Array, Matrix, Vector
+from bayesaudit.models.blocks import CELLS_IN_CACHE, row_blocks
 
-_NODES = 2001
+# From here on the density is close to a normal one in Fisher's z.
+_MANY_DF = 40
 
 
-@dataclass(frozen=True)
-class Correlation:
-    """Of a 2 × 2 InverseWishart(df, scale) whose scale has the correlation tanh(centre).
+@dataclass(frozen=True, eq=False)
+class Correlations:
+    """Of 2 × 2 InverseWishart(df, scale) matrices whose scales have correlations tanh(centres).
 
-    It is distributed as a sample correlation on ``df`` degrees of freedom, whose density is
+    Each is distributed as a sample correlation on ``df`` degrees of freedom, whose density is
     known (Hotelling 1953) and smooth in Fisher's z = artanh(correlation).
     """
 
-    centre: float
+    centres: Vector
     df: float
 
-    def summarised(self, interval: float) -> tuple[float, float, float, float]:
-        """The mean, sd and central interval."""
-        from scipy.interpolate import CubicSpline
-
-        steps, z, density = self._grid
-        weights = density / density.sum()
-        mean = weights @ np.tanh(z)
-        sd = math.sqrt(weights @ (np.tanh(z) - mean) ** 2)
-        cdf = CubicSpline(steps, density / self._mass).antiderivative()
+    def summarised(self, interval: float) -> Matrix:
+        """Shape (pairs, 4): the mean, sd and central interval."""
         tails = np.array([1 - interval, 1 + interval]) / 2
-        ends = np.interp(tails, cdf(steps), steps)
-        for _ in range(3):
-            ends -= (cdf(ends) - tails) / cdf(ends, 1)
-        lower, upper = np.tanh(self._z(ends))
-        return float(mean), sd, float(lower), float(upper)
+        blocks = row_blocks(len(self.centres), len(self._steps), CELLS_IN_CACHE // 4)
+        return np.vstack([self._summarised(self.centres[block, None], tails) for block in blocks])
 
-    def density(self, values: Vector) -> Vector:
-        """At values of the correlation."""
-        inside = np.abs(values) < 1
+    def density(self, pair: int, values: Vector) -> Vector:
+        """At values of one correlation."""
+        inside, centre, steps = np.abs(values) < 1, self.centres[pair], self._steps
         z = np.arctanh(np.where(inside, values, 0.0))
-        return inside * self._unnormalised(z) * np.cosh(z) ** 2 / self._mass
+        mass = self._heights(centre).sum() * (steps[1] - steps[0]) / math.sqrt(self.df)
+        return inside * self._unnormalised(centre, z - centre) * np.cosh(z) ** 2 / mass
 
-    def _z(self, steps: Vector) -> Vector:
-        """Even steps give nodes that are dense at the peak and sparse in the long tails."""
-        return self.centre + np.sinh(steps) / math.sqrt(self.df)
-
-    @cached_property
-    def _grid(self) -> tuple[Vector, Vector, Vector]:
-        reach = math.asinh(12 + 40 * math.sqrt(self.df) / (self.df - 1))
-        steps = np.linspace(-reach, reach, _NODES)
-        z = self._z(steps)
-        return steps, z, self._unnormalised(z) * np.cosh(steps) / math.sqrt(self.df)
+    def _summarised(self, centres: Matrix, tails: Vector) -> Matrix:
+        steps, weights = self._steps, self._heights(centres)
+        weights /= weights.sum(axis=1, keepdims=True)
+        values = np.tanh(centres + self._offsets(steps))
+        mean = np.vecdot(weights, values)
+        sd = np.sqrt(np.vecdot(weights, (values - mean[:, None]) ** 2))
+        ends = steps[0] + (steps[1] - steps[0]) * _quantile_places(weights, tails)
+        return np.column_stack([mean, sd, np.tanh(centres + self._offsets(ends))])
 
     @property
-    def _mass(self) -> float:
-        steps, _, density = self._grid
-        return float(np.trapezoid(density, steps))
+    def _steps(self) -> Vector:
+        reach = math.asinh(12 + 40 * math.sqrt(self.df) / (self.df - 1))
+        return np.linspace(-reach, reach, 1024 if self.df < _MANY_DF else 128)
 
-    def _unnormalised(self, z: Vector) -> Vector:
-        from scipy.special import hyp2f1
+    def _offsets(self, steps: Array) -> Array:
+        """Of z from its centre. Even steps are dense at the peak and sparse in the long tails."""
+        return np.sinh(steps) / math.sqrt(self.df)
 
-        argument, third = (1 + math.tanh(self.centre) * np.tanh(z)) / 2, self.df + 0.5
-        if self.df < 40:
+    def _heights(self, centres: Array) -> Array:
+        return self._unnormalised(centres, self._offsets(self._steps)) * np.cosh(self._steps)
+
+    def _unnormalised(self, centres: Array, offsets: Vector) -> Array:
+        z, third = centres + offsets, self.df + 0.5
+        argument = (1 + np.tanh(centres) * np.tanh(z)) / 2
+        if self.df < _MANY_DF:
+            from scipy.special import hyp2f1
+
             series = hyp2f1(0.5, 0.5, third, argument)
         else:  # SciPy overflows for a large third argument, where a few terms are enough.
             terms = np.arange(20)
-            ratios = (terms + 0.5) ** 2 / ((terms + third) * (terms + 1))
-            series = np.polynomial.polynomial.polyval(argument, np.cumprod([1, *ratios]))
-        log_density = (_log_cosh(z) - _log_cosh(self.centre)) / 2
-        return series * np.exp(log_density - (self.df - 0.5) * _log_cosh(z - self.centre))
+            factors = np.cumprod([1, *(terms + 0.5) ** 2 / ((terms + third) * (terms + 1))])
+            series = np.polyval(factors[factors > 1e-17][::-1], argument)
+        log_density = (_log_cosh(z) - _log_cosh(centres)) / 2
+        return series * np.exp(log_density - (self.df - 0.5) * _log_cosh(offsets))
 
 
-def _log_cosh(values: Vector | float) -> Vector:
+def _quantile_places(weights: Matrix, probabilities: Vector) -> Matrix:
+    """Where, counting nodes, each row's smooth density reaches each probability.
+
+    It dies away at both ends, so its Fourier series gives its integral to rounding error.
+    """
+    count = weights.shape[1]
+    waves = np.fft.rfft(weights)[:, 1:-1, None] * (2 / count)
+    rates = 2j * np.pi / count * np.arange(1, count // 2)
+    integrals = waves / rates[:, None]
+    nearest = (weights.cumsum(axis=1)[:, None] < probabilities[:, None]).sum(axis=2)
+    places = nearest.astype(np.float64)
+    for _ in range(4):  # Newton's method
+        turns = np.exp(rates[0] * places)[..., None].repeat(len(rates), axis=2).cumprod(axis=2)
+        reached = places / count + ((turns - 1) @ integrals)[..., 0].real
+        heights = np.maximum(1 / count + (turns @ waves)[..., 0].real, 1e-17)
+        places = np.clip(places + (probabilities - reached) / heights, nearest - 1, nearest + 1)
+    return places
+
+
+def _log_cosh(values: Array) -> Array:
     size = np.abs(values)
     near = np.log1p(2 * np.sinh(np.minimum(size, 20) / 2) ** 2)
     return near + np.maximum(size - 20, 0)

@@ -17,7 +17,7 @@ from bayesaudit.models.layout import Draws
 from bayesaudit.models.linear.leave_one_out import FRAGILE, refitted
 from bayesaudit.models.linear.noise_posterior import inverse_gamma_marginal
 from bayesaudit.models.logspace import LOG_2PI
-from bayesaudit.models.multivariate.correlation import Correlation
+from bayesaudit.models.multivariate.correlation import Correlations
 from bayesaudit.models.multivariate.joint import JointPredictive
 from bayesaudit.models.multivariate.matrix_normal import MatrixNormalInverseWishart
 from bayesaudit.models.multivariate.outputs import Outputs
@@ -76,7 +76,7 @@ class FullPosterior(Posterior):
                 inverse_gamma_marginal(half, half * scale**2, interval)
                 for scale in self._noise_scales
             ),
-            *(correlation.summarised(interval) for correlation in self._correlations),
+            self._correlations.summarised(interval),
         ]
         return Marginals(*np.vstack(table).T)
 
@@ -88,7 +88,7 @@ class FullPosterior(Posterior):
             mixture = self._coefficient_marginals(np.full(len(values), position))
             return np.exp(mixture.log_density(values[:, None]))
         if output >= outputs:
-            return self._correlations[output - outputs].density(values)
+            return self._correlations.density(output - outputs, values)
         scale = self.df / 2 * self._noise_scales[output] ** 2
         return 2 * np.maximum(values, 0) * invgamma.pdf(values**2, self.df / 2, scale=scale)
 
@@ -164,10 +164,10 @@ class FullPosterior(Posterior):
         )
 
     @property
-    def _correlations(self) -> list[Correlation]:
+    def _correlations(self) -> Correlations:
         root = self.conjugate.scale_root
         units = root / np.linalg.norm(root, axis=1, keepdims=True)
         first, second = (units[side] for side in self.outputs.pairs)
         # artanh(u·v) for unit vectors, in a form that keeps its digits near ±1.
         ratios = np.linalg.norm(first + second, axis=1) / np.linalg.norm(first - second, axis=1)
-        return [Correlation(math.log(ratio), self.df + 1) for ratio in ratios]
+        return Correlations(np.log(ratios), self.df + 1)

@@ -23,8 +23,10 @@ def log_sd_density(form: Vector, log_sd: Any) -> tuple[Any, Any]:
     """
     t = log_sd - form[5]
     decay = form[2] * np.exp(form[3] * t)
-    value = form[0] + form[1] * t - decay - form[4] * np.logaddexp(0.0, 2 * t)
-    return value, form[1] - form[3] * decay - form[4] * (1 + np.tanh(t))
+    value, slope = form[0] + form[1] * t - decay, form[1] - form[3] * decay
+    if form[4]:
+        return value - form[4] * np.logaddexp(0.0, 2 * t), slope - form[4] * (1 + np.tanh(t))
+    return value, slope
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,8 @@ def squares(seed, rows, columns, spread=0.0):
     rng = np.random.default_rng(seed)
     factor = rng.normal(size=(rows, columns)) + 3 * rng.normal(size=(rows, 1))
     rotated = factor @ rng.normal(size=columns) + rng.normal(size=rows)
-    return PenalisedSquares(factor * 10 ** rng.uniform(-spread, spread, columns), rotated)
+    axes, triangle = np.linalg.qr(factor * 10 ** rng.uniform(-spread, spread, columns))
+    return PenalisedSquares(triangle, rotated @ axes)
 
 
 @settings(derandomize=True, max_examples=120, deadline=None)

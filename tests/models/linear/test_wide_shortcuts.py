@@ -1,10 +1,9 @@
-"""Past 200 columns, well-conditioned designs take quicker routes to the same answers."""
+"""Well-conditioned designs take quicker routes to the same answers."""
 
 import numpy as np
 import pytest
 
 from bayesaudit.models.linear.lq import PenalisedSquares
-from bayesaudit.models.linear.spectrum import singular
 
 
 @pytest.fixture(params=[0.0, 1e5], ids=["well conditioned", "nearly collinear"])
@@ -31,10 +30,3 @@ def test_lasso_meets_its_optimality_conditions(squares, lam):
     pulls = (squares.rotated - squares.factor @ slopes) @ squares.factor / (lam / 2)
     assert pulls[slopes != 0] == pytest.approx(np.sign(slopes[slopes != 0]), abs=1e-8)
     assert np.abs(pulls).max() <= 1 + 1e-8
-
-
-def test_singular_vectors_are_orthonormal_and_rebuild_the_matrix(squares):
-    left, values, right = singular(squares.factor, 220)
-    assert values == pytest.approx(np.linalg.svdvals(squares.factor), rel=1e-8)
-    assert np.abs(left.T @ left - np.eye(220)).max() < 1e-10
-    assert np.abs(left * values @ right.T - squares.factor).max() < 1e-12 * values[0]

@@ -7,7 +7,7 @@ from scipy import integrate, stats
 
 import bayesaudit as ba
 from bayesaudit.models import priors
-from bayesaudit.models.multivariate.correlation import Correlation
+from bayesaudit.models.multivariate.correlation import Correlations
 from tests.models.linear.declared import check_target
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesaudit.errors.InferenceWarning")
@@ -261,7 +261,7 @@ def test_a_correlation_has_the_distribution_of_draws(centre, df):
     scale = np.array([[1, np.tanh(centre)], [np.tanh(centre), 1]])
     draws = stats.invwishart(df, scale).rvs(100_000, random_state=0)
     correlations = draws[:, 0, 1] / np.sqrt(draws[:, 0, 0] * draws[:, 1, 1])
-    mean, sd, lower, upper = Correlation(centre, df).summarised(0.8)
+    mean, sd, lower, upper = Correlations(np.array([centre]), df).summarised(0.8)[0]
     assert correlations.mean() == pytest.approx(mean, abs=4 * sd / np.sqrt(1e5))
     assert np.mean([correlations < lower, correlations > upper], axis=1) == pytest.approx(
         0.1, abs=0.004
