@@ -92,7 +92,7 @@ class Chains:
 
         def advance(chain: int, part: slice) -> None:
             record(
-                columns, prior, self.states[chain].arrays, thin, streams[chain], kept[chain, part]
+                columns, *prior, self.states[chain].arrays, thin, streams[chain], kept[chain, part]
             )
 
         with ThreadPoolExecutor(self.cores) as pool:

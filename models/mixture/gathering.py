@@ -4,24 +4,25 @@ Importing it loads Numba, so import it late. Arrays are laid out as `shape` desc
 """
 
 import math
+from typing import Any
 
 import numba
 import numpy as np
 
 from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.models.logspace import LOG_2PI
+from bayesaudit.models.mixture.lanes import WIDTH, filled, load, store, summed
 
 type Triple = tuple[Array, Array, Array]
 
-compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
-_vectorised = numba.njit(
-    cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"}
-)
-_BLOCK = 256
-_TAYLOR = tuple(1 / math.factorial(power) for power in range(14, -1, -1))
+compiled = numba.njit(cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+inner = numba.njit(error_model="numpy", no_cfunc_wrapper=True, no_cpython_wrapper=True)
+"""For functions that only compiled code may call, which compile sooner so."""
+_BLOCK = 8 * WIDTH
+_TAYLOR = tuple(1 / math.factorial(power) for power in range(8, -1, -1))
 
 
-@_vectorised
+@compiled
 def gather(columns: Matrix, state: Triple, uniforms: Vector) -> tuple[float, Triple]:
     """The log likelihood, and each component's count, sum and products about its mean.
 
@@ -31,80 +32,123 @@ def gather(columns: Matrix, state: Triple, uniforms: Vector) -> tuple[float, Tri
     (count, dimension), (groups, blocks, size, _) = means.shape, whiteners.shape
     counts, sums = np.zeros(count), np.zeros((count, dimension))
     squares = np.zeros((count, dimension // size, size, size))
-    constants = log_weights - dimension * LOG_2PI / 2
+    constants, maps = np.zeros(count), np.zeros((count, dimension, 1 + size))
     for k in range(count):
+        constants[k] = log_weights[k] - dimension * LOG_2PI / 2
         for a in range(dimension):
-            constants[k] += math.log(whiteners[k % groups, a // size % blocks, a % size, a % size])
-    shares, gaps = np.empty((count, _BLOCK)), np.empty((count, dimension, _BLOCK))
-    work, peak, total = np.empty(_BLOCK), np.empty(_BLOCK), np.empty(_BLOCK)
-    log_likelihood, product = 0.0, 1.0
+            row, place = whiteners[k % groups, a // size % blocks, a % size], a % size
+            constants[k] += math.log(row[place])
+            for b in range(place + 1):
+                maps[k, a, 0] -= row[b] * means[k, a - place + b]
+                maps[k, a, 1 + b] = row[b]
+    length = min(_BLOCK, -(-columns.shape[1] // WIDTH) * WIDTH)
+    values, gaps = _scratch(dimension + 2, length), _scratch(dimension + 1, length)
+    shares, log_likelihood = _scratch(count, length), 0.0
     for start in range(0, columns.shape[1], _BLOCK):
         rows = min(_BLOCK, columns.shape[1] - start)
-        for i in range(rows):
-            peak[i], total[i] = -np.inf, 0.0
-        for k in range(count):
+        for a in range(dimension + (len(uniforms) > 0)):
+            source = columns[a, start:] if a < dimension else uniforms[start:]
             for i in range(rows):
-                shares[k, i] = constants[k]
+                values[a, i] = source[i]
+        for i in range(length):
+            values[dimension + 1, i] = i < rows
+        log_likelihood += _share_out(values, rows, constants, maps, len(uniforms) > 0, shares)
+        _add_moments(values, rows, means, shares, gaps, (counts, sums, squares))
+    return log_likelihood, (counts, sums, squares)
+
+
+@inner
+def _share_out(
+    values: Matrix, rows: int, constants: Vector, maps: Array, is_drawn: bool, shares: Matrix
+) -> float:
+    """Fill ``shares`` for one block, and return its log likelihood.
+
+    ``values`` holds its columns, its uniforms, and 1 for a row or 0 for padding. ``maps[k, a]``
+    holds the constant and the slopes of component k's whitened column a.
+    """
+    count, dimension, width = maps.shape
+    peaks, totals = filled(0.0), filled(1.0)
+    for i in range(0, rows, WIDTH):
+        peak, total, is_open = filled(-np.inf), filled(0.0), load(values, dimension + 1, i)
+        for k in range(count):
+            distance = filled(0.0)
             for a in range(dimension):
-                column, first, mean = columns[a, start:], a - a % size, means[k, a]
-                for i in range(rows):
-                    gaps[k, a, i], work[i] = column[i] - mean, 0.0
-                for b in range(first, a + 1):
-                    entry = whiteners[k % groups, a // size % blocks, a - first, b - first]
-                    for i in range(rows):
-                        work[i] += entry * gaps[k, b, i]
-                for i in range(rows):
-                    shares[k, i] -= 0.5 * work[i] * work[i]
-            for i in range(rows):
-                peak[i] = max(peak[i], shares[k, i])
+                white, first = filled(maps[k, a, 0]), a if width == 2 else 0
+                for b in range(a - first + 1):
+                    white = white + maps[k, a, 1 + b] * load(values, first + b, i)
+                distance = distance + white * white
+            score = constants[k] - 0.5 * distance
+            store(shares, k, i, score)
+            peak = max(score, peak)
         for k in range(count):
-            for i in range(rows):
-                shares[k, i] = _exp(shares[k, i] - peak[i])
-                total[i] += shares[k, i]
-        if len(uniforms):
-            drawn = uniforms[start:]
-            for i in range(rows):
-                work[i] = drawn[i] * total[i]
+            share = _exp(load(shares, k, i) - peak)
+            store(shares, k, i, share)
+            total = total + share
+        peaks, totals = peaks + is_open * peak, totals * max(is_open * total, 1.0)
+        if is_drawn:
+            left = total * load(values, dimension, i)
             for k in range(count):
-                for i in range(rows):
-                    left = work[i] - shares[k, i]
-                    shares[k, i], work[i] = (work[i] >= 0) & (left < 0), left
+                left = left - load(shares, k, i)
+                was_open, is_open = is_open, is_open * (left > 0.0)
+                store(shares, k, i, was_open - is_open)
         else:
-            for i in range(rows):
-                log_likelihood += peak[i]
-                product *= total[i]
-                if product > 1e200:
-                    log_likelihood, product = log_likelihood + math.log(product), 1.0
+            scale = is_open / total
             for k in range(count):
-                for i in range(rows):
-                    shares[k, i] /= total[i]
-        for k in range(count):
-            part = 0.0
-            for i in range(rows):
-                part += shares[k, i]
-            counts[k] += part
-            for a in range(dimension if part > 0 else 0):
-                first, part = a - a % size, 0.0
-                for i in range(rows):
-                    work[i] = shares[k, i] * gaps[k, a, i]
-                    part += work[i]
-                sums[k, a] += part
-                for b in range(first, a + 1):
-                    part = 0.0
-                    for i in range(rows):
-                        part += work[i] * gaps[k, b, i]
-                    block = squares[k, a // size]
-                    block[a - first, b - first] += part
-                    block[b - first, a - first] = block[a - first, b - first]
-    return log_likelihood + math.log(product), (counts, sums, squares)
+                store(shares, k, i, scale * load(shares, k, i))
+    # Each total is at most K, so one logarithm serves many rows.
+    log_likelihood, product = summed(peaks), 1.0
+    store(values, dimension, 0, totals)
+    for i in range(WIDTH):
+        product *= values[dimension, i]
+        if product > 1e200:
+            log_likelihood, product = log_likelihood + math.log(product), 1.0
+    return log_likelihood + math.log(product)
 
 
-@_vectorised
-def _exp(x: float) -> float:
-    """For x ≤ 0, in plain arithmetic, which the compiler can do for eight rows at once."""
-    small, value = max(x, -40.0) / 64, 0.0
+@inner
+def _add_moments(
+    values: Matrix, rows: int, means: Matrix, shares: Matrix, gaps: Matrix, moments: Triple
+) -> None:
+    (counts, sums, squares), (count, dimension) = moments, means.shape
+    is_full = squares.shape[2] > 1
+    for k in range(count):
+        part = filled(0.0)
+        for i in range(0, rows, WIDTH):
+            part = part + load(shares, k, i)
+        counts[k] += summed(part)
+        for a in range(dimension if summed(part) else 0):
+            linear, square, mean = filled(0.0), filled(0.0), means[k, a]
+            for i in range(0, rows, WIDTH):
+                gap = load(values, a, i) - mean
+                pull = gap * load(shares, k, i)
+                linear, square = linear + pull, square + pull * gap
+                if is_full:
+                    store(gaps, a, i, gap)
+                    store(gaps, dimension, i, pull)
+            place = a * is_full
+            sums[k, a] += summed(linear)
+            squares[k, a - place, place, place] += summed(square)
+            for b in range(place):
+                part = filled(0.0)
+                for i in range(0, rows, WIDTH):
+                    part = part + load(gaps, dimension, i) * load(gaps, b, i)
+                squares[k, 0, a, b] = squares[k, 0, b, a] = squares[k, 0, a, b] + summed(part)
+
+
+@inner
+def _scratch(height: int, length: int) -> Matrix:
+    """Zeros whose rows each begin a cache line, and are a little too long to share cache sets."""
+    flat = np.zeros(height * (length + 8) + 8)
+    first = -(np.intp(flat.ctypes.data) // 8) % 8
+    return flat[first : first + height * (length + 8)].reshape((height, length + 8))
+
+
+@inner
+def _exp(x: Any) -> Any:
+    """Of lanes that are at most 0, to 1e-14: a short series for x / 64, squared six times."""
+    small, value = max(x, -40.0) * (1 / 64), filled(0.0)
     for coefficient in _TAYLOR:
         value = value * small + coefficient
     for _ in range(6):
-        value *= value
-    return value if x > -40.0 else 0.0
+        value = value * value
+    return value * (x > -40.0)

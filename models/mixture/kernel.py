@@ -27,7 +27,7 @@ def log_density(point: Vector, gradient: Vector, data: Vector) -> float:
     size, n_rows, has_forms = int(data[4]), int(data[5]), int(data[6])
     concentration, kappa, df, value = data[7], data[8], data[9], data[10]
     at_precision = 11 + dimension
-    at_scales = at_precision + dimension * dimension
+    at_scales = at_precision + (0 if kappa else dimension * dimension)
     at_forms = at_scales + blocks * size * size
     at_columns = at_forms + has_forms * dimension * FORM_SIZE // (dimension // size // blocks)
     scales = data[at_scales:at_forms].reshape((blocks, size, size))

@@ -18,11 +18,11 @@ from bayesaudit.models.mixture.islands import narrowed
 from bayesaudit.models.mixture.shape import Shape, diagonals
 from bayesaudit.models.mixture.survey import Survey
 from bayesaudit.models.priors.gaussian import Normal
-from bayesaudit.models.priors.noise import FORM_SIZE, InverseGamma, NoisePrior
+from bayesaudit.models.priors.noise import InverseGamma, NoisePrior
 from bayesaudit.models.priors.wishart import NormalInverseWishart
 
-type PriorArrays = tuple[float, float, float, Vector, Matrix, Array, Array]
-"""The concentration, κ (0 if independent), df, and the mean, its precision, scales and forms."""
+type PriorArrays = tuple[float, float, float, Vector, Array]
+"""The concentration, κ (0 if the means are independent), df, the mean, and the scales."""
 
 _KAPPA = 0.01
 """The default prior's means spread over ten sds of the data."""
@@ -75,15 +75,15 @@ class Prior:
         return self.noise is None or (is_scalar and isinstance(self.noise, InverseGamma))
 
     @cached_property
-    def forms(self) -> Array:
-        """Each sd's six numbers, shaped (blocks, size, 6); no blocks if `is_closed`.
+    def forms(self) -> Array | None:
+        """Each sd's six numbers, shaped (blocks, size, 6); None if `is_closed`.
 
         They give the density of the covariance's entries, not of ln σ: with uniform correlations,
         a block's is a product over its sds.
         """
         size = self.frame.shape.size
         if self.is_closed or self.noise is None:
-            return np.zeros((0, size, FORM_SIZE))
+            return None
         forms = np.tile(self.noise.form, (self.frame.shape.blocks, size, 1))
         forms[..., 5] -= np.log(self.frame.block_scale)
         # The Jacobian from the entries to the ln σ and correlations is ∏ 1 / (2 σ^(size + 1)).
@@ -93,13 +93,13 @@ class Prior:
         return forms
 
     @cached_property
-    def arrays(self) -> PriorArrays:
-        """The prior as compiled code takes it."""
-        belief, size = self.belief, self.frame.shape.dimension
+    def arrays(self) -> tuple[PriorArrays, Matrix | None, Array | None]:
+        """As compiled code takes it; then the precision of independent means, and `forms`."""
+        belief = self.belief
         kappa = float(belief.strengths[0]) if belief.is_conjugate else 0.0
-        precision = np.zeros((size, size)) if belief.is_conjugate else belief.strengths[0].copy()
+        precision = None if belief.is_conjugate else belief.strengths[0].copy()
         numbers = float(belief.concentrations[0]), kappa, float(belief.df[0])
-        return *numbers, belief.centres[0].copy(), precision, belief.scales[0].copy(), self.forms
+        return (*numbers, belief.centres[0].copy(), belief.scales[0].copy()), precision, self.forms
 
     def sample(self, rng: np.random.Generator, size: int) -> Components:
         """Independent draws."""

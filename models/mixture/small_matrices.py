@@ -5,13 +5,13 @@ import math
 import numpy as np
 
 from bayesaudit.data.arrays import Matrix, Vector
-from bayesaudit.models.mixture.gathering import compiled
+from bayesaudit.models.mixture.gathering import inner
 from bayesaudit.models.priors.noise import log_sd_density
 
-_log_sd_density = compiled(log_sd_density)
+_log_sd_density = inner(log_sd_density)
 
 
-@compiled
+@inner
 def cholesky(matrix: Matrix) -> Matrix:
     """The lower-triangular root."""
     root = np.zeros(matrix.shape)
@@ -25,7 +25,7 @@ def cholesky(matrix: Matrix) -> Matrix:
     return root
 
 
-@compiled
+@inner
 def inverse(root: Matrix) -> Matrix:
     """The inverse of a lower-triangular matrix."""
     result = np.zeros(root.shape)
@@ -37,7 +37,7 @@ def inverse(root: Matrix) -> Matrix:
     return result
 
 
-@compiled
+@inner
 def product(left: Matrix, right: Matrix) -> Matrix:
     """The matrix product."""
     result = np.zeros((len(left), right.shape[1]))
@@ -48,7 +48,7 @@ def product(left: Matrix, right: Matrix) -> Matrix:
     return result
 
 
-@compiled
+@inner
 def transposed(matrix: Matrix) -> Matrix:
     """A contiguous transpose, so that its users are compiled for one layout only."""
     result = np.empty((matrix.shape[1], len(matrix)))
@@ -58,7 +58,7 @@ def transposed(matrix: Matrix) -> Matrix:
     return result
 
 
-@compiled
+@inner
 def log_wishart_kernel(whitener: Matrix, power: float, scatter: Matrix) -> float:
     """ln of |Σ|^(−power/2) exp(−tr(scatter Σ⁻¹)/2)."""
     value = 0.0
@@ -70,7 +70,7 @@ def log_wishart_kernel(whitener: Matrix, power: float, scatter: Matrix) -> float
     return value
 
 
-@compiled
+@inner
 def log_sd_prior(covariance: Matrix, forms: Matrix) -> tuple[float, Vector]:
     """A block's log density under `Prior.forms`, and its derivative in each variance."""
     value, slopes = 0.0, np.empty(len(forms))

@@ -7,8 +7,8 @@ import math
 
 import numpy as np
 
-from bayesaudit.data.arrays import Matrix, Vector
-from bayesaudit.models.mixture.gathering import Triple, compiled, gather
+from bayesaudit.data.arrays import Array, Matrix, Vector
+from bayesaudit.models.mixture.gathering import Triple, compiled, gather, inner
 from bayesaudit.models.mixture.prior import PriorArrays
 from bayesaudit.models.mixture.small_matrices import (
     cholesky,
@@ -21,33 +21,34 @@ from bayesaudit.models.mixture.small_matrices import (
 
 
 @compiled
-def sweep(
-    columns: Matrix, prior: PriorArrays, state: Triple, times: int, rng: np.random.Generator
-) -> None:
-    """Move one chain's log weights, means and whiteners, in place."""
-    uniforms = np.empty(columns.shape[1])
-    for _ in range(times):
-        for row in range(len(uniforms)):
-            uniforms[row] = rng.random()
-        moments = gather(columns, state, uniforms)[1]
-        _draw_weights(state[0], prior[0], moments[0], rng)
-        _draw_covariances(prior, state, moments, rng)
-        _draw_means(prior, state, moments, rng)
-
-
-@compiled
 def record(
     columns: Matrix,
     prior: PriorArrays,
+    precision: Matrix | None,
+    forms: Array | None,
     state: Triple,
     thin: int,
     rng: np.random.Generator,
     kept: Matrix,
 ) -> None:
-    """Fill each row of ``kept`` with the flattened state, ``thin`` sweeps after the last."""
-    flat = state[0].ravel(), state[1].ravel(), state[2].ravel()
+    """Move one chain's state in place, and flatten it into ``kept`` every ``thin`` sweeps.
+
+    Under the usual priors the means' ``precision`` and the sds' ``forms`` are None, and the code
+    for them is never compiled.
+    """
+    flat = state[0].reshape(-1), state[1].reshape(-1), state[2].reshape(-1)
+    uniforms = np.empty(columns.shape[1])
     for draw in range(len(kept)):
-        sweep(columns, prior, state, thin, rng)
+        for _ in range(thin):
+            for row in range(len(uniforms)):
+                uniforms[row] = rng.random()
+            moments = gather(columns, state, uniforms)[1]
+            _draw_weights(state[0], prior[0], moments[0], rng)
+            _draw_covariances(prior, forms, state, moments, rng)
+            if precision is None:
+                _draw_conjugate_means(prior, state, moments, rng)
+            else:
+                _draw_independent_means(prior[3], precision, state, moments, rng)
         position = 0
         for part in flat:
             for value in part:
@@ -55,7 +56,7 @@ def record(
                 position += 1
 
 
-@compiled
+@inner
 def _draw_weights(
     log_weights: Vector, concentration: float, counts: Vector, rng: np.random.Generator
 ) -> None:
@@ -68,12 +69,16 @@ def _draw_weights(
         log_weights[k] -= log_total
 
 
-@compiled
+@inner
 def _draw_covariances(
-    prior: PriorArrays, state: Triple, moments: Triple, rng: np.random.Generator
+    prior: PriorArrays,
+    forms: Array | None,
+    state: Triple,
+    moments: Triple,
+    rng: np.random.Generator,
 ) -> None:
     """With the means integrated out under a conjugate prior, and given them otherwise."""
-    _, kappa, df, prior_mean, _, scales, forms = prior
+    _, kappa, df, prior_mean, scales = prior
     (_, means, whiteners), (counts, sums, squares) = state, moments
     groups, blocks, size, _ = whiteners.shape
     scatters, pooled_counts = np.zeros(whiteners.shape), np.zeros((groups, blocks))
@@ -93,7 +98,7 @@ def _draw_covariances(
         for block in range(blocks):
             whitener, scatter = whiteners[group, block], scatters[group, block]
             count = pooled_counts[group, block]
-            if len(forms):
+            if forms is not None:
                 _metropolis(whitener, count, scatter, forms[block], 1.0, rng)
                 _metropolis(whitener, count, scatter, forms[block], 0.0, rng)
             else:
@@ -101,7 +106,7 @@ def _draw_covariances(
                 _assign(whitener, _draw_whitener(df + count, scale, rng))
 
 
-@compiled
+@inner
 def _metropolis(
     whitener: Matrix,
     count: float,
@@ -137,26 +142,36 @@ def _metropolis(
         _assign(whitener, proposed)
 
 
-@compiled
-def _draw_means(
+@inner
+def _draw_conjugate_means(
     prior: PriorArrays, state: Triple, moments: Triple, rng: np.random.Generator
 ) -> None:
-    _, kappa, _, prior_mean, prior_precision, _, _ = prior
+    _, kappa, _, prior_mean, _ = prior
+    (_, means, whiteners), (counts, sums, _) = state, moments
+    (groups, blocks, size, _), steps = whiteners.shape, np.empty(means.shape[1])
+    for k in range(len(counts)):
+        strength = kappa + counts[k]
+        for a in range(len(steps)):
+            row, first = whiteners[k % groups, a // size % blocks, a % size], a - a % size
+            steps[a] = rng.standard_normal() / math.sqrt(strength)
+            for b in range(first, a):
+                steps[a] -= row[b - first] * steps[b]
+            steps[a] /= row[a - first]
+            centre = (counts[k] * means[k, a] + sums[k, a] + kappa * prior_mean[a]) / strength
+            means[k, a] = centre + steps[a]
+
+
+@inner
+def _draw_independent_means(
+    prior_mean: Vector,
+    prior_precision: Matrix,
+    state: Triple,
+    moments: Triple,
+    rng: np.random.Generator,
+) -> None:
     (_, means, whiteners), (counts, sums, _) = state, moments
     (groups, blocks, size, _), dimension = whiteners.shape, means.shape[1]
-    steps = np.empty(dimension)
     for k in range(len(counts)):
-        if kappa:
-            strength = kappa + counts[k]
-            for a in range(dimension):
-                row, first = whiteners[k % groups, a // size % blocks, a % size], a - a % size
-                steps[a] = rng.standard_normal() / math.sqrt(strength)
-                for b in range(first, a):
-                    steps[a] -= row[b - first] * steps[b]
-                steps[a] /= row[a - first]
-                centre = (counts[k] * means[k, a] + sums[k, a] + kappa * prior_mean[a]) / strength
-                means[k, a] = centre + steps[a]
-            continue
         precision, pull = prior_precision.copy(), np.zeros((dimension, 1))
         for a in range(dimension):
             whitener, first = whiteners[k % groups, a // size % blocks], a - a % size
@@ -175,7 +190,7 @@ def _draw_means(
                 means[k, b] += colouring[a, b] * drawn
 
 
-@compiled
+@inner
 def _draw_whitener(df: float, scale: Matrix, rng: np.random.Generator) -> Matrix:
     """Of an inverse-Wishart draw, by Bartlett's decomposition in reverse order."""
     bartlett = np.zeros(scale.shape)
@@ -187,7 +202,7 @@ def _draw_whitener(df: float, scale: Matrix, rng: np.random.Generator) -> Matrix
     return product(bartlett, inverse(cholesky(scale)))
 
 
-@compiled
+@inner
 def _log_proposal(whitener: Matrix, df: float, scale: Matrix) -> float:
     """The inverse-Wishart's log density, but for a constant that depends on df alone."""
     value, root = log_wishart_kernel(whitener, df + len(scale) + 1, scale), cholesky(scale)
@@ -196,7 +211,7 @@ def _log_proposal(whitener: Matrix, df: float, scale: Matrix) -> float:
     return value
 
 
-@compiled
+@inner
 def _sum_of(first_weight: float, first: Matrix, second_weight: float, second: Matrix) -> Matrix:
     total = np.empty(first.shape)
     for a in range(len(first)):
@@ -205,7 +220,7 @@ def _sum_of(first_weight: float, first: Matrix, second_weight: float, second: Ma
     return total
 
 
-@compiled
+@inner
 def _assign(target: Matrix, source: Matrix) -> None:
     """As ``target[:] = source``, which takes seconds longer to compile."""
     for a in range(len(target)):

@@ -122,7 +122,7 @@ class MixtureTarget(Target):
 
 def _kernel_data(prior: Prior, columns: Matrix) -> Vector:
     shape, belief, n_rows = prior.frame.shape, prior.belief, columns.shape[1]
-    concentration, kappa, df, *arrays = prior.arrays
+    (concentration, kappa, df, mean, scales), precision, forms = prior.arrays
     constant = shape.groups * shape.blocks * shape.size * math.log(2)
     constant -= belief.log_normalisers().sum() + n_rows * prior.frame.log_volume
     if not prior.is_closed:
@@ -130,4 +130,5 @@ def _kernel_data(prior: Prior, columns: Matrix) -> Vector:
         constant += log_normaliser(df, log_dets, shape.size).sum()
     sizes = [shape.components, shape.dimension, *shape.of_blocks[:3], n_rows, not prior.is_closed]
     numbers = [*sizes, concentration, kappa, df, constant]
-    return np.concatenate([np.array(numbers), *(array.ravel() for array in (*arrays, columns))])
+    parts = numbers, mean, precision, scales, forms, columns
+    return np.concatenate([np.ravel(part) for part in parts if part is not None])
