@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 import numpy as np
 
@@ -33,7 +33,7 @@ class Bounded(Transform):
         check_number("lower_bound", self.lower_bound)
         check_number("upper_bound", self.upper_bound)
 
-    @cached_property
+    @property
     def learns(self) -> bool:
         return self.lower_bound is None or self.upper_bound is None
 
@@ -66,7 +66,7 @@ class Bumps(Bounded):
         if self.width is not None:
             check_positive("width", self.width)
 
-    @cached_property
+    @property
     def suffixes(self) -> tuple[str, ...]:
         return _numbered(self.n)
 
@@ -121,11 +121,11 @@ class Fourier(Bounded):
         if self.period is not None:
             check_positive("period", self.period)
 
-    @cached_property
+    @property
     def suffixes(self) -> tuple[str, ...]:
         return tuple(wave + number for number in _numbered(self.n) for wave in ("sin", "cos"))
 
-    @cached_property
+    @property
     def learns(self) -> bool:
         return self.period is None and super().learns
 
@@ -161,7 +161,7 @@ class Wavelets(Bounded):
             families = ("haar", "db", "sym", "coif")
             check_choice("family", self.family, [n for f in families for n in pywt.wavelist(f)])
 
-    @cached_property
+    @property
     def suffixes(self) -> tuple[str, ...]:
         return tuple(f"{scale}.{shift}" for scale in range(self.level) for shift in range(2**scale))
 
@@ -217,19 +217,19 @@ class Spline(Bounded):
                 check_number("each knot", knot)
         _check_size(self._size)
 
-    @cached_property
+    @property
     def _size(self) -> int:
         return self.df or len(self.knots or ()) + self.degree + bool(self.include_intercept)
 
-    @cached_property
+    @property
     def suffixes(self) -> tuple[str, ...]:
         return _numbered(self._size, first=0 if self.include_intercept else 1)
 
-    @cached_property
+    @property
     def learns(self) -> bool:
         return self.df is not None or super().learns
 
-    @cached_property
+    @property
     def spans_intercept(self) -> bool:
         return bool(self.include_intercept)
 

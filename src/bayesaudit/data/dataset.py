@@ -5,7 +5,7 @@ from __future__ import annotations
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from functools import cached_property, partial, reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -133,12 +133,12 @@ class Streamed(Dataset):
         assert self._tally is not None
         return self._tally
 
-    @cached_property
-    def n_rows(self) -> int:
+    @property
+    def n_rows(self) -> int:  # type: ignore[override]
         return self._count().used
 
-    @cached_property
-    def n_dropped(self) -> int:
+    @property
+    def n_dropped(self) -> int:  # type: ignore[override]
         return self._count().dropped
 
     def rows(self) -> Rows:

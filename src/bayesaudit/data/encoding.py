@@ -53,13 +53,18 @@ def usable(
     needed: dict[Use, None] = {}
     if response and not _plain_response(design, table):
         needed |= design.response_uses
-    if design.weights is not None and (response or design.weights in table):
-        needed[design.weights, False] = None
+    if (weights := _weights_column(design, table, response)) is not None:
+        needed[weights, False] = None
     if predictors and not _plain_predictors(design, table):
         needed |= design.predictor_uses
         table.require(name for name, _ in needed)
         table.gather(tuple(name for name, as_labels in design.predictor_uses if not as_labels))
     return complete(table, needed)
+
+
+def _weights_column(design: Design, table: Table, response: bool) -> str | None:
+    """Weights are optional at prediction."""
+    return design.weights if design.weights and (response or design.weights in table) else None
 
 
 def _plain_predictors(design: Design, table: Table) -> Finite | None:
@@ -83,12 +88,12 @@ def encode(design: Design, table: Table, *, response: bool, keep_missing: bool =
         observed, loan = scope.keep(plain[0]), plain[1]
     elif response:
         observed = _response(design, scope)
-    is_weighted = response or design.weights in table
+    weights = _weights_column(design, table, response)
     rows = Rows(
         predictors,
         observed,
         scope.index,
-        _weights(scope, design.weights) if design.weights and is_weighted else None,
+        None if weights is None else _weights(scope, weights),
         _log_jacobian(design, scope) if response else None,
     )
     if kept is None:

@@ -182,8 +182,9 @@ def learn(design: Design, each_block: Pass) -> Design:
     tasks = [("state", node.text) for node in transforms if node.transform.learns]
     tasks += _level_tasks(design)
     if not design.is_untransformed:
-        for node, column in zip(design.response_nodes, design.response_columns, strict=True):
-            tasks += [] if column == node.text or always_rises(node) else [("slope", node.text)]
+        for response, column in zip(design.response_nodes, design.response_columns, strict=True):
+            if column != response.text and not always_rises(response):
+                tasks.append(("slope", response.text))
     while tasks:
         ready = [task for task in tasks if _is_ready(design, *task)]
         tasks = [task for task in tasks if task not in ready]

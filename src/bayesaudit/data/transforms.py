@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,14 +20,25 @@ type State = dict[str, Any]
 class Transform(ABC):
     """Subclasses are frozen dataclasses whose fields are the arguments after the column."""
 
-    suffixes: tuple[str, ...] | None = None
-    """What tells its columns apart, or None if it gives one column."""
-    learns = True
-    """Whether it needs the training rows."""
-    spans_intercept = False
-    """Whether its columns sum to one."""
-    is_graded = False
-    """Whether its columns are rising powers, which a change of origin mixes."""
+    @property
+    def suffixes(self) -> tuple[str, ...] | None:
+        """What tells its columns apart, or None if it gives one column."""
+        return None
+
+    @property
+    def learns(self) -> bool:
+        """Whether it needs the training rows."""
+        return True
+
+    @property
+    def spans_intercept(self) -> bool:
+        """Whether its columns sum to one."""
+        return False
+
+    @property
+    def is_graded(self) -> bool:
+        """Whether its columns are rising powers, which a change of origin mixes."""
+        return False
 
     @abstractmethod
     def sketch(self, values: Vector) -> Sketch:
@@ -95,16 +105,16 @@ class Polynomial(Transform):
         check_count("degree", self.degree)
         check_limit("the degree", self.degree, MOST_DEGREE, "Use bs() for a more flexible curve.")
 
-    @cached_property
+    @property
     def suffixes(self) -> tuple[str, ...]:
         # Raw powers count from 0, as formulaic names them.
         return tuple(str(power + (not self.raw)) for power in range(self.degree))
 
-    @cached_property
+    @property
     def learns(self) -> bool:
         return not self.raw
 
-    @cached_property
+    @property
     def is_graded(self) -> bool:
         return self.raw
 

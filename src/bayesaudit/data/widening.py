@@ -30,7 +30,8 @@ def widening(old: Design, new: Design) -> Matrix:
     basis: dict[Monomial, int] = {}
     entries = []
     for design in (old, new):
-        blocks = [{}] * old.has_intercept + [block for term in design.blocks for block in term]
+        blocks: list[Block] = [{}] * old.has_intercept
+        blocks += itertools.chain.from_iterable(design.blocks)
         columns = [column for block in blocks for column in _expanded(block, old)]
         triples = [
             (basis.setdefault(monomial, len(basis)), position, weight)
