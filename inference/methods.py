@@ -22,7 +22,7 @@ def available_methods(problem: Problem) -> list[str]:
 
 
 def solve(
-    problem: Problem, method: str, rng: np.random.Generator, **options: Any
+    problem: Problem, method: str, rng: np.random.Generator, /, **options: Any
 ) -> tuple[str, Solution]:
     """Run one method. Returns its name, with ``auto`` resolved, and its diagnosed result."""
     method = problem.default_method if method == "auto" else method
@@ -33,7 +33,7 @@ def solve(
     return method, solution.with_findings(*findings)
 
 
-def run(problem: Problem, method: str, rng: np.random.Generator, **options: Any) -> Solution:
+def run(problem: Problem, method: str, rng: np.random.Generator, /, **options: Any) -> Solution:
     """The named method's result, before any diagnostic."""
     own = problem.solvers().get(method) if isinstance(method, str) else None
     if own is None:

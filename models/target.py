@@ -19,7 +19,8 @@ class Target(ABC):
     """
 
     kernel: int
-    """Address of a function compiled by `native.kernel`, which is free of the GIL."""
+    """Address of a function compiled by `native.kernel`, which is free of the GIL. Set it on the
+    class: a pickled instance would carry the address into another process."""
     data: Vector
     """The kernel's third argument. Sizes and numbers go here, so one kernel serves all data."""
     start: Vector

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 
 from bayesaudit.data.arrays import Vector
 from bayesaudit.errors import InputError, warn
@@ -109,19 +110,19 @@ def audit(
     )
 
 
-def _chosen(problem: Problem, methods: Sequence[str] | None) -> list[str]:
+def _chosen(problem: Problem, methods: Any) -> list[str]:
     available = available_methods(problem)
     if methods is None:
         if chosen := [method for method in problem.audited_methods if method in available]:
             return chosen
         raise InputError(f"{problem.title} has no approximate method to audit. Use ba.fit.")
-    chosen = list(dict.fromkeys([methods] if isinstance(methods, str) else methods))
+    chosen = list(methods) if is_list_like(methods) else [methods]
     if not chosen:
         raise InputError("methods is empty. Name at least one, or leave it out for all.")
     for method in chosen:
         if method != "auto":
             check_method(problem, method)
-    return chosen
+    return list(dict.fromkeys(chosen))
 
 
 def _examine(

@@ -28,12 +28,14 @@ from bayesaudit.models.solution import (
     Verdict,
     overall_verdict,
 )
-from bayesaudit.workflows import predictions
+from bayesaudit.workflows.predictions import by_pieces, probability_table, tabulate
 
 if TYPE_CHECKING:
     from arviz import ELPDData
     from matplotlib.figure import Figure
     from xarray import DataTree
+
+    from bayesaudit.data.encoding import Encoded
 
 _INTERNAL = {"announced", "dropped_earlier", "fingerprint", "holding", "on", "rng", "solution"}
 """What the workflows use of a fit. Completion and suggestions leave it out."""
@@ -186,17 +188,30 @@ class Fit:
     def predict(self, data: Any, interval: float = 0.95) -> Any:
         """The predictive mean, sd and interval, noise included; labels for classes or clusters."""
         check_fraction("interval", interval)
-        return predictions.predict(self.problem, self.posterior, data, interval)
+
+        def table(encoded: Encoded) -> Any:
+            return tabulate(
+                self.problem, encoded, self.posterior.predictive(encoded.rows), interval
+            )
+
+        return by_pieces(self.problem, data, table)
 
     def predict_proba(self, data: Any) -> pd.DataFrame:
         """The probability of each class or component, one column each."""
-        return predictions.predict_proba(self.problem, self.posterior, data)
+
+        def table(encoded: Encoded) -> pd.DataFrame:
+            return probability_table(self.problem, encoded, self.posterior.predictive(encoded.rows))
+
+        return by_pieces(self.problem, data, table)
 
     def log_density(self, data: Any) -> pd.Series:
         """The log predictive density of each row."""
-        encoded = self.problem.encode(data, response=True)
-        values = encoded.spread(self.posterior.log_density(encoded.rows))
-        return pd.Series(values, index=encoded.index, name="log_density")
+
+        def scores(encoded: Encoded) -> pd.Series:
+            values = encoded.spread(self.posterior.log_density(encoded.rows))
+            return pd.Series(values, index=encoded.index, name="log_density")
+
+        return by_pieces(self.problem, data, scores, response=True)
 
     def decide(self, data: Any, **options: Any) -> pd.DataFrame:
         """The action with the least expected loss for each row; see `ba.decide`."""

@@ -27,7 +27,7 @@ def fit(
     return fit_problem(problem, method, rng, **options).announced()
 
 
-def fit_problem(problem: Problem, method: str, rng: np.random.Generator, **options: Any) -> Fit:
+def fit_problem(problem: Problem, method: str, rng: np.random.Generator, /, **options: Any) -> Fit:
     """Solve and judge a problem, without warning."""
     started = time.perf_counter()
     method, solution = solve(problem, method, rng, **options)

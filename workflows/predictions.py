@@ -1,23 +1,27 @@
 """Predictions as tables that keep the rows and index of their input."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bayesaudit.data.dataset import pieces
 from bayesaudit.data.encoding import Encoded
 from bayesaudit.errors import InputError
 from bayesaudit.models.predictive import LabelPredictive, NumericPredictive, Predictive
 from bayesaudit.models.problem import Problem
-from bayesaudit.models.solution import Posterior
 
 STATISTICS = ("mean", "sd", "lower", "upper")
 
 
-def predict(problem: Problem, posterior: Posterior, data: Any, interval: float) -> Any:
-    """A DataFrame of predictive statistics, or a Series of labels."""
-    encoded = problem.encode(data, response=problem.predicts_from_response)
-    return tabulate(problem, encoded, posterior.predictive(encoded.rows), interval)
+def by_pieces(
+    problem: Problem, data: Any, work: Callable[[Encoded], Any], *, response: bool = False
+) -> Any:
+    """The tables that ``work`` makes of the encoded rows, in runs if their design is large."""
+    response = response or problem.predicts_from_response
+    parts = [work(problem.encode(each, response=response)) for each in pieces(problem.design, data)]
+    return parts[0] if len(parts) == 1 else pd.concat(parts)
 
 
 def tabulate(problem: Problem, encoded: Encoded, predictive: Predictive, interval: float) -> Any:
@@ -34,12 +38,6 @@ def tabulate(problem: Problem, encoded: Encoded, predictive: Predictive, interva
     outputs = problem.design.responses if table.shape[1] > len(STATISTICS) else None
     columns = pd.MultiIndex.from_product([STATISTICS, outputs]) if outputs else list(STATISTICS)
     return pd.DataFrame(table, index=encoded.index, columns=columns)
-
-
-def predict_proba(problem: Problem, posterior: Posterior, data: Any) -> pd.DataFrame:
-    """A DataFrame of probabilities, one column a label."""
-    encoded = problem.encode(data, response=problem.predicts_from_response)
-    return probability_table(problem, encoded, posterior.predictive(encoded.rows))
 
 
 def probability_table(problem: Problem, encoded: Encoded, predictive: Predictive) -> pd.DataFrame:

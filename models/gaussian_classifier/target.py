@@ -83,6 +83,8 @@ def _log_density(point: Vector, gradient: Vector, data: Vector) -> float:
 class GaussianClassifierTarget(Target):
     """Prior times likelihood, whose terms ``belief`` has gathered, times exp(``constant``)."""
 
+    kernel = _log_density.address
+
     def __init__(self, belief: Belief, covariance: str, constant: float) -> None:
         self._belief, self._covariance = belief, covariance
         (blocks, size), counts = belief.block_shape, belief.concentration
@@ -108,7 +110,7 @@ class GaussianClassifierTarget(Target):
         powers = np.where(self._on_diagonal, size + 1.0 - self._lower[0], 0.0)
         self._powers = np.tile(powers, len(belief.df) * blocks)
         sizes = [len(counts), len(belief.df), blocks, size, constant + self._log_scale]
-        self.kernel, self.start = _log_density.address, np.zeros(len(self._shifts))
+        self.start = np.zeros(len(self._shifts))
         self.data = np.concatenate(
             [
                 sizes,

@@ -25,6 +25,7 @@ class LogisticTarget(Target):
     """The likelihood's point is mode + u·whitener, where u has the identity for its curvature."""
 
     is_log_concave = True
+    kernel = log_density.address
 
     def __init__(self, objective: Objective, prior: CoefficientPrior, mode: Vector) -> None:
         likelihood = objective.likelihood
@@ -49,7 +50,7 @@ class LogisticTarget(Target):
         # The rows of zeros that fill the last tile each add ln K to the normalisers.
         self._padding = -len(likelihood) % TILE * math.log(likelihood.contrasts + 1)
         self._constant = self._padding + prior.log_constant + self._log_jacobian
-        self.kernel, self.start = log_density.address, np.zeros(len(mode))
+        self.start = np.zeros(len(mode))
         self.data = pack(
             len(likelihood),
             [likelihood.contrasts, self._constant],

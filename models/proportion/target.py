@@ -24,11 +24,13 @@ def _log_density(point: Vector, gradient: Vector, data: Vector) -> float:
 class ProportionTarget(Target):
     """The log odds, shifted and scaled."""
 
+    kernel = _log_density.address
+
     def __init__(self, prior: Beta, successes: int, failures: int) -> None:
         a, b = prior.a + successes, prior.b + failures
         self._shift, self._scale = math.log(a / b), math.sqrt(1 / a + 1 / b)
         constant = math.log(self._scale) - prior.log_normaliser
-        self.kernel, self.start = _log_density.address, np.zeros(1)
+        self.start = np.zeros(1)
         self.data = np.array([a, b, self._shift, self._scale, constant])
 
     def constrain(self, points: Matrix) -> Draws:

@@ -1,5 +1,6 @@
 """What every model promises under every method."""
 
+import pickle
 import subprocess
 import sys
 import warnings
@@ -109,3 +110,26 @@ for number in range({len(CASES)}):
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
 
     assert [(tmp_path / f"{at}.csv").read_text() for at in range(len(CASES))] == expected
+
+
+def test_a_pickled_fit_finds_its_compiled_density_in_another_process(tmp_path):
+    fits = [
+        ba.fit(*CASES[name](), method="advi", seed=0)
+        for name in FIRST_CASES
+        if (name, "advi") in PAIRS
+    ]
+    (tmp_path / "fits").write_bytes(pickle.dumps(fits))
+    script = """
+import pickle
+from bayesaudit.models.target import Target
+for fit in pickle.load(open("fits", "rb")):
+    target = fit.problem.target()
+    print(Target.evaluate(target, target.start[None])[0][0], fit.log_evidence().value)
+"""
+
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
+
+    targets = [fit.problem.target() for fit in fits]
+    densities = [target.log_density(target.start[None])[0] for target in targets]
+    expected = np.column_stack([densities, [fit.evidence.value for fit in fits]])
+    assert np.loadtxt(printed.splitlines()) == pytest.approx(expected)

@@ -6,6 +6,7 @@ import pytest
 
 import bayesaudit as ba
 from bayesaudit.inference import modes, optimise
+from bayesaudit.inference.gaussian import Gaussian
 from bayesaudit.inference.importance import _tail_findings
 from bayesaudit.inference.pareto import smoothed_weights
 from bayesaudit.inference.shape import learned_shape
@@ -109,3 +110,21 @@ def test_a_learned_shape_undoes_a_narrow_ridge_among_many_directions():
 
     learned = stretch(np.eye(100)) * scales
     assert np.linalg.cond(learned @ precision @ learned.T) < 5
+
+
+def test_a_log_concave_posterior_is_scored_at_fewer_draws_only_where_it_is_gaussian():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(20_000, 2))
+    y = rng.random(20_000) < 1 / (1 + np.exp(-x[:, 0]))
+
+    def weighed(rows):
+        target = ba.LogisticRegression().on((x[:rows], y[:rows])).target()
+        mode = modes.find_mode(target)
+        gaussian = Gaussian(target, mode.point, mode.root, seed=0)
+        return gaussian.elbo(), gaussian.importance[1], gaussian.weighed()[1]
+
+    elbo, few, every = weighed(20_000)
+    assert len(few) < len(every)
+    assert elbo.value == pytest.approx(every.mean(), abs=3 * elbo.se)
+    _, scored, every = weighed(40)
+    assert scored == pytest.approx(every)

@@ -1,5 +1,6 @@
 import arviz as az
 import numpy as np
+import pandas as pd
 import pytest
 
 import bayesaudit as ba
@@ -62,3 +63,24 @@ def test_too_short_a_run_is_not_trusted():
 def test_bad_arguments_are_named(call, message):
     with pytest.raises(ba.InputError, match=message):
         call()
+
+
+@pytest.mark.parametrize("name", ["rng", "problem"])
+def test_an_option_named_as_an_inner_argument_is_refused_like_any_other(name):
+    with pytest.raises(ba.InputError, match=f"no option '{name}'"):
+        ba.fit(MODEL, COMPLETE, **{name: 1})
+
+
+def test_a_long_table_is_predicted_in_pieces_with_the_same_result(monkeypatch):
+    labelled = COMPLETE.assign(heavy=(COMPLETE["body_mass_g"] > 4000).astype(int))
+    classifier = ba.fit(ba.GaussianClassifier("heavy ~ flipper_length_mm"), labelled)
+    regression, new = ba.fit(MODEL, COMPLETE), labelled.copy()
+    new.loc[new.index[:120], "flipper_length_mm"] = np.nan
+    members = [regression.predict, regression.log_density]
+    members += [classifier.predict, classifier.predict_proba]
+    whole = [member(new) for member in members]
+
+    monkeypatch.setattr("bayesaudit.data.dataset.BLOCK_CELLS", 100)
+
+    for member, expected in zip(members, whole, strict=True):
+        pd.testing.assert_frame_equal(pd.DataFrame(member(new)), pd.DataFrame(expected), rtol=1e-9)
