@@ -22,6 +22,7 @@ from bayesaudit.models.classes import (
     pooled,
     summarise_classes,
 )
+from bayesaudit.models.factors import safe_cholesky, triangular_inverse
 from bayesaudit.models.layout import Draws, Layout
 from bayesaudit.models.predictive import LabelPredictive
 from bayesaudit.models.problem import Model, Solver
@@ -108,21 +109,30 @@ def _solve(problem: DiscriminantProblem, rng: np.random.Generator) -> Solution:
 
 def _weights(summaries: ClassSummaries) -> Matrix:
     """Shape (K, 1 + d): each class's intercept and slopes, less the first class's."""
-    everything, counts = pooled(summaries), class_counts(summaries)
+    counts, first = class_counts(summaries), summaries[0]
+    gaps = np.array([one.origin - first.origin + (one.offset - first.offset) for one in summaries])
+    whitening = _whitening(summaries)
+    slopes = gaps @ whitening @ whitening.T * counts.sum()
+    intercepts = np.log(counts / counts[0]) - np.vecdot(slopes, first.mean + gaps / 2)
+    return np.column_stack([intercepts, slopes])
+
+
+def _whitening(summaries: ClassSummaries) -> Matrix:
+    """W such that W·Wᵀ inverts the scatter within the classes."""
+    within = np.vstack([summary.centred for summary in summaries])
+    rounding = np.max([summary.rounding for summary in summaries], axis=0)
+    factor = safe_cholesky(within.T @ within)
+    if factor is not None and (factor.diagonal() > len(summaries) * rounding).all():
+        return triangular_inverse(factor.T).T
     # Directions in which no row differs are dropped first. Among the rest, one with no spread
     # within the classes separates them perfectly: it must dominate, where a pseudo-inverse
     # would ignore it.
+    everything = pooled(summaries)
     sizes = everything.sizes(True)
     scales = 1 / np.where(sizes, sizes, np.inf)
     _, spread, directions = np.linalg.svd(everything.centred * scales, full_matrices=False)
     kept = spread > 1e-10
     basis = scales[:, None] * directions[kept].T / spread[kept]
-    within = np.vstack([summary.centred for summary in summaries]) @ basis
+    within = within @ basis
     variances, axes = np.linalg.eigh(within.T @ within)
-    whitening = basis @ axes * np.sqrt(counts.sum() / variances.clip(1e-12))
-    offsets = np.array([one.origin - everything.origin + one.offset for one in summaries])
-    means = offsets @ whitening
-    slopes = (means - means[0]) @ whitening.T
-    midpoints = everything.origin + (offsets + offsets[0]) / 2
-    intercepts = np.log(counts / counts[0]) - (slopes * midpoints).sum(axis=1)
-    return np.column_stack([intercepts, slopes])
+    return basis @ axes / np.sqrt(variances.clip(1e-12))

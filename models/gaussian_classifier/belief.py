@@ -9,6 +9,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +20,9 @@ from bayesaudit.models.blocks import CELLS_IN_CACHE, for_each_block, row_blocks
 from bayesaudit.models.classes import ClassSummaries, class_counts
 from bayesaudit.models.factors import triangular
 from bayesaudit.models.logspace import LOG_2PI
+
+# Expanding a square loses this many times the rounding error: means 1,000 sds apart.
+_NEAR = 1e6
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,16 +102,13 @@ class Belief:
 
     def log_densities(self, predictors: Matrix) -> Matrix:
         """Shape (K, n): ln p(x | class), each block a Student-t."""
-        densities = np.empty((len(self.kappa), len(predictors)))
+        densities, df = np.empty((len(self.kappa), len(predictors))), self.df[self.group]
+        constants = self._log_peak(self.kappa[:, None], df[:, None], self._log_det[self.group], 1)
 
         def fill(block: slice) -> None:
             columns = np.ascontiguousarray(predictors[block].T)
-            for k, g in enumerate(self.group):
-                whitened = self._whitened(columns, k)
-                distances = np.einsum("jbn,jbn->jn", whitened, whitened)
-                densities[k, block] = self._student(
-                    distances, self.kappa[k], self.df[g], self._log_det[g, :, None]
-                )
+            for k, distances in enumerate(self._distances(columns)):
+                densities[k, block] = constants[k] - self._decay(distances, self.kappa[k], df[k])
 
         for_each_block(fill, row_blocks(len(predictors), predictors.shape[1], 2 * CELLS_IN_CACHE))
         return densities
@@ -129,7 +130,8 @@ class Belief:
             overlap = (whitened * removed).sum(axis=1)
             distances = (whitened**2).sum(axis=1) + ratio * overlap**2 / left
             kappa = self.kappa[k] - (k == own)
-            densities[k] = self._student(distances, kappa, self.df[g] - 1, log_det)
+            densities[k] = self._log_peak(kappa, self.df[g] - 1, log_det, 0)
+            densities[k] -= self._decay(distances, kappa, self.df[g] - 1)
         return densities
 
     def sample(self, rng: np.random.Generator, size: int) -> tuple[Matrix, Array, Array]:
@@ -155,14 +157,36 @@ class Belief:
         inverse = self._inverse_root[self.group[k]]
         return inverse * deviations if self.block_shape[1] == 1 else inverse @ deviations
 
-    def _student(self, distances: Matrix, kappa: float, df: float, log_det: Matrix) -> Vector:
+    def _distances(self, columns: Matrix) -> Iterable[Matrix]:
+        """For each class, the squared lengths of `_whitened`, shaped (J, n)."""
+        if (gaps := self._shared_gaps) is None:
+            each = (self._whitened(columns, k) for k in range(len(self.kappa)))
+            return (np.einsum("jbn,jbn->jn", whitened, whitened) for whitened in each)
+        first = self._whitened(columns, 0)[0]
+        squares = np.einsum("bn,bn->n", first, first) + (gaps**2).sum(axis=1, keepdims=True)
+        return (squares - 2 * gaps @ first)[:, None]
+
+    @functools.cached_property
+    def _shared_gaps(self) -> Matrix | None:
+        """Each mean, whitened about the first, where one whitening can serve all the classes."""
+        if self.root.shape[:2] != (1, 1):
+            return None
+        gaps = self.origin - self.origin[0] + (self.offset - self.offset[0])
+        gaps = gaps @ self._inverse_root[0, 0].T
+        return gaps if (gaps**2).sum(axis=1).max() * self.df[0] < _NEAR else None
+
+    def _log_peak(self, kappa: Array, df: Array, log_det: Matrix, axis: int) -> Vector:
+        """The Student-t density at its centre, summed over the blocks on ``axis``."""
         size = self.block_shape[1]
         freedom = df - size + 1
-        widening = (kappa + 1) / (kappa * freedom)
-        log_det_shape = log_det + size * math.log(widening)
-        return wishart.student_log_density(distances / widening, freedom, log_det_shape, size).sum(
-            0
-        )
+        log_det_shape = log_det + size * np.log((kappa + 1) / (kappa * freedom))
+        return wishart.student_log_density(np.zeros(1), freedom, log_det_shape, size).sum(axis)
+
+    @staticmethod
+    def _decay(distances: Matrix, kappa: float, df: float) -> Vector:
+        """How far it falls at these squared distances, which it overwrites."""
+        distances *= kappa / (kappa + 1)
+        return (df + 1) / 2 * np.log1p(distances, out=distances).sum(axis=0)
 
 
 def _grown(root: Array, scatter: list[Matrix]) -> Array:

@@ -52,7 +52,7 @@ def as_draws(covariance: str, shares: Matrix, means: Array, roots: Array) -> Dra
         sds = roots[..., 0, 0]
         return {"weight": shares, "mean": means, "sd": sds, "variance": sds**2}
     roots = roots[:, 0, 0] if covariance == "shared" else roots[:, :, 0]
-    sds = np.linalg.norm(roots, axis=-1)
+    sds = np.sqrt(np.vecdot(roots, roots))
     return {"weight": shares, "mean": means, "sd": sds, "covariance": roots @ roots.mT}
 
 

@@ -125,13 +125,14 @@ class DiscreteNetwork:
     ) -> list[Factor]:
         """The tables of ``names``, cut down to the observed states."""
         factors = [self._indicator(name, observed[name]) for name in asked if name in observed]
-        for name in names:
-            table = self.tables[name]
-            scope = (*table.parents, name)
-            part = table.probabilities[tuple(observed.get(one, slice(None)) for one in scope)]
-            with np.errstate(divide="ignore"):
-                log_values = np.asarray(np.log(part))
-            factors.append(Factor(tuple(one for one in scope if one not in observed), log_values))
+        with np.errstate(divide="ignore"):
+            for name in names:
+                table = self.tables[name]
+                scope, part = (*table.parents, name), table.probabilities
+                if not observed.keys().isdisjoint(scope):
+                    part = part[tuple(observed.get(one, slice(None)) for one in scope)]
+                    scope = tuple(one for one in scope if one not in observed)
+                factors.append(Factor(scope, np.asarray(np.log(part))))
         return factors
 
     def _indicator(self, name: str, position: int) -> Factor:

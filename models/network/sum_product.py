@@ -1,4 +1,4 @@
-"""Sum-product over factors held as logarithms, in the order that opt_einsum finds.
+"""Sum-product over factors held as logarithms, in an order that keeps the tables small.
 
 Rescaling each message is not enough: a thousand observations that favour one state, followed
 by a thousand that favour another, would round the second state's probability to zero on the way.
@@ -21,6 +21,7 @@ from bayesaudit.models.logspace import log_sum_exp
 MOST_CELLS = 1 << 25
 """The largest table that one step may form: 256 MB."""
 MOST_CELLS_IN_ALL = 1 << 29
+_FEW_CELLS = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,10 +33,9 @@ class Factor:
 
     def along(self, scope: Sequence[str]) -> Array:
         """The values, ready to broadcast against a table over the wider ``scope``."""
-        order = [self.scope.index(name) for name in scope if name in self.scope]
-        return self.log_values.transpose(order)[
-            (..., *(slice(None) if name in self.scope else None for name in scope))
-        ]
+        own, shape = self.scope, self.log_values.shape
+        ordered = self.log_values.transpose([own.index(name) for name in scope if name in own])
+        return ordered.reshape([shape[own.index(name)] if name in own else 1 for name in scope])
 
 
 _ONE = Factor((), np.zeros(()))
@@ -43,11 +43,14 @@ _ONE = Factor((), np.zeros(()))
 
 def _combine(first: Factor, second: Factor, keep: tuple[str, ...]) -> Factor:
     """The product of two factors, summed over every variable that is not kept."""
-    summed = tuple(name for name in dict.fromkeys(first.scope + second.scope) if name not in keep)
-    product = np.asarray(first.along(summed + keep) + second.along(summed + keep))
-    if summed:
-        kept_shape = product.shape[len(summed) :]
-        product = log_sum_exp(product.reshape(-1, math.prod(kept_shape)), 0).reshape(kept_shape)
+    scope = tuple(dict.fromkeys(keep + first.scope + second.scope))
+    scope = scope[len(keep) :] + keep
+    product = np.asarray(first.along(scope) + second.along(scope))
+    if summed := len(scope) - len(keep):
+        shape = product.shape[summed:]
+        # NumPy's own takes a logarithm a cell, but starts ten times sooner.
+        add = np.logaddexp.reduce if product.size < _FEW_CELLS else log_sum_exp
+        product = add(product.reshape(-1, math.prod(shape)), 0).reshape(shape)
     return Factor(keep, product)
 
 
@@ -57,26 +60,26 @@ type _Step = tuple[int, int, tuple[str, ...]]
 
 def _plan(factors: Sequence[Factor], output: Collection[str]) -> list[_Step]:
     """Pairwise steps that leave one factor, refused before any work if they are too large."""
-    from opt_einsum.paths import greedy
-
-    if len(factors) == 1:
-        return []
     sizes = {
         name: size
         for factor in factors
         for name, size in zip(factor.scope, factor.log_values.shape, strict=True)
     }
-    # Numbers in place of names: the order of a set of strings, and so the path, varies by process.
-    number: dict[str, Any] = {name: at for at, name in enumerate(sizes)}
-    greedy_path = greedy(
-        [frozenset(number[name] for name in factor.scope) for factor in factors],
-        frozenset(number[name] for name in output),
-        {number[name]: size for name, size in sizes.items()},
-    )
-    # On a grid, one sweep from parents to children forms far smaller tables than the greedy order.
+    # On a chain or a grid, one sweep from parents to children is as good as any order.
     sweep = [(0, last) for last in range(len(factors) - 1, 0, -1)]
-    plans = [_follow(path, factors, output, sizes) for path in (greedy_path, sweep)]
-    work, steps = min(plans, key=lambda plan: plan[0])
+    work, steps = _follow(sweep, factors, output, sizes)
+    if work > _FEW_CELLS * len(factors):
+        from opt_einsum.paths import greedy
+
+        # Numbers for names: the order of a set of strings, and so the path, varies by process.
+        number: dict[str, Any] = {name: at for at, name in enumerate(sizes)}
+        path = greedy(
+            [frozenset(number[name] for name in factor.scope) for factor in factors],
+            frozenset(number[name] for name in output),
+            {number[name]: size for name, size in sizes.items()},
+        )
+        plans = _follow(path, factors, output, sizes), (work, steps)
+        work, steps = min(plans, key=lambda plan: plan[0])
     if work == math.inf:
         raise InputError(
             f"The network is too wide to solve exactly: this query needs a table of more than "
@@ -98,15 +101,16 @@ def _follow(
     waiting, work = list(range(len(factors))), 0
     steps: list[_Step] = []
     for pair in path:
-        first, second = (waiting.pop(at) for at in sorted(pair, reverse=True))
-        joint = tuple(dict.fromkeys(scopes[first] + scopes[second]))
-        cells = math.prod(sizes[name] for name in joint)
+        first, second = waiting.pop(max(pair)), waiting.pop(min(pair))
+        joint = dict.fromkeys(scopes[first] + scopes[second])
+        cells = math.prod([sizes[name] for name in joint])
         work += cells
         if cells > MOST_CELLS or work > MOST_CELLS_IN_ALL:
             return math.inf, []
-        uses.subtract(scopes[first] + scopes[second])
-        keep = tuple(name for name in joint if uses[name])
-        uses.update(keep)
+        for name in scopes[first]:
+            uses[name] -= name in scopes[second]
+        # A variable that no other factor holds is summed out.
+        keep = tuple([name for name in joint if uses[name] > 1])
         steps.append((first, second, keep))
         waiting.append(len(scopes))
         scopes.append(keep)

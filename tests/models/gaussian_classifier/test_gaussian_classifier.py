@@ -322,3 +322,19 @@ def test_compare_scores_both_kinds_on_the_class_and_keeps_their_evidences_apart(
     models["logistic"] = ba.GaussianClassifier("y ~ a")
     with pytest.raises(ba.InputError, match="evidence"):
         ba.compare(models, data, by="evidence", seed=1)
+
+
+@pytest.mark.parametrize("gap", [3.0, 1e7])
+def test_a_shared_covariance_keeps_its_digits_however_far_one_class_lies(gap):
+    rng = np.random.default_rng(0)
+    y = np.arange(90) % 3
+    x = rng.normal(size=(90, 2)) + np.array([[gap, 0], [0, 0], [1, 1]])[y]
+    belief = ba.GaussianClassifier(covariance="shared").on((x, y)).belief
+    root, freedom = belief.root[0, 0], belief.df[0] - 1
+
+    densities = belief.log_densities(x[y > 0])
+
+    for k, kappa in enumerate(belief.kappa):
+        shape = root @ root.T * (kappa + 1) / (kappa * freedom)
+        student = stats.multivariate_t(belief.origin[k] + belief.offset[k], shape, freedom)
+        np.testing.assert_allclose(densities[k], student.logpdf(x[y > 0]), rtol=1e-11)
