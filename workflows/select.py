@@ -186,7 +186,13 @@ def _fitted(family: Family, terms: list[int]) -> Fit:
 
 
 def _labels(names: list[str]) -> pd.Index:
-    labels = ["1"]
+    """By subset number. Arrow joins a million of them far quicker than Python does."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    labels = pa.array(["1"], pa.large_string())
     for name in names:
-        labels += [name, *(f"{label} + {name}" for label in labels[1:])]
-    return pd.Index(labels, name="terms")
+        last, plus = (pa.scalar(text, labels.type) for text in (name, " + "))
+        longer = pc.binary_join_element_wise(labels[1:], last, plus)
+        labels = pa.concat_arrays([labels, pa.repeat(last, 1), longer])
+    return pd.Index(labels.to_pandas(), name="terms")

@@ -80,5 +80,5 @@ def _mean_squares(pair: _Pair, coefficients: Matrix) -> Vector:
     """Of the test rows' [1, Z − origin] @ coefficients, about the training rows' origin."""
     train, test = pair
     if isinstance(test, CrossProduct):
-        return np.vecdot(coefficients, test.matrix @ coefficients, axis=0) / test.count
+        return np.vecdot(coefficients.T, coefficients.T @ test.matrix) / test.count
     return np.square(test.factor_about(train.origin) @ coefficients).sum(axis=0) / test.count

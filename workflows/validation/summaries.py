@@ -15,7 +15,7 @@ import numpy as np
 from bayesaudit.data.arrays import Array, Mask, Matrix, Positions, Vector
 from bayesaudit.data.folds import Folds, rows_of_cells
 from bayesaudit.data.rows import Rows
-from bayesaudit.models.blocks import CELLS_IN_CACHE, row_blocks
+from bayesaudit.models.blocks import CELLS_IN_CACHE
 from bayesaudit.models.factors import safe_cholesky
 from bayesaudit.models.summary import Summary
 from bayesaudit.workflows.validation.candidates import Source
@@ -23,6 +23,7 @@ from bayesaudit.workflows.validation.parallel import results_of
 
 _FEW_CELLS, _MOST_CELLS = 64, 512
 _MOST_FACTORISED = 1 << 20
+_SHARES = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,27 +145,40 @@ def _cross_products(source: Source, cell: Positions, n_cells: int) -> tuple[Vect
             origin = Summary.of_rows(rows.take(slice(None, None, len(rows) // 32 + 1))).origin
         if rows.weights is not None:
             log_weights += np.bincount(cell[among], np.log(rows.weights), n_cells)
-        order = _sorted(cell[among])
-        pieces = row_blocks(len(rows), width, max(CELLS_IN_CACHE, 1024 * width))
+        is_large = len(rows) * width > 4 * _SHARES * CELLS_IN_CACHE
+        shares = np.array_split(_sorted(cell[among]), _SHARES if is_large else 1)
         work = partial(_products_by_cell, rows, origin, cell[among])
         with np.errstate(over="ignore", invalid="ignore"):
-            for each in results_of(work, [order[at] for at in pieces], threads=len(pieces) > 7):
-                for own, product in each:
+            for each in results_of(work, shares, threads=is_large):
+                for own, product in each.items():
                     products[own] += product
     return origin, products, log_weights
 
 
 def _products_by_cell(
     rows: Rows, origin: Vector, cell: Positions, chosen: Positions
-) -> list[tuple[int, Matrix]]:
-    rows, shifted = rows.take(chosen), np.empty((len(chosen), len(origin) + 1))
-    first = rows.predictors.shape[1] + 1
-    shifted[:, 0], shifted[:, 1:first], shifted[:, first:] = 1.0, rows.predictors, rows.observed
+) -> dict[int, Matrix]:
+    """The chosen rows come sorted by cell. They are gathered as many at a time as fit the cache."""
+    shift, first = np.concatenate([[0.0], origin]), rows.predictors.shape[1] + 1
+    step = max(CELLS_IN_CACHE // len(shift), 1024)
+    buffer = np.empty((min(step, len(chosen)), len(shift)))
+    products: dict[int, Matrix] = {}
     with np.errstate(over="ignore", invalid="ignore"):
-        shifted -= np.concatenate([[0.0], origin])
-        if rows.weights is not None:
-            shifted *= np.sqrt(rows.weights[:, None])
-        return [(own, shifted[run].T @ shifted[run]) for own, run in _runs(cell[chosen])]
+        for start in range(0, len(chosen), step):
+            piece = rows.take(at := chosen[start : start + step])
+            shifted = buffer[: len(at)]
+            shifted[:, 0], shifted[:, 1:first], shifted[:, first:] = (
+                1,
+                piece.predictors,
+                piece.observed,
+            )
+            shifted -= shift
+            if piece.weights is not None:
+                shifted *= np.sqrt(piece.weights[:, None])
+            for own, run in _runs(cell[at]):
+                product = shifted[run].T @ shifted[run]
+                products[own] = products[own] + product if own in products else product
+    return products
 
 
 @dataclass(frozen=True, eq=False)

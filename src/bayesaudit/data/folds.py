@@ -82,8 +82,12 @@ class Splitting:
     groups: Positions | None = None
 
     @cached_property
+    def _size(self) -> int:
+        return int(np.count_nonzero(self.kept))
+
+    @cached_property
     def _order(self) -> Positions:
-        order = np.random.default_rng(self.seed).permutation(np.count_nonzero(self.kept))
+        order = np.random.default_rng(self.seed).permutation(self._size)
         if self.is_stratified and self.response is not None:
             return order[np.argsort(self.response[order], kind="stable")]
         return order
@@ -104,7 +108,7 @@ class Splitting:
             return self._split(name, given, within)
         if name == "inner":
             raise InputError("inner must be a count or a splitter: fixed rows suit only outer.")
-        return _listed(name, self._fixed(name, given), np.count_nonzero(self.kept), self.groups)
+        return _listed(name, self._fixed(name, given), self._size, self.groups)
 
     def _dealt(self, name: str, count: int, within: Positions | None) -> Folds:
         order, outside = self._order, []
@@ -130,7 +134,7 @@ class Splitting:
         return Folds(cell, count + len(outside), tested, withheld)
 
     def _split(self, name: str, splitter: Any, within: Positions | None) -> Folds:
-        size = np.count_nonzero(self.kept) if within is None else len(within)
+        size = self._size if within is None else len(within)
         if getattr(splitter, "random_state", 0) is None and getattr(splitter, "shuffle", True):
             splitter = copy.copy(splitter)
             splitter.random_state = self.seed % 2**32
@@ -148,7 +152,7 @@ class Splitting:
             raise InputError(f"{name}={splitter!r} can't split these rows: {error}") from error
         if within is None:
             return folds
-        cell = np.full(np.count_nonzero(self.kept), folds.n_cells)
+        cell = np.full(self._size, folds.n_cells)
         cell[within] = folds.cell
         withheld = [np.append(cells, folds.n_cells) for cells in folds.withheld]
         return replace(folds, cell=cell, n_cells=folds.n_cells + 1, withheld=withheld)
