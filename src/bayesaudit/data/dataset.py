@@ -165,7 +165,7 @@ class Streamed(Dataset):
 
 def pieces(design: Design, data: Any) -> list[Any]:
     """A DataFrame in runs of rows whose design fits in memory. Any other input stays whole."""
-    step = max(1, BLOCK_CELLS // (len(design.columns) + len(design.responses)))
+    step = max(1, BLOCK_CELLS // max(1, len(design.columns) + len(design.responses)))
     if not isinstance(data, pd.DataFrame) or len(data) <= step:
         return [data]
     return [data.iloc[start : start + step] for start in range(0, len(data), step)]
