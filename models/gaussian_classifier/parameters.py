@@ -56,26 +56,20 @@ def as_draws(covariance: str, shares: Matrix, means: Array, roots: Array) -> Dra
     return {"weight": shares, "mean": means, "sd": sds, "covariance": roots @ roots.mT}
 
 
-def from_draws(draws: Draws) -> tuple[Matrix, Array, Array]:
-    """The shares, means and roots that `as_draws` took."""
-    if "variance" in draws:
-        roots = draws["sd"][..., None, None]
-    else:
-        roots = np.linalg.cholesky(draws["covariance"])
-        roots = roots.reshape(len(roots), -1, 1, *roots.shape[-2:])
-    return draws["weight"], draws["mean"], roots
-
-
-def log_densities(draws: Draws, used: Mask) -> Callable[[Matrix], Array]:
-    """From predictors to ln p(x's used columns | class) under each draw, shaped (K, draws, n)."""
-    means = draws["mean"][..., used].swapaxes(0, 1)
-    classes, count, width = means.shape
+def from_draws(draws: Draws, used: Mask | slice = slice(None)) -> tuple[Matrix, Array, Array]:
+    """The shares, means and roots that `as_draws` took, or those of some columns."""
     if "variance" in draws:
         roots = draws["sd"][..., used, None, None]
     else:
         roots = np.linalg.cholesky(draws["covariance"][..., used, :][..., used])
-        roots = roots.reshape(count, math.prod(roots.shape[1:-2]), 1, width, width)
-    roots = roots.swapaxes(0, 1)
+        roots = roots.reshape(len(roots), math.prod(roots.shape[1:-2]), 1, *roots.shape[-2:])
+    return draws["weight"], draws["mean"][..., used], roots
+
+
+def log_densities(draws: Draws, used: Mask) -> Callable[[Matrix], Array]:
+    """From predictors to ln p(x's used columns | class) under each draw, shaped (K, draws, n)."""
+    means, roots = (part.swapaxes(0, 1) for part in from_draws(draws, used)[1:])
+    classes, count, width = means.shape
     constants = wishart.log_determinant(roots).sum(axis=2) + width * LOG_2PI
     whiteners = wishart.triangular_inverse(roots)
     whiteners = np.broadcast_to(whiteners, (classes, *whiteners.shape[1:]))

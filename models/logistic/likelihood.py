@@ -25,10 +25,9 @@ SAFE_LOGIT = 300.0
 
 def log_normaliser(logits: Array) -> Array:
     """ln(1 + Σ exp(logit)), without overflow: minus the reference class's log probability."""
-    if len(logits) == 1:
-        tail = np.abs(logits[0])
-        np.log1p(np.exp(np.negative(tail, out=tail), out=tail), out=tail)
-        return np.add(tail, np.maximum(logits[0], 0.0), out=tail)
+    if logits.max(initial=0.0) <= SAFE_LOGIT:
+        odds = np.exp(logits[0]) if len(logits) == 1 else np.exp(logits).sum(axis=0)
+        return np.log1p(odds, out=odds)
     peak = logits.max(axis=0, initial=0.0)
     return peak + np.log(np.exp(-peak) + np.exp(logits - peak).sum(axis=0))
 
