@@ -1,8 +1,9 @@
-"""Simulation-based calibration and prior sensitivity."""
+"""Calibration, by simulation or by leaving rows out, and prior sensitivity."""
 
 from collections.abc import Mapping
 
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bayesaudit.data.arrays import Matrix, Vector
@@ -13,12 +14,17 @@ def rank_ecdfs(grid: Vector, excess: Mapping[str, Vector], band: Matrix) -> Figu
     """For each quantity, its ranks' ECDF less the uniform one, in the band that chance allows."""
     figure, tiles = style.new_grid(len(excess))
     for axes, (name, line) in zip(tiles, excess.items(), strict=True):
-        is_outside = ((line < band[0] - 1e-9) | (line > band[1] + 1e-9)).any()
-        axes.fill_between(grid, *band, color=style.FAINT, linewidth=0)
-        axes.axhline(0, color=style.GREY, linewidth=0.8)
-        axes.plot(grid, line, color=style.RED if is_outside else style.BLUE, linewidth=1.5)
-        axes.set_xlim(0, 1)
-        style.label(axes, x="rank of the true value", y="ECDF − uniform", title=name)
+        _draw_excess(axes, grid, line, band)
+        style.label(axes, x="rank of the true value", title=name)
+    return figure
+
+
+def pit_figure(grid: Vector, excess: Vector, band: Matrix) -> Figure:
+    """The same for the rows' leave-one-out probabilities."""
+    figure, axes = style.new_figure()
+    _draw_excess(axes, grid, excess, band)
+    style.label(axes, x="probability below the held-out value")
+    style.legend(axes)
     return figure
 
 
@@ -43,3 +49,12 @@ def width_figure(changes: pd.Series) -> Figure:
     axes.minorticks_off()
     style.label(axes, x="the prior's width", y="change in log evidence")
     return figure
+
+
+def _draw_excess(axes: Axes, grid: Vector, excess: Vector, band: Matrix) -> None:
+    is_outside = ((excess < band[0] - 1e-9) | (excess > band[1] + 1e-9)).any()
+    axes.fill_between(grid, *band, color=style.FAINT, linewidth=0, label="what chance allows")
+    axes.axhline(0, color=style.GREY, linewidth=0.8)
+    axes.plot(grid, excess, color=style.RED if is_outside else style.BLUE, label="observed")
+    axes.set_xlim(0, 1)
+    style.label(axes, y="ECDF − uniform")

@@ -43,15 +43,3 @@ def share_check(name: str, values: Sequence[object], observed: Vector, simulated
     style.label(axes, x="share of rows", y=name)
     style.legend(axes, size=8.5)
     return figure
-
-
-def uniformity_figure(grid: Vector, excess: Vector, band: Matrix, meaning: str) -> Figure:
-    """An empirical distribution function less the uniform one, in the band that chance allows."""
-    figure, axes = style.new_figure()
-    axes.fill_between(grid, *band, color=style.FAINT, linewidth=0, label="what chance allows")
-    axes.axhline(0, color=style.GREY, linewidth=0.8)
-    axes.plot(grid, excess, color=style.BLUE, linewidth=1.5, label="observed")
-    axes.set_xlim(0, 1)
-    style.label(axes, x=meaning, y="ECDF − uniform")
-    style.legend(axes)
-    return figure

@@ -9,19 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bayesaudit.data.arrays import Matrix, Vector
-from bayesaudit.reports.style import (
-    BLUE,
-    FAINT,
-    GREY,
-    INK,
-    PALETTE,
-    colour,
-    label,
-    legend,
-    literal,
-    marker,
-    new_figure,
-)
+from bayesaudit.reports import style
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,9 +32,17 @@ def band_figure(curves: Sequence[Curve], x: str, y: str) -> Figure:
     for at, curve in enumerate(curves):
         mean, lower, upper = curve.band.T
         shade = None if curve.name else "95% of new rows"
-        axes.fill_between(curve.grid, lower, upper, color=colour(at), alpha=0.15, lw=0, label=shade)
-        axes.plot(curve.grid, mean, color=colour(at), lw=2, label=literal(curve.name or "mean"))
-    legend(axes, _key_columns(curves))
+        axes.fill_between(
+            curve.grid, lower, upper, color=style.colour(at), alpha=0.15, lw=0, label=shade
+        )
+        axes.plot(
+            curve.grid,
+            mean,
+            color=style.colour(at),
+            lw=2,
+            label=style.literal(curve.name or "mean"),
+        )
+    style.legend(axes, _key_columns(curves))
     return figure
 
 
@@ -54,55 +50,59 @@ def draws_figure(curves: Sequence[Curve], x: str, y: str) -> Figure:
     """Curves that the posterior finds plausible."""
     figure, axes = _over_rows(curves, x, y)
     for at, curve in enumerate(curves):
-        axes.plot(curve.grid, curve.draws.T, color=colour(at), lw=0.8, alpha=0.35)
-        axes.plot([], [], color=colour(at), label=literal(curve.name or "draws of the curve"))
-    legend(axes, _key_columns(curves))
+        axes.plot(curve.grid, curve.draws.T, color=style.colour(at), lw=0.8, alpha=0.35)
+        axes.plot(
+            [], [], color=style.colour(at), label=style.literal(curve.name or "draws of the curve")
+        )
+    style.legend(axes, _key_columns(curves))
     return figure
 
 
 def bases_figure(grid: Vector, columns: Matrix, x: str) -> Figure:
     """Each column of a basis, shaped (grid, count)."""
-    figure, axes = new_figure()
-    axes.axhline(0, color=FAINT, lw=1)
+    figure, axes = style.new_figure()
+    axes.axhline(0, color=style.FAINT, lw=1)
     axes.plot(grid, columns, lw=1.3)
-    label(axes, x, "basis function")
+    style.label(axes, x, "basis function")
     return figure
 
 
 def path_figure(slopes: pd.DataFrame, lam: float) -> Figure:
     """Each slope against the penalty, which indexes the rows. The largest are named."""
-    figure, axes = new_figure()
+    figure, axes = style.new_figure()
     ordered = slopes.iloc[:, np.argsort(-slopes.abs().max().to_numpy(), kind="stable")]
     for at, (name, values) in enumerate(ordered.items()):
-        if at < len(PALETTE):
-            axes.plot(values.index, values, color=colour(at), lw=1.6, label=literal(name, 22))
+        if at < len(style.PALETTE):
+            axes.plot(
+                values.index, values, color=style.colour(at), lw=1.6, label=style.literal(name, 34)
+            )
         else:
-            axes.plot(values.index, values, color=GREY, lw=0.7, alpha=0.5, zorder=1)
+            axes.plot(values.index, values, color=style.GREY, lw=0.7, alpha=0.5, zorder=1)
     if lam:
-        axes.axvline(lam, color=INK, lw=1, ls="--", label="this fit")
+        axes.axvline(lam, color=style.INK, lw=1, ls="--", label="this fit")
     axes.set_xscale("log")
-    label(axes, "penalty λ", "slope")
-    legend(axes, columns=4 if max(map(len, slopes.columns)) < 12 else 2)
+    style.label(axes, "penalty λ", "slope")
+    style.legend(axes, columns=4 if max(map(len, slopes.columns)) < 12 else 2, size=8)
     return figure
 
 
 def fitted_figure(fitted: Vector, residuals: Vector, y: str) -> Figure:
     """What the fit leaves over, against what it predicts."""
-    figure, axes = new_figure()
-    axes.axhline(0, color=INK, lw=1)
-    axes.scatter(fitted, residuals, s=12, color=BLUE, alpha=_opacity(len(fitted)), lw=0)
-    label(axes, f"fitted {y}", "residual")
+    figure, axes = style.new_figure()
+    axes.axhline(0, color=style.INK, lw=1)
+    axes.scatter(fitted, residuals, s=12, color=style.BLUE, alpha=_opacity(len(fitted)), lw=0)
+    style.label(axes, f"fitted {y}", "residual")
     return figure
 
 
 def _over_rows(curves: Sequence[Curve], x: str, y: str) -> tuple[Figure, Axes]:
-    figure, axes = new_figure()
+    figure, axes = style.new_figure()
     opacity = _opacity(sum(len(curve.points) for curve in curves))
     for at, curve in enumerate(curves):
-        shade = colour(at) if curve.name else GREY
+        shade = style.colour(at) if curve.name else style.GREY
         across, up = curve.points.T
-        axes.scatter(across, up, s=12, color=shade, marker=marker(at), alpha=opacity, lw=0)
-    label(axes, x, y)
+        axes.scatter(across, up, s=12, color=shade, marker=style.marker(at), alpha=opacity, lw=0)
+    style.label(axes, x, y)
     return figure, axes
 
 

@@ -1,13 +1,10 @@
-"""Pictures of a mixture: its density, its ellipses, its rows' doubt, and scores against K."""
+"""Pictures of a mixture: its density, its ellipses and its rows' doubt."""
 
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from bayesaudit.data.arrays import Array, Matrix, Positions, Vector
 from bayesaudit.reports import style
@@ -104,46 +101,6 @@ def uncertainty(columns: Sequence[str], values: Matrix, doubts: Vector) -> Figur
     figure.colorbar(dots, ax=axes, label=name, location="bottom", aspect=35)
     style.label(axes, x=columns[0], y=columns[1])
     return figure
-
-
-def scores_against_components(scores: pd.DataFrame, name: str) -> Figure:
-    """A line for each kind of mixture. ``scores`` has components, kind, gap and se.
-
-    A gap is to the best score. The axis is linear near the best and logarithmic far from it.
-    """
-    figure, axes = style.new_figure()
-    kinds = scores.groupby("kind", sort=True)
-    for position, (kind, own) in enumerate(kinds):
-        own = own.sort_values("components")
-        axes.errorbar(
-            own["components"] + 0.06 * (position - (len(kinds) - 1) / 2),
-            own["gap"],
-            own["se"],
-            color=style.colour(position),
-            marker=style.marker(position),
-            ms=4.5,
-            lw=1.2,
-            label=style.literal(kind),
-        )
-    axes.axhline(0, color=style.FAINT, lw=1, zorder=0)
-    _fold_far_scores(axes, float(scores["gap"].min()))
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    style.label(axes, x="components", y=f"{name}, less the best")
-    if len(kinds) > 1:
-        style.legend(axes, columns=4)
-    return figure
-
-
-def _fold_far_scores(axes: Axes, lowest: float) -> None:
-    if lowest > -30:
-        return
-    top = axes.get_ylim()[1]
-    axes.set_yscale("symlog", linthresh=10, linscale=1.5)
-    # The last tick is near the lowest score, or the folded axis would be read as a straight one.
-    far = [-(10**power) for power in range(1, int(np.log10(-lowest / 2)) + 1)]
-    ticks = [0, -5, *far, round(lowest)]
-    axes.set_yticks(ticks, [f"{tick:,}".replace("-", "−") for tick in ticks])
-    axes.set_ylim(1.6 * lowest, min(top, 3.0))
 
 
 def _outline(mean: Vector, covariance: Matrix) -> Matrix:

@@ -77,7 +77,7 @@ def complexity_figure(
         axes.plot(np.full(len(shown), count), shown, ".", color=style.GREY, alpha=0.35, label=name)
     axes.plot(counts, best, "o-", color=style.BLUE, markersize=4, label="best of its size")
     _ring(axes, counts, np.array(best), int(np.argmax(best)), "best")
-    _fold_far_gaps(axes, 1.0)
+    _fold_far_gaps(axes, np.ma.masked_invalid(log_evidence).min() - log_evidence[0])
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     style.label(axes, x=f"number of {unit}", y="log evidence, less the best")
     style.legend(axes)
@@ -91,9 +91,34 @@ def gap_figure(gaps: pd.Series, errors: Vector, score: str, *, in_nats: bool) ->
     values = gaps.to_numpy()[order]
     axes.errorbar(places, values, errors[order], fmt="o-", color=style.BLUE, markersize=4)
     _ring(axes, places, values, int(np.nanargmax(values)), None)
-    if in_nats and gaps.min() < -30:
-        _fold_far_gaps(axes, 1 + np.nanmax(values + errors[order]))
+    if in_nats:
+        _fold_far_gaps(axes, gaps.min())
     style.label(axes, y=f"{score}, less the best")
+    return figure
+
+
+def scores_against_components(scores: pd.DataFrame, name: str) -> Figure:
+    """A line for each kind of mixture. ``scores`` has components, kind, gap to the best, and se."""
+    figure, axes = style.new_figure()
+    kinds = scores.groupby("kind", sort=True)
+    for position, (kind, own) in enumerate(kinds):
+        own = own.sort_values("components")
+        axes.errorbar(
+            own["components"] + 0.06 * (position - (len(kinds) - 1) / 2),
+            own["gap"],
+            own["se"],
+            color=style.colour(position),
+            marker=style.marker(position),
+            ms=4.5,
+            lw=1.2,
+            label=style.literal(kind),
+        )
+    axes.axhline(0, color=style.FAINT, lw=1, zorder=0)
+    _fold_far_gaps(axes, float(scores["gap"].min()))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    style.label(axes, x="components", y=f"{name}, less the best")
+    if len(kinds) > 1:
+        style.legend(axes, columns=4)
     return figure
 
 
@@ -126,11 +151,17 @@ def _along(axes: Axes, names: pd.Index, log: bool | None) -> tuple[Vector, np.nd
     return order.astype(float), order
 
 
-def _fold_far_gaps(axes: Axes, top: float) -> None:
+def _fold_far_gaps(axes: Axes, lowest: float) -> None:
     """A poor model can lose hundreds of nats, which would flatten the part that matters."""
-    axes.set_yscale("symlog", linthresh=10)
-    axes.set_ylim(top=top)
-    axes.yaxis.set_major_formatter("{x:,.0f}")
+    if not -np.inf < lowest < -30:
+        return
+    top = axes.get_ylim()[1]
+    axes.set_yscale("symlog", linthresh=10, linscale=1.5)
+    # The last tick is near the lowest score, or the folded axis would be read as a straight one.
+    far = [-(10**power) for power in range(1, int(np.log10(-lowest / 2)) + 1)]
+    ticks = [0, -5, *far, round(lowest)]
+    axes.set_yticks(ticks, [f"{tick:,}".replace("-", "−") for tick in ticks])
+    axes.set_ylim(1.6 * lowest, min(top, 3.0))
 
 
 def _estimate(axes: Axes, mean: float, se: float, name: str) -> None:

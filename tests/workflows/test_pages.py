@@ -8,14 +8,11 @@ from matplotlib import pyplot
 from scipy import stats
 
 import bayesaudit as ba
+from bayesaudit.inference.pareto import smoothed_rows
 from bayesaudit.models.solution import Finding
 from bayesaudit.workflows.pages.headlines import audit_brief
 from bayesaudit.workflows.pages.marginals import parameters
-from bayesaudit.workflows.pages.predictive_checks import (
-    held_out_pit,
-    held_out_weights,
-    model_checks,
-)
+from bayesaudit.workflows.pages.predictive_checks import held_out_pit, model_checks
 from tests.reports.reading import Document
 
 LINE = ba.LinearRegression("y ~ x")
@@ -112,7 +109,7 @@ def test_loo_pit_equals_that_of_refits():
     data, rng = line(25), np.random.default_rng(0)
     fit = ba.fit(ba.LinearRegression("y ~ x", prior=ba.priors.Flat(), noise_sd=1.0), data)
     problem, draws = fit.problem, fit.posterior.sample(rng, 20_000)
-    weights, _ = held_out_weights(problem.log_likelihood(draws, problem.rows))
+    weights = smoothed_rows(-problem.log_likelihood(draws, problem.rows).T)[0].T
 
     simulated = problem.replicate(draws, problem.rows, rng)[..., 0]
     pit = held_out_pit(data["y"].to_numpy(), simulated, weights, rng)

@@ -108,16 +108,6 @@ def fit_card(fit: Fit) -> str:
     return fit_brief(fit, None if callable(fit.solution.evidence) else fit.evidence).html()
 
 
-def audit_card(audit: Audit) -> str:
-    """An audit as a notebook shows it."""
-    return audit_brief(audit).html()
-
-
-def comparison_card(comparison: Comparison) -> str:
-    """A comparison as a notebook shows it."""
-    return comparison_brief(comparison).html()
-
-
 def _row_facts(fit: Fit) -> list[tuple[str, str]]:
     dropped = f" ({fit.n_dropped:,} left out)" if fit.n_dropped else ""
     parameters = len(fit.problem.layout.labels)

@@ -10,12 +10,12 @@ from matplotlib.figure import Figure
 from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.data.rows import Rows
 from bayesaudit.errors import InputError, quoted
-from bayesaudit.inference.pareto import reliable_k, smoothed_weights
+from bayesaudit.inference.pareto import reliable_k, smoothed_rows
 from bayesaudit.models.blocks import row_blocks
 from bayesaudit.models.layout import Draws, count_draws
 from bayesaudit.models.problem import Problem
 from bayesaudit.models.sampled import PointEstimate
-from bayesaudit.reports import check_plots
+from bayesaudit.reports import calibration_plots, check_plots
 from bayesaudit.reports.page import Panel
 from bayesaudit.reports.tables import number
 from bayesaudit.workflows.fit import Fit
@@ -106,8 +106,8 @@ def _checks(fit: Fit, rows: Rows, rng: np.random.Generator) -> Iterator[tuple[st
     yield _POSTERIOR, [_posterior_check(output, note) for output in outputs]
     numeric = [each for each in outputs if not each.classes and len(each.rows) >= _LEAST_ROWS]
     if numeric and not isinstance(fit.posterior, PointEstimate):
-        weights, pareto_k = held_out_weights(problem.log_likelihood(draws, rows))
-        yield _PIT, [_pit_check(output, weights, pareto_k, rng) for output in numeric]
+        weights, pareto_k = smoothed_rows(-problem.log_likelihood(draws, rows).T.copy())
+        yield _PIT, [_pit_check(output, weights.T, pareto_k, rng) for output in numeric]
     if fit.method not in ("ml", "sgd"):  # Least squares and its kin ignore the prior.
         outputs = _outputs(problem, problem.draw_prior(rng, _FEWER_DRAWS), rows, rng)
         yield _PRIOR, [_prior_check(output) for output in outputs]
@@ -130,12 +130,6 @@ def _panels(kind: str, checks: Sequence[_Check]) -> list[Panel]:
         text = f"{panels[0].text}\n\nThe check passes for {quoted(each.name for each in passed)}."
         panels[0] = replace(panels[0], text=text)
     return panels
-
-
-def held_out_weights(log_likelihood: Matrix) -> tuple[Matrix, Vector]:
-    """Weights (draws, n) that take each row out of the posterior, and each row's Pareto k."""
-    weights, pareto_k = zip(*(smoothed_weights(-row) for row in log_likelihood.T), strict=True)
-    return np.array(weights).T, np.array(pareto_k)
 
 
 def held_out_pit(
@@ -295,6 +289,5 @@ def _pit_check(
         )
     else:
         text += "The line stays in the band, as it does when predictions are calibrated."
-    meaning = "probability below the held-out value"
-    draw = partial(check_plots.uniformity_figure, grid, excess, band, meaning)
+    draw = partial(calibration_plots.pit_figure, grid, excess, band)
     return _Check(output.name, text, draw, doubt)

@@ -75,9 +75,7 @@ def _some_rows(fit: Fit) -> Rows:
     problem, rng = fit.problem, fit.rng("panels")
     if problem.dataset is None:
         return Rows(np.empty((0, len(problem.design.columns))), np.empty((0, 1)), pd.RangeIndex(0))
-    share = _MOST_ROWS / problem.n_rows
-    blocks = problem.dataset.blocks()
-    return Rows.joined([block.take(rng.random(len(block)) < share) for block in blocks])
+    return problem.dataset.sample(_MOST_ROWS, rng)
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,31 +134,26 @@ class _View:
     def calibration(self) -> Panel:
         from scipy.special import betaincinv
 
-        probabilities, truth, curves = (
-            self._probabilities(self.predictive),
-            class_codes(self.rows),
-            {},
-        )
+        probabilities, truth = self._probabilities(self.predictive), class_codes(self.rows)
+        curves = {}
         common = sorted(np.argsort(-np.bincount(truth), kind="stable")[:_MOST_CURVES])
         for at in [1] if probabilities.shape[1] == 2 else common:
             frame = pd.DataFrame({"predicted": probabilities[:, at], "observed": truth == at})
             groups = frame.groupby(np.minimum(frame["predicted"] // 0.1, 9))
             bins, sizes = groups.mean(), groups.size()
             hits = bins["observed"] * sizes
-            # Jeffreys's interval for each bin's share.
+            # Jeffreys's interval for each bin's share, taken to 0 or 1 where the share is there.
             lower, upper = (betaincinv(hits + 0.5, sizes - hits + 0.5, q) for q in (0.05, 0.95))
-            curves[at] = bins.assign(lower=lower, upper=upper)
+            curves[at] = bins.assign(
+                lower=lower.mask(hits == 0, 0), upper=upper.mask(hits == sizes, 1)
+            )
         text = (
             "Training rows, grouped by their predicted probability, with 90% intervals. Where the "
             "bars miss the diagonal, the probabilities are off, and so are decisions under a loss."
         )
         figure = classifier_plots.calibration(curves, self.problem.design.classes)
-        return Panel(
-            "Calibration of the probabilities",
-            text,
-            figure,
-            alt="Observed against predicted shares",
-        )
+        alt = "Observed against predicted shares"
+        return Panel("Calibration of the probabilities", text, figure, alt=alt)
 
     def rejection(self) -> Panel:
         probabilities, count = self._probabilities(self.predictive), len(self.rows)

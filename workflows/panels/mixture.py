@@ -19,6 +19,7 @@ from bayesaudit.models.mixture.shape import diagonals
 from bayesaudit.models.sampled import PointEstimate
 from bayesaudit.reports import mixture_plots
 from bayesaudit.reports.page import Panel
+from bayesaudit.reports.validation_plots import scores_against_components
 from bayesaudit.workflows.fit import Fit
 from bayesaudit.workflows.panels import comparison_panels, fit_panels, main_figure
 
@@ -101,7 +102,7 @@ def _compared(problem: MixtureProblem, comparison: Comparison) -> list[Panel]:
     for (gap, error, title), text in readings.items():
         scored = found.assign(gap=found[gap], se=found[error]).dropna(subset="gap")
         if scored["components"].nunique() > 1:
-            figure = mixture_plots.scores_against_components(scored, title)
+            figure = scores_against_components(scored, title)
             panels.append(Panel(f"The {title} against the number of components", text, figure))
     return panels
 
