@@ -23,6 +23,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # again on leaving, would take a fifth of a small fit's time.
         gc.set_threshold(200_000)
         atexit.register(gc.freeze)
+        # Idle BLAS threads would spin for a tenth of a second beside the imports.
+        os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -30,7 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # Warnings wait for the end, so that bad input gives one message and no more.
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", InferenceWarning)
-            module, _, name = options.run.partition(":")
+            module, name = options.run
             getattr(importlib.import_module(f"{__name__}.{module}"), name)(options)
         sys.stdout.flush()
     except BrokenPipeError:

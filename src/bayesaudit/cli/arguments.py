@@ -37,209 +37,9 @@ class _Version(argparse.Action):
         parser.exit()
 
 
-def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
-    """The options, with ``run`` naming the function that carries out the command."""
-    parser = _Parser(
-        prog="bayesaudit",
-        description="Bayesian fits that are exact where they can be, and audited where not.",
-    )
-    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for run, purpose, declare in (
-        ("analyses:demo", "fit, audit, compare and cluster the Palmer penguins", _demo),
-        ("analyses:fit", "fit one model", _fit),
-        ("analyses:audit", "measure each method against the exact answer", _audit),
-        ("analyses:compare", "rank several models of one response", _compare),
-        ("analyses:cluster", "choose the number of clusters, and assign the rows", _cluster),
-        ("saved_fits:predict", "predict new rows from a saved fit", _predict),
-        ("saved_fits:report", "write the page of a saved fit", _report),
-    ):
-        name = run.partition(":")[2]
-        command = commands.add_parser(
-            name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}."
-        )
-        command.set_defaults(run=run)
-        declare(command)
-    options = parser.parse_args(arguments)
-    _check_outputs(options)
-    return options
-
-
-def _demo(command: argparse.ArgumentParser) -> None:
-    command.add_argument(
-        "--out",
-        dest="folder",
-        metavar="DIR",
-        default="bayesaudit-demo",
-        help="the folder for the pages (default: %(default)s)",
-    )
-    command.add_argument("--seed", type=int, default=0, help="fixes the result (default: 0)")
-
-
-def _fit(command: argparse.ArgumentParser) -> None:
-    _one_model(command)
-    command.add_argument(
-        "--method",
-        default="auto",
-        metavar="M",
-        help="auto (the default), exact, nuts, smc, advi, fullrank_advi, laplace, map, ml, ...",
-    )
-    for name, meaning in (("draws", "draws"), ("tune", "warm-up steps"), ("chains", "chains")):
-        command.add_argument(f"--{name}", type=int, metavar="N", help=f"a sampler's {meaning}")
-    _interval(command)
-    _saving(command)
-    _results(command)
-
-
-def _audit(command: argparse.ArgumentParser) -> None:
-    _one_model(command)
-    command.add_argument("--methods", type=_names, metavar="A,B", help="the methods to audit")
-    _results(command)
-
-
-def _compare(command: argparse.ArgumentParser) -> None:
-    _data(command)
-    command.add_argument(
-        "--formula", action="append", required=True, metavar="F", help="give one for each model"
-    )
-    _family(
-        command, action="append", help="(default: linear); repeat it to try each on every formula"
-    )
-    _criterion(command, "loo")
-    _results(command)
-
-
-def _cluster(command: argparse.ArgumentParser) -> None:
-    _data(command)
-    command.add_argument(
-        "--columns", type=_names, metavar="A,B", help="the numeric columns (default: every column)"
-    )
-    command.add_argument(
-        "--components",
-        type=_counts,
-        default="1-6",
-        metavar="K",
-        help="the numbers to try, such as 3, 2,4 or 1-6 (the default)",
-    )
-    command.add_argument(
-        "--covariance",
-        type=_names,
-        default="full",
-        metavar="A,B",
-        help="full (the default), diagonal, spherical or tied; several are all tried",
-    )
-    _criterion(command, "evidence")
-    _written_rows(command, "write each row's cluster and membership probabilities")
-    _saving(command)
-    _results(command)
-
-
-def _predict(command: argparse.ArgumentParser) -> None:
-    command.add_argument("file", metavar="FILE", help="a fit saved by --save or fit.save")
-    _data(command)
-    _written_rows(command, "write here, not to standard output")
-    _interval(command)
-    command.add_argument(
-        "--loss",
-        metavar="CSV",
-        help="a classifier's loss matrix: a row for each true class, a column for each action",
-    )
-    command.add_argument(
-        "--reject-below",
-        type=float,
-        metavar="P",
-        help="decide nothing where no class is more probable than this",
-    )
-    command.add_argument(
-        "--reject-cost",
-        type=float,
-        metavar="COST",
-        help="decide nothing where every action is expected to cost at least this",
-    )
-
-
-def _report(command: argparse.ArgumentParser) -> None:
-    command.add_argument("file", metavar="FILE", help="a fit saved by --save or fit.save")
-    command.add_argument("--html", metavar="PAGE", required=True, help="the page to write")
-    command.add_argument("--data", help="its training rows, for the checks that need them")
-    _reading(command)
-
-
-def _one_model(command: argparse.ArgumentParser) -> None:
-    _data(command, nargs="?")
-    source = command.add_mutually_exclusive_group(required=True)
-    source.add_argument(
-        "--formula", metavar="F", help="such as 'y ~ x + group', 'y ~ .' or 'y ~ `two words`'"
-    )
-    source.add_argument(
-        "--model",
-        metavar="FILE.py:NAME",
-        help="run your script, and take the model of this name, or that this function returns",
-    )
-    _family(command, help="linear (the default) predicts numbers; the others, classes")
-
-
-def _family(command: argparse.ArgumentParser, **options: Any) -> None:
-    def family(text: str) -> str:
-        name = text.lower().replace("_", "-")
-        return _FAMILY_SYNONYMS.get(name, name)
-
-    command.add_argument("--family", type=family, choices=FAMILIES, **options)
-
-
-def _criterion(command: argparse.ArgumentParser, default: str) -> None:
-    command.add_argument(
-        "--by",
-        choices=("loo", "evidence", "cv"),
-        default=default,
-        help="rank by leave-one-out score, evidence or cross-validation (default: %(default)s)",
-    )
-
-
-def _interval(command: argparse.ArgumentParser) -> None:
-    command.add_argument(
-        "--interval",
-        type=float,
-        default=0.95,
-        metavar="P",
-        help="the probability between lower and upper (default: %(default)s)",
-    )
-
-
-def _saving(command: argparse.ArgumentParser) -> None:
-    command.add_argument("--save", metavar="FILE", help="save the fit, for predict and report")
-    command.add_argument(
-        "--save-rows", action="store_true", help="put the training rows in the saved file too"
-    )
-
-
-def _written_rows(command: argparse.ArgumentParser, meaning: str) -> None:
-    command.add_argument("--out", metavar="CSV", help=meaning)
-    command.add_argument(
-        "--keep", type=_names, default=[], metavar="A,B", help="columns of DATA to write as well"
-    )
-
-
-def _results(command: argparse.ArgumentParser) -> None:
-    command.add_argument("--seed", type=int, help="the same seed gives the same result")
-    command.add_argument("--html", metavar="PAGE", help="write a self-contained report")
-    command.add_argument("--json", action="store_true", help="print one JSON object, not text")
-
-
-def _data(command: argparse.ArgumentParser, **options: Any) -> None:
-    command.add_argument("data", metavar="DATA", help="a CSV, TSV, Parquet or xlsx file", **options)
-    _reading(command)
-
-
-def _reading(command: argparse.ArgumentParser) -> None:
-    group = command.add_argument_group("reading DATA, where the file is ambiguous")
-    group.add_argument("--sheet", help="the name or number of a workbook's sheet")
-    group.add_argument("--decimal", choices=(".", ","), metavar="MARK", help="'.' or ','")
-    group.add_argument("--separator", metavar="MARK", help="what stands between the columns")
-    group.add_argument(
-        "--missing", action="append", metavar="WORD", help="a missing value; may be repeated"
-    )
-    group.add_argument("--encoding", metavar="NAME", help="such as utf-8 or cp1252")
+def _family(text: str) -> str:
+    name = text.lower().replace("_", "-")
+    return _FAMILY_SYNONYMS.get(name, name)
 
 
 def _names(text: str) -> list[str]:
@@ -262,6 +62,131 @@ def _counts(text: str) -> list[int]:
             )
         counts.update(range(least, most + 1))
     return sorted(counts)
+
+
+def _option(metavar: str | None, meaning: str, **settings: Any) -> dict[str, Any]:
+    shown = {"metavar": metavar} if metavar else {}
+    default = " (default: %(default)s)" if settings.get("default") else ""
+    return {"help": meaning + default, **shown, **settings}
+
+
+_READING = {
+    "--sheet": _option("SHEET", "the name or number of a workbook's sheet"),
+    "--decimal": _option("MARK", "'.' or ','", choices=(".", ",")),
+    "--separator": _option("MARK", "what stands between the columns"),
+    "--missing": _option("WORD", "a missing value; may be repeated", action="append"),
+    "--encoding": _option("NAME", "such as utf-8 or cp1252"),
+}
+_DATA = _option("DATA", "a CSV, TSV, Parquet or xlsx file")
+_FILE = _option("FILE", "a fit saved by --save or fit.save")
+_FAMILY = _option(
+    None,
+    "linear (the default) predicts numbers; the others, classes",
+    type=_family,
+    choices=FAMILIES,
+)
+_BY = _option(None, "what to rank by (default: %(default)s)", choices=("loo", "evidence", "cv"))
+_INTERVAL = _option("P", "the probability between lower and upper", type=float, default=0.95)
+_KEEP = _option("A,B", "columns of DATA to write as well", type=_names, default=[])
+_SOURCES = {
+    "--formula": _option("F", "such as 'y ~ x + group', 'y ~ .' or 'y ~ `two words`'"),
+    "--model": _option("FILE.py:NAME", "a model in your script, or a function that returns one"),
+}
+_ONE_MODEL = {"data": _DATA | {"nargs": "?"}, **_SOURCES, "--family": _FAMILY}
+_SAVING = {
+    "--save": _option("FILE", "save the fit, for predict and report"),
+    "--save-rows": _option(None, "put the training rows in the file too", action="store_true"),
+}
+_RESULTS = {
+    "--seed": _option("N", "the same seed gives the same result", type=int),
+    "--html": _option("PAGE", "write a self-contained report"),
+    "--json": _option(None, "print one JSON object, not text", action="store_true"),
+}
+_DEMO = {
+    "--out": _option("DIR", "the folder for the pages", dest="folder", default="bayesaudit-demo"),
+    "--seed": _RESULTS["--seed"] | {"default": 0},
+}
+_FIT = {
+    **_ONE_MODEL,
+    "--method": _option("M", "exact, nuts, advi, laplace, map, ml and so on", default="auto"),
+    "--draws": _option("N", "a sampler's draws", type=int),
+    "--tune": _option("N", "a sampler's warm-up steps", type=int),
+    "--chains": _option("N", "a sampler's chains", type=int),
+    "--interval": _INTERVAL,
+    **_SAVING,
+    **_RESULTS,
+}
+_AUDIT = _ONE_MODEL | {"--methods": _option("A,B", "the methods to audit", type=_names)} | _RESULTS
+_COMPARE = {
+    "data": _DATA,
+    "--formula": _option("F", "give one for each model", action="append", required=True),
+    "--family": _FAMILY | _option(None, "repeat it to try each on every formula", action="append"),
+    "--by": _BY | {"default": "loo"},
+    **_RESULTS,
+}
+_CLUSTER = {
+    "data": _DATA,
+    "--columns": _option("A,B", "the numeric columns (default: every column)", type=_names),
+    "--components": _option("K", "the numbers to try: 3, or 2,4", type=_counts, default="1-6"),
+    "--covariance": _option(
+        "A,B", "one or more of full, diagonal, spherical and tied", type=_names, default="full"
+    ),
+    "--by": _BY | {"default": "evidence"},
+    "--out": _option("CSV", "write each row's cluster and membership probabilities"),
+    "--keep": _KEEP,
+    **_SAVING,
+    **_RESULTS,
+}
+_PREDICT = {
+    "file": _FILE,
+    "data": _DATA,
+    "--out": _option("CSV", "write here, not to standard output"),
+    "--keep": _KEEP,
+    "--interval": _INTERVAL,
+    "--loss": _option("CSV", "a loss matrix: a row for each true class, a column for each action"),
+    "--reject-below": _option("P", "decide nothing where no class is more probable", type=float),
+    "--reject-cost": _option("COST", "decide nothing where no action costs less", type=float),
+}
+_REPORT = {
+    "file": _FILE,
+    "--html": _option("PAGE", "the page to write", required=True),
+    "--data": _option("DATA", "its training rows, for the checks that need them"),
+}
+_COMMANDS = (
+    ("analyses", "demo", "fit, audit, compare and cluster the Palmer penguins", _DEMO),
+    ("analyses", "fit", "fit one model", _FIT),
+    ("analyses", "audit", "measure each method against the exact answer", _AUDIT),
+    ("analyses", "compare", "rank several models of one response", _COMPARE),
+    ("analyses", "cluster", "choose the number of clusters, and assign the rows", _CLUSTER),
+    ("saved_fits", "predict", "predict new rows from a saved fit", _PREDICT),
+    ("saved_fits", "report", "write the page of a saved fit", _REPORT),
+)
+
+
+def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+    """The options, with ``run`` naming the module and function that carry out the command."""
+    parser = _Parser(
+        prog="bayesaudit",
+        description="Bayesian fits that are exact where they can be, and audited where not.",
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module, name, purpose, declared in _COMMANDS:
+        description = f"{purpose[0].upper()}{purpose[1:]}."
+        command = commands.add_parser(name, help=purpose, description=description)
+        command.set_defaults(run=(module, name))
+        one_of = (
+            command.add_mutually_exclusive_group(required=True) if "--model" in declared else None
+        )
+        for flag, settings in declared.items():
+            (one_of if one_of and flag in _SOURCES else command).add_argument(flag, **settings)
+        if declared.keys() & {"data", "--data"}:
+            reading = command.add_argument_group("reading DATA, where the file is ambiguous")
+            for flag, settings in _READING.items():
+                reading.add_argument(flag, **settings)
+    options = parser.parse_args(arguments)
+    _check_outputs(options)
+    return options
 
 
 def _check_outputs(options: argparse.Namespace) -> None:
