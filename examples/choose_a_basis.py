@@ -30,10 +30,16 @@ wave = pd.DataFrame({"x": x, "y": truth(x) + np.random.default_rng(0).normal(0, 
 degrees = {degree: ba.LinearRegression(f"y ~ poly(x, {degree})") for degree in range(1, 10)}
 by_degree = ba.compare(degrees, wave, by="evidence")
 print(f"The evidence chooses degree {by_degree.best}.")
-by_degree.plot().savefig("evidence-by-degree.png")
+figure = by_degree.plot()
+figure.axes[0].set_xlabel("degree")
+figure.savefig("evidence-by-degree.png")
+
+for basis in ("poly(x, 5, raw=True)", "gaussian(x, 9)", "sigmoid(x, 9)", "bs(x, df=9)"):
+    figure = ba.fit(ba.LinearRegression(f"y ~ {basis}"), wave).plot(kind="bases")
+    figure.savefig(f"basis-{basis.partition('(')[0]}.png")
 
 bumps = ba.fit(ba.LinearRegression("y ~ gaussian(x, 9)", prior=ba.priors.EmpiricalBayes()), wave)
-for kind in ("bases", "fit", "draws"):
+for kind in ("fit", "draws"):
     bumps.plot(kind=kind).savefig(f"sinusoid-{kind}.png")
 
 smoothers = {
@@ -42,4 +48,6 @@ smoothers = {
 }
 parts = ba.bias_variance(smoothers, truth, x, noise_sd=0.3, seed=1)
 print(parts.table)
-parts.plot().savefig("bias-and-variance.png")
+figure = parts.plot()
+figure.axes[0].set_xlabel("ln λ")
+figure.savefig("bias-and-variance.png")

@@ -11,7 +11,9 @@ bills = ["bill_length_mm", "bill_depth_mm"]
 models = {count: ba.GaussianMixture(count, bills) for count in range(1, 5)}
 ranked = ba.compare(models, penguins, by="evidence", seed=1)
 print(ranked)
-ranked.plot().savefig("components.png")
+figure = ranked.plot()
+figure.axes[0].set_xlabel("components")
+figure.savefig("components.png")
 
 best = ranked.fits[ranked.best]
 print(pd.crosstab(penguins["species"], best.predict(penguins)))

@@ -9,12 +9,15 @@ penguins = ba.example("penguins").dropna().sample(frac=1, random_state=0)
 model = ba.LinearRegression("body_mass_g ~ flipper_length_mm")
 first, *later = (penguins[start : start + 12] for start in range(0, len(penguins), 12))
 
-ba.fit(model, first).save("mass.nc")
+fit = ba.fit(model, first)
+fit.save("mass.nc")
+fit.plot(kind="draws").savefig("lines-at-first.png")
 slopes = {}
 for batch in later:
     fit = ba.load("mass.nc").update(batch)
     fit.save("mass.nc")
     slopes[fit.n_rows] = fit.summary().loc["flipper_length_mm"]
+fit.plot(kind="draws", data=penguins).savefig("lines-at-last.png")
 
 print("By batches:", fit.log_evidence())
 print("All at once:", ba.fit(model, penguins).log_evidence())

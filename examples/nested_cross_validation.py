@@ -17,8 +17,13 @@ ridges = {
 }
 nested = ba.nested_cv(ridges, penguins, outer=5, inner=5, loss="squared", seed=1)
 print(nested)
-nested.plot().savefig("validation-curve.png")
+figure = nested.plot()
+figure.axes[0].set_xlabel("penalty λ")
+figure.savefig("validation-curve.png")
 
-with warnings.catch_warnings(action="ignore", category=ba.InferenceWarning):  # a point estimate
+# Ridge shrinks every slope, and the lasso sets some to zero. Point estimates always warn.
+with warnings.catch_warnings(action="ignore", category=ba.InferenceWarning):
+    ridge = ba.fit(ridges[nested.best], penguins)
     lasso = ba.fit(ba.LinearRegression(formula, prior=ba.priors.Lasso(2000)), penguins)
+ridge.plot(kind="path").savefig("ridge-path.png")
 lasso.plot(kind="path").savefig("lasso-path.png")
