@@ -24,7 +24,7 @@ _LARGEST_ERROR = 0.3
 _SHRINKAGES = np.array([0.0, 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.2, 0.4, 0.6, 0.8, 0.9, 1.0])
 
 
-def bridge_evidence(target: Target, points: Array, rng: np.random.Generator) -> Evidence:
+def bridge_evidence(target: Target, points: Array, seed: int | np.random.Generator) -> Evidence:
     """The log of the target's integral, from its draws shaped (chains, draws, d).
 
     The first half of every chain fits the warp and only the second half is scored: using the
@@ -41,7 +41,9 @@ def bridge_evidence(target: Target, points: Array, rng: np.random.Generator) -> 
         return _failed("the draws of some parameter are constant or not finite")
     warp = _Warp.of(fitting)
     at_draws = warp.log_ratios(target, warp.whitened(scored))
-    at_proposals = warp.log_ratios(target, rng.standard_normal(scored.shape))
+    at_proposals = warp.log_ratios(
+        target, np.random.default_rng(seed).standard_normal(scored.shape)
+    )
     if not np.isfinite(at_draws).all():
         return _failed("the log density is not finite at some of the draws")
     value, se = optimal_bridge(at_draws.reshape(chains, -1), at_proposals)

@@ -115,21 +115,18 @@ def sample(
     target: Target,
     centre: Vector,
     root: Array,
+    stretch: Stretch,
     starts: Matrix,
-    *,
     seed: int,
     cores: int,
-    tune: int,
-    draws: int,
-    stretch: Stretch,
-    **settings: Any,
+    settings: dict[str, Any],
 ) -> tuple[Array, dict[str, Array]]:
     """Run NUTS on centre + root·stretch(z). A ``root`` that is a matrix takes no stretch.
 
-    ``starts`` are values of z, one row a chain. Returns the target's points, shaped
-    (chains, draws, d), and the sampler's statistics.
+    ``starts`` are values of z, one row a chain, and ``settings`` are nutpie's. Returns the target's
+    points, shaped (chains, draws, d), and the sampler's statistics.
     """
-    native, size = _native(), len(centre)
+    native, size, tune, draws = _native(), len(centre), settings["num_tune"], settings["num_draws"]
     data, centre, root = (np.ascontiguousarray(each, float) for each in (target.data, centre, root))
     addresses = [data.ctypes.data, len(data), centre.ctypes.data, root.ctypes.data, root.ndim]
     packed = np.ascontiguousarray(np.column_stack([stretch.axes, stretch.factors]))
@@ -146,7 +143,7 @@ def sample(
             density, expand, variables, size, sizes, {}, lambda _: starts[chain].copy(), None
         )
         options = native.PyNutsSettings.Diag(seed + chain)
-        options.update({**settings, "num_tune": tune, "num_draws": draws, "num_chains": 1})
+        options.update({**settings, "num_chains": 1})
         quiet, storage = native.ProgressType.none(), native.PyStorage.arrow()
         return native.PySampler.from_pymc(options, 1, model, quiet, report, 100, storage)
 

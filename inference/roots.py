@@ -30,6 +30,7 @@ def log_determinant(root: Array) -> float:
 
 def mirrored(centre: Array, offsets: Array) -> Array:
     """The rows centre + offsets, and below them centre − offsets."""
-    points = np.vstack([offsets, -offsets])
-    points += centre
-    return points
+    points = np.empty((2, *offsets.shape))
+    np.add(centre, offsets, out=points[0])
+    np.subtract(centre, offsets, out=points[1])
+    return points.reshape(-1, offsets.shape[1])

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import weakref
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bayesaudit.data.arrays import Array, Vector
 from bayesaudit.inference.funnel import describe_funnel
-from bayesaudit.models.diagnostics import ChainDiagnostics, ess_mean
+from bayesaudit.models.diagnostics import ess_mean
 from bayesaudit.models.labelled import Labelled
 from bayesaudit.models.layout import count_draws
 from bayesaudit.models.problem import Problem
@@ -32,28 +31,11 @@ POINT_ESTIMATE = Finding(
     "caution", "This is a point estimate, not a posterior, and is judged on location alone."
 )
 
-_diagnosed: weakref.WeakKeyDictionary[Posterior, ChainDiagnostics] = weakref.WeakKeyDictionary()
-
-
-def by_chain(posterior: SampledPosterior) -> Array:
-    """The summary's parameters, shaped (chains, draws, parameters)."""
-    flat = posterior.problem.layout.flatten(posterior.draws)
-    return flat.reshape(posterior.chains or 1, -1, flat.shape[1])
-
-
-def chain_diagnostics(posterior: Posterior) -> ChainDiagnostics | None:
-    """R-hat and effective sizes, computed once; None unless the posterior is Markov chains."""
-    if not isinstance(posterior, SampledPosterior) or not posterior.chains:
-        return None
-    if posterior not in _diagnosed:
-        _diagnosed[posterior] = ChainDiagnostics.of(by_chain(posterior))
-    return _diagnosed[posterior]
-
 
 def chain_findings(problem: Problem, solution: Solution) -> tuple[Finding, ...]:
     """What R-hat, the effective size and the divergences say; nothing if there are no chains."""
-    diagnostics = chain_diagnostics(solution.posterior)
-    if diagnostics is None:
+    posterior = solution.posterior
+    if not isinstance(posterior, SampledPosterior) or not (diagnostics := posterior.diagnostics):
         return ()
     labels = problem.layout.labels
     if np.isnan(diagnostics.ess_bulk).all():
@@ -81,13 +63,8 @@ def chain_findings(problem: Problem, solution: Solution) -> tuple[Finding, ...]:
         )
         is_common = diverging.mean() > DIVERGENT_SHARE_REJECTED
         findings.append(Finding("reject" if is_common else "caution", reason))
-    assert isinstance(solution.posterior, SampledPosterior)
-    has_steps = "diverging" in solution.sample_stats
-    if (
-        findings
-        and has_steps
-        and (funnel := describe_funnel(problem.layout, solution.posterior.draws))
-    ):
+    is_suspect = findings and "diverging" in solution.sample_stats
+    if is_suspect and (funnel := describe_funnel(problem.layout, posterior.draws)):
         findings.insert(0, Finding("caution", funnel))
     passed = (
         f"The chains converged: R-hat is at most {r_hat:.3f}, and every parameter has at least "
@@ -175,10 +152,10 @@ def _monte_carlo_errors(solution: Solution, by_interval: Array) -> Array:
         return np.zeros((2, size))
     if (draws := count_draws(posterior.draws)) < 4:
         return np.zeros((2, size))
-    squares = by_chain(posterior)
+    squares = posterior.by_chain()
     squares -= squares.mean(axis=(0, 1))
     squares *= squares
-    diagnostics = chain_diagnostics(posterior)
+    diagnostics = posterior.diagnostics
     for_mean = diagnostics.ess_bulk if diagnostics else np.full(size, draws)
     for_sd = ess_mean(squares) if diagnostics else draws
     with np.errstate(divide="ignore", invalid="ignore"):

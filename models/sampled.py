@@ -1,12 +1,14 @@
 """Posteriors that are held as draws, or as one point."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.data.rows import Rows
 from bayesaudit.models.blocks import for_each_block, row_blocks
+from bayesaudit.models.diagnostics import ChainDiagnostics
 from bayesaudit.models.layout import Draws, count_draws, over_parameters
 from bayesaudit.models.logspace import log_sum_exp
 from bayesaudit.models.predictive import Predictive
@@ -22,6 +24,15 @@ class SampledPosterior(Posterior):
     draws: Draws
     chains: int | None = None
     """How many Markov chains lie end to end in the draws; None if they are independent."""
+
+    def by_chain(self) -> Array:
+        """A copy of the summary's parameters, shaped (chains, draws, parameters)."""
+        flat = self.problem.layout.flatten(self.draws)
+        return flat.reshape(self.chains or 1, -1, flat.shape[1])
+
+    @cached_property
+    def diagnostics(self) -> ChainDiagnostics | None:
+        return ChainDiagnostics.of(self.by_chain()) if self.chains else None
 
     def marginals(self, interval: float) -> Marginals:
         last = count_draws(self.draws) - 1

@@ -14,6 +14,7 @@ from bayesaudit.models.layout import Draws
 
 if TYPE_CHECKING:
     from bayesaudit.data.rows import Rows
+    from bayesaudit.models.diagnostics import ChainDiagnostics
     from bayesaudit.models.predictive import Predictive
 
 type Verdict = Literal["trust", "caution", "reject"]
@@ -92,6 +93,11 @@ class Posterior(ABC):
     @abstractmethod
     def predictive(self, rows: Rows) -> Predictive:
         """The distribution of each row's response, averaged over this posterior."""
+
+    @property
+    def diagnostics(self) -> ChainDiagnostics | None:
+        """R-hat and effective sizes; None unless it is Markov chains."""
+        return None
 
     def log_density(self, rows: Rows) -> Vector:
         """The log predictive density of each row's response, as modelled (no Jacobian)."""

@@ -42,11 +42,11 @@ class Target(ABC):
         """Log densities (draws,) and gradients (draws, d). Override where a batch is cheaper."""
         from bayesaudit.models.native import evaluate
 
-        points = np.array(points, dtype=np.float64, order="C")
-        values, gradients = np.empty(len(points)), np.empty_like(points)
+        values, gradients = np.empty(len(points)), np.empty(points.shape)
 
         def fill(block: slice) -> None:
-            values[block], gradients[block] = evaluate(self.kernel, points[block], self.data)
+            some = np.array(points[block], dtype=np.float64, order="C")
+            values[block], gradients[block] = evaluate(self.kernel, some, self.data)
 
         step = max(_CELLS_A_CALL // max(len(self.data), 1), 1)
         for_each_block(fill, [slice(at, at + step) for at in range(0, len(points), step)])

@@ -13,7 +13,6 @@ import numpy as np
 import pandas as pd
 
 from bayesaudit.errors import InputError, check_count, check_fraction, suggestion, warn
-from bayesaudit.inference.verdicts import chain_diagnostics
 from bayesaudit.models.layout import Draws, count_draws
 from bayesaudit.models.problem import Problem
 from bayesaudit.models.sampled import PointEstimate, SampledPosterior
@@ -112,7 +111,7 @@ class Fit:
         """One row a parameter: mean, sd and central interval; diagnostics too, for chains."""
         check_fraction("interval", interval)
         columns = dict(vars(self.posterior.marginals(interval)))
-        if diagnostics := chain_diagnostics(self.posterior):
+        if diagnostics := self.posterior.diagnostics:
             columns |= {"ess_bulk": diagnostics.ess_bulk, "r_hat": diagnostics.r_hat}
         table = np.column_stack(list(columns.values()))
         return pd.DataFrame(table, index=self.problem.layout.labels, columns=list(columns))

@@ -53,7 +53,7 @@ def from_pymc(pm_model: Any, idata: Any, *, seed: int | None = 0) -> Fit:
     target, bridge_seed = problem.target(), draw_seed(rng)
     solution = Solution(
         SampledPosterior(problem, problem.completed(draws), chains),
-        lambda: bridge_evidence(target, points, np.random.default_rng(bridge_seed)),
+        lambda: bridge_evidence(target, points, bridge_seed),
         sample_stats=_statistics(idata, (chains, length)),
     )
     findings = chain_findings(problem, solution)

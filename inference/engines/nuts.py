@@ -5,12 +5,12 @@ Where the mode says little of the bulk, as in a hierarchy, short runs learn the 
 
 import functools
 import os
-from typing import Any
 
 import numpy as np
 
 from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.errors import check_count, check_fraction
+from bayesaudit.inference.bridge import bridge_evidence
 from bayesaudit.inference.modes import find_mode, is_bell_shaped
 from bayesaudit.inference.optimise import Mode
 from bayesaudit.inference.roots import coloured, whitened
@@ -19,7 +19,7 @@ from bayesaudit.models.diagnostics import ess_mean
 from bayesaudit.models.problem import Problem
 from bayesaudit.models.sampled import SampledPosterior
 from bayesaudit.models.seeds import draw_seed
-from bayesaudit.models.solution import Evidence, Solution
+from bayesaudit.models.solution import Solution
 from bayesaudit.models.target import Target
 
 # Chains start wider than the posterior, so that R-hat has something to find.
@@ -59,16 +59,14 @@ def run(
     draws = draws or (1000 if len(target.start) <= _MANY_PARAMETERS else 2000)
     mode = find_mode(target)
     is_whitened = (target.is_log_concave and mode.converged) or is_bell_shaped(target, mode)
-    centre, root = (mode.point, _cheapest(mode.root)) if is_whitened else _plain(target)
+    centre = mode.point if is_whitened else target.start
+    root = _cheapest(mode.root) if is_whitened else np.ones(len(centre))
     starts = _starts(target, mode, centre, root, chains, rng)
     stretch = Stretch.none(len(centre))
 
     def chains_of(length: int, warm_up: int, acceptance: float) -> tuple[Array, dict[str, Array]]:
-        settings: dict[str, Any] = {"tune": warm_up, "draws": length, "target_accept": acceptance}
-        seed = draw_seed(rng)
-        return sample(
-            target, centre, root, starts, seed=seed, cores=cores, stretch=stretch, **settings
-        )
+        settings = {"num_tune": warm_up, "num_draws": length, "target_accept": acceptance}
+        return sample(target, centre, root, stretch, starts, draw_seed(rng), cores, settings)
 
     for _ in range(0 if is_whitened else _MOST_PILOTS):
         points, _ = chains_of(max(_PILOT_DRAWS // chains, 20), tune // 2 + 5, 0.8)
@@ -84,7 +82,7 @@ def run(
         if not statistics["diverging"].any():
             break
     values = target.constrain(points.reshape(chains * draws, -1))
-    evidence = functools.partial(_bridge, target, points, draw_seed(rng))
+    evidence = functools.partial(bridge_evidence, target, points, draw_seed(rng))
     findings = (mode.finding,) if mode.rivals and not _all_visited(mode, points) else ()
     posterior = SampledPosterior(problem, values, chains)
     return Solution(posterior, evidence, findings, sample_stats=statistics)
@@ -100,16 +98,6 @@ def _all_visited(mode: Mode, points: Array) -> bool:
     nearest = np.argmin(distances, axis=0).reshape(points.shape[:2])
     entered = nearest[:, 1:][nearest[:, 1:] != nearest[:, :-1]]
     return bool(np.bincount(entered, minlength=len(distances)).min() >= _LEAST_VISITS)
-
-
-def _bridge(target: Target, points: Array, seed: int) -> Evidence:
-    from bayesaudit.inference.bridge import bridge_evidence
-
-    return bridge_evidence(target, points, np.random.default_rng(seed))
-
-
-def _plain(target: Target) -> tuple[Vector, Array]:
-    return target.start, np.ones(len(target.start))
 
 
 def _cheapest(root: Array) -> Array:

@@ -172,11 +172,13 @@ def _moved(
         steps = step * np.exp(rng.uniform(-0.7, 0.3, (len(z), 1)))
         momentum, place, here = rng.standard_normal(z.shape), z, tempered(state)
         log_odds = 0.5 * (momentum**2).sum(axis=1) - here[:, 0]
+        kick = steps / 2 * pulled_back(here[:, 1:], root)
         for _ in range(min(math.ceil(1.5 / step), _MOST_LEAPS)):
-            momentum = momentum + steps / 2 * pulled_back(here[:, 1:], root)
+            momentum += kick
             place = place + steps * coloured(momentum, root)
             here = tempered(proposed := base.evaluate(place))
-            momentum = momentum + steps / 2 * pulled_back(here[:, 1:], root)
+            kick = steps / 2 * pulled_back(here[:, 1:], root)
+            momentum += kick
         log_odds += here[:, 0] - 0.5 * (momentum**2).sum(axis=1)
         accepted = np.log(rng.random(len(z))) < log_odds
         z = np.where(accepted[:, None], place, z)

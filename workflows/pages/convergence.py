@@ -5,7 +5,6 @@ from collections.abc import Iterable
 import numpy as np
 
 from bayesaudit.data.arrays import Vector
-from bayesaudit.inference.verdicts import by_chain, chain_diagnostics
 from bayesaudit.models.sampled import SampledPosterior
 from bayesaudit.models.solution import Evidence
 from bayesaudit.reports import chain_plots
@@ -21,11 +20,11 @@ _LEVELS_OFF = "It should level off. If it is still rising, raise max_iter."
 
 def chain_panels(fit: Fit) -> list[Panel]:
     """Trace and rank plots of the few parameters that mixed worst; none without chains."""
-    diagnostics = chain_diagnostics(fit.posterior)
+    diagnostics = fit.posterior.diagnostics
     if diagnostics is None:
         return []
     assert isinstance(fit.posterior, SampledPosterior)
-    draws, labels = by_chain(fit.posterior), fit.problem.layout.labels
+    draws, labels = fit.posterior.by_chain(), fit.problem.layout.labels
     usable = np.flatnonzero(np.isfinite(diagnostics.ess_bulk) & np.isfinite(draws).all(axis=(0, 1)))
     if not usable.size or draws.shape[1] < _LEAST_DRAWS:
         return []
