@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayesaudit.data.arrays import Matrix
-from bayesaudit.data.opening import whole
+from bayesaudit.data.inputs import whole
 from bayesaudit.errors import InputError, quoted
 from bayesaudit.models.gaussian_classifier.posterior import ExactPosterior, normalised
 from bayesaudit.models.logspace import log_sum_exp

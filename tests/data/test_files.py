@@ -14,7 +14,7 @@ import pytest
 from bayesaudit.data import tables
 from bayesaudit.data.dataset import prepare
 from bayesaudit.data.files import read
-from bayesaudit.data.opening import whole
+from bayesaudit.data.inputs import whole
 from bayesaudit.data.rows import Request
 from bayesaudit.data.sources import Wanted
 from bayesaudit.errors import InferenceWarning, InputError

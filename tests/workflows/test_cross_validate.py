@@ -17,7 +17,7 @@ from sklearn.impute import SimpleImputer
 import bayesaudit as ba
 from bayesaudit.data import dataset, parquet_files
 from bayesaudit.data.dataset import Streamed
-from bayesaudit.data.opening import source_of
+from bayesaudit.data.inputs import source_of
 from bayesaudit.data.sources import Wanted
 from bayesaudit.inference.progress import with_progress
 from bayesaudit.workflows.fitting import fit_problem

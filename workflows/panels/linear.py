@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from bayesaudit.data.arrays import Matrix
 from bayesaudit.data.encoding import encode
 from bayesaudit.data.glimpse import MOST_ROWS, Glimpse
-from bayesaudit.data.opening import whole
+from bayesaudit.data.inputs import whole
 from bayesaudit.data.rows import Rows
 from bayesaudit.errors import InputError, check_choice
 from bayesaudit.models.linear.penalised import Penalised

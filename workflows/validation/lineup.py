@@ -11,12 +11,11 @@ import pandas as pd
 
 from bayesaudit.data import tables
 from bayesaudit.data.arrays import Mask, Positions
-from bayesaudit.data.common_rows import CommonRows
-from bayesaudit.data.inputs import is_pair, table_of
+from bayesaudit.data.inputs import is_pair, source_of, table_of, whole
 from bayesaudit.data.learning import wanted_by
-from bayesaudit.data.opening import source_of, whole
 from bayesaudit.data.rows import Request
 from bayesaudit.data.sources import Source, Wanted
+from bayesaudit.data.tables import CommonRows
 from bayesaudit.errors import InputError, quoted, suggestion, warn
 from bayesaudit.models.problem import Model
 from bayesaudit.workflows.fit import Fit

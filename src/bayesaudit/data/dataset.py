@@ -16,10 +16,9 @@ from bayesaudit.data.columns import Table
 from bayesaudit.data.design import Design
 from bayesaudit.data.encoding import check_sizes, encode
 from bayesaudit.data.glimpse import Glimpse
-from bayesaudit.data.inputs import table_of
+from bayesaudit.data.inputs import source_of, table_of, whole
 from bayesaudit.data.learning import Pass, learn, outline, wanted_by, with_new_levels
 from bayesaudit.data.loans import Loan
-from bayesaudit.data.opening import source_of, whole
 from bayesaudit.data.rows import Request, Rows
 from bayesaudit.data.sources import FrameSource, Source, Wanted, read_ahead
 from bayesaudit.data.tally import Tally

@@ -17,9 +17,8 @@ from bayesaudit.data.columns import Table
 from bayesaudit.data.encoding import Encoded, encode, usable
 from bayesaudit.data.evaluation import Scope, Use, uses
 from bayesaudit.data.formula import Formula, Term, shared_formula
-from bayesaudit.data.inputs import table_of
+from bayesaudit.data.inputs import table_of, whole
 from bayesaudit.data.nodes import Learned, Level, Node
-from bayesaudit.data.opening import whole
 from bayesaudit.data.responses import inverted
 from bayesaudit.data.sources import Wanted
 from bayesaudit.data.transforms import State

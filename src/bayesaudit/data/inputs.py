@@ -1,7 +1,8 @@
-"""From what a user passes as ``data``, once it is in memory, to a `Table`."""
+"""From what a user passes as ``data`` to a reader, imported only when needed, or a `Table`."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
@@ -10,10 +11,14 @@ import numpy as np
 import pandas as pd
 
 from bayesaudit.data.columns import Names, Table
+from bayesaudit.data.files import File, read
+from bayesaudit.data.sources import Source, Wanted
 from bayesaudit.errors import InputError
 
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
-def library_of(data: Any) -> str:
+
+def _library_of(data: Any) -> str:
     """The package that an object's class comes from, found without importing it."""
     return type(data).__module__.partition(".")[0]
 
@@ -23,8 +28,43 @@ def is_pair(data: Any) -> bool:
     return isinstance(data, tuple) and len(data) == 2 and not np.isscalar(data[0])
 
 
-def in_memory(data: Any) -> Any:
-    """A DataFrame, a two-dimensional array, or a pair of those."""
+def _is_dask(data: Any) -> bool:
+    return _library_of(data) == "dask" and hasattr(data, "map_partitions")
+
+
+def source_of(data: Any, wanted: Wanted) -> Source | None:
+    """The reader of a file or a Dask DataFrame; None for data in memory."""
+    if isinstance(data, Source):
+        return data
+    if _is_dask(data):
+        from bayesaudit.data.dask_frames import DaskFrame
+
+        return DaskFrame(data, wanted)
+    if not isinstance(data, File | str | os.PathLike):
+        return None
+    file = data if isinstance(data, File) else read(data)
+    suffix = file.path.suffix.lower()
+    if suffix in _WORKBOOKS:
+        from bayesaudit.data.workbooks import Workbook
+
+        return Workbook(file, wanted)
+    if file.sheet is not None:
+        raise InputError(f"'{file.path.name}' is not a workbook, so it has no sheet to choose.")
+    if suffix in (".parquet", ".pq", ".parq"):
+        from bayesaudit.data.parquet_files import ParquetFile
+
+        return ParquetFile(file, wanted)
+    from bayesaudit.data.text_files import TextFile
+
+    return TextFile(file, wanted)
+
+
+def whole(data: Any, wanted: Wanted) -> Any:
+    """The data in memory: a DataFrame, a two-dimensional array, or a pair of those."""
+    if source := source_of(data, wanted):
+        return source.whole()
+    if isinstance(data, pd.Series) and wanted.names and all(name in data for name in wanted.names):
+        return data.to_frame().T.infer_objects()  # one row, as in frame.iloc[0]
     if not is_pair(data):
         return _frame_or_array(data, "x0")
     predictors, response = _frame_or_array(data[0], "x0"), _frame_or_array(data[1], "y")
@@ -45,7 +85,9 @@ def in_memory(data: Any) -> Any:
 def _frame_or_array(data: Any, unnamed: str) -> Any:
     if type(data) is np.ndarray and data.ndim in (1, 2) and not data.dtype.names:
         return data[:, None] if data.ndim == 1 else data
-    if library_of(data) in ("polars", "pyarrow"):
+    if _is_dask(data):
+        data = data.compute()
+    elif _library_of(data) in ("polars", "pyarrow"):
         data = data.collect() if hasattr(data, "collect") else data
         data = data.read_pandas() if hasattr(data, "read_pandas") else data.to_pandas()
     if isinstance(data, pd.DataFrame):
@@ -95,7 +137,7 @@ def _names(part: Any, prefix: str) -> Names:
 
 
 def table_of(data: Any, expected: Names | None = None, called: Names = ()) -> Table:
-    """The columns of what `in_memory` returned.
+    """The columns of what `whole` returned.
 
     A model that was fitted without column names gives the names that it knows: ``expected`` for
     columns that come without any, and ``called`` for y.
