@@ -27,25 +27,37 @@ def one_blas_thread() -> Any:
     return _blas().limit(limits=1)
 
 
+def _threads(n_items: int) -> int:
+    """As many as BLAS may use, which is one inside another thread's work; one for a few items."""
+    if n_items < 8:
+        return 1
+    return max((library["num_threads"] for library in _blas().info()), default=1)
+
+
+def _map[Item, Result](
+    work: Callable[[Item], Result], items: Sequence[Item], threads: int
+) -> list[Result]:
+    """BLAS is held to one thread meanwhile.
+
+    On tall, thin blocks its own threads gain little, and leave the elementwise steps on one core.
+    """
+    if threads == 1:
+        return [work(item) for item in items]
+    with one_blas_thread(), ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(work, items))
+
+
 def map_shares[Item, Result](
     work: Callable[[Sequence[Item]], Result], items: Sequence[Item]
 ) -> list[Result]:
-    """Give each thread one run of the items, and return the results in order.
-
-    It takes as many threads as BLAS may use, and holds BLAS to one meanwhile: on tall, thin
-    blocks BLAS's own threads gain little, and they leave the elementwise steps on one core.
-    """
-    if len(items) < 8:
+    """Give each thread one run of the items, and return the results in order."""
+    threads = _threads(len(items))
+    if threads == 1:
         return [work(items)]
-    threads = max((library["num_threads"] for library in _blas().info()), default=1)
     step = -(-len(items) // threads)
-    shares = [items[start : start + step] for start in range(0, len(items), step)]
-    if len(shares) == 1:
-        return [work(items)]
-    with one_blas_thread(), ThreadPoolExecutor(len(shares)) as pool:
-        return list(pool.map(work, shares))
+    return _map(work, [items[at : at + step] for at in range(0, len(items), step)], threads)
 
 
 def for_each_block(work: Callable[[slice], None], blocks: Sequence[slice]) -> None:
-    """Run ``work`` on every block, on all cores. It writes its own results."""
-    map_shares(lambda share: list(map(work, share)), blocks)
+    """Run ``work`` on every block, on all cores. Ctrl-C drops the blocks that have not begun."""
+    _map(work, blocks, _threads(len(blocks)))
