@@ -5,6 +5,7 @@ get in each other's way.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +25,25 @@ _MEDIUM = 256
 def column_norms(matrix: Matrix) -> Vector:
     """The length of each column, with no copy of the matrix."""
     return np.sqrt(np.einsum("ij,ij->j", matrix, matrix))
+
+
+def for_products(rows: Matrix) -> Any:
+    """The rows as they are, or as a sparse matrix if they are as empty as many levels make them."""
+    width = rows.shape[1]
+    if len(rows) < _SMALL or width < 500 or np.count_nonzero(rows[0]) * 50 > width:
+        return rows
+    if len(cells := np.flatnonzero(rows != 0)) * 50 > rows.size:
+        return rows
+    from scipy.sparse import csr_array
+
+    places = np.divmod(cells, width)
+    return csr_array((rows[places], places), rows.shape)
+
+
+def cross_product(rows: Matrix) -> Matrix:
+    """rowsᵀ·rows."""
+    held = for_products(rows)
+    return rows.T @ rows if held is rows else (held.T @ held).toarray()
 
 
 def triangular(*stacked: Matrix) -> Matrix:
@@ -118,7 +138,7 @@ def is_safe_to_square(factor: Matrix, condition: float = _SAFE_CONDITION) -> boo
         scaled = factor / sizes
         eigenvalues = np.linalg.eigvalsh(scaled.T @ scaled)
         return bool(eigenvalues[-1] < condition * eigenvalues[0])
-    # The power method, on the matrix and on its inverse. Four steps come within a small factor, which
+    # The power method, on the matrix and its inverse. Four steps come within a small factor, which
     # is enough: rounding errors do not line up, so the loss is well under its bound.
     largest = smallest = np.random.default_rng(0).standard_normal(len(sizes))
     for _ in range(4):

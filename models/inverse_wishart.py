@@ -13,7 +13,7 @@ from bayesaudit.models.blocks import CELLS_IN_CACHE, row_blocks
 from bayesaudit.models.factors import triangular_inverse
 
 # Importing SciPy's functions takes longer than the whole of a small fit.
-_FEW_VALUES = 256
+_FEW_VALUES = 4096
 
 
 def log_determinant(root: Array) -> Array:

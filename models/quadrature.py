@@ -35,6 +35,12 @@ class Lattice:
     is_resolved: bool
 
     @property
+    def weights(self) -> Vector:
+        """Each node's share of the first integral. None is zero, so each has a logarithm."""
+        masses = np.exp(self.log_values[0] - self.log_values[0].max())
+        return np.maximum(masses / masses.sum(), 1e-300)
+
+    @property
     def log_integrals(self) -> Vector:
         """Shape (m,)."""
         return log_sum_exp(self.log_values) + np.log(self.step)
@@ -101,7 +107,7 @@ def _halves_agree(ticks: Array, heights: Matrix, step: float) -> bool:
     return bool(gaps.max() < (2e-3 if step < 0.01 else 1e-6))
 
 
-def quantiles(
+def _quantiles(
     log_density: Callable[[Vector], Vector], grid: Lattice, probabilities: Vector
 ) -> Vector:
     """Quantiles of the normalised density for which ``grid`` was made."""
@@ -125,6 +131,16 @@ def quantiles(
         if np.abs(change).max() < 1e-6 * grid.step:
             break
     return grid.nodes[chosen] + widths
+
+
+def scale_marginal(
+    log_density: Callable[[Vector], Vector], grid: Lattice, interval: float
+) -> tuple[float, float, float, float]:
+    """The mean, sd and central interval of a scale whose logarithm has this density."""
+    weights, scales = grid.weights, np.exp(grid.nodes)
+    mean = float(weights @ scales)
+    lower, upper = _quantiles(log_density, grid, np.array([1 - interval, 1 + interval]) / 2)
+    return mean, math.hypot(*np.sqrt(weights) * (scales - mean)), np.exp(lower), np.exp(upper)
 
 
 def gauss_rule(nodes: Vector, weights: Vector, size: int) -> tuple[Vector, Vector]:

@@ -12,7 +12,13 @@ import numpy as np
 
 from bayesaudit.data.arrays import Matrix, Vector
 from bayesaudit.models.blocks import CELLS_IN_CACHE, map_shares, row_blocks
-from bayesaudit.models.factors import column_norms, safe_cholesky, solve_triangular, triangular
+from bayesaudit.models.factors import (
+    column_norms,
+    cross_product,
+    safe_cholesky,
+    solve_triangular,
+    triangular,
+)
 
 if TYPE_CHECKING:
     from bayesaudit.data.rows import Rows
@@ -174,7 +180,7 @@ class _Shifted:
 
     def cholesky(self, blocks: Sequence[slice]) -> Matrix | None:
         """The factor from the cross-product, where that is safe."""
-        products = self._total(lambda rows: rows.T @ rows, blocks)
+        products = self._total(cross_product, blocks)
         if (factor := safe_cholesky(products)) is not None:
             return factor
         if len(self.parts) == 1 or not np.isfinite(products).all():

@@ -8,10 +8,10 @@ from functools import cached_property
 import numpy as np
 
 from bayesaudit.data.arrays import Mask, Matrix, Positions, Vector
+from bayesaudit.models.factors import for_products
 from bayesaudit.models.summary import Summary
 
 _MANY = 64
-_LARGE_PRODUCT = 5e7
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +109,7 @@ class Coefficients:
         B has only its first ``most`` columns, if that is given.
         """
         shifted = predictors - self.origin[:-1]
-        loadings = _product(shifted, self.basis[self.slopes, :most])
+        loadings = for_products(shifted) @ self.basis[self.slopes, :most]
         loadings += self.level_basis[:most]
         return shifted @ self.centre[self.slopes] + self.level, loadings
 
@@ -123,16 +123,3 @@ class Coefficients:
         sizes = np.linalg.norm(levelled, axis=1, keepdims=True)
         log_determinant = np.linalg.slogdet(levelled / sizes)[1] + np.log(sizes).sum()
         return np.linalg.solve(levelled / sizes, lift / sizes), float(log_determinant)
-
-
-def _product(rows: Matrix, basis: Matrix) -> Matrix:
-    """rows·basis. A category with many levels leaves the rows nearly all zeros."""
-    if len(rows) * basis.size < _LARGE_PRODUCT or np.count_nonzero(rows[0]) * 50 > len(basis):
-        return rows @ basis
-    cells = np.flatnonzero(rows != 0)
-    if len(cells) * 50 > rows.size:
-        return rows @ basis
-    from scipy.sparse import csr_array
-
-    places = np.divmod(cells, len(basis))
-    return csr_array((rows[places], places), rows.shape) @ basis

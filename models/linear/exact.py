@@ -25,6 +25,7 @@ from bayesaudit.models.linear.spectrum import Spectrum
 from bayesaudit.models.scale_mixture import ScaleMixture, standard_log_density
 from bayesaudit.models.solution import LeaveOneOut, Marginals, Posterior
 from bayesaudit.models.summary import Summary
+from bayesaudit.models.target import Target
 
 _NARROW_LATTICE, _FEW_NODES = 0.17, 6
 
@@ -44,6 +45,20 @@ class ExactPosterior(Posterior):
     @cached_property
     def noise(self) -> NoisePosterior:
         return noise_posterior(self.spectrum, self.belief.noise)
+
+    @property
+    def log_evidence(self) -> float:
+        return self.noise.log_evidence
+
+    @property
+    def method(self) -> str:
+        return "quadrature" if isinstance(self.noise, LatticeNoise) else "closed form"
+
+    def target(self, *, follows_noise: bool = False) -> Target:
+        """The same density, for the engines."""
+        from bayesaudit.models.linear.target import CompressedTarget
+
+        return CompressedTarget(self.parameters, self.spectrum, self.belief.noise, follows_noise)
 
     def marginals(self, interval: float) -> Marginals:
         mixture = self.coefficient_marginals(slice(None))

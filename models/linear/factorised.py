@@ -27,6 +27,7 @@ from bayesaudit.models.logspace import LOG_2PI
 from bayesaudit.models.priors.noise import NoisePrior
 from bayesaudit.models.scale_mixture import ScaleMixture
 from bayesaudit.models.solution import Evidence, Finding, Marginals, Posterior, Solution
+from bayesaudit.models.standard_normal import normal_quantile
 
 if TYPE_CHECKING:
     from bayesaudit.models.linear.problem import LinearProblem
@@ -108,10 +109,8 @@ class Factorised(Posterior):
         return self.coefficients.centre + basis @ self.means, np.sqrt(variances)
 
     def marginals(self, interval: float) -> Marginals:
-        from scipy.special import ndtri
-
         mean, sd = self.moments
-        reach = ndtri((1 + interval) / 2) * sd
+        reach = normal_quantile((1 + interval) / 2) * sd
         table = np.column_stack([mean, sd, mean - reach, mean + reach])
         if self.parameters.known_noise is None:
             table = np.vstack([table, self._noise.marginal(interval)])

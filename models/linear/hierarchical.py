@@ -24,11 +24,12 @@ from bayesaudit.models.linear.factorised import (
     rough_variance,
 )
 from bayesaudit.models.linear.hierarchical_posterior import HierarchicalPosterior
-from bayesaudit.models.linear.problem import check_noise, check_peak
+from bayesaudit.models.linear.problem import check_noise, check_peak, solve_exactly
 from bayesaudit.models.linear.single import SingleOutput
-from bayesaudit.models.priors.noise import Exponential, InverseGamma
+from bayesaudit.models.priors.noise import Exponential, InverseGamma, log_sd_density
 from bayesaudit.models.problem import Solver
-from bayesaudit.models.solution import Evidence, Finding, Posterior, Solution
+from bayesaudit.models.scale_mixture import standard_log_density
+from bayesaudit.models.solution import Posterior, Solution
 from bayesaudit.models.summary import Summary
 from bayesaudit.models.target import Target
 
@@ -86,7 +87,7 @@ class HierarchicalProblem(SingleOutput):
         return (*super().audited_methods, "vb")
 
     def solvers(self) -> Mapping[str, Solver]:
-        return {"exact": _solve_exactly, "vb": _solve_factorised, **super().solvers()}
+        return {"exact": solve_exactly, "vb": _solve_factorised, **super().solvers()}
 
     @property
     def has_closed_form(self) -> bool:
@@ -125,17 +126,14 @@ class HierarchicalProblem(SingleOutput):
         return {**draws, "precision": slope_sds**-2}
 
     def log_prior(self, draws: Draws) -> Vector:
-        from scipy.stats import gamma, norm
-
         coefficients, sds = self.parameters.split(draws)
-        unit, first, precision = self.unit.coefficients, self.unit.n_flat, draws["precision"]
-        points = (coefficients - unit.centre) @ unit.inverse[0].T
-        return (
-            norm.logpdf(points[:, :first], scale=self.level_sd).sum(axis=1)
-            + norm.logpdf(points[:, first:], scale=precision[:, None] ** -0.5).sum(axis=1)
-            + gamma.logpdf(precision, self.hyper_prior.shape, scale=1 / self.hyper_prior.scale)
-            + self.unit.log_noise_density(sds)
-        )
+        unit, precision = self.unit.coefficients, draws["precision"]
+        log_sds = np.outer(-np.log(precision) / 2, np.ones(len(unit.centre)))
+        hyper = log_sd_density(self.hyper_prior.form, log_sds[:, -1])[0] - np.log(2 * precision)
+        log_sds[:, : self.unit.n_flat] = math.log(self.level_sd)
+        points = (coefficients - unit.centre) @ unit.inverse[0].T / np.exp(log_sds)
+        each = standard_log_density(points, math.inf) - log_sds
+        return each.sum(axis=1) + hyper + self.unit.log_noise_density(sds)
 
     def widened(self, factor: float) -> HierarchicalProblem:
         hyper_prior = InverseGamma(self.hyper_prior.shape, self.hyper_prior.scale * factor**2)
@@ -154,12 +152,6 @@ class FactorisedHierarchy(Factorised):
             **super().sample(rng, size),
             "precision": rng.gamma(self.shape, 1 / self.rate, size),
         }
-
-
-def _solve_exactly(problem: HierarchicalProblem, rng: np.random.Generator) -> Solution:
-    finding = Finding("trust", "The posterior is exact (quadrature).")
-    evidence = Evidence(problem.exact.log_evidence, 0.0, "exact, quadrature")
-    return Solution(problem.exact, evidence, (finding,))
 
 
 def _solve_factorised(

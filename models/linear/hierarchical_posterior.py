@@ -23,7 +23,7 @@ from bayesaudit.models.linear.parameters import Parameters
 from bayesaudit.models.linear.spectrum import Spectrum
 from bayesaudit.models.logspace import log_sum_exp
 from bayesaudit.models.priors.noise import InverseGamma, log_sd_density
-from bayesaudit.models.quadrature import Lattice, lattice, quantiles
+from bayesaudit.models.quadrature import Lattice, lattice, scale_marginal
 from bayesaudit.models.scale_mixture import ScaleMixture
 from bayesaudit.models.solution import LeaveOneOut, Marginals, Posterior
 from bayesaudit.models.summary import Summary
@@ -61,6 +61,7 @@ class HierarchicalPosterior(Posterior):
     hyper_prior: InverseGamma
     """On 1/α."""
     summary: Summary
+    method = "quadrature"
 
     @cached_property
     def unit_spectrum(self) -> Spectrum:
@@ -83,7 +84,7 @@ class HierarchicalPosterior(Posterior):
         """For p(y, u) times each of some factors."""
 
         def log_integrands(nodes: Vector) -> Matrix:
-            each = [self.given(u).noise.log_evidence + log_factors(u) for u in nodes]
+            each = [self.given(u).log_evidence + log_factors(u) for u in nodes]
             return np.transpose(each) + log_sd_density(self.hyper_prior.form, nodes)[0]
 
         return lattice(log_integrands, min(self._hints), max(self._hints))
@@ -128,9 +129,7 @@ class HierarchicalPosterior(Posterior):
     @cached_property
     def weights(self) -> Vector:
         """The posterior probability of each node."""
-        return np.maximum(
-            np.exp(self.grid.log_values[0] - self.log_evidence) * self.grid.step, 1e-150
-        )
+        return np.maximum(self.grid.weights, 1e-150)
 
     @cached_property
     def parts(self) -> list[ExactPosterior]:
@@ -218,12 +217,4 @@ class HierarchicalPosterior(Posterior):
 
         peaks = [math.log(noise.variances[np.argmax(noise.weights)]) / 2 for noise in noises]
         grid = lattice(lambda at: log_density(at) + np.outer([0, 2], at), min(peaks), max(peaks))
-        weights, sds = (
-            np.exp(grid.log_values[0] - log_sum_exp(grid.log_values[:1])),
-            np.exp(grid.nodes),
-        )
-        mean = float(weights @ sds)
-        lower, upper = np.exp(
-            quantiles(log_density, grid, np.array([1 - interval, 1 + interval]) / 2)
-        )
-        return mean, math.sqrt(weights @ (sds - mean) ** 2), lower, upper
+        return scale_marginal(log_density, grid, interval)

@@ -2,19 +2,17 @@
 
 import math
 
-import numba
 import numpy as np
 
 from bayesaudit.data.arrays import Matrix, Vector
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.linear.factorised import rough_variance
 from bayesaudit.models.linear.hierarchical_posterior import HierarchicalPosterior
+from bayesaudit.models.linear.target import compiled_sd_density
 from bayesaudit.models.logspace import LOG_2PI
 from bayesaudit.models.native import kernel
-from bayesaudit.models.priors.noise import FORM_SIZE, NoisePrior, log_sd_density
+from bayesaudit.models.priors.noise import FORM_SIZE, NoisePrior
 from bayesaudit.models.target import Target
-
-_log_sd_density = numba.njit(cache=True)(log_sd_density)
 
 
 @kernel
@@ -56,11 +54,11 @@ def _log_density(point: Vector, gradient: Vector, data: Vector) -> float:
                 by_u += drift
                 by_s += 1 + by_z * width * point[j] - drift
 
-    log_prior, its_slope = _log_sd_density(data[10:16], np.float64(u))
+    log_prior, its_slope = compiled_sd_density(data[10:16], np.float64(u))
     value += log_prior - count * s - (residual / variance + level * level) / 2
     gradient[size] = u_scale * (by_u + its_slope)
     if not is_known:
-        log_prior, its_slope = _log_sd_density(data[16:22], np.float64(s))
+        log_prior, its_slope = compiled_sd_density(data[16:22], np.float64(s))
         value += log_prior
         gradient[size + 1] = s_scale * (by_s + its_slope)
     return value

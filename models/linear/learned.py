@@ -137,7 +137,7 @@ def _solve_given_the_maximum(
     )
     if details["pruned"]:
         reason += f" Pruned to zero: {quoted(details['pruned'])}."
-    evidence = Evidence(problem.exact.noise.log_evidence, 0.0, "exact, at the learned precisions")
+    evidence = Evidence(problem.exact.log_evidence, 0.0, "exact, at the learned precisions")
     findings = _stopped(problem.maximum) or (Finding("trust", reason),)
     return Solution(problem.exact, evidence, findings, details)
 

@@ -20,7 +20,7 @@ from bayesaudit.models.priors.noise import (
     NoisePrior,
     log_sd_density,
 )
-from bayesaudit.models.quadrature import Lattice, gauss_rule, lattice, quantiles
+from bayesaudit.models.quadrature import Lattice, gauss_rule, lattice, scale_marginal
 from bayesaudit.models.scale_mixture import log_gamma_step
 
 
@@ -32,7 +32,6 @@ class NoisePosterior(ABC):
     df: float = math.inf
     has_variance: bool = True
     log_evidence: float
-    method: str = "closed form"
 
     @abstractmethod
     def sample(self, rng: np.random.Generator, size: int) -> Vector:
@@ -108,8 +107,6 @@ class ConjugateNoise(UnknownNoise):
 class LatticeNoise(UnknownNoise):
     """ln σ by quadrature. It may have two modes, when prior and data conflict."""
 
-    method = "quadrature"
-
     def __init__(self, spectrum: Spectrum, prior: NoisePrior) -> None:
         self.spectrum, self.prior = spectrum, prior
         # The posterior of σ has moments only below this order.
@@ -121,11 +118,10 @@ class LatticeNoise(UnknownNoise):
             raise InputError(
                 "The posterior of the noise can't be resolved. Check the prior's scale."
             )
-        peak = float(self.grid.log_values[0].max())
-        masses = np.exp(self.grid.log_values[0] - peak)
-        total = float(masses.sum())
-        self.log_evidence = peak + math.log(total * self.grid.step)
-        self.weights = np.maximum(masses / total, 1e-300)
+        self.weights = self.grid.weights
+        peak = self.weights.argmax()
+        share = self.weights[peak] / self.grid.step
+        self.log_evidence = float(self.grid.log_values[0, peak]) - math.log(share)
         self.variances = np.exp(2 * self.grid.nodes)
 
     def lattice_for(self, log_factors: Callable[[Vector], Matrix]) -> Lattice:
@@ -155,11 +151,8 @@ class LatticeNoise(UnknownNoise):
         return probes
 
     def marginal(self, interval: float) -> tuple[float, float, float, float]:
-        probabilities = np.array([1 - interval, 1 + interval]) / 2
-        lower, upper = np.exp(quantiles(self.log_density, self.grid, probabilities))
-        sds = np.sqrt(self.variances)
-        mean = float(self.weights @ sds) if self.tail > 1.15 else math.inf
-        sd = math.sqrt(self.weights @ (sds - mean) ** 2) if self.has_variance else math.inf
+        mean, sd, lower, upper = scale_marginal(self.log_density, self.grid, interval)
+        mean, sd = mean if self.tail > 1.15 else math.inf, sd if self.has_variance else math.inf
         return mean, sd, lower, upper
 
     def sample(self, rng: np.random.Generator, size: int) -> Vector:

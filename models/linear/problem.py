@@ -79,18 +79,12 @@ class LinearProblem(SingleOutput):
         return True
 
     def target(self) -> Target:
-        return self._target(follows_noise=False)
+        return self.exact.target()
 
     def sampling_target(self) -> Target:
         spare = self.n_rows - self.exact.spectrum.rank
-        return self._target(follows_noise=spare < max(_FEW_SPARE_ROWS, len(self.parameters.names)))
-
-    def _target(self, *, follows_noise: bool) -> Target:
-        from bayesaudit.models.linear.target import CompressedTarget
-
-        return CompressedTarget(
-            self.parameters, self.exact.spectrum, self.belief.noise, follows_noise=follows_noise
-        )
+        is_funnel = spare < max(_FEW_SPARE_ROWS, len(self.parameters.names))
+        return self.exact.target(follows_noise=is_funnel)
 
     def adjusted(self, method: str, solution: Solution, rng: np.random.Generator) -> Solution:
         check_peak(method, self.belief, self.exact.spectrum)
@@ -140,9 +134,7 @@ def check_peak(method: str, belief: Belief, spectrum: Spectrum) -> None:
 
 
 def solve_exactly(problem: Any, rng: np.random.Generator) -> Solution:
-    """The ``exact`` method, for any problem whose ``exact`` is an `ExactPosterior`."""
-    noise = problem.exact.noise
-    finding = Finding("trust", f"The posterior is exact ({noise.method}).")
-    return Solution(
-        problem.exact, Evidence(noise.log_evidence, 0.0, f"exact, {noise.method}"), (finding,)
-    )
+    """The ``exact`` method, for any problem whose ``exact`` has a log evidence and a method."""
+    exact = problem.exact
+    finding = Finding("trust", f"The posterior is exact ({exact.method}).")
+    return Solution(exact, Evidence(exact.log_evidence, 0.0, f"exact, {exact.method}"), (finding,))

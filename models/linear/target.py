@@ -1,17 +1,63 @@
-"""A regression as the gradient-based engines see it."""
+"""A regression as the gradient-based engines see it. It loads Numba: import it late."""
 
 import math
 
+import numba
 import numpy as np
 
 from bayesaudit.data.arrays import Matrix, Vector
 from bayesaudit.models.layout import Draws
-from bayesaudit.models.linear.kernel import log_density
+from bayesaudit.models.linear.factorised import rough_variance
 from bayesaudit.models.linear.parameters import Parameters
 from bayesaudit.models.linear.spectrum import Spectrum
 from bayesaudit.models.logspace import LOG_2PI
-from bayesaudit.models.priors.noise import FORM_SIZE, NoisePrior
+from bayesaudit.models.native import kernel
+from bayesaudit.models.priors.noise import FORM_SIZE, NoisePrior, log_sd_density
 from bayesaudit.models.target import Target
+
+compiled_sd_density = numba.njit(cache=True)(log_sd_density)
+
+
+@kernel
+def _log_density(point: Vector, gradient: Vector, data: Vector) -> float:
+    """A gradient costs nothing in n, and little in k."""
+    size, n_flat, scales_with_noise, follows_noise = int(data[0]), int(data[1]), data[2], data[3]
+    count, residual, log_sd, log_sd_scale, value = data[4], data[5], data[6], data[7], data[8]
+    gains, signals, centres, widths, misfits = data[15:].reshape(5, size)
+    is_known = len(point) == size
+    if not is_known:
+        log_sd += log_sd_scale * point[size]
+    variance = math.exp(2 * log_sd)
+    prior_variance = variance if scales_with_noise else 1.0
+
+    value -= count * log_sd + residual / variance / 2
+    by_log_sd = residual / variance - count
+    for j in range(size):
+        prior_precision = 1 / prior_variance if j >= n_flat else 0.0
+        centre, width, misfit = centres[j], widths[j], misfits[j]
+        drift = 0.0  # how fast z moves with ln σ while the point stays
+        if follows_noise:
+            penalty = variance * prior_precision
+            precision = gains[j] ** 2 + penalty
+            centre, width = gains[j] * signals[j] / precision, math.sqrt(variance / precision)
+            misfit = signals[j] * penalty / precision
+            shrinkage = 0.0 if scales_with_noise else penalty / precision
+            drift = (1 - shrinkage) * width * point[j] - 2 * shrinkage * centre
+            value += math.log(width)
+            by_log_sd += 1 - shrinkage
+        z, error = centre + width * point[j], misfit - gains[j] * width * point[j]
+        value -= (error * error / variance + prior_precision * z * z) / 2
+        by_z = gains[j] * error / variance - prior_precision * z
+        gradient[j] = width * by_z
+        by_log_sd += error * error / variance + by_z * drift
+        if scales_with_noise and j >= n_flat:
+            value -= log_sd
+            by_log_sd += prior_precision * z * z - 1
+    if is_known:
+        return value
+    log_prior, its_slope = compiled_sd_density(data[9:15], np.float64(log_sd))
+    gradient[size] = log_sd_scale * (by_log_sd + its_slope)
+    return value + log_prior
 
 
 class CompressedTarget(Target):
@@ -21,28 +67,21 @@ class CompressedTarget(Target):
     when few rows are left to estimate it, but is no longer affine, so it is for samplers only.
     """
 
-    kernel = log_density.address
+    kernel = _log_density.address
 
     def __init__(
         self,
         parameters: Parameters,
         spectrum: Spectrum,
         noise: NoisePrior | float,
-        *,
-        follows_noise: bool = False,
+        follows_noise: bool,
     ) -> None:
         self.parameters, self.spectrum = parameters, spectrum
         self.noise = noise if isinstance(noise, NoisePrior) else None
         self.follows_noise = follows_noise
         size, spare = len(spectrum.gains), spectrum.count - spectrum.rank
-        if not isinstance(noise, NoisePrior):
-            self.log_sd, self.log_sd_scale = math.log(noise), 1.0
-        else:
-            is_estimable = spectrum.residual > 0 and spare > 0
-            self.log_sd = (
-                math.log(spectrum.residual / spare) / 2 if is_estimable else noise.form[-1]
-            )
-            self.log_sd_scale = 1 / math.sqrt(2 * spare + 1)
+        self.log_sd = math.log(rough_variance(spectrum, noise)) / 2
+        self.log_sd_scale = 1 / math.sqrt(2 * spare + 1) if self.noise else 1.0
         variance = np.exp([2 * self.log_sd])
         means, variances = spectrum.given(variance)
         self.centres, self.widths = means[:, 0], np.sqrt(variances[:, 0])

@@ -15,11 +15,12 @@ from bayesaudit.errors import quoted
 from bayesaudit.models.dependence import Dependence
 from bayesaudit.models.inverse_wishart import log_determinant, squared_distances
 from bayesaudit.models.layout import Draws, Layout
+from bayesaudit.models.linear.problem import solve_exactly
 from bayesaudit.models.multivariate.full_posterior import FullPosterior
 from bayesaudit.models.multivariate.matrix_normal import MatrixNormalInverseWishart
 from bayesaudit.models.multivariate.several import SeveralOutputs
 from bayesaudit.models.problem import Solver
-from bayesaudit.models.solution import Evidence, Finding, Solution
+from bayesaudit.models.solution import Finding
 from bayesaudit.models.target import Target
 
 if TYPE_CHECKING:
@@ -68,7 +69,7 @@ class FullProblem(SeveralOutputs):
         return found
 
     def solvers(self) -> Mapping[str, Solver]:
-        return {"exact": _solve_exactly, **super().solvers()}
+        return {"exact": solve_exactly, **super().solvers()}
 
     @property
     def has_closed_form(self) -> bool:
@@ -105,9 +106,3 @@ class FullProblem(SeveralOutputs):
     def widened(self, factor: float) -> FullProblem:
         prior = dataclasses.replace(self.prior, rows=self.prior.rows / factor)
         return dataclasses.replace(self, prior=prior)
-
-
-def _solve_exactly(problem: FullProblem, rng: np.random.Generator) -> Solution:
-    evidence = Evidence(problem.exact.log_evidence, 0.0, "exact, closed form")
-    finding = Finding("trust", "The posterior is exact (closed form).")
-    return Solution(problem.exact, evidence, (finding,))

@@ -1,6 +1,5 @@
 """The exact posterior under a full noise covariance."""
 
-import dataclasses
 import math
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -34,6 +33,7 @@ class FullPosterior(Posterior):
     outputs: Outputs
     prior: MatrixNormalInverseWishart
     summary: Summary
+    method = "closed form"
 
     @cached_property
     def conjugate(self) -> MatrixNormalInverseWishart:
@@ -104,14 +104,11 @@ class FullPosterior(Posterior):
         def components(output: int, block: slice) -> tuple[Matrix, Matrix]:
             return location[block, output, None], spread[block, None] * self._noise_scales[output]
 
-        def log_density(response: Matrix) -> Vector:
-            return self.log_density(dataclasses.replace(rows, response=response))
-
         margins = [
             ScaleMixture(len(rows), partial(components, output), np.ones(1), self.df)
             for output in range(fitted.shape[1])
         ]
-        return JointPredictive(margins, log_density)
+        return JointPredictive(margins, rows, self.log_density)
 
     def log_density(self, rows: Rows) -> Vector:
         distances, leverages = self._distances(rows)

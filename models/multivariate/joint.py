@@ -1,11 +1,12 @@
 """The predictive distribution of several outputs."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.data.rows import Rows
 from bayesaudit.models.predictive import NumericPredictive
 
 
@@ -14,10 +15,11 @@ class JointPredictive(NumericPredictive):
     """Each output's own distribution, and the density of all together."""
 
     margins: Sequence[NumericPredictive]
-    joint_log_density: Callable[[Matrix], Vector]
+    rows: Rows
+    score: Callable[[Rows], Vector]
 
     def log_density(self, response: Matrix) -> Vector:
-        return self.joint_log_density(response)
+        return self.score(replace(self.rows, response=response))
 
     def moments(self) -> tuple[Matrix, Matrix]:
         means, sds = zip(*(margin.moments() for margin in self.margins), strict=True)

@@ -10,7 +10,7 @@ import numpy as np
 
 from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.models import inverse_wishart
-from bayesaudit.models.factors import triangular
+from bayesaudit.models.factors import triangular, triangular_inverse
 from bayesaudit.models.logspace import LOG_2PI
 from bayesaudit.models.summary import Summary
 
@@ -83,7 +83,7 @@ class MatrixNormalInverseWishart:
     @cached_property
     def spread(self) -> Matrix:
         """A⁻¹: W is `centre` + A⁻¹ · standard normals · (root of Σ)ᵀ."""
-        return inverse_wishart.triangular_inverse(self.rows[:, : self.size].T).T
+        return triangular_inverse(self.rows[:, : self.size].T).T
 
     @cached_property
     def centre(self) -> Matrix:

@@ -80,10 +80,8 @@ class SeparatePosterior(Posterior):
 
     def predictive(self, rows: Rows) -> JointPredictive:
         margins = [part.predictive(one_output(rows, at)) for at, part in enumerate(self.parts)]
-        return JointPredictive(
-            [margin for margin in margins if isinstance(margin, NumericPredictive)],
-            lambda response: self.log_density(dataclasses.replace(rows, response=response)),
-        )
+        numeric = [margin for margin in margins if isinstance(margin, NumericPredictive)]
+        return JointPredictive(numeric, rows, self.log_density)
 
     def log_density(self, rows: Rows) -> Vector:
         each = [part.log_density(one_output(rows, at)) for at, part in enumerate(self.parts)]

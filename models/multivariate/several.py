@@ -1,6 +1,5 @@
 """What follows from the parameters of a model with several outputs, whatever its noise."""
 
-import dataclasses
 from dataclasses import dataclass
 from functools import partial
 
@@ -62,14 +61,10 @@ class SeveralOutputs(Summarised):
             location = self._features(rows.predictors[block]) @ coefficients[:, output].T
             return location, sds[:, output] / np.sqrt(weights[block, None])
 
-        def log_density(response: Matrix) -> Vector:
-            scored = dataclasses.replace(rows, response=response)
-            return SampledPosterior(self, draws).log_density(scored)
-
         margins = [
             ScaleMixture(len(rows), partial(components, at), shares) for at in range(sds.shape[1])
         ]
-        return JointPredictive(margins, log_density)
+        return JointPredictive(margins, rows, SampledPosterior(self, draws).log_density)
 
     def replicate(self, draws: Draws, rows: Rows, rng: np.random.Generator) -> Array:
         expected = self._expected(draws, rows)

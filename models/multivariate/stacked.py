@@ -71,16 +71,10 @@ class StackedProblem(SeveralOutputs):
         return True
 
     def target(self) -> Target:
-        return self._target(follows_noise=False)
+        return self.exact.target()
 
     def sampling_target(self) -> Target:
-        return self._target(follows_noise=True)
-
-    def _target(self, *, follows_noise: bool) -> Target:
-        from bayesaudit.models.linear.target import CompressedTarget
-
-        spectrum, noise = self.exact.spectrum, self.belief.noise
-        return CompressedTarget(self.parameters, spectrum, noise, follows_noise=follows_noise)
+        return self.exact.target(follows_noise=True)
 
     @property
     def evidence_convention(self) -> str | None:

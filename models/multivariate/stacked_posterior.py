@@ -118,9 +118,7 @@ class StackedPosterior(ExactPosterior):
             )
             for at in range(len(sds))
         ]
-        return JointPredictive(
-            margins, lambda response: self.log_density(dataclasses.replace(rows, response=response))
-        )
+        return JointPredictive(margins, rows, self.log_density)
 
     def log_density(self, rows: Rows) -> Vector:
         return self._log_mean(rows, 1)

@@ -91,7 +91,7 @@ def _under_g_prior(problem: LinearProblem, order: list[int], sizes: list[int]) -
 
     scores = score_subsets(factor[None], len(order) - sum(sizes), sizes, score)
     # The arbitrary constant of the improper prior is the one that a fit reports.
-    return scores - scores[-1] + problem.exact.noise.log_evidence
+    return scores - scores[-1] + problem.exact.log_evidence
 
 
 def _conjugate(noise: NoisePrior | float, count: int, misfit: Array) -> Array:

@@ -55,3 +55,15 @@ def test_dependence_names_only_the_columns_that_take_part(has_intercept):
 
     assert Dependence.of(summary, 4, has_intercept) == Dependence(3 + has_intercept, (0, 2, 3))
     assert Dependence.of(summary, 3, has_intercept) == Dependence(3 + has_intercept, ())
+
+
+def test_close_fits_of_several_weighted_responses_keep_their_digits():
+    rng = np.random.default_rng(0)
+    predictors, weights = rng.normal(size=(9000, 4)), rng.uniform(0.5, 2, 9000)
+    responses = predictors @ rng.normal(size=(4, 2)) + [1e-6, 1] * rng.normal(size=(9000, 2))
+
+    summary = Summary.of(predictors, responses, weights=weights)
+
+    rows = np.column_stack([np.ones(9000), np.hstack([predictors, responses]) - summary.origin])
+    wanted = np.abs(np.linalg.qr(rows * np.sqrt(weights)[:, None], mode="r"))
+    np.testing.assert_allclose(np.abs(summary.factor), wanted, rtol=1e-8)

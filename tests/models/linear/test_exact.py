@@ -330,6 +330,10 @@ def test_an_exact_fit_imports_no_heavy_library():
 import sys, bayesaudit as ba
 data = ba.example("penguins").dropna()
 fit = ba.fit(ba.LinearRegression("body_mass_g ~ flipper_length_mm + species"), data)
+for prior in (ba.priors.EmpiricalBayes(), ba.priors.Lasso(1)):
+    ba.fit(ba.LinearRegression("body_mass_g ~ flipper_length_mm", prior=prior), data)
+ba.fit(ba.GaussianMean(["body_mass_g", "flipper_length_mm"]), data)
+assert "scipy" not in sys.modules
 fit.summary(), fit.log_evidence(), fit.predict(data), fit.leave_one_out
 print(sorted({"pymc", "pytensor", "arviz", "numba", "matplotlib"} & set(sys.modules)))
 """

@@ -52,3 +52,8 @@ def test_units_change_nothing_when_the_penalty_follows_them(q, unit):
     rescaled = PenalisedSquares(problem.factor * unit, problem.rotated)
     expected = problem.solve(3.0, q)[0]
     np.testing.assert_allclose(rescaled.solve(3.0 * unit**q, q)[0] * unit, expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("seed", [392, 399, 430])
+def test_a_power_just_above_one_converges_on_columns_of_very_different_sizes(seed):
+    assert squares(seed, 5, 12, 3.0).solve(0.01, 1.05)[1]

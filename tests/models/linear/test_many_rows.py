@@ -47,3 +47,14 @@ def test_a_few_nodes_give_the_intervals_of_the_whole_lattice(monkeypatch):
     monkeypatch.setattr("bayesaudit.models.linear.exact._NARROW_LATTICE", 0)
     whole = ba.fit(ba.LinearRegression(), data).predict(new, interval=0.999999)
     np.testing.assert_allclose(found, whole, rtol=1e-10)
+
+
+@pytest.mark.parametrize("prior", [None, priors.Normal(5, 0.01, priors.HalfCauchy(1))])
+def test_a_few_nodes_give_the_densities_of_the_whole_lattice(prior, monkeypatch):
+    rng = np.random.default_rng(0)
+    data = rng.normal(size=(6000, 2)), rng.normal(size=6000)
+    new = rng.normal(size=(60, 2)) * np.geomspace(0.1, 300, 60)[:, None], np.linspace(-9, 40, 60)
+    fit = ba.fit(ba.LinearRegression(prior=prior), data)
+    found = fit.log_density(new)
+    monkeypatch.setattr("bayesaudit.models.linear.exact._NARROW_LATTICE", 0)
+    np.testing.assert_allclose(found, fit.log_density(new), rtol=1e-12)
