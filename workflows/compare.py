@@ -235,13 +235,10 @@ def _cross_validated(trial: Trial, folds: Any) -> _HeldOut:
 def _standing(fit: Fit | None, scores: Vector | None, log_jacobian: Vector | None) -> Standing:
     if fit is None:
         return Standing(scores, "A scikit-learn estimator has none.")
-    evidence = fit.evidence
-    if evidence is None:
-        try:
-            fit.log_evidence()
-        except InputError as error:
-            return Standing(scores, str(error))
-    assert evidence is not None
+    try:
+        evidence = fit.evidence or fit.log_evidence()
+    except InputError as error:
+        return Standing(scores, str(error))
     if log_jacobian is not None:
         evidence = dataclasses.replace(evidence, value=evidence.value + float(log_jacobian.sum()))
     covers = frozenset(fit.problem.evidence_outcome) - set(fit.problem.outcome)

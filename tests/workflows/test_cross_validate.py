@@ -394,12 +394,21 @@ def test_the_standard_error_allows_for_neighbours_in_time():
     assert 0.8 < spread_over_se(make, folds=ms.TimeSeriesSplit(3)) < 1.25
 
 
-@pytest.mark.parametrize("options", [{"folds": 4}, {"folds": 3, "groups": "g"}])
-def test_a_large_file_is_cross_validated_in_blocks(tmp_path, monkeypatch, options):
+@pytest.mark.parametrize(
+    ("terms", "options"),
+    [
+        ("x + g", {"folds": 4}),
+        ("x + g", {"folds": 3, "groups": "g"}),
+        ("x + g", {"folds": ms.TimeSeriesSplit(3)}),
+        ("x + I(x + z/1e4)", {"folds": ms.KFold(4)}),
+        ("x*z*g", {"folds": ms.ShuffleSplit(12, test_size=0.5)}),
+    ],
+)
+def test_a_large_file_is_cross_validated_in_blocks(tmp_path, monkeypatch, terms, options):
     data = sample(500)
     data.loc[17, "x"] = np.nan
     data.to_parquet(path := tmp_path / "rows.parquet")
-    run = partial(ba.cross_validate, L("y ~ x + g"), seed=0, **options)
+    run = partial(ba.cross_validate, L(f"y ~ {terms}", weights="w"), seed=0, **options)
     with pytest.warns(ba.InferenceWarning, match="1 of 500"):
         whole = run(path)
     monkeypatch.setattr(parquet_files, "MOST_WHOLE_BYTES", 0)

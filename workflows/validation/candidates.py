@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -162,26 +162,20 @@ class Declared(Bayesian):
 
     def forecast(self, train: Positions, test: Positions, rng: np.random.Generator) -> Forecast:
         rows = self.problem.rows
-        posterior, held = (
-            self.solved(self.problem.with_rows(rows.take(train)), rng),
-            rows.take(test),
-        )
-        draws = (
-            posterior.draws
-            if isinstance(posterior, SampledPosterior)
-            else posterior.sample(rng, _DRAWS)
-        )
+        posterior = self.solved(self.problem.with_rows(rows.take(train)), rng)
+        held, sampled = rows.take(test), posterior
+        if not isinstance(posterior, SampledPosterior):
+            sampled = SampledPosterior(self.problem, posterior.sample(rng, _DRAWS))
 
         def predictive() -> Predictive:
-            return _Simulated(self.problem.replicate(posterior.sample(rng, _DRAWS), held, rng))
+            return Simulated(self.problem.replicate(posterior.sample(rng, _DRAWS), held, rng))
 
-        sampled = SampledPosterior(self.problem, draws)
         return Forecast(held.observed, lambda: sampled.log_density(held), predictive)
 
 
 @dataclass(frozen=True, eq=False)
-class _Simulated(NumericPredictive):
-    """Distributions known by their draws, shaped (draws, n, m)."""
+class Simulated(NumericPredictive):
+    """Distributions known by their draws, shaped (draws, n, m). One draw is a point prediction."""
 
     draws: Array
 
@@ -200,13 +194,11 @@ class _Simulated(NumericPredictive):
 
 def forecast_of(posterior: Posterior, rows: Rows) -> Forecast:
     """What a posterior says of these rows."""
-
-    def log_density() -> Vector:
-        return posterior.log_density(rows)
-
-    return Forecast(
-        rows.observed, log_density, lambda: posterior.predictive(rows), rows.log_jacobian
+    log_density, predictive = (
+        partial(posterior.log_density, rows),
+        partial(posterior.predictive, rows),
     )
+    return Forecast(rows.observed, log_density, predictive, rows.log_jacobian)
 
 
 def _pair_for(models: Mapping[Hashable, Any], data: Any) -> Any:

@@ -2,45 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr
 from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.utils import get_tags
 
 from bayesaudit.data import tables
 from bayesaudit.data.arrays import Matrix, Positions, Vector
 from bayesaudit.errors import InputError
-from bayesaudit.models.logspace import LOG_2PI
-from bayesaudit.models.predictive import LabelPredictive, NumericPredictive, Predictive
-from bayesaudit.workflows.validation.candidates import Candidate
+from bayesaudit.models.predictive import LabelPredictive, Predictive
+from bayesaudit.models.scale_mixture import standard_log_density
+from bayesaudit.workflows.validation.candidates import Candidate, Simulated
 from bayesaudit.workflows.validation.losses import Forecast
 from bayesaudit.workflows.validation.outcomes import Outcome
-
-
-@dataclass(frozen=True, eq=False)
-class _Gaussian(NumericPredictive):
-    """An estimator's predictions, with the sds that it gives, if any."""
-
-    mean: Matrix
-    sd: Any = 0.0
-
-    def log_density(self, response: Matrix) -> Vector:
-        squares = np.square((response - self.mean) / self.sd)
-        return -((squares + LOG_2PI) / 2 + np.log(self.sd)).sum(axis=1)
-
-    def moments(self) -> tuple[Matrix, Matrix]:
-        return self.mean, np.broadcast_to(self.sd, self.mean.shape)
-
-    def cdf(self, values: Matrix) -> Matrix:
-        return ndtr((values - self.mean) / self.sd)
-
-    def quantile(self, probability: float) -> Matrix:
-        return self.mean + self.sd * NormalDist().inv_cdf(probability)
 
 
 def takes_missing(estimator: Any) -> bool:
@@ -110,7 +86,7 @@ class Estimator(Candidate):
         if self.targets is None:
             raise InputError("A density estimator gives only a density. Use loss='log'.")
         if not classes:
-            return _Gaussian(np.asarray(fitted.predict(inputs)).reshape(observed.shape))
+            return Simulated(np.reshape(fitted.predict(inputs), (1, *observed.shape)))
         # A class that training never saw has probability zero.
         probabilities, labels = np.zeros((len(observed), len(classes))), pd.Index(classes)
         is_calibrated = hasattr(fitted, "predict_proba")
@@ -144,4 +120,4 @@ class Estimator(Candidate):
                 "Use loss='squared' or loss='absolute'."
             ) from None
         mean, sd = np.reshape([mean, sd], (2, *observed.shape))
-        return _Gaussian(mean, sd).log_density(observed)
+        return (standard_log_density((observed - mean) / sd, np.inf) - np.log(sd)).sum(axis=1)

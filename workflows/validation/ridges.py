@@ -1,11 +1,12 @@
 """The held-out losses of many ridge penalties, from one decomposition a split."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from bayesaudit.data.arrays import Array, Matrix, Vector
+from bayesaudit.data.folds import Folds
 from bayesaudit.models.blocks import CELLS_IN_CACHE
 from bayesaudit.models.linear.penalised import forecast_variance
 from bayesaudit.models.logspace import LOG_2PI
@@ -21,20 +22,32 @@ type _Pair = tuple[Summary, Summary | CrossProduct]
 
 
 def ridge_losses(
-    source: Source, splits: Sequence[tuple[Summaries, int]], penalties: Sequence[float], loss: str
+    source: Source,
+    summaries: Mapping[Folds, Summaries],
+    every: Sequence[Folds],
+    penalties: Sequence[float],
+    loss: str,
 ) -> Matrix:
-    """Shape (splits, penalties): the mean ``squared`` or ``log`` loss; NaN where it is unsafe."""
+    """Shape (sets of folds, penalties): the mean ``squared`` or ``log`` loss; NaN where unsafe."""
     lam, has_intercept = np.array(penalties), source.dataset.design.has_intercept
 
-    def losses(batch: Sequence[tuple[Summaries, int]]) -> list[Matrix]:
-        pairs = (summaries.pair(split) for summaries, split in batch)
-        alike = itertools.groupby(pairs, lambda pair: pair[0].factor.shape)
+    def pair(folds: Folds, split: int) -> _Pair:
+        if source.is_fixed:
+            return summaries[folds].training(split), summaries[folds].testing(split)
+        _, train, test = source.split(folds.train(split), folds.test(split))
+        return Summary.of_rows(train), Summary.of_rows(test)
+
+    def losses(batch: Sequence[tuple[Folds, int]]) -> list[Matrix]:
+        alike = itertools.groupby(itertools.starmap(pair, batch), lambda both: both[0].factor.shape)
         return [_losses(list(each), lam, has_intercept, loss) for _, each in alike]
 
+    splits = [(folds, split) for folds in every for split in range(len(folds))]
     size = max(1, CELLS_IN_CACHE // 4 // (source.width * (source.width + len(lam))))
     batches = list(itertools.batched(splits, size))
-    done = results_of(losses, batches, threads=source.is_fixed and len(batches) > 3 or None)
-    return np.concatenate(list(itertools.chain(*done)))
+    done = results_of(losses, batches, threads=(source.is_fixed and len(batches) > 3) or None)
+    sizes = np.array([len(folds) for folds in every])
+    totals = np.add.reduceat(np.concatenate(list(itertools.chain(*done))), sizes.cumsum() - sizes)
+    return totals / sizes[:, None]
 
 
 def _losses(pairs: Sequence[_Pair], lam: Vector, has_intercept: bool, loss: str) -> Matrix:
@@ -80,5 +93,5 @@ def _mean_squares(pair: _Pair, coefficients: Matrix) -> Vector:
     """Of the test rows' [1, Z − origin] @ coefficients, about the training rows' origin."""
     train, test = pair
     if isinstance(test, CrossProduct):
-        return np.vecdot(coefficients.T, coefficients.T @ test.matrix) / test.count
+        return np.vecdot(coefficients.T, coefficients.T @ test.matrix) / test.size
     return np.square(test.factor_about(train.origin) @ coefficients).sum(axis=0) / test.count

@@ -5,10 +5,10 @@ are only ever added. Taking a fold away from the total would be as quick, but a 
 that fold would leave its rounding error behind.
 """
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import partial, reduce
+from functools import cache, partial, reduce
+from itertools import islice, repeat
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,50 +16,50 @@ from bayesaudit.data.arrays import Array, Mask, Matrix, Positions, Vector
 from bayesaudit.data.folds import Folds, rows_of_cells
 from bayesaudit.data.rows import Rows
 from bayesaudit.models.blocks import CELLS_IN_CACHE
-from bayesaudit.models.factors import safe_cholesky
+from bayesaudit.models.factors import cross_product, safe_cholesky
 from bayesaudit.models.summary import Summary
 from bayesaudit.workflows.validation.candidates import Source
 from bayesaudit.workflows.validation.parallel import results_of
 
 _FEW_CELLS, _MOST_CELLS = 64, 512
-_MOST_FACTORISED = 1 << 20
+_MOST_HELD, _MOST_FACTORISED = 1 << 26, 1 << 20
 _SHARES = 8
 
 
-@dataclass(frozen=True, eq=False)
-class CrossProduct:
+class CrossProduct(NamedTuple):
     """Of [1, Z − origin] over some test rows, about the origin of their split's training rows."""
 
-    count: int
+    size: int
     matrix: Matrix
 
 
-class Summaries(ABC):
-    """Of one design's rows, under one set of folds."""
+class Summaries(NamedTuple):
+    """Of one design's rows under one set of folds, by the number of the split."""
 
-    @abstractmethod
-    def training(self, split: int) -> Summary:
-        """The summary of a split's training rows."""
-
-    @abstractmethod
-    def pair(self, split: int) -> tuple[Summary, Summary | CrossProduct]:
-        """That, and enough of its test rows for any sum of squared residuals."""
+    training: Callable[[int], Summary]
+    testing: Callable[[int], Summary | CrossProduct]
 
 
 def summaries_of(source: Source, every: Sequence[Folds]) -> dict[Folds, Summaries]:
     """Read the rows for all these sets of folds together."""
     count, width = source.outcome.count, source.width + 1
-    if not source.is_fixed:
-        return {folds: _Apart(source, folds) for folds in every}
     # A cell's cross-product is width × width however few rows it has, and its factor is not.
-    most = min(max(count, 4096) // width, _MOST_CELLS)
-    found = _added(source, [folds for folds in every if folds.n_cells <= most])
+    most = min(max(count, 4096) // width, _MOST_CELLS, _MOST_HELD // width**2)
+    finest = min(most, max(count // (4 * width), _FEW_CELLS))
+    found = _added(source, [folds for folds in every if folds.n_cells <= most], finest)
     for folds in every:
         # Where cells are no smaller than their rows, few splits are quicker read one by one.
         is_apart = folds.n_cells > 4 * len(folds) or min(len(folds), count / width) <= 32
         if folds.n_cells > most and is_apart:
-            found[folds] = _Apart(source, folds)
+            found[folds] = Summaries(
+                *(partial(_read, source, part) for part in (folds.train, folds.test))
+            )
     return found | _merged(source, [folds for folds in every if folds not in found])
+
+
+def _read(source: Source, chosen: Callable[[int, slice], Positions], split: int) -> Summary:
+    parts = (_summary_of(rows, chosen(split, among)) for among, rows in source.blocks())
+    return reduce(Summary.merged, parts)
 
 
 def _passes(
@@ -95,23 +95,9 @@ def _runs(values: Positions) -> list[tuple[int, slice]]:
     return list(zip(values[edges[:-1]].tolist(), map(slice, edges, edges[1:]), strict=True))
 
 
-@dataclass(frozen=True, eq=False)
-class _Added(Summaries):
-    trained: list[Summary]
-    tested: list[CrossProduct]
-
-    def training(self, split: int) -> Summary:
-        return self.trained[split]
-
-    def pair(self, split: int) -> tuple[Summary, CrossProduct]:
-        return self.trained[split], self.tested[split]
-
-
-def _added(source: Source, every: Sequence[Folds]) -> dict[Folds, Summaries]:
+def _added(source: Source, every: Sequence[Folds], most: int) -> dict[Folds, Summaries]:
     """From sums of the cells' cross-products; nothing, if that is unsafe for any split."""
     found: dict[Folds, Summaries] = {}
-    width = source.width + 1
-    most = int(np.clip(source.outcome.count // (4 * width), _FEW_CELLS, _MOST_CELLS))
     for cell, n_cells, served in _passes(every, most):
         origin, products, log_weights = _cross_products(source, cell, n_cells)
         roles = np.concatenate([folds.roles()[:, :, own] for folds, own in served.items()], axis=1)
@@ -120,19 +106,14 @@ def _added(source: Source, every: Sequence[Folds]) -> dict[Folds, Summaries]:
         del products
         counts, test_counts = (roles @ np.bincount(cell)).tolist()
         for part in np.array_split(trains, min(len(trains), trains.size // _MOST_FACTORISED + 1)):
-            if min(counts) <= width or (factors := safe_cholesky(part)) is None:
+            if min(counts) <= part.shape[1] or (factors := safe_cholesky(part)) is None:
                 return {}
             part[:] = factors
-        trained = [
-            Summary(count, origin, factor, log_weight)
-            for count, factor, log_weight in zip(
-                counts, trains, roles[0] @ log_weights, strict=True
-            )
-        ]
-        tested = list(map(CrossProduct, test_counts, tests))
+        trained = map(Summary, counts, repeat(origin), trains, roles[0] @ log_weights)
+        tested = map(CrossProduct, test_counts, tests)
         for folds in served:
-            found[folds] = _Added(trained[: len(folds)], tested[: len(folds)])
-            del trained[: len(folds)], tested[: len(folds)]
+            training, testing = list(islice(trained, len(folds))), list(islice(tested, len(folds)))
+            found[folds] = Summaries(training.__getitem__, testing.__getitem__)
     return found
 
 
@@ -167,48 +148,35 @@ def _products_by_cell(
         for start in range(0, len(chosen), step):
             piece = rows.take(at := chosen[start : start + step])
             shifted = buffer[: len(at)]
-            shifted[:, 0], shifted[:, 1:first], shifted[:, first:] = (
-                1,
-                piece.predictors,
-                piece.observed,
-            )
+            shifted[:, 1:first], shifted[:, first:] = piece.predictors, piece.observed
+            shifted[:, 0] = 1.0
             shifted -= shift
             if piece.weights is not None:
                 shifted *= np.sqrt(piece.weights[:, None])
             for own, run in _runs(cell[at]):
-                product = shifted[run].T @ shifted[run]
+                product = cross_product(shifted[run])
                 products[own] = products[own] + product if own in products else product
     return products
 
 
-@dataclass(frozen=True, eq=False)
-class _Merged(Summaries):
-    """Halving the cells gives runs that all splits share, so that each merges only a few."""
+def _halved(folds: Folds, cells: list[Summary]) -> Summaries:
+    """Halving the cells gives runs that all splits share, so that each split merges only a few."""
 
-    folds: Folds
-    cells: list[Summary]
-    _whole_runs: dict[tuple[int, int], Summary] = field(default_factory=dict)
+    @cache
+    def run(start: int, size: int) -> Summary:
+        half = size // 2
+        return run(start, half).merged(run(start + half, size - half)) if half else cells[start]
 
-    def training(self, split: int) -> Summary:
-        return _joined(self._parts(~self.folds.marked(self.folds.withheld[split]), 0))
+    def runs(is_chosen: Mask, start: int) -> list[Summary]:
+        size, half = len(is_chosen), len(is_chosen) // 2
+        if (count := np.count_nonzero(is_chosen)) in (0, size):
+            return [run(start, size)] if count else []
+        return runs(is_chosen[:half], start) + runs(is_chosen[half:], start + half)
 
-    def pair(self, split: int) -> tuple[Summary, Summary]:
-        return self.training(split), _joined([self.cells[at] for at in self.folds.tested[split]])
-
-    def _parts(self, is_chosen: Mask, start: int) -> list[Summary]:
-        """Summaries that hold the chosen ones of the cells from ``start``."""
-        size, chosen = len(is_chosen), np.count_nonzero(is_chosen)
-        if size == 1 or not chosen:
-            return self.cells[start : start + chosen]
-        if chosen < size or (start, size) not in self._whole_runs:
-            half = size // 2
-            parts = self._parts(is_chosen[:half], start) + self._parts(
-                is_chosen[half:], start + half
-            )
-            if chosen < size:
-                return parts
-            self._whole_runs[start, size] = _joined(parts)
-        return [self._whole_runs[start, size]]
+    return Summaries(
+        lambda split: _joined(runs(~folds.marked(folds.withheld[split]), 0)),
+        lambda split: _joined([cells[at] for at in folds.tested[split]]),
+    )
 
 
 def _merged(source: Source, every: Sequence[Folds]) -> dict[Folds, Summaries]:
@@ -229,7 +197,7 @@ def _merged(source: Source, every: Sequence[Folds]) -> dict[Folds, Summaries]:
             members: list[list[Summary]] = [[] for _ in range(folds.n_cells)]
             for own, total in zip(own_cells.tolist(), totals, strict=True):
                 members[own] += total
-            found[folds] = _Merged(folds, list(map(_joined, members)))
+            found[folds] = _halved(folds, list(map(_joined, members)))
     return found
 
 
@@ -239,24 +207,3 @@ def _summary_of(rows: Rows, chosen: Positions) -> Summary:
 
 def _joined(parts: Sequence[Summary]) -> Summary:
     return parts[0].merged(*parts[1:]) if len(parts) > 1 else parts[0]
-
-
-@dataclass(frozen=True, eq=False)
-class _Apart(Summaries):
-    """Each split's rows are read for it alone."""
-
-    source: Source
-    folds: Folds
-
-    def training(self, split: int) -> Summary:
-        return self._of(partial(self.folds.train, split))
-
-    def pair(self, split: int) -> tuple[Summary, Summary]:
-        if self.source.is_fixed:
-            return self.training(split), self._of(partial(self.folds.test, split))
-        _, train, test = self.source.split(self.folds.train(split), self.folds.test(split))
-        return Summary.of_rows(train), Summary.of_rows(test)
-
-    def _of(self, chosen: Callable[[slice], Positions]) -> Summary:
-        blocks = self.source.blocks()
-        return reduce(Summary.merged, (_summary_of(rows, chosen(among)) for among, rows in blocks))

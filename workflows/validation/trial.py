@@ -111,12 +111,9 @@ class Trial:
         scores = np.full((len(every), len(names)), np.nan)
         for source, penalties in self._ridges().items():
             with one_blas_thread():
-                summaries = self._summaries_of(source)
-                splits = [(summaries[each], split) for each in every for split in range(len(each))]
-                losses = ridge_losses(source, splits, list(penalties.values()), self.loss.name)
-            sizes = np.array([len(folds) for folds in every])
-            totals = np.add.reduceat(losses, np.cumsum(sizes) - sizes)
-            scores[:, list(penalties)] = totals / sizes[:, None]
+                scores[:, list(penalties)] = ridge_losses(
+                    source, self._summaries_of(source), every, [*penalties.values()], self.loss.name
+                )
         rest = {
             (row, at): [_Task(names[at], every[row], split) for split in range(len(every[row]))]
             for row, at in np.argwhere(np.isnan(scores)).tolist()
@@ -218,9 +215,9 @@ class Trial:
         return (measured[0] - forecast.log_jacobian,) if is_transformed else measured
 
     def _summaries_of(self, source: Source) -> dict[Folds, Summaries]:
-        if source not in self._summaries:
+        if source not in self._summaries and source.is_fixed:
             self._summaries[source] = summaries_of(source, self._every)
-        return self._summaries[source]
+        return self._summaries.get(source, {})
 
     def _ridges(self) -> dict[Source, dict[int, float]]:
         """The penalties that can share decompositions, by their places among the models."""
