@@ -6,11 +6,11 @@ import numpy as np
 
 from bayesaudit.data.arrays import Matrix, Vector
 from bayesaudit.models.accelerate.obstacle import Obstacle
-from bayesaudit.models.accelerate.reading import Reader
 from bayesaudit.models.accelerate.source import inputs_at
+from bayesaudit.models.accelerate.structure import Structure
 from bayesaudit.models.accelerate.system import System
+from bayesaudit.models.pymc_model.evaluation import Evaluator, Tensor
 from bayesaudit.models.pymc_model.problem import PyMCProblem
-from bayesaudit.models.pymc_model.program import Tensor
 
 # Near the posterior a slip in a constant shows; far from it, a slip in a slope.
 SPREADS = np.array([[1.0], [1.0], [5.0], [100.0]])
@@ -18,7 +18,7 @@ SPREADS = np.array([[1.0], [1.0], [5.0], [100.0]])
 
 def declared_log_density(problem: PyMCProblem, point: Vector, less: Sequence[Tensor] = ()) -> float:
     """PyMC's log density at an unconstrained point, less some terms, without compiling it."""
-    graphs, value = problem.graphs, Reader(inputs_at(problem, point))
+    graphs, value = problem.graphs, Evaluator(inputs_at(problem, point))
     whole = [graphs.log_jacobian, *graphs.log_priors, *graphs.potentials.values()]
     rows = zip(graphs.log_likelihoods, problem.observations.masks, strict=True)
     terms = [*map(value, whole), *(np.asarray(value(graph))[mask] for graph, mask in rows)]
@@ -40,7 +40,9 @@ def verify(
     if not is_finite.any():
         raise Obstacle("its log density is not finite at the points where it was to be checked")
     # Data in single precision leave an error of about 1e-7 a row in PyMC's own arithmetic.
-    tolerance = 1e-7 * (10 + problem.n_rows) + 1e-10 * np.abs(theirs) + rounding(joint, whole)
+    tolerance = (
+        1e-7 * (10 + problem.n_rows) + 1e-10 * np.abs(theirs) + rounding(joint.structure, whole)
+    )
     for ours in (joint.log_density(whole), marginal.log_density(points) + log_conditional):
         # Where a compiled term is itself infinite, the difference says nothing.
         unknown = ~np.isfinite(ours) | bool(compiled)
@@ -50,11 +52,11 @@ def verify(
             raise Obstacle(f"the rewritten density differed from its own, by {gap:.2g} nats")
 
 
-def rounding(joint: System, points: Matrix) -> Vector:
+def rounding(structure: Structure, points: Matrix) -> Vector:
     """How much of the log density is lost when large terms cancel to leave small residuals."""
-    factor = joint.structure.gaussian
+    factor = structure.gaussian
     rows = factor.residuals.widened()
-    values = joint.values(points, np.arange(rows.shape[1])).T
+    values = structure.source.tape.values(points, np.arange(rows.shape[1])).T
     noise = np.abs(values[factor.noise])
     lost = 32 * np.finfo(float).eps * np.linalg.norm(abs(rows) @ np.abs(values) / noise, axis=0)
     return lost * (lost + np.linalg.norm(rows @ values / noise, axis=0))

@@ -13,7 +13,7 @@ from bayesaudit.models.accelerate.obstacle import Obstacle
 from bayesaudit.models.accelerate.source import Source, about, kind
 from bayesaudit.models.accelerate.tape import ONE, Tape
 from bayesaudit.models.logspace import LOG_2PI
-from bayesaudit.models.pymc_model.program import Tensor
+from bayesaudit.models.pymc_model.evaluation import Tensor
 
 OBSERVED_KINDS = ("Normal", "LogNormal")
 _LARGEST_UNKNOWN_COVARIANCE = 6

@@ -14,7 +14,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csr_array
 
-from bayesaudit.data.arrays import Array, Positions, Vector
+from bayesaudit.data.arrays import Array, Mask, Positions, Vector
 from bayesaudit.models.accelerate.instructions import PRODUCT
 from bayesaudit.models.accelerate.obstacle import Obstacle
 from bayesaudit.models.accelerate.tape import ONE, Tape
@@ -63,6 +63,11 @@ class Form:
         return math.prod(self.shape)
 
     @property
+    def nbytes(self) -> int:
+        """The memory that its weights take."""
+        return int(self.rows.data.nbytes)
+
+    @property
     def lengths(self) -> Positions:
         """How many terms each entry has."""
         return np.diff(self.rows.indptr)
@@ -81,6 +86,13 @@ class Form:
             return Form(self.tape, positions.shape, self.rows)
         check_terms(self.lengths[flat].sum())
         return Form(self.tape, positions.shape, self.rows[flat])
+
+    def within(self, slots: Mask) -> Form:
+        """Only the terms in these slots."""
+        rows = self.rows.copy()
+        rows.data[~slots[rows.indices]] = 0
+        rows.eliminate_zeros()
+        return Form(self.tape, self.shape, rows)
 
     def broadcast(self, shape: Shape) -> Form:
         """As NumPy would."""
@@ -205,6 +217,21 @@ def aligned(tape: Tape, *values: Value | float) -> list[Form]:
     forms = [Form.of(tape, value) for value in values]
     shape = np.broadcast_shapes(*(form.shape for form in forms))
     return [form.broadcast(shape) for form in forms]
+
+
+def sparse_rows(matrix: Array) -> csr_array:
+    """Several times faster than SciPy's constructor, which goes by way of coordinates."""
+    if sparse.issparse(matrix):
+        copy = csr_array(matrix, dtype=np.float64, copy=True)
+        copy.sum_duplicates()
+        copy.eliminate_zeros()
+        return copy
+    is_held = matrix != 0
+    check_terms(np.count_nonzero(is_held))
+    columns = np.broadcast_to(np.arange(matrix.shape[1], dtype=np.int32), matrix.shape)
+    starts = np.concatenate([[0], np.cumsum(is_held.sum(axis=1))]).astype(np.int32)
+    held = matrix[is_held].astype(np.float64, copy=False)
+    return csr_array((held, columns[is_held], starts), shape=matrix.shape)
 
 
 def recorded(

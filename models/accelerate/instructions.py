@@ -5,10 +5,10 @@ One interpreter, compiled once ever, serves every model: so a new model compiles
 
 import math
 
-import numba
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Positions, Vector
+from bayesaudit.data.arrays import Array, Matrix, Positions, Vector
+from bayesaudit.models.accelerate.loops import add_to, compiled, dot, inner
 
 SUM, PRODUCT, EXP, LOG, LOG1P, EXPM1, RECIPROCAL, POWER, ABS, SIGN, SIGMOID, SOFTPLUS = range(12)
 TANH, SIN, COS, ERF, ERFC, ERFCX, LOG_GAMMA, LOG_RISING, MAXIMUM, MINIMUM = range(12, 22)
@@ -16,8 +16,6 @@ GREATER, AT_LEAST, EQUAL, SELECT = range(22, 26)
 
 STEP_WIDTH = 5
 """A step is (instruction, slot written, three slots read). `SUM` reads a range of terms instead."""
-
-compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
 
 
 @compiled
@@ -103,17 +101,16 @@ def _apply(instruction: int, a: float, b: float, condition: float) -> tuple[floa
     return (a, 1.0, 0.0) if is_first else (b, 0.0, 1.0)
 
 
-@compiled
-def run_forward(steps: Positions, terms: Positions, weights: Vector, values: Vector) -> Array:
-    """Fill in ``values``, whose inputs are set. Returns each step's two slopes."""
-    slopes = np.empty((len(steps) // STEP_WIDTH, 2))
+@inner
+def run_forward(
+    steps: Positions, terms: Positions, weights: Vector, values: Vector, slopes: Array
+) -> None:
+    """Fill in ``values``, whose inputs are set, and each step's two ``slopes``."""
     for step in range(len(slopes)):
         at = step * STEP_WIDTH
         instruction, first, second = steps[at], steps[at + 2], steps[at + 3]
         if instruction == SUM:
-            value = 0.0
-            for term in range(first, second):
-                value += weights[term] * values[terms[term]]
+            value = dot(weights, terms, np.intp(first), np.intp(second), values)
         elif instruction == PRODUCT:
             value = values[first] * values[second]
             slopes[step, 0], slopes[step, 1] = values[second], values[first]
@@ -122,10 +119,31 @@ def run_forward(steps: Positions, terms: Positions, weights: Vector, values: Vec
                 instruction, values[first], values[second], values[steps[at + 4]]
             )
         values[steps[at + 1]] = value
-    return slopes
 
 
 @compiled
+def slot_values(
+    steps: Positions,
+    terms: Positions,
+    weights: Vector,
+    size: int,
+    inputs: Positions,
+    points: Matrix,
+    slots: Positions,
+) -> Matrix:
+    """Shape (points, slots), on a tape of this size. Inputs that the points leave out are 1."""
+    found, values = np.empty((len(points), len(slots))), np.ones(size)
+    slopes = np.empty((len(steps) // STEP_WIDTH, 2))
+    for i in range(len(points)):
+        for at in range(len(inputs)):
+            values[1 + inputs[at]] = points[i, at]
+        run_forward(steps, terms, weights, values, slopes)
+        for at in range(len(slots)):
+            found[i, at] = values[slots[at]]
+    return found
+
+
+@inner
 def run_backward(
     steps: Positions, terms: Positions, weights: Vector, slopes: Array, adjoints: Vector
 ) -> None:
@@ -137,8 +155,7 @@ def run_backward(
         if adjoint == 0:
             continue
         if steps[at] == SUM:
-            for term in range(first, second):
-                adjoints[terms[term]] += adjoint * weights[term]
+            add_to(weights, terms, np.intp(first), np.intp(second), adjoints, adjoint)
         else:
             adjoints[first] += adjoint * slopes[step, 0]
             adjoints[second] += adjoint * slopes[step, 1]

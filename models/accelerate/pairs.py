@@ -14,7 +14,7 @@ from bayesaudit.data.arrays import Array, Matrix, Positions, Vector
 from bayesaudit.models.accelerate.forms import Form, Value, positions_in
 from bayesaudit.models.accelerate.instructions import LOG_RISING
 from bayesaudit.models.accelerate.source import Source, kind
-from bayesaudit.models.pymc_model.program import Tensor
+from bayesaudit.models.pymc_model.evaluation import Tensor
 
 # For each prior: its family, and the transform that PyMC gives it.
 _FAMILIES = {

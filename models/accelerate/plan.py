@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -26,8 +25,7 @@ from bayesaudit.models.target import Target
 
 def accelerated(problem: PyMCProblem) -> Problem:
     """The same model, run by the best route that passes its check, or else as written."""
-    fields = dataclasses.fields(problem)
-    return AcceleratedProblem(**{field.name: getattr(problem, field.name) for field in fields})
+    return AcceleratedProblem(**problem.__getstate__())
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +98,7 @@ def _exact(
     assert system is not None
     assert grid is not None
     method = "quadrature" if system.remaining else "closed form"
-    reasons = [f"The posterior is exact, by {method}.", *funnel_notes(system)]
+    reasons = [f"The posterior is exact ({method}).", *funnel_notes(system)]
     solution = Solution(
         CollapsedPosterior(problem, system, grid),
         Evidence(grid.log_integral, 0.0, f"exact, {method}"),

@@ -6,7 +6,6 @@ import numpy as np
 
 from bayesaudit.data.arrays import Matrix, Positions
 from bayesaudit.models.accelerate.structure import Structure
-from bayesaudit.models.accelerate.system import System
 from bayesaudit.models.layout import Draws
 
 _DENSE_SHARE = 0.1
@@ -16,7 +15,7 @@ class Pointwise:
     """For a model whose every row is Gaussian, and counts. It spares compiling the graph."""
 
     def __init__(self, structure: Structure, unconstrain: Callable[[Draws], Matrix]) -> None:
-        self._system, self._unconstrain = System(structure), unconstrain
+        self._tape, self._unconstrain = structure.source.tape, unconstrain
         factor, each = structure.observed, structure.likelihoods.values()
         rows = factor.residuals.widened()
         self._slots = np.unique(np.concatenate([rows.indices, factor.noise]))
@@ -27,7 +26,7 @@ class Pointwise:
     def __call__(self, draws: Draws, wanted: Positions) -> Matrix:
         """Shape (draws, wanted). Callers ask for block after block under the same draws."""
         if (last := self._last) is None or last[0] is not draws:
-            values = self._system.values(self._unconstrain(draws), self._slots)
+            values = self._tape.values(self._unconstrain(draws), self._slots)
             last = self._last = (draws, np.ascontiguousarray(values.T))
         rows, values = self._rows[wanted], last[1]
         is_dense = rows.nnz > _DENSE_SHARE * rows.shape[0] * rows.shape[1]

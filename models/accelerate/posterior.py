@@ -14,15 +14,14 @@ from bayesaudit.models.accelerate import marginals
 from bayesaudit.models.accelerate.forms import Form
 from bayesaudit.models.accelerate.leave_one_out import leave_one_out
 from bayesaudit.models.accelerate.quadrature import Grid
-from bayesaudit.models.accelerate.reading import Reader
 from bayesaudit.models.accelerate.source import inputs_at
 from bayesaudit.models.accelerate.system import System
 from bayesaudit.models.accelerate.tape import FREE, NONLINEAR
 from bayesaudit.models.blocks import row_blocks
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.predictive import Predictive
+from bayesaudit.models.pymc_model.evaluation import Evaluator, quietly
 from bayesaudit.models.pymc_model.problem import PyMCProblem
-from bayesaudit.models.pymc_model.program import quietly
 from bayesaudit.models.sampled import SampledPosterior
 from bayesaudit.models.solution import LeaveOneOut, Marginals, Posterior
 
@@ -47,10 +46,14 @@ class CollapsedPosterior(Posterior):
         if not (is_read.all() and are_floats):
             return self.problem.constrain(points)
         # The tape has these values already, which spares building a graph for them.
-        ends = np.cumsum([math.prod(shape) for shape in graphs.shapes.values()])
-        parts = np.split(self._joint.values(points, slots), ends[:-1], axis=1)
-        shapes = zip(graphs.shapes.items(), parts, strict=True)
-        return {name: part.reshape(size, *shape) for (name, shape), part in shapes}
+        draws, ends = {}, np.cumsum([math.prod(shape) for shape in graphs.shapes.values()])
+        for (name, shape), own in zip(graphs.shapes.items(), np.split(slots, ends), strict=False):
+            if len(own) and own[-1] <= points.shape[1] and own[0] and (np.diff(own) == 1).all():
+                values = points[:, own[0] - 1 : own[-1]]
+            else:
+                values = self.system.tape.values(points, own)
+            draws[name] = values.reshape(size, *shape)
+        return draws
 
     def predictive(self, rows: Rows) -> Predictive:
         return self.problem.predictive({}, rows)
@@ -79,7 +82,7 @@ class CollapsedPosterior(Posterior):
         }
         rng = np.random.default_rng(0)
         point = self.system.completed(self.grid.draw(rng, 1), rng)[0]
-        declared, forms, expected = Reader(inputs_at(self.problem, point[0])), [], []
+        declared, forms, expected = Evaluator(inputs_at(self.problem, point[0])), [], []
         for name, shape in graphs.shapes.items():
             try:
                 with quietly():
@@ -90,20 +93,16 @@ class CollapsedPosterior(Posterior):
             forms.append(form)
             expected.append(np.ravel(value))  # type: ignore[arg-type]
         outputs = Form.joined(source.tape, forms)
-        found = self._joint.values(point, slots := outputs.slots())[0]
+        found = source.tape.values(point, slots := outputs.slots())[0]
         return outputs, slots, np.isclose(found, np.concatenate(expected), rtol=1e-9, atol=0)
-
-    @functools.cached_property
-    def _joint(self) -> System:
-        return System(self.system.structure)
 
     def _summarised(self, tail: float) -> Matrix:
         system, grid, source = self.system, self.grid, self.system.structure.source
         outputs, slots, is_read = self._outputs
         paired = source.positions([pair.variable for pair in system.pairs])
         owners = source.tape.owners(np.concatenate([system.gaussian, paired]))
-        is_linear = is_read & ~_holds(outputs, owners == NONLINEAR)
-        is_random = _holds(outputs, owners != FREE)
+        is_linear = is_read & (outputs.within((owners == NONLINEAR) | system.hidden).lengths == 0)
+        is_random = outputs.within(owners != FREE).lengths > 0
         table = np.full((4, outputs.size), np.nan)
 
         normal = np.flatnonzero(is_linear & is_random)
@@ -135,8 +134,3 @@ class CollapsedPosterior(Posterior):
     def _rows_of(self, name: str) -> Positions:
         variables = self.problem.layout.variables
         return np.flatnonzero([each.name == name for each in variables for _ in each.labels])
-
-
-def _holds(form: Form, slots: Mask) -> Mask:
-    """Which entries have a term in any of these slots."""
-    return abs(form.widened()) @ slots > 0

@@ -2,15 +2,12 @@
 
 import functools
 import math
-from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import DeepCopyOp, ViewOp
-from pytensor.graph.basic import Constant
-from pytensor.graph.traversal import toposort
 from pytensor.raise_op import CheckAndRaise
 from pytensor.sparse.math import StructuredDot
 from pytensor.tensor import basic, extra_ops, subtensor
@@ -21,13 +18,18 @@ from pytensor.tensor.reshape import JoinDims, SplitDims
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from scipy import sparse
 
-from bayesaudit.data.arrays import Array
 from bayesaudit.models.accelerate.elementwise import Arithmetic
-from bayesaudit.models.accelerate.forms import Form, Value, aligned, check_terms, positions_in
+from bayesaudit.models.accelerate.forms import (
+    Form,
+    Value,
+    aligned,
+    check_terms,
+    positions_in,
+    sparse_rows,
+)
 from bayesaudit.models.accelerate.obstacle import Obstacle
-from bayesaudit.models.pymc_model.program import Tensor
+from bayesaudit.models.pymc_model.evaluation import Evaluator, Tensor, performed
 
-_LARGE = 100_000
 _UNCHANGED = (
     ViewOp,
     DeepCopyOp,
@@ -50,63 +52,28 @@ _REARRANGING = (
 _INCREMENTING = (subtensor.IncSubtensor, subtensor.AdvancedIncSubtensor)
 
 
-class Reader:
-    """The values of graphs, given those of their inputs: arrays, or forms where they vary.
+class Reader(Evaluator):
+    """Its values are arrays, or forms where they vary."""
 
-    An input may also be given as another graph. With arrays alone this is plain evaluation, by
-    PyTensor's own Python implementation of each operation.
-    """
-
-    def __init__(self, given: Mapping[Tensor, Any], arithmetic: Arithmetic | None = None) -> None:
-        self._aliases = {key: value for key, value in given.items() if hasattr(value, "owner")}
-        self._known = {key: value for key, value in given.items() if key not in self._aliases}
-        self._arithmetic = arithmetic
-
-    def __call__(self, variable: Tensor) -> Value:
-        known = self._known
-        nodes = list(toposort([variable], blockers=[*known, *self._aliases]))
-        uses = Counter(part for node in nodes for part in node.inputs)
-        for node in nodes:
-            results = self._apply(node, [self._held(part) for part in node.inputs])
-            known.update(zip(node.outputs, results, strict=True))
-            uses.subtract(node.inputs)
-            for part in node.inputs:
-                # Or a sum of p columns would hold all p partial sums.
-                if not uses[part] and part.owner and _is_large(known.get(part)):
-                    del known[part]
-        value = self._held(variable)
-        if variable.owner and _is_large(value):
-            del known[variable]
-        return value
-
-    def _held(self, variable: Tensor) -> Value:
-        if isinstance(variable, Constant):
-            return variable.data
-        if variable not in self._known:
-            if variable not in self._aliases:
-                raise Obstacle("it depends on something random that is not in the model")
-            self._known[variable] = self(self._aliases[variable])
-        return self._known[variable]
-
-    @property
-    def arithmetic(self) -> Arithmetic:
-        """Where operations on forms go."""
-        assert self._arithmetic is not None
-        return self._arithmetic
+    def __init__(self, given: Mapping[Tensor, Any], arithmetic: Arithmetic) -> None:
+        super().__init__(given)
+        self.arithmetic = arithmetic
 
     def form(self, variable: Tensor) -> Form:
         """The value as a form, even if it is constant."""
         return Form.of(self.arithmetic.tape, self(variable))
 
+    def _anew(self, given: Mapping[Tensor, Any]) -> "Reader":
+        return Reader(given, self.arithmetic)
+
     def _apply(self, node: Any, inputs: list[Any]) -> list[Value]:
         op = node.op
-        if isinstance(op, OpFromGraph):
-            inner = Reader(dict(zip(op.inner_inputs, inputs, strict=True)), self._arithmetic)
-            return [inner(output) for output in op.inner_outputs]
+        if any(isinstance(value, np.random.Generator) for value in inputs):
+            raise Obstacle("it depends on something random that is not in the model")
+        if isinstance(op, OpFromGraph) or _are_fixed(inputs):
+            return super()._apply(node, inputs)
         if isinstance(op, CheckAndRaise):
             return [self._checked(*inputs)]
-        if not any(isinstance(value, Form) for value in inputs):
-            return _performed(node, inputs)
         first = inputs[0]
         if isinstance(op, _UNCHANGED):
             return [first]
@@ -135,7 +102,7 @@ class Reader:
         raise Obstacle(f"it uses the operation {name}")
 
     def _checked(self, value: Value, *conditions: Value) -> Value:
-        """PyMC reads a failed check of a distribution's parameters as a density of zero."""
+        """A failed check makes a density zero."""
         for condition in conditions:
             if isinstance(condition, Form):
                 value = self.arithmetic.select(condition, value, np.array(-np.inf))
@@ -150,7 +117,7 @@ class Reader:
             positions.append(np.asarray(start + positions_in(value.shape), dtype=np.float64))
             start += positions[-1].size
         entries = Form.joined(self.arithmetic.tape, inputs[:count])
-        moved = _performed(node, [*positions, *inputs[count:]])
+        moved = performed(node, [*positions, *inputs[count:]])
         return [entries.take(np.asarray(output).astype(np.intp)) for output in moved]
 
     def _incremented(self, node: Any, inputs: list[Any]) -> Form:
@@ -162,7 +129,7 @@ class Reader:
             node.op.idx_list
         )
         picking = picker.make_node(node.inputs[0], *node.inputs[2:])
-        targets = np.asarray(_performed(picking, [positions_in(whole.shape), *indices])[0])
+        targets = np.asarray(performed(picking, [positions_in(whole.shape), *indices])[0])
         spread = Form.of(self.arithmetic.tape, added).broadcast(targets.shape)
         return spread.summed_into(targets, whole.shape) + whole
 
@@ -191,10 +158,10 @@ class Reader:
         height, width = left.shape[-2], right.shape[-1]
         result = (*batch, height, width)
         if math.prod(batch) == 1 and not isinstance(left, Form):
-            design = _sparse(left.reshape(left.shape[-2:]))
+            design = sparse_rows(left.reshape(left.shape[-2:]))
             return right.mapped(_kronecker(design, sparse.eye_array(width)), result)  # type: ignore[union-attr]
         if math.prod(batch) == 1 and not isinstance(right, Form):
-            design = _sparse(right.reshape(right.shape[-2:]).T)
+            design = sparse_rows(right.reshape(right.shape[-2:]).T)
             return left.mapped(_kronecker(sparse.eye_array(height), design), result)  # type: ignore[union-attr]
         check_terms(math.prod(result) * left.shape[-1])
         tape = self.arithmetic.tape
@@ -204,39 +171,12 @@ class Reader:
         return products.sum([len(products.shape) - 2])
 
 
-def _performed(node: Any, inputs: list[Any]) -> list[Value]:
-    storage: list[list[Any]] = [[None] for _ in node.outputs]
-    # Unprepared, an operation on whole numbers would give whole numbers: 1/3 would be 0.
-    node.op.prepare_node(node, None, None, "py")
-    node.op.perform(node, inputs, storage)
-    return [cell[0] for cell in storage]
-
-
-def _is_large(value: Any) -> bool:
-    return getattr(value.rows if isinstance(value, Form) else value, "size", 0) > _LARGE
-
-
 def _array(value: Any) -> Value:
     return value if isinstance(value, Form) else np.asarray(value)
 
 
 def _are_fixed(inputs: list[Any]) -> bool:
     return not any(isinstance(value, Form) for value in inputs)
-
-
-def _sparse(matrix: Array) -> sparse.csr_array:
-    """Several times faster than SciPy's constructor, which goes by way of coordinates."""
-    if sparse.issparse(matrix):
-        copy = sparse.csr_array(matrix, dtype=np.float64, copy=True)
-        copy.sum_duplicates()
-        copy.eliminate_zeros()
-        return copy
-    is_held = matrix != 0
-    check_terms(np.count_nonzero(is_held))
-    columns = np.broadcast_to(np.arange(matrix.shape[1], dtype=np.int32), matrix.shape)
-    starts = np.concatenate([[0], np.cumsum(is_held.sum(axis=1))]).astype(np.int32)
-    held = matrix[is_held].astype(np.float64, copy=False)
-    return sparse.csr_array((held, columns[is_held], starts), shape=matrix.shape)
 
 
 def _kronecker(*factors: Any) -> sparse.csr_array:
@@ -249,6 +189,6 @@ def _cumulative_sum(value: Form, axis: int | None) -> Form:
     lengths, axis = ((value.size,), 0) if axis is None else (value.shape, axis)
     check_terms(8 * value.size * lengths[axis])
     before, after = math.prod(lengths[:axis]), math.prod(lengths[axis + 1 :])
-    running = _sparse(np.tri(lengths[axis]))
+    running = sparse_rows(np.tri(lengths[axis]))
     matrix = _kronecker(sparse.eye_array(before), running, sparse.eye_array(after))
     return value.mapped(matrix, lengths)

@@ -13,8 +13,8 @@ from bayesaudit.models.accelerate.obstacle import Obstacle
 from bayesaudit.models.accelerate.quadrature import MOST_DIMENSIONS, Grid, Improper, integrate
 from bayesaudit.models.accelerate.structure import Structure
 from bayesaudit.models.accelerate.system import ROW_COST, System
+from bayesaudit.models.pymc_model.evaluation import quietly
 from bayesaudit.models.pymc_model.problem import PyMCProblem
-from bayesaudit.models.pymc_model.program import quietly
 
 # Costs are in multiplications an evaluation. Below this one, nothing is worth a compilation.
 _CHEAP = 5000
@@ -96,7 +96,7 @@ def _collapsed(problem: PyMCProblem, structure: Structure) -> System:
     system = System(structure, structure.coefficients, structure.conjugate)
     if not (system.coefficients or system.pairs):
         raise Obstacle("no variable is Gaussian or conjugate given the others")
-    if system.coefficients and (lost := system.undetermined(problem.start[system.free])):
+    if system.coefficients and (lost := system.undetermined(problem.start[None, system.free])):
         raise Obstacle(
             f"the data and the prior leave {quoted(rv.name for rv in lost)} undetermined"
         )
@@ -113,12 +113,11 @@ def _grid(problem: PyMCProblem, system: System, worth: float) -> Grid:
     if system.cost > worth + _ALWAYS_EXACT:
         raise Obstacle("quadrature would cost more than sampling")
     most_nodes = np.clip(_GRID_WORK / system.cost, _LEAST_NODES, _MOST_NODES)
-    joint = System(system.structure)
 
     def check_peak(peak: Vector) -> None:
         whole, _ = system.completed(peak[None], np.random.default_rng(0))
         # At a nat a row, the noise is itself no larger than the rounding.
-        if rounding(joint, whole)[0] > max(problem.n_rows, 10):
+        if rounding(system.structure, whole)[0] > max(problem.n_rows, 10):
             raise Improper("the data are fitted to within rounding error")
 
     hints = None
@@ -129,7 +128,6 @@ def _grid(problem: PyMCProblem, system: System, worth: float) -> Grid:
     grid = integrate(system.log_density, problem.start[system.free], most_nodes, check_peak, hints)
     # Rounding can end a plateau that in truth goes on for ever.
     weighty = grid.nodes[grid.weights > 1e-7]
-    for outermost in weighty[[*weighty.argmin(axis=0), *weighty.argmax(axis=0)]]:
-        if system.undetermined(outermost):
-            raise Improper("their density falls away only through rounding")
+    if system.undetermined(weighty[[*weighty.argmin(axis=0), *weighty.argmax(axis=0)]]):
+        raise Improper("their density falls away only through rounding")
     return grid

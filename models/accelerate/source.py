@@ -17,8 +17,9 @@ from bayesaudit.models.accelerate.forms import Form
 from bayesaudit.models.accelerate.obstacle import Obstacle
 from bayesaudit.models.accelerate.reading import Reader
 from bayesaudit.models.accelerate.tape import Tape
+from bayesaudit.models.pymc_model.evaluation import Tensor
 from bayesaudit.models.pymc_model.problem import PyMCProblem
-from bayesaudit.models.pymc_model.program import Tensor, piece
+from bayesaudit.models.pymc_model.program import piece
 
 # Up to this many values of a nonlinear function cost less to interpret than to compile.
 _FEW_VALUES = 1000

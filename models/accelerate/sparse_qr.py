@@ -5,18 +5,16 @@ Rotations never square the condition number, and rows of very different weights 
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from bayesaudit.data.arrays import Positions, Vector
-from bayesaudit.models.accelerate.instructions import compiled
+from bayesaudit.models.accelerate.loops import compiled, inner, run_length
 from bayesaudit.models.accelerate.obstacle import Obstacle
 
 _MOST_ENTRIES = 5_000_000
-_LONG_ROW = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +52,9 @@ class Pattern:
         """R, such that RᵀR is the rows' cross-product."""
         indptr, indices = rows.indptr.astype(np.intp), rows.indices.astype(np.intp)
         entries = _factorise(self.starts, self.columns, indptr, indices, rows.data)
+        roots = np.sqrt(entries[self.starts[:-1]])
+        entries[self.starts[:-1]] = 1.0
+        entries *= np.repeat(roots, np.diff(self.starts))
         return csr_array((entries, self.columns, self.starts), shape=(rows.shape[1],) * 2)
 
 
@@ -62,16 +63,16 @@ def sparsest_first(columns: Positions, width: int) -> Positions:
     return np.argsort(np.argsort(np.bincount(columns, minlength=width), kind="stable"))
 
 
-@compiled
+@inner
 def rotate_in(starts: Positions, columns: Positions, factor: Vector, row: Vector, k: int) -> None:
     """Absorb a row, held in full and zero before column k, into the factor. It is left zero.
 
     To spare square roots (Gentleman 1973), each row of the factor is held as the square of its
-    diagonal and then its other entries over that diagonal, until `take_roots`.
+    diagonal and then its other entries over that diagonal.
     """
     weight = 1.0
     while True:
-        start, stop = starts[k], starts[k + 1]
+        start, stop = np.intp(starts[k]), np.intp(starts[k + 1])
         held, new = factor[start], row[k]
         row[k] = 0.0
         total = factor[start] = held + weight * new * new
@@ -80,9 +81,7 @@ def rotate_in(starts: Positions, columns: Positions, factor: Vector, row: Vector
         if new != 0 and total != 0:
             kept, taken = held / total, weight * new / total
             weight *= kept
-            if stop - start > _LONG_ROW and columns[stop - 1] - k == stop - 1 - start:
-                # With no gaps to look up, the loop runs on vector registers. Unsigned
-                # positions spare it the test for negative ones.
+            if run_length(columns, start, stop) == stop - start:
                 for at in range(np.uint64(1), np.uint64(stop - start)):
                     upper, lower = np.uint64(start) + at, np.uint64(k) + at
                     above, below = factor[upper], row[lower]
@@ -100,15 +99,6 @@ def rotate_in(starts: Positions, columns: Positions, factor: Vector, row: Vector
 
 
 @compiled
-def take_roots(starts: Positions, factor: Vector) -> None:
-    """Turn what `rotate_in` has built into R."""
-    for k in range(len(starts) - 1):
-        root = factor[starts[k]] = math.sqrt(factor[starts[k]])
-        for at in range(starts[k] + 1, starts[k + 1]):
-            factor[at] *= root
-
-
-@compiled
 def _factorise(
     starts: Positions, columns: Positions, indptr: Positions, indices: Positions, data: Vector
 ) -> Vector:
@@ -119,25 +109,4 @@ def _factorise(
             row[indices[at]] = data[at]
             leading = min(leading, indices[at])
         rotate_in(starts, columns, factor, row, leading)
-    take_roots(starts, factor)
     return factor
-
-
-@compiled
-def solve_back(starts: Positions, columns: Positions, factor: Vector, x: Vector, k: int) -> None:
-    """One step of x ← R⁻¹x; every later column of row k must have had its own."""
-    total = x[k]
-    for at in range(starts[k] + 1, starts[k + 1]):
-        total -= factor[at] * x[columns[at]]
-    x[k] = total / factor[starts[k]]
-
-
-@compiled
-def solve_forward(
-    starts: Positions, columns: Positions, factor: Vector, x: Vector, k: int
-) -> float:
-    """One step of x ← R⁻ᵀx, which returns the new x[k]."""
-    value = x[k] = x[k] / factor[starts[k]]
-    for at in range(starts[k] + 1, starts[k + 1]):
-        x[columns[at]] -= factor[at] * value
-    return value

@@ -25,8 +25,8 @@ from bayesaudit.models.accelerate.obstacle import Obstacle
 from bayesaudit.models.accelerate.pairs import COUNT_KINDS, Pair, pair_of
 from bayesaudit.models.accelerate.source import Source, about, kind
 from bayesaudit.models.accelerate.tape import FREE, NONLINEAR
+from bayesaudit.models.pymc_model.evaluation import Tensor
 from bayesaudit.models.pymc_model.problem import PyMCProblem
-from bayesaudit.models.pymc_model.program import Tensor
 
 # However narrow one of these is, its log density slopes towards its peak from far away.
 _PLAIN_PRIORS = {

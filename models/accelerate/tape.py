@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array
 
-from bayesaudit.data.arrays import Array, Mask, Positions, Vector
-from bayesaudit.models.accelerate.instructions import PRODUCT, STEP_WIDTH, SUM
+from bayesaudit.data.arrays import Array, Mask, Matrix, Positions, Vector
+from bayesaudit.models.accelerate.instructions import PRODUCT, STEP_WIDTH, SUM, slot_values
 from bayesaudit.models.accelerate.obstacle import Obstacle
 
 ONE = 0
@@ -51,6 +51,8 @@ class Tape:
 
     def record_sums(self, rows: csr_array) -> Positions:
         """A new slot for each row of weights on earlier slots."""
+        if not rows.has_canonical_format:
+            (rows := rows.copy()).sum_duplicates()
         ranges = np.zeros((rows.shape[0], 3), dtype=np.intp)
         ranges[:, 0], ranges[:, 1] = rows.indptr[:-1], rows.indptr[1:]
         return self._add(SUM, ranges, rows.indices.astype(np.intp), rows.data)
@@ -113,6 +115,26 @@ class Tape:
                 found = np.where(count == 1, np.where(first == FREE, second, first), found)
             owners[block.slots] = found
         return owners
+
+    def multiples(self, coefficients: Positions) -> tuple[Positions, Positions]:
+        """`owners`, and the slot that multiplies each: −1 if it is not one slot, or no multiple."""
+        owners, multipliers = self.owners(coefficients), np.full(self.size, -1)
+        multipliers[1 + coefficients] = ONE
+        for block in self._blocks:
+            if block.instruction == PRODUCT:
+                operands = block.operands[:, :2]
+                at, side = np.nonzero(
+                    (multipliers[operands] == ONE) & (owners[block.slots, None] >= 0)
+                )
+                multipliers[block.slots.start + at] = operands[at, 1 - side]
+        return owners, multipliers
+
+    def values(self, points: Matrix, slots: Array, inputs: Positions | None = None) -> Array:
+        """Shape (points, *slots.shape). Points hold these ``inputs``, or else all of them."""
+        inputs = np.arange(self.n_inputs) if inputs is None else inputs
+        points, flat = np.require(points, np.float64, "CW"), slots.astype(np.intp).ravel()
+        found = slot_values(*self.program(flat), self.size, inputs, points, flat)
+        return found.reshape(len(points), *slots.shape)
 
     def program(self, outputs: Array) -> tuple[Positions, Positions, Vector]:
         """The steps, terms and weights that `run_forward` needs to reach these slots."""

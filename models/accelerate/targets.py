@@ -1,6 +1,7 @@
 """Rewritten densities, as the engines see them."""
 
 import zlib
+from typing import Any
 
 import numpy as np
 from pytensor.graph.replace import clone_replace
@@ -11,9 +12,10 @@ from bayesaudit.models.accelerate.system import System
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.native import call_kernel, kernel
 from bayesaudit.models.pymc_model import calling
+from bayesaudit.models.pymc_model.evaluation import Tensor
 from bayesaudit.models.pymc_model.problem import PyMCProblem
-from bayesaudit.models.pymc_model.program import Program, Tensor
-from bayesaudit.models.target import Target
+from bayesaudit.models.pymc_model.program import Program
+from bayesaudit.models.pymc_model.target import GraphTarget
 
 
 @kernel
@@ -27,18 +29,19 @@ def _sum_kernel(point: Vector, gradient: Vector, data: Vector) -> float:
     return total
 
 
-class SystemTarget(Target):
+class SystemTarget(GraphTarget):
     """In PyMC's own unconstrained parameters, less any that the system integrates out."""
 
     def __init__(self, problem: PyMCProblem, system: System) -> None:
         self._problem, self._system = problem, system
         self.kernel, self.data = density_kernel.address, system.data
-        self.start = problem.start[system.free]
-        self.is_collapsed = len(self.start) < len(problem.start)
+        self.is_collapsed = len(system.free) < len(problem.start)
         if unread := system.structure.unread:
             self._add_compiled([graph for _, graph in unread])
-        if not np.isfinite(self.evaluate(self.start[None])[1]).all():
-            self.start = self.start + np.random.default_rng(0).normal(0, 1e-3, len(self.start))
+        self.start = self._with_slope(problem.start[system.free])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._problem, self._system)
 
     def log_density(self, points: Matrix) -> Vector:
         if self._system.structure.unread:
@@ -46,14 +49,14 @@ class SystemTarget(Target):
         return self._system.log_density(points)
 
     def constrain(self, points: Matrix) -> Draws:
-        return self._problem.constrain(self._completed(points))
+        return super().constrain(self._completed(points))
 
     def log_jacobian(self, points: Matrix) -> tuple[Vector, Matrix]:
-        values, gradients = self._problem.log_jacobian(self._completed(points))
+        values, gradients = super().log_jacobian(self._completed(points))
         return values, gradients[:, self._system.free]
 
     def prior_points(self, rng: np.random.Generator, size: int) -> Matrix | None:
-        points = self._problem.prior_points(rng, size)
+        points = super().prior_points(rng, size)
         return None if points is None else points[:, self._system.free]
 
     def _add_compiled(self, terms: list[Tensor]) -> None:

@@ -6,7 +6,7 @@ from bayesaudit.errors import quoted
 from bayesaudit.models.accelerate.route import Route
 from bayesaudit.models.accelerate.structure import Structure
 from bayesaudit.models.accelerate.system import System
-from bayesaudit.models.pymc_model.program import Tensor
+from bayesaudit.models.pymc_model.evaluation import Tensor
 
 
 def plan_of(route: Route) -> str:

@@ -1,5 +1,6 @@
 """Graphs run on many draws at once by NumPy, for jobs too small to repay a compilation."""
 
+import contextlib
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -17,7 +18,7 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 
 from bayesaudit.data.arrays import Array
-from bayesaudit.models.pymc_model.program import Tensor, quietly
+from bayesaudit.models.pymc_model.evaluation import Evaluator, Tensor, quietly
 
 _CELLS = 1 << 21
 
@@ -56,6 +57,16 @@ class Batch:
                 run(*(values[draw, ...] for values in varying), *fixed) for draw in range(count)
             ]
         return [np.stack(column) for column in zip(*results, strict=True)]
+
+    def once(self, varying: Sequence[Array], fixed: Sequence[Array]) -> list[Array]:
+        """Each output for one draw, with no leading axis. It may be a view of an input."""
+        with quietly():
+            if not find_rng_nodes(self._outputs):
+                given = zip([*self._varying, *self._fixed], [*varying, *fixed], strict=True)
+                # Some operations run only once compiled. A true fault shows again below.
+                with contextlib.suppress(Exception):
+                    return list(map(np.asarray, map(Evaluator(dict(given)), self._outputs)))
+            return list(map(np.asarray, self._single(0)(*varying, *fixed)))
 
     def _in_blocks(
         self, count: int, varying: list[Array], fixed: Sequence[Array], seed: int

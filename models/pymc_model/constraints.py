@@ -7,8 +7,8 @@ from pymc.distributions import transforms
 from pytensor.graph.basic import Constant, equal_computations
 
 from bayesaudit.errors import InputError
+from bayesaudit.models.pymc_model.evaluation import Tensor
 from bayesaudit.models.pymc_model.graphs import Graphs, plain
-from bayesaudit.models.pymc_model.program import Tensor
 
 
 def is_restricted(graphs: Graphs, rv: Tensor) -> bool:

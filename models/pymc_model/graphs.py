@@ -11,7 +11,7 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from pymc.distributions.simulator import SimulatorRV
-from pymc.initial_point import make_initial_point_fn
+from pymc.initial_point import make_initial_point_expression
 from pymc.logprob.basic import transformed_conditional_logp
 from pymc.logprob.utils import replace_rvs_by_values
 from pymc.pytensorf import find_rng_nodes
@@ -27,7 +27,8 @@ from pytensor.xtensor.type import XTensorType
 from bayesaudit.data.arrays import Array, Vector
 from bayesaudit.errors import InputError, quoted
 from bayesaudit.models.pymc_model.batches import Batch
-from bayesaudit.models.pymc_model.program import Program, Tensor, piece, quietly
+from bayesaudit.models.pymc_model.evaluation import Tensor, quietly
+from bayesaudit.models.pymc_model.program import Program, piece
 
 LARGEST_DETERMINISTIC = 1000
 _KNOWN: weakref.WeakKeyDictionary[Any, tuple[Any, "Graphs"]] = weakref.WeakKeyDictionary()
@@ -62,7 +63,13 @@ class Graphs:
             rv for rv in self.free if set(ancestors(rv.owner.inputs)).isdisjoint(self.free)
         ]
         self.transforms = {rv: model.rvs_to_transforms[rv] for rv in self.free}
-        self._initial_point = make_initial_point_fn(model=model)
+        initial = make_initial_point_expression(
+            free_rvs=self.free,
+            rvs_to_transforms=self.transforms,
+            initval_strategies=model.rvs_to_initial_values,
+            return_transformed=True,
+        )
+        self._initial_point = Batch([], [], initial)
         self._has_initval = [model.rvs_to_initial_values[rv] is not None for rv in self.free]
 
         shared = _shared_variables(model)
@@ -73,20 +80,18 @@ class Graphs:
             v: v.type.constant_type(v.type, v.get_value()) for v in shared if not _is_data(v)
         }
         self._stand_ins.update(_paired(self._shared, self.data))
-        self._observed_values = pytensor.function(
-            [], [model.rvs_to_values[rv] for rv in self.observed], mode="FAST_COMPILE"
-        )
-        self.observations = [_input(y.dtype, y.shape) for y in self._observed_values()]
+        self._observed_values = Batch([], [], [model.rvs_to_values[rv] for rv in self.observed])
+        data, observations = self.snapshot()
+        self.observations = [_input(y.dtype, y.shape) for y in observations]
         self._given = _paired(self.observed, self.observations)
 
-        self.coordinate_shapes = [value.shape for value in self._initial_point(0).values()]
+        self.coordinate_shapes = [value.shape for value in self._initial_point.once([], [])]
         self.point = _input("float64", (sum(map(math.prod, self.coordinate_shapes)),))
         self.constrained, self.log_jacobian = self._change_of_variables(model.rvs_to_values)
-        data, observations = self.snapshot()
         self.to_parameters = Batch([self.point], [*self.data, *self.observations], self.constrained)
-        self.first = first = self.to_parameters(1, [self.start()[None]], [*data, *observations])
-        """One valid draw of `parameters`."""
-        self.parameters = [_input(values.dtype, values.shape[1:]) for values in first]
+        self.first = self.to_parameters.once([self.start()], [*data, *observations])
+        """One valid value of each of the `parameters`."""
+        self.parameters = [_input(values.dtype, values.shape) for values in self.first]
         self._given.update(_paired(self.free, self.parameters))
 
         rvs = self.free + self.observed
@@ -113,14 +118,12 @@ class Graphs:
 
     def snapshot(self) -> tuple[list[Array], list[Array]]:
         """Copies of the model's present data and observations, for `data` and `observations`."""
-        with quietly():
-            observations = [np.array(values) for values in self._observed_values()]
+        observations = [values.copy() for values in self._observed_values.once([], [])]
         return [variable.get_value() for variable in self._shared], observations
 
     def start(self) -> Vector:
         """PyMC's initial point. It ties the entries of an ordered vector: those are set apart."""
-        with quietly():
-            values = self._initial_point(0).values()
+        values = self._initial_point.once([], [])
         return np.concatenate(
             [
                 np.ravel(value if given else np.where(np.isinf(value), 0.0, value))
@@ -130,10 +133,12 @@ class Graphs:
         )
 
     def detached(self, graphs: Sequence[Tensor]) -> list[Tensor]:
-        """Copies with `data` or constants in place of the model's shared variables."""
-        copies = clone_replace([plain(graph) for graph in graphs], self._stand_ins)
+        """The graphs with `data` or constants in place of the model's shared variables."""
+        copies = [plain(graph) for graph in graphs]
+        if self._stand_ins:
+            copies = clone_replace(copies, self._stand_ins)
         if any(isinstance(part.type, XTensorType) for part in ancestors(copies)):
-            copies = rewrite_graph(copies, include=("lower_xtensor",))
+            copies = rewrite_graph(clone_replace(copies), include=("lower_xtensor",))
         return copies
 
     def substituted(self, graphs: Sequence[Tensor], values: Mapping[Any, Tensor]) -> list[Tensor]:
@@ -200,7 +205,7 @@ class Graphs:
         """Say which variable makes the log density at the starting ``point`` not finite."""
         names = [*(rv.name for rv in self.free + self.observed), *self.potentials]
         terms = self.batch([*self.log_priors, *self.log_likelihoods, *self.potentials.values()])
-        values = terms(1, self.to_parameters(1, [point[None]], fixed), fixed)
+        values = terms.once(self.to_parameters.once([point], fixed), fixed)
         for name, value in zip(names, values, strict=True):
             if len(bad := np.flatnonzero(~np.isfinite(value))):
                 where = f" at position {bad[0]}" if value.size > 1 else ""
@@ -219,12 +224,12 @@ class Graphs:
     def _shapes(self, fixed: Sequence[Array]) -> dict[str, tuple[int, ...]]:
         shapes = {rv.name: p.type.shape for rv, p in zip(self.free, self.parameters, strict=True)}
         if self.deterministics:
-            values = self.batch(list(self.deterministics.values()))(1, self.first, fixed)
+            values = self.batch(list(self.deterministics.values())).once(self.first, fixed)
             # Non-centred effects are kept however many they are, and a mean for each row is not.
             largest = max(LARGEST_DETERMINISTIC, *map(math.prod, shapes.values()))
             for name, value in zip(self.deterministics, values, strict=True):
                 if value.size <= largest:
-                    shapes[name] = value.shape[1:]
+                    shapes[name] = value.shape
         return shapes
 
     def _pieces(self, flat: Tensor, shapes: Sequence[tuple[int, ...]]) -> list[Tensor]:
@@ -252,7 +257,7 @@ class Graphs:
 
     def _named(self, variables: Sequence[Tensor]) -> dict[str, Tensor]:
         names = [variable.name for variable in variables]
-        return dict(zip(names, self.given(variables), strict=True))
+        return dict(zip(names, self.given(variables) if variables else [], strict=True))
 
 
 def _input(dtype: Any, shape: tuple[int, ...]) -> Tensor:

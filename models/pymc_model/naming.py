@@ -36,7 +36,7 @@ class Naming:
             cells = itertools.product(*(map(str, labels) for labels in axes.values()))
             labels = tuple(f"{name}[{', '.join(cell)}]" if cell else name for cell in cells)
             variables.append(Variable(name, labels, tuple(axes), is_derived=name not in free))
-            coords |= axes
+            coords |= {dim: tuple(own) for dim, own in axes.items()}
         return Layout(tuple(variables), coords)
 
     def exported(self, groups: Mapping[str, Mapping[str, Array]]) -> Exported:
@@ -56,5 +56,5 @@ class Naming:
         for axis, (length, dim) in enumerate(zip(shape, given, strict=False)):
             labels = self.coords.get(dim or "", range(length))
             own = dim if dim and dim not in axes and len(labels) == length else f"{name}_dim_{axis}"
-            axes[own] = tuple(labels if len(labels) == length else range(length))
+            axes[own] = labels if len(labels) == length else range(length)
         return axes

@@ -42,15 +42,11 @@ class Observations:
 
     def tabulated(self, draws: Sequence[Array]) -> Array:
         """Draws of each variable as tables, shaped (draws, all rows, m) and padded with zeros."""
-        width = max(self._widths)
-        parts = [
-            np.pad(
-                values.reshape(len(values), mask.size, own).astype(np.float64),
-                ((0, 0), (0, 0), (0, width - own)),
-            )
-            for values, mask, own in zip(draws, self.masks, self._widths, strict=True)
-        ]
-        return np.concatenate(parts, axis=1)
+        tables = np.zeros((len(draws[0]), self._starts[-1], max(self._widths)))
+        parts = np.split(tables, self._starts[1:-1], axis=1)
+        for part, values, width in zip(parts, draws, self._widths, strict=True):
+            part[..., :width] = values.reshape(*part.shape[:2], width)
+        return tables
 
     def by_variable(self, table: Array, *, is_score: bool) -> dict[str, Array]:
         """Undo `tabulated`, under any leading axes. A score has no axis of columns."""
@@ -59,7 +55,9 @@ class Observations:
         return {
             name: part.reshape(table.shape[:-2] + mask.shape)
             if is_score
-            else part[..., :width].reshape(table.shape[:-2] + values.shape).astype(values.dtype)
+            else part[..., :width]
+            .reshape(table.shape[:-2] + values.shape)
+            .astype(values.dtype, copy=False)
             for name, part, width, values, mask in zip(
                 self.names, parts, self._widths, self.values, self.masks, strict=True
             )

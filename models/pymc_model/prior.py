@@ -11,8 +11,7 @@ from functools import cached_property
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.graph.basic import Constant
-from pytensor.graph.traversal import ancestors, graph_inputs
+from pytensor.graph.traversal import ancestors
 
 from bayesaudit.data.arrays import Array, Vector
 from bayesaudit.errors import InputError, quoted
@@ -23,11 +22,12 @@ from bayesaudit.models.pymc_model.constraints import (
     is_reached,
     is_restricted,
 )
+from bayesaudit.models.pymc_model.evaluation import Tensor, quietly
 from bayesaudit.models.pymc_model.graphs import Graphs
-from bayesaudit.models.pymc_model.program import Tensor, quietly
+from bayesaudit.models.pymc_model.potentials import Role, may_weigh_rows, roles_of
 from bayesaudit.models.pymc_model.widening import widened_terms
 
-_PILOT, _ROUND, _MOST_DRAWS = 64, 20_000, 400_000
+_PILOTS, _ROUND, _MOST_DRAWS = (64, 2000), 20_000, 400_000
 _AIMED_ERROR, _LARGEST_ERROR = 0.005, 0.03
 
 
@@ -58,12 +58,6 @@ class Prior:
         """Exact for an ordering of exchangeable entries, and otherwise found from draws."""
         check_transforms(self._graphs)
         self._unweighted(np.random.default_rng(0), 1)
-        if unclear := [name for name, role in self.roles.items() if role == "unclear"]:
-            raise InputError(
-                f"The evidence depends on whether the potential {quoted(unclear)} belongs to the "
-                "prior, which must be normalised, or to the likelihood. Put 'prior' or "
-                "'likelihood' in its name."
-            )
         return self._mass_from(*self._weights)
 
     def remeasured(self, rng: np.random.Generator) -> Mass:
@@ -77,30 +71,32 @@ class Prior:
             orderings += math.prod(batch) * math.lgamma(length + 1)
         return Mass(peak + math.log(weights.mean()) - orderings, _relative_error(weights))
 
-    @cached_property
-    def roles(self) -> dict[str, str]:
-        """For each potential: ``prior``, ``likelihood`` or ``unclear``."""
-        graphs, roles = self._graphs, {}
-        for name, potential in graphs.potentials.items():
-            inputs = list(graph_inputs([potential]))
-            columns = [part for part in inputs if _is_column(part, graphs)]
-            if "prior" in name.lower():
-                roles[name] = "prior"
-            elif "lik" in name.lower():
-                roles[name] = "likelihood"
-            elif self._is_constraint(potential, bool(columns)):
-                roles[name] = "prior"
-            else:
-                # An array as long as a parameter may be that parameter's scales, or a penalty.
-                lengths = {n for p in graphs.parameters if p in inputs for n in p.type.shape} - {1}
-                holds_data = any(lengths.isdisjoint(part.type.shape) for part in columns)
-                roles[name] = "likelihood" if holds_data or not graphs.observed else "unclear"
-        return roles
+    def check_roles(self) -> None:
+        """Raise `InputError` if a potential may be either prior or likelihood."""
+        if unclear := self._in_role("unclear"):
+            raise InputError(
+                f"The answer depends on whether the potential {quoted(unclear)} belongs to the "
+                "prior, which must be normalised, or to the likelihood. Put the word 'prior' or "
+                "'likelihood' in its name."
+            )
 
     @property
     def likelihood_potentials(self) -> list[str]:
         """The potentials that hold data."""
-        return [name for name, role in self.roles.items() if role == "likelihood"]
+        return self._in_role("likelihood")
+
+    @property
+    def row_potentials(self) -> list[str]:
+        """The potentials that may be part of the observed rows' own likelihood."""
+        graphs, names = self._graphs, self._in_role("likelihood", "unclear")
+        return [name for name in names if may_weigh_rows(graphs, graphs.potentials[name])]
+
+    def _in_role(self, *roles: Role) -> list[str]:
+        return [name for name, role in self._roles.items() if role in roles]
+
+    @cached_property
+    def _roles(self) -> dict[str, Role]:
+        return roles_of(self._graphs, self._is_constraint)
 
     def widened(self, factor: float) -> "Prior":
         """The prior whose `log_density` has its coefficients ``factor`` times as wide."""
@@ -128,6 +124,7 @@ class Prior:
 
         ``top_only`` leaves out the variables whose priors depend on other variables.
         """
+        self.check_roles()
         return self._log_density(len(values[0]), values, self._fixed)[top_only]
 
     @cached_property
@@ -150,8 +147,7 @@ class Prior:
 
     @property
     def _potentials(self) -> dict[str, Tensor]:
-        potentials = self._graphs.potentials
-        return {name: potentials[name] for name in potentials if self.roles[name] != "likelihood"}
+        return {name: self._graphs.potentials[name] for name in self._in_role("prior")}
 
     @property
     def _cut(self) -> list[Tensor]:
@@ -201,17 +197,18 @@ class Prior:
             terms.append(pt.switch(inside, 0.0, -np.inf))
         return self._graphs.batch([pt.add(np.float64(0.0), *terms)])
 
-    def _is_constraint(self, potential: Tensor, holds_data: bool) -> bool:
-        """Whether it only rules values out, and weighs all the others alike."""
-        try:
-            values = self._unweighted(np.random.default_rng(0), _PILOT)
-        except InputError:
-            return False
-        terms = self._graphs.batch([potential.sum()])(_PILOT, values, self._fixed)[0]
-        distinct = np.unique(terms[np.isfinite(terms)]).size
-        return (distinct == 1 and np.isfinite(terms).sum() > 1) or (
-            distinct <= 1 and not holds_data
-        )
+    def _is_constraint(self, potential: Tensor) -> bool:
+        """Whether it only rules values out, and leaves all the others as they were."""
+        total = self._graphs.batch([potential.sum()])
+        for size in _PILOTS:
+            try:
+                values = self._unweighted(np.random.default_rng(0), size)
+            except InputError:
+                break
+            terms = total(size, values, self._fixed)[0]
+            if np.isfinite(terms).any():
+                return not terms[np.isfinite(terms)].any()
+        return False
 
     def _unweighted(
         self, rng: np.random.Generator, size: int, needed: Collection[Tensor] | None = None
@@ -220,7 +217,7 @@ class Prior:
 
         Variables that are not ``needed`` are left at their starting values.
         """
-        values = [np.broadcast_to(first, (size, *first.shape[1:])) for first in self._graphs.first]
+        values = [np.broadcast_to(first, (size, *first.shape)) for first in self._graphs.first]
         improper = []
         for position, (rv, sampler) in enumerate(self._samplers.items()):
             try:
@@ -267,10 +264,3 @@ def prior_of(graphs: Graphs, fixed: Sequence[Array]) -> Prior:
 
 def _relative_error(weights: Vector) -> float:
     return float(weights.std() / weights.mean() / math.sqrt(len(weights)))
-
-
-def _is_column(variable: Tensor, graphs: Graphs) -> bool:
-    """Whether this input of a graph could be a column of observations."""
-    if isinstance(variable, Constant):
-        return isinstance(variable.data, np.ndarray) and variable.data.size > 2
-    return variable in graphs.observations or (variable in graphs.data and variable.ndim > 0)

@@ -26,7 +26,7 @@ from bayesaudit.models.pymc_model.likelihood import Likelihood
 from bayesaudit.models.pymc_model.naming import Naming
 from bayesaudit.models.pymc_model.observations import Observations, positions
 from bayesaudit.models.pymc_model.prior import Prior, prior_of
-from bayesaudit.models.pymc_model.program import GraphTarget
+from bayesaudit.models.pymc_model.target import GraphTarget
 from bayesaudit.models.seeds import draw_seed
 from bayesaudit.models.solution import Evidence, Posterior, Solution
 from bayesaudit.models.target import Target
@@ -56,6 +56,10 @@ class PyMCProblem(Problem):
         return cls(
             model, graphs, tuple(data), observations, Naming.of(model), prior, graphs.start()
         )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what is cached, which holds the addresses of compiled code."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     # What it is
 
@@ -133,18 +137,7 @@ class PyMCProblem(Problem):
 
     @cached_property
     def _target(self) -> GraphTarget:
-        program = self.graphs.density
-        data = program.packed([*self.fixed, *self.observations.masks], self.log_normaliser)
-        target = GraphTarget(
-            program, data, self.start, self.constrain, self.log_jacobian, self.prior_points
-        )
-        value, gradient = target.evaluate(self.start[None])
-        if not np.isfinite(value[0]):
-            raise InputError(self.graphs.fault_at(self.start, self.fixed))
-        if not np.isfinite(gradient).all():
-            # PyMC starts at the priors' centres, just where an abs or a root has no slope.
-            target.start = self.start + np.random.default_rng(0).normal(0, 1e-3, len(self.start))
-        return target
+        return GraphTarget(self)
 
     @property
     def fixed(self) -> list[Array]:
@@ -161,6 +154,16 @@ class PyMCProblem(Problem):
 
     def check_evidence(self) -> None:
         _ = self.prior.mass
+        self.prior.check_roles()
+
+    def check_leave_one_out(self) -> None:
+        if names := self.prior.row_potentials:
+            raise InputError(
+                f"The potential {quoted(names)} may weigh the observed rows, so none can be left "
+                "out. Write each row's whole likelihood in one observed variable, as with "
+                "pm.Censored, pm.Truncated or pm.CustomDist. If it is a prior, put 'prior' in its "
+                "name."
+            )
 
     def adjusted(self, method: str, solution: Solution, rng: np.random.Generator) -> Solution:
         """Where the prior's mass was found from draws, its error joins the evidence's."""
@@ -194,11 +197,6 @@ class PyMCProblem(Problem):
         if len(self.graphs.shapes) > len(values):
             values += self.graphs.derived(count_draws(draws), values, self.fixed)
         return dict(zip(self.graphs.shapes, values, strict=True))
-
-    def log_jacobian(self, points: Matrix) -> tuple[Vector, Matrix]:
-        """See `Target.log_jacobian`."""
-        values, gradients = self.graphs.jacobian(len(points), [points], self.fixed)
-        return values, gradients
 
     def prior_points(self, rng: np.random.Generator, size: int) -> Matrix | None:
         """See `Target.prior_points`."""
@@ -236,8 +234,7 @@ class PyMCProblem(Problem):
 
     def widened(self, factor: float) -> Problem:
         """Only for its `log_prior`: it can't be fitted."""
-        own = (getattr(self, field.name) for field in dataclasses.fields(PyMCProblem))
-        return dataclasses.replace(_Reweighted(*own), prior=self.prior.widened(factor))
+        return _Reweighted(**self.__getstate__() | {"prior": self.prior.widened(factor)})
 
     def replicate(self, draws: Draws, rows: Rows, rng: np.random.Generator) -> Array:
         free, parts = self._free(draws), []
@@ -251,9 +248,10 @@ class PyMCProblem(Problem):
                     "pm.CustomDist a random or dist function."
                 ) from None
             parts.append(self.observations.tabulated(values)[:, positions(rows)])
-        return np.concatenate(parts)
+        return np.concatenate(parts) if parts[1:] else parts[0]
 
     def draw_prior(self, rng: np.random.Generator, size: int) -> Draws:
+        self.prior.check_roles()
         if data_terms := self.prior.likelihood_potentials:
             raise InputError(
                 f"The potential {quoted(data_terms)} is part of the likelihood, and can't be "

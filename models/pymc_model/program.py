@@ -1,13 +1,7 @@
-"""A PyTensor graph as native code that holds no data, and a `Target` made from one."""
+"""A PyTensor graph as native code that holds no data."""
 
-import io
-import logging
 import math
-import threading
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stderr
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -25,36 +19,13 @@ from pytensor.tensor.basic import Alloc, AllocEmpty
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.type import DenseTensorType
 
-from bayesaudit.data.arrays import Array, Matrix, Vector
-from bayesaudit.models.layout import Draws
+from bayesaudit.data.arrays import Array, Vector
 from bayesaudit.models.pymc_model import calling
-from bayesaudit.models.target import Target
-
-type Tensor = Any
-"""A symbolic PyTensor variable."""
+from bayesaudit.models.pymc_model.batches import Batch
+from bayesaudit.models.pymc_model.evaluation import Tensor, quietly
 
 _LONGEST_SHAPE = 8
 """Whole-number constants up to this size may be shapes, which the compiler has to see."""
-_COMPILING = threading.RLock()
-
-
-@contextmanager
-def quietly() -> Iterator[None]:
-    """Hide PyTensor's remarks on its own work, and NumPy's on values that we go on to check."""
-    # A rewrite that fails is skipped, which is harmless, but it is both logged and printed.
-    log = logging.getLogger("pytensor.graph.rewriting.basic")
-    with (
-        _COMPILING,
-        warnings.catch_warnings(),
-        np.errstate(all="ignore"),
-        redirect_stderr(io.StringIO()),
-    ):
-        warnings.simplefilter("ignore")
-        was_disabled, log.disabled = log.disabled, True
-        try:
-            yield
-        finally:
-            log.disabled = was_disabled
 
 
 class Program:
@@ -79,9 +50,7 @@ class Program:
             output = rewrite_pregrad(checked)
             fixed = _fixed_parts(point, output)
             self._leaves = [part.type() for part in fixed]
-            self._fixed_values = pytensor.function(
-                list(inputs), fixed, mode="FAST_COMPILE", on_unused_input="ignore"
-            )
+            self._fixed_values = Batch([], inputs, fixed)
             output = clone_replace(output, dict(zip(fixed, self._leaves, strict=True)))
             if gradient:
                 slope = pytensor.grad(output, point, disconnected_inputs="ignore")
@@ -89,10 +58,14 @@ class Program:
         self._point, self._output = point, output.astype("float64")
         self._compiled: dict[tuple[tuple[int, ...], ...], tuple[Any, int]] = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        """An address means nothing in another process."""
+        return vars(self) | {"_compiled": {}}
+
     def packed(self, values: Sequence[Array], constant: float = 0.0) -> Vector:
         """The data vector for these values of the inputs. The first call compiles."""
         with quietly():
-            parts = [np.asarray(part) for part in self._fixed_values(*values)]
+            parts = self._fixed_values.once([], values)
             shapes = tuple(part.shape for part in parts)
             if shapes not in self._compiled:
                 self._compiled[shapes] = self._compile(shapes)
@@ -162,26 +135,3 @@ def _is_data(variable: Tensor) -> bool:
         return variable.data.size > (1 if variable.dtype.startswith("float") else _LONGEST_SHAPE)
     # Views and fills cost less to redo than to read.
     return not (variable.owner and isinstance(variable.owner.op, DimShuffle | Alloc | AllocEmpty))
-
-
-@dataclass(eq=False)
-class GraphTarget(Target):
-    """The target of a `Program` that was made with ``gradient=True``."""
-
-    program: Program
-    """Held because it owns the code that ``data`` points to."""
-    data: Vector
-    start: Vector
-    parameters: Callable[[Matrix], Draws]
-    jacobian: Callable[[Matrix], tuple[Vector, Matrix]]
-    from_prior: Callable[[np.random.Generator, int], Matrix | None] | None = None
-    kernel: int = calling.density_kernel.address
-
-    def constrain(self, points: Matrix) -> Draws:
-        return self.parameters(points)
-
-    def log_jacobian(self, points: Matrix) -> tuple[Vector, Matrix]:
-        return self.jacobian(points)
-
-    def prior_points(self, rng: np.random.Generator, size: int) -> Matrix | None:
-        return None if self.from_prior is None else self.from_prior(rng, size)

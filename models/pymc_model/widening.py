@@ -9,8 +9,8 @@ from pymc.distributions.distribution import support_point
 from pytensor.graph.replace import clone_replace
 
 from bayesaudit.errors import InputError
+from bayesaudit.models.pymc_model.evaluation import Tensor, quietly
 from bayesaudit.models.pymc_model.graphs import Graphs
-from bayesaudit.models.pymc_model.program import Tensor, quietly
 
 
 def widened_terms(graphs: Graphs, factor: float) -> list[Tensor]:

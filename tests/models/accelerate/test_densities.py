@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special
 
-from bayesaudit.models.accelerate import factors, kernels, lanes
+from bayesaudit.models.accelerate import factors, loops
 from bayesaudit.models.accelerate.check import declared_log_density
 from bayesaudit.models.accelerate.instructions import ERFCX, LOG_RISING, _apply
 from bayesaudit.workflows.fitting import problem_of
@@ -201,17 +201,24 @@ def test_the_scaled_complementary_error_function(value):
 
 @pytest.mark.parametrize("name", ["centred_groups", "non_centred_groups", "random_walk"])
 def test_points_side_by_side_get_what_each_gets_alone(name):
-    system = problem_of(RECOGNISED[name].model(), None).route.collapsed
-    rng = np.random.default_rng(0)
-    points = rng.normal(0, 3, (19, len(system.free)))
+    target = problem_of(RECOGNISED[name].model(), None).sampling_target()
+    points = np.random.default_rng(0).normal(0, 3, (19, len(target.start)))
     points[:4] = np.array([[-800], [800], [-200], [200]])
-    normals = rng.normal(size=(19, len(system.gaussian)))
-    alone = normals.copy()
 
-    found = lanes.condition(points, system.data, normals)[0]
+    np.testing.assert_allclose(target.log_density(points), target.evaluate(points)[0], rtol=1e-11)
 
-    np.testing.assert_allclose(found, kernels.condition(points, system.data, alone)[0], rtol=1e-11)
-    np.testing.assert_allclose(normals[4:], alone[4:], rtol=1e-9)
+
+@given(st.lists(st.tuples(st.integers(0, 3), st.integers(1, 40)), min_size=1, max_size=6))
+def test_a_sparse_row_is_the_same_however_its_columns_run(stretches):
+    columns = np.flatnonzero(np.concatenate([np.arange(-gap, run) >= 0 for gap, run in stretches]))
+    rng, dense = np.random.default_rng(0), np.zeros(columns[-1] + 1)
+    weights, vector = rng.normal(size=len(columns)), rng.normal(size=len(dense))
+    dense[columns[1:]], added = weights[1:], vector.copy()
+
+    loops.add_to(weights, columns, 1, len(columns), added, 2.0)
+
+    assert loops.dot(weights, columns, 1, len(columns), vector) == pytest.approx(dense @ vector)
+    np.testing.assert_allclose(added, vector + 2 * dense)
 
 
 def test_each_rows_log_likelihood_is_found_without_compiling():

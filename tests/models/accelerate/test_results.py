@@ -1,6 +1,10 @@
 """What a user gets from an accelerated model, and its hard cases."""
 
+import subprocess
+import sys
+
 import arviz as az
+import cloudpickle
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -101,10 +105,13 @@ def test_an_exact_fit_compiles_no_graph(monkeypatch):
         return compile_graph(*arguments, mode=mode, **options)
 
     monkeypatch.setattr(pytensor, "function", recording)
-    ba.fit(RECOGNISED["centred_groups"].model()).summary()
+    fit = ba.fit(RECOGNISED["centred_groups"].model())
+    fit.summary()
 
+    assert not modes
+    fit.to_arviz(log_likelihood=True, predictive=True)
     assert modes
-    assert not {"NUMBA", "FAST_RUN", None} & set(modes)
+    assert not any("Numba" in str(mode) or mode == "NUMBA" for mode in modes)
 
 
 def test_new_data_are_read_afresh_and_an_old_fit_keeps_its_own():
@@ -260,3 +267,20 @@ def test_deterministics_of_every_kind_are_summarised():
     np.testing.assert_allclose(draws.std(), summary["sd"], rtol=0.03)
     ends = summary[["lower", "upper"]]
     np.testing.assert_allclose(ends.loc["variance"], ends.loc["sigma"] ** 2, rtol=1e-5)
+
+
+def test_a_pickled_fit_holds_no_address_of_compiled_code(tmp_path):
+    model = RECOGNISED["matrix_product"].model()
+    fits = [ba.fit(model, method="nuts", seed=0, accelerate=is_on) for is_on in (True, False)]
+    scores = [fit.problem.total_log_likelihood(fit.posterior.draws).mean() for fit in fits]
+    (tmp_path / "fits").write_bytes(cloudpickle.dumps(fits))
+    script = """
+import pickle
+for fit in pickle.load(open("fits", "rb")):
+    print(fit.log_evidence().value, fit.problem.total_log_likelihood(fit.posterior.draws).mean())
+"""
+
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
+
+    expected = np.column_stack([[fit.log_evidence().value for fit in fits], scores])
+    np.testing.assert_allclose(np.loadtxt(printed.splitlines()), expected, rtol=1e-10)

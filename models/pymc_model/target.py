@@ -1,0 +1,51 @@
+"""A `pm.Model` as the engines see it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.errors import InputError
+from bayesaudit.models.layout import Draws
+from bayesaudit.models.pymc_model.calling import density_kernel
+from bayesaudit.models.target import Target
+
+if TYPE_CHECKING:
+    from bayesaudit.models.pymc_model.problem import PyMCProblem
+
+
+class GraphTarget(Target):
+    """Its compiled log density, in PyMC's own unconstrained parameters."""
+
+    kernel: int = density_kernel.address
+
+    def __init__(self, problem: PyMCProblem) -> None:
+        self._problem, graphs = problem, problem.graphs
+        inputs = [*problem.fixed, *problem.observations.masks]
+        self.data = graphs.density.packed(inputs, problem.log_normaliser)
+        if not np.isfinite(self.log_density(problem.start[None])[0]):
+            raise InputError(graphs.fault_at(problem.start, problem.fixed))
+        self.start = self._with_slope(problem.start)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Its data hold addresses, so another process must build it anew."""
+        return type(self), (self._problem,)
+
+    def constrain(self, points: Matrix) -> Draws:
+        return self._problem.constrain(points)
+
+    def log_jacobian(self, points: Matrix) -> tuple[Vector, Matrix]:
+        problem = self._problem
+        values, gradients = problem.graphs.jacobian(len(points), [points], problem.fixed)
+        return values, gradients
+
+    def prior_points(self, rng: np.random.Generator, size: int) -> Matrix | None:
+        return self._problem.prior_points(rng, size)
+
+    def _with_slope(self, start: Vector) -> Vector:
+        """PyMC starts at the priors' centres, just where an abs or a root has no slope."""
+        if np.isfinite(self.evaluate(start[None])[1]).all():
+            return start
+        return start + np.random.default_rng(0).normal(0, 1e-3, len(start))
