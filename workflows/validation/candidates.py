@@ -64,7 +64,10 @@ class Source:
 
     @cached_property
     def rows(self) -> Rows:
-        return self.dataset.rows()
+        rows = self.dataset.rows()
+        if isinstance(rows.index, pd.RangeIndex):  # Each split would pay to spell a range out.
+            return replace(rows, index=pd.Index(rows.index.to_numpy(), name=rows.index.name))
+        return rows
 
     @property
     def width(self) -> int:
