@@ -18,7 +18,7 @@ from bayesaudit.data.arrays import Array, Mask, Matrix, Positions, Vector
 from bayesaudit.models import inverse_wishart as wishart
 from bayesaudit.models.blocks import CELLS_IN_CACHE, for_each_block, row_blocks
 from bayesaudit.models.classes import ClassSummaries, class_counts
-from bayesaudit.models.factors import triangular
+from bayesaudit.models.factors import triangular, triangular_inverse
 from bayesaudit.models.logspace import LOG_2PI
 
 # Expanding a square loses this many times the rounding error: means 1,000 sds apart.
@@ -78,7 +78,7 @@ class Belief:
         """Of parameters shaped as `sample` gives them."""
         from scipy.special import xlogy
 
-        inverse, size = wishart.triangular_inverse(roots), self.block_shape[1]
+        inverse, size = triangular_inverse(roots), self.block_shape[1]
         deviations = (means - self.origin - self.offset).reshape(*means.shape[:2], -1, size, 1)
         squares = ((inverse @ deviations) ** 2).sum(axis=(2, 3, 4)) @ self.kappa
         squares += ((inverse @ self.root) ** 2).sum(axis=(1, 2, 3, 4))
@@ -110,7 +110,9 @@ class Belief:
             for k, distances in enumerate(self._distances(columns)):
                 densities[k, block] = constants[k] - self._decay(distances, self.kappa[k], df[k])
 
-        for_each_block(fill, row_blocks(len(predictors), predictors.shape[1], 2 * CELLS_IN_CACHE))
+        for_each_block(
+            fill, row_blocks(len(predictors), max(predictors.shape[1], 16), 2 * CELLS_IN_CACHE)
+        )
         return densities
 
     def log_densities_without(self, predictors: Matrix, own: int) -> Matrix:
@@ -147,7 +149,7 @@ class Belief:
 
     @functools.cached_property
     def _inverse_root(self) -> Array:
-        return wishart.triangular_inverse(self.root)
+        return triangular_inverse(self.root)
 
     def _whitened(self, columns: Matrix, k: int) -> Array:
         """Shape (J, b, n): L⁻¹(x − mean) for columns shaped (d, n)."""

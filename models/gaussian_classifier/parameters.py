@@ -12,6 +12,7 @@ from bayesaudit.data.arrays import Array, Mask, Matrix
 from bayesaudit.models import inverse_wishart as wishart
 from bayesaudit.models.blocks import CELLS_IN_CACHE, row_blocks
 from bayesaudit.models.classes import class_codes
+from bayesaudit.models.factors import triangular_inverse
 from bayesaudit.models.layout import Draws, Layout, Variable
 from bayesaudit.models.logspace import LOG_2PI
 
@@ -71,7 +72,7 @@ def log_densities(draws: Draws, used: Mask) -> Callable[[Matrix], Array]:
     means, roots = (part.swapaxes(0, 1) for part in from_draws(draws, used)[1:])
     classes, count, width = means.shape
     constants = wishart.log_determinant(roots).sum(axis=2) + width * LOG_2PI
-    whiteners = wishart.triangular_inverse(roots)
+    whiteners = triangular_inverse(roots)
     whiteners = np.broadcast_to(whiteners, (classes, *whiteners.shape[1:]))
     apply = np.multiply if whiteners.shape[-1] == 1 else np.matmul
 

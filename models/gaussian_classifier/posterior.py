@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayesaudit.data.arrays import Mask, Matrix, Vector
-from bayesaudit.models.blocks import row_blocks
+from bayesaudit.models.blocks import CELLS_IN_CACHE, row_blocks
 from bayesaudit.models.classes import class_codes
 from bayesaudit.models.gaussian_classifier.parameters import as_draws
 from bayesaudit.models.layout import Draws
@@ -24,8 +24,10 @@ if TYPE_CHECKING:
 
 def normalised(labels: tuple[Any, ...], log_joint: Matrix) -> LabelPredictive:
     """p(class | x), from ln p(class, x) shaped (K, n), which it overwrites."""
-    log_joint -= log_joint.max(axis=0, initial=-np.inf)
-    log_joint -= np.log(np.exp(log_joint).sum(axis=0))
+    for block in row_blocks(log_joint.shape[1], len(labels), CELLS_IN_CACHE // 4):
+        part = log_joint[:, block]
+        part -= part.max(axis=0)
+        part -= np.log(np.exp(part).sum(axis=0))
     return LabelPredictive(labels, log_joint.T)
 
 
@@ -38,6 +40,8 @@ class ExactPosterior(Posterior):
     def marginals(self, interval: float) -> Marginals:
         from scipy import special
 
+        from bayesaudit.models.linear.noise_posterior import inverse_gamma_marginal
+
         belief, tails = self.problem.belief, np.array([[1 - interval], [1 + interval]]) / 2
         own, total = belief.concentration, belief.concentration.sum()
         share = own / total
@@ -46,19 +50,20 @@ class ExactPosterior(Posterior):
 
         # Each variance is InverseGamma(freedom / 2, size² / 2).
         size = np.linalg.norm(belief.root, axis=-1).reshape(len(belief.df), -1)
-        freedom = np.broadcast_to((belief.df - belief.block_shape[1] + 1)[:, None], size.shape)
-        spare = np.maximum(freedom - 2, 1e-300)
-        rms = np.where(freedom > 2, size / np.sqrt(spare), np.inf)
-        sd = size / np.sqrt(2) / special.poch((freedom - 1) / 2, 0.5)
-        limits = size.ravel() / np.sqrt(2 * special.gammainccinv(freedom.ravel() / 2, tails))
-        sds = [sd.ravel(), np.sqrt((rms - sd) * (rms + sd)).ravel(), *limits]
+        freedom = belief.df - belief.block_shape[1] + 1
+        units = np.array([inverse_gamma_marginal(one / 2, 0.5, interval) for one in freedom])
+        sds = (units.T[..., None] * size).reshape(4, -1)
 
-        shrink, group = 1 / np.sqrt(belief.kappa)[:, None], belief.group
-        centre = (belief.origin + belief.offset).ravel()
-        scale = ((size / np.sqrt(freedom))[group] * shrink).ravel()
-        limits = centre + scale * special.stdtrit(freedom[group].ravel(), tails)
-        means = [centre, (rms[group] * shrink).ravel(), *limits]
-        return Marginals(*map(np.concatenate, zip(shares, means, sds, strict=True)))
+        # Each mean is Student-t.
+        freedom, spread = (
+            freedom[belief.group, None],
+            size[belief.group] / belief.kappa[:, None] ** 0.5,
+        )
+        centre = belief.origin + belief.offset
+        sd = np.where(freedom > 2, spread / np.sqrt(np.maximum(freedom - 2, 1e-300)), np.inf)
+        limits = centre + spread / np.sqrt(freedom) * special.stdtrit(freedom, tails[..., None])
+        means = np.reshape([centre, sd, *limits], (4, -1))
+        return Marginals(*np.hstack([shares, means, sds]))
 
     def sample(self, rng: np.random.Generator, size: int) -> Draws:
         return as_draws(self.problem.covariance, *self.problem.belief.sample(rng, size))

@@ -14,7 +14,7 @@ from bayesaudit.models.classes import class_codes
 from bayesaudit.models.default_prior import default_root
 from bayesaudit.models.logistic.likelihood import Likelihood
 from bayesaudit.models.logistic.newton import Objective
-from bayesaudit.models.logistic.sparse import sparse_difference
+from bayesaudit.models.sparse import sparse_difference
 from bayesaudit.models.summary import Summary
 
 _MOST_COPIED = 1 << 21

@@ -6,6 +6,7 @@ zero are listed instead, as entries (row, feature, value). Importing this loads 
 """
 
 import math
+from typing import Any
 
 import numba
 import numpy as np
@@ -146,7 +147,7 @@ def pack(
     n_tiles = -(-n_rows // TILE)
     starts = np.searchsorted(listed[:, 0], TILE * np.arange(n_tiles + 1))
     listed = np.column_stack([listed[:, 0] % TILE, listed[:, 1:]])
-    parts = [
+    parts: list[Any] = [
         scalars,
         *vectors,
         penalty.ravel(),

@@ -17,7 +17,7 @@ import numpy as np
 
 from bayesaudit.data.arrays import Array, Mask, Matrix, Positions, Vector
 from bayesaudit.models.blocks import map_shares, row_blocks
-from bayesaudit.models.logistic.sparse import MaybeSparse, dense
+from bayesaudit.models.sparse import MaybeSparse, dense
 
 SAFE_LOGIT = 300.0
 """Below this size an exponential can neither overflow nor vanish, even when it is squared."""
@@ -100,7 +100,7 @@ class Likelihood:
             gradient = residuals @ self._columns(block).T
             if self._lacks_ones:
                 gradient = np.column_stack([residuals.sum(axis=1), gradient])
-            value = np.vdot(is_own, logits) - normaliser.sum()
+            value = np.einsum("cn,cn->", is_own, logits) - normaliser.sum()
             return np.concatenate([[value], gradient.ravel()])
 
         return self._total(terms)
@@ -127,7 +127,7 @@ class Likelihood:
         share = 1 / (self.contrasts + 1)
         if self.contrasts == 1:
             return self.gram * share**2
-        return np.kron(share * (np.eye(self.contrasts) - share), self.gram)
+        return np.asarray(np.kron(share * (np.eye(self.contrasts) - share), self.gram), np.float64)
 
     def margin_range(self, direction: Vector) -> tuple[float, float]:
         """The least and the most that a row's own logit gains on any class's, its own included."""

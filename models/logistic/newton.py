@@ -12,7 +12,7 @@ import numpy as np
 from bayesaudit.data.arrays import Matrix, Vector
 from bayesaudit.models.factors import column_norms, triangular_inverse
 from bayesaudit.models.logistic.likelihood import Likelihood
-from bayesaudit.models.logistic.sparse import MaybeSparse, dense
+from bayesaudit.models.sparse import MaybeSparse, dense
 
 MAX_ITERATIONS = 1000
 # On the squared length of a step, in posterior sds. The step that passes it is still taken, and
@@ -94,7 +94,8 @@ class Ascent:
 
     def advance(self, whitener: Matrix, tolerance: float = _STALE_TOLERANCE) -> None:
         """A Newton step, then L-BFGS steps until the peak, or until a new Hessian would pay."""
-        slope, lengths = whitener @ self.gradient, []
+        slope = whitener @ self.gradient
+        lengths: list[float] = []
         memory: list[tuple[Vector, Vector, float]] = []
         while len(self.path) <= self.max_iter:
             direction = _quasi_newton(slope, memory)

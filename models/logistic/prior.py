@@ -15,10 +15,10 @@ from bayesaudit.models.factors import triangular, triangular_inverse
 from bayesaudit.models.logistic.features import Features
 from bayesaudit.models.logistic.likelihood import Likelihood
 from bayesaudit.models.logistic.newton import Objective
-from bayesaudit.models.logistic.sparse import thrifty
 from bayesaudit.models.logspace import LOG_2PI
 from bayesaudit.models.priors.gaussian import Flat, Normal
 from bayesaudit.models.priors.penalties import Ridge
+from bayesaudit.models.sparse import thrifty
 from bayesaudit.models.summary import Summary
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ class CoefficientPrior:
         if prior is None:
             # Every class has its own independent weights, so every pair's log odds has the
             # two-class prior and it makes no difference which class is the reference.
-            whitening = np.eye(len(names))
+            whitening: Array = np.eye(len(names))
             if contrasts > 1:
                 correlation = (np.eye(contrasts) + 1) / 2
                 whitening = np.kron(triangular_inverse(np.linalg.cholesky(correlation)), whitening)

@@ -198,8 +198,11 @@ class LogisticProblem(ClassifierProblem):
 
         def average(block: slice) -> None:
             logits = self._logits(weights, rows.predictors[block])
+            if held == 1:
+                np.negative(log_normaliser(logits)[0], out=log_shares[0, block])
+                np.add(logits[:, 0], log_shares[0, block], out=log_shares[1:, block])
             # One exponential a logit is enough while none can overflow or lose a class.
-            if logits.min() > -SAFE_LOGIT and logits.max() < SAFE_LOGIT:
+            elif logits.min() > -SAFE_LOGIT and logits.max() < SAFE_LOGIT:
                 odds = np.exp(logits, out=logits)
                 reference = np.reciprocal(1 + (odds[0] if len(odds) == 1 else odds.sum(axis=0)))
                 totals = np.vstack([reference.sum(0), np.einsum("cdn,dn->cn", odds, reference)])

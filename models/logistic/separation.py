@@ -17,6 +17,7 @@ from bayesaudit.models.logistic.newton import Ascent, Objective
 
 # Where the curvature has fallen to this share of its greatest, rounding decides the step.
 _VANISHED = 1e-14
+# Quasi-Newton steps stop at this squared length, before they make the curvature vanish.
 _NEAR = 1e-6
 
 
@@ -50,7 +51,8 @@ def _overlaps(
         if least == 0 and most > 0.5:
             return False
         whitener = free.whitener(anchor)
-        if column_norms(whitener) ** 2 @ floors > 1:
+        # A bound on what rounding adds to the margins of a step.
+        if (noise := column_norms(whitener) ** 2 @ floors) > 1:
             return None
         step = whitener @ ascent.gradient @ whitener
         least, most = likelihood.margin_range(step)
@@ -65,6 +67,6 @@ def _overlaps(
         ascent = Ascent(free, ascent.point, ascent.max_iter - len(ascent.path))
         # The old Hessian still gives a proof, allowing for how far the probabilities have fallen.
         reach = np.ptp(likelihood.margin_range(whitener @ ascent.gradient @ whitener))
-        if math.log(reach + _NEAR) + np.ptp(likelihood.margin_range(ascent.point - anchor)) < -1:
+        if math.log(reach + noise) + np.ptp(likelihood.margin_range(ascent.point - anchor)) < -1:
             return True
     return None

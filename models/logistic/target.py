@@ -13,7 +13,7 @@ from bayesaudit.models.logistic.kernel import TILE, log_density, log_normalisers
 from bayesaudit.models.logistic.likelihood import log_normaliser
 from bayesaudit.models.logistic.newton import Objective
 from bayesaudit.models.logistic.prior import CoefficientPrior
-from bayesaudit.models.logistic.sparse import MaybeSparse, dense
+from bayesaudit.models.sparse import MaybeSparse, dense
 from bayesaudit.models.target import Target
 
 # A listed entry costs about as much as this many of a tile's.

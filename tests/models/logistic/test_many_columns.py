@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from scipy import optimize, special
 
 import bayesaudit as ba
-from bayesaudit.models.logistic import features, sparse
+from bayesaudit.models import sparse
+from bayesaudit.models.logistic import features
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesaudit.errors.InferenceWarning")
 
