@@ -91,6 +91,11 @@ class Belief:
 
     def sample(self, rng: np.random.Generator, size: int) -> Components:
         """Draws shaped (size, ...)."""
+        log_weights, means, roots = self.sample_roots(rng, size)
+        return Components(self.shape, log_weights, means, triangular_inverse(roots))
+
+    def sample_roots(self, rng: np.random.Generator, size: int) -> tuple[Array, Array, Array]:
+        """The same as log weights, means and the covariances' roots, which spares inverting."""
         shape = self.shape
         # Gamma(a) is Gamma(a + 1) U^(1/a), whose logarithm does not underflow for small a.
         alpha = np.broadcast_to(self.concentrations, (size, *self.concentrations.shape))
@@ -103,21 +108,20 @@ class Belief:
             whitener = triangular_inverse(np.linalg.cholesky(self.strengths))
             steps = (whitener.mT @ noise[..., None])[..., 0]
         log_weights = log_gammas - log_sum_exp(log_gammas)[..., None]
-        return Components(shape, log_weights, self.centres + steps, triangular_inverse(roots))
+        return log_weights, self.centres + steps, roots
 
     def expected_terms(self) -> Terms:
         """The expectations of the `Terms`."""
         from scipy.special import digamma
 
         shape, alpha = self.shape, self.concentrations
-        whiteners = triangular_inverse(self._roots)
         halves = (self.df[..., None] - np.arange(shape.size)) / 2
         log_dets = shape.spans * (digamma(halves) + np.log(2)).sum(axis=-1)
         terms = Terms.of(
             shape,
             digamma(alpha) - digamma(alpha.sum(axis=-1, keepdims=True)),
             self.centres,
-            per_block(self.df) * (whiteners.mT @ whiteners),
+            per_block(self.df) * (self._whiteners.mT @ self._whiteners),
             log_dets - log_determinant(shape.spread(self._roots)).sum(axis=-1),
         )
         if self.is_conjugate:
@@ -170,24 +174,55 @@ class Belief:
         covariances = blocks.sum(axis=-1) * shape.groups / shape.components
         return weights + (shape.dimension * LOG_2PI - log_dets) / 2 + covariances
 
-    def log_predictive(self, points: Matrix) -> Array:
-        """Each conjugate component's Student-t at points (n, d), shaped (..., K, n)."""
-        shape = self.shape
-        df = (self.df - shape.size + 1)[..., None]
-        widening = (1 + 1 / self.strengths[..., None]) / df
-        gaps = np.moveaxis(shape.split(points - self.centres[..., None, :]), -3, -2)
-        distances = inverse_wishart.squared_distances(gaps, self._roots) / widening[..., None]
-        uses = shape.spans // shape.blocks
-        if uses > 1:
-            distances = distances.sum(axis=-2, keepdims=True)
-        log_dets = uses * (log_determinant(self._roots) + shape.size * np.log(widening))
-        return inverse_wishart.student_log_density(
-            distances, df[..., None], log_dets[..., None], uses * shape.size
-        ).sum(axis=-2)
+    def log_predictive(self, columns: Matrix) -> Array:
+        """Each conjugate component's Student-t at rows shaped (d, n), as (..., K, n)."""
+        log_dets = log_determinant(self._roots)[..., None]
+        kappa, df = self.strengths[..., None], self.df[..., None]
+        return self._student(self._distances(columns), kappa, df, log_dets)
+
+    def log_predictive_without(self, columns: Matrix, shares: Matrix, prior: Belief) -> Matrix:
+        """The same for rows that it has learnt from, each with its ``shares`` (K, n) taken out.
+
+        That takes a multiple of (x − m)(x − m)ᵀ from a scale, which no components may share.
+        """
+        counts = (self.concentrations - prior.concentrations)[:, None]
+        left = np.maximum(counts - shares, 0.0)
+        kappa, distances = prior.strengths[:, None] + left, self._distances(columns)
+        growth = (self.strengths[:, None] / kappa)[:, None]
+        # What is left of the determinant. Rounding may not take more than the rows ever gave.
+        least = np.linalg.eigvalsh(self._whiteners @ prior.scales @ self._whiteners.mT)[..., :1]
+        kept = 1 - (counts - left)[:, None] * growth * distances
+        kept = np.maximum(kept, np.maximum(least, 1e-16))
+        log_dets = log_determinant(self._roots)[..., None] + np.log(kept)
+        df = prior.df[:, None] + self.shape.sharing * left
+        return self._student(distances * growth**2 / kept, kappa, df, log_dets)
+
+    def _distances(self, columns: Matrix) -> Array:
+        """Squared, from each centre under each block of its scale: (..., K, blocks, n)."""
+        shape, whiteners = self.shape, self.shape.spread(self._whiteners)
+        if shape.size == 1:
+            white = whiteners[..., 0] * columns
+        else:
+            white = (whiteners.reshape(-1, shape.size) @ columns).reshape(*self.centres.shape, -1)
+        white -= shape.times(whiteners, self.centres)[..., None]
+        parts = white.reshape(*white.shape[:-2], shape.blocks, -1, white.shape[-1])
+        return np.einsum("...an,...an->...n", parts, parts)
+
+    def _student(self, distances: Array, kappa: Array, df: Array, log_dets: Array) -> Array:
+        shape, df = self.shape, (df - self.shape.size + 1)[..., None, :]
+        widening, width = (1 + 1 / kappa[..., None, :]) / df, shape.dimension // shape.blocks
+        log_dets = width * (log_dets / shape.size + np.log(widening))
+        return inverse_wishart.student_log_density(distances / widening, df, log_dets, width).sum(
+            -2
+        )
 
     @cached_property
     def _roots(self) -> Array:
         return np.linalg.cholesky(self.scales)
+
+    @cached_property
+    def _whiteners(self) -> Array:
+        return triangular_inverse(self._roots)
 
 
 def _blocks_of(shape: Shape, matrices: Array) -> Array:

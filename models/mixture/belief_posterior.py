@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Matrix
+from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.data.rows import Rows
+from bayesaudit.models.blocks import row_blocks
 from bayesaudit.models.layout import Draws
+from bayesaudit.models.linear.noise_posterior import inverse_gamma_marginal
+from bayesaudit.models.logspace import log_sum_exp
 from bayesaudit.models.mixture import scoring
 from bayesaudit.models.mixture.belief import Belief
 from bayesaudit.models.mixture.components import Components
+from bayesaudit.models.mixture.expectation import responsibilities
 from bayesaudit.models.mixture.shape import diagonals, per_block
 from bayesaudit.models.predictive import Predictive
-from bayesaudit.models.solution import Marginals, Posterior
+from bayesaudit.models.solution import LeaveOneOut, Marginals, Posterior
 
 if TYPE_CHECKING:
     from bayesaudit.models.mixture.problem import MixtureProblem
@@ -35,8 +39,11 @@ class BeliefPosterior(Posterior):
     @cached_property
     def components(self) -> Components:
         """The draws that stand in where there is no closed form."""
-        size = np.clip(_MOST_NUMBERS // self.belief.scales.size, _LEAST_DRAWS, _MOST_DRAWS)
-        return self.belief.sample(np.random.default_rng(self.seed), int(size))
+        return self.belief.sample(np.random.default_rng(self.seed), self._draw_count)
+
+    @property
+    def _draw_count(self) -> int:
+        return min(max(_MOST_NUMBERS // self.belief.scales.size, _LEAST_DRAWS), _MOST_DRAWS)
 
     def expectations(self) -> tuple[Array, Array, Array]:
         """The mean weights, means and covariance blocks, in standard units.
@@ -55,26 +62,52 @@ class BeliefPosterior(Posterior):
         parts = {
             "weight": self._of_weights(tails),
             "mean": means,
-            "sd": self._of_sds(tails) * frame.block_scale,
+            "sd": self._of_sds(interval) * frame.block_scale,
         }
         if frame.shape.size > 1:
-            drawn = frame.draws(self.components)["correlation"]
+            drawn = self.sample(np.random.default_rng(self.seed), self._draw_count)["correlation"]
             moments = [drawn.mean(axis=0), drawn.std(axis=0, ddof=1)]
             parts["correlation"] = np.array([*moments, *np.quantile(drawn, tails, axis=0)])
         return Marginals(*self.problem.layout.flatten(parts))
 
     def sample(self, rng: np.random.Generator, size: int) -> Draws:
-        return self.problem.frame.draws(self.belief.sample(rng, size))
+        # In blocks, whose intermediates stay in the cache.
+        parts = [
+            self.problem.frame.draws_of_roots(
+                *self.belief.sample_roots(rng, len(range(size)[part]))
+            )
+            for part in row_blocks(size, self.belief.scales.size)
+        ]
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
     def predictive(self, rows: Rows) -> Predictive:
-        return scoring.Memberships.of(self._log_joint, rows.observed)
+        return scoring.Memberships.of(self._joint, rows.observed)
 
-    def _log_joint(self, values: Matrix) -> Matrix:
-        frame, belief = self.problem.frame, self.belief
-        if not belief.is_conjugate:
-            draws = self.components[: self.problem.draws_for_predicting]
-            return scoring.log_joint(frame, draws, values)
-        return scoring.student_log_joint(frame, belief[None], values)
+    def log_density(self, rows: Rows) -> Vector:
+        return log_sum_exp(self._joint(rows.observed), 0)
+
+    def leave_one_out(self, rows: Rows) -> LeaveOneOut | None:
+        """Each row is taken back out of the belief; the others keep their memberships."""
+        belief, frame, prior = self.belief, self.problem.frame, self.problem.prior.belief
+        if not belief.is_conjugate or frame.shape.groups < frame.shape.components:
+            return None
+        terms, alpha = belief.expected_terms(), belief.concentrations[:, None]
+
+        def score(columns: Matrix) -> Matrix:
+            shares = responsibilities(terms, columns)
+            weights = np.maximum(alpha - shares, prior.concentrations[0]) / (alpha.sum() - 1)
+            parts = belief.log_predictive_without(columns, shares, prior) + np.log(weights)
+            return log_sum_exp(parts, 0)
+
+        held_out = scoring.by_blocks(frame, score, rows.observed, 1, belief.centres.size)[0]
+        return LeaveOneOut(held_out, self.log_density(rows))
+
+    @cached_property
+    def _joint(self) -> scoring.Joint:
+        if self.belief.is_conjugate:
+            return partial(scoring.student_log_joint, self.problem.frame, self.belief[None])
+        draws = self.components[: self.problem.draws_for_predicting]
+        return partial(scoring.log_joint, self.problem.frame, draws)
 
     def _of_weights(self, tails: Array) -> Array:
         """Like the next two: the mean, sd and two quantiles along the first axis."""
@@ -99,16 +132,8 @@ class BeliefPosterior(Posterior):
             steps = ndtri(tails)
         return np.array([belief.centres, sds, *(belief.centres + scales * steps)])
 
-    def _of_sds(self, tails: Array) -> Array:
+    def _of_sds(self, interval: float) -> Array:
         """Each variance is inverse-gamma."""
-        from scipy.special import gammainccinv, poch
-
-        halves = (self.belief.df - self.belief.shape.size + 1)[:, None, None] / 2
-        roots = np.sqrt(diagonals(self.belief.scales) / 2)
-        means = np.where(halves > 0.5, poch(halves, -0.5), np.inf)
-        # With very many rows the two moments cancel, and the leading term is the more accurate.
-        usable = np.clip(halves, 1 + 1e-9, 1e7)
-        sds = np.sqrt(1 / (usable - 1) - poch(usable, -0.5) ** 2)
-        sds = np.where(halves > 1, np.where(halves > 1e7, 0.5 / halves, sds), np.inf)
-        limits = gammainccinv(halves, tails[:, None, None, None]) ** -0.5
-        return roots * np.array([means, sds, *limits])
+        halves = (self.belief.df - self.belief.shape.size + 1) / 2
+        units = np.transpose([inverse_gamma_marginal(half, 0.5, interval) for half in halves])
+        return units[..., None, None] * np.sqrt(diagonals(self.belief.scales))

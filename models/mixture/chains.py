@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayesaudit.data.arrays import Vector
-from bayesaudit.models.mixture.climbing import variational
+from bayesaudit.models.mixture.climbing import PLAUSIBLE, variational
 from bayesaudit.models.mixture.components import Components
 from bayesaudit.models.mixture.proposal import MOST_COMPONENTS, Proposal
 from bayesaudit.models.mixture.restarts import ROUGH, Search
@@ -25,17 +25,15 @@ if TYPE_CHECKING:
     from bayesaudit.models.mixture.problem import MixtureProblem
 
 _SCOUTS, _SCOUT_DRAWS, _SCOUT_THIN = 8, 6, 4
-_PLAUSIBLE = 5.0
-"""Chains start from optima within this many nats of the best; the jumps reach the others."""
 _MEMBERS = 64
 _TRIES = 4
-_SECONDS_WORTH_THREADS = 1e-3
+_SECONDS_WORTH_THREADS = 5e-4
 
 
 def sweep_seconds(shape: Shape, n_rows: int) -> float:
     """A rough cost of one sweep. Plans use this and never a clock, so that seeds repeat."""
-    per_component = 500 + 300 * shape.spans + 3 * shape.size**3
-    per_row = 4 + shape.components * (1.5 + 0.3 * (shape.n_features + shape.dimension))
+    per_component = 400 + 100 * shape.spans + 15 * shape.size**2 + shape.size**3 / 4
+    per_row = 2.5 + shape.components * (0.4 + 0.09 * (shape.n_features + shape.dimension))
     return 1e-9 * (shape.components * per_component + n_rows * per_row)
 
 
@@ -59,13 +57,11 @@ class Chains:
         search: Search = ROUGH,
         cores: int = 1,
     ) -> Chains:
-        """Chains that started from the best variational optima, after ``tune`` sweeps."""
-        prior = problem.prior.belief
-        runs = search.run(problem, variational, prior, rng)
-        optima = runs.step(variational, prior)[0][:_SCOUTS]
-        scouts = cls(problem, optima.sample(rng, 1)[0].copied(), rng, cores)
+        """Chains that started from the plausible variational optima, after ``tune`` sweeps."""
+        optima, runs = search.run(problem, variational, problem.prior.belief, rng)
+        scouts = cls(problem, optima[:_SCOUTS].sample(rng, 1)[0].copied(), rng, cores)
         scouted = scouts.run(_SCOUT_DRAWS + 2, _SCOUT_THIN, jumps=0)[:, 2:].end_to_end()
-        plausible = (runs.objectives[:_SCOUTS] > runs.objectives[0] - _PLAUSIBLE).sum()
+        plausible = (runs.objectives[:_SCOUTS] > runs.objectives[0] - PLAUSIBLE).sum()
         starts = scouts.states[np.arange(chains) % plausible].copied()
         warmed = cls(problem, starts, rng, cores, scouted)
         warmed.learn(warmed.run(max(tune // 5, 1), 5, jumps=10))

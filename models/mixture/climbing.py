@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -62,12 +62,6 @@ class Runs:
     paths: tuple[Vector, ...] = ()
     """Each run's objective at every step. The last belongs to its state."""
 
-    @classmethod
-    def starting(cls, prior: Belief, totals: Array) -> Runs:
-        """From first guesses, with the unit precision of standard units."""
-        shape = prior.shape
-        return cls(totals, np.full((len(totals), *shape.of_blocks), np.eye(shape.size)))
-
     @property
     def objectives(self) -> Vector:
         """What each run reached."""
@@ -77,7 +71,7 @@ class Runs:
         """The M-step of every run."""
         return m_step(prior, prior.shape.moments(self.totals), self.precisions)
 
-    def take(self, which: Positions) -> Runs:
+    def take(self, which: Positions | list[int]) -> Runs:
         """Some of the runs."""
         paths = tuple(self.paths[run] for run in which) if self.paths else ()
         return Runs(self.totals[which], self.precisions[which], paths)
@@ -88,18 +82,14 @@ class Runs:
 
     def joined(self, other: Runs) -> Runs:
         """These runs, and then the others."""
-        totals = np.concatenate([self.totals, other.totals])
-        return Runs(
-            totals, np.concatenate([self.precisions, other.precisions]), self.paths + other.paths
-        )
+        arrays = (self.totals, other.totals), (self.precisions, other.precisions)
+        return Runs(np.concatenate(arrays[0]), np.concatenate(arrays[1]), self.paths + other.paths)
 
     def reordered(self, order: Array) -> Runs:
         """With component ``order[r, k]`` of run r in place k."""
         run = np.arange(len(order))[:, None]
-        precisions = (
-            self.precisions[run, order] if self.precisions.shape[1] > 1 else self.precisions
-        )
-        return Runs(self.totals[run, order], precisions, self.paths)
+        groups = order if self.precisions.shape[1] > 1 else [0]
+        return Runs(self.totals[run, order], self.precisions[run, groups], self.paths)
 
     def distinct(self) -> Runs:
         """The highest run at each optimum, told apart by height or by the sums of their rows."""
@@ -112,14 +102,14 @@ class Runs:
             kept.append(first)
             is_alike = (np.abs(sums[left] - sums[first]) < tolerances).all(axis=(1, 2))
             left = left[~(is_alike & (heights[left] >= heights[first] - SAME_HEIGHT))]
-        return self.take(np.array(kept))
+        return self.take(kept)
 
 
 def climb[State](
     m_step: MStep[State],
+    start: Runs,
     prior: Belief,
     e_step: EStep,
-    start: Runs,
     max_iter: int,
     least_gain: float,
     to_beat: float = -np.inf,
@@ -139,11 +129,8 @@ def climb[State](
     for iteration in itertools.count(1):
         _, terms, penalties = runs.take(active).step(m_step, prior)
         log_likelihoods, totals = e_step(terms.coefficients())
-        objectives, precisions, before = (
-            log_likelihoods + penalties,
-            terms.precisions,
-            reached[active],
-        )
+        objectives, before = log_likelihoods + penalties, reached[active]
+        precisions = terms.precisions
         goes_on = iteration < steps_left[active]
         if has_leapt:
             fell = ~(objectives >= before)
@@ -155,10 +142,12 @@ def climb[State](
             paths[run].append(objective)
         if not has_leapt:
             leader = reached.argmax()
-            goes_on &= _has_hope(
-                objectives, before, max(to_beat, reached[leader]), iteration, least_gain
-            )
-            if len(paths) > 1 and (active != leader).any():
+            with np.errstate(invalid="ignore"):  # a collapsed run is at −∞
+                gains = np.abs(objectives - before)
+                behind = max(to_beat, reached[leader]) - objectives
+            has_hope = gains * _HORIZON * iteration >= np.maximum(behind - PLAUSIBLE, SAME_HEIGHT)
+            goes_on &= np.isfinite(objectives) & (gains >= least_gain) & (has_hope | (behind <= 0))
+            if (active != leader).any():
                 is_twin = _is_alike(runs.totals[active], runs.totals[leader]) & (active != leader)
                 follows[active[is_twin]], reached[active[is_twin]] = leader, -np.inf
                 follows, goes_on = follows[follows], goes_on & ~is_twin
@@ -171,17 +160,7 @@ def climb[State](
             totals = _leap(prior.shape, earlier[active], runs.totals[active], totals, reach[active])
         earlier[active] = runs.totals[active]
         runs.totals[active], runs.precisions[active] = totals, precisions[goes_on]
-    return (
-        Runs(runs.totals, runs.precisions, tuple(map(np.array, paths))).take(follows).best_first()
-    )
-
-
-def _has_hope(heights: Vector, before: Vector, best: float, steps: int, least_gain: float) -> Mask:
-    """Whether each run still gains, and either leads or could gain enough to matter."""
-    with np.errstate(invalid="ignore"):
-        gains, behind = np.abs(heights - before), best - heights
-    could_matter = gains * _HORIZON * steps >= np.maximum(behind - PLAUSIBLE, SAME_HEIGHT)
-    return np.isfinite(heights) & (gains >= least_gain) & (could_matter | (behind <= 0))
+    return replace(runs, paths=tuple(map(np.array, paths))).take(follows).best_first()
 
 
 def _is_alike(totals: Array, other: Matrix) -> Mask:

@@ -34,20 +34,15 @@ def declare(prior: Prior, values: Matrix) -> pm.Model:
                 "mean", centre, chol=spread / np.sqrt(belief.strengths[0]), dims=dims
             )
 
-        if shape.size > 1:
-            parts = [pm.MvNormal.dist(mean[k], chol=spread[k]) for k in range(shape.components)]
-        else:
-            parts = [_round(mean[k], spread[k]) for k in range(shape.components)]
+        roots = [
+            spread[k] if shape.size > 1 else pt.diag(spread[k]) for k in range(shape.components)
+        ]
         if shape.components > 1:
+            parts = [pm.MvNormal.dist(mean[k], chol=root) for k, root in enumerate(roots)]
             pm.Mixture("y", weight, parts, observed=values, dims=("row", "column"))
         else:
-            root = spread[0] if shape.size > 1 else pt.diag(spread[0])
-            pm.MvNormal("y", mean[0], chol=root, observed=values, dims=("row", "column"))
+            pm.MvNormal("y", mean[0], chol=roots[0], observed=values, dims=("row", "column"))
     return model
-
-
-def _round(mean: Any, sds: Any) -> Any:
-    return pm.MvNormal.dist(mean, chol=pt.diag(sds))
 
 
 def _sds(prior: Prior) -> Any:

@@ -23,7 +23,7 @@ METHOD = "symmetrised bridge sampling"
 _MEMBERS = (50, 250, 1000)
 _GOOD_ERROR, _LARGEST_ERROR = 0.035, 0.5
 _LEAST_DRAWS = 100
-_SCORED, _SECONDS = (1000, 16_000), 1.0
+_SCORED, _SECONDS = (1000, 16_000), 0.4
 """Each draw that is scored costs a pass over the rows, so with many rows fewer are."""
 _MOST_SCORES = 2e8
 _UNSEEN_DRAWS = 16

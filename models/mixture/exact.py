@@ -72,14 +72,6 @@ class SinglePosterior(BeliefPosterior):
 
     totals: Matrix
 
-    def leave_one_out(self, rows: Rows) -> LeaveOneOut:
-        frame, prior = self.problem.frame, self.problem.prior.belief
-        scores = np.full(len(rows), _log_marginal(frame, prior, self.totals))
-        for block in row_blocks(len(rows), frame.shape.n_features):
-            own = frame.shape.features(frame.standard(rows.observed[block])).T[:, None]
-            scores[block] -= _log_marginal(frame, prior, self.totals - own)
-        return LeaveOneOut(scores, self.log_density(rows))
-
 
 @dataclass(frozen=True, eq=False)
 class PartitionPosterior(LabelledPosterior):
@@ -116,11 +108,11 @@ class Partitions:
         terms, alpha = self._first_component(self._sets[-1]), self.prior.concentrations[0]
         log_weights = terms + np.log(alpha + np.bitwise_count(self._sets).astype(np.float64))
         log_weights -= log_sum_exp(log_weights) + self.frame.log_volume
-        points, total = self.frame.standard(values).T, np.full(len(values), -np.inf)
+        columns, total = self.frame.standard(values), np.full(len(values), -np.inf)
         for sets in row_blocks(len(self._sets), 16 * self.frame.shape.n_features):
             beliefs = _given(self._single, self._totals(self._sets[sets, None]))
-            for block in row_blocks(len(points), beliefs.centres.size):
-                parts = beliefs.log_predictive(points[block])[:, 0] + log_weights[sets, None]
+            for block in row_blocks(len(values), beliefs.centres.size):
+                parts = beliefs.log_predictive(columns[:, block])[:, 0] + log_weights[sets, None]
                 total[block] = np.logaddexp(total[block], log_sum_exp(parts, 0))
         return total
 

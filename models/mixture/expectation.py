@@ -1,7 +1,7 @@
 """The E-step: two matrix products on each cache-sized block of the rows' quadratic features."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
@@ -27,9 +27,8 @@ _LEAST_ROWS = 384
 def over_columns(shape: Shape, columns: Matrix) -> EStep:
     """For rows in memory, shaped (d, n)."""
     if columns.shape[1] * shape.n_features > _MOST_FEATURES_KEPT:
-        return partial(_expect, lambda block: shape.features(columns[:, block]), columns.shape[1])
-    features = shape.features(columns)
-    return partial(_expect, lambda block: features[:, block], columns.shape[1])
+        return partial(_expect, shape.features, columns)
+    return partial(_expect, np.asarray, shape.features(columns))
 
 
 def over_dataset(frame: Frame, dataset: Dataset) -> EStep:
@@ -59,14 +58,11 @@ def normalise(scores: Array, axis: int) -> Array:
 
 
 def _expect_rows(frame: Frame, coefficients: Array, rows: Rows) -> Expectations:
-    def features(block: slice) -> Matrix:
-        return frame.shape.features(frame.standard(rows.observed[block]))
-
-    return _expect(features, len(rows), coefficients)
+    return _expect(frame.shape.features, frame.standard(rows.observed), coefficients)
 
 
 def _expect(
-    features_of: Callable[[slice], Matrix], n_rows: int, coefficients: Array
+    features_of: Callable[[Matrix], Matrix], columns: Matrix, coefficients: Array
 ) -> Expectations:
     runs, count, width = coefficients.shape
     stacked = coefficients.reshape(-1, width)
@@ -74,7 +70,7 @@ def _expect(
     def work(blocks: Sequence[slice]) -> Expectations:
         log_likelihood, totals = np.zeros(runs), np.zeros(stacked.shape)
         for block in blocks:
-            features = features_of(block)
+            features = features_of(columns[:, block])
             scores = stacked @ features
             log_likelihood += normalise(scores.reshape(runs, count, -1), 1).sum(axis=1)
             totals += scores @ features.T
@@ -82,9 +78,7 @@ def _expect(
 
     # NumPy's loops run along the rows, and short ones cost more than leaving the cache does.
     cost = min(len(stacked) + width // 4, CELLS_IN_CACHE // _LEAST_ROWS + width // 16)
-    shares = map_shares(work, row_blocks(n_rows, cost, CELLS_IN_CACHE))
-    log_likelihoods, totals = zip(*shares, strict=True)
-    return sum(log_likelihoods, np.zeros(runs)), sum(totals, np.zeros(coefficients.shape))
+    return reduce(_added, map_shares(work, row_blocks(columns.shape[1], cost, CELLS_IN_CACHE)))
 
 
 def _added(first: Expectations, second: Expectations) -> Expectations:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bayesaudit.data.arrays import Array, Vector
+from bayesaudit.models.layout import Draws, thinned
 from bayesaudit.models.mixture.components import Components
 from bayesaudit.models.mixture.expectation import responsibilities
 from bayesaudit.models.mixture.relabelling import matching
@@ -81,9 +82,15 @@ def of_empty_components(counts: Vector) -> Iterator[Finding]:
         )
 
 
-def of_wide_prior(problem: MixtureProblem, draws: Components) -> Iterator[Finding]:
+def of_wide_prior(problem: MixtureProblem, drawn: Draws) -> Iterator[Finding]:
     """Whether the default prior, not its many rows, sets a component's width in some direction."""
-    shape, prior = problem.shape, problem.prior.belief
+    if problem.model.prior is not None:
+        return
+    shape, prior, draws = (
+        problem.shape,
+        problem.prior.belief,
+        problem.frame.components(thinned(drawn, 40)),
+    )
     counts = shape.pooled_counts(problem.n_rows * np.exp(draws.log_weights).mean(axis=0))
     ratios = np.median(draws.whiteners @ prior.scales @ draws.whiteners.mT, axis=0)
     shares = np.linalg.eigvalsh(ratios).max(axis=(1, 2)) / (prior.df + counts)
@@ -141,4 +148,4 @@ def _labels(problem: MixtureProblem, components: Components) -> Array:
     """The likeliest component of some of the rows, shaped (draws, rows)."""
     sample = problem.sample_columns
     features = problem.shape.features(sample[:, :: -(-sample.shape[1] // _ROWS)])
-    return (components.terms.coefficients() @ features).argmax(axis=1)
+    return (features.T @ components.terms.coefficients().mT).argmax(axis=2)

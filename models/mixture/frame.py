@@ -78,13 +78,17 @@ class Frame:
 
     def draws(self, components: Components) -> Draws:
         """A batch of components as the user sees them."""
-        shape, covariances = self.shape, components.covariances
+        return self.draws_of_roots(components.log_weights, components.means, components.roots)
+
+    def draws_of_roots(self, log_weights: Array, means: Array, roots: Array) -> Draws:
+        """The same, from the Cholesky factors of the covariances."""
+        shape, covariances = self.shape, roots @ roots.mT
         sds = np.sqrt(diagonals(covariances))
         sizes = {"component": shape.components, "column": shape.dimension}
         sd_shape = (len(sds), *(sizes[dim] for dim in self.sd_dims))
         draws = {
-            "weight": np.exp(components.log_weights),
-            "mean": self.origin + self.scale * components.means,
+            "weight": np.exp(log_weights),
+            "mean": self.origin + self.scale * means,
             "sd": (sds * self.block_scale).reshape(sd_shape),
         }
         if shape.size > 1:

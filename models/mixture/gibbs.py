@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from bayesaudit.models.mixture.problem import MixtureProblem
 
 DRAWS, CHAINS = 1000, 4
-_SECONDS = 4.0
+_SECONDS = 2.0
 """What thinning may cost for each `DRAWS` draws a chain, by `sweep_seconds`."""
 _LONGEST_MEMORY, _LARGEST_EXCESS = 5.0, 0.008
 """In draws per effective draw, and in R-hat above 1."""

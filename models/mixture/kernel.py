@@ -9,13 +9,7 @@ import numpy as np
 
 from bayesaudit.data.arrays import Vector
 from bayesaudit.models.mixture.gathering import gather
-from bayesaudit.models.mixture.small_matrices import (
-    inverse,
-    log_sd_prior,
-    log_wishart_kernel,
-    product,
-    transposed,
-)
+from bayesaudit.models.mixture.small_matrices import covariance_of, log_sd_prior, log_wishart_kernel
 from bayesaudit.models.native import kernel
 from bayesaudit.models.priors.noise import FORM_SIZE
 
@@ -94,23 +88,24 @@ def log_density(point: Vector, gradient: Vector, data: Vector) -> float:
         for a in range(size):
             for b in range(size):
                 scatter[a, b] += from_rows[group, block, a, b]
-        descent = product(whitener, scatter)
         if has_forms:
-            root = inverse(whitener)
-            covariance = product(root, transposed(root))
+            covariance = covariance_of(whitener)
             part, by_variance = log_sd_prior(covariance, forms[block])
             value += part
             for a in range(size):
                 for b in range(size):
                     for c in range(size):
-                        descent[a, b] += 2 * root[c, a] * by_variance[c] * covariance[c, b]
+                        scatter[a, b] += 2 * covariance[a, c] * by_variance[c] * covariance[c, b]
         for a in range(size):
-            for b in range(a):
-                gradient[position + b] = -descent[a, b]
+            for b in range(a + 1):
+                descent = 0.0
+                for c in range(a + 1):
+                    descent += whitener[a, c] * scatter[c, b]
+                gradient[position + b] = -descent
             position += a
             jacobian = a - 2 * size
             value += jacobian * point[position]
             counted = pooled_counts[group, block] + power + jacobian
-            gradient[position] = counted - descent[a, a] * whitener[a, a]
+            gradient[position] = counted + gradient[position] * whitener[a, a]
             position += 1
     return value if math.isfinite(value) else -math.inf

@@ -54,4 +54,4 @@ class LabelledPosterior(SampledPosterior):
 
     def log_density(self, rows: Rows) -> Vector:
         frame = self.problem.frame
-        return log_sum_exp(scoring.student_log_joint(frame, self.beliefs, rows.observed))
+        return log_sum_exp(scoring.student_log_joint(frame, self.beliefs, rows.observed), 0)

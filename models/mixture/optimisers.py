@@ -33,7 +33,8 @@ _GAIN_THAT_MATTERS = 1e-4
 """In nats a step. Even at EM's slowest, less leaves the estimate within a fraction of an sd."""
 
 
-def em(
+def point(
+    m_step: MStep[Components],
     problem: MixtureProblem,
     rng: np.random.Generator,
     *,
@@ -41,21 +42,36 @@ def em(
     max_iter: int = Search.max_iter,
     tol: float = Search.tol,
 ) -> Solution:
-    """The posterior's mode, as a density of the weights, means and covariances."""
-    shift = -problem.frame.log_volume_of_parameters
-    return _point(problem, maximum_posterior, Search(restarts, max_iter, tol), shift, rng)
+    """The highest point that ``m_step`` climbs to."""
+    search, prior, frame = Search(restarts, max_iter, tol), problem.prior.belief, problem.frame
+    modes, runs = search.run(problem, m_step, prior, rng)
+    if not np.isfinite(runs.objectives[0]):
+        raise InputError(
+            "The likelihood has no maximum: in every restart a component collapsed onto tied or "
+            "too few rows. Use fewer components, or method='em', whose prior prevents that."
+        )
+    estimate, path = frame.draws(modes[:1]), runs.paths[0] - problem.n_rows * frame.log_volume
+    details = {"n_iterations": len(path), "log_likelihood": float(path[-1])}
+    if m_step is maximum_likelihood:
+        doubts = findings.of_spurious_maximum(problem.shape, runs.totals[0, :, 0])
+    else:
+        doubts = findings.of_wide_prior(problem, estimate)
+        details["log_likelihood"] -= float(prior.expected_log_density(modes[0].terms))
+        path -= frame.log_volume_of_parameters
+    rivals = findings.of_rivals(problem, modes, runs.objectives)
+    return Solution(
+        PointEstimate(problem, estimate),
+        f"A point estimate has no evidence. Use method='{problem.posterior_method}'.",
+        (*_stopping(problem, search, runs), *rivals, *doubts),
+        details,
+        objective_path=path,
+    )
 
 
-def ml(
-    problem: MixtureProblem,
-    rng: np.random.Generator,
-    *,
-    restarts: int = Search.restarts,
-    max_iter: int = Search.max_iter,
-    tol: float = Search.tol,
-) -> Solution:
-    """The highest maximum of the likelihood at which no component has collapsed."""
-    return _point(problem, maximum_likelihood, Search(restarts, max_iter, tol), 0.0, rng)
+em = partial(point, maximum_posterior)
+"""The posterior's mode, as a density of the weights, means and covariances."""
+ml = partial(point, maximum_likelihood)
+"""The highest maximum of the likelihood at which no component has collapsed."""
 
 
 def vb(
@@ -67,9 +83,8 @@ def vb(
     tol: float = Search.tol,
 ) -> Solution:
     """The best approximation in which the labels are independent of the parameters."""
-    search, prior = Search(restarts, max_iter, tol), problem.prior.belief
-    runs = search.run(problem, variational, prior, rng)
-    beliefs = runs.step(variational, prior)[0]
+    search = Search(restarts, max_iter, tol)
+    beliefs, runs = search.run(problem, variational, problem.prior.belief, rng)
     posterior = BeliefPosterior(problem, beliefs[0], draw_seed(rng))
     path = runs.paths[0] - problem.n_rows * problem.frame.log_volume
     modes, counts = beliefs.typical(), runs.totals[0, :, 0]
@@ -86,36 +101,6 @@ def vb(
 
 def _bound(bound: Evidence, posterior: BeliefPosterior) -> Evidence:
     return with_mirror_modes(bound, relabelling(posterior.components))
-
-
-def _point(
-    problem: MixtureProblem,
-    m_step: MStep[Components],
-    search: Search,
-    shift: float,
-    rng: np.random.Generator,
-) -> Solution:
-    runs = search.run(problem, m_step, problem.prior.belief, rng)
-    if not np.isfinite(runs.objectives[0]):
-        raise InputError(
-            "The likelihood has no maximum: in every restart a component collapsed onto tied or "
-            "too few rows. Use fewer components, or method='em', whose prior prevents that."
-        )
-    modes, _, penalties = runs.step(m_step, problem.prior.belief)
-    path = runs.paths[0] - problem.n_rows * problem.frame.log_volume
-    found = [
-        *_stopping(problem, search, runs),
-        *findings.of_rivals(problem, modes, runs.objectives),
-    ]
-    if m_step is maximum_likelihood:
-        found += findings.of_spurious_maximum(problem.shape, runs.totals[0, :, 0])
-    return Solution(
-        PointEstimate(problem, problem.frame.draws(modes[:1])),
-        f"A point estimate has no evidence. Use method='{problem.posterior_method}'.",
-        tuple(found),
-        {"n_iterations": len(path), "log_likelihood": float(path[-1] - penalties[0])},
-        objective_path=path + shift,
-    )
 
 
 def _stopping(problem: MixtureProblem, search: Search, runs: Runs) -> Iterator[Finding]:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from bayesaudit.data.arrays import Array, Matrix, Positions, Vector
-from bayesaudit.models.mixture.gathering import compiled
+from bayesaudit.models.mixture.gathering import compiled, inner
 
 _DROPPED_TERM, _DROPPED_SET, _DROPPED_MEMBER = -90.0, -25.0, -20.0
 """Below the member's bound; the last two below the sum so far."""
@@ -30,7 +30,8 @@ def log_sum_of_permanents(scores: Array, tilts: Matrix, n_occupied: Positions) -
     size = 1 << min(count + 1, _BITS)
     sets, table, slots = np.zeros(size, np.int64), np.zeros(size), np.empty(size, np.int64)
     for draw in range(n_draws):
-        work = 0
+        # The sum is total × exp(level). Its logarithm in ``sums`` lags, to spare taking many.
+        work, level, total = 0, -np.inf, 0.0
         for member in range(n_members):
             occupied = n_occupied[member]
             bound = math.lgamma(count - occupied + 1.0) if occupied < count - 1 else 0.0
@@ -48,9 +49,10 @@ def log_sum_of_permanents(scores: Array, tilts: Matrix, n_occupied: Positions) -
             for place in range(occupied):
                 end = last
                 for k in range(count):
-                    if entries[place, k] - peaks[place] < log_least or work > _MOST_WORK:
+                    shortfall = entries[place, k] - peaks[place]
+                    if shortfall < log_least or work > _MOST_WORK:
                         continue
-                    entry = math.exp(entries[place, k] - peaks[place])
+                    entry = math.exp(shortfall) if shortfall else 1.0
                     work += end - first
                     for position in range(first, end):
                         used = sets[slots[position]]
@@ -67,22 +69,27 @@ def log_sum_of_permanents(scores: Array, tilts: Matrix, n_occupied: Positions) -
                 first = end
             # The empty places are alike, and take the components that are left in any order.
             for position in range(first, last):
-                term = bound + math.log(table[slots[position]])
+                unit = bound
                 for k in range(count):
                     if not sets[slots[position]] >> k & 1:
-                        term += entries[-1, k] - peaks[-1]
-                sums[draw] = np.logaddexp(sums[draw], term)
+                        unit += entries[-1, k] - peaks[-1]
+                if unit > level:
+                    level, total = unit, total * math.exp(level - unit) + table[slots[position]]
+                    sums[draw] = level + math.log(total)
+                elif unit > -np.inf:
+                    total += table[slots[position]] * math.exp(unit - level)
             for position in range(last):
                 table[slots[position]] = 0.0
             if work > _MOST_WORK:
-                sums[draw] = np.nan
+                total = np.nan
                 break
+        sums[draw] = level + np.log(total)
         for k in range(count):
             sums[draw] -= tilts[draw, k]
     return sums
 
 
-@compiled
+@inner
 def _slot(key: int, sets: Positions, table: Vector) -> int:
     """Where this set is, or may go: multiplicative hashing, and linear probing."""
     slot = (key * 0x2545F4914F6CDD1D >> 40) & (len(sets) - 1)

@@ -35,8 +35,8 @@ if TYPE_CHECKING:
 
     from bayesaudit.models.mixture.model import GaussianMixture
 
-_LONGEST_SWEEP = 3e-3
-"""In seconds. Beyond it a Gibbs fit takes over half a minute, and ``auto`` turns to VB."""
+_LONGEST_SWEEP = 1e-3
+"""In seconds. Beyond it a Gibbs fit takes ten seconds or so, and ``auto`` turns to VB."""
 _PROBES = 100
 
 
@@ -185,10 +185,7 @@ class MixtureProblem(Labelled):
         return engines.adjusted(self, method, solution, rng)
 
     def cross_checked(self, method: str, solution: Solution, rng: np.random.Generator) -> Solution:
-        if self.model.prior is None:
-            draws = self.frame.components(solution.posterior.sample(rng, 40))
-            found = solution.findings + tuple(of_wide_prior(self, draws))
-            solution = replace(solution, findings=found)
+        solution = solution.with_findings(*of_wide_prior(self, solution.posterior.sample(rng, 40)))
         return engines.cross_checked(self, method, solution, rng)
 
     @property

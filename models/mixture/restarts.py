@@ -22,8 +22,7 @@ from bayesaudit.models.mixture.climbing import (
 )
 from bayesaudit.models.mixture.components import Components
 from bayesaudit.models.mixture.expectation import over_columns, responsibilities
-from bayesaudit.models.mixture.rearranging import emptied, resplit
-from bayesaudit.models.mixture.seeding import seeded_coefficients
+from bayesaudit.models.mixture.seeding import emptied, resplit, seeded
 
 if TYPE_CHECKING:
     from bayesaudit.models.mixture.problem import MixtureProblem
@@ -49,48 +48,44 @@ class Search:
 
     def run[State](
         self, problem: MixtureProblem, m_step: MStep[State], prior: Belief, rng: np.random.Generator
-    ) -> Runs:
+    ) -> tuple[State, Runs]:
         """The distinct optima, best first, each ordered by the first column's mean."""
         shape, sample = problem.shape, problem.sample_columns
         size, restarts = sample.shape[1], self.restarts if shape.components > 1 else 1
-        on_sample = over_columns(shape, sample)
-        seeds = Runs.starting(
-            prior, on_sample(seeded_coefficients(shape, sample, restarts, rng))[1]
+        e_step = over_columns(shape, sample)
+        totals = e_step(seeded(shape, sample, restarts, rng))[1]
+        # In standard units, the first guess at a precision is the identity.
+        seeds = Runs(totals, np.full((restarts, *shape.of_blocks), np.eye(shape.size)))
+        steps, least_gain = min(self.max_iter, ROUGH.max_iter), max(self.tol, ROUGH.tol) * size
+        roughly = partial(climb, prior=prior, e_step=e_step, max_iter=steps, least_gain=least_gain)
+        runs = roughly(m_step, seeds)
+        is_agreed = (runs.objectives > runs.objectives[0] - SAME_HEIGHT).sum() > max(
+            restarts / 3, 2
         )
-        roughly = partial(
-            climb,
-            prior=prior,
-            e_step=on_sample,
-            max_iter=min(self.max_iter, ROUGH.max_iter),
-            least_gain=max(self.tol, ROUGH.tol) * size,
-        )
-        runs = roughly(m_step, start=seeds)
-        is_agreed = (runs.objectives > runs.objectives[0] - SAME_HEIGHT).sum() > restarts / 3
+        # Rearrange the best run for as long as that raises it.
         for _ in range(2 * shape.components * (restarts > 1)):
-            best, height = runs.take(np.array([0])), runs.objectives[0]
-            trials = list(emptied(best.totals[0])) if m_step is variational else []
+            best, height = runs.take([0]), runs.objectives[0]
+            trials = emptied(best.totals[0]) if m_step is variational else []
             if not is_agreed and np.isfinite(height):
                 shares = responsibilities(best.step(m_step, prior)[1], sample)[0]
-                trials += list(resplit(shape, best.totals[0], sample, shares, rng))
-            if not trials:
-                break
-            start = Runs(np.array(trials), best.precisions.repeat(len(trials), axis=0))
-            runs = runs.joined(roughly(m_step, start=start, to_beat=height)).best_first()
+                trials += resplit(shape, best.totals[0], sample, shares, rng)
+            if trials:
+                start = Runs(np.array(trials), best.precisions.repeat(len(trials), axis=0))
+                runs = runs.joined(roughly(m_step, start, to_beat=height)).best_first()
             if runs.objectives[0] < height + SAME_HEIGHT:
                 break
         runs = runs.distinct()
         if size < problem.n_rows:
-            kept = np.arange(min(len(runs.totals), max(1, _ROWS_FOR_RIVALS // problem.n_rows)))
-            runs = runs.take(kept)
+            runs = runs.take(np.arange(len(runs.paths))[: _ROWS_FOR_RIVALS // problem.n_rows or 1])
             if m_step is variational and runs.totals[0, :, 0].min() < 1:
                 # All the rows may support a component that the sample does not. EM keeps it.
-                runs = runs.joined(roughly(maximum_posterior, start=seeds).take(kept[:1]))
+                runs = runs.joined(roughly(maximum_posterior, seeds).take([0]))
             runs = Runs(runs.totals * problem.n_rows / size, runs.precisions)
-        e_step = problem.e_step() if size < problem.n_rows else on_sample
-        runs = climb(
-            m_step, prior, e_step, runs, self.max_iter, self.tol * problem.n_rows
-        ).distinct()
-        return runs.reordered(np.argsort(runs.step(m_step, prior)[1].means[..., 0], axis=1))
+            e_step = problem.e_step()
+        runs = climb(m_step, runs, prior, e_step, self.max_iter, self.tol * problem.n_rows)
+        runs = runs.distinct()
+        runs = runs.reordered(np.argsort(runs.step(m_step, prior)[1].means[..., 0], axis=1))
+        return runs.step(m_step, prior)[0], runs
 
 
 ROUGH = Search(max_iter=200, tol=1e-5)
@@ -101,5 +96,4 @@ def best_mode(problem: MixtureProblem) -> Components:
     """A start for optimisers, as a batch of one. One more row in each weight keeps it above 0."""
     prior = problem.prior.belief
     prior = replace(prior, concentrations=prior.concentrations + 1)
-    runs = ROUGH.run(problem, maximum_posterior, prior, np.random.default_rng(0))
-    return runs.step(maximum_posterior, prior)[0][:1]
+    return ROUGH.run(problem, maximum_posterior, prior, np.random.default_rng(0))[0][:1]

@@ -16,7 +16,7 @@ from bayesaudit.models.mixture.shape import Shape
 from bayesaudit.models.predictive import LabelPredictive
 
 type Joint = Callable[[Matrix], Matrix]
-"""From rows (n, d) to ln p(row, component), shaped (n, K), in the user's units."""
+"""From rows (n, d) to ln p(row, component), shaped (K, n), in the user's units."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,70 +30,80 @@ class Memberships(LabelPredictive):
     def of(cls, joint: Joint, values: Matrix) -> "Memberships":
         """Of these rows."""
         scores = joint(values)
-        scores -= log_sum_exp(scores)[:, None]
-        return cls(tuple(range(scores.shape[1])), scores, joint=joint)
+        scores -= log_sum_exp(scores, 0)
+        return cls(tuple(range(len(scores))), scores.T, joint=joint)
 
     def log_density(self, response: Matrix) -> Vector:
-        return log_sum_exp(self.joint(response))
+        return log_sum_exp(self.joint(response), 0)
 
 
 def log_likelihood(frame: Frame, coefficients: Array, values: Matrix) -> Matrix:
     """Shape (draws, n), from the draws' `Terms.coefficients`."""
-    result = np.empty((len(coefficients), len(values)))
 
-    def keep(block: slice, scores: Array) -> None:
-        result[:, block] = normalise(scores, 1) - frame.log_volume
+    def score(columns: Matrix) -> Matrix:
+        return normalise(_scores(frame.shape, coefficients, columns), 1)
 
-    _score(frame, coefficients, values, keep)
-    return result
+    return by_blocks(frame, score, values, len(coefficients), coefficients[..., 0].size)
 
 
 def log_joint(frame: Frame, draws: Components, values: Matrix) -> Matrix:
     """The `Joint`, averaged over the draws."""
-    result = np.empty((len(values), frame.shape.components))
+    shape, coefficients = frame.shape, draws.terms.coefficients()
 
-    def keep(block: slice, scores: Array) -> None:
-        result[block] = (log_sum_exp(scores, 0) if len(scores) > 1 else scores[0]).T
+    def score(columns: Matrix) -> Matrix:
+        return _averaged(_scores(shape, coefficients, columns))
 
-    _score(frame, draws.terms.coefficients(), values, keep)
-    return result - (np.log(len(draws)) + frame.log_volume)
+    return by_blocks(frame, score, values, shape.components, draws.log_weights.size)
 
 
 def student_log_joint(frame: Frame, beliefs: Belief, values: Matrix) -> Matrix:
     """The `Joint` with the parameters integrated out, averaged over conjugate beliefs."""
-    result, alpha = np.empty((len(values), frame.shape.components)), beliefs.concentrations
-    log_weights = np.log(alpha / alpha.sum())[..., None] - frame.log_volume
+    alpha = beliefs.concentrations
+    log_weights = np.log(alpha / alpha[0].sum())[..., None]
+
+    def score(columns: Matrix) -> Matrix:
+        return _averaged(beliefs.log_predictive(columns) + log_weights)
+
+    return by_blocks(frame, score, values, frame.shape.components, beliefs.centres.size)
+
+
+def by_blocks(
+    frame: Frame, score: Callable[[Matrix], Matrix], values: Matrix, height: int, cells: int
+) -> Matrix:
+    """Log densities shaped (height, n), from a ``score`` of columns in standard units.
+
+    ``cells`` is how many numbers it holds for each row.
+    """
+    result = np.empty((height, len(values)))
 
     def work(block: slice) -> None:
-        scores = beliefs.log_predictive(frame.standard(values[block]).T) + log_weights
-        result[block] = log_sum_exp(scores, 0).T
+        np.subtract(score(frame.standard(values[block])), frame.log_volume, out=result[:, block])
 
-    for_each_block(work, row_blocks(len(values), beliefs.centres.size))
+    for_each_block(work, row_blocks(len(values), cells + frame.shape.n_features))
     return result
 
 
 def replicate(shape: Shape, draws: Components, n_rows: int, rng: np.random.Generator) -> Array:
     """New rows in standard units, shaped (draws, n, d)."""
-    edges = np.cumsum(np.exp(draws.log_weights), axis=1)[:, None, :-1]
-    labels = (rng.random((len(draws), n_rows, 1)) > edges).sum(axis=2)
-    noise = rng.standard_normal((len(draws), n_rows, shape.dimension))
-    roots, rows = shape.spread(draws.roots), np.empty_like(noise)
+    counts = rng.multinomial(n_rows, np.exp(draws.log_weights) * (1 - 1e-12))
+    roots, ends = shape.spread(draws.roots), counts.cumsum(axis=1)
+    rows = np.empty((len(draws), n_rows, shape.dimension))
+    places = rng.permuted(np.broadcast_to(np.arange(n_rows), rows.shape[:2]), axis=1)
     for k in range(shape.components):
+        # Every draw makes as many rows as the one that needs most, and keeps its own count.
+        noise = rng.standard_normal((len(draws), counts[:, k].max(), shape.dimension))
         own = noise @ roots[:, k, 0].mT if shape.spans == 1 else noise * roots[:, None, k, :, 0, 0]
         own += draws.means[:, None, k]
-        np.copyto(rows, own, where=labels[..., None] == k)
+        draw, row = np.nonzero(np.arange(own.shape[1]) < counts[:, k, None])
+        rows[draw, places[draw, ends[draw, k] - 1 - row]] = own[draw, row]
     return rows
 
 
-def _score(
-    frame: Frame, coefficients: Array, values: Matrix, keep: Callable[[slice, Array], None]
-) -> None:
-    """Hand ``keep`` each block's ln w + ln N, shaped (draws, K, rows)."""
-    shape = frame.shape
-    stacked = coefficients.reshape(-1, shape.n_features)
+def _scores(shape: Shape, coefficients: Array, columns: Matrix) -> Array:
+    """ln w + ln N, shaped (draws, K, rows), by one matrix product."""
+    scores = coefficients.reshape(-1, shape.n_features) @ shape.features(columns)
+    return scores.reshape(len(coefficients), shape.components, -1)
 
-    def work(block: slice) -> None:
-        scores = stacked @ shape.features(frame.standard(values[block]))
-        keep(block, scores.reshape(len(coefficients), shape.components, -1))
 
-    for_each_block(work, row_blocks(len(values), len(stacked) + shape.n_features))
+def _averaged(scores: Array) -> Matrix:
+    return log_sum_exp(scores, 0) - np.log(len(scores)) if len(scores) > 1 else scores[0]

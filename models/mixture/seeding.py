@@ -1,4 +1,4 @@
-"""Varied first guesses at the clusters: greedy k-means++ (Arthur and Vassilvitskii 2007)."""
+"""Where runs start: from greedy k-means++ (Arthur and Vassilvitskii 2007), or near an optimum."""
 
 import math
 
@@ -7,16 +7,14 @@ import numpy as np
 from bayesaudit.data.arrays import Array, Matrix
 from bayesaudit.models.mixture.shape import Shape
 
-_AT_ONCE = 12
+_AT_ONCE, _TRIES, _POWER_STEPS = 12, 3, 5
 _MOST_REFINEMENTS = 8
 _SHARPNESS = 1e6
 """Times a squared distance, it makes an E-step give each row wholly to its nearest centre."""
 
 
-def seeded_coefficients(
-    shape: Shape, columns: Matrix, runs: int, rng: np.random.Generator
-) -> Array:
-    """What an E-step takes, shaped (runs, K, features), for rows shaped (d, n).
+def seeded(shape: Shape, columns: Matrix, runs: int, rng: np.random.Generator) -> Array:
+    """Coefficients for an E-step, shaped (runs, K, features), for rows shaped (d, n).
 
     The runs take turns at three measures of distance, none of which depends on units, since
     each hides some clusters. Half are refined by k-means, which favours round ones.
@@ -38,6 +36,50 @@ def seeded_coefficients(
                 _refine(points, own, centres)
             coefficients[some, :, : len(points)] = -_SHARPNESS * _distances(own, centres)
     return coefficients
+
+
+def emptied(totals: Matrix) -> list[Matrix]:
+    """An optimum's sums of features without each of its smallest components in turn.
+
+    VB empties a spare component by itself only if it has no few rows to cling to.
+    """
+    used = np.flatnonzero(totals[:, 0] >= 0.5)
+    smallest = used[np.argsort(totals[used, 0])[: min(_TRIES, len(used) - 1)]]
+    return [totals * (np.arange(len(totals)) != k)[:, None] for k in smallest]
+
+
+def resplit(
+    shape: Shape, totals: Matrix, columns: Matrix, shares: Matrix, rng: np.random.Generator
+) -> list[Matrix]:
+    """An optimum's sums, after a component that is little missed takes half of one that seems two.
+
+    Steps uphill never mend a fit that splits one cluster and joins two others (Ueda et al. 2000).
+    ``shares`` are the responsibilities (K, n) for the rows in ``columns``, shaped (d, n).
+    """
+    counts, centres = shares.sum(axis=1) + 1e-6, shape.moments(totals).centres
+    losses = -np.log(1 + 1e-9 - shares).sum(axis=1) - counts
+
+    def pulled(weights: Matrix) -> Matrix:
+        return weights @ columns.T - weights.sum(axis=1, keepdims=True) * centres
+
+    # Each component's rows along a long axis, by a few steps of the power method.
+    along = rng.standard_normal(shares.shape)
+    for _ in range(_POWER_STEPS):
+        axes = pulled(shares * along)
+        along = axes @ columns - (axes * centres).sum(axis=1, keepdims=True)
+        along /= np.sqrt((shares * along**2).sum(axis=1) / counts + 1e-100)[:, None]
+    # One Gaussian's mean distance from its centre is √(2/π) sds.
+    surprises = np.abs((shares * np.abs(along)).sum(axis=1) / counts - np.sqrt(2 / np.pi))
+    steps = (pulled(shares * np.sign(along)) / counts[:, None]).T
+    tilts = (shape.features(centres.T + steps) - shape.features(centres.T - steps)).T
+    trials = []
+    for split in np.argsort(-surprises * np.sqrt(counts))[:_TRIES]:
+        tilt = totals[split, 0] / 2 * tilts[split]
+        for spare in np.argsort(losses)[:_TRIES]:
+            if spare != split:
+                trials.append(trial := totals.copy())
+                trial[[split, spare]] = (totals[split] + [tilt, -tilt]) / 2
+    return trials
 
 
 def _distances(metrics: Array, centres: Array) -> Array:

@@ -12,50 +12,39 @@ _log_sd_density = inner(log_sd_density)
 
 
 @inner
-def cholesky(matrix: Matrix) -> Matrix:
-    """The lower-triangular root."""
-    root = np.zeros(matrix.shape)
+def factorise(matrix: Matrix) -> None:
+    """Overwrite the lower triangle with its Cholesky factor."""
     for a in range(len(matrix)):
         for b in range(a + 1):
             rest = matrix[a, b]
             for c in range(b):
-                rest -= root[a, c] * root[b, c]
+                rest -= matrix[a, c] * matrix[b, c]
             # Rounding can wipe out a pivot that is tiny beside its diagonal entry.
-            root[a, b] = rest / root[b, b] if b < a else math.sqrt(max(rest, 1e-16 * matrix[a, a]))
-    return root
+            least = 1e-16 * matrix[a, a]
+            matrix[a, b] = rest / matrix[b, b] if b < a else math.sqrt(max(rest, least))
 
 
 @inner
-def inverse(root: Matrix) -> Matrix:
-    """The inverse of a lower-triangular matrix."""
-    result = np.zeros(root.shape)
-    for a in range(len(root)):
-        result[a, a] = 1 / root[a, a]
+def divide(row: Vector, root: Matrix, length: int) -> None:
+    """Overwrite a row vector, which is zero beyond ``length``, with row · root⁻¹."""
+    for a in range(length - 1, -1, -1):
+        row[a] /= root[a, a]
         for b in range(a):
-            for c in range(b, a):
-                result[a, b] -= root[a, c] * result[c, b] * result[a, a]
-    return result
+            row[b] -= row[a] * root[a, b]
 
 
 @inner
-def product(left: Matrix, right: Matrix) -> Matrix:
-    """The matrix product."""
-    result = np.zeros((len(left), right.shape[1]))
-    for a in range(len(left)):
-        for c in range(len(right)):
-            for b in range(right.shape[1]):
-                result[a, b] += left[a, c] * right[c, b]
-    return result
-
-
-@inner
-def transposed(matrix: Matrix) -> Matrix:
-    """A contiguous transpose, so that its users are compiled for one layout only."""
-    result = np.empty((matrix.shape[1], len(matrix)))
-    for a in range(len(matrix)):
-        for b in range(matrix.shape[1]):
-            result[b, a] = matrix[a, b]
-    return result
+def covariance_of(whitener: Matrix) -> Matrix:
+    """(WᵀW)⁻¹."""
+    root, covariance = np.zeros(whitener.shape), np.zeros(whitener.shape)
+    for a in range(len(root)):
+        root[a, a] = 1.0
+        divide(root[a], whitener, a + 1)
+        for b in range(a + 1):
+            for c in range(b + 1):
+                covariance[a, b] += root[a, c] * root[b, c]
+            covariance[b, a] = covariance[a, b]
+    return covariance
 
 
 @inner

@@ -11,12 +11,11 @@ from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.models.mixture.gathering import Triple, compiled, gather, inner
 from bayesaudit.models.mixture.prior import PriorArrays
 from bayesaudit.models.mixture.small_matrices import (
-    cholesky,
-    inverse,
+    covariance_of,
+    divide,
+    factorise,
     log_sd_prior,
     log_wishart_kernel,
-    product,
-    transposed,
 )
 
 
@@ -80,30 +79,33 @@ def _draw_covariances(
     """With the means integrated out under a conjugate prior, and given them otherwise."""
     _, kappa, df, prior_mean, scales = prior
     (_, means, whiteners), (counts, sums, squares) = state, moments
-    groups, blocks, size, _ = whiteners.shape
-    scatters, pooled_counts = np.zeros(whiteners.shape), np.zeros((groups, blocks))
-    for k in range(len(counts)):
-        for span in range(squares.shape[1] if counts[k] else 0):
-            pooled_counts[k % groups, span % blocks] += counts[k]
-            for a in range(span * size, (span + 1) * size):
-                for b in range(span * size, (span + 1) * size):
-                    entry = squares[k, span, a % size, b % size]
-                    if kappa:
-                        gap_a = sums[k, a] / counts[k] + means[k, a] - prior_mean[a]
-                        gap_b = sums[k, b] / counts[k] + means[k, b] - prior_mean[b]
-                        entry += kappa * counts[k] / (kappa + counts[k]) * gap_a * gap_b
-                        entry -= sums[k, a] * sums[k, b] / counts[k]
-                    scatters[k % groups, span % blocks, a % size, b % size] += entry
+    (groups, blocks, size, _), spans = whiteners.shape, squares.shape[1]
+    scatter = np.empty((size, size))
     for group in range(groups):
         for block in range(blocks):
-            whitener, scatter = whiteners[group, block], scatters[group, block]
-            count = pooled_counts[group, block]
-            if forms is not None:
-                _metropolis(whitener, count, scatter, forms[block], 1.0, rng)
-                _metropolis(whitener, count, scatter, forms[block], 0.0, rng)
+            count = 0.0
+            for a in range(size):
+                for b in range(size):
+                    scatter[a, b] = scales[block, a, b] if forms is None else 0.0
+            # The components and spans that share this block.
+            for k in range(group, len(counts), groups):
+                for span in range(block, spans if counts[k] else 0, blocks):
+                    count += counts[k]
+                    for a in range(span * size, (span + 1) * size):
+                        for b in range(span * size, (span + 1) * size):
+                            entry = squares[k, span, a - span * size, b - span * size]
+                            if kappa:
+                                gap_a = sums[k, a] / counts[k] + means[k, a] - prior_mean[a]
+                                gap_b = sums[k, b] / counts[k] + means[k, b] - prior_mean[b]
+                                entry += kappa * counts[k] / (kappa + counts[k]) * gap_a * gap_b
+                                entry -= sums[k, a] * sums[k, b] / counts[k]
+                            scatter[a - span * size, b - span * size] += entry
+            if forms is None:
+                factorise(scatter)
+                _draw_whitener(df + count, scatter, whiteners[group, block], rng)
             else:
-                scale = _sum_of(1.0, scales[block], 1.0, scatter)
-                _assign(whitener, _draw_whitener(df + count, scale, rng))
+                for trust in (1.0, 0.0):
+                    _metropolis(whiteners[group, block], count, scatter, forms[block], trust, rng)
 
 
 @inner
@@ -120,26 +122,26 @@ def _metropolis(
     With ``trust`` 1 it proposes from nearly the likelihood. With 0 it takes a short step from
     where it is, which still moves when the prior disagrees with the rows.
     """
-    size = len(whitener)
+    size, proposed, log_ratio = len(whitener), np.zeros(whitener.shape), 0.0
     inertia = 2.0 * size + 1 + (1 - trust) * size * (count + size)
     df = inertia + trust * count
-    root = inverse(whitener)
-    covariance = product(root, transposed(root))
-    outward = _sum_of(inertia, covariance, trust, scatter)
-    proposed = _draw_whitener(df, outward, rng)
-    root = inverse(proposed)
-    proposed_covariance = product(root, transposed(root))
-    back = _sum_of(inertia, proposed_covariance, trust, scatter)
-    log_ratio = (
-        log_wishart_kernel(proposed, count, scatter)
-        + log_sd_prior(proposed_covariance, forms)[0]
-        - _log_proposal(proposed, df, outward)
-        - log_wishart_kernel(whitener, count, scatter)
-        - log_sd_prior(covariance, forms)[0]
-        + _log_proposal(whitener, df, back)
-    )
+    for sign, here, there in ((-1.0, whitener, proposed), (1.0, proposed, whitener)):
+        covariance = covariance_of(here)
+        scale = inertia * covariance + trust * scatter
+        root = scale.copy()
+        factorise(root)
+        if sign < 0:
+            _draw_whitener(df, root, proposed, rng)
+        # The target here, and the inverse-Wishart that would lead from here to there.
+        value = log_wishart_kernel(here, count, scatter) + log_sd_prior(covariance, forms)[0]
+        value += log_wishart_kernel(there, df + size + 1, scale)
+        for a in range(size):
+            value += df * math.log(root[a, a])
+        log_ratio += sign * value
     if math.log1p(-rng.random()) < log_ratio:
-        _assign(whitener, proposed)
+        for a in range(size):
+            for b in range(a + 1):
+                whitener[a, b] = proposed[a, b]
 
 
 @inner
@@ -171,58 +173,37 @@ def _draw_independent_means(
 ) -> None:
     (_, means, whiteners), (counts, sums, _) = state, moments
     (groups, blocks, size, _), dimension = whiteners.shape, means.shape[1]
+    precision, step = np.empty((dimension, dimension)), np.empty(dimension)
     for k in range(len(counts)):
-        precision, pull = prior_precision.copy(), np.zeros((dimension, 1))
         for a in range(dimension):
-            whitener, first = whiteners[k % groups, a // size % blocks], a - a % size
+            group, block, first, step[a] = k % groups, a // size % blocks, a - a % size, 0.0
             for b in range(dimension):
-                pull[a, 0] += prior_precision[a, b] * (prior_mean[b] - means[k, b])
+                precision[a, b] = prior_precision[a, b]
+                step[a] += prior_precision[a, b] * (prior_mean[b] - means[k, b])
             for b in range(size):
                 for c in range(size):
-                    entry = whitener[c, a - first] * whitener[c, b]
+                    entry = whiteners[group, block, c, a - first] * whiteners[group, block, c, b]
                     precision[a, first + b] += counts[k] * entry
-                    pull[a, 0] += entry * sums[k, first + b]
-        colouring = inverse(cholesky(precision))
-        white = product(colouring, pull)
+                    step[a] += entry * sums[k, first + b]
+        # With precision = L Lᵀ, the mean moves by L⁻ᵀ (L⁻¹ pull + noise).
+        factorise(precision)
         for a in range(dimension):
-            drawn = white[a, 0] + rng.standard_normal()
-            for b in range(a + 1):
-                means[k, b] += colouring[a, b] * drawn
+            for b in range(a):
+                step[a] -= precision[a, b] * step[b]
+            step[a] /= precision[a, a]
+        for a in range(dimension):
+            step[a] += rng.standard_normal()
+        divide(step, precision, dimension)
+        for a in range(dimension):
+            means[k, a] += step[a]
 
 
 @inner
-def _draw_whitener(df: float, scale: Matrix, rng: np.random.Generator) -> Matrix:
-    """Of an inverse-Wishart draw, by Bartlett's decomposition in reverse order."""
-    bartlett = np.zeros(scale.shape)
-    for a in range(len(scale)):
-        square = 2 * rng.standard_gamma((df - len(scale) + 1 + a) / 2)
-        bartlett[a, a] = math.sqrt(max(square, 1e-200))
+def _draw_whitener(df: float, root: Matrix, whitener: Matrix, rng: np.random.Generator) -> None:
+    """Of an inverse-Wishart whose scale has this root, by Bartlett's decomposition in reverse."""
+    for a in range(len(root)):
+        square = 2 * rng.standard_gamma((df - len(root) + 1 + a) / 2)
+        whitener[a, a] = math.sqrt(max(square, 1e-200))
         for b in range(a):
-            bartlett[a, b] = rng.standard_normal()
-    return product(bartlett, inverse(cholesky(scale)))
-
-
-@inner
-def _log_proposal(whitener: Matrix, df: float, scale: Matrix) -> float:
-    """The inverse-Wishart's log density, but for a constant that depends on df alone."""
-    value, root = log_wishart_kernel(whitener, df + len(scale) + 1, scale), cholesky(scale)
-    for a in range(len(scale)):
-        value += df * math.log(root[a, a])
-    return value
-
-
-@inner
-def _sum_of(first_weight: float, first: Matrix, second_weight: float, second: Matrix) -> Matrix:
-    total = np.empty(first.shape)
-    for a in range(len(first)):
-        for b in range(len(first)):
-            total[a, b] = first_weight * first[a, b] + second_weight * second[a, b]
-    return total
-
-
-@inner
-def _assign(target: Matrix, source: Matrix) -> None:
-    """As ``target[:] = source``, which takes seconds longer to compile."""
-    for a in range(len(target)):
-        for b in range(len(target)):
-            target[a, b] = source[a, b]
+            whitener[a, b] = rng.standard_normal()
+        divide(whitener[a], root, a + 1)

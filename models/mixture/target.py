@@ -35,12 +35,15 @@ class MixtureTarget(Target):
     """False for the prior alone."""
 
     def __post_init__(self) -> None:
-        from bayesaudit.models.mixture.kernel import log_density
-
-        self.kernel = log_density.address
         problem = self.problem
         columns = problem.columns if self.with_rows else np.empty((problem.shape.dimension, 0))
         self.data = _kernel_data(problem.prior, columns)
+
+    @property
+    def kernel(self) -> int:  # type: ignore[override]
+        from bayesaudit.models.mixture.kernel import log_density
+
+        return int(log_density.address)
 
     @cached_property
     def start(self) -> Vector:  # type: ignore[override]
@@ -84,40 +87,37 @@ class MixtureTarget(Target):
 
     def log_joint(self, components: Components) -> Vector:
         """ln p(parameters, rows), as a density of weights, means and covariance entries."""
-        return self.log_density(self.points(components)) - self._log_volume(components)[0]
+        return self.log_density(self.points(components)) - _log_volume(components)
 
     def log_jacobian(self, points: Matrix) -> tuple[Vector, Matrix]:
         prior, components = self.problem.prior, self.components(points)
         frame, shape = prior.frame, components.shape
-        value, slopes = self._log_volume(components)
-        value += frame.log_volume_of_parameters
-        if prior.noise is None:
-            return value, slopes
-        # Here the declaration has correlations and sds, or variances, in place of entries.
-        declared = prior.noise.declared_power
-        power = declared - 1 - shape.size
-        roots = components.roots
-        covariances = roots @ roots.mT
-        log_sds = np.log(diagonals(covariances)) / 2 + np.log(frame.block_scale)
-        value += (power * log_sds + math.log(declared / 2)).sum(axis=(1, 2, 3))
-        by_entry = -power * roots.mT @ (covariances / diagonals(covariances)[..., None])
-        by_entry *= np.where(np.eye(shape.size), components.whiteners, 1.0)
-        logits, means = np.zeros((len(points), shape.components - 1)), 0 * components.means
-        return value, slopes + self._joined(logits, means, by_entry)
-
-    def _log_volume(self, components: Components) -> tuple[Vector, Matrix]:
-        """ln|d (weights, means, covariance entries) / d point| in standard units; its gradient."""
-        shape = components.shape
-        powers = np.arange(shape.size) - 2.0 * shape.size
-        blocks = powers * np.log(diagonals(components.whiteners)) + math.log(2)
-        value = components.log_weights.sum(axis=1) + blocks.sum(axis=(1, 2, 3))
+        value = _log_volume(components) + frame.log_volume_of_parameters
         by_logit = 1 - shape.components * np.exp(components.log_weights[:, :-1])
-        by_entry = np.broadcast_to(np.diag(powers), components.whiteners.shape)
+        by_entry = np.zeros_like(components.whiteners) + np.diag(_powers(shape.size))
+        if prior.noise is not None:
+            # Here the declaration has correlations and sds, or variances, in place of entries.
+            declared = prior.noise.declared_power
+            power, covariances = declared - 1 - shape.size, components.covariances
+            log_sds = np.log(diagonals(covariances)) / 2 + np.log(frame.block_scale)
+            value += (power * log_sds + math.log(declared / 2)).sum(axis=(1, 2, 3))
+            slopes = power * components.roots.mT @ (covariances / diagonals(covariances)[..., None])
+            by_entry -= slopes * np.where(np.eye(shape.size), components.whiteners, 1.0)
         return value, self._joined(by_logit, np.zeros_like(components.means), by_entry)
 
     def _joined(self, logits: Matrix, means: Array, blocks: Array) -> Matrix:
         parts = means, self.problem.shape.packed(blocks)
         return np.hstack([logits, *(part.reshape(len(means), -1) for part in parts)])
+
+
+def _log_volume(components: Components) -> Vector:
+    """ln|d (weights, means, covariance entries) / d point|, in standard units."""
+    blocks = _powers(components.shape.size) * np.log(diagonals(components.whiteners)) + math.log(2)
+    return components.log_weights.sum(axis=1) + blocks.sum(axis=(1, 2, 3))
+
+
+def _powers(size: int) -> Vector:
+    return np.arange(size) - 2.0 * size
 
 
 def _kernel_data(prior: Prior, columns: Matrix) -> Vector:

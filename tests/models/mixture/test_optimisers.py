@@ -120,7 +120,7 @@ class InBlocks(Held):
         raise AssertionError("All the rows were asked for at once.")
 
     def blocks(self):
-        return (self._rows.take(slice(start, start + 700)) for start in range(0, self.n_rows, 700))
+        return (self.held.take(slice(start, start + 700)) for start in range(0, self.n_rows, 700))
 
     def reduce(self, summarise, merge):
         first, *rest = map(summarise, self.blocks())
@@ -143,3 +143,41 @@ def test_blocks_give_the_fit_of_the_whole_table(count, method):
     np.testing.assert_allclose(second.summary(), first.summary(), rtol=1e-9, atol=1e-9)
     if first.evidence:
         assert second.evidence.value == pytest.approx(first.evidence.value, rel=1e-12)
+
+
+@pytest.mark.parametrize("covariance", ["full", "diagonal", "spherical"])
+def test_vbs_leave_one_out_equals_refits_where_memberships_are_sure(covariance):
+    data = two_clusters(41, gap=30)
+    data.loc[40] = [1e4, -1e4]
+    fit = quiet_fit(ba.GaussianMixture(3, covariance=covariance), data, method="vb")
+    problem = fit.problem
+
+    for row in (0, 25, 40):
+        left_out = np.arange(41) == row
+        refit = fit_problem(problem.without(left_out), "vb", np.random.default_rng(0))
+        score = refit.posterior.log_density(problem.rows.take(left_out))[0]
+        assert fit.leave_one_out.log_density[row] == pytest.approx(score, abs=1e-4)
+
+
+@pytest.mark.parametrize("max_iter", [1, 2000])
+def test_vbs_leave_one_out_is_near_the_samplers_where_clusters_overlap(max_iter):
+    model, data = ba.GaussianMixture(2), two_clusters(300, gap=3.5)
+
+    vb = quiet_fit(model, data, method="vb", max_iter=max_iter).leave_one_out
+    gibbs = quiet_fit(model, data).leave_one_out
+
+    assert (vb.log_density < vb.fitted_log_density).all()
+    # VB is too sure, by part of the 11 nats that its 11 parameters cost.
+    assert vb.log_density.sum() == pytest.approx(gibbs.log_density.sum(), abs=3)
+
+
+@pytest.mark.parametrize("method", ["em", "vb", "ml"])
+def test_splitting_and_merging_finds_every_one_of_many_clusters(method):
+    rng = np.random.default_rng(0)
+    centres = 6.0 * np.indices((5, 5)).reshape(2, -1).T
+    data = centres.repeat(rng.integers(20, 120, 25), axis=0)
+    data += rng.normal(size=data.shape)
+
+    fit = quiet_fit(ba.GaussianMixture(25, covariance="tied"), data, method=method, restarts=2)
+
+    assert np.abs(fit.means[:, None] - centres).max(axis=2).min(axis=0).max() < 0.75

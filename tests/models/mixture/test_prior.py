@@ -50,11 +50,12 @@ def test_chance_cuts_no_island_from_one_cloud(columns):
     assert {len(islands(cloud)) for cloud in clouds} == {1}
 
 
-def test_a_width_that_the_default_prior_sets_is_reported():
+@pytest.mark.parametrize("method", ["gibbs", "vb", "em", "map", "laplace"])
+def test_a_width_that_the_default_prior_sets_is_reported(method):
     rng = np.random.default_rng(0)
     crossing = [rng.normal(size=(100, 2)) @ [[10, slope], [0, 0.1]] for slope in (10, -10)]
 
-    fit = quiet_fit(ba.GaussianMixture(2), np.vstack(crossing))
+    fit = quiet_fit(ba.GaussianMixture(2), np.vstack(crossing), method=method)
 
     assert fit.verdict == "caution"
     assert "thinner than the default prior expects" in " ".join(fit.reasons)
