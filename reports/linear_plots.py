@@ -102,6 +102,8 @@ def _over_rows(curves: Sequence[Curve], x: str, y: str) -> tuple[Figure, Axes]:
         shade = style.colour(at) if curve.name else style.GREY
         across, up = curve.points.T
         axes.scatter(across, up, s=12, color=shade, marker=style.marker(at), alpha=opacity, lw=0)
+    if not any((curve.points[:, 0] % 1).any() for curve in curves):  # years, say
+        axes.locator_params("x", integer=True)
     style.label(axes, x, y)
     return figure, axes
 

@@ -83,6 +83,15 @@ def test_audit_runs_a_script_and_keeps_its_prints_out_of_the_json(run):
     assert "building" in outcome.err
 
 
+def test_saving_a_pymc_model_is_refused_before_it_is_fitted(run):
+    Path("empty.py").write_text("import pymc as pm\nmodel = pm.Model()\n")
+
+    outcome = run("fit", "--model", "empty.py:model", "--save", "fit.nc")
+
+    assert (outcome.status, outcome.out) == (2, "")
+    assert "--save can't keep a pm.Model" in outcome.err
+
+
 def test_compare_tries_each_family_on_each_formula(run):
     families = ("--family", "logistic", "--family", "gaussian_classifier")
     formulas = (

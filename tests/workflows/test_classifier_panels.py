@@ -94,6 +94,16 @@ def test_the_calibration_curve_equals_scikit_learn(data):
     np.testing.assert_allclose(curve.T, expected[::-1])
 
 
+def test_each_calibration_bar_holds_its_share_even_at_zero_or_one(data):
+    (axes,) = logistic(data).plot(kind="calibration", data=data[:30]).axes
+
+    shares = axes.lines[1].get_ydata()
+    lower, upper = np.array(axes.collections[0].get_segments())[:, :, 1].T
+
+    assert {0, 1} <= set(shares)
+    assert ((lower <= shares) & (shares <= upper)).all()
+
+
 def test_a_loaded_fit_draws_its_regions_and_asks_for_rows_for_the_rest(data, tmp_path):
     loaded = ba.load(ba.fit(ba.GaussianClassifier("y ~ x + z"), data).save(tmp_path / "fit.nc"))
 

@@ -231,6 +231,16 @@ def test_a_large_table_is_checked_on_a_sample(tmp_path):
     assert path.stat().st_size < 1_000_000
 
 
+def test_a_page_of_many_responses_says_what_it_left_out(tmp_path):
+    values = np.random.default_rng(0).normal(size=(200, 32))
+
+    page = Document.at(ba.fit(ba.GaussianMean(), values, seed=0).to_html(tmp_path / "fit.html"))
+
+    assert "Only the first 4 of the 32 responses are checked." in page.text
+    assert "Too many to draw here." in page.text
+    assert "Left out to save time" in page.headings
+
+
 @pytest.mark.parametrize(("rows", "shape"), [(1, 0.5), (50, 0.001)])
 def test_one_row_or_a_prior_that_overflows_gives_a_page_without_warnings(rows, shape, tmp_path):
     prior = ba.priors.NormalInverseGamma(0.0, 1e6, shape, 0.001)

@@ -195,7 +195,7 @@ class _View:
     def residuals(self) -> Figure:
         fitted = self._means(self.rows)[0]
         residuals = self.rows.observed[:, self._place] - fitted
-        if self.rows.weights is not None:  # as each would be at the median weight
+        if self.rows.weights is not None and self._weight:  # as each would be at the median weight
             residuals *= np.sqrt(self.rows.weights / self._weight)
         return linear_plots.fitted_figure(fitted, residuals, self.output)
 
