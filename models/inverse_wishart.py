@@ -40,8 +40,10 @@ def draw_roots(rng: np.random.Generator, df: float | Array, scale_root: Array, s
     dimension = scale_root.shape[-1]
     shape = (*np.broadcast_shapes(np.shape(df), scale_root.shape[:-2]), dimension)
     axis, roots = np.arange(dimension), np.empty((size, *shape, dimension))
+    below = np.tril_indices(dimension, -1)
     for block in row_blocks(size, math.prod(roots.shape[1:]), 32 * CELLS_IN_CACHE):
-        bartlett = np.tril(rng.standard_normal(roots[block].shape), -1)
+        bartlett = np.zeros(roots[block].shape)
+        bartlett[..., *below] = rng.standard_normal((*bartlett.shape[:-2], len(below[0])))
         squares = rng.chisquare(
             np.asarray(df)[..., None] - dimension + 1 + axis, bartlett.shape[:-1]
         )

@@ -93,14 +93,20 @@ class ScaleMixture(NumericPredictive):
             if len(self.weights) == 1:
                 scale = np.broadcast_to(scale, location.shape)
                 return np.hstack([location, scale, location + scores * scale])
-            # NumPy is quickest along a long last axis, which a few components would not give.
-            order: Literal["C", "K"] = "C" if len(self.weights) < len(location) else "K"
-            anchor = location[:, np.argmax(self.weights)]
-            offsets = np.subtract(location.T, anchor, order=order)
-            scales = np.array(np.atleast_2d(scale).T, order=order, copy=None)
-            limits = _quantiles(offsets[near], scales[near], self.weights[near], scores)
-            shift, sd = _moments(offsets, scales, self.weights)
-            return np.column_stack([anchor + shift, sd, *(anchor + limit for limit in limits)])
+            table = np.empty((len(location), 2 + len(scores)))
+            scale = np.broadcast_to(scale, location.shape)
+            # With thousands of draws, only a few rows at a time stay in the cache.
+            step = max(1, CELLS_IN_CACHE // 2 // len(self.weights))
+            for part in (slice(at, at + step) for at in range(0, len(location), step)):
+                # NumPy is quickest along a long last axis, which a few components would not give.
+                order: Literal["C", "F"] = "C" if len(self.weights) < step else "F"
+                anchor = location[part, np.argmax(self.weights)]
+                offsets = np.subtract(location[part].T, anchor, order=order)
+                scales = np.asarray(scale[part].T, order=order)
+                limits = _quantiles(offsets[near], scales[near], self.weights[near], scores)
+                shift, sd = _moments(offsets, scales, self.weights)
+                table[part] = np.column_stack([anchor + shift, sd, *(anchor + limits)])
+            return table
 
         table = self._by_block(describe, width=2 + len(scores))
         if self.df <= 2 or not self.has_variance:
@@ -117,32 +123,28 @@ def _moments(offsets: Matrix, scales: Matrix, weights: Vector) -> tuple[Vector, 
     return mean, np.sqrt(weights @ np.square(deviations, out=deviations) + weights @ scales**2)
 
 
-def _quantiles(offsets: Matrix, scales: Matrix, weights: Vector, scores: Vector) -> list[Vector]:
-    """Where each mixture's CDF is that of the standard normal at each score."""
-    if not len(scores):
-        return []
+def _quantiles(offsets: Matrix, scales: Matrix, weights: Vector, scores: Vector) -> Matrix:
+    """Where each mixture's CDF is the standard normal's at each score: shape (scores, rows)."""
     mean, sd = _moments(offsets, scales, weights)
-    # Work in the lower tail, where the CDF keeps its digits.
-    return [
-        -_solve(-offsets, scales, weights, -score, -mean - score * sd)
-        if score > 0
-        else _solve(offsets, scales, weights, score, mean + score * sd)
-        for score in scores
-    ]
+    # All at once, and each in the lower tail, where the CDF keeps its digits.
+    signs = np.where(scores > 0, -1.0, 1.0)[:, None]
+    lower = signs * scores[:, None]
+    mirrored = offsets * signs[..., None]
+    return signs * _solve(mirrored, scales, weights, lower, signs * mean + lower * sd)
 
 
-def _solve(offsets: Matrix, scales: Matrix, weights: Vector, score: float, start: Vector) -> Vector:
+def _solve(offsets: Array, scales: Matrix, weights: Vector, score: Matrix, start: Matrix) -> Matrix:
     """Halley's method on the normal score of the CDF, where a mixture is nearly a line.
 
     From the normal of the same mean and sd, one step is usually enough.
     """
-    own = offsets + score * scales
-    low, high = own.min(axis=0), own.max(axis=0)
-    value, inverse = np.clip(start, low, high), 1 / scales
+    own = offsets + score[..., None] * scales
+    low, high = own.min(axis=1), own.max(axis=1)
+    value, inverse = start.clip(low, high), 1 / scales
     for step in range(200):
-        scores = np.subtract(value, offsets, out=own)
+        scores = np.subtract(value[:, None], offsets, out=own)
         scores *= inverse
-        reached = normal_quantile(np.clip(weights @ normal_cdf(scores), 1e-300, 1 - 1e-16))
+        reached = normal_quantile((weights @ normal_cdf(scores)).clip(1e-300, 1 - 1e-16))
         miss, stretch = reached - score, np.exp(0.5 * reached**2)
         densities = np.square(scores)
         np.exp(np.multiply(densities, -0.5, out=densities), out=densities)
@@ -153,9 +155,11 @@ def _solve(offsets: Matrix, scales: Matrix, weights: Vector, score: float, start
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
             slope = weights @ densities * stretch
             bend = miss * (reached - weights @ scores * stretch / slope**2) / 2
-            stepped = value - miss / slope / (1 - np.clip(bend, -0.5, 0.5))
+            stepped = value - miss / slope / (1 - bend.clip(-0.5, 0.5))
         is_inside = (low <= stepped) & (stepped <= high)
         is_settled = is_inside & (np.abs(miss) < 5e-4) & (np.abs(bend) < 1e-5)
+        if is_settled.all():
+            return stepped
         is_root = (np.abs(miss) < 1e-11) | (high - low <= 4 * np.spacing(np.abs(value)))
         # Steps can go to and fro across a narrow component, so late ones take turns with halving.
         is_taken = is_settled | (is_inside & (step < 8 or step % 2 == 1))

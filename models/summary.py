@@ -55,9 +55,8 @@ class Summary:
         factor = None
         if count * width**2 > _SMALL_WORK and count > width:
             # A product gains from taller blocks than QR does.
-            cells = CELLS_IN_CACHE * (1 if width <= _FEW_COLUMNS else 4)
-            blocks = row_blocks(count, width, max(cells, 2048 * width))
-            factor = shifted.cholesky(blocks)
+            cells = max(4 * CELLS_IN_CACHE, 2048 * width)
+            factor = shifted.cholesky(row_blocks(count, width, cells))
         if factor is None:
             blocks = row_blocks(count, width, max(CELLS_IN_CACHE, width * max(1024, 2 * width)))
             factors = map_shares(shifted.householder, blocks)

@@ -87,10 +87,11 @@ def belief_of(
 ) -> Belief:
     """The belief that a model's ``prior`` and ``noise_sd`` stand for on these rows."""
     known = None if noise_sd is None else float(noise_sd)
+    width, first = len(design.columns), int(design.has_intercept)
     match prior:
         case None:
             scale = float(response_scales(design, summary)[0])
-            coefficients = about_the_mean(design, summary, default_root(design, summary, scale))
+            coefficients = _about_the_mean(first, summary, default_root(design, summary, scale))
             return Belief(coefficients, known or Exponential(1 / scale))
         case Normal() | NormalInverseGamma():
             noise = known or prior.noise
@@ -103,31 +104,30 @@ def belief_of(
             return Belief(coefficients, noise, 0, isinstance(prior, NormalInverseGamma))
         case NormalInverseWishart():
             mean, scale_matrix = prior.sized(design.responses)
-            centre = mean * (np.arange(len(names)) < design.has_intercept)
+            centre = mean * (np.arange(len(names)) < first)
             conjugate = NormalInverseGamma(
                 centre, 1 / prior.kappa, prior.df / 2, scale_matrix[0, 0] / 2
             )
             return belief_of(conjugate, noise_sd, names, design, summary)
         case Flat():
-            coefficients = flat_intercept(design, summary, np.ones(len(design.columns)))
+            coefficients = flat_intercept(first, summary, np.ones(width))
             return Belief(coefficients, known or prior.noise or Jeffreys(), len(names))
         case ZellnerG():
             check_independent("ZellnerG", design, summary)
-            width, first = len(design.columns), int(design.has_intercept)
             factor = summary.of_columns(design.has_intercept)[:width, :width]
             basis = np.eye(width + 1, width + first, first - 1)
             basis[1:, first:] = np.sqrt(prior.g or summary.count) * triangular_inverse(factor.T).T
-            return Belief(about_the_mean(design, summary, basis), known or Jeffreys(), first, True)
+            return Belief(_about_the_mean(first, summary, basis), known or Jeffreys(), first, True)
         case Ridge() | Lq(q=2) if prior.lam:
-            sds = np.full(len(design.columns), prior.lam**-0.5)
-            coefficients = flat_intercept(design, summary, sds)
-            return Belief(coefficients, known or Jeffreys(), int(design.has_intercept), True)
+            sds = np.full(width, prior.lam**-0.5)
+            coefficients = flat_intercept(first, summary, sds)
+            return Belief(coefficients, known or Jeffreys(), first, True)
     raise InputError(f"{prior!r} is not a prior for a regression. See ba.priors.")
 
 
-def about_the_mean(design: Design, summary: Summary, basis: Matrix) -> Coefficients:
+def _about_the_mean(first: int, summary: Summary, basis: Matrix) -> Coefficients:
     """Centred on zero slopes and the mean response. ``basis``, level first, is used up."""
-    if not design.has_intercept:
+    if not first:
         return Coefficients.written(summary.origin, np.zeros(len(basis) - 1), basis[1:])
     centre, level_basis = np.zeros(len(basis)), basis[0].copy()
     centre[0] = summary.mean[-1]
@@ -135,16 +135,16 @@ def about_the_mean(design: Design, summary: Summary, basis: Matrix) -> Coefficie
     return Coefficients(summary.origin, centre, basis, float(summary.offset[-1]), level_basis)
 
 
-def flat_intercept(design: Design, summary: Summary, sds: Vector) -> Coefficients:
+def flat_intercept(first: int, summary: Summary, sds: Vector) -> Coefficients:
     """Independent slopes with these sds, after a coordinate for the level at the columns' means.
 
-    A slope whose sd is zero has no coordinate.
+    ``first`` is 1 with an intercept, and 0 without. A slope whose sd is zero has no coordinate.
     """
-    first, kept = int(design.has_intercept), sds.nonzero()[0]
+    kept = sds.nonzero()[0]
     basis = np.zeros((1 + len(sds), first + len(kept)))
     basis[1 + kept, np.arange(first, first + len(kept))] = sds[kept]
     basis[0, :first], basis[0, first:] = 1.0, (-summary.offset[:-1] * sds)[kept]
-    return about_the_mean(design, summary, basis)
+    return _about_the_mean(first, summary, basis)
 
 
 def check_independent(prior: str, design: Design, summary: Summary) -> None:

@@ -50,10 +50,10 @@ class HierarchicalProblem(SingleOutput):
     @classmethod
     def of(cls, model: GaussianModel, design: Design, summary: Summary) -> HierarchicalProblem:
         """With the default prior on the intercept and the noise."""
-        scale = float(response_scales(design, summary)[0])
-        coefficients = flat_intercept(design, summary, np.ones(len(design.columns)))
+        scale, first = float(response_scales(design, summary)[0]), int(design.has_intercept)
+        coefficients = flat_intercept(first, summary, np.ones(len(design.columns)))
         noise = model.noise_sd or Exponential(1 / scale)
-        unit = Belief(coefficients, noise, int(design.has_intercept))
+        unit = Belief(coefficients, noise, first)
         hyper_prior = InverseGamma(model.prior.shape, model.prior.rate)
         return cls(
             model, design, summary, model.parameters(design), unit, WIDTH * scale, hyper_prior
@@ -70,8 +70,7 @@ class HierarchicalProblem(SingleOutput):
         posterior = HierarchicalPosterior(
             self.parameters, self.unit, self.level_sd, self.hyper_prior, self.summary
         )
-        if self.unit.noise_can_vanish:
-            check_noise(self, self.unit, posterior.unit_spectrum)
+        check_noise(self, self.unit, posterior.unit_spectrum)
         return posterior
 
     def point(self, coefficients: Matrix, noise_root: Matrix) -> Draws:

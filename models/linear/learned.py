@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import compress
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,7 @@ from bayesaudit.errors import InputError, check_count, check_positive, quoted
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.linear.belief import Belief, flat_intercept
 from bayesaudit.models.linear.centred import Centred
+from bayesaudit.models.linear.exact import ExactPosterior
 from bayesaudit.models.linear.maximum_evidence import (
     MAX_ITER,
     TOLERANCE,
@@ -32,6 +34,31 @@ from bayesaudit.models.summary import Summary
 
 if TYPE_CHECKING:
     from bayesaudit.models.linear.model import GaussianModel
+
+
+def _unit_spectrum(first: int, summary: Summary) -> Spectrum:
+    slopes = flat_intercept(first, summary, np.ones(len(summary.origin) - 1))
+    return Spectrum.of(Belief(slopes, 1.0, first), summary)
+
+
+@dataclass(frozen=True, eq=False)
+class SharedPosterior(ExactPosterior):
+    """Where all slopes have one prior sd, the spectrum for an sd of 1 needs only rescaling."""
+
+    @cached_property
+    def unit(self) -> Spectrum:
+        return _unit_spectrum(self.belief.n_flat, self.summary)
+
+    @cached_property
+    def spectrum(self) -> Spectrum:
+        unit, scales = self.unit, np.ones(len(self.unit.gains))
+        scales[unit.n_flat :] = self.belief.coefficients.basis[-1, -1]
+        return replace(
+            unit,
+            coefficients=unit.coefficients.scaled(scales),
+            gains=unit.gains * scales,
+            log_constant=unit.log_constant + self.belief.log_flat_density,
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,18 +82,21 @@ class LearnedProblem(LinearProblem):
             centred = Centred.of(summary, design.has_intercept)
             maximum = relevance_maximum(centred, model.noise_sd, max_iter, tol)
         else:
-            slopes = flat_intercept(design, summary, np.ones(len(design.columns)))
-            unit = Spectrum.of(Belief(slopes, 1.0, first), summary)
+            unit = _unit_spectrum(first, summary)
             maximum = shared_maximum(unit, model.noise_sd, max_iter, tol)
         # This height of the intercept's flat prior makes the evidence that of the centred data.
         height = first * (math.log(summary.total_weight / maximum.noise_variance) - LOG_2PI) / 2
         sds, noise_sd = np.sqrt(maximum.variances), math.sqrt(maximum.noise_variance)
-        belief = Belief(flat_intercept(design, summary, sds), noise_sd, first, False, height)
+        belief = Belief(flat_intercept(first, summary, sds), noise_sd, first, False, height)
         problem = cls(model, design, summary, model.parameters(design), belief, maximum)
-        if unit is not None and sds.any():
-            # The posterior's spectrum is a rescaling of that one, which saves a second SVD.
-            vars(problem.exact)["spectrum"] = unit.widened(sds[0], height)
+        vars(problem.exact)["unit"] = unit  # which saves a second SVD
         return problem
+
+    @cached_property
+    def exact(self) -> ExactPosterior:
+        is_shared = not isinstance(self.model.prior, ARD) and self.maximum.variances.any()
+        kind = SharedPosterior if is_shared else ExactPosterior
+        return kind(self.parameters, self.belief, self.summary)
 
     @property
     def is_differentiable(self) -> bool:

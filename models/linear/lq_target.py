@@ -60,7 +60,7 @@ class LqTarget(Target):
     def __init__(self, problem: LqProblem) -> None:
         self.parameters, data, prior = problem.parameters, problem.centred, problem.model.prior
         summary, first, width = problem.summary, int(data.has_intercept), len(problem.slopes)
-        self.coefficients = flat_intercept(problem.design, summary, np.ones(width))
+        self.coefficients = flat_intercept(first, summary, np.ones(width))
         slopes, root, sd = _gaussian_fit(problem)
         self.log_sd, self.log_sd_scale = math.log(sd), 1 / math.sqrt(2 * summary.count)
         self.is_known = self.parameters.known_noise is not None

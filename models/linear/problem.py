@@ -42,8 +42,7 @@ class LinearProblem(SingleOutput):
         if isinstance(self.model.prior, Flat):
             check_independent("Flat", self.design, self.summary)
         posterior = ExactPosterior(self.parameters, self.belief, self.summary)
-        if self.belief.noise_can_vanish:
-            check_noise(self, self.belief, posterior.spectrum)
+        check_noise(self, self.belief, posterior.spectrum)
         return posterior
 
     def to_pymc(self) -> pm.Model:
@@ -116,7 +115,7 @@ def check_noise(problem: SingleOutput, belief: Belief, spectrum: Spectrum) -> No
     rounding = 2e-14 * spread + 4e-16 * abs(summary.mean[-1]) * summary.factor[0, 0]
     is_perfect = spectrum.count > spectrum.rank and math.sqrt(spectrum.residual) <= rounding
     is_held_off = belief.scales_with_noise and spread > 0
-    if is_perfect and not is_held_off:
+    if is_perfect and belief.noise_can_vanish and not is_held_off:
         raise InputError(
             f"'{problem.design.responses[0]}' is constant or fitted perfectly, so the noise "
             "would be zero. Check that no predictor is a copy of it. Otherwise give "

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -82,17 +82,6 @@ class Spectrum:
             flat,
             belief.scales_with_noise,
             log_constant,
-        )
-
-    def widened(self, factor: float, log_height: float) -> Spectrum:
-        """With the proper directions ``factor`` times as wide, and the flat ones higher."""
-        scales = np.full(len(self.gains), factor)
-        scales[: self.n_flat] = 1.0
-        return replace(
-            self,
-            coefficients=self.coefficients.scaled(scales),
-            gains=self.gains * scales,
-            log_constant=self.log_constant + log_height,
         )
 
     @cached_property

@@ -9,14 +9,14 @@ import numpy as np
 
 from bayesaudit.data.arrays import Matrix
 from bayesaudit.errors import InputError, check_count, check_positive
+from bayesaudit.models.blocks import row_blocks
 from bayesaudit.models.linear.least_squares import LeastSquares
 from bayesaudit.models.solution import Finding, Solution
 
 if TYPE_CHECKING:
     from bayesaudit.models.linear.summarised import Summarised
 
-_BATCHES = 32
-_LARGEST_BATCH = 4096
+_BATCHES, _SMALLEST_BATCH, _LARGEST_BATCH = 32, 16, 4096
 
 
 def solve_by_sgd(
@@ -47,7 +47,7 @@ def solve_by_sgd(
             seen += len(features) / problem.n_rows
             # No step may overshoot its own batch, as a row of high leverage would make it.
             step = 1 / max(seen, np.linalg.norm(features.T @ features))
-            estimate += step * features.T @ (response - features @ estimate)
+            estimate += step * (features.T @ (response - features @ estimate))
         path.append(-float((squares.residuals(estimate) ** 2).sum()) / 2)
         before, distance = distance, np.linalg.norm((estimate - optimum) / errors, axis=0).max()
         if distance > before * (head_start + 0.5) / (head_start + 1):
@@ -71,11 +71,16 @@ def _batches(
     predictor_origin, response_origin = np.split(
         problem.summary.origin * first, [len(problem.design.columns)]
     )
-    size = min(_LARGEST_BATCH, -(-problem.n_rows // _BATCHES))
+    size = min(_LARGEST_BATCH, max(-(-problem.n_rows // _BATCHES), _SMALLEST_BATCH))
     for rows in problem.dataset.blocks():
         order = rng.permutation(len(rows))
-        for chosen in np.split(order, range(size, len(rows), size)):
+        for part in row_blocks(len(rows), 1, _LARGEST_BATCH // size * size):
+            chosen = order[part]
             features = (rows.predictors[chosen] - predictor_origin) @ whitening[first:]
             features += whitening[:first].sum(axis=0)
-            scale = 1.0 if rows.weights is None else np.sqrt(rows.weights[chosen, None])
-            yield scale * features, scale * (rows.observed[chosen] - response_origin)
+            response = rows.observed[chosen] - response_origin
+            if rows.weights is not None:
+                scales = np.sqrt(rows.weights[chosen, None])
+                features, response = scales * features, scales * response
+            for start in range(0, len(chosen), size):
+                yield features[start : start + size], response[start : start + size]
