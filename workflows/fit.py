@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -187,21 +187,15 @@ class Fit:
     def predict(self, data: Any, interval: float = 0.95) -> Any:
         """The predictive mean, sd and interval, noise included; labels for classes or clusters."""
         check_fraction("interval", interval)
-
-        def table(encoded: Encoded) -> Any:
-            return tabulate(
-                self.problem, encoded, self.posterior.predictive(encoded.rows), interval
-            )
-
-        return by_pieces(self.problem, data, table)
+        return self._predicted(data, functools.partial(tabulate, interval=interval))
 
     def predict_proba(self, data: Any) -> pd.DataFrame:
         """The probability of each class or component, one column each."""
+        return self._predicted(data, probability_table)
 
-        def table(encoded: Encoded) -> pd.DataFrame:
-            return probability_table(self.problem, encoded, self.posterior.predictive(encoded.rows))
-
-        return by_pieces(self.problem, data, table)
+    def _predicted(self, data: Any, table: Callable[..., Any]) -> Any:
+        problem, predictive = self.problem, self.posterior.predictive
+        return by_pieces(problem, data, lambda part: table(problem, part, predictive(part.rows)))
 
     def log_density(self, data: Any) -> pd.Series:
         """The log predictive density of each row."""

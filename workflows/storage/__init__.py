@@ -20,7 +20,6 @@ from bayesaudit.data.rows import Rows
 from bayesaudit.errors import InputError
 from bayesaudit.models.blocks import row_blocks
 from bayesaudit.models.problem import Model
-from bayesaudit.models.solution import Solution
 from bayesaudit.workflows.fit import Fit, held_draws
 from bayesaudit.workflows.storage.records import packed, unpacked
 
@@ -119,13 +118,8 @@ def _state(fit: Fit, *, with_rows: bool) -> dict[str, Any]:
     return {
         "problem": fit.problem,
         "method": fit.method,
-        "solution": Solution(
-            solution.posterior,
-            evidence,
-            fit.findings,
-            dict(solution.details),
-            dict(solution.sample_stats),
-            solution.objective_path,
+        "solution": dataclasses.replace(
+            solution, evidence=evidence, findings=fit.findings, importance=None
         ),
         "seed": fit.seed,
         "seconds": fit.seconds,

@@ -4,6 +4,7 @@ import dataclasses
 import importlib
 import io
 import json
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -84,7 +85,7 @@ class _Packer:
                 return [self.encode(item) for item in value]
             case list():
                 return {"list": self.encode(tuple(value))}
-            case dict():
+            case Mapping():
                 return {"dict": self.encode(tuple(value.items()))}
             case pd.Index():
                 labels = value.to_numpy()
