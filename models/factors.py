@@ -5,12 +5,12 @@ get in each other's way.
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
 from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.models.blocks import CELLS_IN_CACHE, row_blocks
+from bayesaudit.models.sparse import dense, thrifty
 
 # A cross-product loses its condition number times the rounding error: at most 1e-10 here.
 _SAFE_CONDITION = 1e6
@@ -27,23 +27,10 @@ def column_norms(matrix: Matrix) -> Vector:
     return np.sqrt(np.einsum("ij,ij->j", matrix, matrix))
 
 
-def for_products(rows: Matrix) -> Any:
-    """The rows as they are, or as a sparse matrix if they are as empty as many levels make them."""
-    width = rows.shape[1]
-    if len(rows) < _SMALL or width < 500 or np.count_nonzero(rows[0]) * 50 > width:
-        return rows
-    if len(cells := np.flatnonzero(rows != 0)) * 50 > rows.size:
-        return rows
-    from scipy.sparse import csr_array
-
-    places = np.divmod(cells, width)
-    return csr_array((rows[places], places), rows.shape)
-
-
 def cross_product(rows: Matrix) -> Matrix:
-    """rowsᵀ·rows."""
-    held = for_products(rows)
-    return rows.T @ rows if held is rows else (held.T @ held).toarray()
+    """rowsᵀ·rows, which is quick for the nearly empty columns of many levels."""
+    held = thrifty(rows)
+    return dense(held.T @ held)
 
 
 def triangular(*stacked: Matrix) -> Matrix:

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from bayesaudit.data.arrays import Mask, Matrix, Positions, Vector
-from bayesaudit.models.factors import for_products
+from bayesaudit.models.sparse import thrifty
 from bayesaudit.models.summary import Summary
 
 _MANY = 64
@@ -108,8 +108,8 @@ class Coefficients:
 
         B has only its first ``most`` columns, if that is given.
         """
-        shifted = predictors - self.origin[:-1]
-        loadings = for_products(shifted) @ self.basis[self.slopes, :most]
+        shifted = thrifty(predictors - self.origin[:-1])
+        loadings = shifted @ self.basis[self.slopes, :most]
         loadings += self.level_basis[:most]
         return shifted @ self.centre[self.slopes] + self.level, loadings
 

@@ -143,7 +143,9 @@ def _careful_scores(posterior: ExactPosterior, rows: Rows) -> tuple[Vector, Vect
         is_fragile[block] |= deletion.is_exposed(spare[:, 0])
 
     width = max(len(spectrum.gains), len(noise.variances))
-    for_each_block(fill, row_blocks(len(rows), width, max(CELLS_IN_CACHE, 256 * width)))
+    # With many columns the product is the cost, and it gains from tall blocks.
+    cells = CELLS_IN_CACHE if spectrum.rank <= _MANY_COLUMNS else max(1 << 20, 256 * width)
+    for_each_block(fill, row_blocks(len(rows), width, cells))
     if (is_odd := ~np.isfinite(held_out + fitted)).any():
         fitted[is_odd] = posterior.log_density(rows.take(is_odd))
     if isinstance(noise, LatticeNoise):

@@ -40,7 +40,7 @@ def test_lasso_meets_its_optimality_conditions(squares, lam):
 
 @pytest.mark.parametrize(
     ("formula", "rows", "levels"),
-    [("y ~ x * z + g", 300, 80), ("y ~ 0 + x * z + g", 70, 70), ("y ~ x + g", 700, 520)],
+    [("y ~ x * z + g", 300, 80), ("y ~ 0 + x * z + g", 70, 70), ("y ~ x + g", 1100, 520)],
 )
 def test_the_default_prior_on_many_levels_gives_the_gaussian_process(formula, rows, levels):
     x, z, y = np.random.default_rng(0).normal(size=(3, rows))
