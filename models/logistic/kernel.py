@@ -87,7 +87,7 @@ def log_normalisers(
     """
     draws, contrasts, _ = weights.shape
     values, width = np.zeros(draws), len(tiled)
-    work = _aligned((contrasts + 2) * TILE, 0).reshape(contrasts + 2, TILE)
+    work = aligned((contrasts + 2) * TILE, 0).reshape(contrasts + 2, TILE)
     logits, peak, total = work[2:], work[0], work[1]
     whole, group = width - width % 4, max(16, _HELD_WEIGHTS // weights[0].size)
     for first in range(0, draws, group):
@@ -129,7 +129,7 @@ def log_normalisers(
 
 
 @_compiled
-def _aligned(size: int, at: int) -> Vector:
+def aligned(size: int, at: int) -> Vector:
     """Zeros, with a cache line starting ``at``: a load that straddles two takes twice as long."""
     buffer = np.zeros(size + 8)
     return buffer[-(np.intp(buffer.ctypes.data) // 8 + at) % 8 :][:size]
@@ -156,7 +156,7 @@ def pack(
         starts.view(np.float64),
     ]
     head = np.concatenate([np.cumsum([len(parts) + 1, *map(len, parts)]), *parts])
-    data = _aligned(len(head) + n_tiles * len(tiled) * TILE, len(head))
+    data = aligned(len(head) + n_tiles * len(tiled) * TILE, len(head))
     data[: len(head)] = head
     return data
 
@@ -204,3 +204,31 @@ def _evaluate(point: Vector, gradient: Vector, data: Vector) -> float:
 @kernel
 def log_density(point: Vector, gradient: Vector, data: Vector) -> float:
     return _evaluate(point, gradient, data)
+
+
+@_compiled
+def bent(points: Matrix, bends: Matrix) -> tuple[Matrix, Matrix, Matrix]:
+    """The points with some axes bent; each axis's slope; and the slope of that slope's logarithm.
+
+    A bend (axis, shift, a, b) takes v to shift + a·v + b·softplus(2v + 1)/2.
+    """
+    moved, slopes, growth = points.copy(), np.ones(points.shape), np.zeros(points.shape)
+    for row in range(len(points)):
+        for place, shift, steep, wide in bends:
+            at = row, int(place)
+            ramp = np.logaddexp(0.0, 2 * points[at] + 1)
+            share = -math.expm1(-ramp)
+            moved[at] = shift + steep * points[at] + wide * ramp / 2
+            slopes[at] = steep + wide * share
+            growth[at] = 2 * wide * share * (1 - share) / slopes[at]
+    return moved, slopes, growth
+
+
+@kernel
+def bent_log_density(point: Vector, gradient: Vector, data: Vector) -> float:
+    """``data`` holds the number of bends, the bends, and then the data of `log_density`."""
+    end = 1 + 4 * int(data[0])
+    moved, slopes, growth = bent(point.reshape(1, -1), data[1:end].reshape(-1, 4))
+    value = _evaluate(moved[0], gradient, data[end:])
+    gradient[:] = gradient * slopes[0] + growth[0]
+    return value + np.log(np.abs(slopes[0][slopes[0] != 1])).sum()

@@ -174,6 +174,13 @@ class LogisticProblem(ClassifierProblem):
     def target(self) -> Target:
         return self._target
 
+    def sampling_target(self) -> Target:
+        if not self.is_separable:
+            return self.target()
+        from bayesaudit.models.logistic.walls import softened
+
+        return softened(self.target())
+
     @functools.cached_property
     def _target(self) -> Target:
         """Kept, because making it copies the rows, and an audit asks once for each method."""

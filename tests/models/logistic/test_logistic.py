@@ -138,6 +138,26 @@ def test_one_predictor_agrees_with_quadrature(method, case):
     np.testing.assert_allclose(fit.leave_one_out.log_density, held_out, atol=0.05)
 
 
+@pytest.mark.parametrize("method", ["nuts", "smc"])
+@pytest.mark.parametrize("pure", [0, 1])
+def test_a_pure_level_is_sampled_on_a_bent_axis_and_agrees_with_quadrature(method, pure):
+    x, y = 1.0 * (np.arange(80) < 4), np.where(np.arange(80) < 4, pure, np.arange(80) % 2)
+    grid, weights, log_evidence = on_a_grid(x, y)
+    mean = grid @ weights
+    sd = np.sqrt((grid - mean[:, None]) ** 2 @ weights)
+
+    fit = ba.fit(ba.LogisticRegression(), (x, y), method=method, seed=1, draws=4000)
+
+    np.testing.assert_array_less(np.abs(means(fit) - mean), 0.04 * sd)
+    np.testing.assert_allclose(fit.summary()["sd"], sd, rtol=0.04)
+    assert fit.log_evidence().value == pytest.approx(log_evidence, abs=4 * fit.log_evidence().se)
+    target, point = fit.problem.sampling_target(), np.array([[0.3, -0.8]])
+    assert target is not fit.problem.target()
+    for function in target.evaluate, target.log_jacobian:
+        ahead, behind = (function(point + h * np.eye(2))[0] for h in (1e-5, -1e-5))
+        np.testing.assert_allclose(function(point)[1][0], (ahead - behind) / 2e-5, atol=1e-7)
+
+
 @pytest.mark.parametrize(
     ("formula", "classes", "prior"),
     [

@@ -1,0 +1,54 @@
+"""Coordinates for sampling separable classes. Importing this loads Numba.
+
+Along a separating direction the data are a wall, and beyond it lies half of the wide prior. Steps
+short enough for the wall take hundreds of turns to cross the rest, so such an axis is bent, as a
+positive parameter is by its logarithm.
+"""
+
+import numpy as np
+
+from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.models.layout import Draws
+from bayesaudit.models.logistic.kernel import aligned, bent, bent_log_density
+from bayesaudit.models.target import Target
+
+_LOPSIDED = 10
+_DISTANCES = np.geomspace(1 / 64, 64, 49)
+
+
+def softened(target: Target) -> Target:
+    """The same density with its walls eased, for a target that is whitened at its start."""
+    size = len(target.start)
+    top = target.log_density(target.start[None])[0]
+    ahead, behind = (top - target.log_density(side * 2 * np.eye(size)) for side in (1, -1))
+    bends = []
+    for axis in np.flatnonzero(np.maximum(ahead, behind) > _LOPSIDED * np.minimum(ahead, behind)):
+        away = 1.0 if ahead[axis] < behind[axis] else -1.0
+        line = np.outer(away * _DISTANCES, np.arange(size) == axis)
+        falls = (top - target.log_density(side * line) for side in (1, -1))
+        # Where a Gaussian would be one sd and two sds out, on the open side and at the wall.
+        (_, reach), (near, far) = (np.interp([0.5, 2.0], fall, _DISTANCES) for fall in falls)
+        steep = far - near + _DISTANCES[0] / 10
+        bends.append([axis, away * (2 * steep - near), away * steep, away * reach / 2.5])
+    return _Bent(target, np.array(bends)) if bends else target
+
+
+class _Bent(Target):
+    """``bends`` has a row for each bent axis, as `bent` reads them."""
+
+    kernel = bent_log_density.address
+
+    def __init__(self, target: Target, bends: Matrix) -> None:
+        self._target, self._bends, self.start = target, bends, target.start
+        # The other target's data come last, where their tiles keep their place in a cache line.
+        head = np.concatenate([[len(bends)], bends.ravel()])
+        offset = target.data.ctypes.data // 8 % 8
+        self.data = aligned(len(head) + len(target.data), len(head) - offset)
+        np.concatenate([head, target.data], out=self.data)
+
+    def constrain(self, points: Matrix) -> Draws:
+        return self._target.constrain(bent(points, self._bends)[0])
+
+    def log_jacobian(self, points: Matrix) -> tuple[Vector, Matrix]:
+        moved, slopes, growth = bent(points, self._bends)
+        return self._target.log_jacobian(moved)[0] + np.log(np.abs(slopes)).sum(axis=1), growth
