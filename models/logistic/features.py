@@ -33,13 +33,13 @@ class Features:
     def plain(self) -> Likelihood | None:
         """On the columns as they are, which keeps their zeros and needs no product to make.
 
-        None if one of them is constant to rounding, or in units whose squares might overflow.
+        None if one of them varies only by rounding, or has units whose squares might overflow.
         """
         predictors, first = self.rows.predictors, int(self.design.has_intercept)
         sizes = self.summary.sizes(self.design.has_intercept)
-        if not ((sizes > 1e-100) & (sizes < 1e100)).all():
+        centre, is_unfit = self.origin * first, (sizes < 1e-100) | (sizes > 1e100)
+        if self.summary.factor_about(centre)[:, 1:][:, is_unfit].any():
             return None
-        centre = self.origin * first
         if (sparse := sparse_difference(predictors, centre)) is not None:
             from scipy.sparse import vstack
 

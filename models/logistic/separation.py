@@ -24,7 +24,9 @@ _NEAR = 1e-6
 def is_separable(features: Features, objective: Objective, mode: Vector) -> bool:
     """The mode under a prior is seldom more than a step or two from a proof."""
     likelihood, count = objective.likelihood, max(1000, 40 * len(mode))
-    floors = 10 * _VANISHED * objective.scales
+    # A feature of zeros, such as an empty cell of a table, has no curvature to lose.
+    is_filled = np.tile(likelihood.gram.diagonal() > 0, likelihood.contrasts)
+    floors = 10 * _VANISHED * objective.scales * is_filled
     # Classes that overlap in a sample overlap in the whole.
     while (sample := likelihood.thinned(count)) is not likelihood:
         if _overlaps(sample, mode, floors * (count / len(likelihood))):

@@ -107,6 +107,7 @@ def test_the_target_is_the_textbook_posterior(route, case, classes):
 )
 def test_separation_is_what_a_linear_programme_says(seed, classes, shape, prior, steepness):
     x, y = sample(*shape[:2], classes, shape[2], seed, steepness)
+    x[:, -1] *= seed % 2
     own, rows = np.eye(classes), np.column_stack([np.ones(len(x)), x])
     gaps = (own[y, None] - own)[..., 1:]
     margins = (gaps[..., None] * rows[:, None, None]).reshape(len(x) * classes, -1)
