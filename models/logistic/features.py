@@ -17,7 +17,8 @@ from bayesaudit.models.logistic.newton import Objective
 from bayesaudit.models.sparse import sparse_difference
 from bayesaudit.models.summary import Summary
 
-_MOST_COPIED = 1 << 21
+# Past this many cells, a fresh copy costs more than its better layout saves.
+_MOST_COPIED = 1 << 18
 _RANK_TOLERANCE = 1e-10
 
 

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from bayesaudit.data.arrays import Array, Mask, Matrix, Positions, Vector
-from bayesaudit.models.blocks import map_shares, row_blocks
+from bayesaudit.models.blocks import map_shares, one_blas_thread, row_blocks
 from bayesaudit.models.sparse import MaybeSparse, dense
 
 SAFE_LOGIT = 300.0
@@ -164,6 +164,10 @@ class Likelihood:
         def add(parts: Any) -> Any:
             return functools.reduce(operator.iadd, parts)
 
+        # Too few blocks to share out, and too thin for BLAS's own threads, which only cost time.
+        if 1 < len(self._blocks) < 8 and self.size < 256:
+            with one_blas_thread():
+                return add(map(terms, self._blocks))
         return add(map_shares(lambda blocks: add(map(terms, blocks)), self._blocks))
 
 
