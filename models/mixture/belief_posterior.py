@@ -99,7 +99,7 @@ class BeliefPosterior(Posterior):
             parts = belief.log_predictive_without(columns, shares, prior) + np.log(weights)
             return log_sum_exp(parts, 0)
 
-        held_out = scoring.by_blocks(frame, score, rows.observed, 1, belief.centres.size)[0]
+        held_out = scoring.by_blocks(frame, score, rows.observed, 1, frame.shape.n_features)[0]
         return LeaveOneOut(held_out, self.log_density(rows))
 
     @cached_property

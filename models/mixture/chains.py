@@ -24,7 +24,7 @@ from bayesaudit.models.mixture.shape import Shape
 if TYPE_CHECKING:
     from bayesaudit.models.mixture.problem import MixtureProblem
 
-_SCOUTS, _SCOUT_DRAWS, _SCOUT_THIN = 8, 6, 4
+_SCOUTS, _SCOUT_DRAWS, _SCOUT_THIN = 12, 6, 4
 _MEMBERS = 64
 _TRIES = 4
 _SECONDS_WORTH_THREADS = 5e-4
@@ -64,15 +64,16 @@ class Chains:
         plausible = (runs.objectives[:_SCOUTS] > runs.objectives[0] - PLAUSIBLE).sum()
         starts = scouts.states[np.arange(chains) % plausible].copied()
         warmed = cls(problem, starts, rng, cores, scouted)
-        warmed.learn(warmed.run(max(tune // 5, 1), 5, jumps=10))
+        warmed.learn(warmed.run(max(tune // 5, 1), 5, jumps=10), _MEMBERS)
         return warmed
 
-    def learn(self, draws: Components) -> None:
-        """Let later jumps also go where these draws, shaped (chains, draws), have been."""
+    def learn(self, draws: Components, count: int) -> None:
+        """Let later jumps also go where ``count`` of these draws, shaped (chains, draws), were."""
         assert self.scouted is not None
         flat = draws.end_to_end()
-        more = flat[self.rng.choice(len(flat), min(len(flat), _MEMBERS), replace=False)]
-        self.scouted = Components.joined([self.scouted[: _SCOUTS * _SCOUT_DRAWS], more])
+        self.scouted = Components.joined(
+            [self.scouted, flat[self.rng.permutation(len(flat))[:count]]]
+        )
 
     def run(self, draws: int, thin: int, jumps: int) -> Components:
         """Draws shaped (chains, draws), ``thin`` sweeps apart, with ``jumps`` chances to jump."""

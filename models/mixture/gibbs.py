@@ -20,7 +20,7 @@ from bayesaudit.models.mixture.relabelling import relabelled
 from bayesaudit.models.mixture.restarts import ROUGH, Search
 from bayesaudit.models.sampled import SampledPosterior
 from bayesaudit.models.seeds import draw_seed
-from bayesaudit.models.solution import Solution
+from bayesaudit.models.solution import Finding, Solution
 
 if TYPE_CHECKING:
     from bayesaudit.models.mixture.problem import MixtureProblem
@@ -33,7 +33,15 @@ _LONGEST_MEMORY, _LARGEST_EXCESS = 5.0, 0.008
 _JUMPS_PER_SWEEP, _MOST_JUMPS_PER_DRAW = 0.03, 0.5
 _COMPONENTS_FOR_JUMPS = 10
 """Beyond it jumps grow rarer, since each costs about K³."""
+_MOST_LEARNT = 256
 _MOST_NUMBERS = 250_000_000
+_FAILING = 2.5
+"""Chains that fall this many times short have failed a diagnostic, which can't say why."""
+_SLOW = Finding(
+    "caution",
+    "Gibbs mixes slowly where the rows can't settle every component. Try fewer components, "
+    "covariance='diagonal' or 'tied', or a higher thin.",
+)
 
 
 def gibbs(
@@ -72,22 +80,22 @@ def gibbs(
         kept = sampler.run(draws, spacing, jumps)
         components = relabelled(kept.end_to_end())
         affordable -= spacing
-        if thin or affordable < 1.5 * spacing:
+        slowness = 0.0 if thin else _slowness(problem, problem.frame.draws(components), chains)
+        if slowness <= 1 or affordable < 1.5 * spacing:
             break
-        if (slowness := _slowness(problem, problem.frame.draws(components), chains)) <= 1:
-            break
-        # The run so far becomes warm-up.
+        # The run so far becomes warm-up. The longer the next, the more its jumps may cost.
         wanted = math.ceil(2 * spacing * min(slowness, affordable))
         spacing = wanted if 2 * wanted < affordable else int(affordable)
-        sampler.learn(kept)
+        sampler.learn(kept, int(min(8 * spacing, _MOST_LEARNT) / crowding))
     modes = tuple(findings.of_separate_modes(problem, components, chains))
+    is_slow = slowness > _FAILING * max(len(components) / (CHAINS * DRAWS), 1)
     counts = problem.n_rows * np.median(np.exp(components.log_weights), axis=0)
     return Solution(
         LabelledPosterior.of(problem, components, chains, rng)
         if problem.prior.belief.is_conjugate
         else SampledPosterior(problem, problem.frame.draws(components), chains),
         partial(bridged, problem, components, chains, modes, draw_seed(rng)),
-        (*modes, *findings.of_empty_components(counts)),
+        (*modes, *findings.of_empty_components(counts), *[_SLOW] * is_slow),
         {"thin": spacing},
     )
 

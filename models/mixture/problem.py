@@ -13,6 +13,7 @@ from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.data.dataset import Dataset, extend
 from bayesaudit.data.design import Design
 from bayesaudit.data.rows import Rows
+from bayesaudit.models.blocks import row_blocks
 from bayesaudit.models.labelled import Labelled
 from bayesaudit.models.layout import Draws, Layout, thinned
 from bayesaudit.models.mixture import engines, exact, expectation, gibbs, optimisers, scoring
@@ -249,8 +250,12 @@ class MixtureProblem(Labelled):
         return scoring.Memberships.of(joint, rows.observed)
 
     def replicate(self, draws: Draws, rows: Rows, rng: np.random.Generator) -> Array:
-        drawn = scoring.replicate(self.shape, self.frame.components(draws), len(rows), rng)
-        return self.frame.origin + self.frame.scale * drawn
+        components = self.frame.components(draws)
+        drawn = np.empty((len(components), len(rows), self.shape.dimension))
+        for block in row_blocks(len(drawn), drawn[0].size):
+            standard = scoring.replicate(components[block], len(rows), rng)
+            np.add(self.frame.origin, self.frame.scale * standard, out=drawn[block])
+        return drawn
 
     def draw_prior(self, rng: np.random.Generator, size: int) -> Draws:
         return self.label_free(self.frame.draws(self.prior.sample(rng, size)))

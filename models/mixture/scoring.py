@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from bayesaudit.data.arrays import Array, Matrix, Vector
-from bayesaudit.models.blocks import for_each_block, row_blocks
+from bayesaudit.models.blocks import CELLS_IN_CACHE, for_each_block, row_blocks
 from bayesaudit.models.logspace import log_sum_exp
 from bayesaudit.models.mixture.belief import Belief
 from bayesaudit.models.mixture.components import Components
@@ -43,17 +43,19 @@ def log_likelihood(frame: Frame, coefficients: Array, values: Matrix) -> Matrix:
     def score(columns: Matrix) -> Matrix:
         return normalise(_scores(frame.shape, coefficients, columns), 1)
 
-    return by_blocks(frame, score, values, len(coefficients), coefficients[..., 0].size)
+    cells = coefficients[..., 0].size + frame.shape.n_features
+    return by_blocks(frame, score, values, len(coefficients), cells)
 
 
 def log_joint(frame: Frame, draws: Components, values: Matrix) -> Matrix:
     """The `Joint`, averaged over the draws."""
     shape, coefficients = frame.shape, draws.terms.coefficients()
+    cells = draws.log_weights.size + shape.n_features
 
     def score(columns: Matrix) -> Matrix:
         return _averaged(_scores(shape, coefficients, columns))
 
-    return by_blocks(frame, score, values, shape.components, draws.log_weights.size)
+    return by_blocks(frame, score, values, shape.components, cells)
 
 
 def student_log_joint(frame: Frame, beliefs: Belief, values: Matrix) -> Matrix:
@@ -79,13 +81,13 @@ def by_blocks(
     def work(block: slice) -> None:
         np.subtract(score(frame.standard(values[block])), frame.log_volume, out=result[:, block])
 
-    for_each_block(work, row_blocks(len(values), cells + frame.shape.n_features))
+    for_each_block(work, row_blocks(len(values), cells, 2 * CELLS_IN_CACHE))
     return result
 
 
-def replicate(shape: Shape, draws: Components, n_rows: int, rng: np.random.Generator) -> Array:
+def replicate(draws: Components, n_rows: int, rng: np.random.Generator) -> Array:
     """New rows in standard units, shaped (draws, n, d)."""
-    counts = rng.multinomial(n_rows, np.exp(draws.log_weights) * (1 - 1e-12))
+    shape, counts = draws.shape, rng.multinomial(n_rows, np.exp(draws.log_weights))
     roots, ends = shape.spread(draws.roots), counts.cumsum(axis=1)
     rows = np.empty((len(draws), n_rows, shape.dimension))
     places = rng.permuted(np.broadcast_to(np.arange(n_rows), rows.shape[:2]), axis=1)

@@ -146,6 +146,16 @@ def test_a_method_that_stays_in_one_mode_reports_the_other(method):
         ba.fit(ba.GaussianMixture(2), arch(), method=method, seed=1)
 
 
+def test_slow_chains_are_told_their_remedies(monkeypatch):
+    monkeypatch.setattr("bayesaudit.models.mixture.gibbs._SECONDS", 0.0)
+
+    slow, quick = (quiet_fit(ba.GaussianMixture(2), two_clusters(600, gap)) for gap in (1.5, 9))
+
+    assert slow.summary()["ess_bulk"].min() < 400
+    assert "fewer components" in " ".join(slow.reasons)
+    assert quick.verdict == "trust"
+
+
 def test_chains_that_sit_apart_are_rejected():
     fit = quiet_fit(ba.GaussianMixture(2), arch())
     by_mode = np.argsort(fit.posterior.draws["mean"][..., 0].sum(axis=1))
