@@ -17,7 +17,7 @@ type Triple = tuple[Array, Array, Array]
 
 compiled = numba.njit(cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
 inner = numba.njit(error_model="numpy", no_cfunc_wrapper=True, no_cpython_wrapper=True)
-"""For functions that only compiled code may call, which compile sooner so."""
+"""For functions that only compiled code may call, which then compile sooner."""
 _BLOCK = 8 * WIDTH
 _TAYLOR = tuple(1 / math.factorial(power) for power in range(8, -1, -1))
 

@@ -7,7 +7,9 @@ import numpy as np
 from bayesaudit.data.arrays import Array, Matrix
 from bayesaudit.models.mixture.shape import Shape
 
-_AT_ONCE, _TRIES, _POWER_STEPS = 12, 3, 5
+_ROWS_AT_ONCE = 20_480
+"""Runs × rows: more, and fresh memory costs more than the calls that are saved."""
+_TRIES, _POWER_STEPS = 3, 5
 _MOST_REFINEMENTS = 8
 _SHARPNESS = 1e6
 """Times a squared distance, it makes an E-step give each row wholly to its nearest centre."""
@@ -28,8 +30,8 @@ def seeded(shape: Shape, columns: Matrix, runs: int, rng: np.random.Generator) -
     coefficients = np.zeros((runs, shape.components, shape.n_features))
     for is_refined, half in ((True, range(0, runs, 2)), (False, range(1, runs, 2))):
         trials = 2 + int(2 * math.log(shape.components)) * is_refined
-        for start in range(0, len(half), _AT_ONCE):
-            some = np.array(half[start : start + _AT_ONCE])
+        for start in range(0, len(half), at_once := _ROWS_AT_ONCE // columns.shape[1]):
+            some = np.array(half[start : start + at_once])
             own = metrics[some % 3]
             centres = _spread_out(points, own, norms[some % 3], shape.components, trials, rng)
             if is_refined:
@@ -88,6 +90,11 @@ def _distances(metrics: Array, centres: Array) -> Array:
     return np.concatenate([(pulls * centres).sum(axis=-1, keepdims=True), -2 * pulls], axis=-1)
 
 
+def _times(batch: Array, matrix: Matrix) -> Array:
+    """``batch @ matrix`` as one product, where NumPy would make many thin ones."""
+    return (batch.reshape(-1, len(matrix)) @ matrix).reshape(*batch.shape[:-1], -1)
+
+
 def _spread_out(
     points: Matrix, metrics: Array, norms: Matrix, count: int, trials: int, rng: np.random.Generator
 ) -> Array:
@@ -96,10 +103,10 @@ def _spread_out(
     chosen = [rng.integers(len(rows), size=len(run))]
     nearest = _distances(metrics, rows[chosen[0], None])[:, 0] @ points
     for _ in range(count - 1):
-        cumulative = np.maximum(nearest + norms, 1e-100).cumsum(axis=1)
+        cumulative = (nearest + norms).clip(1e-100, np.inf).cumsum(axis=1)
         marks = cumulative[:, -1:] * rng.random((len(run), trials))
         candidates = np.array(list(map(np.searchsorted, cumulative, marks)))
-        options = _distances(metrics, rows[candidates]) @ points
+        options = _times(_distances(metrics, rows[candidates]), points)
         best = np.minimum(options, nearest[:, None], out=options).sum(axis=2).argmin(axis=1)
         chosen.append(candidates[run, best])
         nearest = options[run, best]
@@ -110,8 +117,8 @@ def _refine(points: Matrix, metrics: Array, centres: Array) -> None:
     """Steps of k-means, in place, for each run until no centre moves by a tenth of a width."""
     moving = np.arange(len(centres))
     for _ in range(_MOST_REFINEMENTS):
-        members = _distances(metrics[moving], centres[moving]) @ points
-        sums = np.equal(members, members.min(axis=1, keepdims=True), out=members) @ points.T
+        members = _times(_distances(metrics[moving], centres[moving]), points)
+        sums = _times(np.equal(members, members.min(axis=1, keepdims=True), out=members), points.T)
         steps = (sums[..., 1:] - sums[..., :1] * centres[moving]) / np.maximum(sums[..., :1], 1)
         centres[moving] += steps
         if not (moving := moving[np.abs(steps).max(axis=(1, 2)) > 0.1]).size:
