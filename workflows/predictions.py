@@ -20,7 +20,8 @@ def by_pieces(
 ) -> Any:
     """The tables that ``work`` makes of the encoded rows, in runs if their design is large."""
     response = response or problem.predicts_from_response
-    parts = [work(problem.encode(each, response=response)) for each in pieces(problem.design, data)]
+    runs = pieces(problem.design, data, response=response)
+    parts = [work(problem.encode(run, response=response)) for run in runs]
     return parts[0] if len(parts) == 1 else pd.concat(parts)
 
 

@@ -72,6 +72,15 @@ def test_a_category_that_is_blank_in_the_early_rows(in_blocks, monkeypatch):
     assert prepare(in_blocks(data), REQUEST).design.levels["h"] == ("None", "v", "w")
 
 
+def test_a_column_s_size_is_judged_on_all_the_blocks(in_blocks):
+    request = Request("regression", "y ~ z + g * h")
+    decaying = DATA.assign(z=10.0 ** -np.arange(300))
+    assert prepare(in_blocks(decaying), request).n_rows == 300
+    sparse = DATA.assign(z=1e-200 * (DATA.index == 299))
+    with pytest.raises(InputError, match="'z' reach 1e-200"):
+        prepare(in_blocks(sparse), request).rows()
+
+
 def test_a_sample_is_uniform_and_in_order(in_blocks):
     dataset = prepare(in_blocks(DATA), REQUEST)
     rows = dataset.sample(100, np.random.default_rng(0))

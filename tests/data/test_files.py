@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bayesaudit.data import tables
+from bayesaudit.data import byte_streams, tables
 from bayesaudit.data.dataset import prepare
 from bayesaudit.data.files import read
 from bayesaudit.data.inputs import whole
@@ -200,6 +200,19 @@ def test_codes_that_are_spelt_one_way_are_numbers(save):
     assert prepare(path, Request("regression", "y ~ C(g)")).design.levels["C(g)"] == (1, 2, 10)
 
 
+@pytest.mark.parametrize("one", ["1.0", "1.00", "+1", "1.", "1e0"])
+def test_ordinary_spellings_of_a_number_are_one_level(save, one):
+    cells = ["1", one, "2.5", "2.50", "0.1", "0.10", ".1"]
+    path = save("y,g\n" + "".join(f"{k},{cell}\n" for k, cell in enumerate(cells)))
+    assert prepare(path, Request("regression", "y ~ C(g)")).design.levels["C(g)"] == (0.1, 1, 2.5)
+
+
+def test_a_column_that_is_only_compared_holds_no_codes(save):
+    design = prepare({"y": [1, 2], "x": [0, 2]}, Request("regression", "y ~ C(x > 1)")).design
+    rows = design.encode(save("x\n1.1\n1.10\n0\n"), response=False).rows
+    assert rows.predictors[:, 0].tolist() == [1, 1, 0]
+
+
 def test_identifiers_can_be_kept_as_written(save):
     written = ["007", "NA", "12345678901234567890"]
     path = save("id,x\n" + "".join(f"{each},1\n" for each in written))
@@ -273,6 +286,18 @@ def test_a_short_file_of_symbols(save, encoding):
     for label in ("°C", "½", "€5", "é", "±", "Île", *["✅", "日本"] * (encoding != "cp1252")):
         for text in (f"y,g\n1,{label}\n", f"{label},g\n1,{label}", "y,g\n" + f"1,{label}\n" * 99):
             assert tables.load(save(text.encode(encoding))).g.iloc[-1] == label
+
+
+def test_a_cell_that_names_a_charset_is_just_data(save):
+    assert tables.load(save("type,g\ncharset=windows-1252,Île\n")).g.tolist() == ["Île"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_the_sample_for_the_encoding_may_end_inside_a_character(save, monkeypatch, encoding):
+    path = save("\ufeffy,g\n1,é語😀\n2,b\n".encode(encoding))
+    for size in range(8, 28, 2):
+        monkeypatch.setattr(byte_streams, "_SNIFFED_BYTES", size)
+        assert tables.load(path).g.tolist() == ["é語😀", "b"]
 
 
 def test_another_encoding_can_be_named(save):

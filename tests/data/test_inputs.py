@@ -96,8 +96,22 @@ def test_a_term_that_is_free_of_units_takes_any(term, unit):
 
 
 def test_an_identifier_among_the_predictors_is_named():
+    named = DATA.assign(name=[f"bird {k}" for k in range(50)])
     with pytest.warns(InferenceWarning, match="'name' has another category in every row"):
-        on("y ~ .", DATA.assign(name=[f"bird {k}" for k in range(50)]))
+        on("y ~ .", named)
+    for formula in ("y ~ . - name", "y ~ 0 + name", "y ~ C(name)"):  # No warning.
+        on(formula, named)
+
+
+@pytest.mark.parametrize("row", [0, 1, 77, 4999])
+@pytest.mark.parametrize(("x", "y"), [(1e-200, 1), (1e110, 1e-70), (-1e-140, 1e20)])
+def test_one_value_among_zeros_shows_a_column_s_size(row, x, y):
+    predictors, response = np.zeros((5000, 2)), np.linspace(y, 2 * y, 5000)
+    predictors[:, 0], predictors[row, 1] = y, x
+    with pytest.raises(InputError, match="can't hold the variance"):
+        prepare((predictors, response), ARRAYS)
+    predictors[row - 1, 1], predictors[row, 1] = y, y * 1e-200
+    assert prepare((predictors, response), ARRAYS).n_rows == 5000
 
 
 @settings(derandomize=True, max_examples=40, deadline=None)
@@ -125,6 +139,15 @@ def test_prediction_keeps_the_rows_and_needs_no_response():
     np.testing.assert_array_equal(encoded.spread(encoded.rows.predictors), expected)
     partial = dataset.design.encode(new, response=False, keep_missing=True).rows.predictors
     np.testing.assert_array_equal(partial[1], [np.nan, 0, 1, np.nan, np.nan])
+
+
+def test_a_missing_value_blanks_only_the_columns_that_need_it():
+    data = DATA.assign(h=["u", "v"] * 25)
+    design = on("y ~ g:h", data).design
+    new = {"g": [None], "h": ["v"]}
+    (row,) = design.encode(new, response=False, keep_missing=True).rows.predictors
+    assert design.columns[0] == "h[T.v]"
+    np.testing.assert_array_equal(row, [1] + [np.nan] * 4)
 
 
 def test_one_row_may_come_as_a_series():

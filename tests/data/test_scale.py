@@ -109,3 +109,13 @@ def test_nor_do_engines_comparisons_and_mixtures(large):
         lambda data: ba.fit(ba.GaussianMixture(1, ["z", "w"]), data, method="vb", seed=0).means,
     ):
         np.testing.assert_allclose(work(file), work(data), rtol=1e-6)
+
+
+def test_nor_does_prediction(large):
+    data, file = large
+    regression = ba.fit(ba.LinearRegression("w ~ z + g"), data)
+    classifier = ba.fit(ba.GaussianClassifier("g ~ z + w"), data)
+    for member in (regression.predict, regression.log_density, classifier.predict_proba):
+        pd.testing.assert_frame_equal(
+            pd.DataFrame(member(file)), pd.DataFrame(member(data)), rtol=1e-9
+        )

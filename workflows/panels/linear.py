@@ -13,6 +13,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from bayesaudit.data.arrays import Matrix
+from bayesaudit.data.columns import Table
 from bayesaudit.data.encoding import encode
 from bayesaudit.data.glimpse import MOST_ROWS, Glimpse
 from bayesaudit.data.inputs import whole
@@ -133,7 +134,7 @@ class _View:
         if dataset is None or not design.is_plain:
             return None if dataset is None else dataset.glimpse
         rows = dataset.sample(MOST_ROWS, self.fit.rng("glimpse"))
-        return Glimpse(pd.DataFrame(rows.predictors, columns=design.variables), rows)
+        return Glimpse(Table([rows.predictors], design.variables, ()), design.variables, rows)
 
     @property
     def rows(self) -> Rows:

@@ -1,7 +1,6 @@
 """A text file as blocks of UTF-8 that end where rows end."""
 
 import bz2
-import codecs
 import gzip
 import lzma
 import math
@@ -17,6 +16,7 @@ from bayesaudit.errors import InputError, quoted
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _SNIFFED_BYTES = 1 << 22
+_LONGEST_CELL = 1 << 20
 
 
 def _unzipped(path: Path) -> Any:
@@ -39,12 +39,17 @@ UNPACKERS: dict[str, Callable[[Path], Any]] = {
 
 def encoding_of(stream: Any) -> str:
     """The encoding that the first bytes of a stream show."""
-    start = stream.read(_SNIFFED_BYTES)
-    if len(start) == _SNIFFED_BYTES:
-        start = start.rstrip(bytes(range(128, 256)))  # Not half a character.
-    # A table is no prose, so next to none of it is scored as such.
+    start = bytearray(stream.read(_SNIFFED_BYTES))
+    while not start[-2:].isascii() and (more := stream.read(2)):  # To the end of a character.
+        start += more
+    # A table is no prose, so it is not scored as such, and a cell that names a charset is data.
     best = charset_normalizer.from_bytes(
-        start, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=_ENCODINGS
+        start,
+        cp_isolation=_ENCODINGS,
+        steps=1,
+        chunk_size=1,
+        threshold=math.inf,
+        preemptive_behaviour=False,
     ).best()
     if best is None:
         raise UnicodeError
@@ -53,8 +58,7 @@ def encoding_of(stream: Any) -> str:
 
 def utf8_blocks(stream: Any, encoding: str, size: int) -> Iterator[tuple[bytearray, bool]]:
     """Whole rows, about ``size`` bytes at a time, and whether they are the last."""
-    if codecs.lookup(encoding).name != "utf-8":
-        stream = pa.transcoding_input_stream(pa.input_stream(stream), encoding, "utf-8")
+    stream = pa.transcoding_input_stream(stream, encoding, "utf-8")
     held = bytearray()
     while True:
         # Each block is read in place, after the unfinished row of the one before.
@@ -85,5 +89,5 @@ def _row_end(block: bytearray) -> int:
         # Back to the line of the last quote, which is where an open cell could have begun.
         earlier = block.rfind(mark, 0, block.rfind(b'"', 0, end)) + 1
         quotes, end = quotes - block.count(b'"', earlier, end), earlier
-    # No cell is a megabyte long: that was a lone quote, such as an inch mark.
-    return last if last - end > 1 << 20 else end
+    # If the cell would be too long, that was a lone quote, such as an inch mark.
+    return last if last - end > _LONGEST_CELL else end

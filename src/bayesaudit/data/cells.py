@@ -30,6 +30,8 @@ MISSING_NUMBERS = MISSING_LABELS | {
 
 _FLAGS = {"true": True, "false": False}
 _SPACED = re.compile(r"[+-]?\d{1,3}([ '’]\d{3})+([.,]\d*)?")
+_CODE = re.compile(r"0\d+|[1-9]\d*\.10$|\d{16,}")
+"""Leading zeros; a tenth version, which follows 3.9 as 3.10; more digits than a float holds."""
 _SPELLINGS = {
     mark: re.compile(
         rf"[+-]?(?:(?:\d+\{mark}?\d*|\{mark}\d+)(?:e[+-]?\d+)?|inf|infinity"
@@ -104,6 +106,7 @@ class Convention:
         cells = [tidy(cell) for cell in tally.field("values").to_pylist()]
         counts = tally.field("counts").to_pylist()
         filled = [pair for pair in zip(cells, counts, strict=True) if pair[0] not in own.missing]
+        # A vote: the words, less the numbers.
         words = sum(count if not readings(cell) else -count for cell, count in filled)
         is_text = words > 0 or (not filled and "None" in cells and not known)
         if knows_words or (is_text and not {cell.lower() for cell, _ in filled} <= _FLAGS.keys()):
@@ -186,20 +189,26 @@ class Codes:
     """The spellings met so far in a column of labels that are read as numbers."""
 
     def __init__(self, name: str) -> None:
-        self.name, self._spellings = name, dict[object, str]()
+        self.name, self._spellings = name, dict[float, str]()
 
     def check(self, cells: pa.ChunkedArray, convention: Convention) -> None:
         """Refuse 01 beside 1: they may be two codes, or one that a spreadsheet has shortened."""
         for cell in map(tidy, cells.unique().to_pylist()):
             if isinstance(number := convention.value(cell), float):
-                code = re.sub(r"(?<=\d)[.,]0$", "", cell)
-                if (other := self._spellings.setdefault(number, code)) != code:
+                other = self._spellings.setdefault(number, cell)
+                if _as_code(other) != _as_code(cell):
                     raise InputError(
-                        f"Column '{self.name}' has both '{other}' and '{code}', which are one "
+                        f"Column '{self.name}' has both '{other}' and '{cell}', which are one "
                         "number. Spell them alike. If they differ, list the codes in quotes, as in "
-                        f"C({self.name}, levels=['{other}', '{code}']), or pass a DataFrame that "
+                        f"C({self.name}, levels=['{other}', '{cell}']), or pass a DataFrame that "
                         "holds them as text."
                     )
+
+
+def _as_code(cell: str) -> str | None:
+    """What a cell says beyond its number, which is nothing in 1.0, +1 or 2.50."""
+    found = _CODE.match(cell)
+    return found[0] if found else None
 
 
 def _are_codes(labels: Collection[str]) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import compress
 from typing import Any
 
@@ -19,18 +19,14 @@ type Names = tuple[str, ...]
 
 FROM_FILE = "bayesaudit.file"
 """In the ``attrs`` of a frame read from text: for each column, a word that was read as missing."""
+_MANY_COLUMNS, _SHORT_COLUMN = 4, 10_000
+"""Choosing columns of a frame copies them, which pays only where they are many and short."""
 _UNNAMED = "An array has no column names: pass a DataFrame, or use a model that names none."
 
 
 def _boxes_numbers(column: Any) -> bool:
     kinds = ("floating", "mixed-integer-float", "decimal")
     return column.dtype == object and pd.api.types.infer_dtype(column, skipna=True) in kinds
-
-
-def _column(part: Any, position: int) -> Any:
-    if not isinstance(part, pd.DataFrame):
-        return part[:, position]
-    return part[part.columns[position]] if part.columns.is_unique else part.iloc[:, position]
 
 
 def _not_numeric(part: Any, names: Names) -> set[str]:
@@ -41,15 +37,6 @@ def _not_numeric(part: Any, names: Names) -> set[str]:
         for name, dtype in zip(names, part.dtypes.tolist(), strict=True)
         if dtype.kind not in "fiub" or not isinstance(dtype, np.dtype)
     }
-
-
-@lru_cache(maxsize=32)
-def _positions(names: Names) -> dict[str, int]:
-    """Where each name is; -1 for one that is repeated."""
-    positions: dict[str, int] = {}
-    for position, name in enumerate(names):
-        positions[name] = -1 if name in positions else position
-    return positions
 
 
 class Table:
@@ -69,7 +56,7 @@ class Table:
         """See `FROM_FILE`. None unless the table was read from text."""
         # A file's reader leaves 1.250 as text when it can't tell what the point means.
         self._trusts_points = self.spelt_missing is None
-        self._positions = _positions(self.names)
+        self._positions = {name: position for position, name in enumerate(names)}
         self._fetched: dict[str, Any] = {}
         self._numbers: dict[str, Vector] = {}
         self._labels: dict[str, Labels] = {}
@@ -95,7 +82,7 @@ class Table:
             if name not in self._positions:
                 hint = suggestion(name, self.names) if self._is_frame else _UNNAMED
                 raise InputError(f"The data have no column '{name}'. {hint}")
-            if self._positions[name] < 0:
+            if len(self._positions) < len(self.names) and self.names.count(name) > 1:
                 raise InputError(f"Several columns are named '{name}'. Rename all but one.")
 
     def column(self, name: str) -> Any:
@@ -103,8 +90,8 @@ class Table:
         if name not in self._fetched:
             self.require([name])
             at = self._positions[name]
-            place = (self._first, at) if at < self._width else (self._parts[-1], at - self._width)
-            self._fetched[name] = _column(*place)
+            part, at = (self._first, at) if at < self._width else (self._parts[1], at - self._width)
+            self._fetched[name] = (part.iloc if isinstance(part, pd.DataFrame) else part)[:, at]
         return self._fetched[name]
 
     def take(self, rows: Positions | slice) -> Table:
@@ -116,7 +103,7 @@ class Table:
         return Table(parts, self.names, self.responses)
 
     @cached_property
-    def not_numeric(self) -> set[str]:
+    def _odd_columns(self) -> set[str]:
         """The columns that are not of one of NumPy's own types of real number."""
         found = _not_numeric(self._first, self.names[: self._width])
         return found | _not_numeric(self._parts[-1], self.responses) if self.responses else found
@@ -138,12 +125,12 @@ class Table:
             self._gaps.update({(name, False): None for name in whole})
 
     def _together(self, names: Names) -> Array | None:
+        """These columns as a matrix, if they are numeric and that beats taking them one by one."""
         is_all = names == self.names[: self._width] and len(self._positions) == len(self.names)
         if not self._is_frame:
             return self._first if is_all and self._first.dtype.kind in "fiub" else None
-        # Choosing columns copies them, which pays only where they are many and short.
-        is_quicker = is_all or (len(names) > 3 and len(self) <= 10_000)
-        if not is_quicker or not self.not_numeric.union(self.responses).isdisjoint(names):
+        is_quicker = is_all or (len(names) >= _MANY_COLUMNS and len(self) <= _SHORT_COLUMN)
+        if not is_quicker or not self._odd_columns.union(self.responses).isdisjoint(names):
             return None
         frame = self._first
         if not is_all:
@@ -172,7 +159,7 @@ class Table:
         column = self.column(name)
         if column.dtype.kind in "fiub":
             if isinstance(column.dtype, np.dtype):
-                return np.asarray(getattr(column, "values", column), dtype=np.float64)
+                return np.asarray(column, dtype=np.float64)
             return column.to_numpy(dtype=np.float64, na_value=np.nan)
         if _boxes_numbers(column):
             return pd.Series(column).to_numpy(dtype=np.float64, na_value=np.nan)
@@ -196,16 +183,16 @@ class Table:
         numbers = self.numbers(name)
         if np.isfinite(numbers).all():
             return None
-        for position in np.flatnonzero(np.isinf(numbers))[:1]:
+        if np.isinf(numbers).any():
             raise InputError(
-                f"Column '{name}' is infinite in {self.row_name(position)}. "
+                f"Column '{name}' is infinite in {self.row_name(int(np.isinf(numbers).argmax()))}. "
                 "Correct the value, or make it missing to leave the row out."
             )
         return np.isnan(numbers)
 
     def holds_categories(self, name: str) -> bool:
         """Whether a predictor is categorical."""
-        if name not in self.not_numeric:
+        if name not in self._odd_columns:
             return False
         dtype = self.column(name).dtype
         if isinstance(dtype, pd.CategoricalDtype):

@@ -47,12 +47,8 @@ class DaskFrame(Source):
     def reduce[T](self, work: Callable[[pd.DataFrame], T], merge: Callable[[T, T], T]) -> T:
         """The tree is fixed, so the result does not depend on which worker does what, or dies."""
         summarise = dask.delayed(work, name="summarise")
-        combine = dask.delayed(functools.partial(_merged, merge), name="merge")
+        combine = dask.delayed(functools.partial(functools.reduce, merge), name="merge")
         layer = [summarise(partition) for partition in self._partitions]
         while len(layer) > 1:
-            layer = [combine(*layer[at : at + FAN_IN]) for at in range(0, len(layer), FAN_IN)]
+            layer = [combine(layer[at : at + FAN_IN]) for at in range(0, len(layer), FAN_IN)]
         return layer[0].compute()
-
-
-def _merged[T](merge: Callable[[T, T], T], *results: T) -> T:
-    return functools.reduce(merge, results)

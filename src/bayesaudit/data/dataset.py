@@ -5,6 +5,7 @@ from __future__ import annotations
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
 
@@ -14,20 +15,24 @@ import pandas as pd
 from bayesaudit.data.arrays import Vector
 from bayesaudit.data.columns import Table
 from bayesaudit.data.design import Design
-from bayesaudit.data.encoding import check_sizes, encode
+from bayesaudit.data.encoding import encode
 from bayesaudit.data.glimpse import Glimpse
 from bayesaudit.data.inputs import source_of, table_of, whole
 from bayesaudit.data.learning import Pass, learn, outline, wanted_by, with_new_levels
 from bayesaudit.data.loans import Loan
 from bayesaudit.data.rows import Request, Rows
+from bayesaudit.data.sizes import check_sizes, column_sizes
 from bayesaudit.data.sources import FrameSource, Source, Wanted, read_ahead
 from bayesaudit.data.tally import Tally
-from bayesaudit.errors import warn
+from bayesaudit.errors import quoted, warn
 
 BLOCK_CELLS = 1 << 23
+"""How many numbers are encoded at once, where rows are taken a block at a time."""
 MOST_HELD_CELLS = 1 << 25
 """Past this, a design much wider than its data is encoded a block at a time."""
+_MUCH_WIDER = 4
 _FEW_ROWS = 10
+"""So few rows may each have a category of their own by chance."""
 
 
 class Dataset(ABC):
@@ -50,7 +55,7 @@ class Dataset(ABC):
     @property
     def n_cells(self) -> int:
         """How many numbers the rows come to."""
-        return self.n_rows * (len(self.design.columns) + len(self.design.responses))
+        return self.n_rows * self.design.width
 
     @abstractmethod
     def rows(self) -> Rows:
@@ -122,6 +127,7 @@ class Streamed(Dataset):
 
     def _counted(self, tally: Tally) -> None:
         if self._tally is None:
+            check_sizes(self.design, tally.sizes)
             tally = tally if self._counts_dropped else Tally(tally.used)
             tally.report(self.design)
             self._tally = tally
@@ -156,26 +162,34 @@ class Streamed(Dataset):
 
     def reduce[T](self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
         work = partial(_summarised, self.design, summarise, merge)
-        with self._source.sparing(len(self.design.columns) + len(self.design.responses)):
+        with self._source.sparing(self.design.width):
             tally, summary = self._source.reduce(work, partial(_merged, merge))
         self._counted(tally)
         return summary[0]
 
 
-def pieces(design: Design, data: Any) -> list[Any]:
-    """A DataFrame in runs of rows whose design fits in memory. Any other input stays whole."""
-    step = max(1, BLOCK_CELLS // max(1, len(design.columns) + len(design.responses)))
-    if not isinstance(data, pd.DataFrame) or len(data) <= step:
-        return [data]
-    return [data.iloc[start : start + step] for start in range(0, len(data), step)]
+def pieces(design: Design, data: Any, *, response: bool) -> Iterator[Any]:
+    """The data in runs of rows whose design fits in memory. There is at least one."""
+    source = source_of(data, design.wanted(response=response))
+    if source is None:
+        yield from _runs(design, data) if isinstance(data, pd.DataFrame) else [data]
+        return
+    for frame in source.filled_frames() if source.is_large else [source.whole()]:
+        yield from _runs(design, frame)
+
+
+def _runs(design: Design, frame: pd.DataFrame) -> list[pd.DataFrame]:
+    step = max(1, BLOCK_CELLS // max(1, design.width))
+    if len(frame) <= step:
+        return [frame]
+    return [frame.iloc[start : start + step] for start in range(0, len(frame), step)]
 
 
 def _encoded(design: Design, frame: pd.DataFrame) -> Iterator[tuple[Tally, Rows]]:
-    for table in map(design.table, pieces(design, frame)):
+    for table in map(design.table, _runs(design, frame)):
         rows = encode(design, table, response=True).rows
-        if len(rows) > _FEW_ROWS:  # A block's odd last rows show no column's size.
-            check_sizes(design, rows)
-        yield Tally.of(design, table, len(rows)), rows
+        tally = Tally.of(design, table, len(rows))
+        yield replace(tally, sizes=column_sizes(rows)) if len(rows) else tally, rows
 
 
 def _summarised[T](
@@ -193,28 +207,31 @@ def _merged[T](merge: Callable[[T, T], T], first: Counted[T], second: Counted[T]
 
 def prepare(data: Any, request: Request) -> Dataset:
     """Learn a design from the data, and warn of rows that are left out."""
+    wanted = wanted_by([request])
     dataset = _opened(
         data,
-        wanted_by([request]),
+        wanted,
         table_of,
         lambda sample, each_block: learn(outline(request, sample), each_block),
     )
-    design = dataset.design
     if isinstance(dataset, Held):
-        check_sizes(design, dataset.held)
-    for name, levels in design.levels.items():
-        if len(levels) == 1:
-            warn(f"'{name}' is constant: it has one category, so no effect can be estimated.")
-        elif (
-            name in design.variables
-            and dataset.in_memory
-            and len(levels) == dataset.n_rows > _FEW_ROWS
-        ):
+        check_sizes(dataset.design, column_sizes(dataset.held))
+    _warn_of_idle_categories(dataset, wanted)
+    return dataset
+
+
+def _warn_of_idle_categories(dataset: Dataset, wanted: Wanted) -> None:
+    counts = {name: len(levels) for name, levels in dataset.design.levels.items()}
+    if constant := [name for name, count in counts.items() if count == 1]:
+        warn(f"{quoted(constant)} is constant: it has one category, so no effect can be estimated.")
+    # A factor that the formula spells out is meant, as in one effect for each study.
+    for name, count in counts.items():
+        is_swept_in = name in dataset.design.variables and name not in wanted.names
+        if is_swept_in and dataset.in_memory and count == dataset.n_rows > _FEW_ROWS:
             warn(
                 f"'{name}' has another category in every row, as an identifier does, so it can "
                 "predict no other row. Leave it out, with a minus sign if the formula has a dot."
             )
-    return dataset
 
 
 def extend(design: Design, data: Any) -> Dataset:
@@ -255,7 +272,7 @@ def _opened(
     table = tabulate(loaded)
     design = settle(table, lambda survey, _: survey(table))
     width = len(design.columns)
-    is_wide = width > 4 * len(design.variables) and width * len(table) > MOST_HELD_CELLS
+    is_wide = width > _MUCH_WIDER * len(design.variables) and width * len(table) > MOST_HELD_CELLS
     if is_wide and isinstance(loaded, pd.DataFrame):
         return Streamed(design, FrameSource(loaded))
     encoded = encode(design, table, response=True)

@@ -14,11 +14,11 @@ from bayesaudit.data import coding
 from bayesaudit.data.arrays import Matrix
 from bayesaudit.data.coding import Block, Factor
 from bayesaudit.data.columns import Table
-from bayesaudit.data.encoding import Encoded, encode, usable
+from bayesaudit.data.encoding import Encoded, encode
 from bayesaudit.data.evaluation import Scope, Use, uses
 from bayesaudit.data.formula import Formula, Term, shared_formula
 from bayesaudit.data.inputs import table_of, whole
-from bayesaudit.data.nodes import Learned, Level, Node
+from bayesaudit.data.nodes import Learned, Level, Node, labelled_column
 from bayesaudit.data.responses import inverted
 from bayesaudit.data.sources import Wanted
 from bayesaudit.data.transforms import State
@@ -72,6 +72,11 @@ class Design:
     def variables(self) -> tuple[str, ...]:
         """The columns of the data that the predictors read."""
         return self.formula.variables
+
+    @property
+    def width(self) -> int:
+        """How many numbers a row comes to."""
+        return len(self.columns) + len(self.responses)
 
     @cached_property
     def terms(self) -> dict[str, tuple[int, ...]]:
@@ -163,7 +168,7 @@ class Design:
             names = tuple(dict.fromkeys(name for name, _ in self.training_uses))
         labelled = [(self.formula.factors[text], levels) for text, levels in self.levels.items()]
         labelled += [(self.response_nodes[0], self.classes)] if self.classes else []
-        known = {name: levels for node, levels in labelled for name in node.variables}
+        known = {name: levels for node, levels in labelled if (name := labelled_column(node))}
         # Weights are optional at prediction, and the array-fitted take columns of any name.
         takes_all = self.is_positional or (self.weights is not None and not response)
         return Wanted(names, takes_all, known, keeps_empty_rows=not response)
@@ -179,20 +184,13 @@ class Design:
     def encode(self, data: Any, *, response: bool, keep_missing: bool = False) -> Encoded:
         """The rows of ``data`` that have every value needed, on the training design.
 
-        With ``keep_missing``, a missing predictor leaves NaN in its columns and the row stays.
+        With ``keep_missing``, the row stays, with NaN in just the columns that need the value.
         """
         table = self.table(whole(data, self.wanted(response=response)))
         lacks_y = self.is_positional and self.kind != "values" and self.responses[0] not in table
         if response and lacks_y:
             raise InputError("This needs the response too. Pass the data as (X, y).")
         return encode(self, table, response=response, keep_missing=keep_missing)
-
-    def _raw_response(self, table: Table, values: Matrix) -> Matrix:
-        """The response columns, shaped (n, m), that give the usable rows these modelled values."""
-        scope = Scope(table, usable(self, table), self.state)
-        drawn = np.reshape(values, (len(scope.index), -1)).T
-        columns = zip(self.response_nodes, self.response_columns, drawn, strict=True)
-        return np.column_stack([inverted(scope, *column) for column in columns])
 
     def with_response(self, data: Any, values: Matrix) -> Any:
         """A copy of ``data`` whose usable rows have these responses, shaped (n, m)."""
@@ -202,8 +200,10 @@ class Design:
         holder = loaded[1] if isinstance(loaded, tuple) else loaded
         offset = len(table.names) - holder.shape[1]
         frame = pd.DataFrame(holder, copy=True)
-        columns = self._raw_response(table, values).T
-        for name, column in zip(self.response_columns, columns, strict=True):
+        scope = Scope(table, encoded.kept, self.state)
+        drawn = np.reshape(values, (len(encoded.rows), -1)).T
+        for node, name, own in zip(self.response_nodes, self.response_columns, drawn, strict=True):
+            column = inverted(scope, node, name, own)
             if self.classes:
                 column = pd.Series(self.classes).to_numpy()[column.astype(np.intp)]
             frame.isetitem(list(table.names).index(name) - offset, encoded.spread(column))

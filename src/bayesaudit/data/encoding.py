@@ -68,6 +68,7 @@ def _weights_column(design: Design, table: Table, response: bool) -> str | None:
 
 
 def _plain_predictors(design: Design, table: Table) -> Finite | None:
+    """The predictors in one piece, if they are the table's own columns and have no gaps."""
     return table.finite(design.variables) if design.is_plain else None
 
 
@@ -79,10 +80,10 @@ def encode(design: Design, table: Table, *, response: bool, keep_missing: bool =
     """See `Design.encode`."""
     kept = usable(design, table, response=response, predictors=not keep_missing)
     scope = Scope(table, kept, design.state)
-    predictors, loan = _plain_predictors(design, table) or (None, None)
-    predictors = (
-        _predictors(design, scope, keep_missing) if predictors is None else scope.keep(predictors)
-    )
+    if plain := _plain_predictors(design, table):
+        predictors, loan = scope.keep(plain[0]), plain[1]
+    else:
+        predictors, loan = _predictors(design, scope, keep_missing), None
     observed = None
     if response and (plain := _plain_response(design, table)):
         observed, loan = scope.keep(plain[0]), plain[1]
@@ -99,25 +100,6 @@ def encode(design: Design, table: Table, *, response: bool, keep_missing: bool =
     if kept is None:
         return Encoded(rows, table.index, np.ones(len(table), bool), loan)
     return Encoded(rows, table.index, kept)
-
-
-def check_sizes(design: Design, rows: Rows) -> None:
-    """Refuse training columns so small, alone or beside the response, that a variance is lost."""
-    parts, step = (rows.predictors, rows.observed), 1 + len(rows) // 8
-    probe = np.abs(np.concatenate([part[::step] for part in parts], axis=1))
-    if not (((probe < MOST_SIZE**-0.5) & (probe > 0)) | (probe > MOST_SIZE**0.5)).any():
-        return
-    names = (*design.columns, *design.responses)
-    largest = np.concatenate([np.abs(part).max(axis=0) for part in parts])
-    powers = np.log10(np.where(largest > 0, largest, np.nan))
-    beside = powers[len(design.columns) :, None] if design.kind == "regression" else 0.0
-    is_lost = np.abs(np.vstack([powers, powers - beside])) > np.log10(MOST_SIZE)
-    for _, at in np.argwhere(is_lost)[:1]:
-        raise InputError(
-            f"The values of '{names[at]}' reach {largest[at]:.1g}. A float can't hold the variance "
-            f"of numbers below {1 / MOST_SIZE:g}, or of a slope between columns that differ by "
-            "such a factor. Change the units, or write scale() round the column."
-        )
 
 
 def _predictors(design: Design, scope: Scope, keep_missing: bool) -> Matrix:
@@ -178,7 +160,8 @@ def _response(design: Design, scope: Scope) -> Matrix:
 
 def _weights(scope: Scope, name: str) -> Vector:
     weights = np.array(scope.modelled(Column(name)))
-    for row in np.flatnonzero(weights <= 0)[:1]:
+    if (weights <= 0).any():
+        row = int(np.argmax(weights <= 0))
         raise InputError(
             f"The weights in column '{name}' must be above zero, but {scope.row_name(row)} "
             f"has {weights[row]:g}. Correct it, or make it missing to leave the row out."

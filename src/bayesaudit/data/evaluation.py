@@ -28,7 +28,7 @@ def uses(factors: Iterable[Node], categorical: Collection[str]) -> dict[Use, Non
     for factor in factors:
         if isinstance(factor, Column):
             found[factor.text, factor.text in categorical] = None
-        for node in factor.walk() if factor.operands else ():
+        for node in factor.walk():
             for operand in node.operands:
                 if isinstance(operand, Column):
                     found[operand.text, isinstance(node, Category | Match)] = None
@@ -135,7 +135,8 @@ class Scope:
         known |= {level: code for code, level in enumerate(levels)}
         found = [known.get(value, known.get(str(value), -1)) for value in labels.values]
         codes = np.array(found, dtype=np.intp).take(labels.codes)
-        for row in np.flatnonzero(codes < 0)[:1] if -1 in found else ():
+        if -1 in found and (codes < 0).any():
+            row = int(np.argmin(codes))
             raise InputError(
                 f"Column {quoted(node.variables)} has the unknown category "
                 f"'{labels.values[labels.codes[row]]}' in {self.row_name(row)}. The known "

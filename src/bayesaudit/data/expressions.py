@@ -161,9 +161,10 @@ def _named_call(text: str, name: str, tree: ast.Call) -> Node:
     except TypeError as error:
         takes = ", ".join(["a column", *signature.parameters])
         raise InputError(f"{error}. {name} takes {takes}.") from None
+    built: Any = build(*options, **named)
     if name == "C":
-        return Category(text, (operand,), **_coding(*options, **named))
-    return Learned(text, (operand,), transform=TRANSFORMS[name](*options, **named))
+        return Category(text, (operand,), **built)
+    return Learned(text, (operand,), transform=built)
 
 
 def _coding(contrasts: Any = None, levels: Any = None, reference: Any = None) -> dict[str, Any]:

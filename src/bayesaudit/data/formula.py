@@ -10,7 +10,6 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import chain
 
 from bayesaudit.data.expressions import QUOTED, column_source, read_factor
 from bayesaudit.data.limits import (
@@ -59,20 +58,17 @@ class Formula:
     @cached_property
     def calls(self) -> dict[str, Node]:
         """Every node that has operands, on either side and at any depth, by its text."""
-        sources = (*self.responses, *chain.from_iterable(self.terms))
-        roots = [read_factor(source) for source in sources if source[0] != "`"]
+        roots = (*self.response_nodes, *self.factors.values())
         return {node.text: node for root in roots for node in root.walk() if node.operands}
 
     @cached_property
     def is_bare(self) -> bool:
-        """Whether each term is just a column. Thousands of those need no trees."""
-        return all(len(term) == 1 and term[0][0] == "`" for term in self.terms)
+        """Whether each term is just a column."""
+        return all(len(term) == 1 and isinstance(term[0], Column) for term in self.term_nodes)
 
     @cached_property
     def variables(self) -> tuple[str, ...]:
         """The columns that the terms read."""
-        if self.is_bare:
-            return tuple([source[1:-1] for (source,) in self.terms])
         nodes = self.factors.values()
         return tuple(dict.fromkeys(name for node in nodes for name in node.variables))
 

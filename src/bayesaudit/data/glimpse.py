@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import TYPE_CHECKING
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from bayesaudit.data.columns import Names, Table
+from bayesaudit.data.design import Design
 from bayesaudit.data.encoding import Encoded
 from bayesaudit.data.rows import Rows
-
-if TYPE_CHECKING:
-    from bayesaudit.data.design import Design
 
 MOST_ROWS = 2000
 
@@ -24,8 +20,9 @@ MOST_ROWS = 2000
 class Glimpse:
     """The same rows twice."""
 
-    raw: pd.DataFrame | Callable[[], pd.DataFrame]
-    """The columns that the predictors read; a function, until a plot asks for them."""
+    table: Table
+    names: Names
+    """The columns that the predictors read."""
     rows: Rows
 
     @classmethod
@@ -36,14 +33,10 @@ class Glimpse:
             chosen = np.sort(np.random.default_rng(0).choice(len(rows), MOST_ROWS, replace=False))
             rows, places = rows.take(chosen), places[chosen]
         taken = table.take(places if len(places) < len(table) else slice(None))
-        return cls(partial(_frame, taken, design.variables), rows)
+        return cls(taken, design.variables, rows)
 
     @cached_property
     def variables(self) -> pd.DataFrame:
         """Those columns, indexed by position."""
-        return self.raw() if callable(self.raw) else self.raw
-
-
-def _frame(table: Table, names: Names) -> pd.DataFrame:
-    columns = {name: pd.Series(table.column(name)).array for name in names}
-    return pd.DataFrame(columns, index=range(len(table)))
+        columns = {name: pd.Series(self.table.column(name)).array for name in self.names}
+        return pd.DataFrame(columns, index=range(len(self.table)))

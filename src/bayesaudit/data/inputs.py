@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -123,11 +122,10 @@ def _frame_or_array(data: Any, unnamed: str) -> Any:
     return array[:, None] if array.ndim == 1 else array
 
 
-@lru_cache(maxsize=32)
 def _numbered(prefix: str, count: int) -> Names:
     if prefix == "y" and count == 1:
         return ("y",)
-    return tuple([f"{prefix}{position}" for position in range(count)])
+    return tuple(f"{prefix}{position}" for position in range(count))
 
 
 def _names(part: Any, prefix: str) -> Names:

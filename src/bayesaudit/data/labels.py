@@ -16,6 +16,7 @@ from bayesaudit.data.nodes import Level
 from bayesaudit.errors import InputError
 
 FEW_LEVELS = 30
+"""More distinct numbers than this are measurements, not codes."""
 _PUNCTUATED_NUMBER = re.compile(r"[+-]?[\d.,]*\d[.,]\d+")
 _STARTS_AS_NUMBER = re.compile(r"[\s$€£¥(<>~+\-−]*[.,]?\d")
 
@@ -41,11 +42,11 @@ class Labels:
         if isinstance(column.dtype, pd.CategoricalDtype):
             values = tuple(map(_level, column.dtype.categories))
             return cls(column.array.codes.astype(np.intp), values, True)
-        is_whole = isinstance(column.dtype, np.dtype) and column.dtype.kind == "i" and len(column)
-        column = np.asarray(column) if is_whole else getattr(column, "array", column)
-        if is_whole and column.min() >= 0 and (top := int(column.max())) < FEW_LEVELS:
-            return cls(column.astype(np.intp), tuple(range(top + 1)))  # Codes already.
-        codes, distinct = pd.factorize(column)
+        if isinstance(column.dtype, np.dtype) and column.dtype.kind == "i" and len(column):
+            codes = np.array(column, dtype=np.intp)
+            if codes.min() >= 0 and codes.max() < FEW_LEVELS:  # These need no hashing.
+                return cls(codes, tuple(range(codes.max() + 1)))
+        codes, distinct = pd.factorize(getattr(column, "array", column))
         return cls(codes, tuple(map(_level, distinct.tolist())))
 
     def counts(self) -> Positions:
@@ -55,9 +56,9 @@ class Labels:
         """The number that each value spells, or NaN, and whether it has a decimal mark."""
         numbers = np.full(len(self.values), np.nan)
         for at, value in enumerate(self.values):
-            if not isinstance(value, str) or not (
-                "_" in value or ("." in value and not trusts_points)
-            ):
+            # Python reads 1_0 as ten, and a point as the decimal mark.
+            text = value if isinstance(value, str) else ""
+            if "_" not in text and (trusts_points or "." not in text):
                 with suppress(ValueError, OverflowError):
                     numbers[at] = float(value)
         marked = [_PUNCTUATED_NUMBER.fullmatch(str(value)) is not None for value in self.values]
@@ -98,6 +99,7 @@ class Labels:
             is_number |= is_marked
             if 2 * counts[is_number].sum() > counts.sum() or is_number.sum() > FEW_LEVELS:
                 return False
+            # A few recurring values such as '18-24' are categories; many are dates or prices.
             if 2 * alike <= len(values) or alike <= min(FEW_LEVELS, max(5, counts.sum() / 2)):
                 return True
         raise InputError(

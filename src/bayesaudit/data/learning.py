@@ -18,9 +18,8 @@ from bayesaudit.data.encoding import usable
 from bayesaudit.data.evaluation import Scope
 from bayesaudit.data.expressions import blaming, column_source
 from bayesaudit.data.formula import Formula, named_factors, parse, shared_formula
-from bayesaudit.data.labels import FEW_LEVELS
 from bayesaudit.data.limits import MOST_COLUMNS, MOST_LEVELS, check_limit
-from bayesaudit.data.nodes import Category, Column, Learned, Level, Node
+from bayesaudit.data.nodes import Category, Column, Learned, Level, Node, labelled_column
 from bayesaudit.data.responses import always_rises, slope
 from bayesaudit.data.rows import Request
 from bayesaudit.data.sketches import Extent
@@ -28,8 +27,15 @@ from bayesaudit.data.sources import Wanted
 from bayesaudit.data.tally import Tally
 from bayesaudit.errors import InputError, quoted, warn
 
+_MOST_FRACTIONAL_CLASSES = 10
+"""Ratings in half stars are classes. More distinct fractions than that are measurements."""
+
 type Task = tuple[str, str]
-"""What to learn, and of which node: by its text, so that it can be sent to another process."""
+"""What to learn, and of which node: by its text, so that it can be sent to another process.
+
+The topics are a transform's ``state``, a factor's ``levels``, and a response's ``classes`` or the
+range of its ``slope``.
+"""
 type Found = dict[Task, Any]
 """For each task, something with a ``merged`` method."""
 type Pass = Callable[[Callable[[Table], Any], Callable[[Any, Any], Any]], Any]
@@ -47,11 +53,11 @@ def wanted_by(requests: Iterable[Request]) -> Wanted:
         names += request.columns or ()
         names += [] if request.weights is None else [request.weights]
         takes_all |= has_dot or request.is_positional
-        if request.kind == "classification" and nodes and isinstance(nodes[0], Column):
-            levels.setdefault(nodes[0].text, ())
+        if request.kind == "classification" and nodes and (name := labelled_column(nodes[0])):
+            levels.setdefault(name, ())
         for node in nodes:
-            if isinstance(node, Category) and isinstance(node.operands[0], Column):
-                levels[node.operands[0].text] = node.levels or ()
+            if isinstance(node, Category) and (name := labelled_column(node)):
+                levels[name] = node.levels or ()
     return Wanted(tuple(dict.fromkeys(names)), takes_all, levels)
 
 
@@ -59,14 +65,11 @@ def outline(request: Request, table: Table) -> Design:
     """The design before it has learned anything but which factors are categorical."""
     formula = _formula(request, table.names, table.responses)
     table.require(wanted_by([request]).names)
-    levels: dict[str, tuple[Level, ...]] = {}
-    if formula.calls or (table.not_numeric and table.not_numeric.intersection(formula.variables)):
-        levels = {
-            text: ()
-            for text, node in formula.factors.items()
-            if isinstance(node, Category)
-            or (isinstance(node, Column) and table.holds_categories(text))
-        }
+    levels: dict[str, tuple[Level, ...]] = {
+        text: ()
+        for text, node in formula.factors.items()
+        if isinstance(node, Category) or (isinstance(node, Column) and table.holds_categories(text))
+    }
     return Design(
         request.kind,
         formula.responses,
@@ -96,7 +99,7 @@ def _formula(request: Request, names: tuple[str, ...], responses: tuple[str, ...
     if not responses:
         raise InputError("Give the model a formula, such as 'y ~ x', or pass the data as (X, y).")
     check_limit("The number of columns", len(free), MOST_COLUMNS, "Choose fewer.")
-    terms = tuple(zip(map(column_source, free)))
+    terms = tuple((column_source(name),) for name in free)
     return _checked(request, shared_formula(tuple(map(column_source, responses)), terms, True))
 
 
@@ -181,10 +184,9 @@ def learn(design: Design, each_block: Pass) -> Design:
     design = replace(design, state=state) if state else design
     tasks = [("state", node.text) for node in transforms if node.transform.learns]
     tasks += _level_tasks(design)
-    if not design.is_untransformed:
-        for response, column in zip(design.response_nodes, design.response_columns, strict=True):
-            if column != response.text and not always_rises(response):
-                tasks.append(("slope", response.text))
+    for response, column in zip(design.response_nodes, design.response_columns, strict=True):
+        if column != response.text and not always_rises(response):
+            tasks.append(("slope", response.text))
     while tasks:
         ready = [task for task in tasks if _is_ready(design, *task)]
         tasks = [task for task in tasks if task not in ready]
@@ -262,7 +264,9 @@ def _settled(design: Design, tasks: list[Task], each_block: Pass) -> Design:
             levels[node.text] = declared or result.ordered(levels[node.text])
         elif topic == "classes":
             classes = declared or result.ordered(classes)
-            if len(classes) > FEW_LEVELS // 3 and any(isinstance(c, float) for c in classes):
+            if len(classes) > _MOST_FRACTIONAL_CLASSES and any(
+                isinstance(c, float) for c in classes
+            ):
                 raise InputError(
                     f"The response '{node.text}' holds measurements ({quoted(classes, 3)}), not "
                     "classes. Use LinearRegression, or make classes first, as in I(y > 0)."

@@ -10,8 +10,10 @@ MOST_DEGREE = 30
 MOST_NESTING = 50
 MOST_CATEGORIES_IN_A_TERM = 8
 MOST_FORMULA_CHARACTERS = 1_000_000
-MOST_SIZE = 1e150
+MOST_RATIO = 1e150
 """Variances are squares, which a float holds only for numbers between this and its inverse."""
+MOST_SIZE = 1e120
+"""The largest value of a response or a predictor. It leaves room for sums of many squares."""
 
 
 def is_within(values: Array, most: float = MOST_SIZE) -> bool:

@@ -25,8 +25,8 @@ class Loan:
     def of(cls, matrix: Matrix) -> Loan:
         view = matrix.view()
         view.flags.writeable = False
+        weights = 2 + np.sin(np.arange(matrix.shape[1]))  # Unequal, so that a swap shows.
         # Not by BLAS, whose threads would go on spinning and slow the pass that follows.
-        weights = 2 + np.sin(np.arange(matrix.shape[1]))
         with ThreadPoolExecutor(2) as pool:
             halves = pool.map(
                 lambda half: np.einsum("ij,j", half, weights), np.array_split(view, 2)

@@ -72,3 +72,9 @@ class Category(Node):
     levels: tuple[Level, ...] | None = None
     reference: Level | None = None
     sums_to_zero: bool = False
+
+
+def labelled_column(factor: Node) -> str | None:
+    """The column whose cells are a categorical factor's levels: g for C(g), none for C(x > 0)."""
+    inner = factor.operands[0] if isinstance(factor, Category) else factor
+    return inner.text if isinstance(inner, Column) else None

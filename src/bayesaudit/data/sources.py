@@ -71,22 +71,26 @@ class Source(ABC):
     def frames(self) -> Iterator[pd.DataFrame]:
         """The blocks in order. There is at least one, though it may be empty."""
 
+    def filled_frames(self) -> Iterator[pd.DataFrame]:
+        """The blocks that have rows, or else an empty one."""
+        has_rows = False
+        for frame in self.frames():
+            if len(frame):
+                has_rows = True
+                yield frame
+        if not has_rows:
+            yield frame
+
     def whole(self) -> pd.DataFrame:
         """All the rows."""
-        frames = list(self.frames())
-        frames = [frame for frame in frames if len(frame)] or frames[:1]
-        if len(frames) == 1:
-            return frames[0]
-        frame = pd.concat(frames)
+        frames = list(self.filled_frames())
+        frame = frames[0] if len(frames) == 1 else pd.concat(frames)
         frame.attrs = frames[-1].attrs
         return frame
 
     def sample(self) -> pd.DataFrame:
         """Some early rows, which show what each column holds."""
-        for frame in self.frames():
-            if len(frame):
-                break
-        return frame
+        return next(self.filled_frames())
 
     def reduce[T](self, work: Callable[[pd.DataFrame], T], merge: Callable[[T, T], T]) -> T:
         """Work on each block and merge the results. The next block is read meanwhile."""

@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, field
 
+import numpy as np
+
+from bayesaudit.data.arrays import Vector
 from bayesaudit.data.columns import Table
 from bayesaudit.data.design import Design
 from bayesaudit.errors import InputError, quoted, warn
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Tally:
     """How many rows were used, and why the others were not."""
 
@@ -19,6 +22,9 @@ class Tally:
     gaps: Counter[str] = field(default_factory=Counter)
     """The number of missing values in each column that has any."""
     spelt: dict[str, str] = field(default_factory=dict)
+    """For each column of labels in a file, a word that was read as missing."""
+    sizes: Vector = field(default_factory=lambda: np.zeros(1))
+    """The `column_sizes` of the used rows, where they come in blocks."""
 
     @classmethod
     def of(cls, design: Design, table: Table, used: int) -> Tally:
@@ -30,7 +36,8 @@ class Tally:
 
     def merged(self, other: Tally) -> Tally:
         used, dropped = self.used + other.used, self.dropped + other.dropped
-        return Tally(used, dropped, self.gaps + other.gaps, self.spelt | other.spelt)
+        sizes = np.maximum(self.sizes, other.sizes)
+        return Tally(used, dropped, self.gaps + other.gaps, self.spelt | other.spelt, sizes)
 
     def refusal(self, design: Design) -> InputError:
         """The error for data in which no row is usable."""

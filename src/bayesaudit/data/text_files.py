@@ -27,6 +27,10 @@ from bayesaudit.errors import InputError, warn
 
 _SAMPLE_BYTES = 1 << 19
 _MOST_THREADS = 8
+_USUAL_PACKING = 10
+"""About how many times larger a compressed table is when unpacked."""
+_LEAST_TERMS = 7
+"""A sum of fewer numbers could match the last row by chance."""
 _WIDE = 500
 """From this many columns, a row's arithmetic takes about as long as parsing it."""
 _FAULTS = (pa.ArrowException, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
@@ -42,7 +46,7 @@ class TextFile(FileSource):
 
     def __init__(self, file: File, wanted: Wanted) -> None:
         super().__init__(file, wanted)
-        growth = 10 if file.path.suffix.lower() in UNPACKERS else 1
+        growth = _USUAL_PACKING if file.path.suffix.lower() in UNPACKERS else 1
         size = growth * file.path.stat().st_size
         self.is_large = file.block_bytes is not None or size > MOST_WHOLE_BYTES
         self._block_bytes = min(BLOCK_BYTES, max(size + 1, _SAMPLE_BYTES))
@@ -77,10 +81,10 @@ class TextFile(FileSource):
         }
         self._sample = sample
 
-    def open(self) -> Any:
+    def open(self) -> pa.NativeFile:
         """A stream of the file's bytes."""
-        unpack = UNPACKERS.get(self.file.path.suffix.lower())
-        return unpack(self.file.path) if unpack else self.file.path.open("rb")
+        unpack = UNPACKERS.get(self.file.path.suffix.lower(), str)
+        return pa.input_stream(unpack(self.file.path), compression=None)
 
     def encoding(self) -> str:
         """The name of the encoding of those bytes."""
@@ -223,7 +227,7 @@ class TextFile(FileSource):
             arrow_csv.ReadOptions(
                 column_names=[str(at) for at in range(width)],
                 use_threads=False,
-                block_size=max(1 << 20, 2048 * width),
+                block_size=max(1 << 20, 2048 * width),  # Enough rows at a time, however wide.
             ),
             arrow_csv.ParseOptions(
                 delimiter=self.header.separator,
@@ -260,15 +264,18 @@ def _has_empty_row(frame: pd.DataFrame) -> bool:
 
 def _refuse_sums(frame: pd.DataFrame) -> None:
     """A totals row without a label shows as a last row that adds up the others."""
-    sums = 0
-    for _, column in frame.items() if len(frame) > 8 else ():
+    if len(frame) <= _LEAST_TERMS + 1:
+        return
+    has_sum = False
+    for _, column in frame.items():
         values = column.to_numpy()
         if values.dtype == np.float64 and np.isfinite(values[-1]):
             above = values[:-1][np.isfinite(values[:-1])]
             if not np.isclose(above.sum(), values[-1], rtol=1e-9, atol=0):
                 return
-            sums += int(np.count_nonzero(above) > 6 and abs(values[-1]) > np.abs(above).max())
-    if sums:
+            if np.count_nonzero(above) >= _LEAST_TERMS and abs(values[-1]) > np.abs(above).max():
+                has_sum = True
+    if has_sum:
         raise InputError(
             f"The last row, {len(frame)} below the header, is the total of the rows above it. "
             "Remove it. If it is an observation, pass the data as a DataFrame."

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import csv
 import io
-from typing import Any
 
+import pyarrow as pa
 import python_calamine as calamine
 
 from bayesaudit.data.cells import readings
@@ -23,11 +23,11 @@ class Workbook(TextFile):
     def encoding(self) -> str:
         return "utf-8"
 
-    def open(self) -> Any:
+    def open(self) -> pa.NativeFile:
         if self._text is None:
             with self.reading(calamine.CalamineError), self.file.path.open("rb") as stream:
                 self._text = self._chosen(calamine.CalamineWorkbook.from_filelike(stream))
-        return io.BytesIO(self._text)
+        return pa.BufferReader(self._text)
 
     def _chosen(self, book: calamine.CalamineWorkbook) -> bytes:
         sheet, names = self.file.sheet, book.sheet_names
