@@ -94,9 +94,8 @@ _MAKERS = {"log_likelihood": _scores, "posterior_predictive": _replicates}
 def _made(fit: Fit, group: str) -> Mapping[str, Array]:
     # The tree's own draws are the user's to change, so they are fetched again.
     draws, chains = held_draws(fit)
-    return fit.problem.exported({group: _by_chain(_MAKERS[group](fit, draws), chains)}).groups[
-        group
-    ]
+    values = _by_chain(_MAKERS[group](fit, draws), chains)
+    return fit.problem.exported({group: values}).groups[group]
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,9 +110,17 @@ class _Later(xr.backends.BackendArray):
         basic = indexing.IndexingSupport.BASIC
         return indexing.explicit_indexing_adapter(key, self.shape, basic, self.values().__getitem__)
 
+
+class _Copyable(indexing.CopyOnWriteArray):
+    """Pickles and deep copies get their own numbers. xarray's would go on sharing the fit's."""
+
+    __slots__ = ()
+
     def __reduce__(self) -> tuple[Any, ...]:
-        """Copies and pickles hold the numbers, not the fit."""
-        return indexing.NumpyIndexingAdapter, (self.values(),)
+        return indexing.NumpyIndexingAdapter, (np.asarray(self),)
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return indexing.NumpyIndexingAdapter(np.array(self))
 
 
 def _later(
@@ -121,8 +128,7 @@ def _later(
 ) -> Any:
     """One variable of a group, wrapped as `xr.open_dataset` wraps a file's."""
     later = _Later(lambda: made()[name], (*lead, *like.shape[2:]), like.dtype)
-    lazy = indexing.LazilyIndexedArray(later)
-    return indexing.MemoryCachedArray(indexing.CopyOnWriteArray(lazy))
+    return indexing.MemoryCachedArray(_Copyable(indexing.LazilyIndexedArray(later)))
 
 
 def _by_chain(values: Array, chains: int) -> Array:

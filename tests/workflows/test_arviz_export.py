@@ -71,3 +71,13 @@ def test_a_group_is_computed_once_and_only_when_read(fit, monkeypatch):
     assert az.loo(tree).elpd == pytest.approx(fit.loo().elpd, abs=0.2)
     tree.log_likelihood.isel(chain=0).load()
     assert made == ["log_likelihood"]
+
+
+@pytest.mark.parametrize("is_pickled", [False, True])
+def test_editing_a_deep_copy_leaves_the_tree_as_it_was(fit, is_pickled):
+    tree = pickle.loads(pickle.dumps(fit.to_arviz())) if is_pickled else fit.to_arviz()
+
+    for values in tree.copy(deep=True).log_likelihood.data_vars.values():
+        values.to_numpy()[:] = 0
+
+    assert tree.identical(fit.to_arviz())
