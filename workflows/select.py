@@ -17,6 +17,7 @@ from bayesaudit.models.averaged import Averaged
 from bayesaudit.models.linear.exact import ExactPosterior
 from bayesaudit.models.linear.model import LinearRegression
 from bayesaudit.models.linear.problem import LinearProblem
+from bayesaudit.models.priors.learned import Hierarchical
 from bayesaudit.models.seeds import generator
 from bayesaudit.models.subsets.evidence import subset_evidences
 from bayesaudit.models.subsets.family import Family
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MOST_TERMS = 20
+MOST_ENTANGLED, MOST_HIERARCHICAL = 16, 12
+"""Each subset of the entangled terms takes a fit, and this many fits take about a minute."""
 MOST_AVERAGED = 1024
 # Where subsets are sampled, a rule of this many values of σ errs far less than the sample does.
 _NOISE_NODES = 4
@@ -119,7 +122,8 @@ def select(model: LinearRegression, data: Any) -> Selection:
 
     A term's columns, such as a category's, come and go together, and the intercept stays; without
     one, the empty subset is left out. Each evidence is the one that `fit` gives for that subset's
-    formula on the same rows.
+    formula on the same rows. At most 16 terms may change the prior or the columns of others, as
+    all do under `EmpiricalBayes` or `ARD` or with several outputs; under `Hierarchical`, 12.
     """
     if not isinstance(model, LinearRegression):
         raise InputError(
@@ -159,8 +163,15 @@ def select(model: LinearRegression, data: Any) -> Selection:
 def _log_evidences(family: Family, names: list[str]) -> Vector:
     """By subset number. One walk serves all subsets that agree on the entangled terms."""
     every = range(len(names))
-    _fitted(family, list(every)).announced()
-    entangled = family.entangled
+    whole, entangled = _fitted(family, list(every)), family.entangled
+    most = MOST_HIERARCHICAL if isinstance(family.model.prior, Hierarchical) else MOST_ENTANGLED
+    if len(entangled) > most:
+        raise InputError(
+            f"select would need {2 ** len(entangled):,} separate fits, because {len(entangled)} "
+            f"terms change the prior or the columns of others; it takes {most} such terms. Use "
+            "fewer terms, or one output, few interactions and the default prior or ZellnerG()."
+        )
+    whole.announced()
     free = [term for term in every if term not in entangled]
     offsets, starts = (
         sums_over_subsets([1 << term for term in terms]).astype(np.intp)

@@ -209,3 +209,16 @@ def test_plots_and_repr_show_the_result():
     assert bars == sorted(selection.inclusion, reverse=True)
     assert selection.plot("evidence").axes[0].get_xlabel() == "number of terms"
     assert selection.best in repr(selection)
+
+
+@pytest.mark.parametrize(
+    ("responses", "prior", "terms"),
+    [("y", P.EmpiricalBayes(), 17), ("y", P.Hierarchical(1, 1), 13), ("y + z", None, 20)],
+)
+def test_too_many_separate_fits_are_refused(responses, prior, terms):
+    names = [f"x{at}" for at in range(terms)]
+    values = np.random.default_rng(0).normal(size=(60, terms + 2))
+    model = ba.LinearRegression(f"{responses} ~ {' + '.join(names)}", prior=prior)
+
+    with pytest.raises(ba.InputError, match=f"{2**terms:,} separate fits"):
+        ba.select(model, pd.DataFrame(values, columns=[*names, "y", "z"]))
