@@ -80,6 +80,7 @@ def bias_variance(
         truth, x if isinstance(x, pd.Series) or np.ndim(x) == 1 else inputs, len(inputs)
     )
     responses = mean + noise_sd * rng.standard_normal((datasets, len(mean)))
+    # The test error needs only the mean of the fresh noises, and the mean of their squares.
     fresh, fresh_square = np.zeros_like(responses), 0.0
     for _ in range(_TEST_SETS):
         noise = noise_sd * rng.standard_normal(responses.shape)
@@ -118,11 +119,10 @@ def _their_means(
     """Shape (data sets, n): a scikit-learn estimator's predictions at the training points."""
     from bayesaudit.workflows.validation.foreign import Estimator
 
+    every = np.arange(len(inputs))
+
     def means(number: int) -> Vector:
-        candidate, every = (
-            Estimator(estimator, (inputs, responses[number, :, None])),
-            np.arange(len(inputs)),
-        )
+        candidate = Estimator(estimator, (inputs, responses[number, :, None]))
         forecast = candidate.forecast(every, every, np.random.default_rng([seed, number]))
         return _means(name, forecast.predictive())
 

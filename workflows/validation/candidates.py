@@ -64,10 +64,7 @@ class Source:
 
     @cached_property
     def rows(self) -> Rows:
-        rows = self.dataset.rows()
-        if isinstance(rows.index, pd.RangeIndex):  # Each split would pay to spell a range out.
-            return replace(rows, index=pd.Index(rows.index.to_numpy(), name=rows.index.name))
-        return rows
+        return self.dataset.rows()
 
     @property
     def width(self) -> int:
@@ -197,10 +194,8 @@ class Simulated(NumericPredictive):
 
 def forecast_of(posterior: Posterior, rows: Rows) -> Forecast:
     """What a posterior says of these rows."""
-    log_density, predictive = (
-        partial(posterior.log_density, rows),
-        partial(posterior.predictive, rows),
-    )
+    log_density = partial(posterior.log_density, rows)
+    predictive = partial(posterior.predictive, rows)
     return Forecast(rows.observed, log_density, predictive, rows.log_jacobian)
 
 

@@ -44,10 +44,10 @@ class Outcome:
         """That of a model bound to its rows."""
         design = problem.design
         if problem.dataset is None:
-            return cls(problem.n_rows, problem.outcome, design.responses, design.classes).under(
-                problem.model
-            )
-        return cls.of_dataset(problem.dataset, problem.outcome).under(problem.model)
+            outcome = cls(problem.n_rows, problem.outcome, design.responses, design.classes)
+        else:
+            outcome = cls.of_dataset(problem.dataset, problem.outcome)
+        return outcome.under(problem.model)
 
     @classmethod
     def of_dataset(cls, dataset: Dataset, columns: tuple[str, ...] | None = None) -> Outcome:
@@ -115,11 +115,8 @@ class Outcome:
                 ]
             except InputError:
                 return None
-        return (
-            np.array(columns)[np.argsort(self.columns)]
-            if len(columns) == len(self.columns)
-            else None
-        )
+        is_complete = len(columns) == len(self.columns)
+        return np.array(columns)[np.argsort(self.columns)] if is_complete else None
 
 
 def _response_of(rows: Rows) -> tuple[Array, pd.Index, Vector | None]:
@@ -149,11 +146,8 @@ def common_scale(outcomes: Mapping[Hashable, Outcome]) -> dict[Hashable, Vector]
                 "response; a transform of it, such as log(y), belongs in the formula."
             )
         if not is_as_long or first.written == other.written or not first.has_rows_of(other):
-            how = (
-                "the responses differ"
-                if is_as_long
-                else f"{first.count:,} and {other.count:,} rows"
-            )
+            counts = f"{first.count:,} and {other.count:,} rows"
+            how = "the responses differ" if is_as_long else counts
             raise InputError(
                 f"{pair} were not fitted on the same rows ({how}). Pass the models and the data, "
                 "not fits; or give each pm.Model the same observations in the same order."

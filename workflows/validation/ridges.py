@@ -42,6 +42,7 @@ def ridge_losses(
         return [_losses(list(each), lam, has_intercept, loss) for _, each in alike]
 
     splits = [(folds, split) for folds in every for split in range(len(folds))]
+    # Splits are decomposed in stacks whose working arrays fit the cache.
     size = max(1, CELLS_IN_CACHE // 4 // (source.width * (source.width + len(lam))))
     batches = list(itertools.batched(splits, size))
     done = results_of(losses, batches, threads=(source.is_fixed and len(batches) > 3) or None)
@@ -75,6 +76,7 @@ def _losses(pairs: Sequence[_Pair], lam: Vector, has_intercept: bool, loss: str)
 
 def _decomposed(factors: Array, least: float) -> tuple[Array, Matrix, Array]:
     """U, s² and V·s, of factors U·s·Vᵀ that have no more rows than columns."""
+    # Eigenvalues take half the time of an SVD, but square the condition number.
     with np.errstate(over="ignore", invalid="ignore"):
         products = factors @ factors.mT
     if np.isfinite(products).all():

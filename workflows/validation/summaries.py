@@ -1,8 +1,10 @@
-"""The summaries of each split's rows, from cells that are each read once.
+"""The summaries of each split's rows, by the quickest of three routes that loses no digits.
 
-As for one summary, cross-products serve where they lose no digits, and QR where they would. Cells
-are only ever added. Taking a fold away from the total would be as quick, but a huge outlier in
-that fold would leave its rounding error behind.
+`_added` sums the cells' cross-products. Where that is unsafe or too big, `_merged` joins the cells'
+factors by QR. Where the cells are too many to save any work, `_read` takes each split's own rows.
+
+Cells are only ever added. Taking a fold away from the total would be as quick, but a huge outlier
+in that fold would leave its rounding error behind.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -22,8 +24,11 @@ from bayesaudit.workflows.validation.candidates import Source
 from bayesaudit.workflows.validation.parallel import results_of
 
 _FEW_CELLS, _MOST_CELLS = 64, 512
+_FEW_ROWS, _FEW_SPLITS = 4096, 32
 _MOST_HELD, _MOST_FACTORISED = 1 << 26, 1 << 20
-_SHARES = 8
+"""How many numbers the cells' cross-products may hold, and how many one Cholesky call gets."""
+_WORTH_THREADS = CELLS_IN_CACHE // 4
+"""Numbers in a cell, from which its work is mostly free of the GIL."""
 
 
 class CrossProduct(NamedTuple):
@@ -43,22 +48,22 @@ class Summaries(NamedTuple):
 def summaries_of(source: Source, every: Sequence[Folds]) -> dict[Folds, Summaries]:
     """Read the rows for all these sets of folds together."""
     count, width = source.outcome.count, source.width + 1
-    # A cell's cross-product is width × width however few rows it has, and its factor is not.
-    most = min(max(count, 4096) // width, _MOST_CELLS, _MOST_HELD // width**2)
-    finest = min(most, max(count // (4 * width), _FEW_CELLS))
-    found = _added(source, [folds for folds in every if folds.n_cells <= most], finest)
+    # A cross-product is width × width however few rows it has. Keep them no bigger than the data.
+    most = min(max(count, _FEW_ROWS) // width, _MOST_CELLS, _MOST_HELD // width**2)
+    # Sets of folds that share a pass cut each other's cells, which pays while those stay tall.
+    most_shared = min(most, max(count // (4 * width), _FEW_CELLS))
+    found = _added(source, [folds for folds in every if folds.n_cells <= most], most_shared)
     for folds in every:
-        # Where cells are no smaller than their rows, few splits are quicker read one by one.
-        is_apart = folds.n_cells > 4 * len(folds) or min(len(folds), count / width) <= 32
-        if folds.n_cells > most and is_apart:
-            found[folds] = Summaries(
-                *(partial(_read, source, part) for part in (folds.train, folds.test))
-            )
+        has_overlaps = folds.n_cells > 4 * len(folds)  # as a shuffle split has: a cell a row
+        is_small = min(len(folds), count / width) <= _FEW_SPLITS
+        if folds.n_cells > most and (has_overlaps or is_small):
+            training, testing = (partial(_read, source, part) for part in (folds.train, folds.test))
+            found[folds] = Summaries(training, testing)
     return found | _merged(source, [folds for folds in every if folds not in found])
 
 
 def _read(source: Source, chosen: Callable[[int, slice], Positions], split: int) -> Summary:
-    parts = (_summary_of(rows, chosen(split, among)) for among, rows in source.blocks())
+    parts = (Summary.of_rows(rows.take(chosen(split, among))) for among, rows in source.blocks())
     return reduce(Summary.merged, parts)
 
 
@@ -84,15 +89,18 @@ def _passes(
         yield cell, count, {folds: folds.cell[some_row] for folds in served}
 
 
-def _sorted(cell: Positions) -> Positions:
-    # NumPy sorts 16-bit numbers by radix, in linear time.
-    return np.argsort(cell.astype(np.int16) if cell.max() < 2**15 else cell, kind="stable")
-
-
-def _runs(values: Positions) -> list[tuple[int, slice]]:
-    """Each value of a sorted array, and where it lies."""
-    edges = [0, *(np.flatnonzero(values[1:] != values[:-1]) + 1).tolist(), len(values)]
-    return list(zip(values[edges[:-1]].tolist(), map(slice, edges, edges[1:]), strict=True))
+def _by_cell[Result](
+    work: Callable[[Rows], Result], rows: Rows, cell: Positions
+) -> Iterator[tuple[int, Result]]:
+    """Each cell that these rows have, and ``work`` on its rows."""
+    sizes = np.bincount(cell)
+    # NumPy sorts numbers of up to 16 bits by radix, in linear time.
+    order = np.argsort(cell.astype(np.min_scalar_type(len(sizes))), kind="stable")
+    present = np.flatnonzero(sizes)
+    members = np.split(order, sizes[present].cumsum()[:-1])
+    is_large = rows.predictors.size > _WORTH_THREADS * len(members)
+    results = results_of(lambda own: work(rows.take(own)), members, threads=is_large)
+    return zip(present.tolist(), results, strict=True)
 
 
 def _added(source: Source, every: Sequence[Folds], most: int) -> dict[Folds, Summaries]:
@@ -105,6 +113,7 @@ def _added(source: Source, every: Sequence[Folds], most: int) -> dict[Folds, Sum
             trains, tests = np.tensordot(roles, products, 1)
         del products
         counts, test_counts = (roles @ np.bincount(cell)).tolist()
+        # Each training product is overwritten by its factor, a few at a time to save memory.
         for part in np.array_split(trains, min(len(trains), trains.size // _MOST_FACTORISED + 1)):
             if min(counts) <= part.shape[1] or (factors := safe_cholesky(part)) is None:
                 return {}
@@ -122,41 +131,25 @@ def _cross_products(source: Source, cell: Positions, n_cells: int) -> tuple[Vect
     width, origin = source.width + 1, np.empty(0)
     products, log_weights = np.zeros((n_cells, width, width)), np.zeros(n_cells)
     for among, rows in source.blocks():
-        if not among.start:
+        if not among.start:  # The first block gives the origin, from some 32 of its rows.
             origin = Summary.of_rows(rows.take(slice(None, None, len(rows) // 32 + 1))).origin
         if rows.weights is not None:
             log_weights += np.bincount(cell[among], np.log(rows.weights), n_cells)
-        is_large = len(rows) * width > 4 * _SHARES * CELLS_IN_CACHE
-        shares = np.array_split(_sorted(cell[among]), _SHARES if is_large else 1)
-        work = partial(_products_by_cell, rows, origin, cell[among])
         with np.errstate(over="ignore", invalid="ignore"):
-            for each in results_of(work, shares, threads=is_large):
-                for own, product in each.items():
-                    products[own] += product
+            for own, product in _by_cell(
+                partial(_product, np.append(0, origin)), rows, cell[among]
+            ):
+                products[own] += product
     return origin, products, log_weights
 
 
-def _products_by_cell(
-    rows: Rows, origin: Vector, cell: Positions, chosen: Positions
-) -> dict[int, Matrix]:
-    """The chosen rows come sorted by cell. They are gathered as many at a time as fit the cache."""
-    shift, first = np.concatenate([[0.0], origin]), rows.predictors.shape[1] + 1
-    step = max(CELLS_IN_CACHE // len(shift), 1024)
-    buffer = np.empty((min(step, len(chosen)), len(shift)))
-    products: dict[int, Matrix] = {}
-    with np.errstate(over="ignore", invalid="ignore"):
-        for start in range(0, len(chosen), step):
-            piece = rows.take(at := chosen[start : start + step])
-            shifted = buffer[: len(at)]
-            shifted[:, 1:first], shifted[:, first:] = piece.predictors, piece.observed
-            shifted[:, 0] = 1.0
-            shifted -= shift
-            if piece.weights is not None:
-                shifted *= np.sqrt(piece.weights[:, None])
-            for own, run in _runs(cell[at]):
-                product = cross_product(shifted[run])
-                products[own] = products[own] + product if own in products else product
-    return products
+@np.errstate(over="ignore", invalid="ignore")
+def _product(shift: Vector, rows: Rows) -> Matrix:
+    shifted = np.concatenate([np.ones((len(rows), 1)), rows.predictors, rows.observed], axis=1)
+    shifted -= shift
+    if rows.weights is not None:
+        shifted *= np.sqrt(rows.weights[:, None])
+    return cross_product(shifted)
 
 
 def _halved(folds: Folds, cells: list[Summary]) -> Summaries:
@@ -180,18 +173,12 @@ def _halved(folds: Folds, cells: list[Summary]) -> Summaries:
 
 
 def _merged(source: Source, every: Sequence[Folds]) -> dict[Folds, Summaries]:
+    """From the cells' triangular factors, which is safe for any rows."""
     found: dict[Folds, Summaries] = {}
     for cell, n_cells, served in _passes(every, _FEW_CELLS):
         totals: list[list[Summary]] = [[] for _ in range(n_cells)]
         for among, rows in source.blocks():
-            order = _sorted(cell[among])
-            runs = _runs(cell[among][order])
-            summaries = results_of(
-                partial(_summary_of, rows),
-                [order[run] for _, run in runs],
-                threads=rows.predictors.size > len(runs) * CELLS_IN_CACHE,
-            )
-            for (own, _), summary in zip(runs, summaries, strict=True):
+            for own, summary in _by_cell(Summary.of_rows, rows, cell[among]):
                 totals[own] = [_joined([*totals[own], summary])]
         for folds, own_cells in served.items():
             members: list[list[Summary]] = [[] for _ in range(folds.n_cells)]
@@ -199,10 +186,6 @@ def _merged(source: Source, every: Sequence[Folds]) -> dict[Folds, Summaries]:
                 members[own] += total
             found[folds] = _halved(folds, list(map(_joined, members)))
     return found
-
-
-def _summary_of(rows: Rows, chosen: Positions) -> Summary:
-    return Summary.of_rows(rows.take(chosen))
 
 
 def _joined(parts: Sequence[Summary]) -> Summary:

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +30,7 @@ from bayesaudit.workflows.validation.summaries import Summaries, summaries_of
 # From this width a fit's time goes to LAPACK, which leaves the GIL to other threads.
 _WIDE = 100
 _HELD_CELLS = 1 << 22
+"""About how many numbers the posteriors that wait for a pass over a large file may hold."""
 
 
 class _Task(NamedTuple):
@@ -114,6 +116,7 @@ class Trial:
                 scores[:, list(penalties)] = ridge_losses(
                     source, self._summaries_of(source), every, [*penalties.values()], self.loss.name
                 )
+        # What is still NaN is no ridge, or was unsafe to share, so each of its splits is fitted.
         rest = {
             (row, at): [_Task(names[at], every[row], split) for split in range(len(every[row]))]
             for row, at in np.argwhere(np.isnan(scores)).tolist()
@@ -155,6 +158,7 @@ class Trial:
         return Losses(means, clusters, first.folds.is_ordered, sizes, by_split)
 
     def _measured(self, tasks: Sequence[_Task]) -> dict[_Task, Measured]:
+        """Linear models are solved from their source's summaries, and all others are refitted."""
         routes: dict[Source | None, list[_Task]] = {}
         for task in dict.fromkeys(tasks):
             candidate = self.candidates[task.name]
@@ -183,31 +187,30 @@ class Trial:
             with self._blaming(task):
                 return candidate.given(summaries[task.folds].training(task.split), self._rng(task))
 
-        def scored(task: _Task, posterior: Posterior, among: slice, rows: Rows) -> list[Measured]:
+        def scored(among: slice, rows: Rows, fit: tuple[_Task, Posterior]) -> Measured:
+            task, posterior = fit
             test = task.folds.test(task.split, among)
-            return (
-                [self._measure(task, forecast_of(posterior, rows.take(test)))] if len(test) else []
-            )
+            return self._measure(task, forecast_of(posterior, rows.take(test))) if len(test) else ()
 
         is_heavy = source.width * len(self.index) > len(tasks[0].folds) * CELLS_IN_CACHE
-        threads = is_heavy or source.width >= _WIDE or None
+        threads = True if is_heavy or source.width >= _WIDE else None
         with one_blas_thread():
             summaries = self._summaries_of(source)
             if source.dataset.in_memory:
                 (block,) = source.blocks()
                 yield from results_of(
-                    lambda task: scored(task, solved(task), *block)[0], tasks, threads=threads
+                    lambda task: scored(*block, (task, solved(task))), tasks, threads=threads
                 )
                 return
             # One more pass over a large file scores as many posteriors as can be held.
             for batch in itertools.batched(tasks, max(16, _HELD_CELLS // (source.width + 64) ** 2)):
-                posteriors = list(results_of(solved, batch, threads=threads))
-                parts: list[list[Measured]] = [[] for _ in batch]
-                for block in source.blocks():
-                    fits = [(*fit, *block) for fit in zip(batch, posteriors, strict=True)]
-                    each = results_of(lambda fit: scored(*fit), fits, threads=threads)
-                    parts = [earlier + own for earlier, own in zip(parts, each, strict=True)]
-                yield from map(pooled, parts)
+                fits = list(zip(batch, results_of(solved, batch, threads=threads), strict=True))
+                by_block = [
+                    list(results_of(partial(scored, *block), fits, threads=threads))
+                    for block in source.blocks()
+                ]
+                for parts in zip(*by_block, strict=True):
+                    yield pooled([part for part in parts if part])
 
     def _measure(self, task: _Task, forecast: Forecast) -> Measured:
         measured = self.loss.measure(forecast, self._classes)

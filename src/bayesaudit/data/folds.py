@@ -17,6 +17,7 @@ from bayesaudit.data.arrays import Array, Mask, Positions
 from bayesaudit.errors import InputError, check_count
 
 _DIGITS = 16
+"""This many more digits in base 3 fit in 64 bits, after any number of cells."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,11 +39,11 @@ class Folds:
 
     def test(self, split: int, among: slice = slice(None)) -> Positions:
         """The rows that a split scores, counted from the start of ``among``."""
-        return np.flatnonzero(self._in(self.tested[split], among))
+        return np.flatnonzero(self.marked(self.tested[split])[self.cell[among]])
 
     def train(self, split: int, among: slice = slice(None)) -> Positions:
         """The rows that a split trains on, counted likewise."""
-        return np.flatnonzero(~self._in(self.withheld[split], among))
+        return np.flatnonzero(~self.marked(self.withheld[split])[self.cell[among]])
 
     def marked(self, cells: Positions) -> Mask:
         """For each cell, whether it is one of these."""
@@ -52,15 +53,8 @@ class Folds:
 
     def roles(self) -> Mask:
         """Shape (2, splits, cells): whether a split trains on a cell, and whether it tests it."""
-        roles = np.zeros((2, len(self), self.n_cells), dtype=bool)
-        for split, (withheld, tested) in enumerate(zip(self.withheld, self.tested, strict=True)):
-            roles[0, split, withheld] = roles[1, split, tested] = True
-        roles[0] ^= True
-        return roles
-
-    def _in(self, cells: Positions, among: slice) -> Mask:
-        own = self.cell[among]
-        return own == cells[0] if len(cells) == 1 else self.marked(cells)[own]
+        trained = [~self.marked(cells) for cells in self.withheld]
+        return np.array([trained, [self.marked(cells) for cells in self.tested]])
 
 
 def rows_of_cells(cell: Positions) -> Positions:
