@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesaudit.data.arrays import Array, Matrix, Vector
-from bayesaudit.inference.roots import coloured, log_determinant
+from bayesaudit.inference.roots import coloured, log_determinant, mirrored
+from bayesaudit.models.layout import Draws
 from bayesaudit.models.logspace import LOG_2PI
 from bayesaudit.models.solution import Evidence
 from bayesaudit.models.target import Target
@@ -47,23 +48,28 @@ class Gaussian:
         """The ε of its first ``count`` independent draws."""
         return np.random.default_rng(self.seed).standard_normal((count, len(self.mean)))
 
-    def weighed(self, first: int = DRAWS) -> tuple[Matrix, Vector]:
-        """Independent draws, and ln p − ln q at each: only the ``first`` if that is flat there."""
-        normals = self.normals(DRAWS)
+    def matched_draws(self, rng: np.random.Generator, count: int) -> Draws:
+        """The model's parameters at shuffled points that have exactly its mean and covariance."""
+        normals = matched_normals(rng, (count + 1) // 2, len(self.mean))
+        points = mirrored(self.mean, coloured(normals, self.root))
+        with np.errstate(over="ignore", invalid="ignore"):
+            return self.target.constrain(points[rng.permutation(len(points))[:count]])
+
+    def weighed(self, count: int = DRAWS) -> tuple[Matrix, Vector]:
+        """Independent draws, and ln p − ln q at each."""
+        normals = self.normals(count)
         points = self.mean + coloured(normals, self.root)
-        ratios = 0.5 * np.einsum("ij,ij->i", normals, normals) + self.log_volume
-        with np.errstate(invalid="ignore", over="ignore"):
-            ratios[:first] += self.target.log_density(points[:first])
-            if first == DRAWS or ratios[:first].std() < _FLAT:
-                points, ratios = points[:first], ratios[:first]
-            else:
-                ratios[first:] += self.target.log_density(points[first:])
-        return points, np.nan_to_num(ratios, nan=-np.inf, neginf=-np.inf)
+        log_p = np.nan_to_num(self.target.log_density(points), nan=-np.inf, neginf=-np.inf)
+        return points, log_p + np.vecdot(normals, normals) / 2 + self.log_volume
 
     @functools.cached_property
     def importance(self) -> tuple[Matrix, Vector]:
-        """`weighed`. A log-concave density can hide no mass beyond draws where it matches."""
-        return self.weighed(_FIRST_DRAWS if self.target.is_log_concave else DRAWS)
+        """`weighed`. A log-concave density can hide no mass beyond a few draws where it matches."""
+        if self.target.is_log_concave:
+            points, log_ratios = self.weighed(_FIRST_DRAWS)
+            if np.isfinite(log_ratios).all() and log_ratios.std() < _FLAT:
+                return points, log_ratios
+        return self.weighed()
 
     def elbo(self) -> Evidence:
         """The lower bound, from draws that the optimiser has not seen."""

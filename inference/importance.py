@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 
 from bayesaudit.data.arrays import Matrix, Vector
-from bayesaudit.inference.gaussian import Gaussian, matched_normals
+from bayesaudit.inference.gaussian import Gaussian
 from bayesaudit.inference.optimise import MOST_DIMENSIONS
 from bayesaudit.inference.pareto import reliable_k, smoothed_weights
 from bayesaudit.inference.roots import coloured, mirrored, pulled_back
@@ -31,6 +31,8 @@ from bayesaudit.models.target import Target
 _EVEN = 0.9
 """Weights with this share of effective draws are so even that k̂ only describes their noise."""
 _MOST_SLACK = 0.05
+"""The most Monte Carlo error that is forgiven, in sds."""
+_LEAST_PAIRS = 250
 _REMEDY = "Use method='nuts'."
 
 
@@ -48,15 +50,14 @@ def approximated(
     """The Gaussian as draws of the parameters, which ``resample`` mends by their weights."""
     if resample:
         values, evidence, findings = _resampled(problem, gaussian, draws, rng)
-        posterior = SampledPosterior(problem, values)
-        return Solution(posterior, evidence, (finding, *findings), objective_path=path)
-    normals = matched_normals(rng, -(-draws // 2), len(gaussian.mean))
-    points = mirrored(gaussian.mean, coloured(normals, gaussian.root))
-    with np.errstate(over="ignore", invalid="ignore"):
-        values = gaussian.target.constrain(points[rng.permutation(len(points))[:draws]])
-    check = functools.partial(_findings, problem, gaussian)
+        check = None
+    else:
+        values, findings = gaussian.matched_draws(rng, draws), ()
+        check = functools.partial(_findings, problem, gaussian)
     posterior = SampledPosterior(problem, values)
-    return Solution(posterior, evidence, (finding,), objective_path=path, importance=check)
+    return Solution(
+        posterior, evidence, (finding, *findings), objective_path=path, importance=check
+    )
 
 
 def _findings(problem: Problem, gaussian: Gaussian) -> tuple[Finding, ...]:
@@ -101,9 +102,8 @@ def _resampled(
         failure="the importance weights are too uneven." if doubts else None,
     )
     # Resampling mends a Gaussian's small errors, so only a gross one still counts against it.
-    gross = _curvature_findings(
-        problem, gaussian, len(points), _moments(problem.layout.flatten(draws))
-    )
+    own = _moments(problem.layout.flatten(draws))
+    gross = _curvature_findings(problem, gaussian, len(points), own)
     doubts += tuple(finding for finding in gross if finding.verdict == "reject")
     passed = f"Resampling left {effective:,.0f} effective draws, with Pareto k̂ {k:.2f}."
     return draws, evidence, doubts or (Finding("trust", passed),)
@@ -135,7 +135,7 @@ def _curvature_findings(
     if (size := len(mean)) > MOST_DIMENSIONS:
         return (Finding("caution", f"{size:,} parameters are too many to check. {_REMEDY}"),)
     # Mirrored pairs keep the gradient's even part, which skew makes, out of its slope.
-    pairs = max(250, 3 * size)
+    pairs = max(_LEAST_PAIRS, 3 * size)
     normals = gaussian.normals(max(count, pairs))
     with np.errstate(all="ignore"):
         values, gradients = target.evaluate(mirrored(mean, coloured(normals[:pairs], root)))

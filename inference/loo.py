@@ -19,9 +19,15 @@ from bayesaudit.models.sampled import SampledPosterior
 from bayesaudit.models.solution import LeaveOneOut, Posterior, overall_verdict
 
 _REFITS, _REFITTED_ROWS = 20, 10_000
+# Where over this share of the rows are doubtful, the limit on k̂ falls to that of a finite variance.
 _COMMON, _FINITE_VARIANCE_K = 0.25, 0.5
-DRAWS = 4000
+_DRAWS = 4000
 """How many stand for a closed form that has no exact scores."""
+
+
+def draws_behind(posterior: Posterior) -> int:
+    """How many draws its scores rest on, which sets the k̂ that can be trusted."""
+    return count_draws(posterior.draws) if isinstance(posterior, SampledPosterior) else _DRAWS
 
 
 def score_training_rows(
@@ -57,7 +63,7 @@ def leave_one_out(
     if isinstance(posterior, SampledPosterior):
         draws = posterior.draws
     else:
-        draws = posterior.sample(rng, DRAWS)
+        draws = posterior.sample(rng, _DRAWS)
     n_draws, log_likelihood = count_draws(draws), problem.scorer(draws)
 
     held_out, fitted, k, broken = scores = np.empty((4, len(rows)))

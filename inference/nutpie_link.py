@@ -128,6 +128,8 @@ def sample(
     """
     native, size, tune, draws = _native(), len(centre), settings["num_tune"], settings["num_draws"]
     data, centre, root = (np.ascontiguousarray(each, float) for each in (target.data, centre, root))
+    # What `_whitened` reads: 0 the kernel, 1 and 2 its data and their length, 3 the centre,
+    # 4 and 5 the root and its number of axes, 6 and 7 the stretch and its number of rows.
     addresses = [data.ctypes.data, len(data), centre.ctypes.data, root.ctypes.data, root.ndim]
     packed = np.ascontiguousarray(np.column_stack([stretch.axes, stretch.factors]))
     table = np.array([target.kernel, *addresses, packed.ctypes.data, len(packed)])

@@ -1,6 +1,5 @@
 """The mode of a log density and the curvature there, by damped Newton steps."""
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -71,18 +70,16 @@ def minimise(
     loss: Callable[[Vector], tuple[float, Vector]], start: Vector, max_iter: int, tol: float
 ) -> tuple[Vector, Vector, float]:
     """L-BFGS until no slope exceeds ``tol``: the last point, each step's loss, the slope left."""
-    # SciPy asks again for the first point, and the last is needed again here.
-    loss_at = functools.lru_cache(maxsize=1)(lambda key: loss(np.frombuffer(key).copy()))
-    value, gradient = loss_at(start.tobytes())
+    value, gradient = at_start = loss(start)
     path, slope = [value], float(np.abs(gradient).max()) if np.isfinite(value) else np.inf
     if not np.isfinite(value) or slope <= tol:
         return start, np.array(path), slope
     from scipy.optimize import minimize
 
     def guarded(point: Vector) -> tuple[float, Vector]:
-        value, gradient = loss_at(point.tobytes())
+        value, gradient = at_start if np.array_equal(point, start) else loss(point)
         if np.isfinite(value) and np.isfinite(gradient).all():
-            return value, gradient.copy()
+            return value, gradient
         # The line search can back away from a high value, but not from infinity.
         return path[-1] + abs(path[-1]) + 1e3, np.zeros_like(point)
 
@@ -94,7 +91,7 @@ def minimise(
         callback=lambda intermediate_result: path.append(intermediate_result.fun),
         options={"maxiter": max_iter, "maxfun": 20 * max_iter, "gtol": tol, "ftol": 0.0},
     )
-    return result.x, np.array(path), float(np.abs(loss_at(result.x.tobytes())[1]).max())
+    return result.x, np.array(path), float(np.abs(result.jac).max())
 
 
 def climb(

@@ -58,7 +58,7 @@ def _normal_scores(halves: Array) -> tuple[Array, Vector]:
     """The scores of each parameter's ranks, and its median."""
     size = halves.shape[1] * halves.shape[2]
     order = np.argsort(halves.reshape(-1, size), axis=1)
-    order += np.arange(0, halves.size, size)[:, None]
+    order += np.arange(0, halves.size, size)[:, None]  # positions in the flattened block
     ordered, table = halves.take(order), _score_table(size)
     ranked = np.tile(table[::2], len(halves))
     # Each run of ties shares the score of its middle rank.

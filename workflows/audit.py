@@ -137,11 +137,8 @@ def _examine(
     evidence = Fit(problem, method, solution).evidence
     solution = replace(solution, evidence=evidence or solution.evidence)
 
-    name = (
-        "the exact posterior"
-        if reference.method == "exact"
-        else f"the reference ({reference.method})"
-    )
+    is_exact = reference.method == "exact"
+    name = "the exact posterior" if is_exact else f"the reference ({reference.method})"
     apart = distance(problem, solution, reference.solution, name)
     row: dict[str, Any] = {"mean_error": apart.mean_error, "sd_ratio": apart.sd_ratio}
     findings = apart.findings

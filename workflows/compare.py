@@ -14,9 +14,7 @@ import pandas as pd
 from bayesaudit.data.arrays import Vector
 from bayesaudit.errors import InputError, check_choice, check_fraction, quoted, warn
 from bayesaudit.inference.progress import with_progress
-from bayesaudit.models.layout import count_draws
 from bayesaudit.models.priors.learned import ARD, EmpiricalBayes
-from bayesaudit.models.sampled import SampledPosterior
 from bayesaudit.models.seeds import generator
 from bayesaudit.workflows.comparison import averaging
 from bayesaudit.workflows.comparison.fits import fitted_alike
@@ -187,7 +185,7 @@ type _HeldOut = tuple[dict[Hashable, Vector], Scoring, list[str]]
 def _left_out(
     fits: Mapping[Hashable, Fit], jacobians: Mapping[Hashable, Vector], *, is_required: bool
 ) -> _HeldOut:
-    from bayesaudit.inference.loo import DRAWS
+    from bayesaudit.inference.loo import draws_behind
     from bayesaudit.inference.pareto import reliable_k
 
     scores, doubts = {}, []
@@ -199,10 +197,8 @@ def _left_out(
                 raise InputError(f"'{name}' can't be ranked by LOO. {error}") from error
             continue
         scores[name] = left_out.log_density + jacobians.get(name, 0.0)
-        k = left_out.pareto_k
-        posterior = fit.posterior
-        draws = count_draws(posterior.draws) if isinstance(posterior, SampledPosterior) else DRAWS
-        if k is not None and (count := np.count_nonzero(k > reliable_k(draws))):
+        k, limit = left_out.pareto_k, reliable_k(draws_behind(fit.posterior))
+        if k is not None and (count := np.count_nonzero(k > limit)):
             doubts.append(
                 f"The LOO of '{name}' is unreliable in {count} of its rows, whose Pareto k is too "
                 "high. Use by='cv'."

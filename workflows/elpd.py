@@ -6,10 +6,8 @@ import xarray as xr
 from arviz_stats.utils import ELPDDataLOO
 
 from bayesaudit.errors import quoted, warn
-from bayesaudit.inference.loo import DRAWS
+from bayesaudit.inference.loo import draws_behind
 from bayesaudit.inference.pareto import reliable_k
-from bayesaudit.models.layout import count_draws
-from bayesaudit.models.sampled import SampledPosterior
 from bayesaudit.models.solution import LeaveOneOut, Posterior
 
 
@@ -23,8 +21,7 @@ class ExactLOO(ELPDDataLOO):
 
 def elpd_data(posterior: Posterior, scores: LeaveOneOut, labels: pd.Index) -> ELPDDataLOO:
     """See `Fit.loo`."""
-    pointwise = scores.log_density
-    count = count_draws(posterior.draws) if isinstance(posterior, SampledPosterior) else DRAWS
+    pointwise, count = scores.log_density, draws_behind(posterior)
     pareto_k = np.zeros(len(labels)) if scores.pareto_k is None else scores.pareto_k.copy()
     if (is_doubtful := pareto_k > reliable_k(count)).any():
         warn(

@@ -92,7 +92,10 @@ def sensitivity(fit: Fit) -> Sensitivity:
 
 
 def _power_sensitivity(values: Matrix, log_densities: list[Vector]) -> Matrix:
-    """How each column moves as each factor is raised to a power near 1: ArviZ's measure."""
+    """How each column moves as each factor is raised to a power near 1.
+
+    This is `az.psense`, whose import would take as long as the rest of a report.
+    """
     scaled = [(power - 1) * log_density for log_density in log_densities for power in _POWERS]
     weights, _ = smoothed_rows(np.array(scaled))
 
@@ -145,7 +148,8 @@ def _change(fit: Fit, width: float, draws: Draws) -> float:
         return float(log_sum_exp(log_ratios) - np.log(len(log_ratios)))
     if not isinstance(problem.model, Model):  # a widened pm.Model can't be fitted
         return np.nan
-    options = {**({"chains": 2} if fit.method == "nuts" else {}), **fit.options}
+    # Only the evidence is wanted of the refit, and two chains settle that.
+    options = {"chains": 2, **fit.options} if fit.method == "nuts" else fit.options
     refit = Fit(widened, *solve(widened, fit.method, rng, **options))
     return _log_evidence(refit) - _log_evidence(fit)
 

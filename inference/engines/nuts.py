@@ -27,6 +27,7 @@ _START_SPREAD = 1.5
 _MANY_PARAMETERS = 200
 _ACCEPTANCES = (0.8, 0.95)
 _LEAST_VISITS = 10
+"""How often the chains must enter each mode for its share to count as known."""
 _MOST_PILOTS, _PILOT_DRAWS = 3, 400
 
 

@@ -27,7 +27,9 @@ from bayesaudit.models.solution import Evidence, Finding, Solution
 from bayesaudit.models.target import Target
 
 _KEPT_SHARE = 0.6
+"""Of the particles, the share that stays effective at each rise in the power."""
 _DEGREES = 5.0
+"""Of the Student-t that they start from, whose tails must cover the posterior's."""
 _MOST_STAGES, _MOST_MOVES, _MOST_LEAPS = 1000, 8, 10
 _LARGEST_ERROR = 0.5
 

@@ -26,7 +26,8 @@ from bayesaudit.workflows.storage.records import packed, unpacked
 FORMAT = 1
 """Raise it, and migrate in `load`, whenever a saved record is renamed or its fields change."""
 _GROUP = "bayesaudit"
-_DRAWN_CELLS = 1_000_000
+_MOST_DRAWN_CELLS = 1_000_000
+"""A closed form's draws are in the file for ArviZ alone, so a wide one gets fewer."""
 
 
 def save(fit: Fit, path: str | Path, *, rows: bool = False) -> Path:
@@ -43,10 +44,9 @@ def save(fit: Fit, path: str | Path, *, rows: bool = False) -> Path:
         )
     state = np.frombuffer(packed(_state(fit, with_rows=rows)), np.uint8)
     own = xr.Dataset({"state": ("byte", state)}, attrs={"format": FORMAT})
-    # A closed form's draws are there for ArviZ alone, so they must not swell the file.
-    cells = sum(values.size for values in fit.posterior.sample(fit.rng("size"), 4).values())
-    draws = held_draws(fit, min(max(_DRAWN_CELLS // cells, 100), 1000))
-    tree = xr.DataTree.from_dict({**posterior_groups(fit, *draws), _GROUP: own})
+    width = sum(values.size for values in fit.posterior.sample(fit.rng("size"), 1).values())
+    draws, chains = held_draws(fit, each=min(max(_MOST_DRAWN_CELLS // (4 * width), 100), 1000))
+    tree = xr.DataTree.from_dict({**posterior_groups(fit, draws, chains), _GROUP: own})
     _write_atomically(path, tree.to_netcdf(engine="h5netcdf"))
     return path
 
