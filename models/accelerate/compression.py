@@ -7,7 +7,7 @@ from scipy.sparse import csr_array
 
 from bayesaudit.data.arrays import Matrix, Positions
 from bayesaudit.models.accelerate.factors import Factor
-from bayesaudit.models.accelerate.forms import Form
+from bayesaudit.models.accelerate.forms import Form, sparse_rows
 from bayesaudit.models.accelerate.obstacle import Obstacle
 from bayesaudit.models.accelerate.sparse_qr import Pattern, sparsest_first
 from bayesaudit.models.blocks import row_blocks
@@ -47,9 +47,9 @@ def _dense_factor(rows: csr_array, used: Positions) -> csr_array:
     places = np.zeros(rows.shape[1], dtype=rows.indices.dtype)
     places[used] = np.arange(len(used))
     narrow = csr_array((rows.data, places[rows.indices], rows.indptr), (rows.shape[0], len(used)))
-    blocks = row_blocks(rows.shape[0], len(used), cells=1 << 22)
+    blocks = row_blocks(rows.shape[0], len(used), cells=max(1 << 22, 8 * len(used) ** 2))
     factors = [_block_factor((narrow[at] if blocks[1:] else narrow).toarray()) for at in blocks]
-    held = csr_array(triangular(*factors))
+    held = sparse_rows(triangular(*factors))
     return csr_array((held.data, used[held.indices], held.indptr), (held.shape[0], rows.shape[1]))
 
 

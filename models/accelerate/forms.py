@@ -165,15 +165,15 @@ class Form:
         rows.sum_duplicates()
         return Form(self.tape, first.shape, rows)
 
-    def monomials(self, most: float = math.inf) -> tuple[Positions, Vector]:
+    def monomials(self, most: float = math.inf, weighted: bool = True) -> tuple[Positions, Vector]:
         """Each entry as a weight times one slot, a new one where it has several terms."""
         lengths = self.lengths
         slots, weights = np.full(self.size, ONE), np.minimum(lengths, 1).astype(np.float64)
         is_single = lengths == 1
         first = self.rows.indptr[:-1][is_single]
         slots[is_single], weights[is_single] = self.rows.indices[first], self.rows.data[first]
-        if len(several := np.flatnonzero(lengths > 1)):
-            slots[several] = self.take(several)._recorded_sums(most)
+        if len(new := np.flatnonzero((lengths > 1) | ((weights != 1) & (not weighted)))):
+            slots[new], weights[new] = self.take(new)._recorded_sums(most), 1.0
         return slots, weights
 
     def condensed(self, most: float = math.inf) -> Form:
@@ -183,13 +183,7 @@ class Form:
 
     def slots(self, most: float = math.inf) -> Positions:
         """A slot that holds each entry, in this shape. ``most`` limits how many may be new."""
-        is_bare = self.lengths == 1
-        is_bare[is_bare] = self.rows.data[self.rows.indptr[:-1][is_bare]] == 1
-        slots = np.empty(self.size, dtype=np.intp)
-        slots[is_bare] = self.rows.indices[self.rows.indptr[:-1][is_bare]]
-        if len(others := np.flatnonzero(~is_bare)):
-            slots[others] = self.take(others)._recorded_sums(most)
-        return slots.reshape(self.shape)
+        return self.monomials(most, weighted=False)[0].reshape(self.shape)
 
     def _recorded_sums(self, most: float) -> Positions:
         rows, copies = self.rows, np.arange(self.size)

@@ -6,6 +6,8 @@ The first factor is part of the rest. With no coefficients, p is 0 and this is t
 """
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -16,39 +18,40 @@ from bayesaudit.models.accelerate.sparse_qr import rotate_in
 from bayesaudit.models.accelerate.tape import ONE
 from bayesaudit.models.native import kernel
 
-# The arrays that `pack` lays end to end, in order.
-SIZES, FREE, STEPS, TERMS, TERM_WEIGHTS, ROWS, SLOTS, WEIGHTS, NOISE, PLACES, STARTS, COLUMNS = (
-    range(12)
-)
-# Within SIZES: how many slots and inputs there are, and the slot of the rest of the log density.
 N_SLOTS, N_INPUTS, REST = range(3)
 
 
-def pack(*parts: Array) -> Vector:
-    """One vector for a kernel's data: each part's start and length, then the parts.
+def pack(integers: Sequence[Array], floats: Sequence[Vector]) -> Vector:
+    """One vector for a kernel's data: where each array begins and ends, then the arrays.
 
     Positions are held unsigned, which spares every look-up the test for negative ones.
     """
-    kinds = [np.float64 if part.dtype.kind == "f" else np.uint32 for part in parts]
-    sizes = [-(-len(part) * kind().itemsize // 8) for part, kind in zip(parts, kinds, strict=True)]
-    starts = np.cumsum([2 * len(parts), *sizes])
-    data = np.zeros(starts[-1])
-    data[: starts[0]] = np.ravel([starts[:-1], list(map(len, parts))], order="F")
-    for part, kind, start in zip(parts, kinds, starts, strict=False):
-        data[start:].view(kind)[: len(part)] = part
+    head = len(integers) + len(floats) + 2
+    ends = np.cumsum([head, *map(len, integers)])
+    float_ends = np.cumsum([ends[-1] // 2 + 1, *map(len, floats)])
+    data = np.zeros(float_ends[-1])
+    data.view(np.uint32)[: ends[-1]] = np.concatenate([ends, float_ends, *integers])
+    data[float_ends[0] :] = np.concatenate(floats)
     return data
 
 
 @compiled
-def floats(data: Vector, part: int) -> Vector:
-    """One of the packed arrays."""
-    return data[int(data[2 * part]) :][: int(data[2 * part + 1])]
+def unpack(data: Vector) -> tuple[Any, Any, Any, Any]:
+    """What `System` has packed, in four groups.
 
+    They are (the tape's size, its inputs, the slot of the rest of the density); the tape's (free
+    inputs, steps, terms, weights); the rows' (starts, slots, weights, noise); and (each slot's
+    place among the columns, R's starts, R's columns).
+    """
+    whole = data.view(np.uint32)
 
-@compiled
-def integers(data: Vector, part: int) -> Positions:
-    """Likewise."""
-    return data[int(data[2 * part]) :].view(np.uint32)[: int(data[2 * part + 1])]
+    def part(at: int) -> Array:
+        return whole[whole[at] : whole[at + 1]]
+
+    first, second, end = whole[whole[0] - 3 : whole[0]]
+    tape = part(1), part(2), part(3), data[first:second]
+    rows = part(4), part(5), data[second:end], part(6)
+    return part(0), tape, rows, (part(7), part(8), part(9))
 
 
 @compiled
@@ -66,17 +69,13 @@ def log_product(factor: Vector, starts: Positions) -> float:
 @kernel
 def density_kernel(point: Vector, gradient: Vector, data: Vector) -> float:
     """The slope in a row's entries is −residual·(mean, 1) − (RᵀR)⁻¹m, found along its path."""
-    sizes, free = integers(data, SIZES), integers(data, FREE)
-    steps, terms = integers(data, STEPS), integers(data, TERMS)
-    rows, slots, noise = integers(data, ROWS), integers(data, SLOTS), integers(data, NOISE)
-    starts, columns = integers(data, STARTS), integers(data, COLUMNS)
-    weights, places = floats(data, WEIGHTS), integers(data, PLACES)
-    p = len(starts) - 2
-
-    values, slopes = np.ones(sizes[N_SLOTS]), np.empty((len(steps) // STEP_WIDTH, 2))
+    sizes, tape, gaussian, (places, starts, columns) = unpack(data)
+    (free, steps, terms, term_weights), (rows, slots, weights, noise) = tape, gaussian
+    p, values = len(starts) - 2, np.ones(sizes[N_SLOTS])
+    slopes = np.empty((len(steps) // STEP_WIDTH, 2))
     for at in range(len(free)):
         values[1 + free[at]] = point[at]
-    run_forward(steps, terms, floats(data, TERM_WEIGHTS), values, slopes)
+    run_forward(steps, terms, term_weights, values, slopes)
 
     factor, row = np.zeros(len(columns)), np.zeros(p + 1)
     for i in range(len(noise)):
@@ -118,9 +117,9 @@ def density_kernel(point: Vector, gradient: Vector, data: Vector) -> float:
         adjoints[noise[i]] += (residual * residual + leverage) * scale
         for step in range(length):
             row[path[step]] = 0.0
-        for at in range(rows[i], rows[i + 1] if not length else 0):
+        for at in range(rows[i], rows[i + 1]):
             row[places[slots[at]]] = 0.0
-    run_backward(steps, terms, floats(data, TERM_WEIGHTS), slopes, adjoints)
+    run_backward(steps, terms, term_weights, slopes, adjoints)
     for at in range(len(free)):
         gradient[at] = adjoints[1 + free[at]]
     return total if math.isfinite(total) else -math.inf

@@ -10,28 +10,23 @@ import math
 import numpy as np
 
 from bayesaudit.data.arrays import Matrix, Positions, Vector
-from bayesaudit.models.accelerate import kernels
 from bayesaudit.models.accelerate.instructions import STEP_WIDTH, run_forward
-from bayesaudit.models.accelerate.kernels import floats, integers, log_product
+from bayesaudit.models.accelerate.kernels import N_SLOTS, REST, log_product, unpack
 from bayesaudit.models.accelerate.loops import compiled, inner
 
 
 @compiled
 def factorise(points: Matrix, data: Vector) -> tuple[Vector, Matrix, Matrix]:
     """Log densities, the slots' values, and the factors that `sparse_qr.rotate_in` would build."""
-    sizes, free = integers(data, kernels.SIZES), integers(data, kernels.FREE)
-    steps, terms = integers(data, kernels.STEPS), integers(data, kernels.TERMS)
-    rows, slots = integers(data, kernels.ROWS), integers(data, kernels.SLOTS)
-    starts, columns = integers(data, kernels.STARTS), integers(data, kernels.COLUMNS)
-    noise, places = integers(data, kernels.NOISE), integers(data, kernels.PLACES)
-    weights, p, lanes = floats(data, kernels.WEIGHTS), len(starts) - 2, len(points)
-
-    own, slopes = np.ones(sizes[kernels.N_SLOTS]), np.empty((len(steps) // STEP_WIDTH, 2))
+    sizes, tape, gaussian, (places, starts, columns) = unpack(data)
+    (free, steps, terms, term_weights), (rows, slots, weights, noise) = tape, gaussian
+    p, lanes = len(starts) - 2, len(points)
+    own, slopes = np.ones(sizes[N_SLOTS]), np.empty((len(steps) // STEP_WIDTH, 2))
     values = np.ones((len(own), lanes))
     for j in range(lanes):
         for at in range(len(free)):
             own[1 + free[at]] = values[1 + free[at], j] = points[j, at]
-        run_forward(steps, terms, floats(data, kernels.TERM_WEIGHTS), own, slopes)
+        run_forward(steps, terms, term_weights, own, slopes)
         for slot in steps[1::STEP_WIDTH]:
             values[slot, j] = own[slot]
 
@@ -74,7 +69,7 @@ def factorise(points: Matrix, data: Vector) -> tuple[Vector, Matrix, Matrix]:
 
     totals = np.empty(lanes)
     for j in range(lanes):
-        total = values[sizes[kernels.REST], j] - 0.5 * factor[-1, j]
+        total = values[sizes[REST], j] - 0.5 * factor[-1, j]
         total -= log_product(factor[:, j], starts)
         totals[j] = total if math.isfinite(total) else -math.inf
     return totals, values, factor
@@ -86,7 +81,7 @@ def draw(factor: Matrix, data: Vector, whole: Matrix, positions: Positions) -> V
 
     Returns each draw's log density, but for the 2π.
     """
-    starts, columns = integers(data, kernels.STARTS), integers(data, kernels.COLUMNS)
+    _, starts, columns = unpack(data)[3]
     p, lanes = len(positions), len(whole)
     drawn, log_densities = np.ones((p + 1, lanes)), np.empty(lanes)
     for j in range(lanes):
@@ -111,11 +106,10 @@ def moments(
     values: Matrix, factor: Matrix, data: Vector, rows: Positions, slots: Positions, weights: Vector
 ) -> tuple[Matrix, Matrix]:
     """Means and variances, shaped (rows, lanes), of forms that are affine in the coefficients."""
-    starts, columns = integers(data, kernels.STARTS), integers(data, kernels.COLUMNS)
-    places, p, lanes = integers(data, kernels.PLACES), len(starts) - 2, values.shape[1]
+    places, starts, columns = unpack(data)[3]
+    p, lanes = len(starts) - 2, values.shape[1]
     mean, solved = np.zeros((p + 1, lanes)), np.zeros((p + 1, lanes))
-    for j in range(lanes):
-        mean[p, j] = 1.0
+    mean[p] = 1.0
     for k in range(p - 1, -1, -1):
         _solve_back(starts, columns, factor, mean, k)
     means, variances = np.zeros((len(rows) - 1, lanes)), np.zeros((len(rows) - 1, lanes))

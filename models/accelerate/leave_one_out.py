@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import special
 
-from bayesaudit.data.arrays import Array, Matrix
+from bayesaudit.data.arrays import Array, Matrix, Positions, Vector
 from bayesaudit.models.accelerate.factors import Likelihood
 from bayesaudit.models.accelerate.pairs import Pair, Tally
 from bayesaudit.models.accelerate.quadrature import Grid
@@ -30,7 +30,7 @@ _TAIL_SHARE, _COARSE_ERROR = 1e-6, 0.01
 def leave_one_out(problem: PyMCProblem, system: System, grid: Grid) -> LeaveOneOut | None:
     """None where some row has no closed form, or too many would need a grid of their own."""
     scorers: dict[object, Scores] = {
-        rv: functools.partial(_gaussian, system, grid, likelihood)
+        rv: functools.partial(gaussian_scores, system, grid.nodes, grid.weights, likelihood)
         for rv, likelihood in system.structure.likelihoods.items()
     }
     for pair in system.pairs:
@@ -75,18 +75,17 @@ def _mixed(grid: Grid, scores: Scores, count: int, cells: int) -> Matrix:
     return found
 
 
-def _gaussian(
-    system: System, grid: Grid, likelihood: Likelihood, block: slice
+def gaussian_scores(
+    system: System, nodes: Matrix, weights: Vector, likelihood: Likelihood, rows: slice | Positions
 ) -> tuple[Matrix, Matrix]:
-    factor, constants = likelihood.factor, likelihood.row_constants[block]
-    means, variances = system.moments(
-        grid.nodes, factor.residuals.take(np.arange(block.start, block.stop))
-    )
-    scales, groups = np.unique(factor.noise[block], return_inverse=True)
-    noise = system.values(grid.nodes, scales)[:, groups] ** 2
+    """`Scores` at weighted values of the scales, with the coefficients integrated out."""
+    factor, constants = likelihood.factor, likelihood.row_constants[rows]
+    means, variances = system.moments(nodes, factor.residuals.take(np.r_[rows]))
+    scales, groups = np.unique(factor.noise[rows], return_inverse=True)
+    noise = system.values(nodes, scales)[:, groups] ** 2
     slack = np.maximum(1 - variances / noise, _LEAST_SLACK)
     held_out = constants - (means**2 / (noise * slack) + np.log(noise / slack)) / 2
-    held_out[:, grid.weights @ (slack == _LEAST_SLACK) > _TAIL_SHARE] = np.nan
+    held_out[:, weights @ (slack == _LEAST_SLACK) > _TAIL_SHARE] = np.nan
     return held_out, constants - (means**2 / (noise + variances) + np.log(noise + variances)) / 2
 
 

@@ -1,6 +1,5 @@
 """Means, sds and intervals of mixtures over the nodes of a grid. Results are shaped (4, values)."""
 
-import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -9,8 +8,6 @@ from scipy import special
 from bayesaudit.data.arrays import Mask, Matrix, Positions, Vector
 from bayesaudit.models.accelerate.quadrature import Grid
 from bayesaudit.models.scale_mixture import ScaleMixture
-
-type Distribution = Callable[[Vector, Matrix, Matrix], Matrix]
 
 _NEGLIGIBLE_WEIGHT = 1e-10
 _TAIL_SHARE = 0.01
@@ -21,27 +18,33 @@ def of_normals(grid: Grid, means: Matrix, variances: Matrix, tail: float) -> Mat
     matters = grid.weights > _NEGLIGIBLE_WEIGHT
     centres, sds = means[matters].T, np.sqrt(np.maximum(variances[matters].T, 1e-300))
     mixture = ScaleMixture(len(centres), lambda at: (centres[at], sds[at]), grid.weights[matters])
-    ends = [mixture.quantile(level)[:, 0] for level in (tail, 1 - tail)]
+    ends = mixture.statistics(1 - 2 * tail)[:, 2:].T
     return np.vstack([*_moments(grid, means, variances), *ends])
 
 
-def of_betas(grid: Grid, a: Matrix, b: Matrix, tail: float) -> Matrix:
-    """Likewise."""
+def of_pairs(grid: Grid, a: Matrix, b: Matrix, tail: float, *, is_gamma: bool) -> Matrix:
+    """Likewise, of betas, or of gammas with shape ``a`` and rate ``b``."""
+    from scipy.optimize.elementwise import find_root
 
-    def below(x: Vector, a: Matrix, b: Matrix) -> Matrix:
-        return special.betainc(a, b, np.clip(x, 0, 1))
+    means = a / b if is_gamma else a / (a + b)
+    variances = means / b if is_gamma else means * b / (a + b) / (a + b + 1)
+    mean, sd = _moments(grid, means, variances)
+    matters = grid.weights > _NEGLIGIBLE_WEIGHT
+    weights, a, b = grid.weights[matters], a[matters], b[matters]
 
-    means = a / (a + b)
-    return _of_mixture(grid, means, means * b / (a + b) / (a + b + 1), below, (a, b), tail)
+    def excess(x: Vector, at: Positions, level: Vector) -> Vector:
+        if is_gamma:
+            return weights @ special.gammainc(a[:, at], np.maximum(x, 0) * b[:, at]) - level
+        return weights @ special.betainc(a[:, at], b[:, at], np.clip(x, 0, 1)) - level
 
-
-def of_gammas(grid: Grid, shape: Matrix, rate: Matrix, tail: float) -> Matrix:
-    """Likewise."""
-
-    def below(x: Vector, shape: Matrix, rate: Matrix) -> Matrix:
-        return special.gammainc(shape, np.maximum(x, 0) * rate)
-
-    return _of_mixture(grid, shape / rate, shape / rate**2, below, (shape, rate), tail)
+    # Chebyshev's inequality brackets both ends, even once the far tails are left out.
+    reach = np.sqrt(weights @ ((means - mean) ** 2 + variances)[matters] / tail) * 1.01
+    bracket, tolerances = (mean - reach, mean + reach), {"fatol": 1e-8 * tail}
+    ends = [
+        find_root(excess, bracket, args=(np.arange(len(mean)), level), tolerances=tolerances).x
+        for level in (tail, 1 - tail)
+    ]
+    return np.vstack([mean, sd, np.where(np.isfinite(ends), ends, mean)])
 
 
 def of_functions(
@@ -73,34 +76,3 @@ def _moments(grid: Grid, means: Matrix, variances: Matrix) -> tuple[Vector, Vect
 
 def _diverges(grid: Grid, values: Matrix) -> Mask:
     return (grid.weights * grid.in_far_tail) @ values > _TAIL_SHARE * (grid.weights @ values)
-
-
-def _of_mixture(
-    grid: Grid,
-    means: Matrix,
-    variances: Matrix,
-    below: Distribution,
-    parameters: tuple[Matrix, Matrix],
-    tail: float,
-) -> Matrix:
-    from scipy.optimize.elementwise import find_root
-
-    mean, sd = _moments(grid, means, variances)
-    matters = grid.weights > _NEGLIGIBLE_WEIGHT
-    weights, (first, second) = grid.weights[matters], (part[matters] for part in parameters)
-
-    def excess(x: Vector, columns: Positions, level: float) -> Vector:
-        return weights @ below(x, first[:, columns], second[:, columns]) - level
-
-    # Chebyshev's inequality brackets both ends, even once the far tails are left out.
-    reach = np.sqrt(weights @ ((means - mean) ** 2 + variances)[matters] / tail) * 1.01
-    columns, ends = np.arange(len(mean)), []
-    for level in (tail, 1 - tail):
-        root = find_root(
-            functools.partial(excess, level=level),
-            (mean - reach, mean + reach),
-            args=(columns,),
-            tolerances={"fatol": 1e-8 * tail},
-        )
-        ends.append(np.where(np.isfinite(root.x), root.x, mean))
-    return np.vstack([mean, sd, *ends])

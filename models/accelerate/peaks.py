@@ -17,7 +17,7 @@ _SCANS = {
 _MOST_CLIMBS, _MOST_PEAKS = 4, 12
 
 
-def lattice(lines: list[Vector]) -> Matrix:
+def combinations(lines: list[Vector]) -> Matrix:
     """Every combination of these coordinates, the last changing fastest."""
     if not lines:
         return np.empty((1, 0))
@@ -34,7 +34,7 @@ def survey(
     climbs: list[tuple[Vector, float]] = []
     scans, centre = [], start
     for offsets in _SCANS[len(start)]:
-        scan, step = lattice([each + offsets for each in centre]), offsets[1] - offsets[0]
+        scan, step = combinations([each + offsets for each in centre]), offsets[1] - offsets[0]
         heights = log_density(scan)
         scans.append((scan, heights))
         for top in scan[_tops(heights.reshape((len(offsets),) * len(start)), _MOST_CLIMBS)]:
@@ -85,7 +85,7 @@ def _tops(heights: Array, most: int) -> Array:
 
 def _climb(log_density: LogDensity, point: Vector, step: float) -> tuple[Vector, float]:
     """A pattern search, which neither a cliff nor a flat shelf upsets."""
-    stencil = lattice([np.array([0.0, -1, 1])] * len(point))
+    stencil = combinations([np.array([0.0, -1, 1])] * len(point))
     for _ in range(200):
         heights = log_density(point + step * stencil)
         if best := int(heights.argmax()):

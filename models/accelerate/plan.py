@@ -10,14 +10,18 @@ from typing import Any
 import numpy as np
 
 from bayesaudit.data.arrays import Matrix, Positions
+from bayesaudit.data.rows import Rows
 from bayesaudit.errors import check_count
+from bayesaudit.models.accelerate.leave_one_out import gaussian_scores
 from bayesaudit.models.accelerate.pointwise import Pointwise
 from bayesaudit.models.accelerate.posterior import CollapsedPosterior
 from bayesaudit.models.accelerate.route import Route, route_for
+from bayesaudit.models.accelerate.system import System
 from bayesaudit.models.accelerate.targets import SystemTarget
 from bayesaudit.models.accelerate.wording import funnel_notes, plan_of
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.problem import Problem, Solver
+from bayesaudit.models.pymc_model.observations import positions
 from bayesaudit.models.pymc_model.problem import PyMCProblem
 from bayesaudit.models.solution import Evidence, Finding, Posterior, Solution
 from bayesaudit.models.target import Target
@@ -62,13 +66,22 @@ class AcceleratedProblem(PyMCProblem):
     def sampling_target(self) -> Target:
         return self._collapsed or self.target()
 
+    def integrated_scores(self, draws: Draws, rows: Rows) -> Matrix | None:
+        if not ((system := self.route.collapsed) and self._is_gaussian(system)):
+            return None
+        nodes, observed = self.unconstrain(draws)[:, system.free], system.structure.observed
+        weights = np.full(len(nodes), 1 / len(nodes))
+        return gaussian_scores(system, nodes, weights, observed, positions(rows))[0]
+
     @cached_property
     def _likelihood(self) -> Callable[[Draws, Positions], Matrix]:  # type: ignore[override]
-        if all(mask.all() for mask in self.observations.masks):
-            system = self.route.collapsed or self.route.joint
-            if system and len(system.structure.likelihoods) == len(self.graphs.observed):
-                return Pointwise(system.structure, self.unconstrain)
+        if (system := self.route.collapsed or self.route.joint) and self._is_gaussian(system):
+            return Pointwise(system.structure, self.unconstrain)
         return super()._likelihood
+
+    def _is_gaussian(self, system: System) -> bool:
+        """Whether every row is Gaussian, and counts."""
+        return len(system.structure.observed.row_constants) == len(self.observations.table)
 
     @cached_property
     def _joint(self) -> Target | None:

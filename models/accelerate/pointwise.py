@@ -16,11 +16,10 @@ class Pointwise:
 
     def __init__(self, structure: Structure, unconstrain: Callable[[Draws], Matrix]) -> None:
         self._tape, self._unconstrain = structure.source.tape, unconstrain
-        factor, each = structure.observed, structure.likelihoods.values()
+        factor, self._constants = structure.observed.factor, structure.observed.row_constants
         rows = factor.residuals.widened()
         self._slots = np.unique(np.concatenate([rows.indices, factor.noise]))
         self._rows, self._noise = rows[:, self._slots], np.searchsorted(self._slots, factor.noise)
-        self._constants = np.concatenate([likelihood.row_constants for likelihood in each])
         self._last: tuple[Draws, Matrix] | None = None
 
     def __call__(self, draws: Draws, wanted: Positions) -> Matrix:

@@ -91,7 +91,7 @@ class CollapsedPosterior(Posterior):
             except Exception:
                 form, value = np.zeros(shape), np.full(shape, np.nan)
             forms.append(form)
-            expected.append(np.ravel(value))  # type: ignore[arg-type]
+            expected.append(np.ravel(value))
         outputs = Form.joined(source.tape, forms)
         found = source.tape.values(point, slots := outputs.slots())[0]
         return outputs, slots, np.isclose(found, np.concatenate(expected), rtol=1e-9, atol=0)
@@ -115,18 +115,17 @@ class CollapsedPosterior(Posterior):
             along = source.tape.inputs_of(slot)[system.free]
             table[:, [row]] = marginals.of_functions(grid, function, along, tail)
         for pair in system.pairs:
-            summarise = (
-                marginals.of_gammas if pair.family == "gamma-Poisson" else marginals.of_betas
-            )
+            is_gamma = pair.family == "gamma-Poisson"
             parameters = pair.marginals(system.values(grid.nodes, pair.prior) + pair.totals)
-            table[:, self._rows_of(pair.variable.name)] = summarise(grid, *parameters, tail)
+            table[:, self._rows_of(pair.variable.name)] = marginals.of_pairs(
+                grid, *parameters, tail, is_gamma=is_gamma
+            )
         if len(left := np.flatnonzero(np.isnan(table[1]))):
             count = np.clip(
                 _DRAWING_WORK / (system.cost + 100 * outputs.size), _LEAST_DRAWS, _MOST_DRAWS
             )
-            draws = self.problem.layout.flatten(self.sample(np.random.default_rng(0), int(count)))[
-                :, left
-            ]
+            drawn = self.sample(np.random.default_rng(0), int(count))
+            draws = self.problem.layout.flatten(drawn)[:, left]
             ends = np.quantile(draws, [tail, 1 - tail], axis=0)
             table[:, left] = draws.mean(axis=0), draws.std(axis=0, ddof=1), *ends
         return table

@@ -15,7 +15,7 @@ import numpy as np
 
 from bayesaudit.data.arrays import Array, Mask, Matrix, Vector
 from bayesaudit.models.accelerate.obstacle import Obstacle
-from bayesaudit.models.accelerate.peaks import LogDensity, lattice, survey
+from bayesaudit.models.accelerate.peaks import LogDensity, combinations, survey
 from bayesaudit.models.logspace import log_sum_exp
 
 MOST_DIMENSIONS = 2
@@ -122,6 +122,10 @@ class Grid:
             roots = make_interp_spline(old, roots, k=5, axis=axis)(new)
         return ticks, roots**2 / (roots**2).sum()
 
+    @cached_property
+    def _cumulative(self) -> Vector:
+        return np.cumsum(self._fine[1])
+
     def refined(self, along: Mask) -> tuple[Matrix, Vector]:
         """Points and probabilities dense enough for quantiles, with the other axes summed out."""
         if not along.any():
@@ -137,7 +141,7 @@ class Grid:
         if not self.axes:
             return np.empty((size, 0))
         ticks, probabilities = self._fine
-        chosen = rng.choice(probabilities.size, size, p=probabilities.ravel())
+        chosen = np.searchsorted(self._cumulative, self._cumulative[-1] * rng.random(size))
         cells = np.unravel_index(chosen, probabilities.shape)
         return np.column_stack(
             [
@@ -212,4 +216,4 @@ def _spread(
 
 
 def _points(axes: tuple[_Axis, ...], ticks: tuple[Vector, ...]) -> Matrix:
-    return lattice([axis.at(t) for axis, t in zip(axes, ticks, strict=True)])
+    return combinations([axis.at(t) for axis, t in zip(axes, ticks, strict=True)])

@@ -55,9 +55,9 @@ class Rotation:
 def rotated(factor: Factor, n_data: int, coefficients: Positions) -> tuple[Factor, Rotation | None]:
     """The same factor on new axes, if it has such a block. Its first rows are the likelihood's."""
     tape, rows = factor.residuals.tape, factor.residuals.widened()
-    inputs = coefficients
-    if len(inputs) >= _FEWEST:
-        inputs = _largest_block(factor, n_data, coefficients)
+    if min(len(coefficients), int(factor.residuals.lengths.max(initial=0))) < _FEWEST:
+        return factor, None
+    inputs = _largest_block(factor, n_data, coefficients)
     if not _FEWEST <= len(inputs) <= _MOST:
         return factor, None
     block = _gathered(rows, tape.multiples(inputs)[0], len(inputs))
@@ -82,9 +82,8 @@ def rotated(factor: Factor, n_data: int, coefficients: Positions) -> tuple[Facto
     for own, turn, diagonal in ((data, left.T, singular), (priors, right * signs, np.ones(size))):
         multiplier = int(multipliers[rows[own[:1]].indices].max())
         slots = families[multiplier] = np.empty(size, dtype=np.intp)
-        slots[members[held[multipliers[held] == multiplier]]] = held[
-            multipliers[held] == multiplier
-        ]
+        family = held[multipliers[held] == multiplier]
+        slots[members[family]] = family
         core = sparse.diags_array(diagonal, shape=(len(own), size), format="csr")
         edge = sparse_rows(turn @ others[own][:, border].toarray())
         parts.append(_gathered(core, slots, tape.size) + _gathered(edge, border, tape.size))

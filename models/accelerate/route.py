@@ -16,8 +16,8 @@ from bayesaudit.models.accelerate.system import ROW_COST, System
 from bayesaudit.models.pymc_model.evaluation import quietly
 from bayesaudit.models.pymc_model.problem import PyMCProblem
 
-# Costs are in multiplications an evaluation. Below this one, nothing is worth a compilation.
-_CHEAP = 5000
+# Costs are in multiplications an evaluation: one that is negligible, and a compilation's share.
+_CHEAP, _COMPILING = 5000, 20_000
 # An exact draw takes one factorisation, where NUTS takes some hundreds of gradients for each
 # effective draw. On a collapsed model it takes a few, each of which costs about two.
 _EXACT_WORTH, _COLLAPSED_WORTH = 300, 20
@@ -60,7 +60,7 @@ def _best_route(problem: PyMCProblem) -> Route:
     joint = System(structure)
     if not np.isfinite(joint.log_density(problem.start[None])[0]):
         raise Obstacle("its log density is not finite at the start")
-    rows = structure.observed.residuals.rows
+    rows = structure.observed.factor.residuals.rows
     written = rows.nnz + ROW_COST * problem.n_rows + 2 * joint.n_steps + len(problem.start)
     collapsed, grid, obstacle, may_be_improper = None, None, "", False
     try:
@@ -77,7 +77,7 @@ def _best_route(problem: PyMCProblem) -> Route:
         collapsed = candidate
     except Obstacle as found:
         obstacle = str(found)
-    is_faster = joint.cost < (written / 2 if structure.unread else max(written, _CHEAP))
+    is_faster = joint.cost < (written / 2 if structure.unread else written + _COMPILING)
     if not (is_faster or collapsed):
         raise Obstacle(f"compressing it would not make it faster, and {obstacle}")
 

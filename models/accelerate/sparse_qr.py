@@ -8,9 +8,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csc_array, csr_array
 
-from bayesaudit.data.arrays import Positions, Vector
+from bayesaudit.data.arrays import Array, Positions, Vector
 from bayesaudit.models.accelerate.loops import compiled, inner, run_length
 from bayesaudit.models.accelerate.obstacle import Obstacle
 
@@ -27,26 +27,15 @@ class Pattern:
     """How many entries of R the matrix's rows meet on their way in, all told."""
 
     @classmethod
-    def of(cls, rows: csr_array, *, with_last: bool = False) -> Pattern:
-        """For the columns in the order given. ``with_last`` makes every row end in the last."""
-        width, lengths = rows.shape[1], np.diff(rows.indptr)
-        leading = np.minimum.reduceat(rows.indices, rows.indptr[:-1][lengths > 0])
-        pairs = (np.repeat(leading, lengths[lengths > 0]), rows.indices)
-        merged = csr_array((np.ones(rows.nnz, dtype=bool), pairs), shape=(width, width))
-        bounds, held = merged.indptr.tolist(), merged.indices.tolist()
-        inherited: list[set[int]] = [{width - 1} if with_last else set() for _ in range(width)]
-        found, entries = [], 0
-        for k in range(width):
-            found.append(row := sorted({k, *held[bounds[k] : bounds[k + 1]], *inherited[k]}))
-            if (entries := entries + len(row)) > _MOST_ENTRIES:
-                raise Obstacle("its coefficients are too many and too entangled to factorise")
-            if len(row) > 1:
-                inherited[row[1]].update(row[1:])
-        path = np.zeros(width)
-        for row in reversed(found):
-            path[row[0]] = len(row) + (path[row[1]] if len(row) > 1 else 0)
-        starts = np.cumsum([0, *map(len, found)])
-        return cls(starts, np.concatenate(found), float(path[leading].sum()))
+    def of(cls, rows: csr_array) -> Pattern:
+        """For the columns in the order given."""
+        by_column, width = rows.tocsc(), rows.shape[1]
+        indptr, indices = by_column.indptr.astype(np.intp), by_column.indices.astype(np.intp)
+        ends, held, work = _filled(indptr, indices, rows.shape[0])
+        if len(held) > _MOST_ENTRIES:
+            raise Obstacle("its coefficients are too many and too entangled to factorise")
+        by_row = csc_array((np.ones(len(held), dtype=bool), held, ends), (width, width)).tocsr()
+        return cls(by_row.indptr.astype(np.intp), by_row.indices.astype(np.intp), work)
 
     def factor(self, rows: csr_array) -> csr_array:
         """R, such that RᵀR is the rows' cross-product."""
@@ -61,6 +50,41 @@ class Pattern:
 def sparsest_first(columns: Positions, width: int) -> Positions:
     """Each column's place in an order that fills in little: those with the fewest entries lead."""
     return np.argsort(np.argsort(np.bincount(columns, minlength=width), kind="stable"))
+
+
+@compiled
+def _filled(indptr: Positions, indices: Positions, n_rows: int) -> tuple[Array, Array, float]:
+    """R's pattern by columns, and the work, from the matrix's. It stops at `_MOST_ENTRIES`.
+
+    An entry reaches each row of R on the path that starts at its own row's leading column.
+    """
+    width = len(indptr) - 1
+    leading, parent, reached = np.full(n_rows, -1), np.full(width, -1), np.full(width, -1)
+    held, count = np.empty(min(width * width, _MOST_ENTRIES + width), dtype=np.int32), 0
+    ends, lengths = np.zeros(width + 1, dtype=np.int32), np.ones(width)
+    visits = np.zeros(width)
+    for j in range(width):
+        held[count], reached[j], count = j, j, count + 1
+        for i in indices[indptr[j] : indptr[j + 1]]:
+            if leading[i] < 0:
+                leading[i] = j
+                visits[j] += 1
+            k = leading[i]
+            while reached[k] != j:
+                held[count], reached[k], count = k, j, count + 1
+                lengths[k] += 1
+                if parent[k] < 0:
+                    parent[k] = j
+                k = parent[k]
+        ends[j + 1] = count
+        if count > _MOST_ENTRIES:
+            break
+    work = 0.0
+    for k in range(width):
+        work += visits[k] * lengths[k]
+        if parent[k] >= 0:
+            visits[parent[k]] += visits[k]
+    return ends, held[:count], work
 
 
 @inner

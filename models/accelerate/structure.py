@@ -78,14 +78,16 @@ class Structure:
         return cls(source, likelihoods, priors, pairs, others, unread, problem.log_normaliser)
 
     @cached_property
-    def observed(self) -> Factor:
-        """The Gaussian likelihoods, row by row."""
-        return Factor.joined(self.source.tape, [each.factor for each in self.likelihoods.values()])
+    def observed(self) -> Likelihood:
+        """The Gaussian likelihoods, end to end."""
+        every = self.likelihoods.values()
+        constants = np.concatenate([[], *(each.row_constants for each in every)])
+        return Likelihood(Factor.joined(self.source.tape, [e.factor for e in every]), constants)
 
     @cached_property
     def summary(self) -> Factor:
         """The same, compressed."""
-        return compressed(self.observed)
+        return compressed(self.observed.factor)
 
     @cached_property
     def gaussian(self) -> Factor:

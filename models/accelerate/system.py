@@ -197,23 +197,18 @@ class System:
     @cached_property
     def _pattern(self) -> Pattern:
         rows, width = self._factor.residuals.rows, len(self.gaussian) + 1
-        held = (np.ones(rows.nnz), self._places()[rows.indices], rows.indptr)
-        return Pattern.of(csr_array(held, (rows.shape[0], width)), with_last=True)
+        # Every row is given the last column, so that every path through R ends there.
+        places = np.insert(self._places()[rows.indices], rows.indptr[1:], width - 1)
+        starts = rows.indptr + np.arange(len(rows.indptr))
+        return Pattern.of(csr_array((np.ones(len(places)), places, starts), (rows.shape[0], width)))
 
     def _packed(self, outputs: Positions) -> Vector:
-        tape, rows = self.tape, self._factor.residuals.rows
-        return kernels.pack(
-            np.array([tape.size, tape.n_inputs, self._rest]),
-            self.free,
-            *tape.program(outputs),
-            rows.indptr,
-            rows.indices,
-            rows.data,
-            self._factor.noise,
-            self._places(),
-            self._pattern.starts,
-            self._pattern.columns,
-        )
+        tape, rows, pattern = self.tape, self._factor.residuals.rows, self._pattern
+        steps, terms, weights = tape.program(outputs)
+        integers = [np.array([tape.size, tape.n_inputs, self._rest]), self.free, steps, terms]
+        integers += [rows.indptr, rows.indices, self._factor.noise]
+        integers += [self._places(), pattern.starts, pattern.columns]
+        return kernels.pack(integers, [weights, rows.data])
 
     @property
     def _lanes(self) -> int:
@@ -232,4 +227,4 @@ class System:
 
 
 def _contiguous(points: Matrix) -> Matrix:
-    return np.require(points, np.float64, "CW")
+    return np.require(points, np.float64, ["C", "W"])

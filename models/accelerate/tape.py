@@ -132,7 +132,7 @@ class Tape:
     def values(self, points: Matrix, slots: Array, inputs: Positions | None = None) -> Array:
         """Shape (points, *slots.shape). Points hold these ``inputs``, or else all of them."""
         inputs = np.arange(self.n_inputs) if inputs is None else inputs
-        points, flat = np.require(points, np.float64, "CW"), slots.astype(np.intp).ravel()
+        points, flat = np.require(points, np.float64, ["C", "W"]), slots.astype(np.intp).ravel()
         found = slot_values(*self.program(flat), self.size, inputs, points, flat)
         return found.reshape(len(points), *slots.shape)
 

@@ -101,7 +101,6 @@ class Graphs:
         self.log_priors, self.log_likelihoods = terms[: len(self.free)], terms[len(self.free) :]
         self.declared_potentials = {potential.name: potential for potential in model.potentials}
         self.potentials = self._named(model.potentials)
-        self.last_prior: Any = None
         self.samplers: dict[Tensor, Batch] = {}
         self.deterministics = {
             name: graph
@@ -200,26 +199,6 @@ class Graphs:
     def batch(self, outputs: Sequence[Tensor]) -> Batch:
         """The outputs as a function of draws of `parameters`, then `data` and `observations`."""
         return Batch(self.parameters, [*self.data, *self.observations], outputs)
-
-    def fault_at(self, point: Vector, fixed: Sequence[Array]) -> str:
-        """Say which variable makes the log density at the starting ``point`` not finite."""
-        names = [*(rv.name for rv in self.free + self.observed), *self.potentials]
-        terms = self.batch([*self.log_priors, *self.log_likelihoods, *self.potentials.values()])
-        values = terms.once(self.to_parameters.once([point], fixed), fixed)
-        for name, value in zip(names, values, strict=True):
-            if len(bad := np.flatnonzero(~np.isfinite(value))):
-                where = f" at position {bad[0]}" if value.size > 1 else ""
-                return (
-                    f"The log density of '{name}' is {value.flat[bad[0]]}{where} when the "
-                    "parameters are at their starting values. Check its data for values that are "
-                    "missing or outside its support, and its parents' priors and initval."
-                )
-        owners = np.repeat(names[: len(self.free)], list(map(math.prod, self.coordinate_shapes)))
-        culprits = dict.fromkeys(owners[~np.isfinite(point)]) or names
-        return (
-            f"The log density is not finite at the starting value of {quoted(culprits)}. An "
-            "initval must lie strictly inside its variable's support, and keep any order."
-        )
 
     def _shapes(self, fixed: Sequence[Array]) -> dict[str, tuple[int, ...]]:
         shapes = {rv.name: p.type.shape for rv, p in zip(self.free, self.parameters, strict=True)}

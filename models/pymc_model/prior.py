@@ -252,15 +252,5 @@ class Prior:
         return pt.switch(is_reached(self._graphs, rv, rising).all(), rising, rising[..., ::-1])
 
 
-def prior_of(graphs: Graphs, fixed: Sequence[Array]) -> Prior:
-    """The prior on these data. An altered one is reused, since its mass can take many draws."""
-    last: Prior | None = graphs.last_prior
-    if last is not None and all(map(np.array_equal, last._fixed, fixed)):
-        return last
-    prior = Prior(graphs, fixed)
-    graphs.last_prior = prior if prior.is_altered else None
-    return prior
-
-
 def _relative_error(weights: Vector) -> float:
     return float(weights.std() / weights.mean() / math.sqrt(len(weights)))

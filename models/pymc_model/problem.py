@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, NoReturn, Self
 
@@ -25,7 +24,7 @@ from bayesaudit.models.pymc_model.graphs import Graphs, graphs_of
 from bayesaudit.models.pymc_model.likelihood import Likelihood
 from bayesaudit.models.pymc_model.naming import Naming
 from bayesaudit.models.pymc_model.observations import Observations, positions
-from bayesaudit.models.pymc_model.prior import Prior, prior_of
+from bayesaudit.models.pymc_model.prior import Prior
 from bayesaudit.models.pymc_model.target import GraphTarget
 from bayesaudit.models.seeds import draw_seed
 from bayesaudit.models.solution import Evidence, Posterior, Solution
@@ -52,14 +51,14 @@ class PyMCProblem(Problem):
         data, values = graphs.snapshot()
         masks = tuple(np.ones(mask.type.shape, dtype=bool) for mask in graphs.masks)
         observations = Observations(tuple(rv.name for rv in graphs.observed), tuple(values), masks)
-        prior = prior_of(graphs, [*data, *values])
+        prior = Prior(graphs, [*data, *values])
         return cls(
             model, graphs, tuple(data), observations, Naming.of(model), prior, graphs.start()
         )
 
     def __getstate__(self) -> dict[str, Any]:
         """Without what is cached, which holds the addresses of compiled code."""
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     # What it is
 
@@ -176,9 +175,9 @@ class PyMCProblem(Problem):
             evidence = found if isinstance(found, Evidence) else found()
             mass = self.prior.remeasured(np.random.default_rng(seed))
             value = evidence.value + (self.prior.mass.log_value - mass.log_value)
-            return dataclasses.replace(evidence, value=value, se=math.hypot(evidence.se, mass.se))
+            return replace(evidence, value=value, se=math.hypot(evidence.se, mass.se))
 
-        return dataclasses.replace(solution, evidence=widened)
+        return replace(solution, evidence=widened)
 
     def constrain(self, points: Matrix) -> Draws:
         """The draws at points of PyMC's unconstrained scale."""
@@ -234,7 +233,7 @@ class PyMCProblem(Problem):
 
     def widened(self, factor: float) -> Problem:
         """Only for its `log_prior`: it can't be fitted."""
-        return _Reweighted(**self.__getstate__() | {"prior": self.prior.widened(factor)})
+        return replace(_Reweighted(**self.__getstate__()), prior=self.prior.widened(factor))
 
     def replicate(self, draws: Draws, rows: Rows, rng: np.random.Generator) -> Array:
         free, parts = self._free(draws), []
@@ -260,7 +259,7 @@ class PyMCProblem(Problem):
         return self.completed(dict(zip(self.names, self.prior.draw(rng, size), strict=True)))
 
     def with_rows(self, rows: Rows) -> Self:
-        return dataclasses.replace(self, observations=self.observations.with_rows(rows))
+        return replace(self, observations=self.observations.with_rows(rows))
 
     def _free(self, draws: Draws) -> list[Array]:
         return [draws[name] for name in self.names]

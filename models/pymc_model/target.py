@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesaudit.data.arrays import Matrix, Vector
-from bayesaudit.errors import InputError
+from bayesaudit.data.arrays import Array, Matrix, Vector
+from bayesaudit.errors import InputError, quoted
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.pymc_model.calling import density_kernel
+from bayesaudit.models.pymc_model.graphs import Graphs
 from bayesaudit.models.target import Target
 
 if TYPE_CHECKING:
@@ -26,7 +29,7 @@ class GraphTarget(Target):
         inputs = [*problem.fixed, *problem.observations.masks]
         self.data = graphs.density.packed(inputs, problem.log_normaliser)
         if not np.isfinite(self.log_density(problem.start[None])[0]):
-            raise InputError(graphs.fault_at(problem.start, problem.fixed))
+            raise InputError(_fault_at(graphs, problem.start, problem.fixed))
         self.start = self._with_slope(problem.start)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -49,3 +52,24 @@ class GraphTarget(Target):
         if np.isfinite(self.evaluate(start[None])[1]).all():
             return start
         return start + np.random.default_rng(0).normal(0, 1e-3, len(start))
+
+
+def _fault_at(graphs: Graphs, point: Vector, fixed: Sequence[Array]) -> str:
+    """Say which variable makes the log density at the starting ``point`` not finite."""
+    names = [*(rv.name for rv in graphs.free + graphs.observed), *graphs.potentials]
+    terms = graphs.batch([*graphs.log_priors, *graphs.log_likelihoods, *graphs.potentials.values()])
+    values = terms.once(graphs.to_parameters.once([point], fixed), fixed)
+    for name, value in zip(names, values, strict=True):
+        if len(bad := np.flatnonzero(~np.isfinite(value))):
+            where = f" at position {bad[0]}" if value.size > 1 else ""
+            return (
+                f"The log density of '{name}' is {value.flat[bad[0]]}{where} when the "
+                "parameters are at their starting values. Check its data for values that are "
+                "missing or outside its support, and its parents' priors and initval."
+            )
+    owners = np.repeat(names[: len(graphs.free)], list(map(math.prod, graphs.coordinate_shapes)))
+    culprits = dict.fromkeys(owners[~np.isfinite(point)]) or names
+    return (
+        f"The log density is not finite at the starting value of {quoted(culprits)}. An "
+        "initval must lie strictly inside its variable's support, and keep any order."
+    )
