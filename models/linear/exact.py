@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from bayesaudit.models.linear.noise_posterior import (
     LatticeNoise,
     NoisePosterior,
     UnknownNoise,
+    in_groups,
     noise_posterior,
 )
 from bayesaudit.models.linear.parameters import Parameters
@@ -27,7 +27,9 @@ from bayesaudit.models.solution import LeaveOneOut, Marginals, Posterior
 from bayesaudit.models.summary import Summary
 from bayesaudit.models.target import Target
 
-_NARROW_LATTICE, _FEW_NODES = 0.17, 6
+# A lattice that spans less than this in ln σ knows σ to 1%. A few nodes then stand for all of it.
+_NARROW_LATTICE = 0.17
+_FEW_NODES = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +97,7 @@ class ExactPosterior(Posterior):
         """``nodes`` values of σ stand for its whole lattice, if that is given."""
         level, noise = self.spectrum.coefficients.origin[-1], self.noise
         variances, weights = noise.variances, noise.weights
-        if isinstance(noise, LatticeNoise) and (nodes or self._is_narrow):
+        if isinstance(noise, LatticeNoise) and (nodes or _is_narrow(noise)):
             variances, weights = noise.few_nodes(nodes or _FEW_NODES)
 
         def components(block: slice) -> tuple[Matrix, Matrix]:
@@ -106,13 +108,13 @@ class ExactPosterior(Posterior):
 
     def log_density(self, rows: Rows) -> Vector:
         noise, result = self.noise, np.empty(len(rows))
-        if not (isinstance(noise, LatticeNoise) and self._is_narrow):
+        if not (isinstance(noise, LatticeNoise) and _is_narrow(noise)):
             return self._over_all_nodes(rows)
         variances, weights = noise.few_nodes(_FEW_NODES)
 
         def fill(block: slice) -> None:
             each = self._log_densities(rows.take(block), variances).T
-            changes = np.subtract(each, each[2], order="C")
+            changes = np.subtract(each, each[2], order="C")  # from a middle node
             # Gauss's rule is good to 1e-12 where the log density is nearly a gentle line in ln σ.
             bend = changes[0] + changes[-1] - changes[3]
             is_gentle = (abs(changes[-1]) < 0.8) & (abs(bend) < 0.05)
@@ -124,29 +126,27 @@ class ExactPosterior(Posterior):
             result[others] = self._over_all_nodes(rows.take(others))
         return result
 
-    @property
-    def _is_narrow(self) -> bool:
-        """Whether σ is known to 1%, so that a few nodes give results to rounding error."""
-        return math.log(self.noise.variances[-1] / self.noise.variances[0]) / 2 < _NARROW_LATTICE
-
-    def _over_all_nodes(self, rows: Rows) -> Vector:
+    def _over_all_nodes(self, rows: Rows, width: int = 32) -> Vector:
+        """``width`` is how many numbers a row takes in `_log_densities`, if more than the nodes."""
         noise, result = self.noise, np.empty(len(rows))
         is_far = np.zeros(len(rows), dtype=bool)
 
         def fill(block: slice) -> None:
-            each = self._log_densities(rows.take(block), noise.variances) + np.log(noise.weights)
+            given = partial(self._log_densities, rows.take(block))
+            each = given(noise.variances) + np.log(noise.weights)
             peak = each.max(axis=1)
             shares = np.exp(each - peak[:, None])
             result[block] = peak + np.log(shares.sum(axis=1))
             if isinstance(noise, LatticeNoise):
                 is_far[block] = noise.is_unsafe(shares)
+                if noise.reaches_zero:
+                    result[block][noise.diverges(given)] = np.inf
 
-        for_each_block(fill, row_blocks(len(rows), max(len(noise.weights), 32), CELLS_IN_CACHE))
+        for_each_block(fill, row_blocks(len(rows), max(len(noise.weights), width), CELLS_IN_CACHE))
         # An outlier is explained by a larger σ than the posterior's own lattice reaches.
-        far = np.flatnonzero(is_far)
-        far = far[np.argsort(result[far])]
-        for group in row_blocks(len(far), 1, 64):
-            result[far[group]] = self._far_log_density(rows.take(far[group]))
+        far = np.flatnonzero(is_far & (result != np.inf))
+        for group in in_groups(far[np.argsort(result[far])]):
+            result[group] = self._far_log_density(rows.take(group))
         return result
 
     def leave_one_out(self, rows: Rows) -> LeaveOneOut:
@@ -172,6 +172,7 @@ class ExactPosterior(Posterior):
         return offsets[:, None] + means, np.sqrt(noise + spreads)
 
     def _log_densities(self, rows: Rows, variances: Vector) -> Matrix:
+        """Of each row's response given each σ², shaped (n, G)."""
         location, scale = self._components(rows, variances)
         residuals = (rows.observed - self.spectrum.coefficients.origin[-1]) - location
         return standard_log_density(residuals / scale, self.noise.df) - np.log(scale)
@@ -180,3 +181,7 @@ class ExactPosterior(Posterior):
         assert isinstance(self.noise, LatticeNoise)
         grid = self.noise.lattice_for(lambda u: self._log_densities(rows, np.exp(2 * u)))
         return grid.log_integrals - self.noise.log_evidence
+
+
+def _is_narrow(noise: LatticeNoise) -> bool:
+    return bool(np.ptp(noise.grid.nodes) < _NARROW_LATTICE)

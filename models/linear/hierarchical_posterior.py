@@ -28,6 +28,9 @@ from bayesaudit.models.scale_mixture import ScaleMixture
 from bayesaudit.models.solution import LeaveOneOut, Marginals, Posterior
 from bayesaudit.models.summary import Summary
 
+# Where an end node holds more than this share of a row's score, the nodes stop too soon for it.
+_LOG_EDGE_SHARE = math.log(1e-10)
+
 
 @dataclass(frozen=True, eq=False)
 class _Node(ExactPosterior):
@@ -183,7 +186,7 @@ class HierarchicalPosterior(Posterior):
                 edges.append(weight - scores.log_density)
         held_out = -totals
         # Without a gross outlier, u may lie beyond these nodes. So few rows can be refitted.
-        if (is_far := np.max(edges, axis=0) - totals > math.log(1e-10)).any():
+        if (is_far := np.max(edges, axis=0) - totals > _LOG_EDGE_SHARE).any():
             held_out[is_far] = refitted(self, rows, is_far)
         return LeaveOneOut(held_out, fitted)
 
@@ -191,7 +194,7 @@ class HierarchicalPosterior(Posterior):
         each = np.transpose([part.log_density(rows) for part in self.parts]) + np.log(self.weights)
         result = log_sum_exp(each)
         # An outlier may be explained by larger slopes than the posterior's own nodes reach.
-        if (is_far := each[:, [0, -1]].max(axis=1) - result > math.log(1e-10)).any():
+        if (is_far := each[:, [0, -1]].max(axis=1) > result + _LOG_EDGE_SHARE).any():
             far = rows.take(is_far)
             wider = self._lattice(lambda u: self.given(u).log_density(far))
             result[is_far] = wider.log_integrals - self.log_evidence

@@ -12,6 +12,7 @@ import numpy as np
 from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.data.rows import Rows
 from bayesaudit.errors import quoted
+from bayesaudit.models.blocks import CELLS_IN_CACHE, row_blocks
 from bayesaudit.models.dependence import Dependence
 from bayesaudit.models.factors import (
     column_norms,
@@ -26,9 +27,11 @@ from bayesaudit.models.solution import Finding, Marginals, Solution
 if TYPE_CHECKING:
     from bayesaudit.models.linear.summarised import Summarised
 
-# Up to this many operations, a second pass in extended precision takes milliseconds.
+# Up to this many operations, a second pass over the rows takes milliseconds at most.
 _SMALL_WORK = 2e6
-# Below this condition number of the cross-product, the summary alone gives twelve digits or more.
+# That pass is in extended precision where it costs little, or where the condition number of the
+# cross-product is high.
+_FEW_ROWS = 100
 _CONDITION = 1e4
 
 
@@ -62,16 +65,22 @@ class LeastSquares:
 
     @classmethod
     def of(cls, problem: Summarised) -> LeastSquares:
-        """From the summary; a small, ill-conditioned problem gains digits from its rows."""
-        summary, dataset = problem.summary, problem.dataset
-        has_intercept, width = problem.design.has_intercept, len(summary.origin) + 1
-        factor = summary.factor if has_intercept else summary.of_columns(has_intercept)
-        is_small = summary.count * width**2 <= _SMALL_WORK
-        if is_small and dataset and dataset.in_memory and not is_safe_to_square(factor, _CONDITION):
-            squares = cls(problem, _extended_factor(dataset.rows(), summary.origin, has_intercept))
-            if not squares.dependence.columns:
-                return squares
-        return cls(problem, factor)
+        """From the summary. A small problem regains from its rows any digits that squaring lost."""
+        summary, dataset, has_intercept = (
+            problem.summary,
+            problem.dataset,
+            problem.design.has_intercept,
+        )
+        squares = cls(problem, summary.factor if has_intercept else summary.of_columns(False))
+        is_small = summary.count * (len(summary.origin) + 1) ** 2 <= _SMALL_WORK
+        if not (is_small and dataset and dataset.in_memory) or squares.dependence.columns:
+            return squares
+        rows = dataset.rows()
+        if len(rows) <= _FEW_ROWS or not is_safe_to_square(squares.factor, _CONDITION):
+            return cls(problem, _gram_schmidt(_columns(problem, rows, np.longdouble)))
+        matrix = _columns(problem, rows, np.float64).T
+        blocks = row_blocks(*matrix.shape, CELLS_IN_CACHE // 4)
+        return cls(problem, triangular(*(triangular(matrix[block]) for block in blocks)))
 
     @property
     def size(self) -> int:
@@ -204,14 +213,20 @@ def solve_least_squares(problem: Summarised, rng: np.random.Generator) -> Soluti
     return squares.solution(squares.optimum)
 
 
-def _extended_factor(rows: Rows, origin: Vector, has_intercept: bool) -> Array:
-    """By modified Gram-Schmidt, whose R is as accurate as Householder's, in long doubles."""
-    columns = np.vstack([rows.predictors.T, rows.observed.T], dtype=np.longdouble)
-    if has_intercept:
-        columns = np.vstack([np.ones(len(rows)), columns - origin[:, None]])
+def _columns(problem: Summarised, rows: Rows, precision: type) -> Array:
+    """The transpose of the weighted matrix whose factor is `LeastSquares.factor`."""
+    columns = np.empty((1 + len(problem.summary.origin), len(rows)), precision)
+    np.concatenate([np.ones((1, len(rows))), rows.predictors.T, rows.observed.T], out=columns)
+    if problem.design.has_intercept:
+        columns[1:] -= problem.summary.origin[:, None]
     if rows.weights is not None:
-        columns *= np.sqrt(rows.weights.astype(np.longdouble))
-    factor = np.zeros((len(columns), len(columns)), dtype=np.longdouble)
+        columns *= np.sqrt(rows.weights.astype(precision))
+    return columns if problem.design.has_intercept else columns[1:]
+
+
+def _gram_schmidt(columns: Array) -> Array:
+    """The modified method, whose R is as accurate as Householder's. LAPACK has no long doubles."""
+    factor = np.zeros((len(columns), len(columns)), columns.dtype)
     for at, column in enumerate(columns):
         if length := np.sqrt(column @ column):
             unit = column / length

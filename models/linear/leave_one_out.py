@@ -16,7 +16,7 @@ from bayesaudit.data.rows import Rows
 from bayesaudit.errors import InputError
 from bayesaudit.models.blocks import CELLS_IN_CACHE, for_each_block, row_blocks
 from bayesaudit.models.factors import triangular
-from bayesaudit.models.linear.noise_posterior import ConjugateNoise, LatticeNoise
+from bayesaudit.models.linear.noise_posterior import ConjugateNoise, LatticeNoise, in_groups
 from bayesaudit.models.linear.spectrum import Spectrum
 from bayesaudit.models.logspace import LOG_2PI
 from bayesaudit.models.passes import summary_without
@@ -146,11 +146,13 @@ def _careful_scores(posterior: ExactPosterior, rows: Rows) -> tuple[Vector, Vect
     # With many columns the product is the cost, and it gains from tall blocks.
     cells = CELLS_IN_CACHE if spectrum.rank <= _MANY_COLUMNS else max(1 << 20, 256 * width)
     for_each_block(fill, row_blocks(len(rows), width, cells))
-    if (is_odd := ~np.isfinite(held_out + fitted)).any():
+    is_odd = ~np.isfinite(held_out + fitted)
+    if noise.reaches_zero:
+        fitted[:] = np.inf
+    elif is_odd.any():
         fitted[is_odd] = posterior.log_density(rows.take(is_odd))
     if isinstance(noise, LatticeNoise):
-        far = np.flatnonzero(is_odd & ~is_fragile)
-        for group in (far[block] for block in row_blocks(len(far), 1, 64)):
+        for group in in_groups(np.flatnonzero(is_odd & ~is_fragile)):
             held_out[group] = _over_own_lattice(noise, _Deletion(spectrum, rows.take(group)))
     return held_out, fitted, is_fragile | ~np.isfinite(held_out)
 
@@ -167,10 +169,8 @@ class _Deletion:
             self.loadings *= np.sqrt(rows.weights[:, None])
             response, self.log_scale = response * np.sqrt(rows.weights), np.log(rows.weights) / 2
         self.squares = self.loadings**2
-        self.gains, self.estimates = (
-            spectrum.gains[seen],
-            spectrum.signals[seen] / spectrum.gains[seen],
-        )
+        self.gains = spectrum.gains[seen]
+        self.estimates = spectrum.signals[seen] / self.gains
         self.is_saturated = spectrum.count == spectrum.rank
         self.error = self.spare = np.zeros(len(rows))
         if not self.is_saturated:
@@ -210,11 +210,9 @@ def _under_student(noise: ConjugateNoise, errors: Vector, spare: Vector) -> Matr
     df = noise.df - 1
     remaining = 2 * noise.scale - errors**2 / spare
     scale = np.sqrt(np.where(remaining > FRAGILE * noise.scale, remaining, np.nan) / df / spare)
-    held_out = (
-        standard_log_density(errors / spare / scale, df) - np.log(scale)
-        if df > 0
-        else scale * np.nan
-    )
+    held_out = np.full_like(scale, np.nan)
+    if df > 0:
+        held_out = standard_log_density(errors / spare / scale, df) - np.log(scale)
     scale = np.sqrt(noise.variances[0] * (2 - spare))
     return np.array([held_out, standard_log_density(errors / scale, noise.df) - np.log(scale)])
 

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesaudit.data.arrays import Mask, Matrix, Vector
+from bayesaudit.data.arrays import Mask, Matrix, Positions, Vector
 from bayesaudit.errors import InputError
 from bayesaudit.models.linear.spectrum import Spectrum
 from bayesaudit.models.logspace import LOG_2PI
@@ -20,8 +20,13 @@ from bayesaudit.models.priors.noise import (
     NoisePrior,
     log_sd_density,
 )
-from bayesaudit.models.quadrature import Lattice, gauss_rule, lattice, scale_marginal
+from bayesaudit.models.quadrature import NEGLIGIBLE, Lattice, gauss_rule, lattice, scale_marginal
 from bayesaudit.models.scale_mixture import log_gamma_step
+
+# A moment this near to being infinite is called so: its integrand dies away too slowly to follow.
+_TAIL_MARGIN = 0.15
+# An error below this share of σ is taken for rounding.
+_EXACT_FIT = 1e-9
 
 
 class NoisePosterior(ABC):
@@ -31,6 +36,11 @@ class NoisePosterior(ABC):
     weights: Vector = np.ones(1)
     df: float = math.inf
     has_variance: bool = True
+    reaches_zero: bool = False
+    """Whether σ has a density above zero at zero, as it can where the fit meets every row.
+
+    Given a small σ, each of those rows has a density like 1/σ, whose mean is then infinite.
+    """
     log_evidence: float
 
     @abstractmethod
@@ -110,9 +120,9 @@ class LatticeNoise(UnknownNoise):
     def __init__(self, spectrum: Spectrum, prior: NoisePrior) -> None:
         self.spectrum, self.prior = spectrum, prior
         # The posterior of σ has moments only below this order.
-        self.tail: float = spectrum.count - spectrum.n_flat + _tail_order(prior)
-        self.has_variance = self.tail > 2.15
-        power = 2 if self.has_variance else int(self.tail > 1.15)
+        tail = spectrum.count - spectrum.n_flat + _tail_order(prior) - _TAIL_MARGIN
+        self.has_mean, self.has_variance = tail > 1, tail > 2
+        power = self.has_mean + self.has_variance
         self.grid = self.lattice_for(lambda log_sds: np.array([[0.0], [power]]) * log_sds)
         if not self.grid.is_resolved:
             raise InputError(
@@ -123,6 +133,16 @@ class LatticeNoise(UnknownNoise):
         share = self.weights[peak] / self.grid.step
         self.log_evidence = float(self.grid.log_values[0, peak]) - math.log(share)
         self.variances = np.exp(2 * self.grid.nodes)
+        if spectrum.count == spectrum.rank:
+            low = self.grid.nodes[:1] - NEGLIGIBLE
+            height = self.log_density(low) - (low - self.grid.nodes[peak])
+            self.reaches_zero = bool(height[0] > -NEGLIGIBLE)
+
+    def diverges(self, log_densities: Callable[[Vector], Matrix]) -> Mask:
+        """Which rows' densities, given G values of σ² as (rows, G), rise like 1/σ without end."""
+        sds = math.sqrt(self.weights @ self.variances) * _EXACT_FIT * np.array([1, math.e])
+        at_smaller, at_larger = log_densities(sds**2).T
+        return at_smaller > at_larger + 0.5
 
     def lattice_for(self, log_factors: Callable[[Vector], Matrix]) -> Lattice:
         """The lattice for p(y, ln σ) times each of m factors, given as logs shaped (m, G)."""
@@ -140,6 +160,7 @@ class LatticeNoise(UnknownNoise):
     def is_unsafe(self, shares: Matrix) -> Mask:
         """Which rows of integrand values at the nodes this lattice can't integrate accurately."""
         total, edge, gap = (shares @ self._probes).T
+        # As in `lattice`: the error is the gap squared, or its fourth power at a Gaussian peak.
         allowed_gap = 5e-3 if self.grid.step < 0.01 else 1e-5
         return ~((edge < 1e-11 * total) & (np.abs(gap) < allowed_gap * total) & (total < np.inf))
 
@@ -152,8 +173,12 @@ class LatticeNoise(UnknownNoise):
 
     def marginal(self, interval: float) -> tuple[float, float, float, float]:
         mean, sd, lower, upper = scale_marginal(self.log_density, self.grid, interval)
-        mean, sd = mean if self.tail > 1.15 else math.inf, sd if self.has_variance else math.inf
-        return mean, sd, lower, upper
+        return (
+            mean if self.has_mean else math.inf,
+            sd if self.has_variance else math.inf,
+            lower,
+            upper,
+        )
 
     def sample(self, rng: np.random.Generator, size: int) -> Vector:
         """By inverting the CDF on cells so fine that the density is level across each."""
@@ -163,6 +188,11 @@ class LatticeNoise(UnknownNoise):
         masses = np.exp(self.log_density(cells))
         chosen = rng.choice(cells, size, p=masses / masses.sum())
         return np.exp(chosen + width * rng.uniform(-0.5, 0.5, size))
+
+
+def in_groups(rows: Positions) -> list[Positions]:
+    """Few enough at a time to share a lattice of their own, which must cover all their peaks."""
+    return [rows[start : start + 64] for start in range(0, len(rows), 64)]
 
 
 def noise_posterior(spectrum: Spectrum, noise: NoisePrior | float) -> NoisePosterior:

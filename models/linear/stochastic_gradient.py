@@ -9,14 +9,16 @@ import numpy as np
 
 from bayesaudit.data.arrays import Matrix
 from bayesaudit.errors import InputError, check_count, check_positive
-from bayesaudit.models.blocks import row_blocks
+from bayesaudit.models.blocks import CELLS_IN_CACHE
+from bayesaudit.models.factors import column_norms
 from bayesaudit.models.linear.least_squares import LeastSquares
 from bayesaudit.models.solution import Finding, Solution
 
 if TYPE_CHECKING:
     from bayesaudit.models.linear.summarised import Summarised
 
-_BATCHES, _SMALLEST_BATCH, _LARGEST_BATCH = 32, 16, 4096
+# More batches in a pass would cost time and save no passes.
+_BATCHES = 4
 
 
 def solve_by_sgd(
@@ -36,8 +38,8 @@ def solve_by_sgd(
     optimum = squares.optimum.astype(np.float64)
     # The summary only judges the result: it says how far the squared error is above its least.
     spare = max(problem.n_rows - len(optimum), 1)
-    errors = np.linalg.norm(squares.residuals(optimum), axis=0) / np.sqrt(spare)
-    errors += 1e-8 * np.linalg.norm(optimum, axis=0) + 1e-300
+    errors = column_norms(squares.residuals(optimum)) / np.sqrt(spare)
+    errors = np.maximum(errors, 1e-11 * column_norms(optimum) + 1e-300)  # for a perfect fit
 
     estimate, head_start, distance = np.zeros_like(optimum), 0.0, np.inf
     path: list[float] = []
@@ -45,11 +47,12 @@ def solve_by_sgd(
         seen = head_start
         for features, response in _batches(problem, whitening, rng):
             seen += len(features) / problem.n_rows
+            descent = features.T @ (response - features @ estimate)
             # No step may overshoot its own batch, as a row of high leverage would make it.
-            step = 1 / max(seen, np.linalg.norm(features.T @ features))
-            estimate += step * (features.T @ (response - features @ estimate))
+            curvature = column_norms(features @ descent) / (column_norms(descent) + 1e-300)
+            estimate += descent / np.maximum(seen, curvature**2)
         path.append(-float((squares.residuals(estimate) ** 2).sum()) / 2)
-        before, distance = distance, np.linalg.norm((estimate - optimum) / errors, axis=0).max()
+        before, distance = distance, column_norms((estimate - optimum) / errors).max()
         if distance > before * (head_start + 0.5) / (head_start + 1):
             head_start = 2 * head_start + 0.25
 
@@ -67,20 +70,17 @@ def _batches(
 ) -> Iterator[tuple[Matrix, Matrix]]:
     """One pass of whitened predictors and responses, shuffled within each block."""
     assert problem.dataset is not None
-    first = int(problem.design.has_intercept)
-    predictor_origin, response_origin = np.split(
-        problem.summary.origin * first, [len(problem.design.columns)]
-    )
-    size = min(_LARGEST_BATCH, max(-(-problem.n_rows // _BATCHES), _SMALLEST_BATCH))
+    first, width = int(problem.design.has_intercept), len(problem.design.columns)
+    origin = problem.summary.origin * first
+    size = min(-(-problem.n_rows // _BATCHES), 4 * CELLS_IN_CACHE // len(origin) + 1)
     for rows in problem.dataset.blocks():
         order = rng.permutation(len(rows))
-        for part in row_blocks(len(rows), 1, _LARGEST_BATCH // size * size):
-            chosen = order[part]
-            features = (rows.predictors[chosen] - predictor_origin) @ whitening[first:]
-            features += whitening[:first].sum(axis=0)
-            response = rows.observed[chosen] - response_origin
+        for chosen in (order[start : start + size] for start in range(0, len(rows), size)):
+            features = (rows.predictors.take(chosen, 0) - origin[:width]) @ whitening[first:]
+            if first:
+                features += whitening[0]
+            response = rows.observed.take(chosen, 0) - origin[width:]
             if rows.weights is not None:
                 scales = np.sqrt(rows.weights[chosen, None])
                 features, response = scales * features, scales * response
-            for start in range(0, len(chosen), size):
-                yield features[start : start + size], response[start : start + size]
+            yield features, response

@@ -12,7 +12,7 @@ from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.data.rows import Rows
 from bayesaudit.models.blocks import row_blocks
 from bayesaudit.models.factors import triangular
-from bayesaudit.models.layout import Draws, Layout, Variable
+from bayesaudit.models.layout import Draws, Layout
 from bayesaudit.models.linear.coefficients import Coefficients
 from bayesaudit.models.linear.exact import ExactPosterior
 from bayesaudit.models.linear.leave_one_out import FRAGILE, refitted
@@ -37,12 +37,11 @@ class StackedParameters(Parameters):
 
     @cached_property
     def layout(self) -> Layout:
-        return self.outputs.layout(*[Variable("noise_sd", ("noise_sd",))] * (not self.known_noise))
+        return self.outputs.layout(*super().layout.variables[1:])
 
     def draws(self, coefficients: Matrix, noise_sds: Vector) -> Draws:
-        return self.outputs.draws(coefficients) | (
-            {} if self.known_noise else {"noise_sd": noise_sds}
-        )
+        noise = {} if self.known_noise else {"noise_sd": noise_sds}
+        return self.outputs.draws(coefficients) | noise
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,9 +107,8 @@ class StackedPosterior(ExactPosterior):
             offsets, loadings = (each[:, 0] for each in self._loadings(rows.take(block), [output]))
             level = self.stacking.origin[output - len(sds)]
             own = noise.variances * sds[output] ** 2 / weights[block, None]
-            return offsets[:, None] + loadings @ means + level, np.sqrt(
-                own + loadings**2 @ variances
-            )
+            scale = np.sqrt(own + loadings**2 @ variances)
+            return offsets[:, None] + loadings @ means + level, scale
 
         margins = [
             ScaleMixture(
@@ -121,58 +119,47 @@ class StackedPosterior(ExactPosterior):
         return JointPredictive(margins, rows, self.log_density)
 
     def log_density(self, rows: Rows) -> Vector:
-        return self._log_mean(rows, 1)
+        return self._over_all_nodes(rows, self._width)
 
     def leave_one_out(self, rows: Rows) -> LeaveOneOut:
-        held_out = -self._log_mean(rows, -1)
+        """1/p(yᵢ | rest) is the posterior mean of 1/p(yᵢ | rest, σ)."""
+        noise, held_out = self.noise, np.empty(len(rows))
+        for block in row_blocks(len(rows), self._width):
+            each = self._log_densities(rows.take(block), noise.variances, -1) + np.log(
+                noise.weights
+            )
+            held_out[block] = scores = -log_sum_exp(each)
+            if isinstance(noise, LatticeNoise):  # An outlier moves σ beyond the posterior's nodes.
+                held_out[block][noise.is_unsafe(np.exp(each + scores[:, None]))] = np.nan
         if (is_fragile := ~np.isfinite(held_out)).any():
             held_out[is_fragile] = refitted(self, rows, is_fragile)
         return LeaveOneOut(held_out, self.log_density(rows))
 
-    def _log_mean(self, rows: Rows, sign: int) -> Vector:
-        """ln E[`_log_factors`' factor] over σ; NaN where it would lose its digits."""
-        noise, result = self.noise, np.empty(len(rows))
-        width = len(self.stacking.sds) * max(len(self.spectrum.gains), len(noise.weights))
-        for block in row_blocks(len(rows), width):
-            some = rows.take(block)
-            each = self._log_factors(some, noise.variances, sign) + np.log(noise.weights)
-            result[block] = scores = log_sum_exp(each)
-            if isinstance(noise, KnownNoise):
-                continue
-            # An outlier moves σ beyond the posterior's own nodes.
-            is_far = noise.is_unsafe(np.exp(each - scores[:, None]))
-            if sign < 0:
-                result[block][is_far] = np.nan
-            elif is_far.any():
-                far = partial(self._log_factors, some.take(is_far), sign=sign)
-                grid = noise.lattice_for(lambda log_sds: far(np.exp(2 * log_sds)))  # noqa: B023
-                result[block][is_far] = grid.log_integrals - noise.log_evidence
-        return result
+    @property
+    def _width(self) -> int:
+        return len(self.stacking.sds) * max(len(self.spectrum.gains), len(self.noise.weights))
 
-    def _log_factors(self, rows: Rows, noise_variances: Vector, sign: int) -> Matrix:
+    def _log_densities(self, rows: Rows, variances: Vector, sign: int = 1) -> Matrix:
         """Given each σ²: ln p(a new row) for sign 1, or −ln p(a fitted row | the others) for −1.
 
         In units of the noise, both come from the residuals e and the covariance H of the fitted
         values: the first is N(e; I + H), and the second N(e; I − H) with its determinant inverted.
         """
-        outputs, (means, variances) = len(self.stacking.sds), self.spectrum.given(noise_variances)
+        outputs, (means, z_variances) = len(self.stacking.sds), self.spectrum.given(variances)
         offsets, loadings = self._loadings(rows, slice(None))
         scales = np.sqrt(row_weights(rows))[:, None] / self.stacking.sds
-        errors = (rows.observed - self.stacking.origin[-outputs:] - offsets)[
-            ..., None
-        ] - loadings @ means
-        errors *= scales[..., None] / np.sqrt(noise_variances)
+        response = rows.observed - self.stacking.origin[-outputs:] - offsets
+        errors = (response[..., None] - loadings @ means) * scales[..., None] / np.sqrt(variances)
         loadings *= scales[..., None]
+        shares = z_variances / variances
         if self._is_coupled:
-            hats = np.einsum(
-                "nik,njk,kg->ngij", loadings, loadings, variances / noise_variances, optimize=True
-            )
+            hats = np.einsum("nik,njk,kg->ngij", loadings, loadings, shares, optimize=True)
             leverages, axes = np.linalg.eigh(hats)
             leverages, errors = leverages.mT, np.einsum("ngij,nig->njg", axes, errors)
         else:
-            leverages = loadings**2 @ (variances / noise_variances)
+            leverages = loadings**2 @ shares
         spreads = np.where(1 + sign * leverages > FRAGILE, 1 + sign * leverages, np.nan)
-        squares = (errors**2 / spreads).sum(axis=1) + outputs * (LOG_2PI + np.log(noise_variances))
+        squares = (errors**2 / spreads).sum(axis=1) + outputs * (LOG_2PI + np.log(variances))
         log_scales = np.log(scales).sum(axis=1, keepdims=True)
         return sign * (log_scales - squares / 2) - np.log(spreads).sum(axis=1) / 2
 

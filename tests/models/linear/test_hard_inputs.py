@@ -180,3 +180,61 @@ def test_batches_equal_one_fit_even_when_sorted_by_category_and_offset(rows):
     )
     pd.testing.assert_frame_equal(fit.summary(), whole.summary(), rtol=1e-9)
     assert fit.loo().elpd == pytest.approx(whole.loo().elpd, rel=1e-10)
+
+
+def wide(rows=8, columns=12):
+    values = np.random.default_rng(0).normal(size=(rows + 2, columns + 2))
+    frame = pd.DataFrame(values, columns=["y", "v", *(f"x{at}" for at in range(columns))])
+    return frame[:rows], frame[rows:], " + ".join(frame.columns[2:])
+
+
+@pytest.mark.filterwarnings("ignore::bayesaudit.errors.InferenceWarning")
+@pytest.mark.parametrize("shape", [(8, 7), (8, 12), (70, 90)])
+@pytest.mark.parametrize(
+    ("response", "options"),
+    [
+        ("y", {}),
+        ("y", {"prior": ba.priors.Normal(0, 1, ba.priors.HalfCauchy(1))}),
+        ("y", {"prior": ba.priors.Hierarchical(20, 20)}),
+        ("y + v", {"noise": "diagonal"}),
+        ("y + v", {"noise": "isotropic"}),
+    ],
+)
+def test_a_row_that_the_fit_can_pass_through_has_an_infinite_density(response, options, shape):
+    """p(σ) is above zero at zero, where the row's density is like 1/σ: the integral diverges."""
+    frame, new, terms = wide(*shape)
+    fit = ba.fit(ba.LinearRegression(f"{response} ~ {terms}", **options), frame)
+    scores = fit.log_density(pd.concat([frame[:2], new])).to_numpy()
+    assert (scores[:2] == np.inf).all()
+    np.testing.assert_allclose(scores[2:], fit.log_density(new))
+    assert np.isfinite(scores[2:]).all()
+    if len(frame) < 10:
+        assert fit.loo().p == np.inf
+        assert np.isfinite(fit.loo().elpd)
+
+
+@pytest.mark.filterwarnings("ignore::bayesaudit.errors.InferenceWarning")
+@pytest.mark.parametrize(
+    ("noise", "density", "miss"),
+    [
+        (ba.priors.Exponential(1), lambda sd: np.exp(-sd), 1e-4),
+        (ba.priors.InverseGamma(2, 1), lambda sd: sd**-5 * np.exp(-(sd**-2)), 0.0),
+    ],
+)
+def test_that_density_is_finite_beside_the_row_or_if_the_noise_cannot_vanish(noise, density, miss):
+    frame, _, terms = wide()
+    row = frame[:1].assign(y=frame.y[0] + miss)
+    fit = ba.fit(ba.LinearRegression(f"y ~ {terms}", prior=ba.priors.Normal(0, 1, noise)), frame)
+
+    def evidence(rows):
+        design, sds = (
+            np.column_stack([np.ones(len(rows)), rows.iloc[:, 2:]]),
+            np.logspace(-9, 2, 900),
+        )
+        axes, values, _ = np.linalg.svd(design)
+        spreads = values**2 + sds[:, None] ** 2
+        logs = -((rows.y @ axes) ** 2 / spreads + np.log(2 * np.pi * spreads)).sum(axis=1) / 2
+        return np.log(np.exp(logs) @ (density(sds) * sds))
+
+    expected = evidence(pd.concat([frame, row])) - evidence(frame)
+    assert fit.log_density(row)[0] == pytest.approx(expected, abs=1e-7)

@@ -1,3 +1,4 @@
+import mpmath
 import numpy as np
 import pandas as pd
 import pytest
@@ -164,3 +165,26 @@ def test_sgd_says_when_it_stopped_early():
     fit = ba.fit(ba.LinearRegression("y ~ x + z"), table(), method="sgd", max_iter=1, seed=0)
     assert fit.verdict == "reject"
     assert "stopped" in fit.reasons[0]
+
+
+@pytest.mark.parametrize(
+    ("shared", "noise"), [(0, 0.1), (0, 0.05), (0, 1e-9), (10, 1), (20, 9), (50, 1), (1e4, 1)]
+)
+def test_either_side_of_extended_precision_has_as_many_digits_as_householder_qr(shared, noise):
+    rng = np.random.default_rng(0)
+    predictors = rng.normal(size=(2000, 6)) + shared * rng.normal(size=(2000, 1))
+    response = 1 + predictors @ [1, -1, 1, -1, 1, -1] + noise * rng.normal(size=2000)
+    design = np.column_stack([np.ones(2000), predictors])
+    with mpmath.workdps(60):  # On integers the normal equations are formed without rounding.
+        whole = np.frompyfunc(int, 1, 1)(np.column_stack([design, response]) * 2.0**100)
+        products = mpmath.matrix((whole.T @ whole).tolist()) / 2**200
+        inverse = products[:7, :7] ** -1
+        means = inverse * products[:7, 7]
+        sd = mpmath.sqrt((products[7, 7] - (products[7, :7] * means)[0]) / (2000 - 7))
+        errors = [sd * mpmath.sqrt(inverse[at, at]) for at in range(7)]
+        exact = [np.array(each, dtype=float) for each in (list(means), errors, sd)]
+
+    fit = ba.fit(ba.LinearRegression(), (predictors, response), method="ml")
+    found = fit.summary()["mean"][:-1], fit.summary()["sd"][:-1], fit.residual_sd
+    for ours, theirs, truth in zip(found, householder(design, response), exact, strict=True):
+        assert digits(ours, truth) >= min(digits(theirs, truth) - 0.5, 14)
