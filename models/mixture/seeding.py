@@ -1,10 +1,11 @@
 """Where runs start: from greedy k-means++ (Arthur and Vassilvitskii 2007), or near an optimum."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Matrix
+from bayesaudit.data.arrays import Array, Matrix, Positions
 from bayesaudit.models.mixture.shape import Shape
 
 _ROWS_AT_ONCE = 20_480
@@ -21,22 +22,17 @@ def seeded(shape: Shape, columns: Matrix, runs: int, rng: np.random.Generator) -
     The runs take turns at three measures of distance, none of which depends on units, since
     each hides some clusters. Half are refined by k-means, which favours round ones.
     """
-    centred = columns - columns.mean(axis=1, keepdims=True)
-    spread = centred @ centred.T / centred.shape[1]
-    variances = np.diag(np.maximum(np.diag(spread), 1e-100))
-    metrics = np.linalg.inv([np.eye(len(spread)), variances, spread + 1e-3 * variances])
-    norms = ((metrics @ columns) * columns).sum(axis=1)
-    points = np.vstack([np.ones(columns.shape[1]), columns])
+    rows = _Rows.of(columns)
     coefficients = np.zeros((runs, shape.components, shape.n_features))
+    at_once = _ROWS_AT_ONCE // columns.shape[1]
     for is_refined, half in ((True, range(0, runs, 2)), (False, range(1, runs, 2))):
         trials = 2 + int(2 * math.log(shape.components)) * is_refined
-        for start in range(0, len(half), at_once := _ROWS_AT_ONCE // columns.shape[1]):
+        for start in range(0, len(half), at_once):
             some = np.array(half[start : start + at_once])
-            own = metrics[some % 3]
-            centres = _spread_out(points, own, norms[some % 3], shape.components, trials, rng)
+            centres = rows.spread_out(some % 3, shape.components, trials, rng)
             if is_refined:
-                _refine(points, own, centres)
-            coefficients[some, :, : len(points)] = -_SHARPNESS * _distances(own, centres)
+                rows.refine(some % 3, centres)
+            coefficients[some, :, : len(rows.points)] = -_SHARPNESS * rows.planes(some % 3, centres)
     return coefficients
 
 
@@ -84,42 +80,61 @@ def resplit(
     return trials
 
 
-def _distances(metrics: Array, centres: Array) -> Array:
-    """Times (1, x), the squared distance from x to each centre, less x's own squared length."""
-    pulls = centres @ metrics
-    return np.concatenate([(pulls * centres).sum(axis=-1, keepdims=True), -2 * pulls], axis=-1)
+@dataclass(frozen=True, eq=False)
+class _Rows:
+    """Rows under three metrics. Each run's ``views`` entry says which is its own."""
 
+    points: Matrix
+    """A row of ones above the columns."""
+    metrics: Array
+    norms: Matrix
 
-def _times(batch: Array, matrix: Matrix) -> Array:
-    """``batch @ matrix`` as one product, where NumPy would make many thin ones."""
-    return (batch.reshape(-1, len(matrix)) @ matrix).reshape(*batch.shape[:-1], -1)
+    @classmethod
+    def of(cls, columns: Matrix) -> "_Rows":
+        centred = columns - columns.mean(axis=1, keepdims=True)
+        spread = centred @ centred.T / centred.shape[1]
+        variances = np.maximum(np.diag(spread), 1e-100)
+        whitening = np.linalg.inv(spread + 1e-3 * np.diag(variances))
+        metrics = np.array([np.eye(len(spread)), np.diag(1 / variances), whitening])
+        norms = np.einsum("van,an->vn", metrics @ columns, columns)
+        return cls(np.vstack([np.ones(columns.shape[1]), columns]), metrics, norms)
 
+    def planes(self, views: Positions, centres: Array) -> Array:
+        """Times (1, x), the squared distance from x to each centre, less x's own squared length."""
+        pulls = (centres @ self.metrics[:, None])[views, np.arange(len(views))]
+        return np.concatenate([(pulls * centres).sum(axis=-1, keepdims=True), -2 * pulls], axis=-1)
 
-def _spread_out(
-    points: Matrix, metrics: Array, norms: Matrix, count: int, trials: int, rng: np.random.Generator
-) -> Array:
-    """Centres shaped (runs, K, d). Each is the best of some rows that lie far from the others."""
-    run, rows = np.arange(len(norms)), points[1:].T
-    chosen = [rng.integers(len(rows), size=len(run))]
-    nearest = _distances(metrics, rows[chosen[0], None])[:, 0] @ points
-    for _ in range(count - 1):
-        cumulative = (nearest + norms).clip(1e-100, np.inf).cumsum(axis=1)
-        marks = cumulative[:, -1:] * rng.random((len(run), trials))
-        candidates = np.array(list(map(np.searchsorted, cumulative, marks)))
-        options = _times(_distances(metrics, rows[candidates]), points)
-        best = np.minimum(options, nearest[:, None], out=options).sum(axis=2).argmin(axis=1)
-        chosen.append(candidates[run, best])
-        nearest = options[run, best]
-    return rows[np.transpose(chosen)]
+    def distances(self, views: Positions, centres: Array) -> Array:
+        """The `planes` at every row, as one product, where NumPy would make many thin ones."""
+        planes = self.planes(views, centres).reshape(-1, len(self.points))
+        return (planes @ self.points).reshape(*centres.shape[:2], -1)
 
+    def spread_out(
+        self, views: Positions, count: int, trials: int, rng: np.random.Generator
+    ) -> Array:
+        """Centres (runs, K, d). Each is the best of some rows that lie far from the others."""
+        run, rows = np.arange(len(views)), self.points[1:].T
+        chosen = [rng.integers(len(rows), size=len(run))]
+        nearest = self.distances(views, rows[chosen[0], None])[:, 0]
+        for _ in range(count - 1):
+            cumulative = (nearest + self.norms[views]).clip(1e-100, np.inf).cumsum(axis=1)
+            marks = cumulative[:, -1:] * rng.random((len(run), trials))
+            candidates = np.array(list(map(np.searchsorted, cumulative, marks)))
+            options = self.distances(views, rows[candidates])
+            best = np.minimum(options, nearest[:, None], out=options).sum(axis=2).argmin(axis=1)
+            chosen.append(candidates[run, best])
+            nearest = options[run, best]
+        return rows[np.transpose(chosen)]
 
-def _refine(points: Matrix, metrics: Array, centres: Array) -> None:
-    """Steps of k-means, in place, for each run until no centre moves by a tenth of a width."""
-    moving = np.arange(len(centres))
-    for _ in range(_MOST_REFINEMENTS):
-        members = _times(_distances(metrics[moving], centres[moving]), points)
-        sums = _times(np.equal(members, members.min(axis=1, keepdims=True), out=members), points.T)
-        steps = (sums[..., 1:] - sums[..., :1] * centres[moving]) / np.maximum(sums[..., :1], 1)
-        centres[moving] += steps
-        if not (moving := moving[np.abs(steps).max(axis=(1, 2)) > 0.1]).size:
-            break
+    def refine(self, views: Positions, centres: Array) -> None:
+        """Steps of k-means, in place, for each run until no centre moves by a tenth of a width."""
+        moving = np.arange(len(centres))
+        for _ in range(_MOST_REFINEMENTS):
+            members = self.distances(views[moving], centres[moving])
+            sums = (
+                np.equal(members, members.min(axis=1, keepdims=True), out=members) @ self.points.T
+            )
+            steps = (sums[..., 1:] - sums[..., :1] * centres[moving]) / np.maximum(sums[..., :1], 1)
+            centres[moving] += steps
+            if not (moving := moving[np.abs(steps).max(axis=(1, 2)) > 0.1]).size:
+                break

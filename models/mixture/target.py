@@ -117,7 +117,7 @@ def _log_volume(components: Components) -> Vector:
 
 
 def _powers(size: int) -> Vector:
-    return np.arange(size) - 2.0 * size
+    return np.arange(-2 * size, -size, dtype=np.float64)
 
 
 def _kernel_data(prior: Prior, columns: Matrix) -> Vector:

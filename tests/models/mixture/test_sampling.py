@@ -5,15 +5,19 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.special import logsumexp
+from scipy.special import logsumexp, softmax
+from scipy.stats import multivariate_normal
 
 import bayesaudit as ba
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.mixture import findings
+from bayesaudit.models.mixture.components import Components
+from bayesaudit.models.mixture.gathering import gather
 from bayesaudit.models.mixture.permanents import log_sum_of_permanents
 from bayesaudit.models.mixture.proposal import Proposal
 from bayesaudit.models.mixture.relabelling import log_mirror_modes, relabelled
-from tests.models.mixture.samples import evidence, quiet_fit, two_clusters
+from bayesaudit.models.mixture.shape import Shape
+from tests.models.mixture.samples import COVARIANCES, evidence, quiet_fit, two_clusters
 
 
 def assert_close(estimate, truth, truth_se=0.0):
@@ -144,6 +148,31 @@ def test_chains_cross_between_modes_weigh_them_evenly_and_say_so():
 def test_a_method_that_stays_in_one_mode_reports_the_other(method):
     with pytest.warns(ba.InferenceWarning, match="different modes|Another mode"):
         ba.fit(ba.GaussianMixture(2), arch(), method=method, seed=1)
+
+
+@given(
+    st.sampled_from([1, 31, 33, 256, 257, 700]), st.sampled_from(COVARIANCES), st.integers(0, 99)
+)
+def test_the_compiled_pass_gives_the_moments_of_any_number_of_rows(rows, covariance, seed):
+    rng, shape = np.random.default_rng(seed), Shape(3, 2, covariance)
+    roots = np.tril(rng.uniform(0.3, 2, shape.of_blocks))
+    state = Components.of(shape, rng.random(3), rng.normal(0, 3, (3, 2)), roots @ roots.mT).copied()
+    columns, uniforms = rng.normal(0, 3, (2, rows)), rng.random(rows)
+    parts = zip(state.means, shape.dense(state.covariances), strict=True)
+    scores = np.reshape([multivariate_normal(*part).logpdf(columns.T) for part in parts], (3, -1))
+    scores += state.log_weights[:, None]
+    shares = softmax(scores, axis=0)
+    members = np.eye(3)[(shares.cumsum(axis=0) < uniforms).sum(axis=0)].T
+    gaps = columns.T - state.means[:, None]
+
+    for given_uniforms, weights in ((np.empty(0), shares), (uniforms, members)):
+        value, (counts, sums, squares) = gather(columns, state.arrays, given_uniforms)
+
+        assert value == pytest.approx(logsumexp(scores, axis=0).sum(), rel=1e-12)
+        assert counts == pytest.approx(weights.sum(axis=1), abs=1e-10)
+        assert sums == pytest.approx(np.einsum("kn,kna->ka", weights, gaps), abs=1e-9)
+        expected = np.einsum("kn,kn...->k...", weights, shape.outer(gaps))
+        assert squares == pytest.approx(expected, abs=1e-8)
 
 
 def test_slow_chains_are_told_their_remedies(monkeypatch):
