@@ -9,6 +9,7 @@ import numpy as np
 
 from bayesaudit.data.arrays import Matrix, Vector
 from bayesaudit.errors import InputError
+from bayesaudit.models.dependence import ROUNDING
 from bayesaudit.models.factors import column_norms
 from bayesaudit.models.summary import Summary
 
@@ -36,10 +37,10 @@ def default_root(design: Design, summary: Summary, scale: float = 1.0) -> Matrix
         if not usable:
             continue
         basis = columns[:, usable] / sizes[usable]
-        fitted = np.linalg.lstsq(basis, columns[:, children], rcond=1e-13)[0]
+        fitted = np.linalg.lstsq(basis, columns[:, children], rcond=ROUNDING)[0]
         left = column_norms(columns[:, children] - basis @ fitted)
         for place, child in enumerate(children):
-            if left[place] > summary.rounding[child] + 1e-13 * sizes[child]:
+            if left[place] > summary.rounding[child] + ROUNDING * sizes[child]:
                 slopes[usable, child] = -fitted[:, place] / sizes[usable]
                 residual_sizes[child] = left[place]
 

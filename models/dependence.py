@@ -10,6 +10,9 @@ from bayesaudit.data.arrays import Array
 from bayesaudit.models.factors import column_norms, singular
 from bayesaudit.models.summary import Summary
 
+# As shares of a column's length: less than the first is rounding, and more than the second is not.
+ROUNDING, _CLEAR = 1e-13, 1e-7
+
 
 @dataclass(frozen=True)
 class Dependence:
@@ -36,7 +39,8 @@ class Dependence:
             directions = right.T
         else:
             _, values, directions = np.linalg.svd(scaled, full_matrices=False)
-            rank = int((values > 1e-13 * values.max(initial=1.0)).sum())
+            rank = int((values > ROUNDING * values.max(initial=1.0)).sum())
+        # A column is clear of every dependence only if the directions that are seen hold all of it.
         columns = np.flatnonzero(column_norms(directions[:rank]) ** 2 < 1 - 1e-9)
         return cls(rank + has_intercept, tuple(columns.tolist()), (values, directions))
 
@@ -52,4 +56,4 @@ def _has_full_rank(summary: Summary, width: int, has_intercept: bool) -> bool:
     """Whether each column clearly adds to those before it, for as long as the rows last."""
     added = summary.of_columns(has_intercept).diagonal()[:width]
     sizes = summary.sizes(has_intercept)[: len(added)]
-    return np.count_nonzero(sizes * (added > 1e-7 * sizes)) == len(added)
+    return np.count_nonzero(sizes * (added > _CLEAR * sizes)) == len(added)

@@ -90,16 +90,15 @@ class ScaleMixture(NumericPredictive):
         near = slice(None) if is_near.all() else is_near
 
         def describe(_: slice, location: Matrix, scale: Matrix) -> Matrix:
+            scale = np.broadcast_to(scale, location.shape)
             if len(self.weights) == 1:
-                scale = np.broadcast_to(scale, location.shape)
                 return np.hstack([location, scale, location + scores * scale])
             table = np.empty((len(location), 2 + len(scores)))
-            scale = np.broadcast_to(scale, location.shape)
             # With thousands of draws, only a few rows at a time stay in the cache.
             step = max(1, CELLS_IN_CACHE // 2 // len(self.weights))
+            # NumPy is quickest along a long last axis, which a few components would not give.
+            order: Literal["C", "F"] = "C" if len(self.weights) < step else "F"
             for part in (slice(at, at + step) for at in range(0, len(location), step)):
-                # NumPy is quickest along a long last axis, which a few components would not give.
-                order: Literal["C", "F"] = "C" if len(self.weights) < step else "F"
                 anchor = location[part, np.argmax(self.weights)]
                 offsets = np.subtract(location[part].T, anchor, order=order)
                 scales = np.asarray(scale[part].T, order=order)
@@ -157,6 +156,7 @@ def _solve(offsets: Array, scales: Matrix, weights: Vector, score: Matrix, start
             bend = miss * (reached - weights @ scores * stretch / slope**2) / 2
             stepped = value - miss / slope / (1 - bend.clip(-0.5, 0.5))
         is_inside = (low <= stepped) & (stepped <= high)
+        # Halley's error is of the third order, so from this near the step itself is the answer.
         is_settled = is_inside & (np.abs(miss) < 5e-4) & (np.abs(bend) < 1e-5)
         if is_settled.all():
             return stepped

@@ -25,7 +25,10 @@ if TYPE_CHECKING:
 
 # Below this many operations Householder QR is as quick as the cross-product.
 _SMALL_WORK = 1e5
+# NumPy is quickest along a long inner axis, which rows of this few columns would not give.
 _FEW_COLUMNS = 16
+# The origin is the median of about so many rows.
+_PROBED_ROWS = 31
 _ROUNDING = 8 * np.finfo(np.float64).eps
 
 
@@ -50,7 +53,7 @@ class Summary:
         count, width = len(parts[0]), 1 + sum(part.shape[1] for part in parts)
         if not count:
             return cls(0, np.zeros(width - 1), np.zeros((1, width)))
-        origin = _typical_row(np.concatenate([part[:: max(1, count // 31)] for part in parts], 1))
+        origin = _typical_row(np.hstack([part[:: max(1, count // _PROBED_ROWS)] for part in parts]))
         shifted = _Shifted(parts, origin, weights)
         factor = None
         if count * width**2 > _SMALL_WORK and count > width:
@@ -127,7 +130,7 @@ class Summary:
 
     def sizes(self, has_intercept: bool) -> Vector:
         """The norms of `of_columns`. Zero for a column that holds nothing but rounding errors."""
-        return self._sizes[int(has_intercept)]
+        return self._centred_sizes if has_intercept else self._uncentred_sizes
 
     @cached_property
     def rounding(self) -> Vector:
@@ -139,9 +142,13 @@ class Summary:
         return triangular(self.factor_about(np.zeros_like(self.origin))[:, 1:])
 
     @cached_property
-    def _sizes(self) -> tuple[Vector, Vector]:
-        centred = column_norms(self.centred)
-        return np.hypot(centred, self.mean * self.factor[0, 0]), centred * (centred > self.rounding)
+    def _uncentred_sizes(self) -> Vector:
+        return column_norms(self._uncentred)
+
+    @cached_property
+    def _centred_sizes(self) -> Vector:
+        sizes = column_norms(self.centred)
+        return sizes * (sizes > self.rounding)
 
 
 def _typical_row(probe: Matrix) -> Vector:
@@ -163,7 +170,6 @@ class _Shifted:
 
     def blocks(self, blocks: Sequence[slice]) -> Iterator[Matrix]:
         widest, width = max(self.parts, key=lambda part: part.shape[1]), len(self.origin) + 1
-        # NumPy is quickest along a long inner axis, which the rows of a few columns would not give.
         by_column = width <= _FEW_COLUMNS or widest.strides[0] < widest.strides[1]
         order: Literal["C", "F"] = "F" if by_column else "C"
         buffer = np.empty((blocks[0].stop - blocks[0].start, width), order=order)
@@ -171,8 +177,9 @@ class _Shifted:
             rows, start = buffer[: block.stop - block.start], 0
             rows[:, 0] = 1.0
             for part in self.parts:
-                own = slice(start, start := start + part.shape[1])
+                own = slice(start, start + part.shape[1])
                 np.subtract(part[block], self.origin[own], out=rows[:, 1:][:, own], order=order)
+                start = own.stop
             if self.weights is not None:
                 rows *= np.sqrt(self.weights[block, None])
             yield rows
@@ -182,9 +189,11 @@ class _Shifted:
         products = self._total(cross_product, blocks)
         if (factor := safe_cholesky(products)) is not None:
             return factor
-        if len(self.parts) == 1 or not np.isfinite(products).all():
-            return None
-        # A close fit is unsafe only in its responses, so a light pass puts their residuals instead.
+        has_responses = len(self.parts) > 1 and np.isfinite(products).all()
+        return self._of_close_fit(products, blocks) if has_responses else None
+
+    def _of_close_fit(self, products: Matrix, blocks: Sequence[slice]) -> Matrix | None:
+        """Only its responses are unsafe, so a light pass puts their residuals in their place."""
         last = len(products) - self.parts[-1].shape[1]
         if (first := safe_cholesky(products[:last, :last])) is None or not first.diagonal().all():
             return None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,7 +11,13 @@ from bayesaudit.data.arrays import Mask, Matrix, Positions, Vector
 from bayesaudit.models.sparse import thrifty
 from bayesaudit.models.summary import Summary
 
+# Above this many coefficients, it pays to find out whether the basis is nearly diagonal.
 _MANY = 64
+
+
+def with_ones(predictors: Matrix, has_intercept: bool) -> Matrix:
+    """The rows of Φ: the intercept's column, if there is one, and then the predictors."""
+    return np.hstack([np.ones((len(predictors), int(has_intercept))), predictors])
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,8 +61,7 @@ class Coefficients:
 
     def scaled(self, scales: Vector) -> Coefficients:
         """The same coefficients in coordinates x, where z = scales·x."""
-        basis, level_basis = self.basis * scales, self.level_basis * scales
-        return Coefficients(self.origin, self.centre, basis, self.level, level_basis)
+        return replace(self, basis=self.basis * scales, level_basis=self.level_basis * scales)
 
     @cached_property
     def varies(self) -> Mask:
@@ -76,11 +81,11 @@ class Coefficients:
             basis, rows = axes, self.basis[mixed] @ axes
             basis *= self.basis.diagonal()[:, None]
             basis[mixed] = rows
-        return Coefficients(self.origin, self.centre, basis, self.level, level_basis)
+        return replace(self, basis=basis, level_basis=level_basis)
 
     @cached_property
     def _mixed(self) -> Positions | None:
-        """The few rows of a large basis with entries off the diagonal, as most priors have."""
+        """Of a large, nearly diagonal basis, as most priors have: the rows that are not."""
         if not _MANY < len(self.basis) == self.basis.shape[1]:
             return None
         entries = np.count_nonzero(self.basis, axis=1)
@@ -95,7 +100,8 @@ class Coefficients:
             matrix = predictors @ self.basis[first:]
         else:
             mixed, diagonal = mixed[mixed >= first], self.basis.diagonal().copy()
-            matrix, diagonal[mixed] = predictors[:, mixed - first] @ self.basis[mixed], 0.0
+            diagonal[mixed] = 0.0
+            matrix = predictors[:, mixed - first] @ self.basis[mixed]
             matrix[:, first:] += predictors * diagonal[first:]
         response = factor[:, -1] - predictors @ self.centre[first:]
         # In the factor, the column of ones has only its first entry.

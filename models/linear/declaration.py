@@ -11,6 +11,7 @@ from bayesaudit.data.design import Design
 from bayesaudit.data.rows import Rows
 from bayesaudit.models.layout import Layout
 from bayesaudit.models.linear.belief import Belief
+from bayesaudit.models.linear.coefficients import with_ones
 from bayesaudit.models.linear.parameters import Parameters
 from bayesaudit.models.priors.noise import Jeffreys, NoisePrior
 from bayesaudit.models.priors.penalties import Penalty
@@ -92,16 +93,16 @@ def _observe(coefficients: Any, noise_sd: Any, design: Design, rows: Rows) -> No
 
 def design_matrix(design: Design, rows: Rows) -> Any:
     """Declare the design's columns as data, the intercept's first."""
-    columns = np.hstack([np.ones((len(rows), int(design.has_intercept))), rows.predictors])
+    columns = with_ones(rows.predictors, design.has_intercept)
     return pm.Data("design", columns, dims=("row", "coefficient"))
 
 
 def observed_name(response: str, model: pm.Model) -> str:
     """The response's own name, where PyMC allows it and nothing else has it."""
-    is_taken = (
-        f"{model.prefix}::{response}".lstrip(":") in model.named_vars or response in model.coords
+    is_allowed = "/" not in response and ":" not in response and response not in model.coords
+    return (
+        response if is_allowed and model.name_for(response) not in model.named_vars else "response"
     )
-    return "response" if is_taken or "/" in response or ":" in response else response
 
 
 def _mean(belief: Belief, scale: Any) -> Any:

@@ -52,12 +52,10 @@ class HierarchicalProblem(SingleOutput):
         """With the default prior on the intercept and the noise."""
         scale, first = float(response_scales(design, summary)[0]), int(design.has_intercept)
         coefficients = flat_intercept(first, summary, np.ones(len(design.columns)))
-        noise = model.noise_sd or Exponential(1 / scale)
-        unit = Belief(coefficients, noise, first)
+        unit = Belief(coefficients, model.noise_sd or Exponential(1 / scale), first)
         hyper_prior = InverseGamma(model.prior.shape, model.prior.rate)
-        return cls(
-            model, design, summary, model.parameters(design), unit, WIDTH * scale, hyper_prior
-        )
+        parameters = model.parameters(design)
+        return cls(model, design, summary, parameters, unit, WIDTH * scale, hyper_prior)
 
     @cached_property
     def layout(self) -> Layout:
@@ -87,10 +85,6 @@ class HierarchicalProblem(SingleOutput):
 
     def solvers(self) -> Mapping[str, Solver]:
         return {"exact": solve_exactly, "vb": _solve_factorised, **super().solvers()}
-
-    @property
-    def has_closed_form(self) -> bool:
-        return True
 
     def members(self, posterior: Posterior) -> Mapping[str, Any]:
         """The exact posterior means of α, and of γ, the number of well-determined slopes."""
@@ -147,10 +141,8 @@ class FactorisedHierarchy(Factorised):
     rate: float
 
     def sample(self, rng: np.random.Generator, size: int) -> Draws:
-        return {
-            **super().sample(rng, size),
-            "precision": rng.gamma(self.shape, 1 / self.rate, size),
-        }
+        draws = super().sample(rng, size)
+        return {**draws, "precision": rng.gamma(self.shape, 1 / self.rate, size)}
 
 
 def _solve_factorised(
@@ -164,7 +156,6 @@ def _solve_factorised(
     prior, noise, first = problem.hyper_prior, problem.unit.noise, problem.unit.n_flat
     half_width = len(problem.design.columns) / 2
     shape = prior.shape + half_width
-    log_normaliser = prior.shape * math.log(prior.scale) - math.lgamma(prior.shape)
 
     def step(precision: float, variance: float) -> FactorisedHierarchy:
         spectrum = problem.exact.given(-math.log(precision) / 2).spectrum
@@ -173,7 +164,7 @@ def _solve_factorised(
         rate = prior.scale + size
         # Exchange the slopes' prior at one precision for its integral over the best q(α).
         at_one = half_width * math.log(precision) - precision * size
-        integrated = log_normaliser + math.lgamma(shape) - shape * math.log(rate)
+        integrated = prior.log_constant + math.lgamma(shape) - shape * math.log(rate)
         fields = {each.name: getattr(fitted, each.name) for each in dataclasses.fields(fitted)}
         fields["log_constant"] += integrated - at_one
         return FactorisedHierarchy(**fields, shape=shape, rate=rate)

@@ -89,7 +89,7 @@ class LearnedProblem(LinearProblem):
         sds, noise_sd = np.sqrt(maximum.variances), math.sqrt(maximum.noise_variance)
         belief = Belief(flat_intercept(first, summary, sds), noise_sd, first, False, height)
         problem = cls(model, design, summary, model.parameters(design), belief, maximum)
-        vars(problem.exact)["unit"] = unit  # which saves a second SVD
+        vars(problem.exact)["unit"] = unit  # Fills its cached property, which saves a second SVD.
         return problem
 
     @cached_property

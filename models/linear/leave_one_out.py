@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 FRAGILE = 1e-5
 # From here on σ is known so well that a few nodes serve nearly every row.
 _MANY_ROWS = 5000
+# The most that a row's exponent may change over those nodes, if Gauss's rule is to hold.
+_MOST_SLOPE = 0.095
 # From here on the product with the rows is nearly all the work, however the rest is done.
 _MANY_COLUMNS = 200
 
@@ -116,7 +118,7 @@ def _over_few_nodes(
     sds, inflation, deflation = np.sqrt(2 * np.pi * variances), 1 / spare, 1 / (2 - spare)
     squares = errors**2 * (0.5 / variances[:, None])
     exponents = squares * inflation
-    is_level = np.abs(exponents[0] - exponents[-1] + np.log(sds[0] / sds[-1])) < 0.095
+    is_level = np.abs(exponents[0] - exponents[-1] + np.log(sds[0] / sds[-1])) < _MOST_SLOPE
     inverses = (weights * sds) @ np.exp(exponents, out=exponents) * np.sqrt(inflation)
     densities = (weights / sds) @ np.exp(squares * -deflation, out=squares) * np.sqrt(deflation)
     return np.where(is_level, -np.log(inverses), np.nan), np.log(densities)
@@ -198,6 +200,8 @@ class _Deletion:
 
 
 def _under_normal(variance: float, errors: Vector, spare: Vector) -> Matrix:
+    """The held-out and the fitted scores, shaped (2, n), as from each function below."""
+
     def score(error: Vector, spread: Vector) -> Vector:
         return standard_log_density(error / np.sqrt(spread), np.inf) - np.log(spread) / 2
 

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bayesaudit.data.arrays import Matrix, Vector
 from bayesaudit.errors import InputError
-from bayesaudit.models.dependence import rank_of
+from bayesaudit.models.dependence import ROUNDING, rank_of
 from bayesaudit.models.factors import column_norms, triangular, triangular_inverse
 from bayesaudit.models.linear.centred import Centred
 from bayesaudit.models.linear.spectrum import Spectrum
 
 MAX_ITER = 5000
 TOLERANCE = 1e-9
+_FINER = np.linspace(0, 1, 33)
 _ROWS_FOR_THE_NOISE = 8
 _MOST_AT_FIRST = 300
 
@@ -57,6 +57,7 @@ def shared_maximum(unit: Spectrum, noise_sd: float | None, max_iter: int, tol: f
 
     log_penalty, iterations, converged = math.inf, 0, True
     if rank:
+        # From a penalty that even a nearly perfect fit can't feel, to one that leaves no slopes.
         grid = np.arange(math.log(gains[-1]) - 80, math.log(gains[0]) + 25, 0.5)
         values, slopes, _ = profile(grid)
         peaks = np.flatnonzero((slopes > 0) & (np.append(slopes[1:], 0.0) <= 0))
@@ -68,36 +69,18 @@ def shared_maximum(unit: Spectrum, noise_sd: float | None, max_iter: int, tol: f
             held = _mean_noise(gains, signals, np.exp(-grid))
             return replace(shared_maximum(unit, held, max_iter, tol), holds_noise=True)
         if (best := peaks[np.argmax(values[peaks])]) < len(grid) - 1:
-            log_penalty, iterations, converged = _root(
-                lambda at: float(profile(np.array([at]))[1][0]),
-                grid[best : best + 2].tolist(),
-                slopes[best : best + 2].tolist(),
-                max_iter,
-                tol,
-            )
+            # Finer scans close in on where the slope is zero. SciPy's solvers are slow to import.
+            ends = slice(best, best + 2)
+            while (width := np.ptp(grid[ends])) ** 2 > tol and iterations < max_iter:
+                grid, iterations = grid[ends][0] + width * _FINER, iterations + 1
+                slopes = profile(grid)[1]
+                turn = int(np.argmax(np.append(slopes[1:-1], 0.0) <= 0))
+                ends = slice(turn, turn + 2)
+            log_penalty = float(np.interp(0.0, -slopes[ends], grid[ends]))
+            converged = bool(width**2 <= tol)  # which bounds the error of that straight line
     variance = float(profile(np.array([log_penalty]))[2][0])
     variances = np.full(len(unit.gains) - unit.n_flat, variance * math.exp(-log_penalty))
     return Maximum(variances, variance, iterations, converged)
-
-
-def _root(
-    function: Callable[[float], float], ends: list[float], at: list[float], most: int, tol: float
-) -> tuple[float, int, bool]:
-    """A root between two ends with these values, the steps taken, and whether it converged.
-
-    By Anderson and Björck's false position: importing SciPy's takes as long as 300 small fits.
-    """
-    (far, near), (at_far, at_near) = ends, at
-    for step in range(1, most + 1):
-        point = near - at_near * (near - far) / (at_near - at_far)
-        if abs(point - near) < tol or not (value := function(point)):
-            return point, step, True
-        if (value > 0) != (at_near > 0):
-            far, at_far = near, at_near
-        else:
-            at_far *= 1 - value / at_near if abs(value) < abs(at_near) else 0.5
-        near, at_near = point, value
-    return near, most, False
 
 
 def _mean_noise(gains: Vector, signals: Vector, ratios: Vector) -> float:
@@ -126,7 +109,7 @@ def relevance_maximum(data: Centred, noise_sd: float | None, max_iter: int, tol:
     if noise_sd is None:
         least = data.floor
         if rank < len(columns):
-            fitted = np.linalg.lstsq(columns, data.rotated, rcond=1e-13)[0]
+            fitted = np.linalg.lstsq(columns, data.rotated, rcond=ROUNDING)[0]
             least += np.sum((data.rotated - columns @ fitted) ** 2)
         _check_noise(least, data.squares(np.zeros(width)), count <= rank + data.has_intercept)
     variance = data.squares(np.zeros(width)) / count if noise_sd is None else noise_sd**2
@@ -142,7 +125,7 @@ def relevance_maximum(data: Centred, noise_sd: float | None, max_iter: int, tol:
         iterations += 1
         before, (determined, slopes) = determined, _sweep(factor, ratios, variance)
         change = np.abs(determined - before).max(initial=0.0)
-        if noise_sd is None:
+        if noise_sd is None:  # MacKay's update, with the slopes' own variances held
             misfit, spent = data.rotated - columns @ slopes, float(determined.sum())
             last, variance = variance, (data.floor + float(misfit @ misfit)) / (count - spent)
             is_spent = rank >= rows and spent > 0.9 * rows and iterations > 50
@@ -185,6 +168,7 @@ def _sweep(factor: Matrix, ratios: Vector, variance: float) -> Matrix:
         precision, score = 1 / own - 1 / ratio, own_mean / own
         is_seen = precision > 1e-12 / own
         ratios[slope] = ratio = _best_ratio(precision, score, variance) if is_seen else 0.0
+        # A rank-one change of the root and the means takes in the new prior variance.
         shrink = ratio / (1 + ratio * precision) / own
         step = both[at] * ((1 - math.sqrt(shrink)) / own)
         step[-1] = (1 - shrink) * score

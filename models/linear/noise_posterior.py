@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesaudit.data.arrays import Mask, Matrix, Positions, Vector
+from bayesaudit.data.arrays import Array, Mask, Matrix, Positions, Vector
 from bayesaudit.errors import InputError
 from bayesaudit.models.linear.spectrum import Spectrum
 from bayesaudit.models.logspace import LOG_2PI
@@ -84,28 +84,19 @@ class ConjugateNoise(UnknownNoise):
 
     def __init__(self, spectrum: Spectrum, prior: InverseGamma | Jeffreys) -> None:
         self.spectrum, self.prior = spectrum, prior
-        shape, scale, log_normaliser = 0.0, 0.0, -math.log(2)
-        if isinstance(prior, InverseGamma):
-            shape, scale = prior.shape, prior.scale
-            log_normaliser = shape * math.log(scale) - math.lgamma(shape)
+        shape, scale = (prior.shape, prior.scale) if isinstance(prior, InverseGamma) else (0.0, 0.0)
         spreads = 1 + spectrum.gains[spectrum.n_flat :] ** 2
         misfit = spectrum.residual + (spectrum.signals[spectrum.n_flat :] ** 2 / spreads).sum()
-        half_count = (spectrum.count - spectrum.n_flat) / 2
-        self.shape, self.scale = shape + half_count, float(scale + misfit / 2)
+        count = spectrum.count - spectrum.n_flat
+        self.shape, self.scale = shape + count / 2, float(scale + misfit / 2)
         if self.shape <= 0 or self.scale <= 0:
             raise InputError(
                 f"Under this improper prior, {spectrum.count} rows for {len(spectrum.gains)} "
                 "coefficients say nothing of the noise. Use a proper prior, or give noise_sd."
             )
         self.variances, self.df = np.array([self.scale / self.shape]), 2 * self.shape
-        self.log_evidence = float(
-            spectrum.log_constant
-            + log_normaliser
-            - half_count * LOG_2PI
-            - np.log(spreads).sum() / 2
-            + math.lgamma(self.shape)
-            - self.shape * math.log(self.scale)
-        )
+        constant = spectrum.log_constant - (count * LOG_2PI + np.log(spreads).sum()) / 2
+        self.log_evidence = float(constant + log_conjugate_mean(prior, count, misfit))
 
     def marginal(self, interval: float) -> tuple[float, float, float, float]:
         return inverse_gamma_marginal(self.shape, self.scale, interval)
@@ -203,6 +194,16 @@ def noise_posterior(spectrum: Spectrum, noise: NoisePrior | float) -> NoisePoste
     if is_conjugate and isinstance(noise, InverseGamma | Jeffreys):
         return ConjugateNoise(spectrum, noise)
     return LatticeNoise(spectrum, noise)
+
+
+def log_conjugate_mean(noise: NoisePrior | float, count: int, misfit: Array) -> Array:
+    """ln E[σ^−count · exp(−misfit / 2σ²)] for a known σ, or an inverse-gamma or 1/σ prior."""
+    if not isinstance(noise, NoisePrior):
+        return -count * math.log(noise) - misfit / (2 * noise**2)
+    shape, scale, constant = count / 2, misfit / 2, -math.log(2)
+    if isinstance(noise, InverseGamma):
+        shape, scale, constant = shape + noise.shape, scale + noise.scale, noise.log_constant
+    return constant + math.lgamma(shape) - shape * np.log(scale)
 
 
 def inverse_gamma_marginal(

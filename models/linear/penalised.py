@@ -80,10 +80,6 @@ class Penalised(SingleOutput):
         """The likelihood and the slopes' prior together hold σ to minus this power."""
         return self.n_rows + 2 * len(self.design.columns) / self.model.prior.q
 
-    @property
-    def default_method(self) -> str:
-        return "map"
-
     def solvers(self) -> Mapping[str, Solver]:
         return {"map": _solve_penalised, **super().solvers()}
 
@@ -185,10 +181,8 @@ def _solve_penalised(
     slopes, converged = problem.squares.solve(prior.lam, prior.q, max_iter, tol)
     constraint = problem.size_of(slopes)
     centred, count = problem.centred, problem.n_rows
-    squares, determined = (
-        centred.squares(slopes),
-        problem.squares.determined(slopes, prior.lam, prior.q),
-    )
+    squares = centred.squares(slopes)
+    determined = problem.squares.determined(slopes, prior.lam, prior.q)
     misfit, rows = squares + prior.lam * constraint, count - problem.design.has_intercept
     # The mode of σ with the coefficients integrated out: exactly so for a ridge. Their joint mode
     # would count every slope as a further 2/q rows with no residual.

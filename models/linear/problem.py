@@ -73,10 +73,6 @@ class LinearProblem(SingleOutput):
     def solvers(self) -> Mapping[str, Solver]:
         return {"exact": solve_exactly, "vb": solve_factorised, **super().solvers()}
 
-    @property
-    def has_closed_form(self) -> bool:
-        return True
-
     def target(self) -> Target:
         return self.exact.target()
 

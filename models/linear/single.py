@@ -7,7 +7,6 @@ import numpy as np
 from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.data.rows import Rows
 from bayesaudit.models.layout import Draws, Layout
-from bayesaudit.models.linear.coefficients import Coefficients
 from bayesaudit.models.linear.parameters import Parameters
 from bayesaudit.models.linear.summarised import Summarised
 from bayesaudit.models.logspace import LOG_2PI
@@ -36,10 +35,10 @@ class SingleOutput(Summarised):
 
     def total_log_likelihood(self, draws: Draws) -> Vector:
         coefficients, sds = self.parameters.split(draws)
-        summary, middle = self.summary, coefficients[0]
-        steps = Coefficients.written(summary.origin, middle, np.eye(len(middle)))
-        matrix, response = steps.regression(summary)
-        squares = ((response - (coefficients - middle) @ matrix.T) ** 2).sum(axis=1)
+        summary, squares = (
+            self.summary,
+            (self.residual_rows(coefficients[:, None]) ** 2).sum((1, 2)),
+        )
         constant = summary.log_weight - summary.count * LOG_2PI
         return (constant - squares / sds**2) / 2 - summary.count * np.log(sds)
 

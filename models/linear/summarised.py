@@ -8,7 +8,9 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, Self
 
-from bayesaudit.data.arrays import Matrix
+import numpy as np
+
+from bayesaudit.data.arrays import Array, Matrix
 from bayesaudit.data.batches import joined
 from bayesaudit.data.dataset import Dataset, extend
 from bayesaudit.data.design import Design
@@ -58,6 +60,23 @@ class Summarised(Problem):
 
     def solvers(self) -> Mapping[str, Solver]:
         return {"ml": solve_least_squares, "sgd": solve_by_sgd}
+
+    @property
+    def has_closed_form(self) -> bool:
+        return "exact" in self.solvers()
+
+    @property
+    def default_method(self) -> str:
+        return "map" if isinstance(self.model.prior, Penalty) else super().default_method
+
+    def residual_rows(self, coefficients: Array) -> Array:
+        """A few rows with the cross-product of the n residuals: (draws, m, P) to (draws, ·, m)."""
+        origin, factor, width = self.summary.origin, self.summary.factor, len(self.design.columns)
+        intercepts, slopes = np.split(coefficients, [int(self.design.has_intercept)], axis=-1)
+        levels = intercepts.sum(axis=-1) + slopes @ origin[:width] - origin[width:]
+        shifted = np.concatenate([levels[..., None], slopes], axis=-1)
+        fitted = np.tensordot(shifted, factor[:, : width + 1], (-1, -1))
+        return factor[:, width + 1 :] - fitted.mT
 
     def findings(self) -> tuple[Finding, ...]:
         columns, has_intercept = self.design.columns, self.design.has_intercept

@@ -61,24 +61,18 @@ def problem_of(model: GaussianModel, design: Design, summary: Summary) -> Severa
             "noise_sd, use noise='isotropic', or use NormalInverseWishart."
         )
     _check_size("isotropic" if is_tied else noise, outputs)
-    parts: list[Any] = []
-    for at, own in enumerate(priors):
-        alone = dataclasses.replace(
-            design,
-            response_sources=design.response_sources[at : at + 1],
-            response_columns=design.response_columns[at : at + 1],
-        )
-        sd = None if sds is None else float(sds[at])
-        one = dataclasses.replace(model, prior=own, noise_sd=sd)  # type: ignore[type-var]
-        parts.append(one.from_summary(alone, one_summary(summary, len(design.columns), at)))
-
-    if noise == "full" and prior is None and not all(map(_has_posterior, parts)):
-        noise = "diagonal"  # Least squares still answers. Any other method says what is wrong.
-    if noise == "full":
+    parts = [
+        _alone(model, design, summary, at, own, None if sds is None else float(sds[at]))
+        for at, own in enumerate(priors)
+    ]
+    # Where an output has no posterior, least squares still answers for the separate outputs, and
+    # any other method says what is wrong.
+    if noise == "full" and (prior is not None or all(map(_has_posterior, parts))):
         make = full_prior.default_prior if prior is None else full_prior.from_single_priors
         return FullProblem(*basics, outputs, make(parts, design, summary))
-    if noise != "isotropic" and not is_tied:
+    if not (noise == "isotropic" or is_tied) or not any(map(_has_posterior, parts)):
         return SeparateProblem(*basics, outputs, tuple(parts))
+
     origin = full_prior.shift_of(design, summary)
     stacking = Stacking(design.has_intercept, origin, np.ones(len(parts)) if sds is None else sds)
     belief = _stacked_belief(parts, prior if is_tied else None, outputs, stacking)
@@ -87,9 +81,18 @@ def problem_of(model: GaussianModel, design: Design, summary: Summary) -> Severa
     elif prior is None:
         scale = math.sqrt(np.mean(response_scales(design, summary) ** 2))
         belief = dataclasses.replace(belief, noise=Exponential(1 / scale))
-    if not any(map(_has_posterior, parts)):
-        return SeparateProblem(*basics, outputs, tuple(parts))
     return StackedProblem(*basics, outputs, stacking, belief)
+
+
+def _alone(model: Any, design: Design, summary: Summary, at: int, prior: Any, sd: Any) -> Any:
+    """The problem of the output at this position, with its own prior and known noise."""
+    own = dataclasses.replace(
+        design,
+        response_sources=design.response_sources[at : at + 1],
+        response_columns=design.response_columns[at : at + 1],
+    )
+    model = dataclasses.replace(model, prior=prior, noise_sd=sd)
+    return model.from_summary(own, one_summary(summary, len(design.columns), at))
 
 
 def _known_sds(noise_sd: Any, design: Design) -> Vector | None:

@@ -8,6 +8,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.transforms import CholeskyCovTransform
 
+from bayesaudit.data.arrays import Matrix
 from bayesaudit.data.dataset import Dataset
 from bayesaudit.models.factors import triangular
 from bayesaudit.models.inverse_wishart_pymc import inverse_wishart
@@ -49,9 +50,8 @@ def declare_separate(problem: SeparateProblem) -> pm.Model:
     with new_model(problem.layout, rows) as model:
         for at, (prefix, part) in enumerate(zip(prefixes, problem.parts, strict=True)):
             with pm.Model(prefix):
-                dataclasses.replace(
-                    part, dataset=Dataset.of(part.design, one_output(rows, at))
-                ).to_pymc()
+                dataset = Dataset.of(part.design, one_output(rows, at))
+                dataclasses.replace(part, dataset=dataset).to_pymc()
         for variable in problem.layout.variables:
             each = [model[f"{prefix}::{variable.name}"] for prefix in prefixes]
             pm.Deterministic(variable.name, pt.stack(each), dims=variable.dims)
@@ -63,9 +63,8 @@ def declare_stacked(problem: StackedProblem) -> pm.Model:
     belief, outputs, rows = problem.written, problem.outputs, problem.rows
     with new_model(problem.layout, rows) as model:
         noise_sd = belief.noise.declare() if isinstance(belief.noise, NoisePrior) else 1.0
-        is_flat = np.tile(
-            np.arange(outputs.shape[1]) < belief.n_flat / outputs.shape[0], outputs.shape[0]
-        )
+        count, size = outputs.shape
+        is_flat = np.tile(np.arange(size) < belief.n_flat / count, count)
         labels, values = np.array(problem.parameters.names), pt.zeros(len(is_flat))
         if is_flat.any():
             model.add_coord("unpenalised", labels[is_flat])
@@ -106,28 +105,21 @@ def _matrix_normal(problem: FullProblem, noise_root: Any) -> Any:
     prior, outputs = problem.prior, problem.outputs
     if not len(prior.rows):
         return pm.Flat(outputs.variable, dims=outputs.dims)
+
+    def matrix_normal(name: str, centre: Matrix, spread: Matrix, dims: tuple[str, ...]) -> Any:
+        root = triangular(spread.T).T
+        return pm.MatrixNormal(name, centre.T, rowchol=noise_root, colchol=root, dims=dims)
+
     if prior.size == len(prior.rows):
-        centre, spread = (
-            prior.as_written(prior.centre),
-            prior.as_written(prior.spread, is_step=True),
-        )
+        centre = prior.as_written(prior.centre)
+        spread = prior.as_written(prior.spread, is_step=True)
         if outputs.is_mean:
             return pm.MvNormal("mean", centre[0], chol=spread[0, 0] * noise_root, dims="output")
-        return pm.MatrixNormal(
-            "coefficients",
-            centre.T,
-            rowchol=noise_root,
-            colchol=triangular(spread.T).T,
-            dims=outputs.dims,
-        )
+        return matrix_normal("coefficients", centre, spread, outputs.dims)
     pm.modelcontext(None).add_coord("slope", outputs.names[1:])
     spread = np.linalg.inv(prior.rows[:, 1 : prior.size])
-    slopes = pm.MatrixNormal(
-        "slopes",
-        np.zeros((prior.outputs, len(spread))),
-        rowchol=noise_root,
-        colchol=triangular(spread.T).T,
-        dims=("output", "slope"),
+    slopes = matrix_normal(
+        "slopes", np.zeros((len(spread), prior.outputs)), spread, ("output", "slope")
     )
     both = pt.concatenate([pm.Flat("intercept", dims="output")[:, None], slopes], axis=1)
     return pm.Deterministic("coefficients", both, dims=outputs.dims)

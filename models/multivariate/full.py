@@ -71,10 +71,6 @@ class FullProblem(SeveralOutputs):
     def solvers(self) -> Mapping[str, Solver]:
         return {"exact": solve_exactly, **super().solvers()}
 
-    @property
-    def has_closed_form(self) -> bool:
-        return True
-
     def target(self) -> Target:
         from bayesaudit.models.multivariate.full_target import FullTarget
 
@@ -92,10 +88,8 @@ class FullProblem(SeveralOutputs):
 
     def log_prior(self, draws: Draws) -> Vector:
         prior, roots = self.prior, self.noise_roots(draws)
-        steps = self.outputs.coefficients(draws).mT - prior.as_written(
-            np.zeros(self.outputs.shape).T
-        )
-        shifted = 2 * steps - prior.as_written(steps, is_step=True)
+        at_origin = prior.as_written(np.zeros((prior.size, prior.outputs)))
+        shifted = prior.as_shifted(self.outputs.coefficients(draws).mT - at_origin)
         misfits = prior.rows[:, : prior.size] @ shifted - prior.rows[:, prior.size :]
         squares = sum(
             squared_distances(each, roots).sum(axis=1) for each in (misfits, prior.scale_factor)

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 
@@ -11,16 +10,17 @@ from bayesaudit.data.arrays import Matrix, Vector
 from bayesaudit.data.rows import Rows
 from bayesaudit.errors import InputError, quoted
 from bayesaudit.models.blocks import for_each_block, row_blocks
+from bayesaudit.models.dependence import ROUNDING
 from bayesaudit.models.inverse_wishart import squared_distances, student_log_density
 from bayesaudit.models.layout import Draws
+from bayesaudit.models.linear.coefficients import with_ones
 from bayesaudit.models.linear.leave_one_out import FRAGILE, refitted
 from bayesaudit.models.linear.noise_posterior import inverse_gamma_marginal
 from bayesaudit.models.logspace import LOG_2PI
 from bayesaudit.models.multivariate.correlation import Correlations
-from bayesaudit.models.multivariate.joint import JointPredictive
 from bayesaudit.models.multivariate.matrix_normal import MatrixNormalInverseWishart
 from bayesaudit.models.multivariate.outputs import Outputs
-from bayesaudit.models.multivariate.several import row_weights
+from bayesaudit.models.multivariate.several import JointPredictive, row_weights
 from bayesaudit.models.scale_mixture import ScaleMixture
 from bayesaudit.models.solution import LeaveOneOut, Marginals, Posterior
 from bayesaudit.models.summary import Summary
@@ -44,7 +44,7 @@ class FullPosterior(Posterior):
         factor = np.vstack(
             [posterior.rows, np.pad(posterior.scale_factor, ((0, 0), (posterior.size, 0)))]
         )
-        is_lost = np.diagonal(factor) <= 1e-13 * np.linalg.norm(factor, axis=0)[: len(factor)]
+        is_lost = np.diagonal(factor) <= ROUNDING * np.linalg.norm(factor, axis=0)[: len(factor)]
         if not posterior.is_proper or posterior.df <= posterior.outputs - 1 or is_lost.any():
             raise InputError(
                 f"Under this improper prior, {self.summary.count} rows leave the noise covariance "
@@ -70,15 +70,9 @@ class FullPosterior(Posterior):
 
     def marginals(self, interval: float) -> Marginals:
         half = self.df / 2
-        table: list[Any] = [
-            self._coefficient_marginals(slice(None)).statistics(interval),
-            *(
-                inverse_gamma_marginal(half, half * scale**2, interval)
-                for scale in self._noise_scales
-            ),
-            self._correlations.summarised(interval),
-        ]
-        return Marginals(*np.vstack(table).T)
+        coefficients = self._coefficient_marginals(slice(None)).statistics(interval)
+        sds = [inverse_gamma_marginal(half, half * sd**2, interval) for sd in self._noise_scales]
+        return Marginals(*np.vstack([coefficients, sds, self._correlations.summarised(interval)]).T)
 
     def marginal_density(self, position: int, values: Vector) -> Vector:
         from scipy.stats import invgamma
@@ -141,12 +135,13 @@ class FullPosterior(Posterior):
         """Means about the origin, shaped (n, m), and their variances as multiples of Σ."""
         conjugate = self.conjugate
         centre, spread = conjugate.centre, conjugate.spread
+        origin = conjugate.origin[: -conjugate.outputs]
         fitted, leverages = np.empty((len(rows), conjugate.outputs)), np.empty(len(rows))
 
         def fill(block: slice) -> None:
-            features = conjugate.features(rows.predictors[block])
-            loadings = features @ spread
-            fitted[block], leverages[block] = features @ centre, np.vecdot(loadings, loadings)
+            features = with_ones(rows.predictors[block] - origin, conjugate.has_intercept)
+            fitted[block], loadings = features @ centre, features @ spread
+            leverages[block] = np.vecdot(loadings, loadings)
 
         for_each_block(fill, row_blocks(len(rows), conjugate.size))
         return fitted, leverages

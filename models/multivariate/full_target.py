@@ -113,12 +113,8 @@ class FullTarget(Target):
 
     def own_axes(self) -> Matrix:
         pooled, axes = self.pooled, np.eye(len(self.start))
-        # Shifting the origin adds to the level what `as_written` takes from the intercept.
-        identity = np.eye(pooled.size)
-        lift = 2 * identity - pooled.as_written(identity, is_step=True)
-        axes[: self.count, : self.count] = np.kron(
-            pooled.rows[:, : pooled.size] @ lift, triangular_inverse(self.base)
-        )
+        whitening = pooled.rows[:, : pooled.size] @ pooled.as_shifted(np.eye(pooled.size))
+        axes[: self.count, : self.count] = np.kron(whitening, triangular_inverse(self.base))
         return axes
 
     def _steps(self, points: Matrix) -> Array:

@@ -90,11 +90,6 @@ class MatrixNormalInverseWishart:
         """The mean of W, shape (P, m)."""
         return self.spread @ self.rows[:, self.size :]
 
-    def features(self, predictors: Matrix) -> Matrix:
-        """The rows of Φ, about the origin."""
-        shifted = predictors - self.origin[: -self.outputs]
-        return np.hstack([np.ones((len(shifted), int(self.has_intercept))), shifted])
-
     def as_written(self, shifted: Array, *, is_step: bool = False) -> Array:
         """Coefficients shaped (..., P, ·), or steps in them, for the columns as they were given."""
         written = shifted.copy()
@@ -102,6 +97,10 @@ class MatrixNormalInverseWishart:
             written[..., 0, :] -= self.origin[: -self.outputs] @ shifted[..., 1:, :]
             written[..., 0, :] += 0.0 if is_step else self.origin[-self.outputs :]
         return written
+
+    def as_shifted(self, steps: Array) -> Array:
+        """The reverse of `as_written` for steps: it gives the level what the intercept lost."""
+        return 2 * steps - self.as_written(steps, is_step=True)
 
     def sample(self, rng: np.random.Generator, size: int) -> tuple[Array, Array]:
         """Coefficients as written, shaped (size, P, m), and the roots of Σ, (size, m, m)."""

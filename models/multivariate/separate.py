@@ -16,8 +16,7 @@ from bayesaudit.data.rows import Rows
 from bayesaudit.models.layout import Draws, Layout, Variable
 from bayesaudit.models.linear.penalised import PenalisedEstimate
 from bayesaudit.models.linear.single import SingleOutput
-from bayesaudit.models.multivariate.joint import JointPredictive
-from bayesaudit.models.multivariate.several import SeveralOutputs
+from bayesaudit.models.multivariate.several import JointPredictive, SeveralOutputs
 from bayesaudit.models.passes import Block
 from bayesaudit.models.predictive import NumericPredictive
 from bayesaudit.models.problem import Solver
@@ -42,8 +41,8 @@ def one_output(rows: Rows, output: int) -> Rows:
         return rows
     if isinstance(rows, Block):
         others, width = rows.others, rows.predictors.shape[1]
-        own = [*range(width), width + output]
-        rows = dataclasses.replace(rows, others=lambda: [each.selected(own) for each in others()])
+        own = functools.partial(one_summary, width=width, output=output)
+        rows = dataclasses.replace(rows, others=lambda: list(map(own, others())))
     return dataclasses.replace(rows, response=rows.observed[:, output, None], log_jacobian=None)
 
 
@@ -127,10 +126,6 @@ class SeparateProblem(SeveralOutputs):
         return self.parts[0].audited_methods
 
     @property
-    def has_closed_form(self) -> bool:
-        return self.parts[0].has_closed_form
-
-    @property
     def is_differentiable(self) -> bool:
         return all(part.is_differentiable for part in self.parts)
 
@@ -184,12 +179,11 @@ class SeparateProblem(SeveralOutputs):
         return stacked([part.draw_prior(rng, size) for part in self.parts])
 
     def log_prior(self, draws: Draws) -> Vector:
-        own = (
-            {name: values[:, at] for name, values in draws.items()} for at in range(len(self.parts))
-        )
-        return np.sum(
-            [part.log_prior(each) for part, each in zip(self.parts, own, strict=True)], axis=0
-        )
+        each = [
+            part.log_prior({name: values[:, at] for name, values in draws.items()})
+            for at, part in enumerate(self.parts)
+        ]
+        return np.sum(each, axis=0)
 
     def widened(self, factor: float) -> SeparateProblem:
         return dataclasses.replace(self, parts=tuple(part.widened(factor) for part in self.parts))  # type: ignore[misc]
@@ -224,8 +218,7 @@ def _for_each_output(solver: Solver) -> Solver:
             total = sum(one.evidence.value for one in each if isinstance(one.evidence, Evidence))
             evidence = dataclasses.replace(evidence, value=total)
         findings = problem.named([one.findings for one in each])
-        return Solution(
-            posterior, evidence, findings, problem.by_output([one.details for one in each])
-        )
+        details = problem.by_output([one.details for one in each])
+        return Solution(posterior, evidence, findings, details)
 
     return solve

@@ -1,6 +1,7 @@
 """What follows from the parameters of a model with several outputs, whatever its noise."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -9,30 +10,52 @@ from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.data.rows import Rows
 from bayesaudit.models.inverse_wishart import log_determinant, squared_distances
 from bayesaudit.models.layout import Draws
+from bayesaudit.models.linear.coefficients import with_ones
 from bayesaudit.models.linear.summarised import Summarised
 from bayesaudit.models.logspace import LOG_2PI
-from bayesaudit.models.multivariate.joint import JointPredictive
 from bayesaudit.models.multivariate.outputs import Outputs
-from bayesaudit.models.priors.penalties import Penalty
+from bayesaudit.models.predictive import NumericPredictive
 from bayesaudit.models.sampled import SampledPosterior
 from bayesaudit.models.scale_mixture import ScaleMixture
+
+
+@dataclass(frozen=True, eq=False)
+class JointPredictive(NumericPredictive):
+    """Each output's own distribution, and the density of all together."""
+
+    margins: Sequence[NumericPredictive]
+    rows: Rows
+    score: Callable[[Rows], Vector]
+
+    def log_density(self, response: Matrix) -> Vector:
+        return self.score(replace(self.rows, response=response))
+
+    def moments(self) -> tuple[Matrix, Matrix]:
+        means, sds = zip(*(margin.moments() for margin in self.margins), strict=True)
+        return np.hstack(means), np.hstack(sds)
+
+    def quantile(self, probability: float) -> Matrix:
+        return np.hstack([margin.quantile(probability) for margin in self.margins])
+
+    def statistics(self, interval: float) -> Matrix:
+        tables = np.stack([margin.statistics(interval) for margin in self.margins], axis=-1)
+        return tables.reshape(len(tables), 4 * len(self.margins))
+
+    def cdf(self, values: Matrix) -> Matrix:
+        return np.hstack([margin.cdf(values[:, [at]]) for at, margin in enumerate(self.margins)])
 
 
 @dataclass(frozen=True, eq=False)
 class SeveralOutputs(Summarised):
     outputs: Outputs
 
-    @property
-    def default_method(self) -> str:
-        return "map" if isinstance(self.model.prior, Penalty) else super().default_method
-
     def noise_roots(self, draws: Draws) -> Array:
         """The Cholesky factor of each draw's noise covariance, shaped (draws, m, m)."""
         count, outputs, _ = self.outputs.coefficients(draws).shape
-        known = self.model.noise_sd
-        sds = (
-            draws["noise_sd"].reshape(count, -1, 1) if known is None else np.reshape(known, (-1, 1))
-        )
+        if self.model.noise_sd is None:
+            sds = draws["noise_sd"].reshape(count, -1, 1)
+        else:
+            sds = np.reshape(self.model.noise_sd, (-1, 1))
         return np.broadcast_to(sds * np.eye(outputs), (count, outputs, outputs))
 
     def log_likelihood(self, draws: Draws, rows: Rows) -> Matrix:
@@ -43,11 +66,7 @@ class SeveralOutputs(Summarised):
 
     def total_log_likelihood(self, draws: Draws) -> Vector:
         summary, roots = self.summary, self.noise_roots(draws)
-        coefficients, width = self.outputs.coefficients(draws), len(self.design.columns)
-        levels = coefficients @ self._features(summary.origin[None, :width])[0]
-        slopes = coefficients[:, :, int(self.design.has_intercept) :]
-        shifted = np.concatenate([(levels - summary.origin[width:])[..., None], slopes], axis=-1)
-        residuals = summary.factor[:, width + 1 :] - summary.factor[:, : width + 1] @ shifted.mT
+        residuals = self.residual_rows(self.outputs.coefficients(draws))
         constant = roots.shape[-1] * (summary.log_weight - summary.count * LOG_2PI)
         squares = squared_distances(residuals, roots).sum(axis=1)
         return (constant - summary.count * log_determinant(roots) - squares) / 2
@@ -58,7 +77,8 @@ class SeveralOutputs(Summarised):
         shares = np.full(len(sds), 1 / len(sds))
 
         def components(output: int, block: slice) -> tuple[Matrix, Matrix]:
-            location = self._features(rows.predictors[block]) @ coefficients[:, output].T
+            features = with_ones(rows.predictors[block], self.design.has_intercept)
+            location = features @ coefficients[:, output].T
             return location, sds[:, output] / np.sqrt(weights[block, None])
 
         margins = [
@@ -71,11 +91,9 @@ class SeveralOutputs(Summarised):
         noise = rng.standard_normal(expected.shape) @ self.noise_roots(draws).mT
         return expected + noise / np.sqrt(row_weights(rows))[:, None]
 
-    def _features(self, predictors: Matrix) -> Matrix:
-        return np.hstack([np.ones((len(predictors), int(self.design.has_intercept))), predictors])
-
     def _expected(self, draws: Draws, rows: Rows) -> Array:
-        return self._features(rows.predictors) @ self.outputs.coefficients(draws).mT
+        features = with_ones(rows.predictors, self.design.has_intercept)
+        return features @ self.outputs.coefficients(draws).mT
 
 
 def row_weights(rows: Rows) -> Vector:

@@ -66,10 +66,6 @@ class StackedProblem(SeveralOutputs):
     def solvers(self) -> Mapping[str, Solver]:
         return {"exact": solve_exactly, **super().solvers()}
 
-    @property
-    def has_closed_form(self) -> bool:
-        return True
-
     def target(self) -> Target:
         return self.exact.target()
 
@@ -86,9 +82,7 @@ class StackedProblem(SeveralOutputs):
         return self.parameters.draws(*self.written.sample(rng, size))
 
     def log_prior(self, draws: Draws) -> Vector:
-        coefficients = self.outputs.coefficients(draws)
-        sds = draws.get("noise_sd", np.ones(len(coefficients)))
-        return self.written.log_density(coefficients.reshape(len(sds), -1), sds)
+        return self.written.log_density(*self.parameters.split(draws))
 
     def widened(self, factor: float) -> StackedProblem:
         return dataclasses.replace(self, belief=self.belief.widened(factor))

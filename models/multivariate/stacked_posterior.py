@@ -13,16 +13,15 @@ from bayesaudit.data.rows import Rows
 from bayesaudit.models.blocks import row_blocks
 from bayesaudit.models.factors import triangular
 from bayesaudit.models.layout import Draws, Layout
-from bayesaudit.models.linear.coefficients import Coefficients
+from bayesaudit.models.linear.coefficients import Coefficients, with_ones
 from bayesaudit.models.linear.exact import ExactPosterior
 from bayesaudit.models.linear.leave_one_out import FRAGILE, refitted
 from bayesaudit.models.linear.noise_posterior import KnownNoise, LatticeNoise
 from bayesaudit.models.linear.parameters import Parameters
 from bayesaudit.models.linear.spectrum import Spectrum
 from bayesaudit.models.logspace import LOG_2PI, log_sum_exp
-from bayesaudit.models.multivariate.joint import JointPredictive
 from bayesaudit.models.multivariate.outputs import Outputs
-from bayesaudit.models.multivariate.several import row_weights
+from bayesaudit.models.multivariate.several import JointPredictive, row_weights
 from bayesaudit.models.priors.noise import NoisePrior
 from bayesaudit.models.scale_mixture import ScaleMixture
 from bayesaudit.models.solution import LeaveOneOut
@@ -34,6 +33,10 @@ class StackedParameters(Parameters):
     """The m·P coefficients, output by output, and one σ."""
 
     outputs: Outputs
+
+    @property
+    def variable(self) -> str:
+        return self.outputs.variable
 
     @cached_property
     def layout(self) -> Layout:
@@ -58,9 +61,8 @@ class Stacking:
         outputs = len(self.sds)
         factor = summary.factor_about(self.origin)[:, int(not self.has_intercept) :]
         response = (factor[:, -outputs:] / self.sds).T.reshape(-1, 1)
-        tall = triangular(
-            np.hstack([np.kron(np.diag(1 / self.sds), factor[:, :-outputs]), response])
-        )
+        predictors = np.kron(np.diag(1 / self.sds), factor[:, :-outputs])
+        tall = triangular(np.hstack([predictors, response]))
         padded = np.pad(tall, ((1, 0), (1, 0)))
         padded[0, 0] = 1.0
         log_weight = outputs * summary.log_weight - 2 * summary.count * np.log(self.sds).sum()
@@ -173,8 +175,7 @@ class StackedPosterior(ExactPosterior):
     def _loadings(self, rows: Rows, outputs: slice | list[int]) -> tuple[Matrix, Array]:
         """a, shaped (n, m), and B, (n, m, K): the fitted values about the origin are a + B·z."""
         stacking, shifted, count = self.stacking, self._shifted.coefficients, len(self.stacking.sds)
-        ones = np.ones((len(rows), int(stacking.has_intercept)))
-        features = np.hstack([ones, rows.predictors - stacking.origin[:-count]])
+        features = with_ones(rows.predictors - stacking.origin[:-count], stacking.has_intercept)
         basis = shifted.basis.reshape(count, features.shape[1], -1)[outputs]
         centre = shifted.centre.reshape(count, -1)[outputs]
         return features @ centre.T, (features @ basis).swapaxes(0, 1)

@@ -69,6 +69,11 @@ class InverseGamma(NoisePrior):
         return np.array([constant, -2 * self.shape, 1, -2, 0, math.log(self.scale) / 2])
 
     @property
+    def log_constant(self) -> float:
+        """The factor that makes the density of σ², or of its reciprocal, integrate to one."""
+        return self.shape * math.log(self.scale) - math.lgamma(self.shape)
+
+    @property
     def declared_power(self) -> int:
         return 2
 

@@ -7,10 +7,11 @@ import numpy as np
 
 from bayesaudit.data.arrays import Array, Matrix, Positions, Vector
 from bayesaudit.models.factors import triangular
+from bayesaudit.models.linear.noise_posterior import log_conjugate_mean
 from bayesaudit.models.linear.problem import LinearProblem
 from bayesaudit.models.logspace import LOG_2PI
 from bayesaudit.models.priors.gaussian import ZellnerG
-from bayesaudit.models.priors.noise import InverseGamma, NoisePrior, log_sd_density
+from bayesaudit.models.priors.noise import NoisePrior, log_sd_density
 from bayesaudit.models.subsets.noise_grid import NoiseGrid
 from bayesaudit.models.subsets.walk import score_subsets, sums_over_subsets
 
@@ -61,7 +62,7 @@ def _under_gaussian_prior(
         if grid is not None:
             return grid.log_integral(at_nodes - log_det - misfit / 2)
         misfit = misfit[:, 0] * math.exp(2 * log_sds[0])
-        return _conjugate(noise, count, misfit) - log_det[:, 0]
+        return log_conjugate_mean(noise, count, misfit) - log_det[:, 0]
 
     factors = _factors(rows / np.exp(log_sds)[:, None, None], prior)
     constant = (problem.summary.log_weight - count * LOG_2PI) / 2
@@ -79,29 +80,16 @@ def _factors(rows: Array, prior: Matrix) -> Array:
 def _under_g_prior(problem: LinearProblem, order: list[int], sizes: list[int]) -> Vector:
     """A subset's evidence depends on its size and its least-squares residual alone."""
     summary, has_intercept = problem.summary, problem.design.has_intercept
-    whole = summary.factor if has_intercept else summary.factor_about(0 * summary.origin)[:, 1:]
+    whole = summary.factor if has_intercept else summary.of_columns(has_intercept)
     factor = triangular(whole[:, [*order, -1]], np.zeros((1, len(order) + 1)))
     total = np.square(factor[int(has_intercept) :, -1]).sum()
     g, widths = problem.model.prior.g or summary.count, sums_over_subsets(sizes)
 
     def score(subsets: Positions, log_det: Matrix, residual: Matrix) -> Vector:
         misfit = (total + g * residual[:, 0]) / (1 + g)
-        fit = _conjugate(problem.belief.noise, summary.count - has_intercept, misfit)
+        fit = log_conjugate_mean(problem.belief.noise, summary.count - has_intercept, misfit)
         return fit - widths[subsets] * math.log1p(g) / 2
 
     scores = score_subsets(factor[None], len(order) - sum(sizes), sizes, score)
     # The arbitrary constant of the improper prior is the one that a fit reports.
     return scores - scores[-1] + problem.exact.log_evidence
-
-
-def _conjugate(noise: NoisePrior | float, count: int, misfit: Array) -> Array:
-    """ln E[σ^−count · exp(−misfit / 2σ²)] for a known, inverse-gamma or 1/σ prior."""
-    if isinstance(noise, InverseGamma):
-        shape = noise.shape + count / 2
-        constant = (
-            noise.shape * math.log(noise.scale) + math.lgamma(shape) - math.lgamma(noise.shape)
-        )
-        return constant - shape * np.log(noise.scale + misfit / 2)
-    if isinstance(noise, NoisePrior):
-        return -count / 2 * np.log(misfit)
-    return -count * math.log(noise) - misfit / (2 * noise**2)

@@ -24,6 +24,7 @@ _MARGIN = _STENCIL // 2 - 1
 _NEGLIGIBLE = 32.0
 """Nats below a peak."""
 _REACH = 60.0
+"""In t: how far from the data's and the prior's scales a peak is looked for."""
 
 
 @dataclass(frozen=True, eq=False)
