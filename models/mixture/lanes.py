@@ -1,7 +1,8 @@
 """A Numba type for `WIDTH` numbers that are worked on at once, with the usual operators.
 
 A loop over rows that Numba vectorises by itself sends every intermediate through memory. These
-stay in registers, and LLVM fits them to whatever vectors the processor has.
+stay in registers, and LLVM fits them to whatever vectors the processor has. A comparison gives 1
+or 0 in each lane. Importing this loads Numba, so import it late.
 """
 
 import operator
@@ -14,7 +15,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 WIDTH = 32
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
-_FLAGS = ("contract", "reassoc")
+_MAY_FUSE = ("contract",)
 
 
 class _Lanes(types.Type):
@@ -42,9 +43,9 @@ def _define(function: Any, generate: Any) -> None:
         )
 
 
-_define(operator.add, lambda builder, x, y: builder.fadd(x, y, flags=_FLAGS[:1]))
-_define(operator.sub, lambda builder, x, y: builder.fsub(x, y, flags=_FLAGS[:1]))
-_define(operator.mul, lambda builder, x, y: builder.fmul(x, y, flags=_FLAGS[:1]))
+_define(operator.add, lambda builder, x, y: builder.fadd(x, y, flags=_MAY_FUSE))
+_define(operator.sub, lambda builder, x, y: builder.fsub(x, y, flags=_MAY_FUSE))
+_define(operator.mul, lambda builder, x, y: builder.fmul(x, y, flags=_MAY_FUSE))
 _define(operator.truediv, lambda builder, x, y: builder.fdiv(x, y))
 _define(max, lambda builder, x, y: builder.select(builder.fcmp_ordered(">", x, y), x, y))
 _define(operator.gt, lambda builder, x, y: builder.uitofp(builder.fcmp_ordered(">", x, y), _VECTOR))
@@ -91,6 +92,6 @@ def summed(typing_context: Any, lanes: Any) -> Any:
         add = cgutils.get_or_insert_function(
             builder.module, kind, f"llvm.vector.reduce.fadd.v{WIDTH}f64"
         )
-        return builder.call(add, [ir.DoubleType()(-0.0), given[0]], fastmath=_FLAGS)
+        return builder.call(add, [ir.DoubleType()(-0.0), given[0]], fastmath=("reassoc",))
 
     return types.float64(_LANES), generate
