@@ -19,7 +19,7 @@ SPREADS = np.array([[1.0], [1.0], [5.0], [100.0]])
 def declared_log_density(problem: PyMCProblem, point: Vector, less: Sequence[Tensor] = ()) -> float:
     """PyMC's log density at an unconstrained point, less some terms, without compiling it."""
     graphs, value = problem.graphs, Evaluator(inputs_at(problem, point))
-    whole = [graphs.log_jacobian, *graphs.log_priors, *graphs.potentials.values()]
+    whole = [*graphs.log_jacobians.values(), *graphs.log_priors, *graphs.potentials.values()]
     rows = zip(graphs.log_likelihoods, problem.observations.masks, strict=True)
     terms = [*map(value, whole), *(np.asarray(value(graph))[mask] for graph, mask in rows)]
     terms += [-value(graph) for graph in less]

@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.xtensor import as_xtensor
-from pytensor.xtensor.type import XTensorType
 from pytensor.xtensor.vectorization import XRV
 
 from bayesaudit.data.arrays import Array, Mask, Positions
@@ -19,7 +17,6 @@ from bayesaudit.models.accelerate.reading import Reader
 from bayesaudit.models.accelerate.tape import Tape
 from bayesaudit.models.pymc_model.evaluation import Tensor
 from bayesaudit.models.pymc_model.problem import PyMCProblem
-from bayesaudit.models.pymc_model.program import piece
 
 # Up to this many values of a nonlinear function cost less to interpret than to compile.
 _FEW_VALUES = 1000
@@ -75,15 +72,9 @@ class Source:
 
     def log_prior(self, rv: Tensor) -> Tensor:
         """The graph of a free variable's term in PyMC's log density, with its Jacobian."""
-        graphs = self.graphs
-        total = graphs.log_priors[graphs.free.index(rv)].sum()
-        if (transform := graphs.transforms[rv]) is None:
-            return total
-        value = piece(graphs.point, int(self.spans[rv][0]), self.coordinates(rv).shape)
-        if isinstance(rv.type, XTensorType):
-            value = as_xtensor(value, rv.dims)
-        log_jacobian = transform.log_jac_det(value, *rv.owner.inputs)
-        return total + graphs.given([log_jacobian])[0].sum()
+        at = self.graphs.free.index(rv)
+        total, log_jacobian = self.graphs.log_priors[at].sum(), self.graphs.log_jacobians.get(rv)
+        return total if log_jacobian is None else total + log_jacobian
 
     def log_likelihood(self, rv: Tensor) -> Tensor:
         """The graph of an observed variable's term."""

@@ -87,7 +87,7 @@ class Graphs:
 
         self.coordinate_shapes = [value.shape for value in self._initial_point.once([], [])]
         self.point = _input("float64", (sum(map(math.prod, self.coordinate_shapes)),))
-        self.constrained, self.log_jacobian = self._change_of_variables(model.rvs_to_values)
+        self.constrained, self.log_jacobians = self._change_of_variables(model.rvs_to_values)
         self.to_parameters = Batch([self.point], [*self.data, *self.observations], self.constrained)
         self.first = self.to_parameters.once([self.start()], [*data, *observations])
         """One valid value of each of the `parameters`."""
@@ -155,8 +155,8 @@ class Graphs:
             pt.switch(mask, term, 0.0)
             for mask, term in zip(self.masks, self.log_likelihoods, strict=True)
         ]
-        terms += [*self.log_priors, *self.potentials.values()]
-        total = pt.add(self.log_jacobian, *(term.sum() for term in terms))
+        terms += [*self.log_priors, *self.potentials.values(), *self.log_jacobians.values()]
+        total = pt.add(np.float64(0.0), *(term.sum() for term in terms))
         total = clone_replace(total, dict(zip(self.parameters, self.constrained, strict=True)))
         inputs = [*self.data, *self.observations, *self.masks]
         return Program(self.point, inputs, total, gradient=True)
@@ -187,9 +187,10 @@ class Graphs:
 
     @cached_property
     def jacobian(self) -> Batch:
-        """`log_jacobian` and its gradient at `point`."""
-        slope = pytensor.grad(self.log_jacobian, self.point, disconnected_inputs="ignore")
-        return Batch([self.point], [*self.data, *self.observations], [self.log_jacobian, slope])
+        """The sum of the `log_jacobians`, and its gradient, at `point`."""
+        total = pt.add(np.float64(0.0), *self.log_jacobians.values())
+        slope = pytensor.grad(total, self.point, disconnected_inputs="ignore")
+        return Batch([self.point], [*self.data, *self.observations], [total, slope])
 
     @cached_property
     def replicates(self) -> Batch:
@@ -220,9 +221,9 @@ class Graphs:
 
     def _change_of_variables(
         self, coordinates: Mapping[Any, Tensor]
-    ) -> tuple[list[Tensor], Tensor]:
-        """The free variables at `point`, and the log Jacobian. Bounds may depend on parents."""
-        known, log_jacobian = dict(self._given), pt.constant(0.0, dtype="float64")
+    ) -> tuple[list[Tensor], dict[Tensor, Tensor]]:
+        """The free variables at `point`, and their log Jacobians. Bounds may depend on parents."""
+        known, log_jacobians = dict(self._given), {}
         for rv, value in zip(
             self.free, self._pieces(self.point, self.coordinate_shapes), strict=True
         ):
@@ -230,9 +231,9 @@ class Graphs:
                 inputs, value = rv.owner.inputs, _like(coordinates[rv], value)
                 change = [transform.backward(value, *inputs), transform.log_jac_det(value, *inputs)]
                 value, log_determinant = self.substituted(change, known)
-                log_jacobian += log_determinant.sum()
+                log_jacobians[rv] = log_determinant.sum()
             known[rv] = rv.type.filter_variable(_like(rv, value.astype(rv.dtype)))
-        return self.detached([known[rv] for rv in self.free]), log_jacobian
+        return self.detached([known[rv] for rv in self.free]), log_jacobians
 
     def _named(self, variables: Sequence[Tensor]) -> dict[str, Tensor]:
         names = [variable.name for variable in variables]
