@@ -62,13 +62,15 @@ def leave_one_out(problem: PyMCProblem, system: System, grid: Grid) -> LeaveOneO
 def _mixed(grid: Grid, scores: Scores, count: int, cells: int) -> Matrix:
     """Shape (2, rows). A held-out score is NaN if the grid does not suit the rows that remain."""
     found, log_weights = np.empty((2, count)), np.log(grid.weights)[:, None]
+    # Weight that moves to the edge shows that, without the row, there is more beyond it.
+    most_at_edge = _TAIL_SHARE + 10 * grid.weights[grid.at_edge].sum()
 
     def fill(block: slice) -> None:
         with np.errstate(all="ignore"):
             held_out, fitted = scores(block)
             totals = log_sum_exp(log_weights - held_out, axis=0)
             shares = np.exp(log_weights - held_out - totals)
-        is_sound = grid.resolves(shares, _COARSE_ERROR) & (grid.in_far_tail @ shares < _TAIL_SHARE)
+        is_sound = grid.resolves(shares, _COARSE_ERROR) & (grid.at_edge @ shares < most_at_edge)
         found[:, block] = np.where(is_sound, -totals, np.nan), log_sum_exp(log_weights + fitted, 0)
 
     for_each_block(fill, row_blocks(count, len(grid.nodes), cells))

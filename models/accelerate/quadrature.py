@@ -98,6 +98,14 @@ class Grid:
         """The `nodes` that can add to an expectation only if it is infinite, or nearly so."""
         return np.ravel(self.log_densities < self.log_densities.max() - _FAR_TAIL)[self._is_kept]
 
+    @cached_property
+    def at_edge(self) -> Mask:
+        """The far tail, and any of the `nodes` beyond which the density falls straight past it."""
+        from scipy.ndimage import minimum_filter
+
+        is_inner = minimum_filter(self._is_kept.reshape(self.log_densities.shape), size=3)
+        return self.in_far_tail | ~np.ravel(is_inner)[self._is_kept]
+
     @property
     def in_coarser(self) -> Mask:
         """The `nodes` that a grid of twice the step would have."""
