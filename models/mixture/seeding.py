@@ -10,7 +10,7 @@ from bayesaudit.models.mixture.shape import Shape
 
 _ROWS_AT_ONCE = 20_480
 """Runs × rows: more, and fresh memory costs more than the calls that are saved."""
-_TRIES, _POWER_STEPS = 3, 5
+_TRIES, _POWER_STEPS = 4, 5
 _MOST_REFINEMENTS = 8
 _SHARPNESS = 1e6
 """Times a squared distance, it makes an E-step give each row wholly to its nearest centre."""
