@@ -15,14 +15,15 @@ from bayesaudit.inference.gaussian import DRAWS, Gaussian, matched_normals
 from bayesaudit.inference.importance import approximated
 from bayesaudit.inference.modes import find_mode, is_bell_shaped
 from bayesaudit.inference.optimise import Mode, axis_scales, check_size, minimise
-from bayesaudit.inference.roots import coloured, log_determinant, mirrored, pulled_back
+from bayesaudit.inference.roots import coloured, log_determinant, mirrored, pulled_back, whitened
 from bayesaudit.models.logspace import LOG_2PI
 from bayesaudit.models.problem import Problem, Solver
 from bayesaudit.models.seeds import draw_seed
 from bayesaudit.models.solution import Finding, Solution
 from bayesaudit.models.target import Target
 
-_FIRST_ROUND = 20
+_FIRST_ROUND, _WARM_UP = 20, 60
+"""Iterations: before the first new whitening, and of the mean-field fit that starts a full one."""
 
 
 class Family(Protocol):
@@ -40,6 +41,31 @@ class Family(Protocol):
 
     def slope(self, free: Vector, gradients: Matrix, normals: Matrix) -> Vector:
         """The ELBO's gradient, from the odd part of the target's at mean ± root·normals."""
+
+
+class MeanField:
+    """One log sd for each of the model's parameters."""
+
+    def __init__(self, target: Target, whitening: Array) -> None:
+        self.size = len(whitening)
+        # Matching the draws' covariance needs more pairs than parameters: worth it while few.
+        self.pairs = max(256, self.size + 64) if self.size <= 1000 else 128
+        # Each axis starts at the width of the posterior along it.
+        if (axes := target.own_axes()) is not None:
+            self.axes = axes / np.linalg.norm(whitened(axes.T, whitening), axis=1)
+        elif whitening.ndim == 2:
+            self.axes = 1 / np.linalg.norm(np.linalg.inv(whitening), axis=0)
+        else:
+            self.axes = whitening
+
+    def root(self, free: Vector) -> Array:
+        return self.axes * np.exp(free)
+
+    def log_determinant(self, free: Vector) -> float:
+        return float(free.sum())
+
+    def slope(self, free: Vector, gradients: Matrix, normals: Matrix) -> Vector:
+        return (pulled_back(gradients, self.axes) * normals).mean(axis=0) * np.exp(free) + 1
 
 
 def engine(
@@ -101,14 +127,20 @@ def _fit(
     """The best Gaussian, the ELBO at each iteration, and the steepest slope that is left."""
     centre, whitening = mode.point, mode.root
     is_whitened = is_bell_shaped(target, mode)
-    if not is_whitened:
+    is_mean_field = make_family is MeanField
+    if not is_whitened and is_mean_field:
         centre, ones = target.start, np.ones(len(target.start))
         whitening = np.minimum(axis_scales(target.evaluate, centre, ones), 0.3)
+    elif not is_whitened:
+        # Far from the bulk, a large triangle becomes nearly singular and hardly recovers.
+        rough, _, _ = _fit(target, mode, MeanField, rng, _WARM_UP, tol)
+        centre, whitening = rough.mean, rough.root
     family = make_family(target, whitening)
     normals = matched_normals(rng, family.pairs, len(centre))
     path = np.empty(0)
     # A poor whitening makes the climb slow, so it is replaced now and then by the fit so far.
-    length = max_iter if is_whitened else _FIRST_ROUND
+    # A mean-field fit knows no correlations, so it can't improve on a good mode's.
+    length = max_iter if is_whitened and is_mean_field else _FIRST_ROUND * (1 + is_whitened)
     while True:
         left = max_iter - max(len(path) - 1, 0)
         centre, root, elbos, slope = _maximise(

@@ -128,3 +128,16 @@ def test_a_log_concave_posterior_is_scored_at_fewer_draws_only_where_it_is_gauss
     assert elbo.value == pytest.approx(every.mean(), abs=3 * elbo.se)
     _, scored, every = weighed(40)
     assert scored == pytest.approx(every)
+
+
+def test_a_full_rank_fit_of_many_groups_climbs_past_the_mean_field_one():
+    rng = np.random.default_rng(0)
+    observed = rng.normal(size=300) + rng.normal(size=(20, 300))
+    with pm.Model() as model:
+        effects = pm.Normal("effects", pm.Normal("mu", 0, 5), pm.HalfNormal("tau", 2), shape=300)
+        pm.Normal("y", effects, pm.HalfNormal("sigma", 2), observed=observed)
+
+    full, factorised = (fit(model, method, max_iter=100) for method in ("fullrank_advi", "advi"))
+
+    assert any("ELBO converged" in reason for reason in full.reasons)
+    assert full.solution.objective_path[-1] > factorised.solution.objective_path[-1]

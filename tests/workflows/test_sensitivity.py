@@ -28,7 +28,7 @@ def test_the_diagnosis_and_arvizs_numbers(centre, sd, noise_sd, diagnosis):
 
     assert row["diagnosis"] == diagnosis
     expected = az.psense_summary(tree, round_to=6).loc["mean", ["prior", "likelihood"]].tolist()
-    assert [row["prior"], row["likelihood"]] == pytest.approx(expected, rel=0.03, abs=1e-4)
+    assert [row["prior"], row["likelihood"]] == pytest.approx(expected, rel=2e-3, abs=1e-5)
 
 
 def test_the_evidence_at_each_width_is_that_of_a_refit():
