@@ -19,7 +19,8 @@ from bayesaudit.models.target import Target
 def _log_density(point: Vector, gradient: Vector, data: Vector) -> float:
     first, size, follows, count, residual = int(data[0]), int(data[1]), data[2], data[3], data[4]
     anchor_u, u_scale, anchor_s, s_scale, value = data[5], data[6], data[7], data[8], data[9]
-    gains, signals, level_form = data[22:].reshape(3, size)
+    hyper_form, noise_form = data[10 : 10 + 2 * FORM_SIZE].reshape(2, FORM_SIZE)
+    gains, signals, level_form = data[10 + 2 * FORM_SIZE :].reshape(3, size)
     is_known = len(point) == size + 1
     u = anchor_u + u_scale * point[size]
     s = anchor_s if is_known else anchor_s + s_scale * point[size + 1]
@@ -54,11 +55,11 @@ def _log_density(point: Vector, gradient: Vector, data: Vector) -> float:
                 by_u += drift
                 by_s += 1 + by_z * width * point[j] - drift
 
-    log_prior, its_slope = compiled_sd_density(data[10:16], np.float64(u))
+    log_prior, its_slope = compiled_sd_density(hyper_form, np.float64(u))
     value += log_prior - count * s - (residual / variance + level * level) / 2
     gradient[size] = u_scale * (by_u + its_slope)
     if not is_known:
-        log_prior, its_slope = compiled_sd_density(data[16:22], np.float64(s))
+        log_prior, its_slope = compiled_sd_density(noise_form, np.float64(s))
         value += log_prior
         gradient[size + 1] = s_scale * (by_s + its_slope)
     return value

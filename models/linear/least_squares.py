@@ -79,7 +79,7 @@ class LeastSquares:
         if len(rows) <= _FEW_ROWS or not is_safe_to_square(squares.factor, _CONDITION):
             return cls(problem, _gram_schmidt(_columns(problem, rows, np.longdouble)))
         matrix = _columns(problem, rows, np.float64).T
-        blocks = row_blocks(*matrix.shape, CELLS_IN_CACHE // 4)
+        blocks = row_blocks(len(rows), matrix.shape[1], CELLS_IN_CACHE // 4)
         return cls(problem, triangular(*(triangular(matrix[block]) for block in blocks)))
 
     @property
@@ -215,7 +215,7 @@ def solve_least_squares(problem: Summarised, rng: np.random.Generator) -> Soluti
 
 def _columns(problem: Summarised, rows: Rows, precision: type) -> Array:
     """The transpose of the weighted matrix whose factor is `LeastSquares.factor`."""
-    columns = np.empty((1 + len(problem.summary.origin), len(rows)), precision)
+    columns: Array = np.empty((1 + len(problem.summary.origin), len(rows)), precision)
     np.concatenate([np.ones((1, len(rows))), rows.predictors.T, rows.observed.T], out=columns)
     if problem.design.has_intercept:
         columns[1:] -= problem.summary.origin[:, None]

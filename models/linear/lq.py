@@ -99,7 +99,7 @@ class PenalisedSquares:
 
     @cached_property
     def _whiteners(self) -> dict[float, Matrix | None]:
-        """The latest one, by its penalty."""
+        """The latest one, by its penalty: `ridge` and `determined` share it."""
         return {}
 
     def determined(self, slopes: Vector, lam: float, q: float) -> float:

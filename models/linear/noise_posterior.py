@@ -6,10 +6,11 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Mask, Matrix, Positions, Vector
+from bayesaudit.data.arrays import Mask, Matrix, Positions, Vector
 from bayesaudit.errors import InputError
 from bayesaudit.models.linear.spectrum import Spectrum
 from bayesaudit.models.logspace import LOG_2PI
@@ -119,14 +120,12 @@ class LatticeNoise(UnknownNoise):
             raise InputError(
                 "The posterior of the noise can't be resolved. Check the prior's scale."
             )
-        self.weights = self.grid.weights
-        peak = self.weights.argmax()
-        share = self.weights[peak] / self.grid.step
-        self.log_evidence = float(self.grid.log_values[0, peak]) - math.log(share)
-        self.variances = np.exp(2 * self.grid.nodes)
+        self.variances, self.weights = np.exp(2 * self.grid.nodes), self.grid.weights
+        self.log_evidence = float(self.grid.log_integrals[0])
         if spectrum.count == spectrum.rank:
+            # The density of σ far below the lattice, in units of a typical σ.
             low = self.grid.nodes[:1] - NEGLIGIBLE
-            height = self.log_density(low) - (low - self.grid.nodes[peak])
+            height = self.log_density(low) - low + self.weights @ self.grid.nodes
             self.reaches_zero = bool(height[0] > -NEGLIGIBLE)
 
     def diverges(self, log_densities: Callable[[Vector], Matrix]) -> Mask:
@@ -196,7 +195,7 @@ def noise_posterior(spectrum: Spectrum, noise: NoisePrior | float) -> NoisePoste
     return LatticeNoise(spectrum, noise)
 
 
-def log_conjugate_mean(noise: NoisePrior | float, count: int, misfit: Array) -> Array:
+def log_conjugate_mean(noise: NoisePrior | float, count: int, misfit: Any) -> Any:
     """ln E[σ^−count · exp(−misfit / 2σ²)] for a known σ, or an inverse-gamma or 1/σ prior."""
     if not isinstance(noise, NoisePrior):
         return -count * math.log(noise) - misfit / (2 * noise**2)

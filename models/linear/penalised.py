@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from bayesaudit.models.linear.lq_target import LqTarget
 
 _PATH_POINTS = 60
+# A lasso that leaves fewer rows than this has chosen its columns to pass through the noise.
 _LEAST_SPARE_ROWS = 8
 
 
@@ -189,7 +190,7 @@ def _solve_penalised(
     noise = misfit / (rows + 1 + determined * (2 / prior.q - 1))
     spare = rows - determined
     if prior.q <= 1 and len(slopes) >= rows and spare < _LEAST_SPARE_ROWS:
-        spare = 0.0  # It has chosen columns to pass through nearly every row.
+        spare = 0.0
     error = forecast_variance(squares, spare, count, centred.squares(0 * slopes))
     # A constant response keeps a trace of noise, so that densities stay finite.
     draws, forecast = (

@@ -34,6 +34,8 @@ _FEW_SPARE_ROWS = 30
 
 @dataclass(frozen=True, eq=False)
 class LinearProblem(SingleOutput):
+    """Under one fixed `Belief`, and so with an exact posterior."""
+
     belief: Belief
 
     @cached_property

@@ -23,7 +23,8 @@ def _log_density(point: Vector, gradient: Vector, data: Vector) -> float:
     """A gradient costs nothing in n, and little in k."""
     size, n_flat, scales_with_noise, follows_noise = int(data[0]), int(data[1]), data[2], data[3]
     count, residual, log_sd, log_sd_scale, value = data[4], data[5], data[6], data[7], data[8]
-    gains, signals, centres, widths, misfits = data[15:].reshape(5, size)
+    noise_form, rest = data[9 : 9 + FORM_SIZE], data[9 + FORM_SIZE :]
+    gains, signals, centres, widths, misfits = rest.reshape(5, size)
     is_known = len(point) == size
     if not is_known:
         log_sd += log_sd_scale * point[size]
@@ -55,7 +56,7 @@ def _log_density(point: Vector, gradient: Vector, data: Vector) -> float:
             by_log_sd += prior_precision * z * z - 1
     if is_known:
         return value
-    log_prior, its_slope = compiled_sd_density(data[9:15], np.float64(log_sd))
+    log_prior, its_slope = compiled_sd_density(noise_form, np.float64(log_sd))
     gradient[size] = log_sd_scale * (by_log_sd + its_slope)
     return value + log_prior
 

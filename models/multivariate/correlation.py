@@ -47,6 +47,7 @@ class Correlations:
 
     @property
     def _steps(self) -> Vector:
+        # Twelve sds of a normal, and more for the exponential tails that a small df gives.
         reach = math.asinh(12 + 40 * math.sqrt(self.df) / (self.df - 1))
         return np.linspace(-reach, reach, 1024 if self.df < _MANY_DF else 128)
 
