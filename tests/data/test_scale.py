@@ -119,3 +119,14 @@ def test_nor_does_prediction(large):
         pd.testing.assert_frame_equal(
             pd.DataFrame(member(file)), pd.DataFrame(member(data)), rtol=1e-9
         )
+
+
+@pytest.mark.parametrize("rows", [slice(None), slice(50, None), slice(90, 3, -2), [5, 2, 70]])
+def test_predictions_from_parquet_in_blocks_keep_its_index(rows, tmp_path):
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(100, 2)), columns=["x", "y"])
+    fit, new = ba.fit(ba.LinearRegression("y ~ x"), data), data.iloc[rows]
+    new.to_parquet(tmp_path / "new.parquet")
+
+    predicted = fit.predict(ba.read(tmp_path / "new.parquet", block_bytes=100))
+
+    pd.testing.assert_frame_equal(predicted, fit.predict(new))

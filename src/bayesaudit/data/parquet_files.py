@@ -23,7 +23,13 @@ class ParquetFile(FileSource):
         stored = [name for name in schema.names if name not in labels]
         names = wanted.renamed(stored)
         self._names = {stored[at]: names[at] for at in wanted.positions(names)}
-        self._is_labelled = len(stored) < len(schema.names)
+        # pandas stores a range of labels as its ends, which Arrow can't apply to a block.
+        self._range: pd.RangeIndex | None = None
+        if len(stored) == len(schema.names):
+            self._range = pd.RangeIndex(rows)
+            for span in (label for label in labels if isinstance(label, dict)):
+                kept = pd.RangeIndex(span["start"], span["stop"], span["step"], name=span["name"])
+                self._range = kept if len(kept) == rows else self._range
         self._row_bytes = 8 * max(1, len(self._names))
         is_large = rows * self._row_bytes > MOST_WHOLE_BYTES
         self.is_large = rows > 0 and (is_large or file.block_bytes is not None)
@@ -46,7 +52,7 @@ class ParquetFile(FileSource):
                 size, None, list(self._names), use_pandas_metadata=True
             ):
                 frame = self._frame(batch)
-                if not self._is_labelled:
-                    frame.index = pd.RangeIndex(done, done + len(frame))
+                if self._range is not None:
+                    frame.index = self._range[done : done + len(frame)]
                 done += len(frame)
                 yield frame
