@@ -21,6 +21,8 @@ from bayesaudit.models.solution import LeaveOneOut, Posterior, overall_verdict
 _REFITS, _REFITTED_ROWS = 20, 10_000
 # Where over this share of the rows are doubtful, the limit on k̂ falls to that of a finite variance.
 _COMMON, _FINITE_VARIANCE_K = 0.25, 0.5
+_INTEGRATED_CELLS = 1 << 22
+"""Draws × rows at a time. Each block repeats the work on the draws, so blocks are large."""
 _DRAWS = 4000
 """How many stand for a closed form that has no exact scores."""
 
@@ -50,8 +52,9 @@ def leave_one_out(
 ) -> LeaveOneOut:
     """Score each training row under the posterior of the others.
 
-    Up to `most_refits` rows whose k̂ is too high, worst first, are scored by a fit without them,
-    and their k̂ is then 0. Any others keep their k̂, for the caller to report.
+    Rows whose k̂ is too high are tried again by `Problem.integrated_scores`. Up to `most_refits` of
+    those left, worst first, are scored by a fit without them, and their k̂ is then 0. Any others
+    keep their k̂, for the caller to report.
     """
     if (exact := posterior.leave_one_out(rows)) is not None:
         return exact
@@ -82,10 +85,18 @@ def leave_one_out(
             f"The likelihood of row {quoted(rows.index[broken > 0])} is zero or undefined in some "
             "draws, which its score leaves out. Check that the model allows the row's value."
         )
-    doubtful = np.flatnonzero(k > reliable_k(n_draws))
-    if len(doubtful) > _COMMON * len(rows):
+    limit = reliable_k(n_draws)
+    if np.mean(k > limit) > _COMMON:
         # As with an effect for each row: the others then pass by luck, and score too well.
-        doubtful = np.flatnonzero(k > min(_FINITE_VARIANCE_K, reliable_k(n_draws)))
+        limit = min(_FINITE_VARIANCE_K, limit)
+    doubtful = np.flatnonzero(k > limit)
+    for block in row_blocks(len(doubtful), n_draws, _INTEGRATED_CELLS):
+        some = doubtful[block]
+        if (integrated := problem.integrated_scores(draws, rows.take(some))) is not None:
+            score, _, own_k, _ = _scores(integrated)
+            passes = own_k <= limit
+            held_out[some[passes]], k[some[passes]] = score[passes], own_k[passes]
+    doubtful = np.flatnonzero(k > limit)
     for row in doubtful[np.argsort(-k[doubtful], kind="stable")][: most_refits(len(rows))]:
         if math.isfinite(refitted := _refitted_score(problem, rows, row, rng)):
             held_out[row], k[row] = refitted, 0.0

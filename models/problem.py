@@ -246,6 +246,13 @@ class Problem(ABC):
         """`log_likelihood` for block after block. Override where the draws take preparing."""
         return lambda rows: self.log_likelihood(draws, rows)
 
+    def integrated_scores(self, draws: Draws, rows: Rows) -> Matrix | None:
+        """Like `log_likelihood`, with some parameters integrated out given the other rows.
+
+        Its importance weights are far steadier, at more cost. None if nothing can be.
+        """
+        return None
+
     def total_log_likelihood(self, draws: Draws) -> Vector:
         """The sum over the training rows, shape (draws,). Override where a summary gives it."""
         rows, count = self.rows, count_draws(draws)
