@@ -1,7 +1,6 @@
 """A Gaussian likelihood with as few rows as it has columns, for each of its noise scales."""
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 from scipy.sparse import csr_array
 
@@ -24,7 +23,7 @@ def compressed(factor: Factor) -> Factor:
     """The same function of the parameters; the same rows too, where nothing would be gained."""
     rows, tape = factor.residuals.rows, factor.residuals.tape
     used = np.flatnonzero(np.bincount(rows.indices))
-    groups, scales = pd.factorize(factor.noise, sort=True)
+    groups, scales = _numbered(factor.noise)
     if rows.shape[0] <= max(len(used), len(scales)) or not len(used):
         return factor
     if len(scales) <= _FEW_SCALES and rows.nnz >= _DENSE_SHARE * rows.shape[0] * len(used):
@@ -41,6 +40,14 @@ def compressed(factor: Factor) -> Factor:
     if fewer.nnz >= rows.nnz:
         return factor
     return Factor(Form(tape, (len(noise),), fewer), noise, factor.log_scale)
+
+
+def _numbered(keys: Positions) -> tuple[Positions, Positions]:
+    """Each key's place among the distinct ones, and those. A table is quicker than a sort."""
+    if keys.max(initial=0) > 4 * len(keys):
+        return np.unique(keys, return_inverse=True)[::-1]
+    is_used = np.bincount(keys) > 0
+    return (np.cumsum(is_used) - 1)[keys], np.flatnonzero(is_used)
 
 
 def _dense_factor(rows: csr_array, used: Positions) -> csr_array:
@@ -70,7 +77,7 @@ def _sparse_factor(rows: csr_array, groups: Positions) -> tuple[csr_array, Posit
     """Each group gets columns of its own, so that one factorisation serves them all."""
     count, width = rows.shape
     keys = np.repeat(groups, np.diff(rows.indptr)) * width + rows.indices
-    columns, keys = pd.factorize(keys, sort=True)
+    columns, keys = _numbered(keys)
     if len(keys) >= count:
         raise Obstacle("it has no more rows than columns")
     places = sparsest_first(columns, len(keys))

@@ -84,7 +84,10 @@ class Form:
         flat = positions.ravel()
         if len(flat) == self.size and (flat == np.arange(self.size)).all():
             return Form(self.tape, positions.shape, self.rows)
-        check_terms(self.lengths[flat].sum())
+        if ((lengths := self.lengths) == 1).all():
+            # As when parameters are spread over the rows. SciPy takes several times as long.
+            return Form.of_slots(self.tape, self.rows.indices[positions], self.rows.data[positions])
+        check_terms(lengths[flat].sum())
         return Form(self.tape, positions.shape, self.rows[flat])
 
     def within(self, slots: Mask) -> Form:

@@ -13,6 +13,7 @@ import pytest
 from scipy import stats
 
 import bayesaudit as ba
+from bayesaudit.models.accelerate import quadrature
 from bayesaudit.workflows.fitting import problem_of
 from tests.models.accelerate.catalogue import RECOGNISED, G, N, X, Z, group, weights, x, y
 from tests.models.accelerate.oracles import log_half_normal, log_normal, over_scales
@@ -79,6 +80,31 @@ def test_leave_one_out_is_exact_for_a_row_that_alone_sets_the_noise():
     score = ba.fit(model).leave_one_out.log_density[-1]
 
     assert score == pytest.approx(truth(response) - truth(y), abs=1e-6)
+
+
+@pytest.mark.parametrize("step", [0.16, 0.25])
+def test_leave_one_out_is_exact_when_the_other_rows_can_be_fitted_perfectly(step, monkeypatch):
+    # The density of the noise falls so steeply that a grid can step over its far tail.
+    monkeypatch.setattr(quadrature, "_FIRST_STEP", step)
+    rng = np.random.default_rng(0)
+    design = rng.normal(size=(15, 14))
+    response = design @ rng.normal(size=14) + rng.normal(size=15)
+    design, sds = np.column_stack([design, np.ones(15)]), np.append(np.ones(14), 10)
+
+    def truth(rows):
+        def given(sigma):
+            arguments = response[:rows], design[:rows], np.zeros(15), np.diag(sds**2), sigma
+            return stats.halfcauchy.logpdf(sigma), arguments
+
+        return over_scales(given, np.arange(-18, 6, 0.1)).log_evidence
+
+    with pm.Model() as model:
+        mean = design @ pm.Normal("w", 0, sds)
+        pm.Normal("y", mean, pm.HalfCauchy("sigma", 1), observed=response)
+
+    score = ba.fit(model).leave_one_out.log_density[-1]
+
+    assert score == pytest.approx(truth(15) - truth(14), abs=1e-5)
 
 
 def test_an_audit_takes_the_exact_answer_as_its_reference(grouped):
@@ -284,3 +310,30 @@ for fit in pickle.load(open("fits", "rb")):
 
     expected = np.column_stack([[fit.log_evidence().value for fit in fits], scores])
     np.testing.assert_allclose(np.loadtxt(printed.splitlines()), expected, rtol=1e-10)
+
+
+def test_influential_rows_are_scored_with_the_coefficients_integrated_out(monkeypatch):
+    own = np.eye(N)
+    with pm.Model() as model:
+        a = pm.Normal("a", 0, pm.LogNormal("tau_a", 0.5, 0.2), shape=N)
+        b = pm.Normal("b", 0, pm.LogNormal("tau_b", 0, 0.2), shape=G)
+        pm.Normal("y", a + b[group] * x, pm.LogNormal("sigma", -1.5, 0.2), observed=y)
+    fit = ba.fit(model, seed=0)
+    monkeypatch.setattr(type(fit.problem), "with_rows", None)
+
+    def evidence(kept):
+        def given(*scales):
+            cov = np.diag(np.repeat(np.square(scales[:2]), [N, G]))
+            design = np.hstack([own, Z * x[:, None]])[kept]
+            log_prior = log_normal(np.log(scales), np.array([0.5, 0, -1.5]), 0.2) - np.log(scales)
+            return log_prior.sum(), (y[kept], design, np.zeros(N + G), cov, scales[2])
+
+        axes = (centre + np.arange(-0.9, 1, 0.18) for centre in (0.6, 0, -1.5))
+        return over_scales(given, *axes).log_evidence
+
+    scores = fit.leave_one_out
+
+    assert fit.method == "nuts"
+    assert scores.pareto_k.max() < 0.7
+    truth = evidence(np.arange(N)) - evidence(np.arange(1, N))
+    assert scores.log_density[0] == pytest.approx(truth, abs=0.03)
