@@ -19,6 +19,7 @@ from bayesaudit.models.summary import Summary
 
 # Past this many cells, a fresh copy costs more than its better layout saves.
 _MOST_COPIED = 1 << 18
+# Directions whose singular values are below this share of the greatest count as collinear.
 _RANK_TOLERANCE = 1e-10
 
 
@@ -73,6 +74,7 @@ class Features:
     def determined(self) -> Likelihood:
         """On the directions that the rows determine, whitened, whatever the columns' units."""
         root = default_root(self.design, self.summary)
+        # Halved, since a row's curvature at even odds is a quarter of its square.
         _, sizes, directions = np.linalg.svd(self.summary.factor @ root / 2, full_matrices=False)
         kept = sizes > _RANK_TOLERANCE * sizes[0]
         basis = root @ (directions[kept].T / sizes[kept])

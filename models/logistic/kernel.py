@@ -6,7 +6,6 @@ zero are listed instead, as entries (row, feature, value). Importing this loads 
 """
 
 import math
-from typing import Any
 
 import numba
 import numpy as np
@@ -15,6 +14,7 @@ from bayesaudit.data.arrays import Array, Matrix, Positions, Vector
 from bayesaudit.models.native import kernel
 
 TILE = 256
+_SCALARS, _SUMS, _MODE, _WHITENER, _SHIFT, _PENALTY, _TILED, _LISTED, _STARTS, _TILES = range(10)
 # The draws that meet each tile in turn hold about this many weights, so that they stay in cache.
 _HELD_WEIGHTS = 1 << 12
 _compiled = numba.njit(
@@ -37,16 +37,8 @@ def _decay(gap: float) -> float:
 def _exponentiate(logits: Matrix, peak: Vector, total: Vector) -> None:
     """Replace a tile's logits by exp(logit − peak), and sum those over all K classes."""
     for row in range(TILE):
-        peak[row] = max(logits[0, row], 0.0)
-    if len(logits) == 1:
-        # Of the two exponentials, one is of zero.
-        for row in range(TILE):
-            total[row] = _decay(abs(logits[0, row]))
-        for row in range(TILE):
-            tail = total[row]
-            logits[0, row], total[row] = max(tail, np.float64(peak[row] > 0)), 1 + tail
-        return
-    for c in range(1, len(logits)):
+        peak[row] = 0.0
+    for c in range(len(logits)):
         for row in range(TILE):
             peak[row] = max(logits[c, row], peak[row])
     for row in range(TILE):
@@ -60,6 +52,7 @@ def _exponentiate(logits: Matrix, peak: Vector, total: Vector) -> None:
 @_compiled
 def _log_sum(peak: Vector, total: Vector, contrasts: int) -> float:
     """Σ (peak + ln total), with one logarithm for as many totals as can't overflow a product."""
+    # A total is at most K, and both 15²⁵⁶ and 1000⁶⁴ are finite.
     value, factors = 0.0, TILE if contrasts < 15 else 64
     for row in range(TILE):
         value += peak[row]
@@ -83,13 +76,15 @@ def log_normalisers(
 ) -> Vector:
     """Σ ln(1 + Σ exp(logit)) over the rows, for each of the weights shaped (draws, C, r).
 
-    The gradients are added to ``slopes``, which has the shape of ``weights``.
+    ``tiled`` names the features in the tiles, and ``starts`` is where each tile's entries begin in
+    ``listed``. The gradients are added to ``slopes``, which has the shape of ``weights``. Indices
+    are unsigned, which spares Numba its check for negative ones.
     """
     draws, contrasts, _ = weights.shape
-    values, width = np.zeros(draws), len(tiled)
+    values = np.zeros(draws)
     work = aligned((contrasts + 2) * TILE, 0).reshape(contrasts + 2, TILE)
     logits, peak, total = work[2:], work[0], work[1]
-    whole, group = width - width % 4, max(16, _HELD_WEIGHTS // weights[0].size)
+    group = max(16, _HELD_WEIGHTS // weights[0].size)
     for first in range(0, draws, group):
         for tile in range(len(tiles)):
             entries = range(np.uintp(starts[tile]), np.uintp(starts[tile + 1]))
@@ -97,18 +92,10 @@ def log_normalisers(
                 for c in range(contrasts):
                     for row in range(TILE):
                         logits[c, row] = 0.0
-                    # Four features at a time, to load and store the logits a quarter as often.
-                    for j in range(0, whole, 4):
-                        w0, w1 = weights[draw, c, tiled[j]], weights[draw, c, tiled[j + 1]]
-                        w2, w3 = weights[draw, c, tiled[j + 2]], weights[draw, c, tiled[j + 3]]
+                    for j in range(len(tiled)):
+                        weight = weights[draw, c, tiled[j]]
                         for row in range(TILE):
-                            one = w0 * tiles[tile, j, row] + w1 * tiles[tile, j + 1, row]
-                            two = w2 * tiles[tile, j + 2, row] + w3 * tiles[tile, j + 3, row]
-                            logits[c, row] += one + two
-                    for j in range(whole, width):
-                        w0 = weights[draw, c, tiled[j]]
-                        for row in range(TILE):
-                            logits[c, row] += w0 * tiles[tile, j, row]
+                            logits[c, row] += weight * tiles[tile, j, row]
                     for at in entries:
                         place, name = np.uintp(listed[at, 0]), np.uintp(listed[at, 1])
                         logits[c, place] += listed[at, 2] * weights[draw, c, name]
@@ -117,7 +104,7 @@ def log_normalisers(
                 for c in range(contrasts if with_slopes else 0):
                     for row in range(TILE):
                         logits[c, row] /= total[row]
-                    for j in range(width):
+                    for j in range(len(tiled)):
                         slope = 0.0
                         for row in range(TILE):
                             slope += logits[c, row] * tiles[tile, j, row]
@@ -135,26 +122,16 @@ def aligned(size: int, at: int) -> Vector:
     return buffer[-(np.intp(buffer.ctypes.data) // 8 + at) % 8 :][:size]
 
 
-def pack(
-    n_rows: int,
-    scalars: list[float],
-    vectors: list[Vector],
-    penalty: Matrix,
-    tiled: Positions,
-    listed: Matrix,
-) -> Vector:
-    """The kernel's data: where each part ends, then the parts. The tiles are left as zeros."""
+def pack(parts: list[Array], tiled: Positions, listed: Matrix, n_rows: int) -> Vector:
+    """The kernel's data: where each part begins, then the parts. The tiles are left as zeros.
+
+    ``parts`` are those from `_SCALARS` to `_PENALTY`. The whitener is its lower triangle by rows,
+    and the penalty is the entries of the prior's root.
+    """
     n_tiles = -(-n_rows // TILE)
     starts = np.searchsorted(listed[:, 0], TILE * np.arange(n_tiles + 1))
     listed = np.column_stack([listed[:, 0] % TILE, listed[:, 1:]])
-    parts: list[Any] = [
-        scalars,
-        *vectors,
-        penalty.ravel(),
-        tiled.view(np.float64),
-        listed.ravel(),
-        starts.view(np.float64),
-    ]
+    parts = [np.ravel(part) for part in (*parts, tiled.view(float), listed, starts.view(float))]
     head = np.concatenate([np.cumsum([len(parts) + 1, *map(len, parts)]), *parts])
     data = aligned(len(head) + n_tiles * len(tiled) * TILE, len(head))
     data[: len(head)] = head
@@ -169,25 +146,25 @@ def _part(data: Vector, number: int) -> Vector:
 @_compiled
 def unpacked(data: Vector) -> tuple[Array, Positions, Matrix, Positions]:
     """The first arguments of `log_normalisers`, as views of the kernel's data."""
-    tiled, starts = _part(data, 6).view(np.intp), _part(data, 8).view(np.intp)
-    tiles = data[int(data[9]) :].reshape(len(starts) - 1, len(tiled), TILE)
-    return tiles, tiled, _part(data, 7).reshape(starts[-1], 3), starts
+    tiled, starts = _part(data, _TILED).view(np.intp), _part(data, _STARTS).view(np.intp)
+    tiles = data[int(data[_TILES]) :].reshape(len(starts) - 1, len(tiled), TILE)
+    return tiles, tiled, _part(data, _LISTED).reshape(starts[-1], 3), starts
 
 
 @_compiled
 def _evaluate(point: Vector, gradient: Vector, data: Vector) -> float:
-    contrasts, value = _part(data, 0)
-    sums, weights, whitener = _part(data, 1), _part(data, 2).copy(), _part(data, 3)
-    excess, penalty, size = -_part(data, 4), _part(data, 5), len(point)
+    contrasts, value = _part(data, _SCALARS)
+    sums, weights, whitener = _part(data, _SUMS), _part(data, _MODE).copy(), _part(data, _WHITENER)
+    excess, penalty, size = -_part(data, _SHIFT), _part(data, _PENALTY).reshape(-1, 3), len(point)
     for i in range(size):
         row = whitener[i * (i + 1) // 2 :]
         for j in range(i + 1):
             weights[j] += point[i] * row[j]
     slopes, shape = -sums, (1, int(contrasts), size // int(contrasts))
-    for at in range(0, len(penalty), 3):
-        excess[np.uintp(penalty[at])] += penalty[at + 2] * weights[np.uintp(penalty[at + 1])]
-    for at in range(0, len(penalty), 3):
-        slopes[np.uintp(penalty[at + 1])] += penalty[at + 2] * excess[np.uintp(penalty[at])]
+    for at in range(len(penalty)):
+        excess[np.uintp(penalty[at, 0])] += penalty[at, 2] * weights[np.uintp(penalty[at, 1])]
+    for at in range(len(penalty)):
+        slopes[np.uintp(penalty[at, 1])] += penalty[at, 2] * excess[np.uintp(penalty[at, 0])]
     value += (sums * weights).sum() - (excess * excess).sum() / 2
     tiles, tiled, listed, starts = unpacked(data)
     value -= log_normalisers(
@@ -224,11 +201,16 @@ def bent(points: Matrix, bends: Matrix) -> tuple[Matrix, Matrix, Matrix]:
     return moved, slopes, growth
 
 
+def with_bends(data: Vector, bends: Matrix) -> Vector:
+    """The data of `log_density`, then the bends, then how many numbers those are."""
+    longer = aligned(len(data) + bends.size + 1, int(data[_TILES]))
+    return np.concatenate([data, bends.ravel(), [bends.size]], out=longer)
+
+
 @kernel
 def bent_log_density(point: Vector, gradient: Vector, data: Vector) -> float:
-    """``data`` holds the number of bends, the bends, and then the data of `log_density`."""
-    end = 1 + 4 * int(data[0])
-    moved, slopes, growth = bent(point.reshape(1, -1), data[1:end].reshape(-1, 4))
-    value = _evaluate(moved[0], gradient, data[end:])
+    end = len(data) - 1 - int(data[-1])
+    moved, slopes, growth = bent(point.reshape(1, -1), data[end:-1].reshape(-1, 4))
+    value = _evaluate(moved[0], gradient, data[:end])
     gradient[:] = gradient * slopes[0] + growth[0]
-    return value + np.log(np.abs(slopes[0][slopes[0] != 1])).sum()
+    return value + np.log(np.abs(slopes)).sum()

@@ -9,24 +9,28 @@ from __future__ import annotations
 import dataclasses
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from bayesaudit.data.arrays import Array, Mask, Matrix, Positions, Vector
-from bayesaudit.models.blocks import map_shares, one_blas_thread, row_blocks
+from bayesaudit.models.blocks import CELLS_IN_CACHE, map_shares, row_blocks
 from bayesaudit.models.sparse import MaybeSparse, dense
 
 SAFE_LOGIT = 300.0
 """Below this size an exponential can neither overflow nor vanish, even when it is squared."""
 
 
+def total_odds(odds: Array) -> Array:
+    """Of the C classes against the reference. With one, it is a view: a sum would be a copy."""
+    return odds[0] if len(odds) == 1 else odds.sum(axis=0)
+
+
 def log_normaliser(logits: Array) -> Array:
     """ln(1 + Σ exp(logit)), without overflow: minus the reference class's log probability."""
     if logits.max(initial=0.0) <= SAFE_LOGIT:
-        odds = np.exp(logits[0]) if len(logits) == 1 else np.exp(logits).sum(axis=0)
+        odds = total_odds(np.exp(logits))
         return np.log1p(odds, out=odds)
     peak = logits.max(axis=0, initial=0.0)
     return peak + np.log(np.exp(-peak) + np.exp(logits - peak).sum(axis=0))
@@ -43,7 +47,7 @@ def _shares(logits: Matrix) -> tuple[Matrix, Vector]:
         normaliser = log_normaliser(logits)
         return np.exp(logits - normaliser), normaliser
     odds = np.exp(logits)
-    total = 1.0 + (odds[0] if len(odds) == 1 else odds.sum(axis=0))
+    total = 1.0 + total_odds(odds)
     return np.divide(odds, total, out=odds), np.log(total, out=total)
 
 
@@ -73,9 +77,7 @@ class Likelihood:
         return self.contrasts * len(self.gram)
 
     def thinned(self, count: int) -> Likelihood:
-        """``count`` evenly spaced rows; all, unless that saves much."""
-        if len(self) < 4 * count:
-            return self
+        """``count`` evenly spaced rows."""
         chosen = np.arange(count) * (len(self) - 1) // (count - 1)
         columns, gram = self.columns[:, chosen], self.gram * (count / len(self))
         return dataclasses.replace(self, columns=columns, codes=self.codes[chosen], gram=gram)
@@ -125,9 +127,13 @@ class Likelihood:
     def even_curvature(self) -> Matrix:
         """The same at a point of zeros, where it needs no pass over the rows."""
         share = 1 / (self.contrasts + 1)
-        if self.contrasts == 1:
-            return self.gram * share**2
-        return np.asarray(np.kron(share * (np.eye(self.contrasts) - share), self.gram), np.float64)
+        between = share * (np.eye(self.contrasts) - share)
+        return (between[:, None, :, None] * self.gram[:, None]).reshape(self.size, self.size)
+
+    def squared_logits(self, point: Vector) -> float:
+        """Their sum over all rows and classes."""
+        weights = point.reshape(self.contrasts, len(self.gram))
+        return float(np.vdot(weights @ self.gram, weights))
 
     def margin_range(self, direction: Vector) -> tuple[float, float]:
         """The least and the most that a row's own logit gains on any class's, its own included."""
@@ -149,9 +155,10 @@ class Likelihood:
             return [slice(0, len(self))]
         # With many columns, a block must be tall enough to pay for adding its Hessian.
         width = max(self.size, 16)
-        return row_blocks(len(self), width, max(1 << 18, min(2 * width, 2048) * width))
+        return row_blocks(len(self), width, max(4 * CELLS_IN_CACHE, min(2 * width, 2048) * width))
 
     def _columns(self, block: slice) -> MaybeSparse:
+        # Even a whole slice of a sparse array is a copy.
         return self.columns if block == slice(0, len(self)) else self.columns[:, block]
 
     def _logits(self, point: Vector, block: slice) -> Matrix:
@@ -160,15 +167,11 @@ class Likelihood:
             return weights[:, 1:] @ self._columns(block) + weights[:, :1]
         return weights @ self._columns(block)
 
-    def _total(self, terms: Callable[[slice], Array]) -> Any:
-        def add(parts: Any) -> Any:
-            return functools.reduce(operator.iadd, parts)
+    def _total(self, terms: Callable[[slice], Array]) -> Array:
+        def of_share(blocks: Sequence[slice]) -> Array:
+            return functools.reduce(operator.iadd, map(terms, blocks))
 
-        # Too few blocks to share out, and too thin for BLAS's own threads, which only cost time.
-        if 1 < len(self._blocks) < 8 and self.size < 256:
-            with one_blas_thread():
-                return add(map(terms, self._blocks))
-        return add(map_shares(lambda blocks: add(map(terms, blocks)), self._blocks))
+        return functools.reduce(operator.iadd, map_shares(of_share, self._blocks))
 
 
 def _for_each_class(features: MaybeSparse, shares: Matrix) -> MaybeSparse:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from bayesaudit.data.dataset import Dataset
 from bayesaudit.data.limits import check_limit
 from bayesaudit.data.rows import Request
 from bayesaudit.errors import InputError
@@ -17,9 +17,6 @@ from bayesaudit.models.priors.gaussian import Flat, Normal
 from bayesaudit.models.priors.penalties import Ridge
 from bayesaudit.models.problem import Model
 from bayesaudit.models.summary import Summary
-
-if TYPE_CHECKING:
-    from bayesaudit.data.dataset import Dataset
 
 MOST_COEFFICIENTS = 12_000
 

@@ -15,11 +15,15 @@ from bayesaudit.models.logistic.likelihood import Likelihood
 from bayesaudit.models.sparse import MaybeSparse, dense
 
 MAX_ITERATIONS = 1000
-# On the squared length of a step, in posterior sds. The step that passes it is still taken, and
-# gains less if its Hessian is an old one.
-_TOLERANCE, _STALE_TOLERANCE = 1e-10, 1e-14
+# On the squared length of a step, in posterior sds. The step that passes it is still taken.
+_TOLERANCE = 1e-14
+# A Newton step squares the error, so it may stop sooner, if it hardly changes the curvature.
+_NEWTON_TOLERANCE = 1e-10
+# Below this many operations, a Hessian costs no more than the overhead of a step.
+_CHEAP_HESSIAN = 2e5
 # On the sum of the variance inflation factors, by which a Hessian's rounding errors grow.
 _MOST_INFLATION = 1e6
+# Shares of `Objective.scales` to add to a curvature, in turn, until it is positive definite.
 _FLOORS = (1e-30, 1e-15, 1e-14, 1e-13, 1e-10)
 
 
@@ -67,9 +71,8 @@ class Objective:
     @functools.cached_property
     def scales(self) -> Vector:
         """The most that each coordinate's curvature can be, within a factor of the classes."""
-        own = self._precision.diagonal() if len(self.shift) else np.zeros(self.likelihood.size)
-        most = own.reshape(self.likelihood.contrasts, -1) + self.likelihood.gram.diagonal() / 4
-        return np.maximum(most.ravel(), 1e-250)
+        most = np.concatenate([self.likelihood.gram.diagonal() / 4] * self.likelihood.contrasts)
+        return np.maximum(most + (self._precision.diagonal() if len(self.shift) else 0), 1e-250)
 
     @property
     def is_well_conditioned(self) -> bool:
@@ -84,38 +87,41 @@ class Objective:
 class Ascent:
     """A climb in progress."""
 
-    def __init__(self, objective: Objective, point: Vector, max_iter: int = MAX_ITERATIONS) -> None:
-        self.objective, self.point, self.max_iter = objective, point, max_iter
+    def __init__(self, objective: Objective, point: Vector) -> None:
+        self.objective, self.point = objective, point
         value, self.gradient = objective.slope(point)
-        self.path, self.converged = [value], False
-        size = objective.likelihood.size
-        self.patience = 1 if len(objective.likelihood) * size**2 < 2e5 else math.isqrt(size)
-        """About how many steps cost as much as a Hessian."""
+        self.path = [value]
 
-    def advance(self, whitener: Matrix, tolerance: float = _STALE_TOLERANCE) -> None:
-        """A Newton step, then L-BFGS steps until the peak, or until a new Hessian would pay."""
+    def advance(self, whitener: Matrix, max_iter: int) -> bool:
+        """A Newton step, then L-BFGS steps until a new Hessian would pay. True at the peak."""
+        likelihood = self.objective.likelihood
+        is_cheap = len(likelihood) * likelihood.size**2 < _CHEAP_HESSIAN
+        steps_a_hessian = 1 if is_cheap else math.isqrt(likelihood.size)
         slope = whitener @ self.gradient
         lengths: list[float] = []
         memory: list[tuple[Vector, Vector, float]] = []
-        while len(self.path) <= self.max_iter:
+        while len(self.path) <= max_iter:
             direction = _quasi_newton(slope, memory)
             length, step = float(direction @ slope), direction @ whitener
-            # Where a vague prior meets separable rows, the whole objective is smaller than 1e-10.
-            limit = (tolerance if lengths else _TOLERANCE) * min(1.0, max(-self.path[-1], 1e-5))
-            if length <= limit:
-                self.converged, self.point = True, self.point + step
-                return
+            # Where a vague prior meets separable rows, the whole objective is below the tolerance.
+            scale = min(1.0, max(-self.path[-1], 1e-5))
+            limit = scale * (_TOLERANCE if lengths else _NEWTON_TOLERANCE)
+            # A far outlier makes a step look short, though it still moves that row's logit by 1.
+            if length <= limit and (length <= _TOLERANCE or likelihood.squared_logits(step) < 0.25):
+                self.point = self.point + step
+                return True
             # At the recent rate of progress, would the steps left cost more than a Hessian?
-            if len(lengths) >= self.patience and length / lengths[-self.patience] > limit / length:
-                return
+            if len(lengths) >= steps_a_hessian and length**2 > limit * lengths[-steps_a_hessian]:
+                break
             lengths.append(length)
             direction = direction * self.move(step)
-            change = slope - (slope := whitener @ self.gradient)
-            if (bend := float(change @ direction)) > 0:
-                memory.append((direction, change, bend))
+            earlier, slope = slope, whitener @ self.gradient
+            if (bend := float((earlier - slope) @ direction)) > 0:
+                memory.append((direction, earlier - slope, bend))
+        return False
 
     def move(self, step: Vector) -> float:
-        """Take as much of the step as gains, by halving it. Returns that share."""
+        """Take as much of the step as gains (Armijo's rule), by halving it. Returns that share."""
         share, value, promise = 1.0, self.path[-1], 1e-4 * float(self.gradient @ step)
         for _ in range(200):
             point = self.point + share * step
@@ -156,8 +162,8 @@ class Peak:
 
 def climb(objective: Objective, max_iter: int = MAX_ITERATIONS) -> Peak:
     """Maximise the objective, from even odds."""
-    ascent = Ascent(objective, np.zeros(objective.likelihood.size), max_iter)
-    ascent.advance(objective.even_whitener)
-    while not ascent.converged and len(ascent.path) <= max_iter:
-        ascent.advance(objective.whitener(ascent.point))
-    return Peak(ascent.point, objective.likelihood.basis, ascent.converged, np.array(ascent.path))
+    ascent = Ascent(objective, np.zeros(objective.likelihood.size))
+    converged = ascent.advance(objective.even_whitener, max_iter)
+    while not converged and len(ascent.path) <= max_iter:
+        converged = ascent.advance(objective.whitener(ascent.point), max_iter)
+    return Peak(ascent.point, objective.likelihood.basis, converged, np.array(ascent.path))

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bayesaudit.data.arrays import Array, Matrix, Vector
+from bayesaudit.data.design import Design
 from bayesaudit.models.classes import contrast_layout
 from bayesaudit.models.default_prior import default_root
 from bayesaudit.models.factors import triangular, triangular_inverse
@@ -20,9 +20,6 @@ from bayesaudit.models.priors.gaussian import Flat, Normal
 from bayesaudit.models.priors.penalties import Ridge
 from bayesaudit.models.sparse import thrifty
 from bayesaudit.models.summary import Summary
-
-if TYPE_CHECKING:
-    from bayesaudit.data.design import Design
 
 type LogisticPrior = Normal | Flat | Ridge | None
 

@@ -13,6 +13,7 @@ import numpy as np
 from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.data.batches import joined
 from bayesaudit.data.dataset import Dataset, extend
+from bayesaudit.data.rows import Rows
 from bayesaudit.errors import InputError, quoted
 from bayesaudit.models.blocks import CELLS_IN_CACHE, for_each_block, row_blocks
 from bayesaudit.models.classes import ClassifierProblem, class_codes, contrast_layout, draw_classes
@@ -21,7 +22,12 @@ from bayesaudit.models.factors import triangular
 from bayesaudit.models.layout import Draws, Layout, count_draws
 from bayesaudit.models.logistic import estimates
 from bayesaudit.models.logistic.features import Features
-from bayesaudit.models.logistic.likelihood import SAFE_LOGIT, log_normaliser, with_reference
+from bayesaudit.models.logistic.likelihood import (
+    SAFE_LOGIT,
+    log_normaliser,
+    total_odds,
+    with_reference,
+)
 from bayesaudit.models.logistic.newton import MAX_ITERATIONS, Objective, Peak, climb
 from bayesaudit.models.logistic.prior import CoefficientPrior, coefficient_names
 from bayesaudit.models.logistic.separation import is_separable
@@ -32,12 +38,10 @@ from bayesaudit.models.priors.penalties import Ridge
 from bayesaudit.models.problem import Solver
 from bayesaudit.models.solution import Finding
 from bayesaudit.models.summary import Summary
+from bayesaudit.models.target import Target
 
 if TYPE_CHECKING:
     import pymc as pm
-
-    from bayesaudit.data.rows import Rows
-    from bayesaudit.models.target import Target
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +59,7 @@ class LogisticProblem(ClassifierProblem):
         peak = climb(objective)
         found = is_separable(self.features, objective, peak.point)
         problem = dataclasses.replace(self, is_separable=found)
-        vars(problem)["_peak"] = peak
+        vars(problem)["_peak"] = peak  # fills the cached property
         return problem
 
     @property
@@ -187,13 +191,13 @@ class LogisticProblem(ClassifierProblem):
         from bayesaudit.models.logistic.target import LogisticTarget
 
         mode, objective = self.mode().point, self.prior.objective(self.features)
-        if len(mode) < objective.likelihood.size:
+        if len(mode) < objective.likelihood.size:  # It was found in the span of the rows.
             mode = climb(objective).point
         return LogisticTarget(objective, self.prior, mode)
 
     def log_likelihood(self, draws: Draws, rows: Rows) -> Matrix:
         logits, codes = self._logits(self._weights(draws), rows.predictors), class_codes(rows)
-        if len(logits) == 1:
+        if len(logits) == 1:  # Taking the own class as the reference halves the work.
             logits *= 1.0 - 2.0 * codes
             return -log_normaliser(logits)
         own = np.take_along_axis(logits, np.maximum(codes - 1, 0)[None, None], axis=0)[0]
@@ -211,7 +215,7 @@ class LogisticProblem(ClassifierProblem):
             # One exponential a logit is enough while none can overflow or lose a class.
             elif logits.min() > -SAFE_LOGIT and logits.max() < SAFE_LOGIT:
                 odds = np.exp(logits, out=logits)
-                reference = np.reciprocal(1 + (odds[0] if len(odds) == 1 else odds.sum(axis=0)))
+                reference = 1 / (1 + total_odds(odds))
                 totals = np.vstack([reference.sum(0), np.einsum("cdn,dn->cn", odds, reference)])
                 log_shares[:, block] = np.log(totals / held)
             else:

@@ -18,7 +18,10 @@ from bayesaudit.models.target import Target
 
 # A listed entry costs about as much as this many of a tile's.
 _ENTRY_COST = 12
-_MANY_FEATURES = 150
+# From these sizes on, matrix products beat the compiled loop, whose tile outgrows the cache.
+_MANY_FEATURES, _MANY_POINTS = 150, 16
+# Points × data, below which starting threads costs more than it saves.
+_LEAST_SHARED = 1 << 23
 
 
 class LogisticTarget(Target):
@@ -51,14 +54,11 @@ class LogisticTarget(Target):
         self._padding = -len(likelihood) % TILE * math.log(likelihood.contrasts + 1)
         self._constant = self._padding + prior.log_constant + self._log_jacobian
         self.start = np.zeros(len(mode))
-        self.data = pack(
-            len(likelihood),
-            [likelihood.contrasts, self._constant],
-            [self._sums, mode, self._whitener[np.tri(len(mode), dtype=bool)], objective.shift],
-            _entries(objective.root, 0, np.arange(len(mode))),
-            tiled,
-            listed,
-        )
+        scalars = np.array([likelihood.contrasts, self._constant])
+        triangle = self._whitener[np.tri(len(mode), dtype=bool)]
+        penalty = _entries(objective.root, 0, np.arange(len(mode)))
+        parts = [scalars, self._sums, mode, triangle, objective.shift, penalty]
+        self.data = pack(parts, tiled, listed, len(likelihood))
         self._rows = unpacked(self.data)
         for block in blocks:
             features = dense(likelihood.features(block)[tiled])
@@ -92,7 +92,7 @@ class LogisticTarget(Target):
         weights = flat.reshape(len(points), objective.likelihood.contrasts, -1)
         slopes = np.zeros(weights.shape)
 
-        is_wide = len(self._rows[1]) >= _MANY_FEATURES and len(points) >= 16
+        is_wide = len(self._rows[1]) >= _MANY_FEATURES and len(points) >= _MANY_POINTS
         normalise = self._by_products if is_wide else partial(log_normalisers, *self._rows)
 
         def run(share: Sequence[int]) -> Array:
@@ -100,14 +100,14 @@ class LogisticTarget(Target):
             return normalise(weights[own], slopes[own], with_slopes)
 
         every = range(len(points))
-        is_small = len(points) * self.data.size < 1 << 23
+        is_small = len(points) * self.data.size < _LEAST_SHARED
         normalisers = run(every) if is_small else np.concatenate(map_shares(run, every))
         excess = flat @ objective.root.T - objective.shift
         values = self._constant + flat @ self._sums - np.einsum("ij,ij->i", excess, excess) / 2
         return values - normalisers, excess, slopes.reshape(points.shape)
 
     def _by_products(self, weights: Array, slopes: Array, with_slopes: bool) -> Vector:
-        """`log_normalisers` by matrix products, which win where a tile outgrows the cache."""
+        """`log_normalisers` by matrix products."""
         likelihood, by_class = self._objective.likelihood, weights.swapaxes(0, 1)
         values = np.full(len(weights), self._padding)
         for block in row_blocks(len(likelihood), weights[..., 0].size, 1 << 22):

@@ -9,9 +9,10 @@ import numpy as np
 
 from bayesaudit.data.arrays import Matrix, Vector
 from bayesaudit.models.layout import Draws
-from bayesaudit.models.logistic.kernel import aligned, bent, bent_log_density
+from bayesaudit.models.logistic.kernel import bent, bent_log_density, with_bends
 from bayesaudit.models.target import Target
 
+# An axis has a wall if, two sds out, the density has fallen this many times further on one side.
 _LOPSIDED = 10
 _DISTANCES = np.geomspace(1 / 64, 64, 49)
 
@@ -28,6 +29,8 @@ def softened(target: Target) -> Target:
         falls = (top - target.log_density(side * line) for side in (1, -1))
         # Where a Gaussian would be one sd and two sds out, on the open side and at the wall.
         (_, reach), (near, far) = (np.interp([0.5, 2.0], fall, _DISTANCES) for fall in falls)
+        # Steps at the wall are as short as it is thick, and grow to cross the open side in a few.
+        # Any bend gives the same posterior, so these factors bear only on speed.
         steep = far - near + _DISTANCES[0] / 10
         bends.append([axis, away * (2 * steep - near), away * steep, away * reach / 2.5])
     return _Bent(target, np.array(bends)) if bends else target
@@ -40,11 +43,7 @@ class _Bent(Target):
 
     def __init__(self, target: Target, bends: Matrix) -> None:
         self._target, self._bends, self.start = target, bends, target.start
-        # The other target's data come last, where their tiles keep their place in a cache line.
-        head = np.concatenate([[len(bends)], bends.ravel()])
-        offset = target.data.ctypes.data // 8 % 8
-        self.data = aligned(len(head) + len(target.data), len(head) - offset)
-        np.concatenate([head, target.data], out=self.data)
+        self.data = with_bends(target.data, bends)
 
     def constrain(self, points: Matrix) -> Draws:
         return self._target.constrain(bent(points, self._bends)[0])

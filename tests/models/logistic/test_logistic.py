@@ -79,7 +79,7 @@ def test_ml_equals_statsmodels(rows, classes):
     assert_equals_statsmodels(*sample(rows, classes, columns=3))
 
 
-def test_ml_is_right_when_the_pilot_sample_misses_a_rare_column():
+def test_ml_is_right_when_a_sample_of_the_rows_misses_a_rare_column():
     x, y = sample(80_000)
     rare = np.zeros(len(y))
     rare[:4], y[:4] = 1, [0, 1, 1, 1]
@@ -284,6 +284,32 @@ def test_a_far_outlier_is_not_separation_and_one_pure_level_is():
     assert (
         ba.LogisticRegression().on((np.column_stack([x, np.arange(len(y)) == 5]), y)).is_separable
     )
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_level_far_out_on_both_sides_is_not_separation(classes):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=200)
+    y = (x + rng.logistic(size=200) > 0) * rng.integers(1, classes, 200)
+    x[:classes], y[:classes] = [-60, 60, 60][:classes], range(classes)
+    columns, model = np.column_stack([x, np.arange(200) < classes]), ba.LogisticRegression()
+
+    fit = ba.fit(model, (columns, y), method="ml")
+
+    # The level's own coefficients are all but free, and leave the others as they were.
+    assert fit.summary()["sd"].iloc[2] > 1e4
+    others = ba.fit(model, (x[classes:], y[classes:]), method="ml")
+    np.testing.assert_allclose(means(fit).reshape(-1, 3)[:, :2].ravel(), means(others), atol=1e-7)
+    assert model.on((np.column_stack([columns, np.arange(200) == 1]), y)).is_separable
+
+
+@pytest.mark.parametrize("size", [1e9, 1e13, 1e15])
+def test_a_far_outlier_on_its_own_side_does_not_stop_the_climb(size):
+    (x, y), model = sample(200, columns=1), ba.LogisticRegression(prior=ba.priors.Ridge(1.0))
+    without = means(ba.fit(model, (x[1:], y[1:])))
+    x[0], y[0] = size, without[1] > 0
+
+    np.testing.assert_allclose(means(ba.fit(model, (x, y))), without, atol=1e-7)
 
 
 @pytest.mark.parametrize("method", METHODS)

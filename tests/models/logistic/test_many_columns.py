@@ -103,7 +103,7 @@ def test_the_target_is_the_textbook_posterior(route, case, classes):
     st.integers(2, 3),
     st.sampled_from([(150, 40, 0), (300, 2, 25), (400, 25, 8)]),
     st.sampled_from([None, ba.priors.Flat(), ba.priors.Normal(5, 0.01), ba.priors.Ridge(1e-8)]),
-    st.floats(0.5, 4),
+    st.floats(0.5, 4) | st.floats(30, 100),
 )
 def test_separation_is_what_a_linear_programme_says(seed, classes, shape, prior, steepness):
     x, y = sample(*shape[:2], classes, shape[2], seed, steepness)
