@@ -7,24 +7,22 @@ import functools
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
 from bayesaudit.data.arrays import Array, Positions
 from bayesaudit.data.batches import joined
 from bayesaudit.data.dataset import Dataset, extend
+from bayesaudit.data.design import Design
 from bayesaudit.data.limits import check_limit
+from bayesaudit.data.rows import Rows
 from bayesaudit.data.widening import widening
 from bayesaudit.errors import InputError
 from bayesaudit.models.layout import Layout, Variable
 from bayesaudit.models.problem import Problem
 from bayesaudit.models.solution import Posterior
 from bayesaudit.models.summary import Summary
-
-if TYPE_CHECKING:
-    from bayesaudit.data.design import Design
-    from bayesaudit.data.rows import Rows
 
 MOST_CLASSES = 1000
 
@@ -135,7 +133,7 @@ def summarise_classes(dataset: Dataset) -> ClassSummaries:
 def _summarise(n_classes: int, rows: Rows) -> ClassSummaries:
     codes, predictors = class_codes(rows), rows.predictors
     members = (np.flatnonzero(codes == code) for code in range(n_classes))
-    if predictors.flags.f_contiguous:
+    if predictors.flags.f_contiguous:  # Gathering across the memory order takes twice as long.
         return tuple(Summary.of(predictors.T.take(own, axis=1).T) for own in members)
     return tuple(Summary.of(predictors.take(own, axis=0)) for own in members)
 

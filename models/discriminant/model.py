@@ -120,6 +120,7 @@ def _weights(summaries: ClassSummaries) -> Matrix:
 def _whitening(summaries: ClassSummaries) -> Matrix:
     """W such that W·Wᵀ inverts the scatter within the classes."""
     within = np.vstack([summary.centred for summary in summaries])
+    # The usual case, three times as fast: every direction varies within the classes.
     rounding = np.max([summary.rounding for summary in summaries], axis=0)
     factor = safe_cholesky(within.T @ within)
     if factor is not None and (factor.diagonal() > len(summaries) * rounding).all():

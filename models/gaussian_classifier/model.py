@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING
 
+from bayesaudit.data.dataset import Dataset
 from bayesaudit.data.rows import Request
 from bayesaudit.errors import InputError, check_choice, check_positive
 from bayesaudit.models.classes import check_classes, class_counts, summarise_classes
@@ -12,9 +12,6 @@ from bayesaudit.models.gaussian_classifier.prior import definite_prior
 from bayesaudit.models.gaussian_classifier.problem import GaussianClassifierProblem
 from bayesaudit.models.priors.wishart import NormalInverseWishart
 from bayesaudit.models.problem import Model
-
-if TYPE_CHECKING:
-    from bayesaudit.data.dataset import Dataset
 
 
 @dataclass(frozen=True)

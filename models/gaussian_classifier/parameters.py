@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bayesaudit.data.arrays import Array, Mask, Matrix
+from bayesaudit.data.design import Design
+from bayesaudit.data.rows import Rows
 from bayesaudit.models import inverse_wishart as wishart
 from bayesaudit.models.blocks import CELLS_IN_CACHE, row_blocks
 from bayesaudit.models.classes import class_codes
@@ -19,8 +21,6 @@ from bayesaudit.models.logspace import LOG_2PI
 if TYPE_CHECKING:
     import pymc as pm
 
-    from bayesaudit.data.design import Design
-    from bayesaudit.data.rows import Rows
     from bayesaudit.models.gaussian_classifier.belief import Belief
 
 

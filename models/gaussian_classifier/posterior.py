@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayesaudit.data.arrays import Mask, Matrix, Vector
-from bayesaudit.models.blocks import CELLS_IN_CACHE, row_blocks
+from bayesaudit.data.rows import Rows
+from bayesaudit.models.blocks import row_blocks
 from bayesaudit.models.classes import class_codes
 from bayesaudit.models.gaussian_classifier.parameters import as_draws
 from bayesaudit.models.layout import Draws
@@ -18,16 +19,13 @@ from bayesaudit.models.sampled import SampledPosterior
 from bayesaudit.models.solution import LeaveOneOut, Marginals, Posterior
 
 if TYPE_CHECKING:
-    from bayesaudit.data.rows import Rows
     from bayesaudit.models.gaussian_classifier.problem import GaussianClassifierProblem
 
 
 def normalised(labels: tuple[Any, ...], log_joint: Matrix) -> LabelPredictive:
     """p(class | x), from ln p(class, x) shaped (K, n), which it overwrites."""
-    for block in row_blocks(log_joint.shape[1], len(labels), CELLS_IN_CACHE // 4):
-        part = log_joint[:, block]
-        part -= part.max(axis=0)
-        part -= np.log(np.exp(part).sum(axis=0))
+    log_joint -= log_joint.max(axis=0)
+    log_joint -= np.log(np.exp(log_joint).sum(axis=0))
     return LabelPredictive(labels, log_joint.T)
 
 
@@ -55,10 +53,8 @@ class ExactPosterior(Posterior):
         sds = (units.T[..., None] * size).reshape(4, -1)
 
         # Each mean is Student-t.
-        freedom, spread = (
-            freedom[belief.group, None],
-            size[belief.group] / belief.kappa[:, None] ** 0.5,
-        )
+        freedom = freedom[belief.group, None]
+        spread = size[belief.group] / np.sqrt(belief.kappa)[:, None]
         centre = belief.origin + belief.offset
         sd = np.where(freedom > 2, spread / np.sqrt(np.maximum(freedom - 2, 1e-300)), np.inf)
         limits = centre + spread / np.sqrt(freedom) * special.stdtrit(freedom, tails[..., None])

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bayesaudit.data.arrays import Array, Mask, Matrix, Vector
+from bayesaudit.data.design import Design
 from bayesaudit.errors import InputError, quoted
 from bayesaudit.models.classes import ClassSummaries, class_counts, pooled
 from bayesaudit.models.factors import column_norms
@@ -16,7 +17,6 @@ from bayesaudit.models.inverse_wishart import log_normaliser
 from bayesaudit.models.summary import Summary
 
 if TYPE_CHECKING:
-    from bayesaudit.data.design import Design
     from bayesaudit.models.gaussian_classifier.model import GaussianClassifier
 
 _MOST_KAPPA = 0.01
@@ -83,26 +83,26 @@ def _strength(scatters: list[Matrix], spare: Array, covariance: str) -> tuple[fl
         scatters, spare = [np.vstack(scatters)], spare.sum(keepdims=True)
     block = 1 if covariance == "diagonal" else width
     # What the prior is worth. LOO holds it fixed, so it may be firm only where columns are many.
-    log_rows = np.arange(17) * (math.log(min(max(width**2 / 4, 1), 4 * width)) / 16)
-    df = np.exp(log_rows) + block + 1
+    log_rows = np.linspace(0, math.log(min(max(width**2 / 4, 1), 4 * width)), 17)
+    df = np.exp(log_rows)[:, None] + block + 1
+    # What each class's scatter adds to the log determinant of each candidate scale.
     growth = np.empty((len(spare), len(_SCALES)))
-    for own, scatter, count in zip(growth, scatters, spare.tolist(), strict=True):
+    for k, (scatter, count) in enumerate(zip(scatters, spare.tolist(), strict=True)):
         sizes = column_norms(scatter) if block == 1 else np.linalg.svdvals(scatter)[:count]
         # Tied or collinear columns would drive the scale to zero, so they count as typical.
         values = np.where(sizes**2 > 1e-14 * count, sizes**2, count)
-        np.log1p(values[:, None] / _SCALES).sum(axis=0, out=own)
-    gammas = log_normaliser(df[:, None] + [0, *spare], 0.0, block)
-    of_df = (gammas[:, 1:] - gammas[:, :1]).sum(axis=1) * (width // block) - np.log(df) / 2
-    of_scale = (_LOG_SCALES * (1 - width * spare.sum()) - spare @ growth) / 2
-    # With ½·ln(scale / df) above, the second term is a faint pull to the columns' own variances,
-    # which decides where no class has two rows.
-    of_both = np.array([df, 1 / df]).T @ np.array([growth.sum(axis=0), _SCALES]) / 2
-    log_evidence = of_df[:, None] + of_scale - of_both
+        growth[k] = np.log1p(values[:, None] / _SCALES).sum(axis=0)
+    gammas = log_normaliser(df + [0, *spare], 0.0, block) * (width // block)
+    log_evidence = (gammas[:, 1:] - gammas[:, :1]).sum(axis=1, keepdims=True)
+    log_evidence = log_evidence - (df * growth.sum(axis=0) + spare @ growth) / 2
+    log_evidence -= spare.sum() * width * _LOG_SCALES / 2
+    # A faint pull to the columns' own variances decides where no class has two rows.
+    log_evidence += (_LOG_SCALES - np.log(df) - _SCALES / df) / 2
     # An exponential that underflows is many times slower.
     weights = np.exp(np.maximum(log_evidence - log_evidence.max(), -700))
-    by_df, by_scale = weights.sum(axis=1), weights.sum(axis=0)
-    total = by_df.sum()
-    return math.exp(by_df @ log_rows / total) + 2, math.exp(by_scale @ _LOG_SCALES / total / 2)
+    weights /= weights.sum()
+    typical_rows = math.exp(weights.sum(axis=1) @ log_rows)
+    return typical_rows + 2, math.exp(weights.sum(axis=0) @ _LOG_SCALES / 2)
 
 
 def _typical_sds(everything: Summary, summaries: ClassSummaries) -> Vector:

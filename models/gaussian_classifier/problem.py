@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayesaudit.data.arrays import Array, Mask, Matrix, Vector
+from bayesaudit.data.rows import Rows
 from bayesaudit.errors import InputError, quoted
 from bayesaudit.models.blocks import for_each_block, row_blocks
 from bayesaudit.models.classes import SummarisedProblem, class_codes, draw_classes
@@ -31,12 +32,10 @@ from bayesaudit.models.predictive import LabelPredictive
 from bayesaudit.models.problem import Solver
 from bayesaudit.models.sampled import SampledPosterior
 from bayesaudit.models.solution import Evidence, Finding, Posterior, Solution
+from bayesaudit.models.target import Target
 
 if TYPE_CHECKING:
     import pymc as pm
-
-    from bayesaudit.data.rows import Rows
-    from bayesaudit.models.target import Target
 
 
 @dataclass(frozen=True, eq=False)

@@ -128,11 +128,10 @@ class DiscreteNetwork:
         with np.errstate(divide="ignore"):
             for name in names:
                 table = self.tables[name]
-                scope, part = (*table.parents, name), table.probabilities
-                if not observed.keys().isdisjoint(scope):
-                    part = part[tuple(observed.get(one, slice(None)) for one in scope)]
-                    scope = tuple(one for one in scope if one not in observed)
-                factors.append(Factor(scope, np.asarray(np.log(part))))
+                scope = (*table.parents, name)
+                part = table.probabilities[tuple(observed.get(one, slice(None)) for one in scope)]
+                free = tuple(one for one in scope if one not in observed)
+                factors.append(Factor(free, np.asarray(np.log(part))))
         return factors
 
     def _indicator(self, name: str, position: int) -> Factor:

@@ -21,6 +21,7 @@ from bayesaudit.models.logspace import log_sum_exp
 MOST_CELLS = 1 << 25
 """The largest table that one step may form: 256 MB."""
 MOST_CELLS_IN_ALL = 1 << 29
+# Tables this small cost less than the calls that handle them.
 _FEW_CELLS = 256
 
 

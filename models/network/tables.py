@@ -158,13 +158,11 @@ def _by_state(name: str, row: Any) -> Mapping[Hashable, Any]:
 
 def _totals(name: str, parents: Mapping[str, Table], values: Matrix) -> Matrix:
     """Each distribution's sum, which must be about 1."""
-    if values.min() >= 0 and values.max() <= 1 + _SUM_TOLERANCE:
-        totals = values.sum(axis=-1, keepdims=True)
-        if abs(totals - 1).max() <= _SUM_TOLERANCE:
-            return totals
     is_valid = ((values >= 0) & (values <= 1 + _SUM_TOLERANCE)).all(axis=-1)
     totals = np.where(is_valid[..., None], values, 0.0).sum(axis=-1)
     is_wrong = np.abs(totals - 1) > _SUM_TOLERANCE
+    if not is_wrong.any():
+        return totals[..., None]
     first = np.unravel_index(is_wrong.argmax(), is_wrong.shape)
     key = [table.states[at] for table, at in zip(parents.values(), first, strict=True)]
     fault = f"sum to {totals[first]:.8g}" if is_valid[first] else f"are {values[first].tolist()}"

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from bayesaudit.data.dataset import Dataset
 from bayesaudit.data.expressions import column_source
 from bayesaudit.data.labels import TextError
 from bayesaudit.data.rows import Request
@@ -12,9 +13,6 @@ from bayesaudit.errors import InputError, quoted
 from bayesaudit.models.priors.beta import Beta
 from bayesaudit.models.problem import Model, Problem
 from bayesaudit.models.proportion.problem import ProportionProblem, count_outcomes
-
-if TYPE_CHECKING:
-    from bayesaudit.data.dataset import Dataset
 
 
 @dataclass(frozen=True)

@@ -14,20 +14,20 @@ import numpy as np
 from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.data.batches import joined
 from bayesaudit.data.dataset import Dataset, extend
+from bayesaudit.data.design import Design
+from bayesaudit.data.rows import Rows
 from bayesaudit.models.layout import Draws, Layout, Variable
 from bayesaudit.models.priors.beta import Beta
 from bayesaudit.models.problem import Problem, Solver
 from bayesaudit.models.proportion.posterior import Bernoulli, BetaPosterior, successes_in
 from bayesaudit.models.sampled import PointEstimate
 from bayesaudit.models.solution import Evidence, Finding, Solution
+from bayesaudit.models.target import Target
 
 if TYPE_CHECKING:
     import pymc as pm
 
-    from bayesaudit.data.design import Design
-    from bayesaudit.data.rows import Rows
     from bayesaudit.models.proportion.model import Proportion
-    from bayesaudit.models.target import Target
 
 
 def count_outcomes(dataset: Dataset) -> tuple[int, int]:

@@ -271,7 +271,7 @@ def test_units_and_origins_change_no_probability(covariance, scale, shift):
     np.testing.assert_allclose(after.predict_proba(moved), before.predict_proba(data), atol=1e-6)
     expected = before.log_evidence().value - len(data) * np.log(scale)
     assert after.log_evidence().value == pytest.approx(expected, abs=1e-5)
-    sampled = fitted(moved, covariance, method="nuts", seed=1)
+    sampled = fitted(moved, covariance, method="nuts", seed=1, draws=4000)
     np.testing.assert_allclose(sampled.predict_proba(moved), before.predict_proba(data), atol=0.02)
 
 
