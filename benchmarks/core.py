@@ -56,11 +56,11 @@ def small_fit() -> Iterator[Row]:
     yield Row("fit and summary, formula, 100 × 5", "statsmodels ols", theirs, ours, 2)
 
 
-def pm_sample(data: Any) -> Any:
+def pm_sample(model: Any) -> Any:
     import pymc as pm
 
     options = {"chains": 4, "cores": os.cpu_count(), "random_seed": 0, "progressbar": False}
-    return pm.sample(model=MODEL.to_pymc(data), **options)
+    return pm.sample(model=model, **options)
 
 
 def our_nuts(data: Any) -> Any:
@@ -75,7 +75,7 @@ def nuts_and_audit() -> Iterator[Row]:
     import nutpie
 
     data = correlated_regression(20_000, 20)
-    ours, theirs = timed(lambda: our_nuts(data)), timed(lambda: pm_sample(data))
+    ours, theirs = timed(lambda: our_nuts(data)), timed(lambda: pm_sample(MODEL.to_pymc(data)))
     job, ess = "NUTS ESS/s, 20,000 × 20", our_ess(ours.result)
     yield Row(job, "pm.sample", theirs, ours, 100, (least_ess(theirs.result), ess))
     audit = timed(lambda: ba.audit(MODEL, data, seed=0))
@@ -91,7 +91,7 @@ def nuts_and_audit() -> Iterator[Row]:
 
 def nuts_small() -> Iterator[Row]:
     data = correlated_regression(300, 5)
-    ours, theirs = timed(lambda: our_nuts(data)), timed(lambda: pm_sample(data))
+    ours, theirs = timed(lambda: our_nuts(data)), timed(lambda: pm_sample(MODEL.to_pymc(data)))
     work = least_ess(theirs.result), our_ess(ours.result)
     yield Row("NUTS ESS/s, 300 × 5", "pm.sample", theirs, ours, 3, work)
 
@@ -100,7 +100,7 @@ def first_call(side: str) -> None:
     """In a new process: print the seconds of one call, late imports included, and its ESS."""
     data = correlated_regression(20_000, 20)
     started = time.perf_counter()
-    result = our_nuts(data) if side == "ours" else pm_sample(data)
+    result = our_nuts(data) if side == "ours" else pm_sample(MODEL.to_pymc(data))
     seconds = time.perf_counter() - started
     print(json.dumps([seconds, our_ess(result) if side == "ours" else least_ess(result)]))
 

@@ -1,7 +1,6 @@
-"""The survey's models, their simulated data, and their peers."""
+"""The survey's models and their simulated data."""
 
 import functools
-import importlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -98,62 +97,3 @@ CASES = {
     "spherical mixture": mixture("spherical"),
     "tied mixture": mixture("tied"),
 }
-
-
-@dataclass(frozen=True)
-class Peer:
-    """A scikit-learn estimator, with its options at a shape."""
-
-    module: str
-    name: str
-    options: Callable[[Shape], dict[str, Any]] = lambda _: {}
-
-    def estimator(self, shape: Shape) -> Any:
-        module = importlib.import_module(f"sklearn.{self.module}")
-        return getattr(module, self.name)(**self.options(shape))
-
-    def fit(self, shape: Shape, data: Any) -> Any:
-        if isinstance(data, pd.DataFrame):
-            data = pd.get_dummies(data[["x", "level"]], drop_first=True, dtype=float), data["y"]
-        return self.estimator(shape).fit(*(data if isinstance(data, tuple) else (data,)))
-
-
-def mixture_peer(name: str, covariance: str = "full") -> Peer:
-    options = {"covariance_type": covariance, "random_state": 0, "n_init": 10}
-    return Peer("mixture", name, lambda shape: {"n_components": shape.groups, **options})
-
-
-BAYESIAN_RIDGE = Peer("linear_model", "BayesianRidge")
-LOGISTIC = Peer(
-    "linear_model", "LogisticRegression", lambda _: {"solver": "newton-cholesky", "tol": 1e-6}
-)
-PEERS = {
-    ("regression", "exact"): BAYESIAN_RIDGE,
-    ("levels", "exact"): BAYESIAN_RIDGE,
-    ("EmpiricalBayes", "exact"): BAYESIAN_RIDGE,
-    ("regression", "ml"): Peer("linear_model", "LinearRegression"),
-    ("ARD", "exact"): Peer("linear_model", "ARDRegression"),
-    ("Ridge", "map"): Peer("linear_model", "Ridge", lambda _: {"alpha": PENALTY}),
-    ("Lasso", "map"): Peer(
-        "linear_model",
-        "Lasso",
-        lambda shape: {
-            "alpha": PENALTY / 2 / shape.rows,
-            "precompute": shape.rows > shape.columns,
-            "tol": 1e-8,
-            "max_iter": 100_000,
-        },
-    ),
-    ("logistic", "map"): LOGISTIC,
-    ("softmax", "map"): LOGISTIC,
-    ("Gaussian classifier", "exact"): Peer(
-        "discriminant_analysis", "QuadraticDiscriminantAnalysis"
-    ),
-    ("discriminant", "ml"): Peer(
-        "discriminant_analysis", "LinearDiscriminantAnalysis", lambda _: {"solver": "lsqr"}
-    ),
-    ("mixture", "em"): mixture_peer("GaussianMixture"),
-    ("diagonal mixture", "em"): mixture_peer("GaussianMixture", "diag"),
-    ("mixture", "vb"): mixture_peer("BayesianGaussianMixture"),
-}
-"""By case and method: what does the same job."""

@@ -14,7 +14,8 @@ import numpy as np
 import pandas as pd
 
 import bayesaudit as ba
-from benchmarks.survey_cases import CASES, PEERS, Peer, Shape, numbers
+from benchmarks import survey_peers as peers
+from benchmarks.survey_cases import CASES, Shape, numbers
 
 type Call = Callable[[], Any]
 type Steps = dict[str, Callable[[], Call]]
@@ -70,9 +71,8 @@ def fit_row(label: str, name: str, method: str, shapes: dict[str, Shape]) -> Row
     def fit(shape: Shape, data: Any) -> Any:
         return ba.fit(CASES[name].model(shape), data, method=method, seed=0)
 
-    if peer := PEERS.get((name, method)):
-        return Row(label, steps(fit, name, shapes), peer.name, steps(peer.fit, name, shapes))
-    return Row(label, steps(fit, name, shapes))
+    peer = peers.of_fit(name, method)
+    return Row(label, steps(fit, name, shapes), peer.name, steps(peer.run, name, shapes))
 
 
 def untuned_row(name: str, method: str, shape: str) -> Row:
@@ -108,7 +108,11 @@ def member_row(name: str, method: str, size: int | str) -> Row:
         return lambda: member(dataclasses.replace(held), rows, new)
 
     each = {column: functools.partial(prepare, member) for column, member in MEMBERS.items()}
-    return Row(f"{name}, {method}, {size if isinstance(size, str) else f'{size:,} rows'}", each)
+    peer, matched = peers.of_members(name, method, shape)
+    counterparts = functools.cache(lambda: peer.run(shape, data()))
+    theirs: Steps = {column: lambda column=column: counterparts()[column] for column in matched}
+    label = f"{name}, {method}, {size if isinstance(size, str) else f'{size:,} rows'}"
+    return Row(label, each, peer.name, theirs)
 
 
 def ridges() -> dict[str, Any]:
@@ -135,25 +139,6 @@ WORKFLOWS: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
-def peer_cross_validation(shape: Shape, data: Any) -> Any:
-    from sklearn.model_selection import cross_val_score
-
-    return cross_val_score(Peer("linear_model", "BayesianRidge").estimator(shape), *data, cv=10)
-
-
-def peer_nested(_: Shape, data: Any) -> Any:
-    from sklearn.linear_model import RidgeCV
-    from sklearn.model_selection import cross_val_score
-
-    return cross_val_score(RidgeCV(np.logspace(-2, 2, 5)), *data, cv=5)
-
-
-WORKFLOW_PEERS = {
-    ("cross_validate", "regression"): ("BayesianRidge", peer_cross_validation),
-    ("nested_cv of 5", "regression"): ("RidgeCV", peer_nested),
-}
-
-
 def workflow_row(workflow: str, name: str, sizes: int | str = 3) -> Row:
     def call(shape: Shape, data: Any) -> Any:
         return WORKFLOWS[workflow](CASES[name].model(shape), data)
@@ -164,9 +149,8 @@ def workflow_row(workflow: str, name: str, sizes: int | str = 3) -> Row:
         shapes = {"small": shape_of(name, 200), "at the shape": UNTUNED[sizes]}
     else:
         shapes = at_sizes(name, sizes)
-    if peer := WORKFLOW_PEERS.get((workflow, name)):
-        return Row(label, steps(call, name, shapes), peer[0], steps(peer[1], name, shapes))
-    return Row(label, steps(call, name, shapes))
+    peer = peers.of_workflow(workflow, name)
+    return Row(label, steps(call, name, shapes), peer.name, steps(peer.run, name, shapes))
 
 
 def network_row() -> Row:
@@ -181,17 +165,21 @@ def network_row() -> Row:
 
 
 def command_row(command: str, most: int = 3) -> Row:
-    def run(words: str) -> None:
-        program = [sys.executable, "-m", "bayesaudit", *words.split()]
-        subprocess.run(program, check=True, capture_output=True, cwd=scratch(""))
+    def python(*words: str) -> None:
+        subprocess.run([sys.executable, *words], check=True, capture_output=True, cwd=scratch(""))
 
-    def prepare(rows: int) -> Call:
+    def prepare(words: list[str], rows: int) -> Call:
         predictors, response = numbers(Shape(rows))
         frame = pd.DataFrame(predictors).add_prefix("x").assign(y=response)
         frame.to_csv(scratch("data.csv"), index=False)
-        if "fit.nc" in command:
-            run("fit data.csv --formula y~. --save fit.nc")
-        return lambda: run(command)
+        if "fit.nc" in words:
+            python("-m", "bayesaudit", "fit", "data.csv", "--formula", "y~.", "--save", "fit.nc")
+        return lambda: python(*words)
 
-    sizes = list(SIZES.items())[:most]
-    return Row(f"`{command}`", {column: functools.partial(prepare, n) for column, n in sizes})
+    def each(*words: str) -> Steps:
+        sizes = list(SIZES.items())[:most]
+        return {column: functools.partial(prepare, list(words), n) for column, n in sizes}
+
+    ours = each("-m", "bayesaudit", *command.split())
+    peer, script = peers.SCRIPTS.get(command.split()[0], ("", ""))
+    return Row(f"`{command}`", ours, peer, each("-c", script) if peer else {})
