@@ -28,7 +28,7 @@ LEGEND = """\
 Each side of a row runs in a process of its own. A cell is our warm call, or our only call where
 that takes over a second; "over" is more than {limit:g} s. "first" is the first call of the process,
 late imports included. In brackets is how many times as long the peer's warm call takes, in bold
-below 2. After ">" it is the peer's time on the smaller input to the left. "MB" is the peak memory of
+below 2. After ">" it is the peer's time on a smaller input to the left. "MB" is the peak memory of
 our whole process, data and libraries included."""
 
 
