@@ -18,7 +18,7 @@ from bayesaudit.models.factors import triangular_inverse
 from bayesaudit.models.inverse_wishart import log_determinant
 from bayesaudit.models.logspace import LOG_2PI, log_sum_exp
 from bayesaudit.models.mixture.components import Components, Terms
-from bayesaudit.models.mixture.shape import Moments, Shape, per_block
+from bayesaudit.models.mixture.shape import Moments, Shape, diagonals, per_block
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,11 +91,6 @@ class Belief:
 
     def sample(self, rng: np.random.Generator, size: int) -> Components:
         """Draws shaped (size, ...)."""
-        log_weights, means, roots = self.sample_roots(rng, size)
-        return Components(self.shape, log_weights, means, triangular_inverse(roots))
-
-    def sample_roots(self, rng: np.random.Generator, size: int) -> tuple[Array, Array, Array]:
-        """The same as log weights, means and the covariances' roots, which spares inverting."""
         shape = self.shape
         # Gamma(a) is Gamma(a + 1) U^(1/a), whose logarithm does not underflow for small a.
         alpha = np.broadcast_to(self.concentrations, (size, *self.concentrations.shape))
@@ -108,7 +103,7 @@ class Belief:
             whitener = triangular_inverse(np.linalg.cholesky(self.strengths))
             steps = (whitener.mT @ noise[..., None])[..., 0]
         log_weights = log_gammas - log_sum_exp(log_gammas)[..., None]
-        return log_weights, self.centres + steps, roots
+        return Components(shape, log_weights, self.centres + steps, triangular_inverse(roots))
 
     def expected_terms(self) -> Terms:
         """The expectations of the `Terms`."""
@@ -212,9 +207,8 @@ class Belief:
         shape, df = self.shape, (df - self.shape.size + 1)[..., None, :]
         widening, width = (1 + 1 / kappa[..., None, :]) / df, shape.dimension // shape.blocks
         log_dets = width * (log_dets / shape.size + np.log(widening))
-        return inverse_wishart.student_log_density(distances / widening, df, log_dets, width).sum(
-            -2
-        )
+        by_block = inverse_wishart.student_log_density(distances / widening, df, log_dets, width)
+        return by_block.sum(axis=-2)
 
     @cached_property
     def _roots(self) -> Array:
@@ -228,4 +222,4 @@ class Belief:
 def _blocks_of(shape: Shape, matrices: Array) -> Array:
     if shape.spans == 1:
         return matrices[..., None, :, :]
-    return np.diagonal(matrices, axis1=-2, axis2=-1)[..., None, None]
+    return diagonals(matrices)[..., None, None]

@@ -72,12 +72,8 @@ class BeliefPosterior(Posterior):
 
     def sample(self, rng: np.random.Generator, size: int) -> Draws:
         # In blocks, whose intermediates stay in the cache.
-        parts = [
-            self.problem.frame.draws_of_roots(
-                *self.belief.sample_roots(rng, len(range(size)[part]))
-            )
-            for part in row_blocks(size, self.belief.scales.size)
-        ]
+        sizes = [len(range(size)[block]) for block in row_blocks(size, self.belief.scales.size)]
+        parts = [self.problem.frame.draws(self.belief.sample(rng, count)) for count in sizes]
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
     def predictive(self, rows: Rows) -> Predictive:
@@ -87,7 +83,10 @@ class BeliefPosterior(Posterior):
         return log_sum_exp(self._joint(rows.observed), 0)
 
     def leave_one_out(self, rows: Rows) -> LeaveOneOut | None:
-        """Each row is taken back out of the belief; the others keep their memberships."""
+        """Each row is taken back out of the belief; the others keep their memberships.
+
+        A refit would move those too, so where clusters overlap these scores are a little high.
+        """
         belief, frame, prior = self.belief, self.problem.frame, self.problem.prior.belief
         if not belief.is_conjugate or frame.shape.groups < frame.shape.components:
             return None

@@ -26,7 +26,9 @@ if TYPE_CHECKING:
 
 _SCOUTS, _SCOUT_DRAWS, _SCOUT_THIN = 12, 6, 4
 _MEMBERS = 64
+"""Draws of the warm-up that jumps may aim at."""
 _TRIES = 4
+"""Offers at each chance to jump."""
 _SECONDS_WORTH_THREADS = 5e-4
 
 

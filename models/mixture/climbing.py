@@ -22,8 +22,11 @@ type MStep[State] = Callable[[Belief, Moments, Array], Step[State]]
 SAME_HEIGHT, PLAUSIBLE = 0.1, 5.0
 """In nats: a gap between two optima that means nothing, and one that leaves the lower some mass."""
 _ALIKE = 0.05
+"""The share of the rows on which two runs at one optimum may differ."""
 _HORIZON = 3
 """A run may hope to keep its pace for this many times as long as it has climbed."""
+_FIRST_REACH, _REACHES = 4.0, (2, 1000)
+"""The longest leap that a run may try, in steps. It grows with each success, within these ends."""
 
 
 def maximum_likelihood(prior: Belief, moments: Moments, _: Array) -> Step[Components]:
@@ -82,8 +85,9 @@ class Runs:
 
     def joined(self, other: Runs) -> Runs:
         """These runs, and then the others."""
-        arrays = (self.totals, other.totals), (self.precisions, other.precisions)
-        return Runs(np.concatenate(arrays[0]), np.concatenate(arrays[1]), self.paths + other.paths)
+        totals = np.concatenate([self.totals, other.totals])
+        precisions = np.concatenate([self.precisions, other.precisions])
+        return Runs(totals, precisions, self.paths + other.paths)
 
     def reordered(self, order: Array) -> Runs:
         """With component ``order[r, k]`` of run r in place k."""
@@ -95,7 +99,7 @@ class Runs:
         """The highest run at each optimum, told apart by height or by the sums of their rows."""
         sums = self.reordered(np.argsort(self.totals[..., 1], axis=1)).totals
         heights = self.objectives
-        tolerances = 0.05 * np.abs(sums).sum(axis=1).max(axis=0) + 0.05 * sums[0, :, 0].sum()
+        tolerances = _ALIKE * (np.abs(sums).sum(axis=1).max(axis=0) + sums[0, :, 0].sum())
         kept, left = [], np.arange(len(sums))
         while left.size:
             first, left = left[0], left[1:]
@@ -121,10 +125,12 @@ def climb[State](
     along the last two, and is taken back if it loses height.
     """
     runs = Runs(start.totals.copy(), start.precisions.copy())
+    # A run that is resumed first repeats its last step.
     paths = [list(path[:-1]) for path in start.paths] or [[] for _ in runs.totals]
     steps_left = max_iter - np.array([len(path) for path in paths])
-    reached, reach = np.full(len(paths), -np.inf), np.full(len(paths), 4.0)
+    reached, reach = np.full(len(paths), -np.inf), np.full(len(paths), _FIRST_REACH)
     active, follows = np.arange(len(paths)), np.arange(len(paths))
+    # The sums a step ago, and those that a run falls back on if its leap fails.
     earlier, plain, has_leapt = runs.totals.copy(), runs.totals.copy(), False
     for iteration in itertools.count(1):
         _, terms, penalties = runs.take(active).step(m_step, prior)
@@ -136,7 +142,7 @@ def climb[State](
             fell = ~(objectives >= before)
             objectives[fell], totals[fell] = before[fell], plain[active[fell]]
             precisions[fell] = runs.precisions[active[fell]]
-            reach[active] = np.clip(reach[active] * np.where(fell, 0.25, 2.0), 2, 1000)
+            reach[active] = np.clip(reach[active] * np.where(fell, 0.25, 2.0), *_REACHES)
         reached[active] = objectives
         for run, objective in zip(active, objectives, strict=True):
             paths[run].append(objective)
@@ -147,10 +153,9 @@ def climb[State](
                 behind = max(to_beat, reached[leader]) - objectives
             has_hope = gains * _HORIZON * iteration >= np.maximum(behind - PLAUSIBLE, SAME_HEIGHT)
             goes_on &= np.isfinite(objectives) & (gains >= least_gain) & (has_hope | (behind <= 0))
-            if (active != leader).any():
-                is_twin = _is_alike(runs.totals[active], runs.totals[leader]) & (active != leader)
-                follows[active[is_twin]], reached[active[is_twin]] = leader, -np.inf
-                follows, goes_on = follows[follows], goes_on & ~is_twin
+            is_twin = _is_alike(runs.totals[active], runs.totals[leader]) & (active != leader)
+            follows[active[is_twin]], reached[active[is_twin]] = leader, -np.inf
+            follows, goes_on = follows[follows], goes_on & ~is_twin
         active, totals = active[goes_on], totals[goes_on]
         if not active.size:
             break
@@ -160,7 +165,12 @@ def climb[State](
             totals = _leap(prior.shape, earlier[active], runs.totals[active], totals, reach[active])
         earlier[active] = runs.totals[active]
         runs.totals[active], runs.precisions[active] = totals, precisions[goes_on]
-    return replace(runs, paths=tuple(map(np.array, paths))).take(follows).best_first()
+    runs = replace(runs, paths=tuple(map(np.array, paths)))
+    survivors = np.flatnonzero(np.isfinite(runs.objectives))
+    if 0 < len(survivors) < len(paths):
+        # A run leads on its way to collapse, so those that it stopped must go on.
+        return climb(m_step, runs.take(survivors), prior, e_step, max_iter, least_gain, to_beat)
+    return runs.take(follows).best_first()
 
 
 def _is_alike(totals: Array, other: Matrix) -> Mask:
@@ -177,7 +187,7 @@ def _leap(shape: Shape, first: Array, second: Array, third: Array, reach: Vector
     length = np.clip(sizes[0] / sizes[1], 1, reach)[:, None, None]
     result, is_open = third.copy(), np.ones(len(third), dtype=bool)
     is_used = third[..., 0] > 1e-3
-    for _ in range(4):
+    for _ in range(4):  # Each try is a third as far beyond the plain step.
         leapt = np.where(is_used[..., None], first + 2 * length * step + length**2 * bend, third)
         has_rows = leapt[..., 0] > 0
         scatter = shape.moments(np.where(has_rows[..., None], leapt, third)).scatter

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 METHOD = "symmetrised bridge sampling"
 _MEMBERS = (50, 250, 1000)
+"""Sizes of the proposal, tried in turn until the error is good."""
 _GOOD_ERROR, _LARGEST_ERROR = 0.035, 0.5
 _LEAST_DRAWS = 100
 _SCORED, _SECONDS = (1000, 16_000), 0.4

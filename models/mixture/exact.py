@@ -68,7 +68,7 @@ def exact(problem: MixtureProblem, rng: np.random.Generator, *, draws: int = 10_
 
 @dataclass(frozen=True, eq=False)
 class SinglePosterior(BeliefPosterior):
-    """One conjugate Gaussian, from the sums of its rows' features."""
+    """One conjugate Gaussian. Saved fits hold ``totals``, the sums of its rows' features."""
 
     totals: Matrix
 

@@ -21,6 +21,7 @@ type EStep = Callable[[Array], Expectations]
 _NEGLIGIBLE = -100.0
 """Smaller log responsibilities change nothing, and their subnormal products are slow."""
 _MOST_FEATURES_KEPT = 1 << 23
+"""64 MB. Beyond it, each step makes the features afresh."""
 _LEAST_ROWS = 384
 
 

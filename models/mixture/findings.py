@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bayesaudit.data.arrays import Array, Vector
-from bayesaudit.models.layout import Draws, thinned
+from bayesaudit.models.layout import Draws
 from bayesaudit.models.mixture.components import Components
 from bayesaudit.models.mixture.expectation import responsibilities
 from bayesaudit.models.mixture.relabelling import matching
@@ -86,14 +86,12 @@ def of_wide_prior(problem: MixtureProblem, drawn: Draws) -> Iterator[Finding]:
     """Whether the default prior, not its many rows, sets a component's width in some direction."""
     if problem.model.prior is not None:
         return
-    shape, prior, draws = (
-        problem.shape,
-        problem.prior.belief,
-        problem.frame.components(thinned(drawn, 40)),
-    )
+    shape, prior = problem.shape, problem.prior.belief
+    draws = problem.frame.components(drawn)
     counts = shape.pooled_counts(problem.n_rows * np.exp(draws.log_weights).mean(axis=0))
     ratios = np.median(draws.whiteners @ prior.scales @ draws.whiteners.mT, axis=0)
     shares = np.linalg.eigvalsh(ratios).max(axis=(1, 2)) / (prior.df + counts)
+    # With few rows a prior is expected to matter.
     shares[counts < 10 * (shape.size + 1)] = 0.0
     if shares.max() > _LARGEST_PRIOR_SHARE:
         yield Finding(

@@ -78,17 +78,13 @@ class Frame:
 
     def draws(self, components: Components) -> Draws:
         """A batch of components as the user sees them."""
-        return self.draws_of_roots(components.log_weights, components.means, components.roots)
-
-    def draws_of_roots(self, log_weights: Array, means: Array, roots: Array) -> Draws:
-        """The same, from the Cholesky factors of the covariances."""
-        shape, covariances = self.shape, roots @ roots.mT
+        shape, covariances = self.shape, components.covariances
         sds = np.sqrt(diagonals(covariances))
         sizes = {"component": shape.components, "column": shape.dimension}
         sd_shape = (len(sds), *(sizes[dim] for dim in self.sd_dims))
         draws = {
-            "weight": np.exp(log_weights),
-            "mean": self.origin + self.scale * means,
+            "weight": np.exp(components.log_weights),
+            "mean": self.origin + self.scale * components.means,
             "sd": (sds * self.block_scale).reshape(sd_shape),
         }
         if shape.size > 1:
@@ -112,9 +108,8 @@ class Frame:
         covariances = sds[..., :, None] * sds[..., None, :]
         if shape.size > 1:
             first, second = np.triu_indices(shape.size, 1)
-            covariances[..., first, second] *= _INSIDE * draws["correlation"].reshape(
-                *sds.shape[:-1], -1
-            )
+            correlations = draws["correlation"].reshape(*sds.shape[:-1], -1)
+            covariances[..., first, second] *= _INSIDE * correlations
             covariances[..., second, first] = covariances[..., first, second]
         means = (draws["mean"] - self.origin) / self.scale
         return Components.of(shape, draws["weight"], means, covariances)

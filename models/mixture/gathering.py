@@ -19,7 +19,10 @@ compiled = numba.njit(cache=True, nogil=True, error_model="numpy", no_cfunc_wrap
 inner = numba.njit(error_model="numpy", no_cfunc_wrapper=True, no_cpython_wrapper=True)
 """For functions that only compiled code may call, which then compile sooner."""
 _BLOCK = 8 * WIDTH
+"""Rows at a time: they stay in the first-level cache, and a product of 8 totals is finite."""
 _TAYLOR = tuple(1 / math.factorial(power) for power in range(8, -1, -1))
+_NEGLIGIBLE = -40.0
+"""A log share that rounding would lose beside the largest."""
 
 
 @compiled
@@ -43,16 +46,16 @@ def gather(columns: Matrix, state: Triple, uniforms: Vector) -> tuple[float, Tri
                 maps[k, a, 1 + b] = row[b]
     length = min(_BLOCK, -(-columns.shape[1] // WIDTH) * WIDTH)
     values, gaps = _scratch(dimension + 2, length), _scratch(dimension + 1, length)
-    shares, log_likelihood = _scratch(count, length), 0.0
+    shares, log_likelihood, is_drawn = _scratch(count, length), 0.0, len(uniforms) > 0
     for start in range(0, columns.shape[1], _BLOCK):
         rows = min(_BLOCK, columns.shape[1] - start)
-        for a in range(dimension + (len(uniforms) > 0)):
+        for a in range(dimension + is_drawn):
             source = columns[a, start:] if a < dimension else uniforms[start:]
             for i in range(rows):
                 values[a, i] = source[i]
         for i in range(length):
             values[dimension + 1, i] = i < rows
-        log_likelihood += _share_out(values, rows, constants, maps, len(uniforms) > 0, shares)
+        log_likelihood += _share_out(values, rows, constants, maps, is_drawn, shares)
         _add_moments(values, rows, means, shares, gaps, (counts, sums, squares))
     return log_likelihood, (counts, sums, squares)
 
@@ -67,13 +70,13 @@ def _share_out(
     holds the constant and the slopes of component k's whitened column a.
     """
     count, dimension, width = maps.shape
-    peaks, totals = filled(0.0), filled(1.0)
+    is_diagonal, peaks, totals = width == 2, filled(0.0), filled(1.0)
     for i in range(0, rows, WIDTH):
         peak, total, is_open = filled(-np.inf), filled(0.0), load(values, dimension + 1, i)
         for k in range(count):
             distance = filled(0.0)
             for a in range(dimension):
-                white, first = filled(maps[k, a, 0]), a if width == 2 else 0
+                white, first = filled(maps[k, a, 0]), a if is_diagonal else 0
                 for b in range(a - first + 1):
                     white = white + maps[k, a, 1 + b] * load(values, first + b, i)
                 distance = distance + white * white
@@ -86,6 +89,7 @@ def _share_out(
             total = total + share
         peaks, totals = peaks + is_open * peak, totals * max(is_open * total, 1.0)
         if is_drawn:
+            # A row goes to the component whose share uses up its uniform, and is then closed.
             left = total * load(values, dimension, i)
             for k in range(count):
                 left = left - load(shares, k, i)
@@ -97,7 +101,7 @@ def _share_out(
                 store(shares, k, i, scale * load(shares, k, i))
     # Each total is at most K, so one logarithm serves many rows.
     log_likelihood, product = summed(peaks), 1.0
-    store(values, dimension, 0, totals)
+    store(values, dimension, 0, totals)  # The uniforms are spent, so their place is free.
     for i in range(WIDTH):
         product *= values[dimension, i]
         if product > 1e200:
@@ -109,14 +113,17 @@ def _share_out(
 def _add_moments(
     values: Matrix, rows: int, means: Matrix, shares: Matrix, gaps: Matrix, moments: Triple
 ) -> None:
+    """Add one block to the moments. ``gaps`` is scratch: x − mean, and last a column × shares."""
     (counts, sums, squares), (count, dimension) = moments, means.shape
     is_full = squares.shape[2] > 1
     for k in range(count):
         part = filled(0.0)
         for i in range(0, rows, WIDTH):
             part = part + load(shares, k, i)
+        if not summed(part):
+            continue
         counts[k] += summed(part)
-        for a in range(dimension if summed(part) else 0):
+        for a in range(dimension):
             linear, square, mean = filled(0.0), filled(0.0), means[k, a]
             for i in range(0, rows, WIDTH):
                 gap = load(values, a, i) - mean
@@ -125,7 +132,7 @@ def _add_moments(
                 if is_full:
                     store(gaps, a, i, gap)
                     store(gaps, dimension, i, pull)
-            place = a * is_full
+            place = a if is_full else 0
             sums[k, a] += summed(linear)
             squares[k, a - place, place, place] += summed(square)
             for b in range(place):
@@ -145,10 +152,10 @@ def _scratch(height: int, length: int) -> Matrix:
 
 @inner
 def _exp(x: Any) -> Any:
-    """Of lanes that are at most 0, to 1e-14: a short series for x / 64, squared six times."""
-    small, value = max(x, -40.0) * (1 / 64), filled(0.0)
+    """Of lanes that are at most 0, within 1e-14: a short series for x / 64, squared six times."""
+    small, value = max(x, _NEGLIGIBLE) * (1 / 64), filled(0.0)
     for coefficient in _TAYLOR:
         value = value * small + coefficient
     for _ in range(6):
         value = value * value
-    return value * (x > -40.0)
+    return value * (x > _NEGLIGIBLE)

@@ -34,7 +34,9 @@ _JUMPS_PER_SWEEP, _MOST_JUMPS_PER_DRAW = 0.03, 0.5
 _COMPONENTS_FOR_JUMPS = 10
 """Beyond it jumps grow rarer, since each costs about K³."""
 _MOST_LEARNT = 256
-_MOST_NUMBERS = 250_000_000
+"""Draws of a slow run that the next run's jumps may aim at."""
+_MOST_NUMBERS = 62_500_000
+"""In all the draws. About four copies are held at once, which makes 2 GB."""
 _FAILING = 2.5
 """Chains that fall this many times short have failed a diagnostic, which can't say why."""
 _SLOW = Finding(
@@ -90,22 +92,21 @@ def gibbs(
     modes = tuple(findings.of_separate_modes(problem, components, chains))
     is_slow = slowness > _FAILING * max(len(components) / (CHAINS * DRAWS), 1)
     counts = problem.n_rows * np.median(np.exp(components.log_weights), axis=0)
+    found = (*modes, *findings.of_empty_components(counts))
     return Solution(
         LabelledPosterior.of(problem, components, chains, rng)
         if problem.prior.belief.is_conjugate
         else SampledPosterior(problem, problem.frame.draws(components), chains),
         partial(bridged, problem, components, chains, modes, draw_seed(rng)),
-        (*modes, *findings.of_empty_components(counts), *[_SLOW] * is_slow),
+        (*found, _SLOW) if is_slow else found,
         {"thin": spacing},
     )
 
 
 def fits_in_memory(problem: MixtureProblem, draws: int = CHAINS * DRAWS) -> bool:
     """Whether so many draws can be held."""
-    return (
-        draws * (math.prod(problem.shape.of_blocks) + problem.prior.belief.centres.size) * 4
-        <= _MOST_NUMBERS
-    )
+    per_draw = math.prod(problem.shape.of_blocks) + problem.prior.belief.centres.size
+    return draws * per_draw <= _MOST_NUMBERS
 
 
 def _slowness(problem: MixtureProblem, draws: Draws, chains: int) -> float:

@@ -41,11 +41,7 @@ def narrowed(scale: Matrix, rows: Matrix, least_rows: float) -> Matrix:
 
 def islands(rows: Matrix) -> list[Matrix]:
     """The connected parts of the distinct rows' neighbour graph, with their nearest strays."""
-    points = rows[:: -(-len(rows) // _MOST_ROWS)]
-    # An irrational projection tells rows apart several times sooner than sorting them whole.
-    keys = (points * np.sin(1 + np.arange(points.shape[1]))).sum(axis=1)
-    points = points[np.unique(keys, return_index=True)[1]]
-    points = points[np.argsort(points[:, 0], kind="stable")]
+    points = np.unique(rows[:: -(-len(rows) // _MOST_ROWS)], axis=0)
     if len(points) <= _NEIGHBOURS:
         return []
     norms, ones = np.square(points).sum(axis=1), np.ones(len(points))

@@ -14,6 +14,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 WIDTH = 32
+"""Several registers' worth, so that one need not wait for the result of another."""
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
 _MAY_FUSE = ("contract",)
 

@@ -27,6 +27,7 @@ type PriorArrays = tuple[float, float, float, Vector, Array]
 _KAPPA = 0.01
 """The default prior's means spread over ten sds of the data."""
 _CLIP = 6.0
+"""In widths. No outlier or far cluster may set the correlations."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -59,24 +59,26 @@ class Search:
         steps, least_gain = min(self.max_iter, ROUGH.max_iter), max(self.tol, ROUGH.tol) * size
         roughly = partial(climb, prior=prior, e_step=e_step, max_iter=steps, least_gain=least_gain)
         runs = roughly(m_step, seeds)
-        is_agreed = (runs.objectives > runs.objectives[0] - SAME_HEIGHT).sum() > max(
-            restarts / 3, 2
-        )
+        agreeing = (runs.objectives > runs.objectives[0] - SAME_HEIGHT).sum()
+        is_in_doubt = agreeing <= max(restarts / 3, 2) and np.isfinite(runs.objectives[0])
         # Rearrange the best run for as long as that raises it.
-        for _ in range(2 * shape.components * (restarts > 1)):
+        for _ in range(2 * shape.components if restarts > 1 else 0):
             best, height = runs.take([0]), runs.objectives[0]
             trials = emptied(best.totals[0]) if m_step is variational else []
-            if not is_agreed and np.isfinite(height):
+            if is_in_doubt:
                 shares = responsibilities(best.step(m_step, prior)[1], sample)[0]
                 trials += resplit(shape, best.totals[0], sample, shares, rng)
-            if trials:
-                start = Runs(np.array(trials), best.precisions.repeat(len(trials), axis=0))
-                runs = runs.joined(roughly(m_step, start, to_beat=height)).best_first()
+            if not trials:
+                break
+            start = Runs(np.array(trials), best.precisions.repeat(len(trials), axis=0))
+            runs = runs.joined(roughly(m_step, start, to_beat=height)).best_first()
             if runs.objectives[0] < height + SAME_HEIGHT:
                 break
         runs = runs.distinct()
         if size < problem.n_rows:
-            runs = runs.take(np.arange(len(runs.paths))[: _ROWS_FOR_RIVALS // problem.n_rows or 1])
+            runs = runs.take(
+                np.arange(len(runs.paths))[: max(_ROWS_FOR_RIVALS // problem.n_rows, 1)]
+            )
             if m_step is variational and runs.totals[0, :, 0].min() < 1:
                 # All the rows may support a component that the sample does not. EM keeps it.
                 runs = runs.joined(roughly(maximum_posterior, seeds).take([0]))

@@ -10,8 +10,9 @@ from bayesaudit.models.mixture.shape import Shape
 
 _ROWS_AT_ONCE = 20_480
 """Runs × rows: more, and fresh memory costs more than the calls that are saved."""
-_TRIES, _POWER_STEPS = 4, 5
-_MOST_REFINEMENTS = 8
+_TRIES = 4
+"""How many components are tried for emptying, and for splitting."""
+_POWER_STEPS, _MOST_REFINEMENTS = 5, 8
 _SHARPNESS = 1e6
 """Times a squared distance, it makes an E-step give each row wholly to its nearest centre."""
 
@@ -26,13 +27,14 @@ def seeded(shape: Shape, columns: Matrix, runs: int, rng: np.random.Generator) -
     coefficients = np.zeros((runs, shape.components, shape.n_features))
     at_once = _ROWS_AT_ONCE // columns.shape[1]
     for is_refined, half in ((True, range(0, runs, 2)), (False, range(1, runs, 2))):
-        trials = 2 + int(2 * math.log(shape.components)) * is_refined
+        trials = 2 + int(2 * math.log(shape.components)) if is_refined else 2
         for start in range(0, len(half), at_once):
             some = np.array(half[start : start + at_once])
-            centres = rows.spread_out(some % 3, shape.components, trials, rng)
+            views = some % len(rows.metrics)
+            centres = rows.spread_out(views, shape.components, trials, rng)
             if is_refined:
-                rows.refine(some % 3, centres)
-            coefficients[some, :, : len(rows.points)] = -_SHARPNESS * rows.planes(some % 3, centres)
+                rows.refine(views, centres)
+            coefficients[some, :, : len(rows.points)] = -_SHARPNESS * rows.planes(views, centres)
     return coefficients
 
 
@@ -55,6 +57,7 @@ def resplit(
     ``shares`` are the responsibilities (K, n) for the rows in ``columns``, shaped (d, n).
     """
     counts, centres = shares.sum(axis=1) + 1e-6, shape.moments(totals).centres
+    # The log likelihood that is lost if the others take over a component's rows and weight.
     losses = -np.log(1 + 1e-9 - shares).sum(axis=1) - counts
 
     def pulled(weights: Matrix) -> Matrix:
@@ -68,6 +71,7 @@ def resplit(
         along /= np.sqrt((shares * along**2).sum(axis=1) / counts + 1e-100)[:, None]
     # One Gaussian's mean distance from its centre is √(2/π) sds.
     surprises = np.abs((shares * np.abs(along)).sum(axis=1) / counts - np.sqrt(2 / np.pi))
+    # The two halves lie a step to either side of the centre.
     steps = (pulled(shares * np.sign(along)) / counts[:, None]).T
     tilts = (shape.features(centres.T + steps) - shape.features(centres.T - steps)).T
     trials = []
@@ -87,7 +91,9 @@ class _Rows:
     points: Matrix
     """A row of ones above the columns."""
     metrics: Array
+    """By the columns' widths, by their sds, and by their covariance."""
     norms: Matrix
+    """Each row's squared length under each metric."""
 
     @classmethod
     def of(cls, columns: Matrix) -> "_Rows":
@@ -130,10 +136,9 @@ class _Rows:
         """Steps of k-means, in place, for each run until no centre moves by a tenth of a width."""
         moving = np.arange(len(centres))
         for _ in range(_MOST_REFINEMENTS):
-            members = self.distances(views[moving], centres[moving])
-            sums = (
-                np.equal(members, members.min(axis=1, keepdims=True), out=members) @ self.points.T
-            )
+            distances = self.distances(views[moving], centres[moving])
+            members = np.equal(distances, distances.min(axis=1, keepdims=True), out=distances)
+            sums = members @ self.points.T
             steps = (sums[..., 1:] - sums[..., :1] * centres[moving]) / np.maximum(sums[..., :1], 1)
             centres[moving] += steps
             if not (moving := moving[np.abs(steps).max(axis=(1, 2)) > 0.1]).size:

@@ -22,6 +22,7 @@ _NORMAL_DENSITY = 0.379
 _CLEAR_GAP = 20
 """In typical spacings of neighbouring values."""
 _LEAST_HEAP = 5
+"""Copies of one row are reported if they outnumber those of any neighbour this many times."""
 _LEAST_ROWS_FOR_OUTLIERS, _OUTLYING_RANGES = 20, 3
 
 
@@ -51,8 +52,7 @@ class Survey:
     @cached_property
     def medians(self) -> Vector:
         """The middle of each column."""
-        size = len(self.sample)
-        return (self._sorted[:, (size - 1) // 2] + self._sorted[:, size // 2]) / 2
+        return np.median(self.sample, axis=0)
 
     @cached_property
     def sds(self) -> Vector:
@@ -78,22 +78,14 @@ class Survey:
         for position, (values, counts) in enumerate(self._distinct):
             if 1 < len(values) < len(self.sample):
                 repeats = (counts.max() - 1) * self.n_rows / len(self.sample)
-                step = np.sort(np.diff(values))[len(values) // 2 - 1]
+                step = np.quantile(np.diff(values), 0.5, method="lower")
                 spreads[position] = step * np.sqrt(repeats / 12)
         return spreads
 
     @cached_property
-    def _sorted(self) -> Matrix:
-        """Each column's values in order, shaped (d, n)."""
-        return np.sort(np.ascontiguousarray(self.sample.T))
-
-    @cached_property
     def _distinct(self) -> list[tuple[Vector, Positions]]:
         """Each column's distinct values, and how often each occurs."""
-        is_edge = np.ones((len(self._sorted), len(self.sample) + 1), dtype=bool)
-        is_edge[:, 1:-1] = self._sorted[:, 1:] > self._sorted[:, :-1]
-        edges = zip(self._sorted, map(np.flatnonzero, is_edge), strict=True)
-        return [(values[at[:-1]], np.diff(at)) for values, at in edges]
+        return [np.unique(column, return_counts=True) for column in self.sample.T]
 
     def check_varying(self, names: tuple[str, ...]) -> None:
         """Refuse a constant column, which gives a default prior no scale."""
@@ -137,7 +129,7 @@ class Survey:
         """A row or two far beyond the rest, which would spend a component unnoticed."""
         if len(self.sample) < _LEAST_ROWS_FOR_OUTLIERS:
             return
-        low, high = self._sorted.T[[2, -3]]
+        low, high = np.sort(self.sample, axis=0)[[2, -3]]
         beyond = np.maximum(low - self.lowest, self.highest - high)
         ranges = beyond / np.maximum(high - low, 6 * self.widths)
         if ranges.max() > _OUTLYING_RANGES:
@@ -199,8 +191,7 @@ def _local_width(values: Vector) -> float:
     if len(values) <= 2 * window:
         return np.inf
     # The sd of one Gaussian that is as dense as the column's densest quarter.
-    spans = np.sort(values[window:] - values[:-window])
-    spacing = float(np.interp((len(spans) - 1) / 4, np.arange(len(spans)), spans)) / window
+    spacing = float(np.quantile(values[window:] - values[:-window], 0.25)) / window
     width = _NORMAL_DENSITY * spacing * len(values)
     # That is K times too wide for K separate clusters, so also look between the clear gaps.
     is_gap = np.diff(values) > max(width / 2, _CLEAR_GAP * spacing)

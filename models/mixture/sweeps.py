@@ -81,31 +81,31 @@ def _draw_covariances(
     (_, means, whiteners), (counts, sums, squares) = state, moments
     (groups, blocks, size, _), spans = whiteners.shape, squares.shape[1]
     scatter = np.empty((size, size))
-    for group in range(groups):
-        for block in range(blocks):
-            count = 0.0
-            for a in range(size):
-                for b in range(size):
-                    scatter[a, b] = scales[block, a, b] if forms is None else 0.0
-            # The components and spans that share this block.
-            for k in range(group, len(counts), groups):
-                for span in range(block, spans if counts[k] else 0, blocks):
-                    count += counts[k]
-                    for a in range(span * size, (span + 1) * size):
-                        for b in range(span * size, (span + 1) * size):
-                            entry = squares[k, span, a - span * size, b - span * size]
-                            if kappa:
-                                gap_a = sums[k, a] / counts[k] + means[k, a] - prior_mean[a]
-                                gap_b = sums[k, b] / counts[k] + means[k, b] - prior_mean[b]
-                                entry += kappa * counts[k] / (kappa + counts[k]) * gap_a * gap_b
-                                entry -= sums[k, a] * sums[k, b] / counts[k]
-                            scatter[a - span * size, b - span * size] += entry
-            if forms is None:
-                factorise(scatter)
-                _draw_whitener(df + count, scatter, whiteners[group, block], rng)
-            else:
-                for trust in (1.0, 0.0):
-                    _metropolis(whiteners[group, block], count, scatter, forms[block], trust, rng)
+    for group, block in np.ndindex(groups, blocks):
+        count = 0.0
+        for a, b in np.ndindex(size, size):
+            scatter[a, b] = scales[block, a, b] if forms is None else 0.0
+        # The components and spans that share this block.
+        for k in range(group, len(counts), groups):
+            if not counts[k]:
+                continue
+            for span in range(block, spans, blocks):
+                count += counts[k]
+                for a in range(span * size, (span + 1) * size):
+                    for b in range(span * size, (span + 1) * size):
+                        entry = squares[k, span, a - span * size, b - span * size]
+                        if kappa:
+                            gap_a = sums[k, a] / counts[k] + means[k, a] - prior_mean[a]
+                            gap_b = sums[k, b] / counts[k] + means[k, b] - prior_mean[b]
+                            entry += kappa * counts[k] / (kappa + counts[k]) * gap_a * gap_b
+                            entry -= sums[k, a] * sums[k, b] / counts[k]
+                        scatter[a - span * size, b - span * size] += entry
+        if forms is None:
+            factorise(scatter)
+            _draw_whitener(df + count, scatter, whiteners[group, block], rng)
+        else:
+            for trust in (1.0, 0.0):
+                _metropolis(whiteners[group, block], count, scatter, forms[block], trust, rng)
 
 
 @inner

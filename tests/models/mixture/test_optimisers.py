@@ -181,3 +181,17 @@ def test_splitting_and_merging_finds_every_one_of_many_clusters(method):
     fit = quiet_fit(ba.GaussianMixture(25, covariance="tied"), data, method=method, restarts=2)
 
     assert np.abs(fit.means[:, None] - centres).max(axis=2).min(axis=0).max() < 0.75
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_ml_ends_at_a_maximum_though_the_leading_restart_collapses(seed):
+    lengths = ba.example("penguins")[["flipper_length_mm"]].dropna()
+
+    fit = quiet_fit(ba.GaussianMixture(6), lengths, method="ml", seed=seed)
+
+    # At a maximum, one more step of EM moves nothing.
+    shares, values = fit.predict_proba(lengths).to_numpy(), lengths.to_numpy()
+    counts = shares.sum(axis=0)
+    variances = (shares * (values - fit.means.T) ** 2).sum(axis=0) / counts
+    assert counts / len(values) == pytest.approx(fit.weights, rel=1e-3)
+    assert variances == pytest.approx(fit.covariances.ravel(), rel=1e-3)
