@@ -90,6 +90,10 @@ class BeliefPosterior(Posterior):
         belief, frame, prior = self.belief, self.problem.frame, self.problem.prior.belief
         if not belief.is_conjugate or frame.shape.groups < frame.shape.components:
             return None
+        counts = belief.concentrations - prior.concentrations
+        if len(counts) > 1 and (counts.round() == 1).any():
+            # Without its only row, a component would be free to take a whole cluster.
+            return None
         terms, alpha = belief.expected_terms(), belief.concentrations[:, None]
 
         def score(columns: Matrix) -> Matrix:

@@ -66,10 +66,12 @@ def _judged(
 def cross_checked(
     problem: MixtureProblem, method: str, solution: Solution, rng: np.random.Generator
 ) -> Solution:
-    """A general sampler's result, with the evidence of Gibbs draws if those show it missed mass.
+    """Check for a wide prior, and give a general sampler Gibbs's evidence if it missed mass.
 
     It seldom leaves its mode or empties a component, and neither R-hat nor a bridge can see that.
     """
+    few_draws = solution.posterior.sample(rng, 40)
+    solution = solution.with_findings(*findings.of_wide_prior(problem, few_draws))
     if method not in _SAMPLERS or not fits_in_memory(problem):
         return solution
     check = _evaluated(gibbs(problem, rng))

@@ -19,7 +19,6 @@ from bayesaudit.models.layout import Draws, Layout, thinned
 from bayesaudit.models.mixture import engines, exact, expectation, gibbs, optimisers, scoring
 from bayesaudit.models.mixture.belief_posterior import BeliefPosterior
 from bayesaudit.models.mixture.chains import sweep_seconds
-from bayesaudit.models.mixture.findings import of_wide_prior
 from bayesaudit.models.mixture.frame import Frame
 from bayesaudit.models.mixture.prior import Prior
 from bayesaudit.models.mixture.relabelling import matching, pivot_of
@@ -186,7 +185,6 @@ class MixtureProblem(Labelled):
         return engines.adjusted(self, method, solution, rng)
 
     def cross_checked(self, method: str, solution: Solution, rng: np.random.Generator) -> Solution:
-        solution = solution.with_findings(*of_wide_prior(self, solution.posterior.sample(rng, 40)))
         return engines.cross_checked(self, method, solution, rng)
 
     @property

@@ -145,18 +145,32 @@ def test_blocks_give_the_fit_of_the_whole_table(count, method):
         assert second.evidence.value == pytest.approx(first.evidence.value, rel=1e-12)
 
 
+def refitted_score(problem, row):
+    left_out = np.arange(problem.n_rows) == row
+    refit = fit_problem(problem.without(left_out), "vb", np.random.default_rng(0))
+    return refit.posterior.log_density(problem.rows.take(left_out))[0]
+
+
 @pytest.mark.parametrize("covariance", ["full", "diagonal", "spherical"])
 def test_vbs_leave_one_out_equals_refits_where_memberships_are_sure(covariance):
     data = two_clusters(41, gap=30)
-    data.loc[40] = [1e4, -1e4]
+    data.loc[40], data.loc[41] = [1e4, -1e4], [1e4 + 1, -1e4 + 2]
     fit = quiet_fit(ba.GaussianMixture(3, covariance=covariance), data, method="vb")
-    problem = fit.problem
 
     for row in (0, 25, 40):
-        left_out = np.arange(41) == row
-        refit = fit_problem(problem.without(left_out), "vb", np.random.default_rng(0))
-        score = refit.posterior.log_density(problem.rows.take(left_out))[0]
+        score = refitted_score(fit.problem, row)
         assert fit.leave_one_out.log_density[row] == pytest.approx(score, abs=1e-4)
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_vbs_leave_one_out_equals_a_refit_for_a_row_with_a_component_of_its_own(count):
+    data = two_clusters(41, gap=30)
+    data.loc[40] = [1e4, -1e4]
+
+    fit = quiet_fit(ba.GaussianMixture(count), data, method="vb")
+
+    score = refitted_score(fit.problem, 40)
+    assert fit.leave_one_out.log_density[40] == pytest.approx(score, abs=1e-4)
 
 
 @pytest.mark.parametrize("max_iter", [1, 2000])
