@@ -73,9 +73,7 @@ class Chains:
         """Let later jumps also go where ``count`` of these draws, shaped (chains, draws), were."""
         assert self.scouted is not None
         flat = draws.end_to_end()
-        self.scouted = Components.joined(
-            [self.scouted, flat[self.rng.permutation(len(flat))[:count]]]
-        )
+        self.scouted = self.scouted.joined(flat[self.rng.permutation(len(flat))[:count]])
 
     def run(self, draws: int, thin: int, jumps: int) -> Components:
         """Draws shaped (chains, draws), ``thin`` sweeps apart, with ``jumps`` chances to jump."""
@@ -90,9 +88,8 @@ class Chains:
         columns, prior, chances = problem.columns, problem.prior.arrays, self._jumps(jumps)
 
         def advance(chain: int, part: slice) -> None:
-            record(
-                columns, *prior, self.states[chain].arrays, thin, streams[chain], kept[chain, part]
-            )
+            state = self.states[chain].arrays
+            record(columns, *prior, state, thin, streams[chain], kept[chain, part])
 
         with ThreadPoolExecutor(self.cores) as pool:
             each: Callable[..., Any] = pool.map if stretch > _SECONDS_WORTH_THREADS else map

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,12 +33,6 @@ class Components:
         whiteners = triangular_inverse(np.linalg.cholesky(covariances))
         return cls(shape, np.log(shares), means, whiteners)
 
-    @classmethod
-    def joined(cls, parts: Sequence[Components], axis: int = 0) -> Components:
-        """Several batches as one."""
-        arrays = zip(*(part.arrays for part in parts), strict=True)
-        return cls(parts[0].shape, *(np.concatenate(same, axis=axis) for same in arrays))
-
     @property
     def arrays(self) -> tuple[Array, Array, Array]:
         """The log weights, means and whiteners."""
@@ -50,6 +43,11 @@ class Components:
 
     def __getitem__(self, which: Any) -> Components:
         return Components(self.shape, *(array[which] for array in self.arrays))
+
+    def joined(self, other: Components) -> Components:
+        """This batch, and then the other."""
+        pairs = zip(self.arrays, other.arrays, strict=True)
+        return Components(self.shape, *map(np.concatenate, pairs))
 
     def copied(self) -> Components:
         """In fresh, contiguous arrays, as compiled code needs them."""

@@ -30,9 +30,8 @@ def declare(prior: Prior, values: Matrix) -> pm.Model:
         elif shape.size == 1:
             mean = pm.Normal("mean", centre, spread / np.sqrt(belief.strengths[0]), dims=dims)
         else:
-            mean = pm.MvNormal(
-                "mean", centre, chol=spread / np.sqrt(belief.strengths[0]), dims=dims
-            )
+            chol = spread / np.sqrt(belief.strengths[0])
+            mean = pm.MvNormal("mean", centre, chol=chol, dims=dims)
 
         roots = [
             spread[k] if shape.size > 1 else pt.diag(spread[k]) for k in range(shape.components)

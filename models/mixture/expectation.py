@@ -41,9 +41,8 @@ def responsibilities(terms: Terms, columns: Matrix) -> Array:
     """Each component's share of each row, shaped (..., K, n), for rows shaped (d, n)."""
     shape, coefficients = terms.shape, terms.coefficients()
     blocks = row_blocks(columns.shape[1], shape.n_features)
-    shares = np.concatenate(
-        [coefficients @ shape.features(columns[:, each]) for each in blocks], -1
-    )
+    scores = [coefficients @ shape.features(columns[:, each]) for each in blocks]
+    shares = np.concatenate(scores, axis=-1)
     normalise(shares, -2)
     return shares
 

@@ -14,7 +14,7 @@ from bayesaudit.models.logspace import log_sum_exp
 from bayesaudit.models.mixture import scoring
 from bayesaudit.models.mixture.belief import Belief
 from bayesaudit.models.mixture.components import Components
-from bayesaudit.models.mixture.proposal import given_labels
+from bayesaudit.models.mixture.proposal import Proposal
 from bayesaudit.models.predictive import Predictive
 from bayesaudit.models.sampled import SampledPosterior
 
@@ -43,7 +43,7 @@ class LabelledPosterior(SampledPosterior):
     ) -> Self:
         """From relabelled draws."""
         some = draws[:: -(-2 * len(draws) // problem.draws_for_predicting)]
-        beliefs = given_labels(problem, some, rng)[0]
+        beliefs = Proposal.around(problem, some, rng).members
         return cls(problem, problem.frame.draws(draws), chains, beliefs=beliefs)
 
     def predictive(self, rows: Rows) -> Predictive:

@@ -35,8 +35,26 @@ class Proposal:
     def around(
         cls, problem: MixtureProblem, states: Components, rng: np.random.Generator
     ) -> Proposal:
-        """One member for each state."""
-        return cls(*given_labels(problem, states, rng))
+        """One member for each state: the posterior given labels drawn from it.
+
+        The largest component comes first. It is approximate unless the prior is conjugate.
+        """
+        from bayesaudit.models.mixture.gathering import gather
+
+        prior, shape = problem.prior, problem.shape
+        each = (states[position].copied().arrays for position in range(len(states)))
+        gathered = [gather(problem.columns, state, rng.random(problem.n_rows))[1] for state in each]
+        counts, sums, squares = map(np.array, zip(*gathered, strict=True))
+        member, order = np.arange(len(states))[:, None], np.argsort(-counts, axis=1)
+        counts, sums, squares = (part[member, order] for part in (counts, sums, squares))
+        states, belief = states.reordered(order), prior.belief
+        origins = np.where(counts[..., None] > 0, states.means, belief.centres)
+        if not prior.is_closed:
+            is_used = per_block(shape.pooled_counts(counts) > 0)
+            near = np.where(is_used, per_block(belief.df) * states.covariances, belief.scales)
+            belief = replace(belief, scales=near)
+        moments = shape.moments_about(origins, counts, sums, squares)
+        return cls(belief.updated(moments, states.terms.precisions), (counts > 0).sum(axis=1))
 
     def sample(self, rng: np.random.Generator, size: int) -> Components:
         """Draws in their members' own order, which a symmetric function can't tell from others."""
@@ -56,32 +74,3 @@ class Proposal:
             scores = (terms.reshape(-1, width) @ natural).reshape(-1, count, n_members, count)
             sums[block] = log_sum_of_permanents(scores, tilts[block], self.n_occupied)
         return sums - math.log(n_members) - math.lgamma(count + 1)
-
-
-def given_labels(
-    problem: MixtureProblem, states: Components, rng: np.random.Generator
-) -> tuple[Belief, Positions]:
-    """For each state, the posterior given labels drawn from it, and how many components they use.
-
-    The largest component comes first. It is approximate unless the prior is conjugate.
-    """
-    from bayesaudit.models.mixture.gathering import gather
-
-    prior, shape = problem.prior, problem.shape
-    gathered = [
-        gather(problem.columns, states[each].copied().arrays, rng.random(problem.n_rows))[1]
-        for each in range(len(states))
-    ]
-    counts, sums, squares = map(np.array, zip(*gathered, strict=True))
-    order = np.argsort(-counts, axis=1)
-    counts, sums, squares = (
-        part[np.arange(len(order))[:, None], order] for part in (counts, sums, squares)
-    )
-    states, belief = states.reordered(order), prior.belief
-    origins = np.where(counts[..., None] > 0, states.means, belief.centres)
-    if not prior.is_closed:
-        is_used = per_block(shape.pooled_counts(counts) > 0)
-        near = np.where(is_used, per_block(belief.df) * states.covariances, belief.scales)
-        belief = replace(belief, scales=near)
-    moments = shape.moments_about(origins, counts, sums, squares)
-    return belief.updated(moments, states.terms.precisions), (counts > 0).sum(axis=1)

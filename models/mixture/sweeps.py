@@ -91,15 +91,14 @@ def _draw_covariances(
                 continue
             for span in range(block, spans, blocks):
                 count += counts[k]
-                for a in range(span * size, (span + 1) * size):
-                    for b in range(span * size, (span + 1) * size):
-                        entry = squares[k, span, a - span * size, b - span * size]
-                        if kappa:
-                            gap_a = sums[k, a] / counts[k] + means[k, a] - prior_mean[a]
-                            gap_b = sums[k, b] / counts[k] + means[k, b] - prior_mean[b]
-                            entry += kappa * counts[k] / (kappa + counts[k]) * gap_a * gap_b
-                            entry -= sums[k, a] * sums[k, b] / counts[k]
-                        scatter[a - span * size, b - span * size] += entry
+                for a, b in np.ndindex(size, size):
+                    entry, i, j = squares[k, span, a, b], span * size + a, span * size + b
+                    if kappa:
+                        gap_i = sums[k, i] / counts[k] + means[k, i] - prior_mean[i]
+                        gap_j = sums[k, j] / counts[k] + means[k, j] - prior_mean[j]
+                        entry += kappa * counts[k] / (kappa + counts[k]) * gap_i * gap_j
+                        entry -= sums[k, i] * sums[k, j] / counts[k]
+                    scatter[a, b] += entry
         if forms is None:
             factorise(scatter)
             _draw_whitener(df + count, scatter, whiteners[group, block], rng)
@@ -180,11 +179,10 @@ def _draw_independent_means(
             for b in range(dimension):
                 precision[a, b] = prior_precision[a, b]
                 step[a] += prior_precision[a, b] * (prior_mean[b] - means[k, b])
-            for b in range(size):
-                for c in range(size):
-                    entry = whiteners[group, block, c, a - first] * whiteners[group, block, c, b]
-                    precision[a, first + b] += counts[k] * entry
-                    step[a] += entry * sums[k, first + b]
+            for b, c in np.ndindex(size, size):
+                entry = whiteners[group, block, c, a - first] * whiteners[group, block, c, b]
+                precision[a, first + b] += counts[k] * entry
+                step[a] += entry * sums[k, first + b]
         # With precision = L Lᵀ, the mean moves by L⁻ᵀ (L⁻¹ pull + noise).
         factorise(precision)
         for a in range(dimension):

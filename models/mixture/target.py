@@ -64,9 +64,7 @@ class MixtureTarget(Target):
         """The parameters at points shaped (draws, d)."""
         shape = self.problem.shape
         count, axis = shape.components, np.arange(shape.size)
-        logits, means, triangles = np.split(
-            points, [count - 1, count * (shape.dimension + 1) - 1], 1
-        )
+        logits, means, triangles = np.hsplit(points, [count - 1, count * (shape.dimension + 1) - 1])
         logits = np.pad(logits, ((0, 0), (0, 1)))
         whiteners = np.zeros((len(points), *shape.of_blocks))
         rows, columns = shape.lower
