@@ -57,7 +57,7 @@ def judged_alone(
         found = distance(problem, solution, exact, "the exact posterior").findings
         return with_funnel_named(problem, solution.with_findings(*found), exact.posterior)
     if solution.importance is not None:
-        return solution.with_findings(*solution.importance())
+        solution = solution.with_findings(*solution.importance())
     if isinstance(problem, Labelled):
         return problem.cross_checked(method, solution, rng)
     return solution

@@ -76,7 +76,7 @@ class LeaveOneOut:
     fitted_log_density: Vector
     """The same rows under the whole posterior; the gap is the effective number of parameters."""
     pareto_k: Vector | None = None
-    """None where the scores are exact."""
+    """None where the scores are in closed form."""
 
 
 class Posterior(ABC):
@@ -104,7 +104,7 @@ class Posterior(ABC):
         return self.predictive(rows).log_density(rows.observed)
 
     def leave_one_out(self, rows: Rows) -> LeaveOneOut | None:
-        """Exact scores of the training rows, or None to have them estimated from draws."""
+        """The training rows' scores in closed form, or None to have them estimated from draws."""
         return None
 
     def marginal_density(self, position: int, values: Vector) -> Vector | None:

@@ -16,7 +16,7 @@ class ExactLOO(ELPDDataLOO):
 
     def __str__(self) -> str:
         table = super().__str__().split("\n\n")[1].split("\n---")[0]
-        return f"Computed exactly, for {self.n_data_points} observations.\n\n{table}"
+        return f"Computed in closed form, for {self.n_data_points} observations.\n\n{table}"
 
 
 def elpd_data(posterior: Posterior, scores: LeaveOneOut, labels: pd.Index) -> ELPDDataLOO:

@@ -145,7 +145,7 @@ class Fit:
         return dataclasses.replace(evidence, convention=convention)
 
     def loo(self, data: Any = None) -> ELPDData:
-        """Leave-one-out scores for `az.compare`: exact where a closed form exists, else PSIS.
+        """Leave-one-out scores for `az.compare`: in closed form where there is one, else PSIS.
 
         ``data`` is the training data, for a loaded fit that does not hold its rows.
         """

@@ -58,11 +58,17 @@ def run(
     target = problem.sampling_target()
     # Among hundreds of parameters, one R-hat of a shorter run would pass its limit by chance.
     draws = draws or (1000 if len(target.start) <= _MANY_PARAMETERS else 2000)
-    mode = find_mode(target)
+    mode, given = find_mode(target), target.chain_starts(rng, chains)
     is_whitened = (target.is_log_concave and mode.converged) or is_bell_shaped(target, mode)
+    if is_whitened and given is not None:
+        # A mixture's highest peak may hold little mass. Its own starts then lie far outside it.
+        is_whitened = bool(whitened(given - mode.point, mode.root).std() < 2)
     centre = mode.point if is_whitened else target.start
     root = _cheapest(mode.root) if is_whitened else np.ones(len(centre))
-    starts = _starts(target, mode, centre, root, chains, rng)
+    if given is None:
+        starts = _starts(target, mode, centre, root, chains, rng)
+    else:
+        starts = np.ascontiguousarray(whitened(given - centre, root))
     stretch = Stretch.none(len(centre))
 
     def chains_of(length: int, warm_up: int, acceptance: float) -> tuple[Array, dict[str, Array]]:
@@ -114,8 +120,6 @@ def _starts(
     target: Target, mode: Mode, centre: Vector, root: Array, chains: int, rng: np.random.Generator
 ) -> Matrix:
     """Whitened starts, each drawn in towards the centre until its density is sane."""
-    if (given := target.chain_starts(rng, chains)) is not None:
-        return np.ascontiguousarray(whitened(given - centre, root))
     starts = _START_SPREAD * rng.standard_normal((chains, len(centre)))
     at_centre = target.log_density(centre[None])[0]
     # Far from the mode the density is steep, and a large fall is no sign of trouble.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -11,7 +10,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bayesaudit.data.arrays import Array
-from bayesaudit.models.layout import Draws
 from bayesaudit.models.mixture import findings
 from bayesaudit.models.mixture.climbing import variational
 from bayesaudit.models.mixture.evidence import bridged, with_mirror_modes
@@ -48,19 +46,8 @@ def adjusted(
     if not modes:
         optima, runs = ROUGH.run(problem, variational, prior, rng)
         modes = tuple(findings.of_rivals(problem, optima.typical(), runs.objectives))
-    draws, judge = problem.frame.reordered(posterior.draws, orders), solution.importance
-    return replace(
-        solution.with_findings(*modes),
-        posterior=replace(posterior, draws=draws),
-        evidence=evidence,
-        importance=judge and partial(_judged, judge, problem, draws),
-    )
-
-
-def _judged(
-    judge: Callable[[], tuple[Finding, ...]], problem: MixtureProblem, draws: Draws
-) -> tuple[Finding, ...]:
-    return (*judge(), *findings.of_wide_prior(problem, draws))
+    posterior = replace(posterior, draws=problem.frame.reordered(posterior.draws, orders))
+    return replace(solution.with_findings(*modes), posterior=posterior, evidence=evidence)
 
 
 def cross_checked(

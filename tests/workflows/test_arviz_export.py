@@ -39,7 +39,7 @@ def test_exact_scores_do_not_print_as_sampled():
     loo = ba.fit(ba.LinearRegression(), (rng.normal(size=(30, 2)), rng.normal(size=30))).loo()
 
     assert f"{loo.elpd:.2f}" in str(loo)
-    assert "Computed exactly" in repr(loo)
+    assert "Computed in closed form" in repr(loo)
     assert "samples" not in str(loo)
     assert "Pareto" not in str(loo)
 

@@ -297,3 +297,13 @@ def test_the_same_seed_gives_the_same_draws_on_any_number_of_cores():
 
     assert one.summary().equals(two.summary())
     assert one.log_evidence() == two.log_evidence()
+
+
+def test_nuts_mixes_where_the_highest_peak_holds_no_mass():
+    rng = np.random.default_rng(1)
+    centres, noise = 4 * rng.standard_normal((3, 4)), rng.standard_normal((200, 4))
+    data = centres[rng.integers(3, size=200)] + noise
+
+    fit = quiet_fit(ba.GaussianMixture(3), data, method="nuts")
+
+    assert fit.summary()["ess_bulk"].min() > 400
