@@ -36,7 +36,7 @@ our whole process, data and libraries included."""
 class Measured:
     """One side of a row: seconds by step (infinite past the limit), or what went wrong."""
 
-    seconds: dict[str, float | str] = field(default_factory=dict)
+    seconds: dict[str, float | str | None] = field(default_factory=dict)
     first: float = math.nan
     megabytes: float = 0.0
 
@@ -44,7 +44,7 @@ class Measured:
 def run_steps(steps: Steps, wanted: dict[str, float], limit: float, is_peer: bool) -> None:
     """In the row's process: print a line of JSON for each step. The alarm's signal ends it.
 
-    It stops short of a step when the one before took the seconds that ``wanted`` gives for it.
+    A step is skipped, with ``null``, when an earlier one took the seconds that ``wanted`` gives it.
     """
 
     def seconds(call: Callable[[], Any]) -> float:
@@ -59,7 +59,8 @@ def run_steps(steps: Steps, wanted: dict[str, float], limit: float, is_peer: boo
     best = 0.0
     for name, enough in wanted.items():
         if best >= enough:
-            return
+            print("null", flush=True)
+            continue
         signal.setitimer(signal.ITIMER_REAL, limit)
         call, modules = steps[name](), len(sys.modules)
         first = best = seconds(call)
@@ -96,7 +97,7 @@ def measure(place: tuple[int, int], side: str, wanted: dict[str, float], grows: 
     while left := {name: wanted[name] for name in wanted if name not in measured.seconds}:
         printed, failure = in_a_process([*place, side, left])
         for name, line in zip(left, printed, strict=False):
-            first, measured.seconds[name], megabytes = json.loads(line)
+            first, measured.seconds[name], megabytes = json.loads(line) or (None, None, 0.0)
             measured.megabytes = max(measured.megabytes, megabytes)
             if len(measured.seconds) == 1:
                 measured.first = first
@@ -129,12 +130,12 @@ def line(place: tuple[int, int], row: Row, columns: list[str], grows: bool) -> l
         if name in row.theirs and isinstance(seconds, float)
     }
     theirs = measure(place, "theirs", wanted, grows).seconds
-    cells = [
-        cell(ours.seconds.get(name), list(theirs.values())[-1], ">")
-        if grows and name in wanted and name not in theirs
-        else cell(ours.seconds.get(name), theirs.get(name))
-        for name in columns
-    ]
+    cells, smaller = [], None
+    for name in columns:
+        if grows and name in wanted and theirs.get(name) is None:
+            cells.append(cell(ours.seconds[name], smaller, ">"))
+        else:
+            cells.append(cell(ours.seconds.get(name), smaller := theirs.get(name)))
     return [row.label, cell(ours.first), *cells, f"{ours.megabytes:,.0f}", row.peer]
 
 

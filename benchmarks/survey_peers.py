@@ -189,7 +189,6 @@ def pymc_members(name: str, shape: Shape, data: Any) -> Members:
         "loo": lambda: az.loo(scored()),
         "predict": lambda: pm.sample_posterior_predictive(tree, **quiet),
         "log_density": scored,
-        "to_arviz": lambda: pm.sample_posterior_predictive(scored(), **quiet),
     }
 
 
@@ -205,7 +204,7 @@ def of_members(name: str, method: str, shape: Shape) -> tuple[Peer, tuple[str, .
     if shape.rows > 5_000 or shape.columns > 10:  # PyMC would take minutes, or gigabytes.
         return Peer("", lambda *_: {}), ()
     peer = Peer("PyMC and ArviZ", lambda *given: pymc_members(name, *given))
-    return peer, ("summary", "loo", "predict", "log_density", "to_arviz")
+    return peer, ("summary", "loo", "predict", "log_density")
 
 
 _READ = "import pandas as pd; data = pd.read_csv('data.csv'); "

@@ -80,7 +80,8 @@ TABLES = [
     ),
     Table(
         "Members",
-        "Each member of a fit, given the training rows where it takes data.",
+        "Each member of a fit, given the training rows where it takes data. `to_arviz` leaves its "
+        "groups of draws × rows until they are read.",
         [
             member_row("regression", "exact", 200),
             member_row("regression", "exact", 50_000),
