@@ -1,12 +1,13 @@
 """Work on rows in blocks that fit the cache, shared between the cores."""
 
-import functools
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+
+from bayesaudit.data.blas import blas_threads, one_blas_thread
 
 CELLS_IN_CACHE = 1 << 16
 _LEAST_ROWS = 64
+_LEAST_SHARED = 8
 
 
 def row_blocks(n_rows: int, width: int, cells: int = 4 * CELLS_IN_CACHE) -> list[slice]:
@@ -15,23 +16,9 @@ def row_blocks(n_rows: int, width: int, cells: int = 4 * CELLS_IN_CACHE) -> list
     return [slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]
 
 
-@functools.cache
-def _blas() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas")
-
-
-def one_blas_thread() -> Any:
-    """A context in which BLAS keeps to one thread: on small matrices its threads only cost time."""
-    return _blas().limit(limits=1)
-
-
 def _threads(n_items: int) -> int:
     """As many as BLAS may use, which is one inside another thread's work; one for a few items."""
-    if n_items < 8:
-        return 1
-    return max((library["num_threads"] for library in _blas().info()), default=1)
+    return blas_threads() if n_items >= _LEAST_SHARED else 1
 
 
 def _map[Item, Result](

@@ -5,10 +5,12 @@ get in each other's way.
 """
 
 import math
+from contextlib import nullcontext
 
 import numpy as np
 
 from bayesaudit.data.arrays import Array, Matrix, Vector
+from bayesaudit.data.blas import one_blas_thread
 from bayesaudit.models.blocks import CELLS_IN_CACHE, row_blocks
 from bayesaudit.models.sparse import dense, thrifty
 
@@ -20,6 +22,8 @@ _WELL_SCALED = 1e-6
 _SMALL = 64
 # Up to this one, the cube of the order is about a millisecond.
 _MEDIUM = 256
+# Past this order an SVD wakes BLAS's threads, which then spin and slow the next pass over the rows.
+_UNTHREADED = 25
 
 
 def column_norms(matrix: Matrix) -> Vector:
@@ -159,7 +163,8 @@ def singular(matrix: Matrix, rank: int, response: Vector) -> tuple[Vector, Vecto
             if is_wide:
                 return response @ axes, values, matrix.T @ (axes / values)
             return response @ matrix @ axes / values, values, axes
-    left, values, right = np.linalg.svd(matrix, full_matrices=not is_wide)
+    with one_blas_thread() if _UNTHREADED < min(matrix.shape) <= _MEDIUM else nullcontext():
+        left, values, right = np.linalg.svd(matrix, full_matrices=not is_wide)
     if values[rank - 1] > _WELL_SCALED * values[0]:
         return response @ left, values, right.T
     from scipy.linalg.lapack import dgejsv

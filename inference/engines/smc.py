@@ -14,12 +14,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from bayesaudit.data.arrays import Array, Matrix, Vector
+from bayesaudit.data.blas import one_blas_thread
 from bayesaudit.errors import InputError, check_count
 from bayesaudit.inference.funnel import describe_funnel
 from bayesaudit.inference.importance import systematic
 from bayesaudit.inference.modes import find_mode, is_bell_shaped
 from bayesaudit.inference.roots import coloured, log_determinant, pulled_back
-from bayesaudit.models.blocks import one_blas_thread
 from bayesaudit.models.logspace import log_sum_exp
 from bayesaudit.models.problem import Problem
 from bayesaudit.models.sampled import SampledPosterior

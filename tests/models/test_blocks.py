@@ -2,8 +2,9 @@ import time
 
 import numpy as np
 import pytest
-from threadpoolctl import threadpool_limits
+from threadpoolctl import threadpool_info, threadpool_limits
 
+from bayesaudit.data.blas import one_blas_thread
 from bayesaudit.models.blocks import for_each_block, map_shares, row_blocks
 
 
@@ -36,3 +37,18 @@ def test_an_interrupt_drops_the_blocks_that_have_not_begun():
         for_each_block(work, blocks)
 
     assert len(begun) < len(blocks) / 2
+
+
+def test_overlapping_limits_give_blas_its_threads_back():
+    def threads():
+        return max(each["num_threads"] for each in threadpool_info() if "numpy" in each["filepath"])
+
+    # As two of the user's threads would: the first to enter is the first to leave.
+    first, second = one_blas_thread(), one_blas_thread()
+    with threadpool_limits(2):
+        first.__enter__()
+        second.__enter__()
+        first.__exit__(None, None, None)
+        assert threads() == 1
+        second.__exit__(None, None, None)
+        assert threads() == 2

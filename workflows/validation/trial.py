@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesaudit.data.arrays import Matrix, Positions, Vector
+from bayesaudit.data.blas import one_blas_thread
 from bayesaudit.data.folds import Folds, Splitting
 from bayesaudit.data.rows import Rows
 from bayesaudit.errors import InputError, quoted, warn
 from bayesaudit.inference.progress import with_progress
-from bayesaudit.models.blocks import CELLS_IN_CACHE, one_blas_thread
+from bayesaudit.models.blocks import CELLS_IN_CACHE
 from bayesaudit.models.seeds import draw_seed
 from bayesaudit.models.solution import Posterior
 from bayesaudit.workflows.validation.candidates import Linear, Source, candidates_of, forecast_of

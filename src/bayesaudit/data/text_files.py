@@ -17,6 +17,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
+from bayesaudit.data.blas import one_blas_thread
 from bayesaudit.data.byte_streams import UNPACKERS, encoding_of, utf8_blocks
 from bayesaudit.data.cells import VERBATIM, Codes, Convention, is_blank
 from bayesaudit.data.columns import FROM_FILE
@@ -132,10 +133,8 @@ class TextFile(FileSource):
                 yield frame
 
     def sparing(self, width: int) -> AbstractContextManager[object]:
-        from threadpoolctl import threadpool_limits
-
         # After even the smallest job BLAS's threads spin, on cores that the parsers need.
-        return threadpool_limits(1, "blas") if width < _WIDE else nullcontext()
+        return one_blas_thread() if width < _WIDE else nullcontext()
 
     def whole(self) -> pd.DataFrame:
         frame = super().whole()
