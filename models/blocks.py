@@ -45,6 +45,8 @@ def map_shares[Item, Result](
     return _map(work, [items[at : at + step] for at in range(0, len(items), step)], threads)
 
 
-def for_each_block(work: Callable[[slice], None], blocks: Sequence[slice]) -> None:
-    """Run ``work`` on every block, on all cores. Ctrl-C drops the blocks that have not begun."""
-    _map(work, blocks, _threads(len(blocks)))
+def for_each_block[Result](
+    work: Callable[[slice], Result], blocks: Sequence[slice]
+) -> list[Result]:
+    """The results of ``work`` on every block, from all cores. Ctrl-C drops the blocks not begun."""
+    return _map(work, blocks, _threads(len(blocks)))

@@ -78,10 +78,8 @@ def over_parameters(work: Callable[[Array], Any], values: Array) -> Array:
     parameters = np.moveaxis(values, -1, 0)
     step = max(CELLS_IN_CACHE * len(parameters) // max(values.size, 1), 8)
     blocks = [slice(at, at + step) for at in range(0, max(len(parameters), 1), step)]
-    results = {}
 
-    def run(block: slice) -> None:
-        results[block.start] = work(np.array(parameters[block], np.float64, order="C"))
+    def run(block: slice) -> Any:
+        return work(np.array(parameters[block], np.float64, order="C"))
 
-    for_each_block(run, blocks)
-    return np.concatenate([results[block.start] for block in blocks], axis=-1)
+    return np.concatenate(for_each_block(run, blocks), axis=-1)

@@ -56,3 +56,10 @@ def evaluate(address: int, points: Matrix, data: Vector) -> tuple[Vector, Matrix
     for row in range(len(points)):
         values[row] = call_kernel(address, points[row], gradients[row], data)
     return values, gradients
+
+
+@numba.njit(cache=True, nogil=True, error_model="numpy")
+def aligned(size: int, at: int) -> Vector:
+    """Zeros, with a cache line starting ``at``: a load that straddles two takes twice as long."""
+    buffer = np.zeros(size + 8)
+    return buffer[-(np.intp(buffer.ctypes.data) // 8 + at) % 8 :][:size]

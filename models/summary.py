@@ -119,6 +119,10 @@ class Summary:
         """The columns' means."""
         return self.origin + self.offset
 
+    def mean_less(self, other: Summary) -> Vector:
+        """Its means less the other's, with no digits lost to a large origin."""
+        return self.origin - other.origin + (self.offset - other.offset)
+
     @property
     def centred(self) -> Matrix:
         """The triangular factor of the centred columns, shape (at most k, k)."""

@@ -325,3 +325,8 @@ def held_draws(fit: Fit, each: int = 1000) -> tuple[Draws, int]:
         return posterior.sample(fit.rng("draws"), chains * draws), chains
     # Independent draws are dealt into four chains, since R-hat needs more than one.
     return posterior.draws, posterior.chains or (1 if count_draws(posterior.draws) % 4 else 4)
+
+
+def draw_size(fit: Fit) -> int:
+    """How many numbers one draw holds. The summary may show few of a covariance's."""
+    return sum(values.size for values in fit.posterior.sample(fit.rng("size"), 1).values())

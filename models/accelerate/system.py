@@ -18,7 +18,7 @@ from bayesaudit.models.accelerate.pairs import Pair
 from bayesaudit.models.accelerate.rotation import Rotation, rotated
 from bayesaudit.models.accelerate.sparse_qr import Pattern, sparsest_first
 from bayesaudit.models.accelerate.structure import Structure
-from bayesaudit.models.accelerate.tape import FREE, Tape
+from bayesaudit.models.accelerate.tape import FREE, Tape, contiguous
 from bayesaudit.models.blocks import for_each_block
 from bayesaudit.models.logspace import LOG_2PI
 from bayesaudit.models.pymc_model.evaluation import Tensor
@@ -85,7 +85,7 @@ class System:
 
     def log_density(self, points: Matrix) -> Vector:
         """With every constant, so that its integral is the evidence."""
-        points, data, found = _contiguous(points), self.data, np.empty(len(points))
+        points, data, found = contiguous(points), self.data, np.empty(len(points))
 
         def fill(block: slice) -> None:
             found[block] = lanes.factorise(points[block], data)[0]
@@ -102,7 +102,7 @@ class System:
         rows = (rotation.of(form) if (rotation := self._turned[1]) else form).rows
         data = self._packed(np.concatenate([self._needed, rows.indices]))
         parts = rows.indptr.astype(np.intp), rows.indices.astype(np.intp), rows.data
-        points = _contiguous(points)
+        points = contiguous(points)
         means, variances = np.empty((2, form.size, len(points)))
 
         def fill(block: slice) -> None:
@@ -119,7 +119,7 @@ class System:
 
         They are drawn exactly, given each point, unless the coefficients are given a ``spread``.
         """
-        points, log_density = _contiguous(points), np.zeros(len(points))
+        points, log_density = contiguous(points), np.zeros(len(points))
         whole = np.empty((len(points), self.tape.n_inputs))
         if self.coefficients:
             rng.standard_normal(out=whole)
@@ -137,7 +137,7 @@ class System:
         """The coefficients that the others leave no digits to tell apart, at any of the points."""
         starts, columns = self._pattern.starts, self._pattern.columns
         is_lost = np.zeros(self.tape.n_inputs, dtype=bool)
-        for factor in lanes.factorise(_contiguous(points), self.data)[2].T:
+        for factor in lanes.factorise(contiguous(points), self.data)[2].T:
             diagonal, factor[starts[:-1]] = factor[starts[:-1]], 1.0
             sizes = np.bincount(columns, np.repeat(diagonal, np.diff(starts)) * factor * factor)
             is_lost[self.gaussian] |= ~(diagonal > 1e-24 * sizes)[:-1]
@@ -224,7 +224,3 @@ class System:
         else:
             for block in blocks:
                 fill(block)
-
-
-def _contiguous(points: Matrix) -> Matrix:
-    return np.require(points, np.float64, ["C", "W"])

@@ -132,7 +132,7 @@ class Tape:
     def values(self, points: Matrix, slots: Array, inputs: Positions | None = None) -> Array:
         """Shape (points, *slots.shape). Points hold these ``inputs``, or else all of them."""
         inputs = np.arange(self.n_inputs) if inputs is None else inputs
-        points, flat = np.require(points, np.float64, ["C", "W"]), slots.astype(np.intp).ravel()
+        points, flat = contiguous(points), slots.astype(np.intp).ravel()
         found = slot_values(*self.program(flat), self.size, inputs, points, flat)
         return found.reshape(len(points), *slots.shape)
 
@@ -154,3 +154,8 @@ class Tape:
             kind = np.full(len(chosen), block.instruction)
             steps.append(np.column_stack([kind, block.slots.start + chosen, operands]))
         return np.concatenate(steps).ravel(), np.concatenate(terms), np.concatenate(weights)
+
+
+def contiguous(points: Matrix) -> Matrix:
+    """In the one layout that the kernels are compiled for."""
+    return np.require(points, np.float64, ["C", "W"])

@@ -110,7 +110,7 @@ def _solve(problem: DiscriminantProblem, rng: np.random.Generator) -> Solution:
 def _weights(summaries: ClassSummaries) -> Matrix:
     """Shape (K, 1 + d): each class's intercept and slopes, less the first class's."""
     counts, first = class_counts(summaries), summaries[0]
-    gaps = np.array([one.origin - first.origin + (one.offset - first.offset) for one in summaries])
+    gaps = np.array([one.mean_less(first) for one in summaries])
     whitening = _whitening(summaries)
     slopes = gaps @ whitening @ whitening.T * counts.sum()
     intercepts = np.log(counts / counts[0]) - np.vecdot(slopes, first.mean + gaps / 2)

@@ -47,7 +47,7 @@ def definite_prior(
         freedom, size = _strength(scatters, class_counts(seen) - 1, covariance)
         df, root = freedom + width - 1, np.diag(size * sds)
         # A mean far from the rest adds kappa times its squared distance to its class's scatter.
-        gaps = np.array([one.origin - origin + (one.offset - offset) for one in seen])
+        gaps = np.array([one.mean_less(everything) for one in seen])
         farthest = ((gaps / sds / size) ** 2 @ used).max()
         kappa = 1 / max(1 / _MOST_KAPPA, freedom * farthest)
     else:

@@ -11,7 +11,7 @@ import numba
 import numpy as np
 
 from bayesaudit.data.arrays import Array, Matrix, Positions, Vector
-from bayesaudit.models.native import kernel
+from bayesaudit.models.native import aligned, kernel
 
 TILE = 256
 _SCALARS, _SUMS, _MODE, _WHITENER, _SHIFT, _PENALTY, _TILED, _LISTED, _STARTS, _TILES = range(10)
@@ -113,13 +113,6 @@ def log_normalisers(
                         place, name = np.uintp(listed[at, 0]), np.uintp(listed[at, 1])
                         slopes[draw, c, name] += listed[at, 2] * logits[c, place]
     return values
-
-
-@_compiled
-def aligned(size: int, at: int) -> Vector:
-    """Zeros, with a cache line starting ``at``: a load that straddles two takes twice as long."""
-    buffer = np.zeros(size + 8)
-    return buffer[-(np.intp(buffer.ctypes.data) // 8 + at) % 8 :][:size]
 
 
 def pack(parts: list[Array], tiled: Positions, listed: Matrix, n_rows: int) -> Vector:

@@ -12,6 +12,7 @@ import numpy as np
 from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.models.logspace import LOG_2PI
 from bayesaudit.models.mixture.lanes import WIDTH, filled, load, store, summed
+from bayesaudit.models.native import aligned
 
 type Triple = tuple[Array, Array, Array]
 
@@ -145,9 +146,7 @@ def _add_moments(
 @inner
 def _scratch(height: int, length: int) -> Matrix:
     """Zeros whose rows each begin a cache line, and are a little too long to share cache sets."""
-    flat = np.zeros(height * (length + 8) + 8)
-    first = -(np.intp(flat.ctypes.data) // 8) % 8
-    return flat[first : first + height * (length + 8)].reshape((height, length + 8))
+    return aligned(height * (length + 8), 0).reshape((height, length + 8))
 
 
 @inner

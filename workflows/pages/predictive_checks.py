@@ -18,7 +18,7 @@ from bayesaudit.models.sampled import PointEstimate
 from bayesaudit.reports import calibration_plots, check_plots
 from bayesaudit.reports.page import Panel
 from bayesaudit.reports.tables import number
-from bayesaudit.workflows.fit import Fit
+from bayesaudit.workflows.fit import Fit, draw_size
 from bayesaudit.workflows.fitting import is_pymc_model
 from bayesaudit.workflows.pages.headlines import listed
 from bayesaudit.workflows.uniformity import chance_band
@@ -89,9 +89,8 @@ def is_large_graph(fit: Fit) -> bool:
 
 
 def has_large_draws(fit: Fit) -> bool:
-    """Whether one draw holds many numbers. The summary may show few of a covariance's."""
-    draw = fit.posterior.sample(fit.rng("size"), 1)
-    return sum(values.size for values in draw.values()) > _MANY_NUMBERS
+    """Whether one draw holds many numbers."""
+    return draw_size(fit) > _MANY_NUMBERS
 
 
 def _checks(fit: Fit, rows: Rows, rng: np.random.Generator) -> Iterator[tuple[str, list[_Check]]]:

@@ -20,7 +20,7 @@ from bayesaudit.data.rows import Rows
 from bayesaudit.errors import InputError
 from bayesaudit.models.blocks import row_blocks
 from bayesaudit.models.problem import Model
-from bayesaudit.workflows.fit import Fit, held_draws
+from bayesaudit.workflows.fit import Fit, draw_size, held_draws
 from bayesaudit.workflows.storage.records import packed, unpacked
 
 FORMAT = 1
@@ -44,7 +44,7 @@ def save(fit: Fit, path: str | Path, *, rows: bool = False) -> Path:
         )
     state = np.frombuffer(packed(_state(fit, with_rows=rows)), np.uint8)
     own = xr.Dataset({"state": ("byte", state)}, attrs={"format": FORMAT})
-    width = sum(values.size for values in fit.posterior.sample(fit.rng("size"), 1).values())
+    width = draw_size(fit)
     draws, chains = held_draws(fit, each=min(max(_MOST_DRAWN_CELLS // (4 * width), 100), 1000))
     tree = xr.DataTree.from_dict({**posterior_groups(fit, draws, chains), _GROUP: own})
     _write_atomically(path, tree.to_netcdf(engine="h5netcdf"))

@@ -69,7 +69,7 @@ class Source:
     @property
     def width(self) -> int:
         """The number of predictors and responses."""
-        return len(self.dataset.design.columns) + len(self.dataset.design.responses)
+        return self.dataset.design.width
 
     def blocks(self) -> Iterator[tuple[slice, Rows]]:
         """The rows in order, and the place of each block among them."""

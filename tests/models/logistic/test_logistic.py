@@ -99,6 +99,14 @@ def test_ridge_equals_scikit_learn():
     np.testing.assert_allclose(fit.predict_proba(x), peer.predict_proba(x), atol=1e-9)
 
 
+def assert_moments_match(fit, grid, weights):
+    mean = grid @ weights
+    sd = np.sqrt((grid - mean[:, None]) ** 2 @ weights)
+    # Four standard errors of 10,000 effective draws.
+    np.testing.assert_array_less(np.abs(means(fit) - mean), 0.04 * sd)
+    np.testing.assert_allclose(fit.summary()["sd"], sd, rtol=0.04)
+
+
 def on_a_grid(x, y):
     """The default prior's posterior for one predictor: coefficients, weights and log evidence."""
     axis = np.linspace(-16, 16, 401)
@@ -119,14 +127,10 @@ def test_one_predictor_agrees_with_quadrature(method, case):
         (x[:, 0], y) if case == "overlapping" else (np.array([-2.0, -1, 1, 2]), np.arange(4) // 2)
     )
     grid, weights, log_evidence = on_a_grid(x, y)
-    mean = grid @ weights
-    sd = np.sqrt((grid - mean[:, None]) ** 2 @ weights)
 
     fit = ba.fit(ba.LogisticRegression(), (x, y), method=method, seed=1, draws=4000)
 
-    # Four standard errors of 10,000 effective draws.
-    np.testing.assert_array_less(np.abs(means(fit) - mean), 0.04 * sd)
-    np.testing.assert_allclose(fit.summary()["sd"], sd, rtol=0.04)
+    assert_moments_match(fit, grid, weights)
     evidence = fit.log_evidence()
     assert evidence.se < 0.02
     assert evidence.value == pytest.approx(log_evidence, abs=4 * evidence.se)
@@ -143,13 +147,10 @@ def test_one_predictor_agrees_with_quadrature(method, case):
 def test_a_pure_level_is_sampled_on_a_bent_axis_and_agrees_with_quadrature(method, pure):
     x, y = 1.0 * (np.arange(80) < 4), np.where(np.arange(80) < 4, pure, np.arange(80) % 2)
     grid, weights, log_evidence = on_a_grid(x, y)
-    mean = grid @ weights
-    sd = np.sqrt((grid - mean[:, None]) ** 2 @ weights)
 
     fit = ba.fit(ba.LogisticRegression(), (x, y), method=method, seed=1, draws=4000)
 
-    np.testing.assert_array_less(np.abs(means(fit) - mean), 0.04 * sd)
-    np.testing.assert_allclose(fit.summary()["sd"], sd, rtol=0.04)
+    assert_moments_match(fit, grid, weights)
     assert fit.log_evidence().value == pytest.approx(log_evidence, abs=4 * fit.log_evidence().se)
     target, point = fit.problem.sampling_target(), np.array([[0.3, -0.8]])
     assert target is not fit.problem.target()
