@@ -21,6 +21,7 @@ from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.inference.progress import progress_bar
 from bayesaudit.inference.roots import coloured
 from bayesaudit.inference.shape import Stretch
+from bayesaudit.models.compilation import cfunc, jit
 from bayesaudit.models.native import call_kernel, doubles_at
 from bayesaudit.models.target import Target
 
@@ -37,7 +38,7 @@ STATISTICS = {
 }
 
 
-@numba.njit(cache=True, fastmath={"reassoc", "contract"})
+@jit(fastmath={"reassoc", "contract"})
 def _stretch(vector: Vector, stretch: Matrix) -> None:
     """`Stretch` in place. Each row is an axis, followed by its factor."""
     for row in range(len(stretch)):
@@ -49,9 +50,8 @@ def _stretch(vector: Vector, stretch: Matrix) -> None:
             vector[i] += along * stretch[row, i]
 
 
-@numba.cfunc(
+@cfunc(
     types.int64(types.uint64, _DOUBLES, _DOUBLES, _DOUBLES, types.CPointer(types.int64)),
-    cache=True,
     error_model="numpy",
     fastmath={"reassoc", "contract"},
 )
@@ -90,7 +90,7 @@ def _whitened(size: Any, position_at: Any, slope_at: Any, value_at: Any, table: 
     return 0 if np.isfinite(value + slope.sum()) else _RECOVERABLE
 
 
-@numba.cfunc(types.int64(types.uint64, types.uint64, _DOUBLES, _DOUBLES, types.voidptr), cache=True)
+@cfunc(types.int64(types.uint64, types.uint64, _DOUBLES, _DOUBLES, types.voidptr))
 def _keep_position(size: Any, _kept: Any, position_at: Any, draw_at: Any, _table: Any) -> int:
     for i in range(size):
         draw_at[i] = position_at[i]

@@ -7,13 +7,13 @@ whichever model it serves. Importing this module loads Numba, so import it late.
 from collections.abc import Callable
 from typing import Any
 
-import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
 from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.models.compilation import cfunc, jit
 
 _VECTOR = types.float64[::1]
 KERNEL_SIGNATURE = types.float64(_VECTOR, _VECTOR, _VECTOR)
@@ -24,7 +24,7 @@ def kernel(function: Callable[[Vector, Vector, Vector], float]) -> Any:
 
     It must fill ``gradient``, write to nothing else (chains share ``data``), and never raise.
     """
-    return numba.cfunc(KERNEL_SIGNATURE, cache=True, error_model="numpy")(function)
+    return cfunc(KERNEL_SIGNATURE, error_model="numpy")(function)
 
 
 @intrinsic
@@ -48,7 +48,7 @@ def doubles_at(typing_context: Any, address: Any) -> Any:
     return types.CPointer(types.float64)(types.int64), generate
 
 
-@numba.njit(cache=True, nogil=True)
+@jit(nogil=True)
 def evaluate(address: int, points: Matrix, data: Vector) -> tuple[Vector, Matrix]:
     """The kernel's values and gradients at each row of ``points``."""
     values = np.empty(len(points))
@@ -58,7 +58,7 @@ def evaluate(address: int, points: Matrix, data: Vector) -> tuple[Vector, Matrix
     return values, gradients
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
+@jit(nogil=True, error_model="numpy")
 def aligned(size: int, at: int) -> Vector:
     """Zeros, with a cache line starting ``at``: a load that straddles two takes twice as long."""
     buffer = np.zeros(size + 8)

@@ -4,15 +4,13 @@ Where the columns have no gaps to look up, a loop runs on vector registers. Unsi
 spare it the test for negative ones.
 """
 
-import functools
-
-import numba
 import numpy as np
 
 from bayesaudit.data.arrays import Positions, Vector
+from bayesaudit.models.compilation import jit
 
-compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
-inner = functools.partial(numba.njit, cache=True, error_model="numpy", forceinline=True, _nrt=False)
+compiled = jit(nogil=True, error_model="numpy")
+inner = jit(error_model="numpy", _nrt=False)
 """For a function that allocates nothing. Counting its arrays' references would outweigh it."""
 _in_any_order = inner(fastmath={"reassoc", "contract"})
 

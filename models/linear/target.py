@@ -2,10 +2,10 @@
 
 import math
 
-import numba
 import numpy as np
 
 from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.models.compilation import jit
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.linear.factorised import rough_variance
 from bayesaudit.models.linear.parameters import Parameters
@@ -15,7 +15,7 @@ from bayesaudit.models.native import kernel
 from bayesaudit.models.priors.noise import FORM_SIZE, NoisePrior, log_sd_density
 from bayesaudit.models.target import Target
 
-compiled_sd_density = numba.njit(cache=True)(log_sd_density)
+compiled_sd_density = jit(log_sd_density)
 
 
 @kernel

@@ -7,19 +7,17 @@ zero are listed instead, as entries (row, feature, value). Importing this loads 
 
 import math
 
-import numba
 import numpy as np
 
 from bayesaudit.data.arrays import Array, Matrix, Positions, Vector
+from bayesaudit.models.compilation import jit
 from bayesaudit.models.native import aligned, kernel
 
 TILE = 256
 _SCALARS, _SUMS, _MODE, _WHITENER, _SHIFT, _PENALTY, _TILED, _LISTED, _STARTS, _TILES = range(10)
 # The draws that meet each tile in turn hold about this many weights, so that they stay in cache.
 _HELD_WEIGHTS = 1 << 12
-_compiled = numba.njit(
-    cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz", "arcp"}
-)
+_compiled = jit(nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz", "arcp"})
 
 
 @_compiled

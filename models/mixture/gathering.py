@@ -10,13 +10,14 @@ import numba
 import numpy as np
 
 from bayesaudit.data.arrays import Array, Matrix, Vector
+from bayesaudit.models.compilation import jit
 from bayesaudit.models.logspace import LOG_2PI
 from bayesaudit.models.mixture.lanes import WIDTH, filled, load, store, summed
 from bayesaudit.models.native import aligned
 
 type Triple = tuple[Array, Array, Array]
 
-compiled = numba.njit(cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+compiled = jit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)
 inner = numba.njit(error_model="numpy", no_cfunc_wrapper=True, no_cpython_wrapper=True)
 """For functions that only compiled code may call, which then compile sooner."""
 _BLOCK = 8 * WIDTH

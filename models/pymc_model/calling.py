@@ -6,13 +6,13 @@ buffer, whose first slots are a header.
 
 from typing import Any
 
-import numba
 import numpy as np
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 from bayesaudit.data.arrays import Matrix, Positions, Vector
+from bayesaudit.models.compilation import jit
 from bayesaudit.models.native import kernel
 
 ADDRESS, CONSTANT, HEADER = 0, 1, 2
@@ -51,7 +51,7 @@ def density_kernel(point: Vector, gradient: Vector, data: Vector) -> float:
     return result[0] + data[CONSTANT]
 
 
-@numba.njit(cache=True, nogil=True)
+@jit(nogil=True)
 def gather(points: Matrix, data: Vector, positions: Positions) -> Matrix:
     """Shape (points, positions): those entries of the function's vector, NaN where it raised."""
     integers = data.view(np.int64)
