@@ -50,7 +50,7 @@ def bridge_evidence(target: Target, points: Array, seed: int | np.random.Generat
     failure = None
     if not se <= _LARGEST_ERROR:
         failure = "the posterior is too far from a Gaussian for this many draws; take more"
-    return Evidence(value, se, METHOD, failure=failure)
+    return Evidence(value, se, METHOD, failure=failure, is_sampled=True)
 
 
 def _failed(reason: str) -> Evidence:

@@ -100,6 +100,7 @@ def _resampled(
         math.sqrt(max(1 / effective - 1 / len(weights), 0.0)),
         "importance sampling",
         failure="the importance weights are too uneven." if doubts else None,
+        is_sampled=True,
     )
     # Resampling mends a Gaussian's small errors, so only a gross one still counts against it.
     own = _moments(problem.layout.flatten(draws))

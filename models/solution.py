@@ -42,11 +42,15 @@ class Evidence:
     se: float
     method: str
     is_bound: bool = False
-    """True for an ELBO, which lies below the log evidence by an unknown amount."""
+    """True for an ELBO, which lies below the log evidence."""
     failure: str | None = None
     """Why the estimate must not be used. It is then kept out of Bayes factors."""
     convention: str | None = None
     """Set where the value holds an arbitrary constant: it compares only with its own kind."""
+    is_sampled: bool = False
+    """True if it rests on the fit's draws, so that a rejected fit has none."""
+    shortfall: float | None = None
+    """An estimate of how far a bound lies below the log evidence, where there is one."""
 
     def __float__(self) -> float:
         return self.value

@@ -139,8 +139,7 @@ class Fit:
             raise InputError(evidence)
         evidence = evidence if isinstance(evidence, Evidence) else evidence()
         convention = evidence.convention or self.problem.evidence_convention
-        is_sampled = evidence.method.startswith("bridge") and not np.isnan(evidence.value)
-        if is_sampled and self.verdict == "reject":
+        if evidence.is_sampled and self.verdict == "reject":
             raise InputError(f"The evidence needs converged chains. {' '.join(self.doubts)}")
         return dataclasses.replace(evidence, convention=convention)
 

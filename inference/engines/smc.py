@@ -71,7 +71,7 @@ def run(
     if not target.is_collapsed and (funnel := describe_funnel(problem.layout, values)):
         findings.append(Finding("caution", funnel))
     value = float(log_sum_exp(log_evidences)) - math.log(chains)
-    evidence = Evidence(value, se, "sequential Monte Carlo", failure=failure)
+    evidence = Evidence(value, se, "sequential Monte Carlo", failure=failure, is_sampled=True)
     return Solution(SampledPosterior(problem, values, chains), evidence, tuple(findings))
 
 

@@ -69,11 +69,12 @@ def bridged(
         if se <= _GOOD_ERROR:
             break
     se = math.hypot(se, _UNSEEN_DRAWS / len(draws))
+    found = Evidence(value, se, METHOD, is_sampled=True)
     if overall_verdict(modes) == "reject":
-        return Evidence(value, se, METHOD, failure="the chains sit in different modes")
+        return replace(found, failure="the chains sit in different modes")
     if not se <= _LARGEST_ERROR:
-        return Evidence(value, se, METHOD, failure="its error is too large; take more draws")
-    return Evidence(value, se, METHOD)
+        return replace(found, failure="its error is too large; take more draws")
+    return found
 
 
 def with_mirror_modes(evidence: Evidence, orders: Array) -> Evidence:

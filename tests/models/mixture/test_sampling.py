@@ -1,5 +1,6 @@
 import itertools
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from bayesaudit.models.mixture.permanents import log_sum_of_permanents
 from bayesaudit.models.mixture.proposal import Proposal
 from bayesaudit.models.mixture.relabelling import log_mirror_modes, relabelled
 from bayesaudit.models.mixture.shape import Shape
+from bayesaudit.models.solution import Finding
 from tests.models.mixture.samples import COVARIANCES, evidence, quiet_fit, two_clusters
 
 
@@ -183,6 +185,16 @@ def test_slow_chains_are_told_their_remedies(monkeypatch):
     assert slow.summary()["ess_bulk"].min() < 400
     assert "fewer components" in " ".join(slow.reasons)
     assert quick.verdict == "trust"
+
+
+@pytest.mark.parametrize(("method", "options"), [("gibbs", {"thin": 1}), ("smc", {"chains": 2})])
+def test_a_rejected_sampler_has_no_evidence(method, options):
+    fit = quiet_fit(ba.GaussianMixture(2), two_clusters(gap=2), method=method, draws=50, **options)
+    fit = replace(fit, solution=fit.solution.with_findings(Finding("reject", "It is stuck.")))
+
+    assert fit.evidence is None
+    with pytest.raises(ba.InputError, match="needs converged chains.*It is stuck"):
+        fit.log_evidence()
 
 
 def test_chains_that_sit_apart_are_rejected():
