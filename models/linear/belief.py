@@ -10,7 +10,13 @@ import numpy as np
 
 from bayesaudit.data.arrays import Matrix, Vector
 from bayesaudit.errors import InputError, quoted
-from bayesaudit.models.default_prior import default_root, response_scales
+from bayesaudit.models.default_prior import (
+    LEVEL_SD,
+    default_root,
+    level_column,
+    noise_unit,
+    response_scales,
+)
 from bayesaudit.models.dependence import Dependence
 from bayesaudit.models.factors import triangular_inverse
 from bayesaudit.models.linear.coefficients import Coefficients
@@ -90,18 +96,21 @@ def belief_of(
     width, first = len(design.columns), int(design.has_intercept)
     match prior:
         case None:
-            scale = float(response_scales(design, summary)[0])
-            coefficients = _about_the_mean(first, summary, default_root(design, summary, scale))
-            return Belief(coefficients, known or Exponential(1 / scale))
+            scale, noise = default_scales(known, design, summary)
+            root = default_root(design, summary, scale, LEVEL_SD * scale)
+            if first or (level := level_column(design)) is None:
+                return Belief(_about_the_mean(first, summary, root), noise)
+            centre = root[1:, level] * (summary.mean[-1] / (LEVEL_SD * scale))
+            return Belief(Coefficients.written(summary.origin, centre, root[1:]), noise)
         case Normal() | NormalInverseGamma():
-            noise = known or prior.noise
-            if noise is None:
+            given = known or prior.noise
+            if given is None:
                 raise InputError(
                     "A Normal prior needs a prior on the noise too, such as "
                     "Normal(mean, cov, noise=ba.priors.HalfNormal(sd)), or a known noise_sd."
                 )
             coefficients = Coefficients.written(summary.origin, *prior.sized(names))
-            return Belief(coefficients, noise, 0, isinstance(prior, NormalInverseGamma))
+            return Belief(coefficients, given, 0, isinstance(prior, NormalInverseGamma))
         case NormalInverseWishart():
             mean, scale_matrix = prior.sized(design.responses)
             centre = mean * (np.arange(len(names)) < first)
@@ -123,6 +132,16 @@ def belief_of(
             coefficients = flat_intercept(first, summary, sds)
             return Belief(coefficients, known or Jeffreys(), first, True)
     raise InputError(f"{prior!r} is not a prior for a regression. See ba.priors.")
+
+
+def default_scales(
+    noise_sd: float | None, design: Design, summary: Summary
+) -> tuple[float, NoisePrior | float]:
+    """The response's sd, which is no less than a known noise, and the noise or its prior."""
+    scale, unit = float(response_scales(design, summary)[0]), noise_unit(summary)
+    if noise_sd is None:
+        return scale, Exponential(1 / (scale * unit))
+    return max(scale, noise_sd / unit), noise_sd
 
 
 def _about_the_mean(first: int, summary: Summary, basis: Matrix) -> Coefficients:

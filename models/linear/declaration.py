@@ -129,9 +129,11 @@ def _coefficients(belief: Belief, scale: Any, names: tuple[str, ...]) -> Any:
         return pm.Deterministic("coefficients", values, dims="coefficient")
     if belief.scales_with_noise or not np.triu(root, 1).any():
         return normal("coefficients", centre, root, scale, "coefficient")
-    # The default prior is independent on centred columns, with interactions taken net of parents.
-    sds = np.diagonal(root)
-    centred = pm.Normal("centred_coefficients", centre, sds, dims="coefficient")
+    # The default prior is independent on centred columns, with each effect net of simpler ones.
+    # These sds leave the map to the coefficients a determinant of 1, so densities agree.
+    sds = np.abs(np.linalg.qr(belief.coefficients.shifted[1], mode="r").diagonal())
+    mean = sds * (belief.coefficients.inverse[0] @ centre)
+    centred = pm.Normal("centred_coefficients", mean, sds, dims="coefficient")
     return pm.Deterministic("coefficients", (root / sds) @ centred, dims="coefficient")
 
 

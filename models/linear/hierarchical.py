@@ -13,9 +13,9 @@ import numpy as np
 
 from bayesaudit.data.arrays import Matrix, Vector
 from bayesaudit.data.design import Design
-from bayesaudit.models.default_prior import WIDTH, response_scales
+from bayesaudit.models.default_prior import LEVEL_SD
 from bayesaudit.models.layout import Draws, Layout, Variable
-from bayesaudit.models.linear.belief import Belief, flat_intercept
+from bayesaudit.models.linear.belief import Belief, default_scales, flat_intercept
 from bayesaudit.models.linear.factorised import (
     MAX_ITER,
     TOLERANCE,
@@ -26,7 +26,7 @@ from bayesaudit.models.linear.factorised import (
 from bayesaudit.models.linear.hierarchical_posterior import HierarchicalPosterior
 from bayesaudit.models.linear.problem import check_noise, check_peak, solve_exactly
 from bayesaudit.models.linear.single import SingleOutput
-from bayesaudit.models.priors.noise import Exponential, InverseGamma, log_sd_density
+from bayesaudit.models.priors.noise import InverseGamma, log_sd_density
 from bayesaudit.models.problem import Solver
 from bayesaudit.models.scale_mixture import standard_log_density
 from bayesaudit.models.solution import Posterior, Solution
@@ -50,12 +50,13 @@ class HierarchicalProblem(SingleOutput):
     @classmethod
     def of(cls, model: GaussianModel, design: Design, summary: Summary) -> HierarchicalProblem:
         """With the default prior on the intercept and the noise."""
-        scale, first = float(response_scales(design, summary)[0]), int(design.has_intercept)
+        scale, noise = default_scales(model.noise_sd, design, summary)
+        first = int(design.has_intercept)
         coefficients = flat_intercept(first, summary, np.ones(len(design.columns)))
-        unit = Belief(coefficients, model.noise_sd or Exponential(1 / scale), first)
+        unit = Belief(coefficients, noise, first)
         hyper_prior = InverseGamma(model.prior.shape, model.prior.rate)
         parameters = model.parameters(design)
-        return cls(model, design, summary, parameters, unit, WIDTH * scale, hyper_prior)
+        return cls(model, design, summary, parameters, unit, LEVEL_SD * scale, hyper_prior)
 
     @cached_property
     def layout(self) -> Layout:

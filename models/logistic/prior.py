@@ -89,9 +89,7 @@ class CoefficientPrior:
     def log_density(self, coefficients: Matrix) -> Vector:
         """Of written coefficients shaped (draws, ·)."""
         by_class = coefficients.reshape(len(coefficients), self._contrasts, -1)
-        own = (by_class @ triangular_inverse(self._written(self.root.T))).reshape(
-            coefficients.shape
-        )
+        own = (by_class @ np.linalg.inv(self._written(self.root.T))).reshape(coefficients.shape)
         return self.log_constant - (((own - self.mean) @ self.precision_root.T) ** 2).sum(1) / 2
 
     def log_volume(self, basis: Matrix) -> float:

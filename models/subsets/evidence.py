@@ -37,7 +37,8 @@ def _under_gaussian_prior(
     belief, count, noise = problem.belief, problem.n_rows, problem.belief.noise
     coefficients = belief.coefficients
     matrix, response = coefficients.regression(problem.summary)
-    means = coefficients.centre[free] / coefficients.basis[free, free]
+    means = coefficients.centre[free]
+    np.divide(means, coefficients.basis[free, free], out=means, where=means != 0)
     pulls = matrix[:, free] * means
     rows = np.column_stack([matrix[:, fixed + free], response + pulls.sum(axis=1)])
     prior = np.column_stack(

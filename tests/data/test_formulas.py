@@ -180,12 +180,10 @@ def test_the_branch_not_taken_may_be_undefined():
     np.testing.assert_allclose(predictors[:, 0], np.sqrt(DATA.x.clip(lower=0)))
 
 
-def test_parents_are_earlier_terms_of_the_same_variables():
+def test_terms_know_their_columns():
     design = on("y ~ x * a + z + I(x**2)").design
     assert design.columns == ("x", "a[T.q]", "a[T.r]", "z", "I(x ** 2)", "x:a[T.q]", "x:a[T.r]")
-    assert design.parents == ((), (), (), (), (0,), (0, 1, 2, 4), (0, 1, 2, 4))
     assert design.terms["x:a"] == (5, 6)
-    assert on("y ~ poly(x, 3, raw=True)").design.parents == ((), (0,), (0, 1))
 
 
 def test_ten_thousand_columns_are_within_the_limits():

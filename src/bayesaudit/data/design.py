@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
@@ -14,6 +14,7 @@ from bayesaudit.data import coding
 from bayesaudit.data.arrays import Matrix
 from bayesaudit.data.coding import Block, Factor
 from bayesaudit.data.columns import Table
+from bayesaudit.data.effects import Effect, effects_of
 from bayesaudit.data.encoding import Encoded, encode
 from bayesaudit.data.evaluation import Scope, Use, uses
 from bayesaudit.data.formula import Formula, Term, shared_formula
@@ -87,25 +88,6 @@ class Design:
             terms[":".join(node.text for node in term)], start = tuple(range(start, end)), end
         return terms
 
-    @cached_property
-    def parents(self) -> tuple[tuple[int, ...], ...]:
-        """For each column, the columns of earlier terms that use only its variables.
-
-        The lower powers of a raw polynomial count too, as they would if written out.
-        """
-        if self.formula.is_bare:
-            return ((),) * len(self.columns)
-        earlier: dict[str, list[tuple[set[str], range]]] = defaultdict(list)
-        parents: list[tuple[int, ...]] = []
-        for term, blocks in zip(self.term_nodes, self.blocks, strict=True):
-            names, start = {name for node in term for name in node.variables}, len(parents)
-            found = (own for name in names for used, own in earlier[name] if used <= names)
-            shared = tuple(sorted(position for own in found for position in own))
-            for block in blocks:
-                parents += [shared + lower for lower in _lower_powers(block, len(parents))]
-            earlier[min(names)].append((names, range(start, len(parents))))
-        return tuple(parents)
-
     # Structure
 
     @cached_property
@@ -129,6 +111,10 @@ class Design:
     def blocks(self) -> list[list[Block]]:
         terms = [[self.factors[node.text] for node in term] for term in self.term_nodes]
         return coding.blocks(terms, self.has_intercept)
+
+    @cached_property
+    def effects(self) -> list[Effect]:
+        return effects_of(self)
 
     @cached_property
     def predictor_uses(self) -> dict[Use, None]:
@@ -214,17 +200,3 @@ class Design:
         elif isinstance(result, np.ndarray):
             result = result.reshape(np.shape(given))
         return (data[0], result) if isinstance(loaded, tuple) else result
-
-
-def _lower_powers(block: Block, start: int) -> list[tuple[int, ...]]:
-    """For each column of a block, the others that differ only by lower raw powers."""
-    nodes = [factor.node for factor in reversed(block)]
-    is_graded = [isinstance(node, Learned) and node.transform.is_graded for node in nodes]
-    if not any(is_graded):
-        return [()] * coding.width(block)
-    grid = start + np.arange(coding.width(block)).reshape(coding.shape(block))
-    corners = (
-        tuple(slice(at + 1) if graded else at for at, graded in zip(place, is_graded, strict=True))
-        for place in np.ndindex(grid.shape)
-    )
-    return [tuple(grid[corner].ravel()[:-1].tolist()) for corner in corners]

@@ -110,29 +110,6 @@ def test_an_independent_prior_equals_adaptive_quadrature(name):
     assert fit.log_density(new).iloc[0] == pytest.approx(np.log(density), abs=1e-8)
 
 
-def test_the_default_prior_is_the_documented_one():
-    frame = table()
-    spread, matrix = frame.y.std(), design(frame) - [0, frame.x.mean(), frame.z.mean()]
-    sds = 2.5 * spread / np.array([1, frame.x.std(), frame.z.std()])
-    mean = np.array([frame.y.mean(), 0, 0])
-    dense = Dense(matrix, frame.y, mean, np.diag(sds**2), stats.expon(scale=spread).pdf)
-
-    fit = ba.fit(ba.LinearRegression("y ~ x + z"), frame)
-
-    assert fit.log_evidence().value == pytest.approx(dense.log_evidence, abs=1e-9)
-
-
-def test_without_an_intercept_the_default_prior_uses_root_mean_squares():
-    frame = table()
-    size = np.sqrt((frame**2).mean())
-    cov = np.diag((2.5 * size.y / size[["x", "z"]]) ** 2)
-    dense = Dense(design(frame)[:, 1:], frame.y, np.zeros(2), cov, stats.expon(scale=size.y).pdf)
-
-    fit = ba.fit(ba.LinearRegression("y ~ 0 + x + z"), frame)
-
-    assert fit.log_evidence().value == pytest.approx(dense.log_evidence, abs=1e-9)
-
-
 @given(rows=st.integers(1, 30), seed=st.integers(0, 1000), shape=st.floats(0.01, 20))
 @pytest.mark.filterwarnings("ignore:Caution")
 def test_the_conjugate_evidence_is_a_multivariate_t_density(rows, seed, shape):
