@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from bayesaudit.errors import InputError
+from bayesaudit.data.writing import PAGE
 from bayesaudit.reports.briefs import Brief, template
 
 if TYPE_CHECKING:
@@ -59,9 +60,4 @@ class Page:
 
     def write(self, path: str | PathLike[str]) -> Path:
         """Write the document to ``path``."""
-        document, target = self.html(), Path(path)
-        try:
-            target.write_text(document, encoding="utf-8", errors="replace")
-        except OSError as error:
-            raise InputError(f"Can't write the page '{target}': {error.strerror}.") from error
-        return target
+        return PAGE.write(path, io.BytesIO(self.html().encode(errors="replace")))

@@ -109,8 +109,7 @@ class Comparison:
         """Write one self-contained page, and return its path."""
         from bayesaudit.workflows.pages.comparison_page import write_comparison
 
-        write_comparison(self, path)
-        return Path(path)
+        return write_comparison(self, path)
 
     def __repr__(self) -> str:
         from bayesaudit.reports.tables import as_text

@@ -255,8 +255,7 @@ class Fit:
         """Write one self-contained page, and return its path."""
         from bayesaudit.workflows.pages.fit_page import write_fit
 
-        write_fit(self, path, **options)
-        return Path(path)
+        return write_fit(self, path, **options)
 
     def save(self, path: str | Path, *, rows: bool = False) -> Path:
         """Write one file that `ba.load` and ArviZ open. It holds the user's rows only if asked."""

@@ -201,3 +201,12 @@ def test_the_demo_prints_each_step_and_writes_its_pages(run):
     assert re.search(r"^3 components", outcome.out, re.MULTILINE)
     pages = {page.stem for page in Path("bayesaudit-demo").glob("*.html")}
     assert pages == {"fit", "audit", "audit-mean", "compare", "clusters"}
+
+
+def test_a_comparisons_caution_is_printed_once(run):
+    formulas = ("body_mass_g ~ year", "body_mass_g ~ year + I(2 * year)")
+    words = ("compare", "penguins.csv", "--formula", formulas[0], "--formula", formulas[1])
+
+    text, as_json = run(*words), run(*words, "--json")
+
+    assert (text.out + text.err).count("is judged") == as_json.err.count("is judged") == 1

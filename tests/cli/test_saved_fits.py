@@ -160,3 +160,19 @@ def test_a_closed_pipe_ends_the_command_quietly(run):
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 141)
+
+
+def test_predictions_replace_earlier_ones_but_not_the_training_data(run):
+    run("fit", "penguins.csv", "--formula", "body_mass_g ~ sex", "--save", "fit.nc")
+    Path("new.csv").write_bytes(before := Path("penguins.csv").read_bytes())
+
+    for keep in ("species", "island"):
+        assert run("predict", "fit.nc", "new.csv", "--keep", keep, "--out", "out.csv").status == 0
+    refused = [
+        run("predict", "fit.nc", "new.csv", "--out", "penguins.csv"),
+        run("report", "fit.nc", "--html", "penguins.csv"),
+    ]
+
+    assert Path("out.csv").read_text().startswith("island,mean")
+    assert all(each.status == 2 and "would overwrite" in each.err for each in refused)
+    assert Path("penguins.csv").read_bytes() == before

@@ -130,7 +130,7 @@ def test_a_full_disk_leaves_the_earlier_file_whole(fit, path):
     before, limits = path.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, limits[1]))
     try:
-        with pytest.raises(ba.InputError, match="Can't save"):
+        with pytest.raises(ba.InputError, match="Can't write"):
             fit.save(path)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-import os
-import secrets
-import shutil
+import io
 import zipfile
 from collections.abc import Iterable
 from contextlib import suppress
@@ -15,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from bayesaudit.data.dataset import Dataset
-from bayesaudit.data.files import existing, path_of
+from bayesaudit.data.files import existing
 from bayesaudit.data.rows import Rows
+from bayesaudit.data.writing import FIT_GROUP, SAVED_FIT
 from bayesaudit.errors import InputError
 from bayesaudit.models.blocks import row_blocks
 from bayesaudit.models.problem import Model
@@ -25,7 +24,6 @@ from bayesaudit.workflows.storage.records import packed, unpacked
 
 FORMAT = 1
 """Raise it, and migrate in `load`, whenever a saved record is renamed or its fields change."""
-_GROUP = "bayesaudit"
 _MOST_DRAWN_CELLS = 1_000_000
 """A closed form's draws are in the file for ArviZ alone, so a wide one gets fewer."""
 
@@ -36,7 +34,7 @@ def save(fit: Fit, path: str | Path, *, rows: bool = False) -> Path:
 
     from bayesaudit.workflows.arviz_export import posterior_groups
 
-    path = path_of(path)
+    SAVED_FIT.check(path)
     if not isinstance(fit.problem.model, Model):
         raise InputError(
             "A fit of a pm.Model can't be saved whole, because the model is code. Keep its draws "
@@ -46,9 +44,8 @@ def save(fit: Fit, path: str | Path, *, rows: bool = False) -> Path:
     own = xr.Dataset({"state": ("byte", state)}, attrs={"format": FORMAT})
     width = draw_size(fit)
     draws, chains = held_draws(fit, each=min(max(_MOST_DRAWN_CELLS // (4 * width), 100), 1000))
-    tree = xr.DataTree.from_dict({**posterior_groups(fit, draws, chains), _GROUP: own})
-    _write_atomically(path, tree.to_netcdf(engine="h5netcdf"))
-    return path
+    tree = xr.DataTree.from_dict({**posterior_groups(fit, draws, chains), FIT_GROUP: own})
+    return SAVED_FIT.write(path, io.BytesIO(tree.to_netcdf(engine="h5netcdf")))
 
 
 def load(path: str | Path) -> Fit:
@@ -135,32 +132,14 @@ def _archive(path: Path) -> bytes:
 
     try:
         with h5py.File(path, "r") as file:
-            version = int(np.ravel(file[_GROUP].attrs["format"])[0])
+            version = int(np.ravel(file[FIT_GROUP].attrs["format"])[0])
             if version > FORMAT:
                 raise InputError(
                     f"'{path}' is in format {version}, newer than this release's {FORMAT}. "
                     "Upgrade bayesaudit to open it."
                 )
-            return file[_GROUP]["state"][:].tobytes()
+            return file[FIT_GROUP]["state"][:].tobytes()
     except (OSError, KeyError, RuntimeError) as error:
         is_cut = isinstance(error, OSError) and h5py.is_hdf5(path)
         cause = "is truncated or damaged" if is_cut else "is not a fit that fit.save wrote"
         raise InputError(f"'{path}' {cause}.") from error
-
-
-def _write_atomically(path: Path, content: memoryview) -> None:
-    target = path.resolve()
-    partial = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.partial")
-    try:
-        with partial.open("xb") as file:
-            if target.exists():
-                shutil.copymode(target, partial)
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(target)
-    except OSError as error:
-        raise InputError(f"Can't save the fit to '{path}': {error.strerror}.") from error
-    finally:
-        if partial.exists():
-            partial.unlink()

@@ -45,6 +45,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return BAD_INPUT
     except KeyboardInterrupt:
         return INTERRUPTED
+    # What the result says is said again only if the result went elsewhere than the terminal.
+    shown = () if sys.stderr.isatty() and not sys.stdout.isatty() else options.shown
     for message in dict.fromkeys(str(warning.message) for warning in caught):
-        print(f"bayesaudit: warning: {message}", file=sys.stderr)
+        if message not in shown:
+            print(f"bayesaudit: warning: {message}", file=sys.stderr)
     return 0

@@ -126,3 +126,4 @@ def _show(result: Any, brief: Brief, fields: dict[str, Any], options: argparse.N
         print_json(fields)
     else:
         print(brief.text())
+        options.shown = brief.banner.reasons

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
+from bayesaudit.data.files import path_of
+from bayesaudit.data.writing import PAGE, SAVED_FIT
 from bayesaudit.errors import InputError
 
 FAMILIES = {
@@ -174,7 +176,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     for module, name, purpose, declared in _COMMANDS:
         description = f"{purpose[0].upper()}{purpose[1:]}."
         command = commands.add_parser(name, help=purpose, description=description)
-        command.set_defaults(run=(module, name))
+        command.set_defaults(run=(module, name), shown=())
         one_of = (
             command.add_mutually_exclusive_group(required=True) if "--model" in declared else None
         )
@@ -196,11 +198,11 @@ def _check_outputs(options: argparse.Namespace) -> None:
         raise InputError("--save-rows needs --save FILE.")
     inputs = [given.get(name) for name in ("data", "file", "loss")]
     inputs.append((given.get("model") or "").rpartition(":")[0])
-    taken = {Path(path).resolve() for path in inputs if path}
-    for name in ("html", "save", "out"):
+    taken = {path_of(path).resolve() for path in inputs if path}
+    for name, output in {"html": PAGE, "save": SAVED_FIT, "out": None}.items():
         if given.get(name) is None:
             continue
-        path = Path(given[name]).resolve()
+        path = path_of(given[name]).resolve()
         if path in taken:
             raise InputError(
                 f"--{name} would overwrite '{given[name]}', which this command also uses. "
@@ -210,4 +212,6 @@ def _check_outputs(options: argparse.Namespace) -> None:
             raise InputError(f"--{name} needs a file's name, but '{given[name]}' is a folder.")
         if not path.parent.is_dir():
             raise InputError(f"--{name}: there is no folder '{Path(given[name]).parent}'.")
+        if output:
+            output.check(given[name])
         taken.add(path)

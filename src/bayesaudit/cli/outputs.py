@@ -2,11 +2,12 @@
 
 import json
 import math
+import re
 import shutil
 import sys
 import tempfile
 from collections.abc import Iterable, Mapping
-from contextlib import nullcontext
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,11 @@ import pandas as pd
 import pyarrow
 import pyarrow.csv
 
+from bayesaudit.data.writing import Output
 from bayesaudit.reports.tables import printable
 
 _STARTS_A_FORMULA = r"(\s*[=@]|\s*[+-][\s\S]|\t)"
+_ENDS_AS_PREDICTIONS = re.compile(rb'(\bmean,sd,lower,upper|,"?(p|upper)\[.*\]"?)\s*$')
 _NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
 
 
@@ -40,10 +43,18 @@ def write_csv(blocks: Iterable[pd.DataFrame], path: str | None) -> None:
                 _cells(block), held, pyarrow.csv.WriteOptions(include_header=False)
             )
         held.seek(0)
-        with open(path, "wb") if path else nullcontext(sys.stdout.buffer) as target:
-            shutil.copyfileobj(held, target)
-    if path:
-        announce(path)
+        if not path:
+            shutil.copyfileobj(held, sys.stdout.buffer)
+            return
+        header = held.readline()
+        held.seek(0)
+
+        def is_own(earlier: Path) -> bool:
+            with earlier.open("rb") as file:
+                first = file.readline(1 << 20)
+            return first == header or bool(_ENDS_AS_PREDICTIONS.search(first))
+
+        announce(Output("table of predictions", is_own).write(path, held))
 
 
 def announce(path: object) -> None:
