@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse, stats
-from sklearn import linear_model, metrics, mixture, pipeline, preprocessing, svm, tree
+from sklearn import linear_model, metrics, pipeline, preprocessing, svm, tree
 from sklearn import model_selection as ms
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.impute import SimpleImputer
@@ -325,15 +325,14 @@ def test_a_mixture_is_scored_by_its_density():
         (linear_model.Ridge(), "y", "absolute", "neg_mean_absolute_error"),
         (linear_model.LogisticRegression(), "kind", "log", "neg_log_loss"),
         (svm.SVC(), "kind", "zero_one", "accuracy"),
-        (mixture.GaussianMixture(), None, "log", None),
     ],
 )
 def test_estimators_score_as_scikit_learn_scores_them(estimator, target, loss, scoring):
     data = sample()
-    X, y = data[["x", "z"]], data.get(target)
+    X, y = data[["x", "z"]], data[target]
     steps = pipeline.make_pipeline(preprocessing.StandardScaler(), estimator)
     theirs = (scoring == "accuracy") - ms.cross_val_score(steps, X, y, cv=FIVE, scoring=scoring)
-    ours = ba.cross_validate(steps, X if y is None else (X, y), folds=FIVE, loss=loss)
+    ours = ba.cross_validate(steps, (X, y), folds=FIVE, loss=loss)
     np.testing.assert_allclose(ours.per_fold["loss"], theirs, atol=1e-9)
     assert not hasattr(estimator, "n_features_in_")
 

@@ -13,7 +13,7 @@ from bayesaudit.data import tables
 from bayesaudit.data.arrays import Matrix, Positions, Vector
 from bayesaudit.errors import InputError
 from bayesaudit.models.predictive import LabelPredictive, Predictive
-from bayesaudit.models.scale_mixture import standard_log_density
+from bayesaudit.workflows.validation import densities
 from bayesaudit.workflows.validation.candidates import Candidate, Simulated
 from bayesaudit.workflows.validation.losses import Forecast
 from bayesaudit.workflows.validation.outcomes import Outcome
@@ -56,7 +56,8 @@ class Estimator(Candidate):
             except (TypeError, ValueError):
                 raise InputError(f"{type(estimator).__name__} needs a numeric response.") from None
         names = tuple(map(str, frame.columns)) if isinstance(scored, pd.DataFrame) else ("y",)
-        self.values = values
+        self.values, spreads = values, values.std(axis=0)
+        self._spreads = np.where(spreads > 0, spreads, 1.0)
         self.outcome = Outcome(len(values), names, names, classes, values, frame.index)
 
     def forecast(self, train: Positions, test: Positions, rng: np.random.Generator) -> Forecast:
@@ -100,24 +101,9 @@ class Estimator(Candidate):
     def _log_density(self, fitted: Any, inputs: Any, observed: Matrix) -> Vector:
         name = type(fitted).__name__
         if self.targets is None:
-            return np.asarray(fitted.score_samples(inputs))
+            return densities.of_inputs(fitted, inputs, self._spreads)
         if self.outcome.classes:
             if not hasattr(fitted, "predict_proba"):
                 raise InputError(f"{name} gives no probabilities. Use loss='zero_one'.")
             return self._predictive(fitted, inputs, observed).log_density(observed)
-        fitted = getattr(fitted, "best_estimator_", fitted)
-        last = fitted[-1] if hasattr(fitted, "steps") else fitted
-        if hasattr(last, "log_density"):
-            has_steps = last is not fitted and len(fitted) > 1
-            return last.log_density(
-                fitted[:-1].transform(inputs) if has_steps else inputs, observed
-            )
-        try:
-            mean, sd = fitted.predict(inputs, return_std=True)
-        except TypeError:
-            raise InputError(
-                f"{name} gives no predictive distribution, which the log loss needs. "
-                "Use loss='squared' or loss='absolute'."
-            ) from None
-        mean, sd = np.reshape([mean, sd], (2, *observed.shape))
-        return (standard_log_density((observed - mean) / sd, np.inf) - np.log(sd)).sum(axis=1)
+        return densities.of_response(fitted, inputs, observed, self._spreads)
