@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayesaudit.data import tables
+from bayesaudit.data.alignment import by_label, row_labels
 from bayesaudit.data.arrays import Matrix, Vector
 from bayesaudit.data.dataset import Dataset, prepare
 from bayesaudit.data.expressions import read_factor
@@ -103,7 +104,18 @@ def bias_variance(
 
 def _true_values(truth: Any, x: Any, count: int) -> Vector:
     x = x if hasattr(x, "iloc") else np.asarray(x)
-    values = called_on_rows("truth(x)", truth, x) if callable(truth) else truth
+
+    def in_order(points: Any) -> Any:
+        values = truth(points)
+        # A function may build a Series afresh, whose labels then say nothing of the rows.
+        own, labels = row_labels(values), row_labels(points)
+        is_reordered = own is not None and labels is not None and labels.isin(own).all()
+        return by_label("truth(x)", values, labels) if is_reordered else values
+
+    if callable(truth):
+        values = called_on_rows("truth(x)", in_order, x)
+    else:
+        values = by_label("truth", truth, row_labels(x))
     try:
         mean = np.broadcast_to(np.squeeze(np.asarray(values, dtype=np.float64)), count)
     except (TypeError, ValueError):

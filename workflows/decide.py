@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from bayesaudit.data.alignment import by_label, row_labels
 from bayesaudit.data.arrays import Matrix, Positions, Vector
 from bayesaudit.errors import InputError, quoted, suggestion
 from bayesaudit.models.predictive import LabelPredictive, NumericPredictive
@@ -136,8 +137,19 @@ def _as_frame(probabilities: Any) -> pd.DataFrame:
         return pd.DataFrame([probabilities.to_numpy()], columns=probabilities.index)
     try:
         if isinstance(probabilities, Mapping):
-            return pd.DataFrame({name: np.ravel(one) for name, one in probabilities.items()})
+            rows = row_labels(tuple(probabilities.values()))
+            columns = {
+                name: np.ravel(by_label(f"The probability of '{name}'", one, rows))
+                for name, one in probabilities.items()
+            }
+            return pd.DataFrame(columns, index=rows)
+        if isinstance(probabilities, list | tuple):
+            classes = row_labels(tuple(probabilities))
+            cases = [by_label("A case's probabilities", one, classes) for one in probabilities]
+            return pd.DataFrame(np.atleast_2d(cases), columns=classes)
         return pd.DataFrame(np.atleast_2d(probabilities))
+    except InputError:
+        raise
     except ValueError:
         raise InputError(
             "probabilities must have one row for each case and one column for each class."

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayesaudit.data import tables
+from bayesaudit.data.alignment import by_label, row_labels
 from bayesaudit.data.arrays import Mask, Positions
 from bayesaudit.data.inputs import is_pair, source_of, table_of, whole
 from bayesaudit.data.learning import wanted_by
@@ -46,11 +47,16 @@ class Shared:
     """Which rows of the input they are; None where it is not in memory."""
     index: pd.Index | None = None
     n_dropped: int = 0
+    labels: pd.Index | None = None
+    """Of all the input's rows, if it has any, by which a Series is matched to them."""
 
     def group_codes(self, groups: Any, kept: Mask, index: pd.Index) -> Positions:
         """Whole numbers for the groups of the ``kept`` rows, whose labels are ``index``."""
         if isinstance(groups, str):
             labels = self._group_column(groups, index)
+        elif isinstance(groups, pd.Series) and self.labels is not None:
+            is_whole = groups.index.equals(self.labels)
+            labels = groups[kept] if is_whole else by_label("groups", groups, self.labels[kept])
         elif np.shape(groups) == kept.shape:
             labels = pd.Series(groups)[kept]
         else:
@@ -101,14 +107,16 @@ def shared_rows(models: Mapping[Hashable, Any], data: Any, groups: Any = None) -
         return _of_large(data, source, requests)
     if all(map(is_estimator, models.values())) and is_pair(data) and not _is_table(data[0]):
         return _of_other_inputs(models, *data)
-    data = whole(data, replace(wanted, takes_all=True))
+    data = whole(given := data, replace(wanted, takes_all=True))
     first = data[0] if isinstance(data, tuple) else data
+    # A list or a Polars table is given labels on the way in, which mean nothing to the user.
+    labels = row_labels(given if source_of(given, wanted) is None else data)
     index = first.index if isinstance(first, pd.DataFrame) else pd.RangeIndex(len(first))
     complete = [tables.complete_rows(data, request) for request in requests]
     others = [_usable(model, data) for model in models.values() if not isinstance(model, Model)]
     kept = np.logical_and.reduce([*complete, *others])
     if kept.all():
-        return Shared(data, kept, index)
+        return Shared(data, kept, index, labels=labels)
     gaps = _columns_with_gaps(tables.take(data, ~kept), requests)
     if not kept.any():
         raise InputError(f"No usable rows: each misses a value in {gaps}. Fill or drop a column.")
@@ -116,7 +124,7 @@ def shared_rows(models: Mapping[Hashable, Any], data: Any, groups: Any = None) -
         f"{np.count_nonzero(~kept)} of {len(kept)} rows were left out"
         f"{' of every model' * (len(models) > 1)} for a missing value in {gaps}."
     )
-    return Shared(tables.take(data, kept), kept, index[kept], int(np.count_nonzero(~kept)))
+    return Shared(tables.take(data, kept), kept, index[kept], int(np.count_nonzero(~kept)), labels)
 
 
 def _is_table(inputs: Any) -> bool:
@@ -129,9 +137,11 @@ def _is_table(inputs: Any) -> bool:
 
 def _of_other_inputs(models: Mapping[Hashable, Any], inputs: Any, response: Any) -> Shared:
     """Their row numbers stand in for them while the responses are checked."""
+    labels = row_labels((inputs, response))
+    response = by_label("y", response, labels)
     inputs = inputs.tocsr() if hasattr(inputs, "tocsr") else np.asarray(inputs)
     shared = shared_rows(models, (np.arange(inputs.shape[0]), response))
-    return replace(shared, data=(inputs[shared.kept], shared.data[1]))
+    return replace(shared, data=(inputs[shared.kept], shared.data[1]), labels=labels)
 
 
 def _of_large(data: Any, source: Source, requests: Sequence[Request]) -> Shared:

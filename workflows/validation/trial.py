@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -20,7 +20,13 @@ from bayesaudit.inference.progress import with_progress
 from bayesaudit.models.blocks import CELLS_IN_CACHE
 from bayesaudit.models.seeds import draw_seed
 from bayesaudit.models.solution import Posterior
-from bayesaudit.workflows.validation.candidates import Linear, Source, candidates_of, forecast_of
+from bayesaudit.workflows.validation.candidates import (
+    Declared,
+    Linear,
+    Source,
+    candidates_of,
+    forecast_of,
+)
 from bayesaudit.workflows.validation.lineup import Shared
 from bayesaudit.workflows.validation.losses import Forecast, Loss, Measured, pooled, standard_error
 from bayesaudit.workflows.validation.outcomes import common_scale
@@ -89,10 +95,13 @@ class Trial:
         kept = np.ones(first.count, dtype=bool) if shared.kept is None else shared.kept
         if (count := np.count_nonzero(kept)) != first.count:
             raise InputError(f"data has {count} usable rows, but the models have {first.count}.")
+        if shared.kept is None:  # The models hold the rows, and a pm.Model's have no labels.
+            own = (each for each in self.candidates.values() if not isinstance(each, Declared))
+            shared = replace(shared, labels=next((each.outcome.index for each in own), None))
         codes = None if groups is None else shared.group_codes(groups, kept, first.index)
         self.index = first.index if shared.index is None else shared.index
         self._splitting = Splitting(
-            kept, draw_seed(rng), first.values[:, 0], bool(self._classes), codes
+            kept, draw_seed(rng), first.values[:, 0], bool(self._classes), codes, shared.labels
         )
         self._every: list[Folds] = []
         self._summaries: dict[Source, dict[Folds, Summaries]] = {}

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesaudit.data.alignment import by_label
 from bayesaudit.data.arrays import Array, Mask, Positions
 from bayesaudit.errors import InputError, check_count
 
@@ -74,6 +75,8 @@ class Splitting:
     response: Array | None = None
     is_stratified: bool = False
     groups: Positions | None = None
+    labels: pd.Index | None = None
+    """Of all the input's rows, if it has any."""
 
     @cached_property
     def _size(self) -> int:
@@ -156,9 +159,16 @@ class Splitting:
         place = np.where(self.kept, np.cumsum(self.kept) - 1, -1)
         if hasattr(given, "test_fold") and len(given.test_fold) != len(place):
             raise InputError(f"{name} covers {len(given.test_fold)} rows, not all {len(place)}.")
+
+        def placed(part: Any) -> Positions:
+            is_mask = isinstance(part, pd.Series) and part.dtype.kind == "b"
+            return place[np.asarray(by_label(name, part, self.labels) if is_mask else part)]
+
         try:
             pairs = given.split() if hasattr(given, "split") else given
-            moved = [[place[np.asarray(train)], place[np.asarray(test)]] for train, test in pairs]
+            moved = [[placed(train), placed(test)] for train, test in pairs]
+        except InputError:
+            raise
         except (TypeError, ValueError, IndexError):
             raise InputError(
                 f"Each entry of {name} must be a pair (train, test) of positions among the "
