@@ -27,6 +27,10 @@ class Labelled(Problem):
         """A result checked by another of the family's methods. An audit does without this."""
 
     @abstractmethod
+    def without_rows(self, solution: Solution) -> tuple[Problem, Solution]:
+        """What may be saved without the rows; `InputError` if a component gives some away."""
+
+    @abstractmethod
     def aligned(self, posterior: Posterior, reference: Posterior) -> Posterior:
         """The posterior with its labels matched to those of the reference."""
 

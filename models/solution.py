@@ -55,6 +55,12 @@ class Evidence:
     def __float__(self) -> float:
         return self.value
 
+    def corrected(self) -> Evidence:
+        """A bound raised by its `shortfall`, which makes it an estimate; anything else as it is."""
+        if self.shortfall is None:
+            return self
+        return replace(self, value=self.value + self.shortfall, is_bound=False, shortfall=None)
+
     def __repr__(self) -> str:
         error = f" ± {self.se:.2g}" if self.se else ""
         failure = f"; FAILED: {self.failure}" if self.failure else ""

@@ -1,12 +1,20 @@
-"""The candidates of a cluster analysis, and its result as a table."""
+"""The candidates of a cluster analysis, how each is fitted, and its result as a table."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
+from bayesaudit.inference.progress import with_progress
 from bayesaudit.models.mixture.model import GaussianMixture
+from bayesaudit.models.mixture.problem import MixtureProblem
+from bayesaudit.models.problem import Problem
+from bayesaudit.models.solution import overall_verdict
 from bayesaudit.workflows.fit import Fit
+
+_MIN_ROWS_FOR_VB = 2000
+_CLOSE = 3.0
+"""In nats: a mixture this near the best holds enough probability for VB's error to matter."""
 
 
 def mixtures(
@@ -20,6 +28,42 @@ def mixtures(
             name = f"{count} component{'s' * (count > 1)}{kind}"
             models[name] = GaussianMixture(count, columns, covariance=covariance)
     return models
+
+
+def fitted_for_evidence(
+    problems: Mapping[Hashable, Problem], fitted: Callable[[Problem, str], Fit]
+) -> dict[Hashable, Fit]:
+    """The mixtures among these, each by the quickest method that settles its place.
+
+    With many rows, VB's corrected bound is close to the evidence, and a spare component costs more
+    than its error. Gibbs is then kept for the leaders and for what VB can't fit. Where Gibbs
+    fails, VB stands in.
+    """
+    own = {name: each for name, each in problems.items() if isinstance(each, MixtureProblem)}
+    fits = {}
+    for name, problem in with_progress(own.items(), len(own), "Mixtures"):
+        has_both = problem.default_method == "gibbs" and not problem.obstacle("vb")
+        is_long = problem.n_rows >= _MIN_ROWS_FOR_VB
+        fit = fitted(problem, "vb" if has_both and is_long else "auto")
+        if has_both and _log_evidence(fit) == -np.inf:
+            fit = fitted(problem, "vb")
+        fits[name] = fit
+    values = {name: _log_evidence(fit) for name, fit in fits.items()}
+    leaders = [name for name in fits if values[name] > max(values.values()) - _CLOSE]
+    for name, problem in own.items():
+        if problem.default_method != "gibbs" or problem.n_rows < _MIN_ROWS_FOR_VB:
+            continue
+        verdict = overall_verdict(fits[name].solution.findings)
+        is_open = name in leaders and (len(leaders) > 1 or verdict != "trust")
+        if fits[name].method == "vb" and (is_open or verdict == "reject"):
+            sampled = fitted(problem, "gibbs")
+            fits[name] = sampled if _log_evidence(sampled) > -np.inf else fits[name]
+    return fits
+
+
+def _log_evidence(fit: Fit) -> float:
+    evidence = fit.evidence
+    return -np.inf if evidence is None or evidence.failure else evidence.corrected().value
 
 
 def cluster_table(mixture: Fit) -> pd.DataFrame:

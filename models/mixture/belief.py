@@ -175,22 +175,24 @@ class Belief:
         kappa, df = self.strengths[..., None], self.df[..., None]
         return self._student(self._distances(columns), kappa, df, log_dets)
 
-    def log_predictive_without(self, columns: Matrix, shares: Matrix, prior: Belief) -> Matrix:
-        """The same for rows that it has learnt from, each with its ``shares`` (K, n) taken out.
+    def log_density_without(self, columns: Matrix, shares: Array, prior: Belief) -> Array:
+        """Of rows that it has learnt from, each with its ``shares`` (..., K, n) taken out.
 
         That takes a multiple of (x − m)(x − m)ᵀ from a scale, which no components may share.
         """
-        counts = (self.concentrations - prior.concentrations)[:, None]
+        counts = (self.concentrations - prior.concentrations)[..., None]
         left = np.maximum(counts - shares, 0.0)
         kappa, distances = prior.strengths[:, None] + left, self._distances(columns)
-        growth = (self.strengths[:, None] / kappa)[:, None]
+        growth = (self.strengths[..., None] / kappa)[..., None, :]
         # What is left of the determinant. Rounding may not take more than the rows ever gave.
         least = np.linalg.eigvalsh(self._whiteners @ prior.scales @ self._whiteners.mT)[..., :1]
-        kept = 1 - (counts - left)[:, None] * growth * distances
+        kept = 1 - (counts - left)[..., None, :] * growth * distances
         kept = np.maximum(kept, np.maximum(least, 1e-16))
         log_dets = log_determinant(self._roots)[..., None] + np.log(kept)
         df = prior.df[:, None] + self.shape.sharing * left
-        return self._student(distances * growth**2 / kept, kappa, df, log_dets)
+        alpha = prior.concentrations[:, None] + left
+        parts = self._student(distances * growth**2 / kept, kappa, df, log_dets)
+        return log_sum_exp(parts + np.log(alpha / alpha.sum(axis=-2, keepdims=True)), -2)
 
     def _distances(self, columns: Matrix) -> Array:
         """Squared, from each centre under each block of its scale: (..., K, blocks, n)."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.data.rows import Rows
+from bayesaudit.errors import InputError
 from bayesaudit.models.blocks import row_blocks
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.linear.noise_posterior import inverse_gamma_marginal
@@ -18,6 +19,7 @@ from bayesaudit.models.mixture import scoring
 from bayesaudit.models.mixture.belief import Belief
 from bayesaudit.models.mixture.components import Components
 from bayesaudit.models.mixture.expectation import responsibilities
+from bayesaudit.models.mixture.linear_response import LinearResponse
 from bayesaudit.models.mixture.shape import diagonals, per_block
 from bayesaudit.models.predictive import Predictive
 from bayesaudit.models.solution import LeaveOneOut, Marginals, Posterior
@@ -26,6 +28,8 @@ if TYPE_CHECKING:
     from bayesaudit.models.mixture.problem import MixtureProblem
 
 _MOST_DRAWS, _LEAST_DRAWS, _MOST_NUMBERS = 4000, 400, 4_000_000
+_MAX_STEP = 0.5
+"""In nats: the most of one row's LOO score that a first-order term may account for."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,28 +86,46 @@ class BeliefPosterior(Posterior):
     def log_density(self, rows: Rows) -> Vector:
         return log_sum_exp(self._joint(rows.observed), 0)
 
-    def leave_one_out(self, rows: Rows) -> LeaveOneOut | None:
-        """Each row is taken back out of the belief; the others keep their memberships.
+    @cached_property
+    def response(self) -> LinearResponse:
+        """What the approximation loses where clusters overlap."""
+        return LinearResponse.of(self.problem, self.belief)
 
-        A refit would move those too, so where clusters overlap these scores are a little high.
+    def leave_one_out(self, rows: Rows) -> LeaveOneOut | None:
+        """Each row is taken back out of the belief, and the others' memberships follow it.
+
+        That last step is to first order, so it must be short.
         """
+        belief, frame = self.belief, self.problem.frame
+        counts = belief.concentrations - self.problem.prior.belief.concentrations
+        fitted, is_single = self.log_density(rows), len(counts) == 1
+        if is_single and belief.is_conjugate:
+            return LeaveOneOut(self._taken_out(rows), fitted)
+        columns = frame.standard(rows.observed)
+        steps = self.response.further_influence(columns)
+        if belief.is_conjugate and frame.shape.groups == len(counts):
+            held_out = self._taken_out(rows)
+        else:
+            held_out, steps = fitted, steps + self.response.own_influence(columns)
+        # Without its only row, a component would be free to take a whole cluster.
+        if steps.max() <= _MAX_STEP and not (counts.round() == 1).any():
+            return LeaveOneOut(held_out - steps, fitted)
+        if self.response.is_small and len(rows) == self.problem.n_rows:
+            return None
+        raise InputError(
+            "VB's LOO would be too high: the rows hold some component so loosely that leaving one "
+            "out moves it. Fit with method='gibbs', or use ba.cross_validate."
+        )
+
+    def _taken_out(self, rows: Rows) -> Vector:
+        """Each row's score in closed form, while the others keep their memberships."""
         belief, frame, prior = self.belief, self.problem.frame, self.problem.prior.belief
-        if not belief.is_conjugate or frame.shape.groups < frame.shape.components:
-            return None
-        counts = belief.concentrations - prior.concentrations
-        if len(counts) > 1 and (counts.round() == 1).any():
-            # Without its only row, a component would be free to take a whole cluster.
-            return None
-        terms, alpha = belief.expected_terms(), belief.concentrations[:, None]
+        terms = belief.expected_terms()
 
         def score(columns: Matrix) -> Matrix:
-            shares = responsibilities(terms, columns)
-            weights = np.maximum(alpha - shares, prior.concentrations[0]) / (alpha.sum() - 1)
-            parts = belief.log_predictive_without(columns, shares, prior) + np.log(weights)
-            return log_sum_exp(parts, 0)
+            return belief.log_density_without(columns, responsibilities(terms, columns), prior)
 
-        held_out = scoring.by_blocks(frame, score, rows.observed, 1, frame.shape.n_features)[0]
-        return LeaveOneOut(held_out, self.log_density(rows))
+        return scoring.by_blocks(frame, score, rows.observed, 1, frame.shape.n_features)[0]
 
     @cached_property
     def _joint(self) -> scoring.Joint:

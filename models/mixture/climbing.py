@@ -70,6 +70,11 @@ class Runs:
         """What each run reached."""
         return np.array([path[-1] for path in self.paths])
 
+    @property
+    def has_collapsed(self) -> bool:
+        """Whether even the best has, as runs of maximum likelihood can."""
+        return not np.isfinite(self.objectives[0])
+
     def step[State](self, m_step: MStep[State], prior: Belief) -> Step[State]:
         """The M-step of every run."""
         return m_step(prior, prior.shape.moments(self.totals), self.precisions)

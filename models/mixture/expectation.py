@@ -6,11 +6,8 @@ from functools import partial, reduce
 import numpy as np
 
 from bayesaudit.data.arrays import Array, Matrix, Vector
-from bayesaudit.data.dataset import Dataset
-from bayesaudit.data.rows import Rows
 from bayesaudit.models.blocks import CELLS_IN_CACHE, map_shares, row_blocks
 from bayesaudit.models.mixture.components import Terms
-from bayesaudit.models.mixture.frame import Frame
 from bayesaudit.models.mixture.shape import Shape
 
 type Expectations = tuple[Vector, Array]
@@ -28,13 +25,8 @@ _LEAST_ROWS = 384
 def over_columns(shape: Shape, columns: Matrix) -> EStep:
     """For rows in memory, shaped (d, n)."""
     if columns.shape[1] * shape.n_features > _MOST_FEATURES_KEPT:
-        return partial(_expect, shape.features, columns)
-    return partial(_expect, np.asarray, shape.features(columns))
-
-
-def over_dataset(frame: Frame, dataset: Dataset) -> EStep:
-    """For a large file or a Dask table: one pass a step, in flat memory."""
-    return lambda coefficients: dataset.reduce(partial(_expect_rows, frame, coefficients), _added)
+        return partial(expect, shape.features, columns)
+    return partial(expect, np.asarray, shape.features(columns))
 
 
 def responsibilities(terms: Terms, columns: Matrix) -> Array:
@@ -57,13 +49,10 @@ def normalise(scores: Array, axis: int) -> Array:
     return (np.log(total) + peak).squeeze(axis)
 
 
-def _expect_rows(frame: Frame, coefficients: Array, rows: Rows) -> Expectations:
-    return _expect(frame.shape.features, frame.standard(rows.observed), coefficients)
-
-
-def _expect(
+def expect(
     features_of: Callable[[Matrix], Matrix], columns: Matrix, coefficients: Array
 ) -> Expectations:
+    """The E-step on rows shaped (d, n)."""
     runs, count, width = coefficients.shape
     stacked = coefficients.reshape(-1, width)
 
@@ -78,8 +67,9 @@ def _expect(
 
     # NumPy's loops run along the rows, and short ones cost more than leaving the cache does.
     cost = min(len(stacked) + width // 4, CELLS_IN_CACHE // _LEAST_ROWS + width // 16)
-    return reduce(_added, map_shares(work, row_blocks(columns.shape[1], cost, CELLS_IN_CACHE)))
+    return reduce(added, map_shares(work, row_blocks(columns.shape[1], cost, CELLS_IN_CACHE)))
 
 
-def _added(first: Expectations, second: Expectations) -> Expectations:
+def added(first: Expectations, second: Expectations) -> Expectations:
+    """Those of two sets of rows together."""
     return first[0] + second[0], first[1] + second[1]

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 DRAWS, CHAINS = 1000, 4
 _SECONDS = 2.0
 """What thinning may cost for each `DRAWS` draws a chain, by `sweep_seconds`."""
+_RESERVE = 3
+"""How many times as much again may go on chains that would otherwise fail a diagnostic."""
 _LONGEST_MEMORY, _LARGEST_EXCESS = 5.0, 0.008
 """In draws per effective draw, and in R-hat above 1."""
 _JUMPS_PER_SWEEP, _MOST_JUMPS_PER_DRAW = 0.03, 0.5
@@ -76,6 +78,7 @@ def gibbs(
         )
     sampler = Chains.warmed_up(problem, rng, chains, tune, Search(restarts, max_iter, tol), cores)
     affordable = _SECONDS / (DRAWS * chains * sweep_seconds(problem.shape, problem.n_rows))
+    reserve = _RESERVE * affordable
     spacing, crowding = thin or 1, max(problem.shape.components / _COMPONENTS_FOR_JUMPS, 1) ** 3
     while True:
         jumps = math.ceil(draws * min(_JUMPS_PER_SWEEP * spacing, _MOST_JUMPS_PER_DRAW / crowding))
@@ -83,14 +86,18 @@ def gibbs(
         components = relabelled(kept.end_to_end())
         affordable -= spacing
         slowness = 0.0 if thin else _slowness(problem, problem.frame.draws(components), chains)
-        if slowness <= 1 or affordable < 1.5 * spacing:
-            break
+        is_slow = slowness > _FAILING * max(len(components) / (CHAINS * DRAWS), 1)
         # The run so far becomes warm-up. The longer the next, the more its jumps may cost.
-        wanted = math.ceil(2 * spacing * min(slowness, affordable))
-        spacing = wanted if 2 * wanted < affordable else int(affordable)
+        if slowness > 1 and affordable >= 1.5 * spacing:
+            wanted = math.ceil(2 * spacing * min(slowness, affordable))
+            spacing = wanted if 2 * wanted < affordable else int(affordable)
+        elif is_slow and reserve >= spacing:
+            # A chain that stuck in a rare mode has shown the next run's jumps where it is.
+            reserve -= spacing
+        else:
+            break
         sampler.learn(kept, int(min(8 * spacing, _MOST_LEARNT) / crowding))
     modes = tuple(findings.of_separate_modes(problem, components, chains))
-    is_slow = slowness > _FAILING * max(len(components) / (CHAINS * DRAWS), 1)
     counts = problem.n_rows * np.median(np.exp(components.log_weights), axis=0)
     found = (*modes, *findings.of_empty_components(counts))
     return Solution(

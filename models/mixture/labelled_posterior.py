@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from bayesaudit.data.arrays import Vector
+from bayesaudit.data.arrays import Matrix, Vector
 from bayesaudit.data.rows import Rows
+from bayesaudit.models.blocks import row_blocks
 from bayesaudit.models.logspace import log_sum_exp
 from bayesaudit.models.mixture import scoring
 from bayesaudit.models.mixture.belief import Belief
 from bayesaudit.models.mixture.components import Components
+from bayesaudit.models.mixture.expectation import responsibilities
 from bayesaudit.models.mixture.proposal import Proposal
 from bayesaudit.models.predictive import Predictive
 from bayesaudit.models.sampled import SampledPosterior
@@ -55,3 +57,31 @@ class LabelledPosterior(SampledPosterior):
     def log_density(self, rows: Rows) -> Vector:
         frame = self.problem.frame
         return log_sum_exp(scoring.student_log_joint(frame, self.beliefs, rows.observed), 0)
+
+
+def collapsed_scores(problem: MixtureProblem, draws: Components, columns: Matrix) -> Matrix:
+    """Some training rows' log densities given the other rows and their labels, (draws, m).
+
+    With the parameters integrated out, no component can owe its place to the row that is scored.
+    """
+    from bayesaudit.models.mixture.gathering import gather
+
+    prior, every, rng = problem.prior.belief, problem.columns, np.random.default_rng(0)
+    places = [(each == every.T).all(axis=1).argmax() for each in columns.T]
+    uniforms, gathered = np.empty((len(draws), 1, len(places))), []
+    for draw, state in enumerate(zip(*draws.copied().arrays, strict=True)):
+        gathered.append(gather(every, state, drawn := rng.random(problem.n_rows))[1])
+        uniforms[draw] = drawn[places]
+    counts, sums, squares = map(np.array, zip(*gathered, strict=True))
+    origins = np.where(counts[..., None] > 0, draws.means, prior.centres)
+    moments = problem.shape.moments_about(origins, counts, sums, squares)
+    beliefs = prior.updated(moments, np.empty(0))
+    scores, is_alone = np.empty((2, len(draws), len(places)))
+    for block in row_blocks(len(draws), prior.centres.size * len(places)):
+        # The same uniforms give these rows the labels that they had in the pass.
+        passed = responsibilities(draws[block].terms, columns).cumsum(axis=1) >= uniforms[block]
+        members = np.diff(passed, axis=1, prepend=False).astype(np.float64)
+        scores[block] = beliefs[block].log_density_without(columns, members, prior)
+        is_alone[block] = (members * counts[block, :, None]).sum(axis=1) == 1
+    # Without its only row, a component would be free to take a whole cluster, as no draw shows.
+    return np.where(is_alone.mean(axis=0) > 0.5, np.nan, scores - problem.frame.log_volume)

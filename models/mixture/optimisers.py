@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
 
 _GAIN_THAT_MATTERS = 1e-4
 """In nats a step. Even at EM's slowest, less leaves the estimate within a fraction of an sd."""
+_DRAWS_FOR_MIRRORS = 400
 
 
 def point(
@@ -45,7 +48,7 @@ def point(
     """The highest point that ``m_step`` climbs to."""
     search, prior, frame = Search(restarts, max_iter, tol), problem.prior.belief, problem.frame
     modes, runs = search.run(problem, m_step, prior, rng)
-    if not np.isfinite(runs.objectives[0]):
+    if runs.has_collapsed:
         raise InputError(
             "The likelihood has no maximum: in every restart a component collapsed onto tied or "
             "too few rows. Use fewer components, or method='em', whose prior prevents that."
@@ -100,7 +103,13 @@ def vb(
 
 
 def _bound(bound: Evidence, posterior: BeliefPosterior) -> Evidence:
-    return with_mirror_modes(bound, relabelling(posterior.components))
+    """With the mirror modes: any components may be the occupied ones, and in any order."""
+    shape, used = posterior.belief.shape, posterior.response.scores.occupied
+    choices = math.log(math.comb(shape.components, len(used)))
+    bound = replace(bound, value=bound.value + choices, shortfall=posterior.response.shortfall)
+    own = replace(posterior.belief.reordered(used), shape=replace(shape, components=len(used)))
+    draws = own.sample(np.random.default_rng(posterior.seed), _DRAWS_FOR_MIRRORS)
+    return with_mirror_modes(bound, relabelling(draws))
 
 
 def _stopping(problem: MixtureProblem, search: Search, runs: Runs) -> Iterator[Finding]:

@@ -25,7 +25,7 @@ type PriorArrays = tuple[float, float, float, Vector, Array]
 """The concentration, κ (0 if the means are independent), df, the mean, and the scales."""
 
 _KAPPA = 0.01
-"""The default prior's means spread over ten sds of the data."""
+"""The default prior's means spread over ten sds of the data, or as far as the furthest row."""
 _CLIP = 6.0
 """In widths. No outlier or far cluster may set the correlations."""
 
@@ -142,6 +142,8 @@ def _default(frame: Frame, survey: Survey) -> tuple[Vector, float, float, Matrix
     # The data's variance in units of the scale: in the widest column, or over all directions.
     by_column = (survey.sds / survey.widths) ** 2 / np.diag(scale)
     kappa = _KAPPA / max(by_column.max(), (gaps * np.linalg.solve(scale, gaps)).mean())
+    # A cluster of a few far rows hardly moves the sds, and a prior that fell short would widen it.
+    kappa = min(kappa, (np.diag(scale) / survey.reaches**2).min())
     widths = survey.widths / frame.scale
     scale = scale * np.outer(widths, widths) + np.diag((survey.rounding_spreads / frame.scale) ** 2)
     return frame.standard(survey.sample).mean(axis=1), float(kappa), size + 2.0, scale

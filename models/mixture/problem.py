@@ -16,10 +16,19 @@ from bayesaudit.data.rows import Rows
 from bayesaudit.models.blocks import row_blocks
 from bayesaudit.models.labelled import Labelled
 from bayesaudit.models.layout import Draws, Layout, thinned
-from bayesaudit.models.mixture import engines, exact, expectation, gibbs, optimisers, scoring
+from bayesaudit.models.mixture import (
+    disclosure,
+    engines,
+    exact,
+    expectation,
+    gibbs,
+    optimisers,
+    scoring,
+)
 from bayesaudit.models.mixture.belief_posterior import BeliefPosterior
 from bayesaudit.models.mixture.chains import sweep_seconds
 from bayesaudit.models.mixture.frame import Frame
+from bayesaudit.models.mixture.labelled_posterior import collapsed_scores
 from bayesaudit.models.mixture.prior import Prior
 from bayesaudit.models.mixture.relabelling import matching, pivot_of
 from bayesaudit.models.mixture.shape import Shape
@@ -125,7 +134,14 @@ class MixtureProblem(Labelled):
         """A pass over all of them, in flat memory unless they are held anyway."""
         if self.held.in_memory:
             return expectation.over_columns(self.shape, self.columns)
-        return expectation.over_dataset(self.frame, self.held)
+        work = partial(expectation.expect, self.shape.features)
+        return lambda given: self.reduce(partial(work, coefficients=given), expectation.added)
+
+    def reduce[T](self, summarise: Callable[[Matrix], T], merge: Callable[[T, T], T]) -> T:
+        """Any other pass. ``summarise`` takes some of the `columns`."""
+        if self.held.in_memory:
+            return summarise(self.columns)
+        return self.held.reduce(partial(_in_standard_units, self.frame, summarise), merge)
 
     @property
     def held(self) -> Dataset:
@@ -187,6 +203,9 @@ class MixtureProblem(Labelled):
     def cross_checked(self, method: str, solution: Solution, rng: np.random.Generator) -> Solution:
         return engines.cross_checked(self, method, solution, rng)
 
+    def without_rows(self, solution: Solution) -> tuple[Problem, Solution]:
+        return disclosure.without_rows(self, solution)
+
     @property
     def audited_methods(self) -> tuple[str, ...]:
         own = [name for name in ("gibbs", "vb", "em") if not self.obstacle(name)]
@@ -228,6 +247,12 @@ class MixtureProblem(Labelled):
         coefficients = self.frame.components(draws).terms.coefficients()
         return lambda rows: scoring.log_likelihood(self.frame, coefficients, rows.observed)
 
+    def integrated_scores(self, draws: Draws, rows: Rows) -> Matrix | None:
+        if not self.prior.belief.is_conjugate or self.shape.groups < self.shape.components:
+            return None
+        columns = self.frame.standard(rows.observed)
+        return collapsed_scores(self, self.frame.components(draws), columns)
+
     def log_prior(self, draws: Draws) -> Vector:
         target = MixtureTarget(self, with_rows=False)
         points = target.points(self.frame.components(draws))
@@ -266,3 +291,7 @@ class MixtureProblem(Labelled):
         old, new = self.rows, extend(self.design, data).rows()
         values, index = np.vstack([old.observed, new.observed]), old.index.append(new.index)
         return self.model.bind(Dataset.of(self.design, Rows(values[:, :0], values, index)))
+
+
+def _in_standard_units[T](frame: Frame, summarise: Callable[[Matrix], T], rows: Rows) -> T:
+    return summarise(frame.standard(rows.observed))

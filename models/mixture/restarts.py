@@ -17,12 +17,14 @@ from bayesaudit.models.mixture.climbing import (
     MStep,
     Runs,
     climb,
+    maximum_likelihood,
     maximum_posterior,
     variational,
 )
 from bayesaudit.models.mixture.components import Components
 from bayesaudit.models.mixture.expectation import over_columns, responsibilities
 from bayesaudit.models.mixture.seeding import emptied, resplit, seeded
+from bayesaudit.models.mixture.small_clusters import reseeded
 
 if TYPE_CHECKING:
     from bayesaudit.models.mixture.problem import MixtureProblem
@@ -60,7 +62,7 @@ class Search:
         roughly = partial(climb, prior=prior, e_step=e_step, max_iter=steps, least_gain=least_gain)
         runs = roughly(m_step, seeds)
         agreeing = (runs.objectives > runs.objectives[0] - SAME_HEIGHT).sum()
-        is_in_doubt = agreeing <= max(restarts / 3, 2) and np.isfinite(runs.objectives[0])
+        is_in_doubt = agreeing <= max(restarts / 3, 2) and not runs.has_collapsed
         # Rearrange the best run for as long as that raises it.
         for _ in range(2 * shape.components if restarts > 1 else 0):
             best, height = runs.take([0]), runs.objectives[0]
@@ -84,7 +86,22 @@ class Search:
                 runs = runs.joined(roughly(maximum_posterior, seeds).take([0]))
             runs = Runs(runs.totals * problem.n_rows / size, runs.precisions)
             e_step = problem.e_step()
-        runs = climb(m_step, runs, prior, e_step, self.max_iter, self.tol * problem.n_rows)
+        on_all = partial(climb, m_step, prior=prior, e_step=e_step, max_iter=self.max_iter)
+        runs = on_all(runs, least_gain=self.tol * problem.n_rows)
+        if size < problem.n_rows and m_step is maximum_likelihood and runs.has_collapsed:
+            # The sample may hold only a row or two of a cluster. The prior gets a run past that.
+            rough = replace(ROUGH, restarts=self.restarts)
+            found = rough.run(problem, maximum_posterior, prior, rng)[1]
+            runs = on_all(replace(found, paths=()), least_gain=self.tol * problem.n_rows)
+        for _ in range(shape.components if restarts > 1 and not runs.has_collapsed else 0):
+            best, height = runs.take([0]), runs.objectives[0]
+            if not (trials := reseeded(problem, best.totals[0], best.step(m_step, prior)[1])):
+                break
+            start = Runs(np.array(trials), best.precisions.repeat(len(trials), axis=0))
+            found = on_all(start, least_gain=self.tol * problem.n_rows, to_beat=height)
+            runs = runs.joined(found.take([0])).best_first()
+            if runs.objectives[0] < height + SAME_HEIGHT:
+                break
         runs = runs.distinct()
         runs = runs.reordered(np.argsort(runs.step(m_step, prior)[1].means[..., 0], axis=1))
         return runs.step(m_step, prior)[0], runs

@@ -24,6 +24,8 @@ _CLEAR_GAP = 20
 _LEAST_HEAP = 5
 """Copies of one row are reported if they outnumber those of any neighbour this many times."""
 _LEAST_ROWS_FOR_OUTLIERS, _OUTLYING_RANGES = 20, 3
+OUTLIER = "is a far outlier in"
+"""It follows the row's label, in the only finding that names a row."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +69,11 @@ class Survey:
         """Each column's typical sd within a cluster, which gaps and far outliers leave alone."""
         local = [_local_width(values) for values, _ in self._distinct]
         return np.minimum(self.sds, local)
+
+    @cached_property
+    def reaches(self) -> Vector:
+        """How many widths from its middle each column's furthest value lies, of all the rows."""
+        return np.maximum(self.highest - self.medians, self.medians - self.lowest) / self.widths
 
     @cached_property
     def rounding_spreads(self) -> Vector:
@@ -116,11 +123,10 @@ class Survey:
 
     def check_reach(self, dataset: Dataset, names: tuple[str, ...]) -> None:
         """Refuse a row so far out that double precision can't hold it beside the rest."""
-        reach = np.maximum(self.highest - self.medians, self.medians - self.lowest) / self.widths
-        position = int(reach.argmax())
-        if reach[position] > FURTHEST:
+        position = int(self.reaches.argmax())
+        if self.reaches[position] > FURTHEST:
             raise InputError(
-                f"Column '{names[position]}' at row {self._furthest_row(dataset, position)} is "
+                f"Column '{names[position]}' at row {self._furthest(dataset, position)[0]} is "
                 f"over {FURTHEST:,.0f} times the column's typical spread from its middle. Correct "
                 "or remove such rows, or take logarithms."
             )
@@ -132,20 +138,27 @@ class Survey:
         low, high = np.sort(self.sample, axis=0)[[2, -3]]
         beyond = np.maximum(low - self.lowest, self.highest - high)
         ranges = beyond / np.maximum(high - low, 6 * self.widths)
-        if ranges.max() > _OUTLYING_RANGES:
-            position = int(ranges.argmax())
+        if ranges.max() <= _OUTLYING_RANGES:
+            return
+        label, company = self._furthest(dataset, position := int(ranges.argmax()))
+        # More may be a cluster that the sample missed.
+        if company <= 2:
             yield Finding(
                 "caution",
-                f"Row {self._furthest_row(dataset, position)} is a far outlier in "
-                f"'{names[position]}'. It tends to take a component of its own, which leaves one "
-                "fewer for the clusters. Check it, or allow one more component.",
+                f"Row {label} {OUTLIER} '{names[position]}'. It tends to take a component of its "
+                "own, which leaves one fewer for the clusters. Check it, or allow one more "
+                "component.",
             )
 
-    def _furthest_row(self, dataset: Dataset, position: int) -> object:
-        ends = self.lowest[position], self.highest[position]
-        value = max(ends, key=lambda end: abs(end - self.medians[position]))
-        found = (rows.index[rows.observed[:, position] == value] for rows in dataset.blocks())
-        return next(labels[0] for labels in found if len(labels))
+    def _furthest(self, dataset: Dataset, position: int) -> tuple[object, int]:
+        """The label of a column's furthest row, and how many rows lie over half as far that way."""
+        middle, ends = self.medians[position], (self.lowest[position], self.highest[position])
+        end, labels, count = max(ends, key=lambda end: abs(end - middle)), [], 0
+        for rows in dataset.blocks():
+            values = rows.observed[:, position]
+            labels += list(rows.index[values == end][:1])
+            count += np.count_nonzero(np.abs(values - end) < np.abs(values - middle))
+        return labels[0], int(count)
 
     def findings(
         self, names: tuple[str, ...], components: int, *, is_default: bool

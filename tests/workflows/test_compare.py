@@ -202,7 +202,8 @@ def test_a_failed_estimate_or_a_lone_bound_is_kept_out_of_bayes_factors(data):
         failed = ba.compare(
             fits | {"s": with_evidence(strong, failure="too few draws.")}, by="evidence"
         )
-    bounded = ba.compare(fits | {"s": with_evidence(strong, is_bound=True)}, by="evidence")
+    low = with_evidence(strong, is_bound=True, value=-1e4)
+    bounded = ba.compare(fits | {"s": low}, by="evidence")
     for comparison in (failed, bounded):
         assert comparison.table.index[-1] == "s"
         assert np.isnan(comparison.table.loc["s", "probability"])
@@ -210,6 +211,15 @@ def test_a_failed_estimate_or_a_lone_bound_is_kept_out_of_bayes_factors(data):
     bounds = ba.compare({name: with_evidence(fit, is_bound=True) for name, fit in fits.items()})
     assert bounds.table["probability"].notna().all()
     assert any("lower bound" in note for note in bounds.notes)
+
+
+def test_a_bound_above_the_true_evidences_beats_them(data):
+    weak, strong = ba.fit(L("y ~ 1"), data), ba.fit(L("y ~ x + z"), data)
+
+    ranked = ba.compare({"w": weak, "s": with_evidence(strong, is_bound=True)}, by="evidence")
+
+    assert ranked.best == "s"
+    assert any("at least" in note for note in ranked.notes)
 
 
 @pytest.mark.filterwarnings("ignore::bayesaudit.errors.InferenceWarning")

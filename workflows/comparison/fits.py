@@ -12,8 +12,9 @@ import pandas as pd
 from bayesaudit.data.arrays import Vector
 from bayesaudit.errors import InputError
 from bayesaudit.inference.progress import with_progress
-from bayesaudit.models.problem import Model
+from bayesaudit.models.problem import Model, Problem
 from bayesaudit.models.seeds import draw_seed, generator
+from bayesaudit.workflows.clusters import fitted_for_evidence
 from bayesaudit.workflows.fit import Fit
 from bayesaudit.workflows.fitting import fit_problem, problem_of
 from bayesaudit.workflows.validation.lineup import Shared, is_estimator
@@ -45,6 +46,14 @@ def fitted_alike(
         return {}, {}, shared.index
     outcomes = {name: Outcome.of(problem) for name, problem in problems.items()}
     jacobians = common_scale(outcomes)
+
+    def fitted(problem: Problem, method: str) -> Fit:
+        fit = fit_problem(problem, method, generator(draw_seed(rng)), **options)
+        return dataclasses.replace(fit, dropped_earlier=shared.n_dropped)
+
+    if by == "evidence" and method == "auto" and not options:
+        fresh = {name: problem for name, problem in problems.items() if name not in given}
+        given |= fitted_for_evidence(fresh, fitted)
     fits = {}
     for name, problem in with_progress(problems.items(), len(problems), "Models"):
         if name in given:
@@ -53,8 +62,7 @@ def fitted_alike(
         # A penalised model is fitted by its MAP by default, and a point has no LOO.
         needs_posterior = method == "auto" and problem.default_method == "map" and by != "cv"
         chosen = (problem.posterior_method if needs_posterior else None) or method
-        fit = fit_problem(problem, chosen, generator(draw_seed(rng)), **options)
-        fits[name] = dataclasses.replace(fit, dropped_earlier=shared.n_dropped)
+        fits[name] = fitted(problem, chosen)
     first, index = next(iter(problems)), shared.index
     is_own = index is not None and len(index) == problems[first].n_rows
     return fits, jacobians, index if is_own else outcomes[first].index

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -57,6 +57,7 @@ def ranked(
 ) -> tuple[pd.DataFrame, list[str]]:
     """The table, best first, and its notes, the most important first."""
     names = list(standings)
+    standings, corrections = _corrected(standings)
     columns = {column: np.full(len(names), np.nan) for column in COLUMNS}
     _add_scores(columns, standings, scoring)
     exclusions = _add_evidence(columns, standings, is_required=by_evidence)
@@ -75,7 +76,23 @@ def ranked(
     places = {name: at for at, name in enumerate(names)}
     values = np.column_stack(list(columns.values()))[[places[name] for name in order]]
     index = pd.Index(order, name="model", tupleize_cols=False)
-    return pd.DataFrame(values, index, list(COLUMNS)), notes + exclusions
+    return pd.DataFrame(values, index, list(COLUMNS)), notes + exclusions + corrections
+
+
+def _corrected(
+    standings: Mapping[Hashable, Standing],
+) -> tuple[dict[Hashable, Standing], list[str]]:
+    """With each bound whose shortfall is known put on the scale of the true evidences."""
+    raised = {
+        name: replace(standing, evidence=standing.evidence.corrected())
+        for name, standing in standings.items()
+        if isinstance(standing.evidence, Evidence) and standing.evidence.shortfall is not None
+    }
+    note = (
+        f"The evidence of {quoted(raised)} is VB's lower bound, with Laplace's correction for any "
+        "overlap of the clusters."
+    )
+    return {**standings, **raised}, [note] if raised else []
 
 
 def _add_scores(
@@ -119,9 +136,10 @@ def _add_evidence(
     found = {name: evidence for name, evidence in found.items() if name not in unlike}
     unsafe = {name: f"Its estimate failed: {e.failure}" for name, e in found.items() if e.failure}
     bounds = [name for name, evidence in found.items() if evidence.is_bound and name not in unsafe]
-    all_bounds = len(bounds) + len(unsafe) == len(found)
-    if not all_bounds:
-        unsafe |= dict.fromkeys(bounds, "It has only a lower bound. Use 'exact' or 'nuts'.")
+    known = [e.value for e in found.values() if not (e.failure or e.is_bound)]
+    # A bound above every true evidence does beat them all. One below says nothing.
+    below = [name for name in bounds if found[name].value <= max(known, default=-np.inf)]
+    unsafe |= dict.fromkeys(below, "It has only a lower bound. Use 'exact' or 'nuts'.")
     notes = _kept_out(unlike | unsafe)
     values = {name: evidence.value for name, evidence in found.items() if name not in unsafe}
     is_enough = len(values) >= min(2, len(standings))
@@ -137,7 +155,13 @@ def _add_evidence(
         logs = np.array([values.get(name, np.nan) for name in standings])
         odds = np.exp(logs - np.nanmax(logs))
         columns["probability"][:] = odds / np.nansum(odds)
-        if all_bounds:
+        if known and (above := [name for name in bounds if name not in below]):
+            notes.append(
+                f"The evidence of {quoted(above)} is a lower bound (an ELBO), so its lead over the "
+                "true evidences is at least that shown. Bounds rank among themselves only if they "
+                "are equally tight."
+            )
+        elif not known:
             notes.append(
                 "Every evidence here is a lower bound (an ELBO). The probabilities hold only if "
                 "the bounds are equally tight."

@@ -18,6 +18,7 @@ from bayesaudit.data.rows import Rows
 from bayesaudit.data.writing import FIT_GROUP, SAVED_FIT
 from bayesaudit.errors import InputError
 from bayesaudit.models.blocks import row_blocks
+from bayesaudit.models.labelled import Labelled
 from bayesaudit.models.problem import Model
 from bayesaudit.workflows.fit import Fit, draw_size, held_draws
 from bayesaudit.workflows.storage.records import packed, unpacked
@@ -106,18 +107,21 @@ def _state(fit: Fit, *, with_rows: bool) -> dict[str, Any]:
         evidence: Any = fit.evidence or fit.log_evidence()
     except InputError as refusal:
         evidence = str(refusal)
-    solution, dataset = fit.solution, fit.problem.dataset
+    solution = dataclasses.replace(
+        fit.solution, evidence=evidence, findings=fit.findings, importance=None
+    )
+    problem, dataset = fit.problem, fit.problem.dataset
+    if isinstance(problem, Labelled) and not with_rows:
+        problem, solution = problem.without_rows(solution)
     fingerprint = fit.fingerprint
     # A borrowed array that has changed since is no reason to lose the fit.
     with suppress(InputError):
         if dataset is not None and dataset.in_memory:
             fingerprint = _fingerprint([dataset.rows()])
     return {
-        "problem": fit.problem,
+        "problem": problem,
         "method": fit.method,
-        "solution": dataclasses.replace(
-            solution, evidence=evidence, findings=fit.findings, importance=None
-        ),
+        "solution": solution,
         "seed": fit.seed,
         "seconds": fit.seconds,
         "options": dict(fit.options),

@@ -19,9 +19,7 @@ CHANGES = {
 
 def chosen_count(data, most=3, **settings):
     models = [ba.GaussianMixture(count, **settings) for count in range(1, most + 1)]
-    values = [evidence(models[0], data).value]
-    values += [evidence(model, data, thin=4, draws=400).value for model in models[1:]]
-    return 1 + np.argmax(values)
+    return 1 + np.argmax([evidence(model, data).value for model in models])
 
 
 def assert_finite(fit, data):

@@ -145,6 +145,44 @@ def test_blocks_give_the_fit_of_the_whole_table(count, method):
         assert second.evidence.value == pytest.approx(first.evidence.value, rel=1e-12)
 
 
+def with_a_small_cluster(distance, seed, rows=60_000):
+    data = two_clusters(rows, seed=seed)
+    data.loc[:11, "b"] += distance
+    return data.sample(frac=1, random_state=seed)
+
+
+@pytest.mark.parametrize(("distance", "seed"), [(12, 0), (12, 1), (1000, 2), (1000, 3)])
+@pytest.mark.parametrize("method", ["vb", "em", "ml"])
+def test_a_small_far_cluster_is_found_though_the_sample_misses_it(method, distance, seed):
+    data = with_a_small_cluster(distance, seed)
+
+    fit = quiet_fit(ba.GaussianMixture(3), data, method=method)
+
+    small, own = fit.weights.argmin(), data[data.index < 12]
+    assert ((fit.predict(data) == small) == (data.index < 12)).all()
+    assert fit.means[small] == pytest.approx(own.mean().to_numpy(), abs=0.1)
+    # On 12 rows the prior's scale and df move a variance by up to a factor of two.
+    assert np.abs(np.log2(np.diag(fit.covariances[small]) / own.var())).max() < 1
+    assert not any("outlier" in reason or "empty" in reason for reason in fit.reasons)
+
+
+@pytest.mark.parametrize("source", ["blocks", "dask", "gibbs"])
+def test_a_small_far_cluster_is_found_in_blocks_and_by_the_sampler(source):
+    model, data = ba.GaussianMixture(3), with_a_small_cluster(12, 0)
+    problem, method, options = model.on(data), "vb", {}
+    if source == "blocks":
+        problem = model.bind(InBlocks(problem.design, problem.rows))
+    elif source == "dask":
+        problem = model.on(pytest.importorskip("dask.dataframe").from_pandas(data, 2))
+    else:
+        method, options = "gibbs", {"draws": 20, "tune": 10, "thin": 1}
+
+    fit = fit_problem(problem, method, np.random.default_rng(0), **options)
+
+    centre = data[data.index < 12].mean().to_numpy()
+    assert fit.means[fit.weights.argmin()] == pytest.approx(centre, abs=0.2)
+
+
 def refitted_score(problem, row):
     left_out = np.arange(problem.n_rows) == row
     refit = fit_problem(problem.without(left_out), "vb", np.random.default_rng(0))
@@ -171,6 +209,39 @@ def test_vbs_leave_one_out_equals_a_refit_for_a_row_with_a_component_of_its_own(
 
     score = refitted_score(fit.problem, 40)
     assert fit.leave_one_out.log_density[40] == pytest.approx(score, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("covariance", "prior"), [*((kind, None) for kind in COVARIANCES), ("diagonal", INDEPENDENT)]
+)
+def test_vbs_corrections_reach_the_samplers_loo_and_evidence_in_an_overlap(covariance, prior):
+    model = ba.GaussianMixture(2, covariance=covariance, prior=prior)
+    data = two_clusters(800, gap=3)
+
+    vb, gibbs = quiet_fit(model, data, method="vb"), quiet_fit(model, data, thin=4)
+
+    # Uncorrected, each is off by several times what is allowed.
+    assert vb.evidence.shortfall > 0.6
+    assert vb.evidence.corrected().value == pytest.approx(gibbs.evidence.value, abs=0.2)
+    scores = vb.posterior.leave_one_out(vb.problem.rows).log_density
+    assert scores.sum() == pytest.approx(gibbs.loo().elpd, abs=0.4)
+
+
+def test_vbs_leave_one_out_equals_refits_where_clusters_overlap():
+    fit = quiet_fit(ba.GaussianMixture(2), two_clusters(300, gap=3.5), method="vb")
+    moved = fit.posterior.response.further_influence(fit.problem.columns)
+
+    for row in np.argsort(-moved)[:3]:
+        score = refitted_score(fit.problem, row)
+        assert fit.leave_one_out.log_density[row] == pytest.approx(score, abs=moved[row] / 2)
+
+
+@pytest.mark.parametrize("covariance", ["full", "tied"])
+def test_vbs_leave_one_out_is_refused_where_few_rows_overlap(covariance):
+    model = ba.GaussianMixture(2, covariance=covariance)
+
+    with pytest.raises(ba.InputError, match="too high.*method='gibbs'"):
+        quiet_fit(model, two_clusters(100, gap=3.5), method="vb").loo()
 
 
 @pytest.mark.parametrize("max_iter", [1, 2000])

@@ -40,8 +40,9 @@ def assert_close(estimate, truth, truth_se=0.0):
 )
 def test_the_sampled_evidence_is_the_exact_one(gap, count, covariance, method):
     model, data = ba.GaussianMixture(count, covariance=covariance), two_clusters(12, gap)
+    options = {"draws": 4000, "target_accept": 0.95} if method == "nuts" else {}
 
-    assert_close(evidence(model, data, method=method), evidence(model, data).value)
+    assert_close(evidence(model, data, method=method, **options), evidence(model, data).value)
 
 
 @pytest.mark.parametrize(
@@ -289,6 +290,18 @@ def test_estimates_at_one_mode_count_its_mirror_images():
     assert evidence(model, data, method="vb").value == pytest.approx(truth, abs=1e-3)
     for method in ("laplace", "advi", "fullrank_advi", "smc"):
         assert evidence(model, data, method=method).value == pytest.approx(truth, abs=0.4)
+
+
+@pytest.mark.parametrize("covariance", ["full", "spherical"])
+def test_collapsed_scores_give_the_exact_leave_one_out(covariance):
+    model, data = ba.GaussianMixture(3, covariance=covariance), two_clusters(12, 5)
+    fit = quiet_fit(model, data, method="gibbs", thin=4)
+
+    weights = np.exp(-fit.problem.integrated_scores(fit.posterior.draws, fit.problem.rows))
+
+    errors = weights.std(axis=0) / weights.mean(axis=0) / math.sqrt(1000)
+    gaps = np.log(weights.mean(axis=0)) + quiet_fit(model, data).leave_one_out.log_density
+    assert (np.abs(gaps) < 4 * errors).all()
 
 
 def test_a_far_row_has_the_exact_density():

@@ -1,7 +1,13 @@
+import dataclasses
+
+import h5py
 import numpy as np
 import pytest
 
 import bayesaudit as ba
+from bayesaudit.models.solution import Finding
+from bayesaudit.workflows.clusters import fitted_for_evidence
+from bayesaudit.workflows.fitting import fit_problem
 from bayesaudit.workflows.panels import comparison_panels, fit_panels
 from tests.models.mixture.samples import quiet_fit, two_clusters
 
@@ -91,3 +97,75 @@ def test_a_loaded_fit_has_the_panels_that_need_no_rows(count, method, tmp_path):
 
     assert titles[1] == ["Clusters", "Densities"]
     assert ("Doubt about each row" in titles[0]) == (count > 1)
+
+
+@pytest.mark.filterwarnings("ignore::bayesaudit.errors.InferenceWarning")
+@pytest.mark.parametrize(("rows", "clusters"), [(10_000, 4), (120_000, 4), (10_000, 1)])
+def test_the_number_of_clusters_is_chosen_among_many_rows(rows, clusters):
+    rng = np.random.default_rng(0)
+    data = rng.normal(size=(rows, 4)) + 8 * np.eye(4)[rng.integers(clusters, size=rows)]
+    models = {count: ba.GaussianMixture(count) for count in range(1, 7)}
+
+    ranked = ba.compare(models, data, by="evidence", seed=1)
+
+    assert ranked.best == clusters
+    # Any of K + 1 components may be the empty one, with the Dirichlet's chance of K / (n + K).
+    odds = ranked.table["probability"][clusters + 1] / ranked.table["probability"][clusters]
+    assert odds == pytest.approx((clusters + 1) * clusters / (rows + clusters), rel=0.05)
+    assert "reject" not in [fit.verdict for fit in ranked.fits.values()]
+
+
+def test_vb_stands_in_for_a_rejected_sampler_in_a_comparison():
+    model, data = ba.GaussianMixture(2), two_clusters(gap=9)
+
+    def stuck(problem, method):
+        fit = fit_problem(problem, method, np.random.default_rng(0))
+        found = [Finding("reject", "It is stuck.")] * (fit.method == "gibbs")
+        return dataclasses.replace(fit, solution=fit.solution.with_findings(*found))
+
+    fit = fitted_for_evidence({2: model.on(data)}, stuck)[2]
+
+    assert fit.method == "vb"
+    assert fit.evidence.value == pytest.approx(quiet_fit(model, data).evidence.value, abs=0.05)
+
+
+def with_an_outlier(values):
+    data = two_clusters(gap=9).rename(index="person {}".format)
+    data.loc["Ada Lovelace"] = values
+    return data
+
+
+@pytest.mark.parametrize("method", ["gibbs", "vb", "em", "laplace"])
+def test_a_component_of_one_row_is_saved_only_with_the_rows(method, tmp_path):
+    fit = quiet_fit(ba.GaussianMixture(3), with_an_outlier([321.0, -654.0]), method=method)
+
+    with pytest.raises(ba.InputError, match="one or two rows.*rows=True"):
+        fit.save(tmp_path / "fit.nc")
+
+    assert not list(tmp_path.iterdir())
+    assert ba.load(fit.save(tmp_path / "fit.nc", rows=True)).reasons == fit.reasons
+
+
+def test_a_file_without_rows_does_not_name_an_outlier(tmp_path):
+    fit = quiet_fit(ba.GaussianMixture(2, covariance="tied"), with_an_outlier([4, 25]), method="vb")
+    assert "Row Ada Lovelace is a far outlier" in " ".join(fit.reasons)
+
+    loaded = ba.load(path := fit.save(tmp_path / "fit.nc"))
+
+    assert "A row is a far outlier" in " ".join(loaded.reasons)
+    with h5py.File(path) as file:
+        assert b"Lovelace" not in file["bayesaudit/state"][:].tobytes() + path.read_bytes()
+
+
+def test_the_rows_that_a_spare_component_visits_are_not_saved(tmp_path):
+    data = two_clusters(60, gap=9, columns=1)
+    fit = quiet_fit(ba.GaussianMixture(3), data, thin=2)
+    loaded = ba.load(fit.save(tmp_path / "fit.nc"))
+
+    def rows_shown(beliefs):
+        prior = fit.problem.prior.belief
+        sums = beliefs.strengths * beliefs.centres[..., 0] - prior.strengths * prior.centres[:, 0]
+        return np.isclose(sums.reshape(-1, 1), fit.problem.columns, 0, 1e-9).any(axis=0).sum()
+
+    assert rows_shown(fit.posterior.beliefs) > 0 == rows_shown(loaded.posterior.beliefs)
+    assert list(loaded.log_density(data)) == pytest.approx(list(fit.log_density(data)), abs=0.1)
