@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bayesaudit.data.arrays import Positions, Vector
+from bayesaudit.data.arrays import Mask, Positions, Vector
 from bayesaudit.data.dataset import prepare
 from bayesaudit.errors import InputError, check_choice, check_fraction
 from bayesaudit.inference.progress import with_progress
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MOST_TERMS = 20
-MOST_ENTANGLED, MOST_HIERARCHICAL = 16, 12
+MAX_FITS, MAX_HIERARCHICAL_FITS = 1 << 16, 1 << 12
 """Each subset of the entangled terms takes a fit, and this many fits take about a minute."""
 MOST_AVERAGED = 1024
 # Where subsets are sampled, a rule of this many values of σ errs far less than the sample does.
@@ -42,7 +42,7 @@ _NOISE_NODES = 4
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Selection:
-    """Every subset of a formula's terms, all equally likely beforehand."""
+    """The subsets of terms in which interactions have their main effects, equally likely."""
 
     table: pd.DataFrame
     """Best first, indexed by the terms as a formula joins them, or ``1`` for none: ``size``
@@ -120,10 +120,12 @@ class Selection:
 def select(model: LinearRegression, data: Any) -> Selection:
     """The exact evidence of every subset of up to 20 terms of a linear regression.
 
-    A term's columns, such as a category's, come and go together, and the intercept stays; without
-    one, the empty subset is left out. Each evidence is the one that `fit` gives for that subset's
-    formula on the same rows. At most 16 terms may change the prior or the columns of others, as
-    all do under `EmpiricalBayes` or `ARD` or with several outputs; under `Hierarchical`, 12.
+    An interaction comes only with those of its main effects and lower interactions that the formula
+    has. A term's columns, such as a category's, come and go together, and the intercept stays;
+    without one, the empty subset is left out. Each evidence is the one that `fit` gives for that
+    subset's formula on the same rows. Terms that change the prior or the columns of others, as all
+    do under `EmpiricalBayes` or `ARD` or with several outputs, may have 65,536 subsets between
+    them; under `Hierarchical`, 4,096.
     """
     if not isinstance(model, LinearRegression):
         raise InputError(
@@ -140,13 +142,14 @@ def select(model: LinearRegression, data: Any) -> Selection:
         )
     summary = dataset.reduce(Summary.of_rows, Summary.merged)
     family = Family(model, dataset.design, summary, shared.data)
-    log_evidence = _log_evidences(family, names)
-    if not dataset.design.has_intercept:
-        log_evidence[0] = -np.inf
+    is_model = _is_hierarchy(family, np.arange(1 << len(names)))
+    is_model[0] = dataset.design.has_intercept
+    log_evidence = np.where(is_model, _log_evidences(family, names), -np.inf)
     odds = np.exp(log_evidence - log_evidence.max())
     probability = odds / odds.sum()
     inclusion = [probability.reshape(-1, 2, 1 << term)[:, 1].sum() for term in range(len(names))]
-    order = np.argsort(-log_evidence, kind="stable")[: None if dataset.design.has_intercept else -1]
+    order = np.argsort(-log_evidence, kind="stable")
+    order = order[is_model[order]]
     columns = {
         "size": np.bitwise_count(order).astype(np.int64),
         "log_evidence": log_evidence[order],
@@ -160,31 +163,43 @@ def select(model: LinearRegression, data: Any) -> Selection:
     )
 
 
+def _is_hierarchy(family: Family, subsets: Positions) -> Mask:
+    """Which have every term that their interactions need. The rest repeat or distort these."""
+    is_whole = np.ones(len(subsets), dtype=bool)
+    for term, needed in enumerate(family.needs):
+        if needed:
+            is_whole &= (subsets >> term & 1 == 0) | (subsets & needed == needed)
+    return is_whole
+
+
+def _numbers(terms: list[int]) -> Positions:
+    """Of every subset of these terms."""
+    return sums_over_subsets([1 << term for term in terms]).astype(np.intp)
+
+
 def _log_evidences(family: Family, names: list[str]) -> Vector:
     """By subset number. One walk serves all subsets that agree on the entangled terms."""
     every = range(len(names))
     whole, entangled = _fitted(family, list(every)), family.entangled
-    most = MOST_HIERARCHICAL if isinstance(family.model.prior, Hierarchical) else MOST_ENTANGLED
-    if len(entangled) > most:
+    starts = _numbers(entangled)
+    starts = starts[_is_hierarchy(family, starts)]
+    most = MAX_HIERARCHICAL_FITS if isinstance(family.model.prior, Hierarchical) else MAX_FITS
+    if len(starts) > most:
         raise InputError(
-            f"select would need {2 ** len(entangled):,} separate fits, because {len(entangled)} "
-            f"terms change the prior or the columns of others; it takes {most} such terms. Use "
+            f"select would need {len(starts):,} separate fits, because {len(entangled)} "
+            f"terms change the prior or the columns of others; it takes {most:,} fits. Use "
             "fewer terms, or one output, few interactions and the default prior or ZellnerG()."
         )
     whole.announced()
-    free = [term for term in every if term not in entangled]
-    offsets, starts = (
-        sums_over_subsets([1 << term for term in terms]).astype(np.intp)
-        for terms in (free, entangled)
-    )
     values = np.full(1 << len(names), -np.inf)
     for start in with_progress(starts, len(starts), "Subsets"):
+        free = [term for term in every if term not in entangled and not family.needs[term] & ~start]
         terms = [term for term in every if term in free or start >> term & 1]
         if free:
             problem = family.problem(terms)
             assert isinstance(problem, LinearProblem)
             columns = [problem.design.terms[names[term]] for term in free]
-            values[start + offsets] = subset_evidences(problem, columns)
+            values[start + _numbers(free)] = subset_evidences(problem, columns)
         elif terms or family.design.has_intercept:
             values[start] = _fitted(family, terms).log_evidence().value
     return values

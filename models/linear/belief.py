@@ -11,7 +11,10 @@ import numpy as np
 from bayesaudit.data.arrays import Matrix, Vector
 from bayesaudit.errors import InputError, quoted
 from bayesaudit.models.default_prior import (
+    DEFAULT_WIDTHS,
     LEVEL_SD,
+    ONE_WIDTH,
+    Widths,
     default_root,
     level_column,
     noise_unit,
@@ -20,7 +23,7 @@ from bayesaudit.models.default_prior import (
 from bayesaudit.models.dependence import Dependence
 from bayesaudit.models.factors import triangular_inverse
 from bayesaudit.models.linear.coefficients import Coefficients
-from bayesaudit.models.logspace import LOG_2PI
+from bayesaudit.models.logspace import LOG_2PI, log_sum_exp
 from bayesaudit.models.priors.gaussian import Flat, Normal, NormalInverseGamma, ZellnerG
 from bayesaudit.models.priors.noise import (
     Exponential,
@@ -49,6 +52,8 @@ class Belief:
     """True where the proper z are N(0, σ²) instead."""
     log_flat_density: float = 0.0
     """The height of the flat part, where the evidence gives it a meaning."""
+    widths: Widths = ONE_WIDTH
+    """Several only under the default prior, where all of z are N(0, width²) and none is flat."""
 
     @property
     def is_proper(self) -> bool:
@@ -64,6 +69,7 @@ class Belief:
         noise = self.noise
         sds = noise.sample(rng, size) if isinstance(noise, NoisePrior) else np.full(size, noise)
         points = rng.standard_normal((size, len(self.coefficients.centre)))
+        points *= self.widths.sample(rng, size)[:, None]
         return self.coefficients.at(points * (sds[:, None] if self.scales_with_noise else 1.0)), sds
 
     def log_density(self, coefficients: Matrix, sds: Vector) -> Vector:
@@ -72,7 +78,9 @@ class Belief:
         varied = (coefficients - self.coefficients.centre)[:, self.coefficients.varies]
         scales = sds[:, None] if self.scales_with_noise else np.ones((len(sds), 1))
         points = varied @ inverse[self.n_flat :].T / scales
-        total = -(points**2 / 2 + LOG_2PI / 2 + np.log(scales)).sum(axis=1) - log_determinant
+        size = points.shape[1]
+        total = log_sum_exp(self.widths.log_joint(np.vecdot(points, points), size))
+        total -= size * (LOG_2PI / 2 + np.log(scales[:, 0])) + log_determinant
         return total + self.log_flat_density + self.log_noise_density(sds)
 
     def log_noise_density(self, sds: Vector) -> Vector:
@@ -96,12 +104,7 @@ def belief_of(
     width, first = len(design.columns), int(design.has_intercept)
     match prior:
         case None:
-            scale, noise = default_scales(known, design, summary)
-            root = default_root(design, summary, scale, LEVEL_SD * scale)
-            if first or (level := level_column(design)) is None:
-                return Belief(_about_the_mean(first, summary, root), noise)
-            centre = root[1:, level] * (summary.mean[-1] / (LEVEL_SD * scale))
-            return Belief(Coefficients.written(summary.origin, centre, root[1:]), noise)
+            return _default_belief(known, design, summary)
         case Normal() | NormalInverseGamma():
             given = known or prior.noise
             if given is None:
@@ -132,6 +135,19 @@ def belief_of(
             coefficients = flat_intercept(first, summary, sds)
             return Belief(coefficients, known or Jeffreys(), first, True)
     raise InputError(f"{prior!r} is not a prior for a regression. See ba.priors.")
+
+
+def _default_belief(noise_sd: float | None, design: Design, summary: Summary) -> Belief:
+    scale, noise = default_scales(noise_sd, design, summary)
+    root, level = default_root(design, summary, scale, LEVEL_SD * scale), level_column(design)
+    # The level is centred on the rows, which can't contradict it. Alone, it needs no tail.
+    widths = DEFAULT_WIDTHS if root.shape[1] > (level is not None) else ONE_WIDTH
+    if design.has_intercept or level is None:
+        coefficients = _about_the_mean(int(design.has_intercept), summary, root)
+    else:
+        centre = root[1:, level] / (LEVEL_SD * scale) * summary.mean[-1]
+        coefficients = Coefficients.written(summary.origin, centre, root[1:])
+    return Belief(coefficients, noise, widths=widths)
 
 
 def default_scales(

@@ -127,13 +127,19 @@ def _coefficients(belief: Belief, scale: Any, names: tuple[str, ...]) -> Any:
             slopes = normal("slopes", centre[kept], root[kept, belief.n_flat :], scale, dimension)
             values = values[kept].set(slopes)
         return pm.Deterministic("coefficients", values, dims="coefficient")
-    if belief.scales_with_noise or not np.triu(root, 1).any():
+    widths = belief.widths
+    if len(widths) == 1 and (belief.scales_with_noise or not np.triu(root, 1).any()):
         return normal("coefficients", centre, root, scale, "coefficient")
     # The default prior is independent on centred columns, with each effect net of simpler ones.
     # These sds leave the map to the coefficients a determinant of 1, so densities agree.
     sds = np.abs(np.linalg.qr(belief.coefficients.shifted[1], mode="r").diagonal())
     mean = sds * (belief.coefficients.inverse[0] @ centre)
-    centred = pm.Normal("centred_coefficients", mean, sds, dims="coefficient")
+    if len(widths) == 1:
+        centred = pm.Normal("centred_coefficients", mean, sds, dims="coefficient")
+    else:  # The coefficients share one width, which the mixture sums out.
+        given = pm.MvNormal.dist(mean, chol=widths.values[:, None, None] * np.diag(sds))
+        weights = np.exp(widths.log_weights)
+        centred = pm.Mixture("centred_coefficients", weights, given, dims="coefficient")
     return pm.Deterministic("coefficients", (root / sds) @ centred, dims="coefficient")
 
 

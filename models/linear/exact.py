@@ -1,4 +1,4 @@
-"""The exact posterior of a regression: Gaussian given σ, and σ in closed form or by quadrature."""
+"""The exact posterior of a regression: a sum of Gaussians over nodes of σ and the width."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ from bayesaudit.models.linear.noise_posterior import (
 )
 from bayesaudit.models.linear.parameters import Parameters
 from bayesaudit.models.linear.spectrum import Spectrum
+from bayesaudit.models.quadrature import NEGLIGIBLE
 from bayesaudit.models.scale_mixture import ScaleMixture, standard_log_density
 from bayesaudit.models.solution import LeaveOneOut, Marginals, Posterior
 from bayesaudit.models.summary import Summary
@@ -30,6 +31,8 @@ from bayesaudit.models.target import Target
 # A lattice that spans less than this in ln σ knows σ to 1%. A few nodes then stand for all of it.
 _NARROW_LATTICE = 0.17
 _FEW_NODES = 6
+# Beyond this many sds, a row may be better explained by a width that otherwise does not count.
+_MAX_SCORE = 5.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +63,9 @@ class ExactPosterior(Posterior):
         """The same density, for the engines."""
         from bayesaudit.models.linear.target import CompressedTarget
 
-        return CompressedTarget(self.parameters, self.spectrum, self.belief.noise, follows_noise)
+        width = self.noise.likeliest_width if len(self.belief.widths) > 1 else 1.0
+        noise = self.belief.noise
+        return CompressedTarget(self.parameters, self.spectrum, noise, follows_noise, width)
 
     def marginals(self, interval: float) -> Marginals:
         mixture = self.coefficient_marginals(slice(None))
@@ -72,8 +77,8 @@ class ExactPosterior(Posterior):
     @cached_property
     def effective_parameters(self) -> float:
         """γ: how many of the coefficients with a proper prior the data determine, not the prior."""
-        squares = self.spectrum.gains[:, None] ** 2
-        shares = squares / (squares + self.spectrum.penalties(self.noise.variances))
+        squares, noise = self.spectrum.gains[:, None] ** 2, self.noise
+        shares = squares / (squares + self.spectrum.penalties(noise.variances, noise.widths))
         return float(shares[self.belief.n_flat :].sum(axis=0) @ self.noise.weights)
 
     def marginal_density(self, position: int, values: Vector) -> Vector | None:
@@ -91,17 +96,18 @@ class ExactPosterior(Posterior):
     def sample(self, rng: np.random.Generator, size: int) -> Draws:
         sds = self.noise.sample(rng, size)
         normals = rng.standard_normal((len(self.spectrum.gains), size))
-        return self.parameters.draws(self.spectrum.drawn(sds, normals.T), sds)
+        widths = self.noise.sample_widths(rng, sds)
+        return self.parameters.draws(self.spectrum.drawn(sds, normals.T, widths), sds)
 
     def predictive(self, rows: Rows, nodes: int | None = None) -> ScaleMixture:
         """``nodes`` values of σ stand for its whole lattice, if that is given."""
         level, noise = self.spectrum.coefficients.origin[-1], self.noise
-        variances, weights = noise.variances, noise.weights
-        if isinstance(noise, LatticeNoise) and (nodes or _is_narrow(noise)):
-            variances, weights = noise.few_nodes(nodes or _FEW_NODES)
+        variances, widths, weights = noise.variances, noise.widths, noise.weights
+        if nodes or _is_narrow(noise):
+            variances, widths, weights = noise.few_nodes(nodes or _FEW_NODES)
 
         def components(block: slice) -> tuple[Matrix, Matrix]:
-            location, scale = self._components(rows.take(block), variances)
+            location, scale = self._components(rows.take(block), variances, widths)
             return location + level, scale
 
         return ScaleMixture(len(rows), components, weights, noise.df, noise.has_variance)
@@ -110,15 +116,19 @@ class ExactPosterior(Posterior):
         noise, result = self.noise, np.empty(len(rows))
         if not (isinstance(noise, LatticeNoise) and _is_narrow(noise)):
             return self._over_all_nodes(rows)
-        variances, weights = noise.few_nodes(_FEW_NODES)
+        variances, widths, weights = noise.few_nodes(_FEW_NODES)
+        if widths[0] != noise.likeliest_width:
+            return self._over_all_nodes(rows)
 
         def fill(block: slice) -> None:
-            each = self._log_densities(rows.take(block), variances).T
+            scores, scales = self._scores(rows.take(block), variances, widths)
+            each = (standard_log_density(scores, noise.df) - np.log(scales)).T
             changes = np.subtract(each, each[2], order="C")  # from a middle node
             # Gauss's rule is good to 1e-12 where the log density is nearly a gentle line in ln σ.
-            bend = changes[0] + changes[-1] - changes[3]
-            is_gentle = (abs(changes[-1]) < 0.8) & (abs(bend) < 0.05)
-            densities = weights @ np.exp(changes.clip(-1.0, 1.0))
+            last = changes[_FEW_NODES - 1]
+            is_gentle = (abs(last) < 0.8) & (abs(changes[0] + last - changes[3]) < 0.05)
+            is_gentle &= abs(scores[:, 2]) < _MAX_SCORE
+            densities = weights @ np.exp(changes.clip(-NEGLIGIBLE, NEGLIGIBLE))
             result[block] = np.where(is_gentle, each[2] + np.log(densities), np.nan)
 
         for_each_block(fill, row_blocks(len(rows), 32, CELLS_IN_CACHE))
@@ -133,7 +143,7 @@ class ExactPosterior(Posterior):
 
         def fill(block: slice) -> None:
             given = partial(self._log_densities, rows.take(block))
-            each = given(noise.variances) + np.log(noise.weights)
+            each = given(noise.variances, noise.widths) + noise.log_weights
             peak = each.max(axis=1)
             shares = np.exp(each - peak[:, None])
             result[block] = peak + np.log(shares.sum(axis=1))
@@ -158,30 +168,38 @@ class ExactPosterior(Posterior):
         basis, centre = coefficients.basis[which], coefficients.centre[which]  # type: ignore[index]
 
         def components(block: slice) -> tuple[Matrix, Matrix]:
-            means, variances = self.spectrum.moments(basis[block], noise.variances)
+            means, variances = self.spectrum.moments(basis[block], noise.variances, noise.widths)
             return centre[block, None] + means, np.sqrt(variances)
 
         has_variance = noise.has_variance or not self.spectrum.n_flat
         return ScaleMixture(len(centre), components, noise.weights, noise.df, has_variance)
 
-    def _components(self, rows: Rows, variances: Vector) -> tuple[Matrix, Matrix]:
-        """Predictive locations (less the origin's response) and scales given each σ², (n, G)."""
+    def _components(
+        self, rows: Rows, variances: Vector, widths: Vector | float
+    ) -> tuple[Matrix, Matrix]:
+        """Predictive locations (less the origin's response) and scales at each node, (n, G)."""
         offsets, loadings = self.spectrum.coefficients.fitted(rows.predictors)
-        means, spreads = self.spectrum.moments(loadings, variances)
+        means, spreads = self.spectrum.moments(loadings, variances, widths)
         noise = variances if rows.weights is None else variances / rows.weights[:, None]
         return offsets[:, None] + means, np.sqrt(noise + spreads)
 
-    def _log_densities(self, rows: Rows, variances: Vector) -> Matrix:
-        """Of each row's response given each σ², shaped (n, G)."""
-        location, scale = self._components(rows, variances)
-        residuals = (rows.observed - self.spectrum.coefficients.origin[-1]) - location
-        return standard_log_density(residuals / scale, self.noise.df) - np.log(scale)
+    def _scores(
+        self, rows: Rows, variances: Vector, widths: Vector | float
+    ) -> tuple[Matrix, Matrix]:
+        """Each row's error in predictive scales, and those scales."""
+        location, scale = self._components(rows, variances, widths)
+        return ((rows.observed - self.spectrum.coefficients.origin[-1]) - location) / scale, scale
+
+    def _log_densities(self, rows: Rows, variances: Vector, widths: Vector | float = 1.0) -> Matrix:
+        """Of each row's response at each node, shaped (n, G)."""
+        scores, scale = self._scores(rows, variances, widths)
+        return standard_log_density(scores, self.noise.df) - np.log(scale)
 
     def _far_log_density(self, rows: Rows) -> Vector:
         assert isinstance(self.noise, LatticeNoise)
-        grid = self.noise.lattice_for(lambda u: self._log_densities(rows, np.exp(2 * u)))
+        grid = self.noise.lattice_for(partial(self._log_densities, rows))
         return grid.log_integrals - self.noise.log_evidence
 
 
-def _is_narrow(noise: LatticeNoise) -> bool:
-    return bool(np.ptp(noise.grid.nodes) < _NARROW_LATTICE)
+def _is_narrow(noise: NoisePosterior) -> bool:
+    return bool(np.ptp(np.log(noise.variances[noise.counts])) / 2 < _NARROW_LATTICE)

@@ -1,10 +1,10 @@
-"""Variational Bayes with closed-form updates: q(coefficients) q(σ), and q(α) if there is one."""
+"""Variational Bayes with closed-form updates: q(coefficients) q(σ), and one for any width or α."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -23,7 +23,7 @@ from bayesaudit.models.linear.noise_posterior import (
 )
 from bayesaudit.models.linear.parameters import Parameters
 from bayesaudit.models.linear.spectrum import Spectrum
-from bayesaudit.models.logspace import LOG_2PI
+from bayesaudit.models.logspace import LOG_2PI, log_sum_exp
 from bayesaudit.models.priors.noise import NoisePrior
 from bayesaudit.models.scale_mixture import ScaleMixture
 from bayesaudit.models.solution import Evidence, Finding, Marginals, Posterior, Solution
@@ -169,9 +169,24 @@ def solve_factorised(
 ) -> Solution:
     """The ``vb`` method. The coefficients keep their correlations, and lose their tie to σ."""
     spectrum, noise = problem.exact.spectrum, problem.belief.noise
+    widths, size = spectrum.widths, len(spectrum.gains)
 
-    def step(variance: float) -> Factorised:
-        return Factorised.step(problem.parameters, spectrum, noise, variance)
+    def by_width(fitted: Factorised) -> Vector:
+        """The log of the best q(width), plus a constant."""
+        return widths.log_joint(float(fitted.means @ fitted.means + fitted.variances.sum()), size)
 
-    start = step(rough_variance(spectrum, noise))
-    return ascend(start, lambda last: step(last.noise_variance), max_iter, tol)
+    def step(variance: float, width: float) -> Factorised:
+        fitted = Factorised.step(problem.parameters, spectrum.at_width(width), noise, variance)
+        # Exchange the prior at one width for its sum over the best q(width).
+        at_one = (fitted.means @ fitted.means + fitted.variances.sum()) / (2 * width**2)
+        change = log_sum_exp(by_width(fitted)) + at_one + size * math.log(width)
+        return replace(fitted, log_constant=fitted.log_constant + float(change) * (len(widths) > 1))
+
+    def advance(last: Factorised) -> Factorised:
+        odds = np.exp((heights := by_width(last)) - heights.max())
+        return step(last.noise_variance, math.sqrt(odds.sum() / (odds @ widths.values**-2)))
+
+    # The ELBO can have a peak at each width.
+    variance = rough_variance(spectrum, noise)
+    start = max((step(variance, width) for width in widths.values), key=lambda each: each.elbo)
+    return ascend(start, advance, max_iter, tol)

@@ -1,7 +1,7 @@
 """Exact leave-one-out scores from the leverages, with the prior held fixed.
 
-Given σ², a row with residual e and leverage h has the held-out error e/(1 − h), of variance
-σ²/(1 − h). Leaving it out also moves the posterior of σ, which each kind of noise allows for.
+At a node, a row with residual e and leverage h has the held-out error e/(1 − h), of variance
+σ²/(1 − h). Leaving it out also moves the nodes' weights, which each kind of noise allows for.
 """
 
 from __future__ import annotations
@@ -16,9 +16,14 @@ from bayesaudit.data.rows import Rows
 from bayesaudit.errors import InputError
 from bayesaudit.models.blocks import CELLS_IN_CACHE, for_each_block, row_blocks
 from bayesaudit.models.factors import triangular
-from bayesaudit.models.linear.noise_posterior import ConjugateNoise, LatticeNoise, in_groups
+from bayesaudit.models.linear.noise_posterior import (
+    ConjugateNoise,
+    LatticeNoise,
+    NoisePosterior,
+    in_groups,
+)
 from bayesaudit.models.linear.spectrum import Spectrum
-from bayesaudit.models.logspace import LOG_2PI
+from bayesaudit.models.logspace import LOG_2PI, log_sum_exp
 from bayesaudit.models.passes import summary_without
 from bayesaudit.models.scale_mixture import standard_log_density
 from bayesaudit.models.solution import LeaveOneOut
@@ -35,6 +40,8 @@ _MANY_ROWS = 5000
 _MOST_SLOPE = 0.095
 # From here on the product with the rows is nearly all the work, however the rest is done.
 _MANY_COLUMNS = 200
+# A row with more leverage, or more of the residual, can change which widths count.
+_MAX_LEVERAGE, _MAX_SHARE = 0.1, 0.5
 
 
 def leave_one_out(posterior: ExactPosterior, rows: Rows) -> LeaveOneOut:
@@ -54,15 +61,15 @@ def leave_one_out(posterior: ExactPosterior, rows: Rows) -> LeaveOneOut:
 def _swift_scores(posterior: ExactPosterior, rows: Rows) -> Matrix:
     """Both scores of ordinary rows, from one matrix product a block. NaN for any other row."""
     spectrum, noise = posterior.spectrum, posterior.noise
-    variances, weights = noise.variances, noise.weights
-    if isinstance(noise, LatticeNoise):
-        variances, weights = noise.few_nodes(3 if len(rows) > 200_000 else 4)
-    means, spreads = spectrum.given(variances, spectrum.rank)
-    # One leverage serves every σ. A row's score is then off by at most this × h (1 + score²)².
+    variances, widths, weights = noise.few_nodes(3 if len(rows) > 200_000 else 4)
+    means, spreads = spectrum.given(variances, widths, spectrum.rank)
+    # One leverage serves every node. A row's score is then off by at most drift × h (1 + score²)².
     shares, steps = spreads / variances, np.log(variances) - weights @ np.log(variances)
     drift = np.abs((shares * steps) @ weights / (shares @ weights)).max(initial=0.0) / 2
+    if widths[0] != widths[-1]:
+        drift += ((shares / (shares @ weights)[:, None] - 1) ** 2 @ weights).max()
 
-    # Applied to [X − origin, 1], these rows give each σ's fit, then a vector whose square is h.
+    # Applied to [X − origin, 1], these rows give each node's fit, then a vector whose square is h.
     coefficients, nodes = spectrum.coefficients, len(variances)
     basis = np.vstack([coefficients.basis[coefficients.slopes], coefficients.level_basis])
     centre = np.append(coefficients.centre[coefficients.slopes], coefficients.level)
@@ -101,7 +108,7 @@ def _swift_scores(posterior: ExactPosterior, rows: Rows) -> Matrix:
             errors *= np.sqrt(rows.weights[block])
         with np.errstate(all="ignore"):
             doubt = drift * leverages * (1 + errors[0] ** 2 / variances[0]) ** 2
-            spare = np.where((leverages < 0.5) & (doubt < 1e-10), 1 - leverages, np.nan)
+            spare = np.where((leverages < _MAX_LEVERAGE) & (doubt < 1e-10), 1 - leverages, np.nan)
             if isinstance(noise, ConjugateNoise):
                 scores[:, block] = _under_student(noise, errors[0], spare)
             else:
@@ -118,7 +125,8 @@ def _over_few_nodes(
     sds, inflation, deflation = np.sqrt(2 * np.pi * variances), 1 / spare, 1 / (2 - spare)
     squares = errors**2 * (0.5 / variances[:, None])
     exponents = squares * inflation
-    is_level = np.abs(exponents[0] - exponents[-1] + np.log(sds[0] / sds[-1])) < _MOST_SLOPE
+    low, high = sds.argmin(), sds.argmax()
+    is_level = np.abs(exponents[low] - exponents[high] + np.log(sds[low] / sds[high])) < _MOST_SLOPE
     inverses = (weights * sds) @ np.exp(exponents, out=exponents) * np.sqrt(inflation)
     densities = (weights / sds) @ np.exp(squares * -deflation, out=squares) * np.sqrt(deflation)
     return np.where(is_level, -np.log(inverses), np.nan), np.log(densities)
@@ -129,20 +137,23 @@ def _careful_scores(posterior: ExactPosterior, rows: Rows) -> tuple[Vector, Vect
     spectrum, noise = posterior.spectrum, posterior.noise
     held_out, fitted = np.empty(len(rows)), np.empty(len(rows))
     is_fragile = np.zeros(len(rows), dtype=bool)
+    leading = np.argmax(noise.widths == noise.likeliest_width)
 
     def fill(block: slice) -> None:
         deletion = _Deletion(spectrum, rows.take(block))
-        errors, spare = deletion.given(noise.variances)
+        errors, spare = deletion.given(noise.variances, noise.widths)
         with np.errstate(all="ignore"):
             if isinstance(noise, LatticeNoise):
                 scores = _over_lattice(noise, errors, spare)
-                is_fragile[block] = deletion.holds_the_residual()
+                is_fragile[block] = deletion.holds_of_the_residual(1 - FRAGILE)
+                if len(spectrum.widths) > 1:
+                    scores[0, deletion.holds_of_the_residual(_MAX_SHARE)] = np.nan
             elif isinstance(noise, ConjugateNoise):
                 scores = _under_student(noise, errors[:, 0], spare[:, 0])
             else:
-                scores = _under_normal(noise.variances[0], errors[:, 0], spare[:, 0])
+                scores = _under_normal(noise, errors, spare)
         held_out[block], fitted[block] = scores + deletion.log_scale
-        is_fragile[block] |= deletion.is_exposed(spare[:, 0])
+        is_fragile[block] |= deletion.is_exposed(spare[:, leading])
 
     width = max(len(spectrum.gains), len(noise.variances))
     # With many columns the product is the cost, and it gains from tall blocks.
@@ -176,12 +187,12 @@ class _Deletion:
         self.is_saturated = spectrum.count == spectrum.rank
         self.error = self.spare = np.zeros(len(rows))
         if not self.is_saturated:
-            self.error = response - self.loadings @ self.estimates
-            self.spare = 1 - self.squares @ self.gains**-2
+            self.spare = np.maximum(1 - self.squares @ self.gains**-2, 0.0)
+            self.error = (response - self.loadings @ self.estimates) * (self.spare > 0)
 
-    def given(self, variances: Vector) -> tuple[Matrix, Matrix]:
-        """Each row's residual and its 1 − h for each σ², shaped (n, G)."""
-        penalties = self.spectrum.penalties(variances, len(self.gains))
+    def given(self, variances: Vector, widths: Vector | float) -> tuple[Matrix, Matrix]:
+        """Each row's residual and its 1 − h at each node, shaped (n, G)."""
+        penalties = self.spectrum.penalties(variances, widths, len(self.gains))
         shrinkage = penalties / (penalties + self.gains[:, None] ** 2)
         errors = self.loadings @ (self.estimates[:, None] * shrinkage)
         spare = self.squares @ (shrinkage / self.gains[:, None] ** 2)
@@ -193,21 +204,21 @@ class _Deletion:
         """Rows whose leverage is 1 to within rounding."""
         return spare <= (0.0 if self.is_saturated else FRAGILE)
 
-    def holds_the_residual(self) -> Mask:
-        """Rows without which the fit would be all but perfect."""
-        is_most = self.error**2 > (1 - FRAGILE) * self.spectrum.residual * self.spare
+    def holds_of_the_residual(self, share: float) -> Mask:
+        """Rows without which the least sum of squares would lose more than this share."""
+        is_most = self.error**2 > share * self.spectrum.residual * self.spare
         return is_most & (self.spare > 1e-9)
 
 
-def _under_normal(variance: float, errors: Vector, spare: Vector) -> Matrix:
+def _under_normal(noise: NoisePosterior, errors: Matrix, spare: Matrix) -> Matrix:
     """The held-out and the fitted scores, shaped (2, n), as from each function below."""
 
-    def score(error: Vector, spread: Vector) -> Vector:
+    def score(error: Matrix, spread: Matrix) -> Matrix:
         return standard_log_density(error / np.sqrt(spread), np.inf) - np.log(spread) / 2
 
-    return np.array(
-        [score(errors / spare, variance / spare), score(errors, variance * (2 - spare))]
-    )
+    inverses = noise.log_weights - score(errors / spare, noise.variances / spare)
+    fitted = noise.log_weights + score(errors, noise.variances * (2 - spare))
+    return np.array([-log_sum_exp(inverses), log_sum_exp(fitted)])
 
 
 def _under_student(noise: ConjugateNoise, errors: Vector, spare: Vector) -> Matrix:
@@ -239,9 +250,9 @@ def _over_lattice(noise: LatticeNoise, errors: Matrix, spare: Matrix) -> Matrix:
 
 
 def _over_own_lattice(noise: LatticeNoise, deletion: _Deletion) -> Vector:
-    def log_inverses(log_sds: Vector) -> Matrix:
-        errors, spare = deletion.given(np.exp(2 * log_sds))
-        return (errors**2 / spare / np.exp(2 * log_sds) - np.log(spare) + LOG_2PI) / 2 + log_sds
+    def log_inverses(variances: Vector, width: float) -> Matrix:
+        errors, spare = deletion.given(variances, width)
+        return (errors**2 / spare / variances + np.log(variances / spare) + LOG_2PI) / 2
 
     grid = noise.lattice_for(log_inverses)
     cancelled = np.abs(noise.log_density(grid.nodes[grid.log_values.argmax(axis=1)]))

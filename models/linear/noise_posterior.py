@@ -1,19 +1,21 @@
-"""The posterior of σ: a known value, an inverse-gamma, or a density on a lattice."""
+"""The posterior of σ and of the prior's width. σ is known, inverse-gamma, or on a lattice."""
 
 from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 
-from bayesaudit.data.arrays import Mask, Matrix, Positions, Vector
+from bayesaudit.data.arrays import Array, Mask, Matrix, Positions, Vector
 from bayesaudit.errors import InputError
+from bayesaudit.models.default_prior import Widths
 from bayesaudit.models.linear.spectrum import Spectrum
-from bayesaudit.models.logspace import LOG_2PI
+from bayesaudit.models.logspace import LOG_2PI, log_sum_exp
 from bayesaudit.models.priors.noise import (
     HalfCauchy,
     InverseGamma,
@@ -28,13 +30,20 @@ from bayesaudit.models.scale_mixture import log_gamma_step
 _TAIL_MARGIN = 0.15
 # An error below this share of σ is taken for rounding.
 _EXACT_FIT = 1e-9
+# A node counts if it may hold this share of a variance, as a wide one can with little weight.
+_MIN_LOG_SHARE = math.log(1e-12)
 
 
 class NoisePosterior(ABC):
-    """Anything Gaussian given σ² is a mixture over ``variances``, of Student-t's with ``df``."""
+    """Anything Gaussian at a node is a mixture over the nodes, of Student-t's with ``df``.
 
+    Each width has at least its likeliest node, however unlikely: one row can make that matter.
+    """
+
+    spectrum: Spectrum
     variances: Vector
-    weights: Vector = np.ones(1)
+    widths: Vector = np.ones(1)
+    log_weights: Vector = np.zeros(1)
     df: float = math.inf
     has_variance: bool = True
     reaches_zero: bool = False
@@ -43,6 +52,41 @@ class NoisePosterior(ABC):
     Given a small σ, each of those rows has a density like 1/σ, whose mean is then infinite.
     """
     log_evidence: float
+
+    @cached_property
+    def weights(self) -> Vector:
+        """Each node's probability. None is zero, so each has a logarithm."""
+        return np.maximum(np.exp(self.log_weights), 1e-300)
+
+    @property
+    def likeliest_width(self) -> float:
+        return float(self.widths[np.argmax(self.log_weights)])
+
+    @cached_property
+    def counts(self) -> Mask:
+        """Which nodes the posterior itself needs."""
+        return _counts(self.log_weights, self.variances, self.widths)
+
+    @cached_property
+    def _likely(self) -> Spectrum:
+        """The spectrum, with only the widths that count."""
+        prior = self.spectrum.widths
+        if len(prior) == 1:
+            return self.spectrum
+        kept = np.isin(prior.values, self.widths[self.counts])
+        return replace(self.spectrum, widths=Widths(prior.values[kept], prior.log_weights[kept]))
+
+    def few_nodes(self, count: int) -> tuple[Vector, Vector, Vector]:
+        """Variances, widths and weights: at most ``count`` nodes for each width that counts."""
+        return self.variances[self.counts], self.widths[self.counts], self.weights[self.counts]
+
+    def sample_widths(self, rng: np.random.Generator, sds: Vector) -> Vector | float:
+        """A draw of the width given each σ."""
+        values = self._likely.widths.values
+        if len(values) == 1:
+            return float(values[0])
+        odds = self._likely.by_width(sds**2)
+        return values[np.argmax(odds + rng.gumbel(size=odds.shape), axis=0)]
 
     @abstractmethod
     def sample(self, rng: np.random.Generator, size: int) -> Vector:
@@ -55,8 +99,11 @@ class NoisePosterior(ABC):
 
 class KnownNoise(NoisePosterior):
     def __init__(self, spectrum: Spectrum, sd: float) -> None:
-        self.variances = np.array([sd**2])
-        self.log_evidence = float(spectrum.log_likelihood(self.variances)[0])
+        self.spectrum, self.widths = spectrum, spectrum.widths.values
+        self.variances = np.full(len(self.widths), sd**2)
+        joint = spectrum.by_width(self.variances[:1])[:, 0]
+        self.log_evidence = float(log_sum_exp(joint))
+        self.log_weights = joint - self.log_evidence
 
     def sample(self, rng: np.random.Generator, size: int) -> Vector:
         return np.full(size, math.sqrt(self.variances[0]))
@@ -67,17 +114,12 @@ class KnownNoise(NoisePosterior):
 
 
 class UnknownNoise(NoisePosterior):
-    spectrum: Spectrum
     prior: NoisePrior
-
-    def log_joint(self, log_sds: Vector) -> Vector:
-        """ln p(y, ln σ)."""
-        log_prior = log_sd_density(self.prior.form, log_sds)[0]
-        return self.spectrum.log_likelihood(np.exp(2 * log_sds)) + log_prior
 
     def log_density(self, log_sds: Vector) -> Vector:
         """The posterior density of ln σ."""
-        return self.log_joint(log_sds) - self.log_evidence
+        log_prior = log_sd_density(self.prior.form, log_sds)[0]
+        return self._likely.log_likelihood(np.exp(2 * log_sds)) + log_prior - self.log_evidence
 
 
 class ConjugateNoise(UnknownNoise):
@@ -115,17 +157,32 @@ class LatticeNoise(UnknownNoise):
         tail = spectrum.count - spectrum.n_flat + _tail_order(prior) - _TAIL_MARGIN
         self.has_mean, self.has_variance = tail > 1, tail > 2
         power = self.has_mean + self.has_variance
-        self.grid = self.lattice_for(lambda log_sds: np.array([[0.0], [power]]) * log_sds)
+        is_mixture = len(spectrum.widths) > 1
+
+        def integrands(log_sds: Vector) -> Matrix:
+            joint = self._log_joint(log_sds)
+            total = log_sum_exp(joint, 0) if is_mixture else joint[0]
+            return np.vstack([total, total + power * log_sds, *[joint] * is_mixture])
+
+        self.grid = self._lattice(integrands)
         if not self.grid.is_resolved:
             raise InputError(
                 "The posterior of the noise can't be resolved. Check the prior's scale."
             )
-        self.variances, self.weights = np.exp(2 * self.grid.nodes), self.grid.weights
         self.log_evidence = float(self.grid.log_integrals[0])
+        table = self.grid.log_values[2:] if is_mixture else self.grid.log_values[:1]
+        table = table - table.max()
+        self._table = table = table - math.log(np.exp(table).sum())
+        nodes = np.broadcast_arrays(np.exp(2 * self.grid.nodes), spectrum.widths.values[:, None])
+        self._is_node = np.ones(table.shape, dtype=bool)
+        if is_mixture:
+            self._is_node = _counts(table, *nodes) | (table == table.max(axis=1, keepdims=True))
+        self.variances, self.widths = (each[self._is_node] for each in nodes)
+        self.log_weights = table[self._is_node]
         if spectrum.count == spectrum.rank:
             # The density of σ far below the lattice, in units of a typical σ.
             low = self.grid.nodes[:1] - NEGLIGIBLE
-            height = self.log_density(low) - low + self.weights @ self.grid.nodes
+            height = self.log_density(low) - low + self.grid.weights @ self.grid.nodes
             self.reaches_zero = bool(height[0] > -NEGLIGIBLE)
 
     def diverges(self, log_densities: Callable[[Vector], Matrix]) -> Mask:
@@ -134,18 +191,39 @@ class LatticeNoise(UnknownNoise):
         at_smaller, at_larger = log_densities(sds**2).T
         return at_smaller > at_larger + 0.5
 
-    def lattice_for(self, log_factors: Callable[[Vector], Matrix]) -> Lattice:
-        """The lattice for p(y, ln σ) times each of m factors, given as logs shaped (m, G)."""
+    def lattice_for(self, log_factors: Callable[[Vector, float], Matrix]) -> Lattice:
+        """For p(y, ln σ) times each of m factors: logs shaped (m, G), given σ² and one width."""
+
+        def integrands(log_sds: Vector) -> Matrix:
+            each = zip(self._log_joint(log_sds), self.spectrum.widths.values, strict=True)
+            variances = np.exp(2 * log_sds)
+            return reduce(np.logaddexp, (own + log_factors(variances, at) for own, at in each))
+
+        return self._lattice(integrands)
+
+    def _log_joint(self, log_sds: Vector) -> Matrix:
+        """ln p(y, width, ln σ), shaped (W, G)."""
+        log_prior = log_sd_density(self.prior.form, log_sds)[0]
+        return self.spectrum.by_width(np.exp(2 * log_sds)) + log_prior
+
+    def _lattice(self, integrands: Callable[[Vector], Matrix]) -> Lattice:
         spectrum = self.spectrum
         sums = [spectrum.residual, spectrum.residual + float(spectrum.signals @ spectrum.signals)]
         hints = [math.log(total / spectrum.count) / 2 for total in sums if total > 0]
         hints.append(self.prior.form[-1])
-        return lattice(lambda u: self.log_joint(u) + log_factors(u), min(hints), max(hints))
+        return lattice(integrands, min(hints), max(hints))
 
-    def few_nodes(self, count: int) -> tuple[Vector, Vector]:
-        """So many values of σ², and their weights, by Gauss's rule."""
-        log_sds, weights = gauss_rule(self.grid.nodes, self.weights, count)
-        return np.exp(2 * log_sds), weights
+    def few_nodes(self, count: int) -> tuple[Vector, Vector, Vector]:
+        """By Gauss's rule in ln σ, one width after another. An unlikely width needs fewer."""
+        rules = []
+        for width in self._likely.widths.values:
+            row = self._table[np.searchsorted(self.spectrum.widths.values, width)]
+            log_mass = float(log_sum_exp(row))
+            size = int(np.clip(math.ceil(count * (1 + log_mass / NEGLIGIBLE)), 1, count))
+            log_sds, weights = gauss_rule(self.grid.nodes, np.exp(row - log_mass), size)
+            rules.append([np.exp(2 * log_sds), np.full(size, width), weights * math.exp(log_mass)])
+        variances, widths, weights = np.hstack(rules)
+        return variances, widths, weights
 
     def is_unsafe(self, shares: Matrix) -> Mask:
         """Which rows of integrand values at the nodes this lattice can't integrate accurately."""
@@ -157,8 +235,10 @@ class LatticeNoise(UnknownNoise):
     @cached_property
     def _probes(self) -> Matrix:
         """Sums over all the nodes, over those beside a gap or an end, and with alternate signs."""
-        ticks, probes = np.rint(self.grid.nodes / self.grid.step), np.ones((len(self.weights), 3))
-        probes[1:-1, 1], probes[:, 2] = ticks[2:] - ticks[:-2] > 2, 1 - 2 * (ticks % 2)
+        rows, columns = self._is_node.nonzero()
+        ticks, probes = np.rint(self.grid.nodes[columns] / self.grid.step), np.ones((len(rows), 3))
+        probes[1:-1, 1] = (ticks[2:] - ticks[:-2] > 2) | (rows[2:] != rows[:-2])
+        probes[:, 2] = 1 - 2 * (ticks % 2)
         return probes
 
     def marginal(self, interval: float) -> tuple[float, float, float, float]:
@@ -174,10 +254,19 @@ class LatticeNoise(UnknownNoise):
         """By inverting the CDF on cells so fine that the density is level across each."""
         parts = 64
         width = self.grid.step / parts
-        cells = np.add.outer(self.grid.nodes, width * (np.arange(parts) - parts / 2)).ravel()
+        nodes = self.grid.nodes[self.grid.weights > 1e-30]
+        cells = np.add.outer(nodes, width * (np.arange(parts) - parts / 2)).ravel()
         masses = np.exp(self.log_density(cells))
         chosen = rng.choice(cells, size, p=masses / masses.sum())
         return np.exp(chosen + width * rng.uniform(-0.5, 0.5, size))
+
+
+def _counts(log_weights: Array, variances: Array, widths: Array) -> Mask:
+    """Which nodes hold a share of the mass, or of a variance, that is more than rounding."""
+    peak = np.argmax(log_weights)
+    heights = log_weights - log_weights.flat[peak]
+    growth = np.maximum(variances / variances.flat[peak], (widths / widths.flat[peak]) ** 2)
+    return (heights >= -NEGLIGIBLE) | (heights + np.log(growth) >= _MIN_LOG_SHARE)
 
 
 def in_groups(rows: Positions) -> list[Positions]:

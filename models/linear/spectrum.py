@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,11 +10,12 @@ import numpy as np
 from bayesaudit.data.arrays import Matrix, Vector
 from bayesaudit.errors import InputError
 from bayesaudit.models.blocks import CELLS_IN_CACHE, row_blocks
+from bayesaudit.models.default_prior import ONE_WIDTH, Widths
 from bayesaudit.models.dependence import rank_of
 from bayesaudit.models.factors import complete, singular, triangular, triangular_inverse
 from bayesaudit.models.linear.belief import Belief
 from bayesaudit.models.linear.coefficients import Coefficients
-from bayesaudit.models.logspace import LOG_2PI
+from bayesaudit.models.logspace import LOG_2PI, log_sum_exp
 from bayesaudit.models.summary import Summary
 
 
@@ -22,8 +23,8 @@ from bayesaudit.models.summary import Summary
 class Spectrum:
     """The rows amount to signalⱼ ~ N(gainⱼ·zⱼ, σ²), and count − rank numbers of pure noise.
 
-    The prior on z is the belief's: flat, N(0, 1) or N(0, σ²), each zⱼ on its own. Directions that
-    the rows do not see come last, with no gain and no signal.
+    The prior on z is the belief's: flat, N(0, width²) or N(0, σ²), each zⱼ on its own. Directions
+    that the rows do not see come last, with no gain and no signal. A node is a σ² and a width.
     """
 
     coefficients: Coefficients
@@ -39,6 +40,7 @@ class Spectrum:
     """From the observation weights and from rescaling the flat directions."""
     prior_sds: Vector | None = None
     """In place of 1, for each z. Those of the unseen directions are all the same."""
+    widths: Widths = ONE_WIDTH
 
     @classmethod
     def of(cls, belief: Belief, summary: Summary) -> Spectrum:
@@ -82,6 +84,7 @@ class Spectrum:
             flat,
             belief.scales_with_noise,
             log_constant,
+            widths=belief.widths,
         )
 
     @cached_property
@@ -98,40 +101,61 @@ class Spectrum:
         spreads = self.gains[seen] ** 2 * self.prior_variances[seen]
         return spreads[:, None], self.signals[seen, None] ** 2
 
-    def log_likelihood(self, variances: Vector) -> Vector:
-        """ln p(y | σ²), the coefficients integrated out, for each of G values."""
-        squared_gains, squared_signals = self._shrunk
-        spreads = variances + squared_gains * (variances if self.scales_with_noise else 1.0)
-        seen = (np.log(spreads) + squared_signals / spreads).sum(axis=0)
-        unseen = (self.count - self.rank) * np.log(variances) + self.residual / variances
-        return self.log_constant - ((self.count - self.n_flat) * LOG_2PI + seen + unseen) / 2
+    def at_width(self, width: float) -> Spectrum:
+        """Where the width is known."""
+        sds = np.full(len(self.gains), width) * (1.0 if self.prior_sds is None else self.prior_sds)
+        return replace(self, prior_sds=sds, widths=ONE_WIDTH)
 
-    def given(self, variances: Vector, most: int | None = None) -> tuple[Matrix, Matrix]:
-        """The posterior means and variances of the first ``most`` z for each σ², shaped (k, G)."""
+    def log_likelihood(self, variances: Vector) -> Vector:
+        """ln p(y | σ²), the coefficients and the width integrated out, for each of G values."""
+        each = self.by_width(variances)
+        return each[0] if len(each) == 1 else log_sum_exp(each, 0)
+
+    def by_width(self, variances: Vector) -> Matrix:
+        """ln p(y, width | σ²), shaped (W, G)."""
+        (squared_gains, squared_signals), widths = self._shrunk, self.widths
+        prior = squared_gains * (variances if self.scales_with_noise else 1.0)
+        seen = np.empty((len(widths), len(variances)))
+        for block in row_blocks(len(widths), len(prior) * len(variances), CELLS_IN_CACHE // 2):
+            spreads = variances + prior * widths.values[block, None, None] ** 2
+            seen[block] = (np.log(spreads) + squared_signals / spreads).sum(axis=1)
+        unseen = (self.count - self.rank) * np.log(variances) + self.residual / variances
+        constants = self.log_constant + widths.log_weights[:, None]
+        return constants - ((self.count - self.n_flat) * LOG_2PI + seen + unseen) / 2
+
+    def given(
+        self, variances: Vector, widths: Vector | float = 1.0, most: int | None = None
+    ) -> tuple[Matrix, Matrix]:
+        """The posterior means and variances of the first ``most`` z at each node, shaped (k, G)."""
         gains = self.gains[:most, None]
-        precisions = gains**2 + self.penalties(variances, most)
+        precisions = gains**2 + self.penalties(variances, widths, most)
         return gains * self.signals[:most, None] / precisions, variances / precisions
 
-    def drawn(self, sds: Vector, normals: Matrix) -> Matrix:
-        """The coefficients as written, from each draw's σ and standard normals, (draws, k)."""
+    def drawn(self, sds: Vector, normals: Matrix, widths: Vector | float = 1.0) -> Matrix:
+        """The coefficients as written, from each draw's node and standard normals, (draws, k)."""
         drawn = np.empty((len(sds), len(self.coefficients.centre)))
+        widths = np.broadcast_to(widths, sds.shape)
         for block in row_blocks(len(sds), len(self.gains), 8 * CELLS_IN_CACHE):
-            means, variances = self.given(sds[block] ** 2)
+            means, variances = self.given(sds[block] ** 2, widths[block])
             means += np.sqrt(variances, out=variances) * normals[block].T
             drawn[block] = self.coefficients.at(means.T)
         return drawn
 
-    def moments(self, loadings: Matrix, variances: Vector) -> tuple[Matrix, Matrix]:
-        """The posterior means and variances of loadings·z for each σ², shaped (n, G)."""
+    def moments(
+        self, loadings: Matrix, variances: Vector, widths: Vector | float = 1.0
+    ) -> tuple[Matrix, Matrix]:
+        """The posterior means and variances of loadings·z at each node, shaped (n, G)."""
         rank = self.rank
-        means, spreads = self.given(variances, rank + 1)
+        means, spreads = self.given(variances, widths, rank + 1)
         seen, unseen = loadings[:, :rank], loadings[:, rank:]
         total = seen**2 @ spreads[:rank]
         if unseen.size:  # These directions all keep one variance, the prior's.
             total += np.outer(np.vecdot(unseen, unseen), spreads[rank])
         return seen @ means[:rank], total
 
-    def penalties(self, variances: Vector, most: int | None = None) -> Matrix:
+    def penalties(
+        self, variances: Vector, widths: Vector | float = 1.0, most: int | None = None
+    ) -> Matrix:
         """σ² over the prior variance of the first ``most`` z, shaped (k, G): a ridge penalty."""
         scales = np.ones_like(variances) if self.scales_with_noise else variances
-        return scales / self.prior_variances[:most, None]
+        return scales / widths**2 / self.prior_variances[:most, None]

@@ -13,9 +13,24 @@ from bayesaudit.models.linear.spectrum import Spectrum
 from bayesaudit.models.logspace import LOG_2PI
 from bayesaudit.models.native import kernel
 from bayesaudit.models.priors.noise import FORM_SIZE, NoisePrior, log_sd_density
+from bayesaudit.models.quadrature import NEGLIGIBLE
 from bayesaudit.models.target import Target
 
 compiled_sd_density = jit(log_sd_density)
+
+
+@jit
+def _over_widths(squares: float, heights: Vector, precisions: Vector) -> tuple[float, float]:
+    """ln Σ exp(height − precision · squares / 2), and the mean precision under those terms."""
+    top, mass, moment = -math.inf, 0.0, 0.0
+    for k in range(len(heights)):
+        top = max(top, heights[k] - precisions[k] * squares / 2)
+    for k in range(len(heights)):
+        gap = heights[k] - precisions[k] * squares / 2 - top
+        if gap > -NEGLIGIBLE:
+            mass += math.exp(gap)
+            moment += math.exp(gap) * precisions[k]
+    return (top + math.log(mass), moment / mass) if mass else (-math.inf, 0.0)
 
 
 @kernel
@@ -23,16 +38,18 @@ def _log_density(point: Vector, gradient: Vector, data: Vector) -> float:
     """A gradient costs nothing in n, and little in k."""
     size, n_flat, scales_with_noise, follows_noise = int(data[0]), int(data[1]), data[2], data[3]
     count, residual, log_sd, log_sd_scale, value = data[4], data[5], data[6], data[7], data[8]
-    noise_form, rest = data[9 : 9 + FORM_SIZE], data[9 + FORM_SIZE :]
-    gains, signals, centres, widths, misfits = rest.reshape(5, size)
+    anchor, noise_form, rest = data[9], data[10 : 10 + FORM_SIZE], data[10 + FORM_SIZE :]
+    gains, signals, centres, widths, misfits = rest[: 5 * size].reshape(5, size)
+    heights, precisions = rest[5 * size :].reshape(2, -1)
     is_known = len(point) == size
     if not is_known:
         log_sd += log_sd_scale * point[size]
     variance = math.exp(2 * log_sd)
-    prior_variance = variance if scales_with_noise else 1.0
+    prior_variance = variance if scales_with_noise else anchor**2
 
     value -= count * log_sd + residual / variance / 2
     by_log_sd = residual / variance - count
+    squares, drifts, pulls = 0.0, 0.0, np.empty(size)
     for j in range(size):
         prior_precision = 1 / prior_variance if j >= n_flat else 0.0
         centre, width, misfit = centres[j], widths[j], misfits[j]
@@ -51,9 +68,16 @@ def _log_density(point: Vector, gradient: Vector, data: Vector) -> float:
         by_z = gains[j] * error / variance - prior_precision * z
         gradient[j] = width * by_z
         by_log_sd += error * error / variance + by_z * drift
+        squares, drifts, pulls[j] = squares + z * z, drifts + z * drift, z * width
         if scales_with_noise and j >= n_flat:
             value -= log_sd
             by_log_sd += prior_precision * z * z - 1
+    if len(heights) > 1:  # Exchange the prior at the anchor for the mixture over widths.
+        log_mixture, precision = _over_widths(squares, heights, precisions)
+        value += log_mixture + squares / prior_variance / 2
+        by_log_sd -= (precision - 1 / prior_variance) * drifts
+        for j in range(size):
+            gradient[j] -= (precision - 1 / prior_variance) * pulls[j]
     if is_known:
         return value
     log_prior, its_slope = compiled_sd_density(noise_form, np.float64(log_sd))
@@ -66,6 +90,7 @@ class CompressedTarget(Target):
 
     With ``follows_noise`` that shift and scale move with σ. This takes out the funnel that σ has
     when few rows are left to estimate it, but is no longer affine, so it is for samplers only.
+    The prior's width is summed out; the ridge fit is at the width ``anchor``.
     """
 
     kernel = _log_density.address
@@ -76,7 +101,9 @@ class CompressedTarget(Target):
         spectrum: Spectrum,
         noise: NoisePrior | float,
         follows_noise: bool,
+        anchor: float = 1.0,
     ) -> None:
+        widths, spectrum = spectrum.widths, spectrum.at_width(anchor)
         self.parameters, self.spectrum = parameters, spectrum
         self.noise = noise if isinstance(noise, NoisePrior) else None
         self.follows_noise = follows_noise
@@ -96,8 +123,10 @@ class CompressedTarget(Target):
             [
                 [size, spectrum.n_flat, spectrum.scales_with_noise, follows_noise],
                 [spectrum.count, spectrum.residual, self.log_sd, self.log_sd_scale, constant],
+                [anchor],
                 self.noise.form if self.noise else np.zeros(FORM_SIZE),
                 *(spectrum.gains, spectrum.signals, self.centres, self.widths, misfits),
+                *(widths.log_joint(0.0, size), widths.values**-2),
             ]
         )
         self.start = np.zeros(size + bool(self.noise))

@@ -5,15 +5,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Matrix, Positions, Vector
+from bayesaudit.data.arrays import Array, Mask, Matrix, Positions, Vector
+from bayesaudit.models.default_prior import level_column
 from bayesaudit.models.factors import triangular
 from bayesaudit.models.linear.noise_posterior import log_conjugate_mean
 from bayesaudit.models.linear.problem import LinearProblem
 from bayesaudit.models.logspace import LOG_2PI
 from bayesaudit.models.priors.gaussian import ZellnerG
-from bayesaudit.models.priors.noise import NoisePrior, log_sd_density
+from bayesaudit.models.priors.noise import Exponential, NoisePrior, log_sd_density
 from bayesaudit.models.subsets.noise_grid import NoiseGrid
 from bayesaudit.models.subsets.walk import score_subsets, sums_over_subsets
+
+# A width is passed over for a subset if it can't add this share to its evidence.
+_MIN_LOG_SHARE = math.log(1e-10)
 
 
 def subset_evidences(problem: LinearProblem, terms: Sequence[Sequence[int]]) -> Vector:
@@ -27,15 +31,66 @@ def subset_evidences(problem: LinearProblem, terms: Sequence[Sequence[int]]) -> 
     sizes = [len(term) for term in terms]
     if isinstance(problem.model.prior, ZellnerG):
         return _under_g_prior(problem, fixed + free, sizes)
-    return _under_gaussian_prior(problem, fixed, free, sizes)
+    at_one, widths = _under_gaussian_prior(problem, fixed, free, sizes), problem.belief.widths
+    if len(widths) == 1:
+        return at_one
+    ranks = (len(fixed) + sums_over_subsets(sizes)).astype(np.intp)
+    ceilings = _ceilings(problem, fixed + free, sizes, ranks)
+    totals = at_one + widths.log_weights[0]
+    for width, log_weight in zip(widths.values[1:], widths.log_weights[1:], strict=True):
+        wanted = ceilings - ranks * math.log(width) + log_weight > totals + _MIN_LOG_SHARE
+        if not wanted.any():
+            break
+        own = _under_gaussian_prior(problem, fixed, free, sizes, width, wanted)
+        totals = np.logaddexp(totals, own + log_weight)
+    # An intercept alone has one width.
+    return np.where(ranks > (level_column(problem.design) is not None), totals, at_one)
+
+
+def _ceilings(
+    problem: LinearProblem, order: list[int], sizes: list[int], ranks: Positions
+) -> Vector:
+    """Upper bounds on the log evidence at a width w, plus rank · ln w. Infinite where collinear.
+
+    They come from least squares, with each prior's density raised everywhere to its peak.
+    """
+    noise, count = problem.belief.noise, problem.n_rows
+    matrix, response = problem.belief.coefficients.regression(problem.summary)
+    # A ridge far below rounding keeps the rotations of collinear columns defined.
+    factor = triangular(
+        np.column_stack([matrix[:, order], response]), 1e-100 * np.eye(len(order) + 1)
+    )
+    spare = count - np.arange(len(order) + 1)
+    log_gammas = np.array([math.lgamma((each - 1) / 2) if each > 1 else np.inf for each in spare])
+
+    def score(subsets: Positions, log_det: Matrix, residual: Matrix) -> Vector:
+        left, halves = spare[ranks[subsets]], residual[:, 0] / 2
+        if isinstance(noise, Exponential):
+            fit = (
+                math.log(noise.rate / 2)
+                + log_gammas[ranks[subsets]]
+                - (left - 1) / 2 * np.log(halves)
+            )
+        else:
+            assert not isinstance(noise, NoisePrior)
+            fit = -left * math.log(noise) - halves / noise**2
+        return fit - log_det[:, 0]
+
+    constant = (problem.summary.log_weight - count * LOG_2PI) / 2
+    return constant + score_subsets(factor[None], len(order) - sum(sizes), sizes, score)
 
 
 def _under_gaussian_prior(
-    problem: LinearProblem, fixed: list[int], free: list[int], sizes: list[int]
+    problem: LinearProblem,
+    fixed: list[int],
+    free: list[int],
+    sizes: list[int],
+    width: float = 1.0,
+    wanted: Mask | None = None,
 ) -> Vector:
     """With z ~ N(m, I) and R the factor of [A/σ, y/σ; I, m], p(y|σ) follows from R's diagonal."""
     belief, count, noise = problem.belief, problem.n_rows, problem.belief.noise
-    coefficients = belief.coefficients
+    coefficients = belief.coefficients.scaled(np.full(len(fixed + free), width))
     matrix, response = coefficients.regression(problem.summary)
     means = coefficients.centre[free]
     np.divide(means, coefficients.basis[free, free], out=means, where=means != 0)
@@ -52,7 +107,9 @@ def _under_gaussian_prior(
     if not belief.scales_with_noise and isinstance(noise, NoisePrior):
         most = (np.linalg.norm(rows[:, -1]) + np.linalg.norm(pulls, axis=0).sum()) ** 2
         spectrum = problem.exact.spectrum
-        grid = NoiseGrid.covering(noise, count, spectrum.gains, spectrum.residual, float(most))
+        grid = NoiseGrid.covering(
+            noise, count, spectrum.gains * width, spectrum.residual, float(most)
+        )
         log_sds = grid.log_sd
         at_nodes = log_sd_density(noise.form, log_sds)[0] - count * log_sds
     elif not belief.scales_with_noise and not isinstance(noise, NoisePrior):
@@ -67,7 +124,7 @@ def _under_gaussian_prior(
 
     factors = _factors(rows / np.exp(log_sds)[:, None, None], prior)
     constant = (problem.summary.log_weight - count * LOG_2PI) / 2
-    return constant + score_subsets(factors, len(fixed), sizes, score)
+    return constant + score_subsets(factors, len(fixed), sizes, score, wanted)
 
 
 def _factors(rows: Array, prior: Matrix) -> Array:

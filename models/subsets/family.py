@@ -65,8 +65,14 @@ class Family:
         return model.from_summary(design, summary)
 
     @cached_property
+    def needs(self) -> list[int]:
+        """For each term, the subset number of those that it is an interaction of."""
+        terms = [{node.text for node in term} for term in self.design.term_nodes]
+        return [sum(1 << at for at, other in enumerate(terms) if other < own) for own in terms]
+
+    @cached_property
     def entangled(self) -> list[int]:
-        """The terms whose presence changes another term's columns or prior."""
+        """The terms whose presence changes another term's columns or prior, or admits it."""
         design, prior = self.design, self.model.prior
         every = range(len(design.term_nodes))
         is_gaussian = isinstance(prior, Normal | NormalInverseGamma)
@@ -75,13 +81,14 @@ class Family:
         variables = [
             {name for node in term for name in node.variables} for term in design.term_nodes
         ]
-        found = set()
+        found = {term for term in every if any(needed >> term & 1 for needed in self.needs)}
         for term, nodes in enumerate(design.term_nodes):
             has_levels = any(design.factors[node.text].baseline is not None for node in nodes)
             if has_levels and (len(nodes) > 1 or not design.has_intercept):
                 found.add(term)
             if prior is None or has_levels:
-                found.update(other for other in range(term) if variables[other] <= variables[term])
+                found.update(other for other in range(term) if variables[other] == variables[term])
+                found.update(other for other in every if variables[other] < variables[term])
         if is_gaussian:
             mean, root = prior.sized(("Intercept",) * design.has_intercept + design.columns)
             links = (root != 0).sum(axis=0) + (root != 0).sum(axis=1)

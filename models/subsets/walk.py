@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Matrix, Positions, Vector
+from bayesaudit.data.arrays import Array, Mask, Matrix, Positions, Vector
 from bayesaudit.models.blocks import CELLS_IN_CACHE, map_shares
 
 type Score = Callable[[Positions, Matrix, Matrix], Vector]
@@ -32,7 +32,7 @@ class _Batch:
     factors: Array
     """Shape (r, r, subsets, nodes): the factor of the undecided columns and the response."""
 
-    def part(self, which: slice) -> _Batch:
+    def part(self, which: slice | Mask) -> _Batch:
         return _Batch(self.subsets[which], self.log_det[which], self.factors[:, :, which])
 
     def branched(self, term: int, size: int) -> _Batch:
@@ -65,19 +65,27 @@ def _without_first(factors: Array, out: Array) -> Array:
     return out
 
 
-def _leaves(batch: _Batch, sizes: Sequence[int], term: int) -> Iterator[_Batch]:
+def _leaves(batch: _Batch, sizes: Sequence[int], term: int, live: list[Mask]) -> Iterator[_Batch]:
+    """``live[t]`` says which subsets of the first t terms lead to one that is wanted."""
+    # Copying the batch pays only if it sheds many.
+    if 2 * np.count_nonzero(is_live := live[term][batch.subsets]) <= len(is_live):
+        batch = batch.part(is_live)
+    if not len(batch.subsets):
+        return
     is_large = batch.log_det.size > CELLS_IN_CACHE // 2 or batch.factors.size > _MOST_CELLS
     if term == len(sizes):
         yield batch
     elif is_large and (half := len(batch.subsets) // 2):
-        yield from _leaves(batch.part(slice(half)), sizes, term)
-        yield from _leaves(batch.part(slice(half, None)), sizes, term)
+        yield from _leaves(batch.part(slice(half)), sizes, term, live)
+        yield from _leaves(batch.part(slice(half, None)), sizes, term, live)
     else:
-        yield from _leaves(batch.branched(term, sizes[term]), sizes, term + 1)
+        yield from _leaves(batch.branched(term, sizes[term]), sizes, term + 1, live)
 
 
-def score_subsets(factors: Array, fixed: int, sizes: Sequence[int], score: Score) -> Vector:
-    """The score of each subset, by its number.
+def score_subsets(
+    factors: Array, fixed: int, sizes: Sequence[int], score: Score, wanted: Mask | None = None
+) -> Vector:
+    """The score of each subset, by its number. One that is not ``wanted`` may be left at −∞.
 
     ``factors`` is shaped (nodes, r, r), triangular with a positive diagonal. Its columns are
     ``fixed`` that every subset has, then ``sizes[t]`` for each term t, and last the response.
@@ -89,10 +97,13 @@ def score_subsets(factors: Array, fixed: int, sizes: Sequence[int], score: Score
     shared = _SHARED_TERMS * is_long
     for term in range(shared):
         root = root.branched(term, sizes[term])
-    scores = np.empty(1 << len(sizes))
+    scores = np.full(1 << len(sizes), -np.inf)
+    live = [np.ones(len(scores), dtype=bool) if wanted is None else wanted]
+    while len(live[0]) > 1:
+        live.insert(0, live[0].reshape(2, -1).any(axis=0))
 
     def walk(starts: Sequence[int]) -> None:
-        for leaf in _leaves(root.part(slice(starts[0], starts[-1] + 1)), sizes, shared):
+        for leaf in _leaves(root.part(slice(starts[0], starts[-1] + 1)), sizes, shared, live):
             scores[leaf.subsets] = score(leaf.subsets, leaf.log_det, np.square(leaf.factors[0, 0]))
 
     map_shares(walk, range(len(root.subsets)))

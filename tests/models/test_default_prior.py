@@ -19,7 +19,7 @@ FRAME["weight"] = rng.gamma(2, 1, ROWS)
 CELLS = pd.MultiIndex.from_product([list("uvw"), list("pqr"), ["no", "yes"]], names=list("ghk"))
 NEW = CELLS.to_frame(index=False).assign(a=np.linspace(2, 8, 18), b=4.0, weight=1.0)
 CONTRASTS = np.column_stack([u, v, w]) - 1 / 3
-WIDTHS, ODDS = np.ones(1), np.ones(1)
+WIDTHS, ODDS = 4.0 ** np.arange(12), 32.0 ** -np.arange(12)
 
 
 def dense_evidence(effects, parents, has_level, y):

@@ -43,7 +43,7 @@ def test_a_few_nodes_give_the_intervals_of_the_whole_lattice(monkeypatch):
     data, new = (rng.normal(size=(6000, 2)), rng.normal(size=6000)), np.array([[0, 1], [300, -90]])
     few = ba.fit(ba.LinearRegression(), data)
     found = few.predict(new, interval=0.999999)
-    assert len(few.posterior.predictive(few.problem.rows).weights) == 6
+    assert len(few.posterior.predictive(few.problem.rows).weights) < 25
     monkeypatch.setattr("bayesaudit.models.linear.exact._NARROW_LATTICE", 0)
     whole = ba.fit(ba.LinearRegression(), data).predict(new, interval=0.999999)
     np.testing.assert_allclose(found, whole, rtol=1e-10)

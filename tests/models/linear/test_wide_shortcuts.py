@@ -48,6 +48,7 @@ def test_the_default_prior_on_many_levels_gives_the_gaussian_process(formula, ro
         {"x": x + 3, "z": z, "y": y, "g": [f"g{at % levels}" for at in range(rows)]}
     )
     fit = ba.fit(ba.LinearRegression(formula, noise_sd=1), frame)
+    log_weight = fit.problem.belief.widths.log_weights[0]  # So many levels rule out the others.
 
     prior, predictors = fit.problem.belief.coefficients, fit.problem.rows.predictors
     design = np.hstack([np.ones((rows, int(prior.has_intercept))), predictors])
@@ -57,7 +58,7 @@ def test_the_default_prior_on_many_levels_gives_the_gaussian_process(formula, ro
     means = prior.centre + prior.basis @ (precision @ errors @ loadings)
     np.testing.assert_allclose(fit.summary()["mean"], means, atol=1e-8)
     evidence = stats.multivariate_normal(cov=joint).logpdf(errors)
-    assert fit.log_evidence().value == pytest.approx(evidence, rel=1e-10)
+    assert fit.log_evidence().value == pytest.approx(evidence + log_weight, rel=1e-10)
     sds = precision.diagonal() ** -0.5
     held_out = stats.norm.logpdf(precision @ errors * sds**2, scale=sds)
     scores = fit.posterior.leave_one_out(fit.problem.rows)
