@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import bayesaudit as ba
 from bayesaudit.models import priors
@@ -17,6 +17,7 @@ DECLARED = {
     **{name: ba.LinearRegression("y ~ x + z", **options) for name, options in MODELS.items()},
     "interaction": ba.LinearRegression("y ~ x * z"),
     "no intercept": ba.LinearRegression("y ~ 0 + x + z"),
+    "large slopes": ba.LinearRegression("y ~ z + I(z + x / 100)"),
     "weights": ba.LinearRegression("y ~ x", weights="w"),
     "mean": ba.GaussianMean("y"),
     "conjugate mean": ba.GaussianMean("y", prior=priors.NormalInverseGamma(1, 4, 2, 3)),
@@ -39,9 +40,12 @@ def test_the_kernel_and_the_closed_form_equal_the_declaration(name):
     # The declared joint less the exact posterior is the evidence, wherever it is taken.
     size = len(target.centres)
     sds = problem.parameters.split(draws)[1]
-    means, variances = exact.spectrum.given(sds**2)
     z = target.centres + target.widths * points[:, :size]
-    posterior = stats.norm.logpdf(z, means.T, np.sqrt(variances.T)).sum(axis=1)
+    odds = exact.spectrum.by_width(sds**2) - exact.spectrum.log_likelihood(sds**2)
+    for at, width in enumerate(problem.belief.widths.values):
+        means, variances = exact.spectrum.given(sds**2, width)
+        odds[at] += stats.norm.logpdf(z, means.T, np.sqrt(variances.T)).sum(axis=1)
+    posterior = special.logsumexp(odds, axis=0)
     posterior += np.log(target.widths).sum()
     if len(target.start) > size:
         posterior += exact.noise.log_density(np.log(sds)) + np.log(target.log_sd_scale)
