@@ -58,6 +58,15 @@ def draws_figure(curves: Sequence[Curve], x: str, y: str) -> Figure:
     return figure
 
 
+def label_dates(figure: Figure) -> None:
+    """Show days since 1970, along the bottom, as dates."""
+    from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+
+    axis = figure.axes[0].xaxis
+    axis.set_major_locator(locator := AutoDateLocator())
+    axis.set_major_formatter(ConciseDateFormatter(locator))
+
+
 def bases_figure(grid: Vector, columns: Matrix, x: str) -> Figure:
     """Each column of a basis, shaped (grid, count)."""
     figure, axes = style.new_figure()

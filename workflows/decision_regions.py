@@ -86,7 +86,7 @@ def grid_of(design: Design, summary: Summary, positions: list[int], seen: Matrix
         frame[name] = level
     held = held if len(numeric) > len(positions) else ""
     at = ", ".join(f"{name} = {level}" for name, level in levels.items())
-    return Grid(positions, ticks, design.encode(frame, response=False).rows, held, at)
+    return Grid(positions, ticks, design.in_days.encode(frame, response=False).rows, held, at)
 
 
 def _first_levels(design: Design) -> dict[str, object]:

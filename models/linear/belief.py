@@ -112,6 +112,8 @@ def belief_of(
                     "A Normal prior needs a prior on the noise too, such as "
                     "Normal(mean, cov, noise=ba.priors.HalfNormal(sd)), or a known noise_sd."
                 )
+            if design.kind == "values":  # A mean may go by its column's name.
+                prior = prior.in_order(names, design.responses)
             coefficients = Coefficients.written(summary.origin, *prior.sized(names))
             return Belief(coefficients, given, 0, isinstance(prior, NormalInverseGamma))
         case NormalInverseWishart():

@@ -15,6 +15,7 @@ from bayesaudit.models.linear.belief import belief_of
 from bayesaudit.models.linear.parameters import Parameters
 from bayesaudit.models.linear.problem import LinearProblem
 from bayesaudit.models.linear.summarised import Summarised
+from bayesaudit.models.priors.arguments import labelled
 from bayesaudit.models.priors.learned import ARD, EmpiricalBayes, Hierarchical
 from bayesaudit.models.priors.penalties import Penalty
 from bayesaudit.models.problem import Model, Problem
@@ -35,6 +36,8 @@ class GaussianModel(Model):
             check_choice("noise", self.noise, _NOISES)
         if isinstance(self.noise_sd, int | float):  # a vector is checked against the outputs
             check_positive("noise_sd", self.noise_sd)
+        sds, labels = labelled("noise_sd", self.noise_sd)  # As plain values, which can be saved.
+        object.__setattr__(self, "noise_sd", dict(zip(labels, sds, strict=True)) if labels else sds)
 
     @abstractmethod
     def title(self, design: Design) -> str:

@@ -161,6 +161,7 @@ def _sized(prior: Normal, design: Design) -> tuple[Vector, Array]:
     """The mean and precision root. One class's worth of numbers serves each class in turn."""
     names = coefficient_names(design)
     labels = contrast_layout(design.classes, names).labels
+    prior = prior.in_order(names, labels)
     is_shared = all(
         np.ndim(part) == 0 or len(part) == len(names) for part in (prior.mean, prior.cov)
     )

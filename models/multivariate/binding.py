@@ -24,7 +24,7 @@ from bayesaudit.models.multivariate.separate import SeparateProblem, one_summary
 from bayesaudit.models.multivariate.several import SeveralOutputs
 from bayesaudit.models.multivariate.stacked import StackedProblem
 from bayesaudit.models.multivariate.stacked_posterior import Stacking
-from bayesaudit.models.priors.arguments import frozen_numbers
+from bayesaudit.models.priors.arguments import frozen_numbers, label_order, labelled
 from bayesaudit.models.priors.gaussian import Flat, Normal, NormalInverseGamma, ZellnerG
 from bayesaudit.models.priors.noise import Exponential
 from bayesaudit.models.priors.penalties import Penalty
@@ -53,6 +53,9 @@ def problem_of(model: GaussianModel, design: Design, summary: Summary) -> Severa
         _check_size(noise, outputs)
         return FullProblem(*basics, outputs, full_prior.from_wishart(prior, design, summary))
     _check_pair(prior, noise)
+    if isinstance(prior, Normal | NormalInverseGamma):
+        each = outputs.responses if outputs.is_mean else outputs.names
+        prior = prior.in_order(each, outputs.labels(*outputs.names))
 
     priors, is_tied = _for_each_output(prior, outputs)
     if is_tied and noise in ("full", "diagonal"):
@@ -98,7 +101,10 @@ def _alone(model: Any, design: Design, summary: Summary, at: int, prior: Any, sd
 def _known_sds(noise_sd: Any, design: Design) -> Vector | None:
     if noise_sd is None:
         return None
-    sds = frozen_numbers("noise_sd", noise_sd, 1)
+    given, labels = labelled("noise_sd", noise_sd)
+    sds = frozen_numbers("noise_sd", given, 1)
+    if labels:
+        sds = sds[label_order("noise_sd", labels, design.responses)]
     if np.min(sds) <= 0 or np.size(sds) not in (1, len(design.responses)):
         raise InputError(
             f"noise_sd must be a number above zero, or one for each of {quoted(design.responses)}, "

@@ -1,9 +1,11 @@
 """A prior's means and covariances: checked when given, and sized once the data are known."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from bayesaudit.errors import InputError, quoted
@@ -22,6 +24,66 @@ def frozen_numbers(name: str, value: ArrayLike, most_dimensions: int) -> Any:
         raise InputError(f"{name} must be finite, but it holds NaN or infinity.")
     numbers.flags.writeable = False
     return float(numbers) if numbers.ndim == 0 else numbers
+
+
+def labelled(name: str, value: Any) -> tuple[Any, tuple[str, ...]]:
+    """The numbers of a dict, Series or DataFrame, and their labels. 0, 1, 2, … are no labels."""
+    if isinstance(value, Mapping):
+        value = (pd.Series if all(map(np.isscalar, value.values())) else pd.DataFrame)(value)
+    if not isinstance(value, pd.Series | pd.DataFrame):
+        return value, ()
+    axes = [tuple(map(str, axis)) for axis in value.axes if list(axis) != list(range(len(axis)))]
+    numbers = value.to_numpy()
+    if len(axes) == 2:
+        numbers = numbers[:, label_order(f"the columns of {name}", axes[1], axes[0])]
+    return numbers, axes[0] if axes else ()
+
+
+def label_order(name: str, labels: Sequence[str], *namings: Sequence[str]) -> list[int]:
+    """Where each name is among the labels, for the first naming that they match."""
+    places = {label: at for at, label in enumerate(labels)}
+    for names in namings:
+        if sorted(names) == sorted(labels):
+            return [places[each] for each in names]
+    absent = [each for each in namings[0] if each not in places]
+    raise InputError(
+        f"The labels of {name} are {quoted(labels)}, but must be {quoted(namings[0])}, once each. "
+        + (f"Add {quoted(absent)}, or" if absent else "Remove the others, or")
+        + " pass an array in that order."
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class ByLabel:
+    """A prior whose vectors and matrices may name their entries."""
+
+    labels: Mapping[str, tuple[str, ...]] = field(default_factory=dict, kw_only=True, repr=False)
+    """For each argument that came as a dict, Series or DataFrame."""
+
+    def _freeze(self, argument: str, most_dimensions: int) -> None:
+        name = f"{type(self).__name__}'s {argument}"
+        value, labels = labelled(name, getattr(self, argument))
+        object.__setattr__(self, argument, frozen_numbers(name, value, most_dimensions))
+        if labels:
+            object.__setattr__(self, "labels", {**self.labels, argument: labels})
+
+    def in_order(self, *namings: Sequence[str]) -> Self:
+        """The same prior by position, given each way in which the model names its parameters."""
+        if not self.labels:
+            return self
+        arrays = {name: part for name, part in vars(self).items() if isinstance(part, np.ndarray)}
+        moved = {}
+        for argument, labels in self.labels.items():
+            order = label_order(f"the prior's {argument}", labels, *namings)
+            for name, part in arrays.items():
+                if name == argument or (name not in self.labels and len(part) == len(order)):
+                    moved[name] = part[np.ix_(*[order] * part.ndim)]
+                    if name != argument and not np.array_equal(moved[name], part):
+                        raise InputError(
+                            f"The prior's {argument} has labels in another order than the model's, "
+                            f"and its {name} has none, so it could be in either. Label both."
+                        )
+        return replace(self, labels={}, **moved)
 
 
 def covariance_root(name: str, cov: Any) -> Any:

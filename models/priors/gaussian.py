@@ -8,28 +8,27 @@ import numpy as np
 
 from bayesaudit.data.arrays import Matrix, Vector
 from bayesaudit.errors import check_positive
-from bayesaudit.models.priors.arguments import check_size, covariance_root, frozen_numbers
+from bayesaudit.models.priors.arguments import ByLabel, check_size, covariance_root
 from bayesaudit.models.priors.noise import InverseGamma, NoisePrior, check_noise
 
 
 @dataclass(frozen=True, eq=False)
-class _Gaussian:
+class _Gaussian(ByLabel):
     mean: Any
     cov: Any
 
     def __post_init__(self) -> None:
-        owner = type(self).__name__
-        object.__setattr__(self, "mean", frozen_numbers(f"{owner}'s mean", self.mean, 1))
-        object.__setattr__(self, "cov", frozen_numbers(f"{owner}'s cov", self.cov, 2))
-        covariance_root(f"{owner}'s cov", self.cov)
+        self._freeze("mean", 1)
+        self._freeze("cov", 2)
+        covariance_root(f"{type(self).__name__}'s cov", self.cov)
 
     def sized(self, names: Sequence[str]) -> tuple[Vector, Matrix]:
         """The mean, shape (k,), and lower Cholesky factor of ``cov``, for k named parameters."""
-        size = len(names)
-        check_size("mean", self.mean, names, "coefficients")
-        check_size("cov", self.cov, names, "coefficients")
-        root = covariance_root("cov", self.cov)
-        return np.full(size, self.mean), root if root.ndim == 2 else np.diag(np.full(size, root))
+        size, own = len(names), self.in_order(names)
+        check_size("mean", own.mean, names, "coefficients")
+        check_size("cov", own.cov, names, "coefficients")
+        root = covariance_root("cov", own.cov)
+        return np.full(size, own.mean), root if root.ndim == 2 else np.diag(np.full(size, root))
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,8 +36,9 @@ class Normal(_Gaussian):
     """The coefficients are N(mean, cov), independent of the noise.
 
     ``mean`` is a number or a vector; ``cov`` is a number, a vector of variances, or a matrix. They
-    apply to the coefficients as written, ``Intercept`` first. ``noise`` is the prior on the noise,
-    which a known ``noise_sd`` or a classifier does not need.
+    apply to the coefficients as written, ``Intercept`` first; a dict, Series or DataFrame is
+    matched to them by label. ``noise`` is the prior on the noise, which a known ``noise_sd`` or a
+    classifier does not need.
     """
 
     noise: NoisePrior | None = None

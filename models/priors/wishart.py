@@ -8,15 +8,16 @@ import numpy as np
 
 from bayesaudit.data.arrays import Matrix, Vector
 from bayesaudit.errors import InputError, check_positive
-from bayesaudit.models.priors.arguments import check_size, covariance_root, frozen_numbers
+from bayesaudit.models.priors.arguments import ByLabel, check_size, covariance_root
 
 
 @dataclass(frozen=True, eq=False)
-class NormalInverseWishart:
+class NormalInverseWishart(ByLabel):
     """Σ is InverseWishart(df, scale), and μ given Σ is N(mean, Σ/kappa).
 
     ``mean`` is a number or a vector. ``scale`` is a number, a diagonal or a matrix. ``kappa``
-    counts pseudo-observations of the mean, and ``df`` must exceed the dimension less one.
+    counts pseudo-observations of the mean, and ``df`` must exceed the dimension less one. A dict,
+    Series or DataFrame is matched to the columns by label.
     """
 
     mean: Any
@@ -28,8 +29,8 @@ class NormalInverseWishart:
         for name in ("kappa", "df"):
             check_positive(name, getattr(self, name))
             object.__setattr__(self, name, float(getattr(self, name)))
-        object.__setattr__(self, "mean", frozen_numbers("mean", self.mean, 1))
-        object.__setattr__(self, "scale", frozen_numbers("scale", self.scale, 2))
+        self._freeze("mean", 1)
+        self._freeze("scale", 2)
         covariance_root("scale", self.scale)
         sizes = [len(part) for part in (self.mean, self.scale) if np.ndim(part)]
         if len(set(sizes)) > 1:
@@ -40,12 +41,12 @@ class NormalInverseWishart:
 
     def sized(self, columns: Sequence[str]) -> tuple[Vector, Matrix]:
         """The mean, shape (d,), and the scale, shape (d, d), for these d columns."""
-        check_size("mean", self.mean, columns, "columns")
-        check_size("scale", self.scale, columns, "columns")
-        size = len(columns)
+        size, own = len(columns), self.in_order(columns)
+        check_size("mean", own.mean, columns, "columns")
+        check_size("scale", own.scale, columns, "columns")
         self._check_df(size)
-        scale = self.scale.copy() if np.ndim(self.scale) == 2 else self.scale * np.eye(size)
-        return np.full(size, self.mean), scale
+        scale = own.scale.copy() if np.ndim(own.scale) == 2 else own.scale * np.eye(size)
+        return np.full(size, own.mean), scale
 
     def _check_df(self, dimension: int) -> None:
         if self.df <= dimension - 1:

@@ -113,6 +113,7 @@ class Family:
                 f"The submodel with {quoted(design.terms)} has columns that the full model lacks, "
                 "so the prior has no entries for them. Give one mean and one variance for all."
             )
+        prior = prior.in_order(("Intercept",) * first + self.design.columns)
         kept = [0] * first + [first + column for column in columns]
         mean, cov = (
             part[np.ix_(*[kept] * part.ndim)] if np.ndim(part) else part

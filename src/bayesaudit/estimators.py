@@ -10,6 +10,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bayesaudit.data.arrays import Array, Matrix, Vector
+from bayesaudit.data.inputs import is_table
 from bayesaudit.errors import InputError, warn
 from bayesaudit.models.linear.exact import ExactPosterior
 from bayesaudit.models.linear.model import LinearRegression
@@ -24,16 +25,25 @@ def _seed(random_state: Any) -> int | None:
     return int(check_random_state(random_state).randint(2**31))
 
 
-def _checked(estimator: BaseEstimator, X: Any) -> Matrix:
-    check_is_fitted(estimator)
-    return validate_data(estimator, X, dtype=np.float64, reset=False)
+def _says_more(data: Any) -> bool:
+    """Whether it has labels, types or a mask, all of which scikit-learn's checks would drop."""
+    return is_table(data) or np.ma.is_masked(data)
+
+
+def _checked(estimator: BaseEstimator, X: Any, *, fits: bool = False) -> Any:
+    if not fits:
+        check_is_fitted(estimator)
+    as_given = _says_more(X) and len(X.shape) == 2
+    options = {"dtype": np.float64, "ensure_min_samples": 2 if fits else 1}
+    return validate_data(estimator, X, reset=fits, skip_check_array=as_given, **options)
 
 
 class BayesianRegressor(RegressorMixin, BaseEstimator):
     """`LinearRegression` with an intercept, whose arguments it takes.
 
-    After `fit`, ``coef_`` and ``intercept_`` are posterior means, and ``fit_`` is the whole `Fit`,
-    in which the columns are named x0, x1, …
+    After `fit`, ``coef_`` and ``intercept_`` are posterior means, and ``fit_`` is the whole `Fit`.
+    A table or a masked array is read as `fit` reads it, so ``coef_`` has an entry for each column
+    of the design. An array's columns are named x0, x1, …
     """
 
     def __init__(
@@ -51,16 +61,17 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Fit to ``X``, shape (n, p), and ``y``, shape (n,)."""
-        X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True, ensure_min_samples=2)
-        model = LinearRegression(prior=self.prior, noise_sd=self.noise_sd)
-        data = X, y.astype(np.float64, copy=False)
+        X = _checked(self, X, fits=True)
+        if not _says_more(y) or y.shape[1:] not in ((), (1,)):
+            y = validate_data(self, y=y, reset=False, y_numeric=True).astype(np.float64)
+        data, model = (X, y), LinearRegression(prior=self.prior, noise_sd=self.noise_sd)
         try:
             self.fit_ = fit(model, data, method=self.method, seed=_seed(self.random_state))
         except InputError as error:
             if (self.prior, self.noise_sd, self.method) != (None, None, "auto"):
                 raise
-            # On checked arrays the default fails only for a response with no noise, and as the
-            # noise vanishes the posterior closes in on least squares.
+            # On data that can be read the default fails only for a response with no noise, and
+            # as the noise vanishes the posterior closes in on least squares.
             self.fit_ = fit_problem(model.on(data), "ml", generator(0))
             warn(f"{error} Meanwhile this is the least-squares fit, with no uncertainty.")
         posterior = self.fit_.posterior
@@ -68,24 +79,25 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):
             means = posterior.coefficient_marginals(slice(None)).moments()[0][:, 0]
         else:
             means = posterior.marginals(0.5).mean
-        self.intercept_, self.coef_ = float(means[0]), means[1 : 1 + X.shape[1]]
+        width = len(self.fit_.problem.design.columns)
+        self.intercept_, self.coef_ = float(means[0]), means[1 : 1 + width]
         return self
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The predictive mean, and on request its sd, noise included."""
         X = _checked(self, X)
-        mean = X @ self.coef_ + self.intercept_
+        encoded = self.fit_.problem.encode(X, response=False)
+        mean = encoded.spread(encoded.rows.predictors @ self.coef_ + self.intercept_)
         if not return_std:
             return mean
-        rows = self.fit_.problem.encode(X, response=False).rows
-        predictive = self.fit_.posterior.predictive(rows)
+        predictive = self.fit_.posterior.predictive(encoded.rows)
         assert isinstance(predictive, NumericPredictive)
-        return mean, predictive.moments()[1][:, 0]
+        return mean, encoded.spread(predictive.moments()[1][:, 0])
 
     def log_density(self, X: Any, y: Any) -> Vector:
         """The log predictive density of each row's response."""
         X = _checked(self, X)
-        return self.fit_.log_density((X, np.asarray(y))).to_numpy(copy=True)
+        return self.fit_.log_density((X, y)).to_numpy(copy=True)
 
 
 class BayesianMixture(DensityMixin, BaseEstimator):
@@ -116,7 +128,7 @@ class BayesianMixture(DensityMixin, BaseEstimator):
         """Fit to ``X``, shape (n, d). ``y`` is ignored."""
         from bayesaudit.models.mixture.model import GaussianMixture
 
-        X = validate_data(self, X, dtype=np.float64, ensure_min_samples=2)
+        X = _checked(self, X, fits=True)
         model = GaussianMixture(
             self.n_components,
             covariance=self.covariance,
@@ -134,8 +146,9 @@ class BayesianMixture(DensityMixin, BaseEstimator):
         return self.fit_.predict_proba(X).to_numpy(copy=True)
 
     def predict(self, X: Any) -> Array:
-        """Each row's most probable component."""
-        return self.predict_proba(X).argmax(axis=1)
+        """Each row's most probable component, or -1 where a value is missing."""
+        shares = self.predict_proba(X)
+        return np.where(np.isnan(shares[:, 0]), -1, shares.argmax(axis=1))
 
     def fit_predict(self, X: Any, y: Any = None) -> Array:
         """Fit, and return each training row's most probable component."""
@@ -147,5 +160,5 @@ class BayesianMixture(DensityMixin, BaseEstimator):
         return self.fit_.log_density(X).to_numpy(copy=True)
 
     def score(self, X: Any, y: Any = None) -> float:
-        """The mean of `score_samples`."""
-        return float(self.score_samples(X).mean())
+        """The mean of `score_samples`, over the rows that miss no value."""
+        return float(np.nanmean(self.score_samples(X)))

@@ -57,7 +57,6 @@ def spoilt(column, value, row=117):
         ("y ~ x", (np.ones(5), np.ones(5)), "An array has no column names"),
         ("y ~ x", DATA.astype({"x": str}), "looks like numbers"),
         ("y ~ x", DATA.assign(x=[f"${k}" for k in range(50)]), "looks like numbers"),
-        ("y ~ x", DATA.assign(x=pd.date_range("2020", periods=50)), "days since"),
         ("y ~ x", DATA.assign(x=[[1]] * 50), "one value"),
         ("y ~ x + g", DATA.assign(x=np.nan), "column 'x' has no values"),
         ("y ~ x", DATA.iloc[:0], "no rows"),

@@ -179,16 +179,21 @@ class _View:
         yield Panel(f"Residuals of {self.output}", text, self.residuals())
 
     def band(self, x: str) -> Figure:
-        return linear_plots.band_figure(self._curves(x), x, self.output)
+        return self._dated(linear_plots.band_figure(self._curves(x), x, self.output), x)
 
     def draws(self, x: str) -> Figure:
         if isinstance(self.fit.posterior, PointEstimate):
             raise self.problem.no_posterior(self.fit.method, "draws of the curve")
-        return linear_plots.draws_figure(self._curves(x), x, self.output)
+        return self._dated(linear_plots.draws_figure(self._curves(x), x, self.output), x)
+
+    def _dated(self, figure: Figure, x: str) -> Figure:
+        if self.problem.design.times.get(x) == "dates":
+            linear_plots.label_dates(figure)
+        return figure
 
     def bases(self, x: str) -> Figure:
         line = self._line(x, self._table)
-        encoded = self.problem.design.encode(line, response=False)
+        encoded = self.problem.design.in_days.encode(line, response=False)
         return linear_plots.bases_figure(
             line[x].to_numpy(), encoded.rows.predictors[:, self._basis_of(x)], x
         )
@@ -271,7 +276,7 @@ class _View:
         )
         for level, group in groups:
             line = self._line(x, group)
-            along = design.encode(line, response=False).rows
+            along = design.in_days.encode(line, response=False).rows
             if self._weight is not None:
                 along = replace(along, weights=np.full(len(along), self._weight))
             predictive = self.fit.posterior.predictive(along)
@@ -280,7 +285,8 @@ class _View:
             band = statistics[:, self._place :: len(design.responses)][:, [0, 2, 3]]
             moved = group.assign(**self._held(group, x))[list(design.variables)]
             heights = (
-                self._means(design.encode(moved, response=False).rows)[0] + residuals[group.index]
+                self._means(design.in_days.encode(moved, response=False).rows)[0]
+                + residuals[group.index]
             )
             points = np.column_stack([group[x].to_numpy(float), heights])
             if isinstance(level, float) and level.is_integer():

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from bayesaudit.data.arrays import Array, Mask, Positions, Vector
+from bayesaudit.data.dates import days, typed_kind
 from bayesaudit.data.labels import Labels
 from bayesaudit.data.loans import Finite, finite
 from bayesaudit.errors import InputError, suggestion
@@ -22,6 +24,19 @@ FROM_FILE = "bayesaudit.file"
 _MANY_COLUMNS, _SHORT_COLUMN = 4, 10_000
 """Choosing columns of a frame copies them, which pays only where they are many and short."""
 _UNNAMED = "An array has no column names: pass a DataFrame, or use a model that names none."
+
+
+def from_arrow(table: pa.Table) -> pd.DataFrame:
+    """As pandas wrote it. A dictionary that nobody ordered is sorted, since rows decide its own."""
+    frame = table.to_pandas(split_blocks=True)
+    written = (table.schema.pandas_metadata or {}).get("columns", [])
+    categories = {each["name"] for each in written if each["pandas_type"] == "categorical"}
+    for at, (name, dtype) in enumerate(frame.dtypes.items()):
+        if name in categories:  # Parquet restores only those that are text.
+            frame.isetitem(at, frame.iloc[:, at].astype("category"))
+        elif isinstance(dtype, pd.CategoricalDtype) and not dtype.ordered:
+            frame.isetitem(at, frame.iloc[:, at].cat.set_categories(dtype.categories.sort_values()))
+    return frame
 
 
 def _boxes_numbers(column: Any) -> bool:
@@ -91,7 +106,10 @@ class Table:
             self.require([name])
             at = self._positions[name]
             part, at = (self._first, at) if at < self._width else (self._parts[1], at - self._width)
-            self._fetched[name] = (part.iloc if isinstance(part, pd.DataFrame) else part)[:, at]
+            column = (part.iloc if isinstance(part, pd.DataFrame) else part)[:, at]
+            if isinstance(column.dtype, pd.ArrowDtype) and column.dtype.kind not in "fiub":
+                column = from_arrow(pa.table({name: column.array}))[name]
+            self._fetched[name] = column
         return self._fetched[name]
 
     def take(self, rows: Positions | slice) -> Table:
@@ -163,11 +181,10 @@ class Table:
             return column.to_numpy(dtype=np.float64, na_value=np.nan)
         if _boxes_numbers(column):
             return pd.Series(column).to_numpy(dtype=np.float64, na_value=np.nan)
-        if column.dtype.kind in "mMc":
-            raise InputError(
-                f"Column '{name}' holds {column.dtype} values, not real numbers. Convert it first: "
-                "a date, for example, to days since a start."
-            )
+        if typed_kind(column.dtype):
+            return days(column)
+        if column.dtype.kind == "c":
+            raise InputError(f"Column '{name}' holds complex numbers. Give each part a column.")
         return self.labels(name).numbers(name, self.row_name, trusts_points=self._trusts_points)
 
     def missing(self, name: str, *, as_labels: bool) -> Mask | None:
@@ -190,6 +207,15 @@ class Table:
             )
         return np.isnan(numbers)
 
+    def time_kinds(self, uses: Container[tuple[str, bool]]) -> dict[str, str]:
+        """``"dates"`` or ``"durations"`` for each column that holds them and is read as numbers."""
+        kinds = {
+            name: typed_kind(self.column(name).dtype) or self.labels(name).time_kind
+            for name in sorted(self._odd_columns)
+            if (name, False) in uses and self.column(name).dtype.kind not in "fiub"
+        }
+        return {name: kind for name, kind in kinds.items() if kind}
+
     def holds_categories(self, name: str) -> bool:
         """Whether a predictor is categorical."""
         if name not in self._odd_columns:
@@ -197,7 +223,7 @@ class Table:
         dtype = self.column(name).dtype
         if isinstance(dtype, pd.CategoricalDtype):
             return True
-        if dtype.kind in "fiubmMc" or _boxes_numbers(self.column(name)):
+        if dtype.kind in "fiubc" or typed_kind(dtype) or _boxes_numbers(self.column(name)):
             return False
         labels = self.labels(name)
         if not labels.values:  # Early rows can be blank, and then only the type tells.

@@ -45,6 +45,8 @@ class Design:
     weights: str | None = None
     is_positional: bool = False
     """Whether the model names no columns, so that an array's columns are taken in order."""
+    times: dict[str, str] = field(default_factory=dict)
+    """``"dates"`` or ``"durations"`` for each column that is counted in days."""
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker is sent the fields alone, and derives the rest again."""
@@ -146,6 +148,11 @@ class Design:
         return any(isinstance(node, Learned) and node.transform.learns for node in calls)
 
     # Other rows
+
+    @cached_property
+    def in_days(self) -> Design:
+        """The same design, for made-up rows whose dates are already numbers."""
+        return replace(self, times={}) if self.times else self
 
     def wanted(self, *, response: bool) -> Wanted:
         """The columns to read from a file."""

@@ -79,6 +79,7 @@ def _plain_response(design: Design, table: Table) -> Finite | None:
 def encode(design: Design, table: Table, *, response: bool, keep_missing: bool = False) -> Encoded:
     """See `Design.encode`."""
     kept = usable(design, table, response=response, predictors=not keep_missing)
+    _check_times(design, table, design.training_uses if response else design.predictor_uses)
     scope = Scope(table, kept, design.state)
     if plain := _plain_predictors(design, table):
         predictors, loan = scope.keep(plain[0]), plain[1]
@@ -100,6 +101,17 @@ def encode(design: Design, table: Table, *, response: bool, keep_missing: bool =
     if kept is None:
         return Encoded(rows, table.index, np.ones(len(table), bool), loan)
     return Encoded(rows, table.index, kept)
+
+
+def _check_times(design: Design, table: Table, needed: dict[Use, None]) -> None:
+    """A year is not a number of days, nor the reverse."""
+    found = table.time_kinds(needed)
+    for name in found | design.times:
+        given, known = found.get(name, "numbers"), design.times.get(name, "numbers")
+        if given != known and (name, False) in needed and not np.isnan(table.numbers(name)).all():
+            raise InputError(
+                f"Column '{name}' holds {given}, but the model was fitted on {known}. Convert it."
+            )
 
 
 def _predictors(design: Design, scope: Scope, keep_missing: bool) -> Matrix:

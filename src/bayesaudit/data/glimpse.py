@@ -24,6 +24,7 @@ class Glimpse:
     names: Names
     """The columns that the predictors read."""
     rows: Rows
+    times: Names = ()
 
     @classmethod
     def of(cls, design: Design, table: Table, encoded: Encoded) -> Glimpse:
@@ -33,10 +34,13 @@ class Glimpse:
             chosen = np.sort(np.random.default_rng(0).choice(len(rows), MOST_ROWS, replace=False))
             rows, places = rows.take(chosen), places[chosen]
         taken = table.take(places if len(places) < len(table) else slice(None))
-        return cls(taken, design.variables, rows)
+        return cls(taken, design.variables, rows, tuple(design.times))
 
     @cached_property
     def variables(self) -> pd.DataFrame:
-        """Those columns, indexed by position."""
-        columns = {name: pd.Series(self.table.column(name)).array for name in self.names}
+        """Those columns, indexed by position, with dates in days."""
+        read = {name: self.table.numbers(name) for name in self.times}
+        columns = {
+            name: pd.Series(read.get(name, self.table.column(name))).array for name in self.names
+        }
         return pd.DataFrame(columns, index=range(len(self.table)))

@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from pandas.api.types import is_list_like
 
-from bayesaudit.data.columns import Names, Table
+from bayesaudit.data.columns import Names, Table, from_arrow
 from bayesaudit.data.files import File, read
 from bayesaudit.data.sources import Source, Wanted
 from bayesaudit.errors import InputError
@@ -18,8 +20,12 @@ _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 
 def _library_of(data: Any) -> str:
-    """The package that an object's class comes from, found without importing it."""
     return type(data).__module__.partition(".")[0]
+
+
+def is_table(data: Any) -> bool:
+    """Whether it is a table or a column of pandas, Polars or Arrow."""
+    return _library_of(data) in ("pandas", "polars", "pyarrow") and hasattr(data, "shape")
 
 
 def is_pair(data: Any) -> bool:
@@ -73,36 +79,42 @@ def whole(data: Any, wanted: Wanted) -> Any:
         )
     if isinstance(predictors, pd.DataFrame) and isinstance(response, pd.DataFrame):
         ours, theirs = predictors.index, response.index
-        if not ours.equals(theirs) and ours.isin(theirs).all():
+        shared = np.array(False) if ours.equals(theirs) else ours.isin(theirs)
+        is_counted = any(index.equals(pd.RangeIndex(len(index))) for index in (ours, theirs))
+        if shared.all() or (shared.any() and not is_counted):
             raise InputError(
-                "X and y have the same row labels in different orders. Pass y.loc[X.index] to "
-                "match rows by label, or y.to_numpy() to match them by position."
+                "X and y have row labels in common, in different orders. Pass y.reindex(X.index) "
+                "to match rows by label, or y.to_numpy() to match them by position."
             )
     return predictors, response
 
 
 def _frame_or_array(data: Any, unnamed: str) -> Any:
-    if type(data) is np.ndarray and data.ndim in (1, 2) and not data.dtype.names:
-        return data[:, None] if data.ndim == 1 else data
     if _is_dask(data):
         data = data.compute()
     elif _library_of(data) in ("polars", "pyarrow"):
         data = data.collect() if hasattr(data, "collect") else data
-        data = data.read_pandas() if hasattr(data, "read_pandas") else data.to_pandas()
+        data = data.read_all() if hasattr(data, "read_all") else data
+        name = getattr(data, "name", "") or unnamed
+        data = data.to_arrow() if hasattr(data, "to_arrow") else data
+        data = from_arrow(data if hasattr(data, "schema") else pa.table({name: data}))
     if isinstance(data, pd.DataFrame):
         return data
-    if isinstance(data, pd.Categorical | pd.Index):
-        data = pd.Series(data)
-    if isinstance(data, pd.Series):
-        return data.to_frame(data.name or unnamed)
+    if isinstance(data, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
+        return pd.Series(data).to_frame(getattr(data, "name", None) or unnamed)
     if hasattr(data, "toarray"):
         raise InputError("Sparse matrices are not supported. Pass X.toarray().")
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        data = {name: data[name] for name in data.dtype.names}
+    first = data[0] if isinstance(data, list) and data else None
     try:
-        is_records = isinstance(data, list) and data and isinstance(data[0], Mapping)
-        if isinstance(data, Mapping) and all(map(np.isscalar, data.values())):
-            return pd.DataFrame([data])
-        if is_records or isinstance(data, Mapping):
+        if isinstance(data, Mapping):
+            columns = {name: _column(part) for name, part in data.items()}
+            return pd.DataFrame(columns if any(map(is_list_like, data.values())) else [columns])
+        if isinstance(first, Mapping | pd.Series):
             return pd.DataFrame(data)
+        if isinstance(data, list) and any(map(np.ma.isMaskedArray, data)):
+            data = np.ma.stack(data)
         array = np.asarray(data)
         if np.ma.is_masked(data):
             array = data.astype(float if array.dtype.kind in "fiub" else object).filled(np.nan)
@@ -111,8 +123,6 @@ def _frame_or_array(data: Any, unnamed: str) -> Any:
             array = np.array(data, dtype=object)
     except ValueError as error:
         raise InputError(f"The data do not form a table of equal columns: {error}") from None
-    if array.dtype.names:
-        return pd.DataFrame(array)
     if array.ndim not in (1, 2):
         given = f"an array of shape {array.shape}" if array.ndim else type(data).__name__
         raise InputError(
@@ -120,6 +130,12 @@ def _frame_or_array(data: Any, unnamed: str) -> Any:
             f"not {given}."
         )
     return array[:, None] if array.ndim == 1 else array
+
+
+def _column(values: Any) -> Any:
+    """A dict's column, with the type that another library gave it."""
+    is_foreign = _library_of(values) in ("polars", "pyarrow")
+    return _frame_or_array(values, "x0").iloc[:, 0].array if is_foreign else values
 
 
 def _numbered(prefix: str, count: int) -> Names:

@@ -70,7 +70,7 @@ def outline(request: Request, table: Table) -> Design:
         for text, node in formula.factors.items()
         if isinstance(node, Category) or (isinstance(node, Column) and table.holds_categories(text))
     }
-    return Design(
+    design = Design(
         request.kind,
         formula.responses,
         formula.terms,
@@ -80,6 +80,8 @@ def outline(request: Request, table: Table) -> Design:
         weights=request.weights,
         is_positional=request.is_positional,
     )
+    times = table.time_kinds(design.training_uses)
+    return replace(design, times=times) if times else design
 
 
 @lru_cache(maxsize=32)

@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as parquet
 
+from bayesaudit.data.columns import from_arrow
 from bayesaudit.data.files import File
 from bayesaudit.data.sources import BLOCK_BYTES, MOST_WHOLE_BYTES, FileSource, Wanted
 
@@ -39,7 +40,7 @@ class ParquetFile(FileSource):
         return parquet.ParquetFile(self.file.path, buffer_size=1 << 16, pre_buffer=False)
 
     def _frame(self, table: pa.Table) -> pd.DataFrame:
-        return table.to_pandas(split_blocks=True).rename(columns=self._names)
+        return from_arrow(table).rename(columns=self._names)
 
     def whole(self) -> pd.DataFrame:
         with self.reading(pa.ArrowException), self._open() as reader:
