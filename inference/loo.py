@@ -1,18 +1,19 @@
 """Leave-one-out scores: exact where a posterior has them, else by PSIS with a few refits."""
 
 import copy
-import math
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 
-from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.data.arrays import Mask, Matrix, Positions, Vector
 from bayesaudit.data.rows import Rows
 from bayesaudit.errors import InputError, quoted, warn
 from bayesaudit.inference.methods import solve
 from bayesaudit.inference.pareto import reliable_k, smoothed_tails, tail_length
 from bayesaudit.models.blocks import for_each_block, row_blocks
 from bayesaudit.models.layout import count_draws
+from bayesaudit.models.logspace import log_sum_exp
 from bayesaudit.models.passes import Block, training_blocks
 from bayesaudit.models.problem import Problem
 from bayesaudit.models.sampled import SampledPosterior
@@ -21,6 +22,8 @@ from bayesaudit.models.solution import LeaveOneOut, Posterior, overall_verdict
 _REFITS, _REFITTED_ROWS = 20, 10_000
 # Where over this share of the rows are doubtful, the limit on k̂ falls to that of a finite variance.
 _COMMON, _FINITE_VARIANCE_K = 0.25, 0.5
+MAX_UNRELIABLE_ROWS = 4
+"""With k̂ under 1, so few rows are not likely to move the total by what a comparison can tell."""
 _INTEGRATED_CELLS = 1 << 22
 """Draws × rows at a time. Each block repeats the work on the draws, so blocks are large."""
 _DRAWS = 4000
@@ -44,7 +47,16 @@ def score_training_rows(
         labels.append(rows.index)
     held = [name for name, values in parts[0].items() if values is not None]
     scores = {name: np.concatenate([part[name] for part in parts]) for name in held}
-    return LeaveOneOut(**scores), labels[0].append(labels[1:])
+    found, index = LeaveOneOut(**scores), labels[0].append(labels[1:])
+    if (k := found.pareto_k) is not None:
+        failed = k > reliable_k(draws_behind(posterior))
+        if np.count_nonzero(failed) > MAX_UNRELIABLE_ROWS or (k > 1).any():
+            raise InputError(
+                f"Row {quoted(index[failed], 5)} can't be left out by reweighting (Pareto k up to "
+                f"{k.max():.2f}), and no reliable refit could be made without it. Use "
+                "ba.cross_validate, or compare with by='cv'."
+            )
+    return found, index
 
 
 def leave_one_out(
@@ -52,9 +64,8 @@ def leave_one_out(
 ) -> LeaveOneOut:
     """Score each training row under the posterior of the others.
 
-    Rows whose k̂ is too high are tried again by `Problem.integrated_scores`. Up to `most_refits` of
-    those left, worst first, are scored by a fit without them, and their k̂ is then 0. Any others
-    keep their k̂, for the caller to report.
+    Rows whose k̂ is too high are tried again by `Problem.integrated_scores`. Those left go to
+    `refitted_scores`, and their k̂ is then 0. If a refit fails, they keep it for the caller.
     """
     if (exact := posterior.leave_one_out(rows)) is not None:
         return exact
@@ -97,14 +108,70 @@ def leave_one_out(
             passes = own_k <= limit
             held_out[some[passes]], k[some[passes]] = score[passes], own_k[passes]
     doubtful = np.flatnonzero(k > limit)
-    for row in doubtful[np.argsort(-k[doubtful], kind="stable")][: most_refits(len(rows))]:
-        if math.isfinite(refitted := _refitted_score(problem, rows, row, rng)):
-            held_out[row], k[row] = refitted, 0.0
-    return LeaveOneOut(held_out, fitted, k)
+    without = np.zeros(len(rows))
+    if not isinstance(rows, Block):  # A refit would need every row in memory.
+        again, sizes = refitted_scores(problem.without, rows, doubtful, rng, posterior)
+        done = doubtful[is_scored := np.isfinite(again)]
+        held_out[done], k[done], without[done] = again[is_scored], 0.0, sizes[is_scored]
+    return LeaveOneOut(held_out, fitted, k, without)
+
+
+def refitted_scores(
+    without: Callable[[Mask], Problem],
+    rows: Rows,
+    wanted: Positions,
+    rng: np.random.Generator,
+    whole: Posterior | None = None,
+) -> Matrix:
+    """Shape (2, wanted): each row's score by a fit without it, and how many rows that fit lacked.
+
+    Past `most_refits`, rows share refits as the folds of a cross-validation do. Neighbours, which
+    often share an effect, go to different ones. A refit that fails or is rejected gives NaN.
+    ``whole`` is the posterior of all the rows, under the same prior.
+    """
+    found, count = np.full((2, len(wanted)), np.nan), most_refits(len(rows))
+    for first in range(min(count, len(wanted))):
+        left_out = np.zeros(len(rows), dtype=bool)
+        left_out[wanted[first::count]] = True
+        try:
+            _, solution = solve(without(left_out), "auto", rng)
+        except InputError:
+            continue
+        if overall_verdict(solution.findings) != "reject":
+            found[0, first::count] = _held_out(solution.posterior, whole, rows.take(left_out))
+            found[1, first::count] = np.count_nonzero(left_out)
+    return found
+
+
+def _held_out(others: Posterior, whole: Posterior | None, rows: Rows) -> Vector:
+    """The rows' log densities under the posterior of the others.
+
+    A refit's draws seldom come near an outlier, whose density they would put far too low. It is
+    also the ratio of two evidences, so a lone row's is bridged (Meng and Wong 1996).
+    """
+    if not (isinstance(others, SampledPosterior) and isinstance(whole, SampledPosterior)):
+        return others.log_density(rows)
+    if len(rows) > 1 or not whole.chains:  # An approximation's draws would bias the bridge.
+        return others.log_density(rows)
+    from scipy.optimize import brentq
+
+    without, within = (
+        each.problem.log_likelihood(each.draws, rows)[:, 0] for each in (others, whole)
+    )
+    if not (np.isfinite(within).all() and np.isfinite(without.max())):
+        return others.log_density(rows)
+    odds = np.log(len(within) / len(without))
+
+    def imbalance(score: float) -> float:
+        up, down = -np.logaddexp(0, score - odds - without), -np.logaddexp(0, within + odds - score)
+        return float(log_sum_exp(up) - log_sum_exp(down))
+
+    both = np.append(within, without.max())
+    return np.array([brentq(imbalance, both.min() - 50, both.max() + 50)])
 
 
 def most_refits(n_rows: int) -> int:
-    """Small data are cheap to refit, and are where single rows matter: up to 100 rows, all."""
+    """Small data are cheap to refit, and are where single rows matter."""
     return max(_REFITS, _REFITTED_ROWS // n_rows)
 
 
@@ -139,17 +206,3 @@ def _smoothed_scores(values: Matrix) -> tuple[Vector, Vector, Vector]:
     values -= highest
     fitted = highest[:, 0] + np.log(np.exp(values, out=values).mean(axis=1))
     return lowest[:, 0] + np.log(weighted / total_weight), fitted, k
-
-
-def _refitted_score(problem: Problem, rows: Rows, row: int, rng: np.random.Generator) -> float:
-    """The row's score from a fit without it; NaN if that fit fails or can't be trusted."""
-    if isinstance(rows, Block):  # A refit would need every row in memory.
-        return math.nan
-    left_out = np.arange(len(rows)) == row
-    try:
-        _, solution = solve(problem.without(left_out), "auto", rng)
-    except InputError:
-        return math.nan
-    if overall_verdict(solution.findings) == "reject":
-        return math.nan
-    return float(solution.posterior.log_density(rows.take(left_out))[0])

@@ -269,6 +269,15 @@ class Problem(ABC):
         """The part of `log_prior` that the user chose: not the levels of a hierarchy below it."""
         return self.log_prior(draws)
 
+    @property
+    def prior_terms(self) -> tuple[str, ...]:
+        """The variables of ArviZ's ``log_prior`` group; none if there is no prior density."""
+        return () if type(self).log_prior is Problem.log_prior else ("prior",)
+
+    def log_prior_terms(self, draws: Draws) -> list[Vector]:
+        """Their values. Power-scaling them is what `ba.sensitivity` does."""
+        return [self.log_top_prior(draws)]
+
     def widened(self, factor: float) -> Problem:
         """The same rows, under a prior whose coefficients or means have ``factor`` times the sd."""
         raise InputError(f"The prior of this model ({self.title}) has no width to change.")

@@ -86,7 +86,9 @@ class LeaveOneOut:
     fitted_log_density: Vector
     """The same rows under the whole posterior; the gap is the effective number of parameters."""
     pareto_k: Vector | None = None
-    """None where the scores are in closed form."""
+    """None where the scores are in closed form. It is 0 in a row that was refitted."""
+    refitted_without: Vector | None = None
+    """How many rows the refit that scored each row left out; 0 if it was not refitted."""
 
 
 class Posterior(ABC):

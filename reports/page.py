@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from bayesaudit.data.writing import PAGE
+from bayesaudit.errors import InputError
 from bayesaudit.reports.briefs import Brief, template
 
 if TYPE_CHECKING:
@@ -33,6 +33,24 @@ class Panel:
     """Small figures, each with its alternative text, that reflow to the page's width."""
 
 
+FAILURES = (ValueError, ArithmeticError, MemoryError, RuntimeError)
+"""What extreme numbers, a large model or a user's graph can raise. No page is lost to one."""
+
+
+def unavailable(title: str, error: Exception) -> Panel:
+    """What stands for a panel that could not be made."""
+    cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+    return Panel(title, f"This could not be made. {cause.strip().splitlines()[0]}")
+
+
+def attempted(title: str, make: Callable[..., list[Panel]], *arguments: Any) -> list[Panel]:
+    """The panels that ``make`` gives, or else one that says why there are none."""
+    try:
+        return make(*arguments)
+    except FAILURES as error:
+        return [unavailable(title, error)]
+
+
 @dataclass(frozen=True, eq=False)
 class Section:
     """Panels under one heading."""
@@ -54,10 +72,16 @@ class Page:
 
     def html(self) -> str:
         """The whole document. It holds no script and refers to nothing outside itself."""
-        from bayesaudit.reports.pictures import embed
+        from bayesaudit.reports.pictures import Picture, embed
 
-        return template("page.jinja").render(page=self, brief=self.brief, embed=embed)
+        def drawn(figure: Figure) -> Picture | None:
+            try:
+                return embed(figure)
+            except FAILURES:
+                return None
+
+        return template("page.jinja").render(page=self, brief=self.brief, embed=drawn)
 
     def write(self, path: str | PathLike[str]) -> Path:
         """Write the document to ``path``."""
-        return PAGE.write(path, io.BytesIO(self.html().encode(errors="replace")))
+        return PAGE.write(path, [self.html().encode(errors="replace")])

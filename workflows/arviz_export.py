@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from xarray.core import indexing
 
@@ -13,7 +14,7 @@ from bayesaudit.data.arrays import Array
 from bayesaudit.errors import InputError
 from bayesaudit.models.blocks import for_each_block, row_blocks
 from bayesaudit.models.layout import Draws, count_draws, thinned
-from bayesaudit.models.sampled import SampledPosterior
+from bayesaudit.models.sampled import PointEstimate, SampledPosterior
 from bayesaudit.workflows.fit import Fit, held_draws
 
 MOST_CELLS = 20_000_000
@@ -39,6 +40,11 @@ def data_tree(fit: Fit, *, log_likelihood: bool | None, predictive: bool | None)
     if isinstance(fit.posterior, SampledPosterior):
         draws = {name: values.copy() for name, values in draws.items()}
     groups, problem = posterior_groups(fit, draws, chains), fit.problem
+    lead = (chains, count_draws(draws) // chains)
+    if not isinstance(fit.posterior, PointEstimate) and (names := problem.prior_terms):
+        terms, like = functools.cache(functools.partial(_log_priors, fit)), np.zeros((1, 1))
+        later = {name: _later(terms, name, lead, like) for name in names}
+        groups["log_prior"] = _dataset(later, {}, {}, is_sampled=True)
     is_held = problem.dataset is not None and problem.dataset.in_memory
     if not (is_held or log_likelihood or predictive):
         return xr.DataTree.from_dict(groups)
@@ -55,7 +61,7 @@ def data_tree(fit: Fit, *, log_likelihood: bool | None, predictive: bool | None)
         except InputError:
             if predictive:
                 raise
-    exported, lead = problem.exported(outline), (chains, count_draws(draws) // chains)
+    exported = problem.exported(outline)
     for group, variables in exported.groups.items():
         if is_sampled := group in _MAKERS:
             made = functools.cache(functools.partial(_made, fit, group))
@@ -96,6 +102,12 @@ def _made(fit: Fit, group: str) -> Mapping[str, Array]:
     draws, chains = held_draws(fit)
     values = _by_chain(_MAKERS[group](fit, draws), chains)
     return fit.problem.exported({group: values}).groups[group]
+
+
+def _log_priors(fit: Fit) -> Mapping[str, Array]:
+    draws, chains = held_draws(fit)
+    terms = zip(fit.problem.prior_terms, fit.problem.log_prior_terms(draws), strict=True)
+    return {name: _by_chain(values, chains) for name, values in terms}
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,5 +153,15 @@ def _dataset(variables: Any, dims: Any, coords: Any, is_sampled: bool) -> xr.Dat
         {name: ((*lead, *dims.get(name, ())), values) for name, values in variables.items()}
     )
     return dataset.assign_coords(
-        {dim: coords.get(dim, np.arange(size)) for dim, size in dataset.sizes.items()}
+        {dim: _storable(coords.get(dim, range(size))) for dim, size in dataset.sizes.items()}
     )
+
+
+def _storable(labels: Any) -> Array:
+    """Labels of a type that netCDF holds: as they are, or else as text, or else their positions."""
+    values = np.asarray(pd.Index(labels, tupleize_cols=False).infer_objects())
+    if values.dtype.kind in "biufmM":
+        return values
+    text = np.array([str(label) for label in values], dtype=str)
+    is_faithful = len(set(text)) == len(set(values))
+    return text if is_faithful else np.arange(len(text))

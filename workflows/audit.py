@@ -20,7 +20,7 @@ from bayesaudit.inference.progress import with_progress
 from bayesaudit.inference.reference import reference_solution
 from bayesaudit.inference.verdicts import distance
 from bayesaudit.models.labelled import Labelled
-from bayesaudit.models.problem import Problem
+from bayesaudit.models.problem import Model, Problem
 from bayesaudit.models.sampled import PointEstimate
 from bayesaudit.models.seeds import draw_seed, generator
 from bayesaudit.models.solution import Finding, Solution
@@ -131,7 +131,9 @@ def _examine(
     """Run one method, and give its fit and its row of the table."""
     problem, rng = reference.problem, np.random.default_rng([seed, *method.encode()])
     started = time.perf_counter()
-    _, solution = solve(problem, method, rng)
+    # A copy has nothing cached, such as the mode, so that each method pays for what it needs.
+    own = replace(problem) if isinstance(problem.model, Model) else problem  # type: ignore[type-var]
+    _, solution = solve(own, method, rng)
     seconds = time.perf_counter() - started
     # The evidence is of the draws as they are: a verdict against the reference must not veto it.
     evidence = Fit(problem, method, solution).evidence

@@ -13,7 +13,6 @@ import pandas as pd
 
 from bayesaudit.data.arrays import Vector
 from bayesaudit.errors import InputError, check_choice, check_fraction, quoted, warn
-from bayesaudit.inference.progress import with_progress
 from bayesaudit.models.priors.learned import ARD, EmpiricalBayes
 from bayesaudit.models.seeds import generator
 from bayesaudit.workflows.comparison import averaging
@@ -156,14 +155,17 @@ def compare(
 
         trial = Trial(entries, shared, loss, groups, method, options, rng)
         held_out = _cross_validated(trial, 10 if folds is None else folds)
-    fits, jacobians, index = fitted_alike(entries, shared, by, method, options, rng)
+    fits, jacobians, index, mismatch = fitted_alike(entries, shared, by, method, options, rng)
     scores, scoring, doubts = held_out or _left_out(fits, jacobians, is_required=by == "loo")
     standings = {
-        name: _standing(fits.get(name), scores.get(name), jacobians.get(name)) for name in entries
+        name: Standing(scores.get(name), mismatch)
+        if mismatch
+        else _standing(fits.get(name), scores.get(name), jacobians.get(name))
+        for name in entries
     }
     table, notes = ranked(standings, scoring, by_evidence=by == "evidence")
     notes += doubts + _doubts(fits, standings)
-    if tuned := [name for name, fit in fits.items() if _is_tuned(fit)]:
+    if tuned := [name for name, fit in fits.items() if _has_prior(fit, EmpiricalBayes)]:
         notes.append(
             f"The prior of {quoted(tuned)} was tuned on these rows, which flatters its evidence "
             "and its LOO. Cross-validation tunes it again in each fold."
@@ -184,27 +186,11 @@ type _HeldOut = tuple[dict[Hashable, Vector], Scoring, list[str]]
 def _left_out(
     fits: Mapping[Hashable, Fit], jacobians: Mapping[Hashable, Vector], *, is_required: bool
 ) -> _HeldOut:
-    from bayesaudit.inference.loo import draws_behind
-    from bayesaudit.inference.pareto import reliable_k
+    from bayesaudit.workflows.comparison.left_out import left_out_scores
 
-    scores, doubts = {}, []
-    for name, fit in with_progress(fits.items(), len(fits), "LOO"):
-        try:
-            left_out = fit.leave_one_out
-        except InputError as error:
-            if is_required:
-                raise InputError(f"'{name}' can't be ranked by LOO. {error}") from error
-            continue
-        scores[name] = left_out.log_density + jacobians.get(name, 0.0)
-        k, limit = left_out.pareto_k, reliable_k(draws_behind(fit.posterior))
-        if k is not None and (count := np.count_nonzero(k > limit)):
-            doubts.append(
-                f"The LOO of '{name}' is unreliable in {count} of its rows, whose Pareto k is too "
-                "high. Use by='cv'."
-            )
-            if is_required:
-                warn(doubts[-1])
-    return scores, Scoring("LOO", _total_se), doubts
+    scores, doubts = left_out_scores(fits, is_required=is_required)
+    moved = {name: values + jacobians.get(name, 0.0) for name, values in scores.items()}
+    return moved, Scoring("LOO", _total_se), doubts
 
 
 def _total_se(values: Vector) -> float:
@@ -230,6 +216,8 @@ def _cross_validated(trial: Trial, folds: Any) -> _HeldOut:
 def _standing(fit: Fit | None, scores: Vector | None, log_jacobian: Vector | None) -> Standing:
     if fit is None:
         return Standing(scores, "A scikit-learn estimator has none.")
+    if _has_prior(fit, ARD):
+        return Standing(scores, "ARD maximises it over a precision for each column.")
     try:
         evidence = fit.evidence or fit.log_evidence()
     except InputError as error:
@@ -240,8 +228,8 @@ def _standing(fit: Fit | None, scores: Vector | None, log_jacobian: Vector | Non
     return Standing(scores, evidence, covers)
 
 
-def _is_tuned(fit: Fit) -> bool:
-    return isinstance(getattr(fit.problem.model, "prior", None), EmpiricalBayes | ARD)
+def _has_prior(fit: Fit, kind: type) -> bool:
+    return isinstance(getattr(fit.problem.model, "prior", None), kind)
 
 
 def _doubts(fits: Mapping[Hashable, Fit], standings: Mapping[Hashable, Standing]) -> list[str]:

@@ -36,7 +36,16 @@ if TYPE_CHECKING:
 
     from bayesaudit.data.encoding import Encoded
 
-_INTERNAL = {"announced", "dropped_earlier", "fingerprint", "holding", "on", "rng", "solution"}
+_INTERNAL = {
+    "announced",
+    "check_posterior",
+    "dropped_earlier",
+    "fingerprint",
+    "holding",
+    "on",
+    "rng",
+    "solution",
+}
 """What the workflows use of a fit. Completion and suggestions leave it out."""
 
 
@@ -146,7 +155,9 @@ class Fit:
     def loo(self, data: Any = None) -> ELPDData:
         """Leave-one-out scores for `az.compare`: in closed form where there is one, else PSIS.
 
-        ``data`` is the training data, for a loaded fit that does not hold its rows.
+        Rows that PSIS can't score are refitted: ``n_refitted`` counts them, and their ``pareto_k``
+        is NaN. A rejected fit is refused. ``data`` is the training data, for a loaded fit that
+        does not hold its rows.
         """
         from bayesaudit.workflows.elpd import elpd_data
 
@@ -164,7 +175,15 @@ class Fit:
 
         if isinstance(self.posterior, PointEstimate):
             raise self.problem.no_posterior(self.method, "LOO scores (but see ba.cross_validate)")
+        self.check_posterior("LOO")
         return score_training_rows(self.problem, self.posterior, self.rng("loo"))
+
+    def check_posterior(self, wanted: str) -> None:
+        """Refuse what reweights the posterior, if this result is known not to be it."""
+        if self.verdict == "reject":
+            raise InputError(
+                f"{wanted} needs the model's posterior, and this fit is rejected. {self.doubts[0]}"
+            )
 
     def holding(self, data: Any) -> Fit:
         """This fit with its training rows attached again."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesaudit.errors import InputError
+from bayesaudit.errors import InputError, within_memory
 from bayesaudit.inference.methods import judged_alone, solve
 from bayesaudit.models.problem import Model, Problem
 from bayesaudit.models.seeds import draw_seed, generator
@@ -27,6 +27,7 @@ def fit(
     return fit_problem(problem, method, rng, **options).announced()
 
 
+@within_memory()
 def fit_problem(problem: Problem, method: str, rng: np.random.Generator, /, **options: Any) -> Fit:
     """Solve and judge a problem, without warning."""
     started = time.perf_counter()
@@ -35,6 +36,7 @@ def fit_problem(problem: Problem, method: str, rng: np.random.Generator, /, **op
     return Fit(problem, method, solution, draw_seed(rng), time.perf_counter() - started, options)
 
 
+@within_memory()
 def problem_of(model: Any, data: Any, *, accelerate: bool = True) -> Problem:
     """Bind whatever a ``model`` argument takes to its data."""
     if isinstance(model, Model):

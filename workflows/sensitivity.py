@@ -74,6 +74,7 @@ def sensitivity(fit: Fit) -> Sensitivity:
     problem = fit.problem
     if isinstance(fit.posterior, PointEstimate):
         raise problem.no_posterior(fit.method, "sensitivity")
+    fit.check_posterior("A study of the prior")
     draws = thinned(held_draws(fit)[0], 4000)
     factors = [problem.log_top_prior(draws), problem.total_log_likelihood(draws)]
     prior, likelihood = _power_sensitivity(problem.layout.flatten(draws), factors)

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from bayesaudit.data.arrays import Matrix, Vector
-from bayesaudit.errors import InputError
+from bayesaudit.errors import InputError, within_memory
 from bayesaudit.models.blocks import CELLS_IN_CACHE, row_blocks
 from bayesaudit.models.default_prior import ONE_WIDTH, Widths
 from bayesaudit.models.dependence import rank_of
@@ -46,6 +46,8 @@ class Spectrum:
     def of(cls, belief: Belief, summary: Summary) -> Spectrum:
         """Substitution takes out the flat directions, and one SVD diagonalises the rest."""
         prior, flat, width = belief.coefficients, belief.n_flat, len(summary.origin) - 1
+        with within_memory():  # Ask for the axes and some working room before any work is done.
+            np.empty((len(prior.basis) * 5 // 4, prior.basis.shape[1]))
         matrix, response = prior.regression(summary)
         size, seen = matrix.shape[1], summary
         if size < len(prior.centre):  # Some slopes are pruned.

@@ -11,7 +11,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 import pymc as pm
 
-from bayesaudit.data.arrays import Array, Matrix, Positions, Vector
+from bayesaudit.data.arrays import Array, Mask, Matrix, Positions, Vector
 from bayesaudit.data.dataset import Dataset
 from bayesaudit.data.design import Design
 from bayesaudit.data.expressions import column_source
@@ -20,6 +20,7 @@ from bayesaudit.errors import InputError, quoted
 from bayesaudit.models.blocks import row_blocks
 from bayesaudit.models.layout import Draws, Exported, Layout, count_draws
 from bayesaudit.models.problem import Problem
+from bayesaudit.models.pymc_model.atoms import atoms
 from bayesaudit.models.pymc_model.graphs import Graphs, graphs_of
 from bayesaudit.models.pymc_model.likelihood import Likelihood
 from bayesaudit.models.pymc_model.naming import Naming
@@ -119,6 +120,10 @@ class PyMCProblem(Problem):
     def response_parts(self, rows: Rows) -> list[tuple[str, Positions, int]]:
         """For each column of each observed variable: a name, places in ``rows``, the column."""
         return self.observations.parts(rows)
+
+    def atoms(self) -> Mask:
+        """Which of its rows have a probability, and not a density."""
+        return atoms(self.graphs, self.data, self.observations.values)[positions(self.rows)]
 
     def holding(self, data: Any) -> NoReturn:
         self.encode(data, response=True)
@@ -224,6 +229,21 @@ class PyMCProblem(Problem):
     def log_top_prior(self, draws: Draws) -> Vector:
         return self.prior.log_density(self._free(draws), top_only=True)
 
+    @property
+    def prior_terms(self) -> tuple[str, ...]:
+        try:
+            self.prior.check_roles()
+        except InputError:
+            return ()
+        data_terms = self.prior.likelihood_potentials
+        return (*self.names, *(name for name in self.graphs.potentials if name not in data_terms))
+
+    def log_prior_terms(self, draws: Draws) -> list[Vector]:
+        """One for each free variable, as PyMC gives them, and for each potential of the prior."""
+        terms = dict(zip(self.names, self.graphs.log_priors, strict=True)) | self.graphs.potentials
+        sums = self.graphs.batch([terms[name].sum().astype("float64") for name in self.prior_terms])
+        return sums(count_draws(draws), self._free(draws), self.fixed)
+
     def total_log_likelihood(self, draws: Draws) -> Vector:
         total = super().total_log_likelihood(draws) if self.n_rows else np.zeros(count_draws(draws))
         if names := self.prior.likelihood_potentials:
@@ -245,6 +265,11 @@ class PyMCProblem(Problem):
                 raise InputError(
                     f"New values of {quoted(self.outcome)} can't be simulated. Give its "
                     "pm.CustomDist a random or dist function."
+                ) from None
+            except ValueError as error:
+                raise InputError(
+                    f"New values of {quoted(self.outcome)} can't be simulated from some draws: "
+                    f"{str(error).splitlines()[0]}. If they are the prior's, narrow it."
                 ) from None
             parts.append(self.observations.tabulated(values)[:, positions(rows)])
         return np.concatenate(parts) if parts[1:] else parts[0]

@@ -5,7 +5,8 @@ import math
 import numbers
 import sys
 import warnings
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from types import FrameType
 
 
@@ -24,6 +25,18 @@ def warn(message: str) -> None:
     while frame and frame.f_globals.get("__name__", "").startswith("bayesaudit"):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, InferenceWarning, stacklevel=level)
+
+
+@contextmanager
+def within_memory() -> Iterator[None]:
+    """Refuse work for which the system denies the memory. It also serves as a decorator."""
+    try:
+        yield
+    except MemoryError as error:
+        raise InputError(
+            f"This needs more memory than the process may use. {str(error) or 'It ran out'}. Use "
+            "fewer columns, categories or draws, or allow more memory."
+        ) from None
 
 
 def quoted(names: Iterable[object], most: int = 12) -> str:

@@ -1,4 +1,3 @@
-import io
 import os
 import resource
 
@@ -40,12 +39,12 @@ def test_a_saved_fit_replaces_only_a_saved_fit(data):
 
 def test_a_full_disk_leaves_the_earlier_page_whole(tmp_path):
     before, path = b"<!doctype html>\n<p>Earlier\n", tmp_path / "page.html"
-    PAGE.write(path, io.BytesIO(before))
+    PAGE.write(path, [before])
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, limits[1]))
     try:
         with pytest.raises(ba.InputError, match="Can't write the page"):
-            PAGE.write(path, io.BytesIO(before * 10_000))
+            PAGE.write(path, [before] * 10_000)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert path.read_bytes() == before
@@ -55,6 +54,6 @@ def test_a_full_disk_leaves_the_earlier_page_whole(tmp_path):
 def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
     os.mkfifo(path := tmp_path / "pipe")
     with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
-        PAGE.write(path, io.BytesIO(b"page"))
+        PAGE.write(path, [b"page"])
         assert reader.read() == b"page"
     assert path.is_fifo()

@@ -1,3 +1,6 @@
+import dataclasses
+
+import arviz as az
 import numpy as np
 import pymc as pm
 import pytest
@@ -75,3 +78,48 @@ def test_one_bad_draw_names_its_row_and_leaves_the_total_finite(fit, monkeypatch
 
     assert np.isfinite(found).all()
     assert found[3] == pytest.approx(expected, abs=0.02)
+
+
+def test_refitted_rows_are_counted_and_not_shown_as_good(fit):
+    found = fit.loo()
+
+    assert found.n_refitted == np.isnan(found.pareto_k).sum() == 1
+    assert np.isnan(found.pareto_k[5])
+    assert "1 of 6 rows were refitted" in str(found)
+    assert "100" not in str(found).split("Pareto")[1]
+    assert az.compare({"a": found, "b": found})["elpd_diff"].eq(0).all()
+
+
+def test_rows_past_the_limit_on_refits_share_them(monkeypatch):
+    values = np.random.default_rng(0).normal(size=24)
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("effects", shape=24), 0.4, observed=values)
+    monkeypatch.setattr(loo, "most_refits", lambda n_rows: 3)
+
+    found = ba.fit(model, seed=0, accelerate=False).loo()
+
+    assert found.elpd == pytest.approx(
+        stats.norm(0, np.hypot(1, 0.4)).logpdf(values).sum(), abs=0.5
+    )
+    assert "at a time" in str(found)
+
+
+def test_a_row_that_neither_weights_nor_a_refit_can_score_is_refused(fit, monkeypatch):
+    monkeypatch.setattr(loo, "most_refits", lambda n_rows: 0)
+    monkeypatch.setattr(loo, "MAX_UNRELIABLE_ROWS", 0)
+
+    with pytest.raises(ba.InputError, match="Row '5' can't be left out"):
+        dataclasses.replace(fit).loo()
+
+
+def test_the_refit_of_an_outlier_finds_its_density():
+    counts = np.array([3, 1, 4, 2, 2, 5, 3, 35])
+    with pm.Model() as model:
+        pm.Poisson("y", pm.Gamma("rate", 1, 0.1), observed=counts)
+    shapes = 1 + counts.sum() - counts
+
+    found = ba.fit(model, seed=0, accelerate=False).loo()
+
+    exact = stats.nbinom(shapes, 7.1 / 8.1).logpmf(counts)
+    assert found.n_refitted == 1
+    assert found.elpd_i.to_numpy() == pytest.approx(exact, abs=0.5)

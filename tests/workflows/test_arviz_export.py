@@ -2,12 +2,30 @@ import pickle
 
 import arviz as az
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from scipy import stats
 
 import bayesaudit as ba
 from bayesaudit.workflows import arviz_export
+from bayesaudit.workflows.fit import held_draws
+from bayesaudit.workflows.sensitivity import _power_sensitivity
+from tests.contract.catalogue import CASES
+
+INDEXES = [
+    pd.date_range("2024-10-27", periods=6, freq="h", tz="Europe/Paris"),
+    pd.period_range("2024-01", periods=6, freq="M"),
+    pd.interval_range(0, 6),
+    pd.CategoricalIndex(list("abcdef")),
+    pd.CategoricalIndex(pd.interval_range(0.0, 3.0, 6)),
+    pd.Index([1, "1", 2.5, None, (1, 2), pd.Timestamp(0).date()], dtype=object),
+    pd.Index([1, 2, 3, 4, 5, None], dtype="Int64"),
+    pd.Index([*"abcde", None]),
+    pd.Index([2**70 + at for at in range(6)]),
+    pd.timedelta_range(0, periods=6),
+    pd.MultiIndex.from_product([["a", "b"], range(3)]),
+]
 
 
 @pytest.fixture(scope="module")
@@ -81,3 +99,56 @@ def test_editing_a_deep_copy_leaves_the_tree_as_it_was(fit, is_pickled):
         values.to_numpy()[:] = 0
 
     assert tree.identical(fit.to_arviz())
+
+
+@pytest.mark.filterwarnings("ignore::bayesaudit.InferenceWarning")
+@pytest.mark.parametrize("name", CASES)
+def test_arviz_finds_the_sensitivity_to_the_prior_that_we_do(name):
+    model, data = CASES[name]()
+    problem = model.on(data)
+    if problem.posterior_method is None:
+        assert "log_prior" not in ba.fit(model, data).to_arviz().children
+        return
+    fit = ba.fit(model, data, method=problem.posterior_method, seed=0)
+    draws, _ = held_draws(fit)
+    if not np.ptp(log_prior := problem.log_top_prior(draws)):
+        return  # A flat prior has no power to scale.
+
+    theirs = az.psense(fit.to_arviz(), alphas=(0.99, 1 / 0.99))
+
+    ours = _power_sensitivity(problem.layout.flatten(draws), [log_prior])[0]
+    found = problem.layout.flatten(
+        {name: theirs[name].to_numpy()[None] for name in draws if name in theirs}
+    )
+    varies = np.ptp(problem.layout.flatten(draws), axis=0) > 1e-12
+    np.testing.assert_allclose(found[0, varies], ours[varies], rtol=0.05, atol=1e-3)
+
+
+def test_a_pymc_models_prior_is_given_by_variable_and_its_coordinates_are_stored(tmp_path):
+    import pymc as pm
+
+    with pm.Model(coords={"day": INDEXES[0], "span": INDEXES[1]}) as model:
+        means = pm.Normal("means", pm.Normal("centre", 0, 2), 1, dims="day")
+        pm.Normal("y", means, 1, observed=np.arange(6), dims="span")
+    ba.fit(model, seed=0).to_arviz().to_netcdf(tmp_path / "tree.nc")
+
+    with xr.open_datatree(tmp_path / "tree.nc") as tree:
+        centre, means = (tree.posterior[name].to_numpy() for name in ("centre", "means"))
+        np.testing.assert_allclose(tree.log_prior["centre"], stats.norm.logpdf(centre, 0, 2))
+        expected = stats.norm.logpdf(means, centre[..., None]).sum(axis=-1)
+        np.testing.assert_allclose(tree.log_prior["means"], expected)
+        assert az.psense(tree, group_var_names="centre")["centre"] > 0
+
+
+@pytest.mark.parametrize("index", INDEXES)
+def test_any_index_can_be_stored(index, tmp_path):
+    values = pd.DataFrame({"y": [0.1, 0.5, -1, 2, 0.3, 1]}, index)
+    fit = ba.fit(ba.GaussianMean("y"), values)
+
+    fit.to_arviz().to_netcdf(tmp_path / "tree.nc")
+    loaded = ba.load(fit.save(tmp_path / "fit.nc", rows=True))
+
+    with xr.open_datatree(tmp_path / "tree.nc") as tree:
+        assert tree.observed_data["y"].to_numpy().tolist() == values.y.tolist()
+        assert tree.observed_data.indexes["row"].is_unique
+    assert loaded.loo().elpd == pytest.approx(fit.loo().elpd)

@@ -396,7 +396,9 @@ def test_averaged_proportions_predict_as_one_does():
 
 
 def test_a_prior_tuned_on_the_rows_is_pointed_out(data):
-    comparison = ba.compare({"tuned": L("y ~ x + z", prior=P.ARD()), **models("y ~ x")}, data)
+    comparison = ba.compare(
+        {"tuned": L("y ~ x + z", prior=P.EmpiricalBayes()), **models("y ~ x")}, data
+    )
     assert any("of 'tuned' was tuned" in note for note in comparison.notes)
 
 
@@ -430,3 +432,35 @@ def test_a_constant_row_scores_that_constant_and_an_undefined_one_is_named(data,
         comparison = ba.compare({"faulty": faulty, "sound": fit})
     assert comparison.pointwise.loc[0, "faulty"] == pytest.approx(-1.5)
     assert np.isfinite(comparison.table).all(axis=None)
+
+
+@pytest.mark.filterwarnings("ignore::bayesaudit.InferenceWarning")
+def test_a_rejected_fit_has_no_loo_and_no_rank(data, tmp_path):
+    rejected = ba.fit(L("y ~ x + I(x + z / 20)"), data, method="advi", seed=0)
+    assert rejected.verdict == "reject"
+    for refused in (
+        rejected.loo,
+        lambda: ba.sensitivity(rejected),
+        lambda: ba.compare({1: rejected}),
+    ):
+        with pytest.raises(ba.InputError, match="this fit is rejected"):
+            refused()
+
+    with pytest.warns(ba.InferenceWarning, match="'bad' is rejected, so it has no LOO"):
+        comparison = ba.compare({"bad": rejected, **models("y ~ 1")}, data)
+
+    assert comparison.table.loc["bad", ["elpd", "elpd_diff", "weight"]].isna().all()
+    assert comparison.best == "y ~ 1"
+    assert "has no LOO" in comparison.to_html(tmp_path / "page.html").read_text(encoding="utf-8")
+
+
+def test_ard_is_tuned_again_without_each_row_and_gains_nothing_from_noise():
+    from sklearn.model_selection import LeaveOneOut
+
+    values = np.random.default_rng(0).normal(size=(40, 13))
+    pair, tuned = (values[:, 1:], values[:, 0]), L(prior=P.ARD())
+    table = ba.compare({"tuned": tuned, "plain": L()}, pair).table
+    held_out = ba.cross_validate(tuned, pair, folds=LeaveOneOut()).pointwise
+    assert table.loc["tuned", "elpd"] == pytest.approx(-held_out.sum())
+    assert table.loc["tuned", "elpd"] < ba.fit(tuned, pair).loo().elpd - 2
+    assert np.isnan(table.loc["tuned", "log_evidence"])

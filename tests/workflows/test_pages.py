@@ -1,4 +1,6 @@
 import dataclasses
+import subprocess
+import sys
 import warnings
 
 import numpy as np
@@ -292,3 +294,49 @@ def test_wrong_options_are_refused_by_name(tmp_path):
         fit.plot(parameter="x")
     with pytest.raises(ba.InputError, match="result of ba.calibrate"):
         fit.to_html(tmp_path / "fit.html", calibration=True)
+
+
+def test_a_prior_that_cannot_be_simulated_costs_only_its_own_check(tmp_path):
+    import pymc as pm
+
+    x = np.linspace(-3, 3, 30)
+    with pm.Model() as model:
+        rate = pm.math.exp(pm.Normal("a", 0, 10) + pm.Normal("b", 0, 10) * x)
+        pm.Poisson("y", rate, observed=np.random.default_rng(0).poisson(3, 30))
+
+    path = ba.fit(model, seed=0).to_html(tmp_path / "page.html", sensitivity=False)
+
+    page = Document(path.read_text(encoding="utf-8"))
+    assert {"Posterior predictive check: y", "LOO-PIT: y", "Prior predictive check"} <= {
+        *page.headings
+    }
+    assert "This could not be made. New values of" in page.text
+
+
+@pytest.mark.parametrize(
+    "spoilt", ["workflows.pages.fit_page.fit_panels", "reports.pictures.embed"]
+)
+def test_a_panel_that_fails_does_not_cost_the_page(spoilt, tmp_path, monkeypatch):
+    def overflow(*arguments):
+        raise OverflowError("too large")
+
+    monkeypatch.setattr(f"bayesaudit.{spoilt}", overflow)
+    path = ba.fit(ba.LinearRegression("y ~ x"), line(20)).to_html(tmp_path / "page.html")
+
+    page = Document(path.read_text(encoding="utf-8"))
+    assert "could not be" in page.text
+    assert "LOO-PIT: y" in page.headings
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux enforces the cap.")
+def test_a_regression_too_wide_for_the_memory_is_refused():
+    script = """
+import resource, numpy as np, bayesaudit as ba
+X = np.random.default_rng(0).normal(size=(200, 6000))
+ba.fit(ba.LinearRegression(), (X[:, :300], X[:, -1]))
+in_use = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (in_use + 2 * 8 * 6000**2,) * 2)
+ba.fit(ba.LinearRegression(), (X, X[:, 0] + X[:, 1] ** 2))
+"""
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "InputError: This needs more memory" in ended.stderr

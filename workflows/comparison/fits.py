@@ -18,7 +18,7 @@ from bayesaudit.workflows.clusters import fitted_for_evidence
 from bayesaudit.workflows.fit import Fit
 from bayesaudit.workflows.fitting import fit_problem, problem_of
 from bayesaudit.workflows.validation.lineup import Shared, is_estimator
-from bayesaudit.workflows.validation.outcomes import Outcome, common_scale
+from bayesaudit.workflows.validation.outcomes import Outcome, common_scale, unlike_measures
 
 _REMEDY = "To compare on the same rows, pass its model. To score new rows, use log_density."
 
@@ -30,8 +30,11 @@ def fitted_alike(
     method: str,
     options: Mapping[str, Any],
     rng: np.random.Generator,
-) -> tuple[dict[Hashable, Fit], dict[Hashable, Vector], pd.Index | None]:
-    """Fit what is not fitted yet, once it is known that all score the same rows."""
+) -> tuple[dict[Hashable, Fit], dict[Hashable, Vector], pd.Index | None, str | None]:
+    """Fit what is not fitted yet, once it is known that all score the same rows.
+
+    Also gives the log Jacobians, the rows' labels, and why the evidences do not compare, if so.
+    """
     options = dict(options)
     accelerate = options.pop("accelerate", True)
     given, problems = {}, {}
@@ -43,9 +46,11 @@ def fitted_alike(
             data = shared.data if isinstance(model, Model) else None
             problems[name] = problem_of(model, data, accelerate=accelerate)
     if not problems:
-        return {}, {}, shared.index
+        return {}, {}, shared.index, None
     outcomes = {name: Outcome.of(problem) for name, problem in problems.items()}
     jacobians = common_scale(outcomes)
+    if (mismatch := unlike_measures(outcomes)) and by != "cv":
+        raise InputError(mismatch)
 
     def fitted(problem: Problem, method: str) -> Fit:
         fit = fit_problem(problem, method, generator(draw_seed(rng)), **options)
@@ -65,7 +70,7 @@ def fitted_alike(
         fits[name] = fitted(problem, chosen)
     first, index = next(iter(problems)), shared.index
     is_own = index is not None and len(index) == problems[first].n_rows
-    return fits, jacobians, index if is_own else outcomes[first].index
+    return fits, jacobians, index if is_own else outcomes[first].index, mismatch
 
 
 def _on_shared_rows(name: Hashable, fit: Fit, shared: Shared) -> Fit:

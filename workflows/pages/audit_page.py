@@ -6,20 +6,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 
 from bayesaudit.inference.verdicts import MEAN_LIMITS, SD_REJECTED, SD_TRUSTED, aligned
 from bayesaudit.reports import posterior_plots
-from bayesaudit.reports.page import Page, Panel, Section
+from bayesaudit.reports.page import Page, Panel, Section, attempted
 from bayesaudit.workflows.pages import convergence, fit_page, marginals
 from bayesaudit.workflows.pages.headlines import audit_brief, spoken
 from bayesaudit.workflows.pages.predictive_checks import model_checks
-from bayesaudit.workflows.panels import fit_panels
 
 if TYPE_CHECKING:
     from bayesaudit.workflows.audit import Audit
 
 _MOST_SHOWN = 9
+_OVERLAID = "Each posterior over the reference"
 
 
 def audit_figure(audit: Audit) -> Figure:
@@ -37,16 +38,16 @@ def write_audit(
     # A sampler that is both the reference and under audit is shown as it ran under audit.
     fits = {reference.method: reference, **audit.fits}.values()
     behaviour = [
-        *(panel for fit in fits for panel in convergence.chain_panels(fit)),
-        *(panel for fit in fits for panel in convergence.energy_panels(fit)),
-        *convergence.elbo_panels(fits, reference.evidence),
+        *(panel for fit in fits for panel in attempted("Traces", convergence.chain_panels, fit)),
+        *(panel for fit in fits for panel in attempted("Energy", convergence.energy_panels, fit)),
+        *attempted("The ELBO's path", convergence.elbo_panels, fits, reference.evidence),
     ]
     title = f"Parameters, by {spoken(reference.method)}"
     summary = fit_page.summary_panel(reference, reference.summary(), title)
     sections = [
         Section("The methods", _method_panels(audit)),
         Section("Convergence", behaviour),
-        Section("The reference", [summary, *fit_panels(reference.problem, reference)]),
+        Section("The reference", [summary, *fit_page.family_panels(reference)]),
         Section("Model checks", checks),
         Section("Prior sensitivity", fit_page.sensitivity_panels(reference, sensitivity)),
         calibrated,
@@ -63,7 +64,15 @@ def _method_panels(audit: Audit) -> list[Panel]:
     )
     if "predictive_error" in table:
         text += " predictive_error is the typical error of the log predictive density."
-    panels = [Panel("Distance from the reference", text, table=table)]
+    return [
+        Panel("Distance from the reference", text, table=table),
+        *attempted("Errors of the means and sds", _error_panels, table),
+        *attempted(_OVERLAID, _overlay_panels, audit),
+    ]
+
+
+def _error_panels(table: pd.DataFrame) -> list[Panel]:
+    panels = []
     if len(errors := table["mean_error"].dropna()):
         text = (
             f"Trusted within {MEAN_LIMITS[0]} sd, and rejected beyond {MEAN_LIMITS[1]}. Verdicts "
@@ -77,11 +86,16 @@ def _method_panels(audit: Audit) -> list[Panel]:
         figure = posterior_plots.sd_ratio_figure(ratios, SD_TRUSTED, SD_REJECTED)
         alt = "Each method's worst ratio of sds, over the limits of the verdicts"
         panels.append(Panel("Is the uncertainty right?", text, figure, alt=alt))
+    return panels
+
+
+def _overlay_panels(audit: Audit) -> list[Panel]:
+    reference = spoken(audit.reference.method)
     shown, count = _overlays(audit), len(audit.reference.problem.layout.labels)
     text = f"The grey shape is {reference}. A curve that runs off the top is far too narrow."
     if len(shown) < count:
         text += f" Of {count:,} parameters, these are the {len(shown)} where the methods do worst."
-    return [*panels, marginals.density_panel("Each posterior over the reference", text, shown)]
+    return [marginals.density_panel(_OVERLAID, text, shown)]
 
 
 def _overlays(audit: Audit) -> list[posterior_plots.Parameter]:

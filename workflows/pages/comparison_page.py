@@ -9,11 +9,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from bayesaudit.reports.comparison_plots import difference_figure, share_figure
-from bayesaudit.reports.page import Page, Panel, Section
-from bayesaudit.workflows.pages.fit_page import summary_panel
+from bayesaudit.reports.page import Page, Panel, Section, attempted
+from bayesaudit.workflows.pages.fit_page import family_panels, summary_panel
 from bayesaudit.workflows.pages.headlines import comparison_brief
 from bayesaudit.workflows.pages.predictive_checks import model_checks
-from bayesaudit.workflows.panels import comparison_panels, fit_panels
+from bayesaudit.workflows.panels import comparison_panels
 
 if TYPE_CHECKING:
     from bayesaudit.workflows.compare import Comparison
@@ -36,15 +36,17 @@ def write_comparison(comparison: Comparison, path: str | Path) -> Path:
         "model, and dse its standard error."
     )
     text += f" The figures show the first {_MOST_DRAWN}." * (len(brief.table) > _MOST_DRAWN)
-    ranking = [Panel("Scores", text, table=brief.table), *_score_panels(comparison.table)]
+    ranking = [Panel("Scores", text, table=brief.table)]
+    ranking += attempted("Plots of the scores", _score_panels, comparison.table)
     sections, doubts = [Section("The ranking", ranking)], list[str]()
     if (best := comparison.fits.get(comparison.best)) is not None:
         checks, doubts = model_checks(best)
         summary = summary_panel(best, best.summary(), str(comparison.best))
+        own = attempted("Plots of the models", comparison_panels, best.problem, comparison)
         sections = [
-            Section("The ranking", ranking + comparison_panels(best.problem, comparison)),
+            Section("The ranking", ranking + own),
             Section("The fits", [_fits_panel(comparison)]),
-            Section("The best model", [summary, *fit_panels(best.problem, best)]),
+            Section("The best model", [summary, *family_panels(best)]),
             Section("Model checks", checks),
         ]
     return Page("Comparison", brief, sections, doubts).write(path)

@@ -8,11 +8,12 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from bayesaudit.errors import InputError, check_choice, suggestion
+from bayesaudit.data.writing import PAGE
+from bayesaudit.errors import InputError, check_choice, suggestion, within_memory
 from bayesaudit.inference.methods import solve
 from bayesaudit.models.sampled import PointEstimate, SampledPosterior
 from bayesaudit.models.solution import Posterior
-from bayesaudit.reports.page import Page, Panel, Section
+from bayesaudit.reports.page import Page, Panel, Section, attempted
 from bayesaudit.reports.posterior_plots import density_grid, estimate_figure
 from bayesaudit.workflows.fit import Fit
 from bayesaudit.workflows.pages import convergence, marginals
@@ -52,6 +53,7 @@ def fit_figure(
     return density_grid(marginals.parameters(fit.problem, {fit.method: fit.posterior}, positions))
 
 
+@within_memory()
 def write_fit(
     fit: Fit,
     path: str | Path,
@@ -65,19 +67,21 @@ def write_fit(
     ``data`` gives a loaded fit its training rows, ``calibration`` is a result of `ba.calibrate`
     to include, and ``sensitivity`` says whether to study the prior: by default, if that is quick.
     """
+    PAGE.check(path)
     calibrated = calibration_section(calibration)
     fit = fit if data is None else fit.holding(data)
     exact, brief = _exact_fit(fit), fit_brief(fit, fit.evidence)
     checks, doubts = model_checks(fit)
     behaviour = [
-        *convergence.chain_panels(fit),
-        *convergence.energy_panels(fit),
-        *convergence.elbo_panels([fit], exact.evidence if exact else None),
-        *convergence.objective_panels(fit),
+        *attempted("Traces", convergence.chain_panels, fit),
+        *attempted("Energy", convergence.energy_panels, fit),
+        *attempted("The ELBO's path", convergence.elbo_panels, [fit], exact and exact.evidence),
+        *attempted("The optimiser's path", convergence.objective_panels, fit),
     ]
+    posteriors = attempted("Posteriors", _density_panels, fit, exact)
     sections = [
-        Section("Parameters", [summary_panel(fit, brief.table), *_density_panels(fit, exact)]),
-        Section("The fit", fit_panels(fit.problem, fit)),
+        Section("Parameters", [summary_panel(fit, brief.table), *posteriors]),
+        Section("The fit", family_panels(fit)),
         Section("Convergence", behaviour),
         Section("Model checks", checks),
         Section("Prior sensitivity", sensitivity_panels(fit, sensitivity)),
@@ -99,6 +103,11 @@ def summary_panel(fit: Fit, summary: pd.DataFrame, title: str = "Summary") -> Pa
     return Panel(title, text, table=table)
 
 
+def family_panels(fit: Fit) -> list[Panel]:
+    """The plots that only this kind of model has."""
+    return attempted("Plots of the fit", fit_panels, fit.problem, fit)
+
+
 def sensitivity_panels(fit: Fit, is_wanted: bool | None) -> list[Panel]:
     """What the prior drives, or why that can't be said."""
     if is_wanted is False or isinstance(fit.posterior, PointEstimate):
@@ -109,10 +118,7 @@ def sensitivity_panels(fit: Fit, is_wanted: bool | None) -> list[Panel]:
             "to_html(path, sensitivity=True) for it."
         )
         return [Panel("Left out to save time", text)]
-    try:
-        return study_prior(fit).panels()
-    except InputError as error:
-        return [Panel("Not available", str(error))]
+    return attempted("Not available", lambda: study_prior(fit).panels())
 
 
 def calibration_section(calibration: Any) -> Section:
@@ -121,7 +127,7 @@ def calibration_section(calibration: Any) -> Section:
         return Section("Calibration", [])
     if not hasattr(calibration, "ranks"):
         raise InputError("calibration must be a result of ba.calibrate(model, data, method=...).")
-    return Section("Calibration", calibration.panels())
+    return Section("Calibration", attempted("Calibration", calibration.panels))
 
 
 def _is_costly_to_study(fit: Fit) -> bool:
@@ -141,7 +147,10 @@ def _exact_fit(fit: Fit) -> Fit | None:
     is_own_point = isinstance(fit.posterior, PointEstimate) and fit.method in fit.problem.solvers()
     if fit.method == "exact" or is_own_point or not fit.problem.has_closed_form:
         return None
-    return Fit(fit.problem, *solve(fit.problem, "exact", fit.rng("page")))
+    try:
+        return Fit(fit.problem, *solve(fit.problem, "exact", fit.rng("page")))
+    except InputError:
+        return None
 
 
 def _density_panels(fit: Fit, exact: Fit | None) -> list[Panel]:

@@ -2,21 +2,21 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.data.rows import Rows
-from bayesaudit.errors import InputError, quoted
+from bayesaudit.errors import quoted
 from bayesaudit.inference.pareto import reliable_k, smoothed_rows
 from bayesaudit.models.blocks import row_blocks
 from bayesaudit.models.layout import Draws, count_draws
 from bayesaudit.models.problem import Problem
 from bayesaudit.models.sampled import PointEstimate
 from bayesaudit.reports import calibration_plots, check_plots
-from bayesaudit.reports.page import Panel
+from bayesaudit.reports.page import FAILURES, Panel, unavailable
 from bayesaudit.reports.tables import number
 from bayesaudit.workflows.fit import Fit, draw_size
 from bayesaudit.workflows.fitting import is_pymc_model
@@ -71,15 +71,15 @@ def model_checks(fit: Fit) -> tuple[list[Panel], list[str]]:
         return [Panel("Predictive checks", text)], []
     rng = fit.rng("checks")
     rows = fit.problem.dataset.sample(_MOST_ROWS, rng)
-    panels, doubts, title = list[Panel](), list[str](), "Predictive checks"
+    panels, doubts = list[Panel](), list[str]()
     with np.errstate(all="ignore"):  # A vague prior can overflow, and constant data have no skew.
-        try:
-            for kind, checks in _checks(fit, rows, rng):
-                panels += _panels(kind, checks)
+        for kind, make in _Checking(fit, rows, rng).kinds():
+            try:
+                checks = make()
                 doubts += [check.doubt for check in checks if check.doubt]
-                title = _PRIOR
-        except InputError as error:  # The model can't be simulated, or its prior can't.
-            panels.append(Panel(title, str(error)))
+                panels += _panels(kind, checks)
+            except FAILURES as error:
+                panels.append(unavailable(kind, error))
     return panels, doubts
 
 
@@ -93,23 +93,50 @@ def has_large_draws(fit: Fit) -> bool:
     return draw_size(fit) > _MANY_NUMBERS
 
 
-def _checks(fit: Fit, rows: Rows, rng: np.random.Generator) -> Iterator[tuple[str, list[_Check]]]:
-    problem, note = fit.problem, ""
-    if len(rows) < fit.n_rows:
-        note = f" This uses {len(rows):,} of the {fit.n_rows:,} rows, chosen at random."
-    if (count := len(problem.response_parts(rows))) > _MOST_OUTPUTS:
-        note += f" Only the first {_MOST_OUTPUTS} of the {count:,} responses are checked."
-    is_costly = is_large_graph(fit) or has_large_draws(fit)
-    draws = fit.posterior.sample(rng, _FEWER_DRAWS if is_costly else _DRAWS)
-    outputs = _outputs(problem, draws, rows, rng)
-    yield _POSTERIOR, [_posterior_check(output, note) for output in outputs]
-    numeric = [each for each in outputs if not each.classes and len(each.rows) >= _LEAST_ROWS]
-    if numeric and not isinstance(fit.posterior, PointEstimate):
-        weights, pareto_k = smoothed_rows(-problem.log_likelihood(draws, rows).T.copy())
-        yield _PIT, [_pit_check(output, weights.T, pareto_k, rng) for output in numeric]
-    if fit.method not in ("ml", "sgd"):  # Least squares and its kin ignore the prior.
-        outputs = _outputs(problem, problem.draw_prior(rng, _FEWER_DRAWS), rows, rng)
-        yield _PRIOR, [_prior_check(output) for output in outputs]
+@dataclass(frozen=True, eq=False)
+class _Checking:
+    """The checks of one fit on some of its rows. Each may fail without the others."""
+
+    fit: Fit
+    rows: Rows
+    rng: np.random.Generator
+
+    def kinds(self) -> Iterator[tuple[str, Callable[[], list[_Check]]]]:
+        yield _POSTERIOR, self._posterior
+        if not isinstance(self.fit.posterior, PointEstimate):
+            yield _PIT, self._pit
+        if self.fit.method not in ("ml", "sgd"):  # Least squares and its kin ignore the prior.
+            yield _PRIOR, self._prior
+
+    @cached_property
+    def _simulated(self) -> tuple[Draws, list[_Output]]:
+        is_costly = is_large_graph(self.fit) or has_large_draws(self.fit)
+        draws = self.fit.posterior.sample(self.rng, _FEWER_DRAWS if is_costly else _DRAWS)
+        return draws, _outputs(self.fit.problem, draws, self.rows, self.rng)
+
+    def _posterior(self) -> list[_Check]:
+        fit, rows, note = self.fit, self.rows, ""
+        if len(rows) < fit.n_rows:
+            note = f" This uses {len(rows):,} of the {fit.n_rows:,} rows, chosen at random."
+        if (count := len(fit.problem.response_parts(rows))) > _MOST_OUTPUTS:
+            note += f" Only the first {_MOST_OUTPUTS} of the {count:,} responses are checked."
+        return [_posterior_check(output, note) for output in self._simulated[1]]
+
+    def _pit(self) -> list[_Check]:
+        draws, outputs = self._simulated
+        numeric = [each for each in outputs if not each.classes and len(each.rows) >= _LEAST_ROWS]
+        if not numeric:
+            return []
+        self.fit.check_posterior(_PIT)
+        self.fit.problem.check_leave_one_out()
+        log_likelihood = self.fit.problem.log_likelihood(draws, self.rows)
+        weights, pareto_k = smoothed_rows(-log_likelihood.T.copy())
+        return [_pit_check(output, weights.T, pareto_k, self.rng) for output in numeric]
+
+    def _prior(self) -> list[_Check]:
+        problem, rng = self.fit.problem, self.rng
+        outputs = _outputs(problem, problem.draw_prior(rng, _FEWER_DRAWS), self.rows, rng)
+        return [_prior_check(output) for output in outputs]
 
 
 def _panels(kind: str, checks: Sequence[_Check]) -> list[Panel]:

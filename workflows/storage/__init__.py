@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import io
 import zipfile
 from collections.abc import Iterable
 from contextlib import suppress
@@ -16,7 +15,7 @@ from bayesaudit.data.dataset import Dataset
 from bayesaudit.data.files import existing
 from bayesaudit.data.rows import Rows
 from bayesaudit.data.writing import FIT_GROUP, SAVED_FIT
-from bayesaudit.errors import InputError
+from bayesaudit.errors import InputError, within_memory
 from bayesaudit.models.blocks import row_blocks
 from bayesaudit.models.labelled import Labelled
 from bayesaudit.models.problem import Model
@@ -29,6 +28,7 @@ _MOST_DRAWN_CELLS = 1_000_000
 """A closed form's draws are in the file for ArviZ alone, so a wide one gets fewer."""
 
 
+@within_memory()
 def save(fit: Fit, path: str | Path, *, rows: bool = False) -> Path:
     """See `Fit.save`. An earlier file at ``path`` stays whole until the new one is complete."""
     import xarray as xr
@@ -46,7 +46,7 @@ def save(fit: Fit, path: str | Path, *, rows: bool = False) -> Path:
     width = draw_size(fit)
     draws, chains = held_draws(fit, each=min(max(_MOST_DRAWN_CELLS // (4 * width), 100), 1000))
     tree = xr.DataTree.from_dict({**posterior_groups(fit, draws, chains), FIT_GROUP: own})
-    return SAVED_FIT.write(path, io.BytesIO(tree.to_netcdf(engine="h5netcdf")))
+    return SAVED_FIT.write(path, [tree.to_netcdf(engine="h5netcdf")])
 
 
 def load(path: str | Path) -> Fit:

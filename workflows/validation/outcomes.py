@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesaudit.data.arrays import Array, Vector
+from bayesaudit.data.arrays import Array, Mask, Vector
 from bayesaudit.data.dataset import Dataset
 from bayesaudit.data.design import Design
 from bayesaudit.data.evaluation import Scope
@@ -38,6 +38,8 @@ class Outcome:
     design: Design | None = None
     is_discrete: bool = False
     """Whether it gives probabilities of whole numbers, which may stand for classes."""
+    find_atoms: Callable[[], Mask] | None = None
+    """For a `pm.Model`: which rows it gives a probability, and not a density."""
 
     @classmethod
     def of(cls, problem: Problem) -> Outcome:
@@ -47,6 +49,8 @@ class Outcome:
             outcome = cls(problem.n_rows, problem.outcome, design.responses, design.classes)
         else:
             outcome = cls.of_dataset(problem.dataset, problem.outcome)
+        if is_pymc_model(problem.model) and problem.dataset is not None:
+            outcome = replace(outcome, find_atoms=problem.atoms)  # type: ignore[attr-defined]
         return outcome.under(problem.model)
 
     @classmethod
@@ -73,7 +77,7 @@ class Outcome:
 
     @property
     def is_of_classes(self) -> bool:
-        """Whether it scores labels, or trials. A count's probability is much like a density."""
+        """Whether it scores labels, or trials."""
         is_binary = self.is_discrete and (self.values is None or np.isin(self.values, (0, 1)).all())
         return bool(self.classes or is_binary)
 
@@ -121,6 +125,32 @@ class Outcome:
 
 def _response_of(rows: Rows) -> tuple[Array, pd.Index, Vector | None]:
     return rows.observed.copy(), rows.index, rows.log_jacobian
+
+
+def unlike_measures(outcomes: Mapping[Hashable, Outcome]) -> str | None:
+    """Why the models' log scores do not compare, if one gives a probability and one a density."""
+    if len(outcomes) < 2 or not any(each.find_atoms for each in outcomes.values()):
+        return None  # `common_scale` keeps classifiers apart from regressions.
+    atoms = {
+        name: each.find_atoms()
+        if each.find_atoms
+        else np.full(each.count, bool(each.classes) or each.is_discrete)
+        for name, each in outcomes.items()
+    }
+    first, *others = atoms
+    for name in others:
+        if (differ := atoms[first] != atoms[name]).any():
+            row = differ.argmax()
+            discrete, continuous = (first, name) if atoms[first][row] else (name, first)
+            return (
+                f"In {np.count_nonzero(differ):,} of {len(differ):,} rows, '{discrete}' gives a "
+                f"probability where '{continuous}' gives a density, and the two are not on one "
+                "scale. Censor both alike, or give both the same hurdle; for counts, round the "
+                "continuous one, as in pm.CustomDist('y', mu, sd, dist=lambda mu, sd, size: "
+                "pm.math.round(pm.Normal.dist(mu, sd, size=size)), observed=y). Or compare with "
+                "by='cv' and loss='squared'."
+            )
+    return None
 
 
 def common_scale(outcomes: Mapping[Hashable, Outcome]) -> dict[Hashable, Vector]:

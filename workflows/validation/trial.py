@@ -29,7 +29,7 @@ from bayesaudit.workflows.validation.candidates import (
 )
 from bayesaudit.workflows.validation.lineup import Shared
 from bayesaudit.workflows.validation.losses import Forecast, Loss, Measured, pooled, standard_error
-from bayesaudit.workflows.validation.outcomes import common_scale
+from bayesaudit.workflows.validation.outcomes import common_scale, unlike_measures
 from bayesaudit.workflows.validation.parallel import results_of
 from bayesaudit.workflows.validation.ridges import ridge_losses
 from bayesaudit.workflows.validation.summaries import Summaries, summaries_of
@@ -88,6 +88,8 @@ class Trial:
                 f"The {self.loss.title} of {quoted(written)} is in different units. Use "
                 "loss='log', which adds the Jacobian, or write the response alike in every model."
             )
+        if self.loss.name == "log" and (cause := unlike_measures(outcomes)):
+            raise InputError(cause)
         self._classes = next((each.classes for each in outcomes.values() if each.classes), ())
         if self.loss.needs_classes and not self._classes and first.is_discrete:
             self._classes = tuple(range(max(int(first.values.max()), 1) + 1))

@@ -5,10 +5,9 @@ from __future__ import annotations
 import os
 import secrets
 import shutil
-from collections.abc import Callable
+from collections.abc import Buffer, Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
 
 from bayesaudit.data.files import path_of
 from bayesaudit.errors import InputError
@@ -42,14 +41,14 @@ class Output:
                 "may hold data. Choose another name, or delete that file first."
             )
 
-    def write(self, path: str | os.PathLike[str], content: IO[bytes]) -> Path:
-        """Copy ``content`` to ``path``. An earlier file stays whole until the new one is."""
+    def write(self, path: str | os.PathLike[str], content: Iterable[Buffer]) -> Path:
+        """Write the pieces to ``path``. An earlier file stays whole until the new one is."""
         target = path_of(path)
         try:
             self.check(target)
             if target.exists() and not target.is_file():  # A pipe or device can't be replaced.
                 with target.open("wb") as file:
-                    shutil.copyfileobj(content, file)
+                    file.writelines(content)
             else:
                 _replace(target.resolve(), content)
         except BrokenPipeError:
@@ -59,13 +58,13 @@ class Output:
         return target
 
 
-def _replace(target: Path, content: IO[bytes]) -> None:
+def _replace(target: Path, content: Iterable[Buffer]) -> None:
     partial = target.with_name(f".{target.name[:50]}.{secrets.token_hex(4)}.partial")
     try:
         with partial.open("xb") as file:
             if target.exists():
                 shutil.copymode(target, partial)
-            shutil.copyfileobj(content, file)
+            file.writelines(content)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(target)
