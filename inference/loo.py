@@ -67,7 +67,7 @@ def leave_one_out(
     Rows whose k̂ is too high are tried again by `Problem.integrated_scores`. Those left go to
     `refitted_scores`, and their k̂ is then 0. If a refit fails, they keep it for the caller.
     """
-    if (exact := posterior.leave_one_out(rows)) is not None:
+    if (exact := problem.leave_one_out(posterior, rows)) is not None:
         return exact
     if len(rows) < 2 and not isinstance(rows, Block):
         raise InputError(

@@ -14,7 +14,7 @@ from bayesaudit.errors import InputError
 from bayesaudit.models.blocks import row_blocks
 from bayesaudit.models.layout import Draws, Exported, Layout, count_draws
 from bayesaudit.models.seeds import generator
-from bayesaudit.models.solution import Finding, Posterior, Solution
+from bayesaudit.models.solution import Finding, LeaveOneOut, Posterior, Solution
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -217,6 +217,10 @@ class Problem(ABC):
     def check_evidence(self) -> None:
         """Raise `InputError` if there is no evidence, as under an improper prior."""
         return
+
+    def leave_one_out(self, posterior: Posterior, rows: Rows) -> LeaveOneOut | None:
+        """See `Posterior.leave_one_out`. Override where the prior must be learned again."""
+        return posterior.leave_one_out(rows)
 
     def check_leave_one_out(self) -> None:
         """Raise `InputError` if a row can't be left out."""

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayesaudit.data.design import Design
+from bayesaudit.data.rows import Rows
 from bayesaudit.errors import InputError, check_count, check_positive, quoted
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.linear.belief import Belief, flat_intercept
@@ -25,11 +26,12 @@ from bayesaudit.models.linear.maximum_evidence import (
     shared_maximum,
 )
 from bayesaudit.models.linear.problem import LinearProblem
+from bayesaudit.models.linear.relearning import relearned_scores
 from bayesaudit.models.linear.spectrum import Spectrum
 from bayesaudit.models.logspace import LOG_2PI
 from bayesaudit.models.priors.learned import ARD
 from bayesaudit.models.problem import Solver
-from bayesaudit.models.solution import Evidence, Finding, Posterior, Solution
+from bayesaudit.models.solution import Evidence, Finding, LeaveOneOut, Posterior, Solution
 from bayesaudit.models.summary import Summary
 
 if TYPE_CHECKING:
@@ -66,6 +68,8 @@ class LearnedProblem(LinearProblem):
     """Every method sees the same learned precisions, so an audit compares like with like."""
 
     maximum: Maximum
+    relearns: bool = False
+    """Whether LOO learns the precisions again. A fit saved in the first release held them fixed."""
 
     @classmethod
     def of(
@@ -88,7 +92,7 @@ class LearnedProblem(LinearProblem):
         height = first * (math.log(summary.total_weight / maximum.noise_variance) - LOG_2PI) / 2
         sds, noise_sd = np.sqrt(maximum.variances), math.sqrt(maximum.noise_variance)
         belief = Belief(flat_intercept(first, summary, sds), noise_sd, first, False, height)
-        problem = cls(model, design, summary, model.parameters(design), belief, maximum)
+        problem = cls(model, design, summary, model.parameters(design), belief, maximum, True)
         vars(problem.exact)["unit"] = unit  # Fills its cached property, which saves a second SVD.
         return problem
 
@@ -108,6 +112,16 @@ class LearnedProblem(LinearProblem):
 
     def solvers(self) -> Mapping[str, Solver]:
         return {**super().solvers(), "exact": _solve_given_the_maximum}
+
+    def leave_one_out(self, posterior: Posterior, rows: Rows) -> LeaveOneOut | None:
+        if not self.relearns:
+            return super().leave_one_out(posterior, rows)
+        return LeaveOneOut(relearned_scores(self, rows), posterior.log_density(rows))
+
+    @property
+    def evidence_convention(self) -> str:
+        """It pays nothing for the intercept, the noise or the precisions."""
+        return f"maximum evidence under {type(self.model.prior).__name__}"
 
     def findings(self) -> tuple[Finding, ...]:
         return super().findings() + _stopped(self.maximum) + self._doubts_of_noise()

@@ -86,11 +86,6 @@ class SeparatePosterior(Posterior):
         each = [part.log_density(one_output(rows, at)) for at, part in enumerate(self.parts)]
         return np.sum(each, axis=0)
 
-    def leave_one_out(self, rows: Rows) -> LeaveOneOut | None:
-        each = (part.leave_one_out(one_output(rows, at)) for at, part in enumerate(self.parts))
-        scores = [(one.log_density, one.fitted_log_density) for one in each if one is not None]
-        return LeaveOneOut(*np.sum(scores, axis=0)) if scores else None
-
 
 @dataclass(frozen=True, eq=False)
 class SeparateProblem(SeveralOutputs):
@@ -187,6 +182,14 @@ class SeparateProblem(SeveralOutputs):
 
     def widened(self, factor: float) -> SeparateProblem:
         return dataclasses.replace(self, parts=tuple(part.widened(factor) for part in self.parts))  # type: ignore[misc]
+
+    def leave_one_out(self, posterior: Posterior, rows: Rows) -> LeaveOneOut | None:
+        if not isinstance(posterior, SeparatePosterior):
+            return None
+        pairs = enumerate(zip(self.parts, posterior.parts, strict=True))
+        each = (part.leave_one_out(own, one_output(rows, at)) for at, (part, own) in pairs)
+        scores = [(one.log_density, one.fitted_log_density) for one in each if one is not None]
+        return LeaveOneOut(*np.sum(scores, axis=0)) if scores else None
 
     def with_rows(self, rows: Rows) -> SeparateProblem:
         problem, width = super().with_rows(rows), len(self.design.columns)

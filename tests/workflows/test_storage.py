@@ -82,7 +82,7 @@ def newer(path):
 def flipped(path):
     with h5py.File(path, "r+") as file:
         state = file["bayesaudit/state"]
-        state[len(state) - 2000] ^= 1
+        state[state[:].tobytes().index(b'"records"') + 1] ^= 1
 
 
 @pytest.mark.parametrize(

@@ -230,3 +230,31 @@ def test_the_effective_parameters_of_a_hierarchy_leave_out_the_intercept():
     model = ba.LinearRegression(prior=priors.Hierarchical(1, 1))
     fit = ba.fit(model, (x, x.sum(axis=1) + rng.normal(size=500)))
     assert fit.effective_parameters == pytest.approx(3, abs=0.05)
+
+
+@pytest.mark.filterwarnings("ignore:Caution")
+@pytest.mark.parametrize("prior", [priors.ARD(), priors.EmpiricalBayes()], ids=str)
+def test_loo_learns_the_prior_without_the_row_that_it_scores(prior):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(25, 6))
+    y, model = x[:, 0] + rng.normal(size=25), ba.LinearRegression(prior=prior)
+
+    refits = [
+        ba.fit(model, (x[~is_row], y[~is_row])).log_density((x[is_row], y[is_row])).iloc[0]
+        for is_row in np.eye(25, dtype=bool)
+    ]
+
+    assert ba.fit(model, (x, y)).leave_one_out.log_density == pytest.approx(refits, abs=1e-5)
+
+
+def test_columns_of_noise_do_not_win_a_comparison_by_ard():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(300, 61))).add_prefix("x")
+    models = {
+        "noise": ba.LinearRegression("x0 ~ .", prior=priors.ARD()),
+        "nothing": ba.LinearRegression("x0 ~ 1"),
+    }
+
+    assert ba.compare(models, frame).best == "nothing"
+    with pytest.raises(ba.InputError, match="maximum evidence"):
+        ba.compare(models, frame, by="evidence")

@@ -75,7 +75,7 @@ def test_leave_one_out_equals_refits_and_a_ratio_of_evidences(name, outlier):
     frame.loc[0, "a"] += outlier
     problem = EXACT[name].on(frame)
     whole = exact(problem)
-    scores = whole.posterior.leave_one_out(problem.rows)
+    scores = problem.leave_one_out(whole.posterior, problem.rows)
     np.testing.assert_allclose(scores.fitted_log_density, whole.posterior.log_density(problem.rows))
     for row in (0, 5):
         is_row = np.arange(len(frame)) == row
