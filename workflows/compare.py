@@ -13,7 +13,7 @@ import pandas as pd
 
 from bayesaudit.data.arrays import Vector
 from bayesaudit.errors import InputError, check_choice, check_fraction, quoted, warn
-from bayesaudit.models.priors.learned import ARD, EmpiricalBayes
+from bayesaudit.models.priors.learned import ARD
 from bayesaudit.models.seeds import generator
 from bayesaudit.workflows.comparison import averaging
 from bayesaudit.workflows.comparison.fits import fitted_alike
@@ -165,11 +165,6 @@ def compare(
     }
     table, notes = ranked(standings, scoring, by_evidence=by == "evidence")
     notes += doubts + _doubts(fits, standings)
-    if tuned := [name for name, fit in fits.items() if _has_prior(fit, EmpiricalBayes)]:
-        notes.append(
-            f"The prior of {quoted(tuned)} was tuned on these rows, which flatters its evidence "
-            "and its LOO. Cross-validation tunes it again in each fold."
-        )
     if jacobians:
         notes.append(
             f"The scores and evidence of {quoted(jacobians)} include the Jacobian of the "
@@ -216,7 +211,7 @@ def _cross_validated(trial: Trial, folds: Any) -> _HeldOut:
 def _standing(fit: Fit | None, scores: Vector | None, log_jacobian: Vector | None) -> Standing:
     if fit is None:
         return Standing(scores, "A scikit-learn estimator has none.")
-    if _has_prior(fit, ARD):
+    if isinstance(getattr(fit.problem.model, "prior", None), ARD):
         return Standing(scores, "ARD maximises it over a precision for each column.")
     try:
         evidence = fit.evidence or fit.log_evidence()
@@ -226,10 +221,6 @@ def _standing(fit: Fit | None, scores: Vector | None, log_jacobian: Vector | Non
         evidence = dataclasses.replace(evidence, value=evidence.value + float(log_jacobian.sum()))
     covers = frozenset(fit.problem.evidence_outcome) - set(fit.problem.outcome)
     return Standing(scores, evidence, covers)
-
-
-def _has_prior(fit: Fit, kind: type) -> bool:
-    return isinstance(getattr(fit.problem.model, "prior", None), kind)
 
 
 def _doubts(fits: Mapping[Hashable, Fit], standings: Mapping[Hashable, Standing]) -> list[str]:

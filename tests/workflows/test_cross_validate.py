@@ -110,9 +110,12 @@ def test_a_fold_that_holds_the_only_rows_of_a_category(terms, prior):
     data.loc[[0, 1], "g"] = "rare"
     result = ba.cross_validate(model, data, folds=ms.KFold(5))
     coded = data.assign(rare=(data.g == "rare") * 1.0, g=data.g.replace("rare", "a"))
-    expected = refitted(L(f"y ~ {terms} + rare", prior=prior), coded, ms.KFold(5))
-    np.testing.assert_allclose(result.pointwise, expected, rtol=1e-8)
-    if prior is None:
+    if prior is not None:
+        expected = refitted(L(f"y ~ {terms} + rare", prior=prior), coded, ms.KFold(5))
+        np.testing.assert_allclose(result.pointwise, expected, rtol=1e-8)
+    else:
+        as_baseline = ba.cross_validate(model, data.replace("rare", "A"), folds=ms.KFold(5))
+        np.testing.assert_allclose(result.pointwise, as_baseline.pointwise, rtol=1e-8)
         plain = ba.fit(model, data.iloc[10:]).log_density(data.iloc[2:10])
         np.testing.assert_allclose(result.pointwise[2:10], -plain, rtol=1e-8)
 

@@ -256,5 +256,3 @@ def test_columns_of_noise_do_not_win_a_comparison_by_ard():
     }
 
     assert ba.compare(models, frame).best == "nothing"
-    with pytest.raises(ba.InputError, match="maximum evidence"):
-        ba.compare(models, frame, by="evidence")

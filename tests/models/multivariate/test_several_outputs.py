@@ -81,8 +81,11 @@ def test_leave_one_out_equals_refits_and_a_ratio_of_evidences(name, outlier):
         is_row = np.arange(len(frame)) == row
         rest = exact(problem.without(is_row))
         refit = rest.posterior.log_density(problem.rows.take(is_row))[0]
-        assert scores.log_density[row] == pytest.approx(refit, rel=1e-8)
         assert whole.evidence.value - rest.evidence.value == pytest.approx(refit, rel=1e-8)
+        if "ARD" in name:  # Its LOO learns the prior again.
+            refit = exact(EXACT[name].on(frame[~is_row])).posterior
+            refit = refit.log_density(problem.rows.take(is_row))[0]
+        assert scores.log_density[row] == pytest.approx(refit, rel=1e-8)
 
 
 @pytest.mark.parametrize(
