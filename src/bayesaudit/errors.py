@@ -22,7 +22,7 @@ def warn(message: str) -> None:
     """Raise an `InferenceWarning` that points at the user's line, not at ours."""
     frame: FrameType | None = sys._getframe()
     level = 1
-    while frame and frame.f_globals.get("__name__", "").startswith("bayesaudit"):
+    while frame and frame.f_globals.get("__name__", "").startswith(("bayesaudit", "contextlib")):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, InferenceWarning, stacklevel=level)
 

@@ -36,7 +36,7 @@ def test_arviz_finds_the_same_diagnostics_and_loo():
 def test_large_groups_are_made_only_on_request():
     fit = ba.fit(ba.GaussianMean(), np.random.default_rng(0).normal(size=5001))
 
-    assert set(fit.to_arviz().children) == {"posterior", "observed_data"}
+    assert set(fit.to_arviz().children) == {"posterior", "log_prior", "observed_data"}
     assert fit.to_arviz(log_likelihood=True)["log_likelihood"].sizes["row"] == 5001
 
 

@@ -76,3 +76,15 @@ def test_true_values_follow_their_labels(original):
     run = partial(ba.bias_variance, {"line": MODEL}, x=x, noise_sd=0.1, datasets=3, seed=0)
     for truth in (2 * x[::-1], lambda x: 2 * x.sort_values()):
         assert run(truth).table.equals(run(2 * x.to_numpy()).table)
+
+
+@pytest.mark.parametrize("share", [1, 0.8])
+def test_the_row_numbers_of_a_text_file_are_not_taken_for_labels(original, tmp_path, share):
+    shuffled = original.sample(frac=share, random_state=0)
+    shuffled.to_csv(path := tmp_path / "rows.csv", index=False)
+    with pytest.raises(ba.InputError, match="only numbered"):
+        CALLS[0](path, groups=(shuffled if share == 1 else original).site)
+    found, named = (
+        CALLS[0](path, groups=each, seed=0) for each in (pd.read_csv(path).site, "site")
+    )
+    assert found.mean == named.mean

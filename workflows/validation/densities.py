@@ -111,7 +111,7 @@ def _transformed(step: Any, given: Any, spreads: Vector) -> tuple[Any, Vector, V
             slopes = _slopes(forward, values[block], size * steps[block])
             log_jacobians[at, block] = np.linalg.slogdet(slopes)[1]
         moved.append(np.linalg.norm(slopes * spreads[:, None], axis=1))
-    if not (np.isfinite(log_jacobians).all() and np.allclose(*log_jacobians, rtol=0, atol=1e-2)):
+    if not np.isfinite(log_jacobians).all() or np.ptp(log_jacobians, axis=0).max() > 1e-2:
         raise refusal
     return result, np.median(np.vstack(moved), axis=0), log_jacobians[1]
 

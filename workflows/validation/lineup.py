@@ -49,14 +49,15 @@ class Shared:
     n_dropped: int = 0
     labels: pd.Index | None = None
     """Of all the input's rows, if it has any, by which a Series is matched to them."""
+    has_own_labels: bool = False
+    """Whether the user gave them. A file's rows, or a fit's, may merely have been numbered."""
 
     def group_codes(self, groups: Any, kept: Mask, index: pd.Index) -> Positions:
         """Whole numbers for the groups of the ``kept`` rows, whose labels are ``index``."""
         if isinstance(groups, str):
             labels = self._group_column(groups, index)
         elif isinstance(groups, pd.Series) and self.labels is not None:
-            is_whole = groups.index.equals(self.labels)
-            labels = groups[kept] if is_whole else by_label("groups", groups, self.labels[kept])
+            labels = self._matched(groups, self.labels, kept)
         elif np.shape(groups) == kept.shape:
             labels = pd.Series(groups)[kept]
         else:
@@ -70,6 +71,19 @@ class Shared:
                 f"groups is missing in row {labels.index[codes.argmin()]}. Give every row a group."
             )
         return codes
+
+    def _matched(self, groups: pd.Series, labels: pd.Index, kept: Mask) -> pd.Series:
+        if groups.index.equals(labels):
+            return groups[kept]
+        is_numbered = labels.dtype.kind == "i" and labels.is_monotonic_increasing
+        is_alike = groups.index.is_monotonic_increasing and list(groups.index[-1:]) == [labels[-1]]
+        if is_numbered and not (is_alike or self.has_own_labels):
+            raise InputError(
+                "groups can't be matched to the rows by label: they are only numbered, and its "
+                "index numbers them otherwise. Name a column, pass the data as a DataFrame, or "
+                "pass groups.to_numpy() to match by position."
+            )
+        return by_label("groups", groups, labels[kept])
 
     def _group_column(self, name: str, index: pd.Index) -> pd.Series:
         if self.kept is not None or self.data is None:
@@ -102,21 +116,21 @@ def shared_rows(models: Mapping[Hashable, Any], data: Any, groups: Any = None) -
     if isinstance(groups, str):
         names = tuple(dict.fromkeys([*wanted.names, groups]))
         wanted = replace(wanted, names=names, levels={**wanted.levels, groups: ()})
-    source = source_of(data, wanted) if len(built_in) == len(models) else None
-    if source is not None and source.is_large:
+    source = source_of(data, wanted)
+    if source is not None and source.is_large and len(built_in) == len(models):
         return _of_large(data, source, requests)
     if all(map(is_estimator, models.values())) and is_pair(data) and not _is_table(data[0]):
         return _of_other_inputs(models, *data)
     data = whole(given := data, replace(wanted, takes_all=True))
     first = data[0] if isinstance(data, tuple) else data
     # A list or a Polars table is given labels on the way in, which mean nothing to the user.
-    labels = row_labels(given if source_of(given, wanted) is None else data)
+    labels = row_labels(given if source is None else data)
     index = first.index if isinstance(first, pd.DataFrame) else pd.RangeIndex(len(first))
     complete = [tables.complete_rows(data, request) for request in requests]
     others = [_usable(model, data) for model in models.values() if not isinstance(model, Model)]
     kept = np.logical_and.reduce([*complete, *others])
     if kept.all():
-        return Shared(data, kept, index, labels=labels)
+        return Shared(data, kept, index, 0, labels, source is None)
     gaps = _columns_with_gaps(tables.take(data, ~kept), requests)
     if not kept.any():
         raise InputError(f"No usable rows: each misses a value in {gaps}. Fill or drop a column.")
@@ -124,7 +138,8 @@ def shared_rows(models: Mapping[Hashable, Any], data: Any, groups: Any = None) -
         f"{np.count_nonzero(~kept)} of {len(kept)} rows were left out"
         f"{' of every model' * (len(models) > 1)} for a missing value in {gaps}."
     )
-    return Shared(tables.take(data, kept), kept, index[kept], int(np.count_nonzero(~kept)), labels)
+    dropped = int(np.count_nonzero(~kept))
+    return Shared(tables.take(data, kept), kept, index[kept], dropped, labels, source is None)
 
 
 def _is_table(inputs: Any) -> bool:
