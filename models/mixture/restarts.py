@@ -22,15 +22,18 @@ from bayesaudit.models.mixture.climbing import (
     variational,
 )
 from bayesaudit.models.mixture.components import Components
-from bayesaudit.models.mixture.expectation import over_columns, responsibilities
+from bayesaudit.models.mixture.expectation import EStep, over_columns, responsibilities
+from bayesaudit.models.mixture.reseeding import reseeded
 from bayesaudit.models.mixture.seeding import emptied, resplit, seeded
-from bayesaudit.models.mixture.small_clusters import reseeded
 
 if TYPE_CHECKING:
     from bayesaudit.models.mixture.problem import MixtureProblem
 
 _ROWS_FOR_RIVALS = 100_000
 """The runs that go on from the sample to all n rows number this over n, and at least one."""
+_EM_RESTARTS = 3
+_STEPS_BEFORE_MOVES = 50
+"""A run that takes longer is on a flat ridge, which a rearrangement may spare it."""
 
 
 @dataclass(frozen=True)
@@ -83,28 +86,47 @@ class Search:
             )
             if m_step is variational and runs.totals[0, :, 0].min() < 1:
                 # All the rows may support a component that the sample does not. EM keeps it.
-                runs = runs.joined(roughly(maximum_posterior, seeds).take([0]))
+                few = seeds.take(np.arange(min(restarts, _EM_RESTARTS)))
+                runs = runs.joined(roughly(maximum_posterior, few).take([0]))
             runs = Runs(runs.totals * problem.n_rows / size, runs.precisions)
             e_step = problem.e_step()
-        on_all = partial(climb, m_step, prior=prior, e_step=e_step, max_iter=self.max_iter)
-        runs = on_all(runs, least_gain=self.tol * problem.n_rows)
+        runs = self._on_all_rows(problem, m_step, prior, runs, e_step)
         if size < problem.n_rows and m_step is maximum_likelihood and runs.has_collapsed:
             # The sample may hold only a row or two of a cluster. The prior gets a run past that.
             rough = replace(ROUGH, restarts=self.restarts)
-            found = rough.run(problem, maximum_posterior, prior, rng)[1]
-            runs = on_all(replace(found, paths=()), least_gain=self.tol * problem.n_rows)
-        for _ in range(shape.components if restarts > 1 and not runs.has_collapsed else 0):
-            best, height = runs.take([0]), runs.objectives[0]
-            if not (trials := reseeded(problem, best.totals[0], best.step(m_step, prior)[1])):
-                break
-            start = Runs(np.array(trials), best.precisions.repeat(len(trials), axis=0))
-            found = on_all(start, least_gain=self.tol * problem.n_rows, to_beat=height)
-            runs = runs.joined(found.take([0])).best_first()
-            if runs.objectives[0] < height + SAME_HEIGHT:
-                break
+            runs = replace(rough.run(problem, maximum_posterior, prior, rng)[1], paths=())
+            runs = self._on_all_rows(problem, m_step, prior, runs, e_step)
         runs = runs.distinct()
         runs = runs.reordered(np.argsort(runs.step(m_step, prior)[1].means[..., 0], axis=1))
         return runs.step(m_step, prior)[0], runs
+
+    def _on_all_rows[State](
+        self,
+        problem: MixtureProblem,
+        m_step: MStep[State],
+        prior: Belief,
+        runs: Runs,
+        e_step: EStep,
+    ) -> Runs:
+        """Climb to the top, and on the way rearrange the best run as all the rows suggest."""
+        gain, count = self.tol * problem.n_rows, problem.shape.components
+        ascend = partial(climb, m_step, prior=prior, e_step=e_step, least_gain=gain)
+        if self.restarts == 1 or count == 1:
+            return ascend(runs, max_iter=self.max_iter)
+        steps = min(self.max_iter, _STEPS_BEFORE_MOVES + max(map(len, runs.paths), default=0))
+        runs = ascend(runs, max_iter=steps)
+        for _ in range(0 if runs.has_collapsed else 2 * count):
+            best, height = runs.take([0]), runs.objectives[0]
+            terms, may_empty = best.step(m_step, prior)[1], m_step is variational
+            if not (trials := reseeded(problem, best.totals[0], terms, may_empty=may_empty)):
+                break
+            start = Runs(np.array(trials), best.precisions.repeat(len(trials), axis=0))
+            runs = runs.joined(ascend(start, max_iter=steps, to_beat=height).take([0])).best_first()
+            if runs.objectives[0] < height + SAME_HEIGHT:
+                break
+        if steps == self.max_iter or max(map(len, runs.paths)) < steps:
+            return runs
+        return ascend(runs, max_iter=self.max_iter)
 
 
 ROUGH = Search(max_iter=200, tol=1e-5)

@@ -74,10 +74,10 @@ def resplit(
     # The two halves lie a step to either side of the centre.
     steps = (pulled(shares * np.sign(along)) / counts[:, None]).T
     tilts = (shape.features(centres.T + steps) - shape.features(centres.T - steps)).T
-    trials = []
+    trials, spares = [], np.argsort(losses)[:_TRIES] if counts.min() > 0.5 else [counts.argmin()]
     for split in np.argsort(-surprises * np.sqrt(counts))[:_TRIES]:
         tilt = totals[split, 0] / 2 * tilts[split]
-        for spare in np.argsort(losses)[:_TRIES]:
+        for spare in spares:
             if spare != split:
                 trials.append(trial := totals.copy())
                 trial[[split, spare]] = (totals[split] + [tilt, -tilt]) / 2

@@ -183,6 +183,18 @@ def test_a_small_far_cluster_is_found_in_blocks_and_by_the_sampler(source):
     assert fit.means[fit.weights.argmin()] == pytest.approx(centre, abs=0.2)
 
 
+@pytest.mark.parametrize(("shift", "factor"), [(1.8, 1.0), (0.0, 1.35)])
+def test_two_clusters_that_only_all_the_rows_can_tell_apart_are_found(shift, factor):
+    rng = np.random.default_rng(0)
+    data = rng.normal(size=(60_000, 3))
+    data[:12_000] = factor * data[:12_000] + [0, 0, shift]
+    data[24_000:, 0] += 10 * rng.integers(1, 4, 36_000)
+
+    fit = quiet_fit(ba.GaussianMixture(5), data, method="vb", max_iter=60)
+
+    assert (fit.weights[fit.means[:, 0] < 5] > 0.05).sum() == 2
+
+
 def refitted_score(problem, row):
     left_out = np.arange(problem.n_rows) == row
     refit = fit_problem(problem.without(left_out), "vb", np.random.default_rng(0))

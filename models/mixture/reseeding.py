@@ -1,21 +1,22 @@
-"""Starts for clusters so small that a sample of the rows misses them.
+"""Starts for clusters that a sample of the rows does not show: small far ones, and close pairs.
 
-One pass collects the rows that no large component explains, and a group of those takes over the
-component that is least missed.
+Each takes over the component that is least missed.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Matrix, Vector
+from bayesaudit.data.arrays import Array, Mask, Matrix, Vector
 from bayesaudit.models.blocks import row_blocks
 from bayesaudit.models.mixture.components import Terms
 from bayesaudit.models.mixture.expectation import over_columns
 from bayesaudit.models.mixture.shape import Shape
+from bayesaudit.models.mixture.splitting import splits
 
 if TYPE_CHECKING:
     from bayesaudit.models.mixture.problem import MixtureProblem
@@ -30,32 +31,52 @@ type _Outlying = tuple[Matrix, Vector]
 """Rows shaped (m, d), and the squared Mahalanobis distance of each to its nearest component."""
 
 
-def reseeded(problem: MixtureProblem, totals: Matrix, terms: Terms) -> list[Matrix]:
-    """An optimum's sums of features over all the rows, with a component moved to outlying rows."""
+def reseeded(
+    problem: MixtureProblem, totals: Matrix, terms: Terms, *, may_empty: bool
+) -> list[Matrix]:
+    """An optimum's sums of features over all the rows, each time with one component moved."""
+    sampled = problem.sample_columns.shape[1] / problem.n_rows
+    if not (is_large := totals[:, 0] * sampled >= _MIN_SAMPLED).any():
+        return []
+    far = list(_far_clusters(problem, totals, terms, is_large))
+    if sampled == 1 and not far:
+        return []
+    close = list(splits(problem, totals, terms, np.flatnonzero(is_large))) if sampled < 1 else []
+    losses, merged = _merged(problem, totals, terms.coefficients()[0], is_large)
+    is_idle = is_large & (losses * sampled < problem.shape.n_features) & may_empty
+    trials = [merged[k] for k in np.argsort(losses) if is_idle[k]][:_MAX_REPLACED]
+    for freed in np.argsort(losses)[: 1 if totals[:, 0].min() < 0.5 else _MAX_REPLACED]:
+        for sums in far if losses[freed] < np.inf else ():
+            trials.append(trial := merged[freed].copy())
+            trial[freed] = sums
+        for gain, component, parts in sorted(close, key=lambda each: -each[0])[:_MAX_GROUPS]:
+            if component != freed and gain > losses[freed]:
+                trials.append(trial := merged[freed].copy())
+                trial[component] += parts[0] - totals[component]
+                trial[freed] = parts[1]
+    return trials
+
+
+def _far_clusters(
+    problem: MixtureProblem, totals: Matrix, terms: Terms, is_large: Mask
+) -> Iterator[Vector]:
+    """The sums of features of groups of rows that no large component explains."""
     from scipy.special import chdtri
 
     shape, coefficients, means = problem.shape, terms.coefficients()[0], terms.means[0]
-    is_large = totals[:, 0] * problem.sample_columns.shape[1] >= _MIN_SAMPLED * problem.n_rows
-    if not is_large.any():
-        return []
     distances = -2 * coefficients
     distances[:, 0] -= (distances * shape.features(means.T).T).sum(axis=1)
     limit = chdtri(shape.dimension, _BY_CHANCE / problem.n_rows)
     rows, _ = problem.reduce(partial(_outlying, shape, distances[is_large], limit), _furthest)
-    if not len(rows):
-        return []
-    merged, trials = _least_missed(problem, totals, coefficients, is_large), []
-    for group in _groups(rows, means[is_large]):
+    for group in _groups(rows, means[is_large]) if len(rows) else ():
         features = shape.features(group.T)
         owners = (coefficients @ features).argmax(axis=0)
         if (totals[owners, 0] > 1.5 * len(group)).mean() < 0.5:
             # It has a component already, which may span two clusters.
             along = (gaps := group - group.mean(axis=0)) @ np.linalg.svd(gaps, False)[2][0]
             features = features[:, along > 0]
-        for freed, rest in merged if features.size else ():
-            trials.append(trial := rest.copy())
-            trial[freed] = features.sum(axis=1)
-    return trials
+        if features.size:
+            yield features.sum(axis=1)
 
 
 def _outlying(shape: Shape, distances: Matrix, limit: float, columns: Matrix) -> _Outlying:
@@ -85,10 +106,10 @@ def _groups(rows: Matrix, centres: Matrix) -> list[Matrix]:
     return groups
 
 
-def _least_missed(
-    problem: MixtureProblem, totals: Matrix, coefficients: Matrix, is_large: Array
-) -> list[tuple[int, Matrix]]:
-    """Some components, each with the sums after the one that suits them best takes its rows."""
+def _merged(
+    problem: MixtureProblem, totals: Matrix, coefficients: Matrix, is_large: Mask
+) -> tuple[Vector, Array]:
+    """What each component's loss costs, and the sums after the best of the rest takes its rows."""
     sample, each = problem.sample_columns, np.arange(len(totals))
     scores = totals @ coefficients.T
     others = np.where(np.eye(len(totals)) + (totals[:, 0] < 0.5), -np.inf, scores)
@@ -104,4 +125,4 @@ def _least_missed(
     on_sample = (heights[0] - heights[1:]) * problem.n_rows / sample.shape[1]
     losses = np.where(is_large, on_sample, scores[each, each] - scores[each, heirs])
     losses[np.isinf(others.max(axis=1))] = np.inf
-    return [(k, merged[k]) for k in np.argsort(losses)[:_MAX_REPLACED] if losses[k] < np.inf]
+    return losses, merged
