@@ -5,26 +5,31 @@ from __future__ import annotations
 import dataclasses
 import functools
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Positions
+from bayesaudit.data.arrays import Array, Matrix, Positions
 from bayesaudit.data.batches import joined
 from bayesaudit.data.dataset import Dataset, extend
 from bayesaudit.data.design import Design
 from bayesaudit.data.limits import check_limit
+from bayesaudit.data.nodes import Category
 from bayesaudit.data.rows import Rows
 from bayesaudit.data.widening import widening
 from bayesaudit.errors import InputError
-from bayesaudit.models.layout import Layout, Variable
+from bayesaudit.models.blocks import row_blocks
+from bayesaudit.models.layout import Draws, Layout, Variable, count_draws
 from bayesaudit.models.problem import Problem
 from bayesaudit.models.solution import Posterior
 from bayesaudit.models.summary import Summary
 
 MOST_CLASSES = 1000
+_MAX_SINGLE_ROWS = 10
+"""So many numeric classes may have one row each, however few the others are."""
+_BLOCK_CELLS = 1 << 22
 
 type ClassSummaries = tuple[Summary, ...]
 """The predictors of each class's rows, in the order of `Design.classes`."""
@@ -54,6 +59,13 @@ class ClassifierProblem(Problem):
 
     def members(self, posterior: Posterior) -> Mapping[str, Any]:
         return {"classes": self.design.classes}
+
+    def blockwise(self, function: Callable[[Rows], Matrix], draws: Draws, rows: Rows) -> Matrix:
+        """Shape (draws, n), from a function whose arrays hold that much for every class."""
+        result = np.empty((count_draws(draws), len(rows)))
+        for block in row_blocks(len(rows), len(result) * len(self.design.classes), _BLOCK_CELLS):
+            result[:, block] = function(rows.take(block))
+        return result
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,6 +125,16 @@ def check_classes(design: Design, counts: Array) -> None:
             "the usable rows. A classifier needs rows of two classes or more; for the share of "
             "one outcome, use Proportion."
         )
+    classes, name = design.classes, design.responses[0]
+    is_numeric = not any(isinstance(label, str) for label in classes)
+    is_named = isinstance(design.response_nodes[0], Category)
+    singles = np.count_nonzero(counts == 1)
+    if is_numeric and not is_named and singles > max(_MAX_SINGLE_ROWS, len(classes) / 2):
+        raise InputError(
+            f"The response '{name}' holds counts or measurements, not classes: {singles} of its "
+            f"{len(classes)} values occur only once. Use LinearRegression, or a pm.Model with a "
+            f"Poisson likelihood. If each value is a class, write C({name}), or give them as text."
+        )
 
 
 def check_class_count(design: Design) -> None:
@@ -153,6 +175,7 @@ def pooled(summaries: ClassSummaries) -> Summary:
 
 
 def draw_classes(log_probabilities: Array, rng: np.random.Generator) -> Array:
-    """Class codes shaped (draws, n, 1), from log probabilities shaped (K, draws, n)."""
-    below = np.exp(log_probabilities[:-1]).cumsum(axis=0)
-    return (rng.random(below.shape[1:]) >= below).sum(axis=0, dtype=np.float64)[..., None]
+    """Class codes shaped (draws, n), from log probabilities shaped (K, draws, n)."""
+    # An exponential that underflows is many times slower.
+    below = np.exp(np.maximum(log_probabilities[:-1], -700)).cumsum(axis=0)
+    return (rng.random(below.shape[1:]) >= below).sum(axis=0, dtype=np.float64)

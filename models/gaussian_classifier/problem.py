@@ -133,7 +133,7 @@ class GaussianClassifierProblem(SummarisedProblem):
             return np.take_along_axis(joint, codes, axis=0)[0] - log_sum_exp(joint, 0)
 
         log_joint = self._log_joint(draws)
-        return score
+        return functools.partial(self.blockwise, score, draws)
 
     def predictive(self, draws: Draws, rows: Rows) -> LabelPredictive:
         joint, log_joint = np.empty((len(self.summaries), len(rows))), self._log_joint(draws)
@@ -145,8 +145,12 @@ class GaussianClassifierProblem(SummarisedProblem):
         return normalised(self.design.classes, joint)
 
     def replicate(self, draws: Draws, rows: Rows, rng: np.random.Generator) -> Array:
-        joint = self._log_joint(draws)(rows.predictors)
-        return draw_classes(joint - log_sum_exp(joint, 0), rng)
+        def draw(some: Rows) -> Matrix:
+            joint = log_joint(some.predictors)
+            return draw_classes(joint - log_sum_exp(joint, 0), rng)
+
+        log_joint = self._log_joint(draws)
+        return self.blockwise(draw, draws, rows)[..., None]
 
     def draw_prior(self, rng: np.random.Generator, size: int) -> Draws:
         return parameters.as_draws(self.covariance, *self.prior.sample(rng, size))

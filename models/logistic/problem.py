@@ -196,12 +196,16 @@ class LogisticProblem(ClassifierProblem):
         return LogisticTarget(objective, self.prior, mode)
 
     def log_likelihood(self, draws: Draws, rows: Rows) -> Matrix:
-        logits, codes = self._logits(self._weights(draws), rows.predictors), class_codes(rows)
-        if len(logits) == 1:  # Taking the own class as the reference halves the work.
-            logits *= 1.0 - 2.0 * codes
-            return -log_normaliser(logits)
-        own = np.take_along_axis(logits, np.maximum(codes - 1, 0)[None, None], axis=0)[0]
-        return own * (codes > 0) - log_normaliser(logits)
+        def score(some: Rows) -> Matrix:
+            logits, codes = self._logits(weights, some.predictors), class_codes(some)
+            if len(logits) == 1:  # Taking the own class as the reference halves the work.
+                logits *= 1.0 - 2.0 * codes
+                return -log_normaliser(logits)
+            own = np.take_along_axis(logits, np.maximum(codes - 1, 0)[None, None], axis=0)[0]
+            return own * (codes > 0) - log_normaliser(logits)
+
+        weights = self._weights(draws)
+        return self.blockwise(score, draws, rows)
 
     def predictive(self, draws: Draws, rows: Rows) -> LabelPredictive:
         held, weights, classes = count_draws(draws), self._weights(draws), self.design.classes
@@ -227,8 +231,12 @@ class LogisticProblem(ClassifierProblem):
         return LabelPredictive(classes, log_shares.T)
 
     def replicate(self, draws: Draws, rows: Rows, rng: np.random.Generator) -> Array:
-        logits = self._logits(self._weights(draws), rows.predictors)
-        return draw_classes(with_reference(logits) - log_normaliser(logits), rng)
+        def draw(some: Rows) -> Matrix:
+            logits = self._logits(weights, some.predictors)
+            return draw_classes(with_reference(logits) - log_normaliser(logits), rng)
+
+        weights = self._weights(draws)
+        return self.blockwise(draw, draws, rows)[..., None]
 
     def draw_prior(self, rng: np.random.Generator, size: int) -> Draws:
         if not self.prior.is_proper:

@@ -22,7 +22,8 @@ def successes_in(rows: Rows, column: str) -> Mask:
     for row in np.flatnonzero((values != 0) & (values != 1))[:1]:
         raise InputError(
             f"Column '{column}' must hold 0 and 1, or booleans, but row {rows.index[row]} "
-            f"has {values[row]:g}. Give one row for each trial, with 1 for a success."
+            f"has {values[row]:g}. Give one row for each trial, with 1 for a success. For "
+            "shares or counts, use a pm.Model with a Binomial likelihood, or LinearRegression."
         )
     return values == 1
 

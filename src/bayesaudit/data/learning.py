@@ -171,6 +171,23 @@ def _check_spellings(name: str, levels: Iterable[Level]) -> None:
             warn(f"{message} They are taken as different categories.")
 
 
+def _check_are_classes(name: str, classes: tuple[Level, ...]) -> None:
+    """Refuse shares and measurements, whose order and distances a classifier would throw away."""
+    if len(classes) <= 2 or not any(isinstance(label, float) for label in classes):
+        return
+    if all(not isinstance(label, str) and 0 <= label <= 1 for label in classes):
+        raise InputError(
+            f"The response '{name}' holds shares ({quoted(classes, 3)}), not classes. Use a "
+            "pm.Model with a Binomial likelihood of the counts, or LinearRegression. If each "
+            f"value is a class, write C({name}), or give them as text."
+        )
+    if len(classes) > _MOST_FRACTIONAL_CLASSES:
+        raise InputError(
+            f"The response '{name}' holds measurements ({quoted(classes, 3)}), not classes. Use "
+            "LinearRegression, or make classes first, as in I(y > 0)."
+        )
+
+
 def _sorted(levels: Iterable[Level]) -> tuple[Level, ...]:
     return tuple(sorted(levels, key=lambda level: (isinstance(level, str), level)))
 
@@ -266,13 +283,8 @@ def _settled(design: Design, tasks: list[Task], each_block: Pass) -> Design:
             levels[node.text] = declared or result.ordered(levels[node.text])
         elif topic == "classes":
             classes = declared or result.ordered(classes)
-            if len(classes) > _MOST_FRACTIONAL_CLASSES and any(
-                isinstance(c, float) for c in classes
-            ):
-                raise InputError(
-                    f"The response '{node.text}' holds measurements ({quoted(classes, 3)}), not "
-                    "classes. Use LinearRegression, or make classes first, as in I(y > 0)."
-                )
+            if not (isinstance(node, Category) or result.declared):
+                _check_are_classes(node.text, classes)
         elif result.lower <= 0 <= result.upper:  # Its slope vanishes, or changes sign.
             columns[design.responses.index(node.text)] = node.text
     return replace(
