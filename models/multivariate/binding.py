@@ -13,7 +13,7 @@ from bayesaudit.data.arrays import Vector
 from bayesaudit.data.design import Design
 from bayesaudit.data.limits import check_limit
 from bayesaudit.errors import InputError, quoted
-from bayesaudit.models.default_prior import response_scales
+from bayesaudit.models.default_prior import noise_unit, response_scales
 from bayesaudit.models.linear.belief import Belief
 from bayesaudit.models.linear.coefficients import Coefficients
 from bayesaudit.models.linear.problem import LinearProblem
@@ -70,9 +70,10 @@ def problem_of(model: GaussianModel, design: Design, summary: Summary) -> Severa
     ]
     # Where an output has no posterior, least squares still answers for the separate outputs, and
     # any other method says what is wrong.
-    if noise == "full" and (prior is not None or all(map(_has_posterior, parts))):
-        make = full_prior.default_prior if prior is None else full_prior.from_single_priors
-        return FullProblem(*basics, outputs, make(parts, design, summary))
+    if noise == "full" and prior is not None:
+        return FullProblem(*basics, outputs, full_prior.from_single_priors(parts, design, summary))
+    if noise == "full" and all(map(_has_posterior, parts)):
+        return FullProblem(*basics, outputs, *full_prior.default_prior(parts, design, summary))
     if not (noise == "isotropic" or is_tied) or not any(map(_has_posterior, parts)):
         return SeparateProblem(*basics, outputs, tuple(parts))
 
@@ -83,7 +84,7 @@ def problem_of(model: GaussianModel, design: Design, summary: Summary) -> Severa
         belief = dataclasses.replace(belief, noise=1.0)
     elif prior is None:
         scale = math.sqrt(np.mean(response_scales(design, summary) ** 2))
-        belief = dataclasses.replace(belief, noise=Exponential(1 / scale))
+        belief = dataclasses.replace(belief, noise=Exponential(1 / (scale * noise_unit(summary))))
     return StackedProblem(*basics, outputs, stacking, belief)
 
 
@@ -194,4 +195,10 @@ def _stacked_belief(
             by_output = basis.reshape(count, size, -1)
             by_output[:, 0] += stacking.origin[:-count] @ by_output[:, 1:]
     coefficients = Coefficients.written(np.zeros(count * size + 1), np.concatenate(centres), basis)
-    return Belief(coefficients, first.noise, first.n_flat * count, first.scales_with_noise)
+    return Belief(
+        coefficients,
+        first.noise,
+        first.n_flat * count,
+        first.scales_with_noise,
+        widths=first.widths,
+    )

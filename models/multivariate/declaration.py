@@ -73,9 +73,13 @@ def declare_stacked(problem: StackedProblem) -> pm.Model:
             model.add_coord("stacked", labels[~is_flat])
             centre, root = belief.coefficients.centre, belief.coefficients.basis[:, belief.n_flat :]
             scale = noise_sd if belief.scales_with_noise else 1.0
-            proper = normal(
-                "stacked_coefficients", centre[~is_flat], root[~is_flat], scale, "stacked"
-            )
+            centre, root, widths = centre[~is_flat], root[~is_flat], belief.widths
+            if len(widths) == 1:
+                proper = normal("stacked_coefficients", centre, root, scale, "stacked")
+            else:  # The coefficients share one width, which the mixture sums out.
+                roots = widths.values[:, None, None] * triangular(root.T).T
+                given, weights = pm.MvNormal.dist(centre, chol=roots), np.exp(widths.log_weights)
+                proper = pm.Mixture("stacked_coefficients", weights, given, dims="stacked")
             values = values[np.flatnonzero(~is_flat)].set(proper)
         shaped = values.reshape(outputs.shape[: len(outputs.dims)])
         expected = _expected(problem, pm.Deterministic(outputs.variable, shaped, dims=outputs.dims))

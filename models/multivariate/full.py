@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, eq=False)
 class FullProblem(SeveralOutputs):
     prior: MatrixNormalInverseWishart
+    convention: str | None = None
+    """Set where the rows chose so much of the prior that its evidence is on a scale of its own."""
 
     @property
     def layout(self) -> Layout:
@@ -78,7 +80,9 @@ class FullProblem(SeveralOutputs):
 
     @property
     def evidence_convention(self) -> str | None:
-        return None if self.prior.is_proper else "Zellner's g with an improper noise covariance"
+        if self.prior.is_proper:
+            return self.convention
+        return "Zellner's g with an improper noise covariance"
 
     def draw_prior(self, rng: np.random.Generator, size: int) -> Draws:
         if not self.prior.is_proper:

@@ -9,13 +9,16 @@ import numpy as np
 from bayesaudit.data.arrays import Matrix, Vector
 from bayesaudit.data.design import Design
 from bayesaudit.errors import InputError
-from bayesaudit.models.default_prior import response_scales
+from bayesaudit.models.default_prior import DEFAULT_WIDTHS, response_scales
 from bayesaudit.models.factors import triangular
 from bayesaudit.models.linear.problem import LinearProblem
 from bayesaudit.models.multivariate.matrix_normal import MatrixNormalInverseWishart
 from bayesaudit.models.priors.noise import InverseGamma
 from bayesaudit.models.priors.wishart import NormalInverseWishart
 from bayesaudit.models.summary import Summary
+
+# In nats: the most that the default's scale may cost a model, beside one of another size.
+_MAX_LOSS = 1.5
 
 
 def shift_of(design: Design, summary: Summary) -> Vector:
@@ -59,27 +62,51 @@ def from_single_priors(
 
 def default_prior(
     parts: Sequence[LinearProblem], design: Design, summary: Summary
-) -> MatrixNormalInverseWishart:
-    """A conjugate prior that mimics the default for one output, and is as free of units.
+) -> tuple[MatrixNormalInverseWishart, str]:
+    """A conjugate prior that mimics the default for one output, and its `Evidence.convention`.
 
     A conjugate prior measures the coefficients in noise sds, so one scaled by sd(y) would inflate
     the noise of a good fit. This one is scaled by the noise that each output's own regression
     finds, and is wide enough that no output's coefficients are held tighter than they are there.
     """
-    noises = [part.exact.noise for part in parts]
+    noises, outputs = [part.exact.noise for part in parts], len(parts)
     noise_sds = np.sqrt([noise.weights @ noise.variances for noise in noises])
-    scales = response_scales(design, summary)
-    rows = _rows(parts, (scales / noise_sds).max() / scales[0])
-    origin, df = shift_of(design, summary), len(parts) + 1.0
+    scales, rank = response_scales(design, summary), parts[0].exact.spectrum.rank
+    widths = np.array([noise.likeliest_width for noise in noises])
+    rows = _rows(parts, (widths * scales / noise_sds).max() / scales[0])
+    origin, df = shift_of(design, summary), outputs + 1.0
     # The pull towards no correlation fades as rows are left over, so that a close one is kept.
-    spare = summary.count - parts[0].exact.spectrum.rank
-    pull = np.diag(noise_sds) * max((1 + spare / len(parts)) ** -2, 1e-5)
+    pull = np.diag(noise_sds) * max((1 + (summary.count - rank) / outputs) ** -2, 1e-5)
     rough = MatrixNormalInverseWishart(design.has_intercept, origin, rows, df, pull)
-    # The residuals' correlations. Each fitted coefficient takes one row's worth of the squares
-    # and, being conjugate, no degree of freedom: so the scale gives those squares back.
-    factor = rough.updated(summary).scale_factor
-    sizes = math.sqrt(max(parts[0].exact.spectrum.rank, 1)) * noise_sds
-    return dataclasses.replace(rough, scale_factor=factor / np.linalg.norm(factor, axis=0) * sizes)
+    rough, factor = _wide_enough(rough, summary)
+    # Each fitted coefficient takes one row's worth of the squares and, being conjugate, no degree
+    # of freedom: so the scale gives those squares back. But the evidence is highest where the scale
+    # is worth df rows, so it stays there while that moves no noise sd by a quarter of its own sd.
+    slack = math.sqrt(summary.count / 8)
+    worth = float(np.clip(df, max(rank, 1) - slack, max(rank, 1) + slack))
+    sizes = math.sqrt(worth) * noise_sds
+    prior = dataclasses.replace(rough, scale_factor=factor / np.linalg.norm(factor, axis=0) * sizes)
+    convention = "the default prior of a full noise covariance, which the residuals scale"
+    if outputs * (worth - df - df * math.log(worth / df)) / 2 > _MAX_LOSS:
+        convention += f", with {rank:,} coefficients for each output"
+    return prior, convention
+
+
+def _wide_enough(
+    prior: MatrixNormalInverseWishart, summary: Summary
+) -> tuple[MatrixNormalInverseWishart, Matrix]:
+    """The prior, widened while the evidence gains; and the factor of the residuals under it.
+
+    A difference between outputs may be fitted far better than any one of them is.
+    """
+    best, found = -math.inf, (prior, prior.scale_factor)
+    for width, log_weight in zip(DEFAULT_WIDTHS.values, DEFAULT_WIDTHS.log_weights, strict=True):
+        wider = dataclasses.replace(prior, rows=prior.rows / width)
+        posterior = wider.updated(summary)
+        if (score := log_weight + posterior.log_normaliser - wider.log_normaliser) <= best:
+            break
+        best, found = score, (wider, posterior.scale_factor)
+    return found
 
 
 def _rows(parts: Sequence[LinearProblem], width: float) -> Matrix:

@@ -103,7 +103,7 @@ class StackedPosterior(ExactPosterior):
 
     def predictive(self, rows: Rows) -> JointPredictive:  # type: ignore[override]
         noise, sds, weights = self.noise, self.stacking.sds, row_weights(rows)
-        means, variances = self.spectrum.given(noise.variances)
+        means, variances = self.spectrum.given(noise.variances, noise.widths)
 
         def components(output: int, block: slice) -> tuple[Matrix, Matrix]:
             offsets, loadings = (each[:, 0] for each in self._loadings(rows.take(block), [output]))
@@ -127,9 +127,8 @@ class StackedPosterior(ExactPosterior):
         """1/p(yᵢ | rest) is the posterior mean of 1/p(yᵢ | rest, σ)."""
         noise, held_out = self.noise, np.empty(len(rows))
         for block in row_blocks(len(rows), self._width):
-            each = self._log_densities(rows.take(block), noise.variances, -1) + np.log(
-                noise.weights
-            )
+            each = self._log_densities(rows.take(block), noise.variances, noise.widths, -1)
+            each += noise.log_weights
             held_out[block] = scores = -log_sum_exp(each)
             if isinstance(noise, LatticeNoise):  # An outlier moves σ beyond the posterior's nodes.
                 held_out[block][noise.is_unsafe(np.exp(each + scores[:, None]))] = np.nan
@@ -141,13 +140,18 @@ class StackedPosterior(ExactPosterior):
     def _width(self) -> int:
         return len(self.stacking.sds) * max(len(self.spectrum.gains), len(self.noise.weights))
 
-    def _log_densities(self, rows: Rows, variances: Vector, sign: int = 1) -> Matrix:
-        """Given each σ²: ln p(a new row) for sign 1, or −ln p(a fitted row | the others) for −1.
+    def _log_densities(
+        self, rows: Rows, variances: Vector, widths: Vector | float = 1.0, sign: int = 1
+    ) -> Matrix:
+        """At each node: ln p(a new row) for sign 1, or −ln p(a fitted row | the others) for −1.
 
         In units of the noise, both come from the residuals e and the covariance H of the fitted
         values: the first is N(e; I + H), and the second N(e; I − H) with its determinant inverted.
         """
-        outputs, (means, z_variances) = len(self.stacking.sds), self.spectrum.given(variances)
+        outputs, (means, z_variances) = (
+            len(self.stacking.sds),
+            self.spectrum.given(variances, widths),
+        )
         offsets, loadings = self._loadings(rows, slice(None))
         scales = np.sqrt(row_weights(rows))[:, None] / self.stacking.sds
         response = rows.observed - self.stacking.origin[-outputs:] - offsets
