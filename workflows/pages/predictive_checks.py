@@ -26,6 +26,8 @@ from bayesaudit.workflows.uniformity import chance_band
 _MOST_ROWS, _LEAST_ROWS, _MOST_OUTPUTS, _ALWAYS_DRAWN = 1000, 8, 4, 2
 _DRAWS, _FEWER_DRAWS = 1000, 300
 _MANY_ROWS, _MANY_NUMBERS = 20_000, 1000
+_MAX_NUMBERS = 200_000
+"""In one draw. The draws of a check, and the copies that it makes, then take a few gigabytes."""
 _RARE = 0.002
 """Several features are tried in both tails, so each must be this rare to be worth a word."""
 _BANDS = (0.05, 0.25, 0.75, 0.95)
@@ -68,6 +70,9 @@ def model_checks(fit: Fit) -> tuple[list[Panel], list[str]]:
             "This fit was saved without its rows, so it can't be checked against them. Pass the "
             "training data to the report, or save the fit with its rows."
         )
+        return [Panel("Predictive checks", text)], []
+    if (size := draw_size(fit)) > _MAX_NUMBERS:
+        text = f"One draw of the parameters holds {size:,} numbers: too many to simulate from here."
         return [Panel("Predictive checks", text)], []
     rng = fit.rng("checks")
     rows = fit.problem.dataset.sample(_MOST_ROWS, rng)
