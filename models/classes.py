@@ -15,6 +15,7 @@ from bayesaudit.data.arrays import Array, Matrix, Positions
 from bayesaudit.data.batches import joined
 from bayesaudit.data.dataset import Dataset, extend
 from bayesaudit.data.design import Design
+from bayesaudit.data.effects import lineages
 from bayesaudit.data.limits import check_limit
 from bayesaudit.data.nodes import Category
 from bayesaudit.data.rows import Rows
@@ -110,6 +111,14 @@ def contrast_layout(classes: tuple[Any, ...], names: tuple[str, ...]) -> Layout:
     if len(classes) > 2:
         names = tuple(f"{label}:{name}" for label in classes[1:] for name in names)
     return Layout((Variable("coefficients", names, ("coefficient",)),), {"coefficient": names})
+
+
+def contrast_groups(design: Design) -> Positions:
+    """For each column, the first of those among which a change of coding may rotate it."""
+    groups = np.arange(len(design.columns))
+    for _, own, _ in () if design.is_plain else lineages(design.effects):
+        groups[own] = own[0]
+    return groups
 
 
 def class_codes(rows: Rows) -> Positions:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import KW_ONLY, dataclass
 
 from bayesaudit.data.dataset import Dataset
-from bayesaudit.data.rows import Request
+from bayesaudit.data.rows import Coding, Request
 from bayesaudit.errors import InputError, check_choice, check_positive
 from bayesaudit.models.classes import check_classes, class_counts, summarise_classes
 from bayesaudit.models.gaussian_classifier.prior import definite_prior
@@ -46,7 +46,11 @@ class GaussianClassifier(Model):
 
     @property
     def request(self) -> Request:
-        return Request("classification", self.formula)
+        if self.prior is not None:  # It is sized for the columns as written.
+            return Request("classification", self.formula)
+        # Independent columns treat the levels alike only if each level has one.
+        coding: Coding = "indicators" if self.covariance == "diagonal" else "treatment"
+        return Request("classification", self.formula, coding=coding)
 
     def bind(self, dataset: Dataset) -> GaussianClassifierProblem:
         design, summaries = dataset.design, summarise_classes(dataset)

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Mask, Matrix, Vector
+from bayesaudit.data.arrays import Array, Mask, Matrix, Positions, Vector
 from bayesaudit.data.design import Design
 from bayesaudit.errors import InputError, quoted
-from bayesaudit.models.classes import ClassSummaries, class_counts, pooled
-from bayesaudit.models.factors import column_norms
+from bayesaudit.models.classes import ClassSummaries, class_counts, contrast_groups, pooled
+from bayesaudit.models.default_prior import default_root
+from bayesaudit.models.factors import column_norms, triangular
 from bayesaudit.models.gaussian_classifier.belief import Belief
 from bayesaudit.models.inverse_wishart import log_normaliser
 from bayesaudit.models.summary import Summary
@@ -42,10 +43,22 @@ def definite_prior(
             raise InputError(
                 f"Every predictor is constant: {quoted(design.columns)}. Add one that varies."
             )
-        sds = _typical_sds(everything, seen)
+        basis, groups = None, np.arange(width)
+        if design.levels and design.coding == "treatment":
+            # The scale is diagonal in contrasts that favour no level, and equal among them.
+            basis, groups = default_root(design, everything, 1.0)[1:, 1:], contrast_groups(design)
+            change = np.pad(basis, (1, 0))
+            change[0, 0] = 1.0
+            everything, seen = (
+                everything.widened(change),
+                tuple(one.widened(change) for one in seen),
+            )
+        sds = _typical_sds(everything, seen, groups)
         scatters = [(one.centred / sds)[:, used] for one in seen]
         freedom, size = _strength(scatters, class_counts(seen) - 1, covariance)
         df, root = freedom + width - 1, np.diag(size * sds)
+        if basis is not None:
+            root = triangular(root @ np.linalg.inv(basis)).T
         # A mean far from the rest adds kappa times its squared distance to its class's scatter.
         gaps = np.array([one.mean_less(everything) for one in seen])
         farthest = ((gaps / sds / size) ** 2 @ used).max()
@@ -58,14 +71,14 @@ def definite_prior(
         df, blocks = df - width + 1, np.linalg.norm(root, axis=1)[:, None, None]
     else:
         blocks = root[None]
-    groups = 1 if covariance == "shared" else classes
+    count = 1 if covariance == "shared" else classes
     belief = Belief(
         np.full(classes, float(model.concentration)),
         np.full((classes, width), origin),
         np.full((classes, width), offset),
         np.full(classes, kappa),
-        np.full(groups, df),
-        np.full((groups, *blocks.shape), blocks),
+        np.full(count, df),
+        np.full((count, *blocks.shape), blocks),
     )
     return belief, used
 
@@ -105,11 +118,21 @@ def _strength(scatters: list[Matrix], spare: Array, covariance: str) -> tuple[fl
     return typical_rows + 2, math.exp(weights.sum(axis=0) @ _LOG_SCALES / 2)
 
 
-def _typical_sds(everything: Summary, summaries: ClassSummaries) -> Vector:
-    """Each column's sd within the classes; failing that, over all rows; failing that, its size."""
-    within = column_norms(np.array([summary.sizes(True) for summary in summaries]))
+def _typical_sds(everything: Summary, summaries: ClassSummaries, groups: Positions) -> Vector:
+    """Each column's sd within the classes; failing that, over all rows; failing that, its size.
+
+    The columns of a group share theirs.
+    """
+
+    def shared(sizes: Vector) -> Vector:
+        if len(set(groups.tolist())) == len(groups):
+            return sizes
+        return np.sqrt(np.bincount(groups, sizes**2)[groups] / np.bincount(groups)[groups])
+
+    within = shared(column_norms(np.array([summary.sizes(True) for summary in summaries])))
     sds = within / math.sqrt(max(everything.count - len(summaries), 1))
     if sds.all():
         return sds
-    total, size = everything.sizes(True) / math.sqrt(everything.count - 1), np.abs(everything.mean)
+    total = shared(everything.sizes(True)) / math.sqrt(everything.count - 1)
+    size = shared(np.abs(everything.mean))
     return np.select([sds > 0, total > 0, size > 0], [sds, total, size], 1.0)

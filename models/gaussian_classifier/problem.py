@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bayesaudit.data import coding
 from bayesaudit.data.arrays import Array, Mask, Matrix, Vector
+from bayesaudit.data.design import Design
 from bayesaudit.data.rows import Rows
 from bayesaudit.errors import InputError, quoted
 from bayesaudit.models.blocks import for_each_block, row_blocks
@@ -73,10 +75,19 @@ class GaussianClassifierProblem(SummarisedProblem):
     def evidence_outcome(self) -> tuple[str, ...]:
         return (*self.outcome, *sorted(self.design.columns))
 
+    @property
+    def evidence_convention(self) -> str | None:
+        """The default's scale and weight are tuned on the rows, and the evidence pays nothing."""
+        is_tuned = self.model.prior is None
+        return "the Gaussian classifier's default prior, which the rows tune" if is_tuned else None
+
     def findings(self) -> tuple[Finding, ...]:
         columns = self.design.columns
         if self.n_rows > len(columns):
-            dependent = Dependence.of(self.predictor_summary, len(columns), True).columns
+            # The indicators of all a category's levels sum to one, by design.
+            kept = _unimplied_columns(self.design)
+            summary = self.predictor_summary.selected(kept)
+            dependent = tuple(kept[at] for at in Dependence.of(summary, len(kept), True).columns)
         elif self.covariance == "diagonal":  # so few rows make all columns collinear, harmlessly
             dependent = tuple(np.flatnonzero(self.predictor_summary.sizes(True) == 0))
         else:
@@ -210,3 +221,21 @@ class GaussianClassifierProblem(SummarisedProblem):
             log_shares = np.log(shares).T[..., None]
         log_densities = parameters.log_densities(draws, self.used)
         return lambda predictors: log_densities(predictors) + log_shares
+
+
+def _unimplied_columns(design: Design) -> list[int]:
+    """The positions of all columns but a baseline's, where every level has an indicator."""
+    if design.coding != "indicators":
+        return list(range(len(design.columns)))
+    flags = [
+        any(choice)
+        for term in design.blocks
+        for block in term
+        for choice in coding.combinations(
+            [
+                [at == one.baseline for at in one.positions(reduced)]
+                for one, reduced in block.items()
+            ]
+        )
+    ]
+    return [at for at, is_baseline in enumerate(flags) if not is_baseline]

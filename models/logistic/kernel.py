@@ -14,7 +14,8 @@ from bayesaudit.models.compilation import jit
 from bayesaudit.models.native import aligned, kernel
 
 TILE = 256
-_SCALARS, _SUMS, _MODE, _WHITENER, _SHIFT, _PENALTY, _TILED, _LISTED, _STARTS, _TILES = range(10)
+_SCALARS, _SUMS, _MODE, _WHITENER, _SHIFT, _PENALTY, _GROUPS, _PRECISIONS, _HEIGHTS = range(9)
+_TILED, _LISTED, _STARTS, _TILES = range(9, 13)
 # The draws that meet each tile in turn hold about this many weights, so that they stay in cache.
 _HELD_WEIGHTS = 1 << 12
 _compiled = jit(nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz", "arcp"})
@@ -116,8 +117,9 @@ def log_normalisers(
 def pack(parts: list[Array], tiled: Positions, listed: Matrix, n_rows: int) -> Vector:
     """The kernel's data: where each part begins, then the parts. The tiles are left as zeros.
 
-    ``parts`` are those from `_SCALARS` to `_PENALTY`. The whitener is its lower triangle by rows,
-    and the penalty is the entries of the prior's root.
+    ``parts`` are those from `_SCALARS` to `_HEIGHTS`. The whitener is its lower triangle by rows,
+    and the penalty is the entries of the prior's root. The last three are a `WidthMixture`'s
+    groups, 1/width², and log heights group by group; they are empty for a Gaussian prior.
     """
     n_tiles = -(-n_rows // TILE)
     starts = np.searchsorted(listed[:, 0], TILE * np.arange(n_tiles + 1))
@@ -143,6 +145,33 @@ def unpacked(data: Vector) -> tuple[Array, Positions, Matrix, Positions]:
 
 
 @_compiled
+def _log_prior(excess: Vector, data: Vector) -> float:
+    """`Objective.log_prior`, which leaves minus its gradient in ``excess``."""
+    groups, precisions = _part(data, _GROUPS), _part(data, _PRECISIONS)
+    if not len(groups):
+        return -(excess * excess).sum() / 2
+    heights = _part(data, _HEIGHTS).reshape(-1, len(precisions))
+    value, by_group = 0.0, np.zeros(len(heights))
+    for i in range(len(groups)):
+        by_group[np.uintp(groups[i])] += excess[i] * excess[i] / 2
+    for group in range(len(heights)):
+        peak, total, mean = -1e300, 0.0, 0.0
+        for k in range(len(precisions)):
+            peak = max(peak, heights[group, k] - by_group[group] * precisions[k])
+        for k in range(len(precisions)):
+            gap = peak - (heights[group, k] - by_group[group] * precisions[k])
+            if gap < 40.0:
+                share = math.exp(-gap)
+                total += share
+                mean += share * precisions[k]
+        value += peak + math.log(total)
+        by_group[group] = mean / total
+    for i in range(len(groups)):
+        excess[i] *= by_group[np.uintp(groups[i])]
+    return value
+
+
+@_compiled
 def _evaluate(point: Vector, gradient: Vector, data: Vector) -> float:
     contrasts, value = _part(data, _SCALARS)
     sums, weights, whitener = _part(data, _SUMS), _part(data, _MODE).copy(), _part(data, _WHITENER)
@@ -154,9 +183,9 @@ def _evaluate(point: Vector, gradient: Vector, data: Vector) -> float:
     slopes, shape = -sums, (1, int(contrasts), size // int(contrasts))
     for at in range(len(penalty)):
         excess[np.uintp(penalty[at, 0])] += penalty[at, 2] * weights[np.uintp(penalty[at, 1])]
+    value += (sums * weights).sum() + _log_prior(excess, data)
     for at in range(len(penalty)):
         slopes[np.uintp(penalty[at, 1])] += penalty[at, 2] * excess[np.uintp(penalty[at, 0])]
-    value += (sums * weights).sum() - (excess * excess).sum() / 2
     tiles, tiled, listed, starts = unpacked(data)
     value -= log_normalisers(
         tiles, tiled, listed, starts, weights.reshape(shape), slopes.reshape(shape), True

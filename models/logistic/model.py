@@ -57,4 +57,5 @@ class LogisticRegression(Model):
         check_classes(design, np.bincount(class_codes(rows)))
         summary = Summary.of(rows.predictors)
         prior = CoefficientPrior.of(self.prior, design, summary)
-        return LogisticProblem(self, design, dataset, dataset.n_dropped, prior, summary).examined()
+        problem = LogisticProblem(self, design, dataset, dataset.n_dropped, prior, summary)
+        return problem.examined(adapts_prior=True)

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.models.factors import column_norms, triangular_inverse
 from bayesaudit.models.logistic.likelihood import Likelihood
-from bayesaudit.models.sparse import MaybeSparse, dense
+from bayesaudit.models.logistic.widths import WidthMixture
+from bayesaudit.models.sparse import MaybeSparse, dense, thrifty
 
 MAX_ITERATIONS = 1000
 # On the squared length of a step, in posterior sds. The step that passes it is still taken.
@@ -34,6 +35,8 @@ class Objective:
     likelihood: Likelihood
     root: MaybeSparse
     shift: Vector
+    mixture: WidthMixture | None = None
+    """If given, its log density of root · point − shift takes the place of the squares."""
 
     @classmethod
     def unpenalised(cls, likelihood: Likelihood) -> Objective:
@@ -43,10 +46,31 @@ class Objective:
     def slope(self, point: Vector) -> tuple[float, Vector]:
         """The value and its gradient."""
         both, excess = self.likelihood.slope(point), self.root @ point - self.shift
-        return float(both[0] - excess @ excess / 2), both[1:] - excess @ self.root
+        log_prior, pull = self.log_prior(excess)
+        return float(both[0] + log_prior), both[1:] - pull @ self.root
+
+    def log_prior(self, excess: Array) -> tuple[Array, Array]:
+        """Of root · point − shift on the last axis, up to a constant; and minus its gradient."""
+        if self.mixture is None:
+            return -np.vecdot(excess, excess) / 2, excess
+        value, precisions, _ = self.mixture.evaluate(excess)
+        return value, excess * precisions[..., self.mixture.groups]
+
+    def precisions(self, point: Vector) -> Vector:
+        """Each of the mixture's groups' expected 1/width², given the point."""
+        assert self.mixture is not None
+        return self.mixture.evaluate(self.root @ point - self.shift)[1]
+
+    def given(self, precisions: Vector) -> Objective:
+        """The concave objective in which each of the mixture's groups has this 1/width²."""
+        assert self.mixture is not None
+        scales = np.sqrt(precisions)[self.mixture.groups]
+        return Objective(self.likelihood, self.root * scales[:, None], self.shift * scales)
 
     def curvature(self, point: Vector) -> Matrix:
         """Minus the Hessian."""
+        if self.mixture is not None:
+            return self.given(self.precisions(point)).curvature(point) - self._convexity(point)
         likelihood = self.likelihood
         total = likelihood.curvature(point) if point.any() else likelihood.even_curvature()
         if len(self.shift):
@@ -54,7 +78,16 @@ class Objective:
         return total
 
     def whitener(self, point: Vector) -> Matrix:
-        """The lower triangular W whose WᵀW is the inverse of the curvature."""
+        """The lower triangular W whose WᵀW is the inverse of the curvature.
+
+        Where a mixture makes the objective convex, its widths are held fixed, as in EM.
+        """
+        if self.mixture is not None:
+            given = self.given(self.precisions(point))
+            curvature = given.curvature(point)
+            with contextlib.suppress(np.linalg.LinAlgError):
+                return triangular_inverse(np.linalg.cholesky(curvature - self._convexity(point)))
+            return given.whitener(point)
         curvature = self.curvature(point)
         # The curvature rounds to zero, or just below, where all logits are far out.
         for floor in _FLOORS:
@@ -82,6 +115,16 @@ class Objective:
     @functools.cached_property
     def _precision(self) -> Matrix:
         return self.root.T @ dense(self.root)
+
+    def _convexity(self, point: Vector) -> Matrix:
+        """What the doubt about the mixture's widths takes from the curvature."""
+        assert self.mixture is not None
+        excess, groups = self.root @ point - self.shift, self.mixture.groups
+        sds = np.sqrt(np.maximum(self.mixture.evaluate(excess)[2], 0.0))
+        members = np.zeros((len(sds), len(groups)))
+        members[groups, np.arange(len(groups))] = excess * sds[groups]
+        steps = thrifty(members) @ self.root
+        return dense(steps.T @ steps)
 
 
 class Ascent:
@@ -127,7 +170,9 @@ class Ascent:
             point = self.point + share * step
             new_value, gradient = self.objective.slope(point)
             # By concavity, a slope that still points forward proves a gain that rounding may hide.
-            if new_value >= value + share * promise + 1e-13 * value or gradient @ step >= 0:
+            is_concave = self.objective.mixture is None or new_value > value - 1e-6
+            is_gain = new_value >= value + share * promise + 1e-13 * value
+            if is_gain or (is_concave and gradient @ step >= 0):
                 break
             share /= 2
         self.point, self.gradient = point, gradient
@@ -160,10 +205,12 @@ class Peak:
     path: Vector
 
 
-def climb(objective: Objective, max_iter: int = MAX_ITERATIONS) -> Peak:
-    """Maximise the objective, from even odds."""
-    ascent = Ascent(objective, np.zeros(objective.likelihood.size))
-    converged = ascent.advance(objective.even_whitener, max_iter)
+def climb(
+    objective: Objective, max_iter: int = MAX_ITERATIONS, start: Vector | None = None
+) -> Peak:
+    """Maximise the objective, from even odds unless there is a ``start``."""
+    ascent = Ascent(objective, np.zeros(objective.likelihood.size) if start is None else start)
+    converged = start is None and ascent.advance(objective.even_whitener, max_iter)
     while not converged and len(ascent.path) <= max_iter:
         converged = ascent.advance(objective.whitener(ascent.point), max_iter)
     return Peak(ascent.point, objective.likelihood.basis, converged, np.array(ascent.path))

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from dataclasses import dataclass
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Matrix, Vector
+from bayesaudit.data.arrays import Array, Mask, Matrix, Vector
 from bayesaudit.data.design import Design
-from bayesaudit.models.classes import contrast_layout
-from bayesaudit.models.default_prior import default_root
+from bayesaudit.models.classes import contrast_groups, contrast_layout
+from bayesaudit.models.default_prior import default_root, level_column
 from bayesaudit.models.factors import triangular, triangular_inverse
 from bayesaudit.models.logistic.features import Features
 from bayesaudit.models.logistic.likelihood import Likelihood
 from bayesaudit.models.logistic.newton import Objective
+from bayesaudit.models.logistic.widths import WidthMixture
 from bayesaudit.models.logspace import LOG_2PI
 from bayesaudit.models.priors.gaussian import Flat, Normal
 from bayesaudit.models.priors.penalties import Ridge
@@ -23,10 +25,21 @@ from bayesaudit.models.summary import Summary
 
 type LogisticPrior = Normal | Flat | Ridge | None
 
+# A term with less than this share of a separating direction takes no part in it.
+_NEGLIGIBLE = 1e-6
+
 
 def coefficient_names(design: Design) -> tuple[str, ...]:
     """One class's coefficients."""
     return ("Intercept",) * design.has_intercept + design.columns
+
+
+def default_terms(design: Design) -> Array:
+    """For each column of `default_root`, a number that its contrasts share; −1 for the constant."""
+    terms, level = contrast_groups(design), level_column(design)
+    if design.has_intercept:
+        return np.append(-1, terms)
+    return np.where(np.arange(len(terms)) == level, -1, terms)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +54,8 @@ class CoefficientPrior:
     root: Matrix
     mean: Vector
     precision_root: Matrix
+    mixture: WidthMixture | None = None
+    """If given, precision_root · (z − mean) follows it, in place of a standard normal."""
 
     @classmethod
     def of(cls, prior: LogisticPrior, design: Design, summary: Summary) -> CoefficientPrior:
@@ -54,7 +69,8 @@ class CoefficientPrior:
             if contrasts > 1:
                 correlation = (np.eye(contrasts) + 1) / 2
                 whitening = np.kron(triangular_inverse(np.linalg.cholesky(correlation)), whitening)
-            return cls(summary.origin, default_root(design, summary), zero, whitening)
+            mixture = WidthMixture.of(np.tile(default_terms(design), contrasts))
+            return cls(summary.origin, default_root(design, summary), zero, whitening, mixture)
         if isinstance(prior, Flat) or (isinstance(prior, Ridge) and not prior.lam):
             return cls(
                 summary.origin, default_root(design, summary), zero, np.empty((0, len(zero)))
@@ -80,7 +96,7 @@ class CoefficientPrior:
 
     @functools.cached_property
     def log_constant(self) -> float:
-        """The log density of the coefficients, as the user wrote them, at the prior's mean."""
+        """The constant of the log density of the coefficients, as the user wrote them."""
         if not self.is_proper:
             return 0.0
         whitening = np.log(np.diagonal(self.precision_root)).sum()
@@ -88,9 +104,29 @@ class CoefficientPrior:
 
     def log_density(self, coefficients: Matrix) -> Vector:
         """Of written coefficients shaped (draws, ·)."""
+        excess = self.standardised(coefficients)
+        if self.mixture is None:
+            return self.log_constant - np.vecdot(excess, excess) / 2
+        return self.log_constant + self.mixture.evaluate(excess)[0]
+
+    def standardised(self, coefficients: Matrix) -> Matrix:
+        """precision_root · (z − mean), for written coefficients shaped (draws, ·)."""
         by_class = coefficients.reshape(len(coefficients), self._contrasts, -1)
         own = (by_class @ np.linalg.inv(self._written(self.root.T))).reshape(coefficients.shape)
-        return self.log_constant - (((own - self.mean) @ self.precision_root.T) ** 2).sum(1) / 2
+        return (own - self.mean) @ self.precision_root.T
+
+    def narrowed(self, direction: Vector, basis: Matrix, is_slope: Mask) -> CoefficientPrior:
+        """With the slopes that separate the classes along ``direction`` held at width 1.
+
+        Their likelihood has no peak, so wider tails would only let them grow with the rows.
+        """
+        if (mixture := self.mixture) is None:
+            return self
+        sizes = mixture.squares(self.standardised(self.coefficients(direction[None], basis)))[0]
+        is_slope = mixture.squares(np.tile(is_slope, self._contrasts) * 1.0) > 0
+        is_narrow = is_slope & (sizes > _NEGLIGIBLE**2 * sizes.max())
+        is_all = (is_narrow == is_slope).all()
+        return dataclasses.replace(self, mixture=None if is_all else mixture.narrowed(is_narrow))
 
     def log_volume(self, basis: Matrix) -> float:
         """ln|d coefficients / d point|."""
@@ -109,14 +145,14 @@ class CoefficientPrior:
         return self._written(by_class @ basis.T).reshape(len(points), -1)
 
     def moments(self) -> tuple[Vector, Matrix]:
-        """The written coefficients' mean, and an F with FᵀF their covariance, if proper."""
+        """The written coefficients' mean, and an F with FᵀF their covariance at width 1."""
         spread = triangular_inverse(self.precision_root).T
         return self.coefficients(self.mean[None], self.root)[0], self.coefficients(
             spread, self.root
         )
 
     def objective(self, features: Features) -> Objective:
-        """The log posterior, in coordinates where its Hessians keep their digits."""
+        """The log posterior at width 1, in coordinates where its Hessians keep their digits."""
         if self.is_flat:
             return features.unpenalised()
         if (plain := features.plain()) is not None:

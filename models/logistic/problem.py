@@ -21,6 +21,7 @@ from bayesaudit.models.dependence import Dependence
 from bayesaudit.models.factors import triangular
 from bayesaudit.models.layout import Draws, Layout, count_draws
 from bayesaudit.models.logistic import estimates
+from bayesaudit.models.logistic.components import Component, far_components, find_components
 from bayesaudit.models.logistic.features import Features
 from bayesaudit.models.logistic.likelihood import (
     SAFE_LOGIT,
@@ -29,19 +30,25 @@ from bayesaudit.models.logistic.likelihood import (
     with_reference,
 )
 from bayesaudit.models.logistic.newton import MAX_ITERATIONS, Objective, Peak, climb
-from bayesaudit.models.logistic.prior import CoefficientPrior, coefficient_names
-from bayesaudit.models.logistic.separation import is_separable
+from bayesaudit.models.logistic.prior import CoefficientPrior, coefficient_names, default_terms
+from bayesaudit.models.logistic.separation import separating_direction
 from bayesaudit.models.logspace import log_sum_exp
 from bayesaudit.models.predictive import LabelPredictive
 from bayesaudit.models.priors.gaussian import Normal
 from bayesaudit.models.priors.penalties import Ridge
 from bayesaudit.models.problem import Solver
-from bayesaudit.models.solution import Finding
+from bayesaudit.models.sampled import SampledPosterior
+from bayesaudit.models.solution import Finding, Solution
 from bayesaudit.models.summary import Summary
 from bayesaudit.models.target import Target
 
 if TYPE_CHECKING:
     import pymc as pm
+
+    from bayesaudit.models.logistic.target import LogisticTarget
+
+_MIN_VISITS = 25
+"""How often the chains must enter each component for its share to count as known."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,12 +60,17 @@ class LogisticProblem(ClassifierProblem):
     """Of the predictors."""
     is_separable: bool = False
 
-    def examined(self) -> LogisticProblem:
+    def examined(self, *, adapts_prior: bool = False) -> LogisticProblem:
         """The same problem, knowing its mode and, from that, whether its classes are separable."""
         objective = self._mode_objective()
         peak = climb(objective)
-        found = is_separable(self.features, objective, peak.point)
-        problem = dataclasses.replace(self, is_separable=found)
+        prior, (direction, basis) = (
+            self.prior,
+            separating_direction(self.features, objective, peak.point),
+        )
+        if adapts_prior and direction.any():
+            prior = prior.narrowed(direction, basis, default_terms(self.design) >= 0)
+        problem = dataclasses.replace(self, prior=prior, is_separable=bool(direction.any()))
         vars(problem)["_peak"] = peak  # fills the cached property
         return problem
 
@@ -87,7 +99,10 @@ class LogisticProblem(ClassifierProblem):
         rows, prior, contrasts = self.rows, self.prior, len(self.design.classes) - 1
         columns = np.hstack([np.ones((len(rows), int(self.design.has_intercept))), rows.predictors])
         with pm.Model(coords={**self.layout.coords, "row": np.arange(len(rows))}) as model:
-            if prior.is_proper:
+            if prior.mixture is not None:
+                values = pt.dot(prior.mixture.declare(), prior.moments()[1])
+                weights = pm.Deterministic("coefficients", values, dims="coefficient")
+            elif prior.is_proper:
                 mean, spread = prior.moments()
                 root = triangular(spread).T
                 weights = pm.MvNormal("coefficients", mean, chol=root, dims="coefficient")
@@ -130,6 +145,22 @@ class LogisticProblem(ClassifierProblem):
     def default_method(self) -> str:
         return "map" if isinstance(self.model.prior, Ridge) else "nuts"
 
+    def adjusted(self, method: str, solution: Solution, rng: np.random.Generator) -> Solution:
+        """Doubt an engine that has not passed freely between the posterior's far components."""
+        if self.prior.mixture is None or not self._target.rivals:
+            return solution
+        posterior = solution.posterior
+        if method == "nuts" and isinstance(posterior, SampledPosterior):
+            nearest = self._target.nearest(posterior.draws).reshape(posterior.chains or 1, -1)
+            entered = nearest[:, 1:][np.diff(nearest) != 0]
+            if np.bincount(entered, minlength=1 + len(self._target.rivals)).min() >= _MIN_VISITS:
+                return solution
+        reason = (
+            "The data allow both moderate coefficients and far larger ones, and this method has "
+            "not weighed the two. Give a prior that you believe, or drop a collinear column."
+        )
+        return solution.with_findings(Finding("reject", reason))
+
     def check_evidence(self) -> None:
         if not self.prior.is_proper:
             raise InputError(
@@ -152,7 +183,12 @@ class LogisticProblem(ClassifierProblem):
             )
 
     def mode(self, max_iter: int = MAX_ITERATIONS) -> Peak:
-        """The posterior's, if that is proper."""
+        """The posterior's highest, if that is proper."""
+        if self.prior.mixture is not None:
+            objective, components = self._components()
+            starts = (each for each in components if each.log_mass > components[0].log_mass - 20)
+            peaks = (climb(objective, max_iter, start.point) for start in starts)
+            return max(peaks, key=lambda peak: peak.path[-1])
         if self.prior.is_flat:
             self.check_maximum()
             if len(self._peak.point) < len(self.prior.mean):
@@ -164,6 +200,7 @@ class LogisticProblem(ClassifierProblem):
 
     @functools.cached_property
     def _peak(self) -> Peak:
+        """The mode at width 1."""
         return climb(self._mode_objective())
 
     def _mode_objective(self) -> Objective:
@@ -179,21 +216,34 @@ class LogisticProblem(ClassifierProblem):
         return self._target
 
     def sampling_target(self) -> Target:
-        if not self.is_separable:
+        if not self.is_separable or self._target.rivals:
             return self.target()
         from bayesaudit.models.logistic.walls import softened
 
         return softened(self.target())
 
     @functools.cached_property
-    def _target(self) -> Target:
+    def _target(self) -> LogisticTarget:
         """Kept, because making it copies the rows, and an audit asks once for each method."""
         from bayesaudit.models.logistic.target import LogisticTarget
 
-        mode, objective = self.mode().point, self.prior.objective(self.features)
-        if len(mode) < objective.likelihood.size:  # It was found in the span of the rows.
-            mode = climb(objective).point
-        return LogisticTarget(objective, self.prior, mode)
+        if self.prior.mixture is None:
+            objective, mode = self._in_full(self.mode())
+            return LogisticTarget(objective, self.prior, mode, [])
+        objective, components = self._components()
+        mode = climb(objective, start=components[0].point).point
+        return LogisticTarget(objective, self.prior, mode, far_components(objective, components))
+
+    def _components(self) -> tuple[Objective, list[Component]]:
+        objective, narrow = self._in_full(self._peak)
+        objective = dataclasses.replace(objective, mixture=self.prior.mixture)
+        return objective, find_components(objective, narrow)
+
+    def _in_full(self, peak: Peak) -> tuple[Objective, Vector]:
+        """The log posterior at width 1 and its mode. ``peak`` may be in the rows' span alone."""
+        objective = self.prior.objective(self.features)
+        is_full = len(peak.point) == objective.likelihood.size
+        return objective, (peak if is_full else climb(objective)).point
 
     def log_likelihood(self, draws: Draws, rows: Rows) -> Matrix:
         def score(some: Rows) -> Matrix:
@@ -242,7 +292,10 @@ class LogisticProblem(ClassifierProblem):
         if not self.prior.is_proper:
             raise InputError("An improper prior can't be drawn from. Use the default or a Normal.")
         mean, spread = self.prior.moments()
-        return {"coefficients": mean + rng.standard_normal((size, len(mean))) @ spread}
+        points = rng.standard_normal((size, len(mean)))
+        if self.prior.mixture is not None:
+            points *= self.prior.mixture.draw_widths(rng, size)
+        return {"coefficients": mean + points @ spread}
 
     def log_prior(self, draws: Draws) -> Vector:
         return self.prior.log_density(draws["coefficients"])

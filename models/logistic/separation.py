@@ -8,7 +8,7 @@ that lowers no margin is itself a separating direction.
 
 import numpy as np
 
-from bayesaudit.data.arrays import Vector
+from bayesaudit.data.arrays import Matrix, Vector
 from bayesaudit.models.factors import column_norms
 from bayesaudit.models.logistic.features import Features
 from bayesaudit.models.logistic.likelihood import Likelihood, with_reference
@@ -22,8 +22,13 @@ _TIE = 1e-9
 _MOST_CELLS = 1 << 19
 
 
-def is_separable(features: Features, objective: Objective, mode: Vector) -> bool:
-    """Start from the mode under the prior, which is seldom more than two steps from a proof."""
+def separating_direction(
+    features: Features, objective: Objective, mode: Vector
+) -> tuple[Vector, Matrix]:
+    """One such direction, or zeros if there is none; and the basis that it stands on.
+
+    Start from the mode under the prior, which is seldom more than two steps from a proof.
+    """
     likelihood = objective.likelihood
     # A feature of zeros, such as an empty cell of a table, has no curvature to lose. The others
     # round worse than whitened ones do.
@@ -32,44 +37,45 @@ def is_separable(features: Features, objective: Objective, mode: Vector) -> bool
     # Classes that overlap in a sample overlap in the whole.
     count = max(1000, 40 * likelihood.size)
     while 4 * count <= len(likelihood):
-        if _overlaps(likelihood.thinned(count), mode, floors * (count / len(likelihood))):
-            return False
+        found = _by_newton(likelihood.thinned(count), mode, floors * (count / len(likelihood)))
+        if found is not None and not found.any():
+            return found, likelihood.basis
         count *= 8
-    if (found := _overlaps(likelihood, mode, floors)) is not None:
-        return not found
+    if (found := _by_newton(likelihood, mode, floors)) is not None:
+        return found, likelihood.basis
     # The columns may be collinear, or the mode far out.
     whitened = features.determined()
-    found = _overlaps(whitened, np.zeros(whitened.size), np.full(whitened.size, _VANISHED))
-    return _has_separating_direction(whitened) if found is None else not found
+    found = _by_newton(whitened, np.zeros(whitened.size), np.full(whitened.size, _VANISHED))
+    return _by_linear_programme(whitened) if found is None else found, whitened.basis
 
 
-def _overlaps(likelihood: Likelihood, start: Vector, floors: Vector) -> bool | None:
+def _by_newton(likelihood: Likelihood, start: Vector, floors: Vector) -> Vector | None:
     """Climb until the matter is proved either way; None if the curvature vanishes first."""
     free = Objective.unpenalised(likelihood)
     ascent = Ascent(free, start)
     for _ in range(MAX_ITERATIONS):
         least, most = likelihood.margin_range(ascent.point)
         if least == 0 and most > 0.5:
-            return False
+            return ascent.point
         whitener = free.whitener(ascent.point)
         if column_norms(whitener) ** 2 @ floors > 1:
             return None
         step = whitener @ ascent.gradient @ whitener
         least, most = likelihood.margin_range(step)
         if most - least < 0.5:
-            return True
+            return np.zeros_like(step)
         if least >= -_TIE * most:
-            return False
+            return step
         ascent.move(step)
     return None
 
 
-def _has_separating_direction(whitened: Likelihood) -> bool:
-    """A linear programme: raise the sum of the margins, lowering none.
+def _by_linear_programme(whitened: Likelihood) -> Vector:
+    """Raise the sum of the margins, lowering none.
 
     It settles a level whose rows all lie so far out that their curvature vanishes, though they are
     of both classes. Only rows that an earlier answer put on their wrong side become constraints.
-    Past the limit of size the answer is yes, since the likelihood is level to within rounding.
+    Past the limit of size all coordinates count, as the likelihood is level to within rounding.
     """
     from scipy.optimize import linprog
 
@@ -80,14 +86,16 @@ def _has_separating_direction(whitened: Likelihood) -> bool:
     losses = np.empty((0, whitened.size))
     while losses.size <= _MOST_CELLS:
         best = linprog(-total, losses, np.zeros(len(losses)), bounds=(-1, 1))
-        if not best.success or best.fun > -1e-3:
-            return not best.success
+        if not best.success:
+            break
+        if best.fun > -1e-3:
+            return np.zeros(whitened.size)
         logits = with_reference(best.x.reshape(whitened.contrasts, -1) @ features)
         behind = logits.max(axis=0) - logits[codes, np.arange(len(codes))]
         worst = np.argsort(-behind)[: min(whitened.size, np.count_nonzero(behind > 1e-6))]
         if not len(worst):
-            return True
+            return best.x
         rivals = contrasts[logits[:, worst].argmax(axis=0)] - contrasts[codes[worst]]
         added = np.einsum("nc,rn->ncr", rivals, features[:, worst])
         losses = np.vstack([losses, added.reshape(len(worst), -1)])
-    return True
+    return np.ones(whitened.size)

@@ -6,9 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Matrix, Vector
+from bayesaudit.data.arrays import Array, Matrix, Positions, Vector
 from bayesaudit.models.blocks import map_shares, row_blocks
 from bayesaudit.models.layout import Draws
+from bayesaudit.models.logistic.components import Component
 from bayesaudit.models.logistic.kernel import TILE, log_density, log_normalisers, pack, unpacked
 from bayesaudit.models.logistic.likelihood import log_normaliser
 from bayesaudit.models.logistic.newton import Objective
@@ -27,12 +28,16 @@ _LEAST_SHARED = 1 << 23
 class LogisticTarget(Target):
     """The likelihood's point is mode + u·whitener, where u has the identity for its curvature."""
 
-    is_log_concave = True
     kernel = log_density.address
 
-    def __init__(self, objective: Objective, prior: CoefficientPrior, mode: Vector) -> None:
-        likelihood = objective.likelihood
+    def __init__(
+        self, objective: Objective, prior: CoefficientPrior, mode: Vector, rivals: list[Component]
+    ) -> None:
+        """``rivals`` are the components that hold mass far from the ``mode``."""
+        likelihood, mixture = objective.likelihood, objective.mixture
         self._objective, self._mode, self._whitener = objective, mode, objective.whitener(mode)
+        # A mixture's convex stretches matter to an engine only where mass lies beyond them.
+        self._prior, self.rivals, self.is_log_concave = prior, rivals, not rivals
         self._centre = prior.coefficients(mode[None], likelihood.basis)
         self._steps = prior.coefficients(self._whitener, likelihood.basis)
         self._log_jacobian = prior.log_volume(likelihood.basis)
@@ -58,6 +63,10 @@ class LogisticTarget(Target):
         triangle = self._whitener[np.tri(len(mode), dtype=bool)]
         penalty = _entries(objective.root, 0, np.arange(len(mode)))
         parts = [scalars, self._sums, mode, triangle, objective.shift, penalty]
+        if mixture is None:
+            parts += [np.empty(0)] * 3
+        else:
+            parts += [mixture.groups, mixture.widths**-2, mixture.log_heights.T]
         self.data = pack(parts, tiled, listed, len(likelihood))
         self._rows = unpacked(self.data)
         for block in blocks:
@@ -73,8 +82,8 @@ class LogisticTarget(Target):
         return np.full(len(points), self._log_jacobian), np.zeros_like(points)
 
     def evaluate(self, points: Matrix) -> tuple[Vector, Matrix]:
-        values, excess, slopes = self._batch(points, with_slopes=True)
-        return values, (self._sums - slopes - excess @ self._objective.root) @ self._whitener.T
+        values, pulls, slopes = self._batch(points, with_slopes=True)
+        return values, (self._sums - slopes - pulls @ self._objective.root) @ self._whitener.T
 
     def log_density(self, points: Matrix) -> Vector:
         return self._batch(points, with_slopes=False)[0]
@@ -86,8 +95,15 @@ class LogisticTarget(Target):
     def own_axes(self) -> Matrix:
         return np.linalg.inv(self._steps / np.linalg.norm(self._steps, axis=0)).T
 
+    def nearest(self, draws: Draws) -> Positions:
+        """For each draw, 0 if it is nearest the mode, and otherwise the rival's number from 1."""
+        centres = np.array([self._mode, *(rival.point for rival in self.rivals)])
+        centres = centres @ self._objective.root.T
+        points = self._prior.standardised(draws["coefficients"])
+        return (np.vecdot(centres, centres) - 2 * points @ centres.T).argmin(axis=1)
+
     def _batch(self, points: Matrix, *, with_slopes: bool) -> tuple[Vector, Matrix, Matrix]:
-        """The log densities, the prior's residuals, and the slopes of the normalisers."""
+        """The log densities, the prior's gradients, and the slopes of the normalisers."""
         objective, flat = self._objective, self._mode + points @ self._whitener
         weights = flat.reshape(len(points), objective.likelihood.contrasts, -1)
         slopes = np.zeros(weights.shape)
@@ -102,9 +118,9 @@ class LogisticTarget(Target):
         every = range(len(points))
         is_small = len(points) * self.data.size < _LEAST_SHARED
         normalisers = run(every) if is_small else np.concatenate(map_shares(run, every))
-        excess = flat @ objective.root.T - objective.shift
-        values = self._constant + flat @ self._sums - np.einsum("ij,ij->i", excess, excess) / 2
-        return values - normalisers, excess, slopes.reshape(points.shape)
+        log_priors, pulls = objective.log_prior(flat @ objective.root.T - objective.shift)
+        values = self._constant + flat @ self._sums + log_priors
+        return values - normalisers, pulls, slopes.reshape(points.shape)
 
     def _by_products(self, weights: Array, slopes: Array, with_slopes: bool) -> Vector:
         """`log_normalisers` by matrix products."""

@@ -21,19 +21,17 @@ class Factor:
     levels: tuple[Level, ...] | None = None
     baseline: int | None = None
     """Where its columns sum to one, the one to drop when that is already spanned."""
+    sums_to_zero: bool = False
 
     @classmethod
-    def of(cls, node: Node, levels: tuple[Level, ...] | None) -> Factor:
+    def of(cls, node: Node, levels: tuple[Level, ...] | None, may_sum: bool = True) -> Factor:
         if levels is not None:
-            return cls(node, tuple(map(str, levels)), levels, _baseline(node, levels))
+            sums = may_sum and isinstance(node, Category) and node.sums_to_zero
+            return cls(node, tuple(map(str, levels)), levels, _baseline(node, levels), sums)
         if isinstance(node, Learned):
             spans = node.transform.spans_intercept
             return cls(node, node.transform.suffixes, None, 0 if spans else None)
         return cls(node)
-
-    @property
-    def sums_to_zero(self) -> bool:
-        return isinstance(self.node, Category) and self.node.sums_to_zero
 
     def positions(self, reduced: bool) -> list[int]:
         """Its columns, less the baseline if it is reduced."""
@@ -83,13 +81,25 @@ def names(block: Block) -> Iterator[str]:
     return map(":".join, combinations([each.names(reduced) for each, reduced in block.items()]))
 
 
-def blocks(terms: Sequence[Sequence[Factor]], has_intercept: bool) -> list[list[Block]]:
-    """The blocks of each term."""
+def blocks(
+    terms: Sequence[Sequence[Factor]], has_intercept: bool, every_level: bool = False
+) -> list[list[Block]]:
+    """The blocks of each term. With ``every_level`` they repeat what others span."""
     spanned: set[frozenset[Factor]] = {frozenset()} if has_intercept else set()
     found = [_merged(list(_unspanned(term, spanned))) for term in terms]
+    if every_level:
+        found = [_indicators(term) or own for term, own in zip(terms, found, strict=True)]
     count = sum(width(block) for term in found for block in term)
     check_limit("The number of columns", count, MOST_COLUMNS, "Use fewer terms or categories.")
     return found
+
+
+def _indicators(term: Sequence[Factor]) -> list[Block]:
+    """A column for every level, if the term has a category. Alone, two levels need only one."""
+    counts = [len(factor.levels) for factor in term if factor.levels is not None]
+    if not counts or (len(term) == 1 and counts[0] <= 2):
+        return []
+    return [dict.fromkeys(term, False)]
 
 
 def _unspanned(term: Sequence[Factor], spanned: set[frozenset[Factor]]) -> Iterator[Block]:

@@ -21,6 +21,7 @@ from bayesaudit.data.formula import Formula, Term, shared_formula
 from bayesaudit.data.inputs import table_of, whole
 from bayesaudit.data.nodes import Learned, Level, Node, labelled_column
 from bayesaudit.data.responses import inverted
+from bayesaudit.data.rows import Coding
 from bayesaudit.data.sources import Wanted
 from bayesaudit.data.transforms import State
 from bayesaudit.errors import InputError
@@ -47,6 +48,7 @@ class Design:
     """Whether the model names no columns, so that an array's columns are taken in order."""
     times: dict[str, str] = field(default_factory=dict)
     """``"dates"`` or ``"durations"`` for each column that is counted in days."""
+    coding: Coding = "written"
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker is sent the fields alone, and derives the rest again."""
@@ -106,13 +108,13 @@ class Design:
 
     @cached_property
     def factors(self) -> dict[str, Factor]:
-        nodes = self.formula.factors
-        return {text: Factor.of(node, self.levels.get(text)) for text, node in nodes.items()}
+        nodes, may_sum = self.formula.factors.items(), self.coding == "written"
+        return {text: Factor.of(node, self.levels.get(text), may_sum) for text, node in nodes}
 
     @cached_property
     def blocks(self) -> list[list[Block]]:
         terms = [[self.factors[node.text] for node in term] for term in self.term_nodes]
-        return coding.blocks(terms, self.has_intercept)
+        return coding.blocks(terms, self.has_intercept, self.coding == "indicators")
 
     @cached_property
     def effects(self) -> list[Effect]:

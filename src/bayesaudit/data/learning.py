@@ -74,11 +74,12 @@ def outline(request: Request, table: Table) -> Design:
         request.kind,
         formula.responses,
         formula.terms,
-        formula.has_intercept,
+        formula.has_intercept or request.coding != "written",
         _response_columns(request, formula),
         levels=levels,
         weights=request.weights,
         is_positional=request.is_positional,
+        coding=request.coding,
     )
     times = table.time_kinds(design.training_uses)
     return replace(design, times=times) if times else design

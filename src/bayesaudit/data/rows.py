@@ -15,6 +15,12 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+type Coding = Literal["written", "treatment", "indicators"]
+"""How categories become columns. A model of the columns themselves may overrule the formula's
+``0 +`` and contrasts, for an intercept and either treatment contrasts or a column for each level.
+"""
+
+
 @dataclass(frozen=True)
 class Request:
     """The columns that a model reads.
@@ -27,6 +33,7 @@ class Request:
     formula: str | None = None
     columns: tuple[str, ...] | None = None
     weights: str | None = None
+    coding: Coding = "written"
 
     def __post_init__(self) -> None:
         if not isinstance(self.formula, str | None):

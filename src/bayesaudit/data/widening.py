@@ -24,6 +24,7 @@ def widening(old: Design, new: Design) -> Matrix:
     """
     if old.levels == new.levels:
         return np.eye(1 + len(old.columns))
+    from scipy.linalg import qr
     from scipy.sparse import coo_array
     from scipy.sparse.linalg import splu
 
@@ -42,7 +43,10 @@ def widening(old: Design, new: Design) -> Matrix:
         entries.append(coo_array((weights * 1.0, (rows, positions)), (len(basis), len(columns))))
     result = np.zeros((1 + len(old.columns), 1 + len(new.columns)))
     result[0, 0], first = 1.0, int(not old.has_intercept)
-    result[first:, first:] = splu(entries[0].tocsc()).solve(entries[1].toarray())
+    before, kept = entries[0].tocsc(), np.arange(entries[0].shape[1])
+    if len(kept) > len(basis):  # With a column for every level, some are sums of others.
+        kept = qr(before.toarray(), mode="r", pivoting=True)[1][: len(basis)]
+    result[first + kept, first:] = splu(before[:, kept]).solve(entries[1].toarray())
     return result
 
 

@@ -107,13 +107,21 @@ def assert_moments_match(fit, grid, weights):
     np.testing.assert_allclose(fit.summary()["sd"], sd, rtol=0.04)
 
 
-def on_a_grid(x, y):
+def log_mixture(values):
+    """The default prior's density of one standardised coefficient."""
+    steps = np.arange(20)
+    each = stats.norm.logpdf(values[..., None], 0, 2.5 * 4.0**steps)
+    return special.logsumexp(each + special.log_softmax(-np.log(32) * steps), axis=-1)
+
+
+def on_a_grid(x, y, is_separable=True):
     """The default prior's posterior for one predictor: coefficients, weights and log evidence."""
     axis = np.linspace(-16, 16, 401)
     level, slope = (part.ravel() for part in np.meshgrid(axis, axis))
     logits = level[:, None] + slope[:, None] * (x - x.mean()) / x.std(ddof=1)
     log_joint = special.log_expit(logits * (2 * y - 1)).sum(axis=1)
-    log_joint += stats.norm.logpdf([level, slope], 0, 2.5).sum(axis=0)
+    log_prior = stats.norm.logpdf(axis, 0, 2.5) if is_separable else log_mixture(axis)
+    log_joint += np.add.outer(log_prior, log_prior).ravel()
     slope = slope / x.std(ddof=1)
     log_evidence = special.logsumexp(log_joint) + 2 * np.log(axis[1] - axis[0])
     return np.array([level - slope * x.mean(), slope]), special.softmax(log_joint), log_evidence
@@ -126,7 +134,7 @@ def test_one_predictor_agrees_with_quadrature(method, case):
     x, y = (
         (x[:, 0], y) if case == "overlapping" else (np.array([-2.0, -1, 1, 2]), np.arange(4) // 2)
     )
-    grid, weights, log_evidence = on_a_grid(x, y)
+    grid, weights, log_evidence = on_a_grid(x, y, case == "separable")
 
     fit = ba.fit(ba.LogisticRegression(), (x, y), method=method, seed=1, draws=4000)
 
@@ -159,9 +167,25 @@ def test_a_pure_level_is_sampled_on_a_bent_axis_and_agrees_with_quadrature(metho
         np.testing.assert_allclose(function(point)[1][0], (ahead - behind) / 2e-5, atol=1e-7)
 
 
+def density_of(model):
+    """The declared log density of the coefficients, which are linear in the free variables."""
+    start, log_density = model.initial_point(), model.compile_logp(mode="FAST_COMPILE")
+    [written] = model.replace_rvs_by_values([model["coefficients"]])
+    written = model.compile_fn(written, inputs=model.value_vars, mode="FAST_COMPILE")
+    ends = np.cumsum([value.size for value in start.values()])
+
+    def point(flat):
+        parts = zip(start.items(), np.split(flat, ends[:-1]), strict=True)
+        return {name: part.reshape(value.shape) for (name, value), part in parts}
+
+    steps = np.column_stack([written(point(unit)) for unit in np.eye(ends[-1])])
+    return lambda row: log_density(point(np.linalg.solve(steps, row))) - np.linalg.slogdet(steps)[1]
+
+
 @pytest.mark.parametrize(
     ("formula", "classes", "prior"),
     [
+        ("y ~ x + C(z > 1) + I(x > 3.3)", 3, None),
         ("y ~ x * z + I(x**2)", 2, None),
         ("y ~ 0 + x + z", 3, None),
         ("y ~ x", 2, ba.priors.Normal([0.5, -1], [[2, 0.5], [0.5, 1]])),
@@ -175,7 +199,7 @@ def test_the_kernel_is_the_declaration(formula, classes, prior):
     from bayesaudit.models.native import evaluate
 
     problem = ba.LogisticRegression(formula, prior=prior).on(frame(rows=150, classes=classes))
-    target, declared = problem.target(), problem.to_pymc().compile_logp(mode="FAST_COMPILE")
+    target, declared_density = problem.target(), density_of(problem.to_pymc())
     size = len(target.start)
     points = np.random.default_rng(0).normal(size=(3, size)) * [[1], [5], [500]]
     draws = target.constrain(points)
@@ -183,7 +207,7 @@ def test_the_kernel_is_the_declaration(formula, classes, prior):
     values, gradients = evaluate(target.kernel, points, target.data)
 
     without_jacobian = values - target.log_jacobian(points)[0]
-    expected = [declared({"coefficients": row}) for row in draws["coefficients"][:2]]
+    expected = [declared_density(row) for row in draws["coefficients"][:2]]
     np.testing.assert_allclose(without_jacobian[:2], expected, rtol=1e-11)
     scored = problem.log_prior(draws) + problem.total_log_likelihood(draws)
     np.testing.assert_allclose(without_jacobian, scored, rtol=1e-11)
@@ -199,6 +223,81 @@ def test_the_kernel_is_the_declaration(formula, classes, prior):
     np.testing.assert_allclose(
         target.curvature(points[1]), (behind[1] - ahead[1]) / 2e-4, atol=1e-6
     )
+
+
+@pytest.mark.parametrize("others", [0, 30])
+@pytest.mark.parametrize("method", ["map", "laplace", "nuts"])
+def test_clear_data_overrule_the_default_prior(method, others):
+    rng = np.random.default_rng(1)
+    x = np.column_stack([rng.lognormal(0, 2, 500), rng.normal(size=(500, others))])
+    data = x, rng.logistic(size=500) < 2 * x[:, 0] - 2
+
+    found, free = (
+        ba.fit(ba.LogisticRegression(), data, method=each, seed=1).summary().loc["x0"]
+        for each in (method, "ml")
+    )
+
+    assert abs(found["mean"] - free["mean"]) < free["sd"]
+    assert method == "map" or found["lower"] < 2 < found["upper"]
+
+
+def nearly_collinear(rows, slope, seed):
+    rng = np.random.default_rng(seed)
+    a = rng.normal(size=rows)
+    b = a + rng.normal(size=rows) / slope
+    return pd.DataFrame({"a": a, "b": b, "y": 1 * (rng.logistic(size=rows) < slope * (b - a))})
+
+
+@pytest.mark.parametrize("slope", [50, 1e5])
+@pytest.mark.parametrize("method", ["map", "laplace", "auto"])
+def test_nearly_collinear_columns_get_their_large_slopes(method, slope):
+    data = nearly_collinear(1500, slope, 0)
+
+    fit = ba.fit(ba.LogisticRegression("y ~ a + b"), data, method=method, seed=1)
+
+    assert fit.summary().loc["b", "mean"] == pytest.approx(slope, rel=0.13)
+    assert method == "map" or fit.verdict == "trust"
+
+
+@pytest.mark.parametrize(("rows", "slope", "seed"), [(150, 50, 2), (400, 3000, 11)])
+def test_a_narrow_and_a_wide_component_are_both_found(rows, slope, seed):
+    data, model = nearly_collinear(rows, slope, seed), ba.LogisticRegression("y ~ 0 + a + b")
+    # The axes are the slopes' sum, and b's own on a scale that reaches both components.
+    total, steps = np.linspace(-1, 1, 61), np.linspace(-3, np.arcsinh(4 * slope), 400)
+    b, sizes = np.sinh(steps)[:, None], np.sqrt((data[["a", "b"]] ** 2).mean())
+    logits = (total - b)[..., None] * data["a"].to_numpy() + b[..., None] * data["b"].to_numpy()
+    log_joint = special.log_expit(logits * (2 * data["y"].to_numpy() - 1)).sum(axis=2)
+    log_joint += log_mixture((total - b) * sizes["a"]) + log_mixture(b * sizes["b"])
+    log_joint += np.log(np.cosh(steps)[:, None] * sizes.prod() * np.diff(steps)[0] / 30)
+    wide = special.softmax(log_joint)[b[:, 0] > slope / 5].sum()
+    assert 0.1 < wide < 0.9
+
+    assert ba.fit(model, data, method="laplace", seed=1).verdict == "reject"
+
+
+def test_separable_classes_alone_leave_moderate_slopes():
+    rng = np.random.default_rng(0)
+    x, is_pure = rng.lognormal(0, 2, 500), np.arange(500) < 50
+    data = pd.DataFrame({"x": x, "g": is_pure, "y": (rng.logistic(size=500) < 2 * x - 2) | is_pure})
+
+    wholly = ba.fit(
+        ba.LogisticRegression(), (rng.normal(size=(500, 1)) + 9 * is_pure[:, None], is_pure), seed=1
+    )
+    partly = ba.fit(ba.LogisticRegression("y ~ x + C(g)"), data, seed=1).summary()
+
+    assert wholly.summary().loc["x0", "upper"] < 5
+    assert partly.loc["x", "lower"] < 2 < partly.loc["x", "upper"]
+    assert partly.filter(like="C(g)", axis=0)["upper"].item() < 15
+
+
+def test_prior_draws_follow_the_default_density():
+    problem = ba.LogisticRegression("y ~ x").on(data := frame())
+    slopes = problem.draw_prior(np.random.default_rng(0), 40_000)["coefficients"][:, 1]
+    axis = np.linspace(-8, 8, 1601)
+
+    inside = np.trapezoid(np.exp(log_mixture(axis)), axis)
+
+    assert (np.abs(slopes) * data["x"].std() < 8).mean() == pytest.approx(inside, abs=0.0025)
 
 
 def test_mean_field_has_the_conditional_sds():

@@ -24,6 +24,19 @@ def sample(rows, columns, classes=2, levels=0, seed=0, steepness=1.0):
     return np.hstack([indicators, x]), y
 
 
+def mixed(mixture, whitening, coefficients):
+    """Over the widths, given the coefficients: the mean precision, and the score's variance."""
+    precision = convexity = 0
+    for group, log_weights in enumerate(mixture.log_weights.T):
+        own, widths = whitening[:, mixture.groups == group], mixture.widths
+        z = coefficients @ own
+        shares = special.softmax(log_weights - len(z) * np.log(widths) - z @ z / 2 / widths**2)
+        mean = shares @ widths**-2
+        precision += mean * own @ own.T
+        convexity += shares @ (widths**-2 - mean) ** 2 * np.outer(own @ z, own @ z)
+    return precision, convexity
+
+
 def textbook(problem, coefficients):
     """The log posterior, its gradient, and minus its Hessian, in the written coefficients."""
     x, y = problem.rows.predictors, problem.rows.observed[:, 0].astype(int)
@@ -38,6 +51,9 @@ def textbook(problem, coefficients):
     if problem.prior.is_proper:
         mean, spread = problem.prior.moments()
         precision = np.linalg.inv(spread.T @ spread)
+        if (mixture := problem.prior.mixture) is not None:
+            precision, convexity = mixed(mixture, np.linalg.inv(spread), coefficients)
+            curvature -= convexity
     else:
         mean, precision = 0, problem.prior.precision_root.T @ problem.prior.precision_root
     gradient = ((np.eye(len(others) + 1)[y, 1:] - shares).T @ x).ravel()
