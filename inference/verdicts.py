@@ -96,7 +96,9 @@ def distance(problem: Problem, solution: Solution, reference: Solution, name: st
     )
     ours, theirs = (each.posterior.marginals(_ONE_SD) for each in (solution, reference))
     # A heavy tail can leave the reference without moments; intervals then stand in for both.
-    by_interval = np.isinf(theirs.sd) | _has_rare_tail(problem, reference.posterior)
+    by_interval = (
+        np.isinf(theirs.sd) | np.isinf(ours.sd) | _has_rare_tail(problem, reference.posterior)
+    )
     (mean, sd), (true_mean, true_sd) = (_moments(each, by_interval) for each in (ours, theirs))
     varies = true_sd > 4 * np.spacing(np.abs(true_mean))
     scale = np.where(varies, true_sd, np.inf)

@@ -1,5 +1,6 @@
 """The names and shapes of a model's parameters."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +12,28 @@ from bayesaudit.models.blocks import CELLS_IN_CACHE, for_each_block
 
 type Draws = Mapping[str, Array]
 """Values of the parameters by name, each shaped (draws, ...). Chains lie end to end."""
+
+
+def wrapped(angles: Array, centres: Array | float) -> Array:
+    """The same angles, each within half a turn of its centre."""
+    return angles - math.tau * np.round((angles - centres) / math.tau)
+
+
+@dataclass(frozen=True)
+class Circle:
+    """Where the entries of an array of angles lie."""
+
+    middle: float
+    """Of the turn on which they are declared."""
+    peaks: tuple[float, ...]
+    """Roughly where each one's posterior is highest."""
+
+    def unwrapped(self, angles: Matrix) -> Matrix:
+        """Each column within half a turn of its circular mean, so that no seam splits it."""
+        means = wrapped(np.angle(np.exp(1j * angles).mean(axis=0)), self.middle)
+        # Where the peak is at the seam, all the fits of a problem must take the same side.
+        beside = wrapped(means, np.array(self.peaks))
+        return wrapped(angles, np.where(np.abs(beside - self.peaks) < 1, beside, means))
 
 
 @dataclass(frozen=True)
@@ -25,6 +48,8 @@ class Variable:
     """The flat positions that the labels stand for, where not all are shown."""
     is_derived: bool = False
     """True for a deterministic function of the others."""
+    circle: Circle | None = None
+    """Set where the values are angles."""
 
 
 @dataclass(frozen=True)
@@ -39,12 +64,17 @@ class Layout:
         """The rows of `summary()`, in order."""
         return [label for variable in self.variables for label in variable.labels]
 
-    def flatten(self, draws: Draws) -> Matrix:
-        """Shape (draws, labels): one column for each row of `summary()`."""
+    def flatten(self, draws: Draws, *, unwrap: bool = True) -> Matrix:
+        """Shape (draws, labels): one column for each row of `summary()`.
+
+        Angles are unwrapped, which makes their summaries and diagnostics circular ones.
+        """
         columns = []
         for variable in self.variables:
             values = draws[variable.name]
             flat = values.reshape(len(values), -1)
+            if unwrap and variable.circle:
+                flat = variable.circle.unwrapped(flat)
             columns.append(flat if variable.shown is None else flat[:, list(variable.shown)])
         return np.hstack(columns, dtype=np.float64)
 

@@ -145,6 +145,10 @@ class Problem(ABC):
         """
         return {}
 
+    def missing_moments(self, draws: Draws) -> Mask | None:
+        """Shape (2, labels): where there is no mean, and where no sd. None if all have both."""
+        return None
+
     def response_parts(self, rows: Rows) -> list[tuple[str, Positions, int]]:
         """Each observed quantity: its name, and its rows and column in ``rows.observed``."""
         every_row = np.arange(len(rows))

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Matrix, Vector
+from bayesaudit.data.arrays import Array, Mask, Matrix, Vector
 from bayesaudit.data.rows import Rows
 from bayesaudit.models.blocks import for_each_block, row_blocks
 from bayesaudit.models.diagnostics import ChainDiagnostics
@@ -46,7 +46,13 @@ class SampledPosterior(Posterior):
             moments = [middle + values.mean(axis=1), values.std(axis=1, ddof=1)]
             return np.vstack([*moments, (low + fractions * (high - low)).T])
 
-        return Marginals(*over_parameters(statistics, self.problem.layout.flatten(self.draws)))
+        flat = self.problem.layout.flatten(self.draws)
+        found, missing = Marginals(*over_parameters(statistics, flat)), self._missing_moments
+        return found if missing is None else found.without(missing, np.median(flat, axis=0))
+
+    @cached_property
+    def _missing_moments(self) -> Mask | None:
+        return self.problem.missing_moments(self.draws)
 
     def sample(self, rng: np.random.Generator, size: int) -> Draws:
         held = count_draws(self.draws)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Vector
+from bayesaudit.data.arrays import Array, Mask, Vector
 from bayesaudit.models.layout import Draws
 
 if TYPE_CHECKING:
@@ -76,6 +76,18 @@ class Marginals:
     sd: Vector
     lower: Vector
     upper: Vector
+
+    def without(self, missing: Mask, median: Vector) -> Marginals:
+        """With medians, and none of the means and sds that ``missing`` marks in its two rows."""
+        mean, sd = np.where(missing, [[np.nan], [np.inf]], [self.mean, self.sd])
+        return WithMedians(mean, sd, self.lower, self.upper, median)
+
+
+@dataclass(frozen=True, eq=False)
+class WithMedians(Marginals):
+    """For a posterior in which something has no mean or no sd."""
+
+    median: Vector
 
 
 @dataclass(frozen=True, eq=False)

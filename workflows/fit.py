@@ -241,7 +241,7 @@ class Fit:
         """Draws from the posterior, one column a parameter; independent ones for an exact fit."""
         check_count("draws", draws)
         layout = self.problem.layout
-        values = layout.flatten(self.posterior.sample(generator(seed), draws))
+        values = layout.flatten(self.posterior.sample(generator(seed), draws), unwrap=False)
         return pd.DataFrame(values, columns=layout.labels)
 
     def update(self, data: Any) -> Fit:

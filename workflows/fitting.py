@@ -46,6 +46,11 @@ def problem_of(model: Any, data: Any, *, accelerate: bool = True) -> Problem:
     if not is_pymc_model(model):
         from bayesaudit.models.network.model import DiscreteNetwork
 
+        if type(model).__module__.startswith("bambi."):
+            raise InputError(
+                "A bambi.Model is not taken as it is. Make it with center_predictors=False, call "
+                "model.build(), and pass model.backend.model."
+            )
         if isinstance(model, DiscreteNetwork):
             raise InputError("A DiscreteNetwork has nothing to fit. Use its query method.")
         raise InputError(

@@ -21,6 +21,7 @@ from bayesaudit.models.blocks import row_blocks
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.predictive import Predictive
 from bayesaudit.models.pymc_model.evaluation import Evaluator, quietly
+from bayesaudit.models.pymc_model.moments import divisors, missing_moments
 from bayesaudit.models.pymc_model.problem import PyMCProblem
 from bayesaudit.models.sampled import SampledPosterior
 from bayesaudit.models.solution import LeaveOneOut, Marginals, Posterior
@@ -38,6 +39,7 @@ class CollapsedPosterior(Posterior):
     system: System
     grid: Grid
     _summaries: dict[float, Marginals] = field(default_factory=dict)
+    _drawn_rows: set[int] = field(default_factory=set)
 
     def sample(self, rng: np.random.Generator, size: int) -> Draws:
         points = self.system.completed(self.grid.draw(rng, size), rng)[0]
@@ -61,7 +63,11 @@ class CollapsedPosterior(Posterior):
     def marginals(self, interval: float) -> Marginals:
         if interval not in self._summaries:
             with quietly():
-                self._summaries[interval] = Marginals(*self._summarised((1 - interval) / 2))
+                found = Marginals(*self._summarised((1 - interval) / 2))
+                missing = self._missing_moments
+                if missing.any() or np.isinf(found.sd).any():
+                    found = found.without(missing, self._summarised(0.5 - 1e-9)[2])
+                self._summaries[interval] = found
         return self._summaries[interval]
 
     def log_density(self, rows: Rows) -> Vector:
@@ -121,6 +127,7 @@ class CollapsedPosterior(Posterior):
                 grid, *parameters, tail, is_gamma=is_gamma
             )
         if len(left := np.flatnonzero(np.isnan(table[1]))):
+            self._drawn_rows.update(left.tolist())
             count = np.clip(
                 _DRAWING_WORK / (system.cost + 100 * outputs.size), _LEAST_DRAWS, _MOST_DRAWS
             )
@@ -129,6 +136,15 @@ class CollapsedPosterior(Posterior):
             ends = np.quantile(draws, [tail, 1 - tail], axis=0)
             table[:, left] = draws.mean(axis=0), draws.std(axis=0, ddof=1), *ends
         return table
+
+    @functools.cached_property
+    def _missing_moments(self) -> Mask:
+        """Besides those whose integral over the grid diverges. It follows a first summary."""
+        by_tails = np.isin(np.arange(self._outputs[0].size), list(self._drawn_rows))
+        if not (by_tails.any() or divisors(self.problem.graphs)):
+            return np.zeros((2, len(by_tails)), dtype=bool)
+        draws = self.sample(np.random.default_rng(0), _LEAST_DRAWS)
+        return missing_moments(self.problem, draws, by_tails=by_tails)
 
     def _rows_of(self, name: str) -> Positions:
         variables = self.problem.layout.variables

@@ -65,7 +65,11 @@ class SystemTarget(GraphTarget):
         inputs = [*graphs.data, *graphs.observations, *graphs.masks]
         # It is kept because it owns the code that the data point to.
         self._program = Program(
-            graphs.point, inputs, clone_replace(sum(terms), at_point), gradient=True
+            graphs.point,
+            inputs,
+            clone_replace(sum(terms), at_point),
+            gradient=True,
+            errors=graphs.errors,
         )
         theirs = self._program.packed([*problem.fixed, *problem.observations.masks])
         header = np.array([self.kernel, calling.density_kernel.address, len(self.data)], np.int64)

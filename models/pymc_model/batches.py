@@ -1,6 +1,5 @@
 """Graphs run on many draws at once by NumPy, for jobs too small to repay a compilation."""
 
-import contextlib
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -18,6 +17,7 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 
 from bayesaudit.data.arrays import Array
+from bayesaudit.errors import InputError
 from bayesaudit.models.pymc_model.evaluation import Evaluator, Tensor, quietly
 
 _CELLS = 1 << 21
@@ -63,9 +63,12 @@ class Batch:
         with quietly():
             if not find_rng_nodes(self._outputs):
                 given = zip([*self._varying, *self._fixed], [*varying, *fixed], strict=True)
-                # Some operations run only once compiled. A true fault shows again below.
-                with contextlib.suppress(Exception):
+                try:
                     return list(map(np.asarray, map(Evaluator(dict(given)), self._outputs)))
+                except InputError:
+                    raise
+                except Exception:
+                    pass  # Some operations run only once compiled. A true fault shows again below.
             return list(map(np.asarray, self._single(0)(*varying, *fixed)))
 
     def _in_blocks(

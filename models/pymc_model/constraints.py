@@ -4,35 +4,50 @@ import math
 
 import pytensor.tensor as pt
 from pymc.distributions import transforms
-from pytensor.graph.basic import Constant, equal_computations
+from pytensor.graph.basic import Constant
 
 from bayesaudit.errors import InputError
+from bayesaudit.models.pymc_model import distributions
+from bayesaudit.models.pymc_model.angles import is_circular
 from bayesaudit.models.pymc_model.evaluation import Tensor
-from bayesaudit.models.pymc_model.graphs import Graphs, plain
+from bayesaudit.models.pymc_model.graphs import Graphs, default_transform, is_default, plain
+
+_SURFACES = {"Dirichlet": "simplex", "ZeroSumNormal": "zerosum"}
 
 
 def is_restricted(graphs: Graphs, rv: Tensor) -> bool:
-    """Whether its transform is the user's, and so may not reach all of its support."""
-    transform = graphs.transforms[rv]
-    return transform is not None and not _same(transform, _default_transform(rv), rv)
+    """Whether its transform may not reach all of its support, as one that the user gave may not."""
+    transform = graphs.declared_transforms[rv]
+    is_own = transform is None or is_default(transform, rv)
+    return not is_own or distributions.may_have_negative_sds(rv)
 
 
 def is_exchangeable(graphs: Graphs, rv: Tensor) -> bool:
     """Whether its only constraint is an ordering of independent, like entries: 1 in K! pass."""
     *before, last = _steps(graphs.transforms[rv])
-    default, op = _default_transform(rv), rv.owner.op
-    if not isinstance(last, transforms.Ordered) or getattr(op, "ndim_supp", None) != 0:
+    default = default_transform(rv)
+    if not isinstance(last, transforms.Ordered) or not (parameters := _entrywise(rv)):
         return False
     if last.positive and (before or default is not transforms.log):
         return False
-    if len(before) > 1 or (before and not _same(before[0], default, rv)):
+    if len(before) > 1 or (before and not is_default(before[0], rv)):
         return False
     return all(
         parameter.ndim == 0
         or parameter.type.shape[-1] == 1
         or (isinstance(parameter, Constant) and (parameter.data == parameter.data[..., :1]).all())
-        for parameter in op.dist_params(rv.owner)
+        for parameter in parameters
     )
+
+
+def _entrywise(rv: Tensor) -> list[Tensor]:
+    """The parameters of a distribution whose entries depend on nothing else; otherwise none."""
+    op = rv.owner.op
+    if distributions.family(op) in distributions.SCALAR:
+        return list(op.dist_params(rv.owner))
+    if distributions.family(getattr(op, "base_rv_op", None)) in distributions.SCALAR:
+        return rv.owner.inputs[2:]  # After the generator and the size.
+    return []
 
 
 def is_reached(graphs: Graphs, rv: Tensor, value: Tensor) -> Tensor:
@@ -48,14 +63,16 @@ def check_transforms(graphs: Graphs) -> None:
         graphs.free, graphs.parameters, graphs.coordinate_shapes, strict=True
     ):
         steps = _steps(graphs.transforms[rv])
-        if any(isinstance(step, transforms.CircularTransform) for step in steps):
+        if steps[1:] and any(map(is_circular, steps)):
             raise InputError(
-                f"'{rv.name}' is circular: on PyMC's scale its density repeats for ever, so "
-                "there is no evidence to find. Give it default_transform="
+                f"'{rv.name}' is circular and has another transform too, under which its density "
+                "repeats for ever, so there is no evidence to find. Give it default_transform="
                 "pm.distributions.transforms.Interval(-np.pi, np.pi)."
             )
-        default = _default_transform(rv)
-        keeps_default = type(default) in map(type, steps)
+        # By name, since `pymc.dims` has transforms of its own, and no way to ask for them.
+        own = _SURFACES.get(distributions.families(rv, ())[0])
+        own = getattr(default_transform(rv), "name", own)
+        keeps_default = own is not None and own in (getattr(step, "name", "") for step in steps)
         if math.prod(shape) < math.prod(parameter.type.shape) and not keeps_default:
             raise InputError(
                 f"The transform of '{rv.name}' confines it to a surface on which its prior is "
@@ -64,16 +81,5 @@ def check_transforms(graphs: Graphs) -> None:
             )
 
 
-def _default_transform(rv: Tensor) -> object:
-    return transforms._default_transform(rv.owner.op, rv)
-
-
 def _steps(transform: object) -> list[object]:
     return list(getattr(transform, "transform_list", [transform]))
-
-
-def _same(first: Tensor, second: Tensor, rv: Tensor) -> bool:
-    if first is None or second is None:
-        return first is second
-    forwards = ([transform.forward(rv, *rv.owner.inputs)] for transform in (first, second))
-    return first is second or equal_computations(*forwards)

@@ -13,11 +13,18 @@ import numpy as np
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Constant, Variable
-from pytensor.graph.traversal import toposort
+from pytensor.graph.traversal import graph_inputs, toposort
+from pytensor.scan.op import Scan
+from pytensor.tensor import subtensor
+
+from bayesaudit.errors import InputError, quoted
 
 type Tensor = Any
 """A symbolic PyTensor variable."""
 
+_UPDATING = (subtensor.IncSubtensor, subtensor.AdvancedIncSubtensor)
+INDEXING = (subtensor.Subtensor, subtensor.AdvancedSubtensor, *_UPDATING)
+_FROM_ZERO = "Positions start at 0, so number the groups from 0, as pd.factorize does."
 _LARGE_BYTES = 800_000
 _COMPILING = threading.RLock()
 
@@ -92,8 +99,35 @@ def performed(node: Any, inputs: list[Any]) -> list[Any]:
     is_whole = inputs and not getattr(node.inputs[0], "dtype", "").startswith("float")
     if is_whole and getattr(node.outputs[0], "dtype", "").startswith("float"):
         node.op.prepare_node(node, None, None, "py")
-    node.op.perform(node, inputs, storage)
+    try:
+        node.op.perform(node, inputs, storage)
+    except IndexError as error:
+        if isinstance(node.op, Scan):
+            raise InputError(
+                f"An index in the loop over {described(node.outputs[0], 'the data')} is out of "
+                f"range. {_FROM_ZERO}"
+            ) from None
+        if not isinstance(node.op, INDEXING):
+            raise
+        # Compiled code would read beyond the array.
+        names = [described(index, "") for index in indices_of(node)]
+        raise InputError(
+            f"The index {' '.join([*filter(None, names), 'into'])} "
+            f"{described(node.inputs[0], 'an array')} is out of range: {error}. {_FROM_ZERO}"
+        ) from None
     return [cell[0] for cell in storage]
+
+
+def indices_of(node: Any) -> list[Tensor]:
+    """The indices of one of the `INDEXING` operations."""
+    return node.inputs[2 if isinstance(node.op, _UPDATING) else 1 :]
+
+
+def described(variable: Tensor, otherwise: str) -> str:
+    """The names of the data and variables that it is made from, for a message."""
+    return (
+        quoted(sorted({part.name for part in graph_inputs([variable]) if part.name})) or otherwise
+    )
 
 
 def _is_large(value: Any) -> bool:

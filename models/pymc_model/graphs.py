@@ -10,24 +10,36 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
+from pymc.distributions import transforms
 from pymc.distributions.simulator import SimulatorRV
 from pymc.initial_point import make_initial_point_expression
 from pymc.logprob.basic import transformed_conditional_logp
 from pymc.logprob.utils import replace_rvs_by_values
 from pymc.pytensorf import find_rng_nodes
 from pytensor.compile import SharedVariable
+from pytensor.graph.basic import equal_computations
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.type import DenseTensorType
 from pytensor.xtensor import as_xtensor
+from pytensor.xtensor.random.type import XRNGToRNG
 from pytensor.xtensor.type import XTensorType
 
 from bayesaudit.data.arrays import Array, Vector
 from bayesaudit.errors import InputError, quoted
+from bayesaudit.models.pymc_model import angles
 from bayesaudit.models.pymc_model.batches import Batch
-from bayesaudit.models.pymc_model.evaluation import Tensor, quietly
+from bayesaudit.models.pymc_model.covariances import PartialCorrelations
+from bayesaudit.models.pymc_model.distributions import (
+    IMPROPER,
+    drawn,
+    families,
+    family,
+    missing_constant,
+)
+from bayesaudit.models.pymc_model.evaluation import Evaluator, Tensor, quietly
 from bayesaudit.models.pymc_model.program import Program, piece
 
 LARGEST_DETERMINISTIC = 1000
@@ -62,7 +74,10 @@ class Graphs:
         self.roots = [
             rv for rv in self.free if set(ancestors(rv.owner.inputs)).isdisjoint(self.free)
         ]
-        self.transforms = {rv: model.rvs_to_transforms[rv] for rv in self.free}
+        self.declared_transforms = {rv: model.rvs_to_transforms[rv] for rv in self.free}
+        self.transforms = {rv: _transform(model, rv) for rv in self.free}
+        self.errors: list[Exception] = []
+        """What a Python operation raised inside compiled code, until `reraise` passes it on."""
         initial = make_initial_point_expression(
             free_rvs=self.free,
             rvs_to_transforms=self.transforms,
@@ -74,31 +89,52 @@ class Graphs:
 
         shared = _shared_variables(model)
         self._shared = [variable for variable in shared if _is_data(variable)]
-        self.data = [_input(v.dtype, v.get_value(borrow=True).shape) for v in self._shared]
-        self.data_names = [variable.name for variable in self._shared]
+        self.data = [_input(v.dtype, v.get_value(borrow=True).shape, v.name) for v in self._shared]
         self._stand_ins = {
             v: v.type.constant_type(v.type, v.get_value()) for v in shared if not _is_data(v)
         }
         self._stand_ins.update(_paired(self._shared, self.data))
-        self._observed_values = Batch([], [], [model.rvs_to_values[rv] for rv in self.observed])
+        try:
+            self.coordinate_shapes = [value.shape for value in self._initial_point.once([], [])]
+        except NotImplementedError as error:
+            names = [rv.name for rv in self.free if IMPROPER & set(families(rv, self.free)[1:])]
+            raise InputError(
+                f"PyMC finds no starting value for {quoted(names) or 'the model'} "
+                f"({str(error).splitlines()[0]}). Build its priors from proper distributions."
+            ) from None
+        self.windows = {
+            rv: _input("float64", shape)
+            for rv, shape in zip(self.free, self.coordinate_shapes, strict=True)
+            if angles.is_circular(self.transforms[rv])
+        }
+        """The centre of each circular variable's window. They are the last of the `data`."""
+        self.data += self.windows.values()
+        values = [model.rvs_to_values[rv] for rv in self.observed]
+        self._observed_values, self.observed_values = Batch([], [], values), self.detached(values)
         data, observations = self.snapshot()
-        self.observations = [_input(y.dtype, y.shape) for y in observations]
+        self.observations = _inputs_like(self.observed, observations)
         self._given = _paired(self.observed, self.observations)
 
-        self.coordinate_shapes = [value.shape for value in self._initial_point.once([], [])]
         self.point = _input("float64", (sum(map(math.prod, self.coordinate_shapes)),))
         self.constrained, self.log_jacobians = self._change_of_variables(model.rvs_to_values)
         self.to_parameters = Batch([self.point], [*self.data, *self.observations], self.constrained)
         self.first = self.to_parameters.once([self.start()], [*data, *observations])
         """One valid value of each of the `parameters`."""
-        self.parameters = [_input(values.dtype, values.shape) for values in self.first]
+        self.parameters = _inputs_like(self.free, self.first)
         self._given.update(_paired(self.free, self.parameters))
 
         rvs = self.free + self.observed
         terms = self.detached(
             transformed_conditional_logp(rvs, rvs_to_values=self._given, rvs_to_transforms={})
         )
-        self.log_priors, self.log_likelihoods = terms[: len(self.free)], terms[len(self.free) :]
+        for at, rv in enumerate(rvs):
+            if (constant := missing_constant(rv)) is not None:
+                terms[at] += self.given([constant])[0]
+        self.log_priors = terms[: len(self.free)]
+        self.log_likelihoods = [
+            self._by_row(term, y, [*data, *observations])
+            for term, y in zip(terms[len(self.free) :], self.observations, strict=True)
+        ]
         self.declared_potentials = {potential.name: potential for potential in model.potentials}
         self.potentials = self._named(model.potentials)
         self.samplers: dict[Tensor, Batch] = {}
@@ -118,7 +154,13 @@ class Graphs:
     def snapshot(self) -> tuple[list[Array], list[Array]]:
         """Copies of the model's present data and observations, for `data` and `observations`."""
         observations = [values.copy() for values in self._observed_values.once([], [])]
-        return [variable.get_value() for variable in self._shared], observations
+        centres = [np.zeros(centre.type.shape) for centre in self.windows.values()]
+        return [*(variable.get_value() for variable in self._shared), *centres], observations
+
+    def reraise(self) -> None:
+        """Raise what a Python operation has raised inside compiled code, if anything."""
+        if self.errors:
+            raise self.errors.pop()
 
     def start(self) -> Vector:
         """PyMC's initial point. It ties the entries of an ordered vector: those are set apart."""
@@ -138,6 +180,11 @@ class Graphs:
             copies = clone_replace(copies, self._stand_ins)
         if any(isinstance(part.type, XTensorType) for part in ancestors(copies)):
             copies = rewrite_graph(clone_replace(copies), include=("lower_xtensor",))
+            # PyMC does not advance the generators of `pymc.dims`, so every draw would be the same.
+            casts = (p for p in ancestors(copies) if p.owner and isinstance(p.owner.op, XRNGToRNG))
+            copies = clone_replace(
+                copies, {p: pytensor.shared(np.random.default_rng(0)) for p in casts}
+            )
         return copies
 
     def substituted(self, graphs: Sequence[Tensor], values: Mapping[Any, Tensor]) -> list[Tensor]:
@@ -159,7 +206,7 @@ class Graphs:
         total = pt.add(np.float64(0.0), *(term.sum() for term in terms))
         total = clone_replace(total, dict(zip(self.parameters, self.constrained, strict=True)))
         inputs = [*self.data, *self.observations, *self.masks]
-        return Program(self.point, inputs, total, gradient=True)
+        return Program(self.point, inputs, total, gradient=True, errors=self.errors)
 
     @cached_property
     def pointwise(self) -> Program:
@@ -168,7 +215,8 @@ class Graphs:
         flat = _input("float64", (sum(map(math.prod, shapes)),))
         joined = pt.concatenate([term.ravel() for term in self.log_likelihoods])
         pieces = dict(zip(self.parameters, self._pieces(flat, shapes), strict=True))
-        return Program(flat, [*self.data, *self.observations], clone_replace(joined, pieces))
+        inputs = [*self.data, *self.observations]
+        return Program(flat, inputs, clone_replace(joined, pieces), errors=self.errors)
 
     @cached_property
     def derived(self) -> Batch:
@@ -195,11 +243,18 @@ class Graphs:
     @cached_property
     def replicates(self) -> Batch:
         """New values of the observed variables."""
-        return self.batch(self.given(self.observed, but=self.observed))
+        return self.batch(self.given(list(map(drawn, self.observed)), but=self.observed))
 
     def batch(self, outputs: Sequence[Tensor]) -> Batch:
         """The outputs as a function of draws of `parameters`, then `data` and `observations`."""
         return Batch(self.parameters, [*self.data, *self.observations], outputs)
+
+    def _by_row(self, term: Tensor, y: Tensor, fixed: Sequence[Array]) -> Tensor:
+        """PyMC gives the one log density of some vectors an axis, which is not that of rows."""
+        if term.ndim == y.ndim == 1 and term.type.shape != y.type.shape:
+            shape = self.batch([term]).once(self.first, fixed)[0].shape
+            return term if shape == y.type.shape else term.sum()
+        return term
 
     def _shapes(self, fixed: Sequence[Array]) -> dict[str, tuple[int, ...]]:
         shapes = {rv.name: p.type.shape for rv, p in zip(self.free, self.parameters, strict=True)}
@@ -228,10 +283,11 @@ class Graphs:
             self.free, self._pieces(self.point, self.coordinate_shapes), strict=True
         ):
             if (transform := self.transforms[rv]) is not None:
+                window = angles.log_window(value - self.windows[rv]) if rv in self.windows else None
                 inputs, value = rv.owner.inputs, _like(coordinates[rv], value)
                 change = [transform.backward(value, *inputs), transform.log_jac_det(value, *inputs)]
                 value, log_determinant = self.substituted(change, known)
-                log_jacobians[rv] = log_determinant.sum()
+                log_jacobians[rv] = (log_determinant if window is None else window).sum()
             known[rv] = rv.type.filter_variable(_like(rv, value.astype(rv.dtype)))
         return self.detached([known[rv] for rv in self.free]), log_jacobians
 
@@ -240,8 +296,38 @@ class Graphs:
         return dict(zip(names, self.given(variables) if variables else [], strict=True))
 
 
-def _input(dtype: Any, shape: tuple[int, ...]) -> Tensor:
-    return pt.tensor(dtype=str(dtype), shape=shape)
+def _transform(model: pm.Model, rv: Tensor) -> Any:
+    """The model's own, except where PyMC's default would hide a part of the posterior."""
+    declared, kind = model.rvs_to_transforms[rv], family(rv.owner.op)
+    if kind == "LKJCholeskyCov" and isinstance(declared, transforms.CholeskyCovPacked):
+        return PartialCorrelations(int(Evaluator({})(rv.owner.inputs[1])))
+    if kind == "Uniform" and is_default(declared, rv):
+        others = [each for each in (*model.basic_RVs, *model.potentials) if each is not rv]
+        return angles.phase_transform(rv, others) or declared
+    return declared
+
+
+def default_transform(rv: Tensor) -> Any:
+    """The transform that PyMC gives it unasked."""
+    return transforms._default_transform(rv.owner.op, rv)
+
+
+def is_default(transform: Any, rv: Tensor) -> bool:
+    """Whether this does what `default_transform` does."""
+    default = default_transform(rv)
+    if transform is default or transform is None or default is None:
+        return transform is default
+    return equal_computations(
+        *([each.forward(rv, *rv.owner.inputs)] for each in (transform, default))
+    )
+
+
+def _input(dtype: Any, shape: tuple[int, ...], name: str | None = None) -> Tensor:
+    return pt.TensorType(str(dtype), shape)(name)
+
+
+def _inputs_like(variables: Sequence[Tensor], values: Sequence[Array]) -> list[Tensor]:
+    return [_input(x.dtype, x.shape, rv.name) for rv, x in zip(variables, values, strict=True)]
 
 
 def plain(variable: Tensor) -> Tensor:

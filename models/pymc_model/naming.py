@@ -10,7 +10,8 @@ from typing import Any
 import pymc as pm
 
 from bayesaudit.data.arrays import Array
-from bayesaudit.models.layout import Exported, Layout, Variable
+from bayesaudit.models.layout import Circle, Exported, Layout, Variable
+from bayesaudit.models.pymc_model.bambi_models import centred_intercepts
 
 
 @dataclass(frozen=True)
@@ -19,23 +20,35 @@ class Naming:
 
     dims: Mapping[str, tuple[str | None, ...]]
     coords: Mapping[str, tuple[Any, ...]]
+    centred: tuple[str, ...] = ()
+    """Intercepts that Bambi would report on another origin."""
 
     @classmethod
     def of(cls, model: pm.Model) -> Naming:
         """As the model stands now."""
         dims = {name: tuple(own or ()) for name, own in model.named_vars_to_dims.items()}
         coords = {dim: tuple(labels) for dim, labels in model.coords.items() if labels is not None}
-        return cls(dims, coords)
+        return cls(dims, coords, centred_intercepts(model))
 
-    def layout(self, shapes: Mapping[str, tuple[int, ...]], free: tuple[str, ...]) -> Layout:
+    def layout(
+        self,
+        shapes: Mapping[str, tuple[int, ...]],
+        free: tuple[str, ...],
+        circles: Mapping[str, Circle],
+    ) -> Layout:
         """Variables of these shapes, labelled as ArviZ labels them."""
         coords: dict[str, Any] = {}
         variables = []
         for name, shape in shapes.items():
             axes = self._axes(name, shape)
             cells = itertools.product(*(map(str, labels) for labels in axes.values()))
-            labels = tuple(f"{name}[{', '.join(cell)}]" if cell else name for cell in cells)
-            variables.append(Variable(name, labels, tuple(axes), is_derived=name not in free))
+            stem = f"{name} (centred)" if name in self.centred else name
+            labels = tuple(f"{stem}[{', '.join(cell)}]" if cell else stem for cell in cells)
+            variables.append(
+                Variable(
+                    name, labels, tuple(axes), is_derived=name not in free, circle=circles.get(name)
+                )
+            )
             coords |= {dim: tuple(own) for dim, own in axes.items()}
         return Layout(tuple(variables), coords)
 

@@ -28,7 +28,7 @@ def roles_of(graphs: Graphs, is_constraint: Callable[[Tensor], bool]) -> dict[st
     for name, potential in graphs.potentials.items():
         role = _stated(name)
         # A limit that the rows set, as on a shift below all of them, may be their support.
-        if not role and not may_weigh_rows(graphs, potential) and is_constraint(potential):
+        if not role and not _may_weigh_rows(graphs, potential) and is_constraint(potential):
             role = "prior"
         roles[name] = role or "unclear"
     others = [name for name, role in roles.items() if role != "prior"]
@@ -37,7 +37,7 @@ def roles_of(graphs: Graphs, is_constraint: Callable[[Tensor], bool]) -> dict[st
     return roles
 
 
-def may_weigh_rows(graphs: Graphs, potential: Tensor) -> bool:
+def _may_weigh_rows(graphs: Graphs, potential: Tensor) -> bool:
     """Whether it holds an observed variable, or any array with an axis as long as one's rows."""
     shapes = (mask.type.shape for mask in graphs.masks)
     lengths = {length for shape in shapes for length in (*shape[:1], math.prod(shape))} - {1}

@@ -22,10 +22,12 @@ from bayesaudit.models.pymc_model.constraints import (
     is_reached,
     is_restricted,
 )
+from bayesaudit.models.pymc_model.distributions import drawn
 from bayesaudit.models.pymc_model.evaluation import Tensor, quietly
 from bayesaudit.models.pymc_model.graphs import Graphs
-from bayesaudit.models.pymc_model.potentials import Role, may_weigh_rows, roles_of
-from bayesaudit.models.pymc_model.widening import widened_terms
+from bayesaudit.models.pymc_model.normalisation import check_densities, check_parameters
+from bayesaudit.models.pymc_model.potentials import Role, roles_of
+from bayesaudit.models.pymc_model.widening import top_level, widened_terms
 
 _PILOTS, _ROUND, _MOST_DRAWS = (64, 2000), 20_000, 400_000
 _AIMED_ERROR, _LARGEST_ERROR = 0.005, 0.03
@@ -71,6 +73,15 @@ class Prior:
             orderings += math.prod(batch) * math.lgamma(length + 1)
         return Mass(peak + math.log(weights.mean()) - orderings, _relative_error(weights))
 
+    def check_normalised(self) -> None:
+        """Raise `InputError` unless the whole model integrates to one, once rescaled by `mass`."""
+        check_densities(self._graphs, self._fixed)
+        check_transforms(self._graphs)
+        if self.is_altered:
+            _ = self.mass
+        self.check_roles()
+        check_parameters(self._graphs, self._fixed, self.draw)
+
     def check_roles(self) -> None:
         """Raise `InputError` if a potential may be either prior or likelihood."""
         if unclear := self._in_role("unclear"):
@@ -87,9 +98,8 @@ class Prior:
 
     @property
     def row_potentials(self) -> list[str]:
-        """The potentials that may be part of the observed rows' own likelihood."""
-        graphs, names = self._graphs, self._in_role("likelihood", "unclear")
-        return [name for name in names if may_weigh_rows(graphs, graphs.potentials[name])]
+        """The potentials that may hold rows, if only as a count or a total."""
+        return self._in_role("likelihood", "unclear")
 
     def _in_role(self, *roles: Role) -> list[str]:
         return [name for name, role in self._roles.items() if role in roles]
@@ -122,7 +132,7 @@ class Prior:
     def log_density(self, values: Sequence[Array], *, top_only: bool = False) -> Vector:
         """The declared log prior at draws of the free variables, not rescaled by `mass`.
 
-        ``top_only`` leaves out the variables whose priors depend on other variables.
+        ``top_only`` keeps only the variables of `top_level`.
         """
         self.check_roles()
         return self._log_density(len(values[0]), values, self._fixed)[top_only]
@@ -134,11 +144,8 @@ class Prior:
             if self._width == 1
             else widened_terms(self._graphs, self._width)
         )
-        top = [
-            term
-            for rv, term in zip(self._graphs.free, own, strict=True)
-            if rv in self._graphs.roots
-        ]
+        chosen = top_level(self._graphs)
+        top = [term for rv, term in zip(self._graphs.free, own, strict=True) if rv in chosen]
         sums = (
             pt.add(0.0, *(term.sum() for term in [*terms, *self._potentials.values()]))
             for terms in (own, top)
@@ -225,6 +232,12 @@ class Prior:
                     values[position] = sampler(size, values, self._fixed, rng)[0]
             except NotImplementedError:
                 improper.append(rv.name)
+            except ValueError as error:
+                raise InputError(
+                    f"The parameters of '{rv.name}' are invalid in some of the prior's draws "
+                    f"({str(error).splitlines()[0]}), so the model has no evidence and can't be "
+                    "simulated. Give them priors that keep them valid, as pm.HalfNormal does an sd."
+                ) from None
         if improper:
             raise InputError(
                 f"The prior of {quoted(improper)} is improper, or has no random method to show "
@@ -247,7 +260,7 @@ class Prior:
 
     def _in_order(self, rv: Tensor) -> Tensor:
         if rv not in self._exchangeable:
-            return rv
+            return drawn(rv)
         rising = pt.sort(rv, axis=-1)
         return pt.switch(is_reached(self._graphs, rv, rising).all(), rising, rising[..., ::-1])
 

@@ -16,19 +16,25 @@ from bayesaudit.data.dataset import Dataset
 from bayesaudit.data.design import Design
 from bayesaudit.data.expressions import column_source
 from bayesaudit.data.rows import Rows
-from bayesaudit.errors import InputError, quoted
+from bayesaudit.errors import InputError, quoted, warn
 from bayesaudit.models.blocks import row_blocks
-from bayesaudit.models.layout import Draws, Exported, Layout, count_draws
+from bayesaudit.models.layout import Circle, Draws, Exported, Layout, count_draws, wrapped
 from bayesaudit.models.problem import Problem
+from bayesaudit.models.pymc_model.angles import climbed, is_angle, unrolled
 from bayesaudit.models.pymc_model.atoms import atoms
+from bayesaudit.models.pymc_model.bambi_models import centring_note
+from bayesaudit.models.pymc_model.data_checks import check_data
+from bayesaudit.models.pymc_model.distributions import POINT_MASSES, families, family
+from bayesaudit.models.pymc_model.evaluation import Tensor
 from bayesaudit.models.pymc_model.graphs import Graphs, graphs_of
 from bayesaudit.models.pymc_model.likelihood import Likelihood
+from bayesaudit.models.pymc_model.moments import missing_moments
 from bayesaudit.models.pymc_model.naming import Naming
 from bayesaudit.models.pymc_model.observations import Observations, positions
 from bayesaudit.models.pymc_model.prior import Prior
 from bayesaudit.models.pymc_model.target import GraphTarget
 from bayesaudit.models.seeds import draw_seed
-from bayesaudit.models.solution import Evidence, Posterior, Solution
+from bayesaudit.models.solution import Evidence, Finding, Posterior, Solution
 from bayesaudit.models.target import Target
 
 
@@ -47,15 +53,18 @@ class PyMCProblem(Problem):
 
     @classmethod
     def of(cls, model: pm.Model) -> PyMCProblem:
-        """Take a copy of the model's data. Nothing is compiled until it is needed."""
+        """Take a copy of the model's data. Only a model with angles is compiled at once."""
         graphs = graphs_of(model)
         data, values = graphs.snapshot()
         masks = tuple(np.ones(mask.type.shape, dtype=bool) for mask in graphs.masks)
         observations = Observations(tuple(rv.name for rv in graphs.observed), tuple(values), masks)
-        prior = Prior(graphs, [*data, *values])
-        return cls(
-            model, graphs, tuple(data), observations, Naming.of(model), prior, graphs.start()
-        )
+        graphs.errors.clear()
+        check_data(graphs, [*data, *values])
+        prior, naming = Prior(graphs, [*data, *values]), Naming.of(model)
+        if naming.centred:
+            warn(centring_note(naming.centred))
+        problem = cls(model, graphs, tuple(data), observations, naming, prior, graphs.start())
+        return problem._windows_on_peak()
 
     def __getstate__(self) -> dict[str, Any]:
         """Without what is cached, which holds the addresses of compiled code."""
@@ -69,7 +78,7 @@ class PyMCProblem(Problem):
 
     @cached_property
     def layout(self) -> Layout:
-        return self.naming.layout(self.graphs.shapes, self.names)
+        return self.naming.layout(self.graphs.shapes, self.names, self._circles())
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -102,6 +111,18 @@ class PyMCProblem(Problem):
     def to_pymc(self) -> pm.Model:
         return self.model
 
+    def findings(self) -> tuple[Finding, ...]:
+        found = [Finding("trust", centring_note(self.naming.centred))] * bool(self.naming.centred)
+        variables = [*self.graphs.free, *self.graphs.observed]
+        for rv in self.graphs.free:
+            if not POINT_MASSES.isdisjoint(families(rv, variables)):
+                found.append(Finding("reject", _point_mass(rv.name)))
+        return tuple(found)
+
+    def missing_moments(self, draws: Draws) -> Mask | None:
+        missing = missing_moments(self, draws)
+        return missing if missing.any() else None
+
     def members(self, posterior: Posterior) -> Mapping[str, Any]:
         return {"plan": "The model's graph was compiled and run as it was written."}
 
@@ -110,7 +131,7 @@ class PyMCProblem(Problem):
             group: self.observations.by_variable(table, is_score=group == "log_likelihood")
             for group, table in groups.items()
         }
-        held = zip(self.graphs.data_names, self.data, strict=True)
+        held = zip((each.name for each in self.graphs.data), self.data, strict=True)
         if constants := {
             name: values.copy() for name, values in held if name in self.model.named_vars
         }:
@@ -157,16 +178,17 @@ class PyMCProblem(Problem):
             return 0.0
 
     def check_evidence(self) -> None:
-        _ = self.prior.mass
-        self.prior.check_roles()
+        if doubts := [f.reason for f in PyMCProblem.findings(self) if f.verdict == "reject"]:
+            raise InputError(f"The model has no evidence. {doubts[0]}")
+        self.prior.check_normalised()
 
     def check_leave_one_out(self) -> None:
         if names := self.prior.row_potentials:
             raise InputError(
-                f"The potential {quoted(names)} may weigh the observed rows, so none can be left "
-                "out. Write each row's whole likelihood in one observed variable, as with "
-                "pm.Censored, pm.Truncated or pm.CustomDist. If it is a prior, put 'prior' in its "
-                "name."
+                f"The potential {quoted(names)} may weigh the observed rows, or hold others that "
+                "LOO would not score, such as censored ones. Write every row's whole likelihood in "
+                "an observed variable, as with pm.Censored, pm.Truncated or pm.CustomDist. If it "
+                "is a prior, put 'prior' in its name."
             )
 
     def adjusted(self, method: str, solution: Solution, rng: np.random.Generator) -> Solution:
@@ -186,6 +208,7 @@ class PyMCProblem(Problem):
 
     def constrain(self, points: Matrix) -> Draws:
         """The draws at points of PyMC's unconstrained scale."""
+        self.graphs.reraise()
         values = self.graphs.to_parameters(len(points), [points], self.fixed)
         return self.completed(dict(zip(self.names, values, strict=True)))
 
@@ -193,6 +216,9 @@ class PyMCProblem(Problem):
         """The inverse of `constrain`."""
         count = count_draws(draws)
         values = self.graphs.to_coordinates(count, self._free(draws), self.fixed)
+        for rv, centres in self._windows.items():
+            at = self.graphs.free.index(rv)
+            values[at] = unrolled(values[at], centres)
         return np.hstack([part.reshape(count, -1) for part in values], dtype=np.float64)
 
     def completed(self, draws: Draws) -> Draws:
@@ -215,7 +241,10 @@ class PyMCProblem(Problem):
     def log_likelihood(self, draws: Draws, rows: Rows) -> Matrix:
         wanted = positions(rows)
         is_own = np.array_equal(rows.observed, self.observations.table[wanted], equal_nan=True)
-        return (self if is_own else self.with_rows(rows))._likelihood(draws, wanted)
+        problem = self if is_own else replace(self, observations=self.observations.with_rows(rows))
+        scores = problem._likelihood(draws, wanted)
+        self.graphs.reraise()
+        return scores
 
     @cached_property
     def _likelihood(self) -> Likelihood:
@@ -284,7 +313,38 @@ class PyMCProblem(Problem):
         return self.completed(dict(zip(self.names, self.prior.draw(rng, size), strict=True)))
 
     def with_rows(self, rows: Rows) -> Self:
-        return replace(self, observations=self.observations.with_rows(rows))
+        return replace(self, observations=self.observations.with_rows(rows))._windows_on_peak()
+
+    # Parameters on a circle
+
+    @property
+    def _windows(self) -> dict[Tensor, Array]:
+        windows = self.graphs.windows
+        return dict(zip(windows, self.data[len(self.data) - len(windows) :], strict=True))
+
+    def _windows_on_peak(self) -> Self:
+        """Any centre gives the right posterior, but one far from its peak splits that in two."""
+        problem, graphs = self, self.graphs
+        ends = np.cumsum([math.prod(shape) for shape in graphs.coordinate_shapes])[:-1]
+        for _ in range(2 if graphs.windows else 0):
+            peak = dict(
+                zip(graphs.free, np.split(climbed(GraphTarget(problem)), ends), strict=True)
+            )
+            start = dict(zip(graphs.free, np.split(problem.start, ends), strict=True))
+            start |= {rv: wrapped(peak[rv], _middle(graphs, rv)) for rv in graphs.windows}
+            centres = [start[rv].reshape(each.type.shape) for rv, each in graphs.windows.items()]
+            data = (*problem.data[: -len(centres)], *centres)
+            problem = replace(problem, data=data, start=np.concatenate(list(start.values())))
+        return problem
+
+    def _circles(self) -> dict[str, Circle]:
+        graphs = self.graphs
+        names = [rv.name for rv in graphs.free if family(rv.owner.op) == "VonMises"]
+        names += [name for name, graph in graphs.deterministics.items() if is_angle(graph)]
+        return dict.fromkeys(names, Circle(0.0, (0.0,))) | {
+            rv.name: Circle(_middle(graphs, rv), tuple(centres.ravel().tolist()))
+            for rv, centres in self._windows.items()
+        }
 
     def _free(self, draws: Draws) -> list[Array]:
         return [draws[name] for name in self.names]
@@ -294,6 +354,17 @@ class _Reweighted(PyMCProblem):
     @property
     def is_differentiable(self) -> bool:
         return False
+
+
+def _middle(graphs: Graphs, rv: Tensor) -> float:
+    return float(getattr(graphs.transforms[rv], "middle", 0.0))
+
+
+def _point_mass(name: str) -> str:
+    return (
+        f"The prior of '{name}' has a point mass, which no method that follows a gradient can "
+        "visit. Give it a continuous prior, and clip it in a pm.Deterministic."
+    )
 
 
 def _no_new_rows() -> InputError:

@@ -1,6 +1,7 @@
 """A PyTensor graph as native code that holds no data."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,9 @@ import pytensor.tensor as pt
 from numba import types
 from pymc.logprob.utils import local_check_parameter_to_ninf_switch
 from pymc.pytensorf import rewrite_pregrad
+from pytensor.gradient import NullTypeGradError
 from pytensor.graph.basic import Constant
+from pytensor.graph.op import Op
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.rewriting.utils import rewrite_graph
@@ -20,9 +23,11 @@ from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.type import DenseTensorType
 
 from bayesaudit.data.arrays import Array, Vector
+from bayesaudit.errors import InputError, quoted
 from bayesaudit.models.pymc_model import calling
 from bayesaudit.models.pymc_model.batches import Batch
 from bayesaudit.models.pymc_model.evaluation import Tensor, quietly
+from bayesaudit.models.pymc_model.python_ops import guarded
 
 _LONGEST_SHAPE = 8
 """Whole-number constants up to this size may be shapes, which the compiler has to see."""
@@ -36,11 +41,19 @@ class Program:
     compilation, which PyTensor keeps on disk, serves all data of the same shapes.
 
     With ``gradient``, the output is a log density, and the function also gives its gradient.
+    An exception in a Python operation is put in ``errors``.
     """
 
     def __init__(
-        self, point: Tensor, inputs: Sequence[Tensor], output: Tensor, *, gradient: bool = False
+        self,
+        point: Tensor,
+        inputs: Sequence[Tensor],
+        output: Tensor,
+        *,
+        gradient: bool = False,
+        errors: list[Exception] | None = None,
     ) -> None:
+        self._errors = [] if errors is None else errors
         with quietly():
             checked = rewrite_graph(
                 clone_replace(output),
@@ -53,8 +66,7 @@ class Program:
             self._fixed_values = Batch([], inputs, fixed)
             output = clone_replace(output, dict(zip(fixed, self._leaves, strict=True)))
             if gradient:
-                slope = pytensor.grad(output, point, disconnected_inputs="ignore")
-                output = pt.concatenate([output[None], slope])
+                output = pt.concatenate([output[None], _gradient(output, point)])
         self._point, self._output = point, output.astype("float64")
         self._compiled: dict[tuple[tuple[int, ...], ...], tuple[Any, int]] = {}
 
@@ -86,19 +98,43 @@ class Program:
             source = floats if leaf.dtype.startswith("float") else integers
             unpacked[leaf] = piece(source, start, shape).astype(leaf.dtype)
             start += math.prod(shape)
-        function = pytensor.function(
-            [self._point, floats, integers],
-            [clone_replace(self._output, unpacked)],
-            mode="NUMBA",
-            on_unused_input="ignore",
-        )
+        with warnings.catch_warnings(record=True) as remarks:
+            warnings.simplefilter("always")
+            function = pytensor.function(
+                [self._point, floats, integers],
+                [clone_replace(self._output, unpacked)],
+                mode="NUMBA",
+                on_unused_input="ignore",
+            )
         dispatcher = function.vm.jit_fn
+        # PyTensor has no other way to tell, and warns however deep in the graph the operation is.
+        if any("object mode" in str(remark.message) for remark in remarks):
+            dispatcher = guarded(dispatcher, self._errors)
         # A function that can be cached takes *args. Native code passes them alike either way.
         is_starred = dispatcher.py_func.__code__.co_argcount == 0
         signature = (types.Tuple(calling.ARGUMENTS),) if is_starred else calling.ARGUMENTS
         dispatcher.compile(signature)
         compiled = dispatcher.overloads[signature]
         return dispatcher, compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+
+
+def _gradient(output: Tensor, point: Tensor) -> Tensor:
+    try:
+        return pytensor.grad(output, point, disconnected_inputs="ignore")
+    except (NotImplementedError, NullTypeGradError) as error:
+        ops = (node.op for node in toposort([output]))
+        names = dict.fromkeys(str(op) for op in ops if not _has_gradient(op))
+        raise InputError(
+            f"The model's operation {quoted(names) or f'({error})'} has no gradient, and every "
+            "method here needs one. Give the Op a pullback method, or write it with "
+            "pytensor.tensor."
+        ) from None
+
+
+def _has_gradient(op: Op) -> bool:
+    return any(
+        getattr(type(op), way) is not getattr(Op, way) for way in ("pullback", "L_op", "grad")
+    )
 
 
 def piece(vector: Tensor, start: int, shape: tuple[int, ...]) -> Tensor:

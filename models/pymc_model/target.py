@@ -36,6 +36,11 @@ class GraphTarget(Target):
         """Its data hold addresses, so another process must build it anew."""
         return type(self), (self._problem,)
 
+    def evaluate(self, points: Matrix) -> tuple[Vector, Matrix]:
+        found = super().evaluate(points)
+        self._problem.graphs.reraise()
+        return found
+
     def constrain(self, points: Matrix) -> Draws:
         return self._problem.constrain(points)
 

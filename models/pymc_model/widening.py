@@ -6,11 +6,25 @@ import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions import transforms
 from pymc.distributions.distribution import support_point
+from pytensor import scalar
 from pytensor.graph.replace import clone_replace
+from pytensor.graph.traversal import toposort
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.einsum import Einsum
+from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.math import Dot
 
 from bayesaudit.errors import InputError
+from bayesaudit.models.pymc_model.batches import Batch
+from bayesaudit.models.pymc_model.distributions import family
 from bayesaudit.models.pymc_model.evaluation import Tensor, quietly
-from bayesaudit.models.pymc_model.graphs import Graphs
+from bayesaudit.models.pymc_model.graphs import Graphs, plain
+
+_STANDARD = {
+    **dict.fromkeys(("Cauchy", "Laplace", "Logistic", "Normal", "StudentT"), {-2: 0, -1: 1}),
+    "ZeroSumNormal": {0: 1},
+}
+"""The values of the parameters, by position, that make each distribution standard."""
 
 
 def widened_terms(graphs: Graphs, factor: float) -> list[Tensor]:
@@ -19,8 +33,9 @@ def widened_terms(graphs: Graphs, factor: float) -> list[Tensor]:
     Those are the unbounded variables at the top of the model; failing that, all unbounded ones;
     failing that, the positive ones, which stretch about zero.
     """
+    top = top_level(graphs)
     unbounded = [rv for rv, transform in graphs.transforms.items() if _is_unbounded(transform)]
-    at_top = [rv for rv in unbounded if rv in graphs.roots]
+    at_top = [rv for rv in unbounded if rv in top]
     positive = [rv for rv, transform in graphs.transforms.items() if transform is transforms.log]
     if not (chosen := at_top or unbounded or positive):
         raise InputError("Every variable of this model is bounded, so its prior has no width.")
@@ -34,6 +49,39 @@ def widened_terms(graphs: Graphs, factor: float) -> list[Tensor]:
                 term -= np.float64(math.prod(shapes[rv]) * math.log(factor))
             terms.append(term)
     return terms
+
+
+def top_level(graphs: Graphs) -> list[Tensor]:
+    """The variables whose priors the user chose: not the lower levels of a hierarchy.
+
+    A non-centred offset is such a level. It has unit scale, and is multiplied by other variables.
+    """
+    sources = {value: {rv} for rv, value in zip(graphs.free, graphs.parameters, strict=True)}
+    linear, scaled = set(sources), set()
+    for node in toposort([*graphs.log_priors, *graphs.log_likelihoods]):
+        if not (moving := [part for part in node.inputs if part in sources]):
+            continue
+        reached = set().union(*(sources[part] for part in moving))
+        sources |= dict.fromkeys(node.outputs, reached)
+        operation = node.op.scalar_op if isinstance(node.op, Elemwise) else node.op
+        operation = operation.core_op if isinstance(operation, Blockwise) else operation
+        is_product = isinstance(operation, scalar.Mul | Dot | Einsum)
+        if len(reached) > 1 and is_product:
+            scaled.update(*(sources[part] for part in moving if part in linear))
+        elif len(reached) == 1 and (is_product or not isinstance(node.op, Elemwise)):
+            linear.update(node.outputs if linear.issuperset(moving) else ())
+    return [rv for rv in graphs.roots if not (rv in scaled and _is_standard(graphs, rv))]
+
+
+def _is_standard(graphs: Graphs, rv: Tensor) -> bool:
+    """Whether it is unbounded, centred on zero and of unit scale."""
+    kind = family(rv.owner.op)
+    if kind not in _STANDARD:
+        return False
+    parameters = rv.owner.op.dist_params(rv.owner)
+    with quietly():
+        values = Batch([], [], [plain(each) for each in parameters]).once([], [])
+    return all((values[at] == value).all() for at, value in _STANDARD[kind].items())
 
 
 def _is_unbounded(transform: object) -> bool:

@@ -98,6 +98,8 @@ def summary_panel(fit: Fit, summary: pd.DataFrame, title: str = "Summary") -> Pa
         text = "The estimates are under 'mean'."
         if "sd" in table:
             text += " Their standard errors and 95% confidence intervals follow."
+    if "median" in table:
+        text += " Where the sd is inf, the tails are too heavy for one: read the median."
     if "r_hat" in table:
         text += " Chains have converged when r_hat is below 1.01 and ess_bulk above 400."
     return Panel(title, text, table=table)

@@ -266,6 +266,7 @@ def test_a_scale_whose_sign_is_free_is_not_left_to_a_grid():
     ("formula", "method"),
     [("y ~ x + g", "exact"), ("y ~ bs(x, df=4) + (1 | g)", "exact"), ("y ~ x + (x | g)", "nuts")],
 )
+@pytest.mark.filterwarnings("ignore:Bambi centred the predictors")
 def test_bambi_models_are_recognised(formula, method):
     import bambi
 

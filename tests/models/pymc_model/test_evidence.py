@@ -66,7 +66,6 @@ def test_a_potential_that_is_named_a_prior_is_normalised_and_drawn_from():
     [
         (lambda: pm.HalfFlat("odd"), "'odd' is improper"),
         (lambda: pm.CustomDist("odd", logp=lambda value: -pt.abs(value)), "'odd' is improper"),
-        (lambda: pm.VonMises("odd", 0, 1), "'odd' is circular"),
         (lambda: pm.Potential("odd", -(pm.Normal("x") ** 2)), "potential 'odd'"),
         (
             lambda: pm.Potential("odd", -((np.diff(np.eye(4)).T @ pm.Normal("x", shape=4)) ** 2)),

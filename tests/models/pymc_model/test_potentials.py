@@ -79,10 +79,20 @@ def test_rows_that_a_potential_reweighs_cannot_be_left_out():
         ba.fit(weighted, seed=0).loo()
 
 
+@pytest.mark.parametrize("name", ["censored", "censored_likelihood"])
+@pytest.mark.parametrize("limits", [np.full(3, 2.5), 2.5], ids=["each row", "only a count"])
+def test_loo_is_refused_where_censored_rows_are_in_a_potential(name, limits):
+    def survival(mean):
+        return 3 / np.size(limits) * pm.logcdf(pm.Normal.dist(-mean), -limits)
+
+    with pytest.raises(ba.InputError, match=f"'{name}' may weigh"):
+        PyMCProblem.of(model_with({name: survival})).check_leave_one_out()
+
+
 def test_a_penalty_stays_in_every_fit_that_leaves_a_row_out():
     variance = 1 / (1 + GRID @ GRID)
 
-    scores = ba.fit(model_with({"smooth": penalty}), seed=0).loo().elpd_i
+    scores = ba.fit(model_with({"smooth_prior": penalty}), seed=0).loo().elpd_i
 
     truth = [evidence(Y, variance) - evidence(np.delete(Y, row), variance) for row in range(5)]
     np.testing.assert_allclose(scores, truth, atol=0.05)
