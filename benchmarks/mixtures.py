@@ -145,4 +145,28 @@ def evidence() -> Iterator[Row]:
     )
 
 
-JOBS = [narrow_iterations, wide_iterations, posterior, evidence]
+def counting() -> Iterator[Row]:
+    from sklearn.mixture import GaussianMixture
+
+    models = {count: ba.GaussianMixture(count) for count in range(1, 7)}
+    data = drawn(100_000, np.full(4, 0.25), 8 * np.eye(4), [np.eye(4)] * 4)
+
+    def by_bic() -> int:
+        fits = {count: GaussianMixture(count, n_init=10, random_state=0) for count in models}
+        return min(fits, key=lambda count: fits[count].fit(data).bic(data))
+
+    with warnings.catch_warnings(action="ignore"):
+        theirs = timed(by_bic, repeats=1)
+        ours = timed(lambda: ba.compare(models, data, by="evidence", seed=0).best)
+    assert ours.result == 4
+    yield Row(
+        "choose among 1 to 6 components, 100,000 × 4",
+        "scikit-learn's BIC, ten starts",
+        theirs,
+        ours,
+        target=2,
+        note=f"theirs chose {theirs.result}, ours {ours.result}",
+    )
+
+
+JOBS = [narrow_iterations, wide_iterations, posterior, evidence, counting]

@@ -7,12 +7,12 @@ import pandas as pd
 
 from bayesaudit.inference.progress import with_progress
 from bayesaudit.models.mixture.model import GaussianMixture
+from bayesaudit.models.mixture.optimisers import MANY_ROWS
 from bayesaudit.models.mixture.problem import MixtureProblem
 from bayesaudit.models.problem import Problem
 from bayesaudit.models.solution import overall_verdict
 from bayesaudit.workflows.fit import Fit
 
-_MIN_ROWS_FOR_VB = 2000
 _CLOSE = 3.0
 """In nats: a mixture this near the best holds enough probability for VB's error to matter."""
 
@@ -43,7 +43,7 @@ def fitted_for_evidence(
     fits = {}
     for name, problem in with_progress(own.items(), len(own), "Mixtures"):
         has_both = problem.default_method == "gibbs" and not problem.obstacle("vb")
-        is_long = problem.n_rows >= _MIN_ROWS_FOR_VB
+        is_long = problem.n_rows >= MANY_ROWS
         fit = fitted(problem, "vb" if has_both and is_long else "auto")
         if has_both and _log_evidence(fit) == -np.inf:
             fit = fitted(problem, "vb")
@@ -51,7 +51,7 @@ def fitted_for_evidence(
     values = {name: _log_evidence(fit) for name, fit in fits.items()}
     leaders = [name for name in fits if values[name] > max(values.values()) - _CLOSE]
     for name, problem in own.items():
-        if problem.default_method != "gibbs" or problem.n_rows < _MIN_ROWS_FOR_VB:
+        if problem.default_method != "gibbs" or problem.n_rows < MANY_ROWS:
             continue
         verdict = overall_verdict(fits[name].solution.findings)
         is_open = name in leaders and (len(leaders) > 1 or verdict != "trust")

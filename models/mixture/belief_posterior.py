@@ -19,7 +19,7 @@ from bayesaudit.models.mixture import scoring
 from bayesaudit.models.mixture.belief import Belief
 from bayesaudit.models.mixture.components import Components
 from bayesaudit.models.mixture.expectation import responsibilities
-from bayesaudit.models.mixture.linear_response import LinearResponse
+from bayesaudit.models.mixture.linear_response import LinearResponse, Scores
 from bayesaudit.models.mixture.shape import diagonals, per_block
 from bayesaudit.models.predictive import Predictive
 from bayesaudit.models.solution import LeaveOneOut, Marginals, Posterior
@@ -69,7 +69,7 @@ class BeliefPosterior(Posterior):
             "sd": self._of_sds(interval) * frame.block_scale,
         }
         if frame.shape.size > 1:
-            drawn = self.sample(np.random.default_rng(self.seed), self._draw_count)["correlation"]
+            drawn = frame.draws(self.components)["correlation"]
             moments = [drawn.mean(axis=0), drawn.std(axis=0, ddof=1)]
             parts["correlation"] = np.array([*moments, *np.quantile(drawn, tails, axis=0)])
         return Marginals(*self.problem.layout.flatten(parts))
@@ -77,8 +77,11 @@ class BeliefPosterior(Posterior):
     def sample(self, rng: np.random.Generator, size: int) -> Draws:
         # In blocks, whose intermediates stay in the cache.
         sizes = [len(range(size)[block]) for block in row_blocks(size, self.belief.scales.size)]
-        parts = [self.problem.frame.draws(self.belief.sample(rng, count)) for count in sizes]
+        parts = [self.problem.frame.draws(self._drawn(rng, count)) for count in sizes]
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+    def _drawn(self, rng: np.random.Generator, size: int) -> Components:
+        return self.belief.sample(rng, size)
 
     def predictive(self, rows: Rows) -> Predictive:
         return scoring.Memberships.of(self._joint, rows.observed)
@@ -162,3 +165,28 @@ class BeliefPosterior(Posterior):
         halves = (self.belief.df - self.belief.shape.size + 1) / 2
         units = np.transpose([inverse_gamma_marginal(half, 0.5, interval) for half in halves])
         return units[..., None, None] * np.sqrt(diagonals(self.belief.scales))
+
+
+@dataclass(frozen=True, eq=False)
+class CorrectedPosterior(BeliefPosterior):
+    """VB's, with the spread that it lacks. With so many rows, predictions do not feel that."""
+
+    missing_spread: Matrix
+    """See `LinearResponse.missing_spread`."""
+
+    def marginals(self, interval: float) -> Marginals:
+        narrow, problem = super().marginals(interval), self.problem
+        centre = self.belief.typical()[None][np.zeros(len(self.missing_spread), np.intp)]
+        ends = (self._scores.moved(centre, side * self.missing_spread) for side in (0.5, -0.5))
+        upper, lower = (problem.layout.flatten(problem.frame.draws(end)) for end in ends)
+        ratios = np.sqrt(1 + np.square((upper - lower) / narrow.sd).sum(axis=0))
+        more = (ratios - 1) * (narrow.upper - narrow.lower) / 2
+        return Marginals(narrow.mean, ratios * narrow.sd, narrow.lower - more, narrow.upper + more)
+
+    @cached_property
+    def _scores(self) -> Scores:
+        return Scores.of(self.belief, self.problem.prior.belief)
+
+    def _drawn(self, rng: np.random.Generator, size: int) -> Components:
+        steps = rng.standard_normal((size, len(self.missing_spread))) @ self.missing_spread
+        return self._scores.moved(self.belief.sample(rng, size), steps)

@@ -13,7 +13,7 @@ from bayesaudit.data.arrays import Array
 from bayesaudit.models.mixture import findings
 from bayesaudit.models.mixture.climbing import variational
 from bayesaudit.models.mixture.evidence import bridged, with_mirror_modes
-from bayesaudit.models.mixture.gibbs import fits_in_memory, gibbs
+from bayesaudit.models.mixture.gibbs import SLOW, fits_in_memory, gibbs
 from bayesaudit.models.mixture.relabelling import relabelling
 from bayesaudit.models.mixture.restarts import ROUGH
 from bayesaudit.models.sampled import SampledPosterior
@@ -61,8 +61,8 @@ def cross_checked(
     solution = solution.with_findings(*findings.of_wide_prior(problem, few_draws))
     if method not in _SAMPLERS or not fits_in_memory(problem):
         return solution
-    check = _evaluated(gibbs(problem, rng))
-    if check.failure:
+    sampled = gibbs(problem, rng)
+    if SLOW in sampled.findings or (check := _evaluated(sampled)).failure:
         return solution
     own, found = _evaluated(solution), solution.findings
     gap, noise = check.value - own.value, math.hypot(own.se, check.se)

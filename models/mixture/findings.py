@@ -112,8 +112,8 @@ def of_spurious_maximum(shape: Shape, counts: Vector) -> Iterator[Finding]:
         )
 
 
-def of_factorising(problem: MixtureProblem, estimate: Components, counts: Vector) -> Finding:
-    """How much too narrow VB is, from the information that the unknown labels take away.
+def narrowness(problem: MixtureProblem, estimate: Components, counts: Vector) -> float:
+    """At most VB's sds over the true ones, from the information that the unknown labels take away.
 
     VB counts each parameter's information as if the labels were known. By Louis's identity the
     rows lack the variance of its score over the labels.
@@ -126,9 +126,13 @@ def of_factorising(problem: MixtureProblem, estimate: Components, counts: Vector
         gaps = (columns - estimate.means[0, k, :, None]) / sds[k, :, None]
         scores = np.vstack([np.ones_like(shares[k]), gaps, gaps**2 - 1]) ** 2
         lost = max(lost, (scores @ (shares[k] * (1 - shares[k])) / (scores @ shares[k] + 1)).max())
-    ratio = np.sqrt(1 - lost)
+    return float(np.sqrt(1 - lost))
+
+
+def of_factorising(shape: Shape, counts: Vector, ratio: float | None) -> Finding:
+    """What VB's `narrowness` means for it; None if the fit has been corrected for that."""
     remedy = "Use method='gibbs' for the uncertainty."
-    if ratio < 0.93:
+    if ratio is not None and ratio < 0.93:
         return Finding(
             "reject" if ratio < 2 / 3 else "caution",
             f"The clusters overlap, and VB ignores the doubt about their members: some sds are "
@@ -139,6 +143,8 @@ def of_factorising(problem: MixtureProblem, estimate: Components, counts: Vector
             "caution",
             f"VB is too sure of a component with few rows or none, which could hold more. {remedy}",
         )
+    if ratio is None:
+        return Finding("trust", "VB's sds are corrected for the overlap, by linear response.")
     return Finding("trust", "The clusters barely overlap, so VB loses little by factorising.")
 
 

@@ -41,7 +41,7 @@ _MOST_NUMBERS = 62_500_000
 """In all the draws. About four copies are held at once, which makes 2 GB."""
 _FAILING = 2.5
 """Chains that fall this many times short have failed a diagnostic, which can't say why."""
-_SLOW = Finding(
+SLOW = Finding(
     "caution",
     "Gibbs mixes slowly where the rows can't settle every component. Try fewer components, "
     "covariance='diagonal' or 'tied', or a higher thin.",
@@ -105,7 +105,7 @@ def gibbs(
         if problem.prior.belief.is_conjugate
         else SampledPosterior(problem, problem.frame.draws(components), chains),
         partial(bridged, problem, components, chains, modes, draw_seed(rng)),
-        (*found, _SLOW) if is_slow else found,
+        (*found, SLOW) if is_slow else found,
         {"thin": spacing},
     )
 

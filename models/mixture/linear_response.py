@@ -17,8 +17,12 @@ import numpy as np
 
 from bayesaudit.data.arrays import Array, Matrix, Positions, Vector
 from bayesaudit.models.blocks import row_blocks
+from bayesaudit.models.factors import triangular_inverse
+from bayesaudit.models.logspace import log_sum_exp
 from bayesaudit.models.mixture.belief import Belief
+from bayesaudit.models.mixture.components import Components
 from bayesaudit.models.mixture.expectation import responsibilities
+from bayesaudit.models.mixture.shape import per_block
 
 if TYPE_CHECKING:
     from bayesaudit.models.mixture.problem import MixtureProblem
@@ -28,6 +32,8 @@ _MAX_PARAMETERS = 2000
 _CERTAIN = 1 - 1e-6
 """A row with such a share in one component adds nothing to M."""
 _MIN_LOSS = 1e-4
+_SLIGHT, _MIN_INFORMATION = 0.1, 100
+"""Where the loss is not slight, a log weight or log variance must be known to within 0.1."""
 _MIN_ROWS = 75
 """Overlapping components with fewer rows have a posterior that is far from Gaussian."""
 _SMALL_LOSS = 0.3
@@ -38,7 +44,7 @@ _SMALL_LOSS = 0.3
 class LinearResponse:
     """The share of the information that the unknown labels take away, in each direction."""
 
-    scores: _Scores
+    scores: Scores
     losses: Vector
     """The eigenvalues of M that matter."""
     axes: Matrix | None
@@ -47,8 +53,7 @@ class LinearResponse:
     @classmethod
     def of(cls, problem: MixtureProblem, belief: Belief) -> LinearResponse:
         """One pass over the rows."""
-        counts = belief.concentrations - problem.prior.belief.concentrations
-        scores = _Scores(belief, np.flatnonzero(counts > 0.01))
+        scores = Scores.of(belief, problem.prior.belief)
         missing = problem.reduce(partial(_missing_information, scores), operator.add)
         if missing.ndim == 1:
             return cls(scores, missing, None)
@@ -75,6 +80,19 @@ class LinearResponse:
         assert self.axes is not None
         return 1 / (np.square(self.axes) @ (1 / self.scores.counts))
 
+    @property
+    def is_gaussian(self) -> bool:
+        """Whether the rows pin down every direction, so that `missing_spread` holds."""
+        return self.axes is not None and bool(
+            (self._counts * (1 - self.losses) >= _MIN_INFORMATION)[self.losses > _SLIGHT].all()
+        )
+
+    @property
+    def missing_spread(self) -> Matrix:
+        """R, where RᵀR is what the posterior's covariance has beyond the approximation's."""
+        assert self.axes is not None
+        return np.sqrt(self.losses / (1 - self.losses))[:, None] * self.axes
+
     def own_influence(self, columns: Matrix) -> Vector:
         """To first order, what each row's log density owes to itself, with the labels held."""
         return np.concatenate([np.square(g).sum(axis=0) for g in self.scores.gradients(columns)])
@@ -87,16 +105,21 @@ class LinearResponse:
             or self.losses[self._counts < _MIN_ROWS].sum() >= _SMALL_LOSS
         ):
             return np.full(columns.shape[1], 0.0 if self.is_small else np.inf)
-        gains, gradients = self.losses / (1 - self.losses), self.scores.gradients(columns)
-        return np.concatenate([gains @ np.square(self.axes @ each) for each in gradients])
+        spread, gradients = self.missing_spread, self.scores.gradients(columns)
+        return np.concatenate([np.square(spread @ each).sum(axis=0) for each in gradients])
 
 
 @dataclass(frozen=True, eq=False)
-class _Scores:
+class Scores:
     """Gradients of a row's log density in a log weight, a mean and a covariance, each per sd."""
 
     belief: Belief
     occupied: Positions
+
+    @classmethod
+    def of(cls, belief: Belief, prior: Belief) -> Scores:
+        """Of the components that have any rows."""
+        return cls(belief, np.flatnonzero(belief.concentrations - prior.concentrations > 0.01))
 
     @cached_property
     def slots(self) -> Array:
@@ -132,6 +155,27 @@ class _Scores:
                 scores[own] = scores[own:].sum(axis=0)
             yield scores[: self.slots.shape[1]]
 
+    def moved(self, draws: Components, steps: Matrix) -> Components:
+        """Each draw after a short step in these coordinates; ``steps`` is (draws, parameters)."""
+        belief, shape, used = self.belief, self.belief.shape, self.occupied
+        own = 1 + shape.dimension
+        each = np.zeros((len(steps), shape.components, self.slots.shape[1]))
+        each[:, used] = steps[:, self.slots]
+        log_weights = draws.log_weights + each[..., 0] / np.sqrt(belief.concentrations)
+        if belief.is_conjugate:
+            roots = shape.dense(belief.typical().roots) / np.sqrt(belief.strengths)[:, None, None]
+        else:
+            roots = triangular_inverse(np.linalg.cholesky(belief.strengths)).mT
+        means = draws.means + (roots @ each[..., 1:own, None])[..., 0]
+        changes, (rows, columns) = np.zeros_like(draws.whiteners), shape.lower
+        entries = each[:, used[:1] if shape.groups == 1 else slice(None), own:]
+        entries = entries.reshape(*changes.shape[:3], -1) * np.sqrt(1 + (rows == columns))
+        changes[..., rows, columns] = changes[..., columns, rows] = entries
+        # (I + E/2)² is I + E to first order, and is never negative.
+        halves = np.eye(shape.size) + changes / per_block(2 * np.sqrt(belief.df))
+        whiteners = triangular_inverse(np.linalg.cholesky(halves @ halves)) @ draws.whiteners
+        return Components(shape, log_weights - log_sum_exp(log_weights)[:, None], means, whiteners)
+
     def shares(self, columns: Matrix) -> Matrix:
         """The occupied components' responsibilities."""
         return responsibilities(self.belief.expected_terms(), columns)[self.occupied]
@@ -149,7 +193,7 @@ class _Scores:
             yield total
 
 
-def _missing_information(scores: _Scores, columns: Matrix) -> Array:
+def _missing_information(scores: Scores, columns: Matrix) -> Array:
     """These rows' part of M, or of its diagonal."""
     size = len(scores.counts)
     is_whole = size <= _MAX_PARAMETERS

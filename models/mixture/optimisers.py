@@ -12,7 +12,7 @@ import numpy as np
 
 from bayesaudit.errors import InputError
 from bayesaudit.models.mixture import findings
-from bayesaudit.models.mixture.belief_posterior import BeliefPosterior
+from bayesaudit.models.mixture.belief_posterior import BeliefPosterior, CorrectedPosterior
 from bayesaudit.models.mixture.climbing import (
     MStep,
     Runs,
@@ -34,6 +34,9 @@ if TYPE_CHECKING:
 _GAIN_THAT_MATTERS = 1e-4
 """In nats a step. Even at EM's slowest, less leaves the estimate within a fraction of an sd."""
 _DRAWS_FOR_MIRRORS = 400
+_NEARLY_RIGHT = 0.99
+MANY_ROWS = 2000
+"""From here VB may stand in for a sampler, so its sds are corrected for any overlap."""
 
 
 def point(
@@ -91,11 +94,17 @@ def vb(
     posterior = BeliefPosterior(problem, beliefs[0], draw_seed(rng))
     path = runs.paths[0] - problem.n_rows * problem.frame.log_volume
     modes, counts = beliefs.typical(), runs.totals[0, :, 0]
+    ratio = findings.narrowness(problem, modes[:1], counts)
+    is_wanted = problem.n_rows >= MANY_ROWS and ratio < _NEARLY_RIGHT
+    if is_corrected := is_wanted and len(path) < max_iter and posterior.response.is_gaussian:
+        response = posterior.response
+        posterior = CorrectedPosterior(problem, beliefs[0], posterior.seed, response.missing_spread)
+        vars(posterior)["response"] = response  # Spares a second pass.
     found = (
         *_stopping(problem, search, runs),
         *findings.of_rivals(problem, modes, runs.objectives),
         *findings.of_empty_components(counts),
-        findings.of_factorising(problem, modes[:1], counts),
+        findings.of_factorising(problem.shape, counts, None if is_corrected else ratio),
     )
     bound = Evidence(float(path[-1]), 0.0, "ELBO, a lower bound", is_bound=True)
     details = {"n_iterations": len(path), "elbo": bound.value}

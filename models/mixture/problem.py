@@ -25,7 +25,7 @@ from bayesaudit.models.mixture import (
     optimisers,
     scoring,
 )
-from bayesaudit.models.mixture.belief_posterior import BeliefPosterior
+from bayesaudit.models.mixture.belief_posterior import BeliefPosterior, CorrectedPosterior
 from bayesaudit.models.mixture.chains import sweep_seconds
 from bayesaudit.models.mixture.frame import Frame
 from bayesaudit.models.mixture.labelled_posterior import collapsed_scores
@@ -231,6 +231,8 @@ class MixtureProblem(Labelled):
         """Draws are relabelled one by one: by the same pivot, two right answers then agree."""
         theirs = self.frame.components(reference.sample(np.random.default_rng(0), 2000))
         pivot = pivot_of(theirs, relabel=False)
+        if isinstance(posterior, CorrectedPosterior):
+            posterior = SampledPosterior(self, posterior.sample(np.random.default_rng(0), 4000))
         if isinstance(posterior, BeliefPosterior):
             order = matching(posterior.belief.typical()[None], pivot)[0]
             return replace(posterior, belief=posterior.belief.reordered(order))

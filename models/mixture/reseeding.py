@@ -98,7 +98,8 @@ def _groups(rows: Matrix, centres: Matrix) -> list[Matrix]:
     from scipy.spatial.distance import cdist
 
     costs = cdist(rows, centres, "sqeuclidean").min(axis=1)
-    is_near, groups = cdist(rows, rows, "sqeuclidean") <= costs[:, None] / 4, []
+    is_near = cdist(rows, rows, "sqeuclidean") <= costs[:, None] / 4
+    groups: list[Matrix] = []
     while is_near.any() and len(groups) < _MAX_GROUPS:
         members = is_near[(is_near @ costs).argmax()].copy()
         groups.append(rows[members])

@@ -87,7 +87,7 @@ def _two_parts(skew: float, kurtosis: float) -> tuple[Vector, Vector, Vector]:
         return np.full(2, 0.5), np.zeros(2), np.array([1 - gap, 1 + gap])
     # With equal variances, the share t that lies between the parts solves Pearson's cubic.
     roots = np.roots([2, 0, kurtosis, -(skew**2)])
-    between = min(roots.real.max(), _MAX_SHARE)
+    between = min(float(roots.real.max()), _MAX_SHARE)
     lean = np.clip(skew / between**1.5, -_MAX_SKEW, _MAX_SKEW)
     upper = (1 - lean / math.hypot(lean, 2)) / 2
     means = np.array([-upper, 1 - upper]) * math.sqrt(between / (upper * (1 - upper)))

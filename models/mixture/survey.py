@@ -157,8 +157,8 @@ class Survey:
         for rows in dataset.blocks():
             values = rows.observed[:, position]
             labels += list(rows.index[values == end][:1])
-            count += np.count_nonzero(np.abs(values - end) < np.abs(values - middle))
-        return labels[0], int(count)
+            count += int((np.abs(values - end) < np.abs(values - middle)).sum())
+        return labels[0], count
 
     def findings(
         self, names: tuple[str, ...], components: int, *, is_default: bool

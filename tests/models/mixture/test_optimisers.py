@@ -145,6 +145,25 @@ def test_blocks_give_the_fit_of_the_whole_table(count, method):
         assert second.evidence.value == pytest.approx(first.evidence.value, rel=1e-12)
 
 
+@pytest.mark.parametrize(
+    ("covariance", "prior"), [*((kind, None) for kind in COVARIANCES), ("diagonal", INDEPENDENT)]
+)
+def test_the_default_for_rows_in_blocks_has_right_sds_in_an_overlap(covariance, prior, tmp_path):
+    model = ba.GaussianMixture(2, covariance=covariance, prior=prior)
+    shear = 0.5 * (covariance in ("full", "tied"))
+    whole = model.on(two_clusters(8000, gap=3).to_numpy() @ [[1, shear], [0, 1]])
+    streamed = model.bind(InBlocks(whole.design, whole.rows))
+
+    fit = fit_problem(streamed, "auto", np.random.default_rng(0))
+
+    # With this many rows the posterior is Gaussian. Each side has 4,000 draws somewhere.
+    sds = fit_problem(whole, "laplace", np.random.default_rng(0)).summary()["sd"].to_numpy()
+    assert (fit.method, fit.verdict) == ("vb", "trust")
+    assert fit.summary()["sd"].to_numpy() == pytest.approx(sds, rel=0.06)
+    loaded = ba.load(fit.save(tmp_path / "fit.nc"))
+    assert loaded.sample(seed=0).std().to_numpy() == pytest.approx(sds, rel=0.06)
+
+
 def with_a_small_cluster(distance, seed, rows=60_000):
     data = two_clusters(rows, seed=seed)
     data.loc[:11, "b"] += distance
