@@ -61,8 +61,7 @@ def find_components(objective: Objective, narrow: Vector) -> list[Component]:
     widest = np.isfinite(mixture.log_weights).sum(axis=0) - 1
     suited(given(np.zeros_like(widest), narrow))
     free = objective.given(mixture.widths[widest] ** -2)
-    gradient = free.whitener(narrow) @ free.slope(narrow)[1]
-    current = suited(given(widest, narrow)) if gradient @ gradient / 2 > _MIN_GAIN else None
+    current = suited(given(widest, narrow)) if _may_gain(free, narrow) else None
     while current is not None:
         choice, start, wide = current.choice, current.point, np.flatnonzero(current.choice)
         moves = [given(np.maximum(choice - 1, 0), start)]
@@ -71,6 +70,14 @@ def find_components(objective: Objective, narrow: Vector) -> list[Component]:
         best = max(moves, key=lambda move: move.log_mass)
         current = best if best.log_mass > current.log_mass else None
     return sorted(found.values(), key=lambda component: -component.log_mass)
+
+
+def _may_gain(objective: Objective, point: Vector) -> bool:
+    """Newton's step foretells the gain only if it moves no logit far, not even an outlier's."""
+    whitener = objective.whitener(point)
+    gradient = whitener @ objective.slope(point)[1]
+    least, most = objective.likelihood.margin_range(gradient @ whitener)
+    return bool(gradient @ gradient / 2 > _MIN_GAIN or most - least > 0.5)
 
 
 def far_components(objective: Objective, components: list[Component]) -> list[Component]:

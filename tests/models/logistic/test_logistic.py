@@ -241,6 +241,17 @@ def test_clear_data_overrule_the_default_prior(method, others):
     assert method == "map" or found["lower"] < 2 < found["upper"]
 
 
+@pytest.mark.parametrize("size", [1e4, 1e8])
+def test_a_far_outlier_that_inflates_the_sd_does_not_crush_the_slope(size):
+    rng = np.random.default_rng(0)
+    x = np.append(size, rng.normal(size=1500))
+    data = x[:, None], rng.logistic(size=len(x)) < x
+
+    slope = ba.fit(ba.LogisticRegression(), data, seed=1).summary().loc["x0"]
+
+    assert slope["lower"] < 1 < slope["upper"] < 1.3
+
+
 def nearly_collinear(rows, slope, seed):
     rng = np.random.default_rng(seed)
     a = rng.normal(size=rows)
