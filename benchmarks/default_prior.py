@@ -39,7 +39,8 @@ def regressions(rng: np.random.Generator) -> Iterator[tuple[str, str, pd.DataFra
         terms = [
             f"C({name})" if old in labels else name for name, old in zip(names, chosen, strict=True)
         ]
-        yield f"{package}/{item}", f"y ~ {' + '.join(terms)}", frame.dropna()
+        if (frame.dropna().nunique() > 1).all():
+            yield f"{package}/{item}", f"y ~ {' + '.join(terms)}", frame.dropna()
 
 
 def rstanarm_prior(formula: str, frame: pd.DataFrame) -> ba.priors.Normal:
@@ -56,7 +57,7 @@ def loo_differences() -> Iterator[tuple[str, float]]:
         try:
             model = ba.LinearRegression(formula, prior=rstanarm_prior(formula, frame))
             before = ba.fit(model, frame).leave_one_out.log_density.sum()
-        except ba.InputError:  # such as a constant column, or a response that is a sum of others
+        except ba.InputError:  # such as a response that is a sum of others
             continue
         after = ba.fit(ba.LinearRegression(formula), frame).leave_one_out.log_density.sum()
         yield name, after - before
