@@ -15,6 +15,8 @@ from bayesaudit.models.dependence import ROUNDING
 from bayesaudit.models.summary import Summary
 
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
     from bayesaudit.data.design import Design
 
 LEVEL_SD = 2.5
@@ -48,7 +50,7 @@ class Widths:
 ONE_WIDTH = Widths(np.ones(1), np.zeros(1))
 
 _ODDS = 32.0 ** -np.arange(20)
-DEFAULT_WIDTHS = Widths(4.0 ** np.arange(len(_ODDS)), np.log(_ODDS / _ODDS.sum()))
+DEFAULT_WIDTHS = Widths(np.ldexp(1.0, 2 * np.arange(len(_ODDS))), np.log(_ODDS / _ODDS.sum()))
 """1, 4, 16, … as far as double precision tells columns apart. The weights fall faster than the
 variances rise, so that the tail only doubles the prior's variance."""
 
@@ -117,7 +119,7 @@ def _divisor(design: Design, summary: Summary) -> float:
     return noise_unit(summary) * math.sqrt(spare)
 
 
-def _or_else(sds: Vector, values: Vector) -> Vector:
+def _or_else(sds: ArrayLike, values: ArrayLike) -> Vector:
     """A constant column has no spread, so its value stands in. The data say nothing of it."""
     return np.where(sds, sds, np.where(values, values, 1.0))
 

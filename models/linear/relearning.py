@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import reduce
 from itertools import accumulate
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -41,8 +41,9 @@ def relearned_scores(problem: LearnedProblem, rows: Rows) -> Vector:
             raise InputError(
                 f"LOO learns the prior again without each row, and that fails. {error}"
             ) from None
-        held = Block(**vars(rows.take(group)) | {"others": [rest].copy})
+        # A row whose leverage leaves too few digits is refitted, which needs the other rows.
+        fields: dict[str, Any] = {**vars(rows.take(group)), "others": [rest].copy}
         posterior = ExactPosterior(problem.parameters, belief, problem.summary)
-        scores[group] = posterior.leave_one_out(held).log_density
+        scores[group] = posterior.leave_one_out(Block(**fields)).log_density
         before, later = before.merged(summary), later[:-1]
     return scores

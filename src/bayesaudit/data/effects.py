@@ -107,7 +107,7 @@ def multiplicands(effects: list[Effect], width: int) -> Positions:
         numbers = tuple(factor for factor in effect.factors if factor not in contrasts)
         if contrasts and numbers and contrasts in known and numbers in known:
             for row, part in zip(found, (numbers, contrasts), strict=True):
-                others = [at for at, factor in enumerate(effect.factors) if factor not in part]
+                others = tuple(at for at, one in enumerate(effect.factors) if one not in part)
                 row[effect.columns] = np.expand_dims(known[part].columns, others)
     return found
 
@@ -146,7 +146,7 @@ def _spread(simpler: Array, effect: Effect, dropped: tuple[Factor, ...]) -> Matr
     """A simpler effect, times minus each dropped factor's contrasts at its baseline."""
     axes = [at for at, factor in enumerate(effect.factors) if factor in dropped]
     size = math.prod(effect.columns.shape[at] + 1 for at in axes)
-    values = np.expand_dims(simpler / math.sqrt(size), [1 + at for at in axes])
+    values = np.expand_dims(simpler / math.sqrt(size), tuple(1 + at for at in axes))
     return np.broadcast_to(values, (len(values), *effect.columns.shape)).reshape(len(values), -1)
 
 
