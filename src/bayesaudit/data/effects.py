@@ -122,7 +122,7 @@ def write_effects(effects: list[Effect], out: Matrix) -> list[int]:
         if not any(map(_has_levels, effect.block)):
             continue
         written = list(reversed(effect.block))
-        parts = [
+        parts: list[Array] = [
             _coefficients(each, effect.block[each], each in effect.factors) for each in written
         ]
         order = sorted(range(len(parts)), key=lambda at: written[at].node.text)
