@@ -17,8 +17,9 @@ from bayesaudit.models.linear.noise_posterior import inverse_gamma_marginal
 from bayesaudit.models.logspace import log_sum_exp
 from bayesaudit.models.mixture import scoring
 from bayesaudit.models.mixture.belief import Belief
+from bayesaudit.models.mixture.climbing import Runs, climb, variational
 from bayesaudit.models.mixture.components import Components
-from bayesaudit.models.mixture.expectation import responsibilities
+from bayesaudit.models.mixture.expectation import Expectations, over_columns, responsibilities
 from bayesaudit.models.mixture.linear_response import LinearResponse, Scores
 from bayesaudit.models.mixture.shape import diagonals, per_block
 from bayesaudit.models.predictive import Predictive
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from bayesaudit.models.mixture.problem import MixtureProblem
 
 _MOST_DRAWS, _LEAST_DRAWS, _MOST_NUMBERS = 4000, 400, 4_000_000
+_MAX_REFITS = 20
 _MAX_STEP = 0.5
 """In nats: the most of one row's LOO score that a first-order term may account for."""
 
@@ -97,7 +99,7 @@ class BeliefPosterior(Posterior):
     def leave_one_out(self, rows: Rows) -> LeaveOneOut | None:
         """Each row is taken back out of the belief, and the others' memberships follow it.
 
-        That last step is to first order, so it must be short.
+        That last step is to first order, so the few rows for which it is long are refitted.
         """
         belief, frame = self.belief, self.problem.frame
         counts = belief.concentrations - self.problem.prior.belief.concentrations
@@ -110,15 +112,33 @@ class BeliefPosterior(Posterior):
             held_out = self._taken_out(rows)
         else:
             held_out, steps = fitted, steps + self.response.own_influence(columns)
+        far, held_out = np.flatnonzero(steps > _MAX_STEP), held_out - steps
         # Without its only row, a component would be free to take a whole cluster.
-        if steps.max() <= _MAX_STEP and not (counts.round() == 1).any():
-            return LeaveOneOut(held_out - steps, fitted)
+        is_local = np.isfinite(held_out).all() and not (counts.round() == 1).any()
+        if is_local and len(far) <= _MAX_REFITS:
+            held_out[far] = [self._refitted(rows.take(slice(row, row + 1))) for row in far]
+            return LeaveOneOut(held_out, fitted)
         if self.response.is_small and len(rows) == self.problem.n_rows:
             return None
         raise InputError(
             "VB's LOO would be too high: the rows hold some component so loosely that leaving one "
             "out moves it. Fit with method='gibbs', or use ba.cross_validate."
         )
+
+    def _refitted(self, row: Rows) -> float:
+        """One row's score, after climbing from here to the optimum of all the others."""
+        problem, terms = self.problem, self.belief[None].expected_terms()
+        of_all = problem.e_step()
+        of_row = over_columns(problem.shape, problem.frame.standard(row.observed))
+
+        def e_step(coefficients: Array) -> Expectations:
+            whole, own = of_all(coefficients), of_row(coefficients)
+            return whole[0] - own[0], whole[1] - own[1]
+
+        start, prior = Runs(e_step(terms.coefficients())[1], terms.precisions), problem.prior.belief
+        runs = climb(variational, start, prior, e_step, max_iter=200, least_gain=1e-5)
+        belief = runs.step(variational, prior)[0][0]
+        return float(BeliefPosterior(problem, belief, self.seed).log_density(row)[0])
 
     def _taken_out(self, rows: Rows) -> Vector:
         """Each row's score in closed form, while the others keep their memberships."""

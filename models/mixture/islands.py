@@ -8,7 +8,7 @@ import numpy as np
 from bayesaudit.data.arrays import Matrix
 from bayesaudit.models.blocks import CELLS_IN_CACHE, row_blocks
 
-_MOST_ROWS = 1024
+MAX_ISLAND_ROWS = 1024
 _NEIGHBOURS, _REACH = 8, 4.0
 """Two rows are joined if each lies within 4 times the volume that holds the other's 8 nearest.
 Chance alone then hardly ever cuts off a clump, even in one column."""
@@ -41,7 +41,7 @@ def narrowed(scale: Matrix, rows: Matrix, least_rows: float) -> Matrix:
 
 def islands(rows: Matrix) -> list[Matrix]:
     """The connected parts of the distinct rows' neighbour graph, with their nearest strays."""
-    points = np.unique(rows[:: -(-len(rows) // _MOST_ROWS)], axis=0)
+    points = np.unique(rows[:: max(-(-len(rows) // MAX_ISLAND_ROWS), 1)], axis=0)
     if len(points) <= _NEIGHBOURS:
         return []
     norms, ones = np.square(points).sum(axis=1), np.ones(len(points))

@@ -73,7 +73,7 @@ class GaussianMixture(Model):
             survey.check_varying(names)
             if shape.size > 1:
                 survey.check_independent(names)
-        prior = Prior.of(self.prior, self.concentration, shape, names, survey)
+        prior = Prior.of(self.prior, self.concentration, shape, names, survey, dataset)
         notes = tuple(survey.findings(names, self.components, is_default=self.prior is None))
         if self.components > 1:
             notes += tuple(survey.outliers(dataset, names))

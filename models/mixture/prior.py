@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from bayesaudit.data.arrays import Array, Matrix, Vector
+from bayesaudit.data.dataset import Dataset
 from bayesaudit.models.factors import triangular_inverse
 from bayesaudit.models.inverse_wishart import log_normaliser
 from bayesaudit.models.mixture.belief import Belief
@@ -48,6 +49,7 @@ class Prior:
         shape: Shape,
         columns: tuple[str, ...],
         survey: Survey,
+        dataset: Dataset,
     ) -> Prior:
         """The user's prior, or the default, on these columns."""
         scale = survey.widths
@@ -55,7 +57,8 @@ class Prior:
             scale = np.full_like(scale, math.hypot(*scale) / math.sqrt(len(scale)))
         frame = Frame(shape, columns, survey.medians, scale)
         if given is None:
-            return cls(frame, _conjugate(shape, concentration, *_default(frame, survey)))
+            default = _default(frame, survey, survey.far_rows(dataset))
+            return cls(frame, _conjugate(shape, concentration, *default))
         mean, matrix = given.sized(columns)
         mean = (mean - frame.origin) / scale
         if isinstance(given, NormalInverseWishart):
@@ -125,7 +128,7 @@ def log_volume_of_correlations(size: int) -> float:
     return float(log_normaliser(df, 0.0, size)) - size * log_gamma_integral
 
 
-def _default(frame: Frame, survey: Survey) -> tuple[Vector, float, float, Matrix]:
+def _default(frame: Frame, survey: Survey, far: Matrix) -> tuple[Vector, float, float, Matrix]:
     """The mean, κ, df and scale. They are the same for every K, so that evidences compare."""
     size, rows = frame.shape.dimension, len(survey.sample)
     values = (survey.sample - survey.medians) / survey.widths
@@ -138,12 +141,15 @@ def _default(frame: Frame, survey: Survey) -> tuple[Vector, float, float, Matrix
     # component would cost so much evidence that clusters far apart would merge.
     worth = max(1.0, frame.shape.size / 2 - 1)
     scale = narrowed(worth * correlation, values, least_rows=worth + 2)
+    scale = narrowed(scale, (far - survey.medians) / survey.widths, least_rows=worth + 2)
     gaps = (values - values.mean(axis=0)).T
     # The data's variance in units of the scale: in the widest column, or over all directions.
     by_column = (survey.sds / survey.widths) ** 2 / np.diag(scale)
     kappa = _KAPPA / max(by_column.max(), (gaps * np.linalg.solve(scale, gaps)).mean())
     # A cluster of a few far rows hardly moves the sds, and a prior that fell short would widen it.
-    kappa = min(kappa, (np.diag(scale) / survey.reaches**2).min())
+    # The reach is rounded, so that a saved prior does not give away the furthest row.
+    reaches = 2 ** np.log2(survey.reaches.clip(1)).round()
+    kappa = min(kappa, (np.diag(scale) / reaches**2).min())
     widths = survey.widths / frame.scale
     scale = scale * np.outer(widths, widths) + np.diag((survey.rounding_spreads / frame.scale) ** 2)
     return frame.standard(survey.sample).mean(axis=1), float(kappa), size + 2.0, scale

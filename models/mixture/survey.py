@@ -11,11 +11,13 @@ import numpy as np
 from bayesaudit.data.arrays import Matrix, Positions, Vector
 from bayesaudit.data.dataset import Dataset
 from bayesaudit.errors import InputError, quoted
+from bayesaudit.models.mixture.islands import MAX_ISLAND_ROWS
 from bayesaudit.models.solution import Finding
 
 SAMPLE_ROWS = 4096
 FURTHEST = 1e6
 """In typical widths. Further out, a squared distance keeps too few digits for the other rows."""
+_TAIL, _FAR_WIDTHS = 0.02, 4
 _LEAST_WINDOW = 5
 _NORMAL_DENSITY = 0.379
 """A quarter of a standard normal's mass lies where its density is above this."""
@@ -93,6 +95,16 @@ class Survey:
     def _distinct(self) -> list[tuple[Vector, Positions]]:
         """Each column's distinct values, and how often each occurs."""
         return [np.unique(column, return_counts=True) for column in self.sample.T]
+
+    def far_rows(self, dataset: Dataset) -> Matrix:
+        """Some of the rows well beyond the bulk, where a cluster may be too small for a sample."""
+        low, high = np.quantile(self.sample, [_TAIL, 1 - _TAIL], axis=0)
+        low, high = low - _FAR_WIDTHS * self.widths, high + _FAR_WIDTHS * self.widths
+        found, is_inside = self.sample[:0], (self.lowest >= low) & (self.highest <= high)
+        for rows in () if self.n_rows <= MAX_ISLAND_ROWS or is_inside.all() else dataset.blocks():
+            is_far = ((rows.observed < low) | (rows.observed > high)).any(axis=1)
+            found = np.vstack([found, rows.observed[is_far]])[:MAX_ISLAND_ROWS]
+        return found
 
     def check_varying(self, names: tuple[str, ...]) -> None:
         """Refuse a constant column, which gives a default prior no scale."""

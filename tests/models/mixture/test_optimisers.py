@@ -185,6 +185,16 @@ def test_a_small_far_cluster_is_found_though_the_sample_misses_it(method, distan
     assert not any("outlier" in reason or "empty" in reason for reason in fit.reasons)
 
 
+def test_the_default_prior_leaves_a_small_tight_cluster_its_own_width():
+    data = two_clusters(60_000)
+    data.loc[:29] = 0.05 * data.loc[:29] + [0, 12]
+
+    fit = quiet_fit(ba.GaussianMixture(3), data, method="vb")
+
+    variances = np.diag(fit.covariances[fit.weights.argmin()])
+    assert variances == pytest.approx(data.loc[:29].var().to_numpy(), rel=0.2)
+
+
 @pytest.mark.parametrize("source", ["blocks", "dask", "gibbs"])
 def test_a_small_far_cluster_is_found_in_blocks_and_by_the_sampler(source):
     model, data = ba.GaussianMixture(3), with_a_small_cluster(12, 0)
@@ -265,6 +275,16 @@ def test_vbs_leave_one_out_equals_refits_where_clusters_overlap():
     for row in np.argsort(-moved)[:3]:
         score = refitted_score(fit.problem, row)
         assert fit.leave_one_out.log_density[row] == pytest.approx(score, abs=moved[row] / 2)
+
+
+@pytest.mark.parametrize("covariance", ["full", "tied"])
+def test_vbs_leave_one_out_refits_a_row_that_moves_overlapping_clusters(covariance):
+    data = two_clusters(600, gap=4)
+    data.loc[0] = [-7, 0]
+    fit = quiet_fit(ba.GaussianMixture(2, covariance=covariance), data, method="vb")
+
+    score = refitted_score(fit.problem, 0)
+    assert fit.leave_one_out.log_density[0] == pytest.approx(score, abs=0.02)
 
 
 @pytest.mark.parametrize("covariance", ["full", "tied"])
