@@ -151,6 +151,8 @@ def _held_out(others: Posterior, whole: Posterior | None, rows: Rows) -> Vector:
     """
     if not (isinstance(others, SampledPosterior) and isinstance(whole, SampledPosterior)):
         return others.log_density(rows)
+    if type(others).log_density is not SampledPosterior.log_density:  # It has the right tails.
+        return others.log_density(rows)
     if len(rows) > 1 or not whole.chains:  # An approximation's draws would bias the bridge.
         return others.log_density(rows)
     from scipy.optimize import brentq

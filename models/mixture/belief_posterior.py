@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from bayesaudit.models.mixture.problem import MixtureProblem
 
 _MOST_DRAWS, _LEAST_DRAWS, _MOST_NUMBERS = 4000, 400, 4_000_000
-_MAX_REFITS = 20
+_MAX_REFITS, _MIN_ROWS_FOR_FIRST_ORDER = 20, 2000
 _MAX_STEP = 0.5
 """In nats: the most of one row's LOO score that a first-order term may account for."""
 
@@ -108,8 +108,11 @@ class BeliefPosterior(Posterior):
             return LeaveOneOut(self._taken_out(rows), fitted)
         columns = frame.standard(rows.observed)
         steps = self.response.further_influence(columns)
+        may_reweight = self.response.is_small and len(rows) == self.problem.n_rows
         if belief.is_conjugate and frame.shape.groups == len(counts):
             held_out = self._taken_out(rows)
+        elif may_reweight and len(rows) < _MIN_ROWS_FOR_FIRST_ORDER:
+            return None
         else:
             held_out, steps = fitted, steps + self.response.own_influence(columns)
         far, held_out = np.flatnonzero(steps > _MAX_STEP), held_out - steps
@@ -118,7 +121,7 @@ class BeliefPosterior(Posterior):
         if is_local and len(far) <= _MAX_REFITS:
             held_out[far] = [self._refitted(rows.take(slice(row, row + 1))) for row in far]
             return LeaveOneOut(held_out, fitted)
-        if self.response.is_small and len(rows) == self.problem.n_rows:
+        if may_reweight:
             return None
         raise InputError(
             "VB's LOO would be too high: the rows hold some component so loosely that leaving one "
