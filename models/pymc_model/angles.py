@@ -28,6 +28,7 @@ from bayesaudit.models.target import Target
 
 _EDGE = 0.3
 """The scale of the window's logistic edges, in radians."""
+_PRIOR_DRAWS, _CLIMBS = 2000, 4
 _KEEPING = (Alloc, AdvancedSubtensor, DimShuffle, Reshape, SpecifyShape, Subtensor, ViewOp)
 _SHIFTING = (scalar.Add, scalar.Sub, scalar.Neg, scalar.Identity)
 
@@ -42,7 +43,13 @@ class Circular(Transform):
         self.middle = np.float64(middle)
 
     def backward(self, value: Tensor, *inputs: Tensor) -> Tensor:
-        return self.middle + pt.arctan2(pt.sin(value - self.middle), pt.cos(value - self.middle))
+        # By comparisons, which the accelerator can read. The window leaves nothing further out.
+        turns = [
+            side * (side * (value - self.middle) > seam).astype(value.dtype)
+            for side in (-1.0, 1.0)
+            for seam in (np.pi, 3 * np.pi)
+        ]
+        return value - np.float64(math.tau) * pt.add(*turns)
 
     def forward(self, value: Tensor, *inputs: Tensor) -> Tensor:
         return pt.as_tensor(value)
@@ -99,16 +106,22 @@ def log_window(offsets: Tensor) -> Tensor:
 
 
 def climbed(target: Target) -> Vector:
-    """A point near a peak of the density."""
+    """A point near the highest peak of the density."""
     from scipy.optimize import minimize
 
     def depth(point: Vector) -> tuple[float, Vector]:
         (value,), (gradient,) = target.evaluate(point[None])
         return (-value, -gradient) if np.isfinite(value + gradient.sum()) else (1e300, 0 * point)
 
+    rng = np.random.default_rng(0)
     # Off the start, which may be just opposite the peak, where there is no slope.
-    start = target.start + np.random.default_rng(0).normal(0, 0.01, len(target.start))
-    return minimize(depth, start, jac=True, method="L-BFGS-B", options={"maxiter": 200}).x
+    starts = [target.start + rng.normal(0, 0.01, len(target.start))]
+    if (draws := target.prior_points(rng, _PRIOR_DRAWS)) is not None:
+        starts += list(draws[np.argsort(-target.log_density(draws))[:_CLIMBS]])
+    peaks = [
+        minimize(depth, x, jac=True, method="L-BFGS-B", options={"maxiter": 100}) for x in starts
+    ]
+    return min(peaks, key=lambda peak: peak.fun).x
 
 
 def unrolled(angles: Array, centres: Array) -> Array:

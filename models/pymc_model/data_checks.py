@@ -59,10 +59,16 @@ def _is_suspect(node: Any) -> bool:
         return not all(isinstance(index, Constant) for index in indices)
     if isinstance(node.op, OpFromGraph):
         return any(map(_is_suspect, toposort(node.op.inner_outputs)))
-    if isinstance(node.op, INDEXING):
+    if isinstance(node.op, INDEXING) or _is_sized_slice(node):
         return True
     is_arithmetic = isinstance(node.op, Elemwise) and isinstance(node.op.scalar_op, _ARITHMETIC)
     return is_arithmetic and "int" in node.outputs[0].dtype
+
+
+def _is_sized_slice(node: Any) -> bool:
+    """`pymc.dims` makes a slice of consecutive indices, which stops short at the array's end."""
+    before = node.inputs[0].owner if isinstance(node.op, SpecifyShape) else None
+    return before is not None and isinstance(before.op, INDEXING)
 
 
 class _Checker(Evaluator):
@@ -70,7 +76,15 @@ class _Checker(Evaluator):
         return _Checker(given)
 
     def _apply(self, node: Any, inputs: list[Any]) -> list[Any]:
-        outputs = super()._apply(node, inputs)
+        try:
+            outputs = super()._apply(node, inputs)
+        except AssertionError as error:
+            if not _is_sized_slice(node):
+                raise
+            raise InputError(
+                f"The index into {described(node.inputs[0], 'an array')} is out of range "
+                f"({error}) Positions start at 0."
+            ) from None
         if isinstance(node.op, INDEXING):
             for index in indices_of(node):
                 _check_codes(index, np.asarray(inputs[node.inputs.index(index)]))

@@ -23,7 +23,7 @@ MAX_MEASURED_ENTRIES = 32
 MAX_INVALID_SHARE = 0.002
 _PRIOR_DRAWS = 2000
 # A hand-written density seldom checks its support, so each that holds the values is tried.
-_SUPPORTS = (
+_SUPPORTS: tuple[tuple[tuple[float, float], bool], ...] = (
     ((0.0, math.inf), True),
     ((-math.inf, math.inf), False),
     ((0.0, math.inf), False),

@@ -324,18 +324,17 @@ class PyMCProblem(Problem):
 
     def _windows_on_peak(self) -> Self:
         """Any centre gives the right posterior, but one far from its peak splits that in two."""
-        problem, graphs = self, self.graphs
+        if not (graphs := self.graphs).windows:
+            return self
         ends = np.cumsum([math.prod(shape) for shape in graphs.coordinate_shapes])[:-1]
-        for _ in range(2 if graphs.windows else 0):
-            peak = dict(
-                zip(graphs.free, np.split(climbed(GraphTarget(problem)), ends), strict=True)
-            )
-            start = dict(zip(graphs.free, np.split(problem.start, ends), strict=True))
-            start |= {rv: wrapped(peak[rv], _middle(graphs, rv)) for rv in graphs.windows}
-            centres = [start[rv].reshape(each.type.shape) for rv, each in graphs.windows.items()]
-            data = (*problem.data[: -len(centres)], *centres)
-            problem = replace(problem, data=data, start=np.concatenate(list(start.values())))
-        return problem
+        start, peak = (
+            dict(zip(graphs.free, np.split(point, ends), strict=True))
+            for point in (self.start, climbed(GraphTarget(self)))
+        )
+        start |= {rv: wrapped(peak[rv], _middle(graphs, rv)) for rv in graphs.windows}
+        centres = [start[rv].reshape(each.type.shape) for rv, each in graphs.windows.items()]
+        data = (*self.data[: -len(centres)], *centres)
+        return replace(self, data=data, start=np.concatenate(list(start.values())))
 
     def _circles(self) -> dict[str, Circle]:
         graphs = self.graphs

@@ -57,7 +57,8 @@ def top_level(graphs: Graphs) -> list[Tensor]:
     A non-centred offset is such a level. It has unit scale, and is multiplied by other variables.
     """
     sources = {value: {rv} for rv, value in zip(graphs.free, graphs.parameters, strict=True)}
-    linear, scaled = set(sources), set()
+    linear = set(sources)
+    scaled: set[Tensor] = set()
     for node in toposort([*graphs.log_priors, *graphs.log_likelihoods]):
         if not (moving := [part for part in node.inputs if part in sources]):
             continue

@@ -4,6 +4,7 @@ import time
 
 import numpy as np
 import pymc as pm
+import pymc.dims as pmd
 import pytensor
 import pytensor.tensor as pt
 import pytest
@@ -45,6 +46,15 @@ def test_new_data_are_checked_too_even_for_draws_that_exist():
 
     with pytest.raises(ba.InputError, match="'group' into 'effect'"):
         ba.from_pymc(model, xr.DataTree.from_dict({"posterior": draws}))
+
+
+def test_consecutive_indices_of_named_axes_are_checked():
+    with pm.Model(coords={"group": range(6), "row": range(6)}) as model:
+        picked = pmd.Normal("effect", dims="group")[pmd.as_xtensor(np.arange(1, 7), dims=("row",))]
+        pmd.Normal("y", picked, observed=pmd.as_xtensor(Y, dims=("row",)))
+
+    with pytest.raises(ba.InputError, match="'effect' is out of range"):
+        PyMCProblem.of(model)
 
 
 def test_an_index_inside_a_loop_is_checked():
