@@ -10,7 +10,7 @@ import pytensor.tensor as pt
 from pytensor import scalar
 from pytensor.graph.traversal import ancestors, toposort
 
-from bayesaudit.data.arrays import Mask, Matrix, Vector
+from bayesaudit.data.arrays import Mask, Matrix, Positions, Vector
 from bayesaudit.models.layout import Draws, count_draws, thinned
 from bayesaudit.models.pymc_model.distributions import families
 from bayesaudit.models.pymc_model.evaluation import Tensor, quietly
@@ -111,10 +111,11 @@ def _has_pole(problem: PyMCProblem, draws: Draws) -> Mask | bool:
     if not graphs.potentials:
         # Twice as far out as the draws: a pole there would spoil the moments of a longer run.
         points = np.vstack([points, 2 * points - np.median(points, axis=0)])
-        points = points[np.isfinite(problem.target().log_density(points))]
-    found = signs(points)
-    crossing = np.flatnonzero((found < 0).any(axis=0) & (found > 0).any(axis=0))[:MAX_POLES]
-    if not len(crossing):
+    if not len(_crossing(found := signs(points))):
+        return False
+    is_possible = np.isfinite(problem.target().log_density(points))
+    points, found = points[is_possible], found[is_possible]
+    if not len(crossing := _crossing(found)):
         return False
     below, above = (
         points[pick(found[:, crossing], axis=0)] for pick in (np.nanargmin, np.nanargmax)
@@ -127,3 +128,7 @@ def _has_pole(problem: PyMCProblem, draws: Draws) -> Mask | bool:
     limits = _BLOW_UP * np.quantile(np.abs(usual), 0.99, axis=0)
     is_derived = [v.is_derived for v in problem.layout.variables for _ in v.labels]
     return (np.abs(at_zero) > limits).any(axis=0) & is_derived
+
+
+def _crossing(values: Matrix) -> Positions:
+    return np.flatnonzero((values < 0).any(axis=0) & (values > 0).any(axis=0))[:MAX_POLES]
