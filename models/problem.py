@@ -315,6 +315,18 @@ class Problem(ABC):
         """The same prior, with some training rows left out."""
         return self.with_rows(self.rows.take(~left_out))
 
+    def with_more(self, data: Any) -> Problem:
+        """`updated`, unless the new rows lie beyond a basis and all must be encoded afresh."""
+        from bayesaudit.data.refitting import refitted_rows
+
+        is_built_in = isinstance(self.model, Model)
+        dataset = refitted_rows(self.design, self.dataset, data) if is_built_in else None
+        return self.updated(data) if dataset is None else self.refitted(dataset)
+
+    def refitted(self, dataset: Dataset) -> Problem:
+        """The same model on other rows and their design."""
+        return self.model.bind(dataset)
+
     def updated(self, data: Any) -> Problem:
         """The problem of all rows so far and these, with a default prior derived afresh."""
         raise InputError(f"{self.title} can't be updated. Fit it again on all the rows.")

@@ -248,7 +248,7 @@ class Fit:
         """A new fit, equal to fitting all rows so far and these at once."""
         from bayesaudit.workflows.fitting import fit_problem
 
-        problem = self.problem.updated(data)
+        problem = self.problem.with_more(data)
         fit = fit_problem(problem, self.method, self.rng("update"), **self.options)
         return dataclasses.replace(fit, dropped_earlier=self.dropped_earlier).announced()
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from bayesaudit.data import coding
 from bayesaudit.data.arrays import Array, Mask, Matrix, Vector
+from bayesaudit.data.dataset import Dataset
 from bayesaudit.data.design import Design
 from bayesaudit.data.rows import Rows
 from bayesaudit.errors import InputError, quoted
@@ -196,14 +197,19 @@ class GaussianClassifierProblem(SummarisedProblem):
         return dataclasses.replace(self.rows, predictors=predictors, response=response)
 
     def updated(self, data: Any) -> GaussianClassifierProblem:
-        grown = super().updated(data)
+        return self._carried_to(super().updated(data))
+
+    def refitted(self, dataset: Dataset) -> GaussianClassifierProblem:
+        return self._carried_to(self.model.bind(dataset))
+
+    def _carried_to(self, grown: GaussianClassifierProblem) -> GaussianClassifierProblem:
         if self.class_priors is not None and grown.design.classes != self.design.classes:
             raise InputError(
                 f"The new rows make the classes {quoted(grown.design.classes)}, and the class "
                 "priors cover fewer. Update the original fit, then call with_class_priors again."
             )
         prior, used = definite_prior(self.model, grown.design, grown.summaries)
-        return dataclasses.replace(grown, prior=prior, used=used)
+        return dataclasses.replace(grown, prior=prior, used=used, class_priors=self.class_priors)
 
     @property
     def _log_evidence(self) -> float:

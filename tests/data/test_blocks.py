@@ -94,8 +94,8 @@ def test_a_sample_is_uniform_and_in_order(in_blocks):
 def test_a_formula_without_state_takes_one_pass_and_a_changed_file_is_noticed(
     tmp_path, monkeypatch
 ):
-    passes, frames = [], TextFile.frames
-    monkeypatch.setattr(TextFile, "frames", lambda self: passes.append(1) or frames(self))
+    passes, frames = [], TextFile.blocks
+    monkeypatch.setattr(TextFile, "blocks", lambda self: passes.append(1) or frames(self))
     DATA.to_csv(path := tmp_path / "data.csv")
     dataset = prepare(read(path, block_bytes=2000), Request("regression", "log(y) ~ x * z"))
     assert (dataset.reduce(len, int.__add__), dataset.n_rows, len(passes)) == (300, 300, 1)

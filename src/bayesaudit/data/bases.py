@@ -40,6 +40,16 @@ class Bounded(Transform):
     def sketch(self, values: Vector) -> Sketch:
         return Extent.of(values)
 
+    def span(self, state: State) -> tuple[float, float]:
+        """The interval that it was laid over."""
+        return state["origin"], state["origin"] + state.get("span", state.get("period"))
+
+    def overshoot(self, values: Vector, state: State) -> Vector:
+        """How far each value is past a bound that the rows set, as a share of the interval."""
+        lower, upper = self.span(state)
+        below, above = (lower - values) * (self.lower_bound is None), values - upper
+        return np.maximum(below, above * (self.upper_bound is None)) / (upper - lower)
+
     def bounds(self, extent: Extent | None) -> tuple[float, float]:
         seen = extent or Extent(np.nan, np.nan)
         lower = seen.lower if self.lower_bound is None else float(self.lower_bound)
@@ -79,6 +89,9 @@ class Bumps(Bounded):
 
     def apply(self, values: Vector, state: State) -> Array:
         return self.shape((values - state["origin"] - state["centres"][:, None]) / state["width"])
+
+    def span(self, state: State) -> tuple[float, float]:
+        return state["origin"], state["origin"] + state["centres"][0] + state["centres"][-1]
 
     def usual(self, spacing: float) -> float:
         """The default width."""
@@ -245,6 +258,9 @@ class Spline(Bounded):
         if not np.all((lower < inner) & (inner < upper)):
             raise InputError(f"the knots must lie inside the range, {lower:g} to {upper:g}.")
         return {"knots": np.pad([lower, *inner, upper], self.degree, mode="edge")}
+
+    def span(self, state: State) -> tuple[float, float]:
+        return state["knots"][0], state["knots"][-1]
 
     def apply(self, values: Vector, state: State) -> Array:
         from scipy.interpolate import BSpline

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import cached_property
-from itertools import groupby
+from itertools import chain, groupby
 
 import numpy as np
 
+from bayesaudit.data.columns import Table
 from bayesaudit.data.dataset import Dataset
 from bayesaudit.data.design import Design
 from bayesaudit.data.rows import Rows
@@ -43,6 +44,11 @@ class Batches(Dataset):
         self._all: list[Dataset] = shared if len(shared) == count else shared[:count]
         self._all.append(later)
         self.count: int = count + 1
+
+    @property
+    def tables(self) -> tuple[Table, ...]:  # type: ignore[override]
+        parts = [batch.tables for batch in self._all[: self.count]]
+        return tuple(chain.from_iterable(parts)) if all(parts) else ()
 
     @cached_property
     def _rows(self) -> Rows:

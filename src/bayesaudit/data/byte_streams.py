@@ -3,7 +3,6 @@
 import bz2
 import gzip
 import lzma
-import math
 import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -37,28 +36,28 @@ UNPACKERS: dict[str, Callable[[Path], Any]] = {
 }
 
 
-def encoding_of(stream: Any) -> str:
-    """The encoding that the first bytes of a stream show."""
-    start = bytearray(stream.read(_SNIFFED_BYTES))
-    while not start[-2:].isascii() and (more := stream.read(2)):  # To the end of a character.
-        start += more
-    # A table is no prose, so it is not scored as such, and a cell that names a charset is data.
-    best = charset_normalizer.from_bytes(
-        start,
-        cp_isolation=_ENCODINGS,
-        steps=1,
-        chunk_size=1,
-        threshold=math.inf,
-        preemptive_behaviour=False,
-    ).best()
-    if best is None:
+def _opened(path: Path) -> pa.NativeFile:
+    return pa.input_stream(UNPACKERS.get(path.suffix.lower(), str)(path), compression=None)
+
+
+def encoding_of(path: Path) -> str:
+    """The encoding of a file's first lines."""
+    with _opened(path) as stream:
+        start = stream.read(_SNIFFED_BYTES)
+    if len(start) == _SNIFFED_BYTES:  # Whole lines of an even length cut no character in two.
+        start = start[: (max(start.rfind(b"\n"), start.rfind(b"\r")) + 1) // 2 * 2]
+    if (best := charset_normalizer.from_bytes(start, cp_isolation=_ENCODINGS).best()) is None:
         raise UnicodeError
     return best.encoding
 
 
-def utf8_blocks(stream: Any, encoding: str, size: int) -> Iterator[tuple[bytearray, bool]]:
+def utf8_blocks(path: Path, encoding: str, size: int) -> Iterator[tuple[bytearray, bool]]:
     """Whole rows, about ``size`` bytes at a time, and whether they are the last."""
-    stream = pa.transcoding_input_stream(stream, encoding, "utf-8")
+    with _opened(path) as stream:
+        yield from _blocks(pa.transcoding_input_stream(stream, encoding, "utf-8"), size)
+
+
+def _blocks(stream: Any, size: int) -> Iterator[tuple[bytearray, bool]]:
     held = bytearray()
     while True:
         # Each block is read in place, after the unfinished row of the one before.

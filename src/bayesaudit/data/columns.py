@@ -120,6 +120,12 @@ class Table:
         ]
         return Table(parts, self.names, self.responses)
 
+    def only(self, names: Iterable[str]) -> Table:
+        """A copy of some columns of a frame."""
+        frame = pd.DataFrame({name: self.column(name).array for name in names}, self.index)
+        frame.attrs = self._first.attrs
+        return Table([frame], tuple(frame.columns), ())
+
     @cached_property
     def _odd_columns(self) -> set[str]:
         """The columns that are not of one of NumPy's own types of real number."""

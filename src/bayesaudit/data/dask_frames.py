@@ -4,36 +4,48 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator
+from itertools import accumulate
 from typing import Any
 
 import dask
 import pandas as pd
 
-from bayesaudit.data.sources import Source, Wanted
+from bayesaudit.data.aggregates import END_ROWS, Survey
+from bayesaudit.data.sources import TableSource, Wanted, within
 
 FAN_IN = 8
 """How many results one task merges."""
 
 
-class DaskFrame(Source):
+class DaskFrame(TableSource):
     """Runs on whichever Dask scheduler or cluster is active."""
 
     is_large = True
 
     def __init__(self, frame: Any, wanted: Wanted) -> None:
+        super().__init__(wanted)
         frame = frame.to_frame() if frame.ndim == 1 else frame
         positions = wanted.positions([str(name) for name in frame.columns])
         self.frame = frame[[frame.columns[at] for at in positions]]
 
     @functools.cached_property
     def _partitions(self) -> list[Any]:
-        return self.frame.to_delayed()
+        parts = self.frame.to_delayed()
+        if not self._has_looked:
+            first, last = dask.compute(parts[0].head(2 * END_ROWS), parts[-1].tail(2 * END_ROWS))
+            self._look(first, 0, (0,))
+            self._look(last, -len(last), (-1,))
+        self._has_looked = True
+        if self._kept is None:
+            return parts
+        trim, starts = dask.delayed(within), accumulate(self._lengths, initial=0)
+        return [trim(self._kept, part, at) for part, at in zip(parts, starts, strict=False)]
 
-    def frames(self) -> Iterator[pd.DataFrame]:
-        return (partition.compute() for partition in self._partitions)
+    def survey(self, work: Callable[[pd.DataFrame], Survey]) -> Survey:
+        return _reduced(self.frame.to_delayed(), work, Survey.merged)
 
-    def whole(self) -> pd.DataFrame:
-        return self.frame.compute()
+    def blocks(self) -> Iterator[pd.DataFrame]:
+        return (partition.compute() for partition in self.frame.to_delayed())
 
     def sample(self) -> pd.DataFrame:
         dtypes = self.frame.dtypes
@@ -45,10 +57,14 @@ class DaskFrame(Source):
         return head
 
     def reduce[T](self, work: Callable[[pd.DataFrame], T], merge: Callable[[T, T], T]) -> T:
-        """The tree is fixed, so the result does not depend on which worker does what, or dies."""
-        summarise = dask.delayed(work, name="summarise")
-        combine = dask.delayed(functools.partial(functools.reduce, merge), name="merge")
-        layer = [summarise(partition) for partition in self._partitions]
-        while len(layer) > 1:
-            layer = [combine(layer[at : at + FAN_IN]) for at in range(0, len(layer), FAN_IN)]
-        return layer[0].compute()
+        return _reduced(self._partitions, work, merge)
+
+
+def _reduced[T](parts: list[Any], work: Callable[..., T], merge: Callable[[T, T], T]) -> T:
+    """The tree is fixed, so the result does not depend on which worker does what, or dies."""
+    summarise = dask.delayed(work, name="summarise")
+    combine = dask.delayed(functools.partial(functools.reduce, merge), name="merge")
+    layer = [summarise(part) for part in parts]
+    while len(layer) > 1:
+        layer = [combine(layer[at : at + FAN_IN]) for at in range(0, len(layer), FAN_IN)]
+    return layer[0].compute()

@@ -46,6 +46,8 @@ class Dataset(ABC):
     in_memory = True
     glimpse: Glimpse | None = None
     """Some raw rows for plots, where a regression's design does not show them."""
+    tables: tuple[Table, ...] = ()
+    """The rows as they were given, where more rows could call for a basis to be laid afresh."""
 
     @staticmethod
     def of(design: Design, rows: Rows) -> Dataset:
@@ -214,8 +216,6 @@ def prepare(data: Any, request: Request) -> Dataset:
         table_of,
         lambda sample, each_block: learn(outline(request, sample), each_block),
     )
-    if isinstance(dataset, Held):
-        check_sizes(dataset.design, column_sizes(dataset.held))
     _warn_of_idle_categories(dataset, wanted)
     return dataset
 
@@ -241,7 +241,7 @@ def extend(design: Design, data: Any) -> Dataset:
     """
     return _opened(
         data,
-        design.wanted(response=True),
+        replace(design.wanted(response=True), is_training=True),
         design.table,
         lambda _, each_block: with_new_levels(design, each_block),
     )
@@ -249,10 +249,11 @@ def extend(design: Design, data: Any) -> Dataset:
 
 def reopened(design: Design, data: Any) -> Dataset:
     """The training rows of a loaded fit, which has already counted those that were left out."""
-    source = source_of(data, design.wanted(response=True))
+    wanted = replace(design.wanted(response=True), is_training=True)
+    source = source_of(data, wanted)
     if source is not None and source.is_large:
         return Streamed(design, source, counts_dropped=False)
-    return Held(design, design.encode(source or data, response=True).rows)
+    return Held(design, design.encode(whole(source or data, wanted), response=True).rows)
 
 
 def _opened(
@@ -279,7 +280,10 @@ def _opened(
     used = len(encoded.rows)
     if not 0 < used == len(table):
         Tally.of(design, table, used).report(design)
+    check_sizes(design, column_sizes(encoded.rows))
     held = Held(design, encoded.rows, len(table) - used, encoded.loan)
+    if design.bounded:
+        held.tables = (table.only(name for name, _ in design.training_uses),)
     if design.kind == "regression" and not design.is_plain:
         held.glimpse = Glimpse.of(design, table, encoded)
     return held

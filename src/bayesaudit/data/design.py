@@ -12,6 +12,7 @@ import pandas as pd
 
 from bayesaudit.data import coding
 from bayesaudit.data.arrays import Matrix
+from bayesaudit.data.bases import Bounded
 from bayesaudit.data.coding import Block, Factor
 from bayesaudit.data.columns import Table
 from bayesaudit.data.effects import Effect, effects_of
@@ -149,6 +150,17 @@ class Design:
         calls = self.formula.calls.values()
         return any(isinstance(node, Learned) and node.transform.learns for node in calls)
 
+    @property
+    def bounded(self) -> dict[Learned, Bounded]:
+        """The bases that were laid over the range of the training rows."""
+        return {
+            node: node.transform
+            for node in self.formula.calls.values()
+            if isinstance(node, Learned)
+            and isinstance(node.transform, Bounded)
+            and node.transform.learns
+        }
+
     # Other rows
 
     @cached_property
@@ -189,7 +201,7 @@ class Design:
 
     def with_response(self, data: Any, values: Matrix) -> Any:
         """A copy of ``data`` whose usable rows have these responses, shaped (n, m)."""
-        loaded = whole(data, replace(self.wanted(response=True), takes_all=True))
+        loaded = whole(data, replace(self.wanted(response=True), takes_all=True, is_training=True))
         table = self.table(loaded)
         encoded = encode(self, table, response=True)
         holder = loaded[1] if isinstance(loaded, tuple) else loaded

@@ -11,11 +11,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bayesaudit.data.sources import Wanted
-from bayesaudit.errors import InputError
 
 SEPARATORS = (",", ";", "\t", "|", " ")
-_ROWS_SEARCHED = 200
+ROWS_SEARCHED = 200
 _NUMBER = re.compile(r"[+-]?[\d.,]+([eE][+-]?\d+)?")
+_NOTE = re.compile(r"[#*†©]|[^\d:]+:(\s|$)")
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,18 @@ class Header:
         """Which of two readings of a file to prefer."""
         regular = sum(len(row) == len(self.names) for row in self.rows) >= 0.8 * len(self.rows)
         is_split = len(self.names) > 1
-        is_usual = self.separator != " "
+        is_usual = self.separator != " " or not self.names[0]
         return self.matches, is_usual, self.is_named, regular and is_split, regular, -self.lines
+
+    def is_note(self, cells: Sequence[str]) -> bool:
+        """Whether a closing row is a remark, such as 'Source: …', and not a row cut short."""
+        first, *rest = [cell for cell in map(tidy, cells) if cell] or [""]
+        if len(cells) != len(self.names) and (len(first.split()) > 2 or _NOTE.match(first)):
+            return True
+        starts = [row[0].strip() for row in self.rows[:-1][:3]]
+        is_unlike = _NOTE.match(first) and not any(map(_NOTE.match, starts))
+        is_unlike = is_unlike or (len(first.split()) > 2 and all(map(_NUMBER.fullmatch, starts)))
+        return not first or bool(is_unlike and not any(map(_NUMBER.fullmatch, rest)))
 
 
 def tidy(cell: str) -> str:
@@ -62,7 +72,7 @@ def tidy(cell: str) -> str:
 
 def find_header(text: bytes, wanted: Wanted, separator: str | None) -> Header | None:
     """The best reading of the start of a UTF-8 file, or None if it is blank."""
-    lines = [line.decode("utf-8-sig") for line in text.splitlines(keepends=True)[:_ROWS_SEARCHED]]
+    lines = [line.decode("utf-8-sig") for line in text.splitlines(keepends=True)[:ROWS_SEARCHED]]
     present = [mark for mark in SEPARATORS if mark in ",;" or any(mark in line for line in lines)]
     headers = (_header(lines, wanted, mark) for mark in ([separator] if separator else present))
     return max(filter(None, headers), key=lambda header: header.merit, default=None)
@@ -71,10 +81,23 @@ def find_header(text: bytes, wanted: Wanted, separator: str | None) -> Header | 
 def _header(lines: Sequence[str], wanted: Wanted, separator: str) -> Header | None:
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     try:
-        rows = [(row, reader.line_num) for row in reader if "".join(row).strip()]
+        rows = [(row, reader.line_num) for row in reader]
     except csv.Error:
         return None
-    if not rows:
+    # Cells that a decimal comma has split also outnumber the names, but R quotes its row names.
+    return header_of(
+        rows, wanted, separator, separator != "," or all(line[0] == '"' for line in lines[:2])
+    )
+
+
+def header_of(
+    numbered: Sequence[tuple[list[str], int]],
+    wanted: Wanted,
+    separator: str = "",
+    may_name_rows: bool = False,
+) -> Header | None:
+    """Among rows of cells, each with the number of the line on which it ends."""
+    if not (rows := [(row, line) for row, line in numbered if "".join(row).strip()]):
         return None
     asked, best, most = set(wanted.names), 0, (0, 0)
     for position, (row, _) in enumerate(rows if asked else ()):
@@ -88,12 +111,19 @@ def _header(lines: Sequence[str], wanted: Wanted, separator: str) -> Header | No
     if not most[0]:
         # A first cell may be blank, above the row labels that pandas and R write.
         fullest = sorted(_filled(row) for row, _ in rows)[len(rows) * 3 // 4]
+        is_short = may_name_rows and all(len(row) == len(rows[0][0]) + 1 for row, _ in rows[1:])
+        is_short &= len(rows[0][0]) > 1
         best = next(
-            at for at, (row, _) in enumerate(rows) if _filled(row) + (not row[0]) >= fullest
+            at
+            for at, (row, _) in enumerate(rows)
+            if _filled(row) + (not row[0] or is_short) >= fullest
         )
     below = [row for row, _ in rows[best + 1 :]]
-    names = _fitted(wanted.renamed([tidy(cell) for cell in rows[best][0]]), below)
-    return Header(separator, names, rows[best][1], below, most[0])
+    names = wanted.renamed([tidy(cell) for cell in rows[best][0]])
+    longer = {row[0] for row in below if len(row) == len(names) + 1 and row[-1].strip()}
+    if may_name_rows and len(longer) > 0.8 * len(below):  # As R's write.table leaves them.
+        names = ["", *names]
+    return Header(separator, _fitted(names, below), rows[best][1], below, most[0])
 
 
 def _filled(row: Sequence[str]) -> int:
@@ -112,15 +142,3 @@ def _fitted(names: list[str], rows: Sequence[Sequence[str]]) -> list[str]:
         ):
             names[position] = f"column {position + 1}"
     return names
-
-
-def checked(header: Header | None, file_name: str) -> Header:
-    """Refuse a file that has no table, or no names for its columns."""
-    if header is None:
-        raise InputError(f"The file '{file_name}' is empty, or holds no table. Export it again.")
-    if not header.is_named:
-        raise InputError(
-            f"The file '{file_name}' has no header: its table starts with {header.names[:5]}. "
-            "Add a first row that names the columns."
-        )
-    return header

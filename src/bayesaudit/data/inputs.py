@@ -13,7 +13,7 @@ from pandas.api.types import is_list_like
 
 from bayesaudit.data.columns import Names, Table, from_arrow
 from bayesaudit.data.files import File, read
-from bayesaudit.data.sources import Source, Wanted
+from bayesaudit.data.sources import FrameSource, Source, Wanted
 from bayesaudit.errors import InputError
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -71,7 +71,9 @@ def whole(data: Any, wanted: Wanted) -> Any:
     if isinstance(data, pd.Series) and wanted.names and all(name in data for name in wanted.names):
         return data.to_frame().T.infer_objects()  # one row, as in frame.iloc[0]
     if not is_pair(data):
-        return _frame_or_array(data, "x0")
+        loaded = _frame_or_array(data, "x0")
+        is_examined = wanted.is_training and isinstance(loaded, pd.DataFrame)
+        return FrameSource(loaded, wanted).whole() if is_examined else loaded
     predictors, response = _frame_or_array(data[0], "x0"), _frame_or_array(data[1], "y")
     if len(predictors) != len(response):
         raise InputError(
@@ -86,7 +88,12 @@ def whole(data: Any, wanted: Wanted) -> Any:
                 "X and y have row labels in common, in different orders. Pass y.reindex(X.index) "
                 "to match rows by label, or y.to_numpy() to match them by position."
             )
-    return predictors, response
+    if not (wanted.is_training and isinstance(predictors, pd.DataFrame)):
+        return predictors, response
+    both = predictors.iloc[:, :11].copy(deep=False)
+    both.insert(0, "(response)", pd.DataFrame(response).iloc[:, 0].array, allow_duplicates=True)
+    kept = FrameSource(both, wanted).kept()
+    return predictors.iloc[kept], getattr(response, "iloc", response)[kept]
 
 
 def _frame_or_array(data: Any, unnamed: str) -> Any:

@@ -58,7 +58,7 @@ def wanted_by(requests: Iterable[Request]) -> Wanted:
         for node in nodes:
             if isinstance(node, Category) and (name := labelled_column(node)):
                 levels[name] = node.levels or ()
-    return Wanted(tuple(dict.fromkeys(names)), takes_all, levels)
+    return Wanted(tuple(dict.fromkeys(names)), takes_all, levels, is_training=True)
 
 
 def outline(request: Request, table: Table) -> Design:

@@ -39,20 +39,13 @@ class ParquetFile(FileSource):
         # With a buffer, a column is read a page at a time and not a row group at a time.
         return parquet.ParquetFile(self.file.path, buffer_size=1 << 16, pre_buffer=False)
 
-    def _frame(self, table: pa.Table) -> pd.DataFrame:
-        return from_arrow(table).rename(columns=self._names)
-
-    def whole(self) -> pd.DataFrame:
-        with self.reading(pa.ArrowException), self._open() as reader:
-            return self._frame(reader.read(list(self._names), use_pandas_metadata=True))
-
-    def frames(self) -> Iterator[pd.DataFrame]:
+    def blocks(self) -> Iterator[pd.DataFrame]:
         size, done = max(1, (self.file.block_bytes or BLOCK_BYTES) // self._row_bytes), 0
         with self.reading(pa.ArrowException), self._open() as reader:
-            for batch in reader.iter_batches(
-                size, None, list(self._names), use_pandas_metadata=True
-            ):
-                frame = self._frame(batch)
+            options = {"columns": list(self._names), "use_pandas_metadata": True}
+            batches = reader.iter_batches(size, **options)
+            for batch in batches if self.is_large else [reader.read(**options)]:
+                frame = from_arrow(batch).rename(columns=self._names)
                 if self._range is not None:
                     frame.index = self._range[done : done + len(frame)]
                 done += len(frame)

@@ -10,10 +10,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import pandas as pd
 
+from bayesaudit.data.aggregates import END_ROWS, MAX_GROUP_ROWS, MAX_RUN, Ends, Survey, outer_rows
 from bayesaudit.data.files import File
 from bayesaudit.data.nodes import Level
 from bayesaudit.errors import InputError
@@ -36,6 +38,8 @@ class Wanted:
     """Predictions must line up with the rows of their input."""
     verbatim: tuple[str, ...] = ()
     """Columns of a text file or a sheet to leave as they were written, such as 007."""
+    is_training: bool = False
+    """Whether totals are left out of a table in memory too."""
 
     def renamed(self, header: Sequence[str]) -> list[str]:
         """A header in the model's spelling, where only case, spaces or underscores differ."""
@@ -56,6 +60,12 @@ class Wanted:
         asked = set(self.names)
         takes_all = self.takes_all or not asked or not asked.issubset(header)
         return [at for at, name in enumerate(header) if name and (takes_all or name in asked)]
+
+    def examined(self, frame: pd.DataFrame) -> list[int]:
+        """The columns in which totals are sought: the model's first few, then some others."""
+        places = {str(name): at for at, name in enumerate(frame.columns.tolist())}
+        asked = [places.pop(name) for name in self.names if name in places]
+        return [*asked[:8], *places.values()][:12]
 
 
 def _loosely(name: str) -> str:
@@ -84,7 +94,7 @@ class Source(ABC):
     def whole(self) -> pd.DataFrame:
         """All the rows."""
         frames = list(self.filled_frames())
-        frame = frames[0] if len(frames) == 1 else pd.concat(frames)
+        frame = _joined(frames)
         frame.attrs = frames[-1].attrs
         return frame
 
@@ -122,11 +132,69 @@ def in_parallel[T, R](work: Callable[[T], R], items: Iterator[T], threads: int) 
             yield pending.popleft().result()
 
 
-class FileSource(Source):
+class TableSource(Source):
+    """A user's table, less any rows at its ends that are arithmetic on the others."""
+
+    def __init__(self, wanted: Wanted) -> None:
+        self.wanted, self._has_looked = wanted, wanted.keeps_empty_rows
+        self._kept: range | None = None
+        self._lengths: tuple[int, ...] = ()
+
+    @abstractmethod
+    def blocks(self) -> Iterator[pd.DataFrame]:
+        """All the rows. There is at least one block, though it may be empty."""
+
+    def survey(self, work: Callable[[pd.DataFrame], Survey]) -> Survey:
+        """One more pass over all the rows."""
+        return functools.reduce(Survey.merged, map(work, self.blocks()))
+
+    def frames(self) -> Iterator[pd.DataFrame]:
+        held, done = deque[pd.DataFrame](), 0
+        for block in chain(self.blocks(), [None]):
+            held += [] if block is None else [block]
+            if block is None and not self._has_looked:
+                self._look(_joined(held), done, (-1,) if done else (0, -1))
+                self._has_looked = True
+            # A block waits until enough rows follow it to show that it holds no closing total.
+            while held and (block is None or sum(map(len, held)) - len(held[0]) >= END_ROWS):
+                if not (done or self._has_looked):
+                    self._look(_joined(held), done, (0,))
+                yield within(self._kept, held[0], done)
+                done += len(held.popleft())
+
+    def _look(self, rows: pd.DataFrame, start: int, ends: tuple[int, ...]) -> None:
+        """Examine rows from the top (0), the bottom (-1) or both, which begin at ``start``."""
+        positions = self.wanted.examined(rows)
+        seen = Ends.of(outer := outer_rows(rows, MAX_GROUP_ROWS), positions)
+        if self._kept is None and any(map(seen.stands_out, ends)):
+            survey = self.survey(functools.partial(Survey.of, positions))
+            self._kept, self._lengths = survey.kept(positions), survey.lengths
+        kept = within(self._kept, rows, start if start >= 0 else sum(self._lengths) + start)
+        if len(ends) == 1:  # The other end may hold a total that is yet to be found.
+            kept = kept.iloc[MAX_RUN:] if ends[0] else kept.iloc[:-MAX_RUN]
+        if kept is not rows:
+            seen = Ends.of(outer := outer_rows(kept, MAX_GROUP_ROWS), positions)
+        for end in ends:
+            seen.refuse_subtotals(outer, -1 if end else 1)
+
+
+def _joined(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    return frames[0] if len(frames) == 1 else pd.concat(frames)
+
+
+def within(kept: range | None, frame: pd.DataFrame, start: int) -> pd.DataFrame:
+    """The kept rows of a block that starts here."""
+    if kept is None or kept.start <= start <= kept.stop - len(frame):
+        return frame
+    return frame.iloc[max(kept.start - start, 0) : max(kept.stop - start, 0)].infer_objects()
+
+
+class FileSource(TableSource):
     """A source whose passes must all see the same file."""
 
     def __init__(self, file: File, wanted: Wanted) -> None:
-        self.file, self.wanted, self._version = file, wanted, file.version
+        super().__init__(wanted)
+        self.file, self._version = file, file.version
         if self._version and not self._version[0]:
             raise InputError(f"The file '{file.path.name}' is empty. Export it again.")
 
@@ -152,14 +220,20 @@ class FileSource(Source):
             ) from None
 
 
-class FrameSource(Source):
-    """A frame in memory whose design would not fit there."""
+class FrameSource(TableSource):
+    """A frame in memory. By default all its rows are data."""
 
     is_large = True
 
-    def __init__(self, frame: pd.DataFrame) -> None:
+    def __init__(self, frame: pd.DataFrame, wanted: Wanted | None = None) -> None:
+        super().__init__(wanted or Wanted(keeps_empty_rows=True))
         # Copy-on-write keeps this as it is, whatever the user does to theirs.
         self.frame = frame.copy(deep=False)
 
-    def frames(self) -> Iterator[pd.DataFrame]:
+    def blocks(self) -> Iterator[pd.DataFrame]:
         yield self.frame
+
+    def kept(self) -> slice:
+        """The rows that are data."""
+        self._look(self.frame, 0, (0, -1))
+        return slice(None) if self._kept is None else slice(self._kept.start, self._kept.stop)
