@@ -1,12 +1,13 @@
 """Finding the funnel that defeats a sampler: a parameter that sets the spread of others."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
 
 from bayesaudit.data.arrays import Matrix
 from bayesaudit.models.layout import Draws, Layout, count_draws, thinned
-from bayesaudit.models.problem import Model, Problem
+from bayesaudit.models.problem import Problem
 from bayesaudit.models.solution import Finding, Posterior, Solution, overall_verdict
 
 _LEAST_RATIO = 3.0
@@ -16,35 +17,35 @@ _DRAWS = 4000
 
 def with_funnel_named(problem: Problem, solution: Solution, reference: Posterior) -> Solution:
     """A doubted result, told first of any funnel in the reference that its user could rewrite."""
-    if isinstance(problem.model, Model) or overall_verdict(solution.findings) == "trust":
+    if not any(problem.centred_scales().values()) or overall_verdict(solution.findings) == "trust":
         return solution
-    funnel = describe_funnel(problem.layout, reference.sample(np.random.default_rng(0), _DRAWS))
+    funnel = describe_funnel(problem, reference.sample(np.random.default_rng(0), _DRAWS))
     if funnel is None or any(finding.reason == funnel for finding in solution.findings):
         return solution
     return replace(solution, findings=(Finding("caution", funnel), *solution.findings))
 
 
-def describe_funnel(layout: Layout, draws: Draws) -> str | None:
-    """A sentence that names the funnel in these draws and its remedy, or None if none shows."""
-    if count_draws(draws) < 100:
+def sampled_funnel(problem: Problem, draws: Draws) -> str | None:
+    """`describe_funnel`, less those that a sampler never meets, as they are integrated out."""
+    return describe_funnel(problem, draws, problem.integrated_out)
+
+
+def describe_funnel(problem: Problem, draws: Draws, but: Collection[str] = ()) -> str | None:
+    """A sentence that names a funnel that is declared in centred form and shows in these draws."""
+    parents = {name: own for name, own in problem.centred_scales().items() if name not in but}
+    if count_draws(draws) < 100 or not any(parents.values()):
         return None
     draws = thinned(draws, _DRAWS)
-    blocks = {
-        variable: Layout((variable,)).flatten(draws)[:, :_MOST_COLUMNS]
-        for variable in layout.variables
-        if variable.labels and not variable.is_derived
-    }
-    smallest_first = sorted(blocks, key=lambda variable: len(variable.labels))
-    necks = [
-        (variable, label, np.argsort(column))
-        for variable in smallest_first
-        for label, column in zip(variable.labels, blocks[variable].T, strict=False)
-    ][:_MOST_COLUMNS]
+    variables = {variable.name: variable for variable in problem.layout.variables}
+
+    def columns(name: str) -> Matrix:
+        return Layout((variables[name],)).flatten(draws)[:, :_MOST_COLUMNS]
+
     found = [
-        (_spread_ratio(blocks[other], order), label, other.name)
-        for variable, label, order in necks
-        for other in smallest_first[-_MOST_COLUMNS:]
-        if other is not variable
+        (_spread_ratio(columns(name), np.argsort(column)), label, name)
+        for name, scales in parents.items()
+        for scale in sorted(scales)
+        for label, column in zip(variables[scale].labels, columns(scale).T, strict=False)
     ]
     ratio, neck, mouth = max(found, default=(0.0, "", ""))
     if ratio < _LEAST_RATIO:

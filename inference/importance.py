@@ -42,22 +42,20 @@ def approximated(
     rng: np.random.Generator,
     *,
     evidence: Evidence | Callable[[], Evidence],
-    finding: Finding,
+    findings: tuple[Finding, ...],
     path: Vector,
     draws: int,
     resample: bool,
 ) -> Solution:
     """The Gaussian as draws of the parameters, which ``resample`` mends by their weights."""
     if resample:
-        values, evidence, findings = _resampled(problem, gaussian, draws, rng)
+        values, evidence, mended = _resampled(problem, gaussian, draws, rng)
         check = None
     else:
-        values, findings = gaussian.matched_draws(rng, draws), ()
+        values, mended = gaussian.matched_draws(rng, draws), ()
         check = functools.partial(_findings, problem, gaussian)
     posterior = SampledPosterior(problem, values)
-    return Solution(
-        posterior, evidence, (finding, *findings), objective_path=path, importance=check
-    )
+    return Solution(posterior, evidence, findings + mended, objective_path=path, importance=check)
 
 
 def _findings(problem: Problem, gaussian: Gaussian) -> tuple[Finding, ...]:
@@ -180,6 +178,8 @@ def _gaps(
 ) -> tuple[Finding, ...]:
     """The worst mean and the worst sd, if either is beyond what is trusted."""
     varies = ~(own[1] <= 1e-14 * np.abs(own[0]))
+    # A deterministic that is undefined in places says nothing of the fit.
+    varies &= ~problem.layout.is_derived | np.isfinite(own + better).all(axis=0)
     with np.errstate(all="ignore"):
         errors = np.where(varies, np.abs(own[0] - better[0]) / better[1], 0.0)
         log_ratios = np.where(varies, np.log(own[1] / better[1]), 0.0)

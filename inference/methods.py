@@ -9,11 +9,13 @@ import numpy as np
 from bayesaudit.errors import InputError, quoted, suggestion
 from bayesaudit.inference.engines import ENGINES
 from bayesaudit.inference.funnel import with_funnel_named
+from bayesaudit.inference.modes import Modes
+from bayesaudit.inference.search import find_modes
 from bayesaudit.inference.verdicts import POINT_ESTIMATE, chain_findings, distance
 from bayesaudit.models.labelled import Labelled
 from bayesaudit.models.problem import Problem, Solver
 from bayesaudit.models.sampled import PointEstimate
-from bayesaudit.models.solution import Solution
+from bayesaudit.models.solution import Solution, overall_verdict
 
 
 def available_methods(problem: Problem) -> list[str]:
@@ -25,22 +27,51 @@ def solve(
     problem: Problem, method: str, rng: np.random.Generator, /, **options: Any
 ) -> tuple[str, Solution]:
     """Run one method. Returns its name, with ``auto`` resolved, and its diagnosed result."""
-    method = problem.default_method if method == "auto" else method
-    solution = run(problem, method, rng, **options)
+    if method == "auto":
+        method = problem.default_method
+        if method == "nuts" and method not in problem.solvers() and problem.is_differentiable:
+            return sampled(problem, rng, **options)
+    return method, _diagnosed(problem, run(problem, method, rng, **options))
+
+
+def sampled(problem: Problem, rng: np.random.Generator, /, **options: Any) -> tuple[str, Solution]:
+    """NUTS, and then SMC if there are several modes and NUTS has not weighed them."""
+    _check_options("nuts", _engine("nuts"), options)
+    modes = find_modes(problem, problem.sampling_target(), rng)
+    chains = _diagnosed(problem, run(problem, "nuts", rng, modes, **options))
+    if (
+        overall_verdict(chains.findings) == "trust"
+        or len(modes.major) == 1
+        or not modes.is_complete
+    ):
+        return "nuts", chains
+    sizes = {name: options[name] for name in ("chains", "cores") if name in options}
+    if options.get("draws"):
+        sizes["draws"] = max(options["draws"], 20)
+    return "smc", _diagnosed(problem, run(problem, "smc", rng, modes, **sizes))
+
+
+def _diagnosed(problem: Problem, solution: Solution) -> Solution:
     findings = chain_findings(problem, solution)
     if isinstance(solution.posterior, PointEstimate):
         findings += (POINT_ESTIMATE,)
-    return method, solution.with_findings(*findings)
+    return solution.with_findings(*findings)
 
 
-def run(problem: Problem, method: str, rng: np.random.Generator, /, **options: Any) -> Solution:
-    """The named method's result, before any diagnostic."""
+def _engine(method: str) -> Solver:
+    return importlib.import_module(f"bayesaudit.inference.engines.{method}").run
+
+
+def run(
+    problem: Problem, method: str, rng: np.random.Generator, /, *modes: Modes, **options: Any
+) -> Solution:
+    """The named method's result, before any diagnostic. A sampler takes ``modes`` already found."""
     own = problem.solvers().get(method) if isinstance(method, str) else None
     if own is None:
         check_method(problem, method)
-    solver = own or importlib.import_module(f"bayesaudit.inference.engines.{method}").run
+    solver = own or _engine(method)
     _check_options(method, solver, options)
-    solution = solver(problem, rng, **options)
+    solution = solver(problem, rng, *modes, **options)
     return solution if own else problem.adjusted(method, solution, rng)
 
 

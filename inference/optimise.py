@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.errors import InputError
-from bayesaudit.inference.roots import mirrored
+from bayesaudit.inference.roots import coloured, inverted, log_determinant, mirrored
 from bayesaudit.models.solution import Finding
 
 type Objective = Callable[[Matrix], tuple[Vector, Matrix]]
@@ -35,19 +36,28 @@ class Mode:
     Hessian was formed. Meaningless unless converged."""
     converged: bool
     path: Vector
-    rivals: tuple["Mode", ...] = ()
-    """Other modes that hold a share of the mass."""
+
+    @cached_property
+    def log_mass(self) -> float:
+        """That of the Gaussian with this height and root, less d·ln(2π)/2."""
+        return self.log_density + log_determinant(self.root)
+
+    @cached_property
+    def sds(self) -> Vector:
+        """That Gaussian's sd along each axis."""
+        return np.linalg.norm(self.root, axis=1) if self.root.ndim == 2 else self.root
+
+    @cached_property
+    def _inverse(self) -> Array:
+        return inverted(self.root)
+
+    def distances(self, points: Matrix) -> Vector:
+        """Mahalanobis distances from it."""
+        return np.linalg.norm(coloured(points - self.point, self._inverse), axis=1)
 
     @property
     def finding(self) -> Finding:
         """Whether the optimiser reached a peak."""
-        if self.rivals:
-            return Finding(
-                "reject",
-                f"The posterior has at least {len(self.rivals) + 1} separate modes, and this "
-                "method can't weigh them. Use method='smc', or order the parameters if they can "
-                "be swapped.",
-            )
         if self.converged:
             return Finding("trust", "The optimiser converged.")
         return Finding(

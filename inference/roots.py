@@ -18,6 +18,11 @@ def whitened(offsets: Array, root: Array) -> Array:
     return np.linalg.solve(root, offsets.T).T if root.ndim == 2 else offsets / root
 
 
+def inverted(root: Array) -> Array:
+    """W⁻¹, for whitening many times over."""
+    return np.linalg.inv(root) if root.ndim == 2 else 1 / root
+
+
 def pulled_back(gradients: Array, root: Array) -> Array:
     """Gradients with respect to z, from those with respect to W·z."""
     return gradients @ root if root.ndim == 2 else gradients * root

@@ -13,9 +13,10 @@ from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.errors import check_count, check_positive
 from bayesaudit.inference.gaussian import DRAWS, Gaussian, matched_normals
 from bayesaudit.inference.importance import approximated
-from bayesaudit.inference.modes import find_mode, is_bell_shaped
-from bayesaudit.inference.optimise import Mode, axis_scales, check_size, minimise
+from bayesaudit.inference.modes import Modes, is_bell_shaped
+from bayesaudit.inference.optimise import axis_scales, check_size, minimise
 from bayesaudit.inference.roots import coloured, log_determinant, mirrored, pulled_back, whitened
+from bayesaudit.inference.search import find_modes
 from bayesaudit.models.logspace import LOG_2PI
 from bayesaudit.models.problem import Problem, Solver
 from bayesaudit.models.seeds import draw_seed
@@ -88,13 +89,11 @@ def engine(
         check_positive("tol", tol)
         target = problem.target()
         check_size(name, len(target.start), most_parameters or len(target.start))
-        mode = find_mode(target)
+        modes = find_modes(problem, target, rng)
         with np.errstate(all="ignore"):
-            gaussian, path, slope = _fit(target, mode, make_family, rng, max_iter, tol)
+            gaussian, path, slope = _fit(target, modes, make_family, rng, max_iter, tol)
         # Rounding can stop the line search short of tol; a hundredth of an sd is still nothing.
-        if mode.rivals:
-            finding = mode.finding
-        elif not np.isfinite(path[-1]):
+        if not np.isfinite(path[-1]):
             reason = "The density is zero in places, which no Gaussian avoids. Use a sampler."
             finding = Finding("reject", reason)
         elif slope <= max(tol, 1e-2):
@@ -107,7 +106,7 @@ def engine(
             gaussian,
             rng,
             evidence=gaussian.elbo,
-            finding=finding,
+            findings=(*modes.findings, finding),
             path=path,
             draws=draws,
             resample=resample,
@@ -118,22 +117,24 @@ def engine(
 
 def _fit(
     target: Target,
-    mode: Mode,
+    modes: Modes,
     make_family: Callable[[Target, Array], Family],
     rng: np.random.Generator,
     max_iter: int,
     tol: float,
 ) -> tuple[Gaussian, Vector, float]:
     """The best Gaussian, the ELBO at each iteration, and the steepest slope that is left."""
+    mode = modes.peak
     centre, whitening = mode.point, mode.root
     is_whitened = is_bell_shaped(target, mode)
     is_mean_field = make_family is MeanField
     if not is_whitened and is_mean_field:
-        centre, ones = target.start, np.ones(len(target.start))
+        centre = modes.major[0].point if modes.has_others else target.start
+        ones = np.ones(len(centre))
         whitening = np.minimum(axis_scales(target.evaluate, centre, ones), 0.3)
     elif not is_whitened:
         # Far from the bulk, a large triangle becomes nearly singular and hardly recovers.
-        rough, _, _ = _fit(target, mode, MeanField, rng, _WARM_UP, tol)
+        rough, _, _ = _fit(target, modes, MeanField, rng, _WARM_UP, tol)
         centre, whitening = rough.mean, rough.root
     family = make_family(target, whitening)
     normals = matched_normals(rng, family.pairs, len(centre))

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bayesaudit.data.arrays import Array, Vector
-from bayesaudit.inference.funnel import describe_funnel
+from bayesaudit.inference.funnel import sampled_funnel
+from bayesaudit.inference.tails import tail_findings
 from bayesaudit.models.diagnostics import ess_mean
 from bayesaudit.models.labelled import Labelled
 from bayesaudit.models.layout import count_draws
@@ -46,7 +47,7 @@ def chain_findings(problem: Problem, solution: Solution) -> tuple[Finding, ...]:
     if r_hat > R_HAT_LIMITS[0]:
         reason = (
             f"The chains disagree on '{labels[slowest]}': R-hat is {r_hat:.3f}, above "
-            f"{R_HAT_LIMITS[0]}. Raise tune and draws, or look for several modes."
+            f"{R_HAT_LIMITS[0]}. Raise tune and draws."
         )
         findings.append(Finding("reject" if r_hat > R_HAT_LIMITS[1] else "caution", reason))
     if ess < ESS_LIMITS[0]:
@@ -63,9 +64,12 @@ def chain_findings(problem: Problem, solution: Solution) -> tuple[Finding, ...]:
         )
         is_common = diverging.mean() > DIVERGENT_SHARE_REJECTED
         findings.append(Finding("reject" if is_common else "caution", reason))
-    is_suspect = findings and "diverging" in solution.sample_stats
-    if is_suspect and (funnel := describe_funnel(problem.layout, posterior.draws)):
+    # Separate modes can look like a funnel, and are then what keeps the chains apart.
+    is_explained = any(finding.verdict == "reject" for finding in solution.findings)
+    is_suspect = findings and "diverging" in solution.sample_stats and not is_explained
+    if is_suspect and (funnel := sampled_funnel(problem, posterior.draws)):
         findings.insert(0, Finding("caution", funnel))
+    findings = findings or list(tail_findings(posterior))
     passed = (
         f"The chains converged: R-hat is at most {r_hat:.3f}, and every parameter has at least "
         f"{ess:,.0f} effective draws."
@@ -102,7 +106,11 @@ def distance(problem: Problem, solution: Solution, reference: Solution, name: st
     (mean, sd), (true_mean, true_sd) = (_moments(each, by_interval) for each in (ours, theirs))
     varies = true_sd > 4 * np.spacing(np.abs(true_mean))
     scale = np.where(varies, true_sd, np.inf)
-    errors, ratios = np.abs(mean - true_mean) / scale, np.where(varies, sd / scale, 1.0)
+    errors = np.where(varies, np.abs(mean - true_mean) / scale, 0.0)
+    ratios = np.where(varies, sd / scale, 1.0)
+    # A deterministic that is undefined in places says nothing of the fit.
+    is_undefined = problem.layout.is_derived & np.isnan(errors)
+    errors[is_undefined], ratios[is_undefined] = 0.0, 1.0
     noise = np.hypot(*(_monte_carlo_errors(each, by_interval) for each in (solution, reference)))
     mean_slack, sd_slack = MONTE_CARLO_ALLOWANCE * noise
 

@@ -1,7 +1,8 @@
 """Convergence of Markov chains, after Vehtari et al. (2021).
 
 These give ArviZ's numbers, for all parameters at once and without the second that importing it
-takes. Values are shaped (chains, draws, parameters); a constant parameter gets NaN.
+takes. Values are shaped (chains, draws, parameters); a parameter that is constant, or
+not finite in some draw, gets NaN.
 """
 
 import functools
@@ -34,7 +35,16 @@ def ess_mean(values: Array) -> Vector:
     return over_parameters(lambda block: _effective_size(_halves(block)), values)
 
 
+def sd_errors(values: Array) -> Vector:
+    """The Monte Carlo standard error of the log of each sd."""
+    squares = (values - values.mean(axis=(0, 1))) ** 2
+    with np.errstate(divide="ignore", invalid="ignore"):
+        spreads = squares.std(axis=(0, 1)) / squares.mean(axis=(0, 1))
+    return spreads / 2 / np.sqrt(ess_mean(squares))
+
+
 def _both(block: Array) -> tuple[Vector, Vector]:
+    block[~np.isfinite(block).all(axis=(1, 2))] = 0.0
     halves = _halves(block)
     scores, median = _normal_scores(halves)
     folded = np.abs(halves - median[:, None, None])

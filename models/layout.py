@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Matrix
+from bayesaudit.data.arrays import Array, Mask, Matrix
 from bayesaudit.models.blocks import CELLS_IN_CACHE, for_each_block
 
 type Draws = Mapping[str, Array]
@@ -63,6 +63,11 @@ class Layout:
     def labels(self) -> list[str]:
         """The rows of `summary()`, in order."""
         return [label for variable in self.variables for label in variable.labels]
+
+    @property
+    def is_derived(self) -> Mask:
+        """For each of the `labels`, whether it is a deterministic's."""
+        return np.array([each.is_derived for each in self.variables for _ in each.labels], bool)
 
     def flatten(self, draws: Draws, *, unwrap: bool = True) -> Matrix:
         """Shape (draws, labels): one column for each row of `summary()`.

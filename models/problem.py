@@ -218,6 +218,20 @@ class Problem(ABC):
         """The same for samplers, which may use any change of coordinates that helps them."""
         return self.target()
 
+    @property
+    def integrated_out(self) -> tuple[str, ...]:
+        """The variables that the `sampling_target` lacks, and draws exactly afterwards."""
+        return ()
+
+    @property
+    def may_lack_moments(self) -> bool:
+        """Whether nothing is known of its tails, so that draws must show each sd to be settled."""
+        return False
+
+    def centred_scales(self) -> Mapping[str, set[str]]:
+        """For each variable that the user declared, those that set the spread of its prior."""
+        return {}
+
     def check_evidence(self) -> None:
         """Raise `InputError` if there is no evidence, as under an improper prior."""
         return

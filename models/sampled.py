@@ -1,6 +1,6 @@
 """Posteriors that are held as draws, or as one point."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -38,13 +38,16 @@ class SampledPosterior(Posterior):
         last = count_draws(self.draws) - 1
         fractions, below = np.modf(last * (1 + np.array([-interval, interval])) / 2)
 
+        @np.errstate(invalid="ignore", over="ignore")
         def statistics(values: Matrix) -> Matrix:
             values.sort(axis=1)  # several times faster than np.quantile's partition
             low, high = (values[:, np.minimum(below + up, last).astype(int)] for up in (0, 1))
+            is_undefined = np.isnan(values[:, -1])
             middle = values[:, last // 2].copy()
             values -= middle[:, None]
             moments = [middle + values.mean(axis=1), values.std(axis=1, ddof=1)]
-            return np.vstack([*moments, (low + fractions * (high - low)).T])
+            table = np.vstack([*moments, (low + fractions * (high - low)).T])
+            return np.where(is_undefined, np.nan, table)
 
         flat = self.problem.layout.flatten(self.draws)
         found, missing = Marginals(*over_parameters(statistics, flat)), self._missing_moments
@@ -71,6 +74,22 @@ class SampledPosterior(Posterior):
 
         for_each_block(fill, row_blocks(len(rows), held))
         return total - np.log(held)
+
+
+@dataclass(frozen=True, eq=False)
+class StratifiedPosterior(SampledPosterior):
+    """Draws, with moments from a weighted sample in which even the lightest mode has its share.
+
+    A mode that holds one draw in ten thousand can still be most of a variance.
+    """
+
+    mean: Vector = field(kw_only=True)
+    sd: Vector = field(kw_only=True)
+    sd_errors: Vector = field(kw_only=True)
+    """The Monte Carlo standard error of the log of each sd."""
+
+    def marginals(self, interval: float) -> Marginals:
+        return replace(super().marginals(interval), mean=self.mean, sd=self.sd)
 
 
 @dataclass(frozen=True, eq=False)

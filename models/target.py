@@ -1,12 +1,15 @@
 """All that a gradient-based engine sees of a model: a log density on unconstrained coordinates."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 import numpy as np
 
-from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.data.arrays import Matrix, Positions, Vector
 from bayesaudit.models.blocks import for_each_block
 from bayesaudit.models.layout import Draws
+
+type LinearMap = Callable[[Matrix], Matrix]
 
 _CELLS_A_CALL = 1 << 19
 """Points × data, in one compiled call: it keeps to one core, and Ctrl-C waits for it."""
@@ -25,10 +28,10 @@ class Target(ABC):
     """The kernel's third argument. Sizes and numbers go here, so one kernel serves all data."""
     start: Vector
     """Shape (d,): where optimisers begin."""
-    is_collapsed: bool = False
-    """True where some parameters are integrated out, and `constrain` draws them exactly."""
     is_log_concave: bool = False
     """If so it has one mode and no funnel, and that mode whitens it well enough."""
+    may_hide_modes: bool = False
+    """True where nothing is known of its modes, so that they must be searched for."""
 
     @abstractmethod
     def constrain(self, points: Matrix) -> Draws:
@@ -70,6 +73,14 @@ class Target(ABC):
     def prior_points(self, rng: np.random.Generator, size: int) -> Matrix | None:
         """Draws from the prior in these coordinates, or None to have SMC start around the mode."""
         return None
+
+    def variables(self) -> list[Positions]:
+        """The coordinates of each of the model's variables."""
+        return [np.arange(len(self.start))]
+
+    def symmetries(self) -> list[LinearMap]:
+        """Maps of the coordinates that may carry one mode to another. None need hold."""
+        return []
 
     def chain_starts(self, rng: np.random.Generator, chains: int) -> Matrix | None:
         """Shape (chains, d), or None to scatter the chains around the mode."""

@@ -11,6 +11,7 @@ from bayesaudit.data.arrays import Array
 from bayesaudit.errors import InputError
 from bayesaudit.inference.bridge import bridge_evidence
 from bayesaudit.inference.nutpie_link import STATISTICS
+from bayesaudit.inference.search import find_modes
 from bayesaudit.inference.stationarity import are_stationary
 from bayesaudit.inference.verdicts import chain_findings
 from bayesaudit.models.sampled import SampledPosterior
@@ -32,8 +33,8 @@ _FOREIGN = Finding(
 def from_pymc(pm_model: Any, idata: Any, *, seed: int | None = 0) -> Fit:
     """Wrap the result of `pm.sample` or `pm.sample_smc` as a fit. Neither argument is modified.
 
-    The draws are judged by their diagnostics, and checked against the model's log density.
-    ``seed`` fixes the proposals of the evidence estimate.
+    The draws are judged by their diagnostics, and checked against the model's log density and its
+    modes. ``seed`` fixes the search for those, and the proposals of the evidence estimate.
     """
     if not is_pymc_model(pm_model):
         raise InputError(f"pm_model must be a pm.Model, not {type(pm_model).__name__!r}.")
@@ -54,6 +55,7 @@ def from_pymc(pm_model: Any, idata: Any, *, seed: int | None = 0) -> Fit:
     solution = Solution(
         SampledPosterior(problem, problem.completed(draws), chains),
         lambda: bridge_evidence(target, points, bridge_seed),
+        find_modes(problem, target, rng).missed_by(points),
         sample_stats=_statistics(idata, (chains, length)),
     )
     findings = chain_findings(problem, solution)

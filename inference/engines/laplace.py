@@ -5,8 +5,8 @@ import numpy as np
 from bayesaudit.errors import check_count
 from bayesaudit.inference.gaussian import DRAWS, Gaussian
 from bayesaudit.inference.importance import approximated
-from bayesaudit.inference.modes import find_mode
 from bayesaudit.inference.optimise import MAX_ITERATIONS, check_size
+from bayesaudit.inference.search import find_modes
 from bayesaudit.models.problem import Problem
 from bayesaudit.models.seeds import draw_seed
 from bayesaudit.models.solution import Evidence, Solution
@@ -27,15 +27,18 @@ def run(
     check_count("max_iter", max_iter)
     target = problem.target()
     check_size("laplace", len(target.start), MOST_PARAMETERS)
-    mode = find_mode(target, max_iter=max_iter, needs_hessian=True)
+    modes = find_modes(problem, target, rng, max_iter=max_iter, needs_hessian=True)
+    mode = modes.peak
     gaussian = Gaussian(target, mode.point, mode.root, draw_seed(rng))
-    failure = None if mode.finding.verdict == "trust" else "the optimiser found no single peak."
+    failure = (
+        None if mode.converged and not modes.findings else "the optimiser found no single peak."
+    )
     return approximated(
         problem,
         gaussian,
         rng,
         evidence=Evidence(mode.log_density + gaussian.log_volume, 0.0, "Laplace", failure=failure),
-        finding=mode.finding,
+        findings=(*modes.findings, mode.finding),
         path=mode.path,
         draws=draws,
         resample=resample,

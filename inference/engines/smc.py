@@ -2,6 +2,7 @@
 
 Each step is as long as keeps the weights even (Del Moral, Doucet and Jasra 2006), and is followed
 by Hamiltonian moves in the particles' own covariance. Independent runs give the evidence's error.
+Where there are several modes, the particles start around each, and also jump between them.
 """
 
 import functools
@@ -13,23 +14,29 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Matrix, Vector
+from bayesaudit.data.arrays import Array, Matrix, Positions, Vector
 from bayesaudit.data.blas import one_blas_thread
 from bayesaudit.errors import InputError, check_count
-from bayesaudit.inference.funnel import describe_funnel
+from bayesaudit.inference.funnel import sampled_funnel
 from bayesaudit.inference.importance import systematic
-from bayesaudit.inference.modes import find_mode, is_bell_shaped
-from bayesaudit.inference.roots import coloured, log_determinant, pulled_back
+from bayesaudit.inference.modes import Modes, is_bell_shaped, shares_of
+from bayesaudit.inference.roots import coloured, pulled_back
+from bayesaudit.inference.search import find_modes
+from bayesaudit.inference.starts import spread_of
+from bayesaudit.inference.strata import stratified
+from bayesaudit.inference.student_mixture import DEGREES, StudentMixture, log_student
+from bayesaudit.inference.verdicts import chain_findings
 from bayesaudit.models.logspace import log_sum_exp
 from bayesaudit.models.problem import Problem
 from bayesaudit.models.sampled import SampledPosterior
-from bayesaudit.models.solution import Evidence, Finding, Solution
+from bayesaudit.models.solution import Evidence, Finding, Solution, overall_verdict
 from bayesaudit.models.target import Target
 
 _KEPT_SHARE = 0.6
 """Of the particles, the share that stays effective at each rise in the power."""
-_DEGREES = 5.0
-"""Of the Student-t that they start from, whose tails must cover the posterior's."""
+_WIDE_SHARE = 0.15
+"""Beside the modes, the share that starts as wide as the prior, for the mass between them."""
+_SIZES = (1000, 4000)
 _MOST_STAGES, _MOST_MOVES, _MOST_LEAPS = 1000, 8, 10
 _LARGEST_ERROR = 0.5
 
@@ -37,25 +44,66 @@ _LARGEST_ERROR = 0.5
 def run(
     problem: Problem,
     rng: np.random.Generator,
+    modes: Modes | None = None,
     *,
-    draws: int = 1000,
+    draws: int | None = None,
     chains: int = 4,
     cores: int | None = None,
 ) -> Solution:
-    """``chains`` independent runs of ``draws`` particles each."""
+    """``chains`` independent runs of ``draws`` particles each.
+
+    Unless ``draws`` is given, runs over several modes that disagree get four times as many.
+    """
     cores = (os.cpu_count() or 1) if cores is None else cores
-    check_count("draws", draws, least=20)
+    if draws is not None:
+        check_count("draws", draws, least=20)
     check_count("chains", chains)
     check_count("cores", cores)
     target = problem.sampling_target()
-    base = _Base.of(target, rng)
+    modes = modes or find_modes(problem, target, rng)
+    mixture = _first_distribution(target, modes, rng)
+    for size in _SIZES[: 1 + modes.has_others] if draws is None else (draws,):
+        solution = _solution(problem, _Base(target, mixture), modes, size, chains, cores, rng)
+        if overall_verdict(solution.findings + chain_findings(problem, solution)) == "trust":
+            break
+    return solution if modes.is_complete else solution.with_findings(*modes.findings)
+
+
+def _first_distribution(target: Target, modes: Modes, rng: np.random.Generator) -> StudentMixture:
+    """As wide as the prior where it can be drawn, and around each mode where there are several."""
+    wide = modes.wide
+    if wide is None and (points := target.prior_points(rng, 500)) is not None:
+        wide = spread_of(points)
+    if not modes.has_others:
+        if wide is None and is_bell_shaped(target, modes.peak):
+            return StudentMixture([modes.peak.point], [1.2 * modes.peak.root], np.ones(1))
+        centre, scales = wide or (target.start, np.full(len(target.start), 3.0))
+        return StudentMixture([centre], [scales], np.ones(1))
+    centres, roots = [mode.point for mode in modes.major], [mode.root for mode in modes.major]
+    weights = 0.7 * shares_of(modes.major) + 0.3 / len(centres)
+    if wide is None:
+        return StudentMixture(centres, roots, weights)
+    weights = np.append((1 - _WIDE_SHARE) * weights, _WIDE_SHARE)
+    return StudentMixture([*centres, wide[0]], [*roots, wide[1]], weights)
+
+
+def _solution(
+    problem: Problem,
+    base: "_Base",
+    modes: Modes,
+    draws: int,
+    chains: int,
+    cores: int,
+    rng: np.random.Generator,
+) -> Solution:
+    target = base.target
     # The runs fill the cores, so BLAS's own threads would only contend with them.
     with one_blas_thread(), ThreadPoolExecutor(min(cores, chains)) as pool:
         try:
             runs = list(pool.map(functools.partial(_temper, base, draws), rng.spawn(chains)))
         finally:
             base.is_stopped.set()
-    points, log_evidences, variances = map(np.array, zip(*runs, strict=True))
+    points, labels, log_evidences, variances = map(np.array, zip(*runs, strict=True))
     values = target.constrain(points.reshape(chains * draws, -1))
     # A few runs can agree by luck, so the error is never below what the weights alone imply.
     variance = max(variances.mean(), log_evidences.var(ddof=1) if chains > 1 else 0.0)
@@ -68,59 +116,54 @@ def run(
     if len(np.unique(points[..., 0])) < chains * draws / 2:
         failure = "the particles hardly moved. Use method='nuts'."
         findings.append(Finding("reject", f"Most draws are copies: {failure}"))
-    if not target.is_collapsed and (funnel := describe_funnel(problem.layout, values)):
+    if funnel := sampled_funnel(problem, values):
         findings.append(Finding("caution", funnel))
     value = float(log_sum_exp(log_evidences)) - math.log(chains)
     evidence = Evidence(value, se, "sequential Monte Carlo", failure=failure, is_sampled=True)
-    return Solution(SampledPosterior(problem, values, chains), evidence, tuple(findings))
+    posterior = SampledPosterior(problem, values, chains)
+    if len(modes.major) > 1:
+        posterior = stratified(posterior, target, base.mixture, labels.ravel(), value, rng)
+    return Solution(posterior, evidence, tuple(findings))
 
 
 @dataclass(frozen=True, eq=False)
 class _Base:
-    """Where the particles start: centre + root·z, the entries of z independent Student-t."""
+    """Where the particles start. Each is a component of the mixture, and its coordinates z."""
 
     target: Target
-    centre: Vector
-    root: Array
+    mixture: StudentMixture
     is_stopped: threading.Event = field(default_factory=threading.Event)
     """Set on Ctrl-C or on one run's failure, which the other threads would not notice."""
 
-    @classmethod
-    def of(cls, target: Target, rng: np.random.Generator) -> "_Base":
-        """As wide as the prior where it can be drawn, so that every mode is in reach."""
-        if (points := target.prior_points(rng, 500)) is not None:
-            limited = np.nan_to_num(points).clip(-1e100, 1e100)
-            lower, centre, upper = np.quantile(limited, [0.16, 0.5, 0.84], axis=0)
-            return cls(target, centre, np.where(upper > lower, upper - lower, 2.0) / 2)
-        mode = find_mode(target)
-        if is_bell_shaped(target, mode):
-            return cls(target, mode.point, 1.2 * mode.root)
-        return cls(target, target.start, np.full(len(target.start), 3.0))
+    def evaluate(self, labels: Positions, z: Matrix, *, is_end: bool = True) -> Array:
+        """Shape (2, particles, 1 + d): the base's log density and gradient, then the target's.
 
-    def evaluate(self, z: Matrix) -> Array:
-        """Shape (2, particles, 1 + d): the base's log density and gradient, then the target's."""
+        The target is shared out among the components in proportion to their densities. Its
+        gradient leaves that out, as its values do within a trajectory: only the end's matter.
+        """
         if self.is_stopped.is_set():
             raise CancelledError
-        both = np.empty((2, len(z), 1 + z.shape[1]))
-        constant = math.lgamma((_DEGREES + 1) / 2) - math.lgamma(_DEGREES / 2)
-        constant -= math.log(_DEGREES * math.pi) / 2
-        spread = 1 + z**2 / _DEGREES
-        both[0, :, 0] = z.shape[1] * constant - (_DEGREES + 1) / 2 * np.log(spread).sum(axis=1)
-        both[0, :, 1:] = -(_DEGREES + 1) / _DEGREES * z / spread
-        both[1, :, 0], gradients = self.target.evaluate(self.centre + coloured(z, self.root))
-        both[1, :, 1:] = pulled_back(gradients, self.root)
+        both, points = np.empty((2, len(z), 1 + z.shape[1])), self.mixture.points(labels, z)
+        both[0, :, 0] = log_student(z) if is_end else 0.0
+        both[0, :, 1:] = -(DEGREES + 1) * z / (DEGREES + z * z)
+        both[1, :, 0], gradients = self.target.evaluate(points)
+        both[1, :, 1:] = self.mixture.pulled_back(labels, gradients)
+        if is_end:
+            both[1, :, 0] += both[0, :, 0] - self.mixture.log_density(points)
         outside = ~np.isfinite(both[1].sum(axis=1))
         both[1, outside], both[1, outside, 0] = 0.0, -np.inf
         return both
 
 
-def _temper(base: _Base, size: int, rng: np.random.Generator) -> tuple[Matrix, float, float]:
-    """One run: its particles, its log evidence, and that estimate's variance if moves mix well."""
-    z = rng.standard_t(_DEGREES, (size, len(base.centre)))
-    log_evidence, variance = log_determinant(base.root), 0.0
+def _temper(
+    base: _Base, size: int, rng: np.random.Generator
+) -> tuple[Matrix, Positions, float, float]:
+    """One run: particles, their components, the log evidence, and its variance if moves mix."""
+    labels, z = base.mixture.draw(rng, size)
+    log_evidence, variance = 0.0, 0.0
     power, step = 0.0, z.shape[1] ** -0.25
     with np.errstate(all="ignore"):
-        state = base.evaluate(z)
+        state = base.evaluate(labels, z)
         for _ in range(_MOST_STAGES):
             log_ratios = state[1, :, 0] - state[0, :, 0]
             if np.isfinite(log_ratios).sum() < 10:
@@ -132,9 +175,10 @@ def _temper(base: _Base, size: int, rng: np.random.Generator) -> tuple[Matrix, f
             variance += weights @ weights - 1 / size
             power = 1.0 if rise == 1 - power else power + rise
             chosen = systematic(weights, size, rng)
-            z, state, step = _moved(base, z[chosen], state[:, chosen], power, step, rng)
+            labels, z, state = labels[chosen], z[chosen], state[:, chosen]
+            labels, z, state, step = _moved(base, labels, z, state, power, step, rng)
             if power == 1:
-                return base.centre + coloured(z, base.root), log_evidence, variance
+                return base.mixture.points(labels, z), labels, log_evidence, variance
     raise InputError("SMC's particles could not reach the posterior. Use method='nuts'.")
 
 
@@ -157,12 +201,13 @@ def _longest_rise(log_ratios: Vector, most: float) -> float:
 
 def _moved(
     base: _Base,
+    labels: Positions,
     z: Matrix,
     state: Array,
     power: float,
     step: float,
     rng: np.random.Generator,
-) -> tuple[Matrix, Array, float]:
+) -> tuple[Positions, Matrix, Array, float]:
     """Move the particles until they forget where they began. Also returns the tuned step size."""
 
     def tempered(both: Array) -> Matrix:
@@ -175,10 +220,10 @@ def _moved(
         momentum, place, here = rng.standard_normal(z.shape), z, tempered(state)
         log_odds = 0.5 * (momentum**2).sum(axis=1) - here[:, 0]
         kick = steps / 2 * pulled_back(here[:, 1:], root)
-        for _ in range(min(math.ceil(1.5 / step), _MOST_LEAPS)):
+        for left in reversed(range(min(math.ceil(1.5 / step), _MOST_LEAPS))):
             momentum += kick
             place = place + steps * coloured(momentum, root)
-            here = tempered(proposed := base.evaluate(place))
+            here = tempered(proposed := base.evaluate(labels, place, is_end=not left))
             kick = steps / 2 * pulled_back(here[:, 1:], root)
             momentum += kick
         log_odds += here[:, 0] - 0.5 * (momentum**2).sum(axis=1)
@@ -186,10 +231,35 @@ def _moved(
         z = np.where(accepted[:, None], place, z)
         state = np.where(accepted[:, None], proposed, state)
         step = min(step * math.exp(2 * (accepted.mean() - 0.75)), 1.5)
+        if len(base.mixture.weights) > 1:
+            labels, z, state = _jumped(base, labels, z, state, power, rng)
         memory = np.corrcoef(first, tempered(state)[:, 0].argsort().argsort())[0, 1]
         if move >= 1 and memory < (0.25 if power < 1 else 0.05):
             break
-    return z, state, step
+    return labels, z, state, step
+
+
+def _jumped(
+    base: _Base,
+    labels: Positions,
+    z: Matrix,
+    state: Array,
+    power: float,
+    rng: np.random.Generator,
+) -> tuple[Positions, Matrix, Array]:
+    """Propose the same z in another component, or a fresh one; then redraw each's component."""
+    mixture = base.mixture
+    others, fresh = mixture.draw(rng, len(z))
+    place = np.where(rng.random((len(z), 1)) < 0.3, fresh, z)
+    proposed = base.evaluate(others, place)
+    log_odds = proposed[1, :, 0] - proposed[0, :, 0] - (state[1, :, 0] - state[0, :, 0])
+    accepted = np.log(rng.random(len(z))) < power * log_odds
+    labels, z = np.where(accepted, others, labels), np.where(accepted[:, None], place, z)
+    points = mixture.points(labels, z)
+    joint = mixture.log_joint(points)
+    labels = (joint + rng.gumbel(size=joint.shape)).argmax(axis=0)
+    z = mixture.standardised(labels, points)
+    return labels, z, base.evaluate(labels, z)
 
 
 def _spread(z: Matrix) -> Array:

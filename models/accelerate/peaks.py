@@ -6,6 +6,7 @@ import numpy as np
 
 from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.models.accelerate.obstacle import Obstacle
+from bayesaudit.models.line_scan import local_maxima, scan_line
 
 type LogDensity = Callable[[Matrix], Vector]
 
@@ -45,7 +46,7 @@ def survey(
         climbs.sort(key=lambda climb: -climb[1])
         centre = climbs[0][0]
     for axis, draws in enumerate([] if hints is None else hints.T):
-        climbs += _climbs_along(log_density, climbs[0][0], axis, np.unique(draws))
+        climbs += _climbs_along(log_density, climbs[0][0], axis, draws)
         climbs.sort(key=lambda climb: -climb[1])
     floor = climbs[0][1] - depth
     peaks: list[Vector] = []
@@ -66,13 +67,21 @@ def survey(
 
 
 def _climbs_along(
-    log_density: LogDensity, through: Vector, axis: int, line: Vector
+    log_density: LogDensity, through: Vector, axis: int, draws: Vector
 ) -> list[tuple[Vector, float]]:
-    """From the tops among these rising values of one coordinate, in steps as fine as they are."""
-    points = np.tile(through, (len(line), 1))
-    points[:, axis], gaps = line, np.gradient(line)
-    tops = _tops(log_density(points), 2 * _MOST_PEAKS)
-    return [_climb(log_density, points[top], gaps[top]) for top in tops]
+    """From the tops of a scan of one coordinate, in steps as fine as the scan's."""
+
+    def on_axis(line: Vector) -> Matrix:
+        points = np.tile(through, (len(line), 1))
+        points[:, axis] = line
+        return points
+
+    line, heights, is_resolved = scan_line(lambda line: log_density(on_axis(line)), draws)
+    if not is_resolved:
+        raise Obstacle("their density has too many peaks for quadrature")
+    tops = local_maxima(heights)[: 2 * _MOST_PEAKS]
+    starts = zip(on_axis(line[tops]), np.gradient(line)[tops], strict=True)
+    return [_climb(log_density, start, gap) for start, gap in starts]
 
 
 def _tops(heights: Array, most: int) -> Array:

@@ -66,6 +66,11 @@ class AcceleratedProblem(PyMCProblem):
     def sampling_target(self) -> Target:
         return self._collapsed or self.target()
 
+    @property
+    def integrated_out(self) -> tuple[str, ...]:
+        remaining = (system := self.route.collapsed) and system.remaining
+        return tuple(rv.name for rv in self.graphs.free if remaining and rv not in remaining)
+
     def integrated_scores(self, draws: Draws, rows: Rows) -> Matrix | None:
         if not ((system := self.route.collapsed) and self._is_gaussian(system)):
             return None

@@ -35,7 +35,6 @@ class SystemTarget(GraphTarget):
     def __init__(self, problem: PyMCProblem, system: System) -> None:
         self._problem, self._system = problem, system
         self.kernel, self.data = density_kernel.address, system.data
-        self.is_collapsed = len(system.free) < len(problem.start)
         if unread := system.structure.unread:
             self._add_compiled([graph for _, graph in unread])
         self.start = self._with_slope(problem.start[system.free])
@@ -58,6 +57,10 @@ class SystemTarget(GraphTarget):
     def prior_points(self, rng: np.random.Generator, size: int) -> Matrix | None:
         points = super().prior_points(rng, size)
         return None if points is None else points[:, self._system.free]
+
+    @property
+    def _sampled(self) -> list[Tensor]:
+        return self._system.remaining
 
     def _add_compiled(self, terms: list[Tensor]) -> None:
         problem, graphs = self._problem, self._problem.graphs

@@ -26,6 +26,7 @@ from bayesaudit.models.pymc_model.bambi_models import centring_note
 from bayesaudit.models.pymc_model.data_checks import check_data
 from bayesaudit.models.pymc_model.distributions import POINT_MASSES, families, family
 from bayesaudit.models.pymc_model.evaluation import Tensor
+from bayesaudit.models.pymc_model.geometry import centred_scales
 from bayesaudit.models.pymc_model.graphs import Graphs, graphs_of
 from bayesaudit.models.pymc_model.likelihood import Likelihood
 from bayesaudit.models.pymc_model.moments import missing_moments
@@ -176,6 +177,13 @@ class PyMCProblem(Problem):
             return -self.prior.mass.log_value if self.prior.is_altered else 0.0
         except InputError:
             return 0.0
+
+    @property
+    def may_lack_moments(self) -> bool:
+        return True
+
+    def centred_scales(self) -> Mapping[str, set[str]]:
+        return centred_scales(self.graphs)
 
     def check_evidence(self) -> None:
         if doubts := [f.reason for f in PyMCProblem.findings(self) if f.verdict == "reject"]:

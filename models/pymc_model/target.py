@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Matrix, Vector
+from bayesaudit.data.arrays import Array, Matrix, Positions, Vector
 from bayesaudit.errors import InputError, quoted
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.pymc_model.calling import density_kernel
+from bayesaudit.models.pymc_model.evaluation import Tensor
+from bayesaudit.models.pymc_model.geometry import is_log_concave
 from bayesaudit.models.pymc_model.graphs import Graphs
-from bayesaudit.models.target import Target
+from bayesaudit.models.pymc_model.symmetries import Block, blocks_of, candidate_symmetries
+from bayesaudit.models.target import LinearMap, Target
 
 if TYPE_CHECKING:
     from bayesaudit.models.pymc_model.problem import PyMCProblem
@@ -50,7 +54,33 @@ class GraphTarget(Target):
         return values, gradients
 
     def prior_points(self, rng: np.random.Generator, size: int) -> Matrix | None:
-        return self._problem.prior_points(rng, size)
+        try:
+            return self._problem.prior_points(rng, size)
+        except ValueError:  # A wide prior can draw a value that its children's samplers refuse.
+            return None
+
+    @cached_property
+    def may_hide_modes(self) -> bool:  # type: ignore[override]
+        return not is_log_concave(self._problem.graphs)
+
+    def variables(self) -> list[Positions]:
+        return [block.positions.ravel() for block in self._blocks]
+
+    def symmetries(self) -> list[LinearMap]:
+        return candidate_symmetries(self._blocks)
+
+    @property
+    def _sampled(self) -> list[Tensor]:
+        """The variables whose coordinates it has."""
+        return self._problem.graphs.free
+
+    @cached_property
+    def _blocks(self) -> list[Block]:
+        graphs = self._problem.graphs
+        shapes = dict(zip(graphs.free, graphs.coordinate_shapes, strict=True))
+        sampled = [rv for rv in self._sampled if math.prod(shapes[rv])]
+        transforms = [graphs.transforms[rv] for rv in sampled]
+        return blocks_of([shapes[rv] for rv in sampled], transforms)
 
     def _with_slope(self, start: Vector) -> Vector:
         """PyMC starts at the priors' centres, just where an abs or a root has no slope."""

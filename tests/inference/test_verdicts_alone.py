@@ -88,7 +88,6 @@ def test_resampling_mends_laplace():
 def test_many_badly_scaled_parameters_need_no_hessian(monkeypatch):
     monkeypatch.setattr(optimise, "MOST_DIMENSIONS", 50)
     monkeypatch.setattr(optimise, "_differenced", None)
-    monkeypatch.setattr(modes, "_MOST_SEARCHED", 0)
     scales = np.logspace(-4, 4, 60)
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("x", 0, scales), scales, observed=2 * scales)
