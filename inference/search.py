@@ -49,7 +49,7 @@ def find_modes(
     first = climb()
     if not target.may_hide_modes or problem.has_closed_form:
         return Modes(first, (first,))
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), target.lenient():
         modes = _Search(problem, target, rng, first).run()
     is_reached = modes.peak is first or (modes.peak.converged and not needs_hessian)
     return modes if is_reached else replace(modes, peak=climb(modes.peak.point))
@@ -213,9 +213,10 @@ class _Search:
             falls = [
                 np.mean(values - heights(self.target, each(probes))) for each in self.symmetries
             ]
+            reach = 2 * (2 * _MAX_FALL + self.size / 10) ** 0.5
             near = (self.symmetries[at] for at in np.argsort(falls) if falls[at] < _MAX_FALL)
             images = (_image(best, each) for each in near if each not in exact)
-            unknown = (new for new in images if not any(_lies_in(new, m) for m in self.modes))
+            unknown = (new for new in images if not self._is_known(new.point[None], reach)[0])
             self.irregular += itertools.islice(unknown, 2)
             self._run_chains()
         waiting = list(major) * bool(np.isfinite(values).any())

@@ -26,7 +26,7 @@ def stratified(
     counts = np.bincount(labels, minlength=len(mixture.weights))
     light = np.flatnonzero(counts < MIN_DRAWS)
     size = min(MAX_PROPOSALS, 20 * MAX_PROPOSALS // max(len(light), 1))
-    values, weights = [layout.flatten(posterior.draws)], [np.full(len(labels), 1 / len(labels))]
+    parts, weights = [posterior.draws], [np.full(len(labels), 1 / len(labels))]
     with np.errstate(all="ignore"):
         for label in light:
             points = mixture.points(np.full(size, label), mixture.draw(rng, size)[1])
@@ -35,9 +35,10 @@ def stratified(
             if own.sum() ** 2 > MIN_EFFECTIVE * (own @ own):
                 weights[0][labels == label] = 0.0
                 is_kept = own > 1e-9 * own.max()
-                values.append(layout.flatten(target.constrain(points[is_kept])))
+                parts.append(target.constrain(points[is_kept]))
                 weights.append(own[is_kept])
-        every, shares = np.vstack(values), np.concatenate(weights)
+        joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        every, shares = layout.flatten(joined), np.concatenate(weights)
         shares /= shares.sum()
         mean = every[0] + shares @ (every - every[0])
         squares = (every - mean) ** 2

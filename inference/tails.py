@@ -4,13 +4,11 @@ import numpy as np
 
 from bayesaudit.data.arrays import Matrix, Vector
 from bayesaudit.inference.pareto import smoothed_tails, tail_length
-from bayesaudit.models.diagnostics import sd_errors
+from bayesaudit.models.diagnostics import MAX_SD_ERROR, sd_errors
 from bayesaudit.models.layout import over_parameters
 from bayesaudit.models.sampled import SampledPosterior, StratifiedPosterior
 from bayesaudit.models.solution import Finding
 
-MAX_SD_ERROR = 0.06
-"""The Monte Carlo standard error of an sd, as a share of it."""
 MAX_TAIL_SHAPE = 0.45
 """Pareto k̂. From a half on there is no variance, and draws understate their own error."""
 _MAX_LIGHT_KURTOSIS = 6.0
@@ -30,7 +28,10 @@ def tail_findings(posterior: SampledPosterior) -> tuple[Finding, ...]:
             is_heavy = ~layout.is_derived & (over_parameters(_kurtosis, flat) > _MAX_LIGHT_KURTOSIS)
             if is_heavy.any():
                 lacks_variance = over_parameters(_tail_shape, flat[:, is_heavy]) > MAX_TAIL_SHAPE
-                errors[is_heavy] = sd_errors(values[..., is_heavy]) * (1 + 2 * lacks_variance)
+                is_reported = np.isinf(posterior.marginals(0.5).sd[is_heavy])
+                # A summary that already gives no sd is right where this tail has none either.
+                factors = np.where(lacks_variance, 3.0 * ~is_reported, np.where(is_reported, 3, 1))
+                errors[is_heavy] = sd_errors(values[..., is_heavy]) * factors
     if not (errors > MAX_SD_ERROR).any():
         return ()
     reason = (

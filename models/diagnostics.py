@@ -14,6 +14,9 @@ import numpy as np
 from bayesaudit.data.arrays import Array, Vector
 from bayesaudit.models.layout import over_parameters
 
+MAX_SD_ERROR = 0.06
+"""The Monte Carlo standard error, as a share of an sd, up to which it counts as settled."""
+
 
 @dataclass(frozen=True, eq=False)
 class ChainDiagnostics:

@@ -8,7 +8,7 @@ import numpy as np
 from bayesaudit.data.arrays import Array, Mask, Matrix, Vector
 from bayesaudit.data.rows import Rows
 from bayesaudit.models.blocks import for_each_block, row_blocks
-from bayesaudit.models.diagnostics import ChainDiagnostics
+from bayesaudit.models.diagnostics import MAX_SD_ERROR, ChainDiagnostics
 from bayesaudit.models.layout import Draws, count_draws, over_parameters
 from bayesaudit.models.logspace import log_sum_exp
 from bayesaudit.models.predictive import Predictive
@@ -89,7 +89,11 @@ class StratifiedPosterior(SampledPosterior):
     """The Monte Carlo standard error of the log of each sd."""
 
     def marginals(self, interval: float) -> Marginals:
-        return replace(super().marginals(interval), mean=self.mean, sd=self.sd)
+        found = super().marginals(interval)
+        # Among equal draws a light mode can pass for a tail that has no moments.
+        is_open = np.isinf(found.sd) & ~(self.sd_errors < MAX_SD_ERROR)
+        mean, sd = np.where(is_open, [found.mean, found.sd], [self.mean, self.sd])
+        return replace(found, mean=mean, sd=sd)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,8 @@
 """All that a gradient-based engine sees of a model: a log density on unconstrained coordinates."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -73,6 +74,11 @@ class Target(ABC):
     def prior_points(self, rng: np.random.Generator, size: int) -> Matrix | None:
         """Draws from the prior in these coordinates, or None to have SMC start around the mode."""
         return None
+
+    @contextmanager
+    def lenient(self) -> Iterator[None]:
+        """Meanwhile, a point at which the user's own code raises just has no density."""
+        yield
 
     def variables(self) -> list[Positions]:
         """The coordinates of each of the model's variables."""

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Matrix, Positions, Vector
+from bayesaudit.data.arrays import Array, Mask, Matrix, Positions, Vector
 from bayesaudit.data.blas import one_blas_thread
 from bayesaudit.errors import InputError, check_count
 from bayesaudit.inference.funnel import sampled_funnel
@@ -176,7 +176,10 @@ def _temper(
             power = 1.0 if rise == 1 - power else power + rise
             chosen = systematic(weights, size, rng)
             labels, z, state = labels[chosen], z[chosen], state[:, chosen]
-            labels, z, state, step = _moved(base, labels, z, state, power, step, rng)
+            for moving, root in _preconditioned(z, chosen):
+                labels[moving], z[moving], state[:, moving], step = _moved(
+                    base, labels[moving], z[moving], state[:, moving], root, power, step, rng
+                )
             if power == 1:
                 return base.mixture.points(labels, z), labels, log_evidence, variance
     raise InputError("SMC's particles could not reach the posterior. Use method='nuts'.")
@@ -199,11 +202,24 @@ def _longest_rise(log_ratios: Vector, most: float) -> float:
     return math.exp(low)
 
 
+def _preconditioned(z: Matrix, parents: Positions) -> list[tuple[Mask, Array]]:
+    """Groups of particles, each with the root by which it moves.
+
+    Particles that move in their own covariance raise the evidence, by tenths of a nat in a hundred
+    dimensions. So beyond a few, each half moves in the other's.
+    """
+    is_odd = parents % 2 == 1
+    if 2 * z.shape[1] ** 2 < len(z) or not 0.25 < is_odd.mean() < 0.75:
+        return [(np.ones(len(z), bool), _spread(z))]
+    return [(is_odd, _spread(z[~is_odd])), (~is_odd, _spread(z[is_odd]))]
+
+
 def _moved(
     base: _Base,
     labels: Positions,
     z: Matrix,
     state: Array,
+    root: Array,
     power: float,
     step: float,
     rng: np.random.Generator,
@@ -213,7 +229,7 @@ def _moved(
     def tempered(both: Array) -> Matrix:
         return (1 - power) * both[0] + power * both[1]
 
-    root, first = _spread(z), tempered(state)[:, 0].argsort().argsort()
+    first = tempered(state)[:, 0].argsort().argsort()
     for move in range(_MOST_MOVES):
         # A wide range of steps serves modes and necks that are narrower than the whole cloud.
         steps = step * np.exp(rng.uniform(-0.7, 0.3, (len(z), 1)))
@@ -265,7 +281,7 @@ def _jumped(
 def _spread(z: Matrix) -> Array:
     """A root of the particles' covariance, or of its diagonal where they are too few for that."""
     scale = z.std(axis=0)
-    if len(z) < 5 * z.shape[1] or not scale.all():
+    if len(z) < 3 * z.shape[1] or not scale.all():
         return np.where(scale > 0, scale, 1.0)
     standard = (z - z.mean(axis=0)) / scale
     variances, axes = np.linalg.eigh(standard.T @ standard / len(z))

@@ -10,6 +10,7 @@ from pytensor.tensor.math import Dot, Sum
 from pytensor.tensor.shape import Reshape, Shape, SpecifyShape
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
+from bayesaudit.models.pymc_model.distributions import family
 from bayesaudit.models.pymc_model.evaluation import Tensor
 from bayesaudit.models.pymc_model.graphs import Graphs
 
@@ -55,10 +56,7 @@ def centred_scales(graphs: Graphs) -> dict[str, set[str]]:
 
 
 def _family(rv: Tensor) -> str:
-    """Empty for a distribution that is not PyMC's or PyTensor's own."""
-    kind = type(rv.owner.op)
-    is_own = kind.__module__.startswith(("pymc.distributions", "pytensor.tensor.random"))
-    return kind.__name__.removesuffix("RV") * is_own
+    return family(rv.owner.op)
 
 
 def _parameters(rv: Tensor) -> list[Tensor]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -27,6 +28,7 @@ class GraphTarget(Target):
     """Its compiled log density, in PyMC's own unconstrained parameters."""
 
     kernel: int = density_kernel.address
+    _is_lenient = False
 
     def __init__(self, problem: PyMCProblem) -> None:
         self._problem, graphs = problem, problem.graphs
@@ -42,8 +44,18 @@ class GraphTarget(Target):
 
     def evaluate(self, points: Matrix) -> tuple[Vector, Matrix]:
         found = super().evaluate(points)
+        if self._is_lenient:
+            self._problem.graphs.errors.clear()
         self._problem.graphs.reraise()
         return found
+
+    @contextmanager
+    def lenient(self) -> Iterator[None]:
+        self._is_lenient = True
+        try:
+            yield
+        finally:
+            self._is_lenient = False
 
     def constrain(self, points: Matrix) -> Draws:
         return self._problem.constrain(points)

@@ -10,6 +10,7 @@ import xarray as xr
 import bayesaudit as ba
 from bayesaudit.workflows.fitting import problem_of
 from benchmarks import hard_posteriors as hard
+from benchmarks.known_evidence import hierarchy
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesaudit.errors.InferenceWarning")
 
@@ -116,9 +117,9 @@ def test_a_slow_chain_is_run_for_longer_unless_its_length_was_given():
     assert len(fit.posterior.draws["x"]) > 4000
 
 
-def test_a_parameter_with_no_variance_is_doubted_for_its_tail():
+def test_an_sd_that_rests_on_a_few_draws_is_doubted_for_its_tail():
     with pm.Model() as model:
-        pm.HalfCauchy("scale", 1)
+        pm.LogNormal("scale", 0, 3)
 
     fit = ba.fit(model, seed=0)
 
@@ -142,7 +143,7 @@ def test_a_deterministic_that_is_undefined_in_places_spoils_only_its_own_row(met
 
 @pytest.mark.parametrize("centred", [True, False])
 def test_a_funnel_is_named_only_where_it_is_centred(centred):
-    model, _ = hard.funnel(np.random.default_rng(4), centred)
+    model = hierarchy(centred)[0]
 
     fit = ba.fit(model, seed=0, accelerate=False, draws=50)
 

@@ -100,8 +100,8 @@ def test_mirror_modes_are_refused_by_one_mode_methods_and_weighed_by_smc():
     assert particles.summary().loc["x", "sd"] == pytest.approx(4, rel=0.02)
     for method in ("nuts", "laplace", "advi", "map"):
         assert "2 separate modes" in " ".join(fit(model, method=method).reasons)
-    with pytest.raises(ba.InputError, match="disagree on 'x'"):
-        fit(model).log_evidence()
+    with pytest.raises(ba.InputError, match="separate modes"):
+        fit(model, method="nuts").log_evidence()
 
 
 def test_a_zero_sum_prior_is_widened_within_its_own_plane():
