@@ -48,7 +48,11 @@ def find_modes(
     climb = functools.partial(find_mode, target, max_iter=max_iter, needs_hessian=needs_hessian)
     first = climb()
     if not target.may_hide_modes or problem.has_closed_form:
-        return Modes(first, (first,))
+        others = (
+            Mode(point, float(target.log_density(point[None])[0]), root, True, first.path)
+            for point, root in target.other_modes()
+        )
+        return Modes(first, (first, *others))
     with np.errstate(all="ignore"), target.lenient():
         modes = _Search(problem, target, rng, first).run()
     is_reached = modes.peak is first or (modes.peak.converged and not needs_hessian)

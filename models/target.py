@@ -80,6 +80,10 @@ class Target(ABC):
         """Meanwhile, a point at which the user's own code raises just has no density."""
         yield
 
+    def other_modes(self) -> list[tuple[Vector, Matrix]]:
+        """Where mass is known to lie far from `start`: each centre, and its covariance's root."""
+        return []
+
     def variables(self) -> list[Positions]:
         """The coordinates of each of the model's variables."""
         return [np.arange(len(self.start))]

@@ -37,8 +37,7 @@ from bayesaudit.models.predictive import LabelPredictive
 from bayesaudit.models.priors.gaussian import Normal
 from bayesaudit.models.priors.penalties import Ridge
 from bayesaudit.models.problem import Solver
-from bayesaudit.models.sampled import SampledPosterior
-from bayesaudit.models.solution import Finding, Solution
+from bayesaudit.models.solution import Finding
 from bayesaudit.models.summary import Summary
 from bayesaudit.models.target import Target
 
@@ -46,9 +45,6 @@ if TYPE_CHECKING:
     import pymc as pm
 
     from bayesaudit.models.logistic.target import LogisticTarget
-
-_MIN_VISITS = 25
-"""How often the chains must enter each component for its share to count as known."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,22 +140,6 @@ class LogisticProblem(ClassifierProblem):
     @property
     def default_method(self) -> str:
         return "map" if isinstance(self.model.prior, Ridge) else "nuts"
-
-    def adjusted(self, method: str, solution: Solution, rng: np.random.Generator) -> Solution:
-        """Doubt an engine that has not passed freely between the posterior's far components."""
-        if self.prior.mixture is None or not self._target.rivals:
-            return solution
-        posterior = solution.posterior
-        if method == "nuts" and isinstance(posterior, SampledPosterior):
-            nearest = self._target.nearest(posterior.draws).reshape(posterior.chains or 1, -1)
-            entered = nearest[:, 1:][np.diff(nearest) != 0]
-            if np.bincount(entered, minlength=1 + len(self._target.rivals)).min() >= _MIN_VISITS:
-                return solution
-        reason = (
-            "The data allow both moderate coefficients and far larger ones, and this method has "
-            "not weighed the two. Give a prior that you believe, or drop a collinear column."
-        )
-        return solution.with_findings(Finding("reject", reason))
 
     def check_evidence(self) -> None:
         if not self.prior.is_proper:

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Matrix, Positions, Vector
+from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.models.blocks import map_shares, row_blocks
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.logistic.components import Component
@@ -37,7 +37,7 @@ class LogisticTarget(Target):
         likelihood, mixture = objective.likelihood, objective.mixture
         self._objective, self._mode, self._whitener = objective, mode, objective.whitener(mode)
         # A mixture's convex stretches matter to an engine only where mass lies beyond them.
-        self._prior, self.rivals, self.is_log_concave = prior, rivals, not rivals
+        self.rivals, self.is_log_concave = rivals, not rivals
         self._centre = prior.coefficients(mode[None], likelihood.basis)
         self._steps = prior.coefficients(self._whitener, likelihood.basis)
         self._log_jacobian = prior.log_volume(likelihood.basis)
@@ -95,12 +95,11 @@ class LogisticTarget(Target):
     def own_axes(self) -> Matrix:
         return np.linalg.inv(self._steps / np.linalg.norm(self._steps, axis=0)).T
 
-    def nearest(self, draws: Draws) -> Positions:
-        """For each draw, 0 if it is nearest the mode, and otherwise the rival's number from 1."""
-        centres = np.array([self._mode, *(rival.point for rival in self.rivals)])
-        centres = centres @ self._objective.root.T
-        points = self._prior.standardised(draws["coefficients"])
-        return (np.vecdot(centres, centres) - 2 * points @ centres.T).argmin(axis=1)
+    def other_modes(self) -> list[tuple[Vector, Matrix]]:
+        def whitened(steps: Array) -> Array:
+            return np.linalg.solve(self._whitener.T, steps.T)
+
+        return [(whitened(one.point - self._mode), whitened(one.whitener)) for one in self.rivals]
 
     def _batch(self, points: Matrix, *, with_slopes: bool) -> tuple[Vector, Matrix, Matrix]:
         """The log densities, the prior's gradients, and the slopes of the normalisers."""

@@ -271,7 +271,7 @@ def test_nearly_collinear_columns_get_their_large_slopes(method, slope):
 
 
 @pytest.mark.parametrize(("rows", "slope", "seed"), [(150, 50, 2), (400, 3000, 11)])
-def test_a_narrow_and_a_wide_component_are_both_found(rows, slope, seed):
+def test_a_narrow_and_a_wide_component_are_weighed_as_by_quadrature(rows, slope, seed):
     data, model = nearly_collinear(rows, slope, seed), ba.LogisticRegression("y ~ 0 + a + b")
     # The axes are the slopes' sum, and b's own on a scale that reaches both components.
     total, steps = np.linspace(-1, 1, 61), np.linspace(-3, np.arcsinh(4 * slope), 400)
@@ -283,6 +283,12 @@ def test_a_narrow_and_a_wide_component_are_both_found(rows, slope, seed):
     wide = special.softmax(log_joint)[b[:, 0] > slope / 5].sum()
     assert 0.1 < wide < 0.9
 
+    fit = ba.fit(model, data, seed=1)
+
+    assert fit.verdict == "trust"
+    assert (fit.sample(seed=1)["b"] > slope / 5).mean() == pytest.approx(wide, abs=0.05)
+    expected = special.logsumexp(log_joint)
+    assert fit.evidence.value == pytest.approx(expected, abs=4 * fit.evidence.se)
     assert ba.fit(model, data, method="laplace", seed=1).verdict == "reject"
 
 
