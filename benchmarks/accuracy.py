@@ -12,6 +12,7 @@ import pandas as pd
 from sklearn import datasets
 
 import bayesaudit as ba
+from benchmarks import hard_posteriors
 
 HEAD = """# Accuracy beside the peers
 
@@ -114,6 +115,17 @@ def posteriors() -> str:
     return markdown("Posteriors", text, rows)
 
 
+def verdicts() -> str:
+    text = (
+        "`ba.fit` on hand-written PyMC models whose answers are known from a grid or a closed "
+        "form, half of them with `accelerate=False`. Right means that each mean is within 0.2 sd "
+        "and each sd within 20%, which are the limits of `trust` with its allowance for Monte "
+        "Carlo error, and that the evidence is within 0.1 nats plus three of its standard errors. "
+        "`python -m benchmarks.hard_posteriors --seed N` draws other data."
+    )
+    return markdown("Hard posteriors", text, hard_posteriors.table())
+
+
 def least_squares() -> str:
     import statsmodels.api as sm
     from sklearn.linear_model import LinearRegression
@@ -203,4 +215,5 @@ def predictions() -> str:
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     logging.disable(logging.ERROR)
-    print(HEAD, posteriors(), least_squares(), mixtures(), predictions(), sep="\n", end="")
+    sections = posteriors, verdicts, least_squares, mixtures, predictions
+    print(HEAD, *(section() for section in sections), sep="\n", end="")

@@ -17,6 +17,9 @@ from bayesaudit.models.problem import Problem, Solver
 from bayesaudit.models.sampled import PointEstimate
 from bayesaudit.models.solution import Solution, overall_verdict
 
+MAX_TEMPERED = 10
+"""Up to this many parameters, SMC from the prior is cheap enough to try where NUTS has failed."""
+
 
 def available_methods(problem: Problem) -> list[str]:
     """The methods that this problem can be given to."""
@@ -35,20 +38,25 @@ def solve(
 
 
 def sampled(problem: Problem, rng: np.random.Generator, /, **options: Any) -> tuple[str, Solution]:
-    """NUTS, and then SMC if there are several modes and NUTS has not weighed them."""
+    """NUTS, and then SMC if NUTS has not weighed the modes, or fails in a few dimensions."""
     _check_options("nuts", _engine("nuts"), options)
     modes = find_modes(problem, problem.sampling_target(), rng)
     chains = _diagnosed(problem, run(problem, "nuts", rng, modes, **options))
-    if (
-        overall_verdict(chains.findings) == "trust"
-        or len(modes.major) == 1
-        or not modes.is_complete
-    ):
+    verdict, is_multimodal = overall_verdict(chains.findings), len(modes.major) > 1
+    # A step in the density, as at a change point, stops trajectories but not tempering.
+    is_small = modes.wide is not None and len(modes.peak.point) <= MAX_TEMPERED
+    is_stuck = verdict == "reject" and is_small and not options.keys() - {"cores"}
+    if verdict == "trust" or not (modes.is_complete and (is_multimodal or is_stuck)):
         return "nuts", chains
-    sizes = {name: options[name] for name in ("chains", "cores") if name in options}
+    sizes: dict[str, Any] = {name: options[name] for name in ("chains", "cores") if name in options}
     if options.get("draws"):
         sizes["draws"] = max(options["draws"], 20)
-    return "smc", _diagnosed(problem, run(problem, "smc", rng, modes, **sizes))
+    try:
+        particles = _diagnosed(problem, run(problem, "smc", rng, modes, **sizes))
+    except InputError:
+        return "nuts", chains
+    is_better = is_multimodal or overall_verdict(particles.findings) == "trust"
+    return ("smc", particles) if is_better else ("nuts", chains)
 
 
 def _diagnosed(problem: Problem, solution: Solution) -> Solution:

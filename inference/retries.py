@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesaudit.inference.funnel import sampled_funnel
-from bayesaudit.inference.verdicts import chain_findings
+from bayesaudit.inference.verdicts import HOPELESS_R_HAT, chain_findings
 from bayesaudit.models.labelled import Labelled
 from bayesaudit.models.problem import Problem
 from bayesaudit.models.sampled import SampledPosterior
@@ -21,7 +21,6 @@ MAX_WORK = 40
 MAX_GROWTH = 16
 MAX_VALUES = 50_000_000
 """Draws times parameters."""
-_HOPELESS_R_HAT = 1.2
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,7 @@ def until_converged(
             following = Attempt(settings.draws, settings.tune, steps.pop(0))
         elif not has_diverged and may_lengthen and is_judged and _needs_more(problem, solution):
             following = Attempt(2 * settings.draws, settings.tune * 3 // 2, settings.acceptance)
-            is_hopeless = settings.draws > first.draws and _r_hat(posterior) > _HOPELESS_R_HAT
+            is_hopeless = settings.draws > first.draws and _r_hat(posterior) > HOPELESS_R_HAT
             size = 2 * sum(values.size for values in posterior.draws.values())
             if is_hopeless or following.draws > MAX_GROWTH * first.draws or size > MAX_VALUES:
                 break

@@ -76,7 +76,8 @@ class _Search:
         self._keep(first)
 
     def run(self) -> Modes:
-        major, minor, is_settled = (self.first,), (), False
+        major: tuple[Mode, ...] = (self.first,)
+        minor, is_settled = major[:0], False
         for count in range(MAX_ROUNDS):
             before = major
             self._ascend(self._starts(major, _STARTS * (4 if len(self.modes) > 1 else 1), count))

@@ -21,6 +21,8 @@ MEAN_LIMITS = (0.1, 0.5)
 SD_TRUSTED = (0.9, 1.1)
 SD_REJECTED = (2 / 3, 3 / 2)
 R_HAT_LIMITS = (1.01, 1.05)
+HOPELESS_R_HAT = 1.2
+"""Chains that are further apart than this are seldom just too short."""
 ESS_LIMITS = (400, 100)
 DIVERGENT_SHARE_REJECTED = 0.01
 MONTE_CARLO_ALLOWANCE = 2.0
@@ -47,7 +49,7 @@ def chain_findings(problem: Problem, solution: Solution) -> tuple[Finding, ...]:
     if r_hat > R_HAT_LIMITS[0]:
         reason = (
             f"The chains disagree on '{labels[slowest]}': R-hat is {r_hat:.3f}, above "
-            f"{R_HAT_LIMITS[0]}. Raise tune and draws."
+            f"{R_HAT_LIMITS[0]}.{' Raise tune and draws.' * bool(r_hat < HOPELESS_R_HAT)}"
         )
         findings.append(Finding("reject" if r_hat > R_HAT_LIMITS[1] else "caution", reason))
     if ess < ESS_LIMITS[0]:

@@ -26,7 +26,7 @@ from bayesaudit.models.pymc_model.bambi_models import centring_note
 from bayesaudit.models.pymc_model.data_checks import check_data
 from bayesaudit.models.pymc_model.distributions import POINT_MASSES, families, family
 from bayesaudit.models.pymc_model.evaluation import Tensor
-from bayesaudit.models.pymc_model.geometry import centred_scales
+from bayesaudit.models.pymc_model.geometry import centred_scales, evenly_mixed
 from bayesaudit.models.pymc_model.graphs import Graphs, graphs_of
 from bayesaudit.models.pymc_model.likelihood import Likelihood
 from bayesaudit.models.pymc_model.moments import missing_moments
@@ -242,6 +242,10 @@ class PyMCProblem(Problem):
             values = self.prior.draw(rng, size)
         except InputError:
             return None
+        # A component of tiny weight may be a spike that the data favour.
+        for position, mixture in evenly_mixed(self.graphs).items():
+            even = self.graphs.batch(self.graphs.given([mixture]))(size, values, self.fixed, rng)[0]
+            values[position] = np.concatenate([even[: size // 4], values[position][size // 4 :]])
         return self.unconstrain(dict(zip(self.names, values, strict=True)))
 
     # What follows from given parameters

@@ -3,14 +3,14 @@
 import functools
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from pymc.logprob.transforms import SimplexTransform
 
-from bayesaudit.data.arrays import Array, Matrix, Positions
+from bayesaudit.data.arrays import Matrix, Positions
 from bayesaudit.models.target import LinearMap
 
 MAX_LABELS = 12
@@ -66,7 +66,7 @@ def blocks_of(shapes: list[tuple[int, ...]], transforms: list[Any]) -> list[Bloc
     ]
 
 
-def _together(parts: list[Array]) -> Iterator[Positions]:
+def _together(parts: Sequence[Any]) -> Iterator[Positions]:
     """Each part, each pair, as the two factors of a product are, and all of them."""
     pairs = itertools.combinations(parts[:MAX_LABELS], 2)
     for group in (*zip(parts), *pairs, parts):

@@ -37,6 +37,20 @@ def test_a_spike_in_a_prior_beside_the_likelihoods_own_peak(width):
     assert fit.log_evidence().value == pytest.approx(truth, abs=1e-4)
 
 
+def test_a_spike_that_holds_almost_none_of_the_prior_but_much_of_the_posterior():
+    rows = np.random.default_rng(0).normal(size=20_000)
+    weights, centres, sds = [1 - 1e-5, 1e-5], [0, np.log(rows.std()) + 0.002], [50, 1e-6]
+    with pm.Model() as model:
+        log_sd = pm.NormalMixture("log_sd", weights, mu=centres, sigma=sds)
+        pm.Normal("y", pm.Normal("a", 0, 3), pt.exp(log_sd), observed=rows)
+    u = np.arange(-0.05, 0.05, 5e-7)
+    prior = logsumexp(np.log(weights) + log_normal(u[:, None], centres, np.array(sds)), axis=1)
+    sums = len(rows), rows.sum(), rows @ rows, len(rows)
+    truth = logsumexp(prior + log_evidence_of_one_slope(*sums, np.exp(u)), b=5e-7)
+
+    assert ba.fit(model, seed=0).log_evidence().value == pytest.approx(truth, abs=0.01)
+
+
 def wave(times, highest):
     response = np.sin(7.3 * times) + np.random.default_rng(0).normal(0, 0.3, len(times))
     with pm.Model() as model:
