@@ -61,9 +61,9 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Fit to ``X``, shape (n, p), and ``y``, shape (n,)."""
-        X = _checked(self, X, fits=True)
         if not _says_more(y) or y.shape[1:] not in ((), (1,)):
-            y = validate_data(self, y=y, reset=False, y_numeric=True).astype(np.float64)
+            y = validate_data(self, y=y, y_numeric=True).astype(np.float64)
+        X = _checked(self, X, fits=True)
         data, model = (X, y), LinearRegression(prior=self.prior, noise_sd=self.noise_sd)
         try:
             self.fit_ = fit(model, data, method=self.method, seed=_seed(self.random_state))

@@ -1,5 +1,7 @@
 """Rows that are not data are left out or refused, and honest rows stay."""
 
+import zipfile
+
 import dask.dataframe as dd
 import numpy as np
 import openpyxl
@@ -68,6 +70,20 @@ def test_one_statistic_alone_is_left_out(statistic):
         assert_all_rows(data)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "shop,y\na,10\nb,14\nc,19\nd,22\ne,12\nAll,77\n",
+        "shop,y,x\na,10,3\nb,14,4\nc,19,6\nd,22,6\ne,12,5\nAll,15.4,4.8\n",
+        "y\n10\n14\n19\n22\n12\n15\n11\n20\n17\n140\n",
+    ],
+)
+def test_a_short_table_is_enough(tmp_path, text):
+    (path := tmp_path / "data.csv").write_text(text)
+    with pytest.warns(ba.InferenceWarning, match="closing"):
+        assert prepare(path, Request("values", columns=("y",))).n_rows == text.count("\n") - 2
+
+
 def test_every_use_of_the_training_rows_leaves_a_total_out(tmp_path):
     data, model = stacked(DATA, of("sum")), ba.LinearRegression("y ~ x")
     clean = ba.fit(model, DATA)
@@ -112,6 +128,14 @@ def test_closing_notes_are_skipped(tmp_path, ending, block_bytes):
         assert_all_rows(ba.read(path, block_bytes=block_bytes))
 
 
+def test_a_last_row_that_is_damaged_is_no_note(tmp_path):
+    path = tmp_path / "data.csv"
+    for text in ("y\n1\n2\n#DIV/0!\n", "car,x,y\nFiat,1,2\nVolvo,2,5\nMazda RX4 Wag,3\n"):
+        path.write_text(text)
+        with pytest.raises(ba.InputError, match="[Rr]ow 3"):
+            prepare(path, Request("values", columns=("y",)))
+
+
 def test_r_s_default_write_table(tmp_path):
     lines = [f'"{at + 1}" "{g}" {x} {y}' for at, g, x, y in DATA.itertuples()]
     (path := tmp_path / "data.txt").write_text("\n".join(['"g" "x" "y"', *lines]) + "\n")
@@ -132,3 +156,27 @@ def test_a_merged_label_belongs_to_each_of_its_rows_and_typed_codes_are_categori
     dataset = prepare(path, Request("regression", "y ~ 0 + g + code"))
     assert dataset.design.levels == {"g": ("a", "b", "c"), "code": ("1", "2", "3")}
     assert dataset.rows().predictors.sum(axis=0).tolist() == [10] * 5
+
+
+def test_merged_rows_of_an_ods_file_are_refused(tmp_path):
+    def save(span, below):
+        word = (
+            '<table:table-cell office:value-type="string" {}><text:p>{}</text:p></table:table-cell>'
+        )
+        number = '<table:table-cell office:value-type="float" office:value="{}"/>'
+        rows = [
+            word.format("", "g") + word.format("", "y"),
+            word.format(span, "a") + number.format(1.125),
+            (below or word.format("", "b")) + number.format(2),
+        ]
+        table = "".join(f"<table:table-row>{row}</table:table-row>" for row in rows)
+        with zipfile.ZipFile(path := tmp_path / "data.ods", "w") as archive:
+            archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+            archive.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+            archive.writestr("content.xml", f'<table:table table:name="a">{table}</table:table>')
+        return path
+
+    request = Request("regression", "y ~ g")
+    assert prepare(save("", ""), request).rows().response[:, 0].tolist() == [1.125, 2]
+    with pytest.raises(ba.InputError, match="merged"):
+        prepare(save('table:number-rows-spanned="2"', "<table:covered-table-cell/>"), request)

@@ -196,6 +196,8 @@ class Ends:
             error = np.maximum(errors[hits[0]], np.minimum(_rounding(row), rounding))
             ties = ((np.abs(values - row) <= error).sum(axis=0) - 1) / len(values)
             ties[(np.abs(group - row) <= error).any(axis=0)] = 1
+            if len(row) == 1:  # Scores on a grid meet their running mean now and then.
+                ties += (np.abs(row - means[hits[0]]) <= error) / len(values)
             chances = _chance(error, row - means[hits[0]], np.nanstd(values, axis=0), ties)
             chance *= 2 * size * np.nanprod(chances)
             found.append(start := start + size + 1)
@@ -250,6 +252,7 @@ class _Body:
         allowed[0] += np.where(is_vast, (0.5 if is_apart else 0.02) * np.abs(total), 0)
         allowed[0] += count * self.steps
         is_match = errors <= allowed
+        is_exact_total = (is_vast & (errors[0] <= np.minimum(shown, 0.5)))[is_filled].all()
         if not is_match.any():
             return np.full(len(errors), np.inf)
         finest = np.minimum(shown, _finest(others))
@@ -272,6 +275,10 @@ class _Body:
             chances[0] = chances[:2].min(axis=0)
         result, matches = chances[:, is_filled].prod(axis=1), is_match.sum(axis=1)
         result[_QUANTILES] /= _APART ** np.sum(~is_filled)  # Nor is a blank then any evidence.
+        if is_exact_total:  # Far outliers are rarer than the tails allow, with or without a label.
+            result[0] *= 0.1 / max(self.ends.factors[at], 1)
+        if (shown < _finest(others))[is_filled].any():  # It has more decimals than the data.
+            result *= _APART
         least = np.full(len(matches), is_filled.sum())
         least[0], least[1:3] = 1, least[1] // 2 + 1 if is_apart else least[1]
         result[matches < least] = np.inf

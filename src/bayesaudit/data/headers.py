@@ -15,7 +15,7 @@ from bayesaudit.data.sources import Wanted
 SEPARATORS = (",", ";", "\t", "|", " ")
 ROWS_SEARCHED = 200
 _NUMBER = re.compile(r"[+-]?[\d.,]+([eE][+-]?\d+)?")
-_NOTE = re.compile(r"[#*†©]|[^\d:]+:(\s|$)")
+_NOTE = re.compile(r"#\s|[*†©]|[^\d:]+:(\s|$)")
 
 
 @dataclass(frozen=True)
@@ -55,13 +55,19 @@ class Header:
 
     def is_note(self, cells: Sequence[str]) -> bool:
         """Whether a closing row is a remark, such as 'Source: …', and not a row cut short."""
-        first, *rest = [cell for cell in map(tidy, cells) if cell] or [""]
-        if len(cells) != len(self.names) and (len(first.split()) > 2 or _NOTE.match(first)):
+        filled = {at: cell for at, cell in enumerate(map(tidy, cells)) if cell}
+        if not filled:
             return True
-        starts = [row[0].strip() for row in self.rows[:-1][:3]]
-        is_unlike = _NOTE.match(first) and not any(map(_NOTE.match, starts))
-        is_unlike = is_unlike or (len(first.split()) > 2 and all(map(_NUMBER.fullmatch, starts)))
-        return not first or bool(is_unlike and not any(map(_NUMBER.fullmatch, rest)))
+        at, first = next(iter(filled.items()))
+        above = ["".join(row[at : at + 1]).strip() for row in self.rows[:-1][:3]]
+        is_ragged, has_numbers = (
+            len(cells) != len(self.names),
+            any(map(_NUMBER.fullmatch, filled.values())),
+        )
+        if _NOTE.match(first) and not any(map(_NOTE.match, above)):
+            return is_ragged or not has_numbers
+        is_prose = len(first.split()) > 2 and not has_numbers
+        return is_prose and (is_ragged or all(map(_NUMBER.fullmatch, above)))
 
 
 def tidy(cell: str) -> str:
