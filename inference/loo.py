@@ -1,6 +1,7 @@
 """Leave-one-out scores: exact where a posterior has them, else by PSIS with a few refits."""
 
 import copy
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -12,18 +13,23 @@ from bayesaudit.errors import InputError, quoted, warn
 from bayesaudit.inference.methods import solve
 from bayesaudit.inference.pareto import reliable_k, smoothed_tails, tail_length
 from bayesaudit.models.blocks import for_each_block, row_blocks
+from bayesaudit.models.bridging import optimal_bridge
 from bayesaudit.models.layout import count_draws
 from bayesaudit.models.logspace import log_sum_exp
 from bayesaudit.models.passes import Block, training_blocks
 from bayesaudit.models.problem import Problem
 from bayesaudit.models.sampled import SampledPosterior
-from bayesaudit.models.solution import LeaveOneOut, Posterior, overall_verdict
+from bayesaudit.models.solution import LeaveOneOut, Posterior, Solution, overall_verdict
 
 _REFITS, _REFITTED_ROWS = 20, 10_000
 # Where over this share of the rows are doubtful, the limit on k̂ falls to that of a finite variance.
 _COMMON, _FINITE_VARIANCE_K = 0.25, 0.5
 MAX_UNRELIABLE_ROWS = 4
 """With k̂ under 1, so few rows are not likely to move the total by what a comparison can tell."""
+MAX_SCORE_ERROR = 0.3
+"""Beyond this a dozen draws carry a refitted row's score, and its error can't be estimated."""
+_PRECISE = 0.1
+"""A score with a larger error is worth two evidences. A bridge is cheap, and is tried at half."""
 _INTEGRATED_CELLS = 1 << 22
 """Draws × rows at a time. Each block repeats the work on the draws, so blocks are large."""
 _DRAWS = 4000
@@ -126,50 +132,92 @@ def refitted_scores(
     """Shape (2, wanted): each row's score by a fit without it, and how many rows that fit lacked.
 
     Past `most_refits`, rows share refits as the folds of a cross-validation do. Neighbours, which
-    often share an effect, go to different ones. A refit that fails or is rejected gives NaN.
-    ``whole`` is the posterior of all the rows, under the same prior.
+    often share an effect, go to different ones, and an outlier then gets one to itself. A score
+    that can't be found reliably is NaN. ``whole`` is the posterior of all the rows, under the same
+    prior.
     """
     found, count = np.full((2, len(wanted)), np.nan), most_refits(len(rows))
-    for first in range(min(count, len(wanted))):
-        left_out = np.zeros(len(rows), dtype=bool)
-        left_out[wanted[first::count]] = True
+
+    def refit(left_out: Mask) -> tuple[Problem, Solution] | None:
         try:
-            _, solution = solve(without(left_out), "auto", rng)
+            _, solution = solve(problem := without(left_out), "auto", rng)
         except InputError:
+            return None
+        return None if overall_verdict(solution.findings) == "reject" else (problem, solution)
+
+    @functools.cache
+    def whole_evidence() -> float:
+        fitted = refit(np.zeros(len(rows), dtype=bool))
+        return _log_evidence(*fitted) if fitted else np.nan
+
+    folds = [np.arange(first, len(wanted), count) for first in range(min(count, len(wanted)))]
+    most_folds = len(folds) + _REFITS
+    while folds:
+        fold, most_folds = folds.pop(0), most_folds - 1
+        left_out = np.isin(np.arange(len(rows)), wanted[fold])
+        if not (fitted := refit(left_out)):
             continue
-        if overall_verdict(solution.findings) != "reject":
-            found[0, first::count] = _held_out(solution.posterior, whole, rows.take(left_out))
-            found[1, first::count] = np.count_nonzero(left_out)
+        others, held = fitted[1].posterior, rows.take(left_out)
+        scores, errors = others.log_density(held), _sampling_errors(others, held)
+        if len(fold) == 1 and errors[0] > _PRECISE / 2:
+            scores[0], errors[0] = _bridged(others, whole, held, (scores[0], errors[0]))
+            # The density is also the ratio of two evidences, which need no draws in common.
+            if errors[0] > _PRECISE and np.isfinite(
+                ratio := whole_evidence() - _log_evidence(*fitted)
+            ):
+                scores[0], errors[0] = ratio, _PRECISE
+        is_reliable = errors <= MAX_SCORE_ERROR
+        found[0, fold[is_reliable]], found[1, fold] = scores[is_reliable], len(fold)
+        if len(fold) > 1:
+            folds += list(fold[~is_reliable, None][: most_folds - len(folds)])
     return found
 
 
-def _held_out(others: Posterior, whole: Posterior | None, rows: Rows) -> Vector:
-    """The rows' log densities under the posterior of the others.
+def _sampling_errors(others: Posterior, rows: Rows) -> Vector:
+    """Of the rows' log densities. One that rests on a single draw has an error near 1."""
+    errors = np.zeros(len(rows))
+    # A posterior with a density of its own has the right tails.
+    if isinstance(others, SampledPosterior) and (
+        type(others).log_density is SampledPosterior.log_density
+    ):
+        score, n_draws = others.problem.scorer(others.draws), count_draws(others.draws)
+        for block in row_blocks(len(rows), n_draws):
+            values = score(rows.take(block))
+            with np.errstate(invalid="ignore"):
+                shares = np.exp(values - log_sum_exp(values, 0))
+            errors[block] = np.sqrt(n_draws) * shares.std(axis=0)
+    return np.nan_to_num(errors, nan=np.inf)
 
-    A refit's draws seldom come near an outlier, whose density they would put far too low. It is
-    also the ratio of two evidences, so a lone row's is bridged (Meng and Wong 1996).
+
+def _bridged(
+    others: Posterior, whole: Posterior | None, row: Rows, plain: tuple[float, float]
+) -> tuple[float, float]:
+    """A row's log density and its error by bridge sampling, or ``plain`` if that is no worse.
+
+    A refit's draws seldom come near an outlier, whose density they would put far too low.
     """
-    if not (isinstance(others, SampledPosterior) and isinstance(whole, SampledPosterior)):
-        return others.log_density(rows)
-    if type(others).log_density is not SampledPosterior.log_density:  # It has the right tails.
-        return others.log_density(rows)
-    if len(rows) > 1 or not whole.chains:  # An approximation's draws would bias the bridge.
-        return others.log_density(rows)
-    from scipy.optimize import brentq
-
+    # An approximation's draws would bias the bridge.
+    if not (isinstance(whole, SampledPosterior) and whole.chains):
+        return plain
+    assert isinstance(others, SampledPosterior)
     without, within = (
-        each.problem.log_likelihood(each.draws, rows)[:, 0] for each in (others, whole)
+        each.problem.log_likelihood(each.draws, row)[:, 0] for each in (others, whole)
     )
-    if not (np.isfinite(within).all() and np.isfinite(without.max())):
-        return others.log_density(rows)
-    odds = np.log(len(within) / len(without))
+    if not np.isfinite(within).all() or within.min() > without.max():
+        return plain
+    score, error = optimal_bridge(within.reshape(whole.chains, -1), without)
+    return (score, error) if error < plain[1] else plain
 
-    def imbalance(score: float) -> float:
-        up, down = -np.logaddexp(0, score - odds - without), -np.logaddexp(0, within + odds - score)
-        return float(log_sum_exp(up) - log_sum_exp(down))
 
-    both = np.append(within, without.max())
-    return np.array([brentq(imbalance, both.min() - 50, both.max() + 50)])
+def _log_evidence(problem: Problem, solution: Solution) -> float:
+    """Of the outcome alone, up to the prior's constant; NaN where there is no precise one."""
+    try:
+        found = solution.evidence() if callable(solution.evidence) else solution.evidence
+    except InputError:
+        return np.nan
+    if isinstance(found, str) or set(problem.evidence_outcome) != set(problem.outcome):
+        return np.nan
+    return np.nan if found.failure or found.is_bound or found.se > _PRECISE else found.value
 
 
 def most_refits(n_rows: int) -> int:

@@ -112,14 +112,44 @@ def test_a_row_that_neither_weights_nor_a_refit_can_score_is_refused(fit, monkey
         dataclasses.replace(fit).loo()
 
 
-def test_the_refit_of_an_outlier_finds_its_density():
-    counts = np.array([3, 1, 4, 2, 2, 5, 3, 35])
+@pytest.mark.parametrize(
+    ("outlier", "method"),
+    [(20, "auto"), (35, "auto"), (90, "auto"), (900, "auto"), (90, "laplace")],
+)
+def test_the_refit_of_an_outlier_finds_its_density(outlier, method):
+    counts = np.array([3, 1, 4, 2, 2, 5, 3, outlier])
     with pm.Model() as model:
         pm.Poisson("y", pm.Gamma("rate", 1, 0.1), observed=counts)
     shapes = 1 + counts.sum() - counts
 
-    found = ba.fit(model, seed=0, accelerate=False).loo()
+    found = ba.fit(model, method=method, seed=0, accelerate=False).loo()
 
     exact = stats.nbinom(shapes, 7.1 / 8.1).logpmf(counts)
-    assert found.n_refitted == 1
+    assert found.n_refitted >= 1
+    assert found.elpd_i.to_numpy()[-1] == pytest.approx(exact[-1], abs=0.25)
     assert found.elpd_i.to_numpy() == pytest.approx(exact, abs=0.5)
+
+
+def test_outliers_that_share_a_refit_get_their_own(monkeypatch):
+    values = np.array([0.1, -0.3, 0.4, 0.2, 30.0, -40.0])
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("mean", 0, 10), 1, observed=values)
+    fit = ba.fit(model, seed=0, accelerate=False)
+    monkeypatch.setattr(loo, "most_refits", lambda n_rows: 1)
+
+    found, sizes = loo.refitted_scores(
+        fit.problem.without, fit.problem.rows, np.array([4, 5]), fit.rng("test"), fit.posterior
+    )
+
+    exact = stats.norm((values.sum() - values) / 5.01, np.sqrt(1 + 1 / 5.01)).logpdf(values)
+    assert found == pytest.approx(exact[4:], abs=0.1)
+    assert sizes.tolist() == [1, 1]
+
+
+def test_an_outlier_that_no_estimate_reaches_is_refused(monkeypatch):
+    with pm.Model() as model:
+        pm.Poisson("y", pm.Gamma("rate", 1, 0.1), observed=[3, 1, 4, 2, 2, 5, 3, 200])
+    monkeypatch.setattr(loo, "_log_evidence", lambda problem, solution: np.nan)
+
+    with pytest.raises(ba.InputError, match="'7' can't be left out"):
+        ba.fit(model, seed=0, accelerate=False).loo()

@@ -12,6 +12,9 @@ from tests.saved.catalogue import CASES, LATER, WITH_ROWS, answers, training
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesaudit.InferenceWarning")
 FILES = sorted(Path(__file__).parent.glob("format-*/*.nc"))
+# A refitted row was scored by the refit's draws alone, with an error of 0.05 to 0.1. It is now
+# bridged, which estimates the same number more precisely.
+MONTE_CARLO_ERRORS = {("format-1", "mixture-half-normal.gibbs", "loo"): 0.1}
 each_file = pytest.mark.parametrize("path", FILES, ids=lambda at: f"{at.parent.name}/{at.stem}")
 
 
@@ -30,6 +33,10 @@ def test_a_kept_file_gives_its_recorded_answers(path):
     then = recorded(path.parent)[path.stem]
     now = answers(ba.load(path), training(path.stem))
 
+    if then["verdict"] == "reject":
+        # The first release reweighted draws that it knew were not the posterior's.
+        then = then | {"loo": "refused"}
+
     for member, answer in then.items():
         if not isinstance(answer, dict):
             assert now[member] == answer, member
@@ -37,7 +44,8 @@ def test_a_kept_file_gives_its_recorded_answers(path):
         assert now[member] != "refused", member
         for column, values in answer.items():
             given, expected = pd.Series(now[member][column]), pd.Series(values)
-            pd.testing.assert_series_equal(given, expected, rtol=1e-7, atol=1e-10, obj=member)
+            error = MONTE_CARLO_ERRORS.get((path.parent.name, path.stem, member), 1e-10)
+            pd.testing.assert_series_equal(given, expected, rtol=1e-7, atol=error, obj=member)
 
 
 @each_file
