@@ -18,13 +18,13 @@ _TIED = 1e-5
 """An island with less of the prior's variance is tied values, which the prior must keep wide."""
 
 
-def narrowed(scale: Matrix, rows: Matrix, least_rows: float) -> Matrix:
-    """``scale``, shrunk in each direction in which it would visibly widen an island of rows.
+def narrowed(scale: Matrix, groups: list[Matrix], least_rows: float) -> Matrix:
+    """``scale``, shrunk in each direction in which it would visibly widen a group of rows.
 
-    It may always hold the scatter of ``least_rows`` of the island's rows.
+    It may always hold the scatter of ``least_rows`` of the group's rows.
     """
-    for island in islands(rows):
-        (count, size), gaps = island.shape, island - island.mean(axis=0)
+    for group in groups:
+        (count, size), gaps = group.shape, group - group.mean(axis=0)
         gaps *= np.sqrt(max(_SHARE, least_rows / count))
         if count < 3 * (size + 1):
             # So few rows are thin in some direction by chance, so only the columns count.
@@ -39,9 +39,14 @@ def narrowed(scale: Matrix, rows: Matrix, least_rows: float) -> Matrix:
     return scale
 
 
+def distinct_rows(rows: Matrix) -> Matrix:
+    """Those among at most `MAX_ISLAND_ROWS`, evenly spaced."""
+    return np.unique(rows[:: max(-(-len(rows) // MAX_ISLAND_ROWS), 1)], axis=0)
+
+
 def islands(rows: Matrix) -> list[Matrix]:
     """The connected parts of the distinct rows' neighbour graph, with their nearest strays."""
-    points = np.unique(rows[:: max(-(-len(rows) // MAX_ISLAND_ROWS), 1)], axis=0)
+    points = distinct_rows(rows)
     if len(points) <= _NEIGHBOURS:
         return []
     norms, ones = np.square(points).sum(axis=1), np.ones(len(points))

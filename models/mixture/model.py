@@ -73,13 +73,14 @@ class GaussianMixture(Model):
             survey.check_varying(names)
             if shape.size > 1:
                 survey.check_independent(names)
-        prior = Prior.of(self.prior, self.concentration, shape, names, survey, dataset)
+        prior, thin = Prior.of(self.prior, self.concentration, shape, names, survey, dataset)
         notes = tuple(survey.findings(names, self.components, is_default=self.prior is None))
         if self.components > 1:
             notes += tuple(survey.outliers(dataset, names))
         problem = MixtureProblem(self, dataset.design, dataset, prior, survey.n_rows, notes)
         # Spares a large file a second pass.
         vars(problem)["sample_columns"] = prior.frame.standard(survey.sample)
+        vars(problem)["thin_clusters"] = thin
         return problem
 
 

@@ -15,9 +15,10 @@ from bayesaudit.models.inverse_wishart import log_normaliser
 from bayesaudit.models.mixture.belief import Belief
 from bayesaudit.models.mixture.components import Components
 from bayesaudit.models.mixture.frame import Frame
-from bayesaudit.models.mixture.islands import narrowed
+from bayesaudit.models.mixture.islands import islands, narrowed
 from bayesaudit.models.mixture.shape import Shape, diagonals
 from bayesaudit.models.mixture.survey import Survey
+from bayesaudit.models.mixture.thin_clusters import PILOT_COMPONENTS, thin_clusters
 from bayesaudit.models.priors.gaussian import Normal
 from bayesaudit.models.priors.noise import InverseGamma, NoisePrior
 from bayesaudit.models.priors.wishart import NormalInverseWishart
@@ -29,6 +30,8 @@ _KAPPA = 0.01
 """The default prior's means spread over ten sds of the data, or as far as the furthest row."""
 _CLIP = 6.0
 """In widths. No outlier or far cluster may set the correlations."""
+_PILOT_SHARE, _PILOT_FLOOR = 1e-3, 1e-7
+"""A pilot fit's prior has this share of the scale, and only enough else to stay proper."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,27 +53,27 @@ class Prior:
         columns: tuple[str, ...],
         survey: Survey,
         dataset: Dataset,
-    ) -> Prior:
-        """The user's prior, or the default, on these columns."""
+    ) -> tuple[Prior, list[Matrix]]:
+        """The user's prior or the default, and the rows of the thin clusters that it allows for."""
         scale = survey.widths
         if shape.covariance == "spherical":
             scale = np.full_like(scale, math.hypot(*scale) / math.sqrt(len(scale)))
         frame = Frame(shape, columns, survey.medians, scale)
         if given is None:
-            default = _default(frame, survey, survey.far_rows(dataset))
-            return cls(frame, _conjugate(shape, concentration, *default))
+            return _default(frame, concentration, survey, survey.far_rows(dataset))
         mean, matrix = given.sized(columns)
         mean = (mean - frame.origin) / scale
         if isinstance(given, NormalInverseWishart):
             spread = matrix / np.outer(scale, scale)
-            return cls(frame, _conjugate(shape, concentration, mean, given.kappa, given.df, spread))
+            belief = _conjugate(shape, concentration, mean, given.kappa, given.df, spread)
+            return cls(frame, belief), []
         whitener = triangular_inverse(matrix / scale[:, None])
         df, blocks = shape.size + 1.0, np.eye(shape.size) / 2
         if isinstance(given.noise, InverseGamma) and shape.size == 1:
             df = 2.0 * given.noise.shape
             blocks = 2 * given.noise.scale / frame.block_scale[..., None] ** 2
         belief = _repeated(shape, concentration, mean, whitener.T @ whitener, df, blocks)
-        return cls(frame, belief, given.noise)
+        return cls(frame, belief, given.noise), []
 
     @property
     def is_closed(self) -> bool:
@@ -128,8 +131,10 @@ def log_volume_of_correlations(size: int) -> float:
     return float(log_normaliser(df, 0.0, size)) - size * log_gamma_integral
 
 
-def _default(frame: Frame, survey: Survey, far: Matrix) -> tuple[Vector, float, float, Matrix]:
-    """The mean, κ, df and scale. They are the same for every K, so that evidences compare."""
+def _default(
+    frame: Frame, concentration: float, survey: Survey, far: Matrix
+) -> tuple[Prior, list[Matrix]]:
+    """The mean, κ, df and scale are the same for every K, so that evidences compare."""
     size, rows = frame.shape.dimension, len(survey.sample)
     values = (survey.sample - survey.medians) / survey.widths
     clipped = np.clip(values, -_CLIP, _CLIP)
@@ -140,8 +145,10 @@ def _default(frame: Frame, survey: Survey, far: Matrix) -> tuple[Vector, float, 
     # The prior's mean precision is df / scale. If that outgrew the rows' own with the columns, a
     # component would cost so much evidence that clusters far apart would merge.
     worth = max(1.0, frame.shape.size / 2 - 1)
-    scale = narrowed(worth * correlation, values, least_rows=worth + 2)
-    scale = narrowed(scale, (far - survey.medians) / survey.widths, least_rows=worth + 2)
+    apart = islands(values) + islands((far - survey.medians) / survey.widths)
+    scale = narrowed(worth * correlation, apart, least_rows=worth + 2)
+    thin = [] if frame.shape.covariance == "tied" else _thin(frame.shape, survey, values, scale)
+    scale = narrowed(scale, thin, least_rows=worth + 2)
     gaps = (values - values.mean(axis=0)).T
     # The data's variance in units of the scale: in the widest column, or over all directions.
     by_column = (survey.sds / survey.widths) ** 2 / np.diag(scale)
@@ -152,7 +159,23 @@ def _default(frame: Frame, survey: Survey, far: Matrix) -> tuple[Vector, float, 
     kappa = min(kappa, (np.diag(scale) / reaches**2).min())
     widths = survey.widths / frame.scale
     scale = scale * np.outer(widths, widths) + np.diag((survey.rounding_spreads / frame.scale) ** 2)
-    return frame.standard(survey.sample).mean(axis=1), float(kappa), size + 2.0, scale
+    mean = frame.standard(survey.sample).mean(axis=1)
+    belief = _conjugate(frame.shape, concentration, mean, float(kappa), size + 2.0, scale)
+    return Prior(frame, belief), [(cluster * widths).T for cluster in thin]
+
+
+def _thin(shape: Shape, survey: Survey, values: Matrix, scale: Matrix) -> list[Matrix]:
+    """The clusters that ``scale`` would widen. All are in the columns' widths."""
+    size, found = shape.dimension, []
+    floor = np.diag((survey.rounding_spreads / survey.widths) ** 2 + _PILOT_FLOOR)
+    for count in PILOT_COMPONENTS:
+        pilot = Shape(count, size, "full" if shape.size > 1 else "diagonal")
+        wide, narrow = (
+            _conjugate(pilot, 2.0, np.zeros(size), _PILOT_FLOOR, size + 2.0, share * scale + floor)
+            for share in (1.0, _PILOT_SHARE)
+        )
+        found += thin_clusters(values, wide, narrow)
+    return found
 
 
 def _conjugate(

@@ -126,6 +126,11 @@ class MixtureProblem(Labelled):
         return self.frame.standard(Survey.of(self.held).sample)
 
     @cached_property
+    def thin_clusters(self) -> list[Matrix]:
+        """Rows, shaped (d, m), from which a search should also start. No file may hold them."""
+        return []
+
+    @cached_property
     def partitions(self) -> exact.Partitions:
         """The exact sums over their labellings."""
         return exact.Partitions(self.frame, self.prior.belief, self.columns)
@@ -286,7 +291,9 @@ class MixtureProblem(Labelled):
         return self.label_free(self.frame.draws(self.prior.sample(rng, size)))
 
     def with_rows(self, rows: Rows) -> MixtureProblem:
-        return replace(self, dataset=Dataset.of(self.design, rows), row_count=len(rows), notes=())
+        other = replace(self, dataset=Dataset.of(self.design, rows), row_count=len(rows), notes=())
+        vars(other)["thin_clusters"] = self.thin_clusters
+        return other
 
     def updated(self, data: Any) -> Problem:
         """A mixture has no summary that could stand for the earlier rows, so it needs them."""

@@ -24,7 +24,7 @@ from bayesaudit.models.mixture.climbing import (
 from bayesaudit.models.mixture.components import Components
 from bayesaudit.models.mixture.expectation import EStep, over_columns, responsibilities
 from bayesaudit.models.mixture.reseeding import reseeded
-from bayesaudit.models.mixture.seeding import emptied, resplit, seeded
+from bayesaudit.models.mixture.seeding import emptied, replaced, resplit, seeded
 
 if TYPE_CHECKING:
     from bayesaudit.models.mixture.problem import MixtureProblem
@@ -70,6 +70,7 @@ class Search:
         for _ in range(2 * shape.components if restarts > 1 else 0):
             best, height = runs.take([0]), runs.objectives[0]
             trials = emptied(best.totals[0]) if m_step is variational else []
+            trials += replaced(shape, best.totals[0], problem.thin_clusters)
             if is_in_doubt:
                 shares = responsibilities(best.step(m_step, prior)[1], sample)[0]
                 trials += resplit(shape, best.totals[0], sample, shares, rng)

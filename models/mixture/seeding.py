@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesaudit.data.arrays import Array, Matrix, Positions
+from bayesaudit.models.mixture.islands import MAX_ISLAND_ROWS
 from bayesaudit.models.mixture.shape import Shape
 
 _ROWS_AT_ONCE = 20_480
@@ -46,6 +47,14 @@ def emptied(totals: Matrix) -> list[Matrix]:
     used = np.flatnonzero(totals[:, 0] >= 0.5)
     smallest = used[np.argsort(totals[used, 0])[: min(_TRIES, len(used) - 1)]]
     return [totals * (np.arange(len(totals)) != k)[:, None] for k in smallest]
+
+
+def replaced(shape: Shape, totals: Matrix, clusters: list[Matrix]) -> list[Matrix]:
+    """An optimum's sums with each cluster of rows (d, m) in place of each smallest component."""
+    places = np.argsort(totals[:, 0])[:_TRIES, None] == np.arange(len(totals))
+    stride = max(totals[:, 0].sum() / MAX_ISLAND_ROWS, 1.0)  # The clusters are from so many rows.
+    sums = [stride * shape.features(cluster).sum(axis=1) for cluster in clusters]
+    return [np.where(place[:, None], each, totals) for each in sums for place in places]
 
 
 def resplit(

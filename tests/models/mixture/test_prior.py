@@ -51,7 +51,8 @@ def test_chance_cuts_no_island_from_one_cloud(columns):
 
 
 @pytest.mark.parametrize("method", ["gibbs", "vb", "em", "map", "laplace"])
-def test_a_width_that_the_default_prior_sets_is_reported(method):
+def test_a_width_that_the_default_prior_sets_is_reported(method, monkeypatch):
+    monkeypatch.setattr("bayesaudit.models.mixture.prior.PILOT_COMPONENTS", ())
     rng = np.random.default_rng(0)
     crossing = [rng.normal(size=(100, 2)) @ [[10, slope], [0, 0.1]] for slope in (10, -10)]
 
@@ -59,3 +60,32 @@ def test_a_width_that_the_default_prior_sets_is_reported(method):
 
     assert fit.verdict == "caution"
     assert "thinner than the default prior expects" in " ".join(fit.reasons)
+
+
+@pytest.mark.parametrize("method", ["gibbs", "vb"])
+@pytest.mark.parametrize(
+    ("broad", "thin", "root"),
+    [
+        (500, 60, [[0.02]]),
+        (500, 40, [[0.02, 0], [0, 0.02]]),
+        (500, 200, [[1, 1], [0, 0.02]]),
+        (500, 200, [[1, 1], [0, 0.1]]),
+    ],
+)
+def test_a_thin_cluster_inside_a_broad_one_keeps_its_width(broad, thin, root, method):
+    rng = np.random.default_rng(0)
+    inner = 0.5 + rng.normal(size=(thin, len(root))) @ root
+    rows = np.vstack([rng.normal(size=(broad, len(root))), inner])
+
+    fit = quiet_fit(ba.GaussianMixture(2), rows, method=method)
+
+    truth = np.linalg.eigvalsh(np.atleast_2d(np.cov(inner.T)))[0]
+    assert np.sqrt(np.linalg.eigvalsh(fit.covariances).min() / truth) == pytest.approx(1, abs=0.25)
+    assert fit.weights.min() == pytest.approx(thin / len(rows), rel=0.25)
+
+
+@pytest.mark.parametrize("columns", [1, 2, 4])
+def test_chance_clumps_in_one_cloud_do_not_narrow_the_default_prior(columns):
+    clouds = np.random.default_rng(0).normal(size=(10, 1000, columns))
+
+    assert not any(ba.GaussianMixture(2).on(cloud).thin_clusters for cloud in clouds)
