@@ -147,8 +147,9 @@ def _default(
     worth = max(1.0, frame.shape.size / 2 - 1)
     apart = islands(values) + islands((far - survey.medians) / survey.widths)
     scale = narrowed(worth * correlation, apart, least_rows=worth + 2)
-    thin = [] if frame.shape.covariance == "tied" else _thin(frame.shape, survey, values, scale)
-    scale = narrowed(scale, thin, least_rows=worth + 2)
+    widths = survey.widths / frame.scale
+    thin = _thin(frame, survey, scale * np.outer(widths, widths))
+    scale = narrowed(scale, [cluster / widths for cluster in thin], least_rows=worth + 2)
     gaps = (values - values.mean(axis=0)).T
     # The data's variance in units of the scale: in the widest column, or over all directions.
     by_column = (survey.sds / survey.widths) ** 2 / np.diag(scale)
@@ -157,19 +158,20 @@ def _default(
     # The reach is rounded, so that a saved prior does not give away the furthest row.
     reaches = 2 ** np.log2(survey.reaches.clip(1)).round()
     kappa = min(kappa, (np.diag(scale) / reaches**2).min())
-    widths = survey.widths / frame.scale
     scale = scale * np.outer(widths, widths) + np.diag((survey.rounding_spreads / frame.scale) ** 2)
     mean = frame.standard(survey.sample).mean(axis=1)
     belief = _conjugate(frame.shape, concentration, mean, float(kappa), size + 2.0, scale)
-    return Prior(frame, belief), [(cluster * widths).T for cluster in thin]
+    return Prior(frame, belief), [cluster.T for cluster in thin]
 
 
-def _thin(shape: Shape, survey: Survey, values: Matrix, scale: Matrix) -> list[Matrix]:
-    """The clusters that ``scale`` would widen. All are in the columns' widths."""
-    size, found = shape.dimension, []
-    floor = np.diag((survey.rounding_spreads / survey.widths) ** 2 + _PILOT_FLOOR)
+def _thin(frame: Frame, survey: Survey, scale: Matrix) -> list[Matrix]:
+    """The clusters that ``scale`` would widen, in standard units."""
+    if frame.shape.covariance == "tied":
+        return []
+    size, values, found = frame.shape.dimension, frame.standard(survey.sample).T, []
+    floor = np.diag((survey.rounding_spreads / frame.scale) ** 2 + _PILOT_FLOOR)
     for count in PILOT_COMPONENTS:
-        pilot = Shape(count, size, "full" if shape.size > 1 else "diagonal")
+        pilot = Shape(count, size, frame.shape.covariance)
         wide, narrow = (
             _conjugate(pilot, 2.0, np.zeros(size), _PILOT_FLOOR, size + 2.0, share * scale + floor)
             for share in (1.0, _PILOT_SHARE)

@@ -53,7 +53,9 @@ def thin_clusters(rows: Matrix, wide: Belief, narrow: Belief) -> list[Matrix]:
     is_thin &= counts >= max(_MIN_ROWS, 5 * (shape.size + 1))
     shares = responsibilities(own.typical().terms, points.T)[0]
     # A systematic sample by responsibility. The likeliest rows alone would be too thin.
-    return [points[np.diff(each.cumsum().round(), prepend=0) > 0] for each in shares[is_thin]]
+    found = [points[np.diff(each.cumsum().round(), prepend=0) > 0] for each in shares[is_thin]]
+    # Tied values have no width of their own, and the prior must keep them wide.
+    return [each for each in found if (each == np.median(each, axis=0)).mean(axis=0).max() < 0.5]
 
 
 def _densest(points: Matrix) -> list[Matrix]:

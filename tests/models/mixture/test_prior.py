@@ -84,6 +84,16 @@ def test_a_thin_cluster_inside_a_broad_one_keeps_its_width(broad, thin, root, me
     assert fit.weights.min() == pytest.approx(thin / len(rows), rel=0.25)
 
 
+@pytest.mark.parametrize("covariance", ["diagonal", "spherical"])
+def test_a_thin_round_cluster_keeps_its_width_without_correlations(covariance):
+    rng = np.random.default_rng(0)
+    rows = 100 * np.vstack([rng.normal(size=(500, 2)), rng.normal(0.5, 0.05, size=(50, 2))])
+
+    fit = quiet_fit(ba.GaussianMixture(2, covariance=covariance), rows, method="vb")
+
+    assert np.sqrt(np.linalg.eigvalsh(fit.covariances).min()) == pytest.approx(5, rel=0.25)
+
+
 @pytest.mark.parametrize("columns", [1, 2, 4])
 def test_chance_clumps_in_one_cloud_do_not_narrow_the_default_prior(columns):
     clouds = np.random.default_rng(0).normal(size=(10, 1000, columns))
