@@ -92,7 +92,8 @@ class _Search:
                 major, minor = by_influence(self.target, self.layout, self.modes)
             is_new = any(mode not in before for mode in major)
             is_settled = not (self.modes[1:] and (is_new or count == 0))
-            if is_settled or len(major) > MAX_MODES:
+            # A crowd of like modes may be the background to one that is still to be found.
+            if is_settled or (len(major) > MAX_MODES and count >= 2):
                 break
         # In one or two dimensions SMC's wide component reaches whatever light modes are left.
         is_covered = self.size <= 2 and self.scatter.is_prior
@@ -112,9 +113,11 @@ class _Search:
         starts = [scatter.any(rng, count), scatter.leaders(count * (round_ < 2))]
         fresh = [mode for mode in major if mode not in self.expanded]
         self.expanded += fresh
-        # Lines through a light mode may cross a heavy one that those through the best miss.
-        others = sorted(self.modes, key=lambda mode: -mode.log_density)[1:3]
-        for mode in (fresh or others)[:2]:
+        # Lines through a light mode may cross a heavy one that those through the best miss, as
+        # when the best has the opposite phase.
+        others = [mode for mode in self.modes if mode not in fresh[:1]]
+        chosen = rng.permutation(len(others))[: 1 if len(others) < _STARTS else 4]
+        for mode in (*fresh[:1], *(others[at] for at in chosen)):
             tops, is_resolved = scatter.along_axes(self.target, mode.point, rng, count)
             starts.append(tops)
             self.is_resolved &= is_resolved
