@@ -48,7 +48,7 @@ def thin_clusters(rows: Matrix, wide: Belief, narrow: Belief) -> list[Matrix]:
     trials = replace(trials, scales=np.where(is_wide, widened.scales, own.scales))
     heights = e_step(trials.typical().terms.coefficients())[0]
     counts = moments.counts[0]
-    by_chance = (shape.n_features / 2 + _BY_CHANCE) / np.maximum(counts / _MAX_CLUMP, 1.0)
+    by_chance = (shape.n_features / 2 + _BY_CHANCE) / np.maximum(counts / _MAX_CLUMP, 1.0) ** 2
     is_thin = heights[-1] - heights[:-1] > by_chance
     is_thin &= counts >= max(_MIN_ROWS, 5 * (shape.size + 1))
     shares = responsibilities(own.typical().terms, points.T)[0]

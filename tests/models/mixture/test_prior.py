@@ -70,6 +70,7 @@ def test_a_width_that_the_default_prior_sets_is_reported(method, monkeypatch):
         (500, 40, [[0.02, 0], [0, 0.02]]),
         (500, 200, [[1, 1], [0, 0.02]]),
         (500, 200, [[1, 1], [0, 0.1]]),
+        (500, 200, [[1, 1, 0, 0], [0, 0.1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]]),
     ],
 )
 def test_a_thin_cluster_inside_a_broad_one_keeps_its_width(broad, thin, root, method):
