@@ -48,11 +48,11 @@ def find_components(objective: Objective, narrow: Vector) -> list[Component]:
     def given(choice: Positions, start: Vector) -> Component:
         if (key := choice.tobytes()) not in found:
             concave = objective.given(mixture.widths[choice] ** -2)
-            peak = climb(concave, _MAX_STEPS, start)
-            whitener = concave.whitener(peak.point)
-            log_mass = peak.path[-1] + np.log(whitener.diagonal()).sum()
+            point = climb(concave, _MAX_STEPS, start).point if choice.any() else narrow
+            whitener = concave.whitener(point)
+            log_mass = concave.slope(point)[0] + np.log(whitener.diagonal()).sum()
             log_mass += mixture.log_heights[choice, np.arange(len(choice))].sum()
-            found[key] = Component(choice, peak.point, whitener, float(log_mass))
+            found[key] = Component(choice, point, whitener, float(log_mass))
         return found[key]
 
     def suited(component: Component) -> Component:

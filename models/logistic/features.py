@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.data.arrays import Mask, Matrix, Vector
 from bayesaudit.data.design import Design
 from bayesaudit.data.rows import Rows
 from bayesaudit.models.blocks import CELLS_IN_CACHE, row_blocks
@@ -71,9 +71,12 @@ class Features:
             return objective
         return Objective.unpenalised(self.determined())
 
-    def determined(self) -> Likelihood:
-        """On the directions that the rows determine, whitened, whatever the columns' units."""
-        root = default_root(self.design, self.summary)
+    def determined(self, columns: Mask | slice = np.s_[:]) -> Likelihood:
+        """On the directions that the rows determine, whitened, whatever the columns' units.
+
+        They lie in the span of these ``columns`` of `default_root`.
+        """
+        root = default_root(self.design, self.summary)[:, columns]
         # Halved, since a row's curvature at even odds is a quarter of its square.
         _, sizes, directions = np.linalg.svd(self.summary.factor @ root / 2, full_matrices=False)
         kept = sizes > _RANK_TOLERANCE * sizes[0]

@@ -11,6 +11,7 @@ from bayesaudit.data.limits import check_limit
 from bayesaudit.data.rows import Request
 from bayesaudit.errors import InputError
 from bayesaudit.models.classes import check_class_count, check_classes, class_codes
+from bayesaudit.models.logistic.outliers import without_outliers
 from bayesaudit.models.logistic.prior import CoefficientPrior, LogisticPrior, coefficient_names
 from bayesaudit.models.logistic.problem import LogisticProblem
 from bayesaudit.models.priors.gaussian import Flat, Normal
@@ -56,6 +57,7 @@ class LogisticRegression(Model):
         rows = dataset.rows()
         check_classes(design, np.bincount(class_codes(rows)))
         summary = Summary.of(rows.predictors)
-        prior = CoefficientPrior.of(self.prior, design, summary)
+        bulk = summary if self.prior else without_outliers(design, rows.predictors, summary)
+        prior = CoefficientPrior.of(self.prior, design, bulk)
         problem = LogisticProblem(self, design, dataset, dataset.n_dropped, prior, summary)
         return problem.examined(adapts_prior=True)

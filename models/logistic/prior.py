@@ -8,14 +8,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Mask, Matrix, Vector
+from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.data.design import Design
 from bayesaudit.models.classes import contrast_groups, contrast_layout
 from bayesaudit.models.default_prior import default_root, level_column
 from bayesaudit.models.factors import triangular, triangular_inverse
 from bayesaudit.models.logistic.features import Features
 from bayesaudit.models.logistic.likelihood import Likelihood
-from bayesaudit.models.logistic.newton import Objective
+from bayesaudit.models.logistic.newton import Objective, Peak
+from bayesaudit.models.logistic.separation import separates
 from bayesaudit.models.logistic.widths import WidthMixture
 from bayesaudit.models.logspace import LOG_2PI
 from bayesaudit.models.priors.gaussian import Flat, Normal
@@ -27,6 +28,8 @@ type LogisticPrior = Normal | Flat | Ridge | None
 
 # A term with less than this share of a separating direction takes no part in it.
 _NEGLIGIBLE = 1e-6
+# Among more terms than this, some would nearly separate the classes by chance.
+_MAX_TESTED = 12
 
 
 def coefficient_names(design: Design) -> tuple[str, ...]:
@@ -115,16 +118,30 @@ class CoefficientPrior:
         own = (by_class @ np.linalg.inv(self._written(self.root.T))).reshape(coefficients.shape)
         return (own - self.mean) @ self.precision_root.T
 
-    def narrowed(self, direction: Vector, basis: Matrix, is_slope: Mask) -> CoefficientPrior:
-        """With the slopes that separate the classes along ``direction`` held at width 1.
+    def narrowed(
+        self, features: Features, peak: Peak, direction: Vector, basis: Matrix
+    ) -> CoefficientPrior:
+        """With enough terms held at width 1 that the rest can't separate the classes.
 
-        Their likelihood has no peak, so wider tails would only let them grow with the rows.
+        Along ``direction`` the likelihood has no peak, so wider tails would only let the slopes
+        grow with the rows. The steepest terms keep their tails while they have a peak without the
+        others, or one more column could cost a model the fit that it had.
         """
         if (mixture := self.mixture) is None:
             return self
-        sizes = mixture.squares(self.standardised(self.coefficients(direction[None], basis)))[0]
-        is_slope = mixture.squares(np.tile(is_slope, self._contrasts) * 1.0) > 0
+        sizes, steepness = (
+            mixture.squares(self.standardised(self.coefficients(point[None], on)))[0]
+            for point, on in ((direction, basis), (peak.point, peak.basis))
+        )
+        terms = default_terms(features.design)
+        is_slope = mixture.squares(np.tile(terms >= 0, self._contrasts) * 1.0) > 0
         is_narrow = is_slope & (sizes > _NEGLIGIBLE**2 * sizes.max())
+        order = np.argsort(-steepness / np.bincount(mixture.groups))
+        for group in order[is_narrow[order]][:-1] if is_narrow.sum() <= _MAX_TESTED else ():
+            is_narrow[group] = False
+            is_narrow[group] = separates(features, ~is_narrow[mixture.groups[: len(terms)]])
+            if is_narrow[group]:
+                break
         is_all = (is_narrow == is_slope).all()
         return dataclasses.replace(self, mixture=None if is_all else mixture.narrowed(is_narrow))
 

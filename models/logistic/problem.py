@@ -30,7 +30,7 @@ from bayesaudit.models.logistic.likelihood import (
     with_reference,
 )
 from bayesaudit.models.logistic.newton import MAX_ITERATIONS, Objective, Peak, climb
-from bayesaudit.models.logistic.prior import CoefficientPrior, coefficient_names, default_terms
+from bayesaudit.models.logistic.prior import CoefficientPrior, coefficient_names
 from bayesaudit.models.logistic.separation import separating_direction
 from bayesaudit.models.logspace import log_sum_exp
 from bayesaudit.models.predictive import LabelPredictive
@@ -65,7 +65,7 @@ class LogisticProblem(ClassifierProblem):
             separating_direction(self.features, objective, peak.point),
         )
         if adapts_prior and direction.any():
-            prior = prior.narrowed(direction, basis, default_terms(self.design) >= 0)
+            prior = prior.narrowed(self.features, peak, direction, basis)
         problem = dataclasses.replace(self, prior=prior, is_separable=bool(direction.any()))
         vars(problem)["_peak"] = peak  # fills the cached property
         return problem

@@ -8,7 +8,7 @@ that lowers no margin is itself a separating direction.
 
 import numpy as np
 
-from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.data.arrays import Mask, Matrix, Vector
 from bayesaudit.models.factors import column_norms
 from bayesaudit.models.logistic.features import Features
 from bayesaudit.models.logistic.likelihood import Likelihood, with_reference
@@ -45,8 +45,17 @@ def separating_direction(
         return found, likelihood.basis
     # The columns may be collinear, or the mode far out.
     whitened = features.determined()
+    return _from_even_odds(whitened), whitened.basis
+
+
+def separates(features: Features, columns: Mask) -> bool:
+    """Whether these columns of `default_root` do so without the others."""
+    return bool(_from_even_odds(features.determined(columns)).any())
+
+
+def _from_even_odds(whitened: Likelihood) -> Vector:
     found = _by_newton(whitened, np.zeros(whitened.size), np.full(whitened.size, _VANISHED))
-    return _by_linear_programme(whitened) if found is None else found, whitened.basis
+    return _by_linear_programme(whitened) if found is None else found
 
 
 def _by_newton(likelihood: Likelihood, start: Vector, floors: Vector) -> Vector | None:

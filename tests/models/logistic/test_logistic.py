@@ -252,6 +252,33 @@ def test_a_far_outlier_that_inflates_the_sd_does_not_crush_the_slope(size):
     assert slope["lower"] < 1 < slope["upper"] < 1.3
 
 
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ x * g"])
+def test_a_far_outlier_among_few_rows_leaves_the_slope_as_it_was(formula):
+    rng = np.random.default_rng(0)
+    x = np.append(1e6, rng.normal(size=200))
+    data = pd.DataFrame({"x": x, "g": rng.choice(["a", "b"], 201), "y": rng.logistic(size=201) < x})
+
+    found, without = (
+        ba.fit(ba.LogisticRegression(formula), rows, seed=1) for rows in (data, data[1:])
+    )
+
+    assert found.verdict == "trust"
+    np.testing.assert_allclose(means(found), means(without), atol=0.03)
+    assert found.log_evidence().value == pytest.approx(without.log_evidence().value, abs=0.1)
+
+
+def test_a_column_that_completes_a_separation_keeps_the_evidence_of_the_rest():
+    rng = np.random.default_rng(0)
+    x, z = rng.normal(size=(2, 1000))
+    data = pd.DataFrame({"x": x, "z": z, "y": x + 0.02 * z > 0})
+
+    smaller = ba.fit(ba.LogisticRegression("y ~ x"), data, seed=1)
+    with pytest.warns(ba.InferenceWarning, match="separate"):
+        larger = ba.fit(ba.LogisticRegression("y ~ x + z"), data, seed=1)
+
+    assert larger.log_evidence().value > smaller.log_evidence().value + 3
+
+
 def nearly_collinear(rows, slope, seed):
     rng = np.random.default_rng(seed)
     a = rng.normal(size=rows)
