@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesaudit.data.arrays import Matrix, Positions, Vector
-from bayesaudit.models.logistic.newton import Objective, climb
+from bayesaudit.models.logistic.newton import Objective, Peak, climb
 
 # In nats. A likelihood that has less than this to gain can't pay for a wider term.
 _MIN_GAIN = 1.0
@@ -37,6 +37,18 @@ class Component:
     """Up to a constant that all components share."""
 
 
+def highest_peak(objective: Objective, narrow: Vector, max_iter: int) -> Peak:
+    """``narrow`` is the mode at width 1. Where many rows leave no other, it needs no Hessian."""
+    free = _widest(objective)
+    if (rough := free.rough_whitener(narrow)) is not None and not _may_gain(free, narrow, rough):
+        rough = objective.given(objective.precisions(narrow)).rough_whitener(narrow)
+        return climb(objective, max_iter, narrow, rough)
+    components = find_components(objective, narrow)
+    starts = (each for each in components if each.log_mass > components[0].log_mass - 20)
+    peaks = (climb(objective, max_iter, start.point) for start in starts)
+    return max(peaks, key=lambda peak: peak.path[-1])
+
+
 def find_components(objective: Objective, narrow: Vector) -> list[Component]:
     """The heaviest first. ``narrow`` is the mode at width 1.
 
@@ -58,10 +70,10 @@ def find_components(objective: Objective, narrow: Vector) -> list[Component]:
     def suited(component: Component) -> Component:
         return given(mixture.likeliest(objective.root @ component.point), component.point)
 
-    widest = np.isfinite(mixture.log_weights).sum(axis=0) - 1
-    suited(given(np.zeros_like(widest), narrow))
-    free = objective.given(mixture.widths[widest] ** -2)
-    current = suited(given(widest, narrow)) if _may_gain(free, narrow) else None
+    suited(given(np.zeros_like(mixture.widest), narrow))
+    free = _widest(objective)
+    may_gain = _may_gain(free, narrow, free.whitener(narrow))
+    current = suited(given(mixture.widest, narrow)) if may_gain else None
     while current is not None:
         choice, start, wide = current.choice, current.point, np.flatnonzero(current.choice)
         moves = [given(np.maximum(choice - 1, 0), start)]
@@ -72,9 +84,13 @@ def find_components(objective: Objective, narrow: Vector) -> list[Component]:
     return sorted(found.values(), key=lambda component: -component.log_mass)
 
 
-def _may_gain(objective: Objective, point: Vector) -> bool:
+def _widest(objective: Objective) -> Objective:
+    assert objective.mixture is not None
+    return objective.given(objective.mixture.widths[objective.mixture.widest] ** -2)
+
+
+def _may_gain(objective: Objective, point: Vector, whitener: Matrix) -> bool:
     """Newton's step foretells the gain only if it moves no logit far, not even an outlier's."""
-    whitener = objective.whitener(point)
     gradient = whitener @ objective.slope(point)[1]
     least, most = objective.likelihood.margin_range(gradient @ whitener)
     return bool(gradient @ gradient / 2 > _MIN_GAIN or most - least > 0.5)

@@ -76,6 +76,11 @@ class Likelihood:
         """The length of a point."""
         return self.contrasts * len(self.gram)
 
+    @property
+    def sample_size(self) -> int:
+        """Enough rows to stand in for all, in a rough curvature."""
+        return max(1000, 40 * self.size)
+
     def thinned(self, count: int) -> Likelihood:
         """``count`` evenly spaced rows."""
         chosen = np.arange(count) * (len(self) - 1) // (count - 1)

@@ -96,6 +96,13 @@ class Objective:
                 return triangular_inverse(np.linalg.cholesky(curvature))
         return np.diag(self.scales**-0.5)
 
+    def rough_whitener(self, point: Vector) -> Matrix | None:
+        """A concave objective's from a sample of the rows; None if that would save little."""
+        if (share := (count := self.likelihood.sample_size) / len(self.likelihood)) > 1 / 4:
+            return None
+        sample = Objective(self.likelihood.thinned(count), self.root * share**0.5, self.shift)
+        return sample.whitener(point) * share**0.5
+
     @functools.cached_property
     def even_whitener(self) -> Matrix:
         """The same at a point of zeros."""
@@ -206,11 +213,18 @@ class Peak:
 
 
 def climb(
-    objective: Objective, max_iter: int = MAX_ITERATIONS, start: Vector | None = None
+    objective: Objective,
+    max_iter: int = MAX_ITERATIONS,
+    start: Vector | None = None,
+    whitener: Matrix | None = None,
 ) -> Peak:
-    """Maximise the objective, from even odds unless there is a ``start``."""
+    """Maximise the objective, from even odds unless there is a ``start``.
+
+    A ``whitener`` takes the place of the first Hessian.
+    """
     ascent = Ascent(objective, np.zeros(objective.likelihood.size) if start is None else start)
-    converged = start is None and ascent.advance(objective.even_whitener, max_iter)
+    whitener = objective.even_whitener if start is None else whitener
+    converged = whitener is not None and ascent.advance(whitener, max_iter)
     while not converged and len(ascent.path) <= max_iter:
         converged = ascent.advance(objective.whitener(ascent.point), max_iter)
     return Peak(ascent.point, objective.likelihood.basis, converged, np.array(ascent.path))

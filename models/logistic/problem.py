@@ -21,7 +21,7 @@ from bayesaudit.models.dependence import Dependence
 from bayesaudit.models.factors import triangular
 from bayesaudit.models.layout import Draws, Layout, count_draws
 from bayesaudit.models.logistic import estimates
-from bayesaudit.models.logistic.components import Component, far_components, find_components
+from bayesaudit.models.logistic.components import far_components, find_components, highest_peak
 from bayesaudit.models.logistic.features import Features
 from bayesaudit.models.logistic.likelihood import (
     SAFE_LOGIT,
@@ -165,10 +165,7 @@ class LogisticProblem(ClassifierProblem):
     def mode(self, max_iter: int = MAX_ITERATIONS) -> Peak:
         """The posterior's highest, if that is proper."""
         if self.prior.mixture is not None:
-            objective, components = self._components()
-            starts = (each for each in components if each.log_mass > components[0].log_mass - 20)
-            peaks = (climb(objective, max_iter, start.point) for start in starts)
-            return max(peaks, key=lambda peak: peak.path[-1])
+            return highest_peak(*self._with_mixture(), max_iter)
         if self.prior.is_flat:
             self.check_maximum()
             if len(self._peak.point) < len(self.prior.mean):
@@ -210,14 +207,15 @@ class LogisticProblem(ClassifierProblem):
         if self.prior.mixture is None:
             objective, mode = self._in_full(self.mode())
             return LogisticTarget(objective, self.prior, mode, [])
-        objective, components = self._components()
+        objective, narrow = self._with_mixture()
+        components = find_components(objective, narrow)
         mode = climb(objective, start=components[0].point).point
         return LogisticTarget(objective, self.prior, mode, far_components(objective, components))
 
-    def _components(self) -> tuple[Objective, list[Component]]:
+    def _with_mixture(self) -> tuple[Objective, Vector]:
+        """The log posterior, and its mode at width 1."""
         objective, narrow = self._in_full(self._peak)
-        objective = dataclasses.replace(objective, mixture=self.prior.mixture)
-        return objective, find_components(objective, narrow)
+        return dataclasses.replace(objective, mixture=self.prior.mixture), narrow
 
     def _in_full(self, peak: Peak) -> tuple[Objective, Vector]:
         """The log posterior at width 1 and its mode. ``peak`` may be in the rows' span alone."""

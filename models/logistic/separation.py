@@ -35,7 +35,7 @@ def separating_direction(
     is_filled = np.tile(likelihood.gram.diagonal() > 0, likelihood.contrasts)
     floors = 10 * _VANISHED * objective.scales * is_filled
     # Classes that overlap in a sample overlap in the whole.
-    count = max(1000, 40 * likelihood.size)
+    count = likelihood.sample_size
     while 4 * count <= len(likelihood):
         found = _by_newton(likelihood.thinned(count), mode, floors * (count / len(likelihood)))
         if found is not None and not found.any():

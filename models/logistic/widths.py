@@ -44,6 +44,11 @@ class WidthMixture:
         """Shape (K, G): each component's weighted density at zero, over a standard normal's."""
         return self.log_weights - np.outer(np.log(self.widths), np.bincount(self.groups))
 
+    @property
+    def widest(self) -> Positions:
+        """Each group's greatest possible width, as a position."""
+        return np.isfinite(self.log_weights).sum(axis=0) - 1
+
     def narrowed(self, is_narrow: Mask) -> WidthMixture:
         """With these groups held at width 1."""
         certain = np.where(self.widths == 1, 0.0, -np.inf)[:, None]

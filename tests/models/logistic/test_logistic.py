@@ -279,6 +279,18 @@ def test_a_column_that_completes_a_separation_keeps_the_evidence_of_the_rest():
     assert larger.log_evidence().value > smaller.log_evidence().value + 3
 
 
+@pytest.mark.parametrize("classes", [2, 3])
+def test_the_mode_of_many_rows_is_that_of_the_posterior(classes):
+    data = sample(6000, classes)
+    target = ba.LogisticRegression().on(data).target()
+
+    found = ba.fit(ba.LogisticRegression(), data, method="map")
+
+    assert np.abs(target.evaluate(target.start[None])[1]).max() < 1e-6
+    mode = target.constrain(target.start[None])["coefficients"][0]
+    np.testing.assert_allclose(means(found), mode, atol=1e-7)
+
+
 def nearly_collinear(rows, slope, seed):
     rng = np.random.default_rng(seed)
     a = rng.normal(size=rows)
