@@ -282,16 +282,25 @@ def test_bad_paths_and_options(save, tmp_path):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
-def test_a_short_file_with_accents(save, encoding):
-    for label in ("Île", "Süd", *["日本"] * (encoding != "cp1252")):
+def test_a_short_file_of_symbols(save, encoding):
+    for label in ("°C", "½", "€5", "é", "±", "Île", *["✅", "日本"] * (encoding != "cp1252")):
         for text in (f"y,g\n1,{label}\n", f"{label},g\n1,{label}", "y,g\n" + f"1,{label}\n" * 99):
             assert tables.load(save(text.encode(encoding))).g.iloc[-1] == label
+
+
+@pytest.mark.parametrize(("label", "encoding"), [("✅", "utf-8"), ("±½°", "cp1252")])
+def test_one_symbol_among_plain_rows(save, label, encoding):
+    assert tables.load(save(TEXT.replace("plain", label, 1).encode(encoding))).note[0] == label
+
+
+def test_a_cell_that_names_a_charset_is_just_data(save):
+    assert tables.load(save("type,g\ncharset=windows-1252,Île\n")).g.tolist() == ["Île"]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
 def test_the_sample_for_the_encoding_may_end_inside_a_character(save, monkeypatch, encoding):
     path = save("\ufeffy,g\n1,é語😀\n2,b\n".encode(encoding))
-    for size in range(10, 28, 2):
+    for size in range(8, 28, 2):
         monkeypatch.setattr(byte_streams, "_SNIFFED_BYTES", size)
         assert tables.load(path).g.tolist() == ["é語😀", "b"]
 

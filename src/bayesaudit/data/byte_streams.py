@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
 import pyarrow as pa
+from bs4 import UnicodeDammit
 
 from bayesaudit.errors import InputError, quoted
 
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_ENCODINGS = ["utf-8", "cp1252"]
+"""Those of a file with no byte-order mark."""
 _SNIFFED_BYTES = 1 << 22
 _LONGEST_CELL = 1 << 20
 
@@ -45,10 +46,11 @@ def encoding_of(path: Path) -> str:
     with _opened(path) as stream:
         start = stream.read(_SNIFFED_BYTES)
     if len(start) == _SNIFFED_BYTES:  # Whole lines of an even length cut no character in two.
-        start = start[: (max(start.rfind(b"\n"), start.rfind(b"\r")) + 1) // 2 * 2]
-    if (best := charset_normalizer.from_bytes(start, cp_isolation=_ENCODINGS).best()) is None:
+        start = start[: (max(start.rfind(b"\n"), start.rfind(b"\r")) + 1) // 2 * 2 or None]
+    encoding = UnicodeDammit(start, user_encodings=_ENCODINGS).original_encoding or ""
+    if not encoding.startswith(("utf", *_ENCODINGS)):  # Any other is a guess.
         raise UnicodeError
-    return best.encoding
+    return encoding
 
 
 def utf8_blocks(path: Path, encoding: str, size: int) -> Iterator[tuple[bytearray, bool]]:
