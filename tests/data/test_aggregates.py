@@ -180,3 +180,23 @@ def test_merged_rows_of_an_ods_file_are_refused(tmp_path):
     assert prepare(save("", ""), request).rows().response[:, 0].tolist() == [1.125, 2]
     with pytest.raises(ba.InputError, match="merged"):
         prepare(save('table:number-rows-spanned="2"', "<table:covered-table-cell/>"), request)
+
+
+@pytest.mark.parametrize("factors", [2, 3, 4, 5])
+def test_the_centre_point_of_a_factorial_experiment_is_an_observation(factors):
+    coded = np.vstack([np.indices([2] * factors).reshape(factors, -1).T * 2 - 1, [0] * factors])
+    runs = pd.DataFrame(coded * [10, 5, 0.5, 25, 40][:factors] + [150, 30, 2.5, 100, 90][:factors])
+    runs = runs.add_prefix("x").assign(point=["corner"] * 2**factors + ["centre"])
+    runs["y"] = 50 + coded @ np.arange(1.1, factors + 1)
+
+    for data in (runs, runs[::-1]):
+        assert prepare(data, Request("regression", "y ~ x0 + x1")).n_rows == len(runs)
+
+
+def test_a_total_that_was_sorted_in_among_the_rows_is_refused(tmp_path):
+    data = stacked(DATA[:100], of("sum"), DATA[100:])
+    data.to_csv(tmp_path / "data.csv", index=False)
+
+    for given in (data, data[["x", "y"]], tmp_path / "data.csv"):
+        with pytest.raises(ba.InputError, match="total of all the other rows"):
+            prepare(given, REQUEST)

@@ -62,3 +62,10 @@ def test_more_rows_in_memory_are_checked_for_tiny_columns():
     fit = ba.fit(ba.LinearRegression("y ~ x"), DATA.assign(x=0.0))
     with pytest.raises(ba.InputError, match="can't hold the variance"):
         fit.update(DATA.assign(x=DATA.x * 1e-200))
+
+
+@pytest.mark.parametrize("x", [[0.0] * 3, [1e-200]])
+def test_a_batch_may_be_all_zero_or_tiny(x):
+    model, more = ba.LinearRegression("y ~ x"), pd.DataFrame({"x": x, "y": 1.0})
+    whole = ba.fit(model, pd.concat([DATA, more], ignore_index=True))
+    pd.testing.assert_frame_equal(ba.fit(model, DATA).update(more).summary(), whole.summary())

@@ -27,6 +27,8 @@ MAX_GROUP_ROWS = 5000
 MAX_RUN = 12
 """How many rows at one end can be aggregates."""
 _MAX_NUMERIC = 6
+_MAX_LEVELS = 5
+"""Of a factor, as in a central composite design."""
 _MAX_CHANCE, _MAX_SUBTOTAL_CHANCE = 1e-4, 1e-7
 _APART, _ORDINARY, _MISMATCH = 0.03, 100.0, 100.0
 """Factors on the chance: for a row with a label or a blank that few others have, for a row with
@@ -92,6 +94,10 @@ def outer_rows(frame: pd.DataFrame, count: int = END_ROWS) -> pd.DataFrame:
     return frame if len(frame) <= 2 * count else frame.iloc[np.r_[:count, -count:0]]
 
 
+def _shown(row: pd.Series) -> str:
+    return ", ".join(map(str, row.dropna().tolist()[:6]))
+
+
 def _rounding(values: Array) -> Array:
     """Half the last place that each value shows."""
     steps = values[..., None] / _UNITS
@@ -110,6 +116,15 @@ def _chance(error: Array, distance: Array, sd: Array, ties: Array) -> Array:
     width = np.maximum(sd, error)
     spread = np.hypot(width, distance) + 1e-300
     return np.clip(np.maximum(ties, error / spread * (width / spread)), 1e-12, 1)
+
+
+def _at_centre(row: Vector, others: Matrix) -> Array:
+    """The factors of an experiment whose centre point this row is. They are means by design."""
+    ordered = np.sort(others - row, axis=0)
+    levels = 1 + np.count_nonzero(np.diff(ordered, axis=0), axis=0)
+    is_symmetric = np.isclose(ordered, -ordered[::-1], atol=0).all(axis=0)
+    is_factor = is_symmetric & (levels > 1) & (levels <= min(_MAX_LEVELS, len(others) - 1))
+    return is_factor & (is_factor.sum() > 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,6 +193,23 @@ class Ends:
                     best = min(best, (math.prod(chances), leading, closing))
         return best[1:]
 
+    def refuse_inner_total(self, frame: pd.DataFrame) -> None:
+        """Refuse a row that sums all the others, as where a table was sorted with its total."""
+        if len(self.numbers) < 5:
+            return
+        values = np.nan_to_num(self.numbers)
+        sizes, totals = np.abs(values), values.sum(axis=0)
+        is_vast = (3 * sizes >= sizes.max(axis=0)).sum(axis=0) == 1
+        for at in np.unique(sizes.argmax(axis=0)[is_vast]):
+            error = np.minimum(_rounding(values[at]), _finest(values)) + 1e-6 * sizes[at]
+            is_match = is_vast & (np.abs(2 * values[at] - totals) <= error)
+            chances = np.where(is_match, error / np.maximum(sizes[at], error), _MISMATCH)
+            if self.factors[at] * chances[sizes[at] > 0].prod() < _MAX_CHANCE:
+                raise InputError(
+                    f"The row that holds {_shown(frame.iloc[at])} is the total of all the other "
+                    "rows. Remove it."
+                )
+
     def refuse_subtotals(self, frame: pd.DataFrame, step: int) -> None:
         """Refuse rows that each sum or average those since the last, going down (1) or up (-1)."""
         values, found, start, chance = self.numbers[::step], list[int](), 0, 1.0
@@ -195,16 +227,16 @@ class Ends:
             row, group = rows[size], rows[:size]
             error = np.maximum(errors[hits[0]], np.minimum(_rounding(row), rounding))
             ties = ((np.abs(values - row) <= error).sum(axis=0) - 1) / len(values)
-            ties[(np.abs(group - row) <= error).any(axis=0)] = 1
+            ties[(np.abs(group - row) <= error).any(axis=0) | _at_centre(row, group)] = 1
             if len(row) == 1:  # Scores on a grid meet their running mean now and then.
                 ties += (np.abs(row - means[hits[0]]) <= error) / len(values)
             chances = _chance(error, row - means[hits[0]], np.nanstd(values, axis=0), ties)
             chance *= 2 * size * np.nanprod(chances)
             found.append(start := start + size + 1)
             if chance < _MAX_SUBTOTAL_CHANCE:
-                cells = frame.iloc[::step].iloc[found[0] - 1].dropna().tolist()[:6]
+                cells = _shown(frame.iloc[::step].iloc[found[0] - 1])
                 raise InputError(
-                    f"The row that holds {', '.join(map(str, cells))} is the total or the mean of "
+                    f"The row that holds {cells} is the total or the mean of "
                     f"the {found[0] - 1} rows {'above' if step > 0 else 'below'} it. Remove it, "
                     "and any other subtotals. If they are observations, shuffle the rows."
                 )
@@ -263,7 +295,8 @@ class _Body:
         ]
         # In a sorted table a row ties with its neighbour as a rule.
         neighbour = others[0 if at < self.rows.start else -1]
-        ties = np.where(row == neighbour, 1, tied / count)
+        is_planned = _at_centre(row, others)
+        ties = np.where((row == neighbour) | is_planned, 1, tied / count)
         chances = _chance(errors, row - mean, sd, ties)
         # An outlier of 0 or 1 is like many a spread, so there only the matching digits count.
         spreads = np.maximum(np.abs(self.statistics[_SPREADS]), errors[_SPREADS]) + 1e-300
@@ -277,7 +310,7 @@ class _Body:
         result[_QUANTILES] /= _APART ** np.sum(~is_filled)  # Nor is a blank then any evidence.
         if is_exact_total:  # Far outliers are rarer than the tails allow, with or without a label.
             result[0] *= 0.1 / max(self.ends.factors[at], 1)
-        if (shown < _finest(others))[is_filled].any():  # It has more decimals than the data.
+        if (shown < _finest(others))[is_filled & ~is_planned].any():  # More decimals than the data.
             result *= _APART
         least = np.full(len(matches), is_filled.sum())
         least[0], least[1:3] = 1, least[1] // 2 + 1 if is_apart else least[1]

@@ -216,6 +216,8 @@ def prepare(data: Any, request: Request) -> Dataset:
         table_of,
         lambda sample, each_block: learn(outline(request, sample), each_block),
     )
+    if isinstance(dataset, Held):  # Not in `extend`: a few more rows may well be all tiny.
+        check_sizes(dataset.design, column_sizes(dataset.held))
     _warn_of_idle_categories(dataset, wanted)
     return dataset
 
@@ -280,7 +282,6 @@ def _opened(
     used = len(encoded.rows)
     if not 0 < used == len(table):
         Tally.of(design, table, used).report(design)
-    check_sizes(design, column_sizes(encoded.rows))
     held = Held(design, encoded.rows, len(table) - used, encoded.loan)
     if design.bounded:
         held.tables = (table.only(name for name, _ in design.training_uses),)

@@ -42,8 +42,10 @@ def refitted_rows(design: Design, earlier: Dataset | None, data: Any) -> Dataset
             if is_past:
                 raise InputError(
                     f"The new rows lie well beyond the range over which {node.text} was laid, and "
-                    "not all the rows are held as they were given, to lay it afresh. Fit again on "
-                    "all the rows, with a lower_bound and upper_bound that cover those to come."
+                    "it can't be laid afresh: that takes all the rows in memory as they were "
+                    "given, which no saved fit keeps, even with rows=True. Fit again on the old "
+                    "and new rows together, with a lower_bound and upper_bound that cover those "
+                    "to come."
                 )
         return None
     if not beyond.any():

@@ -174,6 +174,7 @@ class TableSource(Source):
             kept = kept.iloc[MAX_RUN:] if ends[0] else kept.iloc[:-MAX_RUN]
         if kept is not rows:
             seen = Ends.of(outer := outer_rows(kept, MAX_GROUP_ROWS), positions)
+        seen.refuse_inner_total(outer)
         for end in ends:
             seen.refuse_subtotals(outer, -1 if end else 1)
 
