@@ -89,7 +89,12 @@ class SummarisedProblem(ClassifierProblem):
         return dataclasses.replace(self, dataset=dataset, dropped=0, summaries=summaries)
 
     def updated(self, data: Any) -> Self:
-        batch = extend(self.design, data)
+        # A saved fit may be coded otherwise than today's default prior needs.
+        coding = self.model.request.coding if self.design.has_intercept else self.design.coding
+        is_same = coding == self.design.coding
+        batch = extend(
+            self.design if is_same else dataclasses.replace(self.design, coding=coding), data
+        )
         design, later = batch.design, summarise_classes(batch)
         change = widening(self.design, design)
         earlier = dict(zip(self.design.classes, self.summaries, strict=True))

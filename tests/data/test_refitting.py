@@ -69,3 +69,9 @@ def test_a_batch_may_be_all_zero_or_tiny(x):
     model, more = ba.LinearRegression("y ~ x"), pd.DataFrame({"x": x, "y": 1.0})
     whole = ba.fit(model, pd.concat([DATA, more], ignore_index=True))
     pd.testing.assert_frame_equal(ba.fit(model, DATA).update(more).summary(), whole.summary())
+
+
+@pytest.mark.filterwarnings("ignore:Caution")
+def test_one_more_row_may_be_far_from_most_functions_of_a_basis():
+    fit = ba.fit(ba.LinearRegression("y ~ gaussian(x, 40)"), DATA)
+    assert fit.update(DATA[:1]).n_rows == 401

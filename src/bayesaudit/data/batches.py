@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import cached_property
-from itertools import chain, groupby
+from itertools import chain, groupby, product
 
 import numpy as np
 
 from bayesaudit.data.columns import Table
-from bayesaudit.data.dataset import Dataset
+from bayesaudit.data.dataset import Dataset, Held
 from bayesaudit.data.design import Design
 from bayesaudit.data.rows import Rows
+from bayesaudit.data.sizes import check_sizes, column_sizes
 from bayesaudit.data.widening import widening
 
 MOST_KEPT_CELLS = 50_000_000
@@ -37,6 +38,9 @@ class Batches(Dataset):
         self.design = later.design
         self.n_rows = earlier.n_rows + later.n_rows
         self.n_dropped = earlier.n_dropped + later.n_dropped
+        before = _sizes(earlier)
+        self.sizes = {name: max(size, before.get(name, 0)) for name, size in _sizes(later).items()}
+        check_sizes(self.design, np.array(list(self.sizes.values())))
         # Successive updates share one list, of which each sees its own start.
         shared, count = (
             (earlier._all, earlier.count) if isinstance(earlier, Batches) else ([earlier], 1)
@@ -64,8 +68,17 @@ class Batches(Dataset):
         return self._rows
 
 
+def _sizes(dataset: Dataset) -> dict[tuple[bool, str], float]:
+    """The `column_sizes`, by whether each column is a response and its name."""
+    if isinstance(dataset, Batches):
+        return dataset.sizes
+    design, rows = dataset.design, dataset.held if isinstance(dataset, Held) else dataset.rows()
+    names = [*product([False], design.columns), *product([True], design.responses)]
+    return dict(zip(names, column_sizes(rows).tolist(), strict=False))
+
+
 def _recoded(rows: Rows, old: Design, new: Design) -> Rows:
-    if old.levels != new.levels:
+    if (old.levels, old.coding) != (new.levels, new.coding):
         change = widening(old, new)
         rows = replace(rows, predictors=change[0, 1:] + rows.predictors @ change[1:, 1:])
     if old.classes != new.classes:

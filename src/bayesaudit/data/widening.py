@@ -22,7 +22,7 @@ def widening(old: Design, new: Design) -> Matrix:
 
     Both sets of columns are written in one basis, which the old columns span exactly.
     """
-    if old.levels == new.levels:
+    if (old.levels, old.coding) == (new.levels, new.coding):
         return np.eye(1 + len(old.columns))
     from scipy.linalg import qr
     from scipy.sparse import coo_array
