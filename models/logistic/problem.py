@@ -193,7 +193,9 @@ class LogisticProblem(ClassifierProblem):
         return self._target
 
     def sampling_target(self) -> Target:
-        if not self.is_separable or self._target.rivals:
+        # A row so far out that the prior's origin ignores it stops a slope as sharply at zero.
+        has_walls = self.is_separable or (self.prior.origin != self.summary.origin).any()
+        if not has_walls or self._target.rivals:
             return self.target()
         from bayesaudit.models.logistic.walls import softened
 

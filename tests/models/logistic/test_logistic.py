@@ -267,6 +267,21 @@ def test_a_far_outlier_among_few_rows_leaves_the_slope_as_it_was(formula):
     assert found.log_evidence().value == pytest.approx(without.log_evidence().value, abs=0.1)
 
 
+@pytest.mark.parametrize("column", [0, 1, 2])
+@pytest.mark.parametrize("slope", [0, -1])
+def test_a_far_outlier_that_fixes_the_sign_of_a_slope_is_sampled(slope, column):
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=(200, 3))
+    y = rng.logistic(size=200) < slope * x[:, column]
+    x[0, column], y[0] = 1e6, True
+
+    fit = ba.fit(ba.LogisticRegression(), (x, y), seed=1)
+
+    assert fit.verdict == "trust"
+    found = fit.summary().iloc[1 + column]
+    assert 0 < found["lower"] < 0.05 < found["upper"] < 0.6
+
+
 def test_a_column_that_completes_a_separation_keeps_the_evidence_of_the_rest():
     rng = np.random.default_rng(0)
     x, z = rng.normal(size=(2, 1000))
