@@ -42,6 +42,10 @@ class Model(ABC):
     def bind(self, dataset: Dataset) -> Problem:
         """The model on these rows, with a default prior derived from them."""
 
+    @abstractmethod
+    def restored(self, design: Design, statistics: Any, prior: Any) -> Problem:
+        """The problem whose `Problem.state` these were, without its rows."""
+
     def on(self, data: Any) -> Problem:
         """The model on anything that a ``data`` argument takes."""
         from bayesaudit.data.dataset import prepare
@@ -173,6 +177,13 @@ class Problem(ABC):
         index = self.rows.index
         labels = index if index.is_unique and index.nlevels == 1 else np.arange(len(index))
         return Exported(named, dims, {"row": np.asarray(labels), "output": np.array(outputs)})
+
+    def state(self) -> tuple[Any, Any]:
+        """Its sufficient statistics and its definite prior, for a saved fit. See `State`."""
+        raise InputError(
+            "A fit of a pm.Model can't be saved whole, because the model is code. Keep its draws "
+            "with fit.to_arviz().to_netcdf(path), and restore it with ba.from_pymc(model, draws)."
+        )
 
     # How it is solved
 

@@ -17,7 +17,7 @@ from bayesaudit.models.solution import Marginals, Posterior
 
 
 @dataclass(frozen=True, eq=False)
-class SampledPosterior(Posterior):
+class SampledPosterior(Posterior, kind="draws"):
     """Equally weighted draws."""
 
     problem: Problem
@@ -77,7 +77,7 @@ class SampledPosterior(Posterior):
 
 
 @dataclass(frozen=True, eq=False)
-class StratifiedPosterior(SampledPosterior):
+class StratifiedPosterior(SampledPosterior, kind="draws with weighted moments"):
     """Draws, with moments from a weighted sample in which even the lightest mode has its share.
 
     A mode that holds one draw in ten thousand can still be most of a variance.
@@ -97,10 +97,29 @@ class StratifiedPosterior(SampledPosterior):
 
 
 @dataclass(frozen=True, eq=False)
-class PointEstimate(SampledPosterior):
+class PointEstimate(SampledPosterior, kind="point estimate"):
     """One draw that stands for the whole posterior."""
 
     def marginals(self, interval: float) -> Marginals:
         point = self.problem.layout.flatten(self.draws)[0]
         unknown = np.full_like(point, np.nan)
         return Marginals(point, unknown, unknown, unknown)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MaximumLikelihood(PointEstimate, kind="maximum likelihood"):
+    """Its ``sd`` and interval are the classical standard error and confidence interval."""
+
+    standard_errors: Vector
+    """For the coefficients, which come first in the layout."""
+    df: float = np.inf
+    """Of the interval's t distribution."""
+
+    def marginals(self, interval: float) -> Marginals:
+        from scipy.special import stdtrit
+
+        mean = super().marginals(interval).mean
+        errors = np.full_like(mean, np.nan)
+        errors[: len(self.standard_errors)] = self.standard_errors
+        reach = errors * stdtrit(self.df, (1 + interval) / 2)
+        return Marginals(mean, errors, mean - reach, mean + reach)

@@ -5,12 +5,13 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 
 from bayesaudit.data.arrays import Array, Mask, Vector
 from bayesaudit.models.layout import Draws
+from bayesaudit.models.state import State, fields_of
 
 if TYPE_CHECKING:
     from bayesaudit.data.rows import Rows
@@ -104,7 +105,28 @@ class LeaveOneOut:
 
 
 class Posterior(ABC):
-    """A distribution over a problem's parameters, in closed form or as draws."""
+    """A distribution over a problem's parameters, in closed form or as draws.
+
+    A subclass with a ``kind`` is saved under that name. One without is a closed form, which is
+    worked out again on loading.
+    """
+
+    KINDS: ClassVar[dict[str, type[Posterior]]] = {}
+    kind: ClassVar[str | None] = None
+
+    def __init_subclass__(cls, kind: str | None = None) -> None:
+        cls.kind = kind
+        if kind:
+            cls.KINDS[kind] = cls
+
+    def state(self) -> State:
+        """What is saved of it: its fields, but for the problem."""
+        return fields_of(self, but="problem")
+
+    @classmethod
+    def restored(cls, problem: Any, state: State) -> Self:
+        """The reverse of `state`."""
+        return cls(problem, **state)  # type: ignore[call-arg]
 
     @abstractmethod
     def marginals(self, interval: float) -> Marginals:

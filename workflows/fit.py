@@ -188,7 +188,7 @@ class Fit:
     def holding(self, data: Any) -> Fit:
         """This fit with its training rows attached again."""
         from bayesaudit.models.passes import training_blocks
-        from bayesaudit.workflows.storage import check_same_rows
+        from bayesaudit.workflows.storage.fingerprint import check_same_rows
 
         problem = self.problem.holding(data)
         check_same_rows(self.fingerprint, training_blocks(problem))
@@ -278,7 +278,7 @@ class Fit:
 
     def save(self, path: str | Path, *, rows: bool = False) -> Path:
         """Write one file that `ba.load` and ArviZ open. It holds the user's rows only if asked."""
-        from bayesaudit.workflows.storage import save
+        from bayesaudit.workflows.storage.fits import save
 
         return save(self, path, rows=rows)
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from bayesaudit.data.arrays import Matrix
 from bayesaudit.data.dataset import Dataset
+from bayesaudit.data.design import Design
 from bayesaudit.data.rows import Request, Rows
 from bayesaudit.errors import InputError
 from bayesaudit.models.classes import (
@@ -28,6 +29,8 @@ from bayesaudit.models.predictive import LabelPredictive
 from bayesaudit.models.problem import Model, Solver
 from bayesaudit.models.sampled import PointEstimate
 from bayesaudit.models.solution import Solution
+from bayesaudit.models.state import State
+from bayesaudit.models.summary import Summary
 
 _NO_PROBABILITIES = (
     "LinearDiscriminant gives labels only: it has no probabilities, likelihood or prior. Use "
@@ -54,6 +57,10 @@ class LinearDiscriminant(Model):
         design, summaries = dataset.design, summarise_classes(dataset)
         check_classes(design, class_counts(summaries))
         return DiscriminantProblem(self, design, dataset, dataset.n_dropped, summaries)
+
+    def restored(self, design: Design, statistics: list[State], prior: None) -> DiscriminantProblem:
+        summaries = tuple(Summary(**each) for each in statistics)
+        return DiscriminantProblem(self, design, None, 0, summaries)
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +100,9 @@ class DiscriminantProblem(SummarisedProblem):
         raise InputError(_NO_PROBABILITIES)
 
     to_pymc = log_likelihood = replicate = draw_prior = check_evidence = _refuse
+
+    def state(self) -> tuple[ClassSummaries, None]:
+        return self.summaries, None
 
 
 def _solve(problem: DiscriminantProblem, rng: np.random.Generator) -> Solution:

@@ -108,7 +108,7 @@ class ExactPosterior(Posterior):
 
 
 @dataclass(frozen=True, eq=False)
-class GenerativeDraws(SampledPosterior):
+class GenerativeDraws(SampledPosterior, kind="draws of a generative classifier"):
     """Draws whose p(class | x) is a ratio of averages: a new x also bears on the parameters."""
 
     def log_density(self, rows: Rows) -> Vector:

@@ -17,7 +17,7 @@ from bayesaudit.data.design import Design
 from bayesaudit.data.rows import Rows
 from bayesaudit.errors import InputError, quoted
 from bayesaudit.models.blocks import for_each_block, row_blocks
-from bayesaudit.models.classes import SummarisedProblem, class_codes, draw_classes
+from bayesaudit.models.classes import ClassSummaries, SummarisedProblem, class_codes, draw_classes
 from bayesaudit.models.dependence import Dependence
 from bayesaudit.models.gaussian_classifier import parameters
 from bayesaudit.models.gaussian_classifier.belief import Belief
@@ -35,6 +35,7 @@ from bayesaudit.models.predictive import LabelPredictive
 from bayesaudit.models.problem import Solver
 from bayesaudit.models.sampled import SampledPosterior
 from bayesaudit.models.solution import Evidence, Finding, Posterior, Solution
+from bayesaudit.models.state import State, fields_of
 from bayesaudit.models.target import Target
 
 if TYPE_CHECKING:
@@ -227,6 +228,10 @@ class GaussianClassifierProblem(SummarisedProblem):
             log_shares = np.log(shares).T[..., None]
         log_densities = parameters.log_densities(draws, self.used)
         return lambda predictors: log_densities(predictors) + log_shares
+
+    def state(self) -> tuple[ClassSummaries, State]:
+        use = {"used": self.used, "class_priors": self.class_priors}
+        return self.summaries, fields_of(self.prior) | use
 
 
 def _unimplied_columns(design: Design) -> list[int]:

@@ -34,6 +34,7 @@ from bayesaudit.models.priors.noise import (
 )
 from bayesaudit.models.priors.penalties import Lq, Ridge
 from bayesaudit.models.priors.wishart import NormalInverseWishart
+from bayesaudit.models.state import State, fields_of
 from bayesaudit.models.summary import Summary
 
 if TYPE_CHECKING:
@@ -94,6 +95,21 @@ class Belief:
         """With every proper direction ``factor`` times as wide."""
         scales = np.where(np.arange(self.coefficients.basis.shape[1]) < self.n_flat, 1.0, factor)
         return dataclasses.replace(self, coefficients=self.coefficients.scaled(scales))
+
+    def state(self) -> State:
+        """For a saved fit."""
+        noise = None if isinstance(self.noise, Jeffreys) else self.noise
+        return fields_of(self) | {"noise": noise}
+
+    @classmethod
+    def restored(cls, state: State) -> Belief:
+        """The reverse of `state`."""
+        parts = {
+            "coefficients": Coefficients(**state["coefficients"]),
+            "noise": state["noise"] or Jeffreys(),
+            "widths": Widths(**state["widths"]),
+        }
+        return cls(**state | parts)
 
 
 def belief_of(

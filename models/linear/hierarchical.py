@@ -7,7 +7,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -30,6 +30,7 @@ from bayesaudit.models.priors.noise import InverseGamma, log_sd_density
 from bayesaudit.models.problem import Solver
 from bayesaudit.models.scale_mixture import standard_log_density
 from bayesaudit.models.solution import Posterior, Solution
+from bayesaudit.models.state import State
 from bayesaudit.models.summary import Summary
 from bayesaudit.models.target import Target
 
@@ -132,6 +133,13 @@ class HierarchicalProblem(SingleOutput):
     def widened(self, factor: float) -> HierarchicalProblem:
         hyper_prior = InverseGamma(self.hyper_prior.shape, self.hyper_prior.scale * factor**2)
         return dataclasses.replace(self, level_sd=self.level_sd * factor, hyper_prior=hyper_prior)
+
+    def prior_state(self) -> State:
+        return {"intercept_sd": self.level_sd, "noise": self.unit.noise}
+
+    def with_prior(self, state: State) -> Self:
+        unit = dataclasses.replace(self.unit, noise=state["noise"])
+        return dataclasses.replace(self, unit=unit, level_sd=state["intercept_sd"])
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -32,6 +32,7 @@ from bayesaudit.models.logspace import LOG_2PI
 from bayesaudit.models.priors.learned import ARD
 from bayesaudit.models.problem import Solver
 from bayesaudit.models.solution import Evidence, Finding, LeaveOneOut, Posterior, Solution
+from bayesaudit.models.state import State
 from bayesaudit.models.summary import Summary
 
 if TYPE_CHECKING:
@@ -161,6 +162,13 @@ class LearnedProblem(LinearProblem):
             f"{type(self.model.prior).__name__} takes its prior from the response, so there is "
             "none to draw from beforehand. Use Hierarchical(shape, rate)."
         )
+
+    def prior_state(self) -> State:
+        return super().prior_state() | {"maximum": self.maximum, "relearns": self.relearns}
+
+    def with_prior(self, state: State) -> Self:
+        maximum = Maximum(**state["maximum"])
+        return replace(super().with_prior(state), maximum=maximum, relearns=state["relearns"])
 
 
 def _solve_given_the_maximum(

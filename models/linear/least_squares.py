@@ -21,8 +21,8 @@ from bayesaudit.models.factors import (
     triangular,
     triangular_inverse,
 )
-from bayesaudit.models.sampled import PointEstimate
-from bayesaudit.models.solution import Finding, Marginals, Solution
+from bayesaudit.models.sampled import MaximumLikelihood
+from bayesaudit.models.solution import Finding, Solution
 
 if TYPE_CHECKING:
     from bayesaudit.models.linear.summarised import Summarised
@@ -33,26 +33,6 @@ _SMALL_WORK = 2e6
 # cross-product is high.
 _FEW_ROWS = 100
 _CONDITION = 1e4
-
-
-@dataclass(frozen=True, eq=False)
-class ClassicalEstimate(PointEstimate):
-    """Its ``sd`` and interval are the classical standard error and confidence interval."""
-
-    standard_errors: Vector | None = None
-    """For the coefficients, which come first in the layout."""
-    residual_df: int = 0
-
-    def marginals(self, interval: float) -> Marginals:
-        from scipy.special import stdtrit
-
-        assert self.standard_errors is not None
-        mean = super().marginals(interval).mean
-        errors = np.full_like(mean, np.nan)
-        errors[: len(self.standard_errors)] = self.standard_errors
-        df = self.residual_df if self.problem.model.noise_sd is None else math.inf
-        reach = errors * stdtrit(df, (1 + interval) / 2)
-        return Marginals(mean, errors, mean - reach, mean + reach)
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,9 +133,10 @@ class LeastSquares:
         root = triangular(residuals, np.diag(rounding + 1e-150)).T / math.sqrt(problem.n_rows)
         if not spare:
             root *= np.nan
+        df = spare if problem.model.noise_sd is None else math.inf
         draws = problem.point(written[:, :outputs].T.copy(), root)
         return Solution(
-            ClassicalEstimate(problem, draws, None, errors, spare),
+            MaximumLikelihood(problem, draws, standard_errors=errors, df=df),
             f"A point estimate has no evidence. Use method='{problem.posterior_method}'.",
             findings + self._findings(spare, bool((sizes <= 1e3 * rounding).any())),
             {

@@ -19,6 +19,7 @@ from bayesaudit.models.priors.arguments import labelled
 from bayesaudit.models.priors.learned import ARD, EmpiricalBayes, Hierarchical
 from bayesaudit.models.priors.penalties import Penalty
 from bayesaudit.models.problem import Model, Problem
+from bayesaudit.models.state import State
 from bayesaudit.models.summary import Summary
 
 _NOISES = ("full", "diagonal", "isotropic")
@@ -87,6 +88,9 @@ class GaussianModel(Model):
             kind = RidgeProblem
         belief = belief_of(prior, self.noise_sd, parameters.names, design, summary)
         return kind(self, design, summary, parameters, belief)
+
+    def restored(self, design: Design, statistics: State, prior: State) -> Problem:
+        return self.from_summary(design, Summary(**statistics)).with_prior(prior)
 
 
 @dataclass(frozen=True)

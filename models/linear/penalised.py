@@ -36,7 +36,7 @@ _LEAST_SPARE_ROWS = 8
 
 
 @dataclass(frozen=True, eq=False)
-class PenalisedEstimate(PointEstimate):
+class PenalisedEstimate(PointEstimate, kind="penalised estimate"):
     """A penalised fit. It predicts with the error to expect on new rows, not with the noise."""
 
     forecast: Draws = field(kw_only=True)

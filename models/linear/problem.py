@@ -7,7 +7,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from bayesaudit.models.linear.spectrum import Spectrum
 from bayesaudit.models.priors.gaussian import Flat, ZellnerG
 from bayesaudit.models.problem import Solver
 from bayesaudit.models.solution import Evidence, Finding, Posterior, Solution
+from bayesaudit.models.state import State
 from bayesaudit.models.target import Target
 
 if TYPE_CHECKING:
@@ -104,6 +105,12 @@ class LinearProblem(SingleOutput):
 
     def widened(self, factor: float) -> LinearProblem:
         return dataclasses.replace(self, belief=self.belief.widened(factor))
+
+    def prior_state(self) -> State:
+        return {"coefficients": self.belief.state()}
+
+    def with_prior(self, state: State) -> Self:
+        return dataclasses.replace(self, belief=Belief.restored(state["coefficients"]))
 
 
 def check_noise(problem: SingleOutput, belief: Belief, spectrum: Spectrum) -> None:

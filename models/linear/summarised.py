@@ -25,6 +25,7 @@ from bayesaudit.models.priors.gaussian import Flat
 from bayesaudit.models.priors.penalties import Penalty
 from bayesaudit.models.problem import Problem, Solver
 from bayesaudit.models.solution import Finding
+from bayesaudit.models.state import State
 from bayesaudit.models.summary import Summary
 
 if TYPE_CHECKING:
@@ -116,3 +117,14 @@ class Summarised(Problem):
         summary = summary.merged(batch.reduce(Summary.of_rows, Summary.merged))
         dataset, dropped = joined(self.dataset, batch), self.dropped + batch.n_dropped
         return self.model.from_summary(batch.design, summary, dataset, dropped)
+
+    def state(self) -> tuple[Summary, State]:
+        return self.summary, self.prior_state()
+
+    def prior_state(self) -> State:
+        """What the prior took from the rows. A later release might derive it otherwise."""
+        return {}
+
+    def with_prior(self, state: State) -> Self:
+        """The same problem under the prior that `prior_state` gave."""
+        return self

@@ -2,32 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from statistics import NormalDist
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesaudit.data.arrays import Vector
 from bayesaudit.errors import check_count
 from bayesaudit.models.logistic.newton import MAX_ITERATIONS, Peak, climb
-from bayesaudit.models.sampled import PointEstimate
-from bayesaudit.models.solution import Finding, Marginals, Solution
+from bayesaudit.models.sampled import MaximumLikelihood, PointEstimate
+from bayesaudit.models.solution import Finding, Solution
 
 if TYPE_CHECKING:
     from bayesaudit.models.logistic.problem import LogisticProblem
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class WaldEstimate(PointEstimate):
-    """Maximum likelihood, with the classical standard errors and intervals."""
-
-    standard_errors: Vector
-
-    def marginals(self, interval: float) -> Marginals:
-        point = self.draws["coefficients"][0]
-        reach = NormalDist().inv_cdf((1 + interval) / 2) * self.standard_errors
-        return Marginals(point, self.standard_errors, point - reach, point + reach)
 
 
 def maximum_likelihood(
@@ -42,7 +27,7 @@ def maximum_likelihood(
     values = problem.prior.coefficients(points, peak.basis)
     errors = np.linalg.norm(values[1:], axis=0)
     return _solution(
-        WaldEstimate(problem, {"coefficients": values[:1]}, standard_errors=errors), peak
+        MaximumLikelihood(problem, {"coefficients": values[:1]}, standard_errors=errors), peak
     )
 
 

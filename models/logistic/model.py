@@ -7,6 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 import numpy as np
 
 from bayesaudit.data.dataset import Dataset
+from bayesaudit.data.design import Design
 from bayesaudit.data.limits import check_limit
 from bayesaudit.data.rows import Request
 from bayesaudit.errors import InputError
@@ -14,9 +15,11 @@ from bayesaudit.models.classes import check_class_count, check_classes, class_co
 from bayesaudit.models.logistic.outliers import without_outliers
 from bayesaudit.models.logistic.prior import CoefficientPrior, LogisticPrior, coefficient_names
 from bayesaudit.models.logistic.problem import LogisticProblem
+from bayesaudit.models.logistic.widths import WidthMixture
 from bayesaudit.models.priors.gaussian import Flat, Normal
 from bayesaudit.models.priors.penalties import Ridge
 from bayesaudit.models.problem import Model
+from bayesaudit.models.state import State
 from bayesaudit.models.summary import Summary
 
 MOST_COEFFICIENTS = 12_000
@@ -61,3 +64,8 @@ class LogisticRegression(Model):
         prior = CoefficientPrior.of(self.prior, design, bulk)
         problem = LogisticProblem(self, design, dataset, dataset.n_dropped, prior, summary)
         return problem.examined(adapts_prior=True)
+
+    def restored(self, design: Design, statistics: State, prior: State) -> LogisticProblem:
+        is_separable, mixture = statistics.pop("is_separable"), prior.pop("mixture")
+        definite = CoefficientPrior(**prior, mixture=mixture and WidthMixture(**mixture))
+        return LogisticProblem(self, design, None, 0, definite, Summary(**statistics), is_separable)

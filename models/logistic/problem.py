@@ -38,6 +38,7 @@ from bayesaudit.models.priors.gaussian import Normal
 from bayesaudit.models.priors.penalties import Ridge
 from bayesaudit.models.problem import Solver
 from bayesaudit.models.solution import Finding
+from bayesaudit.models.state import State, fields_of
 from bayesaudit.models.summary import Summary
 from bayesaudit.models.target import Target
 
@@ -309,3 +310,6 @@ class LogisticProblem(ClassifierProblem):
         if self.design.has_intercept:
             logits += weights[..., :1]
         return logits
+
+    def state(self) -> tuple[State, CoefficientPrior]:
+        return fields_of(self.summary) | {"is_separable": self.is_separable}, self.prior

@@ -19,6 +19,7 @@ from bayesaudit.models.inverse_wishart import log_determinant
 from bayesaudit.models.logspace import LOG_2PI, log_sum_exp
 from bayesaudit.models.mixture.components import Components, Terms
 from bayesaudit.models.mixture.shape import Moments, Shape, diagonals, per_block
+from bayesaudit.models.state import State, fields_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -219,6 +220,10 @@ class Belief:
     @cached_property
     def _whiteners(self) -> Array:
         return triangular_inverse(self._roots)
+
+    def state(self) -> State:
+        """Its arrays, for a saved fit."""
+        return fields_of(self, but="shape")
 
 
 def _blocks_of(shape: Shape, matrices: Array) -> Array:

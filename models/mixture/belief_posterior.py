@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from bayesaudit.models.mixture.linear_response import LinearResponse, Scores
 from bayesaudit.models.mixture.shape import diagonals, per_block
 from bayesaudit.models.predictive import Predictive
 from bayesaudit.models.solution import LeaveOneOut, Marginals, Posterior
+from bayesaudit.models.state import State
 
 if TYPE_CHECKING:
     from bayesaudit.models.mixture.problem import MixtureProblem
@@ -35,7 +36,7 @@ _MAX_STEP = 0.5
 
 
 @dataclass(frozen=True, eq=False)
-class BeliefPosterior(Posterior):
+class BeliefPosterior(Posterior, kind="mixture parameters"):
     """Only the correlations, and the predictive under independent priors, need draws."""
 
     problem: MixtureProblem
@@ -189,9 +190,17 @@ class BeliefPosterior(Posterior):
         units = np.transpose([inverse_gamma_marginal(half, 0.5, interval) for half in halves])
         return units[..., None, None] * np.sqrt(diagonals(self.belief.scales))
 
+    def state(self) -> State:
+        state = super().state()
+        return {"components": state.pop("belief").state(), **state}
+
+    @classmethod
+    def restored(cls, problem: MixtureProblem, state: State) -> Self:
+        return cls(problem, Belief(problem.shape, **state.pop("components")), **state)
+
 
 @dataclass(frozen=True, eq=False)
-class CorrectedPosterior(BeliefPosterior):
+class CorrectedPosterior(BeliefPosterior, kind="mixture parameters with linear response"):
     """VB's, with the spread that it lacks. With so many rows, predictions do not feel that."""
 
     missing_spread: Matrix

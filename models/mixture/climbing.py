@@ -13,6 +13,7 @@ from bayesaudit.models.mixture.belief import Belief
 from bayesaudit.models.mixture.components import Components, Terms, likeliest_covariances
 from bayesaudit.models.mixture.expectation import EStep
 from bayesaudit.models.mixture.shape import Moments, Shape
+from bayesaudit.models.state import State
 
 type Step[State] = tuple[State, Terms, Vector]
 """Each run's new state, the terms for its next E-step, and what it adds to the log likelihood."""

@@ -51,7 +51,7 @@ def exact(problem: MixtureProblem, rng: np.random.Generator, *, draws: int = 10_
     frame, prior = problem.frame, problem.prior.belief
     if frame.shape.components == 1:
         totals = problem.e_step()(np.zeros((1, 1, frame.shape.n_features)))[1][0]
-        posterior = SinglePosterior(problem, _given(prior, totals), draw_seed(rng), totals)
+        posterior = BeliefPosterior(problem, _given(prior, totals), draw_seed(rng))
         evidence = Evidence(float(_log_marginal(frame, prior, totals)), 0.0, "exact")
         return Solution(posterior, evidence, (Finding("trust", "The posterior is exact."),))
     partitions = problem.partitions
@@ -67,14 +67,7 @@ def exact(problem: MixtureProblem, rng: np.random.Generator, *, draws: int = 10_
 
 
 @dataclass(frozen=True, eq=False)
-class SinglePosterior(BeliefPosterior):
-    """One conjugate Gaussian. Saved fits hold ``totals``, the sums of its rows' features."""
-
-    totals: Matrix
-
-
-@dataclass(frozen=True, eq=False)
-class PartitionPosterior(LabelledPosterior):
+class PartitionPosterior(LabelledPosterior, kind="exact mixture"):
     """Independent draws. The exact sums would give away the rows, so a saved fit lacks them."""
 
     def log_density(self, rows: Rows) -> Vector:

@@ -19,13 +19,14 @@ from bayesaudit.models.mixture.expectation import responsibilities
 from bayesaudit.models.mixture.proposal import Proposal
 from bayesaudit.models.predictive import Predictive
 from bayesaudit.models.sampled import SampledPosterior
+from bayesaudit.models.state import State
 
 if TYPE_CHECKING:
     from bayesaudit.models.mixture.problem import MixtureProblem
 
 
 @dataclass(frozen=True, eq=False)
-class LabelledPosterior(SampledPosterior):
+class LabelledPosterior(SampledPosterior, kind="mixture draws"):
     """Given the labels a new row is a mixture of Student-ts.
 
     An average of Gaussians over the draws would fall off far too fast at an outlier.
@@ -57,6 +58,14 @@ class LabelledPosterior(SampledPosterior):
     def log_density(self, rows: Rows) -> Vector:
         frame = self.problem.frame
         return log_sum_exp(scoring.student_log_joint(frame, self.beliefs, rows.observed), 0)
+
+    def state(self) -> State:
+        return {"draws": self.draws, "chains": self.chains, "given_labels": self.beliefs.state()}
+
+    @classmethod
+    def restored(cls, problem: MixtureProblem, state: State) -> Self:
+        beliefs = Belief(problem.shape, **state.pop("given_labels"))
+        return cls(problem, **state, beliefs=beliefs)
 
 
 def collapsed_scores(problem: MixtureProblem, draws: Components, columns: Matrix) -> Matrix:

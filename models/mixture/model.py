@@ -6,8 +6,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 
 from bayesaudit.data.dataset import Dataset
+from bayesaudit.data.design import Design
 from bayesaudit.data.rows import Request
 from bayesaudit.errors import InputError, check_choice, check_count, check_positive
+from bayesaudit.models.mixture.belief import Belief
+from bayesaudit.models.mixture.frame import Frame
 from bayesaudit.models.mixture.prior import Prior
 from bayesaudit.models.mixture.problem import MixtureProblem
 from bayesaudit.models.mixture.shape import COVARIANCES, Shape
@@ -16,6 +19,7 @@ from bayesaudit.models.priors.gaussian import Normal
 from bayesaudit.models.priors.noise import Jeffreys
 from bayesaudit.models.priors.wishart import NormalInverseWishart
 from bayesaudit.models.problem import Model
+from bayesaudit.models.state import State
 
 MOST_NUMBERS = 1_000_000
 """The most that components × quadratic features may be: 10 full components of 445 columns."""
@@ -82,6 +86,12 @@ class GaussianMixture(Model):
         vars(problem)["sample_columns"] = prior.frame.standard(survey.sample)
         vars(problem)["thin_clusters"] = thin
         return problem
+
+    def restored(self, design: Design, statistics: State, prior: State) -> MixtureProblem:
+        shape = Shape(self.components, len(design.responses), self.covariance)
+        frame = Frame(shape, design.responses, prior["origin"], prior["scale"])
+        definite = Prior(frame, Belief(shape, **prior["components"]), prior["noise"])
+        return MixtureProblem(self, design, None, definite, statistics["count"])
 
 
 def _names(columns: object) -> tuple[str, ...] | None:

@@ -38,6 +38,7 @@ from bayesaudit.models.predictive import Predictive
 from bayesaudit.models.problem import Problem, Solver
 from bayesaudit.models.sampled import SampledPosterior
 from bayesaudit.models.solution import Finding, Posterior, Solution
+from bayesaudit.models.state import State
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -300,6 +301,11 @@ class MixtureProblem(Labelled):
         old, new = self.rows, extend(self.design, data).rows()
         values, index = np.vstack([old.observed, new.observed]), old.index.append(new.index)
         return self.model.bind(Dataset.of(self.design, Rows(values[:, :0], values, index)))
+
+    def state(self) -> tuple[State, State]:
+        units = {"origin": self.frame.origin, "scale": self.frame.scale}
+        prior = {"components": self.prior.belief.state(), "noise": self.prior.noise}
+        return {"count": self.row_count}, units | prior
 
 
 def _in_standard_units[T](frame: Frame, summarise: Callable[[Matrix], T], rows: Rows) -> T:

@@ -25,6 +25,7 @@ from bayesaudit.models.mixture.components import Components
 from bayesaudit.models.mixture.expectation import EStep, over_columns, responsibilities
 from bayesaudit.models.mixture.reseeding import reseeded
 from bayesaudit.models.mixture.seeding import emptied, replaced, resplit, seeded
+from bayesaudit.models.state import State
 
 if TYPE_CHECKING:
     from bayesaudit.models.mixture.problem import MixtureProblem

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from bayesaudit.models.multivariate.matrix_normal import MatrixNormalInverseWish
 from bayesaudit.models.multivariate.several import SeveralOutputs
 from bayesaudit.models.problem import Solver
 from bayesaudit.models.solution import Finding
+from bayesaudit.models.state import State, fields_of
 from bayesaudit.models.target import Target
 
 if TYPE_CHECKING:
@@ -104,3 +105,11 @@ class FullProblem(SeveralOutputs):
     def widened(self, factor: float) -> FullProblem:
         prior = dataclasses.replace(self.prior, rows=self.prior.rows / factor)
         return dataclasses.replace(self, prior=prior)
+
+    def prior_state(self) -> State:
+        return fields_of(self.prior) | {"convention": self.convention}
+
+    def with_prior(self, state: State) -> Self:
+        convention = state.pop("convention")
+        prior = MatrixNormalInverseWishart(**state)
+        return dataclasses.replace(self, prior=prior, convention=convention)

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -28,6 +28,7 @@ from bayesaudit.models.solution import (
     Posterior,
     Solution,
 )
+from bayesaudit.models.state import State
 from bayesaudit.models.summary import Summary
 from bayesaudit.models.target import Target
 
@@ -198,6 +199,13 @@ class SeparateProblem(SeveralOutputs):
             for at, part in enumerate(self.parts)
         )
         return dataclasses.replace(problem, parts=tuple(parts))
+
+    def prior_state(self) -> State:
+        return {"outputs": [part.prior_state() for part in self.parts]}
+
+    def with_prior(self, state: State) -> Self:
+        each = zip(self.parts, state["outputs"], strict=True)
+        return dataclasses.replace(self, parts=tuple(part.with_prior(own) for part, own in each))
 
 
 def _tables(

@@ -7,7 +7,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from bayesaudit.models.multivariate.stacked_posterior import (
     Stacking,
 )
 from bayesaudit.models.problem import Solver
+from bayesaudit.models.state import State
 from bayesaudit.models.target import Target
 
 if TYPE_CHECKING:
@@ -86,3 +87,9 @@ class StackedProblem(SeveralOutputs):
 
     def widened(self, factor: float) -> StackedProblem:
         return dataclasses.replace(self, belief=self.belief.widened(factor))
+
+    def prior_state(self) -> State:
+        return {"coefficients": self.belief.state()}
+
+    def with_prior(self, state: State) -> Self:
+        return dataclasses.replace(self, belief=Belief.restored(state["coefficients"]))

@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from bayesaudit.data.dataset import Dataset
+from bayesaudit.data.design import Design
 from bayesaudit.data.expressions import column_source
 from bayesaudit.data.labels import TextError
 from bayesaudit.data.rows import Request
@@ -13,6 +14,7 @@ from bayesaudit.errors import InputError, quoted
 from bayesaudit.models.priors.beta import Beta
 from bayesaudit.models.problem import Model, Problem
 from bayesaudit.models.proportion.problem import ProportionProblem, count_outcomes
+from bayesaudit.models.state import State
 
 
 @dataclass(frozen=True)
@@ -66,3 +68,6 @@ class Proportion(Model):
             )
         counts = count_outcomes(dataset)
         return ProportionProblem(self, design, dataset, dataset.n_dropped, *counts)
+
+    def restored(self, design: Design, statistics: State, prior: None) -> ProportionProblem:
+        return ProportionProblem(self, design, None, 0, **statistics)

@@ -22,6 +22,7 @@ from bayesaudit.models.problem import Problem, Solver
 from bayesaudit.models.proportion.posterior import Bernoulli, BetaPosterior, successes_in
 from bayesaudit.models.sampled import PointEstimate
 from bayesaudit.models.solution import Evidence, Finding, Solution
+from bayesaudit.models.state import State
 from bayesaudit.models.target import Target
 
 if TYPE_CHECKING:
@@ -144,6 +145,9 @@ class ProportionProblem(Problem):
             successes=self.successes + successes,
             failures=self.failures + failures,
         )
+
+    def state(self) -> tuple[State, None]:
+        return {"successes": self.successes, "failures": self.failures}, None
 
 
 def _exact(problem: ProportionProblem, rng: np.random.Generator) -> Solution:

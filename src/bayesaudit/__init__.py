@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from bayesaudit.workflows.from_pymc import from_pymc as from_pymc
     from bayesaudit.workflows.select import select as select
     from bayesaudit.workflows.sensitivity import sensitivity as sensitivity
-    from bayesaudit.workflows.storage import load as load
+    from bayesaudit.workflows.storage.fits import load as load
 
 _HOMES = {
     "LinearRegression": "models.linear.model",
@@ -49,7 +49,7 @@ _HOMES = {
     "Fit": "workflows.fit",
     "fit": "workflows.fitting",
     "from_pymc": "workflows.from_pymc",
-    "load": "workflows.storage",
+    "load": "workflows.storage.fits",
     "audit": "workflows.audit",
     "compare": "workflows.compare",
     "cross_validate": "workflows.cross_validate",

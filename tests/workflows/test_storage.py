@@ -1,4 +1,6 @@
+import json
 import multiprocessing
+import re
 import resource
 import signal
 import subprocess
@@ -13,7 +15,7 @@ import pytest
 
 import bayesaudit as ba
 from bayesaudit.data import loans
-from bayesaudit.workflows.storage import records
+from bayesaudit.workflows.storage import netcdf
 
 
 @pytest.fixture(scope="module")
@@ -74,15 +76,22 @@ def test_a_fit_is_saved_though_its_borrowed_array_has_changed(tmp_path, monkeypa
     assert ba.load(fit.save(tmp_path / "fit.nc")).summary().equals(fit.summary())
 
 
+def flipped(name):
+    def spoil(path):
+        with h5py.File(path, "r+") as file:
+            file[name][0, 0] += 1e-9
+
+    return spoil
+
+
+def reworded(path, old="trust", new="reject"):
+    with h5py.File(path, "r+") as file:
+        file["bayesaudit"].attrs["fit"] = file["bayesaudit"].attrs["fit"].replace(old, new)
+
+
 def newer(path):
     with h5py.File(path, "r+") as file:
         file["bayesaudit"].attrs["format"] = 99
-
-
-def flipped(path):
-    with h5py.File(path, "r+") as file:
-        state = file["bayesaudit/state"]
-        state[state[:].tobytes().index(b'"records"') + 1] ^= 1
 
 
 @pytest.mark.parametrize(
@@ -97,7 +106,9 @@ def flipped(path):
         ),
         (lambda path: path.unlink(), "no file"),
         (newer, "format 99"),
-        (flipped, "damaged"),
+        (flipped("bayesaudit/statistics/factor"), "damaged"),
+        (flipped("bayesaudit/prior/coefficients_coefficients_basis"), "damaged"),
+        (reworded, "damaged"),
     ],
 )
 def test_a_spoilt_file_gets_a_clear_error(path, spoil, message):
@@ -107,23 +118,32 @@ def test_a_spoilt_file_gets_a_clear_error(path, spoil, message):
         ba.load(path)
 
 
-@pytest.mark.parametrize("name", ["os.system", "models.summary.np", "data.files.read"])
-def test_a_file_can_name_only_the_projects_records(name):
-    with pytest.raises(ValueError, match="not one of the records"):
-        records._record_type(name)
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"LinearRegression"', '"read"', "not a known model"),
+        ('"Exponential"', '"gaussian"', "not one of ba.priors"),
+        ('[["`x`"]]', """[["print('ran')"]]""", "print"),
+    ],
+)
+def test_a_file_runs_nothing_of_its_own(frame, path, old, new, message, capsys, monkeypatch):
+    reworded(path, old, new)
+    with h5py.File(path) as file:
+        stated = file["bayesaudit"].attrs["checksum"]
+    monkeypatch.setattr(netcdf, "_checksum", lambda *_: stated)
 
-
-def test_a_formula_in_a_file_is_checked_again(fit, frame, path, capsys):
-    with h5py.File(path, "r+") as file:
-        state = records.unpacked(file["bayesaudit/state"][:].tobytes())
-        object.__setattr__(state["problem"].design, "term_sources", (("print('ran')",),))
-        del file["bayesaudit/state"]
-        file["bayesaudit/state"] = np.frombuffer(records.packed(state), np.uint8)
-
-    with pytest.raises(ba.InputError, match="print"):
+    with pytest.raises(ba.InputError, match=message):
         ba.load(path).predict(frame)
 
     assert capsys.readouterr().out == ""
+
+
+def test_a_file_names_only_public_things(path):
+    with h5py.File(path) as file:
+        text = file["bayesaudit"].attrs["fit"]
+
+    assert json.loads(text)["model"]["name"] == "LinearRegression"
+    assert not re.search(r"models\.|inference\.|Problem|Posterior", text)
 
 
 def test_a_full_disk_leaves_the_earlier_file_whole(fit, path):

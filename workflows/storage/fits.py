@@ -1,0 +1,174 @@
+"""`save` and `load`. The format is described in docs/saving.md."""
+
+from __future__ import annotations
+
+import dataclasses
+import zipfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import bayesaudit
+from bayesaudit.data.dataset import Dataset
+from bayesaudit.data.design import Design
+from bayesaudit.data.files import existing
+from bayesaudit.data.rows import Rows
+from bayesaudit.data.writing import FIT_GROUP, SAVED_FIT
+from bayesaudit.errors import InputError, within_memory
+from bayesaudit.inference.methods import run
+from bayesaudit.models.labelled import Labelled
+from bayesaudit.models.problem import Model, Problem
+from bayesaudit.models.solution import Evidence, Finding, Posterior, Solution
+from bayesaudit.models.state import State
+from bayesaudit.workflows.arviz_export import posterior_groups
+from bayesaudit.workflows.fit import Fit, draw_size, held_draws
+from bayesaudit.workflows.storage import format_1, netcdf
+from bayesaudit.workflows.storage.fingerprint import fingerprint_of
+
+FORMAT = 2
+"""Raise it, and add a migration, whenever a key of the saved document changes its meaning."""
+_MAX_DRAWN_CELLS = 1_000_000
+"""A closed form's draws are in the file for ArviZ alone, so a wide one gets fewer."""
+
+
+@within_memory()
+def save(fit: Fit, path: str | Path, *, rows: bool = False) -> Path:
+    """See `Fit.save`. An earlier file at ``path`` stays whole until the new one is complete."""
+    import xarray as xr
+
+    SAVED_FIT.check(path)
+    document = _document(fit, with_rows=rows)
+    each = min(max(_MAX_DRAWN_CELLS // (4 * draw_size(fit)), 100), 1000)
+    groups, held = posterior_groups(fit, *held_draws(fit, each=each)), {}
+    # Draws and sampler statistics are read back from ArviZ's own groups.
+    for name, owner, key in (
+        ("posterior", document["posterior"] or {}, "draws"),
+        ("sample_stats", document, "sample_stats"),
+    ):
+        if owner.get(key):
+            owner[key] = {variable: values.data for variable, values in groups[name].items()}
+            held |= {f"{name}/{variable}": values for variable, values in owner[key].items()}
+    groups |= netcdf.groups_of(document, held, FIT_GROUP)
+    groups[FIT_GROUP].attrs["format"] = FORMAT
+    return SAVED_FIT.write(path, [xr.DataTree.from_dict(groups).to_netcdf(engine="h5netcdf")])
+
+
+def load(path: str | Path) -> Fit:
+    """Open a fit that `Fit.save` wrote. Nothing in the file is run as code."""
+    import h5py
+
+    try:
+        file = h5py.File(existing(path), "r")
+        version = int(np.ravel(file[FIT_GROUP].attrs["format"])[0])
+    except (OSError, KeyError, RuntimeError) as error:
+        is_cut = isinstance(error, OSError) and h5py.is_hdf5(existing(path))
+        cause = "is truncated or damaged" if is_cut else "is not a fit that fit.save wrote"
+        raise InputError(f"'{path}' {cause}.") from error
+    with file:
+        if version > FORMAT:
+            raise InputError(
+                f"'{path}' is in format {version}, newer than this release's {FORMAT}. "
+                "Upgrade bayesaudit to open it."
+            )
+        try:
+            if version == 1:
+                return _fit(format_1.migrated(file[FIT_GROUP]["state"][:].tobytes()))
+            document = netcdf.document_in(file, FIT_GROUP)
+            if draws := (document["posterior"] or {}).get("draws"):
+                draws |= {name: np.concatenate(by_chain) for name, by_chain in draws.items()}
+            return _fit(document)
+        except _DAMAGE as error:
+            raise InputError(f"The saved fit '{path}' is damaged: {error}") from error
+
+
+_DAMAGE = (
+    ValueError,
+    TypeError,
+    LookupError,
+    AttributeError,
+    OSError,
+    RuntimeError,
+    zipfile.BadZipFile,
+)
+
+
+def _document(fit: Fit, *, with_rows: bool) -> State:
+    """All that is saved, with what was left to be computed later computed now."""
+    problem, dataset = fit.problem, fit.problem.dataset
+    statistics, prior = problem.state()
+    try:
+        evidence: Evidence | str = fit.evidence or fit.log_evidence()
+    except InputError as refusal:
+        evidence = str(refusal)
+    solution = dataclasses.replace(fit.solution, evidence=evidence, findings=fit.findings)
+    if isinstance(problem, Labelled) and not with_rows:
+        solution = problem.without_rows(solution)[1]
+    fingerprint, posterior = fit.fingerprint, solution.posterior
+    # A borrowed array that has changed since is no reason to lose the fit.
+    with suppress(InputError):
+        if dataset is not None and dataset.in_memory:
+            fingerprint = fingerprint_of([dataset.rows()])
+    return {
+        "model": {"name": type(fit.model).__name__, "arguments": fit.model},
+        "design": problem.design,
+        "statistics": statistics,
+        "prior": prior,
+        "method": fit.method,
+        "options": fit.options,
+        "seed": fit.seed,
+        "seconds": fit.seconds,
+        "n_dropped": fit.n_dropped,
+        "posterior": posterior.kind and {"kind": posterior.kind, **posterior.state()},
+        "evidence": solution.evidence,
+        "findings": solution.findings,
+        "details": solution.details,
+        "sample_stats": solution.sample_stats,
+        "objective_path": solution.objective_path,
+        "fingerprint": fingerprint,
+        "rows": _rows_state(problem.rows) if with_rows else None,
+    }
+
+
+def _rows_state(rows: Rows) -> State:
+    labels = rows.index.to_numpy()
+    return vars(rows) | {
+        "index": labels if labels.dtype.kind in "biufmM" else list(map(str, labels))
+    }
+
+
+def _fit(document: State) -> Fit:
+    model, design = _model(**document["model"]), Design(**document["design"])
+    problem = model.restored(design, document["statistics"], document["prior"])
+    if rows := document["rows"]:
+        dataset = Dataset.of(design, Rows(**rows | {"index": pd.Index(rows["index"])}))
+        problem = dataclasses.replace(problem, dataset=dataset)  # type: ignore[type-var]
+    evidence = document["evidence"]
+    solution = Solution(
+        _posterior(problem, document),
+        evidence if isinstance(evidence, str) else Evidence(**evidence),
+        tuple(Finding(**each) for each in document["findings"]),
+        *(document[key] for key in ("details", "sample_stats", "objective_path")),
+    )
+    rest = (document[key] for key in ("seed", "seconds", "options", "n_dropped", "fingerprint"))
+    return Fit(problem, document["method"], solution, *rest)
+
+
+def _model(name: str, arguments: State) -> Model:
+    """A public model, or a family that the program has defined."""
+    kinds: list[Any] = [Model]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+    found = getattr(bayesaudit, name, None) or {each.__name__: each for each in kinds}.get(name)
+    if not (isinstance(found, type) and issubclass(found, Model)):
+        raise ValueError(f"'{name}' is not a known model")
+    return found(**arguments)
+
+
+def _posterior(problem: Problem, document: State) -> Posterior:
+    if state := document["posterior"]:
+        return Posterior.KINDS[state.pop("kind")].restored(problem, state)
+    rng = np.random.default_rng(document["seed"])
+    return run(problem, document["method"], rng, **document["options"]).posterior
