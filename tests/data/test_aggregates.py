@@ -200,3 +200,18 @@ def test_a_total_that_was_sorted_in_among_the_rows_is_refused(tmp_path):
     for given in (data, data[["x", "y"]], tmp_path / "data.csv"):
         with pytest.raises(ba.InputError, match="total of all the other rows"):
             prepare(given, REQUEST)
+
+
+def test_groups_and_folds_count_a_total_among_the_rows_given():
+    model, data = ba.LinearRegression("y ~ x"), stacked(of("sum"), DATA)
+    fold = np.arange(len(data)) // 90
+
+    def scores(data, fold):
+        pairs = [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(4)]
+        options = [{"folds": pairs}, {"folds": 4, "groups": fold}]
+        options.append({"folds": 4, "groups": pd.Series(fold)})
+        return [repr(ba.cross_validate(model, data, seed=0, **each)) for each in options]
+
+    with pytest.warns(ba.InferenceWarning, match="was left out"):
+        given = scores(data, fold)
+    assert given == scores(DATA, fold[1:])

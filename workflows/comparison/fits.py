@@ -86,7 +86,7 @@ def _on_shared_rows(name: Hashable, fit: Fit, shared: Shared) -> Fit:
             if not np.allclose(given, problem.rows.observed, rtol=1e-12, atol=0):
                 raise InputError(f"'{name}' was fitted on other rows than data's. {_REMEDY}")
         return fit
-    is_of_data = count < fit.n_rows == len(shared.kept) - fit.n_dropped
+    is_of_data = count < fit.n_rows == count + shared.n_dropped - fit.n_dropped
     if not (is_of_data and isinstance(model, Model)):
         raise InputError(
             f"'{name}' was fitted on {fit.n_rows:,} rows, but the models share {count:,} rows of "

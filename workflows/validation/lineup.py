@@ -12,7 +12,7 @@ import pandas as pd
 from bayesaudit.data import tables
 from bayesaudit.data.alignment import by_label, row_labels
 from bayesaudit.data.arrays import Mask, Positions
-from bayesaudit.data.inputs import is_pair, source_of, table_of, whole
+from bayesaudit.data.inputs import is_pair, source_of, table_of, trimmed
 from bayesaudit.data.learning import wanted_by
 from bayesaudit.data.rows import Request
 from bayesaudit.data.sources import Source, Wanted
@@ -121,7 +121,7 @@ def shared_rows(models: Mapping[Hashable, Any], data: Any, groups: Any = None) -
         return _of_large(data, source, requests)
     if all(map(is_estimator, models.values())) and is_pair(data) and not _is_table(data[0]):
         return _of_other_inputs(models, *data)
-    data = whole(given := data, replace(wanted, takes_all=True))
+    data, ends = trimmed(given := data, replace(wanted, takes_all=True))
     first = data[0] if isinstance(data, tuple) else data
     # A list or a Polars table is given labels on the way in, which mean nothing to the user.
     labels = row_labels(given if source is None else data)
@@ -129,8 +129,9 @@ def shared_rows(models: Mapping[Hashable, Any], data: Any, groups: Any = None) -
     complete = [tables.complete_rows(data, request) for request in requests]
     others = [_usable(model, data) for model in models.values() if not isinstance(model, Model)]
     kept = np.logical_and.reduce([*complete, *others])
+    of_input = np.pad(kept, ends)  # The user's groups and folds count any totals too.
     if kept.all():
-        return Shared(data, kept, index, 0, labels, source is None)
+        return Shared(data, of_input, index, 0, labels, source is None)
     gaps = _columns_with_gaps(tables.take(data, ~kept), requests)
     if not kept.any():
         raise InputError(f"No usable rows: each misses a value in {gaps}. Fill or drop a column.")
@@ -139,7 +140,7 @@ def shared_rows(models: Mapping[Hashable, Any], data: Any, groups: Any = None) -
         f"{' of every model' * (len(models) > 1)} for a missing value in {gaps}."
     )
     dropped = int(np.count_nonzero(~kept))
-    return Shared(tables.take(data, kept), kept, index[kept], dropped, labels, source is None)
+    return Shared(tables.take(data, kept), of_input, index[kept], dropped, labels, source is None)
 
 
 def _is_table(inputs: Any) -> bool:

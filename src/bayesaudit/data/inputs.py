@@ -13,7 +13,7 @@ from pandas.api.types import is_list_like
 
 from bayesaudit.data.columns import Names, Table, from_arrow
 from bayesaudit.data.files import File, read
-from bayesaudit.data.sources import FrameSource, Source, Wanted
+from bayesaudit.data.sources import FrameSource, Source, Wanted, within
 from bayesaudit.errors import InputError
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -66,14 +66,21 @@ def source_of(data: Any, wanted: Wanted) -> Source | None:
 
 def whole(data: Any, wanted: Wanted) -> Any:
     """The data in memory: a DataFrame, a two-dimensional array, or a pair of those."""
+    return trimmed(data, wanted)[0]
+
+
+def trimmed(data: Any, wanted: Wanted) -> tuple[Any, tuple[int, int]]:
+    """The `whole` data, and how many leading and closing rows in memory were not data."""
     if source := source_of(data, wanted):
-        return source.whole()
+        return source.whole(), (0, 0)
     if isinstance(data, pd.Series) and wanted.names and all(name in data for name in wanted.names):
-        return data.to_frame().T.infer_objects()  # one row, as in frame.iloc[0]
+        return data.to_frame().T.infer_objects(), (0, 0)  # one row, as in frame.iloc[0]
     if not is_pair(data):
         loaded = _frame_or_array(data, "x0")
-        is_examined = wanted.is_training and isinstance(loaded, pd.DataFrame)
-        return FrameSource(loaded, wanted).whole() if is_examined else loaded
+        if not (wanted.is_training and isinstance(loaded, pd.DataFrame)):
+            return loaded, (0, 0)
+        kept = FrameSource(loaded, wanted).kept()
+        return within(kept, loaded.copy(deep=False), 0), (kept.start, len(loaded) - kept.stop)
     predictors, response = _frame_or_array(data[0], "x0"), _frame_or_array(data[1], "y")
     if len(predictors) != len(response):
         raise InputError(
@@ -89,11 +96,13 @@ def whole(data: Any, wanted: Wanted) -> Any:
                 "to match rows by label, or y.to_numpy() to match them by position."
             )
     if not (wanted.is_training and isinstance(predictors, pd.DataFrame)):
-        return predictors, response
+        return (predictors, response), (0, 0)
     both = predictors.iloc[:, :11].copy(deep=False)
     both.insert(0, "(response)", pd.DataFrame(response).iloc[:, 0].array, allow_duplicates=True)
     kept = FrameSource(both, wanted).kept()
-    return predictors.iloc[kept], getattr(response, "iloc", response)[kept]
+    rows = slice(kept.start, kept.stop)
+    pair = predictors.iloc[rows], getattr(response, "iloc", response)[rows]
+    return pair, (kept.start, len(both) - kept.stop)
 
 
 def _frame_or_array(data: Any, unnamed: str) -> Any:

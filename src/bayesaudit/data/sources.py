@@ -234,7 +234,7 @@ class FrameSource(TableSource):
     def blocks(self) -> Iterator[pd.DataFrame]:
         yield self.frame
 
-    def kept(self) -> slice:
+    def kept(self) -> range:
         """The rows that are data."""
         self._look(self.frame, 0, (0, -1))
-        return slice(None) if self._kept is None else slice(self._kept.start, self._kept.stop)
+        return range(len(self.frame)) if self._kept is None else self._kept
