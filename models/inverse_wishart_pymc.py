@@ -35,7 +35,7 @@ def inverse_wishart(name: str, df: float, scale: Matrix, dims: tuple[str, ...]) 
     def mode(covariance: Any, *_: Any) -> Any:
         return pt.broadcast_to(scale / (df + dimension + 1), covariance.shape)
 
-    return pm.CustomDist(
+    covariance = pm.CustomDist(
         name,
         scale,
         logp=logp,
@@ -46,3 +46,6 @@ def inverse_wishart(name: str, df: float, scale: Matrix, dims: tuple[str, ...]) 
         class_name="InverseWishart",
         dims=dims,
     )
+    # Each CustomDist has a class of its own. This one's density is known to integrate to one.
+    type(covariance.owner.op).bayesaudit_family = "InverseWishart"
+    return covariance

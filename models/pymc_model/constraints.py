@@ -12,7 +12,7 @@ from bayesaudit.models.pymc_model.angles import is_circular
 from bayesaudit.models.pymc_model.evaluation import Tensor
 from bayesaudit.models.pymc_model.graphs import Graphs, default_transform, is_default, plain
 
-_SURFACES = {"Dirichlet": "simplex", "ZeroSumNormal": "zerosum"}
+_SURFACES = {"Dirichlet": "simplex", "InverseWishart": "cholesky-cov", "ZeroSumNormal": "zerosum"}
 
 
 def is_restricted(graphs: Graphs, rv: Tensor) -> bool:

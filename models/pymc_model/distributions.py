@@ -44,7 +44,7 @@ _NORMALISED = {
 }
 _ALONE = {
     *("CAR", "Dirichlet", "LKJCholeskyCov", "LKJCorr", "StickBreakingWeights", "Wishart"),
-    "ZeroSumNormal",
+    *("InverseWishart", "ZeroSumNormal"),
 }
 """Normalised as a variable of the model, but not inside another distribution."""
 _CONTINUOUS = {
@@ -59,6 +59,8 @@ def family(op: Any) -> str:
 
     A `pm.CustomDist` whose density PyMC works out is ``Derived``; anyone else's is ``Custom``.
     """
+    if own := getattr(op, "bayesaudit_family", None):
+        return str(own)
     if isinstance(op, XRV):
         return family(op.core_op)
     is_custom = isinstance(op, CustomDistRV | CustomSymbolicDistRV | DimSymbolicRandomVariable)

@@ -90,3 +90,11 @@ def test_an_evidence_that_is_not_on_a_level_is_refused(terms, noise):
     with pytest.raises(ba.InputError, match="can't be ranked by evidence.*full noise"):
         ba.compare(models, table(), by="evidence")
     assert ba.compare(models, table()).table["elpd"].notna().all()
+
+
+def test_a_declared_full_covariance_has_the_evidence_of_the_fit():
+    model, data = ba.LinearRegression("p + q ~ x"), table(40)
+
+    declared = ba.fit(model.to_pymc(data), seed=1).log_evidence()
+
+    assert declared.value == pytest.approx(ba.fit(model, data).log_evidence().value, abs=0.05)
