@@ -17,7 +17,6 @@ from bayesaudit.models.priors.learned import ARD
 from bayesaudit.models.seeds import generator
 from bayesaudit.workflows.comparison import averaging
 from bayesaudit.workflows.comparison.fits import fitted_alike
-from bayesaudit.workflows.comparison.many_levels import without_reversible
 from bayesaudit.workflows.comparison.ranking import Scoring, Standing, ranked
 from bayesaudit.workflows.fit import Fit
 from bayesaudit.workflows.validation.lineup import is_estimator, named, shared_rows
@@ -164,7 +163,6 @@ def compare(
         else _standing(fits.get(name), scores.get(name), jacobians.get(name))
         for name in entries
     }
-    standings = without_reversible(fits, standings)
     table, notes = ranked(standings, scoring, by_evidence=by == "evidence")
     notes += doubts + _doubts(fits, standings)
     if jacobians:

@@ -23,6 +23,7 @@ from bayesaudit.models.default_prior import (
 from bayesaudit.models.dependence import Dependence
 from bayesaudit.models.factors import triangular_inverse
 from bayesaudit.models.linear.coefficients import Coefficients
+from bayesaudit.models.linear.level_scales import level_scales
 from bayesaudit.models.logspace import LOG_2PI, log_sum_exp
 from bayesaudit.models.priors.gaussian import Flat, Normal, NormalInverseGamma, ZellnerG
 from bayesaudit.models.priors.noise import (
@@ -158,10 +159,12 @@ def belief_of(
 def _default_belief(noise_sd: float | None, design: Design, summary: Summary) -> Belief:
     scale, noise = default_scales(noise_sd, design, summary)
     root, level = default_root(design, summary, scale, LEVEL_SD * scale), level_column(design)
+    first = int(design.has_intercept)
+    root[:, first:] *= level_scales(root[1:, first:], scale, noise_sd, design, summary)
     # The level is centred on the rows, which can't contradict it. Alone, it needs no tail.
     widths = DEFAULT_WIDTHS if root.shape[1] > (level is not None) else ONE_WIDTH
     if design.has_intercept or level is None:
-        coefficients = _about_the_mean(int(design.has_intercept), summary, root)
+        coefficients = _about_the_mean(first, summary, root)
     else:
         centre = root[1:, level] / (LEVEL_SD * scale) * summary.mean[-1]
         coefficients = Coefficients.written(summary.origin, centre, root[1:])

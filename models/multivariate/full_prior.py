@@ -9,8 +9,8 @@ import numpy as np
 from bayesaudit.data.arrays import Matrix, Vector
 from bayesaudit.data.design import Design
 from bayesaudit.errors import InputError
-from bayesaudit.models.default_prior import DEFAULT_WIDTHS, response_scales
-from bayesaudit.models.factors import triangular
+from bayesaudit.models.default_prior import DEFAULT_WIDTHS
+from bayesaudit.models.factors import column_norms, triangular
 from bayesaudit.models.linear.problem import LinearProblem
 from bayesaudit.models.multivariate.matrix_normal import MatrixNormalInverseWishart
 from bayesaudit.models.priors.noise import InverseGamma
@@ -71,9 +71,10 @@ def default_prior(
     """
     noises, outputs = [part.exact.noise for part in parts], len(parts)
     noise_sds = np.sqrt([noise.weights @ noise.variances for noise in noises])
-    scales, rank = response_scales(design, summary), parts[0].exact.spectrum.rank
+    scales = np.array([column_norms(part.belief.coefficients.shifted[1]) for part in parts])
+    rank = parts[0].exact.spectrum.rank
     widths = np.array([noise.likeliest_width for noise in noises])
-    rows = _rows(parts, (widths * scales / noise_sds).max() / scales[0])
+    rows = _rows(parts, ((widths / noise_sds)[:, None] * scales).max(axis=0) / scales[0])
     origin, df = shift_of(design, summary), outputs + 1.0
     # The pull towards no correlation fades as rows are left over, so that a close one is kept.
     pull = np.diag(noise_sds) * max((1 + (summary.count - rank) / outputs) ** -2, 1e-5)
@@ -109,11 +110,11 @@ def _wide_enough(
     return found
 
 
-def _rows(parts: Sequence[LinearProblem], width: float) -> Matrix:
-    """[A, B] for the parts' centres, and the first part's basis made ``width`` times as wide."""
+def _rows(parts: Sequence[LinearProblem], width: Vector | float) -> Matrix:
+    """[A, B] for the parts' centres, and the first part's columns made ``width`` times as wide."""
     flat, basis = parts[0].belief.n_flat, parts[0].belief.coefficients.shifted[1]
     sizes = np.linalg.norm(basis, axis=1)
-    inverse = (np.linalg.inv(basis / sizes[:, None]) / sizes / width)[flat:]
+    inverse = (np.linalg.inv(basis / sizes[:, None]) / sizes / np.reshape(width, (-1, 1)))[flat:]
     centres = np.column_stack([part.belief.coefficients.shifted[0] for part in parts])
     rows = np.hstack([inverse[:, flat:], inverse @ centres])
     return np.pad(triangular(rows) if len(rows) else rows, ((0, 0), (flat, 0)))

@@ -12,6 +12,7 @@ import numpy as np
 from bayesaudit.data.dataset import extend
 from bayesaudit.data.design import Design
 from bayesaudit.errors import InputError, quoted
+from bayesaudit.models.linear.level_scales import many_levels
 from bayesaudit.models.linear.model import LinearRegression
 from bayesaudit.models.priors.gaussian import Normal, NormalInverseGamma, ZellnerG
 from bayesaudit.models.problem import Problem
@@ -77,6 +78,8 @@ class Family:
         every = range(len(design.term_nodes))
         is_gaussian = isinstance(prior, Normal | NormalInverseGamma)
         if len(design.responses) > 1 or not (is_gaussian or isinstance(prior, ZellnerG | None)):
+            return list(every)
+        if prior is None and many_levels(design):  # Their sd depends on every other term.
             return list(every)
         variables = [
             {name for node in term for name in node.variables} for term in design.term_nodes
