@@ -24,12 +24,12 @@ if TYPE_CHECKING:
     from bayesaudit.data.design import Design
 
 # The sd is never lowered for so few contrasts, and is lowered in full from so many.
-_MAX_FEW_CONTRASTS, _MIN_MANY_CONTRASTS = 8, 11
+_MAX_FEW_CONTRASTS, _MIN_MANY_CONTRASTS = 7, 9
 # g, an effect's variance over the noise's, is inverse gamma (1/2, this²/2).
 _JZS_SCALE = 0.5
 _MAX_LOG_G = 16.0
 # Several terms take turns, each at the g that the last pass found for the others.
-_PASSES = 3
+_PASSES = 2
 # A sum of squares below this share of the total is lost to rounding.
 _MIN_SHARE = 1e-12
 
