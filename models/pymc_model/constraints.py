@@ -4,6 +4,7 @@ import math
 
 import pytensor.tensor as pt
 from pymc.distributions import transforms
+from pymc.distributions.custom import default_not_implemented
 from pytensor.graph.basic import Constant
 
 from bayesaudit.errors import InputError
@@ -13,13 +14,23 @@ from bayesaudit.models.pymc_model.evaluation import Tensor
 from bayesaudit.models.pymc_model.graphs import Graphs, default_transform, is_default, plain
 
 _SURFACES = {"Dirichlet": "simplex", "InverseWishart": "cholesky-cov", "ZeroSumNormal": "zerosum"}
+_RANGES = {type(transforms.log): (0.0, math.inf), type(transforms.logodds): (0.0, 1.0)}
 
 
 def is_restricted(graphs: Graphs, rv: Tensor) -> bool:
     """Whether its transform may not reach all of its support, as one that the user gave may not."""
     transform = graphs.declared_transforms[rv]
     is_own = transform is None or is_default(transform, rv)
-    return not is_own or distributions.may_have_negative_sds(rv)
+    return not (is_own or stated_support(graphs, rv)) or distributions.may_have_negative_sds(rv)
+
+
+def stated_support(graphs: Graphs, rv: Tensor) -> tuple[float, float] | None:
+    """The range of its transform, if that is all that a hand-written density has for a support."""
+    draw = getattr(rv.owner.op, "_random_fn", None)
+    # With a random method of its own, the mass that the transform leaves is found from draws.
+    if not getattr(draw, "__qualname__", "").startswith(default_not_implemented.__name__):
+        return None
+    return _RANGES.get(type(graphs.declared_transforms[rv]))
 
 
 def is_exchangeable(graphs: Graphs, rv: Tensor) -> bool:

@@ -9,6 +9,7 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import ancestors, graph_inputs, toposort
 from pytensor.scan.op import Scan
+from pytensor.tensor.basic import Join
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.shape import SpecifyShape
 
@@ -87,15 +88,26 @@ class _Checker(Evaluator):
             ) from None
         if isinstance(node.op, INDEXING):
             for index in indices_of(node):
-                _check_codes(index, np.asarray(inputs[node.inputs.index(index)]))
+                values = np.asarray(inputs[node.inputs.index(index)])
+                _check_codes(index, values, node.inputs[0], np.shape(inputs[0]))
         elif isinstance(node.op, Elemwise) and _is_suspect(node):
             _check_whole(node, inputs, outputs[0])
         return outputs
 
 
-def _check_codes(index: Tensor, values: Array) -> None:
-    """Distinct positions may count from the end, as a lag on a ring does. Group codes may not."""
-    if values.size and values.min() < 0 <= values.max() and len(np.unique(values)) < values.size:
+def _check_codes(index: Tensor, values: Array, array: Tensor, shape: tuple[int, ...]) -> None:
+    """Distinct positions may count from the end, as a lag on a ring does.
+
+    Group codes may if no two name one entry, and they run -1, -2 and so on, or reach an entry that
+    was appended for them.
+    """
+    if not values.size or not values.min() < 0 <= values.max():
+        return
+    codes = np.unique(values)
+    is_shared = any(np.isin(codes[codes < 0] + length, codes[codes >= 0]).any() for length in shape)
+    is_padded = array.owner is not None and isinstance(array.owner.op, Join)
+    is_from_end = codes[0] < -1 and (np.diff(codes[codes <= 0], append=0) <= 1).all()
+    if len(codes) < values.size and (is_shared or not (is_padded or is_from_end)):
         raise InputError(
             f"The index {described(index, 'in the model')} holds {values.min()}, which would wrap "
             "round to the last entries. pandas gives a missing category that code: leave those "

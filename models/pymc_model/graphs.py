@@ -2,7 +2,8 @@
 
 import math
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -43,6 +44,8 @@ from bayesaudit.models.pymc_model.evaluation import Evaluator, Tensor, quietly
 from bayesaudit.models.pymc_model.program import Program, piece
 
 LARGEST_DETERMINISTIC = 1000
+_RUNTIME_BROADCAST = "Runtime broadcasting"
+_MISMATCHES = ("Incompatible", "Could not broadcast", _RUNTIME_BROADCAST)
 _KNOWN: weakref.WeakKeyDictionary[Any, tuple[Any, "Graphs"]] = weakref.WeakKeyDictionary()
 
 
@@ -58,10 +61,26 @@ def graphs_of(model: pm.Model) -> "Graphs":
         ],
     )
     if model not in _KNOWN or _KNOWN[model][0][0] != state:
-        with quietly():
+        with quietly(), _lengths_named(model):
             # The parts are kept so that their ids can't be reused.
             _KNOWN[model] = ((state, parts), Graphs(model))
     return _KNOWN[model][1]
+
+
+@contextmanager
+def _lengths_named(model: pm.Model) -> Iterator[None]:
+    """PyTensor has no exception of its own for arrays that don't fit together."""
+    try:
+        yield
+    except ValueError as error:
+        if not (model.data_vars and str(error).startswith(_MISMATCHES)):
+            raise
+        shared = filter(_is_data, _shared_variables(model))
+        shapes = ", ".join(f"'{v.name}' is {v.get_value(borrow=True).shape}" for v in shared)
+        raise InputError(
+            f"The shapes of the model's arrays don't match ({str(error).split('. ')[0]}): "
+            f"{shapes}. Give pm.set_data the same rows for every predictor and observed variable."
+        ) from None
 
 
 class Graphs:
@@ -124,9 +143,9 @@ class Graphs:
         self._given.update(_paired(self.free, self.parameters))
 
         rvs = self.free + self.observed
-        terms = self.detached(
-            transformed_conditional_logp(rvs, rvs_to_values=self._given, rvs_to_transforms={})
-        )
+        terms = transformed_conditional_logp(rvs, rvs_to_values=self._given, rvs_to_transforms={})
+        self._check_single_rows(terms[len(self.free) :], observations)
+        terms = self.detached(terms)
         for at, rv in enumerate(rvs):
             if (constant := missing_constant(rv)) is not None:
                 terms[at] += self.given([constant])[0]
@@ -248,6 +267,17 @@ class Graphs:
     def batch(self, outputs: Sequence[Tensor]) -> Batch:
         """The outputs as a function of draws of `parameters`, then `data` and `observations`."""
         return Batch(self.parameters, [*self.data, *self.observations], outputs)
+
+    def _check_single_rows(self, terms: Sequence[Tensor], observations: Sequence[Array]) -> None:
+        """Once detached, data left at one row would be repeated for all. PyMC refuses that."""
+        if not any(each.type.shape[:1] == (1,) for each in self.data):
+            return
+        inputs, values = [*self.parameters, *self.observations], [*self.first, *observations]
+        try:
+            list(map(Evaluator(dict(zip(inputs, values, strict=True))), terms))
+        except Exception as error:  # Some operations run only once compiled.
+            if str(error).startswith(_RUNTIME_BROADCAST):
+                raise
 
     def _by_row(self, term: Tensor, y: Tensor, fixed: Sequence[Array]) -> Tensor:
         """PyMC gives the one log density of some vectors an axis, which is not that of rows."""
@@ -372,7 +402,7 @@ def _check(model: pm.Model) -> None:
     if discrete := [rv.name for rv in model.free_RVs if not rv.dtype.startswith("float")]:
         raise InputError(
             f"The model's variable {quoted(discrete)} is discrete, and every method here needs "
-            "gradients. Sum it out, with pm.Mixture or pymc_extras.marginalize."
+            "gradients. Sum it out, with pm.Mixture, or with pm.math.logsumexp in a pm.CustomDist."
         )
     for rv in model.observed_RVs:
         if find_rng_nodes([model.rvs_to_values[rv]]) or isinstance(rv.owner.op, SimulatorRV):

@@ -13,6 +13,7 @@ from bayesaudit.data.arrays import Array, Matrix
 from bayesaudit.errors import InputError
 from bayesaudit.models.pymc_model import distributions
 from bayesaudit.models.pymc_model.batches import Batch
+from bayesaudit.models.pymc_model.constraints import stated_support
 from bayesaudit.models.pymc_model.evaluation import Tensor, quietly
 from bayesaudit.models.pymc_model.graphs import Graphs
 from bayesaudit.models.pymc_model.integrals import integrals
@@ -51,7 +52,9 @@ def check_densities(graphs: Graphs, fixed: Sequence[Array]) -> None:
         if distributions.is_normalised(rv, variables, is_free=is_free):
             continue
         supports = _SUPPORTS
-        if is_free:
+        if is_free and (stated := stated_support(graphs, rv)):
+            supports = ((stated, False),)
+        elif is_free:
             # Without a transform, nothing but its density keeps it to a support.
             continuous = [each for each in _SUPPORTS if not each[1]]
             supports = tuple(continuous if graphs.transforms[rv] else continuous[:1])
@@ -62,7 +65,8 @@ def check_densities(graphs: Graphs, fixed: Sequence[Array]) -> None:
         raise InputError(
             f"{subject} is improper, lacks a constant, or can't be shown to integrate to one, so "
             "the model has no evidence. Build it from PyMC's own distributions, or give it a "
-            f"logp with every constant and one term for each value{vouching}."
+            "logp with every constant, one term for each value, and -inf outside its "
+            f"support{vouching}."
         )
 
 

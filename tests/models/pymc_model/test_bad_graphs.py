@@ -144,3 +144,54 @@ def test_an_operation_without_a_gradient_is_refused_by_name():
 
     with pytest.raises(ba.InputError, match="black_box.* has no gradient"):
         ba.fit(through(black_box))
+
+
+@pytest.mark.parametrize("codes", [[0, -1, -2, 0, -1, -2], [0, 1, -1, 0, 1, -1]])
+def test_codes_may_count_from_the_end_or_reach_an_appended_entry(codes):
+    with pm.Model() as model:
+        effect = pm.Normal("effect", shape=3 if -2 in codes else 2)
+        padded = effect if -2 in codes else pt.concatenate([effect, [0.0]])
+        pm.Normal("y", padded[np.array(codes)], observed=Y)
+    expected = np.bincount(np.array(codes) % 3, Y)[: effect.type.shape[0]] / 3
+
+    assert ba.fit(model).summary()["mean"].to_numpy() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("codes", [[0, 1, 2, -1, -2, 0], [0, 0, 0, -2, -2, 0]])
+def test_other_negative_codes_for_missing_groups_are_refused(codes):
+    with pytest.raises(ba.InputError, match="'group' holds -2"):
+        PyMCProblem.of(by_group(np.array(codes)))
+
+
+@pytest.mark.parametrize("rows", [1, 4])
+@pytest.mark.parametrize("mean", [pt.dot, lambda x, b: x[:, 0] * b[0]])
+def test_predictors_left_at_other_rows_than_the_response_are_refused(rows, mean):
+    with pm.Model() as model:
+        pm.Normal("y", mean(pm.Data("x", np.ones((6, 2))), pm.Normal("b", shape=2)), observed=Y)
+        pm.set_data({"x": np.ones((rows, 2))})
+
+    with pytest.raises(ba.InputError, match=rf"don't match.*'x' is \({rows}, 2\)"):
+        ba.fit(model)
+
+
+@pytest.mark.parametrize(
+    ("logp", "transform", "is_normalised"),
+    [
+        (lambda v: -v, "log", True),
+        (lambda v: pt.log(2 * v), "logodds", True),
+        (lambda v: -v, "logodds", False),
+        (lambda v: pm.logp(pm.Normal.dist(), v), "log", False),
+    ],
+)
+def test_a_hand_written_prior_is_measured_over_its_transform(logp, transform, is_normalised):
+    with pm.Model() as model:
+        transform = getattr(pm.distributions.transforms, transform)
+        pm.CustomDist("rate", logp=logp, transform=transform, initval=0.5)
+    problem = PyMCProblem.of(model)
+
+    if is_normalised:
+        problem.check_evidence()
+        assert problem.log_normaliser == 0
+    else:
+        with pytest.raises(ba.InputError, match="'rate' is improper, lacks a constant"):
+            problem.check_evidence()
