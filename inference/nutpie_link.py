@@ -132,7 +132,7 @@ def sample(
     # 4 and 5 the root and its number of axes, 6 and 7 the stretch and its number of rows.
     addresses = [data.ctypes.data, len(data), centre.ctypes.data, root.ctypes.data, root.ndim]
     packed = np.ascontiguousarray(np.column_stack([stretch.axes, stretch.factors]))
-    table = np.array([target.kernel, *addresses, packed.ctypes.data, len(packed)])
+    table = np.array([target.kernel.address, *addresses, packed.ctypes.data, len(packed)])
     alive = (target, data, centre, root, packed, table)
 
     # nutpie asks for a start by seed, not by chain, so each chain gets a sampler of its own.

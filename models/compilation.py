@@ -1,7 +1,8 @@
-"""Numba's decorators, with a disk cache that is keyed on every source that a function uses.
+"""Numba's decorators, which import Numba and compile only when the function is first used.
 
-Numba's own cache checks only the function's file. It would keep an old callee after an upgrade,
-and it raises where no folder is writable.
+So any module may import a kernel, and an exact fit still starts quickly. The disk cache is keyed
+on every source that a function uses. Numba's own checks only the function's file: it would keep an
+old callee after an upgrade, and it raises where no folder is writable.
 """
 
 import functools
@@ -15,46 +16,96 @@ from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
 
-import numba
 import numpy as np
-from numba.core import caching, ccallback
-from numba.misc.appdirs import user_cache_dir
 
 _PACKAGE = __name__.partition(".")[0]
+
+
+class Compiled:
+    """A function that Python and compiled code can both call."""
+
+    def __init__(self, function: FunctionType, build: Callable[[], Any]) -> None:
+        functools.update_wrapper(self, function)
+        self._build, self._native = build, None
+
+    @property
+    def native(self) -> Any:
+        """Numba's own object."""
+        if self._native is None:
+            # Numba compiles under a lock of its own, which a callee is built inside.
+            from numba.core.compiler_lock import global_compiler_lock
+
+            with global_compiler_lock:
+                self._native = self._native or self._build()
+        return self._native
+
+    @property
+    def address(self) -> int:
+        """Of a `cfunc`."""
+        return int(self.native.address)
+
+    @property
+    def _numba_type_(self) -> Any:
+        from numba.core.registry import cpu_target
+
+        native, context = self.native, cpu_target.typing_context
+        context.refresh()
+        return context.resolve_value_type(native)
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.native(*arguments)
 
 
 def jit(function: Any = None, /, **options: Any) -> Any:
     """`numba.njit`, cached on disk where that is possible."""
     if function is None:
         return functools.partial(jit, **options)
-    # A callee that is not inlined has two copies, which round differently under fastmath. Which of
-    # them runs would depend on what was loaded first, and so would a seed's draws.
-    dispatcher = numba.njit(forceinline=True, **options)(function)
-    dispatcher._cache = _OptionalCache(function, options)
-    return dispatcher
+
+    def build() -> Any:
+        import numba
+
+        # A callee that is not inlined has two copies, which round differently under fastmath. Which
+        # of them runs would depend on what was loaded first, and so would a seed's draws.
+        dispatcher: Any = numba.njit(forceinline=True, **options)(function)
+        dispatcher._cache = _disk_cache(function, options)
+        return dispatcher
+
+    return Compiled(function, build)
 
 
-def cfunc(signature: Any, **options: Any) -> Callable[[Any], Any]:
-    """`numba.cfunc`, cached on disk where that is possible. It compiles at once."""
+def cfunc(signature: Any, **options: Any) -> Callable[[Any], Compiled]:
+    """`numba.cfunc`, cached on disk where that is possible."""
 
-    def decorate(function: Any) -> Any:
-        compiled = ccallback.CFunc(function, (signature.args, signature.return_type), {}, options)
-        compiled._cache = _OptionalCache(function, options)
+    def build(function: FunctionType) -> Any:
+        from numba.core import ccallback, sigutils
+
+        compiled = ccallback.CFunc(function, sigutils.normalize_signature(signature), {}, options)
+        compiled._cache = _disk_cache(function, options)
         compiled.compile()
         return compiled
 
-    return decorate
+    return lambda function: Compiled(function, functools.partial(build, function))
 
 
-def source_digest(function: FunctionType) -> str:
+def intrinsic(function: Any) -> Compiled:
+    """`numba.extending.intrinsic`."""
+
+    def build() -> Any:
+        from numba import extending
+
+        return extending.intrinsic(function)
+
+    return Compiled(function, build)
+
+
+def _source_digest(function: FunctionType) -> str:
     """A hash of this package's files and constants that the function reaches, through any calls."""
     digest, seen, waiting = hashlib.sha256(), {function}, [function]
     while waiting:
         caller = waiting.pop()
         digest.update(_file_digest(inspect.getfile(caller)))
         for value in _referenced(caller):
-            # A dispatcher holds its Python function as py_func, and an intrinsic as _defn.
-            callee = getattr(value, "py_func", None) or getattr(value, "_defn", value)
+            callee = inspect.unwrap(value) if callable(value) else value
             if isinstance(callee, FunctionType):
                 if callee.__module__.partition(".")[0] == _PACKAGE and callee not in seen:
                     seen.add(callee)
@@ -87,8 +138,11 @@ def _file_digest(path: str) -> bytes:
 @functools.cache
 def _folder() -> str | None:
     """The first writable one of NUMBA_CACHE_DIR, the installation and the user's cache."""
+    from numba.core.config import CACHE_DIR
+    from numba.misc.appdirs import user_cache_dir
+
     beside = Path(__file__).parent / "__pycache__"
-    for parent in filter(None, (numba.config.CACHE_DIR, beside, user_cache_dir("numba"))):
+    for parent in filter(None, (CACHE_DIR, beside, user_cache_dir("numba"))):
         with suppress(OSError):
             (folder := Path(parent, _PACKAGE)).mkdir(parents=True, exist_ok=True)
             if os.access(folder, os.W_OK):
@@ -96,41 +150,37 @@ def _folder() -> str | None:
     return None
 
 
-class _OptionalCache(caching.NullCache):
-    """Opens the disk cache on first use, when the function's callees have all been defined."""
+def _disk_cache(function: FunctionType, options: dict[str, Any]) -> Any:
+    from numba.core import caching
 
-    def __init__(self, function: FunctionType, options: dict[str, Any]) -> None:
-        self._function, self._options = function, options
+    if (folder := _folder()) is None:
+        return caching.NullCache()
+    flags = {
+        name: sorted(flag) if isinstance(flag, set) else flag for name, flag in options.items()
+    }
+    key = hashlib.sha256(f"{_source_digest(function)}{flags}".encode()).hexdigest()[:24]
 
-    @functools.cached_property
-    def _disk(self) -> Any:
-        if (folder := _folder()) is None:
-            return caching.NullCache()
-        flags = {name: sorted(v) if isinstance(v, set) else v for name, v in self._options.items()}
-        key = hashlib.sha256(f"{source_digest(self._function)}{flags}".encode()).hexdigest()[:24]
+    class Locator(caching._CacheLocator):
+        @classmethod
+        def from_function(cls, function: FunctionType, path: str) -> "Locator":
+            return cls()
 
-        class Locator(caching._CacheLocator):
-            from_function = classmethod(lambda cls, function, path: cls())
+        def get_cache_path(self) -> str | None:
+            return folder
 
-            def get_cache_path(self) -> str:
-                return folder
+        def get_source_stamp(self) -> str:
+            return key
 
-            def get_source_stamp(self) -> str:
-                return key
+        get_disambiguator = get_source_stamp
 
-            get_disambiguator = get_source_stamp
+    class Implementation(caching.CompileResultCacheImpl):
+        _locator_classes = (Locator,)
 
-        class Implementation(caching.CompileResultCacheImpl):
-            _locator_classes = (Locator,)
+    class Cache(caching.FunctionCache):
+        _impl_class = Implementation
 
-        class Cache(caching.FunctionCache):
-            _impl_class = Implementation
+        def save_overload(self, signature: Any, compiled: Any) -> None:
+            with suppress(OSError):  # a full disk costs a compilation, not the fit
+                super().save_overload(signature, compiled)
 
-        return Cache(self._function)
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        return self._disk.load_overload(signature, context)
-
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        with suppress(OSError):  # a full disk costs a compilation, not the fit
-            self._disk.save_overload(signature, compiled)
+    return Cache(function)

@@ -1,46 +1,48 @@
 """Compiled log densities, called by address.
 
 Passing an address, not a function, lets every caller be compiled once and cached on disk,
-whichever model it serves. Importing this module loads Numba, so import it late.
+whichever model it serves.
 """
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
 from bayesaudit.data.arrays import Matrix, Vector
-from bayesaudit.models.compilation import cfunc, jit
+from bayesaudit.models.compilation import Compiled, cfunc, intrinsic, jit
 
-_VECTOR = types.float64[::1]
-KERNEL_SIGNATURE = types.float64(_VECTOR, _VECTOR, _VECTOR)
+_KERNEL_SIGNATURE = "float64(float64[::1], float64[::1], float64[::1])"
 
 
-def kernel(function: Callable[[Vector, Vector, Vector], float]) -> Any:
+def kernel(function: Callable[[Vector, Vector, Vector], float]) -> Compiled:
     """Compile ``function(point, gradient, data) -> log density``; use its ``.address``.
 
     It must fill ``gradient``, write to nothing else (chains share ``data``), and never raise.
     """
-    return cfunc(KERNEL_SIGNATURE, error_model="numpy")(function)
+    return cfunc(_KERNEL_SIGNATURE, error_model="numpy")(function)
 
 
 @intrinsic
 def call_kernel(typing_context: Any, address: Any, point: Any, gradient: Any, data: Any) -> Any:
     """Inside compiled code: call the kernel at ``address``."""
+    from llvmlite import ir
+    from numba import types
+
+    vector = types.float64[::1]
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        kind = ir.FunctionType(ir.DoubleType(), [context.get_value_type(_VECTOR)] * 3)
+        kind = ir.FunctionType(ir.DoubleType(), [context.get_value_type(vector)] * 3)
         return builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), arguments[1:])
 
-    return types.float64(types.int64, _VECTOR, _VECTOR, _VECTOR), generate
+    return types.float64(types.int64, vector, vector, vector), generate
 
 
 @intrinsic
 def doubles_at(typing_context: Any, address: Any) -> Any:
     """Inside compiled code: the pointer to doubles at ``address``, for `numba.carray`."""
+    from llvmlite import ir
+    from numba import types
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.inttoptr(arguments[0], ir.DoubleType().as_pointer())

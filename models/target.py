@@ -8,7 +8,9 @@ import numpy as np
 
 from bayesaudit.data.arrays import Matrix, Positions, Vector
 from bayesaudit.models.blocks import for_each_block
+from bayesaudit.models.compilation import Compiled
 from bayesaudit.models.layout import Draws
+from bayesaudit.models.native import evaluate
 
 type LinearMap = Callable[[Matrix], Matrix]
 
@@ -22,9 +24,8 @@ class Target(ABC):
     The coordinates should be well scaled, so that the posterior lies within a few units of `start`.
     """
 
-    kernel: int
-    """Address of a function compiled by `native.kernel`, which is free of the GIL. Set it on the
-    class: a pickled instance would carry the address into another process."""
+    kernel: Compiled
+    """Made by `native.kernel`, and free of the GIL. Set it on the class: it can't be pickled."""
     data: Vector
     """The kernel's third argument. Sizes and numbers go here, so one kernel serves all data."""
     start: Vector
@@ -44,13 +45,11 @@ class Target(ABC):
 
     def evaluate(self, points: Matrix) -> tuple[Vector, Matrix]:
         """Log densities (draws,) and gradients (draws, d). Override where a batch is cheaper."""
-        from bayesaudit.models.native import evaluate
-
         values, gradients = np.empty(len(points)), np.empty(points.shape)
 
         def fill(block: slice) -> None:
             some = np.array(points[block], dtype=np.float64, order="C")
-            values[block], gradients[block] = evaluate(self.kernel, some, self.data)
+            values[block], gradients[block] = evaluate(self.kernel.address, some, self.data)
 
         step = max(_CELLS_A_CALL // max(len(self.data), 1), 1)
         for_each_block(fill, [slice(at, at + step) for at in range(0, len(points), step)])

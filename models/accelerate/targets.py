@@ -34,7 +34,7 @@ class SystemTarget(GraphTarget):
 
     def __init__(self, problem: PyMCProblem, system: System) -> None:
         self._problem, self._system = problem, system
-        self.kernel, self.data = density_kernel.address, system.data
+        self.kernel, self.data = density_kernel, system.data
         if unread := system.structure.unread:
             self._add_compiled([graph for _, graph in unread])
         self.start = self._with_slope(problem.start[system.free])
@@ -75,9 +75,11 @@ class SystemTarget(GraphTarget):
             errors=graphs.errors,
         )
         theirs = self._program.packed([*problem.fixed, *problem.observations.masks])
-        header = np.array([self.kernel, calling.density_kernel.address, len(self.data)], np.int64)
+        header = np.array(
+            [self.kernel.address, calling.density_kernel.address, len(self.data)], np.int64
+        )
         self.data = np.concatenate([header.view(np.float64), self.data, theirs])
-        self.kernel = _sum_kernel.address
+        self.kernel = _sum_kernel
 
     def _completed(self, points: Matrix) -> Matrix:
         # The points came from the caller's seed, so this makes the draws follow from it too.

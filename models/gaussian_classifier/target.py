@@ -1,4 +1,4 @@
-"""The joint density for the engines, from the classes' sufficient statistics. It loads Numba.
+"""The joint density for the engines, from the classes' sufficient statistics.
 
 The unconstrained parameters are the log odds of each share against the last, the means, and each
 covariance block's Cholesky factor by rows, with the logarithm of its diagonal. Each is shifted and
@@ -83,7 +83,7 @@ def _log_density(point: Vector, gradient: Vector, data: Vector) -> float:
 class GaussianClassifierTarget(Target):
     """Prior times likelihood, whose terms ``belief`` has gathered, times exp(``constant``)."""
 
-    kernel = _log_density.address
+    kernel = _log_density
 
     def __init__(self, belief: Belief, covariance: str, constant: float) -> None:
         self._belief, self._covariance = belief, covariance

@@ -1,4 +1,4 @@
-"""A hierarchical regression as the engines see it. It loads Numba: import it late."""
+"""A hierarchical regression as the engines see it."""
 
 import math
 
@@ -72,7 +72,7 @@ class HierarchicalTarget(Target):
     then no longer affine, so it is for samplers only.
     """
 
-    kernel = _log_density.address
+    kernel = _log_density
 
     def __init__(self, model: HierarchicalPosterior, *, follows_scales: bool) -> None:
         spectrum, noise = model.unit_spectrum, model.unit.noise

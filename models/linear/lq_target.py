@@ -1,4 +1,4 @@
-"""A penalised regression as the gradient-based engines see it. It loads Numba: import it late."""
+"""A penalised regression as the gradient-based engines see it."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ def _log_density(point: Vector, gradient: Vector, data: Vector) -> float:
 class LqTarget(Target):
     """The mean level, the slopes and ln σ, whitened by the Gaussian that mimics the penalty."""
 
-    kernel = _log_density.address
+    kernel = _log_density
 
     def __init__(self, problem: LqProblem) -> None:
         self.parameters, data, prior = problem.parameters, problem.centred, problem.model.prior

@@ -1,4 +1,4 @@
-"""A regression as the gradient-based engines see it. It loads Numba: import it late."""
+"""A regression as the gradient-based engines see it."""
 
 import math
 
@@ -93,7 +93,7 @@ class CompressedTarget(Target):
     The prior's width is summed out; the ridge fit is at the width ``anchor``.
     """
 
-    kernel = _log_density.address
+    kernel = _log_density
 
     def __init__(
         self,

@@ -2,7 +2,7 @@
 
 The features lie in tiles of `TILE` rows, each feature contiguous, so that a tile stays in the
 first-level cache between its two uses and every loop runs on vectors. Features that are mostly
-zero are listed instead, as entries (row, feature, value). Importing this loads Numba.
+zero are listed instead, as entries (row, feature, value).
 """
 
 import math

@@ -1,4 +1,4 @@
-"""The logistic posterior as the engines see it, whitened at its mode. It loads Numba."""
+"""The logistic posterior as the engines see it, whitened at its mode."""
 
 import math
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ _LEAST_SHARED = 1 << 23
 class LogisticTarget(Target):
     """The likelihood's point is mode + u·whitener, where u has the identity for its curvature."""
 
-    kernel = log_density.address
+    kernel = log_density
 
     def __init__(
         self, objective: Objective, prior: CoefficientPrior, mode: Vector, rivals: list[Component]

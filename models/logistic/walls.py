@@ -1,4 +1,4 @@
-"""Coordinates for sampling separable classes. Importing this loads Numba.
+"""Coordinates for sampling separable classes.
 
 Along a separating direction the data are a wall, and beyond it lies half of the wide prior. Steps
 short enough for the wall take hundreds of turns to cross the rest, so such an axis is bent, as a
@@ -39,7 +39,7 @@ def softened(target: Target) -> Target:
 class _Bent(Target):
     """``bends`` has a row for each bent axis, as `bent` reads them."""
 
-    kernel = bent_log_density.address
+    kernel = bent_log_density
 
     def __init__(self, target: Target, bends: Matrix) -> None:
         self._target, self._bends, self.start = target, bends, target.start

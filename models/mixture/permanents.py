@@ -1,4 +1,4 @@
-"""Compiled sums over all ways to give K components to K places. Import it late."""
+"""Compiled sums over all ways to give K components to K places."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""Compiled recursions over the subsets of a few rows, each a bit mask. Import it late."""
+"""Compiled recursions over the subsets of a few rows, each a bit mask."""
 
 import math
 

@@ -18,6 +18,7 @@ from bayesaudit.models.inverse_wishart import log_determinant, log_normaliser
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.logspace import log_sum_exp
 from bayesaudit.models.mixture.components import Components
+from bayesaudit.models.mixture.kernel import log_density
 from bayesaudit.models.mixture.prior import Prior
 from bayesaudit.models.mixture.shape import diagonals
 from bayesaudit.models.target import Target
@@ -30,6 +31,8 @@ if TYPE_CHECKING:
 class MixtureTarget(Target):
     """The posterior with the labels summed out. It has K! mirror modes, and starts at one."""
 
+    kernel = log_density
+
     problem: MixtureProblem
     with_rows: bool = True
     """False for the prior alone."""
@@ -38,12 +41,6 @@ class MixtureTarget(Target):
         problem = self.problem
         columns = problem.columns if self.with_rows else np.empty((problem.shape.dimension, 0))
         self.data = _kernel_data(problem.prior, columns)
-
-    @property
-    def kernel(self) -> int:  # type: ignore[override]
-        from bayesaudit.models.mixture.kernel import log_density
-
-        return int(log_density.address)
 
     @cached_property
     def start(self) -> Vector:  # type: ignore[override]

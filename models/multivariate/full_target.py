@@ -1,4 +1,4 @@
-"""A full noise covariance as the engines see it. It loads Numba, so import it late."""
+"""A full noise covariance as the engines see it."""
 
 import math
 
@@ -75,7 +75,7 @@ class FullTarget(Target):
     Both are shifted and scaled by C, the factor of the pooled covariance of residuals and prior.
     """
 
-    kernel = _log_density.address
+    kernel = _log_density
 
     def __init__(self, posterior: FullPosterior) -> None:
         self.outputs, self.pooled = posterior.outputs, posterior.conjugate

@@ -1,4 +1,4 @@
-"""Independent targets as one. It loads Numba, so import it late."""
+"""Independent targets as one."""
 
 from collections.abc import Iterator, Sequence
 
@@ -27,13 +27,13 @@ def _log_density(point: Vector, gradient: Vector, data: Vector) -> float:
 class SeparateTarget(Target):
     """The parts' coordinates, end to end."""
 
-    kernel = _log_density.address
+    kernel = _log_density
 
     def __init__(self, parts: Sequence[Target]) -> None:
         self.parts = parts
         # An address has at most 48 bits, which a double holds exactly.
         self.data = np.concatenate(
-            [[part.kernel, len(part.start), len(part.data), *part.data] for part in parts]
+            [[part.kernel.address, len(part.start), len(part.data), *part.data] for part in parts]
         )
         self.start = np.concatenate([part.start for part in parts])
 

@@ -1,4 +1,4 @@
-"""A proportion's density on the log odds, for the engines. It loads Numba."""
+"""A proportion's density on the log odds, for the engines."""
 
 import math
 
@@ -24,7 +24,7 @@ def _log_density(point: Vector, gradient: Vector, data: Vector) -> float:
 class ProportionTarget(Target):
     """The log odds, shifted and scaled."""
 
-    kernel = _log_density.address
+    kernel = _log_density
 
     def __init__(self, prior: Beta, successes: int, failures: int) -> None:
         a, b = prior.a + successes, prior.b + failures

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 class GraphTarget(Target):
     """Its compiled log density, in PyMC's own unconstrained parameters."""
 
-    kernel: int = density_kernel.address
+    kernel = density_kernel
     _is_lenient = False
 
     def __init__(self, problem: PyMCProblem) -> None:

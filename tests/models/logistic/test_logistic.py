@@ -204,7 +204,7 @@ def test_the_kernel_is_the_declaration(formula, classes, prior):
     points = np.random.default_rng(0).normal(size=(3, size)) * [[1], [5], [500]]
     draws = target.constrain(points)
 
-    values, gradients = evaluate(target.kernel, points, target.data)
+    values, gradients = evaluate(target.kernel.address, points, target.data)
 
     without_jacobian = values - target.log_jacobian(points)[0]
     expected = [declared_density(row) for row in draws["coefficients"][:2]]

@@ -106,7 +106,10 @@ def test_the_target_is_the_textbook_posterior(route, case, classes):
 
     value, gradient, curvature = textbook(problem, centre + points[0] @ steps)
 
-    for values, gradients in target.evaluate(points), evaluate(target.kernel, points, target.data):
+    for values, gradients in (
+        target.evaluate(points),
+        evaluate(target.kernel.address, points, target.data),
+    ):
         assert values[0] == pytest.approx(value + np.linalg.slogdet(steps)[1], rel=1e-11)
         np.testing.assert_allclose(gradients[0], steps @ gradient, atol=1e-9)
         np.testing.assert_allclose(target.log_density(points), values, rtol=1e-11)
