@@ -105,7 +105,7 @@ class Belief:
     @classmethod
     def restored(cls, state: State) -> Belief:
         """The reverse of `state`."""
-        parts = {
+        parts: State = {
             "coefficients": Coefficients(**state["coefficients"]),
             "noise": state["noise"] or Jeffreys(),
             "widths": Widths(**state["widths"]),

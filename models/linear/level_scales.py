@@ -123,7 +123,7 @@ def _matched(columns: Matrix, count: int, noise: float | None) -> tuple[float, f
         given_sd = given_g = log_evidence(variances, count)
     log_prior = -(log_g + _JZS_SCALE**2 * np.exp(-log_g)) / 2
     joint = given_g + log_prior - log_sum_exp(log_prior)
-    integral = log_sum_exp(joint)
+    integral = float(log_sum_exp(joint))
     typical = math.exp(np.exp(joint - integral) @ log_g)
     target = min(integral, given_sd.max())
     last = np.flatnonzero(given_sd >= target)[-1]
