@@ -12,9 +12,9 @@ import numpy as np
 import pymc as pm
 
 import bayesaudit as ba
-from tests.models.accelerate.catalogue import NEAR_MISSES, RECOGNISED, Case
+from tests.inference.collapse.catalogue import NEAR_MISSES, RECOGNISED, Case
 
-MOST_ERRORS = 4.5
+MAX_ERRORS = 4.5
 
 
 def errors(case: Case) -> tuple[str, float, float]:
@@ -43,7 +43,7 @@ def main() -> int:
             method, *gaps = errors(case)
             print(f"| {name} | {method} | {gaps[0]:.1f} | {gaps[1]:.1f} |", flush=True)
             worst = max(worst, *gaps)
-    return int(worst > MOST_ERRORS)
+    return int(worst > MAX_ERRORS)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 import bayesaudit as ba
-from bayesaudit.models.mixture.relabelling import relabelling
+from bayesaudit.inference.mixture.relabelling import relabelling
 from benchmarks.harness import Row, least_ess, timed
 
 ITERATIONS = 20

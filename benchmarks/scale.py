@@ -21,9 +21,9 @@ import pyarrow.csv
 import pyarrow.parquet
 
 import bayesaudit as ba
-from bayesaudit.data.dask_frames import FAN_IN
 from bayesaudit.data.dataset import prepare
-from bayesaudit.models.summary import Summary
+from bayesaudit.data.sufficient_statistics import SufficientStatistics
+from bayesaudit.io.dask_frames import FAN_IN
 from benchmarks.harness import Row, correlated_regression, timed, timed_process
 
 BLOCK_ROWS, BLOCKS, COLUMNS = 100_000, 21, 50
@@ -130,7 +130,9 @@ def project_to_a_cluster(partitions: int = 2000) -> None:
     import dask.dataframe as dd
 
     table = block().to_pandas()
-    summary = prepare(table, MODEL.request).reduce(Summary.of_rows, Summary.merged)
+    summary = prepare(table, MODEL.request).reduce(
+        SufficientStatistics.of_rows, SufficientStatistics.merged
+    )
     merge = timed(lambda: summary.merged(summary)).seconds
     with large_file("csv", 4) as path, cluster(1):
         frame = dd.read_csv(path, blocksize=path.stat().st_size // 4)

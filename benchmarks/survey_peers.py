@@ -51,13 +51,13 @@ def lasso_options(shape: Shape) -> dict[str, Any]:
 
 
 BAYESIAN_RIDGE = scikit("linear_model.BayesianRidge")
-LEAST_SQUARES = scikit("linear_model.LinearRegression")
+MIN_SQUARES = scikit("linear_model.LinearRegression")
 ESTIMATORS = {
     ("regression", "exact"): BAYESIAN_RIDGE,
     ("levels", "exact"): BAYESIAN_RIDGE,
     ("EmpiricalBayes", "exact"): BAYESIAN_RIDGE,
-    ("regression", "ml"): LEAST_SQUARES,
-    ("outputs", "ml"): LEAST_SQUARES,
+    ("regression", "ml"): MIN_SQUARES,
+    ("outputs", "ml"): MIN_SQUARES,
     ("regression", "sgd"): scikit("linear_model.SGDRegressor", penalty=None, random_state=0),
     ("ARD", "exact"): scikit("linear_model.ARDRegression"),
     ("Ridge", "map"): scikit("linear_model.Ridge", alpha=PENALTY),

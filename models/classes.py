@@ -11,28 +11,28 @@ from typing import Any, Self
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Matrix, Positions
 from bayesaudit.data.batches import joined
 from bayesaudit.data.dataset import Dataset, extend
-from bayesaudit.data.design import Design
-from bayesaudit.data.effects import lineages
-from bayesaudit.data.limits import check_limit
-from bayesaudit.data.nodes import Category
-from bayesaudit.data.rows import Rows
-from bayesaudit.data.widening import widening
+from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.errors import InputError
-from bayesaudit.models.blocks import row_blocks
+from bayesaudit.formula.design import Design
+from bayesaudit.formula.effects import lineages
+from bayesaudit.formula.nodes import Category
+from bayesaudit.formula.rows import Rows
+from bayesaudit.formula.widening import widening
+from bayesaudit.inference.solution import Posterior
+from bayesaudit.limits import check_limit
 from bayesaudit.models.layout import Draws, Layout, Variable, count_draws
 from bayesaudit.models.problem import Problem
-from bayesaudit.models.solution import Posterior
-from bayesaudit.models.summary import Summary
+from bayesaudit.numerics.arrays import Array, Matrix, Positions
+from bayesaudit.numerics.blocks import row_blocks
 
-MOST_CLASSES = 1000
+MAX_CLASSES = 1000
 _MAX_SINGLE_ROWS = 10
 """So many numeric classes may have one row each, however few the others are."""
 _BLOCK_CELLS = 1 << 22
 
-type ClassSummaries = tuple[Summary, ...]
+type ClassSummaries = tuple[SufficientStatistics, ...]
 """The predictors of each class's rows, in the order of `Design.classes`."""
 
 
@@ -51,7 +51,7 @@ class ClassifierProblem(Problem):
 
     @property
     @abstractmethod
-    def predictor_summary(self) -> Summary:
+    def predictor_summary(self) -> SufficientStatistics:
         """The predictors of all the rows."""
 
     def titled(self, family: str) -> str:
@@ -80,7 +80,7 @@ class SummarisedProblem(ClassifierProblem):
         return int(class_counts(self.summaries).sum())
 
     @property
-    def predictor_summary(self) -> Summary:
+    def predictor_summary(self) -> SufficientStatistics:
         return pooled(self.summaries)
 
     def with_rows(self, rows: Rows) -> Self:
@@ -154,7 +154,7 @@ def check_classes(design: Design, counts: Array) -> None:
 def check_class_count(design: Design) -> None:
     """Refuse a response with too many classes, before any memory is taken for them."""
     what = f"The number of classes of '{design.responses[0]}'"
-    check_limit(what, len(design.classes), MOST_CLASSES, "Group them, or choose another response.")
+    check_limit(what, len(design.classes), MAX_CLASSES, "Group them, or choose another response.")
 
 
 def summarise_classes(dataset: Dataset) -> ClassSummaries:
@@ -170,8 +170,8 @@ def _summarise(n_classes: int, rows: Rows) -> ClassSummaries:
     codes, predictors = class_codes(rows), rows.predictors
     members = (np.flatnonzero(codes == code) for code in range(n_classes))
     if predictors.flags.f_contiguous:  # Gathering across the memory order takes twice as long.
-        return tuple(Summary.of(predictors.T.take(own, axis=1).T) for own in members)
-    return tuple(Summary.of(predictors.take(own, axis=0)) for own in members)
+        return tuple(SufficientStatistics.of(predictors.T.take(own, axis=1).T) for own in members)
+    return tuple(SufficientStatistics.of(predictors.take(own, axis=0)) for own in members)
 
 
 def _merge(first: ClassSummaries, second: ClassSummaries) -> ClassSummaries:
@@ -183,7 +183,7 @@ def class_counts(summaries: ClassSummaries) -> Array:
     return np.array([summary.count for summary in summaries])
 
 
-def pooled(summaries: ClassSummaries) -> Summary:
+def pooled(summaries: ClassSummaries) -> SufficientStatistics:
     """The summary of all classes' rows together."""
     return summaries[0].merged(*summaries[1:])
 

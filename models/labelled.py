@@ -4,10 +4,10 @@ from abc import abstractmethod
 
 import numpy as np
 
-from bayesaudit.data.arrays import Vector
+from bayesaudit.inference.solution import Posterior, Solution
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.problem import Problem
-from bayesaudit.models.solution import Posterior, Solution
+from bayesaudit.numerics.arrays import Vector
 
 
 class Labelled(Problem):

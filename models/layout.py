@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Mask, Matrix
-from bayesaudit.models.blocks import CELLS_IN_CACHE, for_each_block
+from bayesaudit.numerics.arrays import Array, Mask, Matrix
+from bayesaudit.numerics.blocks import CELLS_IN_CACHE, for_each_block
 
 type Draws = Mapping[str, Array]
 """Values of the parameters by name, each shaped (draws, ...). Chains lie end to end."""

@@ -9,22 +9,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Mask, Matrix, Positions, Vector
 from bayesaudit.errors import InputError
-from bayesaudit.models.blocks import row_blocks
+from bayesaudit.inference.solution import Finding, LeaveOneOut, Posterior, Solution
 from bayesaudit.models.layout import Draws, Exported, Layout, count_draws
-from bayesaudit.models.seeds import generator
-from bayesaudit.models.solution import Finding, LeaveOneOut, Posterior, Solution
+from bayesaudit.numerics.arrays import Array, Mask, Matrix, Positions, Vector
+from bayesaudit.numerics.blocks import row_blocks
+from bayesaudit.numerics.seeds import generator
 
 if TYPE_CHECKING:
     import pymc as pm
 
     from bayesaudit.data.dataset import Dataset
-    from bayesaudit.data.design import Design
-    from bayesaudit.data.encoding import Encoded
-    from bayesaudit.data.rows import Request, Rows
-    from bayesaudit.models.predictive import Predictive
-    from bayesaudit.models.target import Target
+    from bayesaudit.formula.design import Design
+    from bayesaudit.formula.encoding import Encoded
+    from bayesaudit.formula.rows import Request, Rows
+    from bayesaudit.inference.target import Target
+    from bayesaudit.models.distributions.predictive import Predictive
 
 type Solver = Callable[..., Solution]
 """Called as ``solver(problem, rng, **options)``; its keyword-only parameters are the options."""

@@ -6,7 +6,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.numerics.arrays import Matrix, Vector
 from bayesaudit.reports import style
 
 

@@ -9,11 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from bayesaudit.data.arrays import Mask, Matrix, Vector
+from bayesaudit.numerics.arrays import Mask, Matrix, Vector
 from bayesaudit.reports import style
 
 _TILE = (3.4, 2.1)
-_MOST_STEPS, _LEAST_NATS = 1500, 0.5
+_MAX_STEPS, _MIN_NATS = 1500, 0.5
 
 
 def trace_tile(name: str, draws: Matrix, diverging: Mask | None) -> Figure:
@@ -77,14 +77,14 @@ def objective_figure(paths: Mapping[str, Vector], objective: str, evidence: floa
     """Each named optimiser's climb, and the log evidence where it bounds the objective."""
     figure, axes = style.new_figure()
     for position, (name, path) in enumerate(paths.items()):
-        steps = np.unique(np.linspace(0, len(path) - 1, _MOST_STEPS).astype(int))
+        steps = np.unique(np.linspace(0, len(path) - 1, _MAX_STEPS).astype(int))
         dots = style.marker(position) if len(path) <= 40 else None
         axes.plot(steps + 1, path[steps], marker=dots, markersize=4, label=name)
     if evidence is not None:
         axes.axhline(evidence, color=style.INK, linestyle="--", linewidth=1, label="log evidence")
     # A hundredth of a nat means nothing, and should not fill the figure.
     lowest, highest = axes.get_ylim()
-    margin = max(_LEAST_NATS - (highest - lowest), 0) / 2
+    margin = max(_MIN_NATS - (highest - lowest), 0) / 2
     axes.set_ylim(lowest - margin, highest + margin)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     axes.ticklabel_format(axis="y", useOffset=False)

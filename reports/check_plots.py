@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.numerics.arrays import Matrix, Vector
 from bayesaudit.reports import style
 
 

@@ -10,10 +10,10 @@ from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from bayesaudit.data.arrays import Array, Matrix, Positions, Vector
+from bayesaudit.numerics.arrays import Array, Matrix, Positions, Vector
 from bayesaudit.reports import style
 
-_MOST_KEYS = 12
+_MAX_KEYS = 12
 _TINT = 0.2
 
 
@@ -42,7 +42,7 @@ def regions(
     axes.imshow(picture, origin="lower", extent=extent, aspect="auto", interpolation="bilinear")
     size = float(np.clip(4000 / max(len(points), 1), 3, 16))
     for at, name in enumerate(labels):
-        own, key = points[classes == at], style.literal(name, 24) if at < _MOST_KEYS else None
+        own, key = points[classes == at], style.literal(name, 24) if at < _MAX_KEYS else None
         if len(ticks) == 1:
             own = np.column_stack([own[:, 0], np.full(len(own), -0.04 - 0.16 * at / len(labels))])
             if probabilities is not None and at < probabilities.shape[1]:

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from bayesaudit.data.arrays import Array, Matrix, Positions, Vector
+from bayesaudit.numerics.arrays import Array, Matrix, Positions, Vector
 from bayesaudit.reports import style
 
 _RADIUS = np.sqrt(-2 * np.log(0.05))

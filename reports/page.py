@@ -8,8 +8,8 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from bayesaudit.data.writing import PAGE
 from bayesaudit.errors import InputError
+from bayesaudit.io.writing import PAGE
 from bayesaudit.reports.briefs import Brief, template
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from matplotlib.collections import Collection, QuadMesh
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-_MOST_MARKS, _MOST_VERTICES = 400, 5000
+_MAX_MARKS, _MAX_VERTICES = 400, 5000
 # Text stays text, so the browser's fonts draw any script. The salt makes pages reproducible.
 _SVG = {
     "svg.fonttype": "none",
@@ -54,10 +54,10 @@ def embed(figure: Figure) -> Picture:
 
 def _is_dense(artist: Collection | Line2D) -> bool:
     if isinstance(artist, Line2D):
-        most = _MOST_VERTICES if artist.get_marker() in ("None", "", None) else _MOST_MARKS
+        most = _MAX_VERTICES if artist.get_marker() in ("None", "", None) else _MAX_MARKS
         return np.size(artist.get_xdata()) > most
     if isinstance(artist, QuadMesh):
         return True
     paths = artist.get_paths()
     marks = max(len(np.asarray(artist.get_offsets())), len(paths))
-    return marks > _MOST_MARKS or sum(map(len, paths)) > _MOST_VERTICES
+    return marks > _MAX_MARKS or sum(map(len, paths)) > _MAX_VERTICES

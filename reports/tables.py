@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-MOST_ROWS, MOST_COLUMNS = 1000, 40
+MAX_ROWS, MAX_COLUMNS = 1000, 40
 MISSING = "–"
 _ON_THE_SCALE_OF_SD = ("mean", "sd", "lower", "upper")
 _DECIMALS = {
@@ -64,9 +64,9 @@ def number(value: float, *, spread: float = math.nan) -> str:
     return f"{value:z.{max(-last, 0)}f}"
 
 
-def typeset(frame: pd.DataFrame, most: int = MOST_ROWS) -> Table:
+def typeset(frame: pd.DataFrame, most: int = MAX_ROWS) -> Table:
     """Round each number to the digits that mean something, and keep the first ``most`` rows."""
-    shown = frame.iloc[:most, :MOST_COLUMNS]
+    shown = frame.iloc[:most, :MAX_COLUMNS]
     header = [str(name) for name in shown.columns]
     rows = []
     for name, values in zip(shown.index, shown.to_numpy(dtype=object), strict=True):

@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from bayesaudit.data.arrays import Vector
+from bayesaudit.numerics.arrays import Vector
 from bayesaudit.reports import style
 
-_MOST_NAMES, _MOST_DOTS = 12, 300
+_MAX_NAMES, _MAX_DOTS = 12, 300
 
 
 def fold_figure(losses: pd.Series, mean: float, se: float, loss: str) -> Figure:
@@ -72,7 +72,7 @@ def complexity_figure(
     for count in counts:
         values = log_evidence[sizes == count] - log_evidence[0]
         best.append(values[0])
-        shown = values[:: -(-len(values) // _MOST_DOTS)]
+        shown = values[:: -(-len(values) // _MAX_DOTS)]
         name = f"a {item}" if count == counts[0] else None
         axes.plot(np.full(len(shown), count), shown, ".", color=style.GREY, alpha=0.35, label=name)
     axes.plot(counts, best, "o-", color=style.BLUE, markersize=4, label="best of its size")
@@ -145,7 +145,7 @@ def _along(axes: Axes, names: pd.Index, log: bool | None) -> tuple[Vector, np.nd
             axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         return np.sort(values), np.argsort(values)
     order = np.arange(len(names))
-    ticks = order[:: -(-len(names) // _MOST_NAMES)]
+    ticks = order[:: -(-len(names) // _MAX_NAMES)]
     labels = [style.literal(name, 18) for name in names[ticks]]
     axes.set_xticks(ticks, labels, rotation=30, ha="right", rotation_mode="anchor")
     return order.astype(float), order

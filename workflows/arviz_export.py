@@ -10,14 +10,14 @@ import pandas as pd
 import xarray as xr
 from xarray.core import indexing
 
-from bayesaudit.data.arrays import Array
 from bayesaudit.errors import InputError
-from bayesaudit.models.blocks import for_each_block, row_blocks
+from bayesaudit.inference.sampled import PointEstimate, SampledPosterior
 from bayesaudit.models.layout import Draws, count_draws, thinned
-from bayesaudit.models.sampled import PointEstimate, SampledPosterior
+from bayesaudit.numerics.arrays import Array
+from bayesaudit.numerics.blocks import for_each_block, row_blocks
 from bayesaudit.workflows.fit import Fit, held_draws
 
-MOST_CELLS = 20_000_000
+MAX_CELLS = 20_000_000
 """Draws × rows, above which those groups are made only on request."""
 
 
@@ -49,7 +49,7 @@ def data_tree(fit: Fit, *, log_likelihood: bool | None, predictive: bool | None)
     if not (is_held or log_likelihood or predictive):
         return xr.DataTree.from_dict(groups)
     rows = problem.rows
-    is_small = count_draws(draws) * rows.observed.size <= MOST_CELLS
+    is_small = count_draws(draws) * rows.observed.size <= MAX_CELLS
     # One draw shows the names, shapes and types that the costly groups will have.
     outline = {"observed_data": rows.observed.copy()}
     if is_small if log_likelihood is None else log_likelihood:

@@ -12,18 +12,18 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_list_like
 
-from bayesaudit.data.arrays import Vector
 from bayesaudit.errors import InputError, warn
-from bayesaudit.inference.funnel import with_funnel_named
-from bayesaudit.inference.methods import available_methods, check_method, solve
-from bayesaudit.inference.progress import with_progress
-from bayesaudit.inference.reference import reference_solution
-from bayesaudit.inference.verdicts import distance
+from bayesaudit.inference.diagnostics.funnel import with_funnel_named
+from bayesaudit.inference.diagnostics.reference import reference_solution
+from bayesaudit.inference.diagnostics.verdicts import distance
+from bayesaudit.inference.sampled import PointEstimate
+from bayesaudit.inference.solution import Finding, Solution
+from bayesaudit.inference.solve import available_methods, check_method, solve
 from bayesaudit.models.labelled import Labelled
 from bayesaudit.models.problem import Model, Problem
-from bayesaudit.models.sampled import PointEstimate
-from bayesaudit.models.seeds import draw_seed, generator
-from bayesaudit.models.solution import Finding, Solution
+from bayesaudit.numerics.arrays import Vector
+from bayesaudit.numerics.seeds import draw_seed, generator
+from bayesaudit.progress import with_progress
 from bayesaudit.workflows.fit import Fit
 from bayesaudit.workflows.fitting import problem_of
 

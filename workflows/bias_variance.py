@@ -11,17 +11,17 @@ import pandas as pd
 
 from bayesaudit.data import tables
 from bayesaudit.data.alignment import by_label, row_labels
-from bayesaudit.data.arrays import Matrix, Vector
 from bayesaudit.data.dataset import Dataset, prepare
-from bayesaudit.data.expressions import read_factor
-from bayesaudit.data.formula import parse
 from bayesaudit.errors import InputError, check_count, check_positive, quoted, warn
-from bayesaudit.inference.progress import with_progress
-from bayesaudit.models.predictive import NumericPredictive, Predictive
+from bayesaudit.formula.expressions import read_factor
+from bayesaudit.formula.parser import parse
+from bayesaudit.models.distributions.predictive import NumericPredictive, Predictive
 from bayesaudit.models.problem import Model
-from bayesaudit.models.seeds import draw_seed, generator
+from bayesaudit.numerics.arrays import Matrix, Vector
+from bayesaudit.numerics.seeds import draw_seed, generator
+from bayesaudit.progress import with_progress
 from bayesaudit.workflows.validation.candidates import BuiltIn, Source
-from bayesaudit.workflows.validation.lineup import is_estimator, named
+from bayesaudit.workflows.validation.complete_cases import is_estimator, named
 from bayesaudit.workflows.validation.losses import called_on_rows
 from bayesaudit.workflows.validation.parallel import results_of
 
@@ -129,7 +129,7 @@ def _their_means(
     name: Hashable, estimator: Any, inputs: Any, responses: Matrix, seed: int
 ) -> Matrix:
     """Shape (data sets, n): a scikit-learn estimator's predictions at the training points."""
-    from bayesaudit.workflows.validation.foreign import Estimator
+    from bayesaudit.workflows.validation.sklearn_adapter import Estimator
 
     every = np.arange(len(inputs))
 

@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bayesaudit.data.arrays import Array, Matrix
 from bayesaudit.errors import InputError, check_count, warn
-from bayesaudit.inference.methods import run
-from bayesaudit.inference.progress import with_progress
+from bayesaudit.inference.sampled import PointEstimate
+from bayesaudit.inference.solution import Verdict
+from bayesaudit.inference.solve import run
 from bayesaudit.models.labelled import Labelled
 from bayesaudit.models.problem import Problem
-from bayesaudit.models.sampled import PointEstimate
-from bayesaudit.models.seeds import generator
-from bayesaudit.models.solution import Verdict
+from bayesaudit.numerics.arrays import Array, Matrix
+from bayesaudit.numerics.seeds import generator
+from bayesaudit.progress import with_progress
 from bayesaudit.workflows.fitting import problem_of
 from bayesaudit.workflows.uniformity import chance_band
 
@@ -36,7 +36,7 @@ P_LIMITS = (0.005, 0.0001)
 LIKELIHOOD = "log likelihood"
 """Ranked beside the parameters: it exposes a method that ignores the data or their correlation."""
 
-_MOST_SHOWN = 12
+_MAX_SHOWN = 12
 _SHORTER_RUNS = {"nuts": {"draws": 500, "chains": 2}}
 
 
@@ -57,7 +57,7 @@ class Calibration:
         """The ranks' distribution function less the uniform one, for the worst parameters."""
         from bayesaudit.reports.calibration_plots import rank_ecdfs
 
-        worst = self.table["p_value"].nsmallest(_MOST_SHOWN).index
+        worst = self.table["p_value"].nsmallest(_MAX_SHOWN).index
         return rank_ecdfs(*_excess_and_band(self.ranks.loc[:, self.ranks.columns.isin(worst)]))
 
     def panels(self) -> list[Panel]:

@@ -5,12 +5,12 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from bayesaudit.inference.progress import with_progress
+from bayesaudit.inference.mixture.optimisers import MANY_ROWS
+from bayesaudit.inference.solution import overall_verdict
 from bayesaudit.models.mixture.model import GaussianMixture
-from bayesaudit.models.mixture.optimisers import MANY_ROWS
 from bayesaudit.models.mixture.problem import MixtureProblem
 from bayesaudit.models.problem import Problem
-from bayesaudit.models.solution import overall_verdict
+from bayesaudit.progress import with_progress
 from bayesaudit.workflows.fit import Fit
 
 _CLOSE = 3.0

@@ -11,20 +11,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bayesaudit.data.arrays import Vector
 from bayesaudit.errors import InputError, check_choice, check_fraction, quoted, warn
 from bayesaudit.models.priors.learned import ARD
-from bayesaudit.models.seeds import generator
+from bayesaudit.numerics.arrays import Vector
+from bayesaudit.numerics.seeds import generator
 from bayesaudit.workflows.comparison import averaging
 from bayesaudit.workflows.comparison.fits import fitted_alike
 from bayesaudit.workflows.comparison.ranking import Scoring, Standing, ranked
 from bayesaudit.workflows.fit import Fit
-from bayesaudit.workflows.validation.lineup import is_estimator, named, shared_rows
+from bayesaudit.workflows.validation.complete_cases import is_estimator, named, shared_rows
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from bayesaudit.workflows.validation.trial import Trial
+    from bayesaudit.workflows.validation.cross_validator import CrossValidator
 
 _CRITERIA = {"loo": "LOO", "evidence": "evidence", "cv": "cross-validation"}
 
@@ -151,9 +151,9 @@ def compare(
     shared = shared_rows(entries, data, groups)
     held_out = None
     if by == "cv":
-        from bayesaudit.workflows.validation.trial import Trial
+        from bayesaudit.workflows.validation.cross_validator import CrossValidator
 
-        trial = Trial(entries, shared, loss, groups, method, options, rng)
+        trial = CrossValidator(entries, shared, loss, groups, method, options, rng)
         held_out = _cross_validated(trial, 10 if folds is None else folds)
     fits, jacobians, index, mismatch = fitted_alike(entries, shared, by, method, options, rng)
     scores, scoring, doubts = held_out or _left_out(fits, jacobians, is_required=by == "loo")
@@ -192,7 +192,7 @@ def _total_se(values: Vector) -> float:
     return float(np.sqrt(len(values) * values.var()))
 
 
-def _cross_validated(trial: Trial, folds: Any) -> _HeldOut:
+def _cross_validated(trial: CrossValidator, folds: Any) -> _HeldOut:
     splits = trial.folds("folds", folds)
     losses = trial.losses(splits, *([name] * len(splits) for name in trial.candidates))
     count = np.count_nonzero(~np.isnan(losses[0].values))
@@ -225,7 +225,7 @@ def _standing(fit: Fit | None, scores: Vector | None, log_jacobian: Vector | Non
 
 def _doubts(fits: Mapping[Hashable, Fit], standings: Mapping[Hashable, Standing]) -> list[str]:
     """Warn of fits that can't be trusted, and of evidence that failed."""
-    from bayesaudit.inference.verdicts import POINT_ESTIMATE
+    from bayesaudit.inference.diagnostics.verdicts import POINT_ESTIMATE
 
     sharing: dict[str, list[Hashable]] = {}
     for name, fit in fits.items():

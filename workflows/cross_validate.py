@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from bayesaudit.errors import InputError
-from bayesaudit.models.seeds import generator
-from bayesaudit.workflows.validation.lineup import named, shared_rows
-from bayesaudit.workflows.validation.trial import Losses, Trial
+from bayesaudit.numerics.seeds import generator
+from bayesaudit.workflows.validation.complete_cases import named, shared_rows
+from bayesaudit.workflows.validation.cross_validator import CrossValidator, Losses
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -106,7 +106,7 @@ def cross_validate(
         raise InputError("This takes one model. For several, use nested_cv or compare(by='cv').")
     models: dict[Hashable, Any] = {"model": model}
     rng, shared = generator(seed), shared_rows(models, data, groups)
-    trial = Trial(models, shared, loss, groups, method, options, rng)
+    trial = CrossValidator(models, shared, loss, groups, method, options, rng)
     splits = trial.folds("folds", folds)
     (losses,) = trial.losses(splits, ["model"] * len(splits))
     return CrossValidation(*_findings(trial, losses))
@@ -130,7 +130,7 @@ def nested_cv(
     """
     entries, rng = named(models), generator(seed)
     shared = shared_rows(entries, data, groups)
-    trial = Trial(entries, shared, loss, groups, method, options, rng)
+    trial = CrossValidator(entries, shared, loss, groups, method, options, rng)
     splits = trial.folds("outer", outer)
     within = [trial.folds("inner", inner, splits.train(split)) for split in range(len(splits))]
     scores = trial.scores([*within, splits if inner is outer else trial.folds("inner", inner)])
@@ -150,7 +150,7 @@ def nested_cv(
 
 
 def _findings(
-    trial: Trial, losses: Losses
+    trial: CrossValidator, losses: Losses
 ) -> tuple[pd.Series, float, float, str, pd.DataFrame, tuple[str, ...]]:
     folds = pd.RangeIndex(len(losses.split_sizes), name="fold")
     per_fold = pd.DataFrame({"rows": losses.split_sizes, "loss": losses.split_means}, folds)

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from bayesaudit.data.alignment import by_label, row_labels
-from bayesaudit.data.arrays import Matrix, Positions, Vector
 from bayesaudit.errors import InputError, quoted, suggestion
-from bayesaudit.models.predictive import LabelPredictive, NumericPredictive
+from bayesaudit.models.distributions.predictive import LabelPredictive, NumericPredictive
+from bayesaudit.numerics.arrays import Matrix, Positions, Vector
 from bayesaudit.workflows.point_decisions import best_numbers, check_loss_function
 from bayesaudit.workflows.predictions import probability_table
 

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bayesaudit.data.arrays import Matrix, Vector
-from bayesaudit.data.design import Design
-from bayesaudit.data.rows import Rows
+from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.errors import InputError, check_choice
-from bayesaudit.models.summary import Summary
+from bayesaudit.formula.design import Design
+from bayesaudit.formula.rows import Rows
+from bayesaudit.numerics.arrays import Matrix, Vector
 
 _NODES = {1: 600, 2: 160}
 
@@ -58,7 +58,9 @@ def chosen_columns(design: Design, columns: str | Sequence[str]) -> list[int]:
     return [design.columns.index(name) for name in names]
 
 
-def grid_of(design: Design, summary: Summary, positions: list[int], seen: Matrix) -> Grid:
+def grid_of(
+    design: Design, summary: SufficientStatistics, positions: list[int], seen: Matrix
+) -> Grid:
     """It covers the rows ``seen``, or without any, 2.5 sds about the training mean."""
     centred, mean = summary.centred, summary.mean
     sds = np.linalg.norm(centred[:, positions], axis=0) / np.sqrt(summary.count)

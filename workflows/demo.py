@@ -9,7 +9,7 @@ import pandas as pd
 from bayesaudit.data.examples import example
 from bayesaudit.errors import InferenceWarning, InputError
 from bayesaudit.models.linear.model import GaussianMean, LinearRegression
-from bayesaudit.models.seeds import generator
+from bayesaudit.numerics.seeds import generator
 from bayesaudit.reports.tables import as_text
 from bayesaudit.workflows.audit import audit
 from bayesaudit.workflows.clusters import mixtures

@@ -8,9 +8,9 @@ import xarray as xr
 from arviz_stats.utils import ELPDDataLOO
 
 from bayesaudit.errors import quoted, warn
-from bayesaudit.inference.loo import draws_behind
-from bayesaudit.inference.pareto import reliable_k
-from bayesaudit.models.solution import LeaveOneOut, Posterior
+from bayesaudit.inference.loo.psis import reliable_k
+from bayesaudit.inference.loo.scores import draws_behind
+from bayesaudit.inference.solution import LeaveOneOut, Posterior
 
 
 @dataclass(kw_only=True, repr=False)

@@ -13,11 +13,8 @@ import numpy as np
 import pandas as pd
 
 from bayesaudit.errors import InputError, check_count, check_fraction, suggestion, warn
-from bayesaudit.models.layout import Draws, count_draws
-from bayesaudit.models.problem import Problem
-from bayesaudit.models.sampled import PointEstimate, SampledPosterior
-from bayesaudit.models.seeds import generator
-from bayesaudit.models.solution import (
+from bayesaudit.inference.sampled import PointEstimate, SampledPosterior
+from bayesaudit.inference.solution import (
     VERDICTS,
     Evidence,
     Finding,
@@ -27,6 +24,9 @@ from bayesaudit.models.solution import (
     Verdict,
     overall_verdict,
 )
+from bayesaudit.models.layout import Draws, count_draws
+from bayesaudit.models.problem import Problem
+from bayesaudit.numerics.seeds import generator
 from bayesaudit.workflows.predictions import by_pieces, probability_table, tabulate
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from xarray import DataTree
 
-    from bayesaudit.data.encoding import Encoded
+    from bayesaudit.formula.encoding import Encoded
 
 _INTERNAL = {
     "announced",
@@ -171,7 +171,7 @@ class Fit:
 
     @functools.cached_property
     def _left_out(self) -> tuple[LeaveOneOut, pd.Index]:
-        from bayesaudit.inference.loo import score_training_rows
+        from bayesaudit.inference.loo.scores import score_training_rows
 
         if isinstance(self.posterior, PointEstimate):
             raise self.problem.no_posterior(self.method, "LOO scores (but see ba.cross_validate)")
@@ -187,7 +187,7 @@ class Fit:
 
     def holding(self, data: Any) -> Fit:
         """This fit with its training rows attached again."""
-        from bayesaudit.models.passes import training_blocks
+        from bayesaudit.data.passes import training_blocks
         from bayesaudit.workflows.storage.fingerprint import check_same_rows
 
         problem = self.problem.holding(data)

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from bayesaudit.errors import InputError, within_memory
-from bayesaudit.inference.methods import judged_alone, solve
+from bayesaudit.inference.solve import judged_alone, solve
 from bayesaudit.models.problem import Model, Problem
-from bayesaudit.models.seeds import draw_seed, generator
+from bayesaudit.numerics.seeds import draw_seed, generator
 from bayesaudit.workflows.fit import Fit
 
 
@@ -59,12 +59,12 @@ def problem_of(model: Any, data: Any, *, accelerate: bool = True) -> Problem:
         )
     if data is not None:
         raise InputError("A pm.Model holds its own data. Leave data out, or use pm.set_data first.")
-    from bayesaudit.models.pymc_model.problem import PyMCProblem
+    from bayesaudit.models.pymc.problem import PyMCProblem
 
     problem = PyMCProblem.of(model)
     if not accelerate:
         return problem
-    from bayesaudit.models.accelerate.plan import accelerated
+    from bayesaudit.inference.collapse.plan import accelerated
 
     return accelerated(problem)
 

@@ -7,21 +7,21 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array
 from bayesaudit.errors import InputError
-from bayesaudit.inference.bridge import bridge_evidence
-from bayesaudit.inference.nutpie_link import STATISTICS
-from bayesaudit.inference.search import find_modes
-from bayesaudit.inference.stationarity import are_stationary
-from bayesaudit.inference.verdicts import chain_findings
-from bayesaudit.models.sampled import SampledPosterior
-from bayesaudit.models.seeds import draw_seed, generator
-from bayesaudit.models.solution import Finding, Solution
+from bayesaudit.inference.diagnostics.stationarity import are_stationary
+from bayesaudit.inference.diagnostics.verdicts import chain_findings
+from bayesaudit.inference.evidence.bridge import bridge_evidence
+from bayesaudit.inference.optimise.search import find_modes
+from bayesaudit.inference.sampled import SampledPosterior
+from bayesaudit.inference.sampling.nutpie_link import STATISTICS
+from bayesaudit.inference.solution import Finding, Solution
+from bayesaudit.numerics.arrays import Array
+from bayesaudit.numerics.seeds import draw_seed, generator
 from bayesaudit.workflows.fit import Fit
 from bayesaudit.workflows.fitting import is_pymc_model
 
 if TYPE_CHECKING:
-    from bayesaudit.models.pymc_model.problem import PyMCProblem
+    from bayesaudit.models.pymc.problem import PyMCProblem
 
 _FOREIGN = Finding(
     "reject",
@@ -40,7 +40,7 @@ def from_pymc(pm_model: Any, idata: Any, *, seed: int | None = 0) -> Fit:
         raise InputError(f"pm_model must be a pm.Model, not {type(pm_model).__name__!r}.")
     if not hasattr(getattr(idata, "posterior", None), "data_vars"):
         raise InputError("idata must have a 'posterior' group, as the result of pm.sample does.")
-    from bayesaudit.models.pymc_model.problem import PyMCProblem
+    from bayesaudit.models.pymc.problem import PyMCProblem
 
     rng = generator(seed)
     problem = PyMCProblem.of(pm_model)

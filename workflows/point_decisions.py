@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.errors import InputError, check_choice, check_fraction
-from bayesaudit.models.blocks import row_blocks
-from bayesaudit.models.predictive import LabelPredictive, NumericPredictive
+from bayesaudit.models.distributions.predictive import LabelPredictive, NumericPredictive
+from bayesaudit.numerics.arrays import Array, Matrix, Vector
+from bayesaudit.numerics.blocks import row_blocks
 
 type Loss = Callable[[Array, Array], Array]
 

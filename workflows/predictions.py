@@ -7,9 +7,13 @@ import numpy as np
 import pandas as pd
 
 from bayesaudit.data.dataset import pieces
-from bayesaudit.data.encoding import Encoded
 from bayesaudit.errors import InputError
-from bayesaudit.models.predictive import LabelPredictive, NumericPredictive, Predictive
+from bayesaudit.formula.encoding import Encoded
+from bayesaudit.models.distributions.predictive import (
+    LabelPredictive,
+    NumericPredictive,
+    Predictive,
+)
 from bayesaudit.models.problem import Problem
 
 STATISTICS = ("mean", "sd", "lower", "upper")

@@ -9,33 +9,33 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bayesaudit.data.arrays import Mask, Positions, Vector
 from bayesaudit.data.dataset import prepare
+from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.errors import InputError, check_choice, check_fraction
-from bayesaudit.inference.progress import with_progress
-from bayesaudit.models.averaged import Averaged
-from bayesaudit.models.linear.exact import ExactPosterior
+from bayesaudit.inference.linear.exact import ExactPosterior
+from bayesaudit.inference.linear.subsets.evidence import subset_evidences
+from bayesaudit.inference.linear.subsets.family import Family
+from bayesaudit.inference.linear.subsets.thinning import count_that_matter, thinned
+from bayesaudit.inference.linear.subsets.walk import sums_over_subsets
+from bayesaudit.models.distributions.averaged import Averaged
 from bayesaudit.models.linear.model import LinearRegression
 from bayesaudit.models.linear.problem import LinearProblem
 from bayesaudit.models.priors.learned import Hierarchical
-from bayesaudit.models.seeds import generator
-from bayesaudit.models.subsets.evidence import subset_evidences
-from bayesaudit.models.subsets.family import Family
-from bayesaudit.models.subsets.thinning import count_that_matter, thinned
-from bayesaudit.models.subsets.walk import sums_over_subsets
-from bayesaudit.models.summary import Summary
+from bayesaudit.numerics.arrays import Mask, Positions, Vector
+from bayesaudit.numerics.seeds import generator
+from bayesaudit.progress import with_progress
 from bayesaudit.workflows.fit import Fit
 from bayesaudit.workflows.fitting import fit_problem
 from bayesaudit.workflows.predictions import tabulate
-from bayesaudit.workflows.validation.lineup import shared_rows
+from bayesaudit.workflows.validation.complete_cases import shared_rows
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-MOST_TERMS = 20
+MAX_TERMS = 20
 MAX_FITS, MAX_HIERARCHICAL_FITS = 1 << 16, 1 << 12
 """Each subset of the entangled terms takes a fit, and this many fits take about a minute."""
-MOST_AVERAGED = 1024
+MAX_AVERAGED = 1024
 # Where subsets are sampled, a rule of this many values of σ errs far less than the sample does.
 _NOISE_NODES = 4
 
@@ -92,7 +92,7 @@ class Selection:
     def _averaged(self) -> tuple[list[Fit], Vector]:
         probability = self.table["probability"].to_numpy()
         subsets, weights = thinned(
-            self._subsets, probability, self.inclusion.to_numpy(), MOST_AVERAGED
+            self._subsets, probability, self.inclusion.to_numpy(), MAX_AVERAGED
         )
         terms = range(len(self.inclusion))
         chosen = [[term for term in terms if subset >> term & 1] for subset in subsets]
@@ -135,12 +135,12 @@ def select(model: LinearRegression, data: Any) -> Selection:
     shared = shared_rows({"model": model}, data)
     dataset = prepare(shared.data, model.request)
     names = list(dataset.design.terms)
-    if not 0 < len(names) <= MOST_TERMS:
+    if not 0 < len(names) <= MAX_TERMS:
         raise InputError(
-            f"select takes 1 to {MOST_TERMS} terms, and the model has {len(names)}. For more, "
+            f"select takes 1 to {MAX_TERMS} terms, and the model has {len(names)}. For more, "
             "use the prior ba.priors.ARD(), or compare chosen formulas."
         )
-    summary = dataset.reduce(Summary.of_rows, Summary.merged)
+    summary = dataset.reduce(SufficientStatistics.of_rows, SufficientStatistics.merged)
     family = Family(model, dataset.design, summary, shared.data)
     is_model = _is_hierarchy(family, np.arange(1 << len(names)))
     is_model[0] = dataset.design.has_intercept

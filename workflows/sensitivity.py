@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from bayesaudit.data.arrays import Matrix, Vector
 from bayesaudit.errors import InputError, quoted
-from bayesaudit.inference.methods import solve
-from bayesaudit.inference.pareto import reliable_k, smoothed_rows, smoothed_weights
+from bayesaudit.inference.loo.psis import reliable_k, smoothed_rows, smoothed_weights
+from bayesaudit.inference.sampled import PointEstimate
+from bayesaudit.inference.solve import solve
 from bayesaudit.models.layout import Draws, count_draws, over_parameters, thinned
-from bayesaudit.models.logspace import log_sum_exp
 from bayesaudit.models.problem import Model
-from bayesaudit.models.sampled import PointEstimate
+from bayesaudit.numerics.arrays import Matrix, Vector
+from bayesaudit.numerics.logspace import log_sum_exp
 from bayesaudit.workflows.fit import Fit, held_draws
 
 if TYPE_CHECKING:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.numerics.arrays import Matrix, Vector
 
 _SIMULATIONS = 1000
 

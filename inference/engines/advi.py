@@ -1,5 +1,5 @@
 """Mean-field ADVI, factorised over the model's own parameters so that it shows what that costs."""
 
-from bayesaudit.inference.variational import MeanField, engine
+from bayesaudit.inference.approximation.variational import MeanField, engine
 
 run = engine("advi", MeanField)

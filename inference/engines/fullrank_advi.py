@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Matrix, Vector
-from bayesaudit.inference.variational import engine
-from bayesaudit.models.target import Target
+from bayesaudit.inference.approximation.variational import engine
+from bayesaudit.inference.target import Target
+from bayesaudit.numerics.arrays import Array, Matrix, Vector
 
 
 class FullRank:

@@ -3,15 +3,15 @@
 import numpy as np
 
 from bayesaudit.errors import check_count
-from bayesaudit.inference.gaussian import DRAWS, Gaussian
-from bayesaudit.inference.importance import approximated
-from bayesaudit.inference.optimise import MAX_ITERATIONS, check_size
-from bayesaudit.inference.search import find_modes
+from bayesaudit.inference.approximation.gaussian import DRAWS, Gaussian
+from bayesaudit.inference.diagnostics.importance import approximated
+from bayesaudit.inference.optimise.newton import MAX_ITERATIONS, check_size
+from bayesaudit.inference.optimise.search import find_modes
+from bayesaudit.inference.solution import Evidence, Solution
 from bayesaudit.models.problem import Problem
-from bayesaudit.models.seeds import draw_seed
-from bayesaudit.models.solution import Evidence, Solution
+from bayesaudit.numerics.seeds import draw_seed
 
-MOST_PARAMETERS = 5000
+MAX_PARAMETERS = 5000
 
 
 def run(
@@ -26,7 +26,7 @@ def run(
     check_count("draws", draws, least=10)
     check_count("max_iter", max_iter)
     target = problem.target()
-    check_size("laplace", len(target.start), MOST_PARAMETERS)
+    check_size("laplace", len(target.start), MAX_PARAMETERS)
     modes = find_modes(problem, target, rng, max_iter=max_iter, needs_hessian=True)
     mode = modes.peak
     gaussian = Gaussian(target, mode.point, mode.root, draw_seed(rng))

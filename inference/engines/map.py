@@ -3,12 +3,12 @@
 import numpy as np
 
 from bayesaudit.errors import check_count
-from bayesaudit.inference.modes import find_mode
-from bayesaudit.inference.optimise import MAX_ITERATIONS
-from bayesaudit.inference.search import find_modes
+from bayesaudit.inference.optimise.modes import find_mode
+from bayesaudit.inference.optimise.newton import MAX_ITERATIONS
+from bayesaudit.inference.optimise.search import find_modes
+from bayesaudit.inference.sampled import PointEstimate
+from bayesaudit.inference.solution import Finding, Solution
 from bayesaudit.models.problem import Problem
-from bayesaudit.models.sampled import PointEstimate
-from bayesaudit.models.solution import Finding, Solution
 
 MAX_STARTS = 8
 _LIGHT = Finding(

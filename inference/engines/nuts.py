@@ -8,25 +8,25 @@ import os
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.errors import check_count, check_fraction
-from bayesaudit.inference.bridge import bridge_evidence
-from bayesaudit.inference.modes import Modes, is_bell_shaped
-from bayesaudit.inference.retries import Attempt, until_converged
-from bayesaudit.inference.roots import coloured, whitened
-from bayesaudit.inference.search import find_modes
-from bayesaudit.inference.shape import Stretch, learned_shape
-from bayesaudit.models.diagnostics import ess_mean
+from bayesaudit.inference.diagnostics.convergence import ess_mean
+from bayesaudit.inference.evidence.bridge import bridge_evidence
+from bayesaudit.inference.optimise.modes import Modes, is_bell_shaped
+from bayesaudit.inference.optimise.search import find_modes
+from bayesaudit.inference.sampled import SampledPosterior
+from bayesaudit.inference.sampling.preconditioner import Stretch, learned_shape
+from bayesaudit.inference.sampling.retries import Attempt, until_converged
+from bayesaudit.inference.solution import Solution
+from bayesaudit.inference.target import Target
 from bayesaudit.models.problem import Problem
-from bayesaudit.models.sampled import SampledPosterior
-from bayesaudit.models.seeds import draw_seed
-from bayesaudit.models.solution import Solution
-from bayesaudit.models.target import Target
+from bayesaudit.numerics.arrays import Array, Matrix, Vector
+from bayesaudit.numerics.cholesky import unwhitened, whitened
+from bayesaudit.numerics.seeds import draw_seed
 
 # Chains start wider than the posterior, so that R-hat has something to find.
 _START_SPREAD = 1.5
 _MANY_PARAMETERS = 200
-_MOST_PILOTS, _PILOT_DRAWS = 3, 400
+_MAX_PILOTS, _PILOT_DRAWS = 3, 400
 
 
 def run(
@@ -44,7 +44,7 @@ def run(
 
     A run that fails its diagnostics is repeated, changing only the settings that were not given.
     """
-    from bayesaudit.inference.nutpie_link import sample
+    from bayesaudit.inference.sampling.nutpie_link import sample
 
     cores = (os.cpu_count() or 1) if cores is None else cores
     if draws is not None:
@@ -77,7 +77,7 @@ def run(
         settings = {"num_tune": warm_up, "num_draws": length, "target_accept": acceptance}
         return sample(target, centre, root, stretch, starts, draw_seed(rng), cores, settings)
 
-    for _ in range(0 if is_whitened else _MOST_PILOTS):
+    for _ in range(0 if is_whitened else _MAX_PILOTS):
         points, _ = chains_of(max(_PILOT_DRAWS // chains, 20), tune // 2 + 5, 0.8)
         flat = points.reshape(-1, len(centre))
         if (shape := learned_shape(flat, target.evaluate(flat)[1])) is None:
@@ -125,7 +125,7 @@ def _starts(
         - (0 if centre is modes.major[0].point else abs(at_centre))
     )
     for _ in range(60):
-        values, gradients = target.evaluate(centre + coloured(starts, root))
+        values, gradients = target.evaluate(centre + unwhitened(starts, root))
         is_wild = ~(values > lowest) | ~np.isfinite(gradients).all(axis=1)
         if not is_wild.any():
             break
@@ -133,6 +133,6 @@ def _starts(
     # Chains that can't cross between the modes will then disagree, and R-hat will say so.
     if len(modes.major) > 1:
         peaks = [modes.major[chain % len(modes.major)] for chain in range(chains)]
-        nudged = [m.point + coloured(rng.normal(0, 0.01, len(centre)), m.root) for m in peaks]
+        nudged = [m.point + unwhitened(rng.normal(0, 0.01, len(centre)), m.root) for m in peaks]
         return np.ascontiguousarray(whitened(np.array(nudged) - centre, root))
     return starts

@@ -14,30 +14,30 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Mask, Matrix, Positions, Vector
-from bayesaudit.data.blas import one_blas_thread
 from bayesaudit.errors import InputError, check_count
-from bayesaudit.inference.funnel import sampled_funnel
-from bayesaudit.inference.importance import systematic
-from bayesaudit.inference.modes import Modes, is_bell_shaped, shares_of
-from bayesaudit.inference.roots import coloured, pulled_back
-from bayesaudit.inference.search import find_modes
-from bayesaudit.inference.starts import spread_of
-from bayesaudit.inference.strata import stratified
-from bayesaudit.inference.student_mixture import DEGREES, StudentMixture, log_student
-from bayesaudit.inference.verdicts import chain_findings
-from bayesaudit.models.logspace import log_sum_exp
+from bayesaudit.inference.diagnostics.funnel import sampled_funnel
+from bayesaudit.inference.diagnostics.importance import systematic
+from bayesaudit.inference.diagnostics.verdicts import chain_findings
+from bayesaudit.inference.optimise.modes import Modes, is_bell_shaped, shares_of
+from bayesaudit.inference.optimise.search import find_modes
+from bayesaudit.inference.optimise.starts import spread_of
+from bayesaudit.inference.sampled import SampledPosterior
+from bayesaudit.inference.sampling.strata import stratified
+from bayesaudit.inference.sampling.student_mixture import DEGREES, StudentMixture, log_student
+from bayesaudit.inference.solution import Evidence, Finding, Solution, overall_verdict
+from bayesaudit.inference.target import Target
 from bayesaudit.models.problem import Problem
-from bayesaudit.models.sampled import SampledPosterior
-from bayesaudit.models.solution import Evidence, Finding, Solution, overall_verdict
-from bayesaudit.models.target import Target
+from bayesaudit.numerics.arrays import Array, Mask, Matrix, Positions, Vector
+from bayesaudit.numerics.blas import one_blas_thread
+from bayesaudit.numerics.cholesky import pulled_back, unwhitened
+from bayesaudit.numerics.logspace import log_sum_exp
 
 _KEPT_SHARE = 0.6
 """Of the particles, the share that stays effective at each rise in the power."""
 _WIDE_SHARE = 0.15
 """Beside the modes, the share that starts as wide as the prior, for the mass between them."""
 _SIZES = (1000, 4000)
-_MOST_STAGES, _MOST_MOVES, _MOST_LEAPS = 1000, 8, 10
+_MAX_STAGES, _MAX_MOVES, _MAX_LEAPS = 1000, 8, 10
 _LARGEST_ERROR = 0.5
 
 
@@ -164,7 +164,7 @@ def _temper(
     power, step = 0.0, z.shape[1] ** -0.25
     with np.errstate(all="ignore"):
         state = base.evaluate(labels, z)
-        for _ in range(_MOST_STAGES):
+        for _ in range(_MAX_STAGES):
             log_ratios = state[1, :, 0] - state[0, :, 0]
             if np.isfinite(log_ratios).sum() < 10:
                 break
@@ -230,15 +230,15 @@ def _moved(
         return (1 - power) * both[0] + power * both[1]
 
     first = tempered(state)[:, 0].argsort().argsort()
-    for move in range(_MOST_MOVES):
+    for move in range(_MAX_MOVES):
         # A wide range of steps serves modes and necks that are narrower than the whole cloud.
         steps = step * np.exp(rng.uniform(-0.7, 0.3, (len(z), 1)))
         momentum, place, here = rng.standard_normal(z.shape), z, tempered(state)
         log_odds = 0.5 * (momentum**2).sum(axis=1) - here[:, 0]
         kick = steps / 2 * pulled_back(here[:, 1:], root)
-        for left in reversed(range(min(math.ceil(1.5 / step), _MOST_LEAPS))):
+        for left in reversed(range(min(math.ceil(1.5 / step), _MAX_LEAPS))):
             momentum += kick
-            place = place + steps * coloured(momentum, root)
+            place = place + steps * unwhitened(momentum, root)
             here = tempered(proposed := base.evaluate(labels, place, is_end=not left))
             kick = steps / 2 * pulled_back(here[:, 1:], root)
             momentum += kick

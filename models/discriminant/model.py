@@ -9,11 +9,13 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from bayesaudit.data.arrays import Matrix
 from bayesaudit.data.dataset import Dataset
-from bayesaudit.data.design import Design
-from bayesaudit.data.rows import Request, Rows
+from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.errors import InputError
+from bayesaudit.formula.design import Design
+from bayesaudit.formula.rows import Request, Rows
+from bayesaudit.inference.sampled import PointEstimate
+from bayesaudit.inference.solution import Solution
 from bayesaudit.models.classes import (
     ClassSummaries,
     SummarisedProblem,
@@ -23,14 +25,12 @@ from bayesaudit.models.classes import (
     pooled,
     summarise_classes,
 )
-from bayesaudit.models.factors import safe_cholesky, triangular_inverse
+from bayesaudit.models.distributions.predictive import LabelPredictive
 from bayesaudit.models.layout import Draws, Layout
-from bayesaudit.models.predictive import LabelPredictive
 from bayesaudit.models.problem import Model, Solver
-from bayesaudit.models.sampled import PointEstimate
-from bayesaudit.models.solution import Solution
 from bayesaudit.models.state import State
-from bayesaudit.models.summary import Summary
+from bayesaudit.numerics.arrays import Matrix
+from bayesaudit.numerics.linear_algebra import safe_cholesky, triangular_inverse
 
 _NO_PROBABILITIES = (
     "LinearDiscriminant gives labels only: it has no probabilities, likelihood or prior. Use "
@@ -59,7 +59,7 @@ class LinearDiscriminant(Model):
         return DiscriminantProblem(self, design, dataset, dataset.n_dropped, summaries)
 
     def restored(self, design: Design, statistics: list[State], prior: None) -> DiscriminantProblem:
-        summaries = tuple(Summary(**each) for each in statistics)
+        summaries = tuple(SufficientStatistics(**each) for each in statistics)
         return DiscriminantProblem(self, design, None, 0, summaries)
 
 

@@ -14,12 +14,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Mask, Matrix, Positions, Vector
-from bayesaudit.models import inverse_wishart as wishart
-from bayesaudit.models.blocks import CELLS_IN_CACHE, for_each_block, row_blocks
 from bayesaudit.models.classes import ClassSummaries, class_counts
-from bayesaudit.models.factors import triangular, triangular_inverse
-from bayesaudit.models.logspace import LOG_2PI
+from bayesaudit.models.distributions import inverse_wishart as wishart
+from bayesaudit.numerics.arrays import Array, Mask, Matrix, Positions, Vector
+from bayesaudit.numerics.blocks import CELLS_IN_CACHE, for_each_block, row_blocks
+from bayesaudit.numerics.linear_algebra import triangular, triangular_inverse
+from bayesaudit.numerics.logspace import LOG_2PI
 
 # Expanding a square loses this many times the rounding error: means 1,000 sds apart.
 _NEAR = 1e6

@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import KW_ONLY, dataclass
 
 from bayesaudit.data.dataset import Dataset
-from bayesaudit.data.design import Design
-from bayesaudit.data.rows import Coding, Request
+from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.errors import InputError, check_choice, check_positive
+from bayesaudit.formula.design import Design
+from bayesaudit.formula.rows import Coding, Request
 from bayesaudit.models.classes import check_classes, class_counts, summarise_classes
 from bayesaudit.models.gaussian_classifier.belief import Belief
 from bayesaudit.models.gaussian_classifier.prior import definite_prior
@@ -15,7 +16,6 @@ from bayesaudit.models.gaussian_classifier.problem import GaussianClassifierProb
 from bayesaudit.models.priors.wishart import NormalInverseWishart
 from bayesaudit.models.problem import Model
 from bayesaudit.models.state import State
-from bayesaudit.models.summary import Summary
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class GaussianClassifier(Model):
     def restored(
         self, design: Design, statistics: list[State], prior: State
     ) -> GaussianClassifierProblem:
-        summaries = tuple(Summary(**each) for each in statistics)
+        summaries = tuple(SufficientStatistics(**each) for each in statistics)
         used, shares = prior.pop("used"), prior.pop("class_priors")
         return GaussianClassifierProblem(
             self, design, None, 0, summaries, Belief(**prior), used, shares

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Mask, Matrix
-from bayesaudit.data.design import Design
-from bayesaudit.data.rows import Rows
-from bayesaudit.models import inverse_wishart as wishart
-from bayesaudit.models.blocks import CELLS_IN_CACHE, row_blocks
+from bayesaudit.formula.design import Design
+from bayesaudit.formula.rows import Rows
 from bayesaudit.models.classes import class_codes
-from bayesaudit.models.factors import triangular_inverse
+from bayesaudit.models.distributions import inverse_wishart as wishart
 from bayesaudit.models.layout import Draws, Layout, Variable
-from bayesaudit.models.logspace import LOG_2PI
+from bayesaudit.numerics.arrays import Array, Mask, Matrix
+from bayesaudit.numerics.blocks import CELLS_IN_CACHE, row_blocks
+from bayesaudit.numerics.linear_algebra import triangular_inverse
+from bayesaudit.numerics.logspace import LOG_2PI
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -95,7 +95,7 @@ def declare(prior: Belief, covariance: str, layout: Layout, rows: Rows) -> pm.Mo
     import pymc as pm
     import pytensor.tensor as pt
 
-    from bayesaudit.models.inverse_wishart_pymc import inverse_wishart
+    from bayesaudit.models.distributions.inverse_wishart_pymc import inverse_wishart
 
     centre, kappa, df = prior.origin[0] + prior.offset[0], prior.kappa[0], prior.df[0]
     scale = prior.root[0] @ prior.root[0].mT

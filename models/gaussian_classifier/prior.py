@@ -7,20 +7,20 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Mask, Matrix, Positions, Vector
-from bayesaudit.data.design import Design
+from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.errors import InputError, quoted
+from bayesaudit.formula.design import Design
 from bayesaudit.models.classes import ClassSummaries, class_counts, contrast_groups, pooled
-from bayesaudit.models.default_prior import default_root
-from bayesaudit.models.factors import column_norms, triangular
+from bayesaudit.models.distributions.inverse_wishart import log_normaliser
 from bayesaudit.models.gaussian_classifier.belief import Belief
-from bayesaudit.models.inverse_wishart import log_normaliser
-from bayesaudit.models.summary import Summary
+from bayesaudit.models.priors.default import default_root
+from bayesaudit.numerics.arrays import Array, Mask, Matrix, Positions, Vector
+from bayesaudit.numerics.linear_algebra import column_norms, triangular
 
 if TYPE_CHECKING:
     from bayesaudit.models.gaussian_classifier.model import GaussianClassifier
 
-_MOST_KAPPA = 0.01
+_MAX_KAPPA = 0.01
 _LOG_SCALES = np.arange(-40, 14, 0.125)
 """The candidates for the default's scale, in units of the columns' variances."""
 _SCALES = np.exp(_LOG_SCALES)
@@ -62,7 +62,7 @@ def definite_prior(
         # A mean far from the rest adds kappa times its squared distance to its class's scatter.
         gaps = np.array([one.mean_less(everything) for one in seen])
         farthest = ((gaps / sds / size) ** 2 @ used).max()
-        kappa = 1 / max(1 / _MOST_KAPPA, freedom * farthest)
+        kappa = 1 / max(1 / _MAX_KAPPA, freedom * farthest)
     else:
         origin, scale = prior.sized(design.columns)
         offset, kappa, df, root = np.zeros(width), prior.kappa, prior.df, np.linalg.cholesky(scale)
@@ -118,7 +118,9 @@ def _strength(scatters: list[Matrix], spare: Array, covariance: str) -> tuple[fl
     return typical_rows + 2, math.exp(weights.sum(axis=0) @ _LOG_SCALES / 2)
 
 
-def _typical_sds(everything: Summary, summaries: ClassSummaries, groups: Positions) -> Vector:
+def _typical_sds(
+    everything: SufficientStatistics, summaries: ClassSummaries, groups: Positions
+) -> Vector:
     """Each column's sd within the classes; failing that, over all rows; failing that, its size.
 
     The columns of a group share theirs.

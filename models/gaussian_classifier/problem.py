@@ -10,33 +10,33 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesaudit.data import coding
-from bayesaudit.data.arrays import Array, Mask, Matrix, Vector
+from bayesaudit.data.collinearity import Dependence
 from bayesaudit.data.dataset import Dataset
-from bayesaudit.data.design import Design
-from bayesaudit.data.rows import Rows
 from bayesaudit.errors import InputError, quoted
-from bayesaudit.models.blocks import for_each_block, row_blocks
-from bayesaudit.models.classes import ClassSummaries, SummarisedProblem, class_codes, draw_classes
-from bayesaudit.models.dependence import Dependence
-from bayesaudit.models.gaussian_classifier import parameters
-from bayesaudit.models.gaussian_classifier.belief import Belief
-from bayesaudit.models.gaussian_classifier.members import members_of
-from bayesaudit.models.gaussian_classifier.posterior import (
+from bayesaudit.formula import coding
+from bayesaudit.formula.design import Design
+from bayesaudit.formula.rows import Rows
+from bayesaudit.inference.gaussian_classifier.members import members_of
+from bayesaudit.inference.gaussian_classifier.posterior import (
     ExactPosterior,
     GenerativeDraws,
     normalised,
 )
+from bayesaudit.inference.sampled import SampledPosterior
+from bayesaudit.inference.solution import Evidence, Finding, Posterior, Solution
+from bayesaudit.inference.target import Target
+from bayesaudit.models.classes import ClassSummaries, SummarisedProblem, class_codes, draw_classes
+from bayesaudit.models.distributions.inverse_wishart import log_determinant
+from bayesaudit.models.distributions.predictive import LabelPredictive
+from bayesaudit.models.gaussian_classifier import parameters
+from bayesaudit.models.gaussian_classifier.belief import Belief
 from bayesaudit.models.gaussian_classifier.prior import definite_prior
-from bayesaudit.models.inverse_wishart import log_determinant
 from bayesaudit.models.layout import Draws, Layout
-from bayesaudit.models.logspace import LOG_2PI, log_sum_exp
-from bayesaudit.models.predictive import LabelPredictive
 from bayesaudit.models.problem import Solver
-from bayesaudit.models.sampled import SampledPosterior
-from bayesaudit.models.solution import Evidence, Finding, Posterior, Solution
 from bayesaudit.models.state import State, fields_of
-from bayesaudit.models.target import Target
+from bayesaudit.numerics.arrays import Array, Mask, Matrix, Vector
+from bayesaudit.numerics.blocks import for_each_block, row_blocks
+from bayesaudit.numerics.logspace import LOG_2PI, log_sum_exp
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -124,7 +124,7 @@ class GaussianClassifierProblem(SummarisedProblem):
         return True
 
     def target(self) -> Target:
-        from bayesaudit.models.gaussian_classifier.target import GaussianClassifierTarget
+        from bayesaudit.inference.gaussian_classifier.target import GaussianClassifierTarget
 
         return GaussianClassifierTarget(self.belief, self.covariance, self._log_constant)
 

@@ -7,9 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesaudit.data.arrays import Mask, Matrix, Positions, Vector
-from bayesaudit.models.sparse import thrifty
-from bayesaudit.models.summary import Summary
+from bayesaudit.data.sufficient_statistics import SufficientStatistics
+from bayesaudit.numerics.arrays import Mask, Matrix, Positions, Vector
+from bayesaudit.numerics.sparse import thrifty
 
 # Above this many coefficients, it pays to find out whether the basis is nearly diagonal.
 _MANY = 64
@@ -92,7 +92,7 @@ class Coefficients:
         mixed = np.flatnonzero(entries > (self.basis.diagonal() != 0))
         return mixed if 2 * len(mixed) < len(entries) else None
 
-    def regression(self, summary: Summary) -> tuple[Matrix, Vector]:
+    def regression(self, summary: SufficientStatistics) -> tuple[Matrix, Vector]:
         """A and r such that the summarised rows' sum of squared residuals is ‖r − A·z‖²."""
         factor = summary.factor_about(self.origin)
         predictors, first = factor[:, 1:-1], self.slopes.start

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pymc as pm
 
-from bayesaudit.data.design import Design
-from bayesaudit.data.rows import Rows
+from bayesaudit.formula.design import Design
+from bayesaudit.formula.rows import Rows
 from bayesaudit.models.layout import Layout
-from bayesaudit.models.linear.belief import Belief
 from bayesaudit.models.linear.coefficients import with_ones
 from bayesaudit.models.linear.parameters import Parameters
+from bayesaudit.models.linear.prior import Belief
 from bayesaudit.models.priors.noise import Jeffreys, NoisePrior
 from bayesaudit.models.priors.penalties import Penalty
 

@@ -11,28 +11,28 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from bayesaudit.data.arrays import Matrix, Vector
-from bayesaudit.data.design import Design
-from bayesaudit.models.default_prior import LEVEL_SD
-from bayesaudit.models.layout import Draws, Layout, Variable
-from bayesaudit.models.linear.belief import Belief, default_scales, flat_intercept
-from bayesaudit.models.linear.factorised import (
+from bayesaudit.data.sufficient_statistics import SufficientStatistics
+from bayesaudit.formula.design import Design
+from bayesaudit.inference.linear.hierarchical_posterior import HierarchicalPosterior
+from bayesaudit.inference.linear.mean_field import (
     MAX_ITER,
     TOLERANCE,
     Factorised,
     ascend,
     rough_variance,
 )
-from bayesaudit.models.linear.hierarchical_posterior import HierarchicalPosterior
+from bayesaudit.inference.solution import Posterior, Solution
+from bayesaudit.inference.target import Target
+from bayesaudit.models.distributions.scale_mixture import standard_log_density
+from bayesaudit.models.layout import Draws, Layout, Variable
+from bayesaudit.models.linear.prior import Belief, default_scales, flat_intercept
 from bayesaudit.models.linear.problem import check_noise, check_peak, solve_exactly
 from bayesaudit.models.linear.single import SingleOutput
+from bayesaudit.models.priors.default import LEVEL_SD
 from bayesaudit.models.priors.noise import InverseGamma, log_sd_density
 from bayesaudit.models.problem import Solver
-from bayesaudit.models.scale_mixture import standard_log_density
-from bayesaudit.models.solution import Posterior, Solution
 from bayesaudit.models.state import State
-from bayesaudit.models.summary import Summary
-from bayesaudit.models.target import Target
+from bayesaudit.numerics.arrays import Matrix, Vector
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -49,7 +49,9 @@ class HierarchicalProblem(SingleOutput):
     hyper_prior: InverseGamma
 
     @classmethod
-    def of(cls, model: GaussianModel, design: Design, summary: Summary) -> HierarchicalProblem:
+    def of(
+        cls, model: GaussianModel, design: Design, summary: SufficientStatistics
+    ) -> HierarchicalProblem:
         """With the default prior on the intercept and the noise."""
         scale, noise = default_scales(model.noise_sd, design, summary)
         first = int(design.has_intercept)
@@ -98,12 +100,12 @@ class HierarchicalProblem(SingleOutput):
         }
 
     def target(self) -> Target:
-        from bayesaudit.models.linear.hierarchical_target import HierarchicalTarget
+        from bayesaudit.inference.linear.hierarchical_target import HierarchicalTarget
 
         return HierarchicalTarget(self.exact, follows_scales=False)
 
     def sampling_target(self) -> Target:
-        from bayesaudit.models.linear.hierarchical_target import HierarchicalTarget
+        from bayesaudit.inference.linear.hierarchical_target import HierarchicalTarget
 
         return HierarchicalTarget(self.exact, follows_scales=True)
 

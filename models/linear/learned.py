@@ -11,35 +11,35 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from bayesaudit.data.design import Design
-from bayesaudit.data.rows import Rows
+from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.errors import InputError, check_count, check_positive, quoted
-from bayesaudit.models.layout import Draws
-from bayesaudit.models.linear.belief import Belief, flat_intercept
-from bayesaudit.models.linear.centred import Centred
-from bayesaudit.models.linear.exact import ExactPosterior
-from bayesaudit.models.linear.maximum_evidence import (
+from bayesaudit.formula.design import Design
+from bayesaudit.formula.rows import Rows
+from bayesaudit.inference.linear.centred import Centred
+from bayesaudit.inference.linear.exact import ExactPosterior
+from bayesaudit.inference.linear.maximum_evidence import (
     MAX_ITER,
     TOLERANCE,
     Maximum,
     relevance_maximum,
     shared_maximum,
 )
+from bayesaudit.inference.linear.relearning import relearned_scores
+from bayesaudit.inference.linear.spectrum import Spectrum
+from bayesaudit.inference.solution import Evidence, Finding, LeaveOneOut, Posterior, Solution
+from bayesaudit.models.layout import Draws
+from bayesaudit.models.linear.prior import Belief, flat_intercept
 from bayesaudit.models.linear.problem import LinearProblem
-from bayesaudit.models.linear.relearning import relearned_scores
-from bayesaudit.models.linear.spectrum import Spectrum
-from bayesaudit.models.logspace import LOG_2PI
 from bayesaudit.models.priors.learned import ARD
 from bayesaudit.models.problem import Solver
-from bayesaudit.models.solution import Evidence, Finding, LeaveOneOut, Posterior, Solution
 from bayesaudit.models.state import State
-from bayesaudit.models.summary import Summary
+from bayesaudit.numerics.logspace import LOG_2PI
 
 if TYPE_CHECKING:
     from bayesaudit.models.linear.model import GaussianModel
 
 
-def _unit_spectrum(first: int, summary: Summary) -> Spectrum:
+def _unit_spectrum(first: int, summary: SufficientStatistics) -> Spectrum:
     slopes = flat_intercept(first, summary, np.ones(len(summary.origin) - 1))
     return Spectrum.of(Belief(slopes, 1.0, first), summary)
 
@@ -77,7 +77,7 @@ class LearnedProblem(LinearProblem):
         cls,
         model: GaussianModel,
         design: Design,
-        summary: Summary,
+        summary: SufficientStatistics,
         max_iter: int = MAX_ITER,
         tol: float = TOLERANCE,
     ) -> LearnedProblem:

@@ -13,15 +13,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesaudit.data.arrays import Matrix, Positions, Vector
-from bayesaudit.data.effects import lineages
-from bayesaudit.models.default_prior import level_column, noise_unit
-from bayesaudit.models.factors import solve_triangular, triangular
-from bayesaudit.models.logspace import log_sum_exp
-from bayesaudit.models.summary import Summary
+from bayesaudit.data.sufficient_statistics import SufficientStatistics
+from bayesaudit.formula.effects import lineages
+from bayesaudit.models.priors.default import level_column, noise_unit
+from bayesaudit.numerics.arrays import Matrix, Positions, Vector
+from bayesaudit.numerics.linear_algebra import solve_triangular, triangular
+from bayesaudit.numerics.logspace import log_sum_exp
 
 if TYPE_CHECKING:
-    from bayesaudit.data.design import Design
+    from bayesaudit.formula.design import Design
 
 # The sd is never lowered for so few contrasts, and is lowered in full from so many.
 _MAX_FEW_CONTRASTS, _MIN_MANY_CONTRASTS = 7, 9
@@ -45,7 +45,11 @@ def many_levels(design: Design) -> list[tuple[Positions, float]]:
 
 
 def level_scales(
-    slopes: Matrix, scale: float, noise_sd: float | None, design: Design, summary: Summary
+    slopes: Matrix,
+    scale: float,
+    noise_sd: float | None,
+    design: Design,
+    summary: SufficientStatistics,
 ) -> Vector:
     """What to multiply each column by, at most 1, in the slopes' part of the prior's root.
 

@@ -8,11 +8,12 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from bayesaudit.data.dataset import Dataset
-from bayesaudit.data.design import Design
-from bayesaudit.data.rows import Request
+from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.errors import InputError, check_choice, check_positive
-from bayesaudit.models.linear.belief import belief_of
+from bayesaudit.formula.design import Design
+from bayesaudit.formula.rows import Request
 from bayesaudit.models.linear.parameters import Parameters
+from bayesaudit.models.linear.prior import belief_of
 from bayesaudit.models.linear.problem import LinearProblem
 from bayesaudit.models.linear.summarised import Summarised
 from bayesaudit.models.priors.arguments import labelled
@@ -20,7 +21,6 @@ from bayesaudit.models.priors.learned import ARD, EmpiricalBayes, Hierarchical
 from bayesaudit.models.priors.penalties import Penalty
 from bayesaudit.models.problem import Model, Problem
 from bayesaudit.models.state import State
-from bayesaudit.models.summary import Summary
 
 _NOISES = ("full", "diagonal", "isotropic")
 
@@ -49,11 +49,15 @@ class GaussianModel(Model):
         """Its parameters, when it has one output."""
 
     def bind(self, dataset: Dataset) -> Problem:
-        summary = dataset.reduce(Summary.of_rows, Summary.merged)
+        summary = dataset.reduce(SufficientStatistics.of_rows, SufficientStatistics.merged)
         return self.from_summary(dataset.design, summary, dataset, dataset.n_dropped)
 
     def from_summary(
-        self, design: Design, summary: Summary, dataset: Dataset | None = None, dropped: int = 0
+        self,
+        design: Design,
+        summary: SufficientStatistics,
+        dataset: Dataset | None = None,
+        dropped: int = 0,
     ) -> Summarised:
         """The model on summarised rows, with a default prior derived from them."""
         problem = self._problem(design, summary)
@@ -61,7 +65,7 @@ class GaussianModel(Model):
         vars(problem).update(dataset=dataset, dropped=dropped)
         return problem
 
-    def _problem(self, design: Design, summary: Summary) -> Summarised:
+    def _problem(self, design: Design, summary: SufficientStatistics) -> Summarised:
         if len(design.responses) > 1:
             from bayesaudit.models.multivariate.binding import problem_of
 
@@ -90,7 +94,7 @@ class GaussianModel(Model):
         return kind(self, design, summary, parameters, belief)
 
     def restored(self, design: Design, statistics: State, prior: State) -> Problem:
-        return self.from_summary(design, Summary(**statistics)).with_prior(prior)
+        return self.from_summary(design, SufficientStatistics(**statistics)).with_prior(prior)
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesaudit.data.arrays import Matrix, Vector
 from bayesaudit.errors import InputError
 from bayesaudit.models.layout import Draws, Layout, Variable
+from bayesaudit.numerics.arrays import Matrix, Vector
 
 
 @dataclass(frozen=True)

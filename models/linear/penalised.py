@@ -10,29 +10,29 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bayesaudit.data.arrays import Array, Vector
-from bayesaudit.data.rows import Rows
 from bayesaudit.errors import InputError, check_count, check_positive
+from bayesaudit.formula.rows import Rows
+from bayesaudit.inference.linear.centred import Centred
+from bayesaudit.inference.linear.lq import MAX_ITER, TOLERANCE, PenalisedSquares
+from bayesaudit.inference.sampled import PointEstimate
+from bayesaudit.inference.solution import Finding, Posterior, Solution
+from bayesaudit.models.distributions.predictive import Predictive
 from bayesaudit.models.layout import Draws
-from bayesaudit.models.linear.belief import check_independent
-from bayesaudit.models.linear.centred import Centred
-from bayesaudit.models.linear.lq import MAX_ITER, TOLERANCE, PenalisedSquares
+from bayesaudit.models.linear.prior import check_independent
 from bayesaudit.models.linear.problem import LinearProblem
 from bayesaudit.models.linear.single import SingleOutput
-from bayesaudit.models.predictive import Predictive
 from bayesaudit.models.priors.arguments import frozen_numbers
 from bayesaudit.models.problem import Solver
-from bayesaudit.models.sampled import PointEstimate
-from bayesaudit.models.solution import Finding, Posterior, Solution
+from bayesaudit.numerics.arrays import Array, Vector
 
 if TYPE_CHECKING:
     import pymc as pm
 
-    from bayesaudit.models.linear.lq_target import LqTarget
+    from bayesaudit.inference.linear.lq_target import LqTarget
 
 _PATH_POINTS = 60
 # A lasso that leaves fewer rows than this has chosen its columns to pass through the noise.
-_LEAST_SPARE_ROWS = 8
+_MIN_SPARE_ROWS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,7 +146,7 @@ class LqProblem(Penalised):
         return -power * np.log(sds) - penalty / (2 * sds**2)
 
     def target(self) -> LqTarget:
-        from bayesaudit.models.linear.lq_target import LqTarget
+        from bayesaudit.inference.linear.lq_target import LqTarget
 
         if not self.model.prior.lam:
             check_independent("a penalty of zero", self.design, self.summary)
@@ -189,7 +189,7 @@ def _solve_penalised(
     # would count every slope as a further 2/q rows with no residual.
     noise = misfit / (rows + 1 + determined * (2 / prior.q - 1))
     spare = rows - determined
-    if prior.q <= 1 and len(slopes) >= rows and spare < _LEAST_SPARE_ROWS:
+    if prior.q <= 1 and len(slopes) >= rows and spare < _MIN_SPARE_ROWS:
         spare = 0.0
     error = forecast_variance(squares, spare, count, centred.squares(0 * slopes))
     # A constant response keeps a trace of noise, so that densities stay finite.

@@ -11,19 +11,19 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from bayesaudit.data.arrays import Vector
 from bayesaudit.errors import InputError
+from bayesaudit.inference.linear.exact import ExactPosterior
+from bayesaudit.inference.linear.mean_field import solve_factorised
+from bayesaudit.inference.linear.spectrum import Spectrum
+from bayesaudit.inference.solution import Evidence, Finding, Posterior, Solution
+from bayesaudit.inference.target import Target
 from bayesaudit.models.layout import Draws
-from bayesaudit.models.linear.belief import Belief, check_independent
-from bayesaudit.models.linear.exact import ExactPosterior
-from bayesaudit.models.linear.factorised import solve_factorised
+from bayesaudit.models.linear.prior import Belief, check_independent
 from bayesaudit.models.linear.single import SingleOutput
-from bayesaudit.models.linear.spectrum import Spectrum
 from bayesaudit.models.priors.gaussian import Flat, ZellnerG
 from bayesaudit.models.problem import Solver
-from bayesaudit.models.solution import Evidence, Finding, Posterior, Solution
 from bayesaudit.models.state import State
-from bayesaudit.models.target import Target
+from bayesaudit.numerics.arrays import Vector
 
 if TYPE_CHECKING:
     import pymc as pm

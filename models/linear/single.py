@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Matrix, Vector
-from bayesaudit.data.rows import Rows
+from bayesaudit.formula.rows import Rows
+from bayesaudit.models.distributions.scale_mixture import ScaleMixture
 from bayesaudit.models.layout import Draws, Layout
 from bayesaudit.models.linear.parameters import Parameters
 from bayesaudit.models.linear.summarised import Summarised
-from bayesaudit.models.logspace import LOG_2PI
-from bayesaudit.models.scale_mixture import ScaleMixture
+from bayesaudit.numerics.arrays import Array, Matrix, Vector
+from bayesaudit.numerics.logspace import LOG_2PI
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,23 +10,23 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Matrix
 from bayesaudit.data.batches import joined
+from bayesaudit.data.collinearity import Dependence
 from bayesaudit.data.dataset import Dataset, extend
-from bayesaudit.data.design import Design
-from bayesaudit.data.rows import Rows
-from bayesaudit.data.widening import widening
+from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.errors import InputError, quoted
-from bayesaudit.models.dependence import Dependence
+from bayesaudit.formula.design import Design
+from bayesaudit.formula.rows import Rows
+from bayesaudit.formula.widening import widening
+from bayesaudit.inference.linear.least_squares import solve_least_squares
+from bayesaudit.inference.linear.stochastic_gradient import solve_by_sgd
+from bayesaudit.inference.solution import Finding
 from bayesaudit.models.layout import Draws
-from bayesaudit.models.linear.least_squares import solve_least_squares
-from bayesaudit.models.linear.stochastic_gradient import solve_by_sgd
 from bayesaudit.models.priors.gaussian import Flat
 from bayesaudit.models.priors.penalties import Penalty
 from bayesaudit.models.problem import Problem, Solver
-from bayesaudit.models.solution import Finding
 from bayesaudit.models.state import State
-from bayesaudit.models.summary import Summary
+from bayesaudit.numerics.arrays import Array, Matrix
 
 if TYPE_CHECKING:
     from bayesaudit.models.linear.model import GaussianModel
@@ -38,7 +38,7 @@ class Summarised(Problem):
 
     model: GaussianModel
     design: Design
-    summary: Summary
+    summary: SufficientStatistics
     _: KW_ONLY
     dataset: Dataset | None = None
     dropped: int = 0
@@ -107,18 +107,22 @@ class Summarised(Problem):
 
     def with_rows(self, rows: Rows) -> Self:
         dataset = Dataset.of(self.design, rows)
-        return dataclasses.replace(self, summary=Summary.of_rows(rows), dataset=dataset, dropped=0)
+        return dataclasses.replace(
+            self, summary=SufficientStatistics.of_rows(rows), dataset=dataset, dropped=0
+        )
 
     def updated(self, data: Any) -> Problem:
         batch = extend(self.design, data)
         summary = self.summary
         if batch.design.columns != self.design.columns:
             summary = summary.widened(widening(self.design, batch.design))
-        summary = summary.merged(batch.reduce(Summary.of_rows, Summary.merged))
+        summary = summary.merged(
+            batch.reduce(SufficientStatistics.of_rows, SufficientStatistics.merged)
+        )
         dataset, dropped = joined(self.dataset, batch), self.dropped + batch.n_dropped
         return self.model.from_summary(batch.design, summary, dataset, dropped)
 
-    def state(self) -> tuple[Summary, State]:
+    def state(self) -> tuple[SufficientStatistics, State]:
         return self.summary, self.prior_state()
 
     def prior_state(self) -> State:

@@ -7,10 +7,11 @@ from dataclasses import KW_ONLY, dataclass
 import numpy as np
 
 from bayesaudit.data.dataset import Dataset
-from bayesaudit.data.design import Design
-from bayesaudit.data.limits import check_limit
-from bayesaudit.data.rows import Request
+from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.errors import InputError
+from bayesaudit.formula.design import Design
+from bayesaudit.formula.rows import Request
+from bayesaudit.limits import check_limit
 from bayesaudit.models.classes import check_class_count, check_classes, class_codes
 from bayesaudit.models.logistic.outliers import without_outliers
 from bayesaudit.models.logistic.prior import CoefficientPrior, LogisticPrior, coefficient_names
@@ -20,9 +21,8 @@ from bayesaudit.models.priors.gaussian import Flat, Normal
 from bayesaudit.models.priors.penalties import Ridge
 from bayesaudit.models.problem import Model
 from bayesaudit.models.state import State
-from bayesaudit.models.summary import Summary
 
-MOST_COEFFICIENTS = 12_000
+MAX_COEFFICIENTS = 12_000
 
 
 @dataclass(frozen=True)
@@ -56,10 +56,10 @@ class LogisticRegression(Model):
         if not width:
             raise InputError("The formula has no intercept and no predictor. Add one.")
         size = width * (len(design.classes) - 1)
-        check_limit("The number of coefficients", size, MOST_COEFFICIENTS, "Use fewer columns.")
+        check_limit("The number of coefficients", size, MAX_COEFFICIENTS, "Use fewer columns.")
         rows = dataset.rows()
         check_classes(design, np.bincount(class_codes(rows)))
-        summary = Summary.of(rows.predictors)
+        summary = SufficientStatistics.of(rows.predictors)
         bulk = summary if self.prior else without_outliers(design, rows.predictors, summary)
         prior = CoefficientPrior.of(self.prior, design, bulk)
         problem = LogisticProblem(self, design, dataset, dataset.n_dropped, prior, summary)
@@ -68,4 +68,6 @@ class LogisticRegression(Model):
     def restored(self, design: Design, statistics: State, prior: State) -> LogisticProblem:
         is_separable, mixture = statistics.pop("is_separable"), prior.pop("mixture")
         definite = CoefficientPrior(**prior, mixture=mixture and WidthMixture(**mixture))
-        return LogisticProblem(self, design, None, 0, definite, Summary(**statistics), is_separable)
+        return LogisticProblem(
+            self, design, None, 0, definite, SufficientStatistics(**statistics), is_separable
+        )

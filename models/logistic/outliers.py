@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from bayesaudit.data.arrays import Matrix, Positions, Vector
-from bayesaudit.data.design import Design
-from bayesaudit.data.effects import lineages
-from bayesaudit.models.summary import Summary
+from bayesaudit.data.sufficient_statistics import SufficientStatistics
+from bayesaudit.formula.design import Design
+from bayesaudit.formula.effects import lineages
+from bayesaudit.numerics.arrays import Matrix, Positions, Vector
 
 # In units of `_spreads`: on a column's sd, and then on each of its values.
 _MAX_SPREADS = 10
@@ -13,7 +13,9 @@ _MAX_SPREADS = 10
 _SAMPLE_SIZE = 128
 
 
-def without_outliers(design: Design, predictors: Matrix, summary: Summary) -> Summary:
+def without_outliers(
+    design: Design, predictors: Matrix, summary: SufficientStatistics
+) -> SufficientStatistics:
     """The summary of the rows, less the far ones of any column whose sd they inflate.
 
     A logit saturates, so a far row says little of a slope, yet its sd would shrink that to nothing.
@@ -27,7 +29,7 @@ def without_outliers(design: Design, predictors: Matrix, summary: Summary) -> Su
         distances = _distances(predictors[:, [column]])
         if sd > (limit := _MAX_SPREADS * _spreads(distances)[0]):
             is_far |= distances[:, 0] > limit
-    return Summary.of(predictors[~is_far]) if 0 < is_far.mean() < 0.5 else summary
+    return SufficientStatistics.of(predictors[~is_far]) if 0 < is_far.mean() < 0.5 else summary
 
 
 def _main_effects(design: Design) -> Positions:

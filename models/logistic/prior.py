@@ -8,21 +8,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Matrix, Vector
-from bayesaudit.data.design import Design
+from bayesaudit.data.sufficient_statistics import SufficientStatistics
+from bayesaudit.formula.design import Design
+from bayesaudit.inference.logistic.features import Features
+from bayesaudit.inference.logistic.likelihood import Likelihood
+from bayesaudit.inference.logistic.newton import Objective, Peak
+from bayesaudit.inference.logistic.separation import separates
 from bayesaudit.models.classes import contrast_groups, contrast_layout
-from bayesaudit.models.default_prior import default_root, level_column
-from bayesaudit.models.factors import triangular, triangular_inverse
-from bayesaudit.models.logistic.features import Features
-from bayesaudit.models.logistic.likelihood import Likelihood
-from bayesaudit.models.logistic.newton import Objective, Peak
-from bayesaudit.models.logistic.separation import separates
 from bayesaudit.models.logistic.widths import WidthMixture
-from bayesaudit.models.logspace import LOG_2PI
+from bayesaudit.models.priors.default import default_root, level_column
 from bayesaudit.models.priors.gaussian import Flat, Normal
 from bayesaudit.models.priors.penalties import Ridge
-from bayesaudit.models.sparse import thrifty
-from bayesaudit.models.summary import Summary
+from bayesaudit.numerics.arrays import Array, Matrix, Vector
+from bayesaudit.numerics.linear_algebra import triangular, triangular_inverse
+from bayesaudit.numerics.logspace import LOG_2PI
+from bayesaudit.numerics.sparse import thrifty
 
 type LogisticPrior = Normal | Flat | Ridge | None
 
@@ -61,7 +61,9 @@ class CoefficientPrior:
     """If given, precision_root · (z − mean) follows it, in place of a standard normal."""
 
     @classmethod
-    def of(cls, prior: LogisticPrior, design: Design, summary: Summary) -> CoefficientPrior:
+    def of(
+        cls, prior: LogisticPrior, design: Design, summary: SufficientStatistics
+    ) -> CoefficientPrior:
         """The user's prior, or the default one, for these predictors."""
         names, contrasts = coefficient_names(design), len(design.classes) - 1
         zero, first = np.zeros(contrasts * len(names)), int(design.has_intercept)

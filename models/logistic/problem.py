@@ -10,42 +10,42 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.data.batches import joined
+from bayesaudit.data.collinearity import Dependence
 from bayesaudit.data.dataset import Dataset, extend
-from bayesaudit.data.rows import Rows
+from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.errors import InputError, quoted
-from bayesaudit.models.blocks import CELLS_IN_CACHE, for_each_block, row_blocks
-from bayesaudit.models.classes import ClassifierProblem, class_codes, contrast_layout, draw_classes
-from bayesaudit.models.dependence import Dependence
-from bayesaudit.models.factors import triangular
-from bayesaudit.models.layout import Draws, Layout, count_draws
-from bayesaudit.models.logistic import estimates
-from bayesaudit.models.logistic.components import far_components, find_components, highest_peak
-from bayesaudit.models.logistic.features import Features
-from bayesaudit.models.logistic.likelihood import (
+from bayesaudit.formula.rows import Rows
+from bayesaudit.inference.logistic import estimates
+from bayesaudit.inference.logistic.components import far_components, find_components, highest_peak
+from bayesaudit.inference.logistic.features import Features
+from bayesaudit.inference.logistic.likelihood import (
     SAFE_LOGIT,
     log_normaliser,
     total_odds,
     with_reference,
 )
-from bayesaudit.models.logistic.newton import MAX_ITERATIONS, Objective, Peak, climb
+from bayesaudit.inference.logistic.newton import MAX_ITERATIONS, Objective, Peak, climb
+from bayesaudit.inference.logistic.separation import separating_direction
+from bayesaudit.inference.solution import Finding
+from bayesaudit.inference.target import Target
+from bayesaudit.models.classes import ClassifierProblem, class_codes, contrast_layout, draw_classes
+from bayesaudit.models.distributions.predictive import LabelPredictive
+from bayesaudit.models.layout import Draws, Layout, count_draws
 from bayesaudit.models.logistic.prior import CoefficientPrior, coefficient_names
-from bayesaudit.models.logistic.separation import separating_direction
-from bayesaudit.models.logspace import log_sum_exp
-from bayesaudit.models.predictive import LabelPredictive
 from bayesaudit.models.priors.gaussian import Normal
 from bayesaudit.models.priors.penalties import Ridge
 from bayesaudit.models.problem import Solver
-from bayesaudit.models.solution import Finding
 from bayesaudit.models.state import State, fields_of
-from bayesaudit.models.summary import Summary
-from bayesaudit.models.target import Target
+from bayesaudit.numerics.arrays import Array, Matrix, Vector
+from bayesaudit.numerics.blocks import CELLS_IN_CACHE, for_each_block, row_blocks
+from bayesaudit.numerics.linear_algebra import triangular
+from bayesaudit.numerics.logspace import log_sum_exp
 
 if TYPE_CHECKING:
     import pymc as pm
 
-    from bayesaudit.models.logistic.target import LogisticTarget
+    from bayesaudit.inference.logistic.target import LogisticTarget
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +53,7 @@ class LogisticProblem(ClassifierProblem):
     """The log odds of each class against the first are linear in the design's columns."""
 
     prior: CoefficientPrior
-    summary: Summary
+    summary: SufficientStatistics
     """Of the predictors."""
     is_separable: bool = False
 
@@ -86,7 +86,7 @@ class LogisticProblem(ClassifierProblem):
         return self.summary.count
 
     @property
-    def predictor_summary(self) -> Summary:
+    def predictor_summary(self) -> SufficientStatistics:
         return self.summary
 
     def to_pymc(self) -> pm.Model:
@@ -198,14 +198,14 @@ class LogisticProblem(ClassifierProblem):
         has_walls = self.is_separable or (self.prior.origin != self.summary.origin).any()
         if not has_walls or self._target.rivals:
             return self.target()
-        from bayesaudit.models.logistic.walls import softened
+        from bayesaudit.inference.logistic.separable_target import softened
 
         return softened(self.target())
 
     @functools.cached_property
     def _target(self) -> LogisticTarget:
         """Kept, because making it copies the rows, and an audit asks once for each method."""
-        from bayesaudit.models.logistic.target import LogisticTarget
+        from bayesaudit.inference.logistic.target import LogisticTarget
 
         if self.prior.mixture is None:
             objective, mode = self._in_full(self.mode())
@@ -286,7 +286,7 @@ class LogisticProblem(ClassifierProblem):
         return dataclasses.replace(self, prior=prior)
 
     def with_rows(self, rows: Rows) -> LogisticProblem:
-        dataset, summary = Dataset.of(self.design, rows), Summary.of(rows.predictors)
+        dataset, summary = Dataset.of(self.design, rows), SufficientStatistics.of(rows.predictors)
         return dataclasses.replace(self, dataset=dataset, dropped=0, summary=summary).examined()
 
     def updated(self, data: Any) -> LogisticProblem:

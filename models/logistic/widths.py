@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Mask, Matrix, Positions, Vector
-from bayesaudit.models.default_prior import DEFAULT_WIDTHS
-from bayesaudit.models.logspace import log_sum_exp
+from bayesaudit.models.priors.default import DEFAULT_WIDTHS
+from bayesaudit.numerics.arrays import Array, Mask, Matrix, Positions, Vector
+from bayesaudit.numerics.logspace import log_sum_exp
 
 # Each width past the one that suits a point adds a hundredth as much: so many reach rounding.
 _SPARE_WIDTHS = 9

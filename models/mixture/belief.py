@@ -12,14 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Matrix
-from bayesaudit.models import inverse_wishart
-from bayesaudit.models.factors import triangular_inverse
-from bayesaudit.models.inverse_wishart import log_determinant
-from bayesaudit.models.logspace import LOG_2PI, log_sum_exp
+from bayesaudit.models.distributions import inverse_wishart
+from bayesaudit.models.distributions.inverse_wishart import log_determinant
 from bayesaudit.models.mixture.components import Components, Terms
 from bayesaudit.models.mixture.shape import Moments, Shape, diagonals, per_block
 from bayesaudit.models.state import State, fields_of
+from bayesaudit.numerics.arrays import Array, Matrix
+from bayesaudit.numerics.linear_algebra import triangular_inverse
+from bayesaudit.numerics.logspace import LOG_2PI, log_sum_exp
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array
-from bayesaudit.models.factors import triangular_inverse
-from bayesaudit.models.inverse_wishart import log_determinant
-from bayesaudit.models.logspace import LOG_2PI
+from bayesaudit.models.distributions.inverse_wishart import log_determinant
 from bayesaudit.models.mixture.shape import TINY, Moments, Shape, per_block
+from bayesaudit.numerics.arrays import Array
+from bayesaudit.numerics.linear_algebra import triangular_inverse
+from bayesaudit.numerics.logspace import LOG_2PI
 
 
 @dataclass(frozen=True, eq=False)

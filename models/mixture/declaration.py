@@ -6,9 +6,9 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from bayesaudit.data.arrays import Matrix
-from bayesaudit.models.inverse_wishart_pymc import inverse_wishart
+from bayesaudit.models.distributions.inverse_wishart_pymc import inverse_wishart
 from bayesaudit.models.mixture.prior import Prior
+from bayesaudit.numerics.arrays import Matrix
 
 
 def declare(prior: Prior, values: Matrix) -> pm.Model:

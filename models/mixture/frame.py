@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.models.layout import Draws, Layout, Variable
 from bayesaudit.models.mixture.components import Components
 from bayesaudit.models.mixture.shape import Shape, diagonals
+from bayesaudit.numerics.arrays import Array, Matrix, Vector
 
 _INSIDE = 1 - 1e-14
 """Keeps a correlation matrix positive definite when rounding has put it on the boundary."""

@@ -5,8 +5,8 @@ No single column need show them, so the columns' widths alone can be far too wid
 
 import numpy as np
 
-from bayesaudit.data.arrays import Matrix
-from bayesaudit.models.blocks import CELLS_IN_CACHE, row_blocks
+from bayesaudit.numerics.arrays import Matrix
+from bayesaudit.numerics.blocks import CELLS_IN_CACHE, row_blocks
 
 MAX_ISLAND_ROWS = 1024
 _NEIGHBOURS, _REACH = 8, 4.0

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 
 from bayesaudit.data.dataset import Dataset
-from bayesaudit.data.design import Design
-from bayesaudit.data.rows import Request
 from bayesaudit.errors import InputError, check_choice, check_count, check_positive
+from bayesaudit.formula.design import Design
+from bayesaudit.formula.rows import Request
 from bayesaudit.models.mixture.belief import Belief
 from bayesaudit.models.mixture.frame import Frame
 from bayesaudit.models.mixture.prior import Prior
@@ -21,7 +21,7 @@ from bayesaudit.models.priors.wishart import NormalInverseWishart
 from bayesaudit.models.problem import Model
 from bayesaudit.models.state import State
 
-MOST_NUMBERS = 1_000_000
+MAX_NUMBERS = 1_000_000
 """The most that components × quadratic features may be: 10 full components of 445 columns."""
 
 
@@ -61,10 +61,10 @@ class GaussianMixture(Model):
     def bind(self, dataset: Dataset) -> MixtureProblem:
         names = tuple(dataset.design.responses)
         shape = Shape(self.components, len(names), self.covariance)
-        if shape.components * shape.n_features > MOST_NUMBERS:
+        if shape.components * shape.n_features > MAX_NUMBERS:
             raise InputError(
                 f"{shape.components:,} components of {len(names):,} columns pass the limit of "
-                f"{MOST_NUMBERS:,} parameters. Use fewer, or covariance='diagonal'."
+                f"{MAX_NUMBERS:,} parameters. Use fewer, or covariance='diagonal'."
             )
         if self.components > dataset.n_rows:
             raise InputError(

@@ -8,10 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.data.dataset import Dataset
-from bayesaudit.models.factors import triangular_inverse
-from bayesaudit.models.inverse_wishart import log_normaliser
+from bayesaudit.models.distributions.inverse_wishart import log_normaliser
 from bayesaudit.models.mixture.belief import Belief
 from bayesaudit.models.mixture.components import Components
 from bayesaudit.models.mixture.frame import Frame
@@ -22,6 +20,8 @@ from bayesaudit.models.mixture.thin_clusters import PILOT_COMPONENTS, thin_clust
 from bayesaudit.models.priors.gaussian import Normal
 from bayesaudit.models.priors.noise import InverseGamma, NoisePrior
 from bayesaudit.models.priors.wishart import NormalInverseWishart
+from bayesaudit.numerics.arrays import Array, Matrix, Vector
+from bayesaudit.numerics.linear_algebra import triangular_inverse
 
 type PriorArrays = tuple[float, float, float, Vector, Array]
 """The concentration, κ (0 if the means are independent), df, the mean, and the scales."""

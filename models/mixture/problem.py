@@ -9,36 +9,29 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.data.dataset import Dataset, extend
-from bayesaudit.data.design import Design
-from bayesaudit.data.rows import Rows
-from bayesaudit.models.blocks import row_blocks
+from bayesaudit.formula.design import Design
+from bayesaudit.formula.rows import Rows
+from bayesaudit.inference.mixture import disclosure, engines, exact, expectation, gibbs, optimisers
+from bayesaudit.inference.mixture.chains import sweep_seconds
+from bayesaudit.inference.mixture.closed_form import BeliefPosterior, CorrectedPosterior
+from bayesaudit.inference.mixture.relabelling import matching, pivot_of
+from bayesaudit.inference.mixture.sampled import collapsed_scores
+from bayesaudit.inference.mixture.target import MixtureTarget
+from bayesaudit.inference.sampled import SampledPosterior
+from bayesaudit.inference.solution import Finding, Posterior, Solution
+from bayesaudit.models.distributions.predictive import Predictive
 from bayesaudit.models.labelled import Labelled
 from bayesaudit.models.layout import Draws, Layout, thinned
-from bayesaudit.models.mixture import (
-    disclosure,
-    engines,
-    exact,
-    expectation,
-    gibbs,
-    optimisers,
-    scoring,
-)
-from bayesaudit.models.mixture.belief_posterior import BeliefPosterior, CorrectedPosterior
-from bayesaudit.models.mixture.chains import sweep_seconds
+from bayesaudit.models.mixture import scoring
 from bayesaudit.models.mixture.frame import Frame
-from bayesaudit.models.mixture.labelled_posterior import collapsed_scores
 from bayesaudit.models.mixture.prior import Prior
-from bayesaudit.models.mixture.relabelling import matching, pivot_of
 from bayesaudit.models.mixture.shape import Shape
 from bayesaudit.models.mixture.survey import Survey
-from bayesaudit.models.mixture.target import MixtureTarget
-from bayesaudit.models.predictive import Predictive
 from bayesaudit.models.problem import Problem, Solver
-from bayesaudit.models.sampled import SampledPosterior
-from bayesaudit.models.solution import Finding, Posterior, Solution
 from bayesaudit.models.state import State
+from bayesaudit.numerics.arrays import Array, Matrix, Vector
+from bayesaudit.numerics.blocks import row_blocks
 
 if TYPE_CHECKING:
     import pymc as pm

@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Matrix, Vector
-from bayesaudit.models.blocks import CELLS_IN_CACHE, for_each_block, row_blocks
-from bayesaudit.models.logspace import log_sum_exp
+from bayesaudit.inference.mixture.expectation import normalise
+from bayesaudit.models.distributions.predictive import LabelPredictive
 from bayesaudit.models.mixture.belief import Belief
 from bayesaudit.models.mixture.components import Components
-from bayesaudit.models.mixture.expectation import normalise
 from bayesaudit.models.mixture.frame import Frame
 from bayesaudit.models.mixture.shape import Shape
-from bayesaudit.models.predictive import LabelPredictive
+from bayesaudit.numerics.arrays import Array, Matrix, Vector
+from bayesaudit.numerics.blocks import CELLS_IN_CACHE, for_each_block, row_blocks
+from bayesaudit.numerics.logspace import log_sum_exp
 
 type Joint = Callable[[Matrix], Matrix]
 """From rows (n, d) to ln p(row, component), shaped (K, n), in the user's units."""

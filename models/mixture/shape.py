@@ -14,7 +14,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Matrix, Positions
+from bayesaudit.numerics.arrays import Array, Matrix, Positions
 
 COVARIANCES = ("full", "diagonal", "spherical", "tied")
 TINY = 1e-300

@@ -8,24 +8,24 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesaudit.data.arrays import Matrix, Positions, Vector
 from bayesaudit.data.dataset import Dataset
 from bayesaudit.errors import InputError, quoted
+from bayesaudit.inference.solution import Finding
 from bayesaudit.models.mixture.islands import MAX_ISLAND_ROWS
-from bayesaudit.models.solution import Finding
+from bayesaudit.numerics.arrays import Matrix, Positions, Vector
 
 SAMPLE_ROWS = 4096
 FURTHEST = 1e6
 """In typical widths. Further out, a squared distance keeps too few digits for the other rows."""
 _TAIL, _FAR_WIDTHS = 0.02, 4
-_LEAST_WINDOW = 5
+_MIN_WINDOW = 5
 _NORMAL_DENSITY = 0.379
 """A quarter of a standard normal's mass lies where its density is above this."""
 _CLEAR_GAP = 20
 """In typical spacings of neighbouring values."""
-_LEAST_HEAP = 5
+_MIN_HEAP = 5
 """Copies of one row are reported if they outnumber those of any neighbour this many times."""
-_LEAST_ROWS_FOR_OUTLIERS, _OUTLYING_RANGES = 20, 3
+_MIN_ROWS_FOR_OUTLIERS, _OUTLYING_RANGES = 20, 3
 OUTLIER = "is a far outlier in"
 """It follows the row's label, in the only finding that names a row."""
 
@@ -145,7 +145,7 @@ class Survey:
 
     def outliers(self, dataset: Dataset, names: tuple[str, ...]) -> Iterator[Finding]:
         """A row or two far beyond the rest, which would spend a component unnoticed."""
-        if len(self.sample) < _LEAST_ROWS_FOR_OUTLIERS:
+        if len(self.sample) < _MIN_ROWS_FOR_OUTLIERS:
             return
         low, high = np.sort(self.sample, axis=0)[[2, -3]]
         beyond = np.maximum(low - self.lowest, self.highest - high)
@@ -199,7 +199,7 @@ class Survey:
             # Rounding repeats a row's neighbours too; copies of one row stand out from them.
             distances = np.square((points - points[top]) / self.widths).sum(axis=1)
             around = counts[np.argsort(distances)[1 : 2 * len(names) + 3]].max()
-            if counts[top] >= _LEAST_HEAP * around:
+            if counts[top] >= _MIN_HEAP * around:
                 copies = round(counts[top] * self.n_rows / len(self.sample))
                 yield Finding(
                     "caution",
@@ -212,7 +212,7 @@ class Survey:
 
 def _local_width(values: Vector) -> float:
     """From sorted, distinct values; infinite if they are too few to tell."""
-    window = max(_LEAST_WINDOW, len(values) // 25)
+    window = max(_MIN_WINDOW, len(values) // 25)
     if len(values) <= 2 * window:
         return np.inf
     # The sd of one Gaussian that is as dense as the column's densest quarter.

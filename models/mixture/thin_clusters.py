@@ -7,12 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesaudit.data.arrays import Matrix
+from bayesaudit.inference.mixture.em import Runs, climb, maximum_posterior
+from bayesaudit.inference.mixture.expectation import over_columns, responsibilities
+from bayesaudit.inference.mixture.seeding import seeded
 from bayesaudit.models.mixture.belief import Belief
-from bayesaudit.models.mixture.climbing import Runs, climb, maximum_posterior
-from bayesaudit.models.mixture.expectation import over_columns, responsibilities
 from bayesaudit.models.mixture.islands import distinct_rows
-from bayesaudit.models.mixture.seeding import seeded
+from bayesaudit.numerics.arrays import Matrix
 
 PILOT_COMPONENTS = (2, 6)
 """Many components may cut a thin cluster into pieces, and few may not reach it."""

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesaudit.data.arrays import Vector
-from bayesaudit.data.design import Design
-from bayesaudit.data.limits import check_limit
+from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.errors import InputError, quoted
-from bayesaudit.models.default_prior import noise_unit, response_scales
-from bayesaudit.models.linear.belief import Belief
+from bayesaudit.formula.design import Design
+from bayesaudit.inference.multivariate.stacked_posterior import Stacking
+from bayesaudit.limits import check_limit
 from bayesaudit.models.linear.coefficients import Coefficients
+from bayesaudit.models.linear.prior import Belief
 from bayesaudit.models.linear.problem import LinearProblem
 from bayesaudit.models.multivariate import full_prior
 from bayesaudit.models.multivariate.full import FullProblem
@@ -23,22 +23,24 @@ from bayesaudit.models.multivariate.outputs import Outputs
 from bayesaudit.models.multivariate.separate import SeparateProblem, one_summary
 from bayesaudit.models.multivariate.several import SeveralOutputs
 from bayesaudit.models.multivariate.stacked import StackedProblem
-from bayesaudit.models.multivariate.stacked_posterior import Stacking
 from bayesaudit.models.priors.arguments import frozen_numbers, label_order, labelled
+from bayesaudit.models.priors.default import noise_unit, response_scales
 from bayesaudit.models.priors.gaussian import Flat, Normal, NormalInverseGamma, ZellnerG
 from bayesaudit.models.priors.noise import Exponential
 from bayesaudit.models.priors.penalties import Penalty
 from bayesaudit.models.priors.wishart import NormalInverseWishart
-from bayesaudit.models.summary import Summary
+from bayesaudit.numerics.arrays import Vector
 
 if TYPE_CHECKING:
     from bayesaudit.models.linear.model import GaussianModel
 
 # Time grows as the cube of this, however few the rows.
-_MOST_TOGETHER = 5000
+_MAX_TOGETHER = 5000
 
 
-def problem_of(model: GaussianModel, design: Design, summary: Summary) -> SeveralOutputs:
+def problem_of(
+    model: GaussianModel, design: Design, summary: SufficientStatistics
+) -> SeveralOutputs:
     """A known ``noise_sd``, one number or one for each output, makes the noise diagonal."""
     single = dataclasses.replace(model, noise_sd=None).parameters(design)  # type: ignore[type-var]
     outputs = Outputs(design.responses, single.names, single.is_mean)
@@ -88,7 +90,9 @@ def problem_of(model: GaussianModel, design: Design, summary: Summary) -> Severa
     return StackedProblem(*basics, outputs, stacking, belief)
 
 
-def _alone(model: Any, design: Design, summary: Summary, at: int, prior: Any, sd: Any) -> Any:
+def _alone(
+    model: Any, design: Design, summary: SufficientStatistics, at: int, prior: Any, sd: Any
+) -> Any:
     """The problem of the output at this position, with its own prior and known noise."""
     own = dataclasses.replace(
         design,
@@ -149,7 +153,7 @@ def _check_size(noise: str, outputs: Outputs) -> None:
     count, size = outputs.shape
     together = {"full": size, "isotropic": count * size}.get(noise, 0)
     what = f"With noise='{noise}', the number of coefficients that are solved together"
-    check_limit(what, together, _MOST_TOGETHER, "Use noise='diagonal'.")
+    check_limit(what, together, _MAX_TOGETHER, "Use noise='diagonal'.")
 
 
 def _for_each_output(prior: Any, outputs: Outputs) -> tuple[list[Any], bool]:

@@ -8,16 +8,16 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.transforms import CholeskyCovTransform
 
-from bayesaudit.data.arrays import Matrix
 from bayesaudit.data.dataset import Dataset
-from bayesaudit.models.factors import triangular
-from bayesaudit.models.inverse_wishart_pymc import inverse_wishart
+from bayesaudit.models.distributions.inverse_wishart_pymc import inverse_wishart
 from bayesaudit.models.linear.declaration import design_matrix, new_model, normal
 from bayesaudit.models.multivariate.full import FullProblem
 from bayesaudit.models.multivariate.separate import SeparateProblem, one_output
 from bayesaudit.models.multivariate.several import SeveralOutputs, row_weights
 from bayesaudit.models.multivariate.stacked import StackedProblem
 from bayesaudit.models.priors.noise import NoisePrior
+from bayesaudit.numerics.arrays import Matrix
+from bayesaudit.numerics.linear_algebra import triangular
 
 _SQUARE = ("output", "other_output")
 

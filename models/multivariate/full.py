@@ -10,19 +10,19 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Matrix, Vector
+from bayesaudit.data.collinearity import Dependence
 from bayesaudit.errors import quoted
-from bayesaudit.models.dependence import Dependence
-from bayesaudit.models.inverse_wishart import log_determinant, squared_distances
+from bayesaudit.inference.multivariate.full_posterior import FullPosterior
+from bayesaudit.inference.solution import Finding
+from bayesaudit.inference.target import Target
+from bayesaudit.models.distributions.inverse_wishart import log_determinant, squared_distances
 from bayesaudit.models.layout import Draws, Layout
 from bayesaudit.models.linear.problem import solve_exactly
-from bayesaudit.models.multivariate.full_posterior import FullPosterior
 from bayesaudit.models.multivariate.matrix_normal import MatrixNormalInverseWishart
 from bayesaudit.models.multivariate.several import SeveralOutputs
 from bayesaudit.models.problem import Solver
-from bayesaudit.models.solution import Finding
 from bayesaudit.models.state import State, fields_of
-from bayesaudit.models.target import Target
+from bayesaudit.numerics.arrays import Array, Matrix, Vector
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -75,7 +75,7 @@ class FullProblem(SeveralOutputs):
         return {"exact": solve_exactly, **super().solvers()}
 
     def target(self) -> Target:
-        from bayesaudit.models.multivariate.full_target import FullTarget
+        from bayesaudit.inference.multivariate.full_target import FullTarget
 
         return FullTarget(self.exact)
 

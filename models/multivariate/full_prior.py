@@ -6,28 +6,28 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bayesaudit.data.arrays import Matrix, Vector
-from bayesaudit.data.design import Design
+from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.errors import InputError
-from bayesaudit.models.default_prior import DEFAULT_WIDTHS
-from bayesaudit.models.factors import column_norms, triangular
+from bayesaudit.formula.design import Design
 from bayesaudit.models.linear.problem import LinearProblem
 from bayesaudit.models.multivariate.matrix_normal import MatrixNormalInverseWishart
+from bayesaudit.models.priors.default import DEFAULT_WIDTHS
 from bayesaudit.models.priors.noise import InverseGamma
 from bayesaudit.models.priors.wishart import NormalInverseWishart
-from bayesaudit.models.summary import Summary
+from bayesaudit.numerics.arrays import Matrix, Vector
+from bayesaudit.numerics.linear_algebra import column_norms, triangular
 
 # In nats: the most that the default's scale may cost a model, beside one of another size.
 _MAX_LOSS = 1.5
 
 
-def shift_of(design: Design, summary: Summary) -> Vector:
+def shift_of(design: Design, summary: SufficientStatistics) -> Vector:
     """The origin that coefficients refer to: none, without an intercept to take it up."""
     return summary.origin * design.has_intercept
 
 
 def from_wishart(
-    prior: NormalInverseWishart, design: Design, summary: Summary
+    prior: NormalInverseWishart, design: Design, summary: SufficientStatistics
 ) -> MatrixNormalInverseWishart:
     """Each coefficient's m values are N(·, Σ/kappa): about ``mean`` for the intercept, else 0."""
     mean, scale = prior.sized(design.responses)
@@ -42,7 +42,7 @@ def from_wishart(
 
 
 def from_single_priors(
-    parts: Sequence[LinearProblem], design: Design, summary: Summary
+    parts: Sequence[LinearProblem], design: Design, summary: SufficientStatistics
 ) -> MatrixNormalInverseWishart:
     """The prior under which each output alone has its own conjugate or improper prior."""
     belief, outputs = parts[0].belief, len(parts)
@@ -61,7 +61,7 @@ def from_single_priors(
 
 
 def default_prior(
-    parts: Sequence[LinearProblem], design: Design, summary: Summary
+    parts: Sequence[LinearProblem], design: Design, summary: SufficientStatistics
 ) -> tuple[MatrixNormalInverseWishart, str]:
     """A conjugate prior that mimics the default for one output, and its `Evidence.convention`.
 
@@ -94,7 +94,7 @@ def default_prior(
 
 
 def _wide_enough(
-    prior: MatrixNormalInverseWishart, summary: Summary
+    prior: MatrixNormalInverseWishart, summary: SufficientStatistics
 ) -> tuple[MatrixNormalInverseWishart, Matrix]:
     """The prior, widened while the evidence gains; and the factor of the residuals under it.
 

@@ -8,11 +8,11 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Matrix, Vector
-from bayesaudit.models import inverse_wishart
-from bayesaudit.models.factors import triangular, triangular_inverse
-from bayesaudit.models.logspace import LOG_2PI
-from bayesaudit.models.summary import Summary
+from bayesaudit.data.sufficient_statistics import SufficientStatistics
+from bayesaudit.models.distributions import inverse_wishart
+from bayesaudit.numerics.arrays import Array, Matrix, Vector
+from bayesaudit.numerics.linear_algebra import triangular, triangular_inverse
+from bayesaudit.numerics.logspace import LOG_2PI
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +47,7 @@ class MatrixNormalInverseWishart:
         """Whether it integrates to one."""
         return len(self.rows) == self.size and len(self.scale_factor) == self.outputs
 
-    def updated(self, summary: Summary) -> MatrixNormalInverseWishart:
+    def updated(self, summary: SufficientStatistics) -> MatrixNormalInverseWishart:
         """The posterior: the prior's rows and the data's, stacked and factorised."""
         data = summary.factor_about(self.origin)[:, int(not self.has_intercept) :]
         factor = triangular(data, self.rows, np.pad(self.scale_factor, ((0, 0), (self.size, 0))))

@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Positions
 from bayesaudit.models.layout import Draws, Layout, Variable
+from bayesaudit.numerics.arrays import Array, Positions
 
 
 @dataclass(frozen=True)

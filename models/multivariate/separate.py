@@ -11,16 +11,10 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
-from bayesaudit.data.arrays import Matrix, Vector
-from bayesaudit.data.rows import Rows
-from bayesaudit.models.layout import Draws, Layout, Variable
-from bayesaudit.models.linear.penalised import PenalisedEstimate
-from bayesaudit.models.linear.single import SingleOutput
-from bayesaudit.models.multivariate.several import JointPredictive, SeveralOutputs
-from bayesaudit.models.passes import Block
-from bayesaudit.models.predictive import NumericPredictive
-from bayesaudit.models.problem import Solver
-from bayesaudit.models.solution import (
+from bayesaudit.data.passes import Block
+from bayesaudit.data.sufficient_statistics import SufficientStatistics
+from bayesaudit.formula.rows import Rows
+from bayesaudit.inference.solution import (
     Evidence,
     Finding,
     LeaveOneOut,
@@ -28,9 +22,15 @@ from bayesaudit.models.solution import (
     Posterior,
     Solution,
 )
+from bayesaudit.inference.target import Target
+from bayesaudit.models.distributions.predictive import NumericPredictive
+from bayesaudit.models.layout import Draws, Layout, Variable
+from bayesaudit.models.linear.penalised import PenalisedEstimate
+from bayesaudit.models.linear.single import SingleOutput
+from bayesaudit.models.multivariate.several import JointPredictive, SeveralOutputs
+from bayesaudit.models.problem import Solver
 from bayesaudit.models.state import State
-from bayesaudit.models.summary import Summary
-from bayesaudit.models.target import Target
+from bayesaudit.numerics.arrays import Matrix, Vector
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -47,7 +47,7 @@ def one_output(rows: Rows, output: int) -> Rows:
     return dataclasses.replace(rows, response=rows.observed[:, output, None], log_jacobian=None)
 
 
-def one_summary(summary: Summary, width: int, output: int) -> Summary:
+def one_summary(summary: SufficientStatistics, width: int, output: int) -> SufficientStatistics:
     """The summary of the ``width`` predictors and just this response."""
     return summary.selected([*range(width), width + output])
 
@@ -126,12 +126,12 @@ class SeparateProblem(SeveralOutputs):
         return all(part.is_differentiable for part in self.parts)
 
     def target(self) -> Target:
-        from bayesaudit.models.multivariate.separate_target import SeparateTarget
+        from bayesaudit.inference.multivariate.separate_target import SeparateTarget
 
         return SeparateTarget([part.target() for part in self.parts])
 
     def sampling_target(self) -> Target:
-        from bayesaudit.models.multivariate.separate_target import SeparateTarget
+        from bayesaudit.inference.multivariate.separate_target import SeparateTarget
 
         return SeparateTarget([part.sampling_target() for part in self.parts])
 

@@ -6,17 +6,17 @@ from functools import partial
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Matrix, Vector
-from bayesaudit.data.rows import Rows
-from bayesaudit.models.inverse_wishart import log_determinant, squared_distances
+from bayesaudit.formula.rows import Rows
+from bayesaudit.inference.sampled import SampledPosterior
+from bayesaudit.models.distributions.inverse_wishart import log_determinant, squared_distances
+from bayesaudit.models.distributions.predictive import NumericPredictive
+from bayesaudit.models.distributions.scale_mixture import ScaleMixture
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.linear.coefficients import with_ones
 from bayesaudit.models.linear.summarised import Summarised
-from bayesaudit.models.logspace import LOG_2PI
 from bayesaudit.models.multivariate.outputs import Outputs
-from bayesaudit.models.predictive import NumericPredictive
-from bayesaudit.models.sampled import SampledPosterior
-from bayesaudit.models.scale_mixture import ScaleMixture
+from bayesaudit.numerics.arrays import Array, Matrix, Vector
+from bayesaudit.numerics.logspace import LOG_2PI
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,19 +11,19 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from bayesaudit.data.arrays import Matrix, Vector
-from bayesaudit.models.layout import Draws, Layout
-from bayesaudit.models.linear.belief import Belief
-from bayesaudit.models.linear.problem import solve_exactly
-from bayesaudit.models.multivariate.several import SeveralOutputs
-from bayesaudit.models.multivariate.stacked_posterior import (
+from bayesaudit.inference.multivariate.stacked_posterior import (
     StackedParameters,
     StackedPosterior,
     Stacking,
 )
+from bayesaudit.inference.target import Target
+from bayesaudit.models.layout import Draws, Layout
+from bayesaudit.models.linear.prior import Belief
+from bayesaudit.models.linear.problem import solve_exactly
+from bayesaudit.models.multivariate.several import SeveralOutputs
 from bayesaudit.models.problem import Solver
 from bayesaudit.models.state import State
-from bayesaudit.models.target import Target
+from bayesaudit.numerics.arrays import Matrix, Vector
 
 if TYPE_CHECKING:
     import pymc as pm

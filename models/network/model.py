@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bayesaudit.data.arrays import Array
 from bayesaudit.errors import InputError, quoted, suggestion
 from bayesaudit.models.network.sum_product import Factor, contract, each_marginal
 from bayesaudit.models.network.tables import Table, read_tables
+from bayesaudit.numerics.arrays import Array
 
 if TYPE_CHECKING:
     import pymc as pm

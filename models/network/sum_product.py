@@ -14,13 +14,13 @@ from typing import Any
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array
 from bayesaudit.errors import InputError
-from bayesaudit.models.logspace import log_sum_exp
+from bayesaudit.numerics.arrays import Array
+from bayesaudit.numerics.logspace import log_sum_exp
 
-MOST_CELLS = 1 << 25
+MAX_CELLS = 1 << 25
 """The largest table that one step may form: 256 MB."""
-MOST_CELLS_IN_ALL = 1 << 29
+MAX_CELLS_IN_ALL = 1 << 29
 # Tables this small cost less than the calls that handle them.
 _FEW_CELLS = 256
 
@@ -84,7 +84,7 @@ def _plan(factors: Sequence[Factor], output: Collection[str]) -> list[_Step]:
     if work == math.inf:
         raise InputError(
             f"The network is too wide to solve exactly: this query needs a table of more than "
-            f"{MOST_CELLS:,} cells, or {MOST_CELLS_IN_ALL:,} in all. Ask about fewer variables at "
+            f"{MAX_CELLS:,} cells, or {MAX_CELLS_IN_ALL:,} in all. Ask about fewer variables at "
             "a time, observe more of the shared parents, or sample from to_pymc()."
         )
     return steps
@@ -106,7 +106,7 @@ def _follow(
         joint = dict.fromkeys(scopes[first] + scopes[second])
         cells = math.prod([sizes[name] for name in joint])
         work += cells
-        if cells > MOST_CELLS or work > MOST_CELLS_IN_ALL:
+        if cells > MAX_CELLS or work > MAX_CELLS_IN_ALL:
             return math.inf, []
         for name in scopes[first]:
             uses[name] -= name in scopes[second]

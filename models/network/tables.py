@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesaudit.data.arrays import Matrix
 from bayesaudit.errors import InputError, quoted, suggestion
+from bayesaudit.numerics.arrays import Matrix
 
 _SUM_TOLERANCE = 1e-6
 

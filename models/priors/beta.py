@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from bayesaudit.data.arrays import Vector
 from bayesaudit.errors import check_positive
+from bayesaudit.numerics.arrays import Vector
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from bayesaudit.data.arrays import Matrix, Vector
 from bayesaudit.errors import check_positive
 from bayesaudit.models.priors.arguments import ByLabel, check_size, covariance_root
 from bayesaudit.models.priors.noise import InverseGamma, NoisePrior, check_noise
+from bayesaudit.numerics.arrays import Matrix, Vector
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Vector
 from bayesaudit.errors import InputError, check_positive
+from bayesaudit.numerics.arrays import Array, Vector
 
 FORM_SIZE = 6
 

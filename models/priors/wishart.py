@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from bayesaudit.data.arrays import Matrix, Vector
 from bayesaudit.errors import InputError, check_positive
 from bayesaudit.models.priors.arguments import ByLabel, check_size, covariance_root
+from bayesaudit.numerics.arrays import Matrix, Vector
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,11 +6,11 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from bayesaudit.data.dataset import Dataset
-from bayesaudit.data.design import Design
-from bayesaudit.data.expressions import column_source
-from bayesaudit.data.labels import TextError
-from bayesaudit.data.rows import Request
 from bayesaudit.errors import InputError, quoted
+from bayesaudit.formula.design import Design
+from bayesaudit.formula.expressions import column_source
+from bayesaudit.formula.rows import Request
+from bayesaudit.io.labels import TextError
 from bayesaudit.models.priors.beta import Beta
 from bayesaudit.models.problem import Model, Problem
 from bayesaudit.models.proportion.problem import ProportionProblem, count_outcomes

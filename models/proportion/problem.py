@@ -11,19 +11,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.data.batches import joined
 from bayesaudit.data.dataset import Dataset, extend
-from bayesaudit.data.design import Design
-from bayesaudit.data.rows import Rows
+from bayesaudit.formula.design import Design
+from bayesaudit.formula.rows import Rows
+from bayesaudit.inference.proportion.posterior import Bernoulli, BetaPosterior, successes_in
+from bayesaudit.inference.sampled import PointEstimate
+from bayesaudit.inference.solution import Evidence, Finding, Solution
+from bayesaudit.inference.target import Target
 from bayesaudit.models.layout import Draws, Layout, Variable
 from bayesaudit.models.priors.beta import Beta
 from bayesaudit.models.problem import Problem, Solver
-from bayesaudit.models.proportion.posterior import Bernoulli, BetaPosterior, successes_in
-from bayesaudit.models.sampled import PointEstimate
-from bayesaudit.models.solution import Evidence, Finding, Solution
 from bayesaudit.models.state import State
-from bayesaudit.models.target import Target
+from bayesaudit.numerics.arrays import Array, Matrix, Vector
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -95,7 +95,7 @@ class ProportionProblem(Problem):
         return True
 
     def target(self) -> Target:
-        from bayesaudit.models.proportion.target import ProportionTarget
+        from bayesaudit.inference.proportion.target import ProportionTarget
 
         return ProportionTarget(self.prior, self.successes, self.failures)
 

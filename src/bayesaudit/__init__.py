@@ -11,9 +11,9 @@ from bayesaudit.errors import InferenceWarning, InputError
 # For editors and type checkers, which can't follow a lazy import.
 if TYPE_CHECKING:
     from bayesaudit.data.examples import example as example
-    from bayesaudit.data.files import read as read
     from bayesaudit.estimators import BayesianMixture as BayesianMixture
     from bayesaudit.estimators import BayesianRegressor as BayesianRegressor
+    from bayesaudit.io.files import read as read
     from bayesaudit.models import priors as priors
     from bayesaudit.models.discriminant.model import LinearDiscriminant as LinearDiscriminant
     from bayesaudit.models.gaussian_classifier.model import GaussianClassifier as GaussianClassifier
@@ -61,7 +61,7 @@ _HOMES = {
     "decide": "workflows.decide",
     "BayesianRegressor": "estimators",
     "BayesianMixture": "estimators",
-    "read": "data.files",
+    "read": "io.files",
     "example": "data.examples",
 }
 

@@ -9,13 +9,13 @@ from sklearn.base import BaseEstimator, DensityMixin, RegressorMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from bayesaudit.data.arrays import Array, Matrix, Vector
-from bayesaudit.data.inputs import is_table
 from bayesaudit.errors import InputError, warn
-from bayesaudit.models.linear.exact import ExactPosterior
+from bayesaudit.inference.linear.exact import ExactPosterior
+from bayesaudit.io.inputs import is_table
+from bayesaudit.models.distributions.predictive import NumericPredictive
 from bayesaudit.models.linear.model import LinearRegression
-from bayesaudit.models.predictive import NumericPredictive
-from bayesaudit.models.seeds import generator
+from bayesaudit.numerics.arrays import Array, Matrix, Vector
+from bayesaudit.numerics.seeds import generator
 from bayesaudit.workflows.fitting import fit, fit_problem
 
 

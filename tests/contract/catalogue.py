@@ -4,7 +4,7 @@ import importlib
 from pathlib import Path
 
 import bayesaudit as ba
-from bayesaudit.inference.methods import available_methods
+from bayesaudit.inference.solve import available_methods
 
 CASES = {
     f"{path.stem}: {name}": case

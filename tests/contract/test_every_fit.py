@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import bayesaudit as ba
-from bayesaudit.models.sampled import PointEstimate
+from bayesaudit.inference.sampled import PointEstimate
 from tests.contract.catalogue import CASES, FIRST_CASES, answer, methods_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesaudit.errors.InferenceWarning")
@@ -121,7 +121,7 @@ def test_a_pickled_fit_finds_its_compiled_density_in_another_process(tmp_path):
     (tmp_path / "fits").write_bytes(pickle.dumps(fits))
     script = """
 import pickle
-from bayesaudit.models.target import Target
+from bayesaudit.inference.target import Target
 for fit in pickle.load(open("fits", "rb")):
     target = fit.problem.target()
     print(Target.evaluate(target, target.start[None])[0][0], fit.log_evidence().value)

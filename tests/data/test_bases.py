@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit
 
-from bayesaudit.data import sketches
 from bayesaudit.data.dataset import prepare
-from bayesaudit.data.rows import Request
 from bayesaudit.errors import InputError
+from bayesaudit.formula.rows import Request
+from bayesaudit.numerics import sketches
 
 X = np.random.default_rng(1).permutation(np.linspace(2, 6, 41))
 BASES = ["poly(x, 5)", "bs(x, df=6)", "gaussian(x, 5)", "sigmoid(x, 5)", "tanh(x, 5)"]
@@ -108,7 +108,7 @@ def test_sketches_of_blocks_merge_to_the_sketch_of_the_whole(cuts, is_sorted):
         merged.centres + (merged.origin - whole.origin), whole.centres, atol=1e-9
     )
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sketches, "MOST_CELLS", 40)
+        patch.setattr(sketches, "MAX_CELLS", 40)
         merged = reduce(sketches.Histogram.merged, map(sketches.Histogram.of, blocks))
         whole = sketches.Histogram.of(values)
     np.testing.assert_array_equal([merged.values, merged.counts], [whole.values, whole.counts])

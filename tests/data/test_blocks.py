@@ -7,14 +7,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bayesaudit.data import batches, text_files
+from bayesaudit.data import batches
 from bayesaudit.data import dataset as datasets
 from bayesaudit.data.dataset import extend, prepare
-from bayesaudit.data.files import read
-from bayesaudit.data.rows import Request, Rows
-from bayesaudit.data.text_files import TextFile
-from bayesaudit.data.widening import widening
 from bayesaudit.errors import InferenceWarning, InputError
+from bayesaudit.formula.rows import Request, Rows
+from bayesaudit.formula.widening import widening
+from bayesaudit.io import text_files
+from bayesaudit.io.files import read
+from bayesaudit.io.text_files import TextFile
 
 RNG = np.random.default_rng(0)
 DATA = pd.DataFrame(
@@ -39,7 +40,7 @@ def in_blocks(request, tmp_path, monkeypatch):
         if request.param == "dask":
             return dd.from_pandas(data, npartitions=11)
         if request.param == "wide":
-            monkeypatch.setattr(datasets, "MOST_HELD_CELLS", 0)
+            monkeypatch.setattr(datasets, "MAX_HELD_CELLS", 0)
             monkeypatch.setattr(datasets, "BLOCK_CELLS", 1000)
             return data
         path = tmp_path / f"data.{request.param}"
@@ -144,5 +145,5 @@ def test_joined_batches_are_the_rows_of_one_fit_and_branches_stay_apart(monkeypa
     np.testing.assert_allclose(so_far.rows().predictors, whole.predictors, atol=1e-15)
     np.testing.assert_array_equal(so_far.rows().response, whole.response)
     assert branch.rows().index.tolist() == [*range(250), 0, 1, 2]
-    monkeypatch.setattr(batches, "MOST_KEPT_CELLS", 100)
+    monkeypatch.setattr(batches, "MAX_KEPT_CELLS", 100)
     assert batches.joined(first, first) is None

@@ -11,13 +11,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bayesaudit.data import byte_streams, tables
+from bayesaudit.data import tables
 from bayesaudit.data.dataset import prepare
-from bayesaudit.data.files import read
-from bayesaudit.data.inputs import whole
-from bayesaudit.data.rows import Request
-from bayesaudit.data.sources import Wanted
 from bayesaudit.errors import InferenceWarning, InputError
+from bayesaudit.formula.rows import Request
+from bayesaudit.io import byte_streams
+from bayesaudit.io.files import read
+from bayesaudit.io.inputs import whole
+from bayesaudit.io.sources import Wanted
 
 RNG = np.random.default_rng(0)
 DATA = pd.DataFrame(

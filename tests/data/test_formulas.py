@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bayesaudit.data.dataset import prepare
-from bayesaudit.data.design import Design
-from bayesaudit.data.rows import Request
 from bayesaudit.errors import InputError
+from bayesaudit.formula.design import Design
+from bayesaudit.formula.rows import Request
 
 RNG = np.random.default_rng(0)
 DATA = pd.DataFrame(

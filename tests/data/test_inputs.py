@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 from bayesaudit.data import tables
 from bayesaudit.data.dataset import prepare
 from bayesaudit.data.examples import example
-from bayesaudit.data.rows import Request
 from bayesaudit.errors import InferenceWarning, InputError
+from bayesaudit.formula.rows import Request
 
 RNG = np.random.default_rng(0)
 DATA = pd.DataFrame(

@@ -13,7 +13,7 @@ import pytest
 
 import bayesaudit as ba
 from bayesaudit.data.dataset import prepare
-from bayesaudit.data.rows import Request
+from bayesaudit.formula.rows import Request
 
 RNG = np.random.default_rng(0)
 DAYS = [datetime.date(2020, month, 1) for month in range(1, 13)] * 3

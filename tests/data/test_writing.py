@@ -4,7 +4,7 @@ import resource
 import pytest
 
 import bayesaudit as ba
-from bayesaudit.data.writing import PAGE
+from bayesaudit.io.writing import PAGE
 
 MODEL = ba.GaussianMean("body_mass_g")
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import signal
 
-from bayesaudit.models.target import Target
+from bayesaudit.inference.target import Target
 
 
 class Formula(Target):

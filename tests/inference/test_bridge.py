@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special
 
-from bayesaudit.inference.bridge import bridge_evidence
-from bayesaudit.inference.stationarity import are_stationary
+from bayesaudit.inference.diagnostics.stationarity import are_stationary
+from bayesaudit.inference.evidence.bridge import bridge_evidence
 from tests.inference.targets import Formula, normal_chains
 
 # Each coordinate is the log of a standard exponential, so the integral is exp(3).

@@ -8,8 +8,8 @@ from arviz_stats.base import array_stats
 from scipy import special, stats
 
 import bayesaudit as ba
-from bayesaudit.inference import loo
-from bayesaudit.models.pymc_model.problem import PyMCProblem
+from bayesaudit.inference.loo.scores import scores as loo
+from bayesaudit.models.pymc.problem import PyMCProblem
 
 VALUES = np.array([0.1, -0.3, 0.4, 0.2, -0.1, 0.6])
 ERRORS = np.array([1, 1, 1, 1, 1, 0.2])

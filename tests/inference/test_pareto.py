@@ -4,7 +4,7 @@ from arviz_stats.base import array_stats
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bayesaudit.inference.pareto import smoothed_weights
+from bayesaudit.inference.loo.psis import smoothed_weights
 
 
 @given(st.floats(0.05, 1.5), st.integers(100, 4000), st.integers(0, 1000))

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bayesaudit.inference.stacking import stacking_weights
+from bayesaudit.inference.loo.stacking import stacking_weights
 
 
 @given(

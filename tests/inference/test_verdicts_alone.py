@@ -5,11 +5,12 @@ import pymc as pm
 import pytest
 
 import bayesaudit as ba
-from bayesaudit.inference import modes, optimise
-from bayesaudit.inference.gaussian import Gaussian
-from bayesaudit.inference.importance import _tail_findings
-from bayesaudit.inference.pareto import smoothed_weights
-from bayesaudit.inference.shape import learned_shape
+from bayesaudit.inference.approximation.gaussian import Gaussian
+from bayesaudit.inference.diagnostics.importance import _tail_findings
+from bayesaudit.inference.loo.psis import smoothed_weights
+from bayesaudit.inference.optimise.newton import modes
+from bayesaudit.inference.optimise.newton import newton as optimise
+from bayesaudit.inference.sampling.preconditioner import learned_shape
 from benchmarks import verdicts
 from benchmarks.known_evidence import hierarchy, regression
 
@@ -47,7 +48,7 @@ def test_the_audit_of_centred_schools_names_the_funnel_beside_every_doubt(accele
 
 
 def test_laplace_goes_on_forming_hessians_where_the_other_methods_stop(monkeypatch):
-    monkeypatch.setattr(optimise, "MOST_DIMENSIONS", 10)
+    monkeypatch.setattr(optimise, "MAX_DIMENSIONS", 10)
     rng = np.random.default_rng(0)
     predictors = rng.normal(size=(200, 50))
     data = predictors, predictors.sum(axis=1) + rng.normal(size=200)
@@ -86,7 +87,7 @@ def test_resampling_mends_laplace():
 
 
 def test_many_badly_scaled_parameters_need_no_hessian(monkeypatch):
-    monkeypatch.setattr(optimise, "MOST_DIMENSIONS", 50)
+    monkeypatch.setattr(optimise, "MAX_DIMENSIONS", 50)
     monkeypatch.setattr(optimise, "_differenced", None)
     scales = np.logspace(-4, 4, 60)
     with pm.Model() as model:

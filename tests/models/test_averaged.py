@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from bayesaudit.models.averaged import Averaged
-from bayesaudit.models.scale_mixture import ScaleMixture
+from bayesaudit.models.distributions.averaged import Averaged
+from bayesaudit.models.distributions.scale_mixture import ScaleMixture
 
 
 def student(location, scale, df):

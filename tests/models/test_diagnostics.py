@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.signal import lfilter
 
-from bayesaudit.models import diagnostics
+from bayesaudit.inference.diagnostics import convergence as diagnostics
 
 
 @given(

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bayesaudit.models import factors
+from bayesaudit.numerics import linear_algebra as factors
 
 quickly = settings(derandomize=True, max_examples=25, deadline=None)
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bayesaudit.models import inverse_wishart as iw
+from bayesaudit.models.distributions import inverse_wishart as iw
 
 SCALE = np.array([[2.0, 0.6, -0.3], [0.6, 1.0, 0.2], [-0.3, 0.2, 0.5]])
 ROOT = np.linalg.cholesky(SCALE)
@@ -36,7 +36,7 @@ def test_the_student_density_is_scipys():
 def test_the_declaration_has_scipys_density_and_can_be_drawn(batch):
     import pymc as pm
 
-    from bayesaudit.models.inverse_wishart_pymc import inverse_wishart
+    from bayesaudit.models.distributions.inverse_wishart_pymc import inverse_wishart
 
     with pm.Model(coords={"component": [0, 1], "row": list("abc"), "other": list("abc")}) as model:
         covariance = inverse_wishart("covariance", 4.5, SCALE, (*batch, "row", "other"))

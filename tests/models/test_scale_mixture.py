@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bayesaudit.models.scale_mixture import ScaleMixture
+from bayesaudit.models.distributions.scale_mixture import ScaleMixture
 
 
 @pytest.mark.parametrize("interval", [0.2, 0.95, 1 - 1e-9])

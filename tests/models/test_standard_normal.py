@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import ndtr, ndtri
 
-from bayesaudit.models.standard_normal import normal_cdf, normal_quantile
+from bayesaudit.numerics.standard_normal import normal_cdf, normal_quantile
 
 
 @pytest.mark.parametrize("size", [0, 75, 5000])

@@ -47,7 +47,7 @@ def test_groups_made_in_blocks_belong_to_their_own_draws(fit):
 
 
 def test_costly_groups_are_made_only_on_request(fit, monkeypatch):
-    monkeypatch.setattr(arviz_export, "MOST_CELLS", 1000)
+    monkeypatch.setattr(arviz_export, "MAX_CELLS", 1000)
     assert not {"log_likelihood", "posterior_predictive"} & set(fit.to_arviz().children)
     assert "log_likelihood" in fit.to_arviz(log_likelihood=True).children
 

@@ -8,8 +8,8 @@ import pytest
 from scipy import special, stats
 
 import bayesaudit as ba
-from bayesaudit.data import parquet_files
-from bayesaudit.models.sampled import SampledPosterior
+from bayesaudit.inference.sampled import SampledPosterior
+from bayesaudit.io import parquet_files
 
 L, P = ba.LinearRegression, ba.priors
 COLUMNS = ["elpd", "se", "elpd_diff", "dse", "weight", "log_evidence", "probability"]
@@ -73,7 +73,7 @@ def test_a_file_read_in_blocks_loses_the_same_rows(data, tmp_path, monkeypatch, 
     data.assign(site=data.index % 7).to_parquet(path := tmp_path / "rows.parquet")
     tables = []
     for most in (np.inf, 0):
-        monkeypatch.setattr(parquet_files, "MOST_WHOLE_BYTES", most)
+        monkeypatch.setattr(parquet_files, "MAX_WHOLE_BYTES", most)
         with pytest.warns(ba.InferenceWarning, match="13 of 80"):
             comparison = ba.compare(models("y ~ x", "log(y) ~ z"), path, seed=0, **options)
         assert comparison.fits["y ~ x"].problem.dataset.in_memory == bool(most)

@@ -15,11 +15,12 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.impute import SimpleImputer
 
 import bayesaudit as ba
-from bayesaudit.data import dataset, parquet_files
+from bayesaudit.data import dataset
 from bayesaudit.data.dataset import Streamed
-from bayesaudit.data.inputs import source_of
-from bayesaudit.data.sources import Wanted
-from bayesaudit.inference.progress import with_progress
+from bayesaudit.io import parquet_files
+from bayesaudit.io.inputs import source_of
+from bayesaudit.io.sources import Wanted
+from bayesaudit.progress import with_progress
 from bayesaudit.workflows.fitting import fit_problem
 from bayesaudit.workflows.validation import parallel
 from bayesaudit.workflows.validation.candidates import Source
@@ -413,7 +414,7 @@ def test_a_large_file_is_cross_validated_in_blocks(tmp_path, monkeypatch, terms,
     run = partial(ba.cross_validate, L(f"y ~ {terms}", weights="w"), seed=0, **options)
     with pytest.warns(ba.InferenceWarning, match="1 of 500"):
         whole = run(path)
-    monkeypatch.setattr(parquet_files, "MOST_WHOLE_BYTES", 0)
+    monkeypatch.setattr(parquet_files, "MAX_WHOLE_BYTES", 0)
     monkeypatch.setattr(dataset, "BLOCK_CELLS", 300)
     monkeypatch.setattr(Streamed, "rows", None)
     assert source_of(path, Wanted()).is_large

@@ -7,7 +7,7 @@ import pytest
 from sklearn.linear_model import BayesianRidge
 
 import bayesaudit as ba
-from bayesaudit.models.pymc_model.problem import PyMCProblem
+from bayesaudit.models.pymc.problem import PyMCProblem
 
 COUNTS = np.repeat([0, 1, 2], [114, 5, 1])
 FEW, AMOUNTS = np.array([0, 1, 2, 3]), np.array([0.0, 0.4, 1.0, 3.0])

@@ -10,8 +10,8 @@ from matplotlib import pyplot
 from scipy import stats
 
 import bayesaudit as ba
-from bayesaudit.inference.pareto import smoothed_rows
-from bayesaudit.models.solution import Finding
+from bayesaudit.inference.loo.psis import smoothed_rows
+from bayesaudit.inference.solution import Finding
 from bayesaudit.workflows.pages.headlines import audit_brief
 from bayesaudit.workflows.pages.marginals import parameters
 from bayesaudit.workflows.pages.predictive_checks import held_out_pit, model_checks

@@ -157,7 +157,7 @@ def test_thinning_the_unlikely_subsets_hardly_moves_a_prediction(monkeypatch):
     data = X, X @ np.full(8, 0.3) + rng.normal(size=30)
     model = ba.LinearRegression(prior=P.ZellnerG(3))
     whole = ba.select(model, data).predict(X)
-    monkeypatch.setattr(select_module, "MOST_AVERAGED", 128)
+    monkeypatch.setattr(select_module, "MAX_AVERAGED", 128)
     gap = (ba.select(model, data).predict(X) - whole).abs().max(axis=1) / whole["sd"]
     assert 0 < gap.max() < 0.02
 

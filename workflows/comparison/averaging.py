@@ -12,16 +12,20 @@ import numpy as np
 import pandas as pd
 
 from bayesaudit.data import tables
-from bayesaudit.data.arrays import Array, Mask, Matrix, Vector
-from bayesaudit.data.design import Design
-from bayesaudit.data.encoding import Encoded
-from bayesaudit.data.evaluation import Scope
-from bayesaudit.data.responses import inverted
 from bayesaudit.errors import InputError
-from bayesaudit.models.averaged import Averaged, averaged_labels, labelled
-from bayesaudit.models.logspace import log_sum_exp
-from bayesaudit.models.predictive import LabelPredictive, NumericPredictive, Predictive
+from bayesaudit.formula.design import Design
+from bayesaudit.formula.encoding import Encoded
+from bayesaudit.formula.evaluation import Scope
+from bayesaudit.formula.responses import inverted
+from bayesaudit.models.distributions.averaged import Averaged, averaged_labels, labelled
+from bayesaudit.models.distributions.predictive import (
+    LabelPredictive,
+    NumericPredictive,
+    Predictive,
+)
 from bayesaudit.models.problem import Problem
+from bayesaudit.numerics.arrays import Array, Mask, Matrix, Vector
+from bayesaudit.numerics.logspace import log_sum_exp
 from bayesaudit.workflows.fit import Fit
 from bayesaudit.workflows.predictions import probability_table, tabulate
 

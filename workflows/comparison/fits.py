@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesaudit.data.arrays import Vector
 from bayesaudit.errors import InputError
-from bayesaudit.inference.progress import with_progress
 from bayesaudit.models.problem import Model, Problem
-from bayesaudit.models.seeds import draw_seed, generator
+from bayesaudit.numerics.arrays import Vector
+from bayesaudit.numerics.seeds import draw_seed, generator
+from bayesaudit.progress import with_progress
 from bayesaudit.workflows.clusters import fitted_for_evidence
 from bayesaudit.workflows.fit import Fit
 from bayesaudit.workflows.fitting import fit_problem, problem_of
-from bayesaudit.workflows.validation.lineup import Shared, is_estimator
+from bayesaudit.workflows.validation.complete_cases import Shared, is_estimator
 from bayesaudit.workflows.validation.outcomes import Outcome, common_scale, unlike_measures
 
 _REMEDY = "To compare on the same rows, pass its model. To score new rows, use log_density."

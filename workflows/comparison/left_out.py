@@ -6,11 +6,11 @@ from collections.abc import Hashable, Mapping
 
 import numpy as np
 
-from bayesaudit.data.arrays import Vector
 from bayesaudit.errors import InputError, warn
-from bayesaudit.inference.loo import draws_behind
-from bayesaudit.inference.pareto import reliable_k
-from bayesaudit.inference.progress import with_progress
+from bayesaudit.inference.loo.psis import reliable_k
+from bayesaudit.inference.loo.scores import draws_behind
+from bayesaudit.numerics.arrays import Vector
+from bayesaudit.progress import with_progress
 from bayesaudit.workflows.fit import Fit
 
 

@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from bayesaudit.data.arrays import Vector
 from bayesaudit.errors import InputError, quoted
-from bayesaudit.inference.stacking import stacking_weights
-from bayesaudit.models.solution import Evidence
+from bayesaudit.inference.loo.stacking import stacking_weights
+from bayesaudit.inference.solution import Evidence
+from bayesaudit.numerics.arrays import Vector
 
 COLUMNS = ("elpd", "se", "elpd_diff", "dse", "weight", "log_evidence", "probability")
 # Below 4 nats the standard error of a difference is itself unreliable (Sivula et al. 2020).
-_LEAST_ELPD_GAP = 4.0
-_LEAST_LOG_BAYES_FACTOR = np.log(3.0)
+_MIN_ELPD_GAP = 4.0
+_MIN_LOG_BAYES_FACTOR = np.log(3.0)
 
 type _Kind = tuple[frozenset[str], str | None]
 """What an evidence covers beyond the response, and its convention. Only like kinds compare."""
@@ -49,7 +49,7 @@ class Scoring:
         with np.errstate(invalid="ignore"):
             gaps = better.scores - worse.scores
             gap, error = abs(float(np.nansum(gaps))), self.total_se(gaps)
-        return gap, error, bool(gap <= np.maximum(2 * error, _LEAST_ELPD_GAP * self.is_log))
+        return gap, error, bool(gap <= np.maximum(2 * error, _MIN_ELPD_GAP * self.is_log))
 
 
 def ranked(
@@ -216,7 +216,7 @@ def _ties_in_evidence(order: list[Hashable], standings: Mapping[Hashable, Standi
     assert isinstance(first, Evidence)
     assert isinstance(second, Evidence)
     gap, error = first.value - second.value, float(np.hypot(first.se, second.se))
-    if gap - 2 * error > _LEAST_LOG_BAYES_FACTOR:
+    if gap - 2 * error > _MIN_LOG_BAYES_FACTOR:
         return []
     margin = f" ± {error:.2g}" if error else ""
     return [

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from bayesaudit.inference.verdicts import MEAN_LIMITS, SD_REJECTED, SD_TRUSTED, aligned
+from bayesaudit.inference.diagnostics.verdicts import MEAN_LIMITS, SD_REJECTED, SD_TRUSTED, aligned
 from bayesaudit.reports import posterior_plots
 from bayesaudit.reports.page import Page, Panel, Section, attempted
 from bayesaudit.workflows.pages import convergence, fit_page, marginals
@@ -19,7 +19,7 @@ from bayesaudit.workflows.pages.predictive_checks import model_checks
 if TYPE_CHECKING:
     from bayesaudit.workflows.audit import Audit
 
-_MOST_SHOWN = 9
+_MAX_SHOWN = 9
 _OVERLAID = "Each posterior over the reference"
 
 
@@ -111,7 +111,7 @@ def _overlays(audit: Audit) -> list[posterior_plots.Parameter]:
         with np.errstate(all="ignore"):
             gaps = np.abs([(theirs.mean - truth.mean) / truth.sd, np.log(theirs.sd / truth.sd)])
         badness = np.fmax(badness, np.fmax(*gaps))
-    positions = np.sort(np.argsort(-badness, kind="stable")[:_MOST_SHOWN]).tolist()
+    positions = np.sort(np.argsort(-badness, kind="stable")[:_MAX_SHOWN]).tolist()
     name = "exact" if reference.method == "exact" and "exact" not in judged else "reference"
     posteriors = {name: reference.posterior} | judged
     return marginals.parameters(reference.problem, posteriors, positions)

@@ -18,12 +18,12 @@ from bayesaudit.workflows.panels import comparison_panels
 if TYPE_CHECKING:
     from bayesaudit.workflows.compare import Comparison
 
-_MOST_DRAWN = 30
+_MAX_DRAWN = 30
 
 
 def comparison_figure(comparison: Comparison) -> Figure:
     """Each model's distance from the best, by the criterion that ranked them."""
-    table = comparison.table.head(_MOST_DRAWN)
+    table = comparison.table.head(_MAX_DRAWN)
     return _evidence_figure(table) if comparison.by == "evidence" else _prediction_figure(table)
 
 
@@ -35,7 +35,7 @@ def write_comparison(comparison: Comparison, path: str | Path) -> Path:
         "the data under the prior: higher is better for both. elpd_diff is the gap to the best "
         "model, and dse its standard error."
     )
-    text += f" The figures show the first {_MOST_DRAWN}." * (len(brief.table) > _MOST_DRAWN)
+    text += f" The figures show the first {_MAX_DRAWN}." * (len(brief.table) > _MAX_DRAWN)
     ranking = [Panel("Scores", text, table=brief.table)]
     ranking += attempted("Plots of the scores", _score_panels, comparison.table)
     sections, doubts = [Section("The ranking", ranking)], list[str]()
@@ -53,7 +53,7 @@ def write_comparison(comparison: Comparison, path: str | Path) -> Path:
 
 
 def _score_panels(whole: pd.DataFrame) -> list[Panel]:
-    table, panels = whole.head(_MOST_DRAWN), []
+    table, panels = whole.head(_MAX_DRAWN), []
     if table["elpd_diff"].notna().any():
         text = "A model whose thin bar reaches zero can't be told from the best on these data."
         alt = "Each model's held-out score less the best one's, with its standard error"

@@ -4,17 +4,17 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from bayesaudit.data.arrays import Vector
-from bayesaudit.models.sampled import SampledPosterior
-from bayesaudit.models.solution import Evidence
+from bayesaudit.inference.sampled import SampledPosterior
+from bayesaudit.inference.solution import Evidence
+from bayesaudit.numerics.arrays import Vector
 from bayesaudit.reports import chain_plots
 from bayesaudit.reports.page import Panel
 from bayesaudit.workflows.fit import Fit
 from bayesaudit.workflows.pages.headlines import spoken
 
-_MOST_TRACES, _MOST_DRAWS, _LEAST_DRAWS = 3, 2000, 10
+_MAX_TRACES, _MAX_DRAWS, _MIN_DRAWS = 3, 2000, 10
 _BOUNDS = ("advi", "fullrank_advi", "vb")
-_LEAST_BFMI = 0.3
+_MIN_BFMI = 0.3
 _LEVELS_OFF = "It should level off. If it is still rising, raise max_iter."
 
 
@@ -26,10 +26,10 @@ def chain_panels(fit: Fit) -> list[Panel]:
     assert isinstance(fit.posterior, SampledPosterior)
     draws, labels = fit.posterior.by_chain(), fit.problem.layout.labels
     usable = np.flatnonzero(np.isfinite(diagnostics.ess_bulk) & np.isfinite(draws).all(axis=(0, 1)))
-    if not usable.size or draws.shape[1] < _LEAST_DRAWS:
+    if not usable.size or draws.shape[1] < _MIN_DRAWS:
         return []
-    worst = np.sort(usable[np.argsort(diagnostics.ess_bulk[usable])[:_MOST_TRACES]])
-    step = -(-draws.shape[1] // _MOST_DRAWS)
+    worst = np.sort(usable[np.argsort(diagnostics.ess_bulk[usable])[:_MAX_TRACES]])
+    step = -(-draws.shape[1] // _MAX_DRAWS)
     chains = {labels[position]: draws[:, ::step, position] for position in worst}
     diverging = fit.solution.sample_stats.get("diverging")
     if diverging is not None:
@@ -64,13 +64,13 @@ def chain_panels(fit: Fit) -> list[Panel]:
 def energy_panels(fit: Fit) -> list[Panel]:
     """The energy plot of a Hamiltonian sampler; none for other methods."""
     energy = np.asarray(fit.solution.sample_stats.get("energy", [[]]), dtype=np.float64)
-    if energy.shape[1] < _LEAST_DRAWS or not (np.isfinite(energy).all() and energy.std(1).all()):
+    if energy.shape[1] < _MIN_DRAWS or not (np.isfinite(energy).all() and energy.std(1).all()):
         return []
     bfmi = ((np.diff(energy) ** 2).mean(axis=1) / energy.var(axis=1, ddof=1)).min()
     advice = (
-        f"which passes: it should be at least {_LEAST_BFMI}."
-        if bfmi >= _LEAST_BFMI
-        else f"below {_LEAST_BFMI}: reparameterise the model, as by non-centring a hierarchy."
+        f"which passes: it should be at least {_MIN_BFMI}."
+        if bfmi >= _MIN_BFMI
+        else f"below {_MIN_BFMI}: reparameterise the model, as by non-centring a hierarchy."
     )
     text = (
         "The two shapes should be alike. If the steps are much the narrower, the sampler is slow "

@@ -8,11 +8,11 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from bayesaudit.data.writing import PAGE
 from bayesaudit.errors import InputError, check_choice, suggestion, within_memory
-from bayesaudit.inference.methods import solve
-from bayesaudit.models.sampled import PointEstimate, SampledPosterior
-from bayesaudit.models.solution import Posterior
+from bayesaudit.inference.sampled import PointEstimate, SampledPosterior
+from bayesaudit.inference.solution import Posterior
+from bayesaudit.inference.solve import solve
+from bayesaudit.io.writing import PAGE
 from bayesaudit.reports.page import Page, Panel, Section, attempted
 from bayesaudit.reports.posterior_plots import density_grid, estimate_figure
 from bayesaudit.workflows.fit import Fit
@@ -26,7 +26,7 @@ from bayesaudit.workflows.pages.predictive_checks import (
 from bayesaudit.workflows.panels import fit_panels, main_figure
 from bayesaudit.workflows.sensitivity import sensitivity as study_prior
 
-_MOST_ESTIMATES, _MOST_STUDIED, _MOST_CELLS_RESCORED = 40, 500, 1_000_000
+_MAX_ESTIMATES, _MAX_STUDIED, _MAX_CELLS_RESCORED = 40, 500, 1_000_000
 _BY_NAME = "fit.plot(parameters=[...]) draws any that you name."
 
 
@@ -45,7 +45,7 @@ def fit_figure(
             check_choice("parameters", name, labels)
         positions = [labels.index(name) for name in names]
     elif is_point:
-        positions = list(range(min(len(labels), _MOST_ESTIMATES)))
+        positions = list(range(min(len(labels), _MAX_ESTIMATES)))
     else:
         positions = marginals.first_positions(fit.problem)
     if is_point:
@@ -139,8 +139,8 @@ def _is_costly_to_study(fit: Fit) -> bool:
     return (
         is_large_graph(fit)
         or has_large_draws(fit)
-        or parameters > _MOST_STUDIED
-        or rows * max(parameters, 10) > _MOST_CELLS_RESCORED
+        or parameters > _MAX_STUDIED
+        or rows * max(parameters, 10) > _MAX_CELLS_RESCORED
     )
 
 

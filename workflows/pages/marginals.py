@@ -4,21 +4,21 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from bayesaudit.data.arrays import Matrix, Vector
+from bayesaudit.inference.sampled import PointEstimate, SampledPosterior
+from bayesaudit.inference.solution import Posterior
 from bayesaudit.models.problem import Problem
-from bayesaudit.models.sampled import PointEstimate, SampledPosterior
-from bayesaudit.models.solution import Posterior
+from bayesaudit.numerics.arrays import Matrix, Vector
 from bayesaudit.reports.page import Panel
 from bayesaudit.reports.posterior_plots import Curve, Parameter, density_key, density_tile
 
-_MOST_SHOWN, _COVERED, _GRID = 12, 0.999, 161
+_MAX_SHOWN, _COVERED, _GRID = 12, 0.999, 161
 _BATCHES, _BATCH = 8, 500
 
 
 def first_positions(problem: Problem) -> list[int]:
     """The rows of the summary to draw unasked: the first few of every variable."""
     places = np.hstack([np.arange(len(variable.labels)) for variable in problem.layout.variables])
-    return sorted(np.argsort(places, kind="stable")[:_MOST_SHOWN].tolist())
+    return sorted(np.argsort(places, kind="stable")[:_MAX_SHOWN].tolist())
 
 
 def parameters(

@@ -7,14 +7,14 @@ from functools import cached_property, partial
 import numpy as np
 from matplotlib.figure import Figure
 
-from bayesaudit.data.arrays import Array, Matrix, Vector
-from bayesaudit.data.rows import Rows
 from bayesaudit.errors import quoted
-from bayesaudit.inference.pareto import reliable_k, smoothed_rows
-from bayesaudit.models.blocks import row_blocks
+from bayesaudit.formula.rows import Rows
+from bayesaudit.inference.loo.psis import reliable_k, smoothed_rows
+from bayesaudit.inference.sampled import PointEstimate
 from bayesaudit.models.layout import Draws, count_draws
 from bayesaudit.models.problem import Problem
-from bayesaudit.models.sampled import PointEstimate
+from bayesaudit.numerics.arrays import Array, Matrix, Vector
+from bayesaudit.numerics.blocks import row_blocks
 from bayesaudit.reports import calibration_plots, check_plots
 from bayesaudit.reports.page import FAILURES, Panel, unavailable
 from bayesaudit.reports.tables import number
@@ -23,7 +23,7 @@ from bayesaudit.workflows.fitting import is_pymc_model
 from bayesaudit.workflows.pages.headlines import listed
 from bayesaudit.workflows.uniformity import chance_band
 
-_MOST_ROWS, _LEAST_ROWS, _MOST_OUTPUTS, _ALWAYS_DRAWN = 1000, 8, 4, 2
+_MAX_ROWS, _MIN_ROWS, _MAX_OUTPUTS, _ALWAYS_DRAWN = 1000, 8, 4, 2
 _DRAWS, _FEWER_DRAWS = 1000, 300
 _MANY_ROWS, _MANY_NUMBERS = 20_000, 1000
 _MAX_NUMBERS = 200_000
@@ -75,7 +75,7 @@ def model_checks(fit: Fit) -> tuple[list[Panel], list[str]]:
         text = f"One draw of the parameters holds {size:,} numbers: too many to simulate from here."
         return [Panel("Predictive checks", text)], []
     rng = fit.rng("checks")
-    rows = fit.problem.dataset.sample(_MOST_ROWS, rng)
+    rows = fit.problem.dataset.sample(_MAX_ROWS, rng)
     panels, doubts = list[Panel](), list[str]()
     with np.errstate(all="ignore"):  # A vague prior can overflow, and constant data have no skew.
         for kind, make in _Checking(fit, rows, rng).kinds():
@@ -123,13 +123,13 @@ class _Checking:
         fit, rows, note = self.fit, self.rows, ""
         if len(rows) < fit.n_rows:
             note = f" This uses {len(rows):,} of the {fit.n_rows:,} rows, chosen at random."
-        if (count := len(fit.problem.response_parts(rows))) > _MOST_OUTPUTS:
-            note += f" Only the first {_MOST_OUTPUTS} of the {count:,} responses are checked."
+        if (count := len(fit.problem.response_parts(rows))) > _MAX_OUTPUTS:
+            note += f" Only the first {_MAX_OUTPUTS} of the {count:,} responses are checked."
         return [_posterior_check(output, note) for output in self._simulated[1]]
 
     def _pit(self) -> list[_Check]:
         draws, outputs = self._simulated
-        numeric = [each for each in outputs if not each.classes and len(each.rows) >= _LEAST_ROWS]
+        numeric = [each for each in outputs if not each.classes and len(each.rows) >= _MIN_ROWS]
         if not numeric:
             return []
         self.fit.check_posterior(_PIT)
@@ -172,7 +172,7 @@ def held_out_pit(
 
 
 def _outputs(problem: Problem, draws: Draws, rows: Rows, rng: np.random.Generator) -> list[_Output]:
-    parts = problem.response_parts(rows)[:_MOST_OUTPUTS]
+    parts = problem.response_parts(rows)[:_MAX_OUTPUTS]
     shown = 1 + max((column for _, _, column in parts), default=0)
     # A few draws at a time, since every output is simulated and only a few are kept.
     simulated = np.empty((shown, count_draws(draws), len(rows)))

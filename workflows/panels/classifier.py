@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from bayesaudit.data.arrays import Matrix, Positions
-from bayesaudit.data.rows import Rows
 from bayesaudit.errors import InputError, check_choice
+from bayesaudit.formula.rows import Rows
+from bayesaudit.inference.sampled import SampledPosterior
 from bayesaudit.models.classes import ClassifierProblem, class_codes
+from bayesaudit.models.distributions.predictive import LabelPredictive
 from bayesaudit.models.layout import thinned
-from bayesaudit.models.predictive import LabelPredictive
-from bayesaudit.models.sampled import SampledPosterior
+from bayesaudit.numerics.arrays import Matrix, Positions
 from bayesaudit.reports import classifier_plots
 from bayesaudit.reports.page import Panel
 from bayesaudit.workflows.decide import decide
@@ -24,7 +24,7 @@ from bayesaudit.workflows.fit import Fit
 from bayesaudit.workflows.panels import fit_panels, main_figure
 
 _KINDS = ("regions", "calibration", "confusion", "rejection")
-_MOST_ROWS, _MOST_POINTS, _MOST_CURVES, _MOST_CONFUSED = 20_000, 3000, 7, 15
+_MAX_ROWS, _MAX_POINTS, _MAX_CURVES, _MAX_CONFUSED = 20_000, 3000, 7, 15
 _GRID_DRAWS, _ROW_DRAWS = 400, 4000
 _USUAL_THRESHOLD = 0.8
 
@@ -75,7 +75,7 @@ def _some_rows(fit: Fit) -> Rows:
     problem, rng = fit.problem, fit.rng("panels")
     if problem.dataset is None:
         return Rows(np.empty((0, len(problem.design.columns))), np.empty((0, 1)), pd.RangeIndex(0))
-    return problem.dataset.sample(_MOST_ROWS, rng)
+    return problem.dataset.sample(_MAX_ROWS, rng)
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +100,7 @@ class _View:
             rule = {"reject_below": _USUAL_THRESHOLD}
             text += f" In grey no class has more than {_USUAL_THRESHOLD:.0%}: refer such cases."
         labels, decisions = self._decided(predictive, rule)
-        shown = self.rows.take(slice(None, None, len(self.rows) // _MOST_POINTS + 1))
+        shown = self.rows.take(slice(None, None, len(self.rows) // _MAX_POINTS + 1))
         names = [design.columns[at] for at in positions]
         figure = classifier_plots.regions(
             names,
@@ -120,14 +120,14 @@ class _View:
         labels, decisions = self._decided(self.predictive, self.rule)
         counts = np.zeros((len(classes), len(labels) + 1), dtype=int)
         np.add.at(counts, (truth, decisions), 1)
-        common = sorted(np.argsort(-counts.sum(axis=1), kind="stable")[:_MOST_CONFUSED])
+        common = sorted(np.argsort(-counts.sum(axis=1), kind="stable")[:_MAX_CONFUSED])
         others = [at for at in range(len(classes), len(labels) + 1) if counts[:, at].any()]
         table = pd.DataFrame(counts, list(classes), [*labels, "rejected"])
         text = (
             f"{(truth != decisions).mean():.1%} of {len(truth):,} training rows are misclassified. "
             "New rows will fare worse: measure that with cross_validate(loss='zero_one')."
         )
-        text += f" These are the {_MOST_CONFUSED} largest classes." * (len(classes) > len(common))
+        text += f" These are the {_MAX_CONFUSED} largest classes." * (len(classes) > len(common))
         figure = classifier_plots.confusion(table.iloc[common, common + others])
         return Panel("Confusion matrix", text, figure, alt="Counts by true class and decision")
 
@@ -136,7 +136,7 @@ class _View:
 
         probabilities, truth = self._probabilities(self.predictive), class_codes(self.rows)
         curves = {}
-        common = sorted(np.argsort(-np.bincount(truth), kind="stable")[:_MOST_CURVES])
+        common = sorted(np.argsort(-np.bincount(truth), kind="stable")[:_MAX_CURVES])
         for at in [1] if probabilities.shape[1] == 2 else common:
             frame = pd.DataFrame({"predicted": probabilities[:, at], "observed": truth == at})
             groups = frame.groupby(np.minimum(frame["predicted"] // 0.1, 9))

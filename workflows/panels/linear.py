@@ -12,17 +12,17 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from bayesaudit.data.arrays import Matrix
-from bayesaudit.data.columns import Table
-from bayesaudit.data.encoding import encode
-from bayesaudit.data.glimpse import MOST_ROWS, Glimpse
-from bayesaudit.data.inputs import whole
-from bayesaudit.data.rows import Rows
+from bayesaudit.data.plot_sample import MAX_ROWS, PlotSample
 from bayesaudit.errors import InputError, check_choice
+from bayesaudit.formula.encoding import encode
+from bayesaudit.formula.rows import Rows
+from bayesaudit.inference.sampled import PointEstimate
+from bayesaudit.io.columns import Table
+from bayesaudit.io.inputs import whole
+from bayesaudit.models.distributions.predictive import NumericPredictive
 from bayesaudit.models.linear.penalised import Penalised
 from bayesaudit.models.linear.summarised import Summarised
-from bayesaudit.models.predictive import NumericPredictive
-from bayesaudit.models.sampled import PointEstimate
+from bayesaudit.numerics.arrays import Matrix
 from bayesaudit.reports import linear_plots
 from bayesaudit.reports.page import Panel
 from bayesaudit.reports.validation_plots import complexity_figure
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from bayesaudit.workflows.compare import Comparison
 
 _KINDS = ("fit", "draws", "bases", "path", "residuals")
-_MOST_GROUPS, _MOST_CURVES, _MOST_ON_A_PATH = 6, 4, 100
+_MAX_GROUPS, _MAX_CURVES, _MAX_ON_A_PATH = 6, 4, 100
 _GRID, _DRAWS = 300, 30
 
 
@@ -75,7 +75,7 @@ def _figure(
 def _panels(problem: Summarised, fit: Fit) -> list[Panel]:
     panels: list[Panel] = []
     if problem.design.columns:
-        for output in problem.design.responses[:_MOST_CURVES]:
+        for output in problem.design.responses[:_MAX_CURVES]:
             view = _View(problem, fit, output)
             panels += [] if view.glimpse is None else view.panels()
     if _has_a_path(problem):
@@ -105,7 +105,7 @@ def _compared(problem: Summarised, comparison: Comparison) -> list[Panel]:
 
 
 def _has_a_path(problem: Summarised) -> bool:
-    return isinstance(problem, Penalised) and 0 < len(problem.design.columns) <= _MOST_ON_A_PATH
+    return isinstance(problem, Penalised) and 0 < len(problem.design.columns) <= _MAX_ON_A_PATH
 
 
 def _path_figure(problem: Summarised) -> Figure:
@@ -125,16 +125,16 @@ class _View:
     data: Any = None
 
     @cached_property
-    def glimpse(self) -> Glimpse | None:
+    def glimpse(self) -> PlotSample | None:
         """A few thousand rows, or None where the fit holds none as they were given."""
         design, dataset = self.problem.design, self.problem.dataset
         if self.data is not None:
             table = design.table(whole(self.data, design.wanted(response=True)))
-            return Glimpse.of(design, table, encode(design, table, response=True))
+            return PlotSample.of(design, table, encode(design, table, response=True))
         if dataset is None or not design.is_plain:
             return None if dataset is None else dataset.glimpse
-        rows = dataset.sample(MOST_ROWS, self.fit.rng("glimpse"))
-        return Glimpse(Table([rows.predictors], design.variables, ()), design.variables, rows)
+        rows = dataset.sample(MAX_ROWS, self.fit.rng("glimpse"))
+        return PlotSample(Table([rows.predictors], design.variables, ()), design.variables, rows)
 
     @property
     def rows(self) -> Rows:
@@ -159,7 +159,7 @@ class _View:
 
     def panels(self) -> Iterator[Panel]:
         is_first = self.output == self.problem.design.responses[0]
-        most = _MOST_CURVES if len(self.problem.design.responses) == 1 else 1
+        most = _MAX_CURVES if len(self.problem.design.responses) == 1 else 1
         shown = self.numeric if len(self.numeric) <= most else self.expanded[:most]
         for x in shown:
             text = "The band holds 95% of new rows. Most points should lie in it, with no pattern."
@@ -222,7 +222,7 @@ class _View:
     @cached_property
     def _grouping(self) -> list[str]:
         """The first category with few enough levels to give each a curve."""
-        few = [name for name in self.categorical if self._table[name].nunique() <= _MOST_GROUPS]
+        few = [name for name in self.categorical if self._table[name].nunique() <= _MAX_GROUPS]
         return few[:1]
 
     @cached_property

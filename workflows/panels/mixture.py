@@ -12,11 +12,11 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from bayesaudit.data.arrays import Array, Matrix, Positions
 from bayesaudit.errors import InputError, suggestion
+from bayesaudit.inference.sampled import PointEstimate
 from bayesaudit.models.mixture.problem import MixtureProblem
 from bayesaudit.models.mixture.shape import diagonals
-from bayesaudit.models.sampled import PointEstimate
+from bayesaudit.numerics.arrays import Array, Matrix, Positions
 from bayesaudit.reports import mixture_plots
 from bayesaudit.reports.page import Panel
 from bayesaudit.reports.validation_plots import scores_against_components
@@ -26,7 +26,7 @@ from bayesaudit.workflows.panels import comparison_panels, fit_panels, main_figu
 if TYPE_CHECKING:
     from bayesaudit.workflows.compare import Comparison
 
-_MOST_ROWS, _MOST_DENSITIES, _MOST_PAIRED = 3000, 6, 12
+_MAX_ROWS, _MAX_DENSITIES, _MAX_PAIRED = 3000, 6, 12
 _DRAWS, _ELLIPSES = 400, 20
 
 
@@ -74,7 +74,7 @@ def _panels(problem: MixtureProblem, fit: Fit) -> list[Panel]:
     )
     tiles = tuple(
         (f"The density of {name}", view.density(position, is_tile=len(names) > 1))
-        for position, name in enumerate(names[:_MOST_DENSITIES])
+        for position, name in enumerate(names[:_MAX_DENSITIES])
     )
     if len(tiles) == 1:
         return [Panel("Density", text, tiles[0][1], alt=tiles[0][0]), *panels]
@@ -128,7 +128,7 @@ class _View:
         problem = self.problem
         if problem.dataset is None:
             return None
-        sample = problem.sample_columns.T[:: -(-problem.sample_columns.shape[1] // _MOST_ROWS)]
+        sample = problem.sample_columns.T[:: -(-problem.sample_columns.shape[1] // _MAX_ROWS)]
         values = problem.frame.origin + problem.frame.scale * sample
         table = pd.DataFrame(values, columns=list(problem.frame.columns))
         return values, self.fit.predict_proba(table).to_numpy()
@@ -146,7 +146,7 @@ class _View:
         first, second = np.triu_indices(len(means), 1)
         pooled = variances[self.occupied][first] + variances[self.occupied][second]
         gaps = (means[first] - means[second]) ** 2 / pooled
-        best = np.argsort(-gaps.sum(axis=0), kind="stable")[:_MOST_PAIRED]
+        best = np.argsort(-gaps.sum(axis=0), kind="stable")[:_MAX_PAIRED]
         pairs = map(list, itertools.combinations(sorted(best), min(2, len(best))))
         return max(pairs, key=lambda pair: gaps[:, pair].sum(axis=1).min(initial=np.inf))
 

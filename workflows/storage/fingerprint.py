@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from bayesaudit.data.rows import Rows
 from bayesaudit.errors import InputError
-from bayesaudit.models.blocks import row_blocks
+from bayesaudit.formula.rows import Rows
+from bayesaudit.numerics.blocks import row_blocks
 
 
 def check_same_rows(fingerprint: tuple[float, ...], blocks: Iterable[Rows]) -> None:

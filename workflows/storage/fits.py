@@ -13,15 +13,15 @@ import pandas as pd
 
 import bayesaudit
 from bayesaudit.data.dataset import Dataset
-from bayesaudit.data.design import Design
-from bayesaudit.data.files import existing
-from bayesaudit.data.rows import Rows
-from bayesaudit.data.writing import FIT_GROUP, SAVED_FIT
 from bayesaudit.errors import InputError, within_memory
-from bayesaudit.inference.methods import run
+from bayesaudit.formula.design import Design
+from bayesaudit.formula.rows import Rows
+from bayesaudit.inference.solution import Evidence, Finding, Posterior, Solution
+from bayesaudit.inference.solve import run
+from bayesaudit.io.files import existing
+from bayesaudit.io.writing import FIT_GROUP, SAVED_FIT
 from bayesaudit.models.labelled import Labelled
 from bayesaudit.models.problem import Model, Problem
-from bayesaudit.models.solution import Evidence, Finding, Posterior, Solution
 from bayesaudit.models.state import State
 from bayesaudit.workflows.arviz_export import posterior_groups
 from bayesaudit.workflows.fit import Fit, draw_size, held_draws

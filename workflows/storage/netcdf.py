@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array
 from bayesaudit.models import priors
 from bayesaudit.models.state import fields_of
+from bayesaudit.numerics.arrays import Array
 
 if TYPE_CHECKING:
     import h5py

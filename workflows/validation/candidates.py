@@ -12,23 +12,23 @@ import numpy as np
 import pandas as pd
 
 from bayesaudit.data import tables
-from bayesaudit.data.arrays import Array, Matrix, Positions, Vector
 from bayesaudit.data.dataset import Dataset, prepare
-from bayesaudit.data.design import Design
-from bayesaudit.data.inputs import table_of
-from bayesaudit.data.learning import learn, outline
-from bayesaudit.data.rows import Request, Rows
+from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.errors import InputError
+from bayesaudit.formula.design import Design
+from bayesaudit.formula.learning import learn, outline
+from bayesaudit.formula.rows import Request, Rows
+from bayesaudit.inference.sampled import SampledPosterior
+from bayesaudit.inference.solution import Posterior
+from bayesaudit.io.inputs import table_of
+from bayesaudit.models.distributions.predictive import NumericPredictive, Predictive
 from bayesaudit.models.linear.model import GaussianModel
-from bayesaudit.models.predictive import NumericPredictive, Predictive
 from bayesaudit.models.priors.penalties import Lq, Ridge
 from bayesaudit.models.problem import Model, Problem
-from bayesaudit.models.sampled import SampledPosterior
-from bayesaudit.models.solution import Posterior
-from bayesaudit.models.summary import Summary
+from bayesaudit.numerics.arrays import Array, Matrix, Positions, Vector
 from bayesaudit.workflows.fit import Fit
 from bayesaudit.workflows.fitting import fit_problem, problem_of
-from bayesaudit.workflows.validation.lineup import Shared, is_estimator
+from bayesaudit.workflows.validation.complete_cases import Shared, is_estimator
 from bayesaudit.workflows.validation.losses import Forecast
 from bayesaudit.workflows.validation.outcomes import Outcome
 
@@ -130,7 +130,7 @@ class Linear(BuiltIn):
 
     model: GaussianModel
 
-    def given(self, summary: Summary, rng: np.random.Generator) -> Posterior:
+    def given(self, summary: SufficientStatistics, rng: np.random.Generator) -> Posterior:
         """The posterior of the summarised rows."""
         return self.solved(self.model.from_summary(self.source.dataset.design, summary), rng)
 
@@ -220,7 +220,7 @@ def candidates_of(
 
     def bound(model: Any, method: str, options: Mapping[str, Any]) -> Candidate:
         if is_estimator(model):
-            from bayesaudit.workflows.validation.foreign import Estimator
+            from bayesaudit.workflows.validation.sklearn_adapter import Estimator
 
             return Estimator(model, _pair_for(models, data))
         if isinstance(model, Fit):

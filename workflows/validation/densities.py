@@ -15,10 +15,10 @@ from sklearn.mixture import BayesianGaussianMixture, GaussianMixture
 from sklearn.neighbors import KernelDensity
 from sklearn.pipeline import Pipeline
 
-from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.errors import InputError
-from bayesaudit.models.blocks import row_blocks
-from bayesaudit.models.scale_mixture import standard_log_density
+from bayesaudit.models.distributions.scale_mixture import standard_log_density
+from bayesaudit.numerics.arrays import Array, Matrix, Vector
+from bayesaudit.numerics.blocks import row_blocks
 
 _STEP = 1e-4
 """Of a central difference, relative to the value or to its column's spread."""

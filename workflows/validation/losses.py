@@ -10,15 +10,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesaudit.data.arrays import Array, Matrix, Positions, Vector
 from bayesaudit.errors import InputError, check_choice
-from bayesaudit.models.averaged import labelled
-from bayesaudit.models.diagnostics import ess_mean
-from bayesaudit.models.predictive import LabelPredictive, NumericPredictive, Predictive
+from bayesaudit.inference.diagnostics.convergence import ess_mean
+from bayesaudit.models.distributions.averaged import labelled
+from bayesaudit.models.distributions.predictive import (
+    LabelPredictive,
+    NumericPredictive,
+    Predictive,
+)
+from bayesaudit.numerics.arrays import Array, Matrix, Positions, Vector
 from bayesaudit.workflows.decide import loss_matrix
 
 NAMES = ("log", "squared", "absolute", "zero_one")
-_MOST_JACKKNIFED = 2000
+_MAX_JACKKNIFED = 2000
 _JACKKNIFE_RUNS = 200
 
 type Measured = tuple[Any, ...]
@@ -139,7 +143,7 @@ class Loss:
         if result.ndim:
             return result.reshape(len(result), -1).mean(axis=1), groups
         units = np.arange(size) if groups is None else groups
-        if (count := units.max() + 1) > _MOST_JACKKNIFED:
+        if (count := units.max() + 1) > _MAX_JACKKNIFED:
             units = groups = units * _JACKKNIFE_RUNS // count
         blocks = units[rows]
         sizes, values = np.bincount(blocks), np.zeros(blocks.max() + 1)

@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesaudit.data.arrays import Array, Mask, Vector
 from bayesaudit.data.dataset import Dataset
-from bayesaudit.data.design import Design
-from bayesaudit.data.evaluation import Scope
-from bayesaudit.data.inputs import table_of
-from bayesaudit.data.responses import inverted
-from bayesaudit.data.rows import Rows
 from bayesaudit.errors import InputError, quoted
+from bayesaudit.formula.design import Design
+from bayesaudit.formula.evaluation import Scope
+from bayesaudit.formula.responses import inverted
+from bayesaudit.formula.rows import Rows
+from bayesaudit.io.inputs import table_of
 from bayesaudit.models.problem import Problem
 from bayesaudit.models.proportion.model import Proportion
+from bayesaudit.numerics.arrays import Array, Mask, Vector
 from bayesaudit.workflows.fitting import is_pymc_model
 
 

@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Matrix, Vector
 from bayesaudit.data.folds import Folds
-from bayesaudit.models.blocks import CELLS_IN_CACHE
+from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.models.linear.penalised import forecast_variance
-from bayesaudit.models.logspace import LOG_2PI
-from bayesaudit.models.summary import Summary
+from bayesaudit.numerics.arrays import Array, Matrix, Vector
+from bayesaudit.numerics.blocks import CELLS_IN_CACHE
+from bayesaudit.numerics.logspace import LOG_2PI
 from bayesaudit.workflows.validation.candidates import Source
 from bayesaudit.workflows.validation.parallel import results_of
 from bayesaudit.workflows.validation.summaries import CrossProduct, Summaries
@@ -18,7 +18,7 @@ from bayesaudit.workflows.validation.summaries import CrossProduct, Summaries
 # A decomposition loses this many times the rounding error. A worse problem is fitted on its own.
 _WORST_CONDITION = 1e6
 
-type _Pair = tuple[Summary, Summary | CrossProduct]
+type _Pair = tuple[SufficientStatistics, SufficientStatistics | CrossProduct]
 
 
 def ridge_losses(
@@ -35,7 +35,7 @@ def ridge_losses(
         if source.is_fixed:
             return summaries[folds].training(split), summaries[folds].testing(split)
         _, train, test = source.split(folds.train(split), folds.test(split))
-        return Summary.of_rows(train), Summary.of_rows(test)
+        return SufficientStatistics.of_rows(train), SufficientStatistics.of_rows(test)
 
     def losses(batch: Sequence[tuple[Folds, int]]) -> list[Matrix]:
         alike = itertools.groupby(itertools.starmap(pair, batch), lambda both: both[0].factor.shape)

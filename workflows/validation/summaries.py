@@ -14,18 +14,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array, Mask, Matrix, Positions, Vector
 from bayesaudit.data.folds import Folds, rows_of_cells
-from bayesaudit.data.rows import Rows
-from bayesaudit.models.blocks import CELLS_IN_CACHE
-from bayesaudit.models.factors import cross_product, safe_cholesky
-from bayesaudit.models.summary import Summary
+from bayesaudit.data.sufficient_statistics import SufficientStatistics
+from bayesaudit.formula.rows import Rows
+from bayesaudit.numerics.arrays import Array, Mask, Matrix, Positions, Vector
+from bayesaudit.numerics.blocks import CELLS_IN_CACHE
+from bayesaudit.numerics.linear_algebra import cross_product, safe_cholesky
 from bayesaudit.workflows.validation.candidates import Source
 from bayesaudit.workflows.validation.parallel import results_of
 
-_FEW_CELLS, _MOST_CELLS = 64, 512
+_FEW_CELLS, _MAX_CELLS = 64, 512
 _FEW_ROWS, _FEW_SPLITS = 4096, 32
-_MOST_HELD, _MOST_FACTORISED = 1 << 26, 1 << 20
+_MAX_HELD, _MAX_FACTORISED = 1 << 26, 1 << 20
 """How many numbers the cells' cross-products may hold, and how many one Cholesky call gets."""
 _WORTH_THREADS = CELLS_IN_CACHE // 4
 """Numbers in a cell, from which its work is mostly free of the GIL."""
@@ -41,15 +41,15 @@ class CrossProduct(NamedTuple):
 class Summaries(NamedTuple):
     """Of one design's rows under one set of folds, by the number of the split."""
 
-    training: Callable[[int], Summary]
-    testing: Callable[[int], Summary | CrossProduct]
+    training: Callable[[int], SufficientStatistics]
+    testing: Callable[[int], SufficientStatistics | CrossProduct]
 
 
 def summaries_of(source: Source, every: Sequence[Folds]) -> dict[Folds, Summaries]:
     """Read the rows for all these sets of folds together."""
     count, width = source.outcome.count, source.width + 1
     # A cross-product is width × width however few rows it has. Keep them no bigger than the data.
-    most = min(max(count, _FEW_ROWS) // width, _MOST_CELLS, _MOST_HELD // width**2)
+    most = min(max(count, _FEW_ROWS) // width, _MAX_CELLS, _MAX_HELD // width**2)
     # Sets of folds that share a pass cut each other's cells, which pays while those stay tall.
     most_shared = min(most, max(count // (4 * width), _FEW_CELLS))
     found = _added(source, [folds for folds in every if folds.n_cells <= most], most_shared)
@@ -62,9 +62,14 @@ def summaries_of(source: Source, every: Sequence[Folds]) -> dict[Folds, Summarie
     return found | _merged(source, [folds for folds in every if folds not in found])
 
 
-def _read(source: Source, chosen: Callable[[int, slice], Positions], split: int) -> Summary:
-    parts = (Summary.of_rows(rows.take(chosen(split, among))) for among, rows in source.blocks())
-    return reduce(Summary.merged, parts)
+def _read(
+    source: Source, chosen: Callable[[int, slice], Positions], split: int
+) -> SufficientStatistics:
+    parts = (
+        SufficientStatistics.of_rows(rows.take(chosen(split, among)))
+        for among, rows in source.blocks()
+    )
+    return reduce(SufficientStatistics.merged, parts)
 
 
 def _passes(
@@ -114,11 +119,11 @@ def _added(source: Source, every: Sequence[Folds], most: int) -> dict[Folds, Sum
         del products
         counts, test_counts = (roles @ np.bincount(cell)).tolist()
         # Each training product is overwritten by its factor, a few at a time to save memory.
-        for part in np.array_split(trains, min(len(trains), trains.size // _MOST_FACTORISED + 1)):
+        for part in np.array_split(trains, min(len(trains), trains.size // _MAX_FACTORISED + 1)):
             if min(counts) <= part.shape[1] or (factors := safe_cholesky(part)) is None:
                 return {}
             part[:] = factors
-        trained = map(Summary, counts, repeat(origin), trains, roles[0] @ log_weights)
+        trained = map(SufficientStatistics, counts, repeat(origin), trains, roles[0] @ log_weights)
         tested = map(CrossProduct, test_counts, tests)
         for folds in served:
             training, testing = list(islice(trained, len(folds))), list(islice(tested, len(folds)))
@@ -132,7 +137,9 @@ def _cross_products(source: Source, cell: Positions, n_cells: int) -> tuple[Vect
     products, log_weights = np.zeros((n_cells, width, width)), np.zeros(n_cells)
     for among, rows in source.blocks():
         if not among.start:  # The first block gives the origin, from some 32 of its rows.
-            origin = Summary.of_rows(rows.take(slice(None, None, len(rows) // 32 + 1))).origin
+            origin = SufficientStatistics.of_rows(
+                rows.take(slice(None, None, len(rows) // 32 + 1))
+            ).origin
         if rows.weights is not None:
             log_weights += np.bincount(cell[among], np.log(rows.weights), n_cells)
         with np.errstate(over="ignore", invalid="ignore"):
@@ -152,15 +159,15 @@ def _product(shift: Vector, rows: Rows) -> Matrix:
     return cross_product(shifted)
 
 
-def _halved(folds: Folds, cells: list[Summary]) -> Summaries:
+def _halved(folds: Folds, cells: list[SufficientStatistics]) -> Summaries:
     """Halving the cells gives runs that all splits share, so that each split merges only a few."""
 
     @cache
-    def run(start: int, size: int) -> Summary:
+    def run(start: int, size: int) -> SufficientStatistics:
         half = size // 2
         return run(start, half).merged(run(start + half, size - half)) if half else cells[start]
 
-    def runs(is_chosen: Mask, start: int) -> list[Summary]:
+    def runs(is_chosen: Mask, start: int) -> list[SufficientStatistics]:
         size, half = len(is_chosen), len(is_chosen) // 2
         if (count := np.count_nonzero(is_chosen)) in (0, size):
             return [run(start, size)] if count else []
@@ -176,17 +183,17 @@ def _merged(source: Source, every: Sequence[Folds]) -> dict[Folds, Summaries]:
     """From the cells' triangular factors, which is safe for any rows."""
     found: dict[Folds, Summaries] = {}
     for cell, n_cells, served in _passes(every, _FEW_CELLS):
-        totals: list[list[Summary]] = [[] for _ in range(n_cells)]
+        totals: list[list[SufficientStatistics]] = [[] for _ in range(n_cells)]
         for among, rows in source.blocks():
-            for own, summary in _by_cell(Summary.of_rows, rows, cell[among]):
+            for own, summary in _by_cell(SufficientStatistics.of_rows, rows, cell[among]):
                 totals[own] = [_joined([*totals[own], summary])]
         for folds, own_cells in served.items():
-            members: list[list[Summary]] = [[] for _ in range(folds.n_cells)]
+            members: list[list[SufficientStatistics]] = [[] for _ in range(folds.n_cells)]
             for own, total in zip(own_cells.tolist(), totals, strict=True):
                 members[own] += total
             found[folds] = _halved(folds, list(map(_joined, members)))
     return found
 
 
-def _joined(parts: Sequence[Summary]) -> Summary:
+def _joined(parts: Sequence[SufficientStatistics]) -> SufficientStatistics:
     return parts[0].merged(*parts[1:]) if len(parts) > 1 else parts[0]

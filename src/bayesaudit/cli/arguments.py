@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from bayesaudit.data.files import path_of
-from bayesaudit.data.writing import PAGE, SAVED_FIT
 from bayesaudit.errors import InputError
+from bayesaudit.io.files import path_of
+from bayesaudit.io.writing import PAGE, SAVED_FIT
 
 FAMILIES = {
     "linear": "LinearRegression",
@@ -23,7 +23,7 @@ _FAMILY_SYNONYMS = {
     "categorical": "logistic",
     "generative": "gaussian-classifier",
 }
-_MOST_COMPONENTS = 1000
+_MAX_COMPONENTS = 1000
 
 
 class _Parser(argparse.ArgumentParser):
@@ -57,10 +57,9 @@ def _counts(text: str) -> list[int]:
     for part in text.split(","):
         match = re.fullmatch(r"\s*(\d{1,9})\s*(?:-\s*(\d{1,9})\s*)?", part)
         least, most = (int(match[1]), int(match[2] or match[1])) if match else (0, 0)
-        if not 1 <= least <= most <= _MOST_COMPONENTS:
+        if not 1 <= least <= most <= _MAX_COMPONENTS:
             raise argparse.ArgumentTypeError(
-                f"expected numbers from 1 to {_MOST_COMPONENTS}, such as 3, 2,4 or 1-6, "
-                f"not '{text}'"
+                f"expected numbers from 1 to {_MAX_COMPONENTS}, such as 3, 2,4 or 1-6, not '{text}'"
             )
         counts.update(range(least, most + 1))
     return sorted(counts)

@@ -12,8 +12,8 @@ import pandas as pd
 
 import bayesaudit
 from bayesaudit.cli.arguments import FAMILIES
-from bayesaudit.data.files import read
 from bayesaudit.errors import InputError, quoted
+from bayesaudit.io.files import read
 from bayesaudit.models.problem import Model
 from bayesaudit.workflows.fitting import is_pymc_model
 

@@ -15,7 +15,7 @@ import pandas as pd
 import pyarrow
 import pyarrow.csv
 
-from bayesaudit.data.writing import Output
+from bayesaudit.io.writing import Output
 from bayesaudit.reports.tables import printable
 
 _STARTS_A_FORMULA = r"(\s*[=@]|\s*[+-][\s\S]|\t)"

@@ -10,8 +10,8 @@ import pandas as pd
 import bayesaudit as ba
 from bayesaudit.cli.inputs import data_of, loss_of
 from bayesaudit.cli.outputs import announce, write_csv
-from bayesaudit.data.inputs import source_of
 from bayesaudit.errors import InputError, check_fraction, suggestion
+from bayesaudit.io.inputs import source_of
 from bayesaudit.workflows.fit import Fit
 
 

@@ -1,1 +1,1 @@
-"""From files, tables and formulas to rows of numbers."""
+"""A design with its training rows: in memory or in blocks, summarised, extended and split."""

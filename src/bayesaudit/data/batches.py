@@ -8,14 +8,14 @@ from itertools import chain, groupby, product
 
 import numpy as np
 
-from bayesaudit.data.columns import Table
 from bayesaudit.data.dataset import Dataset, Held
-from bayesaudit.data.design import Design
-from bayesaudit.data.rows import Rows
 from bayesaudit.data.sizes import check_sizes, column_sizes
-from bayesaudit.data.widening import widening
+from bayesaudit.formula.design import Design
+from bayesaudit.formula.rows import Rows
+from bayesaudit.formula.widening import widening
+from bayesaudit.io.columns import Table
 
-MOST_KEPT_CELLS = 50_000_000
+MAX_KEPT_CELLS = 50_000_000
 _CELLS_OF_A_BATCH = 500
 """What a batch costs in memory apart from its numbers."""
 
@@ -28,7 +28,7 @@ def joined(earlier: Dataset | None, later: Dataset) -> Dataset | None:
     if earlier is None or not (earlier.in_memory and later.in_memory):
         return None
     both = Batches(earlier, later)
-    return both if both.n_cells + both.count * _CELLS_OF_A_BATCH <= MOST_KEPT_CELLS else None
+    return both if both.n_cells + both.count * _CELLS_OF_A_BATCH <= MAX_KEPT_CELLS else None
 
 
 class Batches(Dataset):

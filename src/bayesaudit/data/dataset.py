@@ -12,23 +12,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesaudit.data.arrays import Vector
-from bayesaudit.data.columns import Table
-from bayesaudit.data.design import Design
-from bayesaudit.data.encoding import encode
-from bayesaudit.data.glimpse import Glimpse
-from bayesaudit.data.inputs import source_of, table_of, whole
-from bayesaudit.data.learning import Pass, learn, outline, wanted_by, with_new_levels
-from bayesaudit.data.loans import Loan
-from bayesaudit.data.rows import Request, Rows
+from bayesaudit.data.plot_sample import PlotSample
 from bayesaudit.data.sizes import check_sizes, column_sizes
-from bayesaudit.data.sources import FrameSource, Source, Wanted, read_ahead
-from bayesaudit.data.tally import Tally
 from bayesaudit.errors import quoted, warn
+from bayesaudit.formula.design import Design
+from bayesaudit.formula.encoding import encode
+from bayesaudit.formula.learning import Pass, learn, outline, wanted_by, with_new_levels
+from bayesaudit.formula.rows import Request, Rows
+from bayesaudit.formula.tally import Tally
+from bayesaudit.io.array_views import ArrayView
+from bayesaudit.io.columns import Table
+from bayesaudit.io.inputs import source_of, table_of, whole
+from bayesaudit.io.sources import FrameSource, Source, Wanted, read_ahead
+from bayesaudit.numerics.arrays import Vector
 
 BLOCK_CELLS = 1 << 23
 """How many numbers are encoded at once, where rows are taken a block at a time."""
-MOST_HELD_CELLS = 1 << 25
+MAX_HELD_CELLS = 1 << 25
 """Past this, a design much wider than its data is encoded a block at a time."""
 _MUCH_WIDER = 4
 _FEW_ROWS = 10
@@ -44,7 +44,7 @@ class Dataset(ABC):
     n_dropped: int
     """How many rows were left out for a missing value."""
     in_memory = True
-    glimpse: Glimpse | None = None
+    glimpse: PlotSample | None = None
     """Some raw rows for plots, where a regression's design does not show them."""
     tables: tuple[Table, ...] = ()
     """The rows as they were given, where more rows could call for a basis to be laid afresh."""
@@ -101,7 +101,7 @@ def _least(most: int, keys: Vector, rows: Rows) -> tuple[Vector, Rows]:
 class Held(Dataset):
     """Rows in memory."""
 
-    def __init__(self, design: Design, rows: Rows, dropped: int = 0, loan: Loan | None = None):
+    def __init__(self, design: Design, rows: Rows, dropped: int = 0, loan: ArrayView | None = None):
         self.design, self.n_rows, self.n_dropped = design, len(rows), dropped
         self.held, self._loan, self._is_fresh = rows, loan, True
 
@@ -239,7 +239,7 @@ def _warn_of_idle_categories(dataset: Dataset, wanted: Wanted) -> None:
 def extend(design: Design, data: Any) -> Dataset:
     """More rows, on a design that keeps its centres and knots and gains any new categories.
 
-    `bayesaudit.data.widening.widening` maps the old columns to the new.
+    `bayesaudit.formula.widening.widening` maps the old columns to the new.
     """
     return _opened(
         data,
@@ -275,7 +275,7 @@ def _opened(
     table = tabulate(loaded)
     design = settle(table, lambda survey, _: survey(table))
     width = len(design.columns)
-    is_wide = width > _MUCH_WIDER * len(design.variables) and width * len(table) > MOST_HELD_CELLS
+    is_wide = width > _MUCH_WIDER * len(design.variables) and width * len(table) > MAX_HELD_CELLS
     if is_wide and isinstance(loaded, pd.DataFrame):
         return Streamed(design, FrameSource(loaded))
     encoded = encode(design, table, response=True)
@@ -286,5 +286,5 @@ def _opened(
     if design.bounded:
         held.tables = (table.only(name for name, _ in design.training_uses),)
     if design.kind == "regression" and not design.is_plain:
-        held.glimpse = Glimpse.of(design, table, encoded)
+        held.glimpse = PlotSample.of(design, table, encoded)
     return held

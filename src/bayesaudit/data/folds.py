@@ -14,8 +14,8 @@ import numpy as np
 import pandas as pd
 
 from bayesaudit.data.alignment import by_label
-from bayesaudit.data.arrays import Array, Mask, Positions
 from bayesaudit.errors import InputError, check_count
+from bayesaudit.numerics.arrays import Array, Mask, Positions
 
 _DIGITS = 16
 """This many more digits in base 3 fit in 64 bits, after any number of cells."""

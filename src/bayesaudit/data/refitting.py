@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from bayesaudit.data.arrays import Array
 from bayesaudit.data.dataset import Dataset, Held
-from bayesaudit.data.design import Design
-from bayesaudit.data.encoding import encode, usable
-from bayesaudit.data.evaluation import Scope
-from bayesaudit.data.inputs import source_of, whole
-from bayesaudit.data.learning import learn
-from bayesaudit.data.rows import Rows
 from bayesaudit.data.sizes import check_sizes, column_sizes
-from bayesaudit.data.tally import Tally
 from bayesaudit.errors import InputError
+from bayesaudit.formula.design import Design
+from bayesaudit.formula.encoding import encode, usable
+from bayesaudit.formula.evaluation import Scope
+from bayesaudit.formula.learning import learn
+from bayesaudit.formula.rows import Rows
+from bayesaudit.formula.tally import Tally
+from bayesaudit.io.inputs import source_of, whole
+from bayesaudit.numerics.arrays import Array
 
 _MAX_SHARE_BEYOND = 0.1
 """More rows from the same population fall past the ends now and then."""

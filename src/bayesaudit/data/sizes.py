@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from bayesaudit.data.arrays import Matrix, Vector
-from bayesaudit.data.design import Design
-from bayesaudit.data.limits import MOST_RATIO, MOST_SIZE
-from bayesaudit.data.rows import Rows
 from bayesaudit.errors import InputError
+from bayesaudit.formula.design import Design
+from bayesaudit.formula.rows import Rows
+from bayesaudit.limits import MAX_RATIO, MAX_SIZE
+from bayesaudit.numerics.arrays import Matrix, Vector
 
-_SAFE = MOST_SIZE / MOST_RATIO
-"""No value is above `MOST_SIZE`, so columns that all reach this can't be too far apart."""
+_SAFE = MAX_SIZE / MAX_RATIO
+"""No value is above `MAX_SIZE`, so columns that all reach this can't be too far apart."""
 _SAMPLED_ROWS = 8
 
 
@@ -41,12 +41,12 @@ def check_sizes(design: Design, sizes: Vector) -> None:
         return
     powers = np.log10(np.where(sizes > 0, sizes, np.nan))
     beside = powers[len(design.columns) :, None] if design.kind == "regression" else 0.0
-    is_lost = np.abs(np.vstack([powers, powers - beside])) > np.log10(MOST_RATIO)
+    is_lost = np.abs(np.vstack([powers, powers - beside])) > np.log10(MAX_RATIO)
     if is_lost.any():
         at = np.argwhere(is_lost)[0, 1]
         name = (*design.columns, *design.responses)[at]
         raise InputError(
             f"The values of '{name}' reach {sizes[at]:.1g}. A float can't hold the variance of "
-            f"numbers below {1 / MOST_RATIO:g}, or of a slope between columns that differ by such "
+            f"numbers below {1 / MAX_RATIO:g}, or of a slope between columns that differ by such "
             "a factor. Change the units, or write scale() round the column."
         )

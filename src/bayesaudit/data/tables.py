@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesaudit.data.arrays import Mask, Positions
-from bayesaudit.data.encoding import usable
-from bayesaudit.data.inputs import table_of, whole
-from bayesaudit.data.learning import outline
-from bayesaudit.data.rows import Request
-from bayesaudit.data.sources import Source, Wanted
+from bayesaudit.formula.encoding import usable
+from bayesaudit.formula.learning import outline
+from bayesaudit.formula.rows import Request
+from bayesaudit.io.inputs import table_of, whole
+from bayesaudit.io.sources import Source, Wanted
+from bayesaudit.numerics.arrays import Mask, Positions
 
 
 def load(data: Any) -> Any:

@@ -6,8 +6,8 @@ import pytest
 from scipy import special, stats
 
 import bayesaudit as ba
+from bayesaudit.inference.linear.target import CompressedTarget
 from bayesaudit.models import priors
-from bayesaudit.models.linear.target import CompressedTarget
 from tests.models.linear.declared import check_target, declared_log_density
 from tests.models.linear.test_exact import MODELS, table
 

@@ -6,7 +6,7 @@ from scipy.linalg import solve_triangular
 
 import bayesaudit as ba
 from bayesaudit.data.dataset import Streamed, prepare
-from bayesaudit.data.sources import FrameSource
+from bayesaudit.io.sources import FrameSource
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesaudit.errors.InferenceWarning")
 

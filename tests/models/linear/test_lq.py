@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bayesaudit.models.linear.lq import PenalisedSquares
+from bayesaudit.inference.linear.lq import PenalisedSquares
 
 
 def squares(seed, rows, columns, spread=0.0):

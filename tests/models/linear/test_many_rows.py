@@ -27,7 +27,7 @@ def test_the_swift_leave_one_out_equals_the_careful_one_and_refits(formula, opti
     frame.loc[2, "y"] = 60
     problem = ba.LinearRegression(formula, **options).on(frame)
     swift = problem.exact.leave_one_out(problem.rows)
-    monkeypatch.setattr("bayesaudit.models.linear.leave_one_out._MANY_ROWS", 10**9)
+    monkeypatch.setattr("bayesaudit.inference.linear.leave_one_out._MANY_ROWS", 10**9)
     careful = problem.exact.leave_one_out(problem.rows)
 
     np.testing.assert_allclose(swift.log_density, careful.log_density, rtol=1e-10)
@@ -44,7 +44,7 @@ def test_a_few_nodes_give_the_intervals_of_the_whole_lattice(monkeypatch):
     few = ba.fit(ba.LinearRegression(), data)
     found = few.predict(new, interval=0.999999)
     assert len(few.posterior.predictive(few.problem.rows).weights) < 25
-    monkeypatch.setattr("bayesaudit.models.linear.exact._NARROW_LATTICE", 0)
+    monkeypatch.setattr("bayesaudit.inference.linear.exact._NARROW_LATTICE", 0)
     whole = ba.fit(ba.LinearRegression(), data).predict(new, interval=0.999999)
     np.testing.assert_allclose(found, whole, rtol=1e-10)
 
@@ -56,5 +56,5 @@ def test_a_few_nodes_give_the_densities_of_the_whole_lattice(prior, monkeypatch)
     new = rng.normal(size=(60, 2)) * np.geomspace(0.1, 300, 60)[:, None], np.linspace(-9, 40, 60)
     fit = ba.fit(ba.LinearRegression(prior=prior), data)
     found = fit.log_density(new)
-    monkeypatch.setattr("bayesaudit.models.linear.exact._NARROW_LATTICE", 0)
+    monkeypatch.setattr("bayesaudit.inference.linear.exact._NARROW_LATTICE", 0)
     np.testing.assert_allclose(found, fit.log_density(new), rtol=1e-12)

@@ -6,8 +6,8 @@ import pytest
 from scipy import stats
 
 import bayesaudit as ba
-from bayesaudit.models.linear.lq import PenalisedSquares
-from bayesaudit.models.linear.spectrum import Spectrum
+from bayesaudit.inference.linear.lq import PenalisedSquares
+from bayesaudit.inference.linear.spectrum import Spectrum
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesaudit.errors.InferenceWarning")
 

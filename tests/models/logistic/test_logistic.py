@@ -196,7 +196,7 @@ def density_of(model):
     ],
 )
 def test_the_kernel_is_the_declaration(formula, classes, prior):
-    from bayesaudit.models.native import evaluate
+    from bayesaudit.numerics.native import evaluate
 
     problem = ba.LogisticRegression(formula, prior=prior).on(frame(rows=150, classes=classes))
     target, declared_density = problem.target(), density_of(problem.to_pymc())

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from scipy import optimize, special
 
 import bayesaudit as ba
-from bayesaudit.models import sparse
-from bayesaudit.models.logistic import features
+from bayesaudit.inference.logistic import features
+from bayesaudit.numerics import sparse
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesaudit.errors.InferenceWarning")
 
@@ -66,10 +66,10 @@ def textbook(problem, coefficients):
 @pytest.fixture(params=["copied", "in place", "sparse"])
 def route(request, monkeypatch):
     if request.param == "in place":
-        monkeypatch.setattr(features, "_MOST_COPIED", 0)
+        monkeypatch.setattr(features, "_MAX_COPIED", 0)
     if request.param == "sparse":
-        monkeypatch.setattr(sparse, "_LEAST_CELLS", 1)
-        monkeypatch.setattr(sparse, "_MOST_DENSITY", 1.0)
+        monkeypatch.setattr(sparse, "_MIN_CELLS", 1)
+        monkeypatch.setattr(sparse, "_MAX_DENSITY", 1.0)
 
 
 @pytest.mark.parametrize("classes", [2, 3])
@@ -91,7 +91,7 @@ def test_the_mode_leaves_newton_no_step(route, shape, prior, classes):
 @pytest.mark.parametrize("classes", [2, 3])
 @pytest.mark.parametrize("case", ["levels", "levels alone", "many columns", "few rows"])
 def test_the_target_is_the_textbook_posterior(route, case, classes):
-    from bayesaudit.models.native import evaluate
+    from bayesaudit.numerics.native import evaluate
 
     shapes = {"many columns": (300, 160, classes), "few rows": (10, 40, classes)}
     data, model = sample(*shapes.get(case, (700, 2, classes, 30))), ba.LogisticRegression()

@@ -10,15 +10,15 @@ from scipy.special import logsumexp, softmax
 from scipy.stats import multivariate_normal
 
 import bayesaudit as ba
+from bayesaudit.inference.mixture import findings
+from bayesaudit.inference.mixture.accumulate import gather
+from bayesaudit.inference.mixture.permanents import log_sum_of_permanents
+from bayesaudit.inference.mixture.proposal import Proposal
+from bayesaudit.inference.mixture.relabelling import log_mirror_modes, relabelled
+from bayesaudit.inference.solution import Finding
 from bayesaudit.models.layout import Draws
-from bayesaudit.models.mixture import findings
 from bayesaudit.models.mixture.components import Components
-from bayesaudit.models.mixture.gathering import gather
-from bayesaudit.models.mixture.permanents import log_sum_of_permanents
-from bayesaudit.models.mixture.proposal import Proposal
-from bayesaudit.models.mixture.relabelling import log_mirror_modes, relabelled
 from bayesaudit.models.mixture.shape import Shape
-from bayesaudit.models.solution import Finding
 from tests.models.mixture.samples import COVARIANCES, evidence, quiet_fit, two_clusters
 
 
@@ -179,7 +179,7 @@ def test_the_compiled_pass_gives_the_moments_of_any_number_of_rows(rows, covaria
 
 
 def test_slow_chains_are_told_their_remedies(monkeypatch):
-    monkeypatch.setattr("bayesaudit.models.mixture.gibbs._SECONDS", 0.0)
+    monkeypatch.setattr("bayesaudit.inference.mixture.gibbs._SECONDS", 0.0)
 
     slow, quick = (quiet_fit(ba.GaussianMixture(2), two_clusters(600, gap)) for gap in (1.5, 9))
 

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from scipy import integrate, stats
 
 import bayesaudit as ba
+from bayesaudit.inference.multivariate.correlation import Correlations
 from bayesaudit.models import priors
-from bayesaudit.models.multivariate.correlation import Correlations
 from tests.models.linear.declared import check_target
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesaudit.errors.InferenceWarning")

@@ -1,0 +1,1 @@
+"""Gaussian approximations: what Laplace's method and both kinds of ADVI share."""

@@ -1,0 +1,151 @@
+"""The exact posterior of a user's model: a grid over its scales, and closed forms given those."""
+
+from __future__ import annotations
+
+import functools
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bayesaudit.formula.rows import Rows
+from bayesaudit.inference.collapse import marginals
+from bayesaudit.inference.collapse.forms import Form
+from bayesaudit.inference.collapse.leave_one_out import leave_one_out
+from bayesaudit.inference.collapse.quadrature import Grid
+from bayesaudit.inference.collapse.source import inputs_at
+from bayesaudit.inference.collapse.system import System
+from bayesaudit.inference.collapse.tape import FREE, NONLINEAR
+from bayesaudit.inference.sampled import SampledPosterior
+from bayesaudit.inference.solution import LeaveOneOut, Marginals, Posterior
+from bayesaudit.models.distributions.predictive import Predictive
+from bayesaudit.models.layout import Draws
+from bayesaudit.models.pymc.evaluation import Evaluator, quietly
+from bayesaudit.models.pymc.moments import divisors, missing_moments
+from bayesaudit.models.pymc.problem import PyMCProblem
+from bayesaudit.numerics.arrays import Mask, Matrix, Positions, Vector
+from bayesaudit.numerics.blocks import row_blocks
+
+_CELLS = 1 << 21
+_MAX_FUNCTIONS = 64
+_MIN_DRAWS, _MAX_DRAWS, _DRAWING_WORK = 4000, 100_000, 2e8
+
+
+@dataclass(frozen=True, eq=False)
+class CollapsedPosterior(Posterior):
+    """Exact, except that a deterministic with no closed form is summarised from exact draws."""
+
+    problem: PyMCProblem
+    system: System
+    grid: Grid
+    _summaries: dict[float, Marginals] = field(default_factory=dict)
+    _drawn_rows: set[int] = field(default_factory=set)
+
+    def sample(self, rng: np.random.Generator, size: int) -> Draws:
+        points = self.system.completed(self.grid.draw(rng, size), rng)[0]
+        (_, slots, is_read), graphs = self._outputs, self.problem.graphs
+        are_floats = all(graph.dtype == "float64" for graph in graphs.deterministics.values())
+        if not (is_read.all() and are_floats):
+            return self.problem.constrain(points)
+        # The tape has these values already, which spares building a graph for them.
+        draws, ends = {}, np.cumsum([math.prod(shape) for shape in graphs.shapes.values()])
+        for (name, shape), own in zip(graphs.shapes.items(), np.split(slots, ends), strict=False):
+            if len(own) and own[-1] <= points.shape[1] and own[0] and (np.diff(own) == 1).all():
+                values = points[:, own[0] - 1 : own[-1]]
+            else:
+                values = self.system.tape.values(points, own)
+            draws[name] = values.reshape(size, *shape)
+        return draws
+
+    def predictive(self, rows: Rows) -> Predictive:
+        return self.problem.predictive({}, rows)
+
+    def marginals(self, interval: float) -> Marginals:
+        if interval not in self._summaries:
+            with quietly():
+                found = Marginals(*self._summarised((1 - interval) / 2))
+                missing = self._missing_moments
+                if missing.any() or np.isinf(found.sd).any():
+                    found = found.without(missing, self._summarised(0.5 - 1e-9)[2])
+                self._summaries[interval] = found
+        return self._summaries[interval]
+
+    def log_density(self, rows: Rows) -> Vector:
+        draws = self.sample(np.random.default_rng(0), _MIN_DRAWS)
+        return SampledPosterior(self.problem, draws).log_density(rows)
+
+    def leave_one_out(self, rows: Rows) -> LeaveOneOut | None:
+        with quietly():
+            return leave_one_out(self.problem, self.system, self.grid)
+
+    @functools.cached_property
+    def _outputs(self) -> tuple[Form, Positions, Mask]:
+        """Each row of the summary as a form and a slot, and whether it matched PyMC's value."""
+        source, graphs = self.system.structure.source, self.problem.graphs
+        every = {
+            **graphs.deterministics,
+            **dict(zip(self.problem.names, graphs.parameters, strict=True)),
+        }
+        rng = np.random.default_rng(0)
+        point = self.system.completed(self.grid.draw(rng, 1), rng)[0]
+        declared, forms, expected = Evaluator(inputs_at(self.problem, point[0])), [], []
+        for name, shape in graphs.shapes.items():
+            try:
+                with quietly():
+                    form, value = source.linear(every[name]), declared(every[name])
+            # As on the way to a route, any operation may be here, and may fail in any way.
+            except Exception:
+                form, value = np.zeros(shape), np.full(shape, np.nan)
+            forms.append(form)
+            expected.append(np.ravel(value))
+        outputs = Form.joined(source.tape, forms)
+        found = source.tape.values(point, slots := outputs.slots())[0]
+        return outputs, slots, np.isclose(found, np.concatenate(expected), rtol=1e-9, atol=0)
+
+    def _summarised(self, tail: float) -> Matrix:
+        system, grid, source = self.system, self.grid, self.system.structure.source
+        outputs, slots, is_read = self._outputs
+        paired = source.positions([pair.variable for pair in system.pairs])
+        owners = source.tape.owners(np.concatenate([system.gaussian, paired]))
+        is_linear = is_read & (outputs.within((owners == NONLINEAR) | system.hidden).lengths == 0)
+        is_random = outputs.within(owners != FREE).lengths > 0
+        table = np.full((4, outputs.size), np.nan)
+
+        normal = np.flatnonzero(is_linear & is_random)
+        for block in row_blocks(len(normal), len(grid.nodes), _CELLS):
+            moments = system.moments(grid.nodes, outputs.take(normal[block]))
+            table[:, normal[block]] = marginals.of_normals(grid, *moments, tail)
+        settled = np.flatnonzero(is_linear & ~is_random)[:_MAX_FUNCTIONS]
+        for row, slot in zip(settled, slots[settled, None], strict=True):
+            function = functools.partial(system.values, slots=slot)
+            along = source.tape.inputs_of(slot)[system.free]
+            table[:, [row]] = marginals.of_functions(grid, function, along, tail)
+        for pair in system.pairs:
+            is_gamma = pair.family == "gamma-Poisson"
+            parameters = pair.marginals(system.values(grid.nodes, pair.prior) + pair.totals)
+            table[:, self._rows_of(pair.variable.name)] = marginals.of_pairs(
+                grid, *parameters, tail, is_gamma=is_gamma
+            )
+        if len(left := np.flatnonzero(np.isnan(table[1]))):
+            self._drawn_rows.update(left.tolist())
+            count = np.clip(
+                _DRAWING_WORK / (system.cost + 100 * outputs.size), _MIN_DRAWS, _MAX_DRAWS
+            )
+            drawn = self.sample(np.random.default_rng(0), int(count))
+            draws = self.problem.layout.flatten(drawn)[:, left]
+            ends = np.quantile(draws, [tail, 1 - tail], axis=0)
+            table[:, left] = draws.mean(axis=0), draws.std(axis=0, ddof=1), *ends
+        return table
+
+    @functools.cached_property
+    def _missing_moments(self) -> Mask:
+        """Besides those whose integral over the grid diverges. It follows a first summary."""
+        by_tails = np.isin(np.arange(self._outputs[0].size), list(self._drawn_rows))
+        if not (by_tails.any() or divisors(self.problem.graphs)):
+            return np.zeros((2, len(by_tails)), dtype=bool)
+        draws = self.sample(np.random.default_rng(0), _MIN_DRAWS)
+        return missing_moments(self.problem, draws, by_tails=by_tails)
+
+    def _rows_of(self, name: str) -> Positions:
+        variables = self.problem.layout.variables
+        return np.flatnonzero([each.name == name for each in variables for _ in each.labels])

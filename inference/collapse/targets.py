@@ -1,0 +1,87 @@
+"""Rewritten densities, as the engines see them."""
+
+import zlib
+from typing import Any
+
+import numpy as np
+from pytensor.graph.replace import clone_replace
+
+from bayesaudit.inference.collapse.kernels import density_kernel
+from bayesaudit.inference.collapse.system import System
+from bayesaudit.inference.pymc.target import GraphTarget
+from bayesaudit.models.layout import Draws
+from bayesaudit.models.pymc import calling
+from bayesaudit.models.pymc.evaluation import Tensor
+from bayesaudit.models.pymc.problem import PyMCProblem
+from bayesaudit.models.pymc.program import Program
+from bayesaudit.numerics.arrays import Matrix, Vector
+from bayesaudit.numerics.native import call_kernel, kernel
+
+
+@kernel
+def _sum_kernel(point: Vector, gradient: Vector, data: Vector) -> float:
+    """``data`` is two addresses, the length of the first kernel's data, then each one's data."""
+    header, other = data.view(np.int64), np.empty_like(gradient)
+    total = call_kernel(header[0], point, gradient, data[3 : 3 + header[2]])
+    total += call_kernel(header[1], point, other, data[3 + header[2] :])
+    for at in range(len(gradient)):
+        gradient[at] += other[at]
+    return total
+
+
+class SystemTarget(GraphTarget):
+    """In PyMC's own unconstrained parameters, less any that the system integrates out."""
+
+    def __init__(self, problem: PyMCProblem, system: System) -> None:
+        self._problem, self._system = problem, system
+        self.kernel, self.data = density_kernel, system.data
+        if unread := system.structure.unread:
+            self._add_compiled([graph for _, graph in unread])
+        self.start = self._with_slope(problem.start[system.free])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._problem, self._system)
+
+    def log_density(self, points: Matrix) -> Vector:
+        if self._system.structure.unread:
+            return super().log_density(points)
+        return self._system.log_density(points)
+
+    def constrain(self, points: Matrix) -> Draws:
+        return super().constrain(self._completed(points))
+
+    def log_jacobian(self, points: Matrix) -> tuple[Vector, Matrix]:
+        values, gradients = super().log_jacobian(self._completed(points))
+        return values, gradients[:, self._system.free]
+
+    def prior_points(self, rng: np.random.Generator, size: int) -> Matrix | None:
+        points = super().prior_points(rng, size)
+        return None if points is None else points[:, self._system.free]
+
+    @property
+    def _sampled(self) -> list[Tensor]:
+        return self._system.remaining
+
+    def _add_compiled(self, terms: list[Tensor]) -> None:
+        problem, graphs = self._problem, self._problem.graphs
+        at_point = dict(zip(graphs.parameters, graphs.constrained, strict=True))
+        inputs = [*graphs.data, *graphs.observations, *graphs.masks]
+        # It is kept because it owns the code that the data point to.
+        self._program = Program(
+            graphs.point,
+            inputs,
+            clone_replace(sum(terms), at_point),
+            gradient=True,
+            errors=graphs.errors,
+        )
+        theirs = self._program.packed([*problem.fixed, *problem.observations.masks])
+        header = np.array(
+            [self.kernel.address, calling.density_kernel.address, len(self.data)], np.int64
+        )
+        self.data = np.concatenate([header.view(np.float64), self.data, theirs])
+        self.kernel = _sum_kernel
+
+    def _completed(self, points: Matrix) -> Matrix:
+        # The points came from the caller's seed, so this makes the draws follow from it too.
+        rng = np.random.default_rng(zlib.crc32(points.tobytes()))
+        return self._system.completed(points, rng)[0]

@@ -1,0 +1,1 @@
+"""Judging a result: convergence, importance weights, and the distance from a reference."""

@@ -1,0 +1,1 @@
+"""The marginal likelihood from posterior draws."""

@@ -1,0 +1,1 @@
+"""Closed forms, optimisers and kernels for regression with one output."""

@@ -1,0 +1,205 @@
+"""The exact posterior of a regression: a sum of Gaussians over nodes of σ and the width."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from bayesaudit.data.sufficient_statistics import SufficientStatistics
+from bayesaudit.formula.rows import Rows
+from bayesaudit.inference.linear.leave_one_out import leave_one_out
+from bayesaudit.inference.linear.noise_posterior import (
+    LatticeNoise,
+    NoisePosterior,
+    UnknownNoise,
+    in_groups,
+    noise_posterior,
+)
+from bayesaudit.inference.linear.spectrum import Spectrum
+from bayesaudit.inference.solution import LeaveOneOut, Marginals, Posterior
+from bayesaudit.inference.target import Target
+from bayesaudit.models.distributions.scale_mixture import ScaleMixture, standard_log_density
+from bayesaudit.models.layout import Draws
+from bayesaudit.models.linear.parameters import Parameters
+from bayesaudit.models.linear.prior import Belief
+from bayesaudit.numerics.arrays import Matrix, Vector
+from bayesaudit.numerics.blocks import CELLS_IN_CACHE, for_each_block, row_blocks
+from bayesaudit.numerics.quadrature import NEGLIGIBLE
+
+# A lattice that spans less than this in ln σ knows σ to 1%. A few nodes then stand for all of it.
+_NARROW_LATTICE = 0.17
+_FEW_NODES = 6
+# Beyond this many sds, a row may be better explained by a width that otherwise does not count.
+_MAX_SCORE = 5.0
+
+
+@dataclass(frozen=True, eq=False)
+class ExactPosterior(Posterior):
+    """Everything follows from the summary, so nothing here costs time in the number of rows."""
+
+    parameters: Parameters
+    belief: Belief
+    summary: SufficientStatistics
+
+    @cached_property
+    def spectrum(self) -> Spectrum:
+        return Spectrum.of(self.belief, self.summary)
+
+    @cached_property
+    def noise(self) -> NoisePosterior:
+        return noise_posterior(self.spectrum, self.belief.noise)
+
+    @property
+    def log_evidence(self) -> float:
+        return self.noise.log_evidence
+
+    @property
+    def method(self) -> str:
+        return "quadrature" if isinstance(self.noise, LatticeNoise) else "closed form"
+
+    def target(self, *, follows_noise: bool = False) -> Target:
+        """The same density, for the engines."""
+        from bayesaudit.inference.linear.target import CompressedTarget
+
+        width = self.noise.likeliest_width if len(self.belief.widths) > 1 else 1.0
+        noise = self.belief.noise
+        return CompressedTarget(self.parameters, self.spectrum, noise, follows_noise, width)
+
+    def marginals(self, interval: float) -> Marginals:
+        mixture = self.coefficient_marginals(slice(None))
+        table = mixture.statistics(interval)
+        if self.parameters.known_noise is None:
+            table = np.vstack([table, self.noise.marginal(interval)])
+        return Marginals(*table.T)
+
+    @cached_property
+    def effective_parameters(self) -> float:
+        """γ: how many of the coefficients with a proper prior the data determine, not the prior."""
+        squares, noise = self.spectrum.gains[:, None] ** 2, self.noise
+        shares = squares / (squares + self.spectrum.penalties(noise.variances, noise.widths))
+        return float(shares[self.belief.n_flat :].sum(axis=0) @ self.noise.weights)
+
+    def marginal_density(self, position: int, values: Vector) -> Vector | None:
+        varies = self.spectrum.coefficients.varies
+        if not np.append(varies, isinstance(self.noise, UnknownNoise))[position]:
+            return None
+        if position < len(varies):
+            mixture = self.coefficient_marginals(np.full(len(values), position))
+            return np.exp(mixture.log_density(values[:, None]))
+        assert isinstance(self.noise, UnknownNoise)
+        density, sds = np.zeros(len(values)), values[values > 0]
+        density[values > 0] = np.exp(self.noise.log_density(np.log(sds))) / sds
+        return density
+
+    def sample(self, rng: np.random.Generator, size: int) -> Draws:
+        sds = self.noise.sample(rng, size)
+        normals = rng.standard_normal((len(self.spectrum.gains), size))
+        widths = self.noise.sample_widths(rng, sds)
+        return self.parameters.draws(self.spectrum.drawn(sds, normals.T, widths), sds)
+
+    def predictive(self, rows: Rows, nodes: int | None = None) -> ScaleMixture:
+        """``nodes`` values of σ stand for its whole lattice, if that is given."""
+        level, noise = self.spectrum.coefficients.origin[-1], self.noise
+        variances, widths, weights = noise.variances, noise.widths, noise.weights
+        if nodes or _is_narrow(noise):
+            variances, widths, weights = noise.few_nodes(nodes or _FEW_NODES)
+
+        def components(block: slice) -> tuple[Matrix, Matrix]:
+            location, scale = self._components(rows.take(block), variances, widths)
+            return location + level, scale
+
+        return ScaleMixture(len(rows), components, weights, noise.df, noise.has_variance)
+
+    def log_density(self, rows: Rows) -> Vector:
+        noise, result = self.noise, np.empty(len(rows))
+        if not (isinstance(noise, LatticeNoise) and _is_narrow(noise)):
+            return self._over_all_nodes(rows)
+        variances, widths, weights = noise.few_nodes(_FEW_NODES)
+        if widths[0] != noise.likeliest_width:
+            return self._over_all_nodes(rows)
+
+        def fill(block: slice) -> None:
+            scores, scales = self._scores(rows.take(block), variances, widths)
+            each = (standard_log_density(scores, noise.df) - np.log(scales)).T
+            changes = np.subtract(each, each[2], order="C")  # from a middle node
+            # Gauss's rule is good to 1e-12 where the log density is nearly a gentle line in ln σ.
+            last = changes[_FEW_NODES - 1]
+            is_gentle = (abs(last) < 0.8) & (abs(changes[0] + last - changes[3]) < 0.05)
+            is_gentle &= abs(scores[:, 2]) < _MAX_SCORE
+            densities = weights @ np.exp(changes.clip(-NEGLIGIBLE, NEGLIGIBLE))
+            result[block] = np.where(is_gentle, each[2] + np.log(densities), np.nan)
+
+        for_each_block(fill, row_blocks(len(rows), 32, CELLS_IN_CACHE))
+        if len(others := np.flatnonzero(np.isnan(result))):
+            result[others] = self._over_all_nodes(rows.take(others))
+        return result
+
+    def _over_all_nodes(self, rows: Rows, width: int = 32) -> Vector:
+        """``width`` is how many numbers a row takes in `_log_densities`, if more than the nodes."""
+        noise, result = self.noise, np.empty(len(rows))
+        is_far = np.zeros(len(rows), dtype=bool)
+
+        def fill(block: slice) -> None:
+            given = partial(self._log_densities, rows.take(block))
+            each = given(noise.variances, noise.widths) + noise.log_weights
+            peak = each.max(axis=1)
+            shares = np.exp(each - peak[:, None])
+            result[block] = peak + np.log(shares.sum(axis=1))
+            if isinstance(noise, LatticeNoise):
+                is_far[block] = noise.is_unsafe(shares)
+                if noise.reaches_zero:
+                    result[block][noise.diverges(given)] = np.inf
+
+        for_each_block(fill, row_blocks(len(rows), max(len(noise.weights), width), CELLS_IN_CACHE))
+        # An outlier is explained by a larger σ than the posterior's own lattice reaches.
+        far = np.flatnonzero(is_far & (result != np.inf))
+        for group in in_groups(far[np.argsort(result[far])]):
+            result[group] = self._far_log_density(rows.take(group))
+        return result
+
+    def leave_one_out(self, rows: Rows) -> LeaveOneOut:
+        return leave_one_out(self, rows)
+
+    def coefficient_marginals(self, which: slice | Vector) -> ScaleMixture:
+        """The distributions of some of the coefficients as written."""
+        coefficients, noise = self.spectrum.coefficients, self.noise
+        basis, centre = coefficients.basis[which], coefficients.centre[which]  # type: ignore[index]
+
+        def components(block: slice) -> tuple[Matrix, Matrix]:
+            means, variances = self.spectrum.moments(basis[block], noise.variances, noise.widths)
+            return centre[block, None] + means, np.sqrt(variances)
+
+        has_variance = noise.has_variance or not self.spectrum.n_flat
+        return ScaleMixture(len(centre), components, noise.weights, noise.df, has_variance)
+
+    def _components(
+        self, rows: Rows, variances: Vector, widths: Vector | float
+    ) -> tuple[Matrix, Matrix]:
+        """Predictive locations (less the origin's response) and scales at each node, (n, G)."""
+        offsets, loadings = self.spectrum.coefficients.fitted(rows.predictors)
+        means, spreads = self.spectrum.moments(loadings, variances, widths)
+        noise = variances if rows.weights is None else variances / rows.weights[:, None]
+        return offsets[:, None] + means, np.sqrt(noise + spreads)
+
+    def _scores(
+        self, rows: Rows, variances: Vector, widths: Vector | float
+    ) -> tuple[Matrix, Matrix]:
+        """Each row's error in predictive scales, and those scales."""
+        location, scale = self._components(rows, variances, widths)
+        return ((rows.observed - self.spectrum.coefficients.origin[-1]) - location) / scale, scale
+
+    def _log_densities(self, rows: Rows, variances: Vector, widths: Vector | float = 1.0) -> Matrix:
+        """Of each row's response at each node, shaped (n, G)."""
+        scores, scale = self._scores(rows, variances, widths)
+        return standard_log_density(scores, self.noise.df) - np.log(scale)
+
+    def _far_log_density(self, rows: Rows) -> Vector:
+        assert isinstance(self.noise, LatticeNoise)
+        grid = self.noise.lattice_for(partial(self._log_densities, rows))
+        return grid.log_integrals - self.noise.log_evidence
+
+
+def _is_narrow(noise: NoisePosterior) -> bool:
+    return bool(np.ptp(np.log(noise.variances[noise.counts])) / 2 < _NARROW_LATTICE)

@@ -1,0 +1,216 @@
+"""Maximum likelihood: least squares with classical standard errors. The prior plays no part."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bayesaudit.data.collinearity import Dependence
+from bayesaudit.errors import quoted
+from bayesaudit.formula.rows import Rows
+from bayesaudit.inference.sampled import MaximumLikelihood
+from bayesaudit.inference.solution import Finding, Solution
+from bayesaudit.numerics.arrays import Array, Matrix, Vector
+from bayesaudit.numerics.blocks import CELLS_IN_CACHE, row_blocks
+from bayesaudit.numerics.linear_algebra import (
+    column_norms,
+    is_safe_to_square,
+    least_norm,
+    triangular,
+    triangular_inverse,
+)
+
+if TYPE_CHECKING:
+    from bayesaudit.models.linear.summarised import Summarised
+
+# Up to this many operations, a second pass over the rows takes milliseconds at most.
+_SMALL_WORK = 2e6
+# That pass is in extended precision where it costs little, or where the condition number of the
+# cross-product is high.
+_FEW_ROWS = 100
+_CONDITION = 1e4
+
+
+@dataclass(frozen=True, eq=False)
+class LeastSquares:
+    """The problem in whitened coordinates u, shape (rank, m), whose optimum is `optimum`."""
+
+    problem: Summarised
+    factor: Array
+    """Triangular, of [1, X − origin, Y − origin], or of [X, Y] without an intercept."""
+
+    @classmethod
+    def of(cls, problem: Summarised) -> LeastSquares:
+        """From the summary. A small problem regains from its rows any digits that squaring lost."""
+        summary, dataset, has_intercept = (
+            problem.summary,
+            problem.dataset,
+            problem.design.has_intercept,
+        )
+        squares = cls(problem, summary.factor if has_intercept else summary.of_columns(False))
+        is_small = summary.count * (len(summary.origin) + 1) ** 2 <= _SMALL_WORK
+        if not (is_small and dataset and dataset.in_memory) or squares.dependence.columns:
+            return squares
+        rows = dataset.rows()
+        if len(rows) <= _FEW_ROWS or not is_safe_to_square(squares.factor, _CONDITION):
+            return cls(problem, _gram_schmidt(_columns(problem, rows, np.longdouble)))
+        matrix = _columns(problem, rows, np.float64).T
+        blocks = row_blocks(len(rows), matrix.shape[1], CELLS_IN_CACHE // 4)
+        return cls(problem, triangular(*(triangular(matrix[block]) for block in blocks)))
+
+    @property
+    def size(self) -> int:
+        """P, the number of coefficients of one output."""
+        return len(self.problem.design.columns) + self.problem.design.has_intercept
+
+    @cached_property
+    def dependence(self) -> Dependence:
+        design = self.problem.design
+        return Dependence.of(self.problem.summary, len(design.columns), design.has_intercept)
+
+    @cached_property
+    def _axes(self) -> tuple[Array, Matrix]:
+        """Steps in the coefficients about the origin: whitened ones, and those that fit alike.
+
+        With more columns than rows, the second kind are too many to list, and are left out.
+        """
+        design, first = self.factor[: self.size, : self.size], self.problem.design.has_intercept
+        if not self.dependence.columns:
+            return triangular_inverse(design.T).T, np.zeros((self.size, 0))
+        sizes = self.problem.summary.sizes(first)[: self.size - first]
+        sizes = np.where(sizes, sizes, 1.0)
+        values, right = map(np.copy, self.dependence.axes)
+        rank = self.dependence.rank - first
+        right[rank:][np.abs(right[rank:]) < 1e-10] = 0.0
+        right[:rank] /= values[:rank, None]
+        axes = np.zeros((self.size, first + len(right)))
+        axes[first:, first:] = (right / sizes).T
+        if first:
+            axes[0] = (np.eye(1, axes.shape[1])[0] - design[0] @ axes) / design[0, 0]
+        return axes[:, : rank + first], axes[:, rank + first :]
+
+    @property
+    def whitening(self) -> Array:
+        """W, shape (P, rank): the coefficients about the origin are W·u, and ΦW is orthonormal."""
+        return self._axes[0]
+
+    @cached_property
+    def optimum(self) -> Array:
+        """The u with the least squared residuals."""
+        signal = self.factor[: self.size, self.size :]
+        if not self.dependence.columns:
+            return signal
+        return (self.factor[: self.size, : self.size] @ self.whitening).T @ signal
+
+    def residuals(self, whitened: Array) -> Matrix:
+        """A few rows with the same cross-product as the n residuals at u."""
+        if self.dependence.columns:
+            whitened = self.factor[:, : self.size] @ self.whitening @ whitened
+        residuals = self.factor[:, self.size :].copy()
+        residuals[: len(whitened)] -= whitened
+        return residuals.astype(np.float64)
+
+    def solution(
+        self, whitened: Array, findings: tuple[Finding, ...] = (), path: Vector | None = None
+    ) -> Solution:
+        """The fit at u, with its standard errors."""
+        problem, residuals = self.problem, self.residuals(whitened)
+        outputs, spare = residuals.shape[1], problem.n_rows - self.dependence.rank
+        sizes = column_norms(residuals)
+        residual_sd = sizes / math.sqrt(spare) if spare else np.full(outputs, np.nan)
+        noise_sd = residual_sd if problem.model.noise_sd is None else problem.model.noise_sd
+        if problem.model.noise_sd is None and problem.model.noise == "isotropic":
+            noise_sd = np.sqrt(np.mean(residual_sd**2))
+        written = self._written(np.hstack([self.whitening @ whitened, self.whitening]), outputs)
+        errors = np.outer(np.ones(outputs) * noise_sd, column_norms(written[:, outputs:].T)).ravel()
+
+        # A perfect fit keeps the noise of rounding, so that its densities stay finite.
+        rounding = 1e-17 * column_norms(self.factor[:, self.size :]).astype(np.float64)
+        root = triangular(residuals, np.diag(rounding + 1e-150)).T / math.sqrt(problem.n_rows)
+        if not spare:
+            root *= np.nan
+        df = spare if problem.model.noise_sd is None else math.inf
+        draws = problem.point(written[:, :outputs].T.copy(), root)
+        return Solution(
+            MaximumLikelihood(problem, draws, standard_errors=errors, df=df),
+            f"A point estimate has no evidence. Use method='{problem.posterior_method}'.",
+            findings + self._findings(spare, bool((sizes <= 1e3 * rounding).any())),
+            {
+                "residual_sd": float(residual_sd[0]) if outputs == 1 else residual_sd,
+                "rank": self.dependence.rank,
+            },
+            objective_path=path,
+        )
+
+    def _written(self, written: Array, outputs: int) -> Matrix:
+        """Coefficients for the columns as given: of all that fit alike, those of least norm.
+
+        ``written`` is used up. It holds each output's coefficients about the origin, then steps.
+        """
+        origin, width = self.problem.summary.origin, len(self.problem.design.columns)
+        idle = self._axes[1].copy()
+        if self.problem.design.has_intercept:
+            shifts = -origin[:width] @ written[1:]
+            shifts[:outputs] += origin[width:]
+            written[0] += shifts
+            idle[0] -= origin[:width] @ idle[1:]
+        if len(self.factor) < self.size:
+            # The fit fixes these combinations of the coefficients, and nothing else.
+            design = self.factor[:, : self.size]
+            first = int(self.problem.design.has_intercept)
+            fixed = (design[first:] @ self.whitening).T @ design[first:]
+            if first:
+                fixed[0] = np.append(1.0, self.problem.summary.mean[:width])
+            return least_norm(fixed, fixed @ written) if len(fixed) else written
+        if idle.size:
+            written -= idle @ np.linalg.lstsq(idle, written, rcond=0)[0]
+        return written.astype(np.float64)
+
+    def _findings(self, spare: int, is_perfect: bool) -> tuple[Finding, ...]:
+        found = []
+        if self.dependence.columns:
+            names = quoted(self.problem.design.columns[at] for at in self.dependence.columns)
+            reason = (
+                f"The design is rank-deficient (rank {self.dependence.rank} of {self.size}), so "
+                f"this is the minimum-norm solution; it is arbitrary for {names}."
+            )
+            found.append(Finding("caution", reason))
+        if self.problem.model.noise_sd is None and not spare:
+            reason = "The fit passes through every row, so the noise is unknown. Use a prior."
+            found.append(Finding("reject", reason))
+        elif self.problem.model.noise_sd is None and is_perfect:
+            reason = "The response is fitted perfectly: its noise is only rounding error."
+            found.append(Finding("caution", reason))
+        return tuple(found)
+
+
+def solve_least_squares(problem: Summarised, rng: np.random.Generator) -> Solution:
+    """The ``ml`` method. ``noise_sd`` is √(RSS/n), and ``residual_sd`` is √(RSS/(n − rank))."""
+    squares = LeastSquares.of(problem)
+    return squares.solution(squares.optimum)
+
+
+def _columns(problem: Summarised, rows: Rows, precision: type) -> Array:
+    """The transpose of the weighted matrix whose factor is `LeastSquares.factor`."""
+    columns: Array = np.empty((1 + len(problem.summary.origin), len(rows)), precision)
+    np.concatenate([np.ones((1, len(rows))), rows.predictors.T, rows.observed.T], out=columns)
+    if problem.design.has_intercept:
+        columns[1:] -= problem.summary.origin[:, None]
+    if rows.weights is not None:
+        columns *= np.sqrt(rows.weights.astype(precision))
+    return columns if problem.design.has_intercept else columns[1:]
+
+
+def _gram_schmidt(columns: Array) -> Array:
+    """The modified method, whose R is as accurate as Householder's. LAPACK has no long doubles."""
+    factor = np.zeros((len(columns), len(columns)), columns.dtype)
+    for at, column in enumerate(columns):
+        if length := np.sqrt(column @ column):
+            unit = column / length
+            factor[at, at:] = columns[at:] @ unit
+            columns[at + 1 :] -= np.outer(factor[at, at + 1 :], unit)
+    return factor

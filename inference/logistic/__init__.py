@@ -1,0 +1,1 @@
+"""Optimisers and kernels for logistic regression."""

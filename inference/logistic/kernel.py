@@ -1,0 +1,236 @@
+"""The compiled pass over the rows, which is nearly all that a sampler's time goes on.
+
+The features lie in tiles of `TILE` rows, each feature contiguous, so that a tile stays in the
+first-level cache between its two uses and every loop runs on vectors. Features that are mostly
+zero are listed instead, as entries (row, feature, value).
+"""
+
+import math
+
+import numpy as np
+
+from bayesaudit.numerics.arrays import Array, Matrix, Positions, Vector
+from bayesaudit.numerics.compilation import jit
+from bayesaudit.numerics.native import aligned, kernel
+
+TILE = 256
+_SCALARS, _SUMS, _MODE, _WHITENER, _SHIFT, _PENALTY, _GROUPS, _PRECISIONS, _HEIGHTS = range(9)
+_TILED, _LISTED, _STARTS, _TILES = range(9, 13)
+# The draws that meet each tile in turn hold about this many weights, so that they stay in cache.
+_HELD_WEIGHTS = 1 << 12
+_compiled = jit(nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz", "arcp"})
+
+
+@_compiled
+def _decay(gap: float) -> float:
+    """exp(−gap) for gap ≥ 0, within 1e-14, as a polynomial's 64th power. libm's won't vectorise."""
+    x = (gap if gap < 45.0 else 45.0) * (-1 / 64)
+    high = 1 / 120 + x * (1 / 720 + x * (1 / 5040 + x * (1 / 40320 + x * (1 / 362880))))
+    y = 1.0 + x * (1.0 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * high))))
+    for _ in range(6):
+        y *= y
+    return y
+
+
+@_compiled
+def _exponentiate(logits: Matrix, peak: Vector, total: Vector) -> None:
+    """Replace a tile's logits by exp(logit − peak), and sum those over all K classes."""
+    for row in range(TILE):
+        peak[row] = 0.0
+    for c in range(len(logits)):
+        for row in range(TILE):
+            peak[row] = max(logits[c, row], peak[row])
+    for row in range(TILE):
+        total[row] = _decay(peak[row])
+    for c in range(len(logits)):
+        for row in range(TILE):
+            logits[c, row] = _decay(peak[row] - logits[c, row])
+            total[row] += logits[c, row]
+
+
+@_compiled
+def _log_sum(peak: Vector, total: Vector, contrasts: int) -> float:
+    """Σ (peak + ln total), with one logarithm for as many totals as can't overflow a product."""
+    # A total is at most K, and both 15²⁵⁶ and 1000⁶⁴ are finite.
+    value, factors = 0.0, TILE if contrasts < 15 else 64
+    for row in range(TILE):
+        value += peak[row]
+    for first in range(0, TILE, factors):
+        product, part = 1.0, total[first:]
+        for row in range(factors):
+            product *= part[row]
+        value += math.log(product)
+    return value
+
+
+@_compiled
+def log_normalisers(
+    tiles: Array,
+    tiled: Positions,
+    listed: Matrix,
+    starts: Positions,
+    weights: Array,
+    slopes: Array,
+    with_slopes: bool,
+) -> Vector:
+    """Σ ln(1 + Σ exp(logit)) over the rows, for each of the weights shaped (draws, C, r).
+
+    ``tiled`` names the features in the tiles, and ``starts`` is where each tile's entries begin in
+    ``listed``. The gradients are added to ``slopes``, which has the shape of ``weights``. Indices
+    are unsigned, which spares Numba its check for negative ones.
+    """
+    draws, contrasts, _ = weights.shape
+    values = np.zeros(draws)
+    work = aligned((contrasts + 2) * TILE, 0).reshape(contrasts + 2, TILE)
+    logits, peak, total = work[2:], work[0], work[1]
+    group = max(16, _HELD_WEIGHTS // weights[0].size)
+    for first in range(0, draws, group):
+        for tile in range(len(tiles)):
+            entries = range(np.uintp(starts[tile]), np.uintp(starts[tile + 1]))
+            for draw in range(first, min(first + group, draws)):
+                for c in range(contrasts):
+                    for row in range(TILE):
+                        logits[c, row] = 0.0
+                    for j in range(len(tiled)):
+                        weight = weights[draw, c, tiled[j]]
+                        for row in range(TILE):
+                            logits[c, row] += weight * tiles[tile, j, row]
+                    for at in entries:
+                        place, name = np.uintp(listed[at, 0]), np.uintp(listed[at, 1])
+                        logits[c, place] += listed[at, 2] * weights[draw, c, name]
+                _exponentiate(logits, peak, total)
+                values[draw] += _log_sum(peak, total, contrasts)
+                for c in range(contrasts if with_slopes else 0):
+                    for row in range(TILE):
+                        logits[c, row] /= total[row]
+                    for j in range(len(tiled)):
+                        slope = 0.0
+                        for row in range(TILE):
+                            slope += logits[c, row] * tiles[tile, j, row]
+                        slopes[draw, c, tiled[j]] += slope
+                    for at in entries:
+                        place, name = np.uintp(listed[at, 0]), np.uintp(listed[at, 1])
+                        slopes[draw, c, name] += listed[at, 2] * logits[c, place]
+    return values
+
+
+def pack(parts: list[Array], tiled: Positions, listed: Matrix, n_rows: int) -> Vector:
+    """The kernel's data: where each part begins, then the parts. The tiles are left as zeros.
+
+    ``parts`` are those from `_SCALARS` to `_HEIGHTS`. The whitener is its lower triangle by rows,
+    and the penalty is the entries of the prior's root. The last three are a `WidthMixture`'s
+    groups, 1/width², and log heights group by group; they are empty for a Gaussian prior.
+    """
+    n_tiles = -(-n_rows // TILE)
+    starts = np.searchsorted(listed[:, 0], TILE * np.arange(n_tiles + 1))
+    listed = np.column_stack([listed[:, 0] % TILE, listed[:, 1:]])
+    parts = [np.ravel(part) for part in (*parts, tiled.view(float), listed, starts.view(float))]
+    head = np.concatenate([np.cumsum([len(parts) + 1, *map(len, parts)]), *parts])
+    data = aligned(len(head) + n_tiles * len(tiled) * TILE, len(head))
+    data[: len(head)] = head
+    return data
+
+
+@_compiled
+def _part(data: Vector, number: int) -> Vector:
+    return data[int(data[number]) : int(data[number + 1])]
+
+
+@_compiled
+def unpacked(data: Vector) -> tuple[Array, Positions, Matrix, Positions]:
+    """The first arguments of `log_normalisers`, as views of the kernel's data."""
+    tiled, starts = _part(data, _TILED).view(np.intp), _part(data, _STARTS).view(np.intp)
+    tiles = data[int(data[_TILES]) :].reshape(len(starts) - 1, len(tiled), TILE)
+    return tiles, tiled, _part(data, _LISTED).reshape(starts[-1], 3), starts
+
+
+@_compiled
+def _log_prior(excess: Vector, data: Vector) -> float:
+    """`Objective.log_prior`, which leaves minus its gradient in ``excess``."""
+    groups, precisions = _part(data, _GROUPS), _part(data, _PRECISIONS)
+    if not len(groups):
+        return -(excess * excess).sum() / 2
+    heights = _part(data, _HEIGHTS).reshape(-1, len(precisions))
+    value, by_group = 0.0, np.zeros(len(heights))
+    for i in range(len(groups)):
+        by_group[np.uintp(groups[i])] += excess[i] * excess[i] / 2
+    for group in range(len(heights)):
+        peak, total, mean = -1e300, 0.0, 0.0
+        for k in range(len(precisions)):
+            peak = max(peak, heights[group, k] - by_group[group] * precisions[k])
+        for k in range(len(precisions)):
+            gap = peak - (heights[group, k] - by_group[group] * precisions[k])
+            if gap < 40.0:
+                share = math.exp(-gap)
+                total += share
+                mean += share * precisions[k]
+        value += peak + math.log(total)
+        by_group[group] = mean / total
+    for i in range(len(groups)):
+        excess[i] *= by_group[np.uintp(groups[i])]
+    return value
+
+
+@_compiled
+def _evaluate(point: Vector, gradient: Vector, data: Vector) -> float:
+    contrasts, value = _part(data, _SCALARS)
+    sums, weights, whitener = _part(data, _SUMS), _part(data, _MODE).copy(), _part(data, _WHITENER)
+    excess, penalty, size = -_part(data, _SHIFT), _part(data, _PENALTY).reshape(-1, 3), len(point)
+    for i in range(size):
+        row = whitener[i * (i + 1) // 2 :]
+        for j in range(i + 1):
+            weights[j] += point[i] * row[j]
+    slopes, shape = -sums, (1, int(contrasts), size // int(contrasts))
+    for at in range(len(penalty)):
+        excess[np.uintp(penalty[at, 0])] += penalty[at, 2] * weights[np.uintp(penalty[at, 1])]
+    value += (sums * weights).sum() + _log_prior(excess, data)
+    for at in range(len(penalty)):
+        slopes[np.uintp(penalty[at, 1])] += penalty[at, 2] * excess[np.uintp(penalty[at, 0])]
+    tiles, tiled, listed, starts = unpacked(data)
+    value -= log_normalisers(
+        tiles, tiled, listed, starts, weights.reshape(shape), slopes.reshape(shape), True
+    )[0]
+    for i in range(size):
+        row, slope = whitener[i * (i + 1) // 2 :], 0.0
+        for j in range(i + 1):
+            slope += row[j] * slopes[j]
+        gradient[i] = -slope
+    return value
+
+
+@kernel
+def log_density(point: Vector, gradient: Vector, data: Vector) -> float:
+    return _evaluate(point, gradient, data)
+
+
+@_compiled
+def bent(points: Matrix, bends: Matrix) -> tuple[Matrix, Matrix, Matrix]:
+    """The points with some axes bent; each axis's slope; and the slope of that slope's logarithm.
+
+    A bend (axis, shift, a, b) takes v to shift + a·v + b·softplus(2v + 1)/2.
+    """
+    moved, slopes, growth = points.copy(), np.ones(points.shape), np.zeros(points.shape)
+    for row in range(len(points)):
+        for place, shift, steep, wide in bends:
+            at = row, int(place)
+            ramp = np.logaddexp(0.0, 2 * points[at] + 1)
+            share = -math.expm1(-ramp)
+            moved[at] = shift + steep * points[at] + wide * ramp / 2
+            slopes[at] = steep + wide * share
+            growth[at] = 2 * wide * share * (1 - share) / slopes[at]
+    return moved, slopes, growth
+
+
+def with_bends(data: Vector, bends: Matrix) -> Vector:
+    """The data of `log_density`, then the bends, then how many numbers those are."""
+    longer = aligned(len(data) + bends.size + 1, int(data[_TILES]))
+    return np.concatenate([data, bends.ravel(), [bends.size]], out=longer)
+
+
+@kernel
+def bent_log_density(point: Vector, gradient: Vector, data: Vector) -> float:
+    end = len(data) - 1 - int(data[-1])
+    moved, slopes, growth = bent(point.reshape(1, -1), data[end:-1].reshape(-1, 4))
+    value = _evaluate(moved[0], gradient, data[:end])
+    gradient[:] = gradient * slopes[0] + growth[0]
+    return value + np.log(np.abs(slopes)).sum()

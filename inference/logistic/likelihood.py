@@ -1,0 +1,188 @@
+"""The softmax likelihood and its derivatives, a block of rows at a time.
+
+The first class is the reference, with a logit of zero. Arrays of logits have the C other classes
+on their first axis.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesaudit.numerics.arrays import Array, Mask, Matrix, Positions, Vector
+from bayesaudit.numerics.blocks import CELLS_IN_CACHE, map_shares, row_blocks
+from bayesaudit.numerics.sparse import MaybeSparse, dense
+
+SAFE_LOGIT = 300.0
+"""Below this size an exponential can neither overflow nor vanish, even when it is squared."""
+
+
+def total_odds(odds: Array) -> Array:
+    """Of the C classes against the reference. With one, it is a view: a sum would be a copy."""
+    return odds[0] if len(odds) == 1 else odds.sum(axis=0)
+
+
+def log_normaliser(logits: Array) -> Array:
+    """ln(1 + Σ exp(logit)), without overflow: minus the reference class's log probability."""
+    if logits.max(initial=0.0) <= SAFE_LOGIT:
+        odds = total_odds(np.exp(logits))
+        return np.log1p(odds, out=odds)
+    peak = logits.max(axis=0, initial=0.0)
+    return peak + np.log(np.exp(-peak) + np.exp(logits - peak).sum(axis=0))
+
+
+def with_reference(logits: Array) -> Array:
+    """The logits of all K classes."""
+    return np.concatenate([np.zeros_like(logits[:1]), logits])
+
+
+def _shares(logits: Matrix) -> tuple[Matrix, Vector]:
+    """The C classes' probabilities, and the `log_normaliser`."""
+    if logits.max() > SAFE_LOGIT:
+        normaliser = log_normaliser(logits)
+        return np.exp(logits - normaliser), normaliser
+    odds = np.exp(logits)
+    total = 1.0 + total_odds(odds)
+    return np.divide(odds, total, out=odds), np.log(total, out=total)
+
+
+@dataclass(frozen=True, eq=False)
+class Likelihood:
+    """ln p(classes | point), where class c's logits are point[c] · features.
+
+    A point is flat: the r coordinates of each of the C classes lie end to end.
+    """
+
+    columns: MaybeSparse
+    """The features, shape (r, n). A first one that is all ones may be left out, to save a copy."""
+    codes: Positions
+    contrasts: int
+    """C: the number of classes less one."""
+    basis: Matrix
+    """Shape (p + 1, r): a row's features are [1, x − origin] · basis."""
+    gram: Matrix
+    """The features' cross-product."""
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    @property
+    def size(self) -> int:
+        """The length of a point."""
+        return self.contrasts * len(self.gram)
+
+    @property
+    def sample_size(self) -> int:
+        """Enough rows to stand in for all, in a rough curvature."""
+        return max(1000, 40 * self.size)
+
+    def thinned(self, count: int) -> Likelihood:
+        """``count`` evenly spaced rows."""
+        chosen = np.arange(count) * (len(self) - 1) // (count - 1)
+        columns, gram = self.columns[:, chosen], self.gram * (count / len(self))
+        return dataclasses.replace(self, columns=columns, codes=self.codes[chosen], gram=gram)
+
+    def features(self, block: slice) -> MaybeSparse:
+        """Shape (r, rows)."""
+        columns = self._columns(block)
+        return np.insert(columns, 0, 1.0, axis=0) if self._lacks_ones else columns
+
+    @functools.cached_property
+    def is_own(self) -> Mask:
+        """Shape (C, n): whether each row is of each class."""
+        return self.codes == np.arange(1, self.contrasts + 1)[:, None]
+
+    def slope(self, point: Vector) -> Vector:
+        """The log likelihood, followed by its gradient."""
+
+        def terms(block: slice) -> Vector:
+            logits, is_own = self._logits(point, block), self.is_own[:, block].astype(np.float64)
+            shares, normaliser = _shares(logits)
+            residuals = np.subtract(is_own, shares, out=shares)
+            gradient = residuals @ self._columns(block).T
+            if self._lacks_ones:
+                gradient = np.column_stack([residuals.sum(axis=1), gradient])
+            value = np.einsum("cn,cn->", is_own, logits) - normaliser.sum()
+            return np.concatenate([[value], gradient.ravel()])
+
+        return self._total(terms)
+
+    def curvature(self, point: Vector) -> Matrix:
+        """Minus the Hessian."""
+        width, contrasts = len(self.gram), self.contrasts
+
+        def terms(block: slice) -> Matrix:
+            features, shares = self.features(block), _shares(self._logits(point, block))[0]
+            if contrasts == 1:
+                weighted = features * np.sqrt(shares * (1.0 - shares))
+                return dense(weighted @ weighted.T)
+            weighted = _for_each_class(features, shares)
+            total, axis = -dense(weighted @ weighted.T), np.arange(contrasts)
+            own = dense(weighted @ features.T).reshape(contrasts, width, width)
+            total.reshape(contrasts, width, contrasts, width)[axis, :, axis] += own
+            return total
+
+        return self._total(terms)
+
+    def even_curvature(self) -> Matrix:
+        """The same at a point of zeros, where it needs no pass over the rows."""
+        share = 1 / (self.contrasts + 1)
+        between = share * (np.eye(self.contrasts) - share)
+        return (between[:, None, :, None] * self.gram[:, None]).reshape(self.size, self.size)
+
+    def squared_logits(self, point: Vector) -> float:
+        """Their sum over all rows and classes."""
+        weights = point.reshape(self.contrasts, len(self.gram))
+        return float(np.vdot(weights @ self.gram, weights))
+
+    def margin_range(self, direction: Vector) -> tuple[float, float]:
+        """The least and the most that a row's own logit gains on any class's, its own included."""
+        least = most = 0.0
+        for block in self._blocks:
+            logits = self._logits(direction, block)
+            own = (logits * self.is_own[:, block]).sum(axis=0)
+            least = min(least, (own - logits.max(axis=0, initial=0.0)).min())
+            most = max(most, (own - logits.min(axis=0, initial=0.0)).max())
+        return least, most
+
+    @functools.cached_property
+    def _lacks_ones(self) -> bool:
+        return bool(self.columns.shape[0] < len(self.gram))
+
+    @functools.cached_property
+    def _blocks(self) -> list[slice]:
+        if not isinstance(self.columns, np.ndarray):
+            return [slice(0, len(self))]
+        # With many columns, a block must be tall enough to pay for adding its Hessian.
+        width = max(self.size, 16)
+        return row_blocks(len(self), width, max(4 * CELLS_IN_CACHE, min(2 * width, 2048) * width))
+
+    def _columns(self, block: slice) -> MaybeSparse:
+        # Even a whole slice of a sparse array is a copy.
+        return self.columns if block == slice(0, len(self)) else self.columns[:, block]
+
+    def _logits(self, point: Vector, block: slice) -> Matrix:
+        weights = point.reshape(self.contrasts, len(self.gram))
+        if self._lacks_ones:
+            return weights[:, 1:] @ self._columns(block) + weights[:, :1]
+        return weights @ self._columns(block)
+
+    def _total(self, terms: Callable[[slice], Array]) -> Array:
+        def of_share(blocks: Sequence[slice]) -> Array:
+            return functools.reduce(operator.iadd, map(terms, blocks))
+
+        return functools.reduce(operator.iadd, map_shares(of_share, self._blocks))
+
+
+def _for_each_class(features: MaybeSparse, shares: Matrix) -> MaybeSparse:
+    """Shape (C·r, n): the features times each class's probabilities."""
+    if isinstance(features, np.ndarray):
+        return (shares[:, None] * features).reshape(-1, features.shape[1])
+    from scipy.sparse import vstack
+
+    return vstack([features * share for share in shares], format="csr")

@@ -1,0 +1,110 @@
+"""Whether some direction raises the likelihood for ever, so that it has no maximum.
+
+A row's margins are what its own logit gains on each class's. A maximum exists exactly when strictly
+positive weights make all the margins cancel (Stiemke's lemma). A Newton step that moves no margin
+by ½ supplies such weights: the fitted probabilities of the wrong classes, to first order. A step
+that lowers no margin is itself a separating direction.
+"""
+
+import numpy as np
+
+from bayesaudit.inference.logistic.features import Features
+from bayesaudit.inference.logistic.likelihood import Likelihood, with_reference
+from bayesaudit.inference.logistic.newton import MAX_ITERATIONS, Ascent, Objective
+from bayesaudit.numerics.arrays import Mask, Matrix, Vector
+from bayesaudit.numerics.linear_algebra import column_norms
+
+# Where the curvature has fallen to this share of its greatest, rounding decides the step.
+_VANISHED = 1e-14
+# A margin that falls by less than this share of the greatest rise counts as a tie.
+_TIE = 1e-9
+# A linear programme with more coefficients than this takes seconds.
+_MAX_CELLS = 1 << 19
+
+
+def separating_direction(
+    features: Features, objective: Objective, mode: Vector
+) -> tuple[Vector, Matrix]:
+    """One such direction, or zeros if there is none; and the basis that it stands on.
+
+    Start from the mode under the prior, which is seldom more than two steps from a proof.
+    """
+    likelihood = objective.likelihood
+    # A feature of zeros, such as an empty cell of a table, has no curvature to lose. The others
+    # round worse than whitened ones do.
+    is_filled = np.tile(likelihood.gram.diagonal() > 0, likelihood.contrasts)
+    floors = 10 * _VANISHED * objective.scales * is_filled
+    # Classes that overlap in a sample overlap in the whole.
+    count = likelihood.sample_size
+    while 4 * count <= len(likelihood):
+        found = _by_newton(likelihood.thinned(count), mode, floors * (count / len(likelihood)))
+        if found is not None and not found.any():
+            return found, likelihood.basis
+        count *= 8
+    if (found := _by_newton(likelihood, mode, floors)) is not None:
+        return found, likelihood.basis
+    # The columns may be collinear, or the mode far out.
+    whitened = features.determined()
+    return _from_even_odds(whitened), whitened.basis
+
+
+def separates(features: Features, columns: Mask) -> bool:
+    """Whether these columns of `default_root` do so without the others."""
+    return bool(_from_even_odds(features.determined(columns)).any())
+
+
+def _from_even_odds(whitened: Likelihood) -> Vector:
+    found = _by_newton(whitened, np.zeros(whitened.size), np.full(whitened.size, _VANISHED))
+    return _by_linear_programme(whitened) if found is None else found
+
+
+def _by_newton(likelihood: Likelihood, start: Vector, floors: Vector) -> Vector | None:
+    """Climb until the matter is proved either way; None if the curvature vanishes first."""
+    free = Objective.unpenalised(likelihood)
+    ascent = Ascent(free, start)
+    for _ in range(MAX_ITERATIONS):
+        least, most = likelihood.margin_range(ascent.point)
+        if least == 0 and most > 0.5:
+            return ascent.point
+        whitener = free.whitener(ascent.point)
+        if column_norms(whitener) ** 2 @ floors > 1:
+            return None
+        step = whitener @ ascent.gradient @ whitener
+        least, most = likelihood.margin_range(step)
+        if most - least < 0.5:
+            return np.zeros_like(step)
+        if least >= -_TIE * most:
+            return step
+        ascent.move(step)
+    return None
+
+
+def _by_linear_programme(whitened: Likelihood) -> Vector:
+    """Raise the sum of the margins, lowering none.
+
+    It settles a level whose rows all lie so far out that their curvature vanishes, though they are
+    of both classes. Only rows that an earlier answer put on their wrong side become constraints.
+    Past the limit of size all coordinates count, as the likelihood is level to within rounding.
+    """
+    from scipy.optimize import linprog
+
+    # The solver's tolerance is 1e-7, and absolute. These features have a mean square of 4.
+    features, codes = whitened.columns * np.sqrt(len(whitened)), whitened.codes
+    contrasts = np.eye(whitened.contrasts + 1)[:, 1:]
+    total = ((len(contrasts) * whitened.is_own - 1) @ features.T).ravel()
+    losses = np.empty((0, whitened.size))
+    while losses.size <= _MAX_CELLS:
+        best = linprog(-total, losses, np.zeros(len(losses)), bounds=(-1, 1))
+        if not best.success:
+            break
+        if best.fun > -1e-3:
+            return np.zeros(whitened.size)
+        logits = with_reference(best.x.reshape(whitened.contrasts, -1) @ features)
+        behind = logits.max(axis=0) - logits[codes, np.arange(len(codes))]
+        worst = np.argsort(-behind)[: min(whitened.size, np.count_nonzero(behind > 1e-6))]
+        if not len(worst):
+            return best.x
+        rivals = contrasts[logits[:, worst].argmax(axis=0)] - contrasts[codes[worst]]
+        added = np.einsum("nc,rn->ncr", rivals, features[:, worst])
+        losses = np.vstack([losses, added.reshape(len(worst), -1)])
+    return np.ones(whitened.size)

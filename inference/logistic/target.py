@@ -1,0 +1,143 @@
+"""The logistic posterior as the engines see it, whitened at its mode."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from bayesaudit.inference.logistic.components import Component
+from bayesaudit.inference.logistic.kernel import TILE, log_density, log_normalisers, pack, unpacked
+from bayesaudit.inference.logistic.likelihood import log_normaliser
+from bayesaudit.inference.logistic.newton import Objective
+from bayesaudit.inference.target import Target
+from bayesaudit.models.layout import Draws
+from bayesaudit.models.logistic.prior import CoefficientPrior
+from bayesaudit.numerics.arrays import Array, Matrix, Vector
+from bayesaudit.numerics.blocks import map_shares, row_blocks
+from bayesaudit.numerics.sparse import MaybeSparse, dense
+
+# A listed entry costs about as much as this many of a tile's.
+_ENTRY_COST = 12
+# From these sizes on, matrix products beat the compiled loop, whose tile outgrows the cache.
+_MANY_FEATURES, _MANY_POINTS = 150, 16
+# Points × data, below which starting threads costs more than it saves.
+_MIN_SHARED = 1 << 23
+
+
+class LogisticTarget(Target):
+    """The likelihood's point is mode + u·whitener, where u has the identity for its curvature."""
+
+    kernel = log_density
+
+    def __init__(
+        self, objective: Objective, prior: CoefficientPrior, mode: Vector, rivals: list[Component]
+    ) -> None:
+        """``rivals`` are the components that hold mass far from the ``mode``."""
+        likelihood, mixture = objective.likelihood, objective.mixture
+        self._objective, self._mode, self._whitener = objective, mode, objective.whitener(mode)
+        # A mixture's convex stretches matter to an engine only where mass lies beyond them.
+        self.rivals, self.is_log_concave = rivals, not rivals
+        self._centre = prior.coefficients(mode[None], likelihood.basis)
+        self._steps = prior.coefficients(self._whitener, likelihood.basis)
+        self._log_jacobian = prior.log_volume(likelihood.basis)
+        self._log_jacobian += np.log(self._whitener.diagonal()).sum()
+
+        blocks = row_blocks(len(likelihood), 1, 32 * TILE)
+        # Each row's own logit is linear in the weights, so those are summed once and for all.
+        sums, counts = np.zeros((likelihood.contrasts, len(likelihood.gram))), 0
+        for block in blocks:
+            features = likelihood.features(block)
+            sums += likelihood.is_own[:, block].astype(np.float64) @ features.T
+            counts += (features != 0).sum(axis=1)
+        self._sums, is_rare = sums.ravel(), counts * _ENTRY_COST < len(likelihood)
+        tiled, rare = np.flatnonzero(~is_rare), np.flatnonzero(is_rare)
+        listed = np.vstack(
+            [_entries(likelihood.features(block)[rare].T, block.start, rare) for block in blocks]
+        )
+        # The rows of zeros that fill the last tile each add ln K to the normalisers.
+        self._padding = -len(likelihood) % TILE * math.log(likelihood.contrasts + 1)
+        self._constant = self._padding + prior.log_constant + self._log_jacobian
+        self.start = np.zeros(len(mode))
+        scalars = np.array([likelihood.contrasts, self._constant])
+        triangle = self._whitener[np.tri(len(mode), dtype=bool)]
+        penalty = _entries(objective.root, 0, np.arange(len(mode)))
+        parts = [scalars, self._sums, mode, triangle, objective.shift, penalty]
+        if mixture is None:
+            parts += [np.empty(0)] * 3
+        else:
+            parts += [mixture.groups, mixture.widths**-2, mixture.log_heights.T]
+        self.data = pack(parts, tiled, listed, len(likelihood))
+        self._rows = unpacked(self.data)
+        for block in blocks:
+            features = dense(likelihood.features(block)[tiled])
+            features = np.pad(features, ((0, 0), (0, -features.shape[1] % TILE)))
+            tiles = features.reshape(len(tiled), features.shape[1] // TILE, TILE).swapaxes(0, 1)
+            self._rows[0][block.start // TILE :][: len(tiles)] = tiles
+
+    def constrain(self, points: Matrix) -> Draws:
+        return {"coefficients": self._centre + points @ self._steps}
+
+    def log_jacobian(self, points: Matrix) -> tuple[Vector, Matrix]:
+        return np.full(len(points), self._log_jacobian), np.zeros_like(points)
+
+    def evaluate(self, points: Matrix) -> tuple[Vector, Matrix]:
+        values, pulls, slopes = self._batch(points, with_slopes=True)
+        return values, (self._sums - slopes - pulls @ self._objective.root) @ self._whitener.T
+
+    def log_density(self, points: Matrix) -> Vector:
+        return self._batch(points, with_slopes=False)[0]
+
+    def curvature(self, point: Vector) -> Matrix:
+        curvature = self._objective.curvature(self._mode + point @ self._whitener)
+        return self._whitener @ curvature @ self._whitener.T
+
+    def own_axes(self) -> Matrix:
+        return np.linalg.inv(self._steps / np.linalg.norm(self._steps, axis=0)).T
+
+    def other_modes(self) -> list[tuple[Vector, Matrix]]:
+        def whitened(steps: Array) -> Array:
+            return np.linalg.solve(self._whitener.T, steps.T)
+
+        return [(whitened(one.point - self._mode), whitened(one.whitener)) for one in self.rivals]
+
+    def _batch(self, points: Matrix, *, with_slopes: bool) -> tuple[Vector, Matrix, Matrix]:
+        """The log densities, the prior's gradients, and the slopes of the normalisers."""
+        objective, flat = self._objective, self._mode + points @ self._whitener
+        weights = flat.reshape(len(points), objective.likelihood.contrasts, -1)
+        slopes = np.zeros(weights.shape)
+
+        is_wide = len(self._rows[1]) >= _MANY_FEATURES and len(points) >= _MANY_POINTS
+        normalise = self._by_products if is_wide else partial(log_normalisers, *self._rows)
+
+        def run(share: Sequence[int]) -> Array:
+            own = slice(share[0], share[-1] + 1)
+            return normalise(weights[own], slopes[own], with_slopes)
+
+        every = range(len(points))
+        is_small = len(points) * self.data.size < _MIN_SHARED
+        normalisers = run(every) if is_small else np.concatenate(map_shares(run, every))
+        log_priors, pulls = objective.log_prior(flat @ objective.root.T - objective.shift)
+        values = self._constant + flat @ self._sums + log_priors
+        return values - normalisers, pulls, slopes.reshape(points.shape)
+
+    def _by_products(self, weights: Array, slopes: Array, with_slopes: bool) -> Vector:
+        """`log_normalisers` by matrix products."""
+        likelihood, by_class = self._objective.likelihood, weights.swapaxes(0, 1)
+        values = np.full(len(weights), self._padding)
+        for block in row_blocks(len(likelihood), weights[..., 0].size, 1 << 22):
+            features = dense(likelihood.features(block))
+            normalisers = log_normaliser(logits := by_class @ features)
+            values += normalisers.sum(axis=1)
+            if with_slopes:
+                slopes += (np.exp(logits - normalisers) @ features.T).swapaxes(0, 1)
+        return values
+
+
+def _entries(matrix: MaybeSparse, first_row: int, names: Array) -> Matrix:
+    """The row, the column's name and the value of each entry that is not zero, row by row."""
+    rows, columns = matrix.nonzero()
+    order = np.argsort(rows, kind="stable")
+    rows, columns = rows[order], columns[order]
+    values = matrix[rows, columns] if len(rows) else rows
+    return np.column_stack([rows + first_row, names[columns], values]).astype(np.float64)

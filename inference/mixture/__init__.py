@@ -1,0 +1,1 @@
+"""EM, variational Bayes, Gibbs sampling and exact sums for Gaussian mixtures."""

@@ -1,0 +1,170 @@
+"""The method ``exact``: the conjugate posterior, summed over every labelling of a few rows."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bayesaudit.errors import check_count
+from bayesaudit.formula.rows import Rows
+from bayesaudit.inference.mixture.closed_form import BeliefPosterior
+from bayesaudit.inference.mixture.relabelling import relabelled
+from bayesaudit.inference.mixture.sampled import LabelledPosterior
+from bayesaudit.inference.solution import Evidence, Finding, LeaveOneOut, Solution
+from bayesaudit.models.mixture.belief import Belief
+from bayesaudit.models.mixture.components import Components
+from bayesaudit.models.mixture.frame import Frame
+from bayesaudit.numerics.arrays import Array, Matrix, Vector
+from bayesaudit.numerics.blocks import row_blocks
+from bayesaudit.numerics.logspace import LOG_2PI, log_sum_exp
+from bayesaudit.numerics.seeds import draw_seed
+
+if TYPE_CHECKING:
+    from bayesaudit.models.mixture.problem import MixtureProblem
+
+MAX_ROWS = 16
+
+
+def obstacle(problem: MixtureProblem) -> str | None:
+    """Why there is no exact answer, or None if there is one."""
+    if not problem.prior.belief.is_conjugate:
+        return "An exact mixture needs the conjugate prior: the default, or NormalInverseWishart."
+    if problem.shape.components == 1:
+        return None
+    if problem.shape.covariance == "tied":
+        return "An exact mixture needs independent components, which a tied covariance joins."
+    if problem.n_rows > MAX_ROWS:
+        return (
+            f"An exact mixture costs 3ⁿ steps, so its limit is {MAX_ROWS} rows, and these data "
+            f"have {problem.n_rows:,}."
+        )
+    return None
+
+
+def exact(problem: MixtureProblem, rng: np.random.Generator, *, draws: int = 10_000) -> Solution:
+    """The evidence, density and LOO have no random error. ``draws`` serve the summary."""
+    check_count("draws", draws, least=4)
+    frame, prior = problem.frame, problem.prior.belief
+    if frame.shape.components == 1:
+        totals = problem.e_step()(np.zeros((1, 1, frame.shape.n_features)))[1][0]
+        posterior = BeliefPosterior(problem, _given(prior, totals), draw_seed(rng))
+        evidence = Evidence(float(_log_marginal(frame, prior, totals)), 0.0, "exact")
+        return Solution(posterior, evidence, (Finding("trust", "The posterior is exact."),))
+    partitions = problem.partitions
+    reason = (
+        "The evidence and the density are exact sums over all labellings. The summary comes from "
+        f"{draws:,} independent draws, relabelled."
+    )
+    return Solution(
+        PartitionPosterior.of(problem, relabelled(partitions.sample(rng, draws)), None, rng),
+        Evidence(partitions.log_evidence(), 0.0, "exact"),
+        (Finding("trust", reason),),
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class PartitionPosterior(LabelledPosterior, kind="exact mixture"):
+    """Independent draws. The exact sums would give away the rows, so a saved fit lacks them."""
+
+    def log_density(self, rows: Rows) -> Vector:
+        if self.problem.dataset is None:
+            return super().log_density(rows)
+        return self.problem.partitions.log_density(rows.observed)
+
+    def leave_one_out(self, rows: Rows) -> LeaveOneOut:
+        partitions = self.problem.partitions
+        others = [partitions.log_evidence(without=row) for row in range(len(rows))]
+        return LeaveOneOut(partitions.log_evidence() - np.array(others), self.log_density(rows))
+
+
+@dataclass(frozen=True, eq=False)
+class Partitions:
+    """Sums over all Kⁿ labellings, by giving each component in turn a subset of the rows."""
+
+    frame: Frame
+    prior: Belief
+    columns: Matrix
+
+    def log_evidence(self, without: int | None = None) -> float:
+        """Of all the rows, or all but one."""
+        whole = self._sets[-1] if without is None else self._sets[-1] ^ 1 << without
+        total = self.prior.concentrations.sum()
+        normaliser = math.lgamma(total) - math.lgamma(total + int(whole).bit_count())
+        return float(log_sum_exp(self._first_component(whole)) + normaliser)
+
+    def log_density(self, values: Matrix) -> Vector:
+        """A Student-t for each subset that a new row could join."""
+        terms, alpha = self._first_component(self._sets[-1]), self.prior.concentrations[0]
+        log_weights = terms + np.log(alpha + np.bitwise_count(self._sets).astype(np.float64))
+        log_weights -= log_sum_exp(log_weights) + self.frame.log_volume
+        columns, total = self.frame.standard(values), np.full(len(values), -np.inf)
+        for sets in row_blocks(len(self._sets), 16 * self.frame.shape.n_features):
+            beliefs = _given(self._single, self._totals(self._sets[sets, None]))
+            for block in row_blocks(len(values), beliefs.centres.size):
+                parts = beliefs.log_predictive(columns[:, block])[:, 0] + log_weights[sets, None]
+                total[block] = np.logaddexp(total[block], log_sum_exp(parts, 0))
+        return total
+
+    def sample(self, rng: np.random.Generator, size: int) -> Components:
+        """Independent draws: the labels by reversing the recursion, then the parameters."""
+        from bayesaudit.inference.mixture.subsets import draw_subsets
+
+        terms = self._first_component(self._sets[-1])
+        chosen = [rng.choice(self._sets, size, p=np.exp(terms - log_sum_exp(terms)))]
+        left = self._sets[-1] ^ chosen[0]
+        for level in range(len(self._tables) - 1, 0, -1):
+            uniforms, part = rng.random(size), np.empty_like(left)
+            order, tables = np.lexsort((uniforms, left)), self._tables[level - 1 : level + 1]
+            part[order] = draw_subsets(left[order], tables, self._tables[0], uniforms[order])
+            chosen.append(part)
+            left = left ^ part
+        return _given(self.prior, self._totals(np.column_stack([*chosen, left]))).sample(rng, 1)[0]
+
+    @cached_property
+    def _sets(self) -> Array:
+        return np.arange(1 << self.columns.shape[1])
+
+    @cached_property
+    def _single(self) -> Belief:
+        return replace(self.prior[:1], shape=replace(self.prior.shape, components=1))
+
+    @cached_property
+    def _tables(self) -> Matrix:
+        """Row j: for each set of rows, the sum over its labellings by j + 1 components."""
+        from scipy.special import gammaln
+
+        alpha, sizes = self.prior.concentrations[0], np.bitwise_count(self._sets).astype(np.float64)
+        scores = gammaln(alpha + sizes) - gammaln(alpha)
+        for block in row_blocks(len(scores), self.frame.shape.n_features):
+            totals = self._totals(self._sets[block, None])
+            scores[block] += _log_marginal(self.frame, self._single, totals)
+        tables = [scores]
+        for _ in range(self.frame.shape.components - 2):
+            from bayesaudit.inference.mixture.subsets import with_one_more
+
+            tables.append(with_one_more(tables[-1], scores))
+        return np.array(tables)
+
+    def _first_component(self, whole: int) -> Vector:
+        """For each subset of ``whole``, the sum over labellings that give it to one component."""
+        parts = self._sets[self._sets & ~whole == 0]
+        return self._tables[0, parts] + self._tables[-1, whole ^ parts]
+
+    def _totals(self, sets: Array) -> Array:
+        members = sets[..., None] >> np.arange(self.columns.shape[1]) & 1
+        return np.tensordot(members, self.frame.shape.features(self.columns).T, 1)
+
+
+def _given(prior: Belief, totals: Array) -> Belief:
+    return prior.updated(prior.shape.moments(totals), np.empty(0))
+
+
+def _log_marginal(frame: Frame, prior: Belief, totals: Array) -> Array:
+    """The evidence of one Gaussian, for sums of features shaped (..., 1, features)."""
+    per_row = frame.shape.dimension * LOG_2PI / 2 + frame.log_volume
+    gain = _given(prior, totals).log_normalisers() - prior.log_normalisers()
+    return (gain - totals[..., 0] * per_row)[..., 0]

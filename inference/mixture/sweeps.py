@@ -1,0 +1,207 @@
+"""Compiled Gibbs sweeps: labels given the parameters, then parameters given the labels.
+
+Importing this loads Numba, so import it late.
+"""
+
+import math
+
+import numpy as np
+
+from bayesaudit.inference.mixture.accumulate import Triple, compiled, gather, inner
+from bayesaudit.inference.mixture.small_matrices import (
+    covariance_of,
+    divide,
+    factorise,
+    log_sd_prior,
+    log_wishart_kernel,
+)
+from bayesaudit.models.mixture.prior import PriorArrays
+from bayesaudit.numerics.arrays import Array, Matrix, Vector
+
+
+@compiled
+def record(
+    columns: Matrix,
+    prior: PriorArrays,
+    precision: Matrix | None,
+    forms: Array | None,
+    state: Triple,
+    thin: int,
+    rng: np.random.Generator,
+    kept: Matrix,
+) -> None:
+    """Move one chain's state in place, and flatten it into ``kept`` every ``thin`` sweeps.
+
+    Under the usual priors the means' ``precision`` and the sds' ``forms`` are None, and the code
+    for them is never compiled.
+    """
+    flat = state[0].reshape(-1), state[1].reshape(-1), state[2].reshape(-1)
+    uniforms = np.empty(columns.shape[1])
+    for draw in range(len(kept)):
+        for _ in range(thin):
+            for row in range(len(uniforms)):
+                uniforms[row] = rng.random()
+            moments = gather(columns, state, uniforms)[1]
+            _draw_weights(state[0], prior[0], moments[0], rng)
+            _draw_covariances(prior, forms, state, moments, rng)
+            if precision is None:
+                _draw_conjugate_means(prior, state, moments, rng)
+            else:
+                _draw_independent_means(prior[3], precision, state, moments, rng)
+        position = 0
+        for part in flat:
+            for value in part:
+                kept[draw, position] = value
+                position += 1
+
+
+@inner
+def _draw_weights(
+    log_weights: Vector, concentration: float, counts: Vector, rng: np.random.Generator
+) -> None:
+    log_total = -np.inf
+    for k in range(len(counts)):
+        alpha = concentration + counts[k]
+        log_weights[k] = math.log(rng.standard_gamma(alpha + 1)) + math.log1p(-rng.random()) / alpha
+        log_total = np.logaddexp(log_total, log_weights[k])
+    for k in range(len(counts)):
+        log_weights[k] -= log_total
+
+
+@inner
+def _draw_covariances(
+    prior: PriorArrays,
+    forms: Array | None,
+    state: Triple,
+    moments: Triple,
+    rng: np.random.Generator,
+) -> None:
+    """With the means integrated out under a conjugate prior, and given them otherwise."""
+    _, kappa, df, prior_mean, scales = prior
+    (_, means, whiteners), (counts, sums, squares) = state, moments
+    (groups, blocks, size, _), spans = whiteners.shape, squares.shape[1]
+    scatter = np.empty((size, size))
+    for group, block in np.ndindex(groups, blocks):
+        count = 0.0
+        for a, b in np.ndindex(size, size):
+            scatter[a, b] = scales[block, a, b] if forms is None else 0.0
+        # The components and spans that share this block.
+        for k in range(group, len(counts), groups):
+            if not counts[k]:
+                continue
+            for span in range(block, spans, blocks):
+                count += counts[k]
+                for a, b in np.ndindex(size, size):
+                    entry, i, j = squares[k, span, a, b], span * size + a, span * size + b
+                    if kappa:
+                        gap_i = sums[k, i] / counts[k] + means[k, i] - prior_mean[i]
+                        gap_j = sums[k, j] / counts[k] + means[k, j] - prior_mean[j]
+                        entry += kappa * counts[k] / (kappa + counts[k]) * gap_i * gap_j
+                        entry -= sums[k, i] * sums[k, j] / counts[k]
+                    scatter[a, b] += entry
+        if forms is None:
+            factorise(scatter)
+            _draw_whitener(df + count, scatter, whiteners[group, block], rng)
+        else:
+            for trust in (1.0, 0.0):
+                _metropolis(whiteners[group, block], count, scatter, forms[block], trust, rng)
+
+
+@inner
+def _metropolis(
+    whitener: Matrix,
+    count: float,
+    scatter: Matrix,
+    forms: Matrix,
+    trust: float,
+    rng: np.random.Generator,
+) -> None:
+    """One step for a covariance whose prior is not inverse-Wishart.
+
+    With ``trust`` 1 it proposes from nearly the likelihood. With 0 it takes a short step from
+    where it is, which still moves when the prior disagrees with the rows.
+    """
+    size, proposed, log_ratio = len(whitener), np.zeros(whitener.shape), 0.0
+    inertia = 2.0 * size + 1 + (1 - trust) * size * (count + size)
+    df = inertia + trust * count
+    for sign, here, there in ((-1.0, whitener, proposed), (1.0, proposed, whitener)):
+        covariance = covariance_of(here)
+        scale = inertia * covariance + trust * scatter
+        root = scale.copy()
+        factorise(root)
+        if sign < 0:
+            _draw_whitener(df, root, proposed, rng)
+        # The target here, and the inverse-Wishart that would lead from here to there.
+        value = log_wishart_kernel(here, count, scatter) + log_sd_prior(covariance, forms)[0]
+        value += log_wishart_kernel(there, df + size + 1, scale)
+        for a in range(size):
+            value += df * math.log(root[a, a])
+        log_ratio += sign * value
+    if math.log1p(-rng.random()) < log_ratio:
+        for a in range(size):
+            for b in range(a + 1):
+                whitener[a, b] = proposed[a, b]
+
+
+@inner
+def _draw_conjugate_means(
+    prior: PriorArrays, state: Triple, moments: Triple, rng: np.random.Generator
+) -> None:
+    _, kappa, _, prior_mean, _ = prior
+    (_, means, whiteners), (counts, sums, _) = state, moments
+    (groups, blocks, size, _), steps = whiteners.shape, np.empty(means.shape[1])
+    for k in range(len(counts)):
+        strength = kappa + counts[k]
+        for a in range(len(steps)):
+            row, first = whiteners[k % groups, a // size % blocks, a % size], a - a % size
+            steps[a] = rng.standard_normal() / math.sqrt(strength)
+            for b in range(first, a):
+                steps[a] -= row[b - first] * steps[b]
+            steps[a] /= row[a - first]
+            centre = (counts[k] * means[k, a] + sums[k, a] + kappa * prior_mean[a]) / strength
+            means[k, a] = centre + steps[a]
+
+
+@inner
+def _draw_independent_means(
+    prior_mean: Vector,
+    prior_precision: Matrix,
+    state: Triple,
+    moments: Triple,
+    rng: np.random.Generator,
+) -> None:
+    (_, means, whiteners), (counts, sums, _) = state, moments
+    (groups, blocks, size, _), dimension = whiteners.shape, means.shape[1]
+    precision, step = np.empty((dimension, dimension)), np.empty(dimension)
+    for k in range(len(counts)):
+        for a in range(dimension):
+            group, block, first, step[a] = k % groups, a // size % blocks, a - a % size, 0.0
+            for b in range(dimension):
+                precision[a, b] = prior_precision[a, b]
+                step[a] += prior_precision[a, b] * (prior_mean[b] - means[k, b])
+            for b, c in np.ndindex(size, size):
+                entry = whiteners[group, block, c, a - first] * whiteners[group, block, c, b]
+                precision[a, first + b] += counts[k] * entry
+                step[a] += entry * sums[k, first + b]
+        # With precision = L Lᵀ, the mean moves by L⁻ᵀ (L⁻¹ pull + noise).
+        factorise(precision)
+        for a in range(dimension):
+            for b in range(a):
+                step[a] -= precision[a, b] * step[b]
+            step[a] /= precision[a, a]
+        for a in range(dimension):
+            step[a] += rng.standard_normal()
+        divide(step, precision, dimension)
+        for a in range(dimension):
+            means[k, a] += step[a]
+
+
+@inner
+def _draw_whitener(df: float, root: Matrix, whitener: Matrix, rng: np.random.Generator) -> None:
+    """Of an inverse-Wishart whose scale has this root, by Bartlett's decomposition in reverse."""
+    for a in range(len(root)):
+        square = 2 * rng.standard_gamma((df - len(root) + 1 + a) / 2)
+        whitener[a, a] = math.sqrt(max(square, 1e-200))
+        for b in range(a):
+            whitener[a, b] = rng.standard_normal()
+        divide(whitener[a], root, a + 1)

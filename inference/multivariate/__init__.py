@@ -1,0 +1,1 @@
+"""Closed forms and kernels for regression with several outputs."""

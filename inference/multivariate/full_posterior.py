@@ -1,0 +1,165 @@
+"""The exact posterior under a full noise covariance."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from bayesaudit.data.collinearity import ROUNDING
+from bayesaudit.data.sufficient_statistics import SufficientStatistics
+from bayesaudit.errors import InputError, quoted
+from bayesaudit.formula.rows import Rows
+from bayesaudit.inference.linear.leave_one_out import FRAGILE, refitted
+from bayesaudit.inference.linear.noise_posterior import inverse_gamma_marginal
+from bayesaudit.inference.multivariate.correlation import Correlations
+from bayesaudit.inference.solution import LeaveOneOut, Marginals, Posterior
+from bayesaudit.models.distributions.inverse_wishart import squared_distances, student_log_density
+from bayesaudit.models.distributions.scale_mixture import ScaleMixture
+from bayesaudit.models.layout import Draws
+from bayesaudit.models.linear.coefficients import with_ones
+from bayesaudit.models.multivariate.matrix_normal import MatrixNormalInverseWishart
+from bayesaudit.models.multivariate.outputs import Outputs
+from bayesaudit.models.multivariate.several import JointPredictive, row_weights
+from bayesaudit.numerics.arrays import Matrix, Vector
+from bayesaudit.numerics.blocks import for_each_block, row_blocks
+from bayesaudit.numerics.logspace import LOG_2PI
+
+
+@dataclass(frozen=True, eq=False)
+class FullPosterior(Posterior):
+    """Student-t coefficients and predictive; inverse-gamma noise variances."""
+
+    outputs: Outputs
+    prior: MatrixNormalInverseWishart
+    summary: SufficientStatistics
+    method = "closed form"
+
+    @cached_property
+    def conjugate(self) -> MatrixNormalInverseWishart:
+        """The posterior, checked to be proper."""
+        posterior = self.prior.updated(self.summary)
+        if self.prior.is_proper:
+            return posterior
+        factor = np.vstack(
+            [posterior.rows, np.pad(posterior.scale_factor, ((0, 0), (posterior.size, 0)))]
+        )
+        is_lost = np.diagonal(factor) <= ROUNDING * np.linalg.norm(factor, axis=0)[: len(factor)]
+        if not posterior.is_proper or posterior.df <= posterior.outputs - 1 or is_lost.any():
+            raise InputError(
+                f"Under this improper prior, {self.summary.count} rows leave the noise covariance "
+                f"of {quoted(self.outputs.responses)} or a coefficient undetermined: the rows are "
+                "too few, or an output is fitted perfectly or repeats the others. Use the default."
+            )
+        return posterior
+
+    @property
+    def log_evidence(self) -> float:
+        summary, outputs = self.summary, self.prior.outputs
+        constant = outputs * (summary.log_weight - summary.count * LOG_2PI) / 2
+        return constant + self.conjugate.log_normaliser - self.prior.log_normaliser
+
+    @property
+    def df(self) -> float:
+        """Of every Student-t."""
+        return self.conjugate.df - self.conjugate.outputs + 1
+
+    @cached_property
+    def _noise_scales(self) -> Vector:
+        return np.linalg.norm(self.conjugate.scale_root, axis=1) / math.sqrt(self.df)
+
+    def marginals(self, interval: float) -> Marginals:
+        half = self.df / 2
+        coefficients = self._coefficient_marginals(slice(None)).statistics(interval)
+        sds = [inverse_gamma_marginal(half, half * sd**2, interval) for sd in self._noise_scales]
+        return Marginals(*np.vstack([coefficients, sds, self._correlations.summarised(interval)]).T)
+
+    def marginal_density(self, position: int, values: Vector) -> Vector:
+        from scipy.stats import invgamma
+
+        outputs, size = self.outputs.shape
+        if (output := position - outputs * size) < 0:
+            mixture = self._coefficient_marginals(np.full(len(values), position))
+            return np.exp(mixture.log_density(values[:, None]))
+        if output >= outputs:
+            return self._correlations.density(output - outputs, values)
+        scale = self.df / 2 * self._noise_scales[output] ** 2
+        return 2 * np.maximum(values, 0) * invgamma.pdf(values**2, self.df / 2, scale=scale)
+
+    def sample(self, rng: np.random.Generator, size: int) -> Draws:
+        coefficients, roots = self.conjugate.sample(rng, size)
+        return self.outputs.full_draws(coefficients.mT, roots)
+
+    def predictive(self, rows: Rows) -> JointPredictive:
+        fitted, leverages = self._fitted(rows)
+        location = fitted + self.conjugate.origin[-fitted.shape[1] :]
+        spread = np.sqrt(1 / row_weights(rows) + leverages)
+
+        def components(output: int, block: slice) -> tuple[Matrix, Matrix]:
+            return location[block, output, None], spread[block, None] * self._noise_scales[output]
+
+        margins = [
+            ScaleMixture(len(rows), partial(components, output), np.ones(1), self.df)
+            for output in range(fitted.shape[1])
+        ]
+        return JointPredictive(margins, rows, self.log_density)
+
+    def log_density(self, rows: Rows) -> Vector:
+        distances, leverages = self._distances(rows)
+        return self._student(distances, 1 / row_weights(rows) + leverages, self.df)
+
+    def leave_one_out(self, rows: Rows) -> LeaveOneOut:
+        """A row with leverage h and residual e adds e·eᵀ/(1 − h) to the scale, and 1 to df."""
+        (distances, leverages), weights = self._distances(rows), row_weights(rows)
+        spare = 1 - weights * leverages
+        with np.errstate(all="ignore"):
+            left = 1 - weights * distances / spare
+            held_out = self._student(distances / spare**2 / left, 1 / weights / spare, self.df - 1)
+            held_out -= np.log(left) / 2
+        if (is_fragile := ~((spare > FRAGILE) & (left > FRAGILE) & (self.df > 1))).any():
+            held_out[is_fragile] = refitted(self, rows, is_fragile)
+        return LeaveOneOut(held_out, self._student(distances, 1 / weights + leverages, self.df))
+
+    def _student(self, distances: Vector, spreads: Vector, df: float) -> Vector:
+        """The density whose shape matrix is the posterior's scale times spread/df."""
+        outputs = self.conjugate.outputs
+        log_det = self.conjugate.log_det_scale + outputs * np.log(spreads / df)
+        return student_log_density(distances * df / spreads, df, log_det, outputs)
+
+    def _distances(self, rows: Rows) -> tuple[Vector, Vector]:
+        fitted, leverages = self._fitted(rows)
+        residuals = (rows.observed - self.conjugate.origin[-fitted.shape[1] :]) - fitted
+        return squared_distances(residuals, self.conjugate.scale_root), leverages
+
+    def _fitted(self, rows: Rows) -> tuple[Matrix, Vector]:
+        """Means about the origin, shaped (n, m), and their variances as multiples of Σ."""
+        conjugate = self.conjugate
+        centre, spread = conjugate.centre, conjugate.spread
+        origin = conjugate.origin[: -conjugate.outputs]
+        fitted, leverages = np.empty((len(rows), conjugate.outputs)), np.empty(len(rows))
+
+        def fill(block: slice) -> None:
+            features = with_ones(rows.predictors[block] - origin, conjugate.has_intercept)
+            fitted[block], loadings = features @ centre, features @ spread
+            leverages[block] = np.vecdot(loadings, loadings)
+
+        for_each_block(fill, row_blocks(len(rows), conjugate.size))
+        return fitted, leverages
+
+    def _coefficient_marginals(self, which: slice | Vector) -> ScaleMixture:
+        conjugate = self.conjugate
+        spreads = np.linalg.norm(conjugate.as_written(conjugate.spread, is_step=True), axis=1)
+        both = conjugate.as_written(conjugate.centre).T, np.outer(self._noise_scales, spreads)
+        location, scale = (each.reshape(-1, 1)[which] for each in both)  # type: ignore[index]
+        return ScaleMixture(
+            len(location), lambda block: (location[block], scale[block]), np.ones(1), self.df
+        )
+
+    @property
+    def _correlations(self) -> Correlations:
+        root = self.conjugate.scale_root
+        units = root / np.linalg.norm(root, axis=1, keepdims=True)
+        first, second = (units[side] for side in self.outputs.pairs)
+        # artanh(u·v) for unit vectors, in a form that keeps its digits near ±1.
+        ratios = np.linalg.norm(first + second, axis=1) / np.linalg.norm(first - second, axis=1)
+        return Correlations(np.log(ratios), self.df + 1)

@@ -1,0 +1,59 @@
+"""Independent targets as one."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from bayesaudit.inference.target import Target
+from bayesaudit.models.layout import Draws
+from bayesaudit.models.multivariate.separate import stacked
+from bayesaudit.numerics.arrays import Matrix, Vector
+from bayesaudit.numerics.native import call_kernel, kernel
+
+
+@kernel
+def _log_density(point: Vector, gradient: Vector, data: Vector) -> float:
+    """For each part, ``data`` holds its kernel, its two sizes, and then its own data."""
+    total, first, at = 0.0, 0, 0
+    while at < len(data):
+        last, end = first + int(data[at + 1]), at + 3 + int(data[at + 2])
+        own = data[at + 3 : end]
+        total += call_kernel(np.int64(data[at]), point[first:last], gradient[first:last], own)
+        first, at = last, end
+    return total
+
+
+class SeparateTarget(Target):
+    """The parts' coordinates, end to end."""
+
+    kernel = _log_density
+
+    def __init__(self, parts: Sequence[Target]) -> None:
+        self.parts = parts
+        # An address has at most 48 bits, which a double holds exactly.
+        self.data = np.concatenate(
+            [[part.kernel.address, len(part.start), len(part.data), *part.data] for part in parts]
+        )
+        self.start = np.concatenate([part.start for part in parts])
+
+    def constrain(self, points: Matrix) -> Draws:
+        return stacked([part.constrain(own) for part, own in self._shares(points)])
+
+    def log_jacobian(self, points: Matrix) -> tuple[Vector, Matrix]:
+        each = [part.log_jacobian(own) for part, own in self._shares(points)]
+        return np.sum([one[0] for one in each], axis=0), np.hstack([one[1] for one in each])
+
+    def curvature(self, point: Vector) -> Matrix | None:
+        each = [(part.curvature(own), len(own)) for part, own in self._shares(point)]
+        if all(known is None for known, _ in each):
+            return None
+        # One part has a corner, which differences must not straddle. All are nearly whitened.
+        return block_diag(*(np.eye(size) if known is None else known for known, size in each))
+
+    def own_axes(self) -> Matrix:
+        return block_diag(*(part.own_axes() for part in self.parts))
+
+    def _shares(self, points: Matrix) -> Iterator[tuple[Target, Matrix]]:
+        ends = np.cumsum([len(part.start) for part in self.parts])
+        return zip(self.parts, np.split(points, ends[:-1], axis=-1), strict=True)

@@ -1,0 +1,1 @@
+"""The closed form and the kernel of a proportion."""

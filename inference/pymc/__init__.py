@@ -1,0 +1,1 @@
+"""A PyMC declaration as the engines see it."""

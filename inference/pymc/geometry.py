@@ -1,0 +1,112 @@
+"""What a model's graph shows of its posterior's shape: log-concavity, funnels and spikes."""
+
+from typing import Any
+
+import pytensor.tensor as pt
+from pytensor import scalar
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.scalar.math import Sigmoid
+from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.math import Dot, Sum
+from pytensor.tensor.shape import Reshape, Shape, SpecifyShape
+from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
+
+from bayesaudit.models.pymc.distributions import family
+from bayesaudit.models.pymc.evaluation import Tensor
+from bayesaudit.models.pymc.graphs import Graphs
+
+_LOCATIONS = dict.fromkeys(("Normal", "MvNormal", "LogNormal", "Cauchy", "Laplace", "Logistic"), 0)
+_LOCATIONS |= {"StudentT": 1, "MvStudentT": 1}
+_CONCAVE_IN = {
+    "Normal": (0, None),
+    "MvNormal": (0, None),
+    "Bernoulli": (0, Sigmoid),
+    "Binomial": (1, Sigmoid),
+    "Poisson": (0, scalar.Exp),
+}
+"""The parameter that may vary, and the inverse link through which it may."""
+_LINEAR = (DimShuffle, Sum, Reshape, SpecifyShape, Subtensor, AdvancedSubtensor)
+
+
+def is_log_concave(graphs: Graphs) -> bool:
+    """True for a canonical GLM with Gaussian or flat priors of known scale; else not known."""
+    if graphs.potentials or any(transform is not None for transform in graphs.transforms.values()):
+        return False
+    variables = [rv for rv in graphs.free + graphs.observed if _family(rv) != "Flat"]
+    if not all(_family(rv) in _CONCAVE_IN for rv in variables):
+        return False
+    moving, affine = _affine_parts(graphs, [part for rv in variables for part in _parameters(rv)])
+    for rv in variables:
+        varying, link = _CONCAVE_IN[_family(rv)]
+        for position, part in enumerate(_parameters(rv)):
+            if part in moving and not (position == varying and _before(link, part) in affine):
+                return False
+    return True
+
+
+def centred_scales(graphs: Graphs) -> dict[str, set[str]]:
+    """For each free variable, those on which its prior depends other than for its location."""
+    found = {}
+    for rv in graphs.free:
+        inputs = rv.owner.inputs
+        if (location := _LOCATIONS.get(_family(rv))) is not None:
+            inputs = [part for at, part in enumerate(_parameters(rv)) if at != location]
+        parents = set(ancestors(inputs, blockers=graphs.free)).intersection(graphs.free)
+        found[rv.name] = {parent.name for parent in parents}
+    return found
+
+
+def evenly_mixed(graphs: Graphs) -> dict[int, Tensor]:
+    """By position, each free variable that is a mixture, with its weights made equal."""
+    found = {}
+    for position, rv in enumerate(graphs.free):
+        if _family(rv) == "Mixture":
+            rng, weights, *components = rv.owner.inputs
+            even = pt.ones_like(weights) / weights.shape[-1].astype(weights.dtype)
+            found[position] = rv.owner.op.make_node(rng, even, *components).outputs[rv.index]
+    return found
+
+
+def _family(rv: Tensor) -> str:
+    return family(rv.owner.op)
+
+
+def _parameters(rv: Tensor) -> list[Tensor]:
+    return list(rv.owner.op.dist_params(rv.owner))
+
+
+def _before(link: Any, part: Tensor) -> Tensor | None:
+    """The argument of the inverse link, if that is what gave this."""
+    while part.owner and _passes_on(part.owner.op):
+        part = part.owner.inputs[0]
+    if link is None:
+        return part
+    is_linked = part.owner and isinstance(getattr(part.owner.op, "scalar_op", None), link)
+    return part.owner.inputs[0] if is_linked else None
+
+
+def _passes_on(op: Any) -> bool:
+    """A new axis, or the copy that names a deterministic."""
+    is_copy = isinstance(getattr(op, "scalar_op", None), scalar.Identity)
+    return is_copy or isinstance(op, DimShuffle) or type(op).__name__ == "ViewOp"
+
+
+def _affine_parts(graphs: Graphs, outputs: list[Tensor]) -> tuple[set[Tensor], set[Tensor]]:
+    """The parts of the graph that depend on the free variables, and those affine in them."""
+    moving, affine = set(graphs.free), set(graphs.free)
+    for node in toposort(outputs, blockers=graphs.free + graphs.observed):
+        varying = [at for at, part in enumerate(node.inputs) if part in moving]
+        if not varying or isinstance(node.op, Shape):
+            continue
+        moving.update(node.outputs)
+        op = getattr(node.op, "core_op", node.op)
+        each = None if isinstance(op, _LINEAR) else getattr(op, "scalar_op", None)
+        is_linear = (
+            isinstance(each, scalar.Add | scalar.Sub | scalar.Neg)
+            or (len(varying) == 1 and (isinstance(op, Dot) or isinstance(each, scalar.Mul)))
+            or (varying == [0] and (isinstance(op, _LINEAR) or isinstance(each, scalar.TrueDiv)))
+            or _passes_on(op)
+        )
+        if is_linear and all(node.inputs[at] in affine for at in varying):
+            affine.update(node.outputs)
+    return moving, affine

@@ -1,0 +1,122 @@
+"""A `pm.Model` as the engines see it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bayesaudit.errors import InputError, quoted
+from bayesaudit.inference.pymc.geometry import is_log_concave
+from bayesaudit.inference.pymc.symmetries import Block, blocks_of, candidate_symmetries
+from bayesaudit.inference.target import LinearMap, Target
+from bayesaudit.models.layout import Draws
+from bayesaudit.models.pymc.calling import density_kernel
+from bayesaudit.models.pymc.evaluation import Tensor
+from bayesaudit.models.pymc.graphs import Graphs
+from bayesaudit.numerics.arrays import Array, Matrix, Positions, Vector
+
+if TYPE_CHECKING:
+    from bayesaudit.models.pymc.problem import PyMCProblem
+
+
+class GraphTarget(Target):
+    """Its compiled log density, in PyMC's own unconstrained parameters."""
+
+    kernel = density_kernel
+    _is_lenient = False
+
+    def __init__(self, problem: PyMCProblem) -> None:
+        self._problem, graphs = problem, problem.graphs
+        inputs = [*problem.fixed, *problem.observations.masks]
+        self.data = graphs.density.packed(inputs, problem.log_normaliser)
+        if not np.isfinite(self.log_density(problem.start[None])[0]):
+            raise InputError(_fault_at(graphs, problem.start, problem.fixed))
+        self.start = self._with_slope(problem.start)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Its data hold addresses, so another process must build it anew."""
+        return type(self), (self._problem,)
+
+    def evaluate(self, points: Matrix) -> tuple[Vector, Matrix]:
+        found = super().evaluate(points)
+        if self._is_lenient:
+            self._problem.graphs.errors.clear()
+        self._problem.graphs.reraise()
+        return found
+
+    @contextmanager
+    def lenient(self) -> Iterator[None]:
+        self._is_lenient = True
+        try:
+            yield
+        finally:
+            self._is_lenient = False
+
+    def constrain(self, points: Matrix) -> Draws:
+        return self._problem.constrain(points)
+
+    def log_jacobian(self, points: Matrix) -> tuple[Vector, Matrix]:
+        problem = self._problem
+        values, gradients = problem.graphs.jacobian(len(points), [points], problem.fixed)
+        return values, gradients
+
+    def prior_points(self, rng: np.random.Generator, size: int) -> Matrix | None:
+        try:
+            return self._problem.prior_points(rng, size)
+        except ValueError:  # A wide prior can draw a value that its children's samplers refuse.
+            return None
+
+    @cached_property
+    def may_hide_modes(self) -> bool:  # type: ignore[override]
+        return not is_log_concave(self._problem.graphs)
+
+    def variables(self) -> list[Positions]:
+        return [block.positions.ravel() for block in self._blocks]
+
+    def symmetries(self) -> list[LinearMap]:
+        return candidate_symmetries(self._blocks)
+
+    @property
+    def _sampled(self) -> list[Tensor]:
+        """The variables whose coordinates it has."""
+        return self._problem.graphs.free
+
+    @cached_property
+    def _blocks(self) -> list[Block]:
+        graphs = self._problem.graphs
+        shapes = dict(zip(graphs.free, graphs.coordinate_shapes, strict=True))
+        sampled = [rv for rv in self._sampled if math.prod(shapes[rv])]
+        transforms = [graphs.transforms[rv] for rv in sampled]
+        return blocks_of([shapes[rv] for rv in sampled], transforms)
+
+    def _with_slope(self, start: Vector) -> Vector:
+        """PyMC starts at the priors' centres, just where an abs or a root has no slope."""
+        if np.isfinite(self.evaluate(start[None])[1]).all():
+            return start
+        return start + np.random.default_rng(0).normal(0, 1e-3, len(start))
+
+
+def _fault_at(graphs: Graphs, point: Vector, fixed: Sequence[Array]) -> str:
+    """Say which variable makes the log density at the starting ``point`` not finite."""
+    names = [*(rv.name for rv in graphs.free + graphs.observed), *graphs.potentials]
+    terms = graphs.batch([*graphs.log_priors, *graphs.log_likelihoods, *graphs.potentials.values()])
+    values = terms.once(graphs.to_parameters.once([point], fixed), fixed)
+    for name, value in zip(names, values, strict=True):
+        if len(bad := np.flatnonzero(~np.isfinite(value))):
+            where = f" at position {bad[0]}" if value.size > 1 else ""
+            return (
+                f"The log density of '{name}' is {value.flat[bad[0]]}{where} when the "
+                "parameters are at their starting values. Check its data for values that are "
+                "missing or outside its support, and its parents' priors and initval."
+            )
+    owners = np.repeat(names[: len(graphs.free)], list(map(math.prod, graphs.coordinate_shapes)))
+    culprits = dict.fromkeys(owners[~np.isfinite(point)]) or names
+    return (
+        f"The log density is not finite at the starting value of {quoted(culprits)}. An "
+        "initval must lie strictly inside its variable's support, and keep any order."
+    )

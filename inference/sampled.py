@@ -1,0 +1,125 @@
+"""Posteriors that are held as draws, or as one point."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from bayesaudit.formula.rows import Rows
+from bayesaudit.inference.diagnostics.convergence import MAX_SD_ERROR, ChainDiagnostics
+from bayesaudit.inference.solution import Marginals, Posterior
+from bayesaudit.models.distributions.predictive import Predictive
+from bayesaudit.models.layout import Draws, count_draws, over_parameters
+from bayesaudit.models.problem import Problem
+from bayesaudit.numerics.arrays import Array, Mask, Matrix, Vector
+from bayesaudit.numerics.blocks import for_each_block, row_blocks
+from bayesaudit.numerics.logspace import log_sum_exp
+
+
+@dataclass(frozen=True, eq=False)
+class SampledPosterior(Posterior, kind="draws"):
+    """Equally weighted draws."""
+
+    problem: Problem
+    draws: Draws
+    chains: int | None = None
+    """How many Markov chains lie end to end in the draws; None if they are independent."""
+
+    def by_chain(self) -> Array:
+        """A copy of the summary's parameters, shaped (chains, draws, parameters)."""
+        flat = self.problem.layout.flatten(self.draws)
+        return flat.reshape(self.chains or 1, -1, flat.shape[1])
+
+    @cached_property
+    def diagnostics(self) -> ChainDiagnostics | None:
+        return ChainDiagnostics.of(self.by_chain()) if self.chains else None
+
+    def marginals(self, interval: float) -> Marginals:
+        last = count_draws(self.draws) - 1
+        fractions, below = np.modf(last * (1 + np.array([-interval, interval])) / 2)
+
+        @np.errstate(invalid="ignore", over="ignore")
+        def statistics(values: Matrix) -> Matrix:
+            values.sort(axis=1)  # several times faster than np.quantile's partition
+            low, high = (values[:, np.minimum(below + up, last).astype(int)] for up in (0, 1))
+            is_undefined = np.isnan(values[:, -1])
+            middle = values[:, last // 2].copy()
+            values -= middle[:, None]
+            moments = [middle + values.mean(axis=1), values.std(axis=1, ddof=1)]
+            table = np.vstack([*moments, (low + fractions * (high - low)).T])
+            return np.where(is_undefined, np.nan, table)
+
+        flat = self.problem.layout.flatten(self.draws)
+        found, missing = Marginals(*over_parameters(statistics, flat)), self._missing_moments
+        return found if missing is None else found.without(missing, np.median(flat, axis=0))
+
+    @cached_property
+    def _missing_moments(self) -> Mask | None:
+        return self.problem.missing_moments(self.draws)
+
+    def sample(self, rng: np.random.Generator, size: int) -> Draws:
+        held = count_draws(self.draws)
+        chosen = rng.choice(held, size, replace=size > held)
+        return {name: values[chosen] for name, values in self.draws.items()}
+
+    def predictive(self, rows: Rows) -> Predictive:
+        return self.problem.predictive(self.draws, rows)
+
+    def log_density(self, rows: Rows) -> Vector:
+        held, score = count_draws(self.draws), self.problem.scorer(self.draws)
+        total = np.empty(len(rows))
+
+        def fill(block: slice) -> None:
+            total[block] = log_sum_exp(score(rows.take(block)), 0)
+
+        for_each_block(fill, row_blocks(len(rows), held))
+        return total - np.log(held)
+
+
+@dataclass(frozen=True, eq=False)
+class StratifiedPosterior(SampledPosterior, kind="draws with weighted moments"):
+    """Draws, with moments from a weighted sample in which even the lightest mode has its share.
+
+    A mode that holds one draw in ten thousand can still be most of a variance.
+    """
+
+    mean: Vector = field(kw_only=True)
+    sd: Vector = field(kw_only=True)
+    sd_errors: Vector = field(kw_only=True)
+    """The Monte Carlo standard error of the log of each sd."""
+
+    def marginals(self, interval: float) -> Marginals:
+        found = super().marginals(interval)
+        # Among equal draws a light mode can pass for a tail that has no moments.
+        is_open = np.isinf(found.sd) & ~(self.sd_errors < MAX_SD_ERROR)
+        mean, sd = np.where(is_open, [found.mean, found.sd], [self.mean, self.sd])
+        return replace(found, mean=mean, sd=sd)
+
+
+@dataclass(frozen=True, eq=False)
+class PointEstimate(SampledPosterior, kind="point estimate"):
+    """One draw that stands for the whole posterior."""
+
+    def marginals(self, interval: float) -> Marginals:
+        point = self.problem.layout.flatten(self.draws)[0]
+        unknown = np.full_like(point, np.nan)
+        return Marginals(point, unknown, unknown, unknown)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MaximumLikelihood(PointEstimate, kind="maximum likelihood"):
+    """Its ``sd`` and interval are the classical standard error and confidence interval."""
+
+    standard_errors: Vector
+    """For the coefficients, which come first in the layout."""
+    df: float = np.inf
+    """Of the interval's t distribution."""
+
+    def marginals(self, interval: float) -> Marginals:
+        from scipy.special import stdtrit
+
+        mean = super().marginals(interval).mean
+        errors = np.full_like(mean, np.nan)
+        errors[: len(self.standard_errors)] = self.standard_errors
+        reach = errors * stdtrit(self.df, (1 + interval) / 2)
+        return Marginals(mean, errors, mean - reach, mean + reach)

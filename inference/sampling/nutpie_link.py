@@ -1,0 +1,191 @@
+"""Hands a compiled kernel to nutpie's sampler, with no Python in the loop and nothing to compile.
+
+nutpie's public routes either compile for seconds or call back into Python for each gradient, so
+this speaks to its native module, as `nutpie.compile_pymc_model` does.
+"""
+
+import contextlib
+import functools
+import importlib.machinery
+import importlib.util
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import numba
+import numpy as np
+import pyarrow
+from numba import types
+
+from bayesaudit.inference.sampling.preconditioner import Stretch
+from bayesaudit.inference.target import Target
+from bayesaudit.numerics.arrays import Array, Matrix, Vector
+from bayesaudit.numerics.cholesky import unwhitened
+from bayesaudit.numerics.compilation import cfunc, jit
+from bayesaudit.numerics.native import call_kernel, doubles_at
+from bayesaudit.progress import progress_bar
+
+_DOUBLES = types.CPointer(types.float64)
+_RECOVERABLE = 3  # nutpie's code for a point to treat as a divergence
+STATISTICS = {
+    "diverging": "diverging",
+    "energy": "energy",
+    "logp": "lp",
+    "depth": "tree_depth",
+    "n_steps": "n_steps",
+    "step_size": "step_size",
+    "mean_tree_accept": "acceptance_rate",
+}
+
+
+@jit(fastmath={"reassoc", "contract"})
+def _stretch(vector: Vector, stretch: Matrix) -> None:
+    """`Stretch` in place. Each row is an axis, followed by its factor."""
+    for row in range(len(stretch)):
+        along = 0.0
+        for i in range(len(vector)):
+            along += stretch[row, i] * vector[i]
+        along *= stretch[row, len(vector)] - 1
+        for i in range(len(vector)):
+            vector[i] += along * stretch[row, i]
+
+
+@cfunc(
+    types.int64(types.uint64, _DOUBLES, _DOUBLES, _DOUBLES, types.CPointer(types.int64)),
+    error_model="numpy",
+    fastmath={"reassoc", "contract"},
+)
+def _whitened(size: Any, position_at: Any, slope_at: Any, value_at: Any, table: Any) -> int:
+    """The kernel at centre + root·position. ``table`` is laid out by `sample`."""
+    size = np.int64(size)
+    position, slope = numba.carray(position_at, size), numba.carray(slope_at, size)
+    data = numba.carray(doubles_at(table[1]), table[2])
+    centre = numba.carray(doubles_at(table[3]), size)
+    point, gradient = np.empty(size), np.empty(size)
+    if table[5] == 1:
+        scales = numba.carray(doubles_at(table[4]), size)
+        stretch = numba.carray(doubles_at(table[6]), (table[7], size + 1))
+        for i in range(size):
+            point[i] = position[i]
+        _stretch(point, stretch)
+        for i in range(size):
+            point[i] = centre[i] + scales[i] * point[i]
+        value = call_kernel(table[0], point, gradient, data)
+        for i in range(size):
+            slope[i] = scales[i] * gradient[i]
+        _stretch(slope, stretch)
+    else:
+        root = numba.carray(doubles_at(table[4]), (size, size))
+        for i in range(size):
+            shift = 0.0
+            for j in range(size):
+                shift += root[i, j] * position[j]
+            point[i] = centre[i] + shift
+        value = call_kernel(table[0], point, gradient, data)
+        slope[:] = 0.0
+        for i in range(size):
+            for j in range(size):
+                slope[j] += root[i, j] * gradient[i]
+    value_at[0] = value
+    return 0 if np.isfinite(value + slope.sum()) else _RECOVERABLE
+
+
+@cfunc(types.int64(types.uint64, types.uint64, _DOUBLES, _DOUBLES, types.voidptr))
+def _keep_position(size: Any, _kept: Any, position_at: Any, draw_at: Any, _table: Any) -> int:
+    for i in range(size):
+        draw_at[i] = position_at[i]
+    return 0
+
+
+@functools.cache
+def _native() -> Any:
+    """nutpie's compiled module alone: the package around it takes a second to import ArviZ."""
+    name = "nutpie._lib"
+    if name not in sys.modules:
+        package: Any = importlib.util.find_spec("nutpie")
+        spec: Any = importlib.machinery.PathFinder.find_spec(
+            name, package.submodule_search_locations
+        )
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[name])
+    return sys.modules[name]
+
+
+def sample(
+    target: Target,
+    centre: Vector,
+    root: Array,
+    stretch: Stretch,
+    starts: Matrix,
+    seed: int,
+    cores: int,
+    settings: dict[str, Any],
+) -> tuple[Array, dict[str, Array]]:
+    """Run NUTS on centre + root·stretch(z). A ``root`` that is a matrix takes no stretch.
+
+    ``starts`` are values of z, one row a chain, and ``settings`` are nutpie's. Returns the target's
+    points, shaped (chains, draws, d), and the sampler's statistics.
+    """
+    native, size, tune, draws = _native(), len(centre), settings["num_tune"], settings["num_draws"]
+    data, centre, root = (np.ascontiguousarray(each, float) for each in (target.data, centre, root))
+    # What `_whitened` reads: 0 the kernel, 1 and 2 its data and their length, 3 the centre,
+    # 4 and 5 the root and its number of axes, 6 and 7 the stretch and its number of rows.
+    addresses = [data.ctypes.data, len(data), centre.ctypes.data, root.ctypes.data, root.ndim]
+    packed = np.ascontiguousarray(np.column_stack([stretch.axes, stretch.factors]))
+    table = np.array([target.kernel.address, *addresses, packed.ctypes.data, len(packed)])
+    alive = (target, data, centre, root, packed, table)
+
+    # nutpie asks for a start by seed, not by chain, so each chain gets a sampler of its own.
+    def launch(chain: int, report: Any) -> Any:
+        sizes: dict[str, int] = {}
+        variables = native.PyVariable.new_variables(["z"], ["float64"], [(size,)], sizes, {})
+        density = native.LogpFunc(_whitened.address, table.ctypes.data, alive)
+        expand = native.ExpandFunc(size, size, _keep_position.address, 0, alive)
+        model = native.PyMcModel(
+            density, expand, variables, size, sizes, {}, lambda _: starts[chain].copy(), None
+        )
+        options = native.PyNutsSettings.Diag(seed + chain)
+        options.update({**settings, "num_chains": 1})
+        quiet, storage = native.ProgressType.none(), native.PyStorage.arrow()
+        return native.PySampler.from_pymc(options, 1, model, quiet, report, 100, storage)
+
+    samplers: list[Any] = []
+    points, statistics = np.empty((len(starts), draws, size)), []
+    with _progress(len(starts), tune + draws) as reports:
+
+        def launch_up_to(count: int) -> None:
+            while len(samplers) < min(count, len(starts)):
+                samplers.append(launch(len(samplers), reports[len(samplers)]))
+
+        try:
+            launch_up_to(cores)
+            for chain in range(len(starts)):
+                samplers[chain].wait(None)
+                trace = samplers[chain].take_results().get_arrow_trace()
+                launch_up_to(chain + 1 + cores)
+                drawn, noted = (pyarrow.record_batch(batch)[tune:] for (batch,) in trace)
+                positions = drawn["z"].flatten().to_numpy().reshape(draws, size)
+                np.add(centre, unwhitened(stretch(positions), root), out=points[chain])
+                statistics.append([np.array(noted[name]) for name in STATISTICS])
+        finally:
+            for sampler in samplers:
+                if not sampler.is_empty(ignore_error=True):
+                    sampler.abort()
+    by_name = zip(STATISTICS.values(), zip(*statistics, strict=True), strict=True)
+    return points, {name: np.stack(chains) for name, chains in by_name}
+
+
+@contextlib.contextmanager
+def _progress(chains: int, steps: int) -> Iterator[list[Any]]:
+    """A callback for each chain, feeding one bar."""
+    if (bar := progress_bar(chains * steps, "NUTS", "draw")) is None:
+        yield [None] * chains
+        return
+    done = [0] * chains
+    with bar:
+
+        def report(chain: int, states: list[Any]) -> None:
+            done[chain] = states[0].finished_draws
+            bar.update(sum(done) - bar.n)
+
+        yield [functools.partial(report, chain) for chain in range(chains)]

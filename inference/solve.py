@@ -1,0 +1,122 @@
+"""The methods by name: a family's own solvers first, then the engines that serve every family."""
+
+import importlib
+import inspect
+from typing import Any
+
+import numpy as np
+
+from bayesaudit.errors import InputError, quoted, suggestion
+from bayesaudit.inference.diagnostics.funnel import with_funnel_named
+from bayesaudit.inference.diagnostics.verdicts import POINT_ESTIMATE, chain_findings, distance
+from bayesaudit.inference.engines import ENGINES
+from bayesaudit.inference.optimise.modes import Modes
+from bayesaudit.inference.optimise.search import find_modes
+from bayesaudit.inference.sampled import PointEstimate
+from bayesaudit.inference.solution import Solution, overall_verdict
+from bayesaudit.models.labelled import Labelled
+from bayesaudit.models.problem import Problem, Solver
+
+MAX_TEMPERED = 10
+"""Up to this many parameters, SMC from the prior is cheap enough to try where NUTS has failed."""
+
+
+def available_methods(problem: Problem) -> list[str]:
+    """The methods that this problem can be given to."""
+    return list(dict.fromkeys([*problem.solvers(), *(ENGINES * problem.is_differentiable)]))
+
+
+def solve(
+    problem: Problem, method: str, rng: np.random.Generator, /, **options: Any
+) -> tuple[str, Solution]:
+    """Run one method. Returns its name, with ``auto`` resolved, and its diagnosed result."""
+    if method == "auto":
+        method = problem.default_method
+        if method == "nuts" and method not in problem.solvers() and problem.is_differentiable:
+            return sampled(problem, rng, **options)
+    return method, _diagnosed(problem, run(problem, method, rng, **options))
+
+
+def sampled(problem: Problem, rng: np.random.Generator, /, **options: Any) -> tuple[str, Solution]:
+    """NUTS, and then SMC if NUTS has not weighed the modes, or fails in a few dimensions."""
+    _check_options("nuts", _engine("nuts"), options)
+    modes = find_modes(problem, problem.sampling_target(), rng)
+    chains = _diagnosed(problem, run(problem, "nuts", rng, modes, **options))
+    verdict, is_multimodal = overall_verdict(chains.findings), len(modes.major) > 1
+    # A step in the density, as at a change point, stops trajectories but not tempering.
+    is_small = modes.wide is not None and len(modes.peak.point) <= MAX_TEMPERED
+    is_stuck = verdict == "reject" and is_small and not options.keys() - {"cores"}
+    if verdict == "trust" or not (modes.is_complete and (is_multimodal or is_stuck)):
+        return "nuts", chains
+    sizes: dict[str, Any] = {name: options[name] for name in ("chains", "cores") if name in options}
+    if options.get("draws"):
+        sizes["draws"] = max(options["draws"], 20)
+    try:
+        particles = _diagnosed(problem, run(problem, "smc", rng, modes, **sizes))
+    except InputError:
+        return "nuts", chains
+    is_better = is_multimodal or overall_verdict(particles.findings) == "trust"
+    return ("smc", particles) if is_better else ("nuts", chains)
+
+
+def _diagnosed(problem: Problem, solution: Solution) -> Solution:
+    findings = chain_findings(problem, solution)
+    if isinstance(solution.posterior, PointEstimate):
+        findings += (POINT_ESTIMATE,)
+    return solution.with_findings(*findings)
+
+
+def _engine(method: str) -> Solver:
+    return importlib.import_module(f"bayesaudit.inference.engines.{method}").run
+
+
+def run(
+    problem: Problem, method: str, rng: np.random.Generator, /, *modes: Modes, **options: Any
+) -> Solution:
+    """The named method's result, before any diagnostic. A sampler takes ``modes`` already found."""
+    own = problem.solvers().get(method) if isinstance(method, str) else None
+    if own is None:
+        check_method(problem, method)
+    solver = own or _engine(method)
+    _check_options(method, solver, options)
+    solution = solver(problem, rng, *modes, **options)
+    return solution if own else problem.adjusted(method, solution, rng)
+
+
+def judged_alone(
+    problem: Problem, method: str, solution: Solution, rng: np.random.Generator
+) -> Solution:
+    """Add what can be said of a result outside an audit: the closed form, where there is one."""
+    is_point = isinstance(solution.posterior, PointEstimate)
+    # A family's own point estimate, such as least squares, does not aim at the posterior.
+    if method == "exact" or (is_point and method in problem.solvers()):
+        return solution
+    if problem.has_closed_form:
+        _, exact = solve(problem, "exact", rng)
+        found = distance(problem, solution, exact, "the exact posterior").findings
+        return with_funnel_named(problem, solution.with_findings(*found), exact.posterior)
+    if solution.importance is not None:
+        solution = solution.with_findings(*solution.importance())
+    if isinstance(problem, Labelled):
+        return problem.cross_checked(method, solution, rng)
+    return solution
+
+
+def check_method(problem: Problem, method: str) -> None:
+    """Refuse a method that this problem can't be given to, and name those that work."""
+    methods = available_methods(problem)
+    if method not in methods:
+        cause = problem.obstacle(method)
+        cause = cause or f"Method {method!r} is not available for this model ({problem.title})."
+        raise InputError(f"{cause} The methods that work are {quoted(methods)}.")
+
+
+def _check_options(method: str, solver: Solver, options: dict[str, Any]) -> None:
+    if not options:
+        return
+    parameters = inspect.signature(solver).parameters.values()
+    known = [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
+    for name in options:
+        if name not in known:
+            hint = suggestion(name, known) if known else "It takes no options."
+            raise InputError(f"Method '{method}' has no option '{name}'. {hint}")

@@ -1,0 +1,1 @@
+"""The distributions that several families share, and predictive distributions of rows."""

@@ -1,0 +1,77 @@
+"""The inverse-Wishart distribution, and the multivariate Student-t that it leads to.
+
+A positive definite matrix is passed as its ``root``: the lower-triangular L with matrix = L Lᵀ.
+Leading axes are batches, and broadcast. `inverse_wishart_pymc` declares the distribution in PyMC.
+"""
+
+import math
+
+import numpy as np
+
+from bayesaudit.numerics.arrays import Array
+from bayesaudit.numerics.blocks import CELLS_IN_CACHE, row_blocks
+from bayesaudit.numerics.linear_algebra import triangular_inverse
+
+# Importing SciPy's functions takes longer than the whole of a small fit.
+_FEW_VALUES = 4096
+
+
+def log_determinant(root: Array) -> Array:
+    """ln|L Lᵀ| for roots shaped (..., d, d)."""
+    return 2 * np.log(np.abs(np.diagonal(root, axis1=-2, axis2=-1))).sum(axis=-1)
+
+
+def log_normaliser(df: float | Array, log_det_scale: float | Array, dimension: int) -> Array:
+    """ln ∫ |Σ|^(−(df + d + 1)/2) exp(−tr(scale Σ⁻¹)/2) dΣ.
+
+    A conjugate evidence is the posterior's less the prior's, plus the Gaussian constants.
+    """
+    half = np.asarray(df, dtype=np.float64) / 2
+    log_gammas = _log_gamma(half[..., None] - np.arange(dimension) / 2).sum(axis=-1)
+    log_multigamma = log_gammas + dimension * (dimension - 1) / 4 * math.log(math.pi)
+    return log_multigamma + half * (dimension * math.log(2) - log_det_scale)
+
+
+def draw_roots(rng: np.random.Generator, df: float | Array, scale_root: Array, size: int) -> Array:
+    """Lower-triangular roots of ``size`` draws of Σ, shaped (size, ..., d, d).
+
+    By Bartlett's decomposition in reverse order, which needs no further factorisation.
+    """
+    dimension = scale_root.shape[-1]
+    shape = (*np.broadcast_shapes(np.shape(df), scale_root.shape[:-2]), dimension)
+    axis, roots = np.arange(dimension), np.empty((size, *shape, dimension))
+    below = np.tril_indices(dimension, -1)
+    for block in row_blocks(size, math.prod(roots.shape[1:]), 32 * CELLS_IN_CACHE):
+        bartlett = np.zeros(roots[block].shape)
+        bartlett[..., *below] = rng.standard_normal((*bartlett.shape[:-2], len(below[0])))
+        squares = rng.chisquare(
+            np.asarray(df)[..., None] - dimension + 1 + axis, bartlett.shape[:-1]
+        )
+        # With df just above d − 1 a chi-square draw can underflow to zero.
+        bartlett[..., axis, axis] = np.sqrt(np.maximum(squares, 1e-200))
+        np.matmul(scale_root, triangular_inverse(bartlett), out=roots[block])
+    return roots
+
+
+def squared_distances(deviations: Array, root: Array) -> Array:
+    """xᵀ(L Lᵀ)⁻¹x for deviations shaped (..., n, d), shaped (..., n)."""
+    whitened = deviations @ np.swapaxes(triangular_inverse(root), -1, -2)
+    return np.einsum("...i,...i->...", whitened, whitened)
+
+
+def student_log_density(
+    distances: Array, df: float | Array, log_det_shape: float | Array, dimension: int
+) -> Array:
+    """The multivariate Student-t, from `squared_distances` under its shape matrix."""
+    constant = _log_gamma((df + dimension) / 2) - _log_gamma(df / 2)
+    constant = constant - (dimension * np.log(df * math.pi) + log_det_shape) / 2
+    return constant - (df + dimension) / 2 * np.log1p(distances / df)
+
+
+def _log_gamma(values: float | Array) -> Array:
+    values = np.asarray(values)
+    if values.size <= _FEW_VALUES and (values > 0).all():
+        return np.array([*map(math.lgamma, values.ravel().tolist())]).reshape(values.shape)
+    from scipy.special import gammaln
+
+    return gammaln(values)

@@ -1,0 +1,96 @@
+"""What a variable's transform does to its prior."""
+
+import math
+
+import pytensor.tensor as pt
+from pymc.distributions import transforms
+from pymc.distributions.custom import default_not_implemented
+from pytensor.graph.basic import Constant
+
+from bayesaudit.errors import InputError
+from bayesaudit.models.pymc import distributions
+from bayesaudit.models.pymc.angles import is_circular
+from bayesaudit.models.pymc.evaluation import Tensor
+from bayesaudit.models.pymc.graphs import Graphs, default_transform, is_default, plain
+
+_SURFACES = {"Dirichlet": "simplex", "InverseWishart": "cholesky-cov", "ZeroSumNormal": "zerosum"}
+_RANGES = {type(transforms.log): (0.0, math.inf), type(transforms.logodds): (0.0, 1.0)}
+
+
+def is_restricted(graphs: Graphs, rv: Tensor) -> bool:
+    """Whether its transform may not reach all of its support, as one that the user gave may not."""
+    transform = graphs.declared_transforms[rv]
+    is_own = transform is None or is_default(transform, rv)
+    return not (is_own or stated_support(graphs, rv)) or distributions.may_have_negative_sds(rv)
+
+
+def stated_support(graphs: Graphs, rv: Tensor) -> tuple[float, float] | None:
+    """The range of its transform, if that is all that a hand-written density has for a support."""
+    draw = getattr(rv.owner.op, "_random_fn", None)
+    # With a random method of its own, the mass that the transform leaves is found from draws.
+    if not getattr(draw, "__qualname__", "").startswith(default_not_implemented.__name__):
+        return None
+    return _RANGES.get(type(graphs.declared_transforms[rv]))
+
+
+def is_exchangeable(graphs: Graphs, rv: Tensor) -> bool:
+    """Whether its only constraint is an ordering of independent, like entries: 1 in K! pass."""
+    *before, last = _steps(graphs.transforms[rv])
+    default = default_transform(rv)
+    if not isinstance(last, transforms.Ordered) or not (parameters := _entrywise(rv)):
+        return False
+    if last.positive and (before or default is not transforms.log):
+        return False
+    if len(before) > 1 or (before and not is_default(before[0], rv)):
+        return False
+    return all(
+        parameter.ndim == 0
+        or parameter.type.shape[-1] == 1
+        or (isinstance(parameter, Constant) and (parameter.data == parameter.data[..., :1]).all())
+        for parameter in parameters
+    )
+
+
+def _entrywise(rv: Tensor) -> list[Tensor]:
+    """The parameters of a distribution whose entries depend on nothing else; otherwise none."""
+    op = rv.owner.op
+    if distributions.family(op) in distributions.SCALAR:
+        return list(op.dist_params(rv.owner))
+    if distributions.family(getattr(op, "base_rv_op", None)) in distributions.SCALAR:
+        return rv.owner.inputs[2:]  # After the generator and the size.
+    return []
+
+
+def is_reached(graphs: Graphs, rv: Tensor, value: Tensor) -> Tensor:
+    """Whether the variable's transform can give this value."""
+    transform, inputs = graphs.transforms[rv], rv.owner.inputs
+    again = transform.backward(transform.forward(value, *inputs), *inputs)
+    return pt.isclose(plain(again), plain(value))
+
+
+def check_transforms(graphs: Graphs) -> None:
+    """Refuse transforms under which the declared density has no finite integral."""
+    for rv, parameter, shape in zip(
+        graphs.free, graphs.parameters, graphs.coordinate_shapes, strict=True
+    ):
+        steps = _steps(graphs.transforms[rv])
+        if steps[1:] and any(map(is_circular, steps)):
+            raise InputError(
+                f"'{rv.name}' is circular and has another transform too, under which its density "
+                "repeats for ever, so there is no evidence to find. Give it default_transform="
+                "pm.distributions.transforms.Interval(-np.pi, np.pi)."
+            )
+        # By name, since `pymc.dims` has transforms of its own, and no way to ask for them.
+        own = _SURFACES.get(distributions.families(rv, ())[0])
+        own = getattr(default_transform(rv), "name", own)
+        keeps_default = own is not None and own in (getattr(step, "name", "") for step in steps)
+        if math.prod(shape) < math.prod(parameter.type.shape) and not keeps_default:
+            raise InputError(
+                f"The transform of '{rv.name}' confines it to a surface on which its prior is "
+                "not normalised, so the model has no evidence. Use a distribution on that "
+                "surface, such as pm.ZeroSumNormal or pm.Dirichlet."
+            )
+
+
+def _steps(transform: object) -> list[object]:
+    return list(getattr(transform, "transform_list", [transform]))

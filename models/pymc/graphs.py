@@ -1,0 +1,412 @@
+"""The graphs of a `pm.Model`, with its data as inputs. Built once for each model, never in it."""
+
+import math
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pymc.distributions import transforms
+from pymc.distributions.simulator import SimulatorRV
+from pymc.initial_point import make_initial_point_expression
+from pymc.logprob.basic import transformed_conditional_logp
+from pymc.logprob.utils import replace_rvs_by_values
+from pymc.pytensorf import find_rng_nodes
+from pytensor.compile import SharedVariable
+from pytensor.graph.basic import equal_computations
+from pytensor.graph.replace import clone_replace
+from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.traversal import ancestors, graph_inputs
+from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.type import DenseTensorType
+from pytensor.xtensor import as_xtensor
+from pytensor.xtensor.random.type import XRNGToRNG
+from pytensor.xtensor.type import XTensorType
+
+from bayesaudit.errors import InputError, quoted
+from bayesaudit.models.pymc import angles
+from bayesaudit.models.pymc.batches import Batch
+from bayesaudit.models.pymc.covariances import PartialCorrelations
+from bayesaudit.models.pymc.distributions import (
+    IMPROPER,
+    drawn,
+    families,
+    family,
+    missing_constant,
+)
+from bayesaudit.models.pymc.evaluation import Evaluator, Tensor, quietly
+from bayesaudit.models.pymc.program import Program, piece
+from bayesaudit.numerics.arrays import Array, Vector
+
+LARGEST_DETERMINISTIC = 1000
+_RUNTIME_BROADCAST = "Runtime broadcasting"
+_MISMATCHES = ("Incompatible", "Could not broadcast", _RUNTIME_BROADCAST)
+_KNOWN: weakref.WeakKeyDictionary[Any, tuple[Any, "Graphs"]] = weakref.WeakKeyDictionary()
+
+
+def graphs_of(model: pm.Model) -> "Graphs":
+    """The model's graphs, rebuilt only if its variables or the shapes of its data have changed."""
+    parts = [*model.named_vars.values(), *model.rvs_to_transforms.values()]
+    parts += model.rvs_to_initial_values.values()
+    state = (
+        [id(part) for part in parts],
+        [
+            shared.get_value(borrow=True).shape if _is_data(shared) else _contents(shared)
+            for shared in _shared_variables(model)
+        ],
+    )
+    if model not in _KNOWN or _KNOWN[model][0][0] != state:
+        with quietly(), _lengths_named(model):
+            # The parts are kept so that their ids can't be reused.
+            _KNOWN[model] = ((state, parts), Graphs(model))
+    return _KNOWN[model][1]
+
+
+@contextmanager
+def _lengths_named(model: pm.Model) -> Iterator[None]:
+    """PyTensor has no exception of its own for arrays that don't fit together."""
+    try:
+        yield
+    except ValueError as error:
+        if not (model.data_vars and str(error).startswith(_MISMATCHES)):
+            raise
+        shared = filter(_is_data, _shared_variables(model))
+        shapes = ", ".join(f"'{v.name}' is {v.get_value(borrow=True).shape}" for v in shared)
+        raise InputError(
+            f"The shapes of the model's arrays don't match ({str(error).split('. ')[0]}): "
+            f"{shapes}. Give pm.set_data the same rows for every predictor and observed variable."
+        ) from None
+
+
+class Graphs:
+    """Every graph here is in terms of the symbolic inputs ``point`` or ``parameters``, ``data``,
+    ``observations`` and ``masks``; none holds a shared variable of the model."""
+
+    def __init__(self, model: pm.Model) -> None:
+        _check(model)
+        self.free, self.observed = list(model.free_RVs), list(model.observed_RVs)
+        self.roots = [
+            rv for rv in self.free if set(ancestors(rv.owner.inputs)).isdisjoint(self.free)
+        ]
+        self.declared_transforms = {rv: model.rvs_to_transforms[rv] for rv in self.free}
+        self.transforms = {rv: _transform(model, rv) for rv in self.free}
+        self.errors: list[Exception] = []
+        """What a Python operation raised inside compiled code, until `reraise` passes it on."""
+        initial = make_initial_point_expression(
+            free_rvs=self.free,
+            rvs_to_transforms=self.transforms,
+            initval_strategies=model.rvs_to_initial_values,
+            return_transformed=True,
+        )
+        self._initial_point = Batch([], [], initial)
+        self._has_initval = [model.rvs_to_initial_values[rv] is not None for rv in self.free]
+
+        shared = _shared_variables(model)
+        self._shared = [variable for variable in shared if _is_data(variable)]
+        self.data = [_input(v.dtype, v.get_value(borrow=True).shape, v.name) for v in self._shared]
+        self._stand_ins = {
+            v: v.type.constant_type(v.type, v.get_value()) for v in shared if not _is_data(v)
+        }
+        self._stand_ins.update(_paired(self._shared, self.data))
+        try:
+            self.coordinate_shapes = [value.shape for value in self._initial_point.once([], [])]
+        except NotImplementedError as error:
+            names = [rv.name for rv in self.free if IMPROPER & set(families(rv, self.free)[1:])]
+            raise InputError(
+                f"PyMC finds no starting value for {quoted(names) or 'the model'} "
+                f"({str(error).splitlines()[0]}). Build its priors from proper distributions."
+            ) from None
+        self.windows = {
+            rv: _input("float64", shape)
+            for rv, shape in zip(self.free, self.coordinate_shapes, strict=True)
+            if angles.is_circular(self.transforms[rv])
+        }
+        """The centre of each circular variable's window. They are the last of the `data`."""
+        self.data += self.windows.values()
+        values = [model.rvs_to_values[rv] for rv in self.observed]
+        self._observed_values, self.observed_values = Batch([], [], values), self.detached(values)
+        data, observations = self.snapshot()
+        self.observations = _inputs_like(self.observed, observations)
+        self._given = _paired(self.observed, self.observations)
+
+        self.point = _input("float64", (sum(map(math.prod, self.coordinate_shapes)),))
+        self.constrained, self.log_jacobians = self._change_of_variables(model.rvs_to_values)
+        self.to_parameters = Batch([self.point], [*self.data, *self.observations], self.constrained)
+        self.first = self.to_parameters.once([self.start()], [*data, *observations])
+        """One valid value of each of the `parameters`."""
+        self.parameters = _inputs_like(self.free, self.first)
+        self._given.update(_paired(self.free, self.parameters))
+
+        rvs = self.free + self.observed
+        terms = transformed_conditional_logp(rvs, rvs_to_values=self._given, rvs_to_transforms={})
+        self._check_single_rows(terms[len(self.free) :], observations)
+        terms = self.detached(terms)
+        for at, rv in enumerate(rvs):
+            if (constant := missing_constant(rv)) is not None:
+                terms[at] += self.given([constant])[0]
+        self.log_priors = terms[: len(self.free)]
+        self.log_likelihoods = [
+            self._by_row(term, y, [*data, *observations])
+            for term, y in zip(terms[len(self.free) :], self.observations, strict=True)
+        ]
+        self.declared_potentials = {potential.name: potential for potential in model.potentials}
+        self.potentials = self._named(model.potentials)
+        self.samplers: dict[Tensor, Batch] = {}
+        self.deterministics = {
+            name: graph
+            for name, graph in self._named(model.deterministics).items()
+            if not find_rng_nodes([graph])
+        }
+        self.shapes = self._shapes([*data, *observations])
+        """Of the free variables, and then of the deterministics small enough to keep in draws."""
+        # A multivariate observation is one row: its log density has fewer axes than its value.
+        self.masks = [
+            _input("bool", y.type.shape[: term.ndim])
+            for y, term in zip(self.observations, self.log_likelihoods, strict=True)
+        ]
+
+    def snapshot(self) -> tuple[list[Array], list[Array]]:
+        """Copies of the model's present data and observations, for `data` and `observations`."""
+        observations = [values.copy() for values in self._observed_values.once([], [])]
+        centres = [np.zeros(centre.type.shape) for centre in self.windows.values()]
+        return [*(variable.get_value() for variable in self._shared), *centres], observations
+
+    def reraise(self) -> None:
+        """Raise what a Python operation has raised inside compiled code, if anything."""
+        if self.errors:
+            raise self.errors.pop()
+
+    def start(self) -> Vector:
+        """PyMC's initial point. It ties the entries of an ordered vector: those are set apart."""
+        values = self._initial_point.once([], [])
+        return np.concatenate(
+            [
+                np.ravel(value if given else np.where(np.isinf(value), 0.0, value))
+                for value, given in zip(values, self._has_initval, strict=True)
+            ],
+            dtype=np.float64,
+        )
+
+    def detached(self, graphs: Sequence[Tensor]) -> list[Tensor]:
+        """The graphs with `data` or constants in place of the model's shared variables."""
+        copies = [plain(graph) for graph in graphs]
+        if self._stand_ins:
+            copies = clone_replace(copies, self._stand_ins)
+        if any(isinstance(part.type, XTensorType) for part in ancestors(copies)):
+            copies = rewrite_graph(clone_replace(copies), include=("lower_xtensor",))
+            # PyMC does not advance the generators of `pymc.dims`, so every draw would be the same.
+            casts = (p for p in ancestors(copies) if p.owner and isinstance(p.owner.op, XRNGToRNG))
+            copies = clone_replace(
+                copies, {p: pytensor.shared(np.random.default_rng(0)) for p in casts}
+            )
+        return copies
+
+    def substituted(self, graphs: Sequence[Tensor], values: Mapping[Any, Tensor]) -> list[Tensor]:
+        """Detached copies with ``values`` in place of those random variables."""
+        return self.detached(replace_rvs_by_values(list(graphs), rvs_to_values=dict(values)))
+
+    def given(self, graphs: Sequence[Tensor], but: Sequence[Tensor] = ()) -> list[Tensor]:
+        """Detached copies in terms of `parameters` and `observations`; ``but`` stay random."""
+        return self.substituted(graphs, {rv: v for rv, v in self._given.items() if rv not in but})
+
+    @cached_property
+    def density(self) -> Program:
+        """The log density at `point`. Its inputs are `data`, `observations` and `masks`."""
+        terms = [
+            pt.switch(mask, term, 0.0)
+            for mask, term in zip(self.masks, self.log_likelihoods, strict=True)
+        ]
+        terms += [*self.log_priors, *self.potentials.values(), *self.log_jacobians.values()]
+        total = pt.add(np.float64(0.0), *(term.sum() for term in terms))
+        total = clone_replace(total, dict(zip(self.parameters, self.constrained, strict=True)))
+        inputs = [*self.data, *self.observations, *self.masks]
+        return Program(self.point, inputs, total, gradient=True, errors=self.errors)
+
+    @cached_property
+    def pointwise(self) -> Program:
+        """Every row's log likelihood at `parameters` laid end to end."""
+        shapes = [parameter.type.shape for parameter in self.parameters]
+        flat = _input("float64", (sum(map(math.prod, shapes)),))
+        joined = pt.concatenate([term.ravel() for term in self.log_likelihoods])
+        pieces = dict(zip(self.parameters, self._pieces(flat, shapes), strict=True))
+        inputs = [*self.data, *self.observations]
+        return Program(flat, inputs, clone_replace(joined, pieces), errors=self.errors)
+
+    @cached_property
+    def derived(self) -> Batch:
+        """The deterministics in `shapes`."""
+        kept = [graph for name, graph in self.deterministics.items() if name in self.shapes]
+        return self.batch(kept)
+
+    @cached_property
+    def to_coordinates(self) -> Batch:
+        """The inverse of `to_parameters`: one output for each free variable."""
+        outputs = [
+            rv if transform is None else transform.forward(rv, *rv.owner.inputs)
+            for rv, transform in self.transforms.items()
+        ]
+        return self.batch(self.given(outputs))
+
+    @cached_property
+    def jacobian(self) -> Batch:
+        """The sum of the `log_jacobians`, and its gradient, at `point`."""
+        total = pt.add(np.float64(0.0), *self.log_jacobians.values())
+        slope = pytensor.grad(total, self.point, disconnected_inputs="ignore")
+        return Batch([self.point], [*self.data, *self.observations], [total, slope])
+
+    @cached_property
+    def replicates(self) -> Batch:
+        """New values of the observed variables."""
+        return self.batch(self.given(list(map(drawn, self.observed)), but=self.observed))
+
+    def batch(self, outputs: Sequence[Tensor]) -> Batch:
+        """The outputs as a function of draws of `parameters`, then `data` and `observations`."""
+        return Batch(self.parameters, [*self.data, *self.observations], outputs)
+
+    def _check_single_rows(self, terms: Sequence[Tensor], observations: Sequence[Array]) -> None:
+        """Once detached, data left at one row would be repeated for all. PyMC refuses that."""
+        if not any(each.type.shape[:1] == (1,) for each in self.data):
+            return
+        inputs, values = [*self.parameters, *self.observations], [*self.first, *observations]
+        try:
+            list(map(Evaluator(dict(zip(inputs, values, strict=True))), terms))
+        except Exception as error:  # Some operations run only once compiled.
+            if str(error).startswith(_RUNTIME_BROADCAST):
+                raise
+
+    def _by_row(self, term: Tensor, y: Tensor, fixed: Sequence[Array]) -> Tensor:
+        """PyMC gives the one log density of some vectors an axis, which is not that of rows."""
+        if term.ndim == y.ndim == 1 and term.type.shape != y.type.shape:
+            shape = self.batch([term]).once(self.first, fixed)[0].shape
+            return term if shape == y.type.shape else term.sum()
+        return term
+
+    def _shapes(self, fixed: Sequence[Array]) -> dict[str, tuple[int, ...]]:
+        shapes = {rv.name: p.type.shape for rv, p in zip(self.free, self.parameters, strict=True)}
+        if self.deterministics:
+            values = self.batch(list(self.deterministics.values())).once(self.first, fixed)
+            # Non-centred effects are kept however many they are, and a mean for each row is not.
+            largest = max(LARGEST_DETERMINISTIC, *map(math.prod, shapes.values()))
+            for name, value in zip(self.deterministics, values, strict=True):
+                if value.size <= largest:
+                    shapes[name] = value.shape
+        return shapes
+
+    def _pieces(self, flat: Tensor, shapes: Sequence[tuple[int, ...]]) -> list[Tensor]:
+        starts = np.cumsum([0, *map(math.prod, shapes)]).tolist()
+        return [
+            piece(flat, start, shape).astype(rv.dtype)
+            for rv, start, shape in zip(self.free, starts, shapes, strict=False)
+        ]
+
+    def _change_of_variables(
+        self, coordinates: Mapping[Any, Tensor]
+    ) -> tuple[list[Tensor], dict[Tensor, Tensor]]:
+        """The free variables at `point`, and their log Jacobians. Bounds may depend on parents."""
+        known, log_jacobians = dict(self._given), {}
+        for rv, value in zip(
+            self.free, self._pieces(self.point, self.coordinate_shapes), strict=True
+        ):
+            if (transform := self.transforms[rv]) is not None:
+                window = angles.log_window(value - self.windows[rv]) if rv in self.windows else None
+                inputs, value = rv.owner.inputs, _like(coordinates[rv], value)
+                change = [transform.backward(value, *inputs), transform.log_jac_det(value, *inputs)]
+                value, log_determinant = self.substituted(change, known)
+                log_jacobians[rv] = (log_determinant if window is None else window).sum()
+            known[rv] = rv.type.filter_variable(_like(rv, value.astype(rv.dtype)))
+        return self.detached([known[rv] for rv in self.free]), log_jacobians
+
+    def _named(self, variables: Sequence[Tensor]) -> dict[str, Tensor]:
+        names = [variable.name for variable in variables]
+        return dict(zip(names, self.given(variables) if variables else [], strict=True))
+
+
+def _transform(model: pm.Model, rv: Tensor) -> Any:
+    """The model's own, except where PyMC's default would hide a part of the posterior."""
+    declared, kind = model.rvs_to_transforms[rv], family(rv.owner.op)
+    if kind == "LKJCholeskyCov" and isinstance(declared, transforms.CholeskyCovPacked):
+        return PartialCorrelations(int(Evaluator({})(rv.owner.inputs[1])))
+    if kind == "Uniform" and is_default(declared, rv):
+        others = [each for each in (*model.basic_RVs, *model.potentials) if each is not rv]
+        return angles.phase_transform(rv, others) or declared
+    return declared
+
+
+def default_transform(rv: Tensor) -> Any:
+    """The transform that PyMC gives it unasked."""
+    return transforms._default_transform(rv.owner.op, rv)
+
+
+def is_default(transform: Any, rv: Tensor) -> bool:
+    """Whether this does what `default_transform` does."""
+    default = default_transform(rv)
+    if transform is default or transform is None or default is None:
+        return transform is default
+    return equal_computations(
+        *([each.forward(rv, *rv.owner.inputs)] for each in (transform, default))
+    )
+
+
+def _input(dtype: Any, shape: tuple[int, ...], name: str | None = None) -> Tensor:
+    return pt.TensorType(str(dtype), shape)(name)
+
+
+def _inputs_like(variables: Sequence[Tensor], values: Sequence[Array]) -> list[Tensor]:
+    return [_input(x.dtype, x.shape, rv.name) for rv, x in zip(variables, values, strict=True)]
+
+
+def plain(variable: Tensor) -> Tensor:
+    """A tensor without the named axes that `pymc.dims` gives."""
+    is_named = isinstance(getattr(variable, "type", None), XTensorType)
+    return variable.values if is_named else pt.as_tensor(variable)
+
+
+def _like(variable: Tensor, tensor: Tensor) -> Tensor:
+    """The tensor with the variable's named axes, if it has any."""
+    return as_xtensor(tensor, variable.dims) if isinstance(variable.type, XTensorType) else tensor
+
+
+def _paired(variables: Sequence[Tensor], tensors: Sequence[Tensor]) -> dict[Tensor, Tensor]:
+    return {v: _like(v, tensor) for v, tensor in zip(variables, tensors, strict=True)}
+
+
+def _shared_variables(model: pm.Model) -> list[Tensor]:
+    graphs = [*model.named_vars.values(), *(model.rvs_to_values[rv] for rv in model.observed_RVs)]
+    return [
+        variable
+        for variable in graph_inputs(graphs)
+        if isinstance(variable, SharedVariable) and not isinstance(variable.type, RandomType)
+    ]
+
+
+def _is_data(shared: Tensor) -> bool:
+    """False for what the compiler must see: sparse matrices, and lengths of dimensions."""
+    is_dense = isinstance(shared.type, DenseTensorType | XTensorType)
+    return is_dense and (shared.ndim > 0 or shared.dtype.startswith("float"))
+
+
+def _contents(shared: Tensor) -> object:
+    value = shared.get_value(borrow=True)
+    return value.item() if isinstance(value, np.ndarray) else id(value)
+
+
+def _check(model: pm.Model) -> None:
+    """Refuse a model that has no smooth, fixed log density."""
+    if not model.free_RVs:
+        raise InputError("The model has no free variables. Give it at least one prior.")
+    if discrete := [rv.name for rv in model.free_RVs if not rv.dtype.startswith("float")]:
+        raise InputError(
+            f"The model's variable {quoted(discrete)} is discrete, and every method here needs "
+            "gradients. Sum it out, with pm.Mixture, or with pm.math.logsumexp in a pm.CustomDist."
+        )
+    for rv in model.observed_RVs:
+        if find_rng_nodes([model.rvs_to_values[rv]]) or isinstance(rv.owner.op, SimulatorRV):
+            raise InputError(
+                f"The likelihood of '{rv.name}' is random, as with pm.Minibatch or pm.Simulator. "
+                "Give it all the data and a log density."
+            )

@@ -1,0 +1,59 @@
+"""Which of a design's columns are combinations of the others."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bayesaudit.data.sufficient_statistics import SufficientStatistics
+from bayesaudit.numerics.arrays import Array
+from bayesaudit.numerics.linear_algebra import column_norms, singular
+
+# As shares of a column's length: less than the first is rounding, and more than the second is not.
+ROUNDING, _CLEAR = 1e-13, 1e-7
+
+
+@dataclass(frozen=True)
+class Dependence:
+    """The rank of a design, whatever its columns' units and origins."""
+
+    rank: int
+    """Counting the intercept."""
+    columns: tuple[int, ...]
+    """The predictors that take part in a dependence. A constant one depends on the intercept."""
+    axes: tuple[Array, ...] = field(default=(), compare=False)
+    """Where some do: the singular values and right singular vectors (rows) of the unit columns."""
+
+    @classmethod
+    def of(cls, summary: SufficientStatistics, width: int, has_intercept: bool) -> Dependence:
+        """For the first ``width`` columns of the summary."""
+        triangle = summary.of_columns(has_intercept)[:width, :width]
+        is_full = _has_full_rank(summary, width, has_intercept)
+        if is_full and len(triangle) == width:
+            return cls(width + has_intercept, ())
+        sizes, rank = summary.sizes(has_intercept)[:width], len(triangle)
+        scaled = triangle / np.where(sizes, sizes, np.inf)
+        if is_full and rank:
+            _, values, right = singular(scaled, rank, np.zeros(rank))
+            directions = right.T
+        else:
+            _, values, directions = np.linalg.svd(scaled, full_matrices=False)
+            rank = int((values > ROUNDING * values.max(initial=1.0)).sum())
+        # A column is clear of every dependence only if the directions that are seen hold all of it.
+        columns = np.flatnonzero(column_norms(directions[:rank]) ** 2 < 1 - 1e-9)
+        return cls(rank + has_intercept, tuple(columns.tolist()), (values, directions))
+
+
+def rank_of(summary: SufficientStatistics, width: int, has_intercept: bool) -> int:
+    """`Dependence.rank`, which is quicker alone where the columns outnumber the rows."""
+    if _has_full_rank(summary, width, has_intercept):
+        return min(width, len(summary.of_columns(has_intercept))) + has_intercept
+    return Dependence.of(summary, width, has_intercept).rank
+
+
+def _has_full_rank(summary: SufficientStatistics, width: int, has_intercept: bool) -> bool:
+    """Whether each column clearly adds to those before it, for as long as the rows last."""
+    added = summary.of_columns(has_intercept).diagonal()[:width]
+    sizes = summary.sizes(has_intercept)[: len(added)]
+    return np.count_nonzero(sizes * (added > _CLEAR * sizes)) == len(added)

@@ -1,0 +1,1 @@
+"""From a formula and named columns to a design, and to rows of finite numbers."""

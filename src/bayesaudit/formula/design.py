@@ -1,0 +1,223 @@
+"""What a formula has learned from the training rows: enough to encode any others alike."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesaudit.errors import InputError
+from bayesaudit.formula import coding
+from bayesaudit.formula.bases import Bounded
+from bayesaudit.formula.coding import Block, Factor
+from bayesaudit.formula.effects import Effect, effects_of
+from bayesaudit.formula.encoding import Encoded, encode
+from bayesaudit.formula.evaluation import Scope, Use, uses
+from bayesaudit.formula.nodes import Learned, Level, Node, labelled_column
+from bayesaudit.formula.parser import Formula, Term, shared_formula
+from bayesaudit.formula.responses import inverted
+from bayesaudit.formula.rows import Coding
+from bayesaudit.formula.transforms import State
+from bayesaudit.io.columns import Table
+from bayesaudit.io.inputs import table_of, whole
+from bayesaudit.io.sources import Wanted
+from bayesaudit.numerics.arrays import Matrix
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """Plain data throughout. Factors are kept as text, and checked again whenever they are read."""
+
+    kind: str
+    response_sources: tuple[str, ...]
+    term_sources: tuple[Term, ...]
+    has_intercept: bool
+    response_columns: tuple[str, ...] = ()
+    """The column behind each response: ``y`` for ``log(y)``. A response that is not a one-to-one
+    function of one column stands for itself, so that it compares only with the same response."""
+    classes: tuple[Level, ...] = ()
+    levels: dict[str, tuple[Level, ...]] = field(default_factory=dict)
+    """For each categorical factor."""
+    state: dict[str, State] = field(default_factory=dict)
+    """For each transform and basis: its centres, scales and knots."""
+    weights: str | None = None
+    is_positional: bool = False
+    """Whether the model names no columns, so that an array's columns are taken in order."""
+    times: dict[str, str] = field(default_factory=dict)
+    """``"dates"`` or ``"durations"`` for each column that is counted in days."""
+    coding: Coding = "written"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker is sent the fields alone, and derives the rest again."""
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
+    # Names
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        """The names of the p predictor columns, without the intercept."""
+        if self.is_plain and "Intercept" not in self.variables:
+            return self.variables
+        names = tuple(name for term in self.blocks for each in term for name in coding.names(each))
+        taken = Counter((*names, "Intercept") if self.has_intercept else names)
+        if len(taken) < taken.total():
+            name = taken.most_common(1)[0][0]
+            raise InputError(f"Two coefficients would be named '{name}'. Rename that column.")
+        return names
+
+    @property
+    def responses(self) -> tuple[str, ...]:
+        """The responses as written, such as ``log(y)``."""
+        return self.formula.response_names
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The columns of the data that the predictors read."""
+        return self.formula.variables
+
+    @property
+    def width(self) -> int:
+        """How many numbers a row comes to."""
+        return len(self.columns) + len(self.responses)
+
+    @cached_property
+    def terms(self) -> dict[str, tuple[int, ...]]:
+        """The positions of each term's columns."""
+        terms, start = {}, 0
+        for term, blocks in zip(self.term_nodes, self.blocks, strict=True):
+            end = start + sum(map(coding.width, blocks))
+            terms[":".join(node.text for node in term)], start = tuple(range(start, end)), end
+        return terms
+
+    # Structure
+
+    @cached_property
+    def formula(self) -> Formula:
+        return shared_formula(self.response_sources, self.term_sources, self.has_intercept)
+
+    @property
+    def response_nodes(self) -> tuple[Node, ...]:
+        return self.formula.response_nodes
+
+    @property
+    def term_nodes(self) -> tuple[tuple[Node, ...], ...]:
+        return self.formula.term_nodes
+
+    @cached_property
+    def factors(self) -> dict[str, Factor]:
+        nodes, may_sum = self.formula.factors.items(), self.coding == "written"
+        return {text: Factor.of(node, self.levels.get(text), may_sum) for text, node in nodes}
+
+    @cached_property
+    def blocks(self) -> list[list[Block]]:
+        terms = [[self.factors[node.text] for node in term] for term in self.term_nodes]
+        return coding.blocks(terms, self.has_intercept, self.coding == "indicators")
+
+    @cached_property
+    def effects(self) -> list[Effect]:
+        return effects_of(self)
+
+    @cached_property
+    def predictor_uses(self) -> dict[Use, None]:
+        return uses(self.formula.factors.values(), self.levels)
+
+    @cached_property
+    def response_uses(self) -> dict[Use, None]:
+        return uses(self.response_nodes, self.responses if self.kind == "classification" else ())
+
+    @cached_property
+    def training_uses(self) -> dict[Use, None]:
+        weights = {} if self.weights is None else {(self.weights, False): None}
+        return self.response_uses | self.predictor_uses | weights
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether each predictor column is a numeric column of the data as it stands."""
+        return self.formula.is_bare and not self.levels
+
+    @property
+    def is_untransformed(self) -> bool:
+        """Whether the responses need no Jacobian."""
+        return self.response_columns == self.responses
+
+    @property
+    def is_stateful(self) -> bool:
+        """Whether a centre, scale or knot was learned from the rows. Levels do not count."""
+        calls = self.formula.calls.values()
+        return any(isinstance(node, Learned) and node.transform.learns for node in calls)
+
+    @property
+    def bounded(self) -> dict[Learned, Bounded]:
+        """The bases that were laid over the range of the training rows."""
+        return {
+            node: node.transform
+            for node in self.formula.calls.values()
+            if isinstance(node, Learned)
+            and isinstance(node.transform, Bounded)
+            and node.transform.learns
+        }
+
+    # Other rows
+
+    @cached_property
+    def in_days(self) -> Design:
+        """The same design, for made-up rows whose dates are already numbers."""
+        return replace(self, times={}) if self.times else self
+
+    def wanted(self, *, response: bool) -> Wanted:
+        """The columns to read from a file."""
+        names = self.variables
+        if response:
+            names = tuple(dict.fromkeys(name for name, _ in self.training_uses))
+        labelled = [(self.formula.factors[text], levels) for text, levels in self.levels.items()]
+        labelled += [(self.response_nodes[0], self.classes)] if self.classes else []
+        known = {name: levels for node, levels in labelled if (name := labelled_column(node))}
+        # Weights are optional at prediction, and the array-fitted take columns of any name.
+        takes_all = self.is_positional or (self.weights is not None and not response)
+        return Wanted(names, takes_all, known, keeps_empty_rows=not response)
+
+    def table(self, loaded: Any) -> Table:
+        """Data in memory, with unnamed columns named as they were in training."""
+        if not self.is_positional:
+            return table_of(loaded)
+        if self.kind == "values":
+            return table_of(loaded, self.responses)
+        return table_of(loaded, self.variables, self.responses)
+
+    def encode(self, data: Any, *, response: bool, keep_missing: bool = False) -> Encoded:
+        """The rows of ``data`` that have every value needed, on the training design.
+
+        With ``keep_missing``, the row stays, with NaN in just the columns that need the value.
+        """
+        table = self.table(whole(data, self.wanted(response=response)))
+        lacks_y = self.is_positional and self.kind != "values" and self.responses[0] not in table
+        if response and lacks_y:
+            raise InputError("This needs the response too. Pass the data as (X, y).")
+        return encode(self, table, response=response, keep_missing=keep_missing)
+
+    def with_response(self, data: Any, values: Matrix) -> Any:
+        """A copy of ``data`` whose usable rows have these responses, shaped (n, m)."""
+        loaded = whole(data, replace(self.wanted(response=True), takes_all=True, is_training=True))
+        table = self.table(loaded)
+        encoded = encode(self, table, response=True)
+        holder = loaded[1] if isinstance(loaded, tuple) else loaded
+        offset = len(table.names) - holder.shape[1]
+        frame = pd.DataFrame(holder, copy=True)
+        scope = Scope(table, encoded.kept, self.state)
+        drawn = np.reshape(values, (len(encoded.rows), -1)).T
+        for node, name, own in zip(self.response_nodes, self.response_columns, drawn, strict=True):
+            column = inverted(scope, node, name, own)
+            if self.classes:
+                column = pd.Series(self.classes).to_numpy()[column.astype(np.intp)]
+            frame.isetitem(list(table.names).index(name) - offset, encoded.spread(column))
+        given = data[1] if isinstance(loaded, tuple) else data
+        result: Any = frame if isinstance(holder, pd.DataFrame) else frame.to_numpy(copy=True)
+        if isinstance(given, pd.Series):
+            result = frame.iloc[:, 0].rename(given.name)
+        elif isinstance(result, np.ndarray):
+            result = result.reshape(np.shape(given))
+        return (data[0], result) if isinstance(loaded, tuple) else result

@@ -1,0 +1,145 @@
+"""The values of a formula's factors on the usable rows of a table."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesaudit.errors import InputError, quoted
+from bayesaudit.formula.expressions import blaming
+from bayesaudit.formula.nodes import Call, Category, Column, Constant, Learned, Level, Match, Node
+from bayesaudit.formula.transforms import State
+from bayesaudit.io.columns import Table
+from bayesaudit.io.labels import Labels
+from bayesaudit.limits import MAX_SIZE, is_within
+from bayesaudit.numerics.arrays import Array, Mask, Positions
+
+type Use = tuple[str, bool]
+"""A column, and whether it is read as labels."""
+
+
+def uses(factors: Iterable[Node], categorical: Collection[str]) -> dict[Use, None]:
+    """How some factors read each column, given which of them are categorical."""
+    found: dict[Use, None] = {}
+    for factor in factors:
+        if isinstance(factor, Column):
+            found[factor.text, factor.text in categorical] = None
+        for node in factor.walk():
+            for operand in node.operands:
+                if isinstance(operand, Column):
+                    found[operand.text, isinstance(node, Category | Match)] = None
+    return found
+
+
+def complete(table: Table, needed: Iterable[Use]) -> Mask | None:
+    """The rows that have all these values, or None if every row does."""
+    kept = None
+    for name, as_labels in needed:
+        if (missing := table.missing(name, as_labels=as_labels)) is not None:
+            kept = ~missing if kept is None else kept & ~missing
+    return kept
+
+
+@dataclass(eq=False)
+class Scope:
+    """Some rows of a table (None for all), and what the transforms have learned."""
+
+    table: Table
+    kept: Mask | None
+    state: Mapping[str, State]
+    _learned: dict[str, Array] = field(default_factory=dict, init=False)
+
+    def __post_init__(self) -> None:
+        self.index: pd.Index = (
+            self.table.index if self.kept is None else self.table.index[self.kept]
+        )
+
+    def row_name(self, position: int) -> str:
+        return self.table.row_name(position, self.kept)
+
+    def keep(self, values: Array) -> Array:
+        """These rows of something that has a value for each of the table's."""
+        return values if self.kept is None else values[self.kept]
+
+    def numbers(self, node: Node, *, finite: bool = True) -> Any:
+        """Its value in float64, so that no integer can overflow."""
+        return np.asarray(self._value(node, finite), dtype=np.float64)
+
+    def _value(self, node: Node, finite: bool) -> Any:
+        match node:
+            case Column():
+                return self.keep(self.table.numbers(node.text))
+            case Constant():
+                return node.value
+            case Match():
+                labels = self.labels(node.operands[0])
+                hits = np.array([str(value) == node.word for value in labels.values], dtype=bool)
+                return hits[labels.codes] == node.is_equal
+            case Learned():
+                if node.text not in self._learned:
+                    operand = self.numbers(node.operands[0])
+                    with blaming(node.text), np.errstate(all="ignore"):
+                        values = node.transform.apply(operand, self.state[node.text])
+                    self._learned[node.text] = self.checked(values, node)
+                return self._learned[node.text]
+        assert isinstance(node, Call)
+        # The branch of where() that a row does not take may be undefined there.
+        chooses = node.function.apply is np.where
+        operands = [
+            self.numbers(operand, finite=finite and not (chooses and position > 0))
+            for position, operand in enumerate(node.operands)
+        ]
+        with np.errstate(all="ignore"):
+            values = node.function.apply(*operands)
+        return self.checked(values, node) if finite else values
+
+    def checked(self, values: Array, node: Node, most: float = np.inf) -> Array:
+        """The values of a node, which must all be finite, and smaller than ``most``."""
+        if is_within(values, most):
+            return values
+        sizes = np.abs(np.atleast_2d(values)).max(axis=0)
+        row = int(np.argmin(sizes < most))
+        cells = ", ".join(
+            f"column '{name}' is {self.keep(np.asarray(self.table.column(name)))[row]}"
+            for name in node.variables
+        )
+        fault, remedy = "not a finite number", "change the term"
+        if np.isfinite(sizes[row]):
+            fault, remedy = f"too large for a variance (above {most:g})", "use larger units"
+        raise InputError(
+            f"{node.text} is {fault} in {self.row_name(row)}, where {cells}. "
+            f"Correct or remove such rows, or {remedy}."
+        )
+
+    def modelled(self, node: Node) -> Array:
+        """Its value as a response or a predictor."""
+        return self.checked(self.numbers(node), node, MAX_SIZE)
+
+    def labels(self, node: Node) -> Labels:
+        """Its value as categories."""
+        if isinstance(node, Category):
+            node = node.operands[0]
+        if not isinstance(node, Column):
+            return Labels.of(self._value(node, True))
+        labels = self.table.labels(node.text)
+        return Labels(self.keep(labels.codes), labels.values, labels.is_ordered)
+
+    def codes(self, node: Node, levels: tuple[Level, ...]) -> Positions:
+        """Each row's position among known levels. Any other value is refused."""
+        labels = self.labels(node)
+        known: dict[Level, int] = {str(level): code for code, level in enumerate(levels)}
+        known |= {level: code for code, level in enumerate(levels)}
+        found = [known.get(value, known.get(str(value), -1)) for value in labels.values]
+        codes = np.array(found, dtype=np.intp).take(labels.codes)
+        if -1 in found and (codes < 0).any():
+            row = int(np.argmin(codes))
+            raise InputError(
+                f"Column {quoted(node.variables)} has the unknown category "
+                f"'{labels.values[labels.codes[row]]}' in {self.row_name(row)}. The known "
+                f"levels are {quoted(levels)}. Correct the value, or fit on rows that include it."
+            )
+        return codes

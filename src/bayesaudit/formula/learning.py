@@ -1,0 +1,293 @@
+"""Learns a design from the training rows, whether they come whole or in blocks."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from bayesaudit.errors import InputError, quoted, warn
+from bayesaudit.formula.design import Design
+from bayesaudit.formula.encoding import usable
+from bayesaudit.formula.evaluation import Scope
+from bayesaudit.formula.expressions import blaming, column_source
+from bayesaudit.formula.nodes import Category, Column, Learned, Level, Node, labelled_column
+from bayesaudit.formula.parser import Formula, named_factors, parse, shared_formula
+from bayesaudit.formula.responses import always_rises, slope
+from bayesaudit.formula.rows import Request
+from bayesaudit.formula.tally import Tally
+from bayesaudit.io.columns import Table
+from bayesaudit.io.sources import Wanted
+from bayesaudit.limits import MAX_COLUMNS, MAX_LEVELS, check_limit
+from bayesaudit.numerics.sketches import Extent
+
+_MAX_FRACTIONAL_CLASSES = 10
+"""Ratings in half stars are classes. More distinct fractions than that are measurements."""
+
+type Task = tuple[str, str]
+"""What to learn, and of which node: by its text, so that it can be sent to another process.
+
+The topics are a transform's ``state``, a factor's ``levels``, and a response's ``classes`` or the
+range of its ``slope``.
+"""
+type Found = dict[Task, Any]
+"""For each task, something with a ``merged`` method."""
+type Pass = Callable[[Callable[[Table], Any], Callable[[Any, Any], Any]], Any]
+"""Applies a function to every block of the training rows, and merges the results."""
+
+
+def wanted_by(requests: Iterable[Request]) -> Wanted:
+    """The columns that some models read, as far as is known before the data are seen."""
+    names: list[str] = []
+    levels: dict[str, tuple[Level, ...]] = {}
+    takes_all = False
+    for request in requests:
+        nodes, has_dot = named_factors(request.formula) if request.formula else ((), False)
+        names += [name for node in nodes for name in node.variables]
+        names += request.columns or ()
+        names += [] if request.weights is None else [request.weights]
+        takes_all |= has_dot or request.is_positional
+        if request.kind == "classification" and nodes and (name := labelled_column(nodes[0])):
+            levels.setdefault(name, ())
+        for node in nodes:
+            if isinstance(node, Category) and (name := labelled_column(node)):
+                levels[name] = node.levels or ()
+    return Wanted(tuple(dict.fromkeys(names)), takes_all, levels, is_training=True)
+
+
+def outline(request: Request, table: Table) -> Design:
+    """The design before it has learned anything but which factors are categorical."""
+    formula = _formula(request, table.names, table.responses)
+    table.require(wanted_by([request]).names)
+    levels: dict[str, tuple[Level, ...]] = {
+        text: ()
+        for text, node in formula.factors.items()
+        if isinstance(node, Category) or (isinstance(node, Column) and table.holds_categories(text))
+    }
+    design = Design(
+        request.kind,
+        formula.responses,
+        formula.terms,
+        formula.has_intercept or request.coding != "written",
+        _response_columns(request, formula),
+        levels=levels,
+        weights=request.weights,
+        is_positional=request.is_positional,
+        coding=request.coding,
+    )
+    times = table.time_kinds(design.training_uses)
+    return replace(design, times=times) if times else design
+
+
+@lru_cache(maxsize=32)
+def _formula(request: Request, names: tuple[str, ...], responses: tuple[str, ...]) -> Formula:
+    """What a request comes to, among columns of these names."""
+    free = [name for name in names if name != request.weights and name not in responses]
+    if request.formula is not None:
+        return _checked(request, parse(request.formula, free))
+    if request.kind == "values":
+        if responses:
+            raise InputError("This model takes one array or table, not (X, y).")
+        chosen = free if request.columns is None else list(request.columns)
+        if not chosen or (request.columns and len(set(chosen)) < len(chosen)):
+            raise InputError(f"The model needs one or more distinct columns, not {chosen}.")
+        check_limit("The number of columns", len(chosen), MAX_COLUMNS, "Choose fewer.")
+        return shared_formula(tuple(map(column_source, chosen)), (), True)
+    if not responses:
+        raise InputError("Give the model a formula, such as 'y ~ x', or pass the data as (X, y).")
+    check_limit("The number of columns", len(free), MAX_COLUMNS, "Choose fewer.")
+    terms = tuple((column_source(name),) for name in free)
+    return _checked(request, shared_formula(tuple(map(column_source, responses)), terms, True))
+
+
+def _checked(request: Request, formula: Formula) -> Formula:
+    if request.kind == "classification" and len(formula.responses) != 1:
+        raise InputError("A classifier takes one response: a column that holds each row's class.")
+    for node in formula.response_nodes:
+        is_basis = isinstance(node, Learned) and node.transform.suffixes
+        if is_basis or (isinstance(node, Category) and request.kind != "classification"):
+            raise InputError(f"The response {node.text} must be one column of numbers.")
+    return formula
+
+
+def _response_columns(request: Request, formula: Formula) -> tuple[str, ...]:
+    """A transform has a Jacobian if it reads one column that nothing else in the model does."""
+    if request.kind == "classification" or not formula.calls:
+        return formula.response_names
+    readers = Counter(name for node in formula.response_nodes for name in node.variables)
+    readers.update(formula.variables)
+    columns = []
+    for node in formula.response_nodes:
+        own = [name for name in node.variables if readers[name] == 1]
+        columns.append(own[0] if len(own) == 1 else node.text)
+    return tuple(columns)
+
+
+@dataclass(frozen=True)
+class Seen:
+    """The levels of a factor that occur, and the order that the user declared, if any."""
+
+    name: str
+    levels: frozenset[Level]
+    declared: tuple[Level, ...] = ()
+    is_typed: bool = False
+    """Whether they come from a text file or a sheet, where a slip makes a new level."""
+
+    def __post_init__(self) -> None:
+        what = f"The number of categories of '{self.name}'"
+        check_limit(what, len(self.levels), MAX_LEVELS, "Group them, or leave the column out.")
+
+    def merged(self, other: Seen) -> Seen:
+        declared = self.declared if self.declared == other.declared else ()
+        return Seen(self.name, self.levels | other.levels, declared, self.is_typed)
+
+    def ordered(self, known: tuple[Level, ...]) -> tuple[Level, ...]:
+        """These levels and the known ones, as one fit on all the rows would order them."""
+        spelt = set(map(str, known))
+        levels = set(known) | {level for level in self.levels if str(level) not in spelt}
+        if len(levels) == len(known):
+            return known
+        if self.is_typed:
+            _check_spellings(self.name, levels)
+        if levels <= set(self.declared):
+            return tuple(level for level in self.declared if level in levels)
+        return _sorted(levels) if known == _sorted(known) else known + _sorted(levels - set(known))
+
+
+def _check_spellings(name: str, levels: Iterable[Level]) -> None:
+    """Refuse 'male' beside 'Male.'. Short codes may differ by case alone, as Aa and aa do."""
+    spellings: dict[str, Level] = {}
+    for level in _sorted(levels):
+        plain = " ".join(unicodedata.normalize("NFKC", str(level)).casefold().rstrip(".,;").split())
+        if (other := spellings.setdefault(plain, level)) != level:
+            message = f"Column '{name}' has both '{other}' and '{level}'."
+            if len(plain) > 2:
+                raise InputError(f"{message} Spell them alike, or write C({name}) if they differ.")
+            warn(f"{message} They are taken as different categories.")
+
+
+def _check_are_classes(name: str, classes: tuple[Level, ...]) -> None:
+    """Refuse shares and measurements, whose order and distances a classifier would throw away."""
+    if len(classes) <= 2 or not any(isinstance(label, float) for label in classes):
+        return
+    if all(not isinstance(label, str) and 0 <= label <= 1 for label in classes):
+        raise InputError(
+            f"The response '{name}' holds shares ({quoted(classes, 3)}), not classes. Use a "
+            "pm.Model with a Binomial likelihood of the counts, or LinearRegression. If each "
+            f"value is a class, write C({name}), or give them as text."
+        )
+    if len(classes) > _MAX_FRACTIONAL_CLASSES:
+        raise InputError(
+            f"The response '{name}' holds measurements ({quoted(classes, 3)}), not classes. Use "
+            "LinearRegression, or make classes first, as in I(y > 0)."
+        )
+
+
+def _sorted(levels: Iterable[Level]) -> tuple[Level, ...]:
+    return tuple(sorted(levels, key=lambda level: (isinstance(level, str), level)))
+
+
+def learn(design: Design, each_block: Pass) -> Design:
+    """Fill in an outline. It takes one pass for each depth of transforms within transforms."""
+    transforms = [node for node in design.formula.calls.values() if isinstance(node, Learned)]
+    state = {}
+    for node in transforms:
+        if not node.transform.learns:
+            with blaming(node.text):
+                state[node.text] = node.transform.state(None)
+    design = replace(design, state=state) if state else design
+    tasks = [("state", node.text) for node in transforms if node.transform.learns]
+    tasks += _level_tasks(design)
+    for response, column in zip(design.response_nodes, design.response_columns, strict=True):
+        if column != response.text and not always_rises(response):
+            tasks.append(("slope", response.text))
+    while tasks:
+        ready = [task for task in tasks if _is_ready(design, *task)]
+        tasks = [task for task in tasks if task not in ready]
+        design = _settled(design, ready, each_block)
+    return design
+
+
+def with_new_levels(design: Design, each_block: Pass) -> Design:
+    """The design, with any categories and classes that more rows bring."""
+    tasks = _level_tasks(design)
+    new = _settled(design, tasks, each_block) if tasks else design
+    return design if (new.levels, new.classes) == (design.levels, design.classes) else new
+
+
+def _level_tasks(design: Design) -> list[Task]:
+    classes = [("classes", design.responses[0])] if design.kind == "classification" else []
+    return [("levels", text) for text in design.levels] + classes
+
+
+def _node(design: Design, topic: str, text: str) -> Node:
+    if topic == "classes":
+        return design.response_nodes[0]
+    return (design.formula.factors if topic == "levels" else design.formula.calls)[text]
+
+
+def _is_ready(design: Design, topic: str, text: str) -> bool:
+    node = _node(design, topic, text)
+    parts = (node.operands[0] if topic == "state" else node).walk()
+    return all(part.text in design.state for part in parts if isinstance(part, Learned))
+
+
+def _survey(design: Design, tasks: list[Task], table: Table) -> Found:
+    scope = Scope(table, usable(design, table), design.state)
+    if not len(scope.index):
+        return {}
+    found: Found = {}
+    for topic, text in tasks:
+        node = _node(design, topic, text)
+        if topic == "state":
+            assert isinstance(node, Learned)
+            found[topic, text] = node.transform.sketch(scope.numbers(node.operands[0]))
+        elif topic == "slope":
+            scope.numbers(node)
+            slopes = slope(scope, node, design.response_columns[design.responses.index(text)])
+            found[topic, text] = Extent.of(np.where(np.isfinite(slopes), slopes, 0.0))
+        else:
+            labels = scope.labels(node)
+            levels = frozenset(compress(labels.values, labels.counts().tolist()))
+            is_typed = table.spelt_missing is not None and isinstance(node, Column)
+            declared = labels.values if labels.is_ordered else ()
+            found[topic, text] = Seen(text, levels, declared, is_typed)
+    return found
+
+
+def _merge(first: Found, second: Found) -> Found:
+    if not (first and second):
+        return first or second
+    return {key: first[key].merged(second[key]) for key in first}
+
+
+def _settled(design: Design, tasks: list[Task], each_block: Pass) -> Design:
+    found = each_block(partial(_survey, design, tasks), _merge)
+    if not found:
+        raise each_block(partial(Tally.of, design, used=0), Tally.merged).refusal(design)
+    state, levels, classes = dict(design.state), dict(design.levels), design.classes
+    columns = list(design.response_columns)
+    for (topic, text), result in found.items():
+        node = _node(design, topic, text)
+        declared = node.levels if isinstance(node, Category) else None
+        if topic == "state":
+            assert isinstance(node, Learned)
+            with blaming(node.text):
+                state[node.text] = node.transform.state(result)
+        elif topic == "levels":
+            levels[node.text] = declared or result.ordered(levels[node.text])
+        elif topic == "classes":
+            classes = declared or result.ordered(classes)
+            if not (isinstance(node, Category) or result.declared):
+                _check_are_classes(node.text, classes)
+        elif result.lower <= 0 <= result.upper:  # Its slope vanishes, or changes sign.
+            columns[design.responses.index(node.text)] = node.text
+    return replace(
+        design, state=state, levels=levels, classes=classes, response_columns=tuple(columns)
+    )

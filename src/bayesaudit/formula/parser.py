@@ -1,0 +1,269 @@
+"""Wilkinson formulas, expanded into terms as formulaic expands them.
+
+It is done here so that limits apply before a product is expanded, and so that a small fit does
+not wait for SciPy to load.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+from bayesaudit.errors import InputError
+from bayesaudit.formula.expressions import QUOTED, column_source, read_factor
+from bayesaudit.formula.nodes import Column, Node
+from bayesaudit.limits import (
+    MAX_COLUMNS,
+    MAX_FORMULA_CHARACTERS,
+    MAX_NESTING,
+    check_limit,
+)
+
+type Term = tuple[str, ...]
+"""The sources of its factors. The intercept has none."""
+type Terms = dict[frozenset[str], Term]
+
+_TOKEN = re.compile(r"`[^`]*`|%in%|\*\*|[\w.]+|\S")
+_BRACKETS = re.compile(rf"{QUOTED}|[(){{}}\[\]]")
+_INTERCEPT: Terms = {frozenset(): ()}
+
+
+@dataclass(frozen=True)
+class Formula:
+    """The sources of the responses and terms, main effects first, and the trees that they spell."""
+
+    responses: tuple[str, ...]
+    terms: tuple[Term, ...]
+    has_intercept: bool
+
+    @cached_property
+    def response_nodes(self) -> tuple[Node, ...]:
+        return tuple(map(read_factor, self.responses))
+
+    @cached_property
+    def response_names(self) -> tuple[str, ...]:
+        return tuple(node.text for node in self.response_nodes)
+
+    @cached_property
+    def term_nodes(self) -> tuple[tuple[Node, ...], ...]:
+        return tuple(tuple(map(read_factor, term)) for term in self.terms)
+
+    @cached_property
+    def factors(self) -> dict[str, Node]:
+        """Those of the terms, by their text."""
+        return {node.text: node for term in self.term_nodes for node in term}
+
+    @cached_property
+    def calls(self) -> dict[str, Node]:
+        """Every node that has operands, on either side and at any depth, by its text."""
+        roots = (*self.response_nodes, *self.factors.values())
+        return {node.text: node for root in roots for node in root.walk() if node.operands}
+
+    @cached_property
+    def is_bare(self) -> bool:
+        """Whether each term is just a column."""
+        return all(len(term) == 1 and isinstance(term[0], Column) for term in self.term_nodes)
+
+    @cached_property
+    def variables(self) -> tuple[str, ...]:
+        """The columns that the terms read."""
+        nodes = self.factors.values()
+        return tuple(dict.fromkeys(name for node in nodes for name in node.variables))
+
+
+shared_formula = lru_cache(maxsize=32)(Formula)
+"""Fit after fit of one formula then shares the trees and names that are derived from it."""
+
+
+@lru_cache(maxsize=256)
+def named_factors(formula: str) -> tuple[tuple[Node, ...], bool]:
+    """The factors that it spells out, and whether ``.`` asks for more."""
+    tokens = list(_tokens(formula))
+    return tuple(map(read_factor, filter(_is_factor, tokens))), "." in tokens
+
+
+def parse(formula: str, available: Iterable[str] = ()) -> Formula:
+    """Expand a formula. ``.`` stands for the available columns that the response does not use."""
+    tokens = list(_tokens(formula))
+    if tokens.count("~") != 1 or "~" in (tokens[0], tokens[-1]):
+        raise InputError(
+            f"The formula '{formula}' must have a response, one ~ and then predictors, as in "
+            "'y ~ x + z'. Write 'y ~ 1' for no predictors."
+        )
+    split = tokens.index("~")
+    left = {} if "." in tokens[:split] else _Reader(formula, tokens[:split], ()).whole({})
+    if not left or any(len(term) != 1 for term in left.values()):
+        raise InputError(
+            f"The left of '{formula}' must be columns or functions of them, joined by +. "
+            "Put arithmetic inside I(), as in I(y / n)."
+        )
+    responses = tuple(term[0] for term in left.values())
+    used = {name for source in responses for name in read_factor(source).variables}
+    others = [name for name in available if name not in used]
+    right = _Reader(formula, tokens[split + 1 :], others).whole(_INTERCEPT)
+    for key in left.keys() & right.keys():
+        raise InputError(f"'{min(key)}' is on both sides of '{formula}'. Remove it from one.")
+    terms = tuple(sorted(filter(None, right.values()), key=len))
+    return shared_formula(responses, terms, frozenset() in right)
+
+
+def _is_factor(token: str) -> bool:
+    return len(token) > 1 and token[-1] in "`)}"
+
+
+def _tokens(formula: str) -> Iterator[str]:
+    """Operators, numbers, and the source of each factor, which is checked on the way."""
+    check_limit("The formula's length", len(formula), MAX_FORMULA_CHARACTERS, "Use 'y ~ .'.")
+    position = 0
+    while found := _TOKEN.search(formula, position):
+        token, position = found[0], found.end()
+        is_name = re.fullmatch(r"[\w.]+", token) and not re.fullmatch(r"[\d.]+", token)
+        if token == "{" or (is_name and formula[position:].lstrip(" ").startswith("(")):
+            position = _closing(formula, found.start())
+            token = formula[found.start() : position]
+            node = read_factor(token)
+            yield column_source(node.text) if isinstance(node, Column) else token
+        else:
+            yield column_source(token) if is_name else token
+
+
+def _closing(formula: str, start: int) -> int:
+    depth = 0
+    for found in _BRACKETS.finditer(formula, start):
+        if len(found[0]) == 1:
+            depth += 1 if found[0] in "({[" else -1
+            if depth == 0:
+                return found.end()
+    raise InputError(f"A bracket in the formula '{formula}' is never closed.")
+
+
+def _joined(*factors: str) -> Terms:
+    by_name = {read_factor(source).text: source for source in factors}
+    return {frozenset(by_name): tuple(by_name.values())}
+
+
+def _check_count(count: int) -> None:
+    check_limit("The formula's number of terms", count, MAX_COLUMNS + 1, "Use fewer interactions.")
+
+
+def _interact(left: Terms, right: Terms) -> Terms:
+    products: Terms = {}
+    for first_key, first in left.items():
+        for second_key, second in right.items():
+            if (key := first_key | second_key) not in products:
+                products[key] = _joined(*first, *second)[key]
+        _check_count(len(products))
+    return products
+
+
+def _add(terms: Terms, more: Terms) -> Terms:
+    for key, term in more.items():
+        terms.setdefault(key, term)
+    _check_count(len(terms))
+    return terms
+
+
+class _Reader:
+    """Recursive descent over one side, from the loosest operator to the tightest."""
+
+    def __init__(self, formula: str, tokens: list[str], others: Sequence[str]) -> None:
+        self.formula, self.others = formula, others
+        self.ahead = ["", *reversed(tokens)]
+        self.depth = 0
+
+    def whole(self, start: Terms) -> Terms:
+        terms = self.sum(dict(start))
+        if self.ahead[-1]:
+            raise self.unexpected(self.ahead[-1])
+        return terms
+
+    def accept(self, *operators: str) -> str | None:
+        return self.ahead.pop() if self.ahead[-1] in operators else None
+
+    def sum(self, terms: Terms) -> Terms:
+        while True:
+            adds = True
+            while sign := self.accept("+", "-"):
+                adds ^= sign == "-"
+            if self.accept("0"):
+                adds, operand = not adds, _INTERCEPT
+            else:
+                operand = self.product()
+            if adds:
+                _add(terms, operand)
+            else:
+                for key in operand:
+                    terms.pop(key, None)
+            if self.ahead[-1] not in ("+", "-"):
+                return terms
+
+    def product(self) -> Terms:
+        terms = self.interaction()
+        while operator := self.accept("*", "/", "%in%"):
+            other = self.interaction()
+            if operator == "*":
+                terms = _add(_add(dict(terms), other), _interact(terms, other))
+            else:
+                outer, inner = (terms, other) if operator == "/" else (other, terms)
+                common = _joined(*(source for term in outer.values() for source in term))
+                terms = _add(dict(outer), _interact(common, inner))
+        return terms
+
+    def interaction(self) -> Terms:
+        terms = self.power()
+        while self.accept(":"):
+            terms = _interact(terms, self.power())
+        return terms
+
+    def power(self) -> Terms:
+        terms = base = self.atom()
+        if self.accept("**", "^"):
+            order = self.ahead.pop()
+            if len(base) == 1:
+                name = ":".join(*base)
+                raise InputError(
+                    f"In a formula, a power of the single term '{name}' would be just '{name}'. "
+                    f"Write I({name}**{order if order.isdecimal() else 2}) for arithmetic."
+                )
+            if not order.isdecimal() or not 0 < float(order) < 100:
+                raise self.unexpected(order)
+            for _ in range(min(int(order), len(base)) - 1):
+                terms = _interact(terms, base)
+        return terms
+
+    def atom(self) -> Terms:
+        token = self.ahead.pop()
+        if token == "(":
+            self.depth += 1
+            check_limit("The formula's nesting", self.depth, MAX_NESTING, "Use fewer brackets.")
+            terms = self.sum({})
+            if not self.accept(")"):
+                raise self.unexpected(self.ahead[-1])
+            self.depth -= 1
+            return terms
+        if token == "." and not self.others:
+            raise InputError(
+                f"The dot in '{self.formula}' stands for no column: the data have no other with a "
+                "name. Write 'y ~ 1' for no predictors."
+            )
+        if token == ".":
+            return {frozenset([name]): (column_source(name),) for name in self.others}
+        if token == "1":
+            return _INTERCEPT
+        if _is_factor(token):
+            return _joined(token)
+        raise self.unexpected(token)
+
+    def unexpected(self, token: str) -> InputError:
+        if token == "|":
+            return InputError(
+                f"The formula '{self.formula}' has a |, but group-level terms are not supported. "
+                "Use C(group), or write the model in PyMC."
+            )
+        fault = f"has an unexpected '{token.strip('`')}'" if token else "ends too soon"
+        return InputError(
+            f"The formula '{self.formula}' {fault}. Join terms with +, put arithmetic inside I(), "
+            "and put backticks round names that hold spaces or symbols."
+        )

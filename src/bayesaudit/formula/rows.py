@@ -1,0 +1,100 @@
+"""What a model asks of the data, and the numbers that it gets."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from bayesaudit.errors import InputError
+from bayesaudit.numerics.arrays import Array, Mask, Matrix, Positions, Vector
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+type Coding = Literal["written", "treatment", "indicators"]
+"""How categories become columns. A model of the columns themselves may overrule the formula's
+``0 +`` and contrasts, for an intercept and either treatment contrasts or a column for each level.
+"""
+
+
+@dataclass(frozen=True)
+class Request:
+    """The columns that a model reads.
+
+    A ``regression`` or ``classification`` has a formula, or else takes ``(X, y)``. ``values``
+    have no predictors: the named columns, or else a whole array, are the response.
+    """
+
+    kind: Literal["regression", "classification", "values"]
+    formula: str | None = None
+    columns: tuple[str, ...] | None = None
+    weights: str | None = None
+    coding: Coding = "written"
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.formula, str | None):
+            raise InputError(f"The formula must be text like 'y ~ x', not {self.formula!r}.")
+        if not isinstance(self.weights, str | None):
+            raise InputError("weights must be the name of a column. Add them to the data as one.")
+        if self.columns is not None:
+            object.__setattr__(self, "columns", tuple(map(str, self.columns)))
+
+    @property
+    def is_positional(self) -> bool:
+        """Whether it names no columns, so that an array's columns are taken in order."""
+        return self.formula is None and self.columns is None
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """The n usable rows of an input, as finite numbers. Never write to these arrays."""
+
+    predictors: Matrix
+    """Shape (n, p), in either memory order, without the intercept's column of ones."""
+    response: Matrix | None
+    """Shape (n, m). A class is its position in `Design.classes`. None if not asked for."""
+    index: pd.Index
+    """The labels of these n rows in the input."""
+    weights: Vector | None = None
+    log_jacobian: Vector | None = None
+    """Shape (n,): ln|d response / d column| where the formula transforms the response."""
+
+    def __len__(self) -> int:
+        return len(self.predictors)
+
+    @property
+    def observed(self) -> Matrix:
+        """The response of rows that were encoded with one."""
+        assert self.response is not None
+        return self.response
+
+    @staticmethod
+    def joined(blocks: Sequence[Rows]) -> Rows:
+        """Blocks of rows, one after another."""
+        first, *rest = blocks
+        parts: dict[str, Any] = {
+            name: np.concatenate([getattr(block, name) for block in blocks])
+            for name in ("predictors", "response", "weights", "log_jacobian")
+            if getattr(first, name) is not None
+        }
+        return Rows(index=first.index.append([block.index for block in rest]), **parts)
+
+    def take(self, which: slice | Mask | Positions) -> Rows:
+        """Some of these rows. A slice copies nothing."""
+        response, weights, log_jacobian = (
+            None if part is None else _taken(part, which)
+            for part in (self.response, self.weights, self.log_jacobian)
+        )
+        predictors = _taken(self.predictors, which)
+        return Rows(predictors, response, self.index[which], weights, log_jacobian)
+
+
+def _taken(values: Array, which: slice | Mask | Positions) -> Array:
+    """``values[which]``. Along contiguous memory, ``take`` is twice as quick."""
+    if isinstance(which, slice) or np.asarray(which).dtype == bool or not values.flags.forc:
+        return values[which]
+    return values.take(which, 0) if values.flags.c_contiguous else values.T.take(which, 1).T

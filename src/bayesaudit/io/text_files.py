@@ -1,0 +1,196 @@
+"""Delimited text, parsed by Arrow a block at a time."""
+
+from __future__ import annotations
+
+import csv
+import lzma
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
+from itertools import filterfalse
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv as arrow_csv
+
+from bayesaudit.errors import InputError
+from bayesaudit.io.byte_streams import UNPACKERS, encoding_of, utf8_blocks
+from bayesaudit.io.cell_files import CellFile
+from bayesaudit.io.cells import is_blank
+from bayesaudit.io.files import File
+from bayesaudit.io.headers import find_header
+from bayesaudit.io.sources import BLOCK_BYTES, MAX_WHOLE_BYTES, Wanted, in_parallel
+from bayesaudit.numerics.blas import one_blas_thread
+
+_SAMPLE_BYTES = 1 << 19
+_MAX_THREADS = 8
+_USUAL_PACKING = 10
+"""About how many times larger a compressed table is when unpacked."""
+_WIDE = 500
+"""From this many columns, a row's arithmetic takes about as long as parsing it."""
+_FAULTS = (pa.ArrowException, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
+
+
+class TextFile(CellFile):
+    """A CSV or TSV file, with its layout and conventions settled on its first rows."""
+
+    def __init__(self, file: File, wanted: Wanted) -> None:
+        super().__init__(file, wanted)
+        growth = _USUAL_PACKING if file.path.suffix.lower() in UNPACKERS else 1
+        size = growth * file.path.stat().st_size
+        self.is_large = file.block_bytes is not None or size > MAX_WHOLE_BYTES
+        self._block_bytes = min(BLOCK_BYTES, max(size + 1, _SAMPLE_BYTES))
+        with self.reading(*_FAULTS):
+            self._encoding = file.encoding or encoding_of(file.path)
+            start, is_last = next(utf8_blocks(file.path, self._encoding, _SAMPLE_BYTES))
+            self.choose_columns(find_header(bytes(start), wanted, file.separator))
+            self._skipped = sum(map(len, start.splitlines(keepends=True)[: self.header.lines]))
+            body = start[self._skipped :]
+            sample = self._parsed(self._without_footer(body) if is_last else body, 0)
+            if not is_last and self._lacks_a_column(sample):
+                sample = next(filterfalse(self._lacks_a_column, self._as_text()), sample)
+        self.settle(sample.columns)
+        self._sample = sample
+
+    def sample(self) -> pd.DataFrame:
+        return self.frame_of(self._sample.columns, 0).iloc[:, : len(self._conventions)]
+
+    def _lacks_a_column(self, table: pa.Table) -> bool:
+        """Whether these rows can't show what one of the model's columns holds."""
+        asked, columns = set(self.wanted.names), zip(self._names, table.columns, strict=False)
+        return any(name in asked and is_blank(cells) for name, cells in columns)
+
+    def _as_text(self) -> Iterator[pa.Table]:
+        done = 0
+        for block in self._bodies():
+            yield (table := self._parsed(block, done))
+            done += len(table)
+
+    def _bodies(self) -> Iterator[bytearray]:
+        """The blocks, less what lies above and below the rows of data."""
+        to_skip, size = self._skipped, self.file.block_bytes or self._block_bytes
+        for block, is_last in utf8_blocks(self.file.path, self._encoding, size):
+            skipped = min(to_skip, len(block))
+            del block[:skipped]
+            to_skip -= skipped
+            yield self._without_footer(block) if is_last else block
+
+    def blocks(self) -> Iterator[pd.DataFrame]:
+        # A thread to a block: Arrow's own threads take two thirds more processor time.
+        threads, done = min(pa.cpu_count(), _MAX_THREADS), 0
+        with self.reading(*_FAULTS):
+            for block, table in in_parallel(self._if_clean, self._bodies(), threads):
+                table = self._parsed(block, done) if table is None else table
+                frame = self.frame_of(table.columns, done)
+                if not self.wanted.keeps_empty_rows and _has_empty_row(
+                    frame.iloc[:, : len(self._names)]
+                ):
+                    empty_row = rb"(?<![^\r\n])%s+(?![^\r\n])" % self._blank
+                    block = bytearray(re.sub(empty_row, b"", block))
+                    frame = self.frame_of(self._parsed(block, done).columns, done)
+                done += len(frame)
+                yield frame
+
+    def sparing(self, width: int) -> AbstractContextManager[object]:
+        # After even the smallest job BLAS's threads spin, on cores that the parsers need.
+        return one_blas_thread() if width < _WIDE else nullcontext()
+
+    @property
+    def _blank(self) -> bytes:
+        """A pattern for the characters of an empty row. In one column, "" is a missing value."""
+        quote = '"' if len(self.header.names) > 1 else ""
+        return f"[ \t\x1a{quote}{re.escape(self.header.separator)}]".encode()
+
+    def _without_footer(self, block: bytearray) -> bytearray:
+        """The last block, less any empty rows and notes at its end."""
+        end = len(block)
+        for line in reversed(block[-_SAMPLE_BYTES:].splitlines(keepends=True)):
+            if not re.fullmatch(rb"(%s|```)*[\r\n]*" % self._blank, line):
+                text = line.decode(errors="replace")
+                cells = next(csv.reader([text], delimiter=self.header.separator))
+                if line.count(b'"') % 2 or not (any(cells) and self.header.is_note(cells)):
+                    break
+            end -= len(line)
+        return block[:end]
+
+    def _if_clean(self, block: bytearray) -> tuple[bytearray, pa.Table | None]:
+        """The block with its wanted columns, unless a row or a number needs a closer look."""
+        self._check_quotes(block)
+        plain = {at for at, own in zip(self._used, self._conventions, strict=False) if own.is_plain}
+        plain -= {self._used[at] for at in self._codes}
+        with suppress(pa.ArrowInvalid):
+            return block, self._read(block, plain, None)
+        return block, None
+
+    def _parsed(self, block: bytearray, done: int) -> pa.Table:
+        """The wanted columns as text, given how many rows came before."""
+        if not re.search(rb"[^\r\n]", block):
+            return pa.table({str(at): pa.array([], pa.string()) for at in self._used})
+        self._check_quotes(block)
+        ragged = []
+
+        def on_ragged(row: Any) -> str:
+            is_empty = not row.text.strip(f" \t{self.header.separator}")
+            if is_empty or (row.text.startswith("#") and row.actual_columns == 1):
+                return "skip"
+            ragged.append(row)
+            return "error"
+
+        # Arrow can't hand a row that is not text to the handler.
+        block.decode()
+        try:
+            return self._read(block, set(), on_ragged)
+        except pa.ArrowInvalid:
+            if not ragged:
+                raise
+        row = ragged[0]
+        raise InputError(
+            f"Row {done + row.number} below the header of '{self.file.path.name}' has "
+            f"{row.actual_columns} cell(s) where the header has {row.expected_columns}: "
+            f"{row.text[:80]!r}. Mend or remove it, and quote cells that hold "
+            f"{self.header.separator!r}. If that is not the separator, name it with "
+            "ba.read(path, separator=...) or --separator."
+        )
+
+    def _check_quotes(self, block: bytearray) -> None:
+        """A quote that opens a cell and never closes would swallow the rows after it."""
+        if b'"' in block and block.count(b'"') % 2:
+            separator = re.escape(self.header.separator).encode()
+            for cell in re.finditer(rb'(?<![^%s\r\n])"(?:[^"]+|"")*+("?)' % separator, block):
+                if not cell[1]:
+                    start = cell[0][:40].splitlines()[0].decode(errors="replace")
+                    raise InputError(
+                        f"In '{self.file.path.name}', the quote at {start!r} is never closed. "
+                        "Close or remove it."
+                    )
+
+    def _read(self, block: bytearray, numeric: set[int], on_ragged: Any) -> pa.Table:
+        width = len(self.header.names)
+        return arrow_csv.read_csv(
+            pa.BufferReader(block),
+            arrow_csv.ReadOptions(
+                column_names=[str(at) for at in range(width)],
+                use_threads=False,
+                block_size=max(1 << 20, 2048 * width),  # Enough rows at a time, however wide.
+            ),
+            arrow_csv.ParseOptions(
+                delimiter=self.header.separator,
+                newlines_in_values=b'"' in block,
+                invalid_row_handler=on_ragged,
+            ),
+            arrow_csv.ConvertOptions(
+                include_columns=[str(at) for at in self._used],
+                column_types={
+                    str(at): pa.float64() if at in numeric else pa.string() for at in self._used
+                },
+                null_values=["", *(("NA",) if self.file.missing is None else self.file.missing)],
+            ),
+        )
+
+
+def _has_empty_row(frame: pd.DataFrame) -> bool:
+    gaps = frame.iloc[:, 0].isna()
+    return bool(gaps.any() and frame[gaps].isna().all(axis=1).any())

@@ -1,0 +1,52 @@
+"""Work on rows in blocks that fit the cache, shared between the cores."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from bayesaudit.numerics.blas import blas_threads, one_blas_thread
+
+CELLS_IN_CACHE = 1 << 16
+_MIN_ROWS = 64
+_MIN_SHARED = 8
+
+
+def row_blocks(n_rows: int, width: int, cells: int = 4 * CELLS_IN_CACHE) -> list[slice]:
+    """Slices that cover the rows, each about ``cells`` numbers when a row has ``width``."""
+    step = max(_MIN_ROWS, cells // max(width, 1))
+    return [slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]
+
+
+def _threads(n_items: int) -> int:
+    """As many as BLAS may use, which is one inside another thread's work; one for a few items."""
+    return blas_threads() if n_items >= _MIN_SHARED else 1
+
+
+def _map[Item, Result](
+    work: Callable[[Item], Result], items: Sequence[Item], threads: int
+) -> list[Result]:
+    """BLAS is held to one thread meanwhile.
+
+    On tall, thin blocks its own threads gain little, and leave the elementwise steps on one core.
+    """
+    if threads == 1:
+        return [work(item) for item in items]
+    with one_blas_thread(), ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(work, items))
+
+
+def map_shares[Item, Result](
+    work: Callable[[Sequence[Item]], Result], items: Sequence[Item]
+) -> list[Result]:
+    """Give each thread one run of the items, and return the results in order."""
+    threads = _threads(len(items))
+    if threads == 1:
+        return [work(items)]
+    step = -(-len(items) // threads)
+    return _map(work, [items[at : at + step] for at in range(0, len(items), step)], threads)
+
+
+def for_each_block[Result](
+    work: Callable[[slice], Result], blocks: Sequence[slice]
+) -> list[Result]:
+    """The results of ``work`` on every block, from all cores. Ctrl-C drops the blocks not begun."""
+    return _map(work, blocks, _threads(len(blocks)))

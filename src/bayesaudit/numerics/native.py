@@ -1,0 +1,67 @@
+"""Compiled log densities, called by address.
+
+Passing an address, not a function, lets every caller be compiled once and cached on disk,
+whichever model it serves.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from bayesaudit.numerics.arrays import Matrix, Vector
+from bayesaudit.numerics.compilation import Compiled, cfunc, intrinsic, jit
+
+_KERNEL_SIGNATURE = "float64(float64[::1], float64[::1], float64[::1])"
+
+
+def kernel(function: Callable[[Vector, Vector, Vector], float]) -> Compiled:
+    """Compile ``function(point, gradient, data) -> log density``; use its ``.address``.
+
+    It must fill ``gradient``, write to nothing else (chains share ``data``), and never raise.
+    """
+    return cfunc(_KERNEL_SIGNATURE, error_model="numpy")(function)
+
+
+@intrinsic
+def call_kernel(typing_context: Any, address: Any, point: Any, gradient: Any, data: Any) -> Any:
+    """Inside compiled code: call the kernel at ``address``."""
+    from llvmlite import ir
+    from numba import types
+
+    vector = types.float64[::1]
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(ir.DoubleType(), [context.get_value_type(vector)] * 3)
+        return builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), arguments[1:])
+
+    return types.float64(types.int64, vector, vector, vector), generate
+
+
+@intrinsic
+def doubles_at(typing_context: Any, address: Any) -> Any:
+    """Inside compiled code: the pointer to doubles at ``address``, for `numba.carray`."""
+    from llvmlite import ir
+    from numba import types
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], ir.DoubleType().as_pointer())
+
+    return types.CPointer(types.float64)(types.int64), generate
+
+
+@jit(nogil=True)
+def evaluate(address: int, points: Matrix, data: Vector) -> tuple[Vector, Matrix]:
+    """The kernel's values and gradients at each row of ``points``."""
+    values = np.empty(len(points))
+    gradients = np.empty_like(points)
+    for row in range(len(points)):
+        values[row] = call_kernel(address, points[row], gradients[row], data)
+    return values, gradients
+
+
+@jit(nogil=True, error_model="numpy")
+def aligned(size: int, at: int) -> Vector:
+    """Zeros, with a cache line starting ``at``: a load that straddles two takes twice as long."""
+    buffer = np.zeros(size + 8)
+    return buffer[-(np.intp(buffer.ctypes.data) // 8 + at) % 8 :][:size]
