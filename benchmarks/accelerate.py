@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 import bayesaudit as ba
+from bayesaudit.inference.methods import methods_for
 from benchmarks.harness import Row, Timing, correlated_regression, least_ess, timed
 
 
@@ -91,7 +92,7 @@ def not_recognised() -> Iterator[Row]:
     for _ in range(5):
         problem = problem_of(model, None)
         started = time.perf_counter()
-        if problem.has_closed_form or problem.route.joint or problem.route.collapsed:
+        if methods_for(problem).has_closed_form or problem.route.joint or problem.route.collapsed:
             raise AssertionError("This model was meant to be left as it is.")
         attempts.append(time.perf_counter() - started)
     ours = Timing(plain.seconds + min(attempts), plain.first_seconds + attempts[0])

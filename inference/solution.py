@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
+from bayesaudit.models.findings import Finding
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.state import State, fields_of
 from bayesaudit.numerics.arrays import Array, Mask, Vector
@@ -17,22 +18,6 @@ if TYPE_CHECKING:
     from bayesaudit.formula.rows import Rows
     from bayesaudit.inference.diagnostics.convergence import ChainDiagnostics
     from bayesaudit.models.distributions.predictive import Predictive
-
-type Verdict = Literal["trust", "caution", "reject"]
-VERDICTS: tuple[Verdict, ...] = ("trust", "caution", "reject")
-
-
-@dataclass(frozen=True)
-class Finding:
-    """One reason, in plain words, and the best verdict that it allows."""
-
-    verdict: Verdict
-    reason: str
-
-
-def overall_verdict(findings: Iterable[Finding]) -> Verdict:
-    """The worst of the findings' verdicts."""
-    return max((finding.verdict for finding in findings), key=VERDICTS.index, default="trust")
 
 
 @dataclass(frozen=True)

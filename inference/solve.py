@@ -10,12 +10,13 @@ from bayesaudit.errors import InputError, quoted, suggestion
 from bayesaudit.inference.diagnostics.funnel import with_funnel_named
 from bayesaudit.inference.diagnostics.verdicts import POINT_ESTIMATE, chain_findings, distance
 from bayesaudit.inference.engines import ENGINES
+from bayesaudit.inference.methods import Solver, methods_for
 from bayesaudit.inference.optimise.modes import Modes
 from bayesaudit.inference.optimise.search import find_modes
 from bayesaudit.inference.sampled import PointEstimate
-from bayesaudit.inference.solution import Solution, overall_verdict
-from bayesaudit.models.labelled import Labelled
-from bayesaudit.models.problem import Problem, Solver
+from bayesaudit.inference.solution import Solution
+from bayesaudit.models.findings import overall_verdict
+from bayesaudit.models.problem import Problem
 
 MAX_TEMPERED = 10
 """Up to this many parameters, SMC from the prior is cheap enough to try where NUTS has failed."""
@@ -23,7 +24,11 @@ MAX_TEMPERED = 10
 
 def available_methods(problem: Problem) -> list[str]:
     """The methods that this problem can be given to."""
-    return list(dict.fromkeys([*problem.solvers(), *(ENGINES * problem.is_differentiable)]))
+    return list(
+        dict.fromkeys(
+            [*methods_for(problem).solvers(), *(ENGINES * methods_for(problem).is_differentiable)]
+        )
+    )
 
 
 def solve(
@@ -31,8 +36,12 @@ def solve(
 ) -> tuple[str, Solution]:
     """Run one method. Returns its name, with ``auto`` resolved, and its diagnosed result."""
     if method == "auto":
-        method = problem.default_method
-        if method == "nuts" and method not in problem.solvers() and problem.is_differentiable:
+        method = methods_for(problem).default_method
+        if (
+            method == "nuts"
+            and method not in methods_for(problem).solvers()
+            and methods_for(problem).is_differentiable
+        ):
             return sampled(problem, rng, **options)
     return method, _diagnosed(problem, run(problem, method, rng, **options))
 
@@ -40,7 +49,7 @@ def solve(
 def sampled(problem: Problem, rng: np.random.Generator, /, **options: Any) -> tuple[str, Solution]:
     """NUTS, and then SMC if NUTS has not weighed the modes, or fails in a few dimensions."""
     _check_options("nuts", _engine("nuts"), options)
-    modes = find_modes(problem, problem.sampling_target(), rng)
+    modes = find_modes(problem, methods_for(problem).sampling_target(), rng)
     chains = _diagnosed(problem, run(problem, "nuts", rng, modes, **options))
     verdict, is_multimodal = overall_verdict(chains.findings), len(modes.major) > 1
     # A step in the density, as at a change point, stops trajectories but not tempering.
@@ -74,13 +83,13 @@ def run(
     problem: Problem, method: str, rng: np.random.Generator, /, *modes: Modes, **options: Any
 ) -> Solution:
     """The named method's result, before any diagnostic. A sampler takes ``modes`` already found."""
-    own = problem.solvers().get(method) if isinstance(method, str) else None
+    own = methods_for(problem).solvers().get(method) if isinstance(method, str) else None
     if own is None:
         check_method(problem, method)
     solver = own or _engine(method)
     _check_options(method, solver, options)
     solution = solver(problem, rng, *modes, **options)
-    return solution if own else problem.adjusted(method, solution, rng)
+    return solution if own else methods_for(problem).adjusted(method, solution, rng)
 
 
 def judged_alone(
@@ -89,24 +98,22 @@ def judged_alone(
     """Add what can be said of a result outside an audit: the closed form, where there is one."""
     is_point = isinstance(solution.posterior, PointEstimate)
     # A family's own point estimate, such as least squares, does not aim at the posterior.
-    if method == "exact" or (is_point and method in problem.solvers()):
+    if method == "exact" or (is_point and method in methods_for(problem).solvers()):
         return solution
-    if problem.has_closed_form:
+    if methods_for(problem).has_closed_form:
         _, exact = solve(problem, "exact", rng)
         found = distance(problem, solution, exact, "the exact posterior").findings
         return with_funnel_named(problem, solution.with_findings(*found), exact.posterior)
     if solution.importance is not None:
         solution = solution.with_findings(*solution.importance())
-    if isinstance(problem, Labelled):
-        return problem.cross_checked(method, solution, rng)
-    return solution
+    return methods_for(problem).cross_checked(method, solution, rng)
 
 
 def check_method(problem: Problem, method: str) -> None:
     """Refuse a method that this problem can't be given to, and name those that work."""
     methods = available_methods(problem)
     if method not in methods:
-        cause = problem.obstacle(method)
+        cause = methods_for(problem).obstacle(method)
         cause = cause or f"Method {method!r} is not available for this model ({problem.title})."
         raise InputError(f"{cause} The methods that work are {quoted(methods)}.")
 

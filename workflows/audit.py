@@ -16,10 +16,11 @@ from bayesaudit.errors import InputError, warn
 from bayesaudit.inference.diagnostics.funnel import with_funnel_named
 from bayesaudit.inference.diagnostics.reference import reference_solution
 from bayesaudit.inference.diagnostics.verdicts import distance
+from bayesaudit.inference.methods import methods_for
 from bayesaudit.inference.sampled import PointEstimate
-from bayesaudit.inference.solution import Finding, Solution
+from bayesaudit.inference.solution import Solution
 from bayesaudit.inference.solve import available_methods, check_method, solve
-from bayesaudit.models.labelled import Labelled
+from bayesaudit.models.findings import Finding
 from bayesaudit.models.problem import Model, Problem
 from bayesaudit.numerics.arrays import Vector
 from bayesaudit.numerics.seeds import draw_seed, generator
@@ -93,7 +94,7 @@ def audit(
     started = time.perf_counter()
     name, solution = reference_solution(problem, rng)
     reference = Fit(problem, name, solution, root, time.perf_counter() - started)
-    probes = problem.probes(reference.posterior) if isinstance(problem, Labelled) else None
+    probes = methods_for(problem).probes(reference.posterior)
     for method in with_progress(chosen, len(chosen), "Audit"):
         try:
             fits[method], rows[method] = _examine(reference, probes, method, root)
@@ -113,7 +114,9 @@ def audit(
 def _chosen(problem: Problem, methods: Any) -> list[str]:
     available = available_methods(problem)
     if methods is None:
-        if chosen := [method for method in problem.audited_methods if method in available]:
+        if chosen := [
+            method for method in methods_for(problem).audited_methods if method in available
+        ]:
             return chosen
         raise InputError(f"{problem.title} has no approximate method to audit. Use ba.fit.")
     chosen = list(methods) if is_list_like(methods) else [methods]
@@ -144,8 +147,10 @@ def _examine(
     apart = distance(problem, solution, reference.solution, name)
     row: dict[str, Any] = {"mean_error": apart.mean_error, "sd_ratio": apart.sd_ratio}
     findings = apart.findings
-    if isinstance(problem, Labelled) and probes is not None:
-        error = float(np.sqrt(np.mean((problem.probes(solution.posterior) - probes) ** 2)))
+    if probes is not None:
+        error = float(
+            np.sqrt(np.mean((methods_for(problem).probes(solution.posterior) - probes) ** 2))
+        )
         row["predictive_error"] = error
         findings += _predictive_findings(error, solution, name)
     if reference.verdict == "reject":

@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 
 from bayesaudit.errors import InputError, check_count, warn
+from bayesaudit.inference.methods import methods_for
 from bayesaudit.inference.sampled import PointEstimate
-from bayesaudit.inference.solution import Verdict
 from bayesaudit.inference.solve import run
-from bayesaudit.models.labelled import Labelled
+from bayesaudit.models.findings import Verdict
 from bayesaudit.models.problem import Problem
 from bayesaudit.numerics.arrays import Array, Matrix
 from bayesaudit.numerics.seeds import generator
@@ -98,7 +98,7 @@ def calibrate(
     check_count("simulations", simulations, least=20)
     rng = generator(seed)
     problem = problem_of(model, data, accelerate=options.pop("accelerate", True))
-    method = problem.default_method if method == "auto" else method
+    method = methods_for(problem).default_method if method == "auto" else method
     options = _SHORTER_RUNS.get(method, {}) | options
     ranks, refusals = [], []
     for stream in with_progress(rng.spawn(simulations), simulations, "Calibration"):
@@ -128,12 +128,10 @@ def _ranks(
     simulated = problem.with_rows(rows)
     posterior = run(simulated, method, rng, **options).posterior
     if isinstance(posterior, PointEstimate):
-        raise problem.no_posterior(method, "ranks")
+        raise methods_for(problem).no_posterior(method, "ranks")
 
     def quantities(draws: Any) -> Matrix:
-        flat = problem.layout.flatten(
-            problem.label_free(draws) if isinstance(problem, Labelled) else draws
-        )
+        flat = problem.layout.flatten(methods_for(problem).label_free(draws))
         return np.column_stack([flat, simulated.total_log_likelihood(draws)])
 
     drawn, true = quantities(posterior.sample(rng, DRAWS)), quantities(truth)

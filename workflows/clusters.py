@@ -5,8 +5,9 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 import numpy as np
 import pandas as pd
 
+from bayesaudit.inference.methods import methods_for
 from bayesaudit.inference.mixture.optimisers import MANY_ROWS
-from bayesaudit.inference.solution import overall_verdict
+from bayesaudit.models.findings import overall_verdict
 from bayesaudit.models.mixture.model import GaussianMixture
 from bayesaudit.models.mixture.problem import MixtureProblem
 from bayesaudit.models.problem import Problem
@@ -42,7 +43,9 @@ def fitted_for_evidence(
     own = {name: each for name, each in problems.items() if isinstance(each, MixtureProblem)}
     fits = {}
     for name, problem in with_progress(own.items(), len(own), "Mixtures"):
-        has_both = problem.default_method == "gibbs" and not problem.obstacle("vb")
+        has_both = methods_for(problem).default_method == "gibbs" and not methods_for(
+            problem
+        ).obstacle("vb")
         is_long = problem.n_rows >= MANY_ROWS
         fit = fitted(problem, "vb" if has_both and is_long else "auto")
         if has_both and _log_evidence(fit) == -np.inf:
@@ -51,7 +54,7 @@ def fitted_for_evidence(
     values = {name: _log_evidence(fit) for name, fit in fits.items()}
     leaders = [name for name in fits if values[name] > max(values.values()) - _CLOSE]
     for name, problem in own.items():
-        if problem.default_method != "gibbs" or problem.n_rows < MANY_ROWS:
+        if methods_for(problem).default_method != "gibbs" or problem.n_rows < MANY_ROWS:
             continue
         verdict = overall_verdict(fits[name].solution.findings)
         is_open = name in leaders and (len(leaders) > 1 or verdict != "trust")

@@ -13,17 +13,10 @@ import numpy as np
 import pandas as pd
 
 from bayesaudit.errors import InputError, check_count, check_fraction, suggestion, warn
+from bayesaudit.inference.methods import methods_for
 from bayesaudit.inference.sampled import PointEstimate, SampledPosterior
-from bayesaudit.inference.solution import (
-    VERDICTS,
-    Evidence,
-    Finding,
-    LeaveOneOut,
-    Posterior,
-    Solution,
-    Verdict,
-    overall_verdict,
-)
+from bayesaudit.inference.solution import Evidence, LeaveOneOut, Posterior, Solution
+from bayesaudit.models.findings import VERDICTS, Finding, Verdict, overall_verdict
 from bayesaudit.models.layout import Draws, count_draws
 from bayesaudit.models.problem import Problem
 from bayesaudit.numerics.seeds import generator
@@ -174,7 +167,9 @@ class Fit:
         from bayesaudit.inference.loo.scores import score_training_rows
 
         if isinstance(self.posterior, PointEstimate):
-            raise self.problem.no_posterior(self.method, "LOO scores (but see ba.cross_validate)")
+            raise methods_for(self.problem).no_posterior(
+                self.method, "LOO scores (but see ba.cross_validate)"
+            )
         self.check_posterior("LOO")
         return score_training_rows(self.problem, self.posterior, self.rng("loo"))
 
@@ -187,7 +182,7 @@ class Fit:
 
     def holding(self, data: Any) -> Fit:
         """This fit with its training rows attached again."""
-        from bayesaudit.data.passes import training_blocks
+        from bayesaudit.models.passes import training_blocks
         from bayesaudit.workflows.storage.fingerprint import check_same_rows
 
         problem = self.problem.holding(data)
@@ -288,7 +283,7 @@ class Fit:
 
     @functools.cached_property
     def _members(self) -> dict[str, Any]:
-        return {**self.problem.members(self.posterior), **self.solution.details}
+        return {**methods_for(self.problem).members(self.posterior), **self.solution.details}
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name in self.__dataclass_fields__ or hasattr(Fit, name):

@@ -11,10 +11,12 @@ from bayesaudit.errors import InputError
 from bayesaudit.inference.diagnostics.stationarity import are_stationary
 from bayesaudit.inference.diagnostics.verdicts import chain_findings
 from bayesaudit.inference.evidence.bridge import bridge_evidence
+from bayesaudit.inference.methods import methods_for
 from bayesaudit.inference.optimise.search import find_modes
 from bayesaudit.inference.sampled import SampledPosterior
 from bayesaudit.inference.sampling.nutpie_link import STATISTICS
-from bayesaudit.inference.solution import Finding, Solution
+from bayesaudit.inference.solution import Solution
+from bayesaudit.models.findings import Finding
 from bayesaudit.numerics.arrays import Array
 from bayesaudit.numerics.seeds import draw_seed, generator
 from bayesaudit.workflows.fit import Fit
@@ -51,7 +53,7 @@ def from_pymc(pm_model: Any, idata: Any, *, seed: int | None = 0) -> Fit:
     draws = {name: v.reshape(chains * length, *v.shape[2:]) for name, v in by_chain.items()}
     points = problem.unconstrain(draws).reshape(chains, length, -1)
     problem = dataclasses.replace(problem, start=points[0, -1])
-    target, bridge_seed = problem.target(), draw_seed(rng)
+    target, bridge_seed = methods_for(problem).target(), draw_seed(rng)
     solution = Solution(
         SampledPosterior(problem, problem.completed(draws), chains),
         lambda: bridge_evidence(target, points, bridge_seed),
@@ -62,7 +64,7 @@ def from_pymc(pm_model: Any, idata: Any, *, seed: int | None = 0) -> Fit:
     if not are_stationary(target, points, rng):
         findings = (*(finding for finding in findings if finding.verdict != "trust"), _FOREIGN)
     method = "nuts" if "diverging" in solution.sample_stats else "draws"
-    solution = problem.adjusted(method, solution, rng).with_findings(*findings)
+    solution = methods_for(problem).adjusted(method, solution, rng).with_findings(*findings)
     return Fit(problem, method, solution, draw_seed(rng)).announced()
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 
 from bayesaudit.errors import InputError, quoted
 from bayesaudit.inference.loo.psis import reliable_k, smoothed_rows, smoothed_weights
+from bayesaudit.inference.methods import methods_for
 from bayesaudit.inference.sampled import PointEstimate
 from bayesaudit.inference.solve import solve
 from bayesaudit.models.layout import Draws, count_draws, over_parameters, thinned
@@ -73,7 +74,7 @@ def sensitivity(fit: Fit) -> Sensitivity:
         raise InputError(f"sensitivity takes a fit from ba.fit, not {type(fit).__name__}.")
     problem = fit.problem
     if isinstance(fit.posterior, PointEstimate):
-        raise problem.no_posterior(fit.method, "sensitivity")
+        raise methods_for(problem).no_posterior(fit.method, "sensitivity")
     fit.check_posterior("A study of the prior")
     draws = thinned(held_draws(fit)[0], 4000)
     factors = [problem.log_top_prior(draws), problem.total_log_likelihood(draws)]
@@ -141,7 +142,7 @@ def _change(fit: Fit, width: float, draws: Draws) -> float:
         return 0.0
     problem, rng = fit.problem, fit.rng("sensitivity")
     widened = problem.widened(width)
-    if problem.has_closed_form and widened.has_closed_form:
+    if methods_for(problem).has_closed_form and methods_for(widened).has_closed_form:
         after, before = (Fit(each, *solve(each, "exact", rng)) for each in (widened, problem))
         return _log_evidence(after) - _log_evidence(before)
     log_ratios = widened.log_prior(draws) - problem.log_prior(draws)

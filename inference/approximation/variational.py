@@ -12,12 +12,14 @@ import numpy as np
 from bayesaudit.errors import check_count, check_positive
 from bayesaudit.inference.approximation.gaussian import DRAWS, Gaussian, matched_normals
 from bayesaudit.inference.diagnostics.importance import approximated
+from bayesaudit.inference.methods import Solver, methods_for
 from bayesaudit.inference.optimise.modes import Modes, is_bell_shaped
 from bayesaudit.inference.optimise.newton import axis_scales, check_size, minimise
 from bayesaudit.inference.optimise.search import find_modes
-from bayesaudit.inference.solution import Finding, Solution
+from bayesaudit.inference.solution import Solution
 from bayesaudit.inference.target import Target
-from bayesaudit.models.problem import Problem, Solver
+from bayesaudit.models.findings import Finding
+from bayesaudit.models.problem import Problem
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.numerics.cholesky import (
     log_determinant,
@@ -93,7 +95,7 @@ def engine(
         check_count("draws", draws, least=10)
         check_count("max_iter", max_iter)
         check_positive("tol", tol)
-        target = problem.target()
+        target = methods_for(problem).target()
         check_size(name, len(target.start), most_parameters or len(target.start))
         modes = find_modes(problem, target, rng)
         with np.errstate(all="ignore"):

@@ -18,10 +18,12 @@ from bayesaudit.inference.collapse.route import Route, route_for
 from bayesaudit.inference.collapse.system import System
 from bayesaudit.inference.collapse.targets import SystemTarget
 from bayesaudit.inference.collapse.wording import funnel_notes, plan_of
-from bayesaudit.inference.solution import Evidence, Finding, Posterior, Solution
+from bayesaudit.inference.methods import Solver
+from bayesaudit.inference.solution import Evidence, Posterior, Solution
 from bayesaudit.inference.target import Target
+from bayesaudit.models.findings import Finding
 from bayesaudit.models.layout import Draws
-from bayesaudit.models.problem import Problem, Solver
+from bayesaudit.models.problem import Problem
 from bayesaudit.models.pymc.observations import positions
 from bayesaudit.models.pymc.problem import PyMCProblem
 from bayesaudit.numerics.arrays import Matrix, Positions

@@ -5,7 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesaudit.inference.solution import Finding, Posterior, Solution, overall_verdict
+from bayesaudit.inference.methods import methods_for
+from bayesaudit.inference.solution import Posterior, Solution
+from bayesaudit.models.findings import Finding, overall_verdict
 from bayesaudit.models.layout import Draws, Layout, count_draws, thinned
 from bayesaudit.models.problem import Problem
 from bayesaudit.numerics.arrays import Matrix
@@ -17,7 +19,10 @@ _DRAWS = 4000
 
 def with_funnel_named(problem: Problem, solution: Solution, reference: Posterior) -> Solution:
     """A doubted result, told first of any funnel in the reference that its user could rewrite."""
-    if not any(problem.centred_scales().values()) or overall_verdict(solution.findings) == "trust":
+    if (
+        not any(methods_for(problem).centred_scales().values())
+        or overall_verdict(solution.findings) == "trust"
+    ):
         return solution
     funnel = describe_funnel(problem, reference.sample(np.random.default_rng(0), _DRAWS))
     if funnel is None or any(finding.reason == funnel for finding in solution.findings):
@@ -27,12 +32,14 @@ def with_funnel_named(problem: Problem, solution: Solution, reference: Posterior
 
 def sampled_funnel(problem: Problem, draws: Draws) -> str | None:
     """`describe_funnel`, less those that a sampler never meets, as they are integrated out."""
-    return describe_funnel(problem, draws, problem.integrated_out)
+    return describe_funnel(problem, draws, methods_for(problem).integrated_out)
 
 
 def describe_funnel(problem: Problem, draws: Draws, but: Collection[str] = ()) -> str | None:
     """A sentence that names a funnel that is declared in centred form and shows in these draws."""
-    parents = {name: own for name, own in problem.centred_scales().items() if name not in but}
+    parents = {
+        name: own for name, own in methods_for(problem).centred_scales().items() if name not in but
+    }
     if count_draws(draws) < 100 or not any(parents.values()):
         return None
     draws = thinned(draws, _DRAWS)

@@ -20,8 +20,9 @@ from bayesaudit.inference.diagnostics.verdicts import (
 from bayesaudit.inference.loo.psis import reliable_k, smoothed_weights
 from bayesaudit.inference.optimise.newton import MAX_DIMENSIONS
 from bayesaudit.inference.sampled import SampledPosterior
-from bayesaudit.inference.solution import VERDICTS, Evidence, Finding, Solution, overall_verdict
+from bayesaudit.inference.solution import Evidence, Solution
 from bayesaudit.inference.target import Target
+from bayesaudit.models.findings import VERDICTS, Finding, overall_verdict
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.problem import Problem
 from bayesaudit.numerics.arrays import Matrix, Vector

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from bayesaudit.inference.solution import Solution, overall_verdict
+from bayesaudit.inference.methods import methods_for
+from bayesaudit.inference.solution import Solution
 from bayesaudit.inference.solve import sampled, solve
-from bayesaudit.models.labelled import Labelled
+from bayesaudit.models.findings import overall_verdict
 from bayesaudit.models.problem import Problem
 
 
@@ -13,9 +14,9 @@ def reference_solution(problem: Problem, rng: np.random.Generator) -> tuple[str,
 
     Without a closed form it is the sampler that ``auto`` would use, at first with twice the draws.
     """
-    if isinstance(problem, Labelled):
-        return problem.reference(rng)
-    if problem.has_closed_form:
+    if own := methods_for(problem).reference(rng):
+        return own
+    if methods_for(problem).has_closed_form:
         return solve(problem, "exact", rng)
     method, solution = sampled(problem, rng, draws=2000)
     if overall_verdict(solution.findings) != "trust":

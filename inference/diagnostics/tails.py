@@ -4,8 +4,9 @@ import numpy as np
 
 from bayesaudit.inference.diagnostics.convergence import MAX_SD_ERROR, sd_errors
 from bayesaudit.inference.loo.psis import smoothed_tails, tail_length
+from bayesaudit.inference.methods import methods_for
 from bayesaudit.inference.sampled import SampledPosterior, StratifiedPosterior
-from bayesaudit.inference.solution import Finding
+from bayesaudit.models.findings import Finding
 from bayesaudit.models.layout import over_parameters
 from bayesaudit.numerics.arrays import Matrix, Vector
 
@@ -16,7 +17,7 @@ _MAX_LIGHT_KURTOSIS = 6.0
 
 def tail_findings(posterior: SampledPosterior) -> tuple[Finding, ...]:
     """A doubt on the free parameter whose sd rests most on a few draws, if any does."""
-    if not posterior.problem.may_lack_moments:
+    if not methods_for(posterior.problem).may_lack_moments:
         return ()
     layout, values = posterior.problem.layout, posterior.by_chain()
     errors = np.zeros(values.shape[2])

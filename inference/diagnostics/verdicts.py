@@ -9,9 +9,10 @@ import numpy as np
 from bayesaudit.inference.diagnostics.convergence import ess_mean
 from bayesaudit.inference.diagnostics.funnel import sampled_funnel
 from bayesaudit.inference.diagnostics.tails import tail_findings
+from bayesaudit.inference.methods import methods_for
 from bayesaudit.inference.sampled import PointEstimate, SampledPosterior
-from bayesaudit.inference.solution import VERDICTS, Finding, Marginals, Posterior, Solution, Verdict
-from bayesaudit.models.labelled import Labelled
+from bayesaudit.inference.solution import Marginals, Posterior, Solution
+from bayesaudit.models.findings import VERDICTS, Finding, Verdict
 from bayesaudit.models.layout import count_draws
 from bayesaudit.models.problem import Problem
 from bayesaudit.numerics.arrays import Array, Vector
@@ -92,7 +93,7 @@ class Distance:
 
 def aligned(problem: Problem, posterior: Posterior, reference: Posterior) -> Posterior:
     """The posterior, with any labels matched to those of the reference."""
-    return problem.aligned(posterior, reference) if isinstance(problem, Labelled) else posterior
+    return methods_for(problem).aligned(posterior, reference)
 
 
 def distance(problem: Problem, solution: Solution, reference: Solution, name: str) -> Distance:
@@ -148,7 +149,7 @@ def _moments(marginals: Marginals, by_interval: Array) -> tuple[Vector, Vector]:
 
 def _has_rare_tail(problem: Problem, posterior: Posterior) -> Array | bool:
     """Which parameters have an sd that rests on a few draws, where the family expects that."""
-    is_expected = isinstance(problem, Labelled) and problem.has_rare_tails
+    is_expected = methods_for(problem).switches_labels
     if not (is_expected and isinstance(posterior, SampledPosterior)):
         return False
     flat = problem.layout.flatten(posterior.draws)
@@ -205,7 +206,7 @@ def _judge_sds(
     if verdict == "trust":
         return Finding(verdict, f"Every sd is within {np.abs(ratios - 1).max():.1%} of {name}.")
     cause = _correlation_clause(problem, *posteriors, worst) if ratios[worst] < 1 else ""
-    remedy = "the exact fit" if problem.has_closed_form else "a sampler"
+    remedy = "the exact fit" if methods_for(problem).has_closed_form else "a sampler"
     label = problem.layout.labels[worst]
     return Finding(
         verdict,

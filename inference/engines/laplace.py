@@ -5,6 +5,7 @@ import numpy as np
 from bayesaudit.errors import check_count
 from bayesaudit.inference.approximation.gaussian import DRAWS, Gaussian
 from bayesaudit.inference.diagnostics.importance import approximated
+from bayesaudit.inference.methods import methods_for
 from bayesaudit.inference.optimise.newton import MAX_ITERATIONS, check_size
 from bayesaudit.inference.optimise.search import find_modes
 from bayesaudit.inference.solution import Evidence, Solution
@@ -25,7 +26,7 @@ def run(
     """Mode and curvature are of one and the same density, Jacobian included."""
     check_count("draws", draws, least=10)
     check_count("max_iter", max_iter)
-    target = problem.target()
+    target = methods_for(problem).target()
     check_size("laplace", len(target.start), MAX_PARAMETERS)
     modes = find_modes(problem, target, rng, max_iter=max_iter, needs_hessian=True)
     mode = modes.peak

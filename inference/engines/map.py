@@ -3,11 +3,13 @@
 import numpy as np
 
 from bayesaudit.errors import check_count
+from bayesaudit.inference.methods import methods_for
 from bayesaudit.inference.optimise.modes import find_mode
 from bayesaudit.inference.optimise.newton import MAX_ITERATIONS
 from bayesaudit.inference.optimise.search import find_modes
 from bayesaudit.inference.sampled import PointEstimate
-from bayesaudit.inference.solution import Finding, Solution
+from bayesaudit.inference.solution import Solution
+from bayesaudit.models.findings import Finding
 from bayesaudit.models.problem import Problem
 
 MAX_STARTS = 8
@@ -21,7 +23,7 @@ _LIGHT = Finding(
 def run(problem: Problem, rng: np.random.Generator, *, max_iter: int = MAX_ITERATIONS) -> Solution:
     """One point, found to convergence."""
     check_count("max_iter", max_iter)
-    target = problem.target()
+    target, better = methods_for(problem).target(), methods_for(problem).posterior_method
     starts = [target.start]
     missed: tuple[Finding, ...] = ()
     if target.may_hide_modes:
@@ -35,7 +37,7 @@ def run(problem: Problem, rng: np.random.Generator, *, max_iter: int = MAX_ITERA
         missed = (_LIGHT,)
     return Solution(
         PointEstimate(problem, target.constrain(mode.point[None])),
-        f"A point estimate has no evidence. Use method='{problem.posterior_method}' or 'laplace'.",
+        f"A point estimate has no evidence. Use method='{better}' or 'laplace'.",
         (*missed, mode.finding),
         objective_path=mode.path,
     )

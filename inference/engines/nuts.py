@@ -11,6 +11,7 @@ import numpy as np
 from bayesaudit.errors import check_count, check_fraction
 from bayesaudit.inference.diagnostics.convergence import ess_mean
 from bayesaudit.inference.evidence.bridge import bridge_evidence
+from bayesaudit.inference.methods import methods_for
 from bayesaudit.inference.optimise.modes import Modes, is_bell_shaped
 from bayesaudit.inference.optimise.search import find_modes
 from bayesaudit.inference.sampled import SampledPosterior
@@ -54,7 +55,7 @@ def run(
     check_count("cores", cores)
     if target_accept is not None:
         check_fraction("target_accept", target_accept)
-    target = problem.sampling_target()
+    target = methods_for(problem).sampling_target()
     modes = modes or find_modes(problem, target, rng)
     mode, given = modes.major[0], target.chain_starts(rng, chains)
     is_whitened = (target.is_log_concave and mode.converged) or is_bell_shaped(target, mode)

@@ -18,14 +18,16 @@ from bayesaudit.errors import InputError, check_count
 from bayesaudit.inference.diagnostics.funnel import sampled_funnel
 from bayesaudit.inference.diagnostics.importance import systematic
 from bayesaudit.inference.diagnostics.verdicts import chain_findings
+from bayesaudit.inference.methods import methods_for
 from bayesaudit.inference.optimise.modes import Modes, is_bell_shaped, shares_of
 from bayesaudit.inference.optimise.search import find_modes
 from bayesaudit.inference.optimise.starts import spread_of
 from bayesaudit.inference.sampled import SampledPosterior
 from bayesaudit.inference.sampling.strata import stratified
 from bayesaudit.inference.sampling.student_mixture import DEGREES, StudentMixture, log_student
-from bayesaudit.inference.solution import Evidence, Finding, Solution, overall_verdict
+from bayesaudit.inference.solution import Evidence, Solution
 from bayesaudit.inference.target import Target
+from bayesaudit.models.findings import Finding, overall_verdict
 from bayesaudit.models.problem import Problem
 from bayesaudit.numerics.arrays import Array, Mask, Matrix, Positions, Vector
 from bayesaudit.numerics.blas import one_blas_thread
@@ -59,7 +61,7 @@ def run(
         check_count("draws", draws, least=20)
     check_count("chains", chains)
     check_count("cores", cores)
-    target = problem.sampling_target()
+    target = methods_for(problem).sampling_target()
     modes = modes or find_modes(problem, target, rng)
     mixture = _first_distribution(target, modes, rng)
     for size in _SIZES[: 1 + modes.has_others] if draws is None else (draws,):

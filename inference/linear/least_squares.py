@@ -13,7 +13,8 @@ from bayesaudit.data.collinearity import Dependence
 from bayesaudit.errors import quoted
 from bayesaudit.formula.rows import Rows
 from bayesaudit.inference.sampled import MaximumLikelihood
-from bayesaudit.inference.solution import Finding, Solution
+from bayesaudit.inference.solution import Solution
+from bayesaudit.models.findings import Finding
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.numerics.blocks import CELLS_IN_CACHE, row_blocks
 from bayesaudit.numerics.linear_algebra import (

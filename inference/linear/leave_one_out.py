@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesaudit.data.passes import summary_without
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.errors import InputError
 from bayesaudit.formula.rows import Rows
@@ -24,6 +23,7 @@ from bayesaudit.inference.linear.noise_posterior import (
 from bayesaudit.inference.linear.spectrum import Spectrum
 from bayesaudit.inference.solution import LeaveOneOut
 from bayesaudit.models.distributions.scale_mixture import standard_log_density
+from bayesaudit.models.passes import summary_without
 from bayesaudit.numerics.arrays import Mask, Matrix, Vector
 from bayesaudit.numerics.blocks import CELLS_IN_CACHE, for_each_block, row_blocks
 from bayesaudit.numerics.linear_algebra import triangular

@@ -19,8 +19,9 @@ from bayesaudit.inference.linear.noise_posterior import (
     noise_posterior,
 )
 from bayesaudit.inference.linear.spectrum import Spectrum
-from bayesaudit.inference.solution import Evidence, Finding, Marginals, Posterior, Solution
+from bayesaudit.inference.solution import Evidence, Marginals, Posterior, Solution
 from bayesaudit.models.distributions.scale_mixture import ScaleMixture
+from bayesaudit.models.findings import Finding
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.linear.coefficients import Coefficients
 from bayesaudit.models.linear.parameters import Parameters

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesaudit.data.passes import Block, summary_without
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.errors import InputError
 from bayesaudit.formula.rows import Rows
 from bayesaudit.inference.linear.exact import ExactPosterior
+from bayesaudit.models.passes import Block, summary_without
 from bayesaudit.numerics.arrays import Vector
 
 if TYPE_CHECKING:

@@ -9,7 +9,8 @@ import numpy as np
 
 from bayesaudit.errors import InputError, check_count, check_positive
 from bayesaudit.inference.linear.least_squares import LeastSquares
-from bayesaudit.inference.solution import Finding, Solution
+from bayesaudit.inference.solution import Solution
+from bayesaudit.models.findings import Finding
 from bayesaudit.numerics.arrays import Matrix
 from bayesaudit.numerics.blocks import CELLS_IN_CACHE
 from bayesaudit.numerics.linear_algebra import column_norms

@@ -9,7 +9,8 @@ import numpy as np
 from bayesaudit.errors import check_count
 from bayesaudit.inference.logistic.newton import MAX_ITERATIONS, Peak, climb
 from bayesaudit.inference.sampled import MaximumLikelihood, PointEstimate
-from bayesaudit.inference.solution import Finding, Solution
+from bayesaudit.inference.solution import Solution
+from bayesaudit.models.findings import Finding
 
 if TYPE_CHECKING:
     from bayesaudit.models.logistic.problem import LogisticProblem

@@ -7,15 +7,17 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from bayesaudit.data.passes import Block, training_blocks
 from bayesaudit.errors import InputError, quoted, warn
 from bayesaudit.formula.rows import Rows
 from bayesaudit.inference.evidence.optimal_bridge import optimal_bridge
 from bayesaudit.inference.loo.psis import reliable_k, smoothed_tails, tail_length
+from bayesaudit.inference.methods import methods_for
 from bayesaudit.inference.sampled import SampledPosterior
-from bayesaudit.inference.solution import LeaveOneOut, Posterior, Solution, overall_verdict
+from bayesaudit.inference.solution import LeaveOneOut, Posterior, Solution
 from bayesaudit.inference.solve import solve
+from bayesaudit.models.findings import overall_verdict
 from bayesaudit.models.layout import count_draws
+from bayesaudit.models.passes import Block, training_blocks
 from bayesaudit.models.problem import Problem
 from bayesaudit.numerics.arrays import Mask, Matrix, Positions, Vector
 from bayesaudit.numerics.blocks import for_each_block, row_blocks
@@ -73,7 +75,7 @@ def leave_one_out(
     Rows whose k̂ is too high are tried again by `Problem.integrated_scores`. Those left go to
     `refitted_scores`, and their k̂ is then 0. If a refit fails, they keep it for the caller.
     """
-    if (exact := problem.leave_one_out(posterior, rows)) is not None:
+    if (exact := methods_for(problem).leave_one_out(posterior, rows)) is not None:
         return exact
     if len(rows) < 2 and not isinstance(rows, Block):
         raise InputError(
@@ -109,7 +111,9 @@ def leave_one_out(
     doubtful = np.flatnonzero(k > limit)
     for block in row_blocks(len(doubtful), n_draws, _INTEGRATED_CELLS):
         some = doubtful[block]
-        if (integrated := problem.integrated_scores(draws, rows.take(some))) is not None:
+        if (
+            integrated := methods_for(problem).integrated_scores(draws, rows.take(some))
+        ) is not None:
             score, _, own_k, _ = _scores(integrated)
             passes = own_k <= limit
             held_out[some[passes]], k[some[passes]] = score[passes], own_k[passes]

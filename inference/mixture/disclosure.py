@@ -12,7 +12,8 @@ from bayesaudit.errors import InputError
 from bayesaudit.inference.mixture.closed_form import BeliefPosterior
 from bayesaudit.inference.mixture.sampled import LabelledPosterior
 from bayesaudit.inference.sampled import SampledPosterior
-from bayesaudit.inference.solution import Finding, Solution
+from bayesaudit.inference.solution import Solution
+from bayesaudit.models.findings import Finding
 from bayesaudit.models.layout import thinned
 from bayesaudit.models.mixture.belief import Belief
 from bayesaudit.models.mixture.shape import per_block
@@ -30,7 +31,7 @@ _SAME_PLACE = 0.1
 _LABEL = re.compile(f"Row .*? (?={OUTLIER})", re.DOTALL)
 
 
-def without_rows(problem: MixtureProblem, solution: Solution) -> tuple[MixtureProblem, Solution]:
+def without_rows(problem: MixtureProblem, solution: Solution) -> Solution:
     """With no row's label, and no component that stands for a row or two."""
     posterior, evidence = solution.posterior, solution.evidence
     assert isinstance(posterior, BeliefPosterior | SampledPosterior)
@@ -42,10 +43,9 @@ def without_rows(problem: MixtureProblem, solution: Solution) -> tuple[MixturePr
         )
     if isinstance(posterior, LabelledPosterior):
         posterior = replace(posterior, beliefs=_emptied(posterior.beliefs, problem.prior.belief))
-    problem = replace(problem, notes=_unlabelled(problem.notes))
-    return problem, replace(
+    return replace(
         solution,
-        posterior=replace(posterior, problem=problem),
+        posterior=posterior,
         evidence=_LABEL.sub("A row ", evidence) if isinstance(evidence, str) else evidence,
         findings=_unlabelled(solution.findings),
     )

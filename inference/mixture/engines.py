@@ -16,7 +16,8 @@ from bayesaudit.inference.mixture.gibbs import SLOW, fits_in_memory, gibbs
 from bayesaudit.inference.mixture.relabelling import relabelling
 from bayesaudit.inference.mixture.restarts import ROUGH
 from bayesaudit.inference.sampled import SampledPosterior
-from bayesaudit.inference.solution import Evidence, Finding, Solution
+from bayesaudit.inference.solution import Evidence, Solution
+from bayesaudit.models.findings import Finding
 from bayesaudit.numerics.arrays import Array
 from bayesaudit.numerics.seeds import draw_seed
 

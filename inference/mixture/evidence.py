@@ -12,7 +12,8 @@ from bayesaudit.inference.evidence.optimal_bridge import optimal_bridge
 from bayesaudit.inference.mixture.chains import log_ratios, sweep_seconds
 from bayesaudit.inference.mixture.proposal import MAX_COMPONENTS, Proposal
 from bayesaudit.inference.mixture.relabelling import log_mirror_modes
-from bayesaudit.inference.solution import Evidence, Finding, overall_verdict
+from bayesaudit.inference.solution import Evidence
+from bayesaudit.models.findings import Finding, overall_verdict
 from bayesaudit.models.mixture.components import Components
 from bayesaudit.numerics.arrays import Array
 

@@ -14,7 +14,8 @@ from bayesaudit.formula.rows import Rows
 from bayesaudit.inference.mixture.closed_form import BeliefPosterior
 from bayesaudit.inference.mixture.relabelling import relabelled
 from bayesaudit.inference.mixture.sampled import LabelledPosterior
-from bayesaudit.inference.solution import Evidence, Finding, LeaveOneOut, Solution
+from bayesaudit.inference.solution import Evidence, LeaveOneOut, Solution
+from bayesaudit.models.findings import Finding
 from bayesaudit.models.mixture.belief import Belief
 from bayesaudit.models.mixture.components import Components
 from bayesaudit.models.mixture.frame import Frame

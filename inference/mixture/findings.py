@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesaudit.inference.mixture.expectation import responsibilities
 from bayesaudit.inference.mixture.relabelling import matching
-from bayesaudit.inference.solution import Finding
+from bayesaudit.models.findings import Finding
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.mixture.components import Components
 from bayesaudit.models.mixture.shape import Shape, diagonals

@@ -18,7 +18,8 @@ from bayesaudit.inference.mixture.relabelling import relabelled
 from bayesaudit.inference.mixture.restarts import ROUGH, Search
 from bayesaudit.inference.mixture.sampled import LabelledPosterior
 from bayesaudit.inference.sampled import SampledPosterior
-from bayesaudit.inference.solution import Finding, Solution
+from bayesaudit.inference.solution import Solution
+from bayesaudit.models.findings import Finding
 from bayesaudit.models.layout import Draws
 from bayesaudit.numerics.seeds import draw_seed
 

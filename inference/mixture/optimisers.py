@@ -24,7 +24,8 @@ from bayesaudit.inference.mixture.evidence import with_mirror_modes
 from bayesaudit.inference.mixture.relabelling import relabelling
 from bayesaudit.inference.mixture.restarts import Search
 from bayesaudit.inference.sampled import PointEstimate
-from bayesaudit.inference.solution import Evidence, Finding, Solution
+from bayesaudit.inference.solution import Evidence, Solution
+from bayesaudit.models.findings import Finding
 from bayesaudit.models.mixture.components import Components
 from bayesaudit.numerics.seeds import draw_seed
 

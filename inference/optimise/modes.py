@@ -7,8 +7,8 @@ import numpy as np
 
 from bayesaudit.inference.optimise.newton import MAX_ITERATIONS, Mode, climb
 from bayesaudit.inference.sampling.student_mixture import StudentMixture
-from bayesaudit.inference.solution import Finding
 from bayesaudit.inference.target import Target
+from bayesaudit.models.findings import Finding
 from bayesaudit.models.layout import Layout
 from bayesaudit.numerics.arrays import Array, Mask, Matrix, Positions, Vector
 from bayesaudit.numerics.cholesky import unwhitened

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from bayesaudit.errors import InputError
-from bayesaudit.inference.solution import Finding
+from bayesaudit.models.findings import Finding
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.numerics.cholesky import inverted, log_determinant, mirrored, unwhitened
 

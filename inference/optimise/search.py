@@ -11,6 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from bayesaudit.inference.methods import methods_for
 from bayesaudit.inference.optimise.modes import Modes, by_influence, find_mode, is_bell_shaped
 from bayesaudit.inference.optimise.multistart import ascend
 from bayesaudit.inference.optimise.newton import MAX_DIMENSIONS, MAX_ITERATIONS, Mode
@@ -47,7 +48,7 @@ def find_modes(
     """The peak above the target's start, and a search for others unless none can be missed."""
     climb = functools.partial(find_mode, target, max_iter=max_iter, needs_hessian=needs_hessian)
     first = climb()
-    if not target.may_hide_modes or problem.has_closed_form:
+    if not target.may_hide_modes or methods_for(problem).has_closed_form:
         others = (
             Mode(point, float(target.log_density(point[None])[0]), root, True, first.path)
             for point, root in target.other_modes()

@@ -10,9 +10,10 @@ import numpy as np
 
 from bayesaudit.inference.diagnostics.funnel import sampled_funnel
 from bayesaudit.inference.diagnostics.verdicts import HOPELESS_R_HAT, chain_findings
+from bayesaudit.inference.methods import methods_for
 from bayesaudit.inference.sampled import SampledPosterior
-from bayesaudit.inference.solution import Finding, Solution, overall_verdict
-from bayesaudit.models.labelled import Labelled
+from bayesaudit.inference.solution import Solution
+from bayesaudit.models.findings import Finding, overall_verdict
 from bayesaudit.models.problem import Problem
 
 ACCEPTANCES = (0.8, 0.95, 0.99, 0.999)
@@ -45,7 +46,7 @@ def until_converged(
     spent = last = _gradients(solution)
     budget, funnel = MAX_WORK * spent, None
     # A mixture's chains can't be judged until they are relabelled.
-    is_judged = not isinstance(problem, Labelled)
+    is_judged = not methods_for(problem).switches_labels
     steps = [each for each in ACCEPTANCES[: None if is_judged else 2] if each > first.acceptance]
     # No length of run mends a missed mode.
     while not solution.findings:

@@ -14,6 +14,7 @@ from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.errors import InputError
 from bayesaudit.formula.design import Design
 from bayesaudit.formula.rows import Request, Rows
+from bayesaudit.inference.methods import Solver
 from bayesaudit.inference.sampled import PointEstimate
 from bayesaudit.inference.solution import Solution
 from bayesaudit.models.classes import (
@@ -27,7 +28,7 @@ from bayesaudit.models.classes import (
 )
 from bayesaudit.models.distributions.predictive import LabelPredictive
 from bayesaudit.models.layout import Draws, Layout
-from bayesaudit.models.problem import Model, Solver
+from bayesaudit.models.problem import Model
 from bayesaudit.models.state import State
 from bayesaudit.numerics.arrays import Matrix
 from bayesaudit.numerics.linear_algebra import safe_cholesky, triangular_inverse

@@ -22,17 +22,18 @@ from bayesaudit.inference.gaussian_classifier.posterior import (
     GenerativeDraws,
     normalised,
 )
+from bayesaudit.inference.methods import Solver
 from bayesaudit.inference.sampled import SampledPosterior
-from bayesaudit.inference.solution import Evidence, Finding, Posterior, Solution
+from bayesaudit.inference.solution import Evidence, Posterior, Solution
 from bayesaudit.inference.target import Target
 from bayesaudit.models.classes import ClassSummaries, SummarisedProblem, class_codes, draw_classes
 from bayesaudit.models.distributions.inverse_wishart import log_determinant
 from bayesaudit.models.distributions.predictive import LabelPredictive
+from bayesaudit.models.findings import Finding
 from bayesaudit.models.gaussian_classifier import parameters
 from bayesaudit.models.gaussian_classifier.belief import Belief
 from bayesaudit.models.gaussian_classifier.prior import definite_prior
 from bayesaudit.models.layout import Draws, Layout
-from bayesaudit.models.problem import Solver
 from bayesaudit.models.state import State, fields_of
 from bayesaudit.numerics.arrays import Array, Mask, Matrix, Vector
 from bayesaudit.numerics.blocks import for_each_block, row_blocks

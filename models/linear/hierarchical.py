@@ -21,6 +21,7 @@ from bayesaudit.inference.linear.mean_field import (
     ascend,
     rough_variance,
 )
+from bayesaudit.inference.methods import Solver
 from bayesaudit.inference.solution import Posterior, Solution
 from bayesaudit.inference.target import Target
 from bayesaudit.models.distributions.scale_mixture import standard_log_density
@@ -30,7 +31,6 @@ from bayesaudit.models.linear.problem import check_noise, check_peak, solve_exac
 from bayesaudit.models.linear.single import SingleOutput
 from bayesaudit.models.priors.default import LEVEL_SD
 from bayesaudit.models.priors.noise import InverseGamma, log_sd_density
-from bayesaudit.models.problem import Solver
 from bayesaudit.models.state import State
 from bayesaudit.numerics.arrays import Matrix, Vector
 

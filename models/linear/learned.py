@@ -26,12 +26,13 @@ from bayesaudit.inference.linear.maximum_evidence import (
 )
 from bayesaudit.inference.linear.relearning import relearned_scores
 from bayesaudit.inference.linear.spectrum import Spectrum
-from bayesaudit.inference.solution import Evidence, Finding, LeaveOneOut, Posterior, Solution
+from bayesaudit.inference.methods import Solver
+from bayesaudit.inference.solution import Evidence, LeaveOneOut, Posterior, Solution
+from bayesaudit.models.findings import Finding
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.linear.prior import Belief, flat_intercept
 from bayesaudit.models.linear.problem import LinearProblem
 from bayesaudit.models.priors.learned import ARD
-from bayesaudit.models.problem import Solver
 from bayesaudit.models.state import State
 from bayesaudit.numerics.logspace import LOG_2PI
 

@@ -14,15 +14,16 @@ from bayesaudit.errors import InputError, check_count, check_positive
 from bayesaudit.formula.rows import Rows
 from bayesaudit.inference.linear.centred import Centred
 from bayesaudit.inference.linear.lq import MAX_ITER, TOLERANCE, PenalisedSquares
+from bayesaudit.inference.methods import Solver
 from bayesaudit.inference.sampled import PointEstimate
-from bayesaudit.inference.solution import Finding, Posterior, Solution
+from bayesaudit.inference.solution import Posterior, Solution
 from bayesaudit.models.distributions.predictive import Predictive
+from bayesaudit.models.findings import Finding
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.linear.prior import check_independent
 from bayesaudit.models.linear.problem import LinearProblem
 from bayesaudit.models.linear.single import SingleOutput
 from bayesaudit.models.priors.arguments import frozen_numbers
-from bayesaudit.models.problem import Solver
 from bayesaudit.numerics.arrays import Array, Vector
 
 if TYPE_CHECKING:

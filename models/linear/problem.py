@@ -15,13 +15,14 @@ from bayesaudit.errors import InputError
 from bayesaudit.inference.linear.exact import ExactPosterior
 from bayesaudit.inference.linear.mean_field import solve_factorised
 from bayesaudit.inference.linear.spectrum import Spectrum
-from bayesaudit.inference.solution import Evidence, Finding, Posterior, Solution
+from bayesaudit.inference.methods import Solver
+from bayesaudit.inference.solution import Evidence, Posterior, Solution
 from bayesaudit.inference.target import Target
+from bayesaudit.models.findings import Finding
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.linear.prior import Belief, check_independent
 from bayesaudit.models.linear.single import SingleOutput
 from bayesaudit.models.priors.gaussian import Flat, ZellnerG
-from bayesaudit.models.problem import Solver
 from bayesaudit.models.state import State
 from bayesaudit.numerics.arrays import Vector
 

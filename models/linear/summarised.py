@@ -20,11 +20,12 @@ from bayesaudit.formula.rows import Rows
 from bayesaudit.formula.widening import widening
 from bayesaudit.inference.linear.least_squares import solve_least_squares
 from bayesaudit.inference.linear.stochastic_gradient import solve_by_sgd
-from bayesaudit.inference.solution import Finding
+from bayesaudit.inference.methods import Solver
+from bayesaudit.models.findings import Finding
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.priors.gaussian import Flat
 from bayesaudit.models.priors.penalties import Penalty
-from bayesaudit.models.problem import Problem, Solver
+from bayesaudit.models.problem import Problem
 from bayesaudit.models.state import State
 from bayesaudit.numerics.arrays import Array, Matrix
 

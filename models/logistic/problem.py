@@ -27,15 +27,15 @@ from bayesaudit.inference.logistic.likelihood import (
 )
 from bayesaudit.inference.logistic.newton import MAX_ITERATIONS, Objective, Peak, climb
 from bayesaudit.inference.logistic.separation import separating_direction
-from bayesaudit.inference.solution import Finding
+from bayesaudit.inference.methods import Solver
 from bayesaudit.inference.target import Target
 from bayesaudit.models.classes import ClassifierProblem, class_codes, contrast_layout, draw_classes
 from bayesaudit.models.distributions.predictive import LabelPredictive
+from bayesaudit.models.findings import Finding
 from bayesaudit.models.layout import Draws, Layout, count_draws
 from bayesaudit.models.logistic.prior import CoefficientPrior, coefficient_names
 from bayesaudit.models.priors.gaussian import Normal
 from bayesaudit.models.priors.penalties import Ridge
-from bayesaudit.models.problem import Solver
 from bayesaudit.models.state import State, fields_of
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.numerics.blocks import CELLS_IN_CACHE, for_each_block, row_blocks

@@ -12,6 +12,7 @@ import numpy as np
 from bayesaudit.data.dataset import Dataset, extend
 from bayesaudit.formula.design import Design
 from bayesaudit.formula.rows import Rows
+from bayesaudit.inference.methods import Solver
 from bayesaudit.inference.mixture import disclosure, engines, exact, expectation, gibbs, optimisers
 from bayesaudit.inference.mixture.chains import sweep_seconds
 from bayesaudit.inference.mixture.closed_form import BeliefPosterior, CorrectedPosterior
@@ -19,16 +20,16 @@ from bayesaudit.inference.mixture.relabelling import matching, pivot_of
 from bayesaudit.inference.mixture.sampled import collapsed_scores
 from bayesaudit.inference.mixture.target import MixtureTarget
 from bayesaudit.inference.sampled import SampledPosterior
-from bayesaudit.inference.solution import Finding, Posterior, Solution
+from bayesaudit.inference.solution import Posterior, Solution
 from bayesaudit.models.distributions.predictive import Predictive
-from bayesaudit.models.labelled import Labelled
+from bayesaudit.models.findings import Finding
 from bayesaudit.models.layout import Draws, Layout, thinned
 from bayesaudit.models.mixture import scoring
 from bayesaudit.models.mixture.frame import Frame
 from bayesaudit.models.mixture.prior import Prior
 from bayesaudit.models.mixture.shape import Shape
 from bayesaudit.models.mixture.survey import Survey
-from bayesaudit.models.problem import Problem, Solver
+from bayesaudit.models.problem import Problem
 from bayesaudit.models.state import State
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.numerics.blocks import row_blocks
@@ -44,7 +45,7 @@ _PROBES = 100
 
 
 @dataclass(frozen=True, eq=False)
-class MixtureProblem(Labelled):
+class MixtureProblem(Problem):
     """``notes`` are what the first look at the rows found."""
 
     model: GaussianMixture
@@ -202,7 +203,7 @@ class MixtureProblem(Labelled):
     def cross_checked(self, method: str, solution: Solution, rng: np.random.Generator) -> Solution:
         return engines.cross_checked(self, method, solution, rng)
 
-    def without_rows(self, solution: Solution) -> tuple[Problem, Solution]:
+    def without_rows(self, solution: Solution) -> Solution:
         return disclosure.without_rows(self, solution)
 
     @property
@@ -211,7 +212,7 @@ class MixtureProblem(Labelled):
         return (*super().audited_methods, *own)
 
     @property
-    def has_rare_tails(self) -> bool:
+    def switches_labels(self) -> bool:
         """A component that is now and then empty draws its parameters from the prior."""
         return self.shape.components > 1
 

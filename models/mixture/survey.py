@@ -10,7 +10,7 @@ import numpy as np
 
 from bayesaudit.data.dataset import Dataset
 from bayesaudit.errors import InputError, quoted
-from bayesaudit.inference.solution import Finding
+from bayesaudit.models.findings import Finding
 from bayesaudit.models.mixture.islands import MAX_ISLAND_ROWS
 from bayesaudit.numerics.arrays import Matrix, Positions, Vector
 

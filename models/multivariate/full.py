@@ -12,15 +12,15 @@ import numpy as np
 
 from bayesaudit.data.collinearity import Dependence
 from bayesaudit.errors import quoted
+from bayesaudit.inference.methods import Solver
 from bayesaudit.inference.multivariate.full_posterior import FullPosterior
-from bayesaudit.inference.solution import Finding
 from bayesaudit.inference.target import Target
 from bayesaudit.models.distributions.inverse_wishart import log_determinant, squared_distances
+from bayesaudit.models.findings import Finding
 from bayesaudit.models.layout import Draws, Layout
 from bayesaudit.models.linear.problem import solve_exactly
 from bayesaudit.models.multivariate.matrix_normal import MatrixNormalInverseWishart
 from bayesaudit.models.multivariate.several import SeveralOutputs
-from bayesaudit.models.problem import Solver
 from bayesaudit.models.state import State, fields_of
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 

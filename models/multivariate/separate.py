@@ -11,24 +11,18 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
-from bayesaudit.data.passes import Block
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.formula.rows import Rows
-from bayesaudit.inference.solution import (
-    Evidence,
-    Finding,
-    LeaveOneOut,
-    Marginals,
-    Posterior,
-    Solution,
-)
+from bayesaudit.inference.methods import Solver
+from bayesaudit.inference.solution import Evidence, LeaveOneOut, Marginals, Posterior, Solution
 from bayesaudit.inference.target import Target
 from bayesaudit.models.distributions.predictive import NumericPredictive
+from bayesaudit.models.findings import Finding
 from bayesaudit.models.layout import Draws, Layout, Variable
 from bayesaudit.models.linear.penalised import PenalisedEstimate
 from bayesaudit.models.linear.single import SingleOutput
 from bayesaudit.models.multivariate.several import JointPredictive, SeveralOutputs
-from bayesaudit.models.problem import Solver
+from bayesaudit.models.passes import Block
 from bayesaudit.models.state import State
 from bayesaudit.numerics.arrays import Matrix, Vector
 

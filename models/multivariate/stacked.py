@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from bayesaudit.inference.methods import Solver
 from bayesaudit.inference.multivariate.stacked_posterior import (
     StackedParameters,
     StackedPosterior,
@@ -21,7 +22,6 @@ from bayesaudit.models.layout import Draws, Layout
 from bayesaudit.models.linear.prior import Belief
 from bayesaudit.models.linear.problem import solve_exactly
 from bayesaudit.models.multivariate.several import SeveralOutputs
-from bayesaudit.models.problem import Solver
 from bayesaudit.models.state import State
 from bayesaudit.numerics.arrays import Matrix, Vector
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 import operator
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -15,13 +14,11 @@ from bayesaudit.data.batches import joined
 from bayesaudit.data.dataset import Dataset, extend
 from bayesaudit.formula.design import Design
 from bayesaudit.formula.rows import Rows
-from bayesaudit.inference.proportion.posterior import Bernoulli, BetaPosterior, successes_in
-from bayesaudit.inference.sampled import PointEstimate
-from bayesaudit.inference.solution import Evidence, Finding, Solution
-from bayesaudit.inference.target import Target
+from bayesaudit.models.findings import Finding
 from bayesaudit.models.layout import Draws, Layout, Variable
 from bayesaudit.models.priors.beta import Beta
-from bayesaudit.models.problem import Problem, Solver
+from bayesaudit.models.problem import Problem
+from bayesaudit.models.proportion.trials import Bernoulli, successes_in
 from bayesaudit.models.state import State
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 
@@ -87,18 +84,6 @@ class ProportionProblem(Problem):
             return ()
         return (Finding("caution", f"No row holds '{self.model.success}'. Check its spelling."),)
 
-    def solvers(self) -> Mapping[str, Solver]:
-        return {"exact": _exact, "map": _maximum_posterior, "ml": _maximum_likelihood}
-
-    @property
-    def has_closed_form(self) -> bool:
-        return True
-
-    def target(self) -> Target:
-        from bayesaudit.inference.proportion.target import ProportionTarget
-
-        return ProportionTarget(self.prior, self.successes, self.failures)
-
     def log_likelihood(self, draws: Draws, rows: Rows) -> Matrix:
         p = draws["p"][:, None]
         with np.errstate(divide="ignore"):
@@ -148,34 +133,3 @@ class ProportionProblem(Problem):
 
     def state(self) -> tuple[State, None]:
         return {"successes": self.successes, "failures": self.failures}, None
-
-
-def _exact(problem: ProportionProblem, rng: np.random.Generator) -> Solution:
-    belief = problem.prior.updated(problem.successes, problem.failures)
-    evidence = Evidence(
-        belief.log_normaliser - problem.prior.log_normaliser, 0.0, "exact, closed form"
-    )
-    findings = (Finding("trust", "The posterior is exact (closed form)."),)
-    return Solution(BetaPosterior(belief, problem.design.responses[0]), evidence, findings)
-
-
-def _maximum_posterior(problem: ProportionProblem, rng: np.random.Generator) -> Solution:
-    belief = problem.prior.updated(problem.successes, problem.failures)
-    return _point(problem, max(belief.a - 1, 0.0), max(belief.b - 1, 0.0))
-
-
-def _maximum_likelihood(problem: ProportionProblem, rng: np.random.Generator) -> Solution:
-    return _point(problem, problem.successes, problem.failures)
-
-
-def _point(problem: ProportionProblem, successes: float, failures: float) -> Solution:
-    p = successes / (successes + failures)
-    reason = (
-        f"The estimate p = {p:g} treats {problem.n_rows:,} equal outcomes as a certainty. "
-        "Use method='exact', which allows for the other outcome."
-    )
-    return Solution(
-        PointEstimate(problem, {"p": np.array([p])}),
-        "A point estimate has no evidence. Use method='exact'.",
-        () if successes and failures else (Finding("caution", reason),),
-    )

@@ -18,8 +18,9 @@ from bayesaudit.formula.expressions import column_source
 from bayesaudit.formula.rows import Rows
 from bayesaudit.inference.pymc.geometry import centred_scales, evenly_mixed
 from bayesaudit.inference.pymc.target import GraphTarget
-from bayesaudit.inference.solution import Evidence, Finding, Posterior, Solution
+from bayesaudit.inference.solution import Evidence, Posterior, Solution
 from bayesaudit.inference.target import Target
+from bayesaudit.models.findings import Finding
 from bayesaudit.models.layout import Circle, Draws, Exported, Layout, count_draws, wrapped
 from bayesaudit.models.problem import Problem
 from bayesaudit.models.pymc.angles import climbed, is_angle, unrolled

@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 import bayesaudit as ba
+from bayesaudit.inference.methods import methods_for
 from bayesaudit.inference.sampled import PointEstimate
 from tests.contract.catalogue import CASES, FIRST_CASES, answer, methods_of
 
@@ -123,13 +124,13 @@ def test_a_pickled_fit_finds_its_compiled_density_in_another_process(tmp_path):
 import pickle
 from bayesaudit.inference.target import Target
 for fit in pickle.load(open("fits", "rb")):
-    target = fit.problem.target()
+    target = methods_for(fit.problem).target()
     print(Target.evaluate(target, target.start[None])[0][0], fit.log_evidence().value)
 """
 
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
 
-    targets = [fit.problem.target() for fit in fits]
+    targets = [methods_for(fit.problem).target() for fit in fits]
     densities = [target.log_density(target.start[None])[0] for target in targets]
     expected = np.column_stack([densities, [fit.evidence.value for fit in fits]])
     assert np.loadtxt(printed.splitlines()) == pytest.approx(expected)

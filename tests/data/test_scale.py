@@ -13,9 +13,9 @@ from distributed import Client, LocalCluster
 from sklearn.model_selection import KFold
 
 import bayesaudit as ba
-from bayesaudit.data import passes
 from bayesaudit.data.dataset import Streamed
 from bayesaudit.io.parquet_files import ParquetFile
+from bayesaudit.models import passes
 
 RNG = np.random.default_rng(0)
 DATA = pd.DataFrame(

@@ -8,6 +8,7 @@ import xarray as xr
 from scipy import stats
 
 import bayesaudit as ba
+from bayesaudit.inference.methods import methods_for
 from bayesaudit.workflows import arviz_export
 from bayesaudit.workflows.fit import held_draws
 from bayesaudit.workflows.sensitivity import _power_sensitivity
@@ -106,10 +107,10 @@ def test_editing_a_deep_copy_leaves_the_tree_as_it_was(fit, is_pickled):
 def test_arviz_finds_the_sensitivity_to_the_prior_that_we_do(name):
     model, data = CASES[name]()
     problem = model.on(data)
-    if problem.posterior_method is None:
+    if methods_for(problem).posterior_method is None:
         assert "log_prior" not in ba.fit(model, data).to_arviz().children
         return
-    fit = ba.fit(model, data, method=problem.posterior_method, seed=0)
+    fit = ba.fit(model, data, method=methods_for(problem).posterior_method, seed=0)
     draws, _ = held_draws(fit)
     if not np.ptp(log_prior := problem.log_top_prior(draws)):
         return  # A flat prior has no power to scale.

@@ -11,7 +11,7 @@ from scipy import stats
 
 import bayesaudit as ba
 from bayesaudit.inference.loo.psis import smoothed_rows
-from bayesaudit.inference.solution import Finding
+from bayesaudit.models.findings import Finding
 from bayesaudit.workflows.pages.headlines import audit_brief
 from bayesaudit.workflows.pages.marginals import parameters
 from bayesaudit.workflows.pages.predictive_checks import held_out_pit, model_checks

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayesaudit.errors import InputError
+from bayesaudit.inference.methods import methods_for
 from bayesaudit.models.problem import Model, Problem
 from bayesaudit.numerics.arrays import Vector
 from bayesaudit.numerics.seeds import draw_seed, generator
@@ -65,8 +66,10 @@ def fitted_alike(
             fits[name] = given[name]
             continue
         # A penalised model is fitted by its MAP by default, and a point has no LOO.
-        needs_posterior = method == "auto" and problem.default_method == "map" and by != "cv"
-        chosen = (problem.posterior_method if needs_posterior else None) or method
+        needs_posterior = (
+            method == "auto" and methods_for(problem).default_method == "map" and by != "cv"
+        )
+        chosen = (methods_for(problem).posterior_method if needs_posterior else None) or method
         fits[name] = fitted(problem, chosen)
     first, index = next(iter(problems)), shared.index
     is_own = index is not None and len(index) == problems[first].n_rows

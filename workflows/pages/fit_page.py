@@ -9,6 +9,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from bayesaudit.errors import InputError, check_choice, suggestion, within_memory
+from bayesaudit.inference.methods import methods_for
 from bayesaudit.inference.sampled import PointEstimate, SampledPosterior
 from bayesaudit.inference.solution import Posterior
 from bayesaudit.inference.solve import solve
@@ -135,7 +136,7 @@ def calibration_section(calibration: Any) -> Section:
 def _is_costly_to_study(fit: Fit) -> bool:
     parameters = len(fit.problem.layout.labels)
     # A built-in closed form scores its summary, and all else scores each row.
-    rows = 0 if fit.problem.has_closed_form else fit.n_rows
+    rows = 0 if methods_for(fit.problem).has_closed_form else fit.n_rows
     return (
         is_large_graph(fit)
         or has_large_draws(fit)
@@ -146,8 +147,11 @@ def _is_costly_to_study(fit: Fit) -> bool:
 
 def _exact_fit(fit: Fit) -> Fit | None:
     """The closed form to lay an approximation over, if there is one."""
-    is_own_point = isinstance(fit.posterior, PointEstimate) and fit.method in fit.problem.solvers()
-    if fit.method == "exact" or is_own_point or not fit.problem.has_closed_form:
+    is_own_point = (
+        isinstance(fit.posterior, PointEstimate)
+        and fit.method in methods_for(fit.problem).solvers()
+    )
+    if fit.method == "exact" or is_own_point or not methods_for(fit.problem).has_closed_form:
         return None
     try:
         return Fit(fit.problem, *solve(fit.problem, "exact", fit.rng("page")))

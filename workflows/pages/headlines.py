@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from bayesaudit.inference.solution import VERDICTS, Evidence
+from bayesaudit.inference.solution import Evidence
+from bayesaudit.models.findings import VERDICTS
 from bayesaudit.reports.briefs import Banner, Brief
 
 if TYPE_CHECKING:

@@ -16,6 +16,7 @@ from bayesaudit.data.plot_sample import MAX_ROWS, PlotSample
 from bayesaudit.errors import InputError, check_choice
 from bayesaudit.formula.encoding import encode
 from bayesaudit.formula.rows import Rows
+from bayesaudit.inference.methods import methods_for
 from bayesaudit.inference.sampled import PointEstimate
 from bayesaudit.io.columns import Table
 from bayesaudit.io.inputs import whole
@@ -183,7 +184,7 @@ class _View:
 
     def draws(self, x: str) -> Figure:
         if isinstance(self.fit.posterior, PointEstimate):
-            raise self.problem.no_posterior(self.fit.method, "draws of the curve")
+            raise methods_for(self.problem).no_posterior(self.fit.method, "draws of the curve")
         return self._dated(linear_plots.draws_figure(self._curves(x), x, self.output), x)
 
     def _dated(self, figure: Figure, x: str) -> Figure:

@@ -16,11 +16,12 @@ from bayesaudit.data.dataset import Dataset
 from bayesaudit.errors import InputError, within_memory
 from bayesaudit.formula.design import Design
 from bayesaudit.formula.rows import Rows
-from bayesaudit.inference.solution import Evidence, Finding, Posterior, Solution
+from bayesaudit.inference.methods import methods_for
+from bayesaudit.inference.solution import Evidence, Posterior, Solution
 from bayesaudit.inference.solve import run
 from bayesaudit.io.files import existing
 from bayesaudit.io.writing import FIT_GROUP, SAVED_FIT
-from bayesaudit.models.labelled import Labelled
+from bayesaudit.models.findings import Finding
 from bayesaudit.models.problem import Model, Problem
 from bayesaudit.models.state import State
 from bayesaudit.workflows.arviz_export import posterior_groups
@@ -104,8 +105,8 @@ def _document(fit: Fit, *, with_rows: bool) -> State:
     except InputError as refusal:
         evidence = str(refusal)
     solution = dataclasses.replace(fit.solution, evidence=evidence, findings=fit.findings)
-    if isinstance(problem, Labelled) and not with_rows:
-        solution = problem.without_rows(solution)[1]
+    if not with_rows:
+        solution = methods_for(problem).without_rows(solution)
     fingerprint, posterior = fit.fingerprint, solution.posterior
     # A borrowed array that has changed since is no reason to lose the fit.
     with suppress(InputError):
@@ -169,6 +170,7 @@ def _model(name: str, arguments: State) -> Model:
 
 def _posterior(problem: Problem, document: State) -> Posterior:
     if state := document["posterior"]:
+        methods_for(problem)  # imports the family's own kinds
         return Posterior.KINDS[state.pop("kind")].restored(problem, state)
     rng = np.random.default_rng(document["seed"])
     return run(problem, document["method"], rng, **document["options"]).posterior

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from bayesaudit.errors import InputError, quoted
-from bayesaudit.formula.nodes import Category, Learned, Level, Node
+from bayesaudit.formula.nodes import Category, Learned, Node
+from bayesaudit.io.labels import Level
 from bayesaudit.limits import MAX_CATEGORIES_IN_A_TERM, MAX_COLUMNS, check_limit
 
 

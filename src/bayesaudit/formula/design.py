@@ -17,13 +17,14 @@ from bayesaudit.formula.coding import Block, Factor
 from bayesaudit.formula.effects import Effect, effects_of
 from bayesaudit.formula.encoding import Encoded, encode
 from bayesaudit.formula.evaluation import Scope, Use, uses
-from bayesaudit.formula.nodes import Learned, Level, Node, labelled_column
+from bayesaudit.formula.nodes import Learned, Node, labelled_column
 from bayesaudit.formula.parser import Formula, Term, shared_formula
 from bayesaudit.formula.responses import inverted
 from bayesaudit.formula.rows import Coding
 from bayesaudit.formula.transforms import State
 from bayesaudit.io.columns import Table
 from bayesaudit.io.inputs import table_of, whole
+from bayesaudit.io.labels import Level
 from bayesaudit.io.sources import Wanted
 from bayesaudit.numerics.arrays import Matrix
 

@@ -11,10 +11,10 @@ import pandas as pd
 
 from bayesaudit.errors import InputError, quoted
 from bayesaudit.formula.expressions import blaming
-from bayesaudit.formula.nodes import Call, Category, Column, Constant, Learned, Level, Match, Node
+from bayesaudit.formula.nodes import Call, Category, Column, Constant, Learned, Match, Node
 from bayesaudit.formula.transforms import State
 from bayesaudit.io.columns import Table
-from bayesaudit.io.labels import Labels
+from bayesaudit.io.labels import Labels, Level
 from bayesaudit.limits import MAX_SIZE, is_within
 from bayesaudit.numerics.arrays import Array, Mask, Positions
 

@@ -17,12 +17,13 @@ from bayesaudit.formula.design import Design
 from bayesaudit.formula.encoding import usable
 from bayesaudit.formula.evaluation import Scope
 from bayesaudit.formula.expressions import blaming, column_source
-from bayesaudit.formula.nodes import Category, Column, Learned, Level, Node, labelled_column
+from bayesaudit.formula.nodes import Category, Column, Learned, Node, labelled_column
 from bayesaudit.formula.parser import Formula, named_factors, parse, shared_formula
 from bayesaudit.formula.responses import always_rises, slope
 from bayesaudit.formula.rows import Request
 from bayesaudit.formula.tally import Tally
 from bayesaudit.io.columns import Table
+from bayesaudit.io.labels import Level
 from bayesaudit.io.sources import Wanted
 from bayesaudit.limits import MAX_COLUMNS, MAX_LEVELS, check_limit
 from bayesaudit.numerics.sketches import Extent

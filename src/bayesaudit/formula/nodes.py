@@ -8,8 +8,7 @@ from functools import cached_property
 
 from bayesaudit.formula.functions import Function
 from bayesaudit.formula.transforms import Transform
-
-type Level = str | int | float | bool
+from bayesaudit.io.labels import Level
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,8 +16,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bayesaudit.errors import InputError
-from bayesaudit.formula.nodes import Level
 from bayesaudit.io.headers import tidy
+from bayesaudit.io.labels import Level
 
 MISSING_LABELS = frozenset(
     {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "NULL", "null", "\\N", "?"}

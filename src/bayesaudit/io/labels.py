@@ -13,9 +13,10 @@ import numpy as np
 import pandas as pd
 
 from bayesaudit.errors import InputError
-from bayesaudit.formula.nodes import Level
 from bayesaudit.io.dates import spelt_days, spelt_kind
 from bayesaudit.numerics.arrays import Mask, Positions, Vector
+
+type Level = str | int | float | bool
 
 FEW_LEVELS = 30
 """More distinct numbers than this are measurements, not codes."""

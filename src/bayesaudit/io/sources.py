@@ -16,9 +16,9 @@ from typing import Any
 import pandas as pd
 
 from bayesaudit.errors import InputError
-from bayesaudit.formula.nodes import Level
 from bayesaudit.io.aggregates import END_ROWS, MAX_GROUP_ROWS, MAX_RUN, Ends, Survey, outer_rows
 from bayesaudit.io.files import File
+from bayesaudit.io.labels import Level
 
 BLOCK_BYTES = 16 << 20
 MAX_WHOLE_BYTES = 64 << 20

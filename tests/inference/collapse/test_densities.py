@@ -11,6 +11,7 @@ from scipy import special
 from bayesaudit.inference.collapse import factors, loops
 from bayesaudit.inference.collapse.check import declared_log_density
 from bayesaudit.inference.collapse.instructions import ERFCX, LOG_RISING, _apply
+from bayesaudit.inference.methods import methods_for
 from bayesaudit.workflows.fitting import problem_of
 from tests.inference.collapse.catalogue import RECOGNISED, G, N, X, group, x, y, z
 from tests.inference.collapse.oracles import gaussian, log_normal
@@ -71,9 +72,9 @@ def test_any_prior_gets_a_compressed_likelihood_and_the_right_gradient(name):
 
     assert problem.route.joint is not None, problem.route.obstacle
     point = problem.start + rng.normal(0, 0.5, len(problem.start))
-    density = problem.target().log_density(point[None])[0]
+    density = methods_for(problem).target().log_density(point[None])[0]
     assert density == pytest.approx(declared_log_density(problem, point), rel=1e-10)
-    for target in (problem.target(), problem.sampling_target()):
+    for target in (methods_for(problem).target(), methods_for(problem).sampling_target()):
         assert_gradient(target, target.start + rng.normal(0, 0.5, len(target.start)))
 
 
@@ -83,11 +84,11 @@ def test_a_prior_that_must_be_compiled_is_added_to_the_compressed_likelihood():
         pm.Normal("y", np.tile(X, (20, 1)) @ w, pm.HalfNormal("sigma", 2), observed=np.tile(y, 20))
     problem, point = problem_of(model, None), np.array([0.5, 1, -2, 0.3])
 
-    assert "480 rows were compressed" in problem.members(None)["plan"]
-    assert problem.target().log_density(point[None])[0] == pytest.approx(
+    assert "480 rows were compressed" in methods_for(problem).members(None)["plan"]
+    assert methods_for(problem).target().log_density(point[None])[0] == pytest.approx(
         declared_log_density(problem, point)
     )
-    assert_gradient(problem.target(), point)
+    assert_gradient(methods_for(problem).target(), point)
 
 
 def test_the_declared_density_is_the_one_that_pymc_compiles():
@@ -108,9 +109,9 @@ def test_a_wrong_rewrite_is_caught_and_the_model_runs_as_written(monkeypatch):
         pm.Normal("y", X @ pm.Normal("w", shape=3), pm.HalfNormal("sigma"), observed=y)
     problem = problem_of(model, None)
 
-    assert not problem.has_closed_form
+    assert not methods_for(problem).has_closed_form
     assert (problem.route.joint, problem.route.collapsed) == (None, None)
-    assert "differed" in problem.members(None)["plan"]
+    assert "differed" in methods_for(problem).members(None)["plan"]
 
 
 # Each builds a vector of N rows, from NumPy or from PyTensor. The parameters are a and v (G,).

@@ -14,6 +14,7 @@ from scipy import stats
 
 import bayesaudit as ba
 from bayesaudit.inference.collapse import quadrature
+from bayesaudit.inference.methods import methods_for
 from bayesaudit.workflows.fitting import problem_of
 from tests.inference.collapse.catalogue import RECOGNISED, G, N, X, Z, group, weights, x, y
 from tests.inference.collapse.oracles import log_half_normal, log_normal, over_scales
@@ -119,8 +120,8 @@ def test_an_audit_takes_the_exact_answer_as_its_reference(grouped):
 def test_acceleration_can_be_turned_off(grouped):
     problem = problem_of(grouped[0], None, accelerate=False)
 
-    assert problem.default_method == "nuts"
-    assert "as it was written" in problem.members(None)["plan"]
+    assert methods_for(problem).default_method == "nuts"
+    assert "as it was written" in methods_for(problem).members(None)["plan"]
 
 
 def test_an_exact_fit_compiles_no_graph(monkeypatch):
@@ -166,7 +167,7 @@ def test_three_scales_are_sampled_and_the_coefficients_drawn_back():
         given, np.arange(-6, 2, 0.3), np.arange(-2, 2, 0.25), np.arange(-1, 1.5, 0.15)
     )
     summary = fit.summary().drop(["tau_a", "tau_b", "sigma"])
-    assert len(fit.problem.sampling_target().start) == 3
+    assert len(methods_for(fit.problem).sampling_target().start) == 3
     np.testing.assert_allclose((summary["mean"] - truth.mean[:-3]) / truth.sd[:-3], 0, atol=0.08)
     np.testing.assert_allclose(summary["sd"], truth.sd[:-3], rtol=0.06)
     assert fit.log_evidence().value == pytest.approx(truth.log_evidence, abs=0.05)
@@ -239,8 +240,8 @@ def test_duplicated_columns_under_a_flat_prior_are_not_called_exact():
         pm.Normal("y", pm.Flat("a") * x + pm.Flat("b") * 3 * x, pm.HalfNormal("sigma"), observed=y)
     problem = problem_of(model, None)
 
-    assert not problem.has_closed_form
-    assert "'b' undetermined" in problem.members(None)["plan"]
+    assert not methods_for(problem).has_closed_form
+    assert "'b' undetermined" in methods_for(problem).members(None)["plan"]
 
 
 @pytest.mark.parametrize("is_centred", [True, False])
@@ -251,7 +252,7 @@ def test_two_groups_under_a_flat_prior_on_their_spread_have_no_posterior(is_cent
         pm.Normal("y", a[group % 2], weights, observed=y)
     problem = problem_of(model, None)
 
-    assert not problem.has_closed_form
+    assert not methods_for(problem).has_closed_form
     assert [finding.verdict for finding in problem.findings()] == ["reject"]
 
 

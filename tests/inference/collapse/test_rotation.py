@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import bayesaudit as ba
+from bayesaudit.inference.methods import methods_for
 from bayesaudit.workflows.fitting import problem_of
 from tests.inference.collapse.oracles import gaussian, log_half_normal, over_scales
 from tests.inference.collapse.test_densities import assert_gradient
@@ -60,7 +61,7 @@ def test_a_rotated_block_has_the_posterior_evidence_and_scores_of_its_design(row
     np.testing.assert_allclose((draws < summary["upper"]).mean(), 0.975, atol=0.006)
     rest = hierarchy_truth(design[1:], response[1:]).log_evidence
     assert fit.leave_one_out.log_density[0] == pytest.approx(truth.log_evidence - rest, abs=1e-5)
-    assert_gradient(fit.problem.sampling_target(), np.array([-0.3]))
+    assert_gradient(methods_for(fit.problem).sampling_target(), np.array([-0.3]))
 
 
 @settings(max_examples=15)

@@ -7,6 +7,7 @@ import pytest
 from scipy.special import logsumexp
 
 import bayesaudit as ba
+from bayesaudit.inference.methods import methods_for
 from bayesaudit.workflows.fitting import problem_of
 from tests.inference.collapse.catalogue import N, y
 from tests.inference.collapse.oracles import log_normal
@@ -75,5 +76,5 @@ def test_a_frequency_is_found_among_its_aliases():
 def test_dozens_of_equal_aliases_are_not_called_exact():
     problem = problem_of(wave(np.repeat(np.arange(1.0, 7), 50), 100)[0], None)
 
-    assert not problem.has_closed_form
+    assert not methods_for(problem).has_closed_form
     assert "too many peaks" in problem.route.obstacle

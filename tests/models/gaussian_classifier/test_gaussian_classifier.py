@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 import bayesaudit as ba
+from bayesaudit.inference.methods import methods_for
 
 COVARIANCES = ["full", "diagonal", "shared"]
 COLUMNS = ["a", "b", "c"]
@@ -117,7 +118,7 @@ def test_the_summary_matches_independent_draws(covariance):
 @each_covariance
 def test_the_kernel_and_the_closed_form_are_the_declaration(covariance):
     fit = fitted(frame(), covariance, PRIOR)
-    problem, target = fit.problem, fit.problem.target()
+    problem, target = fit.problem, methods_for(fit.problem).target()
     model, size = problem.to_pymc(), len(target.start)
     declared = model.compile_logp(mode="FAST_COMPILE", jacobian=False)
     points = np.random.default_rng(0).normal(size=(2, size))

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from bayesaudit.inference.methods import methods_for
+
 
 def declared_log_density(model, draws):
     """The declared log joint, with no Jacobian, at each draw."""
@@ -44,7 +46,7 @@ def _unconstrained(value):
 
 def check_target(problem):
     """The kernel, its gradient, the prior and the row scores all agree with the declaration."""
-    target = problem.target()
+    target = methods_for(problem).target()
     points = np.random.default_rng(0).normal(size=(3, len(target.start)))
     draws = target.constrain(points)
     declared = declared_log_density(problem.to_pymc(), draws)
@@ -56,7 +58,11 @@ def check_target(problem):
     np.testing.assert_allclose(problem.log_prior(draws) + scores, declared, rtol=0, atol=1e-8)
 
     steps = 1e-6 * np.eye(len(target.start))
-    for density in (target.evaluate, target.log_jacobian, problem.sampling_target().evaluate):
+    for density in (
+        target.evaluate,
+        target.log_jacobian,
+        methods_for(problem).sampling_target().evaluate,
+    ):
         differences = (density(points[0] + steps)[0] - density(points[0] - steps)[0]) / 2e-6
         np.testing.assert_allclose(density(points)[1][0], differences, rtol=1e-5, atol=1e-6)
 

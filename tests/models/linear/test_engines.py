@@ -7,6 +7,7 @@ from scipy import special, stats
 
 import bayesaudit as ba
 from bayesaudit.inference.linear.target import CompressedTarget
+from bayesaudit.inference.methods import methods_for
 from bayesaudit.models import priors
 from tests.models.linear.declared import check_target, declared_log_density
 from tests.models.linear.test_exact import MODELS, table
@@ -29,7 +30,7 @@ def test_the_kernel_and_the_closed_form_equal_the_declaration(name):
     frame = table().assign(w=np.linspace(0.5, 3, 12))
     problem = DECLARED[name].on(frame)
     check_target(problem)
-    target, exact = problem.target(), problem.exact
+    target, exact = methods_for(problem).target(), problem.exact
     points = np.random.default_rng(0).normal(size=(3, len(target.start)))
     draws = target.constrain(points)
 

@@ -6,6 +6,7 @@ from scipy.linalg import solve_triangular
 
 import bayesaudit as ba
 from bayesaudit.data.dataset import Streamed, prepare
+from bayesaudit.inference.methods import methods_for
 from bayesaudit.io.sources import FrameSource
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesaudit.errors.InferenceWarning")
@@ -156,7 +157,11 @@ def test_sgd_reads_a_sorted_stream_block_by_block(monkeypatch):
     monkeypatch.setattr("bayesaudit.data.dataset.BLOCK_CELLS", 900)
     monkeypatch.setattr(Streamed, "rows", None)
     problem = model.bind(Streamed(prepare(frame, model.request).design, FrameSource(frame)))
-    found = problem.solvers()["sgd"](problem, np.random.default_rng(0)).posterior.marginals(0.9)
+    found = (
+        methods_for(problem)
+        .solvers()["sgd"](problem, np.random.default_rng(0))
+        .posterior.marginals(0.9)
+    )
     exact = ba.fit(model, frame, method="ml").summary()
     assert ((found.mean - exact["mean"]) / exact["sd"]).abs().max() <= 0.01
 

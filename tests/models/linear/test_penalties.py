@@ -5,6 +5,7 @@ from scipy import optimize
 from sklearn import datasets, linear_model
 
 import bayesaudit as ba
+from bayesaudit.inference.methods import methods_for
 from bayesaudit.models import priors
 from tests.models.linear.declared import check_target
 
@@ -95,7 +96,9 @@ def test_the_penalised_fit_is_the_mode_of_the_declared_density(prior):
     from bayesaudit.inference.engines.map import run
 
     problem = ba.LinearRegression("y ~ x + z", prior=prior).on(table())
-    climbed, solved = (solver(problem, None) for solver in (run, problem.solvers()["map"]))
+    climbed, solved = (
+        solver(problem, None) for solver in (run, methods_for(problem).solvers()["map"])
+    )
     np.testing.assert_allclose(
         *(each.posterior.draws["coefficients"] for each in (climbed, solved)), atol=1e-6
     )

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from scipy import optimize, special, stats
 
 import bayesaudit as ba
+from bayesaudit.inference.methods import methods_for
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesaudit.errors.InferenceWarning")
 METHODS = ["ml", "map", "laplace", "advi", "fullrank_advi", "nuts", "smc"]
@@ -160,8 +161,8 @@ def test_a_pure_level_is_sampled_on_a_bent_axis_and_agrees_with_quadrature(metho
 
     assert_moments_match(fit, grid, weights)
     assert fit.log_evidence().value == pytest.approx(log_evidence, abs=4 * fit.log_evidence().se)
-    target, point = fit.problem.sampling_target(), np.array([[0.3, -0.8]])
-    assert target is not fit.problem.target()
+    target, point = methods_for(fit.problem).sampling_target(), np.array([[0.3, -0.8]])
+    assert target is not methods_for(fit.problem).target()
     for function in target.evaluate, target.log_jacobian:
         ahead, behind = (function(point + h * np.eye(2))[0] for h in (1e-5, -1e-5))
         np.testing.assert_allclose(function(point)[1][0], (ahead - behind) / 2e-5, atol=1e-7)
@@ -199,7 +200,7 @@ def test_the_kernel_is_the_declaration(formula, classes, prior):
     from bayesaudit.numerics.native import evaluate
 
     problem = ba.LogisticRegression(formula, prior=prior).on(frame(rows=150, classes=classes))
-    target, declared_density = problem.target(), density_of(problem.to_pymc())
+    target, declared_density = methods_for(problem).target(), density_of(problem.to_pymc())
     size = len(target.start)
     points = np.random.default_rng(0).normal(size=(3, size)) * [[1], [5], [500]]
     draws = target.constrain(points)

@@ -9,6 +9,7 @@ from scipy import optimize, special
 
 import bayesaudit as ba
 from bayesaudit.inference.logistic import features
+from bayesaudit.inference.methods import methods_for
 from bayesaudit.numerics import sparse
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesaudit.errors.InferenceWarning")
@@ -99,7 +100,7 @@ def test_the_target_is_the_textbook_posterior(route, case, classes):
         data = pd.DataFrame({"level": data[0][:, :30].argmax(axis=1), "y": data[1]})
         model = ba.LogisticRegression("y ~ 0 + C(level)")
     problem = model.on(data)
-    target = problem.target()
+    target = methods_for(problem).target()
     points = np.random.default_rng(0).normal(size=(20, len(target.start))) / 3
     centre, *ends = target.constrain(np.eye(points.shape[1] + 1)[:, 1:])["coefficients"]
     steps = np.array(ends) - centre

@@ -3,6 +3,7 @@ import pytest
 from scipy import stats
 
 import bayesaudit as ba
+from bayesaudit.inference.methods import methods_for
 from bayesaudit.models.mixture.shape import Shape
 from tests.models.mixture.samples import COVARIANCES, two_clusters
 
@@ -22,7 +23,7 @@ EVERY_MODEL = pytest.mark.parametrize(
 def problem_and_points(covariance, prior, count=3):
     model = ba.GaussianMixture(count, covariance=covariance, prior=PRIORS[prior], concentration=1.7)
     problem = model.on(DATA)
-    start = problem.target().start
+    start = methods_for(problem).target().start
     return problem, start + 0.3 * np.random.default_rng(0).normal(size=(3, len(start)))
 
 
@@ -44,7 +45,7 @@ def declared_values(problem, draws):
 def check_against_the_declaration(problem, points):
     import pymc as pm
 
-    model, target = problem.to_pymc(), problem.target()
+    model, target = problem.to_pymc(), methods_for(problem).target()
     inputs = {free: free.type(free.name) for free in model.free_RVs}
     terms = pm.logprob.conditional_logp({**inputs, model["y"]: model.rvs_to_values[model["y"]]})
     outputs = [sum(term.sum() for term in terms.values()), terms[model.rvs_to_values[model["y"]]]]
@@ -73,7 +74,7 @@ def test_so_are_those_of_one_component(covariance):
 @EVERY_MODEL
 def test_gradients_equal_differences(covariance, prior):
     problem, points = problem_and_points(covariance, prior)
-    target, steps = problem.target(), 1e-5 * np.eye(points.shape[1])
+    target, steps = methods_for(problem).target(), 1e-5 * np.eye(points.shape[1])
 
     for function in (target.evaluate, target.log_jacobian):
         differences = (function(points[0] + steps)[0] - function(points[0] - steps)[0]) / 2e-5
@@ -83,7 +84,7 @@ def test_gradients_equal_differences(covariance, prior):
 @pytest.mark.parametrize("covariance", COVARIANCES)
 def test_the_jacobian_is_that_of_the_coordinates(covariance):
     problem, points = problem_and_points(covariance, "half-Cauchy")
-    target, steps = problem.target(), 1e-6 * np.eye(points.shape[1])
+    target, steps = methods_for(problem).target(), 1e-6 * np.eye(points.shape[1])
 
     def declared(at):
         return problem.layout.flatten(target.constrain(at))[:, 1:]

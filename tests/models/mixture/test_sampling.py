@@ -10,12 +10,13 @@ from scipy.special import logsumexp, softmax
 from scipy.stats import multivariate_normal
 
 import bayesaudit as ba
+from bayesaudit.inference.methods import methods_for
 from bayesaudit.inference.mixture import findings
 from bayesaudit.inference.mixture.accumulate import gather
 from bayesaudit.inference.mixture.permanents import log_sum_of_permanents
 from bayesaudit.inference.mixture.proposal import Proposal
 from bayesaudit.inference.mixture.relabelling import log_mirror_modes, relabelled
-from bayesaudit.inference.solution import Finding
+from bayesaudit.models.findings import Finding
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.mixture.components import Components
 from bayesaudit.models.mixture.shape import Shape
@@ -297,7 +298,9 @@ def test_collapsed_scores_give_the_exact_leave_one_out(covariance):
     model, data = ba.GaussianMixture(3, covariance=covariance), two_clusters(12, 5)
     fit = quiet_fit(model, data, method="gibbs", thin=4)
 
-    weights = np.exp(-fit.problem.integrated_scores(fit.posterior.draws, fit.problem.rows))
+    weights = np.exp(
+        -methods_for(fit.problem).integrated_scores(fit.posterior.draws, fit.problem.rows)
+    )
 
     errors = weights.std(axis=0) / weights.mean(axis=0) / math.sqrt(1000)
     gaps = np.log(weights.mean(axis=0)) + quiet_fit(model, data).leave_one_out.log_density

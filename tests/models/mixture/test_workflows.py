@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import bayesaudit as ba
-from bayesaudit.inference.solution import Finding
+from bayesaudit.models.findings import Finding
 from bayesaudit.workflows.clusters import fitted_for_evidence
 from bayesaudit.workflows.fitting import fit_problem
 from bayesaudit.workflows.panels import comparison_panels, fit_panels

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from scipy import integrate, stats
 
 import bayesaudit as ba
+from bayesaudit.inference.methods import methods_for
 from bayesaudit.inference.multivariate.correlation import Correlations
 from bayesaudit.models import priors
 from tests.models.linear.declared import check_target
@@ -60,7 +61,7 @@ def table(rows=14, seed=0, noise=1.0):
 
 
 def exact(problem):
-    return problem.solvers()["exact"](problem, None)
+    return methods_for(problem).solvers()["exact"](problem, None)
 
 
 @pytest.mark.parametrize("name", EXACT)
@@ -75,7 +76,7 @@ def test_leave_one_out_equals_refits_and_a_ratio_of_evidences(name, outlier):
     frame.loc[0, "a"] += outlier
     problem = EXACT[name].on(frame)
     whole = exact(problem)
-    scores = problem.leave_one_out(whole.posterior, problem.rows)
+    scores = methods_for(problem).leave_one_out(whole.posterior, problem.rows)
     np.testing.assert_allclose(scores.fitted_log_density, whole.posterior.log_density(problem.rows))
     for row in (0, 5):
         is_row = np.arange(len(frame)) == row

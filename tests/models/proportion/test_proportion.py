@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import bayesaudit as ba
+from bayesaudit.inference.methods import methods_for
 
 HEADS = pd.DataFrame({"heads": [True, True, True]})
 
@@ -56,7 +57,7 @@ def test_the_evidence_is_the_chain_rule_and_loo_is_refitting(tosses, a, b):
 
 def test_the_kernel_is_the_declaration():
     problem = ba.Proportion(prior=ba.priors.Beta(2, 0.5)).on(np.array([1, 0, 1, 1]))
-    target, points = problem.target(), np.array([[-2.0], [0.3]])
+    target, points = methods_for(problem).target(), np.array([[-2.0], [0.3]])
     draws = target.constrain(points)
     declared = problem.to_pymc().compile_logp(mode="FAST_COMPILE", jacobian=False)
 

@@ -13,6 +13,7 @@ from scipy import special, stats
 
 import bayesaudit as ba
 from bayesaudit.inference.evidence.bridge import bridge_evidence
+from bayesaudit.inference.methods import methods_for
 from bayesaudit.models.pymc.batches import Batch
 from bayesaudit.models.pymc.integrals import integrals
 from bayesaudit.models.pymc.problem import PyMCProblem
@@ -176,7 +177,7 @@ def test_every_other_prior_is_refused_by_name(name):
     def prepare():
         problem = problem_of(declared(REFUSED, name))
         problem.check_evidence()
-        problem.target()
+        methods_for(problem).target()
 
     with pytest.raises(ba.InputError, match=name):
         prepare()

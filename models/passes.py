@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from bayesaudit.data.dataset import BLOCK_CELLS
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.formula.rows import Rows
-from bayesaudit.models.problem import Problem
+from bayesaudit.models.training_data import TrainingData
 from bayesaudit.numerics.arrays import Mask
 
 
@@ -21,7 +21,7 @@ class Block(Rows):
     """Summaries of the other blocks. The first call, from any block, reads them all."""
 
 
-def training_blocks(problem: Problem) -> Iterator[Rows]:
+def training_blocks(problem: TrainingData) -> Iterator[Rows]:
     """All the rows at once if they are few or at hand, and otherwise each `Block` in order."""
     dataset = problem.dataset
     if dataset is None or dataset.in_memory or dataset.n_cells <= BLOCK_CELLS:

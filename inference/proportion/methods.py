@@ -1,0 +1,52 @@
+"""A proportion's closed form and point estimates."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from bayesaudit.inference.methods import Methods, Solver
+from bayesaudit.inference.proportion.posterior import BetaPosterior
+from bayesaudit.inference.proportion.target import ProportionTarget
+from bayesaudit.inference.sampled import PointEstimate
+from bayesaudit.inference.solution import Evidence, Solution
+from bayesaudit.models.findings import Finding
+from bayesaudit.models.proportion.problem import ProportionProblem
+
+
+class ProportionMethods(Methods[ProportionProblem], of=ProportionProblem):
+    def solvers(self) -> Mapping[str, Solver]:
+        return {"exact": _exact, "map": _maximum_posterior, "ml": _maximum_likelihood}
+
+    def target(self) -> ProportionTarget:
+        return ProportionTarget(self.problem.prior, self.problem.successes, self.problem.failures)
+
+
+def _exact(problem: ProportionProblem, rng: np.random.Generator) -> Solution:
+    posterior = problem.prior.updated(problem.successes, problem.failures)
+    evidence = Evidence(
+        posterior.log_normaliser - problem.prior.log_normaliser, 0.0, "exact, closed form"
+    )
+    findings = (Finding("trust", "The posterior is exact (closed form)."),)
+    return Solution(BetaPosterior(posterior, problem.design.responses[0]), evidence, findings)
+
+
+def _maximum_posterior(problem: ProportionProblem, rng: np.random.Generator) -> Solution:
+    posterior = problem.prior.updated(problem.successes, problem.failures)
+    return _point(problem, max(posterior.a - 1, 0.0), max(posterior.b - 1, 0.0))
+
+
+def _maximum_likelihood(problem: ProportionProblem, rng: np.random.Generator) -> Solution:
+    return _point(problem, problem.successes, problem.failures)
+
+
+def _point(problem: ProportionProblem, successes: float, failures: float) -> Solution:
+    p = successes / (successes + failures)
+    reason = (
+        f"The estimate p = {p:g} treats {problem.n_rows:,} equal outcomes as a certainty. "
+        "Use method='exact', which allows for the other outcome."
+    )
+    return Solution(
+        PointEstimate(problem, {"p": np.array([p])}),
+        "A point estimate has no evidence. Use method='exact'.",
+        () if successes and failures else (Finding("caution", reason),),
+    )

@@ -1,0 +1,133 @@
+"""The defaults of `inference.methods.Methods`, for a problem that is still its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bayesaudit.errors import InputError
+
+if TYPE_CHECKING:
+    from bayesaudit.formula.rows import Rows
+    from bayesaudit.inference.solution import LeaveOneOut, Posterior, Solution
+    from bayesaudit.inference.target import Target
+    from bayesaudit.models.layout import Draws
+    from bayesaudit.numerics.arrays import Matrix, Vector
+
+type Solver = Callable[..., Solution]
+
+
+class OwnMethods:
+    def solvers(self) -> Mapping[str, Solver]:
+        """The family's own methods, ``exact`` among them. They take the place of an engine's."""
+        return {}
+
+    def obstacle(self, method: str) -> str | None:
+        """Why one of the family's methods is not offered for this problem."""
+        return None
+
+    @property
+    def default_method(self) -> str:
+        """What ``method="auto"`` stands for."""
+        return "exact" if "exact" in self.solvers() else "nuts"
+
+    @property
+    def posterior_method(self) -> str | None:
+        """The best method that gives a whole posterior, if any does."""
+        return "exact" if self.has_closed_form else "nuts"
+
+    def no_posterior(self, method: str, wanted: str) -> InputError:
+        """The error for asking a point estimate for what only a posterior has."""
+        better = self.posterior_method
+        remedy = f"Fit with method='{better}'." if better else "Use a probabilistic model."
+        return InputError(f"'{method}' gives a point estimate, which has no {wanted}. {remedy}")
+
+    @property
+    def has_closed_form(self) -> bool:
+        """Whether ``exact`` is so cheap that every approximation can be checked against it."""
+        return False
+
+    @property
+    def is_differentiable(self) -> bool:
+        """Whether `target` exists, and with it the gradient-based engines."""
+        return True
+
+    def target(self) -> Target:
+        """Its log density, in coordinates that are affine in the unconstrained parameters."""
+        raise NotImplementedError
+
+    def sampling_target(self) -> Target:
+        """The same for samplers, which may use any change of coordinates that helps them."""
+        return self.target()
+
+    @property
+    def integrated_out(self) -> tuple[str, ...]:
+        """The variables that the `sampling_target` lacks, and draws exactly afterwards."""
+        return ()
+
+    @property
+    def may_lack_moments(self) -> bool:
+        """Whether nothing is known of its tails, so that draws must show each sd to be settled."""
+        return False
+
+    def centred_scales(self) -> Mapping[str, set[str]]:
+        """For each variable that the user declared, those that set the spread of its prior."""
+        return {}
+
+    def leave_one_out(self, posterior: Posterior, rows: Rows) -> LeaveOneOut | None:
+        """See `Posterior.leave_one_out`. Override where the prior must be learned again."""
+        return posterior.leave_one_out(rows)
+
+    def adjusted(self, method: str, solution: Solution, rng: np.random.Generator) -> Solution:
+        """An engine's result, mended before any diagnostic: a mixture relabels here."""
+        return solution
+
+    @property
+    def audited_methods(self) -> tuple[str, ...]:
+        """What an audit runs by default, of the methods that are available."""
+        return ("nuts", "advi", "fullrank_advi", "laplace", "map")
+
+    def integrated_scores(self, draws: Draws, rows: Rows) -> Matrix | None:
+        """Like `log_likelihood`, with some parameters integrated out given the other rows.
+
+        Its importance weights are far steadier, at more cost. None if nothing can be.
+        """
+        return None
+
+    def members(self, posterior: Posterior) -> Mapping[str, Any]:
+        """Attributes and methods that only this family's fits have.
+
+        A function that returns a ``(Problem, Solution)`` pair gives the user a new fit.
+        """
+        return {}
+
+    def cross_checked(self, method: str, solution: Solution, rng: np.random.Generator) -> Solution:
+        """A result checked by another of the family's methods. An audit does without this."""
+        return solution
+
+    def without_rows(self, solution: Solution) -> Solution:
+        """What may be saved without the rows; `InputError` if the result gives some away."""
+        return solution
+
+    @property
+    def switches_labels(self) -> bool:
+        """If so, chains are judged after `adjusted`, and by quantiles where tails are rare."""
+        return False
+
+    def reference(self, rng: np.random.Generator) -> tuple[str, Solution] | None:
+        """The method and result for an audit's truth, if the general choice would not do."""
+        return None
+
+    def aligned(self, posterior: Posterior, reference: Posterior) -> Posterior:
+        """The posterior with its labels matched to those of the reference."""
+        return posterior
+
+    def label_free(self, draws: Draws) -> Draws:
+        """Draws in the order that `Problem.draw_prior` gives its components, for calibration."""
+        return draws
+
+    def probes(self, posterior: Posterior) -> Vector | None:
+        """Log predictive densities at fixed points, which need no labels to be compared."""
+        return None

@@ -1,0 +1,61 @@
+"""p(rows | parameters): what scoring, prediction and simulation need of a problem."""
+
+from __future__ import annotations
+
+import dataclasses
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bayesaudit.models.layout import Draws, count_draws
+from bayesaudit.models.training_data import TrainingData
+from bayesaudit.numerics.arrays import Array, Matrix, Vector
+from bayesaudit.numerics.blocks import row_blocks
+
+if TYPE_CHECKING:
+    from bayesaudit.formula.rows import Rows
+    from bayesaudit.models.distributions.predictive import Predictive
+
+
+class SamplingDistribution(TrainingData):
+    """`DeclaredProblem` reads all of it from a declaration. A family may write it out for speed."""
+
+    @property
+    def predicts_from_response(self) -> bool:
+        """True where `predict` labels a row by its response, as a mixture does."""
+        return False
+
+    def check_leave_one_out(self) -> None:
+        """Raise `InputError` if a row can't be left out."""
+        return
+
+    @abstractmethod
+    def log_likelihood(self, draws: Draws, rows: Rows) -> Matrix:
+        """Shape (draws, n). Callers pass the rows in blocks."""
+
+    def scorer(self, draws: Draws) -> Callable[[Rows], Matrix]:
+        """`log_likelihood` for block after block. Override where the draws take preparing."""
+        return lambda rows: self.log_likelihood(draws, rows)
+
+    def total_log_likelihood(self, draws: Draws) -> Vector:
+        """The sum over the training rows, shape (draws,). Override where a summary gives it."""
+        rows, count = self.rows, count_draws(draws)
+        total, score = np.zeros(count), self.scorer(draws)
+        for block in row_blocks(len(rows), count):
+            total += score(rows.take(block)).sum(axis=1)
+        return total
+
+    @abstractmethod
+    def predictive(self, draws: Draws, rows: Rows) -> Predictive:
+        """Each row's distribution, averaged over the draws."""
+
+    @abstractmethod
+    def replicate(self, draws: Draws, rows: Rows, rng: np.random.Generator) -> Array:
+        """New responses, shaped (draws, n, m)."""
+
+    def simulated(self, draws: Draws, rng: np.random.Generator) -> Rows:
+        """Training rows as the model would make them, given one draw of the parameters."""
+        response = self.replicate(draws, self.rows, rng)[0].astype(np.float64)
+        return dataclasses.replace(self.rows, response=response)
