@@ -25,3 +25,18 @@ __all__ = [
     "Ridge",
     "ZellnerG",
 ]
+
+type Prior = (
+    ARD
+    | EmpiricalBayes
+    | Flat
+    | Hierarchical
+    | Lasso
+    | Lq
+    | Normal
+    | NormalInverseGamma
+    | NormalInverseWishart
+    | Ridge
+    | ZellnerG
+)
+"""What the ``prior`` of a regression takes. Each model says which of them it accepts."""
