@@ -4,17 +4,28 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from numpy.typing import ArrayLike
 from pandas.api.types import is_list_like
 
 from bayesaudit.errors import InputError
 from bayesaudit.io.columns import Names, Table, from_arrow
 from bayesaudit.io.files import File, read
 from bayesaudit.io.sources import FrameSource, Source, Wanted, within
+
+if TYPE_CHECKING:
+    import dask.dataframe as dd
+    import polars as pl
+
+type InMemory = (
+    pd.DataFrame | pl.DataFrame | pl.LazyFrame | pa.Table | Mapping[str, Any] | ArrayLike
+)
+type Data = InMemory | tuple[InMemory, InMemory] | str | os.PathLike[str] | File | dd.DataFrame
+"""What a ``data`` argument takes: a table, an array, ``(X, y)``, a file or a Dask DataFrame."""
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
