@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesaudit.inference.logistic.newton import Objective, Peak, climb
+from bayesaudit.models.logistic.objective import Objective, Peak, climb
 from bayesaudit.numerics.arrays import Matrix, Positions, Vector
 
 # In nats. A likelihood that has less than this to gain can't pay for a wider term.

@@ -8,10 +8,10 @@ import numpy as np
 
 from bayesaudit.inference.logistic.components import Component
 from bayesaudit.inference.logistic.kernel import TILE, log_density, log_normalisers, pack, unpacked
-from bayesaudit.inference.logistic.likelihood import log_normaliser
-from bayesaudit.inference.logistic.newton import Objective
 from bayesaudit.inference.target import Target
 from bayesaudit.models.layout import Draws
+from bayesaudit.models.logistic.likelihood import log_normaliser
+from bayesaudit.models.logistic.objective import Objective
 from bayesaudit.models.logistic.prior import CoefficientPrior
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.numerics.blocks import map_shares, row_blocks

@@ -10,11 +10,11 @@ import numpy as np
 
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.formula.design import Design
-from bayesaudit.inference.logistic.features import Features
-from bayesaudit.inference.logistic.likelihood import Likelihood
-from bayesaudit.inference.logistic.newton import Objective, Peak
-from bayesaudit.inference.logistic.separation import separates
 from bayesaudit.models.classes import contrast_groups, contrast_layout
+from bayesaudit.models.logistic.features import Features
+from bayesaudit.models.logistic.likelihood import Likelihood
+from bayesaudit.models.logistic.objective import Objective, Peak
+from bayesaudit.models.logistic.separation import separates
 from bayesaudit.models.logistic.widths import WidthMixture
 from bayesaudit.models.priors.default import default_root, level_column
 from bayesaudit.models.priors.gaussian import Flat, Normal

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -16,26 +15,21 @@ from bayesaudit.data.dataset import Dataset, extend
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.errors import InputError, quoted
 from bayesaudit.formula.rows import Rows
-from bayesaudit.inference.logistic import estimates
-from bayesaudit.inference.logistic.components import far_components, find_components, highest_peak
-from bayesaudit.inference.logistic.features import Features
-from bayesaudit.inference.logistic.likelihood import (
+from bayesaudit.models.classes import ClassifierProblem, class_codes, contrast_layout, draw_classes
+from bayesaudit.models.distributions.predictive import LabelPredictive
+from bayesaudit.models.findings import Finding
+from bayesaudit.models.layout import Draws, Layout, count_draws
+from bayesaudit.models.logistic.features import Features
+from bayesaudit.models.logistic.likelihood import (
     SAFE_LOGIT,
     log_normaliser,
     total_odds,
     with_reference,
 )
-from bayesaudit.inference.logistic.newton import MAX_ITERATIONS, Objective, Peak, climb
-from bayesaudit.inference.logistic.separation import separating_direction
-from bayesaudit.inference.methods import Solver
-from bayesaudit.inference.target import Target
-from bayesaudit.models.classes import ClassifierProblem, class_codes, contrast_layout, draw_classes
-from bayesaudit.models.distributions.predictive import LabelPredictive
-from bayesaudit.models.findings import Finding
-from bayesaudit.models.layout import Draws, Layout, count_draws
+from bayesaudit.models.logistic.objective import Objective, Peak, climb
 from bayesaudit.models.logistic.prior import CoefficientPrior, coefficient_names
+from bayesaudit.models.logistic.separation import separating_direction
 from bayesaudit.models.priors.gaussian import Normal
-from bayesaudit.models.priors.penalties import Ridge
 from bayesaudit.models.state import State, fields_of
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.numerics.blocks import CELLS_IN_CACHE, for_each_block, row_blocks
@@ -44,8 +38,6 @@ from bayesaudit.numerics.logspace import log_sum_exp
 
 if TYPE_CHECKING:
     import pymc as pm
-
-    from bayesaudit.inference.logistic.target import LogisticTarget
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +51,7 @@ class LogisticProblem(ClassifierProblem):
 
     def examined(self, *, adapts_prior: bool = False) -> LogisticProblem:
         """The same problem, knowing its mode and, from that, whether its classes are separable."""
-        objective = self._mode_objective()
+        objective = self.mode_objective()
         peak = climb(objective)
         prior, (direction, basis) = (
             self.prior,
@@ -68,7 +60,7 @@ class LogisticProblem(ClassifierProblem):
         if adapts_prior and direction.any():
             prior = prior.narrowed(self.features, peak, direction, basis)
         problem = dataclasses.replace(self, prior=prior, is_separable=bool(direction.any()))
-        vars(problem)["_peak"] = peak  # fills the cached property
+        vars(problem)["narrow_mode"] = peak  # fills the cached property
         return problem
 
     @property
@@ -135,13 +127,6 @@ class LogisticProblem(ClassifierProblem):
             )
         return tuple(Finding("caution", reason) for reason in reasons)
 
-    def solvers(self) -> Mapping[str, Solver]:
-        return {"ml": estimates.maximum_likelihood, "map": estimates.maximum_posterior}
-
-    @property
-    def default_method(self) -> str:
-        return "map" if isinstance(self.model.prior, Ridge) else "nuts"
-
     def check_evidence(self) -> None:
         if not self.prior.is_proper:
             raise InputError(
@@ -154,34 +139,13 @@ class LogisticProblem(ClassifierProblem):
         """The training rows, measured from the prior's origin."""
         return Features(self.design, self.rows, self.summary, self.prior.origin)
 
-    def check_maximum(self) -> None:
-        """Refuse what needs the likelihood to have a maximum, where it has none."""
-        if self.is_separable:
-            raise InputError(
-                f"No maximum of the likelihood exists: the classes of '{self.design.responses[0]}' "
-                "are separable, wholly or in part, so it keeps rising as the slopes grow. Use the "
-                "default prior, with method='map' or 'nuts', which keeps them finite."
-            )
-
-    def mode(self, max_iter: int = MAX_ITERATIONS) -> Peak:
-        """The posterior's highest, if that is proper."""
-        if self.prior.mixture is not None:
-            return highest_peak(*self._with_mixture(), max_iter)
-        if self.prior.is_flat:
-            self.check_maximum()
-            if len(self._peak.point) < len(self.prior.mean):
-                raise InputError(
-                    "Under a flat prior there is no posterior, because some columns are constant "
-                    "or combinations of others. Leave those out, or use the default prior."
-                )
-        return self._peak if max_iter == MAX_ITERATIONS else climb(self._mode_objective(), max_iter)
-
     @functools.cached_property
-    def _peak(self) -> Peak:
+    def narrow_mode(self) -> Peak:
         """The mode at width 1."""
-        return climb(self._mode_objective())
+        return climb(self.mode_objective())
 
-    def _mode_objective(self) -> Objective:
+    def mode_objective(self) -> Objective:
+        """The log posterior at width 1, in the fewest coordinates that hold its mode."""
         given = self.model.prior
         is_isotropic = not (
             self.prior.is_flat or (isinstance(given, Normal) and np.ndim(given.cov))
@@ -189,42 +153,6 @@ class LogisticProblem(ClassifierProblem):
         if is_isotropic and 2 * (self.n_rows + len(self.design.classes)) < len(self.design.columns):
             return self.prior.row_space_objective(self.features)
         return self.prior.objective(self.features)
-
-    def target(self) -> Target:
-        return self._target
-
-    def sampling_target(self) -> Target:
-        # A row so far out that the prior's origin ignores it stops a slope as sharply at zero.
-        has_walls = self.is_separable or (self.prior.origin != self.summary.origin).any()
-        if not has_walls or self._target.rivals:
-            return self.target()
-        from bayesaudit.inference.logistic.separable_target import softened
-
-        return softened(self.target())
-
-    @functools.cached_property
-    def _target(self) -> LogisticTarget:
-        """Kept, because making it copies the rows, and an audit asks once for each method."""
-        from bayesaudit.inference.logistic.target import LogisticTarget
-
-        if self.prior.mixture is None:
-            objective, mode = self._in_full(self.mode())
-            return LogisticTarget(objective, self.prior, mode, [])
-        objective, narrow = self._with_mixture()
-        components = find_components(objective, narrow)
-        mode = climb(objective, start=components[0].point).point
-        return LogisticTarget(objective, self.prior, mode, far_components(objective, components))
-
-    def _with_mixture(self) -> tuple[Objective, Vector]:
-        """The log posterior, and its mode at width 1."""
-        objective, narrow = self._in_full(self._peak)
-        return dataclasses.replace(objective, mixture=self.prior.mixture), narrow
-
-    def _in_full(self, peak: Peak) -> tuple[Objective, Vector]:
-        """The log posterior at width 1 and its mode. ``peak`` may be in the rows' span alone."""
-        objective = self.prior.objective(self.features)
-        is_full = len(peak.point) == objective.likelihood.size
-        return objective, (peak if is_full else climb(objective)).point
 
     def log_likelihood(self, draws: Draws, rows: Rows) -> Matrix:
         def score(some: Rows) -> Matrix:

@@ -298,7 +298,7 @@ def test_a_column_that_completes_a_separation_keeps_the_evidence_of_the_rest():
 @pytest.mark.parametrize("classes", [2, 3])
 def test_the_mode_of_many_rows_is_that_of_the_posterior(classes):
     data = sample(6000, classes)
-    target = ba.LogisticRegression().on(data).target()
+    target = methods_for(ba.LogisticRegression().on(data)).target()
 
     found = ba.fit(ba.LogisticRegression(), data, method="map")
 

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from scipy import optimize, special
 
 import bayesaudit as ba
-from bayesaudit.inference.logistic import features
 from bayesaudit.inference.methods import methods_for
+from bayesaudit.models.logistic import features
 from bayesaudit.numerics import sparse
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesaudit.errors.InferenceWarning")

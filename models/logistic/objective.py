@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesaudit.inference.logistic.likelihood import Likelihood
+from bayesaudit.models.logistic.likelihood import Likelihood
 from bayesaudit.models.logistic.widths import WidthMixture
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.numerics.linear_algebra import column_norms, triangular_inverse

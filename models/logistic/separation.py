@@ -8,9 +8,9 @@ that lowers no margin is itself a separating direction.
 
 import numpy as np
 
-from bayesaudit.inference.logistic.features import Features
-from bayesaudit.inference.logistic.likelihood import Likelihood, with_reference
-from bayesaudit.inference.logistic.newton import MAX_ITERATIONS, Ascent, Objective
+from bayesaudit.models.logistic.features import Features
+from bayesaudit.models.logistic.likelihood import Likelihood, with_reference
+from bayesaudit.models.logistic.objective import MAX_ITERATIONS, Ascent, Objective
 from bayesaudit.numerics.arrays import Mask, Matrix, Vector
 from bayesaudit.numerics.linear_algebra import column_norms
 

@@ -9,9 +9,9 @@ import numpy as np
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.formula.design import Design
 from bayesaudit.formula.rows import Rows
-from bayesaudit.inference.logistic.likelihood import Likelihood
-from bayesaudit.inference.logistic.newton import Objective
 from bayesaudit.models.classes import class_codes
+from bayesaudit.models.logistic.likelihood import Likelihood
+from bayesaudit.models.logistic.objective import Objective
 from bayesaudit.models.priors.default import default_root
 from bayesaudit.numerics.arrays import Mask, Matrix, Vector
 from bayesaudit.numerics.blocks import CELLS_IN_CACHE, row_blocks
