@@ -32,22 +32,16 @@ class SampledPosterior(Posterior, kind="draws"):
 
     @cached_property
     def diagnostics(self) -> ChainDiagnostics | None:
-        return ChainDiagnostics.of(self.by_chain()) if self.chains else None
+        return ChainDiagnostics(self.by_chain()) if self.chains else None
 
     def marginals(self, interval: float) -> Marginals:
-        last = count_draws(self.draws) - 1
-        fractions, below = np.modf(last * (1 + np.array([-interval, interval])) / 2)
-
         @np.errstate(invalid="ignore", over="ignore")
         def statistics(values: Matrix) -> Matrix:
-            values.sort(axis=1)  # several times faster than np.quantile's partition
-            low, high = (values[:, np.minimum(below + up, last).astype(int)] for up in (0, 1))
-            is_undefined = np.isnan(values[:, -1])
-            middle = values[:, last // 2].copy()
-            values -= middle[:, None]
-            moments = [middle + values.mean(axis=1), values.std(axis=1, ddof=1)]
-            table = np.vstack([*moments, (low + fractions * (high - low)).T])
-            return np.where(is_undefined, np.nan, table)
+            limits = np.quantile(values, [(1 - interval) / 2, (1 + interval) / 2], axis=1)
+            # About one of the draws, so that a constant has an sd of exactly zero.
+            first = np.nan_to_num(values[:, 0], posinf=0.0, neginf=0.0)
+            values -= first[:, None]
+            return np.vstack([first + values.mean(axis=1), values.std(axis=1, ddof=1), limits])
 
         flat = self.problem.layout.flatten(self.draws)
         found, missing = Marginals(*over_parameters(statistics, flat)), self._missing_moments

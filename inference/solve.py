@@ -24,11 +24,8 @@ MAX_TEMPERED = 10
 
 def available_methods(problem: Problem) -> list[str]:
     """The methods that this problem can be given to."""
-    return list(
-        dict.fromkeys(
-            [*methods_for(problem).solvers(), *(ENGINES * methods_for(problem).is_differentiable)]
-        )
-    )
+    methods = methods_for(problem)
+    return list(dict.fromkeys([*methods.solvers(), *(ENGINES * methods.is_differentiable)]))
 
 
 def solve(
@@ -36,12 +33,9 @@ def solve(
 ) -> tuple[str, Solution]:
     """Run one method. Returns its name, with ``auto`` resolved, and its diagnosed result."""
     if method == "auto":
-        method = methods_for(problem).default_method
-        if (
-            method == "nuts"
-            and method not in methods_for(problem).solvers()
-            and methods_for(problem).is_differentiable
-        ):
+        methods = methods_for(problem)
+        method = methods.default_method
+        if method == "nuts" and method not in methods.solvers() and methods.is_differentiable:
             return sampled(problem, rng, **options)
     return method, _diagnosed(problem, run(problem, method, rng, **options))
 

@@ -114,7 +114,7 @@ class Fit:
         check_fraction("interval", interval)
         columns = dict(vars(self.posterior.marginals(interval)))
         if diagnostics := self.posterior.diagnostics:
-            columns |= {"ess_bulk": diagnostics.ess_bulk, "r_hat": diagnostics.r_hat}
+            columns |= diagnostics.columns()
         table = np.column_stack(list(columns.values()))
         return pd.DataFrame(table, index=self.problem.layout.labels, columns=list(columns))
 

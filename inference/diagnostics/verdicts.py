@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayesaudit.inference.diagnostics.convergence import ess_mean
+from bayesaudit.inference.diagnostics.convergence import sd_errors
 from bayesaudit.inference.diagnostics.funnel import sampled_funnel
 from bayesaudit.inference.diagnostics.tails import tail_findings
 from bayesaudit.inference.methods import methods_for
@@ -45,8 +45,12 @@ def chain_findings(problem: Problem, solution: Solution) -> tuple[Finding, ...]:
     if np.isnan(diagnostics.ess_bulk).all():
         return (Finding("reject", "The chains never moved. Check the model and its start."),)
     findings = []
-    slowest, scarcest = np.nanargmax(diagnostics.r_hat), np.nanargmin(diagnostics.ess_bulk)
-    r_hat, ess = diagnostics.r_hat[slowest], diagnostics.ess_bulk[scarcest]
+    r_hats, sizes = (
+        np.nan_to_num(diagnostics.r_hat),
+        np.fmin(diagnostics.ess_bulk, diagnostics.ess_tail),
+    )
+    slowest, scarcest = r_hats.argmax(), np.nanargmin(sizes)
+    r_hat, ess = r_hats[slowest], sizes[scarcest]
     if r_hat > R_HAT_LIMITS[0]:
         reason = (
             f"The chains disagree on '{labels[slowest]}': R-hat is {r_hat:.3f}, above "
@@ -54,8 +58,9 @@ def chain_findings(problem: Problem, solution: Solution) -> tuple[Finding, ...]:
         )
         findings.append(Finding("reject" if r_hat > R_HAT_LIMITS[1] else "caution", reason))
     if ess < ESS_LIMITS[0]:
+        where = " in its tails" if ess < diagnostics.ess_bulk[scarcest] else ""
         reason = (
-            f"'{labels[scarcest]}' has only {ess:.0f} effective draws, fewer than "
+            f"'{labels[scarcest]}' has only {ess:.0f} effective draws{where}, fewer than "
             f"{ESS_LIMITS[0]}.{'' if findings else ' Raise draws.'}"
         )
         findings.append(Finding("reject" if ess < ESS_LIMITS[1] else "caution", reason))
@@ -91,16 +96,10 @@ class Distance:
     findings: tuple[Finding, ...]
 
 
-def aligned(problem: Problem, posterior: Posterior, reference: Posterior) -> Posterior:
-    """The posterior, with any labels matched to those of the reference."""
-    return methods_for(problem).aligned(posterior, reference)
-
-
 def distance(problem: Problem, solution: Solution, reference: Solution, name: str) -> Distance:
     """Judge each parameter's mean and sd against those of the reference, called ``name``."""
-    solution = replace(
-        solution, posterior=aligned(problem, solution.posterior, reference.posterior)
-    )
+    aligned = methods_for(problem).aligned(solution.posterior, reference.posterior)
+    solution = replace(solution, posterior=aligned)
     ours, theirs = (each.posterior.marginals(_ONE_SD) for each in (solution, reference))
     # A heavy tail can leave the reference without moments; intervals then stand in for both.
     by_interval = (
@@ -149,8 +148,7 @@ def _moments(marginals: Marginals, by_interval: Array) -> tuple[Vector, Vector]:
 
 def _has_rare_tail(problem: Problem, posterior: Posterior) -> Array | bool:
     """Which parameters have an sd that rests on a few draws, where the family expects that."""
-    is_expected = methods_for(problem).switches_labels
-    if not (is_expected and isinstance(posterior, SampledPosterior)):
+    if not (methods_for(problem).switches_labels and isinstance(posterior, SampledPosterior)):
         return False
     flat = problem.layout.flatten(posterior.draws)
     squares = (flat - flat.mean(axis=0)) ** 2
@@ -165,16 +163,9 @@ def _monte_carlo_errors(solution: Solution, by_interval: Array) -> Array:
         return np.zeros((2, size))
     if (draws := count_draws(posterior.draws)) < 4:
         return np.zeros((2, size))
-    squares = posterior.by_chain()
-    squares -= squares.mean(axis=(0, 1))
-    squares *= squares
     diagnostics = posterior.diagnostics
     for_mean = diagnostics.ess_bulk if diagnostics else np.full(size, draws)
-    for_sd = ess_mean(squares) if diagnostics else draws
-    with np.errstate(divide="ignore", invalid="ignore"):
-        mean_square = np.einsum("cdp,cdp->p", squares, squares) / draws
-        spread = np.sqrt(mean_square / squares.mean(axis=(0, 1)) ** 2 - 1)
-    errors = np.nan_to_num(np.array([1 / np.sqrt(for_mean), spread / 2 / np.sqrt(for_sd)]))
+    errors = np.nan_to_num([1 / np.sqrt(for_mean), sd_errors(posterior.by_chain())])
     errors = np.where(by_interval, np.outer([1.5, 1.0], errors[0]), errors)
     # Very noisy draws must not excuse a large error.
     return np.minimum(errors, 0.05)

@@ -15,6 +15,7 @@ from bayesaudit.inference.methods import methods_for
 from bayesaudit.inference.optimise.modes import Modes, is_bell_shaped
 from bayesaudit.inference.optimise.search import find_modes
 from bayesaudit.inference.sampled import SampledPosterior
+from bayesaudit.inference.sampling.nutpie_link import sample
 from bayesaudit.inference.sampling.preconditioner import Stretch, learned_shape
 from bayesaudit.inference.sampling.retries import Attempt, until_converged
 from bayesaudit.inference.solution import Solution
@@ -45,8 +46,6 @@ def run(
 
     A run that fails its diagnostics is repeated, changing only the settings that were not given.
     """
-    from bayesaudit.inference.sampling.nutpie_link import sample
-
     cores = (os.cpu_count() or 1) if cores is None else cores
     if draws is not None:
         check_count("draws", draws, least=4)

@@ -72,7 +72,7 @@ def leave_one_out(
 ) -> LeaveOneOut:
     """Score each training row under the posterior of the others.
 
-    Rows whose k̂ is too high are tried again by `Problem.integrated_scores`. Those left go to
+    Rows whose k̂ is too high are tried again by `Methods.integrated_scores`. Those left go to
     `refitted_scores`, and their k̂ is then 0. If a refit fails, they keep it for the caller.
     """
     if (exact := methods_for(problem).leave_one_out(posterior, rows)) is not None:
@@ -111,9 +111,8 @@ def leave_one_out(
     doubtful = np.flatnonzero(k > limit)
     for block in row_blocks(len(doubtful), n_draws, _INTEGRATED_CELLS):
         some = doubtful[block]
-        if (
-            integrated := methods_for(problem).integrated_scores(draws, rows.take(some))
-        ) is not None:
+        integrated = methods_for(problem).integrated_scores(draws, rows.take(some))
+        if integrated is not None:
             score, _, own_k, _ = _scores(integrated)
             passes = own_k <= limit
             held_out[some[passes]], k[some[passes]] = score[passes], own_k[passes]

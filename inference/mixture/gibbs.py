@@ -120,8 +120,8 @@ def fits_in_memory(problem: MixtureProblem, draws: int = CHAINS * DRAWS) -> bool
 def _slowness(problem: MixtureProblem, draws: Draws, chains: int) -> float:
     """By how many times the chains fall short; at most 1 if they are clear of every limit."""
     flat = problem.layout.flatten(draws)
-    found = ChainDiagnostics.of(flat.reshape(chains, -1, flat.shape[1]))
-    memory = len(flat) / np.nanmin(found.ess_bulk)
+    found = ChainDiagnostics(flat.reshape(chains, -1, flat.shape[1]))
+    memory = len(flat) / np.nanmin([found.ess_bulk, found.ess_tail])
     # R-hat's excess over 1 is about the memory over the length of half a chain.
     disagreement = (np.nanmax(found.r_hat) - 1) * len(flat) / (chains * DRAWS)
     return float(max(memory / _LONGEST_MEMORY, disagreement / _LARGEST_EXCESS))

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from bayesaudit.numerics.arrays import Matrix, Vector
+from bayesaudit.errors import InputError
+from bayesaudit.numerics.arrays import Array, Matrix, Vector
 
 
 class Predictive(ABC):
@@ -51,3 +52,22 @@ class LabelPredictive(Predictive):
     def log_density(self, response: Matrix) -> Vector:
         """The log probability of each row's class."""
         return np.take_along_axis(self.log_probabilities, response.astype(np.intp), axis=1)[:, 0]
+
+
+@dataclass(frozen=True, eq=False)
+class Simulated(NumericPredictive):
+    """Distributions known by their draws, shaped (draws, n, m). One draw is a point prediction."""
+
+    draws: Array
+
+    def moments(self) -> tuple[Matrix, Matrix]:
+        return self.draws.mean(axis=0), self.draws.std(axis=0)
+
+    def quantile(self, probability: float) -> Matrix:
+        return np.quantile(self.draws, probability, axis=0)
+
+    def cdf(self, values: Matrix) -> Matrix:
+        return (self.draws <= values).mean(axis=0)
+
+    def log_density(self, response: Matrix) -> Vector:
+        raise InputError("Draws give no density. Use the fit's likelihood.")

@@ -8,8 +8,8 @@ import bayesaudit as ba
 from bayesaudit.inference.approximation.gaussian import Gaussian
 from bayesaudit.inference.diagnostics.importance import _tail_findings
 from bayesaudit.inference.loo.psis import smoothed_weights
-from bayesaudit.inference.optimise.newton import modes
-from bayesaudit.inference.optimise.newton import newton as optimise
+from bayesaudit.inference.optimise import modes
+from bayesaudit.inference.optimise import newton as optimise
 from bayesaudit.inference.sampling.preconditioner import learned_shape
 from benchmarks import verdicts
 from benchmarks.known_evidence import hierarchy, regression

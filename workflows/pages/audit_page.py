@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from bayesaudit.inference.diagnostics.verdicts import MEAN_LIMITS, SD_REJECTED, SD_TRUSTED, aligned
+from bayesaudit.inference.diagnostics.verdicts import MEAN_LIMITS, SD_REJECTED, SD_TRUSTED
+from bayesaudit.inference.methods import methods_for
 from bayesaudit.reports import posterior_plots
 from bayesaudit.reports.page import Page, Panel, Section, attempted
 from bayesaudit.workflows.pages import convergence, fit_page, marginals
@@ -101,7 +102,7 @@ def _overlay_panels(audit: Audit) -> list[Panel]:
 def _overlays(audit: Audit) -> list[posterior_plots.Parameter]:
     reference = audit.reference
     judged = {
-        method: aligned(reference.problem, fit.posterior, reference.posterior)
+        method: methods_for(reference.problem).aligned(fit.posterior, reference.posterior)
         for method, fit in audit.fits.items()
     }
     truth = reference.posterior.marginals(0.95)

@@ -21,11 +21,11 @@ from bayesaudit.formula.rows import Request, Rows
 from bayesaudit.inference.sampled import SampledPosterior
 from bayesaudit.inference.solution import Posterior
 from bayesaudit.io.inputs import table_of
-from bayesaudit.models.distributions.predictive import NumericPredictive, Predictive
+from bayesaudit.models.distributions.predictive import Predictive, Simulated
 from bayesaudit.models.linear.model import GaussianModel
 from bayesaudit.models.priors.penalties import Lq, Ridge
 from bayesaudit.models.problem import Model, Problem
-from bayesaudit.numerics.arrays import Array, Matrix, Positions, Vector
+from bayesaudit.numerics.arrays import Positions
 from bayesaudit.workflows.fit import Fit
 from bayesaudit.workflows.fitting import fit_problem, problem_of
 from bayesaudit.workflows.validation.complete_cases import Shared, is_estimator
@@ -171,25 +171,6 @@ class Declared(Bayesian):
             return Simulated(self.problem.replicate(posterior.sample(rng, _DRAWS), held, rng))
 
         return Forecast(held.observed, lambda: sampled.log_density(held), predictive)
-
-
-@dataclass(frozen=True, eq=False)
-class Simulated(NumericPredictive):
-    """Distributions known by their draws, shaped (draws, n, m). One draw is a point prediction."""
-
-    draws: Array
-
-    def moments(self) -> tuple[Matrix, Matrix]:
-        return self.draws.mean(axis=0), self.draws.std(axis=0)
-
-    def quantile(self, probability: float) -> Matrix:
-        return np.quantile(self.draws, probability, axis=0)
-
-    def cdf(self, values: Matrix) -> Matrix:
-        return (self.draws <= values).mean(axis=0)
-
-    def log_density(self, response: Matrix) -> Vector:
-        raise InputError("Draws give no density. Use the fit's likelihood.")
 
 
 def forecast_of(posterior: Posterior, rows: Rows) -> Forecast:

@@ -11,10 +11,10 @@ from sklearn.utils import get_tags
 
 from bayesaudit.data import tables
 from bayesaudit.errors import InputError
-from bayesaudit.models.distributions.predictive import LabelPredictive, Predictive
+from bayesaudit.models.distributions.predictive import LabelPredictive, Predictive, Simulated
 from bayesaudit.numerics.arrays import Matrix, Positions, Vector
 from bayesaudit.workflows.validation import densities
-from bayesaudit.workflows.validation.candidates import Candidate, Simulated
+from bayesaudit.workflows.validation.candidates import Candidate
 from bayesaudit.workflows.validation.losses import Forecast
 from bayesaudit.workflows.validation.outcomes import Outcome
 
