@@ -11,15 +11,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from bayesaudit.data.batches import joined
 from bayesaudit.data.dataset import Dataset, extend
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
+from bayesaudit.data.updating import joined
 from bayesaudit.errors import InputError
 from bayesaudit.formula.design import Design
-from bayesaudit.formula.effects import lineages
-from bayesaudit.formula.nodes import Category
+from bayesaudit.formula.effects import with_simpler_effects
+from bayesaudit.formula.expressions import Category
+from bayesaudit.formula.recoding import recoding_matrix
 from bayesaudit.formula.rows import Rows
-from bayesaudit.formula.widening import widening
 from bayesaudit.inference.solution import Posterior
 from bayesaudit.limits import check_limit
 from bayesaudit.models.layout import Draws, Layout, Variable, count_draws
@@ -96,7 +96,7 @@ class SummarisedProblem(ClassifierProblem):
             self.design if is_same else dataclasses.replace(self.design, coding=coding), data
         )
         design, later = batch.design, summarise_classes(batch)
-        change = widening(self.design, design)
+        change = recoding_matrix(self.design, design)
         earlier = dict(zip(self.design.classes, self.summaries, strict=True))
         summaries = tuple(
             earlier[label].widened(change).merged(new) if label in earlier else new
@@ -121,7 +121,7 @@ def contrast_layout(classes: tuple[Any, ...], names: tuple[str, ...]) -> Layout:
 def contrast_groups(design: Design) -> Positions:
     """For each column, the first of those among which a change of coding may rotate it."""
     groups = np.arange(len(design.columns))
-    for _, own, _ in () if design.is_plain else lineages(design.effects):
+    for _, own, _ in () if design.is_plain else with_simpler_effects(design.effects):
         groups[own] = own[0]
     return groups
 

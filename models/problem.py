@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any
 
 from bayesaudit.data.dataset import prepare
-from bayesaudit.data.refitting import refitted_rows
+from bayesaudit.data.updating import refitted_rows
 from bayesaudit.errors import InputError
 from bayesaudit.models.findings import Finding
 from bayesaudit.models.layout import Draws, Layout

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from bayesaudit.data import tables
-from bayesaudit.data.alignment import by_label, row_labels
 from bayesaudit.data.dataset import Dataset, prepare
+from bayesaudit.data.tables import by_label, row_labels
 from bayesaudit.errors import InputError, check_count, check_positive, quoted, warn
 from bayesaudit.formula.expressions import read_factor
 from bayesaudit.formula.parser import parse

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bayesaudit.data.alignment import by_label, row_labels
+from bayesaudit.data.tables import by_label, row_labels
 from bayesaudit.errors import InputError, quoted, suggestion
 from bayesaudit.models.distributions.predictive import LabelPredictive, NumericPredictive
 from bayesaudit.numerics.arrays import Matrix, Positions, Vector

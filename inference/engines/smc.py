@@ -30,7 +30,7 @@ from bayesaudit.inference.target import Target
 from bayesaudit.models.findings import Finding, overall_verdict
 from bayesaudit.models.problem import Problem
 from bayesaudit.numerics.arrays import Array, Mask, Matrix, Positions, Vector
-from bayesaudit.numerics.blas import one_blas_thread
+from bayesaudit.numerics.blocks import one_blas_thread
 from bayesaudit.numerics.cholesky import pulled_back, unwhitened
 from bayesaudit.numerics.logspace import log_sum_exp
 

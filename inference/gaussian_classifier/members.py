@@ -38,7 +38,7 @@ def members_of(problem: GaussianClassifierProblem, posterior: Posterior) -> dict
 
     def predict_proba_partial(data: Any) -> pd.DataFrame:
         """Each class's probability from whichever predictors a row has; the rest integrate out."""
-        loaded = whole(data, design.wanted(response=False))
+        loaded = whole(data, design.selection(response=False))
         if isinstance(loaded, pd.DataFrame):
             absent = [name for name in design.variables if name not in map(str, loaded.columns)]
             if len(absent) < len(design.variables):

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
-from bayesaudit.formula.effects import lineages
+from bayesaudit.formula.effects import with_simpler_effects
 from bayesaudit.models.priors.default import level_column, noise_unit
 from bayesaudit.numerics.arrays import Matrix, Positions, Vector
 from bayesaudit.numerics.linear_algebra import solve_triangular, triangular
@@ -37,7 +37,7 @@ _MIN_SHARE = 1e-12
 def many_levels(design: Design) -> list[tuple[Positions, float]]:
     """Each group of columns with many contrasts, and how fully its sd is lowered, up to 1."""
     found = []
-    for effect, own, _ in () if design.is_plain else lineages(design.effects):
+    for effect, own, _ in () if design.is_plain else with_simpler_effects(design.effects):
         contrasts = math.prod(len(each.levels) - 1 for each in effect.factors if each.levels)
         if (excess := contrasts - _MAX_FEW_CONTRASTS) > 0:
             found.append((own, min(excess / (_MIN_MANY_CONTRASTS - _MAX_FEW_CONTRASTS), 1.0)))

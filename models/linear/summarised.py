@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from bayesaudit.data.batches import joined
 from bayesaudit.data.collinearity import Dependence
 from bayesaudit.data.dataset import Dataset, extend
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
+from bayesaudit.data.updating import joined
 from bayesaudit.errors import InputError, quoted
 from bayesaudit.formula.design import Design
+from bayesaudit.formula.recoding import recoding_matrix
 from bayesaudit.formula.rows import Rows
-from bayesaudit.formula.widening import widening
 from bayesaudit.inference.linear.least_squares import solve_least_squares
 from bayesaudit.inference.linear.stochastic_gradient import solve_by_sgd
 from bayesaudit.inference.methods import Solver
@@ -116,7 +116,7 @@ class Summarised(Problem):
         batch = extend(self.design, data)
         summary = self.summary
         if batch.design.columns != self.design.columns:
-            summary = summary.widened(widening(self.design, batch.design))
+            summary = summary.widened(recoding_matrix(self.design, batch.design))
         summary = summary.merged(
             batch.reduce(SufficientStatistics.of_rows, SufficientStatistics.merged)
         )

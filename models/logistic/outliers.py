@@ -4,7 +4,7 @@ import numpy as np
 
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.formula.design import Design
-from bayesaudit.formula.effects import lineages
+from bayesaudit.formula.effects import with_simpler_effects
 from bayesaudit.numerics.arrays import Matrix, Positions, Vector
 
 # In units of `_spreads`: on a column's sd, and then on each of its values.
@@ -36,7 +36,7 @@ def _main_effects(design: Design) -> Positions:
     """The numeric ones. A product's or a power's outliers would depend on origins and coding."""
     if design.is_plain:
         return np.arange(len(design.columns))
-    groups = lineages(design.effects)
+    groups = with_simpler_effects(design.effects)
     found = [own[0] for effect, own, parents in groups if effect.has_units and not len(parents)]
     return np.array(found, dtype=np.intp)
 

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesaudit.data.batches import joined
 from bayesaudit.data.collinearity import Dependence
 from bayesaudit.data.dataset import Dataset, extend
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
+from bayesaudit.data.updating import joined
 from bayesaudit.errors import InputError, quoted
 from bayesaudit.formula.rows import Rows
 from bayesaudit.models.classes import ClassifierProblem, class_codes, contrast_layout, draw_classes

@@ -11,7 +11,7 @@ import numpy as np
 from bayesaudit.data.collinearity import ROUNDING
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.errors import InputError
-from bayesaudit.formula.effects import lineages, multiplicands, write_effects
+from bayesaudit.formula.effects import multiplicands, with_simpler_effects, write_effects
 from bayesaudit.numerics.arrays import Matrix, Vector
 
 if TYPE_CHECKING:
@@ -137,7 +137,7 @@ def _standardise(slopes: Matrix, design: Design, summary: SufficientStatistics) 
     del mixing
 
     # Numbers are centred before contrasts multiply them, or an empty cell would see their origin.
-    groups = list(lineages(design.effects))
+    groups = list(with_simpler_effects(design.effects))
     number, contrast = multiplicands(design.effects, width)
     for _, own, parents in reversed(groups):
         if number[own[0]] >= 0:

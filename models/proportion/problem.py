@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesaudit.data.batches import joined
 from bayesaudit.data.dataset import Dataset, extend
+from bayesaudit.data.updating import joined
 from bayesaudit.formula.design import Design
 from bayesaudit.formula.rows import Rows
 from bayesaudit.models.findings import Finding

@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bayesaudit.data import batches
 from bayesaudit.data import dataset as datasets
+from bayesaudit.data import updating
 from bayesaudit.data.dataset import extend, prepare
 from bayesaudit.errors import InferenceWarning, InputError
+from bayesaudit.formula.recoding import recoding_matrix
 from bayesaudit.formula.rows import Request, Rows
-from bayesaudit.formula.widening import widening
 from bayesaudit.io import text_files
 from bayesaudit.io.files import read
 from bayesaudit.io.text_files import TextFile
@@ -123,7 +123,7 @@ def test_new_categories_give_the_design_of_one_fit_on_all_rows(right, gs, hs):
         np.c_[np.ones(is_old.sum()), predictors]
         for predictors in (old.rows().predictors, whole.rows().predictors[is_old])
     )
-    np.testing.assert_allclose(before @ widening(old.design, new.design), after, atol=1e-13)
+    np.testing.assert_allclose(before @ recoding_matrix(old.design, new.design), after, atol=1e-13)
 
 
 def test_more_rows_keep_the_centres_and_a_declared_order():
@@ -139,11 +139,11 @@ def test_joined_batches_are_the_rows_of_one_fit_and_branches_stay_apart(monkeypa
     data = DATA.assign(h=DATA.h.where(DATA.index > 160, "w"))
     first = so_far = prepare(data[:100], request)
     for start in range(100, 300, 50):
-        before, so_far = so_far, batches.joined(so_far, extend(so_far.design, data[start:][:50]))
-    branch = batches.joined(before, extend(before.design, data[:3]))
+        before, so_far = so_far, updating.joined(so_far, extend(so_far.design, data[start:][:50]))
+    branch = updating.joined(before, extend(before.design, data[:3]))
     whole = prepare(data, request).rows()
     np.testing.assert_allclose(so_far.rows().predictors, whole.predictors, atol=1e-15)
     np.testing.assert_array_equal(so_far.rows().response, whole.response)
     assert branch.rows().index.tolist() == [*range(250), 0, 1, 2]
-    monkeypatch.setattr(batches, "MAX_KEPT_CELLS", 100)
-    assert batches.joined(first, first) is None
+    monkeypatch.setattr(updating, "MAX_KEPT_CELLS", 100)
+    assert updating.joined(first, first) is None

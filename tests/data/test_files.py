@@ -15,10 +15,10 @@ from bayesaudit.data import tables
 from bayesaudit.data.dataset import prepare
 from bayesaudit.errors import InferenceWarning, InputError
 from bayesaudit.formula.rows import Request
-from bayesaudit.io import byte_streams
+from bayesaudit.io import text_files
 from bayesaudit.io.files import read
 from bayesaudit.io.inputs import whole
-from bayesaudit.io.sources import Wanted
+from bayesaudit.io.sources import ColumnSelection
 
 RNG = np.random.default_rng(0)
 DATA = pd.DataFrame(
@@ -217,7 +217,7 @@ def test_a_column_that_is_only_compared_holds_no_codes(save):
 def test_identifiers_can_be_kept_as_written(save):
     written = ["007", "NA", "12345678901234567890"]
     path = save("id,x\n" + "".join(f"{each},1\n" for each in written))
-    assert whole(path, Wanted(("id", "x"), verbatim=("id",))).id.tolist() == written
+    assert whole(path, ColumnSelection(("id", "x"), verbatim=("id",))).id.tolist() == written
 
 
 def test_a_last_row_that_only_resembles_a_total_is_kept(save):
@@ -302,7 +302,7 @@ def test_a_cell_that_names_a_charset_is_just_data(save):
 def test_the_sample_for_the_encoding_may_end_inside_a_character(save, monkeypatch, encoding):
     path = save("\ufeffy,g\n1,é語😀\n2,b\n".encode(encoding))
     for size in range(8, 28, 2):
-        monkeypatch.setattr(byte_streams, "_SNIFFED_BYTES", size)
+        monkeypatch.setattr(text_files, "_SNIFFED_BYTES", size)
         assert tables.load(path).g.tolist() == ["é語😀", "b"]
 
 

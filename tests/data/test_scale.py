@@ -13,7 +13,7 @@ from distributed import Client, LocalCluster
 from sklearn.model_selection import KFold
 
 import bayesaudit as ba
-from bayesaudit.data.dataset import Streamed
+from bayesaudit.data.dataset import StreamedDataset
 from bayesaudit.io.parquet_files import ParquetFile
 from bayesaudit.models import passes
 
@@ -75,7 +75,7 @@ def large(tmp_path, monkeypatch):
     data.loc[50, "y"] = 1e6
     data.to_parquet(tmp_path / "data.parquet")
     monkeypatch.setattr(passes, "BLOCK_CELLS", 0)
-    monkeypatch.delattr(Streamed, "rows")
+    monkeypatch.delattr(StreamedDataset, "rows")
     monkeypatch.setattr(ParquetFile, "whole", None)
     return data, ba.read(tmp_path / "data.parquet", block_bytes=4000)
 

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from bayesaudit.numerics.blas import one_blas_thread
-from bayesaudit.numerics.blocks import for_each_block, map_shares, row_blocks
+from bayesaudit.numerics.blocks import for_each_block, map_shares, one_blas_thread, row_blocks
 
 
 @pytest.mark.parametrize("threads", [1, 2, 3])

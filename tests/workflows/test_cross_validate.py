@@ -16,10 +16,10 @@ from sklearn.impute import SimpleImputer
 
 import bayesaudit as ba
 from bayesaudit.data import dataset
-from bayesaudit.data.dataset import Streamed
+from bayesaudit.data.dataset import StreamedDataset
 from bayesaudit.io import parquet_files
 from bayesaudit.io.inputs import source_of
-from bayesaudit.io.sources import Wanted
+from bayesaudit.io.sources import ColumnSelection
 from bayesaudit.progress import with_progress
 from bayesaudit.workflows.fitting import fit_problem
 from bayesaudit.workflows.validation import parallel
@@ -416,8 +416,8 @@ def test_a_large_file_is_cross_validated_in_blocks(tmp_path, monkeypatch, terms,
         whole = run(path)
     monkeypatch.setattr(parquet_files, "MAX_WHOLE_BYTES", 0)
     monkeypatch.setattr(dataset, "BLOCK_CELLS", 300)
-    monkeypatch.setattr(Streamed, "rows", None)
-    assert source_of(path, Wanted()).is_large
+    monkeypatch.setattr(StreamedDataset, "rows", None)
+    assert source_of(path, ColumnSelection()).is_large
     with pytest.warns(ba.InferenceWarning, match="1 of 500"):
         streamed = run(path)
     pd.testing.assert_series_equal(streamed.pointwise, whole.pointwise, rtol=1e-9)

@@ -14,7 +14,7 @@ import pandas as pd
 import pytest
 
 import bayesaudit as ba
-from bayesaudit.io import array_views as loans
+from bayesaudit.io import columns
 from bayesaudit.workflows.storage import netcdf
 
 
@@ -68,7 +68,7 @@ def test_paths_are_checked_and_may_start_at_home(fit, tmp_path, monkeypatch):
 
 
 def test_a_fit_is_saved_though_its_borrowed_array_has_changed(tmp_path, monkeypatch):
-    monkeypatch.setattr(loans, "MIN_BORROWED_CELLS", 0)
+    monkeypatch.setattr(columns, "MIN_VIEWED_CELLS", 0)
     values = np.random.default_rng(0).normal(size=(30, 2))
     fit = ba.fit(ba.LinearRegression(), (values, np.arange(30)))
     values *= 2

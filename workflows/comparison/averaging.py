@@ -15,8 +15,7 @@ from bayesaudit.data import tables
 from bayesaudit.errors import InputError
 from bayesaudit.formula.design import Design
 from bayesaudit.formula.encoding import Encoded
-from bayesaudit.formula.evaluation import Scope
-from bayesaudit.formula.responses import inverted
+from bayesaudit.formula.evaluation import Scope, inverted
 from bayesaudit.models.distributions.averaged import Averaged, averaged_labels, labelled
 from bayesaudit.models.distributions.predictive import (
     LabelPredictive,

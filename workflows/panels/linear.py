@@ -130,10 +130,10 @@ class _View:
         """A few thousand rows, or None where the fit holds none as they were given."""
         design, dataset = self.problem.design, self.problem.dataset
         if self.data is not None:
-            table = design.table(whole(self.data, design.wanted(response=True)))
+            table = design.table(whole(self.data, design.selection(response=True)))
             return PlotSample.of(design, table, encode(design, table, response=True))
         if dataset is None or not design.is_plain:
-            return None if dataset is None else dataset.glimpse
+            return None if dataset is None else dataset.plot_sample
         rows = dataset.sample(MAX_ROWS, self.fit.rng("glimpse"))
         return PlotSample(Table([rows.predictors], design.variables, ()), design.variables, rows)
 

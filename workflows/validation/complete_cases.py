@@ -10,13 +10,12 @@ import numpy as np
 import pandas as pd
 
 from bayesaudit.data import tables
-from bayesaudit.data.alignment import by_label, row_labels
-from bayesaudit.data.tables import CommonRows
+from bayesaudit.data.tables import CommonRows, by_label, row_labels
 from bayesaudit.errors import InputError, quoted, suggestion, warn
-from bayesaudit.formula.learning import wanted_by
 from bayesaudit.formula.rows import Request
+from bayesaudit.formula.training import selection_for
 from bayesaudit.io.inputs import is_pair, source_of, table_of, trimmed
-from bayesaudit.io.sources import Source, Wanted
+from bayesaudit.io.sources import ColumnSelection, DataSource
 from bayesaudit.models.problem import Model
 from bayesaudit.numerics.arrays import Mask, Positions
 from bayesaudit.workflows.fit import Fit
@@ -88,7 +87,7 @@ class Shared:
     def _group_column(self, name: str, index: pd.Index) -> pd.Series:
         if self.kept is not None or self.data is None:
             return _column(self.data[0] if isinstance(self.data, tuple) else self.data, name)
-        source = source_of(self.data, Wanted((name,), levels={name: ()}))
+        source = source_of(self.data, ColumnSelection((name,), levels={name: ()}))
         assert source is not None
         labels = pd.concat(_column(frame, name) for frame in source.frames())
         if len(labels) != len(index) and not labels.index.is_unique:
@@ -112,7 +111,7 @@ def shared_rows(models: Mapping[Hashable, Any], data: Any, groups: Any = None) -
         return Shared(data)
     built_in = [model for model in models.values() if isinstance(model, Model)]
     requests = list(dict.fromkeys(model.request for model in built_in))
-    wanted = wanted_by(requests)
+    wanted = selection_for(requests)
     if isinstance(groups, str):
         names = tuple(dict.fromkeys([*wanted.names, groups]))
         wanted = replace(wanted, names=names, levels={**wanted.levels, groups: ()})
@@ -160,7 +159,7 @@ def _of_other_inputs(models: Mapping[Hashable, Any], inputs: Any, response: Any)
     return replace(shared, data=(inputs[shared.kept], shared.data[1]), labels=labels)
 
 
-def _of_large(data: Any, source: Source, requests: Sequence[Request]) -> Shared:
+def _of_large(data: Any, source: DataSource, requests: Sequence[Request]) -> Shared:
     if len(requests) == 1:
         return Shared(data)
     common = CommonRows(source, requests)
@@ -172,7 +171,7 @@ def _of_large(data: Any, source: Source, requests: Sequence[Request]) -> Shared:
 
 
 def _columns_with_gaps(dropped: Any, requests: Sequence[Request]) -> str:
-    table, wanted = table_of(dropped), wanted_by(requests)
+    table, wanted = table_of(dropped), selection_for(requests)
     used = table.names if wanted.takes_all or not requests else wanted.names
     gaps = [name for name in used if table.missing(name, as_labels=True) is not None]
     return quoted(gaps) or "a column in use"

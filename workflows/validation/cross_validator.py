@@ -16,8 +16,7 @@ from bayesaudit.errors import InputError, quoted, warn
 from bayesaudit.formula.rows import Rows
 from bayesaudit.inference.solution import Posterior
 from bayesaudit.numerics.arrays import Matrix, Positions, Vector
-from bayesaudit.numerics.blas import one_blas_thread
-from bayesaudit.numerics.blocks import CELLS_IN_CACHE
+from bayesaudit.numerics.blocks import CELLS_IN_CACHE, one_blas_thread
 from bayesaudit.numerics.seeds import draw_seed
 from bayesaudit.progress import with_progress
 from bayesaudit.workflows.validation.candidates import (

@@ -12,8 +12,7 @@ import pandas as pd
 from bayesaudit.data.dataset import Dataset
 from bayesaudit.errors import InputError, quoted
 from bayesaudit.formula.design import Design
-from bayesaudit.formula.evaluation import Scope
-from bayesaudit.formula.responses import inverted
+from bayesaudit.formula.evaluation import Scope, inverted
 from bayesaudit.formula.rows import Rows
 from bayesaudit.io.inputs import table_of
 from bayesaudit.models.problem import Problem

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 
 from bayesaudit.io.sources import in_parallel
-from bayesaudit.numerics.blas import one_blas_thread
+from bayesaudit.numerics.blocks import one_blas_thread
 
 _WORTH_A_THREAD = 0.02
 """Seconds. A quicker fit spends its time in Python, where threads only take turns."""

@@ -37,7 +37,7 @@ def predicted_rows(
     fit: Fit, options: argparse.Namespace, rules: Mapping[str, Any], interval: float = 0.95
 ) -> Iterator[pd.DataFrame]:
     """A row for each row of DATA, block by block: its kept columns, then predictions."""
-    wanted = fit.problem.design.wanted(response=fit.problem.predicts_from_response)
+    wanted = fit.problem.design.selection(response=fit.problem.predicts_from_response)
     # A column that is only copied, such as an identifier, must keep its leading zeros.
     copied = tuple(name for name in options.keep if name not in wanted.names)
     wanted = dataclasses.replace(

@@ -13,17 +13,15 @@ import numpy as np
 import pandas as pd
 
 from bayesaudit.data.plot_sample import PlotSample
-from bayesaudit.data.sizes import check_sizes, column_sizes
 from bayesaudit.errors import quoted, warn
+from bayesaudit.formula.checks import RowCounts, check_sizes, column_sizes
 from bayesaudit.formula.design import Design
 from bayesaudit.formula.encoding import encode
-from bayesaudit.formula.learning import Pass, learn, outline, wanted_by, with_new_levels
 from bayesaudit.formula.rows import Request, Rows
-from bayesaudit.formula.tally import Tally
-from bayesaudit.io.array_views import ArrayView
-from bayesaudit.io.columns import Table
+from bayesaudit.formula.training import Pass, learn, outline, selection_for, with_new_levels
+from bayesaudit.io.columns import ArrayView, Table
 from bayesaudit.io.inputs import source_of, table_of, whole
-from bayesaudit.io.sources import FrameSource, Source, Wanted, read_ahead
+from bayesaudit.io.sources import ColumnSelection, DataSource, FrameSource, read_ahead
 from bayesaudit.numerics.arrays import Vector
 
 BLOCK_CELLS = 1 << 23
@@ -44,7 +42,7 @@ class Dataset(ABC):
     n_dropped: int
     """How many rows were left out for a missing value."""
     in_memory = True
-    glimpse: PlotSample | None = None
+    plot_sample: PlotSample | None = None
     """Some raw rows for plots, where a regression's design does not show them."""
     tables: tuple[Table, ...] = ()
     """The rows as they were given, where more rows could call for a basis to be laid afresh."""
@@ -52,7 +50,7 @@ class Dataset(ABC):
     @staticmethod
     def of(design: Design, rows: Rows) -> Dataset:
         """Rows that are already encoded."""
-        return Held(design, rows)
+        return InMemoryDataset(design, rows)
 
     @property
     def n_cells(self) -> int:
@@ -98,43 +96,43 @@ def _least(most: int, keys: Vector, rows: Rows) -> tuple[Vector, Rows]:
     return keys[chosen], rows.take(chosen)
 
 
-class Held(Dataset):
+class InMemoryDataset(Dataset):
     """Rows in memory."""
 
-    def __init__(self, design: Design, rows: Rows, dropped: int = 0, loan: ArrayView | None = None):
+    def __init__(self, design: Design, rows: Rows, dropped: int = 0, view: ArrayView | None = None):
         self.design, self.n_rows, self.n_dropped = design, len(rows), dropped
-        self.held, self._loan, self._is_fresh = rows, loan, True
+        self.held, self._view, self._is_fresh = rows, view, True
 
     def rows(self) -> Rows:
         # The first use comes straight after the fingerprint was taken.
-        if self._loan and not self._is_fresh:
-            self._loan.check()
+        if self._view and not self._is_fresh:
+            self._view.check()
         self._is_fresh = False
         return self.held
 
 
-type Counted[T] = tuple[Tally, list[T]]
+type Counted[T] = tuple[RowCounts, list[T]]
 """The list holds the summary, or nothing while no row has been usable."""
 
 
-class Streamed(Dataset):
+class StreamedDataset(Dataset):
     """Rows that are read again for each pass."""
 
     in_memory = False
 
-    def __init__(self, design: Design, source: Source, *, counts_dropped: bool = True) -> None:
+    def __init__(self, design: Design, source: DataSource, *, counts_dropped: bool = True) -> None:
         self.design, self._source, self._counts_dropped = design, source, counts_dropped
-        self._tally: Tally | None = None
+        self._tally: RowCounts | None = None
         self._rows: Rows | None = None
 
-    def _counted(self, tally: Tally) -> None:
+    def _counted(self, counts: RowCounts) -> None:
         if self._tally is None:
-            check_sizes(self.design, tally.sizes)
-            tally = tally if self._counts_dropped else Tally(tally.used)
-            tally.report(self.design)
-            self._tally = tally
+            check_sizes(self.design, counts.sizes)
+            counts = counts if self._counts_dropped else RowCounts(counts.used)
+            counts.report(self.design)
+            self._tally = counts
 
-    def _count(self) -> Tally:
+    def _count(self) -> RowCounts:
         if self._tally is None:
             self.reduce(len, max)
         assert self._tally is not None
@@ -154,10 +152,10 @@ class Streamed(Dataset):
         return self._rows
 
     def blocks(self) -> Iterator[Rows]:
-        total = Tally()
+        total = RowCounts()
         for frame in read_ahead(self._source.frames()):
-            for tally, rows in _encoded(self.design, frame):
-                total = total.merged(tally)
+            for counts, rows in _encoded(self.design, frame):
+                total = total.merged(counts)
                 if len(rows):
                     yield rows
         self._counted(total)
@@ -165,14 +163,14 @@ class Streamed(Dataset):
     def reduce[T](self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
         work = partial(_summarised, self.design, summarise, merge)
         with self._source.sparing(self.design.width):
-            tally, summary = self._source.reduce(work, partial(_merged, merge))
-        self._counted(tally)
+            counts, summary = self._source.reduce(work, partial(_merged, merge))
+        self._counted(counts)
         return summary[0]
 
 
 def pieces(design: Design, data: Any, *, response: bool) -> Iterator[Any]:
     """The data in runs of rows whose design fits in memory. There is at least one."""
-    source = source_of(data, design.wanted(response=response))
+    source = source_of(data, design.selection(response=response))
     if source is None:
         yield from _runs(design, data) if isinstance(data, pd.DataFrame) else [data]
         return
@@ -187,18 +185,18 @@ def _runs(design: Design, frame: pd.DataFrame) -> list[pd.DataFrame]:
     return [frame.iloc[start : start + step] for start in range(0, len(frame), step)]
 
 
-def _encoded(design: Design, frame: pd.DataFrame) -> Iterator[tuple[Tally, Rows]]:
+def _encoded(design: Design, frame: pd.DataFrame) -> Iterator[tuple[RowCounts, Rows]]:
     for table in map(design.table, _runs(design, frame)):
         rows = encode(design, table, response=True).rows
-        tally = Tally.of(design, table, len(rows))
-        yield replace(tally, sizes=column_sizes(rows)) if len(rows) else tally, rows
+        counts = RowCounts.of(design, table, len(rows))
+        yield replace(counts, sizes=column_sizes(rows)) if len(rows) else counts, rows
 
 
 def _summarised[T](
     design: Design, summarise: Callable[[Rows], T], merge: Callable[[T, T], T], frame: pd.DataFrame
 ) -> Counted[T]:
     parts = _encoded(design, frame)
-    counted = ((tally, [summarise(rows)] if len(rows) else []) for tally, rows in parts)
+    counted = ((counts, [summarise(rows)] if len(rows) else []) for counts, rows in parts)
     return reduce(partial(_merged, merge), counted)
 
 
@@ -209,26 +207,28 @@ def _merged[T](merge: Callable[[T, T], T], first: Counted[T], second: Counted[T]
 
 def prepare(data: Any, request: Request) -> Dataset:
     """Learn a design from the data, and warn of rows that are left out."""
-    wanted = wanted_by([request])
+    selection = selection_for([request])
     dataset = _opened(
         data,
-        wanted,
+        selection,
         table_of,
         lambda sample, each_block: learn(outline(request, sample), each_block),
     )
-    if isinstance(dataset, Held):  # Not in `extend`: a few more rows may well be all tiny.
+    if isinstance(
+        dataset, InMemoryDataset
+    ):  # Not in `extend`: a few more rows may well be all tiny.
         check_sizes(dataset.design, column_sizes(dataset.held))
-    _warn_of_idle_categories(dataset, wanted)
+    _warn_of_idle_categories(dataset, selection)
     return dataset
 
 
-def _warn_of_idle_categories(dataset: Dataset, wanted: Wanted) -> None:
+def _warn_of_idle_categories(dataset: Dataset, selection: ColumnSelection) -> None:
     counts = {name: len(levels) for name, levels in dataset.design.levels.items()}
     if constant := [name for name, count in counts.items() if count == 1]:
         warn(f"{quoted(constant)} is constant: it has one category, so no effect can be estimated.")
     # A factor that the formula spells out is meant, as in one effect for each study.
     for name, count in counts.items():
-        is_swept_in = name in dataset.design.variables and name not in wanted.names
+        is_swept_in = name in dataset.design.variables and name not in selection.names
         if is_swept_in and dataset.in_memory and count == dataset.n_rows > _FEW_ROWS:
             warn(
                 f"'{name}' has another category in every row, as an identifier does, so it can "
@@ -239,11 +239,11 @@ def _warn_of_idle_categories(dataset: Dataset, wanted: Wanted) -> None:
 def extend(design: Design, data: Any) -> Dataset:
     """More rows, on a design that keeps its centres and knots and gains any new categories.
 
-    `bayesaudit.formula.widening.widening` maps the old columns to the new.
+    `bayesaudit.formula.recoding.recoding_matrix` maps the old columns to the new.
     """
     return _opened(
         data,
-        replace(design.wanted(response=True), is_training=True),
+        replace(design.selection(response=True), is_training=True),
         design.table,
         lambda _, each_block: with_new_levels(design, each_block),
     )
@@ -251,40 +251,42 @@ def extend(design: Design, data: Any) -> Dataset:
 
 def reopened(design: Design, data: Any) -> Dataset:
     """The training rows of a loaded fit, which has already counted those that were left out."""
-    wanted = replace(design.wanted(response=True), is_training=True)
-    source = source_of(data, wanted)
+    selection = replace(design.selection(response=True), is_training=True)
+    source = source_of(data, selection)
     if source is not None and source.is_large:
-        return Streamed(design, source, counts_dropped=False)
-    return Held(design, design.encode(whole(source or data, wanted), response=True).rows)
+        return StreamedDataset(design, source, counts_dropped=False)
+    return InMemoryDataset(
+        design, design.encode(whole(source or data, selection), response=True).rows
+    )
 
 
 def _opened(
     data: Any,
-    wanted: Wanted,
+    selection: ColumnSelection,
     tabulate: Callable[[Any], Table],
     settle: Callable[[Table, Pass], Design],
 ) -> Dataset:
-    source = source_of(data, wanted)
+    source = source_of(data, selection)
     if source is not None and source.is_large:
         design = settle(
             tabulate(source.sample()),
             lambda survey, merge: source.reduce(lambda frame: survey(tabulate(frame)), merge),
         )
-        return Streamed(design, source)
-    loaded = whole(source or data, wanted)
+        return StreamedDataset(design, source)
+    loaded = whole(source or data, selection)
     table = tabulate(loaded)
     design = settle(table, lambda survey, _: survey(table))
     width = len(design.columns)
     is_wide = width > _MUCH_WIDER * len(design.variables) and width * len(table) > MAX_HELD_CELLS
     if is_wide and isinstance(loaded, pd.DataFrame):
-        return Streamed(design, FrameSource(loaded))
+        return StreamedDataset(design, FrameSource(loaded))
     encoded = encode(design, table, response=True)
     used = len(encoded.rows)
     if not 0 < used == len(table):
-        Tally.of(design, table, used).report(design)
-    held = Held(design, encoded.rows, len(table) - used, encoded.loan)
+        RowCounts.of(design, table, used).report(design)
+    held = InMemoryDataset(design, encoded.rows, len(table) - used, encoded.view)
     if design.bounded:
         held.tables = (table.only(name for name, _ in design.training_uses),)
     if design.kind == "regression" and not design.is_plain:
-        held.glimpse = PlotSample.of(design, table, encoded)
+        held.plot_sample = PlotSample.of(design, table, encoded)
     return held

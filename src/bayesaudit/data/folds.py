@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesaudit.data.alignment import by_label
+from bayesaudit.data.tables import by_label
 from bayesaudit.errors import InputError, check_count
 from bayesaudit.numerics.arrays import Array, Mask, Positions
 

@@ -1,4 +1,6 @@
-"""Chosen rows of an input, for workflows that fit several models to the same ones."""
+"""Rows of an input, chosen by position or matched by label, for workflows that share them."""
+
+from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
@@ -8,17 +10,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesaudit.errors import InputError, quoted
 from bayesaudit.formula.encoding import usable
-from bayesaudit.formula.learning import outline
 from bayesaudit.formula.rows import Request
+from bayesaudit.formula.training import outline
 from bayesaudit.io.inputs import table_of, whole
-from bayesaudit.io.sources import Source, Wanted
+from bayesaudit.io.sources import ColumnSelection, DataSource
 from bayesaudit.numerics.arrays import Mask, Positions
 
 
 def load(data: Any) -> Any:
     """The data in memory: a DataFrame, a two-dimensional array, or a pair of those."""
-    return whole(data, Wanted())
+    return whole(data, ColumnSelection())
 
 
 def count(data: Any) -> int:
@@ -40,12 +43,12 @@ def complete_rows(data: Any, request: Request) -> Mask:
     return np.ones(len(table), dtype=bool) if kept is None else kept
 
 
-class CommonRows(Source):
+class CommonRows(DataSource):
     """Another source's blocks, less each row in which one of the models misses a value."""
 
     is_large = True
 
-    def __init__(self, source: Source, requests: Sequence[Request]) -> None:
+    def __init__(self, source: DataSource, requests: Sequence[Request]) -> None:
         self._source, self._common = source, partial(_common, requests)
 
     def frames(self) -> Iterator[pd.DataFrame]:
@@ -68,3 +71,30 @@ def _common(requests: Sequence[Request], frame: pd.DataFrame) -> pd.DataFrame:
     if not len(frame):
         return frame
     return frame[np.logical_and.reduce([complete_rows(frame, request) for request in requests])]
+
+
+def row_labels(data: Any) -> pd.Index | None:
+    """The labels of a DataFrame or Series, or of the first in ``(X, y)``. Arrays have none."""
+    parts = data if isinstance(data, tuple) else (data,)
+    return next((part.index for part in parts if isinstance(part, pd.DataFrame | pd.Series)), None)
+
+
+def by_label(name: str, values: Any, labels: pd.Index | None) -> Any:
+    """A Series or DataFrame with its rows in the order of ``labels``. It may hold other rows too.
+
+    Where either side has no labels, rows go by position, and ``values`` is returned as it is.
+    """
+    if labels is None or not isinstance(values, pd.DataFrame | pd.Series):
+        return values
+    if values.index.equals(labels):
+        return values
+    if not (labels.is_unique and values.index.is_unique):
+        fault = "some labels are repeated"
+    elif ((places := values.index.to_flat_index().get_indexer(labels.to_flat_index())) < 0).any():
+        fault = f"it has no row labelled {quoted(labels[places < 0], 3)}"
+    else:
+        return values.iloc[places]
+    raise InputError(
+        f"{name} can't be matched to the rows by label: {fault}. Give it the same index as the "
+        "data, or pass its .to_numpy() to match by position."
+    )

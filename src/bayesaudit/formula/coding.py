@@ -8,13 +8,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from bayesaudit.errors import InputError, quoted
-from bayesaudit.formula.nodes import Category, Learned, Node
+from bayesaudit.formula.expressions import Category, Node, Stateful
 from bayesaudit.io.labels import Level
 from bayesaudit.limits import MAX_CATEGORIES_IN_A_TERM, MAX_COLUMNS, check_limit
 
 
 @dataclass(frozen=True, eq=False)
-class Factor:
+class CodedFactor:
     """A node, with the columns that it can give."""
 
     node: Node
@@ -25,11 +25,11 @@ class Factor:
     sums_to_zero: bool = False
 
     @classmethod
-    def of(cls, node: Node, levels: tuple[Level, ...] | None, may_sum: bool = True) -> Factor:
+    def of(cls, node: Node, levels: tuple[Level, ...] | None, may_sum: bool = True) -> CodedFactor:
         if levels is not None:
             sums = may_sum and isinstance(node, Category) and node.sums_to_zero
             return cls(node, tuple(map(str, levels)), levels, _baseline(node, levels), sums)
-        if isinstance(node, Learned):
+        if isinstance(node, Stateful):
             spans = node.transform.spans_intercept
             return cls(node, node.transform.suffixes, None, 0 if spans else None)
         return cls(node)
@@ -57,7 +57,7 @@ def _baseline(node: Node, levels: tuple[Level, ...]) -> int:
     return levels.index(node.reference)
 
 
-type Block = dict[Factor, bool]
+type Block = dict[CodedFactor, bool]
 """Factors whose columns are all multiplied together, and whether each is reduced."""
 
 
@@ -83,10 +83,10 @@ def names(block: Block) -> Iterator[str]:
 
 
 def blocks(
-    terms: Sequence[Sequence[Factor]], has_intercept: bool, every_level: bool = False
+    terms: Sequence[Sequence[CodedFactor]], has_intercept: bool, every_level: bool = False
 ) -> list[list[Block]]:
     """The blocks of each term. With ``every_level`` they repeat what others span."""
-    spanned: set[frozenset[Factor]] = {frozenset()} if has_intercept else set()
+    spanned: set[frozenset[CodedFactor]] = {frozenset()} if has_intercept else set()
     found = [_merged(list(_unspanned(term, spanned))) for term in terms]
     if every_level:
         found = [_indicators(term) or own for term, own in zip(terms, found, strict=True)]
@@ -95,7 +95,7 @@ def blocks(
     return found
 
 
-def _indicators(term: Sequence[Factor]) -> list[Block]:
+def _indicators(term: Sequence[CodedFactor]) -> list[Block]:
     """A column for every level, if the term has a category. Alone, two levels need only one."""
     counts = [len(factor.levels) for factor in term if factor.levels is not None]
     if not counts or (len(term) == 1 and counts[0] <= 2):
@@ -103,7 +103,9 @@ def _indicators(term: Sequence[Factor]) -> list[Block]:
     return [dict.fromkeys(term, False)]
 
 
-def _unspanned(term: Sequence[Factor], spanned: set[frozenset[Factor]]) -> Iterator[Block]:
+def _unspanned(
+    term: Sequence[CodedFactor], spanned: set[frozenset[CodedFactor]]
+) -> Iterator[Block]:
     """A category is a constant plus its contrasts: multiply out, and keep what is new."""
     categories = sum(factor.baseline is not None for factor in term)
     check_limit(

@@ -13,19 +13,18 @@ import pandas as pd
 from bayesaudit.errors import InputError
 from bayesaudit.formula import coding
 from bayesaudit.formula.bases import Bounded
-from bayesaudit.formula.coding import Block, Factor
+from bayesaudit.formula.coding import Block, CodedFactor
 from bayesaudit.formula.effects import Effect, effects_of
 from bayesaudit.formula.encoding import Encoded, encode
-from bayesaudit.formula.evaluation import Scope, Use, uses
-from bayesaudit.formula.nodes import Learned, Node, labelled_column
+from bayesaudit.formula.evaluation import Scope, Use, inverted, uses
+from bayesaudit.formula.expressions import Node, Stateful, labelled_column
 from bayesaudit.formula.parser import Formula, Term, shared_formula
-from bayesaudit.formula.responses import inverted
 from bayesaudit.formula.rows import Coding
 from bayesaudit.formula.transforms import State
 from bayesaudit.io.columns import Table
 from bayesaudit.io.inputs import table_of, whole
 from bayesaudit.io.labels import Level
-from bayesaudit.io.sources import Wanted
+from bayesaudit.io.sources import ColumnSelection
 from bayesaudit.numerics.arrays import Matrix
 
 
@@ -109,9 +108,9 @@ class Design:
         return self.formula.term_nodes
 
     @cached_property
-    def factors(self) -> dict[str, Factor]:
+    def factors(self) -> dict[str, CodedFactor]:
         nodes, may_sum = self.formula.factors.items(), self.coding == "written"
-        return {text: Factor.of(node, self.levels.get(text), may_sum) for text, node in nodes}
+        return {text: CodedFactor.of(node, self.levels.get(text), may_sum) for text, node in nodes}
 
     @cached_property
     def blocks(self) -> list[list[Block]]:
@@ -149,15 +148,15 @@ class Design:
     def is_stateful(self) -> bool:
         """Whether a centre, scale or knot was learned from the rows. Levels do not count."""
         calls = self.formula.calls.values()
-        return any(isinstance(node, Learned) and node.transform.learns for node in calls)
+        return any(isinstance(node, Stateful) and node.transform.learns for node in calls)
 
     @property
-    def bounded(self) -> dict[Learned, Bounded]:
+    def bounded(self) -> dict[Stateful, Bounded]:
         """The bases that were laid over the range of the training rows."""
         return {
             node: node.transform
             for node in self.formula.calls.values()
-            if isinstance(node, Learned)
+            if isinstance(node, Stateful)
             and isinstance(node.transform, Bounded)
             and node.transform.learns
         }
@@ -169,7 +168,7 @@ class Design:
         """The same design, for made-up rows whose dates are already numbers."""
         return replace(self, times={}) if self.times else self
 
-    def wanted(self, *, response: bool) -> Wanted:
+    def selection(self, *, response: bool) -> ColumnSelection:
         """The columns to read from a file."""
         names = self.variables
         if response:
@@ -179,7 +178,7 @@ class Design:
         known = {name: levels for node, levels in labelled if (name := labelled_column(node))}
         # Weights are optional at prediction, and the array-fitted take columns of any name.
         takes_all = self.is_positional or (self.weights is not None and not response)
-        return Wanted(names, takes_all, known, keeps_empty_rows=not response)
+        return ColumnSelection(names, takes_all, known, keeps_empty_rows=not response)
 
     def table(self, loaded: Any) -> Table:
         """Data in memory, with unnamed columns named as they were in training."""
@@ -194,7 +193,7 @@ class Design:
 
         With ``keep_missing``, the row stays, with NaN in just the columns that need the value.
         """
-        table = self.table(whole(data, self.wanted(response=response)))
+        table = self.table(whole(data, self.selection(response=response)))
         lacks_y = self.is_positional and self.kind != "values" and self.responses[0] not in table
         if response and lacks_y:
             raise InputError("This needs the response too. Pass the data as (X, y).")
@@ -202,7 +201,9 @@ class Design:
 
     def with_response(self, data: Any, values: Matrix) -> Any:
         """A copy of ``data`` whose usable rows have these responses, shaped (n, m)."""
-        loaded = whole(data, replace(self.wanted(response=True), takes_all=True, is_training=True))
+        loaded = whole(
+            data, replace(self.selection(response=True), takes_all=True, is_training=True)
+        )
         table = self.table(loaded)
         encoded = encode(self, table, response=True)
         holder = loaded[1] if isinstance(loaded, tuple) else loaded

@@ -18,8 +18,8 @@ import numpy as np
 
 from bayesaudit.formula import coding
 from bayesaudit.formula.bases import Spline
-from bayesaudit.formula.coding import Block, Factor
-from bayesaudit.formula.nodes import Learned
+from bayesaudit.formula.coding import Block, CodedFactor
+from bayesaudit.formula.expressions import Stateful
 from bayesaudit.numerics.arrays import Array, Matrix, Positions
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 class Effect:
     """The product of some numbers, bases and contrasts. That of none is the constant."""
 
-    factors: tuple[Factor, ...]
+    factors: tuple[CodedFactor, ...]
     """In alphabetical order, as are the axes of ``columns``."""
     columns: Positions
     """Its places among the design's columns, all within the term that brought it."""
@@ -87,7 +87,7 @@ def effects_of(design: Design) -> list[Effect]:
     return sorted(effects, key=lambda effect: (len(effect.variables), len(effect.factors)))
 
 
-def lineages(effects: list[Effect]) -> Iterator[tuple[Effect, Positions, Positions]]:
+def with_simpler_effects(effects: list[Effect]) -> Iterator[tuple[Effect, Positions, Positions]]:
     """Each effect's groups of columns, with those of the simpler effects in its variables."""
     earlier: dict[str, list[Effect]] = defaultdict(list)
     for effect in effects:
@@ -142,7 +142,7 @@ def write_effects(effects: list[Effect], out: Matrix) -> list[int]:
     return changed
 
 
-def _spread(simpler: Array, effect: Effect, dropped: tuple[Factor, ...]) -> Matrix:
+def _spread(simpler: Array, effect: Effect, dropped: tuple[CodedFactor, ...]) -> Matrix:
     """A simpler effect, times minus each dropped factor's contrasts at its baseline."""
     axes = [at for at, factor in enumerate(effect.factors) if factor in dropped]
     size = math.prod(effect.columns.shape[at] + 1 for at in axes)
@@ -150,7 +150,7 @@ def _spread(simpler: Array, effect: Effect, dropped: tuple[Factor, ...]) -> Matr
     return np.broadcast_to(values, (len(values), *effect.columns.shape)).reshape(len(values), -1)
 
 
-def _coefficients(factor: Factor, reduced: bool, is_contrast: bool) -> Matrix:
+def _coefficients(factor: CodedFactor, reduced: bool, is_contrast: bool) -> Matrix:
     """Those of a factor's written columns, for each of its contrasts or else for the constant."""
     size = len(factor.positions(reduced=True))
     if not is_contrast:
@@ -166,12 +166,12 @@ def _coefficients(factor: Factor, reduced: bool, is_contrast: bool) -> Matrix:
     return contrasts if factor.sums_to_zero else contrasts - at_baseline
 
 
-def _has_levels(factor: Factor) -> bool:
+def _has_levels(factor: CodedFactor) -> bool:
     """B-splines are overlapping levels. Without their intercept the first is the baseline."""
     node = factor.node
-    is_spline = isinstance(node, Learned) and isinstance(node.transform, Spline)
+    is_spline = isinstance(node, Stateful) and isinstance(node.transform, Spline)
     return is_spline or factor.baseline is not None
 
 
-def _is_graded(factor: Factor) -> bool:
-    return isinstance(factor.node, Learned) and factor.node.transform.is_graded
+def _is_graded(factor: CodedFactor) -> bool:
+    return isinstance(factor.node, Stateful) and factor.node.transform.is_graded

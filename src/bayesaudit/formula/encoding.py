@@ -11,13 +11,11 @@ import pandas as pd
 
 from bayesaudit.errors import InputError
 from bayesaudit.formula import coding
-from bayesaudit.formula.coding import Block, Factor
-from bayesaudit.formula.evaluation import Scope, Use, complete, uses
-from bayesaudit.formula.nodes import Column, Node
-from bayesaudit.formula.responses import slope
+from bayesaudit.formula.coding import Block, CodedFactor
+from bayesaudit.formula.evaluation import Scope, Use, complete, derivative, uses
+from bayesaudit.formula.expressions import Column, Node
 from bayesaudit.formula.rows import Rows
-from bayesaudit.io.array_views import ArrayView, Finite
-from bayesaudit.io.columns import Table
+from bayesaudit.io.columns import ArrayView, Finite, Table
 from bayesaudit.limits import MAX_SIZE
 from bayesaudit.numerics.arrays import Array, Mask, Matrix, Vector
 
@@ -33,7 +31,7 @@ class Encoded:
     index: pd.Index
     """The labels of all the input's rows."""
     kept: Mask
-    loan: ArrayView | None = None
+    view: ArrayView | None = None
 
     def spread(self, values: Array) -> Array:
         """Values for the kept rows, at the input's length, with NaN for the others."""
@@ -82,12 +80,12 @@ def encode(design: Design, table: Table, *, response: bool, keep_missing: bool =
     _check_times(design, table, design.training_uses if response else design.predictor_uses)
     scope = Scope(table, kept, design.state)
     if plain := _plain_predictors(design, table):
-        predictors, loan = scope.keep(plain[0]), plain[1]
+        predictors, view = scope.keep(plain[0]), plain[1]
     else:
-        predictors, loan = _predictors(design, scope, keep_missing), None
+        predictors, view = _predictors(design, scope, keep_missing), None
     observed = None
     if response and (plain := _plain_response(design, table)):
-        observed, loan = scope.keep(plain[0]), plain[1]
+        observed, view = scope.keep(plain[0]), plain[1]
     elif response:
         observed = _response(design, scope)
     weights = _weights_column(design, table, response)
@@ -99,7 +97,7 @@ def encode(design: Design, table: Table, *, response: bool, keep_missing: bool =
         _log_jacobian(design, scope) if response else None,
     )
     if kept is None:
-        return Encoded(rows, table.index, np.ones(len(table), bool), loan)
+        return Encoded(rows, table.index, np.ones(len(table), bool), view)
     return Encoded(rows, table.index, kept)
 
 
@@ -149,7 +147,7 @@ def _fill(out: Matrix, block: Block, scope: Scope) -> None:
     scope.checked(out, Node(":".join(node.text for node in nodes), nodes), MAX_SIZE)
 
 
-def _values(factor: Factor, reduced: bool, scope: Scope) -> Array:
+def _values(factor: CodedFactor, reduced: bool, scope: Scope) -> Array:
     """Shape (columns, n), or (n,) for a factor that has just the one."""
     if factor.levels is None:
         values = scope.modelled(factor.node)
@@ -188,5 +186,5 @@ def _log_jacobian(design: Design, scope: Scope) -> Vector | None:
     for node, column in zip(design.response_nodes, design.response_columns, strict=True):
         if column != node.text:
             with np.errstate(divide="ignore"):
-                total += np.log(np.abs(slope(scope, node, column)))
+                total += np.log(np.abs(derivative(scope, node, column)))
     return total

@@ -1,4 +1,4 @@
-"""The values of a formula's factors on the usable rows of a table."""
+"""The values of a formula's factors on the rows of a table, and their derivatives and inverses."""
 
 from __future__ import annotations
 
@@ -10,13 +10,22 @@ import numpy as np
 import pandas as pd
 
 from bayesaudit.errors import InputError, quoted
-from bayesaudit.formula.expressions import blaming
-from bayesaudit.formula.nodes import Call, Category, Column, Constant, Learned, Match, Node
+from bayesaudit.formula.expressions import (
+    Call,
+    Category,
+    Column,
+    Constant,
+    Match,
+    Node,
+    Stateful,
+    blaming,
+)
+from bayesaudit.formula.functions import FUNCTIONS
 from bayesaudit.formula.transforms import State
 from bayesaudit.io.columns import Table
 from bayesaudit.io.labels import Labels, Level
 from bayesaudit.limits import MAX_SIZE, is_within
-from bayesaudit.numerics.arrays import Array, Mask, Positions
+from bayesaudit.numerics.arrays import Array, Mask, Positions, Vector
 
 type Use = tuple[str, bool]
 """A column, and whether it is read as labels."""
@@ -79,7 +88,7 @@ class Scope:
                 labels = self.labels(node.operands[0])
                 hits = np.array([str(value) == node.word for value in labels.values], dtype=bool)
                 return hits[labels.codes] == node.is_equal
-            case Learned():
+            case Stateful():
                 if node.text not in self._learned:
                     operand = self.numbers(node.operands[0])
                     with blaming(node.text), np.errstate(all="ignore"):
@@ -143,3 +152,64 @@ class Scope:
                 f"levels are {quoted(levels)}. Correct the value, or fit on rows that include it."
             )
         return codes
+
+
+_RISING = [FUNCTIONS[name] for name in ("log", "log2", "log10", "log1p", "logit", "arcsinh")]
+
+
+def always_rises(node: Node) -> bool:
+    """Whether it is known to be one-to-one without a look at the data."""
+    if isinstance(node, Call) and node.function in _RISING:
+        return always_rises(node.operands[0])
+    return isinstance(node, Column)
+
+
+def derivative(scope: Scope, node: Node, column: str) -> Any:
+    """The derivative of a node with respect to a column; NaN where it has none."""
+    if column not in node.variables:
+        return 0.0
+    if isinstance(node, Column):
+        return 1.0
+    if isinstance(node, Stateful):
+        return derivative(scope, node.operands[0], column) / scope.state[node.text]["scale"]
+    if not isinstance(node, Call) or not node.function.derivatives:
+        return np.nan
+    values = [scope.numbers(operand) for operand in node.operands]
+    with np.errstate(all="ignore"):
+        return sum(
+            outer(*values) * derivative(scope, operand, column)
+            for outer, operand in zip(node.function.derivatives, node.operands, strict=True)
+            if column in operand.variables
+        )
+
+
+def inverted(
+    scope: Scope, response: Node, column: str, values: Vector, *, strict: bool = True
+) -> Vector:
+    """The column that gives the response these values. Unless strict, NaN where none does."""
+    node = response
+    while not isinstance(node, Column):
+        inner = [at for at, operand in enumerate(node.operands) if column in operand.variables]
+        if isinstance(node, Stateful):
+            values = values * scope.state[node.text]["scale"] + scope.state[node.text]["centre"]
+        elif isinstance(node, Call) and node.function.inverses and len(inner) == 1:
+            others = [
+                scope.numbers(part) for at, part in enumerate(node.operands) if at != inner[0]
+            ]
+            with np.errstate(all="ignore"):
+                result, values = values, node.function.inverses[inner[0]](values, *others)
+                again = node.function.apply(*others[: inner[0]], values, *others[inner[0] :])
+            size = np.nanmax(np.abs(result), initial=0)
+            fits = np.isclose(again, result, rtol=1e-6, atol=1e-9 * size)
+            if strict and not fits.all():
+                break
+            values = np.where(fits, values, np.nan)
+        else:
+            break
+        node = node.operands[inner[0]]
+    else:
+        return values
+    raise InputError(
+        f"The simulated values of {response.text} can't be turned back into a column. "
+        "Store the transformed response as a column of its own, and model that."
+    )

@@ -1,4 +1,4 @@
-"""Reads one factor of a formula, such as ``log(x + 1)``. Nothing in it is ever run as code."""
+"""One factor of a formula, such as ``log(x + 1)``, as a tree. Nothing in it is ever run as code."""
 
 from __future__ import annotations
 
@@ -8,16 +8,86 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 
 from bayesaudit.errors import InputError, quoted
 from bayesaudit.formula.functions import FUNCTIONS, OPERATORS, TRANSFORMS, Function
-from bayesaudit.formula.nodes import Call, Category, Column, Constant, Learned, Match, Node
+from bayesaudit.formula.transforms import Transform
+from bayesaudit.io.labels import Level
 from bayesaudit.limits import MAX_NESTING, check_limit
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """A part of a factor, with the text that names it in results and messages."""
+
+    text: str
+    operands: tuple[Node, ...] = ()
+
+    def walk(self) -> Iterator[Node]:
+        """Every node of the tree, operands first."""
+        for operand in self.operands:
+            yield from operand.walk()
+        yield self
+
+    @cached_property
+    def variables(self) -> tuple[str, ...]:
+        """The columns that it reads."""
+        return tuple(dict.fromkeys(node.text for node in self.walk() if isinstance(node, Column)))
+
+
+@dataclass(frozen=True, eq=False)
+class Column(Node):
+    """A column of the data, named by its text."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Constant(Node):
+    """A number."""
+
+    value: float
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Call(Node):
+    """An operator or a function of each row alone."""
+
+    function: Function
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Stateful(Node):
+    """A transform or a basis of its one operand."""
+
+    transform: Transform
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Match(Node):
+    """Whether its one operand, a column of labels, is (or is not) a given word."""
+
+    word: str
+    is_equal: bool
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Category(Node):
+    """``C(operand)``: each distinct value is a level."""
+
+    levels: tuple[Level, ...] | None = None
+    reference: Level | None = None
+    sums_to_zero: bool = False
+
+
+def labelled_column(factor: Node) -> str | None:
+    """The column whose cells are a categorical factor's levels: g for C(g), none for C(x > 0)."""
+    inner = factor.operands[0] if isinstance(factor, Category) else factor
+    return inner.text if isinstance(inner, Column) else None
+
 
 QUOTED = r"""`[^`]*`|'[^']*'|"[^"]*\""""
 _WORDS = re.compile(rf"{QUOTED}|(?<![\w.])[^\W\d][\w.]*")
@@ -118,7 +188,7 @@ def _node(tree: ast.expr) -> Node:
 
 def _operand(tree: ast.expr) -> Node:
     node = _node(tree)
-    if isinstance(node, Category) or (isinstance(node, Learned) and node.transform.suffixes):
+    if isinstance(node, Category) or (isinstance(node, Stateful) and node.transform.suffixes):
         raise InputError(f"{node.text} gives several columns, so it must be a term of its own.")
     return node
 
@@ -164,7 +234,7 @@ def _named_call(text: str, name: str, tree: ast.Call) -> Node:
     built: Any = build(*options, **named)
     if name == "C":
         return Category(text, (operand,), **built)
-    return Learned(text, (operand,), transform=built)
+    return Stateful(text, (operand,), transform=built)
 
 
 def _coding(contrasts: Any = None, levels: Any = None, reference: Any = None) -> dict[str, Any]:

@@ -17,7 +17,7 @@ class Function:
 
     apply: Elementwise
     arity: int = 1
-    slopes: tuple[Elementwise, ...] = ()
+    derivatives: tuple[Elementwise, ...] = ()
     """Its derivative in each argument, given all the arguments."""
     inverses: tuple[Elementwise, ...] = ()
     """Each argument, given the result and then the other argument."""

@@ -12,8 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from bayesaudit.errors import InputError
-from bayesaudit.formula.expressions import QUOTED, column_source, read_factor
-from bayesaudit.formula.nodes import Column, Node
+from bayesaudit.formula.expressions import QUOTED, Column, Node, column_source, read_factor
 from bayesaudit.limits import (
     MAX_COLUMNS,
     MAX_FORMULA_CHARACTERS,

@@ -52,7 +52,7 @@ def _numbers(column: pd.Series) -> Vector:
 
 
 @dataclass(frozen=True, eq=False)
-class Survey:
+class TableSketch:
     """What the test needs of a whole table. Those of blocks merge, the earlier on the left."""
 
     ends: pd.DataFrame
@@ -61,17 +61,17 @@ class Survey:
     """Of the blocks."""
 
     @classmethod
-    def of(cls, positions: Sequence[int], frame: pd.DataFrame) -> Survey:
+    def of(cls, positions: Sequence[int], frame: pd.DataFrame) -> TableSketch:
         columns = {at: _numbers(frame.iloc[:, at]) for at in positions}
         filled = {at: values[~np.isnan(values)] for at, values in columns.items()}
         histograms = {at: Histogram.of(values) for at, values in filled.items() if len(values)}
         return cls(outer_rows(frame), histograms, (len(frame),))
 
-    def merged(self, other: Survey) -> Survey:
+    def merged(self, other: TableSketch) -> TableSketch:
         ours, theirs = self.histograms, other.histograms
         both = ours | theirs | {at: ours[at].merged(theirs[at]) for at in ours if at in theirs}
         ends = outer_rows(pd.concat([self.ends, other.ends]))
-        return Survey(ends, both, self.lengths + other.lengths)
+        return TableSketch(ends, both, self.lengths + other.lengths)
 
     def kept(self, positions: Sequence[int]) -> range:
         """The positions of the rows that are data. It warns of the others."""

@@ -1,10 +1,10 @@
-"""What the cells of a file mean: numbers in any common spelling, labels, or missing values."""
+"""What the cells of a text file or a sheet mean: numbers in any spelling, labels, or nothing."""
 
 from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,8 +16,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bayesaudit.errors import InputError
-from bayesaudit.io.headers import tidy
+from bayesaudit.io.columns import FROM_FILE
+from bayesaudit.io.headers import Header, tidy
 from bayesaudit.io.labels import Level
+from bayesaudit.io.sources import FileSource
 
 MISSING_LABELS = frozenset(
     {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "NULL", "null", "\\N", "?"}
@@ -215,3 +217,68 @@ def _are_codes(labels: Collection[str]) -> bool:
     """Whether NA would be one more code among these, as it is beside EU and APAC."""
     is_short = all(label.isupper() and 2 <= len(label) <= 5 for label in labels)
     return is_short and any(len(label) == 2 and label not in ("NO", "OK") for label in labels)
+
+
+_LABEL_COLUMNS = 4
+"""So many columns at the left are read even if the model uses none, since they label a total."""
+
+
+class CellFile(FileSource):
+    """A table of cells below a header."""
+
+    def choose_columns(self, header: Header | None) -> None:
+        """Refuse a file that has no table, or no names for its columns."""
+        name = self.file.path.name
+        if header is None:
+            raise InputError(f"The file '{name}' is empty, or holds no table. Export it again.")
+        if not header.is_named:
+            raise InputError(
+                f"The file '{name}' has no header: its table starts with {header.names[:5]}. "
+                "Add a first row that names the columns."
+            )
+        self.header, self._used = header, self.selection.positions(header.names)
+        self._names = [header.names[at] for at in self._used]
+        if not self.selection.keeps_empty_rows:
+            self._used += [
+                at for at in range(len(header.names))[:_LABEL_COLUMNS] if at not in self._used
+            ]
+
+    def settle(self, sample: Sequence[pa.ChunkedArray]) -> None:
+        """Decide how to read each column, from its first cells."""
+        file, selection = self.file, self.selection
+        usual = Convention.of_file(self.header.rows, self.header.separator or None)
+        if file.decimal:
+            usual = Convention(decimal=file.decimal, trusts_points=False, is_given=True)
+        self._conventions = [
+            VERBATIM
+            if name in selection.verbatim
+            else usual.of_column(cells, selection.levels.get(name, ()), file.missing)
+            for name, cells in zip(self._names, sample, strict=False)
+        ]
+        self._codes = {
+            at: Codes(name)
+            for at, name in enumerate(self._names)
+            if name in selection.levels and not self._conventions[at].is_text
+        }
+
+    def converted(self, at: int, cells: pa.ChunkedArray) -> tuple[Any, str | None]:
+        """See `Convention.convert`."""
+        return self._conventions[at].convert(cells)
+
+    def frame_of(self, columns: Sequence[pa.ChunkedArray], done: int) -> pd.DataFrame:
+        """The model's columns, and then the labelling ones as they were written."""
+        for at, codes in self._codes.items():
+            codes.check(columns[at], self._conventions[at])
+        width = len(self._names)
+        values, words = zip(*map(self.converted, range(width), columns), strict=True)
+        labels = [pd.array(cells, dtype="str") for cells in columns[width:]]
+        index = pd.RangeIndex(done, done + len(columns[0]))
+        frame = pd.DataFrame(dict(enumerate([*values, *labels])), index, copy=False)
+        frame.columns = pd.Index([*self._names, *range(-len(labels), 0)], dtype=object)
+        frame.attrs[FROM_FILE] = {
+            name: word for name, word in zip(self._names, words, strict=True) if word
+        }
+        return frame
+
+    def frames(self) -> Iterator[pd.DataFrame]:
+        return (frame.iloc[:, : len(self._names)] for frame in super().frames())

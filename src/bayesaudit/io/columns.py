@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
 from typing import Any
@@ -12,10 +14,10 @@ import pandas as pd
 import pyarrow as pa
 
 from bayesaudit.errors import InputError, suggestion
-from bayesaudit.io.array_views import Finite, finite
 from bayesaudit.io.dates import days, typed_kind
 from bayesaudit.io.labels import Labels
-from bayesaudit.numerics.arrays import Array, Mask, Positions, Vector
+from bayesaudit.limits import is_within
+from bayesaudit.numerics.arrays import Array, Mask, Matrix, Positions, Vector
 
 type Names = tuple[str, ...]
 
@@ -65,12 +67,12 @@ class Table:
         self._parts, self._first, self._width = parts, first, len(names) - len(responses)
         self._is_frame = isinstance(first, pd.DataFrame)
         self.index: pd.Index = first.index if self._is_frame else pd.RangeIndex(len(first))
-        self.spelt_missing: Mapping[str, str] | None = (
+        self.missing_markers: Mapping[str, str] | None = (
             first.attrs.get(FROM_FILE) if self._is_frame else None
         )
         """See `FROM_FILE`. None unless the table was read from text."""
         # A file's reader leaves 1.250 as text when it can't tell what the point means.
-        self._trusts_points = self.spelt_missing is None
+        self._trusts_points = self.missing_markers is None
         self._positions = {name: position for position, name in enumerate(names)}
         self._fetched: dict[str, Any] = {}
         self._numbers: dict[str, Vector] = {}
@@ -88,7 +90,7 @@ class Table:
         """How a message names a row, given its position among the kept ones."""
         position = position if kept is None else int(np.flatnonzero(kept)[position])
         label = self.index[position : position + 1].tolist()[0]
-        is_counted = self.spelt_missing is not None and isinstance(label, int)
+        is_counted = self.missing_markers is not None and isinstance(label, int)
         return f"row {label + 1} below the header" if is_counted else f"row {label!r}"
 
     def require(self, names: Iterable[str]) -> None:
@@ -136,7 +138,7 @@ class Table:
         """Some columns as one checked matrix, or None if they must be taken one by one."""
         if names not in self._matrices:
             matrix = self._together(names)
-            found = None if matrix is None else finite(matrix, is_lent=not self._is_frame)
+            found = None if matrix is None else finite(matrix, is_shared=not self._is_frame)
             self._matrices[names] = found
         return self._matrices[names]
 
@@ -235,3 +237,48 @@ class Table:
         if not labels.values:  # Early rows can be blank, and then only the type tells.
             return not pd.api.types.is_object_dtype(dtype)
         return labels.are_categories(name, trusts_points=self._trusts_points)
+
+
+MIN_VIEWED_CELLS = 1_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class ArrayView:
+    """A user's large array, used without a copy, and a fingerprint of each of its rows."""
+
+    matrix: Matrix
+    fingerprint: Vector
+
+    @classmethod
+    def of(cls, matrix: Matrix) -> ArrayView:
+        view = matrix.view()
+        view.flags.writeable = False
+        weights = 2 + np.sin(np.arange(matrix.shape[1]))  # Unequal, so that a swap shows.
+        # Not by BLAS, whose threads would go on spinning and slow the pass that follows.
+        with ThreadPoolExecutor(2) as pool:
+            halves = pool.map(
+                lambda half: np.einsum("ij,j", half, weights), np.array_split(view, 2)
+            )
+            return cls(view, np.concatenate(list(halves)))
+
+    def check(self) -> None:
+        """Refuse to go on if the array has changed by more than the product's rounding."""
+        change = np.abs(ArrayView.of(self.matrix).fingerprint - self.fingerprint).max()
+        if not change <= 1e-14 * self.matrix.shape[1] * np.abs(self.fingerprint).max():
+            raise InputError(
+                "The array was changed after it was fitted, and a large array is not copied. "
+                "Fit it again, or pass X.copy()."
+            )
+
+
+type Finite = tuple[Matrix, ArrayView | None]
+
+
+def finite(matrix: Array, *, is_shared: bool) -> Finite | None:
+    """The matrix in float64, safe from its lender's later changes. None if a value is amiss."""
+    is_ready = matrix.dtype == np.float64 and matrix.itemsize in matrix.strides
+    if is_shared and is_ready and matrix.size >= MIN_VIEWED_CELLS:
+        view = ArrayView.of(matrix)
+        return (view.matrix, view) if is_within(view.fingerprint) else None
+    matrix = matrix.astype(np.float64, copy=is_shared)
+    return (matrix, None) if is_within(matrix) else None

@@ -10,8 +10,8 @@ from typing import Any
 import dask
 import pandas as pd
 
-from bayesaudit.io.aggregates import END_ROWS, Survey
-from bayesaudit.io.sources import TableSource, Wanted, within
+from bayesaudit.io.aggregates import END_ROWS, TableSketch
+from bayesaudit.io.sources import ColumnSelection, TableSource, within
 
 FAN_IN = 8
 """How many results one task merges."""
@@ -22,10 +22,10 @@ class DaskFrame(TableSource):
 
     is_large = True
 
-    def __init__(self, frame: Any, wanted: Wanted) -> None:
-        super().__init__(wanted)
+    def __init__(self, frame: Any, selection: ColumnSelection) -> None:
+        super().__init__(selection)
         frame = frame.to_frame() if frame.ndim == 1 else frame
-        positions = wanted.positions([str(name) for name in frame.columns])
+        positions = selection.positions([str(name) for name in frame.columns])
         self.frame = frame[[frame.columns[at] for at in positions]]
 
     @functools.cached_property
@@ -41,8 +41,8 @@ class DaskFrame(TableSource):
         trim, starts = dask.delayed(within), accumulate(self._lengths, initial=0)
         return [trim(self._kept, part, at) for part, at in zip(parts, starts, strict=False)]
 
-    def survey(self, work: Callable[[pd.DataFrame], Survey]) -> Survey:
-        return _reduced(self.frame.to_delayed(), work, Survey.merged)
+    def survey(self, work: Callable[[pd.DataFrame], TableSketch]) -> TableSketch:
+        return _reduced(self.frame.to_delayed(), work, TableSketch.merged)
 
     def blocks(self) -> Iterator[pd.DataFrame]:
         return (partition.compute() for partition in self.frame.to_delayed())

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bayesaudit.io.sources import Wanted
+from bayesaudit.io.sources import ColumnSelection
 
 SEPARATORS = (",", ";", "\t", "|", " ")
 ROWS_SEARCHED = 200
@@ -76,15 +76,15 @@ def tidy(cell: str) -> str:
     return cell[1:-1].strip() if len(cell) > 1 and cell[0] == cell[-1] == '"' else cell
 
 
-def find_header(text: bytes, wanted: Wanted, separator: str | None) -> Header | None:
+def find_header(text: bytes, selection: ColumnSelection, separator: str | None) -> Header | None:
     """The best reading of the start of a UTF-8 file, or None if it is blank."""
     lines = [line.decode("utf-8-sig") for line in text.splitlines(keepends=True)[:ROWS_SEARCHED]]
     present = [mark for mark in SEPARATORS if mark in ",;" or any(mark in line for line in lines)]
-    headers = (_header(lines, wanted, mark) for mark in ([separator] if separator else present))
+    headers = (_header(lines, selection, mark) for mark in ([separator] if separator else present))
     return max(filter(None, headers), key=lambda header: header.merit, default=None)
 
 
-def _header(lines: Sequence[str], wanted: Wanted, separator: str) -> Header | None:
+def _header(lines: Sequence[str], selection: ColumnSelection, separator: str) -> Header | None:
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     try:
         rows = [(row, reader.line_num) for row in reader]
@@ -92,24 +92,24 @@ def _header(lines: Sequence[str], wanted: Wanted, separator: str) -> Header | No
         return None
     # Cells that a decimal comma has split also outnumber the names, but R quotes its row names.
     return header_of(
-        rows, wanted, separator, separator != "," or all(line[0] == '"' for line in lines[:2])
+        rows, selection, separator, separator != "," or all(line[0] == '"' for line in lines[:2])
     )
 
 
 def header_of(
     numbered: Sequence[tuple[list[str], int]],
-    wanted: Wanted,
+    selection: ColumnSelection,
     separator: str = "",
     may_name_rows: bool = False,
 ) -> Header | None:
     """Among rows of cells, each with the number of the line on which it ends."""
     if not (rows := [(row, line) for row, line in numbered if "".join(row).strip()]):
         return None
-    asked, best, most = set(wanted.names), 0, (0, 0)
+    asked, best, most = set(selection.names), 0, (0, 0)
     for position, (row, _) in enumerate(rows if asked else ()):
         # A title or a note may name a column too, but the header is the fuller row.
         if len(row) >= most[0] and not _NUMBER.fullmatch(row[-1]):
-            matches = len(asked.intersection(wanted.renamed([tidy(cell) for cell in row])))
+            matches = len(asked.intersection(selection.renamed([tidy(cell) for cell in row])))
             if matches and (matches, _filled(row)) > most:
                 best, most = position, (matches, _filled(row))
         elif len(asked.intersection(row)) > most[0]:
@@ -125,7 +125,7 @@ def header_of(
             if _filled(row) + (not row[0] or is_short) >= fullest
         )
     below = [row for row, _ in rows[best + 1 :]]
-    names = wanted.renamed([tidy(cell) for cell in rows[best][0]])
+    names = selection.renamed([tidy(cell) for cell in rows[best][0]])
     longer = {row[0] for row in below if len(row) == len(names) + 1 and row[-1].strip()}
     if may_name_rows and len(longer) > 0.8 * len(below):  # As R's write.table leaves them.
         names = ["", *names]

@@ -15,7 +15,7 @@ from pandas.api.types import is_list_like
 from bayesaudit.errors import InputError
 from bayesaudit.io.columns import Names, Table, from_arrow
 from bayesaudit.io.files import File, read
-from bayesaudit.io.sources import FrameSource, Source, Wanted, within
+from bayesaudit.io.sources import ColumnSelection, DataSource, FrameSource, within
 
 if TYPE_CHECKING:
     import dask.dataframe as dd
@@ -48,14 +48,14 @@ def _is_dask(data: Any) -> bool:
     return _library_of(data) == "dask" and hasattr(data, "map_partitions")
 
 
-def source_of(data: Any, wanted: Wanted) -> Source | None:
+def source_of(data: Any, selection: ColumnSelection) -> DataSource | None:
     """The reader of a file or a Dask DataFrame; None for data in memory."""
-    if isinstance(data, Source):
+    if isinstance(data, DataSource):
         return data
     if _is_dask(data):
         from bayesaudit.io.dask_frames import DaskFrame
 
-        return DaskFrame(data, wanted)
+        return DaskFrame(data, selection)
     if not isinstance(data, File | str | os.PathLike):
         return None
     file = data if isinstance(data, File) else read(data)
@@ -63,34 +63,38 @@ def source_of(data: Any, wanted: Wanted) -> Source | None:
     if suffix in _WORKBOOKS:
         from bayesaudit.io.workbooks import Workbook
 
-        return Workbook(file, wanted)
+        return Workbook(file, selection)
     if file.sheet is not None:
         raise InputError(f"'{file.path.name}' is not a workbook, so it has no sheet to choose.")
     if suffix in (".parquet", ".pq", ".parq"):
         from bayesaudit.io.parquet_files import ParquetFile
 
-        return ParquetFile(file, wanted)
+        return ParquetFile(file, selection)
     from bayesaudit.io.text_files import TextFile
 
-    return TextFile(file, wanted)
+    return TextFile(file, selection)
 
 
-def whole(data: Any, wanted: Wanted) -> Any:
+def whole(data: Any, selection: ColumnSelection) -> Any:
     """The data in memory: a DataFrame, a two-dimensional array, or a pair of those."""
-    return trimmed(data, wanted)[0]
+    return trimmed(data, selection)[0]
 
 
-def trimmed(data: Any, wanted: Wanted) -> tuple[Any, tuple[int, int]]:
+def trimmed(data: Any, selection: ColumnSelection) -> tuple[Any, tuple[int, int]]:
     """The `whole` data, and how many leading and closing rows in memory were not data."""
-    if source := source_of(data, wanted):
+    if source := source_of(data, selection):
         return source.whole(), (0, 0)
-    if isinstance(data, pd.Series) and wanted.names and all(name in data for name in wanted.names):
+    if (
+        isinstance(data, pd.Series)
+        and selection.names
+        and all(name in data for name in selection.names)
+    ):
         return data.to_frame().T.infer_objects(), (0, 0)  # one row, as in frame.iloc[0]
     if not is_pair(data):
         loaded = _frame_or_array(data, "x0")
-        if not (wanted.is_training and isinstance(loaded, pd.DataFrame)):
+        if not (selection.is_training and isinstance(loaded, pd.DataFrame)):
             return loaded, (0, 0)
-        kept = FrameSource(loaded, wanted).kept()
+        kept = FrameSource(loaded, selection).kept()
         return within(kept, loaded.copy(deep=False), 0), (kept.start, len(loaded) - kept.stop)
     predictors, response = _frame_or_array(data[0], "x0"), _frame_or_array(data[1], "y")
     if len(predictors) != len(response):
@@ -106,11 +110,11 @@ def trimmed(data: Any, wanted: Wanted) -> tuple[Any, tuple[int, int]]:
                 "X and y have row labels in common, in different orders. Pass y.reindex(X.index) "
                 "to match rows by label, or y.to_numpy() to match them by position."
             )
-    if not (wanted.is_training and isinstance(predictors, pd.DataFrame)):
+    if not (selection.is_training and isinstance(predictors, pd.DataFrame)):
         return (predictors, response), (0, 0)
     both = predictors.iloc[:, :11].copy(deep=False)
     both.insert(0, "(response)", pd.DataFrame(response).iloc[:, 0].array, allow_duplicates=True)
-    kept = FrameSource(both, wanted).kept()
+    kept = FrameSource(both, selection).kept()
     rows = slice(kept.start, kept.stop)
     pair = predictors.iloc[rows], getattr(response, "iloc", response)[rows]
     return pair, (kept.start, len(both) - kept.stop)

@@ -10,20 +10,20 @@ import pyarrow.parquet as parquet
 
 from bayesaudit.io.columns import from_arrow
 from bayesaudit.io.files import File
-from bayesaudit.io.sources import BLOCK_BYTES, MAX_WHOLE_BYTES, FileSource, Wanted
+from bayesaudit.io.sources import BLOCK_BYTES, MAX_WHOLE_BYTES, ColumnSelection, FileSource
 
 
 class ParquetFile(FileSource):
     """Only the wanted columns are read."""
 
-    def __init__(self, file: File, wanted: Wanted) -> None:
-        super().__init__(file, wanted)
+    def __init__(self, file: File, selection: ColumnSelection) -> None:
+        super().__init__(file, selection)
         with self.reading(pa.ArrowException), self._open() as reader:
             schema, rows = reader.schema_arrow, reader.metadata.num_rows
         labels = (schema.pandas_metadata or {}).get("index_columns", [])
         stored = [name for name in schema.names if name not in labels]
-        names = wanted.renamed(stored)
-        self._names = {stored[at]: names[at] for at in wanted.positions(names)}
+        names = selection.renamed(stored)
+        self._names = {stored[at]: names[at] for at in selection.positions(names)}
         # pandas stores a range of labels as its ends, which Arrow can't apply to a block.
         self._range: pd.RangeIndex | None = None
         if len(stored) == len(schema.names):

@@ -16,7 +16,14 @@ from typing import Any
 import pandas as pd
 
 from bayesaudit.errors import InputError
-from bayesaudit.io.aggregates import END_ROWS, MAX_GROUP_ROWS, MAX_RUN, Ends, Survey, outer_rows
+from bayesaudit.io.aggregates import (
+    END_ROWS,
+    MAX_GROUP_ROWS,
+    MAX_RUN,
+    Ends,
+    TableSketch,
+    outer_rows,
+)
 from bayesaudit.io.files import File
 from bayesaudit.io.labels import Level
 
@@ -26,7 +33,7 @@ MAX_WHOLE_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
-class Wanted:
+class ColumnSelection:
     """The columns to read."""
 
     names: tuple[str, ...] = ()
@@ -72,7 +79,7 @@ def _loosely(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).casefold().replace("_", " ").split())
 
 
-class Source(ABC):
+class DataSource(ABC):
     """Rows that can be read more than once, whole or in blocks."""
 
     is_large: bool
@@ -132,11 +139,11 @@ def in_parallel[T, R](work: Callable[[T], R], items: Iterator[T], threads: int) 
             yield pending.popleft().result()
 
 
-class TableSource(Source):
+class TableSource(DataSource):
     """A user's table, less any rows at its ends that are arithmetic on the others."""
 
-    def __init__(self, wanted: Wanted) -> None:
-        self.wanted, self._has_looked = wanted, wanted.keeps_empty_rows
+    def __init__(self, selection: ColumnSelection) -> None:
+        self.selection, self._has_looked = selection, selection.keeps_empty_rows
         self._kept: range | None = None
         self._lengths: tuple[int, ...] = ()
 
@@ -144,9 +151,9 @@ class TableSource(Source):
     def blocks(self) -> Iterator[pd.DataFrame]:
         """All the rows. There is at least one block, though it may be empty."""
 
-    def survey(self, work: Callable[[pd.DataFrame], Survey]) -> Survey:
+    def survey(self, work: Callable[[pd.DataFrame], TableSketch]) -> TableSketch:
         """One more pass over all the rows."""
-        return functools.reduce(Survey.merged, map(work, self.blocks()))
+        return functools.reduce(TableSketch.merged, map(work, self.blocks()))
 
     def frames(self) -> Iterator[pd.DataFrame]:
         held, done = deque[pd.DataFrame](), 0
@@ -164,10 +171,10 @@ class TableSource(Source):
 
     def _look(self, rows: pd.DataFrame, start: int, ends: tuple[int, ...]) -> None:
         """Examine rows from the top (0), the bottom (-1) or both, which begin at ``start``."""
-        positions = self.wanted.examined(rows)
+        positions = self.selection.examined(rows)
         seen = Ends.of(outer := outer_rows(rows, MAX_GROUP_ROWS), positions)
         if self._kept is None and any(map(seen.stands_out, ends)):
-            survey = self.survey(functools.partial(Survey.of, positions))
+            survey = self.survey(functools.partial(TableSketch.of, positions))
             self._kept, self._lengths = survey.kept(positions), survey.lengths
         kept = within(self._kept, rows, start if start >= 0 else sum(self._lengths) + start)
         if len(ends) == 1:  # The other end may hold a total that is yet to be found.
@@ -193,8 +200,8 @@ def within(kept: range | None, frame: pd.DataFrame, start: int) -> pd.DataFrame:
 class FileSource(TableSource):
     """A source whose passes must all see the same file."""
 
-    def __init__(self, file: File, wanted: Wanted) -> None:
-        super().__init__(wanted)
+    def __init__(self, file: File, selection: ColumnSelection) -> None:
+        super().__init__(selection)
         self.file, self._version = file, file.version
         if self._version and not self._version[0]:
             raise InputError(f"The file '{file.path.name}' is empty. Export it again.")
@@ -226,8 +233,8 @@ class FrameSource(TableSource):
 
     is_large = True
 
-    def __init__(self, frame: pd.DataFrame, wanted: Wanted | None = None) -> None:
-        super().__init__(wanted or Wanted(keeps_empty_rows=True))
+    def __init__(self, frame: pd.DataFrame, selection: ColumnSelection | None = None) -> None:
+        super().__init__(selection or ColumnSelection(keeps_empty_rows=True))
         # Copy-on-write keeps this as it is, whatever the user does to theirs.
         self.frame = frame.copy(deep=False)
 

@@ -1,29 +1,112 @@
-"""Delimited text, parsed by Arrow a block at a time."""
+"""Delimited text, cut into blocks that end where rows end, and parsed by Arrow."""
 
 from __future__ import annotations
 
+import bz2
 import csv
+import gzip
 import lzma
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from itertools import filterfalse
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv as arrow_csv
+from bs4 import UnicodeDammit
 
-from bayesaudit.errors import InputError
-from bayesaudit.io.byte_streams import UNPACKERS, encoding_of, utf8_blocks
-from bayesaudit.io.cell_files import CellFile
-from bayesaudit.io.cells import is_blank
+from bayesaudit.errors import InputError, quoted
+from bayesaudit.io.cells import CellFile, is_blank
 from bayesaudit.io.files import File
 from bayesaudit.io.headers import find_header
-from bayesaudit.io.sources import BLOCK_BYTES, MAX_WHOLE_BYTES, Wanted, in_parallel
-from bayesaudit.numerics.blas import one_blas_thread
+from bayesaudit.io.sources import BLOCK_BYTES, MAX_WHOLE_BYTES, ColumnSelection, in_parallel
+from bayesaudit.numerics.blocks import one_blas_thread
+
+_ENCODINGS = ["utf-8", "cp1252"]
+"""Those of a file with no byte-order mark."""
+_SNIFFED_BYTES = 1 << 22
+_LONGEST_CELL = 1 << 20
+
+
+def _unzipped(path: Path) -> Any:
+    with zipfile.ZipFile(path) as archive:
+        names = [name for name in archive.namelist() if not name.startswith(("__MACOSX", "."))]
+        names = [name for name in names if not name.endswith("/")]
+        if len(names) != 1:
+            raise InputError(f"'{path.name}' must hold one file, not {quoted(names)}. Unpack it.")
+        return archive.open(names[0])
+
+
+UNPACKERS: dict[str, Callable[[Path], Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": lambda path: pa.input_stream(path, compression="zstd"),
+    ".zip": _unzipped,
+}
+
+
+def _opened(path: Path) -> pa.NativeFile:
+    return pa.input_stream(UNPACKERS.get(path.suffix.lower(), str)(path), compression=None)
+
+
+def encoding_of(path: Path) -> str:
+    """The encoding of a file's first lines."""
+    with _opened(path) as stream:
+        start = stream.read(_SNIFFED_BYTES)
+    if len(start) == _SNIFFED_BYTES:  # Whole lines of an even length cut no character in two.
+        start = start[: (max(start.rfind(b"\n"), start.rfind(b"\r")) + 1) // 2 * 2 or None]
+    encoding = UnicodeDammit(start, user_encodings=_ENCODINGS).original_encoding or ""
+    if not encoding.startswith(("utf", *_ENCODINGS)):  # Any other is a guess.
+        raise UnicodeError
+    return encoding
+
+
+def utf8_blocks(path: Path, encoding: str, size: int) -> Iterator[tuple[bytearray, bool]]:
+    """Whole rows, about ``size`` bytes at a time, and whether they are the last."""
+    with _opened(path) as stream:
+        yield from _blocks(pa.transcoding_input_stream(stream, encoding, "utf-8"), size)
+
+
+def _blocks(stream: Any, size: int) -> Iterator[tuple[bytearray, bool]]:
+    held = bytearray()
+    while True:
+        # Each block is read in place, after the unfinished row of the one before.
+        end = _row_end(held)
+        start = len(held) - end
+        block = bytearray(start + size)
+        block[:start] = held[end:]
+        del held[end:]
+        with memoryview(block) as view:
+            count = stream.readinto(view[start:])
+        del block[start + count :]
+        if count < size:
+            # A short end stays with the block before, so that a footer is never split.
+            held += block
+            yield held, True
+            return
+        if held:
+            yield held, False
+        held = block
+
+
+def _row_end(block: bytearray) -> int:
+    """Just after the last line end that is outside quotes; 0 if there is none."""
+    mark = b"\n" if b"\n" in block else b"\r"
+    end = last = block.rfind(mark) + 1
+    quotes = block.count(b'"', 0, end) if b'"' in block else 0
+    while quotes % 2:
+        # Back to the line of the last quote, which is where an open cell could have begun.
+        earlier = block.rfind(mark, 0, block.rfind(b'"', 0, end)) + 1
+        quotes, end = quotes - block.count(b'"', earlier, end), earlier
+    # If the cell would be too long, that was a lone quote, such as an inch mark.
+    return last if last - end > _LONGEST_CELL else end
+
 
 _SAMPLE_BYTES = 1 << 19
 _MAX_THREADS = 8
@@ -37,8 +120,8 @@ _FAULTS = (pa.ArrowException, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
 class TextFile(CellFile):
     """A CSV or TSV file, with its layout and conventions settled on its first rows."""
 
-    def __init__(self, file: File, wanted: Wanted) -> None:
-        super().__init__(file, wanted)
+    def __init__(self, file: File, selection: ColumnSelection) -> None:
+        super().__init__(file, selection)
         growth = _USUAL_PACKING if file.path.suffix.lower() in UNPACKERS else 1
         size = growth * file.path.stat().st_size
         self.is_large = file.block_bytes is not None or size > MAX_WHOLE_BYTES
@@ -46,7 +129,7 @@ class TextFile(CellFile):
         with self.reading(*_FAULTS):
             self._encoding = file.encoding or encoding_of(file.path)
             start, is_last = next(utf8_blocks(file.path, self._encoding, _SAMPLE_BYTES))
-            self.choose_columns(find_header(bytes(start), wanted, file.separator))
+            self.choose_columns(find_header(bytes(start), selection, file.separator))
             self._skipped = sum(map(len, start.splitlines(keepends=True)[: self.header.lines]))
             body = start[self._skipped :]
             sample = self._parsed(self._without_footer(body) if is_last else body, 0)
@@ -60,7 +143,7 @@ class TextFile(CellFile):
 
     def _lacks_a_column(self, table: pa.Table) -> bool:
         """Whether these rows can't show what one of the model's columns holds."""
-        asked, columns = set(self.wanted.names), zip(self._names, table.columns, strict=False)
+        asked, columns = set(self.selection.names), zip(self._names, table.columns, strict=False)
         return any(name in asked and is_blank(cells) for name, cells in columns)
 
     def _as_text(self) -> Iterator[pa.Table]:
@@ -85,7 +168,7 @@ class TextFile(CellFile):
             for block, table in in_parallel(self._if_clean, self._bodies(), threads):
                 table = self._parsed(block, done) if table is None else table
                 frame = self.frame_of(table.columns, done)
-                if not self.wanted.keeps_empty_rows and _has_empty_row(
+                if not self.selection.keeps_empty_rows and _has_empty_row(
                     frame.iloc[:, : len(self._names)]
                 ):
                     empty_row = rb"(?<![^\r\n])%s+(?![^\r\n])" % self._blank

@@ -13,11 +13,10 @@ import pyarrow as pa
 import python_calamine as calamine
 
 from bayesaudit.errors import InputError, quoted, suggestion
-from bayesaudit.io.cell_files import CellFile
-from bayesaudit.io.cells import readings
+from bayesaudit.io.cells import CellFile, readings
 from bayesaudit.io.files import File
 from bayesaudit.io.headers import ROWS_SEARCHED, Header, header_of, tidy
-from bayesaudit.io.sources import Wanted
+from bayesaudit.io.sources import ColumnSelection
 
 
 class Workbook(CellFile):
@@ -25,8 +24,8 @@ class Workbook(CellFile):
 
     is_large = False
 
-    def __init__(self, file: File, wanted: Wanted) -> None:
-        super().__init__(file, wanted)
+    def __init__(self, file: File, selection: ColumnSelection) -> None:
+        super().__init__(file, selection)
         with self.reading(calamine.CalamineError), file.path.open("rb") as stream:
             sheet = self._chosen(calamine.CalamineWorkbook.from_filelike(stream))
         rows = sheet.to_python(skip_empty_area=False)
@@ -37,7 +36,7 @@ class Workbook(CellFile):
         rows = rows[self.header.lines :]
         while rows and self.header.is_note(list(map(_spelt, rows[-1]))):
             rows.pop()
-        if not wanted.keeps_empty_rows and sum(map(bool, self.header.names)) > 1:
+        if not selection.keeps_empty_rows and sum(map(bool, self.header.names)) > 1:
             rows = [row for row in rows if any(str(cell).strip() for cell in row)]
         self._cells = [[row[at] for row in rows] for at in self._used]
         self._text = [
@@ -63,7 +62,7 @@ class Workbook(CellFile):
     def _header(self, sheet: calamine.CalamineSheet) -> Header | None:
         first = sheet.to_python(skip_empty_area=False, nrows=ROWS_SEARCHED)
         rows = [(list(map(_spelt, row)), line) for line, row in enumerate(first, 1)]
-        return header_of(rows, self.wanted)
+        return header_of(rows, self.selection)
 
     def _chosen(self, book: calamine.CalamineWorkbook) -> calamine.CalamineSheet:
         asked, names = self.file.sheet, book.sheet_names
@@ -80,7 +79,7 @@ class Workbook(CellFile):
             is_table = header and any(readings(cell) for row in header.rows for cell in row)
             merits[name] = (header.matches, bool(is_table)) if header else (-1, False)
         best = [name for name in names if merits[name] == max(merits.values())]
-        if len(best) > 1 and merits[best[0]][0] >= len(self.wanted.names):
+        if len(best) > 1 and merits[best[0]][0] >= len(self.selection.names):
             raise InputError(
                 f"The sheets {quoted(best)} of '{self.file.path.name}' could each be the data. "
                 "Choose one with ba.read(path, sheet=...) or --sheet."
@@ -95,7 +94,7 @@ class Workbook(CellFile):
         ]
         # Whole numbers that were all typed as text are codes, as they are in a DataFrame.
         are_codes = filled and all(isinstance(c, str) and text.isdecimal() for c, text in filled)
-        if convention.is_text or (are_codes and not self.wanted.levels.get(self._names[at])):
+        if convention.is_text or (are_codes and not self.selection.levels.get(self._names[at])):
             return replace(convention, is_text=True).convert(cells)
         values = [
             cell

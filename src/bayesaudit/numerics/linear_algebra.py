@@ -10,8 +10,7 @@ from contextlib import nullcontext
 import numpy as np
 
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
-from bayesaudit.numerics.blas import one_blas_thread
-from bayesaudit.numerics.blocks import CELLS_IN_CACHE, row_blocks
+from bayesaudit.numerics.blocks import CELLS_IN_CACHE, one_blas_thread, row_blocks
 from bayesaudit.numerics.sparse import dense, thrifty
 
 # A cross-product loses its condition number times the rounding error: at most 1e-10 here.

@@ -5,7 +5,7 @@ import pytest
 from scipy.linalg import solve_triangular
 
 import bayesaudit as ba
-from bayesaudit.data.dataset import Streamed, prepare
+from bayesaudit.data.dataset import StreamedDataset, prepare
 from bayesaudit.inference.methods import methods_for
 from bayesaudit.io.sources import FrameSource
 
@@ -155,8 +155,8 @@ def test_sgd_reaches_least_squares_with_no_tuning(change, rows):
 def test_sgd_reads_a_sorted_stream_block_by_block(monkeypatch):
     frame, model = table(3000).sort_values("x"), ba.LinearRegression("y ~ x + z")
     monkeypatch.setattr("bayesaudit.data.dataset.BLOCK_CELLS", 900)
-    monkeypatch.setattr(Streamed, "rows", None)
-    problem = model.bind(Streamed(prepare(frame, model.request).design, FrameSource(frame)))
+    monkeypatch.setattr(StreamedDataset, "rows", None)
+    problem = model.bind(StreamedDataset(prepare(frame, model.request).design, FrameSource(frame)))
     found = (
         methods_for(problem)
         .solvers()["sgd"](problem, np.random.default_rng(0))

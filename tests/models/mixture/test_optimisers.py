@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bayesaudit as ba
-from bayesaudit.data.dataset import Held
+from bayesaudit.data.dataset import InMemoryDataset
 from bayesaudit.workflows.fitting import fit_problem
 from tests.models.mixture.samples import COVARIANCES, evidence, quiet_fit, two_clusters
 
@@ -111,7 +111,7 @@ def test_stopping_early_is_reported():
     assert fit.n_iterations == 3
 
 
-class InBlocks(Held):
+class InBlocks(InMemoryDataset):
     """Rows that can be had only a block at a time."""
 
     in_memory = False

@@ -1,4 +1,4 @@
-"""Counts the rows that a model can use, and says why the others are left out."""
+"""Checks of the training rows: how many were left out and why, and the size of each column."""
 
 from __future__ import annotations
 
@@ -9,12 +9,14 @@ import numpy as np
 
 from bayesaudit.errors import InputError, quoted, warn
 from bayesaudit.formula.design import Design
+from bayesaudit.formula.rows import Rows
 from bayesaudit.io.columns import Table
-from bayesaudit.numerics.arrays import Vector
+from bayesaudit.limits import MAX_RATIO, MAX_SIZE
+from bayesaudit.numerics.arrays import Matrix, Vector
 
 
 @dataclass(frozen=True, eq=False)
-class Tally:
+class RowCounts:
     """How many rows were used, and why the others were not."""
 
     used: int = 0
@@ -27,17 +29,17 @@ class Tally:
     """The `column_sizes` of the used rows, where they come in blocks."""
 
     @classmethod
-    def of(cls, design: Design, table: Table, used: int) -> Tally:
+    def of(cls, design: Design, table: Table, used: int) -> RowCounts:
         gaps = Counter[str]()
         for name, as_labels in design.training_uses if used < len(table) else ():
             if (missing := table.missing(name, as_labels=as_labels)) is not None:
                 gaps[name] = int(missing.sum())
-        return cls(used, len(table) - used, gaps, dict(table.spelt_missing or {}))
+        return cls(used, len(table) - used, gaps, dict(table.missing_markers or {}))
 
-    def merged(self, other: Tally) -> Tally:
+    def merged(self, other: RowCounts) -> RowCounts:
         used, dropped = self.used + other.used, self.dropped + other.dropped
         sizes = np.maximum(self.sizes, other.sizes)
-        return Tally(used, dropped, self.gaps + other.gaps, self.spelt | other.spelt, sizes)
+        return RowCounts(used, dropped, self.gaps + other.gaps, self.spelt | other.spelt, sizes)
 
     def refusal(self, design: Design) -> InputError:
         """The error for data in which no row is usable."""
@@ -64,3 +66,47 @@ class Tally:
                 f"{self.dropped} of {self.used + self.dropped} rows were left out for a missing "
                 f"value in {quoted(self.gaps)}.{''.join(notes[:1])}"
             )
+
+
+_SAFE = MAX_SIZE / MAX_RATIO
+"""No value is above `MAX_SIZE`, so columns that all reach this can't be too far apart."""
+_SAMPLED_ROWS = 8
+
+
+def column_sizes(rows: Rows) -> Vector:
+    """The largest absolute value of each predictor and response, or else a safe lower bound.
+
+    The elementwise maximum over blocks serves `check_sizes` as well as the sizes of the whole.
+    """
+    parts = rows.predictors, rows.observed
+    bounds = np.concatenate([_lower_bounds(part) for part in parts])
+    if bounds.min() >= _SAFE:
+        return bounds
+    return np.concatenate([np.maximum(part.max(axis=0), -part.min(axis=0)) for part in parts])
+
+
+def _lower_bounds(values: Matrix) -> Vector:
+    """From a few rows; then from ever more, for a column that has shown no safe value yet."""
+    step = 1 + len(values) // _SAMPLED_ROWS
+    bounds = np.abs(values[::step]).max(axis=0)
+    while step > 1 and (is_small := bounds < _SAFE).any():
+        step = 1 + step // _SAMPLED_ROWS
+        bounds[is_small] = np.abs(values[::step, is_small]).max(axis=0)
+    return bounds
+
+
+def check_sizes(design: Design, sizes: Vector) -> None:
+    """Refuse a column whose size is too far from 1 or, in a regression, from a response's."""
+    if sizes.min() >= _SAFE:
+        return
+    powers = np.log10(np.where(sizes > 0, sizes, np.nan))
+    beside = powers[len(design.columns) :, None] if design.kind == "regression" else 0.0
+    is_lost = np.abs(np.vstack([powers, powers - beside])) > np.log10(MAX_RATIO)
+    if is_lost.any():
+        at = np.argwhere(is_lost)[0, 1]
+        name = (*design.columns, *design.responses)[at]
+        raise InputError(
+            f"The values of '{name}' reach {sizes[at]:.1g}. A float can't hold the variance of "
+            f"numbers below {1 / MAX_RATIO:g}, or of a slope between columns that differ by such "
+            "a factor. Change the units, or write scale() round the column."
+        )

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bayesaudit.formula.coding import Block, Factor, combinations
+from bayesaudit.formula.coding import Block, CodedFactor, combinations
 from bayesaudit.formula.design import Design
 from bayesaudit.numerics.arrays import Matrix
 
@@ -17,7 +17,7 @@ type Monomial = frozenset[tuple[str, int]]
 type Sum = list[tuple[Monomial, int]]
 
 
-def widening(old: Design, new: Design) -> Matrix:
+def recoding_matrix(old: Design, new: Design) -> Matrix:
     """T, shape (1 + old p, 1 + new p), with [1, new columns] = [1, old columns] @ T on old rows.
 
     Both sets of columns are written in one basis, which the old columns span exactly.
@@ -59,7 +59,7 @@ def _expanded(block: Block, old: Design) -> Iterator[Sum]:
         ]
 
 
-def _on_old_rows(factor: Factor, reduced: bool, old: Design) -> Iterator[Sum]:
+def _on_old_rows(factor: CodedFactor, reduced: bool, old: Design) -> Iterator[Sum]:
     """Each of a factor's columns, in terms of the old factor's columns and the constant."""
     text = factor.node.text
     before = old.factors[text]

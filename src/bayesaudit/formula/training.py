@@ -13,18 +13,24 @@ from typing import Any
 import numpy as np
 
 from bayesaudit.errors import InputError, quoted, warn
+from bayesaudit.formula.checks import RowCounts
 from bayesaudit.formula.design import Design
 from bayesaudit.formula.encoding import usable
-from bayesaudit.formula.evaluation import Scope
-from bayesaudit.formula.expressions import blaming, column_source
-from bayesaudit.formula.nodes import Category, Column, Learned, Node, labelled_column
+from bayesaudit.formula.evaluation import Scope, always_rises, derivative
+from bayesaudit.formula.expressions import (
+    Category,
+    Column,
+    Node,
+    Stateful,
+    blaming,
+    column_source,
+    labelled_column,
+)
 from bayesaudit.formula.parser import Formula, named_factors, parse, shared_formula
-from bayesaudit.formula.responses import always_rises, slope
 from bayesaudit.formula.rows import Request
-from bayesaudit.formula.tally import Tally
 from bayesaudit.io.columns import Table
 from bayesaudit.io.labels import Level
-from bayesaudit.io.sources import Wanted
+from bayesaudit.io.sources import ColumnSelection
 from bayesaudit.limits import MAX_COLUMNS, MAX_LEVELS, check_limit
 from bayesaudit.numerics.sketches import Extent
 
@@ -35,7 +41,7 @@ type Task = tuple[str, str]
 """What to learn, and of which node: by its text, so that it can be sent to another process.
 
 The topics are a transform's ``state``, a factor's ``levels``, and a response's ``classes`` or the
-range of its ``slope``.
+range of its ``derivative``.
 """
 type Found = dict[Task, Any]
 """For each task, something with a ``merged`` method."""
@@ -43,7 +49,7 @@ type Pass = Callable[[Callable[[Table], Any], Callable[[Any, Any], Any]], Any]
 """Applies a function to every block of the training rows, and merges the results."""
 
 
-def wanted_by(requests: Iterable[Request]) -> Wanted:
+def selection_for(requests: Iterable[Request]) -> ColumnSelection:
     """The columns that some models read, as far as is known before the data are seen."""
     names: list[str] = []
     levels: dict[str, tuple[Level, ...]] = {}
@@ -59,13 +65,13 @@ def wanted_by(requests: Iterable[Request]) -> Wanted:
         for node in nodes:
             if isinstance(node, Category) and (name := labelled_column(node)):
                 levels[name] = node.levels or ()
-    return Wanted(tuple(dict.fromkeys(names)), takes_all, levels, is_training=True)
+    return ColumnSelection(tuple(dict.fromkeys(names)), takes_all, levels, is_training=True)
 
 
 def outline(request: Request, table: Table) -> Design:
     """The design before it has learned anything but which factors are categorical."""
     formula = _formula(request, table.names, table.responses)
-    table.require(wanted_by([request]).names)
+    table.require(selection_for([request]).names)
     levels: dict[str, tuple[Level, ...]] = {
         text: ()
         for text, node in formula.factors.items()
@@ -111,7 +117,7 @@ def _checked(request: Request, formula: Formula) -> Formula:
     if request.kind == "classification" and len(formula.responses) != 1:
         raise InputError("A classifier takes one response: a column that holds each row's class.")
     for node in formula.response_nodes:
-        is_basis = isinstance(node, Learned) and node.transform.suffixes
+        is_basis = isinstance(node, Stateful) and node.transform.suffixes
         if is_basis or (isinstance(node, Category) and request.kind != "classification"):
             raise InputError(f"The response {node.text} must be one column of numbers.")
     return formula
@@ -131,7 +137,7 @@ def _response_columns(request: Request, formula: Formula) -> tuple[str, ...]:
 
 
 @dataclass(frozen=True)
-class Seen:
+class ObservedLevels:
     """The levels of a factor that occur, and the order that the user declared, if any."""
 
     name: str
@@ -144,9 +150,9 @@ class Seen:
         what = f"The number of categories of '{self.name}'"
         check_limit(what, len(self.levels), MAX_LEVELS, "Group them, or leave the column out.")
 
-    def merged(self, other: Seen) -> Seen:
+    def merged(self, other: ObservedLevels) -> ObservedLevels:
         declared = self.declared if self.declared == other.declared else ()
-        return Seen(self.name, self.levels | other.levels, declared, self.is_typed)
+        return ObservedLevels(self.name, self.levels | other.levels, declared, self.is_typed)
 
     def ordered(self, known: tuple[Level, ...]) -> tuple[Level, ...]:
         """These levels and the known ones, as one fit on all the rows would order them."""
@@ -196,7 +202,7 @@ def _sorted(levels: Iterable[Level]) -> tuple[Level, ...]:
 
 def learn(design: Design, each_block: Pass) -> Design:
     """Fill in an outline. It takes one pass for each depth of transforms within transforms."""
-    transforms = [node for node in design.formula.calls.values() if isinstance(node, Learned)]
+    transforms = [node for node in design.formula.calls.values() if isinstance(node, Stateful)]
     state = {}
     for node in transforms:
         if not node.transform.learns:
@@ -207,7 +213,7 @@ def learn(design: Design, each_block: Pass) -> Design:
     tasks += _level_tasks(design)
     for response, column in zip(design.response_nodes, design.response_columns, strict=True):
         if column != response.text and not always_rises(response):
-            tasks.append(("slope", response.text))
+            tasks.append(("derivative", response.text))
     while tasks:
         ready = [task for task in tasks if _is_ready(design, *task)]
         tasks = [task for task in tasks if task not in ready]
@@ -236,7 +242,7 @@ def _node(design: Design, topic: str, text: str) -> Node:
 def _is_ready(design: Design, topic: str, text: str) -> bool:
     node = _node(design, topic, text)
     parts = (node.operands[0] if topic == "state" else node).walk()
-    return all(part.text in design.state for part in parts if isinstance(part, Learned))
+    return all(part.text in design.state for part in parts if isinstance(part, Stateful))
 
 
 def _survey(design: Design, tasks: list[Task], table: Table) -> Found:
@@ -247,18 +253,20 @@ def _survey(design: Design, tasks: list[Task], table: Table) -> Found:
     for topic, text in tasks:
         node = _node(design, topic, text)
         if topic == "state":
-            assert isinstance(node, Learned)
+            assert isinstance(node, Stateful)
             found[topic, text] = node.transform.sketch(scope.numbers(node.operands[0]))
-        elif topic == "slope":
+        elif topic == "derivative":
             scope.numbers(node)
-            slopes = slope(scope, node, design.response_columns[design.responses.index(text)])
-            found[topic, text] = Extent.of(np.where(np.isfinite(slopes), slopes, 0.0))
+            derivatives = derivative(
+                scope, node, design.response_columns[design.responses.index(text)]
+            )
+            found[topic, text] = Extent.of(np.where(np.isfinite(derivatives), derivatives, 0.0))
         else:
             labels = scope.labels(node)
             levels = frozenset(compress(labels.values, labels.counts().tolist()))
-            is_typed = table.spelt_missing is not None and isinstance(node, Column)
+            is_typed = table.missing_markers is not None and isinstance(node, Column)
             declared = labels.values if labels.is_ordered else ()
-            found[topic, text] = Seen(text, levels, declared, is_typed)
+            found[topic, text] = ObservedLevels(text, levels, declared, is_typed)
     return found
 
 
@@ -271,14 +279,14 @@ def _merge(first: Found, second: Found) -> Found:
 def _settled(design: Design, tasks: list[Task], each_block: Pass) -> Design:
     found = each_block(partial(_survey, design, tasks), _merge)
     if not found:
-        raise each_block(partial(Tally.of, design, used=0), Tally.merged).refusal(design)
+        raise each_block(partial(RowCounts.of, design, used=0), RowCounts.merged).refusal(design)
     state, levels, classes = dict(design.state), dict(design.levels), design.classes
     columns = list(design.response_columns)
     for (topic, text), result in found.items():
         node = _node(design, topic, text)
         declared = node.levels if isinstance(node, Category) else None
         if topic == "state":
-            assert isinstance(node, Learned)
+            assert isinstance(node, Stateful)
             with blaming(node.text):
                 state[node.text] = node.transform.state(result)
         elif topic == "levels":
@@ -287,7 +295,7 @@ def _settled(design: Design, tasks: list[Task], each_block: Pass) -> Design:
             classes = declared or result.ordered(classes)
             if not (isinstance(node, Category) or result.declared):
                 _check_are_classes(node.text, classes)
-        elif result.lower <= 0 <= result.upper:  # Its slope vanishes, or changes sign.
+        elif result.lower <= 0 <= result.upper:  # Its derivative vanishes, or changes sign.
             columns[design.responses.index(node.text)] = node.text
     return replace(
         design, state=state, levels=levels, classes=classes, response_columns=tuple(columns)
