@@ -1,19 +1,17 @@
 """The inverse-Wishart distribution, and the multivariate Student-t that it leads to.
 
 A positive definite matrix is passed as its ``root``: the lower-triangular L with matrix = L Lᵀ.
-Leading axes are batches, and broadcast. `inverse_wishart_pymc` declares the distribution in PyMC.
+Leading axes are batches, and broadcast.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
-from bayesaudit.numerics.arrays import Array
+from bayesaudit.numerics.arrays import Array, Matrix
 from bayesaudit.numerics.blocks import CELLS_IN_CACHE, row_blocks
 from bayesaudit.numerics.linear_algebra import triangular_inverse
-
-# Importing SciPy's functions takes longer than the whole of a small fit.
-_FEW_VALUES = 4096
 
 
 def log_determinant(root: Array) -> Array:
@@ -26,8 +24,10 @@ def log_normaliser(df: float | Array, log_det_scale: float | Array, dimension: i
 
     A conjugate evidence is the posterior's less the prior's, plus the Gaussian constants.
     """
+    from scipy.special import gammaln
+
     half = np.asarray(df, dtype=np.float64) / 2
-    log_gammas = _log_gamma(half[..., None] - np.arange(dimension) / 2).sum(axis=-1)
+    log_gammas = gammaln(half[..., None] - np.arange(dimension) / 2).sum(axis=-1)
     log_multigamma = log_gammas + dimension * (dimension - 1) / 4 * math.log(math.pi)
     return log_multigamma + half * (dimension * math.log(2) - log_det_scale)
 
@@ -63,15 +63,52 @@ def student_log_density(
     distances: Array, df: float | Array, log_det_shape: float | Array, dimension: int
 ) -> Array:
     """The multivariate Student-t, from `squared_distances` under its shape matrix."""
-    constant = _log_gamma((df + dimension) / 2) - _log_gamma(df / 2)
+    from scipy.special import gammaln
+
+    constant = gammaln((df + dimension) / 2) - gammaln(df / 2)
     constant = constant - (dimension * np.log(df * math.pi) + log_det_shape) / 2
     return constant - (df + dimension) / 2 * np.log1p(distances / df)
 
 
-def _log_gamma(values: float | Array) -> Array:
-    values = np.asarray(values)
-    if values.size <= _FEW_VALUES and (values > 0).all():
-        return np.array([*map(math.lgamma, values.ravel().tolist())]).reshape(values.shape)
-    from scipy.special import gammaln
+def declare(name: str, df: float, scale: Matrix, dims: tuple[str, ...]) -> Any:
+    """Declare Σ ~ InverseWishart(df, scale) in the current PyMC model.
 
-    return gammaln(values)
+    The last two of ``dims`` are the matrix's; any before them hold independent copies. Samplers
+    see the rows of Σ's Cholesky factor end to end, with the logarithm of its diagonal.
+    """
+    import pymc as pm
+    import pytensor.tensor as pt
+    from pymc.distributions.transforms import CholeskyCovTransform
+
+    dimension, scale_root = len(scale), np.linalg.cholesky(scale)
+    constant = float(log_normaliser(df, log_determinant(scale_root), dimension))
+
+    def logp(covariance: Any, _: Any) -> Any:
+        root = pt.linalg.cholesky(covariance)
+        log_det = 2 * pt.log(pt.diagonal(root, axis1=-2, axis2=-1)).sum(axis=-1)
+        whitened = pt.linalg.solve_triangular(root, scale_root, lower=True, b_ndim=2)
+        trace = (whitened**2).sum(axis=(-2, -1))
+        return -((df + dimension + 1) * log_det + trace) / 2 - constant
+
+    def random(_: Matrix, rng: np.random.Generator, size: tuple[int, ...] | None) -> Any:
+        batch = () if size is None else tuple(size)
+        roots = draw_roots(rng, df, scale_root, int(np.prod(batch)))
+        return (roots @ roots.mT).reshape(*batch, dimension, dimension)
+
+    def mode(covariance: Any, *_: Any) -> Any:
+        return pt.broadcast_to(scale / (df + dimension + 1), covariance.shape)
+
+    covariance = pm.CustomDist(
+        name,
+        scale,
+        logp=logp,
+        random=random,
+        support_point=mode,
+        signature="(d,d)->(d,d)",
+        default_transform=CholeskyCovTransform(dimension),
+        class_name="InverseWishart",
+        dims=dims,
+    )
+    # Each CustomDist has a class of its own. This one's density is known to integrate to one.
+    type(covariance.owner.op).bayesaudit_family = "InverseWishart"
+    return covariance

@@ -95,8 +95,6 @@ def declare(prior: Belief, covariance: str, layout: Layout, rows: Rows) -> pm.Mo
     import pymc as pm
     import pytensor.tensor as pt
 
-    from bayesaudit.models.distributions.inverse_wishart_pymc import inverse_wishart
-
     centre, kappa, df = prior.origin[0] + prior.offset[0], prior.kappa[0], prior.df[0]
     scale = prior.root[0] @ prior.root[0].mT
     _, mean_dims, sd_dims, spread_dims = (variable.dims for variable in layout.variables)
@@ -110,7 +108,7 @@ def declare(prior: Belief, covariance: str, layout: Layout, rows: Rows) -> pm.Mo
             mean = pm.Normal("mean", centre, sd / np.sqrt(kappa), dims=mean_dims)
             pm.Normal("predictors", mean[classes], sd[classes], **observed)
         else:
-            matrix = inverse_wishart("covariance", df, scale[0], spread_dims)
+            matrix = wishart.declare("covariance", df, scale[0], spread_dims)
             pm.Deterministic("sd", pt.sqrt(pt.diagonal(matrix, axis1=-2, axis2=-1)), dims=sd_dims)
             mean = pm.MvNormal("mean", centre, matrix / kappa, dims=mean_dims)
             each = matrix if covariance == "shared" else matrix[classes]

@@ -6,7 +6,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from bayesaudit.models.distributions.inverse_wishart_pymc import inverse_wishart
+from bayesaudit.models.distributions import inverse_wishart
 from bayesaudit.models.mixture.prior import Prior
 from bayesaudit.numerics.arrays import Matrix
 
@@ -64,7 +64,7 @@ def _roots(prior: Prior) -> Any:
     if prior.noise is None:
         scale = prior.belief.scales[0, 0] * np.outer(frame.scale, frame.scale)
         dims = (*groups, "column", "other_column")
-        covariance = inverse_wishart("covariance", float(prior.belief.df[0]), scale, dims)
+        covariance = inverse_wishart.declare("covariance", float(prior.belief.df[0]), scale, dims)
         variances = pt.diagonal(covariance, axis1=-2, axis2=-1)
         sd = pm.Deterministic("sd", pt.sqrt(variances), dims=frame.sd_dims)
         correlations = covariance / (sd[..., :, None] * sd[..., None, :])

@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 from pymc.distributions.transforms import CholeskyCovTransform
 
 from bayesaudit.data.dataset import Dataset
-from bayesaudit.models.distributions.inverse_wishart_pymc import inverse_wishart
+from bayesaudit.models.distributions import inverse_wishart
 from bayesaudit.models.linear.declaration import design_matrix, new_model, normal
 from bayesaudit.models.multivariate.full import FullProblem
 from bayesaudit.models.multivariate.separate import SeparateProblem, one_output
@@ -28,7 +28,7 @@ def declare_full(problem: FullProblem) -> pm.Model:
     with new_model(problem.layout, rows) as model:
         if len(prior.scale_factor):
             scale = prior.scale_root @ prior.scale_factor
-            covariance = inverse_wishart("noise_covariance", prior.df, scale, _SQUARE)
+            covariance = inverse_wishart.declare("noise_covariance", prior.df, scale, _SQUARE)
         else:
             covariance = _jeffreys(prior.outputs)
         sds = pm.Deterministic("noise_sd", pt.sqrt(pt.diagonal(covariance)), dims="output")

@@ -3,6 +3,7 @@ import pytest
 from scipy import stats
 
 from bayesaudit.models.distributions import inverse_wishart as iw
+from bayesaudit.models.distributions import normal_inverse_wishart as niw
 
 SCALE = np.array([[2.0, 0.6, -0.3], [0.6, 1.0, 0.2], [-0.3, 0.2, 0.5]])
 ROOT = np.linalg.cholesky(SCALE)
@@ -36,10 +37,8 @@ def test_the_student_density_is_scipys():
 def test_the_declaration_has_scipys_density_and_can_be_drawn(batch):
     import pymc as pm
 
-    from bayesaudit.models.distributions.inverse_wishart_pymc import inverse_wishart
-
     with pm.Model(coords={"component": [0, 1], "row": list("abc"), "other": list("abc")}) as model:
-        covariance = inverse_wishart("covariance", 4.5, SCALE, (*batch, "row", "other"))
+        covariance = iw.declare("covariance", 4.5, SCALE, (*batch, "row", "other"))
     value = pm.draw(covariance, random_seed=0, mode="FAST_COMPILE")
     assert value.shape == (2,) * len(batch) + (3, 3)
     free = model.rvs_to_transforms[covariance].forward(value).eval(mode="FAST_COMPILE")
@@ -55,3 +54,28 @@ def test_a_batch_too_long_for_the_cache_is_drawn_and_inverted_in_parts():
     variances = (roots**2).sum(axis=-1).mean(axis=-1)
     assert variances[-100:].mean(axis=0) == pytest.approx([1 / 39, 1 / 79], rel=0.02)
     assert np.abs(iw.triangular_inverse(roots) @ roots - np.eye(40)).max() < 1e-12
+
+
+def test_the_predictive_is_scipys_student_t():
+    points = np.random.default_rng(1).normal(size=(5, 3))
+    distances = iw.squared_distances(points, ROOT)
+    ours = niw.log_predictive(distances, 1.25, 5.3, iw.log_determinant(ROOT), 3)
+    expected = stats.multivariate_t(None, SCALE * 1.25 / 3.3, df=3.3).logpdf(points)
+    np.testing.assert_allclose(ours, expected)
+
+
+def test_columns_that_share_one_variance_have_a_spherical_predictive():
+    points = np.random.default_rng(1).normal(size=(5, 3))
+    ours = niw.log_predictive((points**2).sum(axis=1) / 2, 1.25, 3.3, np.log(2), 1, copies=3)
+    expected = stats.multivariate_t(None, np.eye(3) * 2 * 1.25 / 3.3, df=3.3).logpdf(points)
+    np.testing.assert_allclose(ours, expected)
+
+
+def test_leaving_a_row_out_undoes_learning_from_it():
+    row, kappa = np.array([0.4, -1.0, 2.0]), 2.5
+    scale = SCALE + kappa / (kappa + 1) * np.outer(row, row)
+    residual = row * kappa / (kappa + 1)
+    fitted = residual @ np.linalg.solve(scale, residual)
+    distance, kept = niw.without_row(fitted, 1.0, (kappa + 1) / kappa)
+    assert distance == pytest.approx(row @ np.linalg.solve(SCALE, row))
+    assert kept == pytest.approx(np.linalg.det(SCALE) / np.linalg.det(scale))
