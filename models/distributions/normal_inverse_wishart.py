@@ -6,6 +6,7 @@ Every argument broadcasts, so each family keeps the array layout that suits it.
 """
 
 import math
+import sys
 
 import numpy as np
 
@@ -53,7 +54,7 @@ def log_predictive(
 
 
 def without_row(
-    distances: Array, weight: Numbers, growth: Numbers, least: Numbers = np.finfo(np.float64).eps
+    distances: Array, weight: Numbers, growth: Numbers, least: Numbers = sys.float_info.epsilon
 ) -> tuple[Array, Array]:
     """A fitted row's distance once it is left out, and the share of |S| that is then kept.
 
