@@ -15,13 +15,13 @@ from bayesaudit.inference.sampled import PointEstimate, SampledPosterior
 from bayesaudit.models.layout import Draws, count_draws, thinned
 from bayesaudit.numerics.arrays import Array
 from bayesaudit.numerics.blocks import for_each_block, row_blocks
-from bayesaudit.workflows.fit import Fit, held_draws
+from bayesaudit.workflows.results import Result, held_draws, rng_for
 
 MAX_CELLS = 20_000_000
 """Draws × rows, above which those groups are made only on request."""
 
 
-def posterior_groups(fit: Fit, draws: Draws, chains: int) -> dict[str, xr.Dataset]:
+def posterior_groups(fit: Result, draws: Draws, chains: int) -> dict[str, xr.Dataset]:
     """The groups that hold nothing of the user's rows. They share the memory of ``draws``."""
     layout = fit.problem.layout
     dims = {variable.name: variable.dims for variable in layout.variables}
@@ -34,7 +34,7 @@ def posterior_groups(fit: Fit, draws: Draws, chains: int) -> dict[str, xr.Datase
     return groups
 
 
-def data_tree(fit: Fit, *, log_likelihood: bool | None, predictive: bool | None) -> xr.DataTree:
+def data_tree(fit: Result, *, log_likelihood: bool | None, predictive: bool | None) -> xr.DataTree:
     """See `Fit.to_arviz`."""
     draws, chains = held_draws(fit)
     if isinstance(fit.posterior, SampledPosterior):
@@ -56,7 +56,7 @@ def data_tree(fit: Fit, *, log_likelihood: bool | None, predictive: bool | None)
         outline["log_likelihood"] = np.zeros((1, 1, len(rows)))
     if is_small if predictive is None else predictive:
         try:
-            first = problem.replicate(thinned(draws, 1), rows, fit.rng("predictive"))
+            first = problem.replicate(thinned(draws, 1), rows, rng_for(fit, "predictive"))
             outline["posterior_predictive"] = np.array([first], np.float64)
         except InputError:
             if predictive:
@@ -73,7 +73,7 @@ def data_tree(fit: Fit, *, log_likelihood: bool | None, predictive: bool | None)
     return xr.DataTree.from_dict(groups)
 
 
-def _scores(fit: Fit, draws: Draws) -> Array:
+def _scores(fit: Result, draws: Draws) -> Array:
     rows, score = fit.problem.rows, fit.problem.scorer(draws)
     scores = np.empty((count_draws(draws), len(rows)))
 
@@ -84,9 +84,9 @@ def _scores(fit: Fit, draws: Draws) -> Array:
     return scores
 
 
-def _replicates(fit: Fit, draws: Draws) -> Array:
+def _replicates(fit: Result, draws: Draws) -> Array:
     """A few draws at a time: a family's working arrays can be many times the result."""
-    rows, rng = fit.problem.rows, fit.rng("predictive")
+    rows, rng = fit.problem.rows, rng_for(fit, "predictive")
     replicates = np.empty((count_draws(draws), *rows.observed.shape))
     for block in row_blocks(len(replicates), rows.observed.size):
         some = {name: values[block] for name, values in draws.items()}
@@ -97,14 +97,14 @@ def _replicates(fit: Fit, draws: Draws) -> Array:
 _MAKERS = {"log_likelihood": _scores, "posterior_predictive": _replicates}
 
 
-def _made(fit: Fit, group: str) -> Mapping[str, Array]:
+def _made(fit: Result, group: str) -> Mapping[str, Array]:
     # The tree's own draws are the user's to change, so they are fetched again.
     draws, chains = held_draws(fit)
     values = _by_chain(_MAKERS[group](fit, draws), chains)
     return fit.problem.exported({group: values}).groups[group]
 
 
-def _log_priors(fit: Fit) -> Mapping[str, Array]:
+def _log_priors(fit: Result) -> Mapping[str, Array]:
     draws, chains = held_draws(fit)
     terms = zip(fit.problem.prior_terms, fit.problem.log_prior_terms(draws), strict=True)
     return {name: _by_chain(values, chains) for name, values in terms}

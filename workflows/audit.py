@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -25,8 +25,10 @@ from bayesaudit.models.problem import Model, Problem
 from bayesaudit.numerics.arrays import Vector
 from bayesaudit.numerics.seeds import draw_seed, generator
 from bayesaudit.progress import with_progress
-from bayesaudit.workflows.fit import Fit
+from bayesaudit.workflows.base_fit import Fit
+from bayesaudit.workflows.family_fits import as_fit
 from bayesaudit.workflows.fitting import problem_of
+from bayesaudit.workflows.results import AuditResult, Result, announced
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -36,18 +38,8 @@ PREDICTIVE_LIMITS = (0.1, 0.5)
 _COLUMNS = ["mean_error", "sd_ratio", "log_evidence", "evidence_error", "seconds", "verdict"]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Audit:
+class Audit(AuditResult[Fit]):
     """How far each method is from the reference."""
-
-    table: pd.DataFrame
-    """By method: the largest error of a mean in reference sds, the sd ratio furthest from 1, the
-    log evidence and its error, the seconds taken, and the verdict."""
-    reference: Fit
-    """The fit that is used as truth."""
-    fits: Mapping[str, Fit]
-    failures: Mapping[str, str]
-    """Why, for each method that could give no answer. It is rejected, and has no fit."""
 
     def plot(self) -> Figure:
         """Each method's posterior over the reference's."""
@@ -93,7 +85,7 @@ def audit(
     rows, fits, failures = {}, {}, {}
     started = time.perf_counter()
     name, solution = reference_solution(problem, rng)
-    reference = Fit(problem, name, solution, root, time.perf_counter() - started)
+    reference = as_fit(Result(problem, name, solution, root, time.perf_counter() - started))
     probes = methods_for(problem).probes(reference.posterior)
     for method in with_progress(chosen, len(chosen), "Audit"):
         try:
@@ -103,7 +95,7 @@ def audit(
     if reference.verdict == "reject":
         warn(f"The audit has no reference, so it trusts nothing. {' '.join(reference.reasons[:2])}")
     else:
-        reference.announced()
+        announced(reference)
     table = pd.DataFrame(list(rows.values()), index=pd.Index(list(rows), name="method"))
     extra = [column for column in table if column not in _COLUMNS]
     return Audit(
@@ -139,7 +131,7 @@ def _examine(
     _, solution = solve(own, method, rng)
     seconds = time.perf_counter() - started
     # The evidence is of the draws as they are: a verdict against the reference must not veto it.
-    evidence = Fit(problem, method, solution).evidence
+    evidence = Result(problem, method, solution).evidence
     solution = replace(solution, evidence=evidence or solution.evidence)
 
     is_exact = reference.method == "exact"
@@ -159,7 +151,7 @@ def _examine(
         findings += (Finding("caution", "The reference is itself in doubt."),)
 
     solution = with_funnel_named(problem, solution.with_findings(*findings), reference.posterior)
-    fit = Fit(problem, method, solution, draw_seed(rng), seconds)
+    fit = as_fit(Result(problem, method, solution, draw_seed(rng), seconds))
     if evidence is not None and not evidence.failure:
         row["log_evidence"] = evidence.value
         if (exact := reference.evidence) is not None and not exact.failure:

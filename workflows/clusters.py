@@ -12,7 +12,7 @@ from bayesaudit.models.mixture.model import GaussianMixture
 from bayesaudit.models.mixture.problem import MixtureProblem
 from bayesaudit.models.problem import Problem
 from bayesaudit.progress import with_progress
-from bayesaudit.workflows.fit import Fit
+from bayesaudit.workflows.results import Result, members_of
 
 _CLOSE = 3.0
 """In nats: a mixture this near the best holds enough probability for VB's error to matter."""
@@ -32,8 +32,8 @@ def mixtures(
 
 
 def fitted_for_evidence(
-    problems: Mapping[Hashable, Problem], fitted: Callable[[Problem, str], Fit]
-) -> dict[Hashable, Fit]:
+    problems: Mapping[Hashable, Problem], fitted: Callable[[Problem, str], Result]
+) -> dict[Hashable, Result]:
     """The mixtures among these, each by the quickest method that settles its place.
 
     With many rows, VB's corrected bound is close to the evidence, and a spare component costs more
@@ -64,13 +64,14 @@ def fitted_for_evidence(
     return fits
 
 
-def _log_evidence(fit: Fit) -> float:
+def _log_evidence(fit: Result) -> float:
     evidence = fit.evidence
     return -np.inf if evidence is None or evidence.failure else evidence.corrected().value
 
 
-def cluster_table(mixture: Fit) -> pd.DataFrame:
+def cluster_table(mixture: Result) -> pd.DataFrame:
     """One row a component: its weight, and its mean in each column."""
     names = ["weight", *(f"mean[{name}]" for name in mixture.problem.design.responses)]
-    values = np.column_stack([mixture.weights, mixture.means])
+    members = members_of(mixture)
+    values = np.column_stack([members["weights"], members["means"]])
     return pd.DataFrame(values, columns=names).rename_axis("cluster")

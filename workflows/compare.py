@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,10 +14,12 @@ from bayesaudit.errors import InputError, check_choice, check_fraction, quoted, 
 from bayesaudit.models.priors.learned import ARD
 from bayesaudit.numerics.arrays import Vector
 from bayesaudit.numerics.seeds import generator
+from bayesaudit.workflows.base_fit import Fit
 from bayesaudit.workflows.comparison import averaging
 from bayesaudit.workflows.comparison.fits import fitted_alike
 from bayesaudit.workflows.comparison.ranking import Scoring, Standing, ranked
-from bayesaudit.workflows.fit import Fit
+from bayesaudit.workflows.family_fits import as_fit
+from bayesaudit.workflows.results import ComparisonResult, Result
 from bayesaudit.workflows.validation.complete_cases import is_estimator, named, shared_rows
 
 if TYPE_CHECKING:
@@ -29,41 +30,8 @@ if TYPE_CHECKING:
 _CRITERIA = {"loo": "LOO", "evidence": "evidence", "cv": "cross-validation"}
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Comparison:
+class Comparison(ComparisonResult[Fit]):
     """Models side by side. Read `notes` before the weights."""
-
-    table: pd.DataFrame
-    """One row a model, best first; NaN where a figure does not exist or does not compare.
-
-    ``elpd`` is the sum of the held-out log densities (or minus the total of another loss), with
-    its ``se``; ``elpd_diff`` is the gap to the highest, with its ``dse``; ``weight`` is by
-    stacking; ``probability`` is by ``log_evidence``, all models being equally likely beforehand.
-    """
-    by: str
-    fits: dict[Any, Fit]
-    """Each model fitted on all the shared rows. scikit-learn estimators have no entry."""
-    notes: tuple[str, ...]
-    """What the table does not show, in plain words, the most important first."""
-    n_rows: int
-    pointwise: pd.DataFrame
-    """The terms of ``elpd``: a row for each row of the data, and a column a model."""
-
-    @property
-    def best(self) -> Any:
-        """The name of the first model."""
-        return self.table.index[:1].tolist()[0]
-
-    @property
-    def weights(self) -> pd.Series:
-        """The shares in `predict`: probabilities if ranked by evidence, else stacking weights.
-
-        A loss other than the log has no weights, and the best model predicts alone.
-        """
-        shares = self.table["probability" if self.by == "evidence" else "weight"]
-        if shares.isna().all():
-            return pd.Series(np.eye(1, len(shares))[0], shares.index, name=shares.name)
-        return shares.fillna(0.0)
 
     def predict(self, data: Any, interval: float = 0.95) -> Any:
         """As `Fit.predict`, from the models' predictive distributions averaged by `weights`.
@@ -172,14 +140,21 @@ def compare(
         )
     n_rows = next(iter(fits.values())).n_rows if fits else len(next(iter(scores.values())))
     pointwise = pd.DataFrame(scores, index=index if scores else None)
-    return Comparison(table, by, fits, tuple(notes), n_rows, pointwise)
+    return Comparison(
+        table,
+        by,
+        {name: as_fit(fit) for name, fit in fits.items()},
+        tuple(notes),
+        n_rows,
+        pointwise,
+    )
 
 
 type _HeldOut = tuple[dict[Hashable, Vector], Scoring, list[str]]
 
 
 def _left_out(
-    fits: Mapping[Hashable, Fit], jacobians: Mapping[Hashable, Vector], *, is_required: bool
+    fits: Mapping[Hashable, Result], jacobians: Mapping[Hashable, Vector], *, is_required: bool
 ) -> _HeldOut:
     from bayesaudit.workflows.comparison.left_out import left_out_scores
 
@@ -208,7 +183,7 @@ def _cross_validated(trial: CrossValidator, folds: Any) -> _HeldOut:
     return scores, scoring, notes
 
 
-def _standing(fit: Fit | None, scores: Vector | None, log_jacobian: Vector | None) -> Standing:
+def _standing(fit: Result | None, scores: Vector | None, log_jacobian: Vector | None) -> Standing:
     if fit is None:
         return Standing(scores, "A scikit-learn estimator has none.")
     if isinstance(getattr(fit.problem.model, "prior", None), ARD):
@@ -223,7 +198,7 @@ def _standing(fit: Fit | None, scores: Vector | None, log_jacobian: Vector | Non
     return Standing(scores, evidence, covers)
 
 
-def _doubts(fits: Mapping[Hashable, Fit], standings: Mapping[Hashable, Standing]) -> list[str]:
+def _doubts(fits: Mapping[Hashable, Result], standings: Mapping[Hashable, Standing]) -> list[str]:
     """Warn of fits that can't be trusted, and of evidence that failed."""
     from bayesaudit.inference.diagnostics.verdicts import POINT_ESTIMATE
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,9 +15,7 @@ from bayesaudit.models.distributions.predictive import LabelPredictive, NumericP
 from bayesaudit.numerics.arrays import Matrix, Positions, Vector
 from bayesaudit.workflows.point_decisions import best_numbers, check_loss_function
 from bayesaudit.workflows.predictions import probability_table
-
-if TYPE_CHECKING:
-    from bayesaudit.workflows.fit import Fit
+from bayesaudit.workflows.results import Result
 
 # Wide enough for probabilities that were rounded to a few digits or held in single precision.
 _SUM_TOLERANCE = 2e-3
@@ -205,7 +203,7 @@ def _named(actions: pd.Index, chosen: Positions, index: pd.Index) -> pd.Series:
 
 
 def decide_for_fit(
-    fit: Fit,
+    fit: Result,
     data: Any,
     *,
     loss: Any = None,

@@ -14,7 +14,7 @@ from bayesaudit.reports.tables import as_text
 from bayesaudit.workflows.audit import audit
 from bayesaudit.workflows.clusters import mixtures
 from bayesaudit.workflows.compare import compare
-from bayesaudit.workflows.fitting import fit
+from bayesaudit.workflows.fit import fit
 from bayesaudit.workflows.pages.headlines import audit_brief, comparison_brief, fit_brief
 
 _REGRESSIONS = {

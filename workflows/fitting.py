@@ -1,4 +1,4 @@
-"""`fit`: from a model, data and a method to a judged result."""
+"""The two steps that every verb takes: bind a model to its data, then solve and judge it."""
 
 import sys
 import time
@@ -9,31 +9,19 @@ import numpy as np
 from bayesaudit.errors import InputError, within_memory
 from bayesaudit.inference.solve import judged_alone, solve
 from bayesaudit.models.problem import Model, Problem
-from bayesaudit.numerics.seeds import draw_seed, generator
-from bayesaudit.workflows.fit import Fit
-
-
-def fit(
-    model: Any, data: Any = None, *, method: str = "auto", seed: int | None = None, **options: Any
-) -> Fit:
-    """Fit a model and judge the result. Anything but the verdict ``trust`` also warns.
-
-    ``model`` is a built-in model, with ``data``, or a `pm.Model`, which holds its own. ``auto``
-    is exact wherever the model allows it. ``options`` go to the method, such as ``draws`` for
-    ``nuts``; for a `pm.Model`, ``accelerate=False`` runs the graph exactly as it was written.
-    """
-    rng = generator(seed)
-    problem = problem_of(model, data, accelerate=options.pop("accelerate", True))
-    return fit_problem(problem, method, rng, **options).announced()
+from bayesaudit.numerics.seeds import draw_seed
+from bayesaudit.workflows.results import Result
 
 
 @within_memory()
-def fit_problem(problem: Problem, method: str, rng: np.random.Generator, /, **options: Any) -> Fit:
+def fit_problem(
+    problem: Problem, method: str, rng: np.random.Generator, /, **options: Any
+) -> Result:
     """Solve and judge a problem, without warning."""
     started = time.perf_counter()
     method, solution = solve(problem, method, rng, **options)
     solution = judged_alone(problem, method, solution, rng)
-    return Fit(problem, method, solution, draw_seed(rng), time.perf_counter() - started, options)
+    return Result(problem, method, solution, draw_seed(rng), time.perf_counter() - started, options)
 
 
 @within_memory()
@@ -44,14 +32,12 @@ def problem_of(model: Any, data: Any, *, accelerate: bool = True) -> Problem:
             raise InputError(f"{type(model).__name__} needs data: a DataFrame, a path or arrays.")
         return model.on(data)
     if not is_pymc_model(model):
-        from bayesaudit.models.network.model import DiscreteNetwork
-
         if type(model).__module__.startswith("bambi."):
             raise InputError(
                 "A bambi.Model is not taken as it is. Make it with center_predictors=False, call "
                 "model.build(), and pass model.backend.model."
             )
-        if isinstance(model, DiscreteNetwork):
+        if type(model).__name__ == "DiscreteNetwork":
             raise InputError("A DiscreteNetwork has nothing to fit. Use its query method.")
         raise InputError(
             "model must be a model such as ba.LinearRegression('y ~ x'), or a pm.Model, "

@@ -19,8 +19,9 @@ from bayesaudit.inference.solution import Solution
 from bayesaudit.models.findings import Finding
 from bayesaudit.numerics.arrays import Array
 from bayesaudit.numerics.seeds import draw_seed, generator
-from bayesaudit.workflows.fit import Fit
+from bayesaudit.workflows.family_fits import PyMCFit
 from bayesaudit.workflows.fitting import is_pymc_model
+from bayesaudit.workflows.results import announced
 
 if TYPE_CHECKING:
     from bayesaudit.models.pymc.problem import PyMCProblem
@@ -32,7 +33,7 @@ _FOREIGN = Finding(
 )
 
 
-def from_pymc(pm_model: Any, idata: Any, *, seed: int | None = 0) -> Fit:
+def from_pymc(pm_model: Any, idata: Any, *, seed: int | None = 0) -> PyMCFit:
     """Wrap the result of `pm.sample` or `pm.sample_smc` as a fit. Neither argument is modified.
 
     The draws are judged by their diagnostics, and checked against the model's log density and its
@@ -65,7 +66,7 @@ def from_pymc(pm_model: Any, idata: Any, *, seed: int | None = 0) -> Fit:
         findings = (*(finding for finding in findings if finding.verdict != "trust"), _FOREIGN)
     method = "nuts" if "diverging" in solution.sample_stats else "draws"
     solution = methods_for(problem).adjusted(method, solution, rng).with_findings(*findings)
-    return Fit(problem, method, solution, draw_seed(rng)).announced()
+    return announced(PyMCFit(problem, method, solution, draw_seed(rng)))
 
 
 def _values(problem: PyMCProblem, posterior: Any, name: str) -> Array:

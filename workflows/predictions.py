@@ -1,13 +1,14 @@
 """Predictions as tables that keep the rows and index of their input."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayesaudit.data.dataset import pieces
-from bayesaudit.errors import InputError
+from bayesaudit.errors import InputError, check_fraction
 from bayesaudit.formula.encoding import Encoded
 from bayesaudit.models.distributions.predictive import (
     LabelPredictive,
@@ -15,8 +16,35 @@ from bayesaudit.models.distributions.predictive import (
     Predictive,
 )
 from bayesaudit.models.problem import Problem
+from bayesaudit.workflows.results import Result
 
 STATISTICS = ("mean", "sd", "lower", "upper")
+
+
+def predict(result: Result, data: Any, interval: float) -> Any:
+    """See `Fit.predict`."""
+    check_fraction("interval", interval)
+    return _predicted(result, data, partial(tabulate, interval=interval))
+
+
+def predict_proba(result: Result, data: Any) -> pd.DataFrame:
+    """See `Fit.predict_proba`."""
+    return _predicted(result, data, probability_table)
+
+
+def _predicted(result: Result, data: Any, table: Callable[..., Any]) -> Any:
+    problem, predictive = result.problem, result.posterior.predictive
+    return by_pieces(problem, data, lambda part: table(problem, part, predictive(part.rows)))
+
+
+def log_density(result: Result, data: Any) -> pd.Series:
+    """See `Fit.log_density`."""
+
+    def scores(encoded: Encoded) -> pd.Series:
+        values = encoded.spread(result.posterior.log_density(encoded.rows))
+        return pd.Series(values, index=encoded.index, name="log_density")
+
+    return by_pieces(result.problem, data, scores, response=True)
 
 
 def by_pieces(

@@ -24,9 +24,9 @@ from bayesaudit.models.priors.learned import Hierarchical
 from bayesaudit.numerics.arrays import Mask, Positions, Vector
 from bayesaudit.numerics.seeds import generator
 from bayesaudit.progress import with_progress
-from bayesaudit.workflows.fit import Fit
 from bayesaudit.workflows.fitting import fit_problem
 from bayesaudit.workflows.predictions import tabulate
+from bayesaudit.workflows.results import Result, announced
 from bayesaudit.workflows.validation.complete_cases import shared_rows
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ class Selection:
         return tabulate(fits[0].problem, encoded, Averaged(parts, weights), interval)
 
     @cached_property
-    def _averaged(self) -> tuple[list[Fit], Vector]:
+    def _averaged(self) -> tuple[list[Result], Vector]:
         probability = self.table["probability"].to_numpy()
         subsets, weights = thinned(
             self._subsets, probability, self.inclusion.to_numpy(), MAX_AVERAGED
@@ -190,7 +190,7 @@ def _log_evidences(family: Family, names: list[str]) -> Vector:
             f"terms change the prior or the columns of others; it takes {most:,} fits. Use "
             "fewer terms, or one output, few interactions and the default prior or ZellnerG()."
         )
-    whole.announced()
+    announced(whole)
     values = np.full(1 << len(names), -np.inf)
     for start in with_progress(starts, len(starts), "Subsets"):
         free = [term for term in every if term not in entangled and not family.needs[term] & ~start]
@@ -205,7 +205,7 @@ def _log_evidences(family: Family, names: list[str]) -> Vector:
     return values
 
 
-def _fitted(family: Family, terms: list[int]) -> Fit:
+def _fitted(family: Family, terms: list[int]) -> Result:
     problem = family.problem(terms)
     problem.check_evidence()
     return fit_problem(problem, "exact", generator(0))

@@ -17,7 +17,7 @@ from bayesaudit.models.layout import Draws, count_draws, over_parameters, thinne
 from bayesaudit.models.problem import Model
 from bayesaudit.numerics.arrays import Matrix, Vector
 from bayesaudit.numerics.logspace import log_sum_exp
-from bayesaudit.workflows.fit import Fit, held_draws
+from bayesaudit.workflows.results import Result, check_posterior, held_draws, rng_for
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -68,14 +68,14 @@ class Sensitivity:
         return "\n".join([*self.advice, *shown])
 
 
-def sensitivity(fit: Fit) -> Sensitivity:
+def sensitivity(fit: Result) -> Sensitivity:
     """Find the parameters that the prior drives or contests, and how the evidence depends on it."""
-    if not isinstance(fit, Fit):
+    if not isinstance(fit, Result):
         raise InputError(f"sensitivity takes a fit from ba.fit, not {type(fit).__name__}.")
     problem = fit.problem
     if isinstance(fit.posterior, PointEstimate):
         raise methods_for(problem).no_posterior(fit.method, "sensitivity")
-    fit.check_posterior("A study of the prior")
+    check_posterior(fit, "A study of the prior")
     draws = thinned(held_draws(fit)[0], 4000)
     factors = [problem.log_top_prior(draws), problem.total_log_likelihood(draws)]
     prior, likelihood = _power_sensitivity(problem.layout.flatten(draws), factors)
@@ -124,7 +124,7 @@ def _distance(gaps: Matrix, weights: Matrix) -> Vector:
     return np.sqrt(np.max(squares, axis=0).clip(min=0))
 
 
-def _by_width(fit: Fit, draws: Draws) -> pd.DataFrame:
+def _by_width(fit: Result, draws: Draws) -> pd.DataFrame:
     evidence, changes = fit.evidence, {}
     if evidence is not None and not evidence.failure:
         try:
@@ -136,14 +136,14 @@ def _by_width(fit: Fit, draws: Draws) -> pd.DataFrame:
     return pd.DataFrame({"log_evidence": level + change, "change": change})
 
 
-def _change(fit: Fit, width: float, draws: Draws) -> float:
+def _change(fit: Result, width: float, draws: Draws) -> float:
     """The log Bayes factor of the widened prior: exactly, by reweighting draws, or by a refit."""
     if width == 1:
         return 0.0
-    problem, rng = fit.problem, fit.rng("sensitivity")
+    problem, rng = fit.problem, rng_for(fit, "sensitivity")
     widened = problem.widened(width)
     if methods_for(problem).has_closed_form and methods_for(widened).has_closed_form:
-        after, before = (Fit(each, *solve(each, "exact", rng)) for each in (widened, problem))
+        after, before = (Result(each, *solve(each, "exact", rng)) for each in (widened, problem))
         return _log_evidence(after) - _log_evidence(before)
     log_ratios = widened.log_prior(draws) - problem.log_prior(draws)
     if smoothed_weights(log_ratios)[1] <= reliable_k(count_draws(draws)):
@@ -152,11 +152,11 @@ def _change(fit: Fit, width: float, draws: Draws) -> float:
         return np.nan
     # Only the evidence is wanted of the refit, and two chains settle that.
     options = {"chains": 2, **fit.options} if fit.method == "nuts" else fit.options
-    refit = Fit(widened, *solve(widened, fit.method, rng, **options))
+    refit = Result(widened, *solve(widened, fit.method, rng, **options))
     return _log_evidence(refit) - _log_evidence(fit)
 
 
-def _log_evidence(fit: Fit) -> float:
+def _log_evidence(fit: Result) -> float:
     evidence = fit.evidence
     return np.nan if evidence is None or evidence.failure else evidence.value
 

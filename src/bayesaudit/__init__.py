@@ -24,18 +24,18 @@ if TYPE_CHECKING:
     from bayesaudit.models.network.model import DiscreteNetwork as DiscreteNetwork
     from bayesaudit.models.proportion.model import Proportion as Proportion
     from bayesaudit.workflows.audit import audit as audit
+    from bayesaudit.workflows.base_fit import Fit as Fit
     from bayesaudit.workflows.bias_variance import bias_variance as bias_variance
     from bayesaudit.workflows.calibrate import calibrate as calibrate
     from bayesaudit.workflows.compare import compare as compare
     from bayesaudit.workflows.cross_validate import cross_validate as cross_validate
     from bayesaudit.workflows.cross_validate import nested_cv as nested_cv
     from bayesaudit.workflows.decide import decide as decide
-    from bayesaudit.workflows.fit import Fit as Fit
-    from bayesaudit.workflows.fitting import fit as fit
+    from bayesaudit.workflows.fit import fit as fit
     from bayesaudit.workflows.from_pymc import from_pymc as from_pymc
+    from bayesaudit.workflows.load import load as load
     from bayesaudit.workflows.select import select as select
     from bayesaudit.workflows.sensitivity import sensitivity as sensitivity
-    from bayesaudit.workflows.storage.fits import load as load
 
 _HOMES = {
     "LinearRegression": "models.linear.model",
@@ -46,10 +46,10 @@ _HOMES = {
     "LinearDiscriminant": "models.discriminant.model",
     "Proportion": "models.proportion.model",
     "DiscreteNetwork": "models.network.model",
-    "Fit": "workflows.fit",
-    "fit": "workflows.fitting",
+    "Fit": "workflows.base_fit",
+    "fit": "workflows.fit",
     "from_pymc": "workflows.from_pymc",
-    "load": "workflows.storage.fits",
+    "load": "workflows.load",
     "audit": "workflows.audit",
     "compare": "workflows.compare",
     "cross_validate": "workflows.cross_validate",

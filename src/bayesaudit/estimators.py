@@ -16,7 +16,9 @@ from bayesaudit.models.distributions.predictive import NumericPredictive
 from bayesaudit.models.linear.model import LinearRegression
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.numerics.seeds import generator
-from bayesaudit.workflows.fitting import fit, fit_problem
+from bayesaudit.workflows.family_fits import as_fit
+from bayesaudit.workflows.fit import fit
+from bayesaudit.workflows.fitting import fit_problem
 
 
 def _seed(random_state: Any) -> int | None:
@@ -72,7 +74,7 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):
                 raise
             # On data that can be read the default fails only for a response with no noise, and
             # as the noise vanishes the posterior closes in on least squares.
-            self.fit_ = fit_problem(model.on(data), "ml", generator(0))
+            self.fit_ = as_fit(fit_problem(model.on(data), "ml", generator(0)))
             warn(f"{error} Meanwhile this is the least-squares fit, with no uncertainty.")
         posterior = self.fit_.posterior
         if isinstance(posterior, ExactPosterior):  # Its intervals would cost more than the fit.

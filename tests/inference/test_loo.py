@@ -10,6 +10,7 @@ from scipy import special, stats
 import bayesaudit as ba
 from bayesaudit.inference.loo.scores import scores as loo
 from bayesaudit.models.pymc.problem import PyMCProblem
+from bayesaudit.workflows.results import rng_for
 
 VALUES = np.array([0.1, -0.3, 0.4, 0.2, -0.1, 0.6])
 ERRORS = np.array([1, 1, 1, 1, 1, 0.2])
@@ -23,7 +24,7 @@ def fit():
 
 
 def scores(fit):
-    return loo.leave_one_out(fit.problem, fit.posterior, fit.problem.rows, fit.rng("test"))
+    return loo.leave_one_out(fit.problem, fit.posterior, fit.problem.rows, rng_for(fit, "test"))
 
 
 def test_smoothed_scores_are_those_of_arviz():
@@ -138,7 +139,7 @@ def test_outliers_that_share_a_refit_get_their_own(monkeypatch):
     monkeypatch.setattr(loo, "most_refits", lambda n_rows: 1)
 
     found, sizes = loo.refitted_scores(
-        fit.problem.without, fit.problem.rows, np.array([4, 5]), fit.rng("test"), fit.posterior
+        fit.problem.without, fit.problem.rows, np.array([4, 5]), rng_for(fit, "test"), fit.posterior
     )
 
     exact = stats.norm((values.sum() - values) / 5.01, np.sqrt(1 + 1 / 5.01)).logpdf(values)

@@ -10,7 +10,7 @@ from scipy import stats
 import bayesaudit as ba
 from bayesaudit.inference.methods import methods_for
 from bayesaudit.workflows import arviz_export
-from bayesaudit.workflows.fit import held_draws
+from bayesaudit.workflows.results import held_draws
 from bayesaudit.workflows.sensitivity import _power_sensitivity
 from tests.contract.catalogue import CASES
 

@@ -21,6 +21,7 @@ from bayesaudit.io import parquet_files
 from bayesaudit.io.inputs import source_of
 from bayesaudit.io.sources import ColumnSelection
 from bayesaudit.progress import with_progress
+from bayesaudit.workflows.family_fits import as_fit
 from bayesaudit.workflows.fitting import fit_problem
 from bayesaudit.workflows.validation import parallel
 from bayesaudit.workflows.validation.candidates import Source
@@ -41,7 +42,7 @@ def sample(rows=50, seed=0):
 def refitted(model, data, splitter, loss="log"):
     losses = np.full(len(data), np.nan)
     for train, test in splitter if isinstance(splitter, list) else splitter.split(data):
-        fit = fit_problem(model.on(data.iloc[train]), "auto", np.random.default_rng(0))
+        fit = as_fit(fit_problem(model.on(data.iloc[train]), "auto", np.random.default_rng(0)))
         held = data.iloc[test]
         if loss == "log":
             losses[test] = -fit.log_density(held)

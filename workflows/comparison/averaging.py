@@ -25,8 +25,8 @@ from bayesaudit.models.distributions.predictive import (
 from bayesaudit.models.problem import Problem
 from bayesaudit.numerics.arrays import Array, Mask, Matrix, Vector
 from bayesaudit.numerics.logspace import log_sum_exp
-from bayesaudit.workflows.fit import Fit
-from bayesaudit.workflows.predictions import probability_table, tabulate
+from bayesaudit.workflows.predictions import predict, predict_proba, probability_table, tabulate
+from bayesaudit.workflows.results import Result
 
 _SCORES = np.linspace(-5.0, 5.0, 81)
 """Normal scores of the quantiles that stand for a distribution on another scale."""
@@ -36,19 +36,19 @@ _SCORES = np.linspace(-5.0, 5.0, 81)
 class Average:
     """Fits, the best first, and their weights. A row needs the predictors of all that have any."""
 
-    fits: Sequence[Fit]
+    fits: Sequence[Result]
     weights: Vector
 
     def predict(self, data: Any, interval: float) -> Any:
         """See `Comparison.predict`."""
         if self._labels_components:
-            return self.fits[0].predict(data, interval)
+            return predict(self.fits[0], data, interval)
         return tabulate(self._problem, *self._predictive(data), interval)
 
     def predict_proba(self, data: Any) -> pd.DataFrame:
         """See `Comparison.predict_proba`."""
         if self._labels_components or not self._problem.design.classes:
-            return self.fits[0].predict_proba(data)
+            return predict_proba(self.fits[0], data)
         return probability_table(self._problem, *self._predictive(data))
 
     def log_density(self, data: Any) -> pd.Series:
@@ -62,7 +62,7 @@ class Average:
         return pd.Series(common.spread(values), common.index, name="log_density")
 
     @cached_property
-    def _weighted(self) -> list[Fit]:
+    def _weighted(self) -> list[Result]:
         return [fit for fit, weight in zip(self.fits, self.weights, strict=True) if weight]
 
     @property

@@ -16,8 +16,8 @@ from bayesaudit.numerics.arrays import Vector
 from bayesaudit.numerics.seeds import draw_seed, generator
 from bayesaudit.progress import with_progress
 from bayesaudit.workflows.clusters import fitted_for_evidence
-from bayesaudit.workflows.fit import Fit
 from bayesaudit.workflows.fitting import fit_problem, problem_of
+from bayesaudit.workflows.results import Result, rng_for, with_training_rows
 from bayesaudit.workflows.validation.complete_cases import Shared, is_estimator
 from bayesaudit.workflows.validation.outcomes import Outcome, common_scale, unlike_measures
 
@@ -31,7 +31,7 @@ def fitted_alike(
     method: str,
     options: Mapping[str, Any],
     rng: np.random.Generator,
-) -> tuple[dict[Hashable, Fit], dict[Hashable, Vector], pd.Index | None, str | None]:
+) -> tuple[dict[Hashable, Result], dict[Hashable, Vector], pd.Index | None, str | None]:
     """Fit what is not fitted yet, once it is known that all score the same rows.
 
     Also gives the log Jacobians, the rows' labels, and why the evidences do not compare, if so.
@@ -40,7 +40,7 @@ def fitted_alike(
     accelerate = options.pop("accelerate", True)
     given, problems = {}, {}
     for name, model in entries.items():
-        if isinstance(model, Fit):
+        if isinstance(model, Result):
             given[name] = _on_shared_rows(name, model, shared)
             problems[name] = given[name].problem
         elif not is_estimator(model):
@@ -53,7 +53,7 @@ def fitted_alike(
     if (mismatch := unlike_measures(outcomes)) and by != "cv":
         raise InputError(mismatch)
 
-    def fitted(problem: Problem, method: str) -> Fit:
+    def fitted(problem: Problem, method: str) -> Result:
         fit = fit_problem(problem, method, generator(draw_seed(rng)), **options)
         return dataclasses.replace(fit, dropped_earlier=shared.n_dropped)
 
@@ -76,14 +76,14 @@ def fitted_alike(
     return fits, jacobians, index if is_own else outcomes[first].index, mismatch
 
 
-def _on_shared_rows(name: Hashable, fit: Fit, shared: Shared) -> Fit:
+def _on_shared_rows(name: Hashable, fit: Result, shared: Shared) -> Result:
     """The fit as it is, or made again if it has rows in which another model misses a value."""
     if shared.kept is None or shared.index is None:
         return fit
     problem, model, count = fit.problem, fit.problem.model, len(shared.index)
     if fit.n_rows == count:
         if problem.dataset is None:
-            return fit.holding(shared.data)
+            return with_training_rows(fit, shared.data)
         if isinstance(model, Model):
             given = problem.encode(shared.data, response=True).rows.observed
             if not np.allclose(given, problem.rows.observed, rtol=1e-12, atol=0):
@@ -95,5 +95,5 @@ def _on_shared_rows(name: Hashable, fit: Fit, shared: Shared) -> Fit:
             f"'{name}' was fitted on {fit.n_rows:,} rows, but the models share {count:,} rows of "
             f"data. {_REMEDY}"
         )
-    again = fit_problem(model.on(shared.data), fit.method, fit.rng("compare"), **fit.options)
+    again = fit_problem(model.on(shared.data), fit.method, rng_for(fit, "compare"), **fit.options)
     return dataclasses.replace(again, dropped_earlier=shared.n_dropped)

@@ -11,11 +11,11 @@ from bayesaudit.inference.loo.psis import reliable_k
 from bayesaudit.inference.loo.scores import draws_behind
 from bayesaudit.numerics.arrays import Vector
 from bayesaudit.progress import with_progress
-from bayesaudit.workflows.fit import Fit
+from bayesaudit.workflows.results import Result
 
 
 def left_out_scores(
-    fits: Mapping[Hashable, Fit], *, is_required: bool
+    fits: Mapping[Hashable, Result], *, is_required: bool
 ) -> tuple[dict[Hashable, Vector], list[str]]:
     """Each fit's scores, and notes. Where they rank the fits, only a rejected one may lack them."""
     scores, doubts, unscored = {}, [], []

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,21 +16,23 @@ from bayesaudit.reports.page import Page, Panel, Section, attempted
 from bayesaudit.workflows.pages import convergence, fit_page, marginals
 from bayesaudit.workflows.pages.headlines import audit_brief, spoken
 from bayesaudit.workflows.pages.predictive_checks import model_checks
-
-if TYPE_CHECKING:
-    from bayesaudit.workflows.audit import Audit
+from bayesaudit.workflows.results import AuditResult, Result
 
 _MAX_SHOWN = 9
 _OVERLAID = "Each posterior over the reference"
 
 
-def audit_figure(audit: Audit) -> Figure:
+def audit_figure(audit: AuditResult[Result]) -> Figure:
     """Each method's posterior over the reference's, for the parameters where they differ most."""
     return posterior_plots.density_grid(_overlays(audit))
 
 
 def write_audit(
-    audit: Audit, path: str | Path, *, calibration: Any = None, sensitivity: bool | None = None
+    audit: AuditResult[Result],
+    path: str | Path,
+    *,
+    calibration: Any = None,
+    sensitivity: bool | None = None,
 ) -> Path:
     """Write an audit's page. The options are those of a fit's page."""
     calibrated = fit_page.calibration_section(calibration)
@@ -56,7 +58,7 @@ def write_audit(
     return Page("Audit", audit_brief(audit), sections, doubts).write(path)
 
 
-def _method_panels(audit: Audit) -> list[Panel]:
+def _method_panels(audit: AuditResult[Result]) -> list[Panel]:
     table, reference = audit.table.rename_axis("method"), spoken(audit.reference.method)
     text = (
         f"Each method against {reference}, at the parameter where it does worst. mean_error is in "
@@ -90,7 +92,7 @@ def _error_panels(table: pd.DataFrame) -> list[Panel]:
     return panels
 
 
-def _overlay_panels(audit: Audit) -> list[Panel]:
+def _overlay_panels(audit: AuditResult[Result]) -> list[Panel]:
     reference = spoken(audit.reference.method)
     shown, count = _overlays(audit), len(audit.reference.problem.layout.labels)
     text = f"The grey shape is {reference}. A curve that runs off the top is far too narrow."
@@ -99,7 +101,7 @@ def _overlay_panels(audit: Audit) -> list[Panel]:
     return [marginals.density_panel(_OVERLAID, text, shown)]
 
 
-def _overlays(audit: Audit) -> list[posterior_plots.Parameter]:
+def _overlays(audit: AuditResult[Result]) -> list[posterior_plots.Parameter]:
     reference = audit.reference
     judged = {
         method: methods_for(reference.problem).aligned(fit.posterior, reference.posterior)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -14,20 +13,18 @@ from bayesaudit.workflows.pages.fit_page import family_panels, summary_panel
 from bayesaudit.workflows.pages.headlines import comparison_brief
 from bayesaudit.workflows.pages.predictive_checks import model_checks
 from bayesaudit.workflows.panels import comparison_panels
-
-if TYPE_CHECKING:
-    from bayesaudit.workflows.compare import Comparison
+from bayesaudit.workflows.results import ComparisonResult, Result
 
 _MAX_DRAWN = 30
 
 
-def comparison_figure(comparison: Comparison) -> Figure:
+def comparison_figure(comparison: ComparisonResult[Result]) -> Figure:
     """Each model's distance from the best, by the criterion that ranked them."""
     table = comparison.table.head(_MAX_DRAWN)
     return _evidence_figure(table) if comparison.by == "evidence" else _prediction_figure(table)
 
 
-def write_comparison(comparison: Comparison, path: str | Path) -> Path:
+def write_comparison(comparison: ComparisonResult[Result], path: str | Path) -> Path:
     """Write a comparison's page."""
     brief = comparison_brief(comparison)
     text = (
@@ -87,7 +84,7 @@ def _evidence_figure(table: pd.DataFrame) -> Figure:
     return difference_figure(evidence - evidence.max(), None, "log evidence, less the largest")
 
 
-def _fits_panel(comparison: Comparison) -> Panel:
+def _fits_panel(comparison: ComparisonResult[Result]) -> Panel:
     fits = {
         name: comparison.fits[name] for name in comparison.table.index if name in comparison.fits
     }

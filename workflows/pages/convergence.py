@@ -9,8 +9,8 @@ from bayesaudit.inference.solution import Evidence
 from bayesaudit.numerics.arrays import Vector
 from bayesaudit.reports import chain_plots
 from bayesaudit.reports.page import Panel
-from bayesaudit.workflows.fit import Fit
 from bayesaudit.workflows.pages.headlines import spoken
+from bayesaudit.workflows.results import Result
 
 _MAX_TRACES, _MAX_DRAWS, _MIN_DRAWS = 3, 2000, 10
 _BOUNDS = ("advi", "fullrank_advi", "vb")
@@ -18,7 +18,7 @@ _MIN_BFMI = 0.3
 _LEVELS_OFF = "It should level off. If it is still rising, raise max_iter."
 
 
-def chain_panels(fit: Fit) -> list[Panel]:
+def chain_panels(fit: Result) -> list[Panel]:
     """Trace and rank plots of the few parameters that mixed worst; none without chains."""
     diagnostics = fit.posterior.diagnostics
     if diagnostics is None:
@@ -61,7 +61,7 @@ def chain_panels(fit: Fit) -> list[Panel]:
     return panels
 
 
-def energy_panels(fit: Fit) -> list[Panel]:
+def energy_panels(fit: Result) -> list[Panel]:
     """The energy plot of a Hamiltonian sampler; none for other methods."""
     energy = np.asarray(fit.solution.sample_stats.get("energy", [[]]), dtype=np.float64)
     if energy.shape[1] < _MIN_DRAWS or not (np.isfinite(energy).all() and energy.std(1).all()):
@@ -81,7 +81,7 @@ def energy_panels(fit: Fit) -> list[Panel]:
     return [Panel(f"Energy of {spoken(fit.method)}", text, figure, alt=alt)]
 
 
-def elbo_panels(fits: Iterable[Fit], evidence: Evidence | None) -> list[Panel]:
+def elbo_panels(fits: Iterable[Result], evidence: Evidence | None) -> list[Panel]:
     """The ELBO's path for each variational fit, under the reference's ``evidence``."""
     paths = _paths(fit for fit in fits if fit.method in _BOUNDS)
     if not paths:
@@ -98,7 +98,7 @@ def elbo_panels(fits: Iterable[Fit], evidence: Evidence | None) -> list[Panel]:
     return [Panel("The ELBO's path", text, figure, alt=alt)]
 
 
-def objective_panels(fit: Fit) -> list[Panel]:
+def objective_panels(fit: Result) -> list[Panel]:
     """The climb of an optimiser that is not variational."""
     if fit.method in _BOUNDS or not (paths := _paths([fit])):
         return []
@@ -107,7 +107,7 @@ def objective_panels(fit: Fit) -> list[Panel]:
     return [Panel("The optimiser's path", _LEVELS_OFF, figure, alt=alt)]
 
 
-def _paths(fits: Iterable[Fit]) -> dict[str, Vector]:
+def _paths(fits: Iterable[Result]) -> dict[str, Vector]:
     paths = {fit.method: fit.solution.objective_path for fit in fits}
     return {
         name: path for name, path in paths.items() if path is not None and np.isfinite(path).any()

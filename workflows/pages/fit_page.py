@@ -16,7 +16,6 @@ from bayesaudit.inference.solve import solve
 from bayesaudit.io.writing import PAGE
 from bayesaudit.reports.page import Page, Panel, Section, attempted
 from bayesaudit.reports.posterior_plots import density_grid, estimate_figure
-from bayesaudit.workflows.fit import Fit
 from bayesaudit.workflows.pages import convergence, marginals
 from bayesaudit.workflows.pages.headlines import fit_brief
 from bayesaudit.workflows.pages.predictive_checks import (
@@ -25,6 +24,7 @@ from bayesaudit.workflows.pages.predictive_checks import (
     model_checks,
 )
 from bayesaudit.workflows.panels import fit_panels, main_figure
+from bayesaudit.workflows.results import Result, rng_for, with_training_rows
 from bayesaudit.workflows.sensitivity import sensitivity as study_prior
 
 _MAX_ESTIMATES, _MAX_STUDIED, _MAX_CELLS_RESCORED = 40, 500, 1_000_000
@@ -32,7 +32,7 @@ _BY_NAME = "fit.plot(parameters=[...]) draws any that you name."
 
 
 def fit_figure(
-    fit: Fit, *, parameters: str | Sequence[str] | None = None, **options: Any
+    fit: Result, *, parameters: str | Sequence[str] | None = None, **options: Any
 ) -> Figure:
     """The family's own figure; or the posteriors of the ``parameters``, if any are named."""
     _check_options(fit, options)
@@ -56,7 +56,7 @@ def fit_figure(
 
 @within_memory()
 def write_fit(
-    fit: Fit,
+    fit: Result,
     path: str | Path,
     *,
     data: Any = None,
@@ -70,7 +70,7 @@ def write_fit(
     """
     PAGE.check(path)
     calibrated = calibration_section(calibration)
-    fit = fit if data is None else fit.holding(data)
+    fit = fit if data is None else with_training_rows(fit, data)
     exact, brief = _exact_fit(fit), fit_brief(fit, fit.evidence)
     checks, doubts = model_checks(fit)
     behaviour = [
@@ -91,7 +91,7 @@ def write_fit(
     return Page("Fit", brief, sections, doubts).write(path)
 
 
-def summary_panel(fit: Fit, summary: pd.DataFrame, title: str = "Summary") -> Panel:
+def summary_panel(fit: Result, summary: pd.DataFrame, title: str = "Summary") -> Panel:
     """The table of a fit's parameters."""
     table = summary.dropna(axis=1, how="all").rename_axis("parameter")
     text = "Each parameter's posterior mean and sd, and the central interval that holds 95% of it."
@@ -106,12 +106,12 @@ def summary_panel(fit: Fit, summary: pd.DataFrame, title: str = "Summary") -> Pa
     return Panel(title, text, table=table)
 
 
-def family_panels(fit: Fit) -> list[Panel]:
+def family_panels(fit: Result) -> list[Panel]:
     """The plots that only this kind of model has."""
     return attempted("Plots of the fit", fit_panels, fit.problem, fit)
 
 
-def sensitivity_panels(fit: Fit, is_wanted: bool | None) -> list[Panel]:
+def sensitivity_panels(fit: Result, is_wanted: bool | None) -> list[Panel]:
     """What the prior drives, or why that can't be said."""
     if is_wanted is False or isinstance(fit.posterior, PointEstimate):
         return []
@@ -133,7 +133,7 @@ def calibration_section(calibration: Any) -> Section:
     return Section("Calibration", attempted("Calibration", calibration.panels))
 
 
-def _is_costly_to_study(fit: Fit) -> bool:
+def _is_costly_to_study(fit: Result) -> bool:
     parameters = len(fit.problem.layout.labels)
     # A built-in closed form scores its summary, and all else scores each row.
     rows = 0 if methods_for(fit.problem).has_closed_form else fit.n_rows
@@ -145,7 +145,7 @@ def _is_costly_to_study(fit: Fit) -> bool:
     )
 
 
-def _exact_fit(fit: Fit) -> Fit | None:
+def _exact_fit(fit: Result) -> Result | None:
     """The closed form to lay an approximation over, if there is one."""
     is_own_point = (
         isinstance(fit.posterior, PointEstimate)
@@ -154,12 +154,12 @@ def _exact_fit(fit: Fit) -> Fit | None:
     if fit.method == "exact" or is_own_point or not methods_for(fit.problem).has_closed_form:
         return None
     try:
-        return Fit(fit.problem, *solve(fit.problem, "exact", fit.rng("page")))
+        return Result(fit.problem, *solve(fit.problem, "exact", rng_for(fit, "page")))
     except InputError:
         return None
 
 
-def _density_panels(fit: Fit, exact: Fit | None) -> list[Panel]:
+def _density_panels(fit: Result, exact: Result | None) -> list[Panel]:
     posteriors: Mapping[str, Posterior] = {fit.method: fit.posterior}
     text = "The darker part is the 95% interval."
     if exact is not None:
@@ -176,7 +176,7 @@ def _density_panels(fit: Fit, exact: Fit | None) -> list[Panel]:
     return [marginals.density_panel("Posteriors", text, shown)]
 
 
-def _check_options(fit: Fit, options: Mapping[str, Any]) -> None:
+def _check_options(fit: Result, options: Mapping[str, Any]) -> None:
     taken = inspect.signature(main_figure.dispatch(type(fit.problem))).parameters.values()
     known = ["parameters", *(each.name for each in list(taken)[2:])]
     if not any(each.kind is each.VAR_KEYWORD for each in taken):

@@ -3,16 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from bayesaudit.inference.solution import Evidence
 from bayesaudit.models.findings import VERDICTS
 from bayesaudit.reports.briefs import Banner, Brief
-
-if TYPE_CHECKING:
-    from bayesaudit.workflows.audit import Audit
-    from bayesaudit.workflows.compare import Comparison
-    from bayesaudit.workflows.fit import Fit
+from bayesaudit.workflows.results import AuditResult, ComparisonResult, Result
 
 _SPOKEN = {
     "exact": "the exact solution",
@@ -44,7 +39,7 @@ def listed(names: Iterable[str], joint: str = "and") -> str:
     return f"{', '.join(others)} {joint} {last}" if others else last
 
 
-def fit_brief(fit: Fit, evidence: Evidence | None) -> Brief:
+def fit_brief(fit: Result, evidence: Evidence | None) -> Brief:
     """A fit's verdict, facts and summary."""
     headline = {
         "trust": f"Trust: {spoken(fit.method)} found this model's posterior.",
@@ -58,7 +53,7 @@ def fit_brief(fit: Fit, evidence: Evidence | None) -> Brief:
     return Brief(fit.problem.title, banner, facts, fit.summary().rename_axis("parameter"))
 
 
-def audit_brief(audit: Audit) -> Brief:
+def audit_brief(audit: AuditResult[Result]) -> Brief:
     """Which methods to trust, why not the others, and the audit's table."""
     reference, verdicts = audit.reference, audit.table["verdict"]
     groups = {verdict: verdicts.index[verdicts == verdict] for verdict in VERDICTS}
@@ -92,7 +87,7 @@ def audit_brief(audit: Audit) -> Brief:
     return Brief(reference.problem.title, Banner(tone, headline, reasons), facts, table)
 
 
-def comparison_brief(comparison: Comparison) -> Brief:
+def comparison_brief(comparison: ComparisonResult[Result]) -> Brief:
     """The best model, what qualifies that, and the comparison's table."""
     criterion, table = _CRITERIA[comparison.by], comparison.table.dropna(axis=1, how="all")
     headline = f"'{comparison.best}' ranks first by {criterion}."
@@ -104,12 +99,12 @@ def comparison_brief(comparison: Comparison) -> Brief:
     return Brief(title, Banner(tone, headline, reasons), facts, table.rename_axis("model"))
 
 
-def fit_card(fit: Fit) -> str:
+def fit_card(fit: Result) -> str:
     """A fit as a notebook shows it. An evidence that is costly to estimate is left out."""
     return fit_brief(fit, None if callable(fit.solution.evidence) else fit.evidence).html()
 
 
-def _row_facts(fit: Fit) -> list[tuple[str, str]]:
+def _row_facts(fit: Result) -> list[tuple[str, str]]:
     dropped = f" ({fit.n_dropped:,} left out)" if fit.n_dropped else ""
     parameters = len(fit.problem.layout.labels)
     return [("Rows", f"{fit.n_rows:,}{dropped}"), ("Parameters", f"{parameters:,}")]

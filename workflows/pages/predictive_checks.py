@@ -18,9 +18,9 @@ from bayesaudit.numerics.blocks import row_blocks
 from bayesaudit.reports import calibration_plots, check_plots
 from bayesaudit.reports.page import FAILURES, Panel, unavailable
 from bayesaudit.reports.tables import number
-from bayesaudit.workflows.fit import Fit, draw_size
 from bayesaudit.workflows.fitting import is_pymc_model
 from bayesaudit.workflows.pages.headlines import listed
+from bayesaudit.workflows.results import Result, check_posterior, draw_size, rng_for
 from bayesaudit.workflows.uniformity import chance_band
 
 _MAX_ROWS, _MIN_ROWS, _MAX_OUTPUTS, _ALWAYS_DRAWN = 1000, 8, 4, 2
@@ -63,7 +63,7 @@ class _Output:
     """The positions of its values among the checked rows."""
 
 
-def model_checks(fit: Fit) -> tuple[list[Panel], list[str]]:
+def model_checks(fit: Result) -> tuple[list[Panel], list[str]]:
     """The checks that this fit allows, on a sample of its rows, and a sentence for each failure."""
     if fit.problem.dataset is None:
         text = (
@@ -74,7 +74,7 @@ def model_checks(fit: Fit) -> tuple[list[Panel], list[str]]:
     if (size := draw_size(fit)) > _MAX_NUMBERS:
         text = f"One draw of the parameters holds {size:,} numbers: too many to simulate from here."
         return [Panel("Predictive checks", text)], []
-    rng = fit.rng("checks")
+    rng = rng_for(fit, "checks")
     rows = fit.problem.dataset.sample(_MAX_ROWS, rng)
     panels, doubts = list[Panel](), list[str]()
     with np.errstate(all="ignore"):  # A vague prior can overflow, and constant data have no skew.
@@ -88,12 +88,12 @@ def model_checks(fit: Fit) -> tuple[list[Panel], list[str]]:
     return panels, doubts
 
 
-def is_large_graph(fit: Fit) -> bool:
+def is_large_graph(fit: Result) -> bool:
     """Whether each draw is costly: a user's graph computes all its rows, however few are wanted."""
     return is_pymc_model(fit.problem.model) and fit.n_rows > _MANY_ROWS
 
 
-def has_large_draws(fit: Fit) -> bool:
+def has_large_draws(fit: Result) -> bool:
     """Whether one draw holds many numbers."""
     return draw_size(fit) > _MANY_NUMBERS
 
@@ -102,7 +102,7 @@ def has_large_draws(fit: Fit) -> bool:
 class _Checking:
     """The checks of one fit on some of its rows. Each may fail without the others."""
 
-    fit: Fit
+    fit: Result
     rows: Rows
     rng: np.random.Generator
 
@@ -132,7 +132,7 @@ class _Checking:
         numeric = [each for each in outputs if not each.classes and len(each.rows) >= _MIN_ROWS]
         if not numeric:
             return []
-        self.fit.check_posterior(_PIT)
+        check_posterior(self.fit, _PIT)
         self.fit.problem.check_leave_one_out()
         log_likelihood = self.fit.problem.log_likelihood(draws, self.rows)
         weights, pareto_k = smoothed_rows(-log_likelihood.T.copy())

@@ -1,7 +1,7 @@
 """Each family's own plots. A module in this folder registers them for its type of `Problem`.
 
 @fit_panels.register(MixtureProblem)
-def _(problem: MixtureProblem, fit: Fit) -> list[Panel]: ...
+def _(problem: MixtureProblem, fit: Result) -> list[Panel]: ...
 """
 
 import importlib

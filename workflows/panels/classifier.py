@@ -20,8 +20,8 @@ from bayesaudit.reports import classifier_plots
 from bayesaudit.reports.page import Panel
 from bayesaudit.workflows.decide import decide
 from bayesaudit.workflows.decision_regions import chosen_columns, drawable_columns, grid_of
-from bayesaudit.workflows.fit import Fit
 from bayesaudit.workflows.panels import fit_panels, main_figure
+from bayesaudit.workflows.results import Result, rng_for
 
 _KINDS = ("regions", "calibration", "confusion", "rejection")
 _MAX_ROWS, _MAX_POINTS, _MAX_CURVES, _MAX_CONFUSED = 20_000, 3000, 7, 15
@@ -32,7 +32,7 @@ _USUAL_THRESHOLD = 0.8
 @main_figure.register(ClassifierProblem)
 def _figure(
     problem: ClassifierProblem,
-    fit: Fit,
+    fit: Result,
     *,
     kind: str | None = None,
     data: Any = None,
@@ -57,7 +57,7 @@ def _figure(
 
 
 @fit_panels.register(ClassifierProblem)
-def _panels(problem: ClassifierProblem, fit: Fit) -> list[Panel]:
+def _panels(problem: ClassifierProblem, fit: Result) -> list[Panel]:
     view, panels = _View(problem, fit, _some_rows(fit)), []
     try:
         panels.append(view.regions(None))
@@ -70,9 +70,9 @@ def _panels(problem: ClassifierProblem, fit: Fit) -> list[Panel]:
     return panels
 
 
-def _some_rows(fit: Fit) -> Rows:
+def _some_rows(fit: Result) -> Rows:
     """A random sample of the training rows, read in blocks; none, for a loaded fit."""
-    problem, rng = fit.problem, fit.rng("panels")
+    problem, rng = fit.problem, rng_for(fit, "panels")
     if problem.dataset is None:
         return Rows(np.empty((0, len(problem.design.columns))), np.empty((0, 1)), pd.RangeIndex(0))
     return problem.dataset.sample(_MAX_ROWS, rng)
@@ -81,7 +81,7 @@ def _some_rows(fit: Fit) -> Rows:
 @dataclass(frozen=True, eq=False)
 class _View:
     problem: ClassifierProblem
-    fit: Fit
+    fit: Result
     rows: Rows
     rule: dict[str, Any] = field(default_factory=dict)
 

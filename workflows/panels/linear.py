@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -27,11 +27,8 @@ from bayesaudit.numerics.arrays import Matrix
 from bayesaudit.reports import linear_plots
 from bayesaudit.reports.page import Panel
 from bayesaudit.reports.validation_plots import complexity_figure
-from bayesaudit.workflows.fit import Fit
 from bayesaudit.workflows.panels import comparison_panels, fit_panels, main_figure
-
-if TYPE_CHECKING:
-    from bayesaudit.workflows.compare import Comparison
+from bayesaudit.workflows.results import ComparisonResult, Result, rng_for
 
 _KINDS = ("fit", "draws", "bases", "path", "residuals")
 _MAX_GROUPS, _MAX_CURVES, _MAX_ON_A_PATH = 6, 4, 100
@@ -41,7 +38,7 @@ _GRID, _DRAWS = 300, 30
 @main_figure.register(Summarised)
 def _figure(
     problem: Summarised,
-    fit: Fit,
+    fit: Result,
     *,
     kind: str | None = None,
     x: str | None = None,
@@ -73,7 +70,7 @@ def _figure(
 
 
 @fit_panels.register(Summarised)
-def _panels(problem: Summarised, fit: Fit) -> list[Panel]:
+def _panels(problem: Summarised, fit: Result) -> list[Panel]:
     panels: list[Panel] = []
     if problem.design.columns:
         for output in problem.design.responses[:_MAX_CURVES]:
@@ -89,7 +86,7 @@ def _panels(problem: Summarised, fit: Fit) -> list[Panel]:
 
 
 @comparison_panels.register(Summarised)
-def _compared(problem: Summarised, comparison: Comparison) -> list[Panel]:
+def _compared(problem: Summarised, comparison: ComparisonResult[Result]) -> list[Panel]:
     evidence = comparison.table["log_evidence"].dropna().sort_values(ascending=False)
     problems = [comparison.fits[name].problem for name in evidence.index]
     sizes = np.array(
@@ -121,7 +118,7 @@ class _View:
     """One output of a fit, seen along one column while the others are held at typical values."""
 
     problem: Summarised
-    fit: Fit
+    fit: Result
     output: str
     data: Any = None
 
@@ -134,7 +131,7 @@ class _View:
             return PlotSample.of(design, table, encode(design, table, response=True))
         if dataset is None or not design.is_plain:
             return None if dataset is None else dataset.plot_sample
-        rows = dataset.sample(MAX_ROWS, self.fit.rng("glimpse"))
+        rows = dataset.sample(MAX_ROWS, rng_for(self.fit, "glimpse"))
         return PlotSample(Table([rows.predictors], design.variables, ()), design.variables, rows)
 
     @property
@@ -231,7 +228,7 @@ class _View:
         """This output's posterior mean, and then some draws."""
         design, posterior = self.problem.design, self.fit.posterior
         size = len(design.columns) + design.has_intercept
-        draws = self.problem.layout.flatten(posterior.sample(self.fit.rng("curves"), _DRAWS))
+        draws = self.problem.layout.flatten(posterior.sample(rng_for(self.fit, "curves"), _DRAWS))
         both = np.vstack([posterior.marginals(0.95).mean, draws])
         return both[:, self._place * size : (self._place + 1) * size]
 

@@ -6,7 +6,6 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -20,11 +19,9 @@ from bayesaudit.numerics.arrays import Array, Matrix, Positions
 from bayesaudit.reports import mixture_plots
 from bayesaudit.reports.page import Panel
 from bayesaudit.reports.validation_plots import scores_against_components
-from bayesaudit.workflows.fit import Fit
 from bayesaudit.workflows.panels import comparison_panels, fit_panels, main_figure
-
-if TYPE_CHECKING:
-    from bayesaudit.workflows.compare import Comparison
+from bayesaudit.workflows.predictions import predict_proba
+from bayesaudit.workflows.results import ComparisonResult, Result, members_of, rng_for
 
 _MAX_ROWS, _MAX_DENSITIES, _MAX_PAIRED = 3000, 6, 12
 _DRAWS, _ELLIPSES = 400, 20
@@ -32,7 +29,7 @@ _DRAWS, _ELLIPSES = 400, 20
 
 @main_figure.register(MixtureProblem)
 def _figure(
-    problem: MixtureProblem, fit: Fit, *, columns: str | Sequence[str] | None = None
+    problem: MixtureProblem, fit: Result, *, columns: str | Sequence[str] | None = None
 ) -> Figure:
     """One column gives its density, and two their ellipses."""
     view, names = _View(problem, fit), problem.frame.columns
@@ -49,7 +46,7 @@ def _figure(
 
 
 @fit_panels.register(MixtureProblem)
-def _panels(problem: MixtureProblem, fit: Fit) -> list[Panel]:
+def _panels(problem: MixtureProblem, fit: Result) -> list[Panel]:
     view, names, panels = _View(problem, fit), problem.frame.columns, []
     shown = [names[position] for position in view.clearest]
     if len(names) > 1:
@@ -82,7 +79,7 @@ def _panels(problem: MixtureProblem, fit: Fit) -> list[Panel]:
 
 
 @comparison_panels.register(MixtureProblem)
-def _compared(problem: MixtureProblem, comparison: Comparison) -> list[Panel]:
+def _compared(problem: MixtureProblem, comparison: ComparisonResult[Result]) -> list[Panel]:
     table, records = comparison.table, []
     for name, fit in comparison.fits.items():
         if isinstance(fit.problem, MixtureProblem):
@@ -112,13 +109,13 @@ class _View:
     """What the pictures of one fit share."""
 
     problem: MixtureProblem
-    fit: Fit
+    fit: Result
 
     @cached_property
     def draws(self) -> tuple[Matrix, Array, Array]:
         """Weights (S, K), means (S, K, d) and the blocks of the covariances in standard units."""
         size = 1 if isinstance(self.fit.posterior, PointEstimate) else _DRAWS
-        drawn = self.fit.posterior.sample(self.fit.rng("plot"), size)
+        drawn = self.fit.posterior.sample(rng_for(self.fit, "plot"), size)
         covariances = self.problem.shape.spread(self.problem.frame.components(drawn).covariances)
         return drawn["weight"], drawn["mean"], covariances
 
@@ -131,7 +128,7 @@ class _View:
         sample = problem.sample_columns.T[:: -(-problem.sample_columns.shape[1] // _MAX_ROWS)]
         values = problem.frame.origin + problem.frame.scale * sample
         table = pd.DataFrame(values, columns=list(problem.frame.columns))
-        return values, self.fit.predict_proba(table).to_numpy()
+        return values, predict_proba(self.fit, table).to_numpy()
 
     @cached_property
     def occupied(self) -> Positions:
@@ -142,7 +139,10 @@ class _View:
     @cached_property
     def clearest(self) -> list[int]:
         """The one or two columns in which the closest clusters lie furthest apart."""
-        means, variances = self.fit.means[self.occupied], diagonals(self.fit.covariances)
+        means, variances = (
+            members_of(self.fit)["means"][self.occupied],
+            diagonals(members_of(self.fit)["covariances"]),
+        )
         first, second = np.triu_indices(len(means), 1)
         pooled = variances[self.occupied][first] + variances[self.occupied][second]
         gaps = (means[first] - means[second]) ** 2 / pooled
@@ -157,7 +157,10 @@ class _View:
         drawn = means[:_ELLIPSES, :, pair], covariances[..., pair, :][..., pair]
         return mixture_plots.ellipses(
             [frame.columns[position] for position in pair],
-            (self.fit.means[:, pair], self.fit.covariances[:, pair][..., pair]),
+            (
+                members_of(self.fit)["means"][:, pair],
+                members_of(self.fit)["covariances"][:, pair][..., pair],
+            ),
             drawn if len(means) > 1 else None,
             self.occupied,
             None if self.rows is None else (self.rows[0][:, pair], self.rows[1].argmax(axis=1)),

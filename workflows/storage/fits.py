@@ -25,7 +25,7 @@ from bayesaudit.models.findings import Finding
 from bayesaudit.models.problem import Model, Problem
 from bayesaudit.models.state import State
 from bayesaudit.workflows.arviz_export import posterior_groups
-from bayesaudit.workflows.fit import Fit, draw_size, held_draws
+from bayesaudit.workflows.results import Result, draw_size, held_draws
 from bayesaudit.workflows.storage import format_1, netcdf
 from bayesaudit.workflows.storage.fingerprint import fingerprint_of
 
@@ -36,7 +36,7 @@ _MAX_DRAWN_CELLS = 1_000_000
 
 
 @within_memory()
-def save(fit: Fit, path: str | Path, *, rows: bool = False) -> Path:
+def save(fit: Result, path: str | Path, *, rows: bool = False) -> Path:
     """See `Fit.save`. An earlier file at ``path`` stays whole until the new one is complete."""
     import xarray as xr
 
@@ -57,7 +57,7 @@ def save(fit: Fit, path: str | Path, *, rows: bool = False) -> Path:
     return SAVED_FIT.write(path, [xr.DataTree.from_dict(groups).to_netcdf(engine="h5netcdf")])
 
 
-def load(path: str | Path) -> Fit:
+def load(path: str | Path) -> Result:
     """Open a fit that `Fit.save` wrote. Nothing in the file is run as code."""
     import h5py
 
@@ -96,7 +96,7 @@ _DAMAGE = (
 )
 
 
-def _document(fit: Fit, *, with_rows: bool) -> State:
+def _document(fit: Result, *, with_rows: bool) -> State:
     """All that is saved, with what was left to be computed later computed now."""
     problem, dataset = fit.problem, fit.problem.dataset
     statistics, prior = problem.state()
@@ -140,7 +140,7 @@ def _rows_state(rows: Rows) -> State:
     }
 
 
-def _fit(document: State) -> Fit:
+def _fit(document: State) -> Result:
     model, design = _model(**document["model"]), Design(**document["design"])
     problem = model.restored(design, document["statistics"], document["prior"])
     if rows := document["rows"]:
@@ -154,7 +154,7 @@ def _fit(document: State) -> Fit:
         *(document[key] for key in ("details", "sample_stats", "objective_path")),
     )
     rest = (document[key] for key in ("seed", "seconds", "options", "n_dropped", "fingerprint"))
-    return Fit(problem, document["method"], solution, *rest)
+    return Result(problem, document["method"], solution, *rest)
 
 
 def _model(name: str, arguments: State) -> Model:

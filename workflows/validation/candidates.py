@@ -26,8 +26,8 @@ from bayesaudit.models.linear.model import GaussianModel
 from bayesaudit.models.priors.penalties import Lq, Ridge
 from bayesaudit.models.problem import Model, Problem
 from bayesaudit.numerics.arrays import Positions
-from bayesaudit.workflows.fit import Fit
 from bayesaudit.workflows.fitting import fit_problem, problem_of
+from bayesaudit.workflows.results import Result
 from bayesaudit.workflows.validation.complete_cases import Shared, is_estimator
 from bayesaudit.workflows.validation.losses import Forecast
 from bayesaudit.workflows.validation.outcomes import Outcome
@@ -204,7 +204,7 @@ def candidates_of(
             from bayesaudit.workflows.validation.sklearn_adapter import Estimator
 
             return Estimator(model, _pair_for(models, data))
-        if isinstance(model, Fit):
+        if isinstance(model, Result):
             return refitted(model)
         if not isinstance(model, Model) or data is None:
             problem = problem_of(model, None, accelerate=accelerate)
@@ -221,7 +221,7 @@ def candidates_of(
             sources[model.request] = Source(dataset, None if shared.kept is None else data)
         return _built_in(model, sources[model.request], method, options)
 
-    def refitted(fit: Fit) -> Candidate:
+    def refitted(fit: Result) -> Candidate:
         model, dataset = fit.problem.model, fit.problem.dataset
         if not isinstance(model, Model):
             return Declared(fit.problem, method=fit.method, options=fit.options)

@@ -18,7 +18,7 @@ from bayesaudit.io.inputs import is_pair, source_of, table_of, trimmed
 from bayesaudit.io.sources import ColumnSelection, DataSource
 from bayesaudit.models.problem import Model
 from bayesaudit.numerics.arrays import Mask, Positions
-from bayesaudit.workflows.fit import Fit
+from bayesaudit.workflows.results import Result
 
 
 def named(models: Any) -> dict[Hashable, Any]:
@@ -178,7 +178,7 @@ def _columns_with_gaps(dropped: Any, requests: Sequence[Request]) -> str:
 
 
 def _usable(model: Any, data: Any) -> Mask:
-    if isinstance(model, Fit) and isinstance(model.problem.model, Model):
+    if isinstance(model, Result) and isinstance(model.problem.model, Model):
         return model.problem.encode(data, response=True).kept
     if is_estimator(model) and isinstance(data, tuple):
         from bayesaudit.workflows.validation.sklearn_adapter import takes_missing

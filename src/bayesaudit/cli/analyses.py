@@ -11,7 +11,7 @@ from bayesaudit.cli.saved_fits import predicted_rows
 from bayesaudit.errors import InputError, check_fraction
 from bayesaudit.reports.briefs import Brief
 from bayesaudit.reports.tables import as_text
-from bayesaudit.workflows.fit import Fit
+from bayesaudit.workflows.base_fit import Fit
 from bayesaudit.workflows.fitting import is_pymc_model
 from bayesaudit.workflows.pages.headlines import audit_brief, comparison_brief, fit_brief
 

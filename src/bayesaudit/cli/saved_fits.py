@@ -12,7 +12,7 @@ from bayesaudit.cli.inputs import data_of, loss_of
 from bayesaudit.cli.outputs import announce, write_csv
 from bayesaudit.errors import InputError, check_fraction, suggestion
 from bayesaudit.io.inputs import source_of
-from bayesaudit.workflows.fit import Fit
+from bayesaudit.workflows.base_fit import Fit
 
 
 def predict(options: argparse.Namespace) -> None:

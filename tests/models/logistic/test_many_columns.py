@@ -137,13 +137,14 @@ def test_separation_is_what_a_linear_programme_says(seed, classes, shape, prior,
 
 
 def test_ml_on_other_rows_does_not_depend_on_where_the_prior_was_derived():
+    from bayesaudit.workflows.family_fits import as_fit
     from bayesaudit.workflows.fitting import fit_problem
 
     (x, y), model = sample(200, 2), ba.LogisticRegression()
     x = np.column_stack([x, x[:, 0]])
     moved = model.on((x + 5, y)).with_rows(model.on((x, y)).rows)
 
-    refit = fit_problem(moved, "ml", np.random.default_rng(0))
+    refit = as_fit(fit_problem(moved, "ml", np.random.default_rng(0)))
 
     expected = ba.fit(model, (x, y), method="ml").predict_proba(x)
     np.testing.assert_allclose(refit.predict_proba(x), expected, atol=1e-9)

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 import bayesaudit as ba
 from bayesaudit.data.dataset import InMemoryDataset
+from bayesaudit.workflows.family_fits import as_fit
 from bayesaudit.workflows.fitting import fit_problem
 from tests.models.mixture.samples import COVARIANCES, evidence, quiet_fit, two_clusters
 
@@ -136,7 +137,7 @@ def test_blocks_give_the_fit_of_the_whole_table(count, method):
     streamed = model.bind(InBlocks(whole.design, whole.rows))
 
     first, second = (
-        fit_problem(each, method, np.random.default_rng(0)) for each in (whole, streamed)
+        as_fit(fit_problem(each, method, np.random.default_rng(0))) for each in (whole, streamed)
     )
 
     assert streamed.default_method == ("vb" if count > 1 else "exact")
@@ -154,10 +155,10 @@ def test_the_default_for_rows_in_blocks_has_right_sds_in_an_overlap(covariance, 
     whole = model.on(two_clusters(8000, gap=3).to_numpy() @ [[1, shear], [0, 1]])
     streamed = model.bind(InBlocks(whole.design, whole.rows))
 
-    fit = fit_problem(streamed, "auto", np.random.default_rng(0))
+    fit = as_fit(fit_problem(streamed, "auto", np.random.default_rng(0)))
 
     # With this many rows the posterior is Gaussian. Each side has 4,000 draws somewhere.
-    sds = fit_problem(whole, "laplace", np.random.default_rng(0)).summary()["sd"].to_numpy()
+    sds = as_fit(fit_problem(whole, "laplace", np.random.default_rng(0))).summary()["sd"].to_numpy()
     assert (fit.method, fit.verdict) == ("vb", "trust")
     assert fit.summary()["sd"].to_numpy() == pytest.approx(sds, rel=0.06)
     loaded = ba.load(fit.save(tmp_path / "fit.nc"))
@@ -206,7 +207,7 @@ def test_a_small_far_cluster_is_found_in_blocks_and_by_the_sampler(source):
     else:
         method, options = "gibbs", {"draws": 20, "tune": 10, "thin": 1}
 
-    fit = fit_problem(problem, method, np.random.default_rng(0), **options)
+    fit = as_fit(fit_problem(problem, method, np.random.default_rng(0), **options))
 
     centre = data[data.index < 12].mean().to_numpy()
     assert fit.means[fit.weights.argmin()] == pytest.approx(centre, abs=0.2)
@@ -226,7 +227,7 @@ def test_two_clusters_that_only_all_the_rows_can_tell_apart_are_found(shift, fac
 
 def refitted_score(problem, row):
     left_out = np.arange(problem.n_rows) == row
-    refit = fit_problem(problem.without(left_out), "vb", np.random.default_rng(0))
+    refit = as_fit(fit_problem(problem.without(left_out), "vb", np.random.default_rng(0)))
     return refit.posterior.log_density(problem.rows.take(left_out))[0]
 
 

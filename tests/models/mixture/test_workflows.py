@@ -7,6 +7,7 @@ import pytest
 import bayesaudit as ba
 from bayesaudit.models.findings import Finding
 from bayesaudit.workflows.clusters import fitted_for_evidence
+from bayesaudit.workflows.family_fits import as_fit
 from bayesaudit.workflows.fitting import fit_problem
 from bayesaudit.workflows.panels import comparison_panels, fit_panels
 from tests.models.mixture.samples import quiet_fit, two_clusters
@@ -119,7 +120,7 @@ def test_vb_stands_in_for_a_rejected_sampler_in_a_comparison():
     model, data = ba.GaussianMixture(2), two_clusters(gap=9)
 
     def stuck(problem, method):
-        fit = fit_problem(problem, method, np.random.default_rng(0))
+        fit = as_fit(fit_problem(problem, method, np.random.default_rng(0)))
         found = [Finding("reject", "It is stuck.")] * (fit.method == "gibbs")
         return dataclasses.replace(fit, solution=fit.solution.with_findings(*found))
 

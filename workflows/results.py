@@ -1,0 +1,237 @@
+"""Plain records of what `fit`, `audit` and `compare` found.
+
+Pages, storage, export and decisions take these. The objects that users hold (`Fit`, `Audit` and
+`Comparison`) extend them with the methods that call those.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesaudit.errors import InputError, check_fraction, warn
+from bayesaudit.inference.loo.scores import score_training_rows
+from bayesaudit.inference.methods import methods_for
+from bayesaudit.inference.sampled import PointEstimate, SampledPosterior
+from bayesaudit.inference.solution import Evidence, LeaveOneOut, Posterior, Solution
+from bayesaudit.models.findings import VERDICTS, Finding, Verdict, overall_verdict
+from bayesaudit.models.layout import Draws, count_draws
+from bayesaudit.models.passes import training_blocks
+from bayesaudit.models.problem import Problem
+from bayesaudit.workflows.storage.fingerprint import check_same_rows
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    """One method's solution of one problem, with its verdict, summary, evidence and LOO."""
+
+    problem: Problem
+    method: str
+    solution: Solution
+    seed: int = 0
+    """Fixes the random numbers of whatever is computed later."""
+    seconds: float = 0.0
+    options: Mapping[str, Any] = field(default_factory=dict)
+    dropped_earlier: int = 0
+    """Rows left out of data that the problem no longer holds."""
+    fingerprint: tuple[float, ...] = ()
+    """Of the training rows of a loaded fit, to know them when they are passed again."""
+
+    @property
+    def model(self) -> Any:
+        """The model that was fitted."""
+        return self.problem.model
+
+    @property
+    def posterior(self) -> Posterior:
+        """The distribution over the parameters."""
+        return self.solution.posterior
+
+    @property
+    def n_rows(self) -> int:
+        """How many rows were used."""
+        return self.problem.n_rows
+
+    @property
+    def n_dropped(self) -> int:
+        """How many rows were left out for a missing value."""
+        return self.problem.n_dropped + self.dropped_earlier
+
+    @functools.cached_property
+    def findings(self) -> tuple[Finding, ...]:
+        """Everything known for and against the result, worst first."""
+        found = dict.fromkeys(self.problem.findings() + self.solution.findings)
+        return tuple(sorted(found, key=lambda finding: -VERDICTS.index(finding.verdict)))
+
+    @property
+    def verdict(self) -> Verdict:
+        """``"trust"``, ``"caution"`` or ``"reject"``."""
+        return overall_verdict(self.findings)
+
+    @property
+    def reasons(self) -> list[str]:
+        """Why, in plain words, worst first."""
+        return [finding.reason for finding in self.findings]
+
+    @property
+    def doubts(self) -> list[str]:
+        """The reasons that count against it."""
+        return [finding.reason for finding in self.findings if finding.verdict != "trust"]
+
+    def summary(self, interval: float = 0.95) -> pd.DataFrame:
+        """One row a parameter: mean, sd and central interval; diagnostics too, for chains."""
+        check_fraction("interval", interval)
+        columns = dict(vars(self.posterior.marginals(interval)))
+        if diagnostics := self.posterior.diagnostics:
+            columns |= diagnostics.columns()
+        table = np.column_stack(list(columns.values()))
+        return pd.DataFrame(table, index=self.problem.layout.labels, columns=list(columns))
+
+    def log_evidence(self) -> Evidence:
+        """The log marginal likelihood, with ``.value``, ``.se`` and ``.method``."""
+        evidence = self._evidence
+        if evidence.failure:
+            warn(f"The evidence estimate failed: {evidence.failure}")
+        return evidence
+
+    @property
+    def evidence(self) -> Evidence | None:
+        """`log_evidence`, or None where there is none, without a warning."""
+        try:
+            return self._evidence
+        except InputError:
+            return None
+
+    @functools.cached_property
+    def _evidence(self) -> Evidence:
+        self.problem.check_evidence()
+        evidence = self.solution.evidence
+        if isinstance(evidence, str):
+            raise InputError(evidence)
+        evidence = evidence if isinstance(evidence, Evidence) else evidence()
+        convention = evidence.convention or self.problem.evidence_convention
+        if evidence.is_sampled and self.verdict == "reject":
+            raise InputError(f"The evidence needs converged chains. {' '.join(self.doubts)}")
+        return dataclasses.replace(evidence, convention=convention)
+
+    @property
+    def leave_one_out(self) -> LeaveOneOut:
+        """The scores behind `loo`, as plain arrays."""
+        return self._left_out[0]
+
+    @functools.cached_property
+    def _left_out(self) -> tuple[LeaveOneOut, pd.Index]:
+        if isinstance(self.posterior, PointEstimate):
+            raise methods_for(self.problem).no_posterior(
+                self.method, "LOO scores (but see ba.cross_validate)"
+            )
+        check_posterior(self, "LOO")
+        return score_training_rows(self.problem, self.posterior, rng_for(self, "loo"))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class AuditResult[R: Result]:
+    """How far each method is from the reference."""
+
+    table: pd.DataFrame
+    """By method: the largest error of a mean in reference sds, the sd ratio furthest from 1, the
+    log evidence and its error, the seconds taken, and the verdict."""
+    reference: R
+    """The fit that is used as truth."""
+    fits: Mapping[str, R]
+    failures: Mapping[str, str]
+    """Why, for each method that could give no answer. It is rejected, and has no fit."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ComparisonResult[R: Result]:
+    """Models side by side."""
+
+    table: pd.DataFrame
+    """One row a model, best first; NaN where a figure does not exist or does not compare.
+
+    ``elpd`` is the sum of the held-out log densities (or minus the total of another loss), with
+    its ``se``; ``elpd_diff`` is the gap to the highest, with its ``dse``; ``weight`` is by
+    stacking; ``probability`` is by ``log_evidence``, all models being equally likely beforehand.
+    """
+    by: str
+    fits: Mapping[Any, R]
+    """Each model fitted on all the shared rows. scikit-learn estimators have no entry."""
+    notes: tuple[str, ...]
+    """What the table does not show, in plain words, the most important first."""
+    n_rows: int
+    pointwise: pd.DataFrame
+    """The terms of ``elpd``: a row for each row of the data, and a column a model."""
+
+    @property
+    def best(self) -> Any:
+        """The name of the first model."""
+        return self.table.index[:1].tolist()[0]
+
+    @property
+    def weights(self) -> pd.Series:
+        """The shares in `predict`: probabilities if ranked by evidence, else stacking weights.
+
+        A loss other than the log has no weights, and the best model predicts alone.
+        """
+        shares = self.table["probability" if self.by == "evidence" else "weight"]
+        if shares.isna().all():
+            return pd.Series(np.eye(1, len(shares))[0], shares.index, name=shares.name)
+        return shares.fillna(0.0)
+
+
+def rng_for(result: Result, purpose: str) -> np.random.Generator:
+    """Random numbers that are the same on every call with this result and purpose."""
+    return np.random.default_rng([result.seed, *purpose.encode()])
+
+
+def announced[R: Result](result: R) -> R:
+    """The result, after a warning if it is not to be trusted."""
+    if doubts := result.doubts:
+        warn(f"{result.verdict.capitalize()} ({result.method}): {' '.join(doubts)}")
+    return result
+
+
+def check_posterior(result: Result, wanted: str) -> None:
+    """Refuse what reweights the posterior, if this result is known not to be it."""
+    if result.verdict == "reject":
+        raise InputError(
+            f"{wanted} needs the model's posterior, and this fit is rejected. {result.doubts[0]}"
+        )
+
+
+def members_of(result: Result) -> dict[str, Any]:
+    """What only this family or method gives, such as a mixture's ``weights``."""
+    return {**methods_for(result.problem).members(result.posterior), **result.solution.details}
+
+
+def with_training_rows[R: Result](result: R, data: Any) -> R:
+    """A loaded result with its rows attached again. Other rows are refused."""
+    problem, posterior = result.problem.holding(data), result.posterior
+    check_same_rows(result.fingerprint, training_blocks(problem))
+    if hasattr(posterior, "problem"):
+        posterior = dataclasses.replace(posterior, problem=problem)  # type: ignore[type-var]
+    solution = dataclasses.replace(result.solution, posterior=posterior)
+    return dataclasses.replace(result, problem=problem, solution=solution)
+
+
+def held_draws(fit: Result, each: int = 1000) -> tuple[Draws, int]:
+    """The fit's draws, or ``each`` a chain from its closed form, and how many chains they make."""
+    posterior = fit.posterior
+    if not isinstance(posterior, SampledPosterior):
+        # A pm.Model may turn out to be exact although the user asked for a sampler's sizes.
+        chains, draws = fit.options.get("chains", 4), fit.options.get("draws", each)
+        return posterior.sample(rng_for(fit, "draws"), chains * draws), chains
+    # Independent draws are dealt into four chains, since R-hat needs more than one.
+    return posterior.draws, posterior.chains or (1 if count_draws(posterior.draws) % 4 else 4)
+
+
+def draw_size(fit: Result) -> int:
+    """How many numbers one draw holds. The summary may show few of a covariance's."""
+    return sum(values.size for values in fit.posterior.sample(rng_for(fit, "size"), 1).values())
