@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayesaudit.errors import InputError, within_memory
+from bayesaudit.inference.methods import family_methods
 from bayesaudit.inference.solve import judged_alone, solve
 from bayesaudit.models.problem import Model, Problem
 from bayesaudit.numerics.seeds import draw_seed
@@ -45,14 +46,7 @@ def problem_of(model: Any, data: Any, *, accelerate: bool = True) -> Problem:
         )
     if data is not None:
         raise InputError("A pm.Model holds its own data. Leave data out, or use pm.set_data first.")
-    from bayesaudit.models.pymc.problem import PyMCProblem
-
-    problem = PyMCProblem.of(model)
-    if not accelerate:
-        return problem
-    from bayesaudit.inference.collapse.plan import accelerated
-
-    return accelerated(problem)
+    return family_methods("pymc").problem_of(model, accelerate=accelerate)  # type: ignore[union-attr]
 
 
 def is_pymc_model(model: Any) -> bool:

@@ -10,6 +10,7 @@ from bayesaudit.inference.collapse.factors import Likelihood
 from bayesaudit.inference.collapse.pairs import Pair, Tally
 from bayesaudit.inference.collapse.quadrature import Grid
 from bayesaudit.inference.collapse.route import route_for
+from bayesaudit.inference.collapse.structure import Structure
 from bayesaudit.inference.collapse.system import System
 from bayesaudit.inference.solution import LeaveOneOut
 from bayesaudit.models.pymc.problem import PyMCProblem
@@ -25,6 +26,7 @@ _BLOCK_CELLS = 1 << 20, 1 << 22
 # A row that alone determines a coefficient leaves no digits in 1 − leverage.
 _MIN_SLACK = 1e-7
 _TAIL_SHARE, _COARSE_ERROR = 1e-6, 0.01
+_MIN_DENSE_SHARE = 0.1
 
 
 def leave_one_out(problem: PyMCProblem, system: System, grid: Grid) -> LeaveOneOut | None:
@@ -89,6 +91,26 @@ def gaussian_scores(
     held_out = constants - (means**2 / (noise * slack) + np.log(noise / slack)) / 2
     held_out[:, weights @ (slack == _MIN_SLACK) > _TAIL_SHARE] = np.nan
     return held_out, constants - (means**2 / (noise + variances) + np.log(noise + variances)) / 2
+
+
+def gaussian_scorer(structure: Structure, points: Matrix) -> Callable[[Positions], Matrix]:
+    """The log likelihood of any rows, shaped (points, rows), without compiling the graph."""
+    factor, constants = structure.observed.factor, structure.observed.row_constants
+    residuals = factor.residuals.widened()
+    slots = np.unique(np.concatenate([residuals.indices, factor.noise]))
+    residuals, noise = residuals[:, slots], np.searchsorted(slots, factor.noise)
+    values = np.ascontiguousarray(structure.source.tape.values(points, slots).T)
+
+    def score(wanted: Positions) -> Matrix:
+        rows = residuals[wanted]
+        is_dense = rows.nnz > _MIN_DENSE_SHARE * rows.shape[0] * rows.shape[1]
+        scales, groups = np.unique(noise[wanted], return_inverse=True)
+        scores = (rows.toarray() if is_dense else rows) @ values / values[scales][groups]
+        scores *= -0.5 * scores
+        scores += constants[wanted, None] - np.log(values[scales])[groups]
+        return scores.T
+
+    return score
 
 
 def _counts(pair: Pair, priors: Array, tally: Tally, block: slice) -> tuple[Matrix, Matrix]:

@@ -84,6 +84,12 @@ class Structure:
         constants = np.concatenate([[], *(each.row_constants for each in every)])
         return Likelihood(Factor.joined(self.source.tape, [e.factor for e in every]), constants)
 
+    @property
+    def is_all_gaussian(self) -> bool:
+        """Whether every row is Gaussian, and counts."""
+        n_rows = sum(mask.size for _, mask in self.source.observed.values())
+        return len(self.observed.row_constants) == n_rows
+
     @cached_property
     def summary(self) -> Factor:
         """The same, compressed."""

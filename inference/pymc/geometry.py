@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import pytensor.tensor as pt
 from pytensor import scalar
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.scalar.math import Sigmoid
@@ -53,17 +52,6 @@ def centred_scales(graphs: Graphs) -> dict[str, set[str]]:
             inputs = [part for at, part in enumerate(_parameters(rv)) if at != location]
         parents = set(ancestors(inputs, blockers=graphs.free)).intersection(graphs.free)
         found[rv.name] = {parent.name for parent in parents}
-    return found
-
-
-def evenly_mixed(graphs: Graphs) -> dict[int, Tensor]:
-    """By position, each free variable that is a mixture, with its weights made equal."""
-    found = {}
-    for position, rv in enumerate(graphs.free):
-        if _family(rv) == "Mixture":
-            rng, weights, *components = rv.owner.inputs
-            even = pt.ones_like(weights) / weights.shape[-1].astype(weights.dtype)
-            found[position] = rv.owner.op.make_node(rng, even, *components).outputs[rv.index]
     return found
 
 

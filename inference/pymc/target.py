@@ -3,25 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from bayesaudit.errors import InputError, quoted
 from bayesaudit.inference.pymc.geometry import is_log_concave
 from bayesaudit.inference.pymc.symmetries import Block, blocks_of, candidate_symmetries
 from bayesaudit.inference.target import LinearMap, Target
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.pymc.calling import density_kernel
 from bayesaudit.models.pymc.evaluation import Tensor
-from bayesaudit.models.pymc.graphs import Graphs
-from bayesaudit.numerics.arrays import Array, Matrix, Positions, Vector
-
-if TYPE_CHECKING:
-    from bayesaudit.models.pymc.problem import PyMCProblem
+from bayesaudit.models.pymc.problem import PyMCProblem
+from bayesaudit.numerics.arrays import Matrix, Positions, Vector
 
 
 class GraphTarget(Target):
@@ -31,11 +27,7 @@ class GraphTarget(Target):
     _is_lenient = False
 
     def __init__(self, problem: PyMCProblem) -> None:
-        self._problem, graphs = problem, problem.graphs
-        inputs = [*problem.fixed, *problem.observations.masks]
-        self.data = graphs.density.packed(inputs, problem.log_normaliser)
-        if not np.isfinite(self.log_density(problem.start[None])[0]):
-            raise InputError(_fault_at(graphs, problem.start, problem.fixed))
+        self._problem, self.data = problem, problem.density_data
         self.start = self._with_slope(problem.start)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -66,10 +58,7 @@ class GraphTarget(Target):
         return values, gradients
 
     def prior_points(self, rng: np.random.Generator, size: int) -> Matrix | None:
-        try:
-            return self._problem.prior_points(rng, size)
-        except ValueError:  # A wide prior can draw a value that its children's samplers refuse.
-            return None
+        return self._problem.prior_points(rng, size)
 
     @cached_property
     def may_hide_modes(self) -> bool:  # type: ignore[override]
@@ -99,24 +88,3 @@ class GraphTarget(Target):
         if np.isfinite(self.evaluate(start[None])[1]).all():
             return start
         return start + np.random.default_rng(0).normal(0, 1e-3, len(start))
-
-
-def _fault_at(graphs: Graphs, point: Vector, fixed: Sequence[Array]) -> str:
-    """Say which variable makes the log density at the starting ``point`` not finite."""
-    names = [*(rv.name for rv in graphs.free + graphs.observed), *graphs.potentials]
-    terms = graphs.batch([*graphs.log_priors, *graphs.log_likelihoods, *graphs.potentials.values()])
-    values = terms.once(graphs.to_parameters.once([point], fixed), fixed)
-    for name, value in zip(names, values, strict=True):
-        if len(bad := np.flatnonzero(~np.isfinite(value))):
-            where = f" at position {bad[0]}" if value.size > 1 else ""
-            return (
-                f"The log density of '{name}' is {value.flat[bad[0]]}{where} when the "
-                "parameters are at their starting values. Check its data for values that are "
-                "missing or outside its support, and its parents' priors and initval."
-            )
-    owners = np.repeat(names[: len(graphs.free)], list(map(math.prod, graphs.coordinate_shapes)))
-    culprits = dict.fromkeys(owners[~np.isfinite(point)]) or names
-    return (
-        f"The log density is not finite at the starting value of {quoted(culprits)}. An "
-        "initval must lie strictly inside its variable's support, and keep any order."
-    )

@@ -6,7 +6,7 @@ finite integral, wherever on the circle it lies.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pytensor.tensor as pt
@@ -20,15 +20,14 @@ from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.shape import Reshape, Shape, SpecifyShape
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
-from bayesaudit.inference.target import Target
 from bayesaudit.models.layout import wrapped
 from bayesaudit.models.pymc.distributions import family
 from bayesaudit.models.pymc.evaluation import Evaluator, Tensor
-from bayesaudit.numerics.arrays import Array, Vector
+from bayesaudit.numerics.arrays import Array, Matrix, Vector
 
 _EDGE = 0.3
 """The scale of the window's logistic edges, in radians."""
-_PRIOR_DRAWS, _CLIMBS = 2000, 4
+_MAX_STARTS = 4
 _KEEPING = (Alloc, AdvancedSubtensor, DimShuffle, Reshape, SpecifyShape, Subtensor, ViewOp)
 _SHIFTING = (scalar.Add, scalar.Sub, scalar.Neg, scalar.Identity)
 
@@ -105,23 +104,25 @@ def log_window(offsets: Tensor) -> Tensor:
     return np.log1p(-np.exp(-math.tau / _EDGE)) - edges
 
 
-def climbed(target: Target) -> Vector:
-    """A point near the highest peak of the density."""
+def highest_mode(
+    evaluate: Callable[[Matrix], tuple[Vector, Matrix]], start: Vector, draws: Matrix | None
+) -> Vector:
+    """Roughly, from the start and the best ``draws``. It only places the windows."""
+
     from scipy.optimize import minimize
 
-    def depth(point: Vector) -> tuple[float, Vector]:
-        (value,), (gradient,) = target.evaluate(point[None])
+    def loss(point: Vector) -> tuple[float, Vector]:
+        (value,), (gradient,) = evaluate(point[None])
         return (-value, -gradient) if np.isfinite(value + gradient.sum()) else (1e300, 0 * point)
 
-    rng = np.random.default_rng(0)
-    # Off the start, which may be just opposite the peak, where there is no slope.
-    starts = [target.start + rng.normal(0, 0.01, len(target.start))]
-    if (draws := target.prior_points(rng, _PRIOR_DRAWS)) is not None:
-        starts += list(draws[np.argsort(-target.log_density(draws))[:_CLIMBS]])
-    peaks = [
-        minimize(depth, x, jac=True, method="L-BFGS-B", options={"maxiter": 100}) for x in starts
+    # Off the start, which may be just opposite the mode, where the gradient is zero.
+    starts = [start + np.random.default_rng(0).normal(0, 0.01, len(start))]
+    if draws is not None:
+        starts += list(draws[np.argsort(-evaluate(draws)[0])[:_MAX_STARTS]])
+    ends = [
+        minimize(loss, x, jac=True, method="L-BFGS-B", options={"maxiter": 100}) for x in starts
     ]
-    return min(peaks, key=lambda peak: peak.fun).x
+    return min(ends, key=lambda end: end.fun).x
 
 
 def unrolled(angles: Array, centres: Array) -> Array:

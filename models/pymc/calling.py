@@ -4,6 +4,8 @@ Every such function maps ``(point, floats, integers)`` to one vector. The last t
 buffer, whose first slots are a header.
 """
 
+import threading
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,7 @@ from bayesaudit.numerics.native import kernel
 ADDRESS, CONSTANT, HEADER = 0, 1, 2
 """The slots for the function's address and a constant added to a log density, and their count."""
 
+_MAX_READ_AHEAD_CELLS = 1 << 24
 _VECTOR = types.float64[::1]
 ARGUMENTS = (_VECTOR, _VECTOR, types.int64[::1])
 _RESULT = types.UniTuple(types.float64[:], 1)
@@ -61,3 +64,25 @@ def gather(points: Matrix, data: Vector, positions: Positions) -> Matrix:
         for column in range(len(positions)):
             gathered[row, column] = result[positions[column]] if len(result) else np.nan
     return gathered
+
+
+def read_ahead(points: Matrix, data: Vector, length: int) -> Callable[[Positions], Matrix]:
+    """`gather` from a vector of this length, for one small block of positions after another.
+
+    The function can only give all its entries at once. So a request also keeps those that follow
+    it, up to a fixed number of cells.
+    """
+    held = threading.local()
+
+    def entries(wanted: Positions) -> Matrix:
+        if len(wanted) < 2 or (np.diff(wanted) != 1).any():
+            return gather(points, data, wanted)
+        start, stop = int(wanted[0]), int(wanted[-1]) + 1
+        first, window = getattr(held, "window", (0, np.empty((0, 0))))
+        if start < first or stop > first + window.shape[1]:
+            blocks = max(_MAX_READ_AHEAD_CELLS // (len(points) * len(wanted)), 1)
+            ahead = np.arange(start, min(start + blocks * len(wanted), length))
+            first, window = held.window = start, gather(points, data, ahead)
+        return window[:, start - first : stop - first].copy()
+
+    return entries

@@ -1,5 +1,6 @@
 """Data that compiled code would wrap, round or overflow in silence are refused beforehand."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from pytensor.tensor.basic import Join
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.shape import SpecifyShape
 
-from bayesaudit.errors import InputError
+from bayesaudit.errors import InputError, quoted
 from bayesaudit.models.pymc.distributions import family
 from bayesaudit.models.pymc.evaluation import (
     INDEXING,
@@ -24,7 +25,7 @@ from bayesaudit.models.pymc.evaluation import (
     quietly,
 )
 from bayesaudit.models.pymc.graphs import Graphs
-from bayesaudit.numerics.arrays import Array
+from bayesaudit.numerics.arrays import Array, Vector
 
 _ARITHMETIC = (scalar.Cast, scalar.Add, scalar.Sub, scalar.Mul, scalar.Pow, scalar.Sqr, scalar.Neg)
 _OF_TRIALS = ("BetaBinomial", "Binomial", "DirichletMultinomial", "Multinomial")
@@ -50,6 +51,27 @@ def check_data(graphs: Graphs, fixed: Sequence[Array]) -> None:
                 trials = graphs.given(rv.owner.op.dist_params(rv.owner)[:1])[0]
                 if set(ancestors([trials])).isdisjoint(graphs.parameters):
                     _check_unrounded(trials, values := checker(trials), np.round(values))
+
+
+def fault_at(graphs: Graphs, point: Vector, fixed: Sequence[Array]) -> str:
+    """Say which variable makes the log density at the starting ``point`` not finite."""
+    names = [*(rv.name for rv in graphs.free + graphs.observed), *graphs.potentials]
+    terms = graphs.batch([*graphs.log_priors, *graphs.log_likelihoods, *graphs.potentials.values()])
+    values = terms.once(graphs.to_parameters.once([point], fixed), fixed)
+    for name, value in zip(names, values, strict=True):
+        if len(bad := np.flatnonzero(~np.isfinite(value))):
+            where = f" at position {bad[0]}" if value.size > 1 else ""
+            return (
+                f"The log density of '{name}' is {value.flat[bad[0]]}{where} when the "
+                "parameters are at their starting values. Check its data for values that are "
+                "missing or outside its support, and its parents' priors and initval."
+            )
+    owners = np.repeat(names[: len(graphs.free)], list(map(math.prod, graphs.coordinate_shapes)))
+    culprits = dict.fromkeys(owners[~np.isfinite(point)]) or names
+    return (
+        f"The log density is not finite at the starting value of {quoted(culprits)}. An "
+        "initval must lie strictly inside its variable's support, and keep any order."
+    )
 
 
 def _is_suspect(node: Any) -> bool:

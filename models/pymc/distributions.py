@@ -104,6 +104,17 @@ def drawn(rv: Tensor) -> Tensor:
     return pm.MvNormal.dist(mu, tau=precision, size=rv.owner.op.size_param(rv.owner))
 
 
+def evenly_mixed(free: Sequence[Tensor]) -> dict[int, Tensor]:
+    """By position, each free variable that is a mixture, with its weights made equal."""
+    found = {}
+    for position, rv in enumerate(free):
+        if family(rv.owner.op) == "Mixture":
+            rng, weights, *components = rv.owner.inputs
+            even = pt.ones_like(weights) / weights.shape[-1].astype(weights.dtype)
+            found[position] = rv.owner.op.make_node(rng, even, *components).outputs[rv.index]
+    return found
+
+
 def may_have_negative_sds(rv: Tensor) -> bool:
     """Whether it is an `LKJCholeskyCov` that cuts off a part of its ``sd_dist``."""
     if family(rv.owner.op) != "LKJCholeskyCov":

@@ -113,7 +113,7 @@ def _has_pole(problem: PyMCProblem, draws: Draws) -> Mask | bool:
         points = np.vstack([points, 2 * points - np.median(points, axis=0)])
     if not len(_crossing(found := signs(points))):
         return False
-    is_possible = np.isfinite(problem.target().log_density(points))
+    is_possible = np.isfinite(problem.evaluate(points)[0])
     points, found = points[is_possible], found[is_possible]
     if not len(crossing := _crossing(found)):
         return False

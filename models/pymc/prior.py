@@ -45,7 +45,7 @@ class Prior:
     """The prior under given values of the model's data."""
 
     def __init__(self, graphs: Graphs, fixed: Sequence[Array], width: float = 1.0) -> None:
-        self._graphs, self._fixed, self._width = graphs, fixed, width
+        self._graphs, self._fixed, self.width = graphs, fixed, width
         with quietly():
             self._restricted = [rv for rv in graphs.free if is_restricted(graphs, rv)]
             self._exchangeable = [rv for rv in self._restricted if is_exchangeable(graphs, rv)]
@@ -140,9 +140,7 @@ class Prior:
     @cached_property
     def _log_density(self) -> Batch:
         own = (
-            self._graphs.log_priors
-            if self._width == 1
-            else widened_terms(self._graphs, self._width)
+            self._graphs.log_priors if self.width == 1 else widened_terms(self._graphs, self.width)
         )
         chosen = top_level(self._graphs)
         top = [term for rv, term in zip(self._graphs.free, own, strict=True) if rv in chosen]

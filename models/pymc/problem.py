@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, NoReturn, Self
@@ -16,28 +16,26 @@ from bayesaudit.errors import InputError, quoted, warn
 from bayesaudit.formula.design import Design
 from bayesaudit.formula.expressions import column_source
 from bayesaudit.formula.rows import Rows
-from bayesaudit.inference.pymc.geometry import centred_scales, evenly_mixed
-from bayesaudit.inference.pymc.target import GraphTarget
-from bayesaudit.inference.solution import Evidence, Posterior, Solution
-from bayesaudit.inference.target import Target
 from bayesaudit.models.findings import Finding
 from bayesaudit.models.layout import Circle, Draws, Exported, Layout, count_draws, wrapped
 from bayesaudit.models.problem import Problem
-from bayesaudit.models.pymc.angles import climbed, is_angle, unrolled
+from bayesaudit.models.pymc.angles import highest_mode, is_angle, unrolled
 from bayesaudit.models.pymc.atoms import atoms
 from bayesaudit.models.pymc.bambi_models import centring_note
-from bayesaudit.models.pymc.data_checks import check_data
-from bayesaudit.models.pymc.distributions import POINT_MASSES, families, family
+from bayesaudit.models.pymc.calling import density_kernel, read_ahead
+from bayesaudit.models.pymc.data_checks import check_data, fault_at
+from bayesaudit.models.pymc.distributions import POINT_MASSES, evenly_mixed, families, family
 from bayesaudit.models.pymc.evaluation import Tensor
 from bayesaudit.models.pymc.graphs import Graphs, graphs_of
-from bayesaudit.models.pymc.likelihood import Likelihood
 from bayesaudit.models.pymc.moments import missing_moments
 from bayesaudit.models.pymc.naming import Naming
 from bayesaudit.models.pymc.observations import Observations, positions
 from bayesaudit.models.pymc.prior import Prior
 from bayesaudit.numerics.arrays import Array, Mask, Matrix, Positions, Vector
 from bayesaudit.numerics.blocks import row_blocks
-from bayesaudit.numerics.seeds import draw_seed
+from bayesaudit.numerics.native import evaluate
+
+_MODE_SEARCH_DRAWS = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +52,7 @@ class PyMCProblem(Problem):
     start: Vector
 
     @classmethod
-    def of(cls, model: pm.Model) -> PyMCProblem:
+    def of(cls, model: pm.Model) -> Self:
         """Take a copy of the model's data. Only a model with angles is compiled at once."""
         graphs = graphs_of(model)
         data, values = graphs.snapshot()
@@ -125,9 +123,6 @@ class PyMCProblem(Problem):
         missing = missing_moments(self, draws)
         return missing if missing.any() else None
 
-    def members(self, posterior: Posterior) -> Mapping[str, Any]:
-        return {"plan": "The model's graph was compiled and run as it was written."}
-
     def exported(self, groups: Mapping[str, Array]) -> Exported:
         named = {
             group: self.observations.by_variable(table, is_score=group == "log_likelihood")
@@ -157,14 +152,7 @@ class PyMCProblem(Problem):
     def predictive(self, draws: Draws, rows: Rows) -> NoReturn:
         raise _no_new_rows()
 
-    # How it is solved
-
-    def target(self) -> Target:
-        return self._target
-
-    @cached_property
-    def _target(self) -> GraphTarget:
-        return GraphTarget(self)
+    # Its density
 
     @property
     def fixed(self) -> list[Array]:
@@ -179,12 +167,22 @@ class PyMCProblem(Problem):
         except InputError:
             return 0.0
 
-    @property
-    def may_lack_moments(self) -> bool:
-        return True
+    @cached_property
+    def density_data(self) -> Vector:
+        """For `density_kernel`. `InputError` if the log density is not finite at the start."""
+        inputs = [*self.fixed, *self.observations.masks]
+        data = self.graphs.density.packed(inputs, self.log_normaliser)
+        value = evaluate(density_kernel.address, self.start[None].copy(), data)[0]
+        self.graphs.reraise()
+        if not np.isfinite(value).all():
+            raise InputError(fault_at(self.graphs, self.start, self.fixed))
+        return data
 
-    def centred_scales(self) -> Mapping[str, set[str]]:
-        return centred_scales(self.graphs)
+    def evaluate(self, points: Matrix) -> tuple[Vector, Matrix]:
+        """The log density and its gradient, at points of PyMC's unconstrained scale."""
+        found = evaluate(density_kernel.address, np.array(points, order="C"), self.density_data)
+        self.graphs.reraise()
+        return found
 
     def check_evidence(self) -> None:
         if doubts := [f.reason for f in PyMCProblem.findings(self) if f.verdict == "reject"]:
@@ -199,21 +197,6 @@ class PyMCProblem(Problem):
                 "an observed variable, as with pm.Censored, pm.Truncated or pm.CustomDist. If it "
                 "is a prior, put 'prior' in its name."
             )
-
-    def adjusted(self, method: str, solution: Solution, rng: np.random.Generator) -> Solution:
-        """Where the prior's mass was found from draws, its error joins the evidence's."""
-        found = solution.evidence
-        if isinstance(found, str) or not self.log_normaliser:
-            return solution
-        seed = draw_seed(rng)
-
-        def widened() -> Evidence:
-            evidence = found if isinstance(found, Evidence) else found()
-            mass = self.prior.remeasured(np.random.default_rng(seed))
-            value = evidence.value + (self.prior.mass.log_value - mass.log_value)
-            return replace(evidence, value=value, se=math.hypot(evidence.se, mass.se))
-
-        return replace(solution, evidence=widened)
 
     def constrain(self, points: Matrix) -> Draws:
         """The draws at points of PyMC's unconstrained scale."""
@@ -238,31 +221,48 @@ class PyMCProblem(Problem):
         return dict(zip(self.graphs.shapes, values, strict=True))
 
     def prior_points(self, rng: np.random.Generator, size: int) -> Matrix | None:
-        """See `Target.prior_points`."""
+        """Prior draws on PyMC's unconstrained scale, to search from. None if it gives none."""
+        graphs = self.graphs
         try:
             values = self.prior.draw(rng, size)
-        except InputError:
+            # A component of tiny weight may be a spike that the data favour.
+            for at, mixture in evenly_mixed(graphs.free).items():
+                even = graphs.batch(graphs.given([mixture]))(size, values, self.fixed, rng)[0]
+                values[at] = np.concatenate([even[: size // 4], values[at][size // 4 :]])
+            return self.unconstrain(dict(zip(self.names, values, strict=True)))
+        # The prior is improper, or so wide that it draws what its children's samplers refuse.
+        except ValueError:
             return None
-        # A component of tiny weight may be a spike that the data favour.
-        for position, mixture in evenly_mixed(self.graphs).items():
-            even = self.graphs.batch(self.graphs.given([mixture]))(size, values, self.fixed, rng)[0]
-            values[position] = np.concatenate([even[: size // 4], values[position][size // 4 :]])
-        return self.unconstrain(dict(zip(self.names, values, strict=True)))
 
     # What follows from given parameters
 
     def log_likelihood(self, draws: Draws, rows: Rows) -> Matrix:
-        wanted = positions(rows)
-        is_own = np.array_equal(rows.observed, self.observations.table[wanted], equal_nan=True)
-        problem = self if is_own else replace(self, observations=self.observations.with_rows(rows))
-        scores = problem._likelihood(draws, wanted)
-        self.graphs.reraise()
-        return scores
+        return self.scorer(draws)(rows)
+
+    def scorer(self, draws: Draws) -> Callable[[Rows], Matrix]:
+        own = self.position_scorer(draws)
+
+        def score(rows: Rows) -> Matrix:
+            wanted = positions(rows)
+            if np.array_equal(rows.observed, self.observations.table[wanted], equal_nan=True):
+                scores = own(wanted)
+            else:
+                other = replace(self, observations=self.observations.with_rows(rows))
+                scores = other.position_scorer(draws)(wanted)
+            self.graphs.reraise()
+            return scores
+
+        return score
+
+    def position_scorer(self, draws: Draws) -> Callable[[Positions], Matrix]:
+        """Like `scorer`, for its own rows by their positions in `Observations.table`."""
+        points = np.hstack([part.reshape(len(part), -1) for part in self._free(draws)])
+        points = np.ascontiguousarray(points, dtype=np.float64)
+        return read_ahead(points, self._pointwise_data, len(self.observations.table))
 
     @cached_property
-    def _likelihood(self) -> Likelihood:
-        data = self.graphs.pointwise.packed(self.fixed)
-        return Likelihood(self.names, data, len(self.observations.table))
+    def _pointwise_data(self) -> Vector:
+        return self.graphs.pointwise.packed(self.fixed)
 
     def log_prior(self, draws: Draws) -> Vector:
         """The declared log prior density of each draw, without any Jacobian."""
@@ -293,9 +293,9 @@ class PyMCProblem(Problem):
             total += np.sum(sums(count_draws(draws), self._free(draws), self.fixed), axis=0)
         return total
 
-    def widened(self, factor: float) -> Problem:
+    def widened(self, factor: float) -> PyMCProblem:  # type: ignore[override]
         """Only for its `log_prior`: it can't be fitted."""
-        return replace(_Reweighted(**self.__getstate__()), prior=self.prior.widened(factor))
+        return replace(PyMCProblem(**self.__getstate__()), prior=self.prior.widened(factor))
 
     def replicate(self, draws: Draws, rows: Rows, rng: np.random.Generator) -> Array:
         free, parts = self._free(draws), []
@@ -340,9 +340,10 @@ class PyMCProblem(Problem):
         if not (graphs := self.graphs).windows:
             return self
         ends = np.cumsum([math.prod(shape) for shape in graphs.coordinate_shapes])[:-1]
+        draws = self.prior_points(np.random.default_rng(0), _MODE_SEARCH_DRAWS)
         start, peak = (
             dict(zip(graphs.free, np.split(point, ends), strict=True))
-            for point in (self.start, climbed(GraphTarget(self)))
+            for point in (self.start, highest_mode(self.evaluate, self.start, draws))
         )
         start |= {rv: wrapped(peak[rv], _middle(graphs, rv)) for rv in graphs.windows}
         centres = [start[rv].reshape(each.type.shape) for rv, each in graphs.windows.items()]
@@ -360,12 +361,6 @@ class PyMCProblem(Problem):
 
     def _free(self, draws: Draws) -> list[Array]:
         return [draws[name] for name in self.names]
-
-
-class _Reweighted(PyMCProblem):
-    @property
-    def is_differentiable(self) -> bool:
-        return False
 
 
 def _middle(graphs: Graphs, rv: Tensor) -> float:

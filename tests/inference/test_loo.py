@@ -65,15 +65,18 @@ def test_a_constant_likelihood_is_its_own_score():
 
 @pytest.mark.parametrize("bad", [-np.inf, np.nan])
 def test_one_bad_draw_names_its_row_and_leaves_the_total_finite(fit, monkeypatch, bad):
-    honest = PyMCProblem.log_likelihood
+    honest = PyMCProblem.scorer
 
-    def spoiled(problem, draws, rows):
-        values = honest(problem, draws, rows)
-        values[7, rows.index == 3] = bad
-        return values
+    def spoiled(problem, draws):
+        def score(rows):
+            values = honest(problem, draws)(rows)
+            values[7, rows.index == 3] = bad
+            return values
+
+        return score
 
     expected = scores(fit).log_density[3]
-    monkeypatch.setattr(PyMCProblem, "log_likelihood", spoiled)
+    monkeypatch.setattr(PyMCProblem, "scorer", spoiled)
     with pytest.warns(ba.InferenceWarning, match="row '3'"):
         found = scores(fit).log_density
 

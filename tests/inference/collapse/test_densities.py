@@ -202,7 +202,7 @@ def test_the_scaled_complementary_error_function(value):
 
 @pytest.mark.parametrize("name", ["centred_groups", "non_centred_groups", "random_walk"])
 def test_points_side_by_side_get_what_each_gets_alone(name):
-    target = problem_of(RECOGNISED[name].model(), None).sampling_target()
+    target = methods_for(problem_of(RECOGNISED[name].model(), None)).sampling_target()
     points = np.random.default_rng(0).normal(0, 3, (19, len(target.start)))
     points[:4] = np.array([[-800], [800], [-200], [200]])
 

@@ -4,6 +4,7 @@ import pytest
 from scipy import special, stats
 
 import bayesaudit as ba
+from bayesaudit.inference.methods import methods_for
 from bayesaudit.workflows.fitting import problem_of
 from tests.inference.collapse.oracles import brute_force, log_normal
 
@@ -108,7 +109,7 @@ def test_half_a_probability_is_not_taken_for_conjugate():
     with pm.Model() as model:
         pm.Binomial("hits", 10, pm.Beta("p", 1, 1) / 2, observed=3)
 
-    assert not problem_of(model, None).has_closed_form
+    assert not methods_for(problem_of(model, None)).has_closed_form
 
 
 @pytest.mark.parametrize("family", ["beta", "gamma", "dirichlet"])

@@ -9,10 +9,15 @@ import xarray as xr
 from scipy import stats
 
 import bayesaudit as ba
-from bayesaudit.models.pymc import likelihood
+from bayesaudit.inference.methods import methods_for
+from bayesaudit.models.pymc import calling
 from bayesaudit.models.pymc.problem import PyMCProblem
 from bayesaudit.models.pymc.program import Program
 from benchmarks.known_evidence import positive_and_unit, regression
+
+
+def target_of(problem):
+    return methods_for(problem).target()
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +39,7 @@ def test_the_target_is_pymcs_log_density_and_gradient():
     points = np.random.default_rng(0).normal(size=(3, 3))
     functions = model.compile_logp(mode="FAST_COMPILE"), model.compile_dlogp(mode="FAST_COMPILE")
 
-    found = PyMCProblem.of(model).target().evaluate(points)
+    found = target_of(PyMCProblem.of(model)).evaluate(points)
 
     for ours, theirs in zip(found, functions, strict=True):
         expected = [theirs({"limit_log__": p[0], "level_interval__": p[1:]}) for p in points]
@@ -45,25 +50,24 @@ def test_new_data_and_left_out_rows_compile_nothing_and_spare_earlier_fits(monke
     model = regression()[0]
     before = PyMCProblem.of(model)
     point = np.full((1, 4), 0.3)
-    whole = before.target().log_density(point)
+    whole = target_of(before).log_density(point)
     scores = before.log_likelihood(before.constrain(point), before.rows)
     monkeypatch.setattr(Program, "_compile", None)
 
     pm.set_data({"x": np.zeros((40, 3))}, model=model)
 
-    assert PyMCProblem.of(model).target().log_density(point) != pytest.approx(whole)
-    rest = before.without(np.arange(40) < 2).target().log_density(point)
+    assert target_of(PyMCProblem.of(model)).log_density(point) != pytest.approx(whole)
+    rest = target_of(before.without(np.arange(40) < 2)).log_density(point)
     assert rest == pytest.approx(whole - scores[0, :2].sum())
 
 
 def test_blocks_of_rows_score_as_scipy_does(fit, model, monkeypatch):
-    monkeypatch.setattr(likelihood, "_WINDOW_CELLS", 4000 * 15)
+    monkeypatch.setattr(calling, "_MAX_READ_AHEAD_CELLS", 4000 * 15)
     draws, rows = fit.posterior.draws, fit.problem.rows
     means = draws["slope"] @ model["x"].get_value().T
 
-    blocks = [
-        fit.problem.log_likelihood(draws, rows.take(slice(i, i + 7))) for i in range(0, 40, 7)
-    ]
+    score = fit.problem.scorer(draws)
+    blocks = [score(rows.take(slice(i, i + 7))) for i in range(0, 40, 7)]
 
     expected = stats.norm.logpdf(rows.observed[:, 0], means, draws["sd"][:, None])
     np.testing.assert_allclose(np.hstack(blocks), expected, rtol=1e-9)
@@ -181,7 +185,7 @@ def test_a_rewrite_that_fails_inside_pytensor_is_silent_and_harmless(capfd, capl
     with pm.Model() as model:
         pm.Normal("y", 0, tau=weights / pm.Exponential("sd", 1) ** 2, observed=values)
 
-    found = PyMCProblem.of(model).target().log_density(np.log([[2.0]]))
+    found = target_of(PyMCProblem.of(model)).log_density(np.log([[2.0]]))
 
     expected = stats.norm.logpdf(values, 0, 2 / np.sqrt(weights)).sum() - 2 + np.log(2)
     assert found == pytest.approx(expected)

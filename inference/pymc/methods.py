@@ -1,0 +1,171 @@
+"""How a `pm.Model` is solved: as it was written, or by the fast paths of `inference.collapse`."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pymc as pm
+
+from bayesaudit.errors import check_count
+from bayesaudit.formula.rows import Rows
+from bayesaudit.inference.collapse.leave_one_out import gaussian_scorer, gaussian_scores
+from bayesaudit.inference.collapse.posterior import CollapsedPosterior
+from bayesaudit.inference.collapse.route import Route, route_for
+from bayesaudit.inference.collapse.targets import SystemTarget
+from bayesaudit.inference.collapse.wording import funnel_notes, plan_of
+from bayesaudit.inference.methods import Methods, Solver, methods_for
+from bayesaudit.inference.pymc.geometry import centred_scales
+from bayesaudit.inference.pymc.target import GraphTarget
+from bayesaudit.inference.solution import Evidence, Posterior, Solution
+from bayesaudit.inference.target import Target
+from bayesaudit.models.findings import Finding
+from bayesaudit.models.layout import Draws
+from bayesaudit.models.pymc.observations import positions
+from bayesaudit.models.pymc.problem import PyMCProblem
+from bayesaudit.numerics.arrays import Matrix, Positions
+from bayesaudit.numerics.seeds import draw_seed
+
+_IMPROPER = Finding(
+    "reject",
+    "The density of the scales does not fall away, so the posterior may be improper. "
+    "Give them proper priors, and check that the model does not fit the data perfectly.",
+)
+
+
+def problem_of(model: pm.Model, *, accelerate: bool) -> PyMCProblem:
+    """The model with the data that it holds now. Unless accelerated, it is run as written."""
+    return (AcceleratedProblem if accelerate else PyMCProblem).of(model)
+
+
+class PyMCMethods[P: PyMCProblem](Methods[P], of=PyMCProblem):
+    """The general engines, on the model's compiled graph."""
+
+    @property
+    def is_differentiable(self) -> bool:
+        """A widened prior is only for reweighting draws: the compiled density lacks it."""
+        return self.problem.prior.width == 1
+
+    def target(self) -> Target:
+        return self._as_written
+
+    @cached_property
+    def _as_written(self) -> GraphTarget:
+        return GraphTarget(self.problem)
+
+    @property
+    def may_lack_moments(self) -> bool:
+        return True
+
+    def centred_scales(self) -> Mapping[str, set[str]]:
+        return centred_scales(self.problem.graphs)
+
+    def adjusted(self, method: str, solution: Solution, rng: np.random.Generator) -> Solution:
+        """Where the prior's mass was found from draws, its error joins the evidence's."""
+        found, prior = solution.evidence, self.problem.prior
+        if isinstance(found, str) or not self.problem.log_normaliser:
+            return solution
+        seed = draw_seed(rng)
+
+        def remeasured() -> Evidence:
+            evidence = found if isinstance(found, Evidence) else found()
+            mass = prior.remeasured(np.random.default_rng(seed))
+            value = evidence.value + (prior.mass.log_value - mass.log_value)
+            return replace(evidence, value=value, se=math.hypot(evidence.se, mass.se))
+
+        return replace(solution, evidence=remeasured)
+
+    def members(self, posterior: Posterior) -> Mapping[str, Any]:
+        return {"plan": "The model's graph was compiled and run as it was written."}
+
+
+@dataclass(frozen=True, eq=False)
+class AcceleratedProblem(PyMCProblem):
+    """A model whose structure is read. A copy with other rows reads its own afresh.
+
+    What is read also judges the prior and scores the rows, whichever method is run.
+    """
+
+    @cached_property
+    def route(self) -> Route:
+        """The rewritten densities that equal the model's own."""
+        return route_for(self)
+
+    def findings(self) -> tuple[Finding, ...]:
+        return super().findings() + (_IMPROPER,) * self.route.may_be_improper
+
+    def position_scorer(self, draws: Draws) -> Callable[[Positions], Matrix]:
+        system = self.route.collapsed or self.route.joint
+        if system and system.structure.is_all_gaussian:
+            return gaussian_scorer(system.structure, self.unconstrain(draws))
+        return super().position_scorer(draws)
+
+
+class AcceleratedMethods(PyMCMethods[AcceleratedProblem], of=AcceleratedProblem):
+    """Exact where quadrature allows, and else the engines on a compressed or collapsed density."""
+
+    def solvers(self) -> Mapping[str, Solver]:
+        return {} if self.problem.route.grid is None else {"exact": _exact}
+
+    def target(self) -> Target:
+        return self._joint or super().target()
+
+    def sampling_target(self) -> Target:
+        return self._collapsed or self.target()
+
+    @cached_property
+    def _joint(self) -> Target | None:
+        system = self.problem.route.joint
+        return SystemTarget(self.problem, system) if system else None
+
+    @cached_property
+    def _collapsed(self) -> Target | None:
+        system = self.problem.route.collapsed
+        return SystemTarget(self.problem, system) if system and system.remaining else None
+
+    @property
+    def integrated_out(self) -> tuple[str, ...]:
+        remaining = (system := self.problem.route.collapsed) and system.remaining
+        free = self.problem.graphs.free
+        return tuple(rv.name for rv in free if remaining and rv not in remaining)
+
+    def integrated_scores(self, draws: Draws, rows: Rows) -> Matrix | None:
+        system = self.problem.route.collapsed
+        if not (system and system.structure.is_all_gaussian):
+            return None
+        nodes = self.problem.unconstrain(draws)[:, system.free]
+        weights = np.full(len(nodes), 1 / len(nodes))
+        observed = system.structure.observed
+        return gaussian_scores(system, nodes, weights, observed, positions(rows))[0]
+
+    def members(self, posterior: Posterior) -> Mapping[str, Any]:
+        return {"plan": plan_of(self.problem.route)}
+
+
+def _exact(
+    problem: AcceleratedProblem,
+    rng: np.random.Generator,
+    *,
+    draws: int | None = None,
+    tune: int | None = None,
+    chains: int | None = None,
+    cores: int | None = None,
+    target_accept: float | None = None,
+) -> Solution:
+    """A sampler's options are let through: a user of ``auto`` can't know it will be exact."""
+    for name, count in {"draws": draws, "tune": tune, "chains": chains, "cores": cores}.items():
+        if count is not None:
+            check_count(name, count)
+    system, grid = problem.route.collapsed, problem.route.grid
+    assert system is not None
+    assert grid is not None
+    method = "quadrature" if system.remaining else "closed form"
+    reasons = [f"The posterior is exact ({method}).", *funnel_notes(system)]
+    solution = Solution(
+        CollapsedPosterior(problem, system, grid),
+        Evidence(grid.log_integral, 0.0, f"exact, {method}"),
+        tuple(Finding("trust", reason) for reason in reasons),
+    )
+    return methods_for(problem).adjusted("exact", solution, rng)
