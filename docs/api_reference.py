@@ -23,7 +23,16 @@ RESULTS = {
     "models.solution": ["Evidence"],
 }
 # Members through which the package's own parts talk to each other.
-INTERNAL = {"announced", "bind", "from_summary", "holding", "on", "panels", "parameters", "request"}
+INTERNAL = {
+    "announced",
+    "bind",
+    "from_statistics",
+    "holding",
+    "on",
+    "panels",
+    "parameters",
+    "request",
+}
 INTERNAL |= {"rng", "title", "problem", "solution", "posterior", "dropped_earlier", "fingerprint"}
 INTERNAL |= {"findings", "leave_one_out", "seed"}
 

@@ -112,7 +112,9 @@ class Selection:
     def __repr__(self) -> str:
         from bayesaudit.reports.tables import as_text
 
-        title = f"The best of {len(self.table):,} subsets, on {self._family.summary.count:,} rows"
+        title = (
+            f"The best of {len(self.table):,} subsets, on {self._family.statistics.count:,} rows"
+        )
         inclusion = self.inclusion.to_frame("probability")
         return f"{title}\n{as_text(self.table.head())}\n\nInclusion\n{as_text(inclusion)}"
 

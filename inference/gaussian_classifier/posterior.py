@@ -38,7 +38,7 @@ class ExactPosterior(Posterior):
     def marginals(self, interval: float) -> Marginals:
         from scipy import special
 
-        from bayesaudit.inference.linear.noise_posterior import inverse_gamma_marginal
+        from bayesaudit.models.linear.noise_posterior import inverse_gamma_marginal
 
         belief, tails = self.problem.belief, np.array([[1 - interval], [1 + interval]]) / 2
         own, total = belief.concentration, belief.concentration.sum()

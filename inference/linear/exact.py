@@ -10,20 +10,22 @@ import numpy as np
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.formula.rows import Rows
 from bayesaudit.inference.linear.leave_one_out import leave_one_out
-from bayesaudit.inference.linear.noise_posterior import (
+from bayesaudit.inference.linear.target import CompressedTarget
+from bayesaudit.inference.solution import LeaveOneOut, Marginals, Posterior
+from bayesaudit.inference.target import Target
+from bayesaudit.models.distributions.scale_mixture import ScaleMixture, standard_log_density
+from bayesaudit.models.layout import Draws
+from bayesaudit.models.linear.noise_posterior import (
     LatticeNoise,
     NoisePosterior,
     UnknownNoise,
     in_groups,
     noise_posterior,
 )
-from bayesaudit.inference.linear.spectrum import Spectrum
-from bayesaudit.inference.solution import LeaveOneOut, Marginals, Posterior
-from bayesaudit.inference.target import Target
-from bayesaudit.models.distributions.scale_mixture import ScaleMixture, standard_log_density
-from bayesaudit.models.layout import Draws
 from bayesaudit.models.linear.parameters import Parameters
-from bayesaudit.models.linear.prior import Belief
+from bayesaudit.models.linear.prior import RegressionPrior
+from bayesaudit.models.linear.problem import LinearProblem
+from bayesaudit.models.linear.spectrum import Spectrum
 from bayesaudit.numerics.arrays import Matrix, Vector
 from bayesaudit.numerics.blocks import CELLS_IN_CACHE, for_each_block, row_blocks
 from bayesaudit.numerics.quadrature import NEGLIGIBLE
@@ -37,19 +39,26 @@ _MAX_SCORE = 5.0
 
 @dataclass(frozen=True, eq=False)
 class ExactPosterior(Posterior):
-    """Everything follows from the summary, so nothing here costs time in the number of rows."""
+    """Everything follows from the statistics, so nothing here costs time in the number of rows."""
 
     parameters: Parameters
-    belief: Belief
-    summary: SufficientStatistics
+    prior: RegressionPrior
+    statistics: SufficientStatistics
+
+    @classmethod
+    def of(cls, problem: LinearProblem) -> ExactPosterior:
+        """`InputError` if there is none. It shares the work that the problem has done."""
+        posterior = cls(problem.parameters, problem.prior, problem.statistics)
+        vars(posterior).update(spectrum=problem.spectrum, noise=problem.noise_posterior)
+        return posterior
 
     @cached_property
     def spectrum(self) -> Spectrum:
-        return Spectrum.of(self.belief, self.summary)
+        return Spectrum.of(self.prior, self.statistics)
 
     @cached_property
     def noise(self) -> NoisePosterior:
-        return noise_posterior(self.spectrum, self.belief.noise)
+        return noise_posterior(self.spectrum, self.prior.noise)
 
     @property
     def log_evidence(self) -> float:
@@ -61,10 +70,8 @@ class ExactPosterior(Posterior):
 
     def target(self, *, follows_noise: bool = False) -> Target:
         """The same density, for the engines."""
-        from bayesaudit.inference.linear.target import CompressedTarget
-
-        width = self.noise.likeliest_width if len(self.belief.widths) > 1 else 1.0
-        noise = self.belief.noise
+        width = self.noise.likeliest_width if len(self.prior.widths) > 1 else 1.0
+        noise = self.prior.noise
         return CompressedTarget(self.parameters, self.spectrum, noise, follows_noise, width)
 
     def marginals(self, interval: float) -> Marginals:
@@ -73,13 +80,6 @@ class ExactPosterior(Posterior):
         if self.parameters.known_noise is None:
             table = np.vstack([table, self.noise.marginal(interval)])
         return Marginals(*table.T)
-
-    @cached_property
-    def effective_parameters(self) -> float:
-        """γ: how many of the coefficients with a proper prior the data determine, not the prior."""
-        squares, noise = self.spectrum.gains[:, None] ** 2, self.noise
-        shares = squares / (squares + self.spectrum.penalties(noise.variances, noise.widths))
-        return float(shares[self.belief.n_flat :].sum(axis=0) @ self.noise.weights)
 
     def marginal_density(self, position: int, values: Vector) -> Vector | None:
         varies = self.spectrum.coefficients.varies

@@ -15,13 +15,14 @@ from bayesaudit.errors import InputError
 from bayesaudit.formula.rows import Rows
 from bayesaudit.inference.linear.exact import ExactPosterior
 from bayesaudit.inference.linear.leave_one_out import refitted
-from bayesaudit.inference.linear.noise_posterior import UnknownNoise
-from bayesaudit.inference.linear.spectrum import Spectrum
 from bayesaudit.inference.solution import LeaveOneOut, Marginals, Posterior
 from bayesaudit.models.distributions.scale_mixture import ScaleMixture
 from bayesaudit.models.layout import Draws
+from bayesaudit.models.linear.hierarchical import HierarchicalProblem
+from bayesaudit.models.linear.noise_posterior import UnknownNoise
 from bayesaudit.models.linear.parameters import Parameters
-from bayesaudit.models.linear.prior import Belief
+from bayesaudit.models.linear.prior import RegressionPrior
+from bayesaudit.models.linear.spectrum import Spectrum
 from bayesaudit.models.priors.noise import InverseGamma, log_sd_density
 from bayesaudit.numerics.arrays import Matrix, Vector
 from bayesaudit.numerics.blocks import row_blocks
@@ -42,14 +43,20 @@ class _Node(ExactPosterior):
 
     @cached_property
     def spectrum(self) -> Spectrum:
-        (summary, spectrum), first, unit = self.shared, self.belief.n_flat, self.belief.coefficients
-        is_centred = not first or np.array_equal(unit.level_basis[1:], -summary.offset[:-1])
-        if summary is not self.summary or not is_centred:
-            return Spectrum.of(Belief(unit.scaled(self.sds), self.belief.noise), self.summary)
+        (statistics, spectrum), first, unit = (
+            self.shared,
+            self.prior.n_flat,
+            self.prior.coefficients,
+        )
+        is_centred = not first or np.array_equal(unit.level_basis[1:], -statistics.offset[:-1])
+        if statistics is not self.statistics or not is_centred:
+            return Spectrum.of(
+                RegressionPrior(unit.scaled(self.sds), self.prior.noise), self.statistics
+            )
         # The level is then independent of the slopes, and one SVD serves every node.
         sds = self.sds.copy()
         sds[:first] /= np.abs(spectrum.coefficients.level_basis[:first])
-        constant = summary.log_weight / 2
+        constant = statistics.log_weight / 2
         return dataclasses.replace(spectrum, prior_sds=sds, n_flat=0, log_constant=constant)
 
 
@@ -58,25 +65,33 @@ class HierarchicalPosterior(Posterior):
     """Throughout, u is the log of the slopes' prior sd: α = exp(−2u)."""
 
     parameters: Parameters
-    unit: Belief
+    unit: RegressionPrior
     """The prior with α = 1 and a flat intercept. Its first z is the level at the columns' means."""
     level_sd: float
     hyper_prior: InverseGamma
     """On 1/α."""
-    summary: SufficientStatistics
+    statistics: SufficientStatistics
     method = "quadrature"
+
+    @classmethod
+    def of(cls, problem: HierarchicalProblem) -> HierarchicalPosterior:
+        """`InputError` if there is none."""
+        priors = problem.unit, problem.level_sd, problem.hyper_prior
+        posterior = cls(problem.parameters, *priors, problem.statistics)
+        vars(posterior)["unit_spectrum"] = problem.checked_spectrum(problem.unit)
+        return posterior
 
     @cached_property
     def unit_spectrum(self) -> Spectrum:
-        return Spectrum.of(self.unit, self.summary)
+        return Spectrum.of(self.unit, self.statistics)
 
     def given(self, log_sd: float) -> ExactPosterior:
         """The posterior at one u."""
         if log_sd not in self._known:
             sds = np.full(len(self.parameters.names), math.exp(log_sd))
             sds[: self.unit.n_flat] = self.level_sd
-            shared = self.summary, self.unit_spectrum
-            self._known[log_sd] = _Node(self.parameters, self.unit, self.summary, sds, shared)
+            shared = self.statistics, self.unit_spectrum
+            self._known[log_sd] = _Node(self.parameters, self.unit, self.statistics, sds, shared)
         return self._known[log_sd]
 
     @cached_property

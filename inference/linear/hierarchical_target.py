@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from bayesaudit.inference.linear.hierarchical_posterior import HierarchicalPosterior
-from bayesaudit.inference.linear.mean_field import rough_variance
 from bayesaudit.inference.linear.target import compiled_sd_density
 from bayesaudit.inference.target import Target
 from bayesaudit.models.layout import Draws
+from bayesaudit.models.linear.noise_posterior import rough_variance
 from bayesaudit.models.priors.noise import FORM_SIZE, NoisePrior
 from bayesaudit.numerics.arrays import Matrix, Vector
 from bayesaudit.numerics.logspace import LOG_2PI

@@ -5,16 +5,17 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bayesaudit.data.collinearity import Dependence
 from bayesaudit.errors import quoted
 from bayesaudit.formula.rows import Rows
+from bayesaudit.inference.methods import methods_for
 from bayesaudit.inference.sampled import MaximumLikelihood
 from bayesaudit.inference.solution import Solution
 from bayesaudit.models.findings import Finding
+from bayesaudit.models.linear.base import GaussianProblem
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.numerics.blocks import CELLS_IN_CACHE, row_blocks
 from bayesaudit.numerics.linear_algebra import (
@@ -24,9 +25,6 @@ from bayesaudit.numerics.linear_algebra import (
     triangular,
     triangular_inverse,
 )
-
-if TYPE_CHECKING:
-    from bayesaudit.models.linear.summarised import Summarised
 
 # Up to this many operations, a second pass over the rows takes milliseconds at most.
 _SMALL_WORK = 2e6
@@ -40,20 +38,20 @@ _CONDITION = 1e4
 class LeastSquares:
     """The problem in whitened coordinates u, shape (rank, m), whose optimum is `optimum`."""
 
-    problem: Summarised
+    problem: GaussianProblem
     factor: Array
     """Triangular, of [1, X − origin, Y − origin], or of [X, Y] without an intercept."""
 
     @classmethod
-    def of(cls, problem: Summarised) -> LeastSquares:
-        """From the summary. A small problem regains from its rows any digits that squaring lost."""
-        summary, dataset, has_intercept = (
-            problem.summary,
+    def of(cls, problem: GaussianProblem) -> LeastSquares:
+        """A small problem regains from its rows any digits that squaring lost."""
+        statistics, dataset, has_intercept = (
+            problem.statistics,
             problem.dataset,
             problem.design.has_intercept,
         )
-        squares = cls(problem, summary.factor if has_intercept else summary.of_columns(False))
-        is_small = summary.count * (len(summary.origin) + 1) ** 2 <= _SMALL_WORK
+        squares = cls(problem, statistics.factor if has_intercept else statistics.of_columns(False))
+        is_small = statistics.count * (len(statistics.origin) + 1) ** 2 <= _SMALL_WORK
         if not (is_small and dataset and dataset.in_memory) or squares.dependence.columns:
             return squares
         rows = dataset.rows()
@@ -71,7 +69,7 @@ class LeastSquares:
     @cached_property
     def dependence(self) -> Dependence:
         design = self.problem.design
-        return Dependence.of(self.problem.summary, len(design.columns), design.has_intercept)
+        return Dependence.of(self.problem.statistics, len(design.columns), design.has_intercept)
 
     @cached_property
     def _axes(self) -> tuple[Array, Matrix]:
@@ -82,7 +80,7 @@ class LeastSquares:
         design, first = self.factor[: self.size, : self.size], self.problem.design.has_intercept
         if not self.dependence.columns:
             return triangular_inverse(design.T).T, np.zeros((self.size, 0))
-        sizes = self.problem.summary.sizes(first)[: self.size - first]
+        sizes = self.problem.statistics.sizes(first)[: self.size - first]
         sizes = np.where(sizes, sizes, 1.0)
         values, right = map(np.copy, self.dependence.axes)
         rank = self.dependence.rank - first
@@ -136,9 +134,10 @@ class LeastSquares:
             root *= np.nan
         df = spare if problem.model.noise_sd is None else math.inf
         draws = problem.point(written[:, :outputs].T.copy(), root)
+        better = methods_for(problem).posterior_method
         return Solution(
             MaximumLikelihood(problem, draws, standard_errors=errors, df=df),
-            f"A point estimate has no evidence. Use method='{problem.posterior_method}'.",
+            f"A point estimate has no evidence. Use method='{better}'.",
             findings + self._findings(spare, bool((sizes <= 1e3 * rounding).any())),
             {
                 "residual_sd": float(residual_sd[0]) if outputs == 1 else residual_sd,
@@ -152,7 +151,7 @@ class LeastSquares:
 
         ``written`` is used up. It holds each output's coefficients about the origin, then steps.
         """
-        origin, width = self.problem.summary.origin, len(self.problem.design.columns)
+        origin, width = self.problem.statistics.origin, len(self.problem.design.columns)
         idle = self._axes[1].copy()
         if self.problem.design.has_intercept:
             shifts = -origin[:width] @ written[1:]
@@ -165,7 +164,7 @@ class LeastSquares:
             first = int(self.problem.design.has_intercept)
             fixed = (design[first:] @ self.whitening).T @ design[first:]
             if first:
-                fixed[0] = np.append(1.0, self.problem.summary.mean[:width])
+                fixed[0] = np.append(1.0, self.problem.statistics.mean[:width])
             return least_norm(fixed, fixed @ written) if len(fixed) else written
         if idle.size:
             written -= idle @ np.linalg.lstsq(idle, written, rcond=0)[0]
@@ -189,18 +188,18 @@ class LeastSquares:
         return tuple(found)
 
 
-def solve_least_squares(problem: Summarised, rng: np.random.Generator) -> Solution:
+def solve_least_squares(problem: GaussianProblem, rng: np.random.Generator) -> Solution:
     """The ``ml`` method. ``noise_sd`` is √(RSS/n), and ``residual_sd`` is √(RSS/(n − rank))."""
     squares = LeastSquares.of(problem)
     return squares.solution(squares.optimum)
 
 
-def _columns(problem: Summarised, rows: Rows, precision: type) -> Array:
+def _columns(problem: GaussianProblem, rows: Rows, precision: type) -> Array:
     """The transpose of the weighted matrix whose factor is `LeastSquares.factor`."""
-    columns: Array = np.empty((1 + len(problem.summary.origin), len(rows)), precision)
+    columns: Array = np.empty((1 + len(problem.statistics.origin), len(rows)), precision)
     np.concatenate([np.ones((1, len(rows))), rows.predictors.T, rows.observed.T], out=columns)
     if problem.design.has_intercept:
-        columns[1:] -= problem.summary.origin[:, None]
+        columns[1:] -= problem.statistics.origin[:, None]
     if rows.weights is not None:
         columns *= np.sqrt(rows.weights.astype(precision))
     return columns if problem.design.has_intercept else columns[1:]

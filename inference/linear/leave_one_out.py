@@ -14,15 +14,15 @@ import numpy as np
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.errors import InputError
 from bayesaudit.formula.rows import Rows
-from bayesaudit.inference.linear.noise_posterior import (
+from bayesaudit.inference.solution import LeaveOneOut
+from bayesaudit.models.distributions.scale_mixture import standard_log_density
+from bayesaudit.models.linear.noise_posterior import (
     ConjugateNoise,
     LatticeNoise,
     NoisePosterior,
     in_groups,
 )
-from bayesaudit.inference.linear.spectrum import Spectrum
-from bayesaudit.inference.solution import LeaveOneOut
-from bayesaudit.models.distributions.scale_mixture import standard_log_density
+from bayesaudit.models.linear.spectrum import Spectrum
 from bayesaudit.models.passes import summary_without
 from bayesaudit.numerics.arrays import Mask, Matrix, Vector
 from bayesaudit.numerics.blocks import CELLS_IN_CACHE, for_each_block, row_blocks
@@ -78,8 +78,8 @@ def _swift_scores(posterior: ExactPosterior, rows: Rows) -> Matrix:
     product, constants = np.hsplit(np.vstack([centre + (basis @ means).T, root]), [-1])
     constants = constants[:, 0]
     # Columns that lie near zero lose no digits without their origin, which saves a pass.
-    factor, at_zero = posterior.summary.factor, constants - product @ origin
-    is_near = np.abs(origin) * factor[0, 0] < 10 * posterior.summary.sizes(True)[:-1]
+    factor, at_zero = posterior.statistics.factor, constants - product @ origin
+    is_near = np.abs(origin) * factor[0, 0] < 10 * posterior.statistics.sizes(True)[:-1]
     is_shifted = not (is_near.all() and at_zero[nodes:] @ at_zero[nodes:] < 1)
     constants = constants if is_shifted else at_zero
     # ‖Ax + c‖² is ‖Ax‖² + 2cᵀAx + ‖c‖². A first row for those two terms saves another.
@@ -261,14 +261,14 @@ def _over_own_lattice(noise: LatticeNoise, deletion: _Deletion) -> Vector:
 
 
 def refitted(posterior: Any, rows: Rows, is_fragile: Mask) -> Vector:
-    """Some rows' scores by plain refits, of any posterior that has a ``summary`` field."""
+    """Some rows' scores by plain refits, of any posterior that has a ``statistics`` field."""
     sound, fragile = summary_without(rows, is_fragile), rows.take(is_fragile)
     scores = np.empty(len(fragile))
     for position in range(len(fragile)):
         is_row = np.arange(len(fragile)) == position
         rest = sound.merged(SufficientStatistics.of_rows(fragile.take(~is_row)))
         try:
-            refit = dataclasses.replace(posterior, summary=rest)
+            refit = dataclasses.replace(posterior, statistics=rest)
             scores[position] = refit.log_density(fragile.take(is_row))[0]
         except InputError as error:
             raise InputError(

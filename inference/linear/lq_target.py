@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from bayesaudit.inference.linear.penalised import PenalisedFit
 from bayesaudit.inference.target import Target
 from bayesaudit.models.layout import Draws
+from bayesaudit.models.linear.penalised import LqProblem
 from bayesaudit.models.linear.prior import flat_intercept
 from bayesaudit.numerics.arrays import Matrix, Vector
 from bayesaudit.numerics.linear_algebra import triangular, triangular_inverse
 from bayesaudit.numerics.logspace import LOG_2PI
 from bayesaudit.numerics.native import kernel
-
-if TYPE_CHECKING:
-    from bayesaudit.models.linear.penalised import LqProblem
 
 
 @kernel
@@ -57,22 +55,22 @@ class LqTarget(Target):
 
     kernel = _log_density
 
-    def __init__(self, problem: LqProblem) -> None:
-        self.parameters, data, prior = problem.parameters, problem.centred, problem.model.prior
-        summary, first, width = problem.summary, int(data.has_intercept), len(problem.slopes)
-        self.coefficients = flat_intercept(first, summary, np.ones(width))
-        slopes, root, sd = _gaussian_fit(problem)
-        self.log_sd, self.log_sd_scale = math.log(sd), 1 / math.sqrt(2 * summary.count)
+    def __init__(self, problem: LqProblem, fit: PenalisedFit) -> None:
+        self.parameters, data, prior = problem.parameters, fit.centred, problem.model.prior
+        statistics, first, width = problem.statistics, int(data.has_intercept), len(fit.slopes)
+        self.coefficients = flat_intercept(first, statistics, np.ones(width))
+        slopes, root, sd = _gaussian_fit(problem, fit)
+        self.log_sd, self.log_sd_scale = math.log(sd), 1 / math.sqrt(2 * statistics.count)
         self.is_known = self.parameters.known_noise is not None
-        is_held = np.abs(problem.slopes) < 0.1 * np.linalg.norm(root, axis=1)
+        is_held = np.abs(fit.slopes) < 0.1 * np.linalg.norm(root, axis=1)
         self.has_corner = prior.q < 1 or (prior.q < 2 and bool(is_held.any()))
         self.centre = np.concatenate([np.zeros(first), slopes])
-        self.root = np.eye(first + width) * sd / math.sqrt(summary.total_weight)
+        self.root = np.eye(first + width) * sd / math.sqrt(statistics.total_weight)
         self.root[first:, first:] = root
 
         self.log_volume = float(np.log(np.diagonal(self.root)).sum())
         self.log_volume += 0.0 if self.is_known else math.log(self.log_sd_scale)
-        constant = self.log_volume + (summary.log_weight - summary.count * LOG_2PI) / 2
+        constant = self.log_volume + (statistics.log_weight - statistics.count * LOG_2PI) / 2
         misfits = np.column_stack([data.factor @ slopes - data.rotated, data.factor @ root])
         self.data = np.concatenate(
             [
@@ -108,18 +106,18 @@ class LqTarget(Target):
         return self.log_sd + self.log_sd_scale * points[:, -1] * (not self.is_known)
 
 
-def _gaussian_fit(problem: LqProblem) -> tuple[Vector, Matrix, float]:
+def _gaussian_fit(problem: LqProblem, fit: PenalisedFit) -> tuple[Vector, Matrix, float]:
     """Rough means of the slopes, a triangular root of their covariance, and σ.
 
     Each slope gets the ridge penalty that pulls as hard as |w|^q does at its typical size. The
     mode would not serve: under a sparse penalty it lies in a spike that holds little of the mass.
     """
-    data, prior, known = problem.centred, problem.model.prior, problem.parameters.known_noise
-    lam, q, width = prior.lam, prior.q, len(problem.slopes)
+    data, prior, known = fit.centred, problem.model.prior, problem.parameters.known_noise
+    lam, q, width = prior.lam, prior.q, len(fit.slopes)
     both = np.column_stack([data.factor, data.rotated])
-    misfit = data.squares(problem.slopes) + lam * problem.size_of(problem.slopes)
+    misfit = data.squares(fit.slopes) + lam * fit.size_of(fit.slopes)
     sd = known or math.sqrt(misfit / problem.n_rows)
-    sizes = problem.slopes**2 + (sd / problem.squares.lengths) ** 2
+    sizes = fit.slopes**2 + (sd / fit.squares.lengths) ** 2
     for _ in range(25):
         penalties = lam * q / 2 * sizes ** (q / 2 - 1)
         factor = triangular(both, np.sqrt(penalties)[:, None] * np.eye(width, width + 1))[:width]

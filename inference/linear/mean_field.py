@@ -2,43 +2,40 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bayesaudit.errors import check_count, check_positive
 from bayesaudit.formula.rows import Rows
-from bayesaudit.inference.linear.noise_posterior import (
-    KnownNoise,
-    LatticeNoise,
-    NoisePosterior,
-    noise_posterior,
-)
-from bayesaudit.inference.linear.spectrum import Spectrum
+from bayesaudit.inference.linear.exact import ExactPosterior
+from bayesaudit.inference.linear.hierarchical_posterior import HierarchicalPosterior
 from bayesaudit.inference.solution import Evidence, Marginals, Posterior, Solution
 from bayesaudit.models.distributions.scale_mixture import ScaleMixture
 from bayesaudit.models.findings import Finding
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.linear.coefficients import Coefficients
+from bayesaudit.models.linear.noise_posterior import (
+    KnownNoise,
+    LatticeNoise,
+    NoisePosterior,
+    noise_posterior,
+    rough_variance,
+)
 from bayesaudit.models.linear.parameters import Parameters
+from bayesaudit.models.linear.spectrum import Spectrum
 from bayesaudit.models.priors.noise import NoisePrior
 from bayesaudit.numerics.arrays import Matrix, Vector
 from bayesaudit.numerics.logspace import LOG_2PI, log_sum_exp
 from bayesaudit.numerics.standard_normal import normal_quantile
 
-if TYPE_CHECKING:
-    from bayesaudit.models.linear.problem import LinearProblem
-
-MAX_ITER = 1000
-TOLERANCE = 1e-10
-
 
 @dataclass(frozen=True, eq=False)
-class Factorised(Posterior):
+class MeanField(Posterior):
     """z is N(means, variances), and apart from it q(σ) ∝ p(σ) σ^(−count) exp(−squares / 2σ²)."""
 
     parameters: Parameters
@@ -54,7 +51,7 @@ class Factorised(Posterior):
     @classmethod
     def step(
         cls, parameters: Parameters, spectrum: Spectrum, noise: NoisePrior | float, variance: float
-    ) -> Factorised:
+    ) -> MeanField:
         """The best q(z) where 1/E[σ⁻²] is ``variance``, and then the best q(σ)."""
         means, variances = (part[:, 0] for part in spectrum.given(np.array([variance])))
         misfits = spectrum.signals - spectrum.gains * means
@@ -134,15 +131,7 @@ class Factorised(Posterior):
         return ScaleMixture(len(rows), components, nodes.weights, has_variance=nodes.has_variance)
 
 
-def rough_variance(spectrum: Spectrum, noise: NoisePrior | float) -> float:
-    """A σ² to start from."""
-    if not isinstance(noise, NoisePrior):
-        return noise**2
-    spare = spectrum.count - spectrum.rank
-    return spectrum.residual / spare if spectrum.residual else math.exp(2 * noise.form[-1])
-
-
-def ascend[Fitted: Factorised](
+def ascend[Fitted: MeanField](
     start: Fitted, advance: Callable[[Fitted], Fitted], max_iter: int, tol: float
 ) -> Solution:
     """Update the factors in turn, until the ELBO gains less than ``tol`` nats."""
@@ -161,29 +150,23 @@ def ascend[Fitted: Factorised](
     return Solution(current, evidence, (finding,), objective_path=np.array(path))
 
 
-def solve_factorised(
-    problem: LinearProblem,
-    rng: np.random.Generator,
-    *,
-    max_iter: int = MAX_ITER,
-    tol: float = TOLERANCE,
-) -> Solution:
-    """The ``vb`` method. The coefficients keep their correlations, and lose their tie to σ."""
-    spectrum, noise = problem.exact.spectrum, problem.belief.noise
+def mean_field(posterior: ExactPosterior, max_iter: int, tol: float) -> Solution:
+    """The coefficients keep their correlations, and lose their tie to σ."""
+    spectrum, noise = posterior.spectrum, posterior.prior.noise
     widths, size = spectrum.widths, len(spectrum.gains)
 
-    def by_width(fitted: Factorised) -> Vector:
+    def by_width(fitted: MeanField) -> Vector:
         """The log of the best q(width), plus a constant."""
         return widths.log_joint(float(fitted.means @ fitted.means + fitted.variances.sum()), size)
 
-    def step(variance: float, width: float) -> Factorised:
-        fitted = Factorised.step(problem.parameters, spectrum.at_width(width), noise, variance)
+    def step(variance: float, width: float) -> MeanField:
+        fitted = MeanField.step(posterior.parameters, spectrum.at_width(width), noise, variance)
         # Exchange the prior at one width for its sum over the best q(width).
         at_one = (fitted.means @ fitted.means + fitted.variances.sum()) / (2 * width**2)
         change = log_sum_exp(by_width(fitted)) + at_one + size * math.log(width)
         return replace(fitted, log_constant=fitted.log_constant + float(change) * (len(widths) > 1))
 
-    def advance(last: Factorised) -> Factorised:
+    def advance(last: MeanField) -> MeanField:
         odds = np.exp((heights := by_width(last)) - heights.max())
         return step(last.noise_variance, math.sqrt(odds.sum() / (odds @ widths.values**-2)))
 
@@ -191,3 +174,41 @@ def solve_factorised(
     variance = rough_variance(spectrum, noise)
     start = max((step(variance, width) for width in widths.values), key=lambda each: each.elbo)
     return ascend(start, advance, max_iter, tol)
+
+
+@dataclass(frozen=True, eq=False)
+class HierarchicalMeanField(MeanField):
+    """With the third factor: q(α) is Gamma(shape, rate)."""
+
+    shape: float
+    rate: float
+
+    def sample(self, rng: np.random.Generator, size: int) -> Draws:
+        draws = super().sample(rng, size)
+        return {**draws, "precision": rng.gamma(self.shape, 1 / self.rate, size)}
+
+
+def hierarchical_mean_field(
+    posterior: HierarchicalPosterior, max_iter: int, tol: float
+) -> Solution:
+    """Bishop's variational linear regression (section 10.3), with the noise unknown too."""
+    prior, noise, first = posterior.hyper_prior, posterior.unit.noise, posterior.unit.n_flat
+    half_width = (len(posterior.parameters.names) - first) / 2
+    shape = prior.shape + half_width
+
+    def step(precision: float, variance: float) -> HierarchicalMeanField:
+        spectrum = posterior.given(-math.log(precision) / 2).spectrum
+        fitted = MeanField.step(posterior.parameters, spectrum, noise, variance)
+        size = float(np.square(fitted.moments)[:, first:].sum()) / 2
+        rate = prior.scale + size
+        # Exchange the slopes' prior at one precision for its integral over the best q(α).
+        at_one = half_width * math.log(precision) - precision * size
+        integrated = prior.log_constant + math.lgamma(shape) - shape * math.log(rate)
+        fields = {each.name: getattr(fitted, each.name) for each in dataclasses.fields(fitted)}
+        fields["log_constant"] += integrated - at_one
+        return HierarchicalMeanField(**fields, shape=shape, rate=rate)
+
+    spectrum = posterior.unit_spectrum
+    variance = rough_variance(spectrum, noise)
+    start = step(math.exp(-2 * posterior.peak_given(variance)), variance)
+    return ascend(start, lambda last: step(shape / last.rate, last.noise_variance), max_iter, tol)

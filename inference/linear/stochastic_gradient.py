@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,19 +10,17 @@ from bayesaudit.errors import InputError, check_count, check_positive
 from bayesaudit.inference.linear.least_squares import LeastSquares
 from bayesaudit.inference.solution import Solution
 from bayesaudit.models.findings import Finding
+from bayesaudit.models.linear.base import GaussianProblem
 from bayesaudit.numerics.arrays import Matrix
 from bayesaudit.numerics.blocks import CELLS_IN_CACHE
 from bayesaudit.numerics.linear_algebra import column_norms
-
-if TYPE_CHECKING:
-    from bayesaudit.models.linear.summarised import Summarised
 
 # More batches in a pass would cost time and save no passes.
 _BATCHES = 4
 
 
 def solve_by_sgd(
-    problem: Summarised, rng: np.random.Generator, *, max_iter: int = 500, tol: float = 0.01
+    problem: GaussianProblem, rng: np.random.Generator, *, max_iter: int = 500, tol: float = 0.01
 ) -> Solution:
     """At most ``max_iter`` passes, until every estimate is within ``tol`` standard errors.
 
@@ -37,7 +34,7 @@ def solve_by_sgd(
     squares = LeastSquares.of(problem)
     whitening = squares.whitening.astype(np.float64)
     optimum = squares.optimum.astype(np.float64)
-    # The summary only judges the result: it says how far the squared error is above its least.
+    # The statistics only judges the result: it says how far the squared error is above its least.
     spare = max(problem.n_rows - len(optimum), 1)
     errors = column_norms(squares.residuals(optimum)) / np.sqrt(spare)
     errors = np.maximum(errors, 1e-11 * column_norms(optimum) + 1e-300)  # for a perfect fit
@@ -67,12 +64,12 @@ def solve_by_sgd(
 
 
 def _batches(
-    problem: Summarised, whitening: Matrix, rng: np.random.Generator
+    problem: GaussianProblem, whitening: Matrix, rng: np.random.Generator
 ) -> Iterator[tuple[Matrix, Matrix]]:
     """One pass of whitened predictors and responses, shuffled within each block."""
     assert problem.dataset is not None
     first, width = int(problem.design.has_intercept), len(problem.design.columns)
-    origin = problem.summary.origin * first
+    origin = problem.statistics.origin * first
     size = min(-(-problem.n_rows // _BATCHES), 4 * CELLS_IN_CACHE // len(origin) + 1)
     for rows in problem.dataset.blocks():
         order = rng.permutation(len(rows))

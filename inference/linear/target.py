@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from bayesaudit.inference.linear.mean_field import rough_variance
-from bayesaudit.inference.linear.spectrum import Spectrum
 from bayesaudit.inference.target import Target
 from bayesaudit.models.layout import Draws
+from bayesaudit.models.linear.noise_posterior import rough_variance
 from bayesaudit.models.linear.parameters import Parameters
+from bayesaudit.models.linear.spectrum import Spectrum
 from bayesaudit.models.priors.noise import FORM_SIZE, NoisePrior, log_sd_density
 from bayesaudit.numerics.arrays import Matrix, Vector
 from bayesaudit.numerics.compilation import jit

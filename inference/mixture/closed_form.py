@@ -10,13 +10,13 @@ import numpy as np
 
 from bayesaudit.errors import InputError
 from bayesaudit.formula.rows import Rows
-from bayesaudit.inference.linear.noise_posterior import inverse_gamma_marginal
 from bayesaudit.inference.mixture.em import Runs, climb, variational
 from bayesaudit.inference.mixture.expectation import Expectations, over_columns, responsibilities
 from bayesaudit.inference.mixture.linear_response import LinearResponse, Scores
 from bayesaudit.inference.solution import LeaveOneOut, Marginals, Posterior
 from bayesaudit.models.distributions.predictive import Predictive
 from bayesaudit.models.layout import Draws
+from bayesaudit.models.linear.noise_posterior import inverse_gamma_marginal
 from bayesaudit.models.mixture import scoring
 from bayesaudit.models.mixture.belief import Belief
 from bayesaudit.models.mixture.components import Components

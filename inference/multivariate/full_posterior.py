@@ -11,13 +11,13 @@ from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.errors import InputError, quoted
 from bayesaudit.formula.rows import Rows
 from bayesaudit.inference.linear.leave_one_out import FRAGILE, refitted
-from bayesaudit.inference.linear.noise_posterior import inverse_gamma_marginal
 from bayesaudit.inference.multivariate.correlation import Correlations
 from bayesaudit.inference.solution import LeaveOneOut, Marginals, Posterior
 from bayesaudit.models.distributions.inverse_wishart import squared_distances, student_log_density
 from bayesaudit.models.distributions.scale_mixture import ScaleMixture
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.linear.coefficients import with_ones
+from bayesaudit.models.linear.noise_posterior import inverse_gamma_marginal
 from bayesaudit.models.multivariate.matrix_normal import MatrixNormalInverseWishart
 from bayesaudit.models.multivariate.outputs import Outputs
 from bayesaudit.models.multivariate.several import JointPredictive, row_weights
@@ -32,13 +32,13 @@ class FullPosterior(Posterior):
 
     outputs: Outputs
     prior: MatrixNormalInverseWishart
-    summary: SufficientStatistics
+    statistics: SufficientStatistics
     method = "closed form"
 
     @cached_property
     def conjugate(self) -> MatrixNormalInverseWishart:
         """The posterior, checked to be proper."""
-        posterior = self.prior.updated(self.summary)
+        posterior = self.prior.updated(self.statistics)
         if self.prior.is_proper:
             return posterior
         factor = np.vstack(
@@ -47,7 +47,8 @@ class FullPosterior(Posterior):
         is_lost = np.diagonal(factor) <= ROUNDING * np.linalg.norm(factor, axis=0)[: len(factor)]
         if not posterior.is_proper or posterior.df <= posterior.outputs - 1 or is_lost.any():
             raise InputError(
-                f"Under this improper prior, {self.summary.count} rows leave the noise covariance "
+                f"Under this improper prior, {self.statistics.count} rows leave the noise "
+                "covariance "
                 f"of {quoted(self.outputs.responses)} or a coefficient undetermined: the rows are "
                 "too few, or an output is fitted perfectly or repeats the others. Use the default."
             )
@@ -55,8 +56,8 @@ class FullPosterior(Posterior):
 
     @property
     def log_evidence(self) -> float:
-        summary, outputs = self.summary, self.prior.outputs
-        constant = outputs * (summary.log_weight - summary.count * LOG_2PI) / 2
+        statistics, outputs = self.statistics, self.prior.outputs
+        constant = outputs * (statistics.log_weight - statistics.count * LOG_2PI) / 2
         return constant + self.conjugate.log_normaliser - self.prior.log_normaliser
 
     @property

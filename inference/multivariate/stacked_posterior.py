@@ -12,13 +12,13 @@ from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.formula.rows import Rows
 from bayesaudit.inference.linear.exact import ExactPosterior
 from bayesaudit.inference.linear.leave_one_out import FRAGILE, refitted
-from bayesaudit.inference.linear.noise_posterior import KnownNoise, LatticeNoise
-from bayesaudit.inference.linear.spectrum import Spectrum
 from bayesaudit.inference.solution import LeaveOneOut
 from bayesaudit.models.distributions.scale_mixture import ScaleMixture
 from bayesaudit.models.layout import Draws, Layout
 from bayesaudit.models.linear.coefficients import Coefficients, with_ones
+from bayesaudit.models.linear.noise_posterior import KnownNoise, LatticeNoise
 from bayesaudit.models.linear.parameters import Parameters
+from bayesaudit.models.linear.spectrum import Spectrum
 from bayesaudit.models.multivariate.outputs import Outputs
 from bayesaudit.models.multivariate.several import JointPredictive, row_weights
 from bayesaudit.models.priors.noise import NoisePrior
@@ -56,18 +56,18 @@ class Stacking:
     sds: Vector
     """Each output's noise sd, as a multiple of σ."""
 
-    def summary(self, summary: SufficientStatistics) -> SufficientStatistics:
+    def statistics(self, statistics: SufficientStatistics) -> SufficientStatistics:
         """Of a regression with no intercept: each output's rows in turn, on its own columns."""
         outputs = len(self.sds)
-        factor = summary.factor_about(self.origin)[:, int(not self.has_intercept) :]
+        factor = statistics.factor_about(self.origin)[:, int(not self.has_intercept) :]
         response = (factor[:, -outputs:] / self.sds).T.reshape(-1, 1)
         predictors = np.kron(np.diag(1 / self.sds), factor[:, :-outputs])
         tall = triangular(np.hstack([predictors, response]))
         padded = np.pad(tall, ((1, 0), (1, 0)))
         padded[0, 0] = 1.0
-        log_weight = outputs * summary.log_weight - 2 * summary.count * np.log(self.sds).sum()
+        log_weight = outputs * statistics.log_weight - 2 * statistics.count * np.log(self.sds).sum()
         return SufficientStatistics(
-            summary.count * outputs, np.zeros(tall.shape[1]), padded, float(log_weight)
+            statistics.count * outputs, np.zeros(tall.shape[1]), padded, float(log_weight)
         )
 
     def as_written(self, shifted: Coefficients) -> Coefficients:
@@ -83,13 +83,13 @@ class Stacking:
 
 @dataclass(frozen=True, eq=False)
 class StackedPosterior(ExactPosterior):
-    """``summary`` is that of all the outputs; ``belief`` is about the tall regression."""
+    """``statistics`` is that of all the outputs; ``belief`` is about the tall regression."""
 
     stacking: Stacking
 
     @cached_property
     def _shifted(self) -> Spectrum:
-        return Spectrum.of(self.belief, self.stacking.summary(self.summary))
+        return Spectrum.of(self.prior, self.stacking.statistics(self.statistics))
 
     @cached_property
     def spectrum(self) -> Spectrum:
@@ -98,7 +98,7 @@ class StackedPosterior(ExactPosterior):
 
     @cached_property
     def noise(self) -> KnownNoise | LatticeNoise:
-        prior = self.belief.noise
+        prior = self.prior.noise
         if isinstance(prior, NoisePrior):
             return LatticeNoise(self.spectrum, prior)
         return KnownNoise(self.spectrum, prior)
@@ -174,7 +174,7 @@ class StackedPosterior(ExactPosterior):
     @cached_property
     def _is_coupled(self) -> bool:
         """Whether some z moves the coefficients of more than one output under the prior."""
-        basis = self.belief.coefficients.basis
+        basis = self.prior.coefficients.basis
         moves = basis.reshape(len(self.stacking.sds), -1, basis.shape[1]).any(axis=1)
         return bool((moves.sum(axis=0) > 1).any())
 

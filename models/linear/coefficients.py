@@ -92,9 +92,9 @@ class Coefficients:
         mixed = np.flatnonzero(entries > (self.basis.diagonal() != 0))
         return mixed if 2 * len(mixed) < len(entries) else None
 
-    def regression(self, summary: SufficientStatistics) -> tuple[Matrix, Vector]:
+    def regression(self, statistics: SufficientStatistics) -> tuple[Matrix, Vector]:
         """A and r such that the summarised rows' sum of squared residuals is ‖r − A·z‖²."""
-        factor = summary.factor_about(self.origin)
+        factor = statistics.factor_about(self.origin)
         predictors, first = factor[:, 1:-1], self.slopes.start
         if (mixed := self._mixed) is None:
             matrix = predictors @ self.basis[first:]

@@ -5,78 +5,49 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pymc as pm
 
 from bayesaudit.formula.design import Design
 from bayesaudit.formula.rows import Rows
 from bayesaudit.models.layout import Layout
 from bayesaudit.models.linear.coefficients import with_ones
 from bayesaudit.models.linear.parameters import Parameters
-from bayesaudit.models.linear.prior import Belief
-from bayesaudit.models.priors.noise import Jeffreys, NoisePrior
-from bayesaudit.models.priors.penalties import Penalty
+from bayesaudit.models.linear.prior import RegressionPrior
+from bayesaudit.models.priors.noise import NoisePrior
 
 if TYPE_CHECKING:
-    from bayesaudit.models.linear.hierarchical import HierarchicalProblem
+    import pymc as pm
 
 
-def declare(parameters: Parameters, belief: Belief, design: Design, rows: Rows) -> pm.Model:
-    """response ~ Normal(design · coefficients, noise_sd), under the belief."""
+def declare(parameters: Parameters, prior: RegressionPrior, design: Design, rows: Rows) -> pm.Model:
+    """response ~ Normal(design · coefficients, noise_sd), under the prior."""
+    import pymc as pm
+
     with new_model(parameters.layout, rows) as model:
-        noise_sd = _noise(parameters, belief.noise)
-        scale = noise_sd if belief.scales_with_noise else 1.0
-        if belief.log_flat_density:
-            pm.Potential("intercept_prior", pm.math.constant(belief.log_flat_density, dtype=float))
+        noise_sd = declare_noise(parameters, prior.noise)
+        scale = noise_sd if prior.scales_with_noise else 1.0
+        if prior.log_flat_density:
+            pm.Potential("intercept_prior", pm.math.constant(prior.log_flat_density, dtype=float))
         if parameters.is_mean:
-            coefficients = _mean(belief, scale)
+            coefficients = _mean(prior, scale)
         else:
-            coefficients = _coefficients(belief, scale, parameters.names)
-        _observe(coefficients, noise_sd, design, rows)
-    return model
-
-
-def declare_penalised(
-    parameters: Parameters, prior: Penalty, design: Design, rows: Rows
-) -> pm.Model:
-    """With p(slopes | σ) ∝ σ^(−2k/q) exp(−lam Σ|slopes|^q / 2σ²), and the rest improper."""
-    with new_model(parameters.layout, rows) as model:
-        noise_sd = _noise(parameters, parameters.known_noise or Jeffreys())
-        if parameters.is_mean:
-            coefficients = pm.Flat("mean")
-        else:
-            coefficients = pm.Flat("coefficients", dims="coefficient")
-            slopes, q = coefficients[int(design.has_intercept) :], np.float64(prior.q)
-            sizes = pm.math.maximum(abs(slopes), 1e-300)  # keeps the gradient finite at zero
-            penalty = np.float64(prior.lam) * (sizes**q).sum() / (2 * noise_sd**2)
-            pm.Potential("penalty", -penalty - 2 * len(design.columns) / q * pm.math.log(noise_sd))
-        _observe(coefficients, noise_sd, design, rows)
-    return model
-
-
-def declare_hierarchical(problem: HierarchicalProblem) -> pm.Model:
-    """With slopes that are N(0, 1/precision), and a Gamma prior on that precision."""
-    unit, prior, rows = problem.unit.coefficients, problem.hyper_prior, problem.rows
-    with new_model(problem.layout, rows) as model:
-        noise_sd = _noise(problem.parameters, problem.unit.noise)
-        precision = pm.Gamma("precision", np.float64(prior.shape), np.float64(prior.scale))
-        sds = pm.math.ones(len(problem.design.columns)) * precision**-0.5
-        if problem.design.has_intercept:
-            sds = pm.math.concatenate([np.array([problem.level_sd]), sds])
-        centred = pm.Normal("centred_coefficients", unit.centre, sds, dims="coefficient")
-        coefficients = pm.Deterministic("coefficients", unit.basis @ centred, dims="coefficient")
-        _observe(coefficients, noise_sd, problem.design, rows)
+            coefficients = _coefficients(prior, scale, parameters.names)
+        observe(coefficients, noise_sd, design, rows)
     return model
 
 
 def new_model(layout: Layout, rows: Rows) -> pm.Model:
     """A model with these dimensions; or the named sub-model that is open, as for one output."""
+    import pymc as pm
+
     outer = pm.Model.get_context(error_if_none=False)
     model = outer if outer is not None and outer.name else pm.Model()
     model.add_coords({**layout.coords, "row": np.arange(len(rows))})
     return model
 
 
-def _noise(parameters: Parameters, noise: NoisePrior | float) -> Any:
+def declare_noise(parameters: Parameters, noise: NoisePrior | float) -> Any:
+    import pymc as pm
+
     if isinstance(noise, NoisePrior):
         return noise.declare()
     if parameters.known_noise is None:  # fixed at its maximum evidence
@@ -84,7 +55,9 @@ def _noise(parameters: Parameters, noise: NoisePrior | float) -> Any:
     return np.float64(noise)
 
 
-def _observe(coefficients: Any, noise_sd: Any, design: Design, rows: Rows) -> None:
+def observe(coefficients: Any, noise_sd: Any, design: Design, rows: Rows) -> None:
+    import pymc as pm
+
     expected = design_matrix(design, rows) @ coefficients if coefficients.ndim else coefficients
     sd = noise_sd if rows.weights is None else noise_sd / np.sqrt(rows.weights)
     name = observed_name(design.responses[0], pm.modelcontext(None))
@@ -93,6 +66,8 @@ def _observe(coefficients: Any, noise_sd: Any, design: Design, rows: Rows) -> No
 
 def design_matrix(design: Design, rows: Rows) -> Any:
     """Declare the design's columns as data, the intercept's first."""
+    import pymc as pm
+
     columns = with_ones(rows.predictors, design.has_intercept)
     return pm.Data("design", columns, dims=("row", "coefficient"))
 
@@ -105,35 +80,39 @@ def observed_name(response: str, model: pm.Model) -> str:
     )
 
 
-def _mean(belief: Belief, scale: Any) -> Any:
-    if belief.n_flat:
+def _mean(prior: RegressionPrior, scale: Any) -> Any:
+    import pymc as pm
+
+    if prior.n_flat:
         return pm.Flat("mean")
-    return pm.Normal("mean", belief.coefficients.centre[0], scale * belief.coefficients.basis[0, 0])
+    return pm.Normal("mean", prior.coefficients.centre[0], scale * prior.coefficients.basis[0, 0])
 
 
-def _coefficients(belief: Belief, scale: Any, names: tuple[str, ...]) -> Any:
-    centre, root = belief.coefficients.centre, belief.coefficients.basis
-    if belief.n_flat == len(names):
+def _coefficients(prior: RegressionPrior, scale: Any, names: tuple[str, ...]) -> Any:
+    import pymc as pm
+
+    centre, root = prior.coefficients.centre, prior.coefficients.basis
+    if prior.n_flat == len(names):
         return pm.Flat("coefficients", dims="coefficient")
-    if belief.n_flat or not belief.coefficients.varies.all():
+    if prior.n_flat or not prior.coefficients.varies.all():
         # Slopes that maximum evidence has pruned stay at zero.
-        kept = np.flatnonzero(belief.coefficients.varies)[belief.n_flat :]
+        kept = np.flatnonzero(prior.coefficients.varies)[prior.n_flat :]
         model, values = pm.modelcontext(None), pm.math.zeros(len(names))
-        if belief.n_flat:
+        if prior.n_flat:
             values = values[0].set(pm.Flat("intercept"))
         if len(kept):
             dimension = f"{model.name}_slope".lstrip("_")
             model.add_coord(dimension, [names[at] for at in kept])
-            slopes = normal("slopes", centre[kept], root[kept, belief.n_flat :], scale, dimension)
+            slopes = normal("slopes", centre[kept], root[kept, prior.n_flat :], scale, dimension)
             values = values[kept].set(slopes)
         return pm.Deterministic("coefficients", values, dims="coefficient")
-    widths = belief.widths
-    if len(widths) == 1 and (belief.scales_with_noise or not np.triu(root, 1).any()):
+    widths = prior.widths
+    if len(widths) == 1 and (prior.scales_with_noise or not np.triu(root, 1).any()):
         return normal("coefficients", centre, root, scale, "coefficient")
     # The default prior is independent on centred columns, with each effect net of simpler ones.
     # These sds leave the map to the coefficients a determinant of 1, so densities agree.
-    sds = np.abs(np.linalg.qr(belief.coefficients.shifted[1], mode="r").diagonal())
-    mean = sds * (belief.coefficients.inverse[0] @ centre)
+    sds = np.abs(np.linalg.qr(prior.coefficients.shifted[1], mode="r").diagonal())
+    mean = sds * (prior.coefficients.inverse[0] @ centre)
     if len(widths) == 1:
         centred = pm.Normal("centred_coefficients", mean, sds, dims="coefficient")
     else:  # The coefficients share one width, which the mixture sums out.
@@ -145,6 +124,8 @@ def _coefficients(belief: Belief, scale: Any, names: tuple[str, ...]) -> Any:
 
 def normal(name: str, mean: Any, root: Any, scale: Any, dims: str) -> Any:
     """N(mean, scale²·root·rootᵀ)."""
+    import pymc as pm
+
     if not (root - np.diag(np.diagonal(root))).any():
         return pm.Normal(name, mean, scale * np.abs(np.diagonal(root)), dims=dims)
     lower = np.linalg.qr(root.T, mode="r").T

@@ -4,31 +4,20 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.formula.design import Design
-from bayesaudit.inference.linear.hierarchical_posterior import HierarchicalPosterior
-from bayesaudit.inference.linear.mean_field import (
-    MAX_ITER,
-    TOLERANCE,
-    Factorised,
-    ascend,
-    rough_variance,
-)
-from bayesaudit.inference.methods import Solver
-from bayesaudit.inference.solution import Posterior, Solution
-from bayesaudit.inference.target import Target
 from bayesaudit.models.distributions.scale_mixture import standard_log_density
 from bayesaudit.models.layout import Draws, Layout, Variable
-from bayesaudit.models.linear.prior import Belief, default_scales, flat_intercept
-from bayesaudit.models.linear.problem import check_noise, check_peak, solve_exactly
-from bayesaudit.models.linear.single import SingleOutput
+from bayesaudit.models.linear.base import GaussianModel
+from bayesaudit.models.linear.declaration import declare_noise, new_model, observe
+from bayesaudit.models.linear.prior import RegressionPrior, default_scales, flat_intercept
+from bayesaudit.models.linear.problem import SingleOutput
 from bayesaudit.models.priors.default import LEVEL_SD
 from bayesaudit.models.priors.noise import InverseGamma, log_sd_density
 from bayesaudit.models.state import State
@@ -37,81 +26,50 @@ from bayesaudit.numerics.arrays import Matrix, Vector
 if TYPE_CHECKING:
     import pymc as pm
 
-    from bayesaudit.models.linear.model import GaussianModel
-
 
 @dataclass(frozen=True, eq=False)
 class HierarchicalProblem(SingleOutput):
     """The fields are those of `HierarchicalPosterior`."""
 
-    unit: Belief
+    unit: RegressionPrior
     level_sd: float
     hyper_prior: InverseGamma
 
     @classmethod
     def of(
-        cls, model: GaussianModel, design: Design, summary: SufficientStatistics
+        cls, model: GaussianModel, design: Design, statistics: SufficientStatistics
     ) -> HierarchicalProblem:
         """With the default prior on the intercept and the noise."""
-        scale, noise = default_scales(model.noise_sd, design, summary)
+        scale, noise = default_scales(model.noise_sd, design, statistics)
         first = int(design.has_intercept)
-        coefficients = flat_intercept(first, summary, np.ones(len(design.columns)))
-        unit = Belief(coefficients, noise, first)
+        coefficients = flat_intercept(first, statistics, np.ones(len(design.columns)))
+        unit = RegressionPrior(coefficients, noise, first)
         hyper_prior = InverseGamma(model.prior.shape, model.prior.rate)
         parameters = model.parameters(design)
-        return cls(model, design, summary, parameters, unit, LEVEL_SD * scale, hyper_prior)
+        return cls(model, design, statistics, parameters, unit, LEVEL_SD * scale, hyper_prior)
 
     @cached_property
     def layout(self) -> Layout:
         plain = self.parameters.layout
         return Layout((*plain.variables, Variable("precision", (), shown=())), plain.coords)
 
-    @cached_property
-    def exact(self) -> HierarchicalPosterior:
-        """The exact posterior, once it is known to exist."""
-        posterior = HierarchicalPosterior(
-            self.parameters, self.unit, self.level_sd, self.hyper_prior, self.summary
-        )
-        check_noise(self, self.unit, posterior.unit_spectrum)
-        return posterior
-
     def point(self, coefficients: Matrix, noise_root: Matrix) -> Draws:
         return {**super().point(coefficients, noise_root), "precision": np.full(1, np.nan)}
 
     def to_pymc(self) -> pm.Model:
-        from bayesaudit.models.linear.declaration import declare_hierarchical
+        import pymc as pm
 
-        return declare_hierarchical(self)
-
-    @property
-    def audited_methods(self) -> tuple[str, ...]:
-        return (*super().audited_methods, "vb")
-
-    def solvers(self) -> Mapping[str, Solver]:
-        return {"exact": solve_exactly, "vb": _solve_factorised, **super().solvers()}
-
-    def members(self, posterior: Posterior) -> Mapping[str, Any]:
-        """The exact posterior means of α, and of γ, the number of well-determined slopes."""
-        exact = self.exact
-        counts = [part.effective_parameters for part in exact.parts]
-        return {
-            "precision": float(exact.weights @ np.exp(-2 * exact.grid.nodes)),
-            "effective_parameters": float(exact.weights @ counts),
-        }
-
-    def target(self) -> Target:
-        from bayesaudit.inference.linear.hierarchical_target import HierarchicalTarget
-
-        return HierarchicalTarget(self.exact, follows_scales=False)
-
-    def sampling_target(self) -> Target:
-        from bayesaudit.inference.linear.hierarchical_target import HierarchicalTarget
-
-        return HierarchicalTarget(self.exact, follows_scales=True)
-
-    def adjusted(self, method: str, solution: Solution, rng: np.random.Generator) -> Solution:
-        check_peak(method, self.unit, self.exact.unit_spectrum)
-        return solution
+        unit, prior, rows = self.unit.coefficients, self.hyper_prior, self.rows
+        with new_model(self.layout, rows) as model:
+            noise_sd = declare_noise(self.parameters, self.unit.noise)
+            precision = pm.Gamma("precision", np.float64(prior.shape), np.float64(prior.scale))
+            sds = pm.math.ones(len(self.design.columns)) * precision**-0.5
+            if self.design.has_intercept:
+                sds = pm.math.concatenate([np.array([self.level_sd]), sds])
+            centred = pm.Normal("centred_coefficients", unit.centre, sds, dims="coefficient")
+            values = pm.Deterministic("coefficients", unit.basis @ centred, dims="coefficient")
+            observe(values, noise_sd, self.design, rows)
+        return model
 
     def draw_prior(self, rng: np.random.Generator, size: int) -> Draws:
         unit, first = self.unit.coefficients, self.unit.n_flat
@@ -142,45 +100,3 @@ class HierarchicalProblem(SingleOutput):
     def with_prior(self, state: State) -> Self:
         unit = dataclasses.replace(self.unit, noise=state["noise"])
         return dataclasses.replace(self, unit=unit, level_sd=state["intercept_sd"])
-
-
-@dataclass(frozen=True, eq=False)
-class FactorisedHierarchy(Factorised):
-    """With the third factor: q(α) is Gamma(shape, rate)."""
-
-    shape: float
-    rate: float
-
-    def sample(self, rng: np.random.Generator, size: int) -> Draws:
-        draws = super().sample(rng, size)
-        return {**draws, "precision": rng.gamma(self.shape, 1 / self.rate, size)}
-
-
-def _solve_factorised(
-    problem: HierarchicalProblem,
-    rng: np.random.Generator,
-    *,
-    max_iter: int = MAX_ITER,
-    tol: float = TOLERANCE,
-) -> Solution:
-    """Bishop's variational linear regression (section 10.3), with the noise unknown too."""
-    prior, noise, first = problem.hyper_prior, problem.unit.noise, problem.unit.n_flat
-    half_width = len(problem.design.columns) / 2
-    shape = prior.shape + half_width
-
-    def step(precision: float, variance: float) -> FactorisedHierarchy:
-        spectrum = problem.exact.given(-math.log(precision) / 2).spectrum
-        fitted = Factorised.step(problem.parameters, spectrum, noise, variance)
-        size = float(np.square(fitted.moments)[:, first:].sum()) / 2
-        rate = prior.scale + size
-        # Exchange the slopes' prior at one precision for its integral over the best q(α).
-        at_one = half_width * math.log(precision) - precision * size
-        integrated = prior.log_constant + math.lgamma(shape) - shape * math.log(rate)
-        fields = {each.name: getattr(fitted, each.name) for each in dataclasses.fields(fitted)}
-        fields["log_constant"] += integrated - at_one
-        return FactorisedHierarchy(**fields, shape=shape, rate=rate)
-
-    spectrum = problem.exact.unit_spectrum
-    variance = rough_variance(spectrum, noise)
-    start = step(math.exp(-2 * problem.exact.peak_given(variance)), variance)
-    return ascend(start, lambda last: step(shape / last.rate, last.noise_variance), max_iter, tol)

@@ -49,7 +49,7 @@ def level_scales(
     scale: float,
     noise_sd: float | None,
     design: Design,
-    summary: SufficientStatistics,
+    statistics: SufficientStatistics,
 ) -> Vector:
     """What to multiply each column by, at most 1, in the slopes' part of the prior's root.
 
@@ -58,16 +58,16 @@ def level_scales(
     scales, groups = np.ones(len(slopes)), many_levels(design)
     if not groups:
         return scales
-    has_level, unit = level_column(design) is not None, scale * noise_unit(summary)
-    factor = summary.of_columns(has_level) / unit
+    has_level, unit = level_column(design) is not None, scale * noise_unit(statistics)
+    factor = statistics.of_columns(has_level) / unit
     columns = np.column_stack([factor[:, :-1] @ slopes, factor[:, -1]])
     # The other terms are left free, so that no slope is too steep to be taken out.
     others = np.delete(columns[:, :-1], np.concatenate([own for own, _ in groups]), axis=1)
     axes, sizes, _ = np.linalg.svd(others, full_matrices=False)
-    axes = axes[:, sizes > _MIN_SHARE * summary.count]
+    axes = axes[:, sizes > _MIN_SHARE * statistics.count]
     columns -= axes @ (axes.T @ columns)
-    count, response = summary.count - has_level - axes.shape[1], columns[:, -1]
-    if count < 1 or response @ response < _MIN_SHARE**2 * summary.count:
+    count, response = statistics.count - has_level - axes.shape[1], columns[:, -1]
+    if count < 1 or response @ response < _MIN_SHARE**2 * statistics.count:
         return scales
 
     terms, ratios = [columns[:, own] for own, _ in groups], np.ones(len(groups))

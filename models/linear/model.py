@@ -2,103 +2,52 @@
 
 from __future__ import annotations
 
-from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from bayesaudit.data.dataset import Dataset
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
-from bayesaudit.errors import InputError, check_choice, check_positive
+from bayesaudit.errors import InputError, check_positive
 from bayesaudit.formula.design import Design
 from bayesaudit.formula.rows import Request
+from bayesaudit.models.linear.base import GaussianModel, GaussianProblem
+from bayesaudit.models.linear.empirical_bayes import EmpiricalBayesProblem
+from bayesaudit.models.linear.hierarchical import HierarchicalProblem
 from bayesaudit.models.linear.parameters import Parameters
-from bayesaudit.models.linear.prior import belief_of
+from bayesaudit.models.linear.penalised import LqProblem, RidgeProblem
+from bayesaudit.models.linear.prior import regression_prior
 from bayesaudit.models.linear.problem import LinearProblem
-from bayesaudit.models.linear.summarised import Summarised
-from bayesaudit.models.priors.arguments import labelled
+from bayesaudit.models.multivariate.binding import problem_of
 from bayesaudit.models.priors.learned import ARD, EmpiricalBayes, Hierarchical
 from bayesaudit.models.priors.penalties import Penalty
-from bayesaudit.models.problem import Model, Problem
-from bayesaudit.models.state import State
-
-_NOISES = ("full", "diagonal", "isotropic")
 
 
-class GaussianModel(Model):
-    """A model with Gaussian noise, which sees its rows only through their summary."""
+class _Regression(GaussianModel):
+    """Chooses the problem that the outputs and the prior call for."""
 
-    prior: Any
-    noise_sd: Any
-    noise: str | None
-
-    def __post_init__(self) -> None:
-        if self.noise is not None:
-            check_choice("noise", self.noise, _NOISES)
-        if isinstance(self.noise_sd, int | float):  # a vector is checked against the outputs
-            check_positive("noise_sd", self.noise_sd)
-        sds, labels = labelled("noise_sd", self.noise_sd)  # As plain values, which can be saved.
-        object.__setattr__(self, "noise_sd", dict(zip(labels, sds, strict=True)) if labels else sds)
-
-    @abstractmethod
-    def title(self, design: Design) -> str:
-        """One line for reprs and reports."""
-
-    @abstractmethod
-    def parameters(self, design: Design) -> Parameters:
-        """Its parameters, when it has one output."""
-
-    def bind(self, dataset: Dataset) -> Problem:
-        summary = dataset.reduce(SufficientStatistics.of_rows, SufficientStatistics.merged)
-        return self.from_summary(dataset.design, summary, dataset, dataset.n_dropped)
-
-    def from_summary(
-        self,
-        design: Design,
-        summary: SufficientStatistics,
-        dataset: Dataset | None = None,
-        dropped: int = 0,
-    ) -> Summarised:
-        """The model on summarised rows, with a default prior derived from them."""
-        problem = self._problem(design, summary)
-        # Nobody else has seen it yet, and a copy would lose what it has already worked out.
-        vars(problem).update(dataset=dataset, dropped=dropped)
-        return problem
-
-    def _problem(self, design: Design, summary: SufficientStatistics) -> Summarised:
+    def _problem(self, design: Design, statistics: SufficientStatistics) -> GaussianProblem:
         if len(design.responses) > 1:
-            from bayesaudit.models.multivariate.binding import problem_of
-
-            return problem_of(self, design, summary)
+            return problem_of(self, design, statistics)
         if self.noise_sd is not None:
             check_positive("noise_sd", self.noise_sd)
         prior, parameters = self.prior, self.parameters(design)
         if isinstance(prior, EmpiricalBayes | ARD):
-            from bayesaudit.models.linear.learned import LearnedProblem
-
-            return LearnedProblem.of(self, design, summary)
+            return EmpiricalBayesProblem.of(self, design, statistics)
         if isinstance(prior, Hierarchical):
             if design.columns:
-                from bayesaudit.models.linear.hierarchical import HierarchicalProblem
-
-                return HierarchicalProblem.of(self, design, summary)
+                return HierarchicalProblem.of(self, design, statistics)
             prior = None  # With no slopes, the default prior is all that is left of it.
         kind = LinearProblem
         if isinstance(prior, Penalty):
-            from bayesaudit.models.linear.penalised import LqProblem, RidgeProblem
-
             if not (prior.q == 2 and prior.lam):
-                return LqProblem(self, design, summary, parameters)
+                return LqProblem(self, design, statistics, parameters)
             kind = RidgeProblem
-        belief = belief_of(prior, self.noise_sd, parameters.names, design, summary)
-        return kind(self, design, summary, parameters, belief)
-
-    def restored(self, design: Design, statistics: State, prior: State) -> Problem:
-        return self.from_summary(design, SufficientStatistics(**statistics)).with_prior(prior)
+        belief = regression_prior(prior, self.noise_sd, parameters.names, design, statistics)
+        return kind(self, design, statistics, parameters, belief)
 
 
 @dataclass(frozen=True)
-class LinearRegression(GaussianModel):
+class LinearRegression(_Regression):
     """response = design · coefficients + Gaussian noise.
 
     Without a ``formula`` it takes ``(X, y)`` and adds an intercept. ``prior`` is one of
@@ -132,7 +81,7 @@ class LinearRegression(GaussianModel):
 
 
 @dataclass(frozen=True)
-class GaussianMean(GaussianModel):
+class GaussianMean(_Regression):
     """The mean of Gaussian values: of one column, or of a list of columns as a vector.
 
     Without a ``column`` it takes one array. With a known ``noise_sd``, the fit's

@@ -43,7 +43,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False)
-class Belief:
+class RegressionPrior:
     """The coefficients are affine in z. The first ``n_flat`` of z are flat, the rest N(0, 1)."""
 
     coefficients: Coefficients
@@ -92,7 +92,7 @@ class Belief:
         power, log_sds = self.noise.declared_power, np.log(sds)
         return log_sd_density(self.noise.form, log_sds)[0] - np.log(power) - power * log_sds
 
-    def widened(self, factor: float) -> Belief:
+    def widened(self, factor: float) -> RegressionPrior:
         """With every proper direction ``factor`` times as wide."""
         scales = np.where(np.arange(self.coefficients.basis.shape[1]) < self.n_flat, 1.0, factor)
         return dataclasses.replace(self, coefficients=self.coefficients.scaled(scales))
@@ -103,7 +103,7 @@ class Belief:
         return fields_of(self) | {"noise": noise}
 
     @classmethod
-    def restored(cls, state: State) -> Belief:
+    def restored(cls, state: State) -> RegressionPrior:
         """The reverse of `state`."""
         parts: State = {
             "coefficients": Coefficients(**state["coefficients"]),
@@ -113,19 +113,19 @@ class Belief:
         return cls(**state | parts)
 
 
-def belief_of(
+def regression_prior(
     prior: Any,
     noise_sd: float | None,
     names: tuple[str, ...],
     design: Design,
-    summary: SufficientStatistics,
-) -> Belief:
+    statistics: SufficientStatistics,
+) -> RegressionPrior:
     """The belief that a model's ``prior`` and ``noise_sd`` stand for on these rows."""
     known = None if noise_sd is None else float(noise_sd)
     width, first = len(design.columns), int(design.has_intercept)
     match prior:
         case None:
-            return _default_belief(known, design, summary)
+            return _default_belief(known, design, statistics)
         case Normal() | NormalInverseGamma():
             given = known or prior.noise
             if given is None:
@@ -135,69 +135,73 @@ def belief_of(
                 )
             if design.kind == "values":  # A mean may go by its column's name.
                 prior = prior.in_order(names, design.responses)
-            coefficients = Coefficients.written(summary.origin, *prior.sized(names))
-            return Belief(coefficients, given, 0, isinstance(prior, NormalInverseGamma))
+            coefficients = Coefficients.written(statistics.origin, *prior.sized(names))
+            return RegressionPrior(coefficients, given, 0, isinstance(prior, NormalInverseGamma))
         case NormalInverseWishart():
             mean, scale_matrix = prior.sized(design.responses)
             centre = mean * (np.arange(len(names)) < first)
             conjugate = NormalInverseGamma(
                 centre, 1 / prior.kappa, prior.df / 2, scale_matrix[0, 0] / 2
             )
-            return belief_of(conjugate, noise_sd, names, design, summary)
+            return regression_prior(conjugate, noise_sd, names, design, statistics)
         case Flat():
-            coefficients = flat_intercept(first, summary, np.ones(width))
-            return Belief(coefficients, known or prior.noise or Jeffreys(), len(names))
+            coefficients = flat_intercept(first, statistics, np.ones(width))
+            return RegressionPrior(coefficients, known or prior.noise or Jeffreys(), len(names))
         case ZellnerG():
-            check_independent("ZellnerG", design, summary)
-            factor = summary.of_columns(design.has_intercept)[:width, :width]
+            check_independent("ZellnerG", design, statistics)
+            factor = statistics.of_columns(design.has_intercept)[:width, :width]
             basis = np.eye(width + 1, width + first, first - 1)
-            basis[1:, first:] = np.sqrt(prior.g or summary.count) * triangular_inverse(factor.T).T
-            return Belief(_about_the_mean(first, summary, basis), known or Jeffreys(), first, True)
+            basis[1:, first:] = (
+                np.sqrt(prior.g or statistics.count) * triangular_inverse(factor.T).T
+            )
+            return RegressionPrior(
+                _about_the_mean(first, statistics, basis), known or Jeffreys(), first, True
+            )
         case Ridge() | Lq(q=2) if prior.lam:
             sds = np.full(width, prior.lam**-0.5)
-            coefficients = flat_intercept(first, summary, sds)
-            return Belief(coefficients, known or Jeffreys(), first, True)
+            coefficients = flat_intercept(first, statistics, sds)
+            return RegressionPrior(coefficients, known or Jeffreys(), first, True)
     raise InputError(f"{prior!r} is not a prior for a regression. See ba.priors.")
 
 
 def _default_belief(
-    noise_sd: float | None, design: Design, summary: SufficientStatistics
-) -> Belief:
-    scale, noise = default_scales(noise_sd, design, summary)
-    root, level = default_root(design, summary, scale, LEVEL_SD * scale), level_column(design)
+    noise_sd: float | None, design: Design, statistics: SufficientStatistics
+) -> RegressionPrior:
+    scale, noise = default_scales(noise_sd, design, statistics)
+    root, level = default_root(design, statistics, scale, LEVEL_SD * scale), level_column(design)
     first = int(design.has_intercept)
-    root[:, first:] *= level_scales(root[1:, first:], scale, noise_sd, design, summary)
+    root[:, first:] *= level_scales(root[1:, first:], scale, noise_sd, design, statistics)
     # The level is centred on the rows, which can't contradict it. Alone, it needs no tail.
     widths = DEFAULT_WIDTHS if root.shape[1] > (level is not None) else ONE_WIDTH
     if design.has_intercept or level is None:
-        coefficients = _about_the_mean(first, summary, root)
+        coefficients = _about_the_mean(first, statistics, root)
     else:
-        centre = root[1:, level] / (LEVEL_SD * scale) * summary.mean[-1]
-        coefficients = Coefficients.written(summary.origin, centre, root[1:])
-    return Belief(coefficients, noise, widths=widths)
+        centre = root[1:, level] / (LEVEL_SD * scale) * statistics.mean[-1]
+        coefficients = Coefficients.written(statistics.origin, centre, root[1:])
+    return RegressionPrior(coefficients, noise, widths=widths)
 
 
 def default_scales(
-    noise_sd: float | None, design: Design, summary: SufficientStatistics
+    noise_sd: float | None, design: Design, statistics: SufficientStatistics
 ) -> tuple[float, NoisePrior | float]:
     """The response's sd, which is no less than a known noise, and the noise or its prior."""
-    scale, unit = float(response_scales(design, summary)[0]), noise_unit(summary)
+    scale, unit = float(response_scales(design, statistics)[0]), noise_unit(statistics)
     if noise_sd is None:
         return scale, Exponential(1 / (scale * unit))
     return max(scale, noise_sd / unit), noise_sd
 
 
-def _about_the_mean(first: int, summary: SufficientStatistics, basis: Matrix) -> Coefficients:
+def _about_the_mean(first: int, statistics: SufficientStatistics, basis: Matrix) -> Coefficients:
     """Centred on zero slopes and the mean response. ``basis``, level first, is used up."""
     if not first:
-        return Coefficients.written(summary.origin, np.zeros(len(basis) - 1), basis[1:])
+        return Coefficients.written(statistics.origin, np.zeros(len(basis) - 1), basis[1:])
     centre, level_basis = np.zeros(len(basis)), basis[0].copy()
-    centre[0] = summary.mean[-1]
-    basis[0] -= summary.origin[:-1] @ basis[1:]
-    return Coefficients(summary.origin, centre, basis, float(summary.offset[-1]), level_basis)
+    centre[0] = statistics.mean[-1]
+    basis[0] -= statistics.origin[:-1] @ basis[1:]
+    return Coefficients(statistics.origin, centre, basis, float(statistics.offset[-1]), level_basis)
 
 
-def flat_intercept(first: int, summary: SufficientStatistics, sds: Vector) -> Coefficients:
+def flat_intercept(first: int, statistics: SufficientStatistics, sds: Vector) -> Coefficients:
     """Independent slopes with these sds, after a coordinate for the level at the columns' means.
 
     ``first`` is 1 with an intercept, and 0 without. A slope whose sd is zero has no coordinate.
@@ -205,17 +209,17 @@ def flat_intercept(first: int, summary: SufficientStatistics, sds: Vector) -> Co
     kept = sds.nonzero()[0]
     basis = np.zeros((1 + len(sds), first + len(kept)))
     basis[1 + kept, np.arange(first, first + len(kept))] = sds[kept]
-    basis[0, :first], basis[0, first:] = 1.0, (-summary.offset[:-1] * sds)[kept]
-    return _about_the_mean(first, summary, basis)
+    basis[0, :first], basis[0, first:] = 1.0, (-statistics.offset[:-1] * sds)[kept]
+    return _about_the_mean(first, statistics, basis)
 
 
-def check_independent(prior: str, design: Design, summary: SufficientStatistics) -> None:
+def check_independent(prior: str, design: Design, statistics: SufficientStatistics) -> None:
     """Refuse a design that leaves a coefficient undetermined under the named improper prior."""
-    dependent = Dependence.of(summary, len(design.columns), design.has_intercept).columns
+    dependent = Dependence.of(statistics, len(design.columns), design.has_intercept).columns
     if dependent:
         names = quoted(design.columns[column] for column in dependent)
         raise InputError(
-            f"Under {prior} every coefficient must be determined by the {summary.count:,} rows, "
+            f"Under {prior} every coefficient must be determined by the {statistics.count:,} rows, "
             f"but those of {names} are not: the columns are constant, duplicated or too many. "
             "Drop some, or use a proper prior such as the default."
         )

@@ -1,145 +1,159 @@
-"""A regression with a Gaussian or flat prior, bound to the summary of its rows."""
+"""A regression with one output, and its case of a fixed Gaussian or flat prior."""
 
 from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from bayesaudit.errors import InputError
-from bayesaudit.inference.linear.exact import ExactPosterior
-from bayesaudit.inference.linear.mean_field import solve_factorised
-from bayesaudit.inference.linear.spectrum import Spectrum
-from bayesaudit.inference.methods import Solver
-from bayesaudit.inference.solution import Evidence, Posterior, Solution
-from bayesaudit.inference.target import Target
+from bayesaudit.formula.rows import Rows
+from bayesaudit.models.distributions.scale_mixture import ScaleMixture
 from bayesaudit.models.findings import Finding
-from bayesaudit.models.layout import Draws
-from bayesaudit.models.linear.prior import Belief, check_independent
-from bayesaudit.models.linear.single import SingleOutput
+from bayesaudit.models.layout import Draws, Layout
+from bayesaudit.models.linear.base import GaussianProblem
+from bayesaudit.models.linear.declaration import declare
+from bayesaudit.models.linear.noise_posterior import NoisePosterior, noise_posterior
+from bayesaudit.models.linear.parameters import Parameters
+from bayesaudit.models.linear.prior import RegressionPrior, check_independent
+from bayesaudit.models.linear.spectrum import Spectrum
 from bayesaudit.models.priors.gaussian import Flat, ZellnerG
 from bayesaudit.models.state import State
-from bayesaudit.numerics.arrays import Vector
+from bayesaudit.numerics.arrays import Array, Matrix, Vector
+from bayesaudit.numerics.logspace import LOG_2PI
 
 if TYPE_CHECKING:
     import pymc as pm
 
 
-# With fewer rows than this to spare for the noise, the posterior has a funnel in σ.
-_FEW_SPARE_ROWS = 30
+@dataclass(frozen=True, eq=False)
+class SingleOutput(GaussianProblem):
+    parameters: Parameters
+
+    @property
+    def layout(self) -> Layout:
+        return self.parameters.layout
+
+    def point(self, coefficients: Matrix, noise_root: Matrix) -> Draws:
+        return self.parameters.draws(coefficients, noise_root[0])
+
+    def log_likelihood(self, draws: Draws, rows: Rows) -> Matrix:
+        expected, sds = self._expected(draws, rows)
+        # In place, since draws × rows is large.
+        expected -= rows.observed[:, 0]
+        np.square(expected, out=expected)
+        expected *= -0.5 / sds**2
+        expected -= np.log(sds) + LOG_2PI / 2
+        return expected
+
+    def total_log_likelihood(self, draws: Draws) -> Vector:
+        coefficients, sds = self.parameters.split(draws)
+        statistics, squares = (
+            self.statistics,
+            (self.residual_rows(coefficients[:, None]) ** 2).sum((1, 2)),
+        )
+        constant = statistics.log_weight - statistics.count * LOG_2PI
+        return (constant - squares / sds**2) / 2 - statistics.count * np.log(sds)
+
+    def predictive(self, draws: Draws, rows: Rows) -> ScaleMixture:
+        size = len(draws[self.parameters.variable])
+
+        def components(block: slice) -> tuple[Matrix, Matrix]:
+            expected, sds = self._expected(draws, rows.take(block))
+            return expected.T, sds.T
+
+        return ScaleMixture(len(rows), components, np.full(size, 1 / size))
+
+    def replicate(self, draws: Draws, rows: Rows, rng: np.random.Generator) -> Array:
+        expected, sds = self._expected(draws, rows)
+        noise = rng.standard_normal(expected.shape)
+        noise *= sds
+        return np.add(expected, noise, out=noise)[:, :, None]
+
+    def checked_spectrum(self, prior: RegressionPrior) -> Spectrum:
+        """The rows' spectrum under a prior; `InputError` if they would leave the noise at zero."""
+        statistics, spectrum = self.statistics, Spectrum.of(prior, self.statistics)
+        spread = float(np.linalg.norm(statistics.centred[:, -1]))
+        rounding = 2e-14 * spread + 4e-16 * abs(statistics.mean[-1]) * statistics.factor[0, 0]
+        is_perfect = spectrum.count > spectrum.rank and math.sqrt(spectrum.residual) <= rounding
+        if is_perfect and prior.noise_can_vanish and not (prior.scales_with_noise and spread > 0):
+            raise InputError(
+                f"'{self.design.responses[0]}' is constant or fitted perfectly, so the noise "
+                "would be zero. Check that no predictor is a copy of it. Otherwise give "
+                "noise_sd, or a prior with InverseGamma noise."
+            )
+        return spectrum
+
+    def _expected(self, draws: Draws, rows: Rows) -> tuple[Matrix, Matrix]:
+        """The rows' means, shaped (draws, n), and sds that broadcast to them."""
+        coefficients, sds = self.parameters.split(draws)
+        expected = coefficients[:, int(self.design.has_intercept) :] @ rows.predictors.T
+        if self.design.has_intercept:
+            expected += coefficients[:, :1]
+        return expected, sds[:, None] / (1.0 if rows.weights is None else np.sqrt(rows.weights))
 
 
 @dataclass(frozen=True, eq=False)
 class LinearProblem(SingleOutput):
-    """Under one fixed `Belief`, and so with an exact posterior."""
+    """Under one fixed `RegressionPrior`, and so with an exact posterior."""
 
-    belief: Belief
+    prior: RegressionPrior
 
     @cached_property
-    def exact(self) -> ExactPosterior:
-        """The exact posterior, once it is known to exist."""
+    def spectrum(self) -> Spectrum:
+        """`InputError` if there is no posterior."""
         if isinstance(self.model.prior, Flat):
-            check_independent("Flat", self.design, self.summary)
-        posterior = ExactPosterior(self.parameters, self.belief, self.summary)
-        check_noise(self, self.belief, posterior.spectrum)
-        return posterior
+            check_independent("Flat", self.design, self.statistics)
+        return self.checked_spectrum(self.prior)
+
+    @cached_property
+    def noise_posterior(self) -> NoisePosterior:
+        """With the evidence. Other priors are defined from it, such as that of several outputs."""
+        return noise_posterior(self.spectrum, self.prior.noise)
 
     def to_pymc(self) -> pm.Model:
-        from bayesaudit.models.linear.declaration import declare
-
-        return declare(self.parameters, self.belief, self.design, self.rows)
+        return declare(self.parameters, self.prior, self.design, self.rows)
 
     def findings(self) -> tuple[Finding, ...]:
         found = list(super().findings())
-        if (count := self._pseudo_observations) is not None:
-            centre = self.belief.coefficients.centre[0]
+        if (count := self.pseudo_observations) is not None:
+            centre = self.prior.coefficients.centre[0]
             found.append(Finding("trust", f"The prior counts as {count:.3g} rows at {centre:.6g}."))
         return tuple(found)
 
     @property
-    def _pseudo_observations(self) -> float | None:
+    def pseudo_observations(self) -> float | None:
         """σ²/σ₀² for a Gaussian mean, where that is one number."""
-        belief, sd = self.belief, self.parameters.known_noise
-        ratio = 1.0 if belief.scales_with_noise else sd
-        if not self.parameters.is_mean or belief.n_flat or ratio is None:
+        prior, sd = self.prior, self.parameters.known_noise
+        ratio = 1.0 if prior.scales_with_noise else sd
+        if not self.parameters.is_mean or prior.n_flat or ratio is None:
             return None
-        return float((ratio / belief.coefficients.basis[0, 0]) ** 2)
-
-    def members(self, posterior: Posterior) -> Mapping[str, Any]:
-        count = self._pseudo_observations
-        return {} if count is None else {"pseudo_observations": count}
-
-    def solvers(self) -> Mapping[str, Solver]:
-        return {"exact": solve_exactly, "vb": solve_factorised, **super().solvers()}
-
-    def target(self) -> Target:
-        return self.exact.target()
-
-    def sampling_target(self) -> Target:
-        spare = self.n_rows - self.exact.spectrum.rank
-        is_funnel = spare < max(_FEW_SPARE_ROWS, len(self.parameters.names))
-        return self.exact.target(follows_noise=is_funnel)
-
-    def adjusted(self, method: str, solution: Solution, rng: np.random.Generator) -> Solution:
-        check_peak(method, self.belief, self.exact.spectrum)
-        return solution
+        return float((ratio / prior.coefficients.basis[0, 0]) ** 2)
 
     @property
     def evidence_convention(self) -> str | None:
         if not isinstance(self.model.prior, ZellnerG):
             return None
-        improper = ["intercept"] * self.belief.n_flat + ["noise"] * self.belief.noise_can_vanish
+        improper = ["intercept"] * self.prior.n_flat + ["noise"] * self.prior.noise_can_vanish
         return f"Zellner's g with an improper {' and '.join(improper)}" if improper else None
 
     def draw_prior(self, rng: np.random.Generator, size: int) -> Draws:
-        if not self.belief.is_proper:
+        if not self.prior.is_proper:
             raise self.no_prior_draws()
-        return self.parameters.draws(*self.belief.sample(rng, size))
+        return self.parameters.draws(*self.prior.sample(rng, size))
 
     def log_prior(self, draws: Draws) -> Vector:
-        return self.belief.log_density(*self.parameters.split(draws))
+        return self.prior.log_density(*self.parameters.split(draws))
 
     def widened(self, factor: float) -> LinearProblem:
-        return dataclasses.replace(self, belief=self.belief.widened(factor))
+        return dataclasses.replace(self, prior=self.prior.widened(factor))
 
     def prior_state(self) -> State:
-        return {"coefficients": self.belief.state()}
+        return {"coefficients": self.prior.state()}
 
     def with_prior(self, state: State) -> Self:
-        return dataclasses.replace(self, belief=Belief.restored(state["coefficients"]))
-
-
-def check_noise(problem: SingleOutput, belief: Belief, spectrum: Spectrum) -> None:
-    """Refuse rows that would leave the noise at zero."""
-    summary, response = problem.summary, problem.summary.centred[:, -1]
-    spread = math.sqrt(response @ response)
-    rounding = 2e-14 * spread + 4e-16 * abs(summary.mean[-1]) * summary.factor[0, 0]
-    is_perfect = spectrum.count > spectrum.rank and math.sqrt(spectrum.residual) <= rounding
-    is_held_off = belief.scales_with_noise and spread > 0
-    if is_perfect and belief.noise_can_vanish and not is_held_off:
-        raise InputError(
-            f"'{problem.design.responses[0]}' is constant or fitted perfectly, so the noise "
-            "would be zero. Check that no predictor is a copy of it. Otherwise give "
-            "noise_sd, or a prior with InverseGamma noise."
-        )
-
-
-def check_peak(method: str, belief: Belief, spectrum: Spectrum) -> None:
-    """Refuse a method that climbs, where the density rises without limit."""
-    if method in ("map", "laplace") and belief.noise_can_vanish and spectrum.count == spectrum.rank:
-        raise InputError(
-            f"'{method}' needs a peak, and there is none: the coefficients can pass through "
-            f"all {spectrum.count} rows while the noise shrinks to zero. Use 'exact' or 'nuts'."
-        )
-
-
-def solve_exactly(problem: Any, rng: np.random.Generator) -> Solution:
-    """The ``exact`` method, for any problem whose ``exact`` has a log evidence and a method."""
-    exact = problem.exact
-    finding = Finding("trust", f"The posterior is exact ({exact.method}).")
-    return Solution(exact, Evidence(exact.log_evidence, 0.0, f"exact, {exact.method}"), (finding,))
+        return dataclasses.replace(self, prior=RegressionPrior.restored(state["coefficients"]))

@@ -15,7 +15,7 @@ from bayesaudit.formula.design import Design
 from bayesaudit.inference.multivariate.stacked_posterior import Stacking
 from bayesaudit.limits import check_limit
 from bayesaudit.models.linear.coefficients import Coefficients
-from bayesaudit.models.linear.prior import Belief
+from bayesaudit.models.linear.prior import RegressionPrior
 from bayesaudit.models.linear.problem import LinearProblem
 from bayesaudit.models.multivariate import full_prior
 from bayesaudit.models.multivariate.full import FullProblem
@@ -32,19 +32,23 @@ from bayesaudit.models.priors.wishart import NormalInverseWishart
 from bayesaudit.numerics.arrays import Vector
 
 if TYPE_CHECKING:
-    from bayesaudit.models.linear.model import GaussianModel
+    from bayesaudit.models.linear.base import GaussianModel
 
 # Time grows as the cube of this, however few the rows.
 _MAX_TOGETHER = 5000
 
 
 def problem_of(
-    model: GaussianModel, design: Design, summary: SufficientStatistics
+    model: GaussianModel, design: Design, statistics: SufficientStatistics
 ) -> SeveralOutputs:
     """A known ``noise_sd``, one number or one for each output, makes the noise diagonal."""
     single = dataclasses.replace(model, noise_sd=None).parameters(design)  # type: ignore[type-var]
     outputs = Outputs(design.responses, single.names, single.is_mean)
-    prior, sds, basics = model.prior, _known_sds(model.noise_sd, design), (model, design, summary)
+    prior, sds, basics = (
+        model.prior,
+        _known_sds(model.noise_sd, design),
+        (model, design, statistics),
+    )
     noise = "known" if sds is not None else model.noise or _usual_noise(prior)
     if isinstance(prior, NormalInverseWishart):
         if noise != "full":
@@ -53,7 +57,7 @@ def problem_of(
                 "noise_sd, or use Normal or NormalInverseGamma."
             )
         _check_size(noise, outputs)
-        return FullProblem(*basics, outputs, full_prior.from_wishart(prior, design, summary))
+        return FullProblem(*basics, outputs, full_prior.from_wishart(prior, design, statistics))
     _check_pair(prior, noise)
     if isinstance(prior, Normal | NormalInverseGamma):
         each = outputs.responses if outputs.is_mean else outputs.names
@@ -67,31 +71,35 @@ def problem_of(
         )
     _check_size("isotropic" if is_tied else noise, outputs)
     parts = [
-        _alone(model, design, summary, at, own, None if sds is None else float(sds[at]))
+        _alone(model, design, statistics, at, own, None if sds is None else float(sds[at]))
         for at, own in enumerate(priors)
     ]
     # Where an output has no posterior, least squares still answers for the separate outputs, and
     # any other method says what is wrong.
     if noise == "full" and prior is not None:
-        return FullProblem(*basics, outputs, full_prior.from_single_priors(parts, design, summary))
+        return FullProblem(
+            *basics, outputs, full_prior.from_single_priors(parts, design, statistics)
+        )
     if noise == "full" and all(map(_has_posterior, parts)):
-        return FullProblem(*basics, outputs, *full_prior.default_prior(parts, design, summary))
+        return FullProblem(*basics, outputs, *full_prior.default_prior(parts, design, statistics))
     if not (noise == "isotropic" or is_tied) or not any(map(_has_posterior, parts)):
         return SeparateProblem(*basics, outputs, tuple(parts))
 
-    origin = full_prior.shift_of(design, summary)
+    origin = full_prior.shift_of(design, statistics)
     stacking = Stacking(design.has_intercept, origin, np.ones(len(parts)) if sds is None else sds)
     belief = _stacked_belief(parts, prior if is_tied else None, outputs, stacking)
     if sds is not None:
         belief = dataclasses.replace(belief, noise=1.0)
     elif prior is None:
-        scale = math.sqrt(np.mean(response_scales(design, summary) ** 2))
-        belief = dataclasses.replace(belief, noise=Exponential(1 / (scale * noise_unit(summary))))
+        scale = math.sqrt(np.mean(response_scales(design, statistics) ** 2))
+        belief = dataclasses.replace(
+            belief, noise=Exponential(1 / (scale * noise_unit(statistics)))
+        )
     return StackedProblem(*basics, outputs, stacking, belief)
 
 
 def _alone(
-    model: Any, design: Design, summary: SufficientStatistics, at: int, prior: Any, sd: Any
+    model: Any, design: Design, statistics: SufficientStatistics, at: int, prior: Any, sd: Any
 ) -> Any:
     """The problem of the output at this position, with its own prior and known noise."""
     own = dataclasses.replace(
@@ -100,7 +108,7 @@ def _alone(
         response_columns=design.response_columns[at : at + 1],
     )
     model = dataclasses.replace(model, prior=prior, noise_sd=sd)
-    return model.from_summary(own, one_summary(summary, len(design.columns), at))
+    return model.from_statistics(own, one_summary(statistics, len(design.columns), at))
 
 
 def _known_sds(noise_sd: Any, design: Design) -> Vector | None:
@@ -120,7 +128,7 @@ def _known_sds(noise_sd: Any, design: Design) -> Vector | None:
 
 def _has_posterior(part: LinearProblem) -> bool:
     try:
-        return bool(part.exact)
+        return bool(part.spectrum)
     except InputError:
         return False
 
@@ -185,10 +193,10 @@ def _for_each_output(prior: Any, outputs: Outputs) -> tuple[list[Any], bool]:
 
 def _stacked_belief(
     parts: Sequence[LinearProblem], tied: Any, outputs: Outputs, stacking: Stacking
-) -> Belief:
+) -> RegressionPrior:
     """The outputs' beliefs as one, flat directions first; or with the covariance of ``tied``."""
-    (count, size), first = outputs.shape, parts[0].belief
-    centres, bases = zip(*(part.belief.coefficients.shifted for part in parts), strict=True)
+    (count, size), first = outputs.shape, parts[0].prior
+    centres, bases = zip(*(part.prior.coefficients.shifted for part in parts), strict=True)
     basis = np.zeros((count, size, count, size))
     basis[np.arange(count), :, np.arange(count)] = bases
     is_proper = np.tile(np.arange(size) >= first.n_flat, count)
@@ -199,7 +207,7 @@ def _stacked_belief(
             by_output = basis.reshape(count, size, -1)
             by_output[:, 0] += stacking.origin[:-count] @ by_output[:, 1:]
     coefficients = Coefficients.written(np.zeros(count * size + 1), np.concatenate(centres), basis)
-    return Belief(
+    return RegressionPrior(
         coefficients,
         first.noise,
         first.n_flat * count,

@@ -12,13 +12,13 @@ import numpy as np
 
 from bayesaudit.data.collinearity import Dependence
 from bayesaudit.errors import quoted
+from bayesaudit.inference.linear.methods import solve_exactly
 from bayesaudit.inference.methods import Solver
 from bayesaudit.inference.multivariate.full_posterior import FullPosterior
 from bayesaudit.inference.target import Target
 from bayesaudit.models.distributions.inverse_wishart import log_determinant, squared_distances
 from bayesaudit.models.findings import Finding
 from bayesaudit.models.layout import Draws, Layout
-from bayesaudit.models.linear.problem import solve_exactly
 from bayesaudit.models.multivariate.matrix_normal import MatrixNormalInverseWishart
 from bayesaudit.models.multivariate.several import SeveralOutputs
 from bayesaudit.models.state import State, fields_of
@@ -40,7 +40,7 @@ class FullProblem(SeveralOutputs):
 
     @cached_property
     def exact(self) -> FullPosterior:
-        return FullPosterior(self.outputs, self.prior, self.summary)
+        return FullPosterior(self.outputs, self.prior, self.statistics)
 
     def point(self, coefficients: Matrix, noise_root: Matrix) -> Draws:
         return self.outputs.full_draws(coefficients[None], noise_root[None])
@@ -62,7 +62,7 @@ class FullProblem(SeveralOutputs):
         found, width, outputs = super().findings(), len(self.design.columns), self.design.responses
         if self.n_rows <= width + len(outputs):
             return found
-        every = Dependence.of(self.summary, width + len(outputs), self.design.has_intercept)
+        every = Dependence.of(self.statistics, width + len(outputs), self.design.has_intercept)
         if repeated := [outputs[at - width] for at in every.columns if at >= width]:
             reason = (
                 f"The outputs {quoted(repeated)} follow exactly from each other and the "

@@ -21,17 +21,21 @@ from bayesaudit.numerics.linear_algebra import column_norms, triangular
 _MAX_LOSS = 1.5
 
 
-def shift_of(design: Design, summary: SufficientStatistics) -> Vector:
+def shift_of(design: Design, statistics: SufficientStatistics) -> Vector:
     """The origin that coefficients refer to: none, without an intercept to take it up."""
-    return summary.origin * design.has_intercept
+    return statistics.origin * design.has_intercept
 
 
 def from_wishart(
-    prior: NormalInverseWishart, design: Design, summary: SufficientStatistics
+    prior: NormalInverseWishart, design: Design, statistics: SufficientStatistics
 ) -> MatrixNormalInverseWishart:
     """Each coefficient's m values are N(·, Σ/kappa): about ``mean`` for the intercept, else 0."""
     mean, scale = prior.sized(design.responses)
-    first, width, origin = int(design.has_intercept), len(design.columns), shift_of(design, summary)
+    first, width, origin = (
+        int(design.has_intercept),
+        len(design.columns),
+        shift_of(design, statistics),
+    )
     rows = np.eye(first + width, first + width + len(mean))
     rows[:, first + width :] = 0.0
     rows[:first, 1:] = (np.concatenate([np.zeros(width), mean]) - origin)[: rows.shape[1] - 1]
@@ -42,12 +46,12 @@ def from_wishart(
 
 
 def from_single_priors(
-    parts: Sequence[LinearProblem], design: Design, summary: SufficientStatistics
+    parts: Sequence[LinearProblem], design: Design, statistics: SufficientStatistics
 ) -> MatrixNormalInverseWishart:
     """The prior under which each output alone has its own conjugate or improper prior."""
-    belief, outputs = parts[0].belief, len(parts)
+    belief, outputs = parts[0].prior, len(parts)
     if not all(
-        np.array_equal(part.belief.coefficients.basis, belief.coefficients.basis) for part in parts
+        np.array_equal(part.prior.coefficients.basis, belief.coefficients.basis) for part in parts
     ):
         raise InputError(
             "With noise='full', the prior's cov must be the same for every output. Give one "
@@ -56,12 +60,12 @@ def from_single_priors(
     df, factor = 0.0, np.zeros((0, outputs))
     if isinstance(noise := belief.noise, InverseGamma):
         df, factor = 2 * noise.shape + outputs - 1, math.sqrt(2 * noise.scale) * np.eye(outputs)
-    origin = shift_of(design, summary)
+    origin = shift_of(design, statistics)
     return MatrixNormalInverseWishart(design.has_intercept, origin, _rows(parts, 1.0), df, factor)
 
 
 def default_prior(
-    parts: Sequence[LinearProblem], design: Design, summary: SufficientStatistics
+    parts: Sequence[LinearProblem], design: Design, statistics: SufficientStatistics
 ) -> tuple[MatrixNormalInverseWishart, str]:
     """A conjugate prior that mimics the default for one output, and its `Evidence.convention`.
 
@@ -69,21 +73,21 @@ def default_prior(
     the noise of a good fit. This one is scaled by the noise that each output's own regression
     finds, and is wide enough that no output's coefficients are held tighter than they are there.
     """
-    noises, outputs = [part.exact.noise for part in parts], len(parts)
+    noises, outputs = [part.noise_posterior for part in parts], len(parts)
     noise_sds = np.sqrt([noise.weights @ noise.variances for noise in noises])
-    scales = np.array([column_norms(part.belief.coefficients.shifted[1]) for part in parts])
-    rank = parts[0].exact.spectrum.rank
+    scales = np.array([column_norms(part.prior.coefficients.shifted[1]) for part in parts])
+    rank = parts[0].spectrum.rank
     widths = np.array([noise.likeliest_width for noise in noises])
     rows = _rows(parts, ((widths / noise_sds)[:, None] * scales).max(axis=0) / scales[0])
-    origin, df = shift_of(design, summary), outputs + 1.0
+    origin, df = shift_of(design, statistics), outputs + 1.0
     # The pull towards no correlation fades as rows are left over, so that a close one is kept.
-    pull = np.diag(noise_sds) * max((1 + (summary.count - rank) / outputs) ** -2, 1e-5)
+    pull = np.diag(noise_sds) * max((1 + (statistics.count - rank) / outputs) ** -2, 1e-5)
     rough = MatrixNormalInverseWishart(design.has_intercept, origin, rows, df, pull)
-    rough, factor = _wide_enough(rough, summary)
+    rough, factor = _wide_enough(rough, statistics)
     # Each fitted coefficient takes one row's worth of the squares and, being conjugate, no degree
     # of freedom: so the scale gives those squares back. But the evidence is highest where the scale
     # is worth df rows, so it stays there while that moves no noise sd by a quarter of its own sd.
-    slack = math.sqrt(summary.count / 8)
+    slack = math.sqrt(statistics.count / 8)
     worth = float(np.clip(df, max(rank, 1) - slack, max(rank, 1) + slack))
     sizes = math.sqrt(worth) * noise_sds
     prior = dataclasses.replace(rough, scale_factor=factor / np.linalg.norm(factor, axis=0) * sizes)
@@ -94,7 +98,7 @@ def default_prior(
 
 
 def _wide_enough(
-    prior: MatrixNormalInverseWishart, summary: SufficientStatistics
+    prior: MatrixNormalInverseWishart, statistics: SufficientStatistics
 ) -> tuple[MatrixNormalInverseWishart, Matrix]:
     """The prior, widened while the evidence gains; and the factor of the residuals under it.
 
@@ -103,7 +107,7 @@ def _wide_enough(
     best, found = -math.inf, (prior, prior.scale_factor)
     for width, log_weight in zip(DEFAULT_WIDTHS.values, DEFAULT_WIDTHS.log_weights, strict=True):
         wider = dataclasses.replace(prior, rows=prior.rows / width)
-        posterior = wider.updated(summary)
+        posterior = wider.updated(statistics)
         if (score := log_weight + posterior.log_normaliser - wider.log_normaliser) <= best:
             break
         best, found = score, (wider, posterior.scale_factor)
@@ -112,9 +116,9 @@ def _wide_enough(
 
 def _rows(parts: Sequence[LinearProblem], width: Vector | float) -> Matrix:
     """[A, B] for the parts' centres, and the first part's columns made ``width`` times as wide."""
-    flat, basis = parts[0].belief.n_flat, parts[0].belief.coefficients.shifted[1]
+    flat, basis = parts[0].prior.n_flat, parts[0].prior.coefficients.shifted[1]
     sizes = np.linalg.norm(basis, axis=1)
     inverse = (np.linalg.inv(basis / sizes[:, None]) / sizes / np.reshape(width, (-1, 1)))[flat:]
-    centres = np.column_stack([part.belief.coefficients.shifted[0] for part in parts])
+    centres = np.column_stack([part.prior.coefficients.shifted[0] for part in parts])
     rows = np.hstack([inverse[:, flat:], inverse @ centres])
     return np.pad(triangular(rows) if len(rows) else rows, ((0, 0), (flat, 0)))

@@ -47,14 +47,14 @@ class MatrixNormalInverseWishart:
         """Whether it integrates to one."""
         return len(self.rows) == self.size and len(self.scale_factor) == self.outputs
 
-    def updated(self, summary: SufficientStatistics) -> MatrixNormalInverseWishart:
+    def updated(self, statistics: SufficientStatistics) -> MatrixNormalInverseWishart:
         """The posterior: the prior's rows and the data's, stacked and factorised."""
-        data = summary.factor_about(self.origin)[:, int(not self.has_intercept) :]
+        data = statistics.factor_about(self.origin)[:, int(not self.has_intercept) :]
         factor = triangular(data, self.rows, np.pad(self.scale_factor, ((0, 0), (self.size, 0))))
         return dataclasses.replace(
             self,
             rows=factor[: self.size],
-            df=self.df + summary.count + len(self.rows) - self.size,
+            df=self.df + statistics.count + len(self.rows) - self.size,
             scale_factor=factor[self.size :, self.size :],
         )
 

@@ -13,14 +13,14 @@ import pandas as pd
 
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.formula.rows import Rows
-from bayesaudit.inference.methods import Solver
+from bayesaudit.inference.linear.penalised import PenalisedEstimate
+from bayesaudit.inference.methods import Solver, methods_for
 from bayesaudit.inference.solution import Evidence, LeaveOneOut, Marginals, Posterior, Solution
 from bayesaudit.inference.target import Target
 from bayesaudit.models.distributions.predictive import NumericPredictive
 from bayesaudit.models.findings import Finding
 from bayesaudit.models.layout import Draws, Layout, Variable
-from bayesaudit.models.linear.penalised import PenalisedEstimate
-from bayesaudit.models.linear.single import SingleOutput
+from bayesaudit.models.linear.problem import SingleOutput
 from bayesaudit.models.multivariate.several import JointPredictive, SeveralOutputs
 from bayesaudit.models.passes import Block
 from bayesaudit.models.state import State
@@ -41,9 +41,9 @@ def one_output(rows: Rows, output: int) -> Rows:
     return dataclasses.replace(rows, response=rows.observed[:, output, None], log_jacobian=None)
 
 
-def one_summary(summary: SufficientStatistics, width: int, output: int) -> SufficientStatistics:
-    """The summary of the ``width`` predictors and just this response."""
-    return summary.selected([*range(width), width + output])
+def one_summary(statistics: SufficientStatistics, width: int, output: int) -> SufficientStatistics:
+    """The statistics of the ``width`` predictors and just this response."""
+    return statistics.selected([*range(width), width + output])
 
 
 def stacked(parts: Sequence[Draws]) -> Draws:
@@ -108,30 +108,30 @@ class SeparateProblem(SeveralOutputs):
         return declare_separate(self)
 
     def solvers(self) -> Mapping[str, Solver]:
-        own = self.parts[0].solvers().items()
+        own = methods_for(self.parts[0]).solvers().items()
         return {**{name: _for_each_output(solver) for name, solver in own}, **super().solvers()}
 
     @property
     def audited_methods(self) -> tuple[str, ...]:
-        return self.parts[0].audited_methods
+        return methods_for(self.parts[0]).audited_methods
 
     @property
     def is_differentiable(self) -> bool:
-        return all(part.is_differentiable for part in self.parts)
+        return all(methods_for(part).is_differentiable for part in self.parts)
 
     def target(self) -> Target:
         from bayesaudit.inference.multivariate.separate_target import SeparateTarget
 
-        return SeparateTarget([part.target() for part in self.parts])
+        return SeparateTarget([methods_for(part).target() for part in self.parts])
 
     def sampling_target(self) -> Target:
         from bayesaudit.inference.multivariate.separate_target import SeparateTarget
 
-        return SeparateTarget([part.sampling_target() for part in self.parts])
+        return SeparateTarget([methods_for(part).sampling_target() for part in self.parts])
 
     def adjusted(self, method: str, solution: Solution, rng: np.random.Generator) -> Solution:
         for part in self.parts:
-            solution = part.adjusted(method, solution, rng)
+            solution = methods_for(part).adjusted(method, solution, rng)
         return solution
 
     def findings(self) -> tuple[Finding, ...]:
@@ -148,7 +148,7 @@ class SeparateProblem(SeveralOutputs):
         )
 
     def members(self, posterior: Posterior) -> Mapping[str, Any]:
-        return self.by_output([part.members(posterior) for part in self.parts])
+        return self.by_output([methods_for(part).members(posterior) for part in self.parts])
 
     def by_output(self, each: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         """Each member as a dict by output; a function's tables are set one above another."""
@@ -182,14 +182,16 @@ class SeparateProblem(SeveralOutputs):
         if not isinstance(posterior, SeparatePosterior):
             return None
         pairs = enumerate(zip(self.parts, posterior.parts, strict=True))
-        each = (part.leave_one_out(own, one_output(rows, at)) for at, (part, own) in pairs)
+        each = (
+            methods_for(part).leave_one_out(own, one_output(rows, at)) for at, (part, own) in pairs
+        )
         scores = [(one.log_density, one.fitted_log_density) for one in each if one is not None]
         return LeaveOneOut(*np.sum(scores, axis=0)) if scores else None
 
     def with_rows(self, rows: Rows) -> SeparateProblem:
         problem, width = super().with_rows(rows), len(self.design.columns)
         parts = (
-            dataclasses.replace(part, summary=one_summary(problem.summary, width, at))
+            dataclasses.replace(part, statistics=one_summary(problem.statistics, width, at))
             for at, part in enumerate(self.parts)
         )
         return dataclasses.replace(problem, parts=tuple(parts))

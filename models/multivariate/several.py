@@ -1,20 +1,23 @@
 """What follows from the parameters of a model with several outputs, whatever its noise."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from bayesaudit.formula.rows import Rows
+from bayesaudit.inference.linear.methods import GaussianMethods
+from bayesaudit.inference.methods import Solver
 from bayesaudit.inference.sampled import SampledPosterior
 from bayesaudit.models.distributions.inverse_wishart import log_determinant, squared_distances
 from bayesaudit.models.distributions.predictive import NumericPredictive
 from bayesaudit.models.distributions.scale_mixture import ScaleMixture
 from bayesaudit.models.layout import Draws
+from bayesaudit.models.linear.base import GaussianProblem
 from bayesaudit.models.linear.coefficients import with_ones
-from bayesaudit.models.linear.summarised import Summarised
 from bayesaudit.models.multivariate.outputs import Outputs
+from bayesaudit.models.priors.penalties import Penalty
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.numerics.logspace import LOG_2PI
 
@@ -46,8 +49,19 @@ class JointPredictive(NumericPredictive):
 
 
 @dataclass(frozen=True, eq=False)
-class SeveralOutputs(Summarised):
+class SeveralOutputs(GaussianProblem):
     outputs: Outputs
+
+    def solvers(self) -> Mapping[str, Solver]:
+        return GaussianMethods(self).solvers()
+
+    @property
+    def has_closed_form(self) -> bool:
+        return "exact" in self.solvers()
+
+    @property
+    def default_method(self) -> str:
+        return "map" if isinstance(self.model.prior, Penalty) else super().default_method
 
     def noise_roots(self, draws: Draws) -> Array:
         """The Cholesky factor of each draw's noise covariance, shaped (draws, m, m)."""
@@ -65,11 +79,11 @@ class SeveralOutputs(Summarised):
         return (constant - weights * distances) / 2
 
     def total_log_likelihood(self, draws: Draws) -> Vector:
-        summary, roots = self.summary, self.noise_roots(draws)
+        statistics, roots = self.statistics, self.noise_roots(draws)
         residuals = self.residual_rows(self.outputs.coefficients(draws))
-        constant = roots.shape[-1] * (summary.log_weight - summary.count * LOG_2PI)
+        constant = roots.shape[-1] * (statistics.log_weight - statistics.count * LOG_2PI)
         squares = squared_distances(residuals, roots).sum(axis=1)
-        return (constant - summary.count * log_determinant(roots) - squares) / 2
+        return (constant - statistics.count * log_determinant(roots) - squares) / 2
 
     def predictive(self, draws: Draws, rows: Rows) -> JointPredictive:
         coefficients = self.outputs.coefficients(draws)

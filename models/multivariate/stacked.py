@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from bayesaudit.inference.linear.methods import solve_exactly
 from bayesaudit.inference.methods import Solver
 from bayesaudit.inference.multivariate.stacked_posterior import (
     StackedParameters,
@@ -19,8 +20,7 @@ from bayesaudit.inference.multivariate.stacked_posterior import (
 )
 from bayesaudit.inference.target import Target
 from bayesaudit.models.layout import Draws, Layout
-from bayesaudit.models.linear.prior import Belief
-from bayesaudit.models.linear.problem import solve_exactly
+from bayesaudit.models.linear.prior import RegressionPrior
 from bayesaudit.models.multivariate.several import SeveralOutputs
 from bayesaudit.models.state import State
 from bayesaudit.numerics.arrays import Matrix, Vector
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, eq=False)
 class StackedProblem(SeveralOutputs):
     stacking: Stacking
-    belief: Belief
+    prior: RegressionPrior
     """About the coefficients of the tall regression, whose σ is 1 where the noise is known."""
 
     @cached_property
@@ -46,14 +46,14 @@ class StackedProblem(SeveralOutputs):
         return self.parameters.layout
 
     @cached_property
-    def written(self) -> Belief:
+    def written(self) -> RegressionPrior:
         """The belief about the coefficients as written."""
-        coefficients = self.stacking.as_written(self.belief.coefficients)
-        return dataclasses.replace(self.belief, coefficients=coefficients)
+        coefficients = self.stacking.as_written(self.prior.coefficients)
+        return dataclasses.replace(self.prior, coefficients=coefficients)
 
     @cached_property
     def exact(self) -> StackedPosterior:
-        return StackedPosterior(self.parameters, self.belief, self.summary, self.stacking)
+        return StackedPosterior(self.parameters, self.prior, self.statistics, self.stacking)
 
     def point(self, coefficients: Matrix, noise_root: Matrix) -> Draws:
         sd = np.linalg.norm(noise_root) / math.sqrt(len(noise_root))
@@ -75,10 +75,10 @@ class StackedProblem(SeveralOutputs):
 
     @property
     def evidence_convention(self) -> str | None:
-        return None if self.belief.is_proper else "Zellner's g with one improper noise"
+        return None if self.prior.is_proper else "Zellner's g with one improper noise"
 
     def draw_prior(self, rng: np.random.Generator, size: int) -> Draws:
-        if not self.belief.is_proper:
+        if not self.prior.is_proper:
             raise self.no_prior_draws()
         return self.parameters.draws(*self.written.sample(rng, size))
 
@@ -86,10 +86,10 @@ class StackedProblem(SeveralOutputs):
         return self.written.log_density(*self.parameters.split(draws))
 
     def widened(self, factor: float) -> StackedProblem:
-        return dataclasses.replace(self, belief=self.belief.widened(factor))
+        return dataclasses.replace(self, prior=self.prior.widened(factor))
 
     def prior_state(self) -> State:
-        return {"coefficients": self.belief.state()}
+        return {"coefficients": self.prior.state()}
 
     def with_prior(self, state: State) -> Self:
-        return dataclasses.replace(self, belief=Belief.restored(state["coefficients"]))
+        return dataclasses.replace(self, prior=RegressionPrior.restored(state["coefficients"]))

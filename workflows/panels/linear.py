@@ -21,8 +21,8 @@ from bayesaudit.inference.sampled import PointEstimate
 from bayesaudit.io.columns import Table
 from bayesaudit.io.inputs import whole
 from bayesaudit.models.distributions.predictive import NumericPredictive
+from bayesaudit.models.linear.base import GaussianProblem
 from bayesaudit.models.linear.penalised import Penalised
-from bayesaudit.models.linear.summarised import Summarised
 from bayesaudit.numerics.arrays import Matrix
 from bayesaudit.reports import linear_plots
 from bayesaudit.reports.page import Panel
@@ -35,9 +35,9 @@ _MAX_GROUPS, _MAX_CURVES, _MAX_ON_A_PATH = 6, 4, 100
 _GRID, _DRAWS = 300, 30
 
 
-@main_figure.register(Summarised)
+@main_figure.register(GaussianProblem)
 def _figure(
-    problem: Summarised,
+    problem: GaussianProblem,
     fit: Result,
     *,
     kind: str | None = None,
@@ -69,8 +69,8 @@ def _figure(
     return {"fit": view.band, "draws": view.draws, "bases": view.bases}[kind](x)
 
 
-@fit_panels.register(Summarised)
-def _panels(problem: Summarised, fit: Result) -> list[Panel]:
+@fit_panels.register(GaussianProblem)
+def _panels(problem: GaussianProblem, fit: Result) -> list[Panel]:
     panels: list[Panel] = []
     if problem.design.columns:
         for output in problem.design.responses[:_MAX_CURVES]:
@@ -85,12 +85,12 @@ def _panels(problem: Summarised, fit: Result) -> list[Panel]:
     return panels
 
 
-@comparison_panels.register(Summarised)
-def _compared(problem: Summarised, comparison: ComparisonResult[Result]) -> list[Panel]:
+@comparison_panels.register(GaussianProblem)
+def _compared(problem: GaussianProblem, comparison: ComparisonResult[Result]) -> list[Panel]:
     evidence = comparison.table["log_evidence"].dropna().sort_values(ascending=False)
     problems = [comparison.fits[name].problem for name in evidence.index]
     sizes = np.array(
-        [len(each.design.columns) for each in problems if isinstance(each, Summarised)]
+        [len(each.design.columns) for each in problems if isinstance(each, GaussianProblem)]
     )
     if len(sizes) < len(problems) or len(set(sizes)) < 3:
         return []
@@ -102,14 +102,14 @@ def _compared(problem: Summarised, comparison: ComparisonResult[Result]) -> list
     return [Panel("Evidence against complexity", text, figure)]
 
 
-def _has_a_path(problem: Summarised) -> bool:
+def _has_a_path(problem: GaussianProblem) -> bool:
     return isinstance(problem, Penalised) and 0 < len(problem.design.columns) <= _MAX_ON_A_PATH
 
 
-def _path_figure(problem: Summarised) -> Figure:
+def _path_figure(problem: GaussianProblem) -> Figure:
     if not isinstance(problem, Penalised) or not problem.design.columns:
         raise InputError("kind='path' needs one output, slopes, and a Ridge, Lasso or Lq prior.")
-    slopes = problem.path().iloc[:, int(problem.design.has_intercept) : -1]
+    slopes = methods_for(problem).fit.path().iloc[:, int(problem.design.has_intercept) : -1]
     return linear_plots.path_figure(slopes, problem.model.prior.lam)
 
 
@@ -117,7 +117,7 @@ def _path_figure(problem: Summarised) -> Figure:
 class _View:
     """One output of a fit, seen along one column while the others are held at typical values."""
 
-    problem: Summarised
+    problem: GaussianProblem
     fit: Result
     output: str
     data: Any = None

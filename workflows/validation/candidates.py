@@ -22,7 +22,7 @@ from bayesaudit.inference.sampled import SampledPosterior
 from bayesaudit.inference.solution import Posterior
 from bayesaudit.io.inputs import table_of
 from bayesaudit.models.distributions.predictive import Predictive, Simulated
-from bayesaudit.models.linear.model import GaussianModel
+from bayesaudit.models.linear.base import GaussianModel
 from bayesaudit.models.priors.penalties import Lq, Ridge
 from bayesaudit.models.problem import Model, Problem
 from bayesaudit.numerics.arrays import Positions
@@ -132,7 +132,7 @@ class Linear(BuiltIn):
 
     def given(self, summary: SufficientStatistics, rng: np.random.Generator) -> Posterior:
         """The posterior of the summarised rows."""
-        return self.solved(self.model.from_summary(self.source.dataset.design, summary), rng)
+        return self.solved(self.model.from_statistics(self.source.dataset.design, summary), rng)
 
     @property
     def ridge(self) -> float | None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesaudit.data.folds import Folds
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
-from bayesaudit.models.linear.penalised import forecast_variance
+from bayesaudit.inference.linear.penalised import forecast_variance
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.numerics.blocks import CELLS_IN_CACHE
 from bayesaudit.numerics.logspace import LOG_2PI

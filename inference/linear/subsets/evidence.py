@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bayesaudit.inference.linear.noise_posterior import log_conjugate_mean
 from bayesaudit.inference.linear.subsets.noise_grid import NoiseGrid
 from bayesaudit.inference.linear.subsets.walk import score_subsets, sums_over_subsets
+from bayesaudit.models.linear.noise_posterior import log_conjugate_mean
 from bayesaudit.models.linear.problem import LinearProblem
 from bayesaudit.models.priors.default import level_column
 from bayesaudit.models.priors.gaussian import ZellnerG
@@ -31,7 +31,7 @@ def subset_evidences(problem: LinearProblem, terms: Sequence[Sequence[int]]) -> 
     sizes = [len(term) for term in terms]
     if isinstance(problem.model.prior, ZellnerG):
         return _under_g_prior(problem, fixed + free, sizes)
-    at_one, widths = _under_gaussian_prior(problem, fixed, free, sizes), problem.belief.widths
+    at_one, widths = _under_gaussian_prior(problem, fixed, free, sizes), problem.prior.widths
     if len(widths) == 1:
         return at_one
     ranks = (len(fixed) + sums_over_subsets(sizes)).astype(np.intp)
@@ -54,8 +54,8 @@ def _ceilings(
 
     They come from least squares, with each prior's density raised everywhere to its peak.
     """
-    noise, count = problem.belief.noise, problem.n_rows
-    matrix, response = problem.belief.coefficients.regression(problem.summary)
+    noise, count = problem.prior.noise, problem.n_rows
+    matrix, response = problem.prior.coefficients.regression(problem.statistics)
     # A ridge far below rounding keeps the rotations of collinear columns defined.
     factor = triangular(
         np.column_stack([matrix[:, order], response]), 1e-100 * np.eye(len(order) + 1)
@@ -76,7 +76,7 @@ def _ceilings(
             fit = -left * math.log(noise) - halves / noise**2
         return fit - log_det[:, 0]
 
-    constant = (problem.summary.log_weight - count * LOG_2PI) / 2
+    constant = (problem.statistics.log_weight - count * LOG_2PI) / 2
     return constant + score_subsets(factor[None], len(order) - sum(sizes), sizes, score)
 
 
@@ -89,9 +89,9 @@ def _under_gaussian_prior(
     wanted: Mask | None = None,
 ) -> Vector:
     """With z ~ N(m, I) and R the factor of [A/σ, y/σ; I, m], p(y|σ) follows from R's diagonal."""
-    belief, count, noise = problem.belief, problem.n_rows, problem.belief.noise
+    belief, count, noise = problem.prior, problem.n_rows, problem.prior.noise
     coefficients = belief.coefficients.scaled(np.full(len(fixed + free), width))
-    matrix, response = coefficients.regression(problem.summary)
+    matrix, response = coefficients.regression(problem.statistics)
     means = coefficients.centre[free]
     np.divide(means, coefficients.basis[free, free], out=means, where=means != 0)
     pulls = matrix[:, free] * means
@@ -106,7 +106,7 @@ def _under_gaussian_prior(
     grid, log_sds = None, np.zeros(1)
     if not belief.scales_with_noise and isinstance(noise, NoisePrior):
         most = (np.linalg.norm(rows[:, -1]) + np.linalg.norm(pulls, axis=0).sum()) ** 2
-        spectrum = problem.exact.spectrum
+        spectrum = problem.spectrum
         grid = NoiseGrid.covering(
             noise, count, spectrum.gains * width, spectrum.residual, float(most)
         )
@@ -123,7 +123,7 @@ def _under_gaussian_prior(
         return log_conjugate_mean(noise, count, misfit) - log_det[:, 0]
 
     factors = _factors(rows / np.exp(log_sds)[:, None, None], prior)
-    constant = (problem.summary.log_weight - count * LOG_2PI) / 2
+    constant = (problem.statistics.log_weight - count * LOG_2PI) / 2
     return constant + score_subsets(factors, len(fixed), sizes, score, wanted)
 
 
@@ -137,17 +137,17 @@ def _factors(rows: Array, prior: Matrix) -> Array:
 
 def _under_g_prior(problem: LinearProblem, order: list[int], sizes: list[int]) -> Vector:
     """A subset's evidence depends on its size and its least-squares residual alone."""
-    summary, has_intercept = problem.summary, problem.design.has_intercept
-    whole = summary.factor if has_intercept else summary.of_columns(has_intercept)
+    statistics, has_intercept = problem.statistics, problem.design.has_intercept
+    whole = statistics.factor if has_intercept else statistics.of_columns(has_intercept)
     factor = triangular(whole[:, [*order, -1]], np.zeros((1, len(order) + 1)))
     total = np.square(factor[int(has_intercept) :, -1]).sum()
-    g, widths = problem.model.prior.g or summary.count, sums_over_subsets(sizes)
+    g, widths = problem.model.prior.g or statistics.count, sums_over_subsets(sizes)
 
     def score(subsets: Positions, log_det: Matrix, residual: Matrix) -> Vector:
         misfit = (total + g * residual[:, 0]) / (1 + g)
-        fit = log_conjugate_mean(problem.belief.noise, summary.count - has_intercept, misfit)
+        fit = log_conjugate_mean(problem.prior.noise, statistics.count - has_intercept, misfit)
         return fit - widths[subsets] * math.log1p(g) / 2
 
     scores = score_subsets(factor[None], len(order) - sum(sizes), sizes, score)
     # The arbitrary constant of the improper prior is the one that a fit reports.
-    return scores - scores[-1] + problem.exact.log_evidence
+    return scores - scores[-1] + problem.noise_posterior.log_evidence

@@ -28,7 +28,7 @@ class Family:
 
     model: LinearRegression
     design: Design
-    summary: SufficientStatistics
+    statistics: SufficientStatistics
     data: Any
     """The rows before encoding, for a submodel that codes its categories differently."""
 
@@ -56,16 +56,16 @@ class Family:
         design = self.design_of(terms)
         columns = self.columns_of(design)
         if columns is not None:
-            responses = range(len(self.design.columns), len(self.summary.origin))
-            summary = self.summary.selected([*columns, *responses])
+            responses = range(len(self.design.columns), len(self.statistics.origin))
+            statistics = self.statistics.selected([*columns, *responses])
         else:
-            summary = extend(design, self.data).reduce(
+            statistics = extend(design, self.data).reduce(
                 SufficientStatistics.of_rows, SufficientStatistics.merged
             )
-            if summary.count != self.summary.count:
+            if statistics.count != self.statistics.count:
                 raise InputError("Remove the rows with missing values from this large file first.")
         model = replace(self.model, prior=self._prior_of(design, columns))
-        return model.from_summary(design, summary)
+        return model.from_statistics(design, statistics)
 
     @cached_property
     def needs(self) -> list[int]:

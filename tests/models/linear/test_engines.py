@@ -30,7 +30,7 @@ def test_the_kernel_and_the_closed_form_equal_the_declaration(name):
     frame = table().assign(w=np.linspace(0.5, 3, 12))
     problem = DECLARED[name].on(frame)
     check_target(problem)
-    target, exact = methods_for(problem).target(), problem.exact
+    target, exact = methods_for(problem).target(), methods_for(problem).exact
     points = np.random.default_rng(0).normal(size=(3, len(target.start)))
     draws = target.constrain(points)
 
@@ -43,7 +43,7 @@ def test_the_kernel_and_the_closed_form_equal_the_declaration(name):
     sds = problem.parameters.split(draws)[1]
     z = target.centres + target.widths * points[:, :size]
     odds = exact.spectrum.by_width(sds**2) - exact.spectrum.log_likelihood(sds**2)
-    for at, width in enumerate(problem.belief.widths.values):
+    for at, width in enumerate(problem.prior.widths.values):
         means, variances = exact.spectrum.given(sds**2, width)
         odds[at] += stats.norm.logpdf(z, means.T, np.sqrt(variances.T)).sum(axis=1)
     posterior = special.logsumexp(odds, axis=0)
@@ -59,8 +59,8 @@ def test_the_gradient_equals_differences(name, follows_noise):
     problem = DECLARED[name].on(table())
     target = CompressedTarget(
         problem.parameters,
-        problem.exact.spectrum,
-        problem.belief.noise,
+        methods_for(problem).exact.spectrum,
+        problem.prior.noise,
         follows_noise=follows_noise,
     )
     point = np.random.default_rng(1).normal(size=len(target.start))

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from scipy import integrate, stats
 
 import bayesaudit as ba
+from bayesaudit.inference.methods import methods_for
 from bayesaudit.models import priors
 
 MEAN = np.array([0.5, 1.0, -1.0])
@@ -151,7 +152,7 @@ def test_a_far_outlier_is_scored_with_the_noise_that_it_would_need():
 def refitted_scores(fit):
     problem, rows = fit.problem, fit.problem.rows
     return [
-        problem.without(is_row).exact.log_density(rows.take(is_row))[0]
+        methods_for(problem.without(is_row)).exact.log_density(rows.take(is_row))[0]
         for is_row in np.eye(len(rows), dtype=bool)
     ]
 

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 import bayesaudit as ba
+from bayesaudit.inference.methods import methods_for
 from bayesaudit.models import priors
 
 
@@ -26,15 +27,15 @@ def test_the_swift_leave_one_out_equals_the_careful_one_and_refits(formula, opti
     frame["rare"] = 1.0 * (frame.index == 1)
     frame.loc[2, "y"] = 60
     problem = ba.LinearRegression(formula, **options).on(frame)
-    swift = problem.exact.leave_one_out(problem.rows)
+    swift = methods_for(problem).exact.leave_one_out(problem.rows)
     monkeypatch.setattr("bayesaudit.inference.linear.leave_one_out._MANY_ROWS", 10**9)
-    careful = problem.exact.leave_one_out(problem.rows)
+    careful = methods_for(problem).exact.leave_one_out(problem.rows)
 
     np.testing.assert_allclose(swift.log_density, careful.log_density, rtol=1e-10)
     np.testing.assert_allclose(swift.fitted_log_density, careful.fitted_log_density, rtol=1e-10)
     for row in range(3):
         is_row = frame.index == row
-        refit = problem.without(is_row).exact.log_density(problem.rows.take(is_row))[0]
+        refit = methods_for(problem.without(is_row)).exact.log_density(problem.rows.take(is_row))[0]
         assert swift.log_density[row] == pytest.approx(refit, rel=1e-8)
 
 

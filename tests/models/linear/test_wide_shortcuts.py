@@ -7,7 +7,8 @@ from scipy import stats
 
 import bayesaudit as ba
 from bayesaudit.inference.linear.lq import PenalisedSquares
-from bayesaudit.inference.linear.spectrum import Spectrum
+from bayesaudit.inference.methods import methods_for
+from bayesaudit.models.linear.spectrum import Spectrum
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesaudit.errors.InferenceWarning")
 
@@ -48,9 +49,9 @@ def test_the_default_prior_on_many_levels_gives_the_gaussian_process(formula, ro
         {"x": x + 3, "z": z, "y": y, "g": [f"g{at % levels}" for at in range(rows)]}
     )
     fit = ba.fit(ba.LinearRegression(formula, noise_sd=1), frame)
-    log_weight = fit.problem.belief.widths.log_weights[0]  # So many levels rule out the others.
+    log_weight = fit.problem.prior.widths.log_weights[0]  # So many levels rule out the others.
 
-    prior, predictors = fit.problem.belief.coefficients, fit.problem.rows.predictors
+    prior, predictors = fit.problem.prior.coefficients, fit.problem.rows.predictors
     design = np.hstack([np.ones((rows, int(prior.has_intercept))), predictors])
     loadings, errors = design @ prior.basis, y - design @ prior.centre
     joint = loadings @ loadings.T + np.eye(rows)
@@ -71,8 +72,8 @@ def test_the_spectrum_that_maximum_evidence_hands_on_is_that_of_its_prior(shape)
     x = rng.normal(size=shape) + 2
     data = x, x.sum(axis=1) + rng.normal(size=len(x))
     problem = ba.LinearRegression(prior=ba.priors.EmpiricalBayes()).on(data)
-    both = problem.exact.spectrum, Spectrum.of(problem.belief, problem.summary)
-    variance = problem.exact.noise.variances
+    both = methods_for(problem).exact.spectrum, Spectrum.of(problem.prior, problem.statistics)
+    variance = methods_for(problem).exact.noise.variances
     for result in (
         lambda spectrum: spectrum.log_likelihood(variance),
         lambda spectrum: spectrum.moments(spectrum.coefficients.basis, variance),

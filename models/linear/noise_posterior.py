@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from bayesaudit.errors import InputError
-from bayesaudit.inference.linear.spectrum import Spectrum
 from bayesaudit.models.distributions.scale_mixture import log_gamma_step
+from bayesaudit.models.linear.spectrum import Spectrum
 from bayesaudit.models.priors.default import Widths
 from bayesaudit.models.priors.noise import (
     HalfCauchy,
@@ -61,6 +61,18 @@ class NoisePosterior(ABC):
     @property
     def likeliest_width(self) -> float:
         return float(self.widths[np.argmax(self.log_weights)])
+
+    @cached_property
+    def determined(self) -> Vector:
+        """For each z, the share of its precision that the rows give."""
+        squares = self.spectrum.gains[:, None] ** 2
+        penalties = self.spectrum.penalties(self.variances, self.widths)
+        return squares / (squares + penalties) @ self.weights
+
+    @property
+    def effective_parameters(self) -> float:
+        """γ: how many of the coefficients with a proper prior the data determine, not the prior."""
+        return float(self.determined[self.spectrum.n_flat :].sum())
 
     @cached_property
     def counts(self) -> Mask:
@@ -282,6 +294,14 @@ def noise_posterior(spectrum: Spectrum, noise: NoisePrior | float) -> NoisePoste
     if is_conjugate and isinstance(noise, InverseGamma | Jeffreys):
         return ConjugateNoise(spectrum, noise)
     return LatticeNoise(spectrum, noise)
+
+
+def rough_variance(spectrum: Spectrum, noise: NoisePrior | float) -> float:
+    """A σ² to start from."""
+    if not isinstance(noise, NoisePrior):
+        return noise**2
+    spare = spectrum.count - spectrum.rank
+    return spectrum.residual / spare if spectrum.residual else math.exp(2 * noise.form[-1])
 
 
 def log_conjugate_mean(noise: NoisePrior | float, count: int, misfit: Any) -> Any:

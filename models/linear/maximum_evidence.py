@@ -9,8 +9,9 @@ import numpy as np
 
 from bayesaudit.data.collinearity import ROUNDING, rank_of
 from bayesaudit.errors import InputError
-from bayesaudit.inference.linear.centred import Centred
-from bayesaudit.inference.linear.spectrum import Spectrum
+from bayesaudit.models.findings import Finding
+from bayesaudit.models.linear.centred import Centred
+from bayesaudit.models.linear.spectrum import Spectrum
 from bayesaudit.numerics.arrays import Matrix, Vector
 from bayesaudit.numerics.linear_algebra import column_norms, triangular, triangular_inverse
 
@@ -32,6 +33,14 @@ class Maximum:
     converged: bool
     holds_noise: bool = False
     """True where the evidence has no peak in σ, so that σ was set first."""
+
+    def findings(self) -> tuple[Finding, ...]:
+        """A rejection, if it stopped too soon."""
+        reason = (
+            f"Maximum evidence stopped after {self.iterations} iterations, before it converged. "
+            "The posterior is exact for the precisions that it had reached. Raise max_iter."
+        )
+        return () if self.converged else (Finding("reject", reason),)
 
 
 def shared_maximum(unit: Spectrum, noise_sd: float | None, max_iter: int, tol: float) -> Maximum:
@@ -102,9 +111,9 @@ def relevance_maximum(data: Centred, noise_sd: float | None, max_iter: int, tol:
 
     It starts with the slopes in, and works on columns of unit length, so units play no part.
     """
-    count, width = data.summary.count, data.factor.shape[1]
-    rank = rank_of(data.summary, width, data.has_intercept) - data.has_intercept
-    lengths = data.summary.sizes(data.has_intercept)[:width]
+    count, width = data.statistics.count, data.factor.shape[1]
+    rank = rank_of(data.statistics, width, data.has_intercept) - data.has_intercept
+    lengths = data.statistics.sizes(data.has_intercept)[:width]
     columns = data.factor / np.where(lengths > 0, lengths, 1.0)
     if noise_sd is None:
         least = data.floor
@@ -209,7 +218,7 @@ def _check_noise(least_squares: float, total: float, is_saturated: bool) -> None
 
 def _no_noise(data: Centred) -> InputError:
     return InputError(
-        f"{data.factor.shape[1]} columns can pass through all {data.summary.count} rows, and "
+        f"{data.factor.shape[1]} columns can pass through all {data.statistics.count} rows, and "
         "maximum evidence can't derive the noise's scale: it would come out far too small. Give "
         "noise_sd, or use Hierarchical(shape, rate) or the default prior."
     )

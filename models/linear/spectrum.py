@@ -11,7 +11,7 @@ from bayesaudit.data.collinearity import rank_of
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.errors import InputError, within_memory
 from bayesaudit.models.linear.coefficients import Coefficients
-from bayesaudit.models.linear.prior import Belief
+from bayesaudit.models.linear.prior import RegressionPrior
 from bayesaudit.models.priors.default import ONE_WIDTH, Widths
 from bayesaudit.numerics.arrays import Matrix, Vector
 from bayesaudit.numerics.blocks import CELLS_IN_CACHE, row_blocks
@@ -43,15 +43,15 @@ class Spectrum:
     widths: Widths = ONE_WIDTH
 
     @classmethod
-    def of(cls, belief: Belief, summary: SufficientStatistics) -> Spectrum:
+    def of(cls, belief: RegressionPrior, statistics: SufficientStatistics) -> Spectrum:
         """Substitution takes out the flat directions, and one SVD diagonalises the rest."""
-        prior, flat, width = belief.coefficients, belief.n_flat, len(summary.origin) - 1
+        prior, flat, width = belief.coefficients, belief.n_flat, len(statistics.origin) - 1
         with within_memory():  # Ask for the axes and some working room before any work is done.
             np.empty((len(prior.basis) * 5 // 4, prior.basis.shape[1]))
-        matrix, response = prior.regression(summary)
-        size, seen = matrix.shape[1], summary
+        matrix, response = prior.regression(statistics)
+        size, seen = matrix.shape[1], statistics
         if size < len(prior.centre):  # Some slopes are pruned.
-            seen = summary.selected(np.flatnonzero(prior.varies[prior.slopes]).tolist())
+            seen = statistics.selected(np.flatnonzero(prior.varies[prior.slopes]).tolist())
         rank = rank_of(seen, size - prior.has_intercept, prior.has_intercept) if size else 0
         if rank < flat:
             raise InputError("These rows leave a coefficient with a flat prior undetermined.")
@@ -69,8 +69,8 @@ class Spectrum:
         complete(right, axes[flat:, flat:])
         gains[flat:rank], signals[flat:rank] = values[: rank - flat], rotated[: rank - flat]
         left_over = rotated[rank - flat :]
-        residual = residual + float(left_over @ left_over) if summary.count > rank else 0.0
-        log_constant = summary.log_weight / 2 + belief.log_flat_density
+        residual = residual + float(left_over @ left_over) if statistics.count > rank else 0.0
+        log_constant = statistics.log_weight / 2 + belief.log_flat_density
         if flat:
             axes[:flat, :flat] = inverse = triangular_inverse(matrix[:flat, :flat].T).T
             axes[:flat, flat:] = -inverse @ matrix[:flat, flat:] @ axes[flat:, flat:]
@@ -81,7 +81,7 @@ class Spectrum:
             gains,
             signals,
             residual,
-            summary.count,
+            statistics.count,
             rank,
             flat,
             belief.scales_with_noise,

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 from abc import abstractmethod
-from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,32 +13,77 @@ from bayesaudit.data.collinearity import Dependence
 from bayesaudit.data.dataset import Dataset, extend
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.data.updating import joined
-from bayesaudit.errors import InputError, quoted
+from bayesaudit.errors import InputError, check_choice, check_positive, quoted
 from bayesaudit.formula.design import Design
 from bayesaudit.formula.recoding import recoding_matrix
 from bayesaudit.formula.rows import Rows
-from bayesaudit.inference.linear.least_squares import solve_least_squares
-from bayesaudit.inference.linear.stochastic_gradient import solve_by_sgd
-from bayesaudit.inference.methods import Solver
 from bayesaudit.models.findings import Finding
 from bayesaudit.models.layout import Draws
+from bayesaudit.models.linear.parameters import Parameters
+from bayesaudit.models.priors.arguments import labelled
 from bayesaudit.models.priors.gaussian import Flat
 from bayesaudit.models.priors.penalties import Penalty
-from bayesaudit.models.problem import Problem
+from bayesaudit.models.problem import Model, Problem
 from bayesaudit.models.state import State
 from bayesaudit.numerics.arrays import Array, Matrix
 
-if TYPE_CHECKING:
-    from bayesaudit.models.linear.model import GaussianModel
+_NOISES = ("full", "diagonal", "isotropic")
+
+
+class GaussianModel(Model):
+    """A model with Gaussian noise, which sees its rows only through their sufficient statistics."""
+
+    prior: Any
+    noise_sd: Any
+    noise: str | None
+
+    def __post_init__(self) -> None:
+        if self.noise is not None:
+            check_choice("noise", self.noise, _NOISES)
+        if isinstance(self.noise_sd, int | float):  # a vector is checked against the outputs
+            check_positive("noise_sd", self.noise_sd)
+        sds, labels = labelled("noise_sd", self.noise_sd)  # As plain values, which can be saved.
+        object.__setattr__(self, "noise_sd", dict(zip(labels, sds, strict=True)) if labels else sds)
+
+    @abstractmethod
+    def title(self, design: Design) -> str:
+        """One line for reprs and reports."""
+
+    @abstractmethod
+    def parameters(self, design: Design) -> Parameters:
+        """Its parameters, when it has one output."""
+
+    def bind(self, dataset: Dataset) -> Problem:
+        statistics = dataset.reduce(SufficientStatistics.of_rows, SufficientStatistics.merged)
+        return self.from_statistics(dataset.design, statistics, dataset, dataset.n_dropped)
+
+    def from_statistics(
+        self,
+        design: Design,
+        statistics: SufficientStatistics,
+        dataset: Dataset | None = None,
+        dropped: int = 0,
+    ) -> GaussianProblem:
+        """The model on summarised rows, with a default prior derived from them."""
+        problem = self._problem(design, statistics)
+        # Nobody else has seen it yet, and a copy would lose what it has already worked out.
+        vars(problem).update(dataset=dataset, dropped=dropped)
+        return problem
+
+    @abstractmethod
+    def _problem(self, design: Design, statistics: SufficientStatistics) -> GaussianProblem: ...
+
+    def restored(self, design: Design, statistics: State, prior: State) -> Problem:
+        return self.from_statistics(design, SufficientStatistics(**statistics)).with_prior(prior)
 
 
 @dataclass(frozen=True, eq=False)
-class Summarised(Problem):
-    """A problem that sees its rows through the summary of [predictors, responses]."""
+class GaussianProblem(Problem):
+    """A problem that sees its rows through the sufficient statistics of [predictors, responses]."""
 
     model: GaussianModel
     design: Design
-    summary: SufficientStatistics
+    statistics: SufficientStatistics
     _: KW_ONLY
     dataset: Dataset | None = None
     dropped: int = 0
@@ -50,7 +94,7 @@ class Summarised(Problem):
 
     @property
     def n_rows(self) -> int:
-        return self.summary.count
+        return self.statistics.count
 
     @property
     def n_dropped(self) -> int:
@@ -60,20 +104,13 @@ class Summarised(Problem):
     def point(self, coefficients: Matrix, noise_root: Matrix) -> Draws:
         """One draw, from coefficients shaped (m, P) and a root of the noise covariance, (m, m)."""
 
-    def solvers(self) -> Mapping[str, Solver]:
-        return {"ml": solve_least_squares, "sgd": solve_by_sgd}
-
-    @property
-    def has_closed_form(self) -> bool:
-        return "exact" in self.solvers()
-
-    @property
-    def default_method(self) -> str:
-        return "map" if isinstance(self.model.prior, Penalty) else super().default_method
-
     def residual_rows(self, coefficients: Array) -> Array:
         """A few rows with the cross-product of the n residuals: (draws, m, P) to (draws, ·, m)."""
-        origin, factor, width = self.summary.origin, self.summary.factor, len(self.design.columns)
+        origin, factor, width = (
+            self.statistics.origin,
+            self.statistics.factor,
+            len(self.design.columns),
+        )
         intercepts, slopes = np.split(coefficients, [int(self.design.has_intercept)], axis=-1)
         levels = intercepts.sum(axis=-1) + slopes @ origin[:width] - origin[width:]
         shifted = np.concatenate([levels[..., None], slopes], axis=-1)
@@ -85,7 +122,7 @@ class Summarised(Problem):
         if (size := len(columns) + has_intercept) > self.n_rows:
             reason = f"{self.n_rows} rows can't determine {size} coefficients by themselves."
             return (Finding("caution", reason),)
-        if dependent := Dependence.of(self.summary, len(columns), has_intercept).columns:
+        if dependent := Dependence.of(self.statistics, len(columns), has_intercept).columns:
             reason = (
                 f"Constant or collinear columns: {quoted(columns[at] for at in dependent)}. The "
                 "data can't separate their coefficients. Consider dropping some."
@@ -109,22 +146,22 @@ class Summarised(Problem):
     def with_rows(self, rows: Rows) -> Self:
         dataset = Dataset.of(self.design, rows)
         return dataclasses.replace(
-            self, summary=SufficientStatistics.of_rows(rows), dataset=dataset, dropped=0
+            self, statistics=SufficientStatistics.of_rows(rows), dataset=dataset, dropped=0
         )
 
     def updated(self, data: Any) -> Problem:
         batch = extend(self.design, data)
-        summary = self.summary
+        statistics = self.statistics
         if batch.design.columns != self.design.columns:
-            summary = summary.widened(recoding_matrix(self.design, batch.design))
-        summary = summary.merged(
+            statistics = statistics.widened(recoding_matrix(self.design, batch.design))
+        statistics = statistics.merged(
             batch.reduce(SufficientStatistics.of_rows, SufficientStatistics.merged)
         )
         dataset, dropped = joined(self.dataset, batch), self.dropped + batch.n_dropped
-        return self.model.from_summary(batch.design, summary, dataset, dropped)
+        return self.model.from_statistics(batch.design, statistics, dataset, dropped)
 
     def state(self) -> tuple[SufficientStatistics, State]:
-        return self.summary, self.prior_state()
+        return self.statistics, self.prior_state()
 
     def prior_state(self) -> State:
         """What the prior took from the rows. A later release might derive it otherwise."""

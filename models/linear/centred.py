@@ -14,21 +14,21 @@ from bayesaudit.numerics.arrays import Matrix, Vector
 class Centred:
     """The sum of squared residuals at slopes w is ‖rotated − factor·w‖² + floor."""
 
-    summary: SufficientStatistics
+    statistics: SufficientStatistics
     has_intercept: bool
     factor: Matrix
     rotated: Vector
     floor: float
 
     @classmethod
-    def of(cls, summary: SufficientStatistics, has_intercept: bool) -> Centred:
+    def of(cls, statistics: SufficientStatistics, has_intercept: bool) -> Centred:
         """A constant column is made exactly zero, so that its rounding errors fit nothing."""
-        both, sizes = summary.of_columns(has_intercept), summary.sizes(has_intercept)
+        both, sizes = statistics.of_columns(has_intercept), statistics.sizes(has_intercept)
         if not sizes.all():
             both = both * (sizes > 0)
         width = both.shape[1] - 1
         floor = float(both[width:, -1] @ both[width:, -1])
-        return cls(summary, has_intercept, both[:width, :width], both[:width, -1], floor)
+        return cls(statistics, has_intercept, both[:width, :width], both[:width, -1], floor)
 
     def squares(self, slopes: Vector) -> float:
         """The sum of squared residuals."""
@@ -39,5 +39,5 @@ class Centred:
         """The slopes, after the best intercept if there is one."""
         if not self.has_intercept:
             return slopes
-        mean = self.summary.mean
+        mean = self.statistics.mean
         return np.concatenate([[mean[-1] - mean[:-1] @ slopes], slopes])
