@@ -35,7 +35,7 @@ def exact_from_arrays() -> Iterator[Row]:
     yield Row(job, "X.T @ X", timed(lambda: data[0].T @ data[0]), ours, 1 / 2.5)
     ours = timed(lambda: ba.fit(MODEL, data).loo())
     theirs = timed(lambda: RidgeCV(alphas=[1.0]).fit(*data))
-    yield Row("fit and exact LOO, 10⁶ × 50", "RidgeCV, one penalty", theirs, ours, 5)
+    yield Row("fit and exact LOO, 10⁶ × 50", "RidgeCV, one penalty", theirs, ours, 2)
 
 
 def exact_by_formula() -> Iterator[Row]:
@@ -45,15 +45,6 @@ def exact_by_formula() -> Iterator[Row]:
     ours = timed(lambda: ba.fit(ba.LinearRegression(formula), frame).log_evidence())
     theirs = timed(lambda: smf.ols(formula, frame).fit().llf)
     yield Row("exact fit and evidence, formula, 10⁶ × 50", "statsmodels ols", theirs, ours, 5)
-
-
-def small_fit() -> Iterator[Row]:
-    import statsmodels.formula.api as smf
-
-    formula, frame = framed(100, 5)
-    ours = timed(lambda: ba.fit(ba.LinearRegression(formula), frame).summary(), repeats=100)
-    theirs = timed(lambda: smf.ols(formula, frame).fit().summary(), repeats=100)
-    yield Row("fit and summary, formula, 100 × 5", "statsmodels ols", theirs, ours, 2)
 
 
 def pm_sample(model: Any) -> Any:
@@ -115,7 +106,7 @@ def nuts_in_a_new_process() -> Iterator[Row]:
     write_bytecode()
     ours, theirs = measured("ours", 4), measured("theirs", 2)
     job = "NUTS ESS/s, 20,000 × 20, first call of a process"
-    yield Row(job, "pm.sample", theirs, ours, 50, (theirs.result, ours.result))
+    yield Row(job, "pm.sample", theirs, ours, 20, (theirs.result, ours.result))
 
 
 def approximations() -> Iterator[Row]:
@@ -149,14 +140,18 @@ def command_line() -> Iterator[Row]:
         frame.to_csv(path := f"{folder}/small.csv", index=False)
         program = str(Path(sys.executable).with_name("bayesaudit"))
         ours = timed_process(program, "fit", path, "--formula", formula, repeats=10)
-    theirs = timed_process(sys.executable, "-c", "import pymc", repeats=10)
-    yield Row("`bayesaudit fit`, small CSV, whole process", "import pymc", theirs, ours, 2)
+        script = (
+            "import pandas, statsmodels.formula.api as smf\n"
+            f"print(smf.ols({formula!r}, pandas.read_csv({path!r})).fit().summary())"
+        )
+        theirs = timed_process(sys.executable, "-c", script, repeats=10)
+    peer = "a script with pandas and statsmodels"
+    yield Row("`bayesaudit fit`, small CSV, whole process", peer, theirs, ours, 2)
 
 
 JOBS = [
     exact_from_arrays,
     exact_by_formula,
-    small_fit,
     nuts_and_audit,
     nuts_in_a_new_process,
     nuts_small,

@@ -1,14 +1,9 @@
-"""Gaussian mixtures against scikit-learn and PyMC.
-
-Old Faithful and the galaxies have no clear licence, so each job draws a data set of the same size
-from a fit of it, unless BAYESAUDIT_CASES names a folder that holds the real ones.
-"""
+"""Gaussian mixtures against scikit-learn and PyMC."""
 
 import logging
 import os
 import warnings
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +12,7 @@ import pandas as pd
 import bayesaudit as ba
 from bayesaudit.inference.mixture.relabelling import relabelling
 from benchmarks.harness import Row, least_ess, timed
+from tests import published
 
 ITERATIONS = 20
 PEER = {"cores": os.cpu_count(), "random_seed": 0, "progressbar": False}
@@ -30,13 +26,6 @@ def drawn(rows: int, weights: Any, means: Any, covariances: Any) -> Any:
     for k, root in enumerate(np.linalg.cholesky(covariances)):
         values[labels == k] = means[k] + values[labels == k] @ root.T
     return values
-
-
-def case(name: str, stand_in: Any) -> tuple[Any, str]:
-    """The real data where they are at hand, and a note that says which were used."""
-    if folder := os.environ.get("BAYESAUDIT_CASES"):
-        return pd.read_csv(Path(folder, name, "data.csv")).to_numpy(float), "the real data"
-    return stand_in, "simulated data like them"
 
 
 def iterations(rows: int, columns: int, components: int, target: float) -> Iterator[Row]:
@@ -83,9 +72,7 @@ def posterior() -> Iterator[Row]:
     import arviz as az
     import pymc as pm
 
-    covariances = [[[0.069, 0.435], [0.435, 33.7]], [[0.170, 0.941], [0.941, 36.0]]]
-    stand_in = drawn(272, [0.356, 0.644], [[2.04, 54.5], [4.29, 80.0]], covariances)
-    data, note = case("old-faithful", stand_in)
+    data = published.old_faithful()[0].to_numpy(float)
     model = ba.GaussianMixture(2)
     declared, frame = model.to_pymc(data), model.on(data).frame
     logging.getLogger("pymc").setLevel(logging.ERROR)
@@ -109,16 +96,13 @@ def posterior() -> Iterator[Row]:
         ours,
         target=30,
         work=(effective(sampled), effective(ours.result.posterior.draws)),
-        note=note,
     )
 
 
 def evidence() -> Iterator[Row]:
     import pymc as pm
 
-    variances = [[[0.18e6]], [[4.8e6]], [[0.85e6]]]
-    stand_in = drawn(82, [0.085, 0.878, 0.037], [[9710], [21400], [33040]], variances)
-    data, note = case("galaxies", stand_in)
+    data = published.galaxies()[0].to_numpy(float)
     prior = ba.priors.Normal(20, 100, noise=ba.priors.InverseGamma(3, 20))
     model, values = ba.GaussianMixture(3, prior=prior), data / 1000
     declared = model.to_pymc(values)
@@ -140,7 +124,7 @@ def evidence() -> Iterator[Row]:
         theirs,
         ours,
         target=10,
-        note=f"{note}; theirs {np.mean(theirs.result):.2f} ± {np.ptp(theirs.result) / 2:.2f}, "
+        note=f"theirs {np.mean(theirs.result):.2f} ± {np.ptp(theirs.result) / 2:.2f}, "
         f"ours {ours.result.value:.2f} ± {ours.result.se:.2f}",
     )
 

@@ -20,7 +20,7 @@ RESULTS = {
     "workflows.bias_variance": ["BiasVariance"],
     "workflows.calibrate": ["Calibration"],
     "workflows.sensitivity": ["Sensitivity"],
-    "models.solution": ["Evidence"],
+    "inference.solution": ["Evidence"],
 }
 # Members through which the package's own parts talk to each other.
 INTERNAL = {

@@ -6,6 +6,8 @@ import pandas as pd
 import pytest
 from hypothesis import settings
 
+from tests import published
+
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
 
@@ -16,9 +18,11 @@ REFERENCE = Path(__file__).parents[2] / "shared" / "reference"
 
 @pytest.fixture(scope="session")
 def reference():
-    """Load a published case as (data, expected). Licences keep them out of this repository."""
+    """Load a published case as (data, expected). Those that no package ships may be absent."""
 
     def load(name):
+        if name in published.CASES:
+            return published.CASES[name]()
         folder = REFERENCE / name
         if not folder.is_dir():
             pytest.skip(f"The reference case '{name}' is not beside this checkout.")

@@ -8,7 +8,7 @@ from arviz_stats.base import array_stats
 from scipy import special, stats
 
 import bayesaudit as ba
-from bayesaudit.inference.loo.scores import scores as loo
+from bayesaudit.inference.loo import scores as loo
 from bayesaudit.models.pymc.problem import PyMCProblem
 from bayesaudit.workflows.results import rng_for
 

@@ -155,7 +155,8 @@ def test_a_file_without_rows_does_not_name_an_outlier(tmp_path):
 
     assert "A row is a far outlier" in " ".join(loaded.reasons)
     with h5py.File(path) as file:
-        assert b"Lovelace" not in file["bayesaudit/state"][:].tobytes() + path.read_bytes()
+        assert "Lovelace" not in file["bayesaudit"].attrs["fit"]
+    assert b"Lovelace" not in path.read_bytes()
 
 
 def test_the_rows_that_a_spare_component_visits_are_not_saved(tmp_path):
