@@ -1,11 +1,11 @@
-"""What every classifier shares: its classes, their summaries, and draws of a class."""
+"""What every classifier shares: its classes, their statistics, and draws of a class."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -20,7 +20,6 @@ from bayesaudit.formula.effects import with_simpler_effects
 from bayesaudit.formula.expressions import Category
 from bayesaudit.formula.recoding import recoding_matrix
 from bayesaudit.formula.rows import Rows
-from bayesaudit.inference.solution import Posterior
 from bayesaudit.limits import check_limit
 from bayesaudit.models.layout import Draws, Layout, Variable, count_draws
 from bayesaudit.models.problem import Problem
@@ -32,7 +31,7 @@ _MAX_SINGLE_ROWS = 10
 """So many numeric classes may have one row each, however few the others are."""
 _BLOCK_CELLS = 1 << 22
 
-type ClassSummaries = tuple[SufficientStatistics, ...]
+type ClassStatistics = tuple[SufficientStatistics, ...]
 """The predictors of each class's rows, in the order of `Design.classes`."""
 
 
@@ -58,9 +57,6 @@ class ClassifierProblem(Problem):
         """The family's name, then the formula or else the number of predictors."""
         return f"{family}: {self.model.formula or f'{len(self.design.columns)} predictors'}"
 
-    def members(self, posterior: Posterior) -> Mapping[str, Any]:
-        return {"classes": self.design.classes}
-
     def blockwise(self, function: Callable[[Rows], Matrix], draws: Draws, rows: Rows) -> Matrix:
         """Shape (draws, n), from a function whose arrays hold that much for every class."""
         result = np.empty((count_draws(draws), len(rows)))
@@ -70,23 +66,23 @@ class ClassifierProblem(Problem):
 
 
 @dataclass(frozen=True, eq=False)
-class SummarisedProblem(ClassifierProblem):
-    """A classifier that sees its rows only through each class's summary."""
+class GenerativeProblem(ClassifierProblem):
+    """A classifier that sees its rows only through each class's sufficient statistics."""
 
-    summaries: ClassSummaries
+    statistics: ClassStatistics
 
     @property
     def n_rows(self) -> int:
-        return int(class_counts(self.summaries).sum())
+        return int(class_counts(self.statistics).sum())
 
     @property
     def predictor_summary(self) -> SufficientStatistics:
-        return pooled(self.summaries)
+        return pooled(self.statistics)
 
     def with_rows(self, rows: Rows) -> Self:
         dataset = Dataset.of(self.design, rows)
-        summaries = summarise_classes(dataset)
-        return dataclasses.replace(self, dataset=dataset, dropped=0, summaries=summaries)
+        statistics = class_statistics(dataset)
+        return dataclasses.replace(self, dataset=dataset, dropped=0, statistics=statistics)
 
     def updated(self, data: Any) -> Self:
         # A saved fit may be coded otherwise than today's default prior needs.
@@ -95,10 +91,10 @@ class SummarisedProblem(ClassifierProblem):
         batch = extend(
             self.design if is_same else dataclasses.replace(self.design, coding=coding), data
         )
-        design, later = batch.design, summarise_classes(batch)
+        design, later = batch.design, class_statistics(batch)
         change = recoding_matrix(self.design, design)
-        earlier = dict(zip(self.design.classes, self.summaries, strict=True))
-        summaries = tuple(
+        earlier = dict(zip(self.design.classes, self.statistics, strict=True))
+        statistics = tuple(
             earlier[label].widened(change).merged(new) if label in earlier else new
             for label, new in zip(design.classes, later, strict=True)
         )
@@ -107,7 +103,7 @@ class SummarisedProblem(ClassifierProblem):
             design=design,
             dataset=joined(self.dataset, batch),
             dropped=self.dropped + batch.n_dropped,
-            summaries=summaries,
+            statistics=statistics,
         )
 
 
@@ -157,7 +153,7 @@ def check_class_count(design: Design) -> None:
     check_limit(what, len(design.classes), MAX_CLASSES, "Group them, or choose another response.")
 
 
-def summarise_classes(dataset: Dataset) -> ClassSummaries:
+def class_statistics(dataset: Dataset) -> ClassStatistics:
     """One pass over the rows, wherever they are."""
     design = dataset.design
     check_class_count(design)
@@ -166,30 +162,27 @@ def summarise_classes(dataset: Dataset) -> ClassSummaries:
     return dataset.reduce(functools.partial(_summarise, len(design.classes)), _merge)
 
 
-def _summarise(n_classes: int, rows: Rows) -> ClassSummaries:
+def _summarise(n_classes: int, rows: Rows) -> ClassStatistics:
     codes, predictors = class_codes(rows), rows.predictors
     members = (np.flatnonzero(codes == code) for code in range(n_classes))
-    if predictors.flags.f_contiguous:  # Gathering across the memory order takes twice as long.
-        return tuple(SufficientStatistics.of(predictors.T.take(own, axis=1).T) for own in members)
     return tuple(SufficientStatistics.of(predictors.take(own, axis=0)) for own in members)
 
 
-def _merge(first: ClassSummaries, second: ClassSummaries) -> ClassSummaries:
+def _merge(first: ClassStatistics, second: ClassStatistics) -> ClassStatistics:
     return tuple(one.merged(other) for one, other in zip(first, second, strict=True))
 
 
-def class_counts(summaries: ClassSummaries) -> Array:
+def class_counts(statistics: ClassStatistics) -> Array:
     """How many rows each class has."""
-    return np.array([summary.count for summary in summaries])
+    return np.array([one.count for one in statistics])
 
 
-def pooled(summaries: ClassSummaries) -> SufficientStatistics:
-    """The summary of all classes' rows together."""
-    return summaries[0].merged(*summaries[1:])
+def pooled(statistics: ClassStatistics) -> SufficientStatistics:
+    """The statistics of all classes' rows together."""
+    return statistics[0].merged(*statistics[1:])
 
 
 def draw_classes(log_probabilities: Array, rng: np.random.Generator) -> Array:
     """Class codes shaped (draws, n), from log probabilities shaped (K, draws, n)."""
-    # An exponential that underflows is many times slower.
-    below = np.exp(np.maximum(log_probabilities[:-1], -700)).cumsum(axis=0)
+    below = np.exp(log_probabilities[:-1]).cumsum(axis=0)
     return (rng.random(below.shape[1:]) >= below).sum(axis=0, dtype=np.float64)

@@ -1,151 +1,77 @@
 """The joint density for the engines, from the classes' sufficient statistics.
 
-The unconstrained parameters are the log odds of each share against the last, the means, and each
-covariance block's Cholesky factor by rows, with the logarithm of its diagonal. Each is shifted and
-scaled, and none is rotated.
+A point is the log odds of each share against the last, and then the `WishartCoordinates` of the
+means and covariances. Each is shifted and scaled, and none is rotated.
 """
 
 import math
 
 import numpy as np
 
+from bayesaudit.inference import wishart_kernel
+from bayesaudit.inference.gaussian_classifier.posterior import ClassifierPosterior
 from bayesaudit.inference.target import Target
-from bayesaudit.models.gaussian_classifier.belief import Belief
 from bayesaudit.models.gaussian_classifier.parameters import as_draws
 from bayesaudit.models.layout import Draws
-from bayesaudit.numerics.arrays import Array, Matrix, Vector
+from bayesaudit.numerics.arrays import Matrix, Vector
 from bayesaudit.numerics.logspace import log_sum_exp
 from bayesaudit.numerics.native import kernel
 
 
 @kernel
 def _log_density(point: Vector, gradient: Vector, data: Vector) -> float:
-    classes, groups, blocks, size = int(data[0]), int(data[1]), int(data[2]), int(data[3])
-    value, at = data[4], 5 + 2 * len(point)
-    shifts, scales = data[5 : 5 + len(point)], data[5 + len(point) : at]
-    counts, kappa = data[at : at + classes], data[at + classes : at + 2 * classes]
-    df = data[at + 2 * classes : at + 2 * classes + groups]
-    scatter = data[at + 2 * classes + groups :].reshape(groups, blocks, size, size)
-    free = shifts + scales * point
-
-    peak = max(0.0, free[: classes - 1].max())
-    normaliser = peak + math.log(math.exp(-peak) + np.exp(free[: classes - 1] - peak).sum())
-    value -= counts.sum() * normaliser
-    for k in range(classes - 1):
-        value += counts[k] * free[k]
-        gradient[k] = counts[k] - counts.sum() * math.exp(free[k] - normaliser)
-
-    # The exponent is −½‖L⁻¹E‖², where E holds the scatter's root and each √κ·(mean's deviation).
-    members = classes // groups
-    root, solved = np.zeros((size, size)), np.empty((size, size + members))
-    back, at = np.empty((size, size + members)), classes - 1 + classes * blocks * size
-    for g in range(groups):
-        for j in range(blocks):
-            first = classes - 1 + (g * blocks + j) * size
-            for i in range(size):
-                for m in range(i + 1):
-                    root[i, m] = free[at + i * (i + 1) // 2 + m]
-                value -= (df[g] + members + i) * root[i, i]
-                root[i, i] = math.exp(root[i, i])
-                for c in range(size):
-                    solved[i, c] = scatter[g, j, i, c]
-                for k in range(members):
-                    solved[i, size + k] = (
-                        math.sqrt(kappa[g + k]) * free[first + k * blocks * size + i]
-                    )
-                for c in range(size + members):
-                    for m in range(i):
-                        solved[i, c] -= root[i, m] * solved[m, c]
-                    solved[i, c] /= root[i, i]
-                    value -= solved[i, c] ** 2 / 2
-            for i in range(size - 1, -1, -1):
-                for c in range(size + members):
-                    back[i, c] = solved[i, c]
-                    for m in range(i + 1, size):
-                        back[i, c] -= root[m, i] * back[m, c]
-                    back[i, c] /= root[i, i]
-                for k in range(members):
-                    place = first + k * blocks * size + i
-                    gradient[place] = -math.sqrt(kappa[g + k]) * back[i, size + k]
-                for m in range(i + 1):
-                    slope = 0.0
-                    for c in range(size + members):
-                        slope += back[i, c] * solved[m, c]
-                    if m == i:
-                        slope = slope * root[i, i] - (df[g] + members + i)
-                    gradient[at + i * (i + 1) // 2 + m] = slope
-            at += size * (size + 1) // 2
-    for i in range(len(point)):
-        gradient[i] *= scales[i]
-    return value
+    free, total, end = int(data[0]), data[1], 2 + 3 * int(data[0])
+    shares = data[2:end].reshape(3, free)
+    counts, shifts, scales = shares[0], shares[1], shares[2]
+    value, normaliser = wishart_kernel.log_density(point[free:], gradient[free:], data[end:]), 0.0
+    for k in range(free):
+        normaliser = np.logaddexp(normaliser, shifts[k] + scales[k] * point[k])
+    for k in range(free):
+        odds = shifts[k] + scales[k] * point[k]
+        value += counts[k] * odds
+        gradient[k] = scales[k] * (counts[k] - total * math.exp(odds - normaliser))
+    return value - total * normaliser
 
 
 class GaussianClassifierTarget(Target):
-    """Prior times likelihood, whose terms ``belief`` has gathered, times exp(``constant``)."""
+    """The conjugate posterior times the evidence, which is the prior times the likelihood."""
 
     kernel = _log_density
 
-    def __init__(self, belief: Belief, covariance: str, constant: float) -> None:
-        self._belief, self._covariance = belief, covariance
-        (blocks, size), counts = belief.block_shape, belief.concentration
-        self._lower = np.tril_indices(size)
-        self._on_diagonal = self._lower[0] == self._lower[1]
-        typical = belief.root / np.sqrt(belief.df)[:, None, None, None]
-        sds = np.linalg.norm(typical, axis=-1)
-        entries = typical[..., self._lower[0], self._lower[1]]
-        entries[..., self._on_diagonal] = np.log(entries[..., self._on_diagonal])
-        entry_scales = np.where(self._on_diagonal, math.sqrt(0.5), sds[..., self._lower[0]])
-        self._shifts = np.concatenate(
-            [np.log(counts[:-1] / counts[-1]), np.zeros(belief.origin.size), entries.ravel()]
+    def __init__(self, posterior: ClassifierPosterior) -> None:
+        self._conjugate = conjugate = posterior.conjugate
+        self._covariance = posterior.problem.covariance
+        (blocks, side), counts = conjugate.block_shape, conjugate.concentration
+        df, roots = conjugate.df.repeat(blocks), conjugate.scale_root.reshape(-1, side, side)
+        sds = np.linalg.norm(roots, axis=-1) / np.sqrt(df)[:, None]
+        self._gaussians = wishart_kernel.WishartCoordinates(
+            df, roots, sds[..., None] * np.eye(side), conjugate.sharing
         )
-        self._scales = np.concatenate(
-            [
-                np.sqrt(1 / counts[:-1] + 1 / counts[-1]),
-                (sds[belief.group] / np.sqrt(belief.kappa)[:, None, None]).ravel(),
-                (entry_scales / np.sqrt(belief.df)[:, None, None]).ravel(),
-            ]
-        )
-        # |d Σ / d coordinates| is 2^b Π L_ii^(b + 1 − i), counting i from 0.
-        self._log_scale = np.log(self._scales).sum() + len(belief.df) * blocks * size * math.log(2)
-        powers = np.where(self._on_diagonal, size + 1.0 - self._lower[0], 0.0)
-        self._powers = np.tile(powers, len(belief.df) * blocks)
-        sizes = [len(counts), len(belief.df), blocks, size, constant + self._log_scale]
-        self.start = np.zeros(len(self._shifts))
-        self.data = np.concatenate(
-            [
-                sizes,
-                self._shifts,
-                self._scales,
-                counts,
-                belief.kappa,
-                belief.df,
-                belief.root.ravel(),
-            ]
-        )
+        self._shifts = np.log(counts[:-1] / counts[-1])
+        self._scales = np.sqrt(1 / counts[:-1] + 1 / counts[-1])
+        constant = np.log(self._scales).sum() - conjugate.log_share_normaliser
+        gaussians = self._gaussians.data(posterior.log_evidence + constant)
+        shares = counts[:-1], self._shifts, self._scales
+        self.data = np.concatenate([[len(counts) - 1, counts.sum()], *shares, gaussians])
+        self.start = np.zeros(len(self._shifts) + len(self._gaussians))
 
     def constrain(self, points: Matrix) -> Draws:
-        belief = self._belief
-        log_shares, deviations, entries = self._split(points)
-        entries = entries.reshape(len(points), *belief.root.shape[:2], -1)
-        entries[..., self._on_diagonal] = np.exp(entries[..., self._on_diagonal])
-        roots = np.zeros((len(points), *belief.root.shape))
-        roots[..., self._lower[0], self._lower[1]] = entries
-        means = belief.origin + (belief.offset + deviations.reshape(-1, *belief.origin.shape))
-        return as_draws(self._covariance, np.exp(log_shares), means, roots)
+        conjugate, (log_shares, rest) = self._conjugate, self._split(points)
+        deviations, roots = self._gaussians.parameters(rest)
+        roots = roots.reshape(len(points), *conjugate.scale_root.shape)
+        by_class = deviations.reshape(*roots.shape[:3], conjugate.sharing, -1).swapaxes(2, 3)
+        return as_draws(self._covariance, np.exp(log_shares), conjugate.means(by_class), roots)
 
     def log_jacobian(self, points: Matrix) -> tuple[Vector, Matrix]:
-        log_shares, deviations, entries = self._split(points)
-        slopes = [
-            1 - log_shares.shape[1] * np.exp(log_shares[:, :-1]),
-            np.zeros_like(deviations),
-            np.broadcast_to(self._powers, entries.shape),
-        ]
-        values = self._log_scale + log_shares.sum(axis=1) + entries @ self._powers
-        return values, np.hstack(slopes) * self._scales
+        conjugate, (log_shares, rest) = self._conjugate, self._split(points)
+        values, by_rest = self._gaussians.log_jacobian(rest)
+        values += log_shares.sum(axis=1) + np.log(self._scales).sum()
+        values -= conjugate.origin.shape[1] * np.log(conjugate.kappa).sum() / 2
+        by_odds = self._scales * (1 - log_shares.shape[1] * np.exp(log_shares[:, :-1]))
+        return values, np.hstack([by_odds, by_rest])
 
-    def _split(self, points: Matrix) -> tuple[Matrix, Matrix, Array]:
-        """The log shares, the means' deviations, and the entries of the Cholesky factors."""
-        ends = np.cumsum([len(self._belief.kappa) - 1, self._belief.origin.size])
-        odds, deviations, entries = np.split(self._shifts + self._scales * points, ends, axis=1)
-        odds = np.hstack([odds, np.zeros((len(points), 1))])
-        return odds - log_sum_exp(odds)[:, None], deviations, entries
+    def _split(self, points: Matrix) -> tuple[Matrix, Matrix]:
+        """The log shares, and the other coordinates."""
+        own, rest = np.hsplit(points, [len(self._shifts)])
+        odds = np.pad(self._shifts + self._scales * own, ((0, 0), (0, 1)))
+        return odds - log_sum_exp(odds)[:, None], rest

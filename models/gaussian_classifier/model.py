@@ -9,8 +9,8 @@ from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.errors import InputError, check_choice, check_positive
 from bayesaudit.formula.design import Design
 from bayesaudit.formula.rows import Coding, Request
-from bayesaudit.models.classes import check_classes, class_counts, summarise_classes
-from bayesaudit.models.gaussian_classifier.belief import Belief
+from bayesaudit.models.classes import check_classes, class_counts, class_statistics
+from bayesaudit.models.gaussian_classifier.conjugate import ClassConjugate
 from bayesaudit.models.gaussian_classifier.prior import definite_prior
 from bayesaudit.models.gaussian_classifier.problem import GaussianClassifierProblem
 from bayesaudit.models.priors.wishart import NormalInverseWishart
@@ -22,13 +22,29 @@ from bayesaudit.models.state import State
 class GaussianClassifier(Model):
     """Each class's predictors are Gaussian. The posterior, evidence and LOO are exact.
 
-    ``covariance`` is ``"full"``, one for each class; ``"diagonal"``, naive Bayes; or ``"shared"``
-    (also spelt ``"tied"``), one for all. ``prior`` is each class's `NormalInverseWishart`, or None
-    for a weak default that does not depend on units. The classes' shares are Dirichlet, with
-    ``concentration`` for each.
+    Parameters
+    ----------
+    formula : str, optional
+        ``"class ~ predictors"``. Leave it out to fit a pair of arrays ``(X, y)``.
+    covariance : {"full", "diagonal", "shared"}, default "full"
+        One covariance for each class; variances alone, which is naive Bayes; or one covariance
+        for all classes, also spelt ``"tied"``.
+    prior : NormalInverseWishart, optional
+        The prior of each class's mean and covariance. The default is weak and free of units.
+    concentration : float, default 1.0
+        Each class's count in the Dirichlet prior of the classes' shares.
 
+    Notes
+    -----
     Its fits also have ``classes``, ``class_priors``, ``with_class_priors(shares)``,
     ``outlier_score(data)`` and ``predict_proba_partial(data)``, for rows with gaps.
+
+    Examples
+    --------
+    >>> penguins = ba.example("penguins").dropna()
+    >>> fit = ba.fit(ba.GaussianClassifier("species ~ bill_length_mm + bill_depth_mm"), penguins)
+    >>> fit.class_priors.round(2).to_dict()
+    {'Adelie': 0.44, 'Chinstrap': 0.21, 'Gentoo': 0.36}
     """
 
     formula: str | None = None
@@ -57,18 +73,20 @@ class GaussianClassifier(Model):
         return Request("classification", self.formula, coding=coding)
 
     def bind(self, dataset: Dataset) -> GaussianClassifierProblem:
-        design, summaries = dataset.design, summarise_classes(dataset)
-        check_classes(design, class_counts(summaries))
-        prior, used = definite_prior(self, design, summaries)
+        design, statistics = dataset.design, class_statistics(dataset)
+        check_classes(design, class_counts(statistics))
+        prior, used = definite_prior(
+            self.prior, self.covariance, self.concentration, design, statistics
+        )
         return GaussianClassifierProblem(
-            self, design, dataset, dataset.n_dropped, summaries, prior, used
+            self, design, dataset, dataset.n_dropped, statistics, prior, used
         )
 
     def restored(
         self, design: Design, statistics: list[State], prior: State
     ) -> GaussianClassifierProblem:
-        summaries = tuple(SufficientStatistics(**each) for each in statistics)
+        held = tuple(SufficientStatistics(**each) for each in statistics)
         used, shares = prior.pop("used"), prior.pop("class_priors")
         return GaussianClassifierProblem(
-            self, design, None, 0, summaries, Belief(**prior), used, shares
+            self, design, None, 0, held, ClassConjugate(**prior), used, shares
         )

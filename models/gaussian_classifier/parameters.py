@@ -11,7 +11,8 @@ import numpy as np
 from bayesaudit.formula.design import Design
 from bayesaudit.formula.rows import Rows
 from bayesaudit.models.classes import class_codes
-from bayesaudit.models.distributions import inverse_wishart as wishart
+from bayesaudit.models.distributions import inverse_wishart
+from bayesaudit.models.gaussian_classifier.conjugate import ClassConjugate
 from bayesaudit.models.layout import Draws, Layout, Variable
 from bayesaudit.numerics.arrays import Array, Mask, Matrix
 from bayesaudit.numerics.blocks import CELLS_IN_CACHE, row_blocks
@@ -20,8 +21,6 @@ from bayesaudit.numerics.logspace import LOG_2PI
 
 if TYPE_CHECKING:
     import pymc as pm
-
-    from bayesaudit.models.gaussian_classifier.belief import Belief
 
 
 def layout_of(design: Design, covariance: str) -> Layout:
@@ -71,7 +70,7 @@ def log_densities(draws: Draws, used: Mask) -> Callable[[Matrix], Array]:
     """From predictors to ln p(x's used columns | class) under each draw, shaped (K, draws, n)."""
     means, roots = (part.swapaxes(0, 1) for part in from_draws(draws, used)[1:])
     classes, count, width = means.shape
-    constants = wishart.log_determinant(roots).sum(axis=2) + width * LOG_2PI
+    constants = inverse_wishart.log_determinant(roots).sum(axis=2) + width * LOG_2PI
     whiteners = triangular_inverse(roots)
     whiteners = np.broadcast_to(whiteners, (classes, *whiteners.shape[1:]))
     apply = np.multiply if whiteners.shape[-1] == 1 else np.matmul
@@ -90,13 +89,13 @@ def log_densities(draws: Draws, used: Mask) -> Callable[[Matrix], Array]:
     return of
 
 
-def declare(prior: Belief, covariance: str, layout: Layout, rows: Rows) -> pm.Model:
+def declare(prior: ClassConjugate, covariance: str, layout: Layout, rows: Rows) -> pm.Model:
     """The joint model of the classes and the predictors."""
     import pymc as pm
     import pytensor.tensor as pt
 
     centre, kappa, df = prior.origin[0] + prior.offset[0], prior.kappa[0], prior.df[0]
-    scale = prior.root[0] @ prior.root[0].mT
+    scale = prior.scale_root[0] @ prior.scale_root[0].mT
     _, mean_dims, sd_dims, spread_dims = (variable.dims for variable in layout.variables)
     classes, observed = class_codes(rows), {"observed": rows.predictors, "dims": ("row", "column")}
     with pm.Model(coords={**layout.coords, "row": np.arange(len(rows))}) as model:
@@ -108,7 +107,7 @@ def declare(prior: Belief, covariance: str, layout: Layout, rows: Rows) -> pm.Mo
             mean = pm.Normal("mean", centre, sd / np.sqrt(kappa), dims=mean_dims)
             pm.Normal("predictors", mean[classes], sd[classes], **observed)
         else:
-            matrix = wishart.declare("covariance", df, scale[0], spread_dims)
+            matrix = inverse_wishart.declare("covariance", df, scale[0], spread_dims)
             pm.Deterministic("sd", pt.sqrt(pt.diagonal(matrix, axis1=-2, axis2=-1)), dims=sd_dims)
             mean = pm.MvNormal("mean", centre, matrix / kappa, dims=mean_dims)
             each = matrix if covariance == "shared" else matrix[classes]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -16,38 +16,28 @@ from bayesaudit.errors import InputError, quoted
 from bayesaudit.formula import coding
 from bayesaudit.formula.design import Design
 from bayesaudit.formula.rows import Rows
-from bayesaudit.inference.gaussian_classifier.members import members_of
-from bayesaudit.inference.gaussian_classifier.posterior import (
-    ExactPosterior,
-    GenerativeDraws,
-    normalised,
-)
-from bayesaudit.inference.methods import Solver
-from bayesaudit.inference.sampled import SampledPosterior
-from bayesaudit.inference.solution import Evidence, Posterior, Solution
-from bayesaudit.inference.target import Target
-from bayesaudit.models.classes import ClassSummaries, SummarisedProblem, class_codes, draw_classes
+from bayesaudit.models.classes import ClassStatistics, GenerativeProblem, class_codes, draw_classes
 from bayesaudit.models.distributions.inverse_wishart import log_determinant
 from bayesaudit.models.distributions.predictive import LabelPredictive
 from bayesaudit.models.findings import Finding
 from bayesaudit.models.gaussian_classifier import parameters
-from bayesaudit.models.gaussian_classifier.belief import Belief
+from bayesaudit.models.gaussian_classifier.conjugate import ClassConjugate
 from bayesaudit.models.gaussian_classifier.prior import definite_prior
 from bayesaudit.models.layout import Draws, Layout
 from bayesaudit.models.state import State, fields_of
 from bayesaudit.numerics.arrays import Array, Mask, Matrix, Vector
 from bayesaudit.numerics.blocks import for_each_block, row_blocks
-from bayesaudit.numerics.logspace import LOG_2PI, log_sum_exp
+from bayesaudit.numerics.logspace import log_sum_exp
 
 if TYPE_CHECKING:
     import pymc as pm
 
 
 @dataclass(frozen=True, eq=False)
-class GaussianClassifierProblem(SummarisedProblem):
+class GaussianClassifierProblem(GenerativeProblem):
     """Its evidence is of the classes and the predictors; its scores are of p(class | x)."""
 
-    prior: Belief
+    prior: ClassConjugate
     used: Mask
     """The columns that p(class | x) depends on; the others are integrated out."""
     class_priors: Vector | None = None
@@ -57,11 +47,6 @@ class GaussianClassifierProblem(SummarisedProblem):
     def covariance(self) -> str:
         """``"full"``, ``"diagonal"`` or ``"shared"``."""
         return self.model.covariance
-
-    @functools.cached_property
-    def belief(self) -> Belief:
-        """The posterior."""
-        return self.prior.updated(self.summaries)
 
     @property
     def title(self) -> str:
@@ -107,35 +92,6 @@ class GaussianClassifierProblem(SummarisedProblem):
         )
         return (Finding("caution", reason),)
 
-    def members(self, posterior: Posterior) -> Mapping[str, Any]:
-        return {**super().members(posterior), **members_of(self, posterior)}
-
-    def solvers(self) -> Mapping[str, Solver]:
-        return {"exact": lambda problem, rng: problem.exact()}
-
-    def exact(self) -> Solution:
-        """The closed form."""
-        findings = (Finding("trust", "The posterior is exact (closed form)."),)
-        return Solution(
-            ExactPosterior(self), Evidence(self._log_evidence, 0.0, "exact, closed form"), findings
-        )
-
-    @property
-    def has_closed_form(self) -> bool:
-        return True
-
-    def target(self) -> Target:
-        from bayesaudit.inference.gaussian_classifier.target import GaussianClassifierTarget
-
-        return GaussianClassifierTarget(self.belief, self.covariance, self._log_constant)
-
-    def adjusted(self, method: str, solution: Solution, rng: np.random.Generator) -> Solution:
-        found = solution.posterior
-        if type(found) is not SampledPosterior:
-            return solution
-        posterior = GenerativeDraws(self, found.draws, found.chains)
-        return dataclasses.replace(solution, posterior=posterior)
-
     def log_likelihood(self, draws: Draws, rows: Rows) -> Matrix:
         return self.scorer(draws)(rows)
 
@@ -150,13 +106,13 @@ class GaussianClassifierProblem(SummarisedProblem):
         return functools.partial(self.blockwise, score, draws)
 
     def predictive(self, draws: Draws, rows: Rows) -> LabelPredictive:
-        joint, log_joint = np.empty((len(self.summaries), len(rows))), self._log_joint(draws)
+        joint, log_joint = np.empty((len(self.statistics), len(rows))), self._log_joint(draws)
 
         def average(block: slice) -> None:
             joint[:, block] = log_sum_exp(log_joint(rows.predictors[block]), 1)
 
         for_each_block(average, row_blocks(len(rows), draws["mean"].size, 1 << 22))
-        return normalised(self.design.classes, joint)
+        return class_probabilities(self.design.classes, joint)
 
     def replicate(self, draws: Draws, rows: Rows, rng: np.random.Generator) -> Array:
         def draw(some: Rows) -> Matrix:
@@ -175,13 +131,14 @@ class GaussianClassifierProblem(SummarisedProblem):
     def log_top_prior(self, draws: Draws) -> Vector:
         """The prior's imagined rows alone. Its other powers of |Σ| are volume, not belief."""
         parts = parameters.from_draws(draws)
-        powers = self.prior.block_shape[1] + 1 + np.bincount(self.prior.group)
-        return self.prior.log_density(*parts) + log_determinant(parts[2]).sum(axis=2) @ powers / 2
+        power = self.prior.block_shape[1] + 1 + self.prior.sharing
+        return self.prior.log_density(*parts) + power * log_determinant(parts[2]).sum((1, 2)) / 2
 
     def total_log_likelihood(self, draws: Draws) -> Vector:
         """Of the classes and the predictors: the posterior times the evidence, over the prior."""
-        log_posterior = self.belief.log_density(*parameters.from_draws(draws))
-        return log_posterior + self._log_evidence - self.log_prior(draws)
+        posterior = self.prior.updated(self.statistics)
+        log_posterior = posterior.log_density(*parameters.from_draws(draws))
+        return log_posterior + posterior.log_evidence(self.prior) - self.log_prior(draws)
 
     def widened(self, factor: float) -> GaussianClassifierProblem:
         prior = dataclasses.replace(self.prior, kappa=self.prior.kappa / factor**2)
@@ -210,17 +167,11 @@ class GaussianClassifierProblem(SummarisedProblem):
                 f"The new rows make the classes {quoted(grown.design.classes)}, and the class "
                 "priors cover fewer. Update the original fit, then call with_class_priors again."
             )
-        prior, used = definite_prior(self.model, grown.design, grown.summaries)
+        model = self.model
+        prior, used = definite_prior(
+            model.prior, model.covariance, model.concentration, grown.design, grown.statistics
+        )
         return dataclasses.replace(grown, prior=prior, used=used, class_priors=self.class_priors)
-
-    @property
-    def _log_evidence(self) -> float:
-        return self.belief.log_normaliser + self._log_constant
-
-    @property
-    def _log_constant(self) -> float:
-        """The constants of the prior and of the likelihood."""
-        return -self.prior.log_normaliser - self.n_rows * len(self.design.columns) * LOG_2PI / 2
 
     def _log_joint(self, draws: Draws) -> Callable[[Matrix], Array]:
         """From predictors to an array shaped (K, draws, n)."""
@@ -230,9 +181,17 @@ class GaussianClassifierProblem(SummarisedProblem):
         log_densities = parameters.log_densities(draws, self.used)
         return lambda predictors: log_densities(predictors) + log_shares
 
-    def state(self) -> tuple[ClassSummaries, State]:
+    def state(self) -> tuple[ClassStatistics, State]:
         use = {"used": self.used, "class_priors": self.class_priors}
-        return self.summaries, fields_of(self.prior) | use
+        return self.statistics, fields_of(self.prior) | use
+
+
+def class_probabilities(labels: tuple[Any, ...], log_joint: Matrix) -> LabelPredictive:
+    """p(class | x), from ln p(class, x) shaped (K, n)."""
+    # The largest is taken out first, or a row far from every class would lose the digits of 1.
+    relative = log_joint - log_joint.max(axis=0)
+    relative -= np.log(np.exp(relative).sum(axis=0))
+    return LabelPredictive(labels, relative.T)
 
 
 def _unimplied_columns(design: Design) -> list[int]:

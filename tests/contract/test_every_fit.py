@@ -65,7 +65,7 @@ def test_one_face_and_the_same_after_saving(name, method, tmp_path):
 @pytest.mark.parametrize("name", CASES)
 def test_loo_suits_arviz_and_a_loaded_fit_gives_it_again(name, tmp_path):
     model, data = CASES[name]()
-    method = model.on(data).posterior_method
+    method = methods_for(model.on(data)).posterior_method
     if method is None:
         pytest.skip("It has no posterior.")
     fit = ba.fit(model, data, method=method, seed=0)
@@ -102,7 +102,8 @@ def test_a_new_process_reproduces_every_models_predictions(tmp_path):
         data.to_parquet(tmp_path / f"{number}.parquet")
         expected.append(pd.DataFrame(fit.predict(data)).to_csv())
     script = f"""
-import bayesaudit as ba, pandas as pd
+import bayesaudit as ba
+from bayesaudit.inference.methods import methods_for, pandas as pd
 for number in range({len(CASES)}):
     predicted = ba.load(f"{{number}}.nc").predict(f"{{number}}.parquet")
     pd.DataFrame(predicted).to_csv(f"{{number}}.csv")

@@ -74,6 +74,7 @@ def _statistics_and_prior(problem: _Record) -> dict[str, Any]:
         case "GaussianClassifierProblem":
             statistics = problem["summaries"]
             prior = problem["prior"] | problem.only("used", "class_priors")
+            prior["scale_root"] = prior.pop("root")
         case "LogisticProblem":
             statistics = problem["summary"] | problem.only("is_separable")
             prior = problem["prior"] | {"mixture": None}

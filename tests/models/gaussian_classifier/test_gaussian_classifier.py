@@ -6,6 +6,8 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 import bayesaudit as ba
+from bayesaudit.inference.gaussian_classifier.posterior import ClassifierPosterior
+from bayesaudit.inference.gaussian_classifier.predictive import ClassDensities
 from bayesaudit.inference.methods import methods_for
 
 COVARIANCES = ["full", "diagonal", "shared"]
@@ -93,7 +95,7 @@ def test_loo_equals_refitting(covariance, prior):
     fit = fitted(data, covariance, prior)
 
     refitted = [
-        fit.problem.without(data.index == at).exact().posterior.log_density(fit.problem.rows)[at]
+        ClassifierPosterior(fit.problem.without(data.index == at)).log_density(fit.problem.rows)[at]
         for at in data.index
     ]
 
@@ -330,12 +332,12 @@ def test_a_shared_covariance_keeps_its_digits_however_far_one_class_lies(gap):
     rng = np.random.default_rng(0)
     y = np.arange(90) % 3
     x = rng.normal(size=(90, 2)) + np.array([[gap, 0], [0, 0], [1, 1]])[y]
-    belief = ba.GaussianClassifier(covariance="shared").on((x, y)).belief
-    root, freedom = belief.root[0, 0], belief.df[0] - 1
+    conjugate = ba.fit(ba.GaussianClassifier(covariance="shared"), (x, y)).posterior.conjugate
+    root, freedom = conjugate.scale_root[0, 0], conjugate.df[0] - 1
 
-    densities = belief.log_densities(x[y > 0])
+    densities = ClassDensities(conjugate).of(x[y > 0])
 
-    for k, kappa in enumerate(belief.kappa):
+    for k, kappa in enumerate(conjugate.kappa):
         shape = root @ root.T * (kappa + 1) / (kappa * freedom)
-        student = stats.multivariate_t(belief.origin[k] + belief.offset[k], shape, freedom)
+        student = stats.multivariate_t(conjugate.origin[k] + conjugate.offset[k], shape, freedom)
         np.testing.assert_allclose(densities[k], student.logpdf(x[y > 0]), rtol=1e-11)

@@ -1,0 +1,1 @@
+"""Fisher's solution of the linear discriminant."""
