@@ -1,11 +1,10 @@
 """`from_pymc`: evidence, LOO and a verdict for draws that the user already has."""
 
-from __future__ import annotations
-
 import dataclasses
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pymc as pm
+import xarray as xr
 
 from bayesaudit.errors import InputError
 from bayesaudit.inference.diagnostics.stationarity import are_stationary
@@ -17,33 +16,55 @@ from bayesaudit.inference.sampled import SampledPosterior
 from bayesaudit.inference.sampling.nutpie_link import STATISTICS
 from bayesaudit.inference.solution import Solution
 from bayesaudit.models.findings import Finding
+from bayesaudit.models.pymc.problem import PyMCProblem
 from bayesaudit.numerics.arrays import Array
 from bayesaudit.numerics.seeds import draw_seed, generator
 from bayesaudit.workflows.family_fits import PyMCFit
-from bayesaudit.workflows.fitting import is_pymc_model
 from bayesaudit.workflows.results import announced
 
-if TYPE_CHECKING:
-    from bayesaudit.models.pymc.problem import PyMCProblem
-
-_FOREIGN = Finding(
+_NOT_STATIONARY = Finding(
     "reject",
     "These draws are not from this model's posterior. They may come from an approximation, or "
     "from before a change to the model or its data. Sample again, or use ba.fit.",
 )
 
 
-def from_pymc(pm_model: Any, idata: Any, *, seed: int | None = 0) -> PyMCFit:
+def from_pymc(pm_model: pm.Model, idata: xr.DataTree, *, seed: int | None = 0) -> PyMCFit:
     """Wrap the result of `pm.sample` or `pm.sample_smc` as a fit. Neither argument is modified.
 
     The draws are judged by their diagnostics, and checked against the model's log density and its
-    modes. ``seed`` fixes the search for those, and the proposals of the evidence estimate.
+    modes.
+
+    Parameters
+    ----------
+    pm_model : pymc.Model
+        The model that was sampled, still holding the same data.
+    idata : xarray.DataTree
+        Its ``posterior`` group must have every free variable, with at least 4 draws a chain.
+        Divergences are read from ``sample_stats``, if that is there.
+    seed : int or None, default 0
+        Fixes the search for modes, and the proposals of the evidence estimate.
+
+    Returns
+    -------
+    Fit
+        With a verdict, a summary, LOO, and the evidence by bridge sampling.
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> kilograms = ba.example("penguins")["body_mass_g"].dropna() / 1000
+    >>> with pm.Model() as model:
+    ...     _ = pm.Normal("mass", pm.Normal("mean", 4, 1), 0.8, observed=kilograms)
+    >>> idata = ba.fit(model, seed=0).to_arviz()  # or pm.sample(model=model)
+    >>> fit = ba.from_pymc(model, idata)
+    >>> fit.verdict, round(float(fit.summary().loc["mean", "mean"]), 1)
+    ('trust', 4.2)
     """
-    if not is_pymc_model(pm_model):
+    if not isinstance(pm_model, pm.Model):
         raise InputError(f"pm_model must be a pm.Model, not {type(pm_model).__name__!r}.")
     if not hasattr(getattr(idata, "posterior", None), "data_vars"):
         raise InputError("idata must have a 'posterior' group, as the result of pm.sample does.")
-    from bayesaudit.models.pymc.problem import PyMCProblem
 
     rng = generator(seed)
     problem = PyMCProblem.of(pm_model)
@@ -63,13 +84,16 @@ def from_pymc(pm_model: Any, idata: Any, *, seed: int | None = 0) -> PyMCFit:
     )
     findings = chain_findings(problem, solution)
     if not are_stationary(target, points, rng):
-        findings = (*(finding for finding in findings if finding.verdict != "trust"), _FOREIGN)
+        findings = (
+            *(finding for finding in findings if finding.verdict != "trust"),
+            _NOT_STATIONARY,
+        )
     method = "nuts" if "diverging" in solution.sample_stats else "draws"
     solution = methods_for(problem).adjusted(method, solution, rng).with_findings(*findings)
     return announced(PyMCFit(problem, method, solution, draw_seed(rng)))
 
 
-def _values(problem: PyMCProblem, posterior: Any, name: str) -> Array:
+def _values(problem: PyMCProblem, posterior: xr.DataTree, name: str) -> Array:
     """A copy of one variable's draws, shaped (chains, draws, ...)."""
     if name not in posterior.data_vars:
         raise InputError(
@@ -92,7 +116,7 @@ def _values(problem: PyMCProblem, posterior: Any, name: str) -> Array:
     return values
 
 
-def _statistics(idata: Any, shape: tuple[int, int]) -> dict[str, Array]:
+def _statistics(idata: xr.DataTree, shape: tuple[int, int]) -> dict[str, Array]:
     """The sampler's statistics under ArviZ's names, which nutpie's are not."""
     held = getattr(getattr(idata, "sample_stats", None), "data_vars", {})
     return {

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from bayesaudit.inference.collapse.obstacle import Obstacle
-from bayesaudit.inference.collapse.source import inputs_at
 from bayesaudit.inference.collapse.structure import Structure
 from bayesaudit.inference.collapse.system import System
-from bayesaudit.models.pymc.evaluation import Evaluator, Tensor
+from bayesaudit.models.pymc.evaluation import Evaluator
 from bayesaudit.models.pymc.problem import PyMCProblem
+from bayesaudit.models.pymc.tensors import Tensor
 from bayesaudit.numerics.arrays import Matrix, Vector
 
 # Near the posterior a slip in a constant shows; far from it, a slip in a slope.
@@ -18,7 +18,7 @@ SPREADS = np.array([[1.0], [1.0], [5.0], [100.0]])
 
 def declared_log_density(problem: PyMCProblem, point: Vector, less: Sequence[Tensor] = ()) -> float:
     """PyMC's log density at an unconstrained point, less some terms, without compiling it."""
-    graphs, value = problem.graphs, Evaluator(inputs_at(problem, point))
+    graphs, value = problem.graphs, Evaluator(problem.inputs_at(point))
     whole = [*graphs.log_jacobians.values(), *graphs.log_priors, *graphs.potentials.values()]
     rows = zip(graphs.log_likelihoods, problem.observations.masks, strict=True)
     terms = [*map(value, whole), *(np.asarray(value(graph))[mask] for graph, mask in rows)]

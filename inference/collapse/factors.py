@@ -11,7 +11,7 @@ from bayesaudit.inference.collapse.forms import Form, aligned, positions_in
 from bayesaudit.inference.collapse.obstacle import Obstacle
 from bayesaudit.inference.collapse.source import Source, about, kind
 from bayesaudit.inference.collapse.tape import ONE, Tape
-from bayesaudit.models.pymc.evaluation import Tensor
+from bayesaudit.models.pymc.tensors import Tensor
 from bayesaudit.numerics.arrays import Positions
 from bayesaudit.numerics.logspace import LOG_2PI
 

@@ -13,7 +13,7 @@ from scipy import special
 from bayesaudit.inference.collapse.forms import Form, Value, positions_in
 from bayesaudit.inference.collapse.instructions import LOG_RISING
 from bayesaudit.inference.collapse.source import Source, kind
-from bayesaudit.models.pymc.evaluation import Tensor
+from bayesaudit.models.pymc.tensors import Tensor
 from bayesaudit.numerics.arrays import Array, Matrix, Positions, Vector
 
 # For each prior: its family, and the transform that PyMC gives it.

@@ -13,16 +13,16 @@ from bayesaudit.inference.collapse import marginals
 from bayesaudit.inference.collapse.forms import Form
 from bayesaudit.inference.collapse.leave_one_out import leave_one_out
 from bayesaudit.inference.collapse.quadrature import Grid
-from bayesaudit.inference.collapse.source import inputs_at
 from bayesaudit.inference.collapse.system import System
 from bayesaudit.inference.collapse.tape import FREE, NONLINEAR
 from bayesaudit.inference.sampled import SampledPosterior
 from bayesaudit.inference.solution import LeaveOneOut, Marginals, Posterior
 from bayesaudit.models.distributions.predictive import Predictive
 from bayesaudit.models.layout import Draws
-from bayesaudit.models.pymc.evaluation import Evaluator, quietly
+from bayesaudit.models.pymc.evaluation import Evaluator
 from bayesaudit.models.pymc.moments import divisors, missing_moments
 from bayesaudit.models.pymc.problem import PyMCProblem
+from bayesaudit.models.pymc.tensors import quietly
 from bayesaudit.numerics.arrays import Mask, Matrix, Positions, Vector
 from bayesaudit.numerics.blocks import row_blocks
 
@@ -88,7 +88,7 @@ class CollapsedPosterior(Posterior):
         }
         rng = np.random.default_rng(0)
         point = self.system.completed(self.grid.draw(rng, 1), rng)[0]
-        declared, forms, expected = Evaluator(inputs_at(self.problem, point[0])), [], []
+        declared, forms, expected = Evaluator(self.problem.inputs_at(point[0])), [], []
         for name, shape in graphs.shapes.items():
             try:
                 with quietly():
@@ -144,7 +144,7 @@ class CollapsedPosterior(Posterior):
         if not (by_tails.any() or divisors(self.problem.graphs)):
             return np.zeros((2, len(by_tails)), dtype=bool)
         draws = self.sample(np.random.default_rng(0), _MIN_DRAWS)
-        return missing_moments(self.problem, draws, by_tails=by_tails)
+        return missing_moments(self.problem, self.problem.layout, draws, by_tails=by_tails)
 
     def _rows_of(self, name: str) -> Positions:
         variables = self.problem.layout.variables

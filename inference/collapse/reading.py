@@ -28,7 +28,8 @@ from bayesaudit.inference.collapse.forms import (
     sparse_rows,
 )
 from bayesaudit.inference.collapse.obstacle import Obstacle
-from bayesaudit.models.pymc.evaluation import Evaluator, Tensor, performed
+from bayesaudit.models.pymc.evaluation import Evaluator, performed
+from bayesaudit.models.pymc.tensors import Tensor
 
 _UNCHANGED = (
     ViewOp,

@@ -12,8 +12,8 @@ from bayesaudit.inference.collapse.obstacle import Obstacle
 from bayesaudit.inference.collapse.quadrature import MAX_DIMENSIONS, Grid, Improper, integrate
 from bayesaudit.inference.collapse.structure import Structure
 from bayesaudit.inference.collapse.system import ROW_COST, System
-from bayesaudit.models.pymc.evaluation import quietly
 from bayesaudit.models.pymc.problem import PyMCProblem
+from bayesaudit.models.pymc.tensors import quietly
 from bayesaudit.numerics.arrays import Vector
 
 # Costs are in multiplications an evaluation: one that is negligible, and a compilation's share.

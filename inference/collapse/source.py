@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
@@ -14,8 +13,8 @@ from bayesaudit.inference.collapse.forms import Form
 from bayesaudit.inference.collapse.obstacle import Obstacle
 from bayesaudit.inference.collapse.reading import Reader
 from bayesaudit.inference.collapse.tape import Tape
-from bayesaudit.models.pymc.evaluation import Tensor
 from bayesaudit.models.pymc.problem import PyMCProblem
+from bayesaudit.models.pymc.tensors import Tensor
 from bayesaudit.numerics.arrays import Array, Mask, Positions
 
 # Up to this many values of a nonlinear function cost less to interpret than to compile.
@@ -41,7 +40,7 @@ class Source:
         }
         """Each observed variable's values, and which of its rows count."""
         self._parameters: dict[Tensor, list[Tensor]] = {}
-        given = inputs_at(problem, Form.of_slots(self.tape, 1 + np.arange(size)))
+        given = problem.inputs_at(Form.of_slots(self.tape, 1 + np.arange(size)))
         self.linear = Reader(given, Arithmetic(self.tape, 2 * size + 8, multiplies_out=True))
         """For means, which may bend only on their way from the parameters to the coefficients."""
         self.plain = Reader(given, Arithmetic(self.tape, 2 * size + _FEW_VALUES))
@@ -88,16 +87,6 @@ class Source:
     def positions(self, variables: list[Tensor]) -> Positions:
         """These variables' inputs, end to end."""
         return np.concatenate([np.empty(0, np.intp), *(self.spans[rv] for rv in variables)])
-
-
-def inputs_at(problem: PyMCProblem, point: Any) -> dict[Tensor, Any]:
-    """What a `Reader` must be given to read this problem's graphs at an unconstrained point."""
-    graphs = problem.graphs
-    given: dict[Tensor, Any] = {graphs.point: point}
-    given.update(zip([*graphs.data, *graphs.observations], problem.fixed, strict=True))
-    given.update(zip(graphs.masks, problem.observations.masks, strict=True))
-    given.update(zip(graphs.parameters, graphs.constrained, strict=True))
-    return given
 
 
 def kind(rv: Tensor) -> str:

@@ -24,8 +24,8 @@ from bayesaudit.inference.collapse.obstacle import Obstacle
 from bayesaudit.inference.collapse.pairs import COUNT_KINDS, Pair, pair_of
 from bayesaudit.inference.collapse.source import Source, about, kind
 from bayesaudit.inference.collapse.tape import FREE, NONLINEAR
-from bayesaudit.models.pymc.evaluation import Tensor
 from bayesaudit.models.pymc.problem import PyMCProblem
+from bayesaudit.models.pymc.tensors import Tensor
 from bayesaudit.numerics.arrays import Positions
 
 # However narrow one of these is, its log density slopes towards its peak from far away.

@@ -19,7 +19,7 @@ from bayesaudit.inference.collapse.rotation import Rotation, rotated
 from bayesaudit.inference.collapse.sparse_qr import Pattern, sparsest_first
 from bayesaudit.inference.collapse.structure import Structure
 from bayesaudit.inference.collapse.tape import FREE, Tape, contiguous
-from bayesaudit.models.pymc.evaluation import Tensor
+from bayesaudit.models.pymc.tensors import Tensor
 from bayesaudit.numerics.arrays import Array, Mask, Matrix, Positions, Vector
 from bayesaudit.numerics.blocks import for_each_block
 from bayesaudit.numerics.logspace import LOG_2PI

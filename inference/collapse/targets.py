@@ -4,16 +4,14 @@ import zlib
 from typing import Any
 
 import numpy as np
-from pytensor.graph.replace import clone_replace
 
 from bayesaudit.inference.collapse.kernels import density_kernel
 from bayesaudit.inference.collapse.system import System
 from bayesaudit.inference.pymc.target import GraphTarget
 from bayesaudit.models.layout import Draws
-from bayesaudit.models.pymc import calling
-from bayesaudit.models.pymc.evaluation import Tensor
 from bayesaudit.models.pymc.problem import PyMCProblem
-from bayesaudit.models.pymc.program import Program
+from bayesaudit.models.pymc.program import program_kernel
+from bayesaudit.models.pymc.tensors import Tensor
 from bayesaudit.numerics.arrays import Matrix, Vector
 from bayesaudit.numerics.native import call_kernel, kernel
 
@@ -37,7 +35,7 @@ class SystemTarget(GraphTarget):
         self.kernel, self.data = density_kernel, system.data
         if unread := system.structure.unread:
             self._add_compiled([graph for _, graph in unread])
-        self.start = self._with_slope(problem.start[system.free])
+        self.start = self._with_gradient(problem.start[system.free])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._problem, self._system)
@@ -63,21 +61,11 @@ class SystemTarget(GraphTarget):
         return self._system.remaining
 
     def _add_compiled(self, terms: list[Tensor]) -> None:
-        problem, graphs = self._problem, self._problem.graphs
-        at_point = dict(zip(graphs.parameters, graphs.constrained, strict=True))
-        inputs = [*graphs.data, *graphs.observations, *graphs.masks]
+        problem = self._problem
         # It is kept because it owns the code that the data point to.
-        self._program = Program(
-            graphs.point,
-            inputs,
-            clone_replace(sum(terms), at_point),
-            gradient=True,
-            errors=graphs.errors,
-        )
+        self._program = problem.graphs.compiled(terms)
         theirs = self._program.packed([*problem.fixed, *problem.observations.masks])
-        header = np.array(
-            [self.kernel.address, calling.density_kernel.address, len(self.data)], np.int64
-        )
+        header = np.array([self.kernel.address, program_kernel.address, len(self.data)], np.int64)
         self.data = np.concatenate([header.view(np.float64), self.data, theirs])
         self.kernel = _sum_kernel
 

@@ -6,7 +6,7 @@ from bayesaudit.errors import quoted
 from bayesaudit.inference.collapse.route import Route
 from bayesaudit.inference.collapse.structure import Structure
 from bayesaudit.inference.collapse.system import System
-from bayesaudit.models.pymc.evaluation import Tensor
+from bayesaudit.models.pymc.tensors import Tensor
 
 
 def plan_of(route: Route) -> str:

@@ -11,8 +11,8 @@ from pytensor.tensor.shape import Reshape, Shape, SpecifyShape
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
 from bayesaudit.models.pymc.distributions import family
-from bayesaudit.models.pymc.evaluation import Tensor
 from bayesaudit.models.pymc.graphs import Graphs
+from bayesaudit.models.pymc.tensors import COPYING, Tensor, before, operation
 
 _LOCATIONS = dict.fromkeys(("Normal", "MvNormal", "LogNormal", "Cauchy", "Laplace", "Logistic"), 0)
 _LOCATIONS |= {"StudentT": 1, "MvStudentT": 1}
@@ -24,21 +24,32 @@ _CONCAVE_IN = {
     "Poisson": (0, scalar.Exp),
 }
 """The parameter that may vary, and the inverse link through which it may."""
-_LINEAR = (DimShuffle, Sum, Reshape, SpecifyShape, Subtensor, AdvancedSubtensor)
+_LINEAR = (
+    *COPYING,
+    DimShuffle,
+    Sum,
+    Reshape,
+    SpecifyShape,
+    Subtensor,
+    AdvancedSubtensor,
+    scalar.TrueDiv,
+)
+"""In their first input."""
 
 
 def is_log_concave(graphs: Graphs) -> bool:
     """True for a canonical GLM with Gaussian or flat priors of known scale; else not known."""
     if graphs.potentials or any(transform is not None for transform in graphs.transforms.values()):
         return False
-    variables = [rv for rv in graphs.free + graphs.observed if _family(rv) != "Flat"]
+    variables = [rv for rv in graphs.variables if _family(rv) != "Flat"]
     if not all(_family(rv) in _CONCAVE_IN for rv in variables):
         return False
     moving, affine = _affine_parts(graphs, [part for rv in variables for part in _parameters(rv)])
     for rv in variables:
         varying, link = _CONCAVE_IN[_family(rv)]
         for position, part in enumerate(_parameters(rv)):
-            if part in moving and not (position == varying and _before(link, part) in affine):
+            is_allowed = position == varying and _linear_predictor(link, part) in affine
+            if part in moving and not is_allowed:
                 return False
     return True
 
@@ -63,37 +74,27 @@ def _parameters(rv: Tensor) -> list[Tensor]:
     return list(rv.owner.op.dist_params(rv.owner))
 
 
-def _before(link: Any, part: Tensor) -> Tensor | None:
+def _linear_predictor(link: Any, part: Tensor) -> Tensor | None:
     """The argument of the inverse link, if that is what gave this."""
-    while part.owner and _passes_on(part.owner.op):
-        part = part.owner.inputs[0]
+    part = before(part, (*COPYING, DimShuffle))
     if link is None:
         return part
-    is_linked = part.owner and isinstance(getattr(part.owner.op, "scalar_op", None), link)
-    return part.owner.inputs[0] if is_linked else None
-
-
-def _passes_on(op: Any) -> bool:
-    """A new axis, or the copy that names a deterministic."""
-    is_copy = isinstance(getattr(op, "scalar_op", None), scalar.Identity)
-    return is_copy or isinstance(op, DimShuffle) or type(op).__name__ == "ViewOp"
+    return part.owner.inputs[0] if part.owner and isinstance(operation(part.owner), link) else None
 
 
 def _affine_parts(graphs: Graphs, outputs: list[Tensor]) -> tuple[set[Tensor], set[Tensor]]:
     """The parts of the graph that depend on the free variables, and those affine in them."""
     moving, affine = set(graphs.free), set(graphs.free)
-    for node in toposort(outputs, blockers=graphs.free + graphs.observed):
+    for node in toposort(outputs, blockers=graphs.variables):
         varying = [at for at, part in enumerate(node.inputs) if part in moving]
         if not varying or isinstance(node.op, Shape):
             continue
         moving.update(node.outputs)
-        op = getattr(node.op, "core_op", node.op)
-        each = None if isinstance(op, _LINEAR) else getattr(op, "scalar_op", None)
+        op = operation(node)
         is_linear = (
-            isinstance(each, scalar.Add | scalar.Sub | scalar.Neg)
-            or (len(varying) == 1 and (isinstance(op, Dot) or isinstance(each, scalar.Mul)))
-            or (varying == [0] and (isinstance(op, _LINEAR) or isinstance(each, scalar.TrueDiv)))
-            or _passes_on(op)
+            isinstance(op, scalar.Add | scalar.Sub | scalar.Neg)
+            or (len(varying) == 1 and isinstance(op, Dot | scalar.Mul))
+            or (varying == [0] and isinstance(op, _LINEAR))
         )
         if is_linear and all(node.inputs[at] in affine for at in varying):
             affine.update(node.outputs)

@@ -1,7 +1,5 @@
 """A `pm.Model` as the engines see it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,21 +12,21 @@ from bayesaudit.inference.pymc.geometry import is_log_concave
 from bayesaudit.inference.pymc.symmetries import Block, blocks_of, candidate_symmetries
 from bayesaudit.inference.target import LinearMap, Target
 from bayesaudit.models.layout import Draws
-from bayesaudit.models.pymc.calling import density_kernel
-from bayesaudit.models.pymc.evaluation import Tensor
 from bayesaudit.models.pymc.problem import PyMCProblem
+from bayesaudit.models.pymc.program import program_kernel
+from bayesaudit.models.pymc.tensors import Tensor
 from bayesaudit.numerics.arrays import Matrix, Positions, Vector
 
 
 class GraphTarget(Target):
     """Its compiled log density, in PyMC's own unconstrained parameters."""
 
-    kernel = density_kernel
+    kernel = program_kernel
     _is_lenient = False
 
     def __init__(self, problem: PyMCProblem) -> None:
         self._problem, self.data = problem, problem.density_data
-        self.start = self._with_slope(problem.start)
+        self.start = self._with_gradient(problem.start)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Its data hold addresses, so another process must build it anew."""
@@ -83,8 +81,8 @@ class GraphTarget(Target):
         transforms = [graphs.transforms[rv] for rv in sampled]
         return blocks_of([shapes[rv] for rv in sampled], transforms)
 
-    def _with_slope(self, start: Vector) -> Vector:
-        """PyMC starts at the priors' centres, just where an abs or a root has no slope."""
+    def _with_gradient(self, start: Vector) -> Vector:
+        """PyMC starts at the priors' centres, just where an abs or a root has no gradient."""
         if np.isfinite(self.evaluate(start[None])[1]).all():
             return start
         return start + np.random.default_rng(0).normal(0, 1e-3, len(start))

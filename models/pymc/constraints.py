@@ -1,27 +1,38 @@
-"""What a variable's transform does to its prior."""
+"""What reshapes the declared prior: a variable's transform, or a `pm.Potential`."""
 
 import math
+import re
+from collections.abc import Callable
+from typing import Literal
 
 import pytensor.tensor as pt
 from pymc.distributions import transforms
 from pymc.distributions.custom import default_not_implemented
 from pytensor.graph.basic import Constant
+from pytensor.graph.traversal import graph_inputs
 
 from bayesaudit.errors import InputError
-from bayesaudit.models.pymc import distributions
-from bayesaudit.models.pymc.angles import is_circular
-from bayesaudit.models.pymc.evaluation import Tensor
-from bayesaudit.models.pymc.graphs import Graphs, default_transform, is_default, plain
+from bayesaudit.models.pymc.distributions import SCALAR, families, family, may_have_negative_sds
+from bayesaudit.models.pymc.graphs import Graphs
+from bayesaudit.models.pymc.tensors import Tensor, plain
+from bayesaudit.models.pymc.transforms import default_transform, is_circular, is_default
 
 _SURFACES = {"Dirichlet": "simplex", "InverseWishart": "cholesky-cov", "ZeroSumNormal": "zerosum"}
 _RANGES = {type(transforms.log): (0.0, math.inf), type(transforms.logodds): (0.0, 1.0)}
+
+type Role = Literal["prior", "likelihood", "unclear"]
+
+_WORDS: dict[Role, str] = {
+    "prior": "(log|hyper)?priors?",
+    "likelihood": "(log)?lik(e|elihoods?)?",
+}
 
 
 def is_restricted(graphs: Graphs, rv: Tensor) -> bool:
     """Whether its transform may not reach all of its support, as one that the user gave may not."""
     transform = graphs.declared_transforms[rv]
     is_own = transform is None or is_default(transform, rv)
-    return not (is_own or stated_support(graphs, rv)) or distributions.may_have_negative_sds(rv)
+    return not (is_own or stated_support(graphs, rv)) or may_have_negative_sds(rv)
 
 
 def stated_support(graphs: Graphs, rv: Tensor) -> tuple[float, float] | None:
@@ -54,9 +65,9 @@ def is_exchangeable(graphs: Graphs, rv: Tensor) -> bool:
 def _entrywise(rv: Tensor) -> list[Tensor]:
     """The parameters of a distribution whose entries depend on nothing else; otherwise none."""
     op = rv.owner.op
-    if distributions.family(op) in distributions.SCALAR:
+    if family(op) in SCALAR:
         return list(op.dist_params(rv.owner))
-    if distributions.family(getattr(op, "base_rv_op", None)) in distributions.SCALAR:
+    if family(getattr(op, "base_rv_op", None)) in SCALAR:
         return rv.owner.inputs[2:]  # After the generator and the size.
     return []
 
@@ -81,7 +92,7 @@ def check_transforms(graphs: Graphs) -> None:
                 "pm.distributions.transforms.Interval(-np.pi, np.pi)."
             )
         # By name, since `pymc.dims` has transforms of its own, and no way to ask for them.
-        own = _SURFACES.get(distributions.families(rv, ())[0])
+        own = _SURFACES.get(families(rv, ())[0])
         own = getattr(default_transform(rv), "name", own)
         keeps_default = own is not None and own in (getattr(step, "name", "") for step in steps)
         if math.prod(shape) < math.prod(parameter.type.shape) and not keeps_default:
@@ -94,3 +105,38 @@ def check_transforms(graphs: Graphs) -> None:
 
 def _steps(transform: object) -> list[object]:
     return list(getattr(transform, "transform_list", [transform]))
+
+
+def roles_of(graphs: Graphs, is_constraint: Callable[[Tensor], bool]) -> dict[str, Role]:
+    """Whether each potential is part of the prior or of the likelihood.
+
+    The posterior is the same either way, but a prior must be normalised and a likelihood must not
+    be. A graph can't tell a penalty from data, so a role is given only where stated or forced.
+    """
+    roles: dict[str, Role] = {}
+    for name, potential in graphs.potentials.items():
+        role = _stated(name)
+        # A limit that the rows set, as on a shift below all of them, may be their support.
+        if not role and not _may_weigh_rows(graphs, potential) and is_constraint(potential):
+            role = "prior"
+        roles[name] = role or "unclear"
+    others = [name for name, role in roles.items() if role != "prior"]
+    if len(others) == 1 and not graphs.observed:
+        roles[others[0]] = "likelihood"
+    return roles
+
+
+def _may_weigh_rows(graphs: Graphs, potential: Tensor) -> bool:
+    """Whether it holds an observed variable, or any array with an axis as long as one's rows."""
+    shapes = (mask.type.shape for mask in graphs.masks)
+    lengths = {length for shape in shapes for length in (*shape[:1], math.prod(shape))} - {1}
+    return any(
+        part in graphs.observations or not lengths.isdisjoint(getattr(part.type, "shape", ()))
+        for part in graph_inputs([potential])
+    )
+
+
+def _stated(name: str) -> Role | None:
+    words = [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+", name.split("::")[-1])]
+    found = [role for role, form in _WORDS.items() if any(re.fullmatch(form, w) for w in words)]
+    return found[0] if len(found) == 1 else None

@@ -1,6 +1,5 @@
 """Data that compiled code would wrap, round or overflow in silence are refused beforehand."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,24 +7,27 @@ import numpy as np
 from pytensor import scalar
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Constant
-from pytensor.graph.traversal import ancestors, graph_inputs, toposort
+from pytensor.graph.traversal import graph_inputs, toposort
 from pytensor.scan.op import Scan
 from pytensor.tensor.basic import Join
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.shape import SpecifyShape
 
-from bayesaudit.errors import InputError, quoted
+from bayesaudit.errors import InputError
 from bayesaudit.models.pymc.distributions import family
-from bayesaudit.models.pymc.evaluation import (
+from bayesaudit.models.pymc.evaluation import Evaluator
+from bayesaudit.models.pymc.graphs import Graphs
+from bayesaudit.models.pymc.tensors import (
     INDEXING,
-    Evaluator,
     Tensor,
+    before,
+    depends_on,
     described,
     indices_of,
+    operation,
     quietly,
 )
-from bayesaudit.models.pymc.graphs import Graphs
-from bayesaudit.numerics.arrays import Array, Vector
+from bayesaudit.numerics.arrays import Array
 
 _ARITHMETIC = (scalar.Cast, scalar.Add, scalar.Sub, scalar.Mul, scalar.Pow, scalar.Sqr, scalar.Neg)
 _OF_TRIALS = ("BetaBinomial", "Binomial", "DirichletMultinomial", "Multinomial")
@@ -33,9 +35,9 @@ _OF_TRIALS = ("BetaBinomial", "Binomial", "DirichletMultinomial", "Multinomial")
 
 def check_data(graphs: Graphs, fixed: Sequence[Array]) -> None:
     """Run each index, and each operation on whole numbers, once by NumPy."""
-    terms = [*graphs.log_priors, *graphs.log_likelihoods, *graphs.potentials.values()]
-    terms += [*graphs.deterministics.values(), *graphs.observed_values]
-    inputs = [*graphs.parameters, *graphs.data, *graphs.observations]
+    terms = [*graphs.terms, *graphs.potentials.values(), *graphs.deterministics.values()]
+    terms += graphs.observed_values
+    inputs = [*graphs.parameters, *graphs.fixed]
     checker = _Checker(dict(zip(inputs, [*graphs.first, *fixed], strict=True)))
     with quietly():
         for node in filter(_is_suspect, toposort(terms)):
@@ -49,29 +51,8 @@ def check_data(graphs: Graphs, fixed: Sequence[Array]) -> None:
         for rv in graphs.observed:
             if family(rv.owner.op) in _OF_TRIALS:
                 trials = graphs.given(rv.owner.op.dist_params(rv.owner)[:1])[0]
-                if set(ancestors([trials])).isdisjoint(graphs.parameters):
+                if not depends_on([trials], graphs.parameters):
                     _check_unrounded(trials, values := checker(trials), np.round(values))
-
-
-def fault_at(graphs: Graphs, point: Vector, fixed: Sequence[Array]) -> str:
-    """Say which variable makes the log density at the starting ``point`` not finite."""
-    names = [*(rv.name for rv in graphs.free + graphs.observed), *graphs.potentials]
-    terms = graphs.batch([*graphs.log_priors, *graphs.log_likelihoods, *graphs.potentials.values()])
-    values = terms.once(graphs.to_parameters.once([point], fixed), fixed)
-    for name, value in zip(names, values, strict=True):
-        if len(bad := np.flatnonzero(~np.isfinite(value))):
-            where = f" at position {bad[0]}" if value.size > 1 else ""
-            return (
-                f"The log density of '{name}' is {value.flat[bad[0]]}{where} when the "
-                "parameters are at their starting values. Check its data for values that are "
-                "missing or outside its support, and its parents' priors and initval."
-            )
-    owners = np.repeat(names[: len(graphs.free)], list(map(math.prod, graphs.coordinate_shapes)))
-    culprits = dict.fromkeys(owners[~np.isfinite(point)]) or names
-    return (
-        f"The log density is not finite at the starting value of {quoted(culprits)}. An "
-        "initval must lie strictly inside its variable's support, and keep any order."
-    )
 
 
 def _is_suspect(node: Any) -> bool:
@@ -84,14 +65,13 @@ def _is_suspect(node: Any) -> bool:
         return any(map(_is_suspect, toposort(node.op.inner_outputs)))
     if isinstance(node.op, INDEXING) or _is_sized_slice(node):
         return True
-    is_arithmetic = isinstance(node.op, Elemwise) and isinstance(node.op.scalar_op, _ARITHMETIC)
-    return is_arithmetic and "int" in node.outputs[0].dtype
+    return isinstance(operation(node), _ARITHMETIC) and "int" in node.outputs[0].dtype
 
 
 def _is_sized_slice(node: Any) -> bool:
     """`pymc.dims` makes a slice of consecutive indices, which stops short at the array's end."""
-    before = node.inputs[0].owner if isinstance(node.op, SpecifyShape) else None
-    return before is not None and isinstance(before.op, INDEXING)
+    earlier = node.inputs[0].owner if isinstance(node.op, SpecifyShape) else None
+    return earlier is not None and isinstance(earlier.op, INDEXING)
 
 
 class _Checker(Evaluator):
@@ -140,7 +120,7 @@ def _check_codes(index: Tensor, values: Array, array: Tensor, shape: tuple[int, 
 def _check_whole(node: Any, inputs: list[Any], result: Array) -> None:
     if isinstance(node.op.scalar_op, scalar.Cast):
         # What was computed from the data, as x / 10 is, may be cut down on purpose.
-        if _is_given(node.inputs[0]):
+        if before(node.inputs[0], (DimShuffle, SpecifyShape, *INDEXING)).owner is None:
             _check_unrounded(node.inputs[0], inputs[0], result)
         return
     exact = node.op.scalar_op.impl(*np.array(np.broadcast_arrays(*inputs), dtype=np.float64))
@@ -158,10 +138,3 @@ def _check_unrounded(data: Tensor, values: Array, rounded: Array) -> None:
             "whole numbers, as counts and indices are. Round them, or use a distribution of "
             "continuous values."
         )
-
-
-def _is_given(variable: Tensor) -> bool:
-    """Whether it is data as they stand, at most rearranged."""
-    while variable.owner and isinstance(variable.owner.op, (DimShuffle, SpecifyShape, *INDEXING)):
-        variable = variable.owner.inputs[0]
-    return variable.owner is None

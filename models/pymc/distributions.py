@@ -19,7 +19,7 @@ from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.op import RNGConsumerOp
 from pytensor.xtensor.vectorization import XRV, XElemwise
 
-from bayesaudit.models.pymc.evaluation import Tensor
+from bayesaudit.models.pymc.tensors import Tensor
 
 SCALAR = {
     *("AsymmetricLaplace", "Beta", "BetaClipped", "Cauchy", "ExGaussian", "Exponential", "Gamma"),

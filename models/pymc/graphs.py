@@ -11,14 +11,12 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
-from pymc.distributions import transforms
 from pymc.distributions.simulator import SimulatorRV
 from pymc.initial_point import make_initial_point_expression
 from pymc.logprob.basic import transformed_conditional_logp
 from pymc.logprob.utils import replace_rvs_by_values
 from pymc.pytensorf import find_rng_nodes
 from pytensor.compile import SharedVariable
-from pytensor.graph.basic import equal_computations
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, graph_inputs
@@ -29,21 +27,14 @@ from pytensor.xtensor.random.type import XRNGToRNG
 from pytensor.xtensor.type import XTensorType
 
 from bayesaudit.errors import InputError, quoted
-from bayesaudit.models.pymc import angles
-from bayesaudit.models.pymc.batches import Batch
-from bayesaudit.models.pymc.covariances import PartialCorrelations
-from bayesaudit.models.pymc.distributions import (
-    IMPROPER,
-    drawn,
-    families,
-    family,
-    missing_constant,
-)
-from bayesaudit.models.pymc.evaluation import Evaluator, Tensor, quietly
-from bayesaudit.models.pymc.program import Program, piece
+from bayesaudit.models.pymc.distributions import IMPROPER, drawn, families, missing_constant
+from bayesaudit.models.pymc.evaluation import Batch, Evaluator
+from bayesaudit.models.pymc.program import Program
+from bayesaudit.models.pymc.tensors import Tensor, depends_on, piece, plain, quietly
+from bayesaudit.models.pymc.transforms import is_circular, log_window, transform_of
 from bayesaudit.numerics.arrays import Array, Vector
 
-LARGEST_DETERMINISTIC = 1000
+MAX_DETERMINISTIC_SIZE = 1000
 _RUNTIME_BROADCAST = "Runtime broadcasting"
 _MISMATCHES = ("Incompatible", "Could not broadcast", _RUNTIME_BROADCAST)
 _KNOWN: weakref.WeakKeyDictionary[Any, tuple[Any, "Graphs"]] = weakref.WeakKeyDictionary()
@@ -84,17 +75,19 @@ def _lengths_named(model: pm.Model) -> Iterator[None]:
 
 
 class Graphs:
-    """Every graph here is in terms of the symbolic inputs ``point`` or ``parameters``, ``data``,
-    ``observations`` and ``masks``; none holds a shared variable of the model."""
+    """Every graph here is in terms of symbolic inputs; none holds a shared variable of the model.
+
+    They are the unconstrained ``point`` or the ``parameters``; the ``data`` and ``observations``,
+    which together are ``fixed``; and the ``masks`` of the rows that count.
+    """
 
     def __init__(self, model: pm.Model) -> None:
         _check(model)
         self.free, self.observed = list(model.free_RVs), list(model.observed_RVs)
-        self.roots = [
-            rv for rv in self.free if set(ancestors(rv.owner.inputs)).isdisjoint(self.free)
-        ]
+        self.variables = self.free + self.observed
+        self.roots = [rv for rv in self.free if not depends_on(rv.owner.inputs, self.free)]
         self.declared_transforms = {rv: model.rvs_to_transforms[rv] for rv in self.free}
-        self.transforms = {rv: _transform(model, rv) for rv in self.free}
+        self.transforms = {rv: transform_of(model, rv) for rv in self.free}
         self.errors: list[Exception] = []
         """What a Python operation raised inside compiled code, until `reraise` passes it on."""
         initial = make_initial_point_expression(
@@ -124,7 +117,7 @@ class Graphs:
         self.windows = {
             rv: _input("float64", shape)
             for rv, shape in zip(self.free, self.coordinate_shapes, strict=True)
-            if angles.is_circular(self.transforms[rv])
+            if is_circular(self.transforms[rv])
         }
         """The centre of each circular variable's window. They are the last of the `data`."""
         self.data += self.windows.values()
@@ -132,17 +125,18 @@ class Graphs:
         self._observed_values, self.observed_values = Batch([], [], values), self.detached(values)
         data, observations = self.snapshot()
         self.observations = _inputs_like(self.observed, observations)
+        self.fixed, fixed = [*self.data, *self.observations], [*data, *observations]
         self._given = _paired(self.observed, self.observations)
 
         self.point = _input("float64", (sum(map(math.prod, self.coordinate_shapes)),))
         self.constrained, self.log_jacobians = self._change_of_variables(model.rvs_to_values)
-        self.to_parameters = Batch([self.point], [*self.data, *self.observations], self.constrained)
-        self.first = self.to_parameters.once([self.start()], [*data, *observations])
+        self.to_parameters = Batch([self.point], self.fixed, self.constrained)
+        self.first = self.to_parameters.once([self.start()], fixed)
         """One valid value of each of the `parameters`."""
         self.parameters = _inputs_like(self.free, self.first)
         self._given.update(_paired(self.free, self.parameters))
 
-        rvs = self.free + self.observed
+        rvs = self.variables
         terms = transformed_conditional_logp(rvs, rvs_to_values=self._given, rvs_to_transforms={})
         self._check_single_rows(terms[len(self.free) :], observations)
         terms = self.detached(terms)
@@ -151,9 +145,11 @@ class Graphs:
                 terms[at] += self.given([constant])[0]
         self.log_priors = terms[: len(self.free)]
         self.log_likelihoods = [
-            self._by_row(term, y, [*data, *observations])
+            self._by_row(term, y, fixed)
             for term, y in zip(terms[len(self.free) :], self.observations, strict=True)
         ]
+        self.terms = self.log_priors + self.log_likelihoods
+        """The log density of each of the `variables`."""
         self.declared_potentials = {potential.name: potential for potential in model.potentials}
         self.potentials = self._named(model.potentials)
         self.samplers: dict[Tensor, Batch] = {}
@@ -162,7 +158,7 @@ class Graphs:
             for name, graph in self._named(model.deterministics).items()
             if not find_rng_nodes([graph])
         }
-        self.shapes = self._shapes([*data, *observations])
+        self.shapes = self._shapes(fixed)
         """Of the free variables, and then of the deterministics small enough to keep in draws."""
         # A multivariate observation is one row: its log density has fewer axes than its value.
         self.masks = [
@@ -216,16 +212,21 @@ class Graphs:
 
     @cached_property
     def density(self) -> Program:
-        """The log density at `point`. Its inputs are `data`, `observations` and `masks`."""
+        """The whole log density, `compiled`."""
         terms = [
             pt.switch(mask, term, 0.0)
             for mask, term in zip(self.masks, self.log_likelihoods, strict=True)
         ]
         terms += [*self.log_priors, *self.potentials.values(), *self.log_jacobians.values()]
+        return self.compiled(terms)
+
+    def compiled(self, terms: Sequence[Tensor]) -> Program:
+        """The sum of the terms and its gradient at `point`. Its inputs are `fixed` and `masks`."""
         total = pt.add(np.float64(0.0), *(term.sum() for term in terms))
         total = clone_replace(total, dict(zip(self.parameters, self.constrained, strict=True)))
-        inputs = [*self.data, *self.observations, *self.masks]
-        return Program(self.point, inputs, total, gradient=True, errors=self.errors)
+        return Program(
+            self.point, [*self.fixed, *self.masks], total, gradient=True, errors=self.errors
+        )
 
     @cached_property
     def pointwise(self) -> Program:
@@ -234,8 +235,7 @@ class Graphs:
         flat = _input("float64", (sum(map(math.prod, shapes)),))
         joined = pt.concatenate([term.ravel() for term in self.log_likelihoods])
         pieces = dict(zip(self.parameters, self._pieces(flat, shapes), strict=True))
-        inputs = [*self.data, *self.observations]
-        return Program(flat, inputs, clone_replace(joined, pieces), errors=self.errors)
+        return Program(flat, self.fixed, clone_replace(joined, pieces), errors=self.errors)
 
     @cached_property
     def derived(self) -> Batch:
@@ -256,8 +256,8 @@ class Graphs:
     def jacobian(self) -> Batch:
         """The sum of the `log_jacobians`, and its gradient, at `point`."""
         total = pt.add(np.float64(0.0), *self.log_jacobians.values())
-        slope = pytensor.grad(total, self.point, disconnected_inputs="ignore")
-        return Batch([self.point], [*self.data, *self.observations], [total, slope])
+        gradient = pytensor.grad(total, self.point, disconnected_inputs="ignore")
+        return Batch([self.point], self.fixed, [total, gradient])
 
     @cached_property
     def replicates(self) -> Batch:
@@ -265,8 +265,8 @@ class Graphs:
         return self.batch(self.given(list(map(drawn, self.observed)), but=self.observed))
 
     def batch(self, outputs: Sequence[Tensor]) -> Batch:
-        """The outputs as a function of draws of `parameters`, then `data` and `observations`."""
-        return Batch(self.parameters, [*self.data, *self.observations], outputs)
+        """The outputs as a function of draws of `parameters`, and then of `fixed`."""
+        return Batch(self.parameters, self.fixed, outputs)
 
     def _check_single_rows(self, terms: Sequence[Tensor], observations: Sequence[Array]) -> None:
         """Once detached, data left at one row would be repeated for all. PyMC refuses that."""
@@ -291,7 +291,7 @@ class Graphs:
         if self.deterministics:
             values = self.batch(list(self.deterministics.values())).once(self.first, fixed)
             # Non-centred effects are kept however many they are, and a mean for each row is not.
-            largest = max(LARGEST_DETERMINISTIC, *map(math.prod, shapes.values()))
+            largest = max(MAX_DETERMINISTIC_SIZE, *map(math.prod, shapes.values()))
             for name, value in zip(self.deterministics, values, strict=True):
                 if value.size <= largest:
                     shapes[name] = value.shape
@@ -313,7 +313,7 @@ class Graphs:
             self.free, self._pieces(self.point, self.coordinate_shapes), strict=True
         ):
             if (transform := self.transforms[rv]) is not None:
-                window = angles.log_window(value - self.windows[rv]) if rv in self.windows else None
+                window = log_window(value - self.windows[rv]) if rv in self.windows else None
                 inputs, value = rv.owner.inputs, _like(coordinates[rv], value)
                 change = [transform.backward(value, *inputs), transform.log_jac_det(value, *inputs)]
                 value, log_determinant = self.substituted(change, known)
@@ -326,44 +326,12 @@ class Graphs:
         return dict(zip(names, self.given(variables) if variables else [], strict=True))
 
 
-def _transform(model: pm.Model, rv: Tensor) -> Any:
-    """The model's own, except where PyMC's default would hide a part of the posterior."""
-    declared, kind = model.rvs_to_transforms[rv], family(rv.owner.op)
-    if kind == "LKJCholeskyCov" and isinstance(declared, transforms.CholeskyCovPacked):
-        return PartialCorrelations(int(Evaluator({})(rv.owner.inputs[1])))
-    if kind == "Uniform" and is_default(declared, rv):
-        others = [each for each in (*model.basic_RVs, *model.potentials) if each is not rv]
-        return angles.phase_transform(rv, others) or declared
-    return declared
-
-
-def default_transform(rv: Tensor) -> Any:
-    """The transform that PyMC gives it unasked."""
-    return transforms._default_transform(rv.owner.op, rv)
-
-
-def is_default(transform: Any, rv: Tensor) -> bool:
-    """Whether this does what `default_transform` does."""
-    default = default_transform(rv)
-    if transform is default or transform is None or default is None:
-        return transform is default
-    return equal_computations(
-        *([each.forward(rv, *rv.owner.inputs)] for each in (transform, default))
-    )
-
-
 def _input(dtype: Any, shape: tuple[int, ...], name: str | None = None) -> Tensor:
     return pt.TensorType(str(dtype), shape)(name)
 
 
 def _inputs_like(variables: Sequence[Tensor], values: Sequence[Array]) -> list[Tensor]:
     return [_input(x.dtype, x.shape, rv.name) for rv, x in zip(variables, values, strict=True)]
-
-
-def plain(variable: Tensor) -> Tensor:
-    """A tensor without the named axes that `pymc.dims` gives."""
-    is_named = isinstance(getattr(variable, "type", None), XTensorType)
-    return variable.values if is_named else pt.as_tensor(variable)
 
 
 def _like(variable: Tensor, tensor: Tensor) -> Tensor:

@@ -1,23 +1,18 @@
 """Which rows of a summary have no mean or no sd, which the draws alone would never say."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pytensor.tensor as pt
 from pytensor import scalar
-from pytensor.graph.traversal import ancestors, toposort
+from pytensor.graph.traversal import toposort
 
-from bayesaudit.models.layout import Draws, count_draws, thinned
+from bayesaudit.models.layout import Draws, Layout, count_draws, thinned
 from bayesaudit.models.pymc.distributions import families
-from bayesaudit.models.pymc.evaluation import Tensor, quietly
 from bayesaudit.models.pymc.graphs import Graphs
+from bayesaudit.models.pymc.joint import JointDensity
+from bayesaudit.models.pymc.tensors import Tensor, depends_on, operation, quietly
 from bayesaudit.numerics.arrays import Mask, Matrix, Positions, Vector
-
-if TYPE_CHECKING:
-    from bayesaudit.models.pymc.problem import PyMCProblem
 
 MIN_DRAWS = 1000
 MAX_TAIL_INDICES = np.array([[0.8], [0.5]])
@@ -30,13 +25,15 @@ _POWER_TAILED = {
 _HALVINGS, _BLOW_UP = 40, 1e6
 
 
-def missing_moments(problem: PyMCProblem, draws: Draws, *, by_tails: Mask | bool = True) -> Mask:
+def missing_moments(
+    joint: JointDensity, layout: Layout, draws: Draws, *, by_tails: Mask | bool = True
+) -> Mask:
     """Shape (2, labels): where there is no mean, and where no sd.
 
     A value has neither if it has a pole within the posterior's reach. In the rows ``by_tails``, the
     draws' tails decide too, provided that the model has something in it to make a power tail.
     """
-    graphs, layout = problem.graphs, problem.layout
+    graphs = joint.graphs
     missing = np.zeros((2, len(layout.labels)), dtype=bool)
     if count_draws(draws) < MIN_DRAWS:
         return missing
@@ -49,13 +46,13 @@ def missing_moments(problem: PyMCProblem, draws: Draws, *, by_tails: Mask | bool
             missing[:, is_suspect] = _tail_indices(layout.flatten(draws)[:, is_suspect]) > (
                 MAX_TAIL_INDICES
             )
-        return missing | _has_pole(problem, thinned(draws, 4000))
+        return missing | _has_pole(joint, layout, thinned(draws, 4000))
 
 
 def divisors(graphs: Graphs) -> dict[str, list[Tensor]]:
     """For each deterministic in the draws that has any, the random values that it divides by."""
     found = {
-        name: [d for d in _divisors(graph) if not set(ancestors([d])).isdisjoint(graphs.parameters)]
+        name: [d for d in _divisors(graph) if depends_on([d], graphs.parameters)]
         for name, graph in graphs.deterministics.items()
         if name in graphs.shapes
     }
@@ -69,16 +66,13 @@ def _power_tailed(graphs: Graphs) -> set[str]:
         for rv, value in zip(graphs.free, graphs.parameters, strict=True)
         if not _POWER_TAILED.isdisjoint(families(rv, ()))
     }
-    derived = graphs.deterministics.items()
-    return {
-        *heavy.values(),
-        *(n for n, g in derived if not heavy.keys().isdisjoint(ancestors([g]))),
-    }
+    derived = [name for name, graph in graphs.deterministics.items() if depends_on([graph], heavy)]
+    return {*heavy.values(), *derived}
 
 
 def _divisors(graph: Tensor) -> Iterator[Tensor]:
     for node in toposort([graph]):
-        match getattr(node.op, "scalar_op", None):
+        match operation(node):
             case scalar.TrueDiv() | scalar.Reciprocal():
                 yield node.inputs[-1]
             case scalar.Pow():
@@ -96,24 +90,24 @@ def _tail_indices(values: Matrix) -> Vector:
     return np.nan_to_num(np.minimum(near, 1.5 * far), posinf=0.0)
 
 
-def _has_pole(problem: PyMCProblem, draws: Draws) -> Mask | bool:
+def _has_pole(joint: JointDensity, layout: Layout, draws: Draws) -> Mask | bool:
     """Follow each divisor that changes sign to its zero, and see which values blow up there."""
-    graphs = problem.graphs
+    graphs = joint.graphs
     if not (every := [each.ravel() for own in divisors(graphs).values() for each in own]):
         return False
     batch = graphs.batch([pt.concatenate(every)])
 
     def signs(points: Matrix) -> Matrix:
-        values = graphs.to_parameters(len(points), [points], problem.fixed)
-        return batch(len(points), values, problem.fixed)[0]
+        values = graphs.to_parameters(len(points), [points], joint.fixed)
+        return batch(len(points), values, joint.fixed)[0]
 
-    points = problem.unconstrain(draws)
+    points = joint.unconstrain(draws)
     if not graphs.potentials:
         # Twice as far out as the draws: a pole there would spoil the moments of a longer run.
         points = np.vstack([points, 2 * points - np.median(points, axis=0)])
     if not len(_crossing(found := signs(points))):
         return False
-    is_possible = np.isfinite(problem.evaluate(points)[0])
+    is_possible = np.isfinite(joint.evaluate(points)[0])
     points, found = points[is_possible], found[is_possible]
     if not len(crossing := _crossing(found)):
         return False
@@ -124,9 +118,9 @@ def _has_pole(problem: PyMCProblem, draws: Draws) -> Mask | bool:
         middle = (below + above) / 2
         is_below = signs(middle)[np.arange(len(crossing)), crossing, None] < 0
         below, above = np.where(is_below, middle, below), np.where(is_below, above, middle)
-    at_zero, usual = (problem.layout.flatten(each) for each in (problem.constrain(below), draws))
+    at_zero, usual = (layout.flatten(each) for each in (joint.constrain(below), draws))
     limits = _BLOW_UP * np.quantile(np.abs(usual), 0.99, axis=0)
-    is_derived = [v.is_derived for v in problem.layout.variables for _ in v.labels]
+    is_derived = [v.is_derived for v in layout.variables for _ in v.labels]
     return (np.abs(at_zero) > limits).any(axis=0) & is_derived
 
 

@@ -7,10 +7,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pymc as pm
+from pytensor import scalar
+from pytensor.graph.basic import Constant
+from pytensor.graph.traversal import ancestors, toposort
 
+from bayesaudit.errors import quoted
 from bayesaudit.models.layout import Circle, Exported, Layout, Variable
-from bayesaudit.models.pymc.bambi_models import centred_intercepts
+from bayesaudit.models.pymc.tensors import operation
 from bayesaudit.numerics.arrays import Array
 
 
@@ -28,7 +33,7 @@ class Naming:
         """As the model stands now."""
         dims = {name: tuple(own or ()) for name, own in model.named_vars_to_dims.items()}
         coords = {dim: tuple(labels) for dim, labels in model.coords.items() if labels is not None}
-        return cls(dims, coords, centred_intercepts(model))
+        return cls(dims, coords, _centred_intercepts(model))
 
     def layout(
         self,
@@ -71,3 +76,38 @@ class Naming:
             own = dim if dim and dim not in axes and len(labels) == length else f"{name}_dim_{axis}"
             axes[own] = labels if len(labels) == length else range(length)
         return axes
+
+
+def _centred_intercepts(model: pm.Model) -> tuple[str, ...]:
+    """The variables of a Bambi model to which a product with centred columns is added.
+
+    Bambi centres the predictors in its graph, and corrects the intercept only after its own fit.
+    """
+    if "__obs__" not in model.coords:
+        return ()
+    found = []
+    for node in toposort([*model.observed_RVs, *model.potentials]):
+        if isinstance(operation(node), scalar.Add):
+            first, added = (
+                list(ancestors(part, model.free_RVs)) for part in (node.inputs[:1], node.inputs[1:])
+            )
+            own = [rv.name for rv in model.free_RVs if rv in first]
+            designs = (p.data for p in added if isinstance(p, Constant) and p.type.ndim == 2)
+            if len(own) == 1 and any(map(_is_centred, designs)):
+                found += own
+    return tuple(found)
+
+
+def centring_note(intercepts: tuple[str, ...]) -> str:
+    """What the user must know of those."""
+    return (
+        f"Bambi centred the predictors, so {quoted(intercepts)} is the value at their means, not "
+        "at zero as in Bambi's own fit. The summary labels it 'centred', and Bambi's predict would "
+        "misread its draws. For the usual intercept, give bambi.Model center_predictors=False."
+    )
+
+
+def _is_centred(design: object) -> bool:
+    if not isinstance(design, np.ndarray) or not design.size:
+        return False
+    return bool((np.abs(design.mean(axis=0)) <= 1e-5 * np.abs(design).max(axis=0) + 1e-9).all())

@@ -14,34 +14,35 @@ import pytensor.tensor as pt
 from pytensor.graph.traversal import ancestors
 
 from bayesaudit.errors import InputError, quoted
-from bayesaudit.models.pymc.batches import Batch
 from bayesaudit.models.pymc.constraints import (
+    Role,
     check_transforms,
     is_exchangeable,
     is_reached,
     is_restricted,
+    roles_of,
 )
+from bayesaudit.models.pymc.densities import check_densities, check_parameters
 from bayesaudit.models.pymc.distributions import drawn
-from bayesaudit.models.pymc.evaluation import Tensor, quietly
+from bayesaudit.models.pymc.evaluation import Batch
 from bayesaudit.models.pymc.graphs import Graphs
-from bayesaudit.models.pymc.normalisation import check_densities, check_parameters
-from bayesaudit.models.pymc.potentials import Role, roles_of
+from bayesaudit.models.pymc.tensors import Tensor, quietly
 from bayesaudit.models.pymc.widening import top_level, widened_terms
 from bayesaudit.numerics.arrays import Array, Vector
 
 _PILOTS, _ROUND, _MAX_DRAWS = (64, 2000), 20_000, 400_000
-_AIMED_ERROR, _LARGEST_ERROR = 0.005, 0.03
+_TARGET_ERROR, _MAX_ERROR = 0.005, 0.03
 
 
 @dataclass(frozen=True)
-class Mass:
+class PriorMass:
     """The log of the declared prior's integral, with its Monte Carlo error."""
 
     log_value: float = 0.0
     se: float = 0.0
 
 
-class Prior:
+class GraphPrior:
     """The prior under given values of the model's data."""
 
     def __init__(self, graphs: Graphs, fixed: Sequence[Array], width: float = 1.0) -> None:
@@ -56,22 +57,22 @@ class Prior:
         return bool(self._restricted or self._graphs.potentials)
 
     @cached_property
-    def mass(self) -> Mass:
+    def mass(self) -> PriorMass:
         """Exact for an ordering of exchangeable entries, and otherwise found from draws."""
         check_transforms(self._graphs)
         self._unweighted(np.random.default_rng(0), 1)
         return self._mass_from(*self._weights)
 
-    def remeasured(self, rng: np.random.Generator) -> Mass:
+    def remeasured(self, rng: np.random.Generator) -> PriorMass:
         """`mass` from fresh draws, so that its error is not the same in every run."""
         return self._mass_from(*self._draw_weights(rng))
 
-    def _mass_from(self, peak: float, weights: Vector) -> Mass:
+    def _mass_from(self, log_max: float, weights: Vector) -> PriorMass:
         orderings = 0.0
         for rv in self._exchangeable:
             *batch, length = self._graphs.parameters[self._graphs.free.index(rv)].type.shape
             orderings += math.prod(batch) * math.lgamma(length + 1)
-        return Mass(peak + math.log(weights.mean()) - orderings, _relative_error(weights))
+        return PriorMass(log_max + math.log(weights.mean()) - orderings, _relative_error(weights))
 
     def check_normalised(self) -> None:
         """Raise `InputError` unless the whole model integrates to one, once rescaled by `mass`."""
@@ -108,23 +109,23 @@ class Prior:
     def _roles(self) -> dict[str, Role]:
         return roles_of(self._graphs, self._is_constraint)
 
-    def widened(self, factor: float) -> "Prior":
+    def widened(self, factor: float) -> "GraphPrior":
         """The prior whose `log_density` has its coefficients ``factor`` times as wide."""
         if self._causes:
             raise InputError(f"The constraint on {quoted(self._causes)} fixes the prior's width.")
-        return Prior(self._graphs, self._fixed, factor)
+        return GraphPrior(self._graphs, self._fixed, factor)
 
     def draw(self, rng: np.random.Generator, size: int) -> list[Array]:
         """Draws of each free variable, by rejection where the prior is cut or reweighted."""
         _ = self.mass
         if not self._causes:
             return self._unweighted(rng, size)
-        peak, weights = self._weights
+        log_max, weights = self._weights
         rounds, count = [], 0
         while count < size:
             tries = min(math.ceil(1.2 * (size - count) / weights.mean()) + 8, _ROUND)
             values = self._unweighted(rng, tries)
-            kept = rng.random(tries) < np.exp(self._log_weights(values) - peak)
+            kept = rng.random(tries) < np.exp(self._log_weights(values) - log_max)
             rounds.append([part[kept] for part in values])
             count += int(kept.sum())
         return [np.concatenate(parts)[:size] for parts in zip(*rounds, strict=True)]
@@ -175,19 +176,19 @@ class Prior:
         error, graphs = math.inf, self._graphs
         causes = [*self._cut, *(graphs.declared_potentials[name] for name in self._potentials)]
         needed = set(ancestors(causes))
-        while len(logs) < _MAX_DRAWS and error > _AIMED_ERROR:
+        while len(logs) < _MAX_DRAWS and error > _TARGET_ERROR:
             logs = np.append(logs, self._log_weights(self._unweighted(rng, _ROUND, needed)))
-            if np.isfinite(peak := logs.max()):
-                error = _relative_error(weights := np.exp(logs - peak))
-            if error * math.sqrt(len(logs) / _MAX_DRAWS) > 2 * _LARGEST_ERROR:
+            if np.isfinite(log_max := logs.max()):
+                error = _relative_error(weights := np.exp(logs - log_max))
+            if error * math.sqrt(len(logs) / _MAX_DRAWS) > 2 * _MAX_ERROR:
                 break
-        if error > _LARGEST_ERROR:
+        if error > _MAX_ERROR:
             raise InputError(
                 f"The constraint on {quoted(self._causes)} leaves so little of the declared prior "
                 "that it can't be normalised. Use a distribution that meets the constraint by "
                 "itself, such as pm.Truncated, or a cumulative sum of positive steps."
             )
-        return float(peak), weights
+        return float(log_max), weights
 
     def _log_weights(self, values: Sequence[Array]) -> Vector:
         weights = self._weigh(len(values[0]), values, self._fixed)[0]

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NoReturn, Self
 
@@ -17,39 +16,28 @@ from bayesaudit.formula.design import Design
 from bayesaudit.formula.expressions import column_source
 from bayesaudit.formula.rows import Rows
 from bayesaudit.models.findings import Finding
-from bayesaudit.models.layout import Circle, Draws, Exported, Layout, count_draws, wrapped
+from bayesaudit.models.layout import Draws, Exported, Layout, count_draws
 from bayesaudit.models.problem import Problem
-from bayesaudit.models.pymc.angles import highest_mode, is_angle, unrolled
-from bayesaudit.models.pymc.atoms import atoms
-from bayesaudit.models.pymc.bambi_models import centring_note
-from bayesaudit.models.pymc.calling import density_kernel, read_ahead
-from bayesaudit.models.pymc.data_checks import check_data, fault_at
-from bayesaudit.models.pymc.distributions import POINT_MASSES, evenly_mixed, families, family
-from bayesaudit.models.pymc.evaluation import Tensor
-from bayesaudit.models.pymc.graphs import Graphs, graphs_of
+from bayesaudit.models.pymc.data_checks import check_data
+from bayesaudit.models.pymc.densities import atoms
+from bayesaudit.models.pymc.distributions import POINT_MASSES, families
+from bayesaudit.models.pymc.graphs import graphs_of
+from bayesaudit.models.pymc.joint import JointDensity
 from bayesaudit.models.pymc.moments import missing_moments
-from bayesaudit.models.pymc.naming import Naming
+from bayesaudit.models.pymc.naming import Naming, centring_note
 from bayesaudit.models.pymc.observations import Observations, positions
-from bayesaudit.models.pymc.prior import Prior
+from bayesaudit.models.pymc.prior import GraphPrior
+from bayesaudit.models.pymc.program import read_ahead
 from bayesaudit.numerics.arrays import Array, Mask, Matrix, Positions, Vector
 from bayesaudit.numerics.blocks import row_blocks
-from bayesaudit.numerics.native import evaluate
-
-_MODE_SEARCH_DRAWS = 2000
 
 
 @dataclass(frozen=True, eq=False)
-class PyMCProblem(Problem):
+class PyMCProblem(JointDensity, Problem):
     """Its draws hold the free variables and the small deterministics. It can't be saved."""
 
     model: pm.Model
-    graphs: Graphs
-    data: tuple[Array, ...]
-    """The values of `Graphs.data`."""
-    observations: Observations
     naming: Naming
-    prior: Prior
-    start: Vector
 
     @classmethod
     def of(cls, model: pm.Model) -> Self:
@@ -60,17 +48,11 @@ class PyMCProblem(Problem):
         observations = Observations(tuple(rv.name for rv in graphs.observed), tuple(values), masks)
         graphs.errors.clear()
         check_data(graphs, [*data, *values])
-        prior, naming = Prior(graphs, [*data, *values]), Naming.of(model)
+        prior, naming = GraphPrior(graphs, [*data, *values]), Naming.of(model)
         if naming.centred:
             warn(centring_note(naming.centred))
-        problem = cls(model, graphs, tuple(data), observations, naming, prior, graphs.start())
-        return problem._windows_on_peak()
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Without what is cached, which holds the addresses of compiled code."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
-
-    # What it is
+        problem = cls(graphs, tuple(data), observations, prior, graphs.start(), model, naming)
+        return problem._windows_on_mode()
 
     @property
     def title(self) -> str:
@@ -79,11 +61,6 @@ class PyMCProblem(Problem):
     @cached_property
     def layout(self) -> Layout:
         return self.naming.layout(self.graphs.shapes, self.names, self._circles())
-
-    @cached_property
-    def names(self) -> tuple[str, ...]:
-        """The free variables."""
-        return tuple(rv.name for rv in self.graphs.free)
 
     @property
     def n_rows(self) -> int:
@@ -113,14 +90,13 @@ class PyMCProblem(Problem):
 
     def findings(self) -> tuple[Finding, ...]:
         found = [Finding("trust", centring_note(self.naming.centred))] * bool(self.naming.centred)
-        variables = [*self.graphs.free, *self.graphs.observed]
         for rv in self.graphs.free:
-            if not POINT_MASSES.isdisjoint(families(rv, variables)):
+            if not POINT_MASSES.isdisjoint(families(rv, self.graphs.variables)):
                 found.append(Finding("reject", _point_mass(rv.name)))
         return tuple(found)
 
     def missing_moments(self, draws: Draws) -> Mask | None:
-        missing = missing_moments(self, draws)
+        missing = missing_moments(self, self.layout, draws)
         return missing if missing.any() else None
 
     def exported(self, groups: Mapping[str, Array]) -> Exported:
@@ -152,38 +128,6 @@ class PyMCProblem(Problem):
     def predictive(self, draws: Draws, rows: Rows) -> NoReturn:
         raise _no_new_rows()
 
-    # Its density
-
-    @property
-    def fixed(self) -> list[Array]:
-        """The values of `Graphs.data` and then `Graphs.observations`."""
-        return [*self.data, *self.observations.values]
-
-    @property
-    def log_normaliser(self) -> float:
-        """What must be added to PyMC's log density for its integral to be the evidence."""
-        try:
-            return -self.prior.mass.log_value if self.prior.is_altered else 0.0
-        except InputError:
-            return 0.0
-
-    @cached_property
-    def density_data(self) -> Vector:
-        """For `density_kernel`. `InputError` if the log density is not finite at the start."""
-        inputs = [*self.fixed, *self.observations.masks]
-        data = self.graphs.density.packed(inputs, self.log_normaliser)
-        value = evaluate(density_kernel.address, self.start[None].copy(), data)[0]
-        self.graphs.reraise()
-        if not np.isfinite(value).all():
-            raise InputError(fault_at(self.graphs, self.start, self.fixed))
-        return data
-
-    def evaluate(self, points: Matrix) -> tuple[Vector, Matrix]:
-        """The log density and its gradient, at points of PyMC's unconstrained scale."""
-        found = evaluate(density_kernel.address, np.array(points, order="C"), self.density_data)
-        self.graphs.reraise()
-        return found
-
     def check_evidence(self) -> None:
         if doubts := [f.reason for f in PyMCProblem.findings(self) if f.verdict == "reject"]:
             raise InputError(f"The model has no evidence. {doubts[0]}")
@@ -197,44 +141,6 @@ class PyMCProblem(Problem):
                 "an observed variable, as with pm.Censored, pm.Truncated or pm.CustomDist. If it "
                 "is a prior, put 'prior' in its name."
             )
-
-    def constrain(self, points: Matrix) -> Draws:
-        """The draws at points of PyMC's unconstrained scale."""
-        self.graphs.reraise()
-        values = self.graphs.to_parameters(len(points), [points], self.fixed)
-        return self.completed(dict(zip(self.names, values, strict=True)))
-
-    def unconstrain(self, draws: Draws) -> Matrix:
-        """The inverse of `constrain`."""
-        count = count_draws(draws)
-        values = self.graphs.to_coordinates(count, self._free(draws), self.fixed)
-        for rv, centres in self._windows.items():
-            at = self.graphs.free.index(rv)
-            values[at] = unrolled(values[at], centres)
-        return np.hstack([part.reshape(count, -1) for part in values], dtype=np.float64)
-
-    def completed(self, draws: Draws) -> Draws:
-        """Draws of the free variables, with the deterministics that the layout shows."""
-        values = self._free(draws)
-        if len(self.graphs.shapes) > len(values):
-            values += self.graphs.derived(count_draws(draws), values, self.fixed)
-        return dict(zip(self.graphs.shapes, values, strict=True))
-
-    def prior_points(self, rng: np.random.Generator, size: int) -> Matrix | None:
-        """Prior draws on PyMC's unconstrained scale, to search from. None if it gives none."""
-        graphs = self.graphs
-        try:
-            values = self.prior.draw(rng, size)
-            # A component of tiny weight may be a spike that the data favour.
-            for at, mixture in evenly_mixed(graphs.free).items():
-                even = graphs.batch(graphs.given([mixture]))(size, values, self.fixed, rng)[0]
-                values[at] = np.concatenate([even[: size // 4], values[at][size // 4 :]])
-            return self.unconstrain(dict(zip(self.names, values, strict=True)))
-        # The prior is improper, or so wide that it draws what its children's samplers refuse.
-        except ValueError:
-            return None
-
-    # What follows from given parameters
 
     def log_likelihood(self, draws: Draws, rows: Rows) -> Matrix:
         return self.scorer(draws)(rows)
@@ -326,45 +232,7 @@ class PyMCProblem(Problem):
         return self.completed(dict(zip(self.names, self.prior.draw(rng, size), strict=True)))
 
     def with_rows(self, rows: Rows) -> Self:
-        return replace(self, observations=self.observations.with_rows(rows))._windows_on_peak()
-
-    # Parameters on a circle
-
-    @property
-    def _windows(self) -> dict[Tensor, Array]:
-        windows = self.graphs.windows
-        return dict(zip(windows, self.data[len(self.data) - len(windows) :], strict=True))
-
-    def _windows_on_peak(self) -> Self:
-        """Any centre gives the right posterior, but one far from its peak splits that in two."""
-        if not (graphs := self.graphs).windows:
-            return self
-        ends = np.cumsum([math.prod(shape) for shape in graphs.coordinate_shapes])[:-1]
-        draws = self.prior_points(np.random.default_rng(0), _MODE_SEARCH_DRAWS)
-        start, peak = (
-            dict(zip(graphs.free, np.split(point, ends), strict=True))
-            for point in (self.start, highest_mode(self.evaluate, self.start, draws))
-        )
-        start |= {rv: wrapped(peak[rv], _middle(graphs, rv)) for rv in graphs.windows}
-        centres = [start[rv].reshape(each.type.shape) for rv, each in graphs.windows.items()]
-        data = (*self.data[: -len(centres)], *centres)
-        return replace(self, data=data, start=np.concatenate(list(start.values())))
-
-    def _circles(self) -> dict[str, Circle]:
-        graphs = self.graphs
-        names = [rv.name for rv in graphs.free if family(rv.owner.op) == "VonMises"]
-        names += [name for name, graph in graphs.deterministics.items() if is_angle(graph)]
-        return dict.fromkeys(names, Circle(0.0, (0.0,))) | {
-            rv.name: Circle(_middle(graphs, rv), tuple(centres.ravel().tolist()))
-            for rv, centres in self._windows.items()
-        }
-
-    def _free(self, draws: Draws) -> list[Array]:
-        return [draws[name] for name in self.names]
-
-
-def _middle(graphs: Graphs, rv: Tensor) -> float:
-    return float(getattr(graphs.transforms[rv], "middle", 0.0))
+        return replace(self, observations=self.observations.with_rows(rows))._windows_on_mode()
 
 
 def _point_mass(name: str) -> str:

@@ -1,14 +1,22 @@
-"""A PyTensor graph as native code that holds no data."""
+"""A PyTensor graph as native code that holds no data, called from kernels compiled once ever.
+
+Every such function maps ``(point, floats, integers)`` to one vector, and is called by its address.
+The last two are the same buffer, whose first slots are a header.
+"""
 
 import math
+import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import numba
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
 from pymc.logprob.utils import local_check_parameter_to_ninf_switch
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.gradient import NullTypeGradError
@@ -17,20 +25,31 @@ from pytensor.graph.op import Op
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.rewriting.utils import rewrite_graph
-from pytensor.graph.traversal import toposort
+from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.basic import Alloc, AllocEmpty
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.type import DenseTensorType
 
 from bayesaudit.errors import InputError, quoted
-from bayesaudit.models.pymc import calling
-from bayesaudit.models.pymc.batches import Batch
-from bayesaudit.models.pymc.evaluation import Tensor, quietly
-from bayesaudit.models.pymc.python_ops import guarded
-from bayesaudit.numerics.arrays import Array, Vector
+from bayesaudit.models.pymc.evaluation import Batch
+from bayesaudit.models.pymc.tensors import Tensor, piece, quietly
+from bayesaudit.numerics.arrays import Array, Matrix, Positions, Vector
+from bayesaudit.numerics.compilation import jit
+from bayesaudit.numerics.native import kernel
 
-_LONGEST_SHAPE = 8
+_MAX_SHAPE_SIZE = 8
 """Whole-number constants up to this size may be shapes, which the compiler has to see."""
+
+# One for all functions: SciPy's integrators keep global state.
+_RUNNING = threading.RLock()
+
+_ADDRESS, _CONSTANT, _HEADER = 0, 1, 2
+"""The slots for the function's address and a constant added to a log density, and their count."""
+
+_MAX_READ_AHEAD_CELLS = 1 << 24
+_VECTOR = types.float64[::1]
+_ARGUMENTS = (_VECTOR, _VECTOR, types.int64[::1])
+_RESULT = types.UniTuple(types.float64[:], 1)
 
 
 class Program:
@@ -81,10 +100,10 @@ class Program:
             shapes = tuple(part.shape for part in parts)
             if shapes not in self._compiled:
                 self._compiled[shapes] = self._compile(shapes)
-        data = np.empty(calling.HEADER + sum(part.size for part in parts))
+        data = np.empty(_HEADER + sum(part.size for part in parts))
         integers = data.view(np.int64)
-        integers[calling.ADDRESS], data[calling.CONSTANT] = self._compiled[shapes][1], constant
-        start = calling.HEADER
+        integers[_ADDRESS], data[_CONSTANT] = self._compiled[shapes][1], constant
+        start = _HEADER
         for part in parts:
             (data if part.dtype.kind == "f" else integers)[start : start + part.size] = part.ravel()
             start += part.size
@@ -93,7 +112,7 @@ class Program:
     def _compile(self, shapes: tuple[tuple[int, ...], ...]) -> tuple[Any, int]:
         """The compiled function, which must be kept alive, and its address."""
         floats, integers = pt.dvector("floats"), pt.lvector("integers")
-        unpacked, start = {}, calling.HEADER
+        unpacked, start = {}, _HEADER
         for leaf, shape in zip(self._leaves, shapes, strict=True):
             source = floats if leaf.dtype.startswith("float") else integers
             unpacked[leaf] = piece(source, start, shape).astype(leaf.dtype)
@@ -109,10 +128,10 @@ class Program:
         dispatcher = function.vm.jit_fn
         # PyTensor has no other way to tell, and warns however deep in the graph the operation is.
         if any("object mode" in str(remark.message) for remark in remarks):
-            dispatcher = guarded(dispatcher, self._errors)
+            dispatcher = _guarded(dispatcher, self._errors)
         # A function that can be cached takes *args. Native code passes them alike either way.
         is_starred = dispatcher.py_func.__code__.co_argcount == 0
-        signature = (types.Tuple(calling.ARGUMENTS),) if is_starred else calling.ARGUMENTS
+        signature = (types.Tuple(_ARGUMENTS),) if is_starred else _ARGUMENTS
         dispatcher.compile(signature)
         compiled = dispatcher.overloads[signature]
         return dispatcher, compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
@@ -137,37 +156,109 @@ def _has_gradient(op: Op) -> bool:
     )
 
 
-def piece(vector: Tensor, start: int, shape: tuple[int, ...]) -> Tensor:
-    """The array of this shape that begins at ``start`` in a flat vector."""
-    if not shape:
-        return vector[start]
-    flat = vector[start : start + math.prod(shape)]
-    return pt.specify_shape(flat, shape) if len(shape) == 1 else flat.reshape(shape)
-
-
 def _fixed_parts(point: Tensor, output: Tensor) -> list[Tensor]:
     """The largest parts of the graph that are data: they don't depend on the point."""
     moving = {point}
     for node in toposort([output]):
         if not moving.isdisjoint(node.inputs):
             moving.update(node.outputs)
-    parts, seen, waiting = [], set(), [output]
-    while waiting:
-        variable = waiting.pop()
-        if variable in seen:
-            continue
-        seen.add(variable)
-        if variable not in moving and _is_data(variable):
-            parts.append(variable)
-        elif variable.owner:
-            waiting.extend(variable.owner.inputs)
-    return parts
+    fixed = {part for part in ancestors([output]) if part not in moving and _is_data(part)}
+    return [part for part in ancestors([output], blockers=fixed) if part in fixed]
 
 
 def _is_data(variable: Tensor) -> bool:
     if not isinstance(variable.type, DenseTensorType):
         return False
     if isinstance(variable, Constant):
-        return variable.data.size > (1 if variable.dtype.startswith("float") else _LONGEST_SHAPE)
+        return variable.data.size > (1 if variable.dtype.startswith("float") else _MAX_SHAPE_SIZE)
     # Views and fills cost less to redo than to read.
     return not (variable.owner and isinstance(variable.owner.op, DimShuffle | Alloc | AllocEmpty))
+
+
+def _guarded(function: Any, errors: list[Exception]) -> Any:
+    """A function that calls back into Python, as `pm.ode` and a user's own Op do.
+
+    Such code is seldom safe on several threads, so one runs it at a time. Its exceptions can't pass
+    through a native sampler, so the first is put in ``errors``.
+    """
+
+    def call(point: Vector, floats: Vector, integers: Positions) -> Vector:
+        with _RUNNING:
+            try:
+                return function(point, floats, integers)[0]
+            # As in compiled code, these mean a density of zero.
+            except (np.linalg.LinAlgError, OverflowError):
+                pass
+            except Exception as error:
+                errors[:] = errors or [error]
+        return np.empty(0)
+
+    @numba.njit
+    def native(point: Vector, floats: Vector, integers: Positions) -> tuple[Vector]:
+        with numba.objmode(result="float64[:]"):
+            result = call(point, floats, integers)
+        return (result,)
+
+    return native
+
+
+@intrinsic
+def _call(typing_context: Any, address: Any, point: Any, floats: Any, integers: Any) -> Any:
+    """The function's vector, or an empty one if it raised, as a failed factorisation may."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = context.call_conv.get_function_type(_RESULT, _ARGUMENTS)
+        function = builder.inttoptr(arguments[0], kind.as_pointer())
+        status, result = context.call_conv.call_function(
+            builder, function, _RESULT, _ARGUMENTS, arguments[1:]
+        )
+        return builder.select(status.is_error, cgutils.get_null_value(result.type), result)
+
+    return _RESULT(types.int64, *_ARGUMENTS), generate
+
+
+@kernel
+def program_kernel(point: Vector, gradient: Vector, data: Vector) -> float:
+    """For a function whose vector is a log density followed by its gradient."""
+    integers = data.view(np.int64)
+    result = _call(integers[_ADDRESS], point, data, integers)[0]
+    if len(result) == 0:
+        gradient[:] = 0.0
+        return -np.inf
+    for position in range(len(gradient)):
+        gradient[position] = result[position + 1]
+    return result[0] + data[_CONSTANT]
+
+
+@jit(nogil=True)
+def _gather(points: Matrix, data: Vector, positions: Positions) -> Matrix:
+    """Shape (points, positions): those entries of the function's vector, NaN where it raised."""
+    integers = data.view(np.int64)
+    gathered = np.empty((len(points), len(positions)))
+    for row in range(len(points)):
+        result = _call(integers[_ADDRESS], points[row], data, integers)[0]
+        for column in range(len(positions)):
+            gathered[row, column] = result[positions[column]] if len(result) else np.nan
+    return gathered
+
+
+def read_ahead(points: Matrix, data: Vector, length: int) -> Callable[[Positions], Matrix]:
+    """`_gather` from a vector of this length, for one small block of positions after another.
+
+    The function can only give all its entries at once. So a request also keeps those that follow
+    it, up to a fixed number of cells.
+    """
+    held = threading.local()
+
+    def entries(wanted: Positions) -> Matrix:
+        if len(wanted) < 2 or (np.diff(wanted) != 1).any():
+            return _gather(points, data, wanted)
+        start, stop = int(wanted[0]), int(wanted[-1]) + 1
+        first, window = getattr(held, "window", (0, np.empty((0, 0))))
+        if start < first or stop > first + window.shape[1]:
+            blocks = max(_MAX_READ_AHEAD_CELLS // (len(points) * len(wanted)), 1)
+            ahead = np.arange(start, min(start + blocks * len(wanted), length))
+            first, window = held.window = start, _gather(points, data, ahead)
+        return window[:, start - first : stop - first].copy()
+
+    return entries

@@ -9,16 +9,15 @@ from pymc.distributions.distribution import support_point
 from pytensor import scalar
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import toposort
-from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.einsum import Einsum
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.math import Dot
 
 from bayesaudit.errors import InputError
-from bayesaudit.models.pymc.batches import Batch
 from bayesaudit.models.pymc.distributions import family
-from bayesaudit.models.pymc.evaluation import Tensor, quietly
-from bayesaudit.models.pymc.graphs import Graphs, plain
+from bayesaudit.models.pymc.evaluation import Batch
+from bayesaudit.models.pymc.graphs import Graphs
+from bayesaudit.models.pymc.tensors import Tensor, operation, plain, quietly
 
 _STANDARD = {
     **dict.fromkeys(("Cauchy", "Laplace", "Logistic", "Normal", "StudentT"), {-2: 0, -1: 1}),
@@ -59,14 +58,12 @@ def top_level(graphs: Graphs) -> list[Tensor]:
     sources = {value: {rv} for rv, value in zip(graphs.free, graphs.parameters, strict=True)}
     linear = set(sources)
     scaled: set[Tensor] = set()
-    for node in toposort([*graphs.log_priors, *graphs.log_likelihoods]):
+    for node in toposort(graphs.terms):
         if not (moving := [part for part in node.inputs if part in sources]):
             continue
         reached = set().union(*(sources[part] for part in moving))
         sources |= dict.fromkeys(node.outputs, reached)
-        operation = node.op.scalar_op if isinstance(node.op, Elemwise) else node.op
-        operation = operation.core_op if isinstance(operation, Blockwise) else operation
-        is_product = isinstance(operation, scalar.Mul | Dot | Einsum)
+        is_product = isinstance(operation(node), scalar.Mul | Dot | Einsum)
         if len(reached) > 1 and is_product:
             scaled.update(*(sources[part] for part in moving if part in linear))
         elif len(reached) == 1 and (is_product or not isinstance(node.op, Elemwise)):

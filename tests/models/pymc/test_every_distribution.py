@@ -14,8 +14,8 @@ from scipy import special, stats
 import bayesaudit as ba
 from bayesaudit.inference.evidence.bridge import bridge_evidence
 from bayesaudit.inference.methods import methods_for
-from bayesaudit.models.pymc.batches import Batch
-from bayesaudit.models.pymc.integrals import integrals
+from bayesaudit.models.pymc.densities import integrals
+from bayesaudit.models.pymc.evaluation import Batch
 from bayesaudit.models.pymc.problem import PyMCProblem
 
 COV, CHAIN = np.array([[2.0, 0.5], [0.5, 1.0]]), np.eye(4, k=1) + np.eye(4, k=-1)

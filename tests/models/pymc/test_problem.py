@@ -10,9 +10,9 @@ from scipy import stats
 
 import bayesaudit as ba
 from bayesaudit.inference.methods import methods_for
-from bayesaudit.models.pymc import calling
+from bayesaudit.inference.pymc.geometry import is_log_concave
 from bayesaudit.models.pymc.problem import PyMCProblem
-from bayesaudit.models.pymc.program import Program
+from bayesaudit.models.pymc.program import Program, program_kernel
 from benchmarks.known_evidence import positive_and_unit, regression
 
 
@@ -62,7 +62,7 @@ def test_new_data_and_left_out_rows_compile_nothing_and_spare_earlier_fits(monke
 
 
 def test_blocks_of_rows_score_as_scipy_does(fit, model, monkeypatch):
-    monkeypatch.setattr(calling, "_MAX_READ_AHEAD_CELLS", 4000 * 15)
+    monkeypatch.setattr("bayesaudit.models.pymc.program._MAX_READ_AHEAD_CELLS", 4000 * 15)
     draws, rows = fit.posterior.draws, fit.problem.rows
     means = draws["slope"] @ model["x"].get_value().T
 
@@ -130,13 +130,12 @@ def test_a_model_that_cannot_be_fitted_is_refused_by_name(declare, message):
 def test_an_error_inside_compiled_code_is_a_density_of_zero():
     from pytensor.raise_op import Assert
 
-    from bayesaudit.models.pymc.calling import density_kernel
     from bayesaudit.numerics.native import evaluate
 
     point = pt.tensor(dtype="float64", shape=(1,))
     program = Program(point, [], Assert()(point[0] ** 2, point[0] > 0), gradient=True)
 
-    values, _ = evaluate(density_kernel.address, np.array([[2.0], [-2.0]]), program.packed([]))
+    values, _ = evaluate(program_kernel.address, np.array([[2.0], [-2.0]]), program.packed([]))
 
     assert list(values) == [4, -np.inf]
 
@@ -199,3 +198,11 @@ def test_many_non_centred_effects_are_kept_and_a_mean_for_each_row_is_not():
         pm.Deterministic("by_row", effects[np.arange(2400) // 2])
 
     assert list(PyMCProblem.of(model).graphs.shapes) == ["offsets", "effects"]
+
+
+@pytest.mark.parametrize(("reduction", "expected"), [(pt.sum, True), (pt.prod, False)])
+def test_a_product_of_coefficients_is_not_taken_for_log_concave(reduction, expected):
+    with pm.Model() as model:
+        pm.Normal("y", reduction(pm.Normal("b", shape=2)), observed=[4.0, 5.0])
+
+    assert is_log_concave(PyMCProblem.of(model).graphs) is expected
