@@ -55,6 +55,16 @@ class SamplingDistribution(TrainingData):
     def replicate(self, draws: Draws, rows: Rows, rng: np.random.Generator) -> Array:
         """New responses, shaped (draws, n, m)."""
 
+    def replicate_in_blocks(
+        self, draws: Draws, rows: Rows, rng: np.random.Generator, outputs: int | None = None
+    ) -> Array:
+        """The first ``outputs`` of `replicate`, whose working arrays can dwarf its result."""
+        replicates = np.empty((count_draws(draws), *rows.observed[:, :outputs].shape))
+        for block in row_blocks(len(replicates), rows.observed.size):
+            some = {name: values[block] for name, values in draws.items()}
+            replicates[block] = self.replicate(some, rows, rng)[..., :outputs]
+        return replicates
+
     def simulated(self, draws: Draws, rng: np.random.Generator) -> Rows:
         """Training rows as the model would make them, given one draw of the parameters."""
         response = self.replicate(draws, self.rows, rng)[0].astype(np.float64)

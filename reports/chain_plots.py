@@ -1,16 +1,19 @@
 """How a sampler or an optimiser behaved. ArviZ draws the trace, rank and energy plots."""
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from bayesaudit.numerics.arrays import Mask, Matrix, Vector
 from bayesaudit.reports import style
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 _TILE = (3.4, 2.1)
 _MAX_STEPS, _MIN_NATS = 1500, 0.5
@@ -74,7 +77,7 @@ def energy_figure(energy: Matrix) -> Figure:
 
 
 def objective_figure(paths: Mapping[str, Vector], objective: str, evidence: float | None) -> Figure:
-    """Each named optimiser's climb, and the log evidence where it bounds the objective."""
+    """Each named optimiser's path, and the log evidence where it bounds the objective."""
     figure, axes = style.new_figure()
     for position, (name, path) in enumerate(paths.items()):
         steps = np.unique(np.linspace(0, len(path) - 1, _MAX_STEPS).astype(int))
@@ -86,7 +89,7 @@ def objective_figure(paths: Mapping[str, Vector], objective: str, evidence: floa
     lowest, highest = axes.get_ylim()
     margin = max(_MIN_NATS - (highest - lowest), 0) / 2
     axes.set_ylim(lowest - margin, highest + margin)
-    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    axes.locator_params("x", nbins=6, integer=True)
     axes.ticklabel_format(axis="y", useOffset=False)
     style.label(axes, x="iteration", y=objective)
     style.legend(axes, columns=4)
@@ -100,12 +103,12 @@ def _by_chain(plot: Callable[..., Any], groups: Any, **options: Any) -> tuple[Fi
     chains = np.arange(len(groups["posterior"]["value"]))
     outline = xarray.Dataset({"value": ("chain", chains)}, {"chain": chains})
     _draw(plot, groups, _collection(axes, outline, "chain"), **options)
-    axes.yaxis.set_major_locator(MaxNLocator(4))
+    axes.locator_params("y", nbins=4)
     return figure, axes
 
 
-def _collection(axes: Axes, outline: Any, coloured: str) -> Any:
-    """Lend ArviZ our axes: figures of its own would stay open in pyplot."""
+def _collection(axes: Axes, outline: Any, colour_by: str) -> Any:
+    """Give ArviZ our axes: figures of its own would stay open in pyplot."""
     import xarray
     from arviz_plots import PlotCollection
 
@@ -114,8 +117,8 @@ def _collection(axes: Axes, outline: Any, coloured: str) -> Any:
         outline,
         xarray.DataTree(xarray.Dataset(canvas)),
         backend="matplotlib",
-        aes={"color": [coloured], "overlay": [coloured]},
-        color=[style.colour(position) for position in range(outline.sizes[coloured])],
+        aes={"color": [colour_by], "overlay": [colour_by]},
+        color=[style.colour(position) for position in range(outline.sizes[colour_by])],
     )
 
 

@@ -1,17 +1,18 @@
 """A classifier's decision regions, calibration, confusion matrix and reject curve."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.colors import to_rgba
-from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 from bayesaudit.numerics.arrays import Array, Matrix, Positions, Vector
 from bayesaudit.reports import style
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _MAX_KEYS = 12
 _TINT = 0.2
@@ -32,6 +33,8 @@ def regions(
     ``decisions`` and ``classes`` are positions in ``labels``; a rejection is −1. Over one column
     the ``probabilities`` are drawn too.
     """
+    from matplotlib.colors import to_rgba
+
     figure, axes = style.new_figure((5.0, 3.9))
     fills = np.array(
         [*(to_rgba(style.colour(at), _TINT) for at in range(len(labels))), to_rgba(style.GREY, 0.4)]
@@ -43,23 +46,14 @@ def regions(
     size = float(np.clip(4000 / max(len(points), 1), 3, 16))
     for at, name in enumerate(labels):
         own, key = points[classes == at], style.literal(name, 24) if at < _MAX_KEYS else None
+        look: dict[str, Any] = {"color": style.colour(at), "marker": style.marker(at)}
         if len(ticks) == 1:
             own = np.column_stack([own[:, 0], np.full(len(own), -0.04 - 0.16 * at / len(labels))])
             if probabilities is not None and at < probabilities.shape[1]:
                 axes.plot(ticks[0], probabilities[:, at], color=style.colour(at))
-        axes.scatter(
-            own[:, 0],
-            own[:, 1],
-            size,
-            color=style.colour(at),
-            marker=style.marker(at),
-            linewidths=0,
-            alpha=0.8,
-        )
+        axes.scatter(own[:, 0], own[:, 1], size, linewidths=0, alpha=0.8, **look)
         if len(own):
-            axes.plot(
-                [], [], color=style.colour(at), marker=style.marker(at), linestyle="", label=key
-            )
+            axes.plot([], [], linestyle="", label=key, **look)
         elif (decisions == at).any():
             axes.fill([], [], color=fills[at], label=key)
     if (decisions < 0).any():
@@ -67,10 +61,8 @@ def regions(
     axes.set(xlim=extent[:2], ylim=heights)
     if len(ticks) == 1:
         axes.set_yticks([] if probabilities is None else np.linspace(0, 1, 6))
-    style.label(
-        axes, names[0], names[1] if len(ticks) == 2 else "probability" * (probabilities is not None)
-    )
-    style.label(axes, title=title or None)
+    height = names[1] if len(ticks) == 2 else "probability" * (probabilities is not None)
+    style.label(axes, names[0], height, title or None)
     style.legend(axes, columns=4)
     return figure
 
@@ -118,16 +110,13 @@ def rejection(
     axes.plot(rejected, errors, color=style.BLUE, label="observed")
     axes.plot(rejected, expected, color=style.GREY, linestyle="--", label="expected by the model")
     for threshold, at in marks.items():
-        _mark(axes, f"θ = {threshold:g}", (rejected[at], errors[at]))
+        text, point = f"θ = {threshold:g}", (rejected[at], errors[at])
+        axes.plot(*point, "o", color=style.BLUE, markersize=4, clip_on=False)
+        axes.annotate(text, point, (4, 5), textcoords="offset points", fontsize=8, color=style.INK)
     for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter(PercentFormatter(1))
+        axis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
     top: Array = np.concatenate([errors, expected, [0.01]])
     axes.set(xlim=(0, 1), ylim=(-0.02 * top.max(), 1.15 * top.max()))
     style.label(axes, "share of rows rejected", "error among the rest")
     style.legend(axes)
     return figure
-
-
-def _mark(axes: Axes, text: str, point: tuple[float, float]) -> None:
-    axes.plot(*point, "o", color=style.BLUE, markersize=4, clip_on=False)
-    axes.annotate(text, point, (4, 5), textcoords="offset points", fontsize=8, color=style.INK)

@@ -1,15 +1,20 @@
 """Plots of a regression: its curve and band, draws of the curve, its bases, and penalty paths."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from bayesaudit.numerics.arrays import Matrix, Vector
 from bayesaudit.reports import style
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,18 +35,10 @@ def band_figure(curves: Sequence[Curve], x: str, y: str) -> Figure:
     """Each group's predictive mean and band, over its rows."""
     figure, axes = _over_rows(curves, x, y)
     for at, curve in enumerate(curves):
-        mean, lower, upper = curve.band.T
+        (mean, lower, upper), colour = curve.band.T, style.colour(at)
         shade = None if curve.name else "95% of new rows"
-        axes.fill_between(
-            curve.grid, lower, upper, color=style.colour(at), alpha=0.15, lw=0, label=shade
-        )
-        axes.plot(
-            curve.grid,
-            mean,
-            color=style.colour(at),
-            lw=2,
-            label=style.literal(curve.name or "mean"),
-        )
+        axes.fill_between(curve.grid, lower, upper, color=colour, alpha=0.15, lw=0, label=shade)
+        axes.plot(curve.grid, mean, color=colour, lw=2, label=style.literal(curve.name or "mean"))
     style.legend(axes, _key_columns(curves))
     return figure
 
@@ -50,10 +47,9 @@ def draws_figure(curves: Sequence[Curve], x: str, y: str) -> Figure:
     """Curves that the posterior finds plausible."""
     figure, axes = _over_rows(curves, x, y)
     for at, curve in enumerate(curves):
-        axes.plot(curve.grid, curve.draws.T, color=style.colour(at), lw=0.8, alpha=0.35)
-        axes.plot(
-            [], [], color=style.colour(at), label=style.literal(curve.name or "draws of the curve")
-        )
+        name, colour = style.literal(curve.name or "draws of the curve"), style.colour(at)
+        axes.plot(curve.grid, curve.draws.T, color=colour, lw=0.8, alpha=0.35)
+        axes.plot([], [], color=colour, label=name)
     style.legend(axes, _key_columns(curves))
     return figure
 
@@ -82,11 +78,9 @@ def path_figure(slopes: pd.DataFrame, lam: float) -> Figure:
     ordered = slopes.iloc[:, np.argsort(-slopes.abs().max().to_numpy(), kind="stable")]
     for at, (name, values) in enumerate(ordered.items()):
         if at < len(style.PALETTE):
-            axes.plot(
-                values.index, values, color=style.colour(at), lw=1.6, label=style.literal(name, 34)
-            )
+            axes.plot(values, color=style.colour(at), lw=1.6, label=style.literal(name, 34))
         else:
-            axes.plot(values.index, values, color=style.GREY, lw=0.7, alpha=0.5, zorder=1)
+            axes.plot(values, color=style.GREY, lw=0.7, alpha=0.5, zorder=1)
     if lam:
         axes.axvline(lam, color=style.INK, lw=1, ls="--", label="this fit")
     axes.set_xscale("log")
@@ -96,7 +90,7 @@ def path_figure(slopes: pd.DataFrame, lam: float) -> Figure:
 
 
 def fitted_figure(fitted: Vector, residuals: Vector, y: str) -> Figure:
-    """What the fit leaves over, against what it predicts."""
+    """Residuals against fitted values."""
     figure, axes = style.new_figure()
     axes.axhline(0, color=style.INK, lw=1)
     axes.scatter(fitted, residuals, s=12, color=style.BLUE, alpha=_opacity(len(fitted)), lw=0)

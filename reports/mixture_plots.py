@@ -1,13 +1,17 @@
 """Pictures of a mixture: its density, its ellipses and its rows' doubt."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib.collections import LineCollection
-from matplotlib.figure import Figure
 
 from bayesaudit.numerics.arrays import Array, Matrix, Positions, Vector
 from bayesaudit.reports import style
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _RADIUS = np.sqrt(-2 * np.log(0.05))
 """An ellipse of this many sds holds 95% of a Gaussian in the plane."""
@@ -67,8 +71,8 @@ def ellipses(
     axes.set(xlim=axes.get_xlim(), ylim=axes.get_ylim())
     if draws:
         for k in shown:
-            outlines = [_outline(mean[k], spread[k]).T for mean, spread in zip(*draws, strict=True)]
-            axes.add_collection(LineCollection(outlines, color=style.colour(k), lw=0.6, alpha=0.2))
+            for mean, covariance in zip(*draws, strict=True):
+                axes.plot(*_outline(mean[k], covariance[k]), c=style.colour(k), lw=0.6, alpha=0.2)
     style.label(axes, x=columns[0], y=columns[1])
     if len(estimate[0]) <= len(style.PALETTE):
         style.legend(axes, columns=2 if len(shown) == 4 else 3)

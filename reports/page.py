@@ -1,18 +1,22 @@
-"""One self-contained page: a verdict, then sections of panels."""
+"""A self-contained page of panels, and the brief that heads it or stands in for it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bayesaudit.errors import InputError
 from bayesaudit.io.writing import PAGE
-from bayesaudit.reports.briefs import Brief, template
+from bayesaudit.reports.pictures import Picture, embed
+from bayesaudit.reports.tables import as_text, printable, typeset
 
 if TYPE_CHECKING:
+    import jinja2
     import pandas as pd
     from matplotlib.figure import Figure
 
@@ -52,11 +56,29 @@ def attempted(title: str, make: Callable[..., list[Panel]], *arguments: Any) -> 
 
 
 @dataclass(frozen=True, eq=False)
-class Section:
-    """Panels under one heading."""
+class Brief:
+    """The head of a page, and all that a notebook or a terminal shows."""
 
     title: str
-    panels: Sequence[Panel]
+    tone: str
+    """A verdict, or ``"neutral"``."""
+    headline: str
+    reasons: Sequence[str]
+    facts: Sequence[tuple[str, str]]
+    table: pd.DataFrame
+
+    def html(self) -> str:
+        """A fragment for a notebook's cell."""
+        return _template("card.jinja").render(brief=self)
+
+    def text(self) -> str:
+        """Lines for a terminal."""
+        facts = "; ".join(f"{name}: {value}" for name, value in self.facts)
+        verdict = [
+            textwrap.fill(printable(line), 100, subsequent_indent="  ")
+            for line in (self.headline, *(f"- {reason}" for reason in self.reasons))
+        ]
+        return "\n".join([printable(self.title), facts, "", *verdict, "", as_text(self.table)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,22 +88,38 @@ class Page:
     kind: str
     brief: Brief
     """Its table is not shown, unless a panel holds it too."""
-    sections: Sequence[Section]
+    sections: Mapping[str, Sequence[Panel]]
+    """By heading. One without panels is left out."""
     doubts: Sequence[str] = ()
     """The checks of the model that failed, which the verdict does not cover."""
 
     def html(self) -> str:
         """The whole document. It holds no script and refers to nothing outside itself."""
-        from bayesaudit.reports.pictures import Picture, embed
-
-        def drawn(figure: Figure) -> Picture | None:
-            try:
-                return embed(figure)
-            except FAILURES:
-                return None
-
-        return template("page.jinja").render(page=self, brief=self.brief, embed=drawn)
+        return _template("page.jinja").render(page=self, brief=self.brief, embed=_embedded)
 
     def write(self, path: str | PathLike[str]) -> Path:
         """Write the document to ``path``."""
         return PAGE.write(path, [self.html().encode(errors="replace")])
+
+
+def _embedded(figure: Figure) -> Picture | None:
+    try:
+        return embed(figure)
+    except FAILURES:
+        return None
+
+
+@cache
+def _template(name: str) -> jinja2.Template:
+    """A template of this folder, which escapes every value that it is given."""
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals["typeset"] = typeset
+    return environment.get_template(name)

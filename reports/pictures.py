@@ -1,15 +1,16 @@
 """A figure as an image that lives inside a page."""
 
+from __future__ import annotations
+
 import base64
 import io
 import warnings
-from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
 
-import matplotlib
 import numpy as np
-from matplotlib.collections import Collection, QuadMesh
-from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _MAX_MARKS, _MAX_VERTICES = 400, 5000
 # Text stays text, so the browser's fonts draw any script. The salt makes pages reproducible.
@@ -24,8 +25,7 @@ _SVG = {
 }
 
 
-@dataclass(frozen=True)
-class Picture:
+class Picture(NamedTuple):
     """A data address, and the image's natural size in CSS pixels."""
 
     source: str
@@ -35,10 +35,9 @@ class Picture:
 
 def embed(figure: Figure) -> Picture:
     """Draw the figure as SVG, with dense layers as pixels so that its size stays bounded."""
-    for axes in figure.axes:
-        for artist in axes.get_children():
-            if isinstance(artist, Collection | Line2D) and _is_dense(artist):
-                artist.set_rasterized(True)
+    import matplotlib
+
+    _rasterise_dense_layers(figure)
     drawing = io.BytesIO()
     with matplotlib.rc_context(_SVG), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
@@ -52,12 +51,14 @@ def embed(figure: Figure) -> Picture:
     return Picture(f"data:image/svg+xml;base64,{encoded}", round(width), round(height))
 
 
-def _is_dense(artist: Collection | Line2D) -> bool:
-    if isinstance(artist, Line2D):
-        most = _MAX_VERTICES if artist.get_marker() in ("None", "", None) else _MAX_MARKS
-        return np.size(artist.get_xdata()) > most
-    if isinstance(artist, QuadMesh):
-        return True
-    paths = artist.get_paths()
-    marks = max(len(np.asarray(artist.get_offsets())), len(paths))
-    return marks > _MAX_MARKS or sum(map(len, paths)) > _MAX_VERTICES
+def _rasterise_dense_layers(figure: Figure) -> None:
+    for axes in figure.axes:
+        for line in axes.lines:
+            most = _MAX_VERTICES if line.get_marker() in ("None", "", None) else _MAX_MARKS
+            if np.size(line.get_xdata()) > most:
+                line.set_rasterized(True)
+        for layer in axes.collections:
+            paths = layer.get_paths()
+            marks = max(len(np.asarray(layer.get_offsets())), len(paths))
+            if marks > _MAX_MARKS or sum(map(len, paths)) > _MAX_VERTICES:
+                layer.set_rasterized(True)

@@ -1,17 +1,20 @@
 """Posteriors one parameter at a time, and how far each method is from a reference."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
 from bayesaudit.numerics.arrays import Vector
 from bayesaudit.reports import style
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 _DASHES = ("-", (0, (5, 1.5)), (0, (1.2, 1.2)), (0, (5, 1.5, 1, 1.5)))
 _FARTHEST = 100.0
@@ -21,8 +24,8 @@ _TALLEST = 2.2
 
 
 @dataclass(frozen=True, eq=False)
-class Curve:
-    """One method's belief about one parameter: a density, or else a single value."""
+class Marginal:
+    """One method's marginal posterior of one parameter: a density, or else a single value."""
 
     method: str
     values: Vector
@@ -34,8 +37,8 @@ class Parameter:
     """A parameter's main posterior, which is filled, and the others to draw over it."""
 
     name: str
-    main: Curve
-    others: Sequence[Curve] = ()
+    main: Marginal
+    others: Sequence[Marginal] = ()
     interval: tuple[float, float] | None = None
 
 
@@ -75,7 +78,7 @@ def estimate_figure(estimates: pd.Series) -> Figure:
     figure, axes = style.new_rows(estimates.index)
     axes.axvline(0, color=style.GREY, linewidth=0.8)
     axes.plot(estimates.to_numpy(), range(len(estimates)), "o", color=style.BLUE)
-    axes.xaxis.set_major_locator(MaxNLocator(4))
+    axes.locator_params("x", nbins=4)
     style.label(axes, x="estimate")
     return figure
 
@@ -122,10 +125,8 @@ def _zoned(
 
 def _plain_ticks(axes: Axes, meaning: str) -> None:
     beyond = {1 / _FARTHEST: "≤", _FARTHEST: "≥"}
-    axes.xaxis.set_major_formatter(
-        FuncFormatter(lambda value, _: beyond.get(value, "") + f"{value:g}")
-    )
-    axes.xaxis.set_minor_locator(NullLocator())
+    axes.xaxis.set_major_formatter(lambda value, _: beyond.get(value, "") + f"{value:g}")
+    axes.minorticks_off()
     style.label(axes, x=meaning)
 
 
@@ -143,10 +144,8 @@ def _draw_densities(axes: Axes, parameter: Parameter) -> None:
             axes.fill_between(inside, height, color=shade, alpha=0.3, linewidth=0)
             axes.plot(main.values, main.density, color=shade, linewidth=1.3)
     for position, curve in enumerate(parameter.others):
-        look: dict[str, Any] = {
-            "color": style.colour(position),
-            "label": style.literal(curve.method),
-        }
+        name = style.literal(curve.method)
+        look: dict[str, Any] = {"color": style.colour(position), "label": name}
         if curve.density is None:
             axes.plot(curve.values, [0], style.marker(position), clip_on=False, zorder=5, **look)
         else:
@@ -157,6 +156,6 @@ def _draw_densities(axes: Axes, parameter: Parameter) -> None:
     axes.set_ylim(0, top if main.density is None else min(top, _TALLEST * main.density.max()))
     axes.yaxis.set_visible(False)
     axes.spines["left"].set_visible(False)
-    axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10], min_n_ticks=3))
+    axes.locator_params("x", nbins=4, steps=[1, 2, 2.5, 5, 10], min_n_ticks=3)
     axes.ticklabel_format(axis="x", scilimits=(-4, 6))
     style.label(axes, title=style.shortened(parameter.name, 34))

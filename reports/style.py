@@ -1,38 +1,28 @@
 """The look of every plot: figures that leave pyplot alone, colours, and literal text."""
 
+from __future__ import annotations
+
 import io
 import math
 import textwrap
 from collections.abc import Collection
-
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from functools import partial
+from typing import TYPE_CHECKING
 
 from bayesaudit.reports.tables import printable
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 # Okabe and Ito's palette, which every kind of colour blindness can tell apart.
 BLUE, ORANGE, RED = "#0072B2", "#E69F00", "#D55E00"
 PALETTE = (BLUE, ORANGE, "#009E73", RED, "#CC79A7", "#56B4E9", "#C9BC1F")
 INK, GREY, FAINT = "#1F2933", "#66727F", "#DDE2E7"
 MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")
+PERCENT = "{x:.0%}"
 SIZE = (5.0, 3.4)
 """Inches. At this size a figure fills half of a page's width and is still legible on a phone."""
-
-
-class Plot(Figure):
-    """A matplotlib figure that pyplot does not track, so it needs no closing."""
-
-    def _repr_png_(self) -> bytes:
-        picture = io.BytesIO()
-        self.savefig(picture, format="png")
-        return picture.getvalue()
-
-    def show(self, warn: bool = True) -> None:
-        """Open it in a window."""
-        from matplotlib import pyplot
-
-        pyplot.figure(self)
-        pyplot.show()
 
 
 def colour(position: int) -> str:
@@ -83,15 +73,30 @@ def new_grid(
     count: int, columns: int = 3, size: tuple[float, float] = (3.2, 2.4)
 ) -> tuple[Figure, list[Axes]]:
     """A figure with ``count`` axes, each of ``size`` inches, in rows of ``columns``."""
+    from matplotlib.figure import Figure
+
     columns = min(columns, count)
     rows = math.ceil(count / columns)
-    figure = Plot(
-        figsize=(size[0] * columns, size[1] * rows), layout="constrained", facecolor="white"
-    )
+    figure = Figure((size[0] * columns, size[1] * rows), layout="constrained", facecolor="white")
+    # pyplot does not track it, so it needs no closing, but it must be told how to show itself.
+    vars(figure).update(_repr_png_=partial(_png, figure), show=partial(_show, figure))
     cells = list(figure.subplots(rows, columns, squeeze=False).flat)
-    for spare in cells[count:]:
-        spare.remove()
+    for unused in cells[count:]:
+        unused.remove()
     return figure, [_restyled(axes) for axes in cells[:count]]
+
+
+def _png(figure: Figure) -> bytes:
+    picture = io.BytesIO()
+    figure.savefig(picture, format="png")
+    return picture.getvalue()
+
+
+def _show(figure: Figure, warn: bool = True) -> None:
+    from matplotlib import pyplot
+
+    pyplot.figure(figure)
+    pyplot.show()
 
 
 def _restyled(axes: Axes) -> Axes:
@@ -116,12 +121,10 @@ def label(axes: Axes, x: object = None, y: object = None, title: object = None) 
 
 def legend(axes: Axes, columns: int = 3, size: float = 9) -> None:
     """Put the key to these axes under the figure, where it hides no data."""
-    handles, labels = axes.get_legend_handles_labels()
     figure = axes.get_figure(root=True)
     assert figure is not None
     figure.legend(
-        handles,
-        labels,
+        *axes.get_legend_handles_labels(),
         loc="outside lower center",
         ncols=columns,
         frameon=False,

@@ -5,36 +5,22 @@ from __future__ import annotations
 import math
 import numbers
 import re
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 MAX_ROWS, MAX_COLUMNS = 1000, 40
 MISSING = "–"
-_ON_THE_SCALE_OF_SD = ("mean", "sd", "lower", "upper")
+_ON_THE_SCALE_OF_SD = ("mean", "median", "sd", "lower", "upper")
 _DECIMALS = {
-    "r_hat": 3,
-    "ess_bulk": 0,
-    "mean_error": 3,
-    "sd_ratio": 3,
-    "predictive_error": 3,
-    "log_evidence": 2,
-    "evidence_error": 2,
-    "seconds": 3,
-    "elpd": 2,
-    "elpd_diff": 2,
-    "se": 2,
-    "dse": 2,
-    "weight": 3,
-    "probability": 3,
-    "prior": 3,
-    "likelihood": 3,
+    **dict.fromkeys(("ess_bulk", "ess_tail"), 0),
+    **dict.fromkeys(("log_evidence", "evidence_error", "elpd", "elpd_diff", "se", "dse"), 2),
+    **dict.fromkeys(("r_hat", "mean_error", "sd_ratio", "predictive_error", "seconds"), 3),
+    **dict.fromkeys(("weight", "probability", "prior", "likelihood"), 3),
 }
 
 
-@dataclass(frozen=True)
-class Table:
+class TypesetTable(NamedTuple):
     """A table whose cells are text."""
 
     corner: str
@@ -64,7 +50,7 @@ def number(value: float, *, spread: float = math.nan) -> str:
     return f"{value:z.{max(-last, 0)}f}"
 
 
-def typeset(frame: pd.DataFrame, most: int = MAX_ROWS) -> Table:
+def typeset(frame: pd.DataFrame, most: int = MAX_ROWS) -> TypesetTable:
     """Round each number to the digits that mean something, and keep the first ``most`` rows."""
     shown = frame.iloc[:most, :MAX_COLUMNS]
     header = [str(name) for name in shown.columns]
@@ -80,7 +66,7 @@ def typeset(frame: pd.DataFrame, most: int = MAX_ROWS) -> Table:
     ]
     is_numeric = [pd.api.types.is_numeric_dtype(kind) for kind in shown.dtypes]
     note = f"Showing {' and '.join(cuts)}." if cuts else ""
-    return Table(str(frame.index.name or ""), header, is_numeric, rows, note)
+    return TypesetTable(str(frame.index.name or ""), header, is_numeric, rows, note)
 
 
 def as_text(frame: pd.DataFrame) -> str:
@@ -107,5 +93,7 @@ def _cell(column: str, value: Any, spread: Any) -> str:
         return str(value)
     if column in _DECIMALS and abs(float(value)) < 1e12:
         return f"{value:z.{_DECIMALS[column]}f}"
+    if column == "mcse_mean":  # An error deserves two digits.
+        return number(float(value), spread=10 * float(value))
     has_spread = column in _ON_THE_SCALE_OF_SD and isinstance(spread, float)
     return number(float(value), spread=spread if has_spread else math.nan)

@@ -1,17 +1,52 @@
-"""Choosing a model: losses by fold, validation curves, evidence by size, bias and variance."""
+"""Choosing a model: scores side by side, losses by fold, evidence by size, bias and variance."""
+
+from __future__ import annotations
 
 import numbers
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from bayesaudit.numerics.arrays import Vector
 from bayesaudit.reports import style
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
 _MAX_NAMES, _MAX_DOTS = 12, 300
+
+
+def difference_figure(differences: pd.Series, errors: pd.Series | None, meaning: str) -> Figure:
+    """Each model's score less the best one's, with one and two standard errors."""
+    figure, axes = style.new_rows(differences.index)
+    rows, gaps = np.arange(len(differences)), differences.to_numpy(float)
+    axes.axvline(0, color=style.GREY, linestyle="--", linewidth=1)
+    if errors is not None:
+        for multiple, width in ((2, 1.2), (1, 3.5)):
+            reach = multiple * errors.to_numpy(float)
+            name = f"± {multiple} se"
+            axes.hlines(rows, gaps - reach, gaps + reach, style.BLUE, linewidth=width, label=name)
+        style.legend(axes)
+    axes.plot(gaps, rows, "o", color=style.INK, markerfacecolor="white", markeredgewidth=1.5)
+    axes.locator_params("x", nbins=4)
+    style.label(axes, x=meaning)
+    return figure
+
+
+def share_figure(shares: pd.DataFrame) -> Figure:
+    """Bars of each model's share, one colour for each column."""
+    figure, axes = style.new_rows(shares.index)
+    height = 0.7 / shares.shape[1]
+    for position, (name, column) in enumerate(shares.items()):
+        rows = np.arange(len(shares)) - 0.35 + (position + 0.5) * height
+        axes.barh(rows, column.fillna(0), height, color=style.colour(position), label=name)
+    axes.set_xlim(0, 1)
+    axes.xaxis.set_major_formatter(style.PERCENT)
+    style.legend(axes)
+    return figure
 
 
 def fold_figure(losses: pd.Series, mean: float, se: float, loss: str) -> Figure:
@@ -19,7 +54,7 @@ def fold_figure(losses: pd.Series, mean: float, se: float, loss: str) -> Figure:
     figure, axes = style.new_figure()
     _estimate(axes, mean, se, "all rows ± 2 se")
     axes.plot(np.arange(len(losses)) + 1, losses, "o", markersize=4, label="one fold")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.locator_params("x", integer=True)
     style.label(axes, x="fold", y=f"held-out {loss}")
     style.legend(axes)
     return figure
@@ -77,47 +112,29 @@ def complexity_figure(
         axes.plot(np.full(len(shown), count), shown, ".", color=style.GREY, alpha=0.35, label=name)
     axes.plot(counts, best, "o-", color=style.BLUE, markersize=4, label="best of its size")
     _ring(axes, counts, np.array(best), int(np.argmax(best)), "best")
-    _fold_far_gaps(axes, np.ma.masked_invalid(log_evidence).min() - log_evidence[0])
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    _compress_far_gaps(axes, np.ma.masked_invalid(log_evidence).min() - log_evidence[0])
+    axes.locator_params("x", integer=True)
     style.label(axes, x=f"number of {unit}", y="log evidence, less the best")
     style.legend(axes)
     return figure
 
 
-def gap_figure(gaps: pd.Series, errors: Vector, score: str, *, in_nats: bool) -> Figure:
-    """Each model's gap to the best, along names that are numbers, such as degrees."""
+def gap_figure(series: Mapping[str, pd.DataFrame], score: str, *, in_nats: bool = True) -> Figure:
+    """A line for each table of ``gap`` to the best and ``se``, indexed by numbers."""
     figure, axes = style.new_figure()
-    places, order = _along(axes, gaps.index, None)
-    values = gaps.to_numpy()[order]
-    axes.errorbar(places, values, errors[order], fmt="o-", color=style.BLUE, markersize=4)
-    _ring(axes, places, values, int(np.nanargmax(values)), None)
+    whole = pd.concat(series.values())
+    _along(axes, whole.index, None)
+    for position, (name, table) in enumerate(series.items()):
+        table = table.sort_index()
+        places = table.index.to_numpy(float) + 0.06 * (position - (len(series) - 1) / 2)
+        gaps, look = table["gap"].to_numpy(), f"{style.marker(position)}-"
+        axes.errorbar(places, gaps, table["se"], fmt=look, ms=4, label=style.literal(name))
+        if table["gap"].max() == whole["gap"].max():
+            _ring(axes, places, gaps, int(np.nanargmax(gaps)), None)
     if in_nats:
-        _fold_far_gaps(axes, gaps.min())
+        _compress_far_gaps(axes, whole["gap"].min())
     style.label(axes, y=f"{score}, less the best")
-    return figure
-
-
-def scores_against_components(scores: pd.DataFrame, name: str) -> Figure:
-    """A line for each kind of mixture. ``scores`` has components, kind, gap to the best, and se."""
-    figure, axes = style.new_figure()
-    kinds = scores.groupby("kind", sort=True)
-    for position, (kind, own) in enumerate(kinds):
-        own = own.sort_values("components")
-        axes.errorbar(
-            own["components"] + 0.06 * (position - (len(kinds) - 1) / 2),
-            own["gap"],
-            own["se"],
-            color=style.colour(position),
-            marker=style.marker(position),
-            ms=4.5,
-            lw=1.2,
-            label=style.literal(kind),
-        )
-    axes.axhline(0, color=style.FAINT, lw=1, zorder=0)
-    _fold_far_gaps(axes, float(scores["gap"].min()))
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    style.label(axes, x="components", y=f"{name}, less the best")
-    if len(kinds) > 1:
+    if len(series) > 1:
         style.legend(axes, columns=4)
     return figure
 
@@ -129,7 +146,7 @@ def inclusion_figure(inclusion: pd.Series) -> Figure:
     axes.barh(np.arange(len(ordered)), ordered, 0.6, color=style.BLUE)
     axes.axvline(0.5, color=style.GREY, linestyle="--", linewidth=1)
     axes.set_xlim(0, 1)
-    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.xaxis.set_major_formatter(style.PERCENT)
     style.label(axes, x="probability of inclusion (50% beforehand)")
     return figure
 
@@ -142,7 +159,7 @@ def _along(axes: Axes, names: pd.Index, log: bool | None) -> tuple[Vector, np.nd
         if values.min() > 0 and (values.max() > 50 * values.min() if log is None else log):
             axes.set_xscale("log")
         elif not (values % 1).any():
-            axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+            axes.locator_params("x", integer=True)
         return np.sort(values), np.argsort(values)
     order = np.arange(len(names))
     ticks = order[:: -(-len(names) // _MAX_NAMES)]
@@ -151,13 +168,13 @@ def _along(axes: Axes, names: pd.Index, log: bool | None) -> tuple[Vector, np.nd
     return order.astype(float), order
 
 
-def _fold_far_gaps(axes: Axes, lowest: float) -> None:
+def _compress_far_gaps(axes: Axes, lowest: float) -> None:
     """A poor model can lose hundreds of nats, which would flatten the part that matters."""
     if not -np.inf < lowest < -30:
         return
     top = axes.get_ylim()[1]
     axes.set_yscale("symlog", linthresh=10, linscale=1.5)
-    # The last tick is near the lowest score, or the folded axis would be read as a straight one.
+    # The last tick is near the lowest score, or the axis would be read as a linear one.
     far = [-(10**power) for power in range(1, int(np.log10(-lowest / 2)) + 1)]
     ticks = [0, -5, *far, round(lowest)]
     axes.set_yticks(ticks, [f"{tick:,}".replace("-", "−") for tick in ticks])

@@ -85,13 +85,7 @@ def _scores(fit: Result, draws: Draws) -> Array:
 
 
 def _replicates(fit: Result, draws: Draws) -> Array:
-    """A few draws at a time: a family's working arrays can be many times the result."""
-    rows, rng = fit.problem.rows, rng_for(fit, "predictive")
-    replicates = np.empty((count_draws(draws), *rows.observed.shape))
-    for block in row_blocks(len(replicates), rows.observed.size):
-        some = {name: values[block] for name, values in draws.items()}
-        replicates[block] = fit.problem.replicate(some, rows, rng)
-    return replicates
+    return fit.problem.replicate_in_blocks(draws, fit.problem.rows, rng_for(fit, "predictive"))
 
 
 _MAKERS = {"log_likelihood": _scores, "posterior_predictive": _replicates}

@@ -28,6 +28,8 @@ from bayesaudit.progress import with_progress
 from bayesaudit.workflows.base_fit import Fit
 from bayesaudit.workflows.family_fits import as_fit
 from bayesaudit.workflows.fitting import problem_of
+from bayesaudit.workflows.pages.audit_page import audit_figure, write_audit
+from bayesaudit.workflows.pages.headlines import audit_brief
 from bayesaudit.workflows.results import AuditResult, Result, announced
 
 if TYPE_CHECKING:
@@ -43,24 +45,16 @@ class Audit(AuditResult[Fit]):
 
     def plot(self) -> Figure:
         """Each method's posterior over the reference's."""
-        from bayesaudit.workflows.pages.audit_page import audit_figure
-
         return audit_figure(self)
 
     def to_html(self, path: str | Path, **options: Any) -> Path:
         """Write one self-contained page, and return its path."""
-        from bayesaudit.workflows.pages.audit_page import write_audit
-
         return write_audit(self, path, **options)
 
     def __repr__(self) -> str:
-        from bayesaudit.workflows.pages.headlines import audit_brief
-
         return audit_brief(self).text()
 
     def _repr_html_(self) -> str:
-        from bayesaudit.workflows.pages.headlines import audit_brief
-
         return audit_brief(self).html()
 
 

@@ -15,6 +15,8 @@ from bayesaudit.numerics.seeds import generator
 from bayesaudit.workflows import predictions
 from bayesaudit.workflows.decide import decide_for_fit
 from bayesaudit.workflows.fitting import fit_problem
+from bayesaudit.workflows.pages.fit_page import fit_figure, write_fit
+from bayesaudit.workflows.pages.headlines import fit_card
 from bayesaudit.workflows.results import (
     Result,
     announced,
@@ -101,14 +103,10 @@ class Fit(Result):
 
     def plot(self, **options: Any) -> Figure:
         """The figure that best shows this kind of fit."""
-        from bayesaudit.workflows.pages.fit_page import fit_figure
-
         return fit_figure(self, **options)
 
     def to_html(self, path: str | Path, **options: Any) -> Path:
         """Write one self-contained page, and return its path."""
-        from bayesaudit.workflows.pages.fit_page import write_fit
-
         return write_fit(self, path, **options)
 
     def save(self, path: str | Path, *, rows: bool = False) -> Path:
@@ -158,6 +156,4 @@ class Fit(Result):
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        from bayesaudit.workflows.pages.headlines import fit_card
-
         return fit_card(self)

@@ -20,6 +20,8 @@ from bayesaudit.models.problem import Model
 from bayesaudit.numerics.arrays import Matrix, Vector
 from bayesaudit.numerics.seeds import draw_seed, generator
 from bayesaudit.progress import with_progress
+from bayesaudit.reports.tables import as_text
+from bayesaudit.reports.validation_plots import bias_variance_figure
 from bayesaudit.workflows.validation.candidates import BuiltIn, Source
 from bayesaudit.workflows.validation.complete_cases import is_estimator, named
 from bayesaudit.workflows.validation.losses import called_on_rows
@@ -46,13 +48,9 @@ class BiasVariance:
 
     def plot(self, *, log: bool | None = None) -> Figure:
         """The parts of the error across the models. Names that are numbers lie along the axis."""
-        from bayesaudit.reports.validation_plots import bias_variance_figure
-
         return bias_variance_figure(self.table, log)
 
     def __repr__(self) -> str:
-        from bayesaudit.reports.tables import as_text
-
         return f"Least bias² + variance: '{self.best}'\n{as_text(self.table)}"
 
 

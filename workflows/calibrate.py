@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from bayesaudit.errors import InputError, check_count, warn
+from bayesaudit.inference.diagnostics.uniformity import EcdfDifference
 from bayesaudit.inference.methods import methods_for
 from bayesaudit.inference.sampled import PointEstimate
 from bayesaudit.inference.solve import run
@@ -21,13 +22,13 @@ from bayesaudit.models.problem import Problem
 from bayesaudit.numerics.arrays import Array, Matrix
 from bayesaudit.numerics.seeds import generator
 from bayesaudit.progress import with_progress
+from bayesaudit.reports.check_plots import rank_ecdfs
+from bayesaudit.reports.page import Panel
 from bayesaudit.workflows.fitting import problem_of
-from bayesaudit.workflows.uniformity import chance_band
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from bayesaudit.reports.page import Panel
 
 DRAWS = 99
 """Each rank is among this many draws, thinned from the fit, so it runs from 0 to 99."""
@@ -55,15 +56,14 @@ class Calibration:
 
     def plot(self) -> Figure:
         """The ranks' distribution function less the uniform one, for the worst parameters."""
-        from bayesaudit.reports.calibration_plots import rank_ecdfs
-
         worst = self.table["p_value"].nsmallest(_MAX_SHOWN).index
-        return rank_ecdfs(*_excess_and_band(self.ranks.loc[:, self.ranks.columns.isin(worst)]))
+        shares = (self.ranks.loc[:, self.ranks.columns.isin(worst)] + 0.5) / (DRAWS + 1)
+        return rank_ecdfs(
+            {str(name): EcdfDifference.of(column.to_numpy()) for name, column in shares.items()}
+        )
 
     def panels(self) -> list[Panel]:
         """Its part of a report."""
-        from bayesaudit.reports.page import Panel
-
         reading = (
             "Each line should stay in its band. One that rises and then dips means intervals that "
             "are too narrow; a single hump or trough means bias."
@@ -166,13 +166,3 @@ def _judged(method: str, ranks: pd.DataFrame, rng: np.random.Generator) -> Calib
     )
     verdict: Verdict = "caution" if overall > P_LIMITS[1] else "reject"
     return Calibration(method, ranks, table, verdict, [reason])
-
-
-def _excess_and_band(ranks: pd.DataFrame) -> tuple[Array, dict[str, Array], Matrix]:
-    """The grid, each column's ECDF less the uniform one, and a simultaneous 99% band."""
-    grid, count = np.linspace(0, 1, DRAWS + 2), len(ranks)
-    excess = {
-        str(name): np.append(0, np.bincount(column, minlength=DRAWS + 1).cumsum()) / count - grid
-        for name, column in ranks.items()
-    }
-    return grid, excess, chance_band(count, grid)

@@ -1,34 +1,19 @@
-"""The candidates of a cluster analysis, how each is fitted, and its result as a table."""
+"""How the mixtures of a comparison by evidence are fitted."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping
 
 import numpy as np
-import pandas as pd
 
 from bayesaudit.inference.methods import methods_for
 from bayesaudit.inference.mixture.optimisers import MANY_ROWS
 from bayesaudit.models.findings import overall_verdict
-from bayesaudit.models.mixture.model import GaussianMixture
 from bayesaudit.models.mixture.problem import MixtureProblem
 from bayesaudit.models.problem import Problem
 from bayesaudit.progress import with_progress
-from bayesaudit.workflows.results import Result, members_of
+from bayesaudit.workflows.results import Result
 
 _CLOSE = 3.0
 """In nats: a mixture this near the best holds enough probability for VB's error to matter."""
-
-
-def mixtures(
-    counts: Sequence[int], columns: Sequence[str] | None, covariances: Sequence[str] = ("full",)
-) -> dict[str, GaussianMixture]:
-    """A named mixture for each number of components and each kind of covariance."""
-    models = {}
-    for covariance in covariances:
-        kind = f", {covariance}" if len(covariances) > 1 else ""
-        for count in counts:
-            name = f"{count} component{'s' * (count > 1)}{kind}"
-            models[name] = GaussianMixture(count, columns, covariance=covariance)
-    return models
 
 
 def fitted_for_evidence(
@@ -67,11 +52,3 @@ def fitted_for_evidence(
 def _log_evidence(fit: Result) -> float:
     evidence = fit.evidence
     return -np.inf if evidence is None or evidence.failure else evidence.corrected().value
-
-
-def cluster_table(mixture: Result) -> pd.DataFrame:
-    """One row a component: its weight, and its mean in each column."""
-    names = ["weight", *(f"mean[{name}]" for name in mixture.problem.design.responses)]
-    members = members_of(mixture)
-    values = np.column_stack([members["weights"], members["means"]])
-    return pd.DataFrame(values, columns=names).rename_axis("cluster")

@@ -14,11 +14,14 @@ from bayesaudit.errors import InputError, check_choice, check_fraction, quoted, 
 from bayesaudit.models.priors.learned import ARD
 from bayesaudit.numerics.arrays import Vector
 from bayesaudit.numerics.seeds import generator
+from bayesaudit.reports.tables import as_text
 from bayesaudit.workflows.base_fit import Fit
 from bayesaudit.workflows.comparison import averaging
 from bayesaudit.workflows.comparison.fits import fitted_alike
 from bayesaudit.workflows.comparison.ranking import Scoring, Standing, ranked
 from bayesaudit.workflows.family_fits import as_fit
+from bayesaudit.workflows.pages.comparison_page import comparison_figure, write_comparison
+from bayesaudit.workflows.pages.headlines import comparison_brief
 from bayesaudit.workflows.results import ComparisonResult, Result
 from bayesaudit.workflows.validation.complete_cases import is_estimator, named, shared_rows
 
@@ -59,35 +62,18 @@ class Comparison(ComparisonResult[Fit]):
 
     def plot(self) -> Figure:
         """Each model's gap to the best. Names that are numbers lie along the axis."""
-        from bayesaudit.reports.validation_plots import gap_figure
-        from bayesaudit.workflows.pages.comparison_page import comparison_figure
-
-        table = self.table
-        if table.index.dtype.kind not in "if":
-            return comparison_figure(self)
-        if self.by != "evidence":
-            is_log = bool(table["weight"].notna().any())
-            return gap_figure(table["elpd_diff"], table["dse"].to_numpy(), "elpd", in_nats=is_log)
-        ranked = table["log_evidence"][table["probability"].notna()]
-        errors = np.array([self.fits[name].log_evidence().se for name in ranked.index])
-        return gap_figure(ranked - ranked.max(), errors, "log evidence", in_nats=True)
+        return comparison_figure(self)
 
     def to_html(self, path: str | Path) -> Path:
         """Write one self-contained page, and return its path."""
-        from bayesaudit.workflows.pages.comparison_page import write_comparison
-
         return write_comparison(self, path)
 
     def __repr__(self) -> str:
-        from bayesaudit.reports.tables import as_text
-
         title = f"Best by {_CRITERIA[self.by]}, on {self.n_rows:,} rows: '{self.best}'"
         table = as_text(self.table.dropna(axis=1, how="all"))
         return "\n".join([title, *(f"  - {note}" for note in self.notes), table])
 
     def _repr_html_(self) -> str:
-        from bayesaudit.workflows.pages.headlines import comparison_brief
-
         return comparison_brief(self).html()
 
 

@@ -11,6 +11,7 @@ import pandas as pd
 
 from bayesaudit.errors import InputError
 from bayesaudit.numerics.seeds import generator
+from bayesaudit.reports.validation_plots import fold_figure, validation_figure
 from bayesaudit.workflows.validation.complete_cases import named, shared_rows
 from bayesaudit.workflows.validation.cross_validator import CrossValidator, Losses
 
@@ -43,8 +44,6 @@ class CrossValidation:
 
     def plot(self) -> Figure:
         """Each fold's loss, beside the mean and its standard error."""
-        from bayesaudit.reports.validation_plots import fold_figure
-
         return fold_figure(self.per_fold["loss"], self.mean, self.se, self.loss)
 
 
@@ -76,8 +75,6 @@ class NestedCrossValidation(CrossValidation):
         Names that are numbers lie along the axis, on a log scale if they span decades or if
         ``log`` says so.
         """
-        from bayesaudit.reports.validation_plots import validation_figure
-
         return validation_figure(self.scores, self.inner_scores, self.mean, self.se, self.loss, log)
 
 

@@ -24,6 +24,8 @@ from bayesaudit.models.priors.learned import Hierarchical
 from bayesaudit.numerics.arrays import Mask, Positions, Vector
 from bayesaudit.numerics.seeds import generator
 from bayesaudit.progress import with_progress
+from bayesaudit.reports.tables import as_text
+from bayesaudit.reports.validation_plots import complexity_figure, inclusion_figure
 from bayesaudit.workflows.fitting import fit_problem
 from bayesaudit.workflows.predictions import tabulate
 from bayesaudit.workflows.results import Result, announced
@@ -101,7 +103,6 @@ class Selection:
     def plot(self, kind: str = "inclusion") -> Figure:
         """The ``"inclusion"`` probabilities, or the ``"evidence"`` against the number of terms."""
         check_choice("kind", kind, ("inclusion", "evidence"))
-        from bayesaudit.reports.validation_plots import complexity_figure, inclusion_figure
 
         if kind == "inclusion":
             return inclusion_figure(self.inclusion)
@@ -110,8 +111,6 @@ class Selection:
         )
 
     def __repr__(self) -> str:
-        from bayesaudit.reports.tables import as_text
-
         title = (
             f"The best of {len(self.table):,} subsets, on {self._family.statistics.count:,} rows"
         )

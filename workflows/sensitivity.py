@@ -17,12 +17,13 @@ from bayesaudit.models.layout import Draws, count_draws, over_parameters, thinne
 from bayesaudit.models.problem import Model
 from bayesaudit.numerics.arrays import Matrix, Vector
 from bayesaudit.numerics.logspace import log_sum_exp
+from bayesaudit.reports.check_plots import sensitivity_figure, width_figure
+from bayesaudit.reports.page import Panel
 from bayesaudit.workflows.results import Result, check_posterior, held_draws, rng_for
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from bayesaudit.reports.page import Panel
 
 THRESHOLD = 0.05
 """ArviZ's limit: above it, a parameter counts as sensitive."""
@@ -45,15 +46,10 @@ class Sensitivity:
 
     def plot(self) -> Figure:
         """Each parameter's sensitivity to the prior against that to the likelihood."""
-        from bayesaudit.reports.calibration_plots import sensitivity_figure
-
         return sensitivity_figure(self.table, THRESHOLD)
 
     def panels(self) -> list[Panel]:
         """Its part of a report."""
-        from bayesaudit.reports.calibration_plots import width_figure
-        from bayesaudit.reports.page import Panel
-
         table = self.table.sort_values("prior", ascending=False).rename_axis("parameter")
         panels = [Panel("What the prior drives", self.advice[0], table=table)]
         if len(changes := self.evidence["change"].dropna()) > 1:

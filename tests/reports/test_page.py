@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,8 +8,7 @@ from hypothesis import strategies as st
 
 from bayesaudit.errors import InputError
 from bayesaudit.reports import style
-from bayesaudit.reports.briefs import Banner, Brief
-from bayesaudit.reports.page import Page, Panel, Section
+from bayesaudit.reports.page import Brief, Page, Panel
 from bayesaudit.reports.pictures import embed
 from tests.reports.reading import Document, drawn_words
 
@@ -16,9 +17,9 @@ MARKUP = '<script>alert("x")</script> & <b>'
 
 def page_of(text):
     table = pd.DataFrame({text: [text], "verdict": [text]}, pd.Index([text], name=text))
-    brief = Brief(text, Banner("trust", text, [text]), [(text, text)], table)
+    brief = Brief(text, "trust", text, [text], [(text, text)], table)
     panel = Panel(text, text, style.new_figure()[0], table, text)
-    return Page("Fit", brief, [Section(text, [panel]), Section("Nothing", [])], [text])
+    return Page("Fit", brief, {text: [panel], "Nothing": []}, [text])
 
 
 def test_markup_in_any_field_stays_text_on_a_page_and_a_card():
@@ -66,3 +67,9 @@ def test_a_dense_figure_stays_small():
     axes.scatter(*np.random.default_rng(0).normal(size=(2, 50_000)), s=4)
 
     assert len(embed(figure).source) < 300_000
+
+
+def test_a_figure_shows_itself_in_a_notebook_even_after_pickling():
+    figure = pickle.loads(pickle.dumps(style.new_figure()[0]))
+
+    assert figure._repr_png_().startswith(b"\x89PNG")

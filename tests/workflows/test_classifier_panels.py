@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import bayesaudit as ba
-from bayesaudit.workflows.decision_regions import drawable_columns, grid_of
-from bayesaudit.workflows.panels import fit_panels
+from bayesaudit.workflows.pages.decision_regions import drawable_columns, grid_of
+from bayesaudit.workflows.pages.families import plots_for
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*point estimate")
 CLASSES = ["$a$ <b>", "_\\frac{$"]
@@ -32,7 +32,7 @@ def logistic(data, formula="y ~ x + z"):
 def test_every_panel_is_drawn_on_the_clearest_columns(data, model, count):
     fit = ba.fit(model("y ~ noise + x + z"), data, seed=1)
 
-    panels = fit_panels(fit.problem, fit)
+    panels = plots_for(fit).panels()
 
     assert len(panels) == count
     axes = panels[0].figure.axes[0]
@@ -107,7 +107,7 @@ def test_each_calibration_bar_holds_its_share_even_at_zero_or_one(data):
 def test_a_loaded_fit_draws_its_regions_and_asks_for_rows_for_the_rest(data, tmp_path):
     loaded = ba.load(ba.fit(ba.GaussianClassifier("y ~ x + z"), data).save(tmp_path / "fit.nc"))
 
-    assert [panel.title for panel in fit_panels(loaded.problem, loaded)] == ["Decision regions"]
+    assert [panel.title for panel in plots_for(loaded).panels()] == ["Decision regions"]
     assert loaded.plot().axes[0].images
     with pytest.raises(ba.InputError, match="Pass them as data"):
         loaded.plot(kind="confusion")
@@ -118,7 +118,7 @@ def test_without_a_column_to_draw_the_plot_is_the_confusion_matrix(data, formula
     fit = logistic(data, formula)
 
     assert fit.plot().axes[0].get_ylabel() == "true class"
-    assert fit_panels(fit.problem, fit)[0].figure is None
+    assert plots_for(fit).panels()[0].figure is None
 
 
 @pytest.mark.parametrize("options", [{"kind": "roc"}, {"columns": "w"}, {"columns": ["x", "x"]}])

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import bayesaudit as ba
-from bayesaudit.workflows.panels import comparison_panels, fit_panels
+from bayesaudit.workflows.pages.families import plots_for
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesaudit.errors.InferenceWarning")
 
@@ -16,7 +16,7 @@ def table(rows=60):
 
 
 def titles(fit):
-    return [panel.title for panel in fit_panels(fit.problem, fit)]
+    return [panel.title for panel in plots_for(fit).panels()]
 
 
 def test_the_curve_is_the_prediction_and_the_points_are_the_rows():
@@ -100,5 +100,5 @@ def test_a_plot_that_does_not_apply_says_why(options, message):
 def test_a_comparison_of_degrees_shows_evidence_against_complexity():
     models = {degree: ba.LinearRegression(f"y ~ poly(x, {degree}) + z") for degree in range(1, 6)}
     comparison = ba.compare(models, table(), by="evidence")
-    (panel,) = comparison_panels(comparison.fits[comparison.best].problem, comparison)
+    (panel,) = plots_for(comparison.fits[comparison.best]).comparison_panels(comparison)
     assert panel.title == "Evidence against complexity"

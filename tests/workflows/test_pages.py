@@ -14,7 +14,7 @@ from bayesaudit.inference.loo.psis import smoothed_rows
 from bayesaudit.models.findings import Finding
 from bayesaudit.workflows.pages.headlines import audit_brief
 from bayesaudit.workflows.pages.marginals import parameters
-from bayesaudit.workflows.pages.predictive_checks import held_out_pit, model_checks
+from bayesaudit.workflows.pages.predictive_checks import loo_pit, model_checks
 from tests.reports.reading import Document
 
 LINE = ba.LinearRegression("y ~ x")
@@ -78,7 +78,7 @@ def test_an_audit_explains_a_shared_cause_once(audit):
         for method, fit in audit.fits.items()
     }
 
-    reasons = audit_brief(dataclasses.replace(audit, fits=fits)).banner.reasons
+    reasons = audit_brief(dataclasses.replace(audit, fits=fits)).reasons
 
     assert ["funnel" in reason for reason in reasons] == [True, False]
 
@@ -91,8 +91,8 @@ def test_an_audit_names_a_method_that_failed_and_a_reference_that_did(audit):
         audit, reference=dataclasses.replace(audit.reference, solution=stuck)
     )
 
-    assert "Reject (mean-field ADVI): It overflowed." in audit_brief(failed).banner.reasons
-    assert audit_brief(blind).banner.headline.startswith("Trust none of these")
+    assert "Reject (mean-field ADVI): It overflowed." in audit_brief(failed).reasons
+    assert audit_brief(blind).headline.startswith("Trust none of these")
 
 
 @pytest.mark.parametrize("scale", [1e-9, 1.0, 1e9])
@@ -114,7 +114,7 @@ def test_loo_pit_equals_that_of_refits():
     weights = smoothed_rows(-problem.log_likelihood(draws, problem.rows).T)[0].T
 
     simulated = problem.replicate(draws, problem.rows, rng)[..., 0]
-    pit = held_out_pit(data["y"].to_numpy(), simulated, weights, rng)
+    pit = loo_pit(data["y"].to_numpy(), simulated, weights, rng)
 
     design = np.column_stack([np.ones(25), data["x"]])
     hat = design @ np.linalg.pinv(design)
@@ -126,7 +126,7 @@ def test_the_pit_of_counts_is_uniform_despite_their_ties():
     rng = np.random.default_rng(0)
     observed, simulated = rng.poisson(0.5, 2000), rng.poisson(0.5, (500, 2000))
 
-    pit = held_out_pit(observed, simulated, np.full(simulated.shape, 1 / 500), rng)
+    pit = loo_pit(observed, simulated, np.full(simulated.shape, 1 / 500), rng)
 
     assert stats.kstest(pit, "uniform").pvalue > 0.01
 
@@ -314,7 +314,7 @@ def test_a_prior_that_cannot_be_simulated_costs_only_its_own_check(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "spoilt", ["workflows.pages.fit_page.fit_panels", "reports.pictures.embed"]
+    "spoilt", ["workflows.pages.families.linear.RegressionPlots.panels", "reports.page.embed"]
 )
 def test_a_panel_that_fails_does_not_cost_the_page(spoilt, tmp_path, monkeypatch):
     def overflow(*arguments):

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
 from bayesaudit.inference.diagnostics.verdicts import MEAN_LIMITS, SD_REJECTED, SD_TRUSTED
 from bayesaudit.inference.methods import methods_for
+from bayesaudit.io.writing import PAGE
 from bayesaudit.reports import posterior_plots
-from bayesaudit.reports.page import Page, Panel, Section, attempted
+from bayesaudit.reports.page import Page, Panel, attempted
 from bayesaudit.workflows.pages import convergence, fit_page, marginals
 from bayesaudit.workflows.pages.headlines import audit_brief, spoken
 from bayesaudit.workflows.pages.predictive_checks import model_checks
 from bayesaudit.workflows.results import AuditResult, Result
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _MAX_SHOWN = 9
 _OVERLAID = "Each posterior over the reference"
@@ -35,26 +38,20 @@ def write_audit(
     sensitivity: bool | None = None,
 ) -> Path:
     """Write an audit's page. The options are those of a fit's page."""
-    calibrated = fit_page.calibration_section(calibration)
-    reference = audit.reference
+    PAGE.check(path)
+    calibrated, reference = fit_page.calibration_panels(calibration), audit.reference
     checks, doubts = model_checks(reference)
     # A sampler that is both the reference and under audit is shown as it ran under audit.
     fits = {reference.method: reference, **audit.fits}.values()
-    behaviour = [
-        *(panel for fit in fits for panel in attempted("Traces", convergence.chain_panels, fit)),
-        *(panel for fit in fits for panel in attempted("Energy", convergence.energy_panels, fit)),
-        *attempted("The ELBO's path", convergence.elbo_panels, fits, reference.evidence),
-    ]
-    title = f"Parameters, by {spoken(reference.method)}"
-    summary = fit_page.summary_panel(reference, reference.summary(), title)
-    sections = [
-        Section("The methods", _method_panels(audit)),
-        Section("Convergence", behaviour),
-        Section("The reference", [summary, *fit_page.family_panels(reference)]),
-        Section("Model checks", checks),
-        Section("Prior sensitivity", fit_page.sensitivity_panels(reference, sensitivity)),
-        calibrated,
-    ]
+    summary = fit_page.summary_panel(reference, f"Parameters, by {spoken(reference.method)}")
+    sections = {
+        "The methods": _method_panels(audit),
+        "Convergence": convergence.convergence_panels(fits, reference.evidence),
+        "The reference": [summary, *fit_page.family_panels(reference)],
+        "Model checks": checks,
+        "Prior sensitivity": fit_page.sensitivity_panels(reference, sensitivity),
+        "Calibration": calibrated,
+    }
     return Page("Audit", audit_brief(audit), sections, doubts).write(path)
 
 
@@ -108,13 +105,13 @@ def _overlays(audit: AuditResult[Result]) -> list[posterior_plots.Parameter]:
         for method, fit in audit.fits.items()
     }
     truth = reference.posterior.marginals(0.95)
-    badness = np.zeros(len(truth.mean))
+    worst_gaps = np.zeros(len(truth.mean))
     for posterior in judged.values():
         theirs = posterior.marginals(0.95)
         with np.errstate(all="ignore"):
             gaps = np.abs([(theirs.mean - truth.mean) / truth.sd, np.log(theirs.sd / truth.sd)])
-        badness = np.fmax(badness, np.fmax(*gaps))
-    positions = np.sort(np.argsort(-badness, kind="stable")[:_MAX_SHOWN]).tolist()
+        worst_gaps = np.fmax(worst_gaps, np.fmax(*gaps))
+    positions = np.sort(np.argsort(-worst_gaps, kind="stable")[:_MAX_SHOWN]).tolist()
     name = "exact" if reference.method == "exact" and "exact" not in judged else "reference"
     posteriors = {name: reference.posterior} | judged
     return marginals.parameters(reference.problem, posteriors, positions)

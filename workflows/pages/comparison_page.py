@@ -3,25 +3,35 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pandas as pd
-from matplotlib.figure import Figure
 
-from bayesaudit.reports.comparison_plots import difference_figure, share_figure
-from bayesaudit.reports.page import Page, Panel, Section, attempted
+from bayesaudit.reports.page import Page, Panel, attempted
+from bayesaudit.reports.validation_plots import difference_figure, gap_figure, share_figure
+from bayesaudit.workflows.pages.families import plots_for
 from bayesaudit.workflows.pages.fit_page import family_panels, summary_panel
 from bayesaudit.workflows.pages.headlines import comparison_brief
 from bayesaudit.workflows.pages.predictive_checks import model_checks
-from bayesaudit.workflows.panels import comparison_panels
 from bayesaudit.workflows.results import ComparisonResult, Result
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _MAX_DRAWN = 30
 
 
 def comparison_figure(comparison: ComparisonResult[Result]) -> Figure:
-    """Each model's distance from the best, by the criterion that ranked them."""
-    table = comparison.table.head(_MAX_DRAWN)
-    return _evidence_figure(table) if comparison.by == "evidence" else _prediction_figure(table)
+    """Each model's distance from the best, by its criterion. Numeric names lie along an axis."""
+    table, by_evidence = comparison.table, comparison.by == "evidence"
+    if table.index.dtype.kind not in "if":
+        return (_evidence_figure if by_evidence else _prediction_figure)(table.head(_MAX_DRAWN))
+    if not by_evidence:
+        gaps = pd.DataFrame({"gap": table["elpd_diff"], "se": table["dse"]})
+        return gap_figure({"": gaps}, "elpd", in_nats=bool(table["weight"].notna().any()))
+    gaps = _evidence_gaps(table).dropna().to_frame("gap")
+    gaps["se"] = [comparison.fits[name].log_evidence().se for name in gaps.index]
+    return gap_figure({"": gaps}, "log evidence")
 
 
 def write_comparison(comparison: ComparisonResult[Result], path: str | Path) -> Path:
@@ -35,17 +45,13 @@ def write_comparison(comparison: ComparisonResult[Result], path: str | Path) -> 
     text += f" The figures show the first {_MAX_DRAWN}." * (len(brief.table) > _MAX_DRAWN)
     ranking = [Panel("Scores", text, table=brief.table)]
     ranking += attempted("Plots of the scores", _score_panels, comparison.table)
-    sections, doubts = [Section("The ranking", ranking)], list[str]()
+    sections, doubts = {"The ranking": ranking}, list[str]()
     if (best := comparison.fits.get(comparison.best)) is not None:
-        checks, doubts = model_checks(best)
-        summary = summary_panel(best, best.summary(), str(comparison.best))
-        own = attempted("Plots of the models", comparison_panels, best.problem, comparison)
-        sections = [
-            Section("The ranking", ranking + own),
-            Section("The fits", [_fits_panel(comparison)]),
-            Section("The best model", [summary, *family_panels(best)]),
-            Section("Model checks", checks),
-        ]
+        ranking += attempted("Plots of the models", plots_for(best).comparison_panels, comparison)
+        sections["The fits"] = [_fits_panel(comparison)]
+        summary = summary_panel(best, str(comparison.best))
+        sections["The best model"] = [summary, *family_panels(best)]
+        sections["Model checks"], doubts = model_checks(best)
     return Page("Comparison", brief, sections, doubts).write(path)
 
 
@@ -79,9 +85,13 @@ def _prediction_figure(table: pd.DataFrame) -> Figure:
 
 
 def _evidence_figure(table: pd.DataFrame) -> Figure:
+    return difference_figure(_evidence_gaps(table), None, "log evidence, less the largest")
+
+
+def _evidence_gaps(table: pd.DataFrame) -> pd.Series:
     # An evidence without a probability failed, or is on another scale.
     evidence = table["log_evidence"].where(table["probability"].notna())
-    return difference_figure(evidence - evidence.max(), None, "log evidence, less the largest")
+    return evidence - evidence.max()
 
 
 def _fits_panel(comparison: ComparisonResult[Result]) -> Panel:

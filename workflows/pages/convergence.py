@@ -1,6 +1,6 @@
-"""Panels on how a method behaved: its chains, or its optimiser's climb."""
+"""Panels on how a method behaved: its chains, or its optimiser's path."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import numpy as np
 
@@ -8,27 +8,37 @@ from bayesaudit.inference.sampled import SampledPosterior
 from bayesaudit.inference.solution import Evidence
 from bayesaudit.numerics.arrays import Vector
 from bayesaudit.reports import chain_plots
-from bayesaudit.reports.page import Panel
+from bayesaudit.reports.page import Panel, attempted
 from bayesaudit.workflows.pages.headlines import spoken
 from bayesaudit.workflows.results import Result
 
 _MAX_TRACES, _MAX_DRAWS, _MIN_DRAWS = 3, 2000, 10
-_BOUNDS = ("advi", "fullrank_advi", "vb")
+_VARIATIONAL = ("advi", "fullrank_advi", "vb")
 _MIN_BFMI = 0.3
 _LEVELS_OFF = "It should level off. If it is still rising, raise max_iter."
 
 
-def chain_panels(fit: Result) -> list[Panel]:
+def convergence_panels(fits: Collection[Result], evidence: Evidence | None) -> list[Panel]:
+    """Whichever of traces, ranks, energies and ELBOs they have. ``evidence`` bounds the ELBO."""
+    return [
+        *(panel for fit in fits for panel in attempted("Traces", _chain_panels, fit)),
+        *(panel for fit in fits for panel in attempted("Energy", _energy_panels, fit)),
+        *attempted("The ELBO's path", _elbo_panels, fits, evidence),
+    ]
+
+
+def _chain_panels(fit: Result) -> list[Panel]:
     """Trace and rank plots of the few parameters that mixed worst; none without chains."""
     diagnostics = fit.posterior.diagnostics
     if diagnostics is None:
         return []
     assert isinstance(fit.posterior, SampledPosterior)
     draws, labels = fit.posterior.by_chain(), fit.problem.layout.labels
-    usable = np.flatnonzero(np.isfinite(diagnostics.ess_bulk) & np.isfinite(draws).all(axis=(0, 1)))
+    ess = np.fmin(diagnostics.ess_bulk, diagnostics.ess_tail)
+    usable = np.flatnonzero(np.isfinite(ess) & np.isfinite(draws).all(axis=(0, 1)))
     if not usable.size or draws.shape[1] < _MIN_DRAWS:
         return []
-    worst = np.sort(usable[np.argsort(diagnostics.ess_bulk[usable])[:_MAX_TRACES]])
+    worst = np.sort(usable[np.argsort(ess[usable])[:_MAX_TRACES]])
     step = -(-draws.shape[1] // _MAX_DRAWS)
     chains = {labels[position]: draws[:, ::step, position] for position in worst}
     diverging = fit.solution.sample_stats.get("diverging")
@@ -61,7 +71,7 @@ def chain_panels(fit: Result) -> list[Panel]:
     return panels
 
 
-def energy_panels(fit: Result) -> list[Panel]:
+def _energy_panels(fit: Result) -> list[Panel]:
     """The energy plot of a Hamiltonian sampler; none for other methods."""
     energy = np.asarray(fit.solution.sample_stats.get("energy", [[]]), dtype=np.float64)
     if energy.shape[1] < _MIN_DRAWS or not (np.isfinite(energy).all() and energy.std(1).all()):
@@ -81,9 +91,8 @@ def energy_panels(fit: Result) -> list[Panel]:
     return [Panel(f"Energy of {spoken(fit.method)}", text, figure, alt=alt)]
 
 
-def elbo_panels(fits: Iterable[Result], evidence: Evidence | None) -> list[Panel]:
-    """The ELBO's path for each variational fit, under the reference's ``evidence``."""
-    paths = _paths(fit for fit in fits if fit.method in _BOUNDS)
+def _elbo_panels(fits: Iterable[Result], evidence: Evidence | None) -> list[Panel]:
+    paths = _paths(fit for fit in fits if fit.method in _VARIATIONAL)
     if not paths:
         return []
     text, ceiling = _LEVELS_OFF, None
@@ -99,8 +108,8 @@ def elbo_panels(fits: Iterable[Result], evidence: Evidence | None) -> list[Panel
 
 
 def objective_panels(fit: Result) -> list[Panel]:
-    """The climb of an optimiser that is not variational."""
-    if fit.method in _BOUNDS or not (paths := _paths([fit])):
+    """The path of an optimiser that is not variational."""
+    if fit.method in _VARIATIONAL or not (paths := _paths([fit])):
         return []
     figure = chain_plots.objective_figure(paths, "objective", None)
     alt = f"The objective of {fit.method} at each iteration"

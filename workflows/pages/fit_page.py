@@ -1,31 +1,34 @@
 """The page and the figure of one fit."""
 
+from __future__ import annotations
+
 import inspect
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
-
-import pandas as pd
-from matplotlib.figure import Figure
+from typing import TYPE_CHECKING, Any
 
 from bayesaudit.errors import InputError, check_choice, suggestion, within_memory
+from bayesaudit.inference.diagnostics.verdicts import ESS_LIMITS, R_HAT_LIMITS
 from bayesaudit.inference.methods import methods_for
 from bayesaudit.inference.sampled import PointEstimate, SampledPosterior
 from bayesaudit.inference.solution import Posterior
 from bayesaudit.inference.solve import solve
 from bayesaudit.io.writing import PAGE
-from bayesaudit.reports.page import Page, Panel, Section, attempted
+from bayesaudit.reports.page import Page, Panel, attempted
 from bayesaudit.reports.posterior_plots import density_grid, estimate_figure
 from bayesaudit.workflows.pages import convergence, marginals
+from bayesaudit.workflows.pages.families import plots_for
 from bayesaudit.workflows.pages.headlines import fit_brief
 from bayesaudit.workflows.pages.predictive_checks import (
     has_large_draws,
     is_large_graph,
     model_checks,
 )
-from bayesaudit.workflows.panels import fit_panels, main_figure
 from bayesaudit.workflows.results import Result, rng_for, with_training_rows
 from bayesaudit.workflows.sensitivity import sensitivity as study_prior
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _MAX_ESTIMATES, _MAX_STUDIED, _MAX_CELLS_RESCORED = 40, 500, 1_000_000
 _BY_NAME = "fit.plot(parameters=[...]) draws any that you name."
@@ -35,8 +38,11 @@ def fit_figure(
     fit: Result, *, parameters: str | Sequence[str] | None = None, **options: Any
 ) -> Figure:
     """The family's own figure; or the posteriors of the ``parameters``, if any are named."""
-    _check_options(fit, options)
-    if parameters is None and (figure := main_figure(fit.problem, fit, **options)) is not None:
+    plots = plots_for(fit)
+    known = ["parameters", *inspect.signature(plots.figure).parameters]
+    for name in options.keys() - set(known):
+        raise InputError(f"This fit's plot has no option '{name}'. {suggestion(name, known)}")
+    if parameters is None and (figure := plots.figure(**options)) is not None:
         return figure
     labels = fit.problem.layout.labels
     is_point = isinstance(fit.posterior, PointEstimate)
@@ -69,31 +75,28 @@ def write_fit(
     to include, and ``sensitivity`` says whether to study the prior: by default, if that is quick.
     """
     PAGE.check(path)
-    calibrated = calibration_section(calibration)
+    calibrated = calibration_panels(calibration)
     fit = fit if data is None else with_training_rows(fit, data)
     exact, brief = _exact_fit(fit), fit_brief(fit, fit.evidence)
     checks, doubts = model_checks(fit)
-    behaviour = [
-        *attempted("Traces", convergence.chain_panels, fit),
-        *attempted("Energy", convergence.energy_panels, fit),
-        *attempted("The ELBO's path", convergence.elbo_panels, [fit], exact and exact.evidence),
-        *attempted("The optimiser's path", convergence.objective_panels, fit),
-    ]
     posteriors = attempted("Posteriors", _density_panels, fit, exact)
-    sections = [
-        Section("Parameters", [summary_panel(fit, brief.table), *posteriors]),
-        Section("The fit", family_panels(fit)),
-        Section("Convergence", behaviour),
-        Section("Model checks", checks),
-        Section("Prior sensitivity", sensitivity_panels(fit, sensitivity)),
-        calibrated,
-    ]
+    sections = {
+        "Parameters": [summary_panel(fit, "Summary"), *posteriors],
+        "The fit": family_panels(fit),
+        "Convergence": [
+            *convergence.convergence_panels([fit], exact.evidence if exact else None),
+            *attempted("The optimiser's path", convergence.objective_panels, fit),
+        ],
+        "Model checks": checks,
+        "Prior sensitivity": sensitivity_panels(fit, sensitivity),
+        "Calibration": calibrated,
+    }
     return Page("Fit", brief, sections, doubts).write(path)
 
 
-def summary_panel(fit: Result, summary: pd.DataFrame, title: str = "Summary") -> Panel:
+def summary_panel(fit: Result, title: str) -> Panel:
     """The table of a fit's parameters."""
-    table = summary.dropna(axis=1, how="all").rename_axis("parameter")
+    table = fit.summary().dropna(axis=1, how="all").rename_axis("parameter")
     text = "Each parameter's posterior mean and sd, and the central interval that holds 95% of it."
     if isinstance(fit.posterior, PointEstimate):
         text = "The estimates are under 'mean'."
@@ -102,13 +105,16 @@ def summary_panel(fit: Result, summary: pd.DataFrame, title: str = "Summary") ->
     if "median" in table:
         text += " Where the sd is inf, the tails are too heavy for one: read the median."
     if "r_hat" in table:
-        text += " Chains have converged when r_hat is below 1.01 and ess_bulk above 400."
+        text += (
+            f" Chains have converged when r_hat is below {R_HAT_LIMITS[0]}, and ess_bulk and "
+            f"ess_tail are above {ESS_LIMITS[0]}. mcse_mean is the Monte Carlo error of the mean."
+        )
     return Panel(title, text, table=table)
 
 
 def family_panels(fit: Result) -> list[Panel]:
     """The plots that only this kind of model has."""
-    return attempted("Plots of the fit", fit_panels, fit.problem, fit)
+    return attempted("Plots of the fit", plots_for(fit).panels)
 
 
 def sensitivity_panels(fit: Result, is_wanted: bool | None) -> list[Panel]:
@@ -124,13 +130,13 @@ def sensitivity_panels(fit: Result, is_wanted: bool | None) -> list[Panel]:
     return attempted("Not available", lambda: study_prior(fit).panels())
 
 
-def calibration_section(calibration: Any) -> Section:
-    """The panels of a result of `ba.calibrate`; an empty section for None."""
+def calibration_panels(calibration: Any) -> list[Panel]:
+    """Those of a result of `ba.calibrate`, if one is given."""
     if calibration is None:
-        return Section("Calibration", [])
+        return []
     if not hasattr(calibration, "ranks"):
         raise InputError("calibration must be a result of ba.calibrate(model, data, method=...).")
-    return Section("Calibration", attempted("Calibration", calibration.panels))
+    return attempted("Calibration", calibration.panels)
 
 
 def _is_costly_to_study(fit: Result) -> bool:
@@ -174,11 +180,3 @@ def _density_panels(fit: Result, exact: Result | None) -> list[Panel]:
         text += f" These are {len(positions)} of the {count:,} parameters. {_BY_NAME}"
     shown = marginals.parameters(fit.problem, posteriors, positions)
     return [marginals.density_panel("Posteriors", text, shown)]
-
-
-def _check_options(fit: Result, options: Mapping[str, Any]) -> None:
-    taken = inspect.signature(main_figure.dispatch(type(fit.problem))).parameters.values()
-    known = ["parameters", *(each.name for each in list(taken)[2:])]
-    if not any(each.kind is each.VAR_KEYWORD for each in taken):
-        for name in options.keys() - set(known):
-            raise InputError(f"This fit's plot has no option '{name}'. {suggestion(name, known)}")

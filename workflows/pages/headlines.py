@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from bayesaudit.inference.solution import Evidence
 from bayesaudit.models.findings import VERDICTS
-from bayesaudit.reports.briefs import Banner, Brief
+from bayesaudit.reports.page import Brief
 from bayesaudit.workflows.results import AuditResult, ComparisonResult, Result
 
 _SPOKEN = {
@@ -39,7 +39,7 @@ def listed(names: Iterable[str], joint: str = "and") -> str:
     return f"{', '.join(others)} {joint} {last}" if others else last
 
 
-def fit_brief(fit: Result, evidence: Evidence | None) -> Brief:
+def fit_brief(fit: Result, evidence: Evidence | None, interval: float = 0.95) -> Brief:
     """A fit's verdict, facts and summary."""
     headline = {
         "trust": f"Trust: {spoken(fit.method)} found this model's posterior.",
@@ -48,9 +48,9 @@ def fit_brief(fit: Result, evidence: Evidence | None) -> Brief:
     }[fit.verdict]
     if (fit.verdict, fit.method) == ("trust", "exact"):
         headline = "Trust: this model was solved exactly."
-    facts = [("Method", fit.method), *_row_facts(fit), *_evidence_facts(evidence)]
-    banner = Banner(fit.verdict, headline, fit.reasons)
-    return Brief(fit.problem.title, banner, facts, fit.summary().rename_axis("parameter"))
+    facts = [("Method", fit.method), *_facts(fit, evidence)]
+    table = fit.summary(interval).rename_axis("parameter")
+    return Brief(fit.problem.title, fit.verdict, headline, fit.reasons, facts, table)
 
 
 def audit_brief(audit: AuditResult[Result]) -> Brief:
@@ -78,13 +78,9 @@ def audit_brief(audit: AuditResult[Result]) -> Brief:
             text = " ".join([doubt for doubt in own if doubt not in said] or own)
             reasons.append(f"{verdicts[method].capitalize()} ({spoken(method)}): {text}")
             said.update(doubt for doubt in own if len(doubt) > _LONG_REASON)
-    facts = [
-        ("Reference", reference.method),
-        *_row_facts(reference),
-        *_evidence_facts(reference.evidence),
-    ]
+    facts = [("Reference", reference.method), *_facts(reference, reference.evidence)]
     table = audit.table.rename_axis("method")
-    return Brief(reference.problem.title, Banner(tone, headline, reasons), facts, table)
+    return Brief(reference.problem.title, tone, headline, reasons, facts, table)
 
 
 def comparison_brief(comparison: ComparisonResult[Result]) -> Brief:
@@ -96,7 +92,7 @@ def comparison_brief(comparison: ComparisonResult[Result]) -> Brief:
         tone, headline = "caution", "Cannot tell the best models apart."
     facts = [("Ranked by", criterion), ("Rows", f"{comparison.n_rows:,}")]
     title = f"{len(table)} model{'s' * (len(table) > 1)} compared"
-    return Brief(title, Banner(tone, headline, reasons), facts, table.rename_axis("model"))
+    return Brief(title, tone, headline, reasons, facts, table.rename_axis("model"))
 
 
 def fit_card(fit: Result) -> str:
@@ -104,18 +100,14 @@ def fit_card(fit: Result) -> str:
     return fit_brief(fit, None if callable(fit.solution.evidence) else fit.evidence).html()
 
 
-def _row_facts(fit: Result) -> list[tuple[str, str]]:
+def _facts(fit: Result, evidence: Evidence | None) -> Iterator[tuple[str, str]]:
     dropped = f" ({fit.n_dropped:,} left out)" if fit.n_dropped else ""
-    parameters = len(fit.problem.layout.labels)
-    return [("Rows", f"{fit.n_rows:,}{dropped}"), ("Parameters", f"{parameters:,}")]
-
-
-def _evidence_facts(evidence: Evidence | None) -> list[tuple[str, str]]:
+    yield "Rows", f"{fit.n_rows:,}{dropped}"
+    yield "Parameters", f"{len(fit.problem.layout.labels):,}"
     if evidence is None:
-        return []
-    if evidence.failure:
-        return [("Log evidence", "the estimate failed")]
+        return
     bound = "at least " if evidence.is_bound else ""
     error = f" ± {evidence.se:.2g}" if evidence.se else ""
     constant = ", up to a constant" if evidence.convention else ""
-    return [("Log evidence", f"{bound}{evidence.value:.2f}{error} ({evidence.method}{constant})")]
+    value = f"{bound}{evidence.value:.2f}{error} ({evidence.method}{constant})"
+    yield "Log evidence", "the estimate failed" if evidence.failure else value

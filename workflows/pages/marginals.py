@@ -1,4 +1,4 @@
-"""Each parameter's posterior as a curve: the exact density where there is one, else a smooth."""
+"""Each parameter's posterior as a curve: the exact density, or else a kernel estimate."""
 
 from collections.abc import Mapping, Sequence
 
@@ -9,7 +9,7 @@ from bayesaudit.inference.solution import Posterior
 from bayesaudit.models.problem import Problem
 from bayesaudit.numerics.arrays import Matrix, Vector
 from bayesaudit.reports.page import Panel
-from bayesaudit.reports.posterior_plots import Curve, Parameter, density_key, density_tile
+from bayesaudit.reports.posterior_plots import Marginal, Parameter, density_key, density_tile
 
 _MAX_SHOWN, _COVERED, _GRID = 12, 0.999, 161
 _BATCHES, _BATCH = 8, 500
@@ -51,22 +51,22 @@ def density_panel(title: str, text: str, shown: Sequence[Parameter]) -> Panel:
 
 def _curves(
     problem: Problem, name: str, posterior: Posterior, positions: Sequence[int]
-) -> list[Curve]:
+) -> list[Marginal]:
     limits = posterior.marginals(_COVERED)
     if isinstance(posterior, PointEstimate):
-        return [Curve(name, limits.mean[[position]]) for position in positions]
+        return [Marginal(name, limits.mean[[position]]) for position in positions]
     curves, draws = [], None
     for at, position in enumerate(positions):
         lower, upper = limits.lower[position], limits.upper[position]
         if not 1e3 * np.spacing(abs(lower)) < upper - lower < np.inf:
-            curves.append(Curve(name, limits.mean[[position]]))
+            curves.append(Marginal(name, limits.mean[[position]]))
             continue
         grid = np.linspace(lower, upper, _GRID)
         density = posterior.marginal_density(position, grid)
         if density is None:
             draws = _draws(problem, posterior, positions) if draws is None else draws
-            density = _smoothed(draws[:, at], grid)
-        curves.append(Curve(name, grid, density))
+            density = _kernel_density(draws[:, at], grid)
+        curves.append(Marginal(name, grid, density))
     return curves
 
 
@@ -81,14 +81,13 @@ def _draws(problem: Problem, posterior: Posterior, positions: Sequence[int]) -> 
     return np.vstack([problem.layout.flatten(draws)[:, positions] for draws in batches])
 
 
-def _smoothed(draws: Vector, grid: Vector) -> Vector:
+def _kernel_density(draws: Vector, grid: Vector) -> Vector:
     """A Gaussian kernel estimate by Silverman's rule, mirrored at the ends of the grid."""
+    from scipy.ndimage import gaussian_filter1d
+
     step = (grid[-1] - grid[0]) / (len(grid) - 1)
     cells = (draws[np.isfinite(draws)] - grid[0]) / step
     counts, _ = np.histogram(cells, np.arange(len(grid) + 1) - 0.5)
     spread = min(cells.std(), np.subtract(*np.quantile(cells, [0.75, 0.25])) / 1.34)
     width = max(1.06 * spread * len(cells) ** -0.2, 0.5)
-    reach = int(4 * width) + 1
-    kernel = np.exp(-0.5 * (np.arange(-reach, reach + 1) / width) ** 2)
-    smooth = np.convolve(np.pad(counts, reach, "symmetric"), kernel / kernel.sum(), "valid")
-    return smooth / (len(draws) * step)
+    return gaussian_filter1d(counts / (len(draws) * step), width, mode="reflect")

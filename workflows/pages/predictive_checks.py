@@ -1,36 +1,39 @@
 """Does the model suit the data? Prior and posterior predictive checks, and LOO-PIT."""
 
-from collections.abc import Callable, Iterator, Sequence
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from bayesaudit.errors import quoted
 from bayesaudit.formula.rows import Rows
+from bayesaudit.inference.diagnostics.uniformity import EcdfDifference
 from bayesaudit.inference.loo.psis import reliable_k, smoothed_rows
 from bayesaudit.inference.sampled import PointEstimate
-from bayesaudit.models.layout import Draws, count_draws
+from bayesaudit.models.layout import Draws
 from bayesaudit.models.problem import Problem
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
-from bayesaudit.numerics.blocks import row_blocks
-from bayesaudit.reports import calibration_plots, check_plots
+from bayesaudit.reports import check_plots
 from bayesaudit.reports.page import FAILURES, Panel, unavailable
 from bayesaudit.reports.tables import number
 from bayesaudit.workflows.fitting import is_pymc_model
 from bayesaudit.workflows.pages.headlines import listed
 from bayesaudit.workflows.results import Result, check_posterior, draw_size, rng_for
-from bayesaudit.workflows.uniformity import chance_band
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _MAX_ROWS, _MIN_ROWS, _MAX_OUTPUTS, _ALWAYS_DRAWN = 1000, 8, 4, 2
-_DRAWS, _FEWER_DRAWS = 1000, 300
+_DRAWS, _FEWER_DRAWS, _MAX_CLASSES = 1000, 300, 30
 _MANY_ROWS, _MANY_NUMBERS = 20_000, 1000
 _MAX_NUMBERS = 200_000
 """In one draw. The draws of a check, and the copies that it makes, then take a few gigabytes."""
 _RARE = 0.002
-"""Several features are tried in both tails, so each must be this rare to be worth a word."""
-_BANDS = (0.05, 0.25, 0.75, 0.95)
+"""Several statistics are tried in both tails, so each must be this rare to be worth a word."""
 _POSTERIOR, _PIT, _PRIOR = "Posterior predictive check", "LOO-PIT", "Prior predictive check"
 _SHOWS = {
     _POSTERIOR: "The distribution of {} in the data and in simulations from the posterior",
@@ -76,13 +79,14 @@ def model_checks(fit: Result) -> tuple[list[Panel], list[str]]:
         return [Panel("Predictive checks", text)], []
     rng = rng_for(fit, "checks")
     rows = fit.problem.dataset.sample(_MAX_ROWS, rng)
-    panels, doubts = list[Panel](), list[str]()
+    checks, panels, doubts = _Checks(fit, rows, rng), list[Panel](), list[str]()
+    kinds = {_POSTERIOR: checks.posterior, _PIT: checks.pit, _PRIOR: checks.prior}
     with np.errstate(all="ignore"):  # A vague prior can overflow, and constant data have no skew.
-        for kind, make in _Checking(fit, rows, rng).kinds():
+        for kind, make in kinds.items():
             try:
-                checks = make()
-                doubts += [check.doubt for check in checks if check.doubt]
-                panels += _panels(kind, checks)
+                made = make()
+                doubts += [check.doubt for check in made if check.doubt]
+                panels += _panels(kind, made)
             except FAILURES as error:
                 panels.append(unavailable(kind, error))
     return panels, doubts
@@ -99,19 +103,12 @@ def has_large_draws(fit: Result) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class _Checking:
+class _Checks:
     """The checks of one fit on some of its rows. Each may fail without the others."""
 
     fit: Result
     rows: Rows
     rng: np.random.Generator
-
-    def kinds(self) -> Iterator[tuple[str, Callable[[], list[_Check]]]]:
-        yield _POSTERIOR, self._posterior
-        if not isinstance(self.fit.posterior, PointEstimate):
-            yield _PIT, self._pit
-        if self.fit.method not in ("ml", "sgd"):  # Least squares and its kin ignore the prior.
-            yield _PRIOR, self._prior
 
     @cached_property
     def _simulated(self) -> tuple[Draws, list[_Output]]:
@@ -119,7 +116,7 @@ class _Checking:
         draws = self.fit.posterior.sample(self.rng, _FEWER_DRAWS if is_costly else _DRAWS)
         return draws, _outputs(self.fit.problem, draws, self.rows, self.rng)
 
-    def _posterior(self) -> list[_Check]:
+    def posterior(self) -> list[_Check]:
         fit, rows, note = self.fit, self.rows, ""
         if len(rows) < fit.n_rows:
             note = f" This uses {len(rows):,} of the {fit.n_rows:,} rows, chosen at random."
@@ -127,10 +124,10 @@ class _Checking:
             note += f" Only the first {_MAX_OUTPUTS} of the {count:,} responses are checked."
         return [_posterior_check(output, note) for output in self._simulated[1]]
 
-    def _pit(self) -> list[_Check]:
+    def pit(self) -> list[_Check]:
         draws, outputs = self._simulated
         numeric = [each for each in outputs if not each.classes and len(each.rows) >= _MIN_ROWS]
-        if not numeric:
+        if not numeric or isinstance(self.fit.posterior, PointEstimate):
             return []
         check_posterior(self.fit, _PIT)
         self.fit.problem.check_leave_one_out()
@@ -138,7 +135,9 @@ class _Checking:
         weights, pareto_k = smoothed_rows(-log_likelihood.T.copy())
         return [_pit_check(output, weights.T, pareto_k, self.rng) for output in numeric]
 
-    def _prior(self) -> list[_Check]:
+    def prior(self) -> list[_Check]:
+        if self.fit.method in ("ml", "sgd"):  # Least squares and its kin ignore the prior.
+            return []
         problem, rng = self.fit.problem, self.rng
         outputs = _outputs(problem, problem.draw_prior(rng, _FEWER_DRAWS), self.rows, rng)
         return [_prior_check(output) for output in outputs]
@@ -163,7 +162,7 @@ def _panels(kind: str, checks: Sequence[_Check]) -> list[Panel]:
     return panels
 
 
-def held_out_pit(
+def loo_pit(
     observed: Vector, simulated: Matrix, weights: Matrix, rng: np.random.Generator
 ) -> Vector:
     """The weighted share of simulated values below each observed one. Ties count at random."""
@@ -174,21 +173,17 @@ def held_out_pit(
 def _outputs(problem: Problem, draws: Draws, rows: Rows, rng: np.random.Generator) -> list[_Output]:
     parts = problem.response_parts(rows)[:_MAX_OUTPUTS]
     shown = 1 + max((column for _, _, column in parts), default=0)
-    # A few draws at a time, since every output is simulated and only a few are kept.
-    simulated = np.empty((shown, count_draws(draws), len(rows)))
-    for block in row_blocks(count_draws(draws), rows.observed.size, 1 << 20):
-        some = {name: values[block] for name, values in draws.items()}
-        simulated[:, block] = np.moveaxis(problem.replicate(some, rows, rng)[..., :shown], -1, 0)
+    simulated = problem.replicate_in_blocks(draws, rows, rng, shown)
     classes = problem.design.classes or ()
     return [
-        _Output(name, rows.observed[own, column], simulated[column].take(own, 1), classes, own)
+        _Output(name, rows.observed[own, column], simulated[:, own, column], classes, own)
         for name, own, column in parts
     ]
 
 
 def _posterior_check(output: _Output, note: str) -> _Check:
     text = "The data, over data sets simulated from the fitted model. "
-    misses = _misses(output)
+    misses = _extreme_statistics(output)
     doubt = None
     if misses:
         doubt = f"The model does not reproduce the {listed(misses, 'or')} of '{output.name}'."
@@ -202,12 +197,12 @@ def _posterior_check(output: _Output, note: str) -> _Check:
     return _Check(output.name, text + note, partial(_figure, output, 0.001), doubt)
 
 
-def _misses(output: _Output) -> list[str]:
-    """The features in which the data are more extreme than nearly all simulations."""
+def _extreme_statistics(output: _Output) -> list[str]:
+    """The test statistics in which the data are more extreme than nearly all simulations."""
     values = np.vstack([output.observed, output.simulated])
     features = {
         f"share of '{name}'": (values == at).mean(axis=1) for at, name in enumerate(output.classes)
-    } or _shape(values)
+    } or _test_statistics(values)
     return [
         name
         for name, each in features.items()
@@ -215,8 +210,8 @@ def _misses(output: _Output) -> list[str]:
     ]
 
 
-def _shape(values: Matrix) -> dict[str, Vector]:
-    """The features of each data set, which is a row."""
+def _test_statistics(values: Matrix) -> dict[str, Vector]:
+    """Of each data set, which is a row."""
     mean = values.mean(axis=1)
     gaps = values - mean[:, None]
     squares = gaps**2
@@ -262,19 +257,15 @@ def _figure(output: _Output, tail: float) -> Figure:
     """The data's shares over those of the simulations, less ``tail`` of them at either end."""
     observed, simulated = output.observed, output.simulated
     if output.classes:
-        common = np.sort(
-            np.argsort(-np.bincount(observed.astype(int), None, len(output.classes)))[:30]
-        )
+        counts = np.bincount(observed.astype(int), minlength=len(output.classes))
+        common = np.sort(np.argsort(-counts)[:_MAX_CLASSES])
         names = [output.classes[at] for at in common]
         shares = np.stack([(simulated == at).mean(axis=1) for at in common], axis=1)
-        seen = np.array([(observed == at).mean() for at in common])
-        bands = np.quantile(shares, _BANDS, axis=0)
-        return check_plots.share_check(output.name, names, seen, bands)
+        return check_plots.share_check(output.name, names, counts[common] / len(observed), shares)
     edges = _edges(observed, simulated[np.isfinite(simulated)], tail)
     ordered = np.sort(np.vstack([observed, simulated]))
     shares = np.diff([values.searchsorted(edges) for values in ordered]) / len(observed)
-    bands = np.quantile(shares[1:], _BANDS, axis=0)
-    return check_plots.histogram_check(output.name, edges, shares[0], bands)
+    return check_plots.histogram_check(output.name, edges, shares[0], shares[1:])
 
 
 def _edges(observed: Vector, simulated: Vector, tail: float) -> Vector:
@@ -301,18 +292,15 @@ def _pit_check(
             "far to be left out by reweighting. Use ba.cross_validate to score held-out rows."
         )
         return _Check(output.name, text, is_notable=True)
-    pit = held_out_pit(output.observed, output.simulated, weights[:, output.rows], rng)
-    grid = np.linspace(0, 1, 101)
-    excess = np.searchsorted(np.sort(pit), grid, side="right") / len(pit) - grid
-    excess[[0, -1]] = 0
-    band = chance_band(len(pit), grid)
+    pit = loo_pit(output.observed, output.simulated, weights[:, output.rows], rng)
+    ecdf = EcdfDifference.of(pit)
     half, most = ((np.abs(pit - 0.5) < share / 2).mean() for share in (0.5, 0.9))
     text = (
         "Where each row falls in its prediction from the other rows. The 50% intervals hold "
         f"{half:.0%} of the rows, and the 90% intervals hold {most:.0%}. "
     )
     doubt = None
-    if ((excess < band[0] - 1e-9) | (excess > band[1] + 1e-9)).any():
+    if ecdf.leaves_band:
         doubt = f"The predictive intervals of '{output.name}' are not calibrated."
         text += (
             "The line leaves the band, so the predictions have the wrong shape or width. Try a "
@@ -320,5 +308,4 @@ def _pit_check(
         )
     else:
         text += "The line stays in the band, as it does when predictions are calibrated."
-    draw = partial(calibration_plots.pit_figure, grid, excess, band)
-    return _Check(output.name, text, draw, doubt)
+    return _Check(output.name, text, partial(check_plots.pit_figure, ecdf), doubt)

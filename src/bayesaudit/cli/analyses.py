@@ -1,26 +1,24 @@
 """The commands that fit models."""
 
+from __future__ import annotations
+
 import argparse
-import dataclasses
+from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
+import pandas as pd
 
 import bayesaudit as ba
 from bayesaudit.cli.inputs import data_of, formula_model, model_of
 from bayesaudit.cli.outputs import announce, print_json, write_csv
 from bayesaudit.cli.saved_fits import predicted_rows
 from bayesaudit.errors import InputError, check_fraction
-from bayesaudit.reports.briefs import Brief
+from bayesaudit.reports.page import Brief
 from bayesaudit.reports.tables import as_text
-from bayesaudit.workflows.base_fit import Fit
 from bayesaudit.workflows.fitting import is_pymc_model
 from bayesaudit.workflows.pages.headlines import audit_brief, comparison_brief, fit_brief
-
-
-def demo(options: argparse.Namespace) -> None:
-    """``bayesaudit demo``."""
-    from bayesaudit.workflows.demo import run_demo
-
-    run_demo(options.folder, seed=options.seed)
+from bayesaudit.workflows.results import Result, members_of
 
 
 def fit(options: argparse.Namespace) -> None:
@@ -34,7 +32,7 @@ def fit(options: argparse.Namespace) -> None:
     result = ba.fit(model, data, method=options.method, seed=options.seed, **given)
     evidence = result.evidence and result.log_evidence()
     usable = None if evidence is None or evidence.failure else evidence
-    summary = result.summary(options.interval).rename_axis("parameter")
+    brief = fit_brief(result, evidence, options.interval)
     fields = {
         "method": result.method,
         "n_rows": result.n_rows,
@@ -44,10 +42,9 @@ def fit(options: argparse.Namespace) -> None:
         "log_evidence": usable.value if usable else None,
         "log_evidence_se": usable.se if usable else None,
         "log_evidence_method": usable.method if usable else None,
-        "summary": summary,
+        "summary": brief.table,
     }
     _save(result, options)
-    brief = dataclasses.replace(fit_brief(result, evidence), table=summary)
     _show(result, brief, fields, options)
 
 
@@ -81,8 +78,6 @@ def compare(options: argparse.Namespace) -> None:
 
 def cluster(options: argparse.Namespace) -> None:
     """``bayesaudit cluster``."""
-    from bayesaudit.workflows.clusters import cluster_table, mixtures
-
     if options.keep and not options.out:
         raise InputError("--keep needs --out CSV.")
     models = mixtures(options.components, options.columns, options.covariance)
@@ -96,7 +91,7 @@ def cluster(options: argparse.Namespace) -> None:
         name: f"{model.components} {model.covariance * (len(options.covariance) > 1)}".strip()
         for name, model in models.items()
     }
-    clusters = cluster_table(best)
+    clusters = _cluster_table(best)
     fields = _ranking(result) | {
         "table": result.table.rename(index=keys),
         "best": keys[result.best],
@@ -109,11 +104,32 @@ def cluster(options: argparse.Namespace) -> None:
         print(f"\nThe weights and means of {result.best}:\n{as_text(clusters)}")
 
 
+def mixtures(
+    counts: Sequence[int], columns: Sequence[str] | None, covariances: Sequence[str] = ("full",)
+) -> dict[str, ba.GaussianMixture]:
+    """A named mixture for each number of components and each kind of covariance."""
+    models = {}
+    for covariance in covariances:
+        kind = f", {covariance}" if len(covariances) > 1 else ""
+        for count in counts:
+            name = f"{count} component{'s' * (count > 1)}{kind}"
+            models[name] = ba.GaussianMixture(count, columns, covariance=covariance)
+    return models
+
+
+def _cluster_table(mixture: Result) -> pd.DataFrame:
+    """One row a component: its weight, and its mean in each column."""
+    names = ["weight", *(f"mean[{name}]" for name in mixture.problem.design.responses)]
+    members = members_of(mixture)
+    values = np.column_stack([members["weights"], members["means"]])
+    return pd.DataFrame(values, columns=names).rename_axis("cluster")
+
+
 def _ranking(comparison: Any) -> dict[str, Any]:
     return {name: getattr(comparison, name) for name in ("best", "by", "n_rows", "notes", "table")}
 
 
-def _save(result: Fit, options: argparse.Namespace) -> None:
+def _save(result: ba.Fit, options: argparse.Namespace) -> None:
     if options.save:
         announce(result.save(options.save, rows=options.save_rows))
 
@@ -126,4 +142,4 @@ def _show(result: Any, brief: Brief, fields: dict[str, Any], options: argparse.N
         print_json(fields)
     else:
         print(brief.text())
-        options.shown = brief.banner.reasons
+        options.shown = brief.reasons

@@ -154,7 +154,7 @@ _REPORT = {
     "--data": _option("DATA", "its training rows, for the checks that need them"),
 }
 _COMMANDS = (
-    ("analyses", "demo", "fit, audit, compare and cluster the Palmer penguins", _DEMO),
+    ("demo", "demo", "fit, audit, compare and cluster the Palmer penguins", _DEMO),
     ("analyses", "fit", "fit one model", _FIT),
     ("analyses", "audit", "measure each method against the exact answer", _AUDIT),
     ("analyses", "compare", "rank several models of one response", _COMPARE),

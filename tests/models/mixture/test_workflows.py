@@ -9,7 +9,7 @@ from bayesaudit.models.findings import Finding
 from bayesaudit.workflows.clusters import fitted_for_evidence
 from bayesaudit.workflows.family_fits import as_fit
 from bayesaudit.workflows.fitting import fit_problem
-from bayesaudit.workflows.panels import comparison_panels, fit_panels
+from bayesaudit.workflows.pages.families import plots_for
 from tests.models.mixture.samples import quiet_fit, two_clusters
 
 
@@ -25,7 +25,7 @@ def test_the_evidence_finds_the_count_and_the_covariance_type_that_made_the_data
         {str(name): model for name, model in models.items()}, data, by="evidence", seed=1
     )
 
-    evidence, _ = comparison_panels(ranked.fits[ranked.best].problem, ranked)
+    evidence, _ = plots_for(ranked.fits[ranked.best]).comparison_panels(ranked)
     assert ranked.best == "(2, 'tied')"
     tied = evidence.figure.axes[0].containers[1].lines[0].get_ydata()
     scores = ranked.table.loc[[str((count, "tied")) for count in (1, 2, 3)], "log_evidence"]
@@ -83,7 +83,7 @@ def test_ellipses_use_the_columns_that_part_the_clusters_and_hold_their_share():
     inside = sum(line.get_path().contains_points(shown) for line in axes.lines)
     assert "a" in shown
     assert inside.mean() == pytest.approx(0.95, abs=0.015)
-    with pytest.raises(ba.InputError, match="no column 'z'"):
+    with pytest.raises(ba.InputError, match="columns='z' is not known"):
         fit.plot(columns=["a", "z"])
 
 
@@ -94,7 +94,7 @@ def test_a_loaded_fit_has_the_panels_that_need_no_rows(count, method, tmp_path):
     )
     loaded = ba.load(fit.save(tmp_path / "fit.nc"))
 
-    titles = [[panel.title for panel in fit_panels(each.problem, each)] for each in (fit, loaded)]
+    titles = [[panel.title for panel in plots_for(each).panels()] for each in (fit, loaded)]
 
     assert titles[1] == ["Clusters", "Densities"]
     assert ("Doubt about each row" in titles[0]) == (count > 1)

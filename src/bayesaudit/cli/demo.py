@@ -1,20 +1,17 @@
 """A tour on the Palmer penguins: fit, audit, compare and cluster, with a page for each."""
 
+import argparse
 import textwrap
 import warnings
 from pathlib import Path
 
 import pandas as pd
 
-from bayesaudit.data.examples import example
+import bayesaudit as ba
+from bayesaudit.cli.analyses import mixtures
 from bayesaudit.errors import InferenceWarning, InputError
-from bayesaudit.models.linear.model import GaussianMean, LinearRegression
 from bayesaudit.numerics.seeds import generator
 from bayesaudit.reports.tables import as_text
-from bayesaudit.workflows.audit import audit
-from bayesaudit.workflows.clusters import mixtures
-from bayesaudit.workflows.compare import compare
-from bayesaudit.workflows.fit import fit
 from bayesaudit.workflows.pages.headlines import audit_brief, comparison_brief, fit_brief
 
 _REGRESSIONS = {
@@ -26,15 +23,15 @@ _REGRESSIONS = {
 _MEASURES = ("bill_length_mm", "bill_depth_mm")
 
 
-def run_demo(folder: str | Path = "bayesaudit-demo", *, seed: int = 0) -> list[Path]:
-    """Print each step's result, and write its page into ``folder``. Returns the pages."""
+def demo(options: argparse.Namespace) -> None:
+    """``bayesaudit demo``."""
+    folder, seed = Path(options.folder), options.seed
     generator(seed)  # A bad seed is refused before anything is written.
-    folder = Path(folder)
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"Can't make the folder '{folder}': {error.strerror}.") from error
-    everyone = example("penguins")
+    everyone = ba.example("penguins")
     penguins = everyone.dropna()
     print(
         f"The Palmer penguins (Gorman, Williams and Fraser; CC0): the {len(penguins)} of "
@@ -46,15 +43,14 @@ def run_demo(folder: str | Path = "bayesaudit-demo", *, seed: int = 0) -> list[P
         pages = [*_regress(penguins, folder, seed), _cluster(penguins, folder, seed)]
     _heading("The reports", "Open any of these in a browser.")
     print(*pages, sep="\n")
-    return pages
 
 
 def _regress(penguins: pd.DataFrame, folder: Path, seed: int) -> list[Path]:
-    regressions = {name: LinearRegression(formula) for name, formula in _REGRESSIONS.items()}
-    model, mean = regressions["flipper + species"], GaussianMean("body_mass_g")
+    regressions = {name: ba.LinearRegression(formula) for name, formula in _REGRESSIONS.items()}
+    model, mean = regressions["flipper + species"], ba.GaussianMean("body_mass_g")
 
     _heading("1. Fit", "This regression has a closed form, so nothing is sampled.")
-    exact = fit(model, penguins, seed=seed)
+    exact = ba.fit(model, penguins, seed=seed)
     print(fit_brief(exact, exact.evidence).text())
 
     _heading(
@@ -62,15 +58,15 @@ def _regress(penguins: pd.DataFrame, folder: Path, seed: int) -> list[Path]:
         "The same PyMC model by each approximation. mean_error is the largest error of a mean, in "
         "exact sds, and sd_ratio should be 1.",
     )
-    audited = audit(model, penguins, seed=seed)
+    audited = ba.audit(model, penguins, seed=seed)
     print(audit_brief(audited).text())
 
     _heading("3. Audit a Gaussian mean", "With no correlation to ignore, ADVI has an easier job.")
-    audited_mean = audit(mean, penguins, seed=seed)
+    audited_mean = ba.audit(mean, penguins, seed=seed)
     print(audit_brief(audited_mean).text())
 
     _heading("4. Compare", "Which predictors does body mass need?")
-    ranked = compare({"mean only": mean, **regressions}, penguins, seed=seed)
+    ranked = ba.compare({"mean only": mean, **regressions}, penguins, seed=seed)
     print(comparison_brief(ranked).text())
     by_evidence = ranked.table["log_evidence"].sort_values(ascending=False).index
     print(f"\nBy evidence, best first: {'; '.join(by_evidence)}.")
@@ -85,7 +81,7 @@ def _regress(penguins: pd.DataFrame, folder: Path, seed: int) -> list[Path]:
 
 def _cluster(penguins: pd.DataFrame, folder: Path, seed: int) -> Path:
     _heading("5. Cluster", "How many groups do the bills show, with the species hidden?")
-    ranked = compare(mixtures(range(1, 5), _MEASURES), penguins, by="evidence", seed=seed)
+    ranked = ba.compare(mixtures(range(1, 5), _MEASURES), penguins, by="evidence", seed=seed)
     print(comparison_brief(ranked).text())
     clusters = ranked.fits[ranked.best].predict(penguins).map("cluster {}".format)
     print(f"\n{as_text(pd.crosstab(penguins['species'], clusters))}")

@@ -1,7 +1,7 @@
 """A classifier's panels: where it decides what, and how well its probabilities hold."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -19,9 +19,9 @@ from bayesaudit.numerics.arrays import Matrix, Positions
 from bayesaudit.reports import classifier_plots
 from bayesaudit.reports.page import Panel
 from bayesaudit.workflows.decide import decide
-from bayesaudit.workflows.decision_regions import chosen_columns, drawable_columns, grid_of
-from bayesaudit.workflows.panels import fit_panels, main_figure
-from bayesaudit.workflows.results import Result, rng_for
+from bayesaudit.workflows.pages.decision_regions import drawable_columns, grid_of
+from bayesaudit.workflows.pages.families import FamilyPlots, one_or_two
+from bayesaudit.workflows.results import rng_for
 
 _KINDS = ("regions", "calibration", "confusion", "rejection")
 _MAX_ROWS, _MAX_POINTS, _MAX_CURVES, _MAX_CONFUSED = 20_000, 3000, 7, 15
@@ -29,61 +29,56 @@ _GRID_DRAWS, _ROW_DRAWS = 400, 4000
 _USUAL_THRESHOLD = 0.8
 
 
-@main_figure.register(ClassifierProblem)
-def _figure(
-    problem: ClassifierProblem,
-    fit: Result,
-    *,
-    kind: str | None = None,
-    data: Any = None,
-    columns: str | Sequence[str] | None = None,
-    loss: Any = None,
-    reject_below: float | None = None,
-    reject_cost: float | None = None,
-) -> Figure | None:
-    """One of `_KINDS`, on ``data`` or else the training rows, deciding as `decide` does."""
-    rule = {"loss": loss, "reject_below": reject_below, "reject_cost": reject_cost}
-    rows = _some_rows(fit) if data is None else problem.encode(data, response=True).rows
-    view = _View(problem, fit, rows, {name: one for name, one in rule.items() if one is not None})
-    if kind is not None:
-        check_choice("kind", kind, _KINDS)
-    if kind in (None, "regions"):
-        if kind is None and columns is None and not drawable_columns(problem.design):
-            return view.confusion().figure if len(rows) else None
-        return view.regions(columns).figure
-    if not len(rows):
-        raise InputError(f"The {kind} plot needs rows with their classes. Pass them as data.")
-    return getattr(view, str(kind))().figure
-
-
-@fit_panels.register(ClassifierProblem)
-def _panels(problem: ClassifierProblem, fit: Result) -> list[Panel]:
-    view, panels = _View(problem, fit, _some_rows(fit)), []
-    try:
-        panels.append(view.regions(None))
-    except InputError as error:
-        panels.append(Panel("Decision regions", str(error)))
-    if len(view.rows):
-        panels.append(view.confusion())
-        if view.predictive.is_calibrated:
-            panels += [view.calibration(), view.rejection()]
-    return panels
-
-
-def _some_rows(fit: Result) -> Rows:
-    """A random sample of the training rows, read in blocks; none, for a loaded fit."""
-    problem, rng = fit.problem, rng_for(fit, "panels")
-    if problem.dataset is None:
-        return Rows(np.empty((0, len(problem.design.columns))), np.empty((0, 1)), pd.RangeIndex(0))
-    return problem.dataset.sample(_MAX_ROWS, rng)
-
-
 @dataclass(frozen=True, eq=False)
-class _View:
-    problem: ClassifierProblem
-    fit: Result
-    rows: Rows
+class ClassifierPlots(FamilyPlots[ClassifierProblem], of=ClassifierProblem):
+    """On ``data`` or else the training rows, deciding by the ``rule`` of `decide`."""
+
+    data: Any = None
     rule: dict[str, Any] = field(default_factory=dict)
+
+    def figure(
+        self,
+        *,
+        kind: str | None = None,
+        data: Any = None,
+        columns: str | Sequence[str] | None = None,
+        loss: Any = None,
+        reject_below: float | None = None,
+        reject_cost: float | None = None,
+    ) -> Figure | None:
+        """One of `_KINDS`. By default the regions, if they can be drawn."""
+        given = {"loss": loss, "reject_below": reject_below, "reject_cost": reject_cost}
+        rule = {name: value for name, value in given.items() if value is not None}
+        plots = replace(self, data=data, rule=rule)
+        if kind is None and columns is None and not drawable_columns(self.problem.design):
+            return plots.confusion().figure if len(plots.rows) else None
+        if kind in (None, "regions"):
+            return plots.regions(columns).figure
+        check_choice("kind", kind, _KINDS)
+        if not len(plots.rows):
+            raise InputError(f"The {kind} plot needs rows with their classes. Pass them as data.")
+        return getattr(plots, str(kind))().figure
+
+    def panels(self) -> list[Panel]:
+        try:
+            panels = [self.regions(None)]
+        except InputError as error:
+            panels = [Panel("Decision regions", str(error))]
+        if len(self.rows):
+            panels.append(self.confusion())
+            if self.predictive.is_calibrated:
+                panels += [self.calibration(), self.rejection()]
+        return panels
+
+    @cached_property
+    def rows(self) -> Rows:
+        """The ``data``, or a random sample of the training rows; none, for a loaded fit."""
+        problem = self.problem
+        if self.data is not None:
+            return problem.encode(self.data, response=True).rows
+        if problem.dataset is not None:
+            return problem.dataset.sample(_MAX_ROWS, rng_for(self.fit, "panels"))
+        return Rows(np.empty((0, len(problem.design.columns))), np.empty((0, 1)), pd.RangeIndex(0))
 
     @cached_property
     def predictive(self) -> LabelPredictive:
@@ -91,17 +86,19 @@ class _View:
 
     def regions(self, columns: str | Sequence[str] | None) -> Panel:
         design, rule = self.problem.design, self.rule
-        if not drawable_columns(design):
+        if not (drawable := drawable_columns(design)):
             raise InputError("Regions are not drawn for categories or for bases such as splines.")
-        positions = self._clearest() if columns is None else chosen_columns(design, columns)
+        if columns is None:
+            columns = [design.columns[at] for at in self._clearest(drawable)]
+        names = one_or_two(columns, [design.columns[at] for at in drawable])
+        positions = [design.columns.index(name) for name in names]
         grid = grid_of(design, self.problem.predictor_summary, positions, self.rows.predictors)
         predictive, text = self._predict(grid.rows, _GRID_DRAWS), "Each colour is a decision."
         if predictive.is_calibrated and not rule:
             rule = {"reject_below": _USUAL_THRESHOLD}
             text += f" In grey no class has more than {_USUAL_THRESHOLD:.0%}: refer such cases."
-        labels, decisions = self._decided(predictive, rule)
+        labels, decisions = _decided(predictive, rule)
         shown = self.rows.take(slice(None, None, len(self.rows) // _MAX_POINTS + 1))
-        names = [design.columns[at] for at in positions]
         figure = classifier_plots.regions(
             names,
             grid.ticks,
@@ -117,7 +114,7 @@ class _View:
 
     def confusion(self) -> Panel:
         truth, classes = class_codes(self.rows), self.problem.design.classes
-        labels, decisions = self._decided(self.predictive, self.rule)
+        labels, decisions = _decided(self.predictive, self.rule)
         counts = np.zeros((len(classes), len(labels) + 1), dtype=int)
         np.add.at(counts, (truth, decisions), 1)
         common = sorted(np.argsort(-counts.sum(axis=1), kind="stable")[:_MAX_CONFUSED])
@@ -134,7 +131,7 @@ class _View:
     def calibration(self) -> Panel:
         from scipy.special import betaincinv
 
-        probabilities, truth = self._probabilities(self.predictive), class_codes(self.rows)
+        probabilities, truth = _probabilities(self.predictive), class_codes(self.rows)
         curves = {}
         common = sorted(np.argsort(-np.bincount(truth), kind="stable")[:_MAX_CURVES])
         for at in [1] if probabilities.shape[1] == 2 else common:
@@ -156,7 +153,7 @@ class _View:
         return Panel("Calibration of the probabilities", text, figure, alt=alt)
 
     def rejection(self) -> Panel:
-        probabilities, count = self._probabilities(self.predictive), len(self.rows)
+        probabilities, count = _probabilities(self.predictive), len(self.rows)
         order = np.argsort(probabilities.max(axis=1), kind="stable")
         largest = probabilities.max(axis=1)[order]
         is_wrong = (probabilities.argmax(axis=1) != class_codes(self.rows))[order]
@@ -185,28 +182,8 @@ class _View:
         assert isinstance(predictive, LabelPredictive)
         return predictive
 
-    def _probabilities(self, predictive: LabelPredictive) -> Matrix:
-        if not predictive.is_calibrated:
-            raise InputError(
-                "This model gives labels only, so it has no calibration, losses or rejection. "
-                "Use LogisticRegression or GaussianClassifier."
-            )
-        return np.exp(predictive.log_probabilities)
-
-    def _decided(
-        self, predictive: LabelPredictive, rule: dict[str, Any]
-    ) -> tuple[list[Any], Positions]:
-        """The classes and then any other actions; each row's position among them, or −1."""
-        classes = list(predictive.labels)
-        if not rule:
-            return classes, predictive.log_probabilities.argmax(axis=1)
-        chosen = decide(pd.DataFrame(self._probabilities(predictive), columns=classes), **rule)
-        labels = list(dict.fromkeys([*classes, *chosen["decision"].dropna().unique()]))
-        return labels, pd.Index(labels, dtype=object).get_indexer(chosen["decision"].astype(object))
-
-    def _clearest(self) -> list[int]:
+    def _clearest(self, candidates: list[int]) -> list[int]:
         """The two columns whose class means differ most; the first two, if there are no rows."""
-        candidates = drawable_columns(self.problem.design)
         if len(candidates) <= 2 or not len(self.rows):
             return candidates[:2]
         frame = pd.DataFrame(self.rows.predictors[:, candidates])
@@ -218,3 +195,22 @@ class _View:
             # The second is chosen for what it adds to the first.
             frame -= np.outer(frame[best], frame.T @ frame[best] / (frame[best] @ frame[best]))
         return [candidates[at] for at in sorted(chosen)]
+
+
+def _probabilities(predictive: LabelPredictive) -> Matrix:
+    if not predictive.is_calibrated:
+        raise InputError(
+            "This model gives labels only, so it has no calibration, losses or rejection. "
+            "Use LogisticRegression or GaussianClassifier."
+        )
+    return np.exp(predictive.log_probabilities)
+
+
+def _decided(predictive: LabelPredictive, rule: dict[str, Any]) -> tuple[list[Any], Positions]:
+    """The classes and then any other actions; each row's position among them, or −1."""
+    classes = list(predictive.labels)
+    if not rule:
+        return classes, predictive.log_probabilities.argmax(axis=1)
+    chosen = decide(pd.DataFrame(_probabilities(predictive), columns=classes), **rule)
+    labels = list(dict.fromkeys([*classes, *chosen["decision"].dropna().unique()]))
+    return labels, pd.Index(labels, dtype=object).get_indexer(chosen["decision"].astype(object))

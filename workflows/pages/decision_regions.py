@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
-from bayesaudit.errors import InputError, check_choice
 from bayesaudit.formula.design import Design
 from bayesaudit.formula.rows import Rows
 from bayesaudit.numerics.arrays import Matrix, Vector
@@ -22,7 +20,6 @@ _NODES = {1: 600, 2: 160}
 class Grid:
     """Rows of a design at every combination of ``ticks``, the first column running fastest."""
 
-    positions: list[int]
     ticks: list[Vector]
     rows: Rows
     held: str
@@ -48,16 +45,6 @@ def drawable_columns(design: Design) -> list[int]:
     return [own[0] for _, own in terms] if max(readers.values()) == 1 else []
 
 
-def chosen_columns(design: Design, columns: str | Sequence[str]) -> list[int]:
-    """The positions of the one or two columns that the user names."""
-    names = [columns] if isinstance(columns, str) else list(columns)
-    if not 0 < len(set(names)) == len(names) <= 2:
-        raise InputError(f"columns must name one column or two different ones, not {columns!r}.")
-    for name in names:
-        check_choice("columns", name, [design.columns[at] for at in drawable_columns(design)])
-    return [design.columns.index(name) for name in names]
-
-
 def grid_of(
     design: Design, summary: SufficientStatistics, positions: list[int], seen: Matrix
 ) -> Grid:
@@ -80,7 +67,7 @@ def grid_of(
     held = "The other columns follow their regression on those shown." * has_others
     numeric = _numeric_variables(design)
     if design.is_plain or not set(numeric) <= set(design.columns):
-        return Grid(positions, ticks, Rows(predictors, None, pd.RangeIndex(len(nodes))), held)
+        return Grid(ticks, Rows(predictors, None, pd.RangeIndex(len(nodes))), held)
     # Powers and interactions must be worked out afresh, so the grid is encoded like any data.
     levels = _first_levels(design)
     frame = pd.DataFrame({name: predictors[:, design.columns.index(name)] for name in numeric})
@@ -88,7 +75,7 @@ def grid_of(
         frame[name] = level
     held = held if len(numeric) > len(positions) else ""
     at = ", ".join(f"{name} = {level}" for name, level in levels.items())
-    return Grid(positions, ticks, design.in_days.encode(frame, response=False).rows, held, at)
+    return Grid(ticks, design.in_days.encode(frame, response=False).rows, held, at)
 
 
 def _first_levels(design: Design) -> dict[str, object]:
