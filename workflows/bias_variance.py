@@ -22,10 +22,11 @@ from bayesaudit.numerics.seeds import draw_seed, generator
 from bayesaudit.progress import with_progress
 from bayesaudit.reports.tables import as_text
 from bayesaudit.reports.validation_plots import bias_variance_figure
-from bayesaudit.workflows.validation.candidates import BuiltIn, Source
-from bayesaudit.workflows.validation.complete_cases import is_estimator, named
+from bayesaudit.workflows.validation.candidates import BuiltInCandidate, EncodedData
+from bayesaudit.workflows.validation.complete_cases import named
 from bayesaudit.workflows.validation.losses import called_on_rows
 from bayesaudit.workflows.validation.parallel import results_of
+from bayesaudit.workflows.validation.sklearn_adapter import EstimatorCandidate, is_estimator
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -88,9 +89,9 @@ def bias_variance(
     table, base = [], draw_seed(rng)
     for name, model in with_progress(entries.items(), len(entries), "Models"):
         if is_estimator(model):
-            errors = _their_means(name, model, inputs, responses, base) - mean
+            errors = _estimator_means(name, model, inputs, responses, base) - mean
         else:
-            errors = _our_means(name, model, inputs, responses, base, method) - mean
+            errors = _model_means(name, model, inputs, responses, base, method) - mean
         total = np.square(errors).mean()
         # The mean of finitely many fits keeps a share of their variance, which is not bias.
         bias2 = max(total - errors.var(axis=0, ddof=1).mean(), 0.0)
@@ -123,23 +124,21 @@ def _true_values(truth: Any, x: Any, count: int) -> Vector:
     return mean
 
 
-def _their_means(
+def _estimator_means(
     name: Hashable, estimator: Any, inputs: Any, responses: Matrix, seed: int
 ) -> Matrix:
     """Shape (data sets, n): a scikit-learn estimator's predictions at the training points."""
-    from bayesaudit.workflows.validation.sklearn_adapter import Estimator
-
     every = np.arange(len(inputs))
 
     def means(number: int) -> Vector:
-        candidate = Estimator(estimator, (inputs, responses[number, :, None]))
+        candidate = EstimatorCandidate(estimator, (inputs, responses[number, :, None]))
         forecast = candidate.forecast(every, every, np.random.default_rng([seed, number]))
         return _means(name, forecast.predictive())
 
     return np.array(list(results_of(means, range(len(responses)))))
 
 
-def _our_means(
+def _model_means(
     name: Hashable, model: Any, inputs: Any, responses: Matrix, seed: int, method: str
 ) -> Matrix:
     """The same for a built-in model, whose predictors are encoded once."""
@@ -147,11 +146,11 @@ def _our_means(
         raise InputError(f"'{name}' must be a LinearRegression or a scikit-learn regressor.")
     formula, example = model.request.formula, responses[0]
     data = (inputs, example) if formula is None else _frame(formula, inputs, example)
-    source = Source(prepare(data, model.request))
-    design, rows = source.dataset.design, source.rows
+    encoded = EncodedData(prepare(data, model.request))
+    design, rows = encoded.dataset.design, encoded.rows
     if len(design.responses) > 1 or not np.array_equal(rows.observed[:, 0], example):
         raise InputError(f"'{name}' must model one response as it stands, as in 'y ~ x'.")
-    candidate = BuiltIn(model, source, method=method, options={})
+    candidate = BuiltInCandidate(model, encoded, method=method, options={})
 
     def means(number: int) -> Vector:
         problem = model.bind(Dataset.of(design, replace(rows, response=responses[number, :, None])))
@@ -180,6 +179,6 @@ def _frame(formula: str, inputs: Any, response: Vector) -> pd.DataFrame:
     if frame.shape[1] == len(used) == 1:
         frame.columns = list(used)
     written = [name for part in parsed.responses for name in read_factor(part).variables]
-    if shared := used.intersection(written):
-        raise InputError(f"{quoted(shared)} can't be both a predictor and the simulated response.")
+    if both := used.intersection(written):
+        raise InputError(f"{quoted(both)} can't be both a predictor and the simulated response.")
     return frame.assign(**dict.fromkeys(written, response))

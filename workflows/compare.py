@@ -2,33 +2,36 @@
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from bayesaudit.errors import InputError, check_choice, check_fraction, quoted, warn
-from bayesaudit.models.priors.learned import ARD
-from bayesaudit.numerics.arrays import Vector
+from bayesaudit.errors import InputError, check_choice, check_fraction, quoted
 from bayesaudit.numerics.seeds import generator
 from bayesaudit.reports.tables import as_text
 from bayesaudit.workflows.base_fit import Fit
 from bayesaudit.workflows.comparison import averaging
 from bayesaudit.workflows.comparison.fits import fitted_alike
-from bayesaudit.workflows.comparison.ranking import Scoring, Standing, ranked
+from bayesaudit.workflows.comparison.ranking import ModelScores, ranked
+from bayesaudit.workflows.comparison.scores import (
+    announce_doubts,
+    cross_validated,
+    left_out,
+    model_scores,
+)
 from bayesaudit.workflows.family_fits import as_fit
 from bayesaudit.workflows.pages.comparison_page import comparison_figure, write_comparison
 from bayesaudit.workflows.pages.headlines import comparison_brief
-from bayesaudit.workflows.results import ComparisonResult, Result
-from bayesaudit.workflows.validation.complete_cases import is_estimator, named, shared_rows
+from bayesaudit.workflows.results import ComparisonResult
+from bayesaudit.workflows.validation.complete_cases import complete_cases, named
+from bayesaudit.workflows.validation.cross_validator import CrossValidator
+from bayesaudit.workflows.validation.sklearn_adapter import is_estimator
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-    from bayesaudit.workflows.validation.cross_validator import CrossValidator
 
 _CRITERIA = {"loo": "LOO", "evidence": "evidence", "cv": "cross-validation"}
 
@@ -55,8 +58,10 @@ class Comparison(ComparisonResult[Fit]):
     @property
     def _average(self) -> averaging.Average:
         shares = self.weights
-        if foreign := [name for name in shares.index[shares > 0] if name not in self.fits]:
-            raise InputError(f"{quoted(foreign)} is a scikit-learn estimator. Fit it to predict.")
+        if estimators := [name for name in shares.index[shares > 0] if name not in self.fits]:
+            raise InputError(
+                f"{quoted(estimators)} is a scikit-learn estimator. Fit it to predict."
+            )
         known = {name: share for name, share in shares.items() if name in self.fits}
         return averaging.Average([self.fits[name] for name in known], np.array([*known.values()]))
 
@@ -100,25 +105,23 @@ def compare(
     is_plain = folds is None and groups is None and isinstance(loss, str) and loss == "log"
     if by != "cv" and not is_plain:
         raise InputError("folds, loss and groups are for cross-validation. Add by='cv'.")
-    if by != "cv" and (foreign := [name for name in entries if is_estimator(entries[name])]):
-        raise InputError(f"{quoted(foreign)} is a scikit-learn estimator, so it needs by='cv'.")
-    shared = shared_rows(entries, data, groups)
+    if by != "cv" and (estimators := [name for name in entries if is_estimator(entries[name])]):
+        raise InputError(f"{quoted(estimators)} is a scikit-learn estimator, so it needs by='cv'.")
+    cases = complete_cases(entries, data, groups)
     held_out = None
     if by == "cv":
-        from bayesaudit.workflows.validation.cross_validator import CrossValidator
-
-        trial = CrossValidator(entries, shared, loss, groups, method, options, rng)
-        held_out = _cross_validated(trial, 10 if folds is None else folds)
-    fits, jacobians, index, mismatch = fitted_alike(entries, shared, by, method, options, rng)
-    scores, scoring, doubts = held_out or _left_out(fits, jacobians, is_required=by == "loo")
-    standings = {
-        name: Standing(scores.get(name), mismatch)
+        validator = CrossValidator(entries, cases, loss, groups, method, options, rng)
+        held_out = cross_validated(validator, 10 if folds is None else folds)
+    fits, jacobians, index, mismatch = fitted_alike(entries, cases, by, method, options, rng)
+    scores, criterion, doubts = held_out or left_out(fits, jacobians, is_required=by == "loo")
+    scored = {
+        name: ModelScores(scores.get(name), mismatch)
         if mismatch
-        else _standing(fits.get(name), scores.get(name), jacobians.get(name))
+        else model_scores(fits.get(name), scores.get(name), jacobians.get(name))
         for name in entries
     }
-    table, notes = ranked(standings, scoring, by_evidence=by == "evidence")
-    notes += doubts + _doubts(fits, standings)
+    table, notes = ranked(scored, criterion, by_evidence=by == "evidence")
+    notes += doubts + announce_doubts(fits, scored)
     if jacobians:
         notes.append(
             f"The scores and evidence of {quoted(jacobians)} include the Jacobian of the "
@@ -134,68 +137,3 @@ def compare(
         n_rows,
         pointwise,
     )
-
-
-type _HeldOut = tuple[dict[Hashable, Vector], Scoring, list[str]]
-
-
-def _left_out(
-    fits: Mapping[Hashable, Result], jacobians: Mapping[Hashable, Vector], *, is_required: bool
-) -> _HeldOut:
-    from bayesaudit.workflows.comparison.left_out import left_out_scores
-
-    scores, doubts = left_out_scores(fits, is_required=is_required)
-    moved = {name: values + jacobians.get(name, 0.0) for name, values in scores.items()}
-    return moved, Scoring("LOO", _total_se), doubts
-
-
-def _total_se(values: Vector) -> float:
-    return float(np.sqrt(len(values) * values.var()))
-
-
-def _cross_validated(trial: CrossValidator, folds: Any) -> _HeldOut:
-    splits = trial.folds("folds", folds)
-    losses = trial.losses(splits, *([name] * len(splits) for name in trial.candidates))
-    count = np.count_nonzero(~np.isnan(losses[0].values))
-    scoring = Scoring(
-        "cross-validation",
-        lambda values: count * losses[0].mean_se(values),
-        trial.loss.name == "log",
-    )
-    notes = trial.announce_doubts()
-    if not scoring.is_log:
-        notes.append(f"Here elpd is minus the total {trial.loss.title} of {count:,} rows.")
-    scores = {name: -each.values for name, each in zip(trial.candidates, losses, strict=True)}
-    return scores, scoring, notes
-
-
-def _standing(fit: Result | None, scores: Vector | None, log_jacobian: Vector | None) -> Standing:
-    if fit is None:
-        return Standing(scores, "A scikit-learn estimator has none.")
-    if isinstance(getattr(fit.problem.model, "prior", None), ARD):
-        return Standing(scores, "ARD maximises it over a precision for each column.")
-    try:
-        evidence = fit.evidence or fit.log_evidence()
-    except InputError as error:
-        return Standing(scores, str(error))
-    if log_jacobian is not None:
-        evidence = dataclasses.replace(evidence, value=evidence.value + float(log_jacobian.sum()))
-    covers = frozenset(fit.problem.evidence_outcome) - set(fit.problem.outcome)
-    return Standing(scores, evidence, covers)
-
-
-def _doubts(fits: Mapping[Hashable, Result], standings: Mapping[Hashable, Standing]) -> list[str]:
-    """Warn of fits that can't be trusted, and of evidence that failed."""
-    from bayesaudit.inference.diagnostics.verdicts import POINT_ESTIMATE
-
-    sharing: dict[str, list[Hashable]] = {}
-    for name, fit in fits.items():
-        found = [each for each in fit.findings if each is not POINT_ESTIMATE]
-        if reasons := [each.reason for each in found if each.verdict != "trust"]:
-            sharing.setdefault(f"'{fit.verdict}': {' '.join(reasons)}", []).append(name)
-        elif failure := getattr(standings[name].evidence, "failure", None):
-            warn(f"The evidence estimate of '{name}' failed: {failure}")
-    notes = [f"The fit of {quoted(names)} is judged {why}" for why, names in sharing.items()]
-    for note in notes:
-        warn(note)
-    return notes

@@ -12,7 +12,7 @@ import pandas as pd
 from bayesaudit.errors import InputError
 from bayesaudit.numerics.seeds import generator
 from bayesaudit.reports.validation_plots import fold_figure, validation_figure
-from bayesaudit.workflows.validation.complete_cases import named, shared_rows
+from bayesaudit.workflows.validation.complete_cases import complete_cases, named
 from bayesaudit.workflows.validation.cross_validator import CrossValidator, Losses
 
 if TYPE_CHECKING:
@@ -102,11 +102,11 @@ def cross_validate(
     if isinstance(model, Mapping):
         raise InputError("This takes one model. For several, use nested_cv or compare(by='cv').")
     models: dict[Hashable, Any] = {"model": model}
-    rng, shared = generator(seed), shared_rows(models, data, groups)
-    trial = CrossValidator(models, shared, loss, groups, method, options, rng)
-    splits = trial.folds("folds", folds)
-    (losses,) = trial.losses(splits, ["model"] * len(splits))
-    return CrossValidation(*_findings(trial, losses))
+    rng, cases = generator(seed), complete_cases(models, data, groups)
+    validator = CrossValidator(models, cases, loss, groups, method, options, rng)
+    splits = validator.folds("folds", folds)
+    (losses,) = validator.losses(splits, ["model"] * len(splits))
+    return CrossValidation(*_findings(validator, losses))
 
 
 def nested_cv(
@@ -126,19 +126,21 @@ def nested_cv(
     The arguments are those of `cross_validate`. A tie goes to the model that is named first.
     """
     entries, rng = named(models), generator(seed)
-    shared = shared_rows(entries, data, groups)
-    trial = CrossValidator(entries, shared, loss, groups, method, options, rng)
-    splits = trial.folds("outer", outer)
-    within = [trial.folds("inner", inner, splits.train(split)) for split in range(len(splits))]
-    scores = trial.scores([*within, splits if inner is outer else trial.folds("inner", inner)])
+    cases = complete_cases(entries, data, groups)
+    validator = CrossValidator(entries, cases, loss, groups, method, options, rng)
+    splits = validator.folds("outer", outer)
+    within = [validator.folds("inner", inner, splits.train(split)) for split in range(len(splits))]
+    scores = validator.scores(
+        [*within, splits if inner is outer else validator.folds("inner", inner)]
+    )
     names = pd.Index(list(entries), name="model", tupleize_cols=False)
     if np.isnan(scores).any():
         name = names[np.isnan(scores).any(axis=0).argmax()]
-        raise InputError(f"The {trial.loss.title} of '{name}' is NaN. Choose another loss.")
+        raise InputError(f"The {validator.loss.title} of '{name}' is NaN. Choose another loss.")
     *chosen, best = (list(entries)[place] for place in scores.argmin(axis=1))
-    (losses,) = trial.losses(splits, chosen)
+    (losses,) = validator.losses(splits, chosen)
     return NestedCrossValidation(
-        *_findings(trial, losses),
+        *_findings(validator, losses),
         chosen=chosen,
         best=best,
         scores=pd.Series(scores[-1], names, name="loss"),
@@ -147,15 +149,15 @@ def nested_cv(
 
 
 def _findings(
-    trial: CrossValidator, losses: Losses
+    validator: CrossValidator, losses: Losses
 ) -> tuple[pd.Series, float, float, str, pd.DataFrame, tuple[str, ...]]:
     folds = pd.RangeIndex(len(losses.split_sizes), name="fold")
     per_fold = pd.DataFrame({"rows": losses.split_sizes, "loss": losses.split_means}, folds)
     return (
-        pd.Series(losses.values, trial.index, name="loss"),
+        pd.Series(losses.values, validator.index, name="loss"),
         float(np.nanmean(losses.values)),
         losses.mean_se(losses.values),
-        trial.loss.title,
+        validator.loss.title,
         per_fold,
-        tuple(trial.announce_doubts()),
+        tuple(validator.announce_doubts()),
     )

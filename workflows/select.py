@@ -29,7 +29,7 @@ from bayesaudit.reports.validation_plots import complexity_figure, inclusion_fig
 from bayesaudit.workflows.fitting import fit_problem
 from bayesaudit.workflows.predictions import tabulate
 from bayesaudit.workflows.results import Result, announced
-from bayesaudit.workflows.validation.complete_cases import shared_rows
+from bayesaudit.workflows.validation.complete_cases import complete_cases
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -133,8 +133,8 @@ def select(model: LinearRegression, data: Any) -> Selection:
             f"select needs a LinearRegression, not {type(model).__name__}. "
             "For other models, use compare."
         )
-    shared = shared_rows({"model": model}, data)
-    dataset = prepare(shared.data, model.request)
+    cases = complete_cases({"model": model}, data)
+    dataset = prepare(cases.data, model.request)
     names = list(dataset.design.terms)
     if not 0 < len(names) <= MAX_TERMS:
         raise InputError(
@@ -142,7 +142,7 @@ def select(model: LinearRegression, data: Any) -> Selection:
             "use the prior ba.priors.ARD(), or compare chosen formulas."
         )
     summary = dataset.reduce(SufficientStatistics.of_rows, SufficientStatistics.merged)
-    family = Family(model, dataset.design, summary, shared.data)
+    family = Family(model, dataset.design, summary, cases.data)
     is_model = _is_hierarchy(family, np.arange(1 << len(names)))
     is_model[0] = dataset.design.has_intercept
     log_evidence = np.where(is_model, _log_evidences(family, names), -np.inf)

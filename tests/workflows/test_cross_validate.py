@@ -24,7 +24,7 @@ from bayesaudit.progress import with_progress
 from bayesaudit.workflows.family_fits import as_fit
 from bayesaudit.workflows.fitting import fit_problem
 from bayesaudit.workflows.validation import parallel
-from bayesaudit.workflows.validation.candidates import Source
+from bayesaudit.workflows.validation.candidates import EncodedData
 
 L, P = ba.LinearRegression, ba.priors
 FIVE = ms.KFold(5, shuffle=True, random_state=0)
@@ -130,13 +130,13 @@ def test_no_held_out_response_reaches_training(formula):
     np.testing.assert_allclose(clean.pointwise[1:10], other.pointwise[1:10], rtol=1e-12)
 
 
-@pytest.mark.parametrize(("terms", "passes"), [("x + z", 2), ("x + I(x + z/1e5)", 3)])
-def test_linear_folds_share_their_passes_over_the_rows(monkeypatch, terms, passes):
-    calls, original = [], Source.blocks
-    monkeypatch.setattr(Source, "blocks", lambda source: calls.append(1) or original(source))
+@pytest.mark.parametrize("terms", ["x + z", "x + I(x + z/1e5)"])
+def test_linear_folds_share_their_passes_over_the_rows(monkeypatch, terms):
+    calls, original = [], EncodedData.blocks
+    monkeypatch.setattr(EncodedData, "blocks", lambda source: calls.append(1) or original(source))
     given = {lam: L(f"y ~ {terms}", prior=P.Ridge(lam)) for lam in (0.1, 1.0, 10.0)}
     ba.nested_cv(given, sample(503), seed=0)
-    assert len(calls) == passes
+    assert len(calls) == 2
 
 
 @settings(max_examples=25)
@@ -435,9 +435,9 @@ def test_a_files_group_codes_are_not_merged_in_silence(tmp_path):
 
 def test_threads_change_no_result(monkeypatch):
     run = partial(ba.cross_validate, L("y ~ poly(x, 2)"), sample(), method="nuts", folds=4, seed=0)
-    monkeypatch.setattr(parallel, "_WORTH_A_THREAD", np.inf)
+    monkeypatch.setattr(parallel, "_MIN_THREADED_SECONDS", np.inf)
     serial = run()
-    monkeypatch.setattr(parallel, "_WORTH_A_THREAD", -1.0)
+    monkeypatch.setattr(parallel, "_MIN_THREADED_SECONDS", -1.0)
     np.testing.assert_allclose(run().pointwise, serial.pointwise)
 
 

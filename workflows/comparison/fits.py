@@ -18,15 +18,16 @@ from bayesaudit.progress import with_progress
 from bayesaudit.workflows.clusters import fitted_for_evidence
 from bayesaudit.workflows.fitting import fit_problem, problem_of
 from bayesaudit.workflows.results import Result, rng_for, with_training_rows
-from bayesaudit.workflows.validation.complete_cases import Shared, is_estimator
+from bayesaudit.workflows.validation.complete_cases import CompleteCases
 from bayesaudit.workflows.validation.outcomes import Outcome, common_scale, unlike_measures
+from bayesaudit.workflows.validation.sklearn_adapter import is_estimator
 
 _REMEDY = "To compare on the same rows, pass its model. To score new rows, use log_density."
 
 
 def fitted_alike(
     entries: Mapping[Hashable, Any],
-    shared: Shared,
+    cases: CompleteCases,
     by: str,
     method: str,
     options: Mapping[str, Any],
@@ -41,13 +42,13 @@ def fitted_alike(
     given, problems = {}, {}
     for name, model in entries.items():
         if isinstance(model, Result):
-            given[name] = _on_shared_rows(name, model, shared)
+            given[name] = _on_complete_cases(name, model, cases)
             problems[name] = given[name].problem
         elif not is_estimator(model):
-            data = shared.data if isinstance(model, Model) else None
+            data = cases.data if isinstance(model, Model) else None
             problems[name] = problem_of(model, data, accelerate=accelerate)
     if not problems:
-        return {}, {}, shared.index, None
+        return {}, {}, cases.index, None
     outcomes = {name: Outcome.of(problem) for name, problem in problems.items()}
     jacobians = common_scale(outcomes)
     if (mismatch := unlike_measures(outcomes)) and by != "cv":
@@ -55,7 +56,7 @@ def fitted_alike(
 
     def fitted(problem: Problem, method: str) -> Result:
         fit = fit_problem(problem, method, generator(draw_seed(rng)), **options)
-        return dataclasses.replace(fit, dropped_earlier=shared.n_dropped)
+        return dataclasses.replace(fit, dropped_earlier=cases.n_dropped)
 
     if by == "evidence" and method == "auto" and not options:
         fresh = {name: problem for name, problem in problems.items() if name not in given}
@@ -71,29 +72,29 @@ def fitted_alike(
         )
         chosen = (methods_for(problem).posterior_method if needs_posterior else None) or method
         fits[name] = fitted(problem, chosen)
-    first, index = next(iter(problems)), shared.index
+    first, index = next(iter(problems)), cases.index
     is_own = index is not None and len(index) == problems[first].n_rows
     return fits, jacobians, index if is_own else outcomes[first].index, mismatch
 
 
-def _on_shared_rows(name: Hashable, fit: Result, shared: Shared) -> Result:
+def _on_complete_cases(name: Hashable, fit: Result, cases: CompleteCases) -> Result:
     """The fit as it is, or made again if it has rows in which another model misses a value."""
-    if shared.kept is None or shared.index is None:
+    if cases.kept is None or cases.index is None:
         return fit
-    problem, model, count = fit.problem, fit.problem.model, len(shared.index)
+    problem, model, count = fit.problem, fit.problem.model, len(cases.index)
     if fit.n_rows == count:
         if problem.dataset is None:
-            return with_training_rows(fit, shared.data)
+            return with_training_rows(fit, cases.data)
         if isinstance(model, Model):
-            given = problem.encode(shared.data, response=True).rows.observed
+            given = problem.encode(cases.data, response=True).rows.observed
             if not np.allclose(given, problem.rows.observed, rtol=1e-12, atol=0):
                 raise InputError(f"'{name}' was fitted on other rows than data's. {_REMEDY}")
         return fit
-    is_of_data = count < fit.n_rows == count + shared.n_dropped - fit.n_dropped
+    is_of_data = count < fit.n_rows == count + cases.n_dropped - fit.n_dropped
     if not (is_of_data and isinstance(model, Model)):
         raise InputError(
             f"'{name}' was fitted on {fit.n_rows:,} rows, but the models share {count:,} rows of "
             f"data. {_REMEDY}"
         )
-    again = fit_problem(model.on(shared.data), fit.method, rng_for(fit, "compare"), **fit.options)
-    return dataclasses.replace(again, dropped_earlier=shared.n_dropped)
+    again = fit_problem(model.on(cases.data), fit.method, rng_for(fit, "compare"), **fit.options)
+    return dataclasses.replace(again, dropped_earlier=cases.n_dropped)

@@ -22,7 +22,7 @@ type _Kind = tuple[frozenset[str], str | None]
 
 
 @dataclass(frozen=True, eq=False)
-class Standing:
+class ModelScores:
     """All that is known of one model, on the scale that all the models share."""
 
     scores: Vector | None
@@ -34,7 +34,7 @@ class Standing:
 
 
 @dataclass(frozen=True, eq=False)
-class Scoring:
+class Criterion:
     """How the rows' scores are to be read."""
 
     name: str
@@ -42,7 +42,7 @@ class Scoring:
     """The standard error of a sum over the rows."""
     is_log: bool = True
 
-    def gap(self, better: Standing, worse: Standing) -> tuple[float, float, bool]:
+    def gap(self, better: ModelScores, worse: ModelScores) -> tuple[float, float, bool]:
         """The gap between two totals, its standard error, and whether it is too small to count."""
         assert better.scores is not None
         assert worse.scores is not None
@@ -53,14 +53,14 @@ class Scoring:
 
 
 def ranked(
-    standings: Mapping[Hashable, Standing], scoring: Scoring, *, by_evidence: bool
+    models: Mapping[Hashable, ModelScores], criterion: Criterion, *, by_evidence: bool
 ) -> tuple[pd.DataFrame, list[str]]:
     """The table, best first, and its notes, the most important first."""
-    names = list(standings)
-    standings, corrections = _corrected(standings)
+    names = list(models)
+    models, corrections = _corrected(models)
     columns = {column: np.full(len(names), np.nan) for column in COLUMNS}
-    _add_scores(columns, standings, scoring)
-    exclusions = _add_evidence(columns, standings, is_required=by_evidence)
+    _add_scores(columns, models, criterion)
+    exclusions = _add_evidence(columns, models, is_required=by_evidence)
     # Probabilities underflow, so the order comes from the log evidence of those that have one.
     evidence = np.where(np.isnan(columns["probability"]), np.nan, columns["log_evidence"])
     by_score, by_factor = (
@@ -69,10 +69,10 @@ def ranked(
     )
     order = list(dict.fromkeys([*(by_factor if by_evidence else by_score), *names]))
     if by_evidence:
-        notes = _ties_in_evidence(by_factor, standings)
+        notes = _ties_in_evidence(by_factor, models)
     else:
-        notes = _ties(by_score, standings, scoring)
-    notes += _disagreement(by_score, by_factor, standings, scoring)
+        notes = _ties(by_score, models, criterion)
+    notes += _disagreement(by_score, by_factor, models, criterion)
     places = {name: at for at, name in enumerate(names)}
     values = np.column_stack(list(columns.values()))[[places[name] for name in order]]
     index = pd.Index(order, name="model", tupleize_cols=False)
@@ -80,57 +80,57 @@ def ranked(
 
 
 def _corrected(
-    standings: Mapping[Hashable, Standing],
-) -> tuple[dict[Hashable, Standing], list[str]]:
+    models: Mapping[Hashable, ModelScores],
+) -> tuple[dict[Hashable, ModelScores], list[str]]:
     """With each bound whose shortfall is known put on the scale of the true evidences."""
     raised = {
-        name: replace(standing, evidence=standing.evidence.corrected())
-        for name, standing in standings.items()
-        if isinstance(standing.evidence, Evidence) and standing.evidence.shortfall is not None
+        name: replace(model, evidence=model.evidence.corrected())
+        for name, model in models.items()
+        if isinstance(model.evidence, Evidence) and model.evidence.shortfall is not None
     }
     note = (
         f"The evidence of {quoted(raised)} is VB's lower bound, with Laplace's correction for any "
         "overlap of the clusters."
     )
-    return {**standings, **raised}, [note] if raised else []
+    return {**models, **raised}, [note] if raised else []
 
 
 def _add_scores(
-    columns: Mapping[str, Vector], standings: Mapping[Hashable, Standing], scoring: Scoring
+    columns: Mapping[str, Vector], models: Mapping[Hashable, ModelScores], criterion: Criterion
 ) -> None:
-    scored = [standing.scores is not None for standing in standings.values()]
-    scores = np.array([each.scores for each in standings.values() if each.scores is not None])
+    scored = [model.scores is not None for model in models.values()]
+    scores = np.array([each.scores for each in models.values() if each.scores is not None])
     if not len(scores):
         return
     columns["elpd"][scored] = totals = np.nansum(scores, axis=1)
     with np.errstate(invalid="ignore"):
-        columns["se"][scored] = [scoring.total_se(each) for each in scores]
+        columns["se"][scored] = [criterion.total_se(each) for each in scores]
         columns["elpd_diff"][scored] = totals - totals.max()
         columns["dse"][scored] = [
-            scoring.total_se(each - scores[totals.argmax()]) for each in scores
+            criterion.total_se(each - scores[totals.argmax()]) for each in scores
         ]
     columns["dse"][~np.isfinite(columns["elpd"])] = np.nan
-    if scoring.is_log:
+    if criterion.is_log:
         columns["weight"][scored] = stacking_weights(scores.T)
 
 
 def _add_evidence(
-    columns: Mapping[str, Vector], standings: Mapping[Hashable, Standing], *, is_required: bool
+    columns: Mapping[str, Vector], models: Mapping[Hashable, ModelScores], *, is_required: bool
 ) -> list[str]:
     """Fill in the evidences that compare with one another, and say why the others do not."""
     found = {
-        name: standing.evidence
-        for name, standing in standings.items()
-        if isinstance(standing.evidence, Evidence)
+        name: model.evidence
+        for name, model in models.items()
+        if isinstance(model.evidence, Evidence)
     }
-    kinds = {name: (standings[name].covers, found[name].convention) for name in found}
+    kinds = {name: (models[name].covers, found[name].convention) for name in found}
     counts = Counter(kinds.values())
     usual = min(
         counts, key=lambda kind: (bool(kind[0]), -counts[kind], bool(kind[1])), default=None
     )
     unlike = {
-        name: str(standing.evidence) if name not in found else _unlike(kinds[name], usual)
-        for name, standing in standings.items()
+        name: str(model.evidence) if name not in found else _unlike(kinds[name], usual)
+        for name, model in models.items()
         if name not in found or kinds[name] != usual
     }
     found = {name: evidence for name, evidence in found.items() if name not in unlike}
@@ -142,17 +142,17 @@ def _add_evidence(
     unsafe |= dict.fromkeys(below, "It has only a lower bound. Use 'exact' or 'nuts'.")
     notes = _kept_out(unlike | unsafe)
     values = {name: evidence.value for name, evidence in found.items() if name not in unsafe}
-    is_enough = len(values) >= min(2, len(standings))
+    is_enough = len(values) >= min(2, len(models))
     if is_required and (unlike or not is_enough):
         raise InputError(
             f"These models can't be ranked by evidence. {' '.join(notes)} Use by='loo'."
         )
     columns["log_evidence"][:] = [
         found[name].value if name in found and not found[name].failure else np.nan
-        for name in standings
+        for name in models
     ]
     if is_enough:
-        logs = np.array([values.get(name, np.nan) for name in standings])
+        logs = np.array([values.get(name, np.nan) for name in models])
         odds = np.exp(logs - np.nanmax(logs))
         columns["probability"][:] = odds / np.nansum(odds)
         if known and (above := [name for name in bounds if name not in below]):
@@ -194,25 +194,25 @@ def _kept_out(reasons: Mapping[Hashable, str]) -> list[str]:
 
 
 def _ties(
-    order: list[Hashable], standings: Mapping[Hashable, Standing], scoring: Scoring
+    order: list[Hashable], models: Mapping[Hashable, ModelScores], criterion: Criterion
 ) -> list[str]:
-    gaps = {name: scoring.gap(standings[order[0]], standings[name]) for name in order[1:]}
+    gaps = {name: criterion.gap(models[order[0]], models[name]) for name in order[1:]}
     if not (close := [name for name, (_, _, is_small) in gaps.items() if is_small]):
         return []
     gap, error, _ = gaps[close[0]]
-    measure = "elpd" if scoring.is_log else "total loss"
+    measure = "elpd" if criterion.is_log else "total loss"
     others = f" Nor can {quoted(close[1:], 5)} be ruled out." if len(close) > 1 else ""
     return [
-        f"Cannot tell apart '{order[0]}' and '{close[0]}' by {scoring.name}: their "
+        f"Cannot tell apart '{order[0]}' and '{close[0]}' by {criterion.name}: their "
         f"{measure} differs by {gap:.3g} ± {error:.2g}.{others} Do not read the order or the "
         "weights as a preference."
     ]
 
 
-def _ties_in_evidence(order: list[Hashable], standings: Mapping[Hashable, Standing]) -> list[str]:
+def _ties_in_evidence(order: list[Hashable], models: Mapping[Hashable, ModelScores]) -> list[str]:
     if len(order) < 2:
         return []
-    first, second = (standings[name].evidence for name in order[:2])
+    first, second = (models[name].evidence for name in order[:2])
     assert isinstance(first, Evidence)
     assert isinstance(second, Evidence)
     gap, error = first.value - second.value, float(np.hypot(first.se, second.se))
@@ -228,8 +228,8 @@ def _ties_in_evidence(order: list[Hashable], standings: Mapping[Hashable, Standi
 def _disagreement(
     by_score: list[Hashable],
     by_factor: list[Hashable],
-    standings: Mapping[Hashable, Standing],
-    scoring: Scoring,
+    models: Mapping[Hashable, ModelScores],
+    criterion: Criterion,
 ) -> list[str]:
     """A note where the scores can tell their choice from that of the evidence."""
     if not by_factor or (likeliest := by_factor[0]) not in by_score:
@@ -237,13 +237,13 @@ def _disagreement(
     best = next(name for name in by_score if name in by_factor)
     if best == likeliest:
         return []
-    gap, _, is_small = scoring.gap(standings[best], standings[likeliest])
+    gap, _, is_small = criterion.gap(models[best], models[likeliest])
     if is_small:
         return []
-    margin = float(standings[likeliest].evidence) - float(standings[best].evidence)
+    margin = float(models[likeliest].evidence) - float(models[best].evidence)
     return [
-        f"{scoring.name[0].upper()}{scoring.name[1:]} and the evidence disagree: '{best}' predicts "
-        f"best, by {gap:.3g}, but '{likeliest}' has the higher log evidence, by {margin:.3g}. The "
-        "evidence asks which model made the data, and depends on the priors' widths; held-out "
-        "scores ask which predicts best."
+        f"{criterion.name[0].upper()}{criterion.name[1:]} and the evidence disagree: '{best}' "
+        f"predicts best, by {gap:.3g}, but '{likeliest}' has the higher log evidence, by "
+        f"{margin:.3g}. The evidence asks which model made the data, and depends on the priors' "
+        "widths; held-out scores ask which predicts best."
     ]

@@ -1,11 +1,10 @@
-"""One face for all that can be cross-validated: fit on some rows, and forecast others."""
+"""Built-in models, `pm.Model`s and fits as candidates for cross-validation."""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -28,28 +27,16 @@ from bayesaudit.models.problem import Model, Problem
 from bayesaudit.numerics.arrays import Positions
 from bayesaudit.workflows.fitting import fit_problem, problem_of
 from bayesaudit.workflows.results import Result
-from bayesaudit.workflows.validation.complete_cases import Shared, is_estimator
-from bayesaudit.workflows.validation.losses import Forecast
+from bayesaudit.workflows.validation.complete_cases import CompleteCases
+from bayesaudit.workflows.validation.forecasts import Candidate, Forecast, forecast_of
 from bayesaudit.workflows.validation.outcomes import Outcome
+from bayesaudit.workflows.validation.sklearn_adapter import EstimatorCandidate, is_estimator
 
 _DRAWS = 4000
 
 
-class Candidate(ABC):
-    """A model and its rows."""
-
-    outcome: Outcome
-    doubts: list[str]
-    """One reason for each fit so far that was judged ``reject``."""
-    is_thread_safe = True
-
-    @abstractmethod
-    def forecast(self, train: Positions, test: Positions, rng: np.random.Generator) -> Forecast:
-        """Fit on some rows, and predict others."""
-
-
 @dataclass(frozen=True, eq=False)
-class Source:
+class EncodedData:
     """Encoded rows, shared by the models that read the same columns."""
 
     dataset: Dataset
@@ -95,7 +82,7 @@ class Source:
 
 
 @dataclass(eq=False, kw_only=True)
-class Bayesian(Candidate):
+class BayesianCandidate(Candidate):
     """A model that one of our methods solves."""
 
     method: str
@@ -110,48 +97,50 @@ class Bayesian(Candidate):
 
 
 @dataclass(eq=False)
-class BuiltIn(Bayesian):
+class BuiltInCandidate(BayesianCandidate):
     """A built-in model. Each split derives its default prior from its own training rows."""
 
     model: Model
-    source: Source
+    encoded: EncodedData
 
     def __post_init__(self) -> None:
-        self.outcome = self.source.outcome.under(self.model)
+        self.outcome = self.encoded.outcome.under(self.model)
 
     def forecast(self, train: Positions, test: Positions, rng: np.random.Generator) -> Forecast:
-        design, training, testing = self.source.split(train, test)
+        design, training, testing = self.encoded.split(train, test)
         return forecast_of(self.solved(self.model.bind(Dataset.of(design, training)), rng), testing)
 
 
 @dataclass(eq=False)
-class Linear(BuiltIn):
+class LinearCandidate(BuiltInCandidate):
     """A model and method that see the rows only through their summary."""
 
     model: GaussianModel
 
     def given(self, summary: SufficientStatistics, rng: np.random.Generator) -> Posterior:
         """The posterior of the summarised rows."""
-        return self.solved(self.model.from_statistics(self.source.dataset.design, summary), rng)
+        return self.solved(self.model.from_statistics(self.encoded.dataset.design, summary), rng)
 
     @property
     def ridge(self) -> float | None:
         """λ, if this is the plain MAP of a ridge regression with one output."""
-        prior, design = self.model.prior, self.source.dataset.design
+        prior, design = self.model.prior, self.encoded.dataset.design
         is_ridge = isinstance(prior, Ridge | Lq) and prior.q == 2 and self.model.noise_sd is None
         is_plain = design.columns and len(design.responses) == 1 and design.weights is None
         is_map = self.method in ("auto", "map") and not self.options
         return prior.lam if is_ridge and is_plain and is_map else None
 
 
-def _built_in(model: Model, source: Source, method: str, options: Mapping[str, Any]) -> BuiltIn:
+def _built_in(
+    model: Model, encoded: EncodedData, method: str, options: Mapping[str, Any]
+) -> BuiltInCandidate:
     if isinstance(model, GaussianModel) and method != "sgd":
-        return Linear(model, source, method=method, options=options)
-    return BuiltIn(model, source, method=method, options=options)
+        return LinearCandidate(model, encoded, method=method, options=options)
+    return BuiltInCandidate(model, encoded, method=method, options=options)
 
 
 @dataclass(eq=False)
-class Declared(Bayesian):
+class PyMCCandidate(BayesianCandidate):
     """A `pm.Model`, whose held-out rows are left out of its likelihood."""
 
     problem: Problem
@@ -173,13 +162,6 @@ class Declared(Bayesian):
         return Forecast(held.observed, lambda: sampled.log_density(held), predictive)
 
 
-def forecast_of(posterior: Posterior, rows: Rows) -> Forecast:
-    """What a posterior says of these rows."""
-    log_density = partial(posterior.log_density, rows)
-    predictive = partial(posterior.predictive, rows)
-    return Forecast(rows.observed, log_density, predictive, rows.log_jacobian)
-
-
 def _pair_for(models: Mapping[Hashable, Any], data: Any) -> Any:
     """Beside models with formulas, an estimator gets the columns that those read."""
     requests = [model.request for model in models.values() if isinstance(model, Model)]
@@ -192,43 +174,41 @@ def _pair_for(models: Mapping[Hashable, Any], data: Any) -> Any:
 
 
 def candidates_of(
-    models: Mapping[Hashable, Any], shared: Shared, method: str, options: Mapping[str, Any]
+    models: Mapping[Hashable, Any], cases: CompleteCases, method: str, options: Mapping[str, Any]
 ) -> dict[Hashable, Candidate]:
     """Bind each model, fit, `pm.Model` or estimator to the rows that all share."""
-    sources: dict[Request, Source] = {}
-    options, data = dict(options), shared.data
+    by_request: dict[Request, EncodedData] = {}
+    options, data = dict(options), cases.data
     accelerate = options.pop("accelerate", True)
 
     def bound(model: Any, method: str, options: Mapping[str, Any]) -> Candidate:
         if is_estimator(model):
-            from bayesaudit.workflows.validation.sklearn_adapter import Estimator
-
-            return Estimator(model, _pair_for(models, data))
+            return EstimatorCandidate(model, _pair_for(models, data))
         if isinstance(model, Result):
             return refitted(model)
         if not isinstance(model, Model) or data is None:
             problem = problem_of(model, None, accelerate=accelerate)
-            return Declared(problem, method=method, options=options)
-        if model.request not in sources:
+            return PyMCCandidate(problem, method=method, options=options)
+        if model.request not in by_request:
             dataset = prepare(data, model.request)
-            if shared.kept is None and not dataset.design.state.keys().isdisjoint(
+            if cases.kept is None and not dataset.design.state.keys().isdisjoint(
                 part.text for node in dataset.design.response_nodes for part in node.walk()
             ):
                 raise InputError(
                     "In a large file, a centred or scaled response would learn from held-out "
                     "rows. Model the response as it stands."
                 )
-            sources[model.request] = Source(dataset, None if shared.kept is None else data)
-        return _built_in(model, sources[model.request], method, options)
+            by_request[model.request] = EncodedData(dataset, None if cases.kept is None else data)
+        return _built_in(model, by_request[model.request], method, options)
 
     def refitted(fit: Result) -> Candidate:
         model, dataset = fit.problem.model, fit.problem.dataset
         if not isinstance(model, Model):
-            return Declared(fit.problem, method=fit.method, options=fit.options)
+            return PyMCCandidate(fit.problem, method=fit.method, options=fit.options)
         if data is not None:
             return bound(model, fit.method, fit.options)
         if dataset is None or dataset.design.is_stateful:
             raise InputError(f"Refitting '{fit.problem.title}' needs its rows. Pass them as data.")
-        return _built_in(model, Source(dataset), fit.method, fit.options)
+        return _built_in(model, EncodedData(dataset), fit.method, fit.options)
 
     return {name: bound(model, method, options) for name, model in models.items()}

@@ -19,6 +19,7 @@ from bayesaudit.io.sources import ColumnSelection, DataSource
 from bayesaudit.models.problem import Model
 from bayesaudit.numerics.arrays import Mask, Positions
 from bayesaudit.workflows.results import Result
+from bayesaudit.workflows.validation.sklearn_adapter import is_estimator, takes_missing
 
 
 def named(models: Any) -> dict[Hashable, Any]:
@@ -31,13 +32,8 @@ def named(models: Any) -> dict[Hashable, Any]:
     return dict(models)
 
 
-def is_estimator(model: Any) -> bool:
-    """Whether it follows scikit-learn's interface."""
-    return hasattr(model, "get_params") and hasattr(model, "fit") and not isinstance(model, type)
-
-
 @dataclass(frozen=True, eq=False)
-class Shared:
+class CompleteCases:
     """The rows that every model can use."""
 
     data: Any
@@ -105,10 +101,10 @@ def _column(frame: Any, name: str) -> pd.Series:
     return frame[name]
 
 
-def shared_rows(models: Mapping[Hashable, Any], data: Any, groups: Any = None) -> Shared:
+def complete_cases(models: Mapping[Hashable, Any], data: Any, groups: Any = None) -> CompleteCases:
     """Leave out, for all the models, each row in which one of them misses a value."""
     if data is None:
-        return Shared(data)
+        return CompleteCases(data)
     built_in = [model for model in models.values() if isinstance(model, Model)]
     requests = list(dict.fromkeys(model.request for model in built_in))
     wanted = selection_for(requests)
@@ -130,7 +126,7 @@ def shared_rows(models: Mapping[Hashable, Any], data: Any, groups: Any = None) -
     kept = np.logical_and.reduce([*complete, *others])
     of_input = np.pad(kept, ends)  # The user's groups and folds count any totals too.
     if kept.all():
-        return Shared(data, of_input, index, 0, labels, source is None)
+        return CompleteCases(data, of_input, index, 0, labels, source is None)
     gaps = _columns_with_gaps(tables.take(data, ~kept), requests)
     if not kept.any():
         raise InputError(f"No usable rows: each misses a value in {gaps}. Fill or drop a column.")
@@ -139,7 +135,9 @@ def shared_rows(models: Mapping[Hashable, Any], data: Any, groups: Any = None) -
         f"{' of every model' * (len(models) > 1)} for a missing value in {gaps}."
     )
     dropped = int(np.count_nonzero(~kept))
-    return Shared(tables.take(data, kept), of_input, index[kept], dropped, labels, source is None)
+    return CompleteCases(
+        tables.take(data, kept), of_input, index[kept], dropped, labels, source is None
+    )
 
 
 def _is_table(inputs: Any) -> bool:
@@ -150,24 +148,24 @@ def _is_table(inputs: Any) -> bool:
     return not hasattr(inputs, "tocsr")
 
 
-def _of_other_inputs(models: Mapping[Hashable, Any], inputs: Any, response: Any) -> Shared:
+def _of_other_inputs(models: Mapping[Hashable, Any], inputs: Any, response: Any) -> CompleteCases:
     """Their row numbers stand in for them while the responses are checked."""
     labels = row_labels((inputs, response))
     response = by_label("y", response, labels)
     inputs = inputs.tocsr() if hasattr(inputs, "tocsr") else np.asarray(inputs)
-    shared = shared_rows(models, (np.arange(inputs.shape[0]), response))
-    return replace(shared, data=(inputs[shared.kept], shared.data[1]), labels=labels)
+    cases = complete_cases(models, (np.arange(inputs.shape[0]), response))
+    return replace(cases, data=(inputs[cases.kept], cases.data[1]), labels=labels)
 
 
-def _of_large(data: Any, source: DataSource, requests: Sequence[Request]) -> Shared:
+def _of_large(data: Any, source: DataSource, requests: Sequence[Request]) -> CompleteCases:
     if len(requests) == 1:
-        return Shared(data)
+        return CompleteCases(data)
     common = CommonRows(source, requests)
     dropped, total = common.counts()
     if not dropped:
-        return Shared(data)
+        return CompleteCases(data)
     warn(f"{dropped} of {total} rows were left out of every model for a missing value.")
-    return Shared(common, n_dropped=dropped)
+    return CompleteCases(common, n_dropped=dropped)
 
 
 def _columns_with_gaps(dropped: Any, requests: Sequence[Request]) -> str:
@@ -181,8 +179,6 @@ def _usable(model: Any, data: Any) -> Mask:
     if isinstance(model, Result) and isinstance(model.problem.model, Model):
         return model.problem.encode(data, response=True).kept
     if is_estimator(model) and isinstance(data, tuple):
-        from bayesaudit.workflows.validation.sklearn_adapter import takes_missing
-
         parts = data[1:] if takes_missing(model) else data
         return ~np.hstack([np.asarray(pd.isna(part)) for part in parts]).any(axis=1)
     return np.ones(tables.count(data), dtype=bool)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesaudit.data.folds import Folds, Splitting
+from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.errors import InputError, quoted, warn
 from bayesaudit.formula.rows import Rows
 from bayesaudit.inference.solution import Posterior
@@ -20,22 +21,22 @@ from bayesaudit.numerics.blocks import CELLS_IN_CACHE, one_blas_thread
 from bayesaudit.numerics.seeds import draw_seed
 from bayesaudit.progress import with_progress
 from bayesaudit.workflows.validation.candidates import (
-    Declared,
-    Linear,
-    Source,
+    EncodedData,
+    LinearCandidate,
+    PyMCCandidate,
     candidates_of,
-    forecast_of,
 )
-from bayesaudit.workflows.validation.complete_cases import Shared
-from bayesaudit.workflows.validation.losses import Forecast, Loss, Measured, pooled, standard_error
+from bayesaudit.workflows.validation.complete_cases import CompleteCases
+from bayesaudit.workflows.validation.fold_statistics import FoldStatistics, fold_statistics
+from bayesaudit.workflows.validation.forecasts import Forecast, forecast_of
+from bayesaudit.workflows.validation.losses import Loss, Measured, pooled, standard_error
 from bayesaudit.workflows.validation.outcomes import common_scale, unlike_measures
 from bayesaudit.workflows.validation.parallel import results_of
 from bayesaudit.workflows.validation.ridges import ridge_losses
-from bayesaudit.workflows.validation.summaries import Summaries, summaries_of
 
 # From this width a fit's time goes to LAPACK, which leaves the GIL to other threads.
-_WIDE = 100
-_HELD_CELLS = 1 << 22
+_MIN_THREADED_WIDTH = 40
+_MAX_HELD_CELLS = 1 << 22
 """About how many numbers the posteriors that wait for a pass over a large file may hold."""
 
 
@@ -66,7 +67,7 @@ class CrossValidator:
     def __init__(
         self,
         models: Mapping[Hashable, Any],
-        shared: Shared,
+        cases: CompleteCases,
         loss: Any,
         groups: Any,
         method: str,
@@ -75,7 +76,7 @@ class CrossValidator:
     ) -> None:
         """Bind the models to the rows, and check that the loss can compare them."""
         self.loss = Loss(loss)
-        self.candidates = candidates_of(models, shared, method, options)
+        self.candidates = candidates_of(models, cases, method, options)
         outcomes = {name: candidate.outcome for name, candidate in self.candidates.items()}
         first = next(iter(outcomes.values()))
         assert first.values is not None
@@ -93,19 +94,19 @@ class CrossValidator:
         if self.loss.needs_classes and not self._classes and first.is_discrete:
             self._classes = tuple(range(max(int(first.values.max()), 1) + 1))
         self.loss.check(self._classes)
-        kept = np.ones(first.count, dtype=bool) if shared.kept is None else shared.kept
+        kept = np.ones(first.count, dtype=bool) if cases.kept is None else cases.kept
         if (count := np.count_nonzero(kept)) != first.count:
             raise InputError(f"data has {count} usable rows, but the models have {first.count}.")
-        if shared.kept is None:  # The models hold the rows, and a pm.Model's have no labels.
-            own = (each for each in self.candidates.values() if not isinstance(each, Declared))
-            shared = replace(shared, labels=next((each.outcome.index for each in own), None))
-        codes = None if groups is None else shared.group_codes(groups, kept, first.index)
-        self.index = first.index if shared.index is None else shared.index
+        if cases.kept is None:  # The models hold the rows, and a pm.Model's have no labels.
+            own = (each for each in self.candidates.values() if not isinstance(each, PyMCCandidate))
+            cases = replace(cases, labels=next((each.outcome.index for each in own), None))
+        codes = None if groups is None else cases.group_codes(groups, kept, first.index)
+        self.index = first.index if cases.index is None else cases.index
         self._splitting = Splitting(
-            kept, draw_seed(rng), first.values[:, 0], bool(self._classes), codes, shared.labels
+            kept, draw_seed(rng), first.values[:, 0], bool(self._classes), codes, cases.labels
         )
         self._every: list[Folds] = []
-        self._summaries: dict[Source, dict[Folds, Summaries]] = {}
+        self._statistics: dict[EncodedData, dict[Folds, FoldStatistics]] = {}
 
     def folds(self, name: str, given: Any, within: Positions | None = None) -> Folds:
         """The folds that an argument asks for."""
@@ -122,11 +123,8 @@ class CrossValidator:
         """Shape (sets of folds, models): the mean of the splits' mean losses, as scikit-learn's."""
         names = list(self.candidates)
         scores = np.full((len(every), len(names)), np.nan)
-        for source, penalties in self._ridges().items():
-            with one_blas_thread():
-                scores[:, list(penalties)] = ridge_losses(
-                    source, self._summaries_of(source), every, [*penalties.values()], self.loss.name
-                )
+        for encoded, penalties in self._ridges().items():
+            scores[:, list(penalties)] = self._ridge_scores(encoded, every, [*penalties.values()])
         # What is still NaN is no ridge, or was unsafe to share, so each of its splits is fitted.
         rest = {
             (row, at): [_Task(names[at], every[row], split) for split in range(len(every[row]))]
@@ -169,56 +167,56 @@ class CrossValidator:
         return Losses(means, clusters, first.folds.is_ordered, sizes, by_split)
 
     def _measured(self, tasks: Sequence[_Task]) -> dict[_Task, Measured]:
-        """Linear models are solved from their source's summaries, and all others are refitted."""
-        routes: dict[Source | None, list[_Task]] = {}
+        """Linear models are solved from sufficient statistics, and all others are refitted."""
+        routes: dict[EncodedData | None, list[_Task]] = {}
         for task in dict.fromkeys(tasks):
             candidate = self.candidates[task.name]
-            source = candidate.source if isinstance(candidate, Linear) else None
-            routes.setdefault(source if source and source.is_fixed else None, []).append(task)
+            encoded = candidate.encoded if isinstance(candidate, LinearCandidate) else None
+            routes.setdefault(encoded if encoded and encoded.is_fixed else None, []).append(task)
         done = itertools.chain.from_iterable(
-            zip(own, self._summarised(source, own) if source else self._refitted(own), strict=True)
-            for source, own in routes.items()
+            zip(
+                own,
+                self._from_statistics(encoded, own) if encoded else self._refitted(own),
+                strict=True,
+            )
+            for encoded, own in routes.items()
         )
         return dict(with_progress(done, sum(map(len, routes.values())), "Folds"))
 
     def _refitted(self, tasks: Sequence[_Task]) -> Iterator[Measured]:
         def measured(task: _Task) -> Measured:
             train, test = task.folds.train(task.split), task.folds.test(task.split)
-            with self._blaming(task):
+            with self._naming_fold(task):
                 forecast = self.candidates[task.name].forecast(train, test, self._rng(task))
                 return self._measure(task, forecast)
 
         is_safe = all(self.candidates[task.name].is_thread_safe for task in tasks)
         return results_of(measured, tasks, threads=None if is_safe else False)
 
-    def _summarised(self, source: Source, tasks: Sequence[_Task]) -> Iterator[Measured]:
+    def _from_statistics(self, encoded: EncodedData, tasks: Sequence[_Task]) -> Iterator[Measured]:
         def solved(task: _Task) -> Posterior:
             candidate = self.candidates[task.name]
-            assert isinstance(candidate, Linear)
-            with self._blaming(task):
-                return candidate.given(summaries[task.folds].training(task.split), self._rng(task))
+            assert isinstance(candidate, LinearCandidate)
+            with self._naming_fold(task):
+                return candidate.given(statistics[task.folds].training(task.split), self._rng(task))
 
         def scored(among: slice, rows: Rows, fit: tuple[_Task, Posterior]) -> Measured:
             task, posterior = fit
             test = task.folds.test(task.split, among)
             return self._measure(task, forecast_of(posterior, rows.take(test))) if len(test) else ()
 
-        is_heavy = source.width * len(self.index) > len(tasks[0].folds) * CELLS_IN_CACHE
-        threads = True if is_heavy or source.width >= _WIDE else None
+        is_heavy = encoded.width * len(self.index) > len(tasks[0].folds) * CELLS_IN_CACHE
+        threads = True if is_heavy or encoded.width >= _MIN_THREADED_WIDTH else None
         with one_blas_thread():
-            summaries = self._summaries_of(source)
-            if source.dataset.in_memory:
-                (block,) = source.blocks()
-                yield from results_of(
-                    lambda task: scored(*block, (task, solved(task))), tasks, threads=threads
-                )
-                return
-            # One more pass over a large file scores as many posteriors as can be held.
-            for batch in itertools.batched(tasks, max(16, _HELD_CELLS // (source.width + 64) ** 2)):
+            statistics = self._statistics_of(encoded)
+            # One more pass over the rows scores as many posteriors as can be held.
+            for batch in itertools.batched(
+                tasks, max(16, _MAX_HELD_CELLS // (encoded.width + 64) ** 2)
+            ):
                 fits = list(zip(batch, results_of(solved, batch, threads=threads), strict=True))
                 by_block = [
                     list(results_of(partial(scored, *block), fits, threads=threads))
-                    for block in source.blocks()
+                    for block in encoded.blocks()
                 ]
                 for parts in zip(*by_block, strict=True):
                     yield pooled([part for part in parts if part])
@@ -228,26 +226,52 @@ class CrossValidator:
         is_transformed = task.name in self._transformed
         return (measured[0] - forecast.log_jacobian,) if is_transformed else measured
 
-    def _summaries_of(self, source: Source) -> dict[Folds, Summaries]:
-        if source not in self._summaries and source.is_fixed:
-            self._summaries[source] = summaries_of(source, self._every)
-        return self._summaries.get(source, {})
+    def _statistics_of(self, encoded: EncodedData) -> dict[Folds, FoldStatistics]:
+        if encoded not in self._statistics and encoded.is_fixed:
+            self._statistics[encoded] = fold_statistics(encoded, self._every)
+        return self._statistics.get(encoded, {})
 
-    def _ridges(self) -> dict[Source, dict[int, float]]:
+    def _ridges(self) -> dict[EncodedData, dict[int, float]]:
         """The penalties that can share decompositions, by their places among the models."""
-        found: dict[Source, dict[int, float]] = {}
+        found: dict[EncodedData, dict[int, float]] = {}
         for place, (name, candidate) in enumerate(self.candidates.items()):
             is_quadratic = self.loss.name in ("log", "squared") and name not in self._transformed
-            if is_quadratic and isinstance(candidate, Linear) and (penalty := candidate.ridge):
-                found.setdefault(candidate.source, {})[place] = penalty
+            if (
+                is_quadratic
+                and isinstance(candidate, LinearCandidate)
+                and (penalty := candidate.ridge)
+            ):
+                found.setdefault(candidate.encoded, {})[place] = penalty
         return found
+
+    def _ridge_scores(
+        self, encoded: EncodedData, every: Sequence[Folds], lams: list[float]
+    ) -> Matrix:
+        lam, has_intercept = np.array(lams), encoded.dataset.design.has_intercept
+
+        def losses(place: tuple[Folds, int]) -> Vector:
+            folds, split = place
+            if encoded.is_fixed:
+                train, test = (part(split) for part in statistics[folds])
+            else:
+                _, *parts = encoded.split(folds.train(split), folds.test(split))
+                train, test = map(SufficientStatistics.of_rows, parts)
+            return ridge_losses(train, test, lam, has_intercept, self.loss.name)
+
+        splits = [(folds, split) for folds in every for split in range(len(folds))]
+        with one_blas_thread():
+            statistics = self._statistics_of(encoded)
+            threads = (encoded.is_fixed and encoded.width >= _MIN_THREADED_WIDTH) or None
+            by_split = np.array(list(results_of(losses, splits, threads=threads)))
+        sizes = np.array([len(folds) for folds in every])
+        return np.add.reduceat(by_split, sizes.cumsum() - sizes) / sizes[:, None]
 
     def _rng(self, task: _Task) -> np.random.Generator:
         place = self._every.index(task.folds)
         return np.random.default_rng([self._splitting.seed, place, task.split])
 
     @contextmanager
-    def _blaming(self, task: _Task) -> Iterator[None]:
+    def _naming_fold(self, task: _Task) -> Iterator[None]:
         try:
             yield
         except InputError as error:

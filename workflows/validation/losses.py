@@ -16,10 +16,10 @@ from bayesaudit.models.distributions.averaged import labelled
 from bayesaudit.models.distributions.predictive import (
     LabelPredictive,
     NumericPredictive,
-    Predictive,
 )
-from bayesaudit.numerics.arrays import Array, Matrix, Positions, Vector
+from bayesaudit.numerics.arrays import Array, Positions, Vector
 from bayesaudit.workflows.decide import loss_matrix
+from bayesaudit.workflows.validation.forecasts import Forecast
 
 NAMES = ("log", "squared", "absolute", "zero_one")
 _MAX_JACKKNIFED = 2000
@@ -27,17 +27,6 @@ _JACKKNIFE_RUNS = 200
 
 type Measured = tuple[Any, ...]
 """Each row's loss; or, for a user's function, the true values and the predictions to pool."""
-
-
-@dataclass(frozen=True, eq=False)
-class Forecast:
-    """What a fit says of held-out rows. Only the part that the loss needs is worked out."""
-
-    observed: Matrix
-    """Shape (n, m). A class is its position among the predictive's labels."""
-    log_density: Callable[[], Vector]
-    predictive: Callable[[], Predictive]
-    log_jacobian: Vector | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -192,7 +181,7 @@ def pooled(parts: Sequence[Measured]) -> Measured:
 
 
 def standard_error(values: Vector, clusters: Positions | None, is_ordered: bool) -> float:
-    """Of the mean of the rows' losses, NaN standing for a row that was never held out.
+    """Of the mean of the rows' losses, NaN model for a row that was never held out.
 
     Rows of one cluster may depend on each other in any way, and so may neighbours in time.
     """

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterator, Sequence
 from bayesaudit.io.sources import in_parallel
 from bayesaudit.numerics.blocks import one_blas_thread
 
-_WORTH_A_THREAD = 0.02
+_MIN_THREADED_SECONDS = 0.02
 """Seconds. A quicker fit spends its time in Python, where threads only take turns."""
 
 
-def results_of[Task, Result](
-    work: Callable[[Task], Result], tasks: Sequence[Task], *, threads: bool | None = None
-) -> Iterator[Result]:
+def results_of[Task, Value](
+    work: Callable[[Task], Value], tasks: Sequence[Task], *, threads: bool | None = None
+) -> Iterator[Value]:
     """The results in order. Unless ``threads`` says, threads take over once the tasks prove slow.
 
     They share the rows, and neither NumPy nor the compiled samplers need the GIL.
@@ -23,7 +23,7 @@ def results_of[Task, Result](
         # The first task also pays for imports and compiling, so the clock starts after it.
         if done == 1:
             started = time.perf_counter()
-        is_slow = done > 1 and time.perf_counter() - started > (done - 1) * _WORTH_A_THREAD
+        is_slow = done > 1 and time.perf_counter() - started > (done - 1) * _MIN_THREADED_SECONDS
         if (is_slow if threads is None else threads) and done + 1 < len(tasks):
             with one_blas_thread():
                 yield from in_parallel(work, iter(tasks[done:]), os.cpu_count() or 1)

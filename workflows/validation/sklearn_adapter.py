@@ -6,17 +6,19 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, clone, is_classifier
-from sklearn.utils import get_tags
 
 from bayesaudit.data import tables
 from bayesaudit.errors import InputError
 from bayesaudit.models.distributions.predictive import LabelPredictive, Predictive, Simulated
 from bayesaudit.numerics.arrays import Matrix, Positions, Vector
 from bayesaudit.workflows.validation import densities
-from bayesaudit.workflows.validation.candidates import Candidate
-from bayesaudit.workflows.validation.losses import Forecast
+from bayesaudit.workflows.validation.forecasts import Candidate, Forecast
 from bayesaudit.workflows.validation.outcomes import Outcome
+
+
+def is_estimator(model: Any) -> bool:
+    """Whether it follows scikit-learn's interface."""
+    return hasattr(model, "get_params") and hasattr(model, "fit") and not isinstance(model, type)
 
 
 def takes_missing(estimator: Any) -> bool:
@@ -26,14 +28,18 @@ def takes_missing(estimator: Any) -> bool:
 
 
 def _tag(part: Any, name: str) -> bool:
-    has_tags = isinstance(part, BaseEstimator)
-    return has_tags and getattr(get_tags(part).input_tags, name)
+    from sklearn.base import BaseEstimator
+    from sklearn.utils import get_tags
+
+    return isinstance(part, BaseEstimator) and getattr(get_tags(part).input_tags, name)
 
 
-class Estimator(Candidate):
+class EstimatorCandidate(Candidate):
     """A regressor or classifier on ``(X, y)``, or a density estimator on ``X``."""
 
     def __init__(self, estimator: Any, data: Any) -> None:
+        from sklearn.base import is_classifier
+
         self.estimator, self.doubts, self.targets = estimator, [], None
         if isinstance(data, tuple):
             self.inputs, scored = data
@@ -56,11 +62,13 @@ class Estimator(Candidate):
             except (TypeError, ValueError):
                 raise InputError(f"{type(estimator).__name__} needs a numeric response.") from None
         names = tuple(map(str, frame.columns)) if isinstance(scored, pd.DataFrame) else ("y",)
-        self.values, spreads = values, values.std(axis=0)
-        self._spreads = np.where(spreads > 0, spreads, 1.0)
+        self.values, sds = values, values.std(axis=0)
+        self._sds = np.where(sds > 0, sds, 1.0)
         self.outcome = Outcome(len(values), names, names, classes, values, frame.index)
 
     def forecast(self, train: Positions, test: Positions, rng: np.random.Generator) -> Forecast:
+        from sklearn.base import clone
+
         fitted = clone(self.estimator)
         unseeded = [
             name
@@ -101,9 +109,9 @@ class Estimator(Candidate):
     def _log_density(self, fitted: Any, inputs: Any, observed: Matrix) -> Vector:
         name = type(fitted).__name__
         if self.targets is None:
-            return densities.of_inputs(fitted, inputs, self._spreads)
+            return densities.of_inputs(fitted, inputs, self._sds)
         if self.outcome.classes:
             if not hasattr(fitted, "predict_proba"):
                 raise InputError(f"{name} gives no probabilities. Use loss='zero_one'.")
             return self._predictive(fitted, inputs, observed).log_density(observed)
-        return densities.of_response(fitted, inputs, observed, self._spreads)
+        return densities.of_response(fitted, inputs, observed, self._sds)

@@ -52,11 +52,6 @@ class Folds:
         marks[cells] = True
         return marks
 
-    def roles(self) -> Mask:
-        """Shape (2, splits, cells): whether a split trains on a cell, and whether it tests it."""
-        trained = [~self.marked(cells) for cells in self.withheld]
-        return np.array([trained, [self.marked(cells) for cells in self.tested]])
-
 
 def rows_of_cells(cell: Positions) -> Positions:
     """One row of each cell."""
