@@ -1,14 +1,14 @@
 """A fit as ArviZ's DataTree."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
-from xarray.core import indexing
 
 from bayesaudit.errors import InputError
 from bayesaudit.inference.sampled import PointEstimate, SampledPosterior
@@ -16,6 +16,9 @@ from bayesaudit.models.layout import Draws, count_draws, thinned
 from bayesaudit.numerics.arrays import Array
 from bayesaudit.numerics.blocks import for_each_block, row_blocks
 from bayesaudit.workflows.results import Result, held_draws, rng_for
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 MAX_CELLS = 20_000_000
 """Draws × rows, above which those groups are made only on request."""
@@ -36,6 +39,8 @@ def posterior_groups(fit: Result, draws: Draws, chains: int) -> dict[str, xr.Dat
 
 def data_tree(fit: Result, *, log_likelihood: bool | None, predictive: bool | None) -> xr.DataTree:
     """See `Fit.to_arviz`."""
+    import xarray as xr
+
     draws, chains = held_draws(fit)
     if isinstance(fit.posterior, SampledPosterior):
         draws = {name: values.copy() for name, values in draws.items()}
@@ -43,8 +48,8 @@ def data_tree(fit: Result, *, log_likelihood: bool | None, predictive: bool | No
     lead = (chains, count_draws(draws) // chains)
     if not isinstance(fit.posterior, PointEstimate) and (names := problem.prior_terms):
         terms, like = functools.cache(functools.partial(_log_priors, fit)), np.zeros((1, 1))
-        later = {name: _later(terms, name, lead, like) for name in names}
-        groups["log_prior"] = _dataset(later, {}, {}, is_sampled=True)
+        lazy = {name: _lazy(terms, name, lead, like) for name in names}
+        groups["log_prior"] = _dataset(lazy, {}, {}, is_sampled=True)
     is_held = problem.dataset is not None and problem.dataset.in_memory
     if not (is_held or log_likelihood or predictive):
         return xr.DataTree.from_dict(groups)
@@ -65,7 +70,7 @@ def data_tree(fit: Result, *, log_likelihood: bool | None, predictive: bool | No
     for group, variables in exported.groups.items():
         if is_sampled := group in _MAKERS:
             made = functools.cache(functools.partial(_made, fit, group))
-            variables = {name: _later(made, name, lead, each) for name, each in variables.items()}
+            variables = {name: _lazy(made, name, lead, each) for name, each in variables.items()}
         groups[group] = _dataset(variables, exported.dims[group], exported.coords, is_sampled)
     for group, is_asked in zip(_MAKERS, (log_likelihood, predictive), strict=True):
         if is_asked and group in groups:
@@ -104,37 +109,49 @@ def _log_priors(fit: Result) -> Mapping[str, Array]:
     return {name: _by_chain(values, chains) for name, values in terms}
 
 
-@dataclass(frozen=True, eq=False)
-class _Later(xr.backends.BackendArray):
-    """An array that is computed when it is first read, as if it lay in a file."""
+@functools.cache
+def _lazy_classes() -> tuple[Any, Any]:
+    """Defined on first use, because they extend xarray's."""
+    from xarray.backends import BackendArray
+    from xarray.core import indexing
 
-    values: Callable[[], Array]
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
+    @dataclass(frozen=True, eq=False)
+    class Computed(BackendArray):
+        """An array that is computed when it is first read, as if it lay in a file."""
 
-    def __getitem__(self, key: Any) -> Any:
-        basic = indexing.IndexingSupport.BASIC
-        return indexing.explicit_indexing_adapter(key, self.shape, basic, self.values().__getitem__)
+        values: Callable[[], Array]
+        shape: tuple[int, ...]
+        dtype: np.dtype[Any]
+
+        def __getitem__(self, key: Any) -> Any:
+            basic = indexing.IndexingSupport.BASIC
+            return indexing.explicit_indexing_adapter(
+                key, self.shape, basic, self.values().__getitem__
+            )
+
+    class Copyable(indexing.CopyOnWriteArray):
+        """Pickles and deep copies get their own numbers. xarray's would go on sharing the fit's."""
+
+        __slots__ = ()
+
+        def __reduce__(self) -> tuple[Any, ...]:
+            return indexing.NumpyIndexingAdapter, (np.asarray(self),)
+
+        def __deepcopy__(self, memo: Any) -> Any:
+            return indexing.NumpyIndexingAdapter(np.array(self))
+
+    return Computed, Copyable
 
 
-class _Copyable(indexing.CopyOnWriteArray):
-    """Pickles and deep copies get their own numbers. xarray's would go on sharing the fit's."""
-
-    __slots__ = ()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return indexing.NumpyIndexingAdapter, (np.asarray(self),)
-
-    def __deepcopy__(self, memo: Any) -> Any:
-        return indexing.NumpyIndexingAdapter(np.array(self))
-
-
-def _later(
+def _lazy(
     made: Callable[[], Mapping[str, Array]], name: str, lead: tuple[int, int], like: Array
 ) -> Any:
     """One variable of a group, wrapped as `xr.open_dataset` wraps a file's."""
-    later = _Later(lambda: made()[name], (*lead, *like.shape[2:]), like.dtype)
-    return indexing.MemoryCachedArray(_Copyable(indexing.LazilyIndexedArray(later)))
+    from xarray.core import indexing
+
+    computed, copyable = _lazy_classes()
+    array = computed(lambda: made()[name], (*lead, *like.shape[2:]), like.dtype)
+    return indexing.MemoryCachedArray(copyable(indexing.LazilyIndexedArray(array)))
 
 
 def _by_chain(values: Array, chains: int) -> Array:
@@ -142,6 +159,8 @@ def _by_chain(values: Array, chains: int) -> Array:
 
 
 def _dataset(variables: Any, dims: Any, coords: Any, is_sampled: bool) -> xr.Dataset:
+    import xarray as xr
+
     lead = ("chain", "draw") if is_sampled else ()
     dataset = xr.Dataset(
         {name: ((*lead, *dims.get(name, ())), values) for name, values in variables.items()}

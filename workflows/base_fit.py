@@ -13,7 +13,9 @@ from bayesaudit.errors import check_count, suggestion
 from bayesaudit.inference.solution import Evidence
 from bayesaudit.numerics.seeds import generator
 from bayesaudit.workflows import predictions
+from bayesaudit.workflows.arviz_export import data_tree
 from bayesaudit.workflows.decide import decide_for_fit
+from bayesaudit.workflows.elpd import elpd_data
 from bayesaudit.workflows.fitting import fit_problem
 from bayesaudit.workflows.pages.fit_page import fit_figure, write_fit
 from bayesaudit.workflows.pages.headlines import fit_card
@@ -24,6 +26,7 @@ from bayesaudit.workflows.results import (
     rng_for,
     with_training_rows,
 )
+from bayesaudit.workflows.storage.fits import save
 
 if TYPE_CHECKING:
     from arviz import ELPDData
@@ -48,8 +51,6 @@ class Fit(Result):
         is NaN. A rejected fit is refused. ``data`` is the training data, for a loaded fit that
         does not hold its rows.
         """
-        from bayesaudit.workflows.elpd import elpd_data
-
         fit = self if data is None else with_training_rows(self, data)
         return elpd_data(fit.posterior, *fit._left_out)
 
@@ -87,7 +88,9 @@ class Fit(Result):
         """A new fit, equal to fitting all rows so far and these at once."""
         problem, rng = self.problem.with_more(data), rng_for(self, "update")
         result = fit_problem(problem, self.method, rng, **self.options)
-        return announced(self._of(result, dropped_earlier=self.dropped_earlier))
+        return announced(
+            self._of(dataclasses.replace(result, dropped_earlier=self.dropped_earlier))
+        )
 
     def to_arviz(
         self, *, log_likelihood: bool | None = None, predictive: bool | None = None
@@ -97,8 +100,6 @@ class Fit(Result):
         The two groups of draws × rows are computed when first read, and left out once they are
         large. True computes one at once, whatever its size.
         """
-        from bayesaudit.workflows.arviz_export import data_tree
-
         return data_tree(self, log_likelihood=log_likelihood, predictive=predictive)
 
     def plot(self, **options: Any) -> Figure:
@@ -111,14 +112,14 @@ class Fit(Result):
 
     def save(self, path: str | Path, *, rows: bool = False) -> Path:
         """Write one file that `ba.load` and ArviZ open. It holds the user's rows only if asked."""
-        from bayesaudit.workflows.storage.fits import save
-
         return save(self, path, rows=rows)
 
     @classmethod
-    def _of(cls, result: Result, **changes: Any) -> Self:
-        fields = {each.name: getattr(result, each.name) for each in dataclasses.fields(result)}
-        return cls(**fields | changes)
+    def _of(cls, result: Result) -> Self:
+        """The same record as this class, with whatever it has already worked out."""
+        fit = object.__new__(cls)
+        vars(fit).update(vars(result))
+        return fit
 
     @functools.cached_property
     def _members(self) -> dict[str, Any]:

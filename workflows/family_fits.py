@@ -242,6 +242,8 @@ _BY_MODEL: dict[str, type[Fit]] = {
 
 def as_fit(result: Result) -> Fit:
     """The result as users hold it, in its family's class."""
+    if isinstance(result, Fit):
+        return result
     if not isinstance(result.model, Model):
         return PyMCFit._of(result)
     names = [kind.__name__ for kind in type(result.model).__mro__]

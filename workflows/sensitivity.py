@@ -13,7 +13,7 @@ from bayesaudit.inference.loo.psis import reliable_k, smoothed_rows, smoothed_we
 from bayesaudit.inference.methods import methods_for
 from bayesaudit.inference.sampled import PointEstimate
 from bayesaudit.inference.solve import solve
-from bayesaudit.models.layout import Draws, count_draws, over_parameters, thinned
+from bayesaudit.models.layout import Draws, count_draws, thinned
 from bayesaudit.models.problem import Model
 from bayesaudit.numerics.arrays import Matrix, Vector
 from bayesaudit.numerics.logspace import log_sum_exp
@@ -74,7 +74,8 @@ def sensitivity(fit: Result) -> Sensitivity:
     check_posterior(fit, "A study of the prior")
     draws = thinned(held_draws(fit)[0], 4000)
     factors = [problem.log_top_prior(draws), problem.total_log_likelihood(draws)]
-    prior, likelihood = _power_sensitivity(problem.layout.flatten(draws), factors)
+    values = problem.layout.flatten(draws)
+    prior, likelihood = (_power_sensitivity(values, factor) for factor in factors)
     diagnosis = np.where(likelihood >= THRESHOLD, _CONFLICT, _PRIOR_DRIVEN)
     columns = {
         "prior": prior,
@@ -89,35 +90,16 @@ def sensitivity(fit: Result) -> Sensitivity:
     return Sensitivity(table, evidence, [advice, *_evidence_advice(evidence["change"])])
 
 
-def _power_sensitivity(values: Matrix, log_densities: list[Vector]) -> Matrix:
-    """How each column moves as each factor is raised to a power near 1.
+def _power_sensitivity(values: Matrix, log_density: Vector) -> Vector:
+    """How each column moves as one factor is raised to a power near 1, as in `az.psense`."""
+    from arviz_stats.base import array_stats
 
-    This is `az.psense`, whose import would take as long as the rest of a report.
-    """
-    scaled = [(power - 1) * log_density for log_density in log_densities for power in _POWERS]
-    weights, _ = smoothed_rows(np.array(scaled))
-
-    def distances(columns: Matrix) -> Matrix:
-        order = np.argsort(columns, axis=1)
-        gaps = np.diff(np.take_along_axis(columns, order, axis=1))
-        return np.array([_distance(gaps, each[order]) for each in weights])
-
-    moved = over_parameters(distances, values).reshape(len(log_densities), 2, -1).mean(axis=1)
-    return moved / np.log2(_POWERS[1]) * (np.ptp(log_densities, axis=1, keepdims=True) > 0)
-
-
-def _distance(gaps: Matrix, weights: Matrix) -> Vector:
-    """The cumulative Jensen-Shannon distance that weights make, from the end where it is larger."""
-    even = np.arange(1, weights.shape[1]) / weights.shape[1]
-    squares = []
-    for way in (1, -1):
-        widths, weighted = gaps[:, ::way], np.cumsum(weights[:, ::way], axis=1)[:, :-1]
-        both = weighted + even
-        terms = weighted * np.log2(weighted + 1e-300) - both * np.log2(both / 2)
-        terms += even * np.log2(even)
-        bound = np.vecdot(widths, both)
-        squares.append(np.vecdot(widths, terms) / np.where(bound > 0, bound, np.inf))
-    return np.sqrt(np.max(squares, axis=0).clip(min=0))
+    moved, varies = np.zeros(values.shape[1]), np.ptp(values, axis=0) > 0
+    if np.ptp(log_density) > 0 and varies.any():
+        weights, _ = smoothed_rows(np.outer(np.subtract(_POWERS, 1), log_density))
+        columns = np.broadcast_arrays(values.T[varies], *weights)
+        moved[varies] = array_stats.power_scale_sense(*columns, *_POWERS, chain_axis=None)
+    return moved
 
 
 def _by_width(fit: Result, draws: Draws) -> pd.DataFrame:

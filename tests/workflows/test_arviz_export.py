@@ -117,7 +117,7 @@ def test_arviz_finds_the_sensitivity_to_the_prior_that_we_do(name):
 
     theirs = az.psense(fit.to_arviz(), alphas=(0.99, 1 / 0.99))
 
-    ours = _power_sensitivity(problem.layout.flatten(draws), [log_prior])[0]
+    ours = _power_sensitivity(problem.layout.flatten(draws), log_prior)
     found = problem.layout.flatten(
         {name: theirs[name].to_numpy()[None] for name in draws if name in theirs}
     )
