@@ -11,11 +11,36 @@ from types import FrameType
 
 
 class InputError(ValueError):
-    """Bad data, formula, prior or option. The message names the cause and a remedy."""
+    """Bad data, formula, prior or option. The message names the cause and a remedy.
+
+    It is a ``ValueError``.
+
+    Examples
+    --------
+    >>> try:
+    ...     ba.fit(ba.LinearRegression("body_mass ~ species"), ba.example("penguins"))
+    ... except ba.InputError as error:
+    ...     print(error)
+    The data have no column 'body_mass'. Did you mean 'body_mass_g'?
+    """
 
 
 class InferenceWarning(UserWarning):
-    """A result that should not be used without reading why it is doubtful."""
+    """A result that should not be used without reading why it is doubtful.
+
+    It also tells of rows that were left out. It is a ``UserWarning``, so the ``warnings`` module
+    can silence it, or make it an error.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> with warnings.catch_warnings(record=True, action="always") as caught:
+    ...     fit = ba.fit(ba.LinearRegression("body_mass_g ~ species"), ba.example("penguins"))
+    >>> caught[0].category is ba.InferenceWarning
+    True
+    >>> print(caught[0].message)
+    2 of 344 rows were left out for a missing value in 'body_mass_g'.
+    """
 
 
 def warn(message: str) -> None:

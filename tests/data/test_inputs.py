@@ -272,3 +272,19 @@ from bayesaudit.data.dataset import Request, prepare
 prepare({str(tmp_path / "small.csv")!r}, Request("regression", "y ~ poly(x, 2) + g"))
 print({{"scipy", "formulaic", "dask", "pywt", "pyarrow.parquet"}} & set(sys.modules))"""
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_a_basis_may_be_laid_over_an_array():
+    x = np.linspace(0, 1, 30)
+    dataset = prepare((x, np.sin(x)), Request("regression", "y ~ bs(x0, df=4)"))
+    np.testing.assert_array_equal(dataset.plot_sample.variables.x0, x)
+
+
+@pytest.mark.parametrize(
+    "dtype", ["Int64", "Float32", "boolean", "int64[pyarrow]", "bool[pyarrow]"]
+)
+def test_a_gap_in_a_nullable_column_is_missing(dtype):
+    x = pd.DataFrame({"x": pd.array([True, None, False, True], dtype="boolean").astype(dtype)})
+    with pytest.warns(InferenceWarning, match="1 of 4 rows"):
+        rows = prepare((x, [1.5, 2.0, 4.5, 3.0]), Request("regression")).rows()
+    assert rows.predictors[:, 0].tolist() == [1, 0, 1]

@@ -16,7 +16,6 @@ from bayesaudit.data.plot_sample import PlotSample
 from bayesaudit.errors import quoted, warn
 from bayesaudit.formula.checks import RowCounts, check_sizes, column_sizes
 from bayesaudit.formula.design import Design
-from bayesaudit.formula.encoding import encode
 from bayesaudit.formula.rows import Request, Rows
 from bayesaudit.formula.training import Pass, learn, outline, selection_for, with_new_levels
 from bayesaudit.io.columns import ArrayView, Table
@@ -75,10 +74,10 @@ class Dataset(ABC):
     def sample(self, most: int, rng: np.random.Generator) -> Rows:
         """At most this many rows, chosen uniformly and kept in order."""
         seed = int(rng.integers(2**63))
-        return self.reduce(partial(_drawn, most, seed), partial(_pooled, most))[1]
+        return self.reduce(partial(_keyed_sample, most, seed), partial(_pooled, most))[1]
 
 
-def _drawn(most: int, seed: int, rows: Rows) -> tuple[Vector, Rows]:
+def _keyed_sample(most: int, seed: int, rows: Rows) -> tuple[Vector, Rows]:
     """Each row gets a random key, and the least keys win. A block's values vary its seed."""
     keys = np.random.default_rng([seed, zlib.crc32(rows.observed.tobytes())]).random(len(rows))
     return _least(most, keys, rows)
@@ -162,7 +161,7 @@ class StreamedDataset(Dataset):
 
     def reduce[T](self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
         work = partial(_summarised, self.design, summarise, merge)
-        with self._source.sparing(self.design.width):
+        with self._source.blas_limit(self.design.width):
             counts, summary = self._source.reduce(work, partial(_merged, merge))
         self._counted(counts)
         return summary[0]
@@ -187,7 +186,7 @@ def _runs(design: Design, frame: pd.DataFrame) -> list[pd.DataFrame]:
 
 def _encoded(design: Design, frame: pd.DataFrame) -> Iterator[tuple[RowCounts, Rows]]:
     for table in map(design.table, _runs(design, frame)):
-        rows = encode(design, table, response=True).rows
+        rows = design.encode_table(table).rows
         counts = RowCounts.of(design, table, len(rows))
         yield replace(counts, sizes=column_sizes(rows)) if len(rows) else counts, rows
 
@@ -239,11 +238,11 @@ def _warn_of_idle_categories(dataset: Dataset, selection: ColumnSelection) -> No
 def extend(design: Design, data: Any) -> Dataset:
     """More rows, on a design that keeps its centres and knots and gains any new categories.
 
-    `bayesaudit.formula.recoding.recoding_matrix` maps the old columns to the new.
+    `recoding_matrix` maps the old columns to the new.
     """
     return _opened(
         data,
-        replace(design.selection(response=True), is_training=True),
+        design.selection(response=True, is_training=True),
         design.table,
         lambda _, each_block: with_new_levels(design, each_block),
     )
@@ -251,7 +250,7 @@ def extend(design: Design, data: Any) -> Dataset:
 
 def reopened(design: Design, data: Any) -> Dataset:
     """The training rows of a loaded fit, which has already counted those that were left out."""
-    selection = replace(design.selection(response=True), is_training=True)
+    selection = design.selection(response=True, is_training=True)
     source = source_of(data, selection)
     if source is not None and source.is_large:
         return StreamedDataset(design, source, counts_dropped=False)
@@ -270,23 +269,22 @@ def _opened(
     if source is not None and source.is_large:
         design = settle(
             tabulate(source.sample()),
-            lambda survey, merge: source.reduce(lambda frame: survey(tabulate(frame)), merge),
+            lambda work, merge: source.reduce(lambda frame: work(tabulate(frame)), merge),
         )
         return StreamedDataset(design, source)
     loaded = whole(source or data, selection)
     table = tabulate(loaded)
-    design = settle(table, lambda survey, _: survey(table))
+    design = settle(table, lambda work, _: work(table))
     width = len(design.columns)
     is_wide = width > _MUCH_WIDER * len(design.variables) and width * len(table) > MAX_HELD_CELLS
     if is_wide and isinstance(loaded, pd.DataFrame):
         return StreamedDataset(design, FrameSource(loaded))
-    encoded = encode(design, table, response=True)
+    encoded = design.encode_table(table)
     used = len(encoded.rows)
-    if not 0 < used == len(table):
-        RowCounts.of(design, table, used).report(design)
-    held = InMemoryDataset(design, encoded.rows, len(table) - used, encoded.view)
+    RowCounts.of(design, table, used).report(design)
+    dataset = InMemoryDataset(design, encoded.rows, len(table) - used, encoded.view)
     if design.bounded:
-        held.tables = (table.only(name for name, _ in design.training_uses),)
+        dataset.tables = (table.only(name for name, _ in design.training_uses),)
     if design.kind == "regression" and not design.is_plain:
-        held.plot_sample = PlotSample.of(design, table, encoded)
-    return held
+        dataset.plot_sample = PlotSample.of(design, table, encoded)
+    return dataset

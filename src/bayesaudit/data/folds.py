@@ -118,7 +118,7 @@ class Splitting:
                 "Use fewer folds."
             )
         if self.groups is None:
-            cell[order] = np.tile(np.arange(count), -(-units // count))[:units]
+            cell[order] = np.arange(units) % count
         else:
             cell[order] = _balanced(np.bincount(codes), count)[codes]
         tested = [np.array([fold]) for fold in range(count)]

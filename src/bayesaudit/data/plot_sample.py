@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -11,20 +10,18 @@ import pandas as pd
 from bayesaudit.formula.design import Design
 from bayesaudit.formula.encoding import Encoded
 from bayesaudit.formula.rows import Rows
-from bayesaudit.io.columns import Names, Table
+from bayesaudit.io.columns import Table
 
 MAX_ROWS = 2000
 
 
 @dataclass(frozen=True, eq=False)
 class PlotSample:
-    """The same rows twice."""
+    """Some training rows, both in the user's columns and encoded."""
 
-    table: Table
-    names: Names
-    """The columns that the predictors read."""
+    variables: pd.DataFrame
+    """The columns that the predictors read, indexed by position, with dates in days."""
     rows: Rows
-    times: Names = ()
 
     @classmethod
     def of(cls, design: Design, table: Table, encoded: Encoded) -> PlotSample:
@@ -33,14 +30,8 @@ class PlotSample:
         if len(rows) > MAX_ROWS:  # At random: even steps could fall in with a cycle in the data.
             chosen = np.sort(np.random.default_rng(0).choice(len(rows), MAX_ROWS, replace=False))
             rows, places = rows.take(chosen), places[chosen]
-        taken = table.take(places if len(places) < len(table) else slice(None))
-        return cls(taken, design.variables, rows, tuple(design.times))
-
-    @cached_property
-    def variables(self) -> pd.DataFrame:
-        """Those columns, indexed by position, with dates in days."""
-        read = {name: self.table.numbers(name) for name in self.times}
-        columns = {
-            name: pd.Series(read.get(name, self.table.column(name))).array for name in self.names
-        }
-        return pd.DataFrame(columns, index=range(len(self.table)))
+        columns = {}
+        for name in design.variables:
+            column = table.numbers(name) if name in design.times else table.column(name)
+            columns[name] = pd.Series(column.take(places)).array
+        return cls(pd.DataFrame(columns, index=range(len(places))), rows)

@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 
 from bayesaudit.errors import InputError, quoted
-from bayesaudit.formula.encoding import usable
 from bayesaudit.formula.rows import Request
 from bayesaudit.formula.training import outline
 from bayesaudit.io.inputs import table_of, whole
@@ -39,7 +38,7 @@ def take(data: Any, positions: Positions | Mask | slice) -> Any:
 def complete_rows(data: Any, request: Request) -> Mask:
     """Which rows of what `load` returned have every value that a model reads."""
     table = table_of(data)
-    kept = usable(outline(request, table), table)
+    kept = outline(request, table).usable(table)
     return np.ones(len(table), dtype=bool) if kept is None else kept
 
 

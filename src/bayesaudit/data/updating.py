@@ -14,7 +14,6 @@ from bayesaudit.data.dataset import Dataset, InMemoryDataset
 from bayesaudit.errors import InputError
 from bayesaudit.formula.checks import RowCounts, check_sizes, column_sizes
 from bayesaudit.formula.design import Design
-from bayesaudit.formula.encoding import encode, usable
 from bayesaudit.formula.evaluation import Scope
 from bayesaudit.formula.recoding import recoding_matrix
 from bayesaudit.formula.rows import Rows
@@ -26,6 +25,9 @@ from bayesaudit.numerics.arrays import Array
 MAX_KEPT_CELLS = 50_000_000
 _CELLS_OF_A_BATCH = 500
 """What a batch costs in memory apart from its numbers."""
+_MAX_SHARE_BEYOND = 0.1
+"""More rows from the same population fall past the ends now and then."""
+_MAX_OVERSHOOT = 0.5
 
 
 def joined(earlier: Dataset | None, later: Dataset) -> Dataset | None:
@@ -80,10 +82,8 @@ def _sizes(dataset: Dataset) -> dict[tuple[bool, str], float]:
     """The `column_sizes`, by whether each column is a response and its name."""
     if isinstance(dataset, Batches):
         return dataset.sizes
-    design, rows = (
-        dataset.design,
-        dataset.held if isinstance(dataset, InMemoryDataset) else dataset.rows(),
-    )
+    design = dataset.design
+    rows = dataset.held if isinstance(dataset, InMemoryDataset) else dataset.rows()
     names = [*product([False], design.columns), *product([True], design.responses)]
     return dict(zip(names, column_sizes(rows).tolist(), strict=False))
 
@@ -98,16 +98,11 @@ def _recoded(rows: Rows, old: Design, new: Design) -> Rows:
     return rows
 
 
-_MAX_SHARE_BEYOND = 0.1
-"""More rows from the same population fall past the ends now and then."""
-_MAX_OVERSHOOT = 0.5
-
-
 def refitted_rows(design: Design, earlier: Dataset | None, data: Any) -> Dataset | None:
     """The earlier rows and these on a new design, or None if the old one serves them."""
     if not design.bounded:
         return None
-    selection = replace(design.selection(response=True), is_training=True)
+    selection = design.selection(response=True, is_training=True)
     source, later = source_of(data, selection), None
     if source is not None and source.is_large:
         counts = source.reduce(partial(_beyond, design), operator.add)
@@ -131,19 +126,19 @@ def refitted_rows(design: Design, earlier: Dataset | None, data: Any) -> Dataset
         return None
     tables = (*earlier.tables, design.table(later).only(name for name, _ in design.training_uses))
     design = learn(replace(design, state={}), lambda work, merge: reduce(merge, map(work, tables)))
-    blocks = [encode(design, table, response=True).rows for table in tables]
+    blocks = [design.encode_table(table).rows for table in tables]
     RowCounts.of(design, tables[-1], len(blocks[-1])).report(design)
     rows = Rows.joined(blocks)
     check_sizes(design, column_sizes(rows))
-    held = InMemoryDataset(design, rows, sum(map(len, tables)) - len(rows))
-    held.tables = tables
-    return held
+    dataset = InMemoryDataset(design, rows, sum(map(len, tables)) - len(rows))
+    dataset.tables = tables
+    return dataset
 
 
 def _beyond(design: Design, frame: Any) -> Array:
     """For each basis: all rows, those past an end by half a function's share, those far past."""
     table, counts = design.table(frame), []
-    scope = Scope(table, usable(design, table), design.state)
+    scope = Scope(table, design.usable(table), design.state)
     for node, basis in design.bounded.items():
         past = basis.overshoot(scope.numbers(node.operands[0]), design.state[node.text])
         margin = 0.5 / max(len(basis.suffixes or ()), 5)

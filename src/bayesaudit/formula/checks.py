@@ -14,6 +14,10 @@ from bayesaudit.io.columns import Table
 from bayesaudit.limits import MAX_RATIO, MAX_SIZE
 from bayesaudit.numerics.arrays import Matrix, Vector
 
+_SAFE = MAX_SIZE / MAX_RATIO
+"""No value is above `MAX_SIZE`, so columns that all reach this can't be too far apart."""
+_SAMPLED_ROWS = 8
+
 
 @dataclass(frozen=True, eq=False)
 class RowCounts:
@@ -23,7 +27,7 @@ class RowCounts:
     dropped: int = 0
     gaps: Counter[str] = field(default_factory=Counter)
     """The number of missing values in each column that has any."""
-    spelt: dict[str, str] = field(default_factory=dict)
+    markers: dict[str, str] = field(default_factory=dict)
     """For each column of labels in a file, a word that was read as missing."""
     sizes: Vector = field(default_factory=lambda: np.zeros(1))
     """The `column_sizes` of the used rows, where they come in blocks."""
@@ -39,7 +43,7 @@ class RowCounts:
     def merged(self, other: RowCounts) -> RowCounts:
         used, dropped = self.used + other.used, self.dropped + other.dropped
         sizes = np.maximum(self.sizes, other.sizes)
-        return RowCounts(used, dropped, self.gaps + other.gaps, self.spelt | other.spelt, sizes)
+        return RowCounts(used, dropped, self.gaps + other.gaps, self.markers | other.markers, sizes)
 
     def refusal(self, design: Design) -> InputError:
         """The error for data in which no row is usable."""
@@ -59,18 +63,13 @@ class RowCounts:
             notes = [
                 f" '{word}' in '{name}' was read as missing; if it is a category, pass "
                 "ba.read(path, missing='') or --missing ''."
-                for name, word in self.spelt.items()
+                for name, word in self.markers.items()
                 if name in self.gaps
             ]
             warn(
                 f"{self.dropped} of {self.used + self.dropped} rows were left out for a missing "
                 f"value in {quoted(self.gaps)}.{''.join(notes[:1])}"
             )
-
-
-_SAFE = MAX_SIZE / MAX_RATIO
-"""No value is above `MAX_SIZE`, so columns that all reach this can't be too far apart."""
-_SAMPLED_ROWS = 8
 
 
 def column_sizes(rows: Rows) -> Vector:

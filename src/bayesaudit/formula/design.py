@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,17 +16,17 @@ from bayesaudit.formula import coding
 from bayesaudit.formula.bases import Bounded
 from bayesaudit.formula.coding import Block, CodedFactor
 from bayesaudit.formula.effects import Effect, effects_of
-from bayesaudit.formula.encoding import Encoded, encode
-from bayesaudit.formula.evaluation import Scope, Use, inverted, uses
+from bayesaudit.formula.encoding import Encoded, log_jacobian, model_matrix, positive_weights
+from bayesaudit.formula.evaluation import Scope, Use, complete, inverted, uses
 from bayesaudit.formula.expressions import Node, Stateful, labelled_column
-from bayesaudit.formula.parser import Formula, Term, shared_formula
-from bayesaudit.formula.rows import Coding
+from bayesaudit.formula.parser import Formula, Term
+from bayesaudit.formula.rows import Coding, Rows
 from bayesaudit.formula.transforms import State
-from bayesaudit.io.columns import Table
-from bayesaudit.io.inputs import table_of, whole
+from bayesaudit.io.columns import FiniteMatrix, Table
+from bayesaudit.io.inputs import Data, table_of, whole
 from bayesaudit.io.labels import Level
 from bayesaudit.io.sources import ColumnSelection
-from bayesaudit.numerics.arrays import Matrix
+from bayesaudit.numerics.arrays import Array, Mask, Matrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +98,7 @@ class Design:
 
     @cached_property
     def formula(self) -> Formula:
-        return shared_formula(self.response_sources, self.term_sources, self.has_intercept)
+        return Formula(self.response_sources, self.term_sources, self.has_intercept)
 
     @property
     def response_nodes(self) -> tuple[Node, ...]:
@@ -119,7 +120,7 @@ class Design:
 
     @cached_property
     def effects(self) -> list[Effect]:
-        return effects_of(self)
+        return effects_of(chain.from_iterable(self.blocks))
 
     @cached_property
     def predictor_uses(self) -> dict[Use, None]:
@@ -168,7 +169,7 @@ class Design:
         """The same design, for made-up rows whose dates are already numbers."""
         return replace(self, times={}) if self.times else self
 
-    def selection(self, *, response: bool) -> ColumnSelection:
+    def selection(self, *, response: bool, is_training: bool = False) -> ColumnSelection:
         """The columns to read from a file."""
         names = self.variables
         if response:
@@ -178,7 +179,9 @@ class Design:
         known = {name: levels for node, levels in labelled if (name := labelled_column(node))}
         # Weights are optional at prediction, and the array-fitted take columns of any name.
         takes_all = self.is_positional or (self.weights is not None and not response)
-        return ColumnSelection(names, takes_all, known, keeps_empty_rows=not response)
+        return ColumnSelection(
+            names, takes_all, known, keeps_empty_rows=not response, is_training=is_training
+        )
 
     def table(self, loaded: Any) -> Table:
         """Data in memory, with unnamed columns named as they were in training."""
@@ -188,7 +191,7 @@ class Design:
             return table_of(loaded, self.responses)
         return table_of(loaded, self.variables, self.responses)
 
-    def encode(self, data: Any, *, response: bool, keep_missing: bool = False) -> Encoded:
+    def encode(self, data: Data, *, response: bool, keep_missing: bool = False) -> Encoded:
         """The rows of ``data`` that have every value needed, on the training design.
 
         With ``keep_missing``, the row stays, with NaN in just the columns that need the value.
@@ -197,15 +200,84 @@ class Design:
         lacks_y = self.is_positional and self.kind != "values" and self.responses[0] not in table
         if response and lacks_y:
             raise InputError("This needs the response too. Pass the data as (X, y).")
-        return encode(self, table, response=response, keep_missing=keep_missing)
+        return self.encode_table(table, response=response, keep_missing=keep_missing)
+
+    def encode_table(
+        self, table: Table, *, response: bool = True, keep_missing: bool = False
+    ) -> Encoded:
+        """As `encode`, for columns that are already named."""
+        kept = self.usable(table, response=response, predictors=not keep_missing)
+        self._check_times(table, self.training_uses if response else self.predictor_uses)
+        scope, observed, jacobian, view = Scope(table, kept, self.state), None, None, None
+        if plain := self._plain_predictors(table):
+            predictors, view = scope.keep(plain[0]), plain[1]
+        else:
+            blocks = list(chain.from_iterable(self.blocks))
+            predictors = model_matrix(blocks, scope, self.levels, keep_missing)
+        if response and (plain := self._plain_response(table)):
+            observed, view = scope.keep(plain[0]), plain[1]
+        elif response:
+            observed = np.array(
+                [self._response(scope, node) for node in self.response_nodes], float
+            ).T
+        name = self._weights_in(table, response)
+        weights = None if name is None else positive_weights(scope, name)
+        if response and not self.is_untransformed:
+            jacobian = log_jacobian(scope, self.response_nodes, self.response_columns)
+        rows = Rows(predictors, observed, scope.index, weights, jacobian)
+        if kept is None:
+            return Encoded(rows, table.index, np.ones(len(table), bool), view)
+        return Encoded(rows, table.index, kept)
+
+    def usable(
+        self, table: Table, *, response: bool = True, predictors: bool = True
+    ) -> Mask | None:
+        """The rows that have every value needed, or None if all do."""
+        needed: dict[Use, None] = {}
+        if response and not self._plain_response(table):
+            needed |= self.response_uses
+        if (weights := self._weights_in(table, response)) is not None:
+            needed[weights, False] = None
+        if predictors and not self._plain_predictors(table):
+            needed |= self.predictor_uses
+        table.require(name for name, _ in needed)
+        return complete(table, needed)
+
+    def _weights_in(self, table: Table, response: bool) -> str | None:
+        """Weights are optional at prediction."""
+        return self.weights if self.weights and (response or self.weights in table) else None
+
+    def _plain_predictors(self, table: Table) -> FiniteMatrix | None:
+        return table.matrix(self.variables) if self.is_plain else None
+
+    def _plain_response(self, table: Table) -> FiniteMatrix | None:
+        return table.matrix(self.responses) if self.kind == "values" else None
+
+    def _response(self, scope: Scope, node: Node) -> Array:
+        is_class = self.kind == "classification"
+        return scope.codes(node, self.classes) if is_class else scope.modelled(node)
+
+    def _check_times(self, table: Table, needed: dict[Use, None]) -> None:
+        """A year is not a number of days, nor the reverse."""
+        found = table.time_kinds(needed)
+        for name in found | self.times:
+            given, known = found.get(name, "numbers"), self.times.get(name, "numbers")
+            if (
+                given != known
+                and (name, False) in needed
+                and not np.isnan(table.numbers(name)).all()
+            ):
+                raise InputError(
+                    f"Column '{name}' holds {given}, but the model was fitted on {known}. "
+                    "Convert it."
+                )
 
     def with_response(self, data: Any, values: Matrix) -> Any:
         """A copy of ``data`` whose usable rows have these responses, shaped (n, m)."""
-        loaded = whole(
-            data, replace(self.selection(response=True), takes_all=True, is_training=True)
-        )
+        selection = self.selection(response=True, is_training=True)
+        loaded = whole(data, replace(selection, takes_all=True))
         table = self.table(loaded)
-        encoded = encode(self, table, response=True)
+        encoded = self.encode_table(table)
         holder = loaded[1] if isinstance(loaded, tuple) else loaded
         offset = len(table.names) - holder.shape[1]
         frame = pd.DataFrame(holder, copy=True)

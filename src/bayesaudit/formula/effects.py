@@ -9,10 +9,9 @@ from __future__ import annotations
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import reduce
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -21,9 +20,6 @@ from bayesaudit.formula.bases import Spline
 from bayesaudit.formula.coding import Block, CodedFactor
 from bayesaudit.formula.expressions import Stateful
 from bayesaudit.numerics.arrays import Array, Matrix, Positions
-
-if TYPE_CHECKING:
-    from bayesaudit.formula.design import Design
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,10 +64,10 @@ class Effect:
             yield columns, lower[:0] if len(lower) == len(columns) else np.setdiff1d(lower, columns)
 
 
-def effects_of(design: Design) -> list[Effect]:
-    """Those that its columns span, from the simplest to the most complex."""
+def effects_of(blocks: Iterable[Block]) -> list[Effect]:
+    """Those that a design's columns span, from the simplest to the most complex."""
     effects, start = [], 0
-    for block in itertools.chain.from_iterable(design.blocks):
+    for block in blocks:
         place = start
         choices = [
             (factor,) if reduced or factor.baseline is None else (None, factor)
@@ -137,12 +133,12 @@ def write_effects(effects: list[Effect], out: Matrix) -> list[int]:
             for dropped in itertools.combinations(treated, count):
                 simpler = known.get(tuple(each for each in effect.factors if each not in dropped))
                 if simpler is not None:
-                    out[:, own] -= _spread(out[:, simpler.columns], effect, dropped)
+                    out[:, own] -= _at_baseline(out[:, simpler.columns], effect, dropped)
         changed += effect.columns.ravel().tolist()
     return changed
 
 
-def _spread(simpler: Array, effect: Effect, dropped: tuple[CodedFactor, ...]) -> Matrix:
+def _at_baseline(simpler: Array, effect: Effect, dropped: tuple[CodedFactor, ...]) -> Matrix:
     """A simpler effect, times minus each dropped factor's contrasts at its baseline."""
     axes = [at for at, factor in enumerate(effect.factors) if factor in dropped]
     size = math.prod(effect.columns.shape[at] + 1 for at in axes)

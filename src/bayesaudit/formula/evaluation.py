@@ -29,6 +29,7 @@ from bayesaudit.numerics.arrays import Array, Mask, Positions, Vector
 
 type Use = tuple[str, bool]
 """A column, and whether it is read as labels."""
+_RISING = [FUNCTIONS[name] for name in ("log", "log2", "log10", "log1p", "logit", "arcsinh")]
 
 
 def uses(factors: Iterable[Node], categorical: Collection[str]) -> dict[Use, None]:
@@ -60,7 +61,7 @@ class Scope:
     table: Table
     kept: Mask | None
     state: Mapping[str, State]
-    _learned: dict[str, Array] = field(default_factory=dict, init=False)
+    _transformed: dict[str, Array] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         self.index: pd.Index = (
@@ -89,12 +90,12 @@ class Scope:
                 hits = np.array([str(value) == node.word for value in labels.values], dtype=bool)
                 return hits[labels.codes] == node.is_equal
             case Stateful():
-                if node.text not in self._learned:
+                if node.text not in self._transformed:
                     operand = self.numbers(node.operands[0])
                     with blaming(node.text), np.errstate(all="ignore"):
                         values = node.transform.apply(operand, self.state[node.text])
-                    self._learned[node.text] = self.checked(values, node)
-                return self._learned[node.text]
+                    self._transformed[node.text] = self.checked(values, node)
+                return self._transformed[node.text]
         assert isinstance(node, Call)
         # The branch of where() that a row does not take may be undefined there.
         chooses = node.function.apply is np.where
@@ -152,9 +153,6 @@ class Scope:
                 f"levels are {quoted(levels)}. Correct the value, or fit on rows that include it."
             )
         return codes
-
-
-_RISING = [FUNCTIONS[name] for name in ("log", "log2", "log10", "log1p", "logit", "arcsinh")]
 
 
 def always_rises(node: Node) -> bool:

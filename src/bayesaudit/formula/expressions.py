@@ -20,6 +20,11 @@ from bayesaudit.formula.transforms import Transform
 from bayesaudit.io.labels import Level
 from bayesaudit.limits import MAX_NESTING, check_limit
 
+QUOTED = r"""`[^`]*`|'[^']*'|"[^"]*\""""
+_WORDS = re.compile(rf"{QUOTED}|(?<![\w.])[^\W\d][\w.]*")
+_CONSTANTS = {"np.pi": np.pi, "np.e": np.e}
+_CONTRASTS = {"Treatment": False, "contr.treatment": False, "Sum": True, "contr.sum": True}
+
 
 @dataclass(frozen=True, eq=False)
 class Node:
@@ -87,12 +92,6 @@ def labelled_column(factor: Node) -> str | None:
     """The column whose cells are a categorical factor's levels: g for C(g), none for C(x > 0)."""
     inner = factor.operands[0] if isinstance(factor, Category) else factor
     return inner.text if isinstance(inner, Column) else None
-
-
-QUOTED = r"""`[^`]*`|'[^']*'|"[^"]*\""""
-_WORDS = re.compile(rf"{QUOTED}|(?<![\w.])[^\W\d][\w.]*")
-_CONSTANTS = {"np.pi": np.pi, "np.e": np.e}
-_CONTRASTS = {"Treatment": False, "contr.treatment": False, "Sum": True, "contr.sum": True}
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 from bayesaudit.errors import InputError
 from bayesaudit.formula.expressions import QUOTED, Column, Node, column_source, read_factor
@@ -72,11 +72,6 @@ class Formula:
         return tuple(dict.fromkeys(name for node in nodes for name in node.variables))
 
 
-shared_formula = lru_cache(maxsize=32)(Formula)
-"""Fit after fit of one formula then shares the trees and names that are derived from it."""
-
-
-@lru_cache(maxsize=256)
 def named_factors(formula: str) -> tuple[tuple[Node, ...], bool]:
     """The factors that it spells out, and whether ``.`` asks for more."""
     tokens = list(_tokens(formula))
@@ -92,7 +87,7 @@ def parse(formula: str, available: Iterable[str] = ()) -> Formula:
             "'y ~ x + z'. Write 'y ~ 1' for no predictors."
         )
     split = tokens.index("~")
-    left = {} if "." in tokens[:split] else _Reader(formula, tokens[:split], ()).whole({})
+    left = {} if "." in tokens[:split] else _Parser(formula, tokens[:split], ()).whole({})
     if not left or any(len(term) != 1 for term in left.values()):
         raise InputError(
             f"The left of '{formula}' must be columns or functions of them, joined by +. "
@@ -101,11 +96,11 @@ def parse(formula: str, available: Iterable[str] = ()) -> Formula:
     responses = tuple(term[0] for term in left.values())
     used = {name for source in responses for name in read_factor(source).variables}
     others = [name for name in available if name not in used]
-    right = _Reader(formula, tokens[split + 1 :], others).whole(_INTERCEPT)
+    right = _Parser(formula, tokens[split + 1 :], others).whole(_INTERCEPT)
     for key in left.keys() & right.keys():
         raise InputError(f"'{min(key)}' is on both sides of '{formula}'. Remove it from one.")
     terms = tuple(sorted(filter(None, right.values()), key=len))
-    return shared_formula(responses, terms, frozenset() in right)
+    return Formula(responses, terms, frozenset() in right)
 
 
 def _is_factor(token: str) -> bool:
@@ -164,7 +159,7 @@ def _add(terms: Terms, more: Terms) -> Terms:
     return terms
 
 
-class _Reader:
+class _Parser:
     """Recursive descent over one side, from the loosest operator to the tightest."""
 
     def __init__(self, formula: str, tokens: list[str], others: Sequence[str]) -> None:

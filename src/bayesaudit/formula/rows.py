@@ -4,16 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 
 from bayesaudit.errors import InputError
-from bayesaudit.numerics.arrays import Array, Mask, Matrix, Positions, Vector
-
-if TYPE_CHECKING:
-    import pandas as pd
-
+from bayesaudit.numerics.arrays import Mask, Matrix, Positions, Vector
 
 type Coding = Literal["written", "treatment", "indicators"]
 """How categories become columns. A model of the columns themselves may overrule the formula's
@@ -86,15 +83,7 @@ class Rows:
     def take(self, which: slice | Mask | Positions) -> Rows:
         """Some of these rows. A slice copies nothing."""
         response, weights, log_jacobian = (
-            None if part is None else _taken(part, which)
+            None if part is None else part[which]
             for part in (self.response, self.weights, self.log_jacobian)
         )
-        predictors = _taken(self.predictors, which)
-        return Rows(predictors, response, self.index[which], weights, log_jacobian)
-
-
-def _taken(values: Array, which: slice | Mask | Positions) -> Array:
-    """``values[which]``. Along contiguous memory, ``take`` is twice as quick."""
-    if isinstance(which, slice) or np.asarray(which).dtype == bool or not values.flags.forc:
-        return values[which]
-    return values.take(which, 0) if values.flags.c_contiguous else values.T.take(which, 1).T
+        return Rows(self.predictors[which], response, self.index[which], weights, log_jacobian)

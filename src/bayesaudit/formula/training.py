@@ -1,4 +1,4 @@
-"""Learns a design from the training rows, whether they come whole or in blocks."""
+"""Finds a design's levels, centres and knots in the training rows, whole or in blocks."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import partial
 from itertools import compress
 from typing import Any
 
@@ -15,7 +15,6 @@ import numpy as np
 from bayesaudit.errors import InputError, quoted, warn
 from bayesaudit.formula.checks import RowCounts
 from bayesaudit.formula.design import Design
-from bayesaudit.formula.encoding import usable
 from bayesaudit.formula.evaluation import Scope, always_rises, derivative
 from bayesaudit.formula.expressions import (
     Category,
@@ -26,7 +25,7 @@ from bayesaudit.formula.expressions import (
     column_source,
     labelled_column,
 )
-from bayesaudit.formula.parser import Formula, named_factors, parse, shared_formula
+from bayesaudit.formula.parser import Formula, named_factors, parse
 from bayesaudit.formula.rows import Request
 from bayesaudit.io.columns import Table
 from bayesaudit.io.labels import Level
@@ -43,7 +42,7 @@ type Task = tuple[str, str]
 The topics are a transform's ``state``, a factor's ``levels``, and a response's ``classes`` or the
 range of its ``derivative``.
 """
-type Found = dict[Task, Any]
+type Sketches = dict[Task, Any]
 """For each task, something with a ``merged`` method."""
 type Pass = Callable[[Callable[[Table], Any], Callable[[Any, Any], Any]], Any]
 """Applies a function to every block of the training rows, and merges the results."""
@@ -88,11 +87,9 @@ def outline(request: Request, table: Table) -> Design:
         is_positional=request.is_positional,
         coding=request.coding,
     )
-    times = table.time_kinds(design.training_uses)
-    return replace(design, times=times) if times else design
+    return replace(design, times=table.time_kinds(design.training_uses))
 
 
-@lru_cache(maxsize=32)
 def _formula(request: Request, names: tuple[str, ...], responses: tuple[str, ...]) -> Formula:
     """What a request comes to, among columns of these names."""
     free = [name for name in names if name != request.weights and name not in responses]
@@ -105,12 +102,12 @@ def _formula(request: Request, names: tuple[str, ...], responses: tuple[str, ...
         if not chosen or (request.columns and len(set(chosen)) < len(chosen)):
             raise InputError(f"The model needs one or more distinct columns, not {chosen}.")
         check_limit("The number of columns", len(chosen), MAX_COLUMNS, "Choose fewer.")
-        return shared_formula(tuple(map(column_source, chosen)), (), True)
+        return Formula(tuple(map(column_source, chosen)), (), True)
     if not responses:
         raise InputError("Give the model a formula, such as 'y ~ x', or pass the data as (X, y).")
     check_limit("The number of columns", len(free), MAX_COLUMNS, "Choose fewer.")
     terms = tuple((column_source(name),) for name in free)
-    return _checked(request, shared_formula(tuple(map(column_source, responses)), terms, True))
+    return _checked(request, Formula(tuple(map(column_source, responses)), terms, True))
 
 
 def _checked(request: Request, formula: Formula) -> Formula:
@@ -143,7 +140,7 @@ class ObservedLevels:
     name: str
     levels: frozenset[Level]
     declared: tuple[Level, ...] = ()
-    is_typed: bool = False
+    is_from_text: bool = False
     """Whether they come from a text file or a sheet, where a slip makes a new level."""
 
     def __post_init__(self) -> None:
@@ -152,7 +149,7 @@ class ObservedLevels:
 
     def merged(self, other: ObservedLevels) -> ObservedLevels:
         declared = self.declared if self.declared == other.declared else ()
-        return ObservedLevels(self.name, self.levels | other.levels, declared, self.is_typed)
+        return ObservedLevels(self.name, self.levels | other.levels, declared, self.is_from_text)
 
     def ordered(self, known: tuple[Level, ...]) -> tuple[Level, ...]:
         """These levels and the known ones, as one fit on all the rows would order them."""
@@ -160,7 +157,7 @@ class ObservedLevels:
         levels = set(known) | {level for level in self.levels if str(level) not in spelt}
         if len(levels) == len(known):
             return known
-        if self.is_typed:
+        if self.is_from_text:
             _check_spellings(self.name, levels)
         if levels <= set(self.declared):
             return tuple(level for level in self.declared if level in levels)
@@ -208,7 +205,7 @@ def learn(design: Design, each_block: Pass) -> Design:
         if not node.transform.learns:
             with blaming(node.text):
                 state[node.text] = node.transform.state(None)
-    design = replace(design, state=state) if state else design
+    design = replace(design, state=state)
     tasks = [("state", node.text) for node in transforms if node.transform.learns]
     tasks += _level_tasks(design)
     for response, column in zip(design.response_nodes, design.response_columns, strict=True):
@@ -217,14 +214,14 @@ def learn(design: Design, each_block: Pass) -> Design:
     while tasks:
         ready = [task for task in tasks if _is_ready(design, *task)]
         tasks = [task for task in tasks if task not in ready]
-        design = _settled(design, ready, each_block)
+        design = _after_pass(design, ready, each_block)
     return design
 
 
 def with_new_levels(design: Design, each_block: Pass) -> Design:
     """The design, with any categories and classes that more rows bring."""
     tasks = _level_tasks(design)
-    new = _settled(design, tasks, each_block) if tasks else design
+    new = _after_pass(design, tasks, each_block) if tasks else design
     return design if (new.levels, new.classes) == (design.levels, design.classes) else new
 
 
@@ -245,11 +242,11 @@ def _is_ready(design: Design, topic: str, text: str) -> bool:
     return all(part.text in design.state for part in parts if isinstance(part, Stateful))
 
 
-def _survey(design: Design, tasks: list[Task], table: Table) -> Found:
-    scope = Scope(table, usable(design, table), design.state)
+def _sketches(design: Design, tasks: list[Task], table: Table) -> Sketches:
+    scope = Scope(table, design.usable(table), design.state)
     if not len(scope.index):
         return {}
-    found: Found = {}
+    found: Sketches = {}
     for topic, text in tasks:
         node = _node(design, topic, text)
         if topic == "state":
@@ -264,20 +261,20 @@ def _survey(design: Design, tasks: list[Task], table: Table) -> Found:
         else:
             labels = scope.labels(node)
             levels = frozenset(compress(labels.values, labels.counts().tolist()))
-            is_typed = table.missing_markers is not None and isinstance(node, Column)
+            is_from_text = table.missing_markers is not None and isinstance(node, Column)
             declared = labels.values if labels.is_ordered else ()
-            found[topic, text] = ObservedLevels(text, levels, declared, is_typed)
+            found[topic, text] = ObservedLevels(text, levels, declared, is_from_text)
     return found
 
 
-def _merge(first: Found, second: Found) -> Found:
+def _merge(first: Sketches, second: Sketches) -> Sketches:
     if not (first and second):
         return first or second
     return {key: first[key].merged(second[key]) for key in first}
 
 
-def _settled(design: Design, tasks: list[Task], each_block: Pass) -> Design:
-    found = each_block(partial(_survey, design, tasks), _merge)
+def _after_pass(design: Design, tasks: list[Task], each_block: Pass) -> Design:
+    found = each_block(partial(_sketches, design, tasks), _merge)
     if not found:
         raise each_block(partial(RowCounts.of, design, used=0), RowCounts.merged).refusal(design)
     state, levels, classes = dict(design.state), dict(design.levels), design.classes

@@ -1,7 +1,7 @@
 """Finds rows that are arithmetic on the others, such as a total or a mean, and so are not data.
 
 A row is judged by the chance that an observation would match a statistic so closely, in every
-column at once. No label is known by name, but one that sets the row apart counts as evidence.
+column at once. A label that sets the row apart is evidence, above all if it names the statistic.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 
 from bayesaudit.errors import InputError, warn
-from bayesaudit.numerics.arrays import Array, Matrix, Vector
+from bayesaudit.numerics.arrays import Array, Mask, Matrix, Vector
 from bayesaudit.numerics.sketches import Histogram
 
 END_ROWS = 200
@@ -33,9 +33,30 @@ _MAX_CHANCE, _MAX_SUBTOTAL_CHANCE = 1e-4, 1e-7
 _APART, _ORDINARY, _MISMATCH = 0.03, 100.0, 100.0
 """Factors on the chance: for a row with a label or a blank that few others have, for a row with
 no label of its own, and for a cell that is not the statistic."""
+_NAMED = 1e-7
+"""The chance that an observation both matches a statistic and is called by its name."""
 _NUMBER = re.compile(r"[\d\s.,eE+-]*\d\s*")
 _SPREADS, _QUANTILES = slice(2, 7), slice(7, None)
 """Where they are among the `_statistics`. The count goes with the spreads."""
+_SD = r"sd|s\.d|std|st\.? ?dev|standard deviation"
+_NAMES = [
+    re.compile(rf"\W*(?i:((the|grand|overall|sample) )*({names}))(\W[^A-Z]*)?")
+    for names in (
+        "total[es]?|sum|summe|suma|somme|gesamt",
+        "mean|average|avg|mittelwert|moyenne|m[eé]dia",
+        _SD,
+        "count|n",
+        "var|variance",
+        r"se|sem|(standard|std\.?) error",
+        _SD,
+        "m[eé]dian[ae]?",
+        "(1st|first|lower) qu(artile)?",
+        "(3rd|third|upper) qu(artile)?",
+        "m[ií]n(imum|imo)?",
+        "m[aá]x(imum|imo)?",
+    )
+]
+"""What people call each of the `_statistics`. Q1, 50% and Max Planck are as often observations."""
 _UNITS = 10.0 ** np.arange(3, -9, -1)
 
 
@@ -118,6 +139,23 @@ def _chance(error: Array, distance: Array, sd: Array, ties: Array) -> Array:
     return np.clip(np.maximum(ties, error / spread * (width / spread)), 1e-12, 1)
 
 
+def _named(column: pd.Series) -> Mask:
+    """See `Ends.named`. A label that recurs is a category, and not a name."""
+    named = np.zeros((len(column), len(_NAMES)), bool)
+    rows = outer_rows(pd.Series(column.array), 3 * MAX_RUN)
+    for at, cell in rows.items():
+        if isinstance(cell, str):
+            named[at] = [name.fullmatch(cell) is not None for name in _NAMES]
+    return named & (named.sum(axis=0) == 1)
+
+
+def _doubles(row: Vector, others: Matrix) -> Mask:
+    """The columns in which the row ends a doubling series, each of whose terms sums the rest."""
+    greatest = np.sort(np.nan_to_num(np.abs(others)), axis=0)[:-4:-1]
+    halves = np.abs(row) / [[2], [4], [8]]
+    return np.isclose(greatest, halves, rtol=1e-3, atol=0).all(axis=0)
+
+
 def _at_centre(row: Vector, others: Matrix) -> Array:
     """The factors of an experiment whose centre point this row is. They are means by design."""
     ordered = np.sort(others - row, axis=0)
@@ -136,6 +174,8 @@ class Ends:
     """The position of each column of `numbers` in the table."""
     factors: Vector
     """How much each row's labels and blanks change the chance that it is an observation."""
+    named: Mask
+    """Shape (rows, statistics): whether a row near an end has a label of its own that names it."""
 
     @classmethod
     def of(cls, frame: pd.DataFrame, positions: Sequence[int]) -> Ends:
@@ -143,7 +183,10 @@ class Ends:
         columns = {at: frame.iloc[:, at] for at in positions}
         if frame.index.dtype.kind not in "iu":
             columns[-1] = pd.Series(frame.index.to_flat_index())
+        named = np.zeros((len(frame), len(_NAMES)), bool)
         for at, column in columns.items():
+            if column.dtype.kind == "O":
+                named |= _named(column)
             values = _numbers(column)
             marks = [np.isnan(values)]
             if 2 * marks[0].sum() < len(frame):
@@ -158,14 +201,14 @@ class Ends:
                 if mark.sum() <= min(len(frame) / 3, 2 * MAX_RUN):
                     factors[mark] = _APART
         numbers = np.array(list(numeric.values())).reshape(len(numeric), len(frame)).T
-        return cls(numbers, list(numeric), factors)
+        return cls(numbers, list(numeric), factors, named)
 
     def stands_out(self, end: int) -> bool:
         """A quick, generous guess at whether the first (0) or last (-1) row is an aggregate."""
         if len(self.numbers) < 4 or not self.columns:
             return False
         row, others = self.numbers[end], self.numbers[1:-1]
-        if self.factors[end] == _APART or np.isnan(row).any():
+        if self.factors[end] == _APART or self.named[end].any() or np.isnan(row).any():
             return True
         others = np.where(np.isnan(others), row, others)
         mean, sd, slack = others.mean(axis=0), others.std(axis=0), 0.2 + 3 / len(others) ** 0.5
@@ -214,12 +257,15 @@ class Ends:
         """Refuse rows that each sum or average those since the last, going down (1) or up (-1)."""
         values, found, start, chance = self.numbers[::step], list[int](), 0, 1.0
         rounding = _finest(values)
+        # Each term of a doubling series sums the earlier ones.
+        is_double = np.pad(np.isclose(values[1:], 2 * values[:-1], atol=0), [(2, 1), (0, 0)])
+        doubles = is_double[1:-1] & (is_double[:-2] | is_double[2:]) & (values != 0)
         while self.columns and len(found) < 10 and len(rows := values[start:]) > 2:
             is_blank = np.isnan(rows)
             sums = np.where(is_blank, 0, rows).cumsum(axis=0)[1:-1]
             means = sums / np.maximum((~is_blank).cumsum(axis=0)[1:-1], 1)
             errors = np.minimum(np.abs(rows[2:] - sums), np.abs(rows[2:] - means))
-            is_off = errors > rounding + 1e-9 * np.abs(sums)
+            is_off = (errors > rounding + 1e-9 * np.abs(sums)) | doubles[start + 2 :]
             hits = np.flatnonzero(~is_off.any(axis=1) & (np.abs(rows[2:]) > 0).any(axis=1))
             if not len(hits):
                 break
@@ -284,6 +330,8 @@ class _Body:
         allowed[0] += np.where(is_vast, (0.5 if is_apart else 0.02) * np.abs(total), 0)
         allowed[0] += count * self.steps
         is_match = errors <= allowed
+        is_named = self.ends.named[at]
+        is_match[0] &= is_named[0] | ~_doubles(row, others)
         is_exact_total = (is_vast & (errors[0] <= np.minimum(shown, 0.5)))[is_filled].all()
         if not is_match.any():
             return np.full(len(errors), np.inf)
@@ -316,7 +364,8 @@ class _Body:
         least[0], least[1:3] = 1, least[1] // 2 + 1 if is_apart else least[1]
         result[matches < least] = np.inf
         is_repeat = (others == row)[:, is_filled].all(axis=1).any()
-        return np.maximum(result, 0.01 * is_repeat)
+        result = np.maximum(result, 0.01 * is_repeat)
+        return np.where(is_named & np.isfinite(result), np.minimum(result, _NAMED), result)
 
 
 def _statistics(values: Vector, counts: Vector) -> Vector:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -219,10 +219,6 @@ def _are_codes(labels: Collection[str]) -> bool:
     return is_short and any(len(label) == 2 and label not in ("NO", "OK") for label in labels)
 
 
-_LABEL_COLUMNS = 4
-"""So many columns at the left are read even if the model uses none, since they label a total."""
-
-
 class CellFile(FileSource):
     """A table of cells below a header."""
 
@@ -238,10 +234,8 @@ class CellFile(FileSource):
             )
         self.header, self._used = header, self.selection.positions(header.names)
         self._names = [header.names[at] for at in self._used]
-        if not self.selection.keeps_empty_rows:
-            self._used += [
-                at for at in range(len(header.names))[:_LABEL_COLUMNS] if at not in self._used
-            ]
+        self._width = len(self._names)
+        self._used += self.selection.label_positions(header.names)
 
     def settle(self, sample: Sequence[pa.ChunkedArray]) -> None:
         """Decide how to read each column, from its first cells."""
@@ -279,6 +273,3 @@ class CellFile(FileSource):
             name: word for name, word in zip(self._names, words, strict=True) if word
         }
         return frame
-
-    def frames(self) -> Iterator[pd.DataFrame]:
-        return (frame.iloc[:, : len(self._names)] for frame in super().frames())

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from itertools import accumulate
 from typing import Any
 
-import dask
 import pandas as pd
 
 from bayesaudit.io.aggregates import END_ROWS, TableSketch
@@ -25,30 +24,36 @@ class DaskFrame(TableSource):
     def __init__(self, frame: Any, selection: ColumnSelection) -> None:
         super().__init__(selection)
         frame = frame.to_frame() if frame.ndim == 1 else frame
-        positions = selection.positions([str(name) for name in frame.columns])
+        header = [str(name) for name in frame.columns]
+        positions = selection.positions(header)
+        self._width = len(positions)
+        positions += [
+            at for at in selection.label_positions(header) if frame.dtypes.iloc[at].kind == "O"
+        ]
         self.frame = frame[[frame.columns[at] for at in positions]]
 
     @functools.cached_property
     def _partitions(self) -> list[Any]:
+        import dask
+
         parts = self.frame.to_delayed()
         if not self._has_looked:
             first, last = dask.compute(parts[0].head(2 * END_ROWS), parts[-1].tail(2 * END_ROWS))
             self._look(first, 0, (0,))
             self._look(last, -len(last), (-1,))
         self._has_looked = True
-        if self._kept is None:
-            return parts
-        trim, starts = dask.delayed(within), accumulate(self._lengths, initial=0)
-        return [trim(self._kept, part, at) for part, at in zip(parts, starts, strict=False)]
+        trim = dask.delayed(functools.partial(_trimmed, self._kept, self._width), name="trim")
+        starts = accumulate(self._lengths or [0] * len(parts), initial=0)
+        return list(map(trim, parts, starts))
 
-    def survey(self, work: Callable[[pd.DataFrame], TableSketch]) -> TableSketch:
+    def sketch(self, work: Callable[[pd.DataFrame], TableSketch]) -> TableSketch:
         return _reduced(self.frame.to_delayed(), work, TableSketch.merged)
 
     def blocks(self) -> Iterator[pd.DataFrame]:
         return (partition.compute() for partition in self.frame.to_delayed())
 
     def sample(self) -> pd.DataFrame:
-        dtypes = self.frame.dtypes
+        dtypes = self.frame.dtypes.iloc[: self._width]
         if all(dtype.kind in "fiub" or dtype == "category" for dtype in dtypes):
             return pd.DataFrame({name: pd.Series(dtype=dtype) for name, dtype in dtypes.items()})
         for partition in self._partitions:
@@ -60,8 +65,16 @@ class DaskFrame(TableSource):
         return _reduced(self._partitions, work, merge)
 
 
+def _trimmed(
+    kept: range | None, width: int | None, frame: pd.DataFrame, start: int
+) -> pd.DataFrame:
+    return within(kept, frame, start).iloc[:, :width]
+
+
 def _reduced[T](parts: list[Any], work: Callable[..., T], merge: Callable[[T, T], T]) -> T:
     """The tree is fixed, so the result does not depend on which worker does what, or dies."""
+    import dask
+
     summarise = dask.delayed(work, name="summarise")
     combine = dask.delayed(functools.partial(functools.reduce, merge), name="merge")
     layer = [summarise(part) for part in parts]

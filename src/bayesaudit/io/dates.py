@@ -26,14 +26,14 @@ _OTHER = re.compile(
 )
 
 
-def spelt_kind(text: str) -> str | None:
+def kind_of_text(text: str) -> str | None:
     """``"dates"`` or ``"durations"`` for text that spells one, even ambiguously."""
     if _DURATION.fullmatch(text):
         return "durations"
     return "dates" if any(form.fullmatch(text) for form in (_ISO, _QUARTER, _OTHER)) else None
 
 
-def typed_kind(dtype: Any) -> str | None:
+def kind_of_dtype(dtype: Any) -> str | None:
     """The same for a column's type."""
     if dtype.kind == "M" or isinstance(dtype, pd.PeriodDtype):
         return "dates"
@@ -50,7 +50,7 @@ def days(column: Any) -> Vector:
     return times.to_numpy() / np.timedelta64(1, "D")
 
 
-def spelt_days(texts: Sequence[str], kind: str) -> Vector:
+def parsed_days(texts: Sequence[str], kind: str) -> Vector:
     """NaN for any spelling that does not put the year first."""
     if kind == "durations":
         lengths = [text if re.search("day|:.*:", text) else None for text in texts]

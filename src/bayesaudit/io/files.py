@@ -42,16 +42,36 @@ def read(
 ) -> File:
     """A file with reading options, accepted wherever ``data`` is. A plain path needs none.
 
-    Args:
-        path: CSV or TSV (plain, .gz, .bz2, .xz, .zst or .zip), Parquet, or a workbook.
-        sheet: A sheet's name, or its number counting from 1. By default, the one sheet that
-            holds the model's columns.
-        decimal: ``"."`` or ``","``, where a number like 1,250 could be read either way.
-        separator: The character between the cells of a text file.
-        missing: The words that mean a missing value, in place of the usual ones. An empty cell
-            always does, so ``missing=""`` keeps ``NA`` as a category.
-        encoding: For text that is not UTF-8, UTF-16 or Windows-1252.
-        block_bytes: Read in blocks of about this size, however small the file is.
+    Parameters
+    ----------
+    path : str or path
+        CSV or TSV (plain, .gz, .bz2, .xz, .zst or .zip), Parquet, or a workbook.
+    sheet : str or int, optional
+        A sheet's name, or its number counting from 1. By default, the one sheet that holds the
+        model's columns.
+    decimal : {".", ","}, optional
+        The decimal mark, where a number like 1,250 could be read either way.
+    separator : str, optional
+        The character between the cells of a text file.
+    missing : str or list of str, optional
+        The words that mean a missing value, in place of the usual ones. An empty cell always
+        does, so ``missing=""`` keeps ``NA`` as a category.
+    encoding : str, optional
+        For text that is not UTF-8, UTF-16 or Windows-1252.
+    block_bytes : int, optional
+        Read in blocks of about this size, however small the file is.
+
+    Returns
+    -------
+    File
+        The path and the options. Nothing is read until a model asks for its columns.
+
+    Examples
+    --------
+    >>> ba.example("penguins").dropna().to_csv("penguins.csv", sep=";", decimal=",")
+    >>> data = ba.read("penguins.csv", decimal=",")
+    >>> ba.fit(ba.LinearRegression("body_mass_g ~ bill_length_mm"), data).n_rows
+    333
     """
     if sheet is not None and not isinstance(sheet, str):
         check_count("sheet", sheet)

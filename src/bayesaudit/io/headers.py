@@ -16,6 +16,13 @@ SEPARATORS = (",", ";", "\t", "|", " ")
 ROWS_SEARCHED = 200
 _NUMBER = re.compile(r"[+-]?[\d.,]+([eE][+-]?\d+)?")
 _NOTE = re.compile(r"#\s|[*†©]|[^\d:]+:(\s|$)")
+_CREDIT = re.compile(
+    r"((data )?sources?|notes?|credits?|references?|quellen?|fuentes?|fonte|bron|källa)\s?:|©"
+    r"|(data|adapted|retrieved) from\s|copyright\s",
+    re.IGNORECASE,
+)
+_ROW_COUNT = re.compile(r"[(\[]\d+ (row|record)\D.*|\d+ rows? (affected|selected|in set).*")
+"""As database clients print it."""
 
 
 @dataclass(frozen=True)
@@ -60,10 +67,12 @@ class Header:
             return True
         at, first = next(iter(filled.items()))
         above = ["".join(row[at : at + 1]).strip() for row in self.rows[:-1][:3]]
-        is_ragged, has_numbers = (
-            len(cells) != len(self.names),
-            any(map(_NUMBER.fullmatch, filled.values())),
-        )
+        is_ragged = len(cells) != len(self.names)
+        has_numbers = any(map(_NUMBER.fullmatch, filled.values()))
+        # Beside its commas, "Source: Gorman, 2014" is shaped like "Alien: Covenant, 2017".
+        for form in (_CREDIT, _ROW_COUNT):
+            if form.match(" ".join(filled.values())) and not any(map(form.match, above)):
+                return True
         if _NOTE.match(first) and not any(map(_NOTE.match, above)):
             return is_ragged or not has_numbers
         is_prose = len(first.split()) > 2 and not has_numbers

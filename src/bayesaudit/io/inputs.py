@@ -1,4 +1,4 @@
-"""From what a user passes as ``data`` to a reader, imported only when needed, or a `Table`."""
+"""From what a user passes as ``data`` to a `DataSource` or a `Table`."""
 
 from __future__ import annotations
 
@@ -14,8 +14,12 @@ from pandas.api.types import is_list_like
 
 from bayesaudit.errors import InputError
 from bayesaudit.io.columns import Names, Table, from_arrow
+from bayesaudit.io.dask_frames import DaskFrame
 from bayesaudit.io.files import File, read
+from bayesaudit.io.parquet_files import ParquetFile
 from bayesaudit.io.sources import ColumnSelection, DataSource, FrameSource, within
+from bayesaudit.io.text_files import TextFile
+from bayesaudit.io.workbooks import Workbook
 
 if TYPE_CHECKING:
     import dask.dataframe as dd
@@ -53,25 +57,17 @@ def source_of(data: Any, selection: ColumnSelection) -> DataSource | None:
     if isinstance(data, DataSource):
         return data
     if _is_dask(data):
-        from bayesaudit.io.dask_frames import DaskFrame
-
         return DaskFrame(data, selection)
     if not isinstance(data, File | str | os.PathLike):
         return None
     file = data if isinstance(data, File) else read(data)
     suffix = file.path.suffix.lower()
     if suffix in _WORKBOOKS:
-        from bayesaudit.io.workbooks import Workbook
-
         return Workbook(file, selection)
     if file.sheet is not None:
         raise InputError(f"'{file.path.name}' is not a workbook, so it has no sheet to choose.")
     if suffix in (".parquet", ".pq", ".parq"):
-        from bayesaudit.io.parquet_files import ParquetFile
-
         return ParquetFile(file, selection)
-    from bayesaudit.io.text_files import TextFile
-
     return TextFile(file, selection)
 
 

@@ -13,12 +13,12 @@ import numpy as np
 import pandas as pd
 
 from bayesaudit.errors import InputError
-from bayesaudit.io.dates import spelt_days, spelt_kind
+from bayesaudit.io.dates import kind_of_text, parsed_days
 from bayesaudit.numerics.arrays import Mask, Positions, Vector
 
 type Level = str | int | float | bool
 
-FEW_LEVELS = 30
+MAX_CODES = 30
 """More distinct numbers than this are measurements, not codes."""
 _PUNCTUATED_NUMBER = re.compile(r"[+-]?[\d.,]*\d[.,]\d+")
 _STARTS_AS_NUMBER = re.compile(r"[\s$€£¥(<>~+\-−]*[.,]?\d")
@@ -59,12 +59,12 @@ class Labels:
     def time_kind(self) -> str | None:
         """``"dates"`` or ``"durations"``, if that is what most of the values spell."""
         early = [str(value).strip() for value in self.values[:1000]]
-        kinds = [kind for text in early if (kind := spelt_kind(text))]
+        kinds = [kind for text in early if (kind := kind_of_text(text))]
         return kinds[0] if 2 * len(kinds) > len(early) else None
 
     def _days(self, name: str, row_name: Callable[[int], str], kind: str) -> Vector:
-        spelt = spelt_days([str(value).strip() for value in self.values], kind)
-        numbers = np.append(spelt, np.nan)[self.codes]
+        parsed = parsed_days([str(value).strip() for value in self.values], kind)
+        numbers = np.append(parsed, np.nan)[self.codes]
         for row in np.flatnonzero(np.isnan(numbers) & (self.codes >= 0))[:1]:
             raise InputError(
                 f"Column '{name}' holds {kind}, but '{self.values[self.codes[row]]}' in "
@@ -73,7 +73,7 @@ class Labels:
             )
         return numbers
 
-    def _spelt(self, *, trusts_points: bool) -> tuple[Vector, Mask]:
+    def _parsed(self, *, trusts_points: bool) -> tuple[Vector, Mask]:
         """The number that each value spells, or NaN, and whether it has a decimal mark."""
         numbers = np.full(len(self.values), np.nan)
         for at, value in enumerate(self.values):
@@ -89,8 +89,8 @@ class Labels:
         """The column as the numbers that it spells. A word is refused."""
         if self.time_kind:
             return self._days(name, row_name, self.time_kind)
-        spelt, is_marked = self._spelt(trusts_points=trusts_points)
-        numbers = np.append(spelt, np.nan)[self.codes]
+        parsed, is_marked = self._parsed(trusts_points=trusts_points)
+        numbers = np.append(parsed, np.nan)[self.codes]
         words = np.flatnonzero(np.isnan(numbers) & (self.codes >= 0))
         if not len(words):
             return numbers
@@ -113,19 +113,19 @@ class Labels:
             return False
         values, counts = self.values, self.counts()
         alike = sum(bool(_STARTS_AS_NUMBER.match(str(value))) for value in values)
-        numbers, is_marked = self._spelt(trusts_points=trusts_points)
+        numbers, is_marked = self._parsed(trusts_points=trusts_points)
         is_number = ~np.isnan(numbers)
         if is_number.all():
             if not all(isinstance(value, str) for value in values):
                 return False
-            if len(values) <= FEW_LEVELS and not (numbers % 1).any() and not is_marked.any():
+            if len(values) <= MAX_CODES and not (numbers % 1).any() and not is_marked.any():
                 return True
         else:
             is_number |= is_marked
-            if 2 * counts[is_number].sum() > counts.sum() or is_number.sum() > FEW_LEVELS:
+            if 2 * counts[is_number].sum() > counts.sum() or is_number.sum() > MAX_CODES:
                 return False
             # A few recurring values such as '18-24' are categories; many are measurements.
-            is_few = 2 * alike <= len(values) or alike <= min(FEW_LEVELS, max(5, counts.sum() / 2))
+            is_few = 2 * alike <= len(values) or alike <= min(MAX_CODES, max(5, counts.sum() / 2))
             if is_few and not _are_amounts([str(value).strip() for value in values]):
                 return True
         raise InputError(

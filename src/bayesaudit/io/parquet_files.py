@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as parquet
 
 from bayesaudit.io.columns import from_arrow
 from bayesaudit.io.files import File
@@ -14,7 +14,7 @@ from bayesaudit.io.sources import BLOCK_BYTES, MAX_WHOLE_BYTES, ColumnSelection,
 
 
 class ParquetFile(FileSource):
-    """Only the wanted columns are read."""
+    """Only the selected columns are read, and in a small file any that may label a total."""
 
     def __init__(self, file: File, selection: ColumnSelection) -> None:
         super().__init__(file, selection)
@@ -34,8 +34,17 @@ class ParquetFile(FileSource):
         self._row_bytes = 8 * max(1, len(self._names))
         is_large = rows * self._row_bytes > MAX_WHOLE_BYTES
         self.is_large = rows > 0 and (is_large or file.block_bytes is not None)
+        self._width = len(self._names)
+        if not is_large and file.path.stat().st_size <= MAX_WHOLE_BYTES:
+            self._names |= {
+                stored[at]: names[at]
+                for at in selection.label_positions(names)
+                if _is_text(schema.types[schema.names.index(stored[at])])
+            }
 
-    def _open(self) -> parquet.ParquetFile:
+    def _open(self) -> Any:
+        from pyarrow import parquet
+
         # With a buffer, a column is read a page at a time and not a row group at a time.
         return parquet.ParquetFile(self.file.path, buffer_size=1 << 16, pre_buffer=False)
 
@@ -50,3 +59,7 @@ class ParquetFile(FileSource):
                     frame.index = self._range[done : done + len(frame)]
                 done += len(frame)
                 yield frame
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    return kind in (pa.string(), pa.large_string()) or pa.types.is_dictionary(kind)

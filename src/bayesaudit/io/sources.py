@@ -1,4 +1,4 @@
-"""What is asked of a file or a cluster, and what each of them can do."""
+"""Rows that are read in blocks, from a file, a cluster or a table, less any totals."""
 
 from __future__ import annotations
 
@@ -30,6 +30,7 @@ from bayesaudit.io.labels import Level
 BLOCK_BYTES = 16 << 20
 MAX_WHOLE_BYTES = 64 << 20
 """A file that holds more is read in blocks."""
+_LABEL_COLUMNS = 4
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,11 @@ class ColumnSelection:
         asked = set(self.names)
         takes_all = self.takes_all or not asked or not asked.issubset(header)
         return [at for at, name in enumerate(header) if name and (takes_all or name in asked)]
+
+    def label_positions(self, header: Sequence[str]) -> list[int]:
+        """Columns at the left that the model does not use, but that may label a total."""
+        left = range(0 if self.keeps_empty_rows else min(len(header), _LABEL_COLUMNS))
+        return sorted(set(left).difference(self.positions(header)))
 
     def examined(self, frame: pd.DataFrame) -> list[int]:
         """The columns in which totals are sought: the model's first few, then some others."""
@@ -113,7 +119,7 @@ class DataSource(ABC):
         """Work on each block and merge the results. The next block is read meanwhile."""
         return functools.reduce(merge, map(work, read_ahead(self.frames())))
 
-    def sparing(self, width: int) -> AbstractContextManager[object]:
+    def blas_limit(self, width: int) -> AbstractContextManager[object]:
         """A context for work on rows of this width, in which reading gets the cores it needs."""
         return nullcontext()
 
@@ -146,36 +152,40 @@ class TableSource(DataSource):
         self.selection, self._has_looked = selection, selection.keeps_empty_rows
         self._kept: range | None = None
         self._lengths: tuple[int, ...] = ()
+        self._width: int | None = None
+        """How many of a block's columns are data. Any others are its `label_positions`."""
 
     @abstractmethod
     def blocks(self) -> Iterator[pd.DataFrame]:
         """All the rows. There is at least one block, though it may be empty."""
 
-    def survey(self, work: Callable[[pd.DataFrame], TableSketch]) -> TableSketch:
+    def sketch(self, work: Callable[[pd.DataFrame], TableSketch]) -> TableSketch:
         """One more pass over all the rows."""
         return functools.reduce(TableSketch.merged, map(work, self.blocks()))
 
     def frames(self) -> Iterator[pd.DataFrame]:
-        held, done = deque[pd.DataFrame](), 0
+        waiting, done = deque[pd.DataFrame](), 0
         for block in chain(self.blocks(), [None]):
-            held += [] if block is None else [block]
+            waiting += [] if block is None else [block]
             if block is None and not self._has_looked:
-                self._look(_joined(held), done, (-1,) if done else (0, -1))
+                self._look(_joined(waiting), done, (-1,) if done else (0, -1))
                 self._has_looked = True
             # A block waits until enough rows follow it to show that it holds no closing total.
-            while held and (block is None or sum(map(len, held)) - len(held[0]) >= END_ROWS):
+            while waiting and (
+                block is None or sum(map(len, waiting)) - len(waiting[0]) >= END_ROWS
+            ):
                 if not (done or self._has_looked):
-                    self._look(_joined(held), done, (0,))
-                yield within(self._kept, held[0], done)
-                done += len(held.popleft())
+                    self._look(_joined(waiting), done, (0,))
+                yield within(self._kept, waiting[0], done).iloc[:, : self._width]
+                done += len(waiting.popleft())
 
     def _look(self, rows: pd.DataFrame, start: int, ends: tuple[int, ...]) -> None:
         """Examine rows from the top (0), the bottom (-1) or both, which begin at ``start``."""
         positions = self.selection.examined(rows)
         seen = Ends.of(outer := outer_rows(rows, MAX_GROUP_ROWS), positions)
         if self._kept is None and any(map(seen.stands_out, ends)):
-            survey = self.survey(functools.partial(TableSketch.of, positions))
-            self._kept, self._lengths = survey.kept(positions), survey.lengths
+            sketch = self.sketch(functools.partial(TableSketch.of, positions))
+            self._kept, self._lengths = sketch.kept(positions), sketch.lengths
         kept = within(self._kept, rows, start if start >= 0 else sum(self._lengths) + start)
         if len(ends) == 1:  # The other end may hold a total that is yet to be found.
             kept = kept.iloc[MAX_RUN:] if ends[0] else kept.iloc[:-MAX_RUN]

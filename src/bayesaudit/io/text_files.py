@@ -18,7 +18,6 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv as arrow_csv
-from bs4 import UnicodeDammit
 
 from bayesaudit.errors import InputError, quoted
 from bayesaudit.io.cells import CellFile, is_blank
@@ -30,7 +29,14 @@ from bayesaudit.numerics.blocks import one_blas_thread
 _ENCODINGS = ["utf-8", "cp1252"]
 """Those of a file with no byte-order mark."""
 _SNIFFED_BYTES = 1 << 22
-_LONGEST_CELL = 1 << 20
+_MAX_CELL_BYTES = 1 << 20
+_SAMPLE_BYTES = 1 << 19
+_MAX_THREADS = 8
+_USUAL_COMPRESSION = 10
+"""About how many times larger a compressed table is when unpacked."""
+_WIDE = 500
+"""From this many columns, a row's arithmetic takes about as long as parsing it."""
+_FAULTS = (pa.ArrowException, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
 
 
 def _unzipped(path: Path) -> Any:
@@ -42,7 +48,7 @@ def _unzipped(path: Path) -> Any:
         return archive.open(names[0])
 
 
-UNPACKERS: dict[str, Callable[[Path], Any]] = {
+_DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
     ".xz": lzma.open,
@@ -52,11 +58,13 @@ UNPACKERS: dict[str, Callable[[Path], Any]] = {
 
 
 def _opened(path: Path) -> pa.NativeFile:
-    return pa.input_stream(UNPACKERS.get(path.suffix.lower(), str)(path), compression=None)
+    return pa.input_stream(_DECOMPRESSORS.get(path.suffix.lower(), str)(path), compression=None)
 
 
 def encoding_of(path: Path) -> str:
     """The encoding of a file's first lines."""
+    from bs4 import UnicodeDammit
+
     with _opened(path) as stream:
         start = stream.read(_SNIFFED_BYTES)
     if len(start) == _SNIFFED_BYTES:  # Whole lines of an even length cut no character in two.
@@ -105,16 +113,7 @@ def _row_end(block: bytearray) -> int:
         earlier = block.rfind(mark, 0, block.rfind(b'"', 0, end)) + 1
         quotes, end = quotes - block.count(b'"', earlier, end), earlier
     # If the cell would be too long, that was a lone quote, such as an inch mark.
-    return last if last - end > _LONGEST_CELL else end
-
-
-_SAMPLE_BYTES = 1 << 19
-_MAX_THREADS = 8
-_USUAL_PACKING = 10
-"""About how many times larger a compressed table is when unpacked."""
-_WIDE = 500
-"""From this many columns, a row's arithmetic takes about as long as parsing it."""
-_FAULTS = (pa.ArrowException, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
+    return last if last - end > _MAX_CELL_BYTES else end
 
 
 class TextFile(CellFile):
@@ -122,10 +121,9 @@ class TextFile(CellFile):
 
     def __init__(self, file: File, selection: ColumnSelection) -> None:
         super().__init__(file, selection)
-        growth = _USUAL_PACKING if file.path.suffix.lower() in UNPACKERS else 1
+        growth = _USUAL_COMPRESSION if file.path.suffix.lower() in _DECOMPRESSORS else 1
         size = growth * file.path.stat().st_size
         self.is_large = file.block_bytes is not None or size > MAX_WHOLE_BYTES
-        self._block_bytes = min(BLOCK_BYTES, max(size + 1, _SAMPLE_BYTES))
         with self.reading(*_FAULTS):
             self._encoding = file.encoding or encoding_of(file.path)
             start, is_last = next(utf8_blocks(file.path, self._encoding, _SAMPLE_BYTES))
@@ -154,7 +152,7 @@ class TextFile(CellFile):
 
     def _bodies(self) -> Iterator[bytearray]:
         """The blocks, less what lies above and below the rows of data."""
-        to_skip, size = self._skipped, self.file.block_bytes or self._block_bytes
+        to_skip, size = self._skipped, self.file.block_bytes or BLOCK_BYTES
         for block, is_last in utf8_blocks(self.file.path, self._encoding, size):
             skipped = min(to_skip, len(block))
             del block[:skipped]
@@ -177,7 +175,7 @@ class TextFile(CellFile):
                 done += len(frame)
                 yield frame
 
-    def sparing(self, width: int) -> AbstractContextManager[object]:
+    def blas_limit(self, width: int) -> AbstractContextManager[object]:
         # After even the smallest job BLAS's threads spin, on cores that the parsers need.
         return one_blas_thread() if width < _WIDE else nullcontext()
 

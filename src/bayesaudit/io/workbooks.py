@@ -6,17 +6,19 @@ import re
 import zipfile
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import pyarrow as pa
-import python_calamine as calamine
 
 from bayesaudit.errors import InputError, quoted, suggestion
 from bayesaudit.io.cells import CellFile, readings
 from bayesaudit.io.files import File
 from bayesaudit.io.headers import ROWS_SEARCHED, Header, header_of, tidy
 from bayesaudit.io.sources import ColumnSelection
+
+if TYPE_CHECKING:
+    from python_calamine import CalamineSheet, CalamineWorkbook
 
 
 class Workbook(CellFile):
@@ -25,22 +27,24 @@ class Workbook(CellFile):
     is_large = False
 
     def __init__(self, file: File, selection: ColumnSelection) -> None:
+        from python_calamine import CalamineError, CalamineWorkbook
+
         super().__init__(file, selection)
-        with self.reading(calamine.CalamineError), file.path.open("rb") as stream:
-            sheet = self._chosen(calamine.CalamineWorkbook.from_filelike(stream))
+        with self.reading(CalamineError), file.path.open("rb") as stream:
+            sheet = self._chosen(CalamineWorkbook.from_filelike(stream))
         rows = sheet.to_python(skip_empty_area=False)
         self.choose_columns(self._header(sheet))
         for (top, left), (bottom, _) in () if self._is_ods else sheet.merged_cell_ranges:
             for row in rows[top + 1 : bottom + 1] if top >= self.header.lines else ():
                 row[left : left + 1] = rows[top][left : left + 1]
         rows = rows[self.header.lines :]
-        while rows and self.header.is_note(list(map(_spelt, rows[-1]))):
+        while rows and self.header.is_note(list(map(_as_text, rows[-1]))):
             rows.pop()
         if not selection.keeps_empty_rows and sum(map(bool, self.header.names)) > 1:
             rows = [row for row in rows if any(str(cell).strip() for cell in row)]
         self._cells = [[row[at] for row in rows] for at in self._used]
         self._text = [
-            pa.chunked_array([list(map(_spelt, own))], pa.string()) for own in self._cells
+            pa.chunked_array([list(map(_as_text, own))], pa.string()) for own in self._cells
         ]
         self.settle(self._text)
         if self._is_ods and any("" in own for own in self._cells[: len(self._names)]):
@@ -59,12 +63,12 @@ class Workbook(CellFile):
                     "each row in, or save it as .xlsx."
                 )
 
-    def _header(self, sheet: calamine.CalamineSheet) -> Header | None:
+    def _header(self, sheet: CalamineSheet) -> Header | None:
         first = sheet.to_python(skip_empty_area=False, nrows=ROWS_SEARCHED)
-        rows = [(list(map(_spelt, row)), line) for line, row in enumerate(first, 1)]
+        rows = [(list(map(_as_text, row)), line) for line, row in enumerate(first, 1)]
         return header_of(rows, self.selection)
 
-    def _chosen(self, book: calamine.CalamineWorkbook) -> calamine.CalamineSheet:
+    def _chosen(self, book: CalamineWorkbook) -> CalamineSheet:
         asked, names = self.file.sheet, book.sheet_names
         if asked is not None:
             numbered = {str(number): name for number, name in enumerate(names, 1)}
@@ -108,5 +112,5 @@ class Workbook(CellFile):
         yield self.frame_of(self._text, 0)
 
 
-def _spelt(cell: object) -> str:
+def _as_text(cell: object) -> str:
     return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)

@@ -9,6 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
+CELLS_IN_CACHE = 1 << 16
+_MIN_ROWS = 64
+_MIN_SHARED = 8
 _limits: list[Any] = []
 _limits_lock = threading.Lock()
 
@@ -21,7 +24,7 @@ def _blas() -> Any:
 
 
 def blas_threads() -> int:
-    """Its limit at this moment."""
+    """How many threads BLAS may use at this moment."""
     return max((library["num_threads"] for library in _blas().info()), default=1)
 
 
@@ -38,11 +41,6 @@ def one_blas_thread() -> Iterator[None]:
     finally:
         with _limits_lock:
             _limits.pop().restore_original_limits()
-
-
-CELLS_IN_CACHE = 1 << 16
-_MIN_ROWS = 64
-_MIN_SHARED = 8
 
 
 def row_blocks(n_rows: int, width: int, cells: int = 4 * CELLS_IN_CACHE) -> list[slice]:

@@ -15,11 +15,9 @@ from matplotlib.figure import Figure
 from bayesaudit.data.plot_sample import MAX_ROWS, PlotSample
 from bayesaudit.errors import InputError, check_choice
 from bayesaudit.formula.design import Design
-from bayesaudit.formula.encoding import encode
 from bayesaudit.formula.rows import Rows
 from bayesaudit.inference.methods import methods_for
 from bayesaudit.inference.sampled import PointEstimate
-from bayesaudit.io.columns import Table
 from bayesaudit.io.inputs import whole
 from bayesaudit.models.distributions.predictive import NumericPredictive
 from bayesaudit.models.linear.base import GaussianProblem
@@ -101,11 +99,11 @@ class RegressionPlots(FamilyPlots[GaussianProblem], of=GaussianProblem):
         design, dataset = self.problem.design, self.problem.dataset
         if data is not None:
             table = design.table(whole(data, design.selection(response=True)))
-            return PlotSample.of(design, table, encode(design, table, response=True))
+            return PlotSample.of(design, table, design.encode_table(table))
         if dataset is None or not design.is_plain:
             return None if dataset is None else dataset.plot_sample
         rows = dataset.sample(MAX_ROWS, rng_for(self.fit, "plot sample"))
-        return PlotSample(Table([rows.predictors], design.variables, ()), design.variables, rows)
+        return PlotSample(pd.DataFrame(rows.predictors, columns=design.variables), rows)
 
     @property
     def _has_a_path(self) -> bool:
