@@ -13,14 +13,14 @@ from bayesaudit.formula.rows import Rows
 from bayesaudit.inference.linear.leave_one_out import FRAGILE, refitted
 from bayesaudit.inference.multivariate.correlation import Correlations
 from bayesaudit.inference.solution import LeaveOneOut, Marginals, Posterior
-from bayesaudit.models.distributions.inverse_wishart import squared_distances, student_log_density
+from bayesaudit.models.distributions.inverse_wishart import squared_distances
+from bayesaudit.models.distributions.normal_inverse_wishart import log_predictive, without_row
 from bayesaudit.models.distributions.scale_mixture import ScaleMixture
 from bayesaudit.models.layout import Draws
-from bayesaudit.models.linear.coefficients import with_ones
 from bayesaudit.models.linear.noise_posterior import inverse_gamma_marginal
 from bayesaudit.models.multivariate.matrix_normal import MatrixNormalInverseWishart
 from bayesaudit.models.multivariate.outputs import Outputs
-from bayesaudit.models.multivariate.several import JointPredictive, row_weights
+from bayesaudit.models.multivariate.problem import JointPredictive, row_weights
 from bayesaudit.numerics.arrays import Matrix, Vector
 from bayesaudit.numerics.blocks import for_each_block, row_blocks
 from bayesaudit.numerics.logspace import LOG_2PI
@@ -48,9 +48,9 @@ class FullPosterior(Posterior):
         if not posterior.is_proper or posterior.df <= posterior.outputs - 1 or is_lost.any():
             raise InputError(
                 f"Under this improper prior, {self.statistics.count} rows leave the noise "
-                "covariance "
-                f"of {quoted(self.outputs.responses)} or a coefficient undetermined: the rows are "
-                "too few, or an output is fitted perfectly or repeats the others. Use the default."
+                f"covariance of {quoted(self.outputs.responses)} or a coefficient undetermined: "
+                "the rows are too few, or an output is fitted perfectly or repeats the others. "
+                "Use the default."
             )
         return posterior
 
@@ -88,12 +88,11 @@ class FullPosterior(Posterior):
         return 2 * np.maximum(values, 0) * invgamma.pdf(values**2, self.df / 2, scale=scale)
 
     def sample(self, rng: np.random.Generator, size: int) -> Draws:
-        coefficients, roots = self.conjugate.sample(rng, size)
-        return self.outputs.full_draws(coefficients.mT, roots)
+        return self.outputs.full_draws(*self.conjugate.sample(rng, size))
 
     def predictive(self, rows: Rows) -> JointPredictive:
         fitted, leverages = self._fitted(rows)
-        location = fitted + self.conjugate.origin[-fitted.shape[1] :]
+        location = fitted + self.conjugate.centring.responses
         spread = np.sqrt(1 / row_weights(rows) + leverages)
 
         def components(output: int, block: slice) -> tuple[Matrix, Matrix]:
@@ -107,50 +106,47 @@ class FullPosterior(Posterior):
 
     def log_density(self, rows: Rows) -> Vector:
         distances, leverages = self._distances(rows)
-        return self._student(distances, 1 / row_weights(rows) + leverages, self.df)
+        return self._student(distances, 1 / row_weights(rows) + leverages)
 
     def leave_one_out(self, rows: Rows) -> LeaveOneOut:
-        """A row with leverage h and residual e adds e·eᵀ/(1 − h) to the scale, and 1 to df."""
         (distances, leverages), weights = self._distances(rows), row_weights(rows)
-        spare = 1 - weights * leverages
+        complements = 1 - weights * leverages
         with np.errstate(all="ignore"):
-            left = 1 - weights * distances / spare
-            held_out = self._student(distances / spare**2 / left, 1 / weights / spare, self.df - 1)
-            held_out -= np.log(left) / 2
-        if (is_fragile := ~((spare > FRAGILE) & (left > FRAGILE) & (self.df > 1))).any():
+            left_out, kept = without_row(distances, weights, 1 / complements)
+            held_out = self._student(left_out, 1 / weights / complements, 1) - np.log(kept) / 2
+        if (is_fragile := ~((complements > FRAGILE) & (kept > FRAGILE) & (self.df > 1))).any():
             held_out[is_fragile] = refitted(self, rows, is_fragile)
-        return LeaveOneOut(held_out, self._student(distances, 1 / weights + leverages, self.df))
+        return LeaveOneOut(held_out, self._student(distances, 1 / weights + leverages))
 
-    def _student(self, distances: Vector, spreads: Vector, df: float) -> Vector:
-        """The density whose shape matrix is the posterior's scale times spread/df."""
-        outputs = self.conjugate.outputs
-        log_det = self.conjugate.log_det_scale + outputs * np.log(spreads / df)
-        return student_log_density(distances * df / spreads, df, log_det, outputs)
+    def _student(self, distances: Vector, spreads: Vector, fewer_rows: int = 0) -> Vector:
+        own = self.conjugate
+        return log_predictive(
+            distances, spreads, own.df - fewer_rows, own.log_det_scale, own.outputs
+        )
 
     def _distances(self, rows: Rows) -> tuple[Vector, Vector]:
         fitted, leverages = self._fitted(rows)
-        residuals = (rows.observed - self.conjugate.origin[-fitted.shape[1] :]) - fitted
+        residuals = (rows.observed - self.conjugate.centring.responses) - fitted
         return squared_distances(residuals, self.conjugate.scale_root), leverages
 
     def _fitted(self, rows: Rows) -> tuple[Matrix, Vector]:
         """Means about the origin, shaped (n, m), and their variances as multiples of Σ."""
         conjugate = self.conjugate
-        centre, spread = conjugate.centre, conjugate.spread
-        origin = conjugate.origin[: -conjugate.outputs]
+        centre, row_root = conjugate.centre, conjugate.row_root
         fitted, leverages = np.empty((len(rows), conjugate.outputs)), np.empty(len(rows))
 
         def fill(block: slice) -> None:
-            features = with_ones(rows.predictors[block] - origin, conjugate.has_intercept)
-            fitted[block], loadings = features @ centre, features @ spread
+            features = conjugate.centring.features(rows.take(block))
+            fitted[block], loadings = features @ centre, features @ row_root
             leverages[block] = np.vecdot(loadings, loadings)
 
         for_each_block(fill, row_blocks(len(rows), conjugate.size))
         return fitted, leverages
 
     def _coefficient_marginals(self, which: slice | Vector) -> ScaleMixture:
-        conjugate = self.conjugate
-        spreads = np.linalg.norm(conjugate.as_written(conjugate.spread, is_step=True), axis=1)
-        both = conjugate.as_written(conjugate.centre).T, np.outer(self._noise_scales, spreads)
+        conjugate, centring = self.conjugate, self.conjugate.centring
+        spreads = np.linalg.norm(centring.steps_as_written(conjugate.row_root), axis=1)
+        both = centring.as_written(conjugate.centre).T, np.outer(self._noise_scales, spreads)
         location, scale = (each.reshape(-1, 1)[which] for each in both)  # type: ignore[index]
         return ScaleMixture(
             len(location), lambda block: (location[block], scale[block]), np.ones(1), self.df

@@ -1,38 +1,31 @@
 """From a model with several outputs to the problem that its noise and prior call for."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.errors import InputError, quoted
 from bayesaudit.formula.design import Design
-from bayesaudit.inference.multivariate.stacked_posterior import Stacking
 from bayesaudit.limits import check_limit
-from bayesaudit.models.linear.coefficients import Coefficients
-from bayesaudit.models.linear.prior import RegressionPrior
+from bayesaudit.models.linear.base import GaussianModel
 from bayesaudit.models.linear.problem import LinearProblem
 from bayesaudit.models.multivariate import full_prior
+from bayesaudit.models.multivariate.centring import Centring
 from bayesaudit.models.multivariate.full import FullProblem
 from bayesaudit.models.multivariate.outputs import Outputs
-from bayesaudit.models.multivariate.separate import SeparateProblem, one_summary
-from bayesaudit.models.multivariate.several import SeveralOutputs
-from bayesaudit.models.multivariate.stacked import StackedProblem
+from bayesaudit.models.multivariate.problem import SeveralOutputs
+from bayesaudit.models.multivariate.separate import SeparateProblem, one_output_statistics
+from bayesaudit.models.multivariate.stacked import StackedProblem, Stacking
 from bayesaudit.models.priors.arguments import frozen_numbers, label_order, labelled
 from bayesaudit.models.priors.default import noise_unit, response_scales
 from bayesaudit.models.priors.gaussian import Flat, Normal, NormalInverseGamma, ZellnerG
 from bayesaudit.models.priors.noise import Exponential
-from bayesaudit.models.priors.penalties import Penalty
+from bayesaudit.models.priors.penalties import Lq, Ridge
 from bayesaudit.models.priors.wishart import NormalInverseWishart
 from bayesaudit.numerics.arrays import Vector
-
-if TYPE_CHECKING:
-    from bayesaudit.models.linear.base import GaussianModel
 
 # Time grows as the cube of this, however few the rows.
 _MAX_TOGETHER = 5000
@@ -44,12 +37,9 @@ def problem_of(
     """A known ``noise_sd``, one number or one for each output, makes the noise diagonal."""
     single = dataclasses.replace(model, noise_sd=None).parameters(design)  # type: ignore[type-var]
     outputs = Outputs(design.responses, single.names, single.is_mean)
-    prior, sds, basics = (
-        model.prior,
-        _known_sds(model.noise_sd, design),
-        (model, design, statistics),
-    )
-    noise = "known" if sds is not None else model.noise or _usual_noise(prior)
+    prior, sds = model.prior, _known_sds(model.noise_sd, design)
+    noise = "known" if sds is not None else model.noise or _noises_for(prior)[0]
+    basics = model, design, statistics, outputs
     if isinstance(prior, NormalInverseWishart):
         if noise != "full":
             raise InputError(
@@ -57,8 +47,12 @@ def problem_of(
                 "noise_sd, or use Normal or NormalInverseGamma."
             )
         _check_size(noise, outputs)
-        return FullProblem(*basics, outputs, full_prior.from_wishart(prior, design, statistics))
-    _check_pair(prior, noise)
+        return FullProblem(*basics, full_prior.from_wishart(prior, design, statistics))
+    if noise not in ("known", *_noises_for(prior)):
+        raise InputError(
+            f"The prior {type(prior).__name__} has no form for several outputs with "
+            f"noise='{noise}'. Use noise='diagonal', which gives each output its own fit."
+        )
     if isinstance(prior, Normal | NormalInverseGamma):
         each = outputs.responses if outputs.is_mean else outputs.names
         prior = prior.in_order(each, outputs.labels(*outputs.names))
@@ -77,25 +71,34 @@ def problem_of(
     # Where an output has no posterior, least squares still answers for the separate outputs, and
     # any other method says what is wrong.
     if noise == "full" and prior is not None:
-        return FullProblem(
-            *basics, outputs, full_prior.from_single_priors(parts, design, statistics)
-        )
+        return FullProblem(*basics, full_prior.from_single_priors(parts, design, statistics))
     if noise == "full" and all(map(_has_posterior, parts)):
-        return FullProblem(*basics, outputs, *full_prior.default_prior(parts, design, statistics))
+        return FullProblem(*basics, *full_prior.default_prior(parts, design, statistics))
     if not (noise == "isotropic" or is_tied) or not any(map(_has_posterior, parts)):
-        return SeparateProblem(*basics, outputs, tuple(parts))
+        return SeparateProblem(*basics, tuple(parts))
 
-    origin = full_prior.shift_of(design, statistics)
-    stacking = Stacking(design.has_intercept, origin, np.ones(len(parts)) if sds is None else sds)
-    belief = _stacked_belief(parts, prior if is_tied else None, outputs, stacking)
+    stacking = Stacking(
+        Centring.of(design, statistics), np.ones(len(parts)) if sds is None else sds
+    )
+    joint = stacking.prior(parts, prior.cov if is_tied else None)
     if sds is not None:
-        belief = dataclasses.replace(belief, noise=1.0)
+        joint = dataclasses.replace(joint, noise=1.0)
     elif prior is None:
         scale = math.sqrt(np.mean(response_scales(design, statistics) ** 2))
-        belief = dataclasses.replace(
-            belief, noise=Exponential(1 / (scale * noise_unit(statistics)))
-        )
-    return StackedProblem(*basics, outputs, stacking, belief)
+        joint = dataclasses.replace(joint, noise=Exponential(1 / (scale * noise_unit(statistics))))
+    return StackedProblem(*basics, stacking, joint)
+
+
+def _noises_for(prior: object) -> tuple[str, ...]:
+    """The noises that a prior has a form for, the default first. Full needs a conjugate one."""
+    match prior:
+        case None | NormalInverseGamma() | NormalInverseWishart() | ZellnerG() | Flat(noise=None):
+            return "full", "diagonal", "isotropic"
+        case Ridge() | Lq(q=2) if prior.lam:  # The penalised fit is the same under each.
+            return "diagonal", "full", "isotropic"
+        case Normal() | Flat():
+            return "diagonal", "isotropic"
+    return ("diagonal",)
 
 
 def _alone(
@@ -108,7 +111,7 @@ def _alone(
         response_columns=design.response_columns[at : at + 1],
     )
     model = dataclasses.replace(model, prior=prior, noise_sd=sd)
-    return model.from_statistics(own, one_summary(statistics, len(design.columns), at))
+    return model.from_statistics(own, one_output_statistics(statistics, len(design.columns), at))
 
 
 def _known_sds(noise_sd: Any, design: Design) -> Vector | None:
@@ -131,30 +134,6 @@ def _has_posterior(part: LinearProblem) -> bool:
         return bool(part.spectrum)
     except InputError:
         return False
-
-
-def _usual_noise(prior: Any) -> str:
-    """Full where the prior allows. A penalised fit is the same either way, so it is diagonal."""
-    return "full" if _is_conjugate(prior) and not isinstance(prior, Penalty) else "diagonal"
-
-
-def _is_conjugate(prior: Any) -> bool:
-    return (
-        prior is None
-        or isinstance(prior, NormalInverseGamma | NormalInverseWishart | ZellnerG)
-        or (isinstance(prior, Penalty) and prior.q == 2 and prior.lam > 0)
-        or (isinstance(prior, Flat) and prior.noise is None)
-    )
-
-
-def _check_pair(prior: Any, noise: str) -> None:
-    is_conjugate = _is_conjugate(prior)
-    is_gaussian = is_conjugate or isinstance(prior, Normal | Flat)
-    if (noise == "full" and not is_conjugate) or (noise == "isotropic" and not is_gaussian):
-        raise InputError(
-            f"The prior {type(prior).__name__} has no form for several outputs with "
-            f"noise='{noise}'. Use noise='diagonal', which gives each output its own fit."
-        )
 
 
 def _check_size(noise: str, outputs: Outputs) -> None:
@@ -189,28 +168,3 @@ def _for_each_output(prior: Any, outputs: Outputs) -> tuple[list[Any], bool]:
     ]
     is_joint = np.ndim(cov) == 2 and len(cov) > size
     return priors, bool(is_joint and cov[np.kron(np.eye(count), np.ones((size, size))) == 0].any())
-
-
-def _stacked_belief(
-    parts: Sequence[LinearProblem], tied: Any, outputs: Outputs, stacking: Stacking
-) -> RegressionPrior:
-    """The outputs' beliefs as one, flat directions first; or with the covariance of ``tied``."""
-    (count, size), first = outputs.shape, parts[0].prior
-    centres, bases = zip(*(part.prior.coefficients.shifted for part in parts), strict=True)
-    basis = np.zeros((count, size, count, size))
-    basis[np.arange(count), :, np.arange(count)] = bases
-    is_proper = np.tile(np.arange(size) >= first.n_flat, count)
-    basis = basis.reshape(count * size, -1)[:, np.argsort(is_proper, kind="stable")]
-    if tied is not None:
-        basis = np.linalg.cholesky(tied.cov)
-        if stacking.has_intercept:
-            by_output = basis.reshape(count, size, -1)
-            by_output[:, 0] += stacking.origin[:-count] @ by_output[:, 1:]
-    coefficients = Coefficients.written(np.zeros(count * size + 1), np.concatenate(centres), basis)
-    return RegressionPrior(
-        coefficients,
-        first.noise,
-        first.n_flat * count,
-        first.scales_with_noise,
-        widths=first.widths,
-    )

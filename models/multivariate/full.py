@@ -3,33 +3,35 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from bayesaudit.data.collinearity import Dependence
 from bayesaudit.errors import quoted
-from bayesaudit.inference.linear.methods import solve_exactly
-from bayesaudit.inference.methods import Solver
-from bayesaudit.inference.multivariate.full_posterior import FullPosterior
-from bayesaudit.inference.target import Target
-from bayesaudit.models.distributions.inverse_wishart import log_determinant, squared_distances
+from bayesaudit.models.distributions import inverse_wishart
 from bayesaudit.models.findings import Finding
 from bayesaudit.models.layout import Draws, Layout
+from bayesaudit.models.linear.declaration import new_model
+from bayesaudit.models.multivariate.centring import Centring
 from bayesaudit.models.multivariate.matrix_normal import MatrixNormalInverseWishart
-from bayesaudit.models.multivariate.several import SeveralOutputs
+from bayesaudit.models.multivariate.outputs import Outputs
+from bayesaudit.models.multivariate.problem import SeveralOutputs
 from bayesaudit.models.state import State, fields_of
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
+from bayesaudit.numerics.linear_algebra import triangular
 
 if TYPE_CHECKING:
     import pymc as pm
 
+_SQUARE = ("output", "other_output")
+
 
 @dataclass(frozen=True, eq=False)
 class FullProblem(SeveralOutputs):
+    """Under a matrix-normal inverse-Wishart prior, and so with an exact posterior."""
+
     prior: MatrixNormalInverseWishart
     convention: str | None = None
     """Set where the rows chose so much of the prior that its evidence is on a scale of its own."""
@@ -37,10 +39,6 @@ class FullProblem(SeveralOutputs):
     @property
     def layout(self) -> Layout:
         return self.outputs.full_layout
-
-    @cached_property
-    def exact(self) -> FullPosterior:
-        return FullPosterior(self.outputs, self.prior, self.statistics)
 
     def point(self, coefficients: Matrix, noise_root: Matrix) -> Draws:
         return self.outputs.full_draws(coefficients[None], noise_root[None])
@@ -54,9 +52,30 @@ class FullProblem(SeveralOutputs):
         return draws["noise_sd"][..., None] * np.linalg.cholesky(correlations + padding)
 
     def to_pymc(self) -> pm.Model:
-        from bayesaudit.models.multivariate.declaration import declare_full
+        """Each row of responses ~ MvNormal(design · coefficients, noise_covariance)."""
+        import pymc as pm
+        import pytensor.tensor as pt
 
-        return declare_full(self)
+        prior, rows = self.prior, self.rows
+        with new_model(self.layout, rows) as model:
+            if len(prior.scale_factor):
+                scale = prior.scale_root @ prior.scale_factor
+                covariance = inverse_wishart.declare("noise_covariance", prior.df, scale, _SQUARE)
+            else:
+                covariance = _jeffreys(prior.outputs)
+            sds = pm.Deterministic("noise_sd", pt.sqrt(pt.diagonal(covariance)), dims="output")
+            pm.Deterministic("noise_correlation", covariance / pt.outer(sds, sds), dims=_SQUARE)
+            root = pt.linalg.cholesky(covariance)
+            expected = self.declared_means(_matrix_normal(prior, self.outputs, root))
+            chol = root if rows.weights is None else root / np.sqrt(rows.weights)[:, None, None]
+            pm.MvNormal(
+                "response",
+                expected,
+                chol=chol,
+                observed=rows.observed.copy(),
+                dims=("row", "output"),
+            )
+        return model
 
     def findings(self) -> tuple[Finding, ...]:
         found, width, outputs = super().findings(), len(self.design.columns), self.design.responses
@@ -71,14 +90,6 @@ class FullProblem(SeveralOutputs):
             return (*found, Finding("caution", reason))
         return found
 
-    def solvers(self) -> Mapping[str, Solver]:
-        return {"exact": solve_exactly, **super().solvers()}
-
-    def target(self) -> Target:
-        from bayesaudit.inference.multivariate.full_target import FullTarget
-
-        return FullTarget(self.exact)
-
     @property
     def evidence_convention(self) -> str | None:
         if self.prior.is_proper:
@@ -88,19 +99,10 @@ class FullProblem(SeveralOutputs):
     def draw_prior(self, rng: np.random.Generator, size: int) -> Draws:
         if not self.prior.is_proper:
             raise self.no_prior_draws()
-        coefficients, roots = self.prior.sample(rng, size)
-        return self.outputs.full_draws(coefficients.mT, roots)
+        return self.outputs.full_draws(*self.prior.sample(rng, size))
 
     def log_prior(self, draws: Draws) -> Vector:
-        prior, roots = self.prior, self.noise_roots(draws)
-        at_origin = prior.as_written(np.zeros((prior.size, prior.outputs)))
-        shifted = prior.as_shifted(self.outputs.coefficients(draws).mT - at_origin)
-        misfits = prior.rows[:, : prior.size] @ shifted - prior.rows[:, prior.size :]
-        squares = sum(
-            squared_distances(each, roots).sum(axis=1) for each in (misfits, prior.scale_factor)
-        )
-        exponent = prior.df + prior.outputs + len(prior.rows) + 1
-        return -(exponent * log_determinant(roots) + squares) / 2 - prior.log_normaliser
+        return self.prior.log_density(self.outputs.coefficients(draws), self.noise_roots(draws))
 
     def widened(self, factor: float) -> FullProblem:
         prior = dataclasses.replace(self.prior, rows=self.prior.rows / factor)
@@ -110,6 +112,47 @@ class FullProblem(SeveralOutputs):
         return fields_of(self.prior) | {"convention": self.convention}
 
     def with_prior(self, state: State) -> Self:
-        convention = state.pop("convention")
-        prior = MatrixNormalInverseWishart(**state)
+        convention, centring = state.pop("convention"), Centring(**state.pop("centring"))
+        prior = MatrixNormalInverseWishart(centring, **state)
         return dataclasses.replace(self, prior=prior, convention=convention)
+
+
+def _jeffreys(outputs: int) -> Any:
+    import pymc as pm
+    import pytensor.tensor as pt
+    from pymc.distributions.transforms import CholeskyCovTransform
+
+    transform, start = CholeskyCovTransform(outputs), np.eye(outputs)
+    covariance = pm.Flat(
+        "noise_covariance", dims=_SQUARE, default_transform=transform, initval=start
+    )
+    log_det = 2 * pt.log(pt.diagonal(pt.linalg.cholesky(covariance))).sum()
+    pm.Potential("noise_prior", -(outputs + 1) / 2 * log_det)
+    return covariance
+
+
+def _matrix_normal(prior: MatrixNormalInverseWishart, outputs: Outputs, noise_root: Any) -> Any:
+    """Correlated between the outputs as the noise is, and between the columns as the prior says."""
+    import pymc as pm
+    import pytensor.tensor as pt
+
+    if not len(prior.rows):
+        return pm.Flat(outputs.variable, dims=outputs.dims)
+
+    def matrix_normal(name: str, centre: Matrix, row_root: Matrix, dims: tuple[str, ...]) -> Any:
+        root = triangular(row_root.T).T
+        return pm.MatrixNormal(name, centre.T, rowchol=noise_root, colchol=root, dims=dims)
+
+    if prior.size == len(prior.rows):
+        centre = prior.centring.as_written(prior.centre)
+        row_root = prior.centring.steps_as_written(prior.row_root)
+        if outputs.is_mean:
+            return pm.MvNormal("mean", centre[0], chol=row_root[0, 0] * noise_root, dims="output")
+        return matrix_normal("coefficients", centre, row_root, outputs.dims)
+    pm.modelcontext(None).add_coord("slope", outputs.names[1:])
+    row_root = np.linalg.inv(prior.rows[:, 1 : prior.size])
+    slopes = matrix_normal(
+        "slopes", np.zeros((len(row_root), prior.outputs)), row_root, ("output", "slope")
+    )
+    both = pt.concatenate([pm.Flat("intercept", dims="output")[:, None], slopes], axis=1)
+    return pm.Deterministic("coefficients", both, dims=outputs.dims)

@@ -10,6 +10,7 @@ from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.errors import InputError
 from bayesaudit.formula.design import Design
 from bayesaudit.models.linear.problem import LinearProblem
+from bayesaudit.models.multivariate.centring import Centring
 from bayesaudit.models.multivariate.matrix_normal import MatrixNormalInverseWishart
 from bayesaudit.models.priors.default import DEFAULT_WIDTHS
 from bayesaudit.models.priors.noise import InverseGamma
@@ -21,47 +22,37 @@ from bayesaudit.numerics.linear_algebra import column_norms, triangular
 _MAX_LOSS = 1.5
 
 
-def shift_of(design: Design, statistics: SufficientStatistics) -> Vector:
-    """The origin that coefficients refer to: none, without an intercept to take it up."""
-    return statistics.origin * design.has_intercept
-
-
 def from_wishart(
     prior: NormalInverseWishart, design: Design, statistics: SufficientStatistics
 ) -> MatrixNormalInverseWishart:
     """Each coefficient's m values are N(·, Σ/kappa): about ``mean`` for the intercept, else 0."""
     mean, scale = prior.sized(design.responses)
-    first, width, origin = (
-        int(design.has_intercept),
-        len(design.columns),
-        shift_of(design, statistics),
-    )
-    rows = np.eye(first + width, first + width + len(mean))
-    rows[:, first + width :] = 0.0
-    rows[:first, 1:] = (np.concatenate([np.zeros(width), mean]) - origin)[: rows.shape[1] - 1]
+    centring, size = Centring.of(design, statistics), design.has_intercept + len(design.columns)
+    centres = np.zeros((size, len(mean)))
+    centres[: design.has_intercept] = mean - centring.responses
+    rows = math.sqrt(prior.kappa) * np.hstack([centring.steps_as_written(np.eye(size)), centres])
     factor = np.linalg.cholesky(scale, upper=True)
-    return MatrixNormalInverseWishart(
-        bool(first), origin, math.sqrt(prior.kappa) * rows, prior.df, factor
-    )
+    return MatrixNormalInverseWishart(centring, rows, prior.df, factor)
 
 
 def from_single_priors(
     parts: Sequence[LinearProblem], design: Design, statistics: SufficientStatistics
 ) -> MatrixNormalInverseWishart:
     """The prior under which each output alone has its own conjugate or improper prior."""
-    belief, outputs = parts[0].prior, len(parts)
+    first, outputs = parts[0].prior, len(parts)
     if not all(
-        np.array_equal(part.prior.coefficients.basis, belief.coefficients.basis) for part in parts
+        np.array_equal(part.prior.coefficients.basis, first.coefficients.basis) for part in parts
     ):
         raise InputError(
             "With noise='full', the prior's cov must be the same for every output. Give one "
             "output's cov, or use noise='diagonal'."
         )
     df, factor = 0.0, np.zeros((0, outputs))
-    if isinstance(noise := belief.noise, InverseGamma):
+    if isinstance(noise := first.noise, InverseGamma):
         df, factor = 2 * noise.shape + outputs - 1, math.sqrt(2 * noise.scale) * np.eye(outputs)
-    origin = shift_of(design, statistics)
-    return MatrixNormalInverseWishart(design.has_intercept, origin, _rows(parts, 1.0), df, factor)
+    return MatrixNormalInverseWishart(
+        Centring.of(design, statistics), _rows(parts, 1.0), df, factor
+    )
 
 
 def default_prior(
@@ -79,10 +70,10 @@ def default_prior(
     rank = parts[0].spectrum.rank
     widths = np.array([noise.likeliest_width for noise in noises])
     rows = _rows(parts, ((widths / noise_sds)[:, None] * scales).max(axis=0) / scales[0])
-    origin, df = shift_of(design, statistics), outputs + 1.0
+    df = outputs + 1.0
     # The pull towards no correlation fades as rows are left over, so that a close one is kept.
     pull = np.diag(noise_sds) * max((1 + (statistics.count - rank) / outputs) ** -2, 1e-5)
-    rough = MatrixNormalInverseWishart(design.has_intercept, origin, rows, df, pull)
+    rough = MatrixNormalInverseWishart(Centring.of(design, statistics), rows, df, pull)
     rough, factor = _wide_enough(rough, statistics)
     # Each fitted coefficient takes one row's worth of the squares and, being conjugate, no degree
     # of freedom: so the scale gives those squares back. But the evidence is highest where the scale

@@ -10,22 +10,21 @@ import numpy as np
 
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.models.distributions import inverse_wishart
+from bayesaudit.models.distributions.normal_inverse_wishart import log_kernel, log_mean_normaliser
+from bayesaudit.models.multivariate.centring import Centring
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.numerics.linear_algebra import triangular, triangular_inverse
-from bayesaudit.numerics.logspace import LOG_2PI
 
 
 @dataclass(frozen=True, eq=False)
 class MatrixNormalInverseWishart:
     """Σ is InverseWishart(df, TᵀT), and each of the k rows of A·W − B is N(0, Σ).
 
-    W has P rows and m columns, and refers to predictors and responses less ``origin``. A prior may
-    be improper: flat in the first P − k coefficients, or with no T, for p(Σ) ∝ |Σ|^(−(m + 1)/2).
+    W has P rows and m columns, and refers to the columns after ``centring``. A prior may be
+    improper: flat in the first P − k coefficients, or with no T, for p(Σ) ∝ |Σ|^(−(m + 1)/2).
     """
 
-    has_intercept: bool
-    origin: Vector
-    """Shape (p + m,). Zero where there is no intercept."""
+    centring: Centring
     rows: Matrix
     """[A, B], shape (k, P + m). The last k columns of A are upper triangular."""
     df: float
@@ -49,8 +48,8 @@ class MatrixNormalInverseWishart:
 
     def updated(self, statistics: SufficientStatistics) -> MatrixNormalInverseWishart:
         """The posterior: the prior's rows and the data's, stacked and factorised."""
-        data = statistics.factor_about(self.origin)[:, int(not self.has_intercept) :]
-        factor = triangular(data, self.rows, np.pad(self.scale_factor, ((0, 0), (self.size, 0))))
+        scale = np.pad(self.scale_factor, ((0, 0), (self.size, 0)))
+        factor = triangular(self.centring.factor(statistics), self.rows, scale)
         return dataclasses.replace(
             self,
             rows=factor[: self.size],
@@ -63,10 +62,18 @@ class MatrixNormalInverseWishart:
         """ln ∫ |Σ|^(−(df + m + k + 1)/2) exp(−tr(Σ⁻¹ squares)/2), leaving out improper parts."""
         count = len(self.rows)
         log_det = inverse_wishart.log_determinant(self.rows[:, self.size - count : self.size])
-        total = self.outputs * (count * LOG_2PI - log_det) / 2
+        total = log_mean_normaliser(log_det, self.outputs, count)
         if len(self.scale_factor):
             total += inverse_wishart.log_normaliser(self.df, self.log_det_scale, self.outputs)
         return float(total)
+
+    def log_density(self, coefficients: Array, roots: Array) -> Vector:
+        """Of draws shaped as `sample` gives them."""
+        at_origin = self.centring.as_written(np.zeros((self.size, self.outputs)))
+        centred = self.centring.centred_steps(coefficients.mT - at_origin)
+        misfits = self.rows[:, : self.size] @ centred - self.rows[:, self.size :]
+        power = self.df + self.outputs + len(self.rows) + 1
+        return log_kernel(roots, power, misfits, self.scale_factor) - self.log_normaliser
 
     # The rest is for a proper distribution.
 
@@ -81,29 +88,21 @@ class MatrixNormalInverseWishart:
         return float(inverse_wishart.log_determinant(self.scale_factor))
 
     @cached_property
-    def spread(self) -> Matrix:
+    def row_root(self) -> Matrix:
         """A⁻¹: W is `centre` + A⁻¹ · standard normals · (root of Σ)ᵀ."""
         return triangular_inverse(self.rows[:, : self.size].T).T
 
     @cached_property
     def centre(self) -> Matrix:
         """The mean of W, shape (P, m)."""
-        return self.spread @ self.rows[:, self.size :]
+        return self.row_root @ self.rows[:, self.size :]
 
-    def as_written(self, shifted: Array, *, is_step: bool = False) -> Array:
-        """Coefficients shaped (..., P, ·), or steps in them, for the columns as they were given."""
-        written = shifted.copy()
-        if self.has_intercept:
-            written[..., 0, :] -= self.origin[: -self.outputs] @ shifted[..., 1:, :]
-            written[..., 0, :] += 0.0 if is_step else self.origin[-self.outputs :]
-        return written
-
-    def as_shifted(self, steps: Array) -> Array:
-        """The reverse of `as_written` for steps: it gives the level what the intercept lost."""
-        return 2 * steps - self.as_written(steps, is_step=True)
+    def coefficients(self, deviations: Array) -> Array:
+        """As written and shaped (draws, m, P), from P rows a draw that are each N(0, Σ)."""
+        return self.centring.as_written(self.centre + self.row_root @ deviations).mT
 
     def sample(self, rng: np.random.Generator, size: int) -> tuple[Array, Array]:
-        """Coefficients as written, shaped (size, P, m), and the roots of Σ, (size, m, m)."""
+        """The `coefficients`, and the roots of Σ, shaped (size, m, m)."""
         roots = inverse_wishart.draw_roots(rng, self.df, self.scale_root, size)
         normals = rng.standard_normal((size, self.size, self.outputs))
-        return self.as_written(self.centre + self.spread @ normals @ roots.mT), roots
+        return self.coefficients(normals @ roots.mT), roots

@@ -4,24 +4,20 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
-import pandas as pd
 
+from bayesaudit.data.dataset import Dataset
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.formula.rows import Rows
-from bayesaudit.inference.linear.penalised import PenalisedEstimate
-from bayesaudit.inference.methods import Solver, methods_for
-from bayesaudit.inference.solution import Evidence, LeaveOneOut, Marginals, Posterior, Solution
-from bayesaudit.inference.target import Target
-from bayesaudit.models.distributions.predictive import NumericPredictive
 from bayesaudit.models.findings import Finding
 from bayesaudit.models.layout import Draws, Layout, Variable
+from bayesaudit.models.linear.declaration import new_model
 from bayesaudit.models.linear.problem import SingleOutput
-from bayesaudit.models.multivariate.several import JointPredictive, SeveralOutputs
+from bayesaudit.models.multivariate.problem import SeveralOutputs
 from bayesaudit.models.passes import Block
 from bayesaudit.models.state import State
 from bayesaudit.numerics.arrays import Matrix, Vector
@@ -36,55 +32,26 @@ def one_output(rows: Rows, output: int) -> Rows:
         return rows
     if isinstance(rows, Block):
         others, width = rows.others, rows.predictors.shape[1]
-        own = functools.partial(one_summary, width=width, output=output)
+        own = functools.partial(one_output_statistics, width=width, output=output)
         rows = dataclasses.replace(rows, others=lambda: list(map(own, others())))
     return dataclasses.replace(rows, response=rows.observed[:, output, None], log_jacobian=None)
 
 
-def one_summary(statistics: SufficientStatistics, width: int, output: int) -> SufficientStatistics:
+def one_output_statistics(
+    statistics: SufficientStatistics, width: int, output: int
+) -> SufficientStatistics:
     """The statistics of the ``width`` predictors and just this response."""
     return statistics.selected([*range(width), width + output])
 
 
-def stacked(parts: Sequence[Draws]) -> Draws:
+def side_by_side(parts: Sequence[Draws]) -> Draws:
     """The outputs' draws side by side, along a new axis after that of the draws."""
     return {name: np.stack([part[name] for part in parts], axis=1) for name in parts[0]}
 
 
 @dataclass(frozen=True, eq=False)
-class SeparatePosterior(Posterior):
-    """The product of the outputs' posteriors, each with ``size`` coefficients."""
-
-    parts: tuple[Posterior, ...]
-    size: int
-
-    def marginals(self, interval: float) -> Marginals:
-        tables = np.array([list(vars(part.marginals(interval)).values()) for part in self.parts])
-        blocks = (*tables[:, :, : self.size], *tables[:, :, self.size :])
-        return Marginals(*np.hstack(blocks))
-
-    def marginal_density(self, position: int, values: Vector) -> Vector | None:
-        output, own = divmod(position, self.size)
-        if output >= len(self.parts):
-            output, own = position - self.size * len(self.parts), self.size
-        return self.parts[output].marginal_density(own, values)
-
-    def sample(self, rng: np.random.Generator, size: int) -> Draws:
-        return stacked([part.sample(rng, size) for part in self.parts])
-
-    def predictive(self, rows: Rows) -> JointPredictive:
-        margins = [part.predictive(one_output(rows, at)) for at, part in enumerate(self.parts)]
-        numeric = [margin for margin in margins if isinstance(margin, NumericPredictive)]
-        return JointPredictive(numeric, rows, self.log_density)
-
-    def log_density(self, rows: Rows) -> Vector:
-        each = [part.log_density(one_output(rows, at)) for at, part in enumerate(self.parts)]
-        return np.sum(each, axis=0)
-
-
-@dataclass(frozen=True, eq=False)
 class SeparateProblem(SeveralOutputs):
-    """Every prior and method of one output, for each output in turn."""
+    """The problem of one output, under any of its priors, for each output in turn."""
 
     parts: tuple[SingleOutput, ...]
 
@@ -100,39 +67,25 @@ class SeparateProblem(SeveralOutputs):
     def point(self, coefficients: Matrix, noise_root: Matrix) -> Draws:
         sds = np.linalg.norm(noise_root, axis=1).reshape(-1, 1, 1)
         each = zip(self.parts, coefficients, sds, strict=True)
-        return stacked([part.point(own[None], sd) for part, own, sd in each])
+        return side_by_side([part.point(own[None], sd) for part, own, sd in each])
 
     def to_pymc(self) -> pm.Model:
-        from bayesaudit.models.multivariate.declaration import declare_separate
+        """A sub-model for each output, named after it, and their parameters side by side."""
+        import pymc as pm
+        import pytensor.tensor as pt
 
-        return declare_separate(self)
-
-    def solvers(self) -> Mapping[str, Solver]:
-        own = methods_for(self.parts[0]).solvers().items()
-        return {**{name: _for_each_output(solver) for name, solver in own}, **super().solvers()}
-
-    @property
-    def audited_methods(self) -> tuple[str, ...]:
-        return methods_for(self.parts[0]).audited_methods
-
-    @property
-    def is_differentiable(self) -> bool:
-        return all(methods_for(part).is_differentiable for part in self.parts)
-
-    def target(self) -> Target:
-        from bayesaudit.inference.multivariate.separate_target import SeparateTarget
-
-        return SeparateTarget([methods_for(part).target() for part in self.parts])
-
-    def sampling_target(self) -> Target:
-        from bayesaudit.inference.multivariate.separate_target import SeparateTarget
-
-        return SeparateTarget([methods_for(part).sampling_target() for part in self.parts])
-
-    def adjusted(self, method: str, solution: Solution, rng: np.random.Generator) -> Solution:
-        for part in self.parts:
-            solution = methods_for(part).adjusted(method, solution, rng)
-        return solution
+        rows, responses = self.rows, self.outputs.responses
+        is_plain = all("/" not in name and ":" not in name for name in responses)
+        prefixes = responses if is_plain else [f"output{at}" for at in range(len(responses))]
+        with new_model(self.layout, rows) as model:
+            for at, (prefix, part) in enumerate(zip(prefixes, self.parts, strict=True)):
+                with pm.Model(prefix):
+                    dataset = Dataset.of(part.design, one_output(rows, at))
+                    dataclasses.replace(part, dataset=dataset).to_pymc()
+            for variable in self.layout.variables:
+                each = [model[f"{prefix}::{variable.name}"] for prefix in prefixes]
+                pm.Deterministic(variable.name, pt.stack(each), dims=variable.dims)
+        return model
 
     def findings(self) -> tuple[Finding, ...]:
         return self.named([part.findings() for part in self.parts])
@@ -147,26 +100,13 @@ class SeparateProblem(SeveralOutputs):
             if finding not in shared
         )
 
-    def members(self, posterior: Posterior) -> Mapping[str, Any]:
-        return self.by_output([methods_for(part).members(posterior) for part in self.parts])
-
-    def by_output(self, each: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-        """Each member as a dict by output; a function's tables are set one above another."""
-        gathered: dict[str, Any] = {}
-        for name in each[0]:
-            values = dict(zip(self.outputs.responses, (own[name] for own in each), strict=True))
-            gathered[name] = (
-                functools.partial(_tables, values) if callable(each[0][name]) else values
-            )
-        return gathered
-
     @property
     def evidence_convention(self) -> str | None:
         convention = self.parts[0].evidence_convention
         return convention and f"{convention}, for each output"
 
     def draw_prior(self, rng: np.random.Generator, size: int) -> Draws:
-        return stacked([part.draw_prior(rng, size) for part in self.parts])
+        return side_by_side([part.draw_prior(rng, size) for part in self.parts])
 
     def log_prior(self, draws: Draws) -> Vector:
         each = [
@@ -178,20 +118,12 @@ class SeparateProblem(SeveralOutputs):
     def widened(self, factor: float) -> SeparateProblem:
         return dataclasses.replace(self, parts=tuple(part.widened(factor) for part in self.parts))  # type: ignore[misc]
 
-    def leave_one_out(self, posterior: Posterior, rows: Rows) -> LeaveOneOut | None:
-        if not isinstance(posterior, SeparatePosterior):
-            return None
-        pairs = enumerate(zip(self.parts, posterior.parts, strict=True))
-        each = (
-            methods_for(part).leave_one_out(own, one_output(rows, at)) for at, (part, own) in pairs
-        )
-        scores = [(one.log_density, one.fitted_log_density) for one in each if one is not None]
-        return LeaveOneOut(*np.sum(scores, axis=0)) if scores else None
-
     def with_rows(self, rows: Rows) -> SeparateProblem:
         problem, width = super().with_rows(rows), len(self.design.columns)
         parts = (
-            dataclasses.replace(part, statistics=one_summary(problem.statistics, width, at))
+            dataclasses.replace(
+                part, statistics=one_output_statistics(problem.statistics, width, at)
+            )
             for at, part in enumerate(self.parts)
         )
         return dataclasses.replace(problem, parts=tuple(parts))
@@ -202,30 +134,3 @@ class SeparateProblem(SeveralOutputs):
     def with_prior(self, state: State) -> Self:
         each = zip(self.parts, state["outputs"], strict=True)
         return dataclasses.replace(self, parts=tuple(part.with_prior(own) for part, own in each))
-
-
-def _tables(
-    makers: Mapping[str, Callable[..., pd.DataFrame]], *given: Any, **options: Any
-) -> pd.DataFrame:
-    return pd.concat(
-        {output: make(*given, **options) for output, make in makers.items()}, names=["output"]
-    )
-
-
-def _for_each_output(solver: Solver) -> Solver:
-    @functools.wraps(solver)  # so that its options can be read from its signature
-    def solve(problem: SeparateProblem, rng: np.random.Generator, **options: Any) -> Solution:
-        each = [solver(part, rng, **options) for part in problem.parts]
-        posteriors, evidence = tuple(one.posterior for one in each), each[0].evidence
-        posterior: Posterior = SeparatePosterior(posteriors, len(problem.outputs.names))
-        if points := [one for one in posteriors if isinstance(one, PenalisedEstimate)]:
-            forecast = stacked([point.forecast for point in points])
-            posterior = PenalisedEstimate(problem, posterior.sample(rng, 1), forecast=forecast)
-        if isinstance(evidence, Evidence):
-            total = sum(one.evidence.value for one in each if isinstance(one.evidence, Evidence))
-            evidence = dataclasses.replace(evidence, value=total)
-        findings = problem.named([one.findings for one in each])
-        details = problem.by_output([one.details for one in each])
-        return Solution(posterior, evidence, findings, details)
-
-    return solve

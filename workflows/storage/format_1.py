@@ -94,7 +94,16 @@ def _regression_prior(problem: _Record) -> dict[str, Any]:
         case "HierarchicalProblem":
             return {"intercept_sd": problem["level_sd"], "noise": problem["unit"]["noise"]}
         case "FullProblem":
-            return problem["prior"] | {"convention": None}
+            held = problem["prior"]
+            predictors, responses = np.split(held["origin"], [-held["scale_factor"].shape[1]])
+            centring = held.only("has_intercept") | {
+                "predictors": predictors,
+                "responses": responses,
+            }
+            return held.only("rows", "df", "scale_factor") | {
+                "centring": centring,
+                "convention": None,
+            }
         case "SeparateProblem":
             return {"outputs": [_regression_prior(part) for part in problem["parts"]]}
     prior = problem["belief"] | {"widths": {"values": np.ones(1), "log_weights": np.zeros(1)}}

@@ -1,15 +1,50 @@
-"""Independent targets as one."""
+"""Independent outputs as one posterior, and as one target."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import block_diag
 
+from bayesaudit.formula.rows import Rows
+from bayesaudit.inference.solution import Marginals, Posterior
 from bayesaudit.inference.target import Target
+from bayesaudit.models.distributions.predictive import NumericPredictive
 from bayesaudit.models.layout import Draws
-from bayesaudit.models.multivariate.separate import stacked
+from bayesaudit.models.multivariate.problem import JointPredictive
+from bayesaudit.models.multivariate.separate import one_output, side_by_side
 from bayesaudit.numerics.arrays import Matrix, Vector
 from bayesaudit.numerics.native import call_kernel, kernel
+
+
+@dataclass(frozen=True, eq=False)
+class SeparatePosterior(Posterior):
+    """The product of the outputs' posteriors, each with ``size`` coefficients."""
+
+    parts: tuple[Posterior, ...]
+    size: int
+
+    def marginals(self, interval: float) -> Marginals:
+        tables = np.array([list(vars(part.marginals(interval)).values()) for part in self.parts])
+        blocks = (*tables[:, :, : self.size], *tables[:, :, self.size :])
+        return Marginals(*np.hstack(blocks))
+
+    def marginal_density(self, position: int, values: Vector) -> Vector | None:
+        output, own = divmod(position, self.size)
+        if output >= len(self.parts):
+            output, own = position - self.size * len(self.parts), self.size
+        return self.parts[output].marginal_density(own, values)
+
+    def sample(self, rng: np.random.Generator, size: int) -> Draws:
+        return side_by_side([part.sample(rng, size) for part in self.parts])
+
+    def predictive(self, rows: Rows) -> JointPredictive:
+        margins = [part.predictive(one_output(rows, at)) for at, part in enumerate(self.parts)]
+        numeric = [margin for margin in margins if isinstance(margin, NumericPredictive)]
+        return JointPredictive(numeric, rows, self.log_density)
+
+    def log_density(self, rows: Rows) -> Vector:
+        each = [part.log_density(one_output(rows, at)) for at, part in enumerate(self.parts)]
+        return np.sum(each, axis=0)
 
 
 @kernel
@@ -38,13 +73,15 @@ class SeparateTarget(Target):
         self.start = np.concatenate([part.start for part in parts])
 
     def constrain(self, points: Matrix) -> Draws:
-        return stacked([part.constrain(own) for part, own in self._shares(points)])
+        return side_by_side([part.constrain(own) for part, own in self._shares(points)])
 
     def log_jacobian(self, points: Matrix) -> tuple[Vector, Matrix]:
         each = [part.log_jacobian(own) for part, own in self._shares(points)]
         return np.sum([one[0] for one in each], axis=0), np.hstack([one[1] for one in each])
 
     def curvature(self, point: Vector) -> Matrix | None:
+        from scipy.linalg import block_diag
+
         each = [(part.curvature(own), len(own)) for part, own in self._shares(point)]
         if all(known is None for known, _ in each):
             return None
@@ -52,6 +89,8 @@ class SeparateTarget(Target):
         return block_diag(*(np.eye(size) if known is None else known for known, size in each))
 
     def own_axes(self) -> Matrix:
+        from scipy.linalg import block_diag
+
         return block_diag(*(part.own_axes() for part in self.parts))
 
     def _shares(self, points: Matrix) -> Iterator[tuple[Target, Matrix]]:

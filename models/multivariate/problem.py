@@ -1,25 +1,25 @@
 """What follows from the parameters of a model with several outputs, whatever its noise."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from bayesaudit.formula.rows import Rows
-from bayesaudit.inference.linear.methods import GaussianMethods
-from bayesaudit.inference.methods import Solver
-from bayesaudit.inference.sampled import SampledPosterior
 from bayesaudit.models.distributions.inverse_wishart import log_determinant, squared_distances
+from bayesaudit.models.distributions.normal_inverse_wishart import log_kernel
 from bayesaudit.models.distributions.predictive import NumericPredictive
 from bayesaudit.models.distributions.scale_mixture import ScaleMixture
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.linear.base import GaussianProblem
 from bayesaudit.models.linear.coefficients import with_ones
+from bayesaudit.models.linear.declaration import design_matrix
 from bayesaudit.models.multivariate.outputs import Outputs
-from bayesaudit.models.priors.penalties import Penalty
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
-from bayesaudit.numerics.logspace import LOG_2PI
+from bayesaudit.numerics.blocks import row_blocks
+from bayesaudit.numerics.logspace import LOG_2PI, log_sum_exp
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,18 +50,9 @@ class JointPredictive(NumericPredictive):
 
 @dataclass(frozen=True, eq=False)
 class SeveralOutputs(GaussianProblem):
+    """The likelihood, given each draw's coefficients and `noise_roots`."""
+
     outputs: Outputs
-
-    def solvers(self) -> Mapping[str, Solver]:
-        return GaussianMethods(self).solvers()
-
-    @property
-    def has_closed_form(self) -> bool:
-        return "exact" in self.solvers()
-
-    @property
-    def default_method(self) -> str:
-        return "map" if isinstance(self.model.prior, Penalty) else super().default_method
 
     def noise_roots(self, draws: Draws) -> Array:
         """The Cholesky factor of each draw's noise covariance, shaped (draws, m, m)."""
@@ -82,8 +73,7 @@ class SeveralOutputs(GaussianProblem):
         statistics, roots = self.statistics, self.noise_roots(draws)
         residuals = self.residual_rows(self.outputs.coefficients(draws))
         constant = roots.shape[-1] * (statistics.log_weight - statistics.count * LOG_2PI)
-        squares = squared_distances(residuals, roots).sum(axis=1)
-        return (constant - statistics.count * log_determinant(roots) - squares) / 2
+        return constant / 2 + log_kernel(roots, statistics.count, residuals)
 
     def predictive(self, draws: Draws, rows: Rows) -> JointPredictive:
         coefficients = self.outputs.coefficients(draws)
@@ -95,15 +85,27 @@ class SeveralOutputs(GaussianProblem):
             location = features @ coefficients[:, output].T
             return location, sds[:, output] / np.sqrt(weights[block, None])
 
+        def log_density(scored: Rows) -> Vector:
+            total = np.empty(len(scored))
+            for block in row_blocks(len(scored), sds.size):
+                total[block] = log_sum_exp(self.log_likelihood(draws, scored.take(block)), 0)
+            return total - np.log(len(sds))
+
         margins = [
             ScaleMixture(len(rows), partial(components, at), shares) for at in range(sds.shape[1])
         ]
-        return JointPredictive(margins, rows, SampledPosterior(self, draws).log_density)
+        return JointPredictive(margins, rows, log_density)
 
     def replicate(self, draws: Draws, rows: Rows, rng: np.random.Generator) -> Array:
         expected = self._expected(draws, rows)
         noise = rng.standard_normal(expected.shape) @ self.noise_roots(draws).mT
         return expected + noise / np.sqrt(row_weights(rows))[:, None]
+
+    def declared_means(self, coefficients: Any) -> Any:
+        """Inside a `pm.Model`: the expected responses, from the declared coefficients."""
+        if self.outputs.is_mean:
+            return coefficients
+        return design_matrix(self.design, self.rows) @ coefficients.T
 
     def _expected(self, draws: Draws, rows: Rows) -> Array:
         features = with_ones(rows.predictors, self.design.has_intercept)
