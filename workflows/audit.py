@@ -20,14 +20,16 @@ from bayesaudit.inference.methods import methods_for
 from bayesaudit.inference.sampled import PointEstimate
 from bayesaudit.inference.solution import Solution
 from bayesaudit.inference.solve import available_methods, check_method, solve
+from bayesaudit.io.inputs import Data
 from bayesaudit.models.findings import Finding
 from bayesaudit.models.problem import Model, Problem
 from bayesaudit.numerics.arrays import Vector
 from bayesaudit.numerics.seeds import draw_seed, generator
 from bayesaudit.progress import with_progress
 from bayesaudit.workflows.base_fit import Fit
+from bayesaudit.workflows.calibrate import Calibration
 from bayesaudit.workflows.family_fits import as_fit
-from bayesaudit.workflows.fitting import problem_of
+from bayesaudit.workflows.fitting import AnyModel, problem_of
 from bayesaudit.workflows.pages.audit_page import audit_figure, write_audit
 from bayesaudit.workflows.pages.headlines import audit_brief
 from bayesaudit.workflows.results import AuditResult, Result, announced
@@ -41,15 +43,49 @@ _COLUMNS = ["mean_error", "sd_ratio", "log_evidence", "evidence_error", "seconds
 
 
 class Audit(AuditResult[Fit]):
-    """How far each method is from the reference."""
+    """How far each method is from the reference.
+
+    Attributes
+    ----------
+    table : DataFrame
+        By method: the largest error of a mean in reference sds, the sd ratio furthest from 1, the
+        log evidence and its error, the seconds taken, and the verdict.
+    reference : Fit
+        The fit that is used as truth.
+    fits : dict
+        Each method's `Fit`.
+    failures : dict
+        Why, for each method that could give no answer. It is rejected, and has no fit.
+    """
 
     def plot(self) -> Figure:
         """Each method's posterior over the reference's."""
         return audit_figure(self)
 
-    def to_html(self, path: str | Path, **options: Any) -> Path:
-        """Write one self-contained page, and return its path."""
-        return write_audit(self, path, **options)
+    def to_html(
+        self,
+        path: str | Path,
+        *,
+        calibration: Calibration | None = None,
+        sensitivity: bool | None = None,
+    ) -> Path:
+        """Write one self-contained page on the audit.
+
+        Parameters
+        ----------
+        path : str or Path
+            Where to write it.
+        calibration : Calibration, optional
+            A result of `ba.calibrate` to include.
+        sensitivity : bool, optional
+            Whether to study the prior. By default, if that is quick.
+
+        Returns
+        -------
+        Path
+            Of the page.
+        """
+        return write_audit(self, path, calibration=calibration, sensitivity=sensitivity)
 
     def __repr__(self) -> str:
         return audit_brief(self).text()
@@ -59,8 +95,8 @@ class Audit(AuditResult[Fit]):
 
 
 def audit(
-    model: Any,
-    data: Any = None,
+    model: AnyModel,
+    data: Data | None = None,
     *,
     methods: Sequence[str] | None = None,
     seed: int | None = None,
@@ -68,8 +104,32 @@ def audit(
 ) -> Audit:
     """Fit a model by several methods, and judge each against the exact answer where one exists.
 
-    Otherwise the reference is a long run of a sampler. If that fails its own diagnostics, the
-    audit warns and trusts nothing.
+    Otherwise the reference is a long run of a sampler. If that fails its own diagnostics, the audit
+    warns and trusts nothing.
+
+    Parameters
+    ----------
+    model : Model or pm.Model
+        A built-in model such as `LinearRegression`, or a PyMC model.
+    data : Data, optional
+        A table, a path, an array or ``(X, y)``. A `pm.Model` holds its own.
+    methods : sequence of str, optional
+        By default, the approximate methods that suit the model.
+    seed : int, optional
+        Makes the result repeatable.
+    accelerate : bool, default True
+        False runs the graph of a `pm.Model` exactly as it was written.
+
+    Returns
+    -------
+    Audit
+
+    Examples
+    --------
+    >>> penguins = ba.example("penguins").dropna()
+    >>> model = ba.LinearRegression("body_mass_g ~ flipper_length_mm")
+    >>> ba.audit(model, penguins, methods=["advi"], seed=0).table["verdict"].to_dict()
+    {'advi': 'reject'}
     """
     rng = generator(seed)
     problem = problem_of(model, data, accelerate=accelerate)

@@ -5,16 +5,18 @@ from __future__ import annotations
 import dataclasses
 import functools
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import pandas as pd
 
 from bayesaudit.errors import check_count, suggestion
 from bayesaudit.inference.solution import Evidence
+from bayesaudit.io.inputs import Data
 from bayesaudit.numerics.seeds import generator
 from bayesaudit.workflows import predictions
 from bayesaudit.workflows.arviz_export import data_tree
-from bayesaudit.workflows.decide import decide_for_fit
+from bayesaudit.workflows.calibrate import Calibration
+from bayesaudit.workflows.decide import DecisionOptions, decide_for_fit
 from bayesaudit.workflows.elpd import elpd_data
 from bayesaudit.workflows.fitting import fit_problem
 from bayesaudit.workflows.pages.fit_page import fit_figure, write_fit
@@ -38,54 +40,232 @@ _INTERNAL = {"dropped_earlier", "fingerprint", "solution"}
 
 
 class Fit(Result):
-    """A fitted model. Some families add members, such as a mixture's ``weights``.
+    """A fitted model, as `fit`, `from_pymc` and `load` give it.
 
     Densities, predictions and the evidence are of the response as the formula writes it: of
     ``log(y)``, say. `compare` adds the Jacobian that puts such models on one scale.
+
+    `RegressionFit`, `MixtureFit`, `ClassifierFit` and `PyMCFit` add their families' members, such
+    as a mixture's ``weights``.
+
+    Attributes
+    ----------
+    model : Model or pm.Model
+        The model that was fitted.
+    method : str
+        The method that ran, with ``auto`` resolved.
+    verdict : {"trust", "caution", "reject"}
+        Whether the result can be used as the model's posterior.
+    reasons, doubts : list of str
+        Why, worst first; and those of the reasons that count against it.
+    n_rows, n_dropped : int
+        How many rows were used, and how many were left out for a missing value.
+    seconds : float
+        How long the fit took.
+
+    Examples
+    --------
+    >>> penguins = ba.example("penguins").dropna()
+    >>> fit = ba.fit(ba.LinearRegression("body_mass_g ~ flipper_length_mm"), penguins)
+    >>> fit.method, fit.verdict, fit.n_rows
+    ('exact', 'trust', 333)
     """
 
-    def loo(self, data: Any = None) -> ELPDData:
-        """Leave-one-out scores for `az.compare`: in closed form where there is one, else PSIS.
+    def loo(self, data: Data | None = None) -> ELPDData:
+        """Leave-one-out scores for `az.compare`: in closed form where there is one, else by PSIS.
 
         Rows that PSIS can't score are refitted: ``n_refitted`` counts them, and their ``pareto_k``
-        is NaN. A rejected fit is refused. ``data`` is the training data, for a loaded fit that
-        does not hold its rows.
+        is NaN. A rejected fit is refused.
+
+        Parameters
+        ----------
+        data : Data, optional
+            The training data, for a loaded fit that does not hold its rows.
+
+        Returns
+        -------
+        arviz.ELPDData
+            With ``elpd``, ``se``, ``p``, and by row, ``elpd_i`` and ``pareto_k``.
+
+        Examples
+        --------
+        >>> penguins = ba.example("penguins").dropna()
+        >>> fit = ba.fit(ba.LinearRegression("body_mass_g ~ flipper_length_mm"), penguins)
+        >>> fit.loo().elpd_i.shape
+        (333,)
         """
         fit = self if data is None else with_training_rows(self, data)
         return elpd_data(fit.posterior, *fit._left_out)
 
-    def predict(self, data: Any, interval: float = 0.95) -> Any:
-        """The predictive mean, sd and interval, noise included; labels for classes or clusters."""
+    def predict(self, data: Data, interval: float = 0.95) -> pd.DataFrame | pd.Series:
+        """Predict each row's response, noise included.
+
+        Parameters
+        ----------
+        data : Data
+            Rows with the predictors.
+        interval : float, default 0.95
+            The probability within the central interval.
+
+        Returns
+        -------
+        DataFrame or Series
+            ``mean``, ``sd``, ``lower`` and ``upper``; or labels, for classes and clusters. It has
+            the index of ``data``, and is missing where a predictor is.
+
+        Examples
+        --------
+        >>> penguins = ba.example("penguins").dropna()
+        >>> fit = ba.fit(ba.LinearRegression("body_mass_g ~ flipper_length_mm"), penguins)
+        >>> fit.predict({"flipper_length_mm": [200]})["mean"].round(-2).item()
+        4200.0
+        """
         return predictions.predict(self, data, interval)
 
-    def predict_proba(self, data: Any) -> pd.DataFrame:
-        """The probability of each class or component, one column each."""
+    def predict_proba(self, data: Data) -> pd.DataFrame:
+        """The probability of each class or component.
+
+        Parameters
+        ----------
+        data : Data
+            Rows with the predictors.
+
+        Returns
+        -------
+        DataFrame
+            One column a class or component, with the index of ``data``.
+
+        Examples
+        --------
+        >>> penguins = ba.example("penguins").dropna()
+        >>> fit = ba.fit(ba.GaussianClassifier("species ~ flipper_length_mm"), penguins)
+        >>> fit.predict_proba(penguins).columns.tolist()
+        ['Adelie', 'Chinstrap', 'Gentoo']
+        """
         return predictions.predict_proba(self, data)
 
-    def log_density(self, data: Any) -> pd.Series:
-        """The log predictive density of each row."""
+    def log_density(self, data: Data) -> pd.Series:
+        """The log predictive density of each row's response.
+
+        Parameters
+        ----------
+        data : Data
+            Rows with the predictors and the response.
+
+        Returns
+        -------
+        Series
+            With the index of ``data``.
+
+        Examples
+        --------
+        >>> penguins = ba.example("penguins").dropna()
+        >>> fit = ba.fit(ba.LinearRegression("body_mass_g ~ flipper_length_mm"), penguins)
+        >>> round(fit.log_density(penguins).mean().item(), 1)
+        -7.4
+        """
         return predictions.log_density(self, data)
 
-    def decide(self, data: Any, **options: Any) -> pd.DataFrame:
-        """The action with the least expected loss for each row; see `ba.decide`."""
+    def decide(self, data: Data, **options: Unpack[DecisionOptions]) -> pd.DataFrame:
+        """Choose, for each row, the class or number with the least expected loss.
+
+        Parameters
+        ----------
+        data : Data
+            Rows with the predictors.
+        **options
+            For classes: ``loss``, ``reject_below`` and ``reject_cost``, as in `ba.decide`. For a
+            number: ``reject_cost``, and a ``loss`` that is ``"squared"`` (the default),
+            ``"absolute"``, ``"quantile"`` with ``quantile=``, or a function of (truth, decision).
+
+        Returns
+        -------
+        DataFrame
+            ``decision``, missing where rejected, and ``expected_loss``.
+
+        Examples
+        --------
+        >>> penguins = ba.example("penguins").dropna()
+        >>> fit = ba.fit(ba.LinearRegression("body_mass_g ~ flipper_length_mm"), penguins)
+        >>> fit.decide({"flipper_length_mm": [200]}, quantile=0.9)["decision"].round(-2).item()
+        4700.0
+        """
         return decide_for_fit(self, data, **options)
 
-    def simulate(self, data: Any, *, seed: int | None = None) -> Any:
-        """A copy of ``data`` whose response is drawn from the posterior predictive."""
+    def simulate(self, data: Data, *, seed: int | None = None) -> Any:
+        """Draw a response for each row from the posterior predictive.
+
+        Parameters
+        ----------
+        data : Data
+            Rows with the predictors.
+        seed : int, optional
+            Makes the result repeatable.
+
+        Returns
+        -------
+        DataFrame or arrays
+            A copy of ``data`` that holds the drawn response.
+
+        Examples
+        --------
+        >>> penguins = ba.example("penguins").dropna()
+        >>> fit = ba.fit(ba.LinearRegression("body_mass_g ~ flipper_length_mm"), penguins)
+        >>> fit.simulate(penguins, seed=0).shape == penguins.shape
+        True
+        """
         rng = generator(seed)
         rows = self.problem.encode(data, response=False).rows
         response = self.problem.replicate(self.posterior.sample(rng, 1), rows, rng)[0]
         return self.problem.design.with_response(data, response)
 
     def sample(self, draws: int = 4000, *, seed: int | None = None) -> pd.DataFrame:
-        """Draws from the posterior, one column a parameter; independent ones for an exact fit."""
+        """Draw from the posterior. An exact fit's draws are independent.
+
+        Parameters
+        ----------
+        draws : int, default 4000
+            How many.
+        seed : int, optional
+            Makes the result repeatable.
+
+        Returns
+        -------
+        DataFrame
+            One row a draw, and one column a parameter.
+
+        Examples
+        --------
+        >>> penguins = ba.example("penguins").dropna()
+        >>> fit = ba.fit(ba.LinearRegression("body_mass_g ~ flipper_length_mm"), penguins)
+        >>> fit.sample(100, seed=0).shape
+        (100, 3)
+        """
         check_count("draws", draws)
         layout = self.problem.layout
         values = layout.flatten(self.posterior.sample(generator(seed), draws), unwrap=False)
         return pd.DataFrame(values, columns=layout.labels)
 
-    def update(self, data: Any) -> Self:
-        """A new fit, equal to fitting all rows so far and these at once."""
+    def update(self, data: Data) -> Self:
+        """Take in more rows. The result equals fitting all rows so far and these at once.
+
+        Parameters
+        ----------
+        data : Data
+            The new rows alone.
+
+        Returns
+        -------
+        Fit
+            A new fit. This one is unchanged.
+
+        Examples
+        --------
+        >>> penguins = ba.example("penguins").dropna()
+        >>> fit = ba.fit(ba.LinearRegression("body_mass_g ~ flipper_length_mm"), penguins[:200])
+        >>> fit.update(penguins[200:]).n_rows
+        333
+        """
         problem, rng = self.problem.with_more(data), rng_for(self, "update")
         result = fit_problem(problem, self.method, rng, **self.options)
         return announced(
@@ -95,23 +275,107 @@ class Fit(Result):
     def to_arviz(
         self, *, log_likelihood: bool | None = None, predictive: bool | None = None
     ) -> DataTree:
-        """The DataTree that ArviZ's functions accept.
+        """The fit as ArviZ's functions take it.
 
-        The two groups of draws × rows are computed when first read, and left out once they are
-        large. True computes one at once, whatever its size.
+        Parameters
+        ----------
+        log_likelihood, predictive : bool, optional
+            Whether to include these two groups of draws × rows. By default each is computed when
+            first read, and left out once it is large. True computes it at once, whatever its size.
+
+        Returns
+        -------
+        xarray.DataTree
+            The draws, with the sampler's statistics and the data where the fit has them.
+
+        Examples
+        --------
+        >>> penguins = ba.example("penguins").dropna()
+        >>> fit = ba.fit(ba.LinearRegression("body_mass_g ~ flipper_length_mm"), penguins)
+        >>> fit.to_arviz().posterior["noise_sd"].shape
+        (4, 1000)
         """
         return data_tree(self, log_likelihood=log_likelihood, predictive=predictive)
 
     def plot(self, **options: Any) -> Figure:
-        """The figure that best shows this kind of fit."""
+        """Draw the figure that best shows this kind of fit.
+
+        Parameters
+        ----------
+        **options
+            ``parameters`` names those whose posteriors to draw instead. A regression also takes
+            ``kind``, ``x``, ``output`` and ``data``; a mixture, ``columns``; and a classifier,
+            ``kind``, ``data``, ``columns`` and the options of `decide`.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> penguins = ba.example("penguins").dropna()
+        >>> fit = ba.fit(ba.LinearRegression("body_mass_g ~ flipper_length_mm"), penguins)
+        >>> figure = fit.plot(parameters=["noise_sd"])
+        """
         return fit_figure(self, **options)
 
-    def to_html(self, path: str | Path, **options: Any) -> Path:
-        """Write one self-contained page, and return its path."""
-        return write_fit(self, path, **options)
+    def to_html(
+        self,
+        path: str | Path,
+        *,
+        data: Data | None = None,
+        calibration: Calibration | None = None,
+        sensitivity: bool | None = None,
+    ) -> Path:
+        """Write one self-contained page on the fit.
+
+        Parameters
+        ----------
+        path : str or Path
+            Where to write it.
+        data : Data, optional
+            The training data, for a loaded fit that does not hold its rows.
+        calibration : Calibration, optional
+            A result of `ba.calibrate` to include.
+        sensitivity : bool, optional
+            Whether to study the prior. By default, if that is quick.
+
+        Returns
+        -------
+        Path
+            Of the page.
+
+        Examples
+        --------
+        >>> penguins = ba.example("penguins").dropna()
+        >>> fit = ba.fit(ba.LinearRegression("body_mass_g ~ flipper_length_mm"), penguins)
+        >>> fit.to_html("fit.html", sensitivity=False).name
+        'fit.html'
+        """
+        return write_fit(self, path, data=data, calibration=calibration, sensitivity=sensitivity)
 
     def save(self, path: str | Path, *, rows: bool = False) -> Path:
-        """Write one file that `ba.load` and ArviZ open. It holds the user's rows only if asked."""
+        """Write one file that `ba.load` and ArviZ open.
+
+        Parameters
+        ----------
+        path : str or Path
+            An earlier file there stays whole until the new one is complete.
+        rows : bool, default False
+            Whether the file may hold the training rows.
+
+        Returns
+        -------
+        Path
+            Of the file.
+
+        Examples
+        --------
+        >>> penguins = ba.example("penguins").dropna()
+        >>> fit = ba.fit(ba.LinearRegression("body_mass_g ~ flipper_length_mm"), penguins)
+        >>> fit.save("fit.nc").name
+        'fit.nc'
+        """
         return save(self, path, rows=rows)
 
     @classmethod

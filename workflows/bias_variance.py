@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from bayesaudit.data import tables
 from bayesaudit.data.dataset import Dataset, prepare
@@ -30,17 +31,23 @@ from bayesaudit.workflows.validation.sklearn_adapter import EstimatorCandidate, 
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+    from sklearn.base import BaseEstimator
 
 _TEST_SETS = 16
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class BiasVariance:
-    """Expected squared error = bias² + variance + noise, averaged over the points of ``x``."""
+    """Expected squared error = bias² + variance + noise, averaged over the points of ``x``.
+
+    Attributes
+    ----------
+    table : DataFrame
+        One row a model, in the order given: ``bias2``, ``variance``, ``noise``, and ``test_error``,
+        which is measured on fresh responses.
+    """
 
     table: pd.DataFrame
-    """One row a model, in the order given: ``bias2``, ``variance``, ``noise``, and ``test_error``,
-    which is measured on fresh responses."""
 
     @property
     def best(self) -> Any:
@@ -48,7 +55,17 @@ class BiasVariance:
         return self.table.index.tolist()[(self.table["bias2"] + self.table["variance"]).argmin()]
 
     def plot(self, *, log: bool | None = None) -> Figure:
-        """The parts of the error across the models. Names that are numbers lie along the axis."""
+        """Draw the parts of the error across the models.
+
+        Parameters
+        ----------
+        log : bool, optional
+            Whether names that are numbers lie on a log axis. By default, if they span decades.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
         return bias_variance_figure(self.table, log)
 
     def __repr__(self) -> str:
@@ -56,19 +73,44 @@ class BiasVariance:
 
 
 def bias_variance(
-    models: Mapping[Any, Any],
-    truth: Any,
-    x: Any,
+    models: Mapping[Any, Model | BaseEstimator],
+    truth: Callable[[Any], ArrayLike] | ArrayLike,
+    x: pd.DataFrame | ArrayLike,
     noise_sd: float,
     *,
     datasets: int = 100,
     seed: int | None = None,
     method: str = "auto",
 ) -> BiasVariance:
-    """Fit ``{name: model}`` to many data sets y = truth(x) + noise, all at the same ``x``.
+    """Fit models to many data sets y = truth(x) + noise, all at the same ``x``.
 
-    ``truth`` is a function of ``x``, or its values there. ``x`` is a vector, a matrix or a
-    DataFrame. A model is a regression, ours or scikit-learn's; every one sees the same data sets.
+    Parameters
+    ----------
+    models : dict
+        By name: regressions, ours or scikit-learn's. Every one sees the same data sets.
+    truth : function or array-like
+        A function of ``x``, or its values there.
+    x : vector, matrix or DataFrame
+        The predictors, with no missing value.
+    noise_sd : float
+        Of the Gaussian noise.
+    datasets : int, default 100
+        How many to simulate.
+    seed : int, optional
+        Makes the result repeatable.
+    method : str, default "auto"
+        As in `fit`.
+
+    Returns
+    -------
+    BiasVariance
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> models = {degree: ba.LinearRegression(f"y ~ poly(x, {degree})") for degree in (1, 3)}
+    >>> ba.bias_variance(models, np.sin, np.linspace(0, 6, 30), 0.2, datasets=20, seed=0).best
+    3
     """
     entries, rng = named(models), generator(seed)
     check_count("datasets", datasets, least=2)

@@ -17,6 +17,7 @@ from bayesaudit.inference.diagnostics.uniformity import EcdfDifference
 from bayesaudit.inference.methods import methods_for
 from bayesaudit.inference.sampled import PointEstimate
 from bayesaudit.inference.solve import run
+from bayesaudit.io.inputs import Data
 from bayesaudit.models.findings import Verdict
 from bayesaudit.models.problem import Problem
 from bayesaudit.numerics.arrays import Array, Matrix
@@ -24,7 +25,7 @@ from bayesaudit.numerics.seeds import generator
 from bayesaudit.progress import with_progress
 from bayesaudit.reports.check_plots import rank_ecdfs
 from bayesaudit.reports.page import Panel
-from bayesaudit.workflows.fitting import problem_of
+from bayesaudit.workflows.fitting import AnyModel, problem_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -43,14 +44,26 @@ _SHORTER_RUNS = {"nuts": {"draws": 500, "chains": 2}}
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Calibration:
-    """Whether a method's posteriors are right, on average over the prior."""
+    """Whether a method's posteriors are right, on average over the prior.
+
+    Attributes
+    ----------
+    method : str
+        The method that was checked.
+    ranks : DataFrame
+        One row a simulation and one column a parameter: the true value's rank, from 0 to 99.
+    table : DataFrame
+        By parameter: the ``p_value`` of uniform ranks, how often the central 90% interval held the
+        truth (``coverage``), and the truth's mean rank as a fraction (``mean_rank``, ideally ½).
+    verdict : {"trust", "caution", "reject"}
+        On the method, for this model.
+    reasons : list of str
+        Why, in plain words.
+    """
 
     method: str
     ranks: pd.DataFrame
-    """One row a simulation and one column a parameter: the true value's rank, from 0 to 99."""
     table: pd.DataFrame
-    """By parameter: the ``p_value`` of uniform ranks, how often the central 90% interval held the
-    truth (``coverage``), and the truth's mean rank as a fraction (``mean_rank``, ideally ½)."""
     verdict: Verdict
     reasons: list[str]
 
@@ -82,8 +95,8 @@ class Calibration:
 
 
 def calibrate(
-    model: Any,
-    data: Any = None,
+    model: AnyModel,
+    data: Data | None = None,
     *,
     method: str,
     simulations: int = 200,
@@ -92,8 +105,33 @@ def calibrate(
 ) -> Calibration:
     """Check a method on data sets simulated from the prior, at the predictors of ``data``.
 
-    A default prior is derived from ``data`` once and then held fixed; an improper one is refused.
-    ``options`` go to the method. Anything but the verdict ``trust`` also warns.
+    Anything but the verdict ``trust`` also warns.
+
+    Parameters
+    ----------
+    model : Model or pm.Model
+        A built-in model such as `LinearRegression`, or a PyMC model.
+    data : Data, optional
+        A default prior is derived from it once and then held fixed; an improper one is refused.
+    method : str
+        The method to check. It must give a posterior, not a point.
+    simulations : int, default 200
+        At least 20.
+    seed : int, optional
+        Makes the result repeatable.
+    **options
+        They go to the method.
+
+    Returns
+    -------
+    Calibration
+
+    Examples
+    --------
+    >>> penguins = ba.example("penguins").dropna()
+    >>> model = ba.LinearRegression("body_mass_g ~ flipper_length_mm")
+    >>> ba.calibrate(model, penguins, method="exact", simulations=40, seed=0).verdict
+    'trust'
     """
     check_count("simulations", simulations, least=20)
     rng = generator(seed)

@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from bayesaudit.errors import InputError, check_choice, check_fraction, quoted
+from bayesaudit.io.inputs import Data
 from bayesaudit.numerics.seeds import generator
 from bayesaudit.reports.tables import as_text
 from bayesaudit.workflows.base_fit import Fit
@@ -22,6 +24,8 @@ from bayesaudit.workflows.comparison.scores import (
     left_out,
     model_scores,
 )
+from bayesaudit.workflows.cross_validate import Comparable, FoldsLike
+from bayesaudit.workflows.decide import LossLike
 from bayesaudit.workflows.family_fits import as_fit
 from bayesaudit.workflows.pages.comparison_page import comparison_figure, write_comparison
 from bayesaudit.workflows.pages.headlines import comparison_brief
@@ -37,22 +41,76 @@ _CRITERIA = {"loo": "LOO", "evidence": "evidence", "cv": "cross-validation"}
 
 
 class Comparison(ComparisonResult[Fit]):
-    """Models side by side. Read `notes` before the weights."""
+    """Models side by side. Read `notes` before the weights.
 
-    def predict(self, data: Any, interval: float = 0.95) -> Any:
-        """As `Fit.predict`, from the models' predictive distributions averaged by `weights`.
+    Attributes
+    ----------
+    table : DataFrame
+        One row a model, best first; NaN where a figure does not exist or does not compare. ``elpd``
+        is the sum of the held-out log densities (or minus the total of another loss), with its
+        ``se``; ``elpd_diff`` is the gap to the highest, with its ``dse``; ``weight`` is by
+        stacking; ``probability`` is by ``log_evidence``, all models being equally likely
+        beforehand.
+    by : str
+        What ranked them.
+    fits : dict
+        Each model's `Fit` on all the shared rows. scikit-learn estimators have no entry.
+    notes : tuple of str
+        What the table does not show, in plain words, the most important first.
+    n_rows : int
+        How many rows the models share.
+    pointwise : DataFrame
+        The terms of ``elpd``: a row for each row of the data, and a column a model.
+    """
+
+    def predict(self, data: Data, interval: float = 0.95) -> pd.DataFrame | pd.Series:
+        """Predict from the models' predictive distributions, averaged by `weights`.
 
         Where the models transform the response differently, it is of the column itself.
+
+        Parameters
+        ----------
+        data : Data
+            Rows with the predictors.
+        interval : float, default 0.95
+            The probability within the central interval.
+
+        Returns
+        -------
+        DataFrame or Series
+            As from `Fit.predict`.
         """
         check_fraction("interval", interval)
         return self._average.predict(data, interval)
 
-    def predict_proba(self, data: Any) -> pd.DataFrame:
-        """Class probabilities averaged by `weights`; for mixtures, those of the best one."""
+    def predict_proba(self, data: Data) -> pd.DataFrame:
+        """Class probabilities averaged by `weights`; for mixtures, those of the best one.
+
+        Parameters
+        ----------
+        data : Data
+            Rows with the predictors.
+
+        Returns
+        -------
+        DataFrame
+            As from `Fit.predict_proba`.
+        """
         return self._average.predict_proba(data)
 
-    def log_density(self, data: Any) -> pd.Series:
-        """The log of the averaged predictive density of each row."""
+    def log_density(self, data: Data) -> pd.Series:
+        """The log of the averaged predictive density of each row.
+
+        Parameters
+        ----------
+        data : Data
+            Rows with the predictors and the response.
+
+        Returns
+        -------
+        Series
+            With the index of ``data``.
+        """
         return self._average.log_density(data)
 
     @property
@@ -70,7 +128,18 @@ class Comparison(ComparisonResult[Fit]):
         return comparison_figure(self)
 
     def to_html(self, path: str | Path) -> Path:
-        """Write one self-contained page, and return its path."""
+        """Write one self-contained page on the comparison.
+
+        Parameters
+        ----------
+        path : str or Path
+            Where to write it.
+
+        Returns
+        -------
+        Path
+            Of the page.
+        """
         return write_comparison(self, path)
 
     def __repr__(self) -> str:
@@ -83,22 +152,48 @@ class Comparison(ComparisonResult[Fit]):
 
 
 def compare(
-    models: Mapping[Any, Any],
-    data: Any = None,
+    models: Mapping[Any, Comparable],
+    data: Data | None = None,
     *,
     by: str = "loo",
     seed: int | None = None,
     method: str = "auto",
-    folds: Any = None,
-    loss: Any = "log",
-    groups: Any = None,
+    folds: FoldsLike | None = None,
+    loss: LossLike = "log",
+    groups: str | ArrayLike | None = None,
     **options: Any,
 ) -> Comparison:
-    """Rank ``{name: model or fit}`` by ``"loo"``, ``"evidence"`` or ``"cv"``.
+    """Rank several models on the rows that all of them can use.
 
-    Models are fitted by ``method``, with its ``options``, on the rows that all of them can use.
-    If they transform the response differently, the Jacobian puts them on one scale. ``folds``
-    (10 by default), ``loss`` and ``groups`` are for ``by="cv"``, as in `cross_validate`.
+    If they transform the response differently, the Jacobian puts them on one scale.
+
+    Parameters
+    ----------
+    models : dict
+        By name: built-in models, `pm.Model`s, fits or, for ``by="cv"``, scikit-learn estimators.
+    data : Data, optional
+        Needed unless every entry holds its rows.
+    by : {"loo", "evidence", "cv"}, default "loo"
+        What ranks them. The table shows the other figures too, where they exist.
+    seed : int, optional
+        Makes the result repeatable.
+    method : str, default "auto"
+        For the models that are not fitted yet.
+    folds, loss, groups : optional
+        For ``by="cv"``, as in `cross_validate`. There are 10 folds by default.
+    **options
+        They go to the method.
+
+    Returns
+    -------
+    Comparison
+
+    Examples
+    --------
+    >>> penguins = ba.example("penguins").dropna()
+    >>> models = {x: ba.LinearRegression(f"body_mass_g ~ {x}") for x in ("sex", "species")}
+    >>> ba.compare(models, penguins).best
+    'species'
     """
     check_choice("by", by, _CRITERIA)
     entries, rng = named(models), generator(seed)

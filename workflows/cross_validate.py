@@ -2,37 +2,60 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from bayesaudit.errors import InputError
+from bayesaudit.io.inputs import Data
 from bayesaudit.numerics.seeds import generator
 from bayesaudit.reports.validation_plots import fold_figure, validation_figure
+from bayesaudit.workflows.decide import LossLike
+from bayesaudit.workflows.fitting import AnyModel
+from bayesaudit.workflows.results import Result
 from bayesaudit.workflows.validation.complete_cases import complete_cases, named
 from bayesaudit.workflows.validation.cross_validator import CrossValidator, Losses
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+    from sklearn.base import BaseEstimator
+    from sklearn.model_selection import BaseCrossValidator, BaseShuffleSplit
+
+type Comparable = AnyModel | Result | BaseEstimator
+"""What can be cross-validated and compared: a model, a fit or a scikit-learn estimator."""
+type FoldsLike = int | BaseCrossValidator | BaseShuffleSplit | Iterable[tuple[ArrayLike, ArrayLike]]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CrossValidation:
-    """The held-out loss of one model."""
+    """The held-out loss of one model.
+
+    Attributes
+    ----------
+    pointwise : Series
+        Each usable row's loss, in row order. NaN for a row that no split holds out.
+    mean : float
+        Of the rows' losses.
+    se : float
+        Of the mean, allowing for dependence within groups, or between neighbours in time.
+    loss : str
+        The loss's name.
+    per_fold : DataFrame
+        Each split's number of test rows, and their mean loss.
+    notes : tuple of str
+        What was doubtful about the fits.
+    """
 
     pointwise: pd.Series
-    """Each usable row's loss, in row order. NaN for a row that no split holds out."""
     mean: float
     se: float
-    """Of the mean, allowing for dependence within groups, or between neighbours in time."""
     loss: str
     per_fold: pd.DataFrame
-    """Each split's number of test rows, and their mean loss."""
     notes: tuple[str, ...]
-    """What was doubtful about the fits."""
 
     def __repr__(self) -> str:
         return "\n".join([f"Cross-validation: {self._headline}", *self.notes])
@@ -49,16 +72,26 @@ class CrossValidation:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class NestedCrossValidation(CrossValidation):
-    """The held-out loss of choosing a model by cross-validation, and then fitting it."""
+    """The held-out loss of choosing a model by cross-validation, and then fitting it.
+
+    It has the attributes of `CrossValidation` too.
+
+    Attributes
+    ----------
+    chosen : list
+        The name chosen in each outer fold.
+    best : hashable
+        The name chosen on all rows.
+    scores : Series
+        Each model's inner score on all rows. The least of them is optimistic; ``mean`` is not.
+    inner_scores : DataFrame
+        The same within each outer fold's training rows: a row a fold, a column a model.
+    """
 
     chosen: list[Any]
-    """The name chosen in each outer fold."""
     best: Any
-    """The name chosen on all rows."""
     scores: pd.Series
-    """Each model's inner score on all rows. The least of them is optimistic; `mean` is not."""
     inner_scores: pd.DataFrame
-    """The same within each outer fold's training rows: a row a fold, a column a model."""
 
     def __repr__(self) -> str:
         times = sum(name == self.best for name in self.chosen)
@@ -70,34 +103,64 @@ class NestedCrossValidation(CrossValidation):
         return "\n".join([f"Nested cross-validation: {self._headline}", choice, *self.notes])
 
     def plot(self, *, log: bool | None = None) -> Figure:
-        """The validation curve, beside the nested estimate.
+        """Draw the validation curve, beside the nested estimate.
 
-        Names that are numbers lie along the axis, on a log scale if they span decades or if
-        ``log`` says so.
+        Parameters
+        ----------
+        log : bool, optional
+            Whether names that are numbers lie on a log axis. By default, if they span decades.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
         """
         return validation_figure(self.scores, self.inner_scores, self.mean, self.se, self.loss, log)
 
 
 def cross_validate(
-    model: Any,
-    data: Any = None,
+    model: Comparable,
+    data: Data | None = None,
     *,
-    folds: Any = 10,
-    loss: Any = "log",
-    groups: Any = None,
+    folds: FoldsLike = 10,
+    loss: LossLike = "log",
+    groups: str | ArrayLike | None = None,
     method: str = "auto",
     seed: int | None = None,
     **options: Any,
 ) -> CrossValidation:
     """Score each row by a fit that has not seen it.
 
-    ``model`` is a built-in model, a `pm.Model`, or a scikit-learn estimator. ``folds`` is a count
-    (shuffled, and stratified for a classifier), a scikit-learn splitter, or a list of (train,
-    test) positions. ``groups`` is a column's name or a label for each row: a group is never split.
+    Parameters
+    ----------
+    model : Model, pm.Model, Fit or scikit-learn estimator
+        It is fitted again for each split.
+    data : Data, optional
+        A table, a path, an array or ``(X, y)``. A `pm.Model` holds its own.
+    folds : int, splitter or list, default 10
+        A count (shuffled, and stratified for a classifier), a scikit-learn splitter, or a list of
+        (train, test) positions.
+    loss : str, matrix or function, default "log"
+        ``"log"`` (minus the log predictive density), ``"squared"``, ``"absolute"``, ``"zero_one"``,
+        a loss matrix, or a function ``loss(true, predicted)`` of all the held-out rows at once.
+    groups : str or array-like, optional
+        A column's name, or a label for each row. A group is never split.
+    method : str, default "auto"
+        As in `fit`.
+    seed : int, optional
+        Makes the result repeatable.
+    **options
+        They go to the method.
 
-    ``loss`` is ``"log"`` (minus the log predictive density), ``"squared"``, ``"absolute"``,
-    ``"zero_one"``, a loss matrix, or a function ``loss(true, predicted)`` of all the held-out
-    rows at once. ``options`` go to the method.
+    Returns
+    -------
+    CrossValidation
+
+    Examples
+    --------
+    >>> penguins = ba.example("penguins").dropna()
+    >>> model = ba.LinearRegression("body_mass_g ~ flipper_length_mm")
+    >>> round(ba.cross_validate(model, penguins, seed=0).mean, 1)
+    7.4
     """
     if isinstance(model, Mapping):
         raise InputError("This takes one model. For several, use nested_cv or compare(by='cv').")
@@ -110,20 +173,47 @@ def cross_validate(
 
 
 def nested_cv(
-    models: Mapping[Any, Any],
-    data: Any = None,
+    models: Mapping[Any, Comparable],
+    data: Data | None = None,
     *,
-    outer: Any = 5,
-    inner: Any = 5,
-    loss: Any = "log",
-    groups: Any = None,
+    outer: FoldsLike = 5,
+    inner: FoldsLike = 5,
+    loss: LossLike = "log",
+    groups: str | ArrayLike | None = None,
     method: str = "auto",
     seed: int | None = None,
     **options: Any,
 ) -> NestedCrossValidation:
-    """Choose among ``{name: model}`` on inner folds, and score that choice on outer ones.
+    """Choose among models on inner folds, and score that choice on outer ones.
 
-    The arguments are those of `cross_validate`. A tie goes to the model that is named first.
+    Parameters
+    ----------
+    models : dict
+        By name, anything that `cross_validate` takes. A tie goes to the one that is named first.
+    data : Data, optional
+        A table, a path, an array or ``(X, y)``. A `pm.Model` holds its own.
+    outer, inner : int or splitter, default 5
+        As ``folds`` in `cross_validate`. Only ``outer`` can be a list of positions.
+    loss, groups : optional
+        As in `cross_validate`.
+    method : str, default "auto"
+        As in `fit`.
+    seed : int, optional
+        Makes the result repeatable.
+    **options
+        They go to the method.
+
+    Returns
+    -------
+    NestedCrossValidation
+
+    Examples
+    --------
+    >>> penguins = ba.example("penguins").dropna()
+    >>> formula = "body_mass_g ~ species + sex"
+    >>> ridges = {lam: ba.LinearRegression(formula, prior=ba.priors.Ridge(lam)) for lam in (1, 99)}
+    >>> ba.nested_cv(ridges, penguins, loss="squared", seed=0).best
+    1
     """
     entries, rng = named(models), generator(seed)
     cases = complete_cases(entries, data, groups)

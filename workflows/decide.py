@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypedDict
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from bayesaudit.data.tables import by_label, row_labels
 from bayesaudit.errors import InputError, quoted, suggestion
+from bayesaudit.io.inputs import Data
 from bayesaudit.models.distributions.predictive import LabelPredictive, NumericPredictive
 from bayesaudit.numerics.arrays import Matrix, Positions, Vector
 from bayesaudit.workflows.point_decisions import best_numbers, check_loss_function
@@ -20,29 +22,53 @@ from bayesaudit.workflows.results import Result
 # Wide enough for probabilities that were rounded to a few digits or held in single precision.
 _SUM_TOLERANCE = 2e-3
 
+type LossLike = str | pd.DataFrame | Mapping[Any, Any] | ArrayLike | Callable[..., ArrayLike]
+"""What a ``loss`` argument takes: a name, a matrix, or a function of the truth and the decision."""
+
+
+class DecisionOptions(TypedDict, total=False):
+    """The options of `Fit.decide`."""
+
+    loss: LossLike | None
+    quantile: float | None
+    reject_below: float | None
+    reject_cost: float | None
+
 
 def decide(
-    probabilities: Any,
+    probabilities: pd.DataFrame | pd.Series | Mapping[Any, ArrayLike] | ArrayLike,
     *,
-    loss: Any = None,
+    loss: LossLike | None = None,
     reject_below: float | None = None,
     reject_cost: float | None = None,
 ) -> pd.DataFrame:
     """Choose, for each row, the action with the least expected loss.
 
-    ``probabilities`` has one row for each case and one column for each class, as
-    `predict_proba` gives it. A Series, dict or vector is the distribution of one case.
+    Parameters
+    ----------
+    probabilities : DataFrame or array-like
+        One row for each case and one column for each class, as `predict_proba` gives it. A Series,
+        dict or vector is the distribution of one case.
+    loss : matrix, dict or function, optional
+        A row for each true class and a column for each action, and there may be more actions than
+        classes. A DataFrame, or a dict of dicts, is matched by name; a plain matrix is in the order
+        of the classes; a function of (true class, chosen class) fills a square one. By default
+        every mistake costs 1.
+    reject_below : float, optional
+        Reject a row whose largest probability is at or below this.
+    reject_cost : float, optional
+        Reject a row whose least expected loss is at or above this.
 
-    ``loss`` has a row for each true class and a column for each action, and there may be more
-    actions than classes. A DataFrame, or a dict of dicts, is matched by name; a plain matrix is
-    in the order of the classes; a function of (true class, chosen class) fills a square one. By
-    default every mistake costs 1.
+    Returns
+    -------
+    DataFrame
+        ``decision``, missing where rejected, and ``expected_loss``. That of a rejected row is
+        ``reject_cost`` if one is given, and otherwise what the best action would have cost.
 
-    A row is rejected where its largest probability is at or below ``reject_below``, or where
-    its least expected loss is at or above ``reject_cost``.
-
-    Returns ``decision``, missing where rejected, and ``expected_loss``. That of a rejected row
-    is ``reject_cost`` if one is given, and otherwise what the best action would have cost.
+    Examples
+    --------
+    >>> ba.decide({"ill": 0.2, "well": 0.8}, loss=[[0, 10], [1, 0]])["decision"].item()
+    'ill'
     """
     _check_within("reject_below", reject_below, 0, 1)
     frame = _as_frame(probabilities)
@@ -204,21 +230,17 @@ def _named(actions: pd.Index, chosen: Positions, index: pd.Index) -> pd.Series:
 
 def decide_for_fit(
     fit: Result,
-    data: Any,
+    data: Data,
     *,
-    loss: Any = None,
+    loss: LossLike | None = None,
     quantile: float | None = None,
     reject_below: float | None = None,
     reject_cost: float | None = None,
     **unknown: Any,
 ) -> pd.DataFrame:
-    """`decide` on a fit's predictions, of classes or of numbers.
-
-    For a number, ``loss`` is ``"squared"``, ``"absolute"``, ``"quantile"`` with ``quantile=``, or
-    a function of (truth, decision).
-    """
+    """See `Fit.decide`."""
     for name in unknown:
-        known = ("loss", "quantile", "reject_below", "reject_cost")
+        known = list(DecisionOptions.__annotations__)
         raise InputError(f"decide has no option '{name}'. {suggestion(name, known)}")
     encoded = fit.problem.encode(data, response=fit.problem.predicts_from_response)
     predictive = fit.posterior.predictive(encoded.rows)

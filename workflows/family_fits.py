@@ -14,6 +14,7 @@ from typing import Any, Self, cast
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from bayesaudit.io.inputs import Data
 from bayesaudit.models.problem import Model
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.workflows.base_fit import Fit
@@ -151,12 +152,12 @@ class ClassifierFit(Fit):
         return self._member("class_priors")
 
     @_if_available
-    def outlier_score(self, data: Any) -> pd.Series:
+    def outlier_score(self, data: Data) -> pd.Series:
         """Of an exact `GaussianClassifier`: how little each row looks like any class.
 
         Parameters
         ----------
-        data : DataFrame, path or arrays
+        data : Data
             Rows with the predictors.
 
         Returns
@@ -174,12 +175,12 @@ class ClassifierFit(Fit):
         return self._member("outlier_score")(data)
 
     @_if_available
-    def predict_proba_partial(self, data: Any) -> pd.DataFrame:
+    def predict_proba_partial(self, data: Data) -> pd.DataFrame:
         """Of an exact `GaussianClassifier`: probabilities from whichever predictors a row has.
 
         Parameters
         ----------
-        data : DataFrame, path or arrays
+        data : Data
             Missing values and missing columns are integrated out.
 
         Returns

@@ -1,22 +1,103 @@
 """`fit`: from a model, data and a method to a judged result."""
 
-from typing import Any
+from __future__ import annotations
 
+from typing import TYPE_CHECKING, Any, overload
+
+from bayesaudit.io.inputs import Data
 from bayesaudit.numerics.seeds import generator
 from bayesaudit.workflows.base_fit import Fit
-from bayesaudit.workflows.family_fits import as_fit
-from bayesaudit.workflows.fitting import fit_problem, problem_of
+from bayesaudit.workflows.family_fits import (
+    ClassifierFit,
+    MixtureFit,
+    PyMCFit,
+    RegressionFit,
+    as_fit,
+)
+from bayesaudit.workflows.fitting import AnyModel, fit_problem, problem_of
 from bayesaudit.workflows.results import announced
 
+if TYPE_CHECKING:
+    import pymc as pm
 
+    from bayesaudit.models.discriminant.model import LinearDiscriminant
+    from bayesaudit.models.gaussian_classifier.model import GaussianClassifier
+    from bayesaudit.models.linear.model import GaussianMean, LinearRegression
+    from bayesaudit.models.logistic.model import LogisticRegression
+    from bayesaudit.models.mixture.model import GaussianMixture
+
+
+@overload
 def fit(
-    model: Any, data: Any = None, *, method: str = "auto", seed: int | None = None, **options: Any
+    model: LinearRegression | GaussianMean,
+    data: Data,
+    *,
+    method: str = ...,
+    seed: int | None = ...,
+    **options: Any,
+) -> RegressionFit: ...
+@overload
+def fit(
+    model: GaussianMixture, data: Data, *, method: str = ..., seed: int | None = ..., **options: Any
+) -> MixtureFit: ...
+@overload
+def fit(
+    model: LogisticRegression | GaussianClassifier | LinearDiscriminant,
+    data: Data,
+    *,
+    method: str = ...,
+    seed: int | None = ...,
+    **options: Any,
+) -> ClassifierFit: ...
+@overload
+def fit(
+    model: pm.Model, data: None = ..., *, method: str = ..., seed: int | None = ..., **options: Any
+) -> PyMCFit: ...
+@overload
+def fit(
+    model: AnyModel,
+    data: Data | None = ...,
+    *,
+    method: str = ...,
+    seed: int | None = ...,
+    **options: Any,
+) -> Fit: ...
+def fit(
+    model: AnyModel,
+    data: Data | None = None,
+    *,
+    method: str = "auto",
+    seed: int | None = None,
+    **options: Any,
 ) -> Fit:
     """Fit a model and judge the result. Anything but the verdict ``trust`` also warns.
 
-    ``model`` is a built-in model, with ``data``, or a `pm.Model`, which holds its own. ``auto``
-    is exact wherever the model allows it. ``options`` go to the method, such as ``draws`` for
-    ``nuts``; for a `pm.Model`, ``accelerate=False`` runs the graph exactly as it was written.
+    Parameters
+    ----------
+    model : Model or pm.Model
+        A built-in model such as `LinearRegression`, or a PyMC model.
+    data : Data, optional
+        A table, a path, an array or ``(X, y)``. A `pm.Model` holds its own.
+    method : str, default "auto"
+        Such as ``exact``, ``nuts``, ``smc``, ``advi``, ``fullrank_advi``, ``laplace`` or ``map``.
+        ``auto`` is exact wherever the model allows it.
+    seed : int, optional
+        Makes the result repeatable.
+    **options
+        They go to the method, such as ``draws`` for ``nuts``. For a `pm.Model`,
+        ``accelerate=False`` runs the graph exactly as it was written.
+
+    Returns
+    -------
+    Fit
+        Of the family's own subclass.
+
+    Examples
+    --------
+    >>> penguins = ba.example("penguins").dropna()
+    >>> fit = ba.fit(ba.LinearRegression("body_mass_g ~ flipper_length_mm"), penguins)
+    >>> fit.summary().loc["flipper_length_mm", "mean"].round().item()
+    50.0
     """
     rng = generator(seed)
     problem = problem_of(model, data, accelerate=options.pop("accelerate", True))

@@ -2,16 +2,23 @@
 
 import sys
 import time
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from bayesaudit.errors import InputError, within_memory
 from bayesaudit.inference.methods import family_methods
 from bayesaudit.inference.solve import judged_alone, solve
+from bayesaudit.io.inputs import Data
 from bayesaudit.models.problem import Model, Problem
 from bayesaudit.numerics.seeds import draw_seed
 from bayesaudit.workflows.results import Result
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+type AnyModel = Model | pm.Model
+"""What a ``model`` argument takes."""
 
 
 @within_memory()
@@ -26,7 +33,7 @@ def fit_problem(
 
 
 @within_memory()
-def problem_of(model: Any, data: Any, *, accelerate: bool = True) -> Problem:
+def problem_of(model: AnyModel, data: Data | None, *, accelerate: bool = True) -> Problem:
     """Bind whatever a ``model`` argument takes to its data."""
     if isinstance(model, Model):
         if data is None:

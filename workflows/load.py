@@ -8,5 +8,24 @@ from bayesaudit.workflows.storage import fits
 
 
 def load(path: str | Path) -> Fit:
-    """Open a fit that `Fit.save` wrote. Nothing in the file is run as code."""
+    """Open a fit that `Fit.save` wrote. Nothing in the file is run as code.
+
+    Parameters
+    ----------
+    path : str or Path
+        The saved fit, from this release or an earlier one.
+
+    Returns
+    -------
+    Fit
+        It predicts and updates as the original did. What needs the training rows takes them as
+        ``data``, unless they were saved.
+
+    Examples
+    --------
+    >>> penguins = ba.example("penguins").dropna()
+    >>> fit = ba.fit(ba.LinearRegression("body_mass_g ~ flipper_length_mm"), penguins)
+    >>> ba.load(fit.save("fit.nc")).n_rows
+    333
+    """
     return as_fit(fits.load(path))

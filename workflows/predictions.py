@@ -10,6 +10,7 @@ import pandas as pd
 from bayesaudit.data.dataset import pieces
 from bayesaudit.errors import InputError, check_fraction
 from bayesaudit.formula.encoding import Encoded
+from bayesaudit.io.inputs import Data
 from bayesaudit.models.distributions.predictive import (
     LabelPredictive,
     NumericPredictive,
@@ -21,23 +22,23 @@ from bayesaudit.workflows.results import Result
 STATISTICS = ("mean", "sd", "lower", "upper")
 
 
-def predict(result: Result, data: Any, interval: float) -> Any:
+def predict(result: Result, data: Data, interval: float) -> Any:
     """See `Fit.predict`."""
     check_fraction("interval", interval)
     return _predicted(result, data, partial(tabulate, interval=interval))
 
 
-def predict_proba(result: Result, data: Any) -> pd.DataFrame:
+def predict_proba(result: Result, data: Data) -> pd.DataFrame:
     """See `Fit.predict_proba`."""
     return _predicted(result, data, probability_table)
 
 
-def _predicted(result: Result, data: Any, table: Callable[..., Any]) -> Any:
+def _predicted(result: Result, data: Data, table: Callable[..., Any]) -> Any:
     problem, predictive = result.problem, result.posterior.predictive
     return by_pieces(problem, data, lambda part: table(problem, part, predictive(part.rows)))
 
 
-def log_density(result: Result, data: Any) -> pd.Series:
+def log_density(result: Result, data: Data) -> pd.Series:
     """See `Fit.log_density`."""
 
     def scores(encoded: Encoded) -> pd.Series:
@@ -48,7 +49,7 @@ def log_density(result: Result, data: Any) -> pd.Series:
 
 
 def by_pieces(
-    problem: Problem, data: Any, work: Callable[[Encoded], Any], *, response: bool = False
+    problem: Problem, data: Data, work: Callable[[Encoded], Any], *, response: bool = False
 ) -> Any:
     """The tables that ``work`` makes of the encoded rows, in runs if their design is large."""
     response = response or problem.predicts_from_response

@@ -20,6 +20,7 @@ from bayesaudit.inference.loo.scores import score_training_rows
 from bayesaudit.inference.methods import methods_for
 from bayesaudit.inference.sampled import PointEstimate, SampledPosterior
 from bayesaudit.inference.solution import Evidence, LeaveOneOut, Posterior, Solution
+from bayesaudit.io.inputs import Data
 from bayesaudit.models.findings import VERDICTS, Finding, Verdict, overall_verdict
 from bayesaudit.models.layout import Draws, count_draws
 from bayesaudit.models.passes import training_blocks
@@ -85,7 +86,26 @@ class Result:
         return [finding.reason for finding in self.findings if finding.verdict != "trust"]
 
     def summary(self, interval: float = 0.95) -> pd.DataFrame:
-        """One row a parameter: mean, sd and central interval; diagnostics too, for chains."""
+        """Summarise each parameter.
+
+        Parameters
+        ----------
+        interval : float, default 0.95
+            The probability within the central interval.
+
+        Returns
+        -------
+        DataFrame
+            One row a parameter: ``mean``, ``sd``, ``lower`` and ``upper``. Markov chains add their
+            diagnostics, and a posterior that lacks a mean or an sd adds the ``median``.
+
+        Examples
+        --------
+        >>> penguins = ba.example("penguins").dropna()
+        >>> fit = ba.fit(ba.LinearRegression("body_mass_g ~ flipper_length_mm"), penguins)
+        >>> fit.summary().index.tolist()
+        ['Intercept', 'flipper_length_mm', 'noise_sd']
+        """
         check_fraction("interval", interval)
         columns = dict(vars(self.posterior.marginals(interval)))
         if diagnostics := self.posterior.diagnostics:
@@ -94,7 +114,22 @@ class Result:
         return pd.DataFrame(table, index=self.problem.layout.labels, columns=list(columns))
 
     def log_evidence(self) -> Evidence:
-        """The log marginal likelihood, with ``.value``, ``.se`` and ``.method``."""
+        """The log marginal likelihood.
+
+        It warns if the estimate failed, and is refused if there is none.
+
+        Returns
+        -------
+        Evidence
+            With ``value``, ``se`` and ``method``.
+
+        Examples
+        --------
+        >>> penguins = ba.example("penguins").dropna()
+        >>> fit = ba.fit(ba.LinearRegression("body_mass_g ~ flipper_length_mm"), penguins)
+        >>> fit.log_evidence().method
+        'exact, quadrature'
+        """
         evidence = self._evidence
         if evidence.failure:
             warn(f"The evidence estimate failed: {evidence.failure}")
@@ -137,37 +172,24 @@ class Result:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class AuditResult[R: Result]:
-    """How far each method is from the reference."""
+    """How far each method is from the reference. `Audit` describes the fields."""
 
     table: pd.DataFrame
-    """By method: the largest error of a mean in reference sds, the sd ratio furthest from 1, the
-    log evidence and its error, the seconds taken, and the verdict."""
     reference: R
-    """The fit that is used as truth."""
     fits: Mapping[str, R]
     failures: Mapping[str, str]
-    """Why, for each method that could give no answer. It is rejected, and has no fit."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ComparisonResult[R: Result]:
-    """Models side by side."""
+    """Models side by side. `Comparison` describes the fields."""
 
     table: pd.DataFrame
-    """One row a model, best first; NaN where a figure does not exist or does not compare.
-
-    ``elpd`` is the sum of the held-out log densities (or minus the total of another loss), with
-    its ``se``; ``elpd_diff`` is the gap to the highest, with its ``dse``; ``weight`` is by
-    stacking; ``probability`` is by ``log_evidence``, all models being equally likely beforehand.
-    """
     by: str
     fits: Mapping[Any, R]
-    """Each model fitted on all the shared rows. scikit-learn estimators have no entry."""
     notes: tuple[str, ...]
-    """What the table does not show, in plain words, the most important first."""
     n_rows: int
     pointwise: pd.DataFrame
-    """The terms of ``elpd``: a row for each row of the data, and a column a model."""
 
     @property
     def best(self) -> Any:
@@ -211,7 +233,7 @@ def members_of(result: Result) -> dict[str, Any]:
     return {**methods_for(result.problem).members(result.posterior), **result.solution.details}
 
 
-def with_training_rows[R: Result](result: R, data: Any) -> R:
+def with_training_rows[R: Result](result: R, data: Data) -> R:
     """A loaded result with its rows attached again. Other rows are refused."""
     problem, posterior = result.problem.holding(data), result.posterior
     check_same_rows(result.fingerprint, training_blocks(problem))

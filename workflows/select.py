@@ -17,6 +17,7 @@ from bayesaudit.inference.linear.subsets.evidence import subset_evidences
 from bayesaudit.inference.linear.subsets.family import Family
 from bayesaudit.inference.linear.subsets.thinning import count_that_matter, thinned
 from bayesaudit.inference.linear.subsets.walk import sums_over_subsets
+from bayesaudit.io.inputs import Data
 from bayesaudit.models.distributions.averaged import Averaged
 from bayesaudit.models.linear.model import LinearRegression
 from bayesaudit.models.linear.problem import LinearProblem
@@ -44,13 +45,19 @@ _NOISE_NODES = 4
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Selection:
-    """The subsets of terms in which interactions have their main effects, equally likely."""
+    """The subsets of terms in which interactions have their main effects, equally likely.
+
+    Attributes
+    ----------
+    table : DataFrame
+        Best first, indexed by the terms as a formula joins them, or ``1`` for none: ``size`` (the
+        number of terms), ``log_evidence`` and ``probability``.
+    inclusion : Series
+        The posterior probability that each term is in the model.
+    """
 
     table: pd.DataFrame
-    """Best first, indexed by the terms as a formula joins them, or ``1`` for none: ``size``
-    (the number of terms), ``log_evidence`` and ``probability``."""
     inclusion: pd.Series
-    """The posterior probability that each term is in the model."""
     _family: Family
     _subsets: Positions
 
@@ -67,10 +74,22 @@ class Selection:
         }
         return pd.DataFrame(has_term, self.table.index)
 
-    def predict(self, data: Any, interval: float = 0.95) -> pd.DataFrame:
-        """As `Fit.predict`, averaged over the subsets by their probabilities.
+    def predict(self, data: Data, interval: float = 0.95) -> pd.DataFrame:
+        """Predict from the subsets, averaged by their probabilities.
 
         Where more than 1,024 subsets matter, a weighted sample stands for the less likely ones.
+
+        Parameters
+        ----------
+        data : Data
+            Rows with the predictors.
+        interval : float, default 0.95
+            The probability within the central interval.
+
+        Returns
+        -------
+        DataFrame
+            As from `Fit.predict`.
         """
         check_fraction("interval", interval)
         family, (fits, weights) = self._family, self._averaged
@@ -101,7 +120,17 @@ class Selection:
         return [_fitted(self._family, each) for each in chosen], weights
 
     def plot(self, kind: str = "inclusion") -> Figure:
-        """The ``"inclusion"`` probabilities, or the ``"evidence"`` against the number of terms."""
+        """Draw the result.
+
+        Parameters
+        ----------
+        kind : {"inclusion", "evidence"}, default "inclusion"
+            Each term's inclusion probability, or the evidence against the number of terms.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
         check_choice("kind", kind, ("inclusion", "evidence"))
 
         if kind == "inclusion":
@@ -118,8 +147,8 @@ class Selection:
         return f"{title}\n{as_text(self.table.head())}\n\nInclusion\n{as_text(inclusion)}"
 
 
-def select(model: LinearRegression, data: Any) -> Selection:
-    """The exact evidence of every subset of up to 20 terms of a linear regression.
+def select(model: LinearRegression, data: Data) -> Selection:
+    """Find the exact evidence of every subset of up to 20 terms of a linear regression.
 
     An interaction comes only with those of its main effects and lower interactions that the formula
     has. A term's columns, such as a category's, come and go together, and the intercept stays;
@@ -127,6 +156,23 @@ def select(model: LinearRegression, data: Any) -> Selection:
     subset's formula on the same rows. Terms that change the prior or the columns of others, as all
     do under `EmpiricalBayes` or `ARD` or with several outputs, may have 65,536 subsets between
     them; under `Hierarchical`, 4,096.
+
+    Parameters
+    ----------
+    model : LinearRegression
+        With all the candidate terms.
+    data : Data
+        Rows that miss a value in any term are left out of every subset.
+
+    Returns
+    -------
+    Selection
+
+    Examples
+    --------
+    >>> penguins = ba.example("penguins").dropna()
+    >>> ba.select(ba.LinearRegression("body_mass_g ~ species + sex + year"), penguins).best
+    'species + sex'
     """
     if not isinstance(model, LinearRegression):
         raise InputError(

@@ -34,14 +34,22 @@ _CONFLICT, _PRIOR_DRIVEN, _FINE = "prior-data conflict", "driven by the prior", 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Sensitivity:
-    """How much the answer depends on the prior."""
+    """How much the answer depends on the prior.
+
+    Attributes
+    ----------
+    table : DataFrame
+        By parameter: its sensitivity to the ``prior`` and to the ``likelihood``, and a
+        ``diagnosis``.
+    evidence : DataFrame
+        By the prior's ``width``, as a multiple of its own: the ``log_evidence`` and its ``change``.
+        Empty where there is no evidence, and NaN where it can't be estimated at that width.
+    advice : list of str
+        What to make of the two, in plain words.
+    """
 
     table: pd.DataFrame
-    """By parameter: its sensitivity to the ``prior`` and to the ``likelihood``, and a
-    ``diagnosis``."""
     evidence: pd.DataFrame
-    """By the prior's ``width``, as a multiple of its own: the ``log_evidence`` and its ``change``.
-    Empty where there is no evidence, and NaN where it can't be estimated at that width."""
     advice: list[str]
 
     def plot(self) -> Figure:
@@ -65,7 +73,24 @@ class Sensitivity:
 
 
 def sensitivity(fit: Result) -> Sensitivity:
-    """Find the parameters that the prior drives or contests, and how the evidence depends on it."""
+    """Find the parameters that the prior drives or contests, and how the evidence depends on it.
+
+    Parameters
+    ----------
+    fit : Fit
+        One with a posterior that is not rejected.
+
+    Returns
+    -------
+    Sensitivity
+
+    Examples
+    --------
+    >>> penguins = ba.example("penguins").dropna()
+    >>> fit = ba.fit(ba.LinearRegression("body_mass_g ~ flipper_length_mm"), penguins)
+    >>> ba.sensitivity(fit).table.loc["flipper_length_mm", "diagnosis"]
+    'fine'
+    """
     if not isinstance(fit, Result):
         raise InputError(f"sensitivity takes a fit from ba.fit, not {type(fit).__name__}.")
     problem = fit.problem
