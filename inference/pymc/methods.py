@@ -23,6 +23,7 @@ from bayesaudit.inference.solution import Evidence, Posterior, Solution
 from bayesaudit.inference.target import Target
 from bayesaudit.models.findings import Finding
 from bayesaudit.models.layout import Draws
+from bayesaudit.models.pymc.declared import DeclaredProblem
 from bayesaudit.models.pymc.observations import positions
 from bayesaudit.models.pymc.problem import PyMCProblem
 from bayesaudit.numerics.arrays import Matrix, Positions
@@ -79,6 +80,16 @@ class PyMCMethods[P: PyMCProblem](Methods[P], of=PyMCProblem):
 
     def members(self, posterior: Posterior) -> Mapping[str, Any]:
         return {"plan": "The model's graph was compiled and run as it was written."}
+
+
+class DeclaredMethods(Methods[DeclaredProblem], of=DeclaredProblem):
+    """A family that has no fast path gets the general engines, on its declaration."""
+
+    def target(self) -> Target:
+        return methods_for(self.problem.declared).target()
+
+    def adjusted(self, method: str, solution: Solution, rng: np.random.Generator) -> Solution:
+        return methods_for(self.problem.declared).adjusted(method, solution, rng)
 
 
 @dataclass(frozen=True, eq=False)

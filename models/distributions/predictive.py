@@ -1,6 +1,7 @@
 """Predictive distributions of n rows: of numbers, or of labels."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,6 +60,8 @@ class Simulated(NumericPredictive):
     """Distributions known by their draws, shaped (draws, n, m). One draw is a point prediction."""
 
     draws: Array
+    density: Callable[[Matrix], Vector] | None = None
+    """The log density of responses, where the likelihood is known."""
 
     def moments(self) -> tuple[Matrix, Matrix]:
         return self.draws.mean(axis=0), self.draws.std(axis=0)
@@ -70,4 +73,6 @@ class Simulated(NumericPredictive):
         return (self.draws <= values).mean(axis=0)
 
     def log_density(self, response: Matrix) -> Vector:
-        raise InputError("Draws give no density. Use the fit's likelihood.")
+        if self.density is None:
+            raise InputError("Draws give no density. Use the fit's likelihood.")
+        return self.density(response)

@@ -1,28 +1,55 @@
-"""Every case of every family, found in cases/, with the methods that it has."""
+"""Every case of every family, found in cases/, with its methods and what each must refuse."""
 
+import functools
 import importlib
+import warnings
 from pathlib import Path
 
+import pymc as pm
+
 import bayesaudit as ba
+from bayesaudit import priors
 from bayesaudit.inference.solve import available_methods
+from bayesaudit.workflows.fitting import problem_of
 
 CASES = {
     f"{path.stem}: {name}": case
     for path in sorted((Path(__file__).parent / "cases").glob("*.py"))
     for name, case in importlib.import_module(f"tests.contract.cases.{path.stem}").CASES.items()
 }
-FIRST_CASES = {type(case()[0]): name for name, case in reversed(CASES.items())}.values()
+FIRST_CASES = list({type(case()[0]): name for name, case in reversed(CASES.items())}.values())
 """One case for each model."""
+WITH_DATA = [name for name, case in CASES.items() if not isinstance(case()[0], pm.Model)]
+"""A `pm.Model` holds its own data, and its fit neither predicts nor saves."""
+POINT_METHODS = ("map", "ml", "sgd", "em")
 
 
-def methods_of(name):
-    model, data = CASES[name]()
-    return available_methods(model.on(data))
+@functools.cache
+def problem(name):
+    return problem_of(*CASES[name]())
 
 
-def answer(member, *arguments):
-    """What a member returns, or None where the fit says that it has no such thing."""
-    try:
-        return member(*arguments)
-    except ba.InputError:
-        return None
+# SMC is the slowest, and sees nothing of a model that the other engines don't.
+PAIRS = [
+    (name, method)
+    for name in CASES
+    for method in available_methods(problem(name))
+    if method != "smc" or name in FIRST_CASES
+]
+WITH_POSTERIOR = list(dict.fromkeys(name for name, method in PAIRS if method not in POINT_METHODS))
+
+
+@functools.cache
+def fitted(name, method):
+    """The fit and its warnings, made once for all the tests."""
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        return ba.fit(*CASES[name](), method=method, seed=0), caught
+
+
+def best_method(name):
+    return next(each for each in ("exact", "gibbs", "nuts") if (name, each) in PAIRS)
+
+
+def is_improper(name):
+    prior = getattr(CASES[name]()[0], "prior", None)
+    return isinstance(prior, priors.Flat | priors.Ridge | priors.Lasso | priors.Lq)
