@@ -47,7 +47,7 @@ def sampled(problem: Problem, rng: np.random.Generator, /, **options: Any) -> tu
     chains = _diagnosed(problem, run(problem, "nuts", rng, modes, **options))
     verdict, is_multimodal = overall_verdict(chains.findings), len(modes.major) > 1
     # A step in the density, as at a change point, stops trajectories but not tempering.
-    is_small = modes.wide is not None and len(modes.peak.point) <= MAX_TEMPERED
+    is_small = modes.wide is not None and len(modes.best.point) <= MAX_TEMPERED
     is_stuck = verdict == "reject" and is_small and not options.keys() - {"cores"}
     if verdict == "trust" or not (modes.is_complete and (is_multimodal or is_stuck)):
         return "nuts", chains

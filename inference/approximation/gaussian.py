@@ -5,17 +5,27 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bayesaudit.errors import InputError
 from bayesaudit.inference.solution import Evidence
 from bayesaudit.inference.target import Target
 from bayesaudit.models.layout import Draws
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
-from bayesaudit.numerics.cholesky import log_determinant, mirrored, unwhitened
+from bayesaudit.numerics.cholesky import half_log_determinant, mirrored, unwhitened
 from bayesaudit.numerics.logspace import LOG_2PI
 
 DRAWS = 4000
 _FIRST_DRAWS = 500
 _FLAT = 0.1
 """Log ratios with a smaller sd fix the weighted moments to 0.005 sd from the first draws alone."""
+
+
+def check_size(method: str, size: int, most: int) -> None:
+    """Refuse a method whose cost grows with the square of the parameters, or faster."""
+    if size > most:
+        raise InputError(
+            f"Method '{method}' keeps a full covariance, so it takes at most {most:,} parameters, "
+            f"and this model has {size:,}. Use method='nuts' or 'advi'."
+        )
 
 
 def matched_normals(rng: np.random.Generator, pairs: int, size: int) -> Matrix:
@@ -32,17 +42,17 @@ def matched_normals(rng: np.random.Generator, pairs: int, size: int) -> Matrix:
 
 @dataclass(frozen=True, eq=False)
 class Gaussian:
-    """The distribution of mean + root·ε on ``target``, for standard normal ε."""
+    """The distribution of mean + cov_factor·ε on ``target``, for standard normal ε."""
 
     target: Target
     mean: Vector
-    root: Array
+    cov_factor: Array
     seed: int
 
     @functools.cached_property
     def log_volume(self) -> float:
-        """ln of the normaliser, (2π)^(d/2)·|root|."""
-        return float(log_determinant(self.root) + len(self.mean) * LOG_2PI / 2)
+        """ln of the normaliser, (2π)^(d/2)·|cov_factor|."""
+        return float(half_log_determinant(self.cov_factor) + len(self.mean) * LOG_2PI / 2)
 
     def normals(self, count: int) -> Matrix:
         """The ε of its first ``count`` independent draws."""
@@ -51,25 +61,25 @@ class Gaussian:
     def matched_draws(self, rng: np.random.Generator, count: int) -> Draws:
         """The model's parameters at shuffled points that have exactly its mean and covariance."""
         normals = matched_normals(rng, (count + 1) // 2, len(self.mean))
-        points = mirrored(self.mean, unwhitened(normals, self.root))
+        points = mirrored(self.mean, unwhitened(normals, self.cov_factor))
         with np.errstate(over="ignore", invalid="ignore"):
             return self.target.constrain(points[rng.permutation(len(points))[:count]])
 
-    def weighed(self, count: int = DRAWS) -> tuple[Matrix, Vector]:
+    def importance_sample(self, count: int = DRAWS) -> tuple[Matrix, Vector]:
         """Independent draws, and ln p − ln q at each."""
         normals = self.normals(count)
-        points = self.mean + unwhitened(normals, self.root)
+        points = self.mean + unwhitened(normals, self.cov_factor)
         log_p = np.nan_to_num(self.target.log_density(points), nan=-np.inf, neginf=-np.inf)
         return points, log_p + np.vecdot(normals, normals) / 2 + self.log_volume
 
     @functools.cached_property
     def importance(self) -> tuple[Matrix, Vector]:
-        """`weighed`. A log-concave density can hide no mass beyond a few draws where it matches."""
+        """`importance_sample`, but few draws where they match a density that is log-concave."""
         if self.target.is_log_concave:
-            points, log_ratios = self.weighed(_FIRST_DRAWS)
+            points, log_ratios = self.importance_sample(_FIRST_DRAWS)
             if np.isfinite(log_ratios).all() and log_ratios.std() < _FLAT:
                 return points, log_ratios
-        return self.weighed()
+        return self.importance_sample()
 
     def elbo(self) -> Evidence:
         """The lower bound, from draws that the optimiser has not seen."""

@@ -18,7 +18,7 @@ from bayesaudit.inference.diagnostics.verdicts import (
     sd_verdict,
 )
 from bayesaudit.inference.loo.psis import reliable_k, smoothed_weights
-from bayesaudit.inference.optimise.newton import MAX_DIMENSIONS
+from bayesaudit.inference.optimise.local import MAX_DIMENSIONS
 from bayesaudit.inference.sampled import SampledPosterior
 from bayesaudit.inference.solution import Evidence, Solution
 from bayesaudit.inference.target import Target
@@ -26,7 +26,7 @@ from bayesaudit.models.findings import VERDICTS, Finding, overall_verdict
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.problem import Problem
 from bayesaudit.numerics.arrays import Matrix, Vector
-from bayesaudit.numerics.cholesky import mirrored, pulled_back, unwhitened
+from bayesaudit.numerics.cholesky import mirrored, unwhitened, whitened_gradient
 from bayesaudit.numerics.logspace import log_sum_exp
 
 _EVEN = 0.9
@@ -86,7 +86,7 @@ def _resampled(
     problem: Problem, gaussian: Gaussian, count: int, rng: np.random.Generator
 ) -> tuple[Draws, Evidence, tuple[Finding, ...]]:
     """The approximation's draws, resampled by their smoothed weights, and judged afresh."""
-    points, log_ratios = gaussian.weighed()
+    points, log_ratios = gaussian.importance_sample()
     weights, k = smoothed_weights(log_ratios)
     draws = gaussian.target.constrain(points[systematic(weights, count, rng)])
     effective = 1 / float(weights @ weights)
@@ -131,7 +131,7 @@ def _curvature_findings(
     problem: Problem, gaussian: Gaussian, count: int, own: Matrix
 ) -> tuple[Finding, ...]:
     """Hold ``own``, of ``count`` draws, against the Gaussian that best matches the gradients."""
-    target, mean, root = gaussian.target, gaussian.mean, gaussian.root
+    target, mean, root = gaussian.target, gaussian.mean, gaussian.cov_factor
     if (size := len(mean)) > MAX_DIMENSIONS:
         return (Finding("caution", f"{size:,} parameters are too many to check. {_REMEDY}"),)
     # Mirrored pairs keep the gradient's even part, which skew makes, out of its slope.
@@ -143,14 +143,14 @@ def _curvature_findings(
         probes, (ahead, behind) = normals[:pairs][usable], np.split(gradients, 2)
         try:
             slopes = np.linalg.solve(probes.T @ probes, probes.T @ (behind - ahead)[usable] / 2)
-            curvature = pulled_back(slopes, root)
+            curvature = whitened_gradient(slopes, root)
             precisions, axes = np.linalg.eigh((curvature + curvature.T) / 2)
         except np.linalg.LinAlgError:
             precisions = np.zeros(1)
     if not (precisions.min() > 0 and usable.sum() > size):
         reason = f"The posterior is far from bell-shaped around the approximation. {_REMEDY}"
         return (Finding("reject", reason),)
-    pull = pulled_back((ahead + behind)[usable].mean(axis=0) / 2, root)
+    pull = whitened_gradient((ahead + behind)[usable].mean(axis=0) / 2, root)
     centre = mean + unwhitened(axes @ (pull @ axes / precisions), root)
     # The symmetric root moves each draw least, so that the noise of both sets of moments cancels.
     spread = unwhitened(axes / np.sqrt(precisions) @ axes.T, root)

@@ -17,18 +17,18 @@ class FullRank:
         self.size = self.width * (self.width + 1) // 2
         self.pairs = max(512, min(8 * self.width, self.width + 1000))
 
-    def root(self, free: Vector) -> Matrix:
+    def factor(self, free: Vector) -> Matrix:
         triangle = np.diag(np.exp(free[: self.width]))
         triangle[self.below] = free[self.width :]
         return self.whitening @ triangle
 
-    def log_determinant(self, free: Vector) -> float:
+    def entropy_gain(self, free: Vector) -> float:
         return float(free[: self.width].sum())
 
-    def slope(self, free: Vector, gradients: Matrix, normals: Matrix) -> Vector:
-        slopes = self.whitening.T @ (gradients.T @ normals) / len(normals)
-        diagonal = np.diagonal(slopes) * np.exp(free[: self.width]) + 1
-        return np.concatenate([diagonal, slopes[self.below]])
+    def gradient(self, free: Vector, gradients: Matrix, normals: Matrix) -> Vector:
+        of_triangle = self.whitening.T @ (gradients.T @ normals) / len(normals)
+        diagonal = np.diagonal(of_triangle) * np.exp(free[: self.width]) + 1
+        return np.concatenate([diagonal, of_triangle[self.below]])
 
 
-run = engine("fullrank_advi", FullRank, most_parameters=2500)
+run = engine("fullrank_advi", FullRank, max_parameters=2500)

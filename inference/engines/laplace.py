@@ -3,10 +3,10 @@
 import numpy as np
 
 from bayesaudit.errors import check_count
-from bayesaudit.inference.approximation.gaussian import DRAWS, Gaussian
+from bayesaudit.inference.approximation.gaussian import DRAWS, Gaussian, check_size
 from bayesaudit.inference.diagnostics.importance import approximated
 from bayesaudit.inference.methods import methods_for
-from bayesaudit.inference.optimise.newton import MAX_ITERATIONS, check_size
+from bayesaudit.inference.optimise.local import MAX_ITERATIONS, convergence
 from bayesaudit.inference.optimise.search import find_modes
 from bayesaudit.inference.solution import Evidence, Solution
 from bayesaudit.models.problem import Problem
@@ -29,8 +29,8 @@ def run(
     target = methods_for(problem).target()
     check_size("laplace", len(target.start), MAX_PARAMETERS)
     modes = find_modes(problem, target, rng, max_iter=max_iter, needs_hessian=True)
-    mode = modes.peak
-    gaussian = Gaussian(target, mode.point, mode.root, draw_seed(rng))
+    mode = modes.best
+    gaussian = Gaussian(target, mode.point, mode.cov_factor, draw_seed(rng))
     failure = (
         None if mode.converged and not modes.findings else "the optimiser found no single peak."
     )
@@ -39,7 +39,7 @@ def run(
         gaussian,
         rng,
         evidence=Evidence(mode.log_density + gaussian.log_volume, 0.0, "Laplace", failure=failure),
-        findings=(*modes.findings, mode.finding),
+        findings=(*modes.findings, convergence(mode)),
         path=mode.path,
         draws=draws,
         resample=resample,

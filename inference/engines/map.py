@@ -4,8 +4,7 @@ import numpy as np
 
 from bayesaudit.errors import check_count
 from bayesaudit.inference.methods import methods_for
-from bayesaudit.inference.optimise.modes import find_mode
-from bayesaudit.inference.optimise.newton import MAX_ITERATIONS
+from bayesaudit.inference.optimise.local import MAX_ITERATIONS, convergence, find_mode
 from bayesaudit.inference.optimise.search import find_modes
 from bayesaudit.inference.sampled import PointEstimate
 from bayesaudit.inference.solution import Solution
@@ -38,6 +37,6 @@ def run(problem: Problem, rng: np.random.Generator, *, max_iter: int = MAX_ITERA
     return Solution(
         PointEstimate(problem, target.constrain(mode.point[None])),
         f"A point estimate has no evidence. Use method='{better}' or 'laplace'.",
-        (*missed, mode.finding),
+        (*missed, convergence(mode)),
         objective_path=mode.path,
     )

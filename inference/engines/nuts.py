@@ -60,9 +60,9 @@ def run(
     is_whitened = (target.is_log_concave and mode.converged) or is_bell_shaped(target, mode)
     if is_whitened and given is not None:
         # A mixture's highest peak may hold little mass. Its own starts then lie far outside it.
-        is_whitened = bool(whitened(given - mode.point, mode.root).std() < 2)
+        is_whitened = bool(whitened(given - mode.point, mode.cov_factor).std() < 2)
     if is_whitened:
-        centre, root = mode.point, _cheapest(mode.root)
+        centre, root = mode.point, _cheapest(mode.cov_factor)
     elif modes.has_others:
         centre, root = mode.point, mode.sds
     else:
@@ -133,6 +133,8 @@ def _starts(
     # Chains that can't cross between the modes will then disagree, and R-hat will say so.
     if len(modes.major) > 1:
         peaks = [modes.major[chain % len(modes.major)] for chain in range(chains)]
-        nudged = [m.point + unwhitened(rng.normal(0, 0.01, len(centre)), m.root) for m in peaks]
+        nudged = [
+            m.point + unwhitened(rng.normal(0, 0.01, len(centre)), m.cov_factor) for m in peaks
+        ]
         return np.ascontiguousarray(whitened(np.array(nudged) - centre, root))
     return starts

@@ -31,7 +31,7 @@ from bayesaudit.models.findings import Finding, overall_verdict
 from bayesaudit.models.problem import Problem
 from bayesaudit.numerics.arrays import Array, Mask, Matrix, Positions, Vector
 from bayesaudit.numerics.blocks import one_blas_thread
-from bayesaudit.numerics.cholesky import pulled_back, unwhitened
+from bayesaudit.numerics.cholesky import unwhitened, whitened_gradient
 from bayesaudit.numerics.logspace import log_sum_exp
 
 _KEPT_SHARE = 0.6
@@ -77,11 +77,11 @@ def _first_distribution(target: Target, modes: Modes, rng: np.random.Generator) 
     if wide is None and (points := target.prior_points(rng, 500)) is not None:
         wide = spread_of(points)
     if not modes.has_others:
-        if wide is None and is_bell_shaped(target, modes.peak):
-            return StudentMixture([modes.peak.point], [1.2 * modes.peak.root], np.ones(1))
+        if wide is None and is_bell_shaped(target, modes.best):
+            return StudentMixture([modes.best.point], [1.2 * modes.best.cov_factor], np.ones(1))
         centre, scales = wide or (target.start, np.full(len(target.start), 3.0))
         return StudentMixture([centre], [scales], np.ones(1))
-    centres, roots = [mode.point for mode in modes.major], [mode.root for mode in modes.major]
+    centres, roots = [mode.point for mode in modes.major], [mode.cov_factor for mode in modes.major]
     weights = 0.7 * shares_of(modes.major) + 0.3 / len(centres)
     if wide is None:
         return StudentMixture(centres, roots, weights)
@@ -149,7 +149,7 @@ class _Base:
         both[0, :, 0] = log_student(z) if is_end else 0.0
         both[0, :, 1:] = -(DEGREES + 1) * z / (DEGREES + z * z)
         both[1, :, 0], gradients = self.target.evaluate(points)
-        both[1, :, 1:] = self.mixture.pulled_back(labels, gradients)
+        both[1, :, 1:] = self.mixture.whitened_gradient(labels, gradients)
         if is_end:
             both[1, :, 0] += both[0, :, 0] - self.mixture.log_density(points)
         outside = ~np.isfinite(both[1].sum(axis=1))
@@ -237,12 +237,12 @@ def _moved(
         steps = step * np.exp(rng.uniform(-0.7, 0.3, (len(z), 1)))
         momentum, place, here = rng.standard_normal(z.shape), z, tempered(state)
         log_odds = 0.5 * (momentum**2).sum(axis=1) - here[:, 0]
-        kick = steps / 2 * pulled_back(here[:, 1:], root)
+        kick = steps / 2 * whitened_gradient(here[:, 1:], root)
         for left in reversed(range(min(math.ceil(1.5 / step), _MAX_LEAPS))):
             momentum += kick
             place = place + steps * unwhitened(momentum, root)
             here = tempered(proposed := base.evaluate(labels, place, is_end=not left))
-            kick = steps / 2 * pulled_back(here[:, 1:], root)
+            kick = steps / 2 * whitened_gradient(here[:, 1:], root)
             momentum += kick
         log_odds += here[:, 0] - 0.5 * (momentum**2).sum(axis=1)
         accepted = np.log(rng.random(len(z))) < log_odds

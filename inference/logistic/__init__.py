@@ -1,1 +1,1 @@
-"""Optimisers and kernels for logistic regression."""
+"""Point estimates and compiled targets for logistic regression."""

@@ -11,13 +11,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesaudit.models.logistic.objective import Objective, Peak, climb
+from bayesaudit.models.logistic.log_posterior import LogPosterior
 from bayesaudit.numerics.arrays import Matrix, Positions, Vector
+from bayesaudit.numerics.optimise import Mode
 
 # In nats. A likelihood that has less than this to gain can't pay for a wider term.
 _MIN_GAIN = 1.0
-# Under the widest prior, rounding can keep collinear columns from converging.
-_MAX_STEPS = 100
 # Past so many wide terms, they are narrowed only all together.
 _MAX_NARROWED = 8
 # In sds. A sampler reaches a nearer component unaided.
@@ -37,41 +36,42 @@ class Component:
     """Up to a constant that all components share."""
 
 
-def highest_peak(objective: Objective, narrow: Vector, max_iter: int) -> Peak:
+def highest_mode(log_posterior: LogPosterior, narrow: Vector, max_iter: int) -> Mode:
     """``narrow`` is the mode at width 1. Where many rows leave no other, it needs no Hessian."""
-    free = _widest(objective)
-    if (rough := free.rough_whitener(narrow)) is not None and not _may_gain(free, narrow, rough):
-        rough = objective.given(objective.precisions(narrow)).rough_whitener(narrow)
-        return climb(objective, max_iter, narrow, rough)
-    components = find_components(objective, narrow)
+    free = _widest(log_posterior)
+    if not _may_gain(free, narrow, free.rough_whitener(narrow)):
+        return log_posterior.maximise(narrow, log_posterior.rough_whitener(narrow), max_iter)
+    components = find_components(log_posterior, narrow)
     starts = (each for each in components if each.log_mass > components[0].log_mass - 20)
-    peaks = (climb(objective, max_iter, start.point) for start in starts)
-    return max(peaks, key=lambda peak: peak.path[-1])
+    modes = (log_posterior.maximise(start.point, max_iter=max_iter) for start in starts)
+    return max(modes, key=lambda mode: mode.log_density)
 
 
-def find_components(objective: Objective, narrow: Vector) -> list[Component]:
+def find_components(log_posterior: LogPosterior, narrow: Vector) -> list[Component]:
     """The heaviest first. ``narrow`` is the mode at width 1.
 
-    The search starts from the widths that suit the likelihood's own peak, and narrows them.
+    The search starts from the widths that suit the likelihood's own maximum, and narrows them.
     """
-    mixture, found = objective.mixture, dict[bytes, Component]()
+    mixture, found = log_posterior.mixture, dict[bytes, Component]()
     assert mixture is not None
 
     def given(choice: Positions, start: Vector) -> Component:
         if (key := choice.tobytes()) not in found:
-            concave = objective.given(mixture.widths[choice] ** -2)
-            point = climb(concave, _MAX_STEPS, start).point if choice.any() else narrow
+            concave = log_posterior.scaled(mixture.widths[choice][mixture.groups])
+            point = concave.maximise(start).point if choice.any() else narrow
             whitener = concave.whitener(point)
-            log_mass = concave.slope(point)[0] + np.log(whitener.diagonal()).sum()
-            log_mass += mixture.log_heights[choice, np.arange(len(choice))].sum()
+            log_mass = concave.evaluate(point)[0] + np.log(whitener.diagonal()).sum()
+            log_mass += mixture.log_constants[choice, np.arange(len(choice))].sum()
             found[key] = Component(choice, point, whitener, float(log_mass))
         return found[key]
 
     def suited(component: Component) -> Component:
-        return given(mixture.likeliest(objective.root @ component.point), component.point)
+        return given(
+            mixture.likeliest(log_posterior.standardised(component.point)), component.point
+        )
 
     suited(given(np.zeros_like(mixture.widest), narrow))
-    free = _widest(objective)
+    free = _widest(log_posterior)
     may_gain = _may_gain(free, narrow, free.whitener(narrow))
     current = suited(given(mixture.widest, narrow)) if may_gain else None
     while current is not None:
@@ -84,25 +84,26 @@ def find_components(objective: Objective, narrow: Vector) -> list[Component]:
     return sorted(found.values(), key=lambda component: -component.log_mass)
 
 
-def _widest(objective: Objective) -> Objective:
-    assert objective.mixture is not None
-    return objective.given(objective.mixture.widths[objective.mixture.widest] ** -2)
+def _widest(log_posterior: LogPosterior) -> LogPosterior:
+    mixture = log_posterior.mixture
+    assert mixture is not None
+    return log_posterior.scaled(mixture.widths[mixture.widest][mixture.groups])
 
 
-def _may_gain(objective: Objective, point: Vector, whitener: Matrix) -> bool:
+def _may_gain(log_posterior: LogPosterior, point: Vector, whitener: Matrix) -> bool:
     """Newton's step foretells the gain only if it moves no logit far, not even an outlier's."""
-    gradient = whitener @ objective.slope(point)[1]
-    least, most = objective.likelihood.margin_range(gradient @ whitener)
+    gradient = whitener @ log_posterior.evaluate(point)[1]
+    least, most = log_posterior.likelihood.margin_range(gradient @ whitener)
     return bool(gradient @ gradient / 2 > _MIN_GAIN or most - least > 0.5)
 
 
-def far_components(objective: Objective, components: list[Component]) -> list[Component]:
+def far_components(log_posterior: LogPosterior, components: list[Component]) -> list[Component]:
     """Those that an engine which starts at the heaviest may miss, though they move its answer."""
     first, *others = components
-    sds = np.linalg.norm(objective.root @ first.whitener.T, axis=1)
+    sds = np.linalg.norm(log_posterior.penalty @ first.whitener.T, axis=1)
 
     def counts(other: Component) -> bool:
-        distance = np.abs(objective.root @ (other.point - first.point) / sds).max()
+        distance = np.abs(log_posterior.penalty @ (other.point - first.point) / sds).max()
         share = math.exp(other.log_mass - first.log_mass)
         return bool(distance > _MIN_DISTANCE and share * distance**2 > _MIN_INFLUENCE)
 

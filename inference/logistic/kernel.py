@@ -14,7 +14,7 @@ from bayesaudit.numerics.compilation import jit
 from bayesaudit.numerics.native import aligned, kernel
 
 TILE = 256
-_SCALARS, _SUMS, _MODE, _WHITENER, _SHIFT, _PENALTY, _GROUPS, _PRECISIONS, _HEIGHTS = range(9)
+_SCALARS, _SUMS, _MODE, _WHITENER, _SHIFT, _PENALTY, _GROUPS, _PRECISIONS, _CONSTANTS = range(9)
 _TILED, _LISTED, _STARTS, _TILES = range(9, 13)
 # The draws that meet each tile in turn hold about this many weights, so that they stay in cache.
 _HELD_WEIGHTS = 1 << 12
@@ -33,28 +33,28 @@ def _decay(gap: float) -> float:
 
 
 @_compiled
-def _exponentiate(logits: Matrix, peak: Vector, total: Vector) -> None:
-    """Replace a tile's logits by exp(logit − peak), and sum those over all K classes."""
+def _exponentiate(logits: Matrix, largest: Vector, total: Vector) -> None:
+    """Replace a tile's logits by exp(logit − largest), and sum those over all K classes."""
     for row in range(TILE):
-        peak[row] = 0.0
+        largest[row] = 0.0
     for c in range(len(logits)):
         for row in range(TILE):
-            peak[row] = max(logits[c, row], peak[row])
+            largest[row] = max(logits[c, row], largest[row])
     for row in range(TILE):
-        total[row] = _decay(peak[row])
+        total[row] = _decay(largest[row])
     for c in range(len(logits)):
         for row in range(TILE):
-            logits[c, row] = _decay(peak[row] - logits[c, row])
+            logits[c, row] = _decay(largest[row] - logits[c, row])
             total[row] += logits[c, row]
 
 
 @_compiled
-def _log_sum(peak: Vector, total: Vector, contrasts: int) -> float:
-    """Σ (peak + ln total), with one logarithm for as many totals as can't overflow a product."""
+def _log_sum(largest: Vector, total: Vector, contrasts: int) -> float:
+    """Σ (largest + ln total), with one logarithm for as many totals as can't overflow a product."""
     # A total is at most K, and both 15²⁵⁶ and 1000⁶⁴ are finite.
     value, factors = 0.0, TILE if contrasts < 15 else 64
     for row in range(TILE):
-        value += peak[row]
+        value += largest[row]
     for first in range(0, TILE, factors):
         product, part = 1.0, total[first:]
         for row in range(factors):
@@ -70,19 +70,19 @@ def log_normalisers(
     listed: Matrix,
     starts: Positions,
     weights: Array,
-    slopes: Array,
-    with_slopes: bool,
+    gradients: Array,
+    with_gradients: bool,
 ) -> Vector:
     """Σ ln(1 + Σ exp(logit)) over the rows, for each of the weights shaped (draws, C, r).
 
     ``tiled`` names the features in the tiles, and ``starts`` is where each tile's entries begin in
-    ``listed``. The gradients are added to ``slopes``, which has the shape of ``weights``. Indices
-    are unsigned, which spares Numba its check for negative ones.
+    ``listed``. The gradients are added to ``gradients``, shaped like ``weights``. Indices are
+    unsigned, which spares Numba its check for negative ones.
     """
     draws, contrasts, _ = weights.shape
     values = np.zeros(draws)
     work = aligned((contrasts + 2) * TILE, 0).reshape(contrasts + 2, TILE)
-    logits, peak, total = work[2:], work[0], work[1]
+    logits, largest, total = work[2:], work[0], work[1]
     group = max(16, _HELD_WEIGHTS // weights[0].size)
     for first in range(0, draws, group):
         for tile in range(len(tiles)):
@@ -98,28 +98,28 @@ def log_normalisers(
                     for at in entries:
                         place, name = np.uintp(listed[at, 0]), np.uintp(listed[at, 1])
                         logits[c, place] += listed[at, 2] * weights[draw, c, name]
-                _exponentiate(logits, peak, total)
-                values[draw] += _log_sum(peak, total, contrasts)
-                for c in range(contrasts if with_slopes else 0):
+                _exponentiate(logits, largest, total)
+                values[draw] += _log_sum(largest, total, contrasts)
+                for c in range(contrasts if with_gradients else 0):
                     for row in range(TILE):
                         logits[c, row] /= total[row]
                     for j in range(len(tiled)):
-                        slope = 0.0
+                        derivative = 0.0
                         for row in range(TILE):
-                            slope += logits[c, row] * tiles[tile, j, row]
-                        slopes[draw, c, tiled[j]] += slope
+                            derivative += logits[c, row] * tiles[tile, j, row]
+                        gradients[draw, c, tiled[j]] += derivative
                     for at in entries:
                         place, name = np.uintp(listed[at, 0]), np.uintp(listed[at, 1])
-                        slopes[draw, c, name] += listed[at, 2] * logits[c, place]
+                        gradients[draw, c, name] += listed[at, 2] * logits[c, place]
     return values
 
 
 def pack(parts: list[Array], tiled: Positions, listed: Matrix, n_rows: int) -> Vector:
     """The kernel's data: where each part begins, then the parts. The tiles are left as zeros.
 
-    ``parts`` are those from `_SCALARS` to `_HEIGHTS`. The whitener is its lower triangle by rows,
-    and the penalty is the entries of the prior's root. The last three are a `WidthMixture`'s
-    groups, 1/width², and log heights group by group; they are empty for a Gaussian prior.
+    ``parts`` are those from `_SCALARS` to `_CONSTANTS`. The whitener is its lower triangle by rows,
+    and the penalty is given by its entries. The last three are a `WidthMixture`'s
+    groups, 1/width², and log constants group by group; they are empty for a Gaussian prior.
     """
     n_tiles = -(-n_rows // TILE)
     starts = np.searchsorted(listed[:, 0], TILE * np.arange(n_tiles + 1))
@@ -145,29 +145,29 @@ def unpacked(data: Vector) -> tuple[Array, Positions, Matrix, Positions]:
 
 
 @_compiled
-def _log_prior(excess: Vector, data: Vector) -> float:
-    """`Objective.log_prior`, which leaves minus its gradient in ``excess``."""
+def _log_prior(z: Vector, data: Vector) -> float:
+    """`LogPosterior.log_prior` of standardised values. It leaves minus their gradient in ``z``."""
     groups, precisions = _part(data, _GROUPS), _part(data, _PRECISIONS)
     if not len(groups):
-        return -(excess * excess).sum() / 2
-    heights = _part(data, _HEIGHTS).reshape(-1, len(precisions))
-    value, by_group = 0.0, np.zeros(len(heights))
+        return -(z * z).sum() / 2
+    constants = _part(data, _CONSTANTS).reshape(-1, len(precisions))
+    value, by_group = 0.0, np.zeros(len(constants))
     for i in range(len(groups)):
-        by_group[np.uintp(groups[i])] += excess[i] * excess[i] / 2
-    for group in range(len(heights)):
-        peak, total, mean = -1e300, 0.0, 0.0
+        by_group[np.uintp(groups[i])] += z[i] * z[i] / 2
+    for group in range(len(constants)):
+        largest, total, mean = -1e300, 0.0, 0.0
         for k in range(len(precisions)):
-            peak = max(peak, heights[group, k] - by_group[group] * precisions[k])
+            largest = max(largest, constants[group, k] - by_group[group] * precisions[k])
         for k in range(len(precisions)):
-            gap = peak - (heights[group, k] - by_group[group] * precisions[k])
+            gap = largest - (constants[group, k] - by_group[group] * precisions[k])
             if gap < 40.0:
                 share = math.exp(-gap)
                 total += share
                 mean += share * precisions[k]
-        value += peak + math.log(total)
+        value += largest + math.log(total)
         by_group[group] = mean / total
     for i in range(len(groups)):
-        excess[i] *= by_group[np.uintp(groups[i])]
+        z[i] *= by_group[np.uintp(groups[i])]
     return value
 
 
@@ -175,26 +175,26 @@ def _log_prior(excess: Vector, data: Vector) -> float:
 def _evaluate(point: Vector, gradient: Vector, data: Vector) -> float:
     contrasts, value = _part(data, _SCALARS)
     sums, weights, whitener = _part(data, _SUMS), _part(data, _MODE).copy(), _part(data, _WHITENER)
-    excess, penalty, size = -_part(data, _SHIFT), _part(data, _PENALTY).reshape(-1, 3), len(point)
+    z, penalty, size = -_part(data, _SHIFT), _part(data, _PENALTY).reshape(-1, 3), len(point)
     for i in range(size):
         row = whitener[i * (i + 1) // 2 :]
         for j in range(i + 1):
             weights[j] += point[i] * row[j]
-    slopes, shape = -sums, (1, int(contrasts), size // int(contrasts))
+    of_weights, shape = -sums, (1, int(contrasts), size // int(contrasts))
     for at in range(len(penalty)):
-        excess[np.uintp(penalty[at, 0])] += penalty[at, 2] * weights[np.uintp(penalty[at, 1])]
-    value += (sums * weights).sum() + _log_prior(excess, data)
+        z[np.uintp(penalty[at, 0])] += penalty[at, 2] * weights[np.uintp(penalty[at, 1])]
+    value += (sums * weights).sum() + _log_prior(z, data)
     for at in range(len(penalty)):
-        slopes[np.uintp(penalty[at, 1])] += penalty[at, 2] * excess[np.uintp(penalty[at, 0])]
+        of_weights[np.uintp(penalty[at, 1])] += penalty[at, 2] * z[np.uintp(penalty[at, 0])]
     tiles, tiled, listed, starts = unpacked(data)
     value -= log_normalisers(
-        tiles, tiled, listed, starts, weights.reshape(shape), slopes.reshape(shape), True
+        tiles, tiled, listed, starts, weights.reshape(shape), of_weights.reshape(shape), True
     )[0]
     for i in range(size):
-        row, slope = whitener[i * (i + 1) // 2 :], 0.0
+        row, derivative = whitener[i * (i + 1) // 2 :], 0.0
         for j in range(i + 1):
-            slope += row[j] * slopes[j]
-        gradient[i] = -slope
+            derivative += row[j] * of_weights[j]
+        gradient[i] = -derivative
     return value
 
 
@@ -204,33 +204,33 @@ def log_density(point: Vector, gradient: Vector, data: Vector) -> float:
 
 
 @_compiled
-def bent(points: Matrix, bends: Matrix) -> tuple[Matrix, Matrix, Matrix]:
-    """The points with some axes bent; each axis's slope; and the slope of that slope's logarithm.
+def warped(points: Matrix, warps: Matrix) -> tuple[Matrix, Matrix, Matrix]:
+    """The points with some axes warped; each axis's derivative; and that of its logarithm.
 
-    A bend (axis, shift, a, b) takes v to shift + a·v + b·softplus(2v + 1)/2.
+    A warp (axis, shift, a, b) takes v to shift + a·v + b·softplus(2v + 1)/2.
     """
-    moved, slopes, growth = points.copy(), np.ones(points.shape), np.zeros(points.shape)
+    moved, derivatives, of_logs = points.copy(), np.ones(points.shape), np.zeros(points.shape)
     for row in range(len(points)):
-        for place, shift, steep, wide in bends:
-            at = row, int(place)
-            ramp = np.logaddexp(0.0, 2 * points[at] + 1)
-            share = -math.expm1(-ramp)
-            moved[at] = shift + steep * points[at] + wide * ramp / 2
-            slopes[at] = steep + wide * share
-            growth[at] = 2 * wide * share * (1 - share) / slopes[at]
-    return moved, slopes, growth
+        for axis, shift, a, b in warps:
+            at = row, int(axis)
+            softplus = np.logaddexp(0.0, 2 * points[at] + 1)
+            sigmoid = -math.expm1(-softplus)
+            moved[at] = shift + a * points[at] + b * softplus / 2
+            derivatives[at] = a + b * sigmoid
+            of_logs[at] = 2 * b * sigmoid * (1 - sigmoid) / derivatives[at]
+    return moved, derivatives, of_logs
 
 
-def with_bends(data: Vector, bends: Matrix) -> Vector:
-    """The data of `log_density`, then the bends, then how many numbers those are."""
-    longer = aligned(len(data) + bends.size + 1, int(data[_TILES]))
-    return np.concatenate([data, bends.ravel(), [bends.size]], out=longer)
+def with_warps(data: Vector, warps: Matrix) -> Vector:
+    """The data of `log_density`, then the warps, then how many numbers those are."""
+    longer = aligned(len(data) + warps.size + 1, int(data[_TILES]))
+    return np.concatenate([data, warps.ravel(), [warps.size]], out=longer)
 
 
 @kernel
-def bent_log_density(point: Vector, gradient: Vector, data: Vector) -> float:
+def warped_log_density(point: Vector, gradient: Vector, data: Vector) -> float:
     end = len(data) - 1 - int(data[-1])
-    moved, slopes, growth = bent(point.reshape(1, -1), data[end:-1].reshape(-1, 4))
+    moved, derivatives, of_logs = warped(point.reshape(1, -1), data[end:-1].reshape(-1, 4))
     value = _evaluate(moved[0], gradient, data[:end])
-    gradient[:] = gradient * slopes[0] + growth[0]
-    return value + np.log(np.abs(slopes)).sum()
+    gradient[:] = gradient * derivatives[0] + of_logs[0]
+    return value + np.log(np.abs(derivatives)).sum()

@@ -11,7 +11,7 @@ from bayesaudit.inference.logistic.kernel import TILE, log_density, log_normalis
 from bayesaudit.inference.target import Target
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.logistic.likelihood import log_normaliser
-from bayesaudit.models.logistic.objective import Objective
+from bayesaudit.models.logistic.log_posterior import LogPosterior
 from bayesaudit.models.logistic.prior import CoefficientPrior
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.numerics.blocks import map_shares, row_blocks
@@ -31,11 +31,19 @@ class LogisticTarget(Target):
     kernel = log_density
 
     def __init__(
-        self, objective: Objective, prior: CoefficientPrior, mode: Vector, rivals: list[Component]
+        self,
+        log_posterior: LogPosterior,
+        prior: CoefficientPrior,
+        mode: Vector,
+        rivals: list[Component],
     ) -> None:
         """``rivals`` are the components that hold mass far from the ``mode``."""
-        likelihood, mixture = objective.likelihood, objective.mixture
-        self._objective, self._mode, self._whitener = objective, mode, objective.whitener(mode)
+        likelihood, mixture = log_posterior.likelihood, log_posterior.mixture
+        self._log_posterior, self._mode, self._whitener = (
+            log_posterior,
+            mode,
+            log_posterior.whitener(mode),
+        )
         # A mixture's convex stretches matter to an engine only where mass lies beyond them.
         self.rivals, self.is_log_concave = rivals, not rivals
         self._centre = prior.coefficients(mode[None], likelihood.basis)
@@ -61,12 +69,12 @@ class LogisticTarget(Target):
         self.start = np.zeros(len(mode))
         scalars = np.array([likelihood.contrasts, self._constant])
         triangle = self._whitener[np.tri(len(mode), dtype=bool)]
-        penalty = _entries(objective.root, 0, np.arange(len(mode)))
-        parts = [scalars, self._sums, mode, triangle, objective.shift, penalty]
+        penalty = _entries(log_posterior.penalty, 0, np.arange(len(mode)))
+        parts = [scalars, self._sums, mode, triangle, log_posterior.shift, penalty]
         if mixture is None:
             parts += [np.empty(0)] * 3
         else:
-            parts += [mixture.groups, mixture.widths**-2, mixture.log_heights.T]
+            parts += [mixture.groups, mixture.widths**-2, mixture.log_constants.T]
         self.data = pack(parts, tiled, listed, len(likelihood))
         self._rows = unpacked(self.data)
         for block in blocks:
@@ -82,14 +90,14 @@ class LogisticTarget(Target):
         return np.full(len(points), self._log_jacobian), np.zeros_like(points)
 
     def evaluate(self, points: Matrix) -> tuple[Vector, Matrix]:
-        values, pulls, slopes = self._batch(points, with_slopes=True)
-        return values, (self._sums - slopes - pulls @ self._objective.root) @ self._whitener.T
+        values, gradients = self._batch(points, with_gradients=True)
+        return values, gradients @ self._whitener.T
 
     def log_density(self, points: Matrix) -> Vector:
-        return self._batch(points, with_slopes=False)[0]
+        return self._batch(points, with_gradients=False)[0]
 
     def curvature(self, point: Vector) -> Matrix:
-        curvature = self._objective.curvature(self._mode + point @ self._whitener)
+        curvature = self._log_posterior.curvature(self._mode + point @ self._whitener)
         return self._whitener @ curvature @ self._whitener.T
 
     def own_axes(self) -> Matrix:
@@ -101,36 +109,36 @@ class LogisticTarget(Target):
 
         return [(whitened(one.point - self._mode), whitened(one.whitener)) for one in self.rivals]
 
-    def _batch(self, points: Matrix, *, with_slopes: bool) -> tuple[Vector, Matrix, Matrix]:
-        """The log densities, the prior's gradients, and the slopes of the normalisers."""
-        objective, flat = self._objective, self._mode + points @ self._whitener
-        weights = flat.reshape(len(points), objective.likelihood.contrasts, -1)
-        slopes = np.zeros(weights.shape)
+    def _batch(self, points: Matrix, *, with_gradients: bool) -> tuple[Vector, Matrix]:
+        """The log densities and, if asked for, their gradients in the likelihood's coordinates."""
+        log_posterior, flat = self._log_posterior, self._mode + points @ self._whitener
+        weights = flat.reshape(len(points), log_posterior.likelihood.contrasts, -1)
+        gradients = np.zeros(weights.shape)
 
         is_wide = len(self._rows[1]) >= _MANY_FEATURES and len(points) >= _MANY_POINTS
         normalise = self._by_products if is_wide else partial(log_normalisers, *self._rows)
 
         def run(share: Sequence[int]) -> Array:
             own = slice(share[0], share[-1] + 1)
-            return normalise(weights[own], slopes[own], with_slopes)
+            return normalise(weights[own], gradients[own], with_gradients)
 
         every = range(len(points))
         is_small = len(points) * self.data.size < _MIN_SHARED
         normalisers = run(every) if is_small else np.concatenate(map_shares(run, every))
-        log_priors, pulls = objective.log_prior(flat @ objective.root.T - objective.shift)
+        log_priors, of_prior = log_posterior.log_prior(flat)
         values = self._constant + flat @ self._sums + log_priors
-        return values - normalisers, pulls, slopes.reshape(points.shape)
+        return values - normalisers, self._sums + of_prior - gradients.reshape(points.shape)
 
-    def _by_products(self, weights: Array, slopes: Array, with_slopes: bool) -> Vector:
+    def _by_products(self, weights: Array, gradients: Array, with_gradients: bool) -> Vector:
         """`log_normalisers` by matrix products."""
-        likelihood, by_class = self._objective.likelihood, weights.swapaxes(0, 1)
+        likelihood, by_class = self._log_posterior.likelihood, weights.swapaxes(0, 1)
         values = np.full(len(weights), self._padding)
         for block in row_blocks(len(likelihood), weights[..., 0].size, 1 << 22):
             features = dense(likelihood.features(block))
             normalisers = log_normaliser(logits := by_class @ features)
             values += normalisers.sum(axis=1)
-            if with_slopes:
-                slopes += (np.exp(logits - normalisers) @ features.T).swapaxes(0, 1)
+            if with_gradients:
+                gradients += (np.exp(logits - normalisers) @ features.T).swapaxes(0, 1)
         return values
 
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesaudit.inference.optimise.newton import MAX_ITERATIONS, Mode, climb
 from bayesaudit.inference.sampling.student_mixture import StudentMixture
 from bayesaudit.inference.target import Target
 from bayesaudit.models.findings import Finding
 from bayesaudit.models.layout import Layout
 from bayesaudit.numerics.arrays import Array, Mask, Matrix, Positions, Vector
 from bayesaudit.numerics.cholesky import unwhitened
+from bayesaudit.numerics.optimise import Mode
 
 MIN_VISITS = 20
 """How often chains must enter each mode for its share to count as known."""
@@ -24,8 +24,8 @@ _MIN_SHARE = 1e-14
 class Modes:
     """What a search found."""
 
-    peak: Mode
-    """The optimiser's end in the heaviest mode, for the methods that need a peak."""
+    best: Mode
+    """The optimiser's end in the heaviest mode, for the methods that need a maximum."""
     major: tuple[Mode, ...]
     """Those that bear on a mean, an sd or the evidence, heaviest first."""
     minor: tuple[Mode, ...] = ()
@@ -64,8 +64,10 @@ class Modes:
 
     def _nearest(self, points: Matrix) -> Positions:
         every = self.major + self.minor
-        centres, roots = [mode.point for mode in every], [mode.root for mode in every]
-        return StudentMixture(centres, roots, np.ones(len(every))).log_joint(points).argmax(axis=0)
+        centres, factors = [mode.point for mode in every], [mode.cov_factor for mode in every]
+        return (
+            StudentMixture(centres, factors, np.ones(len(every))).log_joint(points).argmax(axis=0)
+        )
 
     def missed_by(self, points: Array) -> tuple[Finding, ...]:
         """What counts against chains, shaped (chains, draws, d), that don't pass between them."""
@@ -84,29 +86,6 @@ class Modes:
         return () if len(visits) > 1 and visits.min() >= MIN_VISITS else self.findings
 
 
-def find_mode(
-    target: Target,
-    start: Vector | None = None,
-    *,
-    jacobian: bool = True,
-    max_iter: int = MAX_ITERATIONS,
-    needs_hessian: bool = False,
-) -> Mode:
-    """The peak above one start. ``jacobian=False`` climbs the declared density, for MAP."""
-
-    def objective(points: Matrix) -> tuple[Vector, Matrix]:
-        values, gradients = target.evaluate(points)
-        if jacobian:
-            return values, gradients
-        log_jacobian, its_gradient = target.log_jacobian(points)
-        return values - log_jacobian, gradients - its_gradient
-
-    curvature = target.curvature if jacobian else lambda _: None
-    with np.errstate(all="ignore"):
-        start = target.start if start is None else start
-        return climb(objective, curvature, start, max_iter, needs_hessian)
-
-
 def is_bell_shaped(target: Target, mode: Mode, slack: float = 0.05) -> bool:
     """Whether the mode and its curvature describe the bulk. A hierarchy's seldom do.
 
@@ -116,7 +95,9 @@ def is_bell_shaped(target: Target, mode: Mode, slack: float = 0.05) -> bool:
         return False
     normals = np.random.default_rng(0).standard_normal((16, len(mode.point)))
     with np.errstate(all="ignore"):
-        fall = mode.log_density - target.log_density(mode.point + unwhitened(normals, mode.root))
+        fall = mode.log_density - target.log_density(
+            mode.point + unwhitened(normals, mode.cov_factor)
+        )
         gaps = np.nan_to_num(np.abs(fall - 0.5 * (normals**2).sum(axis=1)), nan=1e300, posinf=1e300)
     return bool(np.median(gaps) < 1.5 + slack * len(mode.point))
 
@@ -140,7 +121,9 @@ def by_influence(
     influence = np.zeros(len(modes))
     if len(shares) > 1:
         normals = np.random.default_rng(0).standard_normal((16, len(modes[0].point)))
-        points = np.vstack([m.point + unwhitened(normals, m.root) for m in modes[: len(shares)]])
+        points = np.vstack(
+            [m.point + unwhitened(normals, m.cov_factor) for m in modes[: len(shares)]]
+        )
         values = layout.flatten(target.constrain(points)).reshape(len(shares), len(normals), -1)
         values = values[..., np.ptp(values[0], axis=0) > 0]
         squares = np.median((values - np.median(values[0], axis=0)) ** 2, axis=1)

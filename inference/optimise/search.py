@@ -1,6 +1,6 @@
 """The search for every mode of a user's model.
 
-Each round ascends from many starts. An end that is a bell-shaped peak is described by its
+Each round runs L-BFGS from many starts. An end that is a bell-shaped peak is described by its
 curvature. Any other, as at a kink or in a hierarchy, is described by a short chain from it. Rounds
 go on for as long as they find modes that matter.
 """
@@ -12,16 +12,16 @@ from dataclasses import replace
 import numpy as np
 
 from bayesaudit.inference.methods import methods_for
-from bayesaudit.inference.optimise.modes import Modes, by_influence, find_mode, is_bell_shaped
-from bayesaudit.inference.optimise.multistart import ascend
-from bayesaudit.inference.optimise.newton import MAX_DIMENSIONS, MAX_ITERATIONS, Mode
-from bayesaudit.inference.optimise.starts import Scatter, heights
+from bayesaudit.inference.optimise.local import MAX_DIMENSIONS, MAX_ITERATIONS, find_mode
+from bayesaudit.inference.optimise.modes import Modes, by_influence, is_bell_shaped
+from bayesaudit.inference.optimise.starts import StartingPoints, log_densities
 from bayesaudit.inference.sampling.preconditioner import Stretch, learned_shape
 from bayesaudit.inference.target import LinearMap, Target
 from bayesaudit.models.problem import Problem
 from bayesaudit.numerics.arrays import Mask, Matrix, Vector
 from bayesaudit.numerics.cholesky import unwhitened
 from bayesaudit.numerics.logspace import LOG_2PI, log_sum_exp
+from bayesaudit.numerics.optimise import Mode, multistart
 from bayesaudit.numerics.seeds import draw_seed
 
 MAX_MODES, MAX_MINOR_MODES = 128, 16
@@ -46,18 +46,18 @@ def find_modes(
     needs_hessian: bool = False,
 ) -> Modes:
     """The peak above the target's start, and a search for others unless none can be missed."""
-    climb = functools.partial(find_mode, target, max_iter=max_iter, needs_hessian=needs_hessian)
-    first = climb()
+    nearest = functools.partial(find_mode, target, max_iter=max_iter, needs_hessian=needs_hessian)
+    first = nearest()
     if not target.may_hide_modes or methods_for(problem).has_closed_form:
         others = (
-            Mode(point, float(target.log_density(point[None])[0]), root, True, first.path)
-            for point, root in target.other_modes()
+            Mode(point, float(target.log_density(point[None])[0]), factor, True, first.path)
+            for point, factor in target.other_modes()
         )
         return Modes(first, (first, *others))
     with np.errstate(all="ignore"), target.lenient():
         modes = _Search(problem, target, rng, first).run()
-    is_reached = modes.peak is first or (modes.peak.converged and not needs_hessian)
-    return modes if is_reached else replace(modes, peak=climb(modes.peak.point))
+    is_reached = modes.best is first or (modes.best.converged and not needs_hessian)
+    return modes if is_reached else replace(modes, best=nearest(modes.best.point))
 
 
 class _Search:
@@ -65,7 +65,7 @@ class _Search:
         self, problem: Problem, target: Target, rng: np.random.Generator, first: Mode
     ) -> None:
         self.layout, self.target, self.rng, self.first = problem.layout, target, rng, first
-        self.scatter, self.symmetries = Scatter.of(target, rng), target.symmetries()
+        self.cloud, self.symmetries = StartingPoints.of(target, rng), target.symmetries()
         self.size = len(first.point)
         self.modes: list[Mode] = []
         """Bell-shaped peaks, and the regions that short chains filled."""
@@ -81,7 +81,9 @@ class _Search:
         minor, is_settled = major[:0], False
         for count in range(MAX_ROUNDS):
             before = major
-            self._ascend(self._starts(major, _STARTS * (4 if len(self.modes) > 1 else 1), count))
+            self._maximise_from(
+                self._starts(major, _STARTS * (4 if len(self.modes) > 1 else 1), count)
+            )
             self._look_between()
             if len(self.modes) + len(self.irregular) > 1:
                 self._run_chains()
@@ -97,7 +99,7 @@ class _Search:
             if is_settled or (len(major) > MAX_MODES and count >= 2):
                 break
         # In one or two dimensions SMC's wide component reaches whatever light modes are left.
-        is_covered = self.size <= 2 and self.scatter.is_prior
+        is_covered = self.size <= 2 and self.cloud.is_prior
         is_complete = self.is_resolved and (is_covered or (is_settled and len(major) <= MAX_MODES))
         # The start's own mode is kept, since draws made elsewhere may be caught in it.
         minor = (
@@ -105,13 +107,13 @@ class _Search:
             *(m for m in minor[MAX_MINOR_MODES:] if m is self.modes[0]),
         )
         is_only = len(major) + len(minor) == 1 and not major[0].converged
-        peak = self.first if is_only else major[0]
-        wide = (self.scatter.centre, self.scatter.scales) if self.scatter.is_prior else None
-        return Modes(peak, major[:MAX_MODES], minor, wide, is_complete)
+        best = self.first if is_only else major[0]
+        wide = (self.cloud.centre, self.cloud.scales) if self.cloud.is_prior else None
+        return Modes(best, major[:MAX_MODES], minor, wide, is_complete)
 
     def _starts(self, major: tuple[Mode, ...], count: int, round_: int) -> Matrix:
-        scatter, rng = self.scatter, self.rng
-        starts = [scatter.any(rng, count), scatter.leaders(count * (round_ < 2))]
+        cloud, rng = self.cloud, self.rng
+        starts = [cloud.any(rng, count), cloud.leaders(count * (round_ < 2))]
         fresh = [mode for mode in major if mode not in self.expanded]
         self.expanded += fresh
         # Lines through a light mode may cross a heavy one that those through the best miss, as
@@ -119,22 +121,22 @@ class _Search:
         others = [mode for mode in self.modes if mode not in fresh[:1]]
         chosen = rng.permutation(len(others))[: 1 if len(others) < _STARTS else 4]
         for mode in (*fresh[:1], *(others[at] for at in chosen)):
-            tops, is_resolved = scatter.along_axes(self.target, mode.point, rng, count)
+            tops, is_resolved = cloud.along_axes(self.target, mode.point, rng, count)
             starts.append(tops)
             self.is_resolved &= is_resolved
         for mode in fresh[:MAX_MODES] if self.symmetries else ():
             images = np.vstack([each(mode.point[None]) for each in self.symmetries])
             images = images[~self._is_known(images, 3.0)]
-            highest = np.argsort(-heights(self.target, images))
+            highest = np.argsort(-log_densities(self.target, images))
             starts.append(images[highest[: max(count // len(fresh), 4)]])
         return np.vstack(starts)
 
-    def _ascend(self, starts: Matrix) -> None:
-        """Ascend from each start, and describe the highest of the new ends."""
+    def _maximise_from(self, starts: Matrix) -> None:
+        """Maximise from each start, and describe the highest of the new ends."""
         peaks = [mode for mode in self.modes + self.irregular if mode.converged]
         best = max(peaks, key=lambda mode: mode.log_density, default=None)
-        root = self.scatter.scales.clip(max=1) if best is None else best.root
-        ends, values, has_stopped = ascend(self.target.evaluate, starts, root, self._is_known)
+        factor = self.cloud.scales.clip(max=1) if best is None else best.cov_factor
+        ends, values, has_stopped = multistart(self.target.evaluate, starts, factor, self._is_known)
         # A lower peak can outweigh a higher one only by being wider.
         floor = -np.inf if best is None else best.log_density - 30 - 3 * self.size
         wasted, left = 0, min(max(4, 4000 // self.size), 2 * MAX_MODES)
@@ -167,13 +169,13 @@ class _Search:
         """Mass may have no peak of its own, as a slab around a spike has not."""
         if self.irregular or not self.modes:
             return
-        log_weights = self.scatter.log_weights
-        points = self.scatter.points[: len(log_weights)]
+        log_weights = self.cloud.log_weights
+        points = self.cloud.points[: len(log_weights)]
         log_weights = np.where(self._is_known(points, self.size**0.5 + 6), -np.inf, log_weights)
         known = log_sum_exp(np.array([mode.log_mass for mode in self.modes]), 0)
         if log_sum_exp(log_weights, 0) > known + self.size * LOG_2PI / 2 + np.log(1e-3):
             at = log_weights.argmax()
-            scales, value = self.scatter.scales / 10, self.scatter.values[at]
+            scales, value = self.cloud.scales / 10, self.cloud.values[at]
             self.irregular.append(Mode(points[at], value, scales, False, np.empty(0)))
 
     def _run_chains(self) -> None:
@@ -192,35 +194,36 @@ class _Search:
         """The Gaussian that fits a short chain from this point; None if the chain can't move."""
         from bayesaudit.inference.sampling.nutpie_link import sample
 
-        root = end.root if end.converged else self.scatter.scales.clip(max=1) / 10
+        factor = end.cov_factor if end.converged else self.cloud.scales.clip(max=1) / 10
         start = 1e-3 * self.rng.standard_normal((1, self.size))
-        value, gradient = self.target.evaluate(end.point + unwhitened(start, root))
+        value, gradient = self.target.evaluate(end.point + unwhitened(start, factor))
         if not (np.isfinite(value + gradient).all() and gradient.all()):
             return None
         none, seed = Stretch.none(self.size), draw_seed(self.rng)
-        (points,), _ = sample(self.target, end.point, root, none, start, seed, 1, _CHAIN)
+        (points,), _ = sample(self.target, end.point, factor, none, start, seed, 1, _CHAIN)
         values, gradients = self.target.evaluate(points)
         if (shape := learned_shape(points, gradients)) is None:
             return None
-        centre, root, stretch = shape
+        centre, factor, stretch = shape
         if self.size <= MAX_DIMENSIONS:
-            root = (stretch(np.eye(self.size)) * root).T
-        return Mode(centre, float(values.mean()) + self.size / 2, root, False, np.empty(0))
+            factor = (stretch(np.eye(self.size)) * factor).T
+        return Mode(centre, float(values.mean()) + self.size / 2, factor, False, np.empty(0))
 
     def _add_images(self, major: tuple[Mode, ...]) -> bool:
         """Add the modes that symmetries make of these. Returns whether there were any."""
         best, before = major[0], list(self.modes)
-        probes = best.point + unwhitened(self.rng.standard_normal((4, self.size)), best.root)
-        values = heights(self.target, probes)
+        probes = best.point + unwhitened(self.rng.standard_normal((4, self.size)), best.cov_factor)
+        values = log_densities(self.target, probes)
         exact = [
             each
             for each in self.symmetries
-            if np.allclose(heights(self.target, each(probes)), values, rtol=1e-11, atol=1e-7)
+            if np.allclose(log_densities(self.target, each(probes)), values, rtol=1e-11, atol=1e-7)
         ]
         if not best.converged:
             # An ascent from a region's image would end at a peak that says nothing of its mass.
             falls = [
-                np.mean(values - heights(self.target, each(probes))) for each in self.symmetries
+                np.mean(values - log_densities(self.target, each(probes)))
+                for each in self.symmetries
             ]
             reach = 2 * (2 * _MAX_FALL + self.size / 10) ** 0.5
             near = (self.symmetries[at] for at in np.argsort(falls) if falls[at] < _MAX_FALL)
@@ -239,10 +242,10 @@ class _Search:
 
 
 def _image(mode: Mode, symmetry: LinearMap) -> Mode:
-    """Its root is mapped too, so that a jump between the two is the symmetry itself."""
-    root = mode.root
-    root = symmetry(root.T).T if root.ndim == 2 else np.abs(symmetry(root[None])[0])
-    return replace(mode, point=symmetry(mode.point[None])[0], root=root)
+    """Its factor is mapped too, so that a jump between the two is the symmetry itself."""
+    factor = mode.cov_factor
+    factor = symmetry(factor.T).T if factor.ndim == 2 else np.abs(symmetry(factor[None])[0])
+    return replace(mode, point=symmetry(mode.point[None])[0], cov_factor=factor)
 
 
 def _lies_in(mode: Mode, other: Mode) -> bool:

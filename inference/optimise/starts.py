@@ -16,7 +16,7 @@ _CLUSTERED = 400
 
 
 @dataclass(frozen=True, eq=False)
-class Scatter:
+class StartingPoints:
     """Points spread over everywhere that the prior allows, with the target's density at them."""
 
     points: Matrix
@@ -29,7 +29,7 @@ class Scatter:
     """Of the first points, which have a known density: their sum estimates the evidence."""
 
     @classmethod
-    def of(cls, target: Target, rng: np.random.Generator) -> "Scatter":
+    def of(cls, target: Target, rng: np.random.Generator) -> "StartingPoints":
         """Draws from the prior, from a Student-t as wide, and from far wider ones."""
         size = len(target.start)
         count = int(np.clip(MAX_CELLS // size, 128, MAX_POINTS))
@@ -46,7 +46,7 @@ class Scatter:
         else:
             parts.append(drawn[np.isfinite(drawn).all(axis=1)])
         points = np.vstack(parts)
-        values = heights(target, points)
+        values = log_densities(target, points)
         log_weights = values[: len(weighed)] - wide.log_density(weighed) - np.log(len(weighed))
         return cls(points, values, centre, scales, drawn is not None, log_weights)
 
@@ -107,7 +107,7 @@ def spread_of(draws: Matrix) -> tuple[Vector, Vector]:
     return centre, np.where(upper > lower, upper - lower, 2.0) / 2
 
 
-def heights(target: Target, points: Matrix) -> Vector:
+def log_densities(target: Target, points: Matrix) -> Vector:
     """The log density, with −∞ wherever it is not a number."""
     values = target.log_density(points)
     is_usable: Mask = np.isfinite(values)
@@ -119,5 +119,5 @@ def _on_axis(target: Target, through: Vector, axis: int, line: Vector) -> Vector
     for part in np.array_split(line, 1 + len(line) * len(through) // MAX_CELLS):
         points = np.tile(through, (len(part), 1))
         points[:, axis] = part
-        values.append(heights(target, points))
+        values.append(log_densities(target, points))
     return np.concatenate(values)

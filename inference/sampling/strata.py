@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayesaudit.inference.optimise.starts import heights
+from bayesaudit.inference.optimise.starts import log_densities
 from bayesaudit.inference.sampled import SampledPosterior, StratifiedPosterior
 from bayesaudit.inference.sampling.student_mixture import StudentMixture
 from bayesaudit.inference.target import Target
@@ -30,7 +30,7 @@ def stratified(
     with np.errstate(all="ignore"):
         for label in light:
             points = mixture.points(np.full(size, label), mixture.draw(rng, size)[1])
-            log_ratios = heights(target, points) - mixture.log_density(points) - log_evidence
+            log_ratios = log_densities(target, points) - mixture.log_density(points) - log_evidence
             own = mixture.weights[label] * np.exp(log_ratios) / size
             if own.sum() ** 2 > MIN_EFFECTIVE * (own @ own):
                 weights[0][labels == label] = 0.0

@@ -8,7 +8,12 @@ from functools import cached_property
 import numpy as np
 
 from bayesaudit.numerics.arrays import Array, Matrix, Positions, Vector
-from bayesaudit.numerics.cholesky import inverted, log_determinant, pulled_back, unwhitened
+from bayesaudit.numerics.cholesky import (
+    half_log_determinant,
+    inverted,
+    unwhitened,
+    whitened_gradient,
+)
 from bayesaudit.numerics.logspace import log_sum_exp
 
 DEGREES = 5.0
@@ -45,9 +50,9 @@ class StudentMixture:
         """The inverse of `points`."""
         return _each(labels, points, self._standardised)
 
-    def pulled_back(self, labels: Positions, gradients: Matrix) -> Matrix:
+    def whitened_gradient(self, labels: Positions, gradients: Matrix) -> Matrix:
         """Gradients with respect to z."""
-        return _each(labels, gradients, lambda k, rows: pulled_back(rows, self.roots[k]))
+        return _each(labels, gradients, lambda k, rows: whitened_gradient(rows, self.roots[k]))
 
     def log_joint(self, points: Matrix) -> Matrix:
         """Shape (components, points): the log of each weight times density."""
@@ -67,7 +72,7 @@ class StudentMixture:
 
     @cached_property
     def _log_heights(self) -> Vector:
-        return np.log(self.weights) - [log_determinant(root) for root in self.roots]
+        return np.log(self.weights) - [half_log_determinant(root) for root in self.roots]
 
 
 def _each(labels: Positions, rows: Matrix, work: Callable[[int, Matrix], Matrix]) -> Matrix:

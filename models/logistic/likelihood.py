@@ -22,16 +22,10 @@ SAFE_LOGIT = 300.0
 """Below this size an exponential can neither overflow nor vanish, even when it is squared."""
 
 
-def total_odds(odds: Array) -> Array:
-    """Of the C classes against the reference. With one, it is a view: a sum would be a copy."""
-    return odds[0] if len(odds) == 1 else odds.sum(axis=0)
-
-
 def log_normaliser(logits: Array) -> Array:
     """ln(1 + Σ exp(logit)), without overflow: minus the reference class's log probability."""
     if logits.max(initial=0.0) <= SAFE_LOGIT:
-        odds = total_odds(np.exp(logits))
-        return np.log1p(odds, out=odds)
+        return np.log1p(np.exp(logits).sum(axis=0))
     peak = logits.max(axis=0, initial=0.0)
     return peak + np.log(np.exp(-peak) + np.exp(logits - peak).sum(axis=0))
 
@@ -47,12 +41,12 @@ def _shares(logits: Matrix) -> tuple[Matrix, Vector]:
         normaliser = log_normaliser(logits)
         return np.exp(logits - normaliser), normaliser
     odds = np.exp(logits)
-    total = 1.0 + total_odds(odds)
-    return np.divide(odds, total, out=odds), np.log(total, out=total)
+    total = 1.0 + odds.sum(axis=0)
+    return odds / total, np.log(total)
 
 
 @dataclass(frozen=True, eq=False)
-class Likelihood:
+class SoftmaxLikelihood:
     """ln p(classes | point), where class c's logits are point[c] · features.
 
     A point is flat: the r coordinates of each of the C classes lie end to end.
@@ -81,7 +75,7 @@ class Likelihood:
         """Enough rows to stand in for all, in a rough curvature."""
         return max(1000, 40 * self.size)
 
-    def thinned(self, count: int) -> Likelihood:
+    def thinned(self, count: int) -> SoftmaxLikelihood:
         """``count`` evenly spaced rows."""
         chosen = np.arange(count) * (len(self) - 1) // (count - 1)
         columns, gram = self.columns[:, chosen], self.gram * (count / len(self))
@@ -97,24 +91,28 @@ class Likelihood:
         """Shape (C, n): whether each row is of each class."""
         return self.codes == np.arange(1, self.contrasts + 1)[:, None]
 
-    def slope(self, point: Vector) -> Vector:
-        """The log likelihood, followed by its gradient."""
+    def evaluate(self, point: Vector) -> tuple[float, Vector]:
+        """The log likelihood and its gradient."""
 
         def terms(block: slice) -> Vector:
-            logits, is_own = self._logits(point, block), self.is_own[:, block].astype(np.float64)
+            logits, is_own = self._logits(point, block), self.is_own[:, block]
             shares, normaliser = _shares(logits)
-            residuals = np.subtract(is_own, shares, out=shares)
+            residuals = is_own - shares
             gradient = residuals @ self._columns(block).T
             if self._lacks_ones:
                 gradient = np.column_stack([residuals.sum(axis=1), gradient])
-            value = np.einsum("cn,cn->", is_own, logits) - normaliser.sum()
-            return np.concatenate([[value], gradient.ravel()])
+            # Row by row, or an outlier's logit would round the others' terms away.
+            return np.append(((is_own * logits).sum(axis=0) - normaliser).sum(), gradient)
 
-        return self._total(terms)
+        total = self._total(terms)
+        return float(total[0]), total[1:]
 
     def curvature(self, point: Vector) -> Matrix:
         """Minus the Hessian."""
         width, contrasts = len(self.gram), self.contrasts
+        if not point.any():  # At even odds it needs no pass over the rows.
+            share = 1 / (contrasts + 1)
+            return np.kron(share * (np.eye(contrasts) - share), self.gram)
 
         def terms(block: slice) -> Matrix:
             features, shares = self.features(block), _shares(self._logits(point, block))[0]
@@ -128,12 +126,6 @@ class Likelihood:
             return total
 
         return self._total(terms)
-
-    def even_curvature(self) -> Matrix:
-        """The same at a point of zeros, where it needs no pass over the rows."""
-        share = 1 / (self.contrasts + 1)
-        between = share * (np.eye(self.contrasts) - share)
-        return (between[:, None, :, None] * self.gram[:, None]).reshape(self.size, self.size)
 
     def squared_logits(self, point: Vector) -> float:
         """Their sum over all rows and classes."""

@@ -13,7 +13,7 @@ from bayesaudit.formula.design import Design
 from bayesaudit.formula.rows import Request
 from bayesaudit.limits import check_limit
 from bayesaudit.models.classes import check_class_count, check_classes, class_codes
-from bayesaudit.models.logistic.outliers import without_outliers
+from bayesaudit.models.logistic.default_prior import without_outliers
 from bayesaudit.models.logistic.prior import CoefficientPrior, LogisticPrior, coefficient_names
 from bayesaudit.models.logistic.problem import LogisticProblem
 from bayesaudit.models.logistic.widths import WidthMixture
@@ -29,9 +29,26 @@ MAX_COEFFICIENTS = 12_000
 class LogisticRegression(Model):
     """Log odds that are linear in the predictors, for two classes or more.
 
-    The coefficients are those of each class against the first of ``fit.classes``. ``prior`` is
-    None, for a weak default that does not depend on units, or `Normal`, `Flat` or `Ridge`. With
-    more than two classes, a `Normal` sized for one class applies to each independently.
+    The coefficients are those of each class against the first of ``fit.classes``. Every fit tests
+    whether the classes are separable.
+
+    Parameters
+    ----------
+    formula : str, optional
+        Such as ``"sex ~ body_mass_g + species"``. Without one, the data are a pair ``(X, y)``.
+    prior : Normal, Flat or Ridge, optional
+        On the coefficients as written. The default is weak, and does not depend on units or coding.
+        With more than two classes, a `Normal` sized for one class applies to each independently.
+
+    Examples
+    --------
+    >>> penguins = ba.example("penguins").dropna()
+    >>> model = ba.LogisticRegression("sex ~ body_mass_g + bill_depth_mm")
+    >>> fit = ba.fit(model, penguins, method="map")
+    >>> fit.classes
+    ('female', 'male')
+    >>> fit.predict_proba(penguins.head(2))["male"].round(1).tolist()
+    [0.7, 0.2]
     """
 
     formula: str | None = None
@@ -63,7 +80,7 @@ class LogisticRegression(Model):
         bulk = summary if self.prior else without_outliers(design, rows.predictors, summary)
         prior = CoefficientPrior.of(self.prior, design, bulk)
         problem = LogisticProblem(self, design, dataset, dataset.n_dropped, prior, summary)
-        return problem.examined(adapts_prior=True)
+        return problem.examined(adapts_prior=self.prior is None)
 
     def restored(self, design: Design, statistics: State, prior: State) -> LogisticProblem:
         is_separable, mixture = statistics.pop("is_separable"), prior.pop("mixture")

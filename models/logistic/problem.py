@@ -19,22 +19,24 @@ from bayesaudit.models.classes import ClassifierProblem, class_codes, contrast_l
 from bayesaudit.models.distributions.predictive import LabelPredictive
 from bayesaudit.models.findings import Finding
 from bayesaudit.models.layout import Draws, Layout, count_draws
-from bayesaudit.models.logistic.features import Features
+from bayesaudit.models.linear.level_scales import many_levels
+from bayesaudit.models.logistic.coordinates import Coordinates
+from bayesaudit.models.logistic.default_prior import level_scales, without_separating_tails
 from bayesaudit.models.logistic.likelihood import (
     SAFE_LOGIT,
     log_normaliser,
-    total_odds,
     with_reference,
 )
-from bayesaudit.models.logistic.objective import Objective, Peak, climb
+from bayesaudit.models.logistic.log_posterior import LogPosterior
 from bayesaudit.models.logistic.prior import CoefficientPrior, coefficient_names
 from bayesaudit.models.logistic.separation import separating_direction
 from bayesaudit.models.priors.gaussian import Normal
 from bayesaudit.models.state import State, fields_of
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
-from bayesaudit.numerics.blocks import CELLS_IN_CACHE, for_each_block, row_blocks
+from bayesaudit.numerics.blocks import for_each_block, row_blocks
 from bayesaudit.numerics.linear_algebra import triangular
 from bayesaudit.numerics.logspace import log_sum_exp
+from bayesaudit.numerics.optimise import Mode
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -50,17 +52,26 @@ class LogisticProblem(ClassifierProblem):
     is_separable: bool = False
 
     def examined(self, *, adapts_prior: bool = False) -> LogisticProblem:
-        """The same problem, knowing its mode and, from that, whether its classes are separable."""
-        objective = self.mode_objective()
-        peak = climb(objective)
-        prior, (direction, basis) = (
-            self.prior,
-            separating_direction(self.features, objective, peak.point),
-        )
+        """The same problem, knowing its mode and, from that, whether its classes are separable.
+
+        The default prior depends on both, and is completed here if ``adapts_prior``.
+        """
+        prior, log_posterior = self.prior, self.narrow_log_posterior()
+        mode, basis = log_posterior.maximise(), log_posterior.likelihood.basis
+        direction, its_basis = separating_direction(self.coordinates, log_posterior, mode.point)
         if adapts_prior and direction.any():
-            prior = prior.narrowed(self.features, peak, direction, basis)
+            prior = without_separating_tails(
+                self.coordinates,
+                prior.coefficients(mode.point[None], basis),
+                prior.coefficients(direction[None], its_basis),
+            )
+        if adapts_prior and many_levels(self.design):
+            scales = level_scales(self.design, log_posterior, mode.point)
+            prior = dataclasses.replace(prior, basis=prior.basis * scales)
+            scaled = log_posterior.scaled(np.tile(scales, prior.contrasts))
+            mode = scaled.maximise(mode.point)
         problem = dataclasses.replace(self, prior=prior, is_separable=bool(direction.any()))
-        vars(problem)["narrow_mode"] = peak  # fills the cached property
+        vars(problem)["narrow_mode"] = mode, basis  # fills the cached property
         return problem
 
     @property
@@ -92,13 +103,15 @@ class LogisticProblem(ClassifierProblem):
                 values = pt.dot(prior.mixture.declare(), prior.moments()[1])
                 weights = pm.Deterministic("coefficients", values, dims="coefficient")
             elif prior.is_proper:
-                mean, spread = prior.moments()
-                root = triangular(spread).T
-                weights = pm.MvNormal("coefficients", mean, chol=root, dims="coefficient")
+                mean, factor = prior.moments()
+                cholesky = triangular(factor).T
+                weights = pm.MvNormal("coefficients", mean, chol=cholesky, dims="coefficient")
             else:
                 weights = pm.Flat("coefficients", dims="coefficient")
                 if not prior.is_flat:
-                    pm.Potential("penalty", -(pt.dot(prior.precision_root, weights) ** 2).sum() / 2)
+                    pm.Potential(
+                        "penalty", -(pt.dot(prior.precision_factor, weights) ** 2).sum() / 2
+                    )
             classes = class_codes(rows)
             if contrasts == 1:
                 pm.Bernoulli(
@@ -135,24 +148,24 @@ class LogisticProblem(ClassifierProblem):
             )
 
     @property
-    def features(self) -> Features:
-        """The training rows, measured from the prior's origin."""
-        return Features(self.design, self.rows, self.summary, self.prior.origin)
+    def coordinates(self) -> Coordinates:
+        """The training rows and the prior, which make the log posterior."""
+        return Coordinates(self.design, self.rows, self.summary, self.prior)
+
+    def narrow_log_posterior(self) -> LogPosterior:
+        """That at a width of 1, in the fewest coordinates that hold its mode."""
+        given, design = self.model.prior, self.design
+        has_matrix = isinstance(given, Normal) and np.ndim(given.cov)
+        is_wide = 2 * (self.n_rows + len(design.classes)) < len(design.columns)
+        if is_wide and not (self.prior.is_flat or has_matrix or many_levels(design)):
+            return self.coordinates.in_row_space()
+        return self.coordinates.log_posterior()
 
     @functools.cached_property
-    def narrow_mode(self) -> Peak:
-        """The mode at width 1."""
-        return climb(self.mode_objective())
-
-    def mode_objective(self) -> Objective:
-        """The log posterior at width 1, in the fewest coordinates that hold its mode."""
-        given = self.model.prior
-        is_isotropic = not (
-            self.prior.is_flat or (isinstance(given, Normal) and np.ndim(given.cov))
-        )
-        if is_isotropic and 2 * (self.n_rows + len(self.design.classes)) < len(self.design.columns):
-            return self.prior.row_space_objective(self.features)
-        return self.prior.objective(self.features)
+    def narrow_mode(self) -> tuple[Mode, Matrix]:
+        """The mode at a width of 1, and the basis that it stands on."""
+        log_posterior = self.narrow_log_posterior()
+        return log_posterior.maximise(), log_posterior.likelihood.basis
 
     def log_likelihood(self, draws: Draws, rows: Rows) -> Matrix:
         def score(some: Rows) -> Matrix:
@@ -172,13 +185,10 @@ class LogisticProblem(ClassifierProblem):
 
         def average(block: slice) -> None:
             logits = self._logits(weights, rows.predictors[block])
-            if held == 1:
-                np.negative(log_normaliser(logits)[0], out=log_shares[0, block])
-                np.add(logits[:, 0], log_shares[0, block], out=log_shares[1:, block])
             # One exponential a logit is enough while none can overflow or lose a class.
-            elif logits.min() > -SAFE_LOGIT and logits.max() < SAFE_LOGIT:
-                odds = np.exp(logits, out=logits)
-                reference = 1 / (1 + total_odds(odds))
+            if logits.min() > -SAFE_LOGIT and logits.max() < SAFE_LOGIT:
+                odds = np.exp(logits)
+                reference = 1 / (1 + odds.sum(axis=0))
                 totals = np.vstack([reference.sum(0), np.einsum("cdn,dn->cn", odds, reference)])
                 log_shares[:, block] = np.log(totals / held)
             else:
@@ -186,7 +196,7 @@ class LogisticProblem(ClassifierProblem):
                 log_shares[:, block] = log_sum_exp(each, 1) - np.log(held)
 
         width = held * len(classes) + len(self.design.columns)
-        for_each_block(average, row_blocks(len(rows), width, 4 * CELLS_IN_CACHE))
+        for_each_block(average, row_blocks(len(rows), width))
         return LabelPredictive(classes, log_shares.T)
 
     def replicate(self, draws: Draws, rows: Rows, rng: np.random.Generator) -> Array:
@@ -200,17 +210,19 @@ class LogisticProblem(ClassifierProblem):
     def draw_prior(self, rng: np.random.Generator, size: int) -> Draws:
         if not self.prior.is_proper:
             raise InputError("An improper prior can't be drawn from. Use the default or a Normal.")
-        mean, spread = self.prior.moments()
+        mean, factor = self.prior.moments()
         points = rng.standard_normal((size, len(mean)))
         if self.prior.mixture is not None:
             points *= self.prior.mixture.draw_widths(rng, size)
-        return {"coefficients": mean + points @ spread}
+        return {"coefficients": mean + points @ factor}
 
     def log_prior(self, draws: Draws) -> Vector:
         return self.prior.log_density(draws["coefficients"])
 
     def widened(self, factor: float) -> LogisticProblem:
-        prior = dataclasses.replace(self.prior, precision_root=self.prior.precision_root / factor)
+        prior = dataclasses.replace(
+            self.prior, precision_factor=self.prior.precision_factor / factor
+        )
         return dataclasses.replace(self, prior=prior)
 
     def with_rows(self, rows: Rows) -> LogisticProblem:

@@ -8,11 +8,12 @@ that lowers no margin is itself a separating direction.
 
 import numpy as np
 
-from bayesaudit.models.logistic.features import Features
-from bayesaudit.models.logistic.likelihood import Likelihood, with_reference
-from bayesaudit.models.logistic.objective import MAX_ITERATIONS, Ascent, Objective
+from bayesaudit.models.logistic.coordinates import Coordinates
+from bayesaudit.models.logistic.likelihood import SoftmaxLikelihood, with_reference
+from bayesaudit.models.logistic.log_posterior import MAX_ITERATIONS, LogPosterior
 from bayesaudit.numerics.arrays import Mask, Matrix, Vector
 from bayesaudit.numerics.linear_algebra import column_norms
+from bayesaudit.numerics.optimise import line_search
 
 # Where the curvature has fallen to this share of its greatest, rounding decides the step.
 _VANISHED = 1e-14
@@ -23,17 +24,17 @@ _MAX_CELLS = 1 << 19
 
 
 def separating_direction(
-    features: Features, objective: Objective, mode: Vector
+    coordinates: Coordinates, log_posterior: LogPosterior, mode: Vector
 ) -> tuple[Vector, Matrix]:
     """One such direction, or zeros if there is none; and the basis that it stands on.
 
     Start from the mode under the prior, which is seldom more than two steps from a proof.
     """
-    likelihood = objective.likelihood
+    likelihood = log_posterior.likelihood
     # A feature of zeros, such as an empty cell of a table, has no curvature to lose. The others
     # round worse than whitened ones do.
     is_filled = np.tile(likelihood.gram.diagonal() > 0, likelihood.contrasts)
-    floors = 10 * _VANISHED * objective.scales * is_filled
+    floors = 10 * _VANISHED * log_posterior.scales * is_filled
     # Classes that overlap in a sample overlap in the whole.
     count = likelihood.sample_size
     while 4 * count <= len(likelihood):
@@ -44,42 +45,45 @@ def separating_direction(
     if (found := _by_newton(likelihood, mode, floors)) is not None:
         return found, likelihood.basis
     # The columns may be collinear, or the mode far out.
-    whitened = features.determined()
+    whitened = coordinates.determined()
     return _from_even_odds(whitened), whitened.basis
 
 
-def separates(features: Features, columns: Mask) -> bool:
+def separates(coordinates: Coordinates, columns: Mask) -> bool:
     """Whether these columns of `default_root` do so without the others."""
-    return bool(_from_even_odds(features.determined(columns)).any())
+    return bool(_from_even_odds(coordinates.determined(columns)).any())
 
 
-def _from_even_odds(whitened: Likelihood) -> Vector:
+def _from_even_odds(whitened: SoftmaxLikelihood) -> Vector:
     found = _by_newton(whitened, np.zeros(whitened.size), np.full(whitened.size, _VANISHED))
     return _by_linear_programme(whitened) if found is None else found
 
 
-def _by_newton(likelihood: Likelihood, start: Vector, floors: Vector) -> Vector | None:
-    """Climb until the matter is proved either way; None if the curvature vanishes first."""
-    free = Objective.unpenalised(likelihood)
-    ascent = Ascent(free, start)
+def _by_newton(likelihood: SoftmaxLikelihood, point: Vector, floors: Vector) -> Vector | None:
+    """Iterate until the matter is proved either way; None if the curvature vanishes first."""
+    free = LogPosterior.unpenalised(likelihood)
+    value, gradient = free.evaluate(point)
     for _ in range(MAX_ITERATIONS):
-        least, most = likelihood.margin_range(ascent.point)
+        least, most = likelihood.margin_range(point)
         if least == 0 and most > 0.5:
-            return ascent.point
-        whitener = free.whitener(ascent.point)
+            return point
+        whitener = free.whitener(point)
         if column_norms(whitener) ** 2 @ floors > 1:
             return None
-        step = whitener @ ascent.gradient @ whitener
+        step = whitener @ gradient @ whitener
         least, most = likelihood.margin_range(step)
         if most - least < 0.5:
             return np.zeros_like(step)
         if least >= -_TIE * most:
             return step
-        ascent.move(step)
+        if (moved := line_search(free.evaluate, point, value, gradient, step)) is None:
+            return None
+        share, value, gradient = moved
+        point = point + share * step
     return None
 
 
-def _by_linear_programme(whitened: Likelihood) -> Vector:
+def _by_linear_programme(whitened: SoftmaxLikelihood) -> Vector:
     """Raise the sum of the margins, lowering none.
 
     It settles a level whose rows all lie so far out that their curvature vanishes, though they are

@@ -14,7 +14,7 @@ from bayesaudit.numerics.arrays import Array, Mask, Matrix, Positions, Vector
 from bayesaudit.numerics.logspace import log_sum_exp
 
 # Each width past the one that suits a point adds a hundredth as much: so many reach rounding.
-_SPARE_WIDTHS = 9
+_EXTRA_WIDTHS = 9
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +40,7 @@ class WidthMixture:
         return cls(groups, DEFAULT_WIDTHS.values, log_weights - log_sum_exp(log_weights, 0))
 
     @functools.cached_property
-    def log_heights(self) -> Matrix:
+    def log_constants(self) -> Matrix:
         """Shape (K, G): each component's weighted density at zero, over a standard normal's."""
         return self.log_weights - np.outer(np.log(self.widths), np.bincount(self.groups))
 
@@ -61,7 +61,7 @@ class WidthMixture:
 
     def likeliest(self, point: Vector) -> Positions:
         """Each group's likeliest width given the point, as a position."""
-        return (self.log_heights - np.outer(self.widths**-2, self.squares(point) / 2)).argmax(0)
+        return (self.log_constants - np.outer(self.widths**-2, self.squares(point) / 2)).argmax(0)
 
     def evaluate(self, points: Array) -> tuple[Any, Array, Array]:
         """For points on the last axis: the log density, less a standard normal's constant.
@@ -69,19 +69,19 @@ class WidthMixture:
         Then, for each group, the mean and the variance of 1/width² given the point.
         """
         halves = self.squares(points) / 2
-        widths = self.widths[: (self.widths**2).searchsorted(halves.max(initial=0)) + _SPARE_WIDTHS]
+        widths = self.widths[: (self.widths**2).searchsorted(halves.max(initial=0)) + _EXTRA_WIDTHS]
 
         def components() -> Iterator[Array]:
-            each = zip(self.log_heights, widths, strict=False)
-            return (height - halves / width**2 for height, width in each)
+            each = zip(self.log_constants, widths, strict=False)
+            return (constant - halves / width**2 for constant, width in each)
 
-        peak, moments = functools.reduce(np.maximum, components()), np.zeros((3, *halves.shape))
+        largest, moments = functools.reduce(np.maximum, components()), np.zeros((3, *halves.shape))
         for component, width in zip(components(), widths, strict=True):
             # An exponential that underflows is many times slower.
-            shares = np.exp(np.maximum(component - peak, -100))
+            shares = np.exp(np.maximum(component - largest, -100))
             moments += np.multiply.outer([1, width**-2, width**-4], shares)
         mean, square = moments[1:] / moments[0]
-        return (peak + np.log(moments[0])).sum(axis=-1), mean, square - mean**2
+        return (largest + np.log(moments[0])).sum(axis=-1), mean, square - mean**2
 
     def draw_widths(self, rng: np.random.Generator, size: int) -> Matrix:
         """Each coefficient's width, shaped (size, coefficients)."""
@@ -105,8 +105,8 @@ class WidthMixture:
             if size == 1:
                 part = pm.NormalMixture(name, weights, 0.0, self.widths, shape=places.shape)
             else:
-                roots = self.widths[:, None, None] * np.eye(size)
-                components = pm.MvNormal.dist(np.zeros(size), chol=roots)
+                factors = self.widths[:, None, None] * np.eye(size)
+                components = pm.MvNormal.dist(np.zeros(size), chol=factors)
                 part = pm.Mixture(name, weights, components, shape=places.shape)
             values = values[places.ravel()].set(part.ravel())
         return values

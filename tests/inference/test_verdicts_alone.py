@@ -8,8 +8,8 @@ import bayesaudit as ba
 from bayesaudit.inference.approximation.gaussian import Gaussian
 from bayesaudit.inference.diagnostics.importance import _tail_findings
 from bayesaudit.inference.loo.psis import smoothed_weights
-from bayesaudit.inference.optimise import modes
-from bayesaudit.inference.optimise import newton as optimise
+from bayesaudit.inference.methods import methods_for
+from bayesaudit.inference.optimise import local
 from bayesaudit.inference.sampling.preconditioner import learned_shape
 from benchmarks import verdicts
 from benchmarks.known_evidence import hierarchy, regression
@@ -48,7 +48,7 @@ def test_the_audit_of_centred_schools_names_the_funnel_beside_every_doubt(accele
 
 
 def test_laplace_goes_on_forming_hessians_where_the_other_methods_stop(monkeypatch):
-    monkeypatch.setattr(optimise, "MAX_DIMENSIONS", 10)
+    monkeypatch.setattr(local, "MAX_DIMENSIONS", 10)
     rng = np.random.default_rng(0)
     predictors = rng.normal(size=(200, 50))
     data = predictors, predictors.sum(axis=1) + rng.normal(size=200)
@@ -87,8 +87,8 @@ def test_resampling_mends_laplace():
 
 
 def test_many_badly_scaled_parameters_need_no_hessian(monkeypatch):
-    monkeypatch.setattr(optimise, "MAX_DIMENSIONS", 50)
-    monkeypatch.setattr(optimise, "_differenced", None)
+    monkeypatch.setattr(local, "MAX_DIMENSIONS", 50)
+    monkeypatch.setattr(local, "_differenced", None)
     scales = np.logspace(-4, 4, 60)
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("x", 0, scales), scales, observed=2 * scales)
@@ -118,10 +118,10 @@ def test_a_log_concave_posterior_is_scored_at_fewer_draws_only_where_it_is_gauss
     y = rng.random(20_000) < 1 / (1 + np.exp(-x[:, 0]))
 
     def weighed(rows):
-        target = ba.LogisticRegression().on((x[:rows], y[:rows])).target()
-        mode = modes.find_mode(target)
-        gaussian = Gaussian(target, mode.point, mode.root, seed=0)
-        return gaussian.elbo(), gaussian.importance[1], gaussian.weighed()[1]
+        target = methods_for(ba.LogisticRegression().on((x[:rows], y[:rows]))).target()
+        mode = local.find_mode(target)
+        gaussian = Gaussian(target, mode.point, mode.cov_factor, seed=0)
+        return gaussian.elbo(), gaussian.importance[1], gaussian.importance_sample()[1]
 
     elbo, few, every = weighed(20_000)
     assert len(few) < len(every)

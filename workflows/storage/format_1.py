@@ -77,7 +77,9 @@ def _statistics_and_prior(problem: _Record) -> dict[str, Any]:
             prior["scale_root"] = prior.pop("root")
         case "LogisticProblem":
             statistics = problem["summary"] | problem.only("is_separable")
-            prior = problem["prior"] | {"mixture": None}
+            held = problem["prior"]
+            prior = held.only("origin", "mean") | {"basis": held["root"], "mixture": None}
+            prior["precision_factor"] = held["precision_root"]
         case "MixtureProblem":
             statistics, held = {"count": problem["row_count"]}, problem["prior"]
             prior = held["frame"].only("origin", "scale") | held.only("noise")

@@ -1,4 +1,4 @@
-"""Square roots of covariances: a matrix W with covariance W·Wᵀ, or a vector of sds.
+"""Factors of covariances: a matrix W with covariance W·Wᵀ, such as Cholesky's, or a vector of sds.
 
 The vector lets thousands of parameters cost no more than their number. Points are rows.
 """
@@ -8,34 +8,31 @@ import numpy as np
 from bayesaudit.numerics.arrays import Array
 
 
-def unwhitened(white: Array, root: Array) -> Array:
+def unwhitened(white: Array, factor: Array) -> Array:
     """W·z: from standard normal rows to rows with this covariance."""
-    return white @ root.T if root.ndim == 2 else white * root
+    return white @ factor.T if factor.ndim == 2 else white * factor
 
 
-def whitened(offsets: Array, root: Array) -> Array:
+def whitened(offsets: Array, factor: Array) -> Array:
     """The inverse of `unwhitened`."""
-    return np.linalg.solve(root, offsets.T).T if root.ndim == 2 else offsets / root
+    return np.linalg.solve(factor, offsets.T).T if factor.ndim == 2 else offsets / factor
 
 
-def inverted(root: Array) -> Array:
+def inverted(factor: Array) -> Array:
     """W⁻¹, for whitening many times over."""
-    return np.linalg.inv(root) if root.ndim == 2 else 1 / root
+    return np.linalg.inv(factor) if factor.ndim == 2 else 1 / factor
 
 
-def pulled_back(gradients: Array, root: Array) -> Array:
+def whitened_gradient(gradients: Array, factor: Array) -> Array:
     """Gradients with respect to z, from those with respect to W·z."""
-    return gradients @ root if root.ndim == 2 else gradients * root
+    return gradients @ factor if factor.ndim == 2 else gradients * factor
 
 
-def log_determinant(root: Array) -> float:
-    """ln|W|."""
-    return float(np.linalg.slogdet(root)[1] if root.ndim == 2 else np.log(root).sum())
+def half_log_determinant(factor: Array) -> float:
+    """Of the covariance: ln|W|."""
+    return float(np.linalg.slogdet(factor)[1] if factor.ndim == 2 else np.log(factor).sum())
 
 
 def mirrored(centre: Array, offsets: Array) -> Array:
-    """The rows centre + offsets, and below them centre − offsets."""
-    points = np.empty((2, *offsets.shape))
-    np.add(centre, offsets, out=points[0])
-    np.subtract(centre, offsets, out=points[1])
-    return points.reshape(-1, offsets.shape[1])
+    """Antithetic pairs: the rows centre + offsets, and below them centre − offsets."""
+    return np.vstack([centre + offsets, centre - offsets])

@@ -153,7 +153,7 @@ def test_one_predictor_agrees_with_quadrature(method, case):
 
 @pytest.mark.parametrize("method", ["nuts", "smc"])
 @pytest.mark.parametrize("pure", [0, 1])
-def test_a_pure_level_is_sampled_on_a_bent_axis_and_agrees_with_quadrature(method, pure):
+def test_a_pure_level_is_sampled_on_a_warped_axis_and_agrees_with_quadrature(method, pure):
     x, y = 1.0 * (np.arange(80) < 4), np.where(np.arange(80) < 4, pure, np.arange(80) % 2)
     grid, weights, log_evidence = on_a_grid(x, y)
 
@@ -476,7 +476,7 @@ def test_a_level_far_out_on_both_sides_is_not_separation(classes):
 
 
 @pytest.mark.parametrize("size", [1e9, 1e13, 1e15])
-def test_a_far_outlier_on_its_own_side_does_not_stop_the_climb(size):
+def test_a_far_outlier_on_its_own_side_does_not_stop_the_optimiser(size):
     (x, y), model = sample(200, columns=1), ba.LogisticRegression(prior=ba.priors.Ridge(1.0))
     without = means(ba.fit(model, (x[1:], y[1:])))
     x[0], y[0] = size, without[1] > 0

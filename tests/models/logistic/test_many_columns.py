@@ -9,7 +9,6 @@ from scipy import optimize, special
 
 import bayesaudit as ba
 from bayesaudit.inference.methods import methods_for
-from bayesaudit.models.logistic import features
 from bayesaudit.numerics import sparse
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesaudit.errors.InferenceWarning")
@@ -56,7 +55,7 @@ def textbook(problem, coefficients):
             precision, convexity = mixed(mixture, np.linalg.inv(spread), coefficients)
             curvature -= convexity
     else:
-        mean, precision = 0, problem.prior.precision_root.T @ problem.prior.precision_root
+        mean, precision = 0, problem.prior.precision_factor.T @ problem.prior.precision_factor
     gradient = ((np.eye(len(others) + 1)[y, 1:] - shares).T @ x).ravel()
     value = (
         log_shares[np.arange(len(y)), y].sum() + problem.prior.log_density(coefficients[None])[0]
@@ -64,10 +63,8 @@ def textbook(problem, coefficients):
     return value, gradient - precision @ (coefficients - mean), curvature + precision
 
 
-@pytest.fixture(params=["copied", "in place", "sparse"])
+@pytest.fixture(params=["dense", "sparse"])
 def route(request, monkeypatch):
-    if request.param == "in place":
-        monkeypatch.setattr(features, "_MAX_COPIED", 0)
     if request.param == "sparse":
         monkeypatch.setattr(sparse, "_MIN_CELLS", 1)
         monkeypatch.setattr(sparse, "_MAX_DENSITY", 1.0)
