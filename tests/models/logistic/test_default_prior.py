@@ -16,23 +16,24 @@ def log_evidence(formula, data, method="laplace"):
     return ba.fit(ba.LogisticRegression(formula), data, method=method, seed=1).evidence.value
 
 
-def log_bayes_factor(data):
-    return log_evidence("y ~ C(g)", data, "nuts") - log_evidence("y ~ 1", data)
+def log_bayes_factor(data, method="laplace"):
+    return log_evidence("y ~ C(g)", data, method) - log_evidence("y ~ 1", data)
 
 
 def by_quadrature(data):
     """The same for random intercepts whose sd has the JZS prior, on the logistic noise's scale."""
     cells = data.groupby("g")["y"].agg(["sum", "size"]).value_counts()
     ones, rows = np.array(cells.index.tolist()).T
-    means, sds = np.linspace(-5, 5, 201), np.append(0, np.geomspace(0.05, 8, 80))
-    nodes, weights = special.roots_hermitenorm(80)
+    steps, sds = np.linspace(-5.5, 5.5, 45), np.append(0, np.geomspace(0.08, 4, 40))
+    means = special.logit(data["y"].mean()) + np.sinh(steps) / 100
+    nodes, weights = special.roots_hermitenorm(40)
     log_joint = np.empty((len(sds), len(means)))
     for at, sd in enumerate(sds):
         logits = (means[:, None] + sd * nodes)[..., None]
         each = ones * logits + rows * special.log_expit(-logits)
         levels = special.logsumexp(each, axis=1, b=weights[:, None] / weights.sum())
         log_joint[at] = levels @ cells.to_numpy() + stats.norm.logpdf(means, 0, 2.5)
-    null, *given_sd = special.logsumexp(log_joint, axis=1)
+    null, *given_sd = special.logsumexp(log_joint, axis=1, b=np.cosh(steps))
     prior = stats.invgamma(0.5, scale=np.pi**2 / 24).pdf(sds[1:] ** 2) * 2 * sds[1:] ** 2
     return special.logsumexp(given_sd, b=prior * np.log(sds[2] / sds[1])) - null
 
@@ -56,12 +57,12 @@ def test_small_differences_between_many_classrooms_are_believed():
 
 @pytest.mark.parametrize(
     ("levels", "each", "sd", "mean"),
-    [(40, 20, 0.0, 0.0), (12, 2000, 0.15, 0.0), (50, 40, 0.8, -3.0), (60, 5, 1.5, 0.0)],
+    [(40, 20, 0.0, 0.0), (12, 300, 0.3, 0.0), (50, 40, 0.8, -3.0), (60, 5, 1.5, 0.0)],
 )
 def test_many_levels_get_the_bayes_factor_of_random_intercepts(levels, each, sd, mean):
     data = simulated(levels, each, sd, mean)
 
-    assert log_bayes_factor(data) == pytest.approx(by_quadrature(data), abs=1)
+    assert log_bayes_factor(data, "nuts") == pytest.approx(by_quadrature(data), abs=1)
 
 
 @pytest.mark.parametrize("classes", [2, 3])
