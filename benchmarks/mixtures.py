@@ -74,7 +74,7 @@ def posterior() -> Iterator[Row]:
 
     data = published.old_faithful()[0].to_numpy(float)
     model = ba.GaussianMixture(2)
-    declared, frame = model.to_pymc(data), model.on(data).frame
+    declared, units = model.to_pymc(data), model.on(data).units
     logging.getLogger("pymc").setLevel(logging.ERROR)
 
     def effective(draws: Any) -> float:
@@ -88,7 +88,7 @@ def posterior() -> Iterator[Row]:
         name: np.concatenate(theirs.result.posterior[name].values)
         for name in ours.result.posterior.draws
     }
-    sampled = frame.reordered(sampled, relabelling(frame.components(sampled)))
+    sampled = units.reordered(sampled, relabelling(units.components(sampled)))
     yield Row(
         "posterior ESS/s by auto, Old Faithful, K = 2",
         "pm.sample, relabelled",

@@ -28,7 +28,7 @@ _NEGLIGIBLE = -40.0
 
 
 @compiled
-def gather(columns: Matrix, state: Triple, uniforms: Vector) -> tuple[float, Triple]:
+def accumulate_statistics(columns: Matrix, state: Triple, uniforms: Vector) -> tuple[float, Triple]:
     """The log likelihood, and each component's count, sum and products about its mean.
 
     Rows are shared out by their responsibilities, or given labels drawn with ``uniforms``.
@@ -145,9 +145,9 @@ def _add_moments(
 
 
 @inner
-def _scratch(height: int, length: int) -> Matrix:
+def _scratch(objective: int, length: int) -> Matrix:
     """Zeros whose rows each begin a cache line, and are a little too long to share cache sets."""
-    return aligned(height * (length + 8), 0).reshape((height, length + 8))
+    return aligned(objective * (length + 8), 0).reshape((objective, length + 8))
 
 
 @inner

@@ -10,19 +10,19 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from bayesaudit.inference.mixture.em import PLAUSIBLE, variational
 from bayesaudit.inference.mixture.proposal import MAX_COMPONENTS, Proposal
 from bayesaudit.inference.mixture.restarts import ROUGH, Search
+from bayesaudit.inference.mixture.sweeps import record
+from bayesaudit.inference.mixture.target import MixtureTarget
 from bayesaudit.models.mixture.components import Components
+from bayesaudit.models.mixture.problem import MixtureProblem
 from bayesaudit.models.mixture.shape import Shape
 from bayesaudit.numerics.arrays import Vector
-
-if TYPE_CHECKING:
-    from bayesaudit.models.mixture.problem import MixtureProblem
 
 _SCOUTS, _SCOUT_DRAWS, _SCOUT_THIN = 12, 6, 4
 _MEMBERS = 64
@@ -60,9 +60,9 @@ class Chains:
         cores: int = 1,
     ) -> Chains:
         """Chains that started from the plausible variational optima, after ``tune`` sweeps."""
-        optima, runs = search.run(problem, variational, problem.prior.belief, rng)
+        optima, runs = search.run(problem, variational, problem.prior.distribution, rng)
         scouts = cls(problem, optima[:_SCOUTS].sample(rng, 1)[0].copied(), rng, cores)
-        scouted = scouts.run(_SCOUT_DRAWS + 2, _SCOUT_THIN, jumps=0)[:, 2:].end_to_end()
+        scouted = scouts.run(_SCOUT_DRAWS + 2, _SCOUT_THIN, jumps=0)[:, 2:].flattened()
         plausible = (runs.objectives[:_SCOUTS] > runs.objectives[0] - PLAUSIBLE).sum()
         starts = scouts.states[np.arange(chains) % plausible].copied()
         warmed = cls(problem, starts, rng, cores, scouted)
@@ -72,13 +72,11 @@ class Chains:
     def learn(self, draws: Components, count: int) -> None:
         """Let later jumps also go where ``count`` of these draws, shaped (chains, draws), were."""
         assert self.scouted is not None
-        flat = draws.end_to_end()
+        flat = draws.flattened()
         self.scouted = self.scouted.joined(flat[self.rng.permutation(len(flat))[:count]])
 
     def run(self, draws: int, thin: int, jumps: int) -> Components:
         """Draws shaped (chains, draws), ``thin`` sweeps apart, with ``jumps`` chances to jump."""
-        from bayesaudit.inference.mixture.sweeps import record
-
         problem, chains = self.problem, len(self.states)
         sizes = [array[0].size for array in self.states.arrays]
         kept, streams = np.empty((chains, draws, sum(sizes))), self.rng.spawn(chains)
@@ -104,7 +102,7 @@ class Chains:
         """Each step of this iterator gives every chain one chance."""
         if not count or self.scouted is None:
             return
-        chains, target = len(self.states), self.problem.target()
+        chains, target = len(self.states), MixtureTarget(self.problem)
         proposal = Proposal.around(self.problem, self.scouted, self.rng)
 
         def log_weights(components: Components, unknown: float) -> Vector:

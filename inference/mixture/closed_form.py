@@ -4,30 +4,36 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 
 from bayesaudit.errors import InputError
 from bayesaudit.formula.rows import Rows
-from bayesaudit.inference.mixture.em import Runs, climb, variational
-from bayesaudit.inference.mixture.expectation import Expectations, over_columns, responsibilities
+from bayesaudit.inference.mixture.em import Runs, run_em, variational
 from bayesaudit.inference.mixture.linear_response import LinearResponse, Scores
 from bayesaudit.inference.solution import LeaveOneOut, Marginals, Posterior
 from bayesaudit.models.distributions.predictive import Predictive
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.linear.noise_posterior import inverse_gamma_marginal
-from bayesaudit.models.mixture import scoring
-from bayesaudit.models.mixture.belief import Belief
 from bayesaudit.models.mixture.components import Components
+from bayesaudit.models.mixture.conjugate import DirichletNIW
+from bayesaudit.models.mixture.likelihood import (
+    Expectations,
+    Joint,
+    Memberships,
+    by_blocks,
+    expect,
+    log_joint,
+    responsibilities,
+    student_log_joint,
+)
+from bayesaudit.models.mixture.problem import MixtureProblem
 from bayesaudit.models.mixture.shape import diagonals, per_block
 from bayesaudit.models.state import State
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.numerics.blocks import row_blocks
 from bayesaudit.numerics.logspace import log_sum_exp
-
-if TYPE_CHECKING:
-    from bayesaudit.models.mixture.problem import MixtureProblem
 
 _MAX_DRAWS, _MIN_DRAWS, _MAX_NUMBERS = 4000, 400, 4_000_000
 _MAX_REFITS, _MIN_ROWS_FOR_FIRST_ORDER = 20, 2000
@@ -36,58 +42,64 @@ _MAX_STEP = 0.5
 
 
 @dataclass(frozen=True, eq=False)
-class BeliefPosterior(Posterior, kind="mixture parameters"):
+class ClosedFormPosterior(Posterior, kind="mixture parameters"):
     """Only the correlations, and the predictive under independent priors, need draws."""
 
     problem: MixtureProblem
-    belief: Belief
+    distribution: DirichletNIW
     seed: int
 
     @cached_property
     def components(self) -> Components:
         """The draws that stand in where there is no closed form."""
-        return self.belief.sample(np.random.default_rng(self.seed), self._draw_count)
+        return self.distribution.sample(np.random.default_rng(self.seed), self._draw_count)
 
     @property
     def _draw_count(self) -> int:
-        return min(max(_MAX_NUMBERS // self.belief.scales.size, _MIN_DRAWS), _MAX_DRAWS)
+        return min(max(_MAX_NUMBERS // self.distribution.scales.size, _MIN_DRAWS), _MAX_DRAWS)
 
     def expectations(self) -> tuple[Array, Array, Array]:
         """The mean weights, means and covariance blocks, in standard units.
 
         Where a covariance has no mean, the inverse of its mean precision stands in.
         """
-        belief = self.belief
-        spare = belief.df - belief.shape.size - 1
-        blocks = belief.scales / per_block(np.where(spare > 0, spare, belief.df))
-        return belief.concentrations / belief.concentrations.sum(), belief.centres, blocks
+        distribution = self.distribution
+        spare = distribution.df - distribution.shape.size - 1
+        blocks = distribution.scales / per_block(np.where(spare > 0, spare, distribution.df))
+        return (
+            distribution.concentrations / distribution.concentrations.sum(),
+            distribution.centres,
+            blocks,
+        )
 
     def marginals(self, interval: float) -> Marginals:
-        frame, tails = self.problem.frame, np.array([1 - interval, 1 + interval]) / 2
-        means = self._of_means(tails) * frame.scale
-        means[[0, 2, 3]] += frame.origin
+        units, tails = self.problem.units, np.array([1 - interval, 1 + interval]) / 2
+        means = self._of_means(tails) * units.scale
+        means[[0, 2, 3]] += units.origin
         parts = {
             "weight": self._of_weights(tails),
             "mean": means,
-            "sd": self._of_sds(interval) * frame.block_scale,
+            "sd": self._of_sds(interval) * units.block_scale,
         }
-        if frame.shape.size > 1:
-            drawn = frame.draws(self.components)["correlation"]
+        if units.shape.size > 1:
+            drawn = units.draws(self.components)["correlation"]
             moments = [drawn.mean(axis=0), drawn.std(axis=0, ddof=1)]
             parts["correlation"] = np.array([*moments, *np.quantile(drawn, tails, axis=0)])
         return Marginals(*self.problem.layout.flatten(parts))
 
     def sample(self, rng: np.random.Generator, size: int) -> Draws:
         # In blocks, whose intermediates stay in the cache.
-        sizes = [len(range(size)[block]) for block in row_blocks(size, self.belief.scales.size)]
-        parts = [self.problem.frame.draws(self._drawn(rng, count)) for count in sizes]
+        sizes = [
+            len(range(size)[block]) for block in row_blocks(size, self.distribution.scales.size)
+        ]
+        parts = [self.problem.units.draws(self._drawn(rng, count)) for count in sizes]
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
     def _drawn(self, rng: np.random.Generator, size: int) -> Components:
-        return self.belief.sample(rng, size)
+        return self.distribution.sample(rng, size)
 
     def predictive(self, rows: Rows) -> Predictive:
-        return scoring.Memberships.of(self._joint, rows.observed)
+        return Memberships.of(self._joint, rows.observed)
 
     def log_density(self, rows: Rows) -> Vector:
         return log_sum_exp(self._joint(rows.observed), 0)
@@ -95,22 +107,22 @@ class BeliefPosterior(Posterior, kind="mixture parameters"):
     @cached_property
     def response(self) -> LinearResponse:
         """What the approximation loses where clusters overlap."""
-        return LinearResponse.of(self.problem, self.belief)
+        return LinearResponse.of(self.problem, self.distribution)
 
     def leave_one_out(self, rows: Rows) -> LeaveOneOut | None:
-        """Each row is taken back out of the belief, and the others' memberships follow it.
+        """Each row is taken back out of the distribution, and the others' memberships follow it.
 
         That last step is to first order, so the few rows for which it is long are refitted.
         """
-        belief, frame = self.belief, self.problem.frame
-        counts = belief.concentrations - self.problem.prior.belief.concentrations
+        distribution, units = self.distribution, self.problem.units
+        counts = distribution.concentrations - self.problem.prior.distribution.concentrations
         fitted, is_single = self.log_density(rows), len(counts) == 1
-        if is_single and belief.is_conjugate:
+        if is_single and distribution.is_conjugate:
             return LeaveOneOut(self._taken_out(rows), fitted)
-        columns = frame.standard(rows.observed)
+        columns = units.standard(rows.observed)
         steps = self.response.further_influence(columns)
         may_reweight = self.response.is_small and len(rows) == self.problem.n_rows
-        if belief.is_conjugate and frame.shape.groups == len(counts):
+        if distribution.is_conjugate and units.shape.groups == len(counts):
             held_out = self._taken_out(rows)
         elif may_reweight and len(rows) < _MIN_ROWS_FOR_FIRST_ORDER:
             return None
@@ -131,76 +143,91 @@ class BeliefPosterior(Posterior, kind="mixture parameters"):
 
     def _refitted(self, row: Rows) -> float:
         """One row's score, after climbing from here to the optimum of all the others."""
-        problem, terms = self.problem, self.belief[None].expected_terms()
-        of_all = problem.e_step()
-        of_row = over_columns(problem.shape, problem.frame.standard(row.observed))
+        problem, terms = self.problem, self.distribution[None].expected_terms()
+        of_all = problem.e_step
+        of_row = partial(expect, problem.shape, problem.units.standard(row.observed))
 
         def e_step(coefficients: Array) -> Expectations:
             whole, own = of_all(coefficients), of_row(coefficients)
             return whole[0] - own[0], whole[1] - own[1]
 
-        start, prior = Runs(e_step(terms.coefficients())[1], terms.precisions), problem.prior.belief
-        runs = climb(variational, start, prior, e_step, max_iter=200, least_gain=1e-5)
-        belief = runs.step(variational, prior)[0][0]
-        return float(BeliefPosterior(problem, belief, self.seed).log_density(row)[0])
+        start, prior = (
+            Runs(e_step(terms.coefficients())[1], terms.precisions),
+            problem.prior.distribution,
+        )
+        runs = run_em(variational, start, prior, e_step, max_iter=200, min_gain=1e-5)
+        distribution = runs.step(variational, prior)[0][0]
+        return float(ClosedFormPosterior(problem, distribution, self.seed).log_density(row)[0])
 
     def _taken_out(self, rows: Rows) -> Vector:
         """Each row's score in closed form, while the others keep their memberships."""
-        belief, frame, prior = self.belief, self.problem.frame, self.problem.prior.belief
-        terms = belief.expected_terms()
+        distribution, units, prior = (
+            self.distribution,
+            self.problem.units,
+            self.problem.prior.distribution,
+        )
+        terms = distribution.expected_terms()
 
         def score(columns: Matrix) -> Matrix:
-            return belief.log_density_without(columns, responsibilities(terms, columns), prior)
+            return distribution.log_density_without(
+                columns, responsibilities(terms, columns), prior
+            )
 
-        return scoring.by_blocks(frame, score, rows.observed, 1, frame.shape.n_features)[0]
+        return by_blocks(units, score, rows.observed, 1, units.shape.n_features)[0]
 
     @cached_property
-    def _joint(self) -> scoring.Joint:
-        if self.belief.is_conjugate:
-            return partial(scoring.student_log_joint, self.problem.frame, self.belief[None])
+    def _joint(self) -> Joint:
+        if self.distribution.is_conjugate:
+            return partial(student_log_joint, self.problem.units, self.distribution[None])
         draws = self.components[: self.problem.draws_for_predicting]
-        return partial(scoring.log_joint, self.problem.frame, draws)
+        return partial(log_joint, self.problem.units, draws)
 
     def _of_weights(self, tails: Array) -> Array:
         """Like the next two: the mean, sd and two quantiles along the first axis."""
         from scipy.special import betaincinv
 
-        own, total = self.belief.concentrations, self.belief.concentrations.sum()
+        own, total = self.distribution.concentrations, self.distribution.concentrations.sum()
         sds = np.sqrt(own * (total - own) / (total + 1)) / total
         return np.array([own / total, sds, *betaincinv(own, total - own, tails[:, None])])
 
     def _of_means(self, tails: Array) -> Array:
         from scipy.special import ndtri, stdtrit
 
-        belief, shape, tails = self.belief, self.belief.shape, tails[:, None, None]
-        if belief.is_conjugate:
-            df = (belief.df - shape.size + 1)[:, None]
-            spreads = diagonals(shape.spread(belief.scales)).reshape(belief.centres.shape)
-            scales = np.sqrt(spreads / (belief.strengths[:, None] * df))
+        distribution, shape, tails = (
+            self.distribution,
+            self.distribution.shape,
+            tails[:, None, None],
+        )
+        if distribution.is_conjugate:
+            df = (distribution.df - shape.size + 1)[:, None]
+            spreads = diagonals(shape.spread(distribution.scales)).reshape(
+                distribution.centres.shape
+            )
+            scales = np.sqrt(spreads / (distribution.mean_precisions[:, None] * df))
             sds = scales * np.where(df > 2, np.sqrt(df / np.maximum(df - 2, 1e-100)), np.inf)
             steps = stdtrit(df, tails)
         else:
-            sds = scales = np.sqrt(diagonals(np.linalg.inv(belief.strengths)))
+            sds = scales = np.sqrt(diagonals(np.linalg.inv(distribution.mean_precisions)))
             steps = ndtri(tails)
-        return np.array([belief.centres, sds, *(belief.centres + scales * steps)])
+        return np.array([distribution.centres, sds, *(distribution.centres + scales * steps)])
 
     def _of_sds(self, interval: float) -> Array:
         """Each variance is inverse-gamma."""
-        halves = (self.belief.df - self.belief.shape.size + 1) / 2
-        units = np.transpose([inverse_gamma_marginal(half, 0.5, interval) for half in halves])
-        return units[..., None, None] * np.sqrt(diagonals(self.belief.scales))
+        halves = (self.distribution.df - self.distribution.shape.size + 1) / 2
+        standard = np.transpose([inverse_gamma_marginal(half, 0.5, interval) for half in halves])
+        return standard[..., None, None] * np.sqrt(diagonals(self.distribution.scales))
 
     def state(self) -> State:
         state = super().state()
-        return {"components": state.pop("belief").state(), **state}
+        return {"components": state.pop("distribution").state(), **state}
 
     @classmethod
     def restored(cls, problem: MixtureProblem, state: State) -> Self:
-        return cls(problem, Belief(problem.shape, **state.pop("components")), **state)
+        return cls(problem, DirichletNIW(problem.shape, **state.pop("components")), **state)
 
 
 @dataclass(frozen=True, eq=False)
-class CorrectedPosterior(BeliefPosterior, kind="mixture parameters with linear response"):
+class LinearResponsePosterior(ClosedFormPosterior, kind="mixture parameters with linear response"):
     """VB's, with the spread that it lacks. With so many rows, predictions do not feel that."""
 
     missing_spread: Matrix
@@ -208,17 +235,17 @@ class CorrectedPosterior(BeliefPosterior, kind="mixture parameters with linear r
 
     def marginals(self, interval: float) -> Marginals:
         narrow, problem = super().marginals(interval), self.problem
-        centre = self.belief.typical()[None][np.zeros(len(self.missing_spread), np.intp)]
+        centre = self.distribution.typical()[None][np.zeros(len(self.missing_spread), np.intp)]
         ends = (self._scores.moved(centre, side * self.missing_spread) for side in (0.5, -0.5))
-        upper, lower = (problem.layout.flatten(problem.frame.draws(end)) for end in ends)
+        upper, lower = (problem.layout.flatten(problem.units.draws(end)) for end in ends)
         ratios = np.sqrt(1 + np.square((upper - lower) / narrow.sd).sum(axis=0))
         more = (ratios - 1) * (narrow.upper - narrow.lower) / 2
         return Marginals(narrow.mean, ratios * narrow.sd, narrow.lower - more, narrow.upper + more)
 
     @cached_property
     def _scores(self) -> Scores:
-        return Scores.of(self.belief, self.problem.prior.belief)
+        return Scores.of(self.distribution, self.problem.prior.distribution)
 
     def _drawn(self, rng: np.random.Generator, size: int) -> Components:
         steps = rng.standard_normal((size, len(self.missing_spread))) @ self.missing_spread
-        return self._scores.moved(self.belief.sample(rng, size), steps)
+        return self._scores.moved(self.distribution.sample(rng, size), steps)

@@ -4,24 +4,21 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bayesaudit.errors import InputError
-from bayesaudit.inference.mixture.closed_form import BeliefPosterior
-from bayesaudit.inference.mixture.sampled import LabelledPosterior
+from bayesaudit.inference.mixture.closed_form import ClosedFormPosterior
+from bayesaudit.inference.mixture.sampled import CollapsedPosterior
 from bayesaudit.inference.sampled import SampledPosterior
 from bayesaudit.inference.solution import Solution
 from bayesaudit.models.findings import Finding
 from bayesaudit.models.layout import thinned
-from bayesaudit.models.mixture.belief import Belief
+from bayesaudit.models.mixture.conjugate import DirichletNIW
+from bayesaudit.models.mixture.problem import MixtureProblem
+from bayesaudit.models.mixture.screening import OUTLIER
 from bayesaudit.models.mixture.shape import per_block
-from bayesaudit.models.mixture.survey import OUTLIER
 from bayesaudit.numerics.arrays import Array
-
-if TYPE_CHECKING:
-    from bayesaudit.models.mixture.problem import MixtureProblem
 
 _MAX_ROWS = 2.5
 _DRAWS, _MAX_SHARE = 200, 0.25
@@ -31,18 +28,20 @@ _SAME_PLACE = 0.1
 _LABEL = re.compile(f"Row .*? (?={OUTLIER})", re.DOTALL)
 
 
-def without_rows(problem: MixtureProblem, solution: Solution) -> Solution:
+def undisclosed(problem: MixtureProblem, solution: Solution) -> Solution:
     """With no row's label, and no component that stands for a row or two."""
     posterior, evidence = solution.posterior, solution.evidence
-    assert isinstance(posterior, BeliefPosterior | SampledPosterior)
+    assert isinstance(posterior, ClosedFormPosterior | SampledPosterior)
     if _shows_rows(problem, posterior):
         raise InputError(
             "A component of this mixture holds only one or two rows, so its mean would reveal "
             "them. Save with rows=True (--save-rows), or fit again without the outliers or with "
             "fewer components."
         )
-    if isinstance(posterior, LabelledPosterior):
-        posterior = replace(posterior, beliefs=_emptied(posterior.beliefs, problem.prior.belief))
+    if isinstance(posterior, CollapsedPosterior):
+        posterior = replace(
+            posterior, conditionals=_emptied(posterior.conditionals, problem.prior.distribution)
+        )
     return replace(
         solution,
         posterior=posterior,
@@ -55,32 +54,32 @@ def _unlabelled(findings: tuple[Finding, ...]) -> tuple[Finding, ...]:
     return tuple(replace(each, reason=_LABEL.sub("A row ", each.reason)) for each in findings)
 
 
-def _shows_rows(problem: MixtureProblem, posterior: BeliefPosterior | SampledPosterior) -> bool:
-    if isinstance(posterior, BeliefPosterior):
-        return bool(_is_tiny(posterior.belief, problem.prior.belief).any())
+def _shows_rows(problem: MixtureProblem, posterior: ClosedFormPosterior | SampledPosterior) -> bool:
+    if isinstance(posterior, ClosedFormPosterior):
+        return bool(_is_tiny(posterior.distribution, problem.prior.distribution).any())
     if problem.dataset is None:
         return False  # It was loaded from a file that had none.
-    draws = problem.frame.components(thinned(posterior.draws, _DRAWS))
-    moments = problem.shape.moments(problem.e_step()(draws.terms.coefficients())[1])
+    draws = problem.units.components(thinned(posterior.draws, _DRAWS))
+    moments = problem.shape.moments(problem.e_step(draws.terms.coefficients())[1])
     centres = moments.centres[(moments.counts > 0.5) & (moments.counts < _MAX_ROWS)]
     repeats = ((np.abs(centres - each).max(axis=1) < _SAME_PLACE).sum() for each in centres)
     return bool(max(repeats, default=0) > _MAX_SHARE * len(draws))
 
 
-def _is_tiny(belief: Belief, prior: Belief) -> Array:
+def _is_tiny(distribution: DirichletNIW, prior: DirichletNIW) -> Array:
     """Even a small share of a row can be divided out of a closed form."""
-    counts = belief.concentrations - prior.concentrations
+    counts = distribution.concentrations - prior.concentrations
     return (counts > 1e-6) & (counts < _MAX_ROWS)
 
 
-def _emptied(beliefs: Belief, prior: Belief) -> Belief:
+def _emptied(conditionals: DirichletNIW, prior: DirichletNIW) -> DirichletNIW:
     """A spare component takes a row now and then. Given those labels, it goes back to the prior."""
-    is_tiny = _is_tiny(beliefs, prior)
+    is_tiny = _is_tiny(conditionals, prior)
     has_own = is_tiny if prior.shape.groups > 1 else is_tiny.all(axis=1, keepdims=True)
     return replace(
-        beliefs,
-        centres=np.where(is_tiny[..., None], prior.centres, beliefs.centres),
-        strengths=np.where(is_tiny, prior.strengths, beliefs.strengths),
-        df=np.where(has_own, prior.df, beliefs.df),
-        scales=np.where(per_block(has_own), prior.scales, beliefs.scales),
+        conditionals,
+        centres=np.where(is_tiny[..., None], prior.centres, conditionals.centres),
+        mean_precisions=np.where(is_tiny, prior.mean_precisions, conditionals.mean_precisions),
+        df=np.where(has_own, prior.df, conditionals.df),
+        scales=np.where(per_block(has_own), prior.scales, conditionals.scales),
     )

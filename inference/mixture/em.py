@@ -8,19 +8,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayesaudit.inference.mixture.expectation import EStep
-from bayesaudit.models.mixture.belief import Belief
 from bayesaudit.models.mixture.components import Components, Terms, likeliest_covariances
+from bayesaudit.models.mixture.conjugate import DirichletNIW
+from bayesaudit.models.mixture.likelihood import EStep
 from bayesaudit.models.mixture.shape import Moments, Shape
 from bayesaudit.models.state import State
 from bayesaudit.numerics.arrays import Array, Mask, Matrix, Positions, Vector
 
 type Step[State] = tuple[State, Terms, Vector]
 """Each run's new state, the terms for its next E-step, and what it adds to the log likelihood."""
-type MStep[State] = Callable[[Belief, Moments, Array], Step[State]]
+type MStep[State] = Callable[[DirichletNIW, Moments, Array], Step[State]]
 """From the prior, the rows' moments, and the precisions of the step before."""
 
-SAME_HEIGHT, PLAUSIBLE = 0.1, 5.0
+SAME_OBJECTIVE, PLAUSIBLE = 0.1, 5.0
 """In nats: a gap between two optima that means nothing, and one that leaves the lower some mass."""
 _ALIKE = 0.05
 """The share of the rows on which two runs at one optimum may differ."""
@@ -30,7 +30,7 @@ _FIRST_REACH, _REACHES = 4.0, (2, 1000)
 """The longest leap that a run may try, in steps. It grows with each success, within these ends."""
 
 
-def maximum_likelihood(prior: Belief, moments: Moments, _: Array) -> Step[Components]:
+def maximum_likelihood(prior: DirichletNIW, moments: Moments, _: Array) -> Step[Components]:
     """A run scores −∞ once a component collapses, where the likelihood is unbounded."""
     shape = prior.shape
     covariances = likeliest_covariances(shape, moments)
@@ -42,18 +42,22 @@ def maximum_likelihood(prior: Belief, moments: Moments, _: Array) -> Step[Compon
     return components, components.terms, np.where(has_collapsed, -np.inf, 0.0)
 
 
-def maximum_posterior(prior: Belief, moments: Moments, precisions: Array) -> Step[Components]:
+def maximum_posterior(prior: DirichletNIW, moments: Moments, precisions: Array) -> Step[Components]:
     """The objective is the log joint density of the rows, weights, means and covariances."""
     components = prior.updated(moments, precisions, averaged=False).mode()
     terms = components.terms
     return components, terms, prior.expected_log_density(terms)
 
 
-def variational(prior: Belief, moments: Moments, precisions: Array) -> Step[Belief]:
+def variational(prior: DirichletNIW, moments: Moments, precisions: Array) -> Step[DirichletNIW]:
     """The objective is the ELBO, with the labels' factor at its optimum."""
-    belief = prior.updated(moments, precisions)
-    terms = belief.expected_terms()
-    return belief, terms, prior.expected_log_density(terms) - belief.expected_log_density(terms)
+    distribution = prior.updated(moments, precisions)
+    terms = distribution.expected_terms()
+    return (
+        distribution,
+        terms,
+        prior.expected_log_density(terms) - distribution.expected_log_density(terms),
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +80,7 @@ class Runs:
         """Whether even the best has, as runs of maximum likelihood can."""
         return not np.isfinite(self.objectives[0])
 
-    def step[State](self, m_step: MStep[State], prior: Belief) -> Step[State]:
+    def step[State](self, m_step: MStep[State], prior: DirichletNIW) -> Step[State]:
         """The M-step of every run."""
         return m_step(prior, prior.shape.moments(self.totals), self.precisions)
 
@@ -86,7 +90,7 @@ class Runs:
         return Runs(self.totals[which], self.precisions[which], paths)
 
     def best_first(self) -> Runs:
-        """In order of height."""
+        """In order of objective."""
         return self.take(np.argsort(-self.objectives, kind="stable"))
 
     def joined(self, other: Runs) -> Runs:
@@ -102,33 +106,33 @@ class Runs:
         return Runs(self.totals[run, order], self.precisions[run, groups], self.paths)
 
     def distinct(self) -> Runs:
-        """The highest run at each optimum, told apart by height or by the sums of their rows."""
+        """The highest run at each optimum, told apart by objective or by the sums of their rows."""
         sums = self.reordered(np.argsort(self.totals[..., 1], axis=1)).totals
-        heights = self.objectives
+        objectives = self.objectives
         tolerances = _ALIKE * (np.abs(sums).sum(axis=1).max(axis=0) + sums[0, :, 0].sum())
         kept, left = [], np.arange(len(sums))
         while left.size:
             first, left = left[0], left[1:]
             kept.append(first)
             is_alike = (np.abs(sums[left] - sums[first]) < tolerances).all(axis=(1, 2))
-            left = left[~(is_alike & (heights[left] >= heights[first] - SAME_HEIGHT))]
+            left = left[~(is_alike & (objectives[left] >= objectives[first] - SAME_OBJECTIVE))]
         return self.take(kept)
 
 
-def climb[State](
+def run_em[State](
     m_step: MStep[State],
     start: Runs,
-    prior: Belief,
+    prior: DirichletNIW,
     e_step: EStep,
     max_iter: int,
-    least_gain: float,
+    min_gain: float,
     to_beat: float = -np.inf,
 ) -> Runs:
-    """Alternate the two steps until each run gains less than ``least_gain`` in one of them.
+    """Alternate the two steps until each run gains less than ``min_gain`` in one of them.
 
     The runs race. One stops early if at its pace it could not come near the best, or ``to_beat``;
     one that comes to the leader's place takes the leader's result. Every third step leaps ahead
-    along the last two, and is taken back if it loses height.
+    along the last two, and is taken back if it loses objective.
     """
     runs = Runs(start.totals.copy(), start.precisions.copy())
     # A run that is resumed first repeats its last step.
@@ -157,8 +161,10 @@ def climb[State](
             with np.errstate(invalid="ignore"):  # a collapsed run is at −∞
                 gains = np.abs(objectives - before)
                 behind = max(to_beat, reached[leader]) - objectives
-            has_hope = gains * _HORIZON * iteration >= np.maximum(behind - PLAUSIBLE, SAME_HEIGHT)
-            goes_on &= np.isfinite(objectives) & (gains >= least_gain) & (has_hope | (behind <= 0))
+            has_hope = gains * _HORIZON * iteration >= np.maximum(
+                behind - PLAUSIBLE, SAME_OBJECTIVE
+            )
+            goes_on &= np.isfinite(objectives) & (gains >= min_gain) & (has_hope | (behind <= 0))
             is_twin = _is_alike(runs.totals[active], runs.totals[leader]) & (active != leader)
             follows[active[is_twin]], reached[active[is_twin]] = leader, -np.inf
             follows, goes_on = follows[follows], goes_on & ~is_twin
@@ -168,14 +174,16 @@ def climb[State](
         has_leapt = iteration % 3 == 0 and iteration + 1 < steps_left[active].min()
         plain[active] = totals
         if has_leapt:
-            totals = _leap(prior.shape, earlier[active], runs.totals[active], totals, reach[active])
+            totals = _squarem(
+                prior.shape, earlier[active], runs.totals[active], totals, reach[active]
+            )
         earlier[active] = runs.totals[active]
         runs.totals[active], runs.precisions[active] = totals, precisions[goes_on]
     runs = replace(runs, paths=tuple(map(np.array, paths)))
     survivors = np.flatnonzero(np.isfinite(runs.objectives))
     if 0 < len(survivors) < len(paths):
         # A run leads on its way to collapse, so those that it stopped must go on.
-        return climb(m_step, runs.take(survivors), prior, e_step, max_iter, least_gain, to_beat)
+        return run_em(m_step, runs.take(survivors), prior, e_step, max_iter, min_gain, to_beat)
     return runs.take(follows).best_first()
 
 
@@ -186,7 +194,7 @@ def _is_alike(totals: Array, other: Matrix) -> Mask:
     return (np.abs(ours - theirs) <= _ALIKE * (np.abs(theirs) + theirs[:, :1])).all(axis=(1, 2))
 
 
-def _leap(shape: Shape, first: Array, second: Array, third: Array, reach: Vector) -> Array:
+def _squarem(shape: Shape, first: Array, second: Array, third: Array, reach: Vector) -> Array:
     """Varadhan and Roland's (2008) squared extrapolation, where it gives possible moments."""
     step, bend = second - first, third - 2 * second + first
     sizes = [np.linalg.norm(part, axis=(1, 2)) + 1e-100 for part in (step, bend)]

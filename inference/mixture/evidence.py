@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,13 +11,12 @@ from bayesaudit.inference.evidence.optimal_bridge import optimal_bridge
 from bayesaudit.inference.mixture.chains import log_ratios, sweep_seconds
 from bayesaudit.inference.mixture.proposal import MAX_COMPONENTS, Proposal
 from bayesaudit.inference.mixture.relabelling import log_mirror_modes
+from bayesaudit.inference.mixture.target import MixtureTarget
 from bayesaudit.inference.solution import Evidence
 from bayesaudit.models.findings import Finding, overall_verdict
 from bayesaudit.models.mixture.components import Components
+from bayesaudit.models.mixture.problem import MixtureProblem
 from bayesaudit.numerics.arrays import Array
-
-if TYPE_CHECKING:
-    from bayesaudit.models.mixture.problem import MixtureProblem
 
 METHOD = "symmetrised bridge sampling"
 _MEMBERS = (50, 250, 1000)
@@ -47,7 +45,7 @@ def bridged(
     if len(draws) < _MIN_DRAWS:
         failure = f"{len(draws)} draws are too few; take at least {_MIN_DRAWS}"
         return Evidence(math.nan, math.inf, METHOD, failure=failure)
-    rng, target = np.random.default_rng(seed), problem.target()
+    rng, target = np.random.default_rng(seed), MixtureTarget(problem)
     positions = np.arange(chains * length).reshape(chains, length)
     most_scored = int(np.clip(_SECONDS / sweep_seconds(problem.shape, problem.n_rows), *_SCORED))
     stride = -(-len(draws) // most_scored)

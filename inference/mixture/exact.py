@@ -5,34 +5,31 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bayesaudit.errors import check_count
 from bayesaudit.formula.rows import Rows
-from bayesaudit.inference.mixture.closed_form import BeliefPosterior
+from bayesaudit.inference.mixture.closed_form import ClosedFormPosterior
 from bayesaudit.inference.mixture.relabelling import relabelled
-from bayesaudit.inference.mixture.sampled import LabelledPosterior
+from bayesaudit.inference.mixture.sampled import CollapsedPosterior
+from bayesaudit.inference.mixture.subsets import draw_subsets, with_one_more
 from bayesaudit.inference.solution import Evidence, LeaveOneOut, Solution
 from bayesaudit.models.findings import Finding
-from bayesaudit.models.mixture.belief import Belief
-from bayesaudit.models.mixture.components import Components
-from bayesaudit.models.mixture.frame import Frame
+from bayesaudit.models.mixture.components import Components, StandardUnits
+from bayesaudit.models.mixture.conjugate import DirichletNIW
+from bayesaudit.models.mixture.problem import MixtureProblem
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.numerics.blocks import row_blocks
 from bayesaudit.numerics.logspace import LOG_2PI, log_sum_exp
 from bayesaudit.numerics.seeds import draw_seed
 
-if TYPE_CHECKING:
-    from bayesaudit.models.mixture.problem import MixtureProblem
-
 MAX_ROWS = 16
 
 
-def obstacle(problem: MixtureProblem) -> str | None:
+def exact_obstacle(problem: MixtureProblem) -> str | None:
     """Why there is no exact answer, or None if there is one."""
-    if not problem.prior.belief.is_conjugate:
+    if not problem.prior.distribution.is_conjugate:
         return "An exact mixture needs the conjugate prior: the default, or NormalInverseWishart."
     if problem.shape.components == 1:
         return None
@@ -49,35 +46,43 @@ def obstacle(problem: MixtureProblem) -> str | None:
 def exact(problem: MixtureProblem, rng: np.random.Generator, *, draws: int = 10_000) -> Solution:
     """The evidence, density and LOO have no random error. ``draws`` serve the summary."""
     check_count("draws", draws, least=4)
-    frame, prior = problem.frame, problem.prior.belief
-    if frame.shape.components == 1:
-        totals = problem.e_step()(np.zeros((1, 1, frame.shape.n_features)))[1][0]
-        posterior = BeliefPosterior(problem, _given(prior, totals), draw_seed(rng))
-        evidence = Evidence(float(_log_marginal(frame, prior, totals)), 0.0, "exact")
-        return Solution(posterior, evidence, (Finding("trust", "The posterior is exact."),))
-    partitions = problem.partitions
+    units, prior = problem.units, problem.prior.distribution
+    if units.shape.components == 1:
+        totals = problem.e_step(np.zeros((1, 1, units.shape.n_features)))[1][0]
+        single = ClosedFormPosterior(problem, _given(prior, totals), draw_seed(rng))
+        evidence = Evidence(float(_log_marginal(units, prior, totals)), 0.0, "exact")
+        return Solution(single, evidence, (Finding("trust", "The posterior is exact."),))
+    partitions = Partitions(units, prior, problem.columns)
+    drawn = relabelled(partitions.sample(rng, draws))
+    posterior = PartitionPosterior.of(problem, drawn, None, rng)
+    vars(posterior)["partitions"] = partitions  # Spares summing again.
     reason = (
         "The evidence and the density are exact sums over all labellings. The summary comes from "
         f"{draws:,} independent draws, relabelled."
     )
     return Solution(
-        PartitionPosterior.of(problem, relabelled(partitions.sample(rng, draws)), None, rng),
+        posterior,
         Evidence(partitions.log_evidence(), 0.0, "exact"),
         (Finding("trust", reason),),
     )
 
 
 @dataclass(frozen=True, eq=False)
-class PartitionPosterior(LabelledPosterior, kind="exact mixture"):
+class PartitionPosterior(CollapsedPosterior, kind="exact mixture"):
     """Independent draws. The exact sums would give away the rows, so a saved fit lacks them."""
+
+    @cached_property
+    def partitions(self) -> Partitions:
+        """The exact sums over the labellings."""
+        return Partitions(self.problem.units, self.problem.prior.distribution, self.problem.columns)
 
     def log_density(self, rows: Rows) -> Vector:
         if self.problem.dataset is None:
             return super().log_density(rows)
-        return self.problem.partitions.log_density(rows.observed)
+        return self.partitions.log_density(rows.observed)
 
     def leave_one_out(self, rows: Rows) -> LeaveOneOut:
-        partitions = self.problem.partitions
+        partitions = self.partitions
         others = [partitions.log_evidence(without=row) for row in range(len(rows))]
         return LeaveOneOut(partitions.log_evidence() - np.array(others), self.log_density(rows))
 
@@ -86,8 +91,8 @@ class PartitionPosterior(LabelledPosterior, kind="exact mixture"):
 class Partitions:
     """Sums over all Kⁿ labellings, by giving each component in turn a subset of the rows."""
 
-    frame: Frame
-    prior: Belief
+    units: StandardUnits
+    prior: DirichletNIW
     columns: Matrix
 
     def log_evidence(self, without: int | None = None) -> float:
@@ -101,19 +106,19 @@ class Partitions:
         """A Student-t for each subset that a new row could join."""
         terms, alpha = self._first_component(self._sets[-1]), self.prior.concentrations[0]
         log_weights = terms + np.log(alpha + np.bitwise_count(self._sets).astype(np.float64))
-        log_weights -= log_sum_exp(log_weights) + self.frame.log_volume
-        columns, total = self.frame.standard(values), np.full(len(values), -np.inf)
-        for sets in row_blocks(len(self._sets), 16 * self.frame.shape.n_features):
-            beliefs = _given(self._single, self._totals(self._sets[sets, None]))
-            for block in row_blocks(len(values), beliefs.centres.size):
-                parts = beliefs.log_predictive(columns[:, block])[:, 0] + log_weights[sets, None]
+        log_weights -= log_sum_exp(log_weights) + self.units.log_volume
+        columns, total = self.units.standard(values), np.full(len(values), -np.inf)
+        for sets in row_blocks(len(self._sets), 16 * self.units.shape.n_features):
+            conditionals = _given(self._single, self._totals(self._sets[sets, None]))
+            for block in row_blocks(len(values), conditionals.centres.size):
+                parts = (
+                    conditionals.log_predictive(columns[:, block])[:, 0] + log_weights[sets, None]
+                )
                 total[block] = np.logaddexp(total[block], log_sum_exp(parts, 0))
         return total
 
     def sample(self, rng: np.random.Generator, size: int) -> Components:
         """Independent draws: the labels by reversing the recursion, then the parameters."""
-        from bayesaudit.inference.mixture.subsets import draw_subsets
-
         terms = self._first_component(self._sets[-1])
         chosen = [rng.choice(self._sets, size, p=np.exp(terms - log_sum_exp(terms)))]
         left = self._sets[-1] ^ chosen[0]
@@ -130,7 +135,7 @@ class Partitions:
         return np.arange(1 << self.columns.shape[1])
 
     @cached_property
-    def _single(self) -> Belief:
+    def _single(self) -> DirichletNIW:
         return replace(self.prior[:1], shape=replace(self.prior.shape, components=1))
 
     @cached_property
@@ -140,13 +145,11 @@ class Partitions:
 
         alpha, sizes = self.prior.concentrations[0], np.bitwise_count(self._sets).astype(np.float64)
         scores = gammaln(alpha + sizes) - gammaln(alpha)
-        for block in row_blocks(len(scores), self.frame.shape.n_features):
+        for block in row_blocks(len(scores), self.units.shape.n_features):
             totals = self._totals(self._sets[block, None])
-            scores[block] += _log_marginal(self.frame, self._single, totals)
+            scores[block] += _log_marginal(self.units, self._single, totals)
         tables = [scores]
-        for _ in range(self.frame.shape.components - 2):
-            from bayesaudit.inference.mixture.subsets import with_one_more
-
+        for _ in range(self.units.shape.components - 2):
             tables.append(with_one_more(tables[-1], scores))
         return np.array(tables)
 
@@ -157,15 +160,15 @@ class Partitions:
 
     def _totals(self, sets: Array) -> Array:
         members = sets[..., None] >> np.arange(self.columns.shape[1]) & 1
-        return np.tensordot(members, self.frame.shape.features(self.columns).T, 1)
+        return np.tensordot(members, self.units.shape.features(self.columns).T, 1)
 
 
-def _given(prior: Belief, totals: Array) -> Belief:
-    return prior.updated(prior.shape.moments(totals), np.empty(0))
+def _given(prior: DirichletNIW, totals: Array) -> DirichletNIW:
+    return prior.updated(prior.shape.moments(totals))
 
 
-def _log_marginal(frame: Frame, prior: Belief, totals: Array) -> Array:
+def _log_marginal(units: StandardUnits, prior: DirichletNIW, totals: Array) -> Array:
     """The evidence of one Gaussian, for sums of features shaped (..., 1, features)."""
-    per_row = frame.shape.dimension * LOG_2PI / 2 + frame.log_volume
+    per_row = units.shape.dimension * LOG_2PI / 2 + units.log_volume
     gain = _given(prior, totals).log_normalisers() - prior.log_normalisers()
     return (gain - totals[..., 0] * per_row)[..., 0]

@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesaudit.inference.mixture.expectation import responsibilities
 from bayesaudit.inference.mixture.relabelling import matching
 from bayesaudit.models.findings import Finding
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.mixture.components import Components
+from bayesaudit.models.mixture.likelihood import responsibilities
+from bayesaudit.models.mixture.problem import MixtureProblem
 from bayesaudit.models.mixture.shape import Shape, diagonals
 from bayesaudit.numerics.arrays import Array, Vector
-
-if TYPE_CHECKING:
-    from bayesaudit.models.mixture.problem import MixtureProblem
 
 _REALLY_DIFFERENT = 0.1
 """Two clusterings are different modes if they part on this share of the rows."""
@@ -59,9 +56,9 @@ def of_separate_modes(problem: MixtureProblem, draws: Components, chains: int) -
         )
 
 
-def of_rivals(problem: MixtureProblem, optima: Components, heights: Vector) -> Iterator[Finding]:
+def of_rivals(problem: MixtureProblem, optima: Components, objectives: Vector) -> Iterator[Finding]:
     """Whether another optimum is about as good as the first and clusters the rows otherwise."""
-    close = optima[heights > heights[0] - _CLOSE_RIVAL]
+    close = optima[objectives > objectives[0] - _CLOSE_RIVAL]
     if len(close) > 1:
         labels = _labels(problem, close.reordered(matching(close, close[:1])))
         if (moved := (labels != labels[0]).mean(axis=1).max()) >= _REALLY_DIFFERENT:
@@ -84,10 +81,10 @@ def of_empty_components(counts: Vector) -> Iterator[Finding]:
 
 def of_wide_prior(problem: MixtureProblem, drawn: Draws) -> Iterator[Finding]:
     """Whether the default prior, not its many rows, sets a component's width in some direction."""
-    if problem.model.prior is not None:
+    if not problem.prior.is_default:
         return
-    shape, prior = problem.shape, problem.prior.belief
-    draws = problem.frame.components(drawn)
+    shape, prior = problem.shape, problem.prior.distribution
+    draws = problem.units.components(drawn)
     counts = shape.pooled_counts(problem.n_rows * np.exp(draws.log_weights).mean(axis=0))
     ratios = np.median(draws.whiteners @ prior.scales @ draws.whiteners.mT, axis=0)
     shares = np.linalg.eigvalsh(ratios).max(axis=(1, 2)) / (prior.df + counts)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import os
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,15 +15,13 @@ from bayesaudit.inference.mixture.chains import Chains, sweep_seconds
 from bayesaudit.inference.mixture.evidence import bridged
 from bayesaudit.inference.mixture.relabelling import relabelled
 from bayesaudit.inference.mixture.restarts import ROUGH, Search
-from bayesaudit.inference.mixture.sampled import LabelledPosterior
+from bayesaudit.inference.mixture.sampled import CollapsedPosterior
 from bayesaudit.inference.sampled import SampledPosterior
 from bayesaudit.inference.solution import Solution
 from bayesaudit.models.findings import Finding
 from bayesaudit.models.layout import Draws
+from bayesaudit.models.mixture.problem import MixtureProblem
 from bayesaudit.numerics.seeds import draw_seed
-
-if TYPE_CHECKING:
-    from bayesaudit.models.mixture.problem import MixtureProblem
 
 DRAWS, CHAINS = 1000, 4
 _SECONDS = 2.0
@@ -84,9 +81,9 @@ def gibbs(
     while True:
         jumps = math.ceil(draws * min(_JUMPS_PER_SWEEP * spacing, _MAX_JUMPS_PER_DRAW / crowding))
         kept = sampler.run(draws, spacing, jumps)
-        components = relabelled(kept.end_to_end())
+        components = relabelled(kept.flattened())
         affordable -= spacing
-        slowness = 0.0 if thin else _slowness(problem, problem.frame.draws(components), chains)
+        slowness = 0.0 if thin else _slowness(problem, problem.units.draws(components), chains)
         is_slow = slowness > _FAILING * max(len(components) / (CHAINS * DRAWS), 1)
         # The run so far becomes warm-up. The longer the next, the more its jumps may cost.
         if slowness > 1 and affordable >= 1.5 * spacing:
@@ -102,9 +99,9 @@ def gibbs(
     counts = problem.n_rows * np.median(np.exp(components.log_weights), axis=0)
     found = (*modes, *findings.of_empty_components(counts))
     return Solution(
-        LabelledPosterior.of(problem, components, chains, rng)
-        if problem.prior.belief.is_conjugate
-        else SampledPosterior(problem, problem.frame.draws(components), chains),
+        CollapsedPosterior.of(problem, components, chains, rng)
+        if problem.prior.distribution.is_conjugate
+        else SampledPosterior(problem, problem.units.draws(components), chains),
         partial(bridged, problem, components, chains, modes, draw_seed(rng)),
         (*found, SLOW) if is_slow else found,
         {"thin": spacing},
@@ -113,7 +110,7 @@ def gibbs(
 
 def fits_in_memory(problem: MixtureProblem, draws: int = CHAINS * DRAWS) -> bool:
     """Whether so many draws can be held."""
-    per_draw = math.prod(problem.shape.of_blocks) + problem.prior.belief.centres.size
+    per_draw = math.prod(problem.shape.of_blocks) + problem.prior.distribution.centres.size
     return draws * per_draw <= _MAX_NUMBERS
 
 

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from bayesaudit.inference.mixture.accumulate import gather
+from bayesaudit.inference.mixture.accumulate import accumulate_statistics
 from bayesaudit.inference.mixture.small_matrices import (
     covariance_of,
     log_sd_prior,
@@ -51,7 +51,9 @@ def log_density(point: Vector, gradient: Vector, data: Vector) -> float:
                 position += 1
 
     # The likelihood, and the slopes in the weights.
-    log_likelihood, moments = gather(columns, (log_weights, means, whiteners), np.empty(0))
+    log_likelihood, moments = accumulate_statistics(
+        columns, (log_weights, means, whiteners), np.empty(0)
+    )
     counts, sums, squares = moments
     value += log_likelihood
     for k in range(count - 1):

@@ -11,21 +11,18 @@ import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesaudit.inference.mixture.expectation import responsibilities
-from bayesaudit.models.mixture.belief import Belief
 from bayesaudit.models.mixture.components import Components
+from bayesaudit.models.mixture.conjugate import DirichletNIW
+from bayesaudit.models.mixture.likelihood import responsibilities
+from bayesaudit.models.mixture.problem import MixtureProblem
 from bayesaudit.models.mixture.shape import per_block
 from bayesaudit.numerics.arrays import Array, Matrix, Positions, Vector
 from bayesaudit.numerics.blocks import row_blocks
 from bayesaudit.numerics.linear_algebra import triangular_inverse
 from bayesaudit.numerics.logspace import log_sum_exp
-
-if TYPE_CHECKING:
-    from bayesaudit.models.mixture.problem import MixtureProblem
 
 _MAX_PARAMETERS = 2000
 """With more, only the diagonal of M is found."""
@@ -51,9 +48,9 @@ class LinearResponse:
     """Its eigenvectors, as rows. None if the parameters are too many."""
 
     @classmethod
-    def of(cls, problem: MixtureProblem, belief: Belief) -> LinearResponse:
+    def of(cls, problem: MixtureProblem, distribution: DirichletNIW) -> LinearResponse:
         """One pass over the rows."""
-        scores = Scores.of(belief, problem.prior.belief)
+        scores = Scores.of(distribution, problem.prior.distribution)
         missing = problem.reduce(partial(_missing_information, scores), operator.add)
         if missing.ndim == 1:
             return cls(scores, missing, None)
@@ -113,18 +110,20 @@ class LinearResponse:
 class Scores:
     """Gradients of a row's log density in a log weight, a mean and a covariance, each per sd."""
 
-    belief: Belief
+    distribution: DirichletNIW
     occupied: Positions
 
     @classmethod
-    def of(cls, belief: Belief, prior: Belief) -> Scores:
+    def of(cls, distribution: DirichletNIW, prior: DirichletNIW) -> Scores:
         """Of the components that have any rows."""
-        return cls(belief, np.flatnonzero(belief.concentrations - prior.concentrations > 0.01))
+        return cls(
+            distribution, np.flatnonzero(distribution.concentrations - prior.concentrations > 0.01)
+        )
 
     @cached_property
     def slots(self) -> Array:
         """Where each occupied component's scores lie among the parameters. Some are shared."""
-        shape, count = self.belief.shape, len(self.occupied)
+        shape, count = self.distribution.shape, len(self.occupied)
         own, spread = 1 + shape.dimension, shape.blocks * len(shape.lower[0])
         each = np.arange(count)[:, None]
         shared = count * own + each % shape.groups * spread + np.arange(spread)
@@ -133,56 +132,63 @@ class Scores:
     @cached_property
     def counts(self) -> Vector:
         """About how many rows inform each parameter."""
-        rows = np.repeat(self.belief.concentrations[self.occupied], self.slots.shape[1])
+        rows = np.repeat(self.distribution.concentrations[self.occupied], self.slots.shape[1])
         return np.bincount(self.slots.ravel(), rows)
 
     def of_components(self, columns: Matrix) -> Iterator[Matrix]:
         """For each occupied component, the scores of rows (d, n) if they were its own."""
-        belief, shape, typical = self.belief, self.belief.shape, self.belief.typical()
+        distribution, shape, typical = (
+            self.distribution,
+            self.distribution.shape,
+            self.distribution.typical(),
+        )
         whiteners, own = shape.dense(typical.whiteners), 1 + shape.dimension
         squares = shape.packed(np.tile(np.eye(shape.size), (shape.spans, 1, 1)))
         for k in self.occupied:
             scores = shape.features(whiteners[k] @ (columns - typical.means[k, :, None]))
-            scores[0] /= np.sqrt(belief.concentrations[k])
-            if belief.is_conjugate:
-                scores[1:own] /= np.sqrt(belief.strengths[k])
+            scores[0] /= np.sqrt(distribution.concentrations[k])
+            if distribution.is_conjugate:
+                scores[1:own] /= np.sqrt(distribution.mean_precisions[k])
             else:
-                root = np.linalg.cholesky(belief.strengths[k])
+                root = np.linalg.cholesky(distribution.mean_precisions[k])
                 scores[1:own] = np.linalg.solve(root, whiteners[k].T) @ scores[1:own]
             scores[own:] -= squares[:, None]
-            scores[own:] /= np.sqrt(belief.df[k % shape.groups] * (1 + squares[:, None]))
+            scores[own:] /= np.sqrt(distribution.df[k % shape.groups] * (1 + squares[:, None]))
             if shape.blocks < shape.spans:
                 scores[own] = scores[own:].sum(axis=0)
             yield scores[: self.slots.shape[1]]
 
     def moved(self, draws: Components, steps: Matrix) -> Components:
         """Each draw after a short step in these coordinates; ``steps`` is (draws, parameters)."""
-        belief, shape, used = self.belief, self.belief.shape, self.occupied
+        distribution, shape, used = self.distribution, self.distribution.shape, self.occupied
         own = 1 + shape.dimension
         each = np.zeros((len(steps), shape.components, self.slots.shape[1]))
         each[:, used] = steps[:, self.slots]
-        log_weights = draws.log_weights + each[..., 0] / np.sqrt(belief.concentrations)
-        if belief.is_conjugate:
-            roots = shape.dense(belief.typical().roots) / np.sqrt(belief.strengths)[:, None, None]
+        log_weights = draws.log_weights + each[..., 0] / np.sqrt(distribution.concentrations)
+        if distribution.is_conjugate:
+            roots = (
+                shape.dense(distribution.typical().cholesky_factors)
+                / np.sqrt(distribution.mean_precisions)[:, None, None]
+            )
         else:
-            roots = triangular_inverse(np.linalg.cholesky(belief.strengths)).mT
+            roots = triangular_inverse(np.linalg.cholesky(distribution.mean_precisions)).mT
         means = draws.means + (roots @ each[..., 1:own, None])[..., 0]
         changes, (rows, columns) = np.zeros_like(draws.whiteners), shape.lower
         entries = each[:, used[:1] if shape.groups == 1 else slice(None), own:]
         entries = entries.reshape(*changes.shape[:3], -1) * np.sqrt(1 + (rows == columns))
         changes[..., rows, columns] = changes[..., columns, rows] = entries
         # (I + E/2)² is I + E to first order, and is never negative.
-        halves = np.eye(shape.size) + changes / per_block(2 * np.sqrt(belief.df))
+        halves = np.eye(shape.size) + changes / per_block(2 * np.sqrt(distribution.df))
         whiteners = triangular_inverse(np.linalg.cholesky(halves @ halves)) @ draws.whiteners
         return Components(shape, log_weights - log_sum_exp(log_weights)[:, None], means, whiteners)
 
     def shares(self, columns: Matrix) -> Matrix:
         """The occupied components' responsibilities."""
-        return responsibilities(self.belief.expected_terms(), columns)[self.occupied]
+        return responsibilities(self.distribution.expected_terms(), columns)[self.occupied]
 
     def gradients(self, columns: Matrix) -> Iterator[Matrix]:
         """With the labels summed out, shaped (parameters, rows), a block of rows at a time."""
-        alpha = self.belief.concentrations
+        alpha = self.distribution.concentrations
         for block in row_blocks(columns.shape[1], len(self.counts)):
             some = columns[:, block]
             total = np.zeros((len(self.counts), some.shape[1]))

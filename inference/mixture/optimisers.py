@@ -6,13 +6,12 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bayesaudit.errors import InputError
 from bayesaudit.inference.mixture import findings
-from bayesaudit.inference.mixture.closed_form import BeliefPosterior, CorrectedPosterior
+from bayesaudit.inference.mixture.closed_form import ClosedFormPosterior, LinearResponsePosterior
 from bayesaudit.inference.mixture.em import (
     MStep,
     Runs,
@@ -27,10 +26,8 @@ from bayesaudit.inference.sampled import PointEstimate
 from bayesaudit.inference.solution import Evidence, Solution
 from bayesaudit.models.findings import Finding
 from bayesaudit.models.mixture.components import Components
+from bayesaudit.models.mixture.problem import MixtureProblem
 from bayesaudit.numerics.seeds import draw_seed
-
-if TYPE_CHECKING:
-    from bayesaudit.models.mixture.problem import MixtureProblem
 
 _GAIN_THAT_MATTERS = 1e-4
 """In nats a step. Even at EM's slowest, less leaves the estimate within a fraction of an sd."""
@@ -50,21 +47,25 @@ def point(
     tol: float = Search.tol,
 ) -> Solution:
     """The highest point that ``m_step`` climbs to."""
-    search, prior, frame = Search(restarts, max_iter, tol), problem.prior.belief, problem.frame
+    search, prior, units = (
+        Search(restarts, max_iter, tol),
+        problem.prior.distribution,
+        problem.units,
+    )
     modes, runs = search.run(problem, m_step, prior, rng)
     if runs.has_collapsed:
         raise InputError(
             "The likelihood has no maximum: in every restart a component collapsed onto tied or "
             "too few rows. Use fewer components, or method='em', whose prior prevents that."
         )
-    estimate, path = frame.draws(modes[:1]), runs.paths[0] - problem.n_rows * frame.log_volume
+    estimate, path = units.draws(modes[:1]), runs.paths[0] - problem.n_rows * units.log_volume
     details = {"n_iterations": len(path), "log_likelihood": float(path[-1])}
     if m_step is maximum_likelihood:
         doubts = findings.of_spurious_maximum(problem.shape, runs.totals[0, :, 0])
     else:
         doubts = findings.of_wide_prior(problem, estimate)
         details["log_likelihood"] -= float(prior.expected_log_density(modes[0].terms))
-        path -= frame.log_volume_of_parameters
+        path -= units.log_volume_of_parameters
     rivals = findings.of_rivals(problem, modes, runs.objectives)
     return Solution(
         PointEstimate(problem, estimate),
@@ -91,15 +92,17 @@ def vb(
 ) -> Solution:
     """The best approximation in which the labels are independent of the parameters."""
     search = Search(restarts, max_iter, tol)
-    beliefs, runs = search.run(problem, variational, problem.prior.belief, rng)
-    posterior = BeliefPosterior(problem, beliefs[0], draw_seed(rng))
-    path = runs.paths[0] - problem.n_rows * problem.frame.log_volume
-    modes, counts = beliefs.typical(), runs.totals[0, :, 0]
+    conditionals, runs = search.run(problem, variational, problem.prior.distribution, rng)
+    posterior = ClosedFormPosterior(problem, conditionals[0], draw_seed(rng))
+    path = runs.paths[0] - problem.n_rows * problem.units.log_volume
+    modes, counts = conditionals.typical(), runs.totals[0, :, 0]
     ratio = findings.narrowness(problem, modes[:1], counts)
     is_wanted = problem.n_rows >= MANY_ROWS and ratio < _NEARLY_RIGHT
     if is_corrected := is_wanted and len(path) < max_iter and posterior.response.is_gaussian:
         response = posterior.response
-        posterior = CorrectedPosterior(problem, beliefs[0], posterior.seed, response.missing_spread)
+        posterior = LinearResponsePosterior(
+            problem, conditionals[0], posterior.seed, response.missing_spread
+        )
         vars(posterior)["response"] = response  # Spares a second pass.
     found = (
         *_stopping(problem, search, runs),
@@ -112,12 +115,14 @@ def vb(
     return Solution(posterior, partial(_bound, bound, posterior), found, details, {}, path)
 
 
-def _bound(bound: Evidence, posterior: BeliefPosterior) -> Evidence:
+def _bound(bound: Evidence, posterior: ClosedFormPosterior) -> Evidence:
     """With the mirror modes: any components may be the occupied ones, and in any order."""
-    shape, used = posterior.belief.shape, posterior.response.scores.occupied
+    shape, used = posterior.distribution.shape, posterior.response.scores.occupied
     choices = math.log(math.comb(shape.components, len(used)))
     bound = replace(bound, value=bound.value + choices, shortfall=posterior.response.shortfall)
-    own = replace(posterior.belief.reordered(used), shape=replace(shape, components=len(used)))
+    own = replace(
+        posterior.distribution.reordered(used), shape=replace(shape, components=len(used))
+    )
     draws = own.sample(np.random.default_rng(posterior.seed), _DRAWS_FOR_MIRRORS)
     return with_mirror_modes(bound, relabelling(draws))
 

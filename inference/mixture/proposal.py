@@ -7,18 +7,17 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesaudit.models.mixture.belief import Belief
+from bayesaudit.inference.mixture.accumulate import accumulate_statistics
+from bayesaudit.inference.mixture.permanents import log_sum_of_permanents
 from bayesaudit.models.mixture.components import Components
+from bayesaudit.models.mixture.conjugate import DirichletNIW
+from bayesaudit.models.mixture.problem import MixtureProblem
 from bayesaudit.models.mixture.shape import per_block
 from bayesaudit.numerics.arrays import Positions, Vector
 from bayesaudit.numerics.blocks import row_blocks
-
-if TYPE_CHECKING:
-    from bayesaudit.models.mixture.problem import MixtureProblem
 
 MAX_COMPONENTS = 63
 """The sum over labellings holds a set of components in one integer."""
@@ -26,9 +25,9 @@ MAX_COMPONENTS = 63
 
 @dataclass(frozen=True, eq=False)
 class Proposal:
-    """``members`` is a batch of beliefs, each with its ``n_occupied`` components first."""
+    """``members`` is a batch of conditionals, each with its ``n_occupied`` components first."""
 
-    members: Belief
+    members: DirichletNIW
     n_occupied: Positions
 
     @classmethod
@@ -39,22 +38,25 @@ class Proposal:
 
         The largest component comes first. It is approximate unless the prior is conjugate.
         """
-        from bayesaudit.inference.mixture.accumulate import gather
-
         prior, shape = problem.prior, problem.shape
         each = (states[position].copied().arrays for position in range(len(states)))
-        gathered = [gather(problem.columns, state, rng.random(problem.n_rows))[1] for state in each]
+        gathered = [
+            accumulate_statistics(problem.columns, state, rng.random(problem.n_rows))[1]
+            for state in each
+        ]
         counts, sums, squares = map(np.array, zip(*gathered, strict=True))
         member, order = np.arange(len(states))[:, None], np.argsort(-counts, axis=1)
         counts, sums, squares = (part[member, order] for part in (counts, sums, squares))
-        states, belief = states.reordered(order), prior.belief
-        origins = np.where(counts[..., None] > 0, states.means, belief.centres)
+        states, distribution = states.reordered(order), prior.distribution
+        origins = np.where(counts[..., None] > 0, states.means, distribution.centres)
         if not prior.is_closed:
             is_used = per_block(shape.pooled_counts(counts) > 0)
-            near = np.where(is_used, per_block(belief.df) * states.covariances, belief.scales)
-            belief = replace(belief, scales=near)
+            near = np.where(
+                is_used, per_block(distribution.df) * states.covariances, distribution.scales
+            )
+            distribution = replace(distribution, scales=near)
         moments = shape.moments_about(origins, counts, sums, squares)
-        return cls(belief.updated(moments, states.terms.precisions), (counts > 0).sum(axis=1))
+        return cls(distribution.updated(moments, states.terms.precisions), (counts > 0).sum(axis=1))
 
     def sample(self, rng: np.random.Generator, size: int) -> Components:
         """Draws in their members' own order, which a symmetric function can't tell from others."""
@@ -62,8 +64,6 @@ class Proposal:
 
     def log_density(self, components: Components) -> Vector:
         """At each of a batch of components."""
-        from bayesaudit.inference.mixture.permanents import log_sum_of_permanents
-
         n_members, count, width = self.members.natural.shape
         natural = self.members.natural.reshape(-1, width).T
         # With these the Dirichlet is a product of gammas, each peaked at its own place's weight.

@@ -7,19 +7,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesaudit.inference.mixture.expectation import over_columns
 from bayesaudit.inference.mixture.splitting import splits
 from bayesaudit.models.mixture.components import Terms
+from bayesaudit.models.mixture.likelihood import expect
+from bayesaudit.models.mixture.problem import MixtureProblem
 from bayesaudit.models.mixture.shape import Shape
 from bayesaudit.numerics.arrays import Array, Mask, Matrix, Vector
 from bayesaudit.numerics.blocks import row_blocks
-
-if TYPE_CHECKING:
-    from bayesaudit.models.mixture.problem import MixtureProblem
 
 _MIN_SAMPLED = 30
 """A component is large if the sample holds this many of its rows."""
@@ -119,11 +116,11 @@ def _merged(
     merged[each, heirs] += totals
     merged[each, each] = 0.0
     # The sample shows what the loss of a large component costs, and its own sums that of a small.
-    both, prior = np.concatenate([totals[None], merged]), problem.prior.belief
+    both, prior = np.concatenate([totals[None], merged]), problem.prior.distribution
     guess = np.full((len(both), *problem.shape.of_blocks), np.eye(problem.shape.size))
     states = prior.updated(problem.shape.moments(both), guess).typical()
-    heights = over_columns(problem.shape, sample)(states.terms.coefficients())[0]
-    on_sample = (heights[0] - heights[1:]) * problem.n_rows / sample.shape[1]
+    objectives = partial(expect, problem.shape, sample)(states.terms.coefficients())[0]
+    on_sample = (objectives[0] - objectives[1:]) * problem.n_rows / sample.shape[1]
     losses = np.where(is_large, on_sample, scores[each, each] - scores[each, heirs])
     losses[np.isinf(others.max(axis=1))] = np.inf
     return losses, merged

@@ -4,36 +4,34 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 
 from bayesaudit.formula.rows import Rows
-from bayesaudit.inference.mixture.expectation import responsibilities
+from bayesaudit.inference.mixture.accumulate import accumulate_statistics
 from bayesaudit.inference.mixture.proposal import Proposal
 from bayesaudit.inference.sampled import SampledPosterior
 from bayesaudit.models.distributions.predictive import Predictive
-from bayesaudit.models.mixture import scoring
-from bayesaudit.models.mixture.belief import Belief
 from bayesaudit.models.mixture.components import Components
+from bayesaudit.models.mixture.conjugate import DirichletNIW
+from bayesaudit.models.mixture.likelihood import Memberships, responsibilities, student_log_joint
+from bayesaudit.models.mixture.problem import MixtureProblem
 from bayesaudit.models.state import State
 from bayesaudit.numerics.arrays import Matrix, Vector
 from bayesaudit.numerics.blocks import row_blocks
 from bayesaudit.numerics.logspace import log_sum_exp
 
-if TYPE_CHECKING:
-    from bayesaudit.models.mixture.problem import MixtureProblem
-
 
 @dataclass(frozen=True, eq=False)
-class LabelledPosterior(SampledPosterior, kind="mixture draws"):
+class CollapsedPosterior(SampledPosterior, kind="mixture draws"):
     """Given the labels a new row is a mixture of Student-ts.
 
     An average of Gaussians over the draws would fall off far too fast at an outlier.
     """
 
     problem: MixtureProblem
-    beliefs: Belief = field(kw_only=True)
+    conditionals: DirichletNIW = field(kw_only=True)
     """The posterior given each of some draws of the labels."""
 
     @classmethod
@@ -46,26 +44,30 @@ class LabelledPosterior(SampledPosterior, kind="mixture draws"):
     ) -> Self:
         """From relabelled draws."""
         some = draws[:: -(-2 * len(draws) // problem.draws_for_predicting)]
-        beliefs = Proposal.around(problem, some, rng).members
-        return cls(problem, problem.frame.draws(draws), chains, beliefs=beliefs)
+        conditionals = Proposal.around(problem, some, rng).members
+        return cls(problem, problem.units.draws(draws), chains, conditionals=conditionals)
 
     def predictive(self, rows: Rows) -> Predictive:
         memberships = super().predictive(rows)
-        assert isinstance(memberships, scoring.Memberships)
-        joint = partial(scoring.student_log_joint, self.problem.frame, self.beliefs)
+        assert isinstance(memberships, Memberships)
+        joint = partial(student_log_joint, self.problem.units, self.conditionals)
         return replace(memberships, joint=joint)
 
     def log_density(self, rows: Rows) -> Vector:
-        frame = self.problem.frame
-        return log_sum_exp(scoring.student_log_joint(frame, self.beliefs, rows.observed), 0)
+        units = self.problem.units
+        return log_sum_exp(student_log_joint(units, self.conditionals, rows.observed), 0)
 
     def state(self) -> State:
-        return {"draws": self.draws, "chains": self.chains, "given_labels": self.beliefs.state()}
+        return {
+            "draws": self.draws,
+            "chains": self.chains,
+            "given_labels": self.conditionals.state(),
+        }
 
     @classmethod
     def restored(cls, problem: MixtureProblem, state: State) -> Self:
-        beliefs = Belief(problem.shape, **state.pop("given_labels"))
-        return cls(problem, **state, beliefs=beliefs)
+        conditionals = DirichletNIW(problem.shape, **state.pop("given_labels"))
+        return cls(problem, **state, conditionals=conditionals)
 
 
 def collapsed_scores(problem: MixtureProblem, draws: Components, columns: Matrix) -> Matrix:
@@ -73,24 +75,22 @@ def collapsed_scores(problem: MixtureProblem, draws: Components, columns: Matrix
 
     With the parameters integrated out, no component can owe its place to the row that is scored.
     """
-    from bayesaudit.inference.mixture.accumulate import gather
-
-    prior, every, rng = problem.prior.belief, problem.columns, np.random.default_rng(0)
+    prior, every, rng = problem.prior.distribution, problem.columns, np.random.default_rng(0)
     places = [(each == every.T).all(axis=1).argmax() for each in columns.T]
     uniforms, gathered = np.empty((len(draws), 1, len(places))), []
     for draw, state in enumerate(zip(*draws.copied().arrays, strict=True)):
-        gathered.append(gather(every, state, drawn := rng.random(problem.n_rows))[1])
+        gathered.append(accumulate_statistics(every, state, drawn := rng.random(problem.n_rows))[1])
         uniforms[draw] = drawn[places]
     counts, sums, squares = map(np.array, zip(*gathered, strict=True))
     origins = np.where(counts[..., None] > 0, draws.means, prior.centres)
     moments = problem.shape.moments_about(origins, counts, sums, squares)
-    beliefs = prior.updated(moments, np.empty(0))
+    conditionals = prior.updated(moments)
     scores, is_alone = np.empty((2, len(draws), len(places)))
     for block in row_blocks(len(draws), prior.centres.size * len(places)):
         # The same uniforms give these rows the labels that they had in the pass.
         passed = responsibilities(draws[block].terms, columns).cumsum(axis=1) >= uniforms[block]
         members = np.diff(passed, axis=1, prepend=False).astype(np.float64)
-        scores[block] = beliefs[block].log_density_without(columns, members, prior)
+        scores[block] = conditionals[block].log_density_without(columns, members, prior)
         is_alone[block] = (members * counts[block, :, None]).sum(axis=1) == 1
     # Without its only row, a component would be free to take a whole cluster, as no draw shows.
-    return np.where(is_alone.mean(axis=0) > 0.5, np.nan, scores - problem.frame.log_volume)
+    return np.where(is_alone.mean(axis=0) > 0.5, np.nan, scores - problem.units.log_volume)

@@ -61,7 +61,7 @@ def log_wishart_kernel(whitener: Matrix, power: float, scatter: Matrix) -> float
 
 @inner
 def log_sd_prior(covariance: Matrix, forms: Matrix) -> tuple[float, Vector]:
-    """A block's log density under `Prior.forms`, and its derivative in each variance."""
+    """A block's log density under `MixturePrior.forms`, and its derivative in each variance."""
     value, slopes = 0.0, np.empty(len(forms))
     for a in range(len(forms)):
         part, slope = _log_sd_density(forms[a], math.log(covariance[a, a]) / 2)

@@ -9,19 +9,16 @@ import math
 import operator
 from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesaudit.inference.mixture.expectation import responsibilities
 from bayesaudit.models.mixture.components import Terms
+from bayesaudit.models.mixture.likelihood import responsibilities
+from bayesaudit.models.mixture.problem import MixtureProblem
 from bayesaudit.models.mixture.shape import per_block
 from bayesaudit.numerics.arrays import Array, Matrix, Positions, Vector
 from bayesaudit.numerics.blocks import row_blocks
 from bayesaudit.numerics.linear_algebra import triangular_inverse
-
-if TYPE_CHECKING:
-    from bayesaudit.models.mixture.problem import MixtureProblem
 
 _MAX_SHARE = 0.9
 """Of the variance along the axis: the most that may lie between the two parts."""

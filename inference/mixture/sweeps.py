@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from bayesaudit.inference.mixture.accumulate import Triple, compiled, gather, inner
+from bayesaudit.inference.mixture.accumulate import Triple, accumulate_statistics, compiled, inner
 from bayesaudit.inference.mixture.small_matrices import (
     covariance_of,
     divide,
@@ -41,7 +41,7 @@ def record(
         for _ in range(thin):
             for row in range(len(uniforms)):
                 uniforms[row] = rng.random()
-            moments = gather(columns, state, uniforms)[1]
+            moments = accumulate_statistics(columns, state, uniforms)[1]
             _draw_weights(state[0], prior[0], moments[0], rng)
             _draw_covariances(prior, forms, state, moments, rng)
             if precision is None:

@@ -1,1 +1,1 @@
-"""Gaussian mixtures. Inside this folder all numbers are in the standard units of a `Frame`."""
+"""Gaussian mixtures. Inside this folder all numbers are in `StandardUnits`."""

@@ -9,12 +9,13 @@ from bayesaudit.data.dataset import Dataset
 from bayesaudit.errors import InputError, check_choice, check_count, check_positive
 from bayesaudit.formula.design import Design
 from bayesaudit.formula.rows import Request
-from bayesaudit.models.mixture.belief import Belief
-from bayesaudit.models.mixture.frame import Frame
-from bayesaudit.models.mixture.prior import Prior
+from bayesaudit.models.mixture.components import StandardUnits
+from bayesaudit.models.mixture.conjugate import DirichletNIW
+from bayesaudit.models.mixture.default_prior import default_prior
+from bayesaudit.models.mixture.prior import MixturePrior
 from bayesaudit.models.mixture.problem import MixtureProblem
+from bayesaudit.models.mixture.screening import DataProfile
 from bayesaudit.models.mixture.shape import COVARIANCES, Shape
-from bayesaudit.models.mixture.survey import Survey
 from bayesaudit.models.priors.gaussian import Normal
 from bayesaudit.models.priors.noise import Jeffreys
 from bayesaudit.models.priors.wishart import NormalInverseWishart
@@ -29,13 +30,35 @@ MAX_NUMBERS = 1_000_000
 class GaussianMixture(Model):
     """Each row comes from one of ``components`` Gaussians, and no one knows which.
 
-    ``columns`` names the numeric columns; without it, all of the data are used. ``covariance`` is
-    ``"full"``, ``"diagonal"``, ``"spherical"`` (one variance a component) or ``"tied"`` (one
-    matrix for all). The weights are Dirichlet with this ``concentration``. ``prior`` is each
-    component's: a `NormalInverseWishart`, or a `Normal` with ``noise``, for means and sds that
-    are independent. The default is a weak normal-inverse-Wishart that does not depend on units.
+    Parameters
+    ----------
+    components : int
+        The number of Gaussians, K. `compare` with ``by="evidence"`` chooses it.
+    columns : str or sequence of str, optional
+        The d numeric columns. By default, all of the data.
+    covariance : {"full", "diagonal", "spherical", "tied"}, default "full"
+        Each component has its own matrix, its own variance for each column, or one variance; or
+        all share one matrix.
+    prior : priors.NormalInverseWishart or priors.Normal, optional
+        Each component's prior. A `Normal` needs ``noise``, and makes the means independent of the
+        sds. The default is a weak normal-inverse-Wishart that does not depend on units.
+    concentration : float, default 1.0
+        Of the weights' symmetric Dirichlet prior. Well below 1, it empties spare components.
 
-    A fit has ``weights``, ``means`` and ``covariances``, ordered by the first column's mean.
+    Notes
+    -----
+    A fit has ``weights`` (K,), ``means`` (K, d) and ``covariances`` (K, d, d), ordered by the
+    first column's mean. Beside the general methods it takes "exact", "gibbs", "vb", "em" and "ml".
+
+    Examples
+    --------
+    >>> penguins = ba.example("penguins").dropna(subset="flipper_length_mm")
+    >>> fit = ba.fit(ba.GaussianMixture(2, "flipper_length_mm"), penguins, method="em", seed=1)
+    >>> fit.weights.round(1)
+    array([0.6, 0.4])
+    >>> fit.means.round()
+    array([[191.],
+           [216.]])
     """
 
     components: int
@@ -71,26 +94,31 @@ class GaussianMixture(Model):
                 f"components={self.components} is more than the {dataset.n_rows} usable rows. "
                 "Use fewer components."
             )
-        survey = Survey.of(dataset)
-        survey.check_reach(dataset, names)
+        profile = DataProfile.of(dataset)
+        profile.check_reach(dataset, names)
         if self.prior is None:
-            survey.check_varying(names)
+            profile.check_varying(names)
             if shape.size > 1:
-                survey.check_independent(names)
-        prior, thin = Prior.of(self.prior, self.concentration, shape, names, survey, dataset)
-        notes = tuple(survey.findings(names, self.components, is_default=self.prior is None))
+                profile.check_independent(names)
+        units = profile.standard_units(shape, names)
+        if self.prior is None:
+            far_rows = profile.far_rows(dataset)
+            prior, thin = default_prior(units, self.concentration, profile, far_rows)
+        else:
+            prior, thin = MixturePrior.of(self.prior, self.concentration, units), []
+        notes = tuple(profile.findings(names, self.components, is_default=prior.is_default))
         if self.components > 1:
-            notes += tuple(survey.outliers(dataset, names))
-        problem = MixtureProblem(self, dataset.design, dataset, prior, survey.n_rows, notes)
+            notes += tuple(profile.outliers(dataset, names))
+        problem = MixtureProblem(self, dataset.design, dataset, prior, profile.n_rows, notes, thin)
         # Spares a large file a second pass.
-        vars(problem)["sample_columns"] = prior.frame.standard(survey.sample)
-        vars(problem)["thin_clusters"] = thin
+        vars(problem)["sample_columns"] = units.standard(profile.sample)
         return problem
 
     def restored(self, design: Design, statistics: State, prior: State) -> MixtureProblem:
         shape = Shape(self.components, len(design.responses), self.covariance)
-        frame = Frame(shape, design.responses, prior["origin"], prior["scale"])
-        definite = Prior(frame, Belief(shape, **prior["components"]), prior["noise"])
+        units = StandardUnits(shape, design.responses, prior["origin"], prior["scale"])
+        distribution = DirichletNIW(shape, **prior["components"])
+        definite = MixturePrior(units, distribution, prior["noise"], self.prior is None)
         return MixtureProblem(self, design, None, definite, statistics["count"])
 
 

@@ -8,77 +8,58 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesaudit.data.dataset import Dataset
 from bayesaudit.models.distributions.inverse_wishart import log_normaliser
-from bayesaudit.models.mixture.belief import Belief
-from bayesaudit.models.mixture.components import Components
-from bayesaudit.models.mixture.frame import Frame
-from bayesaudit.models.mixture.islands import islands, narrowed
+from bayesaudit.models.mixture.components import Components, StandardUnits
+from bayesaudit.models.mixture.conjugate import DirichletNIW
 from bayesaudit.models.mixture.shape import Shape, diagonals
-from bayesaudit.models.mixture.survey import Survey
-from bayesaudit.models.mixture.thin_clusters import PILOT_COMPONENTS, thin_clusters
 from bayesaudit.models.priors.gaussian import Normal
-from bayesaudit.models.priors.noise import InverseGamma, NoisePrior
+from bayesaudit.models.priors.noise import InverseGamma, NoisePrior, log_sd_density
 from bayesaudit.models.priors.wishart import NormalInverseWishart
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.numerics.linear_algebra import triangular_inverse
+from bayesaudit.numerics.logspace import LOG_2PI
 
 type PriorArrays = tuple[float, float, float, Vector, Array]
 """The concentration, κ (0 if the means are independent), df, the mean, and the scales."""
 
-_KAPPA = 0.01
-"""The default prior's means spread over ten sds of the data, or as far as the furthest row."""
-_CLIP = 6.0
-"""In widths. No outlier or far cluster may set the correlations."""
-_PILOT_SHARE, _PILOT_FLOOR = 1e-3, 1e-7
-"""A pilot fit's prior has this share of the scale, and only enough else to stay proper."""
-
 
 @dataclass(frozen=True, eq=False)
-class Prior:
+class MixturePrior:
     """The weights are Dirichlet, and the components independent and alike."""
 
-    frame: Frame
-    belief: Belief
+    units: StandardUnits
+    distribution: DirichletNIW
     """The prior itself. Unless `is_closed`, its covariances only stand in for the real ones."""
     noise: NoisePrior | None = None
     """The prior on each sd, where the means are independent of them. Correlations are uniform."""
+    is_default: bool = False
 
     @classmethod
     def of(
-        cls,
-        given: NormalInverseWishart | Normal | None,
-        concentration: float,
-        shape: Shape,
-        columns: tuple[str, ...],
-        survey: Survey,
-        dataset: Dataset,
-    ) -> tuple[Prior, list[Matrix]]:
-        """The user's prior or the default, and the rows of the thin clusters that it allows for."""
-        scale = survey.widths
-        if shape.covariance == "spherical":
-            scale = np.full_like(scale, math.hypot(*scale) / math.sqrt(len(scale)))
-        frame = Frame(shape, columns, survey.medians, scale)
-        if given is None:
-            return _default(frame, concentration, survey, survey.far_rows(dataset))
-        mean, matrix = given.sized(columns)
-        mean = (mean - frame.origin) / scale
+        cls, given: NormalInverseWishart | Normal, concentration: float, units: StandardUnits
+    ) -> MixturePrior:
+        """The user's prior, in standard units."""
+        shape, scale = units.shape, units.scale
+        mean, matrix = given.sized(units.columns)
+        mean = (mean - units.origin) / scale
         if isinstance(given, NormalInverseWishart):
             spread = matrix / np.outer(scale, scale)
-            belief = _conjugate(shape, concentration, mean, given.kappa, given.df, spread)
-            return cls(frame, belief), []
+            distribution = conjugate_prior(
+                shape, concentration, mean, given.kappa, given.df, spread
+            )
+            return cls(units, distribution)
         whitener = triangular_inverse(matrix / scale[:, None])
         df, blocks = shape.size + 1.0, np.eye(shape.size) / 2
         if isinstance(given.noise, InverseGamma) and shape.size == 1:
             df = 2.0 * given.noise.shape
-            blocks = 2 * given.noise.scale / frame.block_scale[..., None] ** 2
-        belief = _repeated(shape, concentration, mean, whitener.T @ whitener, df, blocks)
-        return cls(frame, belief, given.noise), []
+            blocks = 2 * given.noise.scale / units.block_scale[..., None] ** 2
+        distribution = _repeated(shape, concentration, mean, whitener.T @ whitener, df, blocks)
+        return cls(units, distribution, given.noise)
 
     @property
     def is_closed(self) -> bool:
         """Whether the covariances are inverse-Wishart, so that their updates have a closed form."""
-        is_scalar = self.frame.shape.size == 1
+        is_scalar = self.units.shape.size == 1
         return self.noise is None or (is_scalar and isinstance(self.noise, InverseGamma))
 
     @cached_property
@@ -88,11 +69,11 @@ class Prior:
         They give the density of the covariance's entries, not of ln σ: with uniform correlations,
         a block's is a product over its sds.
         """
-        size = self.frame.shape.size
+        size = self.units.shape.size
         if self.is_closed or self.noise is None:
             return None
-        forms = np.tile(self.noise.form, (self.frame.shape.blocks, size, 1))
-        forms[..., 5] -= np.log(self.frame.block_scale)
+        forms = np.tile(self.noise.form, (self.units.shape.blocks, size, 1))
+        forms[..., 5] -= np.log(self.units.block_scale)
         # The Jacobian from the entries to the ln σ and correlations is ∏ 1 / (2 σ^(size + 1)).
         forms[..., 1] -= size + 1
         forms[..., 0] -= (size + 1) * forms[..., 5] + math.log(2)
@@ -102,23 +83,45 @@ class Prior:
     @cached_property
     def arrays(self) -> tuple[PriorArrays, Matrix | None, Array | None]:
         """As compiled code takes it; then the precision of independent means, and `forms`."""
-        belief = self.belief
-        kappa = float(belief.strengths[0]) if belief.is_conjugate else 0.0
-        precision = None if belief.is_conjugate else belief.strengths[0].copy()
-        numbers = float(belief.concentrations[0]), kappa, float(belief.df[0])
-        return (*numbers, belief.centres[0].copy(), belief.scales[0].copy()), precision, self.forms
+        distribution = self.distribution
+        kappa = float(distribution.mean_precisions[0]) if distribution.is_conjugate else 0.0
+        precision = None if distribution.is_conjugate else distribution.mean_precisions[0].copy()
+        numbers = float(distribution.concentrations[0]), kappa, float(distribution.df[0])
+        return (
+            (*numbers, distribution.centres[0].copy(), distribution.scales[0].copy()),
+            precision,
+            self.forms,
+        )
+
+    def log_density(self, components: Components) -> Vector:
+        """Of the variables that the declaration has, in the user's units."""
+        units, shape, distribution = self.units, self.units.shape, self.distribution
+        if self.noise is None:
+            value = distribution.expected_log_density(components.terms)
+            return value - units.log_volume_of_parameters
+        count, alpha = shape.components, distribution.concentrations[0]
+        value = (alpha - 1) * components.log_weights.sum(axis=1)
+        value += math.lgamma(count * alpha) - count * math.lgamma(alpha)
+        factor = np.linalg.cholesky(distribution.mean_precisions[0])
+        white = (components.means - distribution.centres) @ factor
+        value += (np.log(np.diag(factor) / units.scale) - (white**2 + LOG_2PI) / 2).sum(axis=(1, 2))
+        log_sds = np.log(diagonals(components.covariances)) / 2 + np.log(units.block_scale)
+        power = self.noise.declared_power
+        of_sds = log_sd_density(self.noise.form, log_sds)[0] - power * log_sds - math.log(power)
+        value += of_sds.sum(axis=(1, 2, 3))
+        return value - shape.groups * shape.blocks * log_volume_of_correlations(shape.size)
 
     def sample(self, rng: np.random.Generator, size: int) -> Components:
         """Independent draws."""
-        drawn = self.belief.sample(rng, size)
+        drawn = self.distribution.sample(rng, size)
         if self.is_closed or self.noise is None:
             return drawn
         # An inverse-Wishart with df = size + 1 has uniform margins, but only a Wishart's
         # correlations are jointly uniform.
-        shape = self.frame.shape
+        shape = self.units.shape
         factors = rng.standard_normal((size, *shape.of_blocks[:-1], shape.size + 1))
         products = factors @ factors.mT
-        sds = self.noise.sample(rng, factors.shape[:-1]) / self.frame.block_scale
+        sds = self.noise.sample(rng, factors.shape[:-1]) / self.units.block_scale
         sds /= np.sqrt(diagonals(products))
         covariances = products * sds[..., :, None] * sds[..., None, :]
         return Components.of(shape, np.exp(drawn.log_weights), drawn.means, covariances)
@@ -131,58 +134,9 @@ def log_volume_of_correlations(size: int) -> float:
     return float(log_normaliser(df, 0.0, size)) - size * log_gamma_integral
 
 
-def _default(
-    frame: Frame, concentration: float, survey: Survey, far: Matrix
-) -> tuple[Prior, list[Matrix]]:
-    """The mean, κ, df and scale are the same for every K, so that evidences compare."""
-    size, rows = frame.shape.dimension, len(survey.sample)
-    values = (survey.sample - survey.medians) / survey.widths
-    clipped = np.clip(values, -_CLIP, _CLIP)
-    clipped -= clipped.mean(axis=0)
-    clipped /= np.maximum(np.linalg.norm(clipped, axis=0), 1e-100)
-    correlation = rows / (rows + size) * (clipped.T @ clipped)
-    np.fill_diagonal(correlation, 1.0)
-    # The prior's mean precision is df / scale. If that outgrew the rows' own with the columns, a
-    # component would cost so much evidence that clusters far apart would merge.
-    worth = max(1.0, frame.shape.size / 2 - 1)
-    apart = islands(values) + islands((far - survey.medians) / survey.widths)
-    scale = narrowed(worth * correlation, apart, least_rows=worth + 2)
-    widths = survey.widths / frame.scale
-    thin = _thin(frame, survey, scale * np.outer(widths, widths))
-    scale = narrowed(scale, [cluster / widths for cluster in thin], least_rows=worth + 2)
-    gaps = (values - values.mean(axis=0)).T
-    # The data's variance in units of the scale: in the widest column, or over all directions.
-    by_column = (survey.sds / survey.widths) ** 2 / np.diag(scale)
-    kappa = _KAPPA / max(by_column.max(), (gaps * np.linalg.solve(scale, gaps)).mean())
-    # A cluster of a few far rows hardly moves the sds, and a prior that fell short would widen it.
-    # The reach is rounded, so that a saved prior does not give away the furthest row.
-    reaches = 2 ** np.log2(survey.reaches.clip(1)).round()
-    kappa = min(kappa, (np.diag(scale) / reaches**2).min())
-    scale = scale * np.outer(widths, widths) + np.diag((survey.rounding_spreads / frame.scale) ** 2)
-    mean = frame.standard(survey.sample).mean(axis=1)
-    belief = _conjugate(frame.shape, concentration, mean, float(kappa), size + 2.0, scale)
-    return Prior(frame, belief), [cluster.T for cluster in thin]
-
-
-def _thin(frame: Frame, survey: Survey, scale: Matrix) -> list[Matrix]:
-    """The clusters that ``scale`` would widen, in standard units."""
-    if frame.shape.covariance == "tied":
-        return []
-    size, values, found = frame.shape.dimension, frame.standard(survey.sample).T, []
-    floor = np.diag((survey.rounding_spreads / frame.scale) ** 2 + _PILOT_FLOOR)
-    for count in PILOT_COMPONENTS:
-        pilot = Shape(count, size, frame.shape.covariance)
-        wide, narrow = (
-            _conjugate(pilot, 2.0, np.zeros(size), _PILOT_FLOOR, size + 2.0, share * scale + floor)
-            for share in (1.0, _PILOT_SHARE)
-        )
-        found += thin_clusters(values, wide, narrow)
-    return found
-
-
-def _conjugate(
+def conjugate_prior(
     shape: Shape, concentration: float, mean: Vector, kappa: float, df: float, scale: Matrix
-) -> Belief:
+) -> DirichletNIW:
     """A variance on its own has the inverse-gamma that it has within the inverse-Wishart."""
     if shape.size < shape.dimension:
         variances = np.diag(scale).reshape(shape.blocks, -1).mean(axis=1)
@@ -191,14 +145,14 @@ def _conjugate(
 
 
 def _repeated(
-    shape: Shape, concentration: float, mean: Vector, strength: Array, df: float, blocks: Array
-) -> Belief:
+    shape: Shape, concentration: float, mean: Vector, precision: Array, df: float, blocks: Array
+) -> DirichletNIW:
     count = shape.components
-    return Belief(
+    return DirichletNIW(
         shape,
         np.full(count, concentration),
         np.full((count, shape.dimension), mean),
-        np.full((count, *strength.shape), strength),
+        np.full((count, *precision.shape), precision),
         np.full(shape.groups, df),
         np.full(shape.of_blocks, blocks),
     )

@@ -114,8 +114,9 @@ def _regression_prior(problem: _Record) -> dict[str, Any]:
     return {"coefficients": prior}
 
 
-def _components(belief: _Record) -> dict[str, Any]:
-    return belief.only("concentrations", "centres", "strengths", "df", "scales")
+def _components(record: _Record) -> dict[str, Any]:
+    kept = record.only("concentrations", "centres", "df", "scales")
+    return kept | {"mean_precisions": record["strengths"]}
 
 
 def _posterior(posterior: _Record) -> dict[str, Any] | None:

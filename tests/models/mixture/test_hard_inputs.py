@@ -118,13 +118,16 @@ def test_optimisers_find_two_clusters_and_not_the_symmetric_point(method, covari
 @pytest.mark.parametrize("max_iter", [2, 2000])
 def test_the_bound_of_eight_restarts_belongs_to_the_one_that_was_kept(max_iter):
     fit = quiet_fit(ba.GaussianMixture(4), BASE, method="vb", restarts=8, max_iter=max_iter)
-    problem, belief = fit.problem, fit.posterior.belief
-    draws = belief.sample(np.random.default_rng(0), 20_000)
+    problem, distribution = fit.problem, fit.posterior.distribution
+    draws = distribution.sample(np.random.default_rng(0), 20_000)
 
     # The ELBO from its definition, with every expectation taken over draws of the result.
     scores = draws.terms.coefficients().mean(axis=0) @ problem.shape.features(problem.columns)
-    rows = np.logaddexp.reduce(scores, axis=0).sum() - 200 * problem.frame.log_volume
-    ratios = [each.expected_log_density(draws.terms) for each in (problem.prior.belief, belief)]
+    rows = np.logaddexp.reduce(scores, axis=0).sum() - 200 * problem.units.log_volume
+    ratios = [
+        each.expected_log_density(draws.terms)
+        for each in (problem.prior.distribution, distribution)
+    ]
 
     assert fit.elbo == pytest.approx(rows + np.mean(ratios[0] - ratios[1]), abs=0.1)
     assert fit.elbo == fit.solution.objective_path[-1]

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 import bayesaudit as ba
 from bayesaudit.data.dataset import InMemoryDataset
+from bayesaudit.inference.methods import methods_for
 from bayesaudit.workflows.family_fits import as_fit
 from bayesaudit.workflows.fitting import fit_problem
 from tests.models.mixture.samples import COVARIANCES, evidence, quiet_fit, two_clusters
@@ -140,7 +141,7 @@ def test_blocks_give_the_fit_of_the_whole_table(count, method):
         as_fit(fit_problem(each, method, np.random.default_rng(0))) for each in (whole, streamed)
     )
 
-    assert streamed.default_method == ("vb" if count > 1 else "exact")
+    assert methods_for(streamed).default_method == ("vb" if count > 1 else "exact")
     np.testing.assert_allclose(second.summary(), first.summary(), rtol=1e-9, atol=1e-9)
     if first.evidence:
         assert second.evidence.value == pytest.approx(first.evidence.value, rel=1e-12)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import bayesaudit as ba
-from bayesaudit.models.mixture.islands import islands
+from bayesaudit.models.mixture.default_prior import isolated_groups
 from tests.models.mixture.samples import quiet_fit
 
 
@@ -47,12 +47,12 @@ def test_clusters_far_apart_in_fifty_columns_are_not_merged():
 def test_chance_cuts_no_island_from_one_cloud(columns):
     clouds = np.random.default_rng(0).normal(size=(20, 300, columns))
 
-    assert {len(islands(cloud)) for cloud in clouds} == {1}
+    assert {len(isolated_groups(cloud)) for cloud in clouds} == {1}
 
 
 @pytest.mark.parametrize("method", ["gibbs", "vb", "em", "map", "laplace"])
 def test_a_width_that_the_default_prior_sets_is_reported(method, monkeypatch):
-    monkeypatch.setattr("bayesaudit.models.mixture.prior.PILOT_COMPONENTS", ())
+    monkeypatch.setattr("bayesaudit.models.mixture.default_prior.PILOT_COMPONENTS", ())
     rng = np.random.default_rng(0)
     crossing = [rng.normal(size=(100, 2)) @ [[10, slope], [0, 0.1]] for slope in (10, -10)]
 

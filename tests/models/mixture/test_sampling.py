@@ -12,7 +12,7 @@ from scipy.stats import multivariate_normal
 import bayesaudit as ba
 from bayesaudit.inference.methods import methods_for
 from bayesaudit.inference.mixture import findings
-from bayesaudit.inference.mixture.accumulate import gather
+from bayesaudit.inference.mixture.accumulate import accumulate_statistics
 from bayesaudit.inference.mixture.permanents import log_sum_of_permanents
 from bayesaudit.inference.mixture.proposal import Proposal
 from bayesaudit.inference.mixture.relabelling import log_mirror_modes, relabelled
@@ -170,7 +170,9 @@ def test_the_compiled_pass_gives_the_moments_of_any_number_of_rows(rows, covaria
     gaps = columns.T - state.means[:, None]
 
     for given_uniforms, weights in ((np.empty(0), shares), (uniforms, members)):
-        value, (counts, sums, squares) = gather(columns, state.arrays, given_uniforms)
+        value, (counts, sums, squares) = accumulate_statistics(
+            columns, state.arrays, given_uniforms
+        )
 
         assert value == pytest.approx(logsumexp(scores, axis=0).sum(), rel=1e-12)
         assert counts == pytest.approx(weights.sum(axis=1), abs=1e-10)
@@ -202,7 +204,7 @@ def test_a_rejected_sampler_has_no_evidence(method, options):
 def test_chains_that_sit_apart_are_rejected():
     fit = quiet_fit(ba.GaussianMixture(2), arch())
     by_mode = np.argsort(fit.posterior.draws["mean"][..., 0].sum(axis=1))
-    draws = fit.problem.frame.components(fit.posterior.draws)[by_mode]
+    draws = fit.problem.units.components(fit.posterior.draws)[by_mode]
 
     (finding,) = findings.of_separate_modes(fit.problem, draws, chains=4)
 
@@ -213,7 +215,7 @@ def test_relabelling_undoes_shuffles_that_no_ordering_of_the_first_mean_could():
     data = two_clusters().iloc[:, ::-1]
     data["b"] -= data.groupby(data.index // 100)["b"].transform("mean")
     fit = ba.fit(ba.GaussianMixture(2), data, seed=1)
-    draws = fit.problem.frame.components(fit.posterior.draws)
+    draws = fit.problem.units.components(fit.posterior.draws)
     shuffles = np.random.default_rng(0).permuted(np.tile([0, 1], (len(draws), 1)), axis=1)
 
     restored = relabelled(draws.reordered(shuffles))

@@ -57,7 +57,10 @@ def test_mass_that_a_sampler_missed_shows_in_an_audit_and_is_restored_in_a_fit()
 def test_widening_the_prior_on_two_distant_means_costs_the_evidence_their_volume():
     problem = ba.GaussianMixture(2).on(two_clusters(14, gap=30))
 
-    wide, wider = (problem.widened(factor).partitions.log_evidence() for factor in (10, 100))
+    wide, wider = (
+        fit_problem(problem.widened(factor), "exact", np.random.default_rng(0)).evidence.value
+        for factor in (10, 100)
+    )
 
     assert wide - wider == pytest.approx(4 * np.log(10), abs=0.05)
 
@@ -164,10 +167,13 @@ def test_the_rows_that_a_spare_component_visits_are_not_saved(tmp_path):
     fit = quiet_fit(ba.GaussianMixture(3), data, thin=2)
     loaded = ba.load(fit.save(tmp_path / "fit.nc"))
 
-    def rows_shown(beliefs):
-        prior = fit.problem.prior.belief
-        sums = beliefs.strengths * beliefs.centres[..., 0] - prior.strengths * prior.centres[:, 0]
+    def rows_shown(conditionals):
+        prior = fit.problem.prior.distribution
+        sums = (
+            conditionals.mean_precisions * conditionals.centres[..., 0]
+            - prior.mean_precisions * prior.centres[:, 0]
+        )
         return np.isclose(sums.reshape(-1, 1), fit.problem.columns, 0, 1e-9).any(axis=0).sum()
 
-    assert rows_shown(fit.posterior.beliefs) > 0 == rows_shown(loaded.posterior.beliefs)
+    assert rows_shown(fit.posterior.conditionals) > 0 == rows_shown(loaded.posterior.conditionals)
     assert list(loaded.log_density(data)) == pytest.approx(list(fit.log_density(data)), abs=0.1)

@@ -104,7 +104,7 @@ class MixturePlots(FamilyPlots[MixtureProblem], of=MixtureProblem):
         """Weights (S, K), means (S, K, d) and the blocks of the covariances in standard units."""
         size = 1 if isinstance(self.fit.posterior, PointEstimate) else _DRAWS
         drawn = self.fit.posterior.sample(rng_for(self.fit, "plot"), size)
-        covariances = self.problem.shape.spread(self.problem.frame.components(drawn).covariances)
+        covariances = self.problem.shape.spread(self.problem.units.components(drawn).covariances)
         return drawn["weight"], drawn["mean"], covariances
 
     @cached_property
@@ -114,8 +114,8 @@ class MixturePlots(FamilyPlots[MixtureProblem], of=MixtureProblem):
         if problem.dataset is None:
             return None
         sample = problem.sample_columns.T[:: -(-problem.sample_columns.shape[1] // _MAX_ROWS)]
-        values = problem.frame.origin + problem.frame.scale * sample
-        table = pd.DataFrame(values, columns=list(problem.frame.columns))
+        values = problem.units.origin + problem.units.scale * sample
+        table = pd.DataFrame(values, columns=list(problem.units.columns))
         return values, predict_proba(self.fit, table).to_numpy()
 
     @cached_property
@@ -137,11 +137,11 @@ class MixturePlots(FamilyPlots[MixtureProblem], of=MixtureProblem):
 
     def ellipses(self, pair: list[int]) -> Figure:
         """Over two columns."""
-        frame, (_, means, blocks) = self.problem.frame, self.draws
-        covariances = frame.shape.dense(blocks[:_ELLIPSES]) * np.outer(frame.scale, frame.scale)
+        units, (_, means, blocks) = self.problem.units, self.draws
+        covariances = units.shape.dense(blocks[:_ELLIPSES]) * np.outer(units.scale, units.scale)
         drawn = means[:_ELLIPSES, :, pair], covariances[..., pair, :][..., pair]
         return mixture_plots.ellipses(
-            [frame.columns[position] for position in pair],
+            [units.columns[position] for position in pair],
             (self.estimates[0][:, pair], self.estimates[1][:, pair][..., pair]),
             drawn if len(means) > 1 else None,
             self.occupied,
@@ -150,8 +150,8 @@ class MixturePlots(FamilyPlots[MixtureProblem], of=MixtureProblem):
 
     def density(self, column: int, *, is_tile: bool = False) -> Figure:
         """Of one column."""
-        frame, (weights, means, blocks) = self.problem.frame, self.draws
-        sds = np.sqrt(diagonals(blocks)).reshape(means.shape)[..., column] * frame.scale[column]
+        units, (weights, means, blocks) = self.problem.units, self.draws
+        sds = np.sqrt(diagonals(blocks)).reshape(means.shape)[..., column] * units.scale[column]
         means = means[..., column]
         centres, reaches = (
             np.median(part[:, self.occupied], axis=0) for part in (means, 3.5 * sds)
@@ -173,5 +173,5 @@ class MixturePlots(FamilyPlots[MixtureProblem], of=MixtureProblem):
             parts.append(part.mean(axis=0))
         band = np.quantile(totals, [0.025, 0.975], axis=0) if len(totals) > 1 else None
         return mixture_plots.density(
-            frame.columns[column], grid, np.array(parts), band, values, is_tile=is_tile
+            units.columns[column], grid, np.array(parts), band, values, is_tile=is_tile
         )

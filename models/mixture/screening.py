@@ -1,7 +1,8 @@
-"""A first look at the rows: each column's range and typical width, and values that repeat."""
+"""Data screening: each column's range and typical width, and values that repeat."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,11 +12,14 @@ import numpy as np
 from bayesaudit.data.dataset import Dataset
 from bayesaudit.errors import InputError, quoted
 from bayesaudit.models.findings import Finding
-from bayesaudit.models.mixture.islands import MAX_ISLAND_ROWS
+from bayesaudit.models.mixture.components import StandardUnits
+from bayesaudit.models.mixture.shape import Shape
 from bayesaudit.numerics.arrays import Matrix, Positions, Vector
 
 SAMPLE_ROWS = 4096
-FURTHEST = 1e6
+MAX_PILOT_ROWS = 1024
+"""Of the rows in which the default prior looks for clusters."""
+MAX_WIDTHS_OUT = 1e6
 """In typical widths. Further out, a squared distance keeps too few digits for the other rows."""
 _TAIL, _FAR_WIDTHS = 0.02, 4
 _MIN_WINDOW = 5
@@ -31,7 +35,7 @@ OUTLIER = "is a far outlier in"
 
 
 @dataclass(frozen=True, eq=False)
-class Survey:
+class DataProfile:
     """The same sample of rows however the data arrive, and the range of all of them."""
 
     sample: Matrix
@@ -40,7 +44,7 @@ class Survey:
     highest: Vector
 
     @classmethod
-    def of(cls, dataset: Dataset) -> Survey:
+    def of(cls, dataset: Dataset) -> DataProfile:
         """One pass over the blocks."""
         total = dataset.n_rows
         rng = np.random.default_rng(0)
@@ -96,14 +100,21 @@ class Survey:
         """Each column's distinct values, and how often each occurs."""
         return [np.unique(column, return_counts=True) for column in self.sample.T]
 
+    def standard_units(self, shape: Shape, names: tuple[str, ...]) -> StandardUnits:
+        """Widths from the medians. Under a spherical covariance the columns share one width."""
+        scale = self.widths
+        if shape.covariance == "spherical":
+            scale = np.full_like(scale, math.hypot(*scale) / math.sqrt(len(scale)))
+        return StandardUnits(shape, names, self.medians, scale)
+
     def far_rows(self, dataset: Dataset) -> Matrix:
         """Some of the rows well beyond the bulk, where a cluster may be too small for a sample."""
         low, high = np.quantile(self.sample, [_TAIL, 1 - _TAIL], axis=0)
         low, high = low - _FAR_WIDTHS * self.widths, high + _FAR_WIDTHS * self.widths
         found, is_inside = self.sample[:0], (self.lowest >= low) & (self.highest <= high)
-        for rows in () if self.n_rows <= MAX_ISLAND_ROWS or is_inside.all() else dataset.blocks():
+        for rows in () if self.n_rows <= MAX_PILOT_ROWS or is_inside.all() else dataset.blocks():
             is_far = ((rows.observed < low) | (rows.observed > high)).any(axis=1)
-            found = np.vstack([found, rows.observed[is_far]])[:MAX_ISLAND_ROWS]
+            found = np.vstack([found, rows.observed[is_far]])[:MAX_PILOT_ROWS]
         return found
 
     def check_varying(self, names: tuple[str, ...]) -> None:
@@ -136,11 +147,11 @@ class Survey:
     def check_reach(self, dataset: Dataset, names: tuple[str, ...]) -> None:
         """Refuse a row so far out that double precision can't hold it beside the rest."""
         position = int(self.reaches.argmax())
-        if self.reaches[position] > FURTHEST:
+        if self.reaches[position] > MAX_WIDTHS_OUT:
             raise InputError(
                 f"Column '{names[position]}' at row {self._furthest(dataset, position)[0]} is "
-                f"over {FURTHEST:,.0f} times the column's typical spread from its middle. Correct "
-                "or remove such rows, or take logarithms."
+                f"over {MAX_WIDTHS_OUT:,.0f} times the column's typical spread from its middle. "
+                "Correct or remove such rows, or take logarithms."
             )
 
     def outliers(self, dataset: Dataset, names: tuple[str, ...]) -> Iterator[Finding]:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesaudit.models.distributions import inverse_wishart
+from bayesaudit.models.distributions import inverse_wishart, normal_inverse_wishart
 from bayesaudit.models.distributions.inverse_wishart import log_determinant
 from bayesaudit.models.mixture.components import Components, Terms
 from bayesaudit.models.mixture.shape import Moments, Shape, diagonals, per_block
@@ -23,15 +23,15 @@ from bayesaudit.numerics.logspace import LOG_2PI, log_sum_exp
 
 
 @dataclass(frozen=True, eq=False)
-class Belief:
-    """A distribution over `Components`. Leading axes are batches."""
+class DirichletNIW:
+    """Dirichlet × normal-inverse-Wishart, over `Components`. Leading axes are batches."""
 
     shape: Shape
     concentrations: Array
     """Shape (..., K)."""
     centres: Array
     """Shape (..., K, d)."""
-    strengths: Array
+    mean_precisions: Array
     """If conjugate, κ with μ ~ N(centre, Σ/κ), (..., K); else μ's precision, (..., K, d, d)."""
     df: Array
     """Shape (..., groups)."""
@@ -41,19 +41,21 @@ class Belief:
     @property
     def is_conjugate(self) -> bool:
         """Whether each mean's spread is tied to its covariance."""
-        return self.strengths.ndim == self.concentrations.ndim
+        return self.mean_precisions.ndim == self.concentrations.ndim
 
-    def __getitem__(self, which: Any) -> Belief:
-        arrays = self.concentrations, self.centres, self.strengths, self.df, self.scales
-        return Belief(self.shape, *(array[which] for array in arrays))
+    def __getitem__(self, which: Any) -> DirichletNIW:
+        arrays = self.concentrations, self.centres, self.mean_precisions, self.df, self.scales
+        return DirichletNIW(self.shape, *(array[which] for array in arrays))
 
-    def reordered(self, order: Array) -> Belief:
-        """A single belief, with component ``order[k]`` in place k."""
+    def reordered(self, order: Array) -> DirichletNIW:
+        """A single distribution, with component ``order[k]`` in place k."""
         moved = self if self.shape.groups == 1 else self[order]
-        own = self.concentrations[order], self.centres[order], self.strengths[order]
-        return Belief(self.shape, *own, moved.df, moved.scales)
+        own = self.concentrations[order], self.centres[order], self.mean_precisions[order]
+        return DirichletNIW(self.shape, *own, moved.df, moved.scales)
 
-    def updated(self, moments: Moments, precisions: Array, *, averaged: bool = True) -> Belief:
+    def updated(
+        self, moments: Moments, precisions: Array | None = None, *, averaged: bool = True
+    ) -> DirichletNIW:
         """Given rows with these moments; exact if conjugate.
 
         Otherwise the means are updated given ``precisions``, and then the covariances given the
@@ -62,21 +64,24 @@ class Belief:
         shape, counts = self.shape, moments.counts
         gaps = moments.centres - self.centres
         if self.is_conjugate:
-            strengths = self.strengths + counts
-            centres = self.centres + (counts / strengths)[..., None] * gaps
-            extra = per_block(self.strengths * counts / strengths) * shape.outer(gaps)
+            mean_precisions = self.mean_precisions + counts
+            centres = self.centres + (counts / mean_precisions)[..., None] * gaps
+            extra = per_block(self.mean_precisions * counts / mean_precisions) * shape.outer(gaps)
         else:
+            assert precisions is not None
             from_rows = counts[..., None, None] * shape.dense(precisions)
-            strengths = self.strengths + from_rows
-            covariances = np.linalg.inv(strengths)
+            mean_precisions = self.mean_precisions + from_rows
+            covariances = np.linalg.inv(mean_precisions)
             # Measured from the rows' centre, in case the prior's is very far away.
-            misses = (covariances @ (self.strengths @ gaps[..., None]))[..., 0]
-            centres = moments.centres - misses
-            doubt = _blocks_of(shape, covariances) if averaged else 0.0
-            extra = per_block(counts) * (shape.outer(misses) + doubt)
+            offsets = (covariances @ (self.mean_precisions @ gaps[..., None]))[..., 0]
+            centres = moments.centres - offsets
+            uncertainty = _blocks_of(shape, covariances) if averaged else 0.0
+            extra = per_block(counts) * (shape.outer(offsets) + uncertainty)
         df = self.df + shape.pooled_counts(counts)
         scales = self.scales + shape.pooled(moments.scatter + extra)
-        return Belief(shape, self.concentrations + counts, centres, strengths, df, scales)
+        return DirichletNIW(
+            shape, self.concentrations + counts, centres, mean_precisions, df, scales
+        )
 
     def mode(self) -> Components:
         """The densest weights, means and covariances; a concentration below 1 gives no weight."""
@@ -96,15 +101,15 @@ class Belief:
         # Gamma(a) is Gamma(a + 1) U^(1/a), whose logarithm does not underflow for small a.
         alpha = np.broadcast_to(self.concentrations, (size, *self.concentrations.shape))
         log_gammas = np.log(rng.gamma(alpha + 1)) - rng.exponential(size=alpha.shape) / alpha
-        roots = inverse_wishart.draw_roots(rng, self.df[..., None], self._roots, size)
+        factors = inverse_wishart.draw_roots(rng, self.df[..., None], self._cholesky, size)
         noise = rng.standard_normal((size, *self.centres.shape))
         if self.is_conjugate:
-            steps = shape.times(roots, noise) / np.sqrt(self.strengths)[..., None]
+            steps = shape.times(factors, noise) / np.sqrt(self.mean_precisions)[..., None]
         else:
-            whitener = triangular_inverse(np.linalg.cholesky(self.strengths))
+            whitener = triangular_inverse(np.linalg.cholesky(self.mean_precisions))
             steps = (whitener.mT @ noise[..., None])[..., 0]
         log_weights = log_gammas - log_sum_exp(log_gammas)[..., None]
-        return Components(shape, log_weights, self.centres + steps, triangular_inverse(roots))
+        return Components(shape, log_weights, self.centres + steps, triangular_inverse(factors))
 
     def expected_terms(self) -> Terms:
         """The expectations of the `Terms`."""
@@ -118,13 +123,13 @@ class Belief:
             digamma(alpha) - digamma(alpha.sum(axis=-1, keepdims=True)),
             self.centres,
             per_block(self.df) * (self._whiteners.mT @ self._whiteners),
-            log_dets - log_determinant(shape.spread(self._roots)).sum(axis=-1),
+            log_dets - log_determinant(shape.spread(self._cholesky)).sum(axis=-1),
         )
         if self.is_conjugate:
-            return replace(terms, norms=terms.norms + shape.dimension / self.strengths)
-        covariances = np.linalg.inv(self.strengths)
-        doubt = (shape.dense(terms.precisions) * covariances).sum(axis=(-2, -1))
-        return replace(terms, norms=terms.norms + doubt, mean_covariances=covariances)
+            return replace(terms, norms=terms.norms + shape.dimension / self.mean_precisions)
+        covariances = np.linalg.inv(self.mean_precisions)
+        uncertainty = (shape.dense(terms.precisions) * covariances).sum(axis=(-2, -1))
+        return replace(terms, norms=terms.norms + uncertainty, mean_covariances=covariances)
 
     @cached_property
     def natural(self) -> Array:
@@ -137,12 +142,12 @@ class Belief:
         scales = shape.spread(self.scales) / shape.sharing
         if self.is_conjugate:
             half_log_dets = half_log_dets + 0.5
-            scales = scales + per_block(self.strengths) * shape.outer(self.centres)
-            linear = self.strengths[..., None] * self.centres
-            quadratic, constant = -self.strengths[..., None] / 2, -self.log_normalisers()
+            scales = scales + per_block(self.mean_precisions) * shape.outer(self.centres)
+            linear = self.mean_precisions[..., None] * self.centres
+            quadratic, constant = -self.mean_precisions[..., None] / 2, -self.log_normalisers()
         else:
-            linear = (self.strengths @ self.centres[..., None])[..., 0]
-            quadratic = -self.strengths.reshape(*alpha.shape, -1) / 2
+            linear = (self.mean_precisions @ self.centres[..., None])[..., 0]
+            quadratic = -self.mean_precisions.reshape(*alpha.shape, -1) / 2
             constant = -self.log_normalisers() - (linear * self.centres).sum(axis=-1) / 2
         parts = [
             np.stack([constant, alpha - 1, half_log_dets], axis=-1),
@@ -161,38 +166,39 @@ class Belief:
         shape, alpha = self.shape, self.concentrations
         weights = gammaln(alpha) - gammaln(alpha.sum(axis=-1, keepdims=True)) / shape.components
         if self.is_conjugate:
-            log_dets = shape.dimension * np.log(self.strengths)
+            log_dets = shape.dimension * np.log(self.mean_precisions)
         else:
-            log_dets = np.linalg.slogdet(self.strengths)[1]
+            log_dets = np.linalg.slogdet(self.mean_precisions)[1]
         blocks = inverse_wishart.log_normaliser(
-            self.df[..., None], log_determinant(self._roots), shape.size
+            self.df[..., None], log_determinant(self._cholesky), shape.size
         )
         covariances = blocks.sum(axis=-1) * shape.groups / shape.components
         return weights + (shape.dimension * LOG_2PI - log_dets) / 2 + covariances
 
     def log_predictive(self, columns: Matrix) -> Array:
         """Each conjugate component's Student-t at rows shaped (d, n), as (..., K, n)."""
-        log_dets = log_determinant(self._roots)[..., None]
-        kappa, df = self.strengths[..., None], self.df[..., None]
+        log_dets = log_determinant(self._cholesky)[..., None]
+        kappa, df = self.mean_precisions[..., None], self.df[..., None]
         return self._student(self._distances(columns), kappa, df, log_dets)
 
-    def log_density_without(self, columns: Matrix, shares: Array, prior: Belief) -> Array:
+    def log_density_without(self, columns: Matrix, shares: Array, prior: DirichletNIW) -> Array:
         """Of rows that it has learnt from, each with its ``shares`` (..., K, n) taken out.
 
         That takes a multiple of (x − m)(x − m)ᵀ from a scale, which no components may share.
         """
         counts = (self.concentrations - prior.concentrations)[..., None]
         left = np.maximum(counts - shares, 0.0)
-        kappa, distances = prior.strengths[:, None] + left, self._distances(columns)
-        growth = (self.strengths[..., None] / kappa)[..., None, :]
-        # What is left of the determinant. Rounding may not take more than the rows ever gave.
+        kappa, distances = prior.mean_precisions[:, None] + left, self._distances(columns)
+        growth = (self.mean_precisions[..., None] / kappa)[..., None, :]
+        # Rounding may not take more of the determinant than the rows ever gave.
         least = np.linalg.eigvalsh(self._whiteners @ prior.scales @ self._whiteners.mT)[..., :1]
-        kept = 1 - (counts - left)[..., None, :] * growth * distances
-        kept = np.maximum(kept, np.maximum(least, 1e-16))
-        log_dets = log_determinant(self._roots)[..., None] + np.log(kept)
+        distances, kept = normal_inverse_wishart.without_row(
+            distances, (counts - left)[..., None, :], growth, np.maximum(least, 1e-16)
+        )
+        log_dets = log_determinant(self._cholesky)[..., None] + np.log(kept)
         df = prior.df[:, None] + self.shape.sharing * left
         alpha = prior.concentrations[:, None] + left
-        parts = self._student(distances * growth**2 / kept, kappa, df, log_dets)
+        parts = self._student(distances, kappa, df, log_dets)
         return log_sum_exp(parts + np.log(alpha / alpha.sum(axis=-2, keepdims=True)), -2)
 
     def _distances(self, columns: Matrix) -> Array:
@@ -207,19 +213,19 @@ class Belief:
         return np.einsum("...an,...an->...n", parts, parts)
 
     def _student(self, distances: Array, kappa: Array, df: Array, log_dets: Array) -> Array:
-        shape, df = self.shape, (df - self.shape.size + 1)[..., None, :]
-        widening, width = (1 + 1 / kappa[..., None, :]) / df, shape.dimension // shape.blocks
-        log_dets = width * (log_dets / shape.size + np.log(widening))
-        by_block = inverse_wishart.student_log_density(distances / widening, df, log_dets, width)
+        shape, spread = self.shape, 1 + 1 / kappa[..., None, :]
+        by_block = normal_inverse_wishart.log_predictive(
+            distances, spread, df[..., None, :], log_dets, shape.size, shape.spans // shape.blocks
+        )
         return by_block.sum(axis=-2)
 
     @cached_property
-    def _roots(self) -> Array:
+    def _cholesky(self) -> Array:
         return np.linalg.cholesky(self.scales)
 
     @cached_property
     def _whiteners(self) -> Array:
-        return triangular_inverse(self._roots)
+        return triangular_inverse(self._cholesky)
 
     def state(self) -> State:
         """Its arrays, for a saved fit."""
