@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from bayesaudit.errors import InputError
-from bayesaudit.inference.mixture.closed_form import ClosedFormPosterior
-from bayesaudit.inference.mixture.sampled import CollapsedPosterior
+from bayesaudit.inference.mixture.collapsed import CollapsedPosterior
+from bayesaudit.inference.mixture.variational import ClosedFormPosterior
 from bayesaudit.inference.sampled import SampledPosterior
 from bayesaudit.inference.solution import Solution
 from bayesaudit.models.findings import Finding

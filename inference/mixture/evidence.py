@@ -8,20 +8,18 @@ from dataclasses import replace
 import numpy as np
 
 from bayesaudit.inference.evidence.optimal_bridge import optimal_bridge
-from bayesaudit.inference.mixture.chains import log_ratios, sweep_seconds
-from bayesaudit.inference.mixture.proposal import MAX_COMPONENTS, Proposal
-from bayesaudit.inference.mixture.relabelling import log_mirror_modes
+from bayesaudit.inference.mixture.proposal import MAX_COMPONENTS, Proposal, log_ratios
+from bayesaudit.inference.mixture.sweeps import sweep_seconds
 from bayesaudit.inference.mixture.target import MixtureTarget
 from bayesaudit.inference.solution import Evidence
 from bayesaudit.models.findings import Finding, overall_verdict
 from bayesaudit.models.mixture.components import Components
 from bayesaudit.models.mixture.problem import MixtureProblem
-from bayesaudit.numerics.arrays import Array
 
 METHOD = "symmetrised bridge sampling"
 _MEMBERS = (50, 250, 1000)
 """Sizes of the proposal, tried in turn until the error is good."""
-_GOOD_ERROR, _LARGEST_ERROR = 0.035, 0.5
+_GOOD_ERROR, _MAX_ERROR = 0.035, 0.5
 _MIN_DRAWS = 100
 _SCORED, _SECONDS = (1000, 16_000), 0.4
 """Each draw that is scored costs a pass over the rows, so with many rows fewer are."""
@@ -47,8 +45,8 @@ def bridged(
         return Evidence(math.nan, math.inf, METHOD, failure=failure)
     rng, target = np.random.default_rng(seed), MixtureTarget(problem)
     positions = np.arange(chains * length).reshape(chains, length)
-    most_scored = int(np.clip(_SECONDS / sweep_seconds(problem.shape, problem.n_rows), *_SCORED))
-    stride = -(-len(draws) // most_scored)
+    max_scored = int(np.clip(_SECONDS / sweep_seconds(problem.shape, problem.n_rows), *_SCORED))
+    stride = -(-len(draws) // max_scored)
     halves = [draws[half[:, ::stride].ravel()] for half in np.array_split(positions, 2, axis=1)]
     log_joints = [target.log_joint(half) for half in halves]
 
@@ -71,17 +69,6 @@ def bridged(
     found = Evidence(value, se, METHOD, is_sampled=True)
     if overall_verdict(modes) == "reject":
         return replace(found, failure="the chains sit in different modes")
-    if not se <= _LARGEST_ERROR:
+    if not se <= _MAX_ERROR:
         return replace(found, failure="its error is too large; take more draws")
     return found
-
-
-def with_mirror_modes(evidence: Evidence, orders: Array) -> Evidence:
-    """An estimate made at one mode, raised by up to ln K! for the images of that mode.
-
-    ``orders`` is the relabelling of the approximation's draws.
-    """
-    if orders.shape[1] == 1:
-        return evidence
-    value = evidence.value + log_mirror_modes(orders)
-    return replace(evidence, value=value, method=f"{evidence.method}, with mirror modes")

@@ -10,10 +10,10 @@ import numpy as np
 
 from bayesaudit.errors import check_count
 from bayesaudit.formula.rows import Rows
-from bayesaudit.inference.mixture.closed_form import ClosedFormPosterior
+from bayesaudit.inference.mixture.collapsed import CollapsedPosterior
+from bayesaudit.inference.mixture.kernels import compiled
 from bayesaudit.inference.mixture.relabelling import relabelled
-from bayesaudit.inference.mixture.sampled import CollapsedPosterior
-from bayesaudit.inference.mixture.subsets import draw_subsets, with_one_more
+from bayesaudit.inference.mixture.variational import ClosedFormPosterior
 from bayesaudit.inference.solution import Evidence, LeaveOneOut, Solution
 from bayesaudit.models.findings import Finding
 from bayesaudit.models.mixture.components import Components, StandardUnits
@@ -89,7 +89,10 @@ class PartitionPosterior(CollapsedPosterior, kind="exact mixture"):
 
 @dataclass(frozen=True, eq=False)
 class Partitions:
-    """Sums over all Kⁿ labellings, by giving each component in turn a subset of the rows."""
+    """Sums over all Kⁿ labellings, by giving each component in turn a subset of the rows.
+
+    A set of rows is a bit mask.
+    """
 
     units: StandardUnits
     prior: DirichletNIW
@@ -125,7 +128,7 @@ class Partitions:
         for level in range(len(self._tables) - 1, 0, -1):
             uniforms, part = rng.random(size), np.empty_like(left)
             order, tables = np.lexsort((uniforms, left)), self._tables[level - 1 : level + 1]
-            part[order] = draw_subsets(left[order], tables, self._tables[0], uniforms[order])
+            part[order] = _draw_subsets(left[order], tables, self._tables[0], uniforms[order])
             chosen.append(part)
             left = left ^ part
         return _given(self.prior, self._totals(np.column_stack([*chosen, left]))).sample(rng, 1)[0]
@@ -150,7 +153,7 @@ class Partitions:
             scores[block] += _log_marginal(self.units, self._single, totals)
         tables = [scores]
         for _ in range(self.units.shape.components - 2):
-            tables.append(with_one_more(tables[-1], scores))
+            tables.append(_with_one_more(tables[-1], scores))
         return np.array(tables)
 
     def _first_component(self, whole: int) -> Vector:
@@ -172,3 +175,40 @@ def _log_marginal(units: StandardUnits, prior: DirichletNIW, totals: Array) -> A
     per_row = units.shape.dimension * LOG_2PI / 2 + units.log_volume
     gain = _given(prior, totals).log_normalisers() - prior.log_normalisers()
     return (gain - totals[..., 0] * per_row)[..., 0]
+
+
+@compiled
+def _with_one_more(table: Vector, scores: Vector) -> Vector:
+    """For each set S, ln Σ exp(scores[T] + table[S − T]) over its subsets T: 3ⁿ terms in all."""
+    result, terms = np.empty(len(table)), np.empty(len(table))
+    for whole in range(len(table)):
+        part, count, peak = whole, 0, -np.inf
+        while count == 0 or part != whole:
+            terms[count] = scores[part] + table[whole ^ part]
+            peak = max(peak, terms[count])
+            part, count = (part - 1) & whole, count + 1
+        total = 0.0
+        for position in range(count):
+            if terms[position] > peak - 45:
+                total += math.exp(terms[position] - peak)
+        result[whole] = peak + math.log(total)
+    return result
+
+
+@compiled
+def _draw_subsets(wholes: Array, tables: Matrix, scores: Vector, uniforms: Vector) -> Array:
+    """One term of `_with_one_more` for each whole, in proportion to its size.
+
+    ``tables`` holds that function's input and result. Equal wholes must lie together with their
+    uniforms rising, so that one scan serves them all.
+    """
+    chosen, part, reached = np.empty(len(wholes), np.int64), 0, 0.0
+    for draw in range(len(wholes)):
+        whole = wholes[draw]
+        if draw == 0 or whole != wholes[draw - 1]:
+            part, reached = whole, math.exp(scores[whole] + tables[0, 0] - tables[1, whole])
+        while reached < uniforms[draw] and part:
+            part = (part - 1) & whole
+            reached += math.exp(scores[part] + tables[0, whole ^ part] - tables[1, whole])
+        chosen[draw] = part
+    return chosen

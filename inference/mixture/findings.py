@@ -19,7 +19,7 @@ _REALLY_DIFFERENT = 0.1
 """Two clusterings are different modes if they part on this share of the rows."""
 _CLOSE_RIVAL = 2.5
 """In nats: an optimum this close to the best holds a twelfth of its mass or more."""
-_LARGEST_PRIOR_SHARE = 0.36
+_MAX_PRIOR_SHARE = 0.36
 """Of a variance. The sd is then a quarter too wide."""
 _ROWS, _DRAWS = 400, 400
 _MIN_ROWS = 30
@@ -90,7 +90,7 @@ def of_wide_prior(problem: MixtureProblem, drawn: Draws) -> Iterator[Finding]:
     shares = np.linalg.eigvalsh(ratios).max(axis=(1, 2)) / (prior.df + counts)
     # With few rows a prior is expected to matter.
     shares[counts < 10 * (shape.size + 1)] = 0.0
-    if shares.max() > _LARGEST_PRIOR_SHARE:
+    if shares.max() > _MAX_PRIOR_SHARE:
         yield Finding(
             "caution",
             f"Component {shares.argmax()} is much thinner than the default prior expects, which "

@@ -1,9 +1,17 @@
-"""The method ``gibbs``, which runs as long as its chains need, within a budget."""
+"""The method ``gibbs``, whose chains can jump between modes and run as long as they need.
+
+Sweeps alone cannot cross from one good clustering to another. So between sweeps each chain may
+swap its state for a draw from a `Proposal` that covers every mode found, by iterated importance
+resampling, which leaves the posterior invariant and weighs the modes by their true mass.
+"""
 
 from __future__ import annotations
 
 import math
 import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -11,16 +19,21 @@ import numpy as np
 from bayesaudit.errors import InputError, check_count
 from bayesaudit.inference.diagnostics.convergence import ChainDiagnostics
 from bayesaudit.inference.mixture import findings
-from bayesaudit.inference.mixture.chains import Chains, sweep_seconds
+from bayesaudit.inference.mixture.collapsed import CollapsedPosterior
+from bayesaudit.inference.mixture.em import PLAUSIBLE, variational
 from bayesaudit.inference.mixture.evidence import bridged
+from bayesaudit.inference.mixture.proposal import MAX_COMPONENTS, Proposal, log_ratios
 from bayesaudit.inference.mixture.relabelling import relabelled
 from bayesaudit.inference.mixture.restarts import ROUGH, Search
-from bayesaudit.inference.mixture.sampled import CollapsedPosterior
+from bayesaudit.inference.mixture.sweeps import sweep, sweep_seconds
+from bayesaudit.inference.mixture.target import MixtureTarget
 from bayesaudit.inference.sampled import SampledPosterior
 from bayesaudit.inference.solution import Solution
 from bayesaudit.models.findings import Finding
 from bayesaudit.models.layout import Draws
+from bayesaudit.models.mixture.components import Components
 from bayesaudit.models.mixture.problem import MixtureProblem
+from bayesaudit.numerics.arrays import Vector
 from bayesaudit.numerics.seeds import draw_seed
 
 DRAWS, CHAINS = 1000, 4
@@ -28,7 +41,7 @@ _SECONDS = 2.0
 """What thinning may cost for each `DRAWS` draws a chain, by `sweep_seconds`."""
 _RESERVE = 3
 """How many times as much again may go on chains that would otherwise fail a diagnostic."""
-_LONGEST_MEMORY, _LARGEST_EXCESS = 5.0, 0.008
+_MAX_AUTOCORRELATION_TIME, _MAX_R_HAT_EXCESS = 5.0, 0.008
 """In draws per effective draw, and in R-hat above 1."""
 _JUMPS_PER_SWEEP, _MAX_JUMPS_PER_DRAW = 0.03, 0.5
 _COMPONENTS_FOR_JUMPS = 10
@@ -44,6 +57,12 @@ SLOW = Finding(
     "Gibbs mixes slowly where the rows can't settle every component. Try fewer components, "
     "covariance='diagonal' or 'tied', or a higher thin.",
 )
+
+_PILOTS, _PILOT_DRAWS, _PILOT_THIN = 12, 6, 4
+_MEMBERS = 64
+"""Draws of the warm-up that jumps may aim at."""
+_TRIES = 4
+"""Offers at each chance to jump."""
 
 
 def gibbs(
@@ -118,7 +137,89 @@ def _slowness(problem: MixtureProblem, draws: Draws, chains: int) -> float:
     """By how many times the chains fall short; at most 1 if they are clear of every limit."""
     flat = problem.layout.flatten(draws)
     found = ChainDiagnostics(flat.reshape(chains, -1, flat.shape[1]))
-    memory = len(flat) / np.nanmin([found.ess_bulk, found.ess_tail])
-    # R-hat's excess over 1 is about the memory over the length of half a chain.
+    autocorrelation_time = len(flat) / np.nanmin([found.ess_bulk, found.ess_tail])
+    # R-hat's excess over 1 is about the autocorrelation time over half a chain's length.
     disagreement = (np.nanmax(found.r_hat) - 1) * len(flat) / (chains * DRAWS)
-    return float(max(memory / _LONGEST_MEMORY, disagreement / _LARGEST_EXCESS))
+    return float(
+        max(autocorrelation_time / _MAX_AUTOCORRELATION_TIME, disagreement / _MAX_R_HAT_EXCESS)
+    )
+
+
+@dataclass(eq=False)
+class Chains:
+    """The chains' present ``states``, and the states ``visited`` by pilot chains and warm-up."""
+
+    problem: MixtureProblem
+    states: Components
+    rng: np.random.Generator
+    cores: int = 1
+    visited: Components | None = None
+
+    @classmethod
+    def warmed_up(
+        cls,
+        problem: MixtureProblem,
+        rng: np.random.Generator,
+        chains: int,
+        tune: int,
+        search: Search = ROUGH,
+        cores: int = 1,
+    ) -> Chains:
+        """Chains that started from the plausible variational optima, after ``tune`` sweeps."""
+        optima, runs = search.run(problem, variational, problem.prior.distribution, rng)
+        pilots = cls(problem, optima[:_PILOTS].sample(rng, 1)[0].copied(), rng, cores)
+        visited = pilots.run(_PILOT_DRAWS + 2, _PILOT_THIN, jumps=0)[:, 2:].flattened()
+        plausible = (runs.objectives[:_PILOTS] > runs.objectives[0] - PLAUSIBLE).sum()
+        starts = pilots.states[np.arange(chains) % plausible].copied()
+        warmed = cls(problem, starts, rng, cores, visited)
+        warmed.learn(warmed.run(max(tune // 5, 1), 5, jumps=10), _MEMBERS)
+        return warmed
+
+    def learn(self, draws: Components, count: int) -> None:
+        """Let later jumps also go where ``count`` of these draws, shaped (chains, draws), were."""
+        assert self.visited is not None
+        flat = draws.flattened()
+        self.visited = self.visited.joined(flat[self.rng.permutation(len(flat))[:count]])
+
+    def run(self, draws: int, thin: int, jumps: int) -> Components:
+        """Draws shaped (chains, draws), ``thin`` sweeps apart, with ``jumps`` chances to jump."""
+        problem, chains = self.problem, len(self.states)
+        sizes = [array[0].size for array in self.states.arrays]
+        kept, streams = np.empty((chains, draws, sum(sizes))), self.rng.spawn(chains)
+        jumps = min(jumps, draws) if 1 < problem.shape.components <= MAX_COMPONENTS else 0
+        edges = np.linspace(0, draws, max(jumps, 1) + 1).astype(np.intp)
+        columns, prior, chances = problem.columns, problem.prior.arrays, self._jumps(jumps)
+
+        def advance(chain: int, part: slice) -> None:
+            state = self.states[chain].arrays
+            sweep(columns, *prior, state, thin, streams[chain], kept[chain, part])
+
+        with ThreadPoolExecutor(self.cores) as pool:
+            for part in map(slice, edges, edges[1:]):
+                next(chances, None)
+                list(pool.map(advance, range(chains), [part] * chains))
+        parts = zip(np.split(kept, np.cumsum(sizes)[:-1], 2), self.states.arrays, strict=True)
+        arrays = (part.reshape(chains, draws, *like.shape[1:]) for part, like in parts)
+        return Components(problem.shape, *arrays)
+
+    def _jumps(self, count: int) -> Iterator[None]:
+        """Each step of this iterator gives every chain one chance."""
+        if not count or self.visited is None:
+            return
+        chains, target = len(self.states), MixtureTarget(self.problem)
+        proposal = Proposal.around(self.problem, self.visited, self.rng)
+
+        def log_weights(components: Components, unknown: float) -> Vector:
+            """No jump goes to or from a state that the proposal can't score, which is fair."""
+            ratios = log_ratios(target.log_joint(components), proposal.log_density(components))
+            return np.where(np.isnan(ratios), unknown, ratios) + self.rng.gumbel(size=len(ratios))
+
+        offers = proposal.sample(self.rng, count * chains * _TRIES)
+        # The largest of the log weights plus Gumbel noise is a draw in proportion to the weights.
+        noisy = log_weights(offers, -np.inf).reshape(-1, _TRIES)
+        best = (np.arange(len(noisy)) * _TRIES + noisy.argmax(axis=1)).reshape(count, chains)
+        for chosen in best:
+            moves = noisy.ravel()[chosen] > log_weights(self.states, np.inf)
+            for ours, offered in zip(self.states.arrays, offers.arrays, strict=True):
+                ours[moves] = offered[chosen[moves]]
+            yield

@@ -67,7 +67,7 @@ class LinearResponse:
         """The log evidence of this mode less its ELBO, by Laplace's method."""
         if self.axes is None:
             return float(self.losses.sum() / 2) if self.is_small else None
-        # However flat the peak, no log weight or log variance ranges over much more than 1.
+        # However flat the mode, no log weight or log variance ranges over much more than 1.
         least = 1 / np.maximum(self._counts, 2)
         return float(-np.log(np.maximum(1 - self.losses, least)).sum() / 2)
 
@@ -150,8 +150,8 @@ class Scores:
             if distribution.is_conjugate:
                 scores[1:own] /= np.sqrt(distribution.mean_precisions[k])
             else:
-                root = np.linalg.cholesky(distribution.mean_precisions[k])
-                scores[1:own] = np.linalg.solve(root, whiteners[k].T) @ scores[1:own]
+                factor = np.linalg.cholesky(distribution.mean_precisions[k])
+                scores[1:own] = np.linalg.solve(factor, whiteners[k].T) @ scores[1:own]
             scores[own:] -= squares[:, None]
             scores[own:] /= np.sqrt(distribution.df[k % shape.groups] * (1 + squares[:, None]))
             if shape.blocks < shape.spans:
@@ -166,13 +166,13 @@ class Scores:
         each[:, used] = steps[:, self.slots]
         log_weights = draws.log_weights + each[..., 0] / np.sqrt(distribution.concentrations)
         if distribution.is_conjugate:
-            roots = (
+            factors = (
                 shape.dense(distribution.typical().cholesky_factors)
                 / np.sqrt(distribution.mean_precisions)[:, None, None]
             )
         else:
-            roots = triangular_inverse(np.linalg.cholesky(distribution.mean_precisions)).mT
-        means = draws.means + (roots @ each[..., 1:own, None])[..., 0]
+            factors = triangular_inverse(np.linalg.cholesky(distribution.mean_precisions)).mT
+        means = draws.means + (factors @ each[..., 1:own, None])[..., 0]
         changes, (rows, columns) = np.zeros_like(draws.whiteners), shape.lower
         entries = each[:, used[:1] if shape.groups == 1 else slice(None), own:]
         entries = entries.reshape(*changes.shape[:3], -1) * np.sqrt(1 + (rows == columns))

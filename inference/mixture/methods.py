@@ -13,18 +13,23 @@ import numpy as np
 from bayesaudit.formula.rows import Rows
 from bayesaudit.inference.methods import Methods, Solver
 from bayesaudit.inference.mixture import findings
-from bayesaudit.inference.mixture.chains import Chains, sweep_seconds
-from bayesaudit.inference.mixture.closed_form import ClosedFormPosterior, LinearResponsePosterior
+from bayesaudit.inference.mixture.collapsed import collapsed_scores
 from bayesaudit.inference.mixture.disclosure import undisclosed
 from bayesaudit.inference.mixture.em import variational
-from bayesaudit.inference.mixture.evidence import bridged, with_mirror_modes
+from bayesaudit.inference.mixture.evidence import bridged
 from bayesaudit.inference.mixture.exact import exact, exact_obstacle
-from bayesaudit.inference.mixture.gibbs import DRAWS, SLOW, fits_in_memory, gibbs
+from bayesaudit.inference.mixture.gibbs import DRAWS, SLOW, Chains, fits_in_memory, gibbs
 from bayesaudit.inference.mixture.optimisers import em, ml, vb
-from bayesaudit.inference.mixture.relabelling import matching, pivot_of, relabelling
+from bayesaudit.inference.mixture.relabelling import (
+    matching,
+    pivot_of,
+    relabelling,
+    with_mirror_modes,
+)
 from bayesaudit.inference.mixture.restarts import ROUGH
-from bayesaudit.inference.mixture.sampled import collapsed_scores
+from bayesaudit.inference.mixture.sweeps import sweep_seconds
 from bayesaudit.inference.mixture.target import MixtureTarget
+from bayesaudit.inference.mixture.variational import ClosedFormPosterior, LinearResponsePosterior
 from bayesaudit.inference.sampled import SampledPosterior
 from bayesaudit.inference.solution import Evidence, Posterior, Solution
 from bayesaudit.models.findings import Finding

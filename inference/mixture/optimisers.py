@@ -11,7 +11,6 @@ import numpy as np
 
 from bayesaudit.errors import InputError
 from bayesaudit.inference.mixture import findings
-from bayesaudit.inference.mixture.closed_form import ClosedFormPosterior, LinearResponsePosterior
 from bayesaudit.inference.mixture.em import (
     MStep,
     Runs,
@@ -19,9 +18,9 @@ from bayesaudit.inference.mixture.em import (
     maximum_posterior,
     variational,
 )
-from bayesaudit.inference.mixture.evidence import with_mirror_modes
-from bayesaudit.inference.mixture.relabelling import relabelling
+from bayesaudit.inference.mixture.relabelling import relabelling, with_mirror_modes
 from bayesaudit.inference.mixture.restarts import Search
+from bayesaudit.inference.mixture.variational import ClosedFormPosterior, LinearResponsePosterior
 from bayesaudit.inference.sampled import PointEstimate
 from bayesaudit.inference.solution import Evidence, Solution
 from bayesaudit.models.findings import Finding

@@ -5,9 +5,11 @@ The loss is the weighted Kullback-Leibler divergence between components, after S
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
+from bayesaudit.inference.solution import Evidence
 from bayesaudit.models.mixture.components import Components, likeliest_covariances
 from bayesaudit.numerics.arrays import Array
 from bayesaudit.numerics.blocks import row_blocks
@@ -45,9 +47,9 @@ def pivot_of(draws: Components, *, relabel: bool) -> Components:
         order = _assigned(weights, divergences, pivot) if relabel else place
         if done >= _MIN_ROUNDS and (order == before).all():
             break
-        pulls = weights[draw, order] / (1 + divergences[draw, order, place] / _KNEE)
-        pulls /= pulls.max(axis=0) if shape.groups > 1 else 1.0
-        moments = shape.moments(np.einsum("sk,skf->kf", pulls, features[draw, order])[None])
+        influences = weights[draw, order] / (1 + divergences[draw, order, place] / _KNEE)
+        influences /= influences.max(axis=0) if shape.groups > 1 else 1.0
+        moments = shape.moments(np.einsum("sk,skf->kf", influences, features[draw, order])[None])
         covariances = likeliest_covariances(shape, moments)
         # A component far from the origin can lose its thinnest direction to rounding.
         guard = 1e-12 * np.trace(covariances, axis1=-2, axis2=-1) + 1e-100
@@ -85,6 +87,17 @@ def _assigned(weights: Array, divergences: Array, pivot: Components) -> Array:
         costs = (weights[..., None] * losses)[clashes].mT
         orders[clashes] = [linear_sum_assignment(cost)[1] for cost in costs]
     return orders
+
+
+def with_mirror_modes(evidence: Evidence, orders: Array) -> Evidence:
+    """An estimate made at one mode, raised by up to ln K! for the images of that mode.
+
+    ``orders`` is the relabelling of the approximation's draws.
+    """
+    if orders.shape[1] == 1:
+        return evidence
+    value = evidence.value + log_mirror_modes(orders)
+    return replace(evidence, value=value, method=f"{evidence.method}, with mirror modes")
 
 
 def log_mirror_modes(orders: Array) -> float:

@@ -1,26 +1,33 @@
-"""Compiled Gibbs sweeps: labels given the parameters, then parameters given the labels.
-
-Importing this loads Numba, so import it late.
-"""
+"""Compiled Gibbs sweeps: labels given the parameters, then parameters given the labels."""
 
 import math
 
 import numpy as np
 
-from bayesaudit.inference.mixture.accumulate import Triple, accumulate_statistics, compiled, inner
-from bayesaudit.inference.mixture.small_matrices import (
+from bayesaudit.inference.mixture.kernels import (
+    Triple,
+    accumulate_statistics,
+    cholesky_in_place,
+    compiled,
     covariance_of,
-    divide,
-    factorise,
     log_sd_prior,
     log_wishart_kernel,
+    solve_in_place,
 )
 from bayesaudit.models.mixture.prior import PriorArrays
+from bayesaudit.models.mixture.shape import Shape
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 
 
+def sweep_seconds(shape: Shape, n_rows: int) -> float:
+    """A rough cost of one sweep. Plans use this and never a clock, so that seeds repeat."""
+    per_component = 400 + 100 * shape.spans + 15 * shape.size**2 + shape.size**3 / 4
+    per_row = 2.5 + shape.components * (0.4 + 0.09 * (shape.n_features + shape.dimension))
+    return 1e-9 * (shape.components * per_component + n_rows * per_row)
+
+
 @compiled
-def record(
+def sweep(
     columns: Matrix,
     prior: PriorArrays,
     precision: Matrix | None,
@@ -55,7 +62,7 @@ def record(
                 position += 1
 
 
-@inner
+@compiled
 def _draw_weights(
     log_weights: Vector, concentration: float, counts: Vector, rng: np.random.Generator
 ) -> None:
@@ -68,7 +75,7 @@ def _draw_weights(
         log_weights[k] -= log_total
 
 
-@inner
+@compiled
 def _draw_covariances(
     prior: PriorArrays,
     forms: Array | None,
@@ -100,14 +107,14 @@ def _draw_covariances(
                         entry -= sums[k, i] * sums[k, j] / counts[k]
                     scatter[a, b] += entry
         if forms is None:
-            factorise(scatter)
+            cholesky_in_place(scatter)
             _draw_whitener(df + count, scatter, whiteners[group, block], rng)
         else:
             for trust in (1.0, 0.0):
                 _metropolis(whiteners[group, block], count, scatter, forms[block], trust, rng)
 
 
-@inner
+@compiled
 def _metropolis(
     whitener: Matrix,
     count: float,
@@ -127,15 +134,15 @@ def _metropolis(
     for sign, here, there in ((-1.0, whitener, proposed), (1.0, proposed, whitener)):
         covariance = covariance_of(here)
         scale = inertia * covariance + trust * scatter
-        root = scale.copy()
-        factorise(root)
+        factor = scale.copy()
+        cholesky_in_place(factor)
         if sign < 0:
-            _draw_whitener(df, root, proposed, rng)
+            _draw_whitener(df, factor, proposed, rng)
         # The target here, and the inverse-Wishart that would lead from here to there.
         value = log_wishart_kernel(here, count, scatter) + log_sd_prior(covariance, forms)[0]
         value += log_wishart_kernel(there, df + size + 1, scale)
         for a in range(size):
-            value += df * math.log(root[a, a])
+            value += df * math.log(factor[a, a])
         log_ratio += sign * value
     if math.log1p(-rng.random()) < log_ratio:
         for a in range(size):
@@ -143,7 +150,7 @@ def _metropolis(
                 whitener[a, b] = proposed[a, b]
 
 
-@inner
+@compiled
 def _draw_conjugate_means(
     prior: PriorArrays, state: Triple, moments: Triple, rng: np.random.Generator
 ) -> None:
@@ -151,18 +158,18 @@ def _draw_conjugate_means(
     (_, means, whiteners), (counts, sums, _) = state, moments
     (groups, blocks, size, _), steps = whiteners.shape, np.empty(means.shape[1])
     for k in range(len(counts)):
-        strength = kappa + counts[k]
+        updated_kappa = kappa + counts[k]
         for a in range(len(steps)):
             row, first = whiteners[k % groups, a // size % blocks, a % size], a - a % size
-            steps[a] = rng.standard_normal() / math.sqrt(strength)
+            steps[a] = rng.standard_normal() / math.sqrt(updated_kappa)
             for b in range(first, a):
                 steps[a] -= row[b - first] * steps[b]
             steps[a] /= row[a - first]
-            centre = (counts[k] * means[k, a] + sums[k, a] + kappa * prior_mean[a]) / strength
+            centre = (counts[k] * means[k, a] + sums[k, a] + kappa * prior_mean[a]) / updated_kappa
             means[k, a] = centre + steps[a]
 
 
-@inner
+@compiled
 def _draw_independent_means(
     prior_mean: Vector,
     prior_precision: Matrix,
@@ -183,25 +190,25 @@ def _draw_independent_means(
                 entry = whiteners[group, block, c, a - first] * whiteners[group, block, c, b]
                 precision[a, first + b] += counts[k] * entry
                 step[a] += entry * sums[k, first + b]
-        # With precision = L Lᵀ, the mean moves by L⁻ᵀ (L⁻¹ pull + noise).
-        factorise(precision)
+        # With precision = L Lᵀ, the mean moves by L⁻ᵀ (L⁻¹ gradient + noise).
+        cholesky_in_place(precision)
         for a in range(dimension):
             for b in range(a):
                 step[a] -= precision[a, b] * step[b]
             step[a] /= precision[a, a]
         for a in range(dimension):
             step[a] += rng.standard_normal()
-        divide(step, precision, dimension)
+        solve_in_place(step, precision, dimension)
         for a in range(dimension):
             means[k, a] += step[a]
 
 
-@inner
-def _draw_whitener(df: float, root: Matrix, whitener: Matrix, rng: np.random.Generator) -> None:
-    """Of an inverse-Wishart whose scale has this root, by Bartlett's decomposition in reverse."""
-    for a in range(len(root)):
-        square = 2 * rng.standard_gamma((df - len(root) + 1 + a) / 2)
+@compiled
+def _draw_whitener(df: float, factor: Matrix, whitener: Matrix, rng: np.random.Generator) -> None:
+    """Of an inverse-Wishart, from its scale's Cholesky factor, by Bartlett's method in reverse."""
+    for a in range(len(factor)):
+        square = 2 * rng.standard_gamma((df - len(factor) + 1 + a) / 2)
         whitener[a, a] = math.sqrt(max(square, 1e-200))
         for b in range(a):
             whitener[a, b] = rng.standard_normal()
-        divide(whitener[a], root, a + 1)
+        solve_in_place(whitener[a], factor, a + 1)

@@ -1,10 +1,8 @@
-"""A mixture on unconstrained coordinates, for the engines.
+"""A mixture on unconstrained coordinates: its log density and gradient, for the engines.
 
 A point is the log weights less the last, the means in standard units, and the lower triangle of
-each block's whitener with the logarithm of its diagonal.
+each block's whitener with the logarithm of its diagonal. One kernel serves every type and prior.
 """
-
-from __future__ import annotations
 
 import math
 from dataclasses import dataclass
@@ -12,7 +10,12 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesaudit.inference.mixture.kernel import log_density
+from bayesaudit.inference.mixture.kernels import (
+    accumulate_statistics,
+    covariance_of,
+    log_sd_prior,
+    log_wishart_kernel,
+)
 from bayesaudit.inference.mixture.restarts import best_mode
 from bayesaudit.inference.target import Target
 from bayesaudit.models.distributions.inverse_wishart import log_determinant, log_normaliser
@@ -21,15 +24,117 @@ from bayesaudit.models.mixture.components import Components
 from bayesaudit.models.mixture.prior import MixturePrior
 from bayesaudit.models.mixture.problem import MixtureProblem
 from bayesaudit.models.mixture.shape import diagonals
+from bayesaudit.models.priors.noise import FORM_SIZE
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.numerics.logspace import log_sum_exp
+from bayesaudit.numerics.native import kernel
+
+
+@kernel
+def _log_density(point: Vector, gradient: Vector, data: Vector) -> float:
+    """ln p(parameters, rows) + ln|Jacobian|."""
+    # The data. A κ of 0 means independent means, and forms mean sds that are not inverse-gamma.
+    count, dimension, groups, blocks = int(data[0]), int(data[1]), int(data[2]), int(data[3])
+    size, n_rows, has_forms = int(data[4]), int(data[5]), int(data[6])
+    concentration, kappa, df, value = data[7], data[8], data[9], data[10]
+    at_precision = 11 + dimension
+    at_scales = at_precision + (0 if kappa else dimension * dimension)
+    at_forms = at_scales + blocks * size * size
+    at_columns = at_forms + has_forms * blocks * size * FORM_SIZE
+    scales = data[at_scales:at_forms].reshape((blocks, size, size))
+    forms = data[at_forms:at_columns].reshape((has_forms * blocks, size, FORM_SIZE))
+    columns = data[at_columns:].reshape((dimension, n_rows))
+
+    # The point.
+    log_weights, log_total = np.zeros(count), 0.0
+    for k in range(count - 1):
+        log_weights[k], log_total = point[k], np.logaddexp(log_total, point[k])
+    for k in range(count):
+        log_weights[k] -= log_total
+        value += concentration * log_weights[k]
+    at_whiteners = count - 1 + count * dimension
+    means = point[count - 1 : at_whiteners].reshape((count, dimension))
+    whiteners, position = np.zeros((groups, blocks, size, size)), at_whiteners
+    for block in range(groups * blocks):
+        for a in range(size):
+            for b in range(a + 1):
+                entry = math.exp(point[position]) if a == b else point[position]
+                whiteners[block // blocks, block % blocks, a, b] = entry
+                position += 1
+
+    # The likelihood, and the gradient in the weights.
+    log_likelihood, moments = accumulate_statistics(
+        columns, (log_weights, means, whiteners), np.empty(0)
+    )
+    counts, sums, squares = moments
+    value += log_likelihood
+    for k in range(count - 1):
+        expected = math.exp(log_weights[k]) * (n_rows + count * concentration)
+        gradient[k] = counts[k] + concentration - expected
+
+    # The means. A conjugate prior acts on one as κ more rows at the prior's mean would.
+    from_rows, from_prior = np.zeros(whiteners.shape), np.zeros(whiteners.shape)
+    pooled_counts, gaps = np.zeros((groups, blocks)), np.empty(dimension)
+    for k in range(count):
+        by_mean = gradient[count - 1 + k * dimension :]
+        for a in range(dimension):
+            gaps[a], by_mean[a] = data[11 + a] - means[k, a], 0.0
+        if not kappa:
+            for a, b in np.ndindex(dimension, dimension):
+                term = data[at_precision + a * dimension + b] * gaps[b]
+                by_mean[a], value = by_mean[a] + term, value - 0.5 * gaps[a] * term
+        for span in range(dimension // size):
+            group, block, first = k % groups, span % blocks, span * size
+            pooled_counts[group, block] += counts[k]
+            for a in range(size):
+                whitened = 0.0
+                for b in range(size):
+                    from_rows[group, block, a, b] += squares[k, span, a, b]
+                    from_prior[group, block, a, b] += kappa * gaps[first + a] * gaps[first + b]
+                    total = sums[k, first + b] + kappa * gaps[first + b]
+                    whitened += whiteners[group, block, a, b] * total
+                for b in range(size):
+                    by_mean[first + b] += whiteners[group, block, a, b] * whitened
+
+    # The covariances, a block at a time.
+    sharing = count * dimension // (size * groups * blocks)
+    power = (0.0 if has_forms else df + size + 1) + (sharing if kappa else 0)
+    position = at_whiteners
+    for each in range(groups * blocks):
+        group, block = each // blocks, each % blocks
+        whitener, scatter = whiteners[group, block], from_prior[group, block]
+        if not has_forms:
+            for a, b in np.ndindex(size, size):
+                scatter[a, b] += scales[block, a, b]
+        value += log_wishart_kernel(whitener, power, scatter)
+        for a, b in np.ndindex(size, size):
+            scatter[a, b] += from_rows[group, block, a, b]
+        if has_forms:
+            covariance = covariance_of(whitener)
+            part, by_variance = log_sd_prior(covariance, forms[block])
+            value += part
+            for a, b, c in np.ndindex(size, size, size):
+                scatter[a, b] += 2 * covariance[a, c] * by_variance[c] * covariance[c, b]
+        for a in range(size):
+            for b in range(a + 1):
+                descent = 0.0
+                for c in range(a + 1):
+                    descent += whitener[a, c] * scatter[c, b]
+                gradient[position + b] = -descent
+            position += a
+            jacobian = a - 2 * size
+            value += jacobian * point[position]
+            counted = pooled_counts[group, block] + power + jacobian
+            gradient[position] = counted + gradient[position] * whitener[a, a]
+            position += 1
+    return value if math.isfinite(value) else -math.inf
 
 
 @dataclass(eq=False)
 class MixtureTarget(Target):
     """The posterior with the labels summed out. It has K! mirror modes, and starts at one."""
 
-    kernel = log_density
+    kernel = _log_density
 
     problem: MixtureProblem
 
@@ -80,12 +185,12 @@ class MixtureTarget(Target):
             power, covariances = declared - 1 - shape.size, components.covariances
             log_sds = np.log(diagonals(covariances)) / 2 + np.log(units.block_scale)
             value += (power * log_sds + math.log(declared / 2)).sum(axis=(1, 2, 3))
-            slopes = (
+            by_sds = (
                 power
                 * components.cholesky_factors.mT
                 @ (covariances / diagonals(covariances)[..., None])
             )
-            by_entry -= slopes * np.where(np.eye(shape.size), components.whiteners, 1.0)
+            by_entry -= by_sds * np.where(np.eye(shape.size), components.whiteners, 1.0)
         return value, self._joined(by_logit, np.zeros_like(components.means), by_entry)
 
     def _joined(self, logits: Matrix, means: Array, blocks: Array) -> Matrix:

@@ -65,3 +65,17 @@ def aligned(size: int, at: int) -> Vector:
     """Zeros, with a cache line starting ``at``: a load that straddles two takes twice as long."""
     buffer = np.zeros(size + 8)
     return buffer[-(np.intp(buffer.ctypes.data) // 8 + at) % 8 :][:size]
+
+
+@jit(nogil=True, error_model="numpy", fastmath={"contract"})
+def exp_minus(gap: float) -> float:
+    """exp(−gap) for gap ≥ 0, within 1e-14, as a polynomial's 64th power. libm's won't vectorise.
+
+    Beyond 45 it is 0, where rounding would lose it beside 1.
+    """
+    x = (gap if gap < 45.0 else 45.0) * (-1 / 64)
+    high = 1 / 120 + x * (1 / 720 + x * (1 / 5040 + x * (1 / 40320 + x * (1 / 362880))))
+    y = 1.0 + x * (1.0 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * high))))
+    for _ in range(6):
+        y *= y
+    return y if gap < 45.0 else 0.0

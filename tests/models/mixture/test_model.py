@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 import bayesaudit as ba
+from bayesaudit.inference.methods import methods_for
 from tests.models.mixture.samples import COVARIANCES, quiet_fit, two_clusters
 
 DATA = two_clusters()
@@ -74,8 +75,8 @@ def test_an_update_equals_one_fit_of_all_rows():
 
 
 def test_auto_turns_to_vb_for_many_rows():
-    assert ba.GaussianMixture(2).on(two_clusters(10_000)).default_method == "gibbs"
-    assert ba.GaussianMixture(8).on(two_clusters(200_000)).default_method == "vb"
+    assert methods_for(ba.GaussianMixture(2).on(two_clusters(10_000))).default_method == "gibbs"
+    assert methods_for(ba.GaussianMixture(8).on(two_clusters(200_000))).default_method == "vb"
 
 
 def test_em_and_vb_load_neither_pymc_nor_numba():

@@ -12,9 +12,8 @@ from scipy.stats import multivariate_normal
 import bayesaudit as ba
 from bayesaudit.inference.methods import methods_for
 from bayesaudit.inference.mixture import findings
-from bayesaudit.inference.mixture.accumulate import accumulate_statistics
-from bayesaudit.inference.mixture.permanents import log_sum_of_permanents
-from bayesaudit.inference.mixture.proposal import Proposal
+from bayesaudit.inference.mixture.kernels import accumulate_statistics
+from bayesaudit.inference.mixture.proposal import Proposal, log_sum_of_permanents
 from bayesaudit.inference.mixture.relabelling import log_mirror_modes, relabelled
 from bayesaudit.models.findings import Finding
 from bayesaudit.models.layout import Draws
@@ -323,7 +322,7 @@ def test_a_far_row_has_the_exact_density():
 def test_the_same_seed_gives_the_same_draws_on_any_number_of_cores():
     model, data = ba.GaussianMixture(2), two_clusters(3000)
 
-    one, two = (quiet_fit(model, data, cores=cores, draws=40, thin=60) for cores in (1, 2))
+    one, two = (quiet_fit(model, data, cores=cores, draws=150, thin=16) for cores in (1, 2))
 
     assert one.summary().equals(two.summary())
     assert one.log_evidence() == two.log_evidence()

@@ -1,4 +1,4 @@
-"""Draws under a conjugate prior, with a predictive density that is right far into the tails."""
+"""Draws under a conjugate prior, whose densities integrate the parameters out given the labels."""
 
 from __future__ import annotations
 
@@ -9,8 +9,7 @@ from typing import Self
 import numpy as np
 
 from bayesaudit.formula.rows import Rows
-from bayesaudit.inference.mixture.accumulate import accumulate_statistics
-from bayesaudit.inference.mixture.proposal import Proposal
+from bayesaudit.inference.mixture.proposal import Proposal, labelled_moments
 from bayesaudit.inference.sampled import SampledPosterior
 from bayesaudit.models.distributions.predictive import Predictive
 from bayesaudit.models.mixture.components import Components
@@ -77,13 +76,13 @@ def collapsed_scores(problem: MixtureProblem, draws: Components, columns: Matrix
     """
     prior, every, rng = problem.prior.distribution, problem.columns, np.random.default_rng(0)
     places = [(each == every.T).all(axis=1).argmax() for each in columns.T]
-    uniforms, gathered = np.empty((len(draws), 1, len(places))), []
-    for draw, state in enumerate(zip(*draws.copied().arrays, strict=True)):
-        gathered.append(accumulate_statistics(every, state, drawn := rng.random(problem.n_rows))[1])
-        uniforms[draw] = drawn[places]
-    counts, sums, squares = map(np.array, zip(*gathered, strict=True))
-    origins = np.where(counts[..., None] > 0, draws.means, prior.centres)
-    moments = problem.shape.moments_about(origins, counts, sums, squares)
+    uniforms = np.empty((len(draws), 1, len(places)))
+
+    def drawn(draw: int) -> Vector:
+        uniforms[draw] = (of_all := rng.random(problem.n_rows))[places]
+        return of_all
+
+    moments = labelled_moments(problem, draws, map(drawn, range(len(draws))))
     conditionals = prior.updated(moments)
     scores, is_alone = np.empty((2, len(draws), len(places)))
     for block in row_blocks(len(draws), prior.centres.size * len(places)):
@@ -91,6 +90,6 @@ def collapsed_scores(problem: MixtureProblem, draws: Components, columns: Matrix
         passed = responsibilities(draws[block].terms, columns).cumsum(axis=1) >= uniforms[block]
         members = np.diff(passed, axis=1, prepend=False).astype(np.float64)
         scores[block] = conditionals[block].log_density_without(columns, members, prior)
-        is_alone[block] = (members * counts[block, :, None]).sum(axis=1) == 1
+        is_alone[block] = (members * moments.counts[block, :, None]).sum(axis=1) == 1
     # Without its only row, a component would be free to take a whole cluster, as no draw shows.
     return np.where(is_alone.mean(axis=0) > 0.5, np.nan, scores - problem.units.log_volume)

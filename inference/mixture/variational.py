@@ -64,8 +64,10 @@ class ClosedFormPosterior(Posterior, kind="mixture parameters"):
         Where a covariance has no mean, the inverse of its mean precision stands in.
         """
         distribution = self.distribution
-        spare = distribution.df - distribution.shape.size - 1
-        blocks = distribution.scales / per_block(np.where(spare > 0, spare, distribution.df))
+        excess_df = distribution.df - distribution.shape.size - 1
+        blocks = distribution.scales / per_block(
+            np.where(excess_df > 0, excess_df, distribution.df)
+        )
         return (
             distribution.concentrations / distribution.concentrations.sum(),
             distribution.centres,
@@ -142,7 +144,7 @@ class ClosedFormPosterior(Posterior, kind="mixture parameters"):
         )
 
     def _refitted(self, row: Rows) -> float:
-        """One row's score, after climbing from here to the optimum of all the others."""
+        """One row's score, after running VB from here on all the others."""
         problem, terms = self.problem, self.distribution[None].expected_terms()
         of_all = problem.e_step
         of_row = partial(expect, problem.shape, problem.units.standard(row.observed))
