@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator, DensityMixin, RegressorMixin
@@ -17,7 +17,7 @@ from bayesaudit.models.mixture.model import GaussianMixture
 from bayesaudit.models.priors import Normal, NormalInverseWishart, Prior
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.numerics.seeds import generator
-from bayesaudit.workflows.family_fits import as_fit
+from bayesaudit.workflows.family_fits import MixtureFit, as_fit
 from bayesaudit.workflows.fit import fit
 from bayesaudit.workflows.fitting import fit_problem
 
@@ -41,6 +41,12 @@ def _checked(estimator: BaseEstimator, X: Any, *, fits: bool = False) -> Any:
     as_given = _says_more(X) and len(X.shape) == 2
     options = {"dtype": np.float64, "ensure_min_samples": 2 if fits else 1}
     return validate_data(estimator, X, reset=fits, skip_check_array=as_given, **options)
+
+
+def _checked_response(estimator: BaseEstimator, y: Any) -> Any:
+    if _says_more(y) and y.shape[1:] in ((), (1,)):
+        return y
+    return validate_data(estimator, y=y, y_numeric=True).astype(np.float64)
 
 
 class BayesianRegressor(RegressorMixin, BaseEstimator):
@@ -91,8 +97,7 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):
 
     def fit(self, X: InMemory, y: InMemory) -> Self:
         """Fit to ``X``, shape (n, p), and ``y``, shape (n,)."""
-        if not _says_more(y) or np.shape(y)[1:] not in ((), (1,)):
-            y = validate_data(self, y=y, y_numeric=True).astype(np.float64)
+        y = _checked_response(self, y)
         X = _checked(self, X, fits=True)
         data, model = (X, y), LinearRegression(prior=self.prior, noise_sd=self.noise_sd)
         try:
@@ -186,7 +191,8 @@ class BayesianMixture(DensityMixin, BaseEstimator):
             prior=self.prior,
             concentration=self.concentration,
         )
-        self.fit_ = fit(model, X, method=self.method, seed=_seed(self.random_state))
+        result = fit(model, X, method=self.method, seed=_seed(self.random_state))
+        self.fit_ = cast(MixtureFit, result)
         self.weights_, self.means_ = self.fit_.weights, self.fit_.means
         self.covariances_ = self.fit_.covariances
         return self

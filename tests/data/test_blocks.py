@@ -40,7 +40,7 @@ def in_blocks(request, tmp_path, monkeypatch):
         if request.param == "dask":
             return dd.from_pandas(data, npartitions=11)
         if request.param == "wide":
-            monkeypatch.setattr(datasets, "MAX_HELD_CELLS", 0)
+            monkeypatch.setattr(datasets, "MAX_ENCODED_CELLS", 0)
             monkeypatch.setattr(datasets, "BLOCK_CELLS", 1000)
             return data
         path = tmp_path / f"data.{request.param}"

@@ -16,7 +16,7 @@ from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.errors import InputError
 from bayesaudit.formula.design import Design
 from bayesaudit.formula.rows import Request, Rows
-from bayesaudit.formula.training import learn, outline
+from bayesaudit.formula.training import outline, train_design
 from bayesaudit.inference.sampled import SampledPosterior
 from bayesaudit.inference.solution import Posterior
 from bayesaudit.io.inputs import table_of
@@ -76,7 +76,7 @@ class EncodedData:
             return design, self.rows.take(train), self.rows.take(test)
         training, testing = tables.take(self.data, train), tables.take(self.data, test)
         table = design.table(training)
-        design = learn(replace(design, state={}), lambda survey, _: survey(table))
+        design = train_design(replace(design, state={}), lambda survey, _: survey(table))
         first, second = (design.encode(part, response=True).rows for part in (training, testing))
         return design, first, second
 

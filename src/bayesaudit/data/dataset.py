@@ -17,15 +17,15 @@ from bayesaudit.errors import quoted, warn
 from bayesaudit.formula.checks import RowCounts, check_sizes, column_sizes
 from bayesaudit.formula.design import Design
 from bayesaudit.formula.rows import Request, Rows
-from bayesaudit.formula.training import Pass, learn, outline, selection_for, with_new_levels
-from bayesaudit.io.columns import ArrayView, Table
-from bayesaudit.io.inputs import source_of, table_of, whole
+from bayesaudit.formula.training import Pass, outline, selection_for, train_design, with_new_levels
+from bayesaudit.io.columns import ArrayView, DataTable
+from bayesaudit.io.inputs import Data, opened, source_of, table_of
 from bayesaudit.io.sources import ColumnSelection, DataSource, FrameSource, read_ahead
 from bayesaudit.numerics.arrays import Vector
 
 BLOCK_CELLS = 1 << 23
 """How many numbers are encoded at once, where rows are taken a block at a time."""
-MAX_HELD_CELLS = 1 << 25
+MAX_ENCODED_CELLS = 1 << 25
 """Past this, a design much wider than its data is encoded a block at a time."""
 _MUCH_WIDER = 4
 _FEW_ROWS = 10
@@ -43,7 +43,7 @@ class Dataset(ABC):
     in_memory = True
     plot_sample: PlotSample | None = None
     """Some raw rows for plots, where a regression's design does not show them."""
-    tables: tuple[Table, ...] = ()
+    raw_tables: tuple[DataTable, ...] = ()
     """The rows as they were given, where more rows could call for a basis to be laid afresh."""
 
     @staticmethod
@@ -100,14 +100,14 @@ class InMemoryDataset(Dataset):
 
     def __init__(self, design: Design, rows: Rows, dropped: int = 0, view: ArrayView | None = None):
         self.design, self.n_rows, self.n_dropped = design, len(rows), dropped
-        self.held, self._view, self._is_fresh = rows, view, True
+        self.unchecked_rows, self._view, self._is_fresh = rows, view, True
 
     def rows(self) -> Rows:
         # The first use comes straight after the fingerprint was taken.
         if self._view and not self._is_fresh:
             self._view.check()
         self._is_fresh = False
-        return self.held
+        return self.unchecked_rows
 
 
 type Counted[T] = tuple[RowCounts, list[T]]
@@ -121,29 +121,29 @@ class StreamedDataset(Dataset):
 
     def __init__(self, design: Design, source: DataSource, *, counts_dropped: bool = True) -> None:
         self.design, self._source, self._counts_dropped = design, source, counts_dropped
-        self._tally: RowCounts | None = None
+        self._counts: RowCounts | None = None
         self._rows: Rows | None = None
 
-    def _counted(self, counts: RowCounts) -> None:
-        if self._tally is None:
+    def _report(self, counts: RowCounts) -> None:
+        if self._counts is None:
             check_sizes(self.design, counts.sizes)
             counts = counts if self._counts_dropped else RowCounts(counts.used)
             counts.report(self.design)
-            self._tally = counts
+            self._counts = counts
 
-    def _count(self) -> RowCounts:
-        if self._tally is None:
+    def _row_counts(self) -> RowCounts:
+        if self._counts is None:
             self.reduce(len, max)
-        assert self._tally is not None
-        return self._tally
+        assert self._counts is not None
+        return self._counts
 
     @property
     def n_rows(self) -> int:  # type: ignore[override]
-        return self._count().used
+        return self._row_counts().used
 
     @property
     def n_dropped(self) -> int:  # type: ignore[override]
-        return self._count().dropped
+        return self._row_counts().dropped
 
     def rows(self) -> Rows:
         if self._rows is None:
@@ -157,13 +157,13 @@ class StreamedDataset(Dataset):
                 total = total.merged(counts)
                 if len(rows):
                     yield rows
-        self._counted(total)
+        self._report(total)
 
     def reduce[T](self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
         work = partial(_summarised, self.design, summarise, merge)
         with self._source.blas_limit(self.design.width):
             counts, summary = self._source.reduce(work, partial(_merged, merge))
-        self._counted(counts)
+        self._report(counts)
         return summary[0]
 
 
@@ -204,19 +204,17 @@ def _merged[T](merge: Callable[[T, T], T], first: Counted[T], second: Counted[T]
     return first[0].merged(second[0]), [merge(*both)] if len(both) == 2 else both
 
 
-def prepare(data: Any, request: Request) -> Dataset:
-    """Learn a design from the data, and warn of rows that are left out."""
+def prepare(data: Data | DataSource, request: Request) -> Dataset:
+    """Train a design on the data, and warn of rows that are left out."""
     selection = selection_for([request])
-    dataset = _opened(
-        data,
-        selection,
+    dataset = _dataset(
+        opened(data, selection),
         table_of,
-        lambda sample, each_block: learn(outline(request, sample), each_block),
+        lambda sample, each_block: train_design(outline(request, sample), each_block),
     )
-    if isinstance(
-        dataset, InMemoryDataset
-    ):  # Not in `extend`: a few more rows may well be all tiny.
-        check_sizes(dataset.design, column_sizes(dataset.held))
+    # Not in `extend`: a few more rows may well be all tiny.
+    if isinstance(dataset, InMemoryDataset):
+        check_sizes(dataset.design, column_sizes(dataset.unchecked_rows))
     _warn_of_idle_categories(dataset, selection)
     return dataset
 
@@ -235,48 +233,40 @@ def _warn_of_idle_categories(dataset: Dataset, selection: ColumnSelection) -> No
             )
 
 
-def extend(design: Design, data: Any) -> Dataset:
+def extend(design: Design, data: Data) -> Dataset:
     """More rows, on a design that keeps its centres and knots and gains any new categories.
 
     `recoding_matrix` maps the old columns to the new.
     """
-    return _opened(
-        data,
-        design.selection(response=True, is_training=True),
+    return _dataset(
+        opened(data, design.selection(response=True, is_training=True)),
         design.table,
         lambda _, each_block: with_new_levels(design, each_block),
     )
 
 
-def reopened(design: Design, data: Any) -> Dataset:
+def reopened(design: Design, data: Data) -> Dataset:
     """The training rows of a loaded fit, which has already counted those that were left out."""
-    selection = design.selection(response=True, is_training=True)
-    source = source_of(data, selection)
-    if source is not None and source.is_large:
-        return StreamedDataset(design, source, counts_dropped=False)
-    return InMemoryDataset(
-        design, design.encode(whole(source or data, selection), response=True).rows
-    )
+    rows = opened(data, design.selection(response=True, is_training=True))
+    if isinstance(rows, DataSource):
+        return StreamedDataset(design, rows, counts_dropped=False)
+    return InMemoryDataset(design, design.encode(rows, response=True).rows)
 
 
-def _opened(
-    data: Any,
-    selection: ColumnSelection,
-    tabulate: Callable[[Any], Table],
-    settle: Callable[[Table, Pass], Design],
+def _dataset(
+    loaded: Any, tabulate: Callable[[Any], DataTable], train: Callable[[DataTable, Pass], Design]
 ) -> Dataset:
-    source = source_of(data, selection)
-    if source is not None and source.is_large:
-        design = settle(
-            tabulate(source.sample()),
-            lambda work, merge: source.reduce(lambda frame: work(tabulate(frame)), merge),
+    """From what `opened` returned. ``train`` gives the design, from a sample and full passes."""
+    if isinstance(loaded, DataSource):
+        design = train(
+            tabulate(loaded.sample()),
+            lambda work, merge: loaded.reduce(lambda frame: work(tabulate(frame)), merge),
         )
-        return StreamedDataset(design, source)
-    loaded = whole(source or data, selection)
+        return StreamedDataset(design, loaded)
     table = tabulate(loaded)
-    design = settle(table, lambda work, _: work(table))
+    design = train(table, lambda work, _: work(table))
     width = len(design.columns)
-    is_wide = width > _MUCH_WIDER * len(design.variables) and width * len(table) > MAX_HELD_CELLS
+    is_wide = width > _MUCH_WIDER * len(design.variables) and width * len(table) > MAX_ENCODED_CELLS
     if is_wide and isinstance(loaded, pd.DataFrame):
         return StreamedDataset(design, FrameSource(loaded))
     encoded = design.encode_table(table)
@@ -284,7 +274,7 @@ def _opened(
     RowCounts.of(design, table, used).report(design)
     dataset = InMemoryDataset(design, encoded.rows, len(table) - used, encoded.view)
     if design.bounded:
-        dataset.tables = (table.only(name for name, _ in design.training_uses),)
+        dataset.raw_tables = (table.only(name for name, _ in design.training_uses),)
     if design.kind == "regression" and not design.is_plain:
         dataset.plot_sample = PlotSample.of(design, table, encoded)
     return dataset

@@ -10,7 +10,7 @@ import pandas as pd
 from bayesaudit.formula.design import Design
 from bayesaudit.formula.encoding import Encoded
 from bayesaudit.formula.rows import Rows
-from bayesaudit.io.columns import Table
+from bayesaudit.io.columns import DataTable
 
 MAX_ROWS = 2000
 
@@ -24,7 +24,7 @@ class PlotSample:
     rows: Rows
 
     @classmethod
-    def of(cls, design: Design, table: Table, encoded: Encoded) -> PlotSample:
+    def of(cls, design: Design, table: DataTable, encoded: Encoded) -> PlotSample:
         """Usable rows from all through the table."""
         rows, places = encoded.rows, np.flatnonzero(encoded.kept)
         if len(rows) > MAX_ROWS:  # At random: even steps could fall in with a cycle in the data.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from dataclasses import replace
 from functools import cached_property, partial, reduce
-from itertools import chain, groupby, product
+from itertools import chain, compress, groupby, product
 from typing import Any
 
 import numpy as np
@@ -17,9 +17,10 @@ from bayesaudit.formula.design import Design
 from bayesaudit.formula.evaluation import Scope
 from bayesaudit.formula.recoding import recoding_matrix
 from bayesaudit.formula.rows import Rows
-from bayesaudit.formula.training import learn
-from bayesaudit.io.columns import Table
-from bayesaudit.io.inputs import source_of, whole
+from bayesaudit.formula.training import train_design
+from bayesaudit.io.columns import DataTable
+from bayesaudit.io.inputs import Data, opened
+from bayesaudit.io.sources import DataSource
 from bayesaudit.numerics.arrays import Array
 
 MAX_KEPT_CELLS = 50_000_000
@@ -60,8 +61,8 @@ class Batches(Dataset):
         self.count: int = count + 1
 
     @property
-    def tables(self) -> tuple[Table, ...]:  # type: ignore[override]
-        parts = [batch.tables for batch in self._all[: self.count]]
+    def raw_tables(self) -> tuple[DataTable, ...]:  # type: ignore[override]
+        parts = [batch.raw_tables for batch in self._all[: self.count]]
         return tuple(chain.from_iterable(parts)) if all(parts) else ()
 
     @cached_property
@@ -83,7 +84,7 @@ def _sizes(dataset: Dataset) -> dict[tuple[bool, str], float]:
     if isinstance(dataset, Batches):
         return dataset.sizes
     design = dataset.design
-    rows = dataset.held if isinstance(dataset, InMemoryDataset) else dataset.rows()
+    rows = dataset.unchecked_rows if isinstance(dataset, InMemoryDataset) else dataset.rows()
     names = [*product([False], design.columns), *product([True], design.responses)]
     return dict(zip(names, column_sizes(rows).tolist(), strict=False))
 
@@ -98,40 +99,40 @@ def _recoded(rows: Rows, old: Design, new: Design) -> Rows:
     return rows
 
 
-def refitted_rows(design: Design, earlier: Dataset | None, data: Any) -> Dataset | None:
+def refitted_rows(design: Design, earlier: Dataset | None, data: Data) -> Dataset | None:
     """The earlier rows and these on a new design, or None if the old one serves them."""
     if not design.bounded:
         return None
-    selection = design.selection(response=True, is_training=True)
-    source, later = source_of(data, selection), None
-    if source is not None and source.is_large:
-        counts = source.reduce(partial(_beyond, design), operator.add)
-    else:
-        counts = _beyond(design, later := whole(source or data, selection))
+    later = opened(data, design.selection(response=True, is_training=True))
+    is_large, count = isinstance(later, DataSource), partial(_beyond, design)
+    counts = later.reduce(count, operator.add) if is_large else count(later)
     total, beyond, far = counts.T
-    if earlier is None or not earlier.tables or later is None:
-        for node, is_past in zip(
-            design.bounded, far + (beyond > _MAX_SHARE_BEYOND * total), strict=True
-        ):
-            if is_past:
-                raise InputError(
-                    f"The new rows lie well beyond the range over which {node.text} was laid, and "
-                    "it can't be laid afresh: that takes all the rows in memory as they were "
-                    "given, which no saved fit keeps, even with rows=True. Fit again on the old "
-                    "and new rows together, with a lower_bound and upper_bound that cover those "
-                    "to come."
-                )
+    if earlier is None or not earlier.raw_tables or is_large:
+        is_past = (far > 0) | (beyond > _MAX_SHARE_BEYOND * total)
+        for node in compress(design.bounded, is_past):
+            raise InputError(
+                f"The new rows lie well beyond the range over which {node.text} was laid, and "
+                "it can't be laid afresh: that takes all the rows in memory as they were "
+                "given, which no saved fit keeps, even with rows=True. Fit again on the old "
+                "and new rows together, with a lower_bound and upper_bound that cover those "
+                "to come."
+            )
         return None
     if not beyond.any():
         return None
-    tables = (*earlier.tables, design.table(later).only(name for name, _ in design.training_uses))
-    design = learn(replace(design, state={}), lambda work, merge: reduce(merge, map(work, tables)))
+    tables = (
+        *earlier.raw_tables,
+        design.table(later).only(name for name, _ in design.training_uses),
+    )
+    design = train_design(
+        replace(design, state={}), lambda work, merge: reduce(merge, map(work, tables))
+    )
     blocks = [design.encode_table(table).rows for table in tables]
     RowCounts.of(design, tables[-1], len(blocks[-1])).report(design)
     rows = Rows.joined(blocks)
     check_sizes(design, column_sizes(rows))
     dataset = InMemoryDataset(design, rows, sum(map(len, tables)) - len(rows))
-    dataset.tables = tables
+    dataset.raw_tables = tables
     return dataset
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from bayesaudit.errors import InputError, quoted, warn
 from bayesaudit.formula.design import Design
 from bayesaudit.formula.rows import Rows
-from bayesaudit.io.columns import Table
+from bayesaudit.io.columns import DataTable
 from bayesaudit.limits import MAX_RATIO, MAX_SIZE
 from bayesaudit.numerics.arrays import Matrix, Vector
 
@@ -33,7 +33,7 @@ class RowCounts:
     """The `column_sizes` of the used rows, where they come in blocks."""
 
     @classmethod
-    def of(cls, design: Design, table: Table, used: int) -> RowCounts:
+    def of(cls, design: Design, table: DataTable, used: int) -> RowCounts:
         gaps = Counter[str]()
         for name, as_labels in design.training_uses if used < len(table) else ():
             if (missing := table.missing(name, as_labels=as_labels)) is not None:

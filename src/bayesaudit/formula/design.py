@@ -22,7 +22,7 @@ from bayesaudit.formula.expressions import Node, Stateful, labelled_column
 from bayesaudit.formula.parser import Formula, Term
 from bayesaudit.formula.rows import Coding, Rows
 from bayesaudit.formula.transforms import State
-from bayesaudit.io.columns import FiniteMatrix, Table
+from bayesaudit.io.columns import DataTable, FiniteMatrix
 from bayesaudit.io.inputs import Data, table_of, whole
 from bayesaudit.io.labels import Level
 from bayesaudit.io.sources import ColumnSelection
@@ -183,7 +183,7 @@ class Design:
             names, takes_all, known, keeps_empty_rows=not response, is_training=is_training
         )
 
-    def table(self, loaded: Any) -> Table:
+    def table(self, loaded: Any) -> DataTable:
         """Data in memory, with unnamed columns named as they were in training."""
         if not self.is_positional:
             return table_of(loaded)
@@ -203,7 +203,7 @@ class Design:
         return self.encode_table(table, response=response, keep_missing=keep_missing)
 
     def encode_table(
-        self, table: Table, *, response: bool = True, keep_missing: bool = False
+        self, table: DataTable, *, response: bool = True, keep_missing: bool = False
     ) -> Encoded:
         """As `encode`, for columns that are already named."""
         kept = self.usable(table, response=response, predictors=not keep_missing)
@@ -230,7 +230,7 @@ class Design:
         return Encoded(rows, table.index, kept)
 
     def usable(
-        self, table: Table, *, response: bool = True, predictors: bool = True
+        self, table: DataTable, *, response: bool = True, predictors: bool = True
     ) -> Mask | None:
         """The rows that have every value needed, or None if all do."""
         needed: dict[Use, None] = {}
@@ -243,21 +243,21 @@ class Design:
         table.require(name for name, _ in needed)
         return complete(table, needed)
 
-    def _weights_in(self, table: Table, response: bool) -> str | None:
+    def _weights_in(self, table: DataTable, response: bool) -> str | None:
         """Weights are optional at prediction."""
         return self.weights if self.weights and (response or self.weights in table) else None
 
-    def _plain_predictors(self, table: Table) -> FiniteMatrix | None:
+    def _plain_predictors(self, table: DataTable) -> FiniteMatrix | None:
         return table.matrix(self.variables) if self.is_plain else None
 
-    def _plain_response(self, table: Table) -> FiniteMatrix | None:
+    def _plain_response(self, table: DataTable) -> FiniteMatrix | None:
         return table.matrix(self.responses) if self.kind == "values" else None
 
     def _response(self, scope: Scope, node: Node) -> Array:
         is_class = self.kind == "classification"
         return scope.codes(node, self.classes) if is_class else scope.modelled(node)
 
-    def _check_times(self, table: Table, needed: dict[Use, None]) -> None:
+    def _check_times(self, table: DataTable, needed: dict[Use, None]) -> None:
         """A year is not a number of days, nor the reverse."""
         found = table.time_kinds(needed)
         for name in found | self.times:

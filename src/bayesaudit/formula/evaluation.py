@@ -22,7 +22,7 @@ from bayesaudit.formula.expressions import (
 )
 from bayesaudit.formula.functions import FUNCTIONS
 from bayesaudit.formula.transforms import State
-from bayesaudit.io.columns import Table
+from bayesaudit.io.columns import DataTable
 from bayesaudit.io.labels import Labels, Level
 from bayesaudit.limits import MAX_SIZE, is_within
 from bayesaudit.numerics.arrays import Array, Mask, Positions, Vector
@@ -45,7 +45,7 @@ def uses(factors: Iterable[Node], categorical: Collection[str]) -> dict[Use, Non
     return found
 
 
-def complete(table: Table, needed: Iterable[Use]) -> Mask | None:
+def complete(table: DataTable, needed: Iterable[Use]) -> Mask | None:
     """The rows that have all these values, or None if every row does."""
     kept = None
     for name, as_labels in needed:
@@ -58,7 +58,7 @@ def complete(table: Table, needed: Iterable[Use]) -> Mask | None:
 class Scope:
     """Some rows of a table (None for all), and what the transforms have learned."""
 
-    table: Table
+    table: DataTable
     kept: Mask | None
     state: Mapping[str, State]
     _transformed: dict[str, Array] = field(default_factory=dict, init=False)

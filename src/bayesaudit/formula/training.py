@@ -27,7 +27,7 @@ from bayesaudit.formula.expressions import (
 )
 from bayesaudit.formula.parser import Formula, named_factors, parse
 from bayesaudit.formula.rows import Request
-from bayesaudit.io.columns import Table
+from bayesaudit.io.columns import DataTable
 from bayesaudit.io.labels import Level
 from bayesaudit.io.sources import ColumnSelection
 from bayesaudit.limits import MAX_COLUMNS, MAX_LEVELS, check_limit
@@ -44,7 +44,7 @@ range of its ``derivative``.
 """
 type Sketches = dict[Task, Any]
 """For each task, something with a ``merged`` method."""
-type Pass = Callable[[Callable[[Table], Any], Callable[[Any, Any], Any]], Any]
+type Pass = Callable[[Callable[[DataTable], Any], Callable[[Any, Any], Any]], Any]
 """Applies a function to every block of the training rows, and merges the results."""
 
 
@@ -67,7 +67,7 @@ def selection_for(requests: Iterable[Request]) -> ColumnSelection:
     return ColumnSelection(tuple(dict.fromkeys(names)), takes_all, levels, is_training=True)
 
 
-def outline(request: Request, table: Table) -> Design:
+def outline(request: Request, table: DataTable) -> Design:
     """The design before it has learned anything but which factors are categorical."""
     formula = _formula(request, table.names, table.responses)
     table.require(selection_for([request]).names)
@@ -197,7 +197,7 @@ def _sorted(levels: Iterable[Level]) -> tuple[Level, ...]:
     return tuple(sorted(levels, key=lambda level: (isinstance(level, str), level)))
 
 
-def learn(design: Design, each_block: Pass) -> Design:
+def train_design(design: Design, each_block: Pass) -> Design:
     """Fill in an outline. It takes one pass for each depth of transforms within transforms."""
     transforms = [node for node in design.formula.calls.values() if isinstance(node, Stateful)]
     state = {}
@@ -242,7 +242,7 @@ def _is_ready(design: Design, topic: str, text: str) -> bool:
     return all(part.text in design.state for part in parts if isinstance(part, Stateful))
 
 
-def _sketches(design: Design, tasks: list[Task], table: Table) -> Sketches:
+def _sketches(design: Design, tasks: list[Task], table: DataTable) -> Sketches:
     scope = Scope(table, design.usable(table), design.state)
     if not len(scope.index):
         return {}

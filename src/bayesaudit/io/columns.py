@@ -79,7 +79,7 @@ type FiniteMatrix = tuple[Matrix, ArrayView | None]
 """Numbers in float64, and the view that guards them if they are the user's own memory."""
 
 
-class Table:
+class DataTable:
     """Columns by name. Each is converted once, when first asked for.
 
     It is a DataFrame or a two-dimensional array, with a second beside it if it was ``(X, y)``.
@@ -142,13 +142,13 @@ class Table:
             self._columns[name] = column
         return self._columns[name]
 
-    def only(self, names: Iterable[str]) -> Table:
+    def only(self, names: Iterable[str]) -> DataTable:
         """A copy of some columns."""
         frame = pd.DataFrame(
             {name: pd.Series(self.column(name)).array for name in names}, self.index
         )
         frame.attrs[FROM_FILE] = self.missing_markers
-        return Table([frame], tuple(frame.columns), ())
+        return DataTable([frame], tuple(frame.columns), ())
 
     def matrix(self, names: Names) -> FiniteMatrix | None:
         """These columns in one piece, if they are all of X, or of the table, and all finite."""

@@ -42,6 +42,8 @@ class DaskFrame(TableSource):
             self._look(first, 0, (0,))
             self._look(last, -len(last), (-1,))
         self._has_looked = True
+        if self._kept is None and self._width == len(self.frame.columns):
+            return parts
         trim = dask.delayed(functools.partial(_trimmed, self._kept, self._width), name="trim")
         starts = accumulate(self._lengths or [0] * len(parts), initial=0)
         return list(map(trim, parts, starts))

@@ -1,4 +1,4 @@
-"""From what a user passes as ``data`` to a `DataSource` or a `Table`."""
+"""From what a user passes as ``data`` to a `DataSource` or a `DataTable`."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from pandas.api.types import is_list_like
 
 from bayesaudit.errors import InputError
-from bayesaudit.io.columns import Names, Table, from_arrow
+from bayesaudit.io.columns import DataTable, Names, from_arrow
 from bayesaudit.io.dask_frames import DaskFrame
 from bayesaudit.io.files import File, read
 from bayesaudit.io.parquet_files import ParquetFile
@@ -69,6 +69,12 @@ def source_of(data: Any, selection: ColumnSelection) -> DataSource | None:
     if suffix in (".parquet", ".pq", ".parq"):
         return ParquetFile(file, selection)
     return TextFile(file, selection)
+
+
+def opened(data: Data | DataSource, selection: ColumnSelection) -> Any:
+    """A `DataSource` where the data must be read in blocks, and otherwise the `whole` data."""
+    source = source_of(data, selection)
+    return source if source and source.is_large else whole(source or data, selection)
 
 
 def whole(data: Any, selection: ColumnSelection) -> Any:
@@ -177,7 +183,7 @@ def _names(part: Any, prefix: str) -> Names:
     return _numbered(prefix, part.shape[1])
 
 
-def table_of(data: Any, expected: Names | None = None, called: Names = ()) -> Table:
+def table_of(data: Any, expected: Names | None = None, called: Names = ()) -> DataTable:
     """The columns of what `whole` returned.
 
     A model that was fitted without column names gives the names that it knows: ``expected`` for
@@ -198,4 +204,4 @@ def table_of(data: Any, expected: Names | None = None, called: Names = ()) -> Ta
     if len(called) == len(responses) and set(called) != set(responses):
         responses = called
     responses = tuple(f"{name} (response)" if name in names else name for name in responses)
-    return Table(parts, names + responses, responses)
+    return DataTable(parts, names + responses, responses)

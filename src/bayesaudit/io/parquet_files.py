@@ -35,12 +35,10 @@ class ParquetFile(FileSource):
         is_large = rows * self._row_bytes > MAX_WHOLE_BYTES
         self.is_large = rows > 0 and (is_large or file.block_bytes is not None)
         self._width = len(self._names)
+        kinds = dict(zip(schema.names, schema.types, strict=True))
         if not is_large and file.path.stat().st_size <= MAX_WHOLE_BYTES:
-            self._names |= {
-                stored[at]: names[at]
-                for at in selection.label_positions(names)
-                if _is_text(schema.types[schema.names.index(stored[at])])
-            }
+            left = [at for at in selection.label_positions(names) if _is_text(kinds[stored[at]])]
+            self._names |= {stored[at]: names[at] for at in left}
 
     def _open(self) -> Any:
         from pyarrow import parquet

@@ -122,7 +122,10 @@ class InBlocks(InMemoryDataset):
         raise AssertionError("All the rows were asked for at once.")
 
     def blocks(self):
-        return (self.held.take(slice(start, start + 700)) for start in range(0, self.n_rows, 700))
+        return (
+            self.unchecked_rows.take(slice(start, start + 700))
+            for start in range(0, self.n_rows, 700)
+        )
 
     def reduce(self, summarise, merge):
         first, *rest = map(summarise, self.blocks())
