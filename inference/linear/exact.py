@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.formula.rows import Rows
-from bayesaudit.inference.linear.leave_one_out import leave_one_out
+from bayesaudit.inference.linear.leave_one_out import leverage_scores, refitted
 from bayesaudit.inference.linear.target import CompressedTarget
 from bayesaudit.inference.solution import LeaveOneOut, Marginals, Posterior
 from bayesaudit.inference.target import Target
@@ -28,18 +28,15 @@ from bayesaudit.models.linear.problem import LinearProblem
 from bayesaudit.models.linear.spectrum import Spectrum
 from bayesaudit.numerics.arrays import Matrix, Vector
 from bayesaudit.numerics.blocks import CELLS_IN_CACHE, for_each_block, row_blocks
-from bayesaudit.numerics.quadrature import NEGLIGIBLE
 
 # A lattice that spans less than this in ln σ knows σ to 1%. A few nodes then stand for all of it.
-_NARROW_LATTICE = 0.17
-_FEW_NODES = 6
-# Beyond this many sds, a row may be better explained by a width that otherwise does not count.
-_MAX_SCORE = 5.0
+_MAX_NARROW_SPAN = 0.17
+_GAUSS_NODES = 6
 
 
 @dataclass(frozen=True, eq=False)
 class ExactPosterior(Posterior):
-    """Everything follows from the statistics, so nothing here costs time in the number of rows."""
+    """Everything follows from the sufficient statistics, whatever the number of rows."""
 
     parameters: Parameters
     prior: RegressionPrior
@@ -70,8 +67,7 @@ class ExactPosterior(Posterior):
 
     def target(self, *, follows_noise: bool = False) -> Target:
         """The same density, for the engines."""
-        width = self.noise.likeliest_width if len(self.prior.widths) > 1 else 1.0
-        noise = self.prior.noise
+        noise, width = self.prior.noise, self.noise.likeliest_width
         return CompressedTarget(self.parameters, self.spectrum, noise, follows_noise, width)
 
     def marginals(self, interval: float) -> Marginals:
@@ -103,8 +99,8 @@ class ExactPosterior(Posterior):
         """``nodes`` values of σ stand for its whole lattice, if that is given."""
         level, noise = self.spectrum.coefficients.origin[-1], self.noise
         variances, widths, weights = noise.variances, noise.widths, noise.weights
-        if nodes or _is_narrow(noise):
-            variances, widths, weights = noise.few_nodes(nodes or _FEW_NODES)
+        if nodes or np.ptp(np.log(variances[noise.is_relevant])) / 2 < _MAX_NARROW_SPAN:
+            variances, widths, weights = noise.few_nodes(nodes or _GAUSS_NODES)
 
         def components(block: slice) -> tuple[Matrix, Matrix]:
             location, scale = self._components(rows.take(block), variances, widths)
@@ -113,28 +109,7 @@ class ExactPosterior(Posterior):
         return ScaleMixture(len(rows), components, weights, noise.df, noise.has_variance)
 
     def log_density(self, rows: Rows) -> Vector:
-        noise, result = self.noise, np.empty(len(rows))
-        if not (isinstance(noise, LatticeNoise) and _is_narrow(noise)):
-            return self._over_all_nodes(rows)
-        variances, widths, weights = noise.few_nodes(_FEW_NODES)
-        if widths[0] != noise.likeliest_width:
-            return self._over_all_nodes(rows)
-
-        def fill(block: slice) -> None:
-            scores, scales = self._scores(rows.take(block), variances, widths)
-            each = (standard_log_density(scores, noise.df) - np.log(scales)).T
-            changes = np.subtract(each, each[2], order="C")  # from a middle node
-            # Gauss's rule is good to 1e-12 where the log density is nearly a gentle line in ln σ.
-            last = changes[_FEW_NODES - 1]
-            is_gentle = (abs(last) < 0.8) & (abs(changes[0] + last - changes[3]) < 0.05)
-            is_gentle &= abs(scores[:, 2]) < _MAX_SCORE
-            densities = weights @ np.exp(changes.clip(-NEGLIGIBLE, NEGLIGIBLE))
-            result[block] = np.where(is_gentle, each[2] + np.log(densities), np.nan)
-
-        for_each_block(fill, row_blocks(len(rows), 32, CELLS_IN_CACHE))
-        if len(others := np.flatnonzero(np.isnan(result))):
-            result[others] = self._over_all_nodes(rows.take(others))
-        return result
+        return self._over_all_nodes(rows)
 
     def _over_all_nodes(self, rows: Rows, width: int = 32) -> Vector:
         """``width`` is how many numbers a row takes in `_log_densities`, if more than the nodes."""
@@ -160,7 +135,12 @@ class ExactPosterior(Posterior):
         return result
 
     def leave_one_out(self, rows: Rows) -> LeaveOneOut:
-        return leave_one_out(self, rows)
+        held_out, fitted = leverage_scores(self.noise, self.statistics, rows)
+        if (is_missing := np.isnan(fitted)).any():
+            fitted[is_missing] = self.log_density(rows.take(is_missing))
+        if (is_fragile := np.isnan(held_out)).any():
+            held_out[is_fragile] = refitted(self, rows, is_fragile)
+        return LeaveOneOut(held_out, fitted)
 
     def coefficient_marginals(self, which: slice | Vector) -> ScaleMixture:
         """The distributions of some of the coefficients as written."""
@@ -183,23 +163,13 @@ class ExactPosterior(Posterior):
         noise = variances if rows.weights is None else variances / rows.weights[:, None]
         return offsets[:, None] + means, np.sqrt(noise + spreads)
 
-    def _scores(
-        self, rows: Rows, variances: Vector, widths: Vector | float
-    ) -> tuple[Matrix, Matrix]:
-        """Each row's error in predictive scales, and those scales."""
-        location, scale = self._components(rows, variances, widths)
-        return ((rows.observed - self.spectrum.coefficients.origin[-1]) - location) / scale, scale
-
     def _log_densities(self, rows: Rows, variances: Vector, widths: Vector | float = 1.0) -> Matrix:
         """Of each row's response at each node, shaped (n, G)."""
-        scores, scale = self._scores(rows, variances, widths)
-        return standard_log_density(scores, self.noise.df) - np.log(scale)
+        location, scale = self._components(rows, variances, widths)
+        errors = (rows.observed - self.spectrum.coefficients.origin[-1]) - location
+        return standard_log_density(errors / scale, self.noise.df) - np.log(scale)
 
     def _far_log_density(self, rows: Rows) -> Vector:
         assert isinstance(self.noise, LatticeNoise)
         grid = self.noise.lattice_for(partial(self._log_densities, rows))
         return grid.log_integrals - self.noise.log_evidence
-
-
-def _is_narrow(noise: NoisePosterior) -> bool:
-    return bool(np.ptp(np.log(noise.variances[noise.counts])) / 2 < _NARROW_LATTICE)

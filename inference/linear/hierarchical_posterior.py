@@ -15,11 +15,13 @@ from bayesaudit.errors import InputError
 from bayesaudit.formula.rows import Rows
 from bayesaudit.inference.linear.exact import ExactPosterior
 from bayesaudit.inference.linear.leave_one_out import refitted
+from bayesaudit.inference.linear.target import CompressedTarget, Hierarchy
 from bayesaudit.inference.solution import LeaveOneOut, Marginals, Posterior
+from bayesaudit.inference.target import Target
 from bayesaudit.models.distributions.scale_mixture import ScaleMixture
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.linear.hierarchical import HierarchicalProblem
-from bayesaudit.models.linear.noise_posterior import UnknownNoise
+from bayesaudit.models.linear.noise_posterior import UnknownNoise, rough_variance
 from bayesaudit.models.linear.parameters import Parameters
 from bayesaudit.models.linear.prior import RegressionPrior
 from bayesaudit.models.linear.spectrum import Spectrum
@@ -35,11 +37,11 @@ _LOG_EDGE_SHARE = math.log(1e-10)
 
 @dataclass(frozen=True, eq=False)
 class _Node(ExactPosterior):
-    """The posterior where each z of ``belief`` is N(0, sd²), even those that it calls flat."""
+    """The posterior where each z of ``prior`` is N(0, sd²), even those that it calls flat."""
 
     sds: Vector
     shared: tuple[SufficientStatistics, Spectrum]
-    """The spectrum of ``belief`` itself, and the rows that it is of."""
+    """The spectrum of ``prior`` itself, and the rows that it is of."""
 
     @cached_property
     def spectrum(self) -> Spectrum:
@@ -117,13 +119,24 @@ class HierarchicalPosterior(Posterior):
         prior_peak = self.hyper_prior.form[-1] - math.log(self.hyper_prior.shape) / 2
         return [prior_peak, *(math.log(size) for size in sizes if size)]
 
-    def peak_given(self, variance: float) -> float:
-        """Roughly the most probable u at one σ²: where the approximate methods begin."""
+    def target(self, *, follows_noise: bool = False) -> Target:
+        """The same density, for the engines."""
+        spectrum, noise = self.unit_spectrum, self.unit.noise
+        own, slopes = spectrum.coefficients, spectrum.coefficients.slopes
+        level = own.level_basis - self.unit.coefficients.level_basis[slopes] @ own.basis[slopes]
+        hierarchy = Hierarchy(self.hyper_prior, self.level_sd, level * self.unit.n_flat)
+        width = self.rough_width
+        return CompressedTarget(self.parameters, spectrum, noise, follows_noise, width, hierarchy)
+
+    @cached_property
+    def rough_width(self) -> float:
+        """About the slopes' most probable sd at a rough σ: where the approximate methods begin."""
         spectrum, slopes = self.unit_spectrum, slice(self.unit.n_flat, None)
+        variance = rough_variance(spectrum, self.unit.noise)
         nodes = np.arange(min(self._hints) - 10, max(self._hints) + 10, 0.05)
         spreads = variance + np.outer(np.exp(2 * nodes), spectrum.gains[slopes] ** 2)
         misfit = (np.log(spreads) + spectrum.signals[slopes] ** 2 / spreads).sum(axis=1) / 2
-        return float(nodes[np.argmax(log_sd_density(self.hyper_prior.form, nodes)[0] - misfit)])
+        return math.exp(nodes[np.argmax(log_sd_density(self.hyper_prior.form, nodes)[0] - misfit)])
 
     @property
     def _tail(self) -> float:

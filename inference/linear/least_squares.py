@@ -17,21 +17,15 @@ from bayesaudit.inference.solution import Solution
 from bayesaudit.models.findings import Finding
 from bayesaudit.models.linear.base import GaussianProblem
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
-from bayesaudit.numerics.blocks import CELLS_IN_CACHE, row_blocks
 from bayesaudit.numerics.linear_algebra import (
     column_norms,
-    is_safe_to_square,
     least_norm,
     triangular,
     triangular_inverse,
 )
 
-# Up to this many operations, a second pass over the rows takes milliseconds at most.
-_SMALL_WORK = 2e6
-# That pass is in extended precision where it costs little, or where the condition number of the
-# cross-product is high.
-_FEW_ROWS = 100
-_CONDITION = 1e4
+# Up to this many operations, a pass over the rows in extended precision takes milliseconds.
+_MAX_EXTENDED_WORK = 2e6
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,21 +39,13 @@ class LeastSquares:
     @classmethod
     def of(cls, problem: GaussianProblem) -> LeastSquares:
         """A small problem regains from its rows any digits that squaring lost."""
-        statistics, dataset, has_intercept = (
-            problem.statistics,
-            problem.dataset,
-            problem.design.has_intercept,
-        )
-        squares = cls(problem, statistics.factor if has_intercept else statistics.of_columns(False))
-        is_small = statistics.count * (len(statistics.origin) + 1) ** 2 <= _SMALL_WORK
+        statistics, dataset = problem.statistics, problem.dataset
+        factor = statistics.factor if problem.design.has_intercept else statistics.of_columns(False)
+        squares = cls(problem, factor)
+        is_small = statistics.count * (len(statistics.origin) + 1) ** 2 <= _MAX_EXTENDED_WORK
         if not (is_small and dataset and dataset.in_memory) or squares.dependence.columns:
             return squares
-        rows = dataset.rows()
-        if len(rows) <= _FEW_ROWS or not is_safe_to_square(squares.factor, _CONDITION):
-            return cls(problem, _gram_schmidt(_columns(problem, rows, np.longdouble)))
-        matrix = _columns(problem, rows, np.float64).T
-        blocks = row_blocks(len(rows), matrix.shape[1], CELLS_IN_CACHE // 4)
-        return cls(problem, triangular(*(triangular(matrix[block]) for block in blocks)))
+        return cls(problem, _gram_schmidt(_columns(problem, dataset.rows())))
 
     @property
     def size(self) -> int:
@@ -118,9 +104,9 @@ class LeastSquares:
     ) -> Solution:
         """The fit at u, with its standard errors."""
         problem, residuals = self.problem, self.residuals(whitened)
-        outputs, spare = residuals.shape[1], problem.n_rows - self.dependence.rank
+        outputs, residual_df = residuals.shape[1], problem.n_rows - self.dependence.rank
         sizes = column_norms(residuals)
-        residual_sd = sizes / math.sqrt(spare) if spare else np.full(outputs, np.nan)
+        residual_sd = sizes / math.sqrt(residual_df) if residual_df else np.full(outputs, np.nan)
         noise_sd = residual_sd if problem.model.noise_sd is None else problem.model.noise_sd
         if problem.model.noise_sd is None and problem.model.noise == "isotropic":
             noise_sd = np.sqrt(np.mean(residual_sd**2))
@@ -130,15 +116,15 @@ class LeastSquares:
         # A perfect fit keeps the noise of rounding, so that its densities stay finite.
         rounding = 1e-17 * column_norms(self.factor[:, self.size :]).astype(np.float64)
         root = triangular(residuals, np.diag(rounding + 1e-150)).T / math.sqrt(problem.n_rows)
-        if not spare:
+        if not residual_df:
             root *= np.nan
-        df = spare if problem.model.noise_sd is None else math.inf
+        df = residual_df if problem.model.noise_sd is None else math.inf
         draws = problem.point(written[:, :outputs].T.copy(), root)
         better = methods_for(problem).posterior_method
         return Solution(
             MaximumLikelihood(problem, draws, standard_errors=errors, df=df),
             f"A point estimate has no evidence. Use method='{better}'.",
-            findings + self._findings(spare, bool((sizes <= 1e3 * rounding).any())),
+            findings + self._findings(residual_df, bool((sizes <= 1e3 * rounding).any())),
             {
                 "residual_sd": float(residual_sd[0]) if outputs == 1 else residual_sd,
                 "rank": self.dependence.rank,
@@ -170,7 +156,7 @@ class LeastSquares:
             written -= idle @ np.linalg.lstsq(idle, written, rcond=0)[0]
         return written.astype(np.float64)
 
-    def _findings(self, spare: int, is_perfect: bool) -> tuple[Finding, ...]:
+    def _findings(self, residual_df: int, is_perfect: bool) -> tuple[Finding, ...]:
         found = []
         if self.dependence.columns:
             names = quoted(self.problem.design.columns[at] for at in self.dependence.columns)
@@ -179,7 +165,7 @@ class LeastSquares:
                 f"this is the minimum-norm solution; it is arbitrary for {names}."
             )
             found.append(Finding("caution", reason))
-        if self.problem.model.noise_sd is None and not spare:
+        if self.problem.model.noise_sd is None and not residual_df:
             reason = "The fit passes through every row, so the noise is unknown. Use a prior."
             found.append(Finding("reject", reason))
         elif self.problem.model.noise_sd is None and is_perfect:
@@ -194,14 +180,14 @@ def solve_least_squares(problem: GaussianProblem, rng: np.random.Generator) -> S
     return squares.solution(squares.optimum)
 
 
-def _columns(problem: GaussianProblem, rows: Rows, precision: type) -> Array:
+def _columns(problem: GaussianProblem, rows: Rows) -> Array:
     """The transpose of the weighted matrix whose factor is `LeastSquares.factor`."""
-    columns: Array = np.empty((1 + len(problem.statistics.origin), len(rows)), precision)
+    columns: Array = np.empty((1 + len(problem.statistics.origin), len(rows)), np.longdouble)
     np.concatenate([np.ones((1, len(rows))), rows.predictors.T, rows.observed.T], out=columns)
     if problem.design.has_intercept:
         columns[1:] -= problem.statistics.origin[:, None]
     if rows.weights is not None:
-        columns *= np.sqrt(rows.weights.astype(precision))
+        columns *= np.sqrt(rows.weights.astype(np.longdouble))
     return columns if problem.design.has_intercept else columns[1:]
 
 

@@ -7,14 +7,13 @@ At a node, a row with residual e and leverage h has the held-out error e/(1 − 
 from __future__ import annotations
 
 import dataclasses
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.errors import InputError
 from bayesaudit.formula.rows import Rows
-from bayesaudit.inference.solution import LeaveOneOut
 from bayesaudit.models.distributions.scale_mixture import standard_log_density
 from bayesaudit.models.linear.noise_posterior import (
     ConjugateNoise,
@@ -29,38 +28,39 @@ from bayesaudit.numerics.blocks import CELLS_IN_CACHE, for_each_block, row_block
 from bayesaudit.numerics.linear_algebra import triangular
 from bayesaudit.numerics.logspace import LOG_2PI, log_sum_exp
 
-if TYPE_CHECKING:
-    from bayesaudit.inference.linear.exact import ExactPosterior
-
 # Where a subtraction leaves less than this share, too few digits remain, so the row is refitted.
 FRAGILE = 1e-5
 # From here on σ is known so well that a few nodes serve nearly every row.
-_MANY_ROWS = 5000
+_MIN_ROWS_TO_SHARE = 5000
 # The most that a row's exponent may change over those nodes, if Gauss's rule is to hold.
-_MAX_SLOPE = 0.095
-# From here on the product with the rows is nearly all the work, however the rest is done.
-_MANY_COLUMNS = 200
+_MAX_EXPONENT_CHANGE = 0.095
+# Past this, the product with the rows is nearly all the work, however the rest is done.
+_MAX_RANK_TO_SHARE = 200
 # A row with more leverage, or more of the residual, can change which widths count.
 _MAX_LEVERAGE, _MAX_SHARE = 0.1, 0.5
 
 
-def leave_one_out(posterior: ExactPosterior, rows: Rows) -> LeaveOneOut:
-    """Scores of the rows that the posterior was fitted to."""
-    if len(rows) < _MANY_ROWS or posterior.spectrum.rank > _MANY_COLUMNS:
-        held_out, fitted, is_fragile = _careful_scores(posterior, rows)
-    else:
-        held_out, fitted = _swift_scores(posterior, rows)
-        is_fragile = ~np.isfinite(held_out + fitted)
-        odd = np.flatnonzero(is_fragile)
-        held_out[odd], fitted[odd], is_fragile[odd] = _careful_scores(posterior, rows.take(odd))
-    if is_fragile.any():
-        held_out[is_fragile] = refitted(posterior, rows, is_fragile)
-    return LeaveOneOut(held_out, fitted)
+def leverage_scores(noise: NoisePosterior, statistics: SufficientStatistics, rows: Rows) -> Matrix:
+    """The held-out and the fitted scores of training rows, shaped (2, n).
+
+    NaN where too few digits remain.
+    """
+    if len(rows) < _MIN_ROWS_TO_SHARE or noise.spectrum.rank > _MAX_RANK_TO_SHARE:
+        return _with_each_leverage(noise, rows)
+    scores = _with_shared_leverage(noise, statistics, rows)
+    others = np.flatnonzero(~np.isfinite(scores[0] + scores[1]))
+    scores[:, others] = _with_each_leverage(noise, rows.take(others))
+    return scores
 
 
-def _swift_scores(posterior: ExactPosterior, rows: Rows) -> Matrix:
-    """Both scores of ordinary rows, from one matrix product a block. NaN for any other row."""
-    spectrum, noise = posterior.spectrum, posterior.noise
+def _with_shared_leverage(
+    noise: NoisePosterior, statistics: SufficientStatistics, rows: Rows
+) -> Matrix:
+    """The scores of ordinary rows, from one triangular product a block. NaN for any other row.
+
+    A million rows are scored in little more time than it takes to read them.
+    """
+    spectrum = noise.spectrum
     variances, widths, weights = noise.few_nodes(3 if len(rows) > 200_000 else 4)
     means, spreads = spectrum.given(variances, widths, spectrum.rank)
     # One leverage serves every node. A row's score is then off by at most drift × h (1 + score²)².
@@ -78,8 +78,8 @@ def _swift_scores(posterior: ExactPosterior, rows: Rows) -> Matrix:
     product, constants = np.hsplit(np.vstack([centre + (basis @ means).T, root]), [-1])
     constants = constants[:, 0]
     # Columns that lie near zero lose no digits without their origin, which saves a pass.
-    factor, at_zero = posterior.statistics.factor, constants - product @ origin
-    is_near = np.abs(origin) * factor[0, 0] < 10 * posterior.statistics.sizes(True)[:-1]
+    factor, at_zero = statistics.factor, constants - product @ origin
+    is_near = np.abs(origin) * factor[0, 0] < 10 * statistics.sizes(True)[:-1]
     is_shifted = not (is_near.all() and at_zero[nodes:] @ at_zero[nodes:] < 1)
     constants = constants if is_shifted else at_zero
     # ‖Ax + c‖² is ‖Ax‖² + 2cᵀAx + ‖c‖². A first row for those two terms saves another.
@@ -107,67 +107,73 @@ def _swift_scores(posterior: ExactPosterior, rows: Rows) -> Matrix:
             leverages *= rows.weights[block]
             errors *= np.sqrt(rows.weights[block])
         with np.errstate(all="ignore"):
-            doubt = drift * leverages * (1 + errors[0] ** 2 / variances[0]) ** 2
-            spare = np.where((leverages < _MAX_LEVERAGE) & (doubt < 1e-10), 1 - leverages, np.nan)
+            error_bound = drift * leverages * (1 + errors[0] ** 2 / variances[0]) ** 2
+            one_minus_h = np.where(
+                (leverages < _MAX_LEVERAGE) & (error_bound < 1e-10), 1 - leverages, np.nan
+            )
             if isinstance(noise, ConjugateNoise):
-                scores[:, block] = _under_student(noise, errors[0], spare)
+                scores[:, block] = _under_student(noise, errors[0], one_minus_h)
             else:
-                scores[:, block] = _over_few_nodes(variances, weights, errors, spare)
+                scores[:, block] = _over_few_nodes(variances, weights, errors, one_minus_h)
 
     for_each_block(fill, row_blocks(len(rows), len(constants), CELLS_IN_CACHE))
     return scores if rows.weights is None else scores + np.log(rows.weights) / 2
 
 
 def _over_few_nodes(
-    variances: Vector, weights: Vector, errors: Matrix, spare: Vector
+    variances: Vector, weights: Vector, errors: Matrix, one_minus_h: Vector
 ) -> tuple[Vector, Vector]:
     """`_over_lattice` by Gauss's rule: good to 1e-10 where a row's density barely moves with σ."""
-    sds, inflation, deflation = np.sqrt(2 * np.pi * variances), 1 / spare, 1 / (2 - spare)
+    sds, inflation, deflation = (
+        np.sqrt(2 * np.pi * variances),
+        1 / one_minus_h,
+        1 / (2 - one_minus_h),
+    )
     squares = errors**2 * (0.5 / variances[:, None])
     exponents = squares * inflation
     low, high = sds.argmin(), sds.argmax()
-    is_level = np.abs(exponents[low] - exponents[high] + np.log(sds[low] / sds[high])) < _MAX_SLOPE
+    is_level = (
+        np.abs(exponents[low] - exponents[high] + np.log(sds[low] / sds[high]))
+        < _MAX_EXPONENT_CHANGE
+    )
     inverses = (weights * sds) @ np.exp(exponents, out=exponents) * np.sqrt(inflation)
     densities = (weights / sds) @ np.exp(squares * -deflation, out=squares) * np.sqrt(deflation)
     return np.where(is_level, -np.log(inverses), np.nan), np.log(densities)
 
 
-def _careful_scores(posterior: ExactPosterior, rows: Rows) -> tuple[Vector, Vector, Mask]:
-    """Held-out and fitted scores, and which of the first have too few digits to be used."""
-    spectrum, noise = posterior.spectrum, posterior.noise
-    held_out, fitted = np.empty(len(rows)), np.empty(len(rows))
+def _with_each_leverage(noise: NoisePosterior, rows: Rows) -> Matrix:
+    """The scores of any rows, with their own leverage at every node."""
+    spectrum, result = noise.spectrum, np.empty((2, len(rows)))
     is_fragile = np.zeros(len(rows), dtype=bool)
     leading = np.argmax(noise.widths == noise.likeliest_width)
 
     def fill(block: slice) -> None:
         deletion = _Deletion(spectrum, rows.take(block))
-        errors, spare = deletion.given(noise.variances, noise.widths)
+        errors, one_minus_h = deletion.given(noise.variances, noise.widths)
         with np.errstate(all="ignore"):
             if isinstance(noise, LatticeNoise):
-                scores = _over_lattice(noise, errors, spare)
+                scores = _over_lattice(noise, errors, one_minus_h)
                 is_fragile[block] = deletion.holds_of_the_residual(1 - FRAGILE)
                 if len(spectrum.widths) > 1:
                     scores[0, deletion.holds_of_the_residual(_MAX_SHARE)] = np.nan
             elif isinstance(noise, ConjugateNoise):
-                scores = _under_student(noise, errors[:, 0], spare[:, 0])
+                scores = _under_student(noise, errors[:, 0], one_minus_h[:, 0])
             else:
-                scores = _under_normal(noise, errors, spare)
-        held_out[block], fitted[block] = scores + deletion.log_scale
-        is_fragile[block] |= deletion.is_exposed(spare[:, leading])
+                scores = _under_normal(noise, errors, one_minus_h)
+        result[:, block] = scores + deletion.log_scale
+        is_fragile[block] |= deletion.is_exposed(one_minus_h[:, leading])
 
     width = max(len(spectrum.gains), len(noise.variances))
     # With many columns the product is the cost, and it gains from tall blocks.
-    cells = CELLS_IN_CACHE if spectrum.rank <= _MANY_COLUMNS else max(1 << 20, 256 * width)
+    cells = CELLS_IN_CACHE if spectrum.rank <= _MAX_RANK_TO_SHARE else max(1 << 20, 256 * width)
     for_each_block(fill, row_blocks(len(rows), width, cells))
-    is_odd = ~np.isfinite(held_out + fitted)
-    if noise.reaches_zero:
-        fitted[:] = np.inf
-    elif is_odd.any():
-        fitted[is_odd] = posterior.log_density(rows.take(is_odd))
+    is_odd = ~np.isfinite(result).all(axis=0)
+    result[1] = np.inf if noise.reaches_zero else np.where(is_odd, np.nan, result[1])
     if isinstance(noise, LatticeNoise):
         for group in in_groups(np.flatnonzero(is_odd & ~is_fragile)):
-            held_out[group] = _over_own_lattice(noise, _Deletion(spectrum, rows.take(group)))
-    return held_out, fitted, is_fragile | ~np.isfinite(held_out)
+            result[0, group] = _over_own_lattice(noise, _Deletion(spectrum, rows.take(group)))
+    result[0, is_fragile | ~np.isfinite(result[0])] = np.nan
+    return result
 
 
 class _Deletion:
@@ -185,64 +191,66 @@ class _Deletion:
         self.gains = spectrum.gains[seen]
         self.estimates = spectrum.signals[seen] / self.gains
         self.is_saturated = spectrum.count == spectrum.rank
-        self.error = self.spare = np.zeros(len(rows))
+        self.error = self.one_minus_h = np.zeros(len(rows))
         if not self.is_saturated:
-            self.spare = np.maximum(1 - self.squares @ self.gains**-2, 0.0)
-            self.error = (response - self.loadings @ self.estimates) * (self.spare > 0)
+            self.one_minus_h = np.maximum(1 - self.squares @ self.gains**-2, 0.0)
+            self.error = (response - self.loadings @ self.estimates) * (self.one_minus_h > 0)
 
     def given(self, variances: Vector, widths: Vector | float) -> tuple[Matrix, Matrix]:
         """Each row's residual and its 1 − h at each node, shaped (n, G)."""
         penalties = self.spectrum.penalties(variances, widths, len(self.gains))
         shrinkage = penalties / (penalties + self.gains[:, None] ** 2)
         errors = self.loadings @ (self.estimates[:, None] * shrinkage)
-        spare = self.squares @ (shrinkage / self.gains[:, None] ** 2)
+        one_minus_h = self.squares @ (shrinkage / self.gains[:, None] ** 2)
         errors += self.error[:, None]
-        spare += self.spare[:, None]
-        return errors, spare
+        one_minus_h += self.one_minus_h[:, None]
+        return errors, one_minus_h
 
-    def is_exposed(self, spare: Vector) -> Mask:
+    def is_exposed(self, one_minus_h: Vector) -> Mask:
         """Rows whose leverage is 1 to within rounding."""
-        return spare <= (0.0 if self.is_saturated else FRAGILE)
+        return one_minus_h <= (0.0 if self.is_saturated else FRAGILE)
 
     def holds_of_the_residual(self, share: float) -> Mask:
         """Rows without which the least sum of squares would lose more than this share."""
-        is_most = self.error**2 > share * self.spectrum.residual * self.spare
-        return is_most & (self.spare > 1e-9)
+        is_most = self.error**2 > share * self.spectrum.residual * self.one_minus_h
+        return is_most & (self.one_minus_h > 1e-9)
 
 
-def _under_normal(noise: NoisePosterior, errors: Matrix, spare: Matrix) -> Matrix:
+def _under_normal(noise: NoisePosterior, errors: Matrix, one_minus_h: Matrix) -> Matrix:
     """The held-out and the fitted scores, shaped (2, n), as from each function below."""
 
     def score(error: Matrix, spread: Matrix) -> Matrix:
         return standard_log_density(error / np.sqrt(spread), np.inf) - np.log(spread) / 2
 
-    inverses = noise.log_weights - score(errors / spare, noise.variances / spare)
-    fitted = noise.log_weights + score(errors, noise.variances * (2 - spare))
+    inverses = noise.log_weights - score(errors / one_minus_h, noise.variances / one_minus_h)
+    fitted = noise.log_weights + score(errors, noise.variances * (2 - one_minus_h))
     return np.array([-log_sum_exp(inverses), log_sum_exp(fitted)])
 
 
-def _under_student(noise: ConjugateNoise, errors: Vector, spare: Vector) -> Matrix:
+def _under_student(noise: ConjugateNoise, errors: Vector, one_minus_h: Vector) -> Matrix:
     df = noise.df - 1
-    remaining = 2 * noise.scale - errors**2 / spare
-    scale = np.sqrt(np.where(remaining > FRAGILE * noise.scale, remaining, np.nan) / df / spare)
+    remaining = 2 * noise.scale - errors**2 / one_minus_h
+    scale = np.sqrt(
+        np.where(remaining > FRAGILE * noise.scale, remaining, np.nan) / df / one_minus_h
+    )
     held_out = np.full_like(scale, np.nan)
     if df > 0:
-        held_out = standard_log_density(errors / spare / scale, df) - np.log(scale)
-    scale = np.sqrt(noise.variances[0] * (2 - spare))
+        held_out = standard_log_density(errors / one_minus_h / scale, df) - np.log(scale)
+    scale = np.sqrt(noise.variances[0] * (2 - one_minus_h))
     return np.array([held_out, standard_log_density(errors / scale, noise.df) - np.log(scale)])
 
 
-def _over_lattice(noise: LatticeNoise, errors: Matrix, spare: Matrix) -> Matrix:
+def _over_lattice(noise: LatticeNoise, errors: Matrix, one_minus_h: Matrix) -> Matrix:
     """1/p(yᵢ | rest) is the posterior mean of 1/p(yᵢ | rest, σ). NaN where the lattice is short."""
     sds = np.sqrt(noise.variances)
     errors *= errors
     errors *= 0.5 / noise.variances
-    inflation = 1 / spare
+    inflation = 1 / one_minus_h
     inverses = np.exp(errors * inflation)
     inverses *= np.sqrt(inflation, out=inflation)
     inverses *= noise.weights * sds
     held_out = np.where(noise.is_unsafe(inverses), np.nan, -np.log(inverses @ np.ones(len(sds))))
-    deflation = 1 / (2 - spare)
+    deflation = 1 / (2 - one_minus_h)
     errors *= -deflation
     densities = np.exp(errors, out=errors)
     densities *= np.sqrt(deflation, out=deflation)
@@ -251,8 +259,8 @@ def _over_lattice(noise: LatticeNoise, errors: Matrix, spare: Matrix) -> Matrix:
 
 def _over_own_lattice(noise: LatticeNoise, deletion: _Deletion) -> Vector:
     def log_inverses(variances: Vector, width: float) -> Matrix:
-        errors, spare = deletion.given(variances, width)
-        return (errors**2 / spare / variances + np.log(variances / spare) + LOG_2PI) / 2
+        errors, one_minus_h = deletion.given(variances, width)
+        return (errors**2 / one_minus_h / variances + np.log(variances / one_minus_h) + LOG_2PI) / 2
 
     grid = noise.lattice_for(log_inverses)
     cancelled = np.abs(noise.log_density(grid.nodes[grid.log_values.argmax(axis=1)]))

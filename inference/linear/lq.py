@@ -146,11 +146,11 @@ class PenalisedSquares:
         signs = np.sign(self._inverse @ self.rotated) * (abs(self.rotated @ self.factor) > lam / 2)
         for _ in range(_MAX_PIVOTS):
             slopes = self._with_signs(signs, lam)
-            pulls = (self.rotated - self.factor @ slopes) @ self.factor
-            is_wanted = np.where(signs, slopes * signs > 0, abs(pulls) > lam / 2)
+            gradients = (self.rotated - self.factor @ slopes) @ self.factor
+            is_wanted = np.where(signs, slopes * signs > 0, abs(gradients) > lam / 2)
             if (is_wanted == (signs != 0)).all():
                 return slopes
-            signs = np.where(signs, signs, np.sign(pulls)) * is_wanted
+            signs = np.where(signs, signs, np.sign(gradients)) * is_wanted
         return None
 
     def _with_signs(self, signs: Vector, lam: float) -> Vector:
@@ -158,8 +158,8 @@ class PenalisedSquares:
         is_free, slopes = signs != 0, np.zeros(len(signs))
         if 2 * np.count_nonzero(is_free) <= len(signs):
             columns = self.factor[:, is_free]
-            pulls = self.rotated @ columns - lam / 2 * signs[is_free]
-            slopes[is_free] = np.linalg.solve(columns.T @ columns, pulls)
+            gradients = self.rotated @ columns - lam / 2 * signs[is_free]
+            slopes[is_free] = np.linalg.solve(columns.T @ columns, gradients)
             return slopes
         # The fit R·w is the nearest point to this one at which the other slopes are zero.
         fit, held = self.rotated - lam / 2 * signs @ self._inverse, self._inverse[~is_free]
@@ -205,9 +205,9 @@ class PenalisedSquares:
         if not free.any():
             return slopes
         columns, values = self.factor[:, free], slopes[free]
-        pull = lam * q / 2 * np.abs(values) ** (q - 2)
-        descent = columns.T @ (self.rotated - columns @ values) - pull * values
-        step = _newton_step(columns, (q - 1) * pull, descent)
+        ridge = lam * q / 2 * np.abs(values) ** (q - 2)
+        descent = columns.T @ (self.rotated - columns @ values) - ridge * values
+        step = _newton_step(columns, (q - 1) * ridge, descent)
         # Near the optimum a true gain is lost in rounding, and must not be taken for a loss.
         best, least = slopes, self.objective(slopes, lam, q) * (1 + 1e-14)
         for halvings in range(30):
@@ -222,20 +222,20 @@ class PenalisedSquares:
         return best
 
 
-def _newton_step(columns: Matrix, bends: Vector, descent: Vector) -> Vector:
-    """(RᵀR + diag(bends))⁻¹·descent, or a way downhill where a concave penalty spoils that."""
+def _newton_step(columns: Matrix, diagonal: Vector, descent: Vector) -> Vector:
+    """(RᵀR + diag(diagonal))⁻¹·descent, or a way downhill where a concave penalty spoils that."""
     height, count = columns.shape
     if height < count:
         # The Hessian is the identity but for a few directions, so it need never be formed.
-        scale = np.sqrt(np.abs(bends) + 1e-14 * np.vecdot(columns.T, columns.T))
+        scale = np.sqrt(np.abs(diagonal) + 1e-14 * np.vecdot(columns.T, columns.T))
         _, gains, axes = np.linalg.svd(columns / scale, full_matrices=False)
         seen = axes @ (descent / scale)
         unseen = descent / scale - seen @ axes
         unseen -= axes @ unseen @ axes  # Again, since the first time leaves rounding errors.
         return (unseen + seen / (1 + gains**2) @ axes) / scale
     hessian = columns.T @ columns
-    scale = np.sqrt(np.diag(hessian) + np.abs(bends))
-    curvatures, axes = np.linalg.eigh((hessian + np.diag(bends)) / np.outer(scale, scale))
+    scale = np.sqrt(np.diag(hessian) + np.abs(diagonal))
+    curvatures, axes = np.linalg.eigh((hessian + np.diag(diagonal)) / np.outer(scale, scale))
     return axes @ (descent / scale @ axes / np.maximum(np.abs(curvatures), 1e-15)) / scale
 
 
@@ -252,8 +252,8 @@ def _shrunk(value: float, lam: float, q: float) -> float:
     # The left side's logarithm is convex in ln u, so Newton's steps fall straight to the root.
     log_u = min(0.0, -log_kappa / (q - 1)) if q > 1 else 0.0
     for _ in range(100):
-        u, pull = math.exp(log_u), math.exp(log_kappa + (q - 1) * log_u)
-        step = math.log(u + pull) * (u + pull) / (u + (q - 1) * pull)
+        u, penalty = math.exp(log_u), math.exp(log_kappa + (q - 1) * log_u)
+        step = math.log(u + penalty) * (u + penalty) / (u + (q - 1) * penalty)
         log_u -= step
         if step < 1e-15:
             break

@@ -14,15 +14,18 @@ from bayesaudit.models.linear.prior import flat_intercept
 from bayesaudit.numerics.arrays import Matrix, Vector
 from bayesaudit.numerics.linear_algebra import triangular, triangular_inverse
 from bayesaudit.numerics.logspace import LOG_2PI
-from bayesaudit.numerics.native import kernel
+from bayesaudit.numerics.native import kernel, packed, part
 
 
 @kernel
 def _log_density(point: Vector, gradient: Vector, data: Vector) -> float:
-    first, width, lam, q, exponent = int(data[0]), int(data[1]), data[2], data[3], data[4]
-    floor, log_sd, log_sd_scale, constant = data[5], data[6], data[7], data[8]
-    # Two rows for each slope, its misfit and its value; each is a constant, then a gradient.
-    forms = data[9:].reshape(2, width, width + 1)
+    has_level, lam, q, exponent, floor, log_sd, log_sd_scale, constant = part(data, 0)
+    first, width = int(has_level), int(math.sqrt(len(part(data, 1))))
+    # Each slope's misfit and its value are affine in the point: a constant, then a gradient.
+    misfits, slopes = (
+        part(data, 1).reshape(width, width + 1),
+        part(data, 2).reshape(width, width + 1),
+    )
     level_scale = math.exp(log_sd)
     is_known = len(point) == first + width
     if not is_known:
@@ -35,15 +38,15 @@ def _log_density(point: Vector, gradient: Vector, data: Vector) -> float:
         squares += (level_scale * point[0]) ** 2
         gradient[0] = -(level_scale**2) * point[0] / variance
     for row in range(width):
-        misfit, slope = forms[0, row, 0], forms[1, row, 0]
+        misfit, slope = misfits[row, 0], slopes[row, 0]
         for j in range(row, width):
-            misfit += forms[0, row, j + 1] * point[first + j]
-            slope += forms[1, row, j + 1] * point[first + j]
+            misfit += misfits[row, j + 1] * point[first + j]
+            slope += slopes[row, j + 1] * point[first + j]
         penalty = lam * abs(slope) ** q
         squares += misfit * misfit + penalty
-        pull = q * penalty / (2 * slope) if slope != 0 else 0.0
+        by_slope = q * penalty / (2 * slope) if slope != 0 else 0.0
         for j in range(row, width):
-            change = misfit * forms[0, row, j + 1] + pull * forms[1, row, j + 1]
+            change = misfit * misfits[row, j + 1] + by_slope * slopes[row, j + 1]
             gradient[first + j] -= change / variance
     if not is_known:
         gradient[-1] = log_sd_scale * (squares / variance - exponent)
@@ -72,13 +75,11 @@ class LqTarget(Target):
         self.log_volume += 0.0 if self.is_known else math.log(self.log_sd_scale)
         constant = self.log_volume + (statistics.log_weight - statistics.count * LOG_2PI) / 2
         misfits = np.column_stack([data.factor @ slopes - data.rotated, data.factor @ root])
-        self.data = np.concatenate(
-            [
-                [first, width, prior.lam, prior.q, problem.noise_exponent],
-                [data.floor, self.log_sd, self.log_sd_scale, constant],
-                np.pad(misfits, ((0, width - len(misfits)), (0, 0))).ravel(),
-                np.column_stack([slopes, root]).ravel(),
-            ]
+        penalty = prior.lam, prior.q, problem.noise_exponent
+        self.data = packed(
+            [first, *penalty, data.floor, self.log_sd, self.log_sd_scale, constant],
+            np.pad(misfits, ((0, width - len(misfits)), (0, 0))),
+            np.column_stack([slopes, root]),
         )
         self.start = np.zeros(first + width + (not self.is_known))
 

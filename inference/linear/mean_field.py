@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -15,6 +14,7 @@ from bayesaudit.formula.rows import Rows
 from bayesaudit.inference.linear.exact import ExactPosterior
 from bayesaudit.inference.linear.hierarchical_posterior import HierarchicalPosterior
 from bayesaudit.inference.solution import Evidence, Marginals, Posterior, Solution
+from bayesaudit.models.distributions.predictive import probit
 from bayesaudit.models.distributions.scale_mixture import ScaleMixture
 from bayesaudit.models.findings import Finding
 from bayesaudit.models.layout import Draws
@@ -31,7 +31,6 @@ from bayesaudit.models.linear.spectrum import Spectrum
 from bayesaudit.models.priors.noise import NoisePrior
 from bayesaudit.numerics.arrays import Matrix, Vector
 from bayesaudit.numerics.logspace import LOG_2PI, log_sum_exp
-from bayesaudit.numerics.standard_normal import normal_quantile
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +46,8 @@ class MeanField(Posterior):
     squares: float
     log_constant: float
     """The ELBO, less the log normaliser of q(σ)."""
+    precision: tuple[float, float] | None = None
+    """Under `Hierarchical`, the shape and rate of the Gamma q(α)."""
 
     @classmethod
     def step(
@@ -108,7 +109,7 @@ class MeanField(Posterior):
 
     def marginals(self, interval: float) -> Marginals:
         mean, sd = self.moments
-        reach = normal_quantile((1 + interval) / 2) * sd
+        reach = probit(np.array((1 + interval) / 2)) * sd
         table = np.column_stack([mean, sd, mean - reach, mean + reach])
         if self.parameters.known_noise is None:
             table = np.vstack([table, self._noise.marginal(interval)])
@@ -116,7 +117,10 @@ class MeanField(Posterior):
 
     def sample(self, rng: np.random.Generator, size: int) -> Draws:
         points = rng.normal(self.means, np.sqrt(self.variances), (size, len(self.means)))
-        return self.parameters.draws(self.coefficients.at(points), self._noise.sample(rng, size))
+        draws = self.parameters.draws(self.coefficients.at(points), self._noise.sample(rng, size))
+        if self.precision:
+            draws["precision"] = rng.gamma(self.precision[0], 1 / self.precision[1], size)
+        return draws
 
     def predictive(self, rows: Rows) -> ScaleMixture:
         nodes = self._noise_nodes
@@ -131,15 +135,73 @@ class MeanField(Posterior):
         return ScaleMixture(len(rows), components, nodes.weights, has_variance=nodes.has_variance)
 
 
-def ascend[Fitted: MeanField](
-    start: Fitted, advance: Callable[[Fitted], Fitted], max_iter: int, tol: float
+def mean_field(posterior: ExactPosterior, max_iter: int, tol: float) -> Solution:
+    """The coefficients keep their correlations, and lose their tie to σ."""
+    spectrum, noise = posterior.spectrum, posterior.prior.noise
+    widths, size = spectrum.widths, len(spectrum.gains)
+
+    def step(variance: float, width: float) -> tuple[MeanField, float]:
+        fitted = MeanField.step(posterior.parameters, spectrum.at_width(width), noise, variance)
+        if len(widths) == 1:
+            return fitted, width
+        squares = float(fitted.means @ fitted.means + fitted.variances.sum())
+        heights = widths.log_joint(squares, size)
+        total = float(log_sum_exp(heights))
+        precision = np.exp(heights - total) @ widths.values**-2
+        return _exchanged(fitted, width, squares, size, total), precision**-0.5
+
+    return _ascend(step, rough_variance(spectrum, noise), widths.values, max_iter, tol)
+
+
+def hierarchical_mean_field(
+    posterior: HierarchicalPosterior, max_iter: int, tol: float
 ) -> Solution:
-    """Update the factors in turn, until the ELBO gains less than ``tol`` nats."""
+    """Bishop's variational linear regression (section 10.3), with the noise unknown too."""
+    prior, noise, first = posterior.hyper_prior, posterior.unit.noise, posterior.unit.n_flat
+    size = len(posterior.parameters.names) - first
+
+    def step(variance: float, width: float) -> tuple[MeanField, float]:
+        spectrum = posterior.given(math.log(width)).spectrum
+        fitted = MeanField.step(posterior.parameters, spectrum, noise, variance)
+        squares = float(np.square(fitted.moments)[:, first:].sum())
+        shape, rate = prior.shape + size / 2, prior.scale + squares / 2
+        total = prior.log_constant + math.lgamma(shape) - shape * math.log(rate)
+        fitted = replace(_exchanged(fitted, width, squares, size, total), precision=(shape, rate))
+        return fitted, math.sqrt(rate / shape)
+
+    variance = rough_variance(posterior.unit_spectrum, noise)
+    return _ascend(step, variance, [posterior.rough_width], max_iter, tol)
+
+
+def _exchanged(
+    fitted: MeanField, width: float, squares: float, size: int, total: float
+) -> MeanField:
+    """The ELBO with the log prior at one width replaced by ``total``, that under the best q(width).
+
+    ``size`` coordinates share the width, and ``squares`` is their expected sum of squares.
+    """
+    at_one = -squares / (2 * width**2) - size * math.log(width)
+    return replace(fitted, log_constant=fitted.log_constant + total - at_one)
+
+
+def _ascend(
+    step: Callable[[float, float], tuple[MeanField, float]],
+    variance: float,
+    widths: Iterable[float],
+    max_iter: int,
+    tol: float,
+) -> Solution:
+    """Coordinate ascent, until the ELBO gains less than ``tol`` nats.
+
+    ``step`` takes 1/E[σ⁻²] and E[width⁻²]^−½, and gives the best factors and the next such width.
+    """
     check_count("max_iter", max_iter)
     check_positive("tol", tol)
-    current, path, converged = start, [start.elbo], False
+    # The ELBO can have a peak at each width.
+    current, width = max((step(variance, each) for each in widths), key=lambda pair: pair[0].elbo)
+    path, converged = [current.elbo], False
     while len(path) < max_iter and not converged:
-        current = advance(current)
+        current, width = step(current.noise_variance, width)
         path.append(current.elbo)
         converged = path[-1] - path[-2] < tol
     finding = Finding("trust", f"The ELBO converged in {len(path)} iterations.")
@@ -148,67 +210,3 @@ def ascend[Fitted: MeanField](
         finding = Finding("reject", reason)
     evidence = Evidence(path[-1], 0.0, "ELBO, a lower bound", is_bound=True)
     return Solution(current, evidence, (finding,), objective_path=np.array(path))
-
-
-def mean_field(posterior: ExactPosterior, max_iter: int, tol: float) -> Solution:
-    """The coefficients keep their correlations, and lose their tie to σ."""
-    spectrum, noise = posterior.spectrum, posterior.prior.noise
-    widths, size = spectrum.widths, len(spectrum.gains)
-
-    def by_width(fitted: MeanField) -> Vector:
-        """The log of the best q(width), plus a constant."""
-        return widths.log_joint(float(fitted.means @ fitted.means + fitted.variances.sum()), size)
-
-    def step(variance: float, width: float) -> MeanField:
-        fitted = MeanField.step(posterior.parameters, spectrum.at_width(width), noise, variance)
-        # Exchange the prior at one width for its sum over the best q(width).
-        at_one = (fitted.means @ fitted.means + fitted.variances.sum()) / (2 * width**2)
-        change = log_sum_exp(by_width(fitted)) + at_one + size * math.log(width)
-        return replace(fitted, log_constant=fitted.log_constant + float(change) * (len(widths) > 1))
-
-    def advance(last: MeanField) -> MeanField:
-        odds = np.exp((heights := by_width(last)) - heights.max())
-        return step(last.noise_variance, math.sqrt(odds.sum() / (odds @ widths.values**-2)))
-
-    # The ELBO can have a peak at each width.
-    variance = rough_variance(spectrum, noise)
-    start = max((step(variance, width) for width in widths.values), key=lambda each: each.elbo)
-    return ascend(start, advance, max_iter, tol)
-
-
-@dataclass(frozen=True, eq=False)
-class HierarchicalMeanField(MeanField):
-    """With the third factor: q(α) is Gamma(shape, rate)."""
-
-    shape: float
-    rate: float
-
-    def sample(self, rng: np.random.Generator, size: int) -> Draws:
-        draws = super().sample(rng, size)
-        return {**draws, "precision": rng.gamma(self.shape, 1 / self.rate, size)}
-
-
-def hierarchical_mean_field(
-    posterior: HierarchicalPosterior, max_iter: int, tol: float
-) -> Solution:
-    """Bishop's variational linear regression (section 10.3), with the noise unknown too."""
-    prior, noise, first = posterior.hyper_prior, posterior.unit.noise, posterior.unit.n_flat
-    half_width = (len(posterior.parameters.names) - first) / 2
-    shape = prior.shape + half_width
-
-    def step(precision: float, variance: float) -> HierarchicalMeanField:
-        spectrum = posterior.given(-math.log(precision) / 2).spectrum
-        fitted = MeanField.step(posterior.parameters, spectrum, noise, variance)
-        size = float(np.square(fitted.moments)[:, first:].sum()) / 2
-        rate = prior.scale + size
-        # Exchange the slopes' prior at one precision for its integral over the best q(α).
-        at_one = half_width * math.log(precision) - precision * size
-        integrated = prior.log_constant + math.lgamma(shape) - shape * math.log(rate)
-        fields = {each.name: getattr(fitted, each.name) for each in dataclasses.fields(fitted)}
-        fields["log_constant"] += integrated - at_one
-        return HierarchicalMeanField(**fields, shape=shape, rate=rate)
-
-    spectrum = posterior.unit_spectrum
-    variance = rough_variance(spectrum, noise)
-    start = step(math.exp(-2 * posterior.peak_given(variance)), variance)
-    return ascend(start, lambda last: step(shape / last.rate, last.noise_variance), max_iter, tol)

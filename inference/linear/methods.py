@@ -14,7 +14,6 @@ from bayesaudit.formula.rows import Rows
 from bayesaudit.inference.linear import lq, mean_field
 from bayesaudit.inference.linear.exact import ExactPosterior
 from bayesaudit.inference.linear.hierarchical_posterior import HierarchicalPosterior
-from bayesaudit.inference.linear.hierarchical_target import HierarchicalTarget
 from bayesaudit.inference.linear.least_squares import solve_least_squares
 from bayesaudit.inference.linear.lq_target import LqTarget
 from bayesaudit.inference.linear.penalised import PenalisedFit, penalised_estimate
@@ -127,10 +126,10 @@ class HierarchicalMethods(GaussianMethods[HierarchicalProblem], of=HierarchicalP
         return mean_field.hierarchical_mean_field(self.exact, max_iter, tol)
 
     def target(self) -> Target:
-        return HierarchicalTarget(self.exact, follows_scales=False)
+        return self.exact.target()
 
     def sampling_target(self) -> Target:
-        return HierarchicalTarget(self.exact, follows_scales=True)
+        return self.exact.target(follows_noise=True)
 
     def adjusted(self, method: str, solution: Solution, rng: np.random.Generator) -> Solution:
         _check_mode(method, self.problem.unit, self.exact.unit_spectrum)

@@ -25,7 +25,7 @@ from bayesaudit.numerics.arrays import Array, Vector
 
 _PATH_POINTS = 60
 # A lasso that leaves fewer rows than this has chosen its columns to pass through the noise.
-_MIN_SPARE_ROWS = 8
+_MIN_RESIDUAL_DF = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,14 +42,15 @@ class PenalisedEstimate(PointEstimate, kind="penalised estimate"):
         return self.problem.log_likelihood(self.forecast, rows)[0]
 
 
-def forecast_variance(squares: Any, spare: Any, count: Any, total: Any) -> Array:
+def forecast_variance(squares: Any, residual_df: Any, count: Any, total: Any) -> Array:
     """A new row's mean squared error, by generalised cross-validation (Golub et al. 1979).
 
-    ``squares`` is the sum of squared residuals, and ``spare`` is n less the effective parameters.
-    A fit that leaves no row to judge it by is given the error of no slopes, whose sum is ``total``.
+    ``squares`` is the sum of squared residuals, and ``residual_df`` is n less the effective
+    parameters. A fit that leaves no row to judge it by is given the error of no slopes, whose sum
+    is ``total``.
     """
-    estimate = count * squares / np.maximum(spare, 1e-6) ** 2
-    return np.where(spare > 1e-6, estimate, total / np.maximum(count - 1, 1))
+    estimate = count * squares / np.maximum(residual_df, 1e-6) ** 2
+    return np.where(residual_df > 1e-6, estimate, total / np.maximum(count - 1, 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,10 +118,10 @@ def penalised_estimate(
     # The mode of σ with the coefficients integrated out: exactly so for a ridge. Their joint mode
     # would count every slope as a further 2/q rows with no residual.
     noise = misfit / (rows + 1 + determined * (2 / prior.q - 1))
-    spare = rows - determined
-    if prior.q <= 1 and len(slopes) >= rows and spare < _MIN_SPARE_ROWS:
-        spare = 0.0
-    error = forecast_variance(squares, spare, count, centred.squares(0 * slopes))
+    residual_df = rows - determined
+    if prior.q <= 1 and len(slopes) >= rows and residual_df < _MIN_RESIDUAL_DF:
+        residual_df = 0.0
+    error = forecast_variance(squares, residual_df, count, centred.squares(0 * slopes))
     # A constant response keeps a trace of noise, so that densities stay finite.
     draws, forecast = (
         problem.point(centred.coefficients(slopes)[None], np.full((1, 1), max(each**0.5, 1e-150)))

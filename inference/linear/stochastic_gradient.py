@@ -34,9 +34,9 @@ def solve_by_sgd(
     squares = LeastSquares.of(problem)
     whitening = squares.whitening.astype(np.float64)
     optimum = squares.optimum.astype(np.float64)
-    # The statistics only judges the result: it says how far the squared error is above its least.
-    spare = max(problem.n_rows - len(optimum), 1)
-    errors = column_norms(squares.residuals(optimum)) / np.sqrt(spare)
+    # The statistics only judge the result: they say how far the squared error is above its least.
+    residual_df = max(problem.n_rows - len(optimum), 1)
+    errors = column_norms(squares.residuals(optimum)) / np.sqrt(residual_df)
     errors = np.maximum(errors, 1e-11 * column_norms(optimum) + 1e-300)  # for a perfect fit
 
     estimate, head_start, distance = np.zeros_like(optimum), 0.0, np.inf

@@ -1,6 +1,7 @@
 """A regression as the gradient-based engines see it."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,14 +10,15 @@ from bayesaudit.models.layout import Draws
 from bayesaudit.models.linear.noise_posterior import rough_variance
 from bayesaudit.models.linear.parameters import Parameters
 from bayesaudit.models.linear.spectrum import Spectrum
-from bayesaudit.models.priors.noise import FORM_SIZE, NoisePrior, log_sd_density
+from bayesaudit.models.priors.default import ONE_WIDTH, Widths
+from bayesaudit.models.priors.noise import InverseGamma, NoisePrior, log_sd_density
 from bayesaudit.numerics.arrays import Matrix, Vector
 from bayesaudit.numerics.compilation import jit
 from bayesaudit.numerics.logspace import LOG_2PI
-from bayesaudit.numerics.native import kernel
+from bayesaudit.numerics.native import kernel, packed, part
 from bayesaudit.numerics.quadrature import NEGLIGIBLE
 
-compiled_sd_density = jit(log_sd_density)
+_compiled_sd_density = jit(log_sd_density)
 
 
 @jit
@@ -35,62 +37,77 @@ def _over_widths(squares: float, heights: Vector, precisions: Vector) -> tuple[f
 
 @kernel
 def _log_density(point: Vector, gradient: Vector, data: Vector) -> float:
-    """A gradient costs nothing in n, and little in k."""
-    size, n_flat, scales_with_noise, follows_noise = int(data[0]), int(data[1]), data[2], data[3]
-    count, residual, log_sd, log_sd_scale, value = data[4], data[5], data[6], data[7], data[8]
-    anchor, noise_form, rest = data[9], data[10 : 10 + FORM_SIZE], data[10 + FORM_SIZE :]
-    gains, signals, centres, widths, misfits = rest[: 5 * size].reshape(5, size)
-    heights, precisions = rest[5 * size :].reshape(2, -1)
-    is_known = len(point) == size
-    if not is_known:
-        log_sd += log_sd_scale * point[size]
-    variance = math.exp(2 * log_sd)
-    prior_variance = variance if scales_with_noise else anchor**2
+    """A gradient costs nothing in n, and little in k. See `CompressedTarget` for u and s."""
+    n_flat, scales_with_noise, follows_scales, count, residual, value = part(data, 0)
+    anchor_u, anchor_s, u_scale, s_scale = part(data, 1)
+    gains, signals, level_form = part(data, 2).reshape(3, -1)
+    heights, precisions = part(data, 3).reshape(2, -1)
+    size = len(gains)
+    u = anchor_u + u_scale * point[size] if u_scale else anchor_u
+    s = anchor_s + s_scale * point[-1] if s_scale else anchor_s
+    log_prior_sd, variance = u + scales_with_noise * s, math.exp(2 * s)
+    if follows_scales:
+        anchor_u, anchor_s = u, s
+    anchor_sd = math.exp(anchor_s)
+    penalty = math.exp(2 * ((1 - scales_with_noise) * anchor_s - anchor_u))
 
-    value -= count * log_sd + residual / variance / 2
-    by_log_sd = residual / variance - count
-    squares, drifts, pulls = 0.0, 0.0, np.empty(size)
+    # The priors on the level and on the width tie all of z together, so its sums come first.
+    level, squares = 0.0, 0.0
     for j in range(size):
-        prior_precision = 1 / prior_variance if j >= n_flat else 0.0
-        centre, width, misfit = centres[j], widths[j], misfits[j]
-        drift = 0.0  # how fast z moves with ln σ while the point stays
-        if follows_noise:
-            penalty = variance * prior_precision
-            precision = gains[j] ** 2 + penalty
-            centre, width = gains[j] * signals[j] / precision, math.sqrt(variance / precision)
-            misfit = signals[j] * penalty / precision
-            shrinkage = 0.0 if scales_with_noise else penalty / precision
-            drift = (1 - shrinkage) * width * point[j] - 2 * shrinkage * centre
-            value += math.log(width)
-            by_log_sd += 1 - shrinkage
-        z, error = centre + width * point[j], misfit - gains[j] * width * point[j]
-        value -= (error * error / variance + prior_precision * z * z) / 2
-        by_z = gains[j] * error / variance - prior_precision * z
-        gradient[j] = width * by_z
-        by_log_sd += error * error / variance + by_z * drift
-        squares, drifts, pulls[j] = squares + z * z, drifts + z * drift, z * width
-        if scales_with_noise and j >= n_flat:
-            value -= log_sd
-            by_log_sd += prior_precision * z * z - 1
-    if len(heights) > 1:  # Exchange the prior at the anchor for the mixture over widths.
-        log_mixture, precision = _over_widths(squares, heights, precisions)
-        value += log_mixture + squares / prior_variance / 2
-        by_log_sd -= (precision - 1 / prior_variance) * drifts
-        for j in range(size):
-            gradient[j] -= (precision - 1 / prior_variance) * pulls[j]
-    if is_known:
-        return value
-    log_prior, its_slope = compiled_sd_density(noise_form, np.float64(log_sd))
-    gradient[size] = log_sd_scale * (by_log_sd + its_slope)
-    return value + log_prior
+        inverse = 1 / (gains[j] ** 2 + penalty * (j >= n_flat))
+        z = gains[j] * signals[j] * inverse + anchor_sd * math.sqrt(inverse) * point[j]
+        level, squares = level + level_form[j] * z, squares + z * z * (j >= n_flat)
+        gradient[j] = inverse  # kept for the second pass
+    precision = math.exp(-2 * log_prior_sd)
+    log_mixture, mean_precision = _over_widths(precision * squares, heights, precisions)
+    precision *= mean_precision
+    value += log_mixture - (size - n_flat) * log_prior_sd - count * s
+    value -= (residual / variance + level * level) / 2
+    by_u = precision * squares - (size - n_flat)
+    by_s = residual / variance - count + scales_with_noise * by_u
+
+    for j in range(size):
+        inverse = gradient[j]
+        centre, sd = gains[j] * signals[j] * inverse, anchor_sd * math.sqrt(inverse)
+        step, shrinkage = sd * point[j], penalty * (j >= n_flat) * inverse
+        error = signals[j] * shrinkage - gains[j] * step
+        value -= error * error / variance / 2
+        by_s += error * error / variance
+        by_z = gains[j] * error / variance - level * level_form[j]
+        by_z -= precision * (centre + step) * (j >= n_flat)
+        gradient[j] = sd * by_z
+        if follows_scales:  # Then z moves with u and s while the point stays.
+            value += math.log(sd)
+            drift = shrinkage * (1 + by_z * (2 * centre + step))
+            by_u += drift
+            by_s += 1 + by_z * step - (1 - scales_with_noise) * drift
+
+    if u_scale:
+        log_prior, by_prior = _compiled_sd_density(part(data, 4), np.float64(u))
+        value, gradient[size] = value + log_prior, u_scale * (by_u + by_prior)
+    if s_scale:
+        log_prior, by_prior = _compiled_sd_density(part(data, 5), np.float64(s))
+        value, gradient[-1] = value + log_prior, s_scale * (by_s + by_prior)
+    return value
+
+
+@dataclass(frozen=True, eq=False)
+class Hierarchy:
+    """What `Hierarchical` adds to a spectrum in which the level is flat."""
+
+    prior: InverseGamma
+    """On the square of the slopes' width, 1/α."""
+    level_sd: float
+    level_basis: Vector
+    """The level, less its prior mean, is level_basis·z."""
 
 
 class CompressedTarget(Target):
-    """The spectrum's z, and then ln σ, each shifted and scaled by a ridge fit at a rough σ.
+    """The spectrum's z; u = ln(width) under a `Hierarchy`; and s = ln σ unless σ is known.
 
-    With ``follows_noise`` that shift and scale move with σ. This takes out the funnel that σ has
-    when few rows are left to estimate it, but is no longer affine, so it is for samplers only.
-    The prior's width is summed out; the ridge fit is at the width ``anchor``.
+    Any other prior on the width is summed out. A ridge fit at ``width`` and a rough σ shifts and
+    scales z. With ``follows_scales`` that fit moves with u and s. This takes out the funnels that
+    they have when few rows tell of them, but is no longer affine, so it is for samplers only.
     """
 
     kernel = _log_density
@@ -100,59 +117,71 @@ class CompressedTarget(Target):
         parameters: Parameters,
         spectrum: Spectrum,
         noise: NoisePrior | float,
-        follows_noise: bool,
-        anchor: float = 1.0,
+        follows_scales: bool,
+        width: float = 1.0,
+        hierarchy: Hierarchy | None = None,
     ) -> None:
-        widths, spectrum = spectrum.widths, spectrum.at_width(anchor)
-        self.parameters, self.spectrum = parameters, spectrum
-        self.noise = noise if isinstance(noise, NoisePrior) else None
-        self.follows_noise = follows_noise
-        size, spare = len(spectrum.gains), spectrum.count - spectrum.rank
-        self.log_sd = math.log(rough_variance(spectrum, noise)) / 2
-        self.log_sd_scale = 1 / math.sqrt(2 * spare + 1) if self.noise else 1.0
-        variance = np.exp([2 * self.log_sd])
-        means, variances = spectrum.given(variance)
-        self.centres, self.widths = means[:, 0], np.sqrt(variances[:, 0])
-        penalties = spectrum.penalties(variance)[:, 0]
-        misfits = spectrum.signals * penalties / (spectrum.gains**2 + penalties)
+        self.parameters, self.spectrum, self.follows_scales = parameters, spectrum, follows_scales
+        size, n_flat, count = len(spectrum.gains), spectrum.n_flat, spectrum.count
+        variance = rough_variance(spectrum, noise)
+        self.anchors = np.log([width, math.sqrt(variance)])
+        means, variances = spectrum.given(np.array([variance]), width)
+        self.centres, self.sds = means[:, 0], np.sqrt(variances[:, 0])
 
-        constant = spectrum.log_constant + math.log(self.log_sd_scale)
-        constant -= (spectrum.count + size - spectrum.n_flat) * LOG_2PI / 2
-        constant += 0.0 if follows_noise else np.log(self.widths).sum()
-        self.data = np.concatenate(
+        # For u and s: the step, zero if it is fixed; and the power of it that PyMC declares.
+        self.scales, self.powers = np.zeros((2, 2))
+        forms, level_form = [np.zeros(0)] * 2, np.zeros(size)
+        constant = spectrum.log_constant - (count + size - n_flat) * LOG_2PI / 2
+        widths = Widths(spectrum.widths.values / width, spectrum.widths.log_weights)
+        if hierarchy:
+            self.scales[0], self.powers[0] = (4 * hierarchy.prior.shape + 2 * size) ** -0.5, -2
+            forms[0], widths = hierarchy.prior.form, ONE_WIDTH
+            level_form = hierarchy.level_basis / hierarchy.level_sd
+            constant -= n_flat * (math.log(hierarchy.level_sd) + LOG_2PI / 2)
+        if isinstance(noise, NoisePrior):
+            self.scales[1] = (2 * (count - spectrum.rank) + 1) ** -0.5
+            forms[1], self.powers[1] = noise.form, noise.declared_power
+        self.free = np.flatnonzero(self.scales)
+        constant += np.log(self.scales[self.free]).sum()
+        constant += 0.0 if follows_scales else np.log(self.sds).sum()
+        self.data = packed(
             [
-                [size, spectrum.n_flat, spectrum.scales_with_noise, follows_noise],
-                [spectrum.count, spectrum.residual, self.log_sd, self.log_sd_scale, constant],
-                [anchor],
-                self.noise.form if self.noise else np.zeros(FORM_SIZE),
-                *(spectrum.gains, spectrum.signals, self.centres, self.widths, misfits),
-                *(widths.log_joint(0.0, size), widths.values**-2),
-            ]
+                n_flat,
+                spectrum.scales_with_noise,
+                follows_scales,
+                count,
+                spectrum.residual,
+                constant,
+            ],
+            [self.anchors, self.scales],
+            [spectrum.gains, spectrum.signals, level_form],
+            [widths.log_joint(0.0, size - n_flat), widths.values**-2],
+            *forms,
         )
-        self.start = np.zeros(size + bool(self.noise))
+        self.start = np.zeros(size + len(self.free))
 
     def constrain(self, points: Matrix) -> Draws:
-        sds, steps = np.exp(self._log_sds(points)), points[:, : len(self.centres)]
-        if self.follows_noise:
-            return self.parameters.draws(self.spectrum.drawn(sds, steps), sds)
-        coefficients = self.spectrum.coefficients.at(self.centres + self.widths * steps)
-        return self.parameters.draws(coefficients, sds)
+        (widths, noise_sds), steps = np.exp(self._log_scales(points).T), points[:, : len(self.sds)]
+        if self.follows_scales:
+            coefficients = self.spectrum.drawn(noise_sds, steps, widths)
+        else:
+            coefficients = self.spectrum.coefficients.at(self.centres + self.sds * steps)
+        draws = self.parameters.draws(coefficients, noise_sds)
+        return draws | ({"precision": widths**-2} if self.scales[0] else {})
 
     def log_jacobian(self, points: Matrix) -> tuple[Vector, Matrix]:
-        assert not self.follows_noise
-        constant = self.spectrum.coefficients.inverse[1] + np.log(self.widths).sum()
-        values, gradients = np.full(len(points), constant), np.zeros_like(points)
-        if self.noise:
-            power = self.noise.declared_power
-            values += math.log(power * self.log_sd_scale) + power * self._log_sds(points)
-            gradients[:, -1] = power * self.log_sd_scale
-        return values, gradients
+        assert not self.follows_scales
+        rates, gradients = (self.powers * self.scales)[self.free], np.zeros_like(points)
+        gradients[:, len(self.sds) :] = rates
+        constant = np.log(self.sds).sum() + np.log(np.abs(rates)).sum()
+        constant += self.spectrum.coefficients.inverse[1]
+        return constant + self._log_scales(points) @ self.powers, gradients
 
     def own_axes(self) -> Matrix:
-        size, axes = len(self.widths), np.eye(len(self.start))
-        axes[:size, :size] = self.spectrum.coefficients.inverse[0] / self.widths[:, None]
+        size, axes = len(self.sds), np.eye(len(self.start))
+        axes[:size, :size] = self.spectrum.coefficients.inverse[0] / self.sds[:, None]
         return axes
 
-    def _log_sds(self, points: Matrix) -> Vector:
-        offsets = self.log_sd_scale * points[:, -1] if self.noise else np.zeros(len(points))
-        return self.log_sd + offsets
+    def _log_scales(self, points: Matrix) -> Matrix:
+        """u and s, shaped (draws, 2)."""
+        return self.anchors + points[:, len(self.sds) :] @ np.diag(self.scales)[self.free]

@@ -12,11 +12,11 @@ from bayesaudit.models.distributions.predictive import (
     LabelPredictive,
     NumericPredictive,
     Predictive,
+    inverted_cdf,
+    probit,
 )
-from bayesaudit.numerics.arrays import Matrix, Vector
+from bayesaudit.numerics.arrays import Mask, Matrix, Vector
 from bayesaudit.numerics.logspace import log_sum_exp
-
-_MAX_STEPS = 200
 
 
 def labelled(predictive: Predictive, classes: Sequence[Any]) -> LabelPredictive:
@@ -71,31 +71,19 @@ class Averaged(NumericPredictive):
         return np.stack([part.cdf(values) for part in self.parts], axis=-1) @ self.weights
 
     def quantile(self, probability: float) -> Matrix:
-        """By secants on the probit scale, where the CDF is nearly a line, within a bracket."""
-        from scipy.special import ndtri
-
-        (mean, sd), score = self._moments, ndtri(probability)
+        """By secants, as the parts give no density for one output alone."""
+        (mean, sd), score = self._moments, probit(np.array(probability))
         low, high = self._bracket(probability)
-        run = np.where(np.isfinite(sd), sd, high - low)
-        value = np.clip(mean + score * run, low, high)
-        earlier: tuple[Matrix, Matrix] | None = None
-        is_open = np.ones(value.shape, dtype=bool)
-        for step in range(_MAX_STEPS):
-            miss = ndtri(np.clip(self.cdf(value), 1e-300, 1 - 1e-16)) - score
-            low, high = np.where(miss < 0, value, low), np.where(miss > 0, value, high)
-            with np.errstate(divide="ignore", invalid="ignore"):
-                run = run if earlier is None else (value - earlier[0]) / (miss - earlier[1])
-                guess = value - miss * run
-            # Secants can crawl across the gap between two modes, so late steps take turns.
-            is_usable = (low <= guess) & (guess <= high) & (step < 8 or step % 2 == 1)
-            is_close = (np.abs(miss) < 1e-8) | (high - low <= 4 * np.spacing(np.abs(value)))
-            fallback = np.where(is_close, value, (low + high) / 2)
-            earlier = value, miss
-            value = np.where(is_open, np.where(is_usable, guess, fallback), value)
-            is_open &= ~is_close
-            if not is_open.any():
-                break
-        return value
+        spread = np.where(np.isfinite(sd), sd, high - low)
+        last: list[Matrix] = []
+
+        def secant(value: Matrix) -> tuple[Matrix, Matrix, Mask]:
+            error = probit(self.cdf(value)) - score
+            run = (value - last[0]) / (error - last[1]) if last else spread
+            last[:] = value, error
+            return error, value - error * run, np.abs(error) < 1e-8
+
+        return inverted_cdf(secant, mean + score * spread, low, high)
 
     def _bracket(self, probability: float) -> tuple[Matrix, Matrix]:
         """Cantelli's bounds, or without a variance the parts' own quantiles, which cost more."""

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from bayesaudit.errors import InputError
-from bayesaudit.numerics.arrays import Array, Matrix, Vector
+from bayesaudit.numerics.arrays import Array, Mask, Matrix, Vector
+
+_MAX_STEPS = 200
 
 
 class Predictive(ABC):
@@ -76,3 +78,34 @@ class Simulated(NumericPredictive):
         if self.density is None:
             raise InputError("Draws give no density. Use the fit's likelihood.")
         return self.density(response)
+
+
+def probit(probabilities: Array) -> Array:
+    """The normal score of each probability. On that scale, a mixture's CDF is nearly a line."""
+    from scipy.special import ndtri
+
+    return ndtri(np.clip(probabilities, 1e-300, 1 - 1e-16))
+
+
+def inverted_cdf(
+    step: Callable[[Matrix], tuple[Matrix, Matrix, Mask]], start: Matrix, low: Matrix, high: Matrix
+) -> Matrix:
+    """Quantiles that lie between ``low`` and ``high``, by quick steps that bisection safeguards.
+
+    ``step(values)`` gives their error on the `probit` scale, the next values, and which of those
+    are final.
+    """
+    value, is_open = start.clip(low, high), np.ones(start.shape, dtype=bool)
+    for count in range(_MAX_STEPS):
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            error, stepped, is_final = step(value)
+        low, high = np.where(error < 0, value, low), np.where(error > 0, value, high)
+        is_root = (np.abs(error) < 1e-11) | (high - low <= 4 * np.spacing(np.abs(value)))
+        # Steps can crawl across a gap or go to and fro, so late ones take turns with halving.
+        is_taken = (low <= stepped) & (stepped <= high) & (is_final | (count < 8 or count % 2 == 1))
+        stepped = np.where(is_taken, stepped, np.where(is_root, value, (low + high) / 2))
+        value = np.where(is_open, stepped, value)
+        is_open &= ~(is_root | (is_taken & is_final))
+        if not is_open.any():
+            break
+    return value

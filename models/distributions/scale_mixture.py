@@ -3,15 +3,13 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
-from bayesaudit.models.distributions.predictive import NumericPredictive
-from bayesaudit.numerics.arrays import Array, Matrix, Vector
+from bayesaudit.models.distributions.predictive import NumericPredictive, inverted_cdf, probit
+from bayesaudit.numerics.arrays import Array, Mask, Matrix, Vector
 from bayesaudit.numerics.blocks import CELLS_IN_CACHE, for_each_block, row_blocks
 from bayesaudit.numerics.logspace import LOG_2PI, log_sum_exp
-from bayesaudit.numerics.standard_normal import normal_cdf, normal_quantile
 
 
 def standard_log_density(scores: Array, df: float) -> Array:
@@ -79,33 +77,30 @@ class ScaleMixture(NumericPredictive):
 
     def _described(self, probabilities: list[float]) -> Matrix:
         """The mean, the sd and these quantiles, with each block's components made only once."""
-        scores = normal_quantile(probabilities)
-        if math.isfinite(self.df) and probabilities:
-            from scipy.special import stdtrit
+        from scipy.special import ndtri, stdtrit
 
-            scores = stdtrit(self.df, probabilities)
+        scores = ndtri(probabilities) if math.isinf(self.df) else stdtrit(self.df, probabilities)
         # Far nodes are there for the moments. Together they hold under 1e-12 of any tail.
         tail = min((min(each, 1 - each) for each in probabilities), default=1.0)
         is_near = self.weights > 1e-12 * tail / len(self.weights)
         near = slice(None) if is_near.all() else is_near
 
+        def describe_few(location: Matrix, scale: Matrix) -> Matrix:
+            anchor = location[:, [np.argmax(self.weights)]]  # A large offset then costs no digits.
+            offsets = location - anchor
+            mean, sd = _moments(offsets, scale, self.weights)
+            nearby = offsets[:, near], scale[:, near], self.weights[near]
+            limits = [anchor + _quantile(*nearby, score) for score in scores]
+            return np.hstack([anchor + mean, sd, *limits])
+
         def describe(_: slice, location: Matrix, scale: Matrix) -> Matrix:
             scale = np.broadcast_to(scale, location.shape)
             if len(self.weights) == 1:
                 return np.hstack([location, scale, location + scores * scale])
-            table = np.empty((len(location), 2 + len(scores)))
             # With thousands of draws, only a few rows at a time stay in the cache.
-            step = max(1, CELLS_IN_CACHE // 2 // len(self.weights))
-            # NumPy is quickest along a long last axis, which a few components would not give.
-            order: Literal["C", "F"] = "C" if len(self.weights) < step else "F"
-            for part in (slice(at, at + step) for at in range(0, len(location), step)):
-                anchor = location[part, np.argmax(self.weights)]
-                offsets = np.subtract(location[part].T, anchor, order=order)
-                scales = np.asarray(scale[part].T, order=order)
-                limits = _quantiles(offsets[near], scales[near], self.weights[near], scores)
-                shift, sd = _moments(offsets, scales, self.weights)
-                table[part] = np.column_stack([anchor + shift, sd, *(anchor + limits)])
-            return table
+            count = min(math.ceil(location.size / CELLS_IN_CACHE), len(location))
+            parts = np.array_split(location, count), np.array_split(scale, count)
+            return np.vstack([*map(describe_few, *parts)])
 
         table = self._by_block(describe, width=2 + len(scores))
         if self.df <= 2 or not self.has_variance:
@@ -115,55 +110,34 @@ class ScaleMixture(NumericPredictive):
         return table
 
 
-def _moments(offsets: Matrix, scales: Matrix, weights: Vector) -> tuple[Vector, Vector]:
-    """Of mixtures whose components are shaped (G, rows)."""
-    mean = weights @ offsets
-    deviations = offsets - mean
-    return mean, np.sqrt(weights @ np.square(deviations, out=deviations) + weights @ scales**2)
+def _moments(locations: Matrix, scales: Matrix, weights: Vector) -> tuple[Matrix, Matrix]:
+    """The mean and sd, each shaped (n, 1), of normal mixtures whose components are (n, G)."""
+    mean = locations @ weights[:, None]
+    return mean, np.sqrt(((locations - mean) ** 2 + scales**2) @ weights[:, None])
 
 
-def _quantiles(offsets: Matrix, scales: Matrix, weights: Vector, scores: Vector) -> Matrix:
-    """Where each mixture's CDF is the standard normal's at each score: shape (scores, rows)."""
-    mean, sd = _moments(offsets, scales, weights)
-    # All at once, and each in the lower tail, where the CDF keeps its digits.
-    signs = np.where(scores > 0, -1.0, 1.0)[:, None]
-    lower = signs * scores[:, None]
-    mirrored = offsets * signs[..., None]
-    return signs * _solve(mirrored, scales, weights, lower, signs * mean + lower * sd)
-
-
-def _solve(offsets: Array, scales: Matrix, weights: Vector, score: Matrix, start: Matrix) -> Matrix:
-    """Halley's method on the normal score of the CDF, where a mixture is nearly a line.
+def _quantile(locations: Matrix, scales: Matrix, weights: Vector, score: float) -> Matrix:
+    """Where each mixture's CDF is the standard normal's at ``score``, by Halley's method.
 
     From the normal of the same mean and sd, one step is usually enough.
     """
-    own = offsets + score[..., None] * scales
-    low, high = own.min(axis=1), own.max(axis=1)
-    value, inverse = start.clip(low, high), 1 / scales
-    for step in range(200):
-        scores = np.subtract(value[:, None], offsets, out=own)
-        scores *= inverse
-        reached = normal_quantile((weights @ normal_cdf(scores)).clip(1e-300, 1 - 1e-16))
-        miss, stretch = reached - score, np.exp(0.5 * reached**2)
-        densities = np.square(scores)
-        np.exp(np.multiply(densities, -0.5, out=densities), out=densities)
-        densities *= inverse
-        scores *= densities
-        scores *= inverse
-        low, high = np.where(miss < 0, value, low), np.where(miss > 0, value, high)
-        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            slope = weights @ densities * stretch
-            bend = miss * (reached - weights @ scores * stretch / slope**2) / 2
-            stepped = value - miss / slope / (1 - bend.clip(-0.5, 0.5))
-        is_inside = (low <= stepped) & (stepped <= high)
+    from scipy.special import ndtr
+
+    if score > 0:  # The CDF keeps its digits in the lower tail.
+        return -_quantile(-locations, scales, weights, -score)
+    column, inverse = weights[:, None], 1 / scales
+
+    def halley(value: Matrix) -> tuple[Matrix, Matrix, Mask]:
+        scores = (value - locations) * inverse
+        reached = probit(ndtr(scores) @ column)
+        error, stretch = reached - score, np.exp(0.5 * reached**2)
+        densities = np.exp(-0.5 * scores**2) * inverse
+        gradient = densities @ column * stretch
+        curvature = reached - (scores * densities * inverse) @ column * stretch / gradient**2
+        correction = error * curvature / 2
         # Halley's error is of the third order, so from this near the step itself is the answer.
-        is_settled = is_inside & (np.abs(miss) < 5e-4) & (np.abs(bend) < 1e-5)
-        if is_settled.all():
-            return stepped
-        is_root = (np.abs(miss) < 1e-11) | (high - low <= 4 * np.spacing(np.abs(value)))
-        # Steps can go to and fro across a narrow component, so late ones take turns with halving.
-        is_taken = is_settled | (is_inside & (step < 8 or step % 2 == 1))
-        value = np.where(is_taken, stepped, np.where(is_root, value, (low + high) / 2))
-        if (is_settled | is_root).all():
-            break
-    return value
+        is_final = (np.abs(error) < 5e-4) & (np.abs(correction) < 1e-5)
+        return error, value - error / gradient / (1 - correction.clip(-0.5, 0.5)), is_final
+
+    (mean, sd), own = _moments(locations, scales, weights), locations + score * scales
+    return inverted_cdf(halley, mean + score * sd, own.min(1)[:, None], own.max(1)[:, None])

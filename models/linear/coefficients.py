@@ -8,11 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
-from bayesaudit.numerics.arrays import Mask, Matrix, Positions, Vector
+from bayesaudit.numerics.arrays import Mask, Matrix, Vector
 from bayesaudit.numerics.sparse import thrifty
-
-# Above this many coefficients, it pays to find out whether the basis is nearly diagonal.
-_MANY = 64
 
 
 def with_ones(predictors: Matrix, has_intercept: bool) -> Matrix:
@@ -72,51 +69,29 @@ class Coefficients:
         """The coefficients as written, for each row of ``points``."""
         return self.centre + points @ self.basis.T
 
-    def turned(self, axes: Matrix) -> Coefficients:
-        """The same coefficients in coordinates x, where z = axes·x. ``axes`` is used up."""
-        level_basis = self.level_basis @ axes
-        if (mixed := self._mixed) is None:
-            basis = self.basis @ axes
-        else:
-            basis, rows = axes, self.basis[mixed] @ axes
-            basis *= self.basis.diagonal()[:, None]
-            basis[mixed] = rows
-        return replace(self, basis=basis, level_basis=level_basis)
-
-    @cached_property
-    def _mixed(self) -> Positions | None:
-        """Of a large, nearly diagonal basis, as most priors have: the rows that are not."""
-        if not _MANY < len(self.basis) == self.basis.shape[1]:
-            return None
-        entries = np.count_nonzero(self.basis, axis=1)
-        mixed = np.flatnonzero(entries > (self.basis.diagonal() != 0))
-        return mixed if 2 * len(mixed) < len(entries) else None
+    def rotated(self, axes: Matrix) -> Coefficients:
+        """The same coefficients in coordinates x, where z = axes·x."""
+        return replace(self, basis=thrifty(self.basis) @ axes, level_basis=self.level_basis @ axes)
 
     def regression(self, statistics: SufficientStatistics) -> tuple[Matrix, Vector]:
         """A and r such that the summarised rows' sum of squared residuals is ‖r − A·z‖²."""
         factor = statistics.factor_about(self.origin)
         predictors, first = factor[:, 1:-1], self.slopes.start
-        if (mixed := self._mixed) is None:
-            matrix = predictors @ self.basis[first:]
-        else:
-            mixed, diagonal = mixed[mixed >= first], self.basis.diagonal().copy()
-            diagonal[mixed] = 0.0
-            matrix = predictors[:, mixed - first] @ self.basis[mixed]
-            matrix[:, first:] += predictors * diagonal[first:]
+        matrix = predictors @ thrifty(self.basis[first:])
         response = factor[:, -1] - predictors @ self.centre[first:]
         # In the factor, the column of ones has only its first entry.
         matrix[0] += factor[0, 0] * self.level_basis
         response[0] -= factor[0, 0] * self.level
         return matrix, response
 
-    def fitted(self, predictors: Matrix, most: int | None = None) -> tuple[Vector, Matrix]:
+    def fitted(self, predictors: Matrix, count: int | None = None) -> tuple[Vector, Matrix]:
         """a and B such that the rows' fitted values, less the origin's response, are a + B·z.
 
-        B has only its first ``most`` columns, if that is given.
+        B has only its first ``count`` columns, if that is given.
         """
         shifted = thrifty(predictors - self.origin[:-1])
-        loadings = shifted @ self.basis[self.slopes, :most]
-        loadings += self.level_basis[:most]
+        loadings = shifted @ self.basis[self.slopes, :count]
+        loadings += self.level_basis[:count]
         return shifted @ self.centre[self.slopes] + self.level, loadings
 
     @cached_property

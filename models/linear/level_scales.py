@@ -17,7 +17,7 @@ from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.formula.effects import with_simpler_effects
 from bayesaudit.models.priors.default import level_column, noise_unit
 from bayesaudit.numerics.arrays import Matrix, Positions, Vector
-from bayesaudit.numerics.linear_algebra import solve_triangular, triangular
+from bayesaudit.numerics.linear_algebra import triangular, triangular_inverse
 from bayesaudit.numerics.logspace import log_sum_exp
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ def _whitened(terms: list[Matrix], ratios: Vector, response: Vector) -> list[Mat
     for at, own in enumerate(alone):
         cov = np.sum(spreads[:at] + spreads[at + 1 :], axis=0)
         cov[np.diag_indices_from(cov)] += max(1.0, _MIN_SHARE * cov.trace())
-        alone[at] = solve_triangular(np.linalg.cholesky(cov), own, lower=True)
+        alone[at] = triangular_inverse(np.linalg.cholesky(cov)) @ own
     return alone
 
 
@@ -108,7 +108,7 @@ def _matched(columns: Matrix, count: int, noise: float | None) -> tuple[float, f
         return 1.0, 1.0
     gains, total = gains[is_seen], response @ response
     squares = (response @ term @ axes)[is_seen] ** 2 / gains
-    residual, spare = max(total - squares.sum(), _MIN_SHARE * total), max(count - len(gains), 0)
+    residual, df = max(total - squares.sum(), _MIN_SHARE * total), max(count - len(gains), 0)
     shares = 1 / (1 + np.outer(np.exp(log_g), gains))
     misfits, log_dets = residual + shares @ squares, np.log(shares).sum(axis=1)
 
@@ -119,8 +119,8 @@ def _matched(columns: Matrix, count: int, noise: float | None) -> tuple[float, f
 
     if noise is None:
         # The σ² that is best with the effects' sd held fixed, where their ratio comes to g.
-        variances = (residual + shares**2 @ squares) / (spare + shares.sum(axis=1))
-        given_sd = log_evidence(variances, spare + np.vecdot(shares, shares))
+        variances = (residual + shares**2 @ squares) / (df + shares.sum(axis=1))
+        given_sd = log_evidence(variances, df + np.vecdot(shares, shares))
         given_g = log_evidence(misfits / count, count)
     else:
         variances = np.full(len(log_g), noise)

@@ -17,9 +17,8 @@ from bayesaudit.numerics.linear_algebra import column_norms, triangular, triangu
 
 MAX_ITER = 5000
 TOLERANCE = 1e-9
-_FINER = np.linspace(0, 1, 33)
-_ROWS_FOR_THE_NOISE = 8
-_MAX_AT_FIRST = 300
+_MIN_RESIDUAL_DF = 8
+_MAX_STARTING_COLUMNS = 300
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,38 +54,40 @@ def shared_maximum(unit: Spectrum, noise_sd: float | None, max_iter: int, tol: f
         _check_noise(floor, floor + signals.sum(), count == unit.rank)
 
     def profile(log_penalties: Vector) -> tuple[Vector, Vector, Vector]:
-        """The log evidence up to a constant, its slope in ln λ, and σ²."""
+        """The log evidence up to a constant, its gradient in ln λ, and σ²."""
         ratios = gains * np.exp(-log_penalties[:, None])
         shrinkage = 1 / (1 + ratios)
         squares = floor + shrinkage @ signals
         variance = squares / count if noise_sd is None else np.full(len(squares), noise_sd**2)
         value = -np.log1p(ratios).sum(axis=1) - squares / variance - count * np.log(variance)
-        slope = (ratios * shrinkage * (1 - signals * shrinkage / variance[:, None])).sum(axis=1)
-        return value / 2, slope / 2, variance
+        gradient = (ratios * shrinkage * (1 - signals * shrinkage / variance[:, None])).sum(axis=1)
+        return value / 2, gradient / 2, variance
 
     log_penalty, iterations, converged = math.inf, 0, True
     if rank:
         # From a penalty that even a nearly perfect fit can't feel, to one that leaves no slopes.
         grid = np.arange(math.log(gains[-1]) - 80, math.log(gains[0]) + 25, 0.5)
-        values, slopes, _ = profile(grid)
-        peaks = np.flatnonzero((slopes > 0) & (np.append(slopes[1:], 0.0) <= 0))
+        values, gradients, _ = profile(grid)
+        peaks = np.flatnonzero((gradients > 0) & (np.append(gradients[1:], 0.0) <= 0))
         if noise_sd is None and rank >= (rows := count - unit.n_flat):
             # Where the columns can fit every row, a peak that leaves few rows has fitted the noise.
             determined = (gains / (gains + np.exp(grid[peaks, None]))).sum(axis=1)
-            peaks = peaks[rows - determined >= min(rows / 2, _ROWS_FOR_THE_NOISE)]
+            peaks = peaks[rows - determined >= min(rows / 2, _MIN_RESIDUAL_DF)]
         if not len(peaks):
             held = _mean_noise(gains, signals, np.exp(-grid))
             return replace(shared_maximum(unit, held, max_iter, tol), holds_noise=True)
         if (best := peaks[np.argmax(values[peaks])]) < len(grid) - 1:
-            # Finer scans close in on where the slope is zero. SciPy's solvers are slow to import.
-            ends = slice(best, best + 2)
-            while (width := np.ptp(grid[ends])) ** 2 > tol and iterations < max_iter:
-                grid, iterations = grid[ends][0] + width * _FINER, iterations + 1
-                slopes = profile(grid)[1]
-                turn = int(np.argmax(np.append(slopes[1:-1], 0.0) <= 0))
-                ends = slice(turn, turn + 2)
-            log_penalty = float(np.interp(0.0, -slopes[ends], grid[ends]))
-            converged = bool(width**2 <= tol)  # which bounds the error of that straight line
+            from scipy.optimize import brentq
+
+            log_penalty, search = brentq(
+                lambda at: profile(np.array([at]))[1][0],
+                *grid[best : best + 2],
+                xtol=tol,
+                maxiter=max_iter,
+                full_output=True,
+                disp=False,
+            )
+            iterations, converged = search.iterations, search.converged
     variance = float(profile(np.array([log_penalty]))[2][0])
     variances = np.full(len(unit.gains) - unit.n_flat, variance * math.exp(-log_penalty))
     return Maximum(variances, variance, iterations, converged)
@@ -125,7 +126,7 @@ def relevance_maximum(data: Centred, noise_sd: float | None, max_iter: int, tol:
     # Each slope's prior variance over σ², starting where it alone could explain the response.
     ratios = np.where(lengths > 0, float(count), 0.0)
     # Of very many columns only the likeliest begin, as a sweep costs the cube of their number.
-    ratios[np.argsort(-np.abs(data.rotated @ columns))[max(count, _MAX_AT_FIRST) :]] = 0.0
+    ratios[np.argsort(-np.abs(data.rotated @ columns))[max(count, _MAX_STARTING_COLUMNS) :]] = 0.0
     rows, total = count - data.has_intercept, data.rotated @ data.rotated
 
     iterations, change, determined = 0, math.inf, np.zeros(width)

@@ -75,9 +75,9 @@ class NoisePosterior(ABC):
         return float(self.determined[self.spectrum.n_flat :].sum())
 
     @cached_property
-    def counts(self) -> Mask:
-        """Which nodes the posterior itself needs."""
-        return _counts(self.log_weights, self.variances, self.widths)
+    def is_relevant(self) -> Mask:
+        """Which nodes the posterior itself needs, as opposed to a new row."""
+        return _is_relevant(self.log_weights, self.variances, self.widths)
 
     @cached_property
     def _likely(self) -> Spectrum:
@@ -85,12 +85,16 @@ class NoisePosterior(ABC):
         prior = self.spectrum.widths
         if len(prior) == 1:
             return self.spectrum
-        kept = np.isin(prior.values, self.widths[self.counts])
+        kept = np.isin(prior.values, self.widths[self.is_relevant])
         return replace(self.spectrum, widths=Widths(prior.values[kept], prior.log_weights[kept]))
 
     def few_nodes(self, count: int) -> tuple[Vector, Vector, Vector]:
         """Variances, widths and weights: at most ``count`` nodes for each width that counts."""
-        return self.variances[self.counts], self.widths[self.counts], self.weights[self.counts]
+        return (
+            self.variances[self.is_relevant],
+            self.widths[self.is_relevant],
+            self.weights[self.is_relevant],
+        )
 
     def sample_widths(self, rng: np.random.Generator, sds: Vector) -> Vector | float:
         """A draw of the width given each σ."""
@@ -188,7 +192,9 @@ class LatticeNoise(UnknownNoise):
         nodes = np.broadcast_arrays(np.exp(2 * self.grid.nodes), spectrum.widths.values[:, None])
         self._is_node = np.ones(table.shape, dtype=bool)
         if is_mixture:
-            self._is_node = _counts(table, *nodes) | (table == table.max(axis=1, keepdims=True))
+            self._is_node = _is_relevant(table, *nodes) | (
+                table == table.max(axis=1, keepdims=True)
+            )
         self.variances, self.widths = (each[self._is_node] for each in nodes)
         self.log_weights = table[self._is_node]
         if spectrum.count == spectrum.rank:
@@ -273,7 +279,7 @@ class LatticeNoise(UnknownNoise):
         return np.exp(chosen + width * rng.uniform(-0.5, 0.5, size))
 
 
-def _counts(log_weights: Array, variances: Array, widths: Array) -> Mask:
+def _is_relevant(log_weights: Array, variances: Array, widths: Array) -> Mask:
     """Which nodes hold a share of the mass, or of a variance, that is more than rounding."""
     peak = np.argmax(log_weights)
     heights = log_weights - log_weights.flat[peak]
@@ -300,8 +306,8 @@ def rough_variance(spectrum: Spectrum, noise: NoisePrior | float) -> float:
     """A σ² to start from."""
     if not isinstance(noise, NoisePrior):
         return noise**2
-    spare = spectrum.count - spectrum.rank
-    return spectrum.residual / spare if spectrum.residual else math.exp(2 * noise.form[-1])
+    df = spectrum.count - spectrum.rank
+    return spectrum.residual / df if spectrum.residual else math.exp(2 * noise.form[-1])
 
 
 def log_conjugate_mean(noise: NoisePrior | float, count: int, misfit: Any) -> Any:

@@ -67,7 +67,7 @@ class RegressionPrior:
         return isinstance(self.noise, NoisePrior) and not isinstance(self.noise, InverseGamma)
 
     def sample(self, rng: np.random.Generator, size: int) -> tuple[Matrix, Vector]:
-        """Draws of the coefficients and of σ, where the belief is proper."""
+        """Draws of the coefficients and of σ, where the prior is proper."""
         noise = self.noise
         sds = noise.sample(rng, size) if isinstance(noise, NoisePrior) else np.full(size, noise)
         points = rng.standard_normal((size, len(self.coefficients.centre)))
@@ -120,12 +120,12 @@ def regression_prior(
     design: Design,
     statistics: SufficientStatistics,
 ) -> RegressionPrior:
-    """The belief that a model's ``prior`` and ``noise_sd`` stand for on these rows."""
+    """The definite prior that a model's ``prior`` and ``noise_sd`` stand for on these rows."""
     known = None if noise_sd is None else float(noise_sd)
     width, first = len(design.columns), int(design.has_intercept)
     match prior:
         case None:
-            return _default_belief(known, design, statistics)
+            return _default_prior(known, design, statistics)
         case Normal() | NormalInverseGamma():
             given = known or prior.noise
             if given is None:
@@ -164,7 +164,7 @@ def regression_prior(
     raise InputError(f"{prior!r} is not a prior for a regression. See ba.priors.")
 
 
-def _default_belief(
+def _default_prior(
     noise_sd: float | None, design: Design, statistics: SufficientStatistics
 ) -> RegressionPrior:
     scale, noise = default_scales(noise_sd, design, statistics)

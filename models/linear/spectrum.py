@@ -23,7 +23,7 @@ from bayesaudit.numerics.logspace import LOG_2PI, log_sum_exp
 class Spectrum:
     """The rows amount to signalⱼ ~ N(gainⱼ·zⱼ, σ²), and count − rank numbers of pure noise.
 
-    The prior on z is the belief's: flat, N(0, width²) or N(0, σ²), each zⱼ on its own. Directions
+    The prior on z is flat, N(0, width²) or N(0, σ²), each zⱼ on its own. Directions
     that the rows do not see come last, with no gain and no signal. A node is a σ² and a width.
     """
 
@@ -43,16 +43,22 @@ class Spectrum:
     widths: Widths = ONE_WIDTH
 
     @classmethod
-    def of(cls, belief: RegressionPrior, statistics: SufficientStatistics) -> Spectrum:
+    def of(cls, prior: RegressionPrior, statistics: SufficientStatistics) -> Spectrum:
         """Substitution takes out the flat directions, and one SVD diagonalises the rest."""
-        prior, flat, width = belief.coefficients, belief.n_flat, len(statistics.origin) - 1
+        coefficients, flat, width = prior.coefficients, prior.n_flat, len(statistics.origin) - 1
         with within_memory():  # Ask for the axes and some working room before any work is done.
-            np.empty((len(prior.basis) * 5 // 4, prior.basis.shape[1]))
-        matrix, response = prior.regression(statistics)
+            np.empty((len(coefficients.basis) * 5 // 4, coefficients.basis.shape[1]))
+        matrix, response = coefficients.regression(statistics)
         size, seen = matrix.shape[1], statistics
-        if size < len(prior.centre):  # Some slopes are pruned.
-            seen = statistics.selected(np.flatnonzero(prior.varies[prior.slopes]).tolist())
-        rank = rank_of(seen, size - prior.has_intercept, prior.has_intercept) if size else 0
+        if size < len(coefficients.centre):  # Some slopes are pruned.
+            seen = statistics.selected(
+                np.flatnonzero(coefficients.varies[coefficients.slopes]).tolist()
+            )
+        rank = (
+            rank_of(seen, size - coefficients.has_intercept, coefficients.has_intercept)
+            if size
+            else 0
+        )
         if rank < flat:
             raise InputError("These rows leave a coefficient with a flat prior undetermined.")
         # The factor's last row is the residual itself: keep it clear of any rounding below.
@@ -70,23 +76,23 @@ class Spectrum:
         gains[flat:rank], signals[flat:rank] = values[: rank - flat], rotated[: rank - flat]
         left_over = rotated[rank - flat :]
         residual = residual + float(left_over @ left_over) if statistics.count > rank else 0.0
-        log_constant = statistics.log_weight / 2 + belief.log_flat_density
+        log_constant = statistics.log_weight / 2 + prior.log_flat_density
         if flat:
             axes[:flat, :flat] = inverse = triangular_inverse(matrix[:flat, :flat].T).T
             axes[:flat, flat:] = -inverse @ matrix[:flat, flat:] @ axes[flat:, flat:]
             gains[:flat], signals[:flat] = 1.0, response[:flat]
             log_constant += float(np.log(np.abs(inverse.diagonal())).sum())
         return cls(
-            prior.turned(axes),
+            coefficients.rotated(axes),
             gains,
             signals,
             residual,
             statistics.count,
             rank,
             flat,
-            belief.scales_with_noise,
+            prior.scales_with_noise,
             log_constant,
-            widths=belief.widths,
+            widths=prior.widths,
         )
 
     @cached_property
@@ -110,8 +116,7 @@ class Spectrum:
 
     def log_likelihood(self, variances: Vector) -> Vector:
         """ln p(y | σ²), the coefficients and the width integrated out, for each of G values."""
-        each = self.by_width(variances)
-        return each[0] if len(each) == 1 else log_sum_exp(each, 0)
+        return log_sum_exp(self.by_width(variances), 0)
 
     def by_width(self, variances: Vector) -> Matrix:
         """ln p(y, width | σ²), shaped (W, G)."""
@@ -126,12 +131,12 @@ class Spectrum:
         return constants - ((self.count - self.n_flat) * LOG_2PI + seen + unseen) / 2
 
     def given(
-        self, variances: Vector, widths: Vector | float = 1.0, most: int | None = None
+        self, variances: Vector, widths: Vector | float = 1.0, count: int | None = None
     ) -> tuple[Matrix, Matrix]:
-        """The posterior means and variances of the first ``most`` z at each node, shaped (k, G)."""
-        gains = self.gains[:most, None]
-        precisions = gains**2 + self.penalties(variances, widths, most)
-        return gains * self.signals[:most, None] / precisions, variances / precisions
+        """Posterior means and variances of the first ``count`` z at each node, shaped (k, G)."""
+        gains = self.gains[:count, None]
+        precisions = gains**2 + self.penalties(variances, widths, count)
+        return gains * self.signals[:count, None] / precisions, variances / precisions
 
     def drawn(self, sds: Vector, normals: Matrix, widths: Vector | float = 1.0) -> Matrix:
         """The coefficients as written, from each draw's node and standard normals, (draws, k)."""
@@ -156,8 +161,8 @@ class Spectrum:
         return seen @ means[:rank], total
 
     def penalties(
-        self, variances: Vector, widths: Vector | float = 1.0, most: int | None = None
+        self, variances: Vector, widths: Vector | float = 1.0, count: int | None = None
     ) -> Matrix:
-        """σ² over the prior variance of the first ``most`` z, shaped (k, G): a ridge penalty."""
+        """σ² over the prior variance of the first ``count`` z, shaped (k, G): a ridge penalty."""
         scales = np.ones_like(variances) if self.scales_with_noise else variances
-        return scales / widths**2 / self.prior_variances[:most, None]
+        return scales / widths**2 / self.prior_variances[:count, None]

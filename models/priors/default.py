@@ -56,34 +56,37 @@ variances rise, so that the tail only doubles the prior's variance."""
 
 
 def default_root(
-    design: Design, summary: SufficientStatistics, slope_sd: float = 2.5, level_sd: float = LEVEL_SD
+    design: Design,
+    statistics: SufficientStatistics,
+    slope_sd: float = 2.5,
+    level_sd: float = LEVEL_SD,
 ) -> Matrix:
     """B such that B·z, with z standard normal, is the default prior at a width of 1.
 
     ``slope_sd`` is the sd of a level's effect, and of a slope for one sd of its column. Each effect
     is taken net of the simpler ones in its variables, so that no origin or baseline matters.
 
-    The p predictors are the first columns of ``summary``. B has p + 1 rows, the coefficients of
-    [1, predictors − summary.origin], and a column for each parameter; a term's columns are where
+    The p predictors are the first columns of ``statistics``. B has p + 1 rows, the coefficients of
+    [1, predictors − statistics.origin], and a column for each parameter; a term's columns are where
     its coefficients are. B need not be triangular. Column `level_column` is the constant.
     """
     width, first, level = len(design.columns), int(design.has_intercept), level_column(design)
     root = np.eye(width + 1, width + first, first - 1)
-    slopes, divisor = root[1:, first:], _divisor(design, summary)
+    slopes, divisor = root[1:, first:], _divisor(design, statistics)
     if design.is_plain:
-        sds = summary.sizes(design.has_intercept)[:width] / divisor
-        slopes *= slope_sd / _or_else(sds, np.abs(summary.mean[:width]))
+        sds = statistics.sizes(design.has_intercept)[:width] / divisor
+        slopes *= slope_sd / _or_else(sds, np.abs(statistics.mean[:width]))
     else:
-        _standardise(slopes, design, summary)
+        _standardise(slopes, design, statistics)
         slopes *= slope_sd
     if first:
-        root[0, 0], root[0, 1:] = level_sd, -summary.offset[:width] @ slopes
+        root[0, 0], root[0, 1:] = level_sd, -statistics.offset[:width] @ slopes
         return root
     if level is not None:
         constant = slopes[:, level] / slope_sd
-        slopes -= np.outer(constant, summary.mean[:width] @ slopes)
+        slopes -= np.outer(constant, statistics.mean[:width] @ slopes)
         slopes[:, level] = level_sd * constant
-    root[0] = summary.origin[:width] @ slopes
+    root[0] = statistics.origin[:width] @ slopes
     return root
 
 
@@ -95,28 +98,28 @@ def level_column(design: Design) -> int | None:
     return int(effects[0].columns) if effects and not effects[0].factors else None
 
 
-def response_scales(design: Design, summary: SufficientStatistics) -> Vector:
+def response_scales(design: Design, statistics: SufficientStatistics) -> Vector:
     """Each response's sd, or root mean square where no constant is fitted."""
-    sizes = summary.sizes(level_column(design) is not None)[len(design.columns) :]
+    sizes = statistics.sizes(level_column(design) is not None)[len(design.columns) :]
     for name, size in zip(design.responses, sizes, strict=True):
         if not size:
-            cause = "there is only one row" if summary.count == 1 else f"'{name}' is constant"
+            cause = "there is only one row" if statistics.count == 1 else f"'{name}' is constant"
             raise InputError(
                 f"The default prior takes its scale from the sd of '{name}', but {cause}. "
                 "Give a prior, such as ba.priors.NormalInverseGamma(mean, cov, shape, scale)."
             )
-    return sizes / _divisor(design, summary)
+    return sizes / _divisor(design, statistics)
 
 
-def noise_unit(summary: SufficientStatistics) -> float:
+def noise_unit(statistics: SufficientStatistics) -> float:
     """σ over the noise sd of a row of average weight, so that the weights' units cancel."""
-    return math.sqrt(summary.total_weight / summary.count)
+    return math.sqrt(statistics.total_weight / statistics.count)
 
 
-def _divisor(design: Design, summary: SufficientStatistics) -> float:
+def _divisor(design: Design, statistics: SufficientStatistics) -> float:
     """What makes a column's size its sd; or its root mean square, where no constant is fitted."""
-    spare = max(summary.count - (level_column(design) is not None), 1)
-    return noise_unit(summary) * math.sqrt(spare)
+    df = max(statistics.count - (level_column(design) is not None), 1)
+    return noise_unit(statistics) * math.sqrt(df)
 
 
 def _or_else(sds: ArrayLike, values: ArrayLike) -> Vector:
@@ -124,12 +127,12 @@ def _or_else(sds: ArrayLike, values: ArrayLike) -> Vector:
     return np.where(sds, sds, np.where(values, values, 1.0))
 
 
-def _standardise(slopes: Matrix, design: Design, summary: SufficientStatistics) -> None:
+def _standardise(slopes: Matrix, design: Design, statistics: SufficientStatistics) -> None:
     """From the identity, to the coefficients of each effect's residual, scaled to an sd of 1."""
     width, is_centred = len(slopes), level_column(design) is not None
-    sizes, divisor = summary.sizes(is_centred)[:width], _divisor(design, summary)
-    columns = summary.of_columns(is_centred)[:, :width] * (sizes > 0)
-    means, rounding = summary.mean[:width].copy(), summary.rounding[:width] + ROUNDING * sizes
+    sizes, divisor = statistics.sizes(is_centred)[:width], _divisor(design, statistics)
+    columns = statistics.of_columns(is_centred)[:, :width] * (sizes > 0)
+    means, rounding = statistics.mean[:width].copy(), statistics.rounding[:width] + ROUNDING * sizes
     changed = write_effects(design.effects, slopes)
     mixing = slopes[:, changed]
     columns[:, changed], means[changed] = columns @ mixing, means @ mixing

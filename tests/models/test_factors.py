@@ -26,20 +26,14 @@ def test_a_factor_is_triangular_and_keeps_the_cross_product(height, width):
 
 
 @quickly
-@given(size=st.sampled_from([1, 5, 64, 65, 150]), batch=st.sampled_from([(), (2,), (20,)]))
-def test_triangles_are_inverted_and_solved_in_any_units(size, batch):
+@given(size=st.sampled_from([1, 5, 64, 260]), batch=st.sampled_from([(), (2,), (20,)]))
+def test_triangles_are_inverted_in_any_units(size, batch):
     rng = np.random.default_rng(0)
     plain = np.tril(rng.normal(size=(*batch, size, size))) / size + 3 * np.eye(size)
     units = 10 ** rng.uniform(-9, 9, size)
     inverse = factors.triangular_inverse(units[:, None] * plain)
     assert not np.triu(inverse, 1).any()
     assert np.abs(inverse * units @ plain - np.eye(size)).max() < 1e-14
-
-    lower, wanted = units[:, None] * plain.reshape(-1, size, size)[0], rng.normal(size=size)
-    found = factors.solve_triangular(lower, lower @ wanted, lower=True)
-    np.testing.assert_allclose(found, wanted, atol=1e-13)
-    found = factors.solve_triangular(lower.T, wanted / units @ lower)
-    np.testing.assert_allclose(found * units, wanted, atol=1e-13)
 
 
 @pytest.mark.parametrize("size", [20, 300])

@@ -60,11 +60,13 @@ def _ceilings(
     factor = triangular(
         np.column_stack([matrix[:, order], response]), 1e-100 * np.eye(len(order) + 1)
     )
-    spare = count - np.arange(len(order) + 1)
-    log_gammas = np.array([math.lgamma((each - 1) / 2) if each > 1 else np.inf for each in spare])
+    residual_df = count - np.arange(len(order) + 1)
+    log_gammas = np.array(
+        [math.lgamma((each - 1) / 2) if each > 1 else np.inf for each in residual_df]
+    )
 
     def score(subsets: Positions, log_det: Matrix, residual: Matrix) -> Vector:
-        left, halves = spare[ranks[subsets]], residual[:, 0] / 2
+        left, halves = residual_df[ranks[subsets]], residual[:, 0] / 2
         if isinstance(noise, Exponential):
             fit = (
                 math.log(noise.rate / 2)
@@ -89,14 +91,14 @@ def _under_gaussian_prior(
     wanted: Mask | None = None,
 ) -> Vector:
     """With z ~ N(m, I) and R the factor of [A/σ, y/σ; I, m], p(y|σ) follows from R's diagonal."""
-    belief, count, noise = problem.prior, problem.n_rows, problem.prior.noise
-    coefficients = belief.coefficients.scaled(np.full(len(fixed + free), width))
+    prior, count, noise = problem.prior, problem.n_rows, problem.prior.noise
+    coefficients = prior.coefficients.scaled(np.full(len(fixed + free), width))
     matrix, response = coefficients.regression(problem.statistics)
     means = coefficients.centre[free]
     np.divide(means, coefficients.basis[free, free], out=means, where=means != 0)
-    pulls = matrix[:, free] * means
-    rows = np.column_stack([matrix[:, fixed + free], response + pulls.sum(axis=1)])
-    prior = np.column_stack(
+    shifts = matrix[:, free] * means
+    rows = np.column_stack([matrix[:, fixed + free], response + shifts.sum(axis=1)])
+    prior_rows = np.column_stack(
         [np.eye(matrix.shape[1]), np.concatenate([np.zeros(len(fixed)), means])]
     )
     # The prior's row for a column that is left out stays behind, as a residual of its mean.
@@ -104,15 +106,15 @@ def _under_gaussian_prior(
     left_behind = sums_over_subsets(by_term)[::-1]
 
     grid, log_sds = None, np.zeros(1)
-    if not belief.scales_with_noise and isinstance(noise, NoisePrior):
-        most = (np.linalg.norm(rows[:, -1]) + np.linalg.norm(pulls, axis=0).sum()) ** 2
+    if not prior.scales_with_noise and isinstance(noise, NoisePrior):
+        most = (np.linalg.norm(rows[:, -1]) + np.linalg.norm(shifts, axis=0).sum()) ** 2
         spectrum = problem.spectrum
         grid = NoiseGrid.covering(
             noise, count, spectrum.gains * width, spectrum.residual, float(most)
         )
         log_sds = grid.log_sd
         at_nodes = log_sd_density(noise.form, log_sds)[0] - count * log_sds
-    elif not belief.scales_with_noise and not isinstance(noise, NoisePrior):
+    elif not prior.scales_with_noise and not isinstance(noise, NoisePrior):
         log_sds = np.log([noise])
 
     def score(subsets: Positions, log_det: Matrix, residual: Matrix) -> Vector:
@@ -122,7 +124,7 @@ def _under_gaussian_prior(
         misfit = misfit[:, 0] * math.exp(2 * log_sds[0])
         return log_conjugate_mean(noise, count, misfit) - log_det[:, 0]
 
-    factors = _factors(rows / np.exp(log_sds)[:, None, None], prior)
+    factors = _factors(rows / np.exp(log_sds)[:, None, None], prior_rows)
     constant = (problem.statistics.log_weight - count * LOG_2PI) / 2
     return constant + score_subsets(factors, len(fixed), sizes, score, wanted)
 

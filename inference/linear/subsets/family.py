@@ -19,7 +19,7 @@ from bayesaudit.models.priors.gaussian import Normal, NormalInverseGamma, Zellne
 from bayesaudit.models.problem import Problem
 
 # A prior mean this many prior sds from zero would cost the shared factor six digits.
-_FARTHEST_MEAN = 1e3
+_MAX_MEAN_IN_SDS = 1e3
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +97,7 @@ class Family:
         if is_gaussian:
             mean, root = prior.sized(("Intercept",) * design.has_intercept + design.columns)
             links = (root != 0).sum(axis=0) + (root != 0).sum(axis=1)
-            is_tied = (links > 2) | (np.abs(mean) > _FARTHEST_MEAN * np.diagonal(root))
+            is_tied = (links > 2) | (np.abs(mean) > _MAX_MEAN_IN_SDS * np.diagonal(root))
             is_tied = is_tied[int(design.has_intercept) :]
             found.update(
                 at for at, own in enumerate(design.terms.values()) if is_tied[list(own)].any()

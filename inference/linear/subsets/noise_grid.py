@@ -46,13 +46,13 @@ class NoiseGrid:
         centres = [math.log(most / n_rows) / 2 if most else noise.form[5], noise.form[5]]
         fine = _STEP / 4
         t = np.arange(min(centres) - _REACH, max(centres) + _REACH, fine)
-        prior_slope, precision = log_sd_density(noise.form, t)[1], np.exp(-2 * t)
+        prior_gradient, precision = log_sd_density(noise.form, t)[1], np.exp(-2 * t)
         effective = (1 - 1 / (1 + np.outer(precision, singular**2))).sum(axis=1)
-        rise = least * precision - n_rows + prior_slope
-        fall = n_rows - effective - most * precision - prior_slope
+        rise = least * precision - n_rows + prior_gradient
+        fall = n_rows - effective - most * precision - prior_gradient
         first, start = _edges(rise, fine)
         last, stop = (len(t) - 1 - place for place in _edges(fall[::-1], fine))
-        steepest = np.abs(prior_slope[first : max(first + 1, last + 1)]).max()
+        steepest = np.abs(prior_gradient[first : max(first + 1, last + 1)]).max()
         curvature = 2 * n_rows + len(singular) + 4 * steepest + 2 * abs(noise.form[1])
         nodes = np.arange(-_MARGIN, math.ceil((t[stop] - t[start]) / _STEP) + _MARGIN + 2)
         return cls(t[start] + _STEP * nodes, math.ceil(_STEP * math.sqrt(curvature) / 0.8))
@@ -86,8 +86,8 @@ def _lagrange(divisions: int) -> Matrix:
     return np.column_stack([((points - rest) / (own - rest)).prod(axis=1) for own, rest in each])
 
 
-def _edges(slope: Vector, step: float) -> tuple[int, int]:
+def _edges(gradient: Vector, step: float) -> tuple[int, int]:
     """Where a falling lower bound on f′ reaches zero, and how far before that f is negligible."""
-    turn = max(int(np.argmax(slope <= 0)) - 1, 0)
-    drop = np.cumsum(slope[turn::-1]) * step
+    turn = max(int(np.argmax(gradient <= 0)) - 1, 0)
+    drop = np.cumsum(gradient[turn::-1]) * step
     return turn, max(turn - int(np.searchsorted(drop, _NEGLIGIBLE)) - 1, 0)

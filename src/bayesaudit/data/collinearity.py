@@ -26,13 +26,13 @@ class Dependence:
     """Where some do: the singular values and right singular vectors (rows) of the unit columns."""
 
     @classmethod
-    def of(cls, summary: SufficientStatistics, width: int, has_intercept: bool) -> Dependence:
-        """For the first ``width`` columns of the summary."""
-        triangle = summary.of_columns(has_intercept)[:width, :width]
-        is_full = _has_full_rank(summary, width, has_intercept)
+    def of(cls, statistics: SufficientStatistics, width: int, has_intercept: bool) -> Dependence:
+        """For the first ``width`` columns of the statistics."""
+        triangle = statistics.of_columns(has_intercept)[:width, :width]
+        is_full = _has_full_rank(statistics, width, has_intercept)
         if is_full and len(triangle) == width:
             return cls(width + has_intercept, ())
-        sizes, rank = summary.sizes(has_intercept)[:width], len(triangle)
+        sizes, rank = statistics.sizes(has_intercept)[:width], len(triangle)
         scaled = triangle / np.where(sizes, sizes, np.inf)
         if is_full and rank:
             _, values, right = singular(scaled, rank, np.zeros(rank))
@@ -45,15 +45,15 @@ class Dependence:
         return cls(rank + has_intercept, tuple(columns.tolist()), (values, directions))
 
 
-def rank_of(summary: SufficientStatistics, width: int, has_intercept: bool) -> int:
+def rank_of(statistics: SufficientStatistics, width: int, has_intercept: bool) -> int:
     """`Dependence.rank`, which is quicker alone where the columns outnumber the rows."""
-    if _has_full_rank(summary, width, has_intercept):
-        return min(width, len(summary.of_columns(has_intercept))) + has_intercept
-    return Dependence.of(summary, width, has_intercept).rank
+    if _has_full_rank(statistics, width, has_intercept):
+        return min(width, len(statistics.of_columns(has_intercept))) + has_intercept
+    return Dependence.of(statistics, width, has_intercept).rank
 
 
-def _has_full_rank(summary: SufficientStatistics, width: int, has_intercept: bool) -> bool:
+def _has_full_rank(statistics: SufficientStatistics, width: int, has_intercept: bool) -> bool:
     """Whether each column clearly adds to those before it, for as long as the rows last."""
-    added = summary.of_columns(has_intercept).diagonal()[:width]
-    sizes = summary.sizes(has_intercept)[: len(added)]
+    added = statistics.of_columns(has_intercept).diagonal()[:width]
+    sizes = statistics.sizes(has_intercept)[: len(added)]
     return np.count_nonzero(sizes * (added > _CLEAR * sizes)) == len(added)

@@ -1,4 +1,4 @@
-"""The one summary of the rows that every Gaussian likelihood needs. Summaries merge."""
+"""The sufficient statistics of a Gaussian likelihood, which merge from block to block."""
 
 from __future__ import annotations
 
@@ -16,17 +16,17 @@ from bayesaudit.numerics.linear_algebra import (
     column_norms,
     cross_product,
     safe_cholesky,
-    solve_triangular,
     triangular,
+    triangular_inverse,
 )
 
 if TYPE_CHECKING:
     from bayesaudit.formula.rows import Rows
 
-# Below this many operations Householder QR is as quick as the cross-product.
-_SMALL_WORK = 1e5
+# Up to this many operations Householder QR, which keeps more digits, is as quick as squaring.
+_MAX_QR_WORK = 1e5
 # NumPy is quickest along a long inner axis, which rows of this few columns would not give.
-_FEW_COLUMNS = 16
+_MAX_NARROW_COLUMNS = 16
 # The origin is the median of about so many rows.
 _PROBED_ROWS = 31
 _ROUNDING = 8 * np.finfo(np.float64).eps
@@ -56,30 +56,29 @@ class SufficientStatistics:
         origin = _typical_row(np.hstack([part[:: max(1, count // _PROBED_ROWS)] for part in parts]))
         shifted = _Shifted(parts, origin, weights)
         factor = None
-        if count * width**2 > _SMALL_WORK and count > width:
+        if count * width**2 > _MAX_QR_WORK and count > width:
             # A product gains from taller blocks than QR does.
             cells = max(4 * CELLS_IN_CACHE, 2048 * width)
             factor = shifted.cholesky(row_blocks(count, width, cells))
         if factor is None:
             blocks = row_blocks(count, width, max(CELLS_IN_CACHE, width * max(1024, 2 * width)))
-            factors = map_shares(shifted.householder, blocks)
-            factor = factors[0] if len(factors) == 1 else triangular(*factors)
+            factor = triangular(*map_shares(shifted.householder, blocks))
         return cls(count, origin, factor, 0.0 if weights is None else float(np.log(weights).sum()))
 
     @classmethod
     def of_rows(cls, rows: Rows) -> SufficientStatistics:
-        """The summary of [predictors, response]."""
+        """The statistics of [predictors, response]."""
         return cls.of(rows.predictors, rows.observed, weights=rows.weights)
 
     def merged(self, *others: SufficientStatistics) -> SufficientStatistics:
-        """The summary of all these summaries' rows."""
+        """Of all their rows together."""
         every = (self, *others)
-        origin = max(every, key=lambda summary: summary.count).origin
+        origin = max(every, key=lambda each: each.count).origin
         return SufficientStatistics(
-            sum(summary.count for summary in every),
+            sum(each.count for each in every),
             origin,
-            triangular(*(summary.factor_about(origin) for summary in every)),
-            sum(summary.log_weight for summary in every),
+            triangular(*(each.factor_about(origin) for each in every)),
+            sum(each.log_weight for each in every),
         )
 
     def factor_about(self, origin: Vector) -> Matrix:
@@ -91,12 +90,12 @@ class SufficientStatistics:
         return factor
 
     def selected(self, columns: Sequence[int]) -> SufficientStatistics:
-        """The summary of some of the k columns."""
+        """The statistics of some of the k columns."""
         factor = triangular(self.factor[:, [0, *(column + 1 for column in columns)]])
         return SufficientStatistics(self.count, self.origin[list(columns)], factor, self.log_weight)
 
     def widened(self, widening: Matrix) -> SufficientStatistics:
-        """The summary once [1, the first columns] has become [1, those columns] @ widening."""
+        """The statistics once [1, the first columns] has become [1, those columns] @ widening."""
         old = len(widening) - 1
         moved = self.factor[:, 1 : old + 1] @ widening[1:, 1:]
         origin = widening[0, 1:] + self.origin[:old] @ widening[1:, 1:]
@@ -174,7 +173,7 @@ class _Shifted:
 
     def blocks(self, blocks: Sequence[slice]) -> Iterator[Matrix]:
         widest, width = max(self.parts, key=lambda part: part.shape[1]), len(self.origin) + 1
-        by_column = width <= _FEW_COLUMNS or widest.strides[0] < widest.strides[1]
+        by_column = width <= _MAX_NARROW_COLUMNS or widest.strides[0] < widest.strides[1]
         order: Literal["C", "F"] = "F" if by_column else "C"
         buffer = np.empty((blocks[0].stop - blocks[0].start, width), order=order)
         for block in blocks:
@@ -201,8 +200,9 @@ class _Shifted:
         last = len(products) - self.parts[-1].shape[1]
         if (first := safe_cholesky(products[:last, :last])) is None or not first.diagonal().all():
             return None
-        fitted = solve_triangular(first.T, products[:last, last:], lower=True)
-        mixing = np.vstack([-solve_triangular(first, fitted), np.eye(len(products) - last)])
+        whitener = triangular_inverse(first.T)
+        fitted = whitener @ products[:last, last:]
+        mixing = np.vstack([-whitener.T @ fitted, np.eye(len(products) - last)])
 
         def with_residuals(rows: Matrix) -> Matrix:
             rows[:, last:] = residuals = rows @ mixing

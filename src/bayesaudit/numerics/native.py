@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from bayesaudit.numerics.arrays import Matrix, Vector
 from bayesaudit.numerics.compilation import Compiled, cfunc, intrinsic, jit
@@ -21,6 +22,18 @@ def kernel(function: Callable[[Vector, Vector, Vector], float]) -> Compiled:
     It must fill ``gradient``, write to nothing else (chains share ``data``), and never raise.
     """
     return cfunc(_KERNEL_SIGNATURE, error_model="numpy")(function)
+
+
+def packed(*parts: ArrayLike) -> Vector:
+    """A kernel's ``data``: where each part begins, and then the parts, flattened."""
+    flat = [np.ravel(each) for each in parts]
+    return np.concatenate([np.cumsum([len(flat) + 1, *map(len, flat)]), *flat], dtype=np.float64)
+
+
+@jit
+def part(data: Vector, at: int) -> Vector:
+    """Inside a kernel: one of the parts that were `packed`."""
+    return data[int(data[at]) : int(data[at + 1])]
 
 
 @intrinsic

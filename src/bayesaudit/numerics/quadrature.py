@@ -18,7 +18,7 @@ NEGLIGIBLE = 36.0
 
 _FIRST_STEP = 0.25
 _FIRST_MARGIN = 6.0
-_FURTHEST = 320.0  # beyond it, exp(2u) overflows
+_MAX_LOG_SCALE = 320.0  # beyond it, exp(2u) overflows
 _MAX_NODES = 20_000
 _MAX_PARTS = 48
 _GAUSS_NODES, _GAUSS_WEIGHTS = np.polynomial.legendre.leggauss(8)
@@ -61,10 +61,10 @@ def lattice(log_integrands: Callable[[Vector], Matrix], low: float, high: float)
 
     step, margin = _FIRST_STEP, _FIRST_MARGIN
     while True:
-        ends = max(low - margin, -_FURTHEST), min(high + margin, _FURTHEST)
+        ends = max(low - margin, -_MAX_LOG_SCALE), min(high + margin, _MAX_LOG_SCALE)
         ticks: Array = np.arange(int(ends[0] / step), int(ends[1] / step) + 1)
         values, heights = evaluate(ticks, step)
-        if heights[:, :: len(ticks) - 1].max() < -NEGLIGIBLE or margin > _FURTHEST:
+        if heights[:, :: len(ticks) - 1].max() < -NEGLIGIBLE or margin > _MAX_LOG_SCALE:
             break
         margin *= 4
 
@@ -77,11 +77,7 @@ def lattice(log_integrands: Callable[[Vector], Matrix], low: float, high: float)
         parts = min(max(math.ceil(sds * (1.35 if step < 0.013 * sds else 2.0)), 2), _MAX_PARTS)
         if np.count_nonzero(is_live) * parts > _MAX_NODES or step < 1e-9:
             return Lattice(ticks[is_live] * step, step, values[:, is_live], False)
-        ticks = ticks[is_live] * parts
-        if ticks[-1] - ticks[0] == (len(ticks) - 1) * parts:
-            ticks = np.arange(ticks[0] - parts, ticks[-1] + parts + 1)
-        else:
-            ticks = np.unique(np.add.outer(ticks, np.arange(-parts, parts + 1)))
+        ticks = np.unique(np.add.outer(ticks[is_live] * parts, np.arange(-parts, parts + 1)))
         step /= parts
         values, heights = evaluate(ticks, step)
 
@@ -92,10 +88,10 @@ def _live(ticks: Array, heights: Matrix) -> tuple[Array, float]:
     rises = heights[:, 1:] - heights[:, :-1]
     is_rising = rises >= 0
     for row, before in zip(*(is_rising[:, :-1] > is_rising[:, 1:]).nonzero(), strict=True):
-        peak, bend = before + 1, rises.item(row, before) - rises.item(row, before + 1)
-        # A peak narrower than the step can stand far above its nearest node, but not by its bend.
-        if heights[row, peak] + bend >= -NEGLIGIBLE and ticks[peak + 1] - ticks[before] == 2:
-            is_live[peak], sharpness = True, max(sharpness, bend)
+        peak, curvature = before + 1, rises[row, before] - rises[row, before + 1]
+        # A narrow peak stands above its nearest node by less than the second difference there.
+        if heights[row, peak] + curvature >= -NEGLIGIBLE and ticks[peak + 1] - ticks[before] == 2:
+            is_live[peak], sharpness = True, max(sharpness, curvature)
     return is_live, sharpness
 
 

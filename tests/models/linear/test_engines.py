@@ -41,15 +41,15 @@ def test_the_kernel_and_the_closed_form_equal_the_declaration(name):
     # The declared joint less the exact posterior is the evidence, wherever it is taken.
     size = len(target.centres)
     sds = problem.parameters.split(draws)[1]
-    z = target.centres + target.widths * points[:, :size]
+    z = target.centres + target.sds * points[:, :size]
     odds = exact.spectrum.by_width(sds**2) - exact.spectrum.log_likelihood(sds**2)
     for at, width in enumerate(problem.prior.widths.values):
         means, variances = exact.spectrum.given(sds**2, width)
         odds[at] += stats.norm.logpdf(z, means.T, np.sqrt(variances.T)).sum(axis=1)
     posterior = special.logsumexp(odds, axis=0)
-    posterior += np.log(target.widths).sum()
+    posterior += np.log(target.sds).sum()
     if len(target.start) > size:
-        posterior += exact.noise.log_density(np.log(sds)) + np.log(target.log_sd_scale)
+        posterior += exact.noise.log_density(np.log(sds)) + np.log(target.scales[1])
     assert compressed - posterior == pytest.approx([exact.noise.log_evidence] * 3, abs=1e-9)
 
 
@@ -61,7 +61,7 @@ def test_the_gradient_equals_differences(name, follows_noise):
         problem.parameters,
         methods_for(problem).exact.spectrum,
         problem.prior.noise,
-        follows_noise=follows_noise,
+        follows_scales=follows_noise,
     )
     point = np.random.default_rng(1).normal(size=len(target.start))
     steps = 1e-5 * np.eye(len(point))

@@ -311,7 +311,6 @@ fit = ba.fit(ba.LinearRegression("body_mass_g ~ flipper_length_mm + species"), d
 for prior in (ba.priors.EmpiricalBayes(), ba.priors.Lasso(1)):
     ba.fit(ba.LinearRegression("body_mass_g ~ flipper_length_mm", prior=prior), data)
 ba.fit(ba.GaussianMean(["body_mass_g", "flipper_length_mm"]), data)
-assert "scipy" not in sys.modules
 fit.summary(), fit.log_evidence(), fit.predict(data), fit.leave_one_out
 print(sorted({"pymc", "pytensor", "arviz", "numba", "matplotlib"} & set(sys.modules)))
 """

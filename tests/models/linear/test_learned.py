@@ -210,7 +210,8 @@ def test_the_elbo_rises_and_equals_its_monte_carlo_estimate(prior):
     power, log_sds = factors.noise_prior.declared_power, np.log(draws["noise_sd"])
     log_q += factors._noise.log_density(log_sds) - np.log(power) - power * log_sds
     if "precision" in draws:
-        log_q += stats.gamma.logpdf(draws["precision"], factors.shape, scale=1 / factors.rate)
+        shape, rate = factors.precision
+        log_q += stats.gamma.logpdf(draws["precision"], shape, scale=1 / rate)
     gaps = log_joint - log_q
     assert fit.evidence.value == pytest.approx(gaps.mean(), abs=4 * gaps.std() / np.sqrt(len(gaps)))
 

@@ -20,23 +20,23 @@ from bayesaudit.models import priors
         ("y ~ x + z + rare", {"prior": priors.ARD()}),
     ],
 )
-def test_the_swift_leave_one_out_equals_the_careful_one_and_refits(formula, options, monkeypatch):
+def test_one_leverage_for_all_nodes_gives_the_scores_of_refits(formula, options, monkeypatch):
     rng = np.random.default_rng(0)
     x, z, noise = rng.normal(size=(3, 6000))
     frame = pd.DataFrame({"x": x, "z": z + 50, "y": x + noise, "w": rng.uniform(0.5, 2, 6000)})
     frame["rare"] = 1.0 * (frame.index == 1)
     frame.loc[2, "y"] = 60
     problem = ba.LinearRegression(formula, **options).on(frame)
-    swift = methods_for(problem).exact.leave_one_out(problem.rows)
-    monkeypatch.setattr("bayesaudit.inference.linear.leave_one_out._MANY_ROWS", 10**9)
-    careful = methods_for(problem).exact.leave_one_out(problem.rows)
+    shared = methods_for(problem).exact.leave_one_out(problem.rows)
+    monkeypatch.setattr("bayesaudit.inference.linear.leave_one_out._MIN_ROWS_TO_SHARE", 10**9)
+    each = methods_for(problem).exact.leave_one_out(problem.rows)
 
-    np.testing.assert_allclose(swift.log_density, careful.log_density, rtol=1e-10)
-    np.testing.assert_allclose(swift.fitted_log_density, careful.fitted_log_density, rtol=1e-10)
+    np.testing.assert_allclose(shared.log_density, each.log_density, rtol=1e-10)
+    np.testing.assert_allclose(shared.fitted_log_density, each.fitted_log_density, rtol=1e-10)
     for row in range(3):
         is_row = frame.index == row
         refit = methods_for(problem.without(is_row)).exact.log_density(problem.rows.take(is_row))[0]
-        assert swift.log_density[row] == pytest.approx(refit, rel=1e-8)
+        assert shared.log_density[row] == pytest.approx(refit, rel=1e-8)
 
 
 def test_a_few_nodes_give_the_intervals_of_the_whole_lattice(monkeypatch):
@@ -45,17 +45,6 @@ def test_a_few_nodes_give_the_intervals_of_the_whole_lattice(monkeypatch):
     few = ba.fit(ba.LinearRegression(), data)
     found = few.predict(new, interval=0.999999)
     assert len(few.posterior.predictive(few.problem.rows).weights) < 25
-    monkeypatch.setattr("bayesaudit.inference.linear.exact._NARROW_LATTICE", 0)
+    monkeypatch.setattr("bayesaudit.inference.linear.exact._MAX_NARROW_SPAN", 0)
     whole = ba.fit(ba.LinearRegression(), data).predict(new, interval=0.999999)
     np.testing.assert_allclose(found, whole, rtol=1e-10)
-
-
-@pytest.mark.parametrize("prior", [None, priors.Normal(5, 0.01, priors.HalfCauchy(1))])
-def test_a_few_nodes_give_the_densities_of_the_whole_lattice(prior, monkeypatch):
-    rng = np.random.default_rng(0)
-    data = rng.normal(size=(6000, 2)), rng.normal(size=6000)
-    new = rng.normal(size=(60, 2)) * np.geomspace(0.1, 300, 60)[:, None], np.linspace(-9, 40, 60)
-    fit = ba.fit(ba.LinearRegression(prior=prior), data)
-    found = fit.log_density(new)
-    monkeypatch.setattr("bayesaudit.inference.linear.exact._NARROW_LATTICE", 0)
-    np.testing.assert_allclose(found, fit.log_density(new), rtol=1e-12)
