@@ -15,7 +15,7 @@ from bayesaudit.io.sources import ColumnSelection
 SEPARATORS = (",", ";", "\t", "|", " ")
 ROWS_SEARCHED = 200
 _NUMBER = re.compile(r"[+-]?[\d.,]+([eE][+-]?\d+)?")
-_NOTE = re.compile(r"#\s|[*†©]|[^\d:]+:(\s|$)")
+_NOTE = re.compile(r"#\s|[*†©]|[^\d:]+:(\s|$)|(Source|Note)s?($| [-–—] )")
 _CREDIT = re.compile(
     r"((data )?sources?|notes?|credits?|references?|quellen?|fuentes?|fonte|bron|källa)\s?:|©"
     r"|(data|adapted|retrieved) from\s|copyright\s",
@@ -73,10 +73,11 @@ class Header:
         for form in (_CREDIT, _ROW_COUNT):
             if form.match(" ".join(filled.values())) and not any(map(form.match, above)):
                 return True
+        is_among_numbers = bool(above) and all(map(_NUMBER.fullmatch, above))
         if _NOTE.match(first) and not any(map(_NOTE.match, above)):
-            return is_ragged or not has_numbers
+            return is_ragged or not has_numbers or (is_among_numbers and first[0].isalpha())
         is_prose = len(first.split()) > 2 and not has_numbers
-        return is_prose and (is_ragged or all(map(_NUMBER.fullmatch, above)))
+        return is_prose and (is_ragged or is_among_numbers)
 
 
 def tidy(cell: str) -> str:

@@ -37,8 +37,8 @@ class ParquetFile(FileSource):
         self._width = len(self._names)
         kinds = dict(zip(schema.names, schema.types, strict=True))
         if not is_large and file.path.stat().st_size <= MAX_WHOLE_BYTES:
-            left = [at for at in selection.label_positions(names) if _is_text(kinds[stored[at]])]
-            self._names |= {stored[at]: names[at] for at in left}
+            extra = [at for at in selection.label_positions(names) if _is_text(kinds[stored[at]])]
+            self._names |= {stored[at]: names[at] for at in extra}
 
     def _open(self) -> Any:
         from pyarrow import parquet

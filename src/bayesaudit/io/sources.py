@@ -70,15 +70,16 @@ class ColumnSelection:
         return [at for at, name in enumerate(header) if name and (takes_all or name in asked)]
 
     def label_positions(self, header: Sequence[str]) -> list[int]:
-        """Columns at the left that the model does not use, but that may label a total."""
-        left = range(0 if self.keeps_empty_rows else min(len(header), _LABEL_COLUMNS))
-        return sorted(set(left).difference(self.positions(header)))
+        """The first few columns and the last, where unused. They may label a total."""
+        every = range(0 if self.keeps_empty_rows else len(header))
+        return sorted({*every[:_LABEL_COLUMNS], *every[-1:]}.difference(self.positions(header)))
 
     def examined(self, frame: pd.DataFrame) -> list[int]:
-        """The columns in which totals are sought: the model's first few, then some others."""
+        """The columns in which totals are sought: the model's first few, some others, the last."""
         places = {str(name): at for at, name in enumerate(frame.columns.tolist())}
         asked = [places.pop(name) for name in self.names if name in places]
-        return [*asked[:8], *places.values()][:12]
+        chosen = [*asked[:8], *places.values()]
+        return chosen[:12] + chosen[12:][-1:]
 
 
 def _loosely(name: str) -> str:
