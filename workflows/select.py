@@ -14,7 +14,7 @@ from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.errors import InputError, check_choice, check_fraction
 from bayesaudit.inference.linear.exact import ExactPosterior
 from bayesaudit.inference.linear.subsets.evidence import subset_evidences
-from bayesaudit.inference.linear.subsets.family import Family
+from bayesaudit.inference.linear.subsets.submodels import Submodels
 from bayesaudit.inference.linear.subsets.thinning import count_that_matter, thinned
 from bayesaudit.inference.linear.subsets.walk import sums_over_subsets
 from bayesaudit.io.inputs import Data
@@ -58,7 +58,7 @@ class Selection:
 
     table: pd.DataFrame
     inclusion: pd.Series
-    _family: Family
+    _family: Submodels
     _subsets: Positions
 
     @property
@@ -188,7 +188,7 @@ def select(model: LinearRegression, data: Data) -> Selection:
             "use the prior ba.priors.ARD(), or compare chosen formulas."
         )
     summary = dataset.reduce(SufficientStatistics.of_rows, SufficientStatistics.merged)
-    family = Family(model, dataset.design, summary, cases.data)
+    family = Submodels(model, dataset.design, summary, cases.data)
     is_model = _is_hierarchy(family, np.arange(1 << len(names)))
     is_model[0] = dataset.design.has_intercept
     log_evidence = np.where(is_model, _log_evidences(family, names), -np.inf)
@@ -210,7 +210,7 @@ def select(model: LinearRegression, data: Data) -> Selection:
     )
 
 
-def _is_hierarchy(family: Family, subsets: Positions) -> Mask:
+def _is_hierarchy(family: Submodels, subsets: Positions) -> Mask:
     """Which have every term that their interactions need. The rest repeat or distort these."""
     is_whole = np.ones(len(subsets), dtype=bool)
     for term, needed in enumerate(family.needs):
@@ -224,7 +224,7 @@ def _numbers(terms: list[int]) -> Positions:
     return sums_over_subsets([1 << term for term in terms]).astype(np.intp)
 
 
-def _log_evidences(family: Family, names: list[str]) -> Vector:
+def _log_evidences(family: Submodels, names: list[str]) -> Vector:
     """By subset number. One walk serves all subsets that agree on the entangled terms."""
     every = range(len(names))
     whole, entangled = _fitted(family, list(every)), family.entangled
@@ -252,7 +252,7 @@ def _log_evidences(family: Family, names: list[str]) -> Vector:
     return values
 
 
-def _fitted(family: Family, terms: list[int]) -> Result:
+def _fitted(family: Submodels, terms: list[int]) -> Result:
     problem = family.problem(terms)
     problem.check_evidence()
     return fit_problem(problem, "exact", generator(0))

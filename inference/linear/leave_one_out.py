@@ -123,7 +123,7 @@ def _with_shared_leverage(
 def _over_few_nodes(
     variances: Vector, weights: Vector, errors: Matrix, one_minus_h: Vector
 ) -> tuple[Vector, Vector]:
-    """`_over_lattice` by Gauss's rule: good to 1e-10 where a row's density barely moves with σ."""
+    """`_under_normal` by Gauss's rule: good to 1e-10 where a row's density barely moves with σ."""
     sds, inflation, deflation = (
         np.sqrt(2 * np.pi * variances),
         1 / one_minus_h,
@@ -151,15 +151,14 @@ def _with_each_leverage(noise: NoisePosterior, rows: Rows) -> Matrix:
         deletion = _Deletion(spectrum, rows.take(block))
         errors, one_minus_h = deletion.given(noise.variances, noise.widths)
         with np.errstate(all="ignore"):
-            if isinstance(noise, LatticeNoise):
-                scores = _over_lattice(noise, errors, one_minus_h)
-                is_fragile[block] = deletion.holds_of_the_residual(1 - FRAGILE)
-                if len(spectrum.widths) > 1:
-                    scores[0, deletion.holds_of_the_residual(_MAX_SHARE)] = np.nan
-            elif isinstance(noise, ConjugateNoise):
+            if isinstance(noise, ConjugateNoise):
                 scores = _under_student(noise, errors[:, 0], one_minus_h[:, 0])
             else:
                 scores = _under_normal(noise, errors, one_minus_h)
+        if isinstance(noise, LatticeNoise):
+            is_fragile[block] = deletion.holds_of_the_residual(1 - FRAGILE)
+            if len(spectrum.widths) > 1:
+                scores[0, deletion.holds_of_the_residual(_MAX_SHARE)] = np.nan
         result[:, block] = scores + deletion.log_scale
         is_fragile[block] |= deletion.is_exposed(one_minus_h[:, leading])
 
@@ -216,15 +215,20 @@ class _Deletion:
         return is_most & (self.one_minus_h > 1e-9)
 
 
+def _log_inverses(errors: Matrix, one_minus_h: Matrix, variances: Vector) -> Matrix:
+    """−ln p(yᵢ | rest) at each node. Its exponential's posterior mean is 1/p(yᵢ | rest)."""
+    return (errors**2 / (one_minus_h * variances) + np.log(variances / one_minus_h) + LOG_2PI) / 2
+
+
 def _under_normal(noise: NoisePosterior, errors: Matrix, one_minus_h: Matrix) -> Matrix:
-    """The held-out and the fitted scores, shaped (2, n), as from each function below."""
-
-    def score(error: Matrix, spread: Matrix) -> Matrix:
-        return standard_log_density(error / np.sqrt(spread), np.inf) - np.log(spread) / 2
-
-    inverses = noise.log_weights - score(errors / one_minus_h, noise.variances / one_minus_h)
-    fitted = noise.log_weights + score(errors, noise.variances * (2 - one_minus_h))
-    return np.array([-log_sum_exp(inverses), log_sum_exp(fitted)])
+    """The held-out and the fitted scores, shaped (2, n). NaN where a lattice is too short."""
+    inverses = noise.log_weights + _log_inverses(errors, one_minus_h, noise.variances)
+    held_out = -log_sum_exp(inverses)
+    if isinstance(noise, LatticeNoise):
+        held_out[noise.is_unsafe(np.exp(inverses + held_out[:, None]))] = np.nan
+    spreads = noise.variances * (2 - one_minus_h)
+    fitted = noise.log_weights - (errors**2 / spreads + np.log(spreads) + LOG_2PI) / 2
+    return np.array([held_out, log_sum_exp(fitted)])
 
 
 def _under_student(noise: ConjugateNoise, errors: Vector, one_minus_h: Vector) -> Matrix:
@@ -240,29 +244,11 @@ def _under_student(noise: ConjugateNoise, errors: Vector, one_minus_h: Vector) -
     return np.array([held_out, standard_log_density(errors / scale, noise.df) - np.log(scale)])
 
 
-def _over_lattice(noise: LatticeNoise, errors: Matrix, one_minus_h: Matrix) -> Matrix:
-    """1/p(yᵢ | rest) is the posterior mean of 1/p(yᵢ | rest, σ). NaN where the lattice is short."""
-    sds = np.sqrt(noise.variances)
-    errors *= errors
-    errors *= 0.5 / noise.variances
-    inflation = 1 / one_minus_h
-    inverses = np.exp(errors * inflation)
-    inverses *= np.sqrt(inflation, out=inflation)
-    inverses *= noise.weights * sds
-    held_out = np.where(noise.is_unsafe(inverses), np.nan, -np.log(inverses @ np.ones(len(sds))))
-    deflation = 1 / (2 - one_minus_h)
-    errors *= -deflation
-    densities = np.exp(errors, out=errors)
-    densities *= np.sqrt(deflation, out=deflation)
-    return np.array([held_out, np.log(densities @ (noise.weights / sds))]) - LOG_2PI / 2
-
-
 def _over_own_lattice(noise: LatticeNoise, deletion: _Deletion) -> Vector:
-    def log_inverses(variances: Vector, width: float) -> Matrix:
-        errors, one_minus_h = deletion.given(variances, width)
-        return (errors**2 / one_minus_h / variances + np.log(variances / one_minus_h) + LOG_2PI) / 2
-
-    grid = noise.lattice_for(log_inverses)
+    """The held-out scores of rows without which σ lies beyond the posterior's lattice."""
+    grid = noise.lattice_for(
+        lambda variances, width: _log_inverses(*deletion.given(variances, width), variances)
+    )
     cancelled = np.abs(noise.log_density(grid.nodes[grid.log_values.argmax(axis=1)]))
     is_sound = grid.is_resolved & (cancelled < 1 / FRAGILE)
     return np.where(is_sound, noise.log_evidence - grid.log_integrals + deletion.log_scale, np.nan)

@@ -119,7 +119,8 @@ class MeanField(Posterior):
         points = rng.normal(self.means, np.sqrt(self.variances), (size, len(self.means)))
         draws = self.parameters.draws(self.coefficients.at(points), self._noise.sample(rng, size))
         if self.precision:
-            draws["precision"] = rng.gamma(self.precision[0], 1 / self.precision[1], size)
+            shape, rate = self.precision
+            return {**draws, "precision": rng.gamma(shape, 1 / rate, size)}
         return draws
 
     def predictive(self, rows: Rows) -> ScaleMixture:
@@ -147,7 +148,7 @@ def mean_field(posterior: ExactPosterior, max_iter: int, tol: float) -> Solution
         squares = float(fitted.means @ fitted.means + fitted.variances.sum())
         heights = widths.log_joint(squares, size)
         total = float(log_sum_exp(heights))
-        precision = np.exp(heights - total) @ widths.values**-2
+        precision = float(np.exp(heights - total) @ widths.values**-2)
         return _exchanged(fitted, width, squares, size, total), precision**-0.5
 
     return _ascend(step, rough_variance(spectrum, noise), widths.values, max_iter, tol)

@@ -12,12 +12,12 @@ import numpy as np
 from bayesaudit.errors import InputError, check_count, check_positive, quoted
 from bayesaudit.formula.rows import Rows
 from bayesaudit.inference.linear import lq, mean_field
+from bayesaudit.inference.linear.empirical_bayes import held_out_scores
 from bayesaudit.inference.linear.exact import ExactPosterior
 from bayesaudit.inference.linear.hierarchical_posterior import HierarchicalPosterior
 from bayesaudit.inference.linear.least_squares import solve_least_squares
 from bayesaudit.inference.linear.lq_target import LqTarget
 from bayesaudit.inference.linear.penalised import PenalisedFit, penalised_estimate
-from bayesaudit.inference.linear.relearning import relearned_scores
 from bayesaudit.inference.linear.stochastic_gradient import solve_by_sgd
 from bayesaudit.inference.methods import Methods, Solver, methods_for
 from bayesaudit.inference.solution import Evidence, LeaveOneOut, Posterior, Solution
@@ -94,7 +94,7 @@ class EmpiricalBayesMethods(LinearMethods[EmpiricalBayesProblem], of=EmpiricalBa
     def leave_one_out(self, posterior: Posterior, rows: Rows) -> LeaveOneOut | None:
         if not self.problem.relearns:
             return super().leave_one_out(posterior, rows)
-        return LeaveOneOut(relearned_scores(self.problem, rows), posterior.log_density(rows))
+        return LeaveOneOut(held_out_scores(self.problem, rows), posterior.log_density(rows))
 
     def members(self, posterior: Posterior) -> Mapping[str, Any]:
         """α (one for each slope under `ARD`), β = 1/σ², γ, and the names of the pruned slopes."""

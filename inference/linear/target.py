@@ -167,7 +167,7 @@ class CompressedTarget(Target):
         else:
             coefficients = self.spectrum.coefficients.at(self.centres + self.sds * steps)
         draws = self.parameters.draws(coefficients, noise_sds)
-        return draws | ({"precision": widths**-2} if self.scales[0] else {})
+        return {**draws, "precision": widths**-2} if self.scales[0] else draws
 
     def log_jacobian(self, points: Matrix) -> tuple[Vector, Matrix]:
         assert not self.follows_scales

@@ -64,7 +64,7 @@ class GaussianModel(Model):
         dataset: Dataset | None = None,
         dropped: int = 0,
     ) -> GaussianProblem:
-        """The model on summarised rows, with a default prior derived from them."""
+        """The model on rows known by their statistics, with a default prior derived from them."""
         problem = self._problem(design, statistics)
         # Nobody else has seen it yet, and a copy would lose what it has already worked out.
         vars(problem).update(dataset=dataset, dropped=dropped)

@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.numerics.arrays import Mask, Matrix, Vector
-from bayesaudit.numerics.sparse import thrifty
+from bayesaudit.numerics.sparse import sparse_if_faster
 
 
 def with_ones(predictors: Matrix, has_intercept: bool) -> Matrix:
@@ -71,13 +71,15 @@ class Coefficients:
 
     def rotated(self, axes: Matrix) -> Coefficients:
         """The same coefficients in coordinates x, where z = axes·x."""
-        return replace(self, basis=thrifty(self.basis) @ axes, level_basis=self.level_basis @ axes)
+        return replace(
+            self, basis=sparse_if_faster(self.basis) @ axes, level_basis=self.level_basis @ axes
+        )
 
     def regression(self, statistics: SufficientStatistics) -> tuple[Matrix, Vector]:
         """A and r such that the summarised rows' sum of squared residuals is ‖r − A·z‖²."""
         factor = statistics.factor_about(self.origin)
         predictors, first = factor[:, 1:-1], self.slopes.start
-        matrix = predictors @ thrifty(self.basis[first:])
+        matrix = predictors @ sparse_if_faster(self.basis[first:])
         response = factor[:, -1] - predictors @ self.centre[first:]
         # In the factor, the column of ones has only its first entry.
         matrix[0] += factor[0, 0] * self.level_basis
@@ -89,7 +91,7 @@ class Coefficients:
 
         B has only its first ``count`` columns, if that is given.
         """
-        shifted = thrifty(predictors - self.origin[:-1])
+        shifted = sparse_if_faster(predictors - self.origin[:-1])
         loadings = shifted @ self.basis[self.slopes, :count]
         loadings += self.level_basis[:count]
         return shifted @ self.centre[self.slopes] + self.level, loadings

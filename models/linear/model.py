@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Literal, cast
 
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.errors import InputError, check_positive
@@ -18,6 +18,7 @@ from bayesaudit.models.linear.penalised import LqProblem, RidgeProblem
 from bayesaudit.models.linear.prior import regression_prior
 from bayesaudit.models.linear.problem import LinearProblem
 from bayesaudit.models.multivariate.binding import problem_of
+from bayesaudit.models.priors import Prior
 from bayesaudit.models.priors.learned import ARD, EmpiricalBayes, Hierarchical
 from bayesaudit.models.priors.penalties import Penalty
 
@@ -42,26 +43,44 @@ class _Regression(GaussianModel):
             if not (prior.q == 2 and prior.lam):
                 return LqProblem(self, design, statistics, parameters)
             kind = RidgeProblem
-        belief = regression_prior(prior, self.noise_sd, parameters.names, design, statistics)
-        return kind(self, design, statistics, parameters, belief)
+        definite = regression_prior(prior, self.noise_sd, parameters.names, design, statistics)
+        return kind(self, design, statistics, parameters, definite)
 
 
 @dataclass(frozen=True)
 class LinearRegression(_Regression):
-    """response = design · coefficients + Gaussian noise.
+    """Linear regression: response = design · coefficients + Gaussian noise.
 
-    Without a ``formula`` it takes ``(X, y)`` and adds an intercept. ``prior`` is one of
-    `ba.priors`, or None for a weak default that does not depend on units. ``noise_sd`` fixes the
-    noise. With several outputs, ``noise`` is ``"full"``, ``"diagonal"`` or ``"isotropic"``: by
-    default full, or diagonal under a penalty or a prior that has no form for full noise.
-    ``weights`` names a column of precisions: a row's noise variance is σ² / weight.
+    The posterior, the evidence and the leave-one-out scores are exact under every prior except
+    `Lasso` and `Lq`, at any number of rows.
+
+    Parameters
+    ----------
+    formula : str, optional
+        Such as ``"y ~ x + group"``. Without one, the data are ``(X, y)`` and an intercept is added.
+    prior : one of `ba.priors`, optional
+        The default is weak, and does not depend on the columns' units, origins or coding.
+    noise_sd : float, or a sequence or mapping of one for each output, optional
+        The noise's sd, where it is known. Otherwise it is a parameter.
+    noise : {"full", "diagonal", "isotropic"}, optional
+        The noise covariance of several outputs. By default it is full, or diagonal under a penalty
+        or a prior that has no form for full noise.
+    weights : str, optional
+        The name of a column of precisions: a row's noise variance is σ² / weight.
+
+    Examples
+    --------
+    >>> penguins = ba.example("penguins").dropna()
+    >>> fit = ba.fit(ba.LinearRegression("body_mass_g ~ flipper_length_mm"), penguins)
+    >>> fit.summary().loc["flipper_length_mm", ["mean", "sd"]].astype(float).round(1).tolist()
+    [50.1, 1.5]
     """
 
     formula: str | None = None
     _: KW_ONLY
-    prior: Any = None
-    noise_sd: Any = None
-    noise: str | None = None
+    prior: Prior | None = None
+    noise_sd: float | Sequence[float] | Mapping[str, float] | None = None
+    noise: Literal["full", "diagonal", "isotropic"] | None = None
     weights: str | None = None
 
     def __post_init__(self) -> None:
@@ -77,23 +96,40 @@ class LinearRegression(_Regression):
         return f"Linear regression: {self.formula or f'{len(design.columns)} predictors'}"
 
     def parameters(self, design: Design) -> Parameters:
-        return Parameters(("Intercept",) * design.has_intercept + design.columns, self.noise_sd)
+        return Parameters(
+            ("Intercept",) * design.has_intercept + design.columns,
+            cast("float | None", self.noise_sd),
+        )
 
 
 @dataclass(frozen=True)
 class GaussianMean(_Regression):
     """The mean of Gaussian values: of one column, or of a list of columns as a vector.
 
-    Without a ``column`` it takes one array. With a known ``noise_sd``, the fit's
-    ``pseudo_observations`` says how many rows the prior is worth. A vector's ``noise`` is
-    ``"full"``, ``"diagonal"`` or ``"isotropic"``, as in `LinearRegression`.
+    Parameters
+    ----------
+    column : str or sequence of str, optional
+        Without one, the data are a single array.
+    prior : one of `ba.priors`, optional
+        The default is weak, and does not depend on the values' units or origin.
+    noise_sd : float, or a sequence or mapping of one for each column, optional
+        The values' sd, where it is known. The fit's ``pseudo_observations`` then says how many
+        rows the prior is worth.
+    noise : {"full", "diagonal", "isotropic"}, optional
+        The covariance of a vector, as in `LinearRegression`.
+
+    Examples
+    --------
+    >>> fit = ba.fit(ba.GaussianMean("body_mass_g"), ba.example("penguins").dropna())
+    >>> round(fit.summary().loc["mean", "mean"])
+    4207
     """
 
     column: str | Sequence[str] | None = None
     _: KW_ONLY
-    prior: Any = None
-    noise_sd: Any = None
-    noise: str | None = None
+    prior: Prior | None = None
+    noise_sd: float | Sequence[float] | Mapping[str, float] | None = None
+    noise: Literal["full", "diagonal", "isotropic"] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -109,4 +145,4 @@ class GaussianMean(_Regression):
         return f"Gaussian mean: {', '.join(design.responses)}"
 
     def parameters(self, design: Design) -> Parameters:
-        return Parameters(("mean",), self.noise_sd, is_mean=True)
+        return Parameters(("mean",), cast("float | None", self.noise_sd), is_mean=True)

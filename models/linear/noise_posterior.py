@@ -16,7 +16,6 @@ from bayesaudit.models.distributions.scale_mixture import log_gamma_step
 from bayesaudit.models.linear.spectrum import Spectrum
 from bayesaudit.models.priors.default import Widths
 from bayesaudit.models.priors.noise import (
-    HalfCauchy,
     InverseGamma,
     Jeffreys,
     NoisePrior,
@@ -339,6 +338,5 @@ def inverse_gamma_marginal(
 
 def _tail_order(prior: NoisePrior) -> float:
     """a, where the prior density of ln σ falls as σ^−a for large σ."""
-    if isinstance(prior, InverseGamma):
-        return 2 * prior.shape
-    return {HalfCauchy: 1.0, Jeffreys: 0.0}.get(type(prior), math.inf)
+    _, gradient, rate, power, cauchy, _ = prior.form
+    return math.inf if rate and power > 0 else float(2 * cauchy - gradient)

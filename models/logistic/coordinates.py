@@ -17,7 +17,7 @@ from bayesaudit.models.priors.default import default_root
 from bayesaudit.numerics.arrays import Mask, Matrix
 from bayesaudit.numerics.blocks import row_blocks
 from bayesaudit.numerics.linear_algebra import triangular, triangular_inverse
-from bayesaudit.numerics.sparse import sparse_difference, thrifty
+from bayesaudit.numerics.sparse import sparse_difference, sparse_if_faster
 
 # Directions whose singular values are below this share of the greatest count as collinear.
 _RANK_TOLERANCE = 1e-10
@@ -47,7 +47,7 @@ class Coordinates:
     def in_row_space(self) -> LogPosterior:
         """The same in the span of the rows, which holds the mode if the prior is isotropic."""
         prior = self.prior
-        basis, means = thrifty(prior.basis), prior.mean.reshape(prior.contrasts, -1)
+        basis, means = sparse_if_faster(prior.basis), prior.mean.reshape(prior.contrasts, -1)
         rows = self.summary.factor_about(prior.origin) @ basis
         span = np.linalg.qr(np.vstack([np.eye(1, rows.shape[1]), rows, means]).T)[0]
         return self._whitened(basis @ span, self._class_penalty(span))
@@ -115,8 +115,8 @@ class Coordinates:
     def _class_penalty(self, to_prior: Matrix | None = None) -> Matrix:
         """The precision factor, a class's columns to a row, for points u with z = to_prior·u."""
         by_class = self.prior.precision_factor.reshape(-1, self.prior.basis.shape[1])
-        return by_class if to_prior is None else thrifty(by_class) @ to_prior
+        return by_class if to_prior is None else sparse_if_faster(by_class) @ to_prior
 
     def _penalised(self, likelihood: SoftmaxLikelihood, by_class: Matrix) -> LogPosterior:
-        penalty = thrifty(by_class.reshape(-1, likelihood.size))
+        penalty = sparse_if_faster(by_class.reshape(-1, likelihood.size))
         return LogPosterior(likelihood, penalty, self.prior.precision_factor @ self.prior.mean)

@@ -20,7 +20,7 @@ from bayesaudit.models.logistic.prior import CoefficientPrior, default_terms
 from bayesaudit.models.logistic.separation import separates
 from bayesaudit.numerics.arrays import Matrix, Vector
 from bayesaudit.numerics.logspace import log_sum_exp
-from bayesaudit.numerics.sparse import MaybeSparse, dense, thrifty
+from bayesaudit.numerics.sparse import MaybeSparse, dense, sparse_if_faster
 
 # In units of `_spreads`: on a column's sd, and then on each of its values.
 _MAX_SPREADS = 10
@@ -64,7 +64,7 @@ def _main_effects(design: Design) -> MaybeSparse:
         groups = with_simpler_effects(design.effects)
         mains = [own[0] for effect, own, simpler in groups if effect.has_units and not len(simpler)]
         effects = effects[:, mains]
-    return thrifty(effects)
+    return sparse_if_faster(effects)
 
 
 def _distances(values: Matrix) -> Matrix:

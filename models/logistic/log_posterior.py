@@ -14,7 +14,7 @@ from bayesaudit.models.logistic.widths import WidthMixture
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.numerics.linear_algebra import column_norms, triangular_inverse
 from bayesaudit.numerics.optimise import Mode, newton
-from bayesaudit.numerics.sparse import MaybeSparse, dense, thrifty
+from bayesaudit.numerics.sparse import MaybeSparse, dense, sparse_if_faster
 
 MAX_ITERATIONS = 1000
 # Below this many operations, a Hessian costs no more than the overhead of a step.
@@ -77,7 +77,7 @@ class LogPosterior:
             sds = np.sqrt(np.maximum(self.mixture.evaluate(z)[2], 0.0))
             members = np.zeros((len(sds), len(groups)))
             members[groups, np.arange(len(groups))] = z * sds[groups]
-            steps = thrifty(members) @ self.penalty
+            steps = sparse_if_faster(members) @ self.penalty
             total -= dense(steps.T @ steps)
         return total
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.numerics.blocks import one_blas_thread
-from bayesaudit.numerics.sparse import dense, thrifty
+from bayesaudit.numerics.sparse import dense, sparse_if_faster
 
 # A cross-product loses its condition number times the rounding error: at most 1e-10 here.
 _MAX_CONDITION = 1e6
@@ -29,7 +29,7 @@ def column_norms(matrix: Matrix) -> Vector:
 
 def cross_product(rows: Matrix) -> Matrix:
     """rowsᵀ·rows, which is quick for the nearly empty columns of many levels."""
-    held = thrifty(rows)
+    held = sparse_if_faster(rows)
     return dense(held.T @ held)
 
 

@@ -9,7 +9,7 @@ from bayesaudit.numerics.arrays import Matrix, Vector
 type MaybeSparse = Any
 """A matrix, or a SciPy sparse array. Both take ``@``, ``*`` and ``.T``."""
 
-# Below this, dense products cost less than importing SciPy's sparse ones.
+# Below this, dense products cost less than the conversion.
 _MIN_CELLS = 1 << 19
 _MAX_DENSITY = 0.05
 
@@ -31,12 +31,12 @@ def sparse_difference(matrix: Matrix, origin: Vector | float = 0.0) -> MaybeSpar
     return csr_array((values, (rows, columns)), matrix.shape)
 
 
-def thrifty(matrix: Matrix) -> MaybeSparse:
+def sparse_if_faster(matrix: Matrix) -> MaybeSparse:
     """The matrix, in whichever form multiplies faster."""
     sparse = sparse_difference(matrix)
     return matrix if sparse is None else sparse
 
 
 def dense(matrix: MaybeSparse) -> Matrix:
-    """The reverse of `thrifty`."""
+    """The reverse of `sparse_if_faster`."""
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()

@@ -1,4 +1,4 @@
-"""Leave-one-out scores under a learned prior, which must not have seen the row that it scores."""
+"""Leave-one-out scores under empirical Bayes, whose prior must not have seen the scored row."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from bayesaudit.numerics.arrays import Vector
 _MIN_GROUPS, _MAX_GROUPS, _BUDGET = 10, 200, 10**7
 
 
-def relearned_scores(problem: EmpiricalBayesProblem, rows: Rows) -> Vector:
+def held_out_scores(problem: EmpiricalBayesProblem, rows: Rows) -> Vector:
     """Each row given all the others, under precisions that were learned without its group.
 
     Where the rows are few, each is a group, and its score is that of a whole fit without it.
@@ -34,14 +34,14 @@ def relearned_scores(problem: EmpiricalBayesProblem, rows: Rows) -> Vector:
     for group, statistics in zip(groups, own, strict=True):
         rest = reduce(SufficientStatistics.merged, later[-1:], before)
         try:
-            belief = problem.of(problem.model, problem.design, rest).prior
+            prior = problem.of(problem.model, problem.design, rest).prior
         except InputError as error:
             raise InputError(
                 f"LOO learns the prior again without each row, and that fails. {error}"
             ) from None
         # A row whose leverage leaves too few digits is refitted, which needs the other rows.
         fields: dict[str, Any] = {**vars(rows.take(group)), "others": [rest].copy}
-        posterior = ExactPosterior(problem.parameters, belief, problem.statistics)
+        posterior = ExactPosterior(problem.parameters, prior, problem.statistics)
         scores[group] = posterior.leave_one_out(Block(**fields)).log_density
         before, later = before.merged(statistics), later[:-1]
     return scores

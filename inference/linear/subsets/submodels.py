@@ -18,12 +18,14 @@ from bayesaudit.models.linear.model import LinearRegression
 from bayesaudit.models.priors.gaussian import Normal, NormalInverseGamma, ZellnerG
 from bayesaudit.models.problem import Problem
 
+_Gaussian = Normal | NormalInverseGamma
+
 # A prior mean this many prior sds from zero would cost the shared factor six digits.
 _MAX_MEAN_IN_SDS = 1e3
 
 
 @dataclass(frozen=True, eq=False)
-class Family:
+class Submodels:
     """The full model on its rows. A submodel is named by the positions of its terms."""
 
     model: LinearRegression
@@ -78,8 +80,7 @@ class Family:
         """The terms whose presence changes another term's columns or prior, or admits it."""
         design, prior = self.design, self.model.prior
         every = range(len(design.term_nodes))
-        is_gaussian = isinstance(prior, Normal | NormalInverseGamma)
-        if len(design.responses) > 1 or not (is_gaussian or isinstance(prior, ZellnerG | None)):
+        if len(design.responses) > 1 or not isinstance(prior, _Gaussian | ZellnerG | None):
             return list(every)
         if prior is None and many_levels(design):  # Their sd depends on every other term.
             return list(every)
@@ -94,7 +95,7 @@ class Family:
             if prior is None or has_levels:
                 found.update(other for other in range(term) if variables[other] == variables[term])
                 found.update(other for other in every if variables[other] < variables[term])
-        if is_gaussian:
+        if isinstance(prior, _Gaussian):
             mean, root = prior.sized(("Intercept",) * design.has_intercept + design.columns)
             links = (root != 0).sum(axis=0) + (root != 0).sum(axis=1)
             is_tied = (links > 2) | (np.abs(mean) > _MAX_MEAN_IN_SDS * np.diagonal(root))
@@ -110,8 +111,7 @@ class Family:
 
     def _prior_of(self, design: Design, columns: list[int] | None) -> Any:
         prior, first = self.model.prior, int(design.has_intercept)
-        is_gaussian = isinstance(prior, Normal | NormalInverseGamma)
-        if not is_gaussian or not (np.ndim(prior.mean) or np.ndim(prior.cov)):
+        if not isinstance(prior, _Gaussian) or not (np.ndim(prior.mean) or np.ndim(prior.cov)):
             return prior
         if columns is None:
             raise InputError(
