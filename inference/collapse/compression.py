@@ -1,88 +1,74 @@
-"""A Gaussian likelihood with as few rows as it has columns, for each of its noise scales."""
+"""The same Gaussian term, made cheaper: with fewer rows, or on axes that make it diagonal."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from scipy.sparse import csr_array
 
-from bayesaudit.data.sufficient_statistics import SufficientStatistics
-from bayesaudit.inference.collapse.factors import Factor
-from bayesaudit.inference.collapse.forms import Form, sparse_rows
-from bayesaudit.inference.collapse.obstacle import Obstacle
-from bayesaudit.inference.collapse.sparse_qr import Pattern, sparsest_first
-from bayesaudit.numerics.arrays import Matrix, Positions
+from bayesaudit.inference.collapse import Obstacle
+from bayesaudit.inference.collapse.gaussians import GaussianTerm
+from bayesaudit.inference.collapse.linear_forms import LinearForm, sparse_rows
+from bayesaudit.inference.collapse.sparse_qr import SparsityPattern, sparsest_first
+from bayesaudit.inference.collapse.tape import Tape
+from bayesaudit.numerics.arrays import Mask, Matrix, Positions
 from bayesaudit.numerics.blocks import row_blocks
 from bayesaudit.numerics.linear_algebra import triangular
 
-_DENSE_SHARE = 0.25
-_FEW_SCALES = 32
+_MIN_DENSE_SHARE = 0.25
+_MAX_DENSE_SCALES = 32
 # In passes over the rows; a sampler makes tens of thousands.
 _MAX_PASSES = 2000
 
+_MIN_BLOCK, _MAX_BLOCK = 12, 5000
+# Singular values are accurate beside the largest, so a column of a far other size stays as it is.
+_MAX_SIZE_RATIO = 1e3
 
-def compressed(factor: Factor) -> Factor:
-    """The same function of the parameters; the same rows too, where nothing would be gained."""
-    rows, tape = factor.residuals.rows, factor.residuals.tape
+
+def compressed(term: GaussianTerm) -> GaussianTerm:
+    """With as few rows as columns for each noise scale; or as it is, if nothing would be gained."""
+    rows, tape = term.residuals.rows, term.residuals.tape
     used = np.flatnonzero(np.bincount(rows.indices))
-    groups, scales = _numbered(factor.noise)
+    groups, scales = pd.factorize(term.noise, sort=True)
     if rows.shape[0] <= max(len(used), len(scales)) or not len(used):
-        return factor
-    if len(scales) <= _FEW_SCALES and rows.nnz >= _DENSE_SHARE * rows.shape[0] * len(used):
-        shares = [rows] if len(scales) == 1 else [rows[groups == k] for k in range(len(scales))]
-        parts = [_dense_factor(share, used) for share in shares]
+        return term
+    if len(scales) <= _MAX_DENSE_SCALES and rows.nnz >= _MIN_DENSE_SHARE * rows.shape[0] * len(
+        used
+    ):
+        parts = [_dense_factor(rows[groups == k], used) for k in range(len(scales))]
         fewer = sparse.vstack(parts, format="csr")
         noise = np.repeat(scales, [part.shape[0] for part in parts])
     else:
         try:
             fewer, groups = _sparse_factor(rows, groups)
         except Obstacle:
-            return factor
+            return term
         noise = scales[groups]
     if fewer.nnz >= rows.nnz:
-        return factor
-    return Factor(Form(tape, (len(noise),), fewer), noise, factor.log_scale)
-
-
-def _numbered(keys: Positions) -> tuple[Positions, Positions]:
-    """Each key's place among the distinct ones, and those. A table is quicker than a sort."""
-    if keys.max(initial=0) > 4 * len(keys):
-        return np.unique(keys, return_inverse=True)[::-1]
-    is_used = np.bincount(keys) > 0
-    return (np.cumsum(is_used) - 1)[keys], np.flatnonzero(is_used)
+        return term
+    return GaussianTerm(LinearForm(tape, (len(noise),), fewer), noise, term.log_scale)
 
 
 def _dense_factor(rows: csr_array, used: Positions) -> csr_array:
-    places = np.zeros(rows.shape[1], dtype=rows.indices.dtype)
-    places[used] = np.arange(len(used))
-    narrow = csr_array((rows.data, places[rows.indices], rows.indptr), (rows.shape[0], len(used)))
-    blocks = row_blocks(rows.shape[0], len(used), cells=max(1 << 22, 8 * len(used) ** 2))
-    factors = [_block_factor((narrow[at] if blocks[1:] else narrow).toarray()) for at in blocks]
+    blocks = row_blocks(rows.shape[0], len(used), cells=max(1 << 18, 8 * len(used) ** 2))
+    factors = [triangular(rows[block][:, used].toarray()) for block in blocks]
     held = sparse_rows(triangular(*factors))
     return csr_array((held.data, used[held.indices], held.indptr), (held.shape[0], rows.shape[1]))
-
-
-def _block_factor(block: Matrix) -> Matrix:
-    """A summary has its own column of ones; a second would force it to take its slow route."""
-    varies = block[0] != block[-1]
-    for column in np.flatnonzero(~varies):
-        varies[column] = (block[:, column] != block[0, column]).any()
-    runs = np.flatnonzero(np.diff(varies, prepend=False, append=False)).reshape(-1, 2)
-    summary = SufficientStatistics.of(block[:, :0], *(block[:, start:stop] for start, stop in runs))
-    own = summary.factor_about(np.zeros(varies.sum()))
-    factor = own[:, :1] * block[0]
-    factor[:, varies] = own[:, 1:]
-    return factor
 
 
 def _sparse_factor(rows: csr_array, groups: Positions) -> tuple[csr_array, Positions]:
     """Each group gets columns of its own, so that one factorisation serves them all."""
     count, width = rows.shape
     keys = np.repeat(groups, np.diff(rows.indptr)) * width + rows.indices
-    columns, keys = _numbered(keys)
+    columns, keys = pd.factorize(keys, sort=True)
     if len(keys) >= count:
         raise Obstacle("it has no more rows than columns")
     places = sparsest_first(columns, len(keys))
     apart = csr_array((rows.data, places[columns], rows.indptr), (count, len(keys)))
-    pattern = Pattern.of(apart)
+    pattern = SparsityPattern.of(apart)
     if len(pattern.columns) >= rows.nnz or pattern.work > _MAX_PASSES * rows.nnz:
         raise Obstacle("its factor would fill in")
     factor = pattern.factor(apart)
@@ -91,3 +77,106 @@ def _sparse_factor(rows: csr_array, groups: Positions) -> tuple[csr_array, Posit
     fewer = csr_array((factor.data, slots[factor.indices], factor.indptr), (len(keys), width))
     is_used = np.diff(fewer.indptr) > 0
     return fewer[is_used], owners[is_used]
+
+
+@dataclass(frozen=True, eq=False)
+class Rotation:
+    """The block is ``basis`` times its new coordinates, which take over its inputs and slots.
+
+    Where a dense block of coefficients has one prior scale and meets one noise scale, the singular
+    vectors of its design diagonalise it whatever those scales are. A factorisation then costs p
+    steps instead of p³.
+    """
+
+    inputs: Positions
+    basis: Matrix
+    log_determinant: float
+    families: dict[int, Positions]
+    """For each multiplier, a slot for each coefficient of the block that holds their product."""
+
+    def of(self, form: LinearForm) -> LinearForm:
+        """The same values from the new coordinates. It must hold no `hidden` slot."""
+        tape, rows = form.tape, form.widened()
+        members, multipliers = tape.multiples(self.inputs)
+        total = form.within(members < 0).widened()
+        for multiplier, slots in self.families.items():
+            part = _gathered(rows, np.where(multipliers == multiplier, members, -1), len(slots))
+            if part.nnz:
+                is_dense = part.nnz > 0.02 * part.shape[0] * part.shape[1]
+                turned = (part.toarray() if is_dense else part) @ self.basis
+                total += _gathered(sparse_rows(turned), slots, tape.size)
+        return LinearForm(tape, form.shape, total)
+
+    def hidden(self, tape: Tape) -> Mask:
+        """The slots that hold a multiple of the block for which there is no family."""
+        members, multipliers = tape.multiples(self.inputs)
+        return (members >= 0) & ~np.isin(multipliers, list(self.families))
+
+
+def rotated(
+    term: GaussianTerm, n_data: int, coefficients: Positions
+) -> tuple[GaussianTerm, Rotation | None]:
+    """The same term on new axes, if it has such a block. Its first rows are the likelihood's."""
+    tape, rows = term.residuals.tape, term.residuals.widened()
+    if min(len(coefficients), int(term.residuals.lengths.max(initial=0))) < _MIN_BLOCK:
+        return term, None
+    inputs = _largest_block(term, n_data, coefficients)
+    if not _MIN_BLOCK <= len(inputs) <= _MAX_BLOCK:
+        return term, None
+    block = _gathered(rows, tape.multiples(inputs)[0], len(inputs))
+    prior_sds = 1 / abs(block[n_data:].sum(axis=0))
+    sizes = np.sqrt(block[:n_data].power(2).sum(axis=0)) * prior_sds
+    is_alike = np.abs(np.log(sizes / np.median(sizes))) < np.log(_MAX_SIZE_RATIO)
+    inputs, block, prior_sds = inputs[is_alike], block[:, is_alike], prior_sds[is_alike]
+
+    members, multipliers = tape.multiples(inputs)
+    others = term.residuals.within(members < 0).widened()
+    data = np.flatnonzero(np.diff(block.indptr)[:n_data])
+    priors = n_data + block[n_data:].tocsc().indices
+    border = np.unique(others[np.concatenate([data, priors])].indices)
+    size, is_dense = (
+        len(inputs),
+        block.nnz > _MIN_DENSE_SHARE * len(data) * len(inputs) + len(inputs),
+    )
+    if not (is_dense and len(border) < size == len(set(priors)) and len(data) < 3 * size):
+        return term, None
+
+    left, singular, right = np.linalg.svd(block[data].toarray() * prior_sds)
+    signs = np.sign(block[priors].diagonal())
+    held = np.unique(rows.indices[members[rows.indices] >= 0])
+    families, parts = {}, []
+    for own, turn, diagonal in ((data, left.T, singular), (priors, right * signs, np.ones(size))):
+        multiplier = int(multipliers[rows[own[:1]].indices].max())
+        slots = families[multiplier] = np.empty(size, dtype=np.intp)
+        family = held[multipliers[held] == multiplier]
+        slots[members[family]] = family
+        core = sparse.diags_array(diagonal, shape=(len(own), size), format="csr")
+        edge = sparse_rows(turn @ others[own][:, border].toarray())
+        parts.append(_gathered(core, slots, tape.size) + _gathered(edge, border, tape.size))
+    kept = np.setdiff1d(np.arange(rows.shape[0]), np.concatenate([data, priors]))
+    residuals = LinearForm(tape, term.residuals.shape, sparse.vstack([*parts, rows[kept]], "csr"))
+    log_determinant = float(np.log(prior_sds).sum())
+    noise = term.noise[np.concatenate([data, priors, kept])]
+    rotation = Rotation(inputs, prior_sds[:, None] * right.T, log_determinant, families)
+    return GaussianTerm(residuals, noise, term.log_scale), rotation
+
+
+def _largest_block(term: GaussianTerm, n_data: int, coefficients: Positions) -> Positions:
+    """The most coefficients that share their scales, each with a prior of one row."""
+    tape, entries = term.residuals.tape, term.residuals.rows.tocoo()
+    members, multipliers = tape.multiples(coefficients)
+    row, slot = (each[members[entries.col] >= 0] for each in entries.coords)
+    member, is_prior = members[slot], (row >= n_data).astype(np.intp)
+    key = np.where(multipliers[slot] < 0, -1, term.noise[row] * tape.size + multipliers[slot])
+    keys = np.full((len(coefficients), 2), -1)
+    keys[member, is_prior] = key
+    fits = (keys >= 0).all(axis=1) & (np.bincount(member, is_prior, len(keys)) == 1)
+    fits[member[key != keys[member, is_prior]]] = False
+    kinds = np.unique(keys[fits] @ [1, 1j], return_inverse=True)[1]
+    return coefficients[fits][kinds == np.bincount(kinds, minlength=1).argmax()]
+
+
+def _gathered(rows: csr_array, places: Positions, width: int) -> csr_array:
+    """With each column added into its place, or left out if that is negative."""
+    own = np.flatnonzero(places >= 0)
+    return rows @ csr_array((np.ones(len(own)), (own, places[own])), (len(places), width))

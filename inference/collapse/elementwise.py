@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bayesaudit.inference.collapse import Obstacle
 from bayesaudit.inference.collapse import instructions as code
-from bayesaudit.inference.collapse.forms import Form, Value, positions_in, recorded
-from bayesaudit.inference.collapse.obstacle import Obstacle
+from bayesaudit.inference.collapse.linear_forms import LinearForm, Value, positions_in, recorded
 from bayesaudit.inference.collapse.tape import Tape
 
 _INSTRUCTIONS = {
@@ -38,7 +38,7 @@ class Arithmetic:
     """How operations go on a tape."""
 
     tape: Tape
-    most: float = math.inf
+    max_distinct: float = math.inf
     """The most distinct values that one nonlinear operation may have."""
     multiplies_out: bool = False
     """True keeps a mean linear in each coefficient. Elsewhere it would only lose digits."""
@@ -50,14 +50,14 @@ class Arithmetic:
         first, last = inputs[0], inputs[-1]
         match name:
             case "Add" if dtype != "bool":
-                return functools.reduce(operator.add, (Form.of(self.tape, x) for x in inputs))
+                return functools.reduce(operator.add, (LinearForm.of(self.tape, x) for x in inputs))
             case "Sub":
                 return first - last
             case "Neg":
                 return -first
             case "Mul":
                 return functools.reduce(self.product, inputs)
-            case "TrueDiv" if isinstance(last, Form):
+            case "TrueDiv" if isinstance(last, LinearForm):
                 return self.product(first, self.power(last, -1.0))
             case "TrueDiv":
                 return first * (1 / np.asarray(last, dtype=np.float64))
@@ -67,11 +67,15 @@ class Arithmetic:
                 return first
             case "Second":
                 shape = np.broadcast_shapes(first.shape, last.shape)
-                is_form = isinstance(last, Form)
+                is_form = isinstance(last, LinearForm)
                 return last.broadcast(shape) if is_form else np.broadcast_to(last, shape)  # type: ignore[union-attr, arg-type]
             case "Switch":
                 return self.select(*inputs)
-            case "Pow" if isinstance(first, Form) and not isinstance(last, Form) and last.size == 1:
+            case "Pow" if (
+                isinstance(first, LinearForm)
+                and not isinstance(last, LinearForm)
+                and last.size == 1
+            ):
                 return self.power(first, float(last.item()))
             case "Pow":
                 return self.call(code.POWER, *inputs)
@@ -89,9 +93,9 @@ class Arithmetic:
             return functools.reduce(functools.partial(self.call, instruction), inputs)
         if name in _INSTRUCTIONS:
             return self.call(_INSTRUCTIONS[name], *inputs)
-        return self._unary(name, Form.of(self.tape, first))
+        return self._unary(name, LinearForm.of(self.tape, first))
 
-    def _unary(self, name: str, value: Form) -> Form:
+    def _unary(self, name: str, value: LinearForm) -> LinearForm:
         match name:
             case "Log":
                 return self.log(value)
@@ -107,45 +111,47 @@ class Arithmetic:
             raise Obstacle(f"it uses the operation {name}")
         return self.power(value, _POWERS[name])
 
-    def call(self, instruction: int, *inputs: Value | float) -> Form:
+    def call(self, instruction: int, *inputs: Value | float) -> LinearForm:
         """One instruction, entry by entry."""
-        return self._of(instruction, *(Form.of(self.tape, x).slots(self.most) for x in inputs))
+        return self._of(
+            instruction, *(LinearForm.of(self.tape, x).slots(self.max_distinct) for x in inputs)
+        )
 
     def product(self, first: Value, second: Value) -> Value:
         """Entry by entry."""
-        if not (isinstance(first, Form) and isinstance(second, Form)):
+        if not (isinstance(first, LinearForm) and isinstance(second, LinearForm)):
             return first * second  # type: ignore[operator]
         if self.multiplies_out:
             return first.times(second)
-        return first.condensed(self.most).times(second.condensed(self.most))
+        return first.condensed(self.max_distinct).times(second.condensed(self.max_distinct))
 
-    def power(self, value: Form, exponent: float) -> Form:
+    def power(self, value: LinearForm, exponent: float) -> LinearForm:
         """Positive weights are taken outside, so that known weights on one scale stay known."""
         slots, weights = self._monomials(value)
         if not (weights > 0).all():
-            slots, weights = value.slots(self.most), np.ones(value.shape)
+            slots, weights = value.slots(self.max_distinct), np.ones(value.shape)
         if exponent == 2:
             raised = self._of(code.PRODUCT, slots, slots)
         elif exponent == -1:
             raised = self._of(code.RECIPROCAL, slots)
         else:
-            raised = self._of(code.POWER, slots, Form.of(self.tape, exponent).slots())
+            raised = self._of(code.POWER, slots, LinearForm.of(self.tape, exponent).slots())
         return raised * weights**exponent
 
-    def log(self, value: Form) -> Form:
+    def log(self, value: LinearForm) -> LinearForm:
         """Undoes an exponential or a sigmoid, as PyTensor would, so that tails don't underflow."""
         slots, weights = self._monomials(value)
         if not (weights > 0).all():
             return self.call(code.LOG, value)
         made, operands = self.tape.origins(slots)
         if (made == code.EXP).all():
-            return Form.of_slots(self.tape, operands) + np.log(weights)
+            return LinearForm.of_slots(self.tape, operands) + np.log(weights)
         if (made == code.SIGMOID).all():
-            negated = Form.of_slots(self.tape, operands, -1.0)
+            negated = LinearForm.of_slots(self.tape, operands, -1.0)
             return np.log(weights) - self.call(code.SOFTPLUS, negated)
         return self._of(code.LOG, slots) + np.log(weights)
 
-    def log1p(self, value: Form) -> Form:
+    def log1p(self, value: LinearForm) -> LinearForm:
         """Likewise."""
         slots, weights = self._monomials(value)
         made, operands = self.tape.origins(slots)
@@ -155,15 +161,17 @@ class Arithmetic:
 
     def select(self, condition: Value, chosen: Value, other: Value) -> Value:
         """A choice that the data make keeps both branches linear."""
-        if isinstance(condition, Form):
+        if isinstance(condition, LinearForm):
             return self.call(code.SELECT, chosen, other, condition)
         second = math.prod(chosen.shape) + positions_in(other.shape)
         positions = np.where(condition, positions_in(chosen.shape), second)
-        return Form.joined(self.tape, [chosen, other]).take(positions)
+        return LinearForm.joined(self.tape, [chosen, other]).take(positions)
 
-    def _monomials(self, value: Form) -> tuple[np.ndarray, np.ndarray]:
-        slots, weights = value.monomials(self.most)
+    def _monomials(self, value: LinearForm) -> tuple[np.ndarray, np.ndarray]:
+        slots, weights = value.monomials(self.max_distinct)
         return slots.reshape(value.shape), weights.reshape(value.shape)
 
-    def _of(self, instruction: int, *slots: np.ndarray) -> Form:
-        return Form.of_slots(self.tape, recorded(self.tape, instruction, slots, self.most))
+    def _of(self, instruction: int, *slots: np.ndarray) -> LinearForm:
+        return LinearForm.of_slots(
+            self.tape, recorded(self.tape, instruction, slots, self.max_distinct)
+        )

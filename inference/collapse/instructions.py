@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from bayesaudit.inference.collapse.loops import add_to, compiled, dot, inner
+from bayesaudit.inference.collapse.sparse_qr import add_to, compiled, dot, inner
 from bayesaudit.numerics.arrays import Array, Matrix, Positions, Vector
 
 SUM, PRODUCT, EXP, LOG, LOG1P, EXPM1, RECIPROCAL, POWER, ABS, SIGN, SIGMOID, SOFTPLUS = range(12)
@@ -41,22 +41,22 @@ def _special(instruction: int, a: float, b: float) -> tuple[float, float, float]
             return math.lgamma(a + b) - math.lgamma(a), _digamma(a + b) - _digamma(a), 0.0
         growth, gap = math.log1p(b / a), b / a / (a + b)
         return (a - 0.5) * growth + b * (math.log(a + b) - 1) - gap / 12, growth + gap / 2, 0.0
-    slope = 2 / math.sqrt(math.pi)
+    scale = 2 / math.sqrt(math.pi)
     if instruction == ERF:
-        return math.erf(a), slope * math.exp(-a * a), 0.0
+        return math.erf(a), scale * math.exp(-a * a), 0.0
     if instruction == ERFC:
-        return math.erfc(a), -slope * math.exp(-a * a), 0.0
+        return math.erfc(a), -scale * math.exp(-a * a), 0.0
     if a < 25:
         value = math.exp(a * a) * math.erfc(a)
-        return value, 2 * a * value - slope, 0.0
+        return value, 2 * a * value - scale, 0.0
     r = 0.5 / (a * a)
     shortfall = r * (1 - 3 * r * (1 - 5 * r * (1 - 7 * r * (1 - 9 * r))))
-    return slope / (2 * a) * (1 - shortfall), -slope * shortfall, 0.0
+    return scale / (2 * a) * (1 - shortfall), -scale * shortfall, 0.0
 
 
 @compiled
 def _apply(instruction: int, a: float, b: float, condition: float) -> tuple[float, float, float]:
-    """The value, and its slopes in ``a`` and ``b``."""
+    """The value, and its partial derivatives in ``a`` and ``b``."""
     if instruction == EXP:
         value = math.exp(a)
         return value, value, 0.0
@@ -103,19 +103,19 @@ def _apply(instruction: int, a: float, b: float, condition: float) -> tuple[floa
 
 @inner
 def run_forward(
-    steps: Positions, terms: Positions, weights: Vector, values: Vector, slopes: Array
+    steps: Positions, terms: Positions, weights: Vector, values: Vector, partials: Array
 ) -> None:
-    """Fill in ``values``, whose inputs are set, and each step's two ``slopes``."""
-    for step in range(len(slopes)):
+    """Fill in ``values``, whose inputs are set, and each step's two ``partials``."""
+    for step in range(len(partials)):
         at = step * STEP_WIDTH
         instruction, first, second = steps[at], steps[at + 2], steps[at + 3]
         if instruction == SUM:
             value = dot(weights, terms, np.intp(first), np.intp(second), values)
         elif instruction == PRODUCT:
             value = values[first] * values[second]
-            slopes[step, 0], slopes[step, 1] = values[second], values[first]
+            partials[step, 0], partials[step, 1] = values[second], values[first]
         else:
-            value, slopes[step, 0], slopes[step, 1] = _apply(
+            value, partials[step, 0], partials[step, 1] = _apply(
                 instruction, values[first], values[second], values[steps[at + 4]]
             )
         values[steps[at + 1]] = value
@@ -133,11 +133,11 @@ def slot_values(
 ) -> Matrix:
     """Shape (points, slots), on a tape of this size. Inputs that the points leave out are 1."""
     found, values = np.empty((len(points), len(slots))), np.ones(size)
-    slopes = np.empty((len(steps) // STEP_WIDTH, 2))
+    partials = np.empty((len(steps) // STEP_WIDTH, 2))
     for i in range(len(points)):
         for at in range(len(inputs)):
             values[1 + inputs[at]] = points[i, at]
-        run_forward(steps, terms, weights, values, slopes)
+        run_forward(steps, terms, weights, values, partials)
         for at in range(len(slots)):
             found[i, at] = values[slots[at]]
     return found
@@ -145,17 +145,17 @@ def slot_values(
 
 @inner
 def run_backward(
-    steps: Positions, terms: Positions, weights: Vector, slopes: Array, adjoints: Vector
+    steps: Positions, terms: Positions, weights: Vector, partials: Array, adjoints: Vector
 ) -> None:
     """Carry the derivatives in ``adjoints`` back to the inputs."""
-    for step in range(len(slopes) - 1, -1, -1):
+    for step in range(len(partials) - 1, -1, -1):
         at = step * STEP_WIDTH
         adjoint, first, second = adjoints[steps[at + 1]], steps[at + 2], steps[at + 3]
-        # A branch that was not taken may have no finite slope.
+        # A branch that was not taken may have no finite derivative.
         if adjoint == 0:
             continue
         if steps[at] == SUM:
             add_to(weights, terms, np.intp(first), np.intp(second), adjoints, adjoint)
         else:
-            adjoints[first] += adjoint * slopes[step, 0]
-            adjoints[second] += adjoint * slopes[step, 1]
+            adjoints[first] += adjoint * partials[step, 0]
+            adjoints[second] += adjoint * partials[step, 1]

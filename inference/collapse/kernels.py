@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 
 from bayesaudit.inference.collapse.instructions import STEP_WIDTH, run_backward, run_forward
-from bayesaudit.inference.collapse.loops import add_to, compiled, dot
-from bayesaudit.inference.collapse.sparse_qr import rotate_in
+from bayesaudit.inference.collapse.sparse_qr import add_to, compiled, dot, rotate_in
 from bayesaudit.inference.collapse.tape import ONE
 from bayesaudit.numerics.arrays import Array, Positions, Vector
 from bayesaudit.numerics.native import kernel
@@ -68,14 +67,14 @@ def log_product(factor: Vector, starts: Positions) -> float:
 
 @kernel
 def density_kernel(point: Vector, gradient: Vector, data: Vector) -> float:
-    """The slope in a row's entries is −residual·(mean, 1) − (RᵀR)⁻¹m, found along its path."""
+    """The gradient in a row's entries is −residual·(mean, 1) − (RᵀR)⁻¹m, found along its path."""
     sizes, tape, gaussian, (places, starts, columns) = unpack(data)
     (free, steps, terms, term_weights), (rows, slots, weights, noise) = tape, gaussian
     p, values = len(starts) - 2, np.ones(sizes[N_SLOTS])
-    slopes = np.empty((len(steps) // STEP_WIDTH, 2))
+    partials = np.empty((len(steps) // STEP_WIDTH, 2))
     for at in range(len(free)):
         values[1 + free[at]] = point[at]
-    run_forward(steps, terms, term_weights, values, slopes)
+    run_forward(steps, terms, term_weights, values, partials)
 
     factor, row = np.zeros(len(columns)), np.zeros(p + 1)
     for i in range(len(noise)):
@@ -119,7 +118,7 @@ def density_kernel(point: Vector, gradient: Vector, data: Vector) -> float:
             row[path[step]] = 0.0
         for at in range(rows[i], rows[i + 1]):
             row[places[slots[at]]] = 0.0
-    run_backward(steps, terms, term_weights, slopes, adjoints)
+    run_backward(steps, terms, term_weights, partials, adjoints)
     for at in range(len(free)):
         gradient[at] = adjoints[1 + free[at]]
     return total if math.isfinite(total) else -math.inf

@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 from scipy import special
 
-from bayesaudit.inference.collapse.factors import Likelihood
-from bayesaudit.inference.collapse.pairs import Pair, Tally
+from bayesaudit.inference.collapse.conjugate import ConjugatePair, ObservedCounts
+from bayesaudit.inference.collapse.gaussians import GaussianLikelihood
 from bayesaudit.inference.collapse.quadrature import Grid
 from bayesaudit.inference.collapse.route import route_for
 from bayesaudit.inference.collapse.structure import Structure
@@ -24,7 +24,7 @@ type Scores = Callable[[slice], tuple[Matrix, Matrix]]
 _MAX_REFITS = 20
 _BLOCK_CELLS = 1 << 20, 1 << 22
 # A row that alone determines a coefficient leaves no digits in 1 − leverage.
-_MIN_SLACK = 1e-7
+_MIN_LEVERAGE_COMPLEMENT = 1e-7
 _TAIL_SHARE, _COARSE_ERROR = 1e-6, 0.01
 _MIN_DENSE_SHARE = 0.1
 
@@ -39,10 +39,10 @@ def leave_one_out(problem: PyMCProblem, system: System, grid: Grid) -> LeaveOneO
         if pair.family != "Dirichlet-multinomial":
             priors = system.values(grid.nodes, pair.prior)
             scorers |= {
-                rv: functools.partial(_counts, pair, priors, tally)
-                for rv, tally in pair.observed.items()
+                rv: functools.partial(_counts, pair, priors, counted)
+                for rv, counted in pair.observed.items()
             }
-    observed = system.structure.source.observed
+    observed = system.structure.reader.observed
     if len(scorers) < len(observed):
         return None
     # Every block factorises afresh at every node, so a costly factor is given more rows.
@@ -65,14 +65,14 @@ def _mixed(grid: Grid, scores: Scores, count: int, cells: int) -> Matrix:
     """Shape (2, rows). A held-out score is NaN if the grid does not suit the rows that remain."""
     found, log_weights = np.empty((2, count)), np.log(grid.weights)[:, None]
     # Weight that moves to the edge shows that, without the row, there is more beyond it.
-    most_at_edge = _TAIL_SHARE + 10 * grid.weights[grid.at_edge].sum()
+    max_at_edge = _TAIL_SHARE + 10 * grid.weights[grid.at_edge].sum()
 
     def fill(block: slice) -> None:
         with np.errstate(all="ignore"):
             held_out, fitted = scores(block)
             totals = log_sum_exp(log_weights - held_out, axis=0)
             shares = np.exp(log_weights - held_out - totals)
-        is_sound = grid.resolves(shares, _COARSE_ERROR) & (grid.at_edge @ shares < most_at_edge)
+        is_sound = grid.resolves(shares, _COARSE_ERROR) & (grid.at_edge @ shares < max_at_edge)
         found[:, block] = np.where(is_sound, -totals, np.nan), log_sum_exp(log_weights + fitted, 0)
 
     for_each_block(fill, row_blocks(count, len(grid.nodes), cells))
@@ -80,26 +80,30 @@ def _mixed(grid: Grid, scores: Scores, count: int, cells: int) -> Matrix:
 
 
 def gaussian_scores(
-    system: System, nodes: Matrix, weights: Vector, likelihood: Likelihood, rows: slice | Positions
+    system: System,
+    nodes: Matrix,
+    weights: Vector,
+    likelihood: GaussianLikelihood,
+    rows: slice | Positions,
 ) -> tuple[Matrix, Matrix]:
     """`Scores` at weighted values of the scales, with the coefficients integrated out."""
-    factor, constants = likelihood.factor, likelihood.row_constants[rows]
-    means, variances = system.moments(nodes, factor.residuals.take(np.r_[rows]))
-    scales, groups = np.unique(factor.noise[rows], return_inverse=True)
+    term, constants = likelihood.term, likelihood.row_constants[rows]
+    means, variances = system.moments(nodes, term.residuals.take(np.r_[rows]))
+    scales, groups = np.unique(term.noise[rows], return_inverse=True)
     noise = system.values(nodes, scales)[:, groups] ** 2
-    slack = np.maximum(1 - variances / noise, _MIN_SLACK)
-    held_out = constants - (means**2 / (noise * slack) + np.log(noise / slack)) / 2
-    held_out[:, weights @ (slack == _MIN_SLACK) > _TAIL_SHARE] = np.nan
+    complement = np.maximum(1 - variances / noise, _MIN_LEVERAGE_COMPLEMENT)
+    held_out = constants - (means**2 / (noise * complement) + np.log(noise / complement)) / 2
+    held_out[:, weights @ (complement == _MIN_LEVERAGE_COMPLEMENT) > _TAIL_SHARE] = np.nan
     return held_out, constants - (means**2 / (noise + variances) + np.log(noise + variances)) / 2
 
 
 def gaussian_scorer(structure: Structure, points: Matrix) -> Callable[[Positions], Matrix]:
     """The log likelihood of any rows, shaped (points, rows), without compiling the graph."""
-    factor, constants = structure.observed.factor, structure.observed.row_constants
-    residuals = factor.residuals.widened()
-    slots = np.unique(np.concatenate([residuals.indices, factor.noise]))
-    residuals, noise = residuals[:, slots], np.searchsorted(slots, factor.noise)
-    values = np.ascontiguousarray(structure.source.tape.values(points, slots).T)
+    term, constants = structure.observed.term, structure.observed.row_constants
+    residuals = term.residuals.widened()
+    slots = np.unique(np.concatenate([residuals.indices, term.noise]))
+    residuals, noise = residuals[:, slots], np.searchsorted(slots, term.noise)
+    values = np.ascontiguousarray(structure.reader.tape.values(points, slots).T)
 
     def score(wanted: Positions) -> Matrix:
         rows = residuals[wanted]
@@ -113,8 +117,10 @@ def gaussian_scorer(structure: Structure, points: Matrix) -> Callable[[Positions
     return score
 
 
-def _counts(pair: Pair, priors: Array, tally: Tally, block: slice) -> tuple[Matrix, Matrix]:
-    entries, own = tally.entries[block], tally.counts[block]
+def _counts(
+    pair: ConjugatePair, priors: Array, counted: ObservedCounts, block: slice
+) -> tuple[Matrix, Matrix]:
+    entries, own = counted.entries[block], counted.counts[block]
 
     def predicted(others: Matrix) -> Matrix:
         (a, b), (count, rest) = np.moveaxis(priors[:, entries] + others, -1, 0), own.T
@@ -122,7 +128,7 @@ def _counts(pair: Pair, priors: Array, tally: Tally, block: slice) -> tuple[Matr
             return _log_rising(a, count) - a * np.log1p(rest / b) - count * np.log(b + rest)
         return _log_rising(a, count) + _log_rising(b, rest) - _log_rising(a + b, count + rest)
 
-    totals, constants = pair.totals[entries], tally.constants[block]
+    totals, constants = pair.totals[entries], counted.constants[block]
     return constants + predicted(totals - own), constants + predicted(totals)
 
 

@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
+from scipy import special
+from scipy.optimize.elementwise import find_root
 
 from bayesaudit.formula.rows import Rows
-from bayesaudit.inference.collapse import marginals
-from bayesaudit.inference.collapse.forms import Form
 from bayesaudit.inference.collapse.leave_one_out import leave_one_out
+from bayesaudit.inference.collapse.linear_forms import LinearForm
 from bayesaudit.inference.collapse.quadrature import Grid
 from bayesaudit.inference.collapse.system import System
 from bayesaudit.inference.collapse.tape import FREE, NONLINEAR
 from bayesaudit.inference.sampled import SampledPosterior
 from bayesaudit.inference.solution import LeaveOneOut, Marginals, Posterior
 from bayesaudit.models.distributions.predictive import Predictive
+from bayesaudit.models.distributions.scale_mixture import ScaleMixture
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.pymc.evaluation import Evaluator
 from bayesaudit.models.pymc.moments import divisors, missing_moments
@@ -29,6 +32,9 @@ from bayesaudit.numerics.blocks import row_blocks
 _CELLS = 1 << 21
 _MAX_FUNCTIONS = 64
 _MIN_DRAWS, _MAX_DRAWS, _DRAWING_WORK = 4000, 100_000, 2e8
+
+_NEGLIGIBLE_WEIGHT = 1e-10
+_TAIL_SHARE = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,14 +54,13 @@ class CollapsedPosterior(Posterior):
         if not (is_read.all() and are_floats):
             return self.problem.constrain(points)
         # The tape has these values already, which spares building a graph for them.
-        draws, ends = {}, np.cumsum([math.prod(shape) for shape in graphs.shapes.values()])
-        for (name, shape), own in zip(graphs.shapes.items(), np.split(slots, ends), strict=False):
-            if len(own) and own[-1] <= points.shape[1] and own[0] and (np.diff(own) == 1).all():
-                values = points[:, own[0] - 1 : own[-1]]
-            else:
-                values = self.system.tape.values(points, own)
-            draws[name] = values.reshape(size, *shape)
-        return draws
+        ends = np.cumsum([math.prod(shape) for shape in graphs.shapes.values()])
+        return {
+            name: self.system.tape.values(points, own.reshape(shape))
+            for (name, shape), own in zip(
+                graphs.shapes.items(), np.split(slots, ends[:-1]), strict=True
+            )
+        }
 
     def predictive(self, rows: Rows) -> Predictive:
         return self.problem.predictive({}, rows)
@@ -79,9 +84,9 @@ class CollapsedPosterior(Posterior):
             return leave_one_out(self.problem, self.system, self.grid)
 
     @functools.cached_property
-    def _outputs(self) -> tuple[Form, Positions, Mask]:
+    def _outputs(self) -> tuple[LinearForm, Positions, Mask]:
         """Each row of the summary as a form and a slot, and whether it matched PyMC's value."""
-        source, graphs = self.system.structure.source, self.problem.graphs
+        reader, graphs = self.system.structure.reader, self.problem.graphs
         every = {
             **graphs.deterministics,
             **dict(zip(self.problem.names, graphs.parameters, strict=True)),
@@ -92,21 +97,21 @@ class CollapsedPosterior(Posterior):
         for name, shape in graphs.shapes.items():
             try:
                 with quietly():
-                    form, value = source.linear(every[name]), declared(every[name])
+                    form, value = reader.linear(every[name]), declared(every[name])
             # As on the way to a route, any operation may be here, and may fail in any way.
             except Exception:
                 form, value = np.zeros(shape), np.full(shape, np.nan)
             forms.append(form)
             expected.append(np.ravel(value))
-        outputs = Form.joined(source.tape, forms)
-        found = source.tape.values(point, slots := outputs.slots())[0]
+        outputs = LinearForm.joined(reader.tape, forms)
+        found = reader.tape.values(point, slots := outputs.slots())[0]
         return outputs, slots, np.isclose(found, np.concatenate(expected), rtol=1e-9, atol=0)
 
     def _summarised(self, tail: float) -> Matrix:
-        system, grid, source = self.system, self.grid, self.system.structure.source
+        system, grid, reader = self.system, self.grid, self.system.structure.reader
         outputs, slots, is_read = self._outputs
-        paired = source.positions([pair.variable for pair in system.pairs])
-        owners = source.tape.owners(np.concatenate([system.gaussian, paired]))
+        paired = reader.positions([pair.variable for pair in system.pairs])
+        owners = reader.tape.owners(np.concatenate([system.gaussian, paired]))
         is_linear = is_read & (outputs.within((owners == NONLINEAR) | system.hidden).lengths == 0)
         is_random = outputs.within(owners != FREE).lengths > 0
         table = np.full((4, outputs.size), np.nan)
@@ -114,16 +119,16 @@ class CollapsedPosterior(Posterior):
         normal = np.flatnonzero(is_linear & is_random)
         for block in row_blocks(len(normal), len(grid.nodes), _CELLS):
             moments = system.moments(grid.nodes, outputs.take(normal[block]))
-            table[:, normal[block]] = marginals.of_normals(grid, *moments, tail)
+            table[:, normal[block]] = _normal_marginals(grid, *moments, tail)
         settled = np.flatnonzero(is_linear & ~is_random)[:_MAX_FUNCTIONS]
         for row, slot in zip(settled, slots[settled, None], strict=True):
             function = functools.partial(system.values, slots=slot)
-            along = source.tape.inputs_of(slot)[system.free]
-            table[:, [row]] = marginals.of_functions(grid, function, along, tail)
+            along = reader.tape.inputs_of(slot)[system.free]
+            table[:, [row]] = function_marginals(grid, function, along, tail)
         for pair in system.pairs:
             is_gamma = pair.family == "gamma-Poisson"
             parameters = pair.marginals(system.values(grid.nodes, pair.prior) + pair.totals)
-            table[:, self._rows_of(pair.variable.name)] = marginals.of_pairs(
+            table[:, self._rows_of(pair.variable.name)] = _conjugate_marginals(
                 grid, *parameters, tail, is_gamma=is_gamma
             )
         if len(left := np.flatnonzero(np.isnan(table[1]))):
@@ -149,3 +154,71 @@ class CollapsedPosterior(Posterior):
     def _rows_of(self, name: str) -> Positions:
         variables = self.problem.layout.variables
         return np.flatnonzero([each.name == name for each in variables for _ in each.labels])
+
+
+def _normal_marginals(grid: Grid, means: Matrix, variances: Matrix, tail: float) -> Matrix:
+    """Means, sds and intervals, shaped (4, values), of mixtures over the grid's nodes.
+
+    Parameters are shaped (nodes, values); ``tail`` is the probability beyond each end.
+    """
+    matters = grid.weights > _NEGLIGIBLE_WEIGHT
+    centres, sds = means[matters].T, np.sqrt(np.maximum(variances[matters].T, 1e-300))
+    mixture = ScaleMixture(len(centres), lambda at: (centres[at], sds[at]), grid.weights[matters])
+    ends = mixture.statistics(1 - 2 * tail)[:, 2:].T
+    return np.vstack([*_moments(grid, means, variances), *ends])
+
+
+def _conjugate_marginals(
+    grid: Grid, a: Matrix, b: Matrix, tail: float, *, is_gamma: bool
+) -> Matrix:
+    """Likewise, of betas, or of gammas with shape ``a`` and rate ``b``."""
+    means = a / b if is_gamma else a / (a + b)
+    variances = means / b if is_gamma else means * b / (a + b) / (a + b + 1)
+    mean, sd = _moments(grid, means, variances)
+    matters = grid.weights > _NEGLIGIBLE_WEIGHT
+    weights, a, b = grid.weights[matters], a[matters], b[matters]
+
+    def excess(x: Vector, at: Positions, level: Vector) -> Vector:
+        if is_gamma:
+            return weights @ special.gammainc(a[:, at], np.maximum(x, 0) * b[:, at]) - level
+        return weights @ special.betainc(a[:, at], b[:, at], np.clip(x, 0, 1)) - level
+
+    # Chebyshev's inequality brackets both ends, even once the far tails are left out.
+    reach = np.sqrt(weights @ ((means - mean) ** 2 + variances)[matters] / tail) * 1.01
+    bracket, tolerances = (mean - reach, mean + reach), {"fatol": 1e-8 * tail}
+    ends = [
+        find_root(excess, bracket, args=(np.arange(len(mean)), level), tolerances=tolerances).x
+        for level in (tail, 1 - tail)
+    ]
+    return np.vstack([mean, sd, np.where(np.isfinite(ends), ends, mean)])
+
+
+def function_marginals(
+    grid: Grid, function: Callable[[Matrix], Matrix], along: Mask, tail: float
+) -> Matrix:
+    """Likewise, of values that the grid's coordinates ``along`` some axes settle."""
+    values = function(grid.nodes)
+    mean, sd = _moments(grid, values, np.zeros_like(values))
+    mean[_diverges(grid, np.abs(values - values[grid.weights.argmax()]))] *= np.inf
+    points, probabilities = grid.refined(along)
+    ends = []
+    for column in function(points).T:
+        levels, positions = np.unique(column, return_inverse=True)
+        masses = np.bincount(positions, probabilities)
+        # A level that holds far more than a cell can, as under a comparison, is a true atom.
+        half = np.where(masses > 0.05, 0.0, masses / 2)
+        knots = np.column_stack([np.cumsum(masses) - masses + half, np.cumsum(masses) - half])
+        ends.append(np.interp([tail, 1 - tail], knots.ravel(), np.repeat(levels, 2)))
+    return np.vstack([mean, sd, np.transpose(ends)])
+
+
+def _moments(grid: Grid, means: Matrix, variances: Matrix) -> tuple[Vector, Vector]:
+    origin = means[grid.weights.argmax()]
+    mean = origin + grid.weights @ (means - origin)
+    squares = (means - origin) ** 2 + variances
+    sd = np.sqrt(grid.weights @ ((means - mean) ** 2 + variances))
+    return mean, np.where(_diverges(grid, squares), np.inf, sd)
+
+
+def _diverges(grid: Grid, values: Matrix) -> Mask:
+    return (grid.weights * grid.in_far_tail) @ values > _TAIL_SHARE * (grid.weights @ values)

@@ -1,11 +1,13 @@
-"""Reading a PyTensor graph, operation by operation, into forms. Nothing is probed or compiled."""
+"""Reading a model's graphs, operation by operation, into forms. Nothing is probed or compiled."""
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+import pytensor.tensor as pt
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import DeepCopyOp, ViewOp
 from pytensor.raise_op import CheckAndRaise
@@ -16,20 +18,25 @@ from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.math import Dot
 from pytensor.tensor.reshape import JoinDims, SplitDims
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
+from pytensor.xtensor.vectorization import XRV
 from scipy import sparse
 
+from bayesaudit.inference.collapse import Obstacle
 from bayesaudit.inference.collapse.elementwise import Arithmetic
-from bayesaudit.inference.collapse.forms import (
-    Form,
+from bayesaudit.inference.collapse.linear_forms import (
+    LinearForm,
     Value,
     aligned,
     check_terms,
     positions_in,
     sparse_rows,
 )
-from bayesaudit.inference.collapse.obstacle import Obstacle
+from bayesaudit.inference.collapse.tape import Tape
+from bayesaudit.models.pymc.distributions import family
 from bayesaudit.models.pymc.evaluation import Evaluator, performed
+from bayesaudit.models.pymc.problem import PyMCProblem
 from bayesaudit.models.pymc.tensors import Tensor
+from bayesaudit.numerics.arrays import Array, Mask, Positions
 
 _UNCHANGED = (
     ViewOp,
@@ -52,20 +59,23 @@ _REARRANGING = (
 )
 _INCREMENTING = (subtensor.IncSubtensor, subtensor.AdvancedIncSubtensor)
 
+# Up to this many values of a nonlinear function cost less to interpret than to compile.
+_MAX_INTERPRETED_VALUES = 1000
 
-class Reader(Evaluator):
+
+class GraphReader(Evaluator):
     """Its values are arrays, or forms where they vary."""
 
     def __init__(self, given: Mapping[Tensor, Any], arithmetic: Arithmetic) -> None:
         super().__init__(given)
         self.arithmetic = arithmetic
 
-    def form(self, variable: Tensor) -> Form:
+    def form(self, variable: Tensor) -> LinearForm:
         """The value as a form, even if it is constant."""
-        return Form.of(self.arithmetic.tape, self(variable))
+        return LinearForm.of(self.arithmetic.tape, self(variable))
 
-    def _anew(self, given: Mapping[Tensor, Any]) -> "Reader":
-        return Reader(given, self.arithmetic)
+    def _anew(self, given: Mapping[Tensor, Any]) -> "GraphReader":
+        return GraphReader(given, self.arithmetic)
 
     def _apply(self, node: Any, inputs: list[Any]) -> list[Value]:
         op = node.op
@@ -105,7 +115,7 @@ class Reader(Evaluator):
     def _checked(self, value: Value, *conditions: Value) -> Value:
         """A failed check makes a density zero."""
         for condition in conditions:
-            if isinstance(condition, Form):
+            if isinstance(condition, LinearForm):
                 value = self.arithmetic.select(condition, value, np.array(-np.inf))
             elif not np.all(condition):
                 return np.full(value.shape, -np.inf)
@@ -117,11 +127,11 @@ class Reader(Evaluator):
         for value in inputs[:count]:
             positions.append(np.asarray(start + positions_in(value.shape), dtype=np.float64))
             start += positions[-1].size
-        entries = Form.joined(self.arithmetic.tape, inputs[:count])
+        entries = LinearForm.joined(self.arithmetic.tape, inputs[:count])
         moved = performed(node, [*positions, *inputs[count:]])
         return [entries.take(np.asarray(output).astype(np.intp)) for output in moved]
 
-    def _incremented(self, node: Any, inputs: list[Any]) -> Form:
+    def _incremented(self, node: Any, inputs: list[Any]) -> LinearForm:
         whole, added, *indices = inputs
         if getattr(node.op, "ignore_duplicates", False):
             raise Obstacle("it increments a tensor while ignoring repeated indices")
@@ -131,10 +141,10 @@ class Reader(Evaluator):
         )
         picking = picker.make_node(node.inputs[0], *node.inputs[2:])
         targets = np.asarray(performed(picking, [positions_in(whole.shape), *indices])[0])
-        spread = Form.of(self.arithmetic.tape, added).broadcast(targets.shape)
+        spread = LinearForm.of(self.arithmetic.tape, added).broadcast(targets.shape)
         return spread.summed_into(targets, whole.shape) + whole
 
-    def _reduced(self, node: Any, value: Form) -> Value:
+    def _reduced(self, node: Any, value: LinearForm) -> Value:
         axes = range(len(value.shape)) if node.op.axis is None else node.op.axis
         name, dtype = type(node.op.scalar_op).__name__, node.outputs[0].dtype
         if name == "Add":
@@ -150,7 +160,7 @@ class Reader(Evaluator):
             at, half = positions_in(value.shape), count // 2
             halves = value.take(at[:half]), value.take(at[half : 2 * half])
             parts = [self.arithmetic.apply(name, dtype, *halves), value.take(at[2 * half :])]
-            value = Form.joined(value.tape, parts).take(at[: count - half])
+            value = LinearForm.joined(value.tape, parts).take(at[: count - half])
         return value.take(positions_in(value.shape[1:]))
 
     def matrix_product(self, left: Value, right: Value) -> Value:
@@ -158,26 +168,26 @@ class Reader(Evaluator):
         batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
         height, width = left.shape[-2], right.shape[-1]
         result = (*batch, height, width)
-        if math.prod(batch) == 1 and not isinstance(left, Form):
+        if math.prod(batch) == 1 and not isinstance(left, LinearForm):
             design = sparse_rows(left.reshape(left.shape[-2:]))
             return right.mapped(_kronecker(design, sparse.eye_array(width)), result)  # type: ignore[union-attr]
-        if math.prod(batch) == 1 and not isinstance(right, Form):
+        if math.prod(batch) == 1 and not isinstance(right, LinearForm):
             design = sparse_rows(right.reshape(right.shape[-2:]).T)
             return left.mapped(_kronecker(sparse.eye_array(height), design), result)  # type: ignore[union-attr]
         check_terms(math.prod(result) * left.shape[-1])
         tape = self.arithmetic.tape
-        one = Form.of(tape, left).take(positions_in(left.shape)[..., None])
-        another = Form.of(tape, right).take(positions_in(right.shape)[..., None, :, :])
-        products = Form.of(tape, self.arithmetic.product(*aligned(tape, one, another)))
+        one = LinearForm.of(tape, left).take(positions_in(left.shape)[..., None])
+        another = LinearForm.of(tape, right).take(positions_in(right.shape)[..., None, :, :])
+        products = LinearForm.of(tape, self.arithmetic.product(*aligned(tape, one, another)))
         return products.sum([len(products.shape) - 2])
 
 
 def _array(value: Any) -> Value:
-    return value if isinstance(value, Form) else np.asarray(value)
+    return value if isinstance(value, LinearForm) else np.asarray(value)
 
 
 def _are_fixed(inputs: list[Any]) -> bool:
-    return not any(isinstance(value, Form) for value in inputs)
+    return not any(isinstance(value, LinearForm) for value in inputs)
 
 
 def _kronecker(*factors: Any) -> sparse.csr_array:
@@ -186,10 +196,101 @@ def _kronecker(*factors: Any) -> sparse.csr_array:
     return functools.reduce(functools.partial(sparse.kron, format="csr"), wide or factors).tocsr()
 
 
-def _cumulative_sum(value: Form, axis: int | None) -> Form:
+def _cumulative_sum(value: LinearForm, axis: int | None) -> LinearForm:
     lengths, axis = ((value.size,), 0) if axis is None else (value.shape, axis)
     check_terms(8 * value.size * lengths[axis])
     before, after = math.prod(lengths[:axis]), math.prod(lengths[axis + 1 :])
     running = sparse_rows(np.tri(lengths[axis]))
     matrix = _kronecker(sparse.eye_array(before), running, sparse.eye_array(after))
     return value.mapped(matrix, lengths)
+
+
+class ModelReader:
+    """A model's variables, and their graphs as forms on one tape.
+
+    The tape's inputs are PyMC's unconstrained parameters, in PyMC's order.
+    """
+
+    def __init__(self, problem: PyMCProblem) -> None:
+        self.graphs = graphs = problem.graphs
+        size = len(problem.start)
+        self.tape = Tape(size)
+        ends = np.cumsum([math.prod(shape) for shape in graphs.coordinate_shapes])
+        self.spans: dict[Tensor, Positions] = dict(
+            zip(graphs.free, np.split(np.arange(size), ends[:-1]), strict=True)
+        )
+        """Where each free variable is among the inputs."""
+        observations = problem.observations
+        self.observed: dict[Tensor, tuple[Array, Mask]] = {
+            rv: (observations.values[at], observations.masks[at])
+            for at, rv in enumerate(graphs.observed)
+        }
+        """Each observed variable's values, and which of its rows count."""
+        self._parameters: dict[Tensor, list[Tensor]] = {}
+        given = problem.inputs_at(LinearForm.of_slots(self.tape, 1 + np.arange(size)))
+        self.linear = GraphReader(given, Arithmetic(self.tape, 2 * size + 8, multiplies_out=True))
+        """For means, which may be nonlinear only between the parameters and the coefficients."""
+        self.plain = GraphReader(given, Arithmetic(self.tape, 2 * size + _MAX_INTERPRETED_VALUES))
+
+    def parameters(self, rv: Tensor) -> list[Tensor]:
+        """The graphs of a random variable's own parameters, ready for a `GraphReader`."""
+        if rv in self._parameters:
+            return self._parameters[rv]
+        parameters = rv.owner.op.dist_params(rv.owner)
+        if isinstance(rv.owner.op, XRV):
+            # Named axes line up by name, so put them in the variable's order.
+            parameters = [
+                each.values.dimshuffle(
+                    [each.dims.index(d) if d in each.dims else "x" for d in rv.dims]
+                )
+                for each in parameters
+            ]
+        return self._parameters.setdefault(rv, self.graphs.given(parameters))
+
+    def stand_in(self, rv: Tensor) -> Tensor:
+        """The graph of a free variable's value."""
+        return self.graphs.parameters[self.graphs.free.index(rv)]
+
+    def coordinates(self, rv: Tensor) -> LinearForm:
+        """A free variable's unconstrained value."""
+        shape = self.graphs.coordinate_shapes[self.graphs.free.index(rv)]
+        return LinearForm.of_slots(self.tape, 1 + self.spans[rv].reshape(shape))
+
+    def log_prior(self, rv: Tensor) -> Tensor:
+        """The graph of a free variable's term in PyMC's log density, with its Jacobian."""
+        at = self.graphs.free.index(rv)
+        total, log_jacobian = self.graphs.log_priors[at].sum(), self.graphs.log_jacobians.get(rv)
+        return total if log_jacobian is None else total + log_jacobian
+
+    def log_likelihood(self, rv: Tensor) -> Tensor:
+        """The graph of an observed variable's term."""
+        at = self.graphs.observed.index(rv)
+        return pt.switch(self.graphs.masks[at], self.graphs.log_likelihoods[at], 0.0).sum()
+
+    def touched(self, inputs: Mask) -> list[Tensor]:
+        """The free variables that hold any of these inputs."""
+        return [rv for rv, span in self.spans.items() if inputs[span].any()]
+
+    def positions(self, variables: list[Tensor]) -> Positions:
+        """These variables' inputs, end to end."""
+        return np.concatenate([np.empty(0, np.intp), *(self.spans[rv] for rv in variables)])
+
+
+def kind(rv: Tensor) -> str:
+    """The name of a random variable's distribution, such as ``Normal``."""
+    op = rv.owner.op
+    # The core dimensions of `pymc.dims` may come in any order, so those are not read.
+    return family(op) + (" with named axes" if isinstance(op, XRV) and op.core_dims[1] else "")
+
+
+@contextmanager
+def about(subject: str) -> Iterator[None]:
+    """Put the subject in place of the "it" with which a reader's obstacle begins."""
+    try:
+        yield
+    except Obstacle as obstacle:
+        first, _, rest = str(obstacle).partition(" ")
+        if first not in ("it", "its"):
+            raise
+        possessive = "'s" if first == "its" else ""
+        raise Obstacle(f"{subject}{possessive} {rest}") from None

@@ -1,20 +1,24 @@
-"""Deciding how a model is to be run, from its structure and from what each way would cost."""
+"""How a model is to be run, from its structure and from what each way would cost.
+
+Each rewritten density is held against PyMC's own, at random points, before it is used.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from bayesaudit.errors import InputError, quoted
-from bayesaudit.inference.collapse.check import SPREADS, rounding, verify
-from bayesaudit.inference.collapse.obstacle import Obstacle
+from bayesaudit.inference.collapse import Obstacle
 from bayesaudit.inference.collapse.quadrature import MAX_DIMENSIONS, Grid, Improper, integrate
 from bayesaudit.inference.collapse.structure import Structure
 from bayesaudit.inference.collapse.system import ROW_COST, System
+from bayesaudit.models.pymc.evaluation import Evaluator
 from bayesaudit.models.pymc.problem import PyMCProblem
-from bayesaudit.models.pymc.tensors import quietly
-from bayesaudit.numerics.arrays import Vector
+from bayesaudit.models.pymc.tensors import Tensor, quietly
+from bayesaudit.numerics.arrays import Matrix, Vector
 
 # Costs are in multiplications an evaluation: one that is negligible, and a compilation's share.
 _CHEAP, _COMPILING = 5000, 20_000
@@ -25,6 +29,9 @@ _EXACT_WORTH, _COLLAPSED_WORTH = 300, 20
 _ALWAYS_EXACT, _FUNNEL_WORTH = 1e7, 1e5
 _GRID_WORK, _MAX_NODES, _MIN_NODES = 4e9, 200_000, 20_000
 _HINTS = 4000
+
+# Near the posterior a slip in a constant shows; far from it, a slip in a coefficient.
+_SPREADS = np.array([[1.0], [1.0], [5.0], [100.0]])
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +67,7 @@ def _best_route(problem: PyMCProblem) -> Route:
     joint = System(structure)
     if not np.isfinite(joint.log_density(problem.start[None])[0]):
         raise Obstacle("its log density is not finite at the start")
-    rows = structure.observed.factor.residuals.rows
+    rows = structure.observed.term.residuals.rows
     written = rows.nnz + ROW_COST * problem.n_rows + 2 * joint.n_steps + len(problem.start)
     collapsed, grid, obstacle, may_be_improper = None, None, "", False
     try:
@@ -82,11 +89,11 @@ def _best_route(problem: PyMCProblem) -> Route:
         raise Obstacle(f"compressing it would not make it faster, and {obstacle}")
 
     rng, checked = np.random.default_rng(0), collapsed or joint
-    shape = (len(SPREADS), len(checked.free))
-    points = problem.start[checked.free] + rng.normal(size=shape) * np.minimum(SPREADS / 5, 1.5)
+    shape = (len(_SPREADS), len(checked.free))
+    points = problem.start[checked.free] + rng.normal(size=shape) * np.minimum(_SPREADS / 5, 1.5)
     if grid is not None:
         points[:2] = grid.draw(rng, 2)
-    verify(problem, joint, checked, points, rng)
+    _verify(problem, joint, checked, points, rng)
     return Route(joint if is_faster else None, collapsed, grid, obstacle, may_be_improper)
 
 
@@ -112,12 +119,12 @@ def _grid(problem: PyMCProblem, system: System, worth: float) -> Grid:
         )
     if system.cost > worth + _ALWAYS_EXACT:
         raise Obstacle("quadrature would cost more than sampling")
-    most_nodes = np.clip(_GRID_WORK / system.cost, _MIN_NODES, _MAX_NODES)
+    max_nodes = np.clip(_GRID_WORK / system.cost, _MIN_NODES, _MAX_NODES)
 
-    def check_peak(peak: Vector) -> None:
-        whole, _ = system.completed(peak[None], np.random.default_rng(0))
+    def check_mode(mode: Vector) -> None:
+        whole, _ = system.completed(mode[None], np.random.default_rng(0))
         # At a nat a row, the noise is itself no larger than the rounding.
-        if rounding(system.structure, whole)[0] > max(problem.n_rows, 10):
+        if _rounding(system.structure, whole)[0] > max(problem.n_rows, 10):
             raise Improper("the data are fitted to within rounding error")
 
     hints = None
@@ -125,9 +132,55 @@ def _grid(problem: PyMCProblem, system: System, worth: float) -> Grid:
         if (draws := problem.prior_points(np.random.default_rng(0), _HINTS)) is None:
             raise Obstacle("their density may have narrow peaks, and no prior says where")
         hints = np.clip(np.nan_to_num(draws[:, system.free]), -100, 100)
-    grid = integrate(system.log_density, problem.start[system.free], most_nodes, check_peak, hints)
+    grid = integrate(system.log_density, problem.start[system.free], max_nodes, check_mode, hints)
     # Rounding can end a plateau that in truth goes on for ever.
     weighty = grid.nodes[grid.weights > 1e-7]
     if system.undetermined(weighty[[*weighty.argmin(axis=0), *weighty.argmax(axis=0)]]):
         raise Improper("their density falls away only through rounding")
     return grid
+
+
+def declared_log_density(problem: PyMCProblem, point: Vector, less: Sequence[Tensor] = ()) -> float:
+    """PyMC's log density at an unconstrained point, less some terms, without compiling it."""
+    graphs, value = problem.graphs, Evaluator(problem.inputs_at(point))
+    whole = [*graphs.log_jacobians.values(), *graphs.log_priors, *graphs.potentials.values()]
+    rows = zip(graphs.log_likelihoods, problem.observations.masks, strict=True)
+    terms = [*map(value, whole), *(np.asarray(value(graph))[mask] for graph, mask in rows)]
+    terms += [-value(graph) for graph in less]
+    return sum(float(np.asarray(term).sum()) for term in terms) + problem.log_normaliser
+
+
+def _verify(
+    problem: PyMCProblem, joint: System, marginal: System, points: Matrix, rng: np.random.Generator
+) -> None:
+    """Raise `Obstacle` unless joint = marginal × conditional = the user's density.
+
+    ``points`` are the marginal's, one for each of the `_SPREADS`.
+    """
+    whole, log_conditional = marginal.completed(points, rng, _SPREADS)
+    compiled = [graph for _, graph in joint.structure.unread]
+    theirs = np.array([declared_log_density(problem, point, compiled) for point in whole])
+    is_finite = np.isfinite(theirs)
+    if not is_finite.any():
+        raise Obstacle("its log density is not finite at the points where it was to be checked")
+    # Data in single precision leave an error of about 1e-7 a row in PyMC's own arithmetic.
+    tolerance = (
+        1e-7 * (10 + problem.n_rows) + 1e-10 * np.abs(theirs) + _rounding(joint.structure, whole)
+    )
+    for ours in (joint.log_density(whole), marginal.log_density(points) + log_conditional):
+        # Where a compiled term is itself infinite, the difference says nothing.
+        unknown = ~np.isfinite(ours) | bool(compiled)
+        agrees = np.where(is_finite, np.abs(ours - theirs) <= tolerance, unknown)
+        if not agrees.all():
+            gap = np.abs(ours - theirs)[~agrees][0]
+            raise Obstacle(f"the rewritten density differed from its own, by {gap:.2g} nats")
+
+
+def _rounding(structure: Structure, points: Matrix) -> Vector:
+    """How much of the log density is lost when large terms cancel to leave small residuals."""
+    term = structure.gaussian
+    rows = term.residuals.widened()
+    values = structure.reader.tape.values(points, np.arange(rows.shape[1])).T
+    noise = np.abs(values[term.noise])
+    lost = 32 * np.finfo(float).eps * np.linalg.norm(abs(rows) @ np.abs(values) / noise, axis=0)
+    return lost * (lost + np.linalg.norm(rows @ values / noise, axis=0))

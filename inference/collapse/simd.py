@@ -2,7 +2,7 @@
 
 A rotation waits on a division, and in a sparse factor it has only a few entries to work on. But
 every point takes the same rotations, so here the innermost loop is over the points, which keeps
-the vector registers full. Arrays have one column, or lane, for each point.
+the vector registers full. Arrays have one column for each point.
 """
 
 import math
@@ -11,7 +11,7 @@ import numpy as np
 
 from bayesaudit.inference.collapse.instructions import STEP_WIDTH, run_forward
 from bayesaudit.inference.collapse.kernels import N_SLOTS, REST, log_product, unpack
-from bayesaudit.inference.collapse.loops import compiled, inner
+from bayesaudit.inference.collapse.sparse_qr import compiled, inner
 from bayesaudit.numerics.arrays import Matrix, Positions, Vector
 
 
@@ -20,55 +20,55 @@ def factorise(points: Matrix, data: Vector) -> tuple[Vector, Matrix, Matrix]:
     """Log densities, the slots' values, and the factors that `sparse_qr.rotate_in` would build."""
     sizes, tape, gaussian, (places, starts, columns) = unpack(data)
     (free, steps, terms, term_weights), (rows, slots, weights, noise) = tape, gaussian
-    p, lanes = len(starts) - 2, len(points)
-    own, slopes = np.ones(sizes[N_SLOTS]), np.empty((len(steps) // STEP_WIDTH, 2))
-    values = np.ones((len(own), lanes))
-    for j in range(lanes):
+    p, width = len(starts) - 2, len(points)
+    own, partials = np.ones(sizes[N_SLOTS]), np.empty((len(steps) // STEP_WIDTH, 2))
+    values = np.ones((len(own), width))
+    for j in range(width):
         for at in range(len(free)):
             own[1 + free[at]] = values[1 + free[at], j] = points[j, at]
-        run_forward(steps, terms, term_weights, own, slopes)
+        run_forward(steps, terms, term_weights, own, partials)
         for slot in steps[1::STEP_WIDTH]:
             values[slot, j] = own[slot]
 
-    factor, row = np.zeros((len(columns), lanes)), np.zeros((p + 1, lanes))
-    scale, weight = np.empty(lanes), np.empty(lanes)
-    kept, taken, new = np.empty(lanes), np.empty(lanes), np.empty(lanes)
+    factor, row = np.zeros((len(columns), width)), np.zeros((p + 1, width))
+    scale, weight = np.empty(width), np.empty(width)
+    kept, taken, new = np.empty(width), np.empty(width), np.empty(width)
     for i in range(len(noise)):
         k, sd = p, noise[i]
-        for j in range(lanes if i == 0 or sd != noise[i - 1] else 0):
+        for j in range(width if i == 0 or sd != noise[i - 1] else 0):
             scale[j] = 1 / values[sd, j]
-        for j in range(lanes):
+        for j in range(width):
             weight[j] = 1.0
         for at in range(rows[i], rows[i + 1]):
             slot, known, place = slots[at], weights[at], places[slots[at]]
-            for j in range(lanes):
+            for j in range(width):
                 row[place, j] += known * values[slot, j] * scale[j]
             k = min(k, place)
-        unabsorbed = lanes
+        unabsorbed = width
         while k < p and unabsorbed:
             start, unabsorbed = starts[k], 0
-            for j in range(lanes):
+            for j in range(width):
                 held, entry = factor[start, j], row[k, j]
                 total = factor[start, j] = held + weight[j] * entry * entry
                 kept[j] = held / total if total != 0 else 1.0
                 taken[j] = weight[j] * entry / total if total != 0 else 0.0
                 new[j], row[k, j] = entry, 0.0
-            for j in range(lanes):
+            for j in range(width):
                 weight[j] *= kept[j]
                 unabsorbed += weight[j] != 0
             for at in range(start + 1, starts[k + 1]):
                 column = columns[at]
-                for j in range(lanes):
+                for j in range(width):
                     above, below = factor[at, j], row[column, j]
                     factor[at, j] = kept[j] * above + taken[j] * below
                     row[column, j] = below - new[j] * above if unabsorbed else 0.0
             k = columns[start + 1]
-        for j in range(lanes):
+        for j in range(width):
             factor[-1, j] += weight[j] * row[p, j] * row[p, j]
             row[p, j] = 0.0
 
-    totals = np.empty(lanes)
-    for j in range(lanes):
+    totals = np.empty(width)
+    for j in range(width):
         total = values[sizes[REST], j] - 0.5 * factor[-1, j]
         total -= log_product(factor[:, j], starts)
         totals[j] = total if math.isfinite(total) else -math.inf
@@ -82,9 +82,9 @@ def draw(factor: Matrix, data: Vector, whole: Matrix, positions: Positions) -> V
     Returns each draw's log density, but for the 2π.
     """
     _, starts, columns = unpack(data)[3]
-    p, lanes = len(positions), len(whole)
-    drawn, log_densities = np.ones((p + 1, lanes)), np.empty(lanes)
-    for j in range(lanes):
+    p, width = len(positions), len(whole)
+    drawn, log_densities = np.ones((p + 1, width)), np.empty(width)
+    for j in range(width):
         squares = 0.0
         for k in range(p):
             normal = drawn[k, j] = whole[j, positions[k]]
@@ -92,10 +92,10 @@ def draw(factor: Matrix, data: Vector, whole: Matrix, positions: Positions) -> V
         log_densities[j] = log_product(factor[:, j], starts) - 0.5 * squares
     for k in range(p - 1, -1, -1):
         start = starts[k]
-        for j in range(lanes):
+        for j in range(width):
             drawn[k, j] /= math.sqrt(factor[start, j])
         _solve_back(starts, columns, factor, drawn, k)
-    for j in range(lanes):
+    for j in range(width):
         for k in range(p):
             whole[j, positions[k]] = drawn[k, j]
     return log_densities
@@ -105,21 +105,21 @@ def draw(factor: Matrix, data: Vector, whole: Matrix, positions: Positions) -> V
 def moments(
     values: Matrix, factor: Matrix, data: Vector, rows: Positions, slots: Positions, weights: Vector
 ) -> tuple[Matrix, Matrix]:
-    """Means and variances, shaped (rows, lanes), of forms that are affine in the coefficients."""
+    """Means and variances, shaped (rows, points), of forms that are affine in the coefficients."""
     places, starts, columns = unpack(data)[3]
-    p, lanes = len(starts) - 2, values.shape[1]
-    mean, solved = np.zeros((p + 1, lanes)), np.zeros((p + 1, lanes))
+    p, width = len(starts) - 2, values.shape[1]
+    mean, solved = np.zeros((p + 1, width)), np.zeros((p + 1, width))
     mean[p] = 1.0
     for k in range(p - 1, -1, -1):
         _solve_back(starts, columns, factor, mean, k)
-    means, variances = np.zeros((len(rows) - 1, lanes)), np.zeros((len(rows) - 1, lanes))
+    means, variances = np.zeros((len(rows) - 1, width)), np.zeros((len(rows) - 1, width))
     order, is_reached = np.empty(p, dtype=np.int64), np.zeros(p + 1, dtype=np.bool_)
-    is_reached[p], own = True, np.empty(lanes)
+    is_reached[p], own = True, np.empty(width)
     for i in range(len(rows) - 1):
         top = p
         for at in range(rows[i], rows[i + 1]):
             slot, known, k, length = slots[at], weights[at], places[slots[at]], 0
-            for j in range(lanes):
+            for j in range(width):
                 solved[k, j] += known * values[slot, j]
                 means[i, j] += known * values[slot, j] * mean[k, j]
             # Each new stretch of path goes before those that it leads into.
@@ -132,12 +132,12 @@ def moments(
         for step in range(top, p):
             k = order[step]
             start, is_reached[k] = starts[k], False
-            for j in range(lanes):
+            for j in range(width):
                 own[j], solved[k, j] = solved[k, j], 0.0
                 variances[i, j] += own[j] * own[j] / factor[start, j]
             for at in range(start + 1, starts[k + 1] - 1):
                 column = columns[at]
-                for j in range(lanes):
+                for j in range(width):
                     solved[column, j] -= factor[at, j] * own[j]
     return means, variances
 

@@ -1,6 +1,8 @@
-"""The triangular factor of a sparse matrix, by Givens rotations (George and Heath 1980).
+"""Sparse rows, and their triangular factor by Givens rotations (George and Heath 1980).
 
 Rotations never square the condition number, and rows of very different weights do them no harm.
+A row is ``weights`` at rising ``columns``, from start to stop. Where the columns have no gaps to
+look up, a loop runs on vector registers. Unsigned positions spare it the test for negative ones.
 """
 
 from __future__ import annotations
@@ -10,15 +12,65 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csc_array, csr_array
 
-from bayesaudit.inference.collapse.loops import compiled, inner, run_length
-from bayesaudit.inference.collapse.obstacle import Obstacle
+from bayesaudit.inference.collapse import Obstacle
 from bayesaudit.numerics.arrays import Array, Positions, Vector
+from bayesaudit.numerics.compilation import jit
+
+compiled = jit(nogil=True, error_model="numpy")
+inner = jit(error_model="numpy", _nrt=False)
+"""For a function that allocates nothing. Counting its arrays' references would outweigh it."""
+_in_any_order = inner(fastmath={"reassoc", "contract"})
+
+_MIN_RUN = 8
 
 _MAX_ENTRIES = 5_000_000
 
 
+@_in_any_order
+def run_length(columns: Positions, start: int, stop: int) -> int:
+    """How many of the columns, from the first on, can be taken as one long run; or else 0."""
+    if stop - start < _MIN_RUN or columns[start + _MIN_RUN - 1] >= columns[start] + _MIN_RUN:
+        return 0
+    length = stop - start
+    while columns[start + length - 1] >= columns[start] + length:
+        length = max(length // 2, _MIN_RUN)
+    return length
+
+
+@_in_any_order
+def dot(weights: Vector, columns: Positions, start: int, stop: int, x: Vector) -> float:
+    """The row times x."""
+    total = 0.0
+    while start < stop:
+        first, column = np.uint64(start), np.uint64(columns[np.uint64(start)])
+        length = run_length(columns, start, stop)
+        if length:
+            for at in range(np.uint64(0), np.uint64(length)):
+                total += weights[first + at] * x[column + at]
+        else:
+            total += weights[first] * x[column]
+        start += max(length, 1)
+    return total
+
+
+@_in_any_order
+def add_to(
+    weights: Vector, columns: Positions, start: int, stop: int, x: Vector, times: float
+) -> None:
+    """Add a multiple of the row to x."""
+    while start < stop:
+        first, column = np.uint64(start), np.uint64(columns[np.uint64(start)])
+        length = run_length(columns, start, stop)
+        if length:
+            for at in range(np.uint64(0), np.uint64(length)):
+                x[column + at] += times * weights[first + at]
+        else:
+            x[column] += times * weights[first]
+        start += max(length, 1)
+
+
 @dataclass(frozen=True, eq=False)
-class Pattern:
+class SparsityPattern:
     """Where R can be nonzero, row by row. A row's second column is the next that it acts on."""
 
     starts: Positions
@@ -27,7 +79,7 @@ class Pattern:
     """How many entries of R the matrix's rows meet on their way in, all told."""
 
     @classmethod
-    def of(cls, rows: csr_array) -> Pattern:
+    def of(cls, rows: csr_array) -> SparsityPattern:
         """For the columns in the order given."""
         by_column, width = rows.tocsc(), rows.shape[1]
         indptr, indices = by_column.indptr.astype(np.intp), by_column.indices.astype(np.intp)

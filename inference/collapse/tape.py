@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array
 
+from bayesaudit.inference.collapse import Obstacle
 from bayesaudit.inference.collapse.instructions import PRODUCT, STEP_WIDTH, SUM, slot_values
-from bayesaudit.inference.collapse.obstacle import Obstacle
 from bayesaudit.numerics.arrays import Array, Mask, Matrix, Positions, Vector
 
 ONE = 0
@@ -87,7 +87,7 @@ class Tape:
         """The same, for the parameters alone."""
         return self.needed_by(slots, not_through=not_through)[1 : 1 + self.n_inputs]
 
-    def bent_inputs(self, slots: Array) -> Mask:
+    def nonlinear_inputs(self, slots: Array) -> Mask:
         """The parameters that reach these slots through anything but multiplication."""
         needed = self.needed_by(slots)
         for block in self._blocks:

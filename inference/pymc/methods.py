@@ -12,10 +12,10 @@ import pymc as pm
 from bayesaudit.errors import check_count
 from bayesaudit.formula.rows import Rows
 from bayesaudit.inference.collapse.leave_one_out import gaussian_scorer, gaussian_scores
+from bayesaudit.inference.collapse.plan import funnel_notes, plan_of
 from bayesaudit.inference.collapse.posterior import CollapsedPosterior
 from bayesaudit.inference.collapse.route import Route, route_for
-from bayesaudit.inference.collapse.targets import SystemTarget
-from bayesaudit.inference.collapse.wording import funnel_notes, plan_of
+from bayesaudit.inference.collapse.target import SystemTarget
 from bayesaudit.inference.methods import Methods, Solver, methods_for
 from bayesaudit.inference.pymc.geometry import centred_scales
 from bayesaudit.inference.pymc.target import GraphTarget

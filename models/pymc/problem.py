@@ -199,7 +199,7 @@ class PyMCProblem(JointDensity, Problem):
             total += np.sum(sums(count_draws(draws), self._free(draws), self.fixed), axis=0)
         return total
 
-    def widened(self, factor: float) -> PyMCProblem:  # type: ignore[override]
+    def widened(self, factor: float) -> PyMCProblem:
         """Only for its `log_prior`: it can't be fitted."""
         return replace(PyMCProblem(**self.__getstate__()), prior=self.prior.widened(factor))
 

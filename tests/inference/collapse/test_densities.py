@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special
 
-from bayesaudit.inference.collapse import factors, loops
-from bayesaudit.inference.collapse.check import declared_log_density
+from bayesaudit.inference.collapse import gaussians, sparse_qr
 from bayesaudit.inference.collapse.instructions import ERFCX, LOG_RISING, _apply
+from bayesaudit.inference.collapse.route import declared_log_density
 from bayesaudit.inference.methods import methods_for
 from bayesaudit.workflows.fitting import problem_of
 from tests.inference.collapse.catalogue import RECOGNISED, G, N, X, group, x, y, z
@@ -104,7 +104,7 @@ def test_the_declared_density_is_the_one_that_pymc_compiles():
 
 
 def test_a_wrong_rewrite_is_caught_and_the_model_runs_as_written(monkeypatch):
-    monkeypatch.setattr(factors, "LOG_2PI", factors.LOG_2PI + 1e-4)
+    monkeypatch.setattr(gaussians, "LOG_2PI", gaussians.LOG_2PI + 1e-4)
     with pm.Model() as model:
         pm.Normal("y", X @ pm.Normal("w", shape=3), pm.HalfNormal("sigma"), observed=y)
     problem = problem_of(model, None)
@@ -216,9 +216,9 @@ def test_a_sparse_row_is_the_same_however_its_columns_run(stretches):
     weights, vector = rng.normal(size=len(columns)), rng.normal(size=len(dense))
     dense[columns[1:]], added = weights[1:], vector.copy()
 
-    loops.add_to(weights, columns, 1, len(columns), added, 2.0)
+    sparse_qr.add_to(weights, columns, 1, len(columns), added, 2.0)
 
-    assert loops.dot(weights, columns, 1, len(columns), vector) == pytest.approx(dense @ vector)
+    assert sparse_qr.dot(weights, columns, 1, len(columns), vector) == pytest.approx(dense @ vector)
     np.testing.assert_allclose(added, vector + 2 * dense)
 
 

@@ -4,14 +4,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special, stats
 
-from bayesaudit.inference.collapse import marginals
-from bayesaudit.inference.collapse.obstacle import Obstacle
+from bayesaudit.inference.collapse import Obstacle
+from bayesaudit.inference.collapse.posterior import function_marginals
 from bayesaudit.inference.collapse.quadrature import integrate
 from tests.inference.collapse.oracles import log_normal
 
 
 def grid_of(log_density, dimensions):
-    return integrate(log_density, np.zeros(dimensions), 200_000, lambda peak: None)
+    return integrate(log_density, np.zeros(dimensions), 200_000, lambda mode: None)
 
 
 @given(
@@ -56,6 +56,6 @@ def test_a_heavy_tail_has_its_true_moments_or_infinite_ones(shape):
     truth = stats.invgamma(shape)
     grid = grid_of(lambda u: truth.logpdf(np.exp(u[:, 0])) + u[:, 0], 1)
 
-    found = marginals.of_functions(grid, np.exp, np.array([True]), 0.025)[:, 0]
+    found = function_marginals(grid, np.exp, np.array([True]), 0.025)[:, 0]
 
     np.testing.assert_allclose(found, [truth.mean(), truth.std(), *truth.interval(0.95)], rtol=1e-4)

@@ -53,7 +53,7 @@ def test_a_rotated_block_has_the_posterior_evidence_and_scores_of_its_design(row
     truth = hierarchy_truth(design, response)
     summary, draws = fit.summary(), fit.sample(20_000, seed=0)
 
-    assert fit.problem.route.collapsed._turned[1] is not None
+    assert fit.problem.route.collapsed._rotated[1] is not None
     assert fit.log_evidence().value == pytest.approx(truth.log_evidence, abs=1e-6)
     own = summary.loc[[*(f"w[{j}]" for j in range(P)), "level", "tau"]]
     np.testing.assert_allclose(own[["mean", "sd"]].T, [truth.mean, truth.sd], rtol=1e-5)

@@ -14,8 +14,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csr_array
 
+from bayesaudit.inference.collapse import Obstacle
 from bayesaudit.inference.collapse.instructions import PRODUCT
-from bayesaudit.inference.collapse.obstacle import Obstacle
 from bayesaudit.inference.collapse.tape import ONE, Tape
 from bayesaudit.numerics.arrays import Array, Mask, Positions, Vector
 
@@ -25,7 +25,7 @@ type Shape = tuple[int, ...]
 
 
 @dataclass(frozen=True, eq=False)
-class Form:
+class LinearForm:
     """Entry i, counted in C order, is Σ_s rows[i, s] · slot s."""
 
     tape: Tape
@@ -35,7 +35,7 @@ class Form:
     __array_ufunc__ = None
 
     @classmethod
-    def of_slots(cls, tape: Tape, slots: Array, weights: Array | float = 1.0) -> Form:
+    def of_slots(cls, tape: Tape, slots: Array, weights: Array | float = 1.0) -> LinearForm:
         """One weighted slot an entry."""
         data = np.array(np.broadcast_to(weights, slots.shape), dtype=np.float64).ravel()
         parts = (data, slots.ravel().astype(np.int32), np.arange(slots.size + 1, dtype=np.int32))
@@ -44,14 +44,14 @@ class Form:
         return cls(tape, slots.shape, rows)
 
     @classmethod
-    def of(cls, tape: Tape, value: Value | float) -> Form:
+    def of(cls, tape: Tape, value: Value | float) -> LinearForm:
         """A constant as a form; a form as it is."""
-        if isinstance(value, Form):
+        if isinstance(value, LinearForm):
             return value
         return cls.of_slots(tape, np.full(np.shape(value), ONE), value)
 
     @classmethod
-    def joined(cls, tape: Tape, values: Sequence[Value]) -> Form:
+    def joined(cls, tape: Tape, values: Sequence[Value]) -> LinearForm:
         """All their entries, end to end."""
         parts = [cls.of(tape, value).widened() for value in values or [np.empty(0)]]
         rows = parts[0] if len(parts) == 1 else sparse.vstack(parts, format="csr")
@@ -79,78 +79,74 @@ class Form:
             return rows
         return csr_array((rows.data, rows.indices, rows.indptr), (self.size, self.tape.size))
 
-    def take(self, positions: Array) -> Form:
+    def take(self, positions: Array) -> LinearForm:
         """The entries at these flat positions, in the positions' shape."""
         flat = positions.ravel()
         if len(flat) == self.size and (flat == np.arange(self.size)).all():
-            return Form(self.tape, positions.shape, self.rows)
+            return LinearForm(self.tape, positions.shape, self.rows)
         if ((lengths := self.lengths) == 1).all():
             # As when parameters are spread over the rows. SciPy takes several times as long.
-            return Form.of_slots(self.tape, self.rows.indices[positions], self.rows.data[positions])
+            slots, weights = self.rows.indices[positions], self.rows.data[positions]
+            return LinearForm.of_slots(self.tape, slots, weights)
         check_terms(lengths[flat].sum())
-        return Form(self.tape, positions.shape, self.rows[flat])
+        return LinearForm(self.tape, positions.shape, self.rows[flat])
 
-    def within(self, slots: Mask) -> Form:
+    def within(self, slots: Mask) -> LinearForm:
         """Only the terms in these slots."""
         rows = self.rows.copy()
         rows.data[~slots[rows.indices]] = 0
         rows.eliminate_zeros()
-        return Form(self.tape, self.shape, rows)
+        return LinearForm(self.tape, self.shape, rows)
 
-    def broadcast(self, shape: Shape) -> Form:
+    def broadcast(self, shape: Shape) -> LinearForm:
         """As NumPy would."""
         if shape == self.shape:
             return self
         return self.take(np.broadcast_to(positions_in(self.shape), shape))
 
-    def mapped(self, matrix: csr_array, shape: Shape) -> Form:
+    def mapped(self, matrix: csr_array, shape: Shape) -> LinearForm:
         """A constant matrix times the entries."""
-        slots, weights = self.rows.indices, self.rows.data
-        if (self.lengths == 1).all() and (weights == 1).all() and (np.diff(slots) > 0).all():
-            # As for a design times a vector of parameters: its columns only get new numbers.
-            parts = (matrix.data, slots[matrix.indices], matrix.indptr)
-            return Form(self.tape, shape, csr_array(parts, (matrix.shape[0], self.rows.shape[1])))
         widest = int(self.lengths.max(initial=0))
         if matrix.nnz * widest > MAX_TERMS:
-            most = matrix.shape[0] * len(np.unique(self.rows.indices))
-            check_terms(min(most, self.lengths[matrix.indices].sum()))
-        return Form(self.tape, shape, matrix @ self.rows)
+            bound = matrix.shape[0] * len(np.unique(self.rows.indices))
+            check_terms(min(bound, self.lengths[matrix.indices].sum()))
+        return LinearForm(self.tape, shape, matrix @ self.rows)
 
-    def summed_into(self, targets: Array, shape: Shape) -> Form:
+    def summed_into(self, targets: Array, shape: Shape) -> LinearForm:
         """Each entry added to the one at its target, in a tensor of this shape."""
         parts = (np.ones(self.size), targets.ravel(), np.arange(self.size + 1))
         return self.mapped(csr_array(parts, (self.size, math.prod(shape))).T.tocsr(), shape)
 
-    def sum(self, axes: Sequence[int] | None = None) -> Form:
+    def sum(self, axes: Sequence[int] | None = None) -> LinearForm:
         """Over these axes, or over all."""
         axes = range(len(self.shape)) if axes is None else axes
         kept = tuple(1 if axis in axes else length for axis, length in enumerate(self.shape))
         shape = tuple(length for axis, length in enumerate(self.shape) if axis not in axes)
         return self.summed_into(np.broadcast_to(positions_in(kept), self.shape), shape)
 
-    def __add__(self, other: Value | float) -> Form:
+    def __add__(self, other: Value | float) -> LinearForm:
         first, second = aligned(self.tape, self, other)
-        return Form(self.tape, first.shape, first.widened() + second.widened())
+        return LinearForm(self.tape, first.shape, first.widened() + second.widened())
 
-    def __mul__(self, factor: Array | float) -> Form:
+    def __mul__(self, factor: Array | float) -> LinearForm:
         shape = np.broadcast_shapes(self.shape, np.shape(factor))
         rows = (form := self.broadcast(shape)).rows.copy()
         rows.data *= np.repeat(np.broadcast_to(factor, shape).ravel(), form.lengths)
         rows.eliminate_zeros()
-        return Form(self.tape, shape, rows)
+        return LinearForm(self.tape, shape, rows)
 
     __radd__, __rmul__ = __add__, __mul__
 
-    def __neg__(self) -> Form:
-        return Form(self.tape, self.shape, -self.rows)
+    def __neg__(self) -> LinearForm:
+        return LinearForm(self.tape, self.shape, -self.rows)
 
-    def __sub__(self, other: Value | float) -> Form:
-        return self + -Form.of(self.tape, other)
+    def __sub__(self, other: Value | float) -> LinearForm:
+        return self + -LinearForm.of(self.tape, other)
 
-    def __rsub__(self, other: Value | float) -> Form:
+    def __rsub__(self, other: Value | float) -> LinearForm:
         return -self + other
 
-    def times(self, other: Form) -> Form:
+    def times(self, other: LinearForm) -> LinearForm:
         """The entrywise product, multiplied out: each term of one with each of the other."""
         first, second = aligned(self.tape, self, other)
         lengths = first.lengths.astype(np.intp) * second.lengths
@@ -166,9 +162,11 @@ class Form:
         weights = first.rows.data[left] * second.rows.data[right]
         rows = csr_array((weights, slots, starts), shape=(first.size, self.tape.size))
         rows.sum_duplicates()
-        return Form(self.tape, first.shape, rows)
+        return LinearForm(self.tape, first.shape, rows)
 
-    def monomials(self, most: float = math.inf, weighted: bool = True) -> tuple[Positions, Vector]:
+    def monomials(
+        self, max_distinct: float = math.inf, weighted: bool = True
+    ) -> tuple[Positions, Vector]:
         """Each entry as a weight times one slot, a new one where it has several terms."""
         lengths = self.lengths
         slots, weights = np.full(self.size, ONE), np.minimum(lengths, 1).astype(np.float64)
@@ -176,32 +174,34 @@ class Form:
         first = self.rows.indptr[:-1][is_single]
         slots[is_single], weights[is_single] = self.rows.indices[first], self.rows.data[first]
         if len(new := np.flatnonzero((lengths > 1) | ((weights != 1) & (not weighted)))):
-            slots[new], weights[new] = self.take(new)._recorded_sums(most), 1.0
+            slots[new], weights[new] = self.take(new)._recorded_sums(max_distinct), 1.0
         return slots, weights
 
-    def condensed(self, most: float = math.inf) -> Form:
+    def condensed(self, max_distinct: float = math.inf) -> LinearForm:
         """The same values, with one term an entry."""
-        slots, weights = self.monomials(most)
-        return Form.of_slots(self.tape, slots.reshape(self.shape), weights.reshape(self.shape))
+        slots, weights = self.monomials(max_distinct)
+        return LinearForm.of_slots(
+            self.tape, slots.reshape(self.shape), weights.reshape(self.shape)
+        )
 
-    def slots(self, most: float = math.inf) -> Positions:
-        """A slot that holds each entry, in this shape. ``most`` limits how many may be new."""
-        return self.monomials(most, weighted=False)[0].reshape(self.shape)
+    def slots(self, max_distinct: float = math.inf) -> Positions:
+        """A slot that holds each entry, in this shape. At most ``max_distinct`` are new."""
+        return self.monomials(max_distinct, weighted=False)[0].reshape(self.shape)
 
-    def _recorded_sums(self, most: float) -> Positions:
+    def _recorded_sums(self, max_distinct: float) -> Positions:
         rows, copies = self.rows, np.arange(self.size)
         if self.size > 1:
             # Equal rows have equal projections; that the converse holds here is then checked.
             projected = rows @ np.random.default_rng(0).uniform(1, 2, rows.shape[1])
             _, firsts, inverse = np.unique(projected, return_index=True, return_inverse=True)
-            check_distinct(len(firsts), most)
+            check_distinct(len(firsts), max_distinct)
             if len(firsts) < self.size and not (rows[firsts[inverse]] != rows).nnz:
                 rows, copies = rows[firsts], inverse
-        check_distinct(rows.shape[0], most)
+        check_distinct(rows.shape[0], max_distinct)
         return self.tape.record_sums(rows)[copies]
 
 
-type Value = Form | Array
+type Value = LinearForm | Array
 
 
 def positions_in(shape: Shape) -> Positions:
@@ -209,37 +209,31 @@ def positions_in(shape: Shape) -> Positions:
     return np.arange(math.prod(shape)).reshape(shape)
 
 
-def aligned(tape: Tape, *values: Value | float) -> list[Form]:
+def aligned(tape: Tape, *values: Value | float) -> list[LinearForm]:
     """Forms broadcast against one another."""
-    forms = [Form.of(tape, value) for value in values]
+    forms = [LinearForm.of(tape, value) for value in values]
     shape = np.broadcast_shapes(*(form.shape for form in forms))
     return [form.broadcast(shape) for form in forms]
 
 
 def sparse_rows(matrix: Array) -> csr_array:
-    """Several times faster than SciPy's constructor, which goes by way of coordinates."""
-    if sparse.issparse(matrix):
-        copy = csr_array(matrix, dtype=np.float64, copy=True)
-        copy.sum_duplicates()
-        copy.eliminate_zeros()
-        return copy
-    is_held = matrix != 0
-    check_terms(np.count_nonzero(is_held))
-    columns = np.broadcast_to(np.arange(matrix.shape[1], dtype=np.int32), matrix.shape)
-    starts = np.concatenate([[0], np.cumsum(is_held.sum(axis=1))]).astype(np.int32)
-    held = matrix[is_held].astype(np.float64, copy=False)
-    return csr_array((held, columns[is_held], starts), shape=matrix.shape)
+    """A copy of a dense or sparse matrix, with no zeros or repeats among its entries."""
+    check_terms(matrix.nnz if sparse.issparse(matrix) else np.count_nonzero(matrix))  # type: ignore[attr-defined]
+    rows = csr_array(matrix, dtype=np.float64, copy=True)
+    rows.sum_duplicates()
+    rows.eliminate_zeros()
+    return rows
 
 
 def recorded(
-    tape: Tape, instruction: int, operands: Sequence[Array], most: float = math.inf
+    tape: Tape, instruction: int, operands: Sequence[Array], max_distinct: float = math.inf
 ) -> Positions:
     """The slots of an instruction's results, one for each distinct choice of operands."""
     operands = np.broadcast_arrays(*operands)
     table = np.column_stack([operand.ravel() for operand in operands])
     keys = np.ravel_multi_index(tuple(table.T), (tape.size,) * len(operands))
     _, firsts, inverse = np.unique(keys, return_index=True, return_inverse=True)
-    check_distinct(len(firsts), most)
+    check_distinct(len(firsts), max_distinct)
     return tape.record(instruction, table[firsts])[inverse].reshape(operands[0].shape)
 
 
@@ -249,7 +243,7 @@ def check_terms(count: int | np.integer) -> None:
         raise Obstacle(f"its design would hold more than {MAX_TERMS:,} numbers")
 
 
-def check_distinct(count: int, most: float) -> None:
+def check_distinct(count: int, max_distinct: float) -> None:
     """Give up on nonlinear work that grows with the rows."""
-    if count > most:
+    if count > max_distinct:
         raise Obstacle("it is not linear in the parameters, and differs from row to row")

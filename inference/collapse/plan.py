@@ -50,7 +50,10 @@ def _recognised(structure: Structure) -> str:
         for pair in structure.pairs[:3]
     ]
     if structure.likelihoods:
-        before, after = len(structure.observed.factor.noise), len(structure.summary.noise)
+        before, after = (
+            len(structure.observed.term.noise),
+            len(structure.compressed_likelihood.noise),
+        )
         fewer = f": its {before:,} rows were compressed to {after:,}" if after < before else ""
         names = _names(structure.likelihoods)
         sentences.insert(0, f"The likelihood of {names} is Gaussian with a linear mean{fewer}.")

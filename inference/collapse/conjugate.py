@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from bayesaudit.inference.collapse.forms import Form, Value, positions_in
 from bayesaudit.inference.collapse.instructions import LOG_RISING
-from bayesaudit.inference.collapse.source import Source, kind
+from bayesaudit.inference.collapse.linear_forms import LinearForm, Value, positions_in
+from bayesaudit.inference.collapse.reading import ModelReader, kind
 from bayesaudit.models.pymc.tensors import Tensor
 from bayesaudit.numerics.arrays import Array, Matrix, Positions, Vector
 
@@ -34,7 +34,7 @@ COUNT_KINDS = {
 
 
 @dataclass(frozen=True, eq=False)
-class Tally:
+class ObservedCounts:
     """The counts of one observed variable, in order."""
 
     entries: Positions
@@ -46,15 +46,15 @@ class Tally:
 
 
 @dataclass(frozen=True, eq=False)
-class Pair:
+class ConjugatePair:
     """A free variable, and all the counts that depend on it."""
 
     variable: Tensor
     family: str
-    observed: dict[Tensor, Tally]
-    log_likelihood: Form
+    observed: dict[Tensor, ObservedCounts]
+    log_likelihood: LinearForm
     """Of the counts, in terms of their totals."""
-    log_marginal: Form
+    log_marginal: LinearForm
     """Of the counts, with the variable integrated out."""
     prior: Positions
     """Slots, shaped (entries, k): the prior's concentrations, or its shape and rate."""
@@ -84,25 +84,25 @@ class Pair:
         return posterior.reshape(len(posterior), -1), others.reshape(len(posterior), -1)
 
 
-def pair_of(source: Source, rv: Tensor) -> Pair | None:
+def pair_of(reader: ModelReader, rv: Tensor) -> ConjugatePair | None:
     """The counts whose probability or rate is just this variable, if its prior suits them."""
     family, transform = _FAMILIES.get(kind(rv), (None, None))
-    counted = [each for each in source.observed if COUNT_KINDS.get(kind(each), "") == family]
-    if not counted or getattr(source.graphs.transforms[rv], "name", None) != transform:
+    candidates = [each for each in reader.observed if COUNT_KINDS.get(kind(each), "") == family]
+    if not candidates or getattr(reader.graphs.transforms[rv], "name", None) != transform:
         return None
-    value = source.plain.form(source.stand_in(rv))
+    value = reader.plain.form(reader.stand_in(rv))
     own, weights = value.monomials()
     if (weights != 1).any() or len(np.unique(own)) < len(own):
         return None
-    observed = {each: tally for each in counted if (tally := _tally(source, each, own))}
-    prior = _prior(source, rv, value)
+    observed = {each: counted for each in candidates if (counted := _counts_of(reader, each, own))}
+    prior = _prior(reader, rv, value)
     if not observed or prior is None:
         return None
     totals, constant = np.zeros((len(own), 2)), 0.0
-    for tally in observed.values():
-        np.add.at(totals, tally.entries, tally.counts)
-        constant += tally.constants.sum()
-    arithmetic, flat = source.plain.arithmetic, Form.of_slots(source.tape, own)
+    for counted in observed.values():
+        np.add.at(totals, counted.entries, counted.counts)
+        constant += counted.constants.sum()
+    arithmetic, flat = reader.plain.arithmetic, LinearForm.of_slots(reader.tape, own)
     log_likelihood = (arithmetic.log(flat) * totals[:, 0]).sum() + constant
     if family == "gamma-Poisson":
         log_likelihood -= (flat * totals[:, 1]).sum()
@@ -119,39 +119,41 @@ def pair_of(source: Source, rv: Tensor) -> Pair | None:
         log_marginal = arithmetic.call(LOG_RISING, prior, totals).sum()
         log_marginal -= arithmetic.call(LOG_RISING, prior.sum([1]), totals.sum(axis=1)).sum()
     assert family is not None
-    return Pair(
+    return ConjugatePair(
         rv, family, observed, log_likelihood, log_marginal + constant, prior.slots(), totals
     )
 
 
-def _prior(source: Source, rv: Tensor, value: Form) -> Form | None:
-    """Shape (entries, k), like `Pair.prior`."""
-    given: list[Value] = [source.plain(graph) for graph in source.parameters(rv)]
+def _prior(reader: ModelReader, rv: Tensor, value: LinearForm) -> LinearForm | None:
+    """Shape (entries, k), like `ConjugatePair.prior`."""
+    given: list[Value] = [reader.plain(graph) for graph in reader.parameters(rv)]
     match kind(rv):
         case "Dirichlet":
-            concentrations = Form.of(source.tape, given[0]).broadcast(value.shape)
+            concentrations = LinearForm.of(reader.tape, given[0]).broadcast(value.shape)
             return concentrations.take(positions_in(value.shape).reshape(-1, value.shape[-1]))
         case "Uniform":
             bounds = zip(given, (0, 1), strict=True)
-            if any(isinstance(bound, Form) or np.any(bound != end) for bound, end in bounds):
+            if any(isinstance(bound, LinearForm) or np.any(bound != end) for bound, end in bounds):
                 return None
             given = [np.ones(()), np.ones(())]
         case "Gamma" | "Exponential":
             scale = given[-1]
             rate = (
-                source.plain.arithmetic.power(scale, -1.0) if isinstance(scale, Form) else 1 / scale
+                reader.plain.arithmetic.power(scale, -1.0)
+                if isinstance(scale, LinearForm)
+                else 1 / scale
             )
             given = [given[0] if kind(rv) == "Gamma" else np.ones(()), rate]
-    both = [Form.of(source.tape, part).broadcast(value.shape) for part in given]
-    return Form.joined(source.tape, both).take(positions_in((2, value.size)).T)
+    both = [LinearForm.of(reader.tape, part).broadcast(value.shape) for part in given]
+    return LinearForm.joined(reader.tape, both).take(positions_in((2, value.size)).T)
 
 
-def _tally(source: Source, rv: Tensor, own: Positions) -> Tally | None:
+def _counts_of(reader: ModelReader, rv: Tensor, own: Positions) -> ObservedCounts | None:
     """None unless each row's probability or rate is one of the slots ``own``."""
-    values, mask = source.observed[rv]
-    *others, graph = source.parameters(rv)
-    chance, trials = source.plain.form(graph), source.plain(others[0]) if others else np.ones(())
-    if isinstance(trials, Form) or (chance.lengths != 1).any():
+    values, mask = reader.observed[rv]
+    *others, graph = reader.parameters(rv)
+    chance, trials = reader.plain.form(graph), reader.plain(others[0]) if others else np.ones(())
+    if isinstance(trials, LinearForm) or (chance.lengths != 1).any():
         return None
     if kind(rv) == "Categorical":
         rows = np.broadcast_to(positions_in(chance.shape[:-1]), values.shape)
@@ -160,7 +162,7 @@ def _tally(source: Source, rv: Tensor, own: Positions) -> Tally | None:
         chance = chance.take(rows * chance.shape[-1] + values.astype(np.intp))
         values = np.ones(values.shape)
     slots, weights = chance.broadcast(values.shape).monomials()
-    places = np.full(source.tape.size, -1)
+    places = np.full(reader.tape.size, -1)
     places[own] = np.arange(len(own))
     entries = places[slots].reshape(values.shape)[mask].ravel()
     exposure, counts = weights.reshape(values.shape)[mask], values[mask].astype(np.float64)
@@ -178,7 +180,7 @@ def _tally(source: Source, rv: Tensor, own: Positions) -> Tally | None:
         constants += special.gammaln(trials + 1) - special.gammaln(rest + 1)
     if not np.isfinite(constants).all():
         return None
-    return Tally(entries, np.column_stack([counts.ravel(), rest.ravel()]), constants)
+    return ObservedCounts(entries, np.column_stack([counts.ravel(), rest.ravel()]), constants)
 
 
 def _log_gamma_draws(rng: np.random.Generator, shape: Array) -> Array:
