@@ -110,6 +110,8 @@ def declare(prior: ClassConjugate, covariance: str, layout: Layout, rows: Rows) 
             matrix = inverse_wishart.declare("covariance", df, scale[0], spread_dims)
             pm.Deterministic("sd", pt.sqrt(pt.diagonal(matrix, axis1=-2, axis2=-1)), dims=sd_dims)
             mean = pm.MvNormal("mean", centre, matrix / kappa, dims=mean_dims)
-            each = matrix if covariance == "shared" else matrix[classes]
-            pm.MvNormal("predictors", mean[classes], each, **observed)
+            # Factorised before it is indexed, or every row would factorise its own.
+            root = pt.linalg.cholesky(matrix)
+            each = root if covariance == "shared" else root[classes]
+            pm.MvNormal("predictors", mean[classes], chol=each, **observed)
     return model
