@@ -21,7 +21,7 @@ from bayesaudit.io.inputs import Data
 from bayesaudit.models.distributions.averaged import Averaged
 from bayesaudit.models.linear.model import LinearRegression
 from bayesaudit.models.linear.problem import LinearProblem
-from bayesaudit.models.priors.learned import Hierarchical
+from bayesaudit.models.priors.precision import Hierarchical
 from bayesaudit.numerics.arrays import Mask, Positions, Vector
 from bayesaudit.numerics.seeds import generator
 from bayesaudit.progress import with_progress

@@ -32,8 +32,8 @@ from bayesaudit.models.linear.penalised import LqProblem, Penalised, RidgeProble
 from bayesaudit.models.linear.prior import RegressionPrior, check_independent
 from bayesaudit.models.linear.problem import LinearProblem
 from bayesaudit.models.linear.spectrum import Spectrum
-from bayesaudit.models.priors.learned import ARD
 from bayesaudit.models.priors.penalties import Penalty
+from bayesaudit.models.priors.precision import ARD
 
 # With fewer residual degrees of freedom than this, the posterior has a funnel in σ.
 _MIN_RESIDUAL_DF = 30

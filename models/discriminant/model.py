@@ -47,8 +47,11 @@ class LinearDiscriminant(Model):
 
     Examples
     --------
+    >>> import warnings
     >>> penguins = ba.example("penguins").dropna()
-    >>> fit = ba.fit(ba.LinearDiscriminant("species ~ bill_length_mm + bill_depth_mm"), penguins)
+    >>> model = ba.LinearDiscriminant("species ~ bill_length_mm + bill_depth_mm")
+    >>> with warnings.catch_warnings(action="ignore"):  # a point estimate comes with a caution
+    ...     fit = ba.fit(model, penguins)
     >>> fit.predict(penguins.head(2)).tolist()
     ['Adelie', 'Adelie']
     """

@@ -1,4 +1,4 @@
-"""The inverse-Wishart distribution, and the multivariate Student-t that it leads to.
+"""The inverse-Wishart distribution: its normaliser, its draws and its declaration in PyMC.
 
 A positive definite matrix is passed as its ``root``: the lower-triangular L with matrix = L Lᵀ.
 Leading axes are batches, and broadcast.
@@ -57,17 +57,6 @@ def squared_distances(deviations: Array, root: Array) -> Array:
     """xᵀ(L Lᵀ)⁻¹x for deviations shaped (..., n, d), shaped (..., n)."""
     whitened = deviations @ np.swapaxes(triangular_inverse(root), -1, -2)
     return np.einsum("...i,...i->...", whitened, whitened)
-
-
-def student_log_density(
-    distances: Array, df: float | Array, log_det_shape: float | Array, dimension: int
-) -> Array:
-    """The multivariate Student-t, from `squared_distances` under its shape matrix."""
-    from scipy.special import gammaln
-
-    constant = gammaln((df + dimension) / 2) - gammaln(df / 2)
-    constant = constant - (dimension * np.log(df * math.pi) + log_det_shape) / 2
-    return constant - (df + dimension) / 2 * np.log1p(distances / df)
 
 
 def declare(name: str, df: float, scale: Matrix, dims: tuple[str, ...]) -> Any:

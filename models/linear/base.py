@@ -20,7 +20,7 @@ from bayesaudit.formula.rows import Rows
 from bayesaudit.models.findings import Finding
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.linear.parameters import Parameters
-from bayesaudit.models.priors.arguments import labelled
+from bayesaudit.models.priors.arguments import split_labels
 from bayesaudit.models.priors.gaussian import Flat
 from bayesaudit.models.priors.penalties import Penalty
 from bayesaudit.models.problem import Model, Problem
@@ -42,7 +42,9 @@ class GaussianModel(Model):
             check_choice("noise", self.noise, _NOISES)
         if isinstance(self.noise_sd, int | float):  # a vector is checked against the outputs
             check_positive("noise_sd", self.noise_sd)
-        sds, labels = labelled("noise_sd", self.noise_sd)  # As plain values, which can be saved.
+        sds, labels = split_labels(
+            "noise_sd", self.noise_sd
+        )  # As plain values, which can be saved.
         object.__setattr__(self, "noise_sd", dict(zip(labels, sds, strict=True)) if labels else sds)
 
     @abstractmethod

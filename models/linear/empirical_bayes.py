@@ -25,7 +25,7 @@ from bayesaudit.models.linear.maximum_evidence import (
 from bayesaudit.models.linear.prior import RegressionPrior, flat_intercept
 from bayesaudit.models.linear.problem import LinearProblem
 from bayesaudit.models.linear.spectrum import Spectrum
-from bayesaudit.models.priors.learned import ARD
+from bayesaudit.models.priors.precision import ARD
 from bayesaudit.models.state import State
 from bayesaudit.numerics.logspace import LOG_2PI
 

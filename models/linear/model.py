@@ -19,8 +19,8 @@ from bayesaudit.models.linear.prior import regression_prior
 from bayesaudit.models.linear.problem import LinearProblem
 from bayesaudit.models.multivariate.binding import problem_of
 from bayesaudit.models.priors import Prior
-from bayesaudit.models.priors.learned import ARD, EmpiricalBayes, Hierarchical
 from bayesaudit.models.priors.penalties import Penalty
+from bayesaudit.models.priors.precision import ARD, EmpiricalBayes, Hierarchical
 
 
 class _Regression(GaussianModel):

@@ -19,7 +19,7 @@ from bayesaudit.models.multivariate.outputs import Outputs
 from bayesaudit.models.multivariate.problem import SeveralOutputs
 from bayesaudit.models.multivariate.separate import SeparateProblem, one_output_statistics
 from bayesaudit.models.multivariate.stacked import StackedProblem, Stacking
-from bayesaudit.models.priors.arguments import frozen_numbers, label_order, labelled
+from bayesaudit.models.priors.arguments import frozen_numbers, label_order, split_labels
 from bayesaudit.models.priors.default import noise_unit, response_scales
 from bayesaudit.models.priors.gaussian import Flat, Normal, NormalInverseGamma, ZellnerG
 from bayesaudit.models.priors.noise import Exponential
@@ -117,7 +117,7 @@ def _alone(
 def _known_sds(noise_sd: Any, design: Design) -> Vector | None:
     if noise_sd is None:
         return None
-    given, labels = labelled("noise_sd", noise_sd)
+    given, labels = split_labels("noise_sd", noise_sd)
     sds = frozen_numbers("noise_sd", given, 1)
     if labels:
         sds = sds[label_order("noise_sd", labels, design.responses)]

@@ -9,43 +9,71 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from bayesaudit.errors import InputError, quoted, suggestion
-from bayesaudit.models.network.sum_product import Factor, contract, each_marginal
-from bayesaudit.models.network.tables import Table, read_tables
+from bayesaudit.models.network.tables import ConditionalTable, read_tables
 from bayesaudit.numerics.arrays import Array
+from bayesaudit.numerics.sum_product import LogFactor, contract, each_marginal
 
 if TYPE_CHECKING:
     import pymc as pm
 
-type Given = Mapping[str, Hashable] | None
+type Given = Mapping[str, Hashable] | pd.Series | None
+type WrittenTable = Mapping[Any, Any] | pd.DataFrame | ArrayLike | tuple[str | Sequence[str], Any]
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
 class DiscreteNetwork:
     """A Bayesian network of discrete variables, solved exactly by sum-product.
 
-    ``tables`` gives each variable's name its distribution, in one of these forms:
+    Parameters
+    ----------
+    tables : dict
+        Gives each variable's name its distribution, in one of these forms:
 
-    - without parents, ``{state: probability}`` or a Series;
-    - with parents, ``(parents, {parents' states: {state: probability}})``;
-    - a DataFrame with a column for each state, whose index is named after the parents;
-    - an array, or ``(parents, array)`` with an axis for each parent and a last one for the
-      variable, whose states are then 0, 1, ...
+        - without parents, ``{state: probability}`` or a Series;
+        - with parents, ``(parents, {parents' states: {state: probability}})``;
+        - a DataFrame with a column for each state, whose index is named after the parents;
+        - an array, or ``(parents, array)`` with an axis for each parent and a last one for the
+          variable, whose states are then 0, 1, ...
+
+    Examples
+    --------
+    >>> wet = ("rain", {"yes": {"wet": 0.9, "dry": 0.1}, "no": {"wet": 0.2, "dry": 0.8}})
+    >>> network = ba.DiscreteNetwork({"rain": {"yes": 0.3, "no": 0.7}, "grass": wet})
+    >>> network.query("rain", given={"grass": "wet"}).round(2).to_dict()
+    {'yes': 0.66, 'no': 0.34}
     """
 
-    tables: Mapping[str, Table]
+    tables: Mapping[str, ConditionalTable]
 
-    def __init__(self, tables: Mapping[str, Any]) -> None:
+    def __init__(self, tables: Mapping[str, WrittenTable]) -> None:
         object.__setattr__(self, "tables", read_tables(tables))
 
     def __repr__(self) -> str:
         return f"DiscreteNetwork of {len(self.tables)} variables: {quoted(self.tables)}"
 
     def query(self, variables: str | Sequence[str], given: Given = None) -> pd.Series:
-        """The joint distribution of ``variables``, given the observed states of others.
+        """The joint distribution of some variables, given the observed states of others.
 
-        The Series has one row for each combination of states, and can be passed to `decide`.
+        Parameters
+        ----------
+        variables : str or list of str
+            Those to ask about.
+        given : dict or Series, optional
+            The observed state of each observed variable.
+
+        Returns
+        -------
+        Series
+            The probability of each combination of states. It can be passed to `decide`.
+
+        Examples
+        --------
+        >>> network = ba.DiscreteNetwork({"a": [0.5, 0.5], "b": ("a", [[0.9, 0.1], [0.3, 0.7]])})
+        >>> network.query("a", given={"b": 0}).round(2).tolist()
+        [0.75, 0.25]
         """
         is_list = isinstance(variables, Iterable) and not isinstance(variables, str)
         names = tuple(variables) if is_list else (str(variables),)
@@ -58,7 +86,24 @@ class DiscreteNetwork:
         return self._distribution(names, contract(factors, names), given)
 
     def marginals(self, given: Given = None) -> dict[str, pd.Series]:
-        """Every variable's own distribution, for the cost of a few queries."""
+        """Every variable's own distribution, for the cost of a few queries.
+
+        Parameters
+        ----------
+        given : dict or Series, optional
+            The observed state of each observed variable.
+
+        Returns
+        -------
+        dict of Series
+            For each variable, the probability of each state.
+
+        Examples
+        --------
+        >>> network = ba.DiscreteNetwork({"a": [0.5, 0.5], "b": ("a", [[0.9, 0.1], [0.3, 0.7]])})
+        >>> network.marginals()["b"].round(2).tolist()
+        [0.6, 0.4]
+        """
         observed = self._positions(given)
         _check_possible(self.log_probability(given), given)
         found = dict(each_marginal(self._factors(self.tables, observed, ())))
@@ -66,17 +111,68 @@ class DiscreteNetwork:
         return {name: self._distribution((name,), found[name], given) for name in self.tables}
 
     def log_probability(self, given: Given) -> float:
-        """The log probability of the evidence: minus infinity where it is impossible."""
+        """The log probability of what was observed.
+
+        Parameters
+        ----------
+        given : dict or Series
+            The observed state of each observed variable.
+
+        Returns
+        -------
+        float
+            Minus infinity where that is impossible.
+
+        Examples
+        --------
+        >>> network = ba.DiscreteNetwork({"a": [0.5, 0.5], "b": ("a", [[0.9, 0.1], [0.3, 0.7]])})
+        >>> round(network.log_probability({"b": 0}), 2)
+        -0.51
+        """
         observed = self._positions(given)
         factors = self._factors(self._with_ancestors(observed), observed, ())
         return float(contract(factors, ())) if factors else 0.0
 
     def probability(self, given: Given) -> float:
-        """The probability of the evidence. For many observations, use `log_probability`."""
+        """The probability of what was observed.
+
+        Parameters
+        ----------
+        given : dict or Series
+            The observed state of each observed variable.
+
+        Returns
+        -------
+        float
+            For many observations it rounds to zero: use `log_probability`.
+
+        Examples
+        --------
+        >>> network = ba.DiscreteNetwork({"a": [0.5, 0.5], "b": ("a", [[0.9, 0.1], [0.3, 0.7]])})
+        >>> round(network.probability({"b": 0}), 2)
+        0.6
+        """
         return math.exp(self.log_probability(given))
 
     def to_pymc(self, given: Given = None) -> pm.Model:
-        """The network as categorical variables, whose values are positions among the states."""
+        """The network as a PyMC model.
+
+        Parameters
+        ----------
+        given : dict or Series, optional
+            The observed state of each observed variable.
+
+        Returns
+        -------
+        pymc.Model
+            Categorical variables, whose values are positions among the states.
+
+        Examples
+        --------
+        >>> network = ba.DiscreteNetwork({"a": [0.5, 0.5], "b": ("a", [[0.9, 0.1], [0.3, 0.7]])})
+        >>> [variable.name for variable in network.to_pymc({"b": 0}).free_RVs]
+        ['a']
+        """
         import pymc as pm
         import pytensor.tensor as pt
 
@@ -88,7 +184,7 @@ class DiscreteNetwork:
                 pm.Categorical(name, p=row, observed=observed.get(name))
         return model
 
-    def _table(self, name: str) -> Table:
+    def _table(self, name: str) -> ConditionalTable:
         if not isinstance(name, str) or name not in self.tables:
             raise InputError(
                 f"The network has no variable {name!r}. {suggestion(name, self.tables)}"
@@ -122,7 +218,7 @@ class DiscreteNetwork:
 
     def _factors(
         self, names: Iterable[str], observed: Mapping[str, int], asked: tuple[str, ...]
-    ) -> list[Factor]:
+    ) -> list[LogFactor]:
         """The tables of ``names``, cut down to the observed states."""
         factors = [self._indicator(name, observed[name]) for name in asked if name in observed]
         with np.errstate(divide="ignore"):
@@ -131,12 +227,12 @@ class DiscreteNetwork:
                 scope = (*table.parents, name)
                 part = table.probabilities[tuple(observed.get(one, slice(None)) for one in scope)]
                 free = tuple(one for one in scope if one not in observed)
-                factors.append(Factor(free, np.asarray(np.log(part))))
+                factors.append(LogFactor(free, np.asarray(np.log(part))))
         return factors
 
-    def _indicator(self, name: str, position: int) -> Factor:
+    def _indicator(self, name: str, position: int) -> LogFactor:
         states = np.arange(len(self.tables[name].states))
-        return Factor((name,), np.where(states == position, 0.0, -np.inf))
+        return LogFactor((name,), np.where(states == position, 0.0, -np.inf))
 
     def _distribution(self, names: tuple[str, ...], log_values: Array, given: Given) -> pd.Series:
         _check_possible(log_values.max(), given)

@@ -19,7 +19,7 @@ _SUM_TOLERANCE = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class ConditionalTable:
     """One variable's distribution for each combination of its parents' states."""
 
     parents: tuple[str, ...]
@@ -28,7 +28,7 @@ class Table:
     """One axis for each parent, in order, and a last one for the variable's own states."""
 
 
-def read_tables(written: Any) -> dict[str, Table]:
+def read_tables(written: Any) -> dict[str, ConditionalTable]:
     """Checked tables, with every variable after its parents."""
     if not isinstance(written, Mapping) or not written:
         raise InputError("tables must be a dict that gives each variable's name its table.")
@@ -42,7 +42,7 @@ def read_tables(written: Any) -> dict[str, Table]:
                 )
         if len(set(parents)) < len(parents):
             raise InputError(f"'{name}' lists a parent twice: {quoted(parents)}. List each once.")
-    tables: dict[str, Table] = {}
+    tables: dict[str, ConditionalTable] = {}
     for name in _parents_first({name: parents for name, (parents, _) in parts.items()}):
         parents, body = parts[name]
         tables[name] = _read_table(name, {parent: tables[parent] for parent in parents}, body)
@@ -78,7 +78,7 @@ def _parents_first(parents: Mapping[str, tuple[str, ...]]) -> list[str]:
         ) from None
 
 
-def _read_table(name: str, parents: Mapping[str, Table], body: Any) -> Table:
+def _read_table(name: str, parents: Mapping[str, ConditionalTable], body: Any) -> ConditionalTable:
     parent_states = [table.states for table in parents.values()]
     states: tuple[Hashable, ...] | None = None
     if isinstance(body, pd.DataFrame):
@@ -105,7 +105,7 @@ def _read_table(name: str, parents: Mapping[str, Table], body: Any) -> Table:
         )
     values /= _totals(name, parents, values)
     values.flags.writeable = False
-    return Table(tuple(parents), states or tuple(range(values.shape[-1])), values)
+    return ConditionalTable(tuple(parents), states or tuple(range(values.shape[-1])), values)
 
 
 def _rows_of_frame(name: str, frame: pd.DataFrame, parents: list[str]) -> dict[Any, Any]:
@@ -117,7 +117,7 @@ def _rows_of_frame(name: str, frame: pd.DataFrame, parents: list[str]) -> dict[A
 
 
 def _from_rows(
-    name: str, parents: Mapping[str, Table], written: Mapping[Any, Any]
+    name: str, parents: Mapping[str, ConditionalTable], written: Mapping[Any, Any]
 ) -> tuple[tuple[Hashable, ...], list[list[Any]]]:
     """The variable's states and one row of probabilities for each combination, in order."""
     rows = {key if isinstance(key, tuple) else (key,): _by_state(name, row)
@@ -156,7 +156,7 @@ def _by_state(name: str, row: Any) -> Mapping[Hashable, Any]:
     )
 
 
-def _totals(name: str, parents: Mapping[str, Table], values: Matrix) -> Matrix:
+def _totals(name: str, parents: Mapping[str, ConditionalTable], values: Matrix) -> Matrix:
     """Each distribution's sum, which must be about 1."""
     is_valid = ((values >= 0) & (values <= 1 + _SUM_TOLERANCE)).all(axis=-1)
     totals = np.where(is_valid[..., None], values, 0.0).sum(axis=-1)
@@ -172,6 +172,6 @@ def _totals(name: str, parents: Mapping[str, Table], values: Matrix) -> Matrix:
     )
 
 
-def _where(parents: Mapping[str, Table], key: Sequence[Hashable]) -> str:
+def _where(parents: Mapping[str, ConditionalTable], key: Sequence[Hashable]) -> str:
     pairs = ", ".join(f"{name}={state!r}" for name, state in zip(parents, key, strict=True))
     return f" where {pairs}" if pairs else ""

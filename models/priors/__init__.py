@@ -2,9 +2,9 @@
 
 from bayesaudit.models.priors.beta import Beta
 from bayesaudit.models.priors.gaussian import Flat, Normal, NormalInverseGamma, ZellnerG
-from bayesaudit.models.priors.learned import ARD, EmpiricalBayes, Hierarchical
 from bayesaudit.models.priors.noise import Exponential, HalfCauchy, HalfNormal, InverseGamma
 from bayesaudit.models.priors.penalties import Lasso, Lq, Ridge
+from bayesaudit.models.priors.precision import ARD, EmpiricalBayes, Hierarchical
 from bayesaudit.models.priors.wishart import NormalInverseWishart
 
 __all__ = [

@@ -10,23 +10,26 @@ from numpy.typing import ArrayLike
 
 from bayesaudit.errors import InputError, quoted
 
+type Entries = ArrayLike | Mapping[str, Any] | pd.Series | pd.DataFrame
+"""A number for all, or a vector or matrix, by position or by label."""
 
-def frozen_numbers(name: str, value: ArrayLike, most_dimensions: int) -> Any:
+
+def frozen_numbers(name: str, value: ArrayLike, max_dimensions: int) -> Any:
     """A float, or a read-only copy of an array, checked to be finite."""
     kinds = ("a number", "a number or a vector", "a number, a vector or a matrix")
     try:
         numbers = np.array(value, dtype=np.float64)
     except (TypeError, ValueError):
-        raise InputError(f"{name} must be {kinds[most_dimensions]}, not {value!r}.") from None
-    if numbers.ndim > most_dimensions or not numbers.size:
-        raise InputError(f"{name} must be {kinds[most_dimensions]}, not of shape {numbers.shape}.")
+        raise InputError(f"{name} must be {kinds[max_dimensions]}, not {value!r}.") from None
+    if numbers.ndim > max_dimensions or not numbers.size:
+        raise InputError(f"{name} must be {kinds[max_dimensions]}, not of shape {numbers.shape}.")
     if not np.isfinite(numbers).all():
         raise InputError(f"{name} must be finite, but it holds NaN or infinity.")
     numbers.flags.writeable = False
     return float(numbers) if numbers.ndim == 0 else numbers
 
 
-def labelled(name: str, value: Any) -> tuple[Any, tuple[str, ...]]:
+def split_labels(name: str, value: Any) -> tuple[Any, tuple[str, ...]]:
     """The numbers of a dict, Series or DataFrame, and their labels. 0, 1, 2, … are no labels."""
     if isinstance(value, Mapping):
         value = (pd.Series if all(map(np.isscalar, value.values())) else pd.DataFrame)(value)
@@ -60,10 +63,10 @@ class ByLabel:
     labels: Mapping[str, tuple[str, ...]] = field(default_factory=dict, kw_only=True, repr=False)
     """For each argument that came as a dict, Series or DataFrame."""
 
-    def _freeze(self, argument: str, most_dimensions: int) -> None:
+    def _freeze(self, argument: str, max_dimensions: int) -> None:
         name = f"{type(self).__name__}'s {argument}"
-        value, labels = labelled(name, getattr(self, argument))
-        object.__setattr__(self, argument, frozen_numbers(name, value, most_dimensions))
+        value, labels = split_labels(name, getattr(self, argument))
+        object.__setattr__(self, argument, frozen_numbers(name, value, max_dimensions))
         if labels:
             object.__setattr__(self, "labels", {**self.labels, argument: labels})
 

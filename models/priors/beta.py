@@ -9,7 +9,19 @@ from bayesaudit.numerics.arrays import Vector
 
 @dataclass(frozen=True)
 class Beta:
-    """A density on p proportional to p^(a − 1) (1 − p)^(b − 1): a successes and b failures."""
+    """The prior of a `Proportion`: a density on p proportional to p^(a − 1) (1 − p)^(b − 1).
+
+    Parameters
+    ----------
+    a, b : float
+        The imagined successes and failures, each above zero. ``Beta(1, 1)`` is uniform.
+
+    Examples
+    --------
+    >>> fit = ba.fit(ba.Proportion(prior=ba.priors.Beta(2, 2)), [1, 1, 1, 1, 0, 1])
+    >>> print(fit.summary().loc["p", "mean"].round(2))
+    0.7
+    """
 
     a: float
     b: float

@@ -2,20 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from bayesaudit.errors import check_positive
-from bayesaudit.models.priors.arguments import ByLabel, check_size, covariance_root
+from bayesaudit.models.priors.arguments import ByLabel, Entries, check_size, covariance_root
 from bayesaudit.models.priors.noise import InverseGamma, NoisePrior, check_noise
 from bayesaudit.numerics.arrays import Matrix, Vector
 
 
 @dataclass(frozen=True, eq=False)
 class _Gaussian(ByLabel):
-    mean: Any
-    cov: Any
+    mean: Entries
+    cov: Entries
 
     def __post_init__(self) -> None:
         self._freeze("mean", 1)
@@ -35,10 +34,23 @@ class _Gaussian(ByLabel):
 class Normal(_Gaussian):
     """The coefficients are N(mean, cov), independent of the noise.
 
-    ``mean`` is a number or a vector; ``cov`` is a number, a vector of variances, or a matrix. They
-    apply to the coefficients as written, ``Intercept`` first; a dict, Series or DataFrame is
-    matched to them by label. ``noise`` is the prior on the noise, which a known ``noise_sd`` or a
-    classifier does not need.
+    Parameters
+    ----------
+    mean : float, array_like, dict or Series
+        One number for all coefficients, or one each, as written and with ``Intercept`` first. A
+        dict or Series is matched to them by label.
+    cov : float, array_like, dict, Series or DataFrame
+        One variance for all, a variance each, or a covariance matrix. Labels work as in ``mean``.
+    noise : InverseGamma, HalfNormal, HalfCauchy or Exponential, optional
+        The prior on the noise, which a known ``noise_sd`` or a classifier does not need.
+
+    Examples
+    --------
+    >>> penguins = ba.example("penguins").dropna()
+    >>> prior = ba.priors.Normal(0, [1e8, 100**2], noise=ba.priors.HalfNormal(500))
+    >>> fit = ba.fit(ba.LinearRegression("body_mass_g ~ flipper_length_mm", prior=prior), penguins)
+    >>> print(fit.summary().loc["flipper_length_mm", "mean"].round(1))
+    50.1
     """
 
     noise: NoisePrior | None = None
@@ -50,7 +62,26 @@ class Normal(_Gaussian):
 
 @dataclass(frozen=True, eq=False)
 class NormalInverseGamma(_Gaussian):
-    """The conjugate prior: w given σ² is N(mean, σ² cov), and σ² is InverseGamma(shape, scale)."""
+    """The conjugate prior: w given σ² is N(mean, σ² cov), and σ² is InverseGamma(shape, scale).
+
+    Parameters
+    ----------
+    mean : float, array_like, dict or Series
+        One number for all coefficients, or one each, as written and with ``Intercept`` first. A
+        dict or Series is matched to them by label.
+    cov : float, array_like, dict, Series or DataFrame
+        One variance for all, a variance each, or a covariance matrix. Labels work as in ``mean``.
+    shape, scale : float
+        Of the prior on σ², each above zero.
+
+    Examples
+    --------
+    >>> penguins = ba.example("penguins").dropna()
+    >>> prior = ba.priors.NormalInverseGamma(0, 1000, shape=2, scale=400**2)
+    >>> fit = ba.fit(ba.LinearRegression("body_mass_g ~ flipper_length_mm", prior=prior), penguins)
+    >>> print(fit.summary().loc["flipper_length_mm", "mean"].round(1))
+    50.1
+    """
 
     shape: float
     scale: float
@@ -68,9 +99,22 @@ class NormalInverseGamma(_Gaussian):
 
 @dataclass(frozen=True)
 class ZellnerG:
-    """Centred slopes are N(0, g σ² (XᵀX)⁻¹), with g = n by default.
+    """Zellner's g-prior: centred slopes are N(0, g σ² (XᵀX)⁻¹).
 
     The intercept is flat and p(σ) ∝ 1/σ, so the evidence compares only with other g-priors.
+
+    Parameters
+    ----------
+    g : float, optional
+        The prior is worth 1/g of the data. The default is the number of rows.
+
+    Examples
+    --------
+    >>> penguins = ba.example("penguins").dropna()
+    >>> prior = ba.priors.ZellnerG(g=10)
+    >>> fit = ba.fit(ba.LinearRegression("body_mass_g ~ flipper_length_mm", prior=prior), penguins)
+    >>> print(fit.summary().loc["flipper_length_mm", "mean"].round(1))
+    45.6
     """
 
     g: float | None = None
@@ -82,7 +126,21 @@ class ZellnerG:
 
 @dataclass(frozen=True)
 class Flat:
-    """Improper: flat on the coefficients, and p(σ) ∝ 1/σ unless ``noise`` is given."""
+    """An improper prior that is flat on the coefficients. It has no evidence.
+
+    Parameters
+    ----------
+    noise : InverseGamma, HalfNormal, HalfCauchy or Exponential, optional
+        The prior on the noise. The default is p(σ) ∝ 1/σ, which gives the classical intervals.
+
+    Examples
+    --------
+    >>> penguins = ba.example("penguins").dropna()
+    >>> prior = ba.priors.Flat()
+    >>> fit = ba.fit(ba.LinearRegression("body_mass_g ~ flipper_length_mm", prior=prior), penguins)
+    >>> print(fit.summary().loc["flipper_length_mm", "mean"].round(1))
+    50.2
+    """
 
     noise: NoisePrior | None = None
 

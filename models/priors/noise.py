@@ -23,10 +23,10 @@ def log_sd_density(form: Vector, log_sd: Any) -> tuple[Any, Any]:
     """
     t = log_sd - form[5]
     decay = form[2] * np.exp(form[3] * t)
-    value, slope = form[0] + form[1] * t - decay, form[1] - form[3] * decay
+    value, gradient = form[0] + form[1] * t - decay, form[1] - form[3] * decay
     if form[4]:
-        return value - form[4] * np.logaddexp(0.0, 2 * t), slope - form[4] * (1 + np.tanh(t))
-    return value, slope
+        return value - form[4] * np.logaddexp(0.0, 2 * t), gradient - form[4] * (1 + np.tanh(t))
+    return value, gradient
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,20 @@ class NoisePrior(ABC):
 
 @dataclass(frozen=True)
 class InverseGamma(NoisePrior):
-    """σ² is inverse-gamma: its reciprocal is Gamma(shape, rate=scale)."""
+    """A prior on the noise: σ² is inverse-gamma.
+
+    Parameters
+    ----------
+    shape, scale : float
+        Each above zero. 1/σ² is Gamma(shape, rate=scale).
+
+    Examples
+    --------
+    >>> prior = ba.priors.Flat(noise=ba.priors.InverseGamma(shape=3, scale=2))
+    >>> fit = ba.fit(ba.GaussianMean(prior=prior), [4.1, 5.3, 3.8, 4.9, 5.6])
+    >>> print(fit.summary().loc["noise_sd", "mean"].round(2))
+    0.87
+    """
 
     shape: float
     scale: float
@@ -91,7 +104,20 @@ class InverseGamma(NoisePrior):
 
 @dataclass(frozen=True)
 class HalfNormal(NoisePrior):
-    """σ is the size of a N(0, sd²) number."""
+    """A prior on the noise: σ is the size of a N(0, sd²) number.
+
+    Parameters
+    ----------
+    sd : float
+        Above zero, in the response's units.
+
+    Examples
+    --------
+    >>> prior = ba.priors.Flat(noise=ba.priors.HalfNormal(sd=1))
+    >>> fit = ba.fit(ba.GaussianMean(prior=prior), [4.1, 5.3, 3.8, 4.9, 5.6])
+    >>> print(fit.summary().loc["noise_sd", "mean"].round(2))
+    0.91
+    """
 
     sd: float
 
@@ -110,7 +136,20 @@ class HalfNormal(NoisePrior):
 
 @dataclass(frozen=True)
 class HalfCauchy(NoisePrior):
-    """σ is the size of a Cauchy(0, scale) number."""
+    """A prior on the noise: σ is the size of a Cauchy(0, scale) number.
+
+    Parameters
+    ----------
+    scale : float
+        The prior's median, above zero, in the response's units.
+
+    Examples
+    --------
+    >>> prior = ba.priors.Flat(noise=ba.priors.HalfCauchy(scale=1))
+    >>> fit = ba.fit(ba.GaussianMean(prior=prior), [4.1, 5.3, 3.8, 4.9, 5.6])
+    >>> print(fit.summary().loc["noise_sd", "mean"].round(2))
+    0.95
+    """
 
     scale: float
 
@@ -129,7 +168,20 @@ class HalfCauchy(NoisePrior):
 
 @dataclass(frozen=True)
 class Exponential(NoisePrior):
-    """σ is exponential, with mean 1/rate."""
+    """A prior on the noise: σ is exponential.
+
+    Parameters
+    ----------
+    rate : float
+        One over the prior's mean, above zero.
+
+    Examples
+    --------
+    >>> prior = ba.priors.Flat(noise=ba.priors.Exponential(rate=1))
+    >>> fit = ba.fit(ba.GaussianMean(prior=prior), [4.1, 5.3, 3.8, 4.9, 5.6])
+    >>> print(fit.summary().loc["noise_sd", "mean"].round(2))
+    0.93
+    """
 
     rate: float
 

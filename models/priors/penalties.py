@@ -15,7 +15,26 @@ from bayesaudit.errors import InputError, check_positive
 
 @dataclass(frozen=True)
 class Ridge:
-    """The penalty (lam/2) Σ w². ``lam`` is scikit-learn's ``Ridge(alpha)``."""
+    """The penalty (lam/2) Σ w² on the slopes, added to half the sum of squared residuals.
+
+    The intercept is not penalised, and the columns are not rescaled.
+
+    Parameters
+    ----------
+    lam : float
+        Zero or above. It is scikit-learn's ``Ridge(alpha)``.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> penguins = ba.example("penguins").dropna()
+    >>> prior = ba.priors.Ridge(10_000)
+    >>> model = ba.LinearRegression("body_mass_g ~ flipper_length_mm", prior=prior)
+    >>> with warnings.catch_warnings(action="ignore"):  # a point estimate comes with a caution
+    ...     fit = ba.fit(model, penguins)
+    >>> print(fit.summary().loc["flipper_length_mm", "mean"].round(1))
+    43.5
+    """
 
     lam: float
     q: ClassVar[float] = 2.0
@@ -26,7 +45,26 @@ class Ridge:
 
 @dataclass(frozen=True)
 class Lasso:
-    """The penalty (lam/2) Σ|w|. ``lam`` is 2n times scikit-learn's ``Lasso(alpha)``."""
+    """The penalty (lam/2) Σ|w| on the slopes, added to half the sum of squared residuals.
+
+    The intercept is not penalised, and the columns are not rescaled.
+
+    Parameters
+    ----------
+    lam : float
+        Zero or above. It is 2n times scikit-learn's ``Lasso(alpha)``, for n rows.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> penguins = ba.example("penguins").dropna()
+    >>> prior = ba.priors.Lasso(1e6)
+    >>> model = ba.LinearRegression("body_mass_g ~ flipper_length_mm", prior=prior)
+    >>> with warnings.catch_warnings(action="ignore"):  # a point estimate comes with a caution
+    ...     fit = ba.fit(model, penguins)
+    >>> print(fit.summary().loc["flipper_length_mm", "mean"].round(1))
+    42.5
+    """
 
     lam: float
     q: ClassVar[float] = 1.0
@@ -37,7 +75,28 @@ class Lasso:
 
 @dataclass(frozen=True)
 class Lq:
-    """The penalty (lam/2) Σ|w|^q, for any q above zero. Below 1 the MAP is a local optimum."""
+    """The penalty (lam/2) Σ|w|^q on the slopes, added to half the sum of squared residuals.
+
+    The intercept is not penalised, and the columns are not rescaled.
+
+    Parameters
+    ----------
+    lam : float
+        Zero or above.
+    q : float
+        Above zero: 1 is `Lasso` and 2 is `Ridge`. Below 1 the MAP is a local optimum.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> penguins = ba.example("penguins").dropna()
+    >>> prior = ba.priors.Lq(1e5, q=1.5)
+    >>> model = ba.LinearRegression("body_mass_g ~ flipper_length_mm", prior=prior)
+    >>> with warnings.catch_warnings(action="ignore"):  # a point estimate comes with a caution
+    ...     fit = ba.fit(model, penguins)
+    >>> print(fit.summary().loc["flipper_length_mm", "mean"].round(1))
+    42.6
+    """
 
     lam: float
     q: float

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from bayesaudit.errors import InputError, check_positive
-from bayesaudit.models.priors.arguments import ByLabel, check_size, covariance_root
+from bayesaudit.models.priors.arguments import ByLabel, Entries, check_size, covariance_root
 from bayesaudit.numerics.arrays import Matrix, Vector
 
 
@@ -15,15 +14,32 @@ from bayesaudit.numerics.arrays import Matrix, Vector
 class NormalInverseWishart(ByLabel):
     """Σ is InverseWishart(df, scale), and μ given Σ is N(mean, Σ/kappa).
 
-    ``mean`` is a number or a vector. ``scale`` is a number, a diagonal or a matrix. ``kappa``
-    counts pseudo-observations of the mean, and ``df`` must exceed the dimension less one. A dict,
-    Series or DataFrame is matched to the columns by label.
+    It serves a vector mean, several outputs, `GaussianClassifier` and `GaussianMixture`.
+
+    Parameters
+    ----------
+    mean : float, array_like, dict or Series
+        One number for all columns, or one each. A dict or Series is matched to them by label.
+    kappa : float
+        How many rows the mean is worth, above zero.
+    df : float
+        Above the number of columns d less one. At d + 2, ``scale`` is the prior mean of Σ.
+    scale : float, array_like, dict, Series or DataFrame
+        One number for the whole diagonal, the diagonal, or a matrix. Labels work as in ``mean``.
+
+    Examples
+    --------
+    >>> penguins = ba.example("penguins").dropna()
+    >>> prior = ba.priors.NormalInverseWishart(mean=[40, 20], kappa=1, df=4, scale=[25, 4])
+    >>> fit = ba.fit(ba.GaussianMean(["bill_length_mm", "bill_depth_mm"], prior=prior), penguins)
+    >>> print(fit.summary().loc["mean[bill_length_mm]", "mean"].round(1))
+    44.0
     """
 
-    mean: Any
+    mean: Entries
     kappa: float
     df: float
-    scale: Any
+    scale: Entries
 
     def __post_init__(self) -> None:
         for name in ("kappa", "df"):

@@ -21,8 +21,21 @@ from bayesaudit.models.state import State
 class Proportion(Model):
     """The probability ``p`` that a trial is a success, from one row for each trial.
 
-    The column holds 0 and 1, or booleans. For a column of words, ``success`` is the one to count.
-    ``prior`` is a `Beta`; the default, ``Beta(1, 1)``, is uniform.
+    Parameters
+    ----------
+    column : str, optional
+        It holds 0 and 1, booleans, or words. Leave it out to fit one array.
+    prior : Beta, optional
+        The default, ``Beta(1, 1)``, is uniform.
+    success : str, optional
+        For a column of words, the one to count.
+
+    Examples
+    --------
+    >>> penguins = ba.example("penguins").dropna()
+    >>> fit = ba.fit(ba.Proportion("species", success="Gentoo"), penguins)
+    >>> print(fit.summary().loc["p", "mean"].round(2))
+    0.36
     """
 
     column: str | None = None

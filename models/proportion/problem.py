@@ -25,8 +25,6 @@ from bayesaudit.numerics.arrays import Array, Matrix, Vector
 if TYPE_CHECKING:
     import pymc as pm
 
-    from bayesaudit.models.proportion.model import Proportion
-
 
 def count_outcomes(dataset: Dataset) -> tuple[int, int]:
     """The successes and the failures, in one pass over the rows."""
@@ -42,7 +40,7 @@ def _count(column: str, rows: Rows) -> Array:
 class ProportionProblem(Problem):
     """Independent trials with one probability of success."""
 
-    model: Proportion
+    model: Any
     design: Design
     dataset: Dataset | None
     dropped: int

@@ -26,13 +26,6 @@ def test_batched_draws_have_the_known_marginals():
         assert stats.kstest(draws[:, which] @ direction @ direction, exact.cdf).pvalue > 1e-3
 
 
-def test_the_student_density_is_scipys():
-    points = np.random.default_rng(1).normal(size=(5, 3))
-    distances = iw.squared_distances(points, ROOT)
-    ours = iw.student_log_density(distances, 3.3, iw.log_determinant(ROOT), 3)
-    np.testing.assert_allclose(ours, stats.multivariate_t(None, SCALE, df=3.3).logpdf(points))
-
-
 @pytest.mark.parametrize("batch", [(), ("component",)])
 def test_the_declaration_has_scipys_density_and_can_be_drawn(batch):
     import pymc as pm

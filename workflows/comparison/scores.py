@@ -12,7 +12,7 @@ from bayesaudit.errors import InputError, quoted, warn
 from bayesaudit.inference.diagnostics.verdicts import POINT_ESTIMATE
 from bayesaudit.inference.loo.psis import reliable_k
 from bayesaudit.inference.loo.scores import draws_behind
-from bayesaudit.models.priors.learned import ARD
+from bayesaudit.models.priors.precision import ARD
 from bayesaudit.numerics.arrays import Vector
 from bayesaudit.progress import with_progress
 from bayesaudit.workflows.comparison.ranking import Criterion, ModelScores

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from bayesaudit.errors import InputError
-from bayesaudit.models.priors.learned import Hierarchical
 from bayesaudit.models.priors.penalties import Lasso, Lq, Ridge
+from bayesaudit.models.priors.precision import Hierarchical
 from bayesaudit.models.priors.wishart import NormalInverseWishart
 
 

@@ -21,12 +21,12 @@ from bayesaudit.numerics.logspace import log_sum_exp
 MAX_CELLS = 1 << 25
 """The largest table that one step may form: 256 MB."""
 MAX_CELLS_IN_ALL = 1 << 29
-# Tables this small cost less than the calls that handle them.
+# With tables this small, a better order would save less than it costs to find.
 _FEW_CELLS = 256
 
 
 @dataclass(frozen=True, eq=False)
-class Factor:
+class LogFactor:
     """A function of some variables: one axis of ``log_values`` for each name in ``scope``."""
 
     scope: tuple[str, ...]
@@ -39,27 +39,25 @@ class Factor:
         return ordered.reshape([shape[own.index(name)] if name in own else 1 for name in scope])
 
 
-_ONE = Factor((), np.zeros(()))
+_ONE = LogFactor((), np.zeros(()))
 
 
-def _combine(first: Factor, second: Factor, keep: tuple[str, ...]) -> Factor:
+def _combine(first: LogFactor, second: LogFactor, keep: tuple[str, ...]) -> LogFactor:
     """The product of two factors, summed over every variable that is not kept."""
     scope = tuple(dict.fromkeys(keep + first.scope + second.scope))
     scope = scope[len(keep) :] + keep
     product = np.asarray(first.along(scope) + second.along(scope))
     if summed := len(scope) - len(keep):
         shape = product.shape[summed:]
-        # NumPy's own takes a logarithm a cell, but starts ten times sooner.
-        add = np.logaddexp.reduce if product.size < _FEW_CELLS else log_sum_exp
-        product = add(product.reshape(-1, math.prod(shape)), 0).reshape(shape)
-    return Factor(keep, product)
+        product = log_sum_exp(product.reshape(-1, math.prod(shape)), 0).reshape(shape)
+    return LogFactor(keep, product)
 
 
 type _Step = tuple[int, int, tuple[str, ...]]
 """Two factors by number, and the scope of their product, which takes the next number."""
 
 
-def _plan(factors: Sequence[Factor], output: Collection[str]) -> list[_Step]:
+def _plan(factors: Sequence[LogFactor], output: Collection[str]) -> list[_Step]:
     """Pairwise steps that leave one factor, refused before any work if they are too large."""
     sizes = {
         name: size
@@ -92,7 +90,7 @@ def _plan(factors: Sequence[Factor], output: Collection[str]) -> list[_Step]:
 
 def _follow(
     path: Sequence[tuple[int, ...]],
-    factors: Sequence[Factor],
+    factors: Sequence[LogFactor],
     output: Collection[str],
     sizes: Mapping[str, int],
 ) -> tuple[float, list[_Step]]:
@@ -118,7 +116,7 @@ def _follow(
     return work, steps
 
 
-def contract(factors: Sequence[Factor], output: tuple[str, ...]) -> Array:
+def contract(factors: Sequence[LogFactor], output: tuple[str, ...]) -> Array:
     """The log of the factors' product, summed over all but ``output``, with axes in that order."""
     held = dict(enumerate(factors))
     for number, (first, second, keep) in enumerate(_plan(factors, output), start=len(factors)):
@@ -126,7 +124,7 @@ def contract(factors: Sequence[Factor], output: tuple[str, ...]) -> Array:
     return _combine(held.popitem()[1], _ONE, output).log_values
 
 
-def each_marginal(factors: Sequence[Factor]) -> Iterator[tuple[str, Array]]:
+def each_marginal(factors: Sequence[LogFactor]) -> Iterator[tuple[str, Array]]:
     """Every variable's unnormalised log marginal, from one pass inward and one outward."""
     steps, inward = _plan(factors, ()), list(factors)
     for first, second, keep in steps:
