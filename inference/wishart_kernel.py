@@ -130,7 +130,7 @@ class WishartCoordinates:
         return self.units.shape[-1]
 
     @cached_property
-    def _lower(self) -> tuple[Array, ...]:
+    def _lower(self) -> tuple[Array, Array]:
         return np.tril_indices(self._side)
 
     @property
@@ -138,7 +138,7 @@ class WishartCoordinates:
         return _DIAGONAL_SD / np.sqrt(self.df)[:, None]
 
     @property
-    def _powers(self) -> Vector:
+    def _powers(self) -> Array:
         """|d Σ / d (L with a log diagonal)| is 2^b Π L_ii^(b + 1 − i), counting i from 0."""
         return self._side + 1.0 - np.arange(self._side)
 

@@ -143,9 +143,7 @@ def _sized(prior: Normal, design: Design) -> tuple[Vector, Array]:
     names = coefficient_names(design)
     labels = contrast_layout(design.classes, names).labels
     prior = prior.in_order(names, labels)
-    is_shared = all(
-        np.ndim(part) == 0 or len(part) == len(names) for part in (prior.mean, prior.cov)
-    )
+    is_shared = all(part.ndim == 0 or len(part) == len(names) for part in prior.arrays)
     mean, factor = prior.sized(names if is_shared else labels)
     copies = len(labels) // len(mean)
     return np.tile(mean, copies), np.kron(np.eye(copies), triangular_inverse(factor))

@@ -155,7 +155,7 @@ class LogisticProblem(ClassifierProblem):
     def narrow_log_posterior(self) -> LogPosterior:
         """That at a width of 1, in the fewest coordinates that hold its mode."""
         given, design = self.model.prior, self.design
-        has_matrix = isinstance(given, Normal) and np.ndim(given.cov)
+        has_matrix = isinstance(given, Normal) and given.arrays[1].ndim
         is_wide = 2 * (self.n_rows + len(design.classes)) < len(design.columns)
         if is_wide and not (self.prior.is_flat or has_matrix or many_levels(design)):
             return self.coordinates.in_row_space()

@@ -25,7 +25,7 @@ from bayesaudit.models.priors.gaussian import Flat, Normal, NormalInverseGamma, 
 from bayesaudit.models.priors.noise import Exponential
 from bayesaudit.models.priors.penalties import Lq, Ridge
 from bayesaudit.models.priors.wishart import NormalInverseWishart
-from bayesaudit.numerics.arrays import Vector
+from bayesaudit.numerics.arrays import Array, Vector
 
 # Time grows as the cube of this, however few the rows.
 _MAX_TOGETHER = 5000
@@ -77,9 +77,8 @@ def problem_of(
     if not (noise == "isotropic" or is_tied) or not any(map(_has_posterior, parts)):
         return SeparateProblem(*basics, tuple(parts))
 
-    stacking = Stacking(
-        Centring.of(design, statistics), np.ones(len(parts)) if sds is None else sds
-    )
+    centring = Centring.of(design, statistics)
+    stacking = Stacking(centring, np.ones(len(parts)) if sds is None else sds)
     joint = stacking.prior(parts, prior.cov if is_tied else None)
     if sds is not None:
         joint = dataclasses.replace(joint, noise=1.0)
@@ -151,20 +150,20 @@ def _for_each_output(prior: Any, outputs: Outputs) -> tuple[list[Any], bool]:
     count, size = outputs.shape
     if not isinstance(prior, Normal | NormalInverseGamma):
         return [prior] * count, False
-    mean, cov = prior.mean, prior.cov
+    mean, cov = prior.arrays
     for name, value in (("mean", mean), ("cov", cov)):
-        if np.ndim(value) and len(value) not in (size, count * size):
+        if value.ndim and len(value) not in (size, count * size):
             raise InputError(
                 f"The prior's {name} has size {len(value)}, but needs {size} for one output or "
                 f"{count * size} for all: {quoted(outputs.labels(*outputs.names))}."
             )
 
-    def share(value: Any, at: int) -> Any:
-        is_for_all = np.ndim(value) and len(value) > size
+    def share(value: Array, at: int) -> Array:
+        is_for_all = value.ndim and len(value) > size
         return value[(slice(at * size, (at + 1) * size),) * value.ndim] if is_for_all else value
 
     priors = [
         dataclasses.replace(prior, mean=share(mean, at), cov=share(cov, at)) for at in range(count)
     ]
-    is_joint = np.ndim(cov) == 2 and len(cov) > size
+    is_joint = cov.ndim == 2 and len(cov) > size
     return priors, bool(is_joint and cov[np.kron(np.eye(count), np.ones((size, size))) == 0].any())

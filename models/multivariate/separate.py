@@ -116,7 +116,7 @@ class SeparateProblem(SeveralOutputs):
         return np.sum(each, axis=0)
 
     def widened(self, factor: float) -> SeparateProblem:
-        return dataclasses.replace(self, parts=tuple(part.widened(factor) for part in self.parts))  # type: ignore[misc]
+        return dataclasses.replace(self, parts=tuple(part.widened(factor) for part in self.parts))
 
     def with_rows(self, rows: Rows) -> SeparateProblem:
         problem, width = super().with_rows(rows), len(self.design.columns)

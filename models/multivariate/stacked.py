@@ -82,10 +82,10 @@ class Stacking:
         first, count, size = parts[0].prior, len(parts), len(parts[0].parameters.names)
         centres, bases = zip(*(part.prior.coefficients.shifted for part in parts), strict=True)
         if joint_cov is None:
-            basis = np.zeros((count, size, count, size))
-            basis[np.arange(count), :, np.arange(count)] = bases
+            blocks = np.zeros((count, size, count, size))
+            blocks[np.arange(count), :, np.arange(count)] = bases
             is_proper = np.tile(np.arange(size) >= first.n_flat, count)
-            basis = basis.reshape(count * size, -1)[:, np.argsort(is_proper, kind="stable")]
+            basis = blocks.reshape(count * size, -1)[:, np.argsort(is_proper, kind="stable")]
         else:
             root = np.linalg.cholesky(joint_cov).reshape(count, size, -1)
             basis = self.centring.centred_steps(root).reshape(joint_cov.shape)

@@ -8,7 +8,7 @@ import numpy as np
 from bayesaudit.errors import check_positive
 from bayesaudit.models.priors.arguments import ByLabel, Entries, check_size, covariance_root
 from bayesaudit.models.priors.noise import InverseGamma, NoisePrior, check_noise
-from bayesaudit.numerics.arrays import Matrix, Vector
+from bayesaudit.numerics.arrays import Array, Matrix, Vector
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,13 +21,18 @@ class _Gaussian(ByLabel):
         self._freeze("cov", 2)
         covariance_root(f"{type(self).__name__}'s cov", self.cov)
 
+    @property
+    def arrays(self) -> tuple[Array, Array]:
+        """``mean`` and ``cov`` in the shapes that were given, without their labels."""
+        return np.asarray(self.mean), np.asarray(self.cov)
+
     def sized(self, names: Sequence[str]) -> tuple[Vector, Matrix]:
         """The mean, shape (k,), and lower Cholesky factor of ``cov``, for k named parameters."""
-        size, own = len(names), self.in_order(names)
-        check_size("mean", own.mean, names, "coefficients")
-        check_size("cov", own.cov, names, "coefficients")
-        root = covariance_root("cov", own.cov)
-        return np.full(size, own.mean), root if root.ndim == 2 else np.diag(np.full(size, root))
+        size, (mean, cov) = len(names), self.in_order(names).arrays
+        check_size("mean", mean, names, "coefficients")
+        check_size("cov", cov, names, "coefficients")
+        root = covariance_root("cov", cov)
+        return np.full(size, mean), root if root.ndim == 2 else np.diag(np.full(size, root))
 
 
 @dataclass(frozen=True, eq=False)

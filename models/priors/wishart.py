@@ -48,7 +48,7 @@ class NormalInverseWishart(ByLabel):
         self._freeze("mean", 1)
         self._freeze("scale", 2)
         covariance_root("scale", self.scale)
-        sizes = [len(part) for part in (self.mean, self.scale) if np.ndim(part)]
+        sizes = [len(part) for part in map(np.asarray, (self.mean, self.scale)) if part.ndim]
         if len(set(sizes)) > 1:
             raise InputError(
                 f"mean has size {sizes[0]} and scale size {sizes[1]}: make them equal."
@@ -58,11 +58,11 @@ class NormalInverseWishart(ByLabel):
     def sized(self, columns: Sequence[str]) -> tuple[Vector, Matrix]:
         """The mean, shape (d,), and the scale, shape (d, d), for these d columns."""
         size, own = len(columns), self.in_order(columns)
-        check_size("mean", own.mean, columns, "columns")
-        check_size("scale", own.scale, columns, "columns")
+        mean, scale = np.asarray(own.mean), np.array(own.scale)
+        check_size("mean", mean, columns, "columns")
+        check_size("scale", scale, columns, "columns")
         self._check_df(size)
-        scale = own.scale.copy() if np.ndim(own.scale) == 2 else own.scale * np.eye(size)
-        return np.full(size, own.mean), scale
+        return np.full(size, mean), scale if scale.ndim == 2 else scale * np.eye(size)
 
     def _check_df(self, dimension: int) -> None:
         if self.df <= dimension - 1:
