@@ -78,7 +78,7 @@ def estimate_figure(estimates: pd.Series) -> Figure:
     figure, axes = style.new_rows(estimates.index)
     axes.axvline(0, color=style.GREY, linewidth=0.8)
     axes.plot(estimates.to_numpy(), range(len(estimates)), "o", color=style.BLUE)
-    axes.locator_params("x", nbins=4)
+    axes.locator_params("x", nbins=6)
     style.label(axes, x="estimate")
     return figure
 

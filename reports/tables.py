@@ -69,20 +69,14 @@ def typeset(frame: pd.DataFrame, most: int = MAX_ROWS) -> TypesetTable:
     return TypesetTable(str(frame.index.name or ""), header, is_numeric, rows, note)
 
 
-def as_text(frame: pd.DataFrame) -> str:
-    """The table in aligned columns, for a terminal."""
-    table = typeset(frame, len(frame))
+def as_text(frame: pd.DataFrame, most: int | None = None) -> str:
+    """The table, or its first ``most`` rows, in aligned columns for a terminal."""
+    table = typeset(frame, most or len(frame))
     lines = [[table.corner, *table.header], *([name, *cells] for name, cells in table.rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    aligned = [
-        "  ".join(
-            cell.rjust(width) if is_numeric else cell.ljust(width)
-            for cell, width, is_numeric in zip(
-                line, widths, [False, *table.is_numeric], strict=True
-            )
-        ).rstrip()
-        for line in lines
-    ]
+    sides = ["<", *(">" if is_numeric else "<" for is_numeric in table.is_numeric)]
+    layout = "  ".join(f"{{:{side}{width}}}" for side, width in zip(sides, widths, strict=True))
+    aligned = (layout.format(*line).rstrip() for line in lines)
     return "\n".join([*map(printable, aligned), table.note]).rstrip()
 
 

@@ -31,7 +31,7 @@ def difference_figure(differences: pd.Series, errors: pd.Series | None, meaning:
             axes.hlines(rows, gaps - reach, gaps + reach, style.BLUE, linewidth=width, label=name)
         style.legend(axes)
     axes.plot(gaps, rows, "o", color=style.INK, markerfacecolor="white", markeredgewidth=1.5)
-    axes.locator_params("x", nbins=4)
+    axes.locator_params("x", nbins=6)
     style.label(axes, x=meaning)
     return figure
 

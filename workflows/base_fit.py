@@ -13,6 +13,7 @@ from bayesaudit.errors import check_count, suggestion
 from bayesaudit.inference.solution import Evidence
 from bayesaudit.io.inputs import Data
 from bayesaudit.numerics.seeds import generator
+from bayesaudit.reports.tables import as_text
 from bayesaudit.workflows import predictions
 from bayesaudit.workflows.arviz_export import data_tree
 from bayesaudit.workflows.calibrate import Calibration
@@ -414,7 +415,7 @@ class Fit(Result):
             f"Method: {self.method}, on {self.n_rows:,} rows{dropped}",
             f"Verdict: {self.verdict}",
             *(f"  - {reason}" for reason in self.reasons),
-            self.summary().to_string(max_rows=30, float_format="{:.6g}".format),
+            as_text(self.summary(), most=30),
         ]
         if isinstance(self.solution.evidence, Evidence) and self.evidence is not None:
             lines.append(repr(self.evidence))

@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 
 from bayesaudit.errors import InputError
 from bayesaudit.reports import style
-from bayesaudit.reports.page import Brief, Page, Panel
-from bayesaudit.reports.pictures import embed
+from bayesaudit.reports.page import Brief, Page, Panel, embed
 from tests.reports.reading import Document, drawn_words
 
 MARKUP = '<script>alert("x")</script> & <b>'

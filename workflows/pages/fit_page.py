@@ -107,7 +107,7 @@ def summary_panel(fit: Result, title: str) -> Panel:
     if "r_hat" in table:
         text += (
             f" Chains have converged when r_hat is below {R_HAT_LIMITS[0]}, and ess_bulk and "
-            f"ess_tail are above {ESS_LIMITS[0]}. mcse_mean is the Monte Carlo error of the mean."
+            f"ess_tail are above {ESS_LIMITS[0]}. mcse_mean is the mean's Monte Carlo error."
         )
     return Panel(title, text, table=table)
 

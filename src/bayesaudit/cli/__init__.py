@@ -32,6 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # Warnings wait for the end, so that bad input gives one message and no more.
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", InferenceWarning)
+            # Only the chosen command's module is loaded, so that --help does not wait for pandas.
             module, name = options.run
             getattr(importlib.import_module(f"{__name__}.{module}"), name)(options)
         sys.stdout.flush()

@@ -71,7 +71,7 @@ def _option(metavar: str | None, meaning: str, **settings: Any) -> dict[str, Any
     return {"help": meaning + default, **shown, **settings}
 
 
-_READING = {
+READING = {
     "--sheet": _option("SHEET", "the name or number of a workbook's sheet"),
     "--decimal": _option("MARK", "'.' or ','", choices=(".", ",")),
     "--separator": _option("MARK", "what stands between the columns"),
@@ -183,7 +183,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
             (one_of if one_of and flag in _SOURCES else command).add_argument(flag, **settings)
         if declared.keys() & {"data", "--data"}:
             reading = command.add_argument_group("reading DATA, where the file is ambiguous")
-            for flag, settings in _READING.items():
+            for flag, settings in READING.items():
                 reading.add_argument(flag, **settings)
     options = parser.parse_args(arguments)
     _check_outputs(options)

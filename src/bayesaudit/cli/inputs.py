@@ -11,20 +11,18 @@ from typing import Any
 import pandas as pd
 
 import bayesaudit
-from bayesaudit.cli.arguments import FAMILIES
+from bayesaudit.cli.arguments import FAMILIES, READING
 from bayesaudit.errors import InputError, quoted
 from bayesaudit.io.files import read
 from bayesaudit.models.problem import Model
 from bayesaudit.workflows.fitting import is_pymc_model
-
-_READING = ("sheet", "decimal", "separator", "missing", "encoding")
 
 
 def data_of(options: argparse.Namespace) -> Any:
     """The file named as DATA, not yet read; None if there is none."""
     if options.data is None:
         return None
-    return read(options.data, **{name: getattr(options, name) for name in _READING})
+    return read(options.data, **{flag[2:]: getattr(options, flag[2:]) for flag in READING})
 
 
 def formula_model(family: str | None, formula: str) -> Model:

@@ -12,7 +12,6 @@ from bayesaudit.cli.inputs import data_of, loss_of
 from bayesaudit.cli.outputs import announce, write_csv
 from bayesaudit.errors import InputError, check_fraction, suggestion
 from bayesaudit.io.inputs import source_of
-from bayesaudit.workflows.base_fit import Fit
 
 
 def predict(options: argparse.Namespace) -> None:
@@ -34,7 +33,7 @@ def report(options: argparse.Namespace) -> None:
 
 
 def predicted_rows(
-    fit: Fit, options: argparse.Namespace, rules: Mapping[str, Any], interval: float = 0.95
+    fit: ba.Fit, options: argparse.Namespace, rules: Mapping[str, Any], interval: float = 0.95
 ) -> Iterator[pd.DataFrame]:
     """A row for each row of DATA, block by block: its kept columns, then predictions."""
     wanted = fit.problem.design.selection(response=fit.problem.predicts_from_response)
@@ -54,7 +53,7 @@ def predicted_rows(
 
 
 def _predictions(
-    fit: Fit, data: pd.DataFrame, rules: Mapping[str, Any], interval: float
+    fit: ba.Fit, data: pd.DataFrame, rules: Mapping[str, Any], interval: float
 ) -> list[pd.DataFrame]:
     is_mixture = fit.problem.predicts_from_response
     if not (is_mixture or fit.problem.design.classes):
