@@ -27,6 +27,11 @@ class SamplingDistribution(TrainingData):
         """True where `predict` labels a row by its response, as a mixture does."""
         return False
 
+    @property
+    def gives_probabilities(self) -> bool:
+        """False for a rule that only labels rows, as a discriminant does."""
+        return True
+
     def check_leave_one_out(self) -> None:
         """Raise `InputError` if a row can't be left out."""
         return

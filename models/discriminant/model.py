@@ -77,6 +77,10 @@ class DiscriminantProblem(GenerativeProblem):
     """A linear discriminant on its data."""
 
     @property
+    def gives_probabilities(self) -> bool:
+        return False
+
+    @property
     def title(self) -> str:
         return f"{self.titled('Linear discriminant')} (scores against '{self.design.classes[0]}')"
 

@@ -50,3 +50,9 @@ def test_terminal_text_is_aligned_and_holds_no_control_characters():
         "a [2J      3  trust",
         "b        120  –",
     ]
+
+
+def test_chain_diagnostics_show_only_the_digits_that_matter():
+    row = {"ess_bulk": 5525.36, "r_hat": 1.00196, "ess_tail": 3350.03, "mcse_mean": 0.0783127}
+
+    assert typeset(pd.DataFrame([row])).rows[0][1] == ["5525", "1.002", "3350", "0.078"]

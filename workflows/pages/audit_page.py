@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from bayesaudit.inference.methods import methods_for
 from bayesaudit.io.writing import PAGE
 from bayesaudit.reports import posterior_plots
 from bayesaudit.reports.page import Page, Panel, attempted
+from bayesaudit.workflows.calibrate import Calibration
 from bayesaudit.workflows.pages import convergence, fit_page, marginals
 from bayesaudit.workflows.pages.headlines import audit_brief, spoken
 from bayesaudit.workflows.pages.predictive_checks import model_checks
@@ -34,10 +35,10 @@ def write_audit(
     audit: AuditResult[Result],
     path: str | Path,
     *,
-    calibration: Any = None,
+    calibration: Calibration | None = None,
     sensitivity: bool | None = None,
 ) -> Path:
-    """Write an audit's page. The options are those of a fit's page."""
+    """See `Audit.to_html`."""
     PAGE.check(path)
     calibrated, reference = fit_page.calibration_panels(calibration), audit.reference
     checks, doubts = model_checks(reference)

@@ -13,9 +13,11 @@ from bayesaudit.inference.methods import methods_for
 from bayesaudit.inference.sampled import PointEstimate, SampledPosterior
 from bayesaudit.inference.solution import Posterior
 from bayesaudit.inference.solve import solve
+from bayesaudit.io.inputs import Data
 from bayesaudit.io.writing import PAGE
 from bayesaudit.reports.page import Page, Panel, attempted
 from bayesaudit.reports.posterior_plots import density_grid, estimate_figure
+from bayesaudit.workflows.calibrate import Calibration
 from bayesaudit.workflows.pages import convergence, marginals
 from bayesaudit.workflows.pages.families import plots_for
 from bayesaudit.workflows.pages.headlines import fit_brief
@@ -65,15 +67,11 @@ def write_fit(
     fit: Result,
     path: str | Path,
     *,
-    data: Any = None,
-    calibration: Any = None,
+    data: Data | None = None,
+    calibration: Calibration | None = None,
     sensitivity: bool | None = None,
 ) -> Path:
-    """Write a fit's page.
-
-    ``data`` gives a loaded fit its training rows, ``calibration`` is a result of `ba.calibrate`
-    to include, and ``sensitivity`` says whether to study the prior: by default, if that is quick.
-    """
+    """See `Fit.to_html`."""
     PAGE.check(path)
     calibrated = calibration_panels(calibration)
     fit = fit if data is None else with_training_rows(fit, data)
@@ -130,11 +128,11 @@ def sensitivity_panels(fit: Result, is_wanted: bool | None) -> list[Panel]:
     return attempted("Not available", lambda: study_prior(fit).panels())
 
 
-def calibration_panels(calibration: Any) -> list[Panel]:
+def calibration_panels(calibration: Calibration | None) -> list[Panel]:
     """Those of a result of `ba.calibrate`, if one is given."""
     if calibration is None:
         return []
-    if not hasattr(calibration, "ranks"):
+    if not isinstance(calibration, Calibration):
         raise InputError("calibration must be a result of ba.calibrate(model, data, method=...).")
     return attempted("Calibration", calibration.panels)
 
@@ -153,11 +151,9 @@ def _is_costly_to_study(fit: Result) -> bool:
 
 def _exact_fit(fit: Result) -> Result | None:
     """The closed form to lay an approximation over, if there is one."""
-    is_own_point = (
-        isinstance(fit.posterior, PointEstimate)
-        and fit.method in methods_for(fit.problem).solvers()
-    )
-    if fit.method == "exact" or is_own_point or not methods_for(fit.problem).has_closed_form:
+    methods = methods_for(fit.problem)
+    is_own_point = isinstance(fit.posterior, PointEstimate) and fit.method in methods.solvers()
+    if fit.method == "exact" or is_own_point or not methods.has_closed_form:
         return None
     try:
         return Result(fit.problem, *solve(fit.problem, "exact", rng_for(fit, "page")))

@@ -66,7 +66,7 @@ def _predictions(
         if table.columns.nlevels > 1:
             table.columns = [f"{statistic}[{output}]" for statistic, output in table.columns]
         return [table]
-    if isinstance(fit.problem.model, ba.LinearDiscriminant) and not rules:
+    if not (fit.problem.gives_probabilities or rules):
         return [fit.predict(data).to_frame("decision")]
     probabilities = fit.predict_proba(data)
     decisions = ba.decide(probabilities, **rules)

@@ -20,7 +20,7 @@ from bayesaudit.workflows.results import ComparisonResult, Result
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_REGISTERED: dict[type[Problem], type[FamilyPlots[Any]]] = {}
+_REGISTERED: dict[type, type[FamilyPlots[Any]]] = {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +31,7 @@ class FamilyPlots[P: Problem]:
     """Its ``dataset`` is None if the fit was saved without its rows."""
     fit: Result
 
-    def __init_subclass__(cls, of: type[Problem]) -> None:
+    def __init_subclass__(cls, of: type) -> None:
         super().__init_subclass__()
         _REGISTERED[of] = cls
 
@@ -59,11 +59,11 @@ def plots_for(fit: Result) -> FamilyPlots[Any]:
     return FamilyPlots(fit.problem, fit)
 
 
-def one_or_two(columns: str | Sequence[str], choices: Sequence[str]) -> list[str]:
-    """The names in a plot's ``columns`` option, checked."""
+def one_or_two(columns: str | Sequence[str], choices: Sequence[str]) -> list[int]:
+    """The positions among ``choices`` of the names in a plot's ``columns`` option."""
     names = [columns] if isinstance(columns, str) else list(columns)
     if not 0 < len(set(names)) == len(names) <= 2:
         raise InputError(f"columns must name one column or two different ones, not {columns!r}.")
     for name in names:
         check_choice("columns", name, choices)
-    return names
+    return [choices.index(name) for name in names]

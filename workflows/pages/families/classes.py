@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from bayesaudit.errors import InputError, check_choice
 from bayesaudit.formula.rows import Rows
 from bayesaudit.inference.sampled import SampledPosterior
+from bayesaudit.io.inputs import Data
 from bayesaudit.models.classes import ClassifierProblem, class_codes
 from bayesaudit.models.distributions.predictive import LabelPredictive
 from bayesaudit.models.layout import thinned
@@ -33,14 +34,14 @@ _USUAL_THRESHOLD = 0.8
 class ClassifierPlots(FamilyPlots[ClassifierProblem], of=ClassifierProblem):
     """On ``data`` or else the training rows, deciding by the ``rule`` of `decide`."""
 
-    data: Any = None
+    data: Data | None = None
     rule: dict[str, Any] = field(default_factory=dict)
 
     def figure(
         self,
         *,
         kind: str | None = None,
-        data: Any = None,
+        data: Data | None = None,
         columns: str | Sequence[str] | None = None,
         loss: Any = None,
         reject_below: float | None = None,
@@ -89,9 +90,11 @@ class ClassifierPlots(FamilyPlots[ClassifierProblem], of=ClassifierProblem):
         if not (drawable := drawable_columns(design)):
             raise InputError("Regions are not drawn for categories or for bases such as splines.")
         if columns is None:
-            columns = [design.columns[at] for at in self._clearest(drawable)]
-        names = one_or_two(columns, [design.columns[at] for at in drawable])
-        positions = [design.columns.index(name) for name in names]
+            positions = self._clearest(drawable)
+        else:
+            choices = [design.columns[at] for at in drawable]
+            positions = [drawable[at] for at in one_or_two(columns, choices)]
+        names = [design.columns[at] for at in positions]
         grid = grid_of(design, self.problem.predictor_summary, positions, self.rows.predictors)
         predictive, text = self._predict(grid.rows, _GRID_DRAWS), "Each colour is a decision."
         if predictive.is_calibrated and not rule:

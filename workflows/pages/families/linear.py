@@ -18,7 +18,7 @@ from bayesaudit.formula.design import Design
 from bayesaudit.formula.rows import Rows
 from bayesaudit.inference.methods import methods_for
 from bayesaudit.inference.sampled import PointEstimate
-from bayesaudit.io.inputs import whole
+from bayesaudit.io.inputs import Data, whole
 from bayesaudit.models.distributions.predictive import NumericPredictive
 from bayesaudit.models.linear.base import GaussianProblem
 from bayesaudit.models.linear.penalised import Penalised
@@ -43,7 +43,7 @@ class RegressionPlots(FamilyPlots[GaussianProblem], of=GaussianProblem):
         kind: str | None = None,
         x: str | None = None,
         output: str | None = None,
-        data: Any = None,
+        data: Data | None = None,
     ) -> Figure | None:
         """By default the curve of a fit with one numeric predictor, or else a penalty's path."""
         design, sample = self.problem.design, self._sample(data)
@@ -94,7 +94,7 @@ class RegressionPlots(FamilyPlots[GaussianProblem], of=GaussianProblem):
         figure = complexity_figure(np.array(sizes), evidence.to_numpy(), "model", "columns")
         return [Panel("Evidence against complexity", text, figure)]
 
-    def _sample(self, data: Any = None) -> PlotSample | None:
+    def _sample(self, data: Data | None = None) -> PlotSample | None:
         """A few thousand rows, or None where the fit holds none as they were given."""
         design, dataset = self.problem.design, self.problem.dataset
         if data is not None:

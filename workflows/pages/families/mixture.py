@@ -37,9 +37,7 @@ class MixturePlots(FamilyPlots[MixtureProblem], of=MixtureProblem):
     def figure(self, *, columns: str | Sequence[str] | None = None) -> Figure:
         """One column gives its density, and two their ellipses."""
         names = self.problem.design.responses
-        shown = (
-            self.clearest if columns is None else [*map(names.index, one_or_two(columns, names))]
-        )
+        shown = self.clearest if columns is None else one_or_two(columns, names)
         return self.ellipses(shown) if len(shown) == 2 else self.density(shown[0])
 
     def panels(self) -> list[Panel]:
@@ -165,9 +163,7 @@ class MixturePlots(FamilyPlots[MixtureProblem], of=MixtureProblem):
         narrow = reaches < 10 * (grid[1] - grid[0])
         grid = np.union1d(grid, centres[narrow] + np.outer(np.linspace(-1, 1, 21), reaches[narrow]))
         parts, totals = [], np.zeros((len(means), len(grid)))
-        for weight, mean, sd in zip(
-            *(each.T[..., None] for each in (weights, means, sds)), strict=True
-        ):
+        for weight, mean, sd in np.array([weights, means, sds]).transpose(2, 0, 1)[..., None]:
             part = weight / (sd * np.sqrt(2 * np.pi)) * np.exp(-0.5 * ((grid - mean) / sd) ** 2)
             totals += part
             parts.append(part.mean(axis=0))
