@@ -124,7 +124,7 @@ class Methods[P: Problem]:
     def members(self, posterior: Posterior) -> Mapping[str, Any]:
         """Attributes and methods that only this family's fits have.
 
-        A function that returns a ``(Problem, Solution)`` pair gives the user a new fit.
+        Declare each in ``workflows/family_fits.py`` too, so that editors see it.
         """
         return {}
 

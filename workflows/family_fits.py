@@ -49,6 +49,11 @@ class RegressionFit(Fit):
         return self._member("residual_sd")
 
     @property
+    def rank(self) -> int:
+        """Of least squares: how many of the design's columns are linearly independent."""
+        return self._member("rank")
+
+    @property
     def effective_parameters(self) -> float:
         """Under a ridge or a learned prior: γ, how many slopes the data determine well."""
         return self._member("effective_parameters")
@@ -121,6 +126,11 @@ class MixtureFit(Fit):
     def covariances(self) -> Array:
         """Shape (K, d, d), whatever their kind."""
         return self._member("covariances")
+
+    @property
+    def thin(self) -> int:
+        """Of Gibbs sampling: how many sweeps were made for each draw that was kept."""
+        return self._member("thin")
 
     @property
     def n_iterations(self) -> int:

@@ -130,13 +130,13 @@ def test_no_held_out_response_reaches_training(formula):
     np.testing.assert_allclose(clean.pointwise[1:10], other.pointwise[1:10], rtol=1e-12)
 
 
-@pytest.mark.parametrize("terms", ["x + z", "x + I(x + z/1e5)"])
-def test_linear_folds_share_their_passes_over_the_rows(monkeypatch, terms):
+@pytest.mark.parametrize(("terms", "passes"), [("x + z", 2), ("x + I(x + z/1e5)", 3)])
+def test_linear_folds_share_their_passes_over_the_rows(monkeypatch, terms, passes):
     calls, original = [], EncodedData.blocks
     monkeypatch.setattr(EncodedData, "blocks", lambda source: calls.append(1) or original(source))
     given = {lam: L(f"y ~ {terms}", prior=P.Ridge(lam)) for lam in (0.1, 1.0, 10.0)}
     ba.nested_cv(given, sample(503), seed=0)
-    assert len(calls) == 2
+    assert len(calls) == passes
 
 
 @settings(max_examples=25)

@@ -86,4 +86,12 @@ class Rows:
             None if part is None else part[which]
             for part in (self.response, self.weights, self.log_jacobian)
         )
-        return Rows(self.predictors[which], response, self.index[which], weights, log_jacobian)
+        predictors = _taken(self.predictors, which)
+        return Rows(predictors, response, self.index[which], weights, log_jacobian)
+
+
+def _taken(values: Matrix, which: slice | Mask | Positions) -> Matrix:
+    """``values[which]``. Cross-validation is bound by this, and ``take`` is twice as quick."""
+    if isinstance(which, slice) or np.asarray(which).dtype == bool or not values.flags.forc:
+        return values[which]
+    return values.take(which, 0) if values.flags.c_contiguous else values.T.take(which, 1).T
