@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -53,8 +54,7 @@ class EmpiricalBayesProblem(LinearProblem):
             centred = Centred.of(statistics, design.has_intercept)
             maximum = relevance_maximum(centred, model.noise_sd, max_iter, tol)
         else:
-            slopes = flat_intercept(first, statistics, np.ones(len(design.columns)))
-            unit = Spectrum.of(RegressionPrior(slopes, 1.0, first), statistics)
+            unit = _unit_spectrum(first, statistics)
             maximum = shared_maximum(unit, model.noise_sd, max_iter, tol)
         # This height of the intercept's flat prior makes the evidence that of the centred data.
         height = first * (math.log(statistics.total_weight / maximum.noise_variance) - LOG_2PI) / 2
@@ -63,15 +63,26 @@ class EmpiricalBayesProblem(LinearProblem):
             flat_intercept(first, statistics, sds), noise_sd, first, False, height
         )
         problem = cls(model, design, statistics, model.parameters(design), prior, maximum, True)
-        if unit is not None and sds.any():  # Rescaling it saves a second SVD.
-            scales = np.concatenate([np.ones(first), sds])
-            vars(problem)["spectrum"] = replace(
-                unit,
-                coefficients=unit.coefficients.scaled(scales),
-                gains=unit.gains * scales,
-                log_constant=unit.log_constant + height,
-            )
+        vars(problem)["_unit"] = unit  # Fills the cached property, which saves a second SVD.
         return problem
+
+    @cached_property
+    def _unit(self) -> Spectrum:
+        return _unit_spectrum(self.prior.n_flat, self.statistics)
+
+    @cached_property
+    def spectrum(self) -> Spectrum:
+        """Where all slopes have one prior sd, the spectrum for an sd of 1 needs only rescaling."""
+        if isinstance(self.model.prior, ARD) or not self.maximum.variances.any():
+            return Spectrum.of(self.prior, self.statistics)
+        unit, scales = self._unit, np.ones(len(self._unit.gains))
+        scales[unit.n_flat :] = self.prior.coefficients.basis[-1, -1]
+        return replace(
+            unit,
+            coefficients=unit.coefficients.scaled(scales),
+            gains=unit.gains * scales,
+            log_constant=unit.log_constant + self.prior.log_flat_density,
+        )
 
     @property
     def evidence_convention(self) -> str:
@@ -111,3 +122,8 @@ class EmpiricalBayesProblem(LinearProblem):
     def with_prior(self, state: State) -> Self:
         maximum = Maximum(**state["maximum"])
         return replace(super().with_prior(state), maximum=maximum, relearns=state["relearns"])
+
+
+def _unit_spectrum(first: int, statistics: SufficientStatistics) -> Spectrum:
+    slopes = flat_intercept(first, statistics, np.ones(len(statistics.origin) - 1))
+    return Spectrum.of(RegressionPrior(slopes, 1.0, first), statistics)

@@ -110,8 +110,9 @@ class Submodels:
         return {name: place for place, name in enumerate(self.design.columns)}
 
     def _prior_of(self, design: Design, columns: list[int] | None) -> Any:
-        prior, first = self.model.prior, int(design.has_intercept)
-        if not isinstance(prior, _Gaussian) or not (np.ndim(prior.mean) or np.ndim(prior.cov)):
+        prior: Any = self.model.prior  # Its mean and cov have been made numbers or arrays.
+        first, is_gaussian = int(design.has_intercept), isinstance(self.model.prior, _Gaussian)
+        if not is_gaussian or not (np.ndim(prior.mean) or np.ndim(prior.cov)):
             return prior
         if columns is None:
             raise InputError(
