@@ -53,9 +53,13 @@ def compressed(term: GaussianTerm) -> GaussianTerm:
 
 
 def _dense_factor(rows: csr_array, used: Positions) -> csr_array:
-    blocks = row_blocks(rows.shape[0], len(used), cells=max(1 << 18, 8 * len(used) ** 2))
-    factors = [triangular(rows[block][:, used].toarray()) for block in blocks]
-    held = sparse_rows(triangular(*factors))
+    """The rows are factorised about the first, so that a column far from zero keeps its digits."""
+    origin, factors = rows[:1][:, used].toarray(), []
+    for block in row_blocks(rows.shape[0], len(used), cells=max(1 << 18, 8 * len(used) ** 2)):
+        offsets = rows[block][:, used].toarray() - origin
+        factors.append(triangular(np.insert(offsets, 0, 1.0, axis=1)))
+    factor = triangular(*factors)
+    held = sparse_rows(triangular(factor[:, :1] * origin + factor[:, 1:]))
     return csr_array((held.data, used[held.indices], held.indptr), (held.shape[0], rows.shape[1]))
 
 

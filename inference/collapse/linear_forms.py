@@ -217,12 +217,18 @@ def aligned(tape: Tape, *values: Value | float) -> list[LinearForm]:
 
 
 def sparse_rows(matrix: Array) -> csr_array:
-    """A copy of a dense or sparse matrix, with no zeros or repeats among its entries."""
-    check_terms(matrix.nnz if sparse.issparse(matrix) else np.count_nonzero(matrix))  # type: ignore[attr-defined]
-    rows = csr_array(matrix, dtype=np.float64, copy=True)
-    rows.sum_duplicates()
-    rows.eliminate_zeros()
-    return rows
+    """Several times faster than SciPy's constructor, which goes by way of coordinates."""
+    if sparse.issparse(matrix):
+        copy = csr_array(matrix, dtype=np.float64, copy=True)
+        copy.sum_duplicates()
+        copy.eliminate_zeros()
+        return copy
+    is_held = matrix != 0
+    check_terms(np.count_nonzero(is_held))
+    columns = np.broadcast_to(np.arange(matrix.shape[1], dtype=np.int32), matrix.shape)
+    starts = np.concatenate([[0], np.cumsum(is_held.sum(axis=1))]).astype(np.int32)
+    held = matrix[is_held].astype(np.float64, copy=False)
+    return csr_array((held, columns[is_held], starts), shape=matrix.shape)
 
 
 def recorded(

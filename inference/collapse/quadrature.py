@@ -299,10 +299,10 @@ def _maxima_along(
     return [_pattern_search(log_density, start, gap) for start, gap in starts]
 
 
-def _grid_maxima(heights: Array, most: int) -> Array:
+def _grid_maxima(heights: Array, count: int) -> Array:
     """The flat positions of the highest few points that no neighbour exceeds."""
     tops = np.flatnonzero((heights == maximum_filter(heights, size=3)) & np.isfinite(heights))
-    return tops[np.argsort(-heights.flat[tops], kind="stable")][:most]
+    return tops[np.argsort(-heights.flat[tops], kind="stable")][:count]
 
 
 def _pattern_search(log_density: LogDensity, point: Vector, step: float) -> tuple[Vector, float]:
