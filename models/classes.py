@@ -165,7 +165,7 @@ def class_statistics(dataset: Dataset) -> ClassStatistics:
 def _summarise(n_classes: int, rows: Rows) -> ClassStatistics:
     codes, predictors = class_codes(rows), rows.predictors
     members = (np.flatnonzero(codes == code) for code in range(n_classes))
-    return tuple(SufficientStatistics.of(predictors.take(own, axis=0)) for own in members)
+    return tuple(SufficientStatistics.of(predictors[own]) for own in members)
 
 
 def _merge(first: ClassStatistics, second: ClassStatistics) -> ClassStatistics:

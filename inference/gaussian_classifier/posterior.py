@@ -75,7 +75,8 @@ class ClassifierPosterior(Posterior):
         """Shape (K, n): ln p(class, these columns of x)."""
         chosen = predictors if columns.all() else predictors[:, columns]
         densities = ClassDensities(self.conjugate.marginal(columns)).of(chosen)
-        return densities + np.log(self.shares)[:, None]
+        densities += np.log(self.shares)[:, None]
+        return densities
 
     def log_joint_of_present(self, predictors: Matrix) -> Matrix:
         """The same with each row's NaN columns integrated out, one pattern of gaps at a time."""

@@ -59,8 +59,11 @@ class ClassDensities:
         return densities
 
     def _student(self, distances: Matrix, kappa: float, df: float, log_dets: Matrix) -> Vector:
-        side = self.conjugate.block_shape[1]
-        return log_predictive(distances, 1 + 1 / kappa, df, log_dets, side).sum(axis=0)
+        """Summed over the blocks, which share their df. It overwrites ``distances``."""
+        spread, side = 1 + 1 / kappa, self.conjugate.block_shape[1]
+        at_centre = log_predictive(np.zeros(1), spread, df, log_dets, side).sum(axis=0)
+        distances /= spread
+        return at_centre - (df + 1) / 2 * np.log1p(distances, out=distances).sum(axis=0)
 
     @cached_property
     def _whiteners(self) -> Array:
