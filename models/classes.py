@@ -50,7 +50,7 @@ class ClassifierProblem(Problem):
 
     @property
     @abstractmethod
-    def predictor_summary(self) -> SufficientStatistics:
+    def predictor_statistics(self) -> SufficientStatistics:
         """The predictors of all the rows."""
 
     def titled(self, family: str) -> str:
@@ -76,7 +76,7 @@ class GenerativeProblem(ClassifierProblem):
         return int(class_counts(self.statistics).sum())
 
     @property
-    def predictor_summary(self) -> SufficientStatistics:
+    def predictor_statistics(self) -> SufficientStatistics:
         return pooled(self.statistics)
 
     def with_rows(self, rows: Rows) -> Self:
@@ -165,7 +165,9 @@ def class_statistics(dataset: Dataset) -> ClassStatistics:
 def _summarise(n_classes: int, rows: Rows) -> ClassStatistics:
     codes, predictors = class_codes(rows), rows.predictors
     members = (np.flatnonzero(codes == code) for code in range(n_classes))
-    return tuple(SufficientStatistics.of(predictors[own]) for own in members)
+    if predictors.flags.f_contiguous:  # There, take(axis=0) would copy all rows for each class.
+        return tuple(SufficientStatistics.of(predictors[own]) for own in members)
+    return tuple(SufficientStatistics.of(predictors.take(own, axis=0)) for own in members)
 
 
 def _merge(first: ClassStatistics, second: ClassStatistics) -> ClassStatistics:

@@ -51,7 +51,7 @@ def _weights(statistics: ClassStatistics) -> Matrix:
 def _whitening(statistics: ClassStatistics) -> Matrix:
     """W such that W·Wᵀ inverts the scatter within the classes."""
     within = np.vstack([one.centred for one in statistics])
-    # The usual case, three times as fast with many columns: every direction varies within the classes.
+    # Usually every direction varies within the classes. With many columns this is thrice as fast.
     rounding = np.max([one.rounding for one in statistics], axis=0)
     factor = safe_cholesky(within.T @ within)
     if factor is not None and (factor.diagonal() > len(statistics) * rounding).all():

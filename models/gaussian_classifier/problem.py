@@ -74,10 +74,10 @@ class GaussianClassifierProblem(GenerativeProblem):
         if self.n_rows > len(columns):
             # The indicators of all a category's levels sum to one, by design.
             kept = _unimplied_columns(self.design)
-            summary = self.predictor_summary.selected(kept)
-            dependent = tuple(kept[at] for at in Dependence.of(summary, len(kept), True).columns)
+            own = self.predictor_statistics.selected(kept)
+            dependent = tuple(kept[at] for at in Dependence.of(own, len(kept), True).columns)
         elif self.covariance == "diagonal":  # so few rows make all columns collinear, harmlessly
-            dependent = tuple(np.flatnonzero(self.predictor_summary.sizes(True) == 0))
+            dependent = tuple(np.flatnonzero(self.predictor_statistics.sizes(True) == 0))
         else:
             reason = (
                 f"{self.n_rows:,} rows can't determine the covariance of {len(columns):,} columns, "

@@ -89,7 +89,7 @@ class LogisticProblem(ClassifierProblem):
         return self.summary.count
 
     @property
-    def predictor_summary(self) -> SufficientStatistics:
+    def predictor_statistics(self) -> SufficientStatistics:
         return self.summary
 
     def to_pymc(self) -> pm.Model:

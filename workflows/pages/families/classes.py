@@ -95,7 +95,7 @@ class ClassifierPlots(FamilyPlots[ClassifierProblem], of=ClassifierProblem):
             choices = [design.columns[at] for at in drawable]
             positions = [drawable[at] for at in one_or_two(columns, choices)]
         names = [design.columns[at] for at in positions]
-        grid = grid_of(design, self.problem.predictor_summary, positions, self.rows.predictors)
+        grid = grid_of(design, self.problem.predictor_statistics, positions, self.rows.predictors)
         predictive, text = self._predict(grid.rows, _GRID_DRAWS), "Each colour is a decision."
         if predictive.is_calibrated and not rule:
             rule = {"reject_below": _USUAL_THRESHOLD}
