@@ -28,9 +28,8 @@ def fitted_for_evidence(
     own = {name: each for name, each in problems.items() if isinstance(each, MixtureProblem)}
     fits = {}
     for name, problem in with_progress(own.items(), len(own), "Mixtures"):
-        has_both = methods_for(problem).default_method == "gibbs" and not methods_for(
-            problem
-        ).obstacle("vb")
+        methods = methods_for(problem)
+        has_both = methods.default_method == "gibbs" and not methods.obstacle("vb")
         is_long = problem.n_rows >= MANY_ROWS
         fit = fitted(problem, "vb" if has_both and is_long else "auto")
         if has_both and _log_evidence(fit) == -np.inf:

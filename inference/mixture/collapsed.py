@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from bayesaudit.formula.rows import Rows
-from bayesaudit.inference.mixture.proposal import Proposal, labelled_moments
+from bayesaudit.inference.mixture.evidence import Proposal, labelled_moments
 from bayesaudit.inference.sampled import SampledPosterior
 from bayesaudit.models.distributions.predictive import Predictive
 from bayesaudit.models.mixture.components import Components

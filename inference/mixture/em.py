@@ -25,9 +25,9 @@ SAME_OBJECTIVE, PLAUSIBLE = 0.1, 5.0
 _ALIKE = 0.05
 """The share of the rows on which two runs at one optimum may differ."""
 _HORIZON = 3
-"""A run may hope to keep its pace for this many times as long as it has climbed."""
-_FIRST_REACH, _REACHES = 4.0, (2, 1000)
-"""The longest leap that a run may try, in steps. It grows with each success, within these ends."""
+"""A run may hope to keep its pace for this many times as long as it has run."""
+_FIRST_MAX_LENGTH, _MAX_LENGTHS = 4.0, (2, 1000)
+"""The longest extrapolation that a run may try, in steps. It grows with each success."""
 
 
 def maximum_likelihood(prior: DirichletNIW, moments: Moments, _: Array) -> Step[Components]:
@@ -84,13 +84,17 @@ class Runs:
         """The M-step of every run."""
         return m_step(prior, prior.shape.moments(self.totals), self.precisions)
 
-    def take(self, which: Positions | list[int]) -> Runs:
+    def take(self, which: Positions | list[int] | slice) -> Runs:
         """Some of the runs."""
-        paths = tuple(self.paths[run] for run in which) if self.paths else ()
+        paths = (
+            tuple(self.paths[run] for run in np.arange(len(self.paths))[which])
+            if self.paths
+            else ()
+        )
         return Runs(self.totals[which], self.precisions[which], paths)
 
     def best_first(self) -> Runs:
-        """In order of objective."""
+        """In order of their objectives."""
         return self.take(np.argsort(-self.objectives, kind="stable"))
 
     def joined(self, other: Runs) -> Runs:
@@ -106,15 +110,12 @@ class Runs:
         return Runs(self.totals[run, order], self.precisions[run, groups], self.paths)
 
     def distinct(self) -> Runs:
-        """The highest run at each optimum, told apart by objective or by the sums of their rows."""
-        sums = self.reordered(np.argsort(self.totals[..., 1], axis=1)).totals
-        objectives = self.objectives
-        tolerances = _ALIKE * (np.abs(sums).sum(axis=1).max(axis=0) + sums[0, :, 0].sum())
-        kept, left = [], np.arange(len(sums))
+        """The best run at each optimum, told apart by their objectives or their rows."""
+        objectives, kept, left = self.objectives, [], np.arange(len(self.totals))
         while left.size:
             first, left = left[0], left[1:]
             kept.append(first)
-            is_alike = (np.abs(sums[left] - sums[first]) < tolerances).all(axis=(1, 2))
+            is_alike = _is_alike(self.totals[left], self.totals[first])
             left = left[~(is_alike & (objectives[left] >= objectives[first] - SAME_OBJECTIVE))]
         return self.take(kept)
 
@@ -131,32 +132,34 @@ def run_em[State](
     """Alternate the two steps until each run gains less than ``min_gain`` in one of them.
 
     The runs race. One stops early if at its pace it could not come near the best, or ``to_beat``;
-    one that comes to the leader's place takes the leader's result. Every third step leaps ahead
-    along the last two, and is taken back if it loses objective.
+    one that comes to the leader's place takes the leader's result. Every third step extrapolates
+    the last two by SQUAREM, and is taken back if the objective falls.
     """
     runs = Runs(start.totals.copy(), start.precisions.copy())
     # A run that is resumed first repeats its last step.
     paths = [list(path[:-1]) for path in start.paths] or [[] for _ in runs.totals]
     steps_left = max_iter - np.array([len(path) for path in paths])
-    reached, reach = np.full(len(paths), -np.inf), np.full(len(paths), _FIRST_REACH)
+    reached, max_length = np.full(len(paths), -np.inf), np.full(len(paths), _FIRST_MAX_LENGTH)
     active, follows = np.arange(len(paths)), np.arange(len(paths))
-    # The sums a step ago, and those that a run falls back on if its leap fails.
-    earlier, plain, has_leapt = runs.totals.copy(), runs.totals.copy(), False
+    # The sums a step ago, and those that a run falls back on if its extrapolation fails.
+    earlier, plain, is_extrapolated = runs.totals.copy(), runs.totals.copy(), False
     for iteration in itertools.count(1):
         _, terms, penalties = runs.take(active).step(m_step, prior)
         log_likelihoods, totals = e_step(terms.coefficients())
         objectives, before = log_likelihoods + penalties, reached[active]
         precisions = terms.precisions
         goes_on = iteration < steps_left[active]
-        if has_leapt:
+        if is_extrapolated:
             fell = ~(objectives >= before)
             objectives[fell], totals[fell] = before[fell], plain[active[fell]]
             precisions[fell] = runs.precisions[active[fell]]
-            reach[active] = np.clip(reach[active] * np.where(fell, 0.25, 2.0), *_REACHES)
+            max_length[active] = np.clip(
+                max_length[active] * np.where(fell, 0.25, 2.0), *_MAX_LENGTHS
+            )
         reached[active] = objectives
         for run, objective in zip(active, objectives, strict=True):
             paths[run].append(objective)
-        if not has_leapt:
+        if not is_extrapolated:
             leader = reached.argmax()
             with np.errstate(invalid="ignore"):  # a collapsed run is at −∞
                 gains = np.abs(objectives - before)
@@ -165,17 +168,17 @@ def run_em[State](
                 behind - PLAUSIBLE, SAME_OBJECTIVE
             )
             goes_on &= np.isfinite(objectives) & (gains >= min_gain) & (has_hope | (behind <= 0))
-            is_twin = _is_alike(runs.totals[active], runs.totals[leader]) & (active != leader)
-            follows[active[is_twin]], reached[active[is_twin]] = leader, -np.inf
-            follows, goes_on = follows[follows], goes_on & ~is_twin
+            is_duplicate = _is_alike(runs.totals[active], runs.totals[leader]) & (active != leader)
+            follows[active[is_duplicate]], reached[active[is_duplicate]] = leader, -np.inf
+            follows, goes_on = follows[follows], goes_on & ~is_duplicate
         active, totals = active[goes_on], totals[goes_on]
         if not active.size:
             break
-        has_leapt = iteration % 3 == 0 and iteration + 1 < steps_left[active].min()
+        is_extrapolated = iteration % 3 == 0 and iteration + 1 < steps_left[active].min()
         plain[active] = totals
-        if has_leapt:
+        if is_extrapolated:
             totals = _squarem(
-                prior.shape, earlier[active], runs.totals[active], totals, reach[active]
+                prior.shape, earlier[active], runs.totals[active], totals, max_length[active]
             )
         earlier[active] = runs.totals[active]
         runs.totals[active], runs.precisions[active] = totals, precisions[goes_on]
@@ -194,20 +197,20 @@ def _is_alike(totals: Array, other: Matrix) -> Mask:
     return (np.abs(ours - theirs) <= _ALIKE * (np.abs(theirs) + theirs[:, :1])).all(axis=(1, 2))
 
 
-def _squarem(shape: Shape, first: Array, second: Array, third: Array, reach: Vector) -> Array:
-    """Varadhan and Roland's (2008) squared extrapolation, where it gives possible moments."""
-    step, bend = second - first, third - 2 * second + first
-    sizes = [np.linalg.norm(part, axis=(1, 2)) + 1e-100 for part in (step, bend)]
-    length = np.clip(sizes[0] / sizes[1], 1, reach)[:, None, None]
+def _squarem(shape: Shape, first: Array, second: Array, third: Array, max_length: Vector) -> Array:
+    """Varadhan and Roland's (2008) extrapolation, where it gives possible moments."""
+    step, change = second - first, third - 2 * second + first
+    sizes = [np.linalg.norm(part, axis=(1, 2)) + 1e-100 for part in (step, change)]
+    length = np.clip(sizes[0] / sizes[1], 1, max_length)[:, None, None]
     result, is_open = third.copy(), np.ones(len(third), dtype=bool)
     is_used = third[..., 0] > 1e-3
     for _ in range(4):  # Each try is a third as far beyond the plain step.
-        leapt = np.where(is_used[..., None], first + 2 * length * step + length**2 * bend, third)
-        has_rows = leapt[..., 0] > 0
-        scatter = shape.moments(np.where(has_rows[..., None], leapt, third)).scatter
+        ahead = np.where(is_used[..., None], first + 2 * length * step + length**2 * change, third)
+        has_rows = ahead[..., 0] > 0
+        scatter = shape.moments(np.where(has_rows[..., None], ahead, third)).scatter
         is_possible = has_rows & (np.linalg.eigvalsh(scatter).min(axis=(-2, -1)) > -1e-9)
         taken = is_open & is_possible.all(axis=1)
-        result[taken], is_open = leapt[taken], is_open & ~taken
+        result[taken], is_open = ahead[taken], is_open & ~taken
         if not is_open.any():
             break
         length = (length + 2) / 3

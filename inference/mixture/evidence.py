@@ -1,22 +1,32 @@
-"""Estimates of the evidence that count every mirror mode."""
+"""The evidence of a sampler's draws, by bridging to a proposal that treats all labellings alike.
+
+The proposal (Frühwirth-Schnatter 2004) is an even mixture of the posteriors given several sets of
+labels, each in all K! orders, so its density is a sum of matrix permanents. Gibbs jumps by it too.
+"""
 
 from __future__ import annotations
 
 import math
-from dataclasses import replace
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bayesaudit.inference.evidence.optimal_bridge import optimal_bridge
-from bayesaudit.inference.mixture.proposal import MAX_COMPONENTS, Proposal, log_ratios
+from bayesaudit.inference.mixture.kernels import accumulate_statistics, compiled
 from bayesaudit.inference.mixture.sweeps import sweep_seconds
 from bayesaudit.inference.mixture.target import MixtureTarget
 from bayesaudit.inference.solution import Evidence
 from bayesaudit.models.findings import Finding, overall_verdict
 from bayesaudit.models.mixture.components import Components
+from bayesaudit.models.mixture.conjugate import DirichletNIW
 from bayesaudit.models.mixture.problem import MixtureProblem
+from bayesaudit.models.mixture.shape import Moments, per_block
+from bayesaudit.models.state import fields_of
+from bayesaudit.numerics.arrays import Array, Matrix, Positions, Vector
+from bayesaudit.numerics.blocks import row_blocks
 
-METHOD = "symmetrised bridge sampling"
+_METHOD = "symmetrised bridge sampling"
 _MEMBERS = (50, 250, 1000)
 """Sizes of the proposal, tried in turn until the error is good."""
 _GOOD_ERROR, _MAX_ERROR = 0.035, 0.5
@@ -26,6 +36,15 @@ _SCORED, _SECONDS = (1000, 16_000), 0.4
 _MAX_SCORES = 2e8
 _UNSEEN_DRAWS = 16
 """A small mode that is due one visit of this many draws may get none, and leaves no trace."""
+
+MAX_COMPONENTS = 63
+"""The sum over labellings holds a set of components in one integer."""
+
+_DROPPED_TERM, _DROPPED_SET, _DROPPED_MEMBER = -90.0, -25.0, -20.0
+"""Below the member's bound; the last two below the sum so far."""
+_BITS = 16
+_MAX_WORK = 2_000_000
+"""Terms for one draw. Only many components that overlap one another need more."""
 
 
 def bridged(
@@ -39,10 +58,10 @@ def bridged(
     count, length = problem.shape.components, len(draws) // chains
     if count > MAX_COMPONENTS:
         failure = f"it takes at most {MAX_COMPONENTS} components; method='vb' gives a bound"
-        return Evidence(math.nan, math.inf, METHOD, failure=failure)
+        return Evidence(math.nan, math.inf, _METHOD, failure=failure)
     if len(draws) < _MIN_DRAWS:
         failure = f"{len(draws)} draws are too few; take at least {_MIN_DRAWS}"
-        return Evidence(math.nan, math.inf, METHOD, failure=failure)
+        return Evidence(math.nan, math.inf, _METHOD, failure=failure)
     rng, target = np.random.default_rng(seed), MixtureTarget(problem)
     positions = np.arange(chains * length).reshape(chains, length)
     max_scored = int(np.clip(_SECONDS / sweep_seconds(problem.shape, problem.n_rows), *_SCORED))
@@ -66,9 +85,157 @@ def bridged(
         if se <= _GOOD_ERROR:
             break
     se = math.hypot(se, _UNSEEN_DRAWS / len(draws))
-    found = Evidence(value, se, METHOD, is_sampled=True)
+    found = Evidence(value, se, _METHOD, is_sampled=True)
     if overall_verdict(modes) == "reject":
         return replace(found, failure="the chains sit in different modes")
     if not se <= _MAX_ERROR:
         return replace(found, failure="its error is too large; take more draws")
     return found
+
+
+@dataclass(frozen=True, eq=False)
+class Proposal:
+    """``members`` is a batch of distributions, each with its ``n_occupied`` components first."""
+
+    members: DirichletNIW
+    n_occupied: Positions
+
+    @classmethod
+    def around(
+        cls, problem: MixtureProblem, states: Components, rng: np.random.Generator
+    ) -> Proposal:
+        """One member for each state: the posterior given labels drawn from it.
+
+        The largest component comes first. It is approximate unless the prior is conjugate.
+        """
+        prior, shape = problem.prior.distribution, problem.shape
+        moments = labelled_moments(
+            problem, states, (rng.random(problem.n_rows) for _ in states.means)
+        )
+        member, order = np.arange(len(states))[:, None], np.argsort(-moments.counts, axis=1)
+        moments = Moments(*(part[member, order] for part in fields_of(moments).values()))
+        states = states.reordered(order)
+        if not problem.prior.is_closed:
+            is_used = per_block(shape.pooled_counts(moments.counts) > 0)
+            near = np.where(is_used, per_block(prior.df) * states.covariances, prior.scales)
+            prior = replace(prior, scales=near)
+        return cls(
+            prior.updated(moments, states.terms.precisions), (moments.counts > 0).sum(axis=1)
+        )
+
+    def sample(self, rng: np.random.Generator, size: int) -> Components:
+        """Draws in their members' own order, which a symmetric function can't tell from others."""
+        return self.members[rng.integers(len(self.n_occupied), size=size)].sample(rng, 1)[0]
+
+    def log_density(self, components: Components) -> Vector:
+        """At each of a batch of components."""
+        n_members, count, width = self.members.natural.shape
+        natural = self.members.natural.reshape(-1, width).T
+        # With these the Dirichlet is a product of gammas, each peaked at its own place's weight.
+        tilts = -self.members.concentrations[0].sum() * np.exp(components.log_weights, order="C")
+        sums = np.empty(len(components))
+        for block in row_blocks(len(components), count * (n_members * count + width)):
+            terms = components[block].terms.flat(conjugate=self.members.is_conjugate)
+            scores = (terms.reshape(-1, width) @ natural).reshape(-1, count, n_members, count)
+            sums[block] = log_sum_of_permanents(scores, tilts[block], self.n_occupied)
+        return sums - math.log(n_members) - math.lgamma(count + 1)
+
+
+def labelled_moments(
+    problem: MixtureProblem, states: Components, uniforms: Iterable[Vector]
+) -> Moments:
+    """Of each component's rows, once each state has drawn their labels with its uniforms."""
+    pairs = zip(zip(*states.copied().arrays, strict=True), uniforms, strict=True)
+    statistics = [accumulate_statistics(problem.columns, *pair)[1] for pair in pairs]
+    counts, sums, squares = map(np.array, zip(*statistics, strict=True))
+    origins = np.where(counts[..., None] > 0, states.means, problem.prior.distribution.centres)
+    return problem.shape.moments_about(origins, counts, sums, squares)
+
+
+def log_ratios(log_joint: Vector, log_proposal: Vector) -> Vector:
+    """ln p − ln q, and −∞ wherever p is zero."""
+    return log_joint - np.where(np.isfinite(log_joint), log_proposal, 0.0)
+
+
+@compiled
+def log_sum_of_permanents(scores: Array, tilts: Matrix, n_occupied: Positions) -> Vector:
+    """For each draw, ln Σ over members and labellings of exp Σ scores[draw, k, member, place].
+
+    Only a member's first ``n_occupied`` places differ from one another. The sum runs over sets of
+    used components, and drops those far below each place's favourite, so it costs at most K·2ᴷ
+    and for clusters that are apart about K². ``tilts[draw, k]`` is added to a component's scores
+    meanwhile, and must make each place favour the component that suits it. A draw that would
+    cost too much gets NaN.
+    """
+    n_draws, count, n_members, _ = scores.shape
+    sums, entries, largest = np.full(n_draws, -np.inf), np.empty((count, count)), np.empty(count)
+    # A hash table from sets to their sums, and its filled slots in order of size.
+    size = 1 << min(count + 1, _BITS)
+    sets, table, slots = np.zeros(size, np.int64), np.zeros(size), np.empty(size, np.int64)
+    for draw in range(n_draws):
+        # The sum is total × exp(level). Its logarithm in ``sums`` lags, to spare taking many.
+        work, level, total = 0, -np.inf, 0.0
+        for member in range(n_members):
+            occupied = n_occupied[member]
+            bound = math.lgamma(count - occupied + 1.0) if occupied < count - 1 else 0.0
+            for place in range(count):
+                largest[place] = -np.inf
+                for k in range(count):
+                    entries[place, k] = scores[draw, k, member, place] + tilts[draw, k]
+                    largest[place] = max(largest[place], entries[place, k])
+                bound += largest[place]
+            if not bound > sums[draw] + _DROPPED_MEMBER:
+                continue
+            log_least = max(_DROPPED_TERM, sums[draw] + _DROPPED_SET - bound)
+            least = math.exp(log_least)
+            slots[0], sets[0], table[0], first, last = 0, 0, 1.0, 0, 1
+            for place in range(occupied):
+                end = last
+                for k in range(count):
+                    shortfall = entries[place, k] - largest[place]
+                    if shortfall < log_least or work > _MAX_WORK:
+                        continue
+                    entry = math.exp(shortfall) if shortfall else 1.0
+                    work += end - first
+                    for position in range(first, end):
+                        used = sets[slots[position]]
+                        term, grown = table[slots[position]] * entry, used | 1 << k
+                        if grown != used and term > least:
+                            slot = _slot(grown, sets, table)
+                            if table[slot] == 0:
+                                if 2 * last > size:
+                                    work = _MAX_WORK + 1
+                                    break
+                                slots[last], sets[slot] = slot, grown
+                                last += 1
+                            table[slot] += term
+                first = end
+            # The empty places are alike, and take the components that are left in any order.
+            for position in range(first, last):
+                unit = bound
+                for k in range(count):
+                    if not sets[slots[position]] >> k & 1:
+                        unit += entries[-1, k] - largest[-1]
+                if unit > level:
+                    level, total = unit, total * math.exp(level - unit) + table[slots[position]]
+                    sums[draw] = level + math.log(total)
+                elif unit > -np.inf:
+                    total += table[slots[position]] * math.exp(unit - level)
+            for position in range(last):
+                table[slots[position]] = 0.0
+            if work > _MAX_WORK:
+                total = np.nan
+                break
+        sums[draw] = level + np.log(total)
+        for k in range(count):
+            sums[draw] -= tilts[draw, k]
+    return sums
+
+
+@compiled
+def _slot(key: int, sets: Positions, table: Vector) -> int:
+    """Where this set is, or may go: multiplicative hashing, and linear probing."""
+    slot = (key * 0x2545F4914F6CDD1D >> 40) & (len(sets) - 1)
+    while table[slot] != 0 and sets[slot] != key:
+        slot = (slot + 1) & (len(sets) - 1)
+    return slot

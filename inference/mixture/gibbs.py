@@ -21,10 +21,9 @@ from bayesaudit.inference.diagnostics.convergence import ChainDiagnostics
 from bayesaudit.inference.mixture import findings
 from bayesaudit.inference.mixture.collapsed import CollapsedPosterior
 from bayesaudit.inference.mixture.em import PLAUSIBLE, variational
-from bayesaudit.inference.mixture.evidence import bridged
-from bayesaudit.inference.mixture.proposal import MAX_COMPONENTS, Proposal, log_ratios
+from bayesaudit.inference.mixture.evidence import MAX_COMPONENTS, Proposal, bridged, log_ratios
+from bayesaudit.inference.mixture.optimisers import ROUGH, Search
 from bayesaudit.inference.mixture.relabelling import relabelled
-from bayesaudit.inference.mixture.restarts import ROUGH, Search
 from bayesaudit.inference.mixture.sweeps import sweep, sweep_seconds
 from bayesaudit.inference.mixture.target import MixtureTarget
 from bayesaudit.inference.sampled import SampledPosterior

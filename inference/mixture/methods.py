@@ -19,14 +19,13 @@ from bayesaudit.inference.mixture.em import variational
 from bayesaudit.inference.mixture.evidence import bridged
 from bayesaudit.inference.mixture.exact import exact, exact_obstacle
 from bayesaudit.inference.mixture.gibbs import DRAWS, SLOW, Chains, fits_in_memory, gibbs
-from bayesaudit.inference.mixture.optimisers import em, ml, vb
+from bayesaudit.inference.mixture.optimisers import ROUGH, em, ml, vb
 from bayesaudit.inference.mixture.relabelling import (
     matching,
     pivot_of,
     relabelling,
     with_mirror_modes,
 )
-from bayesaudit.inference.mixture.restarts import ROUGH
 from bayesaudit.inference.mixture.sweeps import sweep_seconds
 from bayesaudit.inference.mixture.target import MixtureTarget
 from bayesaudit.inference.mixture.variational import ClosedFormPosterior, LinearResponsePosterior

@@ -77,16 +77,10 @@ def _divergences(draws: Components, features: Array, pivot: Components) -> Array
 
 
 def _assigned(weights: Array, divergences: Array, pivot: Components) -> Array:
-    losses = _KNEE * np.log1p(divergences / _KNEE) - pivot.log_weights
-    places = losses.argmin(axis=2)
-    orders = np.argsort(places, axis=1)
-    clashes = (np.sort(places, axis=1) != np.arange(places.shape[1])).any(axis=1)
-    if clashes.any():
-        from scipy.optimize import linear_sum_assignment
+    from scipy.optimize import linear_sum_assignment
 
-        costs = (weights[..., None] * losses)[clashes].mT
-        orders[clashes] = [linear_sum_assignment(cost)[1] for cost in costs]
-    return orders
+    losses = weights[..., None] * (_KNEE * np.log1p(divergences / _KNEE) - pivot.log_weights)
+    return np.array([linear_sum_assignment(loss)[1] for loss in losses.mT])
 
 
 def with_mirror_modes(evidence: Evidence, orders: Array) -> Evidence:

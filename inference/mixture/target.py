@@ -16,7 +16,7 @@ from bayesaudit.inference.mixture.kernels import (
     log_sd_prior,
     log_wishart_kernel,
 )
-from bayesaudit.inference.mixture.restarts import best_mode
+from bayesaudit.inference.mixture.optimisers import best_mode
 from bayesaudit.inference.target import Target
 from bayesaudit.models.distributions.inverse_wishart import log_determinant, log_normaliser
 from bayesaudit.models.layout import Draws
