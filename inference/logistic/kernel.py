@@ -11,7 +11,7 @@ import numpy as np
 
 from bayesaudit.numerics.arrays import Array, Matrix, Positions, Vector
 from bayesaudit.numerics.compilation import jit
-from bayesaudit.numerics.native import aligned, kernel
+from bayesaudit.numerics.native import aligned, exp_minus, kernel
 
 TILE = 256
 _SCALARS, _SUMS, _MODE, _WHITENER, _SHIFT, _PENALTY, _GROUPS, _PRECISIONS, _CONSTANTS = range(9)
@@ -19,17 +19,6 @@ _TILED, _LISTED, _STARTS, _TILES = range(9, 13)
 # The draws that meet each tile in turn hold about this many weights, so that they stay in cache.
 _HELD_WEIGHTS = 1 << 12
 _compiled = jit(nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz", "arcp"})
-
-
-@_compiled
-def _decay(gap: float) -> float:
-    """exp(−gap) for gap ≥ 0, within 1e-14, as a polynomial's 64th power. libm's won't vectorise."""
-    x = (gap if gap < 45.0 else 45.0) * (-1 / 64)
-    high = 1 / 120 + x * (1 / 720 + x * (1 / 5040 + x * (1 / 40320 + x * (1 / 362880))))
-    y = 1.0 + x * (1.0 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * high))))
-    for _ in range(6):
-        y *= y
-    return y
 
 
 @_compiled
@@ -41,10 +30,10 @@ def _exponentiate(logits: Matrix, largest: Vector, total: Vector) -> None:
         for row in range(TILE):
             largest[row] = max(logits[c, row], largest[row])
     for row in range(TILE):
-        total[row] = _decay(largest[row])
+        total[row] = exp_minus(largest[row])
     for c in range(len(logits)):
         for row in range(TILE):
-            logits[c, row] = _decay(largest[row] - logits[c, row])
+            logits[c, row] = exp_minus(largest[row] - logits[c, row])
             total[row] += logits[c, row]
 
 

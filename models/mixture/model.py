@@ -53,7 +53,7 @@ class GaussianMixture(Model):
     Examples
     --------
     >>> penguins = ba.example("penguins").dropna(subset="flipper_length_mm")
-    >>> fit = ba.fit(ba.GaussianMixture(2, "flipper_length_mm"), penguins, method="em", seed=1)
+    >>> fit = ba.fit(ba.GaussianMixture(2, "flipper_length_mm"), penguins, seed=1)
     >>> fit.weights.round(1)
     array([0.6, 0.4])
     >>> fit.means.round()
