@@ -1,18 +1,18 @@
-"""Print the API reference from the docstrings: `make docs` writes it to api.md."""
+"""Print the API reference from the numpydoc docstrings: `make docs` writes it to api.md."""
 
-import ast
-import dataclasses
 import functools
 import importlib
 import inspect
-import textwrap
+import re
 from collections.abc import Iterator
-from itertools import pairwise
 from typing import Any
 
 import bayesaudit as ba
+from bayesaudit.models.problem import Model
 
 RESULTS = {
+    "workflows.base_fit": ["Fit"],
+    "workflows.family_fits": ["RegressionFit", "MixtureFit", "ClassifierFit", "PyMCFit"],
     "workflows.audit": ["Audit"],
     "workflows.compare": ["Comparison"],
     "workflows.cross_validate": ["CrossValidation", "NestedCrossValidation"],
@@ -23,18 +23,8 @@ RESULTS = {
     "inference.solution": ["Evidence"],
 }
 # Members through which the package's own parts talk to each other.
-INTERNAL = {
-    "announced",
-    "bind",
-    "from_statistics",
-    "holding",
-    "on",
-    "panels",
-    "parameters",
-    "request",
-}
-INTERNAL |= {"rng", "title", "problem", "solution", "posterior", "dropped_earlier", "fingerprint"}
-INTERNAL |= {"findings", "leave_one_out", "seed"}
+INTERNAL = {"bind", "from_statistics", "on", "panels", "parameters", "request", "restored", "title"}
+INTERNAL |= {"findings", "leave_one_out", "posterior", "corrected"}
 
 
 def signature(name: str, function: Any) -> str:
@@ -46,55 +36,60 @@ def signature(name: str, function: Any) -> str:
     return f"{name}{inspect.Signature(parameters)}"
 
 
-def prose(text: str | None) -> str:
-    return inspect.cleandoc(text or "").replace("``", "`")
+def markdown(docstring: str | None) -> str:
+    """Each section of a docstring becomes a list, and its examples a block."""
+    summary, *sections = re.split(r"^(\w+)\n-{3,}\n", inspect.cleandoc(docstring or ""), flags=re.M)
+    parts = [summary.strip().replace("``", "`")]
+    for title, body in zip(sections[::2], sections[1::2], strict=True):
+        if title == "Examples":
+            parts.append(f"```pycon\n{body.strip()}\n```")
+            continue
+        items = re.findall(r"^(\S.*)\n?((?: +.*\n?)*)", body.replace("``", "`"), re.M)
+        lines = [f"- `{head}`: {' '.join(text.split())}".rstrip(": ") for head, text in items]
+        parts.append("\n".join([f"{title}:", "", *lines]))
+    return "\n\n".join(parts)
 
 
-def field_docs(kind: type) -> dict[str, str]:
-    """The text under each field, which Python itself throws away."""
-    definition: Any = ast.parse(textwrap.dedent(inspect.getsource(kind))).body[0]
-    return {
-        field.target.id: text.value.value
-        for field, text in pairwise(definition.body)
-        if isinstance(field, ast.AnnAssign) and isinstance(text, ast.Expr)
-    }
-
-
-def members(kind: type) -> Iterator[tuple[str, str | None]]:
-    if dataclasses.is_dataclass(kind):
-        yield from field_docs(kind).items()
+def members(kind: type) -> Iterator[str]:
+    """Its properties as a list, and then its methods. A family lists only its own."""
+    bases = (base for base in (ba.Fit, Model) if base in kind.__mro__[1:])
+    inherited = [name for base in bases for name in dir(base)]
+    values, methods = [], []
     for name, member in inspect.getmembers(kind):
         function = getattr(member, "fget", getattr(member, "func", member))
         is_ours = str(getattr(function, "__module__", "")).startswith("bayesaudit")
-        if name.startswith("_") or not (is_ours and inspect.isfunction(function)):
+        if name.startswith("_") or name in (*INTERNAL, *inherited) or not is_ours:
             continue
-        is_value = isinstance(member, property | functools.cached_property)
-        yield (name if is_value else signature(name, member)), inspect.getdoc(member)
+        if not (inspect.isfunction(function) and (text := inspect.getdoc(member))):
+            continue
+        if isinstance(member, property | functools.cached_property):
+            values.append(f"- `{name}`: {' '.join(markdown(text).split())}")
+        else:
+            methods.append(f"#### `{signature(name, member)}`\n\n{markdown(text)}")
+    yield from filter(None, ["\n".join(values), *methods])
 
 
 def entry(name: str, subject: Any, *, is_called: bool = True, has_members: bool = True) -> str:
-    lines = [f"### {name}", ""]
-    if is_called:
-        lines += [f"`{signature(name, subject)}`", ""]
-    lines += [prose(subject.__doc__), ""]
+    parts = [f"### {name}", f"`{signature(name, subject)}`"] if is_called else [f"### {name}"]
+    parts.append(markdown(subject.__doc__))
     if inspect.isclass(subject) and has_members:
-        for member, text in members(subject):
-            if text and member.partition("(")[0] not in INTERNAL:
-                lines.append(f"- `{member}`: {' '.join(prose(text).split())}")
-    return "\n".join(lines).rstrip() + "\n"
+        parts += members(subject)
+    return "\n\n".join(parts) + "\n"
 
 
 def reference() -> str:
     public = {name: getattr(ba, name) for name in ba.__all__ if name not in ("priors", "Fit")}
     errors = {name: public.pop(name) for name in ("InputError", "InferenceWarning")}
-    results = [ba.Fit] + [
+    results = [
         getattr(importlib.import_module(f"bayesaudit.{module}"), name)
         for module, names in RESULTS.items()
         for name in names
     ]
+    shared = entry("Every model", Model, is_called=False)
     sections = {
         "Models and estimators": [
-            entry(*each) for each in public.items() if inspect.isclass(each[1])
+            shared,
+            *(entry(*each) for each in public.items() if inspect.isclass(each[1])),
         ],
         "Priors": [
             entry(f"priors.{name}", getattr(ba.priors, name), has_members=False)

@@ -11,7 +11,7 @@ import importlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import ModuleType
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 
@@ -45,6 +45,11 @@ class Methods[P: Problem]:
         self.problem = problem
         # The cache lives with the problem. Holding this object there would make a reference cycle.
         self.__dict__ = vars(problem).setdefault("_worked_out", {})
+
+    @classmethod
+    def of(cls, problem: Problem) -> Self:
+        """`methods_for`, where the caller knows the family and wants what only it has."""
+        return cast(Self, methods_for(problem))
 
     # Which methods there are
 
@@ -167,13 +172,13 @@ class Methods[P: Problem]:
         return None
 
 
-def methods_for(problem: Problem) -> Any:
+def methods_for(problem: Problem) -> Methods[Any]:
     """The `Methods` registered for the problem's class, or for its nearest base."""
     for kind in type(problem).__mro__:
         family_methods(kind.__module__.removeprefix("bayesaudit.models.").partition(".")[0])
         if registered := Methods._registered.get(kind):
             return registered(problem)
-    return problem
+    raise TypeError(f"No Methods are registered for {type(problem).__name__}.")
 
 
 @functools.cache

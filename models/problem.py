@@ -1,4 +1,4 @@
-"""Where models and engines meet: a `Model` bound to data is a `Problem`."""
+"""A `Model` bound to data is a `Problem`."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 from bayesaudit.data.dataset import prepare
 from bayesaudit.data.updating import refitted_rows
 from bayesaudit.errors import InputError
+from bayesaudit.io.inputs import Data
 from bayesaudit.models.findings import Finding
 from bayesaudit.models.layout import Draws, Layout
-from bayesaudit.models.own_methods import OwnMethods
 from bayesaudit.models.prior_distribution import PriorDistribution
 from bayesaudit.models.sampling_distribution import SamplingDistribution
 from bayesaudit.numerics.arrays import Mask
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 class Model(ABC):
-    """An immutable description of what is believed. It holds no data."""
+    """An immutable description of a model. It holds no data."""
 
     @property
     @abstractmethod
@@ -40,22 +40,57 @@ class Model(ABC):
     def restored(self, design: Design, statistics: Any, prior: Any) -> Problem:
         """The problem whose `Problem.state` these were, without its rows."""
 
-    def on(self, data: Any) -> Problem:
+    def on(self, data: Data) -> Problem:
         """The model on anything that a ``data`` argument takes."""
         return self.bind(prepare(data, self.request))
 
-    def to_pymc(self, data: Any) -> pm.Model:
-        """The plain PyMC declaration: the definition that every faster route is tested against."""
+    def to_pymc(self, data: Data) -> pm.Model:
+        """The plain PyMC declaration: the definition that every faster route is tested against.
+
+        Parameters
+        ----------
+        data : DataFrame, path or arrays
+            The rows to observe. A default prior takes its scales from them.
+
+        Returns
+        -------
+        pymc.Model
+
+        Examples
+        --------
+        >>> model = ba.GaussianMean("body_mass_g").to_pymc(ba.example("penguins").dropna())
+        >>> model.observed_RVs
+        [body_mass_g]
+        """
         return self.on(data).to_pymc()
 
-    def simulate(self, data: Any, *, seed: int | None = None) -> Any:
-        """A copy of ``data`` whose response is drawn from the prior, derived from ``data``."""
+    def simulate(self, data: Data, *, seed: int | None = None) -> Any:
+        """A copy of ``data`` whose response is drawn from the prior predictive distribution.
+
+        Parameters
+        ----------
+        data : DataFrame, path or arrays
+            The predictors, and the response from which a default prior takes its scales.
+        seed : int, optional
+            Fixes the random numbers.
+
+        Returns
+        -------
+        DataFrame or arrays
+            Of the same kind as ``data``; a DataFrame for a path.
+
+        Examples
+        --------
+        >>> model = ba.LinearRegression("body_mass_g ~ flipper_length_mm")
+        >>> len(model.simulate(ba.example("penguins").dropna(), seed=1))
+        333
+        """
         problem, rng = self.on(data), generator(seed)
         response = problem.replicate(problem.draw_prior(rng, 1), problem.rows, rng)[0]
         return problem.design.with_response(data, response)
 
 
-class Problem(OwnMethods, SamplingDistribution, PriorDistribution):
+class Problem(SamplingDistribution, PriorDistribution):
     """A model, its prior made definite, and the data. Subclasses are frozen dataclasses.
 
     How it is solved is no part of it: see `inference.methods`.
@@ -88,7 +123,7 @@ class Problem(OwnMethods, SamplingDistribution, PriorDistribution):
             "with fit.to_arviz().to_netcdf(path), and restore it with ba.from_pymc(model, draws)."
         )
 
-    def with_more(self, data: Any) -> Problem:
+    def with_more(self, data: Data) -> Problem:
         """`updated`, unless the new rows lie beyond a basis and all must be encoded afresh."""
         is_built_in = isinstance(self.model, Model)
         dataset = refitted_rows(self.design, self.dataset, data) if is_built_in else None

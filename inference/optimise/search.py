@@ -15,6 +15,7 @@ from bayesaudit.inference.methods import methods_for
 from bayesaudit.inference.optimise.local import MAX_DIMENSIONS, MAX_ITERATIONS, find_mode
 from bayesaudit.inference.optimise.modes import Modes, by_influence, is_bell_shaped
 from bayesaudit.inference.optimise.starts import StartingPoints, log_densities
+from bayesaudit.inference.sampling.nutpie_link import sample
 from bayesaudit.inference.sampling.preconditioner import Stretch, learned_shape
 from bayesaudit.inference.target import LinearMap, Target
 from bayesaudit.models.problem import Problem
@@ -192,8 +193,6 @@ class _Search:
 
     def _region(self, end: Mode) -> Mode | None:
         """The Gaussian that fits a short chain from this point; None if the chain can't move."""
-        from bayesaudit.inference.sampling.nutpie_link import sample
-
         factor = end.cov_factor if end.converged else self.cloud.scales.clip(max=1) / 10
         start = 1e-3 * self.rng.standard_normal((1, self.size))
         value, gradient = self.target.evaluate(end.point + unwhitened(start, factor))

@@ -6,26 +6,20 @@ this speaks to its native module, as `nutpie.compile_pymc_model` does.
 
 import contextlib
 import functools
-import importlib.machinery
-import importlib.util
-import sys
 from collections.abc import Iterator
 from typing import Any
 
-import numba
 import numpy as np
-import pyarrow
-from numba import types
 
 from bayesaudit.inference.sampling.preconditioner import Stretch
 from bayesaudit.inference.target import Target
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.numerics.cholesky import unwhitened
 from bayesaudit.numerics.compilation import cfunc, jit
-from bayesaudit.numerics.native import call_kernel, doubles_at
+from bayesaudit.numerics.native import call_kernel, carray, doubles_at
 from bayesaudit.progress import progress_bar
 
-_DOUBLES = types.CPointer(types.float64)
+_DOUBLES = "CPointer(float64)"
 _RECOVERABLE = 3  # nutpie's code for a point to treat as a divergence
 STATISTICS = {
     "diverging": "diverging",
@@ -51,20 +45,20 @@ def _stretch(vector: Vector, stretch: Matrix) -> None:
 
 
 @cfunc(
-    types.int64(types.uint64, _DOUBLES, _DOUBLES, _DOUBLES, types.CPointer(types.int64)),
+    f"int64(uint64, {_DOUBLES}, {_DOUBLES}, {_DOUBLES}, CPointer(int64))",
     error_model="numpy",
     fastmath={"reassoc", "contract"},
 )
 def _whitened(size: Any, position_at: Any, slope_at: Any, value_at: Any, table: Any) -> int:
     """The kernel at centre + root·position. ``table`` is laid out by `sample`."""
     size = np.int64(size)
-    position, slope = numba.carray(position_at, size), numba.carray(slope_at, size)
-    data = numba.carray(doubles_at(table[1]), table[2])
-    centre = numba.carray(doubles_at(table[3]), size)
+    position, slope = carray(position_at, size), carray(slope_at, size)
+    data = carray(doubles_at(table[1]), table[2])
+    centre = carray(doubles_at(table[3]), size)
     point, gradient = np.empty(size), np.empty(size)
     if table[5] == 1:
-        scales = numba.carray(doubles_at(table[4]), size)
-        stretch = numba.carray(doubles_at(table[6]), (table[7], size + 1))
+        scales = carray(doubles_at(table[4]), size)
+        stretch = carray(doubles_at(table[6]), (table[7], size + 1))
         for i in range(size):
             point[i] = position[i]
         _stretch(point, stretch)
@@ -75,7 +69,7 @@ def _whitened(size: Any, position_at: Any, slope_at: Any, value_at: Any, table: 
             slope[i] = scales[i] * gradient[i]
         _stretch(slope, stretch)
     else:
-        root = numba.carray(doubles_at(table[4]), (size, size))
+        root = carray(doubles_at(table[4]), (size, size))
         for i in range(size):
             shift = 0.0
             for j in range(size):
@@ -90,25 +84,11 @@ def _whitened(size: Any, position_at: Any, slope_at: Any, value_at: Any, table: 
     return 0 if np.isfinite(value + slope.sum()) else _RECOVERABLE
 
 
-@cfunc(types.int64(types.uint64, types.uint64, _DOUBLES, _DOUBLES, types.voidptr))
+@cfunc(f"int64(uint64, uint64, {_DOUBLES}, {_DOUBLES}, voidptr)")
 def _keep_position(size: Any, _kept: Any, position_at: Any, draw_at: Any, _table: Any) -> int:
     for i in range(size):
         draw_at[i] = position_at[i]
     return 0
-
-
-@functools.cache
-def _native() -> Any:
-    """nutpie's compiled module alone: the package around it takes a second to import ArviZ."""
-    name = "nutpie._lib"
-    if name not in sys.modules:
-        package: Any = importlib.util.find_spec("nutpie")
-        spec: Any = importlib.machinery.PathFinder.find_spec(
-            name, package.submodule_search_locations
-        )
-        sys.modules[name] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(sys.modules[name])
-    return sys.modules[name]
 
 
 def sample(
@@ -126,7 +106,10 @@ def sample(
     ``starts`` are values of z, one row a chain, and ``settings`` are nutpie's. Returns the target's
     points, shaped (chains, draws, d), and the sampler's statistics.
     """
-    native, size, tune, draws = _native(), len(centre), settings["num_tune"], settings["num_draws"]
+    import pyarrow
+    from nutpie import _lib as native
+
+    size, tune, draws = len(centre), settings["num_tune"], settings["num_draws"]
     data, centre, root = (np.ascontiguousarray(each, float) for each in (target.data, centre, root))
     # What `_whitened` reads: 0 the kernel, 1 and 2 its data and their length, 3 the centre,
     # 4 and 5 the root and its number of axes, 6 and 7 the stretch and its number of rows.

@@ -43,7 +43,8 @@ def save(fit: Result, path: str | Path, *, rows: bool = False) -> Path:
     SAVED_FIT.check(path)
     document = _document(fit, with_rows=rows)
     each = min(max(_MAX_DRAWN_CELLS // (4 * draw_size(fit)), 100), 1000)
-    groups, held = posterior_groups(fit, *held_draws(fit, each=each)), {}
+    groups = posterior_groups(fit, *held_draws(fit, each=each))
+    held: dict[str, Any] = {}
     # Draws and sampler statistics are read back from ArviZ's own groups.
     for name, owner, key in (
         ("posterior", document["posterior"] or {}, "draws"),

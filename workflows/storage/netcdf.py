@@ -29,13 +29,13 @@ def groups_of(
     """
     import xarray as xr
 
-    arrays, paths = {}, {id(values): path for path, values in held.items()}
+    arrays: dict[str, Array] = {}
+    paths = {id(values): path for path, values in held.items()}
 
     def path_of(values: Array, keys: tuple[str, ...]) -> str:
         if id(values) not in paths:
-            path = f"{root}/{keys[0]}/" + re.sub(
-                r"\W+", "_", "_".join(keys[1:] or keys), flags=re.A
-            )
+            name = re.sub(r"\W+", "_", "_".join(keys[1:] or keys), flags=re.ASCII)
+            path = f"{root}/{keys[0]}/{name}"
             paths[id(values)] = path = f"{path}_{len(arrays)}" if path in arrays else path
             arrays[path] = values
         return paths[id(values)]

@@ -24,7 +24,7 @@ _PACKAGE = __name__.partition(".")[0]
 class Compiled:
     """A function that Python and compiled code can both call."""
 
-    def __init__(self, function: FunctionType, build: Callable[[], Any]) -> None:
+    def __init__(self, function: Callable[..., Any], build: Callable[[], Any]) -> None:
         functools.update_wrapper(self, function)
         self._build, self._native = build, None
 
@@ -79,7 +79,8 @@ def cfunc(signature: Any, **options: Any) -> Callable[[Any], Compiled]:
     def build(function: FunctionType) -> Any:
         from numba.core import ccallback, sigutils
 
-        compiled = ccallback.CFunc(function, sigutils.normalize_signature(signature), {}, options)
+        types = sigutils.normalize_signature(signature)
+        compiled: Any = ccallback.CFunc(function, types, {}, options)
         compiled._cache = _disk_cache(function, options)
         compiled.compile()
         return compiled

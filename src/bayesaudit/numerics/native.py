@@ -92,3 +92,13 @@ def exp_minus(gap: float) -> float:
     for _ in range(6):
         y *= y
     return y if gap < 45.0 else 0.0
+
+
+def _carray() -> Any:
+    """Inside compiled code: `numba.carray`, for modules that do not import Numba."""
+    import numba
+
+    return numba.carray
+
+
+carray = Compiled(_carray, _carray)
