@@ -44,7 +44,7 @@ class Parameter:
 
 def density_grid(parameters: Sequence[Parameter]) -> Figure:
     """All the parameters in one figure."""
-    figure, cells = style.new_grid(len(parameters), 2 if len(parameters) == 4 else 3)
+    figure, cells = style.new_grid(len(parameters))
     for axes, parameter in zip(cells, parameters, strict=True):
         _draw_densities(axes, parameter)
     if parameters[0].others:

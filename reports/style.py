@@ -69,13 +69,11 @@ def new_rows(names: Collection[object]) -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def new_grid(
-    count: int, columns: int = 3, size: tuple[float, float] = (3.2, 2.4)
-) -> tuple[Figure, list[Axes]]:
-    """A figure with ``count`` axes, each of ``size`` inches, in rows of ``columns``."""
+def new_grid(count: int, size: tuple[float, float] = (3.2, 2.4)) -> tuple[Figure, list[Axes]]:
+    """A figure with ``count`` axes, each of ``size`` inches, in rows of up to three."""
     from matplotlib.figure import Figure
 
-    columns = min(columns, count)
+    columns = 2 if count == 4 else min(3, count)
     rows = math.ceil(count / columns)
     figure = Figure((size[0] * columns, size[1] * rows), layout="constrained", facecolor="white")
     # pyplot does not track it, so it needs no closing, but it must be told how to show itself.
