@@ -193,10 +193,9 @@ def _examine(
     apart = distance(problem, solution, reference.solution, name)
     row: dict[str, Any] = {"mean_error": apart.mean_error, "sd_ratio": apart.sd_ratio}
     findings = apart.findings
-    if probes is not None:
-        error = float(
-            np.sqrt(np.mean((methods_for(problem).probes(solution.posterior) - probes) ** 2))
-        )
+    own = methods_for(problem).probes(solution.posterior)
+    if own is not None and probes is not None:
+        error = float(np.sqrt(np.mean((own - probes) ** 2)))
         row["predictive_error"] = error
         findings += _predictive_findings(error, solution, name)
     if reference.verdict == "reject":

@@ -19,7 +19,7 @@ from bayesaudit.inference.linear.least_squares import solve_least_squares
 from bayesaudit.inference.linear.lq_target import LqTarget
 from bayesaudit.inference.linear.penalised import PenalisedFit, penalised_estimate
 from bayesaudit.inference.linear.stochastic_gradient import solve_by_sgd
-from bayesaudit.inference.methods import Methods, Solver, methods_for
+from bayesaudit.inference.methods import Methods, Solver
 from bayesaudit.inference.solution import Evidence, LeaveOneOut, Posterior, Solution
 from bayesaudit.inference.target import Target
 from bayesaudit.models.findings import Finding
@@ -191,7 +191,7 @@ class LqMethods(PenalisedMethods[LqProblem], of=LqProblem):
 
 def solve_exactly(problem: GaussianProblem, rng: np.random.Generator) -> Solution:
     """The ``exact`` method, for any `Methods` whose ``exact`` has a log evidence and a method."""
-    exact = methods_for(problem).exact
+    exact = LinearMethods.of(problem).exact
     finding = Finding("trust", f"The posterior is exact ({exact.method}).")
     return Solution(exact, Evidence(exact.log_evidence, 0.0, f"exact, {exact.method}"), (finding,))
 
@@ -199,7 +199,7 @@ def solve_exactly(problem: GaussianProblem, rng: np.random.Generator) -> Solutio
 def _solve_mean_field(
     problem: GaussianProblem, rng: np.random.Generator, *, max_iter: int = 1000, tol: float = 1e-10
 ) -> Solution:
-    return methods_for(problem).mean_field(max_iter, tol)
+    return LinearMethods.of(problem).mean_field(max_iter, tol)
 
 
 def _solve_penalised(
@@ -209,7 +209,7 @@ def _solve_penalised(
     max_iter: int = lq.MAX_ITER,
     tol: float = lq.TOLERANCE,
 ) -> Solution:
-    return penalised_estimate(problem, methods_for(problem).fit, max_iter, tol)
+    return penalised_estimate(problem, PenalisedMethods.of(problem).fit, max_iter, tol)
 
 
 def _solve_given_the_maximum(

@@ -16,6 +16,7 @@ from bayesaudit.data.plot_sample import MAX_ROWS, PlotSample
 from bayesaudit.errors import InputError, check_choice
 from bayesaudit.formula.design import Design
 from bayesaudit.formula.rows import Rows
+from bayesaudit.inference.linear.methods import PenalisedMethods
 from bayesaudit.inference.methods import methods_for
 from bayesaudit.inference.sampled import PointEstimate
 from bayesaudit.io.inputs import Data, whole
@@ -114,7 +115,9 @@ class RegressionPlots(FamilyPlots[GaussianProblem], of=GaussianProblem):
         problem = self.problem
         if not isinstance(problem, Penalised) or not problem.design.columns:
             raise InputError("kind='path' needs one output, slopes and a Ridge, Lasso or Lq prior.")
-        slopes = methods_for(problem).fit.path().iloc[:, int(problem.design.has_intercept) : -1]
+        slopes = (
+            PenalisedMethods.of(problem).fit.path().iloc[:, int(problem.design.has_intercept) : -1]
+        )
         return linear_plots.path_figure(slopes, problem.model.prior.lam)
 
 
