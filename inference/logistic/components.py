@@ -38,8 +38,7 @@ class Component:
 
 def highest_mode(log_posterior: LogPosterior, narrow: Vector, max_iter: int) -> Mode:
     """``narrow`` is the mode at width 1. Where many rows leave no other, it needs no Hessian."""
-    free = _widest(log_posterior)
-    if not _may_gain(free, narrow, free.rough_whitener(narrow)):
+    if not _may_gain(log_posterior, narrow, roughly=True):
         return log_posterior.maximise(narrow, log_posterior.rough_whitener(narrow), max_iter)
     components = find_components(log_posterior, narrow)
     starts = (each for each in components if each.log_mass > components[0].log_mass - 20)
@@ -71,8 +70,7 @@ def find_components(log_posterior: LogPosterior, narrow: Vector) -> list[Compone
         )
 
     suited(given(np.zeros_like(mixture.widest), narrow))
-    free = _widest(log_posterior)
-    may_gain = _may_gain(free, narrow, free.whitener(narrow))
+    may_gain = _may_gain(log_posterior, narrow)
     current = suited(given(mixture.widest, narrow)) if may_gain else None
     while current is not None:
         choice, start, wide = current.choice, current.point, np.flatnonzero(current.choice)
@@ -84,17 +82,20 @@ def find_components(log_posterior: LogPosterior, narrow: Vector) -> list[Compone
     return sorted(found.values(), key=lambda component: -component.log_mass)
 
 
-def _widest(log_posterior: LogPosterior) -> LogPosterior:
-    mixture = log_posterior.mixture
+def _may_gain(log_posterior: LogPosterior, narrow: Vector, *, roughly: bool = False) -> bool:
+    """Whether the likelihood rises much further under the widest prior.
+
+    Newton's step foretells the gain only if it moves no logit far, not even an outlier's.
+    """
+    mixture, likelihood = log_posterior.mixture, log_posterior.likelihood
     assert mixture is not None
-    return log_posterior.scaled(mixture.widths[mixture.widest][mixture.groups])
-
-
-def _may_gain(log_posterior: LogPosterior, point: Vector, whitener: Matrix) -> bool:
-    """Newton's step foretells the gain only if it moves no logit far, not even an outlier's."""
-    gradient = whitener @ log_posterior.evaluate(point)[1]
-    least, most = log_posterior.likelihood.margin_range(gradient @ whitener)
-    return bool(gradient @ gradient / 2 > _MIN_GAIN or most - least > 0.5)
+    widest = log_posterior.scaled(mixture.widths[mixture.widest][mixture.groups])
+    whitener = widest.rough_whitener(narrow) if roughly else widest.whitener(narrow)
+    # At the narrow mode, the likelihood's gradient balances the narrow prior's.
+    of_likelihood = log_posterior.standardised(narrow) @ log_posterior.penalty
+    white = whitener @ (of_likelihood + widest.log_prior(narrow)[1])
+    least, most = likelihood.margin_range(white @ whitener)
+    return bool(white @ white / 2 > _MIN_GAIN or most - least > 0.5)
 
 
 def far_components(log_posterior: LogPosterior, components: list[Component]) -> list[Component]:

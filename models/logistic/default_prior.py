@@ -47,7 +47,8 @@ def without_outliers(
     sample = predictors[:: max(len(predictors) // _SAMPLE_SIZE, 1)] @ effects
     is_far = np.zeros(len(predictors), dtype=bool)
     for at in np.flatnonzero(sds > 2 * _spreads(_distances(sample))):
-        distances = _distances(predictors @ dense(effects[:, [at]]))
+        used = np.flatnonzero(weights := dense(effects[:, [at]]))
+        distances = _distances(predictors[:, used] @ weights[used])
         if sds[at] > (limit := _MAX_SPREADS * _spreads(distances)[0]):
             is_far |= distances[:, 0] > limit
     return SufficientStatistics.of(predictors[~is_far]) if 0 < is_far.mean() < 0.5 else summary

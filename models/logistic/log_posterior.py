@@ -102,7 +102,8 @@ class LogPosterior:
 
     def rough_whitener(self, point: Vector) -> Matrix:
         """The `minorant`'s, from a sample of the rows where that saves much."""
-        concave, count = self.minorant(point), self.likelihood.sample_size
+        concave = self.minorant(point)
+        count = max(self.likelihood.sample_size, len(self.likelihood) // 64)
         if (share := count / len(self.likelihood)) > 1 / 4:
             return concave.whitener(point)
         curvature = self.likelihood.thinned(count).curvature(point) / share
