@@ -89,7 +89,7 @@ class Modes:
 def is_bell_shaped(target: Target, mode: Mode, slack: float = 0.05) -> bool:
     """Whether the mode and its curvature describe the bulk. A hierarchy's seldom do.
 
-    ``slack`` is in nats a dimension. Whitening can spare some, and weighing a mode can't.
+    ``slack`` is in nats a dimension. Whitening can allow some, and weighing a mode can't.
     """
     if not mode.converged:
         return False

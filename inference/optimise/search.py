@@ -1,6 +1,6 @@
 """The search for every mode of a user's model.
 
-Each round runs L-BFGS from many starts. An end that is a bell-shaped peak is described by its
+Each round runs L-BFGS from many starts. An end that is a bell-shaped maximum is described by its
 curvature. Any other, as at a kink or in a hierarchy, is described by a short chain from it. Rounds
 go on for as long as they find modes that matter.
 """
@@ -35,7 +35,7 @@ _CHAIN = {"num_tune": 150, "num_draws": 150, "target_accept": 0.8, "maxdepth": 6
 _MAX_FALL = 12.0
 """In nats: an image that is lower than this can't hold a share of the mass."""
 _MAX_WASTED = 3
-"""Newton ascents in one round that may end at no new peak."""
+"""Runs of Newton's method in one round that may end at no new mode."""
 
 
 def find_modes(
@@ -46,7 +46,7 @@ def find_modes(
     max_iter: int = MAX_ITERATIONS,
     needs_hessian: bool = False,
 ) -> Modes:
-    """The peak above the target's start, and a search for others unless none can be missed."""
+    """The mode nearest the target's start, and a search for others unless none can be missed."""
     nearest = functools.partial(find_mode, target, max_iter=max_iter, needs_hessian=needs_hessian)
     first = nearest()
     if not target.may_hide_modes or methods_for(problem).has_closed_form:
@@ -69,9 +69,9 @@ class _Search:
         self.cloud, self.symmetries = StartingPoints.of(target, rng), target.symmetries()
         self.size = len(first.point)
         self.modes: list[Mode] = []
-        """Bell-shaped peaks, and the regions that short chains filled."""
+        """Bell-shaped maxima, and the regions that short chains filled."""
         self.irregular: list[Mode] = []
-        """The other ends of ascents, of which the first `chained` have had their chain."""
+        """The optimiser's other ends, of which the first `chained` have had their chain."""
         self.chained = 0
         self.expanded: list[Mode] = []
         self.is_resolved = True
@@ -134,11 +134,11 @@ class _Search:
 
     def _maximise_from(self, starts: Matrix) -> None:
         """Maximise from each start, and describe the highest of the new ends."""
-        peaks = [mode for mode in self.modes + self.irregular if mode.converged]
-        best = max(peaks, key=lambda mode: mode.log_density, default=None)
+        maxima = [mode for mode in self.modes + self.irregular if mode.converged]
+        best = max(maxima, key=lambda mode: mode.log_density, default=None)
         factor = self.cloud.scales.clip(max=1) if best is None else best.cov_factor
         ends, values, has_stopped = multistart(self.target.evaluate, starts, factor, self._is_known)
-        # A lower peak can outweigh a higher one only by being wider.
+        # A lower mode can outweigh a higher one only by being wider.
         floor = -np.inf if best is None else best.log_density - 30 - 3 * self.size
         wasted, left = 0, min(max(4, 4000 // self.size), 2 * MAX_MODES)
         is_open = ~self._is_known(ends)
@@ -160,14 +160,14 @@ class _Search:
         (self.modes if is_bell_shaped(self.target, mode, 0.0) else self.irregular).append(mode)
 
     def _is_known(self, points: Matrix, reach: float = 1.0) -> Mask:
-        """Whether each lies within so many sds of a peak, or of a region's centre."""
+        """Whether each lies within so many sds of a maximum, or of a region's centre."""
         is_known = np.zeros(len(points), bool)
         for mode in self.modes + [mode for mode in self.irregular if mode.converged]:
             is_known |= mode.distances(points) < reach
         return is_known
 
     def _look_between(self) -> None:
-        """Mass may have no peak of its own, as a slab around a spike has not."""
+        """Mass may have no maximum of its own, as a slab around a spike has not."""
         if self.irregular or not self.modes:
             return
         log_weights = self.cloud.log_weights
@@ -182,7 +182,7 @@ class _Search:
     def _run_chains(self) -> None:
         waiting = self.irregular[self.chained :]
         if waiting and not self.chained:
-            # Ascents may all run down a funnel's neck, where a chain would stay.
+            # The optimisers may all run down a funnel's neck, where a chain would stay.
             waiting.insert(0, replace(self.first, point=self.target.start, converged=False))
         self.chained = len(self.irregular)
         for end in waiting[:MAX_CHAINS]:
@@ -219,7 +219,7 @@ class _Search:
             if np.allclose(log_densities(self.target, each(probes)), values, rtol=1e-11, atol=1e-7)
         ]
         if not best.converged:
-            # An ascent from a region's image would end at a peak that says nothing of its mass.
+            # The maximum nearest a region's image would say nothing of its mass.
             falls = [
                 np.mean(values - log_densities(self.target, each(probes)))
                 for each in self.symmetries

@@ -18,7 +18,7 @@ from bayesaudit.models.logistic.coordinates import Coordinates
 from bayesaudit.models.logistic.log_posterior import LogPosterior
 from bayesaudit.models.logistic.prior import CoefficientPrior, default_terms
 from bayesaudit.models.logistic.separation import separates
-from bayesaudit.numerics.arrays import Matrix, Vector
+from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.numerics.logspace import log_sum_exp
 from bayesaudit.numerics.sparse import MaybeSparse, dense, sparse_if_faster
 
@@ -145,7 +145,7 @@ def _matched_scale(log_evidences: Iterable[float]) -> float:
     """The largest scale whose evidence is the integral over the JZS prior, from `_LOG_SCALES`."""
     from scipy.interpolate import CubicSpline
 
-    def log_prior(log_scales: Vector) -> Vector:
+    def log_prior(log_scales: Array) -> Vector:
         """The density of ln s, where `_JZS_SCALE`/s is half-normal."""
         z = _JZS_SCALE * np.exp(-log_scales)
         return np.log(z * math.sqrt(2 / math.pi)) - z**2 / 2

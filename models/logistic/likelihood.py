@@ -26,8 +26,8 @@ def log_normaliser(logits: Array) -> Array:
     """ln(1 + Σ exp(logit)), without overflow: minus the reference class's log probability."""
     if logits.max(initial=0.0) <= SAFE_LOGIT:
         return np.log1p(np.exp(logits).sum(axis=0))
-    peak = logits.max(axis=0, initial=0.0)
-    return peak + np.log(np.exp(-peak) + np.exp(logits - peak).sum(axis=0))
+    largest = logits.max(axis=0, initial=0.0)
+    return largest + np.log(np.exp(-largest) + np.exp(logits - largest).sum(axis=0))
 
 
 def with_reference(logits: Array) -> Array:
@@ -111,8 +111,8 @@ class SoftmaxLikelihood:
         """Minus the Hessian."""
         width, contrasts = len(self.gram), self.contrasts
         if not point.any():  # At even odds it needs no pass over the rows.
-            share = 1 / (contrasts + 1)
-            return np.kron(share * (np.eye(contrasts) - share), self.gram)
+            between = (np.eye(contrasts) - 1 / (contrasts + 1)) / (contrasts + 1)
+            return np.kron(between, self.gram).astype(float, copy=False)
 
         def terms(block: slice) -> Matrix:
             features, shares = self.features(block), _shares(self._logits(point, block))[0]

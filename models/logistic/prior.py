@@ -60,7 +60,7 @@ class CoefficientPrior:
             # Every class has its own independent weights, so every pair's log odds has the
             # two-class prior and it makes no difference which class is the reference.
             between = triangular_inverse(np.linalg.cholesky((np.eye(contrasts) + 1) / 2))
-            whitening = np.kron(between, np.eye(len(names)))
+            whitening: Array = np.kron(between, np.eye(len(names)))
             mixture = WidthMixture.of(np.tile(default_terms(design), contrasts))
             return cls(summary.origin, default_root(design, summary), zero, whitening, mixture)
         if isinstance(prior, Flat) or (isinstance(prior, Ridge) and not prior.lam):

@@ -92,8 +92,8 @@ def newton(
         if not decrements:
             if (found := factorise(point, cov_factor)) is None:
                 break
-            (cov_factor, is_definite), secants = found, list[_Secant]()
-            scale = 1.0
+            cov_factor, is_definite = found
+            secants, scale = list[_Secant](), 1.0
         white = gradient @ cov_factor
         direction = _two_loop(white, secants, scale)
         step, decrement = cov_factor @ direction, float(direction @ white)
@@ -120,9 +120,9 @@ def newton(
         if steps_per_hessian:
             decrements.append(decrement)
             fall = white - gradient @ cov_factor
-            if (curvature := share * direction @ fall) > 0:
-                secants.append((share * direction, fall, 1 / curvature))
-                scale = curvature / (fall @ fall)
+            if (curvature := share * float(direction @ fall)) > 0:
+                secants.append((share * direction, fall, np.array(1 / curvature)))
+                scale = curvature / float(fall @ fall)
     return Mode(point, value, cov_factor, False, np.array(path))
 
 
