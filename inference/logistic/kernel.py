@@ -14,8 +14,8 @@ from bayesaudit.numerics.compilation import jit
 from bayesaudit.numerics.native import aligned, exp_minus, kernel
 
 TILE = 256
-_SCALARS, _SUMS, _MODE, _WHITENER, _SHIFT, _PENALTY, _GROUPS, _PRECISIONS, _CONSTANTS = range(9)
-_TILED, _LISTED, _STARTS, _TILES = range(9, 13)
+_SCALARS, _SUMS, _MODE, _WHITENER, _SHIFT, _PENALTY, _SPANS = range(7)
+_GROUPS, _PRECISIONS, _CONSTANTS, _TILED, _LISTED, _STARTS, _TILES = range(7, 14)
 # The draws that meet each tile in turn hold about this many weights, so that they stay in cache.
 _HELD_WEIGHTS = 1 << 12
 _compiled = jit(nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz", "arcp"})
@@ -106,9 +106,10 @@ def log_normalisers(
 def pack(parts: list[Array], tiled: Positions, listed: Matrix, n_rows: int) -> Vector:
     """The kernel's data: where each part begins, then the parts. The tiles are left as zeros.
 
-    ``parts`` are those from `_SCALARS` to `_CONSTANTS`. The whitener is its lower triangle by rows,
-    and the penalty is given by its entries. The last three are a `WidthMixture`'s
-    groups, 1/width², and log constants group by group; they are empty for a Gaussian prior.
+    ``parts`` are those from `_SCALARS` to `_CONSTANTS`. The whitener is its lower triangle by rows.
+    The penalty is each row's span, from the first entry that is not zero to the last; the spans'
+    limits follow. The last three are a `WidthMixture`'s groups, 1/width², and log constants group
+    by group; they are empty for a Gaussian prior.
     """
     n_tiles = -(-n_rows // TILE)
     starts = np.searchsorted(listed[:, 0], TILE * np.arange(n_tiles + 1))
@@ -164,17 +165,23 @@ def _log_prior(z: Vector, data: Vector) -> float:
 def _evaluate(point: Vector, gradient: Vector, data: Vector) -> float:
     contrasts, value = _part(data, _SCALARS)
     sums, weights, whitener = _part(data, _SUMS), _part(data, _MODE).copy(), _part(data, _WHITENER)
-    z, penalty, size = -_part(data, _SHIFT), _part(data, _PENALTY).reshape(-1, 3), len(point)
+    z, penalty, size = -_part(data, _SHIFT), _part(data, _PENALTY), len(point)
+    spans = _part(data, _SPANS).view(np.intp).reshape(len(z), 3)
     for i in range(size):
         row = whitener[i * (i + 1) // 2 :]
         for j in range(i + 1):
             weights[j] += point[i] * row[j]
     of_weights, shape = -sums, (1, int(contrasts), size // int(contrasts))
-    for at in range(len(penalty)):
-        z[np.uintp(penalty[at, 0])] += penalty[at, 2] * weights[np.uintp(penalty[at, 1])]
+    for i in range(len(z)):
+        row, own, total = penalty[spans[i, 0] :], weights[spans[i, 1] : spans[i, 2]], 0.0
+        for j in range(len(own)):
+            total += row[j] * own[j]
+        z[i] += total
     value += (sums * weights).sum() + _log_prior(z, data)
-    for at in range(len(penalty)):
-        of_weights[np.uintp(penalty[at, 1])] += penalty[at, 2] * z[np.uintp(penalty[at, 0])]
+    for i in range(len(z)):
+        row, own, factor = penalty[spans[i, 0] :], of_weights[spans[i, 1] : spans[i, 2]], z[i]
+        for j in range(len(own)):
+            own[j] += row[j] * factor
     tiles, tiled, listed, starts = unpacked(data)
     value -= log_normalisers(
         tiles, tiled, listed, starts, weights.reshape(shape), of_weights.reshape(shape), True

@@ -69,8 +69,8 @@ class LogisticTarget(Target):
         self.start = np.zeros(len(mode))
         scalars = np.array([likelihood.contrasts, self._constant])
         triangle = self._whitener[np.tri(len(mode), dtype=bool)]
-        penalty = _entries(log_posterior.penalty, 0, np.arange(len(mode)))
-        parts = [scalars, self._sums, mode, triangle, log_posterior.shift, penalty]
+        penalty, spans = _row_spans(dense(log_posterior.penalty))
+        parts = [scalars, self._sums, mode, triangle, log_posterior.shift, penalty, spans]
         if mixture is None:
             parts += [np.empty(0)] * 3
         else:
@@ -140,6 +140,17 @@ class LogisticTarget(Target):
             if with_gradients:
                 gradients += (np.exp(logits - normalisers) @ features.T).swapaxes(0, 1)
         return values
+
+
+def _row_spans(matrix: Matrix) -> tuple[Vector, Matrix]:
+    """Each row less its leading and trailing zeros, end to end; and integers viewed as floats.
+
+    They give each row's place among those values, its first column, and the one past its last.
+    """
+    is_used, columns = matrix != 0, np.arange(matrix.shape[1])
+    first, end = is_used.argmax(axis=1), len(columns) - is_used[:, ::-1].argmax(axis=1)
+    spans = np.column_stack([np.cumsum(end - first) - (end - first), first, end])
+    return matrix[(columns >= first[:, None]) & (columns < end[:, None])], spans.view(float)
 
 
 def _entries(matrix: MaybeSparse, first_row: int, names: Array) -> Matrix:

@@ -44,7 +44,7 @@ class LogisticRegression(Model):
     --------
     >>> penguins = ba.example("penguins").dropna()
     >>> model = ba.LogisticRegression("sex ~ body_mass_g + bill_depth_mm")
-    >>> fit = ba.fit(model, penguins, method="map")
+    >>> fit = ba.fit(model, penguins, seed=1)
     >>> fit.classes
     ('female', 'male')
     >>> fit.predict_proba(penguins.head(2))["male"].round(1).tolist()
