@@ -9,6 +9,7 @@ import xarray as xr
 from scipy import stats
 
 import bayesaudit as ba
+from bayesaudit.inference.methods import methods_for
 from bayesaudit.workflows.fitting import problem_of
 from benchmarks import hard_posteriors as hard
 from benchmarks.known_evidence import hierarchy
@@ -86,7 +87,7 @@ def test_only_a_model_that_is_known_to_be_log_concave_is_spared_the_search():
     def is_searched(mean):
         with pm.Model() as model:
             pm.Poisson("y", mean(pm.Normal("a"), pm.Normal("b", shape=2)), observed=np.arange(6))
-        return problem_of(model, None, accelerate=False).target().may_hide_modes
+        return methods_for(problem_of(model, None, accelerate=False)).target().may_hide_modes
 
     assert not is_searched(lambda a, b: pt.exp(a + np.c_[x, x**2] @ b - b[np.arange(6) % 2] / 2))
     assert is_searched(lambda a, b: pt.exp(a * b[0] * x))
