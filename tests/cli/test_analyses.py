@@ -46,9 +46,10 @@ def test_a_small_fit_imports_nothing_heavy(run):
 
     done = subprocess.run(command, capture_output=True, text=True, check=True)
 
-    imported = set(re.findall(r"\| +(\w+)", done.stderr))
+    imported = set(re.findall(r"\| +([\w.]+)", done.stderr))
     assert "pandas" in imported
     assert not imported & {"matplotlib", "numba", "pymc", "xarray", "jinja2", "sklearn"}
+    assert not imported & {"scipy.stats", "scipy.optimize"}
     assert "flipper_length_mm" in done.stdout
 
 
