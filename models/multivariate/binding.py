@@ -16,16 +16,15 @@ from bayesaudit.models.multivariate import full_prior
 from bayesaudit.models.multivariate.centring import Centring
 from bayesaudit.models.multivariate.full import FullProblem
 from bayesaudit.models.multivariate.outputs import Outputs
-from bayesaudit.models.multivariate.problem import SeveralOutputs
+from bayesaudit.models.multivariate.problem import SeveralOutputs, known_sds
 from bayesaudit.models.multivariate.separate import SeparateProblem, one_output_statistics
 from bayesaudit.models.multivariate.stacked import StackedProblem, Stacking
-from bayesaudit.models.priors.arguments import frozen_numbers, label_order, split_labels
 from bayesaudit.models.priors.default import noise_unit, response_scales
 from bayesaudit.models.priors.gaussian import Flat, Normal, NormalInverseGamma, ZellnerG
 from bayesaudit.models.priors.noise import Exponential
 from bayesaudit.models.priors.penalties import Lq, Ridge
 from bayesaudit.models.priors.wishart import NormalInverseWishart
-from bayesaudit.numerics.arrays import Array, Vector
+from bayesaudit.numerics.arrays import Array
 
 # Time grows as the cube of this, however few the rows.
 _MAX_TOGETHER = 5000
@@ -37,7 +36,7 @@ def problem_of(
     """A known ``noise_sd``, one number or one for each output, makes the noise diagonal."""
     single = dataclasses.replace(model, noise_sd=None).parameters(design)  # type: ignore[type-var]
     outputs = Outputs(design.responses, single.names, single.is_mean)
-    prior, sds = model.prior, _known_sds(model.noise_sd, design)
+    prior, sds = model.prior, known_sds(model.noise_sd, design)
     noise = "known" if sds is not None else model.noise or _noises_for(prior)[0]
     basics = model, design, statistics, outputs
     if isinstance(prior, NormalInverseWishart):
@@ -111,21 +110,6 @@ def _alone(
     )
     model = dataclasses.replace(model, prior=prior, noise_sd=sd)
     return model.from_statistics(own, one_output_statistics(statistics, len(design.columns), at))
-
-
-def _known_sds(noise_sd: Any, design: Design) -> Vector | None:
-    if noise_sd is None:
-        return None
-    given, labels = split_labels("noise_sd", noise_sd)
-    sds = frozen_numbers("noise_sd", given, 1)
-    if labels:
-        sds = sds[label_order("noise_sd", labels, design.responses)]
-    if np.min(sds) <= 0 or np.size(sds) not in (1, len(design.responses)):
-        raise InputError(
-            f"noise_sd must be a number above zero, or one for each of {quoted(design.responses)}, "
-            f"not {noise_sd!r}."
-        )
-    return np.full(len(design.responses), sds)
 
 
 def _has_posterior(part: LinearProblem) -> bool:

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from bayesaudit.errors import InputError, quoted
+from bayesaudit.formula.design import Design
 from bayesaudit.formula.rows import Rows
 from bayesaudit.models.distributions.inverse_wishart import log_determinant, squared_distances
 from bayesaudit.models.distributions.normal_inverse_wishart import log_kernel
@@ -17,6 +19,7 @@ from bayesaudit.models.linear.base import GaussianProblem
 from bayesaudit.models.linear.coefficients import with_ones
 from bayesaudit.models.linear.declaration import design_matrix
 from bayesaudit.models.multivariate.outputs import Outputs
+from bayesaudit.models.priors.arguments import frozen_numbers, label_order, split_labels
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.numerics.blocks import row_blocks
 from bayesaudit.numerics.logspace import LOG_2PI, log_sum_exp
@@ -57,10 +60,8 @@ class SeveralOutputs(GaussianProblem):
     def noise_roots(self, draws: Draws) -> Array:
         """The Cholesky factor of each draw's noise covariance, shaped (draws, m, m)."""
         count, outputs, _ = self.outputs.coefficients(draws).shape
-        if self.model.noise_sd is None:
-            sds = draws["noise_sd"].reshape(count, -1, 1)
-        else:
-            sds = np.reshape(self.model.noise_sd, (-1, 1))
+        known = known_sds(self.model.noise_sd, self.design)
+        sds = draws["noise_sd"].reshape(count, -1, 1) if known is None else known[:, None]
         return np.broadcast_to(sds * np.eye(outputs), (count, outputs, outputs))
 
     def log_likelihood(self, draws: Draws, rows: Rows) -> Matrix:
@@ -110,6 +111,22 @@ class SeveralOutputs(GaussianProblem):
     def _expected(self, draws: Draws, rows: Rows) -> Array:
         features = with_ones(rows.predictors, self.design.has_intercept)
         return features @ self.outputs.coefficients(draws).mT
+
+
+def known_sds(noise_sd: Any, design: Design) -> Vector | None:
+    """One for each output in order, from a model's ``noise_sd``, which may have labels."""
+    if noise_sd is None:
+        return None
+    given, labels = split_labels("noise_sd", noise_sd)
+    sds = frozen_numbers("noise_sd", given, 1)
+    if labels:
+        sds = sds[label_order("noise_sd", labels, design.responses)]
+    if np.min(sds) <= 0 or np.size(sds) not in (1, len(design.responses)):
+        raise InputError(
+            f"noise_sd must be a number above zero, or one for each of {quoted(design.responses)}, "
+            f"not {noise_sd!r}."
+        )
+    return np.full(len(design.responses), sds)
 
 
 def row_weights(rows: Rows) -> Vector:

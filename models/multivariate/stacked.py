@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -124,44 +124,39 @@ class StackedProblem(SeveralOutputs):
     def to_pymc(self) -> pm.Model:
         """Each response ~ Normal(design · its coefficients, noise_sd)."""
         import pymc as pm
-        import pytensor.tensor as pt
 
-        prior, outputs, rows = self.written, self.outputs, self.rows
+        noise, rows = self.prior.noise, self.rows
         with new_model(self.layout, rows) as model:
-            noise_sd = prior.noise.declare() if isinstance(prior.noise, NoisePrior) else 1.0
-            count, size = outputs.shape
-            is_flat = np.tile(np.arange(size) < prior.n_flat / count, count)
-            labels, values = np.array(self.parameters.names), pt.zeros(len(is_flat))
-            if is_flat.any():
-                model.add_coord("unpenalised", labels[is_flat])
-                values = values[np.flatnonzero(is_flat)].set(pm.Flat("flat", dims="unpenalised"))
-            if not is_flat.all():
-                model.add_coord("stacked", labels[~is_flat])
-                centre, root = (
-                    prior.coefficients.centre,
-                    prior.coefficients.basis[:, prior.n_flat :],
-                )
-                scale = noise_sd if prior.scales_with_noise else 1.0
-                centre, root, widths = centre[~is_flat], root[~is_flat], prior.widths
-                if len(widths) == 1:
-                    proper = normal("stacked_coefficients", centre, root, scale, "stacked")
-                else:  # The coefficients share one width, which the mixture sums out.
-                    roots = widths.values[:, None, None] * triangular(root.T).T
-                    given, weights = (
-                        pm.MvNormal.dist(centre, chol=roots),
-                        np.exp(widths.log_weights),
-                    )
-                    proper = pm.Mixture("stacked_coefficients", weights, given, dims="stacked")
-                values = values[np.flatnonzero(~is_flat)].set(proper)
-            shaped = values.reshape(outputs.shape[: len(outputs.dims)])
-            expected = self.declared_means(
-                pm.Deterministic(outputs.variable, shaped, dims=outputs.dims)
-            )
+            noise_sd = noise.declare() if isinstance(noise, NoisePrior) else 1.0
+            means = self.declared_means(self._declare_coefficients(model, noise_sd))
             sds = noise_sd * self.stacking.sds / np.sqrt(row_weights(rows))[:, None]
-            pm.Normal(
-                "response", expected, sds, observed=rows.observed.copy(), dims=("row", "output")
-            )
+            pm.Normal("response", means, sds, observed=rows.observed.copy(), dims=("row", "output"))
         return model
+
+    def _declare_coefficients(self, model: pm.Model, noise_sd: Any) -> Any:
+        import pymc as pm
+
+        prior, outputs, (count, size) = self.written, self.outputs, self.outputs.shape
+        is_flat = np.tile(np.arange(size) < prior.n_flat / count, count)
+        flat, proper = np.flatnonzero(is_flat), np.flatnonzero(~is_flat)
+        labels, values = np.array(self.parameters.names), pm.math.zeros(len(is_flat))
+        if len(flat):
+            model.add_coord("unpenalised", labels[flat])
+            values = values[flat].set(pm.Flat("flat", dims="unpenalised"))
+        if len(proper):
+            model.add_coord("stacked", labels[proper])
+            centre, widths = prior.coefficients.centre[proper], prior.widths
+            root = prior.coefficients.basis[proper, prior.n_flat :]
+            if len(widths) == 1:
+                scale = noise_sd if prior.scales_with_noise else 1.0
+                own = normal("stacked_coefficients", centre, root, scale, "stacked")
+            else:  # The coefficients share one width, which the mixture sums out.
+                roots = widths.values[:, None, None] * triangular(root.T).T
+                given, weights = pm.MvNormal.dist(centre, chol=roots), np.exp(widths.log_weights)
+                own = pm.Mixture("stacked_coefficients", weights, given, dims="stacked")
+            values = values[proper].set(own)
+        shaped = values.reshape(outputs.shape[: len(outputs.dims)])
+        return pm.Deterministic(outputs.variable, shaped, dims=outputs.dims)
 
     @property
     def evidence_convention(self) -> str | None:

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import bayesaudit as ba
 from bayesaudit import priors
@@ -90,3 +91,13 @@ def test_an_array_beside_reordered_labels_is_refused_where_its_order_matters():
     assert normal(pd.Series([1, 2, 3]), [1, 4, 9]).sized(SLOPES)[0].tolist() == [1, 2, 3]
     with pytest.raises(ba.InputError, match="Label both"):
         normal(mean, [1, 4, 9]).sized(SLOPES)
+
+
+def test_draws_are_scored_under_a_known_noise_that_was_given_by_label():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(20, 2)), columns=["a", "b"])
+    problem = ba.GaussianMean(["a", "b"], noise_sd={"b": 3.0, "a": 0.5}).on(data)
+
+    scores = problem.log_likelihood({"mean": np.zeros((1, 2))}, problem.rows)
+
+    np.testing.assert_allclose(scores[0], stats.norm(0, [0.5, 3.0]).logpdf(data).sum(axis=1))
