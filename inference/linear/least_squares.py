@@ -16,6 +16,7 @@ from bayesaudit.inference.sampled import MaximumLikelihood
 from bayesaudit.inference.solution import Solution
 from bayesaudit.models.findings import Finding
 from bayesaudit.models.linear.base import GaussianProblem
+from bayesaudit.models.multivariate.problem import known_sds
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.numerics.linear_algebra import (
     column_norms,
@@ -107,8 +108,9 @@ class LeastSquares:
         outputs, residual_df = residuals.shape[1], problem.n_rows - self.dependence.rank
         sizes = column_norms(residuals)
         residual_sd = sizes / math.sqrt(residual_df) if residual_df else np.full(outputs, np.nan)
-        noise_sd = residual_sd if problem.model.noise_sd is None else problem.model.noise_sd
-        if problem.model.noise_sd is None and problem.model.noise == "isotropic":
+        known = known_sds(problem.model.noise_sd, problem.design)
+        noise_sd = residual_sd if known is None else known
+        if known is None and problem.model.noise == "isotropic":
             noise_sd = np.sqrt(np.mean(residual_sd**2))
         written = self._written(np.hstack([self.whitening @ whitened, self.whitening]), outputs)
         errors = np.outer(np.ones(outputs) * noise_sd, column_norms(written[:, outputs:].T)).ravel()
@@ -118,7 +120,7 @@ class LeastSquares:
         root = triangular(residuals, np.diag(rounding + 1e-150)).T / math.sqrt(problem.n_rows)
         if not residual_df:
             root *= np.nan
-        df = residual_df if problem.model.noise_sd is None else math.inf
+        df = residual_df if known is None else math.inf
         draws = problem.point(written[:, :outputs].T.copy(), root)
         better = methods_for(problem).posterior_method
         return Solution(

@@ -76,9 +76,11 @@ def test_submodels_take_their_entries_by_label():
     pd.testing.assert_frame_equal(*tables)
 
 
-def test_known_sds_are_matched_to_the_outputs():
+@pytest.mark.filterwarnings("ignore::bayesaudit.errors.InferenceWarning")
+@pytest.mark.parametrize("method", ["exact", "ml"])
+def test_known_sds_are_matched_to_the_outputs(method):
     fits = [
-        ba.fit(ba.LinearRegression("y + z ~ a", noise_sd=sds), DATA).summary()
+        ba.fit(ba.LinearRegression("y + z ~ a", noise_sd=sds), DATA, method=method).summary()
         for sds in ([1, 3], {"z": 3, "y": 1}, pd.Series({"z": 3, "y": 1}))
     ]
     assert fits[0].equals(fits[1])
