@@ -182,16 +182,16 @@ def _with_one_more(table: Vector, scores: Vector) -> Vector:
     """For each set S, ln Σ exp(scores[T] + table[S − T]) over its subsets T: 3ⁿ terms in all."""
     result, terms = np.empty(len(table)), np.empty(len(table))
     for whole in range(len(table)):
-        part, count, peak = whole, 0, -np.inf
+        part, count, largest = whole, 0, -np.inf
         while count == 0 or part != whole:
             terms[count] = scores[part] + table[whole ^ part]
-            peak = max(peak, terms[count])
+            largest = max(largest, terms[count])
             part, count = (part - 1) & whole, count + 1
         total = 0.0
         for position in range(count):
-            if terms[position] > peak - 45:
-                total += math.exp(terms[position] - peak)
-        result[whole] = peak + math.log(total)
+            if terms[position] > largest - 45:
+                total += math.exp(terms[position] - largest)
+        result[whole] = largest + math.log(total)
     return result
 
 

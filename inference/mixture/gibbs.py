@@ -9,10 +9,11 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -29,7 +30,6 @@ from bayesaudit.inference.mixture.target import MixtureTarget
 from bayesaudit.inference.sampled import SampledPosterior
 from bayesaudit.inference.solution import Solution
 from bayesaudit.models.findings import Finding
-from bayesaudit.models.layout import Draws
 from bayesaudit.models.mixture.components import Components
 from bayesaudit.models.mixture.problem import MixtureProblem
 from bayesaudit.numerics.arrays import Vector
@@ -62,6 +62,8 @@ _MEMBERS = 64
 """Draws of the warm-up that jumps may aim at."""
 _TRIES = 4
 """Offers at each chance to jump."""
+_MIN_SECONDS_FOR_THREADS = 5e-4
+"""Of one chain's work between two jumps. Handing less to a thread costs more than the work."""
 
 
 def gibbs(
@@ -101,7 +103,9 @@ def gibbs(
         kept = sampler.run(draws, spacing, jumps)
         components = relabelled(kept.flattened())
         affordable -= spacing
-        slowness = 0.0 if thin else _slowness(problem, problem.units.draws(components), chains)
+        posterior = SampledPosterior(problem, problem.units.draws(components), chains)
+        diagnostics = ChainDiagnostics(posterior.by_chain())
+        slowness = 0.0 if thin else _slowness(diagnostics)
         is_slow = slowness > _FAILING * max(len(components) / (CHAINS * DRAWS), 1)
         # The run so far becomes warm-up. The longer the next, the more its jumps may cost.
         if slowness > 1 and affordable >= 1.5 * spacing:
@@ -116,10 +120,11 @@ def gibbs(
     modes = tuple(findings.of_separate_modes(problem, components, chains))
     counts = problem.n_rows * np.median(np.exp(components.log_weights), axis=0)
     found = (*modes, *findings.of_empty_components(counts))
+    if problem.prior.distribution.is_conjugate:
+        posterior = CollapsedPosterior.of(problem, components, chains, rng)
+    vars(posterior)["diagnostics"] = diagnostics  # They cost as much as a short run.
     return Solution(
-        CollapsedPosterior.of(problem, components, chains, rng)
-        if problem.prior.distribution.is_conjugate
-        else SampledPosterior(problem, problem.units.draws(components), chains),
+        posterior,
         partial(bridged, problem, components, chains, modes, draw_seed(rng)),
         (*found, SLOW) if is_slow else found,
         {"thin": spacing},
@@ -132,13 +137,12 @@ def fits_in_memory(problem: MixtureProblem, draws: int = CHAINS * DRAWS) -> bool
     return draws * per_draw <= _MAX_NUMBERS
 
 
-def _slowness(problem: MixtureProblem, draws: Draws, chains: int) -> float:
+def _slowness(found: ChainDiagnostics) -> float:
     """By how many times the chains fall short; at most 1 if they are clear of every limit."""
-    flat = problem.layout.flatten(draws)
-    found = ChainDiagnostics(flat.reshape(chains, -1, flat.shape[1]))
-    autocorrelation_time = len(flat) / np.nanmin([found.ess_bulk, found.ess_tail])
+    chains, draws, _ = found.values.shape
+    autocorrelation_time = chains * draws / np.nanmin([found.ess_bulk, found.ess_tail])
     # R-hat's excess over 1 is about the autocorrelation time over half a chain's length.
-    disagreement = (np.nanmax(found.r_hat) - 1) * len(flat) / (chains * DRAWS)
+    disagreement = (np.nanmax(found.r_hat) - 1) * draws / DRAWS
     return float(
         max(autocorrelation_time / _MAX_AUTOCORRELATION_TIME, disagreement / _MAX_R_HAT_EXCESS)
     )
@@ -187,6 +191,7 @@ class Chains:
         kept, streams = np.empty((chains, draws, sum(sizes))), self.rng.spawn(chains)
         jumps = min(jumps, draws) if 1 < problem.shape.components <= MAX_COMPONENTS else 0
         edges = np.linspace(0, draws, max(jumps, 1) + 1).astype(np.intp)
+        stretch = edges[1] * thin * sweep_seconds(problem.shape, problem.n_rows)
         columns, prior, chances = problem.columns, problem.prior.arrays, self._jumps(jumps)
 
         def advance(chain: int, part: slice) -> None:
@@ -194,9 +199,10 @@ class Chains:
             sweep(columns, *prior, state, thin, streams[chain], kept[chain, part])
 
         with ThreadPoolExecutor(self.cores) as pool:
+            each: Callable[..., Any] = pool.map if stretch > _MIN_SECONDS_FOR_THREADS else map
             for part in map(slice, edges, edges[1:]):
                 next(chances, None)
-                list(pool.map(advance, range(chains), [part] * chains))
+                list(each(advance, range(chains), [part] * chains))
         parts = zip(np.split(kept, np.cumsum(sizes)[:-1], 2), self.states.arrays, strict=True)
         arrays = (part.reshape(chains, draws, *like.shape[1:]) for part, like in parts)
         return Components(problem.shape, *arrays)

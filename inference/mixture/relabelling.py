@@ -77,10 +77,15 @@ def _divergences(draws: Components, features: Array, pivot: Components) -> Array
 
 
 def _assigned(weights: Array, divergences: Array, pivot: Components) -> Array:
+    """Only the few draws in which two components favour one place need the Hungarian method."""
     from scipy.optimize import linear_sum_assignment
 
-    losses = weights[..., None] * (_KNEE * np.log1p(divergences / _KNEE) - pivot.log_weights)
-    return np.array([linear_sum_assignment(loss)[1] for loss in losses.mT])
+    losses = _KNEE * np.log1p(divergences / _KNEE) - pivot.log_weights
+    places = losses.argmin(axis=2)
+    orders = np.argsort(places, axis=1)
+    for draw in np.flatnonzero((np.sort(places, axis=1) != np.arange(places.shape[1])).any(axis=1)):
+        orders[draw] = linear_sum_assignment(weights[draw] * losses[draw].T)[1]
+    return orders
 
 
 def with_mirror_modes(evidence: Evidence, orders: Array) -> Evidence:

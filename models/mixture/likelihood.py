@@ -41,12 +41,12 @@ def responsibilities(terms: Terms, columns: Matrix) -> Array:
 
 def normalise(scores: Array, axis: int) -> Array:
     """Turn log scores into probabilities along an axis, in place. Returns the log normalisers."""
-    peak = scores.max(axis=axis, keepdims=True)
-    scores -= peak
+    largest = scores.max(axis=axis, keepdims=True)
+    scores -= largest
     np.exp(scores.clip(_NEGLIGIBLE, 0.0, out=scores), out=scores)
     total = scores.sum(axis=axis, keepdims=True)
     scores *= 1 / total
-    return (np.log(total) + peak).squeeze(axis)
+    return (np.log(total) + largest).squeeze(axis)
 
 
 def expect(shape: Shape, columns: Matrix, coefficients: Array) -> Expectations:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -126,7 +126,7 @@ class MixtureProblem(Problem):
     def log_prior(self, draws: Draws) -> Vector:
         return self.prior.log_density(self.units.components(draws))
 
-    def widened(self, factor: float) -> Problem:
+    def widened(self, factor: float) -> Self:
         distribution = replace(
             self.prior.distribution,
             mean_precisions=self.prior.distribution.mean_precisions / factor**2,
