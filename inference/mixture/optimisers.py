@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 
 from bayesaudit.errors import InputError, check_count
+from bayesaudit.inference.methods import methods_for
 from bayesaudit.inference.mixture import findings
 from bayesaudit.inference.mixture.em import (
     SAME_OBJECTIVE,
@@ -199,7 +200,7 @@ def _point_estimate(
     rivals = findings.of_rivals(problem, modes, runs.objectives)
     return Solution(
         PointEstimate(problem, estimate),
-        f"A point estimate has no evidence. Use method='{problem.posterior_method}'.",
+        f"A point estimate has no evidence. Use method='{methods_for(problem).posterior_method}'.",
         (*_stopping(problem, search, runs), *rivals, *doubts),
         details,
         objective_path=path,
