@@ -56,6 +56,9 @@ class SampledPosterior(Posterior, kind="draws"):
         chosen = rng.choice(held, size, replace=size > held)
         return {name: values[chosen] for name, values in self.draws.items()}
 
+    def all_draws(self, rng: np.random.Generator, size: int) -> Draws:
+        return self.draws
+
     def predictive(self, rows: Rows) -> Predictive:
         return self.problem.predictive(self.draws, rows)
 
@@ -93,6 +96,8 @@ class StratifiedPosterior(SampledPosterior, kind="draws with weighted moments"):
 @dataclass(frozen=True, eq=False)
 class PointEstimate(SampledPosterior, kind="point estimate"):
     """One draw that stands for the whole posterior."""
+
+    is_point = True
 
     def marginals(self, interval: float) -> Marginals:
         point = self.problem.layout.flatten(self.draws)[0]

@@ -98,6 +98,8 @@ class Posterior(ABC):
 
     KINDS: ClassVar[dict[str, type[Posterior]]] = {}
     kind: ClassVar[str | None] = None
+    is_point: ClassVar[bool] = False
+    """True for a point estimate, which has no spread, evidence or LOO."""
 
     def __init_subclass__(cls, kind: str | None = None) -> None:
         cls.kind = kind
@@ -120,6 +122,10 @@ class Posterior(ABC):
     @abstractmethod
     def sample(self, rng: np.random.Generator, size: int) -> Draws:
         """``size`` draws; independent ones, where the posterior is in closed form."""
+
+    def all_draws(self, rng: np.random.Generator, size: int) -> Draws:
+        """The draws that it is held as, or ``size`` of them from a closed form."""
+        return self.sample(rng, size)
 
     @abstractmethod
     def predictive(self, rows: Rows) -> Predictive:

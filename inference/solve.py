@@ -13,7 +13,6 @@ from bayesaudit.inference.engines import ENGINES
 from bayesaudit.inference.methods import Solver, methods_for
 from bayesaudit.inference.optimise.modes import Modes
 from bayesaudit.inference.optimise.search import find_modes
-from bayesaudit.inference.sampled import PointEstimate
 from bayesaudit.inference.solution import Solution
 from bayesaudit.models.findings import overall_verdict
 from bayesaudit.models.problem import Problem
@@ -64,7 +63,7 @@ def sampled(problem: Problem, rng: np.random.Generator, /, **options: Any) -> tu
 
 def _diagnosed(problem: Problem, solution: Solution) -> Solution:
     findings = chain_findings(problem, solution)
-    if isinstance(solution.posterior, PointEstimate):
+    if solution.posterior.is_point:
         findings += (POINT_ESTIMATE,)
     return solution.with_findings(*findings)
 
@@ -90,7 +89,7 @@ def judged_alone(
     problem: Problem, method: str, solution: Solution, rng: np.random.Generator
 ) -> Solution:
     """Add what can be said of a result outside an audit: the closed form, where there is one."""
-    is_point = isinstance(solution.posterior, PointEstimate)
+    is_point = solution.posterior.is_point
     # A family's own point estimate, such as least squares, does not aim at the posterior.
     if method == "exact" or (is_point and method in methods_for(problem).solvers()):
         return solution

@@ -11,7 +11,7 @@ import numpy as np
 
 from bayesaudit.models.layout import Draws, count_draws
 from bayesaudit.models.training_data import TrainingData
-from bayesaudit.numerics.arrays import Array, Matrix, Vector
+from bayesaudit.numerics.arrays import Array, Mask, Matrix, Vector
 from bayesaudit.numerics.blocks import row_blocks
 
 if TYPE_CHECKING:
@@ -74,3 +74,7 @@ class SamplingDistribution(TrainingData):
         """Training rows as the model would make them, given one draw of the parameters."""
         response = self.replicate(draws, self.rows, rng)[0].astype(np.float64)
         return dataclasses.replace(self.rows, response=response)
+
+    def atoms(self) -> Mask | None:
+        """Which training rows have a probability and not a density, if the family does not say."""
+        return None

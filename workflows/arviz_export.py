@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from bayesaudit.errors import InputError
-from bayesaudit.inference.sampled import PointEstimate, SampledPosterior
+from bayesaudit.inference.sampled import SampledPosterior
 from bayesaudit.models.layout import Draws, count_draws, thinned
 from bayesaudit.numerics.arrays import Array
 from bayesaudit.numerics.blocks import for_each_block, row_blocks
@@ -46,7 +46,7 @@ def data_tree(fit: Result, *, log_likelihood: bool | None, predictive: bool | No
         draws = {name: values.copy() for name, values in draws.items()}
     groups, problem = posterior_groups(fit, draws, chains), fit.problem
     lead = (chains, count_draws(draws) // chains)
-    if not isinstance(fit.posterior, PointEstimate) and (names := problem.prior_terms):
+    if not fit.posterior.is_point and (names := problem.prior_terms):
         terms, like = functools.cache(functools.partial(_log_priors, fit)), np.zeros((1, 1))
         lazy = {name: _lazy(terms, name, lead, like) for name in names}
         groups["log_prior"] = _dataset(lazy, {}, {}, is_sampled=True)

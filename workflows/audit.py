@@ -17,7 +17,6 @@ from bayesaudit.inference.diagnostics.funnel import with_funnel_named
 from bayesaudit.inference.diagnostics.reference import reference_solution
 from bayesaudit.inference.diagnostics.verdicts import distance
 from bayesaudit.inference.methods import methods_for
-from bayesaudit.inference.sampled import PointEstimate
 from bayesaudit.inference.solution import Solution
 from bayesaudit.inference.solve import available_methods, check_method, solve
 from bayesaudit.io.inputs import Data
@@ -213,7 +212,7 @@ def _examine(
 
 
 def _predictive_findings(error: float, solution: Solution, name: str) -> tuple[Finding, ...]:
-    if isinstance(solution.posterior, PointEstimate) or error <= PREDICTIVE_LIMITS[0]:
+    if solution.posterior.is_point or error <= PREDICTIVE_LIMITS[0]:
         return ()
     reason = f"Its log predictive density is typically {error:.2f} nats from that of {name}."
     return (Finding("caution" if error <= PREDICTIVE_LIMITS[1] else "reject", reason),)

@@ -15,7 +15,6 @@ import pandas as pd
 from bayesaudit.errors import InputError, check_count, warn
 from bayesaudit.inference.diagnostics.uniformity import EcdfDifference
 from bayesaudit.inference.methods import methods_for
-from bayesaudit.inference.sampled import PointEstimate
 from bayesaudit.inference.solve import run
 from bayesaudit.io.inputs import Data
 from bayesaudit.models.findings import Verdict
@@ -165,7 +164,7 @@ def _ranks(
         raise InputError("The prior is so wide that simulated data overflow. Narrow it.")
     simulated = problem.with_rows(rows)
     posterior = run(simulated, method, rng, **options).posterior
-    if isinstance(posterior, PointEstimate):
+    if posterior.is_point:
         raise methods_for(problem).no_posterior(method, "ranks")
 
     def quantities(draws: Any) -> Matrix:

@@ -18,7 +18,7 @@ import pandas as pd
 from bayesaudit.errors import InputError, check_fraction, warn
 from bayesaudit.inference.loo.scores import score_training_rows
 from bayesaudit.inference.methods import methods_for
-from bayesaudit.inference.sampled import PointEstimate, SampledPosterior
+from bayesaudit.inference.sampled import SampledPosterior
 from bayesaudit.inference.solution import Evidence, LeaveOneOut, Posterior, Solution
 from bayesaudit.io.inputs import Data
 from bayesaudit.models.findings import VERDICTS, Finding, Verdict, overall_verdict
@@ -162,7 +162,7 @@ class Result:
 
     @functools.cached_property
     def _left_out(self) -> tuple[LeaveOneOut, pd.Index]:
-        if isinstance(self.posterior, PointEstimate):
+        if self.posterior.is_point:
             raise methods_for(self.problem).no_posterior(
                 self.method, "LOO scores (but see ba.cross_validate)"
             )

@@ -11,7 +11,6 @@ import pandas as pd
 from bayesaudit.errors import InputError, quoted
 from bayesaudit.inference.loo.psis import reliable_k, smoothed_rows, smoothed_weights
 from bayesaudit.inference.methods import methods_for
-from bayesaudit.inference.sampled import PointEstimate
 from bayesaudit.inference.solve import solve
 from bayesaudit.models.layout import Draws, count_draws, thinned
 from bayesaudit.models.problem import Model
@@ -94,7 +93,7 @@ def sensitivity(fit: Result) -> Sensitivity:
     if not isinstance(fit, Result):
         raise InputError(f"sensitivity takes a fit from ba.fit, not {type(fit).__name__}.")
     problem = fit.problem
-    if isinstance(fit.posterior, PointEstimate):
+    if fit.posterior.is_point:
         raise methods_for(problem).no_posterior(fit.method, "sensitivity")
     check_posterior(fit, "A study of the prior")
     draws = thinned(held_draws(fit)[0], 4000)

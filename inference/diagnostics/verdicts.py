@@ -10,7 +10,7 @@ from bayesaudit.inference.diagnostics.convergence import sd_errors
 from bayesaudit.inference.diagnostics.funnel import sampled_funnel
 from bayesaudit.inference.diagnostics.tails import tail_findings
 from bayesaudit.inference.methods import methods_for
-from bayesaudit.inference.sampled import PointEstimate, SampledPosterior
+from bayesaudit.inference.sampled import SampledPosterior
 from bayesaudit.inference.solution import Marginals, Posterior, Solution
 from bayesaudit.models.findings import VERDICTS, Finding, Verdict
 from bayesaudit.models.layout import count_draws
@@ -117,7 +117,7 @@ def distance(problem: Problem, solution: Solution, reference: Solution, name: st
     mean_slack, sd_slack = MONTE_CARLO_ALLOWANCE * noise
 
     findings = [_judge_means(problem.layout.labels, errors, mean_slack, name)]
-    if isinstance(solution.posterior, PointEstimate):
+    if solution.posterior.is_point:
         return Distance(float(errors.max()), np.nan, tuple(findings))
     posteriors = solution.posterior, reference.posterior
     findings.append(_judge_sds(problem, posteriors, ratios, sd_slack, name))

@@ -82,10 +82,7 @@ def leave_one_out(
             "Leaving one out needs at least two rows, and this model has one. A time series or a "
             "Gaussian process observed as one vector is one row: compare by the evidence."
         )
-    if isinstance(posterior, SampledPosterior):
-        draws = posterior.draws
-    else:
-        draws = posterior.sample(rng, _DRAWS)
+    draws = posterior.all_draws(rng, _DRAWS)
     n_draws, log_likelihood = count_draws(draws), problem.scorer(draws)
 
     held_out, fitted, k, broken = scores = np.empty((4, len(rows)))

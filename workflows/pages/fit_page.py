@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from bayesaudit.errors import InputError, check_choice, suggestion, within_memory
 from bayesaudit.inference.diagnostics.verdicts import ESS_LIMITS, R_HAT_LIMITS
 from bayesaudit.inference.methods import methods_for
-from bayesaudit.inference.sampled import PointEstimate, SampledPosterior
+from bayesaudit.inference.sampled import SampledPosterior
 from bayesaudit.inference.solution import Posterior
 from bayesaudit.inference.solve import solve
 from bayesaudit.io.inputs import Data
@@ -47,7 +47,7 @@ def fit_figure(
     if parameters is None and (figure := plots.figure(**options)) is not None:
         return figure
     labels = fit.problem.layout.labels
-    is_point = isinstance(fit.posterior, PointEstimate)
+    is_point = fit.posterior.is_point
     if parameters is not None:
         names = [parameters] if isinstance(parameters, str) else list(parameters)
         for name in names or [""]:
@@ -96,7 +96,7 @@ def summary_panel(fit: Result, title: str) -> Panel:
     """The table of a fit's parameters."""
     table = fit.summary().dropna(axis=1, how="all").rename_axis("parameter")
     text = "Each parameter's posterior mean and sd, and the central interval that holds 95% of it."
-    if isinstance(fit.posterior, PointEstimate):
+    if fit.posterior.is_point:
         text = "The estimates are under 'mean'."
         if "sd" in table:
             text += " Their standard errors and 95% confidence intervals follow."
@@ -117,7 +117,7 @@ def family_panels(fit: Result) -> list[Panel]:
 
 def sensitivity_panels(fit: Result, is_wanted: bool | None) -> list[Panel]:
     """What the prior drives, or why that can't be said."""
-    if is_wanted is False or isinstance(fit.posterior, PointEstimate):
+    if is_wanted is False or fit.posterior.is_point:
         return []
     if is_wanted is None and _is_costly_to_study(fit):
         text = (
@@ -152,7 +152,7 @@ def _is_costly_to_study(fit: Result) -> bool:
 def _exact_fit(fit: Result) -> Result | None:
     """The closed form to lay an approximation over, if there is one."""
     methods = methods_for(fit.problem)
-    is_own_point = isinstance(fit.posterior, PointEstimate) and fit.method in methods.solvers()
+    is_own_point = fit.posterior.is_point and fit.method in methods.solvers()
     if fit.method == "exact" or is_own_point or not methods.has_closed_form:
         return None
     try:
@@ -167,7 +167,7 @@ def _density_panels(fit: Result, exact: Result | None) -> list[Panel]:
     if exact is not None:
         posteriors = {"exact": exact.posterior, **posteriors}
         text = "This fit, over the exact posterior in grey."
-    elif isinstance(fit.posterior, PointEstimate):
+    elif fit.posterior.is_point:
         return []
     count, positions = len(fit.problem.layout.labels), marginals.first_positions(fit.problem)
     if exact is None and not isinstance(fit.posterior, SampledPosterior) and has_large_draws(fit):

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from bayesaudit.inference.sampled import PointEstimate, SampledPosterior
+from bayesaudit.inference.sampled import SampledPosterior
 from bayesaudit.inference.solution import Posterior
 from bayesaudit.models.problem import Problem
 from bayesaudit.numerics.arrays import Matrix, Vector
@@ -53,7 +53,7 @@ def _curves(
     problem: Problem, name: str, posterior: Posterior, positions: Sequence[int]
 ) -> list[Marginal]:
     limits = posterior.marginals(_COVERED)
-    if isinstance(posterior, PointEstimate):
+    if posterior.is_point:
         return [Marginal(name, limits.mean[[position]]) for position in positions]
     curves, draws = [], None
     for at, position in enumerate(positions):

@@ -13,7 +13,6 @@ from bayesaudit.errors import quoted
 from bayesaudit.formula.rows import Rows
 from bayesaudit.inference.diagnostics.uniformity import EcdfDifference
 from bayesaudit.inference.loo.psis import reliable_k, smoothed_rows
-from bayesaudit.inference.sampled import PointEstimate
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.problem import Problem
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
@@ -127,7 +126,7 @@ class _Checks:
     def pit(self) -> list[_Check]:
         draws, outputs = self._simulated
         numeric = [each for each in outputs if not each.classes and len(each.rows) >= _MIN_ROWS]
-        if not numeric or isinstance(self.fit.posterior, PointEstimate):
+        if not numeric or self.fit.posterior.is_point:
             return []
         check_posterior(self.fit, _PIT)
         self.fit.problem.check_leave_one_out()

@@ -37,8 +37,8 @@ class Outcome:
     design: Design | None = None
     is_discrete: bool = False
     """Whether it gives probabilities of whole numbers, which may stand for classes."""
-    find_atoms: Callable[[], Mask] | None = None
-    """For a `pm.Model`: which rows it gives a probability, and not a density."""
+    find_atoms: Callable[[], Mask | None] = lambda: None
+    """`Problem.atoms`, which is called only if it is needed."""
 
     @classmethod
     def of(cls, problem: Problem) -> Outcome:
@@ -48,8 +48,7 @@ class Outcome:
             outcome = cls(problem.n_rows, problem.outcome, design.responses, design.classes)
         else:
             outcome = cls.of_dataset(problem.dataset, problem.outcome)
-        if is_pymc_model(problem.model) and problem.dataset is not None:
-            outcome = replace(outcome, find_atoms=problem.atoms)  # type: ignore[attr-defined]
+            outcome = replace(outcome, find_atoms=problem.atoms)
         return outcome.under(problem.model)
 
     @classmethod
@@ -128,12 +127,13 @@ def _response_of(rows: Rows) -> tuple[Array, pd.Index, Vector | None]:
 
 def unlike_measures(outcomes: Mapping[Hashable, Outcome]) -> str | None:
     """Why the models' log scores do not compare, if one gives a probability and one a density."""
-    if len(outcomes) < 2 or not any(each.find_atoms for each in outcomes.values()):
+    found = {name: each.find_atoms() for name, each in outcomes.items() if len(outcomes) > 1}
+    if all(own is None for own in found.values()):
         return None  # `common_scale` keeps classifiers apart from regressions.
     atoms = {
-        name: each.find_atoms()
-        if each.find_atoms
-        else np.full(each.count, bool(each.classes) or each.is_discrete)
+        name: np.full(each.count, bool(each.classes) or each.is_discrete)
+        if (own := found[name]) is None
+        else own
         for name, each in outcomes.items()
     }
     first, *others = atoms

@@ -18,7 +18,6 @@ from bayesaudit.formula.design import Design
 from bayesaudit.formula.rows import Rows
 from bayesaudit.inference.linear.methods import PenalisedMethods
 from bayesaudit.inference.methods import methods_for
-from bayesaudit.inference.sampled import PointEstimate
 from bayesaudit.io.inputs import Data, whole
 from bayesaudit.models.distributions.predictive import NumericPredictive
 from bayesaudit.models.linear.base import GaussianProblem
@@ -159,7 +158,7 @@ class _Output:
                 text += " Other columns are held at typical values, and the points moved to match."
             text += " The band is for rows of the median weight." * (self._weight is not None)
             yield Panel(f"{self.name} against {x}", text, self.band(x))
-        if shown and is_first and not isinstance(self.fit.posterior, PointEstimate):
+        if shown and is_first and not self.fit.posterior.is_point:
             x = (self.expanded or shown)[0]
             text = "Each line is one draw of the mean. Where they fan out, the data say little."
             yield Panel("Draws of the curve", text, self.draws(x))
@@ -174,7 +173,7 @@ class _Output:
         return self._dated(linear_plots.band_figure(self._curves(x), x, self.name), x)
 
     def draws(self, x: str) -> Figure:
-        if isinstance(self.fit.posterior, PointEstimate):
+        if self.fit.posterior.is_point:
             raise methods_for(self.fit.problem).no_posterior(self.fit.method, "draws of the curve")
         return self._dated(linear_plots.draws_figure(self._curves(x), x, self.name), x)
 

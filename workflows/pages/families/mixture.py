@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from bayesaudit.inference.sampled import PointEstimate
 from bayesaudit.models.mixture.problem import MixtureProblem
 from bayesaudit.models.mixture.shape import diagonals
 from bayesaudit.numerics.arrays import Array, Matrix, Positions
@@ -100,7 +99,7 @@ class MixturePlots(FamilyPlots[MixtureProblem], of=MixtureProblem):
     @cached_property
     def draws(self) -> tuple[Matrix, Array, Array]:
         """Weights (S, K), means (S, K, d) and the blocks of the covariances in standard units."""
-        size = 1 if isinstance(self.fit.posterior, PointEstimate) else _DRAWS
+        size = 1 if self.fit.posterior.is_point else _DRAWS
         drawn = self.fit.posterior.sample(rng_for(self.fit, "plot"), size)
         covariances = self.problem.shape.spread(self.problem.units.components(drawn).covariances)
         return drawn["weight"], drawn["mean"], covariances
