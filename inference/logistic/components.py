@@ -94,7 +94,9 @@ def _may_gain(log_posterior: LogPosterior, narrow: Vector, *, roughly: bool = Fa
     # At the narrow mode, the likelihood's gradient balances the narrow prior's.
     of_likelihood = log_posterior.standardised(narrow) @ log_posterior.penalty
     white = whitener @ (of_likelihood + widest.log_prior(narrow)[1])
-    least, most = likelihood.margin_range(white @ whitener)
+    if likelihood.squared_logits(step := white @ whitener) < 0.01:  # needs no pass over the rows
+        return False
+    least, most = likelihood.margin_range(step)
     return bool(white @ white / 2 > _MIN_GAIN or most - least > 0.5)
 
 

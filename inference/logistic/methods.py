@@ -108,7 +108,7 @@ def _maximum_posterior(
         log_posterior, narrow = _in_full(problem)
         mode, basis = highest_mode(log_posterior, narrow, max_iter), log_posterior.likelihood.basis
     elif max_iter != MAX_ITERATIONS:
-        log_posterior = problem.narrow_log_posterior()
+        log_posterior = problem.narrow_log_posterior(problem.coordinates)
         mode, basis = log_posterior.maximise(max_iter=max_iter), log_posterior.likelihood.basis
     values = problem.prior.coefficients(mode.point[None], basis)
     return _solution(PointEstimate(problem, {"coefficients": values}), mode)

@@ -80,7 +80,7 @@ class LogisticRegression(Model):
         bulk = summary if self.prior else without_outliers(design, rows.predictors, summary)
         prior = CoefficientPrior.of(self.prior, design, bulk)
         problem = LogisticProblem(self, design, dataset, dataset.n_dropped, prior, summary)
-        return problem.examined(adapts_prior=self.prior is None)
+        return problem.examined(rows, adapts_prior=self.prior is None)
 
     def restored(self, design: Design, statistics: State, prior: State) -> LogisticProblem:
         is_separable, mixture = statistics.pop("is_separable"), prior.pop("mixture")

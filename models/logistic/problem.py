@@ -51,17 +51,19 @@ class LogisticProblem(ClassifierProblem):
     """Of the predictors."""
     is_separable: bool = False
 
-    def examined(self, *, adapts_prior: bool = False) -> LogisticProblem:
+    def examined(self, rows: Rows, *, adapts_prior: bool = False) -> LogisticProblem:
         """The same problem, knowing its mode and, from that, whether its classes are separable.
 
-        The default prior depends on both, and is completed here if ``adapts_prior``.
+        The default prior depends on both, and is completed here if ``adapts_prior``. The caller
+        hands over the ``rows``, because each reading checks that the user's array is unchanged.
         """
-        prior, log_posterior = self.prior, self.narrow_log_posterior()
+        prior, coordinates = self.prior, Coordinates(self.design, rows, self.summary, self.prior)
+        log_posterior = self.narrow_log_posterior(coordinates)
         mode, basis = log_posterior.maximise(), log_posterior.likelihood.basis
-        direction, its_basis = separating_direction(self.coordinates, log_posterior, mode.point)
+        direction, its_basis = separating_direction(coordinates, log_posterior, mode.point)
         if adapts_prior and direction.any():
             prior = without_separating_tails(
-                self.coordinates,
+                coordinates,
                 prior.coefficients(mode.point[None], basis),
                 prior.coefficients(direction[None], its_basis),
             )
@@ -152,19 +154,19 @@ class LogisticProblem(ClassifierProblem):
         """The training rows and the prior, which make the log posterior."""
         return Coordinates(self.design, self.rows, self.summary, self.prior)
 
-    def narrow_log_posterior(self) -> LogPosterior:
+    def narrow_log_posterior(self, coordinates: Coordinates) -> LogPosterior:
         """That at a width of 1, in the fewest coordinates that hold its mode."""
         given, design = self.model.prior, self.design
         has_matrix = isinstance(given, Normal) and given.arrays[1].ndim
         is_wide = 2 * (self.n_rows + len(design.classes)) < len(design.columns)
         if is_wide and not (self.prior.is_flat or has_matrix or many_levels(design)):
-            return self.coordinates.in_row_space()
-        return self.coordinates.log_posterior()
+            return coordinates.in_row_space()
+        return coordinates.log_posterior()
 
     @functools.cached_property
     def narrow_mode(self) -> tuple[Mode, Matrix]:
         """The mode at a width of 1, and the basis that it stands on."""
-        log_posterior = self.narrow_log_posterior()
+        log_posterior = self.narrow_log_posterior(self.coordinates)
         return log_posterior.maximise(), log_posterior.likelihood.basis
 
     def log_likelihood(self, draws: Draws, rows: Rows) -> Matrix:
@@ -227,7 +229,7 @@ class LogisticProblem(ClassifierProblem):
 
     def with_rows(self, rows: Rows) -> LogisticProblem:
         dataset, summary = Dataset.of(self.design, rows), SufficientStatistics.of(rows.predictors)
-        return dataclasses.replace(self, dataset=dataset, dropped=0, summary=summary).examined()
+        return dataclasses.replace(self, dataset=dataset, dropped=0, summary=summary).examined(rows)
 
     def updated(self, data: Any) -> LogisticProblem:
         batch = extend(self.design, data)
