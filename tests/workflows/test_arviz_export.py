@@ -10,6 +10,7 @@ from scipy import stats
 import bayesaudit as ba
 from bayesaudit.inference.methods import methods_for
 from bayesaudit.workflows import arviz_export
+from bayesaudit.workflows.fitting import problem_of
 from bayesaudit.workflows.results import held_draws
 from bayesaudit.workflows.sensitivity import _power_sensitivity
 from tests.contract.catalogue import CASES
@@ -106,7 +107,7 @@ def test_editing_a_deep_copy_leaves_the_tree_as_it_was(fit, is_pickled):
 @pytest.mark.parametrize("name", CASES)
 def test_arviz_finds_the_sensitivity_to_the_prior_that_we_do(name):
     model, data = CASES[name]()
-    problem = model.on(data)
+    problem = problem_of(model, data)
     if methods_for(problem).posterior_method is None:
         assert "log_prior" not in ba.fit(model, data).to_arviz().children
         return

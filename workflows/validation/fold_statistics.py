@@ -6,6 +6,7 @@ outlier in that fold would leave its rounding error behind.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache, partial, reduce
 from itertools import repeat
 from typing import NamedTuple
@@ -99,8 +100,10 @@ def _cross_products(encoded: EncodedData, cell: Positions) -> tuple[Vector, Arra
 
     @np.errstate(over="ignore", invalid="ignore")
     def product(rows: Rows) -> Matrix:
-        shifted = np.hstack([np.ones((len(rows), 1)), rows.predictors, rows.observed])
-        shifted -= np.append(0, origin)
+        shifted, p = np.empty((len(rows), width)), rows.predictors.shape[1]
+        shifted[:, 0] = 1.0
+        np.subtract(rows.predictors, origin[:p], out=shifted[:, 1 : 1 + p])
+        np.subtract(rows.observed, origin[p:], out=shifted[:, 1 + p :])
         if rows.weights is not None:
             shifted *= np.sqrt(rows.weights[:, None])
         return cross_product(shifted)
@@ -149,6 +152,8 @@ def _by_cell[T](work: Callable[[Rows], T], rows: Rows, cell: Positions) -> Itera
     present = np.flatnonzero(sizes)
     members = np.split(order, sizes[present].cumsum()[:-1])
     is_large = rows.predictors.size > _MIN_THREADED * len(members)
+    # pandas takes longer over a cell's labels than BLAS over its numbers, and holds the GIL.
+    rows = replace(rows, index=order)  # type: ignore[arg-type]
     parts = results_of(lambda own: work(rows.take(own)), members, threads=is_large)
     return zip(present.tolist(), parts, strict=True)
 
