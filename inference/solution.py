@@ -87,6 +87,8 @@ class LeaveOneOut:
     """None where the scores are in closed form. It is 0 in a row that was refitted."""
     refitted_without: Vector | None = None
     """How many rows the refit that scored each row left out; 0 if it was not refitted."""
+    min_observations: int | None = None
+    """Set for leave-future-out scores, each given the earlier rows alone: so many have no score."""
 
 
 class Posterior(ABC):

@@ -83,6 +83,10 @@ class Target(ABC):
         """Where mass is known to lie far from `start`: each centre, and its covariance's root."""
         return []
 
+    def other_starts(self) -> list[Vector]:
+        """Besides `start`, where the user would have the search for modes begin."""
+        return []
+
     def variables(self) -> list[Positions]:
         """The coordinates of each of the model's variables."""
         return [np.arange(len(self.start))]

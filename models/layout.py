@@ -1,17 +1,22 @@
 """The names and shapes of a model's parameters."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from bayesaudit.numerics.arrays import Array, Mask, Matrix
+from bayesaudit.errors import InputError, suggestion
+from bayesaudit.numerics.arrays import Array, Mask, Matrix, Positions, Vector
 from bayesaudit.numerics.blocks import CELLS_IN_CACHE, for_each_block
 
 type Draws = Mapping[str, Array]
 """Values of the parameters by name, each shaped (draws, ...). Chains lie end to end."""
+
+SMALL_FREE, DERIVED_NUMBER, LARGE_FREE, DERIVED_ARRAY = range(4)
+MAX_SMALL_VARIABLE = 10
+"""A longer variable is printed after the short ones, which it would push out of sight."""
 
 
 def wrapped(angles: Array, centres: Array | float) -> Array:
@@ -68,6 +73,47 @@ class Layout:
     def is_derived(self) -> Mask:
         """For each of the `labels`, whether it is a deterministic's."""
         return np.array([each.is_derived for each in self.variables for _ in each.labels], bool)
+
+    @property
+    def owners(self) -> list[str]:
+        """For each of the `labels`, the name of its variable."""
+        return [each.name for each in self.variables for _ in each.labels]
+
+    @property
+    def precedence(self) -> Positions:
+        """For each of the `labels`, its kind of variable. The lowest are shown first."""
+        counts = [len(each.labels) for each in self.variables]
+        sizes = np.repeat(counts, counts)
+        free = np.where(sizes > MAX_SMALL_VARIABLE, LARGE_FREE, SMALL_FREE)
+        return np.where(self.is_derived, np.where(sizes > 1, DERIVED_ARRAY, DERIVED_NUMBER), free)
+
+    def positions(self, names: Sequence[str]) -> Positions:
+        """Those of the labels, or of whole variables, in this order. ``~name`` leaves one out."""
+        places: dict[str, list[int]] = {}
+        for at, pair in enumerate(zip(self.owners, self.labels, strict=True)):
+            for name in set(pair):
+                places.setdefault(name, []).append(at)
+        wanted, unwanted = list[int](), set[int]()
+        for name in names:
+            if name in places:
+                wanted += places[name]
+            elif name.startswith("~") and name[1:] in places:
+                unwanted.update(places[name[1:]])
+            else:
+                raise InputError(f"var_names: the fit has no '{name}'. {suggestion(name, places)}")
+        kept = [at for at in dict.fromkeys(wanted or range(len(self.labels))) if at not in unwanted]
+        if not kept:
+            raise InputError("var_names leaves out every variable. Keep at least one.")
+        return np.array(kept)
+
+    def worst_first(self, badness: Vector) -> Positions:
+        """The labels' positions by falling badness, the free parameters before the derived."""
+        return np.lexsort((-badness, self.is_derived))
+
+    def culprit(self, badness: Vector, grades: Array) -> int:
+        """The worst label; or the worst free one, if it fails by the same grade. Grade 0 passes."""
+        worst, free = np.nanargmax(badness), self.worst_first(badness)[0]
+        return int(free if grades[free] == grades[worst] != 0 else worst)
 
     def flatten(self, draws: Draws, *, unwrap: bool = True) -> Matrix:
         """Shape (draws, labels): one column for each row of `summary()`.

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from bayesaudit.data.dataset import prepare
 from bayesaudit.data.updating import refitted_rows
 from bayesaudit.errors import InputError
 from bayesaudit.io.inputs import Data
+from bayesaudit.models.context import outside_model_block
 from bayesaudit.models.findings import Finding
 from bayesaudit.models.layout import Draws, Layout
 from bayesaudit.models.prior_distribution import PriorDistribution
@@ -62,7 +64,8 @@ class Model(ABC):
         >>> model.observed_RVs
         [body_mass_g]
         """
-        return self.on(data).to_pymc()
+        with outside_model_block():
+            return self.on(data).to_pymc()
 
     def simulate(self, data: Data, *, seed: int | None = None) -> Any:
         """A copy of ``data`` whose response is drawn from the prior predictive distribution.
@@ -107,6 +110,27 @@ class Problem(SamplingDistribution, PriorDistribution):
     @abstractmethod
     def to_pymc(self) -> pm.Model:
         """Its declaration."""
+
+    @property
+    def known_names(self) -> list[str]:
+        """What ``var_names`` and ``initvals`` may name."""
+        return [*(variable.name for variable in self.layout.variables), *self.layout.labels]
+
+    @property
+    def takes_initvals(self) -> bool:
+        """Whether it has `started_at`."""
+        return False
+
+    def started_at(self, starts: Sequence[Mapping[str, Any]]) -> Problem:
+        """The same problem, whose methods begin at these values of its variables."""
+        raise InputError(
+            f"initvals is for a pm.Model. {type(self.model).__name__} finds its own start: leave "
+            "initvals out."
+        )
+
+    def keeping(self, names: Sequence[str]) -> Problem:
+        """The same problem, whose draws hold these variables however large they are."""
+        return self
 
     def findings(self) -> tuple[Finding, ...]:
         """What is doubtful about the data or the prior, whatever the method."""

@@ -32,6 +32,16 @@ class SamplingDistribution(TrainingData):
         """False for a rule that only labels rows, as a discriminant does."""
         return True
 
+    @property
+    def lags(self) -> int:
+        """How many rows start a time series, whose rows depend on earlier ones; else 0."""
+        return 0
+
+    @property
+    def has_dependent_rows(self) -> bool:
+        """If so a row's `log_likelihood` is given other rows, and what `replicate` draws is not."""
+        return False
+
     def check_leave_one_out(self) -> None:
         """Raise `InputError` if a row can't be left out."""
         return

@@ -15,7 +15,7 @@ from bayesaudit.inference.sampled import SampledPosterior
 from bayesaudit.models.layout import Draws, count_draws, thinned
 from bayesaudit.numerics.arrays import Array
 from bayesaudit.numerics.blocks import for_each_block, row_blocks
-from bayesaudit.workflows.results import Result, held_draws, rng_for
+from bayesaudit.workflows.results import Result, held_draws, named_positions, rng_for
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -45,6 +45,9 @@ def data_tree(fit: Result, *, log_likelihood: bool | None, predictive: bool | No
     if isinstance(fit.posterior, SampledPosterior):
         draws = {name: values.copy() for name, values in draws.items()}
     groups, problem = posterior_groups(fit, draws, chains), fit.problem
+    if "var_names" in fit.options:
+        named = dict.fromkeys(np.array(problem.layout.owners)[named_positions(fit)].tolist())
+        groups["posterior"] = groups["posterior"][list(named)]
     lead = (chains, count_draws(draws) // chains)
     if not fit.posterior.is_point and (names := problem.prior_terms):
         terms, like = functools.cache(functools.partial(_log_priors, fit)), np.zeros((1, 1))
@@ -57,7 +60,8 @@ def data_tree(fit: Result, *, log_likelihood: bool | None, predictive: bool | No
     is_small = count_draws(draws) * rows.observed.size <= MAX_CELLS
     # One draw shows the names, shapes and types that the costly groups will have.
     outline = {"observed_data": rows.observed.copy()}
-    if is_small if log_likelihood is None else log_likelihood:
+    # `az.loo` would take a time series' steps for rows that can be left out.
+    if (is_small and not problem.lags) if log_likelihood is None else log_likelihood:
         outline["log_likelihood"] = np.zeros((1, 1, len(rows)))
     if is_small if predictive is None else predictive:
         try:

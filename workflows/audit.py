@@ -31,6 +31,14 @@ from bayesaudit.workflows.family_fits import as_fit
 from bayesaudit.workflows.fitting import AnyModel, problem_of
 from bayesaudit.workflows.pages.audit_page import audit_figure, write_audit
 from bayesaudit.workflows.pages.headlines import audit_brief
+from bayesaudit.workflows.pymc_arguments import (
+    InitVals,
+    RandomSeed,
+    VarNames,
+    like_pm_sample,
+    names_of,
+    prepared,
+)
 from bayesaudit.workflows.results import AuditResult, Result, announced
 
 if TYPE_CHECKING:
@@ -93,12 +101,17 @@ class Audit(AuditResult[Fit]):
         return audit_brief(self).html()
 
 
+@like_pm_sample
 def audit(
-    model: AnyModel,
+    model: AnyModel | None = None,
     data: Data | None = None,
     *,
     methods: Sequence[str] | None = None,
     seed: int | None = None,
+    random_seed: RandomSeed = None,
+    progressbar: bool | None = None,
+    initvals: InitVals = None,
+    var_names: VarNames = None,
     accelerate: bool = True,
 ) -> Audit:
     """Fit a model by several methods, and judge each against the exact answer where one exists.
@@ -108,14 +121,23 @@ def audit(
 
     Parameters
     ----------
-    model : Model or pm.Model
-        A built-in model such as `LinearRegression`, or a PyMC model.
+    model : Model or pm.Model, optional
+        A built-in model such as `LinearRegression`, or a PyMC model. By default, that of the
+        enclosing ``with model:`` block.
     data : Data, optional
         A table, a path, an array or ``(X, y)``. A `pm.Model` holds its own.
     methods : sequence of str, optional
         By default, the approximate methods that suit the model.
     seed : int, optional
         Makes the result repeatable.
+    random_seed : optional
+        PyMC's name for ``seed``. Give only one of the two.
+    progressbar : bool, optional
+        By default, slow work shows one on a terminal.
+    initvals : dict or list of dict, optional
+        For a `pm.Model`: values of its variables at which the search for modes begins.
+    var_names : str or list of str, optional
+        The variables that summaries, pages and exported draws show. The verdict covers all.
     accelerate : bool, default True
         False runs the graph of a `pm.Model` exactly as it was written.
 
@@ -131,14 +153,15 @@ def audit(
     {'advi': 'reject'}
     """
     rng = generator(seed)
-    problem = problem_of(model, data, accelerate=accelerate)
+    problem = prepared(problem_of(model, data, accelerate=accelerate), initvals, var_names)
+    shown = {} if var_names is None else {"var_names": names_of(var_names)}
     chosen = _chosen(problem, methods)
     # Each method has its own stream, so its result does not depend on which others run.
     root = draw_seed(rng)
     rows, fits, failures = {}, {}, {}
     started = time.perf_counter()
     name, solution = reference_solution(problem, rng)
-    reference = as_fit(Result(problem, name, solution, root, time.perf_counter() - started))
+    reference = as_fit(Result(problem, name, solution, root, time.perf_counter() - started, shown))
     probes = methods_for(problem).probes(reference.posterior)
     for method in with_progress(chosen, len(chosen), "Audit"):
         try:
@@ -203,7 +226,7 @@ def _examine(
         findings += (Finding("caution", "The reference is itself in doubt."),)
 
     solution = with_funnel_named(problem, solution.with_findings(*findings), reference.posterior)
-    fit = as_fit(Result(problem, method, solution, draw_seed(rng), seconds))
+    fit = as_fit(Result(problem, method, solution, draw_seed(rng), seconds, reference.options))
     if evidence is not None and not evidence.failure:
         row["log_evidence"] = evidence.value
         if (exact := reference.evidence) is not None and not exact.failure:

@@ -22,10 +22,14 @@ from bayesaudit.workflows.elpd import elpd_data
 from bayesaudit.workflows.fitting import fit_problem
 from bayesaudit.workflows.pages.fit_page import fit_figure, write_fit
 from bayesaudit.workflows.pages.headlines import fit_card
+from bayesaudit.workflows.pymc_arguments import RandomSeed, like_pm_sample
 from bayesaudit.workflows.results import (
+    MAX_PRINTED_ROWS,
     Result,
     announced,
     members_of,
+    named_positions,
+    printed_summary,
     rng_for,
     with_training_rows,
 )
@@ -76,7 +80,8 @@ class Fit(Result):
         """Leave-one-out scores for `az.compare`: in closed form where there is one, else by PSIS.
 
         Rows that PSIS can't score are refitted: ``n_refitted`` counts them, and their ``pareto_k``
-        is NaN. A rejected fit is refused.
+        is NaN. A rejected fit is refused. An observed time series, such as a `pm.AR`, gets
+        leave-future-out scores instead, whose ``kind`` is ``"lfo_cv"``.
 
         Parameters
         ----------
@@ -193,7 +198,10 @@ class Fit(Result):
         """
         return decide_for_fit(self, data, **options)
 
-    def simulate(self, data: Data, *, seed: int | None = None) -> Any:
+    @like_pm_sample
+    def simulate(
+        self, data: Data, *, seed: int | None = None, random_seed: RandomSeed = None
+    ) -> Any:
         """Draw a response for each row from the posterior predictive.
 
         Parameters
@@ -202,6 +210,8 @@ class Fit(Result):
             Rows with the predictors.
         seed : int, optional
             Makes the result repeatable.
+        random_seed : optional
+            PyMC's name for ``seed``. Give only one of the two.
 
         Returns
         -------
@@ -220,7 +230,10 @@ class Fit(Result):
         response = self.problem.replicate(self.posterior.sample(rng, 1), rows, rng)[0]
         return self.problem.design.with_response(data, response)
 
-    def sample(self, draws: int = 4000, *, seed: int | None = None) -> pd.DataFrame:
+    @like_pm_sample
+    def sample(
+        self, draws: int = 4000, *, seed: int | None = None, random_seed: RandomSeed = None
+    ) -> pd.DataFrame:
         """Draw from the posterior. An exact fit's draws are independent.
 
         Parameters
@@ -229,6 +242,8 @@ class Fit(Result):
             How many.
         seed : int, optional
             Makes the result repeatable.
+        random_seed : optional
+            PyMC's name for ``seed``. Give only one of the two.
 
         Returns
         -------
@@ -245,7 +260,7 @@ class Fit(Result):
         check_count("draws", draws)
         layout = self.problem.layout
         values = layout.flatten(self.posterior.sample(generator(seed), draws), unwrap=False)
-        return pd.DataFrame(values, columns=layout.labels)
+        return pd.DataFrame(values, columns=layout.labels).iloc[:, named_positions(self)]
 
     def update(self, data: Data) -> Self:
         """Take in more rows. The result equals fitting all rows so far and these at once.
@@ -415,7 +430,7 @@ class Fit(Result):
             f"Method: {self.method}, on {self.n_rows:,} rows{dropped}",
             f"Verdict: {self.verdict}",
             *(f"  - {reason}" for reason in self.reasons),
-            as_text(self.summary(), most=30),
+            as_text(printed_summary(self), most=MAX_PRINTED_ROWS),
         ]
         if isinstance(self.solution.evidence, Evidence) and self.evidence is not None:
             lines.append(repr(self.evidence))

@@ -23,6 +23,7 @@ from bayesaudit.numerics.seeds import draw_seed, generator
 from bayesaudit.progress import with_progress
 from bayesaudit.reports.tables import as_text
 from bayesaudit.reports.validation_plots import bias_variance_figure
+from bayesaudit.workflows.pymc_arguments import RandomSeed, like_pm_sample
 from bayesaudit.workflows.validation.candidates import BuiltInCandidate, EncodedData
 from bayesaudit.workflows.validation.complete_cases import named
 from bayesaudit.workflows.validation.losses import called_on_rows
@@ -72,6 +73,7 @@ class BiasVariance:
         return f"Least bias² + variance: '{self.best}'\n{as_text(self.table)}"
 
 
+@like_pm_sample
 def bias_variance(
     models: Mapping[Any, Model | BaseEstimator],
     truth: Callable[[Any], ArrayLike] | ArrayLike,
@@ -80,6 +82,8 @@ def bias_variance(
     *,
     datasets: int = 100,
     seed: int | None = None,
+    random_seed: RandomSeed = None,
+    progressbar: bool | None = None,
     method: str = "auto",
 ) -> BiasVariance:
     """Fit models to many data sets y = truth(x) + noise, all at the same ``x``.
@@ -98,6 +102,10 @@ def bias_variance(
         How many to simulate.
     seed : int, optional
         Makes the result repeatable.
+    random_seed : optional
+        PyMC's name for ``seed``. Give only one of the two.
+    progressbar : bool, optional
+        By default, slow work shows one on a terminal.
     method : str, default "auto"
         As in `fit`.
 

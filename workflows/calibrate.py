@@ -25,6 +25,7 @@ from bayesaudit.progress import with_progress
 from bayesaudit.reports.check_plots import rank_ecdfs
 from bayesaudit.reports.page import Panel
 from bayesaudit.workflows.fitting import AnyModel, problem_of
+from bayesaudit.workflows.pymc_arguments import RandomSeed, like_pm_sample, prepared
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -93,13 +94,16 @@ class Calibration:
         return "\n".join([head, *(f"  - {reason}" for reason in self.reasons), table])
 
 
+@like_pm_sample
 def calibrate(
-    model: AnyModel,
+    model: AnyModel | None = None,
     data: Data | None = None,
     *,
     method: str,
     simulations: int = 200,
     seed: int | None = None,
+    random_seed: RandomSeed = None,
+    progressbar: bool | None = None,
     **options: Any,
 ) -> Calibration:
     """Check a method on data sets simulated from the prior, at the predictors of ``data``.
@@ -108,8 +112,9 @@ def calibrate(
 
     Parameters
     ----------
-    model : Model or pm.Model
-        A built-in model such as `LinearRegression`, or a PyMC model.
+    model : Model or pm.Model, optional
+        A built-in model such as `LinearRegression`, or a PyMC model. By default, that of the
+        enclosing ``with model:`` block.
     data : Data, optional
         A default prior is derived from it once and then held fixed; an improper one is refused.
     method : str
@@ -118,6 +123,10 @@ def calibrate(
         At least 20.
     seed : int, optional
         Makes the result repeatable.
+    random_seed : optional
+        PyMC's name for ``seed``. Give only one of the two.
+    progressbar : bool, optional
+        By default, slow work shows one on a terminal.
     **options
         They go to the method.
 
@@ -135,6 +144,7 @@ def calibrate(
     check_count("simulations", simulations, least=20)
     rng = generator(seed)
     problem = problem_of(model, data, accelerate=options.pop("accelerate", True))
+    problem = prepared(problem, options.pop("initvals", None))
     method = methods_for(problem).default_method if method == "auto" else method
     options = _SHORTER_RUNS.get(method, {}) | options
     ranks, refusals = [], []

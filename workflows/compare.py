@@ -19,6 +19,7 @@ from bayesaudit.workflows.comparison import averaging
 from bayesaudit.workflows.comparison.fits import fitted_alike
 from bayesaudit.workflows.comparison.ranking import ModelScores, ranked
 from bayesaudit.workflows.comparison.scores import (
+    LEAVE_FUTURE_OUT,
     announce_doubts,
     cross_validated,
     left_out,
@@ -29,6 +30,7 @@ from bayesaudit.workflows.decide import LossLike
 from bayesaudit.workflows.family_fits import as_fit
 from bayesaudit.workflows.pages.comparison_page import comparison_figure, write_comparison
 from bayesaudit.workflows.pages.headlines import comparison_brief
+from bayesaudit.workflows.pymc_arguments import RandomSeed, like_pm_sample
 from bayesaudit.workflows.results import ComparisonResult
 from bayesaudit.workflows.validation.complete_cases import complete_cases, named
 from bayesaudit.workflows.validation.cross_validator import CrossValidator
@@ -37,7 +39,12 @@ from bayesaudit.workflows.validation.sklearn_adapter import is_estimator
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_CRITERIA = {"loo": "LOO", "evidence": "evidence", "cv": "cross-validation"}
+_CRITERIA = {
+    "loo": "LOO",
+    "evidence": "evidence",
+    "cv": "cross-validation",
+    "lfo": LEAVE_FUTURE_OUT,
+}
 
 
 class Comparison(ComparisonResult[Fit]):
@@ -52,7 +59,7 @@ class Comparison(ComparisonResult[Fit]):
         stacking; ``probability`` is by ``log_evidence``, all models being equally likely
         beforehand.
     by : str
-        What ranked them.
+        What ranked them. It is ``"lfo"``, for leave-future-out, where LOO was asked of time series.
     fits : dict
         Each model's `Fit` on all the shared rows. scikit-learn estimators have no entry.
     notes : tuple of str
@@ -151,12 +158,15 @@ class Comparison(ComparisonResult[Fit]):
         return comparison_brief(self).html()
 
 
+@like_pm_sample
 def compare(
     models: Mapping[Any, Comparable],
     data: Data | None = None,
     *,
     by: str = "loo",
     seed: int | None = None,
+    random_seed: RandomSeed = None,
+    progressbar: bool | None = None,
     method: str = "auto",
     folds: FoldsLike | None = None,
     loss: LossLike = "log",
@@ -177,12 +187,17 @@ def compare(
         What ranks them. The table shows the other figures too, where they exist.
     seed : int, optional
         Makes the result repeatable.
+    random_seed : optional
+        PyMC's name for ``seed``. Give only one of the two.
+    progressbar : bool, optional
+        By default, slow work shows one on a terminal.
     method : str, default "auto"
         For the models that are not fitted yet.
     folds, loss, groups : optional
         For ``by="cv"``, as in `cross_validate`. There are 10 folds by default.
     **options
-        They go to the method.
+        They go to the method. Of ``initvals`` and ``var_names``, as in `fit`, each model takes the
+        names that it has.
 
     Returns
     -------
@@ -195,7 +210,7 @@ def compare(
     >>> ba.compare(models, penguins).best
     'species'
     """
-    check_choice("by", by, _CRITERIA)
+    check_choice("by", by, ("loo", "evidence", "cv"))
     entries, rng = named(models), generator(seed)
     is_plain = folds is None and groups is None and isinstance(loss, str) and loss == "log"
     if by != "cv" and not is_plain:
@@ -223,10 +238,12 @@ def compare(
             "transformed response, so that all are densities of the same column."
         )
     n_rows = next(iter(fits.values())).n_rows if fits else len(next(iter(scores.values())))
+    if criterion.name == LEAVE_FUTURE_OUT and index is not None:
+        index = index[-len(next(iter(scores.values()))) :]
     pointwise = pd.DataFrame(scores, index=index if scores else None)
     return Comparison(
         table,
-        by,
+        "lfo" if (by, criterion.name) == ("loo", LEAVE_FUTURE_OUT) else by,
         {name: as_fit(fit) for name, fit in fits.items()},
         tuple(notes),
         n_rows,

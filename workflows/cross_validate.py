@@ -16,6 +16,7 @@ from bayesaudit.numerics.seeds import generator
 from bayesaudit.reports.validation_plots import fold_figure, validation_figure
 from bayesaudit.workflows.decide import LossLike
 from bayesaudit.workflows.fitting import AnyModel
+from bayesaudit.workflows.pymc_arguments import RandomSeed, like_pm_sample
 from bayesaudit.workflows.results import Result
 from bayesaudit.workflows.validation.complete_cases import complete_cases, named
 from bayesaudit.workflows.validation.cross_validator import CrossValidator, Losses
@@ -117,8 +118,9 @@ class NestedCrossValidation(CrossValidation):
         return validation_figure(self.scores, self.inner_scores, self.mean, self.se, self.loss, log)
 
 
+@like_pm_sample
 def cross_validate(
-    model: Comparable,
+    model: Comparable | None = None,
     data: Data | None = None,
     *,
     folds: FoldsLike = 10,
@@ -126,6 +128,8 @@ def cross_validate(
     groups: str | ArrayLike | None = None,
     method: str = "auto",
     seed: int | None = None,
+    random_seed: RandomSeed = None,
+    progressbar: bool | None = None,
     **options: Any,
 ) -> CrossValidation:
     """Score each row by a fit that has not seen it.
@@ -133,7 +137,7 @@ def cross_validate(
     Parameters
     ----------
     model : Model, pm.Model, Fit or scikit-learn estimator
-        It is fitted again for each split.
+        It is fitted again for each split. By default, that of the enclosing ``with model:`` block.
     data : Data, optional
         A table, a path, an array or ``(X, y)``. A `pm.Model` holds its own.
     folds : int, splitter or list, default 10
@@ -148,8 +152,12 @@ def cross_validate(
         As in `fit`.
     seed : int, optional
         Makes the result repeatable.
+    random_seed : optional
+        PyMC's name for ``seed``. Give only one of the two.
+    progressbar : bool, optional
+        By default, slow work shows one on a terminal.
     **options
-        They go to the method.
+        They go to the method, or as ``initvals`` to a `pm.Model`.
 
     Returns
     -------
@@ -172,6 +180,7 @@ def cross_validate(
     return CrossValidation(*_findings(validator, losses))
 
 
+@like_pm_sample
 def nested_cv(
     models: Mapping[Any, Comparable],
     data: Data | None = None,
@@ -182,6 +191,8 @@ def nested_cv(
     groups: str | ArrayLike | None = None,
     method: str = "auto",
     seed: int | None = None,
+    random_seed: RandomSeed = None,
+    progressbar: bool | None = None,
     **options: Any,
 ) -> NestedCrossValidation:
     """Choose among models on inner folds, and score that choice on outer ones.
@@ -200,6 +211,10 @@ def nested_cv(
         As in `fit`.
     seed : int, optional
         Makes the result repeatable.
+    random_seed : optional
+        PyMC's name for ``seed``. Give only one of the two.
+    progressbar : bool, optional
+        By default, slow work shows one on a terminal.
     **options
         They go to the method.
 

@@ -15,7 +15,7 @@ from bayesaudit.inference.loo.scores import draws_behind
 from bayesaudit.inference.solution import LeaveOneOut, Posterior
 
 if TYPE_CHECKING:
-    from arviz_stats.utils import ELPDDataLOO
+    from arviz_stats.utils import ELPDData, ELPDDataLOO
 
 
 @functools.cache
@@ -70,9 +70,10 @@ def _described(loo: Any, usual: str) -> str:
     )
 
 
-def elpd_data(posterior: Posterior, scores: LeaveOneOut, labels: pd.Index) -> ELPDDataLOO:
+def elpd_data(posterior: Posterior, scores: LeaveOneOut, labels: pd.Index) -> ELPDData:
     """See `Fit.loo`."""
     import xarray as xr
+    from arviz_stats.utils import ELPDDataLFO
 
     pointwise, count = scores.log_density, draws_behind(posterior)
     pareto_k = np.zeros(len(labels)) if scores.pareto_k is None else scores.pareto_k.copy()
@@ -84,17 +85,29 @@ def elpd_data(posterior: Posterior, scores: LeaveOneOut, labels: pd.Index) -> EL
     without = np.zeros(len(labels)) if scores.refitted_without is None else scores.refitted_without
     pareto_k[without > 0] = np.nan
     by_row = xr.DataArray(pointwise.copy(), {"row": labels.to_flat_index().rename(None)}, "row")
+    shared = {
+        "elpd": float(pointwise.sum()),
+        "se": float(np.sqrt(len(pointwise) * pointwise.var())),
+        "p": float((scores.fitted_log_density - pointwise).sum()),
+        "n_samples": count,
+        "n_data_points": len(pointwise),
+        "scale": "log",
+        "warning": bool(is_doubtful.any()),
+        "good_k": reliable_k(count),
+        "elpd_i": by_row,
+        "pareto_k": by_row.copy(deep=False, data=pareto_k),
+    }
+    if scores.min_observations is not None:
+        refits = scores.min_observations + np.flatnonzero(without)[1:]
+        return ELPDDataLFO(
+            **shared,
+            forecast_horizon=1,
+            min_observations=scores.min_observations,
+            refits=refits,
+            n_refits=len(refits),
+        )
     return _record_class()(
-        elpd=float(pointwise.sum()),
-        se=float(np.sqrt(len(pointwise) * pointwise.var())),
-        p=float((scores.fitted_log_density - pointwise).sum()),
-        n_samples=count,
-        n_data_points=len(pointwise),
-        scale="log",
-        warning=bool(is_doubtful.any()),
-        good_k=reliable_k(count),
-        elpd_i=by_row,
-        pareto_k=by_row.copy(deep=False, data=pareto_k),
+        **shared,
         is_exact=scores.pareto_k is None,
         n_refitted=int(np.count_nonzero(without)),
         most_left_out=int(without.max()),

@@ -15,6 +15,7 @@ from bayesaudit.workflows.family_fits import (
     as_fit,
 )
 from bayesaudit.workflows.fitting import AnyModel, fit_problem, problem_of
+from bayesaudit.workflows.pymc_arguments import InitVals, RandomSeed, VarNames, like_pm_sample
 from bayesaudit.workflows.results import announced
 
 if TYPE_CHECKING:
@@ -51,7 +52,12 @@ def fit(
 ) -> ClassifierFit: ...
 @overload
 def fit(
-    model: pm.Model, data: None = ..., *, method: str = ..., seed: int | None = ..., **options: Any
+    model: pm.Model | None = ...,
+    data: None = ...,
+    *,
+    method: str = ...,
+    seed: int | None = ...,
+    **options: Any,
 ) -> PyMCFit: ...
 @overload
 def fit(
@@ -62,20 +68,26 @@ def fit(
     seed: int | None = ...,
     **options: Any,
 ) -> Fit: ...
+@like_pm_sample
 def fit(
-    model: AnyModel,
+    model: AnyModel | None = None,
     data: Data | None = None,
     *,
     method: str = "auto",
     seed: int | None = None,
+    random_seed: RandomSeed = None,
+    progressbar: bool | None = None,
+    initvals: InitVals = None,
+    var_names: VarNames = None,
     **options: Any,
 ) -> Fit:
     """Fit a model and judge the result. Anything but the verdict ``trust`` also warns.
 
     Parameters
     ----------
-    model : Model or pm.Model
-        A built-in model such as `LinearRegression`, or a PyMC model.
+    model : Model or pm.Model, optional
+        A built-in model such as `LinearRegression`, or a PyMC model. By default, that of the
+        enclosing ``with model:`` block.
     data : Data, optional
         A table, a path, an array or ``(X, y)``. A `pm.Model` holds its own.
     method : str, default "auto"
@@ -83,6 +95,14 @@ def fit(
         ``auto`` is exact wherever the model allows it.
     seed : int, optional
         Makes the result repeatable.
+    random_seed : optional
+        PyMC's name for ``seed``. Give only one of the two.
+    progressbar : bool, optional
+        By default, slow work shows one on a terminal.
+    initvals : dict or list of dict, optional
+        For a `pm.Model`: values of its variables at which the search for modes begins.
+    var_names : str or list of str, optional
+        The variables that summaries, pages and exported draws show. The verdict covers all.
     **options
         They go to the method, such as ``draws`` for ``nuts``. For a `pm.Model`,
         ``accelerate=False`` runs the graph exactly as it was written.
@@ -101,4 +121,4 @@ def fit(
     """
     rng = generator(seed)
     problem = problem_of(model, data, accelerate=options.pop("accelerate", True))
-    return announced(as_fit(fit_problem(problem, method, rng, **options)))
+    return announced(as_fit(fit_problem(problem, method, rng, initvals, var_names, **options)))

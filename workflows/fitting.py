@@ -12,6 +12,7 @@ from bayesaudit.inference.solve import judged_alone, solve
 from bayesaudit.io.inputs import Data
 from bayesaudit.models.problem import Model, Problem
 from bayesaudit.numerics.seeds import draw_seed
+from bayesaudit.workflows.pymc_arguments import InitVals, VarNames, names_of, prepared
 from bayesaudit.workflows.results import Result
 
 if TYPE_CHECKING:
@@ -23,18 +24,29 @@ type AnyModel = Model | pm.Model
 
 @within_memory()
 def fit_problem(
-    problem: Problem, method: str, rng: np.random.Generator, /, **options: Any
+    problem: Problem,
+    method: str,
+    rng: np.random.Generator,
+    /,
+    initvals: InitVals = None,
+    var_names: VarNames = None,
+    **options: Any,
 ) -> Result:
     """Solve and judge a problem, without warning."""
     started = time.perf_counter()
+    problem = prepared(problem, initvals, var_names)
     method, solution = solve(problem, method, rng, **options)
     solution = judged_alone(problem, method, solution, rng)
+    if var_names is not None:
+        options["var_names"] = names_of(var_names)
     return Result(problem, method, solution, draw_seed(rng), time.perf_counter() - started, options)
 
 
 @within_memory()
-def problem_of(model: AnyModel, data: Data | None, *, accelerate: bool = True) -> Problem:
+def problem_of(model: AnyModel | None, data: Data | None, *, accelerate: bool = True) -> Problem:
     """Bind whatever a ``model`` argument takes to its data."""
+    if model is None:
+        raise InputError("No model was given. Pass one, or call this inside `with model:`.")
     if isinstance(model, Model):
         if data is None:
             raise InputError(f"{type(model).__name__} needs data: a DataFrame, a path or arrays.")

@@ -20,6 +20,7 @@ from bayesaudit.models.pymc.problem import PyMCProblem
 from bayesaudit.numerics.arrays import Array
 from bayesaudit.numerics.seeds import draw_seed, generator
 from bayesaudit.workflows.family_fits import PyMCFit
+from bayesaudit.workflows.pymc_arguments import RandomSeed, like_pm_sample
 from bayesaudit.workflows.results import announced
 
 _NOT_STATIONARY = Finding(
@@ -29,7 +30,15 @@ _NOT_STATIONARY = Finding(
 )
 
 
-def from_pymc(pm_model: pm.Model, idata: xr.DataTree, *, seed: int | None = 0) -> PyMCFit:
+@like_pm_sample
+def from_pymc(
+    pm_model: pm.Model,
+    idata: xr.DataTree,
+    *,
+    seed: int | None = 0,
+    random_seed: RandomSeed = None,
+    progressbar: bool | None = None,
+) -> PyMCFit:
     """Wrap the result of `pm.sample` or `pm.sample_smc` as a fit. Neither argument is modified.
 
     The draws are judged by their diagnostics, and checked against the model's log density and its
@@ -44,6 +53,10 @@ def from_pymc(pm_model: pm.Model, idata: xr.DataTree, *, seed: int | None = 0) -
         Divergences are read from ``sample_stats``, if that is there.
     seed : int or None, default 0
         Fixes the search for modes, and the proposals of the evidence estimate.
+    random_seed : optional
+        PyMC's name for ``seed``. Give only one of the two.
+    progressbar : bool, optional
+        By default, slow work shows one on a terminal.
 
     Returns
     -------

@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 
 from bayesaudit.errors import InputError, check_fraction, warn
+from bayesaudit.inference.loo.future import leave_future_out
 from bayesaudit.inference.loo.scores import score_training_rows
 from bayesaudit.inference.methods import methods_for
 from bayesaudit.inference.sampled import SampledPosterior
@@ -25,7 +26,11 @@ from bayesaudit.models.findings import VERDICTS, Finding, Verdict, overall_verdi
 from bayesaudit.models.layout import Draws, count_draws
 from bayesaudit.models.passes import training_blocks
 from bayesaudit.models.problem import Problem
+from bayesaudit.numerics.arrays import Positions
+from bayesaudit.workflows.pymc_arguments import VarNames, names_of
 from bayesaudit.workflows.storage.fingerprint import check_same_rows
+
+MAX_PRINTED_ROWS = 30
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -85,13 +90,16 @@ class Result:
         """The reasons that count against it."""
         return [finding.reason for finding in self.findings if finding.verdict != "trust"]
 
-    def summary(self, interval: float = 0.95) -> pd.DataFrame:
+    def summary(self, interval: float = 0.95, *, var_names: VarNames = None) -> pd.DataFrame:
         """Summarise each parameter.
 
         Parameters
         ----------
         interval : float, default 0.95
             The probability within the central interval.
+        var_names : str or list of str, optional
+            The variables or rows to show, in this order; ``"~name"`` leaves one out. By default,
+            those that `fit` was given, or else all.
 
         Returns
         -------
@@ -111,7 +119,9 @@ class Result:
         if diagnostics := self.posterior.diagnostics:
             columns |= diagnostics.columns()
         table = np.column_stack(list(columns.values()))
-        return pd.DataFrame(table, index=self.problem.layout.labels, columns=list(columns))
+        whole = pd.DataFrame(table, index=self.problem.layout.labels, columns=list(columns))
+        is_whole = var_names is None and "var_names" not in self.options
+        return whole if is_whole else whole.iloc[named_positions(self, var_names)]
 
     def log_evidence(self) -> Evidence:
         """The log marginal likelihood.
@@ -167,7 +177,11 @@ class Result:
                 self.method, "LOO scores (but see ba.cross_validate)"
             )
         check_posterior(self, "LOO")
-        return score_training_rows(self.problem, self.posterior, rng_for(self, "loo"))
+        problem, rng = self.problem, rng_for(self, "loo")
+        if not problem.lags:
+            return score_training_rows(problem, self.posterior, rng)
+        scores = leave_future_out(problem, self.posterior, rng)
+        return scores, problem.rows.index[scores.min_observations :]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -211,6 +225,21 @@ class ComparisonResult[R: Result]:
 def rng_for(result: Result, purpose: str) -> np.random.Generator:
     """Random numbers that are the same on every call with this result and purpose."""
     return np.random.default_rng([result.seed, *purpose.encode()])
+
+
+def named_positions(fit: Result, var_names: VarNames = None) -> Positions:
+    """Those in the layout of ``var_names``, which by default are the fit's own."""
+    layout = fit.problem.layout
+    names = names_of(fit.options.get("var_names") if var_names is None else var_names)
+    return layout.positions(names) if names else np.arange(len(layout.labels))
+
+
+def printed_summary(fit: Result, interval: float = 0.95) -> pd.DataFrame:
+    """The summary as people see it. A long one leads with its scales and other short variables."""
+    table = fit.summary(interval)
+    if len(table) <= MAX_PRINTED_ROWS:
+        return table
+    return table.iloc[fit.problem.layout.precedence[named_positions(fit)].argsort(kind="stable")]
 
 
 def announced[R: Result](result: R) -> R:

@@ -14,7 +14,7 @@ from bayesaudit.inference.methods import methods_for
 from bayesaudit.inference.solve import solve
 from bayesaudit.models.layout import Draws, count_draws, thinned
 from bayesaudit.models.problem import Model
-from bayesaudit.numerics.arrays import Matrix, Vector
+from bayesaudit.numerics.arrays import Matrix, Positions, Vector
 from bayesaudit.numerics.logspace import log_sum_exp
 from bayesaudit.reports.check_plots import sensitivity_figure, width_figure
 from bayesaudit.reports.page import Panel
@@ -50,6 +50,8 @@ class Sensitivity:
     table: pd.DataFrame
     evidence: pd.DataFrame
     advice: list[str]
+    _order: Positions
+    """The table's rows, the most sensitive free parameters first."""
 
     def plot(self) -> Figure:
         """Each parameter's sensitivity to the prior against that to the likelihood."""
@@ -57,7 +59,7 @@ class Sensitivity:
 
     def panels(self) -> list[Panel]:
         """Its part of a report."""
-        table = self.table.sort_values("prior", ascending=False).rename_axis("parameter")
+        table = self.table.iloc[self._order].rename_axis("parameter")
         panels = [Panel("What the prior drives", self.advice[0], table=table)]
         if len(changes := self.evidence["change"].dropna()) > 1:
             alt = "The change in log evidence against the prior's width"
@@ -108,10 +110,11 @@ def sensitivity(fit: Result) -> Sensitivity:
     }
     table = pd.DataFrame(columns, index=problem.layout.labels)
     evidence = _by_width(fit, draws)
-    advice = _advice(table)
+    order = problem.layout.worst_first(prior)
+    advice = _advice(table["diagnosis"].iloc[order])
     if (prior >= THRESHOLD).any():  # separable classes or collinear columns may be the cause
         advice = " ".join([*(finding.reason for finding in problem.findings()), advice])
-    return Sensitivity(table, evidence, [advice, *_evidence_advice(evidence["change"])])
+    return Sensitivity(table, evidence, [advice, *_evidence_advice(evidence["change"])], order)
 
 
 def _power_sensitivity(values: Matrix, log_density: Vector) -> Vector:
@@ -153,7 +156,8 @@ def _change(fit: Result, width: float, draws: Draws) -> float:
     if not isinstance(problem.model, Model):  # a widened pm.Model can't be fitted
         return np.nan
     # Only the evidence is wanted of the refit, and two chains settle that.
-    options = {"chains": 2, **fit.options} if fit.method == "nuts" else fit.options
+    options = {"chains": 2} if fit.method == "nuts" else {}
+    options |= {name: value for name, value in fit.options.items() if name != "var_names"}
     refit = Result(widened, *solve(widened, fit.method, rng, **options))
     return _log_evidence(refit) - _log_evidence(fit)
 
@@ -163,8 +167,7 @@ def _log_evidence(fit: Result) -> float:
     return np.nan if evidence is None or evidence.failure else evidence.value
 
 
-def _advice(table: pd.DataFrame) -> str:
-    ordered = table.sort_values("prior", ascending=False)["diagnosis"]
+def _advice(ordered: pd.Series) -> str:
     sentences = []
     if len(names := ordered.index[ordered == _CONFLICT]):
         sentences.append(

@@ -56,6 +56,9 @@ class SystemTarget(GraphTarget):
         points = super().prior_points(rng, size)
         return None if points is None else points[:, self._system.free]
 
+    def other_starts(self) -> list[Vector]:
+        return [start[self._system.free] for start in super().other_starts()]
+
     @property
     def _sampled(self) -> list[Tensor]:
         return self._system.remaining

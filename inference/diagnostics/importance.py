@@ -14,7 +14,9 @@ from bayesaudit.inference.approximation.gaussian import Gaussian
 from bayesaudit.inference.diagnostics.verdicts import (
     ESS_LIMITS,
     MONTE_CARLO_ALLOWANCE,
+    mean_culprit,
     mean_verdict,
+    sd_culprit,
     sd_verdict,
 )
 from bayesaudit.inference.loo.psis import reliable_k, smoothed_weights
@@ -188,15 +190,16 @@ def _gaps(
     if np.isnan(errors + log_ratios).any():
         label = labels[np.isnan(errors + log_ratios).argmax()]
         return (Finding("reject", f"By {source}, '{label}' has no usable moments. {_REMEDY}"),)
-    far, odd = errors.argmax(), np.abs(log_ratios).argmax()
-    forgiven = np.sign(log_ratios[odd]) * max(abs(log_ratios[odd]) - slack, 0.0)
+    forgiven = np.exp(np.sign(log_ratios) * np.maximum(np.abs(log_ratios) - slack, 0.0))
+    far = mean_culprit(problem.layout, errors - slack)
+    odd = sd_culprit(problem.layout, np.abs(log_ratios), forgiven)
     findings = (
         Finding(
             mean_verdict(errors[far] - slack),
             f"By {source}, the mean of '{labels[far]}' is {errors[far]:.2g} sd off. {_REMEDY}",
         ),
         Finding(
-            sd_verdict(np.exp(forgiven)),
+            sd_verdict(forgiven[odd]),
             f"By {source}, the sd of '{labels[odd]}' is {np.exp(log_ratios[odd]):.2g} times what "
             f"it should be. {_REMEDY}",
         ),

@@ -13,7 +13,7 @@ from bayesaudit.inference.methods import methods_for
 from bayesaudit.inference.sampled import SampledPosterior
 from bayesaudit.inference.solution import Marginals, Posterior, Solution
 from bayesaudit.models.findings import VERDICTS, Finding, Verdict
-from bayesaudit.models.layout import count_draws
+from bayesaudit.models.layout import Layout, count_draws
 from bayesaudit.models.problem import Problem
 from bayesaudit.numerics.arrays import Array, Vector
 
@@ -49,7 +49,8 @@ def chain_findings(problem: Problem, solution: Solution) -> tuple[Finding, ...]:
         np.nan_to_num(diagnostics.r_hat),
         np.fmin(diagnostics.ess_bulk, diagnostics.ess_tail),
     )
-    slowest, scarcest = r_hats.argmax(), np.nanargmin(sizes)
+    slowest = problem.layout.culprit(r_hats, np.digitize(r_hats, R_HAT_LIMITS, right=True))
+    scarcest = problem.layout.culprit(-sizes, np.digitize(sizes, ESS_LIMITS))
     r_hat, ess = r_hats[slowest], sizes[scarcest]
     if r_hat > R_HAT_LIMITS[0]:
         reason = (
@@ -116,7 +117,7 @@ def distance(problem: Problem, solution: Solution, reference: Solution, name: st
     noise = np.hypot(*(_monte_carlo_errors(each, by_interval) for each in (solution, reference)))
     mean_slack, sd_slack = MONTE_CARLO_ALLOWANCE * noise
 
-    findings = [_judge_means(problem.layout.labels, errors, mean_slack, name)]
+    findings = [_judge_means(problem.layout, errors, mean_slack, name)]
     if solution.posterior.is_point:
         return Distance(float(errors.max()), np.nan, tuple(findings))
     posteriors = solution.posterior, reference.posterior
@@ -138,6 +139,18 @@ def sd_verdict(ratio: float) -> Verdict:
     if SD_TRUSTED[0] <= ratio <= SD_TRUSTED[1]:
         return "trust"
     return "caution" if SD_REJECTED[0] <= ratio <= SD_REJECTED[1] else "reject"
+
+
+def mean_culprit(layout: Layout, errors: Vector) -> int:
+    """The parameter to name for these errors of the means."""
+    errors = np.where(np.isnan(errors), np.inf, errors)
+    return layout.culprit(errors, np.digitize(errors, MEAN_LIMITS, right=True))
+
+
+def sd_culprit(layout: Layout, badness: Vector, ratios: Vector) -> int:
+    """The parameter to name for these ratios of sds."""
+    passes = [(low <= ratios) & (ratios <= high) for low, high in (SD_TRUSTED, SD_REJECTED)]
+    return layout.culprit(np.where(np.isnan(badness), np.inf, badness), 2 - np.sum(passes, axis=0))
 
 
 def _moments(marginals: Marginals, by_interval: Array) -> tuple[Vector, Vector]:
@@ -171,8 +184,8 @@ def _monte_carlo_errors(solution: Solution, by_interval: Array) -> Array:
     return np.minimum(errors, 0.05)
 
 
-def _judge_means(labels: list[str], errors: Vector, slack: Vector, name: str) -> Finding:
-    worst = int(np.argmax(errors - slack))
+def _judge_means(layout: Layout, errors: Vector, slack: Vector, name: str) -> Finding:
+    labels, worst = layout.labels, mean_culprit(layout, errors - slack)
     verdict = mean_verdict(errors[worst] - slack[worst])
     if verdict == "trust":
         return Finding(verdict, f"Every mean is within {errors.max():.2f} sd of {name}.")
@@ -192,7 +205,7 @@ def _judge_sds(
         logs = np.log(ratios)
     forgiven = np.exp(np.sign(logs) * np.maximum(np.abs(logs) - slack, 0))
     too_small, too_large = SD_TRUSTED[0] / np.maximum(forgiven, 1e-300), forgiven / SD_TRUSTED[1]
-    worst = int(np.argmax(np.maximum(too_small, too_large)))
+    worst = sd_culprit(problem.layout, np.maximum(too_small, too_large), forgiven)
     verdict = max(sd_verdict(forgiven.min()), sd_verdict(forgiven.max()), key=VERDICTS.index)
     if verdict == "trust":
         return Finding(verdict, f"Every sd is within {np.abs(ratios - 1).max():.1%} of {name}.")

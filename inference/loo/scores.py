@@ -30,7 +30,7 @@ MAX_UNRELIABLE_ROWS = 4
 """With k̂ under 1, so few rows are not likely to move the total by what a comparison can tell."""
 MAX_SCORE_ERROR = 0.3
 """Beyond this a dozen draws carry a refitted row's score, and its error can't be estimated."""
-_PRECISE = 0.1
+PRECISE_SCORE = 0.1
 """A score with a larger error is worth two evidences. A bridge is cheap, and is tried at half."""
 _INTEGRATED_CELLS = 1 << 22
 """Draws × rows at a time. Each block repeats the work on the draws, so blocks are large."""
@@ -79,8 +79,8 @@ def leave_one_out(
         return exact
     if len(rows) < 2 and not isinstance(rows, Block):
         raise InputError(
-            "Leaving one out needs at least two rows, and this model has one. A time series or a "
-            "Gaussian process observed as one vector is one row: compare by the evidence."
+            "Leaving one out needs at least two rows, and this model has one. A multivariate "
+            "observation of this kind can't be taken apart: compare by the evidence."
         )
     draws = posterior.all_draws(rng, _DRAWS)
     n_draws, log_likelihood = count_draws(draws), problem.scorer(draws)
@@ -159,13 +159,13 @@ def refitted_scores(
             continue
         others, held = fitted[1].posterior, rows.take(left_out)
         scores, errors = others.log_density(held), _sampling_errors(others, held)
-        if len(fold) == 1 and errors[0] > _PRECISE / 2:
+        if len(fold) == 1 and errors[0] > PRECISE_SCORE / 2:
             scores[0], errors[0] = _bridged(others, whole, held, (scores[0], errors[0]))
             # The density is also the ratio of two evidences, which need no draws in common.
-            if errors[0] > _PRECISE and np.isfinite(
+            if errors[0] > PRECISE_SCORE and np.isfinite(
                 ratio := whole_evidence() - _log_evidence(*fitted)
             ):
-                scores[0], errors[0] = ratio, _PRECISE
+                scores[0], errors[0] = ratio, PRECISE_SCORE
         is_reliable = errors <= MAX_SCORE_ERROR
         found[0, fold[is_reliable]], found[1, fold] = scores[is_reliable], len(fold)
         if len(fold) > 1:
@@ -217,7 +217,7 @@ def _log_evidence(problem: Problem, solution: Solution) -> float:
         return np.nan
     if isinstance(found, str) or set(problem.evidence_outcome) != set(problem.outcome):
         return np.nan
-    return np.nan if found.failure or found.is_bound or found.se > _PRECISE else found.value
+    return np.nan if found.failure or found.is_bound or found.se > PRECISE_SCORE else found.value
 
 
 def most_refits(n_rows: int) -> int:

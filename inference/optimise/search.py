@@ -115,6 +115,7 @@ class _Search:
     def _starts(self, major: tuple[Mode, ...], count: int, round_: int) -> Matrix:
         cloud, rng = self.cloud, self.rng
         starts = [cloud.any(rng, count), cloud.leaders(count * (round_ < 2))]
+        starts += [start[None] for start in self.target.other_starts() if not round_]
         fresh = [mode for mode in major if mode not in self.expanded]
         self.expanded += fresh
         # Lines through a light mode may cross a heavy one that those through the best miss, as

@@ -62,6 +62,9 @@ class GraphTarget(Target):
     def may_hide_modes(self) -> bool:  # type: ignore[override]
         return not is_log_concave(self._problem.graphs)
 
+    def other_starts(self) -> list[Vector]:
+        return list(self._problem.other_starts)
+
     def variables(self) -> list[Positions]:
         return [block.positions.ravel() for block in self._blocks]
 

@@ -178,7 +178,7 @@ class DiscreteNetwork:
 
         observed = self._positions(given)
         coords = {f"{name}_state": table.states for name, table in self.tables.items()}
-        with pm.Model(coords=coords) as model:
+        with pm.Model(coords=coords, model=None) as model:
             for name, table in self.tables.items():
                 row = pt.constant(table.probabilities)[tuple(model[one] for one in table.parents)]
                 pm.Categorical(name, p=row, observed=observed.get(name))

@@ -17,6 +17,7 @@ from bayesaudit.data.updating import joined
 from bayesaudit.errors import InputError
 from bayesaudit.formula.design import Design
 from bayesaudit.formula.rows import Request, Rows
+from bayesaudit.models.context import outside_model_block
 from bayesaudit.models.distributions.predictive import Simulated
 from bayesaudit.models.layout import Draws, Layout, count_draws
 from bayesaudit.models.problem import Model, Problem
@@ -98,6 +99,7 @@ class DeclaredProblem(Problem):
         typical = self.training.origin[None, : len(self.design.columns)]
         return self._declared_on(Rows(typical, None, pd.RangeIndex(1)))
 
+    @outside_model_block()
     def _declared_on(self, rows: Rows) -> PyMCProblem:
         if rows.response is None:
             rows = replace(rows, response=np.zeros((len(rows), len(self.design.responses))))

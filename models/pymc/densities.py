@@ -229,7 +229,7 @@ def atoms(graphs: Graphs, data: Sequence[Array], observed: Sequence[Array]) -> M
         is_whole = bool((values % 1 == 0).all())
         if not rv.dtype.startswith("float") or (is_whole and _treats_as_counts(term, value)):
             return np.ones(shape, dtype=bool)
-        if shape != values.shape:
+        if shape != values.shape or at in graphs.vectors or rv in graphs.time_series:
             return np.zeros(shape, dtype=bool)
         batch, position = _in_own_value(graphs, value, term)
         given = [*parameters, *fixed]

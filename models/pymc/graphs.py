@@ -1,5 +1,6 @@
 """The graphs of a `pm.Model`, with its data as inputs. Built once for each model, never in it."""
 
+import copy
 import math
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
@@ -30,6 +31,7 @@ from bayesaudit.errors import InputError, quoted
 from bayesaudit.models.pymc.distributions import IMPROPER, drawn, families, missing_constant
 from bayesaudit.models.pymc.evaluation import Batch, Evaluator
 from bayesaudit.models.pymc.program import Program
+from bayesaudit.models.pymc.series import CorrelatedVector, by_step
 from bayesaudit.models.pymc.tensors import Tensor, depends_on, piece, plain, quietly
 from bayesaudit.models.pymc.transforms import is_circular, log_window, transform_of
 from bayesaudit.numerics.arrays import Array, Vector
@@ -90,14 +92,8 @@ class Graphs:
         self.transforms = {rv: transform_of(model, rv) for rv in self.free}
         self.errors: list[Exception] = []
         """What a Python operation raised inside compiled code, until `reraise` passes it on."""
-        initial = make_initial_point_expression(
-            free_rvs=self.free,
-            rvs_to_transforms=self.transforms,
-            initval_strategies=model.rvs_to_initial_values,
-            return_transformed=True,
-        )
-        self._initial_point = Batch([], [], initial)
-        self._has_initval = [model.rvs_to_initial_values[rv] is not None for rv in self.free]
+        self._initvals = dict(model.rvs_to_initial_values)
+        self._initial_point = self._initial_values(self._initvals)
 
         shared = _shared_variables(model)
         self._shared = [variable for variable in shared if _is_data(variable)]
@@ -150,6 +146,10 @@ class Graphs:
         ]
         self.terms = self.log_priors + self.log_likelihoods
         """The log density of each of the `variables`."""
+        self.time_series: list[Tensor] = []
+        self.vectors: dict[int, CorrelatedVector] = {}
+        """By position among the observed. Each entry's term is an equal share of the whole."""
+        self._split_series(fixed)
         self.declared_potentials = {potential.name: potential for potential in model.potentials}
         self.potentials = self._named(model.potentials)
         self.samplers: dict[Tensor, Batch] = {}
@@ -160,7 +160,7 @@ class Graphs:
         }
         self.shapes = self._shapes(fixed)
         """Of the free variables, and then of the deterministics small enough to keep in draws."""
-        # A multivariate observation is one row: its log density has fewer axes than its value.
+        # Any other multivariate observation is one row: its term has fewer axes than its value.
         self.masks = [
             _input("bool", y.type.shape[: term.ndim])
             for y, term in zip(self.observations, self.log_likelihoods, strict=True)
@@ -177,16 +177,27 @@ class Graphs:
         if self.errors:
             raise self.errors.pop()
 
-    def start(self) -> Vector:
+    def start(self, initvals: Mapping[Tensor, Any] | None = None) -> Vector:
         """PyMC's initial point. It ties the entries of an ordered vector: those are set apart."""
-        values = self._initial_point.once([], [])
+        given = {**self._initvals, **(initvals or {})}
+        values = (self._initial_values(given) if initvals else self._initial_point).once([], [])
         return np.concatenate(
             [
-                np.ravel(value if given else np.where(np.isinf(value), 0.0, value))
-                for value, given in zip(values, self._has_initval, strict=True)
+                np.ravel(np.where(np.isinf(value), 0.0, value) if given[rv] is None else value)
+                for rv, value in zip(self.free, values, strict=True)
             ],
             dtype=np.float64,
         )
+
+    def keeping(self, names: Sequence[str], fixed: Sequence[Array]) -> "Graphs":
+        """These graphs, with those of the names that are deterministics among the `shapes`."""
+        if self.deterministics.keys() & names <= self.shapes.keys():
+            return self
+        other = copy.copy(self)
+        for cached in ("derived", "marginalised"):
+            vars(other).pop(cached, None)
+        other.shapes = self._shapes(fixed, names)
+        return other
 
     def detached(self, graphs: Sequence[Tensor]) -> list[Tensor]:
         """The graphs with `data` or constants in place of the model's shared variables."""
@@ -230,12 +241,26 @@ class Graphs:
 
     @cached_property
     def pointwise(self) -> Program:
-        """Every row's log likelihood at `parameters` laid end to end."""
+        """Every row's log likelihood at `parameters` laid end to end, given `fixed` and `masks`."""
         shapes = [parameter.type.shape for parameter in self.parameters]
         flat = _input("float64", (sum(map(math.prod, shapes)),))
-        joined = pt.concatenate([term.ravel() for term in self.log_likelihoods])
+        terms = list(self.log_likelihoods)
+        for at, vector in self.vectors.items():
+            terms[at] = vector.conditionals(self.masks[at])
+        joined = pt.concatenate([term.ravel() for term in terms])
         pieces = dict(zip(self.parameters, self._pieces(flat, shapes), strict=True))
-        return Program(flat, self.fixed, clone_replace(joined, pieces), errors=self.errors)
+        inputs = [*self.fixed, *self.masks]
+        return Program(flat, inputs, clone_replace(joined, pieces), errors=self.errors)
+
+    @cached_property
+    def marginalised(self) -> "Graphs":
+        """For when some entries of the `vectors` don't count. PyMC's own density needs them all."""
+        other = copy.copy(self)
+        vars(other).pop("density", None)
+        other.log_likelihoods, other.marginalised = list(self.log_likelihoods), other
+        for at, vector in self.vectors.items():
+            other.log_likelihoods[at] = vector.marginal(self.masks[at])
+        return other
 
     @cached_property
     def derived(self) -> Batch:
@@ -268,6 +293,15 @@ class Graphs:
         """The outputs as a function of draws of `parameters`, and then of `fixed`."""
         return Batch(self.parameters, self.fixed, outputs)
 
+    def _initial_values(self, initvals: dict[Tensor, Any]) -> Batch:
+        values = make_initial_point_expression(
+            free_rvs=self.free,
+            rvs_to_transforms=self.transforms,
+            initval_strategies=initvals,
+            return_transformed=True,
+        )
+        return Batch([], [], values)
+
     def _check_single_rows(self, terms: Sequence[Tensor], observations: Sequence[Array]) -> None:
         """Once detached, data left at one row would be repeated for all. PyMC refuses that."""
         if not any(each.type.shape[:1] == (1,) for each in self.data):
@@ -286,14 +320,30 @@ class Graphs:
             return term if shape == y.type.shape else term.sum()
         return term
 
-    def _shapes(self, fixed: Sequence[Array]) -> dict[str, tuple[int, ...]]:
+    def _split_series(self, fixed: Sequence[Array]) -> None:
+        def size(graph: Tensor) -> int:
+            return self.batch([graph]).once(self.first, fixed)[0].size
+
+        for at, (rv, y) in enumerate(zip(self.observed, self.observations, strict=True)):
+            if y.ndim == 0 or isinstance(rv.type, XTensorType):
+                continue
+            term, length = self.log_likelihoods[at], y.type.shape[0]
+            if (steps := by_step(rv, term, length, size)) is not None:
+                self.log_likelihoods[at] = steps
+                self.time_series.append(rv)
+            elif vector := CorrelatedVector.of(rv, y, self.given):
+                self.log_likelihoods[at], self.vectors[at] = pt.full(length, term / length), vector
+
+    def _shapes(
+        self, fixed: Sequence[Array], kept: Sequence[str] = ()
+    ) -> dict[str, tuple[int, ...]]:
         shapes = {rv.name: p.type.shape for rv, p in zip(self.free, self.parameters, strict=True)}
         if self.deterministics:
             values = self.batch(list(self.deterministics.values())).once(self.first, fixed)
             # Non-centred effects are kept however many they are, and a mean for each row is not.
             largest = max(MAX_DETERMINISTIC_SIZE, *map(math.prod, shapes.values()))
             for name, value in zip(self.deterministics, values, strict=True):
-                if value.size <= largest:
+                if value.size <= largest or name in kept:
                     shapes[name] = value.shape
         return shapes
 

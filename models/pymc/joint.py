@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -34,10 +34,12 @@ class JointDensity:
     observations: Observations
     prior: GraphPrior
     start: Vector
+    other_starts: tuple[Vector, ...] = field(default=(), kw_only=True)
+    """Further points of the user's, from which to search for modes."""
 
     def __getstate__(self) -> dict[str, Any]:
         """Without what is cached, which holds the addresses of compiled code."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     @cached_property
     def names(self) -> tuple[str, ...]:

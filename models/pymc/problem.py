@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NoReturn, Self
@@ -22,12 +22,14 @@ from bayesaudit.models.pymc.data_checks import check_data
 from bayesaudit.models.pymc.densities import atoms
 from bayesaudit.models.pymc.distributions import POINT_MASSES, families
 from bayesaudit.models.pymc.graphs import graphs_of
+from bayesaudit.models.pymc.initvals import starting_point, transformed_names
 from bayesaudit.models.pymc.joint import JointDensity
 from bayesaudit.models.pymc.moments import missing_moments
 from bayesaudit.models.pymc.naming import Naming, centring_note
 from bayesaudit.models.pymc.observations import Observations, positions
 from bayesaudit.models.pymc.prior import GraphPrior
 from bayesaudit.models.pymc.program import read_ahead
+from bayesaudit.models.pymc.series import lags
 from bayesaudit.numerics.arrays import Array, Mask, Matrix, Positions, Vector
 from bayesaudit.numerics.blocks import row_blocks
 
@@ -88,6 +90,22 @@ class PyMCProblem(JointDensity, Problem):
     def to_pymc(self) -> pm.Model:
         return self.model
 
+    @property
+    def known_names(self) -> list[str]:
+        graphs = self.graphs
+        return [*super().known_names, *graphs.deterministics, *transformed_names(graphs)]
+
+    @property
+    def takes_initvals(self) -> bool:
+        return True
+
+    def started_at(self, starts: Sequence[Mapping[str, Any]]) -> Self:
+        start, *others = (starting_point(self.graphs, each) for each in starts)
+        return replace(self, start=start, other_starts=tuple(others))._windows_on_mode()
+
+    def keeping(self, names: Sequence[str]) -> Self:
+        return replace(self, graphs=self.graphs.keeping(names, self.fixed))
+
     def findings(self) -> tuple[Finding, ...]:
         found = [Finding("trust", centring_note(self.naming.centred))] * bool(self.naming.centred)
         for rv in self.graphs.free:
@@ -133,7 +151,21 @@ class PyMCProblem(JointDensity, Problem):
             raise InputError(f"The model has no evidence. {doubts[0]}")
         self.prior.check_normalised()
 
+    @property
+    def lags(self) -> int:
+        return max(map(lags, self.graphs.time_series), default=0)
+
+    @property
+    def has_dependent_rows(self) -> bool:
+        return bool(self.graphs.time_series or self.graphs.vectors)
+
     def check_leave_one_out(self) -> None:
+        if self.lags and len(self.outcome) > 1:
+            raise InputError(
+                f"'{self.graphs.time_series[0].name}' is a time series, and the model does not say "
+                "which rows of its other observed variables lie in a step's future. Compare with "
+                "by='evidence'."
+            )
         if names := self.prior.row_potentials:
             raise InputError(
                 f"The potential {quoted(names)} may weigh the observed rows, or hold others that "
@@ -168,7 +200,7 @@ class PyMCProblem(JointDensity, Problem):
 
     @cached_property
     def _pointwise_data(self) -> Vector:
-        return self.graphs.pointwise.packed(self.fixed)
+        return self.graphs.pointwise.packed([*self.fixed, *self.observations.masks])
 
     def log_prior(self, draws: Draws) -> Vector:
         """The declared log prior density of each draw, without any Jacobian."""
@@ -193,7 +225,14 @@ class PyMCProblem(JointDensity, Problem):
         return sums(count_draws(draws), self._free(draws), self.fixed)
 
     def total_log_likelihood(self, draws: Draws) -> Vector:
-        total = super().total_log_likelihood(draws) if self.n_rows else np.zeros(count_draws(draws))
+        total = np.zeros(count_draws(draws))
+        if self.graphs.vectors:  # Their rows' conditional densities do not add up to the joint one.
+            whole = self.graphs.batch([term.sum() for term in self.graphs.terms[len(self.names) :]])
+            for block in row_blocks(len(total), self.n_rows**2):
+                some = [values[block] for values in self._free(draws)]
+                total[block] = np.sum(whole(len(some[0]), some, self.fixed), axis=0)
+        elif self.n_rows:
+            total = super().total_log_likelihood(draws)
         if names := self.prior.likelihood_potentials:
             sums = self.graphs.batch([self.graphs.potentials[name].sum() for name in names])
             total += np.sum(sums(count_draws(draws), self._free(draws), self.fixed), axis=0)
@@ -232,7 +271,10 @@ class PyMCProblem(JointDensity, Problem):
         return self.completed(dict(zip(self.names, self.prior.draw(rng, size), strict=True)))
 
     def with_rows(self, rows: Rows) -> Self:
-        return replace(self, observations=self.observations.with_rows(rows))._windows_on_mode()
+        graphs, observations = self.graphs, self.observations.with_rows(rows)
+        if not all(observations.masks[at].all() for at in graphs.vectors):
+            graphs = graphs.marginalised
+        return replace(self, graphs=graphs, observations=observations)._windows_on_mode()
 
 
 def _point_mass(name: str) -> str:

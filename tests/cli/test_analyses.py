@@ -211,3 +211,28 @@ def test_a_comparisons_caution_is_printed_once(run):
     text, as_json = run(*words), run(*words, "--json")
 
     assert (text.out + text.err).count("is judged") == as_json.err.count("is judged") == 1
+
+
+@pytest.mark.parametrize(
+    ("words", "status"),
+    [
+        (FIT, 0),
+        ((*FIT, "--method", "map"), 1),
+        (("audit", *FIT[1:], "--methods", "fullrank_advi", "--seed", 0), 0),
+        (("audit", *FIT[1:], "--methods", "fullrank_advi,advi", "--seed", 0), 1),
+        (("compare", *FIT[1:], "--formula", "body_mass_g ~ species"), 0),
+        (("cluster", "penguins.csv", "--columns", "body_mass_g", "--components", 1), 0),
+    ],
+)
+def test_strict_fails_unless_the_verdict_is_trust(run, words, status):
+    outcome = run(*words, "--strict")
+
+    assert (outcome.status, "--strict: the verdict is" in outcome.err) == (status, bool(status))
+    assert outcome.out
+
+
+def test_strict_fails_on_a_doubtful_saved_fit_and_still_writes_its_page(run):
+    assert run(*FIT, "--method", "map", "--save", "point.nc").status == 0
+
+    assert run("report", "point.nc", "--html", "point.html", "--strict").status == 1
+    assert Path("point.html").exists()

@@ -17,6 +17,7 @@ from bayesaudit.numerics.seeds import draw_seed, generator
 from bayesaudit.progress import with_progress
 from bayesaudit.workflows.clusters import fitted_for_evidence
 from bayesaudit.workflows.fitting import fit_problem, problem_of
+from bayesaudit.workflows.pymc_arguments import check_names, own_options
 from bayesaudit.workflows.results import Result, rng_for, with_training_rows
 from bayesaudit.workflows.validation.complete_cases import CompleteCases
 from bayesaudit.workflows.validation.outcomes import Outcome, common_scale, unlike_measures
@@ -49,16 +50,18 @@ def fitted_alike(
             problems[name] = problem_of(model, data, accelerate=accelerate)
     if not problems:
         return {}, {}, cases.index, None
+    check_names(options, problems.values())
     outcomes = {name: Outcome.of(problem) for name, problem in problems.items()}
     jacobians = common_scale(outcomes)
     if (mismatch := unlike_measures(outcomes)) and by != "cv":
         raise InputError(mismatch)
 
     def fitted(problem: Problem, method: str) -> Result:
-        fit = fit_problem(problem, method, generator(draw_seed(rng)), **options)
+        own = own_options(options, problem)
+        fit = fit_problem(problem, method, generator(draw_seed(rng)), **own)
         return dataclasses.replace(fit, dropped_earlier=cases.n_dropped)
 
-    if by == "evidence" and method == "auto" and not options:
+    if by == "evidence" and method == "auto" and options.keys() <= {"initvals", "var_names"}:
         fresh = {name: problem for name, problem in problems.items() if name not in given}
         given |= fitted_for_evidence(fresh, fitted)
     fits = {}

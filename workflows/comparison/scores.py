@@ -19,6 +19,8 @@ from bayesaudit.workflows.comparison.ranking import Criterion, ModelScores
 from bayesaudit.workflows.results import Result
 from bayesaudit.workflows.validation.cross_validator import CrossValidator
 
+LEAVE_FUTURE_OUT = "leave-future-out"
+
 type HeldOut = tuple[dict[Hashable, Vector], Criterion, list[str]]
 """Each model's score for each row, how to read those, and what is doubtful about them."""
 
@@ -27,7 +29,7 @@ def left_out(
     fits: Mapping[Hashable, Result], jacobians: Mapping[Hashable, Vector], *, is_required: bool
 ) -> HeldOut:
     """Each fit's LOO scores. Where they rank the fits, only a rejected one may lack them."""
-    scores, doubts, unscored = {}, [], []
+    scores, doubts, unscored, starts = {}, [], [], {}
     for name, fit in with_progress(fits.items(), len(fits), "LOO"):
         try:
             loo = fit.leave_one_out
@@ -41,6 +43,8 @@ def left_out(
                 )
             continue
         scores[name], k = loo.log_density + jacobians.get(name, 0.0), loo.pareto_k
+        if loo.min_observations is not None:
+            starts[name] = loo.min_observations
         if k is not None and (
             count := np.count_nonzero(k > reliable_k(draws_behind(fit.posterior)))
         ):
@@ -50,7 +54,27 @@ def left_out(
             )
     for doubt in doubts if is_required else ():
         warn(doubt)
-    return scores, Criterion("LOO", _total_se), doubts
+    if not starts:
+        return scores, Criterion("LOO", _total_se), doubts
+    if others := {name: each for name, each in scores.items() if name not in starts}:
+        cause = (
+            f"{quoted(starts)} is a time series, scored from the earlier rows alone "
+            f"(leave-future-out), and {quoted(others)} from all the other rows (LOO). The two "
+            "can't be ranked together."
+        )
+        if is_required:
+            raise InputError(
+                f"{cause} Use by='evidence', or by='cv' with folds that run forward in time, such "
+                "as scikit-learn's TimeSeriesSplit."
+            )
+        return others, Criterion("LOO", _total_se), [*doubts, f"{cause} Only LOO is shown."]
+    first = max(starts.values())
+    scores = {name: each[first - starts[name] :] for name, each in scores.items()}
+    note = (
+        f"These are time series, so elpd is leave-future-out, not LOO: each row after the first "
+        f"{first:,} is forecast one step ahead, from the earlier rows alone."
+    )
+    return scores, Criterion(LEAVE_FUTURE_OUT, _total_se), [*doubts, note]
 
 
 def _total_se(values: Vector) -> float:

@@ -112,7 +112,7 @@ def _overlays(audit: AuditResult[Result]) -> list[posterior_plots.Parameter]:
         with np.errstate(all="ignore"):
             gaps = np.abs([(theirs.mean - truth.mean) / truth.sd, np.log(theirs.sd / truth.sd)])
         worst_gaps = np.fmax(worst_gaps, np.fmax(*gaps))
-    positions = np.sort(np.argsort(-worst_gaps, kind="stable")[:_MAX_SHOWN]).tolist()
+    positions = np.sort(reference.problem.layout.worst_first(worst_gaps)[:_MAX_SHOWN]).tolist()
     name = "exact" if reference.method == "exact" and "exact" not in judged else "reference"
     posteriors = {name: reference.posterior} | judged
     return marginals.parameters(reference.problem, posteriors, positions)

@@ -38,7 +38,8 @@ def _chain_panels(fit: Result) -> list[Panel]:
     usable = np.flatnonzero(np.isfinite(ess) & np.isfinite(draws).all(axis=(0, 1)))
     if not usable.size or draws.shape[1] < _MIN_DRAWS:
         return []
-    worst = np.sort(usable[np.argsort(ess[usable])[:_MAX_TRACES]])
+    order = fit.problem.layout.worst_first(-ess)
+    worst = np.sort(order[np.isin(order, usable)][:_MAX_TRACES])
     step = -(-draws.shape[1] // _MAX_DRAWS)
     chains = {labels[position]: draws[:, ::step, position] for position in worst}
     diverging = fit.solution.sample_stats.get("diverging")
@@ -50,7 +51,7 @@ def _chain_panels(fit: Result) -> list[Panel]:
     if diverging is not None and diverging.any():
         text += " A black tick marks a divergence."
     if len(worst) < len(labels):
-        text += f" These are the {len(worst)} parameters with the fewest effective draws."
+        text += f" These {len(worst)} have the fewest effective draws, free parameters first."
     if step > 1:
         text += f" One draw in {step} is shown."
     traces = tuple(

@@ -26,7 +26,7 @@ from bayesaudit.workflows.pages.predictive_checks import (
     is_large_graph,
     model_checks,
 )
-from bayesaudit.workflows.results import Result, rng_for, with_training_rows
+from bayesaudit.workflows.results import Result, printed_summary, rng_for, with_training_rows
 from bayesaudit.workflows.sensitivity import sensitivity as study_prior
 
 if TYPE_CHECKING:
@@ -54,11 +54,11 @@ def fit_figure(
             check_choice("parameters", name, labels)
         positions = [labels.index(name) for name in names]
     elif is_point:
-        positions = list(range(min(len(labels), _MAX_ESTIMATES)))
+        positions = marginals.first_positions(fit, _MAX_ESTIMATES)
     else:
-        positions = marginals.first_positions(fit.problem)
+        positions = marginals.first_positions(fit)
     if is_point:
-        return estimate_figure(fit.summary()["mean"].iloc[positions])
+        return estimate_figure(fit.summary(var_names=[labels[at] for at in positions])["mean"])
     return density_grid(marginals.parameters(fit.problem, {fit.method: fit.posterior}, positions))
 
 
@@ -94,7 +94,7 @@ def write_fit(
 
 def summary_panel(fit: Result, title: str) -> Panel:
     """The table of a fit's parameters."""
-    table = fit.summary().dropna(axis=1, how="all").rename_axis("parameter")
+    table = printed_summary(fit).dropna(axis=1, how="all").rename_axis("parameter")
     text = "Each parameter's posterior mean and sd, and the central interval that holds 95% of it."
     if fit.posterior.is_point:
         text = "The estimates are under 'mean'."
@@ -169,7 +169,7 @@ def _density_panels(fit: Result, exact: Result | None) -> list[Panel]:
         text = "This fit, over the exact posterior in grey."
     elif fit.posterior.is_point:
         return []
-    count, positions = len(fit.problem.layout.labels), marginals.first_positions(fit.problem)
+    count, positions = len(fit.problem.layout.labels), marginals.first_positions(fit)
     if exact is None and not isinstance(fit.posterior, SampledPosterior) and has_large_draws(fit):
         return [Panel("Posteriors", f"Too many to draw here. {_BY_NAME}")]
     if count > len(positions):

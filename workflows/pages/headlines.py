@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from bayesaudit.inference.solution import Evidence
 from bayesaudit.models.findings import VERDICTS
 from bayesaudit.reports.page import Brief
-from bayesaudit.workflows.results import AuditResult, ComparisonResult, Result
+from bayesaudit.workflows.results import AuditResult, ComparisonResult, Result, printed_summary
 
 _SPOKEN = {
     "exact": "the exact solution",
@@ -23,6 +23,7 @@ _SPOKEN = {
 _LONG_REASON = 150
 _CRITERIA = {
     "loo": "leave-one-out prediction",
+    "lfo": "leave-future-out prediction",
     "evidence": "evidence",
     "cv": "cross-validation",
 }
@@ -49,7 +50,7 @@ def fit_brief(fit: Result, evidence: Evidence | None, interval: float = 0.95) ->
     if (fit.verdict, fit.method) == ("trust", "exact"):
         headline = "Trust: this model was solved exactly."
     facts = [("Method", fit.method), *_facts(fit, evidence)]
-    table = fit.summary(interval).rename_axis("parameter")
+    table = printed_summary(fit, interval).rename_axis("parameter")
     return Brief(fit.problem.title, fit.verdict, headline, fit.reasons, facts, table)
 
 

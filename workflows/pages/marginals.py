@@ -6,19 +6,26 @@ import numpy as np
 
 from bayesaudit.inference.sampled import SampledPosterior
 from bayesaudit.inference.solution import Posterior
+from bayesaudit.models.layout import DERIVED_ARRAY
 from bayesaudit.models.problem import Problem
 from bayesaudit.numerics.arrays import Matrix, Vector
 from bayesaudit.reports.page import Panel
 from bayesaudit.reports.posterior_plots import Marginal, Parameter, density_key, density_tile
+from bayesaudit.workflows.results import Result, named_positions
 
 _MAX_SHOWN, _COVERED, _GRID = 12, 0.999, 161
 _BATCHES, _BATCH = 8, 500
 
 
-def first_positions(problem: Problem) -> list[int]:
-    """The rows of the summary to draw unasked: the first few of every variable."""
-    places = np.hstack([np.arange(len(variable.labels)) for variable in problem.layout.variables])
-    return sorted(np.argsort(places, kind="stable")[:_MAX_SHOWN].tolist())
+def first_positions(fit: Result, most: int = _MAX_SHOWN) -> list[int]:
+    """The rows to draw unasked: the first few of every variable. Long derived ones come last."""
+    layout, named = fit.problem.layout, named_positions(fit)
+    if len(named) <= most:
+        return named.tolist()
+    places = np.hstack([np.arange(len(variable.labels)) for variable in layout.variables])
+    precedence = layout.precedence
+    chosen = named[np.lexsort((places[named], precedence[named] == DERIVED_ARRAY))[:most]]
+    return chosen[np.lexsort((chosen, precedence[chosen]))].tolist()
 
 
 def parameters(

@@ -128,6 +128,13 @@ class _Checks:
         numeric = [each for each in outputs if not each.classes and len(each.rows) >= _MIN_ROWS]
         if not numeric or self.fit.posterior.is_point:
             return []
+        if (problem := self.fit.problem).has_dependent_rows:
+            scores = (
+                "It is a time series, so fit.loo() gives leave-future-out scores, one step ahead."
+                if problem.lags
+                else "fit.loo() scores each entry given all the others."
+            )
+            return [_Check(numeric[0].name, f"Not drawn: the rows depend on one another. {scores}")]
         check_posterior(self.fit, _PIT)
         self.fit.problem.check_leave_one_out()
         log_likelihood = self.fit.problem.log_likelihood(draws, self.rows)

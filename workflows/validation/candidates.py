@@ -26,6 +26,7 @@ from bayesaudit.models.priors.penalties import Lq, Ridge
 from bayesaudit.models.problem import Model, Problem
 from bayesaudit.numerics.arrays import Positions
 from bayesaudit.workflows.fitting import fit_problem, problem_of
+from bayesaudit.workflows.pymc_arguments import check_names, own_options
 from bayesaudit.workflows.results import Result
 from bayesaudit.workflows.validation.complete_cases import CompleteCases
 from bayesaudit.workflows.validation.forecasts import Candidate, Forecast, forecast_of
@@ -91,7 +92,8 @@ class BayesianCandidate(Candidate):
 
     def solved(self, problem: Problem, rng: np.random.Generator) -> Posterior:
         """The posterior of one split, with a note if it is rejected."""
-        solution = fit_problem(problem, self.method, rng, **self.options).solution
+        options = own_options(self.options, problem)
+        solution = fit_problem(problem, self.method, rng, **options).solution
         self.doubts += [each.reason for each in solution.findings if each.verdict == "reject"][:1]
         return solution.posterior
 
@@ -151,12 +153,26 @@ class PyMCCandidate(BayesianCandidate):
 
     def forecast(self, train: Positions, test: Positions, rng: np.random.Generator) -> Forecast:
         rows = self.problem.rows
-        posterior = self.solved(self.problem.with_rows(rows.take(train)), rng)
+        if self.problem.lags:
+            self.problem.check_leave_one_out()
+            if not self.problem.lags <= len(train) == train.max() + 1 <= test.min():
+                raise InputError(
+                    "A time series must be trained on its first rows and tested on later ones. "
+                    "Pass such folds, as scikit-learn's TimeSeriesSplit makes, or use fit.loo()."
+                )
+        problem = self.problem.with_rows(rows.take(train))
+        posterior = self.solved(problem, rng)
         held, sampled = rows.take(test), posterior
         if not isinstance(posterior, SampledPosterior):
-            sampled = SampledPosterior(self.problem, posterior.sample(rng, _DRAWS))
+            scored = problem if problem.has_dependent_rows else self.problem
+            sampled = SampledPosterior(scored, posterior.sample(rng, _DRAWS))
 
         def predictive() -> Predictive:
+            if problem.has_dependent_rows:
+                raise InputError(
+                    "The rows of a series are predicted only as densities, given the other rows. "
+                    "Use loss='log'."
+                )
             return Simulated(self.problem.replicate(posterior.sample(rng, _DRAWS), held, rng))
 
         return Forecast(held.observed, lambda: sampled.log_density(held), predictive)
@@ -211,4 +227,7 @@ def candidates_of(
             raise InputError(f"Refitting '{fit.problem.title}' needs its rows. Pass them as data.")
         return _built_in(model, EncodedData(dataset), fit.method, fit.options)
 
-    return {name: bound(model, method, options) for name, model in models.items()}
+    found = {name: bound(model, method, options) for name, model in models.items()}
+    if written := [each.problem for each in found.values() if isinstance(each, PyMCCandidate)]:
+        check_names({"initvals": options.get("initvals")}, written)
+    return found

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from bayesaudit.cli.arguments import parse
 from bayesaudit.errors import InferenceWarning, InputError
 
-BAD_INPUT, INTERRUPTED, CLOSED_PIPE = 2, 130, 141
+DOUBTFUL, BAD_INPUT, INTERRUPTED, CLOSED_PIPE = 1, 2, 130, 141
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -51,4 +51,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for message in dict.fromkeys(str(warning.message) for warning in caught):
         if message not in shown:
             print(f"bayesaudit: warning: {message}", file=sys.stderr)
+    doubts = [f"'{each}' for {name}" for name, each in options.verdicts.items() if each != "trust"]
+    if options.strict and doubts:
+        print(f"bayesaudit: --strict: the verdict is {', '.join(doubts)}.", file=sys.stderr)
+        return DOUBTFUL
     return 0

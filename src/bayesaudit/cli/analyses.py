@@ -44,6 +44,7 @@ def fit(options: argparse.Namespace) -> None:
         "log_evidence_method": usable.method if usable else None,
         "summary": brief.table,
     }
+    options.verdicts = {"the fit": result.verdict}
     _save(result, options)
     _show(result, brief, fields, options)
 
@@ -59,6 +60,7 @@ def audit(options: argparse.Namespace) -> None:
         "reasons": {method: each.reasons for method, each in result.fits.items()}
         | {method: [why] for method, why in result.failures.items()},
     }
+    options.verdicts = {"the reference": result.reference.verdict, **result.table["verdict"]}
     _show(result, audit_brief(result), fields, options)
 
 
@@ -73,6 +75,7 @@ def compare(options: argparse.Namespace) -> None:
     if len(models) < 2:
         raise InputError("compare needs two different models. Repeat --formula or --family.")
     result = ba.compare(models, data_of(options), by=options.by, seed=options.seed)
+    options.verdicts = {name: each.verdict for name, each in result.fits.items()}
     _show(result, comparison_brief(result), _ranking(result), options)
 
 
@@ -83,6 +86,7 @@ def cluster(options: argparse.Namespace) -> None:
     models = mixtures(options.components, options.columns, options.covariance)
     result = ba.compare(models, data_of(options), by=options.by, seed=options.seed)
     best = result.fits[result.best]
+    options.verdicts = {result.best: best.verdict}
     if options.out:
         write_csv(predicted_rows(best, options, {}), options.out)
     _save(best, options)

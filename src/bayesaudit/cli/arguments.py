@@ -103,6 +103,10 @@ _RESULTS = {
     "--html": _option("PAGE", "write a self-contained report"),
     "--json": _option(None, "print one JSON object, not text", action="store_true"),
 }
+_STRICT = {
+    "--strict": _option(None, "exit with 1 unless the verdict is trust", action="store_true")
+}
+_RESULTS |= _STRICT
 _DEMO = {
     "--out": _option("DIR", "the folder for the pages", dest="folder", default="bayesaudit-demo"),
     "--seed": _RESULTS["--seed"] | {"default": 0},
@@ -152,6 +156,7 @@ _REPORT = {
     "file": _FILE,
     "--html": _option("PAGE", "the page to write", required=True),
     "--data": _option("DATA", "its training rows, for the checks that need them"),
+    **_STRICT,
 }
 _COMMANDS = (
     ("demo", "demo", "fit, audit, compare and cluster the Palmer penguins", _DEMO),
@@ -175,7 +180,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     for module, name, purpose, declared in _COMMANDS:
         description = f"{purpose[0].upper()}{purpose[1:]}."
         command = commands.add_parser(name, help=purpose, description=description)
-        command.set_defaults(run=(module, name), shown=())
+        command.set_defaults(run=(module, name), shown=(), verdicts={}, strict=False)
         one_of = (
             command.add_mutually_exclusive_group(required=True) if "--model" in declared else None
         )

@@ -29,7 +29,9 @@ def predict(options: argparse.Namespace) -> None:
 
 def report(options: argparse.Namespace) -> None:
     """``bayesaudit report``."""
-    announce(ba.load(options.file).to_html(options.html, data=data_of(options)))
+    fit = ba.load(options.file)
+    options.verdicts = {"the fit": fit.verdict}
+    announce(fit.to_html(options.html, data=data_of(options)))
 
 
 def predicted_rows(
