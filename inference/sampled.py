@@ -12,8 +12,6 @@ from bayesaudit.models.distributions.predictive import Predictive
 from bayesaudit.models.layout import Draws, count_draws, over_parameters
 from bayesaudit.models.problem import Problem
 from bayesaudit.numerics.arrays import Array, Mask, Matrix, Vector
-from bayesaudit.numerics.blocks import for_each_block, row_blocks
-from bayesaudit.numerics.logspace import log_sum_exp
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,14 +61,7 @@ class SampledPosterior(Posterior, kind="draws"):
         return self.problem.predictive(self.draws, rows)
 
     def log_density(self, rows: Rows) -> Vector:
-        held, score = count_draws(self.draws), self.problem.scorer(self.draws)
-        total = np.empty(len(rows))
-
-        def fill(block: slice) -> None:
-            total[block] = log_sum_exp(score(rows.take(block)), 0)
-
-        for_each_block(fill, row_blocks(len(rows), held))
-        return total - np.log(held)
+        return self.problem.log_density(self.draws, rows)
 
 
 @dataclass(frozen=True, eq=False)

@@ -129,6 +129,11 @@ class Posterior(ABC):
         """The draws that it is held as, or ``size`` of them from a closed form."""
         return self.sample(rng, size)
 
+    @property
+    def balanced_draws(self) -> Draws | None:
+        """For a closed form that predicts by draws: those, spread more evenly than chance would."""
+        return None
+
     @abstractmethod
     def predictive(self, rows: Rows) -> Predictive:
         """The distribution of each row's response, averaged over this posterior."""

@@ -1,8 +1,8 @@
 """The names and shapes of a model's parameters."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -114,6 +114,12 @@ class Layout:
         """The worst label; or the worst free one, if it fails by the same grade. Grade 0 passes."""
         worst, free = np.nanargmax(badness), self.worst_first(badness)[0]
         return int(free if grades[free] == grades[worst] != 0 else worst)
+
+    def without(self, names: Collection[str]) -> "Layout":
+        """Less these variables, and the coordinates that only they have."""
+        variables = tuple(each for each in self.variables if each.name not in names)
+        coords = {dim: self.coords[dim] for each in variables for dim in each.dims}
+        return replace(self, variables=variables, coords=coords)
 
     def flatten(self, draws: Draws, *, unwrap: bool = True) -> Matrix:
         """Shape (draws, labels): one column for each row of `summary()`.

@@ -142,10 +142,7 @@ class Problem(SamplingDistribution, PriorDistribution):
 
     def state(self) -> tuple[Any, Any]:
         """Its sufficient statistics and its definite prior, for a saved fit. See `State`."""
-        raise InputError(
-            "A fit of a pm.Model can't be saved whole, because the model is code. Keep its draws "
-            "with fit.to_arviz().to_netcdf(path), and restore it with ba.from_pymc(model, draws)."
-        )
+        raise InputError(f"{self.title} can't be saved.")
 
     def with_more(self, data: Data) -> Problem:
         """`updated`, unless the new rows lie beyond a basis and all must be encoded afresh."""

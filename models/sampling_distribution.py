@@ -12,7 +12,8 @@ import numpy as np
 from bayesaudit.models.layout import Draws, count_draws
 from bayesaudit.models.training_data import TrainingData
 from bayesaudit.numerics.arrays import Array, Mask, Matrix, Vector
-from bayesaudit.numerics.blocks import row_blocks
+from bayesaudit.numerics.blocks import for_each_block, row_blocks
+from bayesaudit.numerics.logspace import log_sum_exp
 
 if TYPE_CHECKING:
     from bayesaudit.formula.rows import Rows
@@ -53,6 +54,17 @@ class SamplingDistribution(TrainingData):
     def scorer(self, draws: Draws) -> Callable[[Rows], Matrix]:
         """`log_likelihood` for block after block. Override where the draws take preparing."""
         return lambda rows: self.log_likelihood(draws, rows)
+
+    def log_density(self, draws: Draws, rows: Rows) -> Vector:
+        """The log of each row's likelihood, averaged over the draws."""
+        count, score = count_draws(draws), self.scorer(draws)
+        total = np.empty(len(rows))
+
+        def fill(block: slice) -> None:
+            total[block] = log_sum_exp(score(rows.take(block)), 0)
+
+        for_each_block(fill, row_blocks(len(rows), count))
+        return total - np.log(count)
 
     def total_log_likelihood(self, draws: Draws) -> Vector:
         """The sum over the training rows, shape (draws,). Override where a summary gives it."""

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from bayesaudit.data.dataset import reopened
+from bayesaudit.data.dataset import pieces, reopened
 from bayesaudit.errors import InputError
 from bayesaudit.models.layout import Exported
-from bayesaudit.numerics.arrays import Array, Mask, Positions
+from bayesaudit.numerics.arrays import Array, Mask, Matrix, Positions
 
 if TYPE_CHECKING:
     from bayesaudit.data.dataset import Dataset
@@ -26,6 +26,8 @@ class TrainingData(ABC):
 
     design: Design
     dataset: Dataset | None
+    saved_rows: Exported | None = None
+    """ArviZ's groups of data, where a loaded fit has those and no ``dataset``."""
 
     @property
     @abstractmethod
@@ -44,9 +46,17 @@ class TrainingData(ABC):
         """How many rows were left out for a missing value."""
         return 0 if self.dataset is None else self.dataset.n_dropped
 
+    def pieces(self, data: Any, *, response: bool) -> Iterable[Any]:
+        """New data in runs of rows that fit in memory once they are encoded."""
+        return pieces(self.design, data, response=response)
+
     def encode(self, data: Any, *, response: bool) -> Encoded:
         """New data as rows of this design."""
         return self.design.encode(data, response=response)
+
+    def with_response(self, data: Any, encoded: Encoded, values: Matrix) -> Any:
+        """A copy of new data whose encoded rows have these responses, shaped (n, m)."""
+        return self.design.with_response(data, values)
 
     def holding(self, data: Any) -> Self:
         """The same problem, with its training rows attached again after loading."""

@@ -37,6 +37,16 @@ def posterior_groups(fit: Result, draws: Draws, chains: int) -> dict[str, xr.Dat
     return groups
 
 
+def saved_groups(fit: Result) -> dict[str, xr.Dataset]:
+    """The observed and constant data of a `pm.Model` that was saved with its rows."""
+    if (rows := fit.problem.saved_rows) is None:
+        return {}
+    return {
+        group: _dataset(variables, rows.dims[group], rows.coords, is_sampled=False).copy(deep=True)
+        for group, variables in rows.groups.items()
+    }
+
+
 def data_tree(fit: Result, *, log_likelihood: bool | None, predictive: bool | None) -> xr.DataTree:
     """See `Fit.to_arviz`."""
     import xarray as xr
@@ -55,7 +65,7 @@ def data_tree(fit: Result, *, log_likelihood: bool | None, predictive: bool | No
         groups["log_prior"] = _dataset(lazy, {}, {}, is_sampled=True)
     is_held = problem.dataset is not None and problem.dataset.in_memory
     if not (is_held or log_likelihood or predictive):
-        return xr.DataTree.from_dict(groups)
+        return xr.DataTree.from_dict(groups | saved_groups(fit))
     rows = problem.rows
     is_small = count_draws(draws) * rows.observed.size <= MAX_CELLS
     # One draw shows the names, shapes and types that the costly groups will have.
@@ -170,11 +180,11 @@ def _dataset(variables: Any, dims: Any, coords: Any, is_sampled: bool) -> xr.Dat
         {name: ((*lead, *dims.get(name, ())), values) for name, values in variables.items()}
     )
     return dataset.assign_coords(
-        {dim: _storable(coords.get(dim, range(size))) for dim, size in dataset.sizes.items()}
+        {dim: storable(coords.get(dim, range(size))) for dim, size in dataset.sizes.items()}
     )
 
 
-def _storable(labels: Any) -> Array:
+def storable(labels: Any) -> Array:
     """Labels of a type that netCDF holds: as they are, or else as text, or else their positions."""
     values = np.asarray(pd.Index(labels, tupleize_cols=False).infer_objects())
     if values.dtype.kind in "biufmM":

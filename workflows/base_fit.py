@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from xarray import DataTree
 
-_INTERNAL = {"dropped_earlier", "fingerprint", "solution"}
+_INTERNAL = {"dropped_earlier", "fingerprint", "saved_scores", "solution"}
 """Fields that only the package uses. Completion and suggestions leave them out."""
 
 
@@ -226,9 +226,9 @@ class Fit(Result):
         True
         """
         rng = generator(seed)
-        rows = self.problem.encode(data, response=False).rows
-        response = self.problem.replicate(self.posterior.sample(rng, 1), rows, rng)[0]
-        return self.problem.design.with_response(data, response)
+        encoded = self.problem.encode(data, response=False)
+        response = self.problem.replicate(self.posterior.sample(rng, 1), encoded.rows, rng)[0]
+        return self.problem.with_response(data, encoded, response)
 
     @like_pm_sample
     def sample(

@@ -16,7 +16,7 @@ from bayesaudit.io.inputs import Data
 from bayesaudit.models.distributions.predictive import LabelPredictive, NumericPredictive
 from bayesaudit.numerics.arrays import Matrix, Positions, Vector
 from bayesaudit.workflows.point_decisions import best_numbers, check_loss_function
-from bayesaudit.workflows.predictions import probability_table
+from bayesaudit.workflows.predictions import by_output, probability_table
 from bayesaudit.workflows.results import Result
 
 # Wide enough for probabilities that were rounded to a few digits or held in single precision.
@@ -256,7 +256,5 @@ def decide_for_fit(
     is_rejected = _costs_more(least, reject_cost)
     if reject_cost is not None:
         best, least = np.where(is_rejected, np.nan, best), np.where(is_rejected, reject_cost, least)
-    columns: Any = ["decision", "expected_loss"]
-    if best.shape[1] > 1:
-        columns = pd.MultiIndex.from_product([columns, fit.problem.design.responses])
-    return pd.DataFrame(encoded.spread(np.hstack([best, least])), encoded.index, columns)
+    table = encoded.spread(np.hstack([best, least]))
+    return by_output(fit.problem, encoded, table, ["decision", "expected_loss"])

@@ -1,13 +1,12 @@
 """Predictions as tables that keep the rows and index of their input."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesaudit.data.dataset import pieces
 from bayesaudit.errors import InputError, check_fraction
 from bayesaudit.formula.encoding import Encoded
 from bayesaudit.io.inputs import Data
@@ -17,6 +16,7 @@ from bayesaudit.models.distributions.predictive import (
     Predictive,
 )
 from bayesaudit.models.problem import Problem
+from bayesaudit.numerics.arrays import Matrix
 from bayesaudit.workflows.results import Result
 
 STATISTICS = ("mean", "sd", "lower", "upper")
@@ -53,7 +53,7 @@ def by_pieces(
 ) -> Any:
     """The tables that ``work`` makes of the encoded rows, in runs if their design is large."""
     response = response or problem.predicts_from_response
-    runs = pieces(problem.design, data, response=response)
+    runs = problem.pieces(data, response=response)
     parts = [work(problem.encode(run, response=response)) for run in runs]
     return parts[0] if len(parts) == 1 else pd.concat(parts)
 
@@ -69,8 +69,15 @@ def tabulate(problem: Problem, encoded: Encoded, predictive: Predictive, interva
             labels = pd.array(list(labels))  # whole numbers and booleans that can be missing
         return pd.Series(labels.take(codes, allow_fill=True), index=encoded.index, name="label")
     table = encoded.spread(predictive.statistics(interval))
-    outputs = problem.design.responses if table.shape[1] > len(STATISTICS) else None
-    columns = pd.MultiIndex.from_product([STATISTICS, outputs]) if outputs else list(STATISTICS)
+    return by_output(problem, encoded, table, STATISTICS)
+
+
+def by_output(
+    problem: Problem, encoded: Encoded, table: Matrix, statistics: Sequence[str]
+) -> pd.DataFrame:
+    """A table of each statistic for every output in turn. A sole output is not named."""
+    outputs = encoded.outputs or problem.design.responses * (table.shape[1] > len(statistics))
+    columns = pd.MultiIndex.from_product([statistics, outputs]) if outputs else list(statistics)
     return pd.DataFrame(table, index=encoded.index, columns=columns)
 
 

@@ -48,6 +48,8 @@ class Result:
     """Rows left out of data that the problem no longer holds."""
     fingerprint: tuple[float, ...] = ()
     """Of the training rows of a loaded fit, to know them when they are passed again."""
+    saved_scores: tuple[LeaveOneOut, pd.Index] | str | None = None
+    """What `loo` gave, or why it was refused, for a loaded fit whose model is not in its file."""
 
     @property
     def model(self) -> Any:
@@ -172,6 +174,10 @@ class Result:
 
     @functools.cached_property
     def _left_out(self) -> tuple[LeaveOneOut, pd.Index]:
+        if isinstance(self.saved_scores, str):
+            raise InputError(self.saved_scores)
+        if self.saved_scores:
+            return self.saved_scores
         if self.posterior.is_point:
             raise methods_for(self.problem).no_posterior(
                 self.method, "LOO scores (but see ba.cross_validate)"

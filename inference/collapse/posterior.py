@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy import special
 from scipy.optimize.elementwise import find_root
+from scipy.stats import qmc
 
 from bayesaudit.formula.rows import Rows
 from bayesaudit.inference.collapse.leave_one_out import leave_one_out
@@ -17,7 +18,6 @@ from bayesaudit.inference.collapse.linear_forms import LinearForm
 from bayesaudit.inference.collapse.quadrature import Grid
 from bayesaudit.inference.collapse.system import System
 from bayesaudit.inference.collapse.tape import FREE, NONLINEAR
-from bayesaudit.inference.sampled import SampledPosterior
 from bayesaudit.inference.solution import LeaveOneOut, Marginals, Posterior
 from bayesaudit.models.distributions.predictive import Predictive
 from bayesaudit.models.distributions.scale_mixture import ScaleMixture
@@ -32,6 +32,7 @@ from bayesaudit.numerics.blocks import row_blocks
 _CELLS = 1 << 21
 _MAX_FUNCTIONS = 64
 _MIN_DRAWS, _MAX_DRAWS, _DRAWING_WORK = 4000, 100_000, 2e8
+_BALANCED_DRAWS, _MAX_BALANCED = 4096, 256
 
 _NEGLIGIBLE_WEIGHT = 1e-10
 _TAIL_SHARE = 0.01
@@ -48,7 +49,26 @@ class CollapsedPosterior(Posterior):
     _drawn_rows: set[int] = field(default_factory=set)
 
     def sample(self, rng: np.random.Generator, size: int) -> Draws:
-        points = self.system.completed(self.grid.draw(rng, size), rng)[0]
+        return self._at(self.system.completed(self.grid.draw(rng, size), rng)[0])
+
+    @functools.cached_property
+    def balanced_draws(self) -> Draws:
+        """Mirrored pairs about each node's mean, which follow a Sobol sequence."""
+        rng, half = np.random.default_rng(0), _BALANCED_DRAWS // 2
+        normals = rng.standard_normal((half, self.system.tape.n_inputs))
+        spread = self.system.gaussian[:_MAX_BALANCED]
+        uniforms = qmc.Sobol(1 + len(spread), seed=rng).random(half)
+        even = special.ndtri(uniforms[uniforms[:, 0].argsort(), 1:].clip(1e-12, 1 - 1e-12))
+        # Their covariance is then made exactly the identity.
+        left, _, right = np.linalg.svd(even, full_matrices=False)
+        normals[:, spread] = math.sqrt(half) * left @ right
+        chosen = np.searchsorted(np.cumsum(self.grid.weights), (np.arange(half) + 0.5) / half)
+        nodes = np.tile(self.grid.nodes[chosen], (2, 1))
+        points = self.system.completed(nodes, rng, normals=np.vstack([normals, -normals]))[0]
+        draws = self._at(points)
+        return {name: draws[name] for name in self.problem.names}
+
+    def _at(self, points: Matrix) -> Draws:
         (_, slots, is_read), graphs = self._outputs, self.problem.graphs
         are_floats = all(graph.dtype == "float64" for graph in graphs.deterministics.values())
         if not (is_read.all() and are_floats):
@@ -63,7 +83,7 @@ class CollapsedPosterior(Posterior):
         }
 
     def predictive(self, rows: Rows) -> Predictive:
-        return self.problem.predictive({}, rows)
+        return self.problem.predictive(self.balanced_draws, rows)
 
     def marginals(self, interval: float) -> Marginals:
         if interval not in self._summaries:
@@ -76,8 +96,7 @@ class CollapsedPosterior(Posterior):
         return self._summaries[interval]
 
     def log_density(self, rows: Rows) -> Vector:
-        draws = self.sample(np.random.default_rng(0), _MIN_DRAWS)
-        return SampledPosterior(self.problem, draws).log_density(rows)
+        return self.problem.log_density(self.balanced_draws, rows)
 
     def leave_one_out(self, rows: Rows) -> LeaveOneOut | None:
         with quietly():

@@ -113,16 +113,22 @@ class System:
         return means.T, variances.T
 
     def completed(
-        self, points: Matrix, rng: np.random.Generator, spread: Array | None = None
+        self,
+        points: Matrix,
+        rng: np.random.Generator,
+        spread: Array | None = None,
+        normals: Matrix | None = None,
     ) -> tuple[Matrix, Vector]:
         """All of PyMC's unconstrained parameters, and the log density of those that were drawn.
 
-        They are drawn exactly, given each point, unless the coefficients are given a ``spread``.
+        They are drawn exactly, given each point, unless the coefficients are given a ``spread``,
+        or the standard ``normals`` to be made from, which are overwritten.
         """
         points, log_density = contiguous(points), np.zeros(len(points))
-        whole = np.empty((len(points), self.tape.n_inputs))
+        whole = np.empty((len(points), self.tape.n_inputs)) if normals is None else normals
         if self.coefficients:
-            rng.standard_normal(out=whole)
+            if normals is None:
+                rng.standard_normal(out=whole)
             if spread is not None:
                 whole *= spread
             log_density = self._drawn(points, whole)

@@ -24,8 +24,11 @@ from bayesaudit.inference.target import Target
 from bayesaudit.models.findings import Finding
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.pymc.declared import DeclaredProblem
+from bayesaudit.models.pymc.description import checked, holds_training_data
 from bayesaudit.models.pymc.observations import positions
+from bayesaudit.models.pymc.predictor import Predictor
 from bayesaudit.models.pymc.problem import PyMCProblem
+from bayesaudit.models.saved_problem import SavedProblem
 from bayesaudit.numerics.arrays import Matrix, Positions
 from bayesaudit.numerics.seeds import draw_seed
 
@@ -39,6 +42,12 @@ _IMPROPER = Finding(
 def problem_of(model: pm.Model, *, accelerate: bool) -> PyMCProblem:
     """The model with the data that it holds now. Unless accelerated, it is run as written."""
     return (AcceleratedProblem if accelerate else PyMCProblem).of(model)
+
+
+def recognised(model: pm.Model, saved: SavedProblem, draws: Draws) -> tuple[Predictor, bool]:
+    """The predictor of a saved fit's own model, and whether that holds the training data."""
+    predictor = checked(model, saved.description, saved.layout, draws)
+    return predictor, holds_training_data(model, saved.description)
 
 
 class PyMCMethods[P: PyMCProblem](Methods[P], of=PyMCProblem):

@@ -1,6 +1,6 @@
 """Data that compiled code would wrap, round or overflow in silence are refused beforehand."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ from bayesaudit.models.pymc.tensors import (
     indices_of,
     operation,
     quietly,
+    values_read,
 )
 from bayesaudit.numerics.arrays import Array
 
@@ -38,7 +39,18 @@ def check_data(graphs: Graphs, fixed: Sequence[Array]) -> None:
     terms = [*graphs.terms, *graphs.potentials.values(), *graphs.deterministics.values()]
     terms += graphs.observed_values
     inputs = [*graphs.parameters, *graphs.fixed]
-    checker = _Checker(dict(zip(inputs, [*graphs.first, *fixed], strict=True)))
+    checker = check_operations(terms, dict(zip(inputs, [*graphs.first, *fixed], strict=True)))
+    with quietly():
+        for rv in graphs.observed:
+            if family(rv.owner.op) in _OF_TRIALS:
+                trials = graphs.given(rv.owner.op.dist_params(rv.owner)[:1])[0]
+                if not depends_on([trials], graphs.parameters):
+                    _check_unrounded(trials, values := checker(trials), np.round(values))
+
+
+def check_operations(terms: Sequence[Tensor], inputs: Mapping[Tensor, Array]) -> Evaluator:
+    """The same for any graphs. It returns their evaluator."""
+    checker = _Checker(inputs)
     with quietly():
         for node in filter(_is_suspect, toposort(terms)):
             try:
@@ -48,11 +60,21 @@ def check_data(graphs: Graphs, fixed: Sequence[Array]) -> None:
             # Some operations run only once compiled. A true fault shows again when they are.
             except Exception:
                 continue
-        for rv in graphs.observed:
-            if family(rv.owner.op) in _OF_TRIALS:
-                trials = graphs.given(rv.owner.op.dist_params(rv.owner)[:1])[0]
-                if not depends_on([trials], graphs.parameters):
-                    _check_unrounded(trials, values := checker(trials), np.round(values))
+    return checker
+
+
+def wrapping_index(
+    terms: Sequence[Tensor], inputs: Mapping[Tensor, Array], data: Sequence[Tensor]
+) -> InputError | None:
+    """The error for a negative index that comes from ``data``, which a few rows can't excuse."""
+    value = Evaluator(inputs)
+    with quietly():
+        for node in toposort(terms):
+            for index in indices_of(node) if isinstance(node.op, INDEXING) else ():
+                is_given = not values_read([index]).isdisjoint(data)
+                if is_given and (least := np.min(value(index), initial=0)) < 0:
+                    return _wrapped(index, least)
+    return None
 
 
 def _is_suspect(node: Any) -> bool:
@@ -110,11 +132,15 @@ def _check_codes(index: Tensor, values: Array, array: Tensor, shape: tuple[int, 
     is_padded = array.owner is not None and isinstance(array.owner.op, Join)
     is_from_end = codes[0] < -1 and (np.diff(codes[codes <= 0], append=0) <= 1).all()
     if len(codes) < values.size and (is_shared or not (is_padded or is_from_end)):
-        raise InputError(
-            f"The index {described(index, 'in the model')} holds {values.min()}, which would wrap "
-            "round to the last entries. pandas gives a missing category that code: leave those "
-            "rows out. If you mean to count from the end, write index % length."
-        )
+        raise _wrapped(index, values.min())
+
+
+def _wrapped(index: Tensor, least: int) -> InputError:
+    return InputError(
+        f"The index {described(index, 'in the model')} holds {least}, which would wrap "
+        "round to the last entries. pandas gives a missing category that code: leave those "
+        "rows out. If you mean to count from the end, write index % length."
+    )
 
 
 def _check_whole(node: Any, inputs: list[Any], result: Array) -> None:

@@ -101,7 +101,7 @@ class Graphs:
         self._stand_ins = {
             v: v.type.constant_type(v.type, v.get_value()) for v in shared if not _is_data(v)
         }
-        self._stand_ins.update(_paired(self._shared, self.data))
+        self._stand_ins.update(paired(self._shared, self.data))
         try:
             self.coordinate_shapes = [value.shape for value in self._initial_point.once([], [])]
         except NotImplementedError as error:
@@ -122,7 +122,7 @@ class Graphs:
         data, observations = self.snapshot()
         self.observations = _inputs_like(self.observed, observations)
         self.fixed, fixed = [*self.data, *self.observations], [*data, *observations]
-        self._given = _paired(self.observed, self.observations)
+        self._given = paired(self.observed, self.observations)
 
         self.point = _input("float64", (sum(map(math.prod, self.coordinate_shapes)),))
         self.constrained, self.log_jacobians = self._change_of_variables(model.rvs_to_values)
@@ -130,7 +130,7 @@ class Graphs:
         self.first = self.to_parameters.once([self.start()], fixed)
         """One valid value of each of the `parameters`."""
         self.parameters = _inputs_like(self.free, self.first)
-        self._given.update(_paired(self.free, self.parameters))
+        self._given.update(paired(self.free, self.parameters))
 
         rvs = self.variables
         terms = transformed_conditional_logp(rvs, rvs_to_values=self._given, rvs_to_transforms={})
@@ -172,6 +172,12 @@ class Graphs:
         centres = [np.zeros(centre.type.shape) for centre in self.windows.values()]
         return [*(variable.get_value() for variable in self._shared), *centres], observations
 
+    def by_name(self, data: Sequence[Array]) -> dict[str, Any]:
+        """What each named shared variable held when `snapshot` gave these ``data``."""
+        held = {v: own.data for v, own in self._stand_ins.items() if not _is_data(v)}
+        held |= zip(self._shared, data, strict=False)
+        return {variable.name: values for variable, values in held.items() if variable.name}
+
     def reraise(self) -> None:
         """Raise what a Python operation has raised inside compiled code, if anything."""
         if self.errors:
@@ -201,17 +207,7 @@ class Graphs:
 
     def detached(self, graphs: Sequence[Tensor]) -> list[Tensor]:
         """The graphs with `data` or constants in place of the model's shared variables."""
-        copies = [plain(graph) for graph in graphs]
-        if self._stand_ins:
-            copies = clone_replace(copies, self._stand_ins)
-        if any(isinstance(part.type, XTensorType) for part in ancestors(copies)):
-            copies = rewrite_graph(clone_replace(copies), include=("lower_xtensor",))
-            # PyMC does not advance the generators of `pymc.dims`, so every draw would be the same.
-            casts = (p for p in ancestors(copies) if p.owner and isinstance(p.owner.op, XRNGToRNG))
-            copies = clone_replace(
-                copies, {p: pytensor.shared(np.random.default_rng(0)) for p in casts}
-            )
-        return copies
+        return detached(graphs, self._stand_ins)
 
     def substituted(self, graphs: Sequence[Tensor], values: Mapping[Any, Tensor]) -> list[Tensor]:
         """Detached copies with ``values`` in place of those random variables."""
@@ -376,6 +372,21 @@ class Graphs:
         return dict(zip(names, self.given(variables) if variables else [], strict=True))
 
 
+def detached(graphs: Sequence[Tensor], stand_ins: Mapping[Tensor, Tensor]) -> list[Tensor]:
+    """Plain tensors, with ``stand_ins`` in place of those shared variables."""
+    copies = [plain(graph) for graph in graphs]
+    if stand_ins:
+        copies = clone_replace(copies, dict(stand_ins))
+    if any(isinstance(part.type, XTensorType) for part in ancestors(copies)):
+        copies = rewrite_graph(clone_replace(copies), include=("lower_xtensor",))
+        # PyMC does not advance the generators of `pymc.dims`, so every draw would be the same.
+        casts = (p for p in ancestors(copies) if p.owner and isinstance(p.owner.op, XRNGToRNG))
+        copies = clone_replace(
+            copies, {p: pytensor.shared(np.random.default_rng(0)) for p in casts}
+        )
+    return copies
+
+
 def _input(dtype: Any, shape: tuple[int, ...], name: str | None = None) -> Tensor:
     return pt.TensorType(str(dtype), shape)(name)
 
@@ -389,7 +400,8 @@ def _like(variable: Tensor, tensor: Tensor) -> Tensor:
     return as_xtensor(tensor, variable.dims) if isinstance(variable.type, XTensorType) else tensor
 
 
-def _paired(variables: Sequence[Tensor], tensors: Sequence[Tensor]) -> dict[Tensor, Tensor]:
+def paired(variables: Sequence[Tensor], tensors: Sequence[Tensor]) -> dict[Tensor, Tensor]:
+    """Each variable with the tensor that is to replace it."""
     return {v: _like(v, tensor) for v, tensor in zip(variables, tensors, strict=True)}
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
 import numpy as np
 import pymc as pm
@@ -17,9 +17,11 @@ from bayesaudit.formula.expressions import column_source
 from bayesaudit.formula.rows import Rows
 from bayesaudit.models.findings import Finding
 from bayesaudit.models.layout import Draws, Exported, Layout, count_draws
-from bayesaudit.models.problem import Problem
+from bayesaudit.models.named_problem import NamedProblem
+from bayesaudit.models.new_data import NewRows
 from bayesaudit.models.pymc.data_checks import check_data
 from bayesaudit.models.pymc.densities import atoms
+from bayesaudit.models.pymc.description import described, revealing
 from bayesaudit.models.pymc.distributions import POINT_MASSES, families
 from bayesaudit.models.pymc.graphs import graphs_of
 from bayesaudit.models.pymc.initvals import starting_point, transformed_names
@@ -27,16 +29,18 @@ from bayesaudit.models.pymc.joint import JointDensity
 from bayesaudit.models.pymc.moments import missing_moments
 from bayesaudit.models.pymc.naming import Naming, centring_note
 from bayesaudit.models.pymc.observations import Observations, positions
+from bayesaudit.models.pymc.predictor import Predictor
 from bayesaudit.models.pymc.prior import GraphPrior
 from bayesaudit.models.pymc.program import read_ahead
 from bayesaudit.models.pymc.series import lags
+from bayesaudit.models.saved_problem import SavedProblem
 from bayesaudit.numerics.arrays import Array, Mask, Matrix, Positions, Vector
 from bayesaudit.numerics.blocks import row_blocks
 
 
 @dataclass(frozen=True, eq=False)
-class PyMCProblem(JointDensity, Problem):
-    """Its draws hold the free variables and the small deterministics. It can't be saved."""
+class PyMCProblem(JointDensity, NamedProblem):
+    """Its draws hold the free variables and the small deterministics."""
 
     model: pm.Model
     naming: Naming
@@ -137,14 +141,25 @@ class PyMCProblem(JointDensity, Problem):
         """Which of its rows have a probability, and not a density."""
         return atoms(self.graphs, self.data, self.observations.values)[positions(self.rows)]
 
-    def holding(self, data: Any) -> NoReturn:
-        self.encode(data, response=True)
+    @cached_property
+    def predictor(self) -> Predictor:
+        observed = self.observations
+        values = self.graphs.by_name(self.data) | dict(
+            zip(observed.names, observed.values, strict=True)
+        )
+        point = dict(zip(self.names, self.graphs.first, strict=True))
+        return Predictor.of(self.model, observed.names, point, values)
 
-    def encode(self, data: Any, *, response: bool) -> NoReturn:
-        raise _no_new_rows()
-
-    def predictive(self, draws: Draws, rows: Rows) -> NoReturn:
-        raise _no_new_rows()
+    def saved(self, *, with_rows: bool) -> SavedProblem:
+        counts = {len(values) for values in self.observations.values if values.ndim}
+        hidden = set() if with_rows else revealing(self.model, self.graphs.shapes, counts)
+        layout = self.layout.without(hidden)
+        facts = {"title": self.title, "n_rows": self.n_rows}
+        groups = {"observed_data": self.observations.table} if self.graphs.observed else {}
+        rows = self.exported(groups) if with_rows else None
+        return SavedProblem(
+            facts | described(self.predictor, layout, counts), self.design, layout, rows
+        )
 
     def check_evidence(self) -> None:
         if doubts := [f.reason for f in PyMCProblem.findings(self) if f.verdict == "reject"]:
@@ -175,6 +190,8 @@ class PyMCProblem(JointDensity, Problem):
             )
 
     def log_likelihood(self, draws: Draws, rows: Rows) -> Matrix:
+        if isinstance(rows, NewRows):
+            return self.predictor.log_likelihood(draws, rows)
         return self.scorer(draws)(rows)
 
     def scorer(self, draws: Draws) -> Callable[[Rows], Matrix]:
@@ -243,6 +260,8 @@ class PyMCProblem(JointDensity, Problem):
         return replace(PyMCProblem(**self.__getstate__()), prior=self.prior.widened(factor))
 
     def replicate(self, draws: Draws, rows: Rows, rng: np.random.Generator) -> Array:
+        if isinstance(rows, NewRows):
+            return self.predictor.replicate(draws, rows, rng)
         free, parts = self._free(draws), []
         for block in row_blocks(count_draws(draws), self.observations.table.size, cells=1 << 22):
             some = [values[block] for values in free]
@@ -281,11 +300,4 @@ def _point_mass(name: str) -> str:
     return (
         f"The prior of '{name}' has a point mass, which no method that follows a gradient can "
         "visit. Give it a continuous prior, and clip it in a pm.Deterministic."
-    )
-
-
-def _no_new_rows() -> InputError:
-    return InputError(
-        "A pm.Model holds its own predictors. For new rows, call pm.set_data and then "
-        "pm.sample_posterior_predictive(fit.to_arviz(), model=model)."
     )

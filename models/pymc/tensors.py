@@ -17,6 +17,7 @@ from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.tensor import subtensor
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.xtensor.type import XTensorType
 from pytensor.xtensor.vectorization import XElemwise
 
@@ -61,6 +62,12 @@ def operation(node: Any) -> Any:
 def depends_on(graphs: Iterable[Tensor], variables: Iterable[Tensor]) -> bool:
     """Whether any of the graphs holds any of the variables."""
     return not set(ancestors(graphs)).isdisjoint(variables)
+
+
+def values_read(graphs: Iterable[Tensor]) -> set[Tensor]:
+    """The parts of the graphs whose values count, and not just their shapes."""
+    shapes = [p for p in ancestors(graphs) if p.owner and isinstance(p.owner.op, Shape | Shape_i)]
+    return set(ancestors(graphs, shapes))
 
 
 def before(variable: Tensor, operations: tuple[type, ...]) -> Tensor:

@@ -84,13 +84,18 @@ def test_audit_runs_a_script_and_keeps_its_prints_out_of_the_json(run):
     assert "building" in outcome.err
 
 
-def test_saving_a_pymc_model_is_refused_before_it_is_fitted(run):
-    Path("empty.py").write_text("import pymc as pm\nmodel = pm.Model()\n")
+def test_a_pymc_models_fit_is_saved_and_reported_without_the_model(run):
+    Path("mean.py").write_text(
+        "import pymc as pm\nwith pm.Model() as model:\n"
+        "    pm.Normal('y', pm.Normal('level'), observed=[1.0, 2.0, 3.0])\n"
+    )
 
-    outcome = run("fit", "--model", "empty.py:model", "--save", "fit.nc")
+    fitted = run("fit", "--model", "mean.py:model", "--save", "fit.nc")
+    reported = run("report", "fit.nc", "--html", "fit.html")
 
-    assert (outcome.status, outcome.out) == (2, "")
-    assert "--save can't keep a pm.Model" in outcome.err
+    assert (fitted.status, reported.status) == (0, 0)
+    assert ba.load("fit.nc").summary().loc["level", "mean"] == pytest.approx(6 / 4)
+    assert "level" in Path("fit.html").read_text()
 
 
 def test_compare_tries_each_family_on_each_formula(run):

@@ -20,7 +20,7 @@ CASES = {
 FIRST_CASES = list({type(case()[0]): name for name, case in reversed(CASES.items())}.values())
 """One case for each model."""
 WITH_DATA = [name for name, case in CASES.items() if not isinstance(case()[0], pm.Model)]
-"""A `pm.Model` holds its own data, and its fit neither predicts nor saves."""
+"""The others hold their own data, and are not in their saved fits."""
 POINT_METHODS = ("map", "ml", "sgd", "em")
 
 
@@ -44,6 +44,19 @@ def fitted(name, method):
     """The fit and its warnings, made once for all the tests."""
     with warnings.catch_warnings(record=True, action="always") as caught:
         return ba.fit(*CASES[name](), method=method, seed=0), caught
+
+
+def table(name):
+    """The case's training rows, as its fit takes new ones."""
+    stem, own = name.split(": ", 1)
+    if name in WITH_DATA:
+        return CASES[name]()[1]
+    return importlib.import_module(f"tests.contract.cases.{stem}").TABLES[own]
+
+
+def reopened(name, path):
+    """A saved fit, with its model if the file can't hold that."""
+    return ba.load(path, model=None if name in WITH_DATA else CASES[name]()[0])
 
 
 def best_method(name):

@@ -24,6 +24,8 @@ from tests.contract.catalogue import (
     best_method,
     fitted,
     is_improper,
+    reopened,
+    table,
 )
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesaudit.errors.InferenceWarning")
@@ -60,11 +62,11 @@ def test_one_face(name, method):
         assert data is None or data.equals(CASES[name]()[1])
 
 
-@pytest.mark.parametrize(("name", "method"), [pair for pair in PAIRS if pair[0] in WITH_DATA])
+@pytest.mark.parametrize(("name", "method"), PAIRS)
 def test_it_predicts_and_is_the_same_after_saving(name, method, tmp_path):
-    fit, few = fitted(name, method)[0], CASES[name]()[1].iloc[[5, 2, 3]]
+    fit, few = fitted(name, method)[0], table(name).iloc[[5, 2, 3]]
 
-    loaded = ba.load(fit.save(tmp_path / "fit.nc"))
+    loaded = reopened(name, fit.save(tmp_path / "fit.nc"))
 
     assert fit.predict(few).index.equals(few.index)
     assert loaded.predict(few).equals(fit.predict(few))
@@ -76,13 +78,21 @@ def test_it_predicts_and_is_the_same_after_saving(name, method, tmp_path):
 
 
 @pytest.mark.parametrize("name", sorted(set(CASES) - set(WITH_DATA)))
-def test_a_pymc_model_says_how_to_predict_and_save(name, tmp_path):
-    fit = fitted(name, best_method(name))[0]
+def test_a_model_that_holds_its_data_is_averaged_but_not_updated(name):
+    fits = {method: fitted(name, method)[0] for method in (best_method(name), "fullrank_advi")}
+    few, comparison = table(name).iloc[[5, 2, 3]], ba.compare(fits)
 
-    with pytest.raises(ba.InputError, match=r"pm\.set_data"):
-        fit.predict({"x": [1.0]})
-    with pytest.raises(ba.InputError, match="to_netcdf"):
-        fit.save(tmp_path / "fit.nc")
+    def averaged(value):
+        return sum(weight * value(fits[method]) for method, weight in comparison.weights.items())
+
+    if isinstance(predicted := comparison.predict(few), pd.DataFrame):
+        assert np.allclose(predicted["mean"], averaged(lambda fit: fit.predict(few)["mean"]))
+    else:
+        assert np.allclose(comparison.predict_proba(few), averaged(lambda f: f.predict_proba(few)))
+    densities = averaged(lambda fit: np.exp(fit.log_density(few)))
+    assert np.allclose(comparison.log_density(few), np.log(densities))
+    with pytest.raises(ba.InputError, match="Fit it again"):
+        fits["fullrank_advi"].update(few)
 
 
 @pytest.mark.parametrize(("name", "method"), [pair for pair in PAIRS if pair[0] in WITH_POSTERIOR])
@@ -131,14 +141,14 @@ def test_loo_equals_a_refit_and_suits_arviz(name):
     )
 
 
-@pytest.mark.parametrize("name", sorted(set(WITH_POSTERIOR) & set(WITH_DATA)))
+@pytest.mark.parametrize("name", WITH_POSTERIOR)
 def test_a_loaded_fit_gives_its_loo_again(name, tmp_path):
     fit, data = fitted(name, best_method(name))[0], CASES[name]()[1]
 
     again = ba.load(fit.save(tmp_path / "fit.nc")).loo(data)
 
     assert again.elpd == pytest.approx(fit.loo().elpd, abs=1e-9)
-    assert again.elpd < fit.log_density(data).sum()
+    assert again.elpd < fit.log_density(table(name)).sum()
 
 
 @pytest.mark.parametrize("name", sorted(set(WITH_POSTERIOR) & set(WITH_DATA)))
@@ -175,22 +185,26 @@ def test_every_workflow_takes_it(name, tmp_path):
 
 def test_a_new_process_reproduces_every_models_predictions(tmp_path):
     expected = []
-    for number, name in enumerate(WITH_DATA):
+    for number, name in enumerate(CASES):
         method = best_method(name) if name in WITH_POSTERIOR else "ml"
-        fit, data = fitted(name, method)[0], CASES[name]()[1]
+        fit, data = fitted(name, method)[0], table(name)
         fit.save(tmp_path / f"{number}.nc")
         data.to_parquet(tmp_path / f"{number}.parquet")
         expected.append(pd.DataFrame(fit.predict(data)).to_csv())
     script = f"""{FAMILIES}
-import bayesaudit as ba, pandas as pd
-for number in range({len(WITH_DATA)}):
-    predicted = ba.load(f"{{number}}.nc").predict(f"{{number}}.parquet")
+import importlib, bayesaudit as ba, pandas as pd
+for number, name in enumerate({list(CASES)}):
+    model = None
+    if name not in {WITH_DATA}:
+        stem, own = name.split(": ", 1)
+        model = importlib.import_module(f"tests.contract.cases.{{stem}}").CASES[own]()[0]
+    predicted = ba.load(f"{{number}}.nc", model=model).predict(f"{{number}}.parquet")
     pd.DataFrame(predicted).to_csv(f"{{number}}.csv")
 """
 
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
 
-    assert [(tmp_path / f"{at}.csv").read_text() for at in range(len(WITH_DATA))] == expected
+    assert [(tmp_path / f"{at}.csv").read_text() for at in range(len(CASES))] == expected
 
 
 def test_a_pickled_fit_finds_its_compiled_density_in_another_process(tmp_path):

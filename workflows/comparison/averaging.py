@@ -47,7 +47,7 @@ class Average:
 
     def predict_proba(self, data: Any) -> pd.DataFrame:
         """See `Comparison.predict_proba`."""
-        if self._labels_components or not self._problem.design.classes:
+        if self._labels_components:
             return predict_proba(self.fits[0], data)
         return probability_table(self._problem, *self._predictive(data))
 
@@ -83,6 +83,8 @@ class Average:
 
     def _encoded(self, data: Any, *, response: bool) -> tuple[Encoded, list[Any]]:
         each = [fit.problem.encode(data, response=response) for fit in self._weighted]
+        if len({encoded.outputs for encoded in each if encoded.outputs}) > 1:
+            raise InputError("To average several outputs, give every model the same predictors.")
         kept = np.logical_and.reduce([encoded.kept for encoded in each])
         rows = [e.rows if kept.all() else e.rows.take(kept[e.kept]) for e in each]
         return replace(each[0], rows=rows[0], kept=kept), rows

@@ -22,11 +22,12 @@ from bayesaudit.inference.solve import run
 from bayesaudit.io.files import existing
 from bayesaudit.io.writing import FIT_GROUP, SAVED_FIT
 from bayesaudit.models.findings import Finding
+from bayesaudit.models.named_problem import NamedProblem
 from bayesaudit.models.problem import Model, Problem
 from bayesaudit.models.state import State
-from bayesaudit.workflows.arviz_export import posterior_groups
+from bayesaudit.workflows.arviz_export import posterior_groups, saved_groups
 from bayesaudit.workflows.results import Result, draw_size, held_draws
-from bayesaudit.workflows.storage import format_1, netcdf
+from bayesaudit.workflows.storage import format_1, netcdf, pymc_fits
 from bayesaudit.workflows.storage.fingerprint import fingerprint_of
 
 FORMAT = 2
@@ -41,9 +42,16 @@ def save(fit: Result, path: str | Path, *, rows: bool = False) -> Path:
     import xarray as xr
 
     SAVED_FIT.check(path)
-    document = _document(fit, with_rows=rows)
     each = min(max(_MAX_DRAWN_CELLS // (4 * draw_size(fit)), 100), 1000)
-    groups = posterior_groups(fit, *held_draws(fit, each=each))
+    if isinstance(fit.problem, NamedProblem):
+        fit = pymc_fits.without_model(fit, _settled(fit), with_rows=rows)
+        document = _document(fit) | pymc_fits.state_of(fit)
+    else:
+        solution = _settled(fit)
+        solution = solution if rows else methods_for(fit.problem).without_rows(solution)
+        document = _document(dataclasses.replace(fit, solution=solution))
+        document |= _built_in_state(fit, with_rows=rows)
+    groups = posterior_groups(fit, *held_draws(fit, each=each)) | saved_groups(fit)
     held: dict[str, Any] = {}
     # Draws and sampler statistics are read back from ArviZ's own groups.
     for name, owner, key in (
@@ -97,27 +105,20 @@ _DAMAGE = (
 )
 
 
-def _document(fit: Result, *, with_rows: bool) -> State:
-    """All that is saved, with what was left to be computed later computed now."""
-    problem, dataset = fit.problem, fit.problem.dataset
-    statistics, prior = problem.state()
+def _settled(fit: Result) -> Solution:
+    """With what was left to be computed later computed now."""
     try:
         evidence: Evidence | str = fit.evidence or fit.log_evidence()
     except InputError as refusal:
         evidence = str(refusal)
-    solution = dataclasses.replace(fit.solution, evidence=evidence, findings=fit.findings)
-    if not with_rows:
-        solution = methods_for(problem).without_rows(solution)
-    fingerprint, posterior = fit.fingerprint, solution.posterior
-    # A borrowed array that has changed since is no reason to lose the fit.
-    with suppress(InputError):
-        if dataset is not None and dataset.in_memory:
-            fingerprint = fingerprint_of([dataset.rows()])
+    return dataclasses.replace(fit.solution, evidence=evidence, findings=fit.findings)
+
+
+def _document(fit: Result) -> State:
+    """What is saved of every fit."""
+    solution, posterior = fit.solution, fit.posterior
     return {
-        "model": {"name": type(fit.model).__name__, "arguments": fit.model},
-        "design": problem.design,
-        "statistics": statistics,
-        "prior": prior,
+        "design": fit.problem.design,
         "method": fit.method,
         "options": fit.options,
         "seed": fit.seed,
@@ -129,6 +130,21 @@ def _document(fit: Result, *, with_rows: bool) -> State:
         "details": solution.details,
         "sample_stats": solution.sample_stats,
         "objective_path": solution.objective_path,
+        "fingerprint": fit.fingerprint,
+    }
+
+
+def _built_in_state(fit: Result, *, with_rows: bool) -> State:
+    problem, dataset, fingerprint = fit.problem, fit.problem.dataset, fit.fingerprint
+    statistics, prior = problem.state()
+    # A borrowed array that has changed since is no reason to lose the fit.
+    with suppress(InputError):
+        if dataset is not None and dataset.in_memory:
+            fingerprint = fingerprint_of([dataset.rows()])
+    return {
+        "model": {"name": type(fit.model).__name__, "arguments": fit.model},
+        "statistics": statistics,
+        "prior": prior,
         "fingerprint": fingerprint,
         "rows": _rows_state(problem.rows) if with_rows else None,
     }
@@ -141,12 +157,20 @@ def _rows_state(rows: Rows) -> State:
     }
 
 
-def _fit(document: State) -> Result:
+def _built_in_problem(document: State) -> Problem:
     model, design = _model(**document["model"]), Design(**document["design"])
     problem = model.restored(design, document["statistics"], document["prior"])
     if rows := document["rows"]:
         dataset = Dataset.of(design, Rows(**rows | {"index": pd.Index(rows["index"])}))
         problem = dataclasses.replace(problem, dataset=dataset)  # type: ignore[type-var]
+    return problem
+
+
+def _fit(document: State) -> Result:
+    is_own = document["model"]["name"] != pymc_fits.NAME
+    problem, scores = (
+        (_built_in_problem(document), None) if is_own else pymc_fits.restored(document)
+    )
     evidence = document["evidence"]
     solution = Solution(
         _posterior(problem, document),
@@ -155,7 +179,7 @@ def _fit(document: State) -> Result:
         *(document[key] for key in ("details", "sample_stats", "objective_path")),
     )
     rest = (document[key] for key in ("seed", "seconds", "options", "n_dropped", "fingerprint"))
-    return Result(problem, document["method"], solution, *rest)
+    return Result(problem, document["method"], solution, *rest, saved_scores=scores)  # type: ignore[misc]
 
 
 def _model(name: str, arguments: State) -> Model:

@@ -16,7 +16,6 @@ from bayesaudit.cli.saved_fits import predicted_rows
 from bayesaudit.errors import InputError, check_fraction
 from bayesaudit.reports.page import Brief
 from bayesaudit.reports.tables import as_text
-from bayesaudit.workflows.fitting import is_pymc_model
 from bayesaudit.workflows.pages.headlines import audit_brief, comparison_brief, fit_brief
 from bayesaudit.workflows.results import Result, members_of
 
@@ -27,8 +26,6 @@ def fit(options: argparse.Namespace) -> None:
     sampling = {name: getattr(options, name) for name in ("draws", "tune", "chains")}
     given = {name: value for name, value in sampling.items() if value is not None}
     model, data = model_of(options), data_of(options)
-    if options.save and is_pymc_model(model):
-        raise InputError("--save can't keep a pm.Model, which is code. Use --html or --json.")
     result = ba.fit(model, data, method=options.method, seed=options.seed, **given)
     evidence = result.evidence and result.log_evidence()
     usable = None if evidence is None or evidence.failure else evidence

@@ -29,6 +29,8 @@ class Encoded:
     kept: Mask
     view: ArrayView | None = None
     """Where the rows are the user's own array, and not a copy."""
+    outputs: tuple[str, ...] = ()
+    """The names of what is predicted, where they must be shown and the design does not say."""
 
     def spread(self, values: Array) -> Array:
         """Values for the kept rows, at the input's length, with NaN for the others."""

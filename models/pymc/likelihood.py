@@ -1,0 +1,398 @@
+"""One observed variable as a function of the parameters and of any number of new rows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.shape_utils import change_dist_size
+from pymc.logprob.utils import CheckParameterValue, replace_rvs_by_values
+from pymc.pytensorf import find_rng_nodes
+from pytensor import scalar
+from pytensor.compile import SharedVariable
+from pytensor.graph.basic import Constant
+from pytensor.graph.replace import clone_replace
+from pytensor.graph.rewriting.basic import in2out, node_rewriter
+from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.elemwise import CAReduce
+from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
+from pytensor.tensor.sort import SortOp
+from pytensor.tensor.type import DenseTensorType
+from pytensor.xtensor.type import XTensorType
+
+from bayesaudit.errors import InputError, quoted
+from bayesaudit.models.layout import Draws, count_draws
+from bayesaudit.models.new_data import Field
+from bayesaudit.models.pymc.data_checks import check_operations, wrapping_index
+from bayesaudit.models.pymc.distributions import drawn, family, missing_constant
+from bayesaudit.models.pymc.evaluation import Batch, Evaluator
+from bayesaudit.models.pymc.graphs import detached, paired
+from bayesaudit.models.pymc.signature import Digests
+from bayesaudit.models.pymc.tensors import COPYING, Tensor, before, quietly, values_read
+from bayesaudit.models.state import State
+from bayesaudit.numerics.arrays import Array
+
+_BLOCK_CELLS = 1 << 21
+
+
+@dataclass(frozen=True)
+class RowStructure:
+    """What the training data showed of an observed variable. A saved fit keeps it."""
+
+    response: Field
+    fields: tuple[Field, ...]
+    """The data, and any other observed variables, that have an entry for each of its rows."""
+    lengths: tuple[str, ...]
+    """The dims that count its rows."""
+    statistics: Mapping[str, Array] = field(default_factory=dict)
+    """By digest, what the graph works out over the rows, such as a mean to centre them by."""
+    is_rowwise: bool = True
+    """False if a row depends on the others, as through a lag."""
+    may_wrap: bool = False
+    """Whether an index counted from the end in training."""
+    obstacle: str = ""
+    """Why it can't take new rows."""
+
+    @classmethod
+    def restored(cls, response: State, fields: Sequence[State], **others: Any) -> RowStructure:
+        """From the dict of its fields."""
+        return cls(Field(**response), tuple(Field(**each) for each in fields), **others)
+
+
+class Likelihood:
+    """A copy of the variable's graph, in which the number of rows is an input."""
+
+    def __init__(
+        self,
+        model: pm.Model,
+        structure: RowStructure,
+        shapes: Mapping[str, tuple[int, ...]],
+        values: Mapping[str, Array],
+    ) -> None:
+        """``shapes`` are the free variables'. ``values`` stand in for what the data hold now."""
+        self.structure, response = structure, structure.response
+        rv, fields = model.named_vars[response.name], {f.name: f for f in structure.fields}
+        self._count, self._repeats = pt.lscalar(), pt.lscalar()
+        self._value = _rows_input(response)
+        self._free, self._rows, self._settings = ({} for _ in range(3))
+        self.settings: dict[str, Array] = {}
+        """The fitted values of its `pm.Data` that have no rows."""
+        variables, shared, freed = {}, {}, {}
+        for leaf in _leaves(model, rv):
+            name = leaf.name
+            if name in fields:
+                own = self._rows[name] = _rows_input(fields[name])
+                if leaf.type.shape[fields[name].axis] is not None:
+                    own = pt.tensor(name, dtype=leaf.dtype, shape=leaf.type.shape)
+                    freed[own] = self._rows[name]
+            elif leaf.owner:
+                own = self._free[name] = pt.tensor(name, dtype=leaf.dtype, shape=shapes[name])
+            elif name in structure.lengths:
+                own = self._count.astype(leaf.dtype)
+            elif leaf in model.data_vars and _is_dense(leaf):
+                held = self.settings[name] = values.get(name, leaf.get_value())
+                own = self._settings[name] = pt.tensor(name, dtype=leaf.dtype, shape=held.shape)
+            else:
+                own = leaf.type.constant_type(leaf.type, values.get(name, leaf.get_value()))
+            (variables if leaf.owner else shared).update(paired([leaf], [own]))
+        graph = detached(replace_rvs_by_values([rv], rvs_to_values=variables), shared)[0]
+        if freed:  # Their types fix the number of rows, and so do those of all that follows.
+            graph = clone_replace(graph, freed, rebuild_strict=False)
+        if structure.statistics:
+            digests, held = self._digests(), structure.statistics
+            known = {part: key for part in ancestors([graph]) if (key := digests(part)) in held}
+            graph = clone_replace(graph, {v: pt.constant(held[key]) for v, key in known.items()})
+        graph = before(graph, (SpecifyShape, *COPYING))
+        size = (self._count, *response.shape[: len(response.shape) - graph.owner.op.ndim_supp])
+        self._rv = change_dist_size(graph, size)
+        self.family = family(self._rv.owner.op)
+        read = values_read([self._rv])
+        self.predictors = tuple(f for f in structure.fields if self._rows[f.name] in read)
+        """The fields whose values count. The others only give a shape."""
+        self._batches: dict[str, Batch] = {}
+
+    def parameters(self, draws: Draws, given: Mapping[str, Array], count: int) -> list[Array]:
+        """Those of its distribution. Each broadcasts to (draws, rows, ...)."""
+        node = self._rv.owner
+        return self._run("predicted", lambda: node.op.dist_params(node), draws, given, count)
+
+    def replicates(
+        self,
+        draws: Draws,
+        given: Mapping[str, Array],
+        count: int,
+        rng: np.random.Generator,
+        repeats: int = 1,
+    ) -> Array:
+        """Shape (draws × repeats, rows, numbers in a row)."""
+
+        def graph() -> list[Tensor]:
+            return [change_dist_size(drawn(self._rv), (self._repeats,), expand=True)]
+
+        (values,) = self._run("simulated", graph, draws, given, count, rng, repeats)
+        width = math.prod(self.structure.response.shape)
+        return values.reshape(len(values) * repeats, count, width)
+
+    def scores(self, draws: Draws, given: Mapping[str, Array], count: int) -> Array:
+        """The log likelihood, shaped (draws, rows). ``given`` holds the response too."""
+        return self._run("scored", lambda: [self._log_density], draws, given, count)[0]
+
+    def check(self, point: Draws, given: Mapping[str, Array], count: int) -> None:
+        """Refuse indices and whole numbers that would be misread."""
+        graphs, inputs = self._rv.owner.inputs, self._inputs(point, given, count)
+        check_operations(graphs, inputs)
+        if not self.structure.may_wrap and (fault := wrapping_index(graphs, inputs, self._indices)):
+            raise fault
+
+    @property
+    def _indices(self) -> list[Tensor]:
+        return [*self._rows.values(), *self._settings.values()]
+
+    @cached_property
+    def _log_density(self) -> Tensor:
+        term = pm.logp(self._rv, self._value)
+        if (constant := missing_constant(self._rv)) is not None:
+            term += constant
+        term = clone_replace(term.sum(axis=tuple(range(1, term.ndim))))
+        return rewrite_graph(term, include=(), custom_rewrite=in2out(_raising))
+
+    def _digests(self) -> Digests:
+        inputs = self._free | self._rows | self._settings | {"": self._count}
+        return Digests({tensor: name for name, tensor in inputs.items()}, {})
+
+    def _fixed(self, given: Mapping[str, Array], count: int) -> dict[Tensor, Array]:
+        """A field that is not given is one whose values don't count."""
+        fixed = {self._count: np.array(count)}
+        fields = [(self._rows[each.name], each) for each in self.structure.fields]
+        for tensor, each in [*fields, (self._value, self.structure.response)]:
+            shape = (*each.shape[: each.axis], count, *each.shape[each.axis :])
+            fixed[tensor] = given.get(each.name, np.zeros(shape, each.dtype))
+        return fixed | {v: given.get(key, self.settings[key]) for key, v in self._settings.items()}
+
+    def _inputs(self, point: Draws, given: Mapping[str, Array], count: int) -> dict[Tensor, Array]:
+        free = {v: np.asarray(point[name], v.dtype) for name, v in self._free.items()}
+        return free | self._fixed(given, count)
+
+    def _run(
+        self,
+        purpose: str,
+        outputs: Callable[[], Sequence[Tensor]],
+        draws: Draws,
+        given: Mapping[str, Array],
+        count: int,
+        rng: np.random.Generator | None = None,
+        repeats: int = 1,
+    ) -> list[Array]:
+        fixed = self._fixed(given, count) | {self._repeats: np.array(repeats)}
+        name = self.structure.response.name
+        if purpose not in self._batches:
+            with quietly():
+                self._batches[purpose] = Batch([*self._free.values()], [*fixed], outputs())
+        batch, total, parts = self._batches[purpose], count_draws(draws), []
+        step = max(_BLOCK_CELLS // max(1, *(values.size for values in fixed.values())), 2)
+        try:
+            for start in range(0, total, step):
+                some = [draws[free][start : start + step] for free in self._free]
+                parts.append(batch(min(step, total - start), some, [*fixed.values()], rng))
+        except NotImplementedError:
+            raise InputError(
+                f"New values of '{name}' can't be simulated. Give its pm.CustomDist a random or "
+                "dist function."
+            ) from None
+        except ValueError as error:
+            self._batches.pop(purpose, None)  # It would blame the batch, and go draw by draw.
+            raise invalid(name, str(error).splitlines()[0]) from error
+        return [np.concatenate(column) for column in zip(*parts, strict=True)]
+
+    def _statistics(self, inputs: Mapping[Tensor, Array], count: int) -> dict[str, Array]:
+        """The largest parts of the graph that sum the rows up, and hold no parameter."""
+        value, rows = Evaluator(inputs), set(self._rows.values())
+        varying, found, used = set(self._free.values()), set[Tensor](), set[Tensor]()
+        for node in toposort([self._rv]):
+            is_random = any(isinstance(part.type, RandomType) for part in node.inputs)
+            if is_random or not varying.isdisjoint(node.inputs):
+                varying.update(node.outputs)
+            elif not rows.isdisjoint(node.inputs) and not isinstance(node.op, Shape | Shape_i):
+                if _sums_up(node, value, rows, count):
+                    found.update(node.outputs)
+                    continue
+                rows.update(node.outputs)
+            elif not found.isdisjoint(node.inputs):
+                is_single = count not in np.shape(value(node.outputs[0]))
+                if is_single and len(node.outputs) == 1:
+                    found.update(node.outputs)
+                    continue
+            used.update(found.intersection(node.inputs))
+        digests = self._digests()
+        return {digests(part): np.array(value(part)) for part in used}
+
+    def _tried(self, point: Draws, given: Mapping[str, Array], count: int) -> RowStructure:
+        """Its structure, by working a few of the training rows out with and without some others."""
+
+        def at(rows: Array, point: Draws, graphs: Sequence[Tensor]) -> list[Array]:
+            fields = [*self.structure.fields, self.structure.response]
+            some = {each.name: given[each.name].take(rows, each.axis) for each in fields}
+            inputs = self._inputs(point, some, len(rows))
+            return Batch([], [*inputs], graphs).once([], [*inputs.values()])
+
+        rng = np.random.default_rng(0)
+        more, places = rng.integers(count, size=23), np.arange(11 + (count == 11))[::-1] + 5
+        at(more[places], point, [self._log_density])
+        # A coefficient of zero would hide what it multiplies.
+        moved = {name: value + rng.uniform(0.01, 0.02) for name, value in point.items()}
+        steps = [
+            part
+            for part in ancestors([self._rv])
+            if getattr(part, "dtype", "").startswith("float") and not find_rng_nodes([part])
+        ]
+        pairs = zip(at(more[places], moved, steps), at(more, moved, steps), strict=True)
+        is_rowwise = all(_is_part(part, whole, places, len(more)) for part, whole in pairs)
+        inputs = self._inputs(point, given, count)
+        fault = wrapping_index(self._rv.owner.inputs, inputs, self._indices)
+        return replace(self.structure, is_rowwise=is_rowwise, may_wrap=fault is not None)
+
+
+def structure_of(
+    model: pm.Model, name: str, point: Draws, values: Mapping[str, Array]
+) -> RowStructure:
+    """``values`` are the training data and responses by name. ``point`` is any valid draw."""
+    rv, observed = model.named_vars[name], values[name]
+    count, leaves = len(observed) if observed.ndim else 1, _leaves(model, rv)
+    held = before(model.rvs_to_values[rv], (scalar.Cast, SpecifyShape, *COPYING))
+    response = _field(model, rv, np.atleast_1d(observed), count)
+    data = [v for v in leaves if v in model.observed_RVs or (v in model.data_vars and _is_dense(v))]
+    dims = [v.name for v in leaves if v is model.dim_lengths.get(v.name)]
+    structure = RowStructure(
+        replace(response, alias=held.name if held in model.data_vars else None),
+        tuple(
+            _field(model, v, values[v.name], count) for v in data if count in values[v.name].shape
+        ),
+        tuple(dim for dim in dims if values[dim] == count),
+    )
+    if observed.ndim and observed.ndim == getattr(rv.owner.op, "ndim_supp", 0):
+        return replace(structure, obstacle=_one_vector(name))
+    shapes = {free: np.shape(value) for free, value in point.items()}
+    given = {**values, name: np.atleast_1d(observed)}
+    try:
+        with quietly():
+            own = Likelihood(model, structure, shapes, values)
+            if statistics := own._statistics(own._inputs(point, given, count), count):
+                own = Likelihood(model, replace(structure, statistics=statistics), shapes, values)
+            return own._tried(point, given, count)
+    # Any operation may be in the graph, and each has its own way to say that shapes don't fit.
+    except Exception as error:
+        return replace(structure, obstacle=_why_not(model, rv, shapes, count, error))
+
+
+def invalid(name: str, detail: str) -> InputError:
+    """The error for rows at which a distribution does not exist."""
+    return InputError(
+        f"The new data make a parameter of '{name}' invalid in some draws ({detail}). Check them "
+        "for values far beyond the training data's, or use a link that keeps it in range."
+    )
+
+
+@node_rewriter([CheckParameterValue])
+def _raising(_: Any, node: Any) -> list[Tensor] | None:
+    """PyMC would give every row a density of zero for one row's invalid parameter."""
+    if not node.op.can_be_replaced_by_ninf:
+        return None
+    return [CheckParameterValue(node.op.msg, can_be_replaced_by_ninf=False)(*node.inputs)]
+
+
+def _sums_up(node: Any, value: Evaluator, rows: set[Tensor], count: int) -> bool:
+    """Whether it reduces the rows to something without them, as a sum or a median does."""
+    source = node.inputs[0]
+    is_reducing = isinstance(node.op, CAReduce) or (
+        source.owner is not None and isinstance(source.owner.op, SortOp)
+    )
+    if not is_reducing or node.outputs[0].dtype == "bool" or source not in rows:
+        return False
+    return count in np.shape(value(source)) and count not in np.shape(value(node.outputs[0]))
+
+
+def _is_part(part: Array, whole: Array, places: Array, count: int) -> bool:
+    """Whether it is these places of ``whole``, which has ``count`` rows, or is the same."""
+    for axis, (few, many) in enumerate(zip(part.shape, whole.shape, strict=True)):
+        whole = whole.take(places, axis) if (few, many) == (len(places), count) else whole
+    if part.shape != whole.shape:
+        return True  # If it is a lag, that shows where it is padded.
+    # Sums in another order differ by rounding.
+    slack = 1e-5 * np.abs(whole[np.isfinite(whole)]).max(initial=0)
+    return np.allclose(part, whole, rtol=0, atol=slack, equal_nan=True)
+
+
+def _leaves(model: pm.Model, rv: Tensor) -> list[Tensor]:
+    """The model's variables and data from which its parameters are worked out."""
+    variables = set(model.basic_RVs)
+    return [
+        part
+        for part in ancestors(rv.owner.inputs, variables)
+        if part in variables
+        or (isinstance(part, SharedVariable) and not isinstance(part.type, RandomType))
+    ]
+
+
+def _is_dense(variable: Tensor) -> bool:
+    return isinstance(variable.type, DenseTensorType | XTensorType)
+
+
+def _field(model: pm.Model, variable: Tensor, values: Array, count: int) -> Field:
+    axis = values.shape.index(count)
+    shape = values.shape[:axis] + values.shape[axis + 1 :]
+    dims = model.named_vars_to_dims.get(variable.name) or ()
+    labels = (model.coords.get(dims[1 - axis]) or ()) if len(dims) == values.ndim == 2 else ()
+    labels = tuple(map(str, labels)) if (len(labels),) == shape else ()
+    return Field(variable.name, variable.dtype, shape, axis, labels)
+
+
+def _rows_input(own: Field) -> Tensor:
+    shape = (*own.shape[: own.axis], None, *own.shape[own.axis :])
+    return pt.tensor(own.name, dtype=own.dtype, shape=shape)
+
+
+def _one_vector(name: str) -> str:
+    return (
+        f"'{name}' is observed as one vector, as a time series or a Gaussian process is, so it has "
+        "no rows to add to. Declare what follows from it, as with gp.conditional, and pass "
+        "fit.to_arviz() to pm.sample_posterior_predictive."
+    )
+
+
+def _why_not(
+    model: pm.Model, rv: Tensor, shapes: Mapping[str, Any], count: int, error: Exception
+) -> str:
+    name = rv.name
+    if (whole := name.removesuffix("_observed")) + "_unobserved" in shapes:
+        return (
+            f"PyMC imputes the missing values of '{whole}', which ties it to the training rows. "
+            "To predict it, leave those rows out of the model."
+        )
+    parts = list(ancestors(rv.owner.inputs, model.basic_RVs))
+    if effects := [p.name for p in parts if p in model.free_RVs and count in shapes[p.name]]:
+        return (
+            f"{quoted(effects)} has one entry for each training row, and so none for new rows of "
+            f"'{name}'. Integrate it into the likelihood, as a NegativeBinomial does for a Poisson "
+            "with an effect on each row. To predict for the same units again, index it, as in "
+            f"{effects[0]}[pm.Data('unit', np.arange({count}))]."
+        )
+    if any(isinstance(p, Constant) and count in getattr(p.data, "shape", ()) for p in parts):
+        return (
+            f"'{name}' depends on a plain array of its {count:,} training rows, which new data "
+            "can't replace. Declare each predictor and index as in x = pm.Data('x', x), and fit "
+            "again."
+        )
+    return (
+        f"'{name}' can't be worked out for another number of rows than its {count:,} "
+        f"({str(error).splitlines()[0] if str(error) else type(error).__name__}). Declare each "
+        "predictor as a dense pm.Data with one entry for each row, and take any length from its "
+        ".shape."
+    )
