@@ -16,7 +16,7 @@ from pymc.pytensorf import find_rng_nodes, reseed_rngs
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.replace import clone_replace, vectorize_graph
-from pytensor.graph.traversal import ancestors, toposort
+from pytensor.graph.traversal import ancestors, graph_inputs, toposort
 from pytensor.scan.op import Scan
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
@@ -206,6 +206,10 @@ class Batch:
 def _seeded(inputs: list[Tensor], outputs: list[Tensor]) -> Callable[[int], Any]:
     """Compile with generators of our own, so that those in the user's model never move."""
     own = {rng: pytensor.shared(np.random.default_rng(0)) for rng in find_rng_nodes(outputs)}
+    # Asking freezes a constant. If PyMC asked later, NumPy would refuse the views made by then.
+    for part in graph_inputs(outputs):
+        if getattr(part, "ndim", None) == 0:
+            getattr(part, "unique_value", None)
     function = compile_graph(
         inputs, clone_replace(outputs, own), mode="FAST_COMPILE", on_unused_input="ignore"
     )

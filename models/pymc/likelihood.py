@@ -209,7 +209,7 @@ class Likelihood:
             ) from None
         except ValueError as error:
             self._batches.pop(purpose, None)  # It would blame the batch, and go draw by draw.
-            raise invalid(name, str(error).splitlines()[0]) from error
+            raise invalid(name, str(error).splitlines()[0]) from None
         return [np.concatenate(column) for column in zip(*parts, strict=True)]
 
     def _statistics(self, inputs: Mapping[Tensor, Array], count: int) -> dict[str, Array]:
