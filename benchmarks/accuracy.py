@@ -1,10 +1,8 @@
 """Print the page that sets each tool's defaults against the exact answer: `make accuracy`."""
 
 import logging
-import os
 import textwrap
 import warnings
-from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,6 +10,7 @@ import pandas as pd
 from sklearn import datasets
 
 import bayesaudit as ba
+from bayesaudit.inference.external import FITTERS
 from benchmarks import hard_posteriors
 
 HEAD = """# Accuracy beside the peers
@@ -39,78 +38,36 @@ def raw_diabetes() -> tuple[str, pd.DataFrame]:
     return f"target ~ {' + '.join(frame.columns[:-1])}", frame
 
 
-def peer_posteriors(formula: str, frame: pd.DataFrame) -> Iterator[tuple[str, Callable[[], Any]]]:
-    import bambi
-    import pymc as pm
-    import pymc_extras
-
-    model = ba.LinearRegression(formula).to_pymc(frame)
-    quiet = {"model": model, "random_seed": 0, "progressbar": False}
-    yield "`pm.sample`", lambda: pm.sample(cores=os.cpu_count(), **quiet)
-    yield "`pm.sample_smc`", lambda: pm.sample_smc(cores=1, **quiet)
-    for method in ("advi", "fullrank_advi"):
-        yield (
-            f"`pm.fit`, {method}",
-            lambda m=method: pm.fit(method=m, **quiet).sample(4000, random_seed=0),
-        )
-    yield "`fit_laplace`", lambda: pymc_extras.fit_laplace(draws=4000, **quiet)
-    yield "Bambi's `fit`", lambda: bambi.Model(formula, frame).fit(random_seed=0, progressbar=False)
-
-
-def draws_of(tree: Any, labels: pd.Index) -> pd.DataFrame:
-    posterior = tree["posterior"].to_dataset().stack(sample=("chain", "draw"))
-    if "coefficients" in posterior:
-        columns = [*posterior["coefficients"].values, posterior["noise_sd"].values]
-    else:
-        columns = [posterior[name].values for name in (*labels[:-1], "sigma")]
-    return pd.DataFrame(dict(zip(labels, columns, strict=True)))
-
-
 def posteriors() -> str:
+    import bambi
+
     formula, frame = raw_diabetes()
-    audit = ba.audit(ba.LinearRegression(formula), frame, seed=0)
-    exact, rows = audit.reference.summary(), []
+    model = ba.LinearRegression(formula)
+    theirs = bambi.Model(formula, frame).fit(random_seed=0, progressbar=False).posterior
+    slopes = np.stack([theirs[name] for name in ("Intercept", *frame.columns[:-1])], axis=-1)
+    draws = {"Bambi's fit": {"coefficients": slopes, "noise_sd": theirs["sigma"].values}}
+    methods = ["nuts", "smc", "advi", "fullrank_advi", "laplace", "map", *FITTERS]
+    audit = ba.audit(model, frame, methods=methods, draws=draws, seed=0)
 
-    def add(tool: str, draws: pd.DataFrame, evidence: float, says: str) -> None:
-        errors = (draws.mean() - exact["mean"]).abs() / exact["sd"]
-        ratios = draws.std() / exact["sd"]
-        gap = evidence - audit.reference.log_evidence().value
-        rows.append(
-            {
-                "tool": tool,
-                "worst mean, in sds": f"{errors.max():.2f}",
-                "worst sd ratio": f"{ratios[np.log(ratios).abs().idxmax()]:.2f}",
-                "evidence error": "" if np.isnan(gap) else f"{gap:+.2f}",
-                "verdict": says,
-            }
-        )
+    def shown(value: float, form: str) -> str:
+        return "" if np.isnan(value) else format(value, form)
 
-    for method in ("nuts", "advi", "fullrank_advi", "laplace"):
-        fit = audit.fits[method]
-        add(
-            f"bayesaudit, {method}", fit.sample(4000, seed=0), fit.log_evidence().value, fit.verdict
-        )
-    for tool, run in peer_posteriors(formula, frame):
-        try:
-            tree = run()
-        except (FloatingPointError, np.linalg.LinAlgError) as error:
-            rows.append(
-                dict.fromkeys(rows[0], "")
-                | {"tool": tool, "verdict": f"raises {type(error).__name__}"}
-            )
-            continue
-        evidence = np.nan
-        if tool == "`pm.sample_smc`":
-            paths = tree["sample_stats"]["log_marginal_likelihood"].values
-            evidence = np.mean(
-                [pd.Series(np.hstack(path), dtype=float).dropna().iloc[-1] for path in paths]
-            )
-        add(tool, draws_of(tree, exact.index), evidence, "")
+    rows = [
+        {
+            "method": f"`{name}`" if name in methods else name,
+            "worst mean, in sds": shown(row.mean_error, ".2f"),
+            "worst sd ratio": shown(row.sd_ratio, ".2f"),
+            "evidence error": shown(row.evidence_error, "+,.2f"),
+            "verdict": "fails" if name in audit.failures else row.verdict,
+        }
+        for name, row in audit.table.iterrows()
+    ]
     text = (
-        "A regression on the raw diabetes data: 442 rows, and 10 correlated predictors in their "
-        "own units. The truth is the exact posterior, which bayesaudit gives by default. PyMC fits "
-        "the same declaration. Bambi uses its own default priors, which differ a little. An ELBO's "
-        "error is negative, since it is a bound."
+        "One call of `ba.audit`, on a regression of the raw diabetes data: 442 rows, and 10 "
+        "correlated predictors in their own units. The truth is the exact posterior, which is the "
+        "default fit. The `pymc.` methods are PyMC's and pymc-extras' own fitters, on the same "
+        "declaration. Bambi's draws are passed in, and are under its own default priors, which "
+        "differ a little. An ELBO's error is negative, since it is a bound."
     )
     return markdown("Posteriors", text, rows)
 

@@ -116,6 +116,10 @@ class Methods[P: Problem]:
         """For each variable that the user declared, those that set the spread of its prior."""
         return {}
 
+    def declaration(self) -> Any:
+        """The `PyMCProblem` whose free variables are those of draws that are made elsewhere."""
+        return family_methods("pymc").problem_of(self.problem.to_pymc(), accelerate=False)  # type: ignore[union-attr]
+
     # What follows a fit
 
     def adjusted(self, method: str, solution: Solution, rng: np.random.Generator) -> Solution:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
+from bayesaudit.errors import InputError
 from bayesaudit.models.findings import Finding
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.state import State, fields_of
@@ -172,6 +173,12 @@ class Solution:
     """The ELBO, or whatever else was climbed, at each iteration."""
     importance: Callable[[], tuple[Finding, ...]] | None = None
     """For an approximation: judges it by importance weights, where nothing exact can."""
+
+    def evaluated_evidence(self) -> Evidence:
+        """The evidence, worked out now if it was left for later; `InputError` if there is none."""
+        if isinstance(self.evidence, str):
+            raise InputError(self.evidence)
+        return self.evidence if isinstance(self.evidence, Evidence) else self.evidence()
 
     def with_findings(self, *findings: Finding) -> Solution:
         """The same result, with more said of it."""

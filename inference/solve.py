@@ -1,15 +1,17 @@
 """The methods by name: a family's own solvers first, then the engines that serve every family."""
 
 import importlib
+import importlib.util
 import inspect
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from bayesaudit.errors import InputError, quoted, suggestion
-from bayesaudit.inference.diagnostics.funnel import with_funnel_named
-from bayesaudit.inference.diagnostics.verdicts import POINT_ESTIMATE, chain_findings, distance
+from bayesaudit.inference.diagnostics.verdicts import POINT_ESTIMATE, chain_findings
 from bayesaudit.inference.engines import ENGINES
+from bayesaudit.inference.external import FITTERS, NEED_EXTRAS
 from bayesaudit.inference.methods import Solver, methods_for
 from bayesaudit.inference.optimise.modes import Modes
 from bayesaudit.inference.optimise.search import find_modes
@@ -68,8 +70,12 @@ def _diagnosed(problem: Problem, solution: Solution) -> Solution:
     return solution.with_findings(*findings)
 
 
+def _module(name: str) -> ModuleType:
+    return importlib.import_module(f"bayesaudit.inference.{name}")
+
+
 def _engine(method: str) -> Solver:
-    return importlib.import_module(f"bayesaudit.inference.engines.{method}").run
+    return _module(f"engines.{method}").run
 
 
 def run(
@@ -79,36 +85,30 @@ def run(
     own = methods_for(problem).solvers().get(method) if isinstance(method, str) else None
     if own is None:
         check_method(problem, method)
+    if method in FITTERS:
+        return _module("external.fitters").run(problem, method, rng, **options)
     solver = own or _engine(method)
     _check_options(method, solver, options)
     solution = solver(problem, rng, *modes, **options)
     return solution if own else methods_for(problem).adjusted(method, solution, rng)
 
 
-def judged_alone(
-    problem: Problem, method: str, solution: Solution, rng: np.random.Generator
-) -> Solution:
-    """Add what can be said of a result outside an audit: the closed form, where there is one."""
-    is_point = solution.posterior.is_point
-    # A family's own point estimate, such as least squares, does not aim at the posterior.
-    if method == "exact" or (is_point and method in methods_for(problem).solvers()):
-        return solution
-    if methods_for(problem).has_closed_form:
-        _, exact = solve(problem, "exact", rng)
-        found = distance(problem, solution, exact, "the exact posterior").findings
-        return with_funnel_named(problem, solution.with_findings(*found), exact.posterior)
-    if solution.importance is not None:
-        solution = solution.with_findings(*solution.importance())
-    return methods_for(problem).cross_checked(method, solution, rng)
+def adopted(problem: Problem, idata: Any, rng: np.random.Generator) -> Solution:
+    """Draws of the problem's declaration that were made elsewhere, as a diagnosed result."""
+    declared = methods_for(problem).declaration()
+    return _diagnosed(problem, _module("external.draws").solution_of(problem, declared, idata, rng))
 
 
 def check_method(problem: Problem, method: str) -> None:
     """Refuse a method that this problem can't be given to, and name those that work."""
-    methods = available_methods(problem)
-    if method not in methods:
+    methods, fitters = available_methods(problem), FITTERS * methods_for(problem).is_differentiable
+    if method not in (*methods, *fitters):
         cause = methods_for(problem).obstacle(method)
         cause = cause or f"Method {method!r} is not available for this model ({problem.title})."
-        raise InputError(f"{cause} The methods that work are {quoted(methods)}.")
+        others = f" PyMC's own are {quoted(fitters)}." if fitters and "pymc" in str(method) else ""
+        raise InputError(f"{cause} The methods that work are {quoted(methods)}.{others}")
+    if method in NEED_EXTRAS and importlib.util.find_spec("pymc_extras") is None:
+        raise InputError(f"Method '{method}' needs pymc-extras. Run: pip install pymc-extras")
 
 
 def _check_options(method: str, solver: Solver, options: dict[str, Any]) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,17 +12,14 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_list_like
 
-from bayesaudit.errors import InputError, warn
-from bayesaudit.inference.diagnostics.funnel import with_funnel_named
-from bayesaudit.inference.diagnostics.reference import reference_solution
-from bayesaudit.inference.diagnostics.verdicts import distance
+from bayesaudit.errors import InputError, quoted, warn
+from bayesaudit.inference.diagnostics.reference import Reference
+from bayesaudit.inference.external import FITTERS
 from bayesaudit.inference.methods import methods_for
 from bayesaudit.inference.solution import Solution
-from bayesaudit.inference.solve import available_methods, check_method, solve
+from bayesaudit.inference.solve import adopted, available_methods, check_method, solve
 from bayesaudit.io.inputs import Data
-from bayesaudit.models.findings import Finding
 from bayesaudit.models.problem import Model, Problem
-from bayesaudit.numerics.arrays import Vector
 from bayesaudit.numerics.seeds import draw_seed, generator
 from bayesaudit.progress import with_progress
 from bayesaudit.workflows.base_fit import Fit
@@ -44,8 +41,6 @@ from bayesaudit.workflows.results import AuditResult, Result, announced
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-PREDICTIVE_LIMITS = (0.1, 0.5)
-"""The root mean square error of the log predictive density: trusted below, rejected above."""
 _COLUMNS = ["mean_error", "sd_ratio", "log_evidence", "evidence_error", "seconds", "verdict"]
 
 
@@ -107,6 +102,7 @@ def audit(
     data: Data | None = None,
     *,
     methods: Sequence[str] | None = None,
+    draws: Mapping[str, Any] | None = None,
     seed: int | None = None,
     random_seed: RandomSeed = None,
     progressbar: bool | None = None,
@@ -127,7 +123,12 @@ def audit(
     data : Data, optional
         A table, a path, an array or ``(X, y)``. A `pm.Model` holds its own.
     methods : sequence of str, optional
-        By default, the approximate methods that suit the model.
+        By default, the approximate methods that suit the model. PyMC's own fitters have names such
+        as ``pymc.advi``. Give ``[]`` to audit ``draws`` alone.
+    draws : dict, optional
+        Draws that were made elsewhere, by the name of their row. Each is a DataTree, its
+        ``posterior`` group, or a dict of arrays shaped (chain, draw, ...). For a built-in model
+        they are of ``model.to_pymc(data)``.
     seed : int, optional
         Makes the result repeatable.
     random_seed : optional
@@ -155,17 +156,18 @@ def audit(
     rng = generator(seed)
     problem = prepared(problem_of(model, data, accelerate=accelerate), initvals, var_names)
     shown = {} if var_names is None else {"var_names": names_of(var_names)}
-    chosen = _chosen(problem, methods)
+    chosen = _chosen(problem, methods, has_draws=draws is not None)
     # Each method has its own stream, so its result does not depend on which others run.
     root = draw_seed(rng)
+    given = {} if draws is None else _adopted(problem, draws, chosen, root)
     rows, fits, failures = {}, {}, {}
     started = time.perf_counter()
-    name, solution = reference_solution(problem, rng)
-    reference = as_fit(Result(problem, name, solution, root, time.perf_counter() - started, shown))
-    probes = methods_for(problem).probes(reference.posterior)
-    for method in with_progress(chosen, len(chosen), "Audit"):
+    truth = Reference.of(problem, rng)
+    seconds = time.perf_counter() - started
+    reference = as_fit(Result(problem, truth.method, truth.solution, root, seconds, shown))
+    for method in with_progress([*chosen, *given], len(chosen) + len(given), "Audit"):
         try:
-            fits[method], rows[method] = _examine(reference, probes, method, root)
+            fits[method], rows[method] = _examine(reference, truth, method, root, given.get(method))
         except InputError as error:
             failures[method], rows[method] = str(error), {"verdict": "reject"}
     if reference.verdict == "reject":
@@ -179,16 +181,15 @@ def audit(
     )
 
 
-def _chosen(problem: Problem, methods: Any) -> list[str]:
+def _chosen(problem: Problem, methods: Any, *, has_draws: bool) -> list[str]:
     available = available_methods(problem)
     if methods is None:
-        if chosen := [
-            method for method in methods_for(problem).audited_methods if method in available
-        ]:
+        chosen = [each for each in methods_for(problem).audited_methods if each in available]
+        if chosen or has_draws:
             return chosen
         raise InputError(f"{problem.title} has no approximate method to audit. Use ba.fit.")
     chosen = list(methods) if is_list_like(methods) else [methods]
-    if not chosen:
+    if not (chosen or has_draws):
         raise InputError("methods is empty. Name at least one, or leave it out for all.")
     for method in chosen:
         if method != "auto":
@@ -196,46 +197,44 @@ def _chosen(problem: Problem, methods: Any) -> list[str]:
     return list(dict.fromkeys(chosen))
 
 
+def _adopted(problem: Problem, draws: Any, chosen: list[str], seed: int) -> dict[str, Solution]:
+    """Read before anything is run, so that draws of another model are refused at once."""
+    is_named = isinstance(draws, dict) and all(isinstance(name, str) for name in draws)
+    if not (is_named and (draws or chosen)):
+        raise InputError('draws must be a dict that names each row, such as {"mine": idata}.')
+    if taken := [name for name in draws if name in (*chosen, "exact", "reference")]:
+        raise InputError(f"{quoted(taken)} already names a result here. Rename those draws.")
+    given = {}
+    for name, idata in draws.items():
+        try:
+            given[name] = adopted(problem, idata, _stream(seed, name))
+        except InputError as error:
+            raise InputError(f"In draws['{name}']: {error}") from None
+    return given
+
+
+def _stream(seed: int, name: str) -> np.random.Generator:
+    return np.random.default_rng([seed, *name.encode()])
+
+
 def _examine(
-    reference: Fit, probes: Vector | None, method: str, seed: int
+    reference: Fit, truth: Reference, method: str, seed: int, given: Solution | None
 ) -> tuple[Fit, dict[str, Any]]:
-    """Run one method, and give its fit and its row of the table."""
-    problem, rng = reference.problem, np.random.default_rng([seed, *method.encode()])
+    """Run one method, unless its result is given, and give its fit and its row of the table."""
+    problem, rng = reference.problem, _stream(seed, method)
     started = time.perf_counter()
     # A copy has nothing cached, such as the mode, so that each method pays for what it needs.
     own = replace(problem) if isinstance(problem.model, Model) else problem  # type: ignore[type-var]
-    _, solution = solve(own, method, rng)
+    solution = given or solve(own, method, rng)[1]
     seconds = time.perf_counter() - started
     # The evidence is of the draws as they are: a verdict against the reference must not veto it.
     evidence = Result(problem, method, solution).evidence
     solution = replace(solution, evidence=evidence or solution.evidence)
 
-    is_exact = reference.method == "exact"
-    name = "the exact posterior" if is_exact else f"the reference ({reference.method})"
-    apart = distance(problem, solution, reference.solution, name)
-    row: dict[str, Any] = {"mean_error": apart.mean_error, "sd_ratio": apart.sd_ratio}
-    findings = apart.findings
-    own = methods_for(problem).probes(solution.posterior)
-    if own is not None and probes is not None:
-        error = float(np.sqrt(np.mean((own - probes) ** 2)))
-        row["predictive_error"] = error
-        findings += _predictive_findings(error, solution, name)
-    if reference.verdict == "reject":
-        findings = (Finding("reject", "There is no reliable reference to check this against."),)
-    elif any(finding.verdict == "caution" for finding in reference.solution.findings):
-        findings += (Finding("caution", "The reference is itself in doubt."),)
-
-    solution = with_funnel_named(problem, solution.with_findings(*findings), reference.posterior)
+    solution, row = truth.judged(solution, is_external=given is not None or method in FITTERS)
     fit = as_fit(Result(problem, method, solution, draw_seed(rng), seconds, reference.options))
     if evidence is not None and not evidence.failure:
         row["log_evidence"] = evidence.value
         if (exact := reference.evidence) is not None and not exact.failure:
             row["evidence_error"] = evidence.value - exact.value
-    return fit, row | {"seconds": seconds, "verdict": fit.verdict}
-
-
-def _predictive_findings(error: float, solution: Solution, name: str) -> tuple[Finding, ...]:
-    if solution.posterior.is_point or error <= PREDICTIVE_LIMITS[0]:
-        return ()
-    reason = f"Its log predictive density is typically {error:.2f} nats from that of {name}."
-    return (Finding("caution" if error <= PREDICTIVE_LIMITS[1] else "reject", reason),)
+    return fit, {**row, "seconds": np.nan if given else seconds, "verdict": fit.verdict}

@@ -92,7 +92,8 @@ def fit(
         A table, a path, an array or ``(X, y)``. A `pm.Model` holds its own.
     method : str, default "auto"
         Such as ``exact``, ``nuts``, ``smc``, ``advi``, ``fullrank_advi``, ``laplace`` or ``map``.
-        ``auto`` is exact wherever the model allows it.
+        ``auto`` is exact wherever the model allows it. ``pymc.nuts``, ``pymc.advi`` and the like
+        run PyMC's own fitters.
     seed : int, optional
         Makes the result repeatable.
     random_seed : optional

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayesaudit.errors import InputError, within_memory
+from bayesaudit.inference.diagnostics.reference import judged_alone
 from bayesaudit.inference.methods import family_methods
-from bayesaudit.inference.solve import judged_alone, solve
+from bayesaudit.inference.solve import solve
 from bayesaudit.io.inputs import Data
 from bayesaudit.models.problem import Model, Problem
 from bayesaudit.numerics.seeds import draw_seed

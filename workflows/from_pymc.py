@@ -2,7 +2,6 @@
 
 import dataclasses
 
-import numpy as np
 import pymc as pm
 import xarray as xr
 
@@ -10,14 +9,13 @@ from bayesaudit.errors import InputError
 from bayesaudit.inference.diagnostics.stationarity import are_stationary
 from bayesaudit.inference.diagnostics.verdicts import chain_findings
 from bayesaudit.inference.evidence.bridge import bridge_evidence
+from bayesaudit.inference.external import reading
 from bayesaudit.inference.methods import methods_for
 from bayesaudit.inference.optimise.search import find_modes
 from bayesaudit.inference.sampled import SampledPosterior
-from bayesaudit.inference.sampling.nutpie_link import STATISTICS
 from bayesaudit.inference.solution import Solution
 from bayesaudit.models.findings import Finding
 from bayesaudit.models.pymc.problem import PyMCProblem
-from bayesaudit.numerics.arrays import Array
 from bayesaudit.numerics.seeds import draw_seed, generator
 from bayesaudit.workflows.family_fits import PyMCFit
 from bayesaudit.workflows.pymc_arguments import RandomSeed, like_pm_sample
@@ -76,16 +74,12 @@ def from_pymc(
     """
     if not isinstance(pm_model, pm.Model):
         raise InputError(f"pm_model must be a pm.Model, not {type(pm_model).__name__!r}.")
-    if not hasattr(getattr(idata, "posterior", None), "data_vars"):
-        raise InputError("idata must have a 'posterior' group, as the result of pm.sample does.")
 
-    rng = generator(seed)
+    rng, posterior = generator(seed), reading.posterior_of(idata)
     problem = PyMCProblem.of(pm_model)
-    by_chain = {name: _values(problem, idata.posterior, name) for name in problem.names}
-    chains, length = by_chain[problem.names[0]].shape[:2]
-    if length < 4:
-        raise InputError(f"idata has {length} draws a chain, too few to judge. Take at least 4.")
-    draws = {name: v.reshape(chains * length, *v.shape[2:]) for name, v in by_chain.items()}
+    draws = reading.draws_of(posterior, reading.free_layout(problem))
+    reading.check_length(posterior)
+    chains, length = posterior.sizes["chain"], posterior.sizes["draw"]
     points = problem.unconstrain(draws).reshape(chains, length, -1)
     problem = dataclasses.replace(problem, start=points[0, -1])
     target, bridge_seed = methods_for(problem).target(), draw_seed(rng)
@@ -93,7 +87,7 @@ def from_pymc(
         SampledPosterior(problem, problem.completed(draws), chains),
         lambda: bridge_evidence(target, points, bridge_seed),
         find_modes(problem, target, rng).missed_by(points),
-        sample_stats=_statistics(idata, (chains, length)),
+        sample_stats=reading.statistics_of(idata, posterior),
     )
     findings = chain_findings(problem, solution)
     if not are_stationary(target, points, rng):
@@ -104,37 +98,3 @@ def from_pymc(
     method = "nuts" if "diverging" in solution.sample_stats else "draws"
     solution = methods_for(problem).adjusted(method, solution, rng).with_findings(*findings)
     return announced(PyMCFit(problem, method, solution, draw_seed(rng)))
-
-
-def _values(problem: PyMCProblem, posterior: xr.DataTree, name: str) -> Array:
-    """A copy of one variable's draws, shaped (chains, draws, ...)."""
-    if name not in posterior.data_vars:
-        raise InputError(
-            f"idata has no draws of the model's variable '{name}'. Sample this model without "
-            "var_names."
-        )
-    variable = posterior[name]
-    if not {"chain", "draw"} <= set(variable.dims):
-        raise InputError(f"The draws of '{name}' must have the dimensions 'chain' and 'draw'.")
-    dims = problem.model.named_vars_to_dims.get(name) or ()
-    named = dims if {"chain", "draw", *dims} == set(variable.dims) else ()
-    values = np.array(variable.transpose("chain", "draw", *named, ...), dtype=np.float64, order="C")
-    if values.shape[2:] != (expected := problem.graphs.shapes[name]):
-        raise InputError(
-            f"The draws of '{name}' have shape {values.shape[2:]}, but the model's variable has "
-            f"{expected}. Pass the model, with the data, that was sampled."
-        )
-    if not np.isfinite(values).all():
-        raise InputError(f"Some draws of '{name}' are missing or infinite. Remove them.")
-    return values
-
-
-def _statistics(idata: xr.DataTree, shape: tuple[int, int]) -> dict[str, Array]:
-    """The sampler's statistics under ArviZ's names, which nutpie's are not."""
-    held = getattr(getattr(idata, "sample_stats", None), "data_vars", {})
-    return {
-        ours: np.array(held[name])
-        for theirs, ours in STATISTICS.items()
-        for name in (theirs, ours)
-        if name in held and held[name].shape == shape
-    }

@@ -158,10 +158,7 @@ class Result:
     @functools.cached_property
     def _evidence(self) -> Evidence:
         self.problem.check_evidence()
-        evidence = self.solution.evidence
-        if isinstance(evidence, str):
-            raise InputError(evidence)
-        evidence = evidence if isinstance(evidence, Evidence) else evidence()
+        evidence = self.solution.evaluated_evidence()
         convention = evidence.convention or self.problem.evidence_convention
         if evidence.is_sampled and self.verdict == "reject":
             raise InputError(f"The evidence needs converged chains. {' '.join(self.doubts)}")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayesaudit.inference.diagnostics.convergence import sd_errors
+from bayesaudit.inference.diagnostics.convergence import ChainDiagnostics, sd_errors
 from bayesaudit.inference.diagnostics.funnel import sampled_funnel
 from bayesaudit.inference.diagnostics.tails import tail_findings
 from bayesaudit.inference.methods import methods_for
@@ -41,10 +41,35 @@ def chain_findings(problem: Problem, solution: Solution) -> tuple[Finding, ...]:
     posterior = solution.posterior
     if not isinstance(posterior, SampledPosterior) or not (diagnostics := posterior.diagnostics):
         return ()
-    labels = problem.layout.labels
     if np.isnan(diagnostics.ess_bulk).all():
         return (Finding("reject", "The chains never moved. Check the model and its start."),)
-    findings = []
+    findings = mixing_findings(problem, diagnostics)
+    diverging = np.asarray(solution.sample_stats.get("diverging", False))
+    if diverging.any():
+        reason = (
+            f"{diverging.sum()} of {diverging.size} transitions diverged, so part of the posterior "
+            "may be missing. Raise target_accept, or reparameterise the model."
+        )
+        is_common = diverging.mean() > DIVERGENT_SHARE_REJECTED
+        findings.append(Finding("reject" if is_common else "caution", reason))
+    # Separate modes can look like a funnel, and are then what keeps the chains apart.
+    is_explained = any(finding.verdict == "reject" for finding in solution.findings)
+    is_suspect = findings and "diverging" in solution.sample_stats and not is_explained
+    if is_suspect and (funnel := sampled_funnel(problem, posterior.draws)):
+        findings.insert(0, Finding("caution", funnel))
+    findings = findings or list(tail_findings(posterior))
+    r_hat = np.nan_to_num(diagnostics.r_hat).max()
+    ess = np.nanmin(np.fmin(diagnostics.ess_bulk, diagnostics.ess_tail))
+    passed = (
+        f"The chains converged: R-hat is at most {r_hat:.3f}, and every parameter has at least "
+        f"{ess:,.0f} effective draws."
+    )
+    return tuple(findings) or (Finding("trust", passed),)
+
+
+def mixing_findings(problem: Problem, diagnostics: ChainDiagnostics) -> list[Finding]:
+    """The doubts that R-hat and the effective size raise."""
+    findings, labels = [], problem.layout.labels
     r_hats, sizes = (
         np.nan_to_num(diagnostics.r_hat),
         np.fmin(diagnostics.ess_bulk, diagnostics.ess_tail),
@@ -65,25 +90,7 @@ def chain_findings(problem: Problem, solution: Solution) -> tuple[Finding, ...]:
             f"{ESS_LIMITS[0]}.{'' if findings else ' Raise draws.'}"
         )
         findings.append(Finding("reject" if ess < ESS_LIMITS[1] else "caution", reason))
-    diverging = np.asarray(solution.sample_stats.get("diverging", False))
-    if diverging.any():
-        reason = (
-            f"{diverging.sum()} of {diverging.size} transitions diverged, so part of the posterior "
-            "may be missing. Raise target_accept, or reparameterise the model."
-        )
-        is_common = diverging.mean() > DIVERGENT_SHARE_REJECTED
-        findings.append(Finding("reject" if is_common else "caution", reason))
-    # Separate modes can look like a funnel, and are then what keeps the chains apart.
-    is_explained = any(finding.verdict == "reject" for finding in solution.findings)
-    is_suspect = findings and "diverging" in solution.sample_stats and not is_explained
-    if is_suspect and (funnel := sampled_funnel(problem, posterior.draws)):
-        findings.insert(0, Finding("caution", funnel))
-    findings = findings or list(tail_findings(posterior))
-    passed = (
-        f"The chains converged: R-hat is at most {r_hat:.3f}, and every parameter has at least "
-        f"{ess:,.0f} effective draws."
-    )
-    return tuple(findings) or (Finding("trust", passed),)
+    return findings
 
 
 @dataclass(frozen=True)

@@ -127,9 +127,9 @@ class MixtureMethods(Methods[MixtureProblem], of=MixtureProblem):
         if method not in _SAMPLERS or not fits_in_memory(problem):
             return solution
         sampled = gibbs(problem, rng)
-        if SLOW in sampled.findings or (check := _evaluated(sampled)).failure:
+        if SLOW in sampled.findings or (check := sampled.evaluated_evidence()).failure:
             return solution
-        own, found = _evaluated(solution), solution.findings
+        own, found = solution.evaluated_evidence(), solution.findings
         gap, noise = check.value - own.value, math.hypot(own.se, check.se)
         if not own.failure and abs(gap) <= min(2 * noise, _SAME_EVIDENCE):
             # It is known to have missed nothing only as well as the check is known.
@@ -213,10 +213,4 @@ class _GibbsStartedTarget(MixtureTarget):
 
 
 def _mirrored(solution: Solution, orders: Array) -> Evidence:
-    return with_mirror_modes(_evaluated(solution), orders)
-
-
-def _evaluated(solution: Solution) -> Evidence:
-    evidence = solution.evidence
-    assert not isinstance(evidence, str)
-    return evidence if isinstance(evidence, Evidence) else evidence()
+    return with_mirror_modes(solution.evaluated_evidence(), orders)

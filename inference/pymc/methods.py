@@ -72,6 +72,9 @@ class PyMCMethods[P: PyMCProblem](Methods[P], of=PyMCProblem):
     def centred_scales(self) -> Mapping[str, set[str]]:
         return centred_scales(self.problem.graphs)
 
+    def declaration(self) -> PyMCProblem:
+        return self.problem
+
     def adjusted(self, method: str, solution: Solution, rng: np.random.Generator) -> Solution:
         """Where the prior's mass was found from draws, its error joins the evidence's."""
         found, prior = solution.evidence, self.problem.prior

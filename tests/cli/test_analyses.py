@@ -204,9 +204,10 @@ def test_the_demo_prints_each_step_and_writes_its_pages(run):
     assert (outcome.status, outcome.err) == (0, "")
     assert re.search(r"^advi .* reject$", outcome.out, re.MULTILINE)
     assert re.search(r"^nuts .* trust$", outcome.out, re.MULTILINE)
+    assert re.search(r"^pymc.advi .* reject$", outcome.out, re.MULTILINE)
     assert re.search(r"^3 components", outcome.out, re.MULTILINE)
     pages = {page.stem for page in Path("bayesaudit-demo").glob("*.html")}
-    assert pages == {"fit", "audit", "audit-mean", "compare", "clusters"}
+    assert pages == {"fit", "audit", "audit-pymc", "audit-mean", "compare", "clusters"}
 
 
 def test_a_comparisons_caution_is_printed_once(run):

@@ -18,6 +18,13 @@ _SPOKEN = {
     "ml": "maximum likelihood",
     "vb": "variational Bayes",
     "gibbs": "Gibbs sampling",
+    "pymc.nuts": "PyMC's NUTS",
+    "pymc.advi": "PyMC's ADVI",
+    "pymc.fullrank_advi": "PyMC's full-rank ADVI",
+    "pymc.smc": "PyMC's SMC",
+    "pymc.map": "PyMC's MAP",
+    "pymc.laplace": "pymc-extras' Laplace",
+    "pymc.pathfinder": "Pathfinder",
     **{method: method.upper() for method in ("map", "smc", "em", "sgd")},
 }
 _LONG_REASON = 150

@@ -113,7 +113,9 @@ _DEMO = {
 }
 _FIT = {
     **_ONE_MODEL,
-    "--method": _option("M", "exact, nuts, advi, laplace, map, ml and so on", default="auto"),
+    "--method": _option(
+        "M", "exact, nuts, advi, laplace, map, pymc.advi and so on", default="auto"
+    ),
     "--draws": _option("N", "a sampler's draws", type=int),
     "--tune": _option("N", "a sampler's warm-up steps", type=int),
     "--chains": _option("N", "a sampler's chains", type=int),

@@ -61,11 +61,18 @@ def _regress(penguins: pd.DataFrame, folder: Path, seed: int) -> list[Path]:
     audited = ba.audit(model, penguins, seed=seed)
     print(audit_brief(audited).text())
 
-    _heading("3. Audit a Gaussian mean", "With no correlation to ignore, ADVI has an easier job.")
+    _heading(
+        "3. Audit PyMC's own ADVI",
+        "pm.fit with its defaults, on that model. PyMC takes some seconds to compile it.",
+    )
+    audited_pymc = ba.audit(model, penguins, methods=["pymc.advi"], seed=seed)
+    print(audit_brief(audited_pymc).text())
+
+    _heading("4. Audit a Gaussian mean", "With no correlation to ignore, ADVI has an easier job.")
     audited_mean = ba.audit(mean, penguins, seed=seed)
     print(audit_brief(audited_mean).text())
 
-    _heading("4. Compare", "Which predictors does body mass need?")
+    _heading("5. Compare", "Which predictors does body mass need?")
     ranked = ba.compare({"mean only": mean, **regressions}, penguins, seed=seed)
     print(comparison_brief(ranked).text())
     by_evidence = ranked.table["log_evidence"].sort_values(ascending=False).index
@@ -74,13 +81,14 @@ def _regress(penguins: pd.DataFrame, folder: Path, seed: int) -> list[Path]:
     return [
         exact.to_html(folder / "fit.html"),
         audited.to_html(folder / "audit.html"),
+        audited_pymc.to_html(folder / "audit-pymc.html"),
         audited_mean.to_html(folder / "audit-mean.html"),
         ranked.to_html(folder / "compare.html"),
     ]
 
 
 def _cluster(penguins: pd.DataFrame, folder: Path, seed: int) -> Path:
-    _heading("5. Cluster", "How many groups do the bills show, with the species hidden?")
+    _heading("6. Cluster", "How many groups do the bills show, with the species hidden?")
     ranked = ba.compare(mixtures(range(1, 5), _MEASURES), penguins, by="evidence", seed=seed)
     print(comparison_brief(ranked).text())
     clusters = ranked.fits[ranked.best].predict(penguins).map("cluster {}".format)
