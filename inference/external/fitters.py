@@ -41,7 +41,9 @@ class _Answer:
 def run(problem: Problem, method: str, rng: np.random.Generator, /, **options: Any) -> Solution:
     """The options go to the fitter as they are. Whatever it raises becomes an `InputError`."""
     declared = methods_for(problem).declaration()
-    usual = {"random_seed": int(rng.integers(2**31)), "progressbar": False}
+    usual: dict[str, Any] = {"random_seed": int(rng.integers(2**31)), "progressbar": False}
+    if method != "pymc.smc" and (starts := _initvals(declared)):
+        usual["start" if method.endswith("advi") else "initvals"] = starts
     try:
         with _silenced():
             answer = _FITTERS[method](model=on_its_rows(declared), **usual | options)
@@ -53,6 +55,18 @@ def run(problem: Problem, method: str, rng: np.random.Generator, /, **options: A
         raise InputError(f"'{method}' failed with {cause}. {remedy} method='auto'.") from error
     solution = solution_of(problem, declared, answer.idata, rng, answer.approximation)
     return solution.with_findings(*answer.findings)
+
+
+def _initvals(declared: PyMCProblem) -> dict[str, Any]:
+    """The starting values that the user gave. An angle's is our own, and is kept back."""
+    graphs = declared.graphs
+    own = graphs.to_parameters.once([declared.start], declared.fixed)
+    usual = graphs.to_parameters.once([graphs.start()], declared.fixed)
+    return {
+        rv.name: value
+        for rv, value, default in zip(graphs.free, own, usual, strict=True)
+        if rv not in graphs.windows and not np.array_equal(value, default)
+    }
 
 
 @contextmanager
@@ -78,6 +92,8 @@ def on_its_rows(declared: PyMCProblem) -> pm.Model:
         raise InputError("The model's data have changed since this fit. Fit the model again.")
     if all(map(same, values, observations.values)) and all(map(np.all, observations.masks)):
         return model
+    if declared.has_dependent_rows and not all(map(np.all, observations.masks)):
+        raise InputError("PyMC's fitters can't hold out part of a series. Use method='auto'.")
     # `pm.observe` refuses a model with initial values, so it is given a view without them.
     view, starts = object.__new__(type(model)), model.rvs_to_initial_values
     vars(view).update(vars(model), rvs_to_initial_values=dict.fromkeys(starts))

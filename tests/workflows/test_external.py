@@ -88,7 +88,7 @@ def test_a_marginal_effective_size_is_excused_only_where_the_moments_are_right(m
     few, over = posterior.isel(draw=slice(70)), ("chain", "draw")
     right = (few - few.mean(over)) / few.std(over) * posterior.std(over) + posterior.mean(over)
 
-    audit = audited(model, right=right, off=right + 0.15 * posterior.std(over))
+    audit = audited(model, right=right, off=right + 0.025 * posterior.std(over))  # 0.2 sd in total
 
     assert audit.fits["right"].summary()["ess_bulk"].min() < 400
     assert audit.table["verdict"].tolist() == ["trust", "caution"]
