@@ -63,6 +63,8 @@ class Layout:
 
     variables: tuple[Variable, ...]
     coords: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
+    conditional: tuple[str, ...] = ()
+    """The variables that are drawn exactly, given each draw of the others."""
 
     @property
     def labels(self) -> list[str]:
@@ -114,6 +116,11 @@ class Layout:
         """The worst label; or the worst free one, if it fails by the same grade. Grade 0 passes."""
         worst, free = np.nanargmax(badness), self.worst_first(badness)[0]
         return int(free if grades[free] == grades[worst] != 0 else worst)
+
+    @property
+    def is_conditional(self) -> Mask:
+        """For each of the `labels`, whether it is one of those. A rare state makes its sd noisy."""
+        return np.isin(self.owners, self.conditional)
 
     def without(self, names: Collection[str]) -> "Layout":
         """Less these variables, and the coordinates that only they have."""

@@ -118,6 +118,7 @@ class CollapsedPosterior(Posterior):
                 with quietly():
                     form, value = reader.linear(every[name]), declared(every[name])
             # As on the way to a route, any operation may be here, and may fail in any way.
+            # Nor has what is drawn afterwards any form.
             except Exception:
                 form, value = np.zeros(shape), np.full(shape, np.nan)
             forms.append(form)

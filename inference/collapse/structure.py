@@ -53,6 +53,8 @@ class Structure:
     def of(cls, problem: PyMCProblem) -> Structure:
         """Read the model, the likelihoods first, since most obstacles are there."""
         graphs = problem.graphs
+        if graphs.summed or not graphs.free:
+            raise Obstacle("it has discrete variables")
         if any(rv.dtype != "float64" for rv in graphs.free):
             raise Obstacle("its parameters are in single precision")
         reader = ModelReader(problem)

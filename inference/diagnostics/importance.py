@@ -180,7 +180,7 @@ def _gaps(
     problem: Problem, own: Matrix, better: Matrix, slack: float, source: str
 ) -> tuple[Finding, ...]:
     """The worst mean and the worst sd, if either is beyond what is trusted."""
-    varies = ~(own[1] <= 1e-14 * np.abs(own[0]))
+    varies = ~(own[1] <= 1e-14 * np.abs(own[0])) & ~problem.layout.is_conditional
     # A deterministic that is undefined in places says nothing of the fit.
     varies &= ~problem.layout.is_derived | np.isfinite(own + better).all(axis=0)
     with np.errstate(all="ignore"):

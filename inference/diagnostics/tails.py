@@ -20,13 +20,13 @@ def tail_findings(posterior: SampledPosterior) -> tuple[Finding, ...]:
     if not methods_for(posterior.problem).may_lack_moments:
         return ()
     layout, values = posterior.problem.layout, posterior.by_chain()
-    errors = np.zeros(values.shape[2])
+    errors, is_sampled = np.zeros(values.shape[2]), ~(layout.is_derived | layout.is_conditional)
     with np.errstate(all="ignore"):
         if isinstance(posterior, StratifiedPosterior):
-            errors = np.nan_to_num(posterior.sd_errors) * ~layout.is_derived
+            errors = np.nan_to_num(posterior.sd_errors) * is_sampled
         else:
             flat = values.reshape(-1, values.shape[2])
-            is_heavy = ~layout.is_derived & (over_parameters(_kurtosis, flat) > _MAX_LIGHT_KURTOSIS)
+            is_heavy = is_sampled & (over_parameters(_kurtosis, flat) > _MAX_LIGHT_KURTOSIS)
             if is_heavy.any():
                 lacks_variance = over_parameters(_tail_shape, flat[:, is_heavy]) > MAX_TAIL_SHAPE
                 is_reported = np.isinf(posterior.marginals(0.5).sd[is_heavy])

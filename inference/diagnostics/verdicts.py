@@ -120,7 +120,8 @@ def distance(problem: Problem, solution: Solution, reference: Solution, name: st
     ratios = np.where(varies, sd / scale, 1.0)
     # A deterministic that is undefined in places says nothing of the fit.
     is_undefined = problem.layout.is_derived & np.isnan(errors)
-    errors[is_undefined], ratios[is_undefined] = 0.0, 1.0
+    is_undefined |= problem.layout.is_conditional & solution.posterior.is_point
+    errors[is_undefined], ratios[is_undefined | problem.layout.is_conditional] = 0.0, 1.0
     noise = np.hypot(*(_monte_carlo_errors(each, by_interval) for each in (solution, reference)))
     mean_slack, sd_slack = MONTE_CARLO_ALLOWANCE * noise
 

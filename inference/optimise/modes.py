@@ -125,7 +125,7 @@ def by_influence(
             [m.point + unwhitened(normals, m.cov_factor) for m in modes[: len(shares)]]
         )
         values = layout.flatten(target.constrain(points)).reshape(len(shares), len(normals), -1)
-        values = values[..., np.ptp(values[0], axis=0) > 0]
+        values = values[..., (np.ptp(values[0], axis=0) > 0) & ~layout.is_conditional]
         squares = np.median((values - np.median(values[0], axis=0)) ** 2, axis=1)
         of_variance = np.nan_to_num(shares[:, None] * squares / (shares @ squares))
         influence[: len(shares)] = np.maximum(4 * shares, of_variance.max(axis=1, initial=0))

@@ -42,7 +42,7 @@ def is_log_concave(graphs: Graphs) -> bool:
     if graphs.potentials or any(transform is not None for transform in graphs.transforms.values()):
         return False
     variables = [rv for rv in graphs.variables if _family(rv) != "Flat"]
-    if not all(_family(rv) in _CONCAVE_IN for rv in variables):
+    if graphs.summed or not all(_family(rv) in _CONCAVE_IN for rv in variables):
         return False
     moving, affine = _affine_parts(graphs, [part for rv in variables for part in _parameters(rv)])
     for rv in variables:
@@ -57,12 +57,12 @@ def is_log_concave(graphs: Graphs) -> bool:
 def centred_scales(graphs: Graphs) -> dict[str, set[str]]:
     """For each free variable, those on which its prior depends other than for its location."""
     found = {}
-    for rv in graphs.free:
+    for rv in (each for each in graphs.free if each not in graphs.summed):
         inputs = rv.owner.inputs
         if (location := _LOCATIONS.get(_family(rv))) is not None:
             inputs = [part for at, part in enumerate(_parameters(rv)) if at != location]
         parents = set(ancestors(inputs, blockers=graphs.free)).intersection(graphs.free)
-        found[rv.name] = {parent.name for parent in parents}
+        found[rv.name] = {parent.name for parent in parents if parent not in graphs.summed}
     return found
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
-from bayesaudit.errors import check_count
+from bayesaudit.errors import check_count, quoted
 from bayesaudit.formula.rows import Rows
 from bayesaudit.inference.collapse.leave_one_out import gaussian_scorer, gaussian_scores
 from bayesaudit.inference.collapse.plan import funnel_notes, plan_of
@@ -17,8 +17,10 @@ from bayesaudit.inference.collapse.posterior import CollapsedPosterior
 from bayesaudit.inference.collapse.route import Route, route_for
 from bayesaudit.inference.collapse.target import SystemTarget
 from bayesaudit.inference.methods import Methods, Solver, methods_for
+from bayesaudit.inference.pymc.enumerated import EnumeratedPosterior
 from bayesaudit.inference.pymc.geometry import centred_scales
 from bayesaudit.inference.pymc.target import GraphTarget
+from bayesaudit.inference.sampled import PointEstimate
 from bayesaudit.inference.solution import Evidence, Posterior, Solution
 from bayesaudit.inference.target import Target
 from bayesaudit.models.findings import Finding
@@ -53,10 +55,19 @@ def recognised(model: pm.Model, saved: SavedProblem, draws: Draws) -> tuple[Pred
 class PyMCMethods[P: PyMCProblem](Methods[P], of=PyMCProblem):
     """The general engines, on the model's compiled graph."""
 
+    def solvers(self) -> Mapping[str, Solver]:
+        return {} if len(self.problem.start) else {"exact": _exact}
+
+    def exact_solution(self) -> Solution:
+        """What ``exact`` gives, where it is one of the `solvers`."""
+        posterior = EnumeratedPosterior(self.problem)
+        evidence = Evidence(posterior.log_evidence(), 0.0, "exact, enumeration")
+        return Solution(posterior, evidence, (Finding("trust", "The posterior is exact (enumeration)."),))
+
     @property
     def is_differentiable(self) -> bool:
         """A widened prior is only for reweighting draws: the compiled density lacks it."""
-        return self.problem.prior.width == 1
+        return self.problem.prior.width == 1 and len(self.problem.start) > 0
 
     def target(self) -> Target:
         return self._as_written
@@ -77,6 +88,9 @@ class PyMCMethods[P: PyMCProblem](Methods[P], of=PyMCProblem):
 
     def adjusted(self, method: str, solution: Solution, rng: np.random.Generator) -> Solution:
         """Where the prior's mass was found from draws, its error joins the evidence's."""
+        if isinstance(point := solution.posterior, PointEstimate) and self.problem.graphs.conditional:
+            typical = replace(point, draws=self.problem.typical(point.draws))
+            solution = replace(solution, posterior=typical)
         found, prior = solution.evidence, self.problem.prior
         if isinstance(found, str) or not self.problem.log_normaliser:
             return solution
@@ -91,7 +105,15 @@ class PyMCMethods[P: PyMCProblem](Methods[P], of=PyMCProblem):
         return replace(solution, evidence=remeasured)
 
     def members(self, posterior: Posterior) -> Mapping[str, Any]:
-        return {"plan": "The model's graph was compiled and run as it was written."}
+        graphs, plan = self.problem.graphs, self._plan()
+        if names := [rv.name for rv in graphs.summed]:
+            plan += f" {quoted(names)} was summed out, and drawn exactly afterwards."
+        if names := [rv.name for rv in graphs.afterwards]:
+            plan += f" Nothing observed depends on {quoted(names)}, which was drawn afterwards."
+        return {"plan": plan}
+
+    def _plan(self) -> str:
+        return "The model's graph was compiled and run as it was written."
 
 
 class DeclaredMethods(Methods[DeclaredProblem], of=DeclaredProblem):
@@ -130,7 +152,7 @@ class AcceleratedMethods(PyMCMethods[AcceleratedProblem], of=AcceleratedProblem)
     """Exact where quadrature allows, and else the engines on a compressed or collapsed density."""
 
     def solvers(self) -> Mapping[str, Solver]:
-        return {} if self.problem.route.grid is None else {"exact": _exact}
+        return super().solvers() if self.problem.route.grid is None else {"exact": _exact}
 
     def target(self) -> Target:
         return self._joint or super().target()
@@ -163,12 +185,24 @@ class AcceleratedMethods(PyMCMethods[AcceleratedProblem], of=AcceleratedProblem)
         observed = system.structure.observed
         return gaussian_scores(system, nodes, weights, observed, positions(rows))[0]
 
-    def members(self, posterior: Posterior) -> Mapping[str, Any]:
-        return {"plan": plan_of(self.problem.route)}
+    def _plan(self) -> str:
+        return plan_of(self.problem.route)
+
+    def exact_solution(self) -> Solution:
+        system, grid = self.problem.route.collapsed, self.problem.route.grid
+        if system is None or grid is None:
+            return super().exact_solution()
+        method = "quadrature" if system.remaining else "closed form"
+        reasons = [f"The posterior is exact ({method}).", *funnel_notes(system)]
+        return Solution(
+            CollapsedPosterior(self.problem, system, grid),
+            Evidence(grid.log_integral, 0.0, f"exact, {method}"),
+            tuple(Finding("trust", reason) for reason in reasons),
+        )
 
 
 def _exact(
-    problem: AcceleratedProblem,
+    problem: PyMCProblem,
     rng: np.random.Generator,
     *,
     draws: int | None = None,
@@ -181,14 +215,5 @@ def _exact(
     for name, count in {"draws": draws, "tune": tune, "chains": chains, "cores": cores}.items():
         if count is not None:
             check_count(name, count)
-    system, grid = problem.route.collapsed, problem.route.grid
-    assert system is not None
-    assert grid is not None
-    method = "quadrature" if system.remaining else "closed form"
-    reasons = [f"The posterior is exact ({method}).", *funnel_notes(system)]
-    solution = Solution(
-        CollapsedPosterior(problem, system, grid),
-        Evidence(grid.log_integral, 0.0, f"exact, {method}"),
-        tuple(Finding("trust", reason) for reason in reasons),
-    )
-    return methods_for(problem).adjusted("exact", solution, rng)
+    methods = PyMCMethods.of(problem)
+    return methods.adjusted("exact", methods.exact_solution(), rng)

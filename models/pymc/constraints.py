@@ -95,7 +95,7 @@ def check_transforms(graphs: Graphs) -> None:
         own = _SURFACES.get(families(rv, ())[0])
         own = getattr(default_transform(rv), "name", own)
         keeps_default = own is not None and own in (getattr(step, "name", "") for step in steps)
-        if math.prod(shape) < math.prod(parameter.type.shape) and not keeps_default:
+        if 0 < math.prod(shape) < math.prod(parameter.type.shape) and not keeps_default:
             raise InputError(
                 f"The transform of '{rv.name}' confines it to a surface on which its prior is "
                 "not normalised, so the model has no evidence. Use a distribution on that "

@@ -28,10 +28,13 @@ from pytensor.xtensor.random.type import XRNGToRNG
 from pytensor.xtensor.type import XTensorType
 
 from bayesaudit.errors import InputError, quoted
+from bayesaudit.models.pymc.dependence import reached
 from bayesaudit.models.pymc.distributions import IMPROPER, drawn, families, missing_constant
 from bayesaudit.models.pymc.evaluation import Batch, Evaluator
+from bayesaudit.models.pymc.latent import check_limits, drawing, drawn_afterwards, is_discrete, missing_parts
 from bayesaudit.models.pymc.program import Program
 from bayesaudit.models.pymc.series import CorrelatedVector, by_step
+from bayesaudit.models.pymc.summation import Summation
 from bayesaudit.models.pymc.tensors import Tensor, depends_on, piece, plain, quietly
 from bayesaudit.models.pymc.transforms import is_circular, log_window, transform_of
 from bayesaudit.numerics.arrays import Array, Vector
@@ -52,6 +55,9 @@ def graphs_of(model: pm.Model) -> "Graphs":
             shared.get_value(borrow=True).shape if _is_data(shared) else _contents(shared)
             for shared in _shared_variables(model)
         ],
+        # The values of the data decide which states are summed over.
+        any(map(is_discrete, model.free_RVs))
+        and [hash(v.get_value().tobytes()) for v in filter(_is_data, _shared_variables(model))],
     )
     if model not in _KNOWN or _KNOWN[model][0][0] != state:
         with quietly(), _lengths_named(model):
@@ -80,12 +86,16 @@ class Graphs:
     """Every graph here is in terms of symbolic inputs; none holds a shared variable of the model.
 
     They are the unconstrained ``point`` or the ``parameters``; the ``data`` and ``observations``,
-    which together are ``fixed``; and the ``masks`` of the rows that count.
+    which together are ``fixed``; and the ``masks`` of the rows that count. The ``summed``
+    variables are among the ``free`` ones and the ``parameters``, but have no part of the ``point``.
+    Those drawn ``afterwards`` are in none of them.
     """
 
     def __init__(self, model: pm.Model) -> None:
         _check(model)
-        self.free, self.observed = list(model.free_RVs), list(model.observed_RVs)
+        self.afterwards, self.observed = drawn_afterwards(model), list(model.observed_RVs)
+        self.free = [rv for rv in model.free_RVs if rv not in self.afterwards]
+        self.summed = list(filter(is_discrete, self.free))
         self.variables = self.free + self.observed
         self.roots = [rv for rv in self.free if not depends_on(rv.owner.inputs, self.free)]
         self.declared_transforms = {rv: model.rvs_to_transforms[rv] for rv in self.free}
@@ -103,13 +113,14 @@ class Graphs:
         }
         self._stand_ins.update(paired(self._shared, self.data))
         try:
-            self.coordinate_shapes = [value.shape for value in self._initial_point.once([], [])]
+            starts = dict(zip(self.free, self._initial_point.once([], []), strict=True))
         except NotImplementedError as error:
             names = [rv.name for rv in self.free if IMPROPER & set(families(rv, self.free)[1:])]
             raise InputError(
                 f"PyMC finds no starting value for {quoted(names) or 'the model'} "
                 f"({str(error).splitlines()[0]}). Build its priors from proper distributions."
             ) from None
+        self.coordinate_shapes = [(0,) if rv in self.summed else x.shape for rv, x in starts.items()]
         self.windows = {
             rv: _input("float64", shape)
             for rv, shape in zip(self.free, self.coordinate_shapes, strict=True)
@@ -125,15 +136,15 @@ class Graphs:
         self._given = paired(self.observed, self.observations)
 
         self.point = _input("float64", (sum(map(math.prod, self.coordinate_shapes)),))
-        self.constrained, self.log_jacobians = self._change_of_variables(model.rvs_to_values)
+        self.constrained, self.log_jacobians = self._change_of_variables(model, starts)
         self.to_parameters = Batch([self.point], self.fixed, self.constrained)
         self.first = self.to_parameters.once([self.start()], fixed)
         """One valid value of each of the `parameters`."""
         self.parameters = _inputs_like(self.free, self.first)
         self._given.update(paired(self.free, self.parameters))
 
-        rvs = self.variables
-        terms = transformed_conditional_logp(rvs, rvs_to_values=self._given, rvs_to_transforms={})
+        rvs, known = self.variables, self._given | missing_parts(model, self.afterwards)
+        terms = transformed_conditional_logp(rvs, rvs_to_values=known, rvs_to_transforms={})
         self._check_single_rows(terms[len(self.free) :], observations)
         terms = self.detached(terms)
         for at, rv in enumerate(rvs):
@@ -158,13 +169,15 @@ class Graphs:
             for name, graph in self._named(model.deterministics).items()
             if not find_rng_nodes([graph])
         }
+        self._random = self._drawn_given_parameters(model)
         self.shapes = self._shapes(fixed)
-        """Of the free variables, and then of the deterministics small enough to keep in draws."""
+        """Of the model's free variables, and of the deterministics small enough to keep in draws."""
         # Any other multivariate observation is one row: its term has fewer axes than its value.
         self.masks = [
             _input("bool", y.type.shape[: term.ndim])
             for y, term in zip(self.observations, self.log_likelihoods, strict=True)
         ]
+        self.summation = self._summation(fixed) if self.summed else None
 
     def snapshot(self) -> tuple[list[Array], list[Array]]:
         """Copies of the model's present data and observations, for `data` and `observations`."""
@@ -187,20 +200,19 @@ class Graphs:
         """PyMC's initial point. It ties the entries of an ordered vector: those are set apart."""
         given = {**self._initvals, **(initvals or {})}
         values = (self._initial_values(given) if initvals else self._initial_point).once([], [])
-        return np.concatenate(
-            [
-                np.ravel(np.where(np.isinf(value), 0.0, value) if given[rv] is None else value)
-                for rv, value in zip(self.free, values, strict=True)
-            ],
-            dtype=np.float64,
+        parts = (
+            np.ravel(np.where(np.isinf(value), 0.0, value) if given[rv] is None else value)
+            for rv, value in zip(self.free, values, strict=True)
+            if rv not in self.summed
         )
+        return np.concatenate([np.empty(0), *parts])
 
     def keeping(self, names: Sequence[str], fixed: Sequence[Array]) -> "Graphs":
         """These graphs, with those of the names that are deterministics among the `shapes`."""
-        if self.deterministics.keys() & names <= self.shapes.keys():
+        if (self.deterministics | self._random).keys() & names <= self.shapes.keys():
             return self
         other = copy.copy(self)
-        for cached in ("derived", "marginalised"):
+        for cached in ("conditional", "derived", "marginalised"):
             vars(other).pop(cached, None)
         other.shapes = self._shapes(fixed, names)
         return other
@@ -220,6 +232,8 @@ class Graphs:
     @cached_property
     def density(self) -> Program:
         """The whole log density, `compiled`."""
+        if self.summation:
+            return self.compiled([self.summation.total(), *self.log_jacobians.values()])
         terms = [
             pt.switch(mask, term, 0.0)
             for mask, term in zip(self.masks, self.log_likelihoods, strict=True)
@@ -231,18 +245,27 @@ class Graphs:
         """The sum of the terms and its gradient at `point`. Its inputs are `fixed` and `masks`."""
         total = pt.add(np.float64(0.0), *(term.sum() for term in terms))
         total = clone_replace(total, dict(zip(self.parameters, self.constrained, strict=True)))
-        return Program(
-            self.point, [*self.fixed, *self.masks], total, gradient=True, errors=self.errors
-        )
+        inputs, is_sum = [*self.fixed, *self.masks], bool(self.summed)
+        return Program(self.point, inputs, total, gradient=True, is_sum=is_sum, errors=self.errors)
 
     @cached_property
     def pointwise(self) -> Program:
-        """Every row's log likelihood at `parameters` laid end to end, given `fixed` and `masks`."""
-        shapes = [parameter.type.shape for parameter in self.parameters]
-        flat = _input("float64", (sum(map(math.prod, shapes)),))
-        terms = list(self.log_likelihoods)
+        """Every row's log likelihood, as a `_flat_program`."""
+        terms = self.summation.likelihoods() if self.summation else [*self.log_likelihoods]
         for at, vector in self.vectors.items():
             terms[at] = vector.conditionals(self.masks[at])
+        return self._flat_program(terms)
+
+    @cached_property
+    def state_table(self) -> Program:
+        """`Summation.table`, as a `_flat_program`."""
+        assert self.summation
+        return self._flat_program([self.summation.table()])
+
+    def _flat_program(self, terms: Sequence[Tensor]) -> Program:
+        """The terms end to end, at `parameters` end to end. Its inputs are `fixed` and `masks`."""
+        shapes = [parameter.type.shape for parameter in self.parameters]
+        flat = _input("float64", (sum(map(math.prod, shapes)),))
         joined = pt.concatenate([term.ravel() for term in terms])
         pieces = dict(zip(self.parameters, self._pieces(flat, shapes), strict=True))
         inputs = [*self.fixed, *self.masks]
@@ -260,16 +283,26 @@ class Graphs:
 
     @cached_property
     def derived(self) -> Batch:
-        """The deterministics in `shapes`."""
-        kept = [graph for name, graph in self.deterministics.items() if name in self.shapes]
-        return self.batch(kept)
+        """What follows the `free` variables in `shapes`."""
+        every = self.deterministics | self._random
+        return self.batch([every[name] for name in list(self.shapes)[len(self.free) :]])
+
+    @cached_property
+    def conditional(self) -> tuple[str, ...]:
+        """What in `shapes` is drawn given the `point`, and is no function of it."""
+        summed = [self.parameters[self.free.index(rv)] for rv in self.summed]
+        dependent = reached(list(self.deterministics.values()), summed)
+        names = {rv.name for rv in self.summed} | self._random.keys()
+        names |= {name for name, graph in self.deterministics.items() if graph in dependent}
+        return tuple(name for name in self.shapes if name in names)
 
     @cached_property
     def to_coordinates(self) -> Batch:
-        """The inverse of `to_parameters`: one output for each free variable."""
+        """The inverse of `to_parameters`: one output for each variable in the `point`."""
         outputs = [
             rv if transform is None else transform.forward(rv, *rv.owner.inputs)
             for rv, transform in self.transforms.items()
+            if rv not in self.summed
         ]
         return self.batch(self.given(outputs))
 
@@ -327,21 +360,40 @@ class Graphs:
             if (steps := by_step(rv, term, length, size)) is not None:
                 self.log_likelihoods[at] = steps
                 self.time_series.append(rv)
-            elif vector := CorrelatedVector.of(rv, y, self.given):
+            elif not self.summed and (vector := CorrelatedVector.of(rv, y, self.given)):
                 self.log_likelihoods[at], self.vectors[at] = pt.full(length, term / length), vector
 
     def _shapes(
         self, fixed: Sequence[Array], kept: Sequence[str] = ()
     ) -> dict[str, tuple[int, ...]]:
         shapes = {rv.name: p.type.shape for rv, p in zip(self.free, self.parameters, strict=True)}
-        if self.deterministics:
-            values = self.batch(list(self.deterministics.values())).once(self.first, fixed)
-            # Non-centred effects are kept however many they are, and a mean for each row is not.
-            largest = max(MAX_DETERMINISTIC_SIZE, *map(math.prod, shapes.values()))
-            for name, value in zip(self.deterministics, values, strict=True):
-                if value.size <= largest or name in kept:
-                    shapes[name] = value.shape
-        return shapes
+        found = {}
+        for graphs in filter(None, (self.deterministics, self._random)):
+            with drawing(self.afterwards * (graphs is self._random)):
+                values = self.batch(list(graphs.values())).once(self.first, fixed)
+            found |= {name: value.shape for name, value in zip(graphs, values, strict=True)}
+        shapes |= {rv.name: found[rv.name] for rv in self.afterwards}
+        # Non-centred effects are kept however many they are, and a mean for each row is not.
+        largest = max(MAX_DETERMINISTIC_SIZE, *map(math.prod, shapes.values()))
+        return shapes | {name: own for name, own in found.items() if math.prod(own) <= largest or name in kept}
+
+    def _drawn_given_parameters(self, model: pm.Model) -> dict[str, Tensor]:
+        """The variables that are drawn `afterwards`, and the deterministics that hold them."""
+        own = set(find_rng_nodes(model.basic_RVs))
+        holders = (
+            each
+            for each in model.deterministics
+            if each.name not in self.deterministics and own.issuperset(find_rng_nodes([each]))
+        )
+        return self._named([*self.afterwards, *holders])
+
+    def _summation(self, fixed: Sequence[Array]) -> Summation:
+        variables = {
+            self.parameters[self.free.index(rv)]: self.given([rv], but=[rv])[0] for rv in self.summed
+        }
+        terms = [*self.log_likelihoods, *self.log_priors, *self.potentials.values()]
+        given = dict(zip([*self.parameters, *self.fixed], [*self.first, *fixed], strict=True))
+        return Summation(variables, terms, self.masks, given, self.parameters + self.observations)
 
     def _pieces(self, flat: Tensor, shapes: Sequence[tuple[int, ...]]) -> list[Tensor]:
         starts = np.cumsum([0, *map(math.prod, shapes)]).tolist()
@@ -351,17 +403,23 @@ class Graphs:
         ]
 
     def _change_of_variables(
-        self, coordinates: Mapping[Any, Tensor]
+        self, model: pm.Model, starts: Mapping[Tensor, Array]
     ) -> tuple[list[Tensor], dict[Tensor, Tensor]]:
-        """The free variables at `point`, and their log Jacobians. Bounds may depend on parents."""
+        """The free variables at `point`, and their log Jacobians. Bounds may depend on parents.
+
+        The `summed` variables keep their starting values.
+        """
         known, log_jacobians = dict(self._given), {}
         for rv, value in zip(
             self.free, self._pieces(self.point, self.coordinate_shapes), strict=True
         ):
-            if (transform := self.transforms[rv]) is not None:
+            if rv in self.summed:
+                value = pt.constant(starts[rv])
+            elif (transform := self.transforms[rv]) is not None:
                 window = log_window(value - self.windows[rv]) if rv in self.windows else None
-                inputs, value = rv.owner.inputs, _like(coordinates[rv], value)
+                inputs, value = rv.owner.inputs, _like(model.rvs_to_values[rv], value)
                 change = [transform.backward(value, *inputs), transform.log_jac_det(value, *inputs)]
+                check_limits(rv, change, self.free)
                 value, log_determinant = self.substituted(change, known)
                 log_jacobians[rv] = (log_determinant if window is None else window).sum()
             known[rv] = rv.type.filter_variable(_like(rv, value.astype(rv.dtype)))
@@ -429,11 +487,6 @@ def _check(model: pm.Model) -> None:
     """Refuse a model that has no smooth, fixed log density."""
     if not model.free_RVs:
         raise InputError("The model has no free variables. Give it at least one prior.")
-    if discrete := [rv.name for rv in model.free_RVs if not rv.dtype.startswith("float")]:
-        raise InputError(
-            f"The model's variable {quoted(discrete)} is discrete, and every method here needs "
-            "gradients. Sum it out, with pm.Mixture, or with pm.math.logsumexp in a pm.CustomDist."
-        )
     for rv in model.observed_RVs:
         if find_rng_nodes([model.rvs_to_values[rv]]) or isinstance(rv.owner.op, SimulatorRV):
             raise InputError(

@@ -1,6 +1,7 @@
 """A model's joint density on given data, as a function of PyMC's unconstrained parameters."""
 
 import math
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
@@ -13,20 +14,23 @@ from bayesaudit.errors import InputError, quoted
 from bayesaudit.models.layout import Circle, Draws, count_draws, wrapped
 from bayesaudit.models.pymc.distributions import evenly_mixed, family
 from bayesaudit.models.pymc.graphs import Graphs
+from bayesaudit.models.pymc.latent import drawing
 from bayesaudit.models.pymc.observations import Observations
 from bayesaudit.models.pymc.prior import GraphPrior
-from bayesaudit.models.pymc.program import program_kernel
+from bayesaudit.models.pymc.program import program_kernel, read_ahead
 from bayesaudit.models.pymc.tensors import Tensor
 from bayesaudit.models.pymc.transforms import is_angle, unrolled
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
+from bayesaudit.numerics.blocks import row_blocks
 from bayesaudit.numerics.native import evaluate
 
 _MODE_SEARCH_DRAWS, _MAX_STARTS = 2000, 4
+_MEDIAN_DRAWS = 1001
 
 
 @dataclass(frozen=True, eq=False)
 class JointDensity:
-    """A point is every free variable's unconstrained value, end to end."""
+    """A point is every sampled variable's unconstrained value, end to end."""
 
     graphs: Graphs
     data: tuple[Array, ...]
@@ -83,26 +87,31 @@ class JointDensity:
         values = [point, *self.fixed, *self.observations.masks, *graphs.constrained]
         return dict(zip(inputs, values, strict=True))
 
-    def constrain(self, points: Matrix) -> Draws:
-        """The draws at points of PyMC's unconstrained scale."""
+    def constrain(self, points: Matrix, rng: np.random.Generator | None = None) -> Draws:
+        """The draws at points of PyMC's unconstrained scale, which by default also seed the rest."""
         self.graphs.reraise()
         values = self.graphs.to_parameters(len(points), [points], self.fixed)
-        return self.completed(dict(zip(self.names, values, strict=True)))
+        rng = rng or self._seeded_by([points])
+        return self._completed(len(points), self._with_states(values, rng), rng)
 
     def unconstrain(self, draws: Draws) -> Matrix:
         """The inverse of `constrain`."""
         count = count_draws(draws)
         values = self.graphs.to_coordinates(count, self._free(draws), self.fixed)
         for rv, centres in self._windows.items():
-            at = self.graphs.free.index(rv)
+            at = [each for each in self.graphs.free if each not in self.graphs.summed].index(rv)
             values[at] = unrolled(values[at], centres)
-        return np.hstack([part.reshape(count, -1) for part in values], dtype=np.float64)
+        return np.hstack([np.empty((count, 0)), *(part.reshape(count, -1) for part in values)])
 
-    def completed(self, draws: Draws) -> Draws:
-        """Draws of the free variables, with the deterministics that the layout shows."""
+    def completed(self, draws: Draws, rng: np.random.Generator | None = None) -> Draws:
+        """Draws of the free variables, with all else that the layout shows."""
         values = self._free(draws)
+        return self._completed(count_draws(draws), values, rng or self._seeded_by(values))
+
+    def _completed(self, count: int, values: list[Array], rng: np.random.Generator | None) -> Draws:
         if len(self.graphs.shapes) > len(values):
-            values += self.graphs.derived(count_draws(draws), values, self.fixed)
+            with drawing(self.graphs.afterwards):
+                values = values + self.graphs.derived(count, values, self.fixed, rng)
         return dict(zip(self.graphs.shapes, values, strict=True))
 
     def prior_points(self, rng: np.random.Generator, size: int) -> Matrix | None:
@@ -118,6 +127,43 @@ class JointDensity:
         # The prior is improper, or so wide that it draws what its children's samplers refuse.
         except ValueError:
             return None
+
+    # Variables that are drawn given the others
+
+    def typical(self, point: Draws) -> Draws:
+        """One draw with the most probable states, and the medians of what is drawn afterwards."""
+        values = self._with_states(self._free(point), None)
+        many = [each.repeat(_MEDIAN_DRAWS, axis=0) for each in values]
+        draws = self._completed(_MEDIAN_DRAWS, many, np.random.default_rng(0))
+        return {name: np.sort(own, axis=0)[[_MEDIAN_DRAWS // 2]] for name, own in draws.items()}
+
+    def state_tables(self, values: Sequence[Array]) -> Array:
+        """`Summation.table` at each draw of the free variables."""
+        assert self.graphs.summation
+        size = math.prod(shape := self.graphs.summation.shape)
+        tables = read_ahead(end_to_end(values), self._table_data, size)(np.arange(size))
+        self.graphs.reraise()
+        return tables.reshape(-1, *shape)
+
+    @cached_property
+    def _table_data(self) -> Vector:
+        return self.graphs.state_table.packed([*self.fixed, *self.observations.masks])
+
+    def _with_states(self, values: list[Array], rng: np.random.Generator | None) -> list[Array]:
+        if not (summation := self.graphs.summation):
+            return values
+        entries = [
+            summation.drawn(self.state_tables([each[block] for each in values]), rng)
+            for block in row_blocks(len(values[0]), math.prod(summation.shape))
+        ]
+        states = summation.split(np.concatenate(entries))
+        return [states.get(*pair) for pair in zip(self.graphs.parameters, values, strict=True)]
+
+    def _seeded_by(self, values: Sequence[Array]) -> np.random.Generator | None:
+        """So a fit's seed fixes these draws too, and other points get other random numbers."""
+        if not self.graphs.conditional:
+            return None
+        return np.random.default_rng([zlib.crc32(each.tobytes()) for each in values])
 
     # Parameters on a circle
 
@@ -143,7 +189,7 @@ class JointDensity:
 
     def _circles(self) -> dict[str, Circle]:
         graphs = self.graphs
-        names = [rv.name for rv in graphs.free if family(rv.owner.op) == "VonMises"]
+        names = [rv.name for rv in graphs.free + graphs.afterwards if family(rv.owner.op) == "VonMises"]
         names += [name for name, graph in graphs.deterministics.items() if is_angle(graph)]
         return dict.fromkeys(names, Circle(0.0, (0.0,))) | {
             rv.name: Circle(_middle(graphs, rv), tuple(centres.ravel().tolist()))
@@ -152,6 +198,12 @@ class JointDensity:
 
     def _free(self, draws: Draws) -> list[Array]:
         return [draws[name] for name in self.names]
+
+
+def end_to_end(values: Sequence[Array]) -> Matrix:
+    """Draws of the free variables, as `Graphs.pointwise` takes them."""
+    points = np.hstack([part.reshape(len(part), -1) for part in values])
+    return np.ascontiguousarray(points, dtype=np.float64)
 
 
 def _middle(graphs: Graphs, rv: Tensor) -> float:

@@ -67,7 +67,8 @@ def _power_tailed(graphs: Graphs) -> set[str]:
         if not _POWER_TAILED.isdisjoint(families(rv, ()))
     }
     derived = [name for name, graph in graphs.deterministics.items() if depends_on([graph], heavy)]
-    return {*heavy.values(), *derived}
+    later = (rv for rv in graphs.afterwards if not _POWER_TAILED.isdisjoint(families(rv, ())))
+    return {*heavy.values(), *derived, *(rv.name for rv in later)}
 
 
 def _divisors(graph: Tensor) -> Iterator[Tensor]:

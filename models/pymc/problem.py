@@ -25,7 +25,7 @@ from bayesaudit.models.pymc.description import described, revealing
 from bayesaudit.models.pymc.distributions import POINT_MASSES, families
 from bayesaudit.models.pymc.graphs import graphs_of
 from bayesaudit.models.pymc.initvals import starting_point, transformed_names
-from bayesaudit.models.pymc.joint import JointDensity
+from bayesaudit.models.pymc.joint import JointDensity, end_to_end
 from bayesaudit.models.pymc.moments import missing_moments
 from bayesaudit.models.pymc.naming import Naming, centring_note
 from bayesaudit.models.pymc.observations import Observations, positions
@@ -66,7 +66,8 @@ class PyMCProblem(JointDensity, NamedProblem):
 
     @cached_property
     def layout(self) -> Layout:
-        return self.naming.layout(self.graphs.shapes, self.names, self._circles())
+        layout = self.naming.layout(self.graphs.shapes, self.names, self._circles())
+        return replace(layout, conditional=self.graphs.conditional)
 
     @property
     def n_rows(self) -> int:
@@ -175,6 +176,11 @@ class PyMCProblem(JointDensity, NamedProblem):
         return bool(self.graphs.time_series or self.graphs.vectors)
 
     def check_leave_one_out(self) -> None:
+        if self.lags and self.graphs.summed:
+            raise InputError(
+                f"The steps of '{self.graphs.time_series[0].name}' can't be scored on their past "
+                f"alone with '{self.graphs.summed[0].name}' summed out. Compare with by='evidence'."
+            )
         if self.lags and len(self.outcome) > 1:
             raise InputError(
                 f"'{self.graphs.time_series[0].name}' is a time series, and the model does not say "
@@ -211,8 +217,7 @@ class PyMCProblem(JointDensity, NamedProblem):
 
     def position_scorer(self, draws: Draws) -> Callable[[Positions], Matrix]:
         """Like `scorer`, for its own rows by their positions in `Observations.table`."""
-        points = np.hstack([part.reshape(len(part), -1) for part in self._free(draws)])
-        points = np.ascontiguousarray(points, dtype=np.float64)
+        points = end_to_end(self._free(draws) or [np.empty((count_draws(draws), 0))])
         return read_ahead(points, self._pointwise_data, len(self.observations.table))
 
     @cached_property
@@ -243,9 +248,10 @@ class PyMCProblem(JointDensity, NamedProblem):
 
     def total_log_likelihood(self, draws: Draws) -> Vector:
         total = np.zeros(count_draws(draws))
-        if self.graphs.vectors:  # Their rows' conditional densities do not add up to the joint one.
+        # Rows that are scored given the others do not add up to the joint density.
+        if self.graphs.vectors or (self.graphs.summed and self.n_rows):
             whole = self.graphs.batch([term.sum() for term in self.graphs.terms[len(self.names) :]])
-            for block in row_blocks(len(total), self.n_rows**2):
+            for block in row_blocks(len(total), self.n_rows ** (2 if self.graphs.vectors else 1)):
                 some = [values[block] for values in self._free(draws)]
                 total[block] = np.sum(whole(len(some[0]), some, self.fixed), axis=0)
         elif self.n_rows:
@@ -287,7 +293,7 @@ class PyMCProblem(JointDensity, NamedProblem):
                 f"The potential {quoted(data_terms)} is part of the likelihood, and can't be "
                 "simulated. Write it as pm.CustomDist(..., observed=...)."
             )
-        return self.completed(dict(zip(self.names, self.prior.draw(rng, size), strict=True)))
+        return self.completed(dict(zip(self.names, self.prior.draw(rng, size), strict=True)), rng)
 
     def with_rows(self, rows: Rows) -> Self:
         graphs, observations = self.graphs, self.observations.with_rows(rows)

@@ -19,6 +19,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from pymc.logprob.utils import local_check_parameter_to_ninf_switch
 from pymc.pytensorf import rewrite_pregrad
+from pytensor import scalar
+from pytensor.compile.ops import ViewOp
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph.basic import Constant
 from pytensor.graph.op import Op
@@ -27,12 +29,13 @@ from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.basic import Alloc, AllocEmpty
-from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.special import XLog1PY, XLogY
 from pytensor.tensor.type import DenseTensorType
 
 from bayesaudit.errors import InputError, quoted
 from bayesaudit.models.pymc.evaluation import Batch
-from bayesaudit.models.pymc.tensors import Tensor, piece, quietly
+from bayesaudit.models.pymc.tensors import Tensor, operation, piece, quietly
 from bayesaudit.numerics.arrays import Array, Matrix, Positions, Vector
 from bayesaudit.numerics.compilation import jit
 from bayesaudit.numerics.native import kernel
@@ -60,6 +63,7 @@ class Program:
     compilation, which PyTensor keeps on disk, serves all data of the same shapes.
 
     With ``gradient``, the output is a log density, and the function also gives its gradient.
+    ``is_sum`` says that it sums over states, some of which may be impossible.
     An exception in a Python operation is put in ``errors``.
     """
 
@@ -70,6 +74,7 @@ class Program:
         output: Tensor,
         *,
         gradient: bool = False,
+        is_sum: bool = False,
         errors: list[Exception] | None = None,
     ) -> None:
         self._errors = [] if errors is None else errors
@@ -84,6 +89,8 @@ class Program:
             self._leaves = [part.type() for part in fixed]
             self._fixed_values = Batch([], inputs, fixed)
             output = clone_replace(output, dict(zip(fixed, self._leaves, strict=True)))
+            if is_sum:
+                output = _with_finite_gradients(output, point)
             if gradient:
                 output = pt.concatenate([output[None], _gradient(output, point)])
         self._point, self._output = point, output.astype("float64")
@@ -148,6 +155,34 @@ def _gradient(output: Tensor, point: Tensor) -> Tensor:
             "method here needs one. Give the Op a pullback method, or write it with "
             "pytensor.tensor."
         ) from None
+
+
+class _FiniteGradient(ViewOp):
+    """The identity, whose gradient is zero where it would not be finite."""
+
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Tensor]:
+        return [pt.switch(abs(each) < np.inf, each, 0.0) for each in cotangents]
+
+
+def _with_finite_gradients(output: Tensor, point: Tensor) -> Tensor:
+    """An impossible state, such as a rate of 0 for a count of 3, would add 0 × ∞ to a gradient."""
+    new = {point: point}
+    for node in toposort([output]):
+        if new.keys().isdisjoint(node.inputs):
+            continue
+        inputs = [new.get(part, part) for part in node.inputs]
+        is_plain = isinstance(operation(node), scalar.Add | scalar.Sub | scalar.Neg | scalar.Switch)
+        if isinstance(node.op, Elemwise | XLogY | XLog1PY) and not is_plain:
+            # At full size, or the states would be summed before the NaN is dropped.
+            inputs = [
+                _FiniteGradient()(whole) if part in new and "float" in part.dtype else own
+                for part, own, whole in zip(
+                    node.inputs, inputs, pt.broadcast_arrays(*inputs), strict=True
+                )
+            ]
+        copy = node.clone_with_new_inputs(inputs, strict=False)
+        new.update(zip(node.outputs, copy.outputs, strict=True))
+    return new.get(output, output)
 
 
 def _has_gradient(op: Op) -> bool:

@@ -34,6 +34,7 @@ def widened_terms(graphs: Graphs, factor: float) -> list[Tensor]:
     """
     top = top_level(graphs)
     unbounded = [rv for rv, transform in graphs.transforms.items() if _is_unbounded(transform)]
+    unbounded = [rv for rv in unbounded if rv not in graphs.summed]
     at_top = [rv for rv in unbounded if rv in top]
     positive = [rv for rv, transform in graphs.transforms.items() if transform is transforms.log]
     if not (chosen := at_top or unbounded or positive):

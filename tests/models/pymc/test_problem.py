@@ -111,7 +111,6 @@ def test_several_observed_variables_are_rows_of_one_table():
 @pytest.mark.parametrize(
     ("declare", "message"),
     [
-        (lambda: pm.Bernoulli("odd", 0.5), "'odd' is discrete"),
         (
             lambda: pm.Gamma("odd", 2, pm.HalfNormal("r"), observed=[1, -1]),
             "'odd' is -inf at position 1",
