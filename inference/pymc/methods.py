@@ -62,7 +62,9 @@ class PyMCMethods[P: PyMCProblem](Methods[P], of=PyMCProblem):
         """What ``exact`` gives, where it is one of the `solvers`."""
         posterior = EnumeratedPosterior(self.problem)
         evidence = Evidence(posterior.log_evidence(), 0.0, "exact, enumeration")
-        return Solution(posterior, evidence, (Finding("trust", "The posterior is exact (enumeration)."),))
+        return Solution(
+            posterior, evidence, (Finding("trust", "The posterior is exact (enumeration)."),)
+        )
 
     @property
     def is_differentiable(self) -> bool:
@@ -88,7 +90,10 @@ class PyMCMethods[P: PyMCProblem](Methods[P], of=PyMCProblem):
 
     def adjusted(self, method: str, solution: Solution, rng: np.random.Generator) -> Solution:
         """Where the prior's mass was found from draws, its error joins the evidence's."""
-        if isinstance(point := solution.posterior, PointEstimate) and self.problem.graphs.conditional:
+        if (
+            isinstance(point := solution.posterior, PointEstimate)
+            and self.problem.graphs.conditional
+        ):
             typical = replace(point, draws=self.problem.typical(point.draws))
             solution = replace(solution, posterior=typical)
         found, prior = solution.evidence, self.problem.prior

@@ -124,7 +124,9 @@ class _Tracer:
         indices = unflatten_index_variables(flat, node.op.idx_list)
         values = list(unflatten_index_variables(list(map(self._value, flat)), node.op.idx_list))
         is_update = len(flat) < len(inputs) - 1
-        moving = [at for at, index in enumerate(indices) if index in flat and index in self._changing]
+        moving = [
+            at for at, index in enumerate(indices) if index in flat and index in self._changing
+        ]
         if self._changing.intersection(flat) - {indices[at] for at in moving}:
             return None  # The end of a slice moves.
         if moving and (is_update or any(index.dtype == "bool" for index in flat)):

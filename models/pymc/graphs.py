@@ -31,7 +31,13 @@ from bayesaudit.errors import InputError, quoted
 from bayesaudit.models.pymc.dependence import reached
 from bayesaudit.models.pymc.distributions import IMPROPER, drawn, families, missing_constant
 from bayesaudit.models.pymc.evaluation import Batch, Evaluator
-from bayesaudit.models.pymc.latent import check_limits, drawing, drawn_afterwards, is_discrete, missing_parts
+from bayesaudit.models.pymc.latent import (
+    check_limits,
+    drawing,
+    drawn_afterwards,
+    is_discrete,
+    missing_parts,
+)
 from bayesaudit.models.pymc.program import Program
 from bayesaudit.models.pymc.series import CorrelatedVector, by_step
 from bayesaudit.models.pymc.summation import Summation
@@ -120,7 +126,9 @@ class Graphs:
                 f"PyMC finds no starting value for {quoted(names) or 'the model'} "
                 f"({str(error).splitlines()[0]}). Build its priors from proper distributions."
             ) from None
-        self.coordinate_shapes = [(0,) if rv in self.summed else x.shape for rv, x in starts.items()]
+        self.coordinate_shapes = [
+            (0,) if rv in self.summed else x.shape for rv, x in starts.items()
+        ]
         self.windows = {
             rv: _input("float64", shape)
             for rv, shape in zip(self.free, self.coordinate_shapes, strict=True)
@@ -171,7 +179,7 @@ class Graphs:
         }
         self._random = self._drawn_given_parameters(model)
         self.shapes = self._shapes(fixed)
-        """Of the model's free variables, and of the deterministics small enough to keep in draws."""
+        """Of the model's free variables, and the deterministics small enough to keep in draws."""
         # Any other multivariate observation is one row: its term has fewer axes than its value.
         self.masks = [
             _input("bool", y.type.shape[: term.ndim])
@@ -375,7 +383,9 @@ class Graphs:
         shapes |= {rv.name: found[rv.name] for rv in self.afterwards}
         # Non-centred effects are kept however many they are, and a mean for each row is not.
         largest = max(MAX_DETERMINISTIC_SIZE, *map(math.prod, shapes.values()))
-        return shapes | {name: own for name, own in found.items() if math.prod(own) <= largest or name in kept}
+        return shapes | {
+            name: own for name, own in found.items() if math.prod(own) <= largest or name in kept
+        }
 
     def _drawn_given_parameters(self, model: pm.Model) -> dict[str, Tensor]:
         """The variables that are drawn `afterwards`, and the deterministics that hold them."""
@@ -389,7 +399,8 @@ class Graphs:
 
     def _summation(self, fixed: Sequence[Array]) -> Summation:
         variables = {
-            self.parameters[self.free.index(rv)]: self.given([rv], but=[rv])[0] for rv in self.summed
+            self.parameters[self.free.index(rv)]: self.given([rv], but=[rv])[0]
+            for rv in self.summed
         }
         terms = [*self.log_likelihoods, *self.log_priors, *self.potentials.values()]
         given = dict(zip([*self.parameters, *self.fixed], [*self.first, *fixed], strict=True))

@@ -88,7 +88,7 @@ class JointDensity:
         return dict(zip(inputs, values, strict=True))
 
     def constrain(self, points: Matrix, rng: np.random.Generator | None = None) -> Draws:
-        """The draws at points of PyMC's unconstrained scale, which by default also seed the rest."""
+        """The draws at points of PyMC's unconstrained scale. ``rng`` draws what they leave open."""
         self.graphs.reraise()
         values = self.graphs.to_parameters(len(points), [points], self.fixed)
         rng = rng or self._seeded_by([points])
@@ -189,7 +189,9 @@ class JointDensity:
 
     def _circles(self) -> dict[str, Circle]:
         graphs = self.graphs
-        names = [rv.name for rv in graphs.free + graphs.afterwards if family(rv.owner.op) == "VonMises"]
+        names = [
+            rv.name for rv in graphs.free + graphs.afterwards if family(rv.owner.op) == "VonMises"
+        ]
         names += [name for name, graph in graphs.deterministics.items() if is_angle(graph)]
         return dict.fromkeys(names, Circle(0.0, (0.0,))) | {
             rv.name: Circle(_middle(graphs, rv), tuple(centres.ravel().tolist()))

@@ -17,7 +17,7 @@ from pymc.logprob.utils import CheckParameterValue
 from pytensor.graph.replace import clone_replace, vectorize_graph
 from pytensor.graph.rewriting.basic import in2out, node_rewriter
 from pytensor.graph.rewriting.utils import rewrite_graph
-from pytensor.tensor.basic import MakeVector
+from pytensor.tensor.basic import MakeVector, ScalarFromTensor
 from pytensor.tensor.math import All
 
 from bayesaudit.errors import InputError, quoted
@@ -34,6 +34,8 @@ MAX_CELLS = 2_000_000
 MAX_STATES_AT_ANY_SIZE = 32
 _MIN_LOG = -1e9
 """Stands for a density of zero where a term must be subtracted again."""
+_GATHERING = (All, MakeVector, ScalarFromTensor)
+"""How PyMC makes one condition of many."""
 
 type _Ranges = dict[Tensor, tuple[Positions, Positions]]
 """For each entry of each variable, its least value and how many values it has."""
@@ -201,7 +203,9 @@ def _ranges(
             parts = zip(parents, np.split(values, cuts, axis=1), strict=True)
             shaped = [own.reshape(-1, *each.type.shape) for each, own in parts]
             rest = {each: value for each, value in given.items() if each not in parents}
-            found = np.array(Batch(parents, list(rest), ends)(len(values), shaped, [*rest.values()]))
+            found = np.array(
+                Batch(parents, list(rest), ends)(len(values), shaped, [*rest.values()])
+            )
         if not np.isfinite(found).all():
             raise unbounded(variable.name)
         low, high = np.ravel(np.ceil(found[0].min(axis=0))), np.ravel(found[1].max(axis=0))
@@ -261,7 +265,7 @@ def _checked_by_entry(
             return None
         shape = np.shape(value(term))
         while waiting:
-            if (check := waiting.pop()).owner and isinstance(check.owner.op, All | MakeVector):
+            if (check := waiting.pop()).owner and isinstance(check.owner.op, _GATHERING):
                 waiting += check.owner.inputs
                 continue
             own = np.shape(value(check))[: len(shape)]
