@@ -77,6 +77,11 @@ class Layout:
         return np.array([each.is_derived for each in self.variables for _ in each.labels], bool)
 
     @property
+    def names(self) -> list[str]:
+        """Those of the variables, and the `labels`."""
+        return [*(variable.name for variable in self.variables), *self.labels]
+
+    @property
     def owners(self) -> list[str]:
         """For each of the `labels`, the name of its variable."""
         return [each.name for each in self.variables for _ in each.labels]

@@ -114,7 +114,7 @@ class Problem(SamplingDistribution, PriorDistribution):
     @property
     def known_names(self) -> list[str]:
         """What ``var_names`` and ``initvals`` may name."""
-        return [*(variable.name for variable in self.layout.variables), *self.layout.labels]
+        return self.layout.names
 
     @property
     def takes_initvals(self) -> bool:

@@ -55,7 +55,7 @@ def data_tree(fit: Result, *, log_likelihood: bool | None, predictive: bool | No
     if isinstance(fit.posterior, SampledPosterior):
         draws = {name: values.copy() for name, values in draws.items()}
     groups, problem = posterior_groups(fit, draws, chains), fit.problem
-    if "var_names" in fit.options:
+    if fit.var_names:
         named = dict.fromkeys(np.array(problem.layout.owners)[named_positions(fit)].tolist())
         groups["posterior"] = groups["posterior"][list(named)]
     lead = (chains, count_draws(draws) // chains)

@@ -18,6 +18,7 @@ from bayesaudit.inference.methods import methods_for
 from bayesaudit.inference.solve import run
 from bayesaudit.io.inputs import Data
 from bayesaudit.models.findings import Verdict
+from bayesaudit.models.layout import Layout
 from bayesaudit.models.problem import Problem
 from bayesaudit.numerics.arrays import Array, Matrix
 from bayesaudit.numerics.seeds import generator
@@ -158,7 +159,7 @@ def calibrate(
             if len(refusals) > simulations / 2 or len(refusals) == 10 + 10 * len(ranks):
                 raise
     frame = pd.DataFrame(ranks, columns=[*problem.layout.labels, LIKELIHOOD])
-    result = _judged(method, frame.rename_axis("simulation"), rng)
+    result = _judged(problem.layout, method, frame.rename_axis("simulation"), rng)
     if refusals:
         result.reasons.append(f"{len(refusals)} simulated data sets had no fit. {refusals[0]}")
     if result.verdict != "trust":
@@ -186,7 +187,7 @@ def _ranks(
     return (drawn < true).sum(axis=0) + rng.integers((drawn == true).sum(axis=0) + 1)
 
 
-def _judged(method: str, ranks: pd.DataFrame, rng: np.random.Generator) -> Calibration:
+def _judged(layout: Layout, method: str, ranks: pd.DataFrame, rng: np.random.Generator) -> Calibration:
     from arviz_stats.base import array_stats
 
     shares = (ranks + rng.uniform(size=ranks.shape)) / (DRAWS + 1)
@@ -197,8 +198,11 @@ def _judged(method: str, ranks: pd.DataFrame, rng: np.random.Generator) -> Calib
             "mean_rank": shares.mean(),
         }
     )
-    worst = table.iloc[int(table["p_value"].argmin())]
-    overall = min(worst["p_value"] * len(table), 1.0)
+    adjusted = np.minimum(table["p_value"].to_numpy() * len(table), 1.0)
+    grades = np.digitize(adjusted, P_LIMITS, right=True)
+    # The log likelihood comes last, after the layout's labels.
+    at = layout.culprit(-adjusted[:-1], grades[:-1]) if adjusted[:-1].min() <= adjusted[-1] else -1
+    worst, overall = table.iloc[at], adjusted[at]
     if overall > P_LIMITS[0]:
         reason = f"The ranks of all {len(table)} quantities are consistent with being uniform."
         return Calibration(method, ranks, table, "trust", [reason])

@@ -38,9 +38,8 @@ def fit_problem(
     problem = prepared(problem, initvals, var_names)
     method, solution = solve(problem, method, rng, **options)
     solution = judged_alone(problem, method, solution, rng)
-    if var_names is not None:
-        options["var_names"] = names_of(var_names)
-    return Result(problem, method, solution, draw_seed(rng), time.perf_counter() - started, options)
+    seconds, shown = time.perf_counter() - started, names_of(var_names)
+    return Result(problem, method, solution, draw_seed(rng), seconds, options, var_names=shown)
 
 
 @within_memory()

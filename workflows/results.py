@@ -48,6 +48,8 @@ class Result:
     """Rows left out of data that the problem no longer holds."""
     fingerprint: tuple[float, ...] = ()
     """Of the training rows of a loaded fit, to know them when they are passed again."""
+    var_names: tuple[str, ...] = field(default=(), kw_only=True)
+    """What its summary, draws and page show. If empty, all."""
     saved_scores: tuple[LeaveOneOut, pd.Index] | str | None = None
     """What `loo` gave, or why it was refused, for a loaded fit whose model is not in its file."""
 
@@ -122,7 +124,7 @@ class Result:
             columns |= diagnostics.columns()
         table = np.column_stack(list(columns.values()))
         whole = pd.DataFrame(table, index=self.problem.layout.labels, columns=list(columns))
-        is_whole = var_names is None and "var_names" not in self.options
+        is_whole = var_names is None and not self.var_names
         return whole if is_whole else whole.iloc[named_positions(self, var_names)]
 
     def log_evidence(self) -> Evidence:
@@ -233,7 +235,9 @@ def rng_for(result: Result, purpose: str) -> np.random.Generator:
 def named_positions(fit: Result, var_names: VarNames = None) -> Positions:
     """Those in the layout of ``var_names``, which by default are the fit's own."""
     layout = fit.problem.layout
-    names = names_of(fit.options.get("var_names") if var_names is None else var_names)
+    # A saved fit may have left out a deterministic that it was to show.
+    known = set(layout.names) if fit.var_names else ()
+    names = names_of(var_names) or [n for n in fit.var_names if n.removeprefix("~") in known]
     return layout.positions(names) if names else np.arange(len(layout.labels))
 
 

@@ -156,8 +156,7 @@ def _change(fit: Result, width: float, draws: Draws) -> float:
     if not isinstance(problem.model, Model):  # a widened pm.Model can't be fitted
         return np.nan
     # Only the evidence is wanted of the refit, and two chains settle that.
-    options = {"chains": 2} if fit.method == "nuts" else {}
-    options |= {name: value for name, value in fit.options.items() if name != "var_names"}
+    options = {"chains": 2, **fit.options} if fit.method == "nuts" else fit.options
     refit = Result(widened, *solve(widened, fit.method, rng, **options))
     return _log_evidence(refit) - _log_evidence(fit)
 

@@ -3,6 +3,7 @@
 import copy
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -54,7 +55,7 @@ def score_training_rows(
         parts.append(vars(leave_one_out(problem, posterior, rows, copy.deepcopy(rng))))
         labels.append(rows.index)
     held = [name for name, values in parts[0].items() if values is not None]
-    scores = {name: np.concatenate([part[name] for part in parts]) for name in held}
+    scores: dict[str, Any] = {name: np.concatenate([part[name] for part in parts]) for name in held}
     found, index = LeaveOneOut(**scores), labels[0].append(labels[1:])
     if (k := found.pareto_k) is not None:
         failed = k > reliable_k(draws_behind(posterior))

@@ -113,6 +113,12 @@ def test_var_names_choose_what_is_shown_and_nothing_else(model):
     assert list(fit.summary(var_names=["~mu", "~effects"]).index) == ["level", "slope", "sigma"]
 
 
+def test_var_names_outlast_updating_and_saving(tmp_path):
+    fit = ba.fit(LINE, DATA, var_names="x").update(DATA)
+
+    assert list(ba.load(fit.save(tmp_path / "fit.nc")).summary().index) == ["x"]
+
+
 def test_var_names_keep_a_large_deterministic():
     model = regression(1200)
 

@@ -100,4 +100,4 @@ def _on_complete_cases(name: Hashable, fit: Result, cases: CompleteCases) -> Res
             f"data. {_REMEDY}"
         )
     again = fit_problem(model.on(cases.data), fit.method, rng_for(fit, "compare"), **fit.options)
-    return dataclasses.replace(again, dropped_earlier=cases.n_dropped)
+    return dataclasses.replace(again, dropped_earlier=cases.n_dropped, var_names=fit.var_names)

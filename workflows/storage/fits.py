@@ -121,6 +121,7 @@ def _document(fit: Result) -> State:
         "design": fit.problem.design,
         "method": fit.method,
         "options": fit.options,
+        "var_names": fit.var_names,
         "seed": fit.seed,
         "seconds": fit.seconds,
         "n_dropped": fit.n_dropped,
