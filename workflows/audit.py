@@ -155,7 +155,6 @@ def audit(
     """
     rng = generator(seed)
     problem = prepared(problem_of(model, data, accelerate=accelerate), initvals, var_names)
-    shown = {} if var_names is None else {"var_names": names_of(var_names)}
     chosen = _chosen(problem, methods, has_draws=draws is not None)
     # Each method has its own stream, so its result does not depend on which others run.
     root = draw_seed(rng)
@@ -164,7 +163,9 @@ def audit(
     started = time.perf_counter()
     truth = Reference.of(problem, rng)
     seconds = time.perf_counter() - started
-    reference = as_fit(Result(problem, truth.method, truth.solution, root, seconds, shown))
+    reference = as_fit(
+        Result(problem, truth.method, truth.solution, root, seconds, var_names=names_of(var_names))
+    )
     for method in with_progress([*chosen, *given], len(chosen) + len(given), "Audit"):
         try:
             fits[method], rows[method] = _examine(reference, truth, method, root, given.get(method))
@@ -232,7 +233,9 @@ def _examine(
     solution = replace(solution, evidence=evidence or solution.evidence)
 
     solution, row = truth.judged(solution, is_external=given is not None or method in FITTERS)
-    fit = as_fit(Result(problem, method, solution, draw_seed(rng), seconds, reference.options))
+    fit = as_fit(
+        Result(problem, method, solution, draw_seed(rng), seconds, var_names=reference.var_names)
+    )
     if evidence is not None and not evidence.failure:
         row["log_evidence"] = evidence.value
         if (exact := reference.evidence) is not None and not exact.failure:

@@ -283,7 +283,9 @@ class Fit(Result):
         333
         """
         problem, rng = self.problem.with_more(data), rng_for(self, "update")
-        result = fit_problem(problem, self.method, rng, var_names=self.var_names or None, **self.options)
+        result = fit_problem(
+            problem, self.method, rng, var_names=self.var_names or None, **self.options
+        )
         return announced(
             self._of(dataclasses.replace(result, dropped_earlier=self.dropped_earlier))
         )

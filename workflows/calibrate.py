@@ -187,7 +187,9 @@ def _ranks(
     return (drawn < true).sum(axis=0) + rng.integers((drawn == true).sum(axis=0) + 1)
 
 
-def _judged(layout: Layout, method: str, ranks: pd.DataFrame, rng: np.random.Generator) -> Calibration:
+def _judged(
+    layout: Layout, method: str, ranks: pd.DataFrame, rng: np.random.Generator
+) -> Calibration:
     from arviz_stats.base import array_stats
 
     shares = (ranks + rng.uniform(size=ranks.shape)) / (DRAWS + 1)

@@ -17,7 +17,7 @@ from bayesaudit.workflows.calibrate import Calibration
 from bayesaudit.workflows.pages import convergence, fit_page, marginals
 from bayesaudit.workflows.pages.headlines import audit_brief, spoken
 from bayesaudit.workflows.pages.predictive_checks import model_checks
-from bayesaudit.workflows.results import AuditResult, Result
+from bayesaudit.workflows.results import AuditResult, Result, named_positions
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -112,7 +112,10 @@ def _overlays(audit: AuditResult[Result]) -> list[posterior_plots.Parameter]:
         with np.errstate(all="ignore"):
             gaps = np.abs([(theirs.mean - truth.mean) / truth.sd, np.log(theirs.sd / truth.sd)])
         worst_gaps = np.fmax(worst_gaps, np.fmax(*gaps))
-    positions = np.sort(reference.problem.layout.worst_first(worst_gaps)[:_MAX_SHOWN]).tolist()
+    layout = reference.problem.layout
+    worst = layout.worst_first(worst_gaps)
+    worst = worst[np.isin(worst, named_positions(reference))][:_MAX_SHOWN]
+    positions = worst[np.lexsort((worst, layout.precedence[worst]))].tolist()
     name = "exact" if reference.method == "exact" and "exact" not in judged else "reference"
     posteriors = {name: reference.posterior} | judged
     return marginals.parameters(reference.problem, posteriors, positions)

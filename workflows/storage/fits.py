@@ -180,7 +180,10 @@ def _fit(document: State) -> Result:
         *(document[key] for key in ("details", "sample_stats", "objective_path")),
     )
     rest = (document[key] for key in ("seed", "seconds", "options", "n_dropped", "fingerprint"))
-    return Result(problem, document["method"], solution, *rest, saved_scores=scores)  # type: ignore[misc]
+    fit = Result(problem, document["method"], solution, *rest)
+    return dataclasses.replace(
+        fit, saved_scores=scores, var_names=tuple(document.get("var_names", ()))
+    )
 
 
 def _model(name: str, arguments: State) -> Model:

@@ -21,7 +21,6 @@ from bayesaudit.models.saved_problem import SavedProblem
 from bayesaudit.models.state import State
 from bayesaudit.workflows.arviz_export import storable
 from bayesaudit.workflows.fitting import is_pymc_model, problem_of
-from bayesaudit.workflows.pymc_arguments import own_options
 from bayesaudit.workflows.results import Result, held_draws, members_of
 
 NAME = "pm.Model"
@@ -54,13 +53,7 @@ def without_model(fit: Result, solution: Solution, *, with_rows: bool) -> Result
     except InputError as refusal:
         scores = str(refusal)
     solution = dataclasses.replace(solution, posterior=posterior, details=members_of(fit))
-    options = own_options(fit.options, problem)
-    options = {name: value for name, value in options.items() if name in fit.options}
-    if not options.get("var_names"):  # It may have named only what is left out.
-        options.pop("var_names", None)
-    return dataclasses.replace(
-        fit, problem=problem, solution=solution, options=options, saved_scores=scores
-    )
+    return dataclasses.replace(fit, problem=problem, solution=solution, saved_scores=scores)
 
 
 def state_of(fit: Result) -> State:

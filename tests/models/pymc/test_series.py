@@ -168,6 +168,12 @@ def test_time_series_rank_among_themselves_and_say_how(walk_fit):
     assert "leave-future-out prediction" in comparison._repr_html_()
 
 
+def test_a_loaded_fit_keeps_its_scores_as_leave_future_out(walk_fit, tmp_path):
+    loaded = ba.load(walk_fit.save(tmp_path / "walk.nc")).loo()
+
+    assert (loaded.kind, loaded.elpd) == ("lfo_cv", walk_fit.loo().elpd)
+
+
 def test_a_time_series_is_never_ranked_against_loo(walk_fit):
     fits = {"walk": walk_fit, "flat": ba.fit(independent(WALK), seed=0)}
 
