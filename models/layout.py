@@ -56,6 +56,11 @@ class Variable:
     circle: Circle | None = None
     """Set where the values are angles."""
 
+    @property
+    def is_hidden(self) -> bool:
+        """Whether only the methods see it, as with Bambi's standardised group effects."""
+        return self.shown is not None and not len(self.shown)
+
 
 @dataclass(frozen=True)
 class Layout:

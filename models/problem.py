@@ -103,6 +103,11 @@ class Problem(SamplingDistribution, PriorDistribution):
     """The `Model` or `pm.Model` that it came from."""
 
     @property
+    def given_model(self) -> Any:
+        """What the user passed, where ``model`` was made from that."""
+        return self.model
+
+    @property
     @abstractmethod
     def layout(self) -> Layout:
         """Its parameters."""

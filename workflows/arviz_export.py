@@ -55,6 +55,8 @@ def data_tree(fit: Result, *, log_likelihood: bool | None, predictive: bool | No
     if isinstance(fit.posterior, SampledPosterior):
         draws = {name: values.copy() for name, values in draws.items()}
     groups, problem = posterior_groups(fit, draws, chains), fit.problem
+    hidden = [each.name for each in problem.layout.variables if each.is_hidden]
+    groups["posterior"] = groups["posterior"].drop_vars(hidden)
     if fit.var_names:
         named = dict.fromkeys(np.array(problem.layout.owners)[named_positions(fit)].tolist())
         groups["posterior"] = groups["posterior"][list(named)]

@@ -55,7 +55,7 @@ class Fit(Result):
 
     Attributes
     ----------
-    model : Model or pm.Model
+    model : Model, pm.Model or bambi.Model
         The model that was fitted.
     method : str
         The method that ran, with ``auto`` resolved.

@@ -113,7 +113,7 @@ def calibrate(
 
     Parameters
     ----------
-    model : Model or pm.Model, optional
+    model : Model, pm.Model or bambi.Model, optional
         A built-in model such as `LinearRegression`, or a PyMC model. By default, that of the
         enclosing ``with model:`` block.
     data : Data, optional

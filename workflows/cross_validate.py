@@ -136,7 +136,7 @@ def cross_validate(
 
     Parameters
     ----------
-    model : Model, pm.Model, Fit or scikit-learn estimator
+    model : Model, pm.Model, bambi.Model, Fit or scikit-learn estimator
         It is fitted again for each split. By default, that of the enclosing ``with model:`` block.
     data : Data, optional
         A table, a path, an array or ``(X, y)``. A `pm.Model` holds its own.

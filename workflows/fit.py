@@ -85,7 +85,7 @@ def fit(
 
     Parameters
     ----------
-    model : Model or pm.Model, optional
+    model : Model, pm.Model or bambi.Model, optional
         A built-in model such as `LinearRegression`, or a PyMC model. By default, that of the
         enclosing ``with model:`` block.
     data : Data, optional

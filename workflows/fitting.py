@@ -17,10 +17,15 @@ from bayesaudit.workflows.pymc_arguments import InitVals, VarNames, names_of, pr
 from bayesaudit.workflows.results import Result
 
 if TYPE_CHECKING:
+    import bambi
     import pymc as pm
 
-type AnyModel = Model | pm.Model
+type AnyModel = Model | pm.Model | bambi.Model
 """What a ``model`` argument takes."""
+_HOLDS_DATA = {
+    "pymc": "A pm.Model holds its own data. Leave data out, or use pm.set_data first.",
+    "bambi": "A bambi.Model holds its own data. Leave data out, or make the model on those rows.",
+}
 
 
 @within_memory()
@@ -51,23 +56,24 @@ def problem_of(model: AnyModel | None, data: Data | None, *, accelerate: bool = 
         if data is None:
             raise InputError(f"{type(model).__name__} needs data: a DataFrame, a path or arrays.")
         return model.on(data)
-    if not is_pymc_model(model):
-        if type(model).__module__.startswith("bambi."):
-            raise InputError(
-                "A bambi.Model is not taken as it is. Make it with center_predictors=False, call "
-                "model.build(), and pass model.backend.model."
-            )
+    if not (library := library_of(model)):
         if type(model).__name__ == "DiscreteNetwork":
             raise InputError("A DiscreteNetwork has nothing to fit. Use its query method.")
         raise InputError(
-            "model must be a model such as ba.LinearRegression('y ~ x'), or a pm.Model, "
+            "model must be a model such as ba.LinearRegression('y ~ x'), a pm.Model or Bambi's, "
             f"not {model if isinstance(model, str | type) else type(model).__name__!r}."
         )
     if data is not None:
-        raise InputError("A pm.Model holds its own data. Leave data out, or use pm.set_data first.")
-    return family_methods("pymc").problem_of(model, accelerate=accelerate)  # type: ignore[union-attr]
+        raise InputError(_HOLDS_DATA[library])
+    return family_methods(library).problem_of(model, accelerate=accelerate)  # type: ignore[union-attr]
 
 
 def is_pymc_model(model: Any) -> bool:
     """Whether this is a `pm.Model`, decided without importing PyMC."""
-    return "pymc" in sys.modules and isinstance(model, sys.modules["pymc"].Model)
+    return library_of(model) == "pymc"
+
+
+def library_of(model: Any) -> str | None:
+    """``pymc`` or ``bambi`` for one of their models, decided without importing either."""
+    loaded = (name for name in _HOLDS_DATA if sys.modules.get(name))
+    return next((name for name in loaded if isinstance(model, sys.modules[name].Model)), None)

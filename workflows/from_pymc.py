@@ -1,8 +1,8 @@
 """`from_pymc`: evidence, LOO and a verdict for draws that the user already has."""
 
 import dataclasses
+from typing import cast
 
-import pymc as pm
 import xarray as xr
 
 from bayesaudit.errors import InputError
@@ -18,6 +18,7 @@ from bayesaudit.models.findings import Finding
 from bayesaudit.models.pymc.problem import PyMCProblem
 from bayesaudit.numerics.seeds import draw_seed, generator
 from bayesaudit.workflows.family_fits import PyMCFit
+from bayesaudit.workflows.fitting import AnyModel, library_of, problem_of
 from bayesaudit.workflows.pymc_arguments import RandomSeed, like_pm_sample
 from bayesaudit.workflows.results import announced
 
@@ -30,7 +31,7 @@ _NOT_STATIONARY = Finding(
 
 @like_pm_sample
 def from_pymc(
-    pm_model: pm.Model,
+    pm_model: AnyModel,
     idata: xr.DataTree,
     *,
     seed: int | None = 0,
@@ -44,7 +45,7 @@ def from_pymc(
 
     Parameters
     ----------
-    pm_model : pymc.Model
+    pm_model : pymc.Model or bambi.Model
         The model that was sampled, still holding the same data.
     idata : xarray.DataTree
         Its ``posterior`` group must have every free variable, with at least 4 draws a chain.
@@ -72,12 +73,13 @@ def from_pymc(
     >>> fit.verdict, round(float(fit.summary().loc["mean", "mean"]), 1)
     ('trust', 4.2)
     """
-    if not isinstance(pm_model, pm.Model):
-        raise InputError(f"pm_model must be a pm.Model, not {type(pm_model).__name__!r}.")
+    if not library_of(pm_model):
+        kind = type(pm_model).__name__
+        raise InputError(f"pm_model must be a pm.Model or a bambi.Model, not {kind!r}.")
 
     rng, posterior = generator(seed), reading.posterior_of(idata)
-    problem = PyMCProblem.of(pm_model)
-    draws = reading.draws_of(posterior, reading.free_layout(problem))
+    problem = cast(PyMCProblem, problem_of(pm_model, None, accelerate=False))
+    draws = reading.free_draws(problem, posterior)
     reading.check_length(posterior)
     chains, length = posterior.sizes["chain"], posterior.sizes["draw"]
     points = problem.unconstrain(draws).reshape(chains, length, -1)

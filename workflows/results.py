@@ -56,7 +56,7 @@ class Result:
     @property
     def model(self) -> Any:
         """The model that was fitted."""
-        return self.problem.model
+        return self.problem.given_model
 
     @property
     def posterior(self) -> Posterior:

@@ -104,7 +104,7 @@ class CollapsedPosterior(Posterior):
 
     @functools.cached_property
     def _outputs(self) -> tuple[LinearForm, Positions, Mask]:
-        """Each row of the summary as a form and a slot, and whether it matched PyMC's value."""
+        """Each entry of a draw as a form and a slot, and whether it matched PyMC's value."""
         reader, graphs = self.system.structure.reader, self.problem.graphs
         every = {
             **graphs.deterministics,
@@ -127,9 +127,18 @@ class CollapsedPosterior(Posterior):
         found = reader.tape.values(point, slots := outputs.slots())[0]
         return outputs, slots, np.isclose(found, np.concatenate(expected), rtol=1e-9, atol=0)
 
+    @functools.cached_property
+    def _shown(self) -> Positions:
+        """Where each row of the summary is among the `_outputs`."""
+        shapes = self.problem.graphs.shapes
+        ends = np.cumsum([math.prod(shape) for shape in shapes.values()])
+        places = dict(zip(shapes, np.hsplit(np.arange(ends[-1])[None], ends[:-1]), strict=True))
+        return self.problem.layout.flatten(places, unwrap=False)[0].astype(np.intp)
+
     def _summarised(self, tail: float) -> Matrix:
         system, grid, reader = self.system, self.grid, self.system.structure.reader
-        outputs, slots, is_read = self._outputs
+        (outputs, slots, is_read), shown = self._outputs, self._shown
+        outputs, slots, is_read = outputs.take(shown), slots[shown], is_read[shown]
         paired = reader.positions([pair.variable for pair in system.pairs])
         owners = reader.tape.owners(np.concatenate([system.gaussian, paired]))
         is_linear = is_read & (outputs.within((owners == NONLINEAR) | system.hidden).lengths == 0)
@@ -165,7 +174,7 @@ class CollapsedPosterior(Posterior):
     @functools.cached_property
     def _missing_moments(self) -> Mask:
         """Besides those whose integral over the grid diverges. It follows a first summary."""
-        by_tails = np.isin(np.arange(self._outputs[0].size), list(self._drawn_rows))
+        by_tails = np.isin(np.arange(len(self._shown)), list(self._drawn_rows))
         if not (by_tails.any() or divisors(self.problem.graphs)):
             return np.zeros((2, len(by_tails)), dtype=bool)
         draws = self.sample(np.random.default_rng(0), _MIN_DRAWS)

@@ -45,7 +45,7 @@ def solution_of(
     if declared is not problem and has_summary and not set(declared.names) <= set(posterior):
         draws = reading.draws_of(posterior, layout)
     else:
-        free = reading.draws_of(posterior, reading.free_layout(declared))
+        free = reading.free_draws(declared, posterior)
         draws = _summarised(problem, declared, free)
         evidence = partial(_bridged, declared, free, chains, draw_seed(rng))
     methods = methods_for(problem)

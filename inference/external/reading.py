@@ -31,10 +31,12 @@ def posterior_of(idata: Any) -> xr.Dataset:
     return posterior
 
 
-def free_layout(problem: PyMCProblem) -> Layout:
-    """The free variables alone, from which all else is worked out."""
+def free_draws(problem: PyMCProblem, posterior: xr.Dataset) -> Draws:
+    """Those of the free variables alone, from which all else is worked out."""
     shapes = {name: problem.graphs.shapes[name] for name in problem.names}
-    return problem.naming.layout(shapes, problem.names, {})
+    layout = problem.naming.layout(shapes, problem.names, {})
+    draws = draws_of(problem.declared_draws(posterior), layout)
+    return {name: draws[name] for name in problem.names}
 
 
 def draws_of(posterior: xr.Dataset, layout: Layout) -> Draws:

@@ -91,15 +91,15 @@ class Likelihood:
             if name in fields:
                 own = self._rows[name] = _rows_input(fields[name])
                 if leaf.type.shape[fields[name].axis] is not None:
-                    own = pt.tensor(name, dtype=leaf.dtype, shape=leaf.type.shape)
+                    own = pt.TensorType(leaf.dtype, leaf.type.shape)(name)
                     freed[own] = self._rows[name]
             elif leaf.owner:
-                own = self._free[name] = pt.tensor(name, dtype=leaf.dtype, shape=shapes[name])
+                own = self._free[name] = pt.TensorType(leaf.dtype, shapes[name])(name)
             elif name in structure.lengths:
                 own = self._count.astype(leaf.dtype)
             elif leaf in model.data_vars and _is_dense(leaf):
                 held = self.settings[name] = values.get(name, leaf.get_value())
-                own = self._settings[name] = pt.tensor(name, dtype=leaf.dtype, shape=held.shape)
+                own = self._settings[name] = pt.TensorType(leaf.dtype, held.shape)(name)
             else:
                 own = leaf.type.constant_type(leaf.type, values.get(name, leaf.get_value()))
             (variables if leaf.owner else shared).update(paired([leaf], [own]))
@@ -356,7 +356,7 @@ def _field(model: pm.Model, variable: Tensor, values: Array, count: int) -> Fiel
 
 def _rows_input(own: Field) -> Tensor:
     shape = (*own.shape[: own.axis], None, *own.shape[own.axis :])
-    return pt.tensor(own.name, dtype=own.dtype, shape=shape)
+    return pt.TensorType(own.dtype, shape)(own.name)
 
 
 def _one_vector(name: str) -> str:

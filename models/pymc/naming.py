@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,8 @@ from bayesaudit.models.layout import Circle, Exported, Layout, Variable
 from bayesaudit.models.pymc.tensors import operation
 from bayesaudit.numerics.arrays import Array
 
+_BAMBI_ROWS = "__obs__"
+
 
 @dataclass(frozen=True)
 class Naming:
@@ -27,6 +29,8 @@ class Naming:
     coords: Mapping[str, tuple[Any, ...]]
     centred: tuple[str, ...] = ()
     """Intercepts that Bambi would report on another origin."""
+    reported: tuple[str, ...] = ()
+    """If any are named, they are the model's parameters, in order. The others are hidden."""
 
     @classmethod
     def of(cls, model: pm.Model) -> Naming:
@@ -55,7 +59,15 @@ class Naming:
                 )
             )
             coords |= {dim: tuple(own) for dim, own in axes.items()}
-        return Layout(tuple(variables), coords)
+        return Layout(self._reported(variables) if self.reported else tuple(variables), coords)
+
+    def _reported(self, variables: list[Variable]) -> tuple[Variable, ...]:
+        rest = {each.name: each for each in variables}
+        shown = [rest.pop(name) for name in self.reported if name in rest]
+        return (
+            *(replace(each, is_derived=_BAMBI_ROWS in each.dims) for each in shown),
+            *(replace(each, labels=(), shown=()) for each in rest.values()),
+        )
 
     def exported(self, groups: Mapping[str, Mapping[str, Array]]) -> Exported:
         """These groups with their dimensions. All but the data lead with chain and draw."""
@@ -83,7 +95,7 @@ def _centred_intercepts(model: pm.Model) -> tuple[str, ...]:
 
     Bambi centres the predictors in its graph, and corrects the intercept only after its own fit.
     """
-    if "__obs__" not in model.coords:
+    if _BAMBI_ROWS not in model.coords:
         return ()
     found = []
     for node in toposort([*model.observed_RVs, *model.potentials]):
@@ -103,7 +115,7 @@ def centring_note(intercepts: tuple[str, ...]) -> str:
     return (
         f"Bambi centred the predictors, so {quoted(intercepts)} is the value at their means, not "
         "at zero as in Bambi's own fit. The summary labels it 'centred', and Bambi's predict would "
-        "misread its draws. For the usual intercept, give bambi.Model center_predictors=False."
+        "misread its draws. For the usual intercept, pass the bambi.Model itself."
     )
 
 

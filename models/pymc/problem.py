@@ -54,11 +54,20 @@ class PyMCProblem(JointDensity, NamedProblem):
         observations = Observations(tuple(rv.name for rv in graphs.observed), tuple(values), masks)
         graphs.errors.clear()
         check_data(graphs, [*data, *values])
-        prior, naming = GraphPrior(graphs, [*data, *values]), Naming.of(model)
+        prior, naming = GraphPrior(graphs, [*data, *values]), cls.naming_of(model)
         if naming.centred:
             warn(centring_note(naming.centred))
         problem = cls(graphs, tuple(data), observations, prior, graphs.start(), model, naming)
         return problem._windows_on_mode()
+
+    @staticmethod
+    def naming_of(model: Any) -> Naming:
+        """What the model calls its variables and their axes."""
+        return Naming.of(model)
+
+    def declared_draws(self, posterior: Any) -> Any:
+        """A ``posterior`` group as the user's library gives it, with the free variables."""
+        return posterior
 
     @property
     def title(self) -> str:

@@ -5,8 +5,6 @@ import importlib
 import warnings
 from pathlib import Path
 
-import pymc as pm
-
 import bayesaudit as ba
 from bayesaudit import priors
 from bayesaudit.inference.solve import available_methods
@@ -19,7 +17,7 @@ CASES = {
 }
 FIRST_CASES = list({type(case()[0]): name for name, case in reversed(CASES.items())}.values())
 """One case for each model."""
-WITH_DATA = [name for name, case in CASES.items() if not isinstance(case()[0], pm.Model)]
+WITH_DATA = [name for name, case in CASES.items() if case()[1] is not None]
 """The others hold their own data, and are not in their saved fits."""
 POINT_METHODS = ("map", "ml", "sgd", "em")
 

@@ -15,7 +15,7 @@ from bayesaudit.cli.arguments import FAMILIES, READING
 from bayesaudit.errors import InputError, quoted
 from bayesaudit.io.files import read
 from bayesaudit.models.problem import Model
-from bayesaudit.workflows.fitting import is_pymc_model
+from bayesaudit.workflows.fitting import library_of
 
 
 def data_of(options: argparse.Namespace) -> Any:
@@ -91,4 +91,4 @@ def _scripted_model(script: Path, name: str) -> Any:
 
 
 def _is_model(value: Any) -> bool:
-    return isinstance(value, Model) or is_pymc_model(value)
+    return isinstance(value, Model) or bool(library_of(value))

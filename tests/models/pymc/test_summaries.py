@@ -80,7 +80,7 @@ def test_bambis_centred_intercept_does_not_pass_as_its_own():
     usual.build()
     plain.build()
 
-    with pytest.warns(ba.InferenceWarning, match="Bambi centred the predictors"):
+    with pytest.warns(ba.InferenceWarning, match=r"Bambi centred .* pass the bambi\.Model"):
         means = ba.fit(usual.backend.model, seed=0).summary()["mean"]
 
     assert "Intercept" not in means
@@ -88,8 +88,6 @@ def test_bambis_centred_intercept_does_not_pass_as_its_own():
     assert ba.fit(plain.backend.model).summary().loc["Intercept", "mean"] == pytest.approx(
         37.2, 0.01
     )
-    with pytest.raises(ba.InputError, match=r"model\.backend\.model"):
-        ba.fit(usual)
 
 
 def test_sensitivity_is_the_same_in_the_centred_and_the_non_centred_form():

@@ -1,0 +1,1 @@
+"""How a `bambi.Model` is solved."""

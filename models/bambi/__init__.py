@@ -1,0 +1,1 @@
+"""A `bambi.Model`, as a `pm.Model` with the names, values and predictions of its own fit."""
