@@ -56,7 +56,7 @@ class TrainingData(ABC):
 
     def with_response(self, data: Any, encoded: Encoded, values: Matrix) -> Any:
         """A copy of new data whose encoded rows have these responses, shaped (n, m)."""
-        return self.design.with_response(data, values)
+        return self.design.with_response(data, values, is_training=False)
 
     def holding(self, data: Any) -> Self:
         """The same problem, with its training rows attached again after loading."""

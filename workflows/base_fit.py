@@ -216,7 +216,7 @@ class Fit(Result):
         Returns
         -------
         DataFrame or arrays
-            A copy of ``data`` that holds the drawn response.
+            A copy of ``data`` that holds the drawn response; ``(X, y)`` for a fit of arrays.
 
         Examples
         --------

@@ -272,25 +272,37 @@ class Design:
                     "Convert it."
                 )
 
-    def with_response(self, data: Any, values: Matrix) -> Any:
-        """A copy of ``data`` whose usable rows have these responses, shaped (n, m)."""
-        selection = self.selection(response=True, is_training=True)
+    def with_response(self, data: Any, values: Matrix, *, is_training: bool = True) -> Any:
+        """A copy of ``data`` whose usable rows have these responses, shaped (n, m).
+
+        New rows are usable without a response. Its columns are added, or X becomes (X, y).
+        """
+        selection = self.selection(response=is_training, is_training=is_training)
         loaded = whole(data, replace(selection, takes_all=True))
+        if self.is_positional and self.kind != "values" and not isinstance(loaded, tuple):
+            blank = np.zeros((len(loaded), len(self.responses)))
+            y: Any = blank[:, 0] if len(self.responses) == 1 else blank
+            if isinstance(loaded, pd.DataFrame):
+                y = pd.DataFrame(blank, loaded.index, self.responses).squeeze(axis="columns")
+            return self.with_response((loaded, y), values, is_training=is_training)
         table = self.table(loaded)
-        encoded = self.encode_table(table)
+        encoded = self.encode_table(table, response=is_training)
         holder = loaded[1] if isinstance(loaded, tuple) else loaded
         offset = len(table.names) - holder.shape[1]
         frame = pd.DataFrame(holder, copy=True)
         scope = Scope(table, encoded.kept, self.state)
-        drawn = np.reshape(values, (len(encoded.rows), -1)).T
+        drawn = np.reshape(values, (len(encoded.rows), len(self.responses))).T
         for node, name, own in zip(self.response_nodes, self.response_columns, drawn, strict=True):
             column = inverted(scope, node, name, own)
             if self.classes:
                 column = pd.Series(self.classes).to_numpy()[column.astype(np.intp)]
-            frame.isetitem(list(table.names).index(name) - offset, encoded.spread(column))
+            if name in table:
+                frame.isetitem(list(table.names).index(name) - offset, encoded.spread(column))
+            else:
+                frame[name] = encoded.spread(column)
         given = data[1] if isinstance(loaded, tuple) else data
         result: Any = frame if isinstance(holder, pd.DataFrame) else frame.to_numpy(copy=True)
-        if isinstance(given, pd.Series):
+        if isinstance(given, pd.Series) and frame.shape[1] == 1:
             result = frame.iloc[:, 0].rename(given.name)
         elif isinstance(result, np.ndarray):
             result = result.reshape(np.shape(given))
