@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from bayesaudit.data.dataset import Dataset, extend
+from bayesaudit.data.updating import Batches
+from bayesaudit.errors import InputError
 from bayesaudit.formula.design import Design
 from bayesaudit.formula.rows import Rows
 from bayesaudit.io.inputs import Data
@@ -159,9 +161,12 @@ class MixtureProblem(Problem):
 
     def updated(self, data: Data) -> Problem:
         """A mixture has no summary that could stand for the earlier rows, so it needs them."""
-        old, new = self.rows, extend(self.design, data).rows()
-        values, index = np.vstack([old.observed, new.observed]), old.index.append(new.index)
-        return self.model.bind(Dataset.of(self.design, Rows(values[:, :0], values, index)))
+        if self.dataset is None:
+            raise InputError(
+                "A mixture needs all its rows to be updated, and this fit does not hold them. "
+                "Fit it again on all the rows."
+            )
+        return self.model.bind(Batches(self.dataset, extend(self.design, data)))
 
     def state(self) -> tuple[State, State]:
         kept = {"origin": self.units.origin, "scale": self.units.scale}

@@ -191,3 +191,15 @@ def test_the_draws_that_stand_for_a_wide_closed_form_do_not_swell_the_file(tmp_p
 
     assert path.stat().st_size < 15e6
     assert ba.load(path).summary().equals(fit.summary())
+
+
+@pytest.mark.filterwarnings("ignore::bayesaudit.InferenceWarning")
+def test_an_updated_mixture_counts_every_row_left_out(tmp_path):
+    table = ba.example("penguins")
+    fit = ba.fit(ba.GaussianMixture(2, ["flipper_length_mm"]), table[:200], method="em", seed=0)
+
+    updated = fit.update(table[200:])
+
+    assert (updated.n_rows, updated.n_dropped) == (342, 2)
+    with pytest.raises(ba.InputError, match="needs all its rows"):
+        ba.load(fit.save(tmp_path / "fit.nc")).update(table[200:])
