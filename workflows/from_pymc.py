@@ -79,6 +79,10 @@ def from_pymc(
 
     rng, posterior = generator(seed), reading.posterior_of(idata)
     problem = cast(PyMCProblem, problem_of(pm_model, None, accelerate=False))
+    if not len(problem.start):
+        raise InputError(
+            "The model has no continuous variable to sample. ba.fit solves it exactly."
+        )
     draws = reading.free_draws(problem, posterior)
     reading.check_length(posterior)
     chains, length = posterior.sizes["chain"], posterior.sizes["draw"]

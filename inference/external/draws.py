@@ -79,6 +79,8 @@ def _summarised(problem: Problem, declared: PyMCProblem, free: Draws) -> Draws:
 
 
 def _bridged(declared: PyMCProblem, free: Draws, chains: int, seed: int) -> Evidence:
+    if not len(declared.start):
+        raise InputError("Draws of discrete variables alone give no evidence. Use method='exact'.")
     points = declared.unconstrain(free)
     return bridge_evidence(GraphTarget(declared), points.reshape(chains, -1, points.shape[1]), seed)
 

@@ -177,7 +177,8 @@ class Graphs:
             for name, graph in self._named(model.deterministics).items()
             if not find_rng_nodes([graph])
         }
-        self._random = self._drawn_given_parameters(model)
+        self.random = self._drawn_given_parameters(model)
+        """The variables that are drawn `afterwards`, and the deterministics that hold them."""
         self.shapes = self._shapes(fixed)
         """Of the model's free variables, and the deterministics small enough to keep in draws."""
         # Any other multivariate observation is one row: its term has fewer axes than its value.
@@ -217,7 +218,7 @@ class Graphs:
 
     def keeping(self, names: Sequence[str], fixed: Sequence[Array]) -> "Graphs":
         """These graphs, with those of the names that are deterministics among the `shapes`."""
-        if (self.deterministics | self._random).keys() & names <= self.shapes.keys():
+        if (self.deterministics | self.random).keys() & names <= self.shapes.keys():
             return self
         other = copy.copy(self)
         for cached in ("conditional", "derived", "marginalised"):
@@ -292,7 +293,7 @@ class Graphs:
     @cached_property
     def derived(self) -> Batch:
         """What follows the `free` variables in `shapes`."""
-        every = self.deterministics | self._random
+        every = self.deterministics | self.random
         return self.batch([every[name] for name in list(self.shapes)[len(self.free) :]])
 
     @cached_property
@@ -300,7 +301,7 @@ class Graphs:
         """What in `shapes` is drawn given the `point`, and is no function of it."""
         summed = [self.parameters[self.free.index(rv)] for rv in self.summed]
         dependent = reached(list(self.deterministics.values()), summed)
-        names = {rv.name for rv in self.summed} | self._random.keys()
+        names = {rv.name for rv in self.summed} | self.random.keys()
         names |= {name for name, graph in self.deterministics.items() if graph in dependent}
         return tuple(name for name in self.shapes if name in names)
 
@@ -376,8 +377,8 @@ class Graphs:
     ) -> dict[str, tuple[int, ...]]:
         shapes = {rv.name: p.type.shape for rv, p in zip(self.free, self.parameters, strict=True)}
         found = {}
-        for graphs in filter(None, (self.deterministics, self._random)):
-            with drawing(self.afterwards * (graphs is self._random)):
+        for graphs in filter(None, (self.deterministics, self.random)):
+            with drawing(self.afterwards * (graphs is self.random)):
                 values = self.batch(list(graphs.values())).once(self.first, fixed)
             found |= {name: value.shape for name, value in zip(graphs, values, strict=True)}
         shapes |= {rv.name: found[rv.name] for rv in self.afterwards}
@@ -388,7 +389,6 @@ class Graphs:
         }
 
     def _drawn_given_parameters(self, model: pm.Model) -> dict[str, Tensor]:
-        """The variables that are drawn `afterwards`, and the deterministics that hold them."""
         own = set(find_rng_nodes(model.basic_RVs))
         holders = (
             each

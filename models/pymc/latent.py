@@ -14,7 +14,7 @@ from pytensor.tensor.shape import SpecifyShape
 from bayesaudit.errors import InputError, quoted
 from bayesaudit.models.pymc.distributions import family, is_normalised, may_have_negative_sds
 from bayesaudit.models.pymc.evaluation import Evaluator
-from bayesaudit.models.pymc.tensors import COPYING, Tensor, before, depends_on
+from bayesaudit.models.pymc.tensors import COPYING, Tensor, before, depends_on, divisors_in
 from bayesaudit.models.pymc.transforms import is_default
 
 
@@ -26,15 +26,17 @@ def is_discrete(rv: Tensor) -> bool:
 def drawn_afterwards(model: pm.Model) -> list[Tensor]:
     """The variables that nothing observed depends on, and that can be drawn given their parents.
 
-    Where that would be all of them, the prior is itself what a method is asked to find, and
-    keeps the continuous variables that have no discrete ancestor.
+    Continuous ones with no discrete ancestor are kept in two cases: where no variable has data,
+    since the prior is then what a method is asked to find; and in a deterministic's divisor, whose
+    poles are searched for in the sampler's coordinates.
     """
     free = model.free_RVs
     needed = set(ancestors([*model.observed_RVs, *model.potentials]))
     kept = [rv for rv in free if rv in needed or not _can_be_drawn(model, rv)]
-    if needed.isdisjoint(free):
-        discrete = list(filter(is_discrete, free))
-        kept += [rv for rv in free if not depends_on([rv], discrete)]
+    divisors = [each for graph in model.deterministics for each in divisors_in(graph, free)]
+    wanted = set(free if needed.isdisjoint(free) else ancestors(divisors))
+    discrete = list(filter(is_discrete, free))
+    kept += [rv for rv in free if rv in wanted and not depends_on([rv], discrete)]
     needed = set(ancestors(kept))
     return [rv for rv in free if rv not in needed]
 

@@ -1,17 +1,14 @@
 """Which rows of a summary have no mean or no sd, which the draws alone would never say."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import pytensor.tensor as pt
-from pytensor import scalar
-from pytensor.graph.traversal import toposort
+from pymc.pytensorf import find_rng_nodes
 
 from bayesaudit.models.layout import Draws, Layout, count_draws, thinned
 from bayesaudit.models.pymc.distributions import families
 from bayesaudit.models.pymc.graphs import Graphs
 from bayesaudit.models.pymc.joint import JointDensity
-from bayesaudit.models.pymc.tensors import Tensor, depends_on, operation, quietly
+from bayesaudit.models.pymc.tensors import Tensor, depends_on, divisors_in, quietly
 from bayesaudit.numerics.arrays import Mask, Matrix, Positions, Vector
 
 MIN_DRAWS = 1000
@@ -52,7 +49,7 @@ def missing_moments(
 def divisors(graphs: Graphs) -> dict[str, list[Tensor]]:
     """For each deterministic in the draws that has any, the random values that it divides by."""
     found = {
-        name: [d for d in _divisors(graph) if depends_on([d], graphs.parameters)]
+        name: [d for d in divisors_in(graph) if depends_on([d], graphs.parameters)]
         for name, graph in graphs.deterministics.items()
         if name in graphs.shapes
     }
@@ -67,19 +64,18 @@ def _power_tailed(graphs: Graphs) -> set[str]:
         if not _POWER_TAILED.isdisjoint(families(rv, ()))
     }
     derived = [name for name, graph in graphs.deterministics.items() if depends_on([graph], heavy)]
-    later = (rv for rv in graphs.afterwards if not _POWER_TAILED.isdisjoint(families(rv, ())))
-    return {*heavy.values(), *derived, *(rv.name for rv in later)}
-
-
-def _divisors(graph: Tensor) -> Iterator[Tensor]:
-    for node in toposort([graph]):
-        match operation(node):
-            case scalar.TrueDiv() | scalar.Reciprocal():
-                yield node.inputs[-1]
-            case scalar.Pow():
-                yield pt.switch(node.inputs[1] < 0, node.inputs[0], 1.0)
-            case scalar.Tan():
-                yield pt.cos(node.inputs[0])
+    # What is drawn afterwards has no coordinates in which to follow a divisor to its zero.
+    derived += [
+        name
+        for name, graph in graphs.random.items()
+        if depends_on([graph], heavy)
+        or not _POWER_TAILED.isdisjoint(families(graph, ()))
+        or any(
+            depends_on([each], graphs.parameters) or find_rng_nodes([each])
+            for each in divisors_in(graph)
+        )
+    ]
+    return {*heavy.values(), *derived}
 
 
 def _tail_indices(values: Matrix) -> Vector:

@@ -13,7 +13,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor import scalar
 from pytensor.compile.ops import ViewOp
-from pytensor.graph.traversal import ancestors, graph_inputs
+from pytensor.graph.traversal import ancestors, graph_inputs, toposort
 from pytensor.tensor import subtensor
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
@@ -68,6 +68,18 @@ def values_read(graphs: Iterable[Tensor]) -> set[Tensor]:
     """The parts of the graphs whose values count, and not just their shapes."""
     shapes = [p for p in ancestors(graphs) if p.owner and isinstance(p.owner.op, Shape | Shape_i)]
     return set(ancestors(graphs, shapes))
+
+
+def divisors_in(graph: Tensor, blockers: Iterable[Tensor] = ()) -> Iterator[Tensor]:
+    """The values at whose zeros it may have a pole."""
+    for node in toposort([graph], blockers):
+        match operation(node):
+            case scalar.TrueDiv() | scalar.Reciprocal():
+                yield node.inputs[-1]
+            case scalar.Pow():
+                yield pt.switch(node.inputs[1] < 0, node.inputs[0], 1.0)
+            case scalar.Tan():
+                yield pt.cos(node.inputs[0])
 
 
 def before(variable: Tensor, operations: tuple[type, ...]) -> Tensor:

@@ -12,7 +12,9 @@ import bayesaudit as ba
 from bayesaudit.models.pymc.evaluation import Evaluator
 from bayesaudit.models.pymc.problem import PyMCProblem
 
-pytestmark = pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::pymc.exceptions.ImputationWarning", "ignore:invalid value encountered in cast"
+)
 
 X = np.array([-1.2, 0.3, 0.9, 2.0])
 Y = np.array([0.4, -1.0, 2.2, 1.5])
@@ -109,6 +111,7 @@ def test_what_nothing_observed_depends_on_leaves_an_exact_fit_exact():
         mean = pm.Normal("mean")
         pm.Normal("y", mean, 1, observed=Y)
         pm.Deterministic("twice", 2 * pm.Poisson("count", pt.exp(pm.Normal("next", mean, 0.5))))
+        pm.Deterministic("ratio", 1 / pm.Normal("scaled", 0, 1 + model["count"]))
 
     fit = ba.fit(model, seed=0)
 
@@ -117,6 +120,7 @@ def test_what_nothing_observed_depends_on_leaves_an_exact_fit_exact():
     assert fit.log_evidence().value == pytest.approx(evidence.logpdf(Y))
     assert draws["count"].mean() == pytest.approx(np.exp(Y.sum() / 5 + 0.45 / 2), abs=0.07)
     assert (draws["twice"] == 2 * draws["count"]).all()
+    assert fit.summary().loc["ratio", "sd"] == np.inf
 
 
 def indicators(theta):
