@@ -132,7 +132,7 @@ class Posterior(ABC):
 
     @property
     def balanced_draws(self) -> Draws | None:
-        """For a closed form that predicts by draws: those, spread more evenly than chance would."""
+        """For a closed form that predicts by draws: those, spread as evenly as it can."""
         return None
 
     @abstractmethod

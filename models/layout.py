@@ -136,7 +136,8 @@ class Layout:
         """Less these variables, and the coordinates that only they have."""
         variables = tuple(each for each in self.variables if each.name not in names)
         coords = {dim: self.coords[dim] for each in variables for dim in each.dims}
-        return replace(self, variables=variables, coords=coords)
+        conditional = tuple(name for name in self.conditional if name not in names)
+        return replace(self, variables=variables, coords=coords, conditional=conditional)
 
     def flatten(self, draws: Draws, *, unwrap: bool = True) -> Matrix:
         """Shape (draws, labels): one column for each row of `summary()`.

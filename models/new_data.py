@@ -30,7 +30,7 @@ class Field:
     labels: tuple[str, ...] = ()
     """Of a matrix's columns, where the model has coords for them."""
     alias: str | None = None
-    """For a response, the `pm.Data` that holds it."""
+    """The `pm.Data` that holds a response; a predictor's name without its model's."""
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -139,9 +139,9 @@ def _index(data: Any, fields: Sequence[Field], ignored: Iterable[str]) -> pd.Ind
         keys = each.keys_in(data)[0]
         is_whole = len(keys) == 1
         axes |= {
-            key: each.axis * is_whole
+            key: each.axis * (np.ndim(data[key]) > 1)
             for key in keys
-            if np.ndim(data[key]) > len(each.shape) * is_whole
+            if np.ndim(data[key]) > len(each.shape) * (is_whole and each.shape != (1,))
         }
     if not fields:
         axes = {key: 0 for key in data if key not in ignored and np.ndim(data[key])}

@@ -14,7 +14,7 @@ from bayesaudit.models.layout import Draws, Exported, Layout
 from bayesaudit.models.named_problem import NamedProblem
 from bayesaudit.models.new_data import NewRows
 from bayesaudit.models.state import State
-from bayesaudit.numerics.arrays import Array, Matrix
+from bayesaudit.numerics.arrays import Array, Mask, Matrix
 
 if TYPE_CHECKING:
     from bayesaudit.models.pymc.predictor import Predictor
@@ -25,7 +25,7 @@ class SavedProblem(NamedProblem):
     """Given its model again, it predicts, whatever rows that model holds by now."""
 
     description: State
-    """Its title and number of rows, and what `models.pymc.description` makes of the model."""
+    """Its title and counts of rows, and what `models.pymc.description` makes of the model."""
     design: Design
     saved_layout: Layout
     saved_rows: Exported | None = None
@@ -53,6 +53,12 @@ class SavedProblem(NamedProblem):
                 "ba.load(path, model=model)."
             )
         return self.attached
+
+    def atoms(self) -> Mask:
+        """Only their number is saved: which rows were censored is the user's data."""
+        if (count := self.description["n_atoms"]) not in (0, self.n_rows):
+            raise _incomplete()
+        return np.full(self.n_rows, count > 0)
 
     def saved(self, *, with_rows: bool) -> SavedProblem:
         if with_rows != (self.saved_rows is not None):

@@ -30,11 +30,16 @@ class EnumeratedPosterior(Posterior):
     def sample(self, rng: np.random.Generator, size: int) -> Draws:
         return self.problem.constrain(np.empty((size, 0)), rng)
 
+    @cached_property
+    def balanced_draws(self) -> Draws:
+        draws = self._drawn(_MIN_DRAWS).draws
+        return {name: draws[name] for name in self.problem.names} or draws
+
     def predictive(self, rows: Rows) -> Predictive:
-        return self._drawn(_MIN_DRAWS).predictive(rows)
+        return self.problem.predictive(self.balanced_draws, rows)
 
     def log_density(self, rows: Rows) -> Vector:
-        return self._drawn(_MIN_DRAWS).log_density(rows)
+        return self.problem.log_density(self.balanced_draws, rows)
 
     def marginals(self, interval: float) -> Marginals:
         found, summation = self._many.marginals(interval), self.problem.graphs.summation

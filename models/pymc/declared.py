@@ -105,8 +105,8 @@ class DeclaredProblem(Problem):
             rows = replace(rows, response=np.zeros((len(rows), len(self.design.responses))))
         return PyMCProblem.of(self.model.declare(self.design, rows, self.training))
 
-    def atoms(self) -> Mask:
-        return self.declared.atoms()
+    def atoms(self) -> Mask | None:
+        return None if self.dataset is None else self.declared.atoms()
 
     def log_likelihood(self, draws: Draws, rows: Rows) -> Matrix:
         # By NumPy: each new number of rows would otherwise be compiled.

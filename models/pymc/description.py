@@ -28,12 +28,15 @@ def described(predictor: Predictor, layout: Layout, counts: Collection[int]) -> 
         for variable in model.data_vars
         if variable.name in values and not set(counts).isdisjoint(values[variable.name].shape)
     ]
+    # One variable's rows may be as many as another's groups, whose data must stay as they are.
+    row_data = [name for name in row_data if name not in predictor.settings]
     row_data += [dim for dim in model.dim_lengths if dim in values and int(values[dim]) in counts]
     names = [*(each.name for each in layout.variables), *observed]
     names += [each.name for each in model.potentials]
     digests = signature(model, values, _variables(model, row_data))
     return {
         "signature": {name: digests[name] for name in names if name in digests},
+        "parameters": list(predictor.point),
         "row_data": row_data,
         "data": _data_digest(model, row_data, observed, values),
         "observed": predictor.structures,
@@ -42,9 +45,11 @@ def described(predictor: Predictor, layout: Layout, counts: Collection[int]) -> 
 
 
 def revealing(
-    model: pm.Model, shapes: Mapping[str, tuple[int, ...]], counts: Collection[int]
+    predictor: Predictor, shapes: Mapping[str, tuple[int, ...]], counts: Collection[int]
 ) -> set[str]:
-    """The deterministics from which rows could be worked out, as x can be from a + b·x."""
+    """The derived variables from which rows could be worked out, as x can be from a + b·x."""
+    model = predictor.model
+    fitted = [*(model.named_vars[name] for name in predictor.point), *model.observed_RVs]
     # A lag or a difference is a little shorter than the rows.
     least = max(min(counts, default=0) // 2, 2)
 
@@ -56,9 +61,9 @@ def revealing(
 
     return {
         each.name
-        for each in model.deterministics
+        for each in [*model.deterministics, *model.free_RVs]
         if np.prod(shapes.get(each.name, ())) >= least
-        and any(map(holds_rows, ancestors([each], model.basic_RVs)))
+        and any(map(holds_rows, ancestors([each], fitted)))
     }
 
 
@@ -79,7 +84,7 @@ def checked(model: pm.Model, description: State, layout: Layout, draws: Draws) -
                 "in which case use ba.from_pymc(model, ba.load(path).to_arviz())"
             )
         raise _another(fault)
-    point = {rv.name: draws[rv.name][0] for rv in model.free_RVs}
+    point = {name: draws[name][0] for name in description["parameters"]}
     with quietly():
         shapes = model.eval_rv_shapes()
     for variable in layout.variables:

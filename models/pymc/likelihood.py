@@ -21,7 +21,8 @@ from pytensor.graph.replace import clone_replace
 from pytensor.graph.rewriting.basic import in2out, node_rewriter
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, toposort
-from pytensor.tensor.elemwise import CAReduce
+from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
+from pytensor.tensor.math import Dot
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 from pytensor.tensor.sort import SortOp
@@ -33,14 +34,26 @@ from bayesaudit.models.layout import Draws, count_draws
 from bayesaudit.models.new_data import Field
 from bayesaudit.models.pymc.data_checks import check_operations, wrapping_index
 from bayesaudit.models.pymc.distributions import drawn, family, missing_constant
-from bayesaudit.models.pymc.evaluation import Batch, Evaluator
+from bayesaudit.models.pymc.evaluation import Batch
 from bayesaudit.models.pymc.graphs import detached, paired
 from bayesaudit.models.pymc.signature import Digests
-from bayesaudit.models.pymc.tensors import COPYING, Tensor, before, quietly, values_read
+from bayesaudit.models.pymc.tensors import (
+    COPYING,
+    INDEXING,
+    Tensor,
+    before,
+    operation,
+    quietly,
+    values_read,
+)
 from bayesaudit.models.state import State
 from bayesaudit.numerics.arrays import Array
 
 _BLOCK_CELLS = 1 << 21
+_ARITHMETIC = (
+    *(scalar.Add, scalar.Sub, scalar.Mul, scalar.Pow, scalar.Sqr, scalar.Neg),
+    *(Dot, DimShuffle, *COPYING),
+)
 
 
 @dataclass(frozen=True)
@@ -82,17 +95,21 @@ class Likelihood:
         rv, fields = model.named_vars[response.name], {f.name: f for f in structure.fields}
         self._count, self._repeats = pt.lscalar(), pt.lscalar()
         self._value = _rows_input(response)
-        self._free, self._rows, self._settings = ({} for _ in range(3))
+        self._free: dict[str, Tensor] = {}
+        self._rows: dict[str, Tensor] = {}
+        self._settings: dict[str, Tensor] = {}
         self.settings: dict[str, Array] = {}
         """The fitted values of its `pm.Data` that have no rows."""
-        variables, shared, freed = {}, {}, {}
+        self._variables: dict[Tensor, Tensor] = {}
+        self._shared: dict[Tensor, Tensor] = {}
+        self._retyped: dict[Tensor, Tensor] = {}
         for leaf in _leaves(model, rv):
             name = leaf.name
             if name in fields:
                 own = self._rows[name] = _rows_input(fields[name])
-                if leaf.type.shape[fields[name].axis] is not None:
+                if leaf.type.shape[fields[name].axis] is not None or own.dtype != leaf.dtype:
                     own = pt.TensorType(leaf.dtype, leaf.type.shape)(name)
-                    freed[own] = self._rows[name]
+                    self._retyped[own] = self._rows[name]
             elif leaf.owner:
                 own = self._free[name] = pt.TensorType(leaf.dtype, shapes[name])(name)
             elif name in structure.lengths:
@@ -102,17 +119,8 @@ class Likelihood:
                 own = self._settings[name] = pt.TensorType(leaf.dtype, held.shape)(name)
             else:
                 own = leaf.type.constant_type(leaf.type, values.get(name, leaf.get_value()))
-            (variables if leaf.owner else shared).update(paired([leaf], [own]))
-        graph = detached(replace_rvs_by_values([rv], rvs_to_values=variables), shared)[0]
-        if freed:  # Their types fix the number of rows, and so do those of all that follows.
-            graph = clone_replace(graph, freed, rebuild_strict=False)
-        if structure.statistics:
-            digests, held = self._digests(), structure.statistics
-            known = {part: key for part in ancestors([graph]) if (key := digests(part)) in held}
-            graph = clone_replace(graph, {v: pt.constant(held[key]) for v, key in known.items()})
-        graph = before(graph, (SpecifyShape, *COPYING))
-        size = (self._count, *response.shape[: len(response.shape) - graph.owner.op.ndim_supp])
-        self._rv = change_dist_size(graph, size)
+            (self._variables if leaf.owner else self._shared).update(paired([leaf], [own]))
+        self._rv = self._resized(self._copied(rv), [])
         self.family = family(self._rv.owner.op)
         read = values_read([self._rv])
         self.predictors = tuple(f for f in structure.fields if self._rows[f.name] in read)
@@ -135,7 +143,7 @@ class Likelihood:
         """Shape (draws × repeats, rows, numbers in a row)."""
 
         def graph() -> list[Tensor]:
-            return [change_dist_size(drawn(self._rv), (self._repeats,), expand=True)]
+            return [self._resized(drawn(self._rv), [self._repeats])]
 
         (values,) = self._run("simulated", graph, draws, given, count, rng, repeats)
         width = math.prod(self.structure.response.shape)
@@ -151,6 +159,23 @@ class Likelihood:
         check_operations(graphs, inputs)
         if not self.structure.may_wrap and (fault := wrapping_index(graphs, inputs, self._indices)):
             raise fault
+
+    def _copied(self, rv: Tensor) -> Tensor:
+        """In terms of the inputs, and of nothing in the model."""
+        (rv,) = detached(replace_rvs_by_values([rv], rvs_to_values=self._variables), self._shared)
+        if self._retyped:  # All that follows them takes another type too.
+            rv = clone_replace(rv, self._retyped, rebuild_strict=False)
+        if held := self.structure.statistics:
+            digests = self._digests()
+            known = {part: key for part in ancestors([rv]) if (key := digests(part)) in held}
+            rv = clone_replace(rv, {part: pt.constant(held[key]) for part, key in known.items()})
+        return before(rv, (SpecifyShape, *COPYING))
+
+    def _resized(self, rv: Tensor, lead: Sequence[Tensor]) -> Tensor:
+        shape = self.structure.response.shape
+        size = (*lead, self._count, *shape[: len(shape) - rv.owner.op.ndim_supp])
+        # PyMC resizes a CustomDist with the parameters that it was declared with.
+        return self._copied(change_dist_size(rv, size))
 
     @property
     def _indices(self) -> list[Tensor]:
@@ -174,7 +199,7 @@ class Likelihood:
         fields = [(self._rows[each.name], each) for each in self.structure.fields]
         for tensor, each in [*fields, (self._value, self.structure.response)]:
             shape = (*each.shape[: each.axis], count, *each.shape[each.axis :])
-            fixed[tensor] = given.get(each.name, np.zeros(shape, each.dtype))
+            fixed[tensor] = np.asarray(given.get(each.name, np.zeros(shape)), each.dtype)
         return fixed | {v: given.get(key, self.settings[key]) for key, v in self._settings.items()}
 
     def _inputs(self, point: Draws, given: Mapping[str, Array], count: int) -> dict[Tensor, Array]:
@@ -214,7 +239,11 @@ class Likelihood:
 
     def _statistics(self, inputs: Mapping[Tensor, Array], count: int) -> dict[str, Array]:
         """The largest parts of the graph that sum the rows up, and hold no parameter."""
-        value, rows = Evaluator(inputs), set(self._rows.values())
+
+        def value(part: Tensor) -> Array:
+            return Batch([], [*inputs], [part]).once([], [*inputs.values()])[0]
+
+        rows = set(self._rows.values())
         varying, found, used = set(self._free.values()), set[Tensor](), set[Tensor]()
         for node in toposort([self._rv]):
             is_random = any(isinstance(part.type, RandomType) for part in node.inputs)
@@ -270,11 +299,18 @@ def structure_of(
     response = _field(model, rv, np.atleast_1d(observed), count)
     data = [v for v in leaves if v in model.observed_RVs or (v in model.data_vars and _is_dense(v))]
     dims = [v.name for v in leaves if v is model.dim_lengths.get(v.name)]
+    fields = [
+        replace(
+            _field(model, v, values[v.name], count),
+            dtype="float64" if not v.owner and _is_measurement(v, rv, model) else v.dtype,
+            alias=model.name_of(v.name),
+        )
+        for v in data
+        if count in values[v.name].shape
+    ]
     structure = RowStructure(
         replace(response, alias=held.name if held in model.data_vars else None),
-        tuple(
-            _field(model, v, values[v.name], count) for v in data if count in values[v.name].shape
-        ),
+        tuple(fields),
         tuple(dim for dim in dims if values[dim] == count),
     )
     if observed.ndim and observed.ndim == getattr(rv.owner.op, "ndim_supp", 0):
@@ -308,7 +344,7 @@ def _raising(_: Any, node: Any) -> list[Tensor] | None:
     return [CheckParameterValue(node.op.msg, can_be_replaced_by_ninf=False)(*node.inputs)]
 
 
-def _sums_up(node: Any, value: Evaluator, rows: set[Tensor], count: int) -> bool:
+def _sums_up(node: Any, value: Callable[[Tensor], Array], rows: set[Tensor], count: int) -> bool:
     """Whether it reduces the rows to something without them, as a sum or a median does."""
     source = node.inputs[0]
     is_reducing = isinstance(node.op, CAReduce) or (
@@ -339,6 +375,20 @@ def _leaves(model: pm.Model, rv: Tensor) -> list[Tensor]:
         if part in variables
         or (isinstance(part, SharedVariable) and not isinstance(part.type, RandomType))
     ]
+
+
+def _is_measurement(data: Tensor, rv: Tensor, model: pm.Model) -> bool:
+    """Whether it is whole by chance, as ages in years are, and not as a count or an index is."""
+    whole = {data}
+    for node in toposort([rv], set(model.basic_RVs) - {rv}):
+        if whole.isdisjoint(node.inputs) or isinstance(node.op, Shape | Shape_i):
+            continue
+        is_picked = isinstance(node.op, INDEXING) and whole.isdisjoint(node.inputs[1:])
+        is_last = isinstance(node.op, Elemwise) and "int" not in node.outputs[0].dtype
+        if not (is_picked or is_last or isinstance(operation(node), _ARITHMETIC)):
+            return False
+        whole.update(each for each in node.outputs if "int" in each.dtype)
+    return "int" in data.dtype
 
 
 def _is_dense(variable: Tensor) -> bool:

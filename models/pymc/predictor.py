@@ -72,6 +72,11 @@ class Predictor:
                 if not each.obstacle
             }
 
+    @property
+    def settings(self) -> set[str]:
+        """The data that reach a prediction, and have no entry for each of its rows."""
+        return {name for own in self._likelihoods.values() for name in own.settings}
+
     def encode(self, data: Any, *, response: bool) -> Encoded:
         """The rows of a dict or a table, for the observed variables that it serves."""
         data = new_data.named(data)

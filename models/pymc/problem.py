@@ -162,13 +162,14 @@ class PyMCProblem(JointDensity, NamedProblem):
 
     def saved(self, *, with_rows: bool) -> SavedProblem:
         counts = {len(values) for values in self.observations.values if values.ndim}
-        hidden = set() if with_rows else revealing(self.model, self.graphs.shapes, counts)
+        hidden = set() if with_rows else revealing(self.predictor, self.graphs.shapes, counts)
         layout = self.layout.without(hidden)
-        facts = {"title": self.title, "n_rows": self.n_rows}
+        atoms = int(self.atoms().sum()) if self.graphs.observed else 0
+        facts = {"title": self.title, "n_rows": self.n_rows, "n_atoms": atoms}
         groups = {"observed_data": self.observations.table} if self.graphs.observed else {}
         rows = self.exported(groups) if with_rows else None
         return SavedProblem(
-            facts | described(self.predictor, layout, counts), self.design, layout, rows
+            facts | described(self.predictor, self.layout, counts), self.design, layout, rows
         )
 
     def check_evidence(self) -> None:

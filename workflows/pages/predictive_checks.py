@@ -15,6 +15,7 @@ from bayesaudit.inference.diagnostics.uniformity import EcdfDifference
 from bayesaudit.inference.loo.psis import reliable_k, smoothed_rows
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.problem import Problem
+from bayesaudit.models.saved_problem import SavedProblem
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.reports import check_plots
 from bayesaudit.reports.page import FAILURES, Panel, unavailable
@@ -72,6 +73,11 @@ def model_checks(fit: Result) -> tuple[list[Panel], list[str]]:
             "This fit was saved without its rows, so it can't be checked against them. Pass the "
             "training data to the report, or save the fit with its rows."
         )
+        if isinstance(fit.problem, SavedProblem):
+            text = (
+                "The file holds no code, so nothing can be simulated. Open it with "
+                "ba.load(path, model=model) while the model holds the training data."
+            )
         return [Panel("Predictive checks", text)], []
     if (size := draw_size(fit)) > _MAX_NUMBERS:
         text = f"One draw of the parameters holds {size:,} numbers: too many to simulate from here."

@@ -18,7 +18,7 @@ from bayesaudit.models.layout import Circle, Exported, Layout, Variable
 from bayesaudit.models.named_problem import NamedProblem
 from bayesaudit.models.problem import Problem
 from bayesaudit.models.saved_problem import SavedProblem
-from bayesaudit.models.state import State
+from bayesaudit.models.state import State, fields_of
 from bayesaudit.workflows.arviz_export import storable
 from bayesaudit.workflows.fitting import is_pymc_model, problem_of
 from bayesaudit.workflows.results import Result, held_draws, members_of
@@ -66,7 +66,7 @@ def state_of(fit: Result) -> State:
     rows = problem.saved_rows
     return {
         "model": {"name": NAME, "description": problem.description},
-        "layout": {"variables": problem.layout.variables, "coords": coords},
+        "layout": fields_of(problem.layout) | {"coords": coords},
         "scores": scores,
         "rows": rows
         and vars(rows) | {"coords": {d: _plain_labels(v) for d, v in rows.coords.items()}},
@@ -83,7 +83,7 @@ def restored(document: State) -> tuple[SavedProblem, tuple[LeaveOneOut, pd.Index
     problem = SavedProblem(
         document["model"]["description"],
         Design(**document["design"]),
-        Layout(variables, coords),
+        Layout(**document["layout"] | {"variables": variables, "coords": coords}),
         document["rows"] and Exported(**document["rows"]),
     )
     if isinstance(scores := document["scores"], str):

@@ -220,6 +220,8 @@ def candidates_of(
     def refitted(fit: Result) -> Candidate:
         model, dataset = fit.problem.model, fit.problem.dataset
         if not isinstance(model, Model):
+            if dataset is None:
+                fit.problem.rows  # noqa: B018  It says why there are none.
             return PyMCCandidate(fit.problem, method=fit.method, options=fit.options)
         if data is not None:
             return bound(model, fit.method, fit.options)

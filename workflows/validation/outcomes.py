@@ -46,10 +46,11 @@ class Outcome:
         design = problem.design
         if problem.dataset is None:
             outcome = cls(problem.n_rows, problem.outcome, design.responses, design.classes)
+            if (atoms := problem.atoms()) is not None:
+                outcome = replace(outcome, is_discrete=bool(atoms.all()))
         else:
             outcome = cls.of_dataset(problem.dataset, problem.outcome)
-            outcome = replace(outcome, find_atoms=problem.atoms)
-        return outcome.under(problem.model)
+        return replace(outcome, find_atoms=problem.atoms).under(problem.model)
 
     @classmethod
     def of_dataset(cls, dataset: Dataset, columns: tuple[str, ...] | None = None) -> Outcome:

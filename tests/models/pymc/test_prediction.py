@@ -211,6 +211,9 @@ def test_a_predictor_is_standardised_as_it_was_in_training(tmp_path):
     expected = slopes(fit).mean() * (NEW["x"].values - X.mean()) / X.std()
     pm.set_data({"x": [5.0, 6.0]}, fit.model)
 
+    loaded = ba.load(fit.save(tmp_path / "fit.nc"), model=fit.model)
+
+    assert loaded.predict(NEW).equals(fit.predict(NEW))
     assert fit.predict(NEW)["mean"].values == pytest.approx(expected)
 
 
@@ -221,6 +224,23 @@ def test_rows_that_depend_on_each_other_are_taken_as_one_series():
     assert fit.predict({"x": x})["mean"].values == pytest.approx(slopes(fit).mean() * x.cumsum())
     with pytest.raises(ba.InputError, match="depends on other rows"):
         fit.predict({"x": [1, np.nan]})
+
+
+def test_a_custom_distribution_is_given_the_new_rows():
+    def log_normal(mu, size):
+        return pm.math.exp(pm.Normal.dist(mu, size=size))
+
+    fit = simple(lambda b, x: pm.CustomDist("y", b * x, dist=log_normal, observed=np.exp(Y)))
+    expected = stats.lognorm.pdf(3, 1, scale=np.exp(2 * slopes(fit))).mean()
+
+    assert fit.log_density({"x": [2.0], "y": [3.0]}).item() == pytest.approx(np.log(expected))
+    assert fit.simulate({"x": [0.0, 0.0]}, seed=0)["y"].shape == (2,)
+
+
+def test_a_predictor_that_was_whole_by_chance_takes_fractions():
+    fit = simple(lambda b, _: pm.Normal("y", b * (pm.Data("age", COUNTS) - 1) ** 2, observed=Y))
+
+    assert fit.predict({"age": [1.5]})["mean"].item() == pytest.approx(slopes(fit).mean() / 4)
 
 
 def test_data_without_rows_keep_their_values_unless_given():
@@ -288,6 +308,8 @@ def test_a_file_gives_all_that_needs_no_model_and_holds_no_rows(tmp_path):
     assert not any(value.tobytes() in path.read_bytes() for value in [*X, *Y])
     with pytest.raises(ba.InputError, match="model=model"):
         loaded.predict(NEW)
+    with pytest.raises(ba.InputError, match="model=model"):
+        ba.cross_validate(loaded)
 
 
 def test_the_rows_are_saved_if_asked_for_and_come_back_with_the_model(tmp_path):
@@ -315,3 +337,13 @@ def test_another_model_is_refused(tmp_path):
     ]:
         with pytest.raises(ba.InputError, match=message):
             ba.load(path, model=model)
+
+
+def test_a_loaded_probability_is_not_compared_with_a_density(tmp_path):
+    with pm.Model() as model:
+        pm.Poisson("y", pm.Gamma("rate", 3, 1), observed=COUNTS)
+    fits = {"counts": ba.fit(model, seed=0), "numbers": linear_fit()}
+    fits = {name: ba.load(fit.save(tmp_path / "fit.nc")) for name, fit in fits.items()}
+
+    with pytest.raises(ba.InputError, match="density"):
+        ba.compare(fits)
