@@ -134,7 +134,7 @@ def _index(data: Any, fields: Sequence[Field], ignored: Iterable[str]) -> pd.Ind
     """That of a DataFrame, or of the first Series in a dict."""
     if isinstance(data, pd.DataFrame):
         return data.index
-    axes = {}
+    axes: dict[str, int] = {}
     for each in fields:
         keys = each.keys_in(data)[0]
         is_whole = len(keys) == 1

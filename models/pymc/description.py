@@ -1,9 +1,9 @@
 """What a saved fit says of its `pm.Model`, and the check of a model against that."""
 
+import math
 from collections.abc import Collection, Mapping
 from typing import Any
 
-import numpy as np
 import pymc as pm
 from pytensor.compile import SharedVariable
 from pytensor.graph.basic import Constant
@@ -55,14 +55,14 @@ def revealing(
 
     def holds_rows(part: Tensor) -> bool:
         if isinstance(part, SharedVariable):
-            return np.prod(getattr(part.get_value(borrow=True), "shape", ())) >= 2
-        size = np.prod(getattr(part.data, "shape", ())) if isinstance(part, Constant) else 0
+            return math.prod(getattr(part.get_value(borrow=True), "shape", ())) >= 2
+        size = math.prod(getattr(part.data, "shape", ())) if isinstance(part, Constant) else 0
         return size >= least or part in model.observed_RVs
 
     return {
         each.name
         for each in [*model.deterministics, *model.free_RVs]
-        if np.prod(shapes.get(each.name, ())) >= least
+        if math.prod(shapes.get(each.name, ())) >= least
         and any(map(holds_rows, ancestors([each], fitted)))
     }
 
