@@ -421,7 +421,7 @@ def _why_not(
     model: pm.Model, rv: Tensor, shapes: Mapping[str, Any], count: int, error: Exception
 ) -> str:
     name = rv.name
-    if (whole := name.removesuffix("_observed")) + "_unobserved" in shapes:
+    if (whole := name.removesuffix("_observed")) + "_unobserved" in model.named_vars:
         return (
             f"PyMC imputes the missing values of '{whole}', which ties it to the training rows. "
             "To predict it, leave those rows out of the model."

@@ -280,8 +280,10 @@ def _grouped_draws():
         (lambda b, x: pm.Normal("y", b * X, observed=Y), "plain array"),
         (lambda b, x: pm.Normal("y", x + pm.Normal("e", b, shape=N), observed=Y), "'e' has one"),
         (lambda b, x: pm.MvNormal("y", b * x, np.eye(N), observed=Y), "one vector"),
+        (lambda b, x: pm.Normal("y", b * x, observed=np.r_[np.nan, Y[1:]]), "leave those rows"),
     ],
 )
+@pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
 def test_a_model_tied_to_its_rows_says_what_to_write(likelihood, message):
     with pytest.raises(ba.InputError, match=message):
         simple(likelihood).predict({"x": X})
