@@ -112,10 +112,8 @@ def _overlays(audit: AuditResult[Result]) -> list[posterior_plots.Parameter]:
         with np.errstate(all="ignore"):
             gaps = np.abs([(theirs.mean - truth.mean) / truth.sd, np.log(theirs.sd / truth.sd)])
         worst_gaps = np.fmax(worst_gaps, np.fmax(*gaps))
-    layout = reference.problem.layout
-    worst = layout.worst_first(worst_gaps)
-    worst = worst[np.isin(worst, named_positions(reference))][:_MAX_SHOWN]
-    positions = worst[np.lexsort((worst, layout.precedence[worst]))].tolist()
+    worst = reference.problem.layout.worst_first(worst_gaps)
+    positions = sorted(worst[np.isin(worst, named_positions(reference))][:_MAX_SHOWN].tolist())
     name = "exact" if reference.method == "exact" and "exact" not in judged else "reference"
     posteriors = {name: reference.posterior} | judged
     return marginals.parameters(reference.problem, posteriors, positions)

@@ -25,7 +25,7 @@ def first_positions(fit: Result, most: int = _MAX_SHOWN) -> list[int]:
     places = np.hstack([np.arange(len(variable.labels)) for variable in layout.variables])
     precedence = layout.precedence
     chosen = named[np.lexsort((places[named], precedence[named] == DERIVED_ARRAY))[:most]]
-    return chosen[np.lexsort((chosen, precedence[chosen]))].tolist()
+    return sorted(chosen.tolist())
 
 
 def parameters(

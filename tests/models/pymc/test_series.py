@@ -187,3 +187,15 @@ def test_a_time_series_is_never_ranked_against_loo(walk_fit):
     assert by_evidence.best == "walk"
     assert np.isnan(by_evidence.table.loc["walk", "elpd"])
     assert "log_likelihood" not in walk_fit.to_arviz()
+
+
+def test_a_time_series_whose_future_can_not_be_set_apart_is_refused():
+    with pm.Model() as switching:
+        drift = pm.Normal("drift") * pm.Bernoulli("drifts", 0.5)
+        pm.GaussianRandomWalk("y", drift, init_dist=START, observed=WALK)
+    with walk(WALK) as paired:
+        pm.Normal("other", paired["drift"], observed=WAVE)
+
+    for model, cause in ((switching, "'drifts' is summed out"), (paired, "other observed")):
+        with pytest.raises(ba.InputError, match=cause):
+            PyMCProblem.of(model).check_leave_one_out()
