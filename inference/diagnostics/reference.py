@@ -70,6 +70,8 @@ class Reference:
         if is_external and not posterior.is_point and overall_verdict(findings) != "reject":
             findings += self._joint_findings(posterior)
             solution = self._with_mixing_excused(solution, apart)
+        if is_external and not any(isinstance(each.evidence, str) for each in (solution, truth)):
+            solution = replace(solution, evidence=partial(_widened, solution, truth))
         if overall_verdict(problem.findings() + truth.findings) == "reject":
             findings = (Finding("reject", "There is no reliable reference to check this against."),)
         elif overall_verdict(truth.findings) == "caution":
@@ -153,16 +155,13 @@ def judged_alone(
 
 def _beside_a_reference(reference: Reference, solution: Solution) -> Solution:
     """PyMC's fitters check little or nothing themselves, so each gets an audit of its own."""
-    solution = reference.judged(solution, is_external=True)[0].with_findings(
+    return reference.judged(solution, is_external=True)[0].with_findings(
         *(
             Finding(each.verdict, f"The reference ({reference.method}): {each.reason}")
             for each in reference.solution.findings
             if each.verdict != "trust"
         )
     )
-    if isinstance(solution.evidence, str) or isinstance(reference.solution.evidence, str):
-        return solution
-    return replace(solution, evidence=partial(_widened, solution, reference.solution))
 
 
 def _widened(solution: Solution, truth: Solution) -> Evidence:
