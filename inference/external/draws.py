@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from bayesaudit.errors import InputError, quoted
 from bayesaudit.inference.evidence.bridge import bridge_evidence
@@ -21,7 +22,7 @@ from bayesaudit.models.pymc.problem import PyMCProblem
 from bayesaudit.numerics.logspace import log_sum_exp
 from bayesaudit.numerics.seeds import draw_seed
 
-_NO_FREE_VARIABLES = "The evidence needs draws of every free variable of model.to_pymc(data)."
+_NO_FREE_VARIABLES = "The evidence of draws needs the declaration's continuous free variables."
 
 
 def solution_of(
@@ -42,11 +43,14 @@ def solution_of(
         reading.check_length(posterior)
     evidence: Any = _NO_FREE_VARIABLES
     has_summary = all(each.name in posterior for each in layout.variables)
-    if declared is not problem and has_summary and not set(declared.names) <= set(posterior):
+    lacks_free = declared is not problem and not set(declared.names) <= set(posterior)
+    if not declared.names or (has_summary and lacks_free):
         draws = reading.draws_of(posterior, layout)
     else:
         free = reading.free_draws(declared, posterior)
         draws = _summarised(problem, declared, free)
+        if declared.graphs.conditional:
+            draws = _with_their_own(declared, draws, posterior)
         evidence = partial(_bridged, declared, free, chains, draw_seed(rng))
     methods = methods_for(problem)
     if is_point:
@@ -76,6 +80,19 @@ def _summarised(problem: Problem, declared: PyMCProblem, free: Draws) -> Draws:
         values = evaluate(count_draws(free), list(free.values()), declared.fixed)
         found.update(zip(derived, values, strict=True))
     return {name: found[name] for name in names}
+
+
+def _with_their_own(declared: PyMCProblem, draws: Draws, posterior: xr.Dataset) -> Draws:
+    """What we would sum out and draw exactly is under audit too, with all that follows from it."""
+    variables = tuple(
+        each
+        for each in declared.layout.variables
+        if each.name in posterior
+        and each.name not in declared.names
+        and np.isfinite(posterior[each.name]).all()
+    )
+    own = reading.draws_of(posterior, replace(declared.layout, variables=variables))
+    return {**draws, **{name: values.astype(draws[name].dtype) for name, values in own.items()}}
 
 
 def _bridged(declared: PyMCProblem, free: Draws, chains: int, seed: int) -> Evidence:

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -76,8 +75,6 @@ def _silenced() -> Iterator[None]:
     logging.disable()
     try:
         with quietly():
-            # SciPy only warns of a misspelt option.
-            warnings.filterwarnings("error", "Unknown solver options")
             yield
     finally:
         logging.disable(level)

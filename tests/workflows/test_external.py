@@ -1,5 +1,6 @@
 """Draws that were made elsewhere, and PyMC's own fitters by name."""
 
+import dataclasses
 import sys
 
 import arviz as az
@@ -166,6 +167,23 @@ def test_pymcs_smc_gives_its_own_evidence(counts):
 
     assert (fit.verdict, fit.log_evidence().method) == ("trust", "PyMC's SMC")
     assert fit.log_evidence().value == pytest.approx(exact, abs=0.2)
+
+
+def test_a_fit_is_saved_without_an_option_that_is_code(tmp_path):
+    fit = ba.fit(ba.GaussianMean("y"), {"y": Y[:, 0]}, method="laplace", seed=0)
+    fit = dataclasses.replace(fit, options={"n": 5, "obj_optimizer": pm.adam()})
+
+    assert ba.load(fit.save(tmp_path / "fit.nc")).options == {"n": 5}
+
+
+def test_discrete_draws_are_judged_as_they_are():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("level") + pm.Bernoulli("step", 0.5), observed=[0.5, 1.0])
+    right = ba.fit(model, seed=0).to_arviz().posterior.to_dataset()
+
+    audit = audited(model, right=right, stuck=right.assign(step=0 * right["step"]))
+
+    assert audit.table["verdict"].tolist() == ["trust", "reject"]
 
 
 def test_a_fitter_sees_the_simulated_rows_and_not_those_held_out():

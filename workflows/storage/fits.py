@@ -120,7 +120,7 @@ def _document(fit: Result) -> State:
     return {
         "design": fit.problem.design,
         "method": fit.method,
-        "options": fit.options,
+        "options": {name: value for name, value in fit.options.items() if netcdf.is_plain(value)},
         "var_names": fit.var_names,
         "seed": fit.seed,
         "seconds": fit.seconds,

@@ -80,6 +80,15 @@ def prior_named(name: str, arguments: Mapping[str, Any]) -> Any:
     return getattr(priors, name)(**arguments)
 
 
+def is_plain(value: Any) -> bool:
+    """Whether it is data. An option of PyMC's fitters may be code, such as an optimiser."""
+    if isinstance(value, Mapping):
+        return all(isinstance(key, str) and is_plain(item) for key, item in value.items())
+    if isinstance(value, tuple | list):
+        return all(map(is_plain, value))
+    return value is None or isinstance(value, str | int | float | np.generic | np.ndarray)
+
+
 def _plain(value: Any, keys: tuple[str, ...], path_of: Callable[..., str]) -> Any:
     match value:
         case np.generic():
