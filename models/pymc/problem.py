@@ -191,11 +191,6 @@ class PyMCProblem(JointDensity, NamedProblem):
                 f"The steps of '{self.graphs.time_series[0].name}' can't be scored on their past "
                 f"alone with '{self.graphs.summed[0].name}' summed out. Compare with by='evidence'."
             )
-        if self.lags and (summed := [rv.name for rv in self.graphs.summed]):
-            raise InputError(
-                f"The discrete {quoted(summed)} is summed out given all the steps, so a step can't "
-                "be scored from the earlier ones alone. Compare with by='evidence'."
-            )
         if self.lags and len(self.outcome) > 1:
             raise InputError(
                 f"'{self.graphs.time_series[0].name}' is a time series, and the model does not say "

@@ -196,6 +196,6 @@ def test_a_time_series_whose_future_can_not_be_set_apart_is_refused():
     with walk(WALK) as paired:
         pm.Normal("other", paired["drift"], observed=WAVE)
 
-    for model, cause in ((switching, "'drifts' is summed out"), (paired, "other observed")):
+    for model, cause in ((switching, "'drifts' summed out"), (paired, "other observed")):
         with pytest.raises(ba.InputError, match=cause):
             PyMCProblem.of(model).check_leave_one_out()
