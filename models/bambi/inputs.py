@@ -13,6 +13,7 @@ from bambi.families.multivariate import MultivariateFamily
 from bambi.families.univariate import Bernoulli, BinomialBaseFamily
 from bambi.terms import GroupSpecificTerm, HSGPTerm
 from bambi.utils import get_aliased_name
+from formulae.categorical import CategoricalBox
 
 from bayesaudit.errors import InputError, quoted
 from bayesaudit.numerics.arrays import Array, Matrix, Positions
@@ -86,7 +87,7 @@ class Inputs:
             raise InputError(f"Bambi's formula can't read the new data: {error}") from error
 
     def check_by_row(self, head: pd.DataFrame) -> None:
-        """Refuse a term whose values on the first training rows change without the other rows."""
+        """Refuse a term that is not a fixed function of each row, as the first rows show."""
         for term in self.terms:
             if isinstance(term, HSGPTerm):
                 raise InputError(
@@ -137,7 +138,8 @@ class Inputs:
         is_call = hasattr(component, "call")
         values = component.call.eval(frame, component.env) if is_call else frame[component.name]
         if self.classes:
-            return {self.response: self._codes(values.data if is_call else values)}
+            labels = values.data if isinstance(values, CategoricalBox) else values
+            return {self.response: self._codes(labels)}
         values = np.asarray(values.eval() if TRIALS in found else values, np.float64)
         if isinstance(family, MultivariateFamily):
             found[TRIALS] = values.sum(axis=1)

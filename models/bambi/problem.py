@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ import xarray as xr
 
 from bayesaudit.data import tables
 from bayesaudit.errors import InputError, quoted
+from bayesaudit.formula.design import Design
 from bayesaudit.formula.encoding import Encoded
 from bayesaudit.formula.rows import Rows
 from bayesaudit.models.bambi.declaration import Declaration
@@ -50,6 +52,15 @@ class BambiProblem(PyMCProblem):
     @property
     def n_dropped(self) -> int:
         return len(self.model.spec.data) - len(self.observations.table)
+
+    @cached_property
+    def design(self) -> Design:  # type: ignore[override]
+        return replace(super().design, classes=self._inputs.classes)
+
+    def started_at(self, starts: Sequence[Mapping[str, Any]]) -> Self:
+        """As in Bambi's own fit, a starting intercept is that at the predictors' means."""
+        renamed = self.model.renamed
+        return super().started_at([{renamed.get(k, k): v for k, v in s.items()} for s in starts])
 
     def declared_draws(self, posterior: xr.Dataset) -> xr.Dataset:
         is_declared = all(name in posterior for name in self.names)

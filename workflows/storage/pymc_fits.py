@@ -106,6 +106,8 @@ def with_model(fit: Result, model: Any) -> Result:
         problem = whole = whole.keeping(list(draws := posterior.draws))
         if any(each.name not in draws for each in problem.layout.variables):
             posterior = dataclasses.replace(posterior, draws={**whole.completed(draws), **draws})
+    elif declaration is not model:
+        raise InputError("model holds other responses than this fit's. Give it the training rows.")
     else:
         problem = dataclasses.replace(saved, model=model, attached=predictor)
     posterior = dataclasses.replace(posterior, problem=problem)

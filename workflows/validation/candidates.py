@@ -20,6 +20,7 @@ from bayesaudit.formula.training import outline, train_design
 from bayesaudit.inference.sampled import SampledPosterior
 from bayesaudit.inference.solution import Posterior
 from bayesaudit.io.inputs import table_of
+from bayesaudit.models.distributions.averaged import labelled
 from bayesaudit.models.distributions.predictive import Predictive, Simulated
 from bayesaudit.models.linear.base import GaussianModel
 from bayesaudit.models.priors.penalties import Lq, Ridge
@@ -173,7 +174,8 @@ class PyMCCandidate(BayesianCandidate):
                     "The rows of a series are predicted only as densities, given the other rows. "
                     "Use loss='log'."
                 )
-            return Simulated(self.problem.replicate(posterior.sample(rng, _DRAWS), held, rng))
+            drawn = Simulated(self.problem.replicate(posterior.sample(rng, _DRAWS), held, rng))
+            return labelled(drawn, self.outcome.classes) if self.outcome.classes else drawn
 
         return Forecast(held.observed, lambda: sampled.log_density(held), predictive)
 

@@ -134,6 +134,18 @@ def test_classes_have_bambis_labels_and_probabilities():
     assert set(fit.simulate(rows, seed=0)["size"]) <= set(ours.columns)
 
 
+def test_labels_are_matched_with_those_of_a_built_in_classifier():
+    # Bambi models the first label's probability, and LogisticRegression the second's.
+    models = {"bambi": fitted("box ~ wt", "bernoulli")[1], "own": ba.LogisticRegression("box ~ wt")}
+    free_if_manual = pd.DataFrame([[0, 1], [0, 0]], *[["automatic", "manual"]] * 2)
+
+    comparison = ba.compare(models, CARS, seed=0)
+    costs = ba.compare(models, CARS, by="cv", folds=2, loss=free_if_manual, seed=0).pointwise
+
+    assert comparison.predict({"wt": [1.5, 5.0]}).tolist() == ["manual", "automatic"]
+    assert not costs.any(axis=None)
+
+
 def test_a_row_that_lacks_a_value_keeps_its_place():
     _, fit = fitted("mpg ~ wt + hp")
     rows = CARS[:3].assign(wt=[2.0, np.nan, 3.0])
