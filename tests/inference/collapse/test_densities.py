@@ -175,14 +175,18 @@ def test_a_generated_linear_graph_has_the_evidence_of_its_design(expression):
 
 @given(expressions(BENT + LINEAR[:2]))
 def test_a_generated_bent_graph_is_left_alone_or_rewritten_exactly_everywhere(expression):
-    route, rng = generated(expression).route, np.random.default_rng(0)
+    problem, rng = generated(expression), np.random.default_rng(0)
+    route = problem.route
 
     assert "differed" not in route.obstacle
     assert "could not be read" not in route.obstacle
     for system in filter(None, [route.joint, route.collapsed]):
         points = rng.normal(size=(30, len(system.free))) * np.logspace(-1, 2.5, 30)[:, None]
         whole, log_conditional = system.completed(points, rng, np.logspace(0, 3, 30)[:, None])
-        means = np.array([expression(np, point[0], point[1:]) for point in whole])
+        draws = problem.constrain(whole)  # A variable that the expression lacks is not in a point.
+        means = np.array(
+            [expression(np, *pair) for pair in zip(draws["a"], draws["v"], strict=True)]
+        )
         truth = log_normal(y, means, 0.8).sum(axis=1) + log_normal(whole, 0, 2).sum(axis=1)
         np.testing.assert_allclose(system.log_density(points) + log_conditional, truth, rtol=1e-7)
 
