@@ -220,5 +220,5 @@ def _exact(
     for name, count in {"draws": draws, "tune": tune, "chains": chains, "cores": cores}.items():
         if count is not None:
             check_count(name, count)
-    methods = PyMCMethods.of(problem)
+    methods: PyMCMethods[PyMCProblem] = PyMCMethods.of(problem)
     return methods.adjusted("exact", methods.exact_solution(), rng)

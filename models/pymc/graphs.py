@@ -376,7 +376,7 @@ class Graphs:
         self, fixed: Sequence[Array], kept: Sequence[str] = ()
     ) -> dict[str, tuple[int, ...]]:
         shapes = {rv.name: p.type.shape for rv, p in zip(self.free, self.parameters, strict=True)}
-        found = {}
+        found: dict[str, tuple[int, ...]] = {}
         for graphs in filter(None, (self.deterministics, self.random)):
             with drawing(self.afterwards * (graphs is self.random)):
                 values = self.batch(list(graphs.values())).once(self.first, fixed)

@@ -431,8 +431,8 @@ def _why_not(
         return (
             f"{quoted(effects)} has one entry for each training row, and so none for new rows of "
             f"'{name}'. Integrate it into the likelihood, as a NegativeBinomial does for a Poisson "
-            "with an effect on each row. To predict for the same units again, index it, as in "
-            f"{effects[0]}[pm.Data('unit', np.arange({count}))]."
+            "with an effect on each row, and pm.Mixture for a label. To predict for the same units "
+            f"again, index it, as in {effects[0]}[pm.Data('unit', np.arange({count}))]."
         )
     if any(isinstance(p, Constant) and count in getattr(p.data, "shape", ()) for p in parts):
         return (

@@ -106,6 +106,22 @@ def test_a_model_of_discrete_variables_alone_is_exact():
     assert fit.loo().elpd_i[2] == pytest.approx(np.log(joint.sum() / others.sum()))
 
 
+def test_a_change_point_predicts_new_rows_once_saved_and_row_labels_are_refused(tmp_path):
+    with pm.Model() as model:
+        x = pm.Data("x", X)
+        pm.Normal("y", 2.0 * (x > pm.DiscreteUniform("z", -1, 2)), observed=Y, shape=x.shape)
+    with pm.Model() as labelled:
+        pm.Normal("y", pm.Data("x", X) + pm.Bernoulli("z", 0.4, shape=4), observed=Y)
+
+    loaded = ba.load(ba.fit(model, seed=0).save(tmp_path / "fit.nc"), model=model)
+
+    shares = softmax([stats.norm.logpdf(Y, 2 * (z < X)).sum() for z in range(-1, 3)])
+    predicted = loaded.predict({"x": [0.5]})["mean"].item()
+    assert predicted == pytest.approx(2 * shares[:2].sum(), abs=0.05)
+    with pytest.raises(ba.InputError, match="'z' has one entry for each training row"):
+        ba.fit(labelled, seed=0).predict({"x": X})
+
+
 def test_what_nothing_observed_depends_on_leaves_an_exact_fit_exact():
     with pm.Model() as model:
         mean = pm.Normal("mean")
