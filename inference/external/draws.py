@@ -48,7 +48,7 @@ def solution_of(
         draws = reading.draws_of(posterior, layout)
     else:
         free = reading.free_draws(declared, posterior)
-        draws = _summarised(problem, declared, free)
+        draws = summarised(problem, declared, free)
         if declared.graphs.conditional:
             draws = _with_their_own(declared, draws, posterior)
         evidence = partial(_bridged, declared, free, chains, draw_seed(rng))
@@ -69,7 +69,7 @@ def solution_of(
     return replace(solution, evidence=evidence) if own and methods.switches_labels else solution
 
 
-def _summarised(problem: Problem, declared: PyMCProblem, free: Draws) -> Draws:
+def summarised(problem: Problem, declared: PyMCProblem, free: Draws) -> Draws:
     """The problem's own variables, which its declaration has as free ones or as deterministics."""
     if declared is problem:
         return declared.completed(free)
