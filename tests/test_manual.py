@@ -19,7 +19,9 @@ def blocks(page):
 
 
 def stray(caught):
-    return [str(each.message) for each in caught if each.category is not ba.InferenceWarning]
+    """Bambi's own calls warn of what it uses of pandas and xarray."""
+    others = (each for each in caught if Path(each.filename).parent.name != "bambi")
+    return [str(each.message) for each in others if each.category is not ba.InferenceWarning]
 
 
 @pytest.mark.parametrize(

@@ -153,7 +153,7 @@ def _by_cell[T](work: Callable[[Rows], T], rows: Rows, cell: Positions) -> Itera
     members = np.split(order, sizes[present].cumsum()[:-1])
     is_large = rows.predictors.size > _MIN_THREADED * len(members)
     # pandas takes longer over a cell's labels than BLAS over its numbers, and holds the GIL.
-    rows = replace(rows, index=order)  # type: ignore[arg-type]
+    rows = replace(rows, index=order)
     parts = results_of(lambda own: work(rows.take(own)), members, threads=is_large)
     return zip(present.tolist(), parts, strict=True)
 
