@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 
 from bayesaudit.errors import InputError
+from bayesaudit.inference.diagnostics.dependence import dependence_findings
 from bayesaudit.inference.diagnostics.funnel import with_funnel_named
 from bayesaudit.inference.diagnostics.tails import tail_findings
 from bayesaudit.inference.diagnostics.verdicts import (
@@ -111,13 +112,18 @@ class Reference:
         return replace(solution, findings=(Finding("trust", reason), *tail_findings(posterior)))
 
     def _joint_findings(self, posterior: Posterior) -> tuple[Finding, ...]:
-        """Every mean and sd can be right and the dependence wrong. The density shows that."""
-        own, true = (self._log_densities(each) for each in (posterior, self.solution.posterior))
+        """Every mean and sd can be right and the dependence wrong.
+
+        The density shows a gross error in any parameters, and the principal axes a milder one.
+        """
+        problem, truth = self.problem, self.solution.posterior
+        own, true = (self._log_densities(each) for each in (posterior, truth))
         lower, middle, upper = np.quantile(true, [0.16, 0.5, 0.84], method="nearest")
         gap, sd = np.median(own) - middle, (upper - lower) / 2
         # The second term is the fall that sds which are all 10% too wide would give, twice over.
         if not abs(gap) > sd + 0.4 * sd**2 + 0.5:
-            return ()
+            aligned = methods_for(problem).aligned(posterior, truth)
+            return dependence_findings(problem.layout, aligned, truth, self.name)
         reason = (
             f"The model's log density is typically {abs(gap):.3g} nats "
             f"{'higher' if gap > 0 else 'lower'} at these draws than at those of {self.name}, so "

@@ -95,6 +95,20 @@ def test_a_marginal_effective_size_is_excused_only_where_the_moments_are_right(m
     assert audit.table["verdict"].tolist() == ["trust", "caution"]
 
 
+@pytest.mark.parametrize(
+    ("correlation", "verdict"), [(0.1, "trust"), (0.45, "caution"), (0.75, "reject")]
+)
+def test_shuffled_draws_are_judged_by_the_correlation_that_they_lose(correlation, verdict):
+    covariance, rng = np.array([[1, correlation], [correlation, 1]]), np.random.default_rng(0)
+    with pm.Model() as model:
+        pm.MvNormal("y", pm.Normal("pair", 0, 100, shape=2), covariance, observed=np.zeros((1, 2)))
+    whole = rng.multivariate_normal([0, 0], covariance, (4, 1000))
+
+    audit = audited(model, whole={"pair": whole}, apart={"pair": rng.permuted(whole, axis=1)})
+
+    assert audit.table["verdict"].tolist() == ["trust", verdict]
+
+
 def test_right_margins_with_the_wrong_dependence_are_rejected():
     model, data = ba.LinearRegression(), (X, Y[:, 0])
     tree = ba.fit(model, data, seed=0).to_arviz()
