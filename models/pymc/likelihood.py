@@ -243,18 +243,21 @@ class Likelihood:
         def value(part: Tensor) -> Array:
             return Batch([], [*inputs], [part]).once([], [*inputs.values()])[0]
 
-        rows = set(self._rows.values())
+        rows, settings = set(self._rows.values()), set(self._settings.values())
         varying, found, used = set(self._free.values()), set[Tensor](), set[Tensor]()
         for node in toposort([self._rv]):
             is_random = any(isinstance(part.type, RandomType) for part in node.inputs)
+            if has_setting := not settings.isdisjoint(node.inputs):
+                settings.update(node.outputs)
             if is_random or not varying.isdisjoint(node.inputs):
                 varying.update(node.outputs)
             elif not rows.isdisjoint(node.inputs) and not isinstance(node.op, Shape | Shape_i):
                 if _sums_up(node, value, rows, count):
+                    settings.difference_update(node.outputs)
                     found.update(node.outputs)
                     continue
                 rows.update(node.outputs)
-            elif not found.isdisjoint(node.inputs):
+            elif not (found.isdisjoint(node.inputs) or has_setting):  # That may be given anew.
                 is_single = count not in np.shape(value(node.outputs[0]))
                 if is_single and len(node.outputs) == 1:
                     found.update(node.outputs)
