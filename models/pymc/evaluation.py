@@ -184,7 +184,7 @@ class Batch:
         count = pt.lscalar("count")
         batches = [pt.tensor(dtype=v.dtype, shape=(None, *v.type.shape)) for v in self._varying]
         replaced = dict(zip(self._varying, batches, strict=True))
-        batched = set(replaced)
+        batched, copies = set(replaced), dict[Tensor, Tensor]()
         for node in toposort(self._outputs):
             is_random = any(isinstance(part.type, RandomType) for part in node.inputs)
             if is_random and not isinstance(node.op, RandomVariable):
@@ -193,12 +193,19 @@ class Batch:
                 replaced[node.outputs[1]] = change_dist_size(node.outputs[1], (count,), expand=True)
             elif batched.isdisjoint(node.inputs):
                 continue
+            inputs = [copies.get(part, part) for part in node.inputs]
+            if is_random and node.outputs[1] not in replaced and node.inputs[2] not in batched:
+                # PyTensor looks for the batch in the first parameter alone, such as a Binomial's n.
+                first, inputs[2] = inputs[2], inputs[2].type()
+                replaced[inputs[2]] = pt.broadcast_to(first, (count, *first.shape))
+            if inputs != node.inputs:
+                copy = node.clone_with_new_inputs(inputs)
+                copies.update(zip(node.outputs, copy.outputs, strict=True))
             batched.update(node.outputs)
+        graphs = vectorize_graph([copies.get(old, old) for old in self._outputs], replaced)
         outputs = [
             pt.broadcast_to(new, (count, *(new.shape[axis] for axis in range(-old.ndim, 0))))
-            for old, new in zip(
-                self._outputs, vectorize_graph(self._outputs, replaced), strict=True
-            )
+            for old, new in zip(self._outputs, graphs, strict=True)
         ]
         return _seeded([count, *batches, *self._fixed], outputs)
 

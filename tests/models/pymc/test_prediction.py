@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytensor.tensor as pt
 import pytest
 from scipy import stats
 
@@ -15,6 +16,7 @@ import bayesaudit as ba
 from bayesaudit.inference.sampled import SampledPosterior
 from bayesaudit.inference.solution import Solution
 from bayesaudit.models.findings import Finding
+from bayesaudit.models.pymc.evaluation import Batch
 from bayesaudit.models.pymc.problem import PyMCProblem
 from bayesaudit.workflows.family_fits import PyMCFit
 
@@ -349,3 +351,25 @@ def test_a_loaded_probability_is_not_compared_with_a_density(tmp_path):
 
     with pytest.raises(ba.InputError, match="density"):
         ba.compare(fits)
+
+
+def test_data_without_rows_can_be_changed_where_they_scale_a_statistic():
+    fit = simple(lambda b, x: pm.Normal("y", b * x / (pm.Data("k", 2.0) * x.std()), observed=Y))
+    x = np.array([1.0, 2.0, 4.0])
+
+    for given, k in [({}, 2), ({"k": 5.0}, 5)]:
+        expected = slopes(fit).mean() * x / (k * X.std())
+        np.testing.assert_allclose(fit.predict({"x": x} | given)["mean"], expected)
+
+
+def test_a_likelihood_whose_first_parameter_is_fixed_is_drawn_for_all_draws_at_once():
+    p, trials = pt.dscalar(), pt.lvector()
+    batch = Batch([p], [trials], [pm.Binomial.dist(trials, p, size=trials.shape)])
+    chances, counts = np.tile([0.2, 0.7], 2000), np.array([10, 100])
+    (values,) = batch(4000, [chances], [counts], np.random.default_rng(0))
+    truth = stats.binom(counts, chances[:, None])
+    scores = (values - truth.mean()) / truth.std()
+
+    assert batch._can_vectorise
+    np.testing.assert_allclose(scores.mean(axis=0), 0, atol=0.06)
+    np.testing.assert_allclose(np.cov(scores.T), np.eye(2), atol=0.08)
