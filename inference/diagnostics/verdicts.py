@@ -121,7 +121,8 @@ def distance(problem: Problem, solution: Solution, reference: Solution, name: st
     # A deterministic that is undefined in places says nothing of the fit.
     is_undefined = problem.layout.is_derived & np.isnan(errors)
     is_undefined |= problem.layout.is_conditional & solution.posterior.is_point
-    errors[is_undefined], ratios[is_undefined | problem.layout.is_conditional] = 0.0, 1.0
+    has_no_sd = is_undefined | _has_noisy_sd(problem.layout, reference.posterior, by_interval)
+    errors[is_undefined], ratios[has_no_sd] = 0.0, 1.0
     noise = np.hypot(*(_monte_carlo_errors(each, by_interval) for each in (solution, reference)))
     mean_slack, sd_slack = MONTE_CARLO_ALLOWANCE * noise
 
@@ -171,7 +172,21 @@ def _has_rare_tail(problem: Problem, posterior: Posterior) -> Array | bool:
     """Which parameters have an sd that rests on a few draws, where the family expects that."""
     if not (methods_for(problem).switches_labels and isinstance(posterior, SampledPosterior)):
         return False
-    flat = problem.layout.flatten(posterior.draws)
+    return _is_heavy(problem.layout.flatten(posterior.draws))
+
+
+def _has_noisy_sd(layout: Layout, reference: Posterior, by_interval: Array) -> Array | bool:
+    """Which of the variables that are drawn given the others are judged by their means alone."""
+    if not layout.conditional:
+        return False
+    flat = layout.flatten(reference.all_draws(np.random.default_rng(0), 4000))
+    with np.errstate(all="ignore"):
+        # With two values, the sd says no more than the mean.
+        is_binary = ((flat == flat.min(axis=0)) | (flat == flat.max(axis=0))).all(axis=0)
+        return layout.is_conditional & (by_interval | is_binary | _is_heavy(flat))
+
+
+def _is_heavy(flat: Array) -> Array:
     squares = (flat - flat.mean(axis=0)) ** 2
     return (squares**2).mean(axis=0) > _LARGEST_KURTOSIS * squares.mean(axis=0) ** 2
 

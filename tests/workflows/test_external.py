@@ -200,6 +200,17 @@ def test_discrete_draws_are_judged_as_they_are():
     assert audit.table["verdict"].tolist() == ["trust", "reject"]
 
 
+def test_discrete_draws_with_the_right_mean_and_half_the_spread_are_rejected():
+    with pm.Model() as model:
+        pm.Normal("y", pm.DiscreteUniform("year", -30, 30), 6, observed=[0.0])
+    right = np.random.default_rng(0).normal(0, 6, (4, 1000))
+
+    audit = audited(model, right={"year": right.round()}, narrow={"year": (right / 2).round()})
+
+    assert audit.table["verdict"].tolist() == ["trust", "reject"]
+    assert audit.table.loc["narrow", "sd_ratio"] == pytest.approx(0.5, abs=0.03)
+
+
 def test_a_fitter_sees_the_simulated_rows_and_not_those_held_out():
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("mean", initval=2.0), 1, observed=[1.0, 2, 3])
