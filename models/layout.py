@@ -55,11 +55,8 @@ class Variable:
     """True for a deterministic function of the others."""
     circle: Circle | None = None
     """Set where the values are angles."""
-
-    @property
-    def is_hidden(self) -> bool:
-        """Whether only the methods see it, as with Bambi's standardised group effects."""
-        return self.shown is not None and not len(self.shown)
+    is_hidden: bool = False
+    """Whether only the methods see it, as with Bambi's standardised group effects."""
 
 
 @dataclass(frozen=True)

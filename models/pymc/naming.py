@@ -66,7 +66,7 @@ class Naming:
         shown = [rest.pop(name) for name in self.reported if name in rest]
         return (
             *(replace(each, is_derived=_BAMBI_ROWS in each.dims) for each in shown),
-            *(replace(each, labels=(), shown=()) for each in rest.values()),
+            *(replace(each, labels=(), shown=(), is_hidden=True) for each in rest.values()),
         )
 
     def exported(self, groups: Mapping[str, Mapping[str, Array]]) -> Exported:

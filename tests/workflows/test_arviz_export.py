@@ -119,9 +119,10 @@ def test_arviz_finds_the_sensitivity_to_the_prior_that_we_do(name):
     theirs = az.psense(fit.to_arviz(), alphas=(0.99, 1 / 0.99))
 
     ours = _power_sensitivity(problem.layout.flatten(draws), log_prior)
-    found = problem.layout.flatten(
-        {name: theirs[name].to_numpy()[None] for name in draws if name in theirs}
+    exported = problem.layout.without(
+        [each.name for each in problem.layout.variables if each.is_hidden]
     )
+    found = exported.flatten({name: theirs[name].to_numpy()[None] for name in theirs.data_vars})
     varies = np.ptp(problem.layout.flatten(draws), axis=0) > 1e-12
     np.testing.assert_allclose(found[0, varies], ours[varies], rtol=0.05, atol=1e-3)
 
