@@ -118,7 +118,7 @@ def test_arviz_finds_the_sensitivity_to_the_prior_that_we_do(name):
 
     # Only the top of a hierarchy is scaled, and Bambi's offsets lie below their sd.
     top = [term for term in problem.prior_terms if not term.endswith("_offset")]
-    theirs = az.psense(fit.to_arviz(), prior_var_names=top, alphas=(0.99, 1 / 0.99))
+    theirs = az.psense(fit.to_arviz(), group_var_names=top, alphas=(0.99, 1 / 0.99))
 
     ours = _power_sensitivity(problem.layout.flatten(draws), log_prior)
     exported = problem.layout.without(
