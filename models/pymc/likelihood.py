@@ -26,6 +26,7 @@ from pytensor.tensor.math import Dot
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 from pytensor.tensor.sort import SortOp
+from pytensor.tensor.subtensor import Subtensor
 from pytensor.tensor.type import DenseTensorType
 from pytensor.xtensor.type import XTensorType
 
@@ -237,7 +238,9 @@ class Likelihood:
             raise invalid(name, str(error).splitlines()[0]) from None
         return [np.concatenate(column) for column in zip(*parts, strict=True)]
 
-    def _statistics(self, inputs: Mapping[Tensor, Array], count: int) -> dict[str, Array]:
+    def _statistics(
+        self, inputs: Mapping[Tensor, Array], count: int, reducers: tuple[type, ...]
+    ) -> dict[str, Array]:
         """The largest parts of the graph that sum the rows up, and hold no parameter."""
 
         def value(part: Tensor) -> Array:
@@ -252,7 +255,7 @@ class Likelihood:
             if is_random or not varying.isdisjoint(node.inputs):
                 varying.update(node.outputs)
             elif not rows.isdisjoint(node.inputs) and not isinstance(node.op, Shape | Shape_i):
-                if _sums_up(node, value, rows, count):
+                if _sums_up(node, value, rows, count, reducers):
                     settings.difference_update(node.outputs)
                     found.update(node.outputs)
                     continue
@@ -320,12 +323,21 @@ def structure_of(
         return replace(structure, obstacle=_one_vector(name))
     shapes = {free: np.shape(value) for free, value in point.items()}
     given = {**values, name: np.atleast_1d(observed)}
+
+    def holding(*reducers: type) -> RowStructure:
+        own = Likelihood(model, structure, shapes, values)
+        if statistics := own._statistics(own._inputs(point, given, count), count, reducers):
+            own = Likelihood(model, replace(structure, statistics=statistics), shapes, values)
+        return own._tried(point, given, count)
+
     try:
         with quietly():
-            own = Likelihood(model, structure, shapes, values)
-            if statistics := own._statistics(own._inputs(point, given, count), count):
-                own = Likelihood(model, replace(structure, statistics=statistics), shapes, values)
-            return own._tried(point, given, count)
+            found = holding(CAReduce)
+            # An origin, as in t - t[0], is a statistic too; but not where it pads a lag.
+            if not found.is_rowwise:
+                anchored = holding(CAReduce, Subtensor)
+                return anchored if anchored.is_rowwise else found
+            return found
     # Any operation may be in the graph, and each has its own way to say that shapes don't fit.
     except Exception as error:
         return replace(structure, obstacle=_why_not(model, rv, shapes, count, error))
@@ -347,10 +359,16 @@ def _raising(_: Any, node: Any) -> list[Tensor] | None:
     return [CheckParameterValue(node.op.msg, can_be_replaced_by_ninf=False)(*node.inputs)]
 
 
-def _sums_up(node: Any, value: Callable[[Tensor], Array], rows: set[Tensor], count: int) -> bool:
+def _sums_up(
+    node: Any,
+    value: Callable[[Tensor], Array],
+    rows: set[Tensor],
+    count: int,
+    reducers: tuple[type, ...],
+) -> bool:
     """Whether it reduces the rows to something without them, as a sum or a median does."""
     source = node.inputs[0]
-    is_reducing = isinstance(node.op, CAReduce) or (
+    is_reducing = (isinstance(node.op, reducers) and node.outputs[0].ndim < source.ndim) or (
         source.owner is not None and isinstance(source.owner.op, SortOp)
     )
     if not is_reducing or node.outputs[0].dtype == "bool" or source not in rows:

@@ -219,6 +219,22 @@ def test_a_predictor_is_standardised_as_it_was_in_training(tmp_path):
     assert fit.predict(NEW)["mean"].values == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("at", [0, -1])
+def test_an_origin_picked_from_the_rows_stays_where_it_was(at):
+    fit = simple(lambda b, x: pm.Normal("y", b * (x - x[at]), observed=Y))
+    x = np.array([5.0, 6.0])
+
+    np.testing.assert_allclose(fit.predict({"x": x})["mean"], slopes(fit).mean() * (x - X[at]))
+
+
+def test_a_lag_is_padded_from_the_new_rows():
+    fit = simple(lambda b, x: pm.Normal("y", b * pt.concatenate([[x[0]], x[:-1]]), observed=Y))
+
+    predicted = fit.predict({"x": [5.0, 6.0, 7.0]})["mean"]
+
+    np.testing.assert_allclose(predicted, slopes(fit).mean() * np.array([5, 5, 6]))
+
+
 def test_rows_that_depend_on_each_other_are_taken_as_one_series():
     fit = simple(lambda b, x: pm.Normal("y", b * x.cumsum(), observed=Y))
     x = np.ones(1500)
