@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from bayesaudit.numerics.arrays import Matrix, Vector
 from bayesaudit.numerics.compilation import Compiled, cfunc, intrinsic, jit
 
-_KERNEL_SIGNATURE = "float64(float64[::1], float64[::1], float64[::1])"
+KERNEL_SIGNATURE = "float64(float64[::1], float64[::1], float64[::1])"
 
 
 def kernel(function: Callable[[Vector, Vector, Vector], float]) -> Compiled:
@@ -21,7 +21,7 @@ def kernel(function: Callable[[Vector, Vector, Vector], float]) -> Compiled:
 
     It must fill ``gradient``, write to nothing else (chains share ``data``), and never raise.
     """
-    return cfunc(_KERNEL_SIGNATURE, error_model="numpy")(function)
+    return cfunc(KERNEL_SIGNATURE, error_model="numpy")(function)
 
 
 def packed(*parts: ArrayLike) -> Vector:
