@@ -29,7 +29,7 @@ accuracy: $(UV)
 	$(RUN) python -m benchmarks.accuracy > docs/accuracy.md
 
 docs: $(UV)
-	$(RUN) python docs/api_reference.py > docs/api.md
+	$(RUN) mkdocs build --strict --quiet
 
 lint: $(UV)
 	$(RUN) ruff check .

@@ -1,4 +1,4 @@
-"""The manual is true: its code runs, its links lead somewhere, and its reference is current."""
+"""The manual is true: its code runs, and its links lead somewhere."""
 
 import re
 import runpy
@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 import bayesaudit as ba
-from docs.api_reference import reference
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]
@@ -54,7 +53,3 @@ def test_links_lead_to_files(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", page.read_text())
 
     assert [target for target in targets if not (page.parent / target).exists()] == []
-
-
-def test_the_api_reference_is_current():
-    assert (ROOT / "docs" / "api.md").read_text() == reference(), "Run make docs."
