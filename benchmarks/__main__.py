@@ -14,6 +14,7 @@ GROUPS = {
     "any_model": ["any_model", "calibration"],
     "linear": ["validation", "linear"],
     "classifiers": ["classifiers"],
+    "glm": ["ep"],
     "scale": ["scale"],
     "accelerate": ["accelerate"],
 }

@@ -21,7 +21,7 @@ from bayesaudit.inference.solution import LeaveOneOut, Posterior, Solution
 from bayesaudit.inference.target import Target
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.problem import Problem
-from bayesaudit.numerics.arrays import Matrix, Vector
+from bayesaudit.numerics.arrays import Matrix, Positions, Vector
 
 type Solver = Callable[..., Solution]
 """Called as ``solver(problem, rng, **options)``; its keyword-only parameters are the options."""
@@ -141,10 +141,11 @@ class Methods[P: Problem]:
         """See `Posterior.leave_one_out`. Override where the prior must be learned again."""
         return posterior.leave_one_out(rows)
 
-    def integrated_scores(self, draws: Draws, rows: Rows) -> Matrix | None:
+    def integrated_scores(self, draws: Draws, rows: Rows, which: Positions) -> Matrix | None:
         """Like `Problem.log_likelihood`, with some parameters integrated out given the other rows.
 
-        Its importance weights are far steadier, at more cost. None if nothing can be.
+        It scores ``which`` of the training ``rows``. Its importance weights are far steadier, at
+        more cost. None if nothing can be.
         """
         return None
 

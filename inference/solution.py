@@ -103,6 +103,8 @@ class Posterior(ABC):
     kind: ClassVar[str | None] = None
     is_point: ClassVar[bool] = False
     """True for a point estimate, which has no spread, evidence or LOO."""
+    loo_source: ClassVar[str | None] = None
+    """How `leave_one_out` finds its scores, if they are not exact."""
 
     def __init_subclass__(cls, kind: str | None = None) -> None:
         cls.kind = kind

@@ -28,6 +28,8 @@ def _record_class() -> type[ELPDDataLOO]:
         """ArviZ's printed table knows neither closed forms nor refitted rows."""
 
         is_exact: bool
+        source: str | None = None
+        """How it was computed, if not by importance sampling."""
         n_refitted: int
         most_left_out: int
         """By one refit."""
@@ -48,9 +50,9 @@ def _record(fields: dict[str, Any]) -> ELPDDataLOO:
 
 def _described(loo: Any, usual: str) -> str:
     head, total = usual.split("------")[0].rstrip(), loo.n_data_points
-    if loo.is_exact:
+    if loo.source:
         table = head.split("\n\n")[1]
-        return f"Computed in closed form, for {total} observations.\n\n{table}"
+        return f"Computed {loo.source}, for {total} observations.\n\n{table}"
     if not loo.n_refitted:
         return usual
     k, limit = loo.pareto_k.to_numpy(), loo.good_k
@@ -108,7 +110,8 @@ def elpd_data(posterior: Posterior, scores: LeaveOneOut, labels: pd.Index) -> EL
         )
     return _record_class()(
         **shared,
-        is_exact=scores.pareto_k is None,
+        is_exact=scores.pareto_k is None and not posterior.loo_source,
+        source=(posterior.loo_source or "in closed form") if scores.pareto_k is None else None,
         n_refitted=int(np.count_nonzero(without)),
         most_left_out=int(without.max()),
     )

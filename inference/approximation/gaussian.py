@@ -48,6 +48,8 @@ class Gaussian:
     mean: Vector
     cov_factor: Array
     seed: int
+    matches_moments: bool = False
+    """True if it aims at the posterior's mean and covariance, and not at its shape in the bulk."""
 
     @functools.cached_property
     def log_volume(self) -> float:

@@ -157,6 +157,9 @@ def _curvature_findings(
     # The symmetric root moves each draw least, so that the noise of both sets of moments cancels.
     spread = unwhitened(axes / np.sqrt(precisions) @ axes.T, root)
     implied = _moments(_parameters(problem, target, centre + normals[:count] @ spread))
+    if gaussian.matches_moments:
+        # Skew moves the best-fitting Gaussian and narrows it, so only a wider one is evidence.
+        implied = np.array([own[0], np.maximum(own[1], implied[1])])
     return _gaps(problem, own, implied, _MAX_SLACK / 2, "the posterior's curvature")
 
 

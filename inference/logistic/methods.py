@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from bayesaudit.errors import InputError, check_count
+from bayesaudit.inference.ep import solver as ep
 from bayesaudit.inference.logistic.components import far_components, find_components, highest_mode
 from bayesaudit.inference.logistic.reparameterisation import reparameterised
 from bayesaudit.inference.logistic.target import LogisticTarget
@@ -25,7 +26,21 @@ from bayesaudit.numerics.optimise import Mode
 
 class LogisticMethods(Methods[LogisticProblem], of=LogisticProblem):
     def solvers(self) -> Mapping[str, Solver]:
-        return {"ml": _maximum_likelihood, "map": _maximum_posterior}
+        own: dict[str, Solver] = {"ml": _maximum_likelihood, "map": _maximum_posterior}
+        return own if self.obstacle("ep") else own | {"ep": ep.run}
+
+    def obstacle(self, method: str) -> str | None:
+        if method == "ep" and len(self.problem.design.classes) > 2:
+            return "Expectation propagation needs one linear predictor a row, so only two classes."
+        return None
+
+    @property
+    def audited_methods(self) -> tuple[str, ...]:
+        return (*super().audited_methods, "ep")
+
+    def ep_model(self) -> ep.Model:
+        """What expectation propagation sees."""
+        return ep.Model(self._target.regression(), self._target)
 
     @property
     def default_method(self) -> str:

@@ -6,9 +6,12 @@ from functools import partial
 
 import numpy as np
 
+from bayesaudit.inference.ep.sites import Regression
 from bayesaudit.inference.logistic.components import Component
 from bayesaudit.inference.logistic.kernel import TILE, log_density, log_normalisers, pack, unpacked
 from bayesaudit.inference.target import Target
+from bayesaudit.models.glm.likelihood import RowLikelihood
+from bayesaudit.models.glm.predictor import LinearPredictor
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.logistic.likelihood import log_normaliser
 from bayesaudit.models.logistic.log_posterior import LogPosterior
@@ -108,6 +111,21 @@ class LogisticTarget(Target):
             return np.linalg.solve(self._whitener.T, steps.T)
 
         return [(whitened(one.point - self._mode), whitened(one.whitener)) for one in self.rivals]
+
+    def regression(self) -> Regression:
+        """The same density row by row, where there are two classes."""
+        log_posterior, likelihood = self._log_posterior, self._log_posterior.likelihood
+        ones, columns = np.ones(len(likelihood)), np.vstack([self._mode, self._whitener]).T
+        blocks = row_blocks(len(likelihood), 1, 32 * TILE)
+        logits = np.vstack([likelihood.features(block).T @ columns for block in blocks])
+        return Regression(
+            RowLikelihood("binomial", "logit", likelihood.codes * ones, ones, ones),
+            LinearPredictor(logits[:, 0], logits[:, 1:]),
+            log_posterior.penalty @ self._whitener.T,
+            -log_posterior.standardised(self._mode),
+            log_posterior.mixture,
+            self._constant - self._padding,
+        )
 
     def _batch(self, points: Matrix, *, with_gradients: bool) -> tuple[Vector, Matrix]:
         """The log densities and, if asked for, their gradients in the likelihood's coordinates."""

@@ -73,7 +73,7 @@ def leave_one_out(
 ) -> LeaveOneOut:
     """Score each training row under the posterior of the others.
 
-    Rows whose k̂ is too high are tried again by `Methods.integrated_scores`. Those left go to
+    Rows with a high k̂ are tried again by `Methods.integrated_scores`. Those still too high go to
     `refitted_scores`, and their k̂ is then 0. If a refit fails, they keep it for the caller.
     """
     if (exact := methods_for(problem).leave_one_out(posterior, rows)) is not None:
@@ -103,17 +103,17 @@ def leave_one_out(
             "draws, which its score leaves out. Check that the model allows the row's value."
         )
     limit = reliable_k(n_draws)
-    if np.mean(k > limit) > _COMMON:
-        # As with an effect for each row: the others then pass by luck, and score too well.
-        limit = min(_FINITE_VARIANCE_K, limit)
-    doubtful = np.flatnonzero(k > limit)
+    doubtful = np.flatnonzero(k > min(_FINITE_VARIANCE_K, limit))
     for block in row_blocks(len(doubtful), n_draws, _INTEGRATED_CELLS):
         some = doubtful[block]
-        integrated = methods_for(problem).integrated_scores(draws, rows.take(some))
+        integrated = methods_for(problem).integrated_scores(draws, rows, some)
         if integrated is not None:
             score, _, own_k, _ = _scores(integrated)
             passes = own_k <= limit
             held_out[some[passes]], k[some[passes]] = score[passes], own_k[passes]
+    if np.mean(k > limit) > _COMMON:
+        # As with an effect for each row: the others then pass by luck, and score too well.
+        limit = min(_FINITE_VARIANCE_K, limit)
     doubtful = np.flatnonzero(k > limit)
     without = np.zeros(len(rows))
     if not isinstance(rows, Block):  # A refit would need every row in memory.

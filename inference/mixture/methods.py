@@ -34,7 +34,7 @@ from bayesaudit.inference.solution import Evidence, Posterior, Solution
 from bayesaudit.models.findings import Finding
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.mixture.problem import MixtureProblem
-from bayesaudit.numerics.arrays import Array, Matrix, Vector
+from bayesaudit.numerics.arrays import Array, Matrix, Positions, Vector
 from bayesaudit.numerics.seeds import draw_seed
 
 _MAX_SWEEP_SECONDS = 1e-3
@@ -163,11 +163,12 @@ class MixtureMethods(Methods[MixtureProblem], of=MixtureProblem):
             "covariances": units.shape.dense(blocks) * np.outer(units.scale, units.scale),
         }
 
-    def integrated_scores(self, draws: Draws, rows: Rows) -> Matrix | None:
+    def integrated_scores(self, draws: Draws, rows: Rows, which: Positions) -> Matrix | None:
         problem, shape, units = self.problem, self.problem.shape, self.problem.units
         if not problem.prior.distribution.is_conjugate or shape.groups < shape.components:
             return None
-        return collapsed_scores(problem, units.components(draws), units.standard(rows.observed))
+        points = units.standard(rows.observed[which])
+        return collapsed_scores(problem, units.components(draws), points)
 
     def without_rows(self, solution: Solution) -> Solution:
         return undisclosed(self.problem, solution)

@@ -181,14 +181,14 @@ class AcceleratedMethods(PyMCMethods[AcceleratedProblem], of=AcceleratedProblem)
         free = self.problem.graphs.free
         return tuple(rv.name for rv in free if remaining and rv not in remaining)
 
-    def integrated_scores(self, draws: Draws, rows: Rows) -> Matrix | None:
+    def integrated_scores(self, draws: Draws, rows: Rows, which: Positions) -> Matrix | None:
         system = self.problem.route.collapsed
         if not (system and system.structure.is_all_gaussian):
             return None
         nodes = self.problem.unconstrain(draws)[:, system.free]
         weights = np.full(len(nodes), 1 / len(nodes))
         observed = system.structure.observed
-        return gaussian_scores(system, nodes, weights, observed, positions(rows))[0]
+        return gaussian_scores(system, nodes, weights, observed, positions(rows)[which])[0]
 
     def _plan(self) -> str:
         return plan_of(self.problem.route)

@@ -115,7 +115,8 @@ def test_samplers_are_trusted_and_whatever_is_trusted_is_right(name, method):
         if found.is_bound:
             assert true.value - 1 < found.value < true.value + error + 1e-9
         else:
-            assert found.value == pytest.approx(true.value, abs=error + 0.3 * (method == "laplace"))
+            bias = {"laplace": 0.3, "ep": 0.05}.get(method, 0.0)
+            assert found.value == pytest.approx(true.value, abs=error + bias)
 
 
 @pytest.mark.parametrize("name", WITH_POSTERIOR)

@@ -299,9 +299,8 @@ def test_collapsed_scores_give_the_exact_leave_one_out(covariance):
     model, data = ba.GaussianMixture(3, covariance=covariance), two_clusters(12, 5)
     fit = quiet_fit(model, data, method="gibbs", thin=4)
 
-    weights = np.exp(
-        -methods_for(fit.problem).integrated_scores(fit.posterior.draws, fit.problem.rows)
-    )
+    methods, every = methods_for(fit.problem), np.arange(fit.n_rows)
+    weights = np.exp(-methods.integrated_scores(fit.posterior.draws, fit.problem.rows, every))
 
     errors = weights.std(axis=0) / weights.mean(axis=0) / math.sqrt(1000)
     gaps = np.log(weights.mean(axis=0)) + quiet_fit(model, data).leave_one_out.log_density

@@ -1,0 +1,1 @@
+"""Expectation propagation, for a linear predictor under a row-wise likelihood."""

@@ -1,0 +1,124 @@
+"""The likelihood's shapes, integrated out by the trapezoid rule on EP's evidence given them.
+
+Two shapes share a lattice where the rows are few. Otherwise each principal axis of Laplace's
+approximation is integrated by itself, and their corrections to the centre's answer are added.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bayesaudit.errors import InputError
+from bayesaudit.inference.ep.sites import Approximation, Regression, propagate
+from bayesaudit.inference.target import Target
+from bayesaudit.numerics.arrays import Matrix, Vector
+from bayesaudit.numerics.logspace import log_sum_exp
+
+_STEP = 1.25
+"""In sds. The rule's error on a Gaussian is then 1e-5."""
+_NEGLIGIBLE = 6.0
+"""Nats below the highest node at which the lattice stops growing."""
+_MAX_NODES, _MAX_ROWS_FOR_A_PLANE = 500, 2000
+_MAX_UNCONVERGED = 0.01
+"""The share of the mass that may lie at nodes where EP found no fixed point."""
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """The ``target``'s coordinates are the regression's, and then θ, which sets the shapes."""
+
+    regression: Regression
+    target: Target
+    shapes: Callable[[Vector], tuple[Vector, float]] = lambda theta: (theta, 0.0)
+    """The shapes at θ, and its log prior density."""
+    axes: Matrix = field(default_factory=lambda: np.empty((0, 0)))
+    """Each row is one sd along a principal axis of θ, whose mode is near zero."""
+
+
+@dataclass(frozen=True, eq=False)
+class Integral:
+    """Over some of θ's axes."""
+
+    log_masses: Vector
+    """The log evidence. If the rows are scored, then the same without each row, and with each
+    row twice."""
+    mean: Vector
+    cov: Matrix
+    unconverged: float
+    """The share of the mass."""
+
+    @property
+    def converged(self) -> bool:
+        """Whether EP did, wherever it matters."""
+        return self.unconverged <= _MAX_UNCONVERGED
+
+
+def integrated(model: Model, max_iter: int, *, scored: bool = False) -> tuple[Integral, Vector]:
+    """Over all of θ; and the log evidence given the central shapes, at each sweep."""
+    size, regression = len(model.axes), model.regression
+    shapes, log_prior = model.shapes(np.zeros(size))
+    if not (found := propagate(regression, shapes, regression.laplace_sites(shapes), max_iter)):
+        raise InputError(
+            "Expectation propagation can't start: without some row the posterior is improper, or "
+            "too wide for double precision. Narrow the prior, or use method='nuts'."
+        )
+    first, path = found
+    centre = _node(model, np.zeros(size), first, scored)
+    is_plane = size == 2 and len(regression.likelihood) <= _MAX_ROWS_FOR_A_PLANE
+    groups = [model.axes] if is_plane else model.axes[:, None]
+    parts = [_lattice(model, axes, first, centre, max_iter, scored) for axes in groups]
+    log_volume = size * np.log(_STEP) + np.linalg.slogdet(model.axes)[1]
+    return Integral(
+        centre.log_masses + sum(part.log_masses - centre.log_masses for part in parts) + log_volume,
+        centre.mean + sum(part.mean - centre.mean for part in parts),
+        centre.cov + sum(part.cov - centre.cov for part in parts),
+        max(part.unconverged for part in parts or [centre]),
+    ), np.array(path) + log_prior
+
+
+def _node(model: Model, theta: Vector, given: Approximation, scored: bool) -> Integral:
+    shapes, log_prior = model.shapes(theta)
+    scores = [-given.scores, given.fitted_scores(model.regression, shapes)] if scored else []
+    return Integral(
+        given.log_evidence + log_prior + np.concatenate([[0.0], *scores]),
+        np.append(given.mean, theta),
+        np.pad(given.whitener.T @ given.whitener, (0, len(theta))),
+        float(not given.converged),
+    )
+
+
+def _lattice(
+    model: Model, axes: Matrix, first: Approximation, centre: Integral, max_iter: int, scored: bool
+) -> Integral:
+    """It grows from the centre while any integrand has mass. A node starts from its neighbour."""
+    origin, moves = (0,) * len(axes), np.vstack([np.eye(len(axes)), -np.eye(len(axes))])
+    nodes, seen, waiting = [centre], {origin}, deque([(origin, first.sites)])
+    highest, is_cut_short = centre.log_masses, False
+    while waiting and len(nodes) < _MAX_NODES:
+        place, sites = waiting.popleft()
+        for near in sorted(set(map(tuple, place + moves)) - seen):
+            seen.add(near)
+            shapes = model.shapes(theta := _STEP * np.array(near) @ axes)[0]
+            found = propagate(model.regression, shapes, sites, max_iter) or propagate(
+                model.regression, shapes, model.regression.laplace_sites(shapes), max_iter
+            )
+            if found is None:
+                is_cut_short = True
+                continue
+            nodes.append(node := _node(model, theta, found[0], scored))
+            highest = np.maximum(highest, node.log_masses)
+            if (node.log_masses > highest - _NEGLIGIBLE).any():
+                waiting.append((near, found[0].sites))
+    log_masses = log_sum_exp(np.array([node.log_masses for node in nodes]), 0)
+    weights = np.exp([node.log_masses[0] - log_masses[0] for node in nodes])
+    means = np.array([node.mean for node in nodes])
+    offsets = means - weights @ means
+    within = sum(weight * node.cov for weight, node in zip(weights, nodes, strict=True))
+    unconverged = 1.0 if waiting or is_cut_short else weights @ [n.unconverged for n in nodes]
+    return Integral(
+        log_masses, weights @ means, within + weights * offsets.T @ offsets, float(unconverged)
+    )

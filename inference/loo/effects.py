@@ -1,0 +1,110 @@
+"""Scores of rows that have an effect nearly to themselves, with that effect integrated out.
+
+Importance weights fail there, since without the row the effect's posterior is far wider. The
+effects of the row's own small levels are integrated along one line, given the other rows of those
+levels (after Vehtari et al. 2016). Any line gives valid weights. Were the rows Gaussian, this one
+would be as good as integrating all those effects out, however many terms and slopes there are.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bayesaudit.models.glm.integrals import line_integrals
+from bayesaudit.models.glm.likelihood import RowLikelihood
+from bayesaudit.models.glm.predictor import GroupTerm, LinearPredictor
+from bayesaudit.numerics.arrays import Array, Matrix, Positions, Vector
+
+MAX_LEVEL_ROWS = 100
+"""A larger level costs much to integrate out, and hardly depends on one row."""
+_TOLERANCE = 1e-2
+
+
+@dataclass(frozen=True, eq=False)
+class LatentDraws:
+    """A model's training rows, and S draws of all that their likelihood depends on."""
+
+    likelihood: RowLikelihood
+    predictor: LinearPredictor
+    coefficients: Matrix
+    """Shape (S, p)."""
+    shapes: Matrix
+    """Shape (S, s)."""
+    loadings: Sequence[Array]
+    """Each term's Λ, shaped (S, r, q): a level's effects have the prior covariance ΛΛᵀ."""
+    effects: Sequence[Array]
+    """Each term's, shaped (S, r, J)."""
+
+    def integrated_scores(self, which: Positions) -> Matrix | None:
+        """See `Methods.integrated_scores`. A row with a frequency loses one of its copies."""
+        if not any(isinstance(term, GroupTerm) for term in self.predictor.terms):
+            return None
+        return np.column_stack([self._score(row) for row in which])
+
+    def _score(self, row: int) -> Vector:
+        levels = {
+            at: members
+            for at, term in enumerate(self.predictor.terms)
+            if isinstance(term, GroupTerm)
+            and len(members := np.flatnonzero(term.levels == term.levels[row])) <= MAX_LEVEL_ROWS
+        }
+        near = np.unique(np.concatenate([[row], *levels.values()]))
+        near = np.append(row, near[near != row])
+        rows, predictor = self.likelihood.take(near), self.predictor.take(near)
+        eta, is_own = self._eta(predictor), near == row
+        if not levels:
+            return rows.evaluate(eta, self.shapes)[0][:, 0]
+        others = replace(rows, frequencies=np.maximum(rows.frequencies - is_own, 0.0))
+        one_each = replace(rows, frequencies=np.ones(len(rows)))
+        curvatures = one_each.curvatures(eta.mean(axis=0), self.shapes.mean(axis=0))[0].clip(min=0)
+        slopes, t = self._line(predictor, list(levels), others.frequencies * curvatures)
+        intercepts = eta - slopes * t[:, None]
+
+        def log_integral(frequencies: Vector) -> Vector | float:
+            if not len(used := np.flatnonzero(frequencies)):
+                return 0.0
+            line = intercepts[:, used], slopes[:, used]
+            guess = t, (1 + slopes**2 @ (frequencies * curvatures)) ** -0.5
+            counted = replace(rows, frequencies=frequencies)
+            return line_integrals(counted, used[None], self.shapes, line, guess, _TOLERANCE)[0]
+
+        return np.subtract(*map(log_integral, (others.frequencies + is_own, others.frequencies)))
+
+    def _eta(self, predictor: LinearPredictor) -> Matrix:
+        eta = predictor.offset + self.coefficients @ predictor.fixed.T
+        for term, effects in zip(predictor.terms, self.effects, strict=True):
+            if isinstance(term, GroupTerm):
+                eta += np.einsum("srn,nr->sn", effects[..., term.levels], term.covariates)
+            else:
+                eta += effects[:, 0] @ term.basis.T
+        return eta
+
+    def _line(
+        self, predictor: LinearPredictor, small: list[int], weights: Vector
+    ) -> tuple[Matrix, Vector]:
+        """How η moves with t, which is standard normal under the prior; and each draw's own t.
+
+        The line is the regression of the first row's standardised effects on its η, given the
+        other rows, whose curvatures are the ``weights``. It does not depend on those effects.
+        """
+        designs, standardised = [], []
+        for at in small:
+            term = predictor.terms[at]
+            assert isinstance(term, GroupTerm)
+            shares_level = term.levels == term.levels[0]
+            designs.append(term.covariates * shares_level[:, None] @ self.loadings[at])
+            own = self.effects[at][:, None, :, term.levels[0]]
+            standardised.append(np.vecdot(self._inverse_loadings[at], own))
+        design = np.concatenate(designs, axis=2)
+        precision = np.eye(design.shape[2]) + design.mT * weights @ design
+        direction = np.linalg.solve(precision, design[:, 0, :, None])[..., 0]
+        direction /= np.linalg.norm(direction, axis=1, keepdims=True).clip(min=1e-300)
+        return np.vecdot(design, direction[:, None]), np.vecdot(np.hstack(standardised), direction)
+
+    @functools.cached_property
+    def _inverse_loadings(self) -> list[Array]:
+        return [np.linalg.pinv(loading) for loading in self.loadings]
