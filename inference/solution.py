@@ -158,6 +158,13 @@ class Posterior(ABC):
         """One parameter's exact density, for plots; None to have it estimated from draws."""
         return None
 
+    def log_null_ratio(self, weights: Vector, value: float) -> Evidence | None:
+        """The log evidence given weights·parameters = value, less the model's own.
+
+        None to have it estimated from draws.
+        """
+        return None
+
 
 @dataclass(frozen=True, eq=False)
 class Solution:

@@ -9,6 +9,7 @@ import numpy as np
 
 from bayesaudit.errors import InputError
 from bayesaudit.models.layout import Draws
+from bayesaudit.models.priors.marginals import Marginal
 from bayesaudit.numerics.arrays import Vector
 
 if TYPE_CHECKING:
@@ -26,6 +27,10 @@ class PriorDistribution(ABC):
     @abstractmethod
     def draw_prior(self, rng: np.random.Generator, size: int) -> Draws:
         """Draws from the prior; `InputError` if it is improper."""
+
+    def prior_marginals(self) -> list[Marginal]:
+        """The prior of each row of the summary."""
+        raise InputError(f"This model ({self.title}) has no prior to show.")
 
     def log_prior(self, draws: Draws) -> Vector:
         """The declared log prior density of each draw, without any Jacobian."""

@@ -13,6 +13,7 @@ from bayesaudit.formula.rows import Rows
 from bayesaudit.models.layout import Draws, Exported, Layout
 from bayesaudit.models.named_problem import NamedProblem
 from bayesaudit.models.new_data import NewRows
+from bayesaudit.models.priors.marginals import Marginal
 from bayesaudit.models.state import State
 from bayesaudit.numerics.arrays import Array, Mask, Matrix
 
@@ -80,6 +81,11 @@ class SavedProblem(NamedProblem):
     @property
     def prior_terms(self) -> tuple[str, ...]:
         return ()
+
+    def prior_marginals(self) -> list[Marginal]:
+        if "prior" not in self.description:
+            raise _incomplete()
+        return [Marginal(*row) for row in self.description["prior"]]
 
     def log_prior(self, draws: Draws) -> NoReturn:
         raise _incomplete()

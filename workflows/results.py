@@ -127,6 +127,23 @@ class Result:
         is_whole = var_names is None and not self.var_names
         return whole if is_whole else whole.iloc[named_positions(self, var_names)]
 
+    @property
+    def prior(self) -> pd.DataFrame:
+        """Each parameter's prior: its ``distribution`` in words, its ``mean`` and its ``sd``.
+
+        The rows are those of `summary`. A mean that does not exist is NaN, and such an sd infinite.
+
+        Examples
+        --------
+        >>> penguins = ba.example("penguins").dropna()
+        >>> fit = ba.fit(ba.LinearRegression("body_mass_g ~ flipper_length_mm"), penguins)
+        >>> fit.prior.loc["flipper_length_mm", "distribution"]
+        'Normal(0, sd=57.45), with wider tails'
+        """
+        columns, labels = ["distribution", "mean", "sd"], self.problem.layout.labels
+        table = pd.DataFrame(self.problem.prior_marginals(), labels, columns)
+        return table.iloc[named_positions(self)]
+
     def log_evidence(self) -> Evidence:
         """The log marginal likelihood.
 

@@ -10,8 +10,9 @@ import numpy as np
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.formula.rows import Rows
 from bayesaudit.inference.linear.leave_one_out import leverage_scores, refitted
+from bayesaudit.inference.linear.point_null import log_null_evidence
 from bayesaudit.inference.linear.target import CompressedTarget
-from bayesaudit.inference.solution import LeaveOneOut, Marginals, Posterior
+from bayesaudit.inference.solution import Evidence, LeaveOneOut, Marginals, Posterior
 from bayesaudit.inference.target import Target
 from bayesaudit.models.distributions.scale_mixture import ScaleMixture, standard_log_density
 from bayesaudit.models.layout import Draws
@@ -88,6 +89,13 @@ class ExactPosterior(Posterior):
         density, sds = np.zeros(len(values)), values[values > 0]
         density[values > 0] = np.exp(self.noise.log_density(np.log(sds))) / sds
         return density
+
+    def log_null_ratio(self, weights: Vector, value: float) -> Evidence | None:
+        size = len(self.parameters.names)
+        if weights[size:].any():
+            return None
+        null = log_null_evidence(self.spectrum, self.prior.noise, weights[:size], value)
+        return Evidence(null - self.log_evidence, 0.0, "exact")
 
     def sample(self, rng: np.random.Generator, size: int) -> Draws:
         sds = self.noise.sample(rng, size)

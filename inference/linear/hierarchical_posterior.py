@@ -16,7 +16,7 @@ from bayesaudit.formula.rows import Rows
 from bayesaudit.inference.linear.exact import ExactPosterior
 from bayesaudit.inference.linear.leave_one_out import refitted
 from bayesaudit.inference.linear.target import CompressedTarget, Hierarchy
-from bayesaudit.inference.solution import LeaveOneOut, Marginals, Posterior
+from bayesaudit.inference.solution import Evidence, LeaveOneOut, Marginals, Posterior
 from bayesaudit.inference.target import Target
 from bayesaudit.models.distributions.scale_mixture import ScaleMixture
 from bayesaudit.models.layout import Draws
@@ -179,6 +179,14 @@ class HierarchicalPosterior(Posterior):
 
     def marginal_density(self, position: int, values: Vector) -> Vector:
         return self.weights @ [part.marginal_density(position, values) for part in self.parts]
+
+    def log_null_ratio(self, weights: Vector, value: float) -> Evidence | None:
+        if weights[len(self.parameters.names) :].any():
+            return None
+        null = self._lattice(
+            lambda u: np.array([self.given(u).log_null_ratio(weights, value)], float)
+        )
+        return Evidence(float(null.log_integrals[0]) - self.log_evidence, 0.0, "exact")
 
     def sample(self, rng: np.random.Generator, size: int) -> Draws:
         """The coefficients and σ come from the mixture over the nodes, and α given the slopes."""

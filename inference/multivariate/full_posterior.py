@@ -11,8 +11,9 @@ from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.errors import InputError, quoted
 from bayesaudit.formula.rows import Rows
 from bayesaudit.inference.linear.leave_one_out import FRAGILE, refitted
+from bayesaudit.inference.linear.point_null import flat_prior_error
 from bayesaudit.inference.multivariate.correlation import Correlations
-from bayesaudit.inference.solution import LeaveOneOut, Marginals, Posterior
+from bayesaudit.inference.solution import Evidence, LeaveOneOut, Marginals, Posterior
 from bayesaudit.models.distributions.inverse_wishart import squared_distances
 from bayesaudit.models.distributions.normal_inverse_wishart import log_predictive, without_row
 from bayesaudit.models.distributions.scale_mixture import ScaleMixture
@@ -86,6 +87,27 @@ class FullPosterior(Posterior):
             return self._correlations.density(output - outputs, values)
         scale = self.df / 2 * self._noise_scales[output] ** 2
         return 2 * np.maximum(values, 0) * invgamma.pdf(values**2, self.df / 2, scale=scale)
+
+    def log_null_ratio(self, weights: Vector, value: float) -> Evidence | None:
+        """For one contrast of the coefficients in one contrast of the outputs, given Σ."""
+        table, rest = np.split(weights, [math.prod(self.outputs.shape)])
+        table = table.reshape(self.outputs.shape)
+        if rest.any() or np.linalg.matrix_rank(table) > 1:
+            return None
+        along = table[np.abs(table).sum(axis=1).argmax()]
+        across, prior, own = table @ along / (along @ along), self.prior, self.conjugate
+        flat, centring = prior.size - len(prior.rows), own.centring
+        if along[:flat].any():
+            raise flat_prior_error()
+        steps, gaps, spreads = along @ centring.steps_as_written(np.eye(prior.size)), [], []
+        for each, first in ((prior, flat), (own, 0)):
+            loadings = np.linalg.solve(each.rows[:, first : each.size].T, steps[first:])
+            origin = along @ centring.as_written(np.zeros((each.size, each.outputs)))
+            gaps.append(value - (origin + loadings @ each.rows[:, each.size :]) @ across)
+            spreads.append(loadings @ loadings)
+        excess = gaps[1] ** 2 / spreads[1] - gaps[0] ** 2 / spreads[0]
+        growth = math.log1p(excess / np.square(own.scale_factor @ across).sum())
+        return Evidence((math.log(spreads[0] / spreads[1]) - self.df * growth) / 2, 0.0, "exact")
 
     def sample(self, rng: np.random.Generator, size: int) -> Draws:
         return self.outputs.full_draws(*self.conjugate.sample(rng, size))

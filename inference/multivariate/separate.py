@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesaudit.formula.rows import Rows
-from bayesaudit.inference.solution import Marginals, Posterior
+from bayesaudit.inference.solution import Evidence, Marginals, Posterior
 from bayesaudit.inference.target import Target
 from bayesaudit.models.distributions.predictive import NumericPredictive
 from bayesaudit.models.layout import Draws
@@ -33,6 +33,13 @@ class SeparatePosterior(Posterior):
         if output >= len(self.parts):
             output, own = position - self.size * len(self.parts), self.size
         return self.parts[output].marginal_density(own, values)
+
+    def log_null_ratio(self, weights: Vector, value: float) -> Evidence | None:
+        own, rest = np.split(weights, [self.size * len(self.parts)])
+        own = own.reshape(-1, self.size)
+        if rest.any() or len(used := np.flatnonzero(own.any(axis=1))) > 1:
+            return None
+        return self.parts[used[0]].log_null_ratio(own[used[0]], value)
 
     def sample(self, rng: np.random.Generator, size: int) -> Draws:
         return side_by_side([part.sample(rng, size) for part in self.parts])

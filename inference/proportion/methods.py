@@ -27,7 +27,8 @@ def _exact(problem: ProportionProblem, rng: np.random.Generator) -> Solution:
         posterior.log_normaliser - problem.prior.log_normaliser, 0.0, "exact, closed form"
     )
     findings = (Finding("trust", "The posterior is exact (closed form)."),)
-    return Solution(BetaPosterior(posterior, problem.design.responses[0]), evidence, findings)
+    exact = BetaPosterior(posterior, problem.design.responses[0], problem.prior)
+    return Solution(exact, evidence, findings)
 
 
 def _maximum_posterior(problem: ProportionProblem, rng: np.random.Generator) -> Solution:

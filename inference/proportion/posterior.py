@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bayesaudit.errors import InputError
 from bayesaudit.formula.rows import Rows
-from bayesaudit.inference.solution import LeaveOneOut, Marginals, Posterior
+from bayesaudit.inference.solution import Evidence, LeaveOneOut, Marginals, Posterior
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.priors.beta import Beta
 from bayesaudit.models.proportion.trials import Bernoulli, successes_in
@@ -21,6 +22,7 @@ class BetaPosterior(Posterior):
 
     distribution: Beta
     column: str
+    prior: Beta
 
     def marginals(self, interval: float) -> Marginals:
         from scipy.special import betaincinv
@@ -49,6 +51,15 @@ class BetaPosterior(Posterior):
     def marginal_density(self, position: int, values: Vector) -> Vector:
         is_inside = (values > 0) & (values < 1)
         return np.exp(self.distribution.log_density(np.where(is_inside, values, 0.5))) * is_inside
+
+    def log_null_ratio(self, weights: Vector, value: float) -> Evidence:
+        from scipy.special import xlog1py, xlogy
+
+        own, prior = self.distribution, self.prior
+        if not 0 <= (p := value / weights[0]) <= 1:
+            raise InputError(f"A proportion can't be {p:g}, so that has no Bayes factor.")
+        log_likelihood = xlogy(own.a - prior.a, p) + xlog1py(own.b - prior.b, -p)
+        return Evidence(log_likelihood - own.log_normaliser + prior.log_normaliser, 0.0, "exact")
 
     def _own_counts(self, rows: Rows) -> Vector:
         return np.where(successes_in(rows, self.column), self.distribution.a, self.distribution.b)

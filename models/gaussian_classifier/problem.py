@@ -24,6 +24,8 @@ from bayesaudit.models.gaussian_classifier import parameters
 from bayesaudit.models.gaussian_classifier.conjugate import ClassConjugate
 from bayesaudit.models.gaussian_classifier.prior import definite_prior
 from bayesaudit.models.layout import Draws, Layout
+from bayesaudit.models.priors import marginals
+from bayesaudit.models.priors.marginals import Marginal
 from bayesaudit.models.state import State, fields_of
 from bayesaudit.numerics.arrays import Array, Mask, Matrix, Vector
 from bayesaudit.numerics.blocks import for_each_block, row_blocks
@@ -124,6 +126,18 @@ class GaussianClassifierProblem(GenerativeProblem):
 
     def draw_prior(self, rng: np.random.Generator, size: int) -> Draws:
         return parameters.as_draws(self.covariance, *self.prior.sample(rng, size))
+
+    def prior_marginals(self) -> list[Marginal]:
+        prior = self.prior
+        df = prior.df[0] - prior.block_shape[1] + 1
+        sizes = np.linalg.norm(prior.scale_root[0], axis=-1).ravel()
+        each = zip(
+            prior.origin[0] + prior.offset[0], sizes / (df * prior.kappa[0]) ** 0.5, strict=True
+        )
+        means = [marginals.student_t(df, *own) for own in each]
+        sds = [marginals.root_of_inverse_gamma(df / 2, size**2 / 2) for size in sizes]
+        shares = marginals.dirichlet(prior.concentration)
+        return shares + means * len(shares) + sds * len(prior.df)
 
     def log_prior(self, draws: Draws) -> Vector:
         return self.prior.log_density(*parameters.from_draws(draws))

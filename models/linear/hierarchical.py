@@ -18,7 +18,9 @@ from bayesaudit.models.linear.base import GaussianModel
 from bayesaudit.models.linear.declaration import declare_noise, new_model, observe
 from bayesaudit.models.linear.prior import RegressionPrior, default_scales, flat_intercept
 from bayesaudit.models.linear.problem import SingleOutput
+from bayesaudit.models.priors import marginals
 from bayesaudit.models.priors.default import LEVEL_SD
+from bayesaudit.models.priors.marginals import Marginal
 from bayesaudit.models.priors.noise import InverseGamma, log_sd_density
 from bayesaudit.models.state import State
 from bayesaudit.numerics.arrays import Matrix, Vector
@@ -79,6 +81,18 @@ class HierarchicalProblem(SingleOutput):
         points[:, first:] *= slope_sds[:, None]
         draws = self.parameters.draws(unit.at(points), self.unit.sample(rng, size)[1])
         return {**draws, "precision": slope_sds**-2}
+
+    def prior_marginals(self) -> list[Marginal]:
+        unit, first, hyper = self.unit.coefficients, self.unit.n_flat, self.hyper_prior
+        rows = self.unit.marginals(with_noise=self.parameters.known_noise is None)
+        slope = marginals.student_t(2 * hyper.shape, 0.0, math.sqrt(hyper.scale / hyper.shape))
+        rows[first : len(unit.centre)] = [slope] * len(self.design.columns)
+        if first:
+            words = marginals.normal(unit.centre[0], self.level_sd).distribution
+            reach = float(np.linalg.norm(unit.basis[0, 1:]))
+            sd = math.hypot(self.level_sd, reach and reach * slope.sd)
+            rows[0] = Marginal(f"{words} at the predictors' means", unit.centre[0], sd)
+        return rows
 
     def log_prior(self, draws: Draws) -> Vector:
         coefficients, sds = self.parameters.split(draws)

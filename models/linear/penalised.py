@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,7 @@ import numpy as np
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.linear.declaration import declare_noise, new_model, observe
 from bayesaudit.models.linear.problem import LinearProblem, SingleOutput
+from bayesaudit.models.priors.marginals import FLAT, Marginal
 from bayesaudit.models.priors.noise import Jeffreys
 from bayesaudit.numerics.arrays import Vector
 
@@ -57,6 +59,16 @@ class LqProblem(Penalised):
                 pm.Potential("penalty", -penalty - power * pm.math.log(noise_sd))
             observe(coefficients, noise_sd, design, self.rows)
         return model
+
+    def prior_marginals(self) -> list[Marginal]:
+        prior, noise = self.model.prior, self.parameters.known_noise
+        slope = Marginal(f"proportional to exp(−{prior.lam:.4g} |w|^{prior.q:g} / 2σ²)", 0.0)
+        if noise and prior.lam:
+            log_ratio = math.lgamma(3 / prior.q) - math.lgamma(1 / prior.q)
+            unit = (2 * noise**2 / prior.lam) ** (1 / prior.q)
+            slope = slope._replace(sd=unit * math.exp(log_ratio / 2))
+        rows = [slope if prior.lam else FLAT] * len(self.design.columns)
+        return [FLAT] * self.design.has_intercept + rows + [Jeffreys().marginal] * (noise is None)
 
     def log_prior(self, draws: Draws) -> Vector:
         coefficients, sds = self.parameters.split(draws)

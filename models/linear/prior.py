@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.errors import InputError, quoted
 from bayesaudit.models.linear.coefficients import Coefficients
 from bayesaudit.models.linear.level_scales import level_scales
+from bayesaudit.models.priors import marginals
 from bayesaudit.models.priors.default import (
     DEFAULT_WIDTHS,
     LEVEL_SD,
@@ -24,6 +26,7 @@ from bayesaudit.models.priors.default import (
     response_scales,
 )
 from bayesaudit.models.priors.gaussian import Flat, Normal, NormalInverseGamma, ZellnerG
+from bayesaudit.models.priors.marginals import FLAT, Marginal
 from bayesaudit.models.priors.noise import (
     Exponential,
     InverseGamma,
@@ -35,7 +38,7 @@ from bayesaudit.models.priors.penalties import Lq, Ridge
 from bayesaudit.models.priors.wishart import NormalInverseWishart
 from bayesaudit.models.state import State, fields_of
 from bayesaudit.numerics.arrays import Matrix, Vector
-from bayesaudit.numerics.linear_algebra import triangular_inverse
+from bayesaudit.numerics.linear_algebra import column_norms, triangular_inverse
 from bayesaudit.numerics.logspace import LOG_2PI, log_sum_exp
 
 if TYPE_CHECKING:
@@ -91,6 +94,30 @@ class RegressionPrior:
             return np.zeros(len(sds))
         power, log_sds = self.noise.declared_power, np.log(sds)
         return log_sd_density(self.noise.form, log_sds)[0] - np.log(power) - power * log_sds
+
+    def coefficient_marginals(self) -> list[Marginal]:
+        """The prior of each coefficient as written."""
+        basis, noise = self.coefficients.basis, self.noise
+
+        def marginal(centre: float, sd: float) -> Marginal:
+            if not self.scales_with_noise:
+                return marginals.normal(centre, sd, self.widths.inflation)
+            if isinstance(noise, InverseGamma):
+                scale = sd * math.sqrt(noise.scale / noise.shape)
+                return marginals.student_t(2 * noise.shape, centre, scale)
+            if isinstance(noise, NoisePrior):
+                return Marginal(f"Normal({centre:.4g}, sd={sd:.4g} σ)", centre)
+            return marginals.normal(centre, sd * noise)
+
+        each = map(marginal, self.coefficients.centre, column_norms(basis.T))
+        is_flat = basis[:, : self.n_flat].any(axis=1)
+        return [FLAT if flat else own for own, flat in zip(each, is_flat, strict=True)]
+
+    def marginals(self, *, with_noise: bool) -> list[Marginal]:
+        """Those of the coefficients, and then that of σ if it is wanted."""
+        noise = self.noise
+        own = noise.marginal if isinstance(noise, NoisePrior) else marginals.normal(noise, 0.0)
+        return self.coefficient_marginals() + [own] * with_noise
 
     def widened(self, factor: float) -> RegressionPrior:
         """With every proper direction ``factor`` times as wide."""

@@ -22,6 +22,7 @@ from bayesaudit.models.linear.parameters import Parameters
 from bayesaudit.models.linear.prior import RegressionPrior, check_independent
 from bayesaudit.models.linear.spectrum import Spectrum
 from bayesaudit.models.priors.gaussian import Flat, ZellnerG
+from bayesaudit.models.priors.marginals import Marginal
 from bayesaudit.models.state import State
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.numerics.logspace import LOG_2PI
@@ -145,6 +146,9 @@ class LinearProblem(SingleOutput):
         if not self.prior.is_proper:
             raise self.no_prior_draws()
         return self.parameters.draws(*self.prior.sample(rng, size))
+
+    def prior_marginals(self) -> list[Marginal]:
+        return self.prior.marginals(with_noise=self.parameters.known_noise is None)
 
     def log_prior(self, draws: Draws) -> Vector:
         return self.prior.log_density(*self.parameters.split(draws))

@@ -11,8 +11,10 @@ from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.formula.design import Design
 from bayesaudit.models.classes import contrast_groups, contrast_layout
 from bayesaudit.models.logistic.widths import WidthMixture
+from bayesaudit.models.priors import marginals
 from bayesaudit.models.priors.default import default_root, level_column
 from bayesaudit.models.priors.gaussian import Flat, Normal
+from bayesaudit.models.priors.marginals import FLAT, Marginal
 from bayesaudit.models.priors.penalties import Ridge
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.numerics.linear_algebra import triangular_inverse
@@ -127,6 +129,17 @@ class CoefficientPrior:
         """The written coefficients' mean, and an F with FᵀF their covariance at width 1."""
         factor = self.coefficients(triangular_inverse(self.precision_factor).T, self.basis)
         return self.coefficients(self.mean[None], self.basis)[0], factor
+
+    def marginals(self) -> list[Marginal]:
+        """The prior of each written coefficient."""
+        if not self.is_proper:  # flat, or a ridge
+            return [marginals.normal(0, 1 / v) if v else FLAT for v in self.precision_factor.sum(0)]
+        mean, factor = self.moments()
+        sds, inflations = np.linalg.norm(factor, axis=0), np.ones(len(mean))
+        if (mixture := self.mixture) is not None:
+            squares = mixture.widths**2 @ np.exp(mixture.log_weights)
+            inflations = np.sqrt(squares[mixture.groups] @ factor**2) / sds
+        return [*map(marginals.normal, mean, sds, inflations)]
 
     def square(self, basis: Matrix) -> Matrix:
         """A basis without the row of the constant, where no coefficient is free to set that."""

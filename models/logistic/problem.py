@@ -31,6 +31,7 @@ from bayesaudit.models.logistic.log_posterior import LogPosterior
 from bayesaudit.models.logistic.prior import CoefficientPrior, coefficient_names
 from bayesaudit.models.logistic.separation import separating_direction
 from bayesaudit.models.priors.gaussian import Normal
+from bayesaudit.models.priors.marginals import Marginal
 from bayesaudit.models.state import State, fields_of
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.numerics.blocks import for_each_block, row_blocks
@@ -217,6 +218,9 @@ class LogisticProblem(ClassifierProblem):
         if self.prior.mixture is not None:
             points *= self.prior.mixture.draw_widths(rng, size)
         return {"coefficients": mean + points @ factor}
+
+    def prior_marginals(self) -> list[Marginal]:
+        return self.prior.marginals()
 
     def log_prior(self, draws: Draws) -> Vector:
         return self.prior.log_density(draws["coefficients"])

@@ -12,7 +12,9 @@ from bayesaudit.models.distributions.inverse_wishart import log_normaliser
 from bayesaudit.models.mixture.components import Components, StandardUnits
 from bayesaudit.models.mixture.conjugate import DirichletNIW
 from bayesaudit.models.mixture.shape import Shape, diagonals
+from bayesaudit.models.priors import marginals
 from bayesaudit.models.priors.gaussian import Normal
+from bayesaudit.models.priors.marginals import Marginal
 from bayesaudit.models.priors.noise import InverseGamma, NoisePrior, log_sd_density
 from bayesaudit.models.priors.wishart import NormalInverseWishart
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
@@ -110,6 +112,29 @@ class MixturePrior:
         of_sds = log_sd_density(self.noise.form, log_sds)[0] - power * log_sds - math.log(power)
         value += of_sds.sum(axis=(1, 2, 3))
         return value - shape.groups * shape.blocks * log_volume_of_correlations(shape.size)
+
+    def marginals(self) -> list[Marginal]:
+        """The prior of each row of the summary, before the components are put in order."""
+        units, shape, own = self.units, self.units.shape, self.distribution
+        centres, scale = units.origin + units.scale * own.centres[0], own.scales[0]
+        df, sizes = own.df[0] - shape.size + 1, np.sqrt(diagonals(scale))
+        pairs = list(zip(*np.triu_indices(shape.size, 1), strict=True))
+        if self.noise is None:
+            spreads = sizes.ravel() * units.scale / math.sqrt(df * own.mean_precisions[0])
+            means = [marginals.student_t(df, *each) for each in zip(centres, spreads, strict=True)]
+            squares = (sizes * units.block_scale).ravel() ** 2
+            sds = [marginals.root_of_inverse_gamma(df / 2, square / 2) for square in squares]
+            ratios = scale[0] / np.outer(sizes[0], sizes[0])
+            correlations = [marginals.correlation(df + 1, ratios[pair]) for pair in pairs]
+        else:
+            spreads = np.sqrt(np.linalg.inv(own.mean_precisions[0]).diagonal()) * units.scale
+            means, sds = (
+                [*map(marginals.normal, centres, spreads)],
+                [self.noise.marginal] * sizes.size,
+            )
+            correlations = [marginals.correlation(shape.size + 1)] * len(pairs)
+        shares = marginals.dirichlet(own.concentrations)
+        return shares + means * shape.components + sds * shape.groups + correlations * shape.groups
 
     def sample(self, rng: np.random.Generator, size: int) -> Components:
         """Independent draws."""

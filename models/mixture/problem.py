@@ -32,6 +32,7 @@ from bayesaudit.models.mixture.likelihood import (
 from bayesaudit.models.mixture.prior import MixturePrior
 from bayesaudit.models.mixture.screening import DataProfile
 from bayesaudit.models.mixture.shape import Shape
+from bayesaudit.models.priors.marginals import Marginal
 from bayesaudit.models.problem import Model, Problem
 from bayesaudit.models.state import State
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
@@ -124,6 +125,9 @@ class MixtureProblem(Problem):
     def scorer(self, draws: Draws) -> Callable[[Rows], Matrix]:
         coefficients = self.units.components(draws).terms.coefficients()
         return lambda rows: log_densities(self.units, coefficients, rows.observed)
+
+    def prior_marginals(self) -> list[Marginal]:
+        return self.prior.marginals()
 
     def log_prior(self, draws: Draws) -> Vector:
         return self.prior.log_density(self.units.components(draws))

@@ -18,6 +18,8 @@ from bayesaudit.models.multivariate.centring import Centring
 from bayesaudit.models.multivariate.matrix_normal import MatrixNormalInverseWishart
 from bayesaudit.models.multivariate.outputs import Outputs
 from bayesaudit.models.multivariate.problem import SeveralOutputs
+from bayesaudit.models.priors import marginals
+from bayesaudit.models.priors.marginals import FLAT, Marginal
 from bayesaudit.models.state import State, fields_of
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.numerics.linear_algebra import triangular
@@ -100,6 +102,24 @@ class FullProblem(SeveralOutputs):
         if not self.prior.is_proper:
             raise self.no_prior_draws()
         return self.outputs.full_draws(*self.prior.sample(rng, size))
+
+    def prior_marginals(self) -> list[Marginal]:
+        prior, pairs = self.prior, list(zip(*self.outputs.pairs, strict=True))
+        if not prior.is_proper:
+            flat, count = prior.size - len(prior.rows), len(prior.rows)
+            own = [FLAT] * flat + [Marginal("Normal about 0, in units of the noise", 0.0)] * count
+            noise = Marginal("of p(Σ) ∝ |Σ|^(−(m + 1)/2) (improper)")
+            return own * prior.outputs + [noise] * (prior.outputs + len(pairs))
+        df, scale = prior.df - prior.outputs + 1, prior.scale_root @ prior.scale_factor
+        sizes = np.sqrt(scale.diagonal())
+        spreads = np.linalg.norm(prior.centring.steps_as_written(prior.row_root), axis=1)
+        centres, scales = prior.centring.as_written(prior.centre).T, np.outer(sizes, spreads)
+        each = zip(centres.flat, scales.flat / np.sqrt(df), strict=True)
+        return [
+            *(marginals.student_t(df, *own) for own in each),
+            *(marginals.root_of_inverse_gamma(df / 2, size**2 / 2) for size in sizes),
+            *(marginals.correlation(df + 1, scale[i, j] / sizes[i] / sizes[j]) for i, j in pairs),
+        ]
 
     def log_prior(self, draws: Draws) -> Vector:
         return self.prior.log_density(self.outputs.coefficients(draws), self.noise_roots(draws))

@@ -19,6 +19,7 @@ from bayesaudit.models.linear.declaration import new_model
 from bayesaudit.models.linear.problem import SingleOutput
 from bayesaudit.models.multivariate.problem import SeveralOutputs
 from bayesaudit.models.passes import Block
+from bayesaudit.models.priors.marginals import Marginal
 from bayesaudit.models.state import State
 from bayesaudit.numerics.arrays import Matrix, Vector
 
@@ -107,6 +108,12 @@ class SeparateProblem(SeveralOutputs):
 
     def draw_prior(self, rng: np.random.Generator, size: int) -> Draws:
         return side_by_side([part.draw_prior(rng, size) for part in self.parts])
+
+    def prior_marginals(self) -> list[Marginal]:
+        each, size = [part.prior_marginals() for part in self.parts], len(self.outputs.names)
+        return [
+            row for some in (slice(size), slice(size, None)) for own in each for row in own[some]
+        ]
 
     def log_prior(self, draws: Draws) -> Vector:
         each = [

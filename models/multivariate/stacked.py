@@ -21,6 +21,7 @@ from bayesaudit.models.linear.problem import LinearProblem
 from bayesaudit.models.multivariate.centring import Centring
 from bayesaudit.models.multivariate.outputs import Outputs
 from bayesaudit.models.multivariate.problem import SeveralOutputs, row_weights
+from bayesaudit.models.priors.marginals import Marginal
 from bayesaudit.models.priors.noise import NoisePrior
 from bayesaudit.models.state import State
 from bayesaudit.numerics.arrays import Matrix, Vector
@@ -166,6 +167,9 @@ class StackedProblem(SeveralOutputs):
         if not self.prior.is_proper:
             raise self.no_prior_draws()
         return self.parameters.draws(*self.written.sample(rng, size))
+
+    def prior_marginals(self) -> list[Marginal]:
+        return self.written.marginals(with_noise=self.parameters.known_noise is None)
 
     def log_prior(self, draws: Draws) -> Vector:
         return self.written.log_density(*self.parameters.split(draws))

@@ -36,6 +36,11 @@ class Widths:
     def __len__(self) -> int:
         return len(self.values)
 
+    @property
+    def inflation(self) -> float:
+        """The root mean square of w."""
+        return math.sqrt(np.exp(self.log_weights) @ self.values**2)
+
     def log_joint(self, squares: Vector | float, size: int) -> Matrix:
         """ln p(w, z) less its 2π, for ``size`` coordinates with these sums of squares: (·, W)."""
         heights = self.log_weights - size * np.log(self.values)

@@ -1,12 +1,19 @@
 """Gaussian and flat priors on coefficients."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from bayesaudit.errors import check_positive
-from bayesaudit.models.priors.arguments import ByLabel, Entries, check_size, covariance_root
+from bayesaudit.errors import InputError, check_positive
+from bayesaudit.models.priors.arguments import (
+    ByLabel,
+    Entries,
+    check_size,
+    covariance_root,
+    frozen_numbers,
+    split_labels,
+)
 from bayesaudit.models.priors.noise import InverseGamma, NoisePrior, check_noise
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 
@@ -35,7 +42,7 @@ class _Gaussian(ByLabel):
         return np.full(size, mean), root if root.ndim == 2 else np.diag(np.full(size, root))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, init=False)
 class Normal(_Gaussian):
     """The coefficients are N(mean, cov), independent of the noise.
 
@@ -44,15 +51,18 @@ class Normal(_Gaussian):
     mean : float, array_like, dict or Series
         One number for all coefficients, or one each, as written and with ``Intercept`` first. A
         dict or Series is matched to them by label.
-    cov : float, array_like, dict, Series or DataFrame
+    cov : float, array_like, dict, Series or DataFrame, optional
         One variance for all, a variance each, or a covariance matrix. Labels work as in ``mean``.
     noise : InverseGamma, HalfNormal, HalfCauchy or Exponential, optional
-        The prior on the noise, which a known ``noise_sd`` or a classifier does not need.
+        The prior on the noise, which a known ``noise_sd``, a classifier or a prior by name does not
+        need.
+    sd : float, array_like, dict or Series, optional
+        In place of ``cov``: one sd for all, or an sd each.
 
     Examples
     --------
     >>> penguins = ba.example("penguins").dropna()
-    >>> prior = ba.priors.Normal(0, [1e8, 100**2], noise=ba.priors.HalfNormal(500))
+    >>> prior = ba.priors.Normal(0, sd=[1e4, 100], noise=ba.priors.HalfNormal(500))
     >>> fit = ba.fit(ba.LinearRegression("body_mass_g ~ flipper_length_mm", prior=prior), penguins)
     >>> print(fit.summary().loc["flipper_length_mm", "mean"].round(1))
     50.1
@@ -60,9 +70,33 @@ class Normal(_Gaussian):
 
     noise: NoisePrior | None = None
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_noise(self.noise)
+    def __init__(
+        self,
+        mean: Entries,
+        cov: Entries | None = None,
+        noise: NoisePrior | None = None,
+        *,
+        sd: Entries | None = None,
+        labels: Mapping[str, tuple[str, ...]] | None = None,
+    ) -> None:
+        if (cov is None) == (sd is None):
+            raise InputError(
+                "Normal takes either sd or cov, as in Normal(0, sd=2) or Normal(0, 4)."
+            )
+        if sd is not None:
+            sds, names = split_labels("Normal's sd", sd)
+            if np.min(sds := frozen_numbers("Normal's sd", sds, 1)) <= 0:
+                raise InputError(f"Normal's sd must be above zero, not {sd!r}.")
+            cov = dict(zip(names, sds**2, strict=True)) if names else np.square(sds)
+        check_noise(noise)
+        vars(self).update(mean=mean, cov=cov, noise=noise, labels=labels or {})
+        self.__post_init__()
+
+    @property
+    def sd(self) -> float | Array:
+        """The sd of all the coefficients, or of each."""
+        cov = self.arrays[1]
+        return np.sqrt(cov.diagonal() if cov.ndim == 2 else cov)
 
 
 @dataclass(frozen=True, eq=False)

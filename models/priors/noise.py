@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from bayesaudit.errors import InputError, check_positive
+from bayesaudit.models.priors.marginals import Marginal, root_of_inverse_gamma
 from bayesaudit.numerics.arrays import Array, Vector
 
 FORM_SIZE = 6
@@ -41,6 +42,11 @@ class NoisePrior(ABC):
     @abstractmethod
     def form(self) -> Vector:
         """The six numbers that `log_sd_density` takes."""
+
+    @property
+    @abstractmethod
+    def marginal(self) -> Marginal:
+        """Of σ."""
 
     @property
     def declared_power(self) -> int:
@@ -80,6 +86,10 @@ class InverseGamma(NoisePrior):
     def form(self) -> Vector:
         constant = math.log(2) - math.lgamma(self.shape)
         return np.array([constant, -2 * self.shape, 1, -2, 0, math.log(self.scale) / 2])
+
+    @property
+    def marginal(self) -> Marginal:
+        return root_of_inverse_gamma(self.shape, self.scale)
 
     @property
     def log_constant(self) -> float:
@@ -125,6 +135,11 @@ class HalfNormal(NoisePrior):
     def form(self) -> Vector:
         return np.array([math.log(2 / math.pi) / 2, 1, 0.5, 2, 0, math.log(self.sd)])
 
+    @property
+    def marginal(self) -> Marginal:
+        mean, sd = self.sd * math.sqrt(2 / math.pi), self.sd * math.sqrt(1 - 2 / math.pi)
+        return Marginal(f"HalfNormal(sd={self.sd:.4g})", mean, sd)
+
     def declare(self, name: str = "noise", **shape: Any) -> Any:
         import pymc as pm
 
@@ -156,6 +171,10 @@ class HalfCauchy(NoisePrior):
     @property
     def form(self) -> Vector:
         return np.array([math.log(2 / math.pi), 1, 0, 0, 1, math.log(self.scale)])
+
+    @property
+    def marginal(self) -> Marginal:
+        return Marginal(f"HalfCauchy(scale={self.scale:.4g})", math.inf)
 
     def declare(self, name: str = "noise", **shape: Any) -> Any:
         import pymc as pm
@@ -189,6 +208,10 @@ class Exponential(NoisePrior):
     def form(self) -> Vector:
         return np.array([0, 1, 1, 1, 0, -math.log(self.rate)])
 
+    @property
+    def marginal(self) -> Marginal:
+        return Marginal(f"Exponential(rate={self.rate:.4g})", 1 / self.rate, 1 / self.rate)
+
     def declare(self, name: str = "noise", **shape: Any) -> Any:
         import pymc as pm
 
@@ -205,6 +228,10 @@ class Jeffreys(NoisePrior):
     @property
     def form(self) -> Vector:
         return np.zeros(FORM_SIZE)
+
+    @property
+    def marginal(self) -> Marginal:
+        return Marginal("proportional to 1/σ (improper)")
 
     def declare(self, name: str = "noise", **shape: Any) -> Any:
         import pymc as pm

@@ -16,7 +16,9 @@ from bayesaudit.formula.design import Design
 from bayesaudit.formula.rows import Rows
 from bayesaudit.models.findings import Finding
 from bayesaudit.models.layout import Draws, Layout, Variable
+from bayesaudit.models.priors import marginals
 from bayesaudit.models.priors.beta import Beta
+from bayesaudit.models.priors.marginals import Marginal
 from bayesaudit.models.problem import Problem
 from bayesaudit.models.proportion.trials import Bernoulli, successes_in
 from bayesaudit.models.state import State
@@ -96,6 +98,9 @@ class ProportionProblem(Problem):
 
     def draw_prior(self, rng: np.random.Generator, size: int) -> Draws:
         return {"p": rng.beta(self.prior.a, self.prior.b, size)}
+
+    def prior_marginals(self) -> list[Marginal]:
+        return [marginals.beta(self.prior.a, self.prior.b)]
 
     def log_prior(self, draws: Draws) -> Vector:
         return self.prior.log_density(draws["p"])

@@ -20,6 +20,7 @@ from bayesaudit.formula.rows import Request, Rows
 from bayesaudit.models.context import outside_model_block
 from bayesaudit.models.distributions.predictive import Simulated
 from bayesaudit.models.layout import Draws, Layout, count_draws
+from bayesaudit.models.priors.marginals import Marginal
 from bayesaudit.models.problem import Model, Problem
 from bayesaudit.models.pymc.problem import PyMCProblem
 from bayesaudit.models.state import State, fields_of
@@ -135,6 +136,9 @@ class DeclaredProblem(Problem):
 
     def draw_prior(self, rng: np.random.Generator, size: int) -> Draws:
         return self._prior.draw_prior(rng, size)
+
+    def prior_marginals(self) -> list[Marginal]:
+        return self._prior.prior_marginals()
 
     def log_prior(self, draws: Draws) -> Vector:
         return self._prior.log_prior(draws)

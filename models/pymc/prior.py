@@ -56,6 +56,13 @@ class GraphPrior:
         """Whether anything but the variables' own distributions may shape it."""
         return bool(self._restricted or self._graphs.potentials)
 
+    def is_reshaped(self, rv: Tensor) -> bool:
+        """Whether a transform or a potential changes this variable's own distribution."""
+        potentials = [
+            self._graphs.declared_potentials[n] for n in self._in_role("prior", "unclear")
+        ]
+        return rv in self._restricted or rv in set(ancestors(potentials))
+
     @cached_property
     def mass(self) -> PriorMass:
         """Exact for an ordering of exchangeable entries, and otherwise found from draws."""

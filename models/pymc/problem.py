@@ -19,6 +19,7 @@ from bayesaudit.models.findings import Finding
 from bayesaudit.models.layout import Draws, Exported, Layout, count_draws
 from bayesaudit.models.named_problem import NamedProblem
 from bayesaudit.models.new_data import NewRows
+from bayesaudit.models.priors.marginals import Marginal
 from bayesaudit.models.pymc.data_checks import check_data
 from bayesaudit.models.pymc.densities import atoms
 from bayesaudit.models.pymc.description import described, revealing
@@ -31,6 +32,7 @@ from bayesaudit.models.pymc.naming import Naming, centring_note
 from bayesaudit.models.pymc.observations import Observations, positions
 from bayesaudit.models.pymc.predictor import Predictor
 from bayesaudit.models.pymc.prior import GraphPrior
+from bayesaudit.models.pymc.prior_marginals import prior_marginals
 from bayesaudit.models.pymc.program import read_ahead
 from bayesaudit.models.pymc.series import lags
 from bayesaudit.models.saved_problem import SavedProblem
@@ -165,7 +167,9 @@ class PyMCProblem(JointDensity, NamedProblem):
         hidden = set() if with_rows else revealing(self.predictor, self.graphs.shapes, counts)
         layout = self.layout.without(hidden)
         atoms = int(self.atoms().sum()) if self.graphs.observed else 0
-        facts = {"title": self.title, "n_rows": self.n_rows, "n_atoms": atoms}
+        facts: dict[str, Any] = {"title": self.title, "n_rows": self.n_rows, "n_atoms": atoms}
+        priors = dict(zip(self.layout.labels, self.prior_marginals(), strict=True))
+        facts["prior"] = [list(priors[label]) for label in layout.labels]
         groups = {"observed_data": self.observations.table} if self.graphs.observed else {}
         rows = self.exported(groups) if with_rows else None
         return SavedProblem(
@@ -233,6 +237,9 @@ class PyMCProblem(JointDensity, NamedProblem):
     @cached_property
     def _pointwise_data(self) -> Vector:
         return self.graphs.pointwise.packed([*self.fixed, *self.observations.masks])
+
+    def prior_marginals(self) -> list[Marginal]:
+        return prior_marginals(self)
 
     def log_prior(self, draws: Draws) -> Vector:
         """The declared log prior density of each draw, without any Jacobian."""

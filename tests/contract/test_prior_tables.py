@@ -1,0 +1,37 @@
+"""`fit.prior` describes the prior that is drawn from."""
+
+import numpy as np
+import pytest
+
+import bayesaudit as ba
+from bayesaudit.workflows.fitting import problem_of
+from tests.contract.catalogue import CASES
+
+DRAWS = 20_000
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_every_row_has_a_prior_with_the_moments_of_its_draws(case):
+    problem = problem_of(*CASES[case]())
+    if isinstance(problem.model, ba.LinearDiscriminant):
+        with pytest.raises(ba.InputError, match="no prior"):
+            problem.prior_marginals()
+        return
+    words, means, sds = map(np.array, zip(*problem.prior_marginals(), strict=True))
+
+    assert len(words) == len(problem.layout.labels)
+    try:
+        values = problem.layout.flatten(problem.draw_prior(np.random.default_rng(1), DRAWS))
+    except ba.InputError:
+        assert not np.isfinite(sds).all() or "fixed" in "".join(words)
+        return
+    # A mixture's draws are put in order, which changes each but not their mean over components.
+    known = np.isfinite(sds) & (sds > 0)
+    if not isinstance(problem.model, ba.GaussianMixture):
+        scores = (values[:, known] - means[known]) / sds[known]
+        # Simulated rows have an error of their own, from as few as half the draws.
+        assert np.abs(scores.mean(axis=0)).max(initial=0) < 8 / DRAWS**0.5
+        is_light = np.array(
+            ["tails" not in w and "Student" not in w and "square" not in w for w in words]
+        )
+        assert scores.std(axis=0)[is_light[known]] == pytest.approx(1, abs=0.06)

@@ -1,0 +1,115 @@
+"""A point null's Bayes factor is the ratio of two evidences."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import bayesaudit as ba
+from bayesaudit.models import priors
+from bayesaudit.workflows.bayes_factors import savage_dickey
+
+pytestmark = pytest.mark.filterwarnings("ignore::bayesaudit.InferenceWarning")
+
+
+def table(rows=60, slope=0.4):
+    rng = np.random.default_rng(0)
+    x, z, noise, other = rng.normal(size=(4, rows))
+    y = 1 + slope * x - z + noise
+    return pd.DataFrame({"x": x + 5, "z": z + 0.5 * x, "y": y, "y2": other + y / 2, "up": y > 1})
+
+
+def against(fit, value=0.0, **weights):
+    return savage_dickey(fit, [weights.get(row, 0.0) for row in fit.summary().index], value)
+
+
+def log_ratio(model, null, data, **options):
+    whole, part = (ba.fit(each, data, seed=1, **options) for each in (model, null))
+    return whole, whole.log_evidence().value - part.log_evidence().value
+
+
+@pytest.mark.parametrize("slope", [0.4, 30.0])
+@pytest.mark.parametrize(
+    ("formula", "null", "options"),
+    [
+        ("y ~ x", "y ~ 1", {}),
+        ("y ~ x + z", "y ~ z", {}),
+        ("y ~ x + z", "y ~ z", {"noise_sd": 1.0}),
+        ("y ~ x + z", "y ~ z", {"prior": priors.ZellnerG()}),
+        ("y ~ x + z", "y ~ z", {"prior": priors.NormalInverseGamma(0.3, 4, 2, 2)}),
+        ("y ~ x + z", "y ~ z", {"prior": priors.Normal(0, sd=3, noise=priors.HalfCauchy(1))}),
+        ("y ~ x + z", "y ~ z", {"prior": priors.Hierarchical(2, 2)}),
+    ],
+)
+def test_an_exact_fit_gives_the_ratio_of_evidences(formula, null, options, slope):
+    models = (ba.LinearRegression(each, **options) for each in (formula, null))
+    fit, expected = log_ratio(*models, table(slope=slope))
+
+    found = against(fit, x=1)
+
+    assert (found.log_value, found.se) == pytest.approx((expected, 0), abs=1e-6)
+
+
+def test_a_full_noise_covariance_agrees_with_an_average_over_its_draws():
+    prior = priors.NormalInverseWishart(1.0, 0.5, 5, [[2, 0.5], [0.5, 1]])
+    fit = ba.fit(ba.GaussianMean(["y", "y2"], prior=prior), data := table())
+    covariances = fit.posterior.sample(np.random.default_rng(0), 40_000)["noise_covariance"]
+    variances = covariances @ [1, -1] @ [1, -1]
+    mean = (data.y - data.y2).sum() / 60.5
+    ratios = stats.norm.pdf(0.3, mean, (variances / 60.5) ** 0.5)
+    ratios /= stats.norm.pdf(0.3, 0, (variances / 0.5) ** 0.5)
+
+    found = against(fit, 0.3, **{"mean[y]": 1, "mean[y2]": -1})
+
+    assert 1 / found.value == pytest.approx(ratios.mean(), abs=4 * ratios.std() / 200)
+
+
+def test_a_proportion_gives_the_binomial_test():
+    fit = ba.fit(ba.Proportion(), [1] * 9 + [0] * 3)
+
+    assert against(fit, 0.5, p=1).value == pytest.approx(1 / 13 / stats.binom.pmf(9, 12, 0.5))
+
+
+@pytest.mark.parametrize("slope", [0.0, 3.0])
+def test_a_sampled_fit_is_accurate_far_into_the_tail(slope):
+    models = (ba.LogisticRegression(each) for each in ("up ~ x + z", "up ~ z"))
+    fit, expected = log_ratio(*models, table(300, slope))
+
+    found = against(fit, x=1)
+
+    assert found.se < 0.02
+    assert found.log_value == pytest.approx(expected, abs=4 * np.hypot(found.se, 0.005))
+    assert slope == 0 or expected > 50
+
+
+def test_a_pymc_model_agrees_with_the_closed_form():
+    import pymc as pm
+
+    data = table()
+    with pm.Model() as model:
+        mean, sd = pm.Normal("mean", 0, 3), pm.HalfNormal("noise_sd", 2)
+        pm.Deterministic("twice", 2 * mean)
+        pm.Normal("y", mean, sd, observed=data.y)
+    fit, noise = ba.fit(model, seed=1), priors.HalfNormal(2)
+    own = ba.fit(ba.GaussianMean("y", prior=priors.Normal(0, 9, noise)), data)
+    known = ba.fit(ba.GaussianMean("y", prior=priors.Normal(0, 9), noise_sd=2.0), data)
+    at_zero = against(own, mean=1).log_value
+
+    for found, expected in [
+        (against(fit, mean=1), at_zero),
+        (against(fit, twice=1), at_zero),
+        (against(fit, 2.0, noise_sd=1), own.log_evidence().value - known.log_evidence().value),
+    ]:
+        assert found.log_value == pytest.approx(expected, abs=4 * found.se + 1e-6)
+    assert fit.prior.loc["mean"].tolist() == ["Normal(loc=0, scale=3)", 0, 3]
+
+
+@pytest.mark.parametrize(
+    ("prior", "row", "cause"),
+    [(priors.Flat(), "x", "improper"), (priors.ZellnerG(), "Intercept", "flat")],
+)
+def test_an_improper_prior_is_refused(prior, row, cause):
+    fit = ba.fit(ba.LinearRegression("y ~ x", prior=prior), table())
+
+    with pytest.raises(ba.InputError, match=cause):
+        against(fit, **{row: 1})
