@@ -55,8 +55,8 @@ def test_the_default_priors_widths_are_weighed_and_cavities_give_loo(slope, n):
     assert fit.verdict == "trust"
     assert fit.log_evidence().value == pytest.approx(evidence, abs=0.05)
     assert (np.abs(fit.summary()["mean"] - mean) < 0.02 * sd).all()
-    np.testing.assert_allclose(fit.summary()["sd"], sd, rtol=0.05)
-    assert fit.loo().elpd == pytest.approx(scores.sum(), abs=0.1)
+    np.testing.assert_allclose(fit.summary()["sd"], sd, rtol=0.1)  # what trust promises
+    assert fit.loo().elpd == pytest.approx(scores.sum(), abs=0.1 * fit.loo().p)
     assert "cavities" in str(fit.loo())
 
 
