@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -70,6 +71,18 @@ def prior_of(reader: ModelReader, rv: Tensor) -> GaussianTerm | None:
     if kind(rv) not in _PRIORS or type(transform).__name__ != expected:
         return None
     return _PRIORS[kind(rv)](reader, rv)
+
+
+def log_prior_of(reader: ModelReader, rv: Tensor) -> LinearForm:
+    """A free variable's term in the log density, with its Jacobian."""
+    with about(f"the prior of '{rv.name}'"):
+        with contextlib.suppress(Obstacle):
+            if term := prior_of(reader, rv):
+                arithmetic, noise = reader.plain.arithmetic, term.noise
+                scales = arithmetic.power(LinearForm.of_slots(reader.tape, noise), -1.0)
+                z = term.residuals.condensed().times(scales)
+                return term.log_scale - (z.times(z) * 0.5).sum()
+        return reader.plain.form(reader.log_prior(rv))
 
 
 def _standardised(

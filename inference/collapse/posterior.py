@@ -14,7 +14,7 @@ from scipy.stats import qmc
 
 from bayesaudit.formula.rows import Rows
 from bayesaudit.inference.collapse.leave_one_out import leave_one_out
-from bayesaudit.inference.collapse.linear_forms import LinearForm
+from bayesaudit.inference.collapse.outputs import Outputs
 from bayesaudit.inference.collapse.quadrature import Grid
 from bayesaudit.inference.collapse.system import System
 from bayesaudit.inference.collapse.tape import FREE, NONLINEAR
@@ -22,7 +22,6 @@ from bayesaudit.inference.solution import LeaveOneOut, Marginals, Posterior
 from bayesaudit.models.distributions.predictive import Predictive
 from bayesaudit.models.distributions.scale_mixture import ScaleMixture
 from bayesaudit.models.layout import Draws
-from bayesaudit.models.pymc.evaluation import Evaluator
 from bayesaudit.models.pymc.moments import divisors, missing_moments
 from bayesaudit.models.pymc.problem import PyMCProblem
 from bayesaudit.models.pymc.tensors import quietly
@@ -49,7 +48,7 @@ class CollapsedPosterior(Posterior):
     _drawn_rows: set[int] = field(default_factory=set)
 
     def sample(self, rng: np.random.Generator, size: int) -> Draws:
-        return self._at(self.system.completed(self.grid.draw(rng, size), rng)[0])
+        return self._outputs.draws(self.system.completed(self.grid.draw(rng, size), rng)[0])
 
     @functools.cached_property
     def balanced_draws(self) -> Draws:
@@ -65,22 +64,8 @@ class CollapsedPosterior(Posterior):
         chosen = np.searchsorted(np.cumsum(self.grid.weights), (np.arange(half) + 0.5) / half)
         nodes = np.tile(self.grid.nodes[chosen], (2, 1))
         points = self.system.completed(nodes, rng, normals=np.vstack([normals, -normals]))[0]
-        draws = self._at(points)
+        draws = self._outputs.draws(points)
         return {name: draws[name] for name in self.problem.names}
-
-    def _at(self, points: Matrix) -> Draws:
-        (_, slots, is_read), graphs = self._outputs, self.problem.graphs
-        are_floats = all(graph.dtype == "float64" for graph in graphs.deterministics.values())
-        if not (is_read.all() and are_floats):
-            return self.problem.constrain(points)
-        # The tape has these values already, which spares building a graph for them.
-        ends = np.cumsum([math.prod(shape) for shape in graphs.shapes.values()])
-        return {
-            name: self.system.tape.values(points, own.reshape(shape))
-            for (name, shape), own in zip(
-                graphs.shapes.items(), np.split(slots, ends[:-1]), strict=True
-            )
-        }
 
     def predictive(self, rows: Rows) -> Predictive:
         return self.problem.predictive(self.balanced_draws, rows)
@@ -103,29 +88,10 @@ class CollapsedPosterior(Posterior):
             return leave_one_out(self.problem, self.system, self.grid)
 
     @functools.cached_property
-    def _outputs(self) -> tuple[LinearForm, Positions, Mask]:
-        """Each entry of a draw as a form and a slot, and whether it matched PyMC's value."""
-        reader, graphs = self.system.structure.reader, self.problem.graphs
-        every = {
-            **graphs.deterministics,
-            **dict(zip(self.problem.names, graphs.parameters, strict=True)),
-        }
+    def _outputs(self) -> Outputs:
         rng = np.random.default_rng(0)
-        point = self.system.completed(self.grid.draw(rng, 1), rng)[0]
-        declared, forms, expected = Evaluator(self.problem.inputs_at(point[0])), [], []
-        for name, shape in graphs.shapes.items():
-            try:
-                with quietly():
-                    form, value = reader.linear(every[name]), declared(every[name])
-            # As on the way to a route, any operation may be here, and may fail in any way.
-            # Nor has what is drawn afterwards any form.
-            except Exception:
-                form, value = np.zeros(shape), np.full(shape, np.nan)
-            forms.append(form)
-            expected.append(np.ravel(value))
-        outputs = LinearForm.joined(reader.tape, forms)
-        found = reader.tape.values(point, slots := outputs.slots())[0]
-        return outputs, slots, np.isclose(found, np.concatenate(expected), rtol=1e-9, atol=0)
+        (point,), _ = self.system.completed(self.grid.draw(rng, 1), rng)
+        return Outputs.of(self.problem, self.system.structure.reader, point, point)
 
     @functools.cached_property
     def _shown(self) -> Positions:
@@ -137,8 +103,8 @@ class CollapsedPosterior(Posterior):
 
     def _summarised(self, tail: float) -> Matrix:
         system, grid, reader = self.system, self.grid, self.system.structure.reader
-        (outputs, slots, is_read), shown = self._outputs, self._shown
-        outputs, slots, is_read = outputs.take(shown), slots[shown], is_read[shown]
+        every, shown = self._outputs, self._shown
+        outputs, slots, is_read = every.forms.take(shown), every.slots[shown], every.is_read[shown]
         paired = reader.positions([pair.variable for pair in system.pairs])
         owners = reader.tape.owners(np.concatenate([system.gaussian, paired]))
         is_linear = is_read & (outputs.within((owners == NONLINEAR) | system.hidden).lengths == 0)

@@ -21,6 +21,7 @@ from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from pytensor.xtensor.vectorization import XRV
 from scipy import sparse
 
+from bayesaudit.errors import InputError
 from bayesaudit.inference.collapse import Obstacle
 from bayesaudit.inference.collapse.elementwise import Arithmetic
 from bayesaudit.inference.collapse.linear_forms import (
@@ -35,7 +36,7 @@ from bayesaudit.inference.collapse.tape import Tape
 from bayesaudit.models.pymc.distributions import family
 from bayesaudit.models.pymc.evaluation import Evaluator, performed
 from bayesaudit.models.pymc.problem import PyMCProblem
-from bayesaudit.models.pymc.tensors import Tensor
+from bayesaudit.models.pymc.tensors import Tensor, quietly
 from bayesaudit.numerics.arrays import Array, Mask, Positions
 
 _UNCHANGED = (
@@ -45,22 +46,25 @@ _UNCHANGED = (
     basic.ScalarFromTensor,
     basic.TensorFromScalar,
 )
-_REARRANGING = (
+MOVING = (
     DimShuffle,
     Reshape,
     JoinDims,
     SplitDims,
+    SpecifyShape,
     subtensor.Subtensor,
     subtensor.AdvancedSubtensor,
     basic.Alloc,
-    basic.Split,
     basic.ExtractDiag,
     extra_ops.Repeat,
 )
+"""Operations whose one output holds entries of their first input."""
+_REARRANGING = (*MOVING, basic.Split)
 _INCREMENTING = (subtensor.IncSubtensor, subtensor.AdvancedIncSubtensor)
 
 # Up to this many values of a nonlinear function cost less to interpret than to compile.
 _MAX_INTERPRETED_VALUES = 1000
+_MAX_FACTORISED = 16
 
 
 class GraphReader(Evaluator):
@@ -73,6 +77,27 @@ class GraphReader(Evaluator):
     def form(self, variable: Tensor) -> LinearForm:
         """The value as a form, even if it is constant."""
         return LinearForm.of(self.arithmetic.tape, self(variable))
+
+    def moved(self, node: Any, form: LinearForm) -> LinearForm:
+        """One of the `MOVING` operations, applied to this in place of its first input."""
+        others = [self(part) for part in node.inputs[1:]]
+        if not _are_fixed(others):
+            raise Obstacle("it has an index that varies")
+        return LinearForm.of(form.tape, self._rearranged(node, [form, *others], 1)[0])
+
+    def cholesky(self, matrix: LinearForm) -> LinearForm:
+        """The lower factor of one small matrix, column by column."""
+        size, arithmetic = matrix.shape[-1], self.arithmetic
+        if matrix.size != size**2 or size > _MAX_FACTORISED:
+            raise Obstacle("it factorises a large matrix")
+        cells, columns = positions_in((size, size)), []
+        rest = matrix.take(cells)
+        for k in range(size):
+            scale = arithmetic.power(rest.take(cells[k, k : k + 1]), -0.5)
+            below = rest.take(cells[:, k]) * (np.arange(size) >= k)
+            columns.append(column := LinearForm.of(matrix.tape, arithmetic.product(below, scale)))
+            rest = rest - arithmetic.product(column.take(cells[0, :, None]), column)
+        return LinearForm.joined(matrix.tape, columns).take(cells.T.reshape(matrix.shape))
 
     def _anew(self, given: Mapping[Tensor, Any]) -> "GraphReader":
         return GraphReader(given, self.arithmetic)
@@ -213,6 +238,10 @@ class ModelReader:
 
     def __init__(self, problem: PyMCProblem) -> None:
         self.graphs = graphs = problem.graphs
+        if graphs.summed or not graphs.free:
+            raise Obstacle("it has discrete variables")
+        if any(rv.dtype != "float64" for rv in graphs.free):
+            raise Obstacle("its parameters are in single precision")
         size = len(problem.start)
         self.tape = Tape(size)
         ends = np.cumsum([math.prod(shape) for shape in graphs.coordinate_shapes])
@@ -226,11 +255,25 @@ class ModelReader:
             for at, rv in enumerate(graphs.observed)
         }
         """Each observed variable's values, and which of its rows count."""
+        self.fixed = dict(zip(graphs.fixed, problem.fixed, strict=True))
+        """The values of the data."""
         self._parameters: dict[Tensor, list[Tensor]] = {}
         given = problem.inputs_at(LinearForm.of_slots(self.tape, 1 + np.arange(size)))
         self.linear = GraphReader(given, Arithmetic(self.tape, 2 * size + 8, multiplies_out=True))
         """For means, which may be nonlinear only between the parameters and the coefficients."""
         self.plain = GraphReader(given, Arithmetic(self.tape, 2 * size + _MAX_INTERPRETED_VALUES))
+
+    def replace(self, rv: Tensor, value: LinearForm) -> None:
+        """Give a free variable another value, before anything that depends on it is read."""
+        for reader in (self.linear, self.plain):
+            reader.define(self.stand_in(rv), value)
+
+    def either(self, graph: Tensor) -> Value:
+        """Linear in the coefficients if it can be."""
+        try:
+            return self.linear(graph)
+        except Obstacle:
+            return self.plain(graph)
 
     def parameters(self, rv: Tensor) -> list[Tensor]:
         """The graphs of a random variable's own parameters, ready for a `GraphReader`."""
@@ -281,6 +324,19 @@ def kind(rv: Tensor) -> str:
     op = rv.owner.op
     # The core dimensions of `pymc.dims` may come in any order, so those are not read.
     return family(op) + (" with named axes" if isinstance(op, XRV) and op.core_dims[1] else "")
+
+
+@contextmanager
+def reading() -> Iterator[None]:
+    """Any operation of any library may be in a graph, and may fail in any way: an `Obstacle`."""
+    with quietly():
+        try:
+            yield
+        except (Obstacle, InputError):
+            raise
+        except Exception as error:
+            cause = f"{type(error).__name__}: {error}"
+            raise Obstacle(f"its graph could not be read ({cause})") from error
 
 
 @contextmanager

@@ -5,19 +5,18 @@ Each rewritten density is held against PyMC's own, at random points, before it i
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from bayesaudit.errors import InputError, quoted
+from bayesaudit.errors import quoted
 from bayesaudit.inference.collapse import Obstacle
+from bayesaudit.inference.collapse.check import check_agreement, declared_log_density
 from bayesaudit.inference.collapse.quadrature import MAX_DIMENSIONS, Grid, Improper, integrate
+from bayesaudit.inference.collapse.reading import reading
 from bayesaudit.inference.collapse.structure import Structure
 from bayesaudit.inference.collapse.system import ROW_COST, System
-from bayesaudit.models.pymc.evaluation import Evaluator
 from bayesaudit.models.pymc.problem import PyMCProblem
-from bayesaudit.models.pymc.tensors import Tensor, quietly
 from bayesaudit.numerics.arrays import Matrix, Vector
 
 # Costs are in multiplications an evaluation: one that is negligible, and a compilation's share.
@@ -50,16 +49,11 @@ class Route:
 
 def route_for(problem: PyMCProblem) -> Route:
     """Never raises: whatever is wrong with the model shows when it is run as written."""
-    with quietly():
-        try:
+    try:
+        with reading():
             return _best_route(problem)
-        except Obstacle as obstacle:
-            return Route(obstacle=str(obstacle))
-        except InputError:
-            raise
-        except Exception as error:
-            # Any operation of any library may be in the graph, and may fail in any way.
-            return Route(obstacle=f"its graph could not be read ({type(error).__name__}: {error})")
+    except Obstacle as obstacle:
+        return Route(obstacle=str(obstacle))
 
 
 def _best_route(problem: PyMCProblem) -> Route:
@@ -140,16 +134,6 @@ def _grid(problem: PyMCProblem, system: System, worth: float) -> Grid:
     return grid
 
 
-def declared_log_density(problem: PyMCProblem, point: Vector, less: Sequence[Tensor] = ()) -> float:
-    """PyMC's log density at an unconstrained point, less some terms, without compiling it."""
-    graphs, value = problem.graphs, Evaluator(problem.inputs_at(point))
-    whole = [*graphs.log_jacobians.values(), *graphs.log_priors, *graphs.potentials.values()]
-    rows = zip(graphs.log_likelihoods, problem.observations.masks, strict=True)
-    terms = [*map(value, whole), *(np.asarray(value(graph))[mask] for graph, mask in rows)]
-    terms += [-value(graph) for graph in less]
-    return sum(float(np.asarray(term).sum()) for term in terms) + problem.log_normaliser
-
-
 def _verify(
     problem: PyMCProblem, joint: System, marginal: System, points: Matrix, rng: np.random.Generator
 ) -> None:
@@ -160,20 +144,9 @@ def _verify(
     whole, log_conditional = marginal.completed(points, rng, _SPREADS)
     compiled = [graph for _, graph in joint.structure.unread]
     theirs = np.array([declared_log_density(problem, point, compiled) for point in whole])
-    is_finite = np.isfinite(theirs)
-    if not is_finite.any():
-        raise Obstacle("its log density is not finite at the points where it was to be checked")
-    # Data in single precision leave an error of about 1e-7 a row in PyMC's own arithmetic.
-    tolerance = (
-        1e-7 * (10 + problem.n_rows) + 1e-10 * np.abs(theirs) + _rounding(joint.structure, whole)
-    )
+    rounding = _rounding(joint.structure, whole)
     for ours in (joint.log_density(whole), marginal.log_density(points) + log_conditional):
-        # Where a compiled term is itself infinite, the difference says nothing.
-        unknown = ~np.isfinite(ours) | bool(compiled)
-        agrees = np.where(is_finite, np.abs(ours - theirs) <= tolerance, unknown)
-        if not agrees.all():
-            gap = np.abs(ours - theirs)[~agrees][0]
-            raise Obstacle(f"the rewritten density differed from its own, by {gap:.2g} nats")
+        check_agreement(problem, ours, theirs, rounding, is_partial=bool(compiled))
 
 
 def _rounding(structure: Structure, points: Matrix) -> Vector:

@@ -29,7 +29,7 @@ from bayesaudit.models.pymc.tensors import Tensor
 from bayesaudit.numerics.arrays import Positions
 
 # However narrow one of these is, its log density rises towards its mode from far away.
-_PLAIN_PRIORS = {
+PLAIN_PRIORS = {
     *("Normal", "HalfNormal", "TruncatedNormal", "LogNormal", "HalfCauchy", "HalfStudentT"),
     *("Exponential", "Gamma", "InvGamma", "Pareto", "Uniform", "Beta", "Flat", "HalfFlat"),
 }
@@ -53,10 +53,6 @@ class Structure:
     def of(cls, problem: PyMCProblem) -> Structure:
         """Read the model, the likelihoods first, since most obstacles are there."""
         graphs = problem.graphs
-        if graphs.summed or not graphs.free:
-            raise Obstacle("it has discrete variables")
-        if any(rv.dtype != "float64" for rv in graphs.free):
-            raise Obstacle("its parameters are in single precision")
         reader = ModelReader(problem)
         gaussian = [rv for rv in graphs.observed if kind(rv) in OBSERVED_KINDS]
         likelihoods = {rv: likelihood_of(reader, rv) for rv in gaussian}
@@ -188,7 +184,7 @@ class Structure:
         columns = owners[np.unique(self.compressed_likelihood.residuals.rows.indices)]
         used = tape.needed_by(np.concatenate([self.gaussian.noise, rows.indices]))
         return bool(
-            any(kind(rv) not in _PLAIN_PRIORS for rv in scales)
+            any(kind(rv) not in PLAIN_PRIORS for rv in scales)
             or (np.bincount(columns[columns >= 0]) > 1).any()
             or np.isin(tape.origins(np.flatnonzero(used))[0], (SIN, COS)).any()
         )

@@ -74,6 +74,11 @@ class Tape:
             made[0, block.slots], made[1, block.slots] = block.instruction, block.operands[:, 0]
         return made[0, slots], made[1, slots]
 
+    def operands(self, slots: Positions) -> Positions:
+        """The three slots that each one read, unless it is a sum or an input."""
+        inputs = np.zeros((1 + self.n_inputs, 3), dtype=np.intp)
+        return np.concatenate([inputs, *(block.operands for block in self._blocks)])[slots]
+
     def needed_by(self, slots: Array, *, not_through: Collection[int] = ()) -> Mask:
         """Which slots these depend on, themselves included, ignoring some instructions' inputs."""
         needed = np.zeros(self.size, dtype=bool)

@@ -14,11 +14,14 @@ from bayesaudit.formula.rows import Rows
 from bayesaudit.inference.collapse.leave_one_out import gaussian_scorer, gaussian_scores
 from bayesaudit.inference.collapse.plan import funnel_notes, plan_of
 from bayesaudit.inference.collapse.posterior import CollapsedPosterior
-from bayesaudit.inference.collapse.route import Route, route_for
+from bayesaudit.inference.collapse.route import Route
 from bayesaudit.inference.collapse.target import SystemTarget
 from bayesaudit.inference.methods import Methods, Solver, methods_for
+from bayesaudit.inference.multilevel.plan import latent_plan
+from bayesaudit.inference.multilevel.recognition import Recognised
 from bayesaudit.inference.pymc.enumerated import EnumeratedPosterior
 from bayesaudit.inference.pymc.geometry import centred_scales
+from bayesaudit.inference.pymc.routing import routes_for
 from bayesaudit.inference.pymc.target import GraphTarget
 from bayesaudit.inference.sampled import PointEstimate
 from bayesaudit.inference.solution import Evidence, Posterior, Solution
@@ -138,15 +141,26 @@ class AcceleratedProblem(PyMCProblem):
     What is read also judges the prior and scores the rows, whichever method is run.
     """
 
-    @cached_property
+    @property
     def route(self) -> Route:
         """The rewritten densities that equal the model's own."""
-        return route_for(self)
+        return self._routes[0]
+
+    @property
+    def recognised(self) -> Recognised | None:
+        """The latent Gaussian model that the multilevel sampler runs, if it is one."""
+        return self._routes[1]
+
+    @cached_property
+    def _routes(self) -> tuple[Route, Recognised | None]:
+        return routes_for(self)
 
     def findings(self) -> tuple[Finding, ...]:
         return super().findings() + (_IMPROPER,) * self.route.may_be_improper
 
     def position_scorer(self, draws: Draws) -> Callable[[Positions], Matrix]:
+        if self.recognised:
+            return self.recognised.scorer(draws)
         system = self.route.collapsed or self.route.joint
         if system and system.structure.is_all_gaussian:
             return gaussian_scorer(system.structure, self.unconstrain(draws))
@@ -191,7 +205,8 @@ class AcceleratedMethods(PyMCMethods[AcceleratedProblem], of=AcceleratedProblem)
         return gaussian_scores(system, nodes, weights, observed, positions(rows)[which])[0]
 
     def _plan(self) -> str:
-        return plan_of(self.problem.route)
+        found, route = self.problem.recognised, self.problem.route
+        return latent_plan(found, route.obstacle) if found else plan_of(route)
 
     def exact_solution(self) -> Solution:
         system, grid = self.problem.route.collapsed, self.problem.route.grid

@@ -57,6 +57,10 @@ class Evaluator:
             del known[variable]
         return value
 
+    def define(self, variable: Tensor, value: Any) -> None:
+        """Give an input another value. What has been worked out from it is not revised."""
+        self._known[variable] = value
+
     def _held(self, variable: Tensor) -> Any:
         if variable not in self._known:
             return variable.data if isinstance(variable, Constant) else variable.get_value()

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from scipy import special
 
 from bayesaudit.inference.collapse import gaussians, sparse_qr
+from bayesaudit.inference.collapse.check import declared_log_density
 from bayesaudit.inference.collapse.instructions import ERFCX, LOG_RISING, _apply
-from bayesaudit.inference.collapse.route import declared_log_density
 from bayesaudit.inference.methods import methods_for
 from bayesaudit.workflows.fitting import problem_of
 from tests.inference.collapse.catalogue import RECOGNISED, G, N, X, group, x, y, z
