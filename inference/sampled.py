@@ -7,9 +7,10 @@ import numpy as np
 
 from bayesaudit.formula.rows import Rows
 from bayesaudit.inference.diagnostics.convergence import MAX_SD_ERROR, ChainDiagnostics
+from bayesaudit.inference.diagnostics.screening import screened
 from bayesaudit.inference.solution import Marginals, Posterior
 from bayesaudit.models.distributions.predictive import Predictive
-from bayesaudit.models.layout import Draws, count_draws, over_parameters
+from bayesaudit.models.layout import Draws, Layout, count_draws, over_parameters
 from bayesaudit.models.problem import Problem
 from bayesaudit.numerics.arrays import Array, Mask, Matrix, Vector
 
@@ -31,6 +32,16 @@ class SampledPosterior(Posterior, kind="draws"):
     @cached_property
     def diagnostics(self) -> ChainDiagnostics | None:
         return ChainDiagnostics(self.by_chain()) if self.chains else None
+
+    @cached_property
+    def suspects(self) -> tuple[Layout, ChainDiagnostics]:
+        """Of Markov chains: the parameters that may have mixed worst, and their diagnostics."""
+        assert self.chains
+        layout = screened(self.problem.layout, self.draws, self.chains)
+        if layout.labels == self.problem.layout.labels and self.diagnostics:
+            return layout, self.diagnostics
+        flat = layout.flatten(self.draws)
+        return layout, ChainDiagnostics(flat.reshape(self.chains, -1, flat.shape[1]))
 
     def marginals(self, interval: float) -> Marginals:
         @np.errstate(invalid="ignore", over="ignore")

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from bayesaudit.models.layout import Draws
-from bayesaudit.numerics.arrays import Matrix, Positions, Vector
+from bayesaudit.numerics.arrays import Array, Matrix, Positions, Vector
 from bayesaudit.numerics.blocks import for_each_block
 from bayesaudit.numerics.compilation import Compiled
 from bayesaudit.numerics.native import evaluate
@@ -98,3 +98,14 @@ class Target(ABC):
     def chain_starts(self, rng: np.random.Generator, chains: int) -> Matrix | None:
         """Shape (chains, d), or None to scatter the chains around the mode."""
         return None
+
+
+class StandardisedTarget(Target):
+    """One whose posterior is nearly a standard normal, and which pilot draws can bring nearer."""
+
+    n_irregular: int
+    """How many of the first coordinates are scales, whose tails are not a normal's."""
+
+    @abstractmethod
+    def adapted(self, points: Array, *, is_final: bool) -> tuple["StandardisedTarget", Matrix]:
+        """In better coordinates, given draws shaped (chains, draws, d); and the chains' ends."""

@@ -102,9 +102,9 @@ class Reference:
         is_near = mean_verdict(apart.mean_error) == sd_verdict(apart.sd_ratio) == "trust"
         if not (is_near and overall_verdict(doubts) == "caution" and posterior.diagnostics):
             return solution
-        if doubts != mixing_findings(self.problem, posterior.diagnostics):
-            return solution
         assert isinstance(posterior, SampledPosterior)
+        if doubts != mixing_findings(*posterior.suspects):
+            return solution
         reason = (
             f"R-hat or the effective size is marginal, but {self.name} confirms every mean and sd "
             "with no allowance for Monte Carlo error."

@@ -39,11 +39,12 @@ POINT_ESTIMATE = Finding(
 def chain_findings(problem: Problem, solution: Solution) -> tuple[Finding, ...]:
     """What R-hat, the effective size and the divergences say; nothing if there are no chains."""
     posterior = solution.posterior
-    if not isinstance(posterior, SampledPosterior) or not (diagnostics := posterior.diagnostics):
+    if not isinstance(posterior, SampledPosterior) or not posterior.chains:
         return ()
+    layout, diagnostics = posterior.suspects
     if np.isnan(diagnostics.ess_bulk).all():
         return (Finding("reject", "The chains never moved. Check the model and its start."),)
-    findings = mixing_findings(problem, diagnostics)
+    findings = mixing_findings(layout, diagnostics)
     diverging = np.asarray(solution.sample_stats.get("diverging", False))
     if diverging.any():
         reason = (
@@ -67,15 +68,15 @@ def chain_findings(problem: Problem, solution: Solution) -> tuple[Finding, ...]:
     return tuple(findings) or (Finding("trust", passed),)
 
 
-def mixing_findings(problem: Problem, diagnostics: ChainDiagnostics) -> list[Finding]:
+def mixing_findings(layout: Layout, diagnostics: ChainDiagnostics) -> list[Finding]:
     """The doubts that R-hat and the effective size raise."""
-    findings, labels = [], problem.layout.labels
+    findings, labels = [], layout.labels
     r_hats, sizes = (
         np.nan_to_num(diagnostics.r_hat),
         np.fmin(diagnostics.ess_bulk, diagnostics.ess_tail),
     )
-    slowest = problem.layout.culprit(r_hats, np.digitize(r_hats, R_HAT_LIMITS, right=True))
-    scarcest = problem.layout.culprit(-sizes, np.digitize(sizes, ESS_LIMITS))
+    slowest = layout.culprit(r_hats, np.digitize(r_hats, R_HAT_LIMITS, right=True))
+    scarcest = layout.culprit(-sizes, np.digitize(sizes, ESS_LIMITS))
     r_hat, ess = r_hats[slowest], sizes[scarcest]
     if r_hat > R_HAT_LIMITS[0]:
         reason = (

@@ -1,25 +1,30 @@
 """The no-U-turn sampler, on coordinates that the curvature at the mode has whitened.
 
-Where the mode says little of the bulk, as in a hierarchy, short runs learn the shape instead.
+Where the mode says little of the bulk, as in a hierarchy, short runs learn the shape instead. A
+target that has standardised itself gets a sampler that takes advantage of that.
 """
 
 import functools
 import os
+from collections.abc import Callable
 
 import numpy as np
 
 from bayesaudit.errors import check_count, check_fraction
 from bayesaudit.inference.diagnostics.convergence import ess_mean
+from bayesaudit.inference.evidence.annealing import standardised_evidence
 from bayesaudit.inference.evidence.bridge import bridge_evidence
 from bayesaudit.inference.methods import methods_for
 from bayesaudit.inference.optimise.modes import Modes, is_bell_shaped
 from bayesaudit.inference.optimise.search import find_modes
 from bayesaudit.inference.sampled import SampledPosterior
+from bayesaudit.inference.sampling import standardised
 from bayesaudit.inference.sampling.nutpie_link import sample
-from bayesaudit.inference.sampling.preconditioner import Stretch, learned_shape
+from bayesaudit.inference.sampling.preconditioner import learned_shape
 from bayesaudit.inference.sampling.retries import Attempt, until_converged
+from bayesaudit.inference.sampling.whitening import cheapest_whitening
 from bayesaudit.inference.solution import Solution
-from bayesaudit.inference.target import Target
+from bayesaudit.inference.target import StandardisedTarget, Target
 from bayesaudit.models.problem import Problem
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.numerics.cholesky import unwhitened, whitened
@@ -27,7 +32,8 @@ from bayesaudit.numerics.seeds import draw_seed
 
 # Chains start wider than the posterior, so that R-hat has something to find.
 _START_SPREAD = 1.5
-_MANY_PARAMETERS = 200
+_MANY_PARAMETERS, _VERY_MANY_PARAMETERS = 200, 4000
+_TUNE = 400
 _MAX_PILOTS, _PILOT_DRAWS = 3, 400
 
 
@@ -37,7 +43,7 @@ def run(
     modes: Modes | None = None,
     *,
     draws: int | None = None,
-    tune: int = 400,
+    tune: int | None = None,
     chains: int = 4,
     cores: int | None = None,
     target_accept: float | None = None,
@@ -49,29 +55,79 @@ def run(
     cores = (os.cpu_count() or 1) if cores is None else cores
     if draws is not None:
         check_count("draws", draws, least=4)
-    check_count("tune", tune, least=10)
+    if tune is not None:
+        check_count("tune", tune, least=10)
     check_count("chains", chains)
     check_count("cores", cores)
     if target_accept is not None:
         check_fraction("target_accept", target_accept)
     target = methods_for(problem).sampling_target()
-    modes = modes or find_modes(problem, target, rng)
+    modes, size = modes or find_modes(problem, target, rng), len(target.start)
+    if isinstance(target, StandardisedTarget) and not modes.has_others:
+        # Its draws are nearly independent, so fewer do where they would fill memory.
+        usual, tune = 1000 if size <= _VERY_MANY_PARAMETERS else 500, tune or standardised.TUNE
+        attempt = _on_standardised(problem, target, modes, chains, cores, rng)
+    else:
+        # Among hundreds of parameters, one R-hat of a shorter run would pass its limit by chance.
+        usual, tune = 1000 if size <= _MANY_PARAMETERS else 2000, tune or _TUNE
+        attempt = _on_whitened(problem, target, modes, tune, chains, cores, rng)
+    first = Attempt(draws or usual, tune, target_accept or 0.8)
+    return until_converged(
+        problem, attempt, first, may_lengthen=draws is None, may_refine=target_accept is None
+    )
+
+
+def _sampled(problem: Problem, target: Target, points: Array) -> SampledPosterior:
+    values = target.constrain(points.reshape(points.shape[0] * points.shape[1], -1))
+    return SampledPosterior(problem, values, len(points))
+
+
+def _on_standardised(
+    problem: Problem,
+    target: StandardisedTarget,
+    modes: Modes,
+    chains: int,
+    cores: int,
+    rng: np.random.Generator,
+) -> Callable[[Attempt], Solution]:
+    sampler = standardised.StandardisedChains(target, chains, cores, rng)
+
+    def attempt(settings: Attempt) -> Solution:
+        points, statistics, ratios = sampler.run(settings.draws, settings.tune, settings.acceptance)
+        step_size = float(statistics["step_size"].mean())
+        evidence = functools.partial(
+            standardised_evidence, sampler.target, ratios, step_size, cores, draw_seed(rng)
+        )
+        posterior = _sampled(problem, sampler.target, points)
+        return Solution(posterior, evidence, modes.findings, sample_stats=statistics)
+
+    return attempt
+
+
+def _on_whitened(
+    problem: Problem,
+    target: Target,
+    modes: Modes,
+    tune: int,
+    chains: int,
+    cores: int,
+    rng: np.random.Generator,
+) -> Callable[[Attempt], Solution]:
     mode, given = modes.major[0], target.chain_starts(rng, chains)
     is_whitened = (target.is_log_concave and mode.converged) or is_bell_shaped(target, mode)
     if is_whitened and given is not None:
         # A mixture's highest peak may hold little mass. Its own starts then lie far outside it.
         is_whitened = bool(whitened(given - mode.point, mode.cov_factor).std() < 2)
     if is_whitened:
-        centre, root = mode.point, _cheapest(mode.cov_factor)
+        centre, root = mode.point, mode.cov_factor
     elif modes.has_others:
         centre, root = mode.point, mode.sds
     else:
         centre, root = target.start, np.ones(len(target.start))
     if given is None:
-        starts = _starts(target, modes, centre, root, chains, rng)
-    else:
-        starts = np.ascontiguousarray(whitened(given - centre, root))
-    stretch = Stretch.none(len(centre))
+        given = centre + unwhitened(_starts(target, modes, centre, root, chains, rng), root)
+    root, stretch = cheapest_whitening(root, gradient_cost=len(target.data))
+    starts = np.ascontiguousarray(stretch(whitened(given - centre, root), power=-1))
 
     def chains_of(length: int, warm_up: int, acceptance: float) -> tuple[Array, dict[str, Array]]:
         settings = {"num_tune": warm_up, "num_draws": length, "target_accept": acceptance}
@@ -89,26 +145,11 @@ def run(
 
     def attempt(settings: Attempt) -> Solution:
         points, statistics = chains_of(settings.draws, settings.tune, settings.acceptance)
-        values = target.constrain(points.reshape(chains * settings.draws, -1))
+        posterior = _sampled(problem, target, points)
         evidence = functools.partial(bridge_evidence, target, points, draw_seed(rng))
-        posterior = SampledPosterior(problem, values, chains)
         return Solution(posterior, evidence, modes.missed_by(points), sample_stats=statistics)
 
-    # Among hundreds of parameters, one R-hat of a shorter run would pass its limit by chance.
-    usual = 1000 if len(centre) <= _MANY_PARAMETERS else 2000
-    first = Attempt(draws or usual, tune, target_accept or 0.8)
-    return until_converged(
-        problem, attempt, first, may_lengthen=draws is None, may_refine=target_accept is None
-    )
-
-
-def _cheapest(root: Array) -> Array:
-    """Only the scales, where rotating would cost d² a step and gain nothing."""
-    if root.ndim == 1:
-        return root
-    scales = np.linalg.norm(root, axis=1)
-    unit = root / scales[:, None]
-    return scales if np.linalg.norm(unit @ unit.T - np.eye(len(unit))) < 0.5 else root
+    return attempt
 
 
 def _starts(

@@ -17,9 +17,9 @@ from bayesaudit.numerics.cholesky import mirrored
 from bayesaudit.numerics.logspace import LOG_2PI
 
 METHOD = "bridge sampling"
-_MIN_DRAWS = 100
+MIN_DRAWS = 100
 _DRAWS_PER_PARAMETER = 4
-_LARGEST_ERROR = 0.3
+MAX_ERROR = 0.3
 """Beyond this a dozen draws carry the estimate, and its error can't itself be estimated."""
 _SHRINKAGES = np.array([0.0, 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.2, 0.4, 0.6, 0.8, 0.9, 1.0])
 
@@ -31,7 +31,7 @@ def bridge_evidence(target: Target, points: Array, seed: int | np.random.Generat
     same draws for both would bias the estimate downwards.
     """
     chains, length, size = points.shape
-    needed = max(_MIN_DRAWS, _DRAWS_PER_PARAMETER * size, 8 * chains)
+    needed = max(MIN_DRAWS, _DRAWS_PER_PARAMETER * size, 8 * chains)
     if chains * length < needed:
         return _failed(
             f"{chains * length} draws are too few for {size} parameters; take at least {needed}"
@@ -48,7 +48,7 @@ def bridge_evidence(target: Target, points: Array, seed: int | np.random.Generat
         return _failed("the log density is not finite at some of the draws")
     value, se = optimal_bridge(at_draws.reshape(chains, -1), at_proposals)
     failure = None
-    if not se <= _LARGEST_ERROR:
+    if not se <= MAX_ERROR:
         failure = "the posterior is too far from a Gaussian for this many draws; take more"
     return Evidence(value, se, METHOD, failure=failure, is_sampled=True)
 

@@ -17,7 +17,7 @@ from bayesaudit.inference.optimise.modes import Modes, by_influence, is_bell_sha
 from bayesaudit.inference.optimise.starts import StartingPoints, log_densities
 from bayesaudit.inference.sampling.nutpie_link import sample
 from bayesaudit.inference.sampling.preconditioner import Stretch, learned_shape
-from bayesaudit.inference.target import LinearMap, Target
+from bayesaudit.inference.target import LinearMap, StandardisedTarget, Target
 from bayesaudit.models.problem import Problem
 from bayesaudit.numerics.arrays import Mask, Matrix, Vector
 from bayesaudit.numerics.cholesky import unwhitened
@@ -48,7 +48,11 @@ def find_modes(
 ) -> Modes:
     """The mode nearest the target's start, and a search for others unless none can be missed."""
     nearest = functools.partial(find_mode, target, max_iter=max_iter, needs_hessian=needs_hessian)
-    first = nearest()
+    if isinstance(target, StandardisedTarget):
+        height = target.log_density(target.start[None])
+        first = Mode(target.start, float(height[0]), np.ones(len(target.start)), True, height)
+    else:
+        first = nearest()
     if not target.may_hide_modes or methods_for(problem).has_closed_form:
         others = (
             Mode(point, float(target.log_density(point[None])[0]), factor, True, first.path)

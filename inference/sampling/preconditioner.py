@@ -44,11 +44,16 @@ def learned_shape(points: Matrix, gradients: Matrix) -> tuple[Vector, Vector, St
     # The ridge leaves alone any direction that the run did not explore.
     ridge = 1e-5 * np.eye(basis.shape[1])
     wide, narrow = (np.atleast_2d(np.cov((side @ basis).T)) + ridge for side in sides)
-    half, inverse_half = _power(narrow, 0.5), _power(narrow, -0.5)
-    variances, axes = np.linalg.eigh(inverse_half @ _power(half @ wide @ half, 0.5) @ inverse_half)
+    variances, axes = np.linalg.eigh(matched_covariance(wide, narrow))
     factors = np.sqrt(np.maximum(variances, 1e-12))
     kept = np.abs(np.log(factors)) > np.log(_MIN_STRETCH)
     return centre, scales, Stretch((basis @ axes[:, kept]).T, factors[kept])
+
+
+def matched_covariance(of_points: Matrix, of_gradients: Matrix) -> Matrix:
+    """The geometric mean of the first covariance and the inverse of the second."""
+    half, inverse_half = _power(of_gradients, 0.5), _power(of_gradients, -0.5)
+    return inverse_half @ _power(half @ of_points @ half, 0.5) @ inverse_half
 
 
 def _power(matrix: Matrix, power: float) -> Matrix:

@@ -81,8 +81,7 @@ def _needs_more(problem: Problem, solution: Solution) -> bool:
 
 
 def _r_hat(posterior: SampledPosterior) -> float:
-    assert posterior.diagnostics is not None
-    return float(np.nan_to_num(posterior.diagnostics.r_hat).max())
+    return float(np.nan_to_num(posterior.suspects[1].r_hat).max())
 
 
 def _gradients(solution: Solution) -> int:

@@ -201,8 +201,8 @@ def ordinal_logit(point: Vector, gradient: Vector, data: Vector) -> float:
     bounds, total = _bounded(point[n:]), part(data, 3)[0]
     log_gaps, by_bound = np.empty(len(bounds) - 1), np.zeros(len(bounds))
     counts, by_lower = np.zeros(len(log_gaps)), np.empty(n)
-    for k in range(len(log_gaps)):
-        log_gaps[k] = math.log(-math.expm1(bounds[k] - bounds[k + 1]))
+    for at in range(len(log_gaps)):
+        log_gaps[at] = math.log(-math.expm1(bounds[at] - bounds[at + 1]))
     for i in range(n):
         k = np.uint64(y[i])
         by_lower[i], gradient[i] = bounds[k] - point[i], point[i] - bounds[k + np.uint64(1)]
@@ -217,11 +217,10 @@ def ordinal_logit(point: Vector, gradient: Vector, data: Vector) -> float:
         by_bound[k + np.uint64(1)] += frequencies[i] * gradient[i]
         gradient[i] = frequencies[i] * (by_lower[i] - gradient[i])
         total += frequencies[i] * values[i]
-    for k in range(1, len(log_gaps)):
-        below = counts[k - 1] / math.expm1(bounds[k] - bounds[k - 1])
-        gradient[n + k - 1] = (
-            by_bound[k] + below - counts[k] / math.expm1(bounds[k + 1] - bounds[k])
-        )
+    for at in range(1, len(log_gaps)):
+        below = counts[at - 1] / math.expm1(bounds[at] - bounds[at - 1])
+        above = counts[at] / math.expm1(bounds[at + 1] - bounds[at])
+        gradient[n + at - 1] = by_bound[at] + below - above
     return total
 
 

@@ -25,8 +25,8 @@ def exp(x: float) -> float:
     high = 1 / 362880 + r * (1 / 3628800 + r * (1 / 39916800 + r * (1 / 479001600)))
     high = 1 / 120 + r * (1 / 720 + r * (1 / 5040 + r * (1 / 40320 + r * high)))
     series = 1.0 + r * (1.0 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * high))))
-    value = series * np.int64((np.float64(shifted).view(np.int64) + 1023) << 52).view(np.float64)
-    value = 0.0 if x < -708.0 else value
+    scale = np.int64((np.float64(shifted).view(np.int64) + 1023) << 52).view(np.float64)
+    value = 0.0 if x < -708.0 else series * scale
     return math.inf if x > 709.0 else value
 
 
@@ -40,8 +40,7 @@ def log(x: float) -> float:
     r = s * s
     high = 2 / 11 + r * (2 / 13 + r * (2 / 15 + r * (2 / 17 + r * (2 / 19))))
     series = s * (2.0 + r * (2 / 3 + r * (2 / 5 + r * (2 / 7 + r * (2 / 9 + r * high)))))
-    value = np.float64(np.int32(power)) * math.log(2) + series
-    value = -math.inf if x < 1e-307 else value
+    value = -math.inf if x < 1e-307 else np.float64(np.int32(power)) * math.log(2) + series
     return value if x < math.inf else x
 
 

@@ -102,3 +102,12 @@ def _carray() -> Any:
 
 
 carray = Compiled(_carray, _carray)
+
+
+@jit
+def uncounted(vector: Vector) -> Vector:
+    """A view whose own views count no references, which threads would fight over.
+
+    The caller must keep the vector alive.
+    """
+    return carray(doubles_at(np.int64(vector.ctypes.data)), len(vector))

@@ -1,0 +1,187 @@
+"""A latent Gaussian model as a sampler sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from bayesaudit.inference.multilevel.kernel import latent_kernel
+from bayesaudit.inference.multilevel.ordering import Ordering
+from bayesaudit.inference.multilevel.structure import LatentGaussian
+from bayesaudit.inference.multilevel.transport import Transport
+from bayesaudit.inference.sampling.preconditioner import matched_covariance
+from bayesaudit.inference.target import StandardisedTarget
+from bayesaudit.models.layout import Draws
+from bayesaudit.numerics.arrays import Array, Matrix, Vector
+from bayesaudit.numerics.blocks import for_each_block, row_blocks
+from bayesaudit.numerics.compilation import jit
+from bayesaudit.numerics.logspace import LOG_2PI
+from bayesaudit.numerics.native import call_kernel
+from bayesaudit.numerics.optimise import lbfgs
+
+_MAX_ROUNDS, _MAX_STEPS = 12, 25
+_CURVATURE_DRAWS, _CURVATURE_CELLS = 32, 1 << 20
+_LANCZOS_STEPS, _MIN_STRETCH = 24, 1.25
+
+
+def canonical_log_density(latent: LatentGaussian, points: Matrix) -> Vector:
+    """At points of the model itself: φ, and then each term's z."""
+    ordering, n_globals = Ordering(latent), len(latent.inputs)
+    normals = points[:, n_globals:]
+    log_prior, eta, shapes = ordering.predictors_at(
+        np.hstack([points[:, ordering.parameters], normals])
+    )
+    rows = latent.likelihood.evaluate(eta, shapes)[0] @ latent.likelihood.frequencies
+    return log_prior + rows - (np.vecdot(normals, normals) + normals.shape[1] * LOG_2PI) / 2
+
+
+class LatentTarget(StandardisedTarget):
+    """In the coordinates of a `Transport` about the mode of Laplace's approximation."""
+
+    kernel = latent_kernel
+
+    def __init__(self, latent: LatentGaussian, constrain: Callable[[Matrix], Draws]) -> None:
+        """``constrain`` gives the declaration's variables at the model's points."""
+        self._constrain, self.ordering = constrain, Ordering(latent)
+        self.start, self.n_irregular = np.zeros(self.ordering.size), self.ordering.n_scales
+        point = self.start.copy()
+        point[: len(latent.start)] = latent.start[self.ordering.parameters]
+        self._use(
+            Transport.around(self.ordering, point, point[None], np.eye(self.ordering.n_others))
+        )
+        with np.errstate(all="ignore"):
+            self._maximise()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Its data hold addresses, so another process must build it anew."""
+        return type(self), (self.ordering.latent, self._constrain)
+
+    def constrain(self, points: Matrix) -> Draws:
+        found, order = self._model_points(points), self.ordering.parameters
+        found[:, order] = found[:, : len(order)].copy()
+        return self._constrain(found)
+
+    def log_jacobian(self, points: Matrix) -> tuple[Vector, Matrix]:
+        raise NotImplementedError("These coordinates are for samplers alone.")
+
+    def adapted(self, points: Array, *, is_final: bool) -> tuple[Self, Matrix]:
+        top, flat, other = (
+            self.ordering.n_leading,
+            points.reshape(-1, points.shape[2]),
+            self._copy(),
+        )
+        gradients = self.evaluate(flat)[1]
+        ridge = np.eye(top) * (0.01 + top / len(flat))
+        covariance = matched_covariance(
+            *(np.cov(each[:, :top].T) + ridge for each in (flat, gradients))
+        )
+        # The mean gradient should be zero. What it is shows most of the error of the mean draw.
+        centre, error = flat.mean(axis=0), gradients.mean(axis=0)
+        centre += np.concatenate([covariance @ error[:top], error[top:]])
+        mixing, positions = np.linalg.cholesky(covariance), points[:, -1] - centre
+        if is_final:
+            other._mix(centre, mixing)
+        else:
+            count = np.clip(
+                _CURVATURE_CELLS // len(self.ordering.latent.likelihood), 2, _CURVATURE_DRAWS
+            )
+            other._recentre(centre, flat[:: max(len(flat) // count, 1)])
+            scales, kept = slice(self.n_irregular), np.eye(top)
+            kept[scales, scales] = (self.transport.affine.mixing @ mixing)[scales, scales]
+            other._mix(self.start, kept)
+            other._stretch()
+        positions[:, :top] = np.linalg.solve(mixing, positions[:, :top].T).T
+        return other, positions
+
+    def _stretch(self) -> None:
+        """Whiten the few directions in which crossed terms trade off, found by Lanczos's method."""
+        top, size = self.ordering.n_leading, len(self.start)
+        if self.transport.is_exact:
+            return
+        at_origin = self.evaluate(self.start[None])[1][0]
+        axes, images = np.zeros((2, min(_LANCZOS_STEPS, size - top), size))
+        following = np.random.default_rng(0).standard_normal(size)
+        for step, axis in enumerate(axes):
+            following[:top] = 0
+            for _ in range(2):
+                following -= axes @ following @ axes
+            axis[:] = following / np.linalg.norm(following)
+            following = (at_origin - self.evaluate(1e-3 * axis[None])[1][0]) / 1e-3
+            images[step] = following
+        values, vectors = np.linalg.eigh(np.nan_to_num(axes @ images.T))
+        stretches = values.clip(min=1e-8) ** -0.5
+        errors = np.linalg.norm(
+            vectors.T @ images[:, top:] - values[:, None] * vectors.T @ axes[:, top:], axis=1
+        )
+        kept = (stretches > _MIN_STRETCH) & (errors < values)
+        affine = replace(
+            self.transport.affine, axes=vectors.T[kept] @ axes, stretches=stretches[kept]
+        )
+        self._use(replace(self.transport, affine=affine))
+
+    def _use(self, transport: Transport) -> None:
+        self.transport, self.data = transport, transport.data
+
+    def _model_points(self, points: Matrix) -> Matrix:
+        found = np.empty(points.shape)
+
+        def fill(block: slice) -> None:
+            some = np.ascontiguousarray(points[block])
+            _transported(self.kernel.address, some, self.data, found[block])
+
+        for_each_block(fill, row_blocks(len(points), points.shape[1]))
+        return found
+
+    def _maximise(self) -> None:
+        """The transport's Jacobian is Laplace's determinant, so no scale collapses on the way."""
+
+        def objective(point: Vector) -> tuple[float, Vector]:
+            values, gradients = self.evaluate(point[None])
+            return values[0], gradients[0]
+
+        for count in range(_MAX_ROUNDS):
+            self._whiten_scales()
+            point, path, _ = lbfgs(objective, self.start, _MAX_STEPS, 0.02)
+            if count and path[-1] - path[0] < 1:
+                self._mix(point, np.eye(self.ordering.n_leading))
+                break
+            self._recentre(point, point[None])
+        self._stretch()
+
+    def _recentre(self, point: Vector, draws: Matrix) -> None:
+        found = self._model_points(np.vstack([point, draws]))
+        self._use(Transport.around(self.ordering, found[0], found[1:], self.transport.basis))
+
+    def _mix(self, shift: Vector, mixing: Matrix) -> None:
+        self._use(replace(self.transport, affine=self.transport.affine.after(shift, mixing)))
+
+    def _whiten_scales(self) -> None:
+        """By their curvature at the origin, or else to steps of at most 1."""
+        if not (count := self.ordering.n_scales):
+            return
+        steps = 1e-3 * np.eye(count, len(self.start))
+        above, below = np.split(self.evaluate(np.vstack([steps, -steps]))[1][:, :count], 2)
+        curvature = np.nan_to_num(below - above) / 2e-3
+        values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
+        mixing = np.eye(self.ordering.n_leading)
+        mixing[:count, :count] = np.linalg.cholesky(
+            vectors / np.abs(values).clip(1, 1e12) @ vectors.T
+        )
+        self._mix(self.start, mixing)
+
+    def _copy(self) -> Self:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        return other
+
+
+@jit(nogil=True)
+def _transported(address: int, points: Matrix, data: Vector, found: Matrix) -> None:
+    longer = np.empty(points.shape[1] + 1)
+    for at in range(len(points)):
+        call_kernel(address, points[at], longer, data)
+        for j in range(points.shape[1]):
+            found[at, j] = longer[j]

@@ -1,0 +1,256 @@
+"""Coordinates in which a latent Gaussian model's posterior is nearly a standard normal.
+
+The rows' log likelihood is replaced by a quadratic, and each block is written as its conditional
+mean given the earlier blocks plus its conditional sd times a coordinate. The quadratic only shapes
+the coordinates: the kernel keeps the true likelihood, so a poor one costs time and not accuracy.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from bayesaudit.inference.multilevel import programs
+from bayesaudit.inference.multilevel.elimination import Elimination, by_level, level_blocks
+from bayesaudit.inference.multilevel.ordering import Block, Ordering
+from bayesaudit.inference.multilevel.rows import BLOCK_ROWS, packed_entries
+from bayesaudit.numerics.arrays import Array, Matrix, Vector
+from bayesaudit.numerics.logspace import LOG_2PI
+from bayesaudit.numerics.native import packed
+
+_STEP = 1e-4
+
+
+@dataclass(frozen=True, eq=False)
+class Affine:
+    """What is left to whiten: a shift, a mixing of the leading coordinates, and a low-rank term."""
+
+    shift: Vector
+    mixing: Matrix
+    """Lower triangular."""
+    axes: Matrix
+    """Orthonormal rows, with zeros in the leading coordinates."""
+    stretches: Vector
+    """Of those axes."""
+
+    @classmethod
+    def identity(cls, size: int, n_leading: int) -> Affine:
+        return cls(np.zeros(size), np.eye(n_leading), np.empty((0, size)), np.empty(0))
+
+    def __call__(self, point: Vector) -> Vector:
+        top, moved = len(self.mixing), (self.axes @ point * (self.stretches - 1)) @ self.axes
+        return self.shift + moved + np.concatenate([self.mixing @ point[:top], point[top:]])
+
+    def after(self, shift: Vector, mixing: Matrix) -> Affine:
+        """The map that first shifts and mixes by these."""
+        return replace(self, shift=self(shift), mixing=self.mixing @ mixing)
+
+
+@dataclass(frozen=True, eq=False)
+class Transport:
+    """The origin of its coordinates is the point that it was made `around`, until it is shifted."""
+
+    ordering: Ordering
+    centre: Vector
+    """Of φ."""
+    basis: Matrix
+    """Its columns are steps of about one sd in the global parameters other than the scales."""
+    regression: Matrix
+    """Of those steps on the blocks before them."""
+    terms: list[Vector]
+    is_exact: bool
+    """Whether it whitens the quadratic exactly, which it does not between crossed terms."""
+    affine: Affine
+
+    @classmethod
+    def around(cls, ordering: Ordering, point: Vector, draws: Matrix, basis: Matrix) -> Transport:
+        """With the rows' curvature averaged over some ``draws``. Differences follow ``basis``."""
+        centre, others = point[: len(ordering.parameters)], ordering.others
+        precisions = [_precision(each[0]) for each in ordering.loadings_at(point[None])]
+        effects = [each[0] for each in ordering.effects_at(point[None])]
+        weights, sides, leading = _curvatures(ordering, centre, draws, basis)
+        many = Elimination.of(
+            [block.design for block in ordering.many], weights, precisions[ordering.n_few :]
+        )
+        responses = [-each for each in many.solve(sides)]
+        leading += sum(side.T @ each for side, each in zip(sides, responses, strict=True))
+
+        root = _inverse_root(leading[others, others])
+        regression = -root.T @ leading[others, : others.start]
+        leading = leading[: others.start, : others.start] - regression.T @ regression
+        origin, terms = np.zeros(others.stop), list[list[Array]]()
+        for block, own in zip(ordering.few, effects, strict=False):
+            origin[block.effects] = own
+        for block, precision in reversed(list(zip(ordering.few, precisions, strict=False))):
+            leading, term = _few(block, leading, precision, origin)
+            terms.insert(0, term)
+        # The table holds the effects themselves, so their values at the centre go into the shift.
+        affine = Affine.identity(ordering.size, ordering.n_leading)
+        affine.shift[ordering.first_other : ordering.n_leading] = (
+            -regression @ origin[: others.start]
+        )
+        at_origin = [
+            own - each @ origin
+            for own, each in zip(effects[ordering.n_few :], responses, strict=True)
+        ]
+        for each in responses:
+            each[:, others] = each[:, others] @ root
+        terms += [_many(ordering, many, k, at_origin, responses) for k in range(len(responses))]
+        return cls(
+            ordering,
+            centre,
+            basis @ root,
+            regression,
+            _packed(ordering, terms),
+            many.is_exact,
+            affine,
+        )
+
+    @cached_property
+    def data(self) -> Vector:
+        """For `latent_kernel`."""
+        ordering, affine = self.ordering, self.affine
+        n_table, n_globals = ordering.first_output + ordering.n_outputs, len(self.centre)
+        log_jacobian = np.linalg.slogdet(self.basis)[1] + np.log(affine.stretches).sum()
+        log_jacobian += np.log(np.diag(affine.mixing)).sum()
+        work = ordering.size + 4 * n_table + 2 * (n_globals + ordering.n_loadings) + 3 * BLOCK_ROWS
+        work += sum(map(programs.work_size, (ordering.loadings, ordering.outputs)))
+        sizes = [work + sum(map(_work_size, ordering.blocks)), ordering.n_scales, ordering.n_others]
+        sizes += [ordering.n_few, ordering.n_loadings, ordering.others.start, ordering.first_other]
+        sizes += [ordering.first_output, n_table, len(ordering.latent.shapes)]
+        sizes += [log_jacobian - (ordering.size - n_globals) * LOG_2PI / 2]
+        left = affine.axes * (affine.stretches[:, None] - 1)
+        return packed(
+            sizes,
+            ordering.rows,
+            ordering.loadings,
+            ordering.outputs,
+            packed(self.centre, self.basis, self.regression),
+            packed(affine.shift, len(affine.mixing), affine.mixing, left, affine.axes),
+            *self.terms,
+        )
+
+
+def _precision(loading: Matrix) -> Matrix:
+    covariance = loading @ loading.T
+    return np.linalg.inv(covariance + np.diag(1e-9 * np.diag(covariance) + 1e-100))
+
+
+def _curvatures(
+    ordering: Ordering, centre: Vector, draws: Matrix, basis: Matrix
+) -> tuple[Vector, list[Matrix], Matrix]:
+    """Minus the Hessian, without the effects' prior.
+
+    It is given in each η; between each term with many levels and the leading blocks; and within
+    those.
+    """
+    likelihood, fixed = ordering.latent.likelihood, ordering.latent.predictor.fixed
+    n_scales, p = ordering.n_scales, fixed.shape[1]
+    weights = np.zeros(len(fixed))
+    for draw in draws:
+        _, eta, shapes = ordering.predictors_at(draw[None])
+        weights += likelihood.curvatures(eta[0], shapes[0])[0] / len(draws)
+    weights = np.nan_to_num(weights, posinf=0.0).clip(min=0)
+    _, eta, shapes = ordering.predictors_at(draws.mean(axis=0)[None])
+    eta, shapes = eta[0], shapes[0]
+    _, scores, shape_scores = likelihood.evaluate(eta, shapes)
+
+    steps = np.eye(len(centre))
+    steps[n_scales:, n_scales:] = basis.T
+    seeds = np.concatenate([[1.0], scores @ fixed, shape_scores])
+    around = centre + _STEP * np.vstack([steps, -steps])
+    outputs, gradients = programs.outputs_and_gradients(ordering.outputs, around, seeds)
+    jacobian, own = (np.subtract(*np.split(x, 2)) / (2 * _STEP) for x in (outputs, gradients))
+    columns, by_shapes = fixed @ jacobian[:, 1 : 1 + p].T, jacobian[:, 1 + p :]
+    weighted, own = weights[:, None] * columns, -own @ steps.T
+    for at, step in enumerate(_STEP * np.diag(np.abs(by_shapes).max(axis=0, initial=0))):
+        if step.any():
+            above, below = (likelihood.evaluate(eta, shapes + sign * step) for sign in (1, -1))
+            cross, within = (
+                (b - a) / (2 * step[at]) for a, b in zip(above[1:], below[1:], strict=True)
+            )
+            weighted += np.outer(cross, by_shapes[:, at])
+            own += np.outer(by_shapes[:, at], cross @ columns + by_shapes @ within)
+    own += columns.T @ weighted
+
+    size = ordering.others.stop
+    places = np.r_[:n_scales, ordering.others]
+
+    def with_leading(block: Block) -> Matrix:
+        found, design = np.empty((block.design.shape[1], size)), block.design.T
+        found[:, places] = design @ weighted
+        for other in ordering.few:
+            found[:, other.effects] = (design.multiply(weights) @ other.design).toarray()
+        return np.nan_to_num(found)
+
+    leading = np.empty((size, size))
+    leading[np.ix_(places, places)] = np.nan_to_num(own + own.T) / 2
+    for block in ordering.few:
+        leading[block.effects] = with_leading(block)
+        leading[:, block.effects] = leading[block.effects].T
+    return weights, [with_leading(block) for block in ordering.many], leading
+
+
+def _inverse_root(curvature: Matrix) -> Matrix:
+    """R with RRᵀ its inverse, once it has been made positive definite."""
+    scales = 1 / np.sqrt(np.maximum(np.abs(np.diag(curvature)), 1e-2))
+    values, vectors = np.linalg.eigh(curvature * np.outer(scales, scales))
+    return scales[:, None] * vectors / np.sqrt(np.maximum(np.abs(values), 1e-10))
+
+
+def _few(
+    block: Block, leading: Matrix, precision: Matrix, origin: Vector
+) -> tuple[Matrix, list[Array]]:
+    """The leading curvature with this, its last block, integrated out; and the term's parts.
+
+    Its prior is the same on any orthogonal axes of its levels, so it takes those that make the
+    curvature diagonal.
+    """
+    r, levels, before = len(precision), block.term.n_levels, block.effects.start
+    own, coupling = leading[before:, before:], leading[before:, :before]
+    by_effect = np.einsum("aiaj->aij", own.reshape(r, levels, r, levels))
+    axes = np.linalg.eigh((by_effect / np.diag(precision)[:, None, None]).sum(axis=0))[1].T
+    rotation = np.kron(np.eye(r), axes)
+    curvature, prior = rotation @ own @ rotation.T, np.kron(precision, np.eye(levels))
+    root = _inverse_root(curvature + prior)
+    whitened = root.T @ rotation @ coupling
+    blocks = level_blocks(curvature, r)
+    total = by_level(blocks) + prior
+    dense = -total @ root @ whitened
+    linear = total @ rotation @ origin[block.effects] - dense @ origin[:before]
+    none = np.empty(0, np.intp)
+    parts = [blocks, linear, dense.T, packed_entries(none, none, np.empty(0)), axes]
+    return leading[:before, :before] - whitened.T @ whitened, parts
+
+
+def _many(
+    ordering: Ordering, many: Elimination, k: int, at_origin: list[Vector], responses: list[Matrix]
+) -> list[Array]:
+    entries = [each.tocoo() for each in many.couplings[k]]
+    none = [np.empty(0, np.intp)]
+    rows = np.concatenate(none + [each.row for each in entries])
+    starts = (block.effects.start for block in ordering.many)
+    columns = np.concatenate(
+        none + [each.col + at for each, at in zip(entries, starts, strict=False)]
+    )
+    sparse = packed_entries(rows, columns, -np.concatenate([[], *(each.data for each in entries)]))
+    linear, dense = many.linear_term(k, at_origin), many.linear_term(k, responses)
+    return [many.curvatures[k], linear, dense.T, sparse, np.empty(0)]
+
+
+def _work_size(block: Block) -> int:
+    r, q = block.slots.shape
+    return (2 * r + (r + 2 * q + 3) * q) * block.term.n_levels
+
+
+def _packed(ordering: Ordering, terms: list[list[Array]]) -> list[Vector]:
+    found, loading, work = [], 0, 0
+    for block, (curvature, *parts) in zip(ordering.blocks, terms, strict=True):
+        sizes = [*block.slots.shape, block.term.n_levels, block.effects.start]
+        sizes += [block.coordinates.start, loading, work, block.normals.start]
+        found.append(packed(sizes, np.moveaxis(curvature, 0, -1), *parts))
+        loading, work = loading + math.prod(block.slots.shape), work + _work_size(block)
+    return found
