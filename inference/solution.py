@@ -13,12 +13,13 @@ from bayesaudit.errors import InputError
 from bayesaudit.models.findings import Finding
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.state import State, fields_of
-from bayesaudit.numerics.arrays import Array, Mask, Vector
+from bayesaudit.numerics.arrays import Array, Mask, Matrix, Vector
 
 if TYPE_CHECKING:
     from bayesaudit.formula.rows import Rows
     from bayesaudit.inference.diagnostics.convergence import ChainDiagnostics
     from bayesaudit.models.distributions.predictive import Predictive
+    from bayesaudit.models.distributions.scale_mixture import ScaleMixture
 
 
 @dataclass(frozen=True)
@@ -152,6 +153,13 @@ class Posterior(ABC):
 
     def leave_one_out(self, rows: Rows) -> LeaveOneOut | None:
         """The training rows' scores in closed form, or None to have them estimated from draws."""
+        return None
+
+    def combinations(self, weights: Matrix) -> ScaleMixture | None:
+        """The exact distribution of each row of ``weights`` times the coefficients, or None.
+
+        The coefficients are the first labels of the layout, one for each column of ``weights``.
+        """
         return None
 
     def marginal_density(self, position: int, values: Vector) -> Vector | None:

@@ -5,16 +5,17 @@ from __future__ import annotations
 import dataclasses
 import functools
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
 import pandas as pd
 
-from bayesaudit.errors import check_count, suggestion
+from bayesaudit.errors import check_choice, check_count, suggestion
 from bayesaudit.inference.solution import Evidence
 from bayesaudit.io.inputs import Data
 from bayesaudit.numerics.seeds import generator
 from bayesaudit.reports.tables import as_text
 from bayesaudit.workflows import predictions
+from bayesaudit.workflows.answers.members import Answers
 from bayesaudit.workflows.arviz_export import data_tree
 from bayesaudit.workflows.calibrate import Calibration
 from bayesaudit.workflows.decide import DecisionOptions, decide_for_fit
@@ -44,7 +45,7 @@ _INTERNAL = {"dropped_earlier", "fingerprint", "saved_scores", "solution"}
 """Fields that only the package uses. Completion and suggestions leave them out."""
 
 
-class Fit(Result):
+class Fit(Answers):
     """A fitted model, as `fit`, `from_pymc` and `load` give it.
 
     Densities, predictions and the evidence are of the response as the formula writes it: of
@@ -103,8 +104,10 @@ class Fit(Result):
         fit = self if data is None else with_training_rows(self, data)
         return elpd_data(fit.posterior, *fit._left_out)
 
-    def predict(self, data: Data, interval: float = 0.95) -> pd.DataFrame | pd.Series:
-        """Predict each row's response, noise included.
+    def predict(
+        self, data: Data, interval: float = 0.95, *, kind: Literal["response", "mean"] = "response"
+    ) -> pd.DataFrame | pd.Series:
+        """Predict each row's response, noise included; or its expected response.
 
         Parameters
         ----------
@@ -112,6 +115,9 @@ class Fit(Result):
             Rows with the predictors.
         interval : float, default 0.95
             The probability within the central interval.
+        kind : {"response", "mean"}
+            ``"mean"`` gives the expected response and its credible interval, with no noise. For
+            two classes that is the second's probability, and for more, each one's.
 
         Returns
         -------
@@ -126,6 +132,9 @@ class Fit(Result):
         >>> fit.predict({"flipper_length_mm": [200]})["mean"].round(-2).item()
         4200.0
         """
+        check_choice("kind", kind, ("response", "mean"))
+        if kind == "mean":
+            return self._predict_mean(data, interval)
         return predictions.predict(self, data, interval)
 
     def predict_proba(self, data: Data) -> pd.DataFrame:

@@ -29,6 +29,7 @@ from bayesaudit.models.linear.problem import LinearProblem
 from bayesaudit.models.linear.spectrum import Spectrum
 from bayesaudit.numerics.arrays import Matrix, Vector
 from bayesaudit.numerics.blocks import CELLS_IN_CACHE, for_each_block, row_blocks
+from bayesaudit.numerics.sparse import sparse_if_faster
 
 # A lattice that spans less than this in ln σ knows σ to 1%. A few nodes then stand for all of it.
 _MAX_NARROW_SPAN = 0.17
@@ -106,15 +107,32 @@ class ExactPosterior(Posterior):
     def predictive(self, rows: Rows, nodes: int | None = None) -> ScaleMixture:
         """``nodes`` values of σ stand for its whole lattice, if that is given."""
         level, noise = self.spectrum.coefficients.origin[-1], self.noise
-        variances, widths, weights = noise.variances, noise.widths, noise.weights
-        if nodes or np.ptp(np.log(variances[noise.is_relevant])) / 2 < _MAX_NARROW_SPAN:
-            variances, widths, weights = noise.few_nodes(nodes or _GAUSS_NODES)
+        variances, widths, weights = self._nodes(nodes)
 
         def components(block: slice) -> tuple[Matrix, Matrix]:
             location, scale = self._components(rows.take(block), variances, widths)
             return location + level, scale
 
         return ScaleMixture(len(rows), components, weights, noise.df, noise.has_variance)
+
+    def _nodes(self, count: int | None = None) -> tuple[Vector, Vector, Vector]:
+        """Variances, widths and weights: ``count`` for each width, or else as few as suffice."""
+        noise = self.noise
+        if count or np.ptp(np.log(noise.variances[noise.is_relevant])) / 2 < _MAX_NARROW_SPAN:
+            return noise.few_nodes(count or _GAUSS_NODES)
+        return noise.variances, noise.widths, noise.weights
+
+    def combinations(self, weights: Matrix) -> ScaleMixture:
+        coefficients, noise = self.spectrum.coefficients, self.noise
+        variances, widths, shares = self._nodes()
+
+        def components(block: slice) -> tuple[Matrix, Matrix]:
+            own = sparse_if_faster(weights[block])
+            means, spreads = self.spectrum.moments(own @ coefficients.basis, variances, widths)
+            return (own @ coefficients.centre)[:, None] + means, np.sqrt(spreads)
+
+        has_variance = noise.has_variance or not self.spectrum.n_flat
+        return ScaleMixture(len(weights), components, shares, noise.df, has_variance)
 
     def log_density(self, rows: Rows) -> Vector:
         return self._over_all_nodes(rows)

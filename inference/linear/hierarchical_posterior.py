@@ -204,6 +204,9 @@ class HierarchicalPosterior(Posterior):
     def predictive(self, rows: Rows) -> ScaleMixture:
         return self._mixed([part.predictive(rows) for part in self.parts])
 
+    def combinations(self, weights: Matrix) -> ScaleMixture:
+        return self._mixed([part.combinations(weights) for part in self.parts])
+
     def log_density(self, rows: Rows) -> Vector:
         result = np.empty(len(rows))
         for block in row_blocks(len(rows), 8):

@@ -123,6 +123,14 @@ class MeanField(Posterior):
             return {**draws, "precision": rng.gamma(shape, 1 / rate, size)}
         return draws
 
+    def combinations(self, weights: Matrix) -> ScaleMixture:
+        def components(block: slice) -> tuple[Matrix, Matrix]:
+            loadings = weights[block] @ self.coefficients.basis
+            location = weights[block] @ self.moments[0]
+            return location[:, None], np.sqrt(loadings**2 @ self.variances)[:, None]
+
+        return ScaleMixture(len(weights), components, np.ones(1))
+
     def predictive(self, rows: Rows) -> ScaleMixture:
         nodes = self._noise_nodes
 

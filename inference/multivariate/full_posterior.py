@@ -126,6 +126,21 @@ class FullPosterior(Posterior):
         ]
         return JointPredictive(margins, rows, self.log_density)
 
+    def combinations(self, weights: Matrix) -> ScaleMixture | None:
+        """A Student-t where the weights are a row of the design times a mix of the outputs."""
+        conjugate, centring = self.conjugate, self.conjugate.centring
+        both = weights.reshape(len(weights), *self.outputs.shape)
+        row = both[np.arange(len(both)), np.abs(both).sum(axis=2).argmax(axis=1)]
+        mix = np.vecdot(both, row[:, None]) / np.vecdot(row, row).clip(min=1e-300)[:, None]
+        if not np.allclose(mix[..., None] * row[:, None], both, rtol=1e-12, atol=0):
+            return None
+        location = np.vecdot(row @ centring.as_written(conjugate.centre), mix)[:, None]
+        scale = np.linalg.norm(row @ centring.steps_as_written(conjugate.row_root), axis=1)
+        scale *= np.linalg.norm(mix @ conjugate.scale_root, axis=1) / math.sqrt(self.df)
+        return ScaleMixture(
+            len(weights), lambda block: (location[block], scale[block, None]), np.ones(1), self.df
+        )
+
     def log_density(self, rows: Rows) -> Vector:
         distances, leverages = self._distances(rows)
         return self._student(distances, 1 / row_weights(rows) + leverages)

@@ -9,6 +9,7 @@ from bayesaudit.formula.rows import Rows
 from bayesaudit.inference.solution import Evidence, Marginals, Posterior
 from bayesaudit.inference.target import Target
 from bayesaudit.models.distributions.predictive import NumericPredictive
+from bayesaudit.models.distributions.scale_mixture import ScaleMixture
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.multivariate.problem import JointPredictive
 from bayesaudit.models.multivariate.separate import one_output, side_by_side
@@ -48,6 +49,12 @@ class SeparatePosterior(Posterior):
         margins = [part.predictive(one_output(rows, at)) for at, part in enumerate(self.parts)]
         numeric = [margin for margin in margins if isinstance(margin, NumericPredictive)]
         return JointPredictive(numeric, rows, self.log_density)
+
+    def combinations(self, weights: Matrix) -> ScaleMixture | None:
+        """Of one output's coefficients: a sum over several has no closed form."""
+        by_output = weights.reshape(len(weights), len(self.parts), self.size)
+        first, *others = np.flatnonzero(by_output.any(axis=(0, 2))).tolist() or [0]
+        return None if others else self.parts[first].combinations(by_output[:, first])
 
     def log_density(self, rows: Rows) -> Vector:
         each = [part.log_density(one_output(rows, at)) for at, part in enumerate(self.parts)]

@@ -44,7 +44,7 @@ class Dataset(ABC):
     plot_sample: PlotSample | None = None
     """Some raw rows for plots, where a regression's design does not show them."""
     raw_tables: tuple[DataTable, ...] = ()
-    """The rows as they were given, where more rows could call for a basis to be laid afresh."""
+    """The rows as they were given, where the design does not show them: see `tables`."""
 
     @staticmethod
     def of(design: Design, rows: Rows) -> Dataset:
@@ -63,6 +63,10 @@ class Dataset(ABC):
     def blocks(self) -> Iterator[Rows]:
         """The rows in order, in blocks that fit in memory. None is empty."""
         yield self.rows()
+
+    def tables(self) -> Iterator[DataTable]:
+        """The rows as they were given, incomplete ones too. None if only encoded ones are held."""
+        yield from self.raw_tables
 
     def reduce[T](self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
         """Summarise each block and merge the results, earlier rows on the left.
@@ -159,6 +163,9 @@ class StreamedDataset(Dataset):
                     yield rows
         self._report(total)
 
+    def tables(self) -> Iterator[DataTable]:
+        return map(self.design.table, read_ahead(self._source.frames()))
+
     def reduce[T](self, summarise: Callable[[Rows], T], merge: Callable[[T, T], T]) -> T:
         work = partial(_summarised, self.design, summarise, merge)
         with self._source.blas_limit(self.design.width):
@@ -250,7 +257,10 @@ def reopened(design: Design, data: Data) -> Dataset:
     rows = opened(data, design.selection(response=True, is_training=True))
     if isinstance(rows, DataSource):
         return StreamedDataset(design, rows, counts_dropped=False)
-    return InMemoryDataset(design, design.encode(rows, response=True).rows)
+    dataset = InMemoryDataset(design, design.encode(rows, response=True).rows)
+    if not design.is_plain:
+        dataset.raw_tables = (design.table(rows).only(name for name, _ in design.training_uses),)
+    return dataset
 
 
 def _dataset(
@@ -273,7 +283,7 @@ def _dataset(
     used = len(encoded.rows)
     RowCounts.of(design, table, used).report(design)
     dataset = InMemoryDataset(design, encoded.rows, len(table) - used, encoded.view)
-    if design.bounded:
+    if not design.is_plain:
         dataset.raw_tables = (table.only(name for name, _ in design.training_uses),)
     if design.kind == "regression" and not design.is_plain:
         dataset.plot_sample = PlotSample.of(design, table, encoded)

@@ -207,7 +207,7 @@ class Design:
     ) -> Encoded:
         """As `encode`, for columns that are already named."""
         kept = self.usable(table, response=response, predictors=not keep_missing)
-        self._check_times(table, self.training_uses if response else self.predictor_uses)
+        self.check_times(table, self.training_uses if response else self.predictor_uses)
         scope, observed, jacobian, view = Scope(table, kept, self.state), None, None, None
         if plain := self._plain_predictors(table):
             predictors, view = scope.keep(plain[0]), plain[1]
@@ -257,7 +257,7 @@ class Design:
         is_class = self.kind == "classification"
         return scope.codes(node, self.classes) if is_class else scope.modelled(node)
 
-    def _check_times(self, table: DataTable, needed: dict[Use, None]) -> None:
+    def check_times(self, table: DataTable, needed: dict[Use, None]) -> None:
         """A year is not a number of days, nor the reverse."""
         found = table.time_kinds(needed)
         for name in found | self.times:

@@ -1,0 +1,1 @@
+"""Means, contrasts and hypotheses: rows set to values, their expected response, and its average."""

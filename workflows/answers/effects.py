@@ -1,0 +1,192 @@
+"""Contrasts between marginal means, and average slopes."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import is_list_like
+
+from bayesaudit.errors import InputError, check_choice, check_fraction, suggestion
+from bayesaudit.formula.expressions import Call, Column
+from bayesaudit.formula.functions import FUNCTIONS
+from bayesaudit.io.inputs import Data
+from bayesaudit.limits import check_limit
+from bayesaudit.numerics.arrays import Array, Positions, Vector
+from bayesaudit.workflows.answers.averages import averages
+from bayesaudit.workflows.answers.cells import (
+    At,
+    Cells,
+    Columns,
+    checked_at,
+    column_names,
+    is_category,
+)
+from bayesaudit.workflows.answers.estimates import DRAWS, in_blocks
+from bayesaudit.workflows.answers.means import labelled, summarised
+from bayesaudit.workflows.answers.population import Population
+from bayesaudit.workflows.answers.responses import Response, on_scale, response_of
+from bayesaudit.workflows.answers.slopes import has_slope
+from bayesaudit.workflows.results import Result
+
+SCALES = ("difference", "ratio", "odds_ratio")
+MAX_CONTRASTS = 20_000
+_UNITS = {
+    "ratio": {"log": 1.0, "log2": math.log(2), "log10": math.log(10)},
+    "odds_ratio": {"logit": 1.0},
+}
+"""The transforms of a response whose differences are logs of a ratio, and their unit in nats."""
+
+
+def effects(
+    fit: Result,
+    column: Columns = None,
+    by: Columns = None,
+    scale: str = "difference",
+    data: Data | None = None,
+    *,
+    at: At = None,
+    reference: Any = None,
+    conditional: bool = False,
+    interval: float = 0.95,
+) -> pd.DataFrame:
+    """See `Fit.effects`."""
+    check_fraction("interval", interval)
+    check_choice("scale", scale, SCALES)
+    response = response_of(fit, "effects")
+    design = response.design
+    groups, values = column_names(design, by, "by"), checked_at(design, at)
+    names = column_names(design, column, "column")
+    if both := [name for name in names if name in groups]:
+        raise InputError(f"'{both[0]}' is both the column and in by. Leave it out of one.")
+    if column is None:
+        names = [name for name in design.variables if name not in (*groups, *values)]
+    if not names:
+        raise InputError("There is no predictor to give the effect of. Use marginal_means.")
+    question = _Question(Population(response, data), groups, values, scale, conditional, interval)
+    if isinstance(column, str):
+        return question.table(names[0], reference)
+    if reference is not None:
+        raise InputError("reference is a level of one column. Name just that column.")
+    if listed := [name for name in names if is_list_like(values.get(name))]:
+        raise InputError(f"To compare values of '{listed[0]}', name just that column.")
+    tables = {name: question.table(name, None, may_step=True) for name in names}
+    return pd.concat(tables, names=["column"])
+
+
+@dataclass(frozen=True, eq=False)
+class _Question:
+    """All that is asked, but for the column."""
+
+    population: Population
+    by: list[str]
+    at: dict[str, Any]
+    scale: str
+    is_conditional: bool
+    interval: float
+
+    def table(self, name: str, reference: Any, *, may_step: bool = False) -> pd.DataFrame:
+        """With ``may_step``, a number that has no slope is compared at its usual values."""
+        response, design = self.population.response, self.population.design
+        is_slope = not (is_category(design, name) or is_list_like(self.at.get(name)))
+        if is_slope and not any(has_slope(node, name) for node in design.formula.factors.values()):
+            if not may_step:
+                raise InputError(
+                    f"'{name}' enters the model only through steps, so it has no slope. Give "
+                    f"values to compare: at={{'{name}': [low, high]}}."
+                )
+            is_slope = False
+        cells = Cells.of(self.population, self.by if is_slope else [name, *self.by], self.at)
+        levels = dict(cells.shown)
+        if is_slope:
+            if reference is not None:
+                raise InputError(f"'{name}' is a number, so it has no reference level.")
+            labels, later, earlier = [name], np.arange(len(cells.table)), None
+        else:
+            labels, later, earlier = _pairs(levels.pop(name), len(cells.table), name, reference)
+        units = _log_units(response, self.scale)
+        # A ratio of marginal means averages first. Any other ratio is taken row by row.
+        is_by_row = units is None and (is_slope or self.is_conditional)
+        row_scale = self.scale if is_by_row else "difference"
+        found = averages(self.population, cells.table, name if is_slope else None, row_scale)
+        draws = found.draws
+        if self.scale != "difference":
+            if draws is None:
+                draws = (found.weights @ response.coefficients).swapaxes(0, 1)
+            if units is not None:
+                draws = draws * units[:, None]
+            elif not is_by_row:
+                draws = on_scale(draws, self.scale)
+
+        def contrast(values: Array, block: slice) -> Array:
+            return values[later[block]] - (0.0 if earlier is None else values[earlier[block]])
+
+        def summary(block: slice) -> Array:
+            weights = contrast(found.weights, block)
+            undetermined[block] = response.undetermined(weights)
+            if draws is None:
+                return response.linear(weights, self.interval)
+            if self.scale == "difference":
+                return summarised(contrast(draws, block), self.interval)
+            table = summarised(np.exp(contrast(draws, block)), self.interval, 1.0)
+            if units is not None and found.draws is None:  # Quantiles pass through exp exactly.
+                logs = response.linear(weights, self.interval)
+                table[..., 2:4], table[..., 4] = (
+                    np.exp(logs[..., 2:4] * units[:, None]),
+                    logs[..., 4],
+                )
+            return table
+
+        undetermined = np.zeros(len(later), bool)
+        table = in_blocks(summary, len(later), response.width if draws is None else DRAWS)
+        key = "contrast" if "contrast" not in levels else "(contrast)"
+        return labelled(response, table, {key: pd.Index(labels), **levels}, undetermined)
+
+
+def _pairs(
+    values: pd.Index, n_cells: int, name: str, reference: Any
+) -> tuple[list[str], Positions, Positions]:
+    """The pairs' labels, and for each pair in each group, its later and its earlier cell."""
+    texts, count = values.astype(str).tolist(), len(values)
+    if count < 2:
+        raise InputError(f"'{name}' has one value here, so there is nothing to compare.")
+    groups = n_cells // count
+    if reference is None:
+        remedy = (
+            f"Compare each level with one, by reference=, or choose some: at={{'{name}': […]}}."
+        )
+        size = math.comb(count, 2) * groups
+        check_limit("The number of contrasts", size, MAX_CONTRASTS, remedy)
+        earlier, later = np.triu_indices(count, 1)
+    else:
+        matches = [at for at in range(count) if reference in (texts[at], values[at])]
+        if not matches:
+            raise InputError(f"'{name}' has no level '{reference}'. {suggestion(reference, texts)}")
+        earlier, later = np.full(count - 1, matches[0]), np.delete(np.arange(count), matches[0])
+    labels = [f"{texts[b]} - {texts[a]}" for a, b in zip(earlier, later, strict=True)]
+    second, first = (
+        np.add.outer(each * groups, range(groups)).ravel() for each in (later, earlier)
+    )
+    return labels, second, first
+
+
+def _log_units(response: Response, scale: str) -> Vector | None:
+    """For responses such as ``log(y)``: what turns a difference into the log of a ratio in y."""
+    if scale == "difference":
+        return None
+    nodes = response.design.response_nodes
+    if not response.is_linear or all(isinstance(node, Column) for node in nodes):
+        if scale == "odds_ratio" and not (response.is_probability or response.is_linear):
+            raise InputError(f"{response.name} is no probability, so it has no odds. Use 'ratio'.")
+        return None
+    known = {FUNCTIONS[name].apply: unit for name, unit in _UNITS[scale].items()}
+    units = [known.get(node.function.apply) if isinstance(node, Call) else None for node in nodes]
+    if None in units:
+        raise InputError(
+            f"scale='{scale}' is for a response as it stands, or its {next(iter(_UNITS[scale]))}, "
+            f"and this model is of {response.name}. Use scale='difference'."
+        )
+    return np.array(units)

@@ -1,0 +1,66 @@
+"""The posterior of derived quantities, summarised: exactly where that can be, or from draws."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from bayesaudit.inference.methods import methods_for
+from bayesaudit.models.distributions.scale_mixture import ScaleMixture
+from bayesaudit.models.layout import Draws
+from bayesaudit.numerics.arrays import Matrix
+from bayesaudit.numerics.blocks import for_each_block, row_blocks
+from bayesaudit.workflows.results import Result, rng_for
+
+COLUMNS = ("mean", "sd", "lower", "upper", "p_positive")
+DRAWS = 4000
+"""How many are taken from a closed form, for a quantity that has none."""
+
+
+def check_has_posterior(fit: Result, wanted: str) -> None:
+    """Refuse a point estimate."""
+    if fit.posterior.is_point:
+        raise methods_for(fit.problem).no_posterior(fit.method, f"posterior for {wanted}")
+
+
+def posterior_draws(fit: Result, size: int = DRAWS) -> Draws:
+    """The same on every call: the fit's own, or ``size`` from its closed form."""
+    return fit.posterior.all_draws(rng_for(fit, "answers"), size)
+
+
+def of_draws(values: Matrix, interval: float, threshold: float = 0.0) -> Matrix:
+    """The `COLUMNS` of each row of draws. The last is the share above ``threshold``."""
+    ordered, count = np.sort(values, axis=1), values.shape[1]
+    places = np.array([1 - interval, 1 + interval]) / 2 * (count - 1)
+    below = places.astype(np.intp)
+    low, high = ordered[:, below], ordered[:, np.minimum(below + 1, count - 1)]
+    above = np.count_nonzero(ordered > threshold, axis=1) / count
+    # About one of the draws, so that a constant has an sd of exactly zero.
+    middle = ordered[:, count // 2].copy()
+    ordered -= middle[:, None]
+    mean = ordered.mean(axis=1)
+    sd = np.sqrt((np.vecdot(ordered, ordered) - count * mean**2).clip(min=0) / (count - 1))
+    return np.column_stack([middle + mean, sd, low + (places - below) * (high - low), above])
+
+
+def of_mixture(mixture: ScaleMixture, interval: float, threshold: float | None = 0.0) -> Matrix:
+    """The `COLUMNS` of exact distributions, less the last if there is no ``threshold``."""
+
+    def mirrored(block: slice) -> tuple[Matrix, Matrix]:
+        location, scale = mixture.components(block)
+        return -location, scale
+
+    with np.errstate(divide="ignore", invalid="ignore"):
+        table = mixture.statistics(interval)
+        if (is_constant := table[:, 1] == 0).any():
+            table[is_constant, 2:] = table[is_constant, :1]
+        if threshold is None:
+            return table
+        # The lower tail of the mirror image keeps the digits of a small probability.
+        mirror = ScaleMixture(mixture.size, mirrored, mixture.weights, mixture.df)
+        above = mirror.cdf(np.full((mixture.size, 1), -threshold))[:, 0].clip(0, 1)
+    return np.column_stack([table, np.where(is_constant, table[:, 0] > threshold, above)])
+
+
+def in_blocks(work: Callable[[slice], Matrix], count: int, width: int) -> Matrix:
+    """The rows that ``work`` gives for ``count`` quantities, each of ``width`` numbers."""
+    return np.concatenate(for_each_block(work, row_blocks(count, width) or [slice(0, 0)]))

@@ -1,0 +1,105 @@
+"""The expected response: of given rows, and averaged over rows that are set to each level."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesaudit.errors import check_fraction, quoted, warn
+from bayesaudit.formula.encoding import Encoded
+from bayesaudit.io.inputs import Data
+from bayesaudit.models.linear.coefficients import with_ones
+from bayesaudit.numerics.arrays import Array, Mask
+from bayesaudit.workflows.answers.averages import averages
+from bayesaudit.workflows.answers.cells import At, Cells, Columns, column_names
+from bayesaudit.workflows.answers.estimates import COLUMNS, DRAWS, in_blocks, of_draws
+from bayesaudit.workflows.answers.population import Population
+from bayesaudit.workflows.answers.responses import Response, response_of
+from bayesaudit.workflows.predictions import STATISTICS, by_pieces
+from bayesaudit.workflows.results import Result
+
+
+def predict_mean(fit: Result, data: Data, interval: float = 0.95) -> pd.DataFrame:
+    """See `Fit.predict`."""
+    check_fraction("interval", interval)
+    response = response_of(fit, "intervals for the mean")
+    outputs, undetermined = response.outputs, list[Any]()
+
+    def tabulate(encoded: Encoded) -> pd.DataFrame:
+        rows = encoded.rows
+        design = with_ones(rows.predictors, response.design.has_intercept)
+        undetermined.extend(rows.index[response.undetermined(design)])
+
+        def drawn(block: slice) -> Array:
+            expected = response.expected(design[block] @ response.coefficients, "difference")
+            return summarised(expected.swapaxes(0, 1), interval)
+
+        if response.is_linear:
+            table = response.linear(design, interval, None)
+        else:
+            table = in_blocks(drawn, len(rows), DRAWS * len(outputs))
+        flat = table[..., :4].mT.reshape(len(rows), 4 * len(outputs))
+        columns = pd.MultiIndex.from_product([STATISTICS, outputs]) if outputs[1:] else STATISTICS
+        return pd.DataFrame(encoded.spread(flat), index=encoded.index, columns=columns)
+
+    table = by_pieces(fit.problem, data, tabulate)
+    _warn_of_prior(undetermined)
+    return table
+
+
+def marginal_means(
+    fit: Result,
+    columns: Columns = None,
+    at: At = None,
+    data: Data | None = None,
+    interval: float = 0.95,
+) -> pd.DataFrame:
+    """See `Fit.marginal_means`."""
+    check_fraction("interval", interval)
+    response = response_of(fit, "marginal means")
+    population = Population(response, data)
+    cells = Cells.of(population, column_names(response.design, columns, "columns"), at)
+    found = averages(population, cells.table)
+    if found.draws is None:
+        table = response.linear(found.weights, interval, None)
+    else:
+        table = summarised(found.draws, interval)
+    levels = cells.shown or {None: pd.Index(["overall"])}
+    return labelled(response, table[..., :4], levels, response.undetermined(found.weights))
+
+
+def summarised(draws: Array, interval: float, threshold: float = 0.0) -> Array:
+    """From (n, m, draws) to (n, m, columns)."""
+    table = of_draws(draws.reshape(-1, draws.shape[-1]), interval, threshold)
+    return table.reshape(*draws.shape[:2], len(COLUMNS))
+
+
+def labelled(
+    response: Response, table: Array, levels: Mapping[Any, pd.Index], undetermined: Mask
+) -> pd.DataFrame:
+    """A table shaped (n, m, columns), whose n rows are the combinations of these levels."""
+    named = [values.rename(name) for name, values in levels.items()]
+    _warn_of_prior(_product(named)[undetermined].tolist())
+    if len(response.outputs) > 1:
+        named.append(pd.Index(response.outputs, name="output" if response.is_linear else "class"))
+    flat = table.reshape(-1, table.shape[-1])
+    return pd.DataFrame(flat, index=_product(named), columns=COLUMNS[: flat.shape[1]])
+
+
+def _product(levels: list[pd.Index]) -> pd.Index:
+    """The levels keep their own order, so that the index counts as sorted."""
+    if len(levels) == 1:
+        return levels[0]
+    codes = np.indices([len(each) for each in levels]).reshape(len(levels), -1)
+    return pd.MultiIndex(levels, codes.tolist(), names=[each.name for each in levels])
+
+
+def _warn_of_prior(labels: list[Any]) -> None:
+    if labels:
+        names = [", ".join(map(str, each)) if isinstance(each, tuple) else each for each in labels]
+        warn(
+            f"The data do not determine {quoted(names, most=6)}: no training row has some "
+            "combination of values that this needs, or columns are collinear. The prior fills the "
+            "gap. Drop the interaction or the column, or keep to combinations that were observed."
+        )

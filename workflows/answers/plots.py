@@ -1,0 +1,93 @@
+"""The figures of marginal means and of effects."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from bayesaudit.errors import InputError
+from bayesaudit.io.inputs import Data
+from bayesaudit.limits import check_limit
+from bayesaudit.reports import effect_plots
+from bayesaudit.workflows.answers.cells import (
+    MAX_DISTINCT,
+    At,
+    Columns,
+    as_given,
+    checked_at,
+    column_names,
+    is_category,
+)
+from bayesaudit.workflows.answers.effects import effects
+from bayesaudit.workflows.answers.means import marginal_means
+from bayesaudit.workflows.answers.population import Population
+from bayesaudit.workflows.answers.responses import response_of
+from bayesaudit.workflows.results import Result
+
+MAX_DRAWN_ROWS, MAX_SERIES = 100, 12
+_GRID = 60
+_FEWER = "Choose some levels with at, or read the table."
+
+
+def means_figure(
+    fit: Result, columns: Columns, at: At = None, data: Data | None = None, interval: float = 0.95
+) -> Figure:
+    """See `Fit.plot_means`."""
+    response = response_of(fit, "marginal means")
+    design = response.design
+    names, at = column_names(design, columns, "columns"), checked_at(design, at)
+    if not names:
+        raise InputError("Name the column to draw the means along.")
+    x, is_curve = names[0], not is_category(design, names[0])
+    if is_curve and x not in at:
+        values = Population(response, data).column(x)
+        if is_curve := values.nunique() > 2:
+            at[x] = as_given(design, x, np.linspace(values.min(), values.max(), _GRID)).unique()
+    elif is_curve:
+        is_curve = np.size(at[x]) > MAX_DISTINCT
+    table = marginal_means(fit, names, at, data, interval)
+    count = table.index.get_level_values(0).nunique()
+    check_limit("The number of series to draw", len(table) // count, MAX_SERIES, _FEWER)
+    check_limit("The number of means to draw", len(table) * (not is_curve), MAX_DRAWN_ROWS, _FEWER)
+    name = response.name if response.is_probability else f"mean {response.name}"
+    note = f"{100 * interval:g}% credible intervals"
+    if "output" in table.index.names[1:]:  # Each has its own units.
+        parts = table.groupby(level=-1, sort=False)
+        panels = {f"mean {output}": part.droplevel(-1) for output, part in parts}
+    else:
+        panels = {name: table}
+    return effect_plots.means_figure(panels, note, is_curve=is_curve)
+
+
+def effects_figure(fit: Result, column: Columns = None, **options: Any) -> Figure:
+    """See `Fit.plot_effects`."""
+    table = effects(fit, column, **options)
+    if isinstance(column, str):
+        table = pd.concat({column: table}, names=["column"])
+    return drawn_effects(
+        fit, table, options.get("scale", "difference"), options.get("interval", 0.95)
+    )
+
+
+def drawn_effects(fit: Result, table: pd.DataFrame, scale: str, interval: float = 0.95) -> Figure:
+    """The figure of a table of effects whose index starts with the column."""
+    check_limit("The number of effects to draw", len(table), MAX_DRAWN_ROWS, _FEWER)
+    response = response_of(fit, "effects")
+    name = response.name
+    if scale != "difference" and response.is_linear:
+        name = ", ".join(response.design.response_columns)
+    labels = []
+    for column, contrast, *others in table.index:
+        unit = "day" if column in response.design.times else "unit"
+        pair = contrast if scale == "difference" else contrast.replace(" - ", " vs ")
+        groups = zip(table.index.names[2:], others, strict=True)
+        first = f"{column}, per {unit}" if contrast == column else f"{column}: {pair}"
+        labels.append(", ".join([first, *(effect_plots.level_name(*each) for each in groups)]))
+    words = {"difference": "difference in", "ratio": "ratio of", "odds_ratio": "odds ratio of"}
+    return effect_plots.effects_figure(
+        table.set_axis(labels),
+        f"{words[scale]} {name}",
+        f"{100 * interval:g}% credible intervals",
+        is_ratio=scale != "difference",
+    )

@@ -1,0 +1,113 @@
+"""For each draw, the sum over many rows of a smooth function of linear predictors.
+
+Rows × draws is too much work once the rows are many. But the posterior is then narrow, and each
+row's value is nearly linear in the coefficients. That linear part is summed over every row, and
+the remainder over a weighted sample of them, which grows until its error is negligible. This is the
+difference estimator of survey sampling.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bayesaudit.numerics.arrays import Array, Matrix, Positions, Vector
+from bayesaudit.numerics.blocks import CELLS_IN_CACHE, for_each_block
+
+MAX_SUMMED_ROWS = 1000
+"""Up to this many rows, every one is evaluated under every draw."""
+MAX_ERROR = 0.005
+"""The sample's standard error, in posterior sds. That of the mean of 4,000 draws is 0.016."""
+_FIRST_SAMPLE, _PROBE_DRAWS, _STEP = 128, 8, 1e-4
+
+
+@dataclass(frozen=True, eq=False)
+class Linear:
+    """A value for each row and draw: the sum of some products of (n, q) and (q, draws)."""
+
+    products: Sequence[tuple[Any, Matrix]]
+
+    def at(self, rows: slice | Positions, draws: Any = slice(None)) -> Matrix:
+        first, *rest = (matrix[rows] @ values[:, draws] for matrix, values in self.products)
+        return sum(rest, first)
+
+    @cached_property
+    def centre(self) -> "Linear":
+        """At the posterior mean."""
+        return Linear([(rows, each.mean(axis=1, keepdims=True)) for rows, each in self.products])
+
+    def spread(self, weights: Matrix) -> Matrix:
+        """Shape (m, draws): the sum of ``weights``, (m, n), times its deviations from `centre`."""
+        totals = sum((weights @ matrix) @ values for matrix, values in self.products)
+        return totals - totals.mean(axis=1, keepdims=True)  # type: ignore[union-attr]
+
+
+def row_total(
+    function: Callable[[Array], Array], inputs: Sequence[Linear], counts: Vector
+) -> Matrix:
+    """Shape (m, draws), for a function from (inputs, rows, draws) to (m, rows, draws)."""
+    count, draws = len(counts), inputs[0].products[0][1].shape[1]
+
+    def values(rows: slice | Positions, chosen: Any = slice(None)) -> Array:
+        return np.stack([each.at(rows, chosen) for each in inputs])
+
+    def exact() -> Matrix:
+        blocks = _blocks(count, draws)
+        return np.sum(for_each_block(lambda at: counts[at] @ function(values(at)), blocks), axis=0)
+
+    if count <= MAX_SUMMED_ROWS:
+        return exact()
+    probe = np.linspace(0, draws - 1, _PROBE_DRAWS).astype(np.intp)
+
+    def expanded(rows: slice) -> tuple[Array, Array, Array, Vector]:
+        """Centres, values, gradients, and the size of the remainder under a few draws."""
+        centre = np.stack([each.centre.at(rows) for each in inputs])
+        value, moves = function(centre), values(rows, probe) - centre
+        gradient = np.empty((len(inputs), *value.shape))
+        for at, move in enumerate(moves):
+            step = _STEP * np.sqrt(np.vecdot(move, move))[:, None] + 1e-300
+            moved = centre.copy()
+            moved[at] += step
+            gradient[at] = (function(moved) - value) / step
+        rest = function(centre + moves) - value - np.einsum("kmn,knd->mnd", gradient[..., 0], moves)
+        return centre, value, gradient, np.sqrt(np.vecdot(rest, rest).sum(axis=0))[:, None]
+
+    parts = zip(*for_each_block(expanded, _blocks(count, _PROBE_DRAWS)), strict=True)
+    centre, value, gradient, sizes = (np.concatenate(part, axis=-2) for part in parts)
+    slopes = gradient[..., 0] * counts
+    linear = counts @ value + sum(map(Linear.spread, inputs, slopes))
+
+    def remainder(rows: Positions) -> Array:
+        own = values(rows)
+        found = function(own) - value[:, rows]
+        own -= centre[:, rows]
+        return found - np.einsum("kmn,knd->mnd", gradient[:, :, rows, 0], own)
+
+    # A few draws can miss a row's remainder, so every row keeps a fair chance.
+    importance = counts * (sizes[:, 0] + 0.2 * sizes.mean() + 1e-300)
+    cumulative, rng = np.cumsum(importance), np.random.default_rng(0)
+    sums, squares, taken, size = 0.0, 0.0, 0, _FIRST_SAMPLE
+    while 2 * (taken + size) < count:
+        strata = (np.arange(size) + rng.random(size)) / size
+        rows = np.searchsorted(cumulative[:-1], strata * cumulative[-1])
+
+        def moments(block: slice, rows: Positions = rows) -> Array:
+            weights = counts[rows[block]] * (cumulative[-1] / importance[rows[block]])
+            found = remainder(rows[block])
+            return np.stack([weights @ found, weights**2 @ found**2])
+
+        first, second = np.sum(for_each_block(moments, _blocks(size, draws)), axis=0)
+        sums, squares, taken = sums + first, squares + second, taken + size
+        total = linear + sums / taken
+        error = (squares / taken - (sums / taken) ** 2).mean(axis=1) / taken
+        if (error <= MAX_ERROR**2 * total.var(axis=1) + (1e-12 * total.mean(axis=1)) ** 2).all():
+            return total
+        size = taken
+    return exact()
+
+
+def _blocks(count: int, width: int) -> list[slice]:
+    step = max(1, CELLS_IN_CACHE // width)
+    return [slice(start, start + step) for start in range(0, count, step)]
