@@ -11,6 +11,7 @@ import numpy as np
 
 from bayesaudit.data.collinearity import Dependence
 from bayesaudit.data.dataset import Dataset, extend
+from bayesaudit.data.level_statistics import statistics_of
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.data.updating import joined
 from bayesaudit.errors import InputError, check_choice, check_positive, quoted
@@ -56,7 +57,7 @@ class GaussianModel(Model):
         """Its parameters, when it has one output."""
 
     def bind(self, dataset: Dataset) -> Problem:
-        statistics = dataset.reduce(SufficientStatistics.of_rows, SufficientStatistics.merged)
+        statistics = statistics_of(dataset)
         return self.from_statistics(dataset.design, statistics, dataset, dataset.n_dropped)
 
     def from_statistics(
@@ -156,9 +157,7 @@ class GaussianProblem(Problem):
         statistics = self.statistics
         if batch.design.columns != self.design.columns:
             statistics = statistics.widened(recoding_matrix(self.design, batch.design))
-        statistics = statistics.merged(
-            batch.reduce(SufficientStatistics.of_rows, SufficientStatistics.merged)
-        )
+        statistics = statistics.merged(statistics_of(batch))
         dataset, dropped = joined(self.dataset, batch), self.dropped + batch.n_dropped
         return self.model.from_statistics(batch.design, statistics, dataset, dropped)
 

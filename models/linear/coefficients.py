@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.numerics.arrays import Mask, Matrix, Vector
-from bayesaudit.numerics.sparse import sparse_if_faster
+from bayesaudit.numerics.sparse import contrasts_if_faster, sparse_if_faster
 
 
 def with_ones(predictors: Matrix, has_intercept: bool) -> Matrix:
@@ -72,14 +72,14 @@ class Coefficients:
     def rotated(self, axes: Matrix) -> Coefficients:
         """The same coefficients in coordinates x, where z = axes·x."""
         return replace(
-            self, basis=sparse_if_faster(self.basis) @ axes, level_basis=self.level_basis @ axes
+            self, basis=contrasts_if_faster(self.basis) @ axes, level_basis=self.level_basis @ axes
         )
 
     def regression(self, statistics: SufficientStatistics) -> tuple[Matrix, Vector]:
         """A and r such that the summarised rows' sum of squared residuals is ‖r − A·z‖²."""
         factor = statistics.factor_about(self.origin)
         predictors, first = factor[:, 1:-1], self.slopes.start
-        matrix = predictors @ sparse_if_faster(self.basis[first:])
+        matrix = predictors @ contrasts_if_faster(self.basis[first:])
         response = factor[:, -1] - predictors @ self.centre[first:]
         # In the factor, the column of ones has only its first entry.
         matrix[0] += factor[0, 0] * self.level_basis

@@ -17,8 +17,9 @@ from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.formula.effects import with_simpler_effects
 from bayesaudit.models.priors.default import level_column, noise_unit
 from bayesaudit.numerics.arrays import Matrix, Positions, Vector
-from bayesaudit.numerics.linear_algebra import triangular, triangular_inverse
+from bayesaudit.numerics.linear_algebra import column_norms, gram_eigen
 from bayesaudit.numerics.logspace import log_sum_exp
+from bayesaudit.numerics.sparse import contrasts_if_faster
 
 if TYPE_CHECKING:
     from bayesaudit.formula.design import Design
@@ -59,58 +60,77 @@ def level_scales(
     if not groups:
         return scales
     has_level, unit = level_column(design) is not None, scale * noise_unit(statistics)
-    factor = statistics.of_columns(has_level) / unit
-    columns = np.column_stack([factor[:, :-1] @ slopes, factor[:, -1]])
+    factor = statistics.of_columns(has_level)
+    columns, response = factor[:, :-1] @ contrasts_if_faster(slopes), factor[:, -1] / unit
+    columns /= unit
     # The other terms are left free, so that no slope is too steep to be taken out.
-    others = np.delete(columns[:, :-1], np.concatenate([own for own, _ in groups]), axis=1)
+    others = np.delete(columns, np.concatenate([own for own, _ in groups]), axis=1)
     axes, sizes, _ = np.linalg.svd(others, full_matrices=False)
     axes = axes[:, sizes > _MIN_SHARE * statistics.count]
-    columns -= axes @ (axes.T @ columns)
-    count, response = statistics.count - has_level - axes.shape[1], columns[:, -1]
+    terms = [columns.take(own, axis=1) for own, _ in groups]
+    del columns
+    # Levels of equal counts tie in these, though no longer once the other terms are taken out.
+    lengths = [column_norms(term) for term in terms]
+    for each in (*terms, response):
+        each -= axes @ (axes.T @ each)
+    count = statistics.count - has_level - axes.shape[1]
     if count < 1 or response @ response < _MIN_SHARE**2 * statistics.count:
         return scales
 
-    terms, ratios = [columns[:, own] for own, _ in groups], np.ones(len(groups))
+    ratios = np.ones(len(groups))
     noise = None if noise_sd is None else (noise_sd / unit) ** 2
     for _ in range(_PASSES if len(groups) > 1 else 1):
-        found = [_matched(each, count, noise) for each in _whitened(terms, ratios, response)]
+        found = [
+            _matched(*_whitened(at, terms, lengths, ratios, response), own, count, noise)
+            for at, own in enumerate(lengths)
+        ]
         sds, ratios = np.transpose(found)
     for (own, share), sd in zip(groups, sds, strict=True):
         scales[own] = min(sd, 1.0) ** share
     return scales
 
 
-def _whitened(terms: list[Matrix], ratios: Vector, response: Vector) -> list[Matrix]:
-    """[term, response] for each term, with the others' effects made part of a white noise."""
-    alone = [np.column_stack([term, response]) for term in terms]
-    if len(terms) == 1:
-        return alone
-    spreads = [ratio * (term @ term.T) for term, ratio in zip(terms, ratios, strict=True)]
-    for at, own in enumerate(alone):
-        cov = np.sum(spreads[:at] + spreads[at + 1 :], axis=0)
-        cov[np.diag_indices_from(cov)] += max(1.0, _MIN_SHARE * cov.trace())
-        alone[at] = triangular_inverse(np.linalg.cholesky(cov)) @ own
-    return alone
+def _whitened(
+    at: int, terms: list[Matrix], lengths: list[Vector], ratios: Vector, response: Vector
+) -> tuple[Matrix, Vector]:
+    """One term and the response, with the other terms' effects made part of a white noise."""
+    if not (rest := [each for each in range(len(terms)) if each != at]):
+        return terms[at], response
+    sds = np.concatenate([np.full(len(lengths[each]), ratios[each] ** 0.5) for each in rest])
+    others = np.hstack([terms[each] for each in rest])
+    others *= sds
+    others, gains, axes = gram_eigen(others, sds * np.concatenate([lengths[each] for each in rest]))
+    # (c·I + T·Tᵀ)^−½ is (I − T·V·diag(shrinkage)·Vᵀ·Tᵀ)/√c, where TᵀT is V·diag(gains)·Vᵀ.
+    white = max(1.0, _MIN_SHARE * gains.sum())
+    spreads = np.sqrt(1 + gains.clip(0) / white)
+    shrinkage = 1 / (white * spreads * (1 + spreads))
+
+    def whiten(columns: Matrix) -> Matrix:
+        result = others @ (axes @ ((columns.T @ others @ axes) * -shrinkage).T)
+        result += columns
+        return np.divide(result, math.sqrt(white), out=result)
+
+    return whiten(terms[at]), whiten(response)
 
 
-def _matched(columns: Matrix, count: int, noise: float | None) -> tuple[float, float]:
+def _matched(
+    term: Matrix, response: Vector, lengths: Vector, count: int, noise: float | None
+) -> tuple[float, float]:
     """The largest sd whose evidence is the integral over g; and a typical g of the posterior.
 
-    ``columns`` is [term, response], worth ``count`` rows. ``noise`` is σ², where it is known.
+    The term and the response are worth ``count`` rows. ``noise`` is σ², where it is known.
     """
-    term, response = columns[:, :-1], columns[:, -1]
     log_g = np.arange(-_MAX_LOG_G, _MAX_LOG_G, term.shape[1] ** -0.5)
-    if len(term) < term.shape[1]:
-        term = triangular(term.T).T
-    gains, axes = np.linalg.eigh(term.T @ term)
-    is_seen = gains > _MIN_SHARE * max(gains[-1], count)
+    term, gains, axes = gram_eigen(term, lengths)
+    is_seen = gains > _MIN_SHARE * max(gains.max(), count)
     if not is_seen.any():
         return 1.0, 1.0
     gains, total = gains[is_seen], response @ response
     squares = (response @ term @ axes)[is_seen] ** 2 / gains
     residual, df = max(total - squares.sum(), _MIN_SHARE * total), max(count - len(gains), 0)
-    shares = 1 / (1 + np.outer(np.exp(log_g), gains))
-    misfits, log_dets = residual + shares @ squares, np.log(shares).sum(axis=1)
+    gains, tie, repeats = np.unique(gains, return_inverse=True, return_counts=True)
+    shares, squares = 1 / (1 + np.outer(np.exp(log_g), gains)), np.bincount(tie, squares)
+    misfits, log_dets = residual + shares @ squares, np.log(shares) @ repeats
 
     def log_evidence(variances: Vector, information: Vector | float) -> Vector:
         """By Laplace's method in ln σ, under σ's exponential prior."""
@@ -119,8 +139,8 @@ def _matched(columns: Matrix, count: int, noise: float | None) -> tuple[float, f
 
     if noise is None:
         # The σ² that is best with the effects' sd held fixed, where their ratio comes to g.
-        variances = (residual + shares**2 @ squares) / (df + shares.sum(axis=1))
-        given_sd = log_evidence(variances, df + np.vecdot(shares, shares))
+        variances = (residual + shares**2 @ squares) / (df + shares @ repeats)
+        given_sd = log_evidence(variances, df + shares**2 @ repeats)
         given_g = log_evidence(misfits / count, count)
     else:
         variances = np.full(len(log_g), noise)

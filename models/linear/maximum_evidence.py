@@ -66,7 +66,7 @@ def shared_maximum(unit: Spectrum, noise_sd: float | None, max_iter: int, tol: f
     log_penalty, iterations, converged = math.inf, 0, True
     if rank:
         # From a penalty that even a nearly perfect fit can't feel, to one that leaves no slopes.
-        grid = np.arange(math.log(gains[-1]) - 80, math.log(gains[0]) + 25, 0.5)
+        grid = np.arange(math.log(gains.min()) - 80, math.log(gains.max()) + 25, 0.5)
         values, gradients, _ = profile(grid)
         peaks = np.flatnonzero((gradients > 0) & (np.append(gradients[1:], 0.0) <= 0))
         if noise_sd is None and rank >= (rows := count - unit.n_flat):

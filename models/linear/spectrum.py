@@ -68,18 +68,21 @@ class Spectrum:
             both = triangular(np.column_stack([matrix, response]))
             matrix, response = both[:, :-1], both[:, -1]
 
-        axes, gains, signals = np.zeros((size, size)), np.zeros(size), np.zeros(size)
+        gains, signals, of_flat = np.zeros(size), np.zeros(size), matrix[:flat].copy()
         rotated, values, right = response[flat:], gains[:0], np.eye(size - flat, 0)
         if rank > flat:
             rotated, values, right = singular(matrix[flat:, flat:], rank - flat, rotated)
+        del matrix  # Here and below: with thousands of levels, each of these is most of a gigabyte.
+        axes = np.zeros((size, size))
         complete(right, axes[flat:, flat:])
+        del right
         gains[flat:rank], signals[flat:rank] = values[: rank - flat], rotated[: rank - flat]
         left_over = rotated[rank - flat :]
         residual = residual + float(left_over @ left_over) if statistics.count > rank else 0.0
         log_constant = statistics.log_weight / 2 + prior.log_flat_density
         if flat:
-            axes[:flat, :flat] = inverse = triangular_inverse(matrix[:flat, :flat].T).T
-            axes[:flat, flat:] = -inverse @ matrix[:flat, flat:] @ axes[flat:, flat:]
+            axes[:flat, :flat] = inverse = triangular_inverse(of_flat[:, :flat].T).T
+            axes[:flat, flat:] = -inverse @ of_flat[:, flat:] @ axes[flat:, flat:]
             gains[:flat], signals[:flat] = 1.0, response[:flat]
             log_constant += float(np.log(np.abs(inverse.diagonal())).sum())
         return cls(

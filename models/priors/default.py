@@ -138,14 +138,18 @@ def _standardise(slopes: Matrix, design: Design, statistics: SufficientStatistic
     sizes, divisor = statistics.sizes(is_centred)[:width], _divisor(design, statistics)
     columns = statistics.of_columns(is_centred)[:, :width] * (sizes > 0)
     means, rounding = statistics.mean[:width].copy(), statistics.rounding[:width] + ROUNDING * sizes
-    changed = write_effects(design.effects, slopes)
+    groups = list(with_simpler_effects(design.effects))
+    # The contrasts of a category that is in no product are never looked at below.
+    is_used = np.zeros(width, dtype=bool)
+    for effect, own, parents in groups:
+        is_used[own], is_used[parents] = effect.has_units or len(parents), True
+    changed = [column for column in write_effects(design.effects, slopes) if is_used[column]]
     mixing = slopes[:, changed]
     columns[:, changed], means[changed] = columns @ mixing, means @ mixing
     rounding[changed] = rounding @ np.abs(mixing, out=mixing)
     del mixing
 
     # Numbers are centred before contrasts multiply them, or an empty cell would see their origin.
-    groups = list(with_simpler_effects(design.effects))
     number, contrast = multiplicands(design.effects, width)
     for _, own, parents in reversed(groups):
         if number[own[0]] >= 0:

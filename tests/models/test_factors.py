@@ -4,6 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bayesaudit.numerics import linear_algebra as factors
+from bayesaudit.numerics.deflation import Deflation
+from bayesaudit.numerics.sparse import contrasts_if_faster
 
 quickly = settings(derandomize=True, max_examples=25, deadline=None)
 
@@ -73,3 +75,47 @@ def test_axes_are_completed_to_a_rotation(size, count, sign):
     factors.complete(whole[:, :count], out)
     assert (out[:, :count] == whole[:, :count]).all()
     np.testing.assert_allclose(out.T @ out, np.eye(size), atol=1e-14)
+
+
+@pytest.mark.parametrize("extra", [0, 3, 700])
+def test_a_large_triangle_takes_more_rows(extra):
+    rng = np.random.default_rng(0)
+    parts = np.triu(rng.normal(size=(520, 520))), rng.normal(size=(extra, 520))
+    for stacked in (parts, [part[:, 1:] for part in parts]):
+        factor = factors.triangular(*stacked)
+        assert not np.tril(factor, -1).any()
+        np.testing.assert_allclose(factor.T @ factor, sum(p.T @ p for p in stacked), atol=1e-10)
+
+
+@pytest.mark.parametrize("repeats_a_column", [False, True])
+def test_tied_singular_values_are_taken_out_exactly(repeats_a_column):
+    rng = np.random.default_rng(0)
+    levels = np.repeat(np.eye(300), rng.integers(1, 4, 300), axis=0)
+    numbers = rng.normal(size=(len(levels), 3)) * [1e4, 1, 1e-2]
+    matrix = np.hstack([numbers, levels, *[numbers[:, 1:2]] * repeats_a_column])
+    assert len(Deflation.of(matrix, factors.column_norms(matrix)).values) > 250
+    response = rng.normal(size=len(matrix))
+    rotated, values, right = factors.singular(matrix, 303, response)
+    expected = np.linalg.svd(matrix, compute_uv=False)[:303]
+    np.testing.assert_allclose(np.sort(values[:303])[::-1], expected, rtol=1e-8)
+    np.testing.assert_allclose(right.T @ right, np.eye(len(right)), atol=1e-12)
+    fitted = matrix @ right[:, :303] @ (rotated[:303] / values[:303])
+    np.testing.assert_allclose(fitted, matrix @ np.linalg.lstsq(matrix, response)[0], atol=1e-8)
+    assert rotated @ rotated == pytest.approx(response @ response, rel=1e-10)
+
+
+def test_columns_of_equal_length_alone_are_not_taken_for_ties():
+    matrix = np.random.default_rng(0).normal(size=(400, 300))
+    assert Deflation.of(matrix / factors.column_norms(matrix), np.ones(300)) is None
+
+
+def test_products_with_contrasts_keep_the_digits_of_small_columns():
+    rng = np.random.default_rng(0)
+    root = np.eye(800)
+    root[2:, 2:] += 0.03
+    root[0] = rng.normal(size=800)
+    quick, other = contrasts_if_faster(root), rng.normal(size=(70, 800))
+    assert not isinstance(quick, np.ndarray)
+    other[:, 1] *= 1e12
+    np.testing.assert_allclose(other @ quick, other @ root, rtol=1e-13, atol=1e-12)
+    np.testing.assert_allclose(quick @ other[:, ::-1].T, root @ other[:, ::-1].T, rtol=1e-10)

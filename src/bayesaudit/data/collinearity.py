@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.numerics.arrays import Array
-from bayesaudit.numerics.linear_algebra import column_norms, singular
+from bayesaudit.numerics.linear_algebra import column_norms, right_singular, singular
 
 # As shares of a column's length: less than the first is rounding, and more than the second is not.
 ROUNDING, _CLEAR = 1e-13, 1e-7
@@ -38,7 +38,7 @@ class Dependence:
             _, values, right = singular(scaled, rank, np.zeros(rank))
             directions = right.T
         else:
-            _, values, directions = np.linalg.svd(scaled, full_matrices=False)
+            values, directions = right_singular(scaled)
             rank = int((values > ROUNDING * values.max(initial=1.0)).sum())
         # A column is clear of every dependence only if the directions that are seen hold all of it.
         columns = np.flatnonzero(column_norms(directions[:rank]) ** 2 < 1 - 1e-9)

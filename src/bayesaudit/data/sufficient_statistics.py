@@ -53,7 +53,7 @@ class SufficientStatistics:
         count, width = len(parts[0]), 1 + sum(part.shape[1] for part in parts)
         if not count:
             return cls(0, np.zeros(width - 1), np.zeros((1, width)))
-        origin = _typical_row(np.hstack([part[:: max(1, count // _PROBED_ROWS)] for part in parts]))
+        origin = typical_row(*parts)
         shifted = _Shifted(parts, origin, weights)
         factor = None
         if count * width**2 > _MAX_QR_WORK and count > width:
@@ -154,8 +154,9 @@ class SufficientStatistics:
         return sizes * (sizes > self.rounding)
 
 
-def _typical_row(probe: Matrix) -> Vector:
+def typical_row(*parts: Matrix) -> Vector:
     """The medians, which no outlier can drag away, rounded so that they are nobody's own values."""
+    probe = np.hstack([part[:: max(1, len(part) // _PROBED_ROWS)] for part in parts])
     size = len(probe)
     probe.sort(axis=0)
     median, spread = probe[size // 2], probe[3 * size // 4] - probe[size // 4]

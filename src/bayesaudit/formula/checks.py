@@ -88,7 +88,8 @@ def _lower_bounds(values: Matrix) -> Vector:
     """From a few rows; then from ever more, for a column that has shown no safe value yet."""
     step = 1 + len(values) // _SAMPLED_ROWS
     bounds = np.abs(values[::step]).max(axis=0)
-    while step > 1 and (is_small := bounds < _SAFE).any():
+    # Where most have not, as among many levels, the caller's own pass is quicker.
+    while step > 1 and 0 < (is_small := bounds < _SAFE).sum() <= 0.9 * len(bounds) + 1:
         step = 1 + step // _SAMPLED_ROWS
         bounds[is_small] = np.abs(values[::step, is_small]).max(axis=0)
     return bounds

@@ -159,7 +159,7 @@ def _coefficients(factor: CodedFactor, reduced: bool, is_contrast: bool) -> Matr
     contrasts -= 1 / (size + 1 + math.sqrt(size + 1))
     if factor.baseline is not None and not reduced:
         return np.insert(contrasts, factor.baseline, at_baseline, axis=0)
-    return contrasts if factor.sums_to_zero else contrasts - at_baseline
+    return contrasts if factor.sums_to_zero else np.subtract(contrasts, at_baseline, out=contrasts)
 
 
 def _has_levels(factor: CodedFactor) -> bool:

@@ -1,12 +1,14 @@
 """Triangular factors and singular values, accurate whatever the units of the columns."""
 
 import math
+from collections.abc import Sequence
 from contextlib import nullcontext
 
 import numpy as np
 
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
-from bayesaudit.numerics.blocks import one_blas_thread
+from bayesaudit.numerics.blocks import one_blas_thread, row_blocks
+from bayesaudit.numerics.deflation import Deflation
 from bayesaudit.numerics.sparse import dense, sparse_if_faster
 
 # A cross-product loses its condition number times the rounding error: at most 1e-10 here.
@@ -20,6 +22,8 @@ _MIN_SQUARED = 65
 _MIN_THREADED, _MAX_SMALL = 26, 256
 # LAPACK inverts one matrix at a time, so a longer stack is quicker row by row.
 _MAX_STACK = 16
+# From this many columns on, QR looks for a triangle among its rows, and works on panels so wide.
+_MIN_UPDATED, _PANEL = 512, 64
 
 
 def column_norms(matrix: Matrix) -> Vector:
@@ -35,9 +39,31 @@ def cross_product(rows: Matrix) -> Matrix:
 
 def triangular(*stacked: Matrix) -> Matrix:
     """The R of the QR decomposition of matrices set one above another, its diagonal positive."""
-    factor = np.linalg.qr(np.vstack(stacked), mode="r")
+    if sum(map(len, stacked)) >= stacked[0].shape[1] >= _MIN_UPDATED:
+        factor = _updated_triangle(stacked)
+    else:
+        factor = np.linalg.qr(np.vstack(stacked), mode="r")
     factor *= np.copysign(1.0, factor.diagonal())[:, None]
     return factor
+
+
+def _updated_triangle(stacked: Sequence[Matrix]) -> Matrix:
+    """Rows that already make a triangle stay in it, so m others take time in m·p², not in p³."""
+    from scipy.linalg.lapack import dtpqrt
+
+    size, others = stacked[0].shape[1], []
+    triangle, is_free = np.zeros((size, size), order="F"), np.ones(size, dtype=bool)
+    for rows in stacked:
+        places, chosen = np.unique((rows != 0).argmax(axis=1), return_index=True)
+        places, chosen = places[is_free[places]], chosen[is_free[places]]
+        for block in row_blocks(len(places), size):
+            triangle[places[block]] = rows[chosen[block]]
+        is_free[places] = False
+        others.append(np.delete(rows, chosen, axis=0))
+    if len(rest := np.vstack(others)):
+        del others
+        triangle = dtpqrt(0, _PANEL, triangle, rest, overwrite_a=True, overwrite_b=True)[0]
+    return triangle
 
 
 def triangular_inverse(root: Array) -> Array:
@@ -110,7 +136,45 @@ def least_norm(matrix: Matrix, targets: Matrix) -> Matrix:
 
 
 def singular(matrix: Matrix, rank: int, response: Vector) -> tuple[Vector, Vector, Matrix]:
-    """Uᵀ·response for a square U, the singular values, and V: accurate even for the smallest."""
+    """Uᵀ·response for a square U, the singular values, and V: accurate even for the smallest.
+
+    The ``rank`` values that are not zero come first, in no particular order.
+    """
+    is_wide = len(matrix) < matrix.shape[1]
+    if is_wide or (tied := Deflation.of(matrix, column_norms(matrix))) is None:
+        return _dense_singular(matrix, rank, response)
+    count, reduced = len(tied.values), tied.reduced(matrix)
+    axes = tied.axes(np.zeros((reduced.shape[1],) * 2))
+    signals = response @ matrix @ axes[:, :count] / tied.values
+    left_over = response - matrix @ (axes[:, :count] @ (signals / tied.values))
+    rest = triangular(np.column_stack([reduced, left_over]))
+    rotated, values, right = _dense_singular(rest[:, :-1], rank - count, rest[:, -1])
+    axes[:, count:] = tied.span @ right
+    return np.append(signals, rotated), np.append(tied.values, values), axes
+
+
+def right_singular(matrix: Matrix) -> tuple[Vector, Matrix]:
+    """The singular values, to within rounding of the largest, and Vᵀ. Those of zero come last."""
+    if (tied := Deflation.of(matrix, column_norms(matrix))) is None:
+        return np.linalg.svd(matrix, full_matrices=False)[1:]
+    _, values, right = np.linalg.svd(triangular(tied.reduced(matrix)), full_matrices=False)
+    return np.append(tied.values, values), tied.axes(right.T).T
+
+
+def gram_eigen(matrix: Matrix, lengths: Vector) -> tuple[Matrix, Vector, Matrix]:
+    """T, and the eigenvalues and vectors of TᵀT. ``lengths`` are as in `Deflation.of`.
+
+    T is the matrix, or a narrower one with the same T·Tᵀ.
+    """
+    if len(matrix) < matrix.shape[1]:
+        matrix = triangular(matrix.T).T
+    elif (tied := Deflation.of(matrix, lengths)) is not None:
+        values, axes = np.linalg.eigh(cross_product(tied.reduced(matrix)))
+        return matrix, np.append(tied.values**2, values), tied.axes(axes)
+    return matrix, *np.linalg.eigh(matrix.T @ matrix)
+
+
+def _dense_singular(matrix: Matrix, rank: int, response: Vector) -> tuple[Vector, Vector, Matrix]:
     is_wide = len(matrix) < matrix.shape[1]
     if len(matrix) == rank >= _MIN_SQUARED:
         # A third of the time, and the same to 1e-10 where the values lie within a factor of 1,000.

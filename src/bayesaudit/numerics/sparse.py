@@ -1,10 +1,12 @@
 """Large matrices that are mostly zeros: a category's indicators, or a prior's precision."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from bayesaudit.numerics.arrays import Matrix, Vector
+from bayesaudit.numerics.blocks import row_blocks
 
 type MaybeSparse = Any
 """A matrix, or a SciPy sparse array. Both take ``@``, ``*`` and ``.T``."""
@@ -35,6 +37,51 @@ def sparse_if_faster(matrix: Matrix) -> MaybeSparse:
     """The matrix, in whichever form multiplies faster."""
     sparse = sparse_difference(matrix)
     return matrix if sparse is None else sparse
+
+
+@dataclass(frozen=True, eq=False)
+class _Contrasts:
+    """sparse + outer(rows, repeated), for products with a dense matrix on either side."""
+
+    sparse: MaybeSparse
+    rows: Vector
+    repeated: Vector
+    __array_ufunc__ = None  # So that NumPy leaves ``array @ self`` to this class.
+
+    def __matmul__(self, right: Matrix) -> Matrix:
+        product = self.sparse @ right
+        where = self.rows[:, None] > 0
+        return np.add(product, self.repeated @ right, out=product, where=where)
+
+    def __rmatmul__(self, left: Matrix) -> Matrix:
+        product = np.empty((len(left), len(self.repeated)))
+        for block in row_blocks(*left.shape):  # SciPy would transpose the whole of it.
+            np.multiply.outer(left[block] @ self.rows, self.repeated, out=product[block])
+            product[block] += left[block] @ self.sparse
+        return product
+
+
+def contrasts_if_faster(matrix: Matrix) -> Any:
+    """A matrix for one product: quick if it is sparse but for a row that most rows repeat.
+
+    So are the orthonormal contrasts of a category, and the root of any prior that is made of them.
+    """
+    if matrix.size < _MIN_CELLS:
+        return matrix
+    probe = np.sort(matrix[:: len(matrix) // 61 + 1], axis=0)
+    repeated = probe[len(probe) // 2]
+    if np.mean(probe != repeated) > 4 * _MAX_DENSITY:
+        return sparse_if_faster(matrix)
+    from scipy.sparse import csr_array, vstack
+
+    rows, parts = np.empty(len(matrix)), []
+    for block in row_blocks(*matrix.shape):
+        # The other rows stay as they are, or a column in large units would cost the rest digits.
+        rows[block] = (matrix[block] == repeated).mean(axis=1) > 0.5
+        parts.append(csr_array(matrix[block] - np.outer(rows[block], repeated)))
+    if (sparse := vstack(parts, format="csr")).nnz > _MAX_DENSITY * matrix.size:
+        return matrix
+    return _Contrasts(sparse, rows, repeated)
 
 
 def dense(matrix: MaybeSparse) -> Matrix:
