@@ -6,6 +6,8 @@ there in a basis of their own. After those blocks come the tape's outputs: the l
 shapes.
 """
 
+import math
+
 import numpy as np
 
 from bayesaudit.inference.multilevel import programs
@@ -24,7 +26,7 @@ from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.numerics.compilation import jit
 from bayesaudit.numerics.native import kernel, part, uncounted
 
-SIZES, ROWS, LOADINGS, OUTPUTS, GLOBALS, AFFINE, FIRST_TERM = range(7)
+SIZES, ROWS, LOADINGS, OUTPUTS, GLOBALS, RESIDUAL, FIRST_TERM = range(7)
 """The parts of the kernel's data."""
 
 compiled = jit(error_model="numpy")
@@ -36,16 +38,43 @@ def _cut(work: Vector, size: int) -> tuple[Vector, Vector]:
 
 
 @compiled
-def _affine(data: Vector) -> tuple[Vector, Matrix, Matrix, Matrix]:
-    """v = shift + T·(I + Σ left·rightᵀ)·point, where T mixes the leading coordinates alone."""
-    shift, top = part(data, 0), int(part(data, 1)[0])
-    shape = len(part(data, 3)) // len(shift), len(shift)
-    return (
-        shift,
-        part(data, 2).reshape(top, top),
-        part(data, 3).reshape(shape),
-        part(data, 4).reshape(shape),
-    )
+def _residual_parts(data: Vector, size: int) -> tuple[Vector, Matrix, Matrix, Vector, Vector]:
+    """The fields of a `ResidualMap`."""
+    top, stretches = int(part(data, 0)[0]), part(data, 4)
+    mixing, axes = part(data, 2).reshape(top, top), part(data, 3).reshape(len(stretches), size)
+    return part(data, 1), mixing, axes, stretches, part(data, 5)
+
+
+@compiled
+def _residual_map(data: Vector, point: Vector, white: Vector) -> float:
+    """Set ``white``, and return the part of the log Jacobian that varies."""
+    shift, mixing, axes, stretches, skews = _residual_parts(data, len(point))
+    top, total = len(mixing), 0.0
+    copy(white, shift)
+    add_dots(white, mixing, point)
+    add(white[top:], 1.0, point[top:])
+    for at in range(len(axes)):
+        add(white, (stretches[at] - 1) * dot(axes[at], point), axes[at])
+    for at in range(len(skews)):
+        root = math.sqrt(1 + point[at] ** 2)
+        add(white[:top], skews[at] * (root - 1), mixing[:, at])
+        total += math.log(1 + skews[at] * point[at] / root)
+    return total
+
+
+@compiled
+def _residual_gradient(data: Vector, point: Vector, by_white: Vector, gradient: Vector) -> None:
+    _, mixing, axes, stretches, skews = _residual_parts(data, len(point))
+    top = len(mixing)
+    fill(gradient[:top], 0.0)
+    add_rows(gradient[:top], by_white, mixing)
+    copy(gradient[top:], by_white[top:])
+    for at in range(len(axes)):
+        add(gradient, (stretches[at] - 1) * dot(axes[at], by_white), axes[at])
+    for at in range(len(skews)):
+        root = math.sqrt(1 + point[at] ** 2)
+        slope = 1 + skews[at] * point[at] / root
+        gradient[at] = slope * gradient[at] + skews[at] / (slope * root**3)
 
 
 @compiled
@@ -153,7 +182,6 @@ def _density(point: Vector, gradient: Vector, data: Vector, work: Vector) -> flo
         part(part(data, GLOBALS), 1).reshape(n_others, n_others),
     )
     regression = part(part(data, GLOBALS), 2).reshape(n_others, place)
-    shift, mixing, left, right = _affine(part(data, AFFINE))
 
     white, work = _cut(work, size)
     table, work = _cut(work, n_table)
@@ -165,18 +193,13 @@ def _density(point: Vector, gradient: Vector, data: Vector, work: Vector) -> flo
     loadings_work, work = _cut(work, programs.work_size(for_loadings))
     outputs_work, work = _cut(work, programs.work_size(for_outputs))
     rows_work, work = _cut(work, 2 * n_table + 3 * BLOCK_ROWS)
-    scales, others, top = parameters[:n_scales], table[place : place + n_others], len(mixing)
+    scales, others = parameters[:n_scales], table[place : place + n_others]
 
-    copy(white, shift)
-    add_dots(white, mixing, point)
-    add(white[top:], 1.0, point[top:])
-    for axis in range(len(left)):
-        add(white[top:], dot(right[axis], point), left[axis, top:])
+    total = sizes[10] + _residual_map(part(data, RESIDUAL), point, white)
     copy(table[:n_scales], white)
     copy(parameters, centre)
     add(scales, 1.0, white)
     programs.run(for_loadings, scales, loadings, loadings_work)
-    total = sizes[10]
     for at in range(n_terms + 1):
         if at == n_few:
             copy(others, white[own:])
@@ -213,11 +236,7 @@ def _density(point: Vector, gradient: Vector, data: Vector, work: Vector) -> flo
     programs.pull_back(for_loadings, by_parameters[:n_scales], by_loadings, loadings_work)
     copy(white[:n_scales], by_parameters)
     add(white[:n_scales], 1.0, by_table)
-    fill(gradient[:top], 0.0)
-    add_rows(gradient[:top], white, mixing)
-    copy(gradient[top:], white[top:])
-    for axis in range(len(left)):
-        add(gradient, dot(white[top:], left[axis, top:]), right[axis])
+    _residual_gradient(part(data, RESIDUAL), point, white, gradient)
     return total if np.isfinite(total) else -np.inf
 
 

@@ -25,6 +25,9 @@ from bayesaudit.numerics.optimise import lbfgs
 _MAX_ROUNDS, _MAX_STEPS = 12, 25
 _CURVATURE_DRAWS, _CURVATURE_CELLS = 32, 1 << 20
 _LANCZOS_STEPS, _MIN_STRETCH = 24, 1.25
+_NO_SKEWS = np.empty(0)
+_MEAN_BEND = 0.354
+"""E[√(1 + x²) − 1] for a standard normal x."""
 
 
 def canonical_log_density(latent: LatentGaussian, points: Matrix) -> Vector:
@@ -83,14 +86,18 @@ class LatentTarget(StandardisedTarget):
         centre += np.concatenate([covariance @ error[:top], error[top:]])
         mixing, positions = np.linalg.cholesky(covariance), points[:, -1] - centre
         if is_final:
-            other._mix(centre, mixing)
+            standard = np.linalg.solve(mixing, (flat - flat.mean(axis=0))[:, :top].T)
+            skews = _skews(standard[: self.n_irregular])
+            skewed = mixing * np.pad(1 + skews**2 / 2, (0, top - len(skews)), constant_values=1)
+            centre[:top] -= _MEAN_BEND * skewed[:, : len(skews)] @ skews
+            other._mix(centre, skewed, skews)
         else:
             count = np.clip(
                 _CURVATURE_CELLS // len(self.ordering.latent.likelihood), 2, _CURVATURE_DRAWS
             )
             other._recentre(centre, flat[:: max(len(flat) // count, 1)])
             scales, kept = slice(self.n_irregular), np.eye(top)
-            kept[scales, scales] = (self.transport.affine.mixing @ mixing)[scales, scales]
+            kept[scales, scales] = (self.transport.residual.mixing @ mixing)[scales, scales]
             other._mix(self.start, kept)
             other._stretch()
         positions[:, :top] = np.linalg.solve(mixing, positions[:, :top].T).T
@@ -117,10 +124,10 @@ class LatentTarget(StandardisedTarget):
             vectors.T @ images[:, top:] - values[:, None] * vectors.T @ axes[:, top:], axis=1
         )
         kept = (stretches > _MIN_STRETCH) & (errors < values)
-        affine = replace(
-            self.transport.affine, axes=vectors.T[kept] @ axes, stretches=stretches[kept]
+        residual = replace(
+            self.transport.residual, axes=vectors.T[kept] @ axes, stretches=stretches[kept]
         )
-        self._use(replace(self.transport, affine=affine))
+        self._use(replace(self.transport, residual=residual))
 
     def _use(self, transport: Transport) -> None:
         self.transport, self.data = transport, transport.data
@@ -155,8 +162,10 @@ class LatentTarget(StandardisedTarget):
         found = self._model_points(np.vstack([point, draws]))
         self._use(Transport.around(self.ordering, found[0], found[1:], self.transport.basis))
 
-    def _mix(self, shift: Vector, mixing: Matrix) -> None:
-        self._use(replace(self.transport, affine=self.transport.affine.after(shift, mixing)))
+    def _mix(self, shift: Vector, mixing: Matrix, skews: Vector = _NO_SKEWS) -> None:
+        self._use(
+            replace(self.transport, residual=self.transport.residual.after(shift, mixing, skews))
+        )
 
     def _whiten_scales(self) -> None:
         """By their curvature at the origin, or else to steps of at most 1."""
@@ -176,6 +185,12 @@ class LatentTarget(StandardisedTarget):
         other = object.__new__(type(self))
         vars(other).update(vars(self))
         return other
+
+
+def _skews(centred: Matrix) -> Vector:
+    """For `ResidualMap`, from each row's skewness. That of a half-normal's log, −1.5, needs −0.7."""
+    skewness = (centred**3).mean(axis=1) / ((centred**2).mean(axis=1) ** 1.5 + 1e-300)
+    return np.sign(skewness) * (0.7 * np.abs(skewness) - 0.1).clip(0, 0.7)
 
 
 @jit(nogil=True)

@@ -25,28 +25,29 @@ _STEP = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
-class Affine:
-    """What is left to whiten: a shift, a mixing of the leading coordinates, and a low-rank term."""
+class ResidualMap:
+    """What is left to whiten. From the sampler's side: skew, then mix and stretch, then shift."""
 
     shift: Vector
     mixing: Matrix
-    """Lower triangular."""
+    """Of the leading coordinates. It is lower triangular."""
     axes: Matrix
     """Orthonormal rows, with zeros in the leading coordinates."""
     stretches: Vector
     """Of those axes."""
+    skews: Vector
+    """Each scale's coordinate x becomes x + skew·(√(1 + x²) − 1). The log of an sd that may be zero
+    has a long lower tail and a steep upper one, which no one step size suits."""
 
     @classmethod
-    def identity(cls, size: int, n_leading: int) -> Affine:
-        return cls(np.zeros(size), np.eye(n_leading), np.empty((0, size)), np.empty(0))
+    def identity(cls, size: int, n_leading: int) -> ResidualMap:
+        return cls(np.zeros(size), np.eye(n_leading), np.empty((0, size)), *np.empty((2, 0)))
 
-    def __call__(self, point: Vector) -> Vector:
-        top, moved = len(self.mixing), (self.axes @ point * (self.stretches - 1)) @ self.axes
-        return self.shift + moved + np.concatenate([self.mixing @ point[:top], point[top:]])
-
-    def after(self, shift: Vector, mixing: Matrix) -> Affine:
-        """The map that first shifts and mixes by these."""
-        return replace(self, shift=self(shift), mixing=self.mixing @ mixing)
+    def after(self, shift: Vector, mixing: Matrix, skews: Vector) -> ResidualMap:
+        """One that has no skews yet, preceded by these."""
+        top, moved = len(mixing), (self.axes @ shift * (self.stretches - 1)) @ self.axes
+        moved += self.shift + np.concatenate([self.mixing @ shift[:top], shift[top:]])
+        return replace(self, shift=moved, mixing=self.mixing @ mixing, skews=skews)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +64,7 @@ class Transport:
     terms: list[Vector]
     is_exact: bool
     """Whether it whitens the quadratic exactly, which it does not between crossed terms."""
-    affine: Affine
+    residual: ResidualMap
 
     @classmethod
     def around(cls, ordering: Ordering, point: Vector, draws: Matrix, basis: Matrix) -> Transport:
@@ -88,8 +89,8 @@ class Transport:
             leading, term = _few(block, leading, precision, origin)
             terms.insert(0, term)
         # The table holds the effects themselves, so their values at the centre go into the shift.
-        affine = Affine.identity(ordering.size, ordering.n_leading)
-        affine.shift[ordering.first_other : ordering.n_leading] = (
+        residual = ResidualMap.identity(ordering.size, ordering.n_leading)
+        residual.shift[ordering.first_other : ordering.n_leading] = (
             -regression @ origin[: others.start]
         )
         at_origin = [
@@ -106,30 +107,29 @@ class Transport:
             regression,
             _packed(ordering, terms),
             many.is_exact,
-            affine,
+            residual,
         )
 
     @cached_property
     def data(self) -> Vector:
         """For `latent_kernel`."""
-        ordering, affine = self.ordering, self.affine
+        ordering, residual = self.ordering, self.residual
         n_table, n_globals = ordering.first_output + ordering.n_outputs, len(self.centre)
-        log_jacobian = np.linalg.slogdet(self.basis)[1] + np.log(affine.stretches).sum()
-        log_jacobian += np.log(np.diag(affine.mixing)).sum()
+        log_jacobian = np.linalg.slogdet(self.basis)[1] + np.log(residual.stretches).sum()
+        log_jacobian += np.log(np.diag(residual.mixing)).sum()
         work = ordering.size + 4 * n_table + 2 * (n_globals + ordering.n_loadings) + 3 * BLOCK_ROWS
         work += sum(map(programs.work_size, (ordering.loadings, ordering.outputs)))
         sizes = [work + sum(map(_work_size, ordering.blocks)), ordering.n_scales, ordering.n_others]
         sizes += [ordering.n_few, ordering.n_loadings, ordering.others.start, ordering.first_other]
         sizes += [ordering.first_output, n_table, len(ordering.latent.shapes)]
         sizes += [log_jacobian - (ordering.size - n_globals) * LOG_2PI / 2]
-        left = affine.axes * (affine.stretches[:, None] - 1)
         return packed(
             sizes,
             ordering.rows,
             ordering.loadings,
             ordering.outputs,
             packed(self.centre, self.basis, self.regression),
-            packed(affine.shift, len(affine.mixing), affine.mixing, left, affine.axes),
+            packed(len(residual.mixing), *vars(residual).values()),
             *self.terms,
         )
 
