@@ -15,6 +15,7 @@ GROUPS = {
     "linear": ["validation", "linear"],
     "classifiers": ["classifiers"],
     "glm": ["ep"],
+    "answers": ["answers"],
     "scale": ["scale"],
     "accelerate": ["accelerate"],
 }

@@ -41,7 +41,7 @@ class Cells:
         design, at = population.design, checked_at(population.design, at)
         listed = [name for name, values in at.items() if is_list_like(values)]
         values = {
-            name: _given(name, at[name]) if name in at else usual_values(population, name)
+            name: _given(design, name, at[name]) if name in at else usual_values(population, name)
             for name in (*names, *at)
         }
         sizes = [len(each) for each in values.values()]
@@ -111,10 +111,12 @@ def as_given(design: Design, name: str, numbers: Any) -> pd.Index:
     return pd.Index(numbers.astype(np.int64) if is_whole else numbers)
 
 
-def _given(name: str, values: Any) -> pd.Index:
+def _given(design: Design, name: str, values: Any) -> pd.Index:
     found = pd.Index(list(values) if is_list_like(values) else [values], tupleize_cols=False)
     if found.empty or found.hasnans or not found.map(str).is_unique:
         raise InputError(f"at must give '{name}' one value or more, with none missing or repeated.")
+    if found.inferred_type == "string" and not (is_category(design, name) or name in design.times):
+        return as_given(design, name, _modelled(design, name, found))  # from the command line
     return found
 
 

@@ -69,11 +69,11 @@ def effects(
     question = _Question(Population(response, data), groups, values, scale, conditional, interval)
     if isinstance(column, str):
         return question.table(names[0], reference)
-    if reference is not None:
+    if reference is not None and names[1:]:
         raise InputError("reference is a level of one column. Name just that column.")
-    if listed := [name for name in names if is_list_like(values.get(name))]:
+    if names[1:] and (listed := [name for name in names if is_list_like(values.get(name))]):
         raise InputError(f"To compare values of '{listed[0]}', name just that column.")
-    tables = {name: question.table(name, None, may_step=True) for name in names}
+    tables = {name: question.table(name, reference, may_step=True) for name in names}
     return pd.concat(tables, names=["column"])
 
 

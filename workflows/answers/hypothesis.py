@@ -21,6 +21,7 @@ from bayesaudit.workflows.answers.estimates import (
 )
 from bayesaudit.workflows.answers.responses import response_of
 from bayesaudit.workflows.answers.statements import Statement
+from bayesaudit.workflows.bayes_factors import savage_dickey
 from bayesaudit.workflows.results import Result
 
 _MAX_DRAWS, _MAX_DRAWN_CELLS = 100_000, 4_000_000
@@ -33,8 +34,8 @@ class Hypothesis:
 
     Attributes
     ----------
-    statement : str
-        As it was written.
+    statement, relation : str
+        As it was written, and the sign between its sides.
     mean, sd, lower, upper : float
         The posterior of its left side less its right, with the central credible interval.
     interval : float
@@ -53,6 +54,7 @@ class Hypothesis:
     """
 
     statement: str
+    relation: str
     mean: float
     sd: float
     lower: float
@@ -111,19 +113,15 @@ def hypothesis(fit: Result, text: str, interval: float = 0.95) -> Hypothesis:
                 "A Bayes factor needs an equality that is linear in the parameters, since its "
                 "value would otherwise depend on how it is written. Write a = b for a / b = 1."
             )
-        return _against_equality(fit, form[0], -form[1])
+        return savage_dickey(fit, form[0], -form[1]).value
 
     lower, upper = sorted(sign * limit for limit in limits)
     probability = None if relation == "=" else above
     return Hypothesis(
-        *(text, sign * mean, sd, lower, upper, interval),
+        *(text, relation, sign * mean, sd, lower, upper, interval),
         _probability=probability,
         _bayes_factor=bayes_factor,
     )
-
-
-def _against_equality(fit: Result, weights: Vector, value: float) -> float:
-    raise InputError("Compare the models with and without it, by ba.compare(by='evidence').")
 
 
 def _combination(fit: Result, weights: Vector, constant: float, interval: float) -> Vector | None:

@@ -8,17 +8,19 @@ import pandas as pd
 
 from bayesaudit.errors import warn
 from bayesaudit.io.inputs import Data
+from bayesaudit.workflows.answers.cells import At, Columns
+from bayesaudit.workflows.answers.effects import effects
+from bayesaudit.workflows.answers.hypothesis import Hypothesis, hypothesis
+from bayesaudit.workflows.answers.means import marginal_means, predict_mean
+from bayesaudit.workflows.answers.plots import effects_figure, means_figure
 from bayesaudit.workflows.results import Result
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from bayesaudit.workflows.answers.cells import At, Columns
-    from bayesaudit.workflows.answers.hypothesis import Hypothesis
-
 
 class Answers(Result):
-    """A part of `Fit`. What it calls is imported on first use, so that a fit does not wait."""
+    """A part of `Fit`."""
 
     def marginal_means(
         self,
@@ -55,8 +57,6 @@ class Answers(Result):
         >>> fit.marginal_means("sex")["mean"].round(-2).to_dict()
         {'female': 3900.0, 'male': 4500.0}
         """
-        from bayesaudit.workflows.answers.means import marginal_means
-
         return self._answered(marginal_means(self, columns, at, data, interval))
 
     def effects(
@@ -109,8 +109,6 @@ class Answers(Result):
         >>> fit.effects("sex")["mean"].round(-1).to_dict()
         {'male - female': 670.0}
         """
-        from bayesaudit.workflows.answers.effects import effects
-
         options = {"at": at, "reference": reference, "conditional": conditional}
         return self._answered(effects(self, column, by, scale, data, interval=interval, **options))
 
@@ -139,8 +137,6 @@ class Answers(Result):
         >>> round(fit.hypothesis("species[T.Gentoo] - species[T.Chinstrap] > 1000").probability, 3)
         1.0
         """
-        from bayesaudit.workflows.answers.hypothesis import hypothesis
-
         return self._answered(hypothesis(self, statement, interval))
 
     def plot_means(
@@ -165,8 +161,6 @@ class Answers(Result):
         >>> fit = ba.fit(ba.LinearRegression("body_mass_g ~ species * sex"), penguins)
         >>> figure = fit.plot_means(["species", "sex"])
         """
-        from bayesaudit.workflows.answers.plots import means_figure
-
         return self._answered(means_figure(self, columns, at, data, interval))
 
     def plot_effects(self, column: Columns = None, **options: Any) -> Figure:
@@ -189,13 +183,9 @@ class Answers(Result):
         >>> fit = ba.fit(ba.LinearRegression("body_mass_g ~ species * sex"), penguins)
         >>> figure = fit.plot_effects("sex", by="species")
         """
-        from bayesaudit.workflows.answers.plots import effects_figure
-
         return self._answered(effects_figure(self, column, **options))
 
     def _predict_mean(self, data: Data, interval: float) -> pd.DataFrame:
-        from bayesaudit.workflows.answers.means import predict_mean
-
         return self._answered(predict_mean(self, data, interval))
 
     def _answered[T](self, answer: T) -> T:

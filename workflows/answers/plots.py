@@ -1,10 +1,11 @@
 """The figures of marginal means and of effects."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
 from bayesaudit.errors import InputError
 from bayesaudit.io.inputs import Data
@@ -24,6 +25,9 @@ from bayesaudit.workflows.answers.means import marginal_means
 from bayesaudit.workflows.answers.population import Population
 from bayesaudit.workflows.answers.responses import response_of
 from bayesaudit.workflows.results import Result
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 MAX_DRAWN_ROWS, MAX_SERIES = 100, 12
 _GRID = 60
@@ -73,21 +77,31 @@ def effects_figure(fit: Result, column: Columns = None, **options: Any) -> Figur
 def drawn_effects(fit: Result, table: pd.DataFrame, scale: str, interval: float = 0.95) -> Figure:
     """The figure of a table of effects whose index starts with the column."""
     check_limit("The number of effects to draw", len(table), MAX_DRAWN_ROWS, _FEWER)
-    response = response_of(fit, "effects")
-    name = response.name
-    if scale != "difference" and response.is_linear:
-        name = ", ".join(response.design.response_columns)
-    labels = []
-    for column, contrast, *others in table.index:
-        unit = "day" if column in response.design.times else "unit"
-        pair = contrast if scale == "difference" else contrast.replace(" - ", " vs ")
-        groups = zip(table.index.names[2:], others, strict=True)
-        first = f"{column}, per {unit}" if contrast == column else f"{column}: {pair}"
-        labels.append(", ".join([first, *(effect_plots.level_name(*each) for each in groups)]))
-    words = {"difference": "difference in", "ratio": "ratio of", "odds_ratio": "odds ratio of"}
     return effect_plots.effects_figure(
-        table.set_axis(labels),
-        f"{words[scale]} {name}",
+        table.set_axis(effect_labels(fit, table, scale)),
+        effect_name(fit, scale),
         f"{100 * interval:g}% credible intervals",
         is_ratio=scale != "difference",
     )
+
+
+def effect_name(fit: Result, scale: str) -> str:
+    """What the effects on this scale are, in words."""
+    response = response_of(fit, "effects")
+    name, design = response.name, response.design
+    if scale != "difference" and not design.is_untransformed:
+        name = ", ".join(design.response_columns)
+    words = {"difference": "difference in", "ratio": "ratio of", "odds_ratio": "odds ratio of"}
+    return f"{words[scale]} {name}"
+
+
+def effect_labels(fit: Result, table: pd.DataFrame, scale: str) -> list[str]:
+    """The rows in words, of a table of effects whose index starts with the column."""
+    times, labels = response_of(fit, "effects").design.times, []
+    for column, contrast, *others in table.index:
+        pair = contrast if scale == "difference" else contrast.replace(" - ", " vs ")
+        unit = "day" if column in times else "unit"
+        first = f"{column}, per {unit}" if contrast == column else f"{column}: {pair}"
+        groups = map(effect_plots.level_name, table.index.names[2:], others)
+        labels.append(", ".join([first, *groups]))
+    return labels

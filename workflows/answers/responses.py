@@ -16,8 +16,6 @@ from bayesaudit.formula.design import Design
 from bayesaudit.formula.evaluation import Use
 from bayesaudit.io.columns import DataTable
 from bayesaudit.models.layout import Draws
-from bayesaudit.models.linear.base import GaussianProblem
-from bayesaudit.models.logistic.problem import LogisticProblem
 from bayesaudit.numerics.arrays import Array, Mask, Matrix, Vector
 from bayesaudit.workflows.answers.estimates import (
     check_has_posterior,
@@ -183,11 +181,14 @@ class Classes(Response):
         return found if scale == "ratio" else found * shares
 
 
+# By name, so that a regression does not pay for importing the other families.
+_BY_PROBLEM: dict[str, type[Response]] = {"GaussianProblem": Gaussian, "LogisticProblem": Classes}
+
+
 def response_of(fit: Result, wanted: str) -> Response:
     """The fit's, if it has a formula and a posterior."""
-    kinds: dict[type, type[Response]] = {GaussianProblem: Gaussian, LogisticProblem: Classes}
-    for problem, kind in kinds.items():
-        if isinstance(fit.problem, problem):
+    for problem in type(fit.problem).__mro__:
+        if kind := _BY_PROBLEM.get(problem.__name__):
             check_has_posterior(fit, wanted)
             return kind(fit)
     raise InputError(

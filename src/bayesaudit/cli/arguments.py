@@ -65,6 +65,15 @@ def _counts(text: str) -> list[int]:
     return sorted(counts)
 
 
+def _setting(text: str) -> tuple[str, Any]:
+    """``x=1,2`` gives a list, and ``x=1`` one value."""
+    name, _, rest = text.partition("=")
+    if not (name.strip() and rest.strip()):
+        raise argparse.ArgumentTypeError(f"expected a column's values, such as x=1,2, not '{text}'")
+    values = _names(rest)
+    return name.strip(), values if values[1:] else values[0]
+
+
 def _option(metavar: str | None, meaning: str, **settings: Any) -> dict[str, Any]:
     shown = {"metavar": metavar} if metavar else {}
     default = " (default: %(default)s)" if settings.get("default") else ""
@@ -150,6 +159,7 @@ _PREDICT = {
     "--out": _option("CSV", "write here, not to standard output"),
     "--keep": _KEEP,
     "--interval": _INTERVAL,
+    "--mean": _option(None, "give the expected response, with no noise", action="store_true"),
     "--loss": _option("CSV", "a loss matrix: a row for each true class, a column for each action"),
     "--reject-below": _option("P", "decide nothing where no class is more probable", type=float),
     "--reject-cost": _option("COST", "decide nothing where no action costs less", type=float),
@@ -160,9 +170,27 @@ _REPORT = {
     "--data": _option("DATA", "its training rows, for the checks that need them"),
     **_STRICT,
 }
+_EFFECTS = {
+    **_ONE_MODEL,
+    "--fit": _option("FILE", "a saved fit; DATA is then the rows to average over"),
+    "--of": _option("A,B", "the columns whose effects to give (default: all)", type=_names),
+    "--by": _option("A,B", "give them at each level of these columns", type=_names),
+    "--at": _option(
+        "X=1,2", "set a column; repeatable", type=_setting, action="append", default=[]
+    ),
+    "--scale": _option("S", "difference, ratio or odds_ratio", default="difference"),
+    "--reference": _option("LEVEL", "compare the other levels with this one alone"),
+    "--conditional": _option(None, "adjusted ratios, not marginal ones", action="store_true"),
+    "--means": _option(None, "give marginal means, not their contrasts", action="store_true"),
+    "--hypothesis": _option("H", "such as 'a - b > 0'; repeatable", action="append"),
+    "--method": _FIT["--method"],
+    "--interval": _INTERVAL,
+    **_RESULTS,
+}
 _COMMANDS = (
     ("demo", "demo", "fit, audit, compare and cluster the Palmer penguins", _DEMO),
     ("analyses", "fit", "fit one model", _FIT),
+    ("answers", "effects", "contrasts, odds ratios, marginal means and hypotheses", _EFFECTS),
     ("analyses", "audit", "measure each method against the exact answer", _AUDIT),
     ("analyses", "compare", "rank several models of one response", _COMPARE),
     ("analyses", "cluster", "choose the number of clusters, and assign the rows", _CLUSTER),
@@ -187,7 +215,9 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
             command.add_mutually_exclusive_group(required=True) if "--model" in declared else None
         )
         for flag, settings in declared.items():
-            (one_of if one_of and flag in _SOURCES else command).add_argument(flag, **settings)
+            (one_of if one_of and flag in (*_SOURCES, "--fit") else command).add_argument(
+                flag, **settings
+            )
         if declared.keys() & {"data", "--data"}:
             reading = command.add_argument_group("reading DATA, where the file is ambiguous")
             for flag, settings in READING.items():
@@ -202,7 +232,7 @@ def _check_outputs(options: argparse.Namespace) -> None:
     given = vars(options)
     if given.get("save_rows") and not given["save"]:
         raise InputError("--save-rows needs --save FILE.")
-    inputs = [given.get(name) for name in ("data", "file", "loss")]
+    inputs = [given.get(name) for name in ("data", "file", "fit", "loss")]
     inputs.append((given.get("model") or "").rpartition(":")[0])
     taken = {path_of(path).resolve() for path in inputs if path}
     for name, output in {"html": PAGE, "save": SAVED_FIT, "out": None}.items():

@@ -24,7 +24,9 @@ def predict(options: argparse.Namespace) -> None:
         "reject_cost": options.reject_cost,
     }
     rules = {name: rule for name, rule in given.items() if rule is not None}
-    write_csv(predicted_rows(fit, options, rules, options.interval), options.out)
+    if options.mean and rules:
+        raise InputError("--mean makes no decisions. Leave it out, or --loss and --reject-….")
+    write_csv(predicted_rows(fit, options, rules, options.interval, options.mean), options.out)
 
 
 def report(options: argparse.Namespace) -> None:
@@ -35,7 +37,11 @@ def report(options: argparse.Namespace) -> None:
 
 
 def predicted_rows(
-    fit: ba.Fit, options: argparse.Namespace, rules: Mapping[str, Any], interval: float = 0.95
+    fit: ba.Fit,
+    options: argparse.Namespace,
+    rules: Mapping[str, Any],
+    interval: float = 0.95,
+    is_mean: bool = False,
 ) -> Iterator[pd.DataFrame]:
     """A row for each row of DATA, block by block: its kept columns, then predictions."""
     wanted = fit.problem.design.selection(response=fit.problem.predicts_from_response)
@@ -50,21 +56,21 @@ def predicted_rows(
         for name in options.keep:
             if name not in block:
                 raise InputError(f"--keep: there is no column '{name}'. {suggestion(name, block)}")
-        parts = [block[options.keep], *_predictions(fit, block, rules, interval)]
+        parts = [block[options.keep], *_predictions(fit, block, rules, interval, is_mean)]
         yield pd.concat(parts, axis=1)
 
 
 def _predictions(
-    fit: ba.Fit, data: pd.DataFrame, rules: Mapping[str, Any], interval: float
+    fit: ba.Fit, data: pd.DataFrame, rules: Mapping[str, Any], interval: float, is_mean: bool
 ) -> list[pd.DataFrame]:
     is_mixture = fit.problem.predicts_from_response
-    if not (is_mixture or fit.problem.design.classes):
+    if is_mean or not (is_mixture or fit.problem.design.classes):
         if rules:
             raise InputError(
                 "--loss, --reject-below and --reject-cost are for a fit that predicts classes, but "
                 f"this one predicts numbers ({fit.problem.title}). Leave them out."
             )
-        table = fit.predict(data, interval)
+        table = fit.predict(data, interval, kind="mean" if is_mean else "response")
         if table.columns.nlevels > 1:
             table.columns = [f"{statistic}[{output}]" for statistic, output in table.columns]
         return [table]

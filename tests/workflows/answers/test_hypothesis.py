@@ -87,3 +87,22 @@ def test_a_hypothesis_may_span_outputs(survey, noise):
 def test_a_statement_that_cannot_be_judged_is_refused(fit, text, message):
     with pytest.raises(ba.InputError, match=message):
         fit.hypothesis(text)
+
+
+def test_an_equality_has_the_ratio_of_the_two_evidences(survey, fit):
+    data, prior = survey(30), ba.priors.Normal(0.0, 4.0)
+    whole, null = (
+        ba.fit(ba.LinearRegression(formula, prior=prior, noise_sd=1.0), data)
+        for formula in ("y2 ~ x + z", "I(y2 - z / 2) ~ x")
+    )
+    found = whole.hypothesis("2 * z = 1")
+    expected = np.exp(whole.log_evidence().value - null.log_evidence().value)
+    assert found.bayes_factor == pytest.approx(expected)
+    assert found.probability == pytest.approx(1 / (1 + expected))
+    for own, text, message in [
+        (fit, "z = 0", "improper"),
+        (whole, "z > 0", "against an equality"),
+        (whole, "exp(z) = 1", "linear in the parameters"),
+    ]:
+        with pytest.raises(ba.InputError, match=message):
+            _ = own.hypothesis(text).bayes_factor
