@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesaudit.errors import InputError
+from bayesaudit.inference.evidence import point_null
 from bayesaudit.inference.methods import methods_for
 from bayesaudit.inference.solve import solve
 from bayesaudit.numerics.arrays import Vector
@@ -59,8 +60,6 @@ def savage_dickey(fit: Result, weights: Vector, value: float) -> BayesFactor:
         posterior = solve(problem, "exact", rng)[1].posterior
     if (exact := posterior.log_null_ratio(weights, value)) is not None:
         return BayesFactor(-exact.value, exact.se)
-
-    from bayesaudit.inference.evidence import point_null
 
     check_posterior(fit, "A Bayes factor")
     target = point_null.restricted_target(problem, weights, value)
