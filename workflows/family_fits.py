@@ -15,6 +15,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bayesaudit.io.inputs import Data
+from bayesaudit.models.glm.problem import GLMProblem
 from bayesaudit.models.problem import Model
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.workflows.base_fit import Fit
@@ -231,6 +232,38 @@ class ClassifierFit(Fit):
         return dataclasses.replace(self, problem=problem, solution=solution)
 
 
+class GLMFit(Fit):
+    """The fit of a `GLM`, or of a regression whose formula has its terms."""
+
+    @property
+    def classes(self) -> tuple[Hashable, ...]:
+        """Of the Bernoulli and ordinal families: the labels, as in `predict_proba`'s columns."""
+        return self._member("classes")
+
+    def group_effects(self, group: str, interval: float = 0.95) -> pd.DataFrame:
+        """Summarise each level's own effects: how far it lies from the coefficients.
+
+        Parameters
+        ----------
+        group : str
+            What stands after the bar, such as ``"g"`` or ``"a:b"``.
+        interval : float, default 0.95
+            The probability within the central interval.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by level and term, with the columns of `summary`.
+
+        Examples
+        --------
+        >>> fit = ba.fit(ba.GLM("body_mass_g ~ (1 | species)"), ba.example("penguins").dropna())
+        >>> fit.group_effects("species")["mean"].idxmax()
+        ('Gentoo', 'Intercept')
+        """
+        return self._member("group_effects")(group, interval)
+
+
 class PyMCFit(Fit):
     """The fit of a `pm.Model`."""
 
@@ -257,5 +290,7 @@ def as_fit(result: Result) -> Fit:
         return result
     if not isinstance(result.model, Model):
         return PyMCFit._of(result)
+    if isinstance(result.problem, GLMProblem):
+        return GLMFit._of(result)
     names = [kind.__name__ for kind in type(result.model).__mro__]
     return next((_BY_MODEL[name] for name in names if name in _BY_MODEL), Fit)._of(result)

@@ -6,10 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Literal, cast
 
+from bayesaudit.data.dataset import Dataset
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.errors import InputError, check_positive
 from bayesaudit.formula.design import Design
 from bayesaudit.formula.rows import Request
+from bayesaudit.models.glm.binding import bound
+from bayesaudit.models.glm.problem import GLMProblem
 from bayesaudit.models.linear.base import GaussianModel, GaussianProblem
 from bayesaudit.models.linear.empirical_bayes import EmpiricalBayesProblem
 from bayesaudit.models.linear.hierarchical import HierarchicalProblem
@@ -21,6 +24,8 @@ from bayesaudit.models.multivariate.binding import problem_of
 from bayesaudit.models.priors import Prior
 from bayesaudit.models.priors.penalties import Penalty
 from bayesaudit.models.priors.precision import ARD, EmpiricalBayes, Hierarchical
+from bayesaudit.models.problem import Problem
+from bayesaudit.models.state import State
 
 
 class _Regression(GaussianModel):
@@ -90,7 +95,17 @@ class LinearRegression(_Regression):
 
     @property
     def request(self) -> Request:
-        return Request("regression", formula=self.formula, weights=self.weights)
+        return Request("regression", self.formula, weights=self.weights, is_multilevel=True)
+
+    def bind(self, dataset: Dataset) -> Problem:
+        if not dataset.design.is_multilevel:
+            return super().bind(dataset)
+        return bound(self, "gaussian", "identity", dataset, self.noise_sd)
+
+    def restored(self, design: Design, statistics: State, prior: State) -> Problem:
+        if not design.is_multilevel:
+            return super().restored(design, statistics, prior)
+        return GLMProblem.restored(self, design, statistics, prior)
 
     def title(self, design: Design) -> str:
         return f"Linear regression: {self.formula or f'{len(design.columns)} predictors'}"

@@ -13,6 +13,8 @@ from bayesaudit.formula.design import Design
 from bayesaudit.formula.rows import Request
 from bayesaudit.limits import check_limit
 from bayesaudit.models.classes import check_class_count, check_classes, class_codes
+from bayesaudit.models.glm.binding import bound
+from bayesaudit.models.glm.problem import GLMProblem
 from bayesaudit.models.logistic.default_prior import without_outliers
 from bayesaudit.models.logistic.prior import CoefficientPrior, LogisticPrior, coefficient_names
 from bayesaudit.models.logistic.problem import LogisticProblem
@@ -64,10 +66,12 @@ class LogisticRegression(Model):
 
     @property
     def request(self) -> Request:
-        return Request("classification", self.formula)
+        return Request("classification", self.formula, is_multilevel=True)
 
-    def bind(self, dataset: Dataset) -> LogisticProblem:
+    def bind(self, dataset: Dataset) -> LogisticProblem | GLMProblem:
         design = dataset.design
+        if design.is_multilevel:
+            return bound(self, "bernoulli", "logit", dataset)
         check_class_count(design)
         width = len(coefficient_names(design))
         if not width:
@@ -82,7 +86,11 @@ class LogisticRegression(Model):
         problem = LogisticProblem(self, design, dataset, dataset.n_dropped, prior, summary)
         return problem.examined(rows, adapts_prior=self.prior is None)
 
-    def restored(self, design: Design, statistics: State, prior: State) -> LogisticProblem:
+    def restored(
+        self, design: Design, statistics: State, prior: State
+    ) -> LogisticProblem | GLMProblem:
+        if design.is_multilevel:
+            return GLMProblem.restored(self, design, statistics, prior)
         is_separable, mixture = statistics.pop("is_separable"), prior.pop("mixture")
         definite = CoefficientPrior(**prior, mixture=mixture and WidthMixture(**mixture))
         return LogisticProblem(

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from bayesaudit.models import priors as priors
     from bayesaudit.models.discriminant.model import LinearDiscriminant as LinearDiscriminant
     from bayesaudit.models.gaussian_classifier.model import GaussianClassifier as GaussianClassifier
+    from bayesaudit.models.glm.model import GLM as GLM
     from bayesaudit.models.linear.model import GaussianMean as GaussianMean
     from bayesaudit.models.linear.model import LinearRegression as LinearRegression
     from bayesaudit.models.logistic.model import LogisticRegression as LogisticRegression
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "LinearRegression": "models.linear.model",
+    "GLM": "models.glm.model",
     "GaussianMean": "models.linear.model",
     "GaussianMixture": "models.mixture.model",
     "LogisticRegression": "models.logistic.model",

@@ -116,7 +116,7 @@ def test_any_nesting_of_operators_gives_formulaics_columns(side, start, end):
         ("y ~ log(a)", "'a' must hold numbers"),
         ("y ~ flg", "Did you mean 'flag'"),
         ("y ~ . - flg", "Did you mean 'flag'"),
-        ("y ~ x + (1 | a)", "group-level"),
+        ("y ~ x + (1 | a)", "for ba.GLM"),
         ("y ~ x + y", "both sides"),
         ("y / z ~ x", r"inside I\(\)"),
         ("y ~ x z", "backticks"),

@@ -31,7 +31,7 @@ class PlotSample:
             chosen = np.sort(np.random.default_rng(0).choice(len(rows), MAX_ROWS, replace=False))
             rows, places = rows.take(chosen), places[chosen]
         columns = {}
-        for name in design.variables:
+        for name in dict.fromkeys(name for name, _ in design.predictor_uses):
             column = table.numbers(name) if name in design.times else table.column(name)
             columns[name] = pd.Series(column.take(places)).array
         return cls(pd.DataFrame(columns, index=range(len(places))), rows)

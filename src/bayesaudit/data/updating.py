@@ -15,6 +15,7 @@ from bayesaudit.errors import InputError
 from bayesaudit.formula.checks import RowCounts, check_sizes, column_sizes
 from bayesaudit.formula.design import Design
 from bayesaudit.formula.evaluation import Scope
+from bayesaudit.formula.multilevel import regrouped
 from bayesaudit.formula.recoding import recoding_matrix
 from bayesaudit.formula.rows import Rows
 from bayesaudit.formula.training import train_design
@@ -93,6 +94,14 @@ def _recoded(rows: Rows, old: Design, new: Design) -> Rows:
     if (old.levels, old.coding) != (new.levels, new.coding):
         change = recoding_matrix(old, new)
         rows = replace(rows, predictors=change[0, 1:] + rows.predictors @ change[1:, 1:])
+    if rows.groups is not None and old.group_levels != new.group_levels:
+        rows = replace(rows, groups=regrouped(rows.groups, old, new))
+    if rows.covariates is not None and old.slope_levels != new.slope_levels:
+        ends = np.cumsum([len(each.columns) for each in old.slope_designs])
+        *slopes, bases = np.hsplit(rows.covariates, ends)
+        changes = map(recoding_matrix, old.slope_designs, new.slope_designs)
+        slopes = [to[0, 1:] + own @ to[1:, 1:] for own, to in zip(slopes, changes, strict=True)]
+        rows = replace(rows, covariates=np.hstack([*slopes, bases]))
     if old.classes != new.classes:
         codes = np.array([new.classes.index(name) for name in old.classes], dtype=float)
         rows = replace(rows, response=codes[rows.observed.astype(np.intp)])

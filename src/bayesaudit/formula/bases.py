@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesaudit.errors import InputError, check_choice, check_count, check_positive
 from bayesaudit.formula.transforms import State, Transform, check_number
-from bayesaudit.limits import MAX_BASIS_FUNCTIONS, MAX_DEGREE, check_limit
+from bayesaudit.limits import MAX_BASIS_FUNCTIONS, MAX_DEGREE, MAX_KNOTS, check_limit
 from bayesaudit.numerics.arrays import Array, Vector
 from bayesaudit.numerics.sketches import Extent, Histogram, Sketch
 
@@ -278,3 +278,58 @@ class Spline(Bounded):
             return np.empty((self._size, 0))
         basis = BSpline.design_matrix(values, knots, self.degree, extrapolate=True)
         return basis.toarray(order="F").T[0 if self.include_intercept else 1 :]
+
+
+@dataclass(frozen=True)
+class PenalisedSpline(Bounded):
+    """The curved part of a natural cubic spline with ``k`` knots at quantiles.
+
+    Standard normal coefficients give a density ∝ exp(−c ∫f″²), and a curve of variance 1 on
+    average over the knots, where it has no mean and no trend. Past the ends it is a line.
+    """
+
+    k: int = 20
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_count("k", self.k, least=3)
+        check_limit("k", self.k, MAX_KNOTS, "Ask for fewer knots.")
+
+    @property
+    def suffixes(self) -> tuple[str, ...]:
+        return _numbered(self.k - 2)
+
+    @property
+    def learns(self) -> bool:
+        return True
+
+    def sketch(self, values: Vector) -> Sketch:
+        return Histogram.of(values)
+
+    def state(self, sketch: Histogram) -> State:
+        lower, upper = self.bounds(sketch.extent)
+        if (count := min(self.k, len(sketch.values))) < 3:
+            raise InputError("a curve needs three distinct values. Use the column as it is.")
+        inner = np.quantile(sketch.values, np.linspace(0, 1, count)[1:-1])
+        inner = (inner[(lower < inner) & (inner < upper)] - lower) / (upper - lower)
+        knots = np.unique([0, *(inner if len(inner) else [0.5]), 1])
+        gaps = np.diff(knots)
+        # Green and Silverman's penalty on the values at the knots is Q R⁻¹ Qᵀ.
+        q = np.diff(np.diff(np.eye(len(knots)), axis=0) / gaps[:, None], axis=0).T
+        r = (
+            np.diag((gaps[:-1] + gaps[1:]) / 3)
+            + (np.diag(gaps, 1) + np.diag(gaps, -1))[1:-1, 1:-1] / 6
+        )
+        left, sizes, _ = np.linalg.svd(np.linalg.pinv(q).T @ np.linalg.cholesky(r), False)
+        heights = left * np.sign(left[0] + 1e-9) * sizes * np.sqrt(len(knots) / (sizes @ sizes))
+        return {"origin": lower, "span": upper - lower, "knots": knots, "heights": heights}
+
+    def apply(self, values: Vector, state: State) -> Array:
+        from scipy.interpolate import CubicSpline
+
+        curves = CubicSpline(state["knots"], state["heights"], bc_type="natural")
+        places = (values - state["origin"]) / state["span"]
+        basis = curves(places.clip(0, 1))
+        for end, beyond in ((0, places < 0), (1, places > 1)):
+            basis[beyond] += np.outer(places[beyond] - end, curves(end, 1))
+        return basis.T

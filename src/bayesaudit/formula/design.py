@@ -18,8 +18,15 @@ from bayesaudit.formula.coding import Block, CodedFactor
 from bayesaudit.formula.effects import Effect, effects_of
 from bayesaudit.formula.encoding import Encoded, log_jacobian, model_matrix, positive_weights
 from bayesaudit.formula.evaluation import Scope, Use, complete, inverted, uses
-from bayesaudit.formula.expressions import Node, Stateful, labelled_column
-from bayesaudit.formula.parser import Formula, Term
+from bayesaudit.formula.expressions import Column, Node, Stateful, Trials, labelled_column
+from bayesaudit.formula.multilevel import (
+    RandomEffects,
+    has_trials,
+    multilevel_parts,
+    random_effects,
+    slope_designs,
+)
+from bayesaudit.formula.parser import Formula, GroupSource, Term
 from bayesaudit.formula.rows import Coding, Rows
 from bayesaudit.formula.transforms import State
 from bayesaudit.io.columns import DataTable, FiniteMatrix
@@ -51,6 +58,15 @@ class Design:
     times: dict[str, str] = field(default_factory=dict)
     """``"dates"`` or ``"durations"`` for each column that is counted in days."""
     coding: Coding = "written"
+    extra_sources: tuple[str, ...] = ()
+    group_sources: tuple[GroupSource, ...] = ()
+    group_levels: dict[str, tuple[Level, ...]] = field(default_factory=dict)
+    """For each grouping."""
+    slope_levels: dict[str, tuple[Level, ...]] = field(default_factory=dict)
+    """For each categorical factor before a bar."""
+    frequencies: str | None = None
+    has_ordered_classes: bool = False
+    """Whether the user declared that the classes have an order."""
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker is sent the fields alone, and derives the rest again."""
@@ -98,7 +114,22 @@ class Design:
 
     @cached_property
     def formula(self) -> Formula:
-        return Formula(self.response_sources, self.term_sources, self.has_intercept)
+        sources = self.response_sources, self.term_sources
+        return Formula(*sources, self.has_intercept, self.extra_sources, self.group_sources)
+
+    @property
+    def is_multilevel(self) -> bool:
+        """Whether rows have more than predictors, responses and weights. Only a GLM reads those."""
+        formula = self.formula
+        return bool(formula.extras or formula.groups or formula.trials or self.frequencies)
+
+    @cached_property
+    def slope_designs(self) -> list[Design]:
+        return slope_designs(self)
+
+    @cached_property
+    def random_effects(self) -> tuple[RandomEffects, ...]:
+        return random_effects(self)
 
     @property
     def response_nodes(self) -> tuple[Node, ...]:
@@ -124,7 +155,11 @@ class Design:
 
     @cached_property
     def predictor_uses(self) -> dict[Use, None]:
-        return uses(self.formula.factors.values(), self.levels)
+        return uses(self.formula.factors.values(), self.levels) | self.multilevel_uses
+
+    @cached_property
+    def multilevel_uses(self) -> dict[Use, None]:
+        return uses(self.formula.multilevel_nodes, self.slope_levels)
 
     @cached_property
     def response_uses(self) -> dict[Use, None]:
@@ -132,7 +167,7 @@ class Design:
 
     @cached_property
     def training_uses(self) -> dict[Use, None]:
-        weights = {} if self.weights is None else {(self.weights, False): None}
+        weights = {(name, False): None for name in (self.weights, self.frequencies) if name}
         return self.response_uses | self.predictor_uses | weights
 
     @property
@@ -171,14 +206,18 @@ class Design:
 
     def selection(self, *, response: bool, is_training: bool = False) -> ColumnSelection:
         """The columns to read from a file."""
-        names = self.variables
-        if response:
-            names = tuple(dict.fromkeys(name for name, _ in self.training_uses))
+        read = self.training_uses if response else self.predictor_uses
+        names = tuple(dict.fromkeys(name for name, _ in read))
         labelled = [(self.formula.factors[text], levels) for text, levels in self.levels.items()]
         labelled += [(self.response_nodes[0], self.classes)] if self.classes else []
+        labelled += [(self.formula.slope_factors[t], own) for t, own in self.slope_levels.items()]
+        for text, node in self.formula.groupings.items():
+            own = () if node.operands[1:] else self.group_levels[text]
+            labelled = [(operand, own) for operand in node.operands] + labelled
         known = {name: levels for node, levels in labelled if (name := labelled_column(node))}
-        # Weights are optional at prediction, and the array-fitted take columns of any name.
-        takes_all = self.is_positional or (self.weights is not None and not response)
+        # Weights and trials are optional at prediction. The array-fitted take columns of any name.
+        has_optional = self.weights is not None or self.formula.trials is not None
+        takes_all = self.is_positional or (has_optional and not response)
         return ColumnSelection(
             names, takes_all, known, keeps_empty_rows=not response, is_training=is_training
         )
@@ -224,7 +263,8 @@ class Design:
         weights = None if name is None else positive_weights(scope, name)
         if response and not self.is_untransformed:
             jacobian = log_jacobian(scope, self.response_nodes, self.response_columns)
-        rows = Rows(predictors, observed, scope.index, weights, jacobian)
+        parts = multilevel_parts(self, scope, response=response) if self.is_multilevel else {}
+        rows = Rows(predictors, observed, scope.index, weights, jacobian, **parts)
         if kept is None:
             return Encoded(rows, table.index, np.ones(len(table), bool), view)
         return Encoded(rows, table.index, kept)
@@ -240,6 +280,11 @@ class Design:
             needed[weights, False] = None
         if predictors and not self._plain_predictors(table):
             needed |= self.predictor_uses
+        needed |= self.multilevel_uses
+        if response and self.frequencies:
+            needed[self.frequencies, False] = None
+        if (trials := self.formula.trials) and has_trials(trials, table):
+            needed |= uses([trials.total], ())
         table.require(name for name, _ in needed)
         return complete(table, needed)
 
@@ -254,6 +299,8 @@ class Design:
         return table.matrix(self.responses) if self.kind == "values" else None
 
     def _response(self, scope: Scope, node: Node) -> Array:
+        if isinstance(node, Trials):
+            return np.rint(scope.modelled(node.operands[0]))
         is_class = self.kind == "classification"
         return scope.codes(node, self.classes) if is_class else scope.modelled(node)
 
@@ -292,7 +339,12 @@ class Design:
         frame = pd.DataFrame(holder, copy=True)
         scope = Scope(table, encoded.kept, self.state)
         drawn = np.reshape(values, (len(encoded.rows), len(self.responses))).T
-        for node, name, own in zip(self.response_nodes, self.response_columns, drawn, strict=True):
+        parts = list(zip(self.response_nodes, self.response_columns, drawn, strict=True))
+        if trials := self.formula.trials:
+            total = 1 if encoded.rows.trials is None else encoded.rows.trials
+            both = zip(trials.operands, (drawn[0], total - drawn[0]), strict=True)
+            parts = [(n, n.text, own) for n, own in both if isinstance(n, Column)] or parts
+        for node, name, own in parts:
             column = inverted(scope, node, name, own)
             if self.classes:
                 column = pd.Series(self.classes).to_numpy()[column.astype(np.intp)]

@@ -15,6 +15,7 @@ from bayesaudit.formula.expressions import (
     Category,
     Column,
     Constant,
+    Grouping,
     Match,
     Node,
     Stateful,
@@ -41,7 +42,7 @@ def uses(factors: Iterable[Node], categorical: Collection[str]) -> dict[Use, Non
         for node in factor.walk():
             for operand in node.operands:
                 if isinstance(operand, Column):
-                    found[operand.text, isinstance(node, Category | Match)] = None
+                    found[operand.text, isinstance(node, Category | Match | Grouping)] = None
     return found
 
 
@@ -131,6 +132,9 @@ class Scope:
 
     def labels(self, node: Node) -> Labels:
         """Its value as categories."""
+        if isinstance(node, Grouping):
+            parts = [self.labels(operand) for operand in node.operands]
+            return _crossed(parts) if parts[1:] else parts[0]
         if isinstance(node, Category):
             node = node.operands[0]
         if not isinstance(node, Column):
@@ -138,12 +142,14 @@ class Scope:
         labels = self.table.labels(node.text)
         return Labels(self.keep(labels.codes), labels.values, labels.is_ordered)
 
-    def codes(self, node: Node, levels: tuple[Level, ...]) -> Positions:
-        """Each row's position among known levels. Any other value is refused."""
+    def codes(self, node: Node, levels: tuple[Level, ...], *, takes_new: bool = False) -> Positions:
+        """Each row's position among known levels. Any other is refused, or numbered after them."""
         labels = self.labels(node)
         known: dict[Level, int] = {str(level): code for code, level in enumerate(levels)}
         known |= {level: code for code, level in enumerate(levels)}
         found = [known.get(value, known.get(str(value), -1)) for value in labels.values]
+        if takes_new:
+            found = [len(levels) + at if code < 0 else code for at, code in enumerate(found)]
         codes = np.array(found, dtype=np.intp).take(labels.codes)
         if -1 in found and (codes < 0).any():
             row = int(np.argmin(codes))
@@ -153,6 +159,17 @@ class Scope:
                 f"levels are {quoted(levels)}. Correct the value, or fit on rows that include it."
             )
         return codes
+
+
+def _crossed(parts: list[Labels]) -> Labels:
+    """The combinations that occur, named as ``a:b``. A label with a colon is put in quotes."""
+    codes = parts[0].codes
+    for part in parts[1:]:
+        codes = pd.factorize(codes * len(part.values) + part.codes)[0]
+    some_row = np.unique(codes, return_index=True)[1]
+    texts = [[str(part.values[code]) for code in part.codes[some_row]] for part in parts]
+    names = (":".join(repr(t) if ":" in t else t for t in own) for own in zip(*texts, strict=True))
+    return Labels(codes, tuple(names))
 
 
 def always_rises(node: Node) -> bool:

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from bayesaudit.errors import InputError, quoted
+from bayesaudit.formula.bases import PenalisedSpline
 from bayesaudit.formula.functions import FUNCTIONS, OPERATORS, TRANSFORMS, Function
 from bayesaudit.formula.transforms import Transform
 from bayesaudit.io.labels import Level
@@ -24,6 +25,13 @@ QUOTED = r"""`[^`]*`|'[^']*'|"[^"]*\""""
 _WORDS = re.compile(rf"{QUOTED}|(?<![\w.])[^\W\d][\w.]*")
 _CONSTANTS = {"np.pi": np.pi, "np.e": np.e}
 _CONTRASTS = {"Treatment": False, "contr.treatment": False, "Sum": True, "contr.sum": True}
+_SPECIALS: dict[str, tuple[int, set[str], str]] = {
+    "offset": (1, set(), "offset(log(exposure))"),
+    "cbind": (2, set(), "cbind(successes, failures)"),
+    "s": (1, {"by", "k", "lower_bound", "upper_bound"}, "s(x), s(x, by=group) or s(x, k=40)"),
+    "ar1": (1, {"by"}, "ar1(time) or ar1(time, by=series)"),
+}
+"""How many operands each takes, its options, and how it is used."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +94,55 @@ class Category(Node):
     levels: tuple[Level, ...] | None = None
     reference: Level | None = None
     sums_to_zero: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Grouping(Node):
+    """Each combination of its operands' values is a level, whatever their types."""
+
+    @classmethod
+    def of(cls, *factors: Node) -> Grouping:
+        return cls(":".join(factor.text for factor in factors), factors)
+
+
+@dataclass(frozen=True, eq=False)
+class Special(Node):
+    """A whole term, or a whole response, that gives the design no column."""
+
+    @property
+    def by(self) -> Grouping | None:
+        """What its ``by=`` names."""
+        return last if isinstance(last := self.operands[-1], Grouping) else None
+
+
+@dataclass(frozen=True, eq=False)
+class Offset(Special):
+    """``offset(operand)``."""
+
+
+@dataclass(frozen=True, eq=False)
+class Autoregression(Special):
+    """``ar1(time, by=series)``."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Smooth(Special, Stateful):
+    """``s(x, by=group)``."""
+
+
+@dataclass(frozen=True, eq=False)
+class Trials(Special):
+    """``cbind(successes, failures)``."""
+
+    @cached_property
+    def total(self) -> Node:
+        """Their sum. That of ``cbind(k, n - k)`` is just n, which rows to predict may have."""
+        for one, other in (self.operands, self.operands[::-1]):
+            is_difference = isinstance(other, Call) and other.function is OPERATORS["Sub"]
+            if is_difference and other.operands[1].text == one.text:
+                return other.operands[0]
+        text = " + ".join(each.text for each in self.operands)
+        return Call(text, self.operands, function=OPERATORS["Add"])
 
 
 def labelled_column(factor: Node) -> str | None:
@@ -187,6 +244,8 @@ def _node(tree: ast.expr) -> Node:
 
 def _operand(tree: ast.expr) -> Node:
     node = _node(tree)
+    if isinstance(node, Special):
+        raise InputError(f"{node.text} must be a term of its own.")
     if isinstance(node, Category) or (isinstance(node, Stateful) and node.transform.suffixes):
         raise InputError(f"{node.text} gives several columns, so it must be a term of its own.")
     return node
@@ -211,13 +270,15 @@ def _named_call(text: str, name: str, tree: ast.Call) -> Node:
         return _node(arguments[0])
     if name == "Q" and is_single:
         return Column(str(_literal(arguments[0])))
+    if name in _SPECIALS:
+        return _special(text, name, tree)
     if plain in FUNCTIONS and (is_single or name not in TRANSFORMS):
         function = FUNCTIONS[plain]
         if len(arguments) != function.arity or tree.keywords:
             raise InputError(f"{name} takes {function.arity} unnamed argument(s).")
         return _call(text, function, arguments)
     if name != "C" and name not in TRANSFORMS:
-        listed = quoted(dict.fromkeys(["I", "C", *TRANSFORMS, *FUNCTIONS]), most=50)
+        listed = quoted(dict.fromkeys(["I", "C", *_SPECIALS, *TRANSFORMS, *FUNCTIONS]), most=60)
         raise InputError(f"a formula can't call '{name}' like this. It can call {listed}.")
     if not arguments or not (operand := _operand(arguments[0])).variables:
         raise InputError(f"the first argument of {name} must be a column.")
@@ -234,6 +295,25 @@ def _named_call(text: str, name: str, tree: ast.Call) -> Node:
     if name == "C":
         return Category(text, (operand,), **built)
     return Stateful(text, (operand,), transform=built)
+
+
+def _special(text: str, name: str, tree: ast.Call) -> Node:
+    count, options, usage = _SPECIALS[name]
+    named = {str(keyword.arg): keyword.value for keyword in tree.keywords}
+    if len(tree.args) != count or named.keys() - options:
+        raise InputError(f"write {usage}.")
+    operands = tuple(map(_operand, tree.args))
+    if not operands[0].variables:
+        raise InputError(f"the first argument of {name} must be a column.")
+    if "by" in named:
+        by = _node(named.pop("by"))
+        if not labelled_column(by):
+            raise InputError("by must be a column, without quotes.")
+        operands += (Grouping.of(by),)
+    if name == "s":
+        spline = PenalisedSpline(**{key: _literal(value) for key, value in named.items()})
+        return Smooth(text, operands, transform=spline)
+    return {"offset": Offset, "ar1": Autoregression, "cbind": Trials}[name](text, operands)
 
 
 def _coding(contrasts: Any = None, levels: Any = None, reference: Any = None) -> dict[str, Any]:

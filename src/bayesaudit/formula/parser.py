@@ -12,7 +12,20 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from bayesaudit.errors import InputError
-from bayesaudit.formula.expressions import QUOTED, Column, Node, column_source, read_factor
+from bayesaudit.formula.expressions import (
+    QUOTED,
+    Autoregression,
+    Category,
+    Column,
+    Grouping,
+    Node,
+    Smooth,
+    Special,
+    Trials,
+    column_source,
+    labelled_column,
+    read_factor,
+)
 from bayesaudit.limits import (
     MAX_COLUMNS,
     MAX_FORMULA_CHARACTERS,
@@ -23,10 +36,32 @@ from bayesaudit.limits import (
 type Term = tuple[str, ...]
 """The sources of its factors. The intercept has none."""
 type Terms = dict[frozenset[str], Term]
+type GroupSource = tuple[tuple[Term, ...], bool, Term, bool]
+"""The arguments of a `GroupFormula`, as plain data."""
 
-_TOKEN = re.compile(r"`[^`]*`|%in%|\*\*|[\w.]+|\S")
+_TOKEN = re.compile(r"`[^`]*`|%in%|\*\*|\|\||[\w.]+|\S")
 _BRACKETS = re.compile(rf"{QUOTED}|[(){{}}\[\]]")
 _INTERCEPT: Terms = {frozenset(): ()}
+_BARS = ("|", "||")
+
+
+@dataclass(frozen=True)
+class GroupFormula:
+    """``(terms | grouping)``, or with two bars where the effects are not correlated."""
+
+    terms: tuple[Term, ...]
+    has_intercept: bool
+    grouping_sources: Term
+    is_correlated: bool
+
+    @cached_property
+    def factors(self) -> dict[str, Node]:
+        """Those before the bar, by their text."""
+        return Formula((), self.terms, self.has_intercept).factors
+
+    @cached_property
+    def grouping(self) -> Grouping:
+        return Grouping.of(*map(read_factor, self.grouping_sources))
 
 
 @dataclass(frozen=True)
@@ -36,6 +71,46 @@ class Formula:
     responses: tuple[str, ...]
     terms: tuple[Term, ...]
     has_intercept: bool
+    extras: tuple[str, ...] = ()
+    """The sources of its offsets, splines and autoregression."""
+    groups: tuple[GroupSource, ...] = ()
+
+    @cached_property
+    def extra_nodes(self) -> tuple[Node, ...]:
+        return tuple(map(read_factor, self.extras))
+
+    @cached_property
+    def group_terms(self) -> tuple[GroupFormula, ...]:
+        return tuple(GroupFormula(*source) for source in self.groups)
+
+    @cached_property
+    def smooths(self) -> tuple[Smooth, ...]:
+        return tuple(node for node in self.extra_nodes if isinstance(node, Smooth))
+
+    @cached_property
+    def autoregression(self) -> Autoregression | None:
+        return next((node for node in self.extra_nodes if isinstance(node, Autoregression)), None)
+
+    @cached_property
+    def trials(self) -> Trials | None:
+        return next((node for node in self.response_nodes if isinstance(node, Trials)), None)
+
+    @cached_property
+    def groupings(self) -> dict[str, Grouping]:
+        """Those after a bar or a ``by=``, by their text."""
+        nodes = [group.grouping for group in self.group_terms]
+        nodes += [node.by for node in self.extra_nodes if isinstance(node, Special) and node.by]
+        return {node.text: node for node in nodes}
+
+    @cached_property
+    def slope_factors(self) -> dict[str, Node]:
+        """The factors before a bar, by their text."""
+        return {text: node for group in self.group_terms for text, node in group.factors.items()}
+
+    @cached_property
+    def multilevel_nodes(self) -> tuple[Node, ...]:
+        """All that is on the right and is not among the `factors`."""
+        return (*self.extra_nodes, *self.slope_factors.values(), *self.groupings.values())
 
     @cached_property
     def response_nodes(self) -> tuple[Node, ...]:
@@ -57,8 +132,9 @@ class Formula:
     @cached_property
     def calls(self) -> dict[str, Node]:
         """Every node that has operands, on either side and at any depth, by its text."""
-        roots = (*self.response_nodes, *self.factors.values())
-        return {node.text: node for root in roots for node in root.walk() if node.operands}
+        roots = (*self.response_nodes, *self.factors.values(), *self.multilevel_nodes)
+        nodes = (node for root in roots for node in root.walk() if not isinstance(node, Grouping))
+        return {node.text: node for node in nodes if node.operands}
 
     @cached_property
     def is_bare(self) -> bool:
@@ -75,7 +151,18 @@ class Formula:
 def named_factors(formula: str) -> tuple[tuple[Node, ...], bool]:
     """The factors that it spells out, and whether ``.`` asks for more."""
     tokens = list(_tokens(formula))
-    return tuple(map(read_factor, filter(_is_factor, tokens))), "." in tokens
+    nodes = tuple(map(read_factor, filter(_is_factor, tokens)))
+    return nodes + _groupings(tokens), "." in tokens
+
+
+def _groupings(tokens: list[str]) -> tuple[Grouping, ...]:
+    """One for each factor that comes after a bar."""
+    found, is_after = [], False
+    for token in tokens:
+        is_after = token in _BARS or (is_after and token != ")")
+        if is_after and _is_factor(token):
+            found.append(Grouping.of(read_factor(token)))
+    return tuple(found)
 
 
 def parse(formula: str, available: Iterable[str] = ()) -> Formula:
@@ -95,12 +182,59 @@ def parse(formula: str, available: Iterable[str] = ()) -> Formula:
         )
     responses = tuple(term[0] for term in left.values())
     used = {name for source in responses for name in read_factor(source).variables}
-    others = [name for name in available if name not in used]
-    right = _Parser(formula, tokens[split + 1 :], others).whole(_INTERCEPT)
+    used |= {name for node in _groupings(tokens) for name in node.variables}
+    parser = _Parser(formula, tokens[split + 1 :], [name for name in available if name not in used])
+    right = parser.whole(_INTERCEPT)
+    extras = _extras(formula, right)
+    for node in map(read_factor, responses):
+        if isinstance(node, Special) and (len(responses) > 1 or not isinstance(node, Trials)):
+            raise InputError(f"{node.text} can't be one of the responses of '{formula}'.")
+    if any(token in _BARS for token in tokens[:split]):
+        raise InputError(f"Group terms belong on the right of the ~ in '{formula}'.")
     for key in left.keys() & right.keys():
         raise InputError(f"'{min(key)}' is on both sides of '{formula}'. Remove it from one.")
-    terms = tuple(sorted(filter(None, right.values()), key=len))
-    return Formula(responses, terms, frozenset() in right)
+    groups = tuple(dict.fromkeys(parser.groups))
+    return Formula(responses, _ordered(right), frozenset() in right, extras, groups)
+
+
+def _ordered(terms: Terms) -> tuple[Term, ...]:
+    return tuple(sorted(filter(None, terms.values()), key=len))
+
+
+def _extras(formula: str, terms: Terms) -> tuple[str, ...]:
+    """Take the special terms out of ``terms``. Each spline leaves its straight line there."""
+    extras = []
+    for key, term in list(terms.items()):
+        for node in (node for node in map(read_factor, term) if isinstance(node, Special)):
+            if isinstance(node, Trials):
+                raise InputError(f"{node.text} belongs on the left of the ~ in '{formula}'.")
+            if len(term) > 1:
+                hint = " For a curve in each group, write s(x, by=group)." * isinstance(
+                    node, Smooth
+                )
+                raise InputError(f"{node.text} can't be part of an interaction.{hint}")
+            extras.append(terms.pop(key)[0])
+    nodes = list(map(read_factor, extras))
+    if sum(isinstance(node, Autoregression) for node in nodes) > 1:
+        raise InputError(f"The formula '{formula}' has more than one ar1(). Keep one.")
+    for node in (node for node in nodes if isinstance(node, Smooth)):
+        line = _joined(_source(node.operands[0]))
+        if node.by:
+            (by,) = node.by.operands
+            written = (source for term in terms.values() for source in term)
+            alike = (each for each in written if _is_category_of(read_factor(each), by))
+            groups = _joined(next(alike, _source(by)))
+            line = line | groups | _interact(line, groups)
+        _add(terms, line)
+    return tuple(extras)
+
+
+def _is_category_of(node: Node, by: Node) -> bool:
+    return isinstance(node, Category) and labelled_column(node) == labelled_column(by)
+
+
+def _source(node: Node) -> str:
+    return column_source(node.text) if isinstance(node, Column) else f"{{{node.text}}}"
 
 
 def _is_factor(token: str) -> bool:
@@ -165,7 +299,8 @@ class _Parser:
     def __init__(self, formula: str, tokens: list[str], others: Sequence[str]) -> None:
         self.formula, self.others = formula, others
         self.ahead = ["", *reversed(tokens)]
-        self.depth = 0
+        self.tokens, self.depth = tokens, 0
+        self.groups: list[GroupSource] = []
 
     def whole(self, start: Terms) -> Terms:
         terms = self.sum(dict(start))
@@ -229,6 +364,8 @@ class _Parser:
 
     def atom(self) -> Terms:
         token = self.ahead.pop()
+        if token == "(" and self.opens_group():
+            return self.group()
         if token == "(":
             self.depth += 1
             check_limit("The formula's nesting", self.depth, MAX_NESTING, "Use fewer brackets.")
@@ -250,11 +387,40 @@ class _Parser:
             return _joined(token)
         raise self.unexpected(token)
 
+    def opens_group(self) -> bool:
+        """Whether the bracket that was just read holds a bar."""
+        depth = 0
+        for token in reversed(self.ahead):
+            depth += (token == "(") - (token == ")")
+            if depth < 0 or (token in _BARS and not depth):
+                return not depth
+        return False
+
+    def group(self) -> Terms:
+        """Read a group term into `groups`. It gives the design no column."""
+        before = self.tokens[: len(self.tokens) - len(self.ahead)][-1:]
+        if self.depth or before not in ([], ["+"]):
+            raise self.unexpected("|")
+        self.depth += 1
+        effects, bar = self.sum(dict(_INTERCEPT)), self.accept(*_BARS)
+        groupings = self.sum({}) if bar else {}
+        if not self.accept(")") or self.ahead[-1] not in ("", "+", "-"):
+            raise self.unexpected("|")
+        self.depth -= 1
+        nodes = (read_factor(source) for term in (effects | groupings).values() for source in term)
+        if not (effects and groupings and all(groupings)) or any(
+            isinstance(node, Special) for node in nodes
+        ):
+            raise self.unexpected("|")
+        for term in groupings.values():
+            self.groups.append((_ordered(effects), frozenset() in effects, term, bar == "|"))
+        return {}
+
     def unexpected(self, token: str) -> InputError:
-        if token == "|":
+        if token in _BARS:
             return InputError(
-                f"The formula '{self.formula}' has a |, but group-level terms are not supported. "
-                "Use C(group), or write the model in PyMC."
+                f"The formula '{self.formula}' has a misplaced |. A group term is added by itself, "
+                "in brackets, with effects before the bar and a column after it: 'y ~ x + (x | g)'."
             )
         fault = f"has an unexpected '{token.strip('`')}'" if token else "ends too soon"
         return InputError(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any, Literal
 
 import numpy as np
@@ -31,12 +31,17 @@ class Request:
     columns: tuple[str, ...] | None = None
     weights: str | None = None
     coding: Coding = "written"
+    is_multilevel: bool = False
+    """Whether the formula may have group terms, offsets, splines, ``ar1`` and ``cbind``."""
+    frequencies: str | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.formula, str | None):
             raise InputError(f"The formula must be text like 'y ~ x', not {self.formula!r}.")
         if not isinstance(self.weights, str | None):
             raise InputError("weights must be the name of a column. Add them to the data as one.")
+        if not isinstance(self.frequencies, str | None):
+            raise InputError("frequencies must be a column's name. Add them to the data as one.")
         if self.columns is not None:
             object.__setattr__(self, "columns", tuple(map(str, self.columns)))
 
@@ -59,6 +64,18 @@ class Rows:
     weights: Vector | None = None
     log_jacobian: Vector | None = None
     """Shape (n,): ln|d response / d column| where the formula transforms the response."""
+    _: KW_ONLY
+    frequencies: Vector | None = None
+    """How many times each row occurs."""
+    offset: Vector | None = None
+    trials: Vector | None = None
+    """Of ``cbind``, whose successes are the response."""
+    groups: Positions | None = None
+    """Shape (n, groupings): each row's place in `Design.group_levels`. New levels come after."""
+    covariates: Matrix | None = None
+    """The group terms' slopes, and then the splines' bases. See `RandomEffects`."""
+    times: Vector | None = None
+    """Of ``ar1``."""
 
     def __len__(self) -> int:
         return len(self.predictors)
@@ -75,19 +92,21 @@ class Rows:
         first, *rest = blocks
         parts: dict[str, Any] = {
             name: np.concatenate([getattr(block, name) for block in blocks])
-            for name in ("predictors", "response", "weights", "log_jacobian")
+            for name in ("predictors", *_OPTIONAL)
             if getattr(first, name) is not None
         }
         return Rows(index=first.index.append([block.index for block in rest]), **parts)
 
     def take(self, which: slice | Mask | Positions) -> Rows:
         """Some of these rows. A slice copies nothing."""
-        response, weights, log_jacobian = (
-            None if part is None else part[which]
-            for part in (self.response, self.weights, self.log_jacobian)
-        )
-        predictors = _taken(self.predictors, which)
-        return Rows(predictors, response, self.index[which], weights, log_jacobian)
+        parts: dict[str, Any] = {
+            name: None if (part := getattr(self, name)) is None else part[which]
+            for name in _OPTIONAL
+        }
+        return Rows(_taken(self.predictors, which), index=self.index[which], **parts)
+
+
+_OPTIONAL = [each.name for each in fields(Rows) if each.name not in ("predictors", "index")]
 
 
 def _taken(values: Matrix, which: slice | Mask | Positions) -> Matrix:

@@ -19,6 +19,7 @@ from bayesaudit.formula.evaluation import Scope, always_rises, derivative
 from bayesaudit.formula.expressions import (
     Category,
     Column,
+    Grouping,
     Node,
     Stateful,
     blaming,
@@ -30,17 +31,20 @@ from bayesaudit.formula.rows import Request
 from bayesaudit.io.columns import DataTable
 from bayesaudit.io.labels import Level
 from bayesaudit.io.sources import ColumnSelection
-from bayesaudit.limits import MAX_COLUMNS, MAX_LEVELS, check_limit
+from bayesaudit.limits import MAX_COLUMNS, MAX_GROUP_LEVELS, MAX_LEVELS, check_limit
 from bayesaudit.numerics.sketches import Extent
 
 _MAX_FRACTIONAL_CLASSES = 10
 """Ratings in half stars are classes. More distinct fractions than that are measurements."""
 
+_LEVELS = {"levels": "factors", "slope_levels": "slope_factors", "group_levels": "groupings"}
+"""A design's fields of levels, and where its formula has their nodes."""
+
 type Task = tuple[str, str]
 """What to learn, and of which node: by its text, so that it can be sent to another process.
 
-The topics are a transform's ``state``, a factor's ``levels``, and a response's ``classes`` or the
-range of its ``derivative``.
+The topics are a transform's ``state``, the ``levels`` of a factor (``slope_levels`` before a bar,
+``group_levels`` after it), and a response's ``classes`` or the range of its ``derivative``.
 """
 type Sketches = dict[Task, Any]
 """For each task, something with a ``merged`` method."""
@@ -57,11 +61,13 @@ def selection_for(requests: Iterable[Request]) -> ColumnSelection:
         nodes, has_dot = named_factors(request.formula) if request.formula else ((), False)
         names += [name for node in nodes for name in node.variables]
         names += request.columns or ()
-        names += [] if request.weights is None else [request.weights]
+        names += filter(None, (request.weights, request.frequencies))
         takes_all |= has_dot or request.is_positional
         if request.kind == "classification" and nodes and (name := labelled_column(nodes[0])):
             levels.setdefault(name, ())
-        for node in nodes:
+        for node in (part for root in nodes for part in root.walk()):
+            if isinstance(node, Grouping) and (name := labelled_column(node.operands[0])):
+                levels.setdefault(name, ())
             if isinstance(node, Category) and (name := labelled_column(node)):
                 levels[name] = node.levels or ()
     return ColumnSelection(tuple(dict.fromkeys(names)), takes_all, levels, is_training=True)
@@ -71,11 +77,8 @@ def outline(request: Request, table: DataTable) -> Design:
     """The design before it has learned anything but which factors are categorical."""
     formula = _formula(request, table.names, table.responses)
     table.require(selection_for([request]).names)
-    levels: dict[str, tuple[Level, ...]] = {
-        text: ()
-        for text, node in formula.factors.items()
-        if isinstance(node, Category) or (isinstance(node, Column) and table.holds_categories(text))
-    }
+    levels = _categorical(formula.factors, table)
+    levels |= {s.by.text: () for s in formula.smooths if s.by and s.by.text in formula.factors}
     design = Design(
         request.kind,
         formula.responses,
@@ -86,13 +89,42 @@ def outline(request: Request, table: DataTable) -> Design:
         weights=request.weights,
         is_positional=request.is_positional,
         coding=request.coding,
+        extra_sources=formula.extras,
+        group_sources=formula.groups,
+        group_levels=dict.fromkeys(formula.groupings, ()),
+        slope_levels=_categorical(formula.slope_factors, table),
+        frequencies=request.frequencies,
+        has_ordered_classes=request.kind == "classification"
+        and _is_ordered(formula.response_nodes[0], table),
     )
+    if design.is_multilevel and not request.is_multilevel:
+        raise InputError(
+            f"This model can't take the formula '{request.formula}': group terms, offset(), s(), "
+            "ar1() and cbind() are for ba.GLM. Use that, or leave them out."
+        )
     return replace(design, times=table.time_kinds(design.training_uses))
+
+
+def _categorical(factors: dict[str, Node], table: DataTable) -> dict[str, tuple[Level, ...]]:
+    return {
+        text: ()
+        for text, node in factors.items()
+        if isinstance(node, Category) or (isinstance(node, Column) and table.holds_categories(text))
+    }
+
+
+def _is_ordered(node: Node, table: DataTable) -> bool:
+    if isinstance(node, Category) and node.levels:
+        return True
+    name = labelled_column(node)
+    return bool(name and getattr(table.column(name).dtype, "ordered", False))
 
 
 def _formula(request: Request, names: tuple[str, ...], responses: tuple[str, ...]) -> Formula:
     """What a request comes to, among columns of these names."""
-    free = [name for name in names if name != request.weights and name not in responses]
+    free = [
+        name for name in names if name not in (request.weights, request.frequencies, *responses)
+    ]
     if request.formula is not None:
         return _checked(request, parse(request.formula, free))
     if request.kind == "values":
@@ -113,6 +145,11 @@ def _formula(request: Request, names: tuple[str, ...], responses: tuple[str, ...
 def _checked(request: Request, formula: Formula) -> Formula:
     if request.kind == "classification" and len(formula.responses) != 1:
         raise InputError("A classifier takes one response: a column that holds each row's class.")
+    if request.kind == "classification" and formula.trials:
+        raise InputError(
+            f"{formula.trials.text} counts trials, and this model takes one class a row. Use "
+            "ba.GLM with family='binomial'."
+        )
     for node in formula.response_nodes:
         is_basis = isinstance(node, Stateful) and node.transform.suffixes
         if is_basis or (isinstance(node, Category) and request.kind != "classification"):
@@ -122,10 +159,11 @@ def _checked(request: Request, formula: Formula) -> Formula:
 
 def _response_columns(request: Request, formula: Formula) -> tuple[str, ...]:
     """A transform has a Jacobian if it reads one column that nothing else in the model does."""
-    if request.kind == "classification" or not formula.calls:
+    if request.kind == "classification" or formula.trials or not formula.calls:
         return formula.response_names
     readers = Counter(name for node in formula.response_nodes for name in node.variables)
     readers.update(formula.variables)
+    readers.update(name for node in formula.multilevel_nodes for name in node.variables)
     columns = []
     for node in formula.response_nodes:
         own = [name for name in node.variables if readers[name] == 1]
@@ -142,14 +180,15 @@ class ObservedLevels:
     declared: tuple[Level, ...] = ()
     is_from_text: bool = False
     """Whether they come from a text file or a sheet, where a slip makes a new level."""
+    most: int = MAX_LEVELS
 
     def __post_init__(self) -> None:
         what = f"The number of categories of '{self.name}'"
-        check_limit(what, len(self.levels), MAX_LEVELS, "Group them, or leave the column out.")
+        check_limit(what, len(self.levels), self.most, "Group them, or leave the column out.")
 
     def merged(self, other: ObservedLevels) -> ObservedLevels:
         declared = self.declared if self.declared == other.declared else ()
-        return ObservedLevels(self.name, self.levels | other.levels, declared, self.is_from_text)
+        return replace(self, levels=self.levels | other.levels, declared=declared)
 
     def ordered(self, known: tuple[Level, ...]) -> tuple[Level, ...]:
         """These levels and the known ones, as one fit on all the rows would order them."""
@@ -182,8 +221,8 @@ def _check_are_classes(name: str, classes: tuple[Level, ...]) -> None:
         return
     if all(not isinstance(label, str) and 0 <= label <= 1 for label in classes):
         raise InputError(
-            f"The response '{name}' holds shares ({quoted(classes, 3)}), not classes. Use a "
-            "pm.Model with a Binomial likelihood of the counts, or LinearRegression. If each "
+            f"The response '{name}' holds shares ({quoted(classes, 3)}), not classes. Use "
+            "ba.GLM with family='binomial' on the counts, or with family='beta'. If each "
             f"value is a class, write C({name}), or give them as text."
         )
     if len(classes) > _MAX_FRACTIONAL_CLASSES:
@@ -222,18 +261,19 @@ def with_new_levels(design: Design, each_block: Pass) -> Design:
     """The design, with any categories and classes that more rows bring."""
     tasks = _level_tasks(design)
     new = _after_pass(design, tasks, each_block) if tasks else design
-    return design if (new.levels, new.classes) == (design.levels, design.classes) else new
+    is_same = all(getattr(new, name) == getattr(design, name) for name in (*_LEVELS, "classes"))
+    return design if is_same else new
 
 
 def _level_tasks(design: Design) -> list[Task]:
     classes = [("classes", design.responses[0])] if design.kind == "classification" else []
-    return [("levels", text) for text in design.levels] + classes
+    return [(topic, text) for topic in _LEVELS for text in getattr(design, topic)] + classes
 
 
 def _node(design: Design, topic: str, text: str) -> Node:
     if topic == "classes":
         return design.response_nodes[0]
-    return (design.formula.factors if topic == "levels" else design.formula.calls)[text]
+    return getattr(design.formula, _LEVELS.get(topic, "calls"))[text]
 
 
 def _is_ready(design: Design, topic: str, text: str) -> bool:
@@ -263,7 +303,8 @@ def _sketches(design: Design, tasks: list[Task], table: DataTable) -> Sketches:
             levels = frozenset(compress(labels.values, labels.counts().tolist()))
             is_from_text = table.missing_markers is not None and isinstance(node, Column)
             declared = labels.values if labels.is_ordered else ()
-            found[topic, text] = ObservedLevels(text, levels, declared, is_from_text)
+            most = MAX_GROUP_LEVELS if topic == "group_levels" else MAX_LEVELS
+            found[topic, text] = ObservedLevels(text, levels, declared, is_from_text, most)
     return found
 
 
@@ -277,7 +318,8 @@ def _after_pass(design: Design, tasks: list[Task], each_block: Pass) -> Design:
     found = each_block(partial(_sketches, design, tasks), _merge)
     if not found:
         raise each_block(partial(RowCounts.of, design, used=0), RowCounts.merged).refusal(design)
-    state, levels, classes = dict(design.state), dict(design.levels), design.classes
+    state, classes = dict(design.state), design.classes
+    levels: dict[str, Any] = {topic: dict(getattr(design, topic)) for topic in _LEVELS}
     columns = list(design.response_columns)
     for (topic, text), result in found.items():
         node = _node(design, topic, text)
@@ -286,14 +328,12 @@ def _after_pass(design: Design, tasks: list[Task], each_block: Pass) -> Design:
             assert isinstance(node, Stateful)
             with blaming(node.text):
                 state[node.text] = node.transform.state(result)
-        elif topic == "levels":
-            levels[node.text] = declared or result.ordered(levels[node.text])
+        elif topic in levels:
+            levels[topic][text] = declared or result.ordered(levels[topic][text])
         elif topic == "classes":
             classes = declared or result.ordered(classes)
             if not (isinstance(node, Category) or result.declared):
                 _check_are_classes(node.text, classes)
         elif result.lower <= 0 <= result.upper:  # Its derivative vanishes, or changes sign.
             columns[design.responses.index(node.text)] = node.text
-    return replace(
-        design, state=state, levels=levels, classes=classes, response_columns=tuple(columns)
-    )
+    return replace(design, state=state, classes=classes, response_columns=tuple(columns), **levels)

@@ -22,6 +22,7 @@ MAX_CODES = 30
 """More distinct numbers than this are measurements, not codes."""
 _PUNCTUATED_NUMBER = re.compile(r"[+-]?[\d.,]*\d[.,]\d+")
 _STARTS_AS_NUMBER = re.compile(r"[\s$€£¥(<>~+\-−]*[.,]?\d")
+_OPEN_CLASS = re.compile(r"\d+\+")
 _CURRENCY = r"([A-Z]{0,2}[$€£¥₹₩₽₺₪¢]|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|kr\.?|zł)"
 _DIGITS = r"[+\-−]?\d[\d.,'\s]*"
 _AMOUNT = re.compile(rf"[(\-−]?({_CURRENCY}\s?{_DIGITS}|{_DIGITS}({_CURRENCY}|%))\)?")
@@ -115,6 +116,10 @@ class Labels:
         alike = sum(bool(_STARTS_AS_NUMBER.match(str(value))) for value in values)
         numbers, is_marked = self._parsed(trusts_points=trusts_points)
         is_number = ~np.isnan(numbers)
+        # Counts that end in an open class, as 0, 1, 2 and 3+ do.
+        is_open = np.array([bool(_OPEN_CLASS.fullmatch(str(value))) for value in values], bool)
+        if is_open.sum() == 1 and len(values) <= MAX_CODES and (numbers[~is_open] % 1 == 0).all():
+            return True
         if is_number.all():
             if not all(isinstance(value, str) for value in values):
                 return False

@@ -1,0 +1,1 @@
+"""How generalised linear and multilevel models are solved."""

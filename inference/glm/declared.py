@@ -1,0 +1,92 @@
+"""A GLM's declaration as the accelerator takes it, and its results in the GLM's own terms."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bayesaudit.formula.rows import Rows
+from bayesaudit.inference.sampled import SampledPosterior
+from bayesaudit.inference.solution import LeaveOneOut, Marginals, Posterior
+from bayesaudit.inference.target import Target
+from bayesaudit.models.context import outside_model_block
+from bayesaudit.models.distributions.predictive import Predictive
+from bayesaudit.models.glm.problem import GLMProblem
+from bayesaudit.models.layout import Draws
+from bayesaudit.numerics.arrays import Positions, Vector
+
+if TYPE_CHECKING:
+    from bayesaudit.models.pymc.problem import PyMCProblem
+
+
+@outside_model_block()
+def accelerated(problem: GLMProblem) -> PyMCProblem:
+    """Its summary has the rows of the GLM's, in their order."""
+    from bayesaudit.inference.pymc.methods import problem_of
+    from bayesaudit.models.glm.declaration import declare
+
+    declared = problem_of(declare(problem), accelerate=True)
+    reported = tuple(each.name for each in problem.layout.variables if each.labels)
+    return replace(declared, naming=replace(declared.naming, reported=reported))
+
+
+def declared_places(problem: GLMProblem) -> Positions:
+    """Where each training row is among the declaration's, which repeats it by its frequency."""
+    if (frequencies := problem.rows.frequencies) is None:
+        return np.arange(problem.n_rows)
+    return np.maximum(np.cumsum(frequencies) - 1, 0).astype(np.intp)
+
+
+def from_free(problem: GLMProblem) -> Callable[[Draws], Draws]:
+    """From the declaration's draws to the GLM's."""
+    return functools.partial(problem.prior.from_free, problem.parameters)
+
+
+def own_target(problem: GLMProblem, target: Target) -> Target:
+    """The same density, of the same class, whose points become the GLM's draws."""
+    own, convert = object.__new__(type(target)), from_free(problem)
+    vars(own).update(vars(target), constrain=lambda points: convert(target.constrain(points)))
+    return own
+
+
+def own_posterior(problem: GLMProblem, posterior: Posterior) -> Posterior:
+    if isinstance(posterior, SampledPosterior):
+        return replace(posterior, problem=problem, draws=from_free(problem)(posterior.draws))
+    return ExactPosterior(problem, posterior)
+
+
+@dataclass(frozen=True, eq=False)
+class ExactPosterior(Posterior):
+    """The closed form of the declaration."""
+
+    problem: GLMProblem
+    declared: Any
+
+    def marginals(self, interval: float) -> Marginals:
+        return self.declared.marginals(interval)
+
+    def sample(self, rng: np.random.Generator, size: int) -> Draws:
+        return from_free(self.problem)(self.declared.sample(rng, size))
+
+    @functools.cached_property
+    def balanced_draws(self) -> Draws:
+        return from_free(self.problem)(self.declared.balanced_draws)
+
+    def predictive(self, rows: Rows) -> Predictive:
+        return self.problem.predictive(self.balanced_draws, rows)
+
+    def log_density(self, rows: Rows) -> Vector:
+        return self.problem.log_density(self.balanced_draws, rows)
+
+    def leave_one_out(self, rows: Rows) -> LeaveOneOut | None:
+        # The declaration of a series gives each row only the one before it.
+        if self.problem.spacing or len(rows) != self.problem.n_rows:
+            return None
+        if (scores := self.declared.leave_one_out(self.declared.problem.rows)) is None:
+            return None
+        places = declared_places(self.problem)
+        return LeaveOneOut(scores.log_density[places], scores.fitted_log_density[places])

@@ -1,0 +1,124 @@
+"""A GLM has the methods of its declaration, as the accelerator reads it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bayesaudit.errors import InputError
+from bayesaudit.formula.rows import Rows
+from bayesaudit.inference.glm.declared import (
+    ExactPosterior,
+    accelerated,
+    declared_places,
+    own_posterior,
+    own_target,
+)
+from bayesaudit.inference.glm.group_effects import group_effects
+from bayesaudit.inference.methods import Methods, Solver, methods_for
+from bayesaudit.inference.saved import SAVED_INTERVAL, SummarisedPosterior
+from bayesaudit.inference.solution import Posterior, Solution
+from bayesaudit.inference.target import Target
+from bayesaudit.models.glm.problem import GLMProblem
+from bayesaudit.models.layout import Draws
+from bayesaudit.numerics.arrays import Matrix
+
+_SAVED_DRAWS = 4000
+
+
+class GLMMethods(Methods[GLMProblem], of=GLMProblem):
+    """Nothing here loads PyMC until the declaration is needed."""
+
+    @functools.cached_property
+    def declared(self) -> Any:
+        """The accelerated problem of the declaration."""
+        problem = self.problem
+        if problem.prior.coefficients.is_flat and problem.doubts:
+            raise InputError(
+                f"Under a flat prior there is no posterior. {problem.doubts[0]} Or use the default."
+            )
+        if problem.template is None or problem.rows.frequencies is not None:
+            return accelerated(problem)
+        first = GLMMethods.of(problem.template).declared
+        return first.with_rows(replace(first.rows, response=problem.rows.observed))
+
+    @property
+    def of_declaration(self) -> Methods[Any]:
+        return methods_for(self.declared)
+
+    def solvers(self) -> Mapping[str, Solver]:
+        return self.declared_solvers()
+
+    def declared_solvers(self) -> dict[str, Solver]:
+        """Those of the declaration, such as ``exact``, made to take and answer for a GLM."""
+        if self.problem.dataset is None:
+            return {}
+        return {name: _forwarded(each) for name, each in self.of_declaration.solvers().items()}
+
+    def obstacle(self, method: str) -> str | None:
+        if method != "exact":
+            return self.of_declaration.obstacle(method)
+        return (
+            "This model has no exact posterior: that takes the Gaussian family without ar1(), few "
+            "sds and correlations, and not too many levels."
+        )
+
+    @property
+    def default_method(self) -> str:
+        return self.of_declaration.default_method
+
+    def target(self) -> Target:
+        return own_target(self.problem, self.of_declaration.target())
+
+    def sampling_target(self) -> Target:
+        return own_target(self.problem, self.of_declaration.sampling_target())
+
+    @property
+    def integrated_out(self) -> tuple[str, ...]:
+        names = {"coefficients_z": "coefficients"}
+        names |= {f"{key}_z": f"{key}_effects" for key in self.problem.parameters.keys}
+        return tuple(names[name] for name in self.of_declaration.integrated_out if name in names)
+
+    def integrated_scores(self, draws: Draws, rows: Rows) -> Matrix | None:
+        problem = self.problem
+        if problem.spacing or not problem.rows.index.is_unique:
+            return None
+        places = declared_places(problem)[problem.rows.index.get_indexer(rows.index)]
+        free = problem.prior.to_free(problem.parameters, draws)
+        return self.of_declaration.integrated_scores(free, self.declared.rows.take(places))
+
+    def members(self, posterior: Posterior) -> Mapping[str, Any]:
+        found = {"group_effects": functools.partial(group_effects, self.problem, posterior)}
+        classes = self.problem.design.classes
+        return found | ({"classes": classes} if classes else {})
+
+    def without_rows(self, solution: Solution) -> Solution:
+        """A closed form can't be worked out again without the rows, so its results are kept."""
+        if not isinstance(exact := solution.posterior, ExactPosterior):
+            return solution
+        columns, layout = vars(exact.marginals(SAVED_INTERVAL)), self.problem.layout
+        owners = np.array(layout.owners)
+        summary = {
+            name: {column: values[owners == name] for column, values in columns.items()}
+            for name in dict.fromkeys(layout.owners)
+        }
+        draws = exact.sample(np.random.default_rng(0), _SAVED_DRAWS)
+        kept = SummarisedPosterior(
+            self.problem, draws, summary=summary, balanced=exact.balanced_draws
+        )
+        return replace(solution, posterior=kept)
+
+
+def _forwarded(solver: Solver) -> Solver:
+    @functools.wraps(solver)
+    def solve(
+        problem: GLMProblem, rng: np.random.Generator, *given: Any, **options: Any
+    ) -> Solution:
+        solution = solver(GLMMethods.of(problem).declared, rng, *given, **options)
+        return replace(solution, posterior=own_posterior(problem, solution.posterior))
+
+    return solve
