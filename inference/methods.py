@@ -98,6 +98,10 @@ class Methods[P: Problem]:
         """The log density, in coordinates that are affine in the unconstrained parameters."""
         raise NotImplementedError
 
+    def mode_target(self) -> Target:
+        """The same for ``map`` and ``laplace``. They need no kernel, nor the rows in memory."""
+        return self.target()
+
     def sampling_target(self) -> Target:
         """The same for samplers, which may use any change of coordinates that helps them."""
         return self.target()

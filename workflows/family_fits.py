@@ -55,6 +55,11 @@ class RegressionFit(Fit):
         return self._member("rank")
 
     @property
+    def log_likelihood(self) -> float:
+        """Of least squares with one output: that of the training rows, with every constant."""
+        return self._member("log_likelihood")
+
+    @property
     def effective_parameters(self) -> float:
         """Under a ridge or a learned prior: γ, how many slopes the data determine well."""
         return self._member("effective_parameters")
@@ -156,6 +161,11 @@ class ClassifierFit(Fit):
     def classes(self) -> tuple[Hashable, ...]:
         """The labels, in the order of `predict_proba`'s columns."""
         return self._member("classes")
+
+    @property
+    def log_likelihood(self) -> float:
+        """Of a logistic regression's ``ml``: the maximum."""
+        return self._member("log_likelihood")
 
     @property
     def class_priors(self) -> pd.Series:

@@ -26,7 +26,7 @@ def run(
     """Mode and curvature are of one and the same density, Jacobian included."""
     check_count("draws", draws, least=10)
     check_count("max_iter", max_iter)
-    target = methods_for(problem).target()
+    target = methods_for(problem).mode_target()
     check_size("laplace", len(target.start), MAX_PARAMETERS)
     modes = find_modes(problem, target, rng, max_iter=max_iter, needs_hessian=True)
     mode = modes.best

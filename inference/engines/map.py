@@ -22,7 +22,7 @@ _LIGHT = Finding(
 def run(problem: Problem, rng: np.random.Generator, *, max_iter: int = MAX_ITERATIONS) -> Solution:
     """One point, found to convergence."""
     check_count("max_iter", max_iter)
-    target, better = methods_for(problem).target(), methods_for(problem).posterior_method
+    target, better = methods_for(problem).mode_target(), methods_for(problem).posterior_method
     starts = [target.start]
     missed: tuple[Finding, ...] = ()
     if target.may_hide_modes:

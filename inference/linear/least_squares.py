@@ -123,14 +123,15 @@ class LeastSquares:
         df = residual_df if known is None else math.inf
         draws = problem.point(written[:, :outputs].T.copy(), root)
         better = methods_for(problem).posterior_method
+        details = {"residual_sd": residual_sd, "rank": self.dependence.rank}
+        if outputs == 1:
+            details["residual_sd"] = float(residual_sd[0])
+            details["log_likelihood"] = float(problem.total_log_likelihood(draws)[0])
         return Solution(
             MaximumLikelihood(problem, draws, standard_errors=errors, df=df),
             f"A point estimate has no evidence. Use method='{better}'.",
             findings + self._findings(residual_df, bool((sizes <= 1e3 * rounding).any())),
-            {
-                "residual_sd": float(residual_sd[0]) if outputs == 1 else residual_sd,
-                "rank": self.dependence.rank,
-            },
+            details,
             objective_path=path,
         )
 

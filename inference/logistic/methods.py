@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from bayesaudit.data.dataset import Dataset
 from bayesaudit.errors import InputError, check_count
 from bayesaudit.inference.ep import solver as ep
 from bayesaudit.inference.logistic.components import far_components, find_components, highest_mode
 from bayesaudit.inference.logistic.reparameterisation import reparameterised
-from bayesaudit.inference.logistic.target import LogisticTarget
+from bayesaudit.inference.logistic.target import LogisticTarget, StreamedLogisticTarget
 from bayesaudit.inference.methods import Methods, Solver
 from bayesaudit.inference.sampled import MaximumLikelihood, PointEstimate
 from bayesaudit.inference.solution import Posterior, Solution
@@ -52,19 +53,30 @@ class LogisticMethods(Methods[LogisticProblem], of=LogisticProblem):
     def target(self) -> Target:
         return self._target
 
+    def mode_target(self) -> Target:
+        if self.problem.dataset and self.problem.dataset.is_out_of_core:
+            return _target_of(self.problem, StreamedLogisticTarget)
+        return self._target
+
     def sampling_target(self) -> Target:
         return self._target if self._target.rivals else reparameterised(self._target)
 
     @functools.cached_property
     def _target(self) -> LogisticTarget:
         """Kept, because making it copies the rows, and an audit asks once for each method."""
-        prior = self.problem.prior
-        log_posterior, narrow = _in_full(self.problem)
-        if prior.mixture is None:
-            return LogisticTarget(log_posterior, prior, narrow, [])
-        components = find_components(log_posterior, narrow)
-        mode = log_posterior.maximise(components[0].point).point
-        return LogisticTarget(log_posterior, prior, mode, far_components(log_posterior, components))
+        problem = self.problem
+        if problem.dataset and problem.dataset.is_out_of_core:
+            problem = dataclasses.replace(problem, dataset=Dataset.of(problem.design, problem.rows))
+        return _target_of(problem, LogisticTarget)
+
+
+def _target_of(problem: LogisticProblem, kind: type[LogisticTarget]) -> LogisticTarget:
+    log_posterior, narrow = _in_full(problem)
+    if problem.prior.mixture is None:
+        return kind(log_posterior, problem.prior, narrow, [])
+    components = find_components(log_posterior, narrow)
+    mode = log_posterior.maximise(components[0].point).point
+    return kind(log_posterior, problem.prior, mode, far_components(log_posterior, components))
 
 
 def _in_full(problem: LogisticProblem) -> tuple[LogPosterior, Vector]:
@@ -109,7 +121,8 @@ def _maximum_likelihood(
     values = problem.prior.coefficients(points, unpenalised.likelihood.basis)
     errors = np.linalg.norm(values[1:], axis=0)
     estimate = MaximumLikelihood(problem, {"coefficients": values[:1]}, standard_errors=errors)
-    return _solution(estimate, mode)
+    details = {"log_likelihood": mode.log_density}
+    return dataclasses.replace(_solution(estimate, mode), details=details)
 
 
 def _maximum_posterior(

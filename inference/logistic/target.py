@@ -13,7 +13,7 @@ from bayesaudit.inference.target import Target
 from bayesaudit.models.glm.likelihood import RowLikelihood
 from bayesaudit.models.glm.predictor import LinearPredictor
 from bayesaudit.models.layout import Draws
-from bayesaudit.models.logistic.likelihood import log_normaliser
+from bayesaudit.models.logistic.likelihood import SoftmaxLikelihood, log_normaliser
 from bayesaudit.models.logistic.log_posterior import LogPosterior
 from bayesaudit.models.logistic.prior import CoefficientPrior
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
@@ -41,7 +41,7 @@ class LogisticTarget(Target):
         rivals: list[Component],
     ) -> None:
         """``rivals`` are the components that hold mass far from the ``mode``."""
-        likelihood, mixture = log_posterior.likelihood, log_posterior.mixture
+        likelihood = log_posterior.likelihood
         self._log_posterior, self._mode, self._whitener = (
             log_posterior,
             mode,
@@ -53,7 +53,13 @@ class LogisticTarget(Target):
         self._steps = prior.coefficients(self._whitener, likelihood.basis)
         self._log_jacobian = prior.log_volume(likelihood.basis)
         self._log_jacobian += np.log(self._whitener.diagonal()).sum()
+        self.start = np.zeros(len(mode))
+        self._load(prior.log_constant + self._log_jacobian)
 
+    def _load(self, constant: float) -> None:
+        """Copy the rows for the kernel."""
+        log_posterior, mode = self._log_posterior, self._mode
+        likelihood, mixture = log_posterior.likelihood, log_posterior.mixture
         blocks = row_blocks(len(likelihood), 1, 32 * TILE)
         # Each row's own logit is linear in the weights, so those are summed once and for all.
         sums, counts = np.zeros((likelihood.contrasts, len(likelihood.gram))), 0
@@ -68,8 +74,7 @@ class LogisticTarget(Target):
         )
         # The rows of zeros that fill the last tile each add ln K to the normalisers.
         self._padding = -len(likelihood) % TILE * math.log(likelihood.contrasts + 1)
-        self._constant = self._padding + prior.log_constant + self._log_jacobian
-        self.start = np.zeros(len(mode))
+        self._constant = self._padding + constant
         scalars = np.array([likelihood.contrasts, self._constant])
         triangle = self._whitener[np.tri(len(mode), dtype=bool)]
         penalty, spans = _row_spans(dense(log_posterior.penalty))
@@ -134,7 +139,9 @@ class LogisticTarget(Target):
         gradients = np.zeros(weights.shape)
 
         is_wide = len(self._rows[1]) >= _MANY_FEATURES and len(points) >= _MANY_POINTS
-        normalise = self._by_products if is_wide else partial(log_normalisers, *self._rows)
+        normalise = partial(log_normalisers, *self._rows)
+        if is_wide:
+            normalise = partial(_by_products, log_posterior.likelihood, self._padding)
 
         def run(share: Sequence[int]) -> Array:
             own = slice(share[0], share[-1] + 1)
@@ -147,17 +154,44 @@ class LogisticTarget(Target):
         values = self._constant + flat @ self._sums + log_priors
         return values - normalisers, self._sums + of_prior - gradients.reshape(points.shape)
 
-    def _by_products(self, weights: Array, gradients: Array, with_gradients: bool) -> Vector:
-        """`log_normalisers` by matrix products."""
-        likelihood, by_class = self._log_posterior.likelihood, weights.swapaxes(0, 1)
-        values = np.full(len(weights), self._padding)
-        for block in row_blocks(len(likelihood), weights[..., 0].size, 1 << 22):
-            features = dense(likelihood.features(block))
-            normalisers = log_normaliser(logits := by_class @ features)
-            values += normalisers.sum(axis=1)
-            if with_gradients:
-                gradients += (np.exp(logits - normalisers) @ features.T).swapaxes(0, 1)
-        return values
+
+class StreamedLogisticTarget(LogisticTarget):
+    """The same, with a pass over the rows for each batch of points. It has no kernel."""
+
+    def _load(self, constant: float) -> None:
+        self._constant = constant
+
+    def _batch(self, points: Matrix, *, with_gradients: bool) -> tuple[Vector, Matrix]:
+        flat = self._mode + points @ self._whitener
+
+        def of_block(block: SoftmaxLikelihood) -> Matrix:
+            sums = (block.is_own.astype(np.float64) @ block.columns.T).ravel()
+            weights = flat.reshape(len(flat), block.contrasts, -1)
+            gradients = np.zeros(weights.shape)
+            values = flat @ sums - _by_products(block, 0.0, weights, gradients, with_gradients)
+            return np.column_stack([values, sums - gradients.reshape(flat.shape)])
+
+        total = self._log_posterior.likelihood.reduce(of_block)
+        log_priors, of_prior = self._log_posterior.log_prior(flat)
+        return self._constant + total[:, 0] + log_priors, total[:, 1:] + of_prior
+
+
+def _by_products(
+    likelihood: SoftmaxLikelihood,
+    padding: float,
+    weights: Array,
+    gradients: Array,
+    with_gradients: bool,
+) -> Vector:
+    """`log_normalisers` by matrix products."""
+    values, by_class = np.full(len(weights), padding), weights.swapaxes(0, 1)
+    for block in row_blocks(len(likelihood), weights[..., 0].size, 1 << 22):
+        features = dense(likelihood.features(block))
+        normalisers = log_normaliser(logits := by_class @ features)
+        values += normalisers.sum(axis=1)
+        if with_gradients:
+            gradients += (np.exp(logits - normalisers) @ features.T).swapaxes(0, 1)
+    return values
 
 
 def _row_spans(matrix: Matrix) -> tuple[Vector, Matrix]:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
 
+from bayesaudit.data.dataset import Dataset
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.formula.design import Design
 from bayesaudit.formula.rows import Rows
@@ -13,8 +15,9 @@ from bayesaudit.models.classes import class_codes
 from bayesaudit.models.logistic.likelihood import SoftmaxLikelihood
 from bayesaudit.models.logistic.log_posterior import LogPosterior
 from bayesaudit.models.logistic.prior import CoefficientPrior
+from bayesaudit.models.logistic.streamed import StreamedLikelihood
 from bayesaudit.models.priors.default import default_root
-from bayesaudit.numerics.arrays import Mask, Matrix
+from bayesaudit.numerics.arrays import Mask, Matrix, Vector
 from bayesaudit.numerics.blocks import row_blocks
 from bayesaudit.numerics.linear_algebra import triangular, triangular_inverse
 from bayesaudit.numerics.sparse import sparse_difference, sparse_if_faster
@@ -28,7 +31,8 @@ class Coordinates:
     """Training rows and a prior, which give a log posterior on any basis of [1, x − origin]."""
 
     design: Design
-    rows: Rows
+    rows: Rows | Dataset
+    """A `Dataset` is read again for each sum over it."""
     summary: SufficientStatistics
     prior: CoefficientPrior
 
@@ -54,7 +58,7 @@ class Coordinates:
 
     def unpenalised(self) -> LogPosterior:
         """The likelihood alone, in as many coordinates as the rows determine."""
-        plain = self._plain() if len(self.rows) > len(self.design.columns) else None
+        plain = self._plain() if self.summary.count > len(self.design.columns) else None
         if plain is not None and (found := LogPosterior.unpenalised(plain)).is_well_conditioned:
             return found
         return LogPosterior.unpenalised(self.determined())
@@ -77,6 +81,8 @@ class Coordinates:
 
         None if one of them varies only by rounding, or has units whose squares might overflow.
         """
+        if isinstance(self.rows, Dataset):
+            return None
         predictors, first = self.rows.predictors, int(self.design.has_intercept)
         sizes = self.summary.sizes(self.design.has_intercept)
         centre, is_unfit = self.prior.origin * first, (sizes < 1e-100) | (sizes > 1e100)
@@ -90,20 +96,18 @@ class Coordinates:
             columns, centre = predictors.T, np.zeros_like(centre)
         basis = np.eye(len(centre) + 1)[:, 1 - first :]
         basis[0, first:] = self.prior.origin - centre
-        return self._likelihood(columns, basis, self.summary.factor_about(centre)[:, 1 - first :])
+        factor, codes = self.summary.factor_about(centre)[:, 1 - first :], class_codes(self.rows)
+        return SoftmaxLikelihood(columns, codes, self.prior.contrasts, basis, factor.T @ factor)
 
     def _rotated(self, basis: Matrix) -> SoftmaxLikelihood:
         """On a copy of the columns, turned by ``basis``."""
-        predictors, origin = self.rows.predictors, self.prior.origin
-        columns = np.empty((basis.shape[1], len(predictors)))
-        for block in row_blocks(len(predictors), min(len(basis), 256)):
-            columns[:, block] = basis[1:].T @ (predictors[block] - origin).T
-        columns += basis[0, :, None]
-        return self._likelihood(columns, basis, self.summary.factor_about(origin) @ basis)
-
-    def _likelihood(self, columns: Matrix, basis: Matrix, factor: Matrix) -> SoftmaxLikelihood:
-        codes = class_codes(self.rows)
-        return SoftmaxLikelihood(columns, codes, self.prior.contrasts, basis, factor.T @ factor)
+        factor = self.summary.factor_about(self.prior.origin) @ basis
+        shared = self.prior.contrasts, basis, factor.T @ factor
+        of_rows = functools.partial(_on_basis, self.prior.origin, *shared)
+        if isinstance(self.rows, Rows):
+            return of_rows(self.rows)
+        no_rows = np.empty((basis.shape[1], 0)), np.empty(0, int)
+        return StreamedLikelihood(*no_rows, *shared, self.rows, of_rows)
 
     def _whitened(self, basis: Matrix, penalty: Matrix) -> LogPosterior:
         """With the basis turned so that the curvature at even odds is about the identity."""
@@ -120,3 +124,13 @@ class Coordinates:
     def _penalised(self, likelihood: SoftmaxLikelihood, by_class: Matrix) -> LogPosterior:
         penalty = sparse_if_faster(by_class.reshape(-1, likelihood.size))
         return LogPosterior(likelihood, penalty, self.prior.precision_factor @ self.prior.mean)
+
+
+def _on_basis(
+    origin: Vector, contrasts: int, basis: Matrix, gram: Matrix, rows: Rows
+) -> SoftmaxLikelihood:
+    columns = np.empty((basis.shape[1], len(rows)))
+    for block in row_blocks(len(rows), min(len(basis), 256)):
+        columns[:, block] = basis[1:].T @ (rows.predictors[block] - origin).T
+    columns += basis[0, :, None]
+    return SoftmaxLikelihood(columns, class_codes(rows), contrasts, basis, gram)

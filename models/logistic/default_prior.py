@@ -10,9 +10,11 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from bayesaudit.data.dataset import Dataset
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.formula.design import Design
 from bayesaudit.formula.effects import with_simpler_effects, write_effects
+from bayesaudit.formula.rows import Rows
 from bayesaudit.models.linear.level_scales import many_levels
 from bayesaudit.models.logistic.coordinates import Coordinates
 from bayesaudit.models.logistic.log_posterior import LogPosterior
@@ -26,6 +28,8 @@ from bayesaudit.numerics.sparse import MaybeSparse, dense, sparse_if_faster
 _MAX_SPREADS = 10
 # So many evenly spaced rows clear most columns, which saves sorting them.
 _SAMPLE_SIZE = 128
+# Out of core, medians and spreads are those of a sample of about so many numbers.
+_SAMPLE_CELLS = 1 << 20
 # A term with less than this share of a separating direction takes no part in it.
 _NEGLIGIBLE = 1e-6
 # Among more terms than this, some would nearly separate the classes by chance.
@@ -36,22 +40,36 @@ _LOG_SCALES = -math.log(2) / 2 * np.arange(24)
 
 
 def without_outliers(
-    design: Design, predictors: Matrix, summary: SufficientStatistics
+    design: Design, rows: Rows | Dataset, summary: SufficientStatistics
 ) -> SufficientStatistics:
     """The summary of the rows, less the far ones of any number whose sd they inflate.
 
     A logit saturates, so a far row says little of a slope, yet its sd would shrink that to nothing.
     """
-    effects = _main_effects(design)
-    sds = np.linalg.norm(summary.centred @ effects, axis=0) / np.sqrt(len(predictors))
+    effects, dataset = (
+        _main_effects(design),
+        Dataset.of(design, rows) if isinstance(rows, Rows) else rows,
+    )
+    if isinstance(rows, Dataset):
+        rows = rows.sample(max(_SAMPLE_CELLS // design.width, 1000), np.random.default_rng(0))
+    predictors = rows.predictors
+    sds = np.linalg.norm(summary.centred @ effects, axis=0) / np.sqrt(summary.count)
     sample = predictors[:: max(len(predictors) // _SAMPLE_SIZE, 1)] @ effects
-    is_far = np.zeros(len(predictors), dtype=bool)
+    bounds = []
     for at in np.flatnonzero(sds > 2 * _spreads(_distances(sample))):
         used = np.flatnonzero(weights := dense(effects[:, [at]]))
-        distances = _distances(predictors[:, used] @ weights[used])
-        if sds[at] > (limit := _MAX_SPREADS * _spreads(distances)[0]):
-            is_far |= distances[:, 0] > limit
-    return SufficientStatistics.of(predictors[~is_far]) if 0 < is_far.mean() < 0.5 else summary
+        values = predictors[:, used] @ weights[used]
+        if sds[at] > (limit := _MAX_SPREADS * _spreads(_distances(values))[0]):
+            bounds.append((used, weights[used, 0], np.median(values), limit))
+
+    def of_near(some: Rows) -> SufficientStatistics:
+        is_near = np.ones(len(some), dtype=bool)
+        for used, weights, median, limit in bounds:
+            is_near &= np.abs(some.predictors[:, used] @ weights - median) <= limit
+        return SufficientStatistics.of(some.predictors[is_near])
+
+    bulk = dataset.reduce(of_near, SufficientStatistics.merged) if bounds else summary
+    return bulk if summary.count / 2 < bulk.count < summary.count else summary
 
 
 def _main_effects(design: Design) -> MaybeSparse:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -20,6 +21,8 @@ from bayesaudit.numerics.sparse import MaybeSparse, dense
 
 SAFE_LOGIT = 300.0
 """Below this size an exponential can neither overflow nor vanish, even when it is squared."""
+# Below this many operations, a Hessian costs no more than the overhead of a step.
+_CHEAP_HESSIAN = 2e5
 
 
 def log_normaliser(logits: Array) -> Array:
@@ -74,6 +77,17 @@ class SoftmaxLikelihood:
     def sample_size(self) -> int:
         """Enough rows to stand in for all, in a rough curvature."""
         return max(1000, 40 * self.size)
+
+    @property
+    def steps_per_hessian(self) -> int:
+        """As `newton` takes it."""
+        return 1 if len(self) * self.size**2 < _CHEAP_HESSIAN else math.isqrt(self.size)
+
+    def reduce[T](
+        self, work: Callable[[SoftmaxLikelihood], T], merge: Callable[[T, T], T] = operator.add
+    ) -> T:
+        """Over the parts of the rows that fit in memory: here, all at once."""
+        return work(self)
 
     def thinned(self, count: int) -> SoftmaxLikelihood:
         """``count`` evenly spaced rows."""

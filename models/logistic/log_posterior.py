@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,8 +16,6 @@ from bayesaudit.numerics.optimise import Mode, newton
 from bayesaudit.numerics.sparse import MaybeSparse, dense, sparse_if_faster
 
 MAX_ITERATIONS = 1000
-# Below this many operations, a Hessian costs no more than the overhead of a step.
-_CHEAP_HESSIAN = 2e5
 # On the sum of the variance inflation factors, by which a Hessian's rounding errors grow.
 _MAX_INFLATION = 1e6
 # Shares of `LogPosterior.scales` to add to a curvature, in turn, until it is positive definite.
@@ -124,8 +121,7 @@ class LogPosterior:
         def factorise(point: Vector, last: Matrix) -> tuple[Matrix, bool]:
             return (first.pop() if first else self.whitener(point)).T, True
 
-        is_cheap = len(self.likelihood) * size**2 < _CHEAP_HESSIAN
-        steps_per_hessian = 1 if is_cheap else math.isqrt(size)
+        steps_per_hessian = self.likelihood.steps_per_hessian
         return newton(self.evaluate, factorise, start, first[0].T, max_iter, steps_per_hessian)
 
     @functools.cached_property

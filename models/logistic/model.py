@@ -10,7 +10,7 @@ from bayesaudit.data.dataset import Dataset
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.errors import InputError
 from bayesaudit.formula.design import Design
-from bayesaudit.formula.rows import Request
+from bayesaudit.formula.rows import Request, Rows
 from bayesaudit.limits import check_limit
 from bayesaudit.models.classes import check_class_count, check_classes, class_codes
 from bayesaudit.models.glm.binding import bound
@@ -78,10 +78,16 @@ class LogisticRegression(Model):
             raise InputError("The formula has no intercept and no predictor. Add one.")
         size = width * (len(design.classes) - 1)
         check_limit("The number of coefficients", size, MAX_COEFFICIENTS, "Use fewer columns.")
-        rows = dataset.rows()
-        check_classes(design, np.bincount(class_codes(rows)))
-        summary = SufficientStatistics.of(rows.predictors)
-        bulk = summary if self.prior else without_outliers(design, rows.predictors, summary)
+        rows: Rows | Dataset = dataset if dataset.is_out_of_core else dataset.rows()
+        counts, summary = (rows if isinstance(rows, Dataset) else Dataset.of(design, rows)).reduce(
+            lambda some: (
+                np.bincount(class_codes(some), minlength=len(design.classes)),
+                SufficientStatistics.of(some.predictors),
+            ),
+            lambda one, other: (one[0] + other[0], one[1].merged(other[1])),
+        )
+        check_classes(design, counts)
+        bulk = summary if self.prior else without_outliers(design, rows, summary)
         prior = CoefficientPrior.of(self.prior, design, bulk)
         problem = LogisticProblem(self, design, dataset, dataset.n_dropped, prior, summary)
         return problem.examined(rows, adapts_prior=self.prior is None)

@@ -52,7 +52,7 @@ class LogisticProblem(ClassifierProblem):
     """Of the predictors."""
     is_separable: bool = False
 
-    def examined(self, rows: Rows, *, adapts_prior: bool = False) -> LogisticProblem:
+    def examined(self, rows: Rows | Dataset, *, adapts_prior: bool = False) -> LogisticProblem:
         """The same problem, knowing its mode and, from that, whether its classes are separable.
 
         The default prior depends on both, and is completed here if ``adapts_prior``. The caller
@@ -153,7 +153,8 @@ class LogisticProblem(ClassifierProblem):
     @property
     def coordinates(self) -> Coordinates:
         """The training rows and the prior, which make the log posterior."""
-        return Coordinates(self.design, self.rows, self.summary, self.prior)
+        rows = self.dataset if self.dataset and self.dataset.is_out_of_core else self.rows
+        return Coordinates(self.design, rows, self.summary, self.prior)
 
     def narrow_log_posterior(self, coordinates: Coordinates) -> LogPosterior:
         """That at a width of 1, in the fewest coordinates that hold its mode."""

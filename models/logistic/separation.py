@@ -6,6 +6,8 @@ by ½ supplies such weights: the fitted probabilities of the wrong classes, to f
 that lowers no margin is itself a separating direction.
 """
 
+import functools
+
 import numpy as np
 
 from bayesaudit.models.logistic.coordinates import Coordinates
@@ -93,9 +95,8 @@ def _by_linear_programme(whitened: SoftmaxLikelihood) -> Vector:
     from scipy.optimize import linprog
 
     # The solver's tolerance is 1e-7, and absolute. These features have a mean square of 4.
-    features, codes = whitened.columns * np.sqrt(len(whitened)), whitened.codes
-    contrasts = np.eye(whitened.contrasts + 1)[:, 1:]
-    total = ((len(contrasts) * whitened.is_own - 1) @ features.T).ravel()
+    scale = np.sqrt(len(whitened))
+    total = scale * (whitened.contrasts + 1) * whitened.evaluate(np.zeros(whitened.size))[1]
     losses = np.empty((0, whitened.size))
     while losses.size <= _MAX_CELLS:
         best = linprog(-total, losses, np.zeros(len(losses)), bounds=(-1, 1))
@@ -103,12 +104,20 @@ def _by_linear_programme(whitened: SoftmaxLikelihood) -> Vector:
             break
         if best.fun > -1e-3:
             return np.zeros(whitened.size)
-        logits = with_reference(best.x.reshape(whitened.contrasts, -1) @ features)
-        behind = logits.max(axis=0) - logits[codes, np.arange(len(codes))]
-        worst = np.argsort(-behind)[: min(whitened.size, np.count_nonzero(behind > 1e-6))]
-        if not len(worst):
+        added = whitened.reduce(functools.partial(_worst_losses, scale * best.x), np.append)
+        if not added.size:
             return best.x
-        rivals = contrasts[logits[:, worst].argmax(axis=0)] - contrasts[codes[worst]]
-        added = np.einsum("nc,rn->ncr", rivals, features[:, worst])
-        losses = np.vstack([losses, added.reshape(len(worst), -1)])
+        added = added.reshape(-1, whitened.size)
+        losses = np.vstack([losses, scale * added[np.argsort(-added @ best.x)[: whitened.size]]])
     return np.ones(whitened.size)
+
+
+def _worst_losses(direction: Vector, whitened: SoftmaxLikelihood) -> Matrix:
+    """The gradient of a rival's lead, in the rows that the direction puts furthest behind."""
+    features, codes = whitened.columns, whitened.codes
+    contrasts = np.eye(whitened.contrasts + 1)[:, 1:]
+    logits = with_reference(direction.reshape(whitened.contrasts, -1) @ features)
+    behind = logits.max(axis=0) - logits[codes, np.arange(len(codes))]
+    worst = np.argsort(-behind)[: min(whitened.size, np.count_nonzero(behind > 1e-6))]
+    rivals = contrasts[logits[:, worst].argmax(axis=0)] - contrasts[codes[worst]]
+    return np.einsum("nc,rn->ncr", rivals, features[:, worst]).reshape(-1, whitened.size)

@@ -41,6 +41,8 @@ class Dataset(ABC):
     n_dropped: int
     """How many rows were left out for a missing value."""
     in_memory = True
+    is_out_of_core = False
+    """Whether the rows are in a large file or on Dask, and so may not fit in memory."""
     plot_sample: PlotSample | None = None
     """Some raw rows for plots, where a regression's design does not show them."""
     raw_tables: tuple[DataTable, ...] = ()
@@ -125,6 +127,7 @@ class StreamedDataset(Dataset):
 
     def __init__(self, design: Design, source: DataSource, *, counts_dropped: bool = True) -> None:
         self.design, self._source, self._counts_dropped = design, source, counts_dropped
+        self.is_out_of_core = not isinstance(source, FrameSource)
         self._counts: RowCounts | None = None
         self._rows: Rows | None = None
 

@@ -79,6 +79,7 @@ def newton(
     cov_factor: Matrix,
     max_iter: int,
     steps_per_hessian: int = 0,
+    tolerance: float = TOLERANCE,
 ) -> Mode:
     """Damped Newton steps. ``cov_factor`` is the first that ``factorise`` is shown.
 
@@ -98,7 +99,7 @@ def newton(
         direction = _two_loop(white, secants, scale)
         step, decrement = cov_factor @ direction, float(direction @ white)
         # Where a vague prior meets separable classes, the whole objective is below the tolerance.
-        limit = TOLERANCE**2 * min(1.0, max(abs(value), 1e-5))
+        limit = tolerance**2 * min(1.0, max(abs(value), 1e-5))
         if is_definite and decrement <= limit:
             return Mode(point + step, value, cov_factor, True, np.array(path))
         if not decrements:
