@@ -9,14 +9,13 @@ would be as good as integrating all those effects out, however many terms and sl
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bayesaudit.models.glm.integrals import line_integrals
 from bayesaudit.models.glm.likelihood import RowLikelihood
-from bayesaudit.models.glm.predictor import GroupTerm, LinearPredictor
+from bayesaudit.models.glm.predictor import GroupTerm, LatentValues, LinearPredictor
 from bayesaudit.numerics.arrays import Array, Matrix, Positions, Vector
 
 MAX_LEVEL_ROWS = 100
@@ -26,18 +25,11 @@ _TOLERANCE = 1e-2
 
 @dataclass(frozen=True, eq=False)
 class LatentDraws:
-    """A model's training rows, and S draws of all that their likelihood depends on."""
+    """A model's training rows, and draws of all that their likelihood depends on."""
 
     likelihood: RowLikelihood
     predictor: LinearPredictor
-    coefficients: Matrix
-    """Shape (S, p)."""
-    shapes: Matrix
-    """Shape (S, s)."""
-    loadings: Sequence[Array]
-    """Each term's Λ, shaped (S, r, q): a level's effects have the prior covariance ΛΛᵀ."""
-    effects: Sequence[Array]
-    """Each term's, shaped (S, r, J)."""
+    values: LatentValues
 
     def integrated_scores(self, which: Positions) -> Matrix | None:
         """See `Methods.integrated_scores`. A row with a frequency loses one of its copies."""
@@ -55,12 +47,14 @@ class LatentDraws:
         near = np.unique(np.concatenate([[row], *levels.values()]))
         near = np.append(row, near[near != row])
         rows, predictor = self.likelihood.take(near), self.predictor.take(near)
-        eta, is_own = self._eta(predictor), near == row
+        eta, is_own = self.values.eta(predictor), near == row
         if not levels:
-            return rows.evaluate(eta, self.shapes)[0][:, 0]
+            return rows.evaluate(eta, self.values.shapes)[0][:, 0]
         others = replace(rows, frequencies=np.maximum(rows.frequencies - is_own, 0.0))
         one_each = replace(rows, frequencies=np.ones(len(rows)))
-        curvatures = one_each.curvatures(eta.mean(axis=0), self.shapes.mean(axis=0))[0].clip(min=0)
+        curvatures = one_each.curvatures(eta.mean(axis=0), self.values.shapes.mean(axis=0))[0].clip(
+            min=0
+        )
         slopes, t = self._line(predictor, list(levels), others.frequencies * curvatures)
         intercepts = eta - slopes * t[:, None]
 
@@ -70,18 +64,11 @@ class LatentDraws:
             line = intercepts[:, used], slopes[:, used]
             guess = t, (1 + slopes**2 @ (frequencies * curvatures)) ** -0.5
             counted = replace(rows, frequencies=frequencies)
-            return line_integrals(counted, used[None], self.shapes, line, guess, _TOLERANCE)[0]
+            return line_integrals(counted, used[None], self.values.shapes, line, guess, _TOLERANCE)[
+                0
+            ]
 
         return np.subtract(*map(log_integral, (others.frequencies + is_own, others.frequencies)))
-
-    def _eta(self, predictor: LinearPredictor) -> Matrix:
-        eta = predictor.offset + self.coefficients @ predictor.fixed.T
-        for term, effects in zip(predictor.terms, self.effects, strict=True):
-            if isinstance(term, GroupTerm):
-                eta += np.einsum("srn,nr->sn", effects[..., term.levels], term.covariates)
-            else:
-                eta += effects[:, 0] @ term.basis.T
-        return eta
 
     def _line(
         self, predictor: LinearPredictor, small: list[int], weights: Vector
@@ -96,8 +83,8 @@ class LatentDraws:
             term = predictor.terms[at]
             assert isinstance(term, GroupTerm)
             shares_level = term.levels == term.levels[0]
-            designs.append(term.covariates * shares_level[:, None] @ self.loadings[at])
-            own = self.effects[at][:, None, :, term.levels[0]]
+            designs.append(term.covariates * shares_level[:, None] @ self.values.loadings[at])
+            own = self.values.effects[at][:, None, :, term.levels[0]]
             standardised.append(np.vecdot(self._inverse_loadings[at], own))
         design = np.concatenate(designs, axis=2)
         precision = np.eye(design.shape[2]) + design.mT * weights @ design
@@ -107,4 +94,4 @@ class LatentDraws:
 
     @functools.cached_property
     def _inverse_loadings(self) -> list[Array]:
-        return [np.linalg.pinv(loading) for loading in self.loadings]
+        return [np.linalg.pinv(loading) for loading in self.values.loadings]

@@ -26,40 +26,16 @@ from bayesaudit.inference.multilevel.families import ObservedRows, observed_rows
 from bayesaudit.inference.multilevel.standardising import Standardised, standardised
 from bayesaudit.inference.multilevel.structure import LatentGaussian
 from bayesaudit.inference.multilevel.terms import Effects, Term, effects_of, fixed_part, terms_of
-from bayesaudit.models.glm.predictor import GroupTerm, LinearPredictor
+from bayesaudit.models.glm.predictor import LatentValues, LinearPredictor
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.pymc.problem import PyMCProblem
 from bayesaudit.models.pymc.tensors import Tensor
-from bayesaudit.numerics.arrays import Array, Matrix, Positions, Vector
+from bayesaudit.numerics.arrays import Matrix, Positions, Vector
 from bayesaudit.numerics.logspace import LOG_2PI
 
 _UNIMODAL_PRIORS = {*PLAIN_PRIORS, "MvNormal", "ZeroSumNormal", "LKJCholeskyCov", "LKJCorr"}
 # PyMC's graph, before it is rewritten, loses digits where η is large.
 _MAX_CHECKED_STEP = 1.5
-
-
-@dataclass(frozen=True, eq=False)
-class LatentValues:
-    """What the rows of a `LatentGaussian` depend on, at each draw."""
-
-    coefficients: Matrix
-    """β, shaped (draws, p)."""
-    shapes: Matrix
-    loadings: tuple[Array, ...]
-    """Each term's Λ, shaped (draws, r, q)."""
-    effects: tuple[Array, ...]
-    """Each term's u, shaped (draws, r, J)."""
-
-    def eta(self, predictor: LinearPredictor) -> Matrix:
-        """Shape (draws, n)."""
-        eta = self.coefficients @ predictor.fixed.T + predictor.offset
-        for term, effects in zip(predictor.terms, self.effects, strict=True):
-            if isinstance(term, GroupTerm):
-                for k, covariate in enumerate(term.covariates.T):
-                    eta += effects[:, k].take(term.levels, axis=1) * covariate
-            else:
-                eta += effects[:, 0] @ term.basis.T
-        return eta
 
 
 @dataclass(frozen=True, eq=False)

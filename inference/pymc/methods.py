@@ -16,6 +16,7 @@ from bayesaudit.inference.collapse.plan import funnel_notes, plan_of
 from bayesaudit.inference.collapse.posterior import CollapsedPosterior
 from bayesaudit.inference.collapse.route import Route
 from bayesaudit.inference.collapse.target import SystemTarget
+from bayesaudit.inference.loo.effects import LatentDraws
 from bayesaudit.inference.methods import Methods, Solver, methods_for
 from bayesaudit.inference.multilevel.plan import latent_plan
 from bayesaudit.inference.multilevel.recognition import Recognised
@@ -196,6 +197,11 @@ class AcceleratedMethods(PyMCMethods[AcceleratedProblem], of=AcceleratedProblem)
         return tuple(rv.name for rv in free if remaining and rv not in remaining)
 
     def integrated_scores(self, draws: Draws, rows: Rows, which: Positions) -> Matrix | None:
+        if found := self.problem.recognised:
+            latent, places = found.latent, positions(rows)[which]
+            own = LatentDraws(latent.likelihood, latent.predictor, found.values(draws))
+            scores = own.integrated_scores(which)
+            return None if scores is None else scores + found.rows.log_jacobians[places]
         system = self.problem.route.collapsed
         if not (system and system.structure.is_all_gaussian):
             return None

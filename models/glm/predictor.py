@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesaudit.numerics.arrays import Mask, Matrix, Positions, Vector
+from bayesaudit.numerics.arrays import Array, Mask, Matrix, Positions, Vector
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -82,3 +82,27 @@ class LinearPredictor:
         """Some of the rows."""
         terms = tuple(term.take(which) for term in self.terms)
         return LinearPredictor(self.offset[which], self.fixed[which], terms)
+
+
+@dataclass(frozen=True, eq=False)
+class LatentValues:
+    """What the rows' likelihood depends on, at each draw."""
+
+    coefficients: Matrix
+    """β, shaped (draws, p)."""
+    shapes: Matrix
+    loadings: tuple[Array, ...]
+    """Each term's Λ, shaped (draws, r, q)."""
+    effects: tuple[Array, ...]
+    """Each term's u, shaped (draws, r, J)."""
+
+    def eta(self, predictor: LinearPredictor) -> Matrix:
+        """Shape (draws, n)."""
+        eta = self.coefficients @ predictor.fixed.T + predictor.offset
+        for term, effects in zip(predictor.terms, self.effects, strict=True):
+            if isinstance(term, GroupTerm):
+                for k, covariate in enumerate(term.covariates.T):
+                    eta += effects[:, k].take(term.levels, axis=1) * covariate
+            else:
+                eta += effects[:, 0] @ term.basis.T
+        return eta

@@ -6,7 +6,7 @@ from scipy import stats
 
 from bayesaudit.inference.loo.effects import LatentDraws
 from bayesaudit.models.glm.likelihood import RowLikelihood
-from bayesaudit.models.glm.predictor import GroupTerm, LinearPredictor
+from bayesaudit.models.glm.predictor import GroupTerm, LatentValues, LinearPredictor
 
 
 def test_one_line_integrates_out_correlated_slopes_and_a_second_term_for_gaussian_rows():
@@ -18,10 +18,12 @@ def test_one_line_integrates_out_correlated_slopes_and_a_second_term_for_gaussia
     draws = LatentDraws(
         RowLikelihood("gaussian", "identity", y, np.ones(n), frequencies),
         LinearPredictor(np.zeros(n), np.ones((n, 1)), (slopes, plain)),
-        np.full((6, 1), 0.4),
-        np.full((6, 1), 0.3),
-        [np.tile(loading, (6, 1, 1)), np.full((6, 1, 1), 1.5)],
-        [rng.normal(size=(6, 2, 1)), rng.normal(size=(6, 1, 1))],
+        LatentValues(
+            np.full((6, 1), 0.4),
+            np.full((6, 1), 0.3),
+            [np.tile(loading, (6, 1, 1)), np.full((6, 1, 1), 1.5)],
+            [rng.normal(size=(6, 2, 1)), rng.normal(size=(6, 1, 1))],
+        ),
     )
     root = np.column_stack([slopes.covariates @ loading, 1.5 * plain.covariates])
 
