@@ -11,6 +11,7 @@ from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.formula.rows import Rows
 from bayesaudit.inference.linear.leave_one_out import leverage_scores, refitted
 from bayesaudit.inference.linear.point_null import log_null_evidence
+from bayesaudit.inference.linear.predictive import RegressionPredictive
 from bayesaudit.inference.linear.target import CompressedTarget
 from bayesaudit.inference.solution import Evidence, LeaveOneOut, Marginals, Posterior
 from bayesaudit.inference.target import Target
@@ -106,14 +107,8 @@ class ExactPosterior(Posterior):
 
     def predictive(self, rows: Rows, nodes: int | None = None) -> ScaleMixture:
         """``nodes`` values of σ stand for its whole lattice, if that is given."""
-        level, noise = self.spectrum.coefficients.origin[-1], self.noise
-        variances, widths, weights = self._nodes(nodes)
-
-        def components(block: slice) -> tuple[Matrix, Matrix]:
-            location, scale = self._components(rows.take(block), variances, widths)
-            return location + level, scale
-
-        return ScaleMixture(len(rows), components, weights, noise.df, noise.has_variance)
+        tails = self.noise.df, self.noise.has_variance
+        return RegressionPredictive.of(self.spectrum, rows, self._nodes(nodes), *tails)
 
     def _nodes(self, count: int | None = None) -> tuple[Vector, Vector, Vector]:
         """Variances, widths and weights: ``count`` for each width, or else as few as suffice."""
@@ -135,7 +130,15 @@ class ExactPosterior(Posterior):
         return ScaleMixture(len(weights), components, shares, noise.df, has_variance)
 
     def log_density(self, rows: Rows) -> Vector:
-        return self._over_all_nodes(rows)
+        noise = self.noise
+        nodes = noise.variances, noise.widths, noise.weights
+        if not noise.has_variance or noise.reaches_zero:
+            return self._over_all_nodes(rows)
+        result = RegressionPredictive.of(self.spectrum, rows, nodes).interpolated_log_density()
+        if (is_left := np.isnan(result)).all():
+            return self._over_all_nodes(rows)
+        result[is_left] = self._over_all_nodes(rows.take(np.flatnonzero(is_left)))
+        return result
 
     def _over_all_nodes(self, rows: Rows, width: int = 32) -> Vector:
         """``width`` is how many numbers a row takes in `_log_densities`, if more than the nodes."""
@@ -180,20 +183,11 @@ class ExactPosterior(Posterior):
         has_variance = noise.has_variance or not self.spectrum.n_flat
         return ScaleMixture(len(centre), components, noise.weights, noise.df, has_variance)
 
-    def _components(
-        self, rows: Rows, variances: Vector, widths: Vector | float
-    ) -> tuple[Matrix, Matrix]:
-        """Predictive locations (less the origin's response) and scales at each node, (n, G)."""
-        offsets, loadings = self.spectrum.coefficients.fitted(rows.predictors)
-        means, spreads = self.spectrum.moments(loadings, variances, widths)
-        noise = variances if rows.weights is None else variances / rows.weights[:, None]
-        return offsets[:, None] + means, np.sqrt(noise + spreads)
-
     def _log_densities(self, rows: Rows, variances: Vector, widths: Vector | float = 1.0) -> Matrix:
         """Of each row's response at each node, shaped (n, G)."""
-        location, scale = self._components(rows, variances, widths)
-        errors = (rows.observed - self.spectrum.coefficients.origin[-1]) - location
-        return standard_log_density(errors / scale, self.noise.df) - np.log(scale)
+        means, spreads = self.spectrum.predicted(rows, variances, widths)
+        errors = (rows.observed - self.spectrum.coefficients.origin[-1]) - means
+        return standard_log_density(errors / np.sqrt(spreads), self.noise.df) - np.log(spreads) / 2
 
     def _far_log_density(self, rows: Rows) -> Vector:
         assert isinstance(self.noise, LatticeNoise)

@@ -40,14 +40,14 @@ class ScaleMixture(NumericPredictive):
     has_variance: bool = True
 
     def moments(self) -> tuple[Matrix, Matrix]:
-        both = self._described([])
+        both = self.described([])
         return both[:, :1], both[:, 1:]
 
     def quantile(self, probability: float) -> Matrix:
-        return self._described([probability])[:, 2:]
+        return self.described([probability])[:, 2:]
 
     def statistics(self, interval: float) -> Matrix:
-        return self._described([(1 - interval) / 2, (1 + interval) / 2])
+        return self.described([(1 - interval) / 2, (1 + interval) / 2])
 
     def cdf(self, values: Matrix) -> Matrix:
         from scipy.special import ndtr, stdtr
@@ -75,7 +75,7 @@ class ScaleMixture(NumericPredictive):
         for_each_block(fill, row_blocks(self.size, max(len(self.weights), 32), CELLS_IN_CACHE))
         return result
 
-    def _described(self, probabilities: list[float]) -> Matrix:
+    def described(self, probabilities: list[float]) -> Matrix:
         """The mean, the sd and these quantiles, with each block's components made only once."""
         from scipy.special import ndtri, stdtrit
 

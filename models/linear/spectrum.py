@@ -10,6 +10,7 @@ import numpy as np
 from bayesaudit.data.collinearity import rank_of
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.errors import InputError, within_memory
+from bayesaudit.formula.rows import Rows
 from bayesaudit.models.linear.coefficients import Coefficients
 from bayesaudit.models.linear.prior import RegressionPrior
 from bayesaudit.models.priors.default import ONE_WIDTH, Widths
@@ -162,6 +163,16 @@ class Spectrum:
         if unseen.size:  # These directions all keep one variance, the prior's.
             total += np.outer(np.vecdot(unseen, unseen), spreads[rank])
         return seen @ means[:rank], total
+
+    def predicted(
+        self, rows: Rows, variances: Vector, widths: Vector | float = 1.0
+    ) -> tuple[Matrix, Matrix]:
+        """New rows' means (less the origin's response) and variances at each node, (n, G)."""
+        offsets, loadings = self.coefficients.fitted(rows.predictors)
+        means, spreads = self.moments(loadings, variances, widths)
+        means += offsets[:, None]
+        spreads += variances if rows.weights is None else variances / rows.weights[:, None]
+        return means, spreads
 
     def penalties(
         self, variances: Vector, widths: Vector | float = 1.0, count: int | None = None
