@@ -47,14 +47,12 @@ class LatentDraws:
         near = np.unique(np.concatenate([[row], *levels.values()]))
         near = np.append(row, near[near != row])
         rows, predictor = self.likelihood.take(near), self.predictor.take(near)
-        eta, is_own = self.values.eta(predictor), near == row
+        eta, shapes, is_own = self.values.eta(predictor), self.values.shapes, near == row
         if not levels:
-            return rows.evaluate(eta, self.values.shapes)[0][:, 0]
+            return rows.evaluate(eta, shapes)[0][:, 0]
         others = replace(rows, frequencies=np.maximum(rows.frequencies - is_own, 0.0))
         one_each = replace(rows, frequencies=np.ones(len(rows)))
-        curvatures = one_each.curvatures(eta.mean(axis=0), self.values.shapes.mean(axis=0))[0].clip(
-            min=0
-        )
+        curvatures = one_each.curvatures(eta.mean(axis=0), shapes.mean(axis=0))[0].clip(min=0)
         slopes, t = self._line(predictor, list(levels), others.frequencies * curvatures)
         intercepts = eta - slopes * t[:, None]
 
@@ -64,9 +62,7 @@ class LatentDraws:
             line = intercepts[:, used], slopes[:, used]
             guess = t, (1 + slopes**2 @ (frequencies * curvatures)) ** -0.5
             counted = replace(rows, frequencies=frequencies)
-            return line_integrals(counted, used[None], self.values.shapes, line, guess, _TOLERANCE)[
-                0
-            ]
+            return line_integrals(counted, used[None], shapes, line, guess, _TOLERANCE)[0]
 
         return np.subtract(*map(log_integral, (others.frequencies + is_own, others.frequencies)))
 
