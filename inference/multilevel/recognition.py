@@ -33,7 +33,10 @@ from bayesaudit.models.pymc.tensors import Tensor
 from bayesaudit.numerics.arrays import Matrix, Positions, Vector
 from bayesaudit.numerics.logspace import LOG_2PI
 
-_UNIMODAL_PRIORS = {*PLAIN_PRIORS, "MvNormal", "ZeroSumNormal", "LKJCholeskyCov", "LKJCorr"}
+_UNIMODAL_PRIORS = {
+    *PLAIN_PRIORS,
+    *("MvNormal", "ZeroSumNormal", "LKJCholeskyCov", "LKJCorr", "Dirichlet"),
+}
 # PyMC's graph, before it is rewritten, loses digits where η is large.
 _MAX_CHECKED_STEP = 1.5
 

@@ -20,6 +20,7 @@ from bayesaudit.inference.loo.effects import LatentDraws
 from bayesaudit.inference.methods import Methods, Solver, methods_for
 from bayesaudit.inference.multilevel.plan import latent_plan
 from bayesaudit.inference.multilevel.recognition import Recognised
+from bayesaudit.inference.multilevel.target import LatentTarget
 from bayesaudit.inference.pymc.enumerated import EnumeratedPosterior
 from bayesaudit.inference.pymc.geometry import centred_scales
 from bayesaudit.inference.pymc.routing import routes_for
@@ -178,7 +179,15 @@ class AcceleratedMethods(PyMCMethods[AcceleratedProblem], of=AcceleratedProblem)
         return self._joint or super().target()
 
     def sampling_target(self) -> Target:
-        return self._collapsed or self.target()
+        return self._collapsed or self._latent or self.target()
+
+    @cached_property
+    def _latent(self) -> Target | None:
+        if not (found := self.problem.recognised):
+            return None
+        target = LatentTarget(found.latent, found.constrain)
+        target.may_hide_modes = found.may_hide_modes
+        return target
 
     @cached_property
     def _joint(self) -> Target | None:
