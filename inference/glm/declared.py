@@ -12,12 +12,12 @@ import numpy as np
 from bayesaudit.formula.rows import Rows
 from bayesaudit.inference.sampled import SampledPosterior
 from bayesaudit.inference.solution import LeaveOneOut, Marginals, Posterior
-from bayesaudit.inference.target import Target
+from bayesaudit.inference.target import StandardisedTarget, Target
 from bayesaudit.models.context import outside_model_block
 from bayesaudit.models.distributions.predictive import Predictive
 from bayesaudit.models.glm.problem import GLMProblem
 from bayesaudit.models.layout import Draws
-from bayesaudit.numerics.arrays import Positions, Vector
+from bayesaudit.numerics.arrays import Matrix, Positions, Vector
 
 if TYPE_CHECKING:
     from bayesaudit.models.pymc.problem import PyMCProblem
@@ -49,8 +49,17 @@ def from_free(problem: GLMProblem) -> Callable[[Draws], Draws]:
 def own_target(problem: GLMProblem, target: Target) -> Target:
     """The same density, of the same class, whose points become the GLM's draws."""
     own, convert = object.__new__(type(target)), from_free(problem)
-    vars(own).update(vars(target), constrain=lambda points: convert(target.constrain(points)))
+    # A target that adapts its coordinates is copied as it does, and keeps only its last map.
+    name = "_constrain" if isinstance(target, StandardisedTarget) else "constrain"
+    vars(own).update(vars(target))
+    vars(own)[name] = functools.partial(_converted, convert, getattr(target, name))
     return own
+
+
+def _converted(
+    convert: Callable[[Draws], Draws], constrain: Callable[[Matrix], Draws], points: Matrix
+) -> Draws:
+    return convert(constrain(points))
 
 
 def own_posterior(problem: GLMProblem, posterior: Posterior) -> Posterior:
