@@ -188,7 +188,7 @@ class LatentTarget(StandardisedTarget):
 
 
 def _skews(centred: Matrix) -> Vector:
-    """For `ResidualMap`, from each row's skewness. That of a half-normal's log, −1.5, needs −0.7."""
+    """For `ResidualMap`, from each row's skewness. The log of a half-normal needs −0.7."""
     skewness = (centred**3).mean(axis=1) / ((centred**2).mean(axis=1) ** 1.5 + 1e-300)
     return np.sign(skewness) * (0.7 * np.abs(skewness) - 0.1).clip(0, 0.7)
 
