@@ -142,8 +142,8 @@ def check_classes(design: Design, counts: Array) -> None:
     if is_numeric and not is_named and singles > max(_MAX_SINGLE_ROWS, len(classes) / 2):
         raise InputError(
             f"The response '{name}' holds counts or measurements, not classes: {singles} of its "
-            f"{len(classes)} values occur only once. Use LinearRegression, or a pm.Model with a "
-            f"Poisson likelihood. If each value is a class, write C({name}), or give them as text."
+            f"{len(classes)} values occur only once. Use LinearRegression, or ba.GLM with "
+            f"family='poisson'. If each value is a class, write C({name}), or give them as text."
         )
 
 

@@ -181,6 +181,10 @@ def select(model: LinearRegression, data: Data) -> Selection:
         )
     cases = complete_cases({"model": model}, data)
     dataset = prepare(cases.data, model.request)
+    if dataset.design.is_multilevel:
+        raise InputError(
+            "select takes no group terms, offset(), s() or ar1(). Use compare on chosen formulas."
+        )
     names = list(dataset.design.terms)
     if not 0 < len(names) <= MAX_TERMS:
         raise InputError(

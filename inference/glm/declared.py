@@ -34,8 +34,13 @@ def accelerated(problem: GLMProblem) -> PyMCProblem:
     return replace(declared, naming=replace(declared.naming, reported=reported))
 
 
-def declared_places(problem: GLMProblem) -> Positions:
-    """Where each training row is among the declaration's, which repeats it by its frequency."""
+def declared_places(problem: GLMProblem) -> Positions | None:
+    """Where each training row is among the declaration's, if those can be left out one by one.
+
+    Those of a series are each given the one before, and a potential may hold a row's copies.
+    """
+    if problem.spacing or problem.declared_rows.frequencies is not None:
+        return None
     if (frequencies := problem.rows.frequencies) is None:
         return np.arange(problem.n_rows)
     return np.maximum(np.cumsum(frequencies) - 1, 0).astype(np.intp)
@@ -92,10 +97,8 @@ class ExactPosterior(Posterior):
         return self.problem.log_density(self.balanced_draws, rows)
 
     def leave_one_out(self, rows: Rows) -> LeaveOneOut | None:
-        # The declaration of a series gives each row only the one before it.
-        if self.problem.spacing or len(rows) != self.problem.n_rows:
+        if (places := declared_places(self.problem)) is None or len(rows) != len(places):
             return None
         if (scores := self.declared.leave_one_out(self.declared.problem.rows)) is None:
             return None
-        places = declared_places(self.problem)
         return LeaveOneOut(scores.log_density[places], scores.fitted_log_density[places])

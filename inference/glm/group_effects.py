@@ -11,6 +11,10 @@ from bayesaudit.models.layout import over_parameters
 from bayesaudit.numerics.arrays import Matrix
 
 
+def _parts(group: str) -> list[str]:
+    return sorted(part.strip(" `") for part in str(group).split(":"))
+
+
 def group_effects(
     problem: GLMProblem, posterior: Posterior, group: str, interval: float = 0.95
 ) -> pd.DataFrame:
@@ -18,7 +22,7 @@ def group_effects(
     check_fraction("interval", interval)
     pairs = zip(problem.parameters.keys, problem.parameters.terms, strict=True)
     terms = {key: term for key, term in pairs if not term.is_smooth}
-    own = {key: term for key, term in terms.items() if term.name == group}
+    own = {key: term for key, term in terms.items() if _parts(term.name) == _parts(group)}
     if not own:
         known = list(dict.fromkeys(term.name for term in terms.values()))
         hint = suggestion(str(group), known) if known else "Add one, as in 'y ~ x + (1 | g)'."

@@ -21,13 +21,11 @@ from bayesaudit.inference.glm.declared import (
 from bayesaudit.inference.glm.group_effects import group_effects
 from bayesaudit.inference.methods import Methods, Solver, methods_for
 from bayesaudit.inference.saved import SAVED_INTERVAL, SummarisedPosterior
-from bayesaudit.inference.solution import Posterior, Solution
+from bayesaudit.inference.solution import LeaveOneOut, Posterior, Solution
 from bayesaudit.inference.target import Target
 from bayesaudit.models.glm.problem import GLMProblem
 from bayesaudit.models.layout import Draws
-from bayesaudit.numerics.arrays import Matrix
-
-_SAVED_DRAWS = 4000
+from bayesaudit.numerics.arrays import Matrix, Positions
 
 
 class GLMMethods(Methods[GLMProblem], of=GLMProblem):
@@ -83,13 +81,21 @@ class GLMMethods(Methods[GLMProblem], of=GLMProblem):
         names |= {f"{key}_z": f"{key}_effects" for key in self.problem.parameters.keys}
         return tuple(names[name] for name in self.of_declaration.integrated_out if name in names)
 
-    def integrated_scores(self, draws: Draws, rows: Rows) -> Matrix | None:
+    def integrated_scores(self, draws: Draws, rows: Rows, which: Positions) -> Matrix | None:
         problem = self.problem
-        if problem.spacing or not problem.rows.index.is_unique:
+        if (places := declared_places(problem)) is None or len(rows) != len(places):
             return None
-        places = declared_places(problem)[problem.rows.index.get_indexer(rows.index)]
         free = problem.prior.to_free(problem.parameters, draws)
-        return self.of_declaration.integrated_scores(free, self.declared.rows.take(places))
+        return self.of_declaration.integrated_scores(free, self.declared.rows, places[which])
+
+    def leave_one_out(self, posterior: Posterior, rows: Rows) -> LeaveOneOut | None:
+        if isinstance(posterior, SummarisedPosterior):  # It was exact, and has its rows again.
+            posterior = self.solvers()["exact"](self.problem, np.random.default_rng(0)).posterior
+        return super().leave_one_out(posterior, rows)
+
+    def adjusted(self, method: str, solution: Solution, rng: np.random.Generator) -> Solution:
+        is_read = "declared" in vars(self)
+        return solution.with_findings(*self.declared.findings()) if is_read else solution
 
     def members(self, posterior: Posterior) -> Mapping[str, Any]:
         found = {"group_effects": functools.partial(group_effects, self.problem, posterior)}
@@ -106,10 +112,8 @@ class GLMMethods(Methods[GLMProblem], of=GLMProblem):
             name: {column: values[owners == name] for column, values in columns.items()}
             for name in dict.fromkeys(layout.owners)
         }
-        draws = exact.sample(np.random.default_rng(0), _SAVED_DRAWS)
-        kept = SummarisedPosterior(
-            self.problem, draws, summary=summary, balanced=exact.balanced_draws
-        )
+        draws = exact.balanced_draws
+        kept = SummarisedPosterior(self.problem, draws, summary=summary, balanced=draws)
         return replace(solution, posterior=kept)
 
 

@@ -19,9 +19,7 @@ if TYPE_CHECKING:
 
 def declare(problem: GLMProblem) -> pm.Model:
     """response ~ family(η), where η = offset + design·coefficients + each term's effects."""
-    rows, prior, parameters = problem.rows, problem.prior, problem.parameters
-    if rows.frequencies is not None:
-        rows = rows.take(np.repeat(np.arange(len(rows)), rows.frequencies.astype(np.intp)))
+    rows, prior, parameters = problem.declared_rows, problem.prior, problem.parameters
     predictor, dims = problem.predictor(rows), {v.name: v.dims for v in problem.layout.variables}
 
     def reported(name: str, value: Any) -> Any:
@@ -61,7 +59,10 @@ def declare(problem: GLMProblem) -> pm.Model:
             given = [LINKS[family.link].declared(pm.math, eta), sizes, *shapes]
         distribution, arguments = family.distribution.declare(*given)
         name = observed_name(problem.design.responses[0], model)
-        getattr(pm, distribution)(name, **arguments, observed=response, dims="row")
+        observed = getattr(pm, distribution)(name, **arguments, observed=response, dims="row")
+        if rows.frequencies is not None:
+            others = pm.Data("frequencies", rows.frequencies, dims="row") - 1
+            pm.Potential("repeats_likelihood", (others * pm.logp(observed, response)).sum())
     return model
 
 

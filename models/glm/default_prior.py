@@ -69,10 +69,10 @@ def default_prior(
         tuple(_term(*pair, scale) for pair in zip(design.random_effects, slopes, strict=True)),
         cuts,
     )
-    if spacing:
-        prior = replace(
-            prior, ar1=ScalarPrior("Beta", (1.0, 1.0)), lowest_ar1=-1.0 * spacing.is_regular
-        )
+    if spacing and spacing.is_regular:  # LKJ(2), as on the other correlations
+        prior = replace(prior, ar1=ScalarPrior("Beta", (2.0, 2.0)))
+    elif spacing:
+        prior = replace(prior, ar1=ScalarPrior("Beta", (1.0, 2.0)), lowest_ar1=0.0)
     return prior, is_separable
 
 

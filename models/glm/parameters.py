@@ -50,7 +50,7 @@ class Parameters:
         keys: list[str] = []
         for term in self.terms:
             key = re.sub(r"\W+", "_", term.name).strip("_") or "group"
-            while key in (*keys, "noise"):
+            while key in (*keys, "noise", "coefficients"):
                 key += "_" + re.sub(r"\W+", "_", term.effects[0]).strip("_")
             keys.append(key)
         return tuple(keys)

@@ -38,6 +38,7 @@ if TYPE_CHECKING:
 
 _MIN_NEW_EFFECTS = 4000
 """A new level's effect is integrated out over at least so many values."""
+_MAX_REPEATED_ROWS = 100_000
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
@@ -113,6 +114,17 @@ class GLMProblem(Problem):
         from bayesaudit.models.glm.declaration import declare
 
         return declare(self)
+
+    @property
+    def declared_rows(self) -> Rows:
+        """Those that occur. A few Gaussian rows are repeated, which keeps their closed forms."""
+        rows = self.rows
+        if rows.frequencies is None:
+            return rows
+        if self.family.name != "gaussian" or rows.frequencies.sum() > _MAX_REPEATED_ROWS:
+            return rows.take(rows.frequencies > 0)
+        copies = np.repeat(np.arange(len(rows)), rows.frequencies.astype(np.intp))
+        return replace(rows.take(copies), frequencies=None)
 
     def findings(self) -> tuple[Finding, ...]:
         return tuple(Finding("caution", reason) for reason in self.doubts)
@@ -260,7 +272,9 @@ class GLMProblem(Problem):
             errors = Series(self.design, self.spacing, rows).draw(draws["ar1"], rng)
             return (eta + shapes * errors)[..., None]
         # Other times continue the training series: draw both, then condition on its own errors.
-        both = Rows.joined([replace(each, response=None) for each in (rows, self.rows)])
+        both = Rows.joined(
+            [replace(rows, response=np.zeros((len(rows), 1)), log_jacobian=None), self.rows]
+        )
         errors = shapes * Series(self.design, self.spacing, both).draw(draws["ar1"], rng)
         eta += errors[:, : len(rows)]
         for near, weights in self.series.interpolation(draws["ar1"], rows)[0]:

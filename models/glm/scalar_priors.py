@@ -73,15 +73,17 @@ class ScalarPrior:
         if self.name == "InverseGamma":
             return pm.Deterministic(name, pm.InverseGamma(f"{name}_squared", *arguments) ** 0.5)
         if self.name == "Jeffreys":
-            value = pm.HalfFlat(name)
-            pm.Potential(f"{name}_prior", -pm.math.log(value))
-            return value
+            return pm.Deterministic(name, pm.math.exp(pm.Flat(f"{name}_logarithm")))
         return getattr(pm, self.name)(name, *arguments)
 
     def read(self, name: str, free: Any) -> Array:
         """The draws of what `declare` returned, from those of the declaration's free variables."""
+        if self.name == "Jeffreys":
+            return np.exp(free[f"{name}_logarithm"])
         return np.sqrt(free[f"{name}_squared"]) if self.name == "InverseGamma" else free[name]
 
     def written(self, name: str, values: Array) -> dict[str, Array]:
         """The reverse of `read`."""
+        if self.name == "Jeffreys":
+            return {f"{name}_logarithm": np.log(values)}
         return {f"{name}_squared": values**2} if self.name == "InverseGamma" else {name: values}

@@ -56,7 +56,10 @@ def rough_fit(family: Family, rows: Rows, columns: Matrix, centre: Vector) -> Ro
         splits = np.unique(y[weights > 0])[:-1]
         intercepts = np.eye(len(splits)).repeat(len(y), axis=0)
         columns = np.hstack([np.tile(columns, (len(splits), 1)), intercepts])
-        centre, weights = np.tile(centre, len(splits)), np.tile(weights / len(splits), len(splits))
+        centre, weights = (
+            np.tile(centre, len(splits)),
+            np.tile(weights / max(len(splits), 1), len(splits)),
+        )
         y = (y > splits[:, None]).ravel() * 1.0
     if link == "identity" or family.name == "gamma":
         unit = np.sqrt(np.average(y**2 if link == "log" else (y - centre) ** 2, weights=weights))

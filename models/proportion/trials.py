@@ -19,7 +19,7 @@ def successes_in(rows: Rows, column: str) -> Mask:
         raise InputError(
             f"Column '{column}' must hold 0 and 1, or booleans, but row {rows.index[row]} "
             f"has {values[row]:g}. Give one row for each trial, with 1 for a success. For "
-            "shares or counts, use a pm.Model with a Binomial likelihood, or LinearRegression."
+            "shares or counts, use ba.GLM with family='beta', 'binomial' or 'poisson'."
         )
     return values == 1
 

@@ -137,7 +137,8 @@ class LinearCandidate(BuiltInCandidate):
 def _built_in(
     model: Model, encoded: EncodedData, method: str, options: Mapping[str, Any]
 ) -> BuiltInCandidate:
-    if isinstance(model, GaussianModel) and method != "sgd":
+    is_summarised = method != "sgd" and not encoded.dataset.design.is_multilevel
+    if isinstance(model, GaussianModel) and is_summarised:
         return LinearCandidate(model, encoded, method=method, options=options)
     return BuiltInCandidate(model, encoded, method=method, options=options)
 

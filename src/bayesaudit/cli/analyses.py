@@ -65,7 +65,9 @@ def compare(options: argparse.Namespace) -> None:
     """``bayesaudit compare``."""
     families = list(dict.fromkeys(options.family or ["linear"]))
     models = {
-        formula if len(families) == 1 else f"{family}: {formula}": formula_model(family, formula)
+        formula if len(families) == 1 else f"{family}: {formula}": formula_model(
+            family, formula, options
+        )
         for family in families
         for formula in options.formula
     }

@@ -17,7 +17,15 @@ FAMILIES = {
     "gaussian-classifier": "GaussianClassifier",
     "discriminant": "LinearDiscriminant",
 }
+GLM_FAMILIES = {"linear": "gaussian", "logistic": "bernoulli"} | {
+    name: name
+    for name in (
+        *("student_t", "binomial", "poisson", "negative_binomial", "zero_inflated_poisson"),
+        *("gamma", "beta", "ordinal"),
+    )
+}
 _FAMILY_SYNONYMS = {
+    **{name.replace("_", "-"): name for name in GLM_FAMILIES},
     "gaussian": "linear",
     "bernoulli": "logistic",
     "categorical": "logistic",
@@ -91,18 +99,22 @@ _DATA = _option("DATA", "a CSV, TSV, Parquet or xlsx file")
 _FILE = _option("FILE", "a fit saved by --save or fit.save")
 _FAMILY = _option(
     None,
-    "linear (the default) predicts numbers; the others, classes",
+    "the kind of response, and its model (default: linear; gaussian and bernoulli work too)",
     type=_family,
-    choices=FAMILIES,
+    choices=[*(GLM_FAMILIES | FAMILIES)],
 )
+_GLM = {
+    "--link": _option("LINK", "such as probit or cloglog (default: the family's usual one)"),
+    "--frequencies": _option("COLUMN", "how many times each row occurs"),
+}
 _BY = _option(None, "what to rank by (default: %(default)s)", choices=("loo", "evidence", "cv"))
 _INTERVAL = _option("P", "the probability between lower and upper", type=float, default=0.95)
 _KEEP = _option("A,B", "columns of DATA to write as well", type=_names, default=[])
 _SOURCES = {
-    "--formula": _option("F", "such as 'y ~ x + group', 'y ~ .' or 'y ~ `two words`'"),
+    "--formula": _option("F", "such as 'y ~ x + (1 | group)', 'y ~ .' or 'y ~ `two words`'"),
     "--model": _option("FILE.py:NAME", "a model in your script, or a function that returns one"),
 }
-_ONE_MODEL = {"data": _DATA | {"nargs": "?"}, **_SOURCES, "--family": _FAMILY}
+_ONE_MODEL = {"data": _DATA | {"nargs": "?"}, **_SOURCES, "--family": _FAMILY, **_GLM}
 _SAVING = {
     "--save": _option("FILE", "save the fit, for predict and report"),
     "--save-rows": _option(None, "put the training rows in the file too", action="store_true"),
@@ -137,6 +149,7 @@ _COMPARE = {
     "data": _DATA,
     "--formula": _option("F", "give one for each model", action="append", required=True),
     "--family": _FAMILY | _option(None, "repeat it to try each on every formula", action="append"),
+    **_GLM,
     "--by": _BY | {"default": "loo"},
     **_RESULTS,
 }

@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 import bayesaudit
-from bayesaudit.cli.arguments import FAMILIES, READING
+from bayesaudit.cli.arguments import FAMILIES, GLM_FAMILIES, READING
 from bayesaudit.errors import InputError, quoted
 from bayesaudit.io.files import read
 from bayesaudit.models.problem import Model
@@ -25,9 +25,14 @@ def data_of(options: argparse.Namespace) -> Any:
     return read(options.data, **{flag[2:]: getattr(options, flag[2:]) for flag in READING})
 
 
-def formula_model(family: str | None, formula: str) -> Model:
-    """The model of this family."""
-    return getattr(bayesaudit, FAMILIES[family or "linear"])(formula)
+def formula_model(family: str | None, formula: str, options: argparse.Namespace) -> Model:
+    """The model of this family, with any ``--link`` and ``--frequencies``."""
+    family, given = family or "linear", {"link": options.link, "frequencies": options.frequencies}
+    if family in FAMILIES and not any(given.values()):
+        return getattr(bayesaudit, FAMILIES[family])(formula)
+    if family not in GLM_FAMILIES:
+        raise InputError(f"--family {family} takes no --link or --frequencies. Leave them out.")
+    return bayesaudit.GLM(formula, family=GLM_FAMILIES[family], **given)
 
 
 def model_of(options: argparse.Namespace) -> Any:
@@ -35,9 +40,10 @@ def model_of(options: argparse.Namespace) -> Any:
     if options.model is None:
         if options.data is None:
             raise InputError("--formula needs DATA, the file to fit it to.")
-        return formula_model(options.family, options.formula)
-    if options.family:
-        raise InputError("--family goes with --formula. A script's model has its own.")
+        return formula_model(options.family, options.formula, options)
+    for name in ("family", "link", "frequencies"):
+        if getattr(options, name):
+            raise InputError(f"--{name} goes with --formula. A script's model has its own.")
     script, _, name = options.model.rpartition(":")
     if not (script and name.isidentifier()):
         raise InputError(f"--model takes FILE.py:NAME, such as my.py:model, not '{options.model}'.")
