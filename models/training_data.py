@@ -108,5 +108,9 @@ class TrainingData(ABC):
         """The same design and prior, held fixed, on other rows: for refits and calibration."""
 
     def without(self, left_out: Mask) -> Self:
-        """The same prior, with some training rows left out."""
-        return self.with_rows(self.rows.take(~left_out))
+        """The same prior, with some training rows left out: one copy of each that has more."""
+        rows = self.rows
+        if rows.frequencies is None:
+            return self.with_rows(rows.take(~left_out))
+        frequencies = np.maximum(rows.frequencies - left_out, 0.0)
+        return self.with_rows(dataclasses.replace(rows, frequencies=frequencies))

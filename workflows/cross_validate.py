@@ -259,7 +259,7 @@ def _findings(
     folds = pd.RangeIndex(len(losses.split_sizes), name="fold")
     per_fold = pd.DataFrame({"rows": losses.split_sizes, "loss": losses.split_means}, folds)
     return (
-        pd.Series(losses.values, validator.index, name="loss"),
+        validator.by_row(losses.values),
         float(np.nanmean(losses.values)),
         losses.mean_se(losses.values),
         validator.loss.title,

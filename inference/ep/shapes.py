@@ -1,6 +1,6 @@
 """The likelihood's shapes, integrated out by the trapezoid rule on EP's evidence given them.
 
-Two shapes share a lattice where the rows are few. Otherwise each principal axis of Laplace's
+Two shapes share a lattice where the rows are few. Otherwise each axis of Laplace's
 approximation is integrated by itself, and their corrections to the centre's answer are added.
 """
 
@@ -8,13 +8,14 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
 from bayesaudit.errors import InputError
 from bayesaudit.inference.ep.sites import Approximation, Regression, propagate
 from bayesaudit.inference.target import Target
+from bayesaudit.models.findings import Finding
 from bayesaudit.numerics.arrays import Matrix, Vector
 from bayesaudit.numerics.logspace import log_sum_exp
 
@@ -29,14 +30,19 @@ _MAX_UNCONVERGED = 0.01
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """The ``target``'s coordinates are the regression's, and then θ, which sets the shapes."""
+    """The ``target``'s point is origin + basis·(u, θ), for the regression's coefficients u.
+
+    θ sets the shapes, and is standard normal under Laplace's approximation.
+    """
 
     regression: Regression
     target: Target
+    origin: Vector
+    basis: Matrix
+    findings: tuple[Finding, ...]
+    """What the search for modes has against any one Gaussian."""
     shapes: Callable[[Vector], tuple[Vector, float]] = lambda theta: (theta, 0.0)
     """The shapes at θ, and its log prior density."""
-    axes: Matrix = field(default_factory=lambda: np.empty((0, 0)))
-    """Each row is one sd along a principal axis of θ, whose mode is near zero."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +65,8 @@ class Integral:
 
 def integrated(model: Model, max_iter: int, *, scored: bool = False) -> tuple[Integral, Vector]:
     """Over all of θ; and the log evidence given the central shapes, at each sweep."""
-    size, regression = len(model.axes), model.regression
+    regression = model.regression
+    size = len(model.origin) - regression.penalty.shape[1]
     shapes, log_prior = model.shapes(np.zeros(size))
     if not (found := propagate(regression, shapes, regression.laplace_sites(shapes), max_iter)):
         raise InputError(
@@ -69,9 +76,9 @@ def integrated(model: Model, max_iter: int, *, scored: bool = False) -> tuple[In
     first, path = found
     centre = _node(model, np.zeros(size), first, scored)
     is_plane = size == 2 and len(regression.likelihood) <= _MAX_ROWS_FOR_A_PLANE
-    groups = [model.axes] if is_plane else model.axes[:, None]
+    groups = [np.eye(size)] if is_plane else np.eye(size)[:, None]
     parts = [_lattice(model, axes, first, centre, max_iter, scored) for axes in groups]
-    log_volume = size * np.log(_STEP) + np.linalg.slogdet(model.axes)[1]
+    log_volume = size * np.log(_STEP)
     return Integral(
         centre.log_masses + sum(part.log_masses - centre.log_masses for part in parts) + log_volume,
         centre.mean + sum(part.mean - centre.mean for part in parts),

@@ -61,7 +61,7 @@ class Regression:
     @functools.cached_property
     def one_copy(self) -> RowLikelihood:
         """A row with a frequency is so many rows with equal sites. A cavity lacks one of them."""
-        return replace(self.likelihood, frequencies=np.ones(len(self.likelihood)))
+        return replace(self.likelihood, frequencies=np.minimum(self.likelihood.frequencies, 1.0))
 
     def laplace_sites(self, shapes: Vector) -> Sites:
         """From the derivatives at the origin, less any negative curvature."""

@@ -13,7 +13,6 @@ from bayesaudit.inference.approximation.gaussian import DRAWS, Gaussian, check_s
 from bayesaudit.inference.diagnostics.importance import approximated
 from bayesaudit.inference.ep.shapes import Model, integrated
 from bayesaudit.inference.methods import methods_for
-from bayesaudit.inference.optimise.search import find_modes
 from bayesaudit.inference.sampled import SampledPosterior
 from bayesaudit.inference.solution import Evidence, LeaveOneOut, Solution
 from bayesaudit.models.findings import Finding
@@ -43,15 +42,15 @@ def run(
         remedy = "Raise max_iter, or use" if len(path) == max_iter else "Use"
         reason = f"Expectation propagation did not converge. {remedy} method='nuts'."
         finding = Finding("reject", reason)
-    target, factor = model.target, np.linalg.cholesky(found.cov)
-    of_modes = () if target.is_log_concave else find_modes(problem, target, rng).findings
-    failure = None if found.converged and not of_modes else "EP found no single fixed point."
+    mean = model.origin + model.basis @ found.mean
+    factor = model.basis @ np.linalg.cholesky(found.cov)
+    failure = None if found.converged and not model.findings else "EP found no single fixed point."
     solution = approximated(
         problem,
-        Gaussian(target, found.mean, factor, draw_seed(rng), matches_moments=True),
+        Gaussian(model.target, mean, factor, draw_seed(rng), matches_moments=True),
         rng,
         evidence=Evidence(float(found.log_masses[0]), 0.0, "EP", failure=failure),
-        findings=(*of_modes, finding),
+        findings=(*model.findings, finding),
         path=path,
         draws=draws,
         resample=resample,

@@ -11,6 +11,8 @@ import numpy as np
 
 from bayesaudit.errors import InputError
 from bayesaudit.formula.rows import Rows
+from bayesaudit.inference.ep import solver as ep
+from bayesaudit.inference.ep.shapes import Model
 from bayesaudit.inference.glm.declared import (
     ExactPosterior,
     accelerated,
@@ -18,11 +20,14 @@ from bayesaudit.inference.glm.declared import (
     own_posterior,
     own_target,
 )
+from bayesaudit.inference.glm.ep import ep_model, ep_obstacle
 from bayesaudit.inference.glm.group_effects import group_effects
+from bayesaudit.inference.loo.effects import LatentDraws
 from bayesaudit.inference.methods import Methods, Solver, methods_for
 from bayesaudit.inference.saved import SAVED_INTERVAL, SummarisedPosterior
 from bayesaudit.inference.solution import LeaveOneOut, Posterior, Solution
 from bayesaudit.inference.target import Target
+from bayesaudit.models.glm.predictor import LatentValues
 from bayesaudit.models.glm.problem import GLMProblem
 from bayesaudit.models.layout import Draws
 from bayesaudit.numerics.arrays import Matrix, Positions
@@ -49,7 +54,7 @@ class GLMMethods(Methods[GLMProblem], of=GLMProblem):
         return methods_for(self.declared)
 
     def solvers(self) -> Mapping[str, Solver]:
-        return self.declared_solvers()
+        return self.declared_solvers() | ({} if ep_obstacle(self.problem) else {"ep": ep.run})
 
     def declared_solvers(self) -> dict[str, Solver]:
         """Those of the declaration, such as ``exact``, made to take and answer for a GLM."""
@@ -58,6 +63,8 @@ class GLMMethods(Methods[GLMProblem], of=GLMProblem):
         return {name: _forwarded(each) for name, each in self.of_declaration.solvers().items()}
 
     def obstacle(self, method: str) -> str | None:
+        if method == "ep":
+            return ep_obstacle(self.problem)
         if method != "exact":
             return self.of_declaration.obstacle(method)
         return (
@@ -68,6 +75,14 @@ class GLMMethods(Methods[GLMProblem], of=GLMProblem):
     @property
     def default_method(self) -> str:
         return self.of_declaration.default_method
+
+    @property
+    def audited_methods(self) -> tuple[str, ...]:
+        return (*super().audited_methods, "ep")
+
+    def ep_model(self) -> Model:
+        """What expectation propagation sees."""
+        return ep_model(self.problem, self.target())
 
     def target(self) -> Target:
         return own_target(self.problem, self.of_declaration.target())
@@ -83,10 +98,15 @@ class GLMMethods(Methods[GLMProblem], of=GLMProblem):
 
     def integrated_scores(self, draws: Draws, rows: Rows, which: Positions) -> Matrix | None:
         problem = self.problem
-        if (places := declared_places(problem)) is None or len(rows) != len(places):
+        if problem.spacing or len(rows) != problem.n_rows:
             return None
-        free = problem.prior.to_free(problem.parameters, draws)
-        return self.of_declaration.integrated_scores(free, self.declared.rows, places[which])
+        places = declared_places(problem) if problem.family.name == "gaussian" else None
+        if places is not None and self.declared.route.collapsed:
+            free = problem.prior.to_free(problem.parameters, draws)
+            return self.of_declaration.integrated_scores(free, self.declared.rows, places[which])
+        values = LatentValues(*problem.values(draws)[:4])
+        latent = LatentDraws(problem.likelihood(rows), problem.predictor(rows), values)
+        return latent.integrated_scores(which)
 
     def leave_one_out(self, posterior: Posterior, rows: Rows) -> LeaveOneOut | None:
         if isinstance(posterior, SummarisedPosterior):  # It was exact, and has its rows again.

@@ -14,6 +14,7 @@ from bayesaudit.inference.logistic.components import far_components, find_compon
 from bayesaudit.inference.logistic.reparameterisation import reparameterised
 from bayesaudit.inference.logistic.target import LogisticTarget, StreamedLogisticTarget
 from bayesaudit.inference.methods import Methods, Solver
+from bayesaudit.inference.optimise.search import find_modes
 from bayesaudit.inference.sampled import MaximumLikelihood, PointEstimate
 from bayesaudit.inference.solution import Posterior, Solution
 from bayesaudit.inference.target import Target
@@ -41,7 +42,11 @@ class LogisticMethods(Methods[LogisticProblem], of=LogisticProblem):
 
     def ep_model(self) -> ep.Model:
         """What expectation propagation sees."""
-        return ep.Model(self._target.regression(), self._target)
+        target, doubts = self._target, tuple[Finding, ...]()
+        if target.rivals:
+            doubts = find_modes(self.problem, target, np.random.default_rng(0)).findings
+        basis = np.eye(len(target.start))
+        return ep.Model(target.regression(), target, target.start, basis, doubts)
 
     @property
     def default_method(self) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayesaudit.errors import InputError, quoted, warn
-from bayesaudit.formula.rows import Rows
+from bayesaudit.formula.rows import Rows, copies_of
 from bayesaudit.inference.evidence.optimal_bridge import optimal_bridge
 from bayesaudit.inference.loo.psis import reliable_k, smoothed_tails, tail_length
 from bayesaudit.inference.methods import methods_for
@@ -47,13 +47,17 @@ def draws_behind(posterior: Posterior) -> int:
 def score_training_rows(
     problem: Problem, posterior: Posterior, rng: np.random.Generator
 ) -> tuple[LeaveOneOut, pd.Index]:
-    """`leave_one_out` in one pass over the data, and the labels of the rows."""
+    """`leave_one_out` in one pass over the data, and the labels of the rows.
+
+    A row with a frequency is scored without one of its copies, and appears once for each.
+    """
     problem.check_leave_one_out()
-    parts, labels = [], []
+    parts, labels, frequencies = [], [], []
     for rows in training_blocks(problem):
         # Every block is scored by the same draws.
         parts.append(vars(leave_one_out(problem, posterior, rows, copy.deepcopy(rng))))
         labels.append(rows.index)
+        frequencies += [] if rows.frequencies is None else [rows.frequencies]
     held = [name for name, values in parts[0].items() if values is not None]
     scores: dict[str, Any] = {name: np.concatenate([part[name] for part in parts]) for name in held}
     found, index = LeaveOneOut(**scores), labels[0].append(labels[1:])
@@ -65,7 +69,10 @@ def score_training_rows(
                 f"{k.max():.2f}), and no reliable refit could be made without it. Use "
                 "ba.cross_validate, or compare with by='cv'."
             )
-    return found, index
+    if not frequencies:
+        return found, index
+    copies = copies_of(np.concatenate(frequencies))
+    return LeaveOneOut(**{name: each[copies] for name, each in scores.items()}), index[copies]
 
 
 def leave_one_out(
@@ -92,6 +99,8 @@ def leave_one_out(
         scores[:, block] = _scores(log_likelihood(rows.take(block)))
 
     for_each_block(fill, row_blocks(len(rows), n_draws))
+    if rows.frequencies is not None:
+        scores[2:, rows.frequencies == 0] = 0.0  # Such a row is no part of the data.
     if (broken == n_draws).any():
         raise InputError(
             f"The likelihood of row {quoted(rows.index[broken == n_draws])} is zero or undefined "

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayesaudit.errors import InputError
+from bayesaudit.formula.rows import MAX_COPIES, copies_of
 from bayesaudit.inference.methods import methods_for
 from bayesaudit.models.problem import Model, Problem
 from bayesaudit.numerics.arrays import Vector
@@ -37,6 +38,7 @@ def fitted_alike(
     """Fit what is not fitted yet, once it is known that all score the same rows.
 
     Also gives the log Jacobians, the rows' labels, and why the evidences do not compare, if so.
+    A row with a frequency is in the first two once for each copy, as it is in the scores.
     """
     options = dict(options)
     accelerate = options.pop("accelerate", True)
@@ -77,7 +79,12 @@ def fitted_alike(
         fits[name] = fitted(problem, chosen)
     first, index = next(iter(problems)), cases.index
     is_own = index is not None and len(index) == problems[first].n_rows
-    return fits, jacobians, index if is_own else outcomes[first].index, mismatch
+    index, frequencies = index if is_own else outcomes[first].index, outcomes[first].frequencies
+    if index is not None and frequencies is not None and frequencies.sum() <= MAX_COPIES:
+        index = index[copies_of(frequencies)]
+    if frequencies is not None:
+        jacobians = {name: each[copies_of(frequencies)] for name, each in jacobians.items()}
+    return fits, jacobians, index, mismatch
 
 
 def _on_complete_cases(name: Hashable, fit: Result, cases: CompleteCases) -> Result:

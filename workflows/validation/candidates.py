@@ -110,8 +110,27 @@ class BuiltInCandidate(BayesianCandidate):
         self.outcome = self.encoded.outcome.under(self.model)
 
     def forecast(self, train: Positions, test: Positions, rng: np.random.Generator) -> Forecast:
+        """With frequencies, ``train`` names a row once for each copy."""
+        counts = None
+        if self.outcome.frequencies is not None:
+            train, counts = np.unique(train, return_counts=True)
         design, training, testing = self.encoded.split(train, test)
+        if counts is not None:
+            training = replace(training, frequencies=counts.astype(np.float64))
+        testing = _with_new_levels(design, training, testing)
         return forecast_of(self.solved(self.model.bind(Dataset.of(design, training)), rng), testing)
+
+
+def _with_new_levels(design: Design, training: Rows, testing: Rows) -> Rows:
+    """A group that training lacks is a new level, though the design lists it."""
+    if training.groups is None or testing.groups is None:
+        return testing
+    groups = testing.groups.copy()
+    of_splines = {term.group for term in design.random_effects if term.is_smooth}
+    for column, levels in enumerate(design.group_levels.values()):
+        if column not in of_splines:
+            groups[~np.isin(groups[:, column], training.groups[:, column]), column] += len(levels)
+    return replace(testing, groups=groups)
 
 
 @dataclass(eq=False)

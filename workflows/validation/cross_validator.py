@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from bayesaudit.data.folds import Folds, Splitting
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
@@ -102,8 +103,12 @@ class CrossValidator:
             cases = replace(cases, labels=next((each.outcome.index for each in own), None))
         codes = None if groups is None else cases.group_codes(groups, kept, first.index)
         self.index = first.index if cases.index is None else cases.index
+        self.row_index, self.copies, response = self.index, first.copies, first.values[:, 0]
+        if self.copies is not None:
+            self.index, response = self.index[self.copies], response[self.copies]
+            codes = None if codes is None else codes[self.copies]
         self._splitting = Splitting(
-            kept, draw_seed(rng), first.values[:, 0], bool(self._classes), codes, cases.labels
+            kept, draw_seed(rng), response, bool(self._classes), codes, cases.labels, self.copies
         )
         self._every: list[Folds] = []
         self._statistics: dict[EncodedData, dict[Folds, FoldStatistics]] = {}
@@ -134,6 +139,13 @@ class CrossValidator:
         for place, tasks in rest.items():
             scores[place] = self.loss.mean([measured[task] for task in tasks])
         return scores
+
+    def by_row(self, values: Vector) -> pd.Series:
+        """The `Losses.values`. A row with a frequency gets the mean of its copies'."""
+        if self.copies is not None:
+            means = pd.Series(values).groupby(self.copies).mean()
+            values = means.reindex(range(len(self.row_index))).to_numpy()
+        return pd.Series(values, self.row_index, name="loss")
 
     def announce_doubts(self) -> list[str]:
         """Warn once for each model that had a rejected fit, and return the warnings."""
@@ -186,9 +198,14 @@ class CrossValidator:
     def _refitted(self, tasks: Sequence[_Task]) -> Iterator[Measured]:
         def measured(task: _Task) -> Measured:
             train, test = task.folds.train(task.split), task.folds.test(task.split)
+            each: Any = slice(None)
+            if self.copies is not None:
+                train = self.copies[train]
+                test, each = np.unique(self.copies[test], return_inverse=True)
             with self._naming_fold(task):
                 forecast = self.candidates[task.name].forecast(train, test, self._rng(task))
-                return self._measure(task, forecast)
+                parts = self._measure(task, forecast)
+            return tuple(getattr(part, "iloc", part)[each] for part in parts)
 
         is_safe = all(self.candidates[task.name].is_thread_safe for task in tasks)
         return results_of(measured, tasks, threads=None if is_safe else False)

@@ -13,11 +13,13 @@ from bayesaudit.data.dataset import Dataset
 from bayesaudit.errors import InputError, quoted
 from bayesaudit.formula.design import Design
 from bayesaudit.formula.evaluation import Scope, inverted
-from bayesaudit.formula.rows import Rows
+from bayesaudit.formula.rows import Rows, copies_of
 from bayesaudit.io.inputs import table_of
+from bayesaudit.models.glm.families import FAMILIES
+from bayesaudit.models.glm.model import GLM
 from bayesaudit.models.problem import Problem
 from bayesaudit.models.proportion.model import Proportion
-from bayesaudit.numerics.arrays import Array, Mask, Vector
+from bayesaudit.numerics.arrays import Array, Mask, Positions, Vector
 from bayesaudit.workflows.fitting import is_pymc_model
 
 
@@ -39,6 +41,7 @@ class Outcome:
     """Whether it gives probabilities of whole numbers, which may stand for classes."""
     find_atoms: Callable[[], Mask | None] = lambda: None
     """`Problem.atoms`, which is called only if it is needed."""
+    frequencies: Vector | None = None
 
     @classmethod
     def of(cls, problem: Problem) -> Outcome:
@@ -56,7 +59,9 @@ class Outcome:
     def of_dataset(cls, dataset: Dataset, columns: tuple[str, ...] | None = None) -> Outcome:
         """One pass over a large file, which keeps the responses alone."""
         design = dataset.design
-        values, indices, jacobians = zip(*map(_response_of, dataset.blocks()), strict=True)
+        values, indices, jacobians, frequencies = zip(
+            *map(_response_of, dataset.blocks()), strict=True
+        )
         return cls(
             sum(map(len, values)),
             columns or design.response_columns,
@@ -66,13 +71,22 @@ class Outcome:
             indices[0].append(list(indices[1:])) if len(indices) > 1 else indices[0],
             None if jacobians[0] is None else np.concatenate(jacobians),
             design,
+            frequencies=None if frequencies[0] is None else np.concatenate(frequencies),
         )
 
     def under(self, model: Any) -> Outcome:
         """The same rows, as this model reads them."""
+        if isinstance(model, GLM):
+            atoms = np.full(self.count, FAMILIES[model.family].response != "number")
+            return replace(self, is_discrete=bool(atoms[0]), find_atoms=lambda: atoms)
         observed = model.observed_RVs if is_pymc_model(model) else []
         is_discrete = isinstance(model, Proportion) or any("int" in each.dtype for each in observed)
         return replace(self, is_discrete=True) if is_discrete else self
+
+    @property
+    def copies(self) -> Positions | None:
+        """See `copies_of`. None where there are no frequencies."""
+        return None if self.frequencies is None else copies_of(self.frequencies)
 
     @property
     def is_of_classes(self) -> bool:
@@ -122,8 +136,8 @@ class Outcome:
         return np.array(columns)[np.argsort(self.columns)] if is_complete else None
 
 
-def _response_of(rows: Rows) -> tuple[Array, pd.Index, Vector | None]:
-    return rows.observed.copy(), rows.index, rows.log_jacobian
+def _response_of(rows: Rows) -> tuple[Array, pd.Index, Vector | None, Vector | None]:
+    return rows.observed.copy(), rows.index, rows.log_jacobian, rows.frequencies
 
 
 def unlike_measures(outcomes: Mapping[Hashable, Outcome]) -> str | None:
@@ -167,6 +181,12 @@ def common_scale(outcomes: Mapping[Hashable, Outcome]) -> dict[Hashable, Vector]
                 "density of numbers. Use classifiers for all, or regressions for all."
             )
         is_as_long = first.count == other.count
+        repeats = [1 if each.frequencies is None else each.frequencies for each in (first, other)]
+        if is_as_long and np.any(repeats[0] != repeats[1]):
+            raise InputError(
+                f"{pair} count the rows differently, so their scores can't be compared. Give "
+                "every model the same frequencies, as ba.GLM takes them."
+            )
         if is_as_long and (first is other or first.has_values_of(other)):
             continue
         if not has_same_columns:

@@ -72,10 +72,12 @@ class Splitting:
     groups: Positions | None = None
     labels: pd.Index | None = None
     """Of all the input's rows, if it has any."""
+    copies: Positions | None = None
+    """Where rows have frequencies, their copies are split instead, and this is each one's row."""
 
     @cached_property
     def _size(self) -> int:
-        return int(np.count_nonzero(self.kept))
+        return int(np.count_nonzero(self.kept)) if self.copies is None else len(self.copies)
 
     @cached_property
     def _order(self) -> Positions:
@@ -169,6 +171,8 @@ class Splitting:
                 f"Each entry of {name} must be a pair (train, test) of positions among the "
                 f"{len(place)} rows. For one fold number a row, use PredefinedSplit."
             ) from None
+        if self.copies is not None:
+            return [[np.flatnonzero(np.isin(self.copies, part)) for part in pair] for pair in moved]
         return [[part[part >= 0] for part in pair] for pair in moved]
 
 

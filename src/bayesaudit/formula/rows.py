@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayesaudit.errors import InputError
+from bayesaudit.limits import check_limit
 from bayesaudit.numerics.arrays import Mask, Matrix, Positions, Vector
 
 type Coding = Literal["written", "treatment", "indicators"]
@@ -106,6 +107,14 @@ class Rows:
         return Rows(_taken(self.predictors, which), index=self.index[which], **parts)
 
 
+def copies_of(frequencies: Vector) -> Positions:
+    """Which row each copy is of, were the rows written out as often as they occur."""
+    what, remedy = "To score rows one by one, the total frequency", "Compare by the evidence."
+    check_limit(what, int(frequencies.sum()), MAX_COPIES, remedy)
+    return np.repeat(np.arange(len(frequencies)), frequencies.astype(np.intp))
+
+
+MAX_COPIES = 20_000_000
 _OPTIONAL = [each.name for each in fields(Rows) if each.name not in ("predictors", "index")]
 
 
