@@ -82,7 +82,7 @@ class GLMMethods(Methods[GLMProblem], of=GLMProblem):
 
     def ep_model(self) -> Model:
         """What expectation propagation sees."""
-        return ep_model(self.problem, self.target())
+        return ep_model(self.problem, self.mode_target())
 
     def target(self) -> Target:
         return own_target(self.problem, self.of_declaration.target())
