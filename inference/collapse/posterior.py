@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 from scipy import special
 from scipy.optimize.elementwise import find_root
+from scipy.sparse import csr_array
 from scipy.stats import qmc
 
 from bayesaudit.formula.rows import Rows
 from bayesaudit.inference.collapse.leave_one_out import leave_one_out
+from bayesaudit.inference.collapse.linear_forms import LinearForm
 from bayesaudit.inference.collapse.outputs import Outputs
 from bayesaudit.inference.collapse.quadrature import Grid
 from bayesaudit.inference.collapse.system import System
@@ -80,6 +82,34 @@ class CollapsedPosterior(Posterior):
                 self._summaries[interval] = found
         return self._summaries[interval]
 
+    def combinations(self, weights: Matrix) -> ScaleMixture | None:
+        return self._combined(self._shown[: weights.shape[1]], weights)
+
+    def of_variables(self, names: Sequence[str], weights: Matrix) -> ScaleMixture | None:
+        """`combinations` of the first entries of these variables, end to end."""
+        places = np.concatenate([self._places[name][0] for name in names])
+        return self._combined(places[: weights.shape[1]], weights)
+
+    def _combined(self, entries: Positions, weights: Matrix) -> ScaleMixture | None:
+        """Given a node it is normal, if all that it uses is linear in what was integrated out."""
+        system, grid, used = self.system, self.grid, weights.any(axis=0)
+        forms, owners = self._outputs.forms.take(entries[used]), system.tape.owners(system.gaussian)
+        is_linear = forms.within((owners == NONLINEAR) | system.hidden).lengths == 0
+        is_random = forms.within(owners != FREE).lengths > 0
+        if not (
+            used.any() and (is_linear & is_random & self._outputs.is_read[entries[used]]).all()
+        ):
+            return None
+        rows = csr_array(weights[:, used]) @ forms.widened()
+        matters = grid.weights > _NEGLIGIBLE_WEIGHT
+        with quietly():
+            moments = system.moments(
+                grid.nodes[matters], LinearForm(system.tape, (len(weights),), rows)
+            )
+        centres, sds = moments[0].T, np.sqrt(moments[1].T.clip(min=0))
+        shares = grid.weights[matters] / grid.weights[matters].sum()
+        return ScaleMixture(len(weights), lambda at: (centres[at], sds[at]), shares)
+
     def log_density(self, rows: Rows) -> Vector:
         return self.problem.log_density(self.balanced_draws, rows)
 
@@ -96,10 +126,14 @@ class CollapsedPosterior(Posterior):
     @functools.cached_property
     def _shown(self) -> Positions:
         """Where each row of the summary is among the `_outputs`."""
+        return self.problem.layout.flatten(self._places, unwrap=False)[0].astype(np.intp)
+
+    @functools.cached_property
+    def _places(self) -> dict[str, Positions]:
+        """Where each variable's entries are among them, as one draw."""
         shapes = self.problem.graphs.shapes
         ends = np.cumsum([math.prod(shape) for shape in shapes.values()])
-        places = dict(zip(shapes, np.hsplit(np.arange(ends[-1])[None], ends[:-1]), strict=True))
-        return self.problem.layout.flatten(places, unwrap=False)[0].astype(np.intp)
+        return dict(zip(shapes, np.hsplit(np.arange(ends[-1])[None], ends[:-1]), strict=True))
 
     def _summarised(self, tail: float) -> Matrix:
         system, grid, reader = self.system, self.grid, self.system.structure.reader

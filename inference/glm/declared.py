@@ -15,6 +15,7 @@ from bayesaudit.inference.solution import LeaveOneOut, Marginals, Posterior
 from bayesaudit.inference.target import StandardisedTarget, Target
 from bayesaudit.models.context import outside_model_block
 from bayesaudit.models.distributions.predictive import Predictive
+from bayesaudit.models.distributions.scale_mixture import ScaleMixture
 from bayesaudit.models.glm.problem import GLMProblem
 from bayesaudit.models.layout import Draws
 from bayesaudit.numerics.arrays import Matrix, Positions, Vector
@@ -92,6 +93,14 @@ class ExactPosterior(Posterior):
 
     def predictive(self, rows: Rows) -> Predictive:
         return self.problem.predictive(self.balanced_draws, rows)
+
+    def combinations(self, weights: Matrix) -> ScaleMixture | None:
+        """The weights may go on past the coefficients, with each term's effects."""
+        parameters = self.problem.parameters
+        names = ["coefficients"] * bool(parameters.coefficients)
+        return self.declared.of_variables(
+            names + [f"{key}_effects" for key in parameters.keys], weights
+        )
 
     def log_density(self, rows: Rows) -> Vector:
         return self.problem.log_density(self.balanced_draws, rows)

@@ -71,6 +71,26 @@ class Inputs:
             names.add(getattr(self._component.call.args[1], "name", None))
         return [name for name in self.spec.data.columns if name in names]
 
+    def predictors(self) -> tuple[list[str], list[str]]:
+        """The columns that the terms read, and those of them that are read as categories."""
+        read, categories = set[str](), set[str]()
+        for term in self.terms:
+            read |= term.term.var_names
+            if isinstance(term, GroupSpecificTerm):
+                categories |= term.term.factor.var_names
+            for part in getattr(_formula_term(term), "components", ()):
+                categories |= part.var_names if part.kind == "categoric" else set()
+        data = self.spec.data
+        names = [name for name in data.columns if name in read]
+        return names, [
+            name for name in names if name in categories or data[name].dtype.kind not in "fiub"
+        ]
+
+    @property
+    def transforms_response(self) -> bool:
+        """Whether it models a function of a column, such as ``log(y)``."""
+        return hasattr(self._component, "call") and not (self._is_wrapped or self.classes)
+
     def of(self, frame: pd.DataFrame, *, response: bool) -> dict[str, Array]:
         """By the names of the prediction graph's data, for rows that lack no value."""
         arrays: dict[str, Array] = {ZEROS: np.zeros((len(frame), 1))}

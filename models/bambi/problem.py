@@ -55,7 +55,7 @@ class BambiProblem(PyMCProblem):
 
     @cached_property
     def design(self) -> Design:  # type: ignore[override]
-        return replace(super().design, classes=self._inputs.classes)
+        return replace(super().design, classes=self.inputs.classes)
 
     def started_at(self, starts: Sequence[Mapping[str, Any]]) -> Self:
         """As in Bambi's own fit, a starting intercept is that at the predictors' means."""
@@ -73,8 +73,8 @@ class BambiProblem(PyMCProblem):
 
     @cached_property
     def predictor(self) -> Predictor:
-        self._inputs.check_by_row(self._example)
-        arrays = self._inputs.of(self._example, response=True)
+        self.inputs.check_by_row(self._example)
+        arrays = self.inputs.of(self._example, response=True)
         graph = prediction_graph(self.model, arrays)
         responses = {rv.name: graph.rvs_to_values[rv].data for rv in graph.observed_RVs}
         point = dict(zip(self.names, self.graphs.first, strict=True))
@@ -82,7 +82,7 @@ class BambiProblem(PyMCProblem):
         return Predictor.of(graph, list(responses), point, arrays | responses | lengths)
 
     def encode(self, data: Any, *, response: bool) -> Encoded:
-        frame, columns = _frame(data), self._inputs.columns(response=response)
+        frame, columns = _frame(data), self.inputs.columns(response=response)
         if lacking := [name for name in columns if name not in frame]:
             raise InputError(
                 f"The data have no column {quoted(lacking)}, which the model's formula reads."
@@ -90,7 +90,7 @@ class BambiProblem(PyMCProblem):
         frame, predictor = frame[columns], self.predictor
         kept = frame.notna().all(axis=1).to_numpy(copy=True)
         # Bambi's formulas can't be evaluated on no rows.
-        arrays = self._inputs.of(frame[kept] if kept.any() else self._example, response=response)
+        arrays = self.inputs.of(frame[kept] if kept.any() else self._example, response=response)
         arrays = {name: values[: kept.sum()] for name, values in arrays.items()}
         encoded = predictor.encode(arrays, response=response)
         kept[kept.copy()] = encoded.kept
@@ -100,23 +100,23 @@ class BambiProblem(PyMCProblem):
 
     def predictive(self, draws: Draws, rows: Rows) -> Predictive:
         found = super().predictive(draws, rows)
-        if isinstance(found, LabelPredictive) and self._inputs.classes:
-            return LabelPredictive(self._inputs.classes, found.log_probabilities)
+        if isinstance(found, LabelPredictive) and self.inputs.classes:
+            return LabelPredictive(self.inputs.classes, found.log_probabilities)
         return found
 
     def with_response(self, data: Any, encoded: Encoded, values: Matrix) -> pd.DataFrame:
         is_count = not self.graphs.observed[0].dtype.startswith("float")
         values = values.astype(np.int64) if is_count else values
-        return self._inputs.with_response(_frame(data), encoded.spread(values))
+        return self.inputs.with_response(_frame(data), encoded.spread(values))
 
     @cached_property
-    def _inputs(self) -> Inputs:
+    def inputs(self) -> Inputs:
         return Inputs(self.model.spec)
 
     @cached_property
     def _example(self) -> pd.DataFrame:
         """The first training rows, and never all of them."""
-        complete = self.model.spec.data[self._inputs.columns(response=True)].dropna()
+        complete = self.model.spec.data[self.inputs.columns(response=True)].dropna()
         return complete[: min(_MAX_EXAMPLE_ROWS, len(complete) - 1)]
 
 

@@ -117,6 +117,37 @@ class Predictor:
             outputs.append((width, kept(lambda block, make=make: make(rows.take(block)))))
         return Tiled(blocks, outputs)
 
+    @property
+    def n_expected(self) -> int:
+        """How many numbers `expected` gives for a row. `InputError` if it gives none."""
+        self._check_obstacles(self.structures)
+        own, *others = self._likelihoods.values()
+        is_known = own.family in ("Normal", "Categorical", *MOMENTS) and own.family != "Cauchy"
+        if others or own.structure.response.shape or not (is_known and own.structure.is_rowwise):
+            raise InputError(
+                "An expected response takes one observed variable, with one number a row, whose "
+                "mean has a known form. Declare the mean as a pm.Deterministic, and summarise that."
+            )
+        if own.family != "Categorical":
+            return 1
+        point = {name: np.asarray(value)[None] for name, value in self.point.items()}
+        count = len(self.values[own.structure.response.name])
+        classes = own.parameters(point, self.values, count)[0].shape[-1]
+        return 1 if classes == 2 else classes
+
+    def expected(self, draws: Draws, rows: NewRows) -> Array:
+        """Shape (draws, n, m): the mean; or each class's probability, and of two the second's."""
+        (own,) = self._chosen(rows)
+        given = [
+            each.astype(np.float64) for each in own.parameters(draws, rows.arrays(), len(rows))
+        ]
+        if own.family == "Categorical":
+            p = given[0][..., int(given[0].shape[-1] == 2) :]
+            return np.broadcast_to(p, (count_draws(draws), len(rows), p.shape[-1]))
+        with np.errstate(all="ignore"):
+            mean = given[0] if own.family == "Normal" else MOMENTS[own.family](*given)[0]
+        return np.broadcast_to(mean, (count_draws(draws), len(rows)))[..., None]
+
     def log_likelihood(self, draws: Draws, rows: NewRows) -> Matrix:
         """Shape (draws, n): of all a row's responses together."""
         given = rows.arrays() | rows.responses()

@@ -5,21 +5,70 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bayesaudit.numerics.arrays import Array, Matrix, Vector
-from bayesaudit.workflows.answers.counterfactual import Counterfactual, separable
+from bayesaudit.limits import check_limit
+from bayesaudit.models.layout import count_draws
+from bayesaudit.numerics.arrays import Array, Mask, Matrix, Positions, Vector
+from bayesaudit.numerics.blocks import row_blocks
+from bayesaudit.workflows.answers.counterfactual import Counterfactual, separable, written
+from bayesaudit.workflows.answers.estimates import DRAWS, in_blocks, summarised
+from bayesaudit.workflows.answers.extra_terms import Addend, ExtraTerms
 from bayesaudit.workflows.answers.population import Population
-from bayesaudit.workflows.answers.responses import Response
+from bayesaudit.workflows.answers.regressions import Regression
+from bayesaudit.workflows.answers.responses import Response, on_scale
 from bayesaudit.workflows.answers.row_average import Linear, row_total
+
+MAX_WEIGHTS = 100_000_000
+_STEP = 1e-5
 
 
 @dataclass(frozen=True, eq=False)
 class Averages:
     """One for each cell and output."""
 
+    response: Response
     weights: Matrix
-    """Shape (cells, P): the average row of the design, or of its derivative."""
+    """The average row of the design, or of its derivative, for each cell. Only a regression's."""
     draws: Array | None
     """Shape (cells, m, draws). None where the averages are ``weights`` times the coefficients."""
+
+    def drawn(self, cells: Positions | slice = slice(None)) -> Array:
+        """Shape (cells, m, draws)."""
+        if self.draws is not None:
+            return self.draws[cells]
+        assert isinstance(self.response, Regression)
+        return (self.weights[cells] @ self.response.coefficients).swapaxes(0, 1)
+
+    def summary(
+        self,
+        later: Positions,
+        earlier: Positions | None,
+        interval: float,
+        log_units: Vector | float | None = None,
+    ) -> tuple[Array, Mask]:
+        """Of some cells less others, shaped (n, m, columns); and which the data leave open.
+
+        With ``log_units``, it is of the exponential of that multiple of each difference.
+        """
+        response, undetermined = self.response, np.zeros(len(later), bool)
+
+        def summary(block: slice) -> Array:
+            first, second, exact = later[block], None if earlier is None else earlier[block], None
+            if isinstance(response, Regression):
+                weights = self.weights[first] - (0.0 if second is None else self.weights[second])
+                undetermined[block] = response.undetermined(weights)
+                exact = response.linear(weights, interval) if self.draws is None else None
+            if exact is not None and log_units is None:
+                return exact
+            draws = self.drawn(first) - (0.0 if second is None else self.drawn(second))
+            if log_units is None:
+                return summarised(draws, interval)
+            units = np.reshape(log_units, (-1, 1))
+            table = summarised(np.exp(units * draws), interval, 1.0)
+            if exact is not None:  # Quantiles pass through exp exactly.
+                table[..., 2:4], table[..., 4] = np.exp(units * exact[..., 2:4]), exact[..., 4]
+            return table
+
+        return in_blocks(summary, len(later), max(self.weights.shape[1], DRAWS)), undetermined
 
 
 def averages(
@@ -27,37 +76,130 @@ def averages(
 ) -> Averages:
     """Of each row's expected response on a `scale`, or of its derivative ``along`` a column."""
     response, design = population.response, population.design
+    if not isinstance(response, Regression):
+        return _evaluated(population, cells, along, scale)
+    extras = ExtraTerms.of(response, list(cells), along, population.groups)
+    read = extras.variables.union(design.variables)
     is_linear = response.is_linear and scale == "difference"
-    names = [name for name in design.variables if name not in cells]
-    weights, count = np.zeros((len(cells), response.width)), 0.0
-    shape = len(cells), len(response.outputs)
-    draws = None if is_linear else np.zeros((*shape, response.coefficients.shape[-1]))
-    for block, counts in population.blocks(names):
-        count += counts.sum()
+    size = len(cells) * response.n_weights
+    check_limit(
+        "The combinations times the coefficients", size, MAX_WEIGHTS, "Choose some with at."
+    )
+    weights, count = np.zeros((len(cells), response.n_weights)), 0.0
+    totals: dict[int, Array] = {}
+    for block, counts in population.blocks(
+        [name for name in response.columns if name in read and name not in cells]
+    ):
+        count, addends = count + counts.sum(), extras.on(block, cells)
         for run, rows, own in separable(design, block, cells):
-            designs = [Counterfactual.of(design, rows, own, along)]
-            weights[run] += designs[0].totals(counts)
-            if draws is not None:
-                designs += [Counterfactual.of(design, rows, own)] if along else []
-                for cell, total in enumerate(draws[run]):
-                    total += _total(response, designs, cell, counts, scale)
-    return Averages(weights / count, None if draws is None else draws / count)
+            orders = [along, None] if along and not is_linear else [along]
+            designs = [Counterfactual.of(design, rows, own, each) for each in orders]
+            weights[run, : response.width] += designs[0].totals(counts)
+            for at, cell in enumerate(range(len(cells))[run]):
+                if is_linear:
+                    total = _add_linear(weights[cell], addends(cell, along), counts)
+                else:
+                    inputs = [
+                        linear
+                        for each, order in zip(designs, orders, strict=True)
+                        for linear in _inputs(response, each, at, addends(cell, order), extras)
+                    ]
+                    total = _total(response, inputs, counts, scale, is_slope=along is not None)
+                if total is not None:
+                    totals[cell] = totals.get(cell, 0.0) + total
+    found = Averages(response, weights / count, None)
+    if not totals:
+        return found
+    draws = found.drawn() if is_linear else np.zeros((len(cells), *totals[0].shape))
+    for cell, total in totals.items():
+        draws[cell] += total / count
+    return Averages(response, found.weights, draws)
+
+
+def _add_linear(weights: Vector, addends: list[Addend], counts: Vector) -> Vector | None:
+    """Add their sums over the rows to ``weights``. Returns the draws of what has no place there."""
+    rest = []
+    for each in addends:
+        total = (counts if each.matrix.shape[0] > 1 else counts.sum(keepdims=True)) @ each.matrix
+        if each.start is None:
+            rest.append(total @ each.values)
+        else:
+            weights[each.start : each.start + len(total)] += total
+    return np.sum(rest, axis=0) if rest else None
+
+
+def _inputs(
+    response: Regression,
+    design: Counterfactual,
+    cell: int,
+    addends: list[Addend],
+    extras: ExtraTerms,
+) -> list[Linear]:
+    """The linear predictors, and any variance of what is integrated out."""
+    ones = design.rows[:, :1]
+    products: dict[str, list[tuple[Matrix, Matrix]]] = {"eta": [], "variance": []}
+    for each in addends:
+        is_alike = each.matrix.shape[0] == 1
+        pair = (ones, each.matrix @ each.values) if is_alike else (each.matrix, each.values)
+        products[each.to].append(pair)
+    etas = [
+        Linear([(design.rows, design.coefficients(cell, values)), *products["eta"]])
+        for values in response.coefficients
+    ]
+    return etas + [Linear(products["variance"])] * extras.has_variance
 
 
 def _total(
-    response: Response, designs: list[Counterfactual], cell: int, counts: Vector, scale: str
+    response: Regression, inputs: list[Linear], counts: Vector, scale: str, *, is_slope: bool
 ) -> Matrix:
-    """``designs`` holds the design, after its derivative if a slope is wanted."""
-    inputs = [
-        Linear([(each.rows, each.coefficients(cell, values))])
-        for each in designs
-        for values in response.coefficients
-    ]
+    """For a slope, the first half of the ``inputs`` are the derivatives of the second."""
+    half, ones = len(inputs) // 2, np.ones((len(counts), 1))
 
     def function(values: Array) -> Array:
-        if len(designs) == 1:
-            return response.expected(values, scale)
-        change, eta = np.split(values, 2)
-        return response.slope(eta, change, scale)
+        if is_slope:
+            return response.slope(values[half:], values[:half], scale)
+        return response.expected(values, scale)
 
-    return row_total(function, inputs, counts)
+    shapes = [Linear([(ones, shape[None])]) for shape in response.shapes]
+    return row_total(function, inputs + shapes, counts)
+
+
+def _evaluated(
+    population: Population, cells: pd.DataFrame, along: str | None, scale: str
+) -> Averages:
+    """For a model that is no function of linear predictors: every row under every draw."""
+    response = population.response
+    totals, count = np.zeros((len(cells), len(response.outputs), count_draws(response.draws))), 0.0
+    step = 0.0
+    if along is not None:
+        values = cells[along] if along in cells else population.column(along)
+        step = _STEP * (float(np.ptp(values)) / 10 or float(np.abs(values).max()) or 1.0)
+    for block, counts in population.blocks(
+        [name for name in response.columns if name not in cells]
+    ):
+        count += counts.sum()
+        for cell, total in enumerate(totals):
+            rows = written(block, cells, cell)
+            for some in row_blocks(len(rows), total.size, 1 << 22):
+                total += counts[some] @ _by_row(response, rows.iloc[some], along, step, scale)
+    return Averages(response, np.zeros((len(cells), 0)), totals / count)
+
+
+def _by_row(
+    response: Response, rows: pd.DataFrame, along: str | None, step: float, scale: str
+) -> Array:
+    here = on_scale(response.of_frame(rows), scale)
+    if along is None:
+        return here
+    x = rows[along].to_numpy(float)
+    # Never across zero, where a logarithm or a root ends.
+    steps = np.where(x == 0, step, np.minimum(step, 1e-3 * np.abs(x)))
+    ahead, behind = (
+        (on_scale(response.of_frame(rows.assign(**{along: moved})), scale) - here)
+        / (moved - x)[:, None]
+        for moved in (x + steps, x - steps)
+    )
+    # A row that sits on a step has the slope of its smooth side.
+    sizes = np.abs(ahead), np.abs(behind)
+    is_step = np.maximum(*sizes) > 100 * np.minimum(*sizes)
+    return np.where(is_step, np.where(sizes[0] < sizes[1], ahead, behind), (ahead + behind) / 2)

@@ -13,10 +13,12 @@ from pandas.api.types import is_list_like
 
 from bayesaudit.errors import InputError, quoted, suggestion
 from bayesaudit.formula.design import Design
+from bayesaudit.formula.evaluation import uses
 from bayesaudit.formula.expressions import labelled_column
 from bayesaudit.io.inputs import table_of
 from bayesaudit.limits import check_limit
 from bayesaudit.workflows.answers.population import Population
+from bayesaudit.workflows.answers.responses import Response
 
 type Columns = str | Sequence[str] | None
 type At = Mapping[str, Any] | None
@@ -38,7 +40,7 @@ class Cells:
     @classmethod
     def of(cls, population: Population, names: Sequence[str], at: At) -> Cells:
         """Of the named columns, then those to which ``at`` gives a list."""
-        design, at = population.design, checked_at(population.design, at)
+        design, at = population.design, checked_at(population.response, at)
         listed = [name for name, values in at.items() if is_list_like(values)]
         values = {
             name: _given(design, name, at[name]) if name in at else usual_values(population, name)
@@ -56,17 +58,17 @@ class Cells:
         return cls(table, {name: values[name] for name in (*names, *listed)})
 
 
-def column_names(design: Design, given: Columns, argument: str) -> list[str]:
+def column_names(response: Response, given: Columns, argument: str) -> list[str]:
     """The columns that an argument names. A term of one column, such as ``C(g)``, names that."""
     if not (given is None or isinstance(given, str) or is_list_like(given)):
         raise InputError(f"{argument} must be a column's name or a list of them, not {given!r}.")
-    names = []
+    design, known, names = response.design, response.columns, []
     for name in map(str, [given] if isinstance(given, str) else () if given is None else given):
         factor = design.formula.factors.get(name)
-        if name not in design.variables and factor and labelled_column(factor):
+        if name not in known and factor and labelled_column(factor):
             name = factor.variables[0]
-        if name not in design.variables:
-            hint = suggestion(name, design.variables) if design.variables else "It has none."
+        if name not in known:
+            hint = suggestion(name, known) if known else "It has none."
             raise InputError(f"The model has no predictor column '{name}'. {hint}")
         if name in names:
             raise InputError(f"'{name}' is named twice. Name each column once.")
@@ -74,17 +76,18 @@ def column_names(design: Design, given: Columns, argument: str) -> list[str]:
     return names
 
 
-def checked_at(design: Design, at: At) -> dict[str, Any]:
+def checked_at(response: Response, at: At) -> dict[str, Any]:
     """``at``, by the columns' names."""
     if not isinstance(at, Mapping | None):
         raise InputError(f"at must map columns to values, like {{'x': [1, 2]}}, not {at!r}.")
     at = at or {}
-    return dict(zip(column_names(design, list(at), "at"), at.values(), strict=True))
+    return dict(zip(column_names(response, list(at), "at"), at.values(), strict=True))
 
 
 def is_category(design: Design, name: str) -> bool:
-    """Whether the model reads this column as labels."""
-    return (name, True) in design.predictor_uses
+    """Whether the model reads this column as labels. A trend may have a group for each value."""
+    own = uses(design.formula.factors.values(), design.levels)
+    return (name, True) in (own if name in design.variables else design.predictor_uses)
 
 
 def usual_values(population: Population, name: str) -> pd.Index:
@@ -93,10 +96,15 @@ def usual_values(population: Population, name: str) -> pd.Index:
     for text, levels in design.levels.items():
         if labelled_column(design.formula.factors[text]) == name:
             return pd.Index(levels)
+    if is_category(design, name) and name in design.group_levels:
+        return pd.Index(design.group_levels[name])
     column = population.column(name)
     values = column.unique()
     if is_category(design, name):
-        return pd.Index(sorted(values, key=str))
+        return pd.Index(sorted(values, key=lambda value: (isinstance(value, str), value)))
+    column, values = (
+        table_of(pd.DataFrame({name: each})).numbers(name) for each in (column, values)
+    )
     if len(values) > MAX_DISTINCT:
         values = np.quantile(column, [0.25, 0.5, 0.75], method="inverted_cdf")
     return as_given(design, name, np.unique(values))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from bayesaudit.formula.expressions import Call, Column
 from bayesaudit.formula.functions import FUNCTIONS
 from bayesaudit.io.inputs import Data
 from bayesaudit.limits import check_limit
-from bayesaudit.numerics.arrays import Array, Positions, Vector
+from bayesaudit.numerics.arrays import Positions, Vector
 from bayesaudit.workflows.answers.averages import averages
 from bayesaudit.workflows.answers.cells import (
     At,
@@ -25,10 +25,11 @@ from bayesaudit.workflows.answers.cells import (
     column_names,
     is_category,
 )
-from bayesaudit.workflows.answers.estimates import DRAWS, in_blocks
-from bayesaudit.workflows.answers.means import labelled, summarised
+from bayesaudit.workflows.answers.families import response_of
+from bayesaudit.workflows.answers.glm import Generalised
+from bayesaudit.workflows.answers.means import labelled
 from bayesaudit.workflows.answers.population import Population
-from bayesaudit.workflows.answers.responses import Response, on_scale, response_of
+from bayesaudit.workflows.answers.responses import Response, on_scale
 from bayesaudit.workflows.answers.slopes import has_slope
 from bayesaudit.workflows.results import Result
 
@@ -51,22 +52,26 @@ def effects(
     at: At = None,
     reference: Any = None,
     conditional: bool = False,
+    groups: str = "auto",
     interval: float = 0.95,
 ) -> pd.DataFrame:
     """See `Fit.effects`."""
     check_fraction("interval", interval)
     check_choice("scale", scale, SCALES)
     response = response_of(fit, "effects")
+    response.check_scale(scale)
     design = response.design
-    groups, values = column_names(design, by, "by"), checked_at(design, at)
-    names = column_names(design, column, "column")
-    if both := [name for name in names if name in groups]:
+    strata, values = column_names(response, by, "by"), checked_at(response, at)
+    names = column_names(response, column, "column")
+    if both := [name for name in names if name in strata]:
         raise InputError(f"'{both[0]}' is both the column and in by. Leave it out of one.")
     if column is None:
-        names = [name for name in design.variables if name not in (*groups, *values)]
+        names = [name for name in design.variables if name not in (*strata, *values)]
     if not names:
         raise InputError("There is no predictor to give the effect of. Use marginal_means.")
-    question = _Question(Population(response, data), groups, values, scale, conditional, interval)
+    question = _Question(
+        Population(response, data, groups), strata, values, scale, conditional, interval
+    )
     if isinstance(column, str):
         return question.table(names[0], reference)
     if reference is not None and names[1:]:
@@ -92,7 +97,10 @@ class _Question:
         """With ``may_step``, a number that has no slope is compared at its usual values."""
         response, design = self.population.response, self.population.design
         is_slope = not (is_category(design, name) or is_list_like(self.at.get(name)))
-        if is_slope and not any(has_slope(node, name) for node in design.formula.factors.values()):
+        formula = design.formula
+        nodes = [*formula.factors.values(), *formula.slope_factors.values()]
+        nodes += [node.operands[0] for node in formula.extra_nodes]
+        if is_slope and not any(has_slope(node, name) for node in nodes):
             if not may_step:
                 raise InputError(
                     f"'{name}' enters the model only through steps, so it has no slope. Give "
@@ -109,39 +117,19 @@ class _Question:
             labels, later, earlier = _pairs(levels.pop(name), len(cells.table), name, reference)
         units = _log_units(response, self.scale)
         # A ratio of marginal means averages first. Any other ratio is taken row by row.
-        is_by_row = units is None and (is_slope or self.is_conditional)
+        is_by_row = units is None and (
+            is_slope or self.is_conditional or _has_cuts(response, self.scale)
+        )
         row_scale = self.scale if is_by_row else "difference"
         found = averages(self.population, cells.table, name if is_slope else None, row_scale)
-        draws = found.draws
-        if self.scale != "difference":
-            if draws is None:
-                draws = (found.weights @ response.coefficients).swapaxes(0, 1)
-            if units is not None:
-                draws = draws * units[:, None]
-            elif not is_by_row:
-                draws = on_scale(draws, self.scale)
-
-        def contrast(values: Array, block: slice) -> Array:
-            return values[later[block]] - (0.0 if earlier is None else values[earlier[block]])
-
-        def summary(block: slice) -> Array:
-            weights = contrast(found.weights, block)
-            undetermined[block] = response.undetermined(weights)
-            if draws is None:
-                return response.linear(weights, self.interval)
-            if self.scale == "difference":
-                return summarised(contrast(draws, block), self.interval)
-            table = summarised(np.exp(contrast(draws, block)), self.interval, 1.0)
-            if units is not None and found.draws is None:  # Quantiles pass through exp exactly.
-                logs = response.linear(weights, self.interval)
-                table[..., 2:4], table[..., 4] = (
-                    np.exp(logs[..., 2:4] * units[:, None]),
-                    logs[..., 4],
-                )
-            return table
-
-        undetermined = np.zeros(len(later), bool)
-        table = in_blocks(summary, len(later), response.width if draws is None else DRAWS)
+        if self.scale == "difference":
+            table, undetermined = found.summary(later, earlier, self.interval)
+        else:
+            if units is None and not is_by_row:
+                found = replace(found, draws=on_scale(found.drawn(), self.scale))
+            table, undetermined = found.summary(
+                later, earlier, self.interval, 1.0 if units is None else units
+            )
         key = "contrast" if "contrast" not in levels else "(contrast)"
         return labelled(response, table, {key: pd.Index(labels), **levels}, undetermined)
 
@@ -179,7 +167,8 @@ def _log_units(response: Response, scale: str) -> Vector | None:
         return None
     nodes = response.design.response_nodes
     if not response.is_linear or all(isinstance(node, Column) for node in nodes):
-        if scale == "odds_ratio" and not (response.is_probability or response.is_linear):
+        has_odds = response.is_probability or response.is_linear or _has_cuts(response, scale)
+        if scale == "odds_ratio" and not has_odds:
             raise InputError(f"{response.name} is no probability, so it has no odds. Use 'ratio'.")
         return None
     known = {FUNCTIONS[name].apply: unit for name, unit in _UNITS[scale].items()}
@@ -190,3 +179,8 @@ def _log_units(response: Response, scale: str) -> Vector | None:
             f"and this model is of {response.name}. Use scale='difference'."
         )
     return np.array(units)
+
+
+def _has_cuts(response: Response, scale: str) -> bool:
+    """Whether these are the odds of lying above a cut, which only a row has, and no mean."""
+    return scale == "odds_ratio" and isinstance(response, Generalised) and response.is_ordinal

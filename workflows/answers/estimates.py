@@ -7,7 +7,7 @@ import numpy as np
 from bayesaudit.inference.methods import methods_for
 from bayesaudit.models.distributions.scale_mixture import ScaleMixture
 from bayesaudit.models.layout import Draws
-from bayesaudit.numerics.arrays import Matrix
+from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.numerics.blocks import for_each_block, row_blocks
 from bayesaudit.workflows.results import Result, rng_for
 
@@ -42,23 +42,28 @@ def of_draws(values: Matrix, interval: float, threshold: float = 0.0) -> Matrix:
     return np.column_stack([middle + mean, sd, low + (places - below) * (high - low), above])
 
 
-def of_mixture(mixture: ScaleMixture, interval: float, threshold: float | None = 0.0) -> Matrix:
-    """The `COLUMNS` of exact distributions, less the last if there is no ``threshold``."""
+def summarised(draws: Array, interval: float, threshold: float = 0.0) -> Array:
+    """From (n, m, draws) to (n, m, columns)."""
+    table = of_draws(draws.reshape(-1, draws.shape[-1]), interval, threshold)
+    return table.reshape(*draws.shape[:2], len(COLUMNS))
+
+
+def of_mixture(mixture: ScaleMixture, interval: float, shift: Vector | float = 0.0) -> Matrix:
+    """The `COLUMNS` of exact distributions, each moved by its ``shift``."""
 
     def mirrored(block: slice) -> tuple[Matrix, Matrix]:
         location, scale = mixture.components(block)
         return -location, scale
 
+    shifts = np.zeros((mixture.size, 1)) + np.reshape(shift, (-1, 1))
     with np.errstate(divide="ignore", invalid="ignore"):
-        table = mixture.statistics(interval)
-        if (is_constant := table[:, 1] == 0).any():
-            table[is_constant, 2:] = table[is_constant, :1]
-        if threshold is None:
-            return table
+        table = mixture.statistics(interval) + shifts * [1, 0, 1, 1]
         # The lower tail of the mirror image keeps the digits of a small probability.
         mirror = ScaleMixture(mixture.size, mirrored, mixture.weights, mixture.df)
-        above = mirror.cdf(np.full((mixture.size, 1), -threshold))[:, 0].clip(0, 1)
-    return np.column_stack([table, np.where(is_constant, table[:, 0] > threshold, above)])
+        above = mirror.cdf(shifts)[:, 0].clip(0, 1)
+    is_constant = table[:, 1] == 0
+    table[is_constant, 2:] = table[is_constant, :1]
+    return np.column_stack([table, np.where(is_constant, table[:, 0] > 0, above)])
 
 
 def in_blocks(work: Callable[[slice], Matrix], count: int, width: int) -> Matrix:

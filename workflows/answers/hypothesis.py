@@ -11,6 +11,7 @@ import numpy as np
 
 from bayesaudit.errors import InputError, check_fraction, quoted, warn
 from bayesaudit.inference.sampled import SampledPosterior
+from bayesaudit.models.named_problem import NamedProblem
 from bayesaudit.numerics.arrays import Vector
 from bayesaudit.workflows.answers.estimates import (
     DRAWS,
@@ -19,7 +20,8 @@ from bayesaudit.workflows.answers.estimates import (
     of_mixture,
     posterior_draws,
 )
-from bayesaudit.workflows.answers.responses import response_of
+from bayesaudit.workflows.answers.families import response_of
+from bayesaudit.workflows.answers.regressions import Regression
 from bayesaudit.workflows.answers.statements import Statement
 from bayesaudit.workflows.bayes_factors import savage_dickey
 from bayesaudit.workflows.results import Result
@@ -126,11 +128,14 @@ def hypothesis(fit: Result, text: str, interval: float = 0.95) -> Hypothesis:
 
 def _combination(fit: Result, weights: Vector, constant: float, interval: float) -> Vector | None:
     """Exact, for a combination of a closed form's coefficients."""
-    size = len(fit.problem.layout.variables[0].labels)
+    size = len(weights) if isinstance(fit.problem, NamedProblem) else _n_coefficients(fit)
     exact = None if weights[size:].any() else fit.posterior.combinations(weights[None, :size])
-    if exact is None:
-        return None
-    return of_mixture(exact, interval, -constant)[0] + constant * np.array([1, 0, 1, 1, 0])
+    return None if exact is None else of_mixture(exact, interval, constant)[0]
+
+
+def _n_coefficients(fit: Result) -> int:
+    first = fit.problem.layout.variables[0]
+    return len(first.labels) if first.name in ("coefficients", "mean") else 0
 
 
 def _marginal(fit: Result, weights: Vector, constant: float, interval: float) -> Vector | None:
@@ -191,8 +196,11 @@ def _warn_of_prior(fit: Result, weights: Vector, text: str) -> None:
         response = response_of(fit, "hypothesis")
     except InputError:
         return
-    size = len(fit.problem.layout.variables[0].labels)
-    if response.undetermined(weights[:size].reshape(-1, response.width)).any():
+    if not (isinstance(response, Regression) and (size := _n_coefficients(fit))):
+        return
+    # An ordinal model has no intercept among its labels.
+    own = np.pad(weights[:size], (max(response.width - size, 0), 0))
+    if response.undetermined(own.reshape(-1, response.width)).any():
         warn(
             f"The data do not determine {quoted([text])}, since a cell is empty or columns are "
             "collinear. The prior fills the gap."

@@ -9,13 +9,13 @@ import pandas as pd
 from bayesaudit.errors import check_fraction, quoted, warn
 from bayesaudit.formula.encoding import Encoded
 from bayesaudit.io.inputs import Data
-from bayesaudit.models.linear.coefficients import with_ones
 from bayesaudit.numerics.arrays import Array, Mask
 from bayesaudit.workflows.answers.averages import averages
 from bayesaudit.workflows.answers.cells import At, Cells, Columns, column_names
-from bayesaudit.workflows.answers.estimates import COLUMNS, DRAWS, in_blocks, of_draws
+from bayesaudit.workflows.answers.estimates import COLUMNS
+from bayesaudit.workflows.answers.families import response_of
 from bayesaudit.workflows.answers.population import Population
-from bayesaudit.workflows.answers.responses import Response, response_of
+from bayesaudit.workflows.answers.responses import Response
 from bayesaudit.workflows.predictions import STATISTICS, by_pieces
 from bayesaudit.workflows.results import Result
 
@@ -23,25 +23,15 @@ from bayesaudit.workflows.results import Result
 def predict_mean(fit: Result, data: Data, interval: float = 0.95) -> pd.DataFrame:
     """See `Fit.predict`."""
     check_fraction("interval", interval)
-    response = response_of(fit, "intervals for the mean")
+    response = response_of(fit, "intervals for the mean", needs_formula=False)
     outputs, undetermined = response.outputs, list[Any]()
 
     def tabulate(encoded: Encoded) -> pd.DataFrame:
         rows = encoded.rows
-        design = with_ones(rows.predictors, response.design.has_intercept)
-        undetermined.extend(rows.index[response.undetermined(design)])
-
-        def drawn(block: slice) -> Array:
-            expected = response.expected(design[block] @ response.coefficients, "difference")
-            return summarised(expected.swapaxes(0, 1), interval)
-
-        if response.is_linear:
-            table = response.linear(design, interval, None)
-        else:
-            table = in_blocks(drawn, len(rows), DRAWS * len(outputs))
-        flat = table[..., :4].mT.reshape(len(rows), 4 * len(outputs))
+        undetermined.extend(rows.index[response.undetermined_rows(rows)])
+        flat = response.predicted(rows, interval).mT.reshape(len(rows), 4 * len(outputs))
         columns = pd.MultiIndex.from_product([STATISTICS, outputs]) if outputs[1:] else STATISTICS
-        return pd.DataFrame(encoded.spread(flat), index=encoded.index, columns=columns)
+        return pd.DataFrame(encoded.spread(flat), encoded.index, columns, copy=False)
 
     table = by_pieces(fit.problem, data, tabulate)
     _warn_of_prior(undetermined)
@@ -54,25 +44,17 @@ def marginal_means(
     at: At = None,
     data: Data | None = None,
     interval: float = 0.95,
+    groups: str = "auto",
 ) -> pd.DataFrame:
     """See `Fit.marginal_means`."""
     check_fraction("interval", interval)
     response = response_of(fit, "marginal means")
-    population = Population(response, data)
-    cells = Cells.of(population, column_names(response.design, columns, "columns"), at)
+    population = Population(response, data, groups)
+    cells = Cells.of(population, column_names(response, columns, "columns"), at)
     found = averages(population, cells.table)
-    if found.draws is None:
-        table = response.linear(found.weights, interval, None)
-    else:
-        table = summarised(found.draws, interval)
+    table, undetermined = found.summary(np.arange(len(cells.table)), None, interval)
     levels = cells.shown or {None: pd.Index(["overall"])}
-    return labelled(response, table[..., :4], levels, response.undetermined(found.weights))
-
-
-def summarised(draws: Array, interval: float, threshold: float = 0.0) -> Array:
-    """From (n, m, draws) to (n, m, columns)."""
-    table = of_draws(draws.reshape(-1, draws.shape[-1]), interval, threshold)
-    return table.reshape(*draws.shape[:2], len(COLUMNS))
+    return labelled(response, table[..., :4], levels, undetermined)
 
 
 def labelled(
@@ -82,7 +64,9 @@ def labelled(
     named = [values.rename(name) for name, values in levels.items()]
     _warn_of_prior(_product(named)[undetermined].tolist())
     if len(response.outputs) > 1:
-        named.append(pd.Index(response.outputs, name="output" if response.is_linear else "class"))
+        named.append(
+            pd.Index(response.outputs, name="class" if response.is_probability else "output")
+        )
     flat = table.reshape(-1, table.shape[-1])
     return pd.DataFrame(flat, index=_product(named), columns=COLUMNS[: flat.shape[1]])
 

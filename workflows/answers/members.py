@@ -18,6 +18,8 @@ from bayesaudit.workflows.results import Result
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+type Groups = Literal["auto", "own", "population"]
+
 
 class Answers(Result):
     """A part of `Fit`."""
@@ -28,6 +30,7 @@ class Answers(Result):
         at: At = None,
         data: Data | None = None,
         *,
+        groups: Groups = "auto",
         interval: float = 0.95,
     ) -> pd.DataFrame:
         """The expected response with every row set to each level, averaged over the rows.
@@ -41,6 +44,10 @@ class Answers(Result):
             Values for columns. A list adds a level to the index, and one value holds a column.
         data : Data, optional
             The rows to average over, if not the training rows. A loaded fit needs them.
+        groups : {"auto", "own", "population"}
+            With group effects: whether each row keeps its own level's, or they are integrated over
+            the population of levels. By default only the terms that involve a column that is set
+            are integrated, such as ``(x | g)`` for x, so that its effect is the population's.
         interval : float, default 0.95
             The probability within the central credible interval.
 
@@ -57,7 +64,7 @@ class Answers(Result):
         >>> fit.marginal_means("sex")["mean"].round(-2).to_dict()
         {'female': 3900.0, 'male': 4500.0}
         """
-        return self._answered(marginal_means(self, columns, at, data, interval))
+        return self._answered(marginal_means(self, columns, at, data, interval, groups))
 
     def effects(
         self,
@@ -69,6 +76,7 @@ class Answers(Result):
         at: At = None,
         reference: Any = None,
         conditional: bool = False,
+        groups: Groups = "auto",
         interval: float = 0.95,
     ) -> pd.DataFrame:
         """Contrasts between a category's marginal means, or a number's average marginal effect.
@@ -94,6 +102,8 @@ class Answers(Result):
             Whether a category's ratio is taken within each row and then averaged, as a number's
             is. That is the adjusted odds ratio, exp(coefficient). By default it is the marginal
             one, of the averaged means.
+        groups : {"auto", "own", "population"}
+            As in `marginal_means`.
         interval : float, default 0.95
             The probability within the central credible interval.
 
@@ -109,7 +119,7 @@ class Answers(Result):
         >>> fit.effects("sex")["mean"].round(-1).to_dict()
         {'male - female': 670.0}
         """
-        options = {"at": at, "reference": reference, "conditional": conditional}
+        options = {"at": at, "reference": reference, "conditional": conditional, "groups": groups}
         return self._answered(effects(self, column, by, scale, data, interval=interval, **options))
 
     def hypothesis(self, statement: str, interval: float = 0.95) -> Hypothesis:
@@ -140,7 +150,13 @@ class Answers(Result):
         return self._answered(hypothesis(self, statement, interval))
 
     def plot_means(
-        self, columns: Columns, at: At = None, data: Data | None = None, *, interval: float = 0.95
+        self,
+        columns: Columns,
+        at: At = None,
+        data: Data | None = None,
+        *,
+        groups: Groups = "auto",
+        interval: float = 0.95,
     ) -> Figure:
         """Draw `marginal_means`: points for a category, and a curve for a number.
 
@@ -148,7 +164,7 @@ class Answers(Result):
         ----------
         columns : str or list of str
             The first lies along the axis, and the others make the series.
-        at, data, interval
+        at, data, groups, interval
             As in `marginal_means`.
 
         Returns
@@ -161,7 +177,7 @@ class Answers(Result):
         >>> fit = ba.fit(ba.LinearRegression("body_mass_g ~ species * sex"), penguins)
         >>> figure = fit.plot_means(["species", "sex"])
         """
-        return self._answered(means_figure(self, columns, at, data, interval))
+        return self._answered(means_figure(self, columns, at, data, interval, groups))
 
     def plot_effects(self, column: Columns = None, **options: Any) -> Figure:
         """Draw `effects`, a row for each, beside the line of no effect.

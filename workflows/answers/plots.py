@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayesaudit.errors import InputError
-from bayesaudit.io.inputs import Data
+from bayesaudit.io.inputs import Data, table_of
 from bayesaudit.limits import check_limit
 from bayesaudit.reports import effect_plots
 from bayesaudit.workflows.answers.cells import (
@@ -21,9 +21,9 @@ from bayesaudit.workflows.answers.cells import (
     is_category,
 )
 from bayesaudit.workflows.answers.effects import effects
+from bayesaudit.workflows.answers.families import response_of
 from bayesaudit.workflows.answers.means import marginal_means
 from bayesaudit.workflows.answers.population import Population
-from bayesaudit.workflows.answers.responses import response_of
 from bayesaudit.workflows.results import Result
 
 if TYPE_CHECKING:
@@ -35,22 +35,27 @@ _FEWER = "Choose some levels with at, or read the table."
 
 
 def means_figure(
-    fit: Result, columns: Columns, at: At = None, data: Data | None = None, interval: float = 0.95
+    fit: Result,
+    columns: Columns,
+    at: At = None,
+    data: Data | None = None,
+    interval: float = 0.95,
+    groups: str = "auto",
 ) -> Figure:
     """See `Fit.plot_means`."""
     response = response_of(fit, "marginal means")
     design = response.design
-    names, at = column_names(design, columns, "columns"), checked_at(design, at)
+    names, at = column_names(response, columns, "columns"), checked_at(response, at)
     if not names:
         raise InputError("Name the column to draw the means along.")
     x, is_curve = names[0], not is_category(design, names[0])
     if is_curve and x not in at:
-        values = Population(response, data).column(x)
-        if is_curve := values.nunique() > 2:
+        values = table_of(Population(response, data).column(x).to_frame()).numbers(x)
+        if is_curve := len(np.unique(values)) > 2:
             at[x] = as_given(design, x, np.linspace(values.min(), values.max(), _GRID)).unique()
     elif is_curve:
         is_curve = np.size(at[x]) > MAX_DISTINCT
-    table = marginal_means(fit, names, at, data, interval)
+    table = marginal_means(fit, names, at, data, interval, groups)
     count = table.index.get_level_values(0).nunique()
     check_limit("The number of series to draw", len(table) // count, MAX_SERIES, _FEWER)
     check_limit("The number of means to draw", len(table) * (not is_curve), MAX_DRAWN_ROWS, _FEWER)
@@ -89,7 +94,7 @@ def effect_name(fit: Result, scale: str) -> str:
     """What the effects on this scale are, in words."""
     response = response_of(fit, "effects")
     name, design = response.name, response.design
-    if scale != "difference" and not design.is_untransformed:
+    if scale != "difference" and response.is_linear and not design.is_untransformed:
         name = ", ".join(design.response_columns)
     words = {"difference": "difference in", "ratio": "ratio of", "odds_ratio": "odds ratio of"}
     return f"{words[scale]} {name}"

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayesaudit.data.dataset import BLOCK_CELLS
-from bayesaudit.errors import InputError, quoted, warn
+from bayesaudit.errors import InputError, check_choice, quoted, warn
 from bayesaudit.formula.design import Design
 from bayesaudit.formula.evaluation import Use, complete
 from bayesaudit.io.columns import DataTable
@@ -28,7 +28,16 @@ class Population:
     """The training rows, or else those of ``data``. Large ones are read a block at a time."""
 
     response: Response
-    data: Data | None
+    given: Data | None
+    groups: str = "auto"
+    """Which group effects stay with their rows: see `ExtraTerms`."""
+
+    def __post_init__(self) -> None:
+        check_choice("groups", self.groups, ("auto", "own", "population"))
+
+    @cached_property
+    def data(self) -> Data | None:
+        return self.response.training_data if self.given is None else self.given
 
     @property
     def design(self) -> Design:
@@ -70,7 +79,7 @@ class Population:
         if self.data is not None:
             return self._given()
         dataset, design = self.response.fit.problem.dataset, self.design
-        if dataset is not None and design.is_plain:
+        if dataset is not None and _shows_columns(design):
             return (table_of(rows.predictors, design.variables) for rows in dataset.blocks())
         if dataset is None or (dataset.in_memory and not dataset.raw_tables):
             raise InputError(
@@ -93,6 +102,8 @@ class Population:
         """If so, the rows that the fit left out are left out here too."""
         if self.data is None:
             return True
+        if self.response.training_data is not None:
+            return False
         count = 0
         for table in self._given():
             if not all(name in table for name, _ in self.design.training_uses):
@@ -102,14 +113,23 @@ class Population:
         return count == self.response.fit.n_rows
 
     def _training_rows(self, table: DataTable) -> Mask | None:
-        return None if self.data is None and self.design.is_plain else self.design.usable(table)
+        return (
+            None if self.data is None and _shows_columns(self.design) else self.design.usable(table)
+        )
+
+
+def _shows_columns(design: Design) -> bool:
+    """Whether the encoded rows are the columns as they were given."""
+    return design.is_plain and not design.is_multilevel
 
 
 def _columns(table: DataTable, uses: Collection[Use], kept: Mask | None) -> pd.DataFrame:
     """Each column converted once, however often it is then encoded."""
     columns, rows = {}, slice(None) if kept is None else kept
     for name, _ in uses:
-        if (name, True) in uses:
+        if (name, True) in uses and (name, False) in uses:
+            columns[name] = pd.Series(table.column(name)).array[rows]
+        elif (name, True) in uses:
             labels = table.labels(name)
             values = pd.Index(labels.values, dtype=object)
             columns[name] = pd.Categorical.from_codes(labels.codes[rows], values)

@@ -20,7 +20,7 @@ MAX_SUMMED_ROWS = 1000
 """Up to this many rows, every one is evaluated under every draw."""
 MAX_ERROR = 0.005
 """The sample's standard error, in posterior sds. That of the mean of 4,000 draws is 0.016."""
-_FIRST_SAMPLE, _PROBE_DRAWS, _STEP = 128, 8, 1e-4
+_FIRST_SAMPLE, _PROBE_DRAWS, _STEP = 64, 8, 1e-4
 
 
 @dataclass(frozen=True, eq=False)

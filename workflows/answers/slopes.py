@@ -57,10 +57,11 @@ class SlopeScope(Scope):
     def _slope(self, node: Node, column: str) -> Any:
         if isinstance(node, Column):
             return 1.0
-        values = [self.numbers(operand, finite=False) for operand in node.operands]
         if isinstance(node, Stateful):
-            outer = _basis_slope(node.transform, values[0], self.state[node.text])
-            return outer * self._slope(node.operands[0], column)
+            inner = node.operands[0]
+            outer = _basis_slope(node.transform, self.numbers(inner), self.state[node.text])
+            return outer * self._slope(inner, column)
+        values = [self.numbers(operand, finite=False) for operand in node.operands]
         total: Any = 0.0
         for derivative, operand in _smooth_operands(node, column):
             outer = derivative(*values)

@@ -25,6 +25,7 @@ def effects(options: argparse.Namespace) -> None:
     else:
         fit, data = ba.load(options.fit), data_of(options)
     shared = {"at": dict(options.at), "data": data, "interval": options.interval}
+    shared["groups"] = options.groups
     draw: Any = None
     if options.hypothesis:
         title, text = "Hypotheses", "The left side less the right"
@@ -65,10 +66,10 @@ def effects(options: argparse.Namespace) -> None:
 
 def _check_question(options: argparse.Namespace) -> None:
     """Refuse an option that would be ignored."""
-    defaults = {"scale": "difference", "method": "auto"}
+    defaults = {"scale": "difference", "method": "auto", "groups": "auto"}
     contrasts = ("scale", "reference", "conditional")
     idle = {
-        "hypothesis": ("of", "by", "at", "means", *contrasts),
+        "hypothesis": ("of", "by", "at", "means", "groups", *contrasts),
         "means": contrasts,
         "fit": ("family", "link", "method", "seed"),
     }

@@ -194,6 +194,7 @@ _EFFECTS = {
     "--scale": _option("S", "difference, ratio or odds_ratio", default="difference"),
     "--reference": _option("LEVEL", "compare the other levels with this one alone"),
     "--conditional": _option(None, "adjusted ratios, not marginal ones", action="store_true"),
+    "--groups": _option("G", "group effects: auto, own or population", default="auto"),
     "--means": _option(None, "give marginal means, not their contrasts", action="store_true"),
     "--hypothesis": _option("H", "such as 'a - b > 0'; repeatable", action="append"),
     "--method": _FIT["--method"],

@@ -261,7 +261,7 @@ def reopened(design: Design, data: Data) -> Dataset:
     if isinstance(rows, DataSource):
         return StreamedDataset(design, rows, counts_dropped=False)
     dataset = InMemoryDataset(design, design.encode(rows, response=True).rows)
-    if not design.is_plain:
+    if design.is_multilevel or not design.is_plain:
         dataset.raw_tables = (design.table(rows).only(name for name, _ in design.training_uses),)
     return dataset
 
@@ -286,7 +286,7 @@ def _dataset(
     used = len(encoded.rows)
     RowCounts.of(design, table, used).report(design)
     dataset = InMemoryDataset(design, encoded.rows, len(table) - used, encoded.view)
-    if not design.is_plain:
+    if design.is_multilevel or not design.is_plain:
         dataset.raw_tables = (table.only(name for name, _ in design.training_uses),)
     if design.kind == "regression" and not design.is_plain:
         dataset.plot_sample = PlotSample.of(design, table, encoded)
