@@ -9,9 +9,10 @@ import warnings
 import numpy as np
 
 import bayesaudit as ba
+from bayesaudit.inference.mixture.gibbs import SHORT
 
 
-def errors(method: str, problems: int) -> np.ndarray:
+def errors(method: str, problems: int, **options: object) -> np.ndarray:
     """Each problem's error and standard error."""
     found = []
     for seed in range(problems):
@@ -20,17 +21,19 @@ def errors(method: str, problems: int) -> np.ndarray:
         rows[:6, 0] += rng.choice([0, 2, 5, 10])
         covariance = rng.choice(["full", "diagonal", "spherical"])
         model = ba.GaussianMixture(rng.choice([2, 2, 3, 3, 4, 8, 13]), covariance=str(covariance))
-        estimate = ba.fit(model, rows, method=method, seed=seed).log_evidence()
+        estimate = ba.fit(model, rows, method=method, seed=seed, **options).log_evidence()
         found.append((estimate.value - ba.fit(model, rows).log_evidence().value, estimate.se))
     return np.array(found).T
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", ba.InferenceWarning)
-    for name, count in (("gibbs", 60), ("nuts", 20), ("smc", 10)):
-        error, se = errors(name, count)
+    cases = ("gibbs", 60, {}), ("gibbs", 60, SHORT), ("nuts", 20, {}), ("smc", 10, {})
+    for name, count, options in cases:
+        error, se = errors(name, count, **options)
         print(
-            f"{name}: {count} problems, largest error {np.abs(error).max():.3f} nats, "
+            f"{name}{', short' * bool(options)}: {count} problems, "
+            f"largest error {np.abs(error).max():.3f} nats, "
             f"root mean square of error / se {np.sqrt(np.mean((error / se) ** 2)):.2f}, "
             f"largest {np.abs(error / se).max():.1f}"
         )

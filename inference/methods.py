@@ -153,6 +153,10 @@ class Methods[P: Problem]:
         """
         return None
 
+    def refit_options(self, whole: Posterior | None) -> Mapping[str, Any]:
+        """For ``auto``, in a fit that only scores some rows that the posterior ``whole`` can't."""
+        return {}
+
     def without_rows(self, solution: Solution) -> Solution:
         """What may be saved without the rows; `InputError` if the result gives some away."""
         return solution

@@ -150,7 +150,8 @@ def refitted_scores(
 
     def refit(left_out: Mask) -> tuple[Problem, Solution] | None:
         try:
-            _, solution = solve(problem := without(left_out), "auto", rng)
+            options = methods_for(problem := without(left_out)).refit_options(whole)
+            _, solution = solve(problem, "auto", rng, **options)
         except InputError:
             return None
         return None if overall_verdict(solution.findings) == "reject" else (problem, solution)

@@ -6,6 +6,7 @@ labels, each in all K! orders, so its density is a sum of matrix permanents. Gib
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -13,7 +14,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bayesaudit.inference.evidence.optimal_bridge import optimal_bridge
-from bayesaudit.inference.mixture.kernels import accumulate_statistics, compiled
+from bayesaudit.inference.mixture.kernels import Triple, accumulate_statistics, compiled
 from bayesaudit.inference.mixture.sweeps import sweep_seconds
 from bayesaudit.inference.mixture.target import MixtureTarget
 from bayesaudit.inference.solution import Evidence
@@ -48,7 +49,12 @@ _MAX_WORK = 2_000_000
 
 
 def bridged(
-    problem: MixtureProblem, draws: Components, chains: int, modes: tuple[Finding, ...], seed: int
+    problem: MixtureProblem,
+    draws: Components,
+    chains: int,
+    modes: tuple[Finding, ...],
+    seed: int,
+    good_error: float = _GOOD_ERROR,
 ) -> Evidence:
     """Bridge between the draws and a `Proposal`. Both are symmetric, so labels play no part.
 
@@ -82,7 +88,7 @@ def bridged(
         (first, first_se), (second, second_se) = estimate(0, wanted), estimate(1, wanted)
         # The two share their draws, so their errors are not taken to cancel.
         value, se = (first + second) / 2, max(first_se + second_se, abs(first - second)) / 2
-        if se <= _GOOD_ERROR:
+        if se <= good_error:
             break
     se = math.hypot(se, _UNSEEN_DRAWS / len(draws))
     found = Evidence(value, se, _METHOD, is_sampled=True)
@@ -145,11 +151,36 @@ def labelled_moments(
     problem: MixtureProblem, states: Components, uniforms: Iterable[Vector]
 ) -> Moments:
     """Of each component's rows, once each state has drawn their labels with its uniforms."""
-    pairs = zip(zip(*states.copied().arrays, strict=True), uniforms, strict=True)
-    statistics = [accumulate_statistics(problem.columns, *pair)[1] for pair in pairs]
-    counts, sums, squares = map(np.array, zip(*statistics, strict=True))
+    uniforms, parts = iter(uniforms), []
+    for block in row_blocks(len(states), problem.n_rows, least=1):
+        some = states[block].copied()
+        own = np.array(list(itertools.islice(uniforms, len(some))))
+        parts.append(_statistics_of_each(problem.columns, some.arrays, own))
+    counts, sums, squares = map(np.concatenate, zip(*parts, strict=True))
     origins = np.where(counts[..., None] > 0, states.means, problem.prior.distribution.centres)
     return problem.shape.moments_about(origins, counts, sums, squares)
+
+
+@compiled
+def _statistics_of_each(columns: Matrix, states: Triple, uniforms: Matrix) -> Triple:
+    log_weights, means, whiteners = states
+    (n_states, count, dimension), size = means.shape, whiteners.shape[-1]
+    counts, sums = np.empty(log_weights.shape), np.empty(means.shape)
+    squares = np.empty((n_states, count, dimension // size, size, size))
+    for at in range(n_states):
+        state = log_weights[at], means[at], whiteners[at]
+        found = accumulate_statistics(columns, state, uniforms[at])[1]
+        _copy(found[0], counts[at])
+        _copy(found[1], sums[at])
+        _copy(found[2], squares[at])
+    return counts, sums, squares
+
+
+@compiled
+def _copy(source: Array, target: Array) -> None:
+    """Numba takes seconds to compile the assignment of a whole array."""
+    for at in range(source.size):
+        target.flat[at] = source.flat[at]
 
 
 def log_ratios(log_joint: Vector, log_proposal: Vector) -> Vector:

@@ -19,6 +19,7 @@ import numpy as np
 
 from bayesaudit.errors import InputError, check_count
 from bayesaudit.inference.diagnostics.convergence import ChainDiagnostics
+from bayesaudit.inference.diagnostics.verdicts import ESS_LIMITS
 from bayesaudit.inference.mixture import findings
 from bayesaudit.inference.mixture.collapsed import CollapsedPosterior
 from bayesaudit.inference.mixture.em import PLAUSIBLE, variational
@@ -31,6 +32,7 @@ from bayesaudit.inference.sampled import SampledPosterior
 from bayesaudit.inference.solution import Solution
 from bayesaudit.models.findings import Finding
 from bayesaudit.models.mixture.components import Components
+from bayesaudit.models.mixture.likelihood import log_densities
 from bayesaudit.models.mixture.problem import MixtureProblem
 from bayesaudit.numerics.arrays import Vector
 from bayesaudit.numerics.seeds import draw_seed
@@ -57,6 +59,17 @@ SLOW = Finding(
     "covariance='diagonal' or 'tied', or a higher thin.",
 )
 
+SHORT = {"label_free": True, "chains": 16, "draws": 64, "tune": 40}
+"""The options of a run that only has to rank a model, or score a row. Its chains jump together."""
+_UNCHECKED = Finding(
+    "caution",
+    "These chains were checked only on what needs no labels, such as the density and the evidence. "
+    "For each component's own summary, use ba.fit.",
+)
+_PROBED_ROWS, _LABEL_FREE_PILOTS = 8, 100
+_ROUGH_ERROR = 0.1
+"""Of the evidence, in nats."""
+
 _PILOTS, _PILOT_DRAWS, _PILOT_THIN = 12, 6, 4
 _MEMBERS = 64
 """Draws of the warm-up that jumps may aim at."""
@@ -78,10 +91,13 @@ def gibbs(
     restarts: int = ROUGH.restarts,
     max_iter: int = ROUGH.max_iter,
     tol: float = ROUGH.tol,
+    label_free: bool = False,
 ) -> Solution:
     """``thin`` sweeps lie between draws; by default, as many as make them nearly independent.
 
     ``restarts``, ``max_iter`` and ``tol`` govern the search for the modes that chains start from.
+    With ``label_free``, only what needs no labels must mix, which is enough for the evidence and
+    the density.
     """
     cores = (os.cpu_count() or 1) if cores is None else cores
     check_count("draws", draws, least=4)
@@ -95,12 +111,13 @@ def gibbs(
             "method='vb' or covariance='diagonal'."
         )
     sampler = Chains.warmed_up(problem, rng, chains, tune, Search(restarts, max_iter, tol), cores)
+    if label_free:
+        return _label_free(sampler, draws, thin)
     affordable = _SECONDS / (DRAWS * chains * sweep_seconds(problem.shape, problem.n_rows))
     reserve = _RESERVE * affordable
-    spacing, crowding = thin or 1, max(problem.shape.components / _COMPONENTS_FOR_JUMPS, 1) ** 3
+    spacing = thin or 1
     while True:
-        jumps = math.ceil(draws * min(_JUMPS_PER_SWEEP * spacing, _MAX_JUMPS_PER_DRAW / crowding))
-        kept = sampler.run(draws, spacing, jumps)
+        kept = sampler.run(draws, spacing, _jumps(problem, draws, spacing))
         components = relabelled(kept.flattened())
         affordable -= spacing
         posterior = SampledPosterior(problem, problem.units.draws(components), chains)
@@ -116,7 +133,7 @@ def gibbs(
             reserve -= spacing
         else:
             break
-        sampler.learn(kept, int(min(8 * spacing, _MAX_LEARNT) / crowding))
+        sampler.learn(kept, int(min(8 * spacing, _MAX_LEARNT) / _crowding(problem)))
     modes = tuple(findings.of_separate_modes(problem, components, chains))
     counts = problem.n_rows * np.median(np.exp(components.log_weights), axis=0)
     found = (*modes, *findings.of_empty_components(counts))
@@ -129,6 +146,46 @@ def gibbs(
         (*found, SLOW) if is_slow else found,
         {"thin": spacing},
     )
+
+
+def _label_free(sampler: Chains, draws: int, thin: int | None) -> Solution:
+    """A spare component's own parameters mix far more slowly than the mixture as a whole does."""
+    problem, rng, chains, spacing = sampler.problem, sampler.rng, len(sampler.states), thin or 4
+    affordable = _SECONDS / (draws * chains * sweep_seconds(problem.shape, problem.n_rows))
+    probes = problem.rows.observed[:: -(-problem.n_rows // _PROBED_ROWS)]
+    kept = sampler.run(draws, spacing, _jumps(problem, draws, spacing))
+    while True:
+        flat = kept.flattened()
+        densities = log_densities(problem.units, flat.terms.coefficients(), probes)
+        values = np.hstack([np.sort(flat.log_weights)[:, -2:], densities])
+        size = np.nanmin(ChainDiagnostics(values.reshape(chains, draws, -1)).ess_bulk)
+        if thin or size >= ESS_LIMITS[1] or 2 * spacing > affordable:
+            break
+        # Twice as long, with the run so far as its first half.
+        sampler.learn(kept, _MEMBERS // 2)
+        more = sampler.run(draws, spacing, _jumps(problem, draws, spacing))
+        pairs, spacing = zip(kept.arrays, more.arrays, strict=True), 2 * spacing
+        kept = Components(problem.shape, *(np.hstack(pair)[:, 1::2] for pair in pairs))
+    components = relabelled(flat, _LABEL_FREE_PILOTS)
+    modes = tuple(findings.of_separate_modes(problem, components, 1))
+    doubt = _UNCHECKED
+    if not size >= ESS_LIMITS[1]:
+        reason = f"The mixture's density has only {size:.0f} effective draws. Raise draws or thin."
+        doubt = Finding("reject", reason)
+    posterior = SampledPosterior(problem, problem.units.draws(components))
+    if problem.prior.distribution.is_conjugate:
+        posterior = CollapsedPosterior.of(problem, components, None, rng)
+    evidence = partial(bridged, problem, flat, chains, modes, draw_seed(rng), _ROUGH_ERROR)
+    return Solution(posterior, evidence, (*modes, doubt), {"thin": spacing})
+
+
+def _jumps(problem: MixtureProblem, draws: int, thin: int) -> int:
+    """How many chances to jump each chain gets."""
+    return math.ceil(draws * min(_JUMPS_PER_SWEEP * thin, _MAX_JUMPS_PER_DRAW / _crowding(problem)))
+
+
+def _crowding(problem: MixtureProblem) -> float:
+    return max(problem.shape.components / _COMPONENTS_FOR_JUMPS, 1) ** 3
 
 
 def fits_in_memory(problem: MixtureProblem, draws: int = CHAINS * DRAWS) -> bool:

@@ -18,7 +18,7 @@ from bayesaudit.inference.mixture.disclosure import undisclosed
 from bayesaudit.inference.mixture.em import variational
 from bayesaudit.inference.mixture.evidence import bridged
 from bayesaudit.inference.mixture.exact import exact, exact_obstacle
-from bayesaudit.inference.mixture.gibbs import DRAWS, SLOW, Chains, fits_in_memory, gibbs
+from bayesaudit.inference.mixture.gibbs import DRAWS, SHORT, SLOW, Chains, fits_in_memory, gibbs
 from bayesaudit.inference.mixture.optimisers import ROUGH, em, ml, vb
 from bayesaudit.inference.mixture.relabelling import (
     matching,
@@ -169,6 +169,10 @@ class MixtureMethods(Methods[MixtureProblem], of=MixtureProblem):
             return None
         points = units.standard(rows.observed[which])
         return collapsed_scores(problem, units.components(draws), points)
+
+    def refit_options(self, whole: Posterior | None) -> Mapping[str, Any]:
+        has_chains = isinstance(whole, SampledPosterior) and whole.chains
+        return SHORT if self.default_method == "gibbs" and not has_chains else {}
 
     def without_rows(self, solution: Solution) -> Solution:
         return undisclosed(self.problem, solution)

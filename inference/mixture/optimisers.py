@@ -38,7 +38,7 @@ from bayesaudit.numerics.seeds import draw_seed
 
 _ROWS_FOR_RIVALS = 100_000
 """The runs that go on from the sample to all n rows number this over n, and at least one."""
-_EM_RESTARTS = 3
+_EM_RESTARTS, _SPARE_RESTARTS = 3, 4
 _STEPS_BEFORE_MOVES = 50
 """A run that takes longer is on a flat ridge, which a split-and-merge move may spare it."""
 
@@ -94,9 +94,17 @@ class Search:
         """Race the restarts, and scale the best optima up to all the rows."""
         shape, sample = problem.shape, problem.sample_columns
         size, restarts = sample.shape[1], self.restarts if shape.components > 1 else 1
+        is_vb = m_step is variational
+        nested = problem.nested if is_vb and restarts > 1 else None
+        # Where fewer components already left one empty, little remains to be found.
+        is_spare = nested is not None and np.median(nested[..., 0].min(axis=1)) < 1
+        restarts = min(restarts, _SPARE_RESTARTS) if is_spare else restarts
+        totals = kmeans_starts(shape, sample, restarts, rng)
+        if nested is not None:
+            added = shape.components - nested.shape[1]
+            totals = np.concatenate([totals, np.pad(nested, [(0, 0), (0, added), (0, 0)])])
         # In standard units, the first guess at a precision is the identity.
-        precisions = np.full((restarts, *shape.of_blocks), np.eye(shape.size))
-        starts = Runs(kmeans_starts(shape, sample, restarts, rng), precisions)
+        starts = Runs(totals, np.full((len(totals), *shape.of_blocks), np.eye(shape.size)))
         roughly = partial(
             run_em,
             prior=prior,
@@ -104,7 +112,7 @@ class Search:
             max_iter=min(self.max_iter, ROUGH.max_iter),
             min_gain=max(self.tol, ROUGH.tol) * size,
         )
-        runs, is_vb = roughly(m_step, starts), m_step is variational
+        runs = roughly(m_step, starts)
         if restarts > 1:
             agreeing = (runs.objectives > runs.objectives[0] - SAME_OBJECTIVE).sum()
             is_in_doubt = agreeing <= max(restarts / 3, 2)
@@ -114,7 +122,7 @@ class Search:
         if size == problem.n_rows:
             return runs
         runs = runs.take(slice(max(_ROWS_FOR_RIVALS // problem.n_rows, 1)))
-        if is_vb and runs.totals[0, :, 0].min() < 1:
+        if is_vb and not is_spare and runs.totals[0, :, 0].min() < 1:
             # All the rows may support a component that the sample does not. EM keeps it.
             few = starts.take(slice(_EM_RESTARTS))
             runs = runs.joined(roughly(maximum_posterior, few).take([0]))

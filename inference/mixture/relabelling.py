@@ -21,14 +21,14 @@ _KNEE = 4.0
 """The divergence, in nats, beyond which the loss flattens."""
 
 
-def relabelled(draws: Components) -> Components:
+def relabelled(draws: Components, pilots: int = _PILOT_DRAWS) -> Components:
     """Draws whose components keep their identity, ordered by the first column's mean."""
-    return draws.reordered(relabelling(draws))
+    return draws.reordered(relabelling(draws, pilots))
 
 
-def relabelling(draws: Components) -> Array:
-    """The order, shaped (draws, K), that `relabelled` applies."""
-    order = matching(draws, pivot_of(draws, relabel=True))
+def relabelling(draws: Components, pilots: int = _PILOT_DRAWS) -> Array:
+    """The order, shaped (draws, K), that `relabelled` applies. ``pilots`` draws set the pivot."""
+    order = matching(draws, pivot_of(draws[:: max(1, len(draws) // pilots)], relabel=True))
     first_means = np.take_along_axis(draws.means[..., 0], order, axis=1).mean(axis=0)
     return order[:, np.argsort(first_means, kind="stable")]
 

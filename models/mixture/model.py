@@ -81,7 +81,8 @@ class GaussianMixture(Model):
     def request(self) -> Request:
         return Request("values", columns=_names(self.columns))
 
-    def bind(self, dataset: Dataset) -> MixtureProblem:
+    def bind(self, dataset: Dataset, like: MixtureProblem | None = None) -> MixtureProblem:
+        """``like`` lends its prior: it is this model on these rows, but for the components."""
         names = tuple(dataset.design.responses)
         shape = Shape(self.components, len(names), self.covariance)
         if shape.components * shape.n_features > MAX_NUMBERS:
@@ -101,7 +102,9 @@ class GaussianMixture(Model):
             if shape.size > 1:
                 profile.check_independent(names)
         units = profile.standard_units(shape, names)
-        if self.prior is None:
+        if like is not None:
+            prior, thin = like.prior.for_components(self.components), like.thin_clusters
+        elif self.prior is None:
             far_rows = profile.far_rows(dataset)
             prior, thin = default_prior(units, self.concentration, profile, far_rows)
         else:
@@ -112,6 +115,8 @@ class GaussianMixture(Model):
         problem = MixtureProblem(self, dataset.design, dataset, prior, profile.n_rows, notes, thin)
         # Spares a large file a second pass.
         vars(problem)["sample_columns"] = units.standard(profile.sample)
+        if like is not None and dataset.in_memory:
+            vars(problem)["columns"] = like.columns
         return problem
 
     def restored(self, design: Design, statistics: State, prior: State) -> MixtureProblem:

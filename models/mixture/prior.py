@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -35,6 +35,13 @@ class MixturePrior:
     noise: NoisePrior | None = None
     """The prior on each sd, where the means are independent of them. Correlations are uniform."""
     is_default: bool = False
+
+    def for_components(self, count: int) -> MixturePrior:
+        """The same prior for another number of components."""
+        shape, own = replace(self.units.shape, components=count), self.distribution
+        parts = own.concentrations, own.centres, own.mean_precisions, own.df, own.scales
+        distribution = _repeated(shape, *(part[0] for part in parts))
+        return replace(self, units=replace(self.units, shape=shape), distribution=distribution)
 
     @classmethod
     def of(

@@ -54,6 +54,9 @@ class MixtureProblem(Problem):
     notes: tuple[Finding, ...] = ()
     thin_clusters: Sequence[Matrix] = ()
     """Rows, shaped (d, m), from which a search should also start. No file may hold them."""
+    nested: Array | None = None
+    """Where VB should start too: states of a fit with fewer components, as sums of the sample's
+    features, shaped (states, components, features)."""
 
     @property
     def units(self) -> StandardUnits:

@@ -16,7 +16,7 @@ from bayesaudit.models.problem import Model, Problem
 from bayesaudit.numerics.arrays import Vector
 from bayesaudit.numerics.seeds import draw_seed, generator
 from bayesaudit.progress import with_progress
-from bayesaudit.workflows.clusters import fitted_for_evidence
+from bayesaudit.workflows.clusters import bound_mixtures, fitted_for_evidence
 from bayesaudit.workflows.fitting import fit_problem, problem_of
 from bayesaudit.workflows.pymc_arguments import check_names, own_options
 from bayesaudit.workflows.results import Result, rng_for, with_training_rows
@@ -42,11 +42,13 @@ def fitted_alike(
     """
     options = dict(options)
     accelerate = options.pop("accelerate", True)
-    given, problems = {}, {}
+    given, problems, mixtures = {}, {}, bound_mixtures(entries, cases.data)
     for name, model in entries.items():
         if isinstance(model, Result):
             given[name] = _on_complete_cases(name, model, cases)
             problems[name] = given[name].problem
+        elif name in mixtures:
+            problems[name] = mixtures[name]
         elif not is_estimator(model):
             data = cases.data if isinstance(model, Model) else None
             problems[name] = problem_of(model, data, accelerate=accelerate)
@@ -58,8 +60,8 @@ def fitted_alike(
     if (mismatch := unlike_measures(outcomes)) and by != "cv":
         raise InputError(mismatch)
 
-    def fitted(problem: Problem, method: str) -> Result:
-        own = own_options(options, problem)
+    def fitted(problem: Problem, method: str, **more: Any) -> Result:
+        own = own_options(options, problem) | more
         fit = fit_problem(problem, method, generator(draw_seed(rng)), **own)
         return dataclasses.replace(fit, dropped_earlier=cases.n_dropped)
 

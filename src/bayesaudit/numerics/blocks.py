@@ -43,9 +43,11 @@ def one_blas_thread() -> Iterator[None]:
             _limits.pop().restore_original_limits()
 
 
-def row_blocks(n_rows: int, width: int, cells: int = 4 * CELLS_IN_CACHE) -> list[slice]:
+def row_blocks(
+    n_rows: int, width: int, cells: int = 4 * CELLS_IN_CACHE, least: int = _MIN_ROWS
+) -> list[slice]:
     """Slices that cover the rows, each about ``cells`` numbers when a row has ``width``."""
-    step = max(_MIN_ROWS, cells // max(width, 1))
+    step = max(least, cells // max(width, 1))
     return [slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]
 
 
