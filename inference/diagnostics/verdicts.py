@@ -31,6 +31,11 @@ MONTE_CARLO_ALLOWANCE = 2.0
 _ONE_SD = 0.6827
 _LARGEST_KURTOSIS = 12.0
 
+LABEL_FREE = Finding(
+    "caution",
+    "These chains were checked only on what needs no labels, such as the density and the evidence. "
+    "For each component's own summary, use ba.fit.",
+)
 POINT_ESTIMATE = Finding(
     "caution", "This is a point estimate, not a posterior, and is judged on location alone."
 )

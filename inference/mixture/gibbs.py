@@ -19,7 +19,7 @@ import numpy as np
 
 from bayesaudit.errors import InputError, check_count
 from bayesaudit.inference.diagnostics.convergence import ChainDiagnostics
-from bayesaudit.inference.diagnostics.verdicts import ESS_LIMITS
+from bayesaudit.inference.diagnostics.verdicts import ESS_LIMITS, LABEL_FREE
 from bayesaudit.inference.mixture import findings
 from bayesaudit.inference.mixture.collapsed import CollapsedPosterior
 from bayesaudit.inference.mixture.em import PLAUSIBLE, variational
@@ -61,11 +61,6 @@ SLOW = Finding(
 
 SHORT = {"label_free": True, "chains": 16, "draws": 64, "tune": 40}
 """The options of a run that only has to rank a model, or score a row. Its chains jump together."""
-_UNCHECKED = Finding(
-    "caution",
-    "These chains were checked only on what needs no labels, such as the density and the evidence. "
-    "For each component's own summary, use ba.fit.",
-)
 _PROBED_ROWS, _LABEL_FREE_PILOTS = 8, 100
 _ROUGH_ERROR = 0.1
 """Of the evidence, in nats."""
@@ -168,7 +163,7 @@ def _label_free(sampler: Chains, draws: int, thin: int | None) -> Solution:
         kept = Components(problem.shape, *(np.hstack(pair)[:, 1::2] for pair in pairs))
     components = relabelled(flat, _LABEL_FREE_PILOTS)
     modes = tuple(findings.of_separate_modes(problem, components, 1))
-    doubt = _UNCHECKED
+    doubt = LABEL_FREE
     if not size >= ESS_LIMITS[1]:
         reason = f"The mixture's density has only {size:.0f} effective draws. Raise draws or thin."
         doubt = Finding("reject", reason)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bayesaudit.errors import InputError, quoted, warn
-from bayesaudit.inference.diagnostics.verdicts import POINT_ESTIMATE
+from bayesaudit.inference.diagnostics.verdicts import LABEL_FREE, POINT_ESTIMATE
 from bayesaudit.inference.loo.psis import reliable_k
 from bayesaudit.inference.loo.scores import draws_behind
 from bayesaudit.models.priors.precision import ARD
@@ -122,7 +122,7 @@ def announce_doubts(
     """Warn of fits that can't be trusted, and of evidence that failed."""
     sharing: dict[str, list[Hashable]] = {}
     for name, fit in fits.items():
-        found = [each for each in fit.findings if each is not POINT_ESTIMATE]
+        found = [each for each in fit.findings if each not in (POINT_ESTIMATE, LABEL_FREE)]
         if reasons := [each.reason for each in found if each.verdict != "trust"]:
             sharing.setdefault(f"'{fit.verdict}': {' '.join(reasons)}", []).append(name)
         elif failure := getattr(models[name].evidence, "failure", None):
