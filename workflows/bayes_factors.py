@@ -9,10 +9,14 @@ import numpy as np
 
 from bayesaudit.errors import InputError
 from bayesaudit.inference.evidence import point_null
+from bayesaudit.inference.loo.psis import reliable_k, smoothed_weights
 from bayesaudit.inference.methods import methods_for
 from bayesaudit.inference.solve import solve
+from bayesaudit.models.layout import Draws, count_draws, thinned
+from bayesaudit.models.problem import Model
 from bayesaudit.numerics.arrays import Vector
-from bayesaudit.workflows.results import Result, check_posterior, rng_for
+from bayesaudit.numerics.logspace import log_sum_exp
+from bayesaudit.workflows.results import Result, check_posterior, held_draws, rng_for
 
 _MAX_ERROR = 0.3
 
@@ -32,7 +36,7 @@ class BayesFactor:
 
     def __str__(self) -> str:
         if abs(self.log_value) < 700:
-            return f"{self.value:.3g}"
+            return f"{float(f'{self.value:.3g}'):g}"
         power, rest = divmod(self.log_value / math.log(10), 1)
         return f"{10**rest:.3g}e{power:+.0f}"
 
@@ -71,3 +75,34 @@ def savage_dickey(fit: Result, weights: Vector, value: float) -> BayesFactor:
     if not error <= _MAX_ERROR:
         raise InputError(f"This Bayes factor can't be estimated closely. {point_null.REMEDY}")
     return BayesFactor(whole.value - null.value + log_prior, error)
+
+
+def evidence_change(fit: Result, width: float, draws: Draws | None = None) -> float:
+    """The log Bayes factor of the widened prior: exactly, by reweighting draws, or by a refit.
+
+    Without ``draws`` it is quick: it gives NaN in place of a refit.
+    """
+    if width == 1:
+        return 0.0
+    problem, rng = fit.problem, rng_for(fit, "sensitivity")
+    widened = problem.widened(width)
+    if methods_for(problem).has_closed_form and methods_for(widened).has_closed_form:
+        after = Result(widened, *solve(widened, "exact", rng))
+        before = fit if fit.method == "exact" else Result(problem, *solve(problem, "exact", rng))
+        return _log_evidence(after) - _log_evidence(before)
+    may_refit = draws is not None and isinstance(problem.model, Model)  # not a widened pm.Model
+    draws = draws or thinned(held_draws(fit)[0], 4000)
+    log_ratios = widened.log_prior(draws) - problem.log_prior(draws)
+    if smoothed_weights(log_ratios)[1] <= reliable_k(count_draws(draws)):
+        return float(log_sum_exp(log_ratios) - np.log(len(log_ratios)))
+    if not may_refit:
+        return np.nan
+    # Only the evidence is wanted of the refit, and two chains settle that.
+    options = {"chains": 2, **fit.options} if fit.method == "nuts" else fit.options
+    refit = Result(widened, *solve(widened, fit.method, rng, **options))
+    return _log_evidence(refit) - _log_evidence(fit)
+
+
+def _log_evidence(fit: Result) -> float:
+    evidence = fit.evidence
+    return np.nan if evidence is None or evidence.failure else evidence.value

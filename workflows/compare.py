@@ -17,7 +17,8 @@ from bayesaudit.reports.tables import as_text
 from bayesaudit.workflows.base_fit import Fit
 from bayesaudit.workflows.comparison import averaging
 from bayesaudit.workflows.comparison.fits import fitted_alike
-from bayesaudit.workflows.comparison.ranking import ModelScores, ranked
+from bayesaudit.workflows.comparison.odds import bayes_factor, leading_odds
+from bayesaudit.workflows.comparison.ranking import ModelScores, corrected, ranked
 from bayesaudit.workflows.comparison.scores import (
     LEAVE_FUTURE_OUT,
     announce_doubts,
@@ -68,7 +69,36 @@ class Comparison(ComparisonResult[Fit]):
         How many rows the models share.
     pointwise : DataFrame
         The terms of ``elpd``: a row for each row of the data, and a column a model.
+
+    Notes
+    -----
+    Its printout and page give the Bayes factor of the two likeliest models, and its range as the
+    priors go from half to twice as wide.
     """
+
+    def bayes_factor(self, a: Any, b: Any) -> float:
+        """How many times more probable the data are under model ``a`` than under model ``b``.
+
+        It is refused where their evidences do not compare, or one is only a bound.
+
+        Parameters
+        ----------
+        a, b
+            Names of the models.
+
+        Returns
+        -------
+        float
+            Infinite past 1e308. The table's ``log_evidence`` has no such limit.
+
+        Examples
+        --------
+        >>> penguins = ba.example("penguins").dropna()
+        >>> models = {x: ba.LinearRegression(f"bill_length_mm ~ {x}") for x in ("1", "sex")}
+        >>> ba.compare(models, penguins).bayes_factor("sex", "1") > 1000
+        True
+        """
+        return bayes_factor(self, a, b).value
 
     def predict(self, data: Data, interval: float = 0.95) -> pd.DataFrame | pd.Series:
         """Predict from the models' predictive distributions, averaged by `weights`.
@@ -151,8 +181,10 @@ class Comparison(ComparisonResult[Fit]):
 
     def __repr__(self) -> str:
         title = f"Best by {_CRITERIA[self.by]}, on {self.n_rows:,} rows: '{self.best}'"
-        table = as_text(self.table.dropna(axis=1, how="all"))
-        return "\n".join([title, *(f"  - {note}" for note in self.notes), table])
+        table, odds = as_text(self.table.dropna(axis=1, how="all")), leading_odds(self)
+        lines = [f"{title}. {odds.warning}" if odds and odds.warning else title]
+        lines += [str(odds)] if odds else []
+        return "\n".join([*lines, *(f"  - {note}" for note in self.notes), table])
 
     def _repr_html_(self) -> str:
         return comparison_brief(self).html()
@@ -248,4 +280,6 @@ def compare(
         tuple(notes),
         n_rows,
         pointwise,
+        {name: each.evidence for name, each in corrected(scored)[0].items()},
+        {name: each.covers for name, each in scored.items()},
     )

@@ -226,6 +226,10 @@ class ComparisonResult[R: Result]:
     notes: tuple[str, ...]
     n_rows: int
     pointwise: pd.DataFrame
+    _evidences: Mapping[Any, Evidence | str] = field(default_factory=dict)
+    """On the shared scale. Text says why there is none."""
+    _covers: Mapping[Any, frozenset[str]] = field(default_factory=dict)
+    """The predictors that each evidence covers too."""
 
     @property
     def best(self) -> Any:

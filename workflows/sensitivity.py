@@ -9,16 +9,14 @@ import numpy as np
 import pandas as pd
 
 from bayesaudit.errors import InputError, quoted
-from bayesaudit.inference.loo.psis import reliable_k, smoothed_rows, smoothed_weights
+from bayesaudit.inference.loo.psis import smoothed_rows
 from bayesaudit.inference.methods import methods_for
-from bayesaudit.inference.solve import solve
-from bayesaudit.models.layout import Draws, count_draws, thinned
-from bayesaudit.models.problem import Model
+from bayesaudit.models.layout import Draws, thinned
 from bayesaudit.numerics.arrays import Matrix, Positions, Vector
-from bayesaudit.numerics.logspace import log_sum_exp
 from bayesaudit.reports.check_plots import sensitivity_figure, width_figure
 from bayesaudit.reports.page import Panel
-from bayesaudit.workflows.results import Result, check_posterior, held_draws, rng_for
+from bayesaudit.workflows.bayes_factors import evidence_change
+from bayesaudit.workflows.results import Result, check_posterior, held_draws
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -133,37 +131,12 @@ def _by_width(fit: Result, draws: Draws) -> pd.DataFrame:
     evidence, changes = fit.evidence, {}
     if evidence is not None and not evidence.failure:
         try:
-            changes = {width: _change(fit, width, draws) for width in WIDTHS}
+            changes = {width: evidence_change(fit, width, draws) for width in WIDTHS}
         except InputError:  # the prior has no width to change
             changes = {}
     change = pd.Series(changes, dtype=float).rename_axis("width")
     level = 0.0 if evidence is None else evidence.value
     return pd.DataFrame({"log_evidence": level + change, "change": change})
-
-
-def _change(fit: Result, width: float, draws: Draws) -> float:
-    """The log Bayes factor of the widened prior: exactly, by reweighting draws, or by a refit."""
-    if width == 1:
-        return 0.0
-    problem, rng = fit.problem, rng_for(fit, "sensitivity")
-    widened = problem.widened(width)
-    if methods_for(problem).has_closed_form and methods_for(widened).has_closed_form:
-        after, before = (Result(each, *solve(each, "exact", rng)) for each in (widened, problem))
-        return _log_evidence(after) - _log_evidence(before)
-    log_ratios = widened.log_prior(draws) - problem.log_prior(draws)
-    if smoothed_weights(log_ratios)[1] <= reliable_k(count_draws(draws)):
-        return float(log_sum_exp(log_ratios) - np.log(len(log_ratios)))
-    if not isinstance(problem.model, Model):  # a widened pm.Model can't be fitted
-        return np.nan
-    # Only the evidence is wanted of the refit, and two chains settle that.
-    options = {"chains": 2, **fit.options} if fit.method == "nuts" else fit.options
-    refit = Result(widened, *solve(widened, fit.method, rng, **options))
-    return _log_evidence(refit) - _log_evidence(fit)
-
-
-def _log_evidence(fit: Result) -> float:
-    evidence = fit.evidence
-    return np.nan if evidence is None or evidence.failure else evidence.value
 
 
 def _advice(ordered: pd.Series) -> str:

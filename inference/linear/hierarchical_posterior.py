@@ -14,22 +14,20 @@ from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.errors import InputError
 from bayesaudit.formula.rows import Rows
 from bayesaudit.inference.linear.exact import ExactPosterior
-from bayesaudit.inference.linear.leave_one_out import refitted
+from bayesaudit.inference.linear.mixed_posterior import MixedPosterior
 from bayesaudit.inference.linear.target import CompressedTarget, Hierarchy
-from bayesaudit.inference.solution import Evidence, LeaveOneOut, Marginals, Posterior
+from bayesaudit.inference.solution import Evidence
 from bayesaudit.inference.target import Target
-from bayesaudit.models.distributions.scale_mixture import ScaleMixture
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.linear.hierarchical import HierarchicalProblem
-from bayesaudit.models.linear.noise_posterior import UnknownNoise, rough_variance
+from bayesaudit.models.linear.noise_posterior import rough_variance
 from bayesaudit.models.linear.parameters import Parameters
 from bayesaudit.models.linear.prior import RegressionPrior
 from bayesaudit.models.linear.spectrum import Spectrum
 from bayesaudit.models.priors.noise import InverseGamma, log_sd_density
-from bayesaudit.numerics.arrays import Matrix, Vector
-from bayesaudit.numerics.blocks import row_blocks
+from bayesaudit.numerics.arrays import Mask, Matrix, Vector
 from bayesaudit.numerics.logspace import log_sum_exp
-from bayesaudit.numerics.quadrature import Lattice, lattice, scale_marginal
+from bayesaudit.numerics.quadrature import Lattice, lattice
 
 # Where an end node holds more than this share of a row's score, the nodes stop too soon for it.
 _LOG_EDGE_SHARE = math.log(1e-10)
@@ -63,7 +61,7 @@ class _Node(ExactPosterior):
 
 
 @dataclass(frozen=True, eq=False)
-class HierarchicalPosterior(Posterior):
+class HierarchicalPosterior(MixedPosterior):
     """Throughout, u is the log of the slopes' prior sd: α = exp(−2u)."""
 
     parameters: Parameters
@@ -73,7 +71,6 @@ class HierarchicalPosterior(Posterior):
     hyper_prior: InverseGamma
     """On 1/α."""
     statistics: SufficientStatistics
-    method = "quadrature"
 
     @classmethod
     def of(cls, problem: HierarchicalProblem) -> HierarchicalPosterior:
@@ -167,18 +164,9 @@ class HierarchicalPosterior(Posterior):
         """The posterior at each node."""
         return [self.given(u) for u in self.grid.nodes]
 
-    def marginals(self, interval: float) -> Marginals:
-        mixture = self._mixed([part.coefficient_marginals(slice(None)) for part in self.parts])
-        table = mixture.statistics(interval)
-        if self._tail <= 2:
-            unseen = self.unit_spectrum.coefficients.basis[:, self.unit_spectrum.rank :]
-            table[np.abs(unseen).sum(axis=1) > 1e-9, 1] = np.inf
-        if self.parameters.known_noise is None:
-            table = np.vstack([table, self._noise_marginal(interval)])
-        return Marginals(*table.T)
-
-    def marginal_density(self, position: int, values: Vector) -> Vector:
-        return self.weights @ [part.marginal_density(position, values) for part in self.parts]
+    @property
+    def has_heavy_tails(self) -> bool:
+        return self._tail <= 2
 
     def log_null_ratio(self, weights: Vector, value: float) -> Evidence | None:
         if weights[len(self.parameters.names) :].any():
@@ -190,73 +178,20 @@ class HierarchicalPosterior(Posterior):
 
     def sample(self, rng: np.random.Generator, size: int) -> Draws:
         """The coefficients and σ come from the mixture over the nodes, and α given the slopes."""
-        counts = rng.multinomial(size, self.weights / self.weights.sum())
-        parts = [
-            part.sample(rng, count) for part, count in zip(self.parts, counts, strict=True) if count
-        ]
-        order = rng.permutation(size)
-        draws = {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
+        draws = super().sample(rng, size)
         slopes = self.parameters.split(draws)[0][:, self.unit.n_flat :]
         shape = self.hyper_prior.shape + slopes.shape[1] / 2
         rate = self.hyper_prior.scale + (slopes**2).sum(axis=1) / 2
-        return draws | {"precision": rng.gamma(shape, 1 / rate)}
+        return {**draws, "precision": rng.gamma(shape, 1 / rate)}
 
-    def predictive(self, rows: Rows) -> ScaleMixture:
-        return self._mixed([part.predictive(rows) for part in self.parts])
+    def is_far(self, shares: Matrix) -> Mask:
+        return shares[[0, -1]].max(axis=0) > math.exp(_LOG_EDGE_SHARE)
 
-    def combinations(self, weights: Matrix) -> ScaleMixture:
-        return self._mixed([part.combinations(weights) for part in self.parts])
-
-    def log_density(self, rows: Rows) -> Vector:
-        result = np.empty(len(rows))
-        for block in row_blocks(len(rows), 8):
-            result[block] = self._log_density(rows.take(block))
-        return result
-
-    def leave_one_out(self, rows: Rows) -> LeaveOneOut:
-        """1/p(yᵢ | rest) is the posterior mean of 1/p(yᵢ | rest, u)."""
-        totals, fitted = np.full(len(rows), -np.inf), np.full(len(rows), -np.inf)
-        edges = []
-        for place, (part, weight) in enumerate(zip(self.parts, np.log(self.weights), strict=True)):
-            scores = part.leave_one_out(rows)
-            totals = np.logaddexp(totals, weight - scores.log_density)
-            fitted = np.logaddexp(fitted, weight + scores.fitted_log_density)
-            if place in (0, len(self.parts) - 1):
-                edges.append(weight - scores.log_density)
-        held_out = -totals
-        # Without a gross outlier, u may lie beyond these nodes. So few rows can be refitted.
-        if (is_far := np.max(edges, axis=0) - totals > _LOG_EDGE_SHARE).any():
-            held_out[is_far] = refitted(self, rows, is_far)
-        return LeaveOneOut(held_out, fitted)
-
-    def _log_density(self, rows: Rows) -> Vector:
-        each = np.transpose([part.log_density(rows) for part in self.parts]) + np.log(self.weights)
-        result = log_sum_exp(each)
+    def _summed(self, log_joint: Matrix, rows: Rows) -> Vector:
+        result = log_sum_exp(log_joint)
         # An outlier may be explained by larger slopes than the posterior's own nodes reach.
-        if (is_far := each[:, [0, -1]].max(axis=1) > result + _LOG_EDGE_SHARE).any():
+        if (is_far := log_joint[:, [0, -1]].max(axis=1) > result + _LOG_EDGE_SHARE).any():
             far = rows.take(is_far)
             wider = self._lattice(lambda u: self.given(u).log_density(far))
             result[is_far] = wider.log_integrals - self.log_evidence
         return result
-
-    def _mixed(self, mixtures: list[ScaleMixture]) -> ScaleMixture:
-        weights = np.concatenate(
-            [w * each.weights for w, each in zip(self.weights, mixtures, strict=True)]
-        )
-
-        def components(block: slice) -> tuple[Matrix, Matrix]:
-            locations, scales = zip(*(each.components(block) for each in mixtures), strict=True)
-            return np.hstack(locations), np.hstack(scales)
-
-        return ScaleMixture(mixtures[0].size, components, np.maximum(weights, 1e-200))
-
-    def _noise_marginal(self, interval: float) -> tuple[float, float, float, float]:
-        noises = [part.noise for part in self.parts if isinstance(part.noise, UnknownNoise)]
-
-        def log_density(log_sds: Vector) -> Vector:
-            each = np.transpose([noise.log_density(log_sds) for noise in noises])
-            return log_sum_exp(each + np.log(self.weights))
-
-        peaks = [math.log(noise.variances[np.argmax(noise.weights)]) / 2 for noise in noises]
-        grid = lattice(lambda at: log_density(at) + np.outer([0, 2], at), min(peaks), max(peaks))
-        return scale_marginal(log_density, grid, interval)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping
 from functools import cached_property
 from itertools import compress
@@ -14,6 +15,8 @@ from bayesaudit.formula.rows import Rows
 from bayesaudit.inference.linear import lq, mean_field
 from bayesaudit.inference.linear.empirical_bayes import held_out_scores
 from bayesaudit.inference.linear.exact import ExactPosterior
+from bayesaudit.inference.linear.grouped_posterior import GroupedPosterior
+from bayesaudit.inference.linear.grouped_target import GroupedTarget
 from bayesaudit.inference.linear.hierarchical_posterior import HierarchicalPosterior
 from bayesaudit.inference.linear.least_squares import solve_least_squares
 from bayesaudit.inference.linear.lq_target import LqTarget
@@ -27,6 +30,7 @@ from bayesaudit.models.linear import maximum_evidence
 from bayesaudit.models.linear.base import GaussianProblem
 from bayesaudit.models.linear.centred import Centred
 from bayesaudit.models.linear.empirical_bayes import EmpiricalBayesProblem
+from bayesaudit.models.linear.grouped import GroupedProblem
 from bayesaudit.models.linear.hierarchical import HierarchicalProblem
 from bayesaudit.models.linear.penalised import LqProblem, Penalised, RidgeProblem
 from bayesaudit.models.linear.prior import RegressionPrior, check_independent
@@ -37,6 +41,7 @@ from bayesaudit.models.priors.precision import ARD
 
 # With fewer residual degrees of freedom than this, the posterior has a funnel in σ.
 _MIN_RESIDUAL_DF = 30
+_MAX_INTEGRATION_ERROR = 0.05
 
 
 class GaussianMethods[P: GaussianProblem](Methods[P]):
@@ -145,6 +150,31 @@ class HierarchicalMethods(GaussianMethods[HierarchicalProblem], of=HierarchicalP
         }
 
 
+class GroupedMethods(GaussianMethods[GroupedProblem], of=GroupedProblem):
+    @cached_property
+    def exact(self) -> GroupedPosterior:
+        return GroupedPosterior.of(self.problem)
+
+    def solvers(self) -> Mapping[str, Solver]:
+        own = {"vb": _solve_mean_field} if self.problem.prior.widths else {}
+        return {"exact": solve_exactly, **own, **super().solvers()}
+
+    def mean_field(self, max_iter: int, tol: float) -> Solution:
+        """With the width's factor all on its likeliest value."""
+        widths, log_weight = self.exact.likeliest
+        solution = mean_field.mean_field(self.exact.given(widths), max_iter, tol)
+        bound, path = solution.evaluated_evidence(), np.add(solution.objective_path, log_weight)
+        bound = dataclasses.replace(bound, value=float(path[-1]))
+        return dataclasses.replace(solution, evidence=bound, objective_path=path)
+
+    def target(self) -> Target:
+        return GroupedTarget(self.exact)
+
+    def adjusted(self, method: str, solution: Solution, rng: np.random.Generator) -> Solution:
+        _check_mode(method, self.problem.prior.unit, self.problem.spectrum)
+        return solution
+
+
 class PenalisedMethods[P: Penalised](GaussianMethods[P]):
     """What every penalty offers, whether or not its posterior has a closed form."""
 
@@ -192,6 +222,13 @@ class LqMethods(PenalisedMethods[LqProblem], of=LqProblem):
 def solve_exactly(problem: GaussianProblem, rng: np.random.Generator) -> Solution:
     """The ``exact`` method, for any `Methods` whose ``exact`` has a log evidence and a method."""
     exact = LinearMethods.of(problem).exact
+    if isinstance(exact, GroupedPosterior) and (error := exact.rule.se):
+        reason = (
+            "The posterior is exact given the prior's widths, which are integrated by quasi-Monte "
+            f"Carlo. That leaves an error of {error:.2g} in the log evidence."
+        )
+        finding = Finding("trust" if error < _MAX_INTEGRATION_ERROR else "caution", reason)
+        return Solution(exact, Evidence(exact.log_evidence, error, "quasi-Monte Carlo"), (finding,))
     finding = Finding("trust", f"The posterior is exact ({exact.method}).")
     return Solution(exact, Evidence(exact.log_evidence, 0.0, f"exact, {exact.method}"), (finding,))
 

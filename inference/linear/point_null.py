@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from bayesaudit.errors import InputError
+from bayesaudit.models.linear.coefficients import Coefficients
 from bayesaudit.models.linear.noise_posterior import LatticeNoise
 from bayesaudit.models.linear.spectrum import Spectrum
 from bayesaudit.models.priors.default import ONE_WIDTH
@@ -24,14 +25,21 @@ def flat_prior_error() -> InputError:
     )
 
 
+def proper_loadings(coefficients: Coefficients, n_flat: int, weights: Vector) -> Vector:
+    """Those of weights·coefficients on z; `InputError` if a flat z has one."""
+    loadings, flat = weights @ coefficients.basis, np.abs(coefficients.basis[:, :n_flat])
+    if (np.abs(loadings[:n_flat]) > 1e-12 * np.abs(weights) @ flat).any():
+        raise flat_prior_error()
+    return loadings
+
+
 def log_null_evidence(
     spectrum: Spectrum, noise: NoisePrior | float, weights: Vector, value: float
 ) -> float:
     """ln p(y | weights·coefficients = value)."""
     coefficients, flat = spectrum.coefficients, spectrum.n_flat
-    loadings, gap = weights @ coefficients.basis, value - weights @ coefficients.centre
-    if (np.abs(loadings) > 1e-12 * np.abs(weights) @ np.abs(coefficients.basis))[:flat].any():
-        raise flat_prior_error()
+    loadings = proper_loadings(coefficients, flat, weights)
+    gap = value - weights @ coefficients.centre
     if not (spread := loadings[flat:] ** 2 @ spectrum.prior_variances[flat:]):
         raise InputError("The prior fixes this parameter, so an equality has no Bayes factor.")
     if len(weights) == 2 and coefficients.has_intercept and not weights[0]:

@@ -18,11 +18,11 @@ from bayesaudit.numerics.logspace import LOG_2PI
 from bayesaudit.numerics.native import kernel, packed, part
 from bayesaudit.numerics.quadrature import NEGLIGIBLE
 
-_compiled_sd_density = jit(log_sd_density)
+compiled_sd_density = jit(log_sd_density)
 
 
 @jit
-def _over_widths(squares: float, heights: Vector, precisions: Vector) -> tuple[float, float]:
+def over_widths(squares: float, heights: Vector, precisions: Vector) -> tuple[float, float]:
     """ln Σ exp(height − precision · squares / 2), and the mean precision under those terms."""
     top, mass, moment = -math.inf, 0.0, 0.0
     for k in range(len(heights)):
@@ -59,7 +59,7 @@ def _log_density(point: Vector, gradient: Vector, data: Vector) -> float:
         level, squares = level + level_form[j] * z, squares + z * z * (j >= n_flat)
         gradient[j] = inverse  # kept for the second pass
     precision = math.exp(-2 * log_prior_sd)
-    log_mixture, mean_precision = _over_widths(precision * squares, heights, precisions)
+    log_mixture, mean_precision = over_widths(precision * squares, heights, precisions)
     precision *= mean_precision
     value += log_mixture - (size - n_flat) * log_prior_sd - count * s
     value -= (residual / variance + level * level) / 2
@@ -83,10 +83,10 @@ def _log_density(point: Vector, gradient: Vector, data: Vector) -> float:
             by_s += 1 + by_z * step - (1 - scales_with_noise) * drift
 
     if u_scale:
-        log_prior, by_prior = _compiled_sd_density(part(data, 4), np.float64(u))
+        log_prior, by_prior = compiled_sd_density(part(data, 4), np.float64(u))
         value, gradient[size] = value + log_prior, u_scale * (by_u + by_prior)
     if s_scale:
-        log_prior, by_prior = _compiled_sd_density(part(data, 5), np.float64(s))
+        log_prior, by_prior = compiled_sd_density(part(data, 5), np.float64(s))
         value, gradient[-1] = value + log_prior, s_scale * (by_s + by_prior)
     return value
 

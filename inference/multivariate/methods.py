@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -104,8 +105,9 @@ def _for_each_output(solver: Solver) -> Solver:
             forecast = side_by_side([point.forecast for point in points])
             posterior = PenalisedEstimate(problem, posterior.sample(rng, 1), forecast=forecast)
         if isinstance(evidence, Evidence):
-            total = sum(one.evidence.value for one in each if isinstance(one.evidence, Evidence))
-            evidence = dataclasses.replace(evidence, value=total)
+            own = [one.evaluated_evidence() for one in each]
+            total, error = sum(one.value for one in own), math.hypot(*(one.se for one in own))
+            evidence = dataclasses.replace(evidence, value=total, se=error)
         findings = problem.named([one.findings for one in each])
         details = _by_output(problem, [one.details for one in each])
         return Solution(posterior, evidence, findings, details)

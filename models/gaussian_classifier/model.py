@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 
 from bayesaudit.data.dataset import Dataset
@@ -58,6 +59,12 @@ class GaussianClassifier(Model):
         if self.covariance == "tied":
             object.__setattr__(self, "covariance", "shared")
         check_positive("concentration", self.concentration)
+        if isinstance(self.prior, Mapping):
+            raise InputError(
+                "A Gaussian classifier's prior ties 'mean' to 'sd', so neither can be named alone. "
+                "Give both by ba.priors.NormalInverseWishart(mean, kappa, df, scale), whose mean "
+                "and scale may be dicts by column. 'weight' takes concentration."
+            )
         if not isinstance(self.prior, NormalInverseWishart | None):
             raise InputError(
                 "A Gaussian classifier's prior is None or ba.priors.NormalInverseWishart, "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -16,6 +17,7 @@ from bayesaudit.limits import check_limit
 from bayesaudit.models.classes import check_classes
 from bayesaudit.models.glm.default_prior import default_prior, link_scale
 from bayesaudit.models.glm.families import Family
+from bayesaudit.models.glm.named_prior import with_named
 from bayesaudit.models.glm.prior import CoefficientPrior, GLMPrior
 from bayesaudit.models.glm.problem import GLMProblem
 from bayesaudit.models.glm.scalar_priors import ScalarPrior
@@ -49,7 +51,11 @@ def bound(model: Any, name: str, link: str, dataset: Dataset, noise_sd: Any = No
     if noise_sd is not None:
         check_positive("noise_sd", noise_sd)
         prior = replace(prior, shapes={"noise_sd": ScalarPrior("Known", (float(noise_sd),))})
-    problem = replace(problem, prior=_given(model.prior, prior, problem.parameters.coefficients))
+    if isinstance(model.prior, Mapping):
+        prior = with_named(model.prior, prior, replace(problem, prior=prior).parameters, design)
+    else:
+        prior = _given(model.prior, prior, problem.parameters.coefficients)
+    problem = replace(problem, prior=prior)
     if not problem.layout.labels:
         raise InputError("The formula has no intercept and no predictor. Add one.")
     return problem
@@ -62,7 +68,7 @@ def _given(given: Any, prior: GLMPrior, names: tuple[str, ...]) -> GLMPrior:
     if not isinstance(given, Normal | Flat):
         raise InputError(
             f"The prior of a generalised or multilevel model can't be {type(given).__name__}. Use "
-            "the default, ba.priors.Normal or ba.priors.Flat."
+            "the default, a dict of priors by name, ba.priors.Normal or ba.priors.Flat."
         )
     if given.noise and "noise_sd" not in prior.shapes:
         raise InputError("This family has no noise_sd. Leave noise out of the prior.")

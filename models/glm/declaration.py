@@ -105,4 +105,5 @@ def _by_row(key: str, term: EffectTerm, effects: Any) -> Any:
 def _cuts(prior: CutPrior, beta: Any) -> Any:
     below = pt.cumsum(pm.Dirichlet("cut_shares", np.ones(prior.count + 1)))[:-1]
     origin = prior.origin if beta is None else prior.origin + (prior.centre * beta).sum()
-    return origin + prior.scale * (pt.log(below) - pt.log1p(-below))
+    z = pm.math.probit(below) if prior.is_normal else pt.log(below) - pt.log1p(-below)
+    return origin + prior.scale * z

@@ -14,6 +14,7 @@ from bayesaudit.models.glm.families import FAMILIES, Family
 from bayesaudit.models.glm.problem import GLMProblem
 from bayesaudit.models.linear.model import LinearRegression
 from bayesaudit.models.logistic.model import LogisticRegression
+from bayesaudit.models.priors.named import frozen
 from bayesaudit.models.problem import Model, Problem
 from bayesaudit.models.state import State
 
@@ -36,7 +37,7 @@ class GLM(Model):
     link : str, optional
         The Bernoulli and binomial families take ``"logit"`` (the default), ``"probit"`` or
         ``"cloglog"``, and the ordinal family the first two. The others have one link each.
-    prior : Normal or Flat, optional
+    prior : Normal, Flat, or a dict of priors by parameter or term, optional
         On the coefficients as written. The default is weak, and does not depend on units or coding.
     frequencies : str, optional
         The name of a column that says how many times each row occurs.
@@ -57,6 +58,7 @@ class GLM(Model):
     frequencies: str | None = None
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "prior", frozen(self.prior))
         if not isinstance(self.formula, str):
             raise InputError(f"formula must be text such as 'y ~ x', not {self.formula!r}.")
         check_choice("family", self.family, tuple(FAMILIES))

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from bayesaudit.models.distributions.predictive import probit
 from bayesaudit.models.glm.parameters import Parameters, Values, semidefinite_cholesky
 from bayesaudit.models.glm.scalar_priors import ScalarPrior
 from bayesaudit.models.layout import Draws, count_draws
@@ -118,25 +119,30 @@ class CutPrior:
     origin: float
     centre: Vector
     scale: float
+    is_normal: bool = False
+    """Whether the numbers are standard normal instead, and so probits."""
 
     def cuts(self, shares: Matrix, beta: Matrix) -> Matrix:
         """From the Dirichlet's shares."""
         below, above = shares.cumsum(axis=1)[:, :-1], shares[:, ::-1].cumsum(axis=1)[:, -2::-1]
-        return self.origin + (beta @ self.centre)[:, None] + self.scale * np.log(below / above)
+        z = probit(below) if self.is_normal else np.log(below / above)
+        return self.origin + (beta @ self.centre)[:, None] + self.scale * z
 
     def standardised(self, cuts: Matrix, beta: Matrix) -> Matrix:
         return (cuts - self.origin - (beta @ self.centre)[:, None]) / self.scale
 
     def shares(self, cuts: Matrix, beta: Matrix) -> Matrix:
         """The reverse of `cuts`."""
-        below = np.exp(-np.logaddexp(0, -self.standardised(cuts, beta)))
+        from scipy.special import expit, ndtr
+
+        below = (ndtr if self.is_normal else expit)(self.standardised(cuts, beta))
         return np.diff(below, prepend=0.0, append=1.0)
 
     def log_density(self, cuts: Matrix, beta: Matrix) -> Vector:
         """Of the cuts themselves, given β."""
         z = self.standardised(cuts, beta)
-        each = z - 2 * np.logaddexp(0, z) - math.log(self.scale)
-        return each.sum(axis=1) + math.lgamma(self.count + 1)
+        each = -(z**2 + LOG_2PI) / 2 if self.is_normal else z - 2 * np.logaddexp(0, z)
+        return (each - math.log(self.scale)).sum(axis=1) + math.lgamma(self.count + 1)
 
 
 @dataclass(frozen=True, eq=False)

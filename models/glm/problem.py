@@ -19,12 +19,14 @@ from bayesaudit.models.distributions.predictive import LabelPredictive, Predicti
 from bayesaudit.models.distributions.scale_mixture import ScaleMixture
 from bayesaudit.models.findings import Finding
 from bayesaudit.models.glm.families import Family
+from bayesaudit.models.glm.named_prior import prior_marginals
 from bayesaudit.models.glm.parameters import Parameters, Values
 from bayesaudit.models.glm.predictive import FamilyMixture
 from bayesaudit.models.glm.predictor import EffectTerm, GroupTerm, LinearPredictor, SmoothTerm
 from bayesaudit.models.glm.prior import GLMPrior
 from bayesaudit.models.glm.series import Series, Spacing, carried
 from bayesaudit.models.layout import Draws, Layout, count_draws
+from bayesaudit.models.priors.marginals import Marginal
 from bayesaudit.models.problem import Problem
 from bayesaudit.models.state import State, fields_of
 from bayesaudit.numerics.arrays import Array, Mask, Matrix, Vector
@@ -363,6 +365,9 @@ class GLMProblem(Problem):
             raise InputError("An improper prior can't be drawn from. Use the default or a Normal.")
         free = self.prior.draw_free(self.parameters, rng, size)
         return self.prior.from_free(self.parameters, free)
+
+    def prior_marginals(self) -> list[Marginal]:
+        return prior_marginals(self.prior, self.parameters)
 
     def log_top_prior(self, draws: Draws) -> Vector:
         return self.prior.log_density(self.values(draws))

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from bayesaudit.models.priors import noise
+from bayesaudit.models.priors.marginals import Marginal
 from bayesaudit.models.priors.noise import NoisePrior
 from bayesaudit.numerics.arrays import Array
 
@@ -48,6 +50,17 @@ class ScalarPrior:
 
         name, *arguments = _SCIPY[self.name](*self.arguments)
         return getattr(stats, name), arguments
+
+    def marginal(self, unit: float = 1.0) -> Marginal:
+        """Of ``unit`` times the number."""
+        if kind := getattr(noise, self.name, None):
+            own = kind(*self.arguments).marginal
+        else:
+            distribution, arguments = self.scipy()
+            words = f"{self.name}({', '.join(f'{each:.4g}' for each in self.arguments)})"
+            own = Marginal(words, distribution.mean(*arguments), distribution.std(*arguments))
+        words = own.distribution if unit == 1 else f"{unit:.4g} × {own.distribution}"
+        return Marginal(words, unit * own.mean, unit * own.sd)
 
     def log_density(self, values: Array) -> Array:
         if self.name not in _SCIPY:

@@ -23,6 +23,7 @@ from bayesaudit.models.layout import Draws
 from bayesaudit.models.linear.parameters import Parameters
 from bayesaudit.models.priors.arguments import split_labels
 from bayesaudit.models.priors.gaussian import Flat
+from bayesaudit.models.priors.named import frozen
 from bayesaudit.models.priors.penalties import Penalty
 from bayesaudit.models.problem import Model, Problem
 from bayesaudit.models.state import State
@@ -39,6 +40,7 @@ class GaussianModel(Model):
     noise: str | None
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "prior", frozen(self.prior))
         if self.noise is not None:
             check_choice("noise", self.noise, _NOISES)
         if isinstance(self.noise_sd, int | float):  # a vector is checked against the outputs

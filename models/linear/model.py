@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Literal, cast
+from typing import Any, Literal, cast
 
 from bayesaudit.data.dataset import Dataset
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
@@ -15,6 +15,8 @@ from bayesaudit.models.glm.binding import bound
 from bayesaudit.models.glm.problem import GLMProblem
 from bayesaudit.models.linear.base import GaussianModel, GaussianProblem
 from bayesaudit.models.linear.empirical_bayes import EmpiricalBayesProblem
+from bayesaudit.models.linear.grouped import GroupedProblem
+from bayesaudit.models.linear.grouped_prior import GroupedPrior, jzs_prior, named_prior
 from bayesaudit.models.linear.hierarchical import HierarchicalProblem
 from bayesaudit.models.linear.parameters import Parameters
 from bayesaudit.models.linear.penalised import LqProblem, RidgeProblem
@@ -22,6 +24,7 @@ from bayesaudit.models.linear.prior import regression_prior
 from bayesaudit.models.linear.problem import LinearProblem
 from bayesaudit.models.multivariate.binding import problem_of
 from bayesaudit.models.priors import Prior
+from bayesaudit.models.priors.jzs import JZS
 from bayesaudit.models.priors.penalties import Penalty
 from bayesaudit.models.priors.precision import ARD, EmpiricalBayes, Hierarchical
 from bayesaudit.models.problem import Problem
@@ -43,6 +46,11 @@ class _Regression(GaussianModel):
             if design.columns:
                 return HierarchicalProblem.of(self, design, statistics)
             prior = None  # With no slopes, the default prior is all that is left of it.
+        if isinstance(prior, JZS | Mapping):
+            make: Any = jzs_prior if isinstance(prior, JZS) else named_prior
+            own = make(prior, parameters, design, statistics)
+            grouped = GroupedProblem if isinstance(own, GroupedPrior) else LinearProblem
+            return grouped(self, design, statistics, parameters, own)
         kind = LinearProblem
         if isinstance(prior, Penalty):
             if not (prior.q == 2 and prior.lam):
@@ -63,7 +71,7 @@ class LinearRegression(_Regression):
     ----------
     formula : str, optional
         Such as ``"y ~ x + group"``. Without one, the data are ``(X, y)`` and an intercept is added.
-    prior : one of `ba.priors`, optional
+    prior : one of `ba.priors`, or a dict of them by parameter or term, optional
         The default is weak, and does not depend on the columns' units, origins or coding.
     noise_sd : float, or a sequence or mapping of one for each output, optional
         The noise's sd, where it is known. Otherwise it is a parameter.
@@ -125,7 +133,7 @@ class GaussianMean(_Regression):
     ----------
     column : str or sequence of str, optional
         Without one, the data are a single array.
-    prior : one of `ba.priors`, optional
+    prior : one of `ba.priors`, or a dict of them by parameter, optional
         The default is weak, and does not depend on the values' units or origin.
     noise_sd : float, or a sequence or mapping of one for each column, optional
         The values' sd, where it is known. The fit's ``pseudo_observations`` then says how many

@@ -143,7 +143,8 @@ class ConjugateNoise(UnknownNoise):
     def __init__(self, spectrum: Spectrum, prior: InverseGamma | Jeffreys) -> None:
         self.spectrum, self.prior = spectrum, prior
         shape, scale = (prior.shape, prior.scale) if isinstance(prior, InverseGamma) else (0.0, 0.0)
-        spreads = 1 + spectrum.gains[spectrum.n_flat :] ** 2
+        self.widths = spectrum.widths.values  # There is only one.
+        spreads = 1 + (self.widths * spectrum.gains[spectrum.n_flat :]) ** 2
         misfit = spectrum.residual + (spectrum.signals[spectrum.n_flat :] ** 2 / spreads).sum()
         count = spectrum.count - spectrum.n_flat
         self.shape, self.scale = shape + count / 2, float(scale + misfit / 2)

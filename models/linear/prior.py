@@ -69,24 +69,29 @@ class RegressionPrior:
         """Whether the prior lets σ come as near zero as the rows ask."""
         return isinstance(self.noise, NoisePrior) and not isinstance(self.noise, InverseGamma)
 
-    def sample(self, rng: np.random.Generator, size: int) -> tuple[Matrix, Vector]:
-        """Draws of the coefficients and of σ, where the prior is proper."""
+    def sample(
+        self, rng: np.random.Generator, size: int, scales: Matrix | float = 1.0
+    ) -> tuple[Matrix, Vector]:
+        """Draws of the coefficients and of σ, where the prior is proper. ``scales`` multiply z."""
         noise = self.noise
         sds = noise.sample(rng, size) if isinstance(noise, NoisePrior) else np.full(size, noise)
         points = rng.standard_normal((size, len(self.coefficients.centre)))
-        points *= self.widths.sample(rng, size)[:, None]
+        points *= self.widths.sample(rng, size)[:, None] * scales
         return self.coefficients.at(points * (sds[:, None] if self.scales_with_noise else 1.0)), sds
 
     def log_density(self, coefficients: Matrix, sds: Vector) -> Vector:
         """The declared density of draws of the coefficients, shaped (draws, k), and of σ."""
+        points, rest = self.standardised(coefficients, sds)
+        return rest + log_sum_exp(self.widths.log_joint(np.vecdot(points, points), points.shape[1]))
+
+    def standardised(self, coefficients: Matrix, sds: Vector) -> tuple[Matrix, Vector]:
+        """The proper z at a width of 1; and `log_density`, but for a standard normal's exponent."""
         inverse, log_determinant = self.coefficients.inverse
         varied = (coefficients - self.coefficients.centre)[:, self.coefficients.varies]
         scales = sds[:, None] if self.scales_with_noise else np.ones((len(sds), 1))
         points = varied @ inverse[self.n_flat :].T / scales
-        size = points.shape[1]
-        total = log_sum_exp(self.widths.log_joint(np.vecdot(points, points), size))
-        total -= size * (LOG_2PI / 2 + np.log(scales[:, 0])) + log_determinant
-        return total + self.log_flat_density + self.log_noise_density(sds)
+        volume = points.shape[1] * (LOG_2PI / 2 + np.log(scales[:, 0])) + log_determinant
+        return points, self.log_flat_density + self.log_noise_density(sds) - volume
 
     def log_noise_density(self, sds: Vector) -> Vector:
         """The density of σ, or of σ² where that is what the prior declares."""
@@ -182,7 +187,7 @@ def regression_prior(
                 np.sqrt(prior.g or statistics.count) * triangular_inverse(factor.T).T
             )
             return RegressionPrior(
-                _about_the_mean(first, statistics, basis), known or Jeffreys(), first, True
+                about_the_mean(first, statistics, basis), known or Jeffreys(), first, True
             )
         case Ridge() | Lq(q=2) if prior.lam:
             sds = np.full(width, prior.lam**-0.5)
@@ -201,7 +206,7 @@ def _default_prior(
     # The level is centred on the rows, which can't contradict it. Alone, it needs no tail.
     widths = DEFAULT_WIDTHS if root.shape[1] > (level is not None) else ONE_WIDTH
     if design.has_intercept or level is None:
-        coefficients = _about_the_mean(first, statistics, root)
+        coefficients = about_the_mean(first, statistics, root)
     else:
         centre = root[1:, level] / (LEVEL_SD * scale) * statistics.mean[-1]
         coefficients = Coefficients.written(statistics.origin, centre, root[1:])
@@ -218,7 +223,7 @@ def default_scales(
     return max(scale, noise_sd / unit), noise_sd
 
 
-def _about_the_mean(first: int, statistics: SufficientStatistics, basis: Matrix) -> Coefficients:
+def about_the_mean(first: int, statistics: SufficientStatistics, basis: Matrix) -> Coefficients:
     """Centred on zero slopes and the mean response. ``basis``, level first, is used up."""
     if not first:
         return Coefficients.written(statistics.origin, np.zeros(len(basis) - 1), basis[1:])
@@ -237,7 +242,7 @@ def flat_intercept(first: int, statistics: SufficientStatistics, sds: Vector) ->
     basis = np.zeros((1 + len(sds), first + len(kept)))
     basis[1 + kept, np.arange(first, first + len(kept))] = sds[kept]
     basis[0, :first], basis[0, first:] = 1.0, (-statistics.offset[:-1] * sds)[kept]
-    return _about_the_mean(first, statistics, basis)
+    return about_the_mean(first, statistics, basis)
 
 
 def check_independent(prior: str, design: Design, statistics: SufficientStatistics) -> None:

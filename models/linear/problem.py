@@ -22,6 +22,7 @@ from bayesaudit.models.linear.parameters import Parameters
 from bayesaudit.models.linear.prior import RegressionPrior, check_independent
 from bayesaudit.models.linear.spectrum import Spectrum
 from bayesaudit.models.priors.gaussian import Flat, ZellnerG
+from bayesaudit.models.priors.jzs import JZS
 from bayesaudit.models.priors.marginals import Marginal
 from bayesaudit.models.state import State
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
@@ -89,6 +90,12 @@ class SingleOutput(GaussianProblem):
             )
         return spectrum
 
+    def convention_of(self, prior: RegressionPrior) -> str | None:
+        """The `Evidence.convention` of a g-prior."""
+        name = {ZellnerG: "Zellner's g", JZS: "JZS"}.get(type(self.model.prior))
+        improper = ["intercept"] * prior.n_flat + ["noise"] * prior.noise_can_vanish
+        return f"{name} with an improper {' and '.join(improper)}" if name and improper else None
+
     def _expected(self, draws: Draws, rows: Rows) -> tuple[Matrix, Matrix]:
         """The rows' means, shaped (draws, n), and sds that broadcast to them."""
         coefficients, sds = self.parameters.split(draws)
@@ -137,10 +144,7 @@ class LinearProblem(SingleOutput):
 
     @property
     def evidence_convention(self) -> str | None:
-        if not isinstance(self.model.prior, ZellnerG):
-            return None
-        improper = ["intercept"] * self.prior.n_flat + ["noise"] * self.prior.noise_can_vanish
-        return f"Zellner's g with an improper {' and '.join(improper)}" if improper else None
+        return self.convention_of(self.prior)
 
     def draw_prior(self, rng: np.random.Generator, size: int) -> Draws:
         if not self.prior.is_proper:

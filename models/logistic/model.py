@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
@@ -20,6 +22,7 @@ from bayesaudit.models.logistic.prior import CoefficientPrior, LogisticPrior, co
 from bayesaudit.models.logistic.problem import LogisticProblem
 from bayesaudit.models.logistic.widths import WidthMixture
 from bayesaudit.models.priors.gaussian import Flat, Normal
+from bayesaudit.models.priors.named import frozen
 from bayesaudit.models.priors.penalties import Ridge
 from bayesaudit.models.problem import Model
 from bayesaudit.models.state import State
@@ -38,7 +41,7 @@ class LogisticRegression(Model):
     ----------
     formula : str, optional
         Such as ``"sex ~ body_mass_g + species"``. Without one, the data are a pair ``(X, y)``.
-    prior : Normal, Flat or Ridge, optional
+    prior : Normal, Flat, Ridge, or a dict of Normal by coefficient or term, optional
         On the coefficients as written. The default is weak, and does not depend on units or coding.
         With more than two classes, a `Normal` sized for one class applies to each independently.
 
@@ -58,10 +61,11 @@ class LogisticRegression(Model):
     prior: LogisticPrior = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.prior, Normal | Flat | Ridge | None):
+        object.__setattr__(self, "prior", frozen(self.prior))
+        if not isinstance(self.prior, Normal | Flat | Ridge | Mapping | None):
             raise InputError(
-                "A logistic regression's prior is None, ba.priors.Normal, Flat or Ridge, "
-                f"not {type(self.prior).__name__}."
+                "A logistic regression's prior is None, a dict by name, ba.priors.Normal, Flat or "
+                f"Ridge, not {type(self.prior).__name__}."
             )
 
     @property
@@ -87,10 +91,15 @@ class LogisticRegression(Model):
             lambda one, other: (one[0] + other[0], one[1].merged(other[1])),
         )
         check_classes(design, counts)
-        bulk = summary if self.prior else without_outliers(design, rows, summary)
-        prior = CoefficientPrior.of(self.prior, design, bulk)
+        whole = None if isinstance(self.prior, Mapping) else self.prior
+        bulk = summary if whole else without_outliers(design, rows, summary)
+        prior = CoefficientPrior.of(whole, design, bulk)
         problem = LogisticProblem(self, design, dataset, dataset.n_dropped, prior, summary)
-        return problem.examined(rows, adapts_prior=self.prior is None)
+        problem = problem.examined(rows, adapts_prior=whole is None)
+        if not isinstance(self.prior, Mapping):
+            return problem
+        prior = problem.prior.with_named(self.prior, design)
+        return dataclasses.replace(problem, prior=prior).examined(rows)
 
     def restored(
         self, design: Design, statistics: State, prior: State

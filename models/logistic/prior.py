@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from dataclasses import dataclass
 
@@ -15,12 +16,13 @@ from bayesaudit.models.priors import marginals
 from bayesaudit.models.priors.default import default_root, level_column
 from bayesaudit.models.priors.gaussian import Flat, Normal
 from bayesaudit.models.priors.marginals import FLAT, Marginal
+from bayesaudit.models.priors.named import ByName, NamedCoefficients, check_names, places_of
 from bayesaudit.models.priors.penalties import Ridge
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.numerics.linear_algebra import triangular_inverse
 from bayesaudit.numerics.logspace import LOG_2PI
 
-type LogisticPrior = Normal | Flat | Ridge | None
+type LogisticPrior = Normal | Flat | Ridge | ByName | None
 
 
 def coefficient_names(design: Design) -> tuple[str, ...]:
@@ -53,7 +55,7 @@ class CoefficientPrior:
 
     @classmethod
     def of(
-        cls, prior: LogisticPrior, design: Design, summary: SufficientStatistics
+        cls, prior: Normal | Flat | Ridge | None, design: Design, summary: SufficientStatistics
     ) -> CoefficientPrior:
         """The user's prior, or the default one, for these predictors."""
         names, contrasts = coefficient_names(design), len(design.classes) - 1
@@ -78,6 +80,42 @@ class CoefficientPrior:
             mean, rows = _sized(prior, design)
         return cls(summary.origin, shift[:, 1 - first :], mean, rows)
 
+    def with_named(self, prior: ByName, design: Design) -> CoefficientPrior:
+        """With the named coefficients' priors in place of their defaults, which have no tails.
+
+        Past two classes, ``b:x`` is for one class and ``x`` for each.
+        """
+        names, count = coefficient_names(design), self.contrasts
+        labels, own = contrast_layout(design.classes, names).labels, places_of(design, names)
+        starts = dict(zip(design.classes[1:], range(0, len(labels), len(names)), strict=True))
+        places = {
+            f"{label}:{name}" if count > 1 else name: [start + at for at in some]
+            for label, start in starts.items()
+            for name, some in own.items()
+        }
+        check_names(prior, [*places, *own])
+        shared = {
+            f"{label}:{name}": prior[name] for label in starts for name in own if name in prior
+        }
+        named = NamedCoefficients.of({**shared, **prior} if count > 1 else prior, labels, places)
+        assert named is not None
+        centre, factor = self.moments()
+        shift, axes = named.substitution(centre, factor.T, count)
+        mixture = self.mixture and self.mixture.without(named.positions)
+        mean, rows = (
+            self.mean + self._inverse[0] @ shift,
+            np.linalg.solve(axes, self.precision_factor),
+        )
+        return dataclasses.replace(self, mean=mean, precision_factor=rows, mixture=mixture)
+
+    @functools.cached_property
+    def _inverse(self) -> tuple[Matrix, float]:
+        """Of a proper prior's precision factor; and that factor's log determinant."""
+        factor = self.precision_factor
+        if np.triu(factor, 1).any() or (factor.diagonal() <= 0).any():
+            return np.linalg.inv(factor), float(np.linalg.slogdet(factor)[1])
+        return triangular_inverse(factor), float(np.log(factor.diagonal()).sum())
+
     @property
     def is_proper(self) -> bool:
         """Whether it integrates to one."""
@@ -93,7 +131,7 @@ class CoefficientPrior:
         """The constant of the log density of the coefficients, as the user wrote them."""
         if not self.is_proper:
             return 0.0
-        whitening = np.log(np.diagonal(self.precision_factor)).sum()
+        whitening = self._inverse[1]
         return float(whitening - self.log_volume(self.basis) - len(self.mean) * LOG_2PI / 2)
 
     def log_density(self, coefficients: Matrix) -> Vector:
@@ -127,7 +165,7 @@ class CoefficientPrior:
 
     def moments(self) -> tuple[Vector, Matrix]:
         """The written coefficients' mean, and an F with FᵀF their covariance at width 1."""
-        factor = self.coefficients(triangular_inverse(self.precision_factor).T, self.basis)
+        factor = self.coefficients(self._inverse[0].T, self.basis)
         return self.coefficients(self.mean[None], self.basis)[0], factor
 
     def marginals(self) -> list[Marginal]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -159,7 +160,9 @@ class LogisticProblem(ClassifierProblem):
     def narrow_log_posterior(self, coordinates: Coordinates) -> LogPosterior:
         """That at a width of 1, in the fewest coordinates that hold its mode."""
         given, design = self.model.prior, self.design
-        has_matrix = isinstance(given, Normal) and given.arrays[1].ndim
+        has_matrix = (
+            given.arrays[1].ndim if isinstance(given, Normal) else isinstance(given, Mapping)
+        )
         is_wide = 2 * (self.n_rows + len(design.classes)) < len(design.columns)
         if is_wide and not (self.prior.is_flat or has_matrix or many_levels(design)):
             return coordinates.in_row_space()

@@ -54,6 +54,15 @@ class WidthMixture:
         certain = np.where(self.widths == 1, 0.0, -np.inf)[:, None]
         return replace(self, log_weights=np.where(is_narrow, certain, self.log_weights))
 
+    def without(self, positions: Positions) -> WidthMixture | None:
+        """With these coefficients in a group of their own at width 1. None if no tail is left."""
+        groups = self.groups.copy()
+        groups[positions] = groups.max() + 1
+        kept, groups = np.unique(groups, return_inverse=True)
+        log_weights = np.pad(self.log_weights, ((0, 0), (0, 1)))[:, kept]
+        mixture = WidthMixture(groups, self.widths, log_weights).narrowed(kept == kept[-1])
+        return mixture if mixture.widest.any() else None
+
     def squares(self, points: Array) -> Array:
         """Each group's sum of squares, for points on the last axis."""
         order, starts = self._runs

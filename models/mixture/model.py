@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
 
 from bayesaudit.data.dataset import Dataset
-from bayesaudit.errors import InputError, check_choice, check_count, check_positive
+from bayesaudit.errors import InputError, check_choice, check_count, check_positive, quoted
 from bayesaudit.formula.design import Design
 from bayesaudit.formula.rows import Request
 from bayesaudit.models.mixture.components import StandardUnits
@@ -17,7 +17,8 @@ from bayesaudit.models.mixture.problem import MixtureProblem
 from bayesaudit.models.mixture.screening import DataProfile
 from bayesaudit.models.mixture.shape import COVARIANCES, Shape
 from bayesaudit.models.priors.gaussian import Normal
-from bayesaudit.models.priors.noise import Jeffreys
+from bayesaudit.models.priors.named import ByName, frozen, of_kind
+from bayesaudit.models.priors.noise import Jeffreys, NoisePrior
 from bayesaudit.models.priors.wishart import NormalInverseWishart
 from bayesaudit.models.problem import Model
 from bayesaudit.models.state import State
@@ -41,7 +42,8 @@ class GaussianMixture(Model):
         all share one matrix.
     prior : priors.NormalInverseWishart or priors.Normal, optional
         Each component's prior. A `Normal` needs ``noise``, and makes the means independent of the
-        sds. The default is a weak normal-inverse-Wishart that does not depend on units.
+        sds; ``{"mean": Normal(...), "sd": HalfNormal(...)}`` says the same by name.
+        The default is a weak normal-inverse-Wishart that does not depend on units.
     concentration : float, default 1.0
         Of the weights' symmetric Dirichlet prior. Well below 1, it empties spare components.
 
@@ -65,13 +67,15 @@ class GaussianMixture(Model):
     columns: str | Sequence[str] | None = None
     _: KW_ONLY
     covariance: str = "full"
-    prior: NormalInverseWishart | Normal | None = None
+    prior: NormalInverseWishart | Normal | ByName | None = None
     concentration: float = 1.0
 
     def __post_init__(self) -> None:
         check_count("components", self.components)
         check_choice("covariance", self.covariance, COVARIANCES)
         check_positive("concentration", self.concentration)
+        if isinstance(self.prior, Mapping):
+            object.__setattr__(self, "prior", _from_names(self.prior) if self.prior else None)
         _check_prior(self.prior)
         object.__setattr__(self, "components", int(self.components))
         object.__setattr__(self, "concentration", float(self.concentration))
@@ -108,6 +112,7 @@ class GaussianMixture(Model):
             far_rows = profile.far_rows(dataset)
             prior, thin = default_prior(units, self.concentration, profile, far_rows)
         else:
+            assert not isinstance(self.prior, Mapping)
             prior, thin = MixturePrior.of(self.prior, self.concentration, units), []
         notes = tuple(profile.findings(names, self.components, is_default=prior.is_default))
         if self.components > 1:
@@ -150,3 +155,15 @@ def _check_prior(prior: object) -> None:
             "In a mixture, Normal needs a proper prior on each component's sd, such as "
             "noise=ba.priors.InverseGamma(3, 20) or noise=ba.priors.HalfNormal(2)."
         )
+
+
+def _from_names(prior: ByName) -> Normal:
+    if set(frozen(prior)) != {"mean", "sd"}:
+        raise InputError(
+            f"A mixture's prior by name takes 'mean' and 'sd' together, not {quoted(prior)}: its "
+            "components are alike beforehand, and the default ties their means to their sds. Write "
+            "{'mean': Normal(mean, sd=...), 'sd': HalfNormal(...)}. The weights take concentration."
+        )
+    mean = of_kind(prior, "mean", Normal)
+    assert mean is not None
+    return replace(mean, noise=of_kind(prior, "sd", NoisePrior))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from bayesaudit.models.multivariate.separate import SeparateProblem, one_output_
 from bayesaudit.models.multivariate.stacked import StackedProblem, Stacking
 from bayesaudit.models.priors.default import noise_unit, response_scales
 from bayesaudit.models.priors.gaussian import Flat, Normal, NormalInverseGamma, ZellnerG
+from bayesaudit.models.priors.named import ByName, check_names, places_of
 from bayesaudit.models.priors.noise import Exponential
 from bayesaudit.models.priors.penalties import Lq, Ridge
 from bayesaudit.models.priors.wishart import NormalInverseWishart
@@ -48,8 +50,9 @@ def problem_of(
         _check_size(noise, outputs)
         return FullProblem(*basics, full_prior.from_wishart(prior, design, statistics))
     if noise not in ("known", *_noises_for(prior)):
+        name = "by name" if isinstance(prior, Mapping) else type(prior).__name__
         raise InputError(
-            f"The prior {type(prior).__name__} has no form for several outputs with "
+            f"The prior {name} has no form for several outputs with "
             f"noise='{noise}'. Use noise='diagonal', which gives each output its own fit."
         )
     if isinstance(prior, Normal | NormalInverseGamma):
@@ -57,6 +60,9 @@ def problem_of(
         prior = prior.in_order(each, outputs.labels(*outputs.names))
 
     priors, is_tied = _for_each_output(prior, outputs)
+    if isinstance(prior, Mapping):
+        names = [*places_of(design, outputs.names), *["noise_sd"] * (sds is None)]
+        priors = _named_for_each_output(prior, outputs, names)
     if is_tied and noise in ("full", "diagonal"):
         raise InputError(
             f"With noise='{noise}', the prior's cov can't tie one output to another. Give "
@@ -151,3 +157,13 @@ def _for_each_output(prior: Any, outputs: Outputs) -> tuple[list[Any], bool]:
     ]
     is_joint = cov.ndim == 2 and len(cov) > size
     return priors, bool(is_joint and cov[np.kron(np.eye(count), np.ones((size, size))) == 0].any())
+
+
+def _named_for_each_output(prior: ByName, outputs: Outputs, names: list[str]) -> list[ByName]:
+    """``y1:x`` is for one output, and ``x`` for each of the others."""
+    check_names(prior, [*outputs.labels(*names), *names])
+    shared = {name: prior[name] for name in names if name in prior}
+    return [
+        shared | {name: prior[key] for name in names if (key := outputs.labels(name)[at]) in prior}
+        for at in range(len(outputs.responses))
+    ]

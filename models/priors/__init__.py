@@ -2,6 +2,8 @@
 
 from bayesaudit.models.priors.beta import Beta
 from bayesaudit.models.priors.gaussian import Flat, Normal, NormalInverseGamma, ZellnerG
+from bayesaudit.models.priors.jzs import JZS
+from bayesaudit.models.priors.named import ByName
 from bayesaudit.models.priors.noise import Exponential, HalfCauchy, HalfNormal, InverseGamma
 from bayesaudit.models.priors.penalties import Lasso, Lq, Ridge
 from bayesaudit.models.priors.precision import ARD, EmpiricalBayes, Hierarchical
@@ -9,6 +11,7 @@ from bayesaudit.models.priors.wishart import NormalInverseWishart
 
 __all__ = [
     "ARD",
+    "JZS",
     "Beta",
     "EmpiricalBayes",
     "Exponential",
@@ -28,6 +31,8 @@ __all__ = [
 
 type Prior = (
     ARD
+    | JZS
+    | ByName
     | EmpiricalBayes
     | Flat
     | Hierarchical

@@ -22,7 +22,7 @@ def normal(mean: float, sd: float, inflation: float = 1.0) -> Marginal:
     if not sd:
         return Marginal(f"fixed at {mean:.4g}", mean, 0.0)
     tails = ", with wider tails" if inflation > 1 + 1e-9 else ""
-    return Marginal(f"Normal({mean + 0.0:.4g}, sd={sd:.4g}){tails}", mean, sd * inflation)
+    return Marginal(f"Normal({mean + 0.0:.4g}, sd={sd:.4g}){tails}", mean + 0.0, sd * inflation)
 
 
 def student_t(df: float, centre: float, scale: float) -> Marginal:

@@ -21,6 +21,12 @@ type ByName = Mapping[str, Normal | NoisePrior | Beta]
 """Each key is a row of the summary, or a term of the formula."""
 
 
+class UnknownNameError(InputError):
+    """A prior names something that the model lacks."""
+
+    name: str
+
+
 def frozen(prior: Any) -> Any:
     """A model's ``prior``. One by name is checked and copied, and an empty one is the default."""
     if not isinstance(prior, Mapping):
@@ -41,11 +47,13 @@ def check_names(prior: ByName, known: Sequence[str]) -> None:
     """Refuse a name that the model lacks."""
     for name in prior:
         if name not in known:
-            hint = suggestion(name, known).partition("Choose")[0]
-            raise InputError(
-                f"The prior names '{name}', which is no parameter or term of this model. {hint} "
-                f"The names are {quoted(dict.fromkeys(known), 60)}.".replace("  The", " The")
+            nearest = suggestion(name, known)
+            error = UnknownNameError(
+                f"The prior names '{name}', which is no parameter or term of this model. Its names "
+                f"are {quoted(dict.fromkeys(known), 60)}." + f" {nearest}" * nearest.endswith("?")
             )
+            error.name = name
+            raise error
 
 
 def of_kind[P](prior: ByName, name: str, kind: type[P]) -> P | None:
@@ -95,6 +103,13 @@ class NamedCoefficients:
             return None
         means, roots = zip(*parts, strict=True)
         return cls(np.array(list(owners)), np.concatenate(means), block_diag(*roots))
+
+    def pinned(self, centre: Vector, basis: Matrix) -> tuple[Vector, Matrix]:
+        """A substitution's result, changed in place so that rounding ties these to nothing else."""
+        at = self.positions
+        centre[at], basis[at] = self.mean, 0.0
+        basis[np.ix_(at, at)] = self.root
+        return centre, basis
 
     def substitution(self, centre: Vector, basis: Matrix, copies: int = 1) -> tuple[Vector, Matrix]:
         """s and T such that z = s + T·x puts this prior in place of the default's.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ from bayesaudit.formula.expressions import column_source
 from bayesaudit.formula.rows import Request
 from bayesaudit.io.labels import TextError
 from bayesaudit.models.priors.beta import Beta
+from bayesaudit.models.priors.named import ByName, check_names, frozen, of_kind
 from bayesaudit.models.problem import Model, Problem
 from bayesaudit.models.proportion.problem import ProportionProblem, count_outcomes
 from bayesaudit.models.state import State
@@ -25,7 +27,7 @@ class Proportion(Model):
     ----------
     column : str, optional
         It holds 0 and 1, booleans, or words. Leave it out to fit one array.
-    prior : Beta, optional
+    prior : Beta or ``{"p": Beta}``, optional
         The default, ``Beta(1, 1)``, is uniform.
     success : str, optional
         For a column of words, the one to count.
@@ -40,12 +42,15 @@ class Proportion(Model):
 
     column: str | None = None
     _: KW_ONLY
-    prior: Beta | None = None
+    prior: Beta | ByName | None = None
     success: str | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.column, str | None):
             raise InputError(f"column must be one column's name, not {self.column!r}.")
+        if isinstance(self.prior, Mapping):
+            check_names(frozen(self.prior) or {}, ["p"])
+            object.__setattr__(self, "prior", of_kind(self.prior, "p", Beta))
         if not isinstance(self.prior, Beta | None):
             raise InputError(
                 f"A proportion's prior is None or ba.priors.Beta, not {type(self.prior).__name__}."

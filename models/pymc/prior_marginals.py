@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from pytensor.graph.traversal import ancestors
 
 from bayesaudit.errors import InputError
 from bayesaudit.models.priors.marginals import FLAT, Marginal
+from bayesaudit.models.problem import Problem
 from bayesaudit.models.pymc.distributions import family
+from bayesaudit.models.pymc.joint import JointDensity
 from bayesaudit.models.pymc.tensors import Tensor, plain, quietly
-
-if TYPE_CHECKING:
-    from bayesaudit.models.pymc.problem import PyMCProblem
 
 _MAX_CELLS, _MIN_DRAWS, _MAX_DRAWS = 2_000_000, 500, 10_000
 _SCIPY = {
@@ -34,14 +33,14 @@ _SCIPY = {
 _NO_VARIANCE = {"Cauchy", "HalfCauchy"}
 
 
-def prior_marginals(problem: PyMCProblem) -> list[Marginal]:
+def prior_marginals(problem: Problem, joint: JointDensity) -> list[Marginal]:
     """Exact for a common distribution with fixed parameters, and otherwise from prior draws."""
-    layout, free = problem.layout, {rv.name: rv for rv in problem.graphs.free}
+    layout, free = problem.layout, {rv.name: rv for rv in joint.graphs.free}
     rows = list[Marginal]()
     for variable in layout.variables:
         own = [Marginal("a function of other variables", sd=math.nan)] * len(variable.labels)
         if variable.labels and variable.name in free:
-            own = _declared(problem, free[variable.name], len(own), variable.shown)
+            own = _declared(joint, free[variable.name], len(own), variable.shown)
         rows += own
     if any(math.isnan(row.sd) for row in rows):
         count = int(np.clip(_MAX_CELLS // len(rows), _MIN_DRAWS, _MAX_DRAWS))
@@ -59,12 +58,12 @@ def prior_marginals(problem: PyMCProblem) -> list[Marginal]:
 
 
 def _declared(
-    problem: PyMCProblem, rv: Tensor, count: int, shown: tuple[int, ...] | None
+    joint: JointDensity, rv: Tensor, count: int, shown: tuple[int, ...] | None
 ) -> list[Marginal]:
     """The sd is NaN where it has to be simulated."""
     from scipy import stats
 
-    graphs, kind = problem.graphs, family(rv.owner.op)
+    graphs, kind = joint.graphs, family(rv.owner.op)
     if kind in ("Flat", "HalfFlat"):
         return [FLAT] * count
     others = [each for each in graphs.free if each is not rv]
@@ -77,7 +76,7 @@ def _declared(
         return [Marginal(kind, sd=math.nan)] * count
     with quietly():
         batch = graphs.batch([plain(each) for each in rv.owner.op.dist_params(rv.owner)])
-        found = batch(1, [first[None] for first in graphs.first], problem.fixed)
+        found = batch(1, [first[None] for first in graphs.first], joint.fixed)
     shape, (name, *keys) = graphs.shapes[rv.name], _SCIPY[kind]
     places: Any = slice(None) if shown is None else list(shown)
     values = [np.broadcast_to(each[0], shape).ravel()[places] for each in found]
@@ -87,6 +86,6 @@ def _declared(
         f"{kind}({', '.join(f'{key}={each:.4g}' for key, each in zip(keys, own, strict=True))})"
         for own in zip(*values, strict=True)
     ]
-    if problem.prior.is_reshaped(rv):
+    if joint.prior.is_reshaped(rv):
         return [Marginal(f"{each}, constrained", sd=math.nan) for each in words]
     return [*map(Marginal, words, means.tolist(), sds.tolist())]

@@ -239,7 +239,7 @@ class PyMCProblem(JointDensity, NamedProblem):
         return self.graphs.pointwise.packed([*self.fixed, *self.observations.masks])
 
     def prior_marginals(self) -> list[Marginal]:
-        return prior_marginals(self)
+        return prior_marginals(self, self)
 
     def log_prior(self, draws: Draws) -> Vector:
         """The declared log prior density of each draw, without any Jacobian."""

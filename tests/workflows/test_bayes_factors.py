@@ -8,6 +8,7 @@ from scipy import stats
 import bayesaudit as ba
 from bayesaudit.models import priors
 from bayesaudit.workflows.bayes_factors import savage_dickey
+from bayesaudit.workflows.comparison.odds import leading_odds
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesaudit.InferenceWarning")
 
@@ -113,3 +114,46 @@ def test_an_improper_prior_is_refused(prior, row, cause):
 
     with pytest.raises(ba.InputError, match=cause):
         against(fit, **{row: 1})
+
+
+def compared(slope, kind=ba.LinearRegression, response="y", sd=None):
+    noise = priors.HalfNormal(2) if kind is ba.LinearRegression else None
+    prior = sd and priors.Normal(0, sd=sd, noise=noise)
+    models = {x: kind(f"{response} ~ {x}", prior=prior) for x in ("x + z", "z")}
+    return ba.compare(models, table(slope=slope), seed=1)
+
+
+@pytest.mark.parametrize(
+    ("kind", "response", "error"),
+    [(ba.LinearRegression, "y", 1e-8), (ba.LogisticRegression, "up", 0.15)],
+)
+def test_a_comparison_gives_the_bayes_factors_of_narrower_and_wider_priors(kind, response, error):
+    each = [compared(0.4, kind, response, sd) for sd in (3, 6, 12)]
+    odds = leading_odds(each[1])
+    expected = [np.log(one.bayes_factor(*odds.names)) for one in each]
+
+    assert odds.table()["log Bayes factor"].tolist() == pytest.approx(expected, abs=error)
+    assert each[1].bayes_factor("z", "x + z") * each[1].bayes_factor("x + z", "z") == pytest.approx(
+        1
+    )
+
+
+def test_the_headline_says_when_the_range_crosses_one():
+    unsure, sure = compared(-0.15), compared(3.0)
+    warning = "favours depends on the priors"
+
+    assert "depends on the priors' width" in repr(unsure).splitlines()[0]
+    assert "half to twice as wide, which crosses 1" in repr(unsure)
+    assert warning in unsure._repr_html_()
+    assert "depends on the priors" not in repr(sure)
+    assert f"Bayes factor: {sure.bayes_factor('x + z', 'z'):.3g} for 'x + z'" in repr(sure)
+
+
+def test_a_bayes_factor_needs_two_known_models_with_evidences():
+    models = {"flat": ba.LinearRegression("y ~ x", prior=priors.Flat()), 2: ba.GaussianMean("y")}
+    comparison = ba.compare(models, table())
+
+    assert "Bayes factor:" not in repr(comparison)
+    for name, cause in (("flat", "improper"), ("other", "no model 'other'")):
+        with pytest.raises(ba.InputError, match=cause):
+            comparison.bayes_factor(name, 2)

@@ -57,7 +57,7 @@ def ranked(
 ) -> tuple[pd.DataFrame, list[str]]:
     """The table, best first, and its notes, the most important first."""
     names = list(models)
-    models, corrections = _corrected(models)
+    models, corrections = corrected(models)
     columns = {column: np.full(len(names), np.nan) for column in COLUMNS}
     _add_scores(columns, models, criterion)
     exclusions = _add_evidence(columns, models, is_required=by_evidence)
@@ -79,7 +79,7 @@ def ranked(
     return pd.DataFrame(values, index, list(COLUMNS)), notes + exclusions + corrections
 
 
-def _corrected(
+def corrected(
     models: Mapping[Hashable, ModelScores],
 ) -> tuple[dict[Hashable, ModelScores], list[str]]:
     """With each bound whose shortfall is known put on the scale of the true evidences."""
@@ -129,7 +129,7 @@ def _add_evidence(
         counts, key=lambda kind: (bool(kind[0]), -counts[kind], bool(kind[1])), default=None
     )
     unlike = {
-        name: str(model.evidence) if name not in found else _unlike(kinds[name], usual)
+        name: str(model.evidence) if name not in found else why_unlike(kinds[name], usual)
         for name, model in models.items()
         if name not in found or kinds[name] != usual
     }
@@ -169,7 +169,8 @@ def _add_evidence(
     return notes
 
 
-def _unlike(kind: _Kind, usual: _Kind | None) -> str:
+def why_unlike(kind: _Kind, usual: _Kind | None) -> str:
+    """Why an evidence of this kind can't be set beside one of the usual kind."""
     assert usual is not None
     if kind[0] != usual[0]:
         other = f"of {quoted(sorted(usual[0]))}" if usual[0] else "conditional on them"

@@ -9,6 +9,7 @@ import pandas as pd
 
 from bayesaudit.reports.page import Page, Panel, attempted
 from bayesaudit.reports.validation_plots import difference_figure, gap_figure, share_figure
+from bayesaudit.workflows.comparison.odds import leading_odds
 from bayesaudit.workflows.pages.families import plots_for
 from bayesaudit.workflows.pages.fit_page import family_panels, summary_panel
 from bayesaudit.workflows.pages.headlines import comparison_brief
@@ -44,6 +45,13 @@ def write_comparison(comparison: ComparisonResult[Result], path: str | Path) -> 
     )
     text += f" The figures show the first {_MAX_DRAWN}." * (len(brief.table) > _MAX_DRAWN)
     ranking = [Panel("Scores", text, table=brief.table)]
+    if odds := leading_odds(comparison):
+        text = (
+            f"How many times more probable the data are under '{odds.names[0]}' than under "
+            f"'{odds.names[1]}', as the priors of both models' coefficients are made narrower or "
+            "wider. Between 1/3 and 3, it settles nothing."
+        )
+        ranking.append(Panel("The Bayes factor", text, table=odds.table()))
     ranking += attempted("Plots of the scores", _score_panels, comparison.table)
     sections, doubts = {"The ranking": ranking}, list[str]()
     if (best := comparison.fits.get(comparison.best)) is not None:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from bayesaudit.inference.solution import Evidence
 from bayesaudit.models.findings import VERDICTS
 from bayesaudit.reports.page import Brief
+from bayesaudit.workflows.comparison.odds import leading_odds
 from bayesaudit.workflows.results import AuditResult, ComparisonResult, Result, printed_summary
 
 _SPOKEN = {
@@ -99,6 +100,11 @@ def comparison_brief(comparison: ComparisonResult[Result]) -> Brief:
     if reasons and reasons[0].lower().startswith("cannot tell"):
         tone, headline = "caution", "Cannot tell the best models apart."
     facts = [("Ranked by", criterion), ("Rows", f"{comparison.n_rows:,}")]
+    if odds := leading_odds(comparison):
+        reasons.insert(0, str(odds))
+        facts.append(("Bayes factor", f"{odds.factor} for '{odds.names[0]}'"))
+        if odds.warning:
+            tone, headline = "caution", f"{headline} {odds.warning}"
     title = f"{len(table)} model{'s' * (len(table) > 1)} compared"
     return Brief(title, tone, headline, reasons, facts, table.rename_axis("model"))
 

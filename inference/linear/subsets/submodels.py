@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -16,6 +16,7 @@ from bayesaudit.formula.design import Design
 from bayesaudit.models.linear.level_scales import many_levels
 from bayesaudit.models.linear.model import LinearRegression
 from bayesaudit.models.priors.gaussian import Normal, NormalInverseGamma, ZellnerG
+from bayesaudit.models.priors.named import places_of
 from bayesaudit.models.problem import Problem
 
 _Gaussian = Normal | NormalInverseGamma
@@ -111,6 +112,11 @@ class Submodels:
 
     def _prior_of(self, design: Design, columns: list[int] | None) -> Any:
         prior: Any = self.model.prior  # Its mean and cov have been made numbers or arrays.
+        if isinstance(prior, Mapping):
+            gone = places_of(self.design, self.design.columns).keys()
+            gone -= places_of(design, design.columns).keys()
+            gone |= {f"{output}:{name}" for output in design.responses for name in gone}
+            return {name: own for name, own in prior.items() if name not in gone}
         first, is_gaussian = int(design.has_intercept), isinstance(self.model.prior, _Gaussian)
         if not is_gaussian or not (np.ndim(prior.mean) or np.ndim(prior.cov)):
             return prior

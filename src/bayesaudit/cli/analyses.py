@@ -12,10 +12,12 @@ import pandas as pd
 import bayesaudit as ba
 from bayesaudit.cli.inputs import data_of, formula_model, model_of
 from bayesaudit.cli.outputs import announce, print_json, write_csv
+from bayesaudit.cli.priors import with_own_names
 from bayesaudit.cli.saved_fits import predicted_rows
 from bayesaudit.errors import InputError, check_fraction
 from bayesaudit.reports.page import Brief
 from bayesaudit.reports.tables import as_text
+from bayesaudit.workflows.comparison.odds import leading_odds
 from bayesaudit.workflows.pages.headlines import audit_brief, comparison_brief, fit_brief
 from bayesaudit.workflows.results import Result, members_of
 
@@ -73,9 +75,16 @@ def compare(options: argparse.Namespace) -> None:
     }
     if len(models) < 2:
         raise InputError("compare needs two different models. Repeat --formula or --family.")
-    result = ba.compare(models, data_of(options), by=options.by, seed=options.seed)
+    data = data_of(options)
+    result = ba.compare(with_own_names(models, data), data, by=options.by, seed=options.seed)
     options.verdicts = {name: each.verdict for name, each in result.fits.items()}
-    _show(result, comparison_brief(result), _ranking(result), options)
+    odds = leading_odds(result)
+    factor = odds and {
+        "for": odds.names[0],
+        "against": odds.names[1],
+        "log": {width: each.log_value for width, each in odds.by_width.items()},
+    }
+    _show(result, comparison_brief(result), _ranking(result) | {"bayes_factor": factor}, options)
 
 
 def cluster(options: argparse.Namespace) -> None:

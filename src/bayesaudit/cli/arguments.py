@@ -104,6 +104,9 @@ _FAMILY = _option(
     choices=[*(GLM_FAMILIES | FAMILIES)],
 )
 _GLM = {
+    "--prior": _option(
+        "PRIOR", "such as 'JZS()', or 'x=Normal(0, sd=2)' for each name", action="append"
+    ),
     "--link": _option("LINK", "such as probit or cloglog (default: the family's usual one)"),
     "--frequencies": _option("COLUMN", "how many times each row occurs"),
 }

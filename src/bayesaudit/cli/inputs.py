@@ -12,6 +12,7 @@ import pandas as pd
 
 import bayesaudit
 from bayesaudit.cli.arguments import FAMILIES, GLM_FAMILIES, READING
+from bayesaudit.cli.priors import prior_of
 from bayesaudit.errors import InputError, quoted
 from bayesaudit.io.files import read
 from bayesaudit.models.problem import Model
@@ -26,13 +27,16 @@ def data_of(options: argparse.Namespace) -> Any:
 
 
 def formula_model(family: str | None, formula: str, options: argparse.Namespace) -> Model:
-    """The model of this family, with any ``--link`` and ``--frequencies``."""
+    """The model of this family, with any ``--link``, ``--frequencies`` and ``--prior``."""
     family, given = family or "linear", {"link": options.link, "frequencies": options.frequencies}
+    if options.prior and family == "discriminant":
+        raise InputError("--family discriminant takes no --prior. Leave it out.")
+    prior = {"prior": prior_of(options.prior)} if options.prior else {}
     if family in FAMILIES and not any(given.values()):
-        return getattr(bayesaudit, FAMILIES[family])(formula)
+        return getattr(bayesaudit, FAMILIES[family])(formula, **prior)
     if family not in GLM_FAMILIES:
         raise InputError(f"--family {family} takes no --link or --frequencies. Leave them out.")
-    return bayesaudit.GLM(formula, family=GLM_FAMILIES[family], **given)
+    return bayesaudit.GLM(formula, family=GLM_FAMILIES[family], **given, **prior)
 
 
 def model_of(options: argparse.Namespace) -> Any:
@@ -41,7 +45,7 @@ def model_of(options: argparse.Namespace) -> Any:
         if options.data is None:
             raise InputError("--formula needs DATA, the file to fit it to.")
         return formula_model(options.family, options.formula, options)
-    for name in ("family", "link", "frequencies"):
+    for name in ("family", "link", "frequencies", "prior"):
         if getattr(options, name):
             raise InputError(f"--{name} goes with --formula. A script's model has its own.")
     script, _, name = options.model.rpartition(":")

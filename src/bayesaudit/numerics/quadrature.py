@@ -146,3 +146,22 @@ def gauss_rule(nodes: Vector, weights: Vector, size: int) -> tuple[Vector, Vecto
     polynomials = np.linalg.qr(np.sqrt(weights)[:, None] * powers)[0]
     roots, vectors = np.linalg.eigh(polynomials.T @ (offsets[:, None] * polynomials))
     return weights @ nodes + roots, vectors[0] ** 2
+
+
+def recombined(functions: Matrix, weights: Vector) -> tuple[Array, Vector]:
+    """At most m of N nodes, with positive weights that keep the sums of m functions, shaped (N, m).
+
+    Runs of nodes are dropped by non-negative least squares, half at a time (Litterer and Lyons).
+    """
+    from scipy.optimize import nnls
+
+    kept, size, roots = np.arange(len(weights)), functions.shape[1], np.sqrt(weights[:, None])
+    terms = np.linalg.qr(functions * roots)[0] * roots
+    while len(kept) > size:
+        runs = np.arange(len(kept)) * min(2 * size, len(kept)) // len(kept)
+        sums = np.add.reduceat(terms, np.flatnonzero(np.diff(runs, prepend=-1))).T
+        lengths = np.linalg.norm(sums, axis=0)
+        factors = (nnls(sums / lengths, sums.sum(axis=1), maxiter=100 * size)[0] / lengths)[runs]
+        is_kept, weights = factors > 0, weights * factors
+        kept, weights, terms = kept[is_kept], weights[is_kept], (terms * factors[:, None])[is_kept]
+    return kept, weights

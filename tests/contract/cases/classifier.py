@@ -32,6 +32,7 @@ CASES = {
     "logistic": logistic(),
     "logistic_three_classes": logistic(classes=THREE),
     "logistic_normal": logistic(ba.priors.Normal(0, [9, 4, 1])),
+    "logistic_named": logistic({"c:x": ba.priors.Normal(1, sd=0.5)}, THREE),
     "logistic_flat": logistic(ba.priors.Flat()),
     "logistic_ridge": logistic(ba.priors.Ridge(2.0)),
     "gaussian_classifier": generative(),
