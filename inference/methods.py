@@ -35,6 +35,8 @@ class Methods[P: Problem]:
 
     __slots__ = ("__dict__", "problem")
     _registered: ClassVar[dict[type[Problem], type[Methods[Any]]]] = {}
+    self_judged: ClassVar[tuple[str, ...]] = ()
+    """The family's methods that measure their own error, where no audit gives them a reference."""
 
     def __init_subclass__(cls, of: type[Problem] | None = None) -> None:
         super().__init_subclass__()

@@ -250,6 +250,11 @@ class GLMFit(Fit):
         """Of the Bernoulli and ordinal families: the labels, as in `predict_proba`'s columns."""
         return self._member("classes")
 
+    @property
+    def log_likelihood(self) -> float:
+        """Of ``ml``: the maximum, with any effects integrated out and with every constant."""
+        return self._member("log_likelihood")
+
     def group_effects(self, group: str, interval: float = 0.95) -> pd.DataFrame:
         """Summarise each level's own effects: how far it lies from the coefficients.
 

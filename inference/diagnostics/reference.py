@@ -146,7 +146,8 @@ def judged_alone(
     """Add what can be said of a result outside an audit: the closed form, where there is one."""
     methods = methods_for(problem)
     # A family's own point estimate, such as least squares, does not aim at the posterior.
-    if method == "exact" or (solution.posterior.is_point and method in methods.solvers()):
+    is_own_point = solution.posterior.is_point and method in methods.solvers()
+    if is_own_point or method in ("exact", *methods.self_judged):
         return solution
     if method in FITTERS:
         solution = _beside_a_reference(Reference.of(problem, rng), solution)

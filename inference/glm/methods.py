@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from bayesaudit.errors import InputError
 from bayesaudit.formula.rows import Rows
+from bayesaudit.inference.engines import laplace
+from bayesaudit.inference.engines import map as posterior_mode
 from bayesaudit.inference.ep import solver as ep
 from bayesaudit.inference.ep.shapes import Model
+from bayesaudit.inference.glm import maximum_likelihood, nested_laplace
 from bayesaudit.inference.glm.declared import (
     ExactPosterior,
     accelerated,
@@ -21,6 +23,7 @@ from bayesaudit.inference.glm.declared import (
     own_target,
 )
 from bayesaudit.inference.glm.ep import ep_model, ep_obstacle
+from bayesaudit.inference.glm.fixed_posterior import FixedTarget
 from bayesaudit.inference.glm.group_effects import group_effects
 from bayesaudit.inference.loo.effects import LatentDraws
 from bayesaudit.inference.methods import Methods, Solver, methods_for
@@ -36,14 +39,12 @@ from bayesaudit.numerics.arrays import Matrix, Positions
 class GLMMethods(Methods[GLMProblem], of=GLMProblem):
     """Nothing here loads PyMC until the declaration is needed."""
 
+    self_judged = ("nested_laplace",)
+
     @functools.cached_property
     def declared(self) -> Any:
         """The accelerated problem of the declaration."""
-        problem = self.problem
-        if problem.prior.coefficients.is_flat and problem.doubts:
-            raise InputError(
-                f"Under a flat prior there is no posterior. {problem.doubts[0]} Or use the default."
-            )
+        (problem := self.problem).check_posterior()
         if problem.template is None or problem.rows.frequencies is not None:
             return accelerated(problem)
         first = GLMMethods.of(problem.template).declared
@@ -54,7 +55,18 @@ class GLMMethods(Methods[GLMProblem], of=GLMProblem):
         return methods_for(self.declared)
 
     def solvers(self) -> Mapping[str, Solver]:
-        return self.declared_solvers() | ({} if ep_obstacle(self.problem) else {"ep": ep.run})
+        own: dict[str, Solver] = {
+            "ml": maximum_likelihood.run,
+            "nested_laplace": nested_laplace.run,
+        }
+        if not self.problem.has_scales:
+            own |= {"map": posterior_mode.run, "laplace": laplace.run}
+        if not ep_obstacle(self.problem):
+            own["ep"] = ep.run
+        return _Solvers(own, self.declared_solvers)
+
+    def mode_target(self) -> Target:
+        return self.target() if self.problem.has_scales else FixedTarget(self.problem)
 
     def declared_solvers(self) -> dict[str, Solver]:
         """Those of the declaration, such as ``exact``, made to take and answer for a GLM."""
@@ -77,8 +89,17 @@ class GLMMethods(Methods[GLMProblem], of=GLMProblem):
         return self.of_declaration.default_method
 
     @property
+    def has_closed_form(self) -> bool:
+        problem = self.problem
+        is_in_memory = problem.dataset is not None and not problem.dataset.is_out_of_core
+        return problem.family.name == "gaussian" and is_in_memory and super().has_closed_form
+
+    @property
     def audited_methods(self) -> tuple[str, ...]:
-        return (*super().audited_methods, "ep")
+        """A joint mode of the effects and their scales is no estimate of either."""
+        if self.problem.parameters.terms:
+            return ("nuts", "nested_laplace", "ml")
+        return (*super().audited_methods, "ep", "ml")
 
     def ep_model(self) -> Model:
         """What expectation propagation sees."""
@@ -135,6 +156,23 @@ class GLMMethods(Methods[GLMProblem], of=GLMProblem):
         draws = exact.balanced_draws
         kept = SummarisedPosterior(self.problem, draws, summary=summary, balanced=draws)
         return replace(solution, posterior=kept)
+
+
+@dataclass(frozen=True)
+class _Solvers(Mapping[str, Solver]):
+    """It reads the declaration, which loads PyMC and all the rows, only where it must."""
+
+    own: Mapping[str, Solver]
+    declared: Callable[[], Mapping[str, Solver]]
+
+    def __getitem__(self, method: str) -> Solver:
+        return self.own[method] if method in self.own else self.declared()[method]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter({**self.declared(), **self.own})
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
 
 
 def _forwarded(solver: Solver) -> Solver:

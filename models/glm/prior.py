@@ -88,7 +88,7 @@ class TermPrior:
 
     def loading(self, scalars: list[Vector]) -> Array:
         """Λ, shaped (draws, r, r)."""
-        factor = np.zeros((len(scalars[0]), *self.basis.shape))
+        factor = np.zeros((len(scalars[0]), *self.basis.shape), np.result_type(*scalars))
         for row, entries in enumerate(self.entries(scalars)):
             factor[:, row, : row + 1] = np.transpose(entries)
         return self.basis @ factor

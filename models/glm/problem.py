@@ -345,6 +345,11 @@ class GLMProblem(Problem):
         return Series(self.design, self.spacing, self.rows)
 
     @property
+    def has_scales(self) -> bool:
+        """Whether it has group terms, splines or ``ar1``, which tie its rows together."""
+        return bool(self.parameters.terms or self.spacing)
+
+    @property
     def has_dependent_rows(self) -> bool:
         return self.spacing is not None
 
@@ -352,6 +357,13 @@ class GLMProblem(Problem):
         return np.full(self.n_rows, self.family.is_discrete)
 
     # The prior
+
+    def check_posterior(self) -> None:
+        """Refuse a flat prior where the rows leave some coefficients free."""
+        if self.prior.coefficients.is_flat and self.doubts:
+            raise InputError(
+                f"Under a flat prior there is no posterior. {self.doubts[0]} Or use the default."
+            )
 
     def check_evidence(self) -> None:
         if not self.prior.is_proper:
