@@ -105,6 +105,11 @@ class ClosedShapeCoordinates(ShapeCoordinates):
         return self.family in ("student_t", "negative_binomial", "zero_inflated_poisson")
 
     def __call__(self, points: Array) -> Array:
+        if self.family == "ordinal":
+            # Wide gaps are linear in the coordinates, so that separated classes part in a line.
+            rises = points[..., 1:] * (points[..., 1:].real > 0)
+            gaps = rises + np.log1p(np.exp(points[..., 1:] - 2 * rises))
+            return np.concatenate([points[..., :1], gaps], -1).cumsum(-1)
         if not self.has_limit:
             return super().__call__(points)
         excess = np.sinh(points[..., -1:]) ** 2

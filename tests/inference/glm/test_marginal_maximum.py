@@ -177,7 +177,7 @@ def test_a_correlation_of_one_is_ordinary():
     ("formula", "arguments", "cause"),
     [
         ("split ~ x", {"family": "bernoulli", "link": "probit"}, "separate.*'x'"),
-        ("zeros ~ x + c", {"family": "poisson"}, r"separate.* as 'c\[T.b\]' can|as 'c\[b\]' can"),
+        ("zeros ~ x + c", {"family": "poisson"}, r"separate.* as 'c\[[T.]*b\]' can"),
         ("zeros ~ x + c", {"family": "negative_binomial"}, "separate"),
         ("rank ~ x", {"family": "ordinal"}, "separate"),
         ("even ~ x", {"family": "negative_binomial"}, "family='poisson'"),

@@ -90,6 +90,7 @@ def test_a_coefficient_that_only_its_prior_bounds_is_not_trusted():
 @pytest.mark.parametrize("family", ["ordinal", "zero_inflated_poisson"])
 def test_map_is_the_peak_of_the_declared_density(family):
     import pymc as pm
+    import pytensor
 
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"x": 5 + rng.normal(size=60), "y": rng.choice([0, 0, 2, 3], 60)})
@@ -97,7 +98,8 @@ def test_map_is_the_peak_of_the_declared_density(family):
 
     fit = ba.fit(model, data, method="map")
 
-    peak = pm.find_MAP(model=model.to_pymc(data), progressbar=False, tol=1e-12)
+    with pytensor.config.change_flags(mode="FAST_COMPILE"):
+        peak = pm.find_MAP(model=model.to_pymc(data), progressbar=False, tol=1e-12)
     shape = "cut" if family == "ordinal" else "zero_probability"
     np.testing.assert_allclose(
         fit.summary()["mean"], np.append(peak["coefficients"], peak[shape]), atol=1e-4
