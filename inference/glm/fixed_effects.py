@@ -198,13 +198,14 @@ def covariance_factor(curvature: Matrix) -> tuple[Matrix, bool] | None:
 def maximise(
     derivatives: Callable[[Vector], Derivatives],
     start: Vector,
-    n_shapes: int,
+    shapes: ShapeCoordinates,
     max_iter: int,
     tolerance: float,
 ) -> Mode:
     """Newton's method, with one call of ``derivatives``, and so one pass, for each point."""
     at = functools.lru_cache(1)(lambda key: derivatives(np.frombuffer(key)))
-    is_shape = np.arange(len(start)) >= len(start) - n_shapes
+    is_shape = np.arange(len(start)) >= len(start) - shapes.size
+    is_shape &= shapes.family != "ordinal"  # The likelihood is concave in the cut points.
 
     def factorise(point: Vector, last: Matrix) -> tuple[Matrix, bool] | None:
         _, gradient, curvature = at(point.tobytes())

@@ -72,7 +72,7 @@ class FixedPosterior:
 
     def mode(self) -> Mode:
         start = self.coordinates.start(self._statistics)
-        return maximise(self.derivatives, start, self.coordinates.shapes.size, MAX_ITERATIONS, 1e-4)
+        return maximise(self.derivatives, start, self.coordinates.shapes, MAX_ITERATIONS, 1e-4)
 
 
 class FixedTarget(Target):

@@ -102,7 +102,7 @@ def _without_effects(
     derivatives = functools.partial(fixed.derivatives, blocks)
     # Newton's steps must stop while a curvature that is vanishing still has digits.
     limit = 1e-11 * max(problem.n_rows, 100)
-    mode = maximise(derivatives, start, fixed.shapes.size, max_iter, limit**0.5)
+    mode = maximise(derivatives, start, fixed.shapes, max_iter, limit**0.5)
     value, gradient, curvature = derivatives(mode.point)
     factor, is_maximum = covariance_factor(curvature) or (mode.cov_factor, False)
     if problem.family.is_discrete and len(mode.path) <= max_iter:
