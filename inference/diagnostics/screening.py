@@ -13,11 +13,14 @@ from bayesaudit.models.layout import MAX_SMALL_VARIABLE, Draws, Layout, Variable
 from bayesaudit.numerics.arrays import Matrix
 
 MAX_UNSCREENED = 40
-_BATCHES, _WORST = 16, 2
+_BATCHES, _WORST, _MANY = 16, 2, 500
 
 
 def screened(layout: Layout, draws: Draws, chains: int) -> Layout:
-    """The suspects. Free variables that a summary leaves out, as group effects are, count too."""
+    """The suspects. Free variables that a summary leaves out, as group effects are, count too.
+
+    Those of them that were picked from very many entries are marked as hidden.
+    """
     is_short = len(layout.labels) <= MAX_UNSCREENED
     variables = tuple(
         each
@@ -38,7 +41,8 @@ def _suspects(variable: Variable, flat: Matrix, chains: int) -> Variable:
     scores = over_parameters(partial(_scores, chains=chains), flat)[:, shown]
     worst = np.unique(np.argsort(-scores, axis=1)[:, :_WORST])
     labels = (variable.labels[at] if variable.labels else f"{variable.name}[{at}]" for at in worst)
-    return replace(variable, labels=tuple(labels), shown=tuple(shown[worst].tolist()))
+    positions, is_hidden = tuple(shown[worst].tolist()), not variable.labels and len(shown) > _MANY
+    return replace(variable, labels=tuple(labels), shown=positions, is_hidden=is_hidden)
 
 
 @np.errstate(all="ignore")

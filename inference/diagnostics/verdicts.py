@@ -22,6 +22,8 @@ MEAN_LIMITS = (0.1, 0.5)
 SD_TRUSTED = (0.9, 1.1)
 SD_REJECTED = (2 / 3, 3 / 2)
 R_HAT_LIMITS = (1.01, 1.05)
+R_HAT_AMONG_MANY = 1.03
+"""Of 10⁴ group effects in sound chains of 500 draws, the worst reaches about 1.02 by chance."""
 HOPELESS_R_HAT = 1.2
 """Chains that are further apart than this are seldom just too short."""
 ESS_LIMITS = (400, 100)
@@ -80,6 +82,8 @@ def mixing_findings(layout: Layout, diagnostics: ChainDiagnostics) -> list[Findi
         np.nan_to_num(diagnostics.r_hat),
         np.fmin(diagnostics.ess_bulk, diagnostics.ess_tail),
     )
+    is_of_many = np.array([each.is_hidden for each in layout.variables for _ in each.labels])
+    r_hats = np.where(is_of_many & (r_hats <= R_HAT_AMONG_MANY), 1.0, r_hats)
     slowest = layout.culprit(r_hats, np.digitize(r_hats, R_HAT_LIMITS, right=True))
     scarcest = layout.culprit(-sizes, np.digitize(sizes, ESS_LIMITS))
     r_hat, ess = r_hats[slowest], sizes[scarcest]

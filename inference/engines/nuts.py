@@ -64,8 +64,9 @@ def run(
     target = methods_for(problem).sampling_target()
     modes, size = modes or find_modes(problem, target, rng), len(target.start)
     if isinstance(target, StandardisedTarget) and not modes.has_others:
-        # Its draws are nearly independent, so fewer do where they would fill memory.
-        usual, tune = 1000 if size <= _VERY_MANY_PARAMETERS else 500, tune or standardised.TUNE
+        # Its draws are nearly independent, so fewer do where group effects would fill memory.
+        is_large = size - len(problem.layout.labels) > _VERY_MANY_PARAMETERS
+        usual, tune = 500 if is_large else 1000, tune or standardised.TUNE
         attempt = _on_standardised(problem, target, modes, chains, cores, rng)
     else:
         # Among hundreds of parameters, one R-hat of a shorter run would pass its limit by chance.
