@@ -12,7 +12,7 @@ from bayesaudit.numerics.arrays import Array, Matrix, Positions, Vector
 
 SUM, PRODUCT, EXP, LOG, LOG1P, EXPM1, RECIPROCAL, POWER, ABS, SIGN, SIGMOID, SOFTPLUS = range(12)
 TANH, SIN, COS, ERF, ERFC, ERFCX, LOG_GAMMA, LOG_RISING, MAXIMUM, MINIMUM = range(12, 22)
-GREATER, AT_LEAST, EQUAL, SELECT = range(22, 26)
+GREATER, AT_LEAST, EQUAL, SELECT, LOG_ADD_EXP, ARCTAN = range(22, 28)
 
 STEP_WIDTH = 5
 """A step is (instruction, slot written, three slots read). `SUM` reads a range of terms instead."""
@@ -55,7 +55,7 @@ def _special(instruction: int, a: float, b: float) -> tuple[float, float, float]
 
 
 @compiled
-def _apply(instruction: int, a: float, b: float, condition: float) -> tuple[float, float, float]:
+def apply(instruction: int, a: float, b: float, condition: float) -> tuple[float, float, float]:
     """The value, and its partial derivatives in ``a`` and ``b``."""
     if instruction == EXP:
         value = math.exp(a)
@@ -94,6 +94,12 @@ def _apply(instruction: int, a: float, b: float, condition: float) -> tuple[floa
         return 1.0 * (a >= b), 0.0, 0.0
     if instruction == EQUAL:
         return 1.0 * (a == b), 0.0, 0.0
+    if instruction == ARCTAN:
+        return math.atan(a), 1 / (1 + a * a), 0.0
+    if instruction == LOG_ADD_EXP:
+        gap = a - b if a != b else 0.0
+        value = (a if gap > 0 else b) + math.log1p(math.exp(-abs(gap)))
+        return value, 1 / (1 + math.exp(-gap)), 1 / (1 + math.exp(gap))
     if instruction == SELECT:
         is_first = condition != 0
     else:
@@ -115,7 +121,7 @@ def run_forward(
             value = values[first] * values[second]
             partials[step, 0], partials[step, 1] = values[second], values[first]
         else:
-            value, partials[step, 0], partials[step, 1] = _apply(
+            value, partials[step, 0], partials[step, 1] = apply(
                 instruction, values[first], values[second], values[steps[at + 4]]
             )
         values[steps[at + 1]] = value

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy import sparse
@@ -31,6 +31,8 @@ class LinearForm:
     tape: Tape
     shape: Shape
     rows: csr_array
+    _recorded: dict[bool, tuple[Positions, Vector]] = field(default_factory=dict, init=False)
+    """Its `monomials`, so that a sum goes on the tape once however often it is used."""
 
     __array_ufunc__ = None
 
@@ -168,6 +170,10 @@ class LinearForm:
         self, max_distinct: float = math.inf, weighted: bool = True
     ) -> tuple[Positions, Vector]:
         """Each entry as a weight times one slot, a new one where it has several terms."""
+        if weighted in self._recorded:
+            return self._recorded[weighted]
+        if not weighted and (self.monomials(max_distinct)[1] == 1).all():
+            return self.monomials()
         lengths = self.lengths
         slots, weights = np.full(self.size, ONE), np.minimum(lengths, 1).astype(np.float64)
         is_single = lengths == 1
@@ -175,7 +181,7 @@ class LinearForm:
         slots[is_single], weights[is_single] = self.rows.indices[first], self.rows.data[first]
         if len(new := np.flatnonzero((lengths > 1) | ((weights != 1) & (not weighted)))):
             slots[new], weights[new] = self.take(new)._recorded_sums(max_distinct), 1.0
-        return slots, weights
+        return self._recorded.setdefault(weighted, (slots, weights))
 
     def condensed(self, max_distinct: float = math.inf) -> LinearForm:
         """The same values, with one term an entry."""

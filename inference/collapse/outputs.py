@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -48,6 +49,17 @@ class Outputs:
         found = reader.tape.values(inputs[None], slots := joined.slots())[0]
         is_read = np.isclose(found, np.concatenate(expected), rtol=1e-9, atol=0)
         return cls(problem, joined, slots, is_read)
+
+    @classmethod
+    def near_start(
+        cls,
+        problem: PyMCProblem,
+        reader: ModelReader,
+        to_declared: Callable[[Matrix], Matrix] = np.asarray,
+    ) -> Outputs:
+        """Checked at a random point."""
+        inputs = problem.start + np.random.default_rng(0).normal(0, 0.1, len(problem.start))
+        return cls.of(problem, reader, inputs, to_declared(inputs[None])[0])
 
     def draws(self, points: Matrix, inputs: Positions | None = None) -> Draws:
         """At points that hold these ``inputs`` of the tape, or else all of them in order."""

@@ -24,6 +24,7 @@ from scipy import sparse
 from bayesaudit.errors import InputError
 from bayesaudit.inference.collapse import Obstacle
 from bayesaudit.inference.collapse.elementwise import Arithmetic
+from bayesaudit.inference.collapse.instructions import LOG
 from bayesaudit.inference.collapse.linear_forms import (
     LinearForm,
     Value,
@@ -62,8 +63,8 @@ MOVING = (
 _REARRANGING = (*MOVING, basic.Split)
 _INCREMENTING = (subtensor.IncSubtensor, subtensor.AdvancedIncSubtensor)
 
-# Up to this many values of a nonlinear function cost less to interpret than to compile.
-_MAX_INTERPRETED_VALUES = 1000
+# Up to this many values of a nonlinear function cost little to interpret one at a time.
+_MAX_SCALAR_VALUES = 1000
 _MAX_FACTORISED = 16
 
 
@@ -141,7 +142,7 @@ class GraphReader(Evaluator):
         """A failed check makes a density zero."""
         for condition in conditions:
             if isinstance(condition, LinearForm):
-                value = self.arithmetic.select(condition, value, np.array(-np.inf))
+                value = self.arithmetic.call(LOG, condition) + value
             elif not np.all(condition):
                 return np.full(value.shape, -np.inf)
         return value
@@ -180,13 +181,8 @@ class GraphReader(Evaluator):
             raise Obstacle("it reduces an empty tensor")
         moved = np.moveaxis(positions_in(value.shape), axes, range(len(axes)))
         layers = moved.reshape(-1, *moved.shape[len(axes) :])
-        value = value.take(layers)
-        while (count := value.shape[0]) > 1:
-            at, half = positions_in(value.shape), count // 2
-            halves = value.take(at[:half]), value.take(at[half : 2 * half])
-            parts = [self.arithmetic.apply(name, dtype, *halves), value.take(at[2 * half :])]
-            value = LinearForm.joined(value.tape, parts).take(at[: count - half])
-        return value.take(positions_in(value.shape[1:]))
+        combine = functools.partial(self.arithmetic.apply, name, dtype)
+        return self.arithmetic.folded(combine, value.take(layers))
 
     def matrix_product(self, left: Value, right: Value) -> Value:
         """Of matrices or stacks of them, at least one a form. A constant one may be sparse."""
@@ -236,7 +232,7 @@ class ModelReader:
     The tape's inputs are PyMC's unconstrained parameters, in PyMC's order.
     """
 
-    def __init__(self, problem: PyMCProblem) -> None:
+    def __init__(self, problem: PyMCProblem, max_values: int = _MAX_SCALAR_VALUES) -> None:
         self.graphs = graphs = problem.graphs
         if graphs.summed or not graphs.free:
             raise Obstacle("it has discrete variables")
@@ -261,7 +257,7 @@ class ModelReader:
         given = problem.inputs_at(LinearForm.of_slots(self.tape, 1 + np.arange(size)))
         self.linear = GraphReader(given, Arithmetic(self.tape, 2 * size + 8, multiplies_out=True))
         """For means, which may be nonlinear only between the parameters and the coefficients."""
-        self.plain = GraphReader(given, Arithmetic(self.tape, 2 * size + _MAX_INTERPRETED_VALUES))
+        self.plain = GraphReader(given, Arithmetic(self.tape, 2 * size + max_values))
 
     def replace(self, rv: Tensor, value: LinearForm) -> None:
         """Give a free variable another value, before anything that depends on it is read."""
@@ -309,6 +305,14 @@ class ModelReader:
         """The graph of an observed variable's term."""
         at = self.graphs.observed.index(rv)
         return pt.switch(self.graphs.masks[at], self.graphs.log_likelihoods[at], 0.0).sum()
+
+    def potentials(self) -> list[LinearForm]:
+        """Each one's total."""
+        totals = []
+        for name, graph in self.graphs.potentials.items():
+            with about(f"the potential '{name}'"):
+                totals.append(self.plain.form(graph).sum())
+        return totals
 
     def touched(self, inputs: Mask) -> list[Tensor]:
         """The free variables that hold any of these inputs."""

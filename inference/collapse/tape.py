@@ -1,12 +1,13 @@
 """A record of the scalar arithmetic that leads from a model's parameters to its density."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from bayesaudit.inference.collapse import Obstacle
+from bayesaudit.inference.collapse import instructions as code
 from bayesaudit.inference.collapse.instructions import PRODUCT, STEP_WIDTH, SUM, slot_values
 from bayesaudit.numerics.arrays import Array, Mask, Matrix, Positions, Vector
 
@@ -42,6 +43,9 @@ class Tape:
         self.n_inputs = n_inputs
         self.size = 1 + n_inputs
         self._blocks: list[_Block] = []
+        self._made = np.full((self.size, 5), (-1, 0, 0, 0, 0), dtype=np.int32)
+        """For each slot: its instruction, its operands, and whether it is known to be positive."""
+        self._made[ONE, -1] = True
 
     def record(self, instruction: int, operands: Positions) -> Positions:
         """A new slot for each row of up to three slots."""
@@ -63,21 +67,49 @@ class Tape:
         slots = slice(self.size, self.size + len(operands))
         if slots.stop > _MAX_SLOTS:
             raise Obstacle("it takes too much arithmetic that is not linear")
-        self._blocks.append(_Block(instruction, slots, operands, terms, weights))
+        self._blocks.append(block := _Block(instruction, slots, operands, terms, weights))
+        if slots.stop > len(self._made):
+            self._made = np.pad(self._made, ((0, slots.stop), (0, 0)))
+        made = self._made[slots]
+        made[:, 0], made[:, 1:4], made[:, 4] = instruction, operands, self._are_positive(block)
         self.size = slots.stop
         return np.arange(slots.start, slots.stop)
 
+    def _are_positive(self, block: _Block) -> Mask | bool:
+        if block.instruction == SUM:
+            doubts = np.cumsum(np.append(0, ~(self.is_positive(block.terms) & (block.weights > 0))))
+            starts, stops = block.operands[:, :2].T
+            return (doubts[starts] == doubts[stops]) & (stops > starts)
+        if block.instruction in (PRODUCT, code.RECIPROCAL):
+            return self.is_positive(block.operands).all(axis=1)
+        if block.instruction == code.POWER:
+            return self.is_positive(block.operands[:, 0])
+        return block.instruction in (code.EXP, code.SIGMOID, code.SOFTPLUS, code.ERFC)
+
+    def is_positive(self, slots: Positions) -> Mask:
+        """Whether each is positive at any inputs, but for underflow."""
+        return self._made[slots, 4] != 0
+
     def origins(self, slots: Positions) -> tuple[Positions, Positions]:
         """The instruction that made each slot (−1 for an input), and the first slot it read."""
-        made = np.full((2, self.size), -1)
-        for block in self._blocks:
-            made[0, block.slots], made[1, block.slots] = block.instruction, block.operands[:, 0]
-        return made[0, slots], made[1, slots]
+        return self._made[slots, 0], self._made[slots, 1]
 
     def operands(self, slots: Positions) -> Positions:
         """The three slots that each one read, unless it is a sum or an input."""
-        inputs = np.zeros((1 + self.n_inputs, 3), dtype=np.intp)
-        return np.concatenate([inputs, *(block.operands for block in self._blocks)])[slots]
+        return self._made[slots, 1:4]
+
+    def blocks(self, outputs: Array) -> Iterator[tuple[int, Positions, Positions | csr_array]]:
+        """What leads to these slots: each instruction, its slots, and their operands or weights."""
+        needed = self.needed_by(outputs)
+        for block in self._blocks:
+            if not len(chosen := np.flatnonzero(needed[block.slots])):
+                continue
+            read = block.operands
+            if block.instruction == SUM:
+                starts = np.append(read[:, 0], len(block.terms))
+                read = csr_array((block.weights, block.terms, starts), (len(read), self.size))
+            is_whole = len(chosen) == read.shape[0]
+            yield block.instruction, block.slots.start + chosen, read if is_whole else read[chosen]
 
     def needed_by(self, slots: Array, *, not_through: Collection[int] = ()) -> Mask:
         """Which slots these depend on, themselves included, ignoring some instructions' inputs."""

@@ -1,12 +1,16 @@
 """Rewritten densities, as the engines see them."""
 
 import zlib
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from bayesaudit.inference.collapse.interpreted import Interpreted
 from bayesaudit.inference.collapse.kernels import density_kernel
+from bayesaudit.inference.collapse.outputs import Outputs
 from bayesaudit.inference.collapse.system import System
+from bayesaudit.inference.collapse.vector_kernel import vector_kernel
 from bayesaudit.inference.pymc.target import GraphTarget
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.pymc.problem import PyMCProblem
@@ -46,7 +50,11 @@ class SystemTarget(GraphTarget):
         return self._system.log_density(points)
 
     def constrain(self, points: Matrix) -> Draws:
-        return super().constrain(self._completed(points))
+        return self._outputs.draws(self._completed(points))
+
+    @cached_property
+    def _outputs(self) -> Outputs:
+        return Outputs.near_start(self._problem, self._system.structure.reader)
 
     def log_jacobian(self, points: Matrix) -> tuple[Vector, Matrix]:
         values, gradients = super().log_jacobian(self._completed(points))
@@ -76,3 +84,20 @@ class SystemTarget(GraphTarget):
         # The points came from the caller's seed, so this makes the draws follow from it too.
         rng = np.random.default_rng(zlib.crc32(points.tobytes()))
         return self._system.completed(points, rng)[0]
+
+
+class InterpretedTarget(GraphTarget):
+    """In PyMC's own unconstrained parameters."""
+
+    kernel = vector_kernel
+
+    def __init__(self, interpreted: Interpreted) -> None:
+        self._problem, self._interpreted = interpreted.problem, interpreted
+        self.data = interpreted.data
+        self.start = self._with_gradient(interpreted.problem.start)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._interpreted,)
+
+    def constrain(self, points: Matrix) -> Draws:
+        return self._interpreted.outputs.draws(points)

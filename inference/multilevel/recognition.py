@@ -19,7 +19,7 @@ from bayesaudit.inference.collapse.check import check_agreement, declared_log_de
 from bayesaudit.inference.collapse.gaussians import log_prior_of
 from bayesaudit.inference.collapse.linear_forms import LinearForm
 from bayesaudit.inference.collapse.outputs import Outputs
-from bayesaudit.inference.collapse.reading import ModelReader, about, kind
+from bayesaudit.inference.collapse.reading import ModelReader, kind
 from bayesaudit.inference.collapse.structure import PLAIN_PRIORS
 from bayesaudit.inference.collapse.tape import NONLINEAR
 from bayesaudit.inference.multilevel.families import ObservedRows, observed_rows
@@ -156,8 +156,7 @@ class Recognised:
 
     @cached_property
     def _outputs(self) -> Outputs:
-        point = self.problem.start[None] + np.random.default_rng(0).normal(0, 0.1, len(self.order))
-        return Outputs.of(self.problem, self.reader, point[0], self._declared(point)[0][0])
+        return Outputs.near_start(self.problem, self.reader, lambda at: self._declared(at)[0])
 
 
 def recognise(problem: PyMCProblem, excluded: Collection[Tensor] = ()) -> Recognised:
@@ -172,9 +171,7 @@ def recognise(problem: PyMCProblem, excluded: Collection[Tensor] = ()) -> Recogn
                 gaussians[rv] = standardised(reader, rv)
     rows = observed_rows(reader, graphs.observed[0])
     priors = [log_prior_of(reader, rv) for rv in graphs.free if rv not in gaussians]
-    for name, potential in graphs.potentials.items():
-        with about(f"the potential '{name}'"):
-            priors.append(reader.plain.form(potential).sum())
+    priors += reader.potentials()
     uses = np.concatenate([rows.shapes, *(prior.rows.indices for prior in priors)])
     effects = _effects(reader, rows.eta, gaussians, reader.touched(reader.tape.inputs_of(uses)))
     if unsuited := [rv for rv, rewritten in gaussians.items() if rewritten and rv not in effects]:

@@ -11,11 +11,14 @@ import pymc as pm
 
 from bayesaudit.errors import check_count, quoted
 from bayesaudit.formula.rows import Rows
+from bayesaudit.inference.collapse import Obstacle
+from bayesaudit.inference.collapse.interpreted import Interpreted
 from bayesaudit.inference.collapse.leave_one_out import gaussian_scorer, gaussian_scores
 from bayesaudit.inference.collapse.plan import funnel_notes, plan_of
 from bayesaudit.inference.collapse.posterior import CollapsedPosterior
+from bayesaudit.inference.collapse.reading import reading
 from bayesaudit.inference.collapse.route import Route
-from bayesaudit.inference.collapse.target import SystemTarget
+from bayesaudit.inference.collapse.target import InterpretedTarget, SystemTarget
 from bayesaudit.inference.loo.effects import LatentDraws
 from bayesaudit.inference.methods import Methods, Solver, methods_for
 from bayesaudit.inference.multilevel.plan import latent_plan
@@ -157,6 +160,15 @@ class AcceleratedProblem(PyMCProblem):
     def _routes(self) -> tuple[Route, Recognised | None]:
         return routes_for(self)
 
+    @cached_property
+    def interpreted(self) -> Interpreted | str:
+        """The whole density on a tape, or why it must be compiled."""
+        try:
+            with reading():
+                return Interpreted.of(self)
+        except Obstacle as obstacle:
+            return str(obstacle)
+
     def findings(self) -> tuple[Finding, ...]:
         return super().findings() + (_IMPROPER,) * self.route.may_be_improper
 
@@ -166,6 +178,8 @@ class AcceleratedProblem(PyMCProblem):
         system = self.route.collapsed or self.route.joint
         if system and system.structure.is_all_gaussian:
             return gaussian_scorer(system.structure, self.unconstrain(draws))
+        if isinstance(self.interpreted, Interpreted):
+            return self.interpreted.scorer(draws)
         return super().position_scorer(draws)
 
 
@@ -191,8 +205,10 @@ class AcceleratedMethods(PyMCMethods[AcceleratedProblem], of=AcceleratedProblem)
 
     @cached_property
     def _joint(self) -> Target | None:
-        system = self.problem.route.joint
-        return SystemTarget(self.problem, system) if system else None
+        problem, system = self.problem, self.problem.route.joint
+        if (not system or system.structure.unread) and isinstance(problem.interpreted, Interpreted):
+            return InterpretedTarget(problem.interpreted)
+        return SystemTarget(problem, system) if system else None
 
     @cached_property
     def _collapsed(self) -> Target | None:

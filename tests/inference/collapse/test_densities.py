@@ -10,7 +10,7 @@ from scipy import special
 
 from bayesaudit.inference.collapse import gaussians, sparse_qr
 from bayesaudit.inference.collapse.check import declared_log_density
-from bayesaudit.inference.collapse.instructions import ERFCX, LOG_RISING, _apply
+from bayesaudit.inference.collapse.instructions import ERFCX, LOG_RISING, apply
 from bayesaudit.inference.methods import methods_for
 from bayesaudit.workflows.fitting import problem_of
 from tests.inference.collapse.catalogue import RECOGNISED, G, N, X, group, x, y, z
@@ -194,14 +194,14 @@ def test_a_generated_bent_graph_is_left_alone_or_rewritten_exactly_everywhere(ex
 @pytest.mark.parametrize("size", [0.01, 3.0, 9999.0, 10_001.0, 1e15])
 def test_a_rising_factorial_keeps_its_digits(size):
     terms = size + np.arange(7)
-    assert _apply(LOG_RISING, size, 7.0, 0.0)[:2] == pytest.approx(
+    assert apply(LOG_RISING, size, 7.0, 0.0)[:2] == pytest.approx(
         (np.log(terms).sum(), (1 / terms).sum()), rel=1e-8
     )
 
 
 @pytest.mark.parametrize("value", [-3.0, 0.5, 24.9, 25.1, 1e4])
 def test_the_scaled_complementary_error_function(value):
-    assert _apply(ERFCX, value, 0.0, 0.0)[0] == pytest.approx(special.erfcx(value), rel=1e-12)
+    assert apply(ERFCX, value, 0.0, 0.0)[0] == pytest.approx(special.erfcx(value), rel=1e-12)
 
 
 @pytest.mark.parametrize("name", ["centred_groups", "non_centred_groups", "random_walk"])
