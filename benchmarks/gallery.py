@@ -34,7 +34,7 @@ def by_pymc(model: Any) -> Any:
 
 
 def by_bayesaudit(model: Any) -> Any:
-    return ba.fit(model, seed=1).to_arviz(log_likelihood=False)
+    return ba.fit(model, seed=1).to_arviz(log_likelihood=False, predictive=False)
 
 
 def gallery() -> Iterator[Row]:

@@ -32,8 +32,10 @@ _COMPARISONS = {"GT": code.GREATER, "GE": code.AT_LEAST, "EQ": code.EQUAL}
 _FOLDED = {"Maximum": code.MAXIMUM, "Minimum": code.MINIMUM}
 _LOGICAL = {"AND": code.MINIMUM, "OR": code.MAXIMUM}
 _THROUGH = (code.EXP, code.SIGMOID, code.PRODUCT, code.RECIPROCAL)
-_COMPLEMENTS = ((code.SIGMOID, -1), (code.EXP, -1), (code.EXP, 1))
+_COMPLEMENTS = ((code.SIGMOID, -1), (code.EXP, -1), (code.EXP, 1), (code.ERFC, -0.5))
 """The f and w for which ln(1 + w·f(x)) has a better form."""
+_NORMAL_TAILS = ((code.ERFC, -0.5, -1.0), (code.ERF, 1.0, -1.0), (code.ERF, -1.0, 1.0))
+"""The f, w and d for which 1 + w·f(x) = |w|·erfc(d·x)."""
 _POWERS = {"Sqrt": 0.5, "Sqr": 2.0, "Reciprocal": -1.0}
 
 
@@ -64,7 +66,7 @@ class Arithmetic:
             case "Mul":
                 return functools.reduce(self.product, inputs)
             case "TrueDiv" if isinstance(last, LinearForm):
-                return self.product(first, self.power(last, -1.0))
+                return self._quotient(first, last)
             case "TrueDiv":
                 return first * (1 / np.asarray(last, dtype=np.float64))
             case "Identity":
@@ -158,6 +160,17 @@ class Arithmetic:
             return first.times(second)
         return first.condensed(self.max_distinct).times(second.condensed(self.max_distinct))
 
+    def _quotient(self, first: Value, second: LinearForm) -> Value:
+        """eˣ / (1 + eˣ) is a sigmoid, whose tails `log` knows."""
+        found = self._one_plus(second, code.EXP, 1.0)
+        if found and isinstance(first, LinearForm) and first.shape == second.shape:
+            made, operands = self.tape.origins(first.rows.indices)
+            is_same = np.array_equal(operands, found[1].rows.indices) and (made == code.EXP).all()
+            if is_same and (first.lengths == 1).all():
+                weights = first.rows.data.reshape(first.shape) / found[0]
+                return self.call(code.SIGMOID, found[1]) * weights
+        return self.product(first, self.power(second, -1.0))
+
     def power(self, value: LinearForm, exponent: float) -> LinearForm:
         """Positive weights are taken outside, so that known weights on one scale stay known."""
         if exponent == -1 and (found := self._one_plus(value, code.EXP, 1.0)):
@@ -179,6 +192,10 @@ class Arithmetic:
             return np.log(found[0]) - self.call(code.SOFTPLUS, found[1])
         if found := self._one_plus(value, code.EXP, -1.0):
             return np.log(found[0]) + self.log(-self.call(code.EXPM1, found[1]))
+        for instruction, sign, direction in _NORMAL_TAILS:
+            if found := self._one_plus(value, instruction, sign):
+                tail = self.call(code.ERFC, found[1] * direction)
+                return np.log(found[0] * abs(sign)) + self.log(tail)
         if value.rows.nnz > value.size and self._is_positive(value) and self._may_underflow(value):
             return self._log_sum(value)
         slots, weights = self._monomials(value)

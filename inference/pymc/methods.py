@@ -237,7 +237,13 @@ class AcceleratedMethods(PyMCMethods[AcceleratedProblem], of=AcceleratedProblem)
 
     def _plan(self) -> str:
         found, route = self.problem.recognised, self.problem.route
-        return latent_plan(found, route.obstacle) if found else plan_of(route)
+        if found:
+            return latent_plan(found, route.obstacle)
+        if route.collapsed or route.joint:
+            return plan_of(route)
+        if isinstance(obstacle := self.problem.interpreted, str):
+            return f"{plan_of(route)} Its graph was compiled, as {obstacle}."
+        return f"{plan_of(route)} Its graph was interpreted, so nothing was compiled."
 
     def exact_solution(self) -> Solution:
         system, grid = self.problem.route.collapsed, self.problem.route.grid

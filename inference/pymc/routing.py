@@ -4,6 +4,7 @@ import numpy as np
 
 from bayesaudit.inference.collapse import Obstacle
 from bayesaudit.inference.collapse.gaussians import OBSERVED_KINDS
+from bayesaudit.inference.collapse.interpreted import MAX_VALUES
 from bayesaudit.inference.collapse.reading import kind, reading
 from bayesaudit.inference.collapse.route import Route, route_for
 from bayesaudit.inference.multilevel.recognition import Recognised, recognise
@@ -30,6 +31,9 @@ def routes_for(problem: PyMCProblem) -> tuple[Route, Recognised | None]:
                 route = route or route_for(problem)
                 if route.collapsed or (route.joint and not found.terms):
                     return route, None
+            # The search for modes does best in the model's own coordinates, from the prior.
+            if found.may_hide_modes and not found.terms and problem.n_rows <= MAX_VALUES:
+                return route or route_for(problem), None
             found.verify()
     except Obstacle:
         return route or route_for(problem), None
