@@ -25,7 +25,7 @@ def table(rows: int) -> pd.DataFrame:
 def marginal_effects() -> Iterator[Row]:
     import statsmodels.formula.api as smf
 
-    for rows, size in ((10_000, "10⁴"), (1_000_000, "10⁶")):
+    for rows, size in ((100_000, "10⁵"), (1_000_000, "10⁶")):
         data = table(rows)
         fit = ba.fit(ba.LogisticRegression(f"won ~ {TERMS}"), data, method="laplace", seed=0)
         peer = smf.logit(f"won ~ {TERMS}", data).fit(disp=False)

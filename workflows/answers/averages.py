@@ -1,6 +1,8 @@
 """The expected response or its slope, with every row set to a cell's values, averaged over rows."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -15,9 +17,10 @@ from bayesaudit.workflows.answers.extra_terms import Addend, ExtraTerms
 from bayesaudit.workflows.answers.population import Population
 from bayesaudit.workflows.answers.regressions import Regression
 from bayesaudit.workflows.answers.responses import Response, on_scale
-from bayesaudit.workflows.answers.row_average import Linear, row_total
+from bayesaudit.workflows.answers.row_average import Linear, RowSample, row_total
 
-MAX_WEIGHTS = 100_000_000
+MAX_WEIGHTS, MAX_DRAWN_MEANS = 100_000_000, 5000
+_FEWER = "Ask for fewer columns, or choose some of their values with at."
 _STEP = 1e-5
 
 
@@ -76,44 +79,35 @@ def averages(
 ) -> Averages:
     """Of each row's expected response on a `scale`, or of its derivative ``along`` a column."""
     response, design = population.response, population.design
+    is_linear = response.is_linear and scale == "difference"
+    drawn = len(cells) * len(response.outputs) * (not is_linear)
+    check_limit("The number of means that are found from draws", drawn, MAX_DRAWN_MEANS, _FEWER)
     if not isinstance(response, Regression):
         return _evaluated(population, cells, along, scale)
     extras = ExtraTerms.of(response, list(cells), along, population.groups)
-    read = extras.variables.union(design.variables)
-    is_linear = response.is_linear and scale == "difference"
-    size = len(cells) * response.n_weights
-    check_limit(
-        "The combinations times the coefficients", size, MAX_WEIGHTS, "Choose some with at."
-    )
+    read = extras.variables.union(design.variables).difference(cells)
+    check_limit("Combinations × coefficients", len(cells) * response.n_weights, MAX_WEIGHTS, _FEWER)
     weights, count = np.zeros((len(cells), response.n_weights)), 0.0
-    totals: dict[int, Array] = {}
-    for block, counts in population.blocks(
-        [name for name in response.columns if name in read and name not in cells]
-    ):
+    names, totals = [name for name in response.columns if name in read], dict[int, Array]()
+    # A row's gradient has an entry for each input and output.
+    for block, counts in population.blocks(names, 2 * len(response.outputs) ** 2):
         count, addends = count + counts.sum(), extras.on(block, cells)
         for run, rows, own in separable(design, block, cells):
-            orders = [along, None] if along and not is_linear else [along]
-            designs = [Counterfactual.of(design, rows, own, each) for each in orders]
-            weights[run, : response.width] += designs[0].totals(counts)
-            for at, cell in enumerate(range(len(cells))[run]):
-                if is_linear:
-                    total = _add_linear(weights[cell], addends(cell, along), counts)
-                else:
-                    inputs = [
-                        linear
-                        for each, order in zip(designs, orders, strict=True)
-                        for linear in _inputs(response, each, at, addends(cell, order), extras)
-                    ]
-                    total = _total(response, inputs, counts, scale, is_slope=along is not None)
-                if total is not None:
-                    totals[cell] = totals.get(cell, 0.0) + total
-    found = Averages(response, weights / count, None)
+            found = Counterfactual.of(design, rows, own, along)
+            weights[run, : response.width] += found.totals(counts)
+        if is_linear:
+            each = [_add_linear(row, addends(at, along), counts) for at, row in enumerate(weights)]
+        else:
+            inputs = partial(_cell_inputs, response, extras, block, cells, along)
+            each = _totals(response, inputs, counts, scale, is_slope=along is not None)
+        totals |= {at: totals.get(at, 0.0) + own for at, own in enumerate(each) if own is not None}
+    linear = Averages(response, weights / count, None)
     if not totals:
-        return found
-    draws = found.drawn() if is_linear else np.zeros((len(cells), *totals[0].shape))
+        return linear
+    draws = linear.drawn() if is_linear else np.zeros((len(cells), *totals[0].shape))
     for cell, total in totals.items():
         draws[cell] += total / count
-    return Averages(response, found.weights, draws)
+    return Averages(response, linear.weights, draws)
 
 
 def _add_linear(weights: Vector, addends: list[Addend], counts: Vector) -> Vector | None:
@@ -126,6 +120,22 @@ def _add_linear(weights: Vector, addends: list[Addend], counts: Vector) -> Vecto
         else:
             weights[each.start : each.start + len(total)] += total
     return np.sum(rest, axis=0) if rest else None
+
+
+def _cell_inputs(
+    response: Regression,
+    extras: ExtraTerms,
+    block: pd.DataFrame,
+    cells: pd.DataFrame,
+    along: str | None,
+) -> Iterator[list[Linear]]:
+    """For each cell in turn. For a slope, the derivatives come first."""
+    orders, addends = [along, None] if along else [None], extras.on(block, cells)
+    for run, rows, own in separable(response.design, block, cells):
+        designs = [(Counterfactual.of(response.design, rows, own, each), each) for each in orders]
+        for at, cell in enumerate(range(len(cells))[run]):
+            parts = (_inputs(response, of, at, addends(cell, by), extras) for of, by in designs)
+            yield [linear for part in parts for linear in part]
 
 
 def _inputs(
@@ -149,19 +159,31 @@ def _inputs(
     return etas + [Linear(products["variance"])] * extras.has_variance
 
 
-def _total(
-    response: Regression, inputs: list[Linear], counts: Vector, scale: str, *, is_slope: bool
-) -> Matrix:
-    """For a slope, the first half of the ``inputs`` are the derivatives of the second."""
-    half, ones = len(inputs) // 2, np.ones((len(counts), 1))
+def _totals(
+    response: Regression,
+    inputs: Callable[[], Iterator[list[Linear]]],
+    counts: Vector,
+    scale: str,
+    *,
+    is_slope: bool,
+) -> list[Array | None]:
+    """Each cell's, shaped (m, draws), all from one sample of the rows."""
+    ones, sample = np.ones((len(counts), 1)), RowSample()
+    shapes = [Linear([(ones, shape[None])]) for shape in response.shapes]
 
     def function(values: Array) -> Array:
-        if is_slope:
-            return response.slope(values[half:], values[:half], scale)
-        return response.expected(values, scale)
+        if not is_slope:
+            return response.expected(values, scale)
+        half = (len(values) - len(shapes)) // 2
+        return response.slope(values[half:], values[:half], scale)
 
-    shapes = [Linear([(ones, shape[None])]) for shape in response.shapes]
-    return row_total(function, inputs + shapes, counts)
+    found: dict[int, tuple[Array, int]] = {}
+    while not found or any(version != sample.version for _, version in found.values()):
+        for at, own in enumerate(inputs()):
+            if at not in found or found[at][1] != sample.version:
+                found[at] = row_total(function, own + shapes, counts, sample), sample.version
+        sample.is_settled = True
+    return [total for total, _ in found.values()]
 
 
 def _evaluated(
@@ -169,6 +191,7 @@ def _evaluated(
 ) -> Averages:
     """For a model that is no function of linear predictors: every row under every draw."""
     response = population.response
+    response.check_groups(population.groups, list(cells), along)
     totals, count = np.zeros((len(cells), len(response.outputs), count_draws(response.draws))), 0.0
     step = 0.0
     if along is not None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesaudit.errors import InputError
+from bayesaudit.errors import InputError, quoted
 from bayesaudit.formula.design import Design
 from bayesaudit.formula.evaluation import Scope, Use
 from bayesaudit.formula.expressions import Column, column_source
@@ -105,6 +105,19 @@ class Bambi(Declared):
             raise InputError(
                 f"scale='{scale}' is for a response as it stands, and this model is of "
                 f"{self.name}. Use scale='difference', or ba.GLM."
+            )
+
+    def check_groups(self, groups: str, fixed: list[str], along: str | None) -> None:
+        terms = [term.term for term in self._inputs.terms if hasattr(term.term, "factor")]
+        terms = [term for term in terms if not term.factor.var_names.issubset(fixed)]
+        if terms and groups == "population":
+            raise InputError("A Bambi fit's rows keep their own group effects. Use ba.GLM.")
+        asked = [term.name for term in terms if not term.var_names.isdisjoint([*fixed, along])]
+        if asked and groups == "auto":
+            raise InputError(
+                f"{quoted(asked)} gives each group its own effect, and in a Bambi fit those can't "
+                "be integrated out. For the population's effect use fit.hypothesis or ba.GLM; for "
+                "the average over just these groups, pass groups='own'."
             )
 
     def _levels(self, name: str) -> dict[Any, int]:

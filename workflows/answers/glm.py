@@ -13,9 +13,11 @@ from bayesaudit.errors import InputError
 from bayesaudit.formula.evaluation import Scope, Use, uses
 from bayesaudit.formula.expressions import Column, Node
 from bayesaudit.formula.rows import Rows
+from bayesaudit.inference.sampled import SampledPosterior
 from bayesaudit.io.columns import DataTable
 from bayesaudit.models.layout import count_draws
 from bayesaudit.numerics.arrays import Array, Mask, Matrix, Vector
+from bayesaudit.numerics.blocks import row_blocks
 from bayesaudit.workflows.answers.estimates import of_draws, of_mixture
 from bayesaudit.workflows.answers.regressions import Regression, expit, linear_slope
 from bayesaudit.workflows.answers.responses import on_scale
@@ -93,6 +95,23 @@ class Generalised(Regression):
 
     def of_rows(self, rows: Rows) -> Array:
         return self.problem.expected(self.draws, rows).T[None]
+
+    def predicted(self, rows: Rows, interval: float) -> Array:
+        if isinstance(self.fit.posterior, SampledPosterior) or not self.is_linear:
+            return super().predicted(rows, interval)
+        # A closed form is exact for the rows whose levels it has seen.
+        counts = [len(levels) for levels in self.design.group_levels.values()]
+        is_new = (
+            np.zeros(len(rows), bool) if rows.groups is None else (rows.groups >= counts).any(1)
+        )
+        table, known = np.empty((len(rows), 1, 4)), np.flatnonzero(~is_new)
+        table[is_new] = super().predicted(rows.take(is_new), interval)
+        for block in row_blocks(len(known), self.n_weights):
+            own = self.problem.predictor(rows.take(known[block]))
+            effects = (term.matrix().toarray() for term in own.terms)
+            weights = np.column_stack([own.fixed, *effects, own.offset])
+            table[known[block]] = self.linear(weights, interval)[..., :4]
+        return table
 
     def linear(self, weights: Matrix, interval: float) -> Array:
         if (exact := self.fit.posterior.combinations(weights[:, :-1])) is None:

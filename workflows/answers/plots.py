@@ -97,6 +97,8 @@ def effect_name(fit: Result, scale: str) -> str:
     if scale != "difference" and response.is_linear and not design.is_untransformed:
         name = ", ".join(design.response_columns)
     words = {"difference": "difference in", "ratio": "ratio of", "odds_ratio": "odds ratio of"}
+    if scale == "odds_ratio" and name.startswith("P("):
+        name = name[2:-1]
     return f"{words[scale]} {name}"
 
 

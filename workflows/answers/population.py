@@ -43,13 +43,16 @@ class Population:
     def design(self) -> Design:
         return self.response.design
 
-    def blocks(self, names: Collection[str]) -> Iterator[Block]:
-        """The complete rows of these columns. With no columns, one row stands for all."""
+    def blocks(self, names: Collection[str], width: int = 1) -> Iterator[Block]:
+        """The complete rows of these columns, with room for ``width`` numbers each.
+
+        With no columns, one row stands for all.
+        """
         if not names:
             yield pd.DataFrame(index=range(1)), np.ones(1)
             return
         uses = {use: None for use in self.design.predictor_uses if use[0] in names}
-        step, used, seen = max(1, BLOCK_CELLS // max(1, len(self.design.columns))), 0, 0
+        step, used, seen = max(1, BLOCK_CELLS // max(width, len(self.design.columns))), 0, 0
         for table in self._tables(names):
             table.require(names)
             if self.data is not None:

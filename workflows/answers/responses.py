@@ -95,6 +95,10 @@ class Response(ABC):
         """Refuse a ratio that would mislead."""
         return
 
+    def check_groups(self, groups: str, fixed: list[str], along: str | None) -> None:
+        """Where the model works out each row itself: speak up if group effects should not stay."""
+        return
+
     def count_uses(self, table: DataTable) -> list[Use]:
         """The columns that `counts` reads."""
         return []

@@ -20,6 +20,7 @@ MAX_SUMMED_ROWS = 1000
 """Up to this many rows, every one is evaluated under every draw."""
 MAX_ERROR = 0.005
 """The sample's standard error, in posterior sds. That of the mean of 4,000 draws is 0.016."""
+_MAX_INFLATION = 3.0
 _FIRST_SAMPLE, _PROBE_DRAWS, _STEP = 64, 8, 1e-4
 
 
@@ -44,8 +45,35 @@ class Linear:
         return totals - totals.mean(axis=1, keepdims=True)  # type: ignore[union-attr]
 
 
+@dataclass(eq=False)
+class RowSample:
+    """The rows that several totals share, so that its error cancels between alike ones."""
+
+    chances: Vector | None = None
+    size: int = _FIRST_SAMPLE
+    version: int = 0
+    """It rises whenever a total needs other rows. Earlier totals are then out of date."""
+    is_settled: bool = False
+    """Whether every total has had its say in the chances."""
+
+    def include(self, needs: Vector, counts: Vector) -> Vector:
+        """The chances, after making room for rows whose remainders are of these sizes."""
+        # A few draws can miss a row's remainder, so every row keeps a fair chance.
+        own = counts * (needs + 0.2 * needs.mean() + 1e-300)
+        own /= own.sum()
+        if self.chances is None:
+            self.chances = own
+        elif not self.is_settled and own @ (own / self.chances) > _MAX_INFLATION:
+            both = np.maximum(own, self.chances)
+            self.chances, self.version = both / both.sum(), self.version + 1
+        return self.chances
+
+    def grow(self) -> None:
+        self.size, self.version = 2 * self.size, self.version + 1
+
+
 def row_total(
-    function: Callable[[Array], Array], inputs: Sequence[Linear], counts: Vector
+    function: Callable[[Array], Array], inputs: Sequence[Linear], counts: Vector, sample: RowSample
 ) -> Matrix:
     """Shape (m, draws), for a function from (inputs, rows, draws) to (m, rows, draws)."""
     count, draws = len(counts), inputs[0].products[0][1].shape[1]
@@ -57,7 +85,7 @@ def row_total(
         blocks = _blocks(count, draws)
         return np.sum(for_each_block(lambda at: counts[at] @ function(values(at)), blocks), axis=0)
 
-    if count <= MAX_SUMMED_ROWS:
+    if count <= max(MAX_SUMMED_ROWS, 2 * sample.size):
         return exact()
     probe = np.linspace(0, draws - 1, _PROBE_DRAWS).astype(np.intp)
 
@@ -85,16 +113,15 @@ def row_total(
         own -= centre[:, rows]
         return found - np.einsum("kmn,knd->mnd", gradient[:, :, rows, 0], own)
 
-    # A few draws can miss a row's remainder, so every row keeps a fair chance.
-    importance = counts * (sizes[:, 0] + 0.2 * sizes.mean() + 1e-300)
-    cumulative, rng = np.cumsum(importance), np.random.default_rng(0)
+    chances = sample.include(sizes[:, 0], counts)
+    cumulative, rng = np.cumsum(chances), np.random.default_rng(0)
     sums, squares, taken, size = 0.0, 0.0, 0, _FIRST_SAMPLE
-    while 2 * (taken + size) < count:
+    while 2 * sample.size < count:
         strata = (np.arange(size) + rng.random(size)) / size
-        rows = np.searchsorted(cumulative[:-1], strata * cumulative[-1])
+        rows = np.searchsorted(cumulative[:-1], strata)
 
         def moments(block: slice, rows: Positions = rows) -> Array:
-            weights = counts[rows[block]] * (cumulative[-1] / importance[rows[block]])
+            weights = counts[rows[block]] / chances[rows[block]]
             found = remainder(rows[block])
             return np.stack([weights @ found, weights**2 @ found**2])
 
@@ -102,8 +129,11 @@ def row_total(
         sums, squares, taken = sums + first, squares + second, taken + size
         total = linear + sums / taken
         error = (squares / taken - (sums / taken) ** 2).mean(axis=1) / taken
-        if (error <= MAX_ERROR**2 * total.var(axis=1) + (1e-12 * total.mean(axis=1)) ** 2).all():
-            return total
+        allowed = MAX_ERROR**2 * total.var(axis=1) + (1e-12 * total.mean(axis=1)) ** 2
+        if taken == sample.size:
+            if (error <= allowed).all():
+                return total
+            sample.grow()
         size = taken
     return exact()
 

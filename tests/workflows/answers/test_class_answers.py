@@ -69,11 +69,18 @@ def test_the_sample_of_rows_gives_what_every_row_would(large, monkeypatch):
     assert_allclose((sampled - exact).iloc[:, :4].div(exact["sd"], axis=0), 0, atol=0.02)
 
 
+def test_the_samples_error_cancels_between_values_that_are_close(large):
+    step = large[0].effects("x", at={"x": [2, 2 + 1e-5]}).iloc[0, :4] / 1e-5
+    slope = large[0].effects("x", at={"x": 2}).iloc[0, :4]
+    assert_allclose(step, slope, atol=0.02 * slope["sd"])
+
+
 def test_rows_that_are_few_and_far_from_linear_are_not_missed():
     rng = np.random.default_rng(0)
     rows = np.column_stack([np.ones(6000), rng.normal(size=6000), np.arange(6000) % 1000 == 7])
     beta = rng.normal([[-6], [0.2], [4]], [[0.02], [0.02], [3]], (3, 500))
-    found = row_average.row_total(expit, [row_average.Linear([(rows, beta)])], np.ones(6000))
+    inputs, sample = [row_average.Linear([(rows, beta)])], row_average.RowSample()
+    found = row_average.row_total(expit, inputs, np.ones(6000), sample)
     exact = expit(rows @ beta).sum(axis=0)
     assert np.sqrt(np.mean((found - exact) ** 2)) < 4 * row_average.MAX_ERROR * exact.std()
 

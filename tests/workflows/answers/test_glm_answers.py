@@ -135,7 +135,7 @@ def test_an_exact_multilevel_fit_has_exact_contrasts():
         fit.effects("V").loc["Victory - Marvellous", "p_positive"]
     )
     means = [fit.predict(oats.assign(N=n), kind="mean")["mean"].mean() for n in sorted(set(oats.N))]
-    assert_allclose(fit.marginal_means("N")["mean"], means, rtol=1e-4)
+    assert_allclose(fit.marginal_means("N")["mean"], means, rtol=1e-9)
 
 
 def test_a_generative_classifier_averages_its_own_probabilities(survey):
