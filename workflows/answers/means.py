@@ -53,7 +53,7 @@ def marginal_means(
     cells = Cells.of(population, column_names(response, columns, "columns"), at)
     found = averages(population, cells.table)
     table, undetermined = found.summary(np.arange(len(cells.table)), None, interval)
-    levels = cells.shown or {None: pd.Index(["overall"])}
+    levels: Mapping[Any, pd.Index] = cells.shown or {None: pd.Index(["overall"])}
     return labelled(response, table[..., :4], levels, undetermined)
 
 

@@ -53,6 +53,7 @@ class Population:
             return
         uses = {use: None for use in self.design.predictor_uses if use[0] in names}
         step, used, seen = max(1, BLOCK_CELLS // max(width, len(self.design.columns))), 0, 0
+        total = 0.0
         for table in self._tables(names):
             table.require(names)
             if self.data is not None:
@@ -61,7 +62,7 @@ class Population:
             kept = self._training_rows(table) if self._is_training else complete(table, needed)
             frame = _columns(table, uses, kept)
             counts = self.response.counts(table, kept)
-            used, seen = used + np.count_nonzero(counts), seen + len(table)
+            used, seen, total = used + len(counts), seen + len(table), total + counts.sum()
             if all(is_label for _, is_label in uses):
                 totals = pd.Series(counts).groupby([frame[name] for name in frame], observed=True)
                 counts, frame = (each := totals.sum()).to_numpy(), each.index.to_frame(index=False)
@@ -69,7 +70,7 @@ class Population:
                 frame, counts = frame[counts > 0], counts[counts > 0]
             for start in range(0, len(frame), step):
                 yield frame.iloc[start : start + step], counts[start : start + step]
-        if not used:
+        if not total:
             raise InputError(f"data has no row with a value in {quoted(names)}, to average over.")
         if used < seen and not self._is_training:
             warn(f"{seen - used:,} of {seen:,} rows were left out of the average as incomplete.")
@@ -112,7 +113,7 @@ class Population:
             if not all(name in table for name, _ in self.design.training_uses):
                 return False
             kept = self.design.usable(table)
-            count += len(table) if kept is None else np.count_nonzero(kept)
+            count += len(table) if kept is None else int(kept.sum())
         return count == self.response.fit.n_rows
 
     def _training_rows(self, table: DataTable) -> Mask | None:

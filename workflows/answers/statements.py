@@ -123,7 +123,7 @@ def _form(node: Node, size: int) -> Vector | None:
         else:
             form[int(node.text[1:])] = 1.0
         return form
-    forms = [form for operand in node.operands if (form := _form(operand, size)) is not None]
+    forms = [own for operand in node.operands if (own := _form(operand, size)) is not None]
     if len(forms) < len(node.operands):
         return None
     function, last = node.function, node.operands[-1]

@@ -159,3 +159,9 @@ def test_a_bambi_model_answers_from_its_own_formula(data):
     p = fit.predict(rows.assign(h="u", n=1), kind="mean")["mean"]
     assert fit.marginal_means("h").loc["u", "mean"] == pytest.approx(np.average(p, weights=rows.n))
     assert fit.hypothesis("x > 0").probability == np.mean(drawn["x"] > 0)
+
+
+def test_rows_that_never_occur_count_for_nothing(data):
+    fit = from_prior("count ~ h + x", data, family="poisson", frequencies="n")
+    rows = data[["x"]].assign(n=(data.index < 5) * 1)
+    assert_allclose(fit.effects("h", data=rows), fit.effects("h", data=rows[["x"]][:5]))
