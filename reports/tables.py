@@ -16,7 +16,7 @@ _DECIMALS = {
     **dict.fromkeys(("ess_bulk", "ess_tail"), 0),
     **dict.fromkeys(("log_evidence", "evidence_error", "elpd", "elpd_diff", "se", "dse"), 2),
     **dict.fromkeys(("r_hat", "mean_error", "sd_ratio", "predictive_error", "seconds"), 3),
-    **dict.fromkeys(("weight", "probability", "prior", "likelihood"), 3),
+    **dict.fromkeys(("weight", "probability", "p_positive", "prior", "likelihood"), 3),
 }
 
 

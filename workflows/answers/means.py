@@ -53,8 +53,8 @@ def marginal_means(
     cells = Cells.of(population, column_names(response, columns, "columns"), at)
     found = averages(population, cells.table)
     table, undetermined = found.summary(np.arange(len(cells.table)), None, interval)
-    levels: Mapping[Any, pd.Index] = cells.shown or {None: pd.Index(["overall"])}
-    return labelled(response, table[..., :4], levels, undetermined)
+    overall: dict[Any, pd.Index] = {None: pd.Index(["overall"])}
+    return labelled(response, table[..., :4], cells.shown or overall, undetermined)
 
 
 def labelled(
