@@ -132,8 +132,8 @@ def test_loo_equals_a_refit_and_suits_arviz(name):
 
     refit = run(problem, fit.method, rng).posterior
 
-    # A pm.Model scores new rows by draws, even where its posterior is exact.
-    error = 1e-6 if fit.method == "exact" and name in WITH_DATA else 0.05
+    # A pm.Model or a GLM scores new rows by draws, even where its posterior is exact.
+    error = 1e-6 if fit.method == "exact" and refit.balanced_draws is None else 0.05
     expected = refit.log_density(rows.take(left_out))[0]
     assert loo.elpd_i.shape == (len(rows),)
     assert loo.elpd_i.values[row] == pytest.approx(expected, abs=error)
@@ -156,7 +156,7 @@ def test_a_loaded_fit_gives_its_loo_again(name, tmp_path):
 def test_updating_a_loaded_fit_equals_fitting_all_rows(name, tmp_path):
     (model, data), method = CASES[name](), best_method(name)
     cut, whole = 2 * len(data) // 3, fitted(name, method)[0]
-    has_no_summary = isinstance(model, ba.GaussianMixture) or method != "exact"
+    has_no_summary = isinstance(model, ba.GaussianMixture | ba.GLM) or method != "exact"
     first = ba.fit(model, data[:cut], method=method, seed=0)
 
     updated = ba.load(first.save(tmp_path / "fit.nc", rows=has_no_summary)).update(data[cut:])
