@@ -59,7 +59,15 @@ def own_target(problem: GLMProblem, target: Target) -> Target:
     name = "_constrain" if isinstance(target, StandardisedTarget) else "constrain"
     vars(own).update(vars(target))
     vars(own)[name] = functools.partial(_converted, convert, getattr(target, name))
+    log_volume = problem.prior.coefficients.log_volume
+    vars(own)["log_jacobian"] = functools.partial(_log_jacobian, target, log_volume)
     return own
+
+
+def _log_jacobian(target: Target, log_volume: float, points: Matrix) -> tuple[Vector, Matrix]:
+    """The coefficients are a linear map of the declaration's."""
+    values, gradients = target.log_jacobian(points)
+    return values + log_volume, gradients
 
 
 def _converted(

@@ -242,3 +242,17 @@ def test_strict_fails_on_a_doubtful_saved_fit_and_still_writes_its_page(run):
 
     assert run("report", "point.nc", "--html", "point.html", "--strict").status == 1
     assert Path("point.html").exists()
+
+
+def test_a_glm_takes_its_family_link_and_frequencies(run):
+    Path("doses.csv").write_text("dose,died,n\n1,no,9\n1,yes,1\n2,no,5\n2,yes,5\n3,no,1\n3,yes,9\n")
+    given = ["--family", "bernoulli", "--link", "probit", "--frequencies", "n", "--seed", 0]
+    model = ba.GLM("died ~ dose", family="bernoulli", link="probit", frequencies="n")
+
+    found = run("fit", "doses.csv", "--formula", "died ~ dose", *given, "--json").json
+
+    expected = ba.fit(model, "doses.csv", seed=0).summary()
+    assert found["summary"]["dose"]["mean"] == pytest.approx(expected.loc["dose", "mean"])
+    wrong = ["--family", "negative-binomial", "--link", "probit"]
+    refused = run("fit", "doses.csv", "--formula", "n ~ dose", *wrong)
+    assert (refused.status, "'log'" in refused.err) == (2, True)

@@ -60,7 +60,7 @@ def log_volume(name):
     ]
     steps = np.array([each["coefficients"].ravel() for each in moved])
     steps -= evaluate(start)["coefficients"].ravel()
-    return np.linalg.slogdet(steps[:, steps.any(axis=0)])[1]
+    return np.linalg.slogdet(steps[steps.any(axis=1)][:, steps.any(axis=0)])[1]
 
 
 def draws_of(name):
