@@ -52,6 +52,11 @@ class GLMMethods(Methods[GLMProblem], of=GLMProblem):
 
     @property
     def of_declaration(self) -> Methods[Any]:
+        if self.declared.route.may_be_improper:
+            raise InputError(
+                f"'{self.problem.design.responses[0]}' is fitted perfectly, so the noise would be "
+                "zero. Check that no predictor is a copy of it, and that it varies within groups."
+            )
         return methods_for(self.declared)
 
     def solvers(self) -> Mapping[str, Solver]:
@@ -133,10 +138,6 @@ class GLMMethods(Methods[GLMProblem], of=GLMProblem):
         if isinstance(posterior, SummarisedPosterior):  # It was exact, and has its rows again.
             posterior = self.solvers()["exact"](self.problem, np.random.default_rng(0)).posterior
         return super().leave_one_out(posterior, rows)
-
-    def adjusted(self, method: str, solution: Solution, rng: np.random.Generator) -> Solution:
-        is_read = "declared" in vars(self)
-        return solution.with_findings(*self.declared.findings()) if is_read else solution
 
     def members(self, posterior: Posterior) -> Mapping[str, Any]:
         found = {"group_effects": functools.partial(group_effects, self.problem, posterior)}

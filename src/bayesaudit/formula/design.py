@@ -344,6 +344,8 @@ class Design:
             total = 1 if encoded.rows.trials is None else encoded.rows.trials
             both = zip(trials.operands, (drawn[0], total - drawn[0]), strict=True)
             parts = [(n, n.text, own) for n, own in both if isinstance(n, Column)] or parts
+        if self.classes and (name := labelled_column(self.response_nodes[0])):
+            parts = [(Column(name), name, drawn[0])]
         for node, name, own in parts:
             column = inverted(scope, node, name, own)
             if self.classes:

@@ -358,6 +358,26 @@ def test_bad_input_is_refused_with_its_cause(formula, family, message):
         ba.GLM(formula, family=family).on(DATA)
 
 
+def test_a_perfect_fit_is_refused():
+    with pytest.raises(ba.InputError, match="fitted perfectly"):
+        ba.fit(ba.GLM("y ~ x + (1 | g)"), DATA.assign(y=DATA.x + DATA.g))
+
+
+def test_simulated_classes_go_back_into_their_column():
+    model = ba.GLM("C(f, levels=['c', 'a', 'b']) ~ x", family="ordinal")
+
+    drawn = model.simulate(DATA, seed=0)
+
+    assert set(drawn.f) <= set("abc")
+    assert not drawn.f.equals(DATA.f)
+
+
+def test_counts_with_an_open_class_are_categories():
+    problem = problem_of("poisson", "f", DATA.assign(f=np.resize(["0", "1", "2", "3+"], 60)))
+
+    assert problem.design.columns == ("f[T.1]", "f[T.2]", "f[T.3+]")
+
+
 def test_models_without_these_terms_refuse_them():
     with pytest.raises(ba.InputError, match="ba.GLM"):
         ba.fit(ba.GaussianClassifier("two ~ x + (1 | g)"), DATA)
