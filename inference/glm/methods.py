@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from bayesaudit.errors import InputError
 from bayesaudit.formula.rows import Rows
 from bayesaudit.inference.engines import laplace
 from bayesaudit.inference.engines import map as posterior_mode

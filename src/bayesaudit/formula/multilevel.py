@@ -137,7 +137,7 @@ def _offset(scope: Scope, node: Node) -> Vector:
 
 
 def _counts(scope: Scope, node: Node, what: str) -> Vector:
-    values = scope.modelled(node)
+    values = np.broadcast_to(scope.modelled(node), len(scope.index))
     counts = np.rint(values)
     for row in np.flatnonzero((counts < 0) | (np.abs(values - counts) > 1e-9 * (1 + counts)))[:1]:
         raise InputError(
