@@ -14,7 +14,7 @@ from bayesaudit.inference.collapse import Obstacle
 from bayesaudit.inference.collapse.instructions import EXP, POWER, SIGMOID, SOFTPLUS
 from bayesaudit.inference.collapse.linear_forms import LinearForm, positions_in
 from bayesaudit.inference.collapse.reading import MOVING, ModelReader, about, kind
-from bayesaudit.models.glm.likelihood import RowLikelihood
+from bayesaudit.models.glm.likelihood import FREQUENCIES, REPEATS, RowLikelihood
 from bayesaudit.models.pymc.evaluation import Evaluator
 from bayesaudit.models.pymc.tensors import COPYING, Tensor, before, depends_on, operation
 from bayesaudit.numerics.arrays import Array, Positions, Vector
@@ -91,16 +91,25 @@ class _FamilyReader:
     def _rows(
         self, family: str, link: str, eta: LinearForm, *shapes: int, sizes: Array | float = 1.0
     ) -> ObservedRows:
-        response, ones = self.response, np.ones(len(self.response))
+        response, frequencies = self.response, self._frequencies()
         is_logged = kind(self.rv) == "LogNormal"
         response = np.log(response) if is_logged else response
         sizes = np.broadcast_to(sizes, self.shape).ravel().astype(np.float64)
         return ObservedRows(
-            RowLikelihood(family, link, response, sizes, ones),
+            RowLikelihood(family, link, response, sizes, frequencies),
             eta.broadcast(self.shape).take(np.arange(len(response))),
             np.array(shapes, dtype=np.intp),
             -response * is_logged,
         )
+
+    def _frequencies(self) -> Vector:
+        """They take in the potential of the rows' further copies, which then reads as zero."""
+        graphs = self.reader.graphs
+        data = [each for each in graphs.data if each.name == FREQUENCIES]
+        if not (data and REPEATS in graphs.potentials):
+            return np.ones(len(self.response))
+        self.reader.plain.define(graphs.potentials[REPEATS], np.zeros(()))
+        return np.ravel(self.reader.plain(data[0])).astype(np.float64)
 
     def _shared(self, form: LinearForm) -> int:
         slots = form.slots(self.reader.plain.arithmetic.max_distinct)

@@ -26,6 +26,7 @@ from bayesaudit.inference.multilevel.families import ObservedRows, observed_rows
 from bayesaudit.inference.multilevel.standardising import Standardised, standardised
 from bayesaudit.inference.multilevel.structure import LatentGaussian
 from bayesaudit.inference.multilevel.terms import Effects, Term, effects_of, fixed_part, terms_of
+from bayesaudit.models.glm.likelihood import REPEATS
 from bayesaudit.models.glm.predictor import LatentValues, LinearPredictor
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.pymc.problem import PyMCProblem
@@ -92,7 +93,7 @@ class Recognised:
         bounded = (code.EXP, code.SIGMOID, code.SOFTPLUS, code.TANH)
         return bool(
             self.rows.likelihood.family == "student_t"
-            or graphs.potentials
+            or graphs.potentials.keys() - {REPEATS}
             or any(kind(rv) not in _UNIMODAL_PRIORS for rv in graphs.free)
             or (self.coefficients > tape.n_inputs).any()
             or tape.inputs_of(scales, not_through=bounded).any()

@@ -9,6 +9,7 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from bayesaudit.models.glm.families import LINKS
+from bayesaudit.models.glm.likelihood import FREQUENCIES, REPEATS
 from bayesaudit.models.glm.predictor import EffectTerm, SmoothTerm
 from bayesaudit.models.glm.prior import CoefficientPrior, CutPrior, TermPrior
 from bayesaudit.models.linear.declaration import observed_name
@@ -61,8 +62,8 @@ def declare(problem: GLMProblem) -> pm.Model:
         name = observed_name(problem.design.responses[0], model)
         observed = getattr(pm, distribution)(name, **arguments, observed=response, dims="row")
         if rows.frequencies is not None:
-            others = pm.Data("frequencies", rows.frequencies, dims="row") - 1
-            pm.Potential("repeats_likelihood", (others * pm.logp(observed, response)).sum())
+            others = pm.Data(FREQUENCIES, rows.frequencies, dims="row") - 1
+            pm.Potential(REPEATS, (others * pm.logp(observed, response)).sum())
     return model
 
 

@@ -14,6 +14,9 @@ from bayesaudit.numerics.compilation import Compiled, jit
 from bayesaudit.numerics.logspace import LOG_2PI
 from bayesaudit.numerics.native import call_kernel, packed
 
+FREQUENCIES, REPEATS = "frequencies", "repeats_likelihood"
+"""In a declaration: the rows' frequencies, and the potential Σ (frequency − 1)·log likelihood."""
+
 
 def _log_factorial(counts: Vector) -> Vector:
     from scipy.special import gammaln

@@ -93,8 +93,8 @@ class FamilyMixture(NumericPredictive):
         from scipy.optimize.elementwise import bracket_root, find_root
 
         centre, rows = eta.mean(axis=0), (np.arange(eta.shape[1]),)
-        unit = np.median(self.shapes[:, 0]) if self.family.link == "identity" else 0.5
-        unit, score = np.hypot(unit, eta.std(axis=0)), probit(np.array(probability))
+        noise = np.median(self.shapes[:, 0]) if self.family.link == "identity" else 0.5
+        unit, score = np.hypot(noise, eta.std(axis=0)), probit(np.array(probability))
 
         def value(z: Array, at: Positions) -> Array:
             return self.family.inverse_link(centre[at] + unit[at] * z)

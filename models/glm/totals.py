@@ -11,7 +11,7 @@ from bayesaudit.errors import InputError
 from bayesaudit.formula.design import Design
 from bayesaudit.formula.rows import Rows
 from bayesaudit.models.glm.families import Family
-from bayesaudit.numerics.arrays import Vector
+from bayesaudit.numerics.arrays import Array, Vector
 from bayesaudit.numerics.logspace import log_sum_exp
 
 
@@ -24,7 +24,7 @@ class Totals:
     of each term's slopes."""
     log_exposure: float
     """ln Σ exp(offset)."""
-    counts: tuple[Vector, ...]
+    counts: tuple[Array, ...]
     """The rows of each class, and of each level of every grouping."""
 
     @classmethod

@@ -15,7 +15,7 @@ from bayesaudit.formula.rows import Rows
 from bayesaudit.models.glm.families import LINKS, Family
 from bayesaudit.models.glm.totals import repeats_of
 from bayesaudit.models.priors.default import DEFAULT_WIDTHS
-from bayesaudit.numerics.arrays import Matrix, Positions, Vector
+from bayesaudit.numerics.arrays import Array, Matrix, Positions, Vector
 
 _MAX_STEPS, _MAX_HALVINGS, _RIDGE, _MIN_DECREMENT = 100, 30, 1e-12, 1e-6
 
@@ -41,10 +41,10 @@ class RoughFit:
         return found
 
 
-def rough_fit(family: Family, rows: Rows, columns: Matrix, centre: Vector) -> RoughFit:
+def rough_fit(family: Family, rows: Rows, columns: Array, centre: Array) -> RoughFit:
     """For η = centre + columns·z, by Newton's method under the canonical link."""
     y, repeats = rows.observed[:, 0], repeats_of(rows)
-    weights = np.ones(len(y)) if repeats is None else repeats
+    weights: Array = np.ones(len(y)) if repeats is None else repeats
     weights, count = weights if rows.weights is None else rows.weights, weights.sum()
     link = family.link if family.link in ("identity", "log") else "logit"
     if rows.trials is not None:
@@ -56,10 +56,8 @@ def rough_fit(family: Family, rows: Rows, columns: Matrix, centre: Vector) -> Ro
         splits = np.unique(y[weights > 0])[:-1]
         intercepts = np.eye(len(splits)).repeat(len(y), axis=0)
         columns = np.hstack([np.tile(columns, (len(splits), 1)), intercepts])
-        centre, weights = (
-            np.tile(centre, len(splits)),
-            np.tile(weights / max(len(splits), 1), len(splits)),
-        )
+        centre = np.tile(centre, len(splits))
+        weights = np.tile(weights / max(len(splits), 1), len(splits))
         y = (y > splits[:, None]).ravel() * 1.0
     if link == "identity" or family.name == "gamma":
         unit = np.sqrt(np.average(y**2 if link == "log" else (y - centre) ** 2, weights=weights))
@@ -69,10 +67,9 @@ def rough_fit(family: Family, rows: Rows, columns: Matrix, centre: Vector) -> Ro
 
     def loss(eta: Vector) -> float:
         if link == "identity":
-            return weights @ (eta - y) ** 2 / 2
-        return weights @ (
-            (LINKS["log"].inverse(eta) if link == "log" else np.logaddexp(0, eta)) - y * eta
-        )
+            return float(weights @ (eta - y) ** 2 / 2)
+        cumulant = LINKS["log"].inverse(eta) if link == "log" else np.logaddexp(0, eta)
+        return float(weights @ (cumulant - y * eta))
 
     z, eta = np.zeros(columns.shape[1]), centre
     ridge = _RIDGE * np.eye(len(z))

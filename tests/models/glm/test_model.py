@@ -1,4 +1,4 @@
-"""`GLM` against dense Gaussian algebra, its own declaration, and the same data written otherwise."""
+"""`GLM` against dense Gaussian algebra, its declaration, and the same data written otherwise."""
 
 import dask.dataframe as dd
 import numpy as np
