@@ -17,9 +17,12 @@ from bayesaudit.models.glm.integrals import line_integrals
 from bayesaudit.models.glm.likelihood import RowLikelihood
 from bayesaudit.models.glm.predictor import GroupTerm, LatentValues, LinearPredictor
 from bayesaudit.numerics.arrays import Array, Matrix, Positions, Vector
+from bayesaudit.numerics.blocks import map_shares
 
 MAX_LEVEL_ROWS = 100
 """A larger level costs much to integrate out, and hardly depends on one row."""
+_MIN_LEVERAGE = 0.1
+"""The row's curvature times an effect's variance. Its least certain effect always counts."""
 _TOLERANCE = 1e-2
 
 
@@ -35,15 +38,11 @@ class LatentDraws:
         """See `Methods.integrated_scores`. A row with a frequency loses one of its copies."""
         if not any(isinstance(term, GroupTerm) for term in self.predictor.terms):
             return None
-        return np.column_stack([self._score(row) for row in which])
+        shares = map_shares(lambda rows: [self._score(row) for row in rows], which.tolist())
+        return np.concatenate(shares).T
 
     def _score(self, row: int) -> Vector:
-        levels = {
-            at: members
-            for at, term in enumerate(self.predictor.terms)
-            if isinstance(term, GroupTerm)
-            and len(members := np.flatnonzero(term.levels == term.levels[row])) <= MAX_LEVEL_ROWS
-        }
+        levels = self._levels(row)
         near = np.unique(np.concatenate([[row], *levels.values()]))
         near = np.append(row, near[near != row])
         rows, predictor = self.likelihood.take(near), self.predictor.take(near)
@@ -65,6 +64,21 @@ class LatentDraws:
             return line_integrals(counted, used[None], shapes, line, guess, _TOLERANCE)[0]
 
         return np.subtract(*map(log_integral, (others.frequencies + is_own, others.frequencies)))
+
+    def _levels(self, row: int) -> dict[int, Positions]:
+        """By term, the rows of this row's level, where that is small and moves its η much."""
+        found, variances = {}, {}
+        for at, term in enumerate(self.predictor.terms):
+            if isinstance(term, GroupTerm):
+                members = np.flatnonzero(term.levels == term.levels[row])
+                if len(members) <= MAX_LEVEL_ROWS:
+                    own = self.values.effects[at][..., term.levels[row]] @ term.covariates[row]
+                    found[at], variances[at] = members, own.var()
+        alone = np.array([row])
+        eta, shapes = self.values.eta(self.predictor.take(alone)), self.values.shapes
+        curvature = self.likelihood.take(alone).curvatures(eta.mean(axis=0), shapes.mean(axis=0))[0]
+        least = min(max(variances.values(), default=0), _MIN_LEVERAGE / max(curvature[0], 1e-300))
+        return {at: members for at, members in found.items() if variances[at] >= least}
 
     def _line(
         self, predictor: LinearPredictor, small: list[int], weights: Vector

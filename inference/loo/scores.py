@@ -17,7 +17,7 @@ from bayesaudit.inference.sampled import SampledPosterior
 from bayesaudit.inference.solution import LeaveOneOut, Posterior, Solution
 from bayesaudit.inference.solve import solve
 from bayesaudit.models.findings import overall_verdict
-from bayesaudit.models.layout import count_draws
+from bayesaudit.models.layout import count_draws, thinned
 from bayesaudit.models.passes import Block, training_blocks
 from bayesaudit.models.problem import Problem
 from bayesaudit.numerics.arrays import Mask, Matrix, Positions, Vector
@@ -35,6 +35,7 @@ PRECISE_SCORE = 0.1
 """A score with a larger error is worth two evidences. A bridge is cheap, and is tried at half."""
 _INTEGRATED_CELLS = 1 << 22
 """Draws × rows at a time. Each block repeats the work on the draws, so blocks are large."""
+_MANY_ROWS, _FEW_DRAWS = 500, 1000
 _DRAWS = 4000
 """How many stand for a closed form that has no exact scores."""
 
@@ -112,17 +113,20 @@ def leave_one_out(
             "draws, which its score leaves out. Check that the model allows the row's value."
         )
     limit = reliable_k(n_draws)
-    doubtful = np.flatnonzero(k > min(_FINITE_VARIANCE_K, limit))
-    for block in row_blocks(len(doubtful), n_draws, _INTEGRATED_CELLS):
-        some = doubtful[block]
-        integrated = methods_for(problem).integrated_scores(draws, rows, some)
-        if integrated is not None:
-            score, _, own_k, _ = _scores(integrated)
-            passes = own_k <= limit
-            held_out[some[passes]], k[some[passes]] = score[passes], own_k[passes]
+    good = min(_FINITE_VARIANCE_K, limit)
+    # Integrating is costly and its weights are steady, so many rows first try with fewer draws.
+    is_many = np.count_nonzero(k > good) > _MANY_ROWS and n_draws > _FEW_DRAWS
+    for used, most in [(thinned(draws, _FEW_DRAWS), good)] * bool(is_many) + [(draws, limit)]:
+        doubtful = np.flatnonzero(k > good)
+        for block in row_blocks(len(doubtful), count_draws(used), _INTEGRATED_CELLS):
+            some = doubtful[block]
+            if (integrated := methods_for(problem).integrated_scores(used, rows, some)) is not None:
+                score, _, own_k, _ = _scores(integrated)
+                passes = own_k <= most
+                held_out[some[passes]], k[some[passes]] = score[passes], own_k[passes]
     if np.mean(k > limit) > _COMMON:
         # As with an effect for each row: the others then pass by luck, and score too well.
-        limit = min(_FINITE_VARIANCE_K, limit)
+        limit = good
     doubtful = np.flatnonzero(k > limit)
     without = np.zeros(len(rows))
     if not isinstance(rows, Block):  # A refit would need every row in memory.
