@@ -19,6 +19,7 @@ from bayesaudit.inference.linear.subsets.thinning import count_that_matter, thin
 from bayesaudit.inference.linear.subsets.walk import sums_over_subsets
 from bayesaudit.io.inputs import Data
 from bayesaudit.models.distributions.averaged import Averaged
+from bayesaudit.models.glm.model import GLM
 from bayesaudit.models.linear.model import LinearRegression
 from bayesaudit.models.linear.problem import LinearProblem
 from bayesaudit.models.priors.precision import Hierarchical
@@ -147,7 +148,7 @@ class Selection:
         return f"{title}\n{as_text(self.table.head())}\n\nInclusion\n{as_text(inclusion)}"
 
 
-def select(model: LinearRegression, data: Data) -> Selection:
+def select(model: LinearRegression | GLM, data: Data) -> Selection:
     """Find the exact evidence of every subset of up to 20 terms of a linear regression.
 
     An interaction comes only with those of its main effects and lower interactions that the formula
@@ -159,7 +160,7 @@ def select(model: LinearRegression, data: Data) -> Selection:
 
     Parameters
     ----------
-    model : LinearRegression
+    model : LinearRegression or Gaussian GLM
         With all the candidate terms.
     data : Data
         Rows that miss a value in any term are left out of every subset.
@@ -174,6 +175,13 @@ def select(model: LinearRegression, data: Data) -> Selection:
     >>> ba.select(ba.LinearRegression("body_mass_g ~ species + sex + year"), penguins).best
     'species + sex'
     """
+    if isinstance(model, GLM):
+        if model.family != "gaussian" or model.frequencies:
+            raise InputError(
+                "select needs the Gaussian family without frequencies, whose evidences have a "
+                "closed form. Use compare on chosen formulas, with by='evidence'."
+            )
+        model = LinearRegression(model.formula, prior=model.prior)
     if not isinstance(model, LinearRegression):
         raise InputError(
             f"select needs a LinearRegression, not {type(model).__name__}. "

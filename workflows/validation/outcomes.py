@@ -159,7 +159,8 @@ def unlike_measures(outcomes: Mapping[Hashable, Outcome]) -> str | None:
             return (
                 f"In {np.count_nonzero(differ):,} of {len(differ):,} rows, '{discrete}' gives a "
                 f"probability where '{continuous}' gives a density, and the two are not on one "
-                "scale. Censor both alike, or give both the same hurdle; for counts, round the "
+                "scale. Use families of counts for all, or of continuous numbers for all. "
+                "Censor both alike, or give both the same hurdle; for counts, round the "
                 "continuous one, as in pm.CustomDist('y', mu, sd, dist=lambda mu, sd, size: "
                 "pm.math.round(pm.Normal.dist(mu, sd, size=size)), observed=y). Or compare with "
                 "by='cv' and loss='squared'."
@@ -189,6 +190,11 @@ def common_scale(outcomes: Mapping[Hashable, Outcome]) -> dict[Hashable, Vector]
             )
         if is_as_long and (first is other or first.has_values_of(other)):
             continue
+        if are_discrete and has_same_columns and bool(first.classes) != bool(other.classes):
+            raise InputError(
+                f"{pair} can't be compared: one reads the response as classes, and the other as "
+                "counts. Number the classes 0, 1, 2, … without gaps, on the same rows."
+            )
         if not has_same_columns:
             raise InputError(
                 f"{pair} model different responses ({quoted(first.written)} against "
