@@ -97,6 +97,10 @@ class SamplingDistribution(TrainingData):
         response = self.replicate(draws, self.rows, rng)[0].astype(np.float64)
         return dataclasses.replace(self.rows, response=response)
 
+    def is_representable(self, rows: Rows) -> bool:
+        """False if double precision has changed `simulated` rows, as by rounding a share to 1."""
+        return True
+
     def atoms(self) -> Mask | None:
         """Which training rows have a probability and not a density, if the family does not say."""
         return None

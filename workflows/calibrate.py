@@ -6,19 +6,20 @@ the true value among the posterior's draws is uniform.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from bayesaudit.errors import InputError, check_count, warn
+from bayesaudit.formula.rows import Rows, copies_of
 from bayesaudit.inference.diagnostics.uniformity import EcdfDifference
 from bayesaudit.inference.methods import methods_for
 from bayesaudit.inference.solve import run
 from bayesaudit.io.inputs import Data
 from bayesaudit.models.findings import Verdict
-from bayesaudit.models.layout import Layout
+from bayesaudit.models.layout import Draws, Layout
 from bayesaudit.models.problem import Problem
 from bayesaudit.numerics.arrays import Array, Matrix
 from bayesaudit.numerics.seeds import generator
@@ -40,6 +41,7 @@ LIKELIHOOD = "log likelihood"
 """Ranked beside the parameters: it exposes a method that ignores the data or their correlation."""
 
 _MAX_SHOWN = 12
+_MAX_REDRAWN = 1000
 _SHORTER_RUNS = {"nuts": {"draws": 500, "chains": 2}}
 
 
@@ -146,13 +148,18 @@ def calibrate(
     rng = generator(seed)
     problem = problem_of(model, data, accelerate=options.pop("accelerate", True))
     problem = prepared(problem, options.pop("initvals", None))
+    if (frequencies := problem.rows.frequencies) is not None:  # Each copy gets its own response.
+        copies = problem.rows.take(copies_of(frequencies))
+        problem = problem.with_rows(replace(copies, frequencies=None))
     method = methods_for(problem).default_method if method == "auto" else method
     options = _SHORTER_RUNS.get(method, {}) | options
-    ranks, refusals = [], []
+    ranks, refusals, redrawn = [], [], 0
     for stream in with_progress(rng.spawn(simulations), simulations, "Calibration"):
         truth = problem.draw_prior(stream, 1)
         try:
-            ranks.append(_ranks(problem, truth, method, stream, options))
+            truth, rows, skipped = _simulated(problem, truth, stream)
+            redrawn += skipped
+            ranks.append(_ranks(problem, truth, rows, method, stream, options))
         except InputError as error:
             # Skipping a data set for what it holds leaves the ranks of the others uniform.
             refusals.append(error)
@@ -162,17 +169,35 @@ def calibrate(
     result = _judged(problem.layout, method, frame.rename_axis("simulation"), rng)
     if refusals:
         result.reasons.append(f"{len(refusals)} simulated data sets had no fit. {refusals[0]}")
+    if redrawn:
+        result.reasons.append(
+            f"{redrawn} data sets were drawn again, as double precision could not hold a value."
+        )
     if result.verdict != "trust":
         warn(f"{result.verdict.capitalize()} ({method}): {result.reasons[0]}")
     return result
 
 
+def _simulated(problem: Problem, truth: Draws, rng: np.random.Generator) -> tuple[Draws, Rows, int]:
+    """Parameters and their rows, and how many pairs were passed over for their rounding."""
+    for skipped in range(_MAX_REDRAWN):
+        rows = problem.simulated(truth, rng)
+        if not np.isfinite(rows.observed).all():
+            break
+        if problem.is_representable(rows):
+            return truth, rows, skipped
+        truth = problem.draw_prior(rng, 1)
+    raise InputError("The prior is so wide that simulated data overflow. Narrow it.")
+
+
 def _ranks(
-    problem: Problem, truth: Any, method: str, rng: np.random.Generator, options: dict[str, Any]
+    problem: Problem,
+    truth: Draws,
+    rows: Rows,
+    method: str,
+    rng: np.random.Generator,
+    options: dict[str, Any],
 ) -> Array:
-    rows = problem.simulated(truth, rng)
-    if not np.isfinite(rows.observed).all():
-        raise InputError("The prior is so wide that simulated data overflow. Narrow it.")
     simulated = problem.with_rows(rows)
     posterior = run(simulated, method, rng, **options).posterior
     if posterior.is_point:

@@ -63,21 +63,28 @@ class Support:
     holds: Callable[[Vector], Mask]
     description: str
     remedy: str
+    representable: tuple[float, float]
+    """Beyond these limits, a drawn value or its likelihood is mostly rounding error."""
 
 
 _COUNTS = Support(
     lambda y: (y >= 0) & (y % 1 == 0),
     "a count: a whole number that is not negative",
     "For a rate, give the count and add offset(log(exposure)); for an amount, use family='gamma'.",
+    (0, 1e12),
 )
 _POSITIVE = Support(
-    lambda y: y > 0, "above zero", "Model the zeros separately, or use another family."
+    lambda y: y > 0,
+    "above zero",
+    "Model the zeros separately, or use another family.",
+    (1e-290, 1e290),
 )
 _SHARES = Support(
     lambda y: (y > 0) & (y < 1),
     "a share strictly between 0 and 1",
     "For counts of trials use family='binomial'; otherwise move the shares in from 0 and 1, as "
     "(y * (n - 1) + 0.5) / n does.",
+    (1e-290, 1 - 1e-15),
 )
 
 

@@ -284,6 +284,11 @@ class GLMProblem(Problem):
             eta += weights * (observed - errors[:, len(rows) + near])
         return eta[..., None]
 
+    def is_representable(self, rows: Rows) -> bool:
+        support = self.family.distribution.support
+        low, high = support.representable if support else (-np.inf, np.inf)
+        return bool(low <= rows.observed.min() and rows.observed.max() <= high)
+
     def _normal(self, draws: Draws, rows: Rows) -> tuple[Matrix, Matrix]:
         """The means of Gaussian rows, and sds that broadcast to them."""
         means, variance = self._eta_moments(draws, rows)

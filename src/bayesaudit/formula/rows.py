@@ -109,7 +109,7 @@ class Rows:
 
 def copies_of(frequencies: Vector) -> Positions:
     """Which row each copy is of, were the rows written out as often as they occur."""
-    what, remedy = "To score rows one by one, the total frequency", "Compare by the evidence."
+    what, remedy = "To take rows one by one, their total frequency", "Use a sample of them."
     check_limit(what, int(frequencies.sum()), MAX_COPIES, remedy)
     return np.repeat(np.arange(len(frequencies)), frequencies.astype(np.intp))
 
