@@ -53,6 +53,34 @@ def share_check(name: str, values: Sequence[object], observed: Vector, simulated
     return figure
 
 
+def quantile_figure(scores: Vector, expected: Vector, band: Matrix) -> Figure:
+    """Sorted residuals against normal quantiles, over the ``band`` of chance, shaped (2, n)."""
+    figure, axes = style.new_figure()
+    axes.fill_between(expected, *band, color=style.FAINT, lw=0, label="what chance allows")
+    axes.plot(expected, expected, color=style.GREY, lw=0.8)
+    axes.scatter(expected, scores, s=12, color=style.BLUE, lw=0, label="rows")
+    style.label(axes, "normal quantile", "quantile residual")
+    style.legend(axes)
+    return figure
+
+
+def residual_figure(along: Vector, scores: Vector, name: str) -> Figure:
+    """Residuals, with their mean and sd in bins of equal counts."""
+    figure, axes = style.new_figure()
+    axes.axhline(0, color=style.GREY, lw=0.8)
+    opacity = float(np.clip(10 / np.sqrt(len(scores)), 0.15, 0.8))
+    axes.scatter(along, scores, s=12, color=style.BLUE, alpha=opacity, lw=0, label="rows")
+    edges = np.quantile(along, np.linspace(0, 1, int(np.clip(len(along) // 12, 2, 15)), False))
+    bins = pd.DataFrame({"x": along, "z": scores}).groupby(edges.searchsorted(along, "right"))
+    means, meaning = bins.mean(), "mean ± sd of neighbours"
+    axes.errorbar(
+        means["x"], means["z"], bins["z"].std(), fmt="o", ms=4, color=style.INK, lw=1, label=meaning
+    )
+    style.label(axes, name, "quantile residual")
+    style.legend(axes)
+    return figure
+
+
 def rank_ecdfs(ecdfs: Mapping[str, EcdfDifference]) -> Figure:
     """For each quantity, its ranks' ECDF less the uniform one, in the band that chance allows."""
     figure, tiles = style.new_grid(len(ecdfs))

@@ -53,6 +53,8 @@ class Panel:
     """What the figure shows, for those who can't see it. The title stands in if it is empty."""
     tiles: tuple[tuple[str, Figure], ...] = ()
     """Small figures, each with its alternative text, that reflow to the page's width."""
+    code: str = ""
+    """Lines of a program."""
 
 
 def unavailable(title: str, error: Exception) -> Panel:
@@ -69,6 +71,28 @@ def attempted(title: str, make: Callable[..., list[Panel]], *arguments: Any) -> 
         return [unavailable(title, error)]
 
 
+class Banner(NamedTuple):
+    """What the model checks found. It stands apart from the verdict on the computation."""
+
+    tone: str
+    tally: str
+    remarks: Sequence[str]
+    subject: str = "Model checks"
+
+    @property
+    def headline(self) -> str:
+        meaning = {"caution": " The model may not suit the data."}.get(self.tone, "")
+        return f"{self.subject}: {self.tally}.{meaning}"
+
+    def lines(self) -> list[str]:
+        """For a terminal."""
+        return [self.headline, *(_wrapped(f"  - {remark}", "    ") for remark in self.remarks)]
+
+
+def _wrapped(line: str, indent: str) -> str:
+    return textwrap.fill(printable(line), 100, subsequent_indent=indent, break_on_hyphens=False)
+
+
 @dataclass(frozen=True, eq=False)
 class Brief:
     """The head of a page, and all that a notebook or a terminal shows."""
@@ -80,6 +104,7 @@ class Brief:
     reasons: Sequence[str]
     facts: Sequence[tuple[str, str]]
     table: pd.DataFrame
+    model: Banner | None = None
 
     def html(self) -> str:
         """A fragment for a notebook's cell."""
@@ -88,10 +113,9 @@ class Brief:
     def text(self) -> str:
         """Lines for a terminal."""
         facts = "; ".join(f"{name}: {value}" for name, value in self.facts)
-        verdict = [
-            textwrap.fill(printable(line), 100, subsequent_indent="  ")
-            for line in (self.headline, *(f"- {reason}" for reason in self.reasons))
-        ]
+        lines = self.headline, *(f"- {reason}" for reason in self.reasons)
+        verdict = [_wrapped(line, "  ") for line in lines]
+        verdict += ["", *self.model.lines()] if self.model else []
         return "\n".join([printable(self.title), facts, "", *verdict, "", as_text(self.table)])
 
 
@@ -104,8 +128,6 @@ class Page:
     """Its table is not shown, unless a panel holds it too."""
     sections: Mapping[str, Sequence[Panel]]
     """By heading. One without panels is left out."""
-    doubts: Sequence[str] = ()
-    """The checks of the model that failed, which the verdict does not cover."""
 
     def html(self) -> str:
         """The whole document. It holds no script and refers to nothing outside itself."""

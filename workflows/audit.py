@@ -20,12 +20,13 @@ from bayesaudit.inference.solution import Solution
 from bayesaudit.inference.solve import adopted, available_methods, check_method, solve
 from bayesaudit.io.inputs import Data
 from bayesaudit.models.problem import Model, Problem
-from bayesaudit.numerics.seeds import draw_seed, generator
+from bayesaudit.numerics.seeds import definite_seed, draw_seed, generator
 from bayesaudit.progress import with_progress
 from bayesaudit.workflows.base_fit import Fit
 from bayesaudit.workflows.calibrate import Calibration
 from bayesaudit.workflows.family_fits import as_fit
 from bayesaudit.workflows.fitting import AnyModel, problem_of
+from bayesaudit.workflows.origin import Origin
 from bayesaudit.workflows.pages.audit_page import audit_figure, write_audit
 from bayesaudit.workflows.pages.headlines import audit_brief
 from bayesaudit.workflows.pymc_arguments import (
@@ -153,6 +154,9 @@ def audit(
     >>> ba.audit(model, penguins, methods=["advi"], seed=0).table["verdict"].to_dict()
     {'advi': 'reject'}
     """
+    seed = definite_seed(seed)
+    asked = {"methods": methods, "draws": draws, "initvals": initvals, "var_names": var_names}
+    origin = Origin.of("audit", data, seed, asked | ({} if accelerate else {"accelerate": False}))
     rng = generator(seed)
     problem = prepared(problem_of(model, data, accelerate=accelerate), initvals, var_names)
     chosen = _chosen(problem, methods, has_draws=draws is not None)
@@ -163,9 +167,8 @@ def audit(
     started = time.perf_counter()
     truth = Reference.of(problem, rng)
     seconds = time.perf_counter() - started
-    reference = as_fit(
-        Result(problem, truth.method, truth.solution, root, seconds, var_names=names_of(var_names))
-    )
+    found, own = (problem, truth.method, truth.solution, root, seconds), origin.part(".reference")
+    reference = as_fit(Result(*found, var_names=names_of(var_names), origin=own))
     for method in with_progress([*chosen, *given], len(chosen) + len(given), "Audit"):
         try:
             fits[method], rows[method] = _examine(reference, truth, method, root, given.get(method))
@@ -234,7 +237,15 @@ def _examine(
 
     solution, row = truth.judged(solution, is_external=given is not None or method in FITTERS)
     fit = as_fit(
-        Result(problem, method, solution, draw_seed(rng), seconds, var_names=reference.var_names)
+        Result(
+            problem,
+            method,
+            solution,
+            draw_seed(rng),
+            seconds,
+            var_names=reference.var_names,
+            origin=reference.origin and reference.origin.part(f".fits[{method!r}]"),
+        )
     )
     if evidence is not None and not evidence.failure:
         row["log_evidence"] = evidence.value

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
 import pandas as pd
 
-from bayesaudit.errors import check_choice, check_count, suggestion
+from bayesaudit.errors import InputError, check_choice, check_count, suggestion
 from bayesaudit.inference.solution import Evidence
 from bayesaudit.io.inputs import Data
 from bayesaudit.numerics.seeds import generator
@@ -18,11 +18,12 @@ from bayesaudit.workflows import predictions
 from bayesaudit.workflows.answers.members import Answers
 from bayesaudit.workflows.arviz_export import data_tree
 from bayesaudit.workflows.calibrate import Calibration
+from bayesaudit.workflows.checks.run import checks_of
 from bayesaudit.workflows.decide import DecisionOptions, decide_for_fit
 from bayesaudit.workflows.elpd import elpd_data
 from bayesaudit.workflows.fitting import fit_problem
 from bayesaudit.workflows.pages.fit_page import fit_figure, write_fit
-from bayesaudit.workflows.pages.headlines import fit_card
+from bayesaudit.workflows.pages.headlines import fit_card, model_banner
 from bayesaudit.workflows.pymc_arguments import RandomSeed, like_pm_sample
 from bayesaudit.workflows.results import (
     MAX_PRINTED_ROWS,
@@ -41,7 +42,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from xarray import DataTree
 
-_INTERNAL = {"dropped_earlier", "fingerprint", "saved_scores", "solution"}
+_INTERNAL = {"dropped_earlier", "fingerprint", "origin", "saved_checks", "saved_scores", "solution"}
 """Fields that only the package uses. Completion and suggestions leave them out."""
 
 
@@ -103,6 +104,37 @@ class Fit(Answers):
         """
         fit = self if data is None else with_training_rows(self, data)
         return elpd_data(fit.posterior, *fit._left_out)
+
+    def check(self, data: Data | None = None) -> pd.DataFrame:
+        """Check whether the model suits the data. This is no part of the `verdict`.
+
+        On data from the model itself, under 5% of fits fail any check.
+
+        Parameters
+        ----------
+        data : Data, optional
+            The training data. A loaded fit keeps its checks, and needs them only to name rows.
+
+        Returns
+        -------
+        DataFrame
+            One row for each check that applies, of ``prior_conflict``, ``nonlinearity``,
+            ``autocorrelation``, ``overdispersion``, ``excess_zeros``, ``unequal_variance``,
+            ``outliers`` and ``distribution``: whether it ``passed``, and its ``finding``, which for
+            a failure says what to fit instead. ``attrs["note"]`` says what was left out.
+
+        Examples
+        --------
+        >>> penguins = ba.example("penguins").dropna()
+        >>> fit = ba.fit(ba.LinearRegression("bill_depth_mm ~ flipper_length_mm"), penguins)
+        >>> bool(fit.check().loc["nonlinearity", "passed"])
+        False
+        """
+        fit = self if data is None else with_training_rows(self, data)
+        checks = checks_of(fit)
+        if fit.problem.dataset is None and not checks.by_name:
+            raise InputError(checks.note)
+        return checks.table()
 
     def predict(
         self, data: Data, interval: float = 0.95, *, kind: Literal["response", "mean"] = "response"
@@ -295,9 +327,9 @@ class Fit(Answers):
         result = fit_problem(
             problem, self.method, rng, var_names=self.var_names or None, **self.options
         )
-        return announced(
-            self._of(dataclasses.replace(result, dropped_earlier=self.dropped_earlier))
-        )
+        origin = self.origin and self.origin.updated(data)
+        result = dataclasses.replace(result, dropped_earlier=self.dropped_earlier, origin=origin)
+        return announced(self._of(result))
 
     def to_arviz(
         self, *, log_likelihood: bool | None = None, predictive: bool | None = None
@@ -441,6 +473,7 @@ class Fit(Answers):
             f"Method: {self.method}, on {self.n_rows:,} rows{dropped}",
             f"Verdict: {self.verdict}",
             *(f"  - {reason}" for reason in self.reasons),
+            *model_banner(self).lines(),
             as_text(printed_summary(self), most=MAX_PRINTED_ROWS),
         ]
         if isinstance(self.solution.evidence, Evidence) and self.evidence is not None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, overload
 
 from bayesaudit.io.inputs import Data
-from bayesaudit.numerics.seeds import generator
+from bayesaudit.numerics.seeds import definite_seed, generator
 from bayesaudit.workflows.base_fit import Fit
 from bayesaudit.workflows.family_fits import (
     ClassifierFit,
@@ -15,6 +15,7 @@ from bayesaudit.workflows.family_fits import (
     as_fit,
 )
 from bayesaudit.workflows.fitting import AnyModel, fit_problem, problem_of
+from bayesaudit.workflows.origin import Origin
 from bayesaudit.workflows.pymc_arguments import InitVals, RandomSeed, VarNames, like_pm_sample
 from bayesaudit.workflows.results import announced
 
@@ -120,6 +121,9 @@ def fit(
     >>> fit.summary().loc["flipper_length_mm", "mean"].round().item()
     50.0
     """
-    rng = generator(seed)
+    seed = definite_seed(seed)
+    given = {"method": method, "initvals": initvals, "var_names": var_names} | options
+    origin, rng = Origin.of("fit", data, seed, given), generator(seed)
     problem = problem_of(model, data, accelerate=options.pop("accelerate", True))
-    return announced(as_fit(fit_problem(problem, method, rng, initvals, var_names, **options)))
+    result = fit_problem(problem, method, rng, initvals, var_names, origin=origin, **options)
+    return announced(as_fit(result))

@@ -13,6 +13,7 @@ from bayesaudit.inference.solve import solve
 from bayesaudit.io.inputs import Data
 from bayesaudit.models.problem import Model, Problem
 from bayesaudit.numerics.seeds import draw_seed
+from bayesaudit.workflows.origin import Origin
 from bayesaudit.workflows.pymc_arguments import InitVals, VarNames, names_of, prepared
 from bayesaudit.workflows.results import Result
 
@@ -36,6 +37,7 @@ def fit_problem(
     /,
     initvals: InitVals = None,
     var_names: VarNames = None,
+    origin: Origin | None = None,
     **options: Any,
 ) -> Result:
     """Solve and judge a problem, without warning."""
@@ -44,7 +46,9 @@ def fit_problem(
     method, solution = solve(problem, method, rng, **options)
     solution = judged_alone(problem, method, solution, rng)
     seconds, shown = time.perf_counter() - started, names_of(var_names)
-    return Result(problem, method, solution, draw_seed(rng), seconds, options, var_names=shown)
+    return Result(
+        problem, method, solution, draw_seed(rng), seconds, options, var_names=shown, origin=origin
+    )
 
 
 @within_memory()

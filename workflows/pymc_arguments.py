@@ -42,7 +42,8 @@ def like_pm_sample[F: Callable[..., Any]](verb: F) -> F:
 def _seed_of(random_seed: Any) -> Any:
     """PyMC also takes a seed for each chain. Here they seed the whole run together."""
     try:
-        return np.random.default_rng(random_seed)
+        rng = np.random.default_rng(random_seed)
+        return random_seed if isinstance(random_seed, int | np.integer) else rng
     except (TypeError, ValueError):
         raise InputError(
             "random_seed must be a whole number of at least 0, a list of them or a NumPy "

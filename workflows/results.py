@@ -27,6 +27,8 @@ from bayesaudit.models.layout import Draws, count_draws
 from bayesaudit.models.passes import training_blocks
 from bayesaudit.models.problem import Problem
 from bayesaudit.numerics.arrays import Positions
+from bayesaudit.workflows.checks.report import Checks
+from bayesaudit.workflows.origin import Origin
 from bayesaudit.workflows.pymc_arguments import VarNames, names_of
 from bayesaudit.workflows.storage.fingerprint import check_same_rows
 
@@ -52,6 +54,10 @@ class Result:
     """What its summary, draws and page show. If empty, all."""
     saved_scores: tuple[LeaveOneOut, pd.Index] | str | None = None
     """What `loo` gave, or why it was refused, for a loaded fit whose model is not in its file."""
+    saved_checks: Checks | None = field(default=None, kw_only=True)
+    """What the model checks found before it was saved."""
+    origin: Origin | None = field(default=None, kw_only=True)
+    """The call that made it, if a user's call gives just this fit."""
 
     @property
     def model(self) -> Any:
@@ -297,7 +303,7 @@ def with_training_rows[R: Result](result: R, data: Data) -> R:
     if hasattr(posterior, "problem"):
         posterior = dataclasses.replace(posterior, problem=problem)  # type: ignore[type-var]
     solution = dataclasses.replace(result.solution, posterior=posterior)
-    return dataclasses.replace(result, problem=problem, solution=solution)
+    return dataclasses.replace(result, problem=problem, solution=solution, saved_checks=None)
 
 
 def held_draws(fit: Result, each: int = 1000) -> tuple[Draws, int]:

@@ -1,3 +1,4 @@
+import dataclasses
 import pickle
 
 import numpy as np
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 
 from bayesaudit.errors import InputError
 from bayesaudit.reports import style
-from bayesaudit.reports.page import Brief, Page, Panel, embed
+from bayesaudit.reports.page import Banner, Brief, Page, Panel, embed
 from tests.reports.reading import Document, drawn_words
 
 MARKUP = '<script>alert("x")</script> & <b>'
@@ -18,7 +19,8 @@ def page_of(text):
     table = pd.DataFrame({text: [text], "verdict": [text]}, pd.Index([text], name=text))
     brief = Brief(text, "trust", text, [text], [(text, text)], table)
     panel = Panel(text, text, style.new_figure()[0], table, text)
-    return Page("Fit", brief, {text: [panel], "Nothing": []}, [text])
+    brief = dataclasses.replace(brief, model=Banner("caution", text, [text]))
+    return Page("Fit", brief, {text: [panel], "Nothing": []})
 
 
 def test_markup_in_any_field_stays_text_on_a_page_and_a_card():

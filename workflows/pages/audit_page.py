@@ -15,8 +15,9 @@ from bayesaudit.reports import posterior_plots
 from bayesaudit.reports.page import Page, Panel, attempted
 from bayesaudit.workflows.calibrate import Calibration
 from bayesaudit.workflows.pages import convergence, fit_page, marginals
+from bayesaudit.workflows.pages.check_panels import check_panels
 from bayesaudit.workflows.pages.headlines import audit_brief, spoken
-from bayesaudit.workflows.pages.predictive_checks import model_checks
+from bayesaudit.workflows.pages.reproduction import reproduction_panels
 from bayesaudit.workflows.results import AuditResult, Result, named_positions
 
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ def write_audit(
     """See `Audit.to_html`."""
     PAGE.check(path)
     calibrated, reference = fit_page.calibration_panels(calibration), audit.reference
-    checks, doubts = model_checks(reference)
+    checks = check_panels(reference)
     # A sampler that is both the reference and under audit is shown as it ran under audit.
     fits = {reference.method: reference, **audit.fits}.values()
     summary = fit_page.summary_panel(reference, f"Parameters, by {spoken(reference.method)}")
@@ -50,10 +51,12 @@ def write_audit(
         "Convergence": convergence.convergence_panels(fits, reference.evidence),
         "The reference": [summary, *fit_page.family_panels(reference)],
         "Model checks": checks,
+        "Priors": fit_page.prior_panels(reference),
         "Prior sensitivity": fit_page.sensitivity_panels(reference, sensitivity),
         "Calibration": calibrated,
+        "To reproduce": reproduction_panels(reference, whole=True),
     }
-    return Page("Audit", audit_brief(audit), sections, doubts).write(path)
+    return Page("Audit", audit_brief(audit), sections).write(path)
 
 
 def _method_panels(audit: AuditResult[Result]) -> list[Panel]:

@@ -10,10 +10,10 @@ import pandas as pd
 from bayesaudit.reports.page import Page, Panel, attempted
 from bayesaudit.reports.validation_plots import difference_figure, gap_figure, share_figure
 from bayesaudit.workflows.comparison.odds import leading_odds
+from bayesaudit.workflows.pages.check_panels import check_panels
 from bayesaudit.workflows.pages.families import plots_for
 from bayesaudit.workflows.pages.fit_page import family_panels, summary_panel
 from bayesaudit.workflows.pages.headlines import comparison_brief
-from bayesaudit.workflows.pages.predictive_checks import model_checks
 from bayesaudit.workflows.results import ComparisonResult, Result
 
 if TYPE_CHECKING:
@@ -37,6 +37,8 @@ def comparison_figure(comparison: ComparisonResult[Result]) -> Figure:
 
 def write_comparison(comparison: ComparisonResult[Result], path: str | Path) -> Path:
     """Write a comparison's page."""
+    best = comparison.fits.get(comparison.best)
+    checks = [] if best is None else check_panels(best)
     brief = comparison_brief(comparison)
     text = (
         "Best first. elpd is the log probability of held-out rows, and log_evidence that of all "
@@ -53,14 +55,14 @@ def write_comparison(comparison: ComparisonResult[Result], path: str | Path) -> 
         )
         ranking.append(Panel("The Bayes factor", text, table=odds.table()))
     ranking += attempted("Plots of the scores", _score_panels, comparison.table)
-    sections, doubts = {"The ranking": ranking}, list[str]()
-    if (best := comparison.fits.get(comparison.best)) is not None:
+    sections = {"The ranking": ranking}
+    if best is not None:
         ranking += attempted("Plots of the models", plots_for(best).comparison_panels, comparison)
         sections["The fits"] = [_fits_panel(comparison)]
         summary = summary_panel(best, str(comparison.best))
         sections["The best model"] = [summary, *family_panels(best)]
-        sections["Model checks"], doubts = model_checks(best)
-    return Page("Comparison", brief, sections, doubts).write(path)
+        sections["Model checks"] = checks
+    return Page("Comparison", brief, sections).write(path)
 
 
 def _score_panels(whole: pd.DataFrame) -> list[Panel]:

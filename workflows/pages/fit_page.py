@@ -19,13 +19,12 @@ from bayesaudit.reports.page import Page, Panel, attempted
 from bayesaudit.reports.posterior_plots import density_grid, estimate_figure
 from bayesaudit.workflows.calibrate import Calibration
 from bayesaudit.workflows.pages import convergence, marginals
+from bayesaudit.workflows.pages.check_panels import check_panels
+from bayesaudit.workflows.pages.effect_panels import effect_panels
 from bayesaudit.workflows.pages.families import plots_for
 from bayesaudit.workflows.pages.headlines import fit_brief
-from bayesaudit.workflows.pages.predictive_checks import (
-    has_large_draws,
-    is_large_graph,
-    model_checks,
-)
+from bayesaudit.workflows.pages.predictive_plots import has_large_draws, is_large_graph
+from bayesaudit.workflows.pages.reproduction import reproduction_panels
 from bayesaudit.workflows.results import Result, printed_summary, rng_for, with_training_rows
 from bayesaudit.workflows.sensitivity import sensitivity as study_prior
 
@@ -75,10 +74,11 @@ def write_fit(
     PAGE.check(path)
     calibrated = calibration_panels(calibration)
     fit = fit if data is None else with_training_rows(fit, data)
+    checks = check_panels(fit)  # first, so that the brief tells of all the rows
     exact, brief = _exact_fit(fit), fit_brief(fit, fit.evidence)
-    checks, doubts = model_checks(fit)
     posteriors = attempted("Posteriors", _density_panels, fit, exact)
     sections = {
+        "Effects": attempted("Effects", effect_panels, fit),
         "Parameters": [summary_panel(fit, "Summary"), *posteriors],
         "The fit": family_panels(fit),
         "Convergence": [
@@ -86,10 +86,12 @@ def write_fit(
             *attempted("The optimiser's path", convergence.objective_panels, fit),
         ],
         "Model checks": checks,
+        "Priors": prior_panels(fit),
         "Prior sensitivity": sensitivity_panels(fit, sensitivity),
         "Calibration": calibrated,
+        "To reproduce": reproduction_panels(fit),
     }
-    return Page("Fit", brief, sections, doubts).write(path)
+    return Page("Fit", brief, sections).write(path)
 
 
 def summary_panel(fit: Result, title: str) -> Panel:
@@ -113,6 +115,16 @@ def summary_panel(fit: Result, title: str) -> Panel:
 def family_panels(fit: Result) -> list[Panel]:
     """The plots that only this kind of model has."""
     return attempted("Plots of the fit", plots_for(fit).panels)
+
+
+def prior_panels(fit: Result) -> list[Panel]:
+    """The table of `Fit.prior`, unless the method ignores the prior."""
+    title, text = "The priors that were used", "Each parameter on its own, before these data."
+    if getattr(fit.model, "prior", "") is None:
+        text += " They are the default, which takes its scales from the data."
+    if fit.method in ("ml", "sgd"):
+        return []
+    return attempted(title, lambda: [Panel(title, text, table=fit.prior.rename_axis("parameter"))])
 
 
 def sensitivity_panels(fit: Result, is_wanted: bool | None) -> list[Panel]:

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 
 from bayesaudit.inference.solution import Evidence
 from bayesaudit.models.findings import VERDICTS
-from bayesaudit.reports.page import Brief
+from bayesaudit.reports.page import Banner, Brief
+from bayesaudit.workflows.checks.run import checks_of
 from bayesaudit.workflows.comparison.odds import leading_odds
 from bayesaudit.workflows.results import AuditResult, ComparisonResult, Result, printed_summary
 
@@ -48,6 +49,13 @@ def listed(names: Iterable[str], joint: str = "and") -> str:
     return f"{', '.join(others)} {joint} {last}" if others else last
 
 
+def model_banner(fit: Result, subject: str = "Model checks") -> Banner:
+    """Whether the model suits the data, as far as can quickly be told."""
+    checks = checks_of(fit, quick=True)
+    tone = {True: "trust", False: "caution", None: "neutral"}[checks.passed]
+    return Banner(tone, checks.tally, checks.remarks, subject)
+
+
 def fit_brief(fit: Result, evidence: Evidence | None, interval: float = 0.95) -> Brief:
     """A fit's verdict, facts and summary."""
     headline = {
@@ -59,7 +67,9 @@ def fit_brief(fit: Result, evidence: Evidence | None, interval: float = 0.95) ->
         headline = "Trust: this model was solved exactly."
     facts = [("Method", fit.method), *_facts(fit, evidence)]
     table = printed_summary(fit, interval).rename_axis("parameter")
-    return Brief(fit.problem.title, fit.verdict, headline, fit.reasons, facts, table)
+    return Brief(
+        fit.problem.title, fit.verdict, headline, fit.reasons, facts, table, model_banner(fit)
+    )
 
 
 def audit_brief(audit: AuditResult[Result]) -> Brief:
@@ -89,7 +99,9 @@ def audit_brief(audit: AuditResult[Result]) -> Brief:
             said.update(doubt for doubt in own if len(doubt) > _LONG_REASON)
     facts = [("Reference", reference.method), *_facts(reference, reference.evidence)]
     table = audit.table.rename_axis("method")
-    return Brief(reference.problem.title, tone, headline, reasons, facts, table)
+    return Brief(
+        reference.problem.title, tone, headline, reasons, facts, table, model_banner(reference)
+    )
 
 
 def comparison_brief(comparison: ComparisonResult[Result]) -> Brief:
@@ -106,7 +118,9 @@ def comparison_brief(comparison: ComparisonResult[Result]) -> Brief:
         if odds.warning:
             tone, headline = "caution", f"{headline} {odds.warning}"
     title = f"{len(table)} model{'s' * (len(table) > 1)} compared"
-    return Brief(title, tone, headline, reasons, facts, table.rename_axis("model"))
+    best = comparison.fits.get(comparison.best)
+    checks = None if best is None else model_banner(best, "Checks of the best model")
+    return Brief(title, tone, headline, reasons, facts, table.rename_axis("model"), checks)
 
 
 def fit_card(fit: Result) -> str:

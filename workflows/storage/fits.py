@@ -26,6 +26,9 @@ from bayesaudit.models.named_problem import NamedProblem
 from bayesaudit.models.problem import Model, Problem
 from bayesaudit.models.state import State
 from bayesaudit.workflows.arviz_export import posterior_groups, saved_groups
+from bayesaudit.workflows.checks.report import Checks
+from bayesaudit.workflows.checks.run import checks_of
+from bayesaudit.workflows.origin import Origin
 from bayesaudit.workflows.results import Result, draw_size, held_draws
 from bayesaudit.workflows.storage import format_1, netcdf, pymc_fits
 from bayesaudit.workflows.storage.fingerprint import fingerprint_of
@@ -43,6 +46,10 @@ def save(fit: Result, path: str | Path, *, rows: bool = False) -> Path:
 
     SAVED_FIT.check(path)
     each = min(max(_MAX_DRAWN_CELLS // (4 * draw_size(fit)), 100), 1000)
+    checks = checks_of(fit, quick=True)
+    # Checks that could not run are left to a loaded fit that has the rows.
+    kept = (checks if rows else checks.without_rows()) if checks.by_name else None
+    provenance = {"checks": kept, "origin": fit.origin and fit.origin.settled()}
     if isinstance(fit.problem, NamedProblem):
         fit = pymc_fits.without_model(fit, _settled(fit), with_rows=rows)
         document = _document(fit) | pymc_fits.state_of(fit)
@@ -61,7 +68,7 @@ def save(fit: Result, path: str | Path, *, rows: bool = False) -> Path:
         if owner.get(key):
             owner[key] = {variable: values.data for variable, values in groups[name].items()}
             held |= {f"{name}/{variable}": values for variable, values in owner[key].items()}
-    groups |= netcdf.groups_of(document, held, FIT_GROUP)
+    groups |= netcdf.groups_of(document | provenance, held, FIT_GROUP)
     groups[FIT_GROUP].attrs["format"] = FORMAT
     return SAVED_FIT.write(path, [xr.DataTree.from_dict(groups).to_netcdf(engine="h5netcdf")])
 
@@ -181,8 +188,13 @@ def _fit(document: State) -> Result:
     )
     rest = (document[key] for key in ("seed", "seconds", "options", "n_dropped", "fingerprint"))
     fit = Result(problem, document["method"], solution, *rest)
+    checks, origin = document.get("checks"), document.get("origin")
     return dataclasses.replace(
-        fit, saved_scores=scores, var_names=tuple(document.get("var_names", ()))
+        fit,
+        saved_scores=scores,
+        var_names=tuple(document.get("var_names", ())),
+        saved_checks=checks and Checks.restored(checks),
+        origin=origin and Origin(**origin),
     )
 
 

@@ -112,7 +112,8 @@ def with_model(fit: Result, model: Any) -> Result:
         problem = dataclasses.replace(saved, model=model, attached=predictor)
     posterior = dataclasses.replace(posterior, problem=problem)
     solution = dataclasses.replace(fit.solution, posterior=posterior)
-    return dataclasses.replace(fit, problem=problem, solution=solution)
+    checks = None if is_whole else fit.saved_checks
+    return dataclasses.replace(fit, problem=problem, solution=solution, saved_checks=checks)
 
 
 def _plain_labels(labels: Any) -> Any:

@@ -17,6 +17,7 @@ from bayesaudit.cli.saved_fits import predicted_rows
 from bayesaudit.errors import InputError, check_fraction
 from bayesaudit.reports.page import Brief
 from bayesaudit.reports.tables import as_text
+from bayesaudit.workflows.checks.run import checks_of
 from bayesaudit.workflows.comparison.odds import leading_odds
 from bayesaudit.workflows.pages.headlines import audit_brief, comparison_brief, fit_brief
 from bayesaudit.workflows.results import Result, members_of
@@ -42,6 +43,7 @@ def fit(options: argparse.Namespace) -> None:
         "log_evidence_se": usable.se if usable else None,
         "log_evidence_method": usable.method if usable else None,
         "summary": brief.table,
+        **_checks(result),
     }
     options.verdicts = {"the fit": result.verdict}
     _save(result, options)
@@ -58,6 +60,7 @@ def audit(options: argparse.Namespace) -> None:
         "table": result.table,
         "reasons": {method: each.reasons for method, each in result.fits.items()}
         | {method: [why] for method, why in result.failures.items()},
+        **_checks(result.reference),
     }
     options.verdicts = {"the reference": result.reference.verdict, **result.table["verdict"]}
     _show(result, audit_brief(result), fields, options)
@@ -138,7 +141,18 @@ def _cluster_table(mixture: Result) -> pd.DataFrame:
 
 
 def _ranking(comparison: Any) -> dict[str, Any]:
-    return {name: getattr(comparison, name) for name in ("best", "by", "n_rows", "notes", "table")}
+    names, best = ("best", "by", "n_rows", "notes", "table"), comparison.fits.get(comparison.best)
+    fields = {name: getattr(comparison, name) for name in names}
+    return fields if best is None else fields | _checks(best)
+
+
+def _checks(result: Result) -> dict[str, Any]:
+    checks = checks_of(result, quick=True)
+    table = {
+        name: {"passed": each.passed, "finding": each.finding}
+        for name, each in checks.by_name.items()
+    }
+    return {"checks_passed": checks.passed, "checks": table, "checks_note": checks.note or None}
 
 
 def _save(result: ba.Fit, options: argparse.Namespace) -> None:

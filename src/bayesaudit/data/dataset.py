@@ -5,7 +5,7 @@ from __future__ import annotations
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any
 
@@ -16,20 +16,39 @@ from bayesaudit.data.plot_sample import PlotSample
 from bayesaudit.errors import quoted, warn
 from bayesaudit.formula.checks import RowCounts, check_sizes, column_sizes
 from bayesaudit.formula.design import Design
+from bayesaudit.formula.encoding import Encoded
 from bayesaudit.formula.rows import Request, Rows
 from bayesaudit.formula.training import Pass, outline, selection_for, train_design, with_new_levels
-from bayesaudit.io.columns import ArrayView, DataTable
+from bayesaudit.io.columns import FROM_FILE, ArrayView, DataTable
 from bayesaudit.io.inputs import Data, opened, source_of, table_of
 from bayesaudit.io.sources import ColumnSelection, DataSource, FrameSource, read_ahead
-from bayesaudit.numerics.arrays import Vector
+from bayesaudit.io.text_files import TextFile
+from bayesaudit.io.workbooks import Workbook
+from bayesaudit.numerics.arrays import Mask, Positions, Vector
 
 BLOCK_CELLS = 1 << 23
 """How many numbers are encoded at once, where rows are taken a block at a time."""
 MAX_ENCODED_CELLS = 1 << 25
 """Past this, a design much wider than its data is encoded a block at a time."""
-_MUCH_WIDER = 4
+_MUCH_WIDER, _MAX_GIVEN_CELLS = 4, 2_000_000
 _FEW_ROWS = 10
 """So few rows may each have a category of their own by chance."""
+
+
+@dataclass(frozen=True, eq=False)
+class GivenTable:
+    """A small table with all its columns, so that a check can name one that the model lacks."""
+
+    frame: pd.DataFrame
+    kept: Mask
+
+    def rows(self, positions: Positions) -> pd.DataFrame:
+        """Those at these positions among the usable rows."""
+        return self.frame.iloc[np.flatnonzero(self.kept)[positions]]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """No pickle of a fit holds columns that its model does not read."""
+        return type(None), ()
 
 
 class Dataset(ABC):
@@ -43,6 +62,9 @@ class Dataset(ABC):
     in_memory = True
     is_out_of_core = False
     """Whether the rows are in a large file or on Dask, and so may not fit in memory."""
+    given: GivenTable | None = None
+    is_from_text = False
+    """If so, messages count its rows from the header."""
     plot_sample: PlotSample | None = None
     """Some raw rows for plots, where a regression's design does not show them."""
     raw_tables: tuple[DataTable, ...] = ()
@@ -128,6 +150,7 @@ class StreamedDataset(Dataset):
     def __init__(self, design: Design, source: DataSource, *, counts_dropped: bool = True) -> None:
         self.design, self._source, self._counts_dropped = design, source, counts_dropped
         self.is_out_of_core = not isinstance(source, FrameSource)
+        self.is_from_text = isinstance(source, TextFile | Workbook)
         self._counts: RowCounts | None = None
         self._rows: Rows | None = None
 
@@ -260,9 +283,19 @@ def reopened(design: Design, data: Data) -> Dataset:
     rows = opened(data, design.selection(response=True, is_training=True))
     if isinstance(rows, DataSource):
         return StreamedDataset(design, rows, counts_dropped=False)
-    dataset = InMemoryDataset(design, design.encode(rows, response=True).rows)
+    return _in_memory(design, rows, design.table(rows), design.encode(rows, response=True))
+
+
+def _in_memory(
+    design: Design, loaded: Any, table: DataTable, encoded: Encoded, dropped: int = 0
+) -> InMemoryDataset:
+    dataset = InMemoryDataset(design, encoded.rows, dropped, encoded.view)
+    if isinstance(loaded, pd.DataFrame):
+        dataset.is_from_text = FROM_FILE in loaded.attrs
+        if loaded.size <= _MAX_GIVEN_CELLS:
+            dataset.given = GivenTable(loaded, encoded.kept)
     if design.is_multilevel or not design.is_plain:
-        dataset.raw_tables = (design.table(rows).only(name for name, _ in design.training_uses),)
+        dataset.raw_tables = (table.only(name for name, _ in design.training_uses),)
     return dataset
 
 
@@ -285,9 +318,7 @@ def _dataset(
     encoded = design.encode_table(table)
     used = len(encoded.rows)
     RowCounts.of(design, table, used).report(design)
-    dataset = InMemoryDataset(design, encoded.rows, len(table) - used, encoded.view)
-    if design.is_multilevel or not design.is_plain:
-        dataset.raw_tables = (table.only(name for name, _ in design.training_uses),)
+    dataset = _in_memory(design, loaded, table, encoded, len(table) - used)
     if design.kind == "regression" and not design.is_plain:
         dataset.plot_sample = PlotSample.of(design, table, encoded)
     return dataset

@@ -5,7 +5,7 @@ from __future__ import annotations
 import glob
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from bayesaudit.errors import InputError, check_choice, check_count, suggestion
@@ -22,6 +22,8 @@ class File:
     missing: tuple[str, ...] | None = None
     encoding: str | None = None
     block_bytes: int | None = None
+    typed: str = field(default="", compare=False, repr=False)
+    """The path as the user gave it, which is all that a page may show."""
 
     @property
     def version(self) -> tuple[int, int] | None:
@@ -90,7 +92,8 @@ def read(
     if missing is not None:
         is_list = isinstance(missing, Iterable) and not isinstance(missing, str)
         missing = tuple(map(str, missing)) if is_list else (str(missing),)
-    return File(existing(path), sheet, decimal, separator, missing, encoding, block_bytes)
+    options = sheet, decimal, separator, missing, encoding, block_bytes
+    return File(existing(path), *options, typed=os.fspath(path))
 
 
 def path_of(path: str | os.PathLike[str]) -> Path:

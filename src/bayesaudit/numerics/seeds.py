@@ -15,6 +15,11 @@ def generator(seed: Any) -> np.random.Generator:
     return np.random.default_rng(seed)
 
 
+def definite_seed(seed: Any) -> int:
+    """A number that stands for a ``seed`` argument, so that a run can be repeated without it."""
+    return int(seed if isinstance(seed, int | np.integer) else generator(seed).integers(2**32))
+
+
 def draw_seed(rng: np.random.Generator) -> int:
     """A seed for work that is done later, or elsewhere."""
     return int(rng.integers(2**62))

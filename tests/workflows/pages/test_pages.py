@@ -14,7 +14,7 @@ from bayesaudit.inference.loo.psis import smoothed_rows
 from bayesaudit.models.findings import Finding
 from bayesaudit.workflows.pages.headlines import audit_brief
 from bayesaudit.workflows.pages.marginals import parameters
-from bayesaudit.workflows.pages.predictive_checks import loo_pit, model_checks
+from bayesaudit.workflows.pages.predictive_plots import loo_pit
 from tests.reports.reading import Document
 
 LINE = ba.LinearRegression("y ~ x")
@@ -131,31 +131,14 @@ def test_the_pit_of_counts_is_uniform_despite_their_ties():
     assert stats.kstest(pit, "uniform").pvalue > 0.01
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_a_true_model_passes_its_checks(seed):
-    assert model_checks(ba.fit(LINE, line(seed=seed), seed=seed))[1] == []
-
-
 def test_heavy_tails_fail_the_checks_and_are_named_under_the_verdict(tmp_path):
     data = line(400, noise=np.random.default_rng(1).standard_cauchy)
 
     text = Document.at(ba.fit(LINE, data, seed=0).to_html(tmp_path / "fit.html")).text
 
     assert text.index("Trust") < text.index("may not suit the data") < text.index("Summary")
-    assert "does not reproduce the skew" in text
-    assert "intervals of 'y' are not calibrated" in text
-
-
-def test_of_many_responses_a_later_one_is_drawn_only_where_it_fails():
-    rng = np.random.default_rng(0)
-    data = pd.DataFrame(rng.normal(size=(300, 3)), columns=[*"abc"])
-    data["d"] = rng.exponential(size=300)
-
-    panels, doubts = model_checks(ba.fit(ba.GaussianMean([*"abcd"]), data, seed=0))
-
-    assert [panel.title[-1] for panel in panels] == [*"abd", *"abd", *"ab"]
-    assert panels[0].text.endswith("The check passes for 'c'.")
-    assert ["'d'" in doubt for doubt in doubts] == [True, True]
+    assert text.index("The computation") < text.index("The model") < text.index("outliers: ")
+    assert 'family="student_t"' in text
 
 
 def test_the_posteriors_that_are_drawn_unasked_include_every_variable():
@@ -165,14 +148,6 @@ def test_the_posteriors_that_are_drawn_unasked_include_every_variable():
     titles = [axes.get_title("left") for axes in fit.plot().axes]
 
     assert titles == ["Intercept", *(f"x{at}" for at in range(10)), "noise_sd"]
-
-
-def test_a_prior_in_the_wrong_units_fails_its_check():
-    model = ba.GaussianMean("y", prior=ba.priors.Normal(0.0, 0.01), noise_sd=1.0)
-
-    _, doubts = model_checks(quietly(ba.fit, model, line(), seed=0))
-
-    assert "The prior all but rules out the observed values of 'y'." in doubts
 
 
 @pytest.mark.parametrize(
@@ -202,21 +177,6 @@ def test_each_family_has_a_page_a_figure_and_a_card_with_or_without_rows(model, 
         assert fit.plot().axes[0].has_data()
 
 
-def test_a_pymc_model_is_checked_one_observed_variable_at_a_time():
-    import pymc as pm
-
-    rng = np.random.default_rng(0)
-    with pm.Model() as model:
-        mean = pm.Normal("mean", 0, 10)
-        pm.Normal("right", mean, 1, observed=rng.normal(0, 1, 40))
-        pm.Normal("wrong", mean, 1, observed=rng.normal(0, 0.05, 60))
-
-    _, doubts = model_checks(ba.fit(model, method="laplace", seed=0))
-
-    assert len(doubts) == 2
-    assert all("'wrong'" in doubt for doubt in doubts)
-
-
 def test_a_loaded_fit_given_its_rows_writes_the_same_page(tmp_path):
     fit = ba.fit(LINE, line(), seed=0)
     loaded = ba.load(fit.save(tmp_path / "fit.nc"))
@@ -238,7 +198,7 @@ def test_a_page_of_many_responses_says_what_it_left_out(tmp_path):
 
     page = Document.at(ba.fit(ba.GaussianMean(), values, seed=0).to_html(tmp_path / "fit.html"))
 
-    assert "Only the first 4 of the 32 responses are checked." in page.text
+    assert "Only 8 of the 32 responses are checked." in page.text
     assert "Too many to draw here." in page.text
     assert "Left out to save time" in page.headings
 

@@ -16,15 +16,17 @@ from bayesaudit.io.inputs import Data
 from bayesaudit.models.classes import ClassifierProblem, class_codes
 from bayesaudit.models.distributions.predictive import LabelPredictive
 from bayesaudit.models.layout import thinned
+from bayesaudit.models.logistic.problem import LogisticProblem
 from bayesaudit.numerics.arrays import Matrix, Positions
 from bayesaudit.reports import classifier_plots
 from bayesaudit.reports.page import Panel
 from bayesaudit.workflows.decide import decide
+from bayesaudit.workflows.pages.curves import Curves
 from bayesaudit.workflows.pages.decision_regions import drawable_columns, grid_of
 from bayesaudit.workflows.pages.families import FamilyPlots, one_or_two
 from bayesaudit.workflows.results import rng_for
 
-_KINDS = ("regions", "calibration", "confusion", "rejection")
+_KINDS = ("regions", "calibration", "confusion", "rejection", "fit")
 _MAX_ROWS, _MAX_POINTS, _MAX_CURVES, _MAX_CONFUSED = 20_000, 3000, 7, 15
 _GRID_DRAWS, _ROW_DRAWS = 400, 4000
 _USUAL_THRESHOLD = 0.8
@@ -56,6 +58,8 @@ class ClassifierPlots(FamilyPlots[ClassifierProblem], of=ClassifierProblem):
         if kind in (None, "regions"):
             return plots.regions(columns).figure
         check_choice("kind", kind, _KINDS)
+        if kind == "fit":
+            return self.curve(columns)
         if not len(plots.rows):
             raise InputError(f"The {kind} plot needs rows with their classes. Pass them as data.")
         return getattr(plots, str(kind))().figure
@@ -65,6 +69,8 @@ class ClassifierPlots(FamilyPlots[ClassifierProblem], of=ClassifierProblem):
             panels = [self.regions(None)]
         except InputError as error:
             panels = [Panel("Decision regions", str(error))]
+        if isinstance(self.problem, LogisticProblem) and len(self.problem.design.classes) == 2:
+            panels = [*Curves(self.fit).panels(), *panels]
         if len(self.rows):
             panels.append(self.confusion())
             if self.predictive.is_calibrated:
@@ -114,6 +120,14 @@ class ClassifierPlots(FamilyPlots[ClassifierProblem], of=ClassifierProblem):
         )
         alt = f"The decision at each value of {' and '.join(names)}"
         return Panel("Decision regions", f"{text} {grid.held}".strip(), figure, alt=alt)
+
+    def curve(self, columns: str | Sequence[str] | None) -> Figure:
+        curves = Curves(self.fit)
+        if len(self.problem.design.classes) > 2 or not (curves.numbers and self.problem.dataset):
+            raise InputError("kind='fit' needs two classes, a number and the rows. Use plot_means.")
+        return curves.figure(
+            curves.numbers[one_or_two(columns, curves.numbers)[0] if columns else 0]
+        )
 
     def confusion(self) -> Panel:
         truth, classes = class_codes(self.rows), self.problem.design.classes

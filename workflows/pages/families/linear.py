@@ -165,9 +165,6 @@ class _Output:
         for x in self.expanded[:most] if is_first else ():
             text = "The fitted curve is a weighted sum of these functions."
             yield Panel(f"The basis in {x}", text, self.bases(x))
-        text = "A bend calls for another term or a basis; a funnel, for a log response or weights."
-        text += " These are scaled to the median weight." * (self._weight is not None)
-        yield Panel(f"Residuals of {self.name}", text, self.residuals())
 
     def band(self, x: str) -> Figure:
         return self._dated(linear_plots.band_figure(self._curves(x), x, self.name), x)

@@ -1,15 +1,14 @@
-"""Does the model suit the data? Prior and posterior predictive checks, and LOO-PIT."""
+"""Pictures of prior and posterior predictive checks, and LOO-PIT. `workflows.checks` judges."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesaudit.errors import quoted
 from bayesaudit.formula.rows import Rows
 from bayesaudit.inference.diagnostics.uniformity import EcdfDifference
 from bayesaudit.inference.loo.psis import reliable_k, smoothed_rows
@@ -20,20 +19,18 @@ from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.reports import check_plots
 from bayesaudit.reports.page import FAILURES, Panel, unavailable
 from bayesaudit.reports.tables import number
+from bayesaudit.workflows.checks.run import MAX_QUICK_GRAPH
 from bayesaudit.workflows.fitting import is_pymc_model
-from bayesaudit.workflows.pages.headlines import listed
 from bayesaudit.workflows.results import Result, check_posterior, draw_size, rng_for
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_MAX_ROWS, _MIN_ROWS, _MAX_OUTPUTS, _ALWAYS_DRAWN = 1000, 8, 4, 2
+_MAX_ROWS, _MIN_ROWS, _MAX_OUTPUTS = 1000, 8, 2
 _DRAWS, _FEWER_DRAWS, _MAX_CLASSES = 1000, 300, 30
-_MANY_ROWS, _MANY_NUMBERS = 20_000, 1000
+_MANY_NUMBERS = 1000
 _MAX_NUMBERS = 200_000
 """In one draw. The draws of a check, and the copies that it makes, then take a few gigabytes."""
-_RARE = 0.002
-"""Several statistics are tried in both tails, so each must be this rare to be worth a word."""
 _POSTERIOR, _PIT, _PRIOR = "Posterior predictive check", "LOO-PIT", "Prior predictive check"
 _SHOWS = {
     _POSTERIOR: "The distribution of {} in the data and in simulations from the posterior",
@@ -49,9 +46,6 @@ class _Check:
     name: str
     text: str
     draw: Callable[[], Figure] | None = None
-    doubt: str | None = None
-    """A sentence for the top of the page, if the check failed."""
-    is_notable: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,11 +60,11 @@ class _Output:
     """The positions of its values among the checked rows."""
 
 
-def model_checks(fit: Result) -> tuple[list[Panel], list[str]]:
-    """The checks that this fit allows, on a sample of its rows, and a sentence for each failure."""
+def predictive_panels(fit: Result) -> list[Panel]:
+    """Those that this fit allows, on a sample of its rows."""
     if fit.problem.dataset is None:
         text = (
-            "This fit was saved without its rows, so it can't be checked against them. Pass the "
+            "This fit was saved without its rows, so they can't be drawn. Pass the "
             "training data to the report, or save the fit with its rows."
         )
         if isinstance(fit.problem, SavedProblem):
@@ -78,28 +72,26 @@ def model_checks(fit: Result) -> tuple[list[Panel], list[str]]:
                 "The file holds no code, so nothing can be simulated. Open it with "
                 "ba.load(path, model=model) while the model holds the training data."
             )
-        return [Panel("Predictive checks", text)], []
+        return [Panel("Predictive checks", text)]
     if (size := draw_size(fit)) > _MAX_NUMBERS:
         text = f"One draw of the parameters holds {size:,} numbers: too many to simulate from here."
-        return [Panel("Predictive checks", text)], []
+        return [Panel("Predictive checks", text)]
     rng = rng_for(fit, "checks")
     rows = fit.problem.dataset.sample(_MAX_ROWS, rng)
-    checks, panels, doubts = _Checks(fit, rows, rng), list[Panel](), list[str]()
+    checks, panels = _Checks(fit, rows, rng), list[Panel]()
     kinds = {_POSTERIOR: checks.posterior, _PIT: checks.pit, _PRIOR: checks.prior}
     with np.errstate(all="ignore"):  # A vague prior can overflow, and constant data have no skew.
         for kind, make in kinds.items():
             try:
-                made = make()
-                doubts += [check.doubt for check in made if check.doubt]
-                panels += _panels(kind, made)
+                panels += [_panel(kind, check) for check in make()]
             except FAILURES as error:
                 panels.append(unavailable(kind, error))
-    return panels, doubts
+    return panels
 
 
 def is_large_graph(fit: Result) -> bool:
     """Whether each draw is costly: a user's graph computes all its rows, however few are wanted."""
-    return is_pymc_model(fit.problem.model) and fit.n_rows > _MANY_ROWS
+    return is_pymc_model(fit.problem.model) and fit.n_rows > MAX_QUICK_GRAPH
 
 
 def has_large_draws(fit: Result) -> bool:
@@ -126,7 +118,7 @@ class _Checks:
         if len(rows) < fit.n_rows:
             note = f" This uses {len(rows):,} of the {fit.n_rows:,} rows, chosen at random."
         if (count := len(fit.problem.response_parts(rows))) > _MAX_OUTPUTS:
-            note += f" Only the first {_MAX_OUTPUTS} of the {count:,} responses are checked."
+            note += f" Only the first {_MAX_OUTPUTS} of the {count:,} responses are drawn."
         return [_posterior_check(output, note) for output in self._simulated[1]]
 
     def pit(self) -> list[_Check]:
@@ -155,23 +147,9 @@ class _Checks:
         return [_prior_check(output) for output in outputs]
 
 
-def _panels(kind: str, checks: Sequence[_Check]) -> list[Panel]:
-    """A panel for each of the first responses, and for any other that has something to show."""
-    passed = [each for each in checks[_ALWAYS_DRAWN:] if not (each.doubt or each.is_notable)]
-    panels = [
-        Panel(
-            f"{kind}: {check.name}",
-            check.text,
-            check.draw() if check.draw else None,
-            alt=_SHOWS[kind].format(check.name),
-        )
-        for check in checks
-        if check not in passed
-    ]
-    if passed:
-        text = f"{panels[0].text}\n\nThe check passes for {quoted(each.name for each in passed)}."
-        panels[0] = replace(panels[0], text=text)
-    return panels
+def _panel(kind: str, check: _Check) -> Panel:
+    figure, alt = check.draw() if check.draw else None, _SHOWS[kind].format(check.name)
+    return Panel(f"{kind}: {check.name}", check.text, figure, alt=alt)
 
 
 def loo_pit(
@@ -194,65 +172,21 @@ def _outputs(problem: Problem, draws: Draws, rows: Rows, rng: np.random.Generato
 
 
 def _posterior_check(output: _Output, note: str) -> _Check:
-    text = "The data, over data sets simulated from the fitted model. "
-    misses = _extreme_statistics(output)
-    doubt = None
-    if misses:
-        doubt = f"The model does not reproduce the {listed(misses, 'or')} of '{output.name}'."
-        text += (
-            f"{doubt} Look for a missing predictor or for wrong rows, or try a transformed "
-            "response or another likelihood."
-        )
-    else:
-        features = "class shares" if output.classes else "mean, spread, skew and extremes"
-        text += f"The simulations reproduce the {features} of the data."
-    return _Check(output.name, text + note, partial(_figure, output, 0.001), doubt)
-
-
-def _extreme_statistics(output: _Output) -> list[str]:
-    """The test statistics in which the data are more extreme than nearly all simulations."""
-    values = np.vstack([output.observed, output.simulated])
-    features = {
-        f"share of '{name}'": (values == at).mean(axis=1) for at, name in enumerate(output.classes)
-    } or _test_statistics(values)
-    return [
-        name
-        for name, each in features.items()
-        if max((each[1:] > each[0]).mean(), (each[1:] < each[0]).mean()) > 1 - _RARE
-    ]
-
-
-def _test_statistics(values: Matrix) -> dict[str, Vector]:
-    """Of each data set, which is a row."""
-    mean = values.mean(axis=1)
-    gaps = values - mean[:, None]
-    squares = gaps**2
-    spread = np.sqrt(squares.mean(axis=1))
-    return {
-        "mean": mean,
-        "spread": spread,
-        "skew": np.vecdot(squares, gaps) / spread**3,
-        "smallest value": values.min(axis=1),
-        "largest value": values.max(axis=1),
-    }
+    text = "The data, over data sets simulated from the fitted model. They should look alike."
+    return _Check(output.name, text + note, partial(_figure, output, 0.001))
 
 
 def _prior_check(output: _Output) -> _Check:
     text = "The data, over data sets simulated from the prior alone. "
-    doubt, is_vague = None, False
     if output.classes:
         text += "A weak prior allows a wide range of shares for every class."
     elif (finite := output.simulated[np.isfinite(output.simulated)]).size:
-        least, lower, upper, largest = np.quantile(finite, [_RARE, 0.05, 0.95, 1 - _RARE])
+        lower, upper = np.quantile(finite, [0.05, 0.95])
         text += (
             f"Nine in ten of the simulated values lie between {number(lower, spread=upper - lower)}"
             f" and {number(upper, spread=upper - lower)}. "
         )
-        if not least <= np.median(output.observed) <= largest:
-            doubt = f"The prior all but rules out the observed values of '{output.name}'."
-            text += f"{doubt} Check its units, and move or widen it."
-        elif upper - lower > 100 * np.ptp(output.observed) > 0:
-            is_vague = True
+        if upper - lower > 100 * np.ptp(output.observed) > 0:
             text += (
                 "That is over 100 times the range of the data. So vague a prior lowers the "
                 "evidence, and distorts Bayes factors: narrow it to values that could occur."
@@ -260,9 +194,8 @@ def _prior_check(output: _Output) -> _Check:
         else:
             text += "If values that could occur lie far outside that range, widen the prior."
     else:
-        is_vague = True
         text += "Every simulated value overflowed: narrow the prior."
-    return _Check(output.name, text, partial(_figure, output, 0.05), doubt, is_vague)
+    return _Check(output.name, text, partial(_figure, output, 0.05))
 
 
 def _figure(output: _Output, tail: float) -> Figure:
@@ -303,7 +236,7 @@ def _pit_check(
             f"Not drawn: {unstable.sum():,} of {len(unstable):,} rows each move the posterior too "
             "far to be left out by reweighting. Use ba.cross_validate to score held-out rows."
         )
-        return _Check(output.name, text, is_notable=True)
+        return _Check(output.name, text)
     pit = loo_pit(output.observed, output.simulated, weights[:, output.rows], rng)
     ecdf = EcdfDifference.of(pit)
     half, most = ((np.abs(pit - 0.5) < share / 2).mean() for share in (0.5, 0.9))
@@ -311,13 +244,5 @@ def _pit_check(
         "Where each row falls in its prediction from the other rows. The 50% intervals hold "
         f"{half:.0%} of the rows, and the 90% intervals hold {most:.0%}. "
     )
-    doubt = None
-    if ecdf.leaves_band:
-        doubt = f"The predictive intervals of '{output.name}' are not calibrated."
-        text += (
-            "The line leaves the band, so the predictions have the wrong shape or width. Try a "
-            "transformed response, more predictors, or a likelihood with heavier tails."
-        )
-    else:
-        text += "The line stays in the band, as it does when predictions are calibrated."
-    return _Check(output.name, text, partial(check_plots.pit_figure, ecdf), doubt)
+    text += "Where predictions are calibrated, the line stays near or within the band."
+    return _Check(output.name, text, partial(check_plots.pit_figure, ecdf))
