@@ -20,7 +20,7 @@ from bayesaudit.models.priors.default import default_root
 from bayesaudit.numerics.arrays import Mask, Matrix, Vector
 from bayesaudit.numerics.blocks import row_blocks
 from bayesaudit.numerics.linear_algebra import triangular, triangular_inverse
-from bayesaudit.numerics.sparse import sparse_difference, sparse_if_faster
+from bayesaudit.numerics.sparse import solved, sparse_difference, sparse_if_faster
 
 # Directions whose singular values are below this share of the greatest count as collinear.
 _RANK_TOLERANCE = 1e-10
@@ -42,7 +42,7 @@ class Coordinates:
         if prior.is_flat:
             return self.unpenalised()
         if (plain := self._plain()) is not None:
-            to_prior = np.linalg.solve(prior.square(prior.basis), prior.square(plain.basis))
+            to_prior = solved(prior.square(prior.basis), prior.square(plain.basis))
             found = self._penalised(plain, self._class_penalty(to_prior))
             if found.is_well_conditioned:
                 return found

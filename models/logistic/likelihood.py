@@ -98,7 +98,7 @@ class SoftmaxLikelihood:
     def features(self, block: slice) -> MaybeSparse:
         """Shape (r, rows)."""
         columns = self._columns(block)
-        return np.insert(columns, 0, 1.0, axis=0) if self._lacks_ones else columns
+        return np.vstack([np.ones(columns.shape[1]), columns]) if self._lacks_ones else columns
 
     @functools.cached_property
     def is_own(self) -> Mask:
@@ -118,7 +118,7 @@ class SoftmaxLikelihood:
             # Row by row, or an outlier's logit would round the others' terms away.
             return np.append(((is_own * logits).sum(axis=0) - normaliser).sum(), gradient)
 
-        total = self._total(terms)
+        total = self._total(terms, self._blocks)
         return float(total[0]), total[1:]
 
     def curvature(self, point: Vector) -> Matrix:
@@ -139,7 +139,8 @@ class SoftmaxLikelihood:
             total.reshape(contrasts, width, contrasts, width)[axis, :, axis] += own
             return total
 
-        return self._total(terms)
+        # With many columns, a block must be tall enough to pay for adding its Hessian.
+        return self._total(terms, self._blocks_of(min(4 * self.size, 4096)))
 
     def squared_logits(self, point: Vector) -> float:
         """Their sum over all rows and classes."""
@@ -162,11 +163,14 @@ class SoftmaxLikelihood:
 
     @functools.cached_property
     def _blocks(self) -> list[slice]:
+        return self._blocks_of(1)
+
+    def _blocks_of(self, least: int) -> list[slice]:
         if not isinstance(self.columns, np.ndarray):
             return [slice(0, len(self))]
-        # With many columns, a block must be tall enough to pay for adding its Hessian.
-        width = max(self.size, 16)
-        return row_blocks(len(self), width, max(4 * CELLS_IN_CACHE, min(2 * width, 2048) * width))
+        # Rows that lie apart in memory are read slowly in short runs.
+        least = max(least, 64 if self.columns.flags.f_contiguous else 512)
+        return row_blocks(len(self), max(self.size, 16), 4 * CELLS_IN_CACHE, least)
 
     def _columns(self, block: slice) -> MaybeSparse:
         # Even a whole slice of a sparse array is a copy.
@@ -178,11 +182,11 @@ class SoftmaxLikelihood:
             return weights[:, 1:] @ self._columns(block) + weights[:, :1]
         return weights @ self._columns(block)
 
-    def _total(self, terms: Callable[[slice], Array]) -> Array:
+    def _total(self, terms: Callable[[slice], Array], every: list[slice]) -> Array:
         def of_share(blocks: Sequence[slice]) -> Array:
             return functools.reduce(operator.iadd, map(terms, blocks))
 
-        return functools.reduce(operator.iadd, map_shares(of_share, self._blocks))
+        return functools.reduce(operator.iadd, map_shares(of_share, every))
 
 
 def _for_each_class(features: MaybeSparse, shares: Matrix) -> MaybeSparse:

@@ -62,7 +62,7 @@ class LogisticProblem(ClassifierProblem):
         prior, coordinates = self.prior, Coordinates(self.design, rows, self.summary, self.prior)
         log_posterior = self.narrow_log_posterior(coordinates)
         mode, basis = log_posterior.maximise(), log_posterior.likelihood.basis
-        direction, its_basis = separating_direction(coordinates, log_posterior, mode.point)
+        direction, its_basis = separating_direction(coordinates, log_posterior, mode)
         if adapts_prior and direction.any():
             prior = without_separating_tails(
                 coordinates,

@@ -15,7 +15,7 @@ from bayesaudit.models.logistic.likelihood import SoftmaxLikelihood, with_refere
 from bayesaudit.models.logistic.log_posterior import MAX_ITERATIONS, LogPosterior
 from bayesaudit.numerics.arrays import Mask, Matrix, Vector
 from bayesaudit.numerics.linear_algebra import column_norms
-from bayesaudit.numerics.optimise import line_search
+from bayesaudit.numerics.optimise import Mode, line_search, newton
 
 # Where the curvature has fallen to this share of its greatest, rounding decides the step.
 _VANISHED = 1e-14
@@ -23,10 +23,13 @@ _VANISHED = 1e-14
 _TIE = 1e-9
 # A linear programme with more coefficients than this takes seconds.
 _MAX_CELLS = 1 << 19
+# From this many coordinates, a Hessian costs more than so many steps without one.
+_MIN_COSTLY_SIZE, _QUICK_STEPS = 500, 16
+_FAR = 25.0
 
 
 def separating_direction(
-    coordinates: Coordinates, log_posterior: LogPosterior, mode: Vector
+    coordinates: Coordinates, log_posterior: LogPosterior, mode: Mode
 ) -> tuple[Vector, Matrix]:
     """One such direction, or zeros if there is none; and the basis that it stands on.
 
@@ -40,15 +43,30 @@ def separating_direction(
     # Classes that overlap in a sample overlap in the whole.
     count = likelihood.sample_size
     while 4 * count <= len(likelihood):
-        found = _by_newton(likelihood.thinned(count), mode, floors * (count / len(likelihood)))
+        found = _by_newton(
+            likelihood.thinned(count), mode.point, floors * (count / len(likelihood))
+        )
         if found is not None and not found.any():
             return found, likelihood.basis
         count *= 8
-    if (found := _by_newton(likelihood, mode, floors)) is not None:
+    if (found := _by_newton(likelihood, _nearer(likelihood, mode), floors)) is not None:
         return found, likelihood.basis
     # The columns may be collinear, or the mode far out.
     whitened = coordinates.determined()
     return _from_even_odds(whitened), whitened.basis
+
+
+def _nearer(likelihood: SoftmaxLikelihood, mode: Mode) -> Vector:
+    """Where Hessians are costly, L-BFGS steps from the mode leave few of them to be formed."""
+    if likelihood.size < _MIN_COSTLY_SIZE:
+        return mode.point
+    factor, steps = mode.cov_factor, _QUICK_STEPS
+    reached = newton(
+        likelihood.evaluate, lambda *_: (factor, True), mode.point, factor, steps, steps
+    )
+    # Where only some rows are separated, theirs would lose their curvature if they went far out.
+    least, most = likelihood.margin_range(reached.point)
+    return reached.point if least == 0 or most < _FAR else mode.point
 
 
 def separates(coordinates: Coordinates, columns: Mask) -> bool:

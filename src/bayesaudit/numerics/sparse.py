@@ -84,6 +84,15 @@ def contrasts_if_faster(matrix: Matrix) -> Any:
     return _Contrasts(sparse, rows, repeated)
 
 
+def solved(matrix: Matrix, right: Matrix) -> Matrix:
+    """matrix⁻¹ · right, which for a sparse matrix takes no time in p³."""
+    if (sparse := sparse_difference(matrix)) is None:
+        return np.linalg.solve(matrix, right)
+    from scipy.sparse.linalg import splu
+
+    return splu(sparse.tocsc()).solve(right)
+
+
 def dense(matrix: MaybeSparse) -> Matrix:
     """The reverse of `sparse_if_faster`."""
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
