@@ -7,9 +7,10 @@ import warnings
 from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
 
 import bayesaudit as ba
-from benchmarks.harness import Row, Timing, correlated_regression, least_ess, timed
+from benchmarks.harness import Row, Timing, correlated_regression, least_ess, timed, timed_once
 
 ACCURACY = 1e-6
 SOLVERS = {"newton-cholesky": 1e-4, "newton-cg": 1e-6, "lbfgs": 1e-8}
@@ -24,10 +25,21 @@ def two_classes(rows: int, columns: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def logistic_map() -> Iterator[Row]:
+    yield beside_the_fastest_solver("10⁶ × 50", two_classes(1_000_000, 50), SOLVERS)
+
+
+def wide_logistic_map() -> Iterator[Row]:
+    """Each solver is tried at the tolerance that it has been seen to need."""
+    solvers = {"newton-cholesky": 1e-6, "newton-cg": 1e-8, "lbfgs": 1e-10}
+    yield beside_the_fastest_solver("5,000 × 2,000", two_classes(5000, 2000), solvers, repeats=0)
+
+
+def beside_the_fastest_solver(
+    size: str, data: tuple[np.ndarray, np.ndarray], solvers: dict[str, float], repeats: int = 2
+) -> Row:
     """Both sides minimise the same objective."""
     from sklearn.linear_model import LogisticRegression
 
-    data = two_classes(1_000_000, 50)
     model = ba.LogisticRegression(prior=ba.priors.Ridge(1.0))
 
     def peer(solver: str, tol: float) -> np.ndarray:
@@ -40,21 +52,39 @@ def logistic_map() -> Iterator[Row]:
     error = np.abs(ours.result - truth).max()
     assert error < ACCURACY
     timings = {}
-    for solver, loosest in SOLVERS.items():
+    for solver, loosest in solvers.items():
         for tol in loosest / 10.0 ** np.arange(4):
-            theirs = timed(functools.partial(peer, solver, tol), repeats=2)
+            call = functools.partial(peer, solver, tol)
+            theirs = timed(call, repeats) if repeats else timed_once(call)
             if np.abs(theirs.result - truth).max() < ACCURACY:
                 timings[solver] = theirs
                 break
     fastest = min(timings, key=lambda solver: timings[solver].seconds)
-    yield Row(
-        "logistic MAP, 10⁶ × 50, to 1e-6",
+    return Row(
+        f"logistic MAP, {size}, to 1e-6",
         f"scikit-learn's fastest solver, {fastest}",
         timings[fastest],
         ours,
         target=2,
         note=f"our largest error is {error:.0e}",
     )
+
+
+def separable_classes() -> Iterator[Row]:
+    rng = np.random.default_rng(0)
+    codes, x, effects = rng.integers(35, size=4500), rng.normal(size=4500), rng.normal(size=35)
+
+    def fit_and_loo(classes: np.ndarray) -> bool:
+        table = pd.DataFrame({"y": classes, "x": x, "g": codes})
+        fit = ba.fit(ba.LogisticRegression("y ~ x + C(g)"), table, seed=0)
+        fit.loo()
+        return fit.problem.is_separable
+
+    theirs = timed(lambda: fit_and_loo(rng.logistic(size=4500) < x + effects[codes]), repeats=1)
+    ours = timed(lambda: fit_and_loo(effects[codes] > 0), repeats=1)
+    assert (theirs.result, ours.result) == (False, True)
+    job = "fit and LOO where 35 levels separate the classes, 4,500 rows"
+    yield Row(job, "the same size, not separable", theirs, ours, target=0.2)
 
 
 def logistic_nuts() -> Iterator[Row]:
@@ -102,4 +132,4 @@ def gaussian_classifier() -> Iterator[Row]:
     )
 
 
-JOBS = (logistic_map, logistic_nuts, gaussian_classifier)
+JOBS = (logistic_map, wide_logistic_map, separable_classes, logistic_nuts, gaussian_classifier)

@@ -50,6 +50,13 @@ def timed(call: Callable[[], Any], repeats: int = 5, budget: float = 3.0) -> Tim
     return Timing(seconds, runs[0][0], result)
 
 
+def timed_once(call: Callable[[], Any]) -> Timing:
+    """For a job too long to repeat, once a smaller one has done the importing."""
+    started = time.perf_counter()
+    result = call()
+    return Timing(time.perf_counter() - started, result=result)
+
+
 def timed_process(*command: str, repeats: int = 5) -> Timing:
     """Time a whole process. Its result is its standard output."""
     return timed(

@@ -4,6 +4,7 @@ import logging
 import os
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import pandas as pd
 
 import bayesaudit as ba
 from bayesaudit.inference.mixture.relabelling import relabelling
-from benchmarks.harness import Row, least_ess, timed
+from benchmarks.harness import Row, Timing, least_ess, timed, timed_once
 from tests import published
 
 ITERATIONS = 20
@@ -129,28 +130,39 @@ def evidence() -> Iterator[Row]:
     )
 
 
-def counting() -> Iterator[Row]:
+def chosen_count(name: str, data: Any, expected: int, target: float) -> Row:
     from sklearn.mixture import GaussianMixture
 
     models = {count: ba.GaussianMixture(count) for count in range(1, 7)}
-    data = drawn(100_000, np.full(4, 0.25), 8 * np.eye(4), [np.eye(4)] * 4)
+    # Ten starts on a million rows take minutes, and ten times as long as one.
+    starts, clock = (1, timed_once) if len(data) > 100_000 else (10, partial(timed, repeats=1))
 
     def by_bic() -> int:
-        fits = {count: GaussianMixture(count, n_init=10, random_state=0) for count in models}
+        fits = {count: GaussianMixture(count, n_init=starts, random_state=0) for count in models}
         return min(fits, key=lambda count: fits[count].fit(data).bic(data))
 
     with warnings.catch_warnings(action="ignore"):
-        theirs = timed(by_bic, repeats=1)
-        ours = timed(lambda: ba.compare(models, data, by="evidence", seed=0).best)
-    assert ours.result == 4
-    yield Row(
-        "choose among 1 to 6 components, 100,000 × 4",
-        "scikit-learn's BIC, ten starts",
-        theirs,
+        theirs = clock(by_bic)
+        ours = clock(lambda: ba.compare(models, data, by="evidence", seed=0))
+    assert ours.result.best == expected
+    assert all(fit.verdict != "reject" for fit in ours.result.fits.values())
+    return Row(
+        f"choose among 1 to 6 components, {name}",
+        "scikit-learn's BIC, " + ("ten starts" if starts == 10 else "ten times one start"),
+        Timing(theirs.seconds * 10 / starts),
         ours,
-        target=2,
-        note=f"theirs chose {theirs.result}, ours {ours.result}",
+        target,
+        note=f"theirs chose {theirs.result}, ours {ours.result.best}",
     )
+
+
+def counting() -> Iterator[Row]:
+    from sklearn.datasets import load_iris
+
+    yield chosen_count("iris", load_iris().data, 2, target=0.2)
+    for rows in (10_000, 100_000, 1_000_000):
+        data = drawn(rows, np.full(4, 0.25), 8 * np.eye(4), [np.eye(4)] * 4)
+        yield chosen_count(f"{rows:,} × 4", data, 4, target=2)
 
 
 JOBS = [narrow_iterations, wide_iterations, posterior, evidence, counting]
