@@ -23,8 +23,9 @@ _NODES = 9
 _LINE = np.linspace(-8, 8, 33)
 """In sds, along a coefficient."""
 _MAX_LINES = 20
-# The errors are themselves estimates, so they are held to the limits with this margin.
-_MARGIN = 1.25
+_MAX_RISE = 2.5
+# Beside long runs of NUTS these estimates of the errors are often too small by about this factor.
+_MARGIN = 1.5
 
 
 def _remainders(found: Conditional, moves: Vector, multiples: Vector) -> Matrix:
@@ -38,15 +39,20 @@ def _remainders(found: Conditional, moves: Vector, multiples: Vector) -> Matrix:
 
 
 def log_error(found: Conditional) -> float:
-    """ln of the true integral over Laplace's: by quadrature over each group effect in turn."""
+    """ln of the true integral over Laplace's: by quadrature over each group effect in turn.
+
+    That misses how effects act together on a row. A row's error grows as the square of its η's
+    variance, so the sum is raised by the share of that square which the single effects leave out.
+    """
     nodes, masses = np.polynomial.hermite_e.hermegauss(_NODES)
-    design, total = found.factor.design, 0.0
+    design, total, seen = found.factor.design, 0.0, 1e-300
     for columns, entries in zip(design.pattern.columns.T, design.entries.T, strict=True):
         sds = (1 + np.bincount(columns, found.weights * entries**2)) ** -0.5
-        remainders = _remainders(found, entries * sds[columns], nodes)
+        remainders = _remainders(found, moves := entries * sds[columns], nodes)
+        seen += np.abs(found.weights) @ moves**4
         by_level = np.array([np.bincount(columns, each) for each in remainders])
         total += log_sum_exp(by_level + np.log(masses / masses.sum())[:, None], 0).sum()
-    return float(total)
+    return float(total * np.clip(np.abs(found.weights) @ found.variances**2 / seen, 1, _MAX_RISE))
 
 
 def log_errors(
@@ -112,7 +118,13 @@ def _findings(
     """From the better means less ours, in sds, and the better sds over ours."""
     far, odd = np.argmax(np.abs(shifts)), np.argmax(np.abs(ratios - 1))
     side = "low" if shifts[far] > 0 else "high"
-    mean = f"The mean of '{labels[far]}' is too {side}, by {abs(shifts[far]):.2g} sd or more."
+    # The weights can't move a mean beyond the draws.
+    how_far = (
+        f"about {_MARGIN * abs(shifts[far]):.2g} sd"
+        if abs(shifts[far]) < 0.7
+        else "more than one sd"
+    )
+    mean = f"The mean of '{labels[far]}' is too {side}, by {how_far}."
     sd = f"The sd of '{labels[odd]}' is too {'small' if ratios[odd] > 1 else 'large'}."
     verdict, effect = max(
         (mean_verdict(_MARGIN * abs(shifts[far])), mean),

@@ -24,6 +24,7 @@ from bayesaudit.numerics.arrays import Array, Matrix, Positions, Vector
 from bayesaudit.numerics.optimise import line_search
 
 _MAX_STEPS = 100
+_STEP = 1e-4
 # The squared length of Newton's step, in sds, at which to stop; and once rounding stalls it.
 _TOLERANCE, _STALLED_TOLERANCE = 1e-15, 1e-9
 
@@ -65,12 +66,24 @@ class _Columns:
     """For each term, shaped (n, ·, r): for each level or basis function that the row takes."""
 
 
+class _Curvature(NamedTuple):
+    weights: Vector
+    slopes: Vector
+    factor: CholeskyFactor
+
+
 class MarginalLikelihood:
     """Of one set of rows."""
 
     def __init__(
-        self, likelihood: RowLikelihood, predictor: LinearPredictor, serial: SerialErrors | None
+        self,
+        likelihood: RowLikelihood,
+        predictor: LinearPredictor,
+        serial: SerialErrors | None,
+        information: Callable[[Array], Array] | None = None,
     ) -> None:
+        """``information`` gives, from η, what is to stand for W in ln|H|."""
+        self._information = information
         terms, n = predictor.terms, len(likelihood)
         self.terms, self._serial = terms, serial
         self.grouped = [at for at, term in enumerate(terms) if isinstance(term, GroupTerm)]
@@ -128,8 +141,14 @@ class MarginalLikelihood:
             step = concave.solve(gradient)
             decrement = step @ gradient
             if factor and (decrement < _TOLERANCE or previous / 4 < decrement < _STALLED_TOLERANCE):
+                observed = curvature = _Curvature(weights, slopes, factor)
+                if self._information:
+                    below, own, above = self._information(last[0] + [[-_STEP], [0.0], [_STEP]])
+                    if (factor := design.factor(own)) is None:
+                        break
+                    curvature = _Curvature(own, (above - below) / (2 * _STEP), factor)
                 value -= factor.half_log_determinant
-                return Conditional(self, columns, hyper, value, z, *last, weights, slopes, factor)
+                return Conditional(self, columns, hyper, value, z, *last, *curvature, observed)
             if (moved := line_search(objective, z, value, gradient, step)) is None:
                 break
             share, value, gradient = moved
@@ -217,6 +236,8 @@ class Conditional:
     weight_slopes: Vector
     """Their derivatives in η."""
     factor: CholeskyFactor
+    observed: _Curvature
+    """The last three again, unless the expected information has taken their place."""
 
     @cached_property
     def _covariances(self) -> tuple[Matrix, Matrix]:
@@ -234,7 +255,7 @@ class Conditional:
         if not self.weight_slopes.any():
             return np.zeros_like(self.mode)
         tilt = self.factor.design.transposed_times(-self.variances * self.weight_slopes / 2)
-        return self.factor.solve(tilt)
+        return self.observed.factor.solve(tilt)
 
     @cached_property
     def _eta_shift(self) -> Vector:
@@ -244,7 +265,7 @@ class Conditional:
         """In β and in each Λ. The mode moves too, which changes ln|H|: `shift` is its adjoint."""
         marginal, columns, pattern = self.marginal, self.columns, self.factor.design.pattern
         by_eta = self.scores - self.variances * self.weight_slopes / 2
-        by_eta -= self.weights * self._eta_shift
+        by_eta -= self.observed.weights * self._eta_shift
         places = pattern.columns, np.arange(pattern.size - pattern.n_border, pattern.size)
         by_loadings = {}
         for order, own, covariances in zip(

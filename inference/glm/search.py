@@ -91,7 +91,7 @@ class MarginalSearch(ABC):
     def profile_curvature(self) -> Matrix:
         """In the coefficients and shapes, with the effects at their mode and ln|H| held fixed."""
         found, at = self.found, self.point[self.rank :][: self.shapes.size]
-        rows, factor = found.columns, found.factor
+        rows, factor = found.columns, found.observed.factor
         own, mixed = row_derivatives(rows.likelihood, rows.fixed, found.eta, self.shapes, at)
         explained = factor.substituted(factor.design.transposed_times(mixed))
         return own[2] - explained.T @ explained

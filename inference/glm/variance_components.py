@@ -7,6 +7,7 @@ either sign, so that an sd of 0 or a correlation of ±1 is an ordinary maximum.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -78,6 +79,23 @@ def term_coordinates(
     return [TermCoordinates.of(term, scores, weights, most) for term in predictor.terms]
 
 
+def _as_lme4(rows: RowLikelihood) -> Callable[[Array], Array] | None:
+    """lme4's determinant has the expected information, which for the logit is the observed."""
+    if rows.family != "binomial" or rows.link == "logit":
+        return None
+    ones = np.ones(len(rows))
+    successes, failures = (
+        RowLikelihood("binomial", rows.link, y, ones, ones) for y in (ones, 0 * ones)
+    )
+
+    def information(eta: Array) -> Array:
+        """p′²/(p(1 − p)) is minus the product of a success's score and a failure's."""
+        up, down = (each.evaluate(eta, np.empty(0))[1] for each in (successes, failures))
+        return -rows.frequencies * rows.sizes * up * down
+
+    return information
+
+
 class VarianceComponents(MarginalSearch):
     """The scales are each term's x, and then any atanh ρ."""
 
@@ -86,7 +104,9 @@ class VarianceComponents(MarginalSearch):
         rows, (beta, shapes) = problem.rows, np.split(start, [fixed.rank])
         likelihood, predictor = problem.likelihood(rows), problem.predictor(rows)
         predictor = replace(predictor, fixed=fixed.features(predictor.fixed))
-        marginal = MarginalLikelihood(likelihood, predictor, serial_errors(problem))
+        marginal = MarginalLikelihood(
+            likelihood, predictor, serial_errors(problem), _as_lme4(likelihood)
+        )
         self._terms = term_coordinates(likelihood, predictor, beta, fixed.shapes(shapes))
         self._noise_scale, self._n_rows = fixed.shapes.noise_scale(shapes), len(rows)
         self._bounds = np.cumsum([len(shapes), *(len(term.start) for term in self._terms)])
