@@ -18,6 +18,7 @@ GROUPS = {
     "answers": ["answers"],
     "scale": ["scale"],
     "accelerate": ["accelerate"],
+    "multilevel": ["multilevel", "multilevel_ml"],
     "gallery": ["gallery"],
 }
 COLUMNS = ("group", "job", "peer", "peer's time", "ours", "our first call", "ratio", "target", "")
