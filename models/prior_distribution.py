@@ -32,6 +32,13 @@ class PriorDistribution(ABC):
         """The prior of each row of the summary."""
         raise InputError(f"This model ({self.title}) has no prior to show.")
 
+    def log_prior_given_scales(self, weights: Vector, value: float, draws: Draws) -> Vector | None:
+        """The density of weights·parameters at the value, given each draw's scales of its prior.
+
+        None where it has no closed form.
+        """
+        return None
+
     def log_prior(self, draws: Draws) -> Vector:
         """The declared log prior density of each draw, without any Jacobian."""
         raise InputError(f"{self.title} has no prior density to study.")

@@ -12,6 +12,7 @@ from bayesaudit.inference.evidence import point_null
 from bayesaudit.inference.loo.psis import reliable_k, smoothed_weights
 from bayesaudit.inference.methods import methods_for
 from bayesaudit.inference.solve import solve
+from bayesaudit.models.distributions.scale_mixture import standard_log_density
 from bayesaudit.models.layout import Draws, count_draws, thinned
 from bayesaudit.models.problem import Model
 from bayesaudit.numerics.arrays import Vector
@@ -19,6 +20,8 @@ from bayesaudit.numerics.logspace import log_sum_exp
 from bayesaudit.workflows.results import Result, check_posterior, held_draws, rng_for
 
 _MAX_ERROR = 0.3
+# Nodes so light lie at the edge of a grid, and may hold only this share of a density.
+_EDGE_WEIGHT, _MAX_EDGE_SHARE = 1e-9, 1e-3
 
 
 @dataclass(frozen=True)
@@ -44,8 +47,8 @@ class BayesFactor:
 def savage_dickey(fit: Result, weights: Vector, value: float) -> BayesFactor:
     """The Bayes factor against weights·parameters = value, for weights on all `Layout.labels`.
 
-    The null is the same model given that equality. Where a regression's prior scales with σ or has
-    a width, those keep their own priors, as they do in the model that lacks the coefficient.
+    The null is the same model given that equality. Where the prior scales with σ or has a
+    width, those keep their own priors, as they do in the model that lacks the coefficient.
     """
     problem, weights = fit.problem, np.asarray(weights, dtype=np.float64)
     methods, rng = methods_for(problem), rng_for(fit, "bayes factor")
@@ -65,16 +68,34 @@ def savage_dickey(fit: Result, weights: Vector, value: float) -> BayesFactor:
     if (exact := posterior.log_null_ratio(weights, value)) is not None:
         return BayesFactor(-exact.value, exact.se)
 
+    if fit.method == "exact" and (on_grid := _on_grid(fit, weights, value)):
+        return on_grid
+
     check_posterior(fit, "A Bayes factor")
     target = point_null.restricted_target(problem, weights, value)
-    log_prior, prior_error = point_null.log_prior_density(problem, weights, value, rng)
-    null, whole = point_null.integral(problem, target, rng), fit.evidence
+    null, whole = point_null.null_evidence(problem, target, weights, value, rng), fit.evidence
     if whole is None or whole.failure or not (whole.is_sampled or fit.method == "exact"):
-        whole = point_null.integral(problem, target.whole, rng)
-    error = math.hypot(null.se, whole.se, prior_error)
+        whole = point_null.integral(problem, target.whole, rng)[0]
+    error = math.hypot(null.se, whole.se)
     if not error <= _MAX_ERROR:
         raise InputError(f"This Bayes factor can't be estimated closely. {point_null.REMEDY}")
-    return BayesFactor(whole.value - null.value + log_prior, error)
+    return BayesFactor(whole.value - null.value, error)
+
+
+def _on_grid(fit: Result, weights: Vector, value: float) -> BayesFactor | None:
+    """From a mixture of normals over a grid of scales, if that reaches where the null puts them."""
+    draws = fit.posterior.sample(rng_for(fit, "bayes factor"), 4)
+    prior = fit.problem.log_prior_given_scales(weights, value, draws)
+    if prior is None or np.ptp(prior) or not np.isfinite(prior[0]):
+        return None
+    if (mixture := fit.posterior.combinations(np.trim_zeros(weights, "b")[None])) is None:
+        return None
+    (centres,), (sds,) = mixture.components(slice(None))
+    each = standard_log_density((value - centres) / sds, mixture.df) + np.log(mixture.weights / sds)
+    total = float(log_sum_exp(each))
+    if np.exp(each - total) @ (mixture.weights < _EDGE_WEIGHT) > _MAX_EDGE_SHARE:
+        return None
+    return BayesFactor(float(prior[0]) - total)
 
 
 def evidence_change(fit: Result, width: float, draws: Draws | None = None) -> float:

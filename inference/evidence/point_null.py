@@ -28,7 +28,7 @@ from bayesaudit.numerics.native import call_kernel, kernel, packed, part
 from bayesaudit.numerics.seeds import draw_seed
 
 _CHAINS, _SETTINGS = 4, {"num_tune": 400, "num_draws": 1000, "target_accept": 0.9}
-_MAX_R_HAT, _MAX_DIVERGING = 1.05, 0.01
+_MAX_R_HAT, _MAX_DIVERGING, _MAX_REWEIGHTED = 1.05, 0.01, 1400
 _PRIOR_CELLS, _MIN_PRIOR_DRAWS, _MAX_PRIOR_DRAWS = 4_000_000, 4000, 100_000
 _WINDOW = 0.02
 """The share of the prior's draws from which a derived quantity's density is counted."""
@@ -105,10 +105,11 @@ def _linked(values: Vector, unit: float) -> Iterator[tuple[Vector, float, float]
             yield logits[:-1], logits[-1], -math.log(abs(values[-1]) * (1 - shares[-1]))
 
 
-def integral(problem: Problem, target: Target, rng: np.random.Generator) -> Evidence:
-    """The log of a target's integral, by NUTS and the bridge."""
+def integral(problem: Problem, target: Target, rng: np.random.Generator) -> tuple[Evidence, Matrix]:
+    """The log of a target's integral, by NUTS and the bridge; and the points that were drawn."""
     if not (size := len(target.start)):
-        return Evidence(float(target.log_density(target.start[None])[0]), 0.0, "exact")
+        only = target.start[None]
+        return Evidence(float(target.log_density(only)[0]), 0.0, "exact"), only
     mode = find_modes(problem, target, rng).major[0]
     starts, cores = rng.standard_normal((_CHAINS, size)), os.cpu_count() or 1
     centre, root = (
@@ -125,10 +126,28 @@ def integral(problem: Problem, target: Target, rng: np.random.Generator) -> Evid
         failure = "its chains did not converge"
     if failure:
         raise InputError(f"The model under this equality has no evidence: {failure}. {REMEDY}")
-    return evidence
+    return evidence, points.reshape(-1, size)
 
 
-def log_prior_density(
+def null_evidence(
+    problem: Problem,
+    target: RestrictedTarget,
+    weights: Vector,
+    value: float,
+    rng: np.random.Generator,
+) -> Evidence:
+    """The target's integral over the prior density of the value, given its scales if it has any."""
+    joint, points = integral(problem, target, rng)
+    draws = target.constrain(points[:: len(points) // _MAX_REWEIGHTED + 1])
+    if (logs := problem.log_prior_given_scales(weights, value, draws)) is None:
+        log_prior, error = _log_prior_density(problem, weights, value, rng)
+    else:
+        log_prior = math.log(len(logs)) - float(log_sum_exp(-logs))
+        error = float(np.exp(log_prior - logs).std()) / math.sqrt(len(logs))
+    return Evidence(joint.value - log_prior, math.hypot(joint.se, error), joint.method)
+
+
+def _log_prior_density(
     problem: Problem, weights: Vector, value: float, rng: np.random.Generator
 ) -> tuple[float, float]:
     """Of weights·parameters at the value, and its standard error.

@@ -96,6 +96,13 @@ class CauchyWidths:
             return Rule(found.nodes, found.log_masses)
         return _quasi_random(log_joint, mode, sds, most)
 
+    @property
+    def has_heavy_tails(self) -> bool:
+        """Whether a group has an unseen direction, and too few seen ones to bound its variance."""
+        groups = (self.factor[:, own > 0] for own in self.members.T)
+        least = 1e-9 * math.sqrt(self.count)
+        return any(np.linalg.matrix_rank(own, least) < min(own.shape[1], 2) for own in groups)
+
     def few_nodes(self, rule: Rule) -> tuple[Matrix, Vector]:
         """Widths and weights with the rule's moments of each group's shrinkage.
 
@@ -116,29 +123,27 @@ class CauchyWidths:
         return widths[kept], weights
 
     def _log_evidence(self, nodes: Matrix, loadings: Vector | None, gap: float) -> Vector:
-        variances = np.exp(2 * nodes) @ self.members.T
+        variances, is_diagonal = np.exp(2 * nodes) @ self.members.T, len(self.information) == 1
         own = np.zeros(len(self.members)) if loadings is None else loadings
-        if len(self.information) == 1:
+        if is_diagonal:
             own, precisions = self.axes @ own, self.gains**2 + 1 / variances
             means, steps = self.gains * self.response / precisions, own / precisions
-            log_det, errors = np.log(precisions).sum(axis=1), self.response - self.gains * means
+            log_det = np.log(precisions * variances).sum(axis=1)
         else:
             # The floor keeps a direction that the rows do not see from rounding to nothing.
             penalties = np.maximum(1 / variances, 1e-14 * self.gram.diagonal())
             precisions = self.gram + penalties[:, None] * np.eye(len(own))
             sides = np.column_stack([self.response @ self.factor, own])
             means, steps = np.moveaxis(np.linalg.solve(precisions, sides), -1, 0)
-            log_det, errors = (
-                np.linalg.slogdet(precisions)[1],
-                self.response - means @ self.factor.T,
-            )
-        log_det += np.log(variances).sum(axis=1)
-        if loadings is not None:
+            log_det = np.linalg.slogdet(precisions)[1] + np.log(variances).sum(axis=1)
+        centres: Matrix | float = 0.0
+        if loadings is not None:  # Condition the prior and the posterior on the equality.
             before, after = variances @ own**2, steps @ own
+            centres = variances * own * (gap / before)[:, None]
+            means = means + steps * ((gap - means @ own) / after)[:, None]
             log_det += np.log(after / before)
-        misfit = self.residual + np.vecdot(errors, errors) + np.vecdot(means, means / variances)
-        if loadings is not None:
-            misfit += (gap - means @ own) ** 2 / after - gap**2 / before
+        errors = self.response - (self.gains * means if is_diagonal else means @ self.factor.T)
+        misfit = self.residual + (errors**2 + (means - centres) ** 2 / variances).sum(axis=1)
         return self.constant + log_conjugate_mean(self.noise, self.count, misfit) - log_det / 2
 
 

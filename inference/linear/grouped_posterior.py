@@ -111,7 +111,8 @@ class GroupedPosterior(MixedPosterior):
 
     @property
     def has_heavy_tails(self) -> bool:
-        return self.prior.widths is None
+        is_unseen = self.unit_spectrum.rank < len(self.prior.groups)
+        return is_unseen and self.prior.widths is None and self._cauchy.has_heavy_tails
 
     def is_far(self, shares: Matrix) -> Mask:
         # These few nodes suit the posterior, and another only if it is much the same.
@@ -124,7 +125,7 @@ class GroupedPosterior(MixedPosterior):
         weights, unit = weights[:size], prior.unit
         if prior.widths is None:
             loadings = proper_loadings(unit.coefficients, unit.n_flat, weights)[unit.n_flat :]
-            null = self._cauchy.rule(loadings, value - weights @ unit.coefficients.centre)
+            null = self._cauchy.rule(loadings, value - float(weights @ unit.coefficients.centre))
             return Evidence(
                 null.log_integral - self.log_evidence, math.hypot(null.se, self.rule.se), "exact"
             )

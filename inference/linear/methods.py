@@ -163,7 +163,8 @@ class GroupedMethods(GaussianMethods[GroupedProblem], of=GroupedProblem):
         """With the width's factor all on its likeliest value."""
         widths, log_weight = self.exact.likeliest
         solution = mean_field.mean_field(self.exact.given(widths), max_iter, tol)
-        bound, path = solution.evaluated_evidence(), np.add(solution.objective_path, log_weight)
+        assert solution.objective_path is not None
+        bound, path = solution.evaluated_evidence(), solution.objective_path + log_weight
         bound = dataclasses.replace(bound, value=float(path[-1]))
         return dataclasses.replace(solution, evidence=bound, objective_path=path)
 

@@ -386,6 +386,16 @@ class GLMProblem(Problem):
     def prior_marginals(self) -> list[Marginal]:
         return prior_marginals(self.prior, self.parameters)
 
+    def log_prior_given_scales(self, weights: Vector, value: float, draws: Draws) -> Vector | None:
+        own = self.prior.coefficients
+        if weights[len(own.mean) :].any():
+            return None
+        along = weights[: len(own.mean)]
+        sd = np.linalg.norm(along @ own.factor)
+        return np.full(
+            count_draws(draws), -(((value - along @ own.mean) / sd) ** 2 + LOG_2PI) / 2 - np.log(sd)
+        )
+
     def log_top_prior(self, draws: Draws) -> Vector:
         return self.prior.log_density(self.values(draws))
 

@@ -104,7 +104,8 @@ class LogisticProblem(ClassifierProblem):
         columns = np.hstack([np.ones((len(rows), int(self.design.has_intercept))), rows.predictors])
         with pm.Model(coords={**self.layout.coords, "row": np.arange(len(rows))}) as model:
             if prior.mixture is not None:
-                values = pt.dot(prior.mixture.declare(), prior.moments()[1])
+                mean, factor = prior.moments()
+                values = mean + pt.dot(prior.mixture.declare(), factor)
                 weights = pm.Deterministic("coefficients", values, dims="coefficient")
             elif prior.is_proper:
                 mean, factor = prior.moments()

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -56,11 +56,11 @@ def check_names(prior: ByName, known: Sequence[str]) -> None:
             raise error
 
 
-def of_kind[P](prior: ByName, name: str, kind: type[P]) -> P | None:
+def of_kind[P](prior: ByName, name: str, kind: Callable[..., P]) -> P | None:
     """The prior that was given for this name, if any; `InputError` if it does not suit it."""
     own = prior.get(name)
-    if own is None or isinstance(own, kind):
-        return own
+    if own is None or isinstance(own, cast(type, kind)):
+        return cast("P | None", own)
     scales = "HalfNormal, HalfCauchy, Exponential or InverseGamma"
     wanted = scales if kind is NoisePrior else kind.__name__
     raise InputError(f"The prior of '{name}' must be {wanted}, not {type(own).__name__}.")

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from pytensor.graph.traversal import ancestors
 
 from bayesaudit.errors import InputError
+from bayesaudit.models.layout import Draws
 from bayesaudit.models.priors.marginals import FLAT, Marginal
 from bayesaudit.models.problem import Problem
 from bayesaudit.models.pymc.distributions import family
 from bayesaudit.models.pymc.joint import JointDensity
 from bayesaudit.models.pymc.tensors import Tensor, plain, quietly
+from bayesaudit.numerics.arrays import Array, Matrix, Vector
 
 _MAX_CELLS, _MIN_DRAWS, _MAX_DRAWS = 2_000_000, 500, 10_000
 _SCIPY = {
@@ -68,18 +70,14 @@ def _declared(
         return [FLAT] * count
     others = [each for each in graphs.free if each is not rv]
     if parents := [each for each in ancestors([rv], others) if each in others]:
-        words = f"{kind}, given {', '.join(sorted(each.name for each in parents))}"
+        given = f"{kind}, given {', '.join(sorted(each.name for each in parents))}"
         # A scale without a variance leaves none to what it scales.
         is_heavy = any(family(each.owner.op) in _NO_VARIANCE for each in [rv, *parents])
-        return [Marginal(words, sd=math.inf if is_heavy else math.nan)] * count
+        return [Marginal(given, sd=math.inf if is_heavy else math.nan)] * count
     if kind not in _SCIPY:
         return [Marginal(kind, sd=math.nan)] * count
-    with quietly():
-        batch = graphs.batch([plain(each) for each in rv.owner.op.dist_params(rv.owner)])
-        found = batch(1, [first[None] for first in graphs.first], joint.fixed)
-    shape, (name, *keys) = graphs.shapes[rv.name], _SCIPY[kind]
-    places: Any = slice(None) if shown is None else list(shown)
-    values = [np.broadcast_to(each[0], shape).ravel()[places] for each in found]
+    (name, *keys), first = _SCIPY[kind], [each[None] for each in graphs.first]
+    values = [each[0] for each in _parameters(joint, rv, first, shown)]
     means, variances = getattr(stats, name).stats(**dict(zip(keys, values, strict=True)))
     sds = np.sqrt(np.nan_to_num(variances, nan=np.inf, posinf=np.inf))
     words = [
@@ -89,3 +87,49 @@ def _declared(
     if joint.prior.is_reshaped(rv):
         return [Marginal(f"{each}, constrained", sd=math.nan) for each in words]
     return [*map(Marginal, words, means.tolist(), sds.tolist())]
+
+
+def _parameters(
+    joint: JointDensity, rv: Tensor, free: Sequence[Array], shown: tuple[int, ...] | None
+) -> list[Matrix]:
+    """Those of a variable's distribution at draws of all of them, each shaped (draws, labels)."""
+    graphs, count = joint.graphs, len(free[0])
+    with quietly():
+        parts = graphs.given([plain(each) for each in rv.owner.op.dist_params(rv.owner)])
+        found = graphs.batch(parts)(count, free, joint.fixed)
+    shape = graphs.shapes[rv.name]
+    aligned = (
+        each.reshape(count, *[1] * (len(shape) + 1 - each.ndim), *each.shape[1:]) for each in found
+    )
+    flat = [np.broadcast_to(each, (count, *shape)).reshape(count, -1) for each in aligned]
+    return flat if shown is None else [each[:, list(shown)] for each in flat]
+
+
+def log_prior_given_scales(
+    problem: Problem, joint: JointDensity, weights: Vector, value: float, draws: Draws
+) -> Vector | None:
+    """See `PriorDistribution.log_prior_given_scales`. It takes one entry, or any of Normals."""
+    from scipy import stats
+
+    free, start, parts = {rv.name: rv for rv in joint.graphs.free}, 0, []
+    for variable in problem.layout.variables:
+        own, start = weights[start : start + len(variable.labels)], start + len(variable.labels)
+        if not own.any():
+            continue
+        rv = free.get(variable.name)
+        if rv is None or family(rv.owner.op) not in _SCIPY or joint.prior.is_reshaped(rv):
+            return None
+        name, *keys = _SCIPY[family(rv.owner.op)]
+        values = _parameters(joint, rv, [draws[each] for each in free], variable.shown)
+        given = {key: each[:, own != 0] for key, each in zip(keys, values, strict=True)}
+        if any(np.ptp(each, axis=0).any() for key, each in given.items() if key != "scale"):
+            return None
+        parts.append((name, own[own != 0], given))
+    if all(name == "norm" for name, _, _ in parts):
+        mean = sum(given["loc"] @ own for _, own, given in parts)
+        variance = sum(given["scale"] ** 2 @ own**2 for _, own, given in parts)
+        return stats.norm.logpdf(value, mean, np.sqrt(variance))
+    if np.count_nonzero(weights) > 1:
+        return None
+    name, (unit,), given = parts[0]
+    return getattr(stats, name).logpdf(value / unit, **given)[:, 0] - math.log(abs(unit))

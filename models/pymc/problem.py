@@ -32,7 +32,7 @@ from bayesaudit.models.pymc.naming import Naming, centring_note
 from bayesaudit.models.pymc.observations import Observations, positions
 from bayesaudit.models.pymc.predictor import Predictor
 from bayesaudit.models.pymc.prior import GraphPrior
-from bayesaudit.models.pymc.prior_marginals import prior_marginals
+from bayesaudit.models.pymc.prior_marginals import log_prior_given_scales, prior_marginals
 from bayesaudit.models.pymc.program import read_ahead
 from bayesaudit.models.pymc.series import lags
 from bayesaudit.models.saved_problem import SavedProblem
@@ -240,6 +240,9 @@ class PyMCProblem(JointDensity, NamedProblem):
 
     def prior_marginals(self) -> list[Marginal]:
         return prior_marginals(self, self)
+
+    def log_prior_given_scales(self, weights: Vector, value: float, draws: Draws) -> Vector | None:
+        return log_prior_given_scales(self, self, weights, value, draws)
 
     def log_prior(self, draws: Draws) -> Vector:
         """The declared log prior density of each draw, without any Jacobian."""

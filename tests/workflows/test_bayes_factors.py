@@ -157,3 +157,32 @@ def test_a_bayes_factor_needs_two_known_models_with_evidences():
     for name, cause in (("flat", "improper"), ("other", "no model 'other'")):
         with pytest.raises(ba.InputError, match=cause):
             comparison.bayes_factor(name, 2)
+
+
+def test_a_pymc_prior_that_scales_with_the_noise_gives_the_standardised_effect():
+    import pymc as pm
+
+    values = table(6).y.to_numpy()
+    with pm.Model() as model:
+        sd = pm.InverseGamma("variance", 2, 1) ** 0.5
+        pm.Normal("y", pm.Normal("mean", 0, 2 * sd), sd, observed=values)
+    conjugate = ba.GaussianMean(prior=priors.NormalInverseGamma(0, 4, 2, 1))
+    null = stats.multivariate_t(np.zeros(6), np.eye(6) / 2, df=4).logpdf(values)
+
+    found = against(ba.fit(model, seed=1), mean=1)
+
+    expected = ba.fit(conjugate, values).log_evidence().value - null
+    assert found.se < 0.02
+    assert found.log_value == pytest.approx(expected, abs=4 * found.se)
+
+
+@pytest.mark.parametrize(("slope", "is_exact"), [(0.0, True), (5.0, False)])
+def test_a_multilevel_fit_is_exact_as_far_as_its_grid_reaches(slope, is_exact):
+    data = table(slope=slope).assign(g=np.arange(60) % 6)
+    models = (ba.GLM(f"y ~ {terms} + (1 | g)") for terms in ("x + z", "z"))
+    fit, expected = log_ratio(*models, data)
+
+    found = against(fit, x=1)
+
+    assert (found.se == 0) == is_exact
+    assert found.log_value == pytest.approx(expected, abs=4 * found.se + 1e-4)

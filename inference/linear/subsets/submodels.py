@@ -113,7 +113,7 @@ class Submodels:
     def _prior_of(self, design: Design, columns: list[int] | None) -> Any:
         prior: Any = self.model.prior  # Its mean and cov have been made numbers or arrays.
         if isinstance(prior, Mapping):
-            gone = places_of(self.design, self.design.columns).keys()
+            gone = set(places_of(self.design, self.design.columns))
             gone -= places_of(design, design.columns).keys()
             gone |= {f"{output}:{name}" for output in design.responses for name in gone}
             return {name: own for name, own in prior.items() if name not in gone}
