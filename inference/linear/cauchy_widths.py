@@ -25,7 +25,7 @@ from bayesaudit.numerics.logspace import LOG_2PI, log_sum_exp
 from bayesaudit.numerics.quadrature import recombined
 
 _SCAN = np.arange(-3.0, 28.0, 0.5)
-_FIRST_STEP, _MAX_NODES, _MAX_OPERATIONS = 0.5, 40_000, 3e10
+_FIRST_STEP, _MAX_NODES, _MAX_OPERATIONS = 0.5, 40_000, 1e10
 # Between the rule and that of twice its step: where to stop, and what still counts as exact. The
 # error is about the gap's square.
 _GOAL_GAP, _MAX_EXACT_GAP = 1e-4, 3e-3
@@ -66,26 +66,27 @@ class CauchyWidths:
         self.constant = (statistics.log_weight - self.count * LOG_2PI) / 2
         self.constant -= np.log(np.abs(whole.diagonal()[:flat])).sum()
         self.information = column_norms(self.factor) ** 2 @ self.members / self.members.sum(axis=0)
-        if len(self.information) == 1:  # One rotation then serves every width.
-            left, self.gains, self.axes = np.linalg.svd(self.factor)
-            self.response = self.response @ left
-        else:
+        if len(self.information) > 1:
             what = "Under JZS with several terms, the number of coefficients"
             check_limit(what, size, _MAX_COEFFICIENTS, "Use the default prior.")
-            self.gram = self.factor.T @ self.factor
+        # One rotation makes the largest group diagonal at every width.
+        self.largest = int(self.members.sum(axis=0).argmax())
+        self.is_largest = self.members[:, self.largest] > 0
+        left, self.gains, self.axes = np.linalg.svd(self.factor[:, self.is_largest])
+        self.others, self.response = left.T @ self.factor[:, ~self.is_largest], self.response @ left
 
     def rule(self, loadings: Vector | None = None, gap: float = 0.0) -> Rule:
         """For the evidence; or for that given loadings·z = gap, over the proper z."""
-        size, count = self.members.shape
+        count, cells = self.members.shape[1], len(self.others) * (self.others.shape[1] + 1)
 
         def log_joint(nodes: Matrix) -> Vector:
-            blocks = row_blocks(len(nodes), size ** min(count, 2), 1 << 18)
+            blocks = row_blocks(len(nodes), cells, 1 << 18)
             each = [self._log_evidence(nodes[block], loadings, gap) for block in blocks]
             log_prior = math.log(2 / math.pi) / 2 - nodes - np.exp(-2 * nodes) / 2
             return np.concatenate(each) + log_prior.sum(axis=1)
 
         mode, sds = _mode(log_joint, count)
-        most = min(_MAX_NODES, _MAX_OPERATIONS / size ** (3 if count > 1 else 1))
+        most = min(_MAX_NODES, _MAX_OPERATIONS / cells / (self.others.shape[1] + 1))
         step, found = _FIRST_STEP, None
         while math.prod(len(t) for t in _ticks(mode, sds, step)) <= most:
             found = _trapezoid(log_joint, mode, sds, step)
@@ -123,26 +124,34 @@ class CauchyWidths:
         return widths[kept], weights
 
     def _log_evidence(self, nodes: Matrix, loadings: Vector | None, gap: float) -> Vector:
-        variances, is_diagonal = np.exp(2 * nodes) @ self.members.T, len(self.information) == 1
-        own = np.zeros(len(self.members)) if loadings is None else loadings
-        if is_diagonal:
-            own, precisions = self.axes @ own, self.gains**2 + 1 / variances
-            means, steps = self.gains * self.response / precisions, own / precisions
-            log_det = np.log(precisions * variances).sum(axis=1)
-        else:
-            # The floor keeps a direction that the rows do not see from rounding to nothing.
-            penalties = np.maximum(1 / variances, 1e-14 * self.gram.diagonal())
-            precisions = self.gram + penalties[:, None] * np.eye(len(own))
-            sides = np.column_stack([self.response @ self.factor, own])
-            means, steps = np.moveaxis(np.linalg.solve(precisions, sides), -1, 0)
-            log_det = np.linalg.slogdet(precisions)[1] + np.log(variances).sum(axis=1)
+        """The largest group comes first, and is eliminated. The others have a Schur complement."""
+        size, others, gains = len(self.gains), self.others, self.gains
+        order = np.argsort(~self.is_largest, kind="stable")
+        variances = np.exp(2 * nodes) @ self.members[order].T
+        own = np.zeros(len(order)) if loadings is None else loadings[order]
+        own[:size] = self.axes @ own[:size]
+        precisions, shares = gains**2 + 1 / variances[:, :size], np.ones_like(variances)
+        shares[:, :size] = 1 / (precisions * variances[:, :size])
+        schur, at = (others.T * shares[:, None]) @ others, np.arange(others.shape[1])
+        # The floor keeps a direction that the rows do not see from rounding to nothing.
+        schur[:, at, at] += np.maximum(1 / variances[:, size:], 1e-14 * schur[:, at, at])
+        sides = (
+            shares * self.response @ others,
+            own[size:] - gains * own[:size] / precisions @ others[:size],
+        )
+        rest = np.moveaxis(np.linalg.solve(schur, np.stack(sides, axis=-1)), -1, 0)
+        firsts = np.array([gains * self.response[:size], own[:size]])[:, None]
+        firsts = (firsts - gains * (rest @ others[:size].T)) / precisions
+        means, steps = np.concatenate([firsts, rest], axis=-1)
+        log_det = np.linalg.slogdet(schur)[1] + np.log(precisions).sum(1) + np.log(variances).sum(1)
         centres: Matrix | float = 0.0
         if loadings is not None:  # Condition the prior and the posterior on the equality.
             before, after = variances @ own**2, steps @ own
             centres = variances * own * (gap / before)[:, None]
-            means = means + steps * ((gap - means @ own) / after)[:, None]
+            means += steps * ((gap - means @ own) / after)[:, None]
             log_det += np.log(after / before)
-        errors = self.response - (self.gains * means if is_diagonal else means @ self.factor.T)
+        errors = self.response - means[:, size:] @ others.T
+        errors[:, :size] -= gains * means[:, :size]
         misfit = self.residual + (errors**2 + (means - centres) ** 2 / variances).sum(axis=1)
         return self.constant + log_conjugate_mean(self.noise, self.count, misfit) - log_det / 2
 

@@ -6,7 +6,9 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from pymc.printing import str_for_dist
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor import TensorVariable
 
 from bayesaudit.errors import InputError
 from bayesaudit.models.layout import Draws
@@ -18,6 +20,8 @@ from bayesaudit.models.pymc.tensors import Tensor, plain, quietly
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 
 _MAX_CELLS, _MIN_DRAWS, _MAX_DRAWS = 2_000_000, 500, 10_000
+_MAX_SHARE = 0.15
+"""Of a simulated variance, that one draw may hold."""
 _SCIPY = {
     "Normal": ("norm", "loc", "scale"),
     "HalfNormal": ("halfnorm", "loc", "scale"),
@@ -37,7 +41,8 @@ _NO_VARIANCE = {"Cauchy", "HalfCauchy"}
 
 def prior_marginals(problem: Problem, joint: JointDensity) -> list[Marginal]:
     """Exact for a common distribution with fixed parameters, and otherwise from prior draws."""
-    layout, free = problem.layout, {rv.name: rv for rv in joint.graphs.free}
+    layout, graphs = problem.layout, joint.graphs
+    free = {rv.name: rv for rv in [*graphs.free, *graphs.afterwards]}
     rows = list[Marginal]()
     for variable in layout.variables:
         own = [Marginal("a function of other variables", sd=math.nan)] * len(variable.labels)
@@ -50,13 +55,19 @@ def prior_marginals(problem: Problem, joint: JointDensity) -> list[Marginal]:
             values = layout.flatten(problem.draw_prior(np.random.default_rng(0), count))
         except InputError:  # Some part of the prior is improper.
             return rows
-        with np.errstate(all="ignore"):
-            moments = zip(rows, values.mean(axis=0), values.std(axis=0, ddof=1), strict=True)
         rows = [
-            Marginal(f"{row.distribution} (simulated)", mean, sd) if math.isnan(row.sd) else row
-            for row, mean, sd in moments
+            _simulated(row.distribution, own) if math.isnan(row.sd) else row
+            for row, own in zip(rows, values.T, strict=True)
         ]
     return rows
+
+
+@np.errstate(all="ignore")
+def _simulated(words: str, values: Vector) -> Marginal:
+    squares = (values - values.mean()) ** 2
+    if not squares.max() <= _MAX_SHARE * squares.sum():
+        return Marginal(f"{words} (tails too heavy to simulate)", sd=math.nan)
+    return Marginal(f"{words} (simulated)", float(values.mean()), float(values.std(ddof=1)))
 
 
 def _declared(
@@ -68,14 +79,15 @@ def _declared(
     graphs, kind = joint.graphs, family(rv.owner.op)
     if kind in ("Flat", "HalfFlat"):
         return [FLAT] * count
-    others = [each for each in graphs.free if each is not rv]
+    others = [each for each in [*graphs.variables, *graphs.afterwards] if each is not rv]
     if parents := [each for each in ancestors([rv], others) if each in others]:
         given = f"{kind}, given {', '.join(sorted(each.name for each in parents))}"
         # A scale without a variance leaves none to what it scales.
         is_heavy = any(family(each.owner.op) in _NO_VARIANCE for each in [rv, *parents])
         return [Marginal(given, sd=math.inf if is_heavy else math.nan)] * count
     if kind not in _SCIPY:
-        return [Marginal(kind, sd=math.nan)] * count
+        written = str_for_dist(rv).partition(" ~ ")[2] if isinstance(rv, TensorVariable) else kind
+        return [Marginal(written, sd=math.nan)] * count
     (name, *keys), first = _SCIPY[kind], [each[None] for each in graphs.first]
     values = [each[0] for each in _parameters(joint, rv, first, shown)]
     means, variances = getattr(stats, name).stats(**dict(zip(keys, values, strict=True)))

@@ -35,3 +35,23 @@ def test_every_row_has_a_prior_with_the_moments_of_its_draws(case):
             ["tails" not in w and "Student" not in w and "square" not in w for w in words]
         )
         assert scores.std(axis=0)[is_light[known]] == pytest.approx(1, abs=0.06)
+
+
+def test_a_pymc_model_shows_its_own_distributions_and_a_file_keeps_them(tmp_path):
+    import pymc as pm
+
+    with pm.Model() as model:
+        mean, spread = pm.Normal("mean", 1, 5), pm.HalfCauchy("spread", 5)
+        pm.Gamma("gamma", 2, 4)
+        pm.InverseGamma("inverse", 4, 3)
+        pm.StudentT("t", nu=3, mu=[0, 1], sigma=2)
+        pm.Uniform("uniform", 0, 2)
+        pm.Deterministic("twice", 2 * spread)
+        pm.Normal("y", mean, spread, observed=[1.0, 2.0, 4.0, 3.0, 0.5])
+    fit = ba.fit(model, seed=1)
+    rows = fit.prior.loc[["mean", "gamma", "inverse", "t[1]", "spread", "twice"], ["mean", "sd"]]
+
+    expected = [[1, 5], [0.5, 8**-0.5], [1, 2**-0.5], [1, 12**0.5], [np.inf] * 2, [np.nan] * 2]
+    np.testing.assert_allclose(rows, expected)
+    assert fit.prior.loc["uniform", "distribution"] == "Uniform(0, 2) (simulated)"
+    assert ba.load(fit.save(tmp_path / "fit.nc")).prior.equals(fit.prior)
