@@ -32,7 +32,7 @@ _SCIPY = {
     "StudentT": ("t", "df", "loc", "scale"),
     "Exponential": ("expon", "scale"),
     "Gamma": ("gamma", "a", "scale"),
-    "InverseGamma": ("invgamma", "a", "scale"),
+    "InvGamma": ("invgamma", "a", "scale"),
     "Beta": ("beta", "a", "b"),
 }
 """Each distribution's name in SciPy, and the names of the parameters of its random variable."""
@@ -53,7 +53,7 @@ def prior_marginals(problem: Problem, joint: JointDensity) -> list[Marginal]:
         count = int(np.clip(_MAX_CELLS // len(rows), _MIN_DRAWS, _MAX_DRAWS))
         try:
             values = layout.flatten(problem.draw_prior(np.random.default_rng(0), count))
-        except InputError:  # Some part of the prior is improper.
+        except (InputError, RuntimeError):  # Some part is improper, or PyMC fails to draw it.
             return rows
         rows = [
             _simulated(row.distribution, own) if math.isnan(row.sd) else row
@@ -77,11 +77,12 @@ def _declared(
     from scipy import stats
 
     graphs, kind = joint.graphs, family(rv.owner.op)
+    title = {"InvGamma": "InverseGamma", "Beta": "Beta"}.get(kind, kind)
     if kind in ("Flat", "HalfFlat"):
         return [FLAT] * count
     others = [each for each in [*graphs.variables, *graphs.afterwards] if each is not rv]
     if parents := [each for each in ancestors([rv], others) if each in others]:
-        given = f"{kind}, given {', '.join(sorted(each.name for each in parents))}"
+        given = f"{title}, given {', '.join(sorted(each.name for each in parents))}"
         # A scale without a variance leaves none to what it scales.
         is_heavy = any(family(each.owner.op) in _NO_VARIANCE for each in [rv, *parents])
         return [Marginal(given, sd=math.inf if is_heavy else math.nan)] * count
@@ -93,7 +94,7 @@ def _declared(
     means, variances = getattr(stats, name).stats(**dict(zip(keys, values, strict=True)))
     sds = np.sqrt(np.nan_to_num(variances, nan=np.inf, posinf=np.inf))
     words = [
-        f"{kind}({', '.join(f'{key}={each:.4g}' for key, each in zip(keys, own, strict=True))})"
+        f"{title}({', '.join(f'{key}={each:.4g}' for key, each in zip(keys, own, strict=True))})"
         for own in zip(*values, strict=True)
     ]
     if joint.prior.is_reshaped(rv):

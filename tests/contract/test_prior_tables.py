@@ -45,6 +45,8 @@ def test_a_pymc_model_shows_its_own_distributions_and_a_file_keeps_them(tmp_path
         pm.Gamma("gamma", 2, 4)
         pm.InverseGamma("inverse", 4, 3)
         pm.StudentT("t", nu=3, mu=[0, 1], sigma=2)
+        others = pm.Beta("b", 1, 3), pm.Exponential("e", 4), pm.Laplace("l", 1, 2)
+        others += pm.Logistic("s", 1, 2), pm.HalfNormal("h", 2), pm.Cauchy("c", 1, 2)
         pm.Uniform("uniform", 0, 2)
         pm.Deterministic("twice", 2 * spread)
         pm.Normal("y", mean, spread, observed=[1.0, 2.0, 4.0, 3.0, 0.5])
@@ -53,5 +55,13 @@ def test_a_pymc_model_shows_its_own_distributions_and_a_file_keeps_them(tmp_path
 
     expected = [[1, 5], [0.5, 8**-0.5], [1, 2**-0.5], [1, 12**0.5], [np.inf] * 2, [np.nan] * 2]
     np.testing.assert_allclose(rows, expected)
+    assert fit.prior["distribution"][[each.name for each in others]].tolist() == [
+        "Beta(a=1, b=3)",
+        "Exponential(scale=0.25)",
+        "Laplace(loc=1, scale=2)",
+        "Logistic(loc=1, scale=2)",
+        "HalfNormal(loc=0, scale=2)",
+        "Cauchy(loc=1, scale=2)",
+    ]
     assert fit.prior.loc["uniform", "distribution"] == "Uniform(0, 2) (simulated)"
     assert ba.load(fit.save(tmp_path / "fit.nc")).prior.equals(fit.prior)
