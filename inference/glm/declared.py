@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayesaudit.formula.rows import Rows
+from bayesaudit.inference.methods import family_methods
 from bayesaudit.inference.sampled import SampledPosterior
 from bayesaudit.inference.solution import LeaveOneOut, Marginals, Posterior
 from bayesaudit.inference.target import StandardisedTarget, Target
@@ -27,10 +28,7 @@ if TYPE_CHECKING:
 @outside_model_block()
 def accelerated(problem: GLMProblem) -> PyMCProblem:
     """Its summary has the rows of the GLM's, in their order."""
-    from bayesaudit.inference.pymc.methods import problem_of
-    from bayesaudit.models.glm.declaration import declare
-
-    declared = problem_of(declare(problem), accelerate=True)
+    declared = family_methods("pymc").problem_of(problem.to_pymc(), accelerate=True)  # type: ignore[union-attr]
     reported = tuple(each.name for each in problem.layout.variables if each.labels)
     return replace(declared, naming=replace(declared.naming, reported=reported))
 

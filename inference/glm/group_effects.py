@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from bayesaudit.errors import InputError, check_fraction, suggestion
+from bayesaudit.inference.diagnostics.convergence import ChainDiagnostics
 from bayesaudit.inference.sampled import SampledPosterior
 from bayesaudit.inference.solution import Posterior
 from bayesaudit.models.glm.problem import GLMProblem
@@ -47,8 +48,6 @@ def group_effects(
         and posterior.chains
         and not posterior.balanced_draws
     ):
-        from bayesaudit.inference.diagnostics.convergence import ChainDiagnostics
-
         by_chain = effects.reshape(posterior.chains, -1, effects.shape[1])
         table = table.assign(**ChainDiagnostics(by_chain).columns())
     return table

@@ -18,7 +18,9 @@ from bayesaudit.formula.rows import Rows
 from bayesaudit.models.distributions.predictive import LabelPredictive, Predictive
 from bayesaudit.models.distributions.scale_mixture import ScaleMixture
 from bayesaudit.models.findings import Finding
+from bayesaudit.models.glm.declaration import declare
 from bayesaudit.models.glm.families import Family
+from bayesaudit.models.glm.likelihood import RowLikelihood
 from bayesaudit.models.glm.named_prior import prior_marginals
 from bayesaudit.models.glm.parameters import Parameters, Values
 from bayesaudit.models.glm.predictive import FamilyMixture
@@ -35,8 +37,6 @@ from bayesaudit.numerics.logspace import LOG_2PI
 
 if TYPE_CHECKING:
     import pymc as pm
-
-    from bayesaudit.models.glm.likelihood import RowLikelihood
 
 _MIN_NEW_EFFECTS = 4000
 """A new level's effect is integrated out over at least so many values."""
@@ -113,9 +113,9 @@ class GLMProblem(Problem):
         return self.parameters.layout
 
     def to_pymc(self) -> pm.Model:
-        from bayesaudit.models.glm.declaration import declare
-
-        return declare(self)
+        rows, series = self.declared_rows, self.series if self.spacing else None
+        model = self.design.responses[0], self.family, self.parameters, self.prior
+        return declare(*model, rows, self.predictor(rows), self.likelihood(rows), series)
 
     @property
     def declared_rows(self) -> Rows:
@@ -135,8 +135,6 @@ class GLMProblem(Problem):
 
     def likelihood(self, rows: Rows) -> RowLikelihood:
         """Of rows that have a response. Under ``ar1`` it is not the whole likelihood."""
-        from bayesaudit.models.glm.likelihood import RowLikelihood
-
         frequencies = np.ones(len(rows)) if rows.frequencies is None else rows.frequencies
         family, response = self.family, np.ascontiguousarray(rows.observed[:, 0])
         return RowLikelihood(family.kernel_name, family.link, response, sizes_of(rows), frequencies)

@@ -19,7 +19,7 @@ def responses():
 
 
 @pytest.mark.parametrize("family", CLASSIFIERS)
-@pytest.mark.parametrize(("name", "remedy"), [("share", "Binomial"), ("price", "LinearRegression")])
+@pytest.mark.parametrize(("name", "remedy"), [("share", "binomial"), ("price", "LinearRegression")])
 def test_numbers_are_not_classes_unless_the_formula_says_so(family, name, remedy):
     data = responses()
     for model, given in (family(f"{name} ~ x"), data), (family(), (data[["x"]], data[name])):
@@ -34,7 +34,7 @@ def test_half_stars_are_classes():
 
 
 def test_a_proportion_of_shares_names_the_binomial():
-    with pytest.raises(ba.InputError, match="Binomial"):
+    with pytest.raises(ba.InputError, match="binomial"):
         ba.fit(ba.Proportion("share"), responses())
 
 
