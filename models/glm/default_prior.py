@@ -66,7 +66,9 @@ def default_prior(
     prior = GLMPrior(
         CoefficientPrior(mean[own], factor[own, own] * widths),
         shapes,
-        tuple(_term(*pair, scale) for pair in zip(design.random_effects, slopes, strict=True)),
+        tuple(
+            _term(design, *pair, scale) for pair in zip(design.random_effects, slopes, strict=True)
+        ),
         cuts,
     )
     if spacing and spacing.is_regular:  # LKJ(2), as on the other correlations
@@ -105,11 +107,14 @@ def _exponential(mean: float) -> ScalarPrior:
     return ScalarPrior("Exponential", (1 / mean,))
 
 
-def _term(term: RandomEffects, statistics: SufficientStatistics, scale: float) -> TermPrior:
+def _term(
+    design: Design, term: RandomEffects, statistics: SufficientStatistics, scale: float
+) -> TermPrior:
     if term.is_smooth:  # The sd of a curve that turns often is many times the response's.
         return TermPrior(np.eye(1), (ScalarPrior("HalfCauchy", (scale,)),))
     if term.slopes is None:
         size = statistics.sizes(False)[0] / statistics.factor[0, 0] if term.columns else 1.0
         return TermPrior(np.eye(1), (_exponential(scale / (abs(size) or 1.0)),))
-    basis = _written(default_root(term.slopes, statistics, 1.0, 1.0), term.slopes, statistics)
+    slopes = design.slope_designs[term.slopes]
+    basis = _written(default_root(slopes, statistics, 1.0, 1.0), slopes, statistics)
     return TermPrior(basis, (_exponential(scale),) * len(basis))

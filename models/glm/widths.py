@@ -43,7 +43,8 @@ class RoughFit:
 
 def rough_fit(family: Family, rows: Rows, columns: Array, centre: Array) -> RoughFit:
     """For η = centre + columns·z, by Newton's method under the canonical link."""
-    y, repeats = rows.observed[:, 0], repeats_of(rows)
+    y: Array = rows.observed[:, 0]
+    repeats = repeats_of(rows)
     weights: Array = np.ones(len(y)) if repeats is None else repeats
     weights, count = weights if rows.weights is None else rows.weights, weights.sum()
     link = family.link if family.link in ("identity", "log") else "logit"

@@ -95,7 +95,7 @@ def _recoded(rows: Rows, old: Design, new: Design) -> Rows:
         change = recoding_matrix(old, new)
         rows = replace(rows, predictors=change[0, 1:] + rows.predictors @ change[1:, 1:])
     if rows.groups is not None and old.group_levels != new.group_levels:
-        rows = replace(rows, groups=regrouped(rows.groups, old, new))
+        rows = replace(rows, groups=regrouped(rows.groups, old.group_levels, new.group_levels))
     if rows.covariates is not None and old.slope_levels != new.slope_levels:
         ends = np.cumsum([len(each.columns) for each in old.slope_designs])
         *slopes, bases = np.hsplit(rows.covariates, ends)

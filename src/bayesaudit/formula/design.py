@@ -24,7 +24,6 @@ from bayesaudit.formula.multilevel import (
     has_trials,
     multilevel_parts,
     random_effects,
-    slope_designs,
 )
 from bayesaudit.formula.parser import Formula, GroupSource, Term
 from bayesaudit.formula.rows import Coding, Rows
@@ -125,11 +124,19 @@ class Design:
 
     @cached_property
     def slope_designs(self) -> list[Design]:
-        return slope_designs(self)
+        """For each group term, the design of what stands before its bar."""
+        designs = []
+        for group in self.formula.group_terms:
+            levels = {text: own for text, own in self.slope_levels.items() if text in group.factors}
+            designs.append(
+                Design("regression", (), group.terms, group.has_intercept, levels=levels)
+            )
+        return designs
 
     @cached_property
     def random_effects(self) -> tuple[RandomEffects, ...]:
-        return random_effects(self)
+        slopes = [each.columns for each in self.slope_designs]
+        return random_effects(self.formula, slopes, self.group_levels, self.state)
 
     @property
     def response_nodes(self) -> tuple[Node, ...]:
@@ -263,7 +270,7 @@ class Design:
         weights = None if name is None else positive_weights(scope, name)
         if response and not self.is_untransformed:
             jacobian = log_jacobian(scope, self.response_nodes, self.response_columns)
-        parts = multilevel_parts(self, scope, response=response) if self.is_multilevel else {}
+        parts = self._multilevel_parts(scope, response) if self.is_multilevel else {}
         rows = Rows(predictors, observed, scope.index, weights, jacobian, **parts)
         if kept is None:
             return Encoded(rows, table.index, np.ones(len(table), bool), view)
@@ -287,6 +294,15 @@ class Design:
             needed |= uses([trials.total], ())
         table.require(name for name, _ in needed)
         return complete(table, needed)
+
+    def _multilevel_parts(self, scope: Scope, response: bool) -> dict[str, Array]:
+        slopes = [
+            model_matrix(list(chain.from_iterable(each.blocks)), scope, each.levels, False)
+            for each in self.slope_designs
+        ]
+        return multilevel_parts(
+            self.formula, scope, slopes, self.group_levels, self.frequencies, response=response
+        )
 
     def _weights_in(self, table: DataTable, response: bool) -> str | None:
         """Weights are optional at prediction."""

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from bayesaudit.errors import InputError
-from bayesaudit.formula.encoding import model_matrix
 from bayesaudit.formula.evaluation import Scope
 from bayesaudit.formula.expressions import Column, Node, Offset, Trials
+from bayesaudit.formula.parser import Formula
+from bayesaudit.formula.transforms import State
 from bayesaudit.io.labels import Level
-from bayesaudit.numerics.arrays import Array, Vector
+from bayesaudit.numerics.arrays import Array, Matrix, Vector
 
-if TYPE_CHECKING:
-    from bayesaudit.formula.design import Design
+type GroupLevels = Mapping[str, tuple[Level, ...]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,8 +33,8 @@ class RandomEffects:
     group: int | None
     """Its column of `Rows.groups`."""
     levels: tuple[Level, ...]
-    slopes: Design | None = None
-    """Their design, where a level has several effects that are correlated."""
+    slopes: int | None = None
+    """Their place in `Design.slope_designs`, where a level has correlated effects."""
     is_smooth: bool = False
 
     @property
@@ -51,70 +51,68 @@ class RandomEffects:
         return size * max(len(self.levels), 1) if self.is_smooth else len(self.levels)
 
 
-def slope_designs(design: Design) -> list[Design]:
-    """For each group term, the design of what stands before its bar."""
-    designs = []
-    for group in design.formula.group_terms:
-        levels = {text: own for text, own in design.slope_levels.items() if text in group.factors}
-        designs.append(
-            type(design)("regression", (), group.terms, group.has_intercept, levels=levels)
-        )
-    return designs
-
-
-def random_effects(design: Design) -> tuple[RandomEffects, ...]:
+def random_effects(
+    formula: Formula,
+    slopes: Sequence[tuple[str, ...]],
+    group_levels: GroupLevels,
+    state: Mapping[str, State],
+) -> tuple[RandomEffects, ...]:
     """The group terms, with a term for each effect of ``(x || g)``, and then the splines."""
-    formula, found, start = design.formula, list[RandomEffects](), 0
+    found, start = list[RandomEffects](), 0
     places = {text: at for at, text in enumerate(formula.groupings)}
-    for group, slopes in zip(formula.group_terms, design.slope_designs, strict=True):
+    for place, (group, columns) in enumerate(zip(formula.group_terms, slopes, strict=True)):
         name, first = group.grouping.text, start
-        own = slice(first, start := start + len(slopes.columns))
+        own = slice(first, start := start + len(columns))
         whole = RandomEffects(
-            name, slopes.has_intercept, slopes.columns, own, places[name], design.group_levels[name]
+            name, group.has_intercept, columns, own, places[name], group_levels[name]
         )
         if group.is_correlated and len(whole.effects) > 1:
-            found.append(replace(whole, slopes=slopes))
+            found.append(replace(whole, slopes=place))
             continue
         found += [replace(whole, columns=(), covariates=slice(0, 0))] * whole.has_intercept
         found += [
             replace(whole, has_intercept=False, columns=(column,), covariates=slice(at, at + 1))
-            for at, column in enumerate(slopes.columns, first)
+            for at, column in enumerate(columns, first)
         ]
     for node in formula.smooths:
-        own = slice(start, start := start + design.state[node.text]["heights"].shape[1])
+        own = slice(start, start := start + state[node.text]["heights"].shape[1])
         is_alone = (
             sum(each.operands[0].text == node.operands[0].text for each in formula.smooths) == 1
         )
         name = f"s({node.operands[0].text})" if is_alone else node.text
         by = node.by and node.by.text
-        levels = design.group_levels[by] if by else ()
+        levels = group_levels[by] if by else ()
         found.append(RandomEffects(name, False, (), own, places.get(by or ""), levels, None, True))
     return tuple(found)
 
 
-def multilevel_parts(design: Design, scope: Scope, *, response: bool) -> dict[str, Array]:
+def multilevel_parts(
+    formula: Formula,
+    scope: Scope,
+    slopes: list[Matrix],
+    group_levels: GroupLevels,
+    frequencies: str | None,
+    *,
+    response: bool,
+) -> dict[str, Array]:
     """The fields of `Rows` that these terms fill."""
-    formula, parts = design.formula, dict[str, Any]()
+    parts: dict[str, Any] = {}
     if offsets := [node for node in formula.extra_nodes if isinstance(node, Offset)]:
         parts["offset"] = sum(_offset(scope, node) for node in offsets)
     if formula.groupings:
         codes = [
-            scope.codes(node, design.group_levels[text], takes_new=True)
+            scope.codes(node, group_levels[text], takes_new=True)
             for text, node in formula.groupings.items()
         ]
         parts["groups"] = np.array(codes).T
     if formula.group_terms or formula.smooths:
-        blocks = [
-            model_matrix(list(chain.from_iterable(each.blocks)), scope, each.levels, False)
-            for each in design.slope_designs
-        ]
-        parts["covariates"] = np.hstack(blocks + [scope.modelled(s).T for s in formula.smooths])
+        parts["covariates"] = np.hstack(slopes + [scope.modelled(s).T for s in formula.smooths])
     if formula.autoregression:
         parts["times"] = np.array(scope.modelled(formula.autoregression.operands[0]))
     if (trials := formula.trials) and (response or has_trials(trials, scope.table)):
         parts["trials"] = _trials(scope, trials, response=response)
-    if design.frequencies and response:
-        parts["frequencies"] = _counts(scope, Column(design.frequencies), "The frequencies")
+    if frequencies and response:
+        parts["frequencies"] = _counts(scope, Column(frequencies), "The frequencies")
     return parts
 
 
@@ -159,10 +157,10 @@ def _trials(scope: Scope, node: Trials, *, response: bool) -> Vector:
     return successes + _counts(scope, failures, "The failures")
 
 
-def regrouped(codes: Array, old: Design, new: Design) -> Array:
+def regrouped(codes: Array, old: GroupLevels, new: GroupLevels) -> Array:
     """`Rows.groups` of the old design's training rows, among the new design's levels."""
     columns = []
-    for column, text in zip(codes.T, old.formula.groupings, strict=True):
-        places = {level: at for at, level in enumerate(new.group_levels[text])}
-        columns.append(np.array([places[level] for level in old.group_levels[text]])[column])
+    for column, text in zip(codes.T, old, strict=True):
+        places = {level: at for at, level in enumerate(new[text])}
+        columns.append(np.array([places[level] for level in old[text]])[column])
     return np.array(columns).T
