@@ -77,7 +77,7 @@ def _declared(
     from scipy import stats
 
     graphs, kind = joint.graphs, family(rv.owner.op)
-    title = {"InvGamma": "InverseGamma", "Beta": "Beta"}.get(kind, kind)
+    title = "InverseGamma" if kind == "InvGamma" else kind
     if kind in ("Flat", "HalfFlat"):
         return [FLAT] * count
     others = [each for each in [*graphs.variables, *graphs.afterwards] if each is not rv]

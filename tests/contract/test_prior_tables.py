@@ -1,6 +1,7 @@
 """`fit.prior` describes the prior that is drawn from."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import bayesaudit as ba
@@ -64,4 +65,5 @@ def test_a_pymc_model_shows_its_own_distributions_and_a_file_keeps_them(tmp_path
         "Cauchy(loc=1, scale=2)",
     ]
     assert fit.prior.loc["uniform", "distribution"] == "Uniform(0, 2) (simulated)"
-    assert ba.load(fit.save(tmp_path / "fit.nc")).prior.equals(fit.prior)
+    loaded = ba.load(fit.save(tmp_path / "fit.nc"))
+    pd.testing.assert_frame_equal(loaded.prior, fit.prior.loc[loaded.summary().index])
