@@ -72,7 +72,7 @@ class Transport:
         centre, others = point[: len(ordering.parameters)], ordering.others
         precisions = [_precision(each[0]) for each in ordering.loadings_at(point[None])]
         effects = [each[0] for each in ordering.effects_at(point[None])]
-        weights, sides, leading = _curvatures(ordering, centre, draws, basis)
+        weights, sides, leading = _curvatures(ordering, point, draws, basis)
         many = Elimination.of(
             [block.design for block in ordering.many], weights, precisions[ordering.n_few :]
         )
@@ -139,24 +139,39 @@ def _precision(loading: Matrix) -> Matrix:
     return np.linalg.inv(covariance + np.diag(1e-9 * np.diag(covariance) + 1e-100))
 
 
+def _row_curvatures(ordering: Ordering, draws: Matrix) -> tuple[Vector, Matrix, Matrix]:
+    """Minus the likelihood's mean Hessian: in each η, between it and the shapes, and in those.
+
+    All are averaged over the same draws, or they would not cancel where cut points follow η.
+    """
+    likelihood, count = ordering.latent.likelihood, len(ordering.latent.shapes)
+    weights, cross = np.zeros(len(likelihood)), np.zeros((count, len(likelihood)))
+    within = np.zeros((count, count))
+    for draw in draws:
+        _, (eta,), (shapes,) = ordering.predictors_at(draw[None])
+        weights += likelihood.curvatures(eta, shapes)[0]
+        sizes = np.ones(count) if likelihood.family == "ordinal" else np.abs(shapes)
+        for at, step in enumerate(_STEP * np.diag(sizes)):
+            above, below = (likelihood.evaluate(eta, shapes + sign * step) for sign in (1, -1))
+            cross[at] += (below[1] - above[1]) / (2 * step[at])
+            within[at] += (below[2] - above[2]) / (2 * step[at])
+    weights = np.nan_to_num(weights, posinf=0.0).clip(min=0)
+    return weights / len(draws), np.nan_to_num(cross) / len(draws), within / len(draws)
+
+
 def _curvatures(
-    ordering: Ordering, centre: Vector, draws: Matrix, basis: Matrix
+    ordering: Ordering, point: Vector, draws: Matrix, basis: Matrix
 ) -> tuple[Vector, list[Matrix], Matrix]:
     """Minus the Hessian, without the effects' prior.
 
     It is given in each η; between each term with many levels and the leading blocks; and within
     those.
     """
-    likelihood, fixed = ordering.latent.likelihood, ordering.latent.predictor.fixed
+    fixed, centre = ordering.latent.predictor.fixed, point[: len(ordering.parameters)]
     n_scales, p = ordering.n_scales, fixed.shape[1]
-    weights = np.zeros(len(fixed))
-    for draw in draws:
-        _, eta, shapes = ordering.predictors_at(draw[None])
-        weights += likelihood.curvatures(eta[0], shapes[0])[0] / len(draws)
-    weights = np.nan_to_num(weights, posinf=0.0).clip(min=0)
-    _, eta, shapes = ordering.predictors_at(draws.mean(axis=0)[None])
-    eta, shapes = eta[0], shapes[0]
-    _, scores, shape_scores = likelihood.evaluate(eta, shapes)
+    weights, cross, within = _row_curvatures(ordering, draws)
+    _, (eta,), (shapes,) = ordering.predictors_at(point[None])
+    _, scores, shape_scores = ordering.latent.likelihood.evaluate(eta, shapes)
 
     steps = np.eye(len(centre))
     steps[n_scales:, n_scales:] = basis.T
@@ -165,16 +180,10 @@ def _curvatures(
     outputs, gradients = programs.outputs_and_gradients(ordering.outputs, around, seeds)
     jacobian, own = (np.subtract(*np.split(x, 2)) / (2 * _STEP) for x in (outputs, gradients))
     columns, by_shapes = fixed @ jacobian[:, 1 : 1 + p].T, jacobian[:, 1 + p :]
-    weighted, own = weights[:, None] * columns, -own @ steps.T
-    for at, step in enumerate(_STEP * np.diag(np.abs(by_shapes).max(axis=0, initial=0))):
-        if step.any():
-            above, below = (likelihood.evaluate(eta, shapes + sign * step) for sign in (1, -1))
-            cross, within = (
-                (b - a) / (2 * step[at]) for a, b in zip(above[1:], below[1:], strict=True)
-            )
-            weighted += np.outer(cross, by_shapes[:, at])
-            own += np.outer(by_shapes[:, at], cross @ columns + by_shapes @ within)
-    own += columns.T @ weighted
+    weighted = weights[:, None] * columns + (by_shapes @ cross).T
+    own = (
+        columns.T @ weighted + by_shapes @ (cross @ columns + within @ by_shapes.T) - own @ steps.T
+    )
 
     size = ordering.others.stop
     places = np.r_[:n_scales, ordering.others]
