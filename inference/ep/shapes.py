@@ -1,7 +1,7 @@
 """The likelihood's shapes, integrated out by the trapezoid rule on EP's evidence given them.
 
-Two shapes share a lattice where the rows are few. Otherwise each axis of Laplace's
-approximation is integrated by itself, and their corrections to the centre's answer are added.
+Where the rows are few, each pair of the axes of Laplace's approximation gets a lattice. Otherwise
+the shapes are nearly Gaussian, and each axis is integrated by itself.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 
@@ -16,14 +17,16 @@ from bayesaudit.errors import InputError
 from bayesaudit.inference.ep.sites import Approximation, Regression, propagate
 from bayesaudit.inference.target import Target
 from bayesaudit.models.findings import Finding
-from bayesaudit.numerics.arrays import Matrix, Vector
+from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.numerics.logspace import log_sum_exp
 
 _STEP = 1.25
 """In sds. The rule's error on a Gaussian is then 1e-5."""
 _NEGLIGIBLE = 6.0
 """Nats below the highest node at which the lattice stops growing."""
-_MAX_NODES, _MAX_ROWS_FOR_A_PLANE = 500, 2000
+_MAX_NODES = 500
+_MAX_PLANE_ROWS, _ROWS_A_RUN = 20_000, 300
+"""On the planes times the rows, to which a run's overhead adds the second number."""
 _MAX_UNCONVERGED = 0.01
 """The share of the mass that may lie at nodes where EP found no fixed point."""
 
@@ -75,16 +78,23 @@ def integrated(model: Model, max_iter: int, *, scored: bool = False) -> tuple[In
         )
     first, path = found
     centre = _node(model, np.zeros(size), first, scored)
-    is_plane = size == 2 and len(regression.likelihood) <= _MAX_ROWS_FOR_A_PLANE
-    groups = [np.eye(size)] if is_plane else np.eye(size)[:, None]
-    parts = [_lattice(model, axes, first, centre, max_iter, scored) for axes in groups]
-    log_volume = size * np.log(_STEP)
-    return Integral(
-        centre.log_masses + sum(part.log_masses - centre.log_masses for part in parts) + log_volume,
-        centre.mean + sum(part.mean - centre.mean for part in parts),
-        centre.cov + sum(part.cov - centre.cov for part in parts),
-        max(part.unconverged for part in parts or [centre]),
-    ), np.array(path) + log_prior
+    # The integral is expanded about the centre in terms of one axis, and then of two.
+    pairs = list(map(list, combinations(range(size), 2)))
+    pairs *= len(pairs) * (len(regression.likelihood) + _ROWS_A_RUN) <= _MAX_PLANE_ROWS
+    of_axes = 2 - size if pairs else 1
+    lattices = [(1, pair) for pair in pairs] + [(of_axes, [at]) for at in range(size) if of_axes]
+    parts = [
+        (weight, _lattice(model, np.eye(size)[axes], first, centre, max_iter, scored))
+        for weight, axes in lattices
+    ]
+
+    def total(name: str) -> Array:
+        own = getattr(centre, name)
+        return own + sum(weight * (getattr(part, name) - own) for weight, part in parts)
+
+    unconverged = max((part.unconverged for _, part in parts), default=centre.unconverged)
+    log_masses = total("log_masses") + size * np.log(_STEP)
+    return Integral(log_masses, total("mean"), total("cov"), unconverged), np.add(path, log_prior)
 
 
 def _node(model: Model, theta: Vector, given: Approximation, scored: bool) -> Integral:

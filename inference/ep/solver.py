@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesaudit.errors import check_count
+from bayesaudit.errors import InputError, check_count
 from bayesaudit.formula.rows import Rows
 from bayesaudit.inference.approximation.gaussian import DRAWS, Gaussian, check_size
 from bayesaudit.inference.diagnostics.importance import approximated
@@ -43,7 +43,13 @@ def run(
         reason = f"Expectation propagation did not converge. {remedy} method='nuts'."
         finding = Finding("reject", reason)
     mean = model.origin + model.basis @ found.mean
-    factor = model.basis @ np.linalg.cholesky(found.cov)
+    try:
+        factor = model.basis @ np.linalg.cholesky(found.cov)
+    except np.linalg.LinAlgError:
+        raise InputError(
+            "Expectation propagation found no Gaussian: the shapes' posterior is too far from "
+            "one. Use method='nuts'."
+        ) from None
     failure = None if found.converged and not model.findings else "EP found no single fixed point."
     solution = approximated(
         problem,
