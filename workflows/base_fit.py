@@ -83,7 +83,8 @@ class Fit(Answers):
 
         Rows that PSIS can't score are refitted: ``n_refitted`` counts them, and their ``pareto_k``
         is NaN. A rejected fit is refused. An observed time series, such as a `pm.AR`, gets
-        leave-future-out scores instead, whose ``kind`` is ``"lfo_cv"``.
+        leave-future-out scores instead, whose ``kind`` is ``"lfo_cv"``. A row with a frequency is
+        scored without one of its copies, and appears once for each.
 
         Parameters
         ----------

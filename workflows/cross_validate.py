@@ -38,7 +38,8 @@ class CrossValidation:
     Attributes
     ----------
     pointwise : Series
-        Each usable row's loss, in row order. NaN for a row that no split holds out.
+        Each usable row's loss, in row order. NaN for a row that no split holds out. A row with a
+        frequency has the mean of its copies', which all count in ``mean``.
     mean : float
         Of the rows' losses.
     se : float

@@ -31,19 +31,17 @@ def test_a_written_model_with_an_effect_for_each_row_has_the_loo_of_quadrature()
     rng = np.random.default_rng(0)
     counts = rng.poisson(np.exp(rng.normal(3, 1, 30)))
     with pm.Model() as written:
-        effects = pm.Normal("effects", pm.Normal("mean", 3, 1), 1.0, shape=30)
+        effects = pm.Normal("effects", 3, pm.HalfNormal("sd"), shape=30)
         pm.Poisson("y", pm.math.exp(effects), observed=counts)
-    means, etas = np.linspace(1, 5, 201), np.linspace(-5, 10, 1501)
-    chances = stats.norm.pdf(etas - means[:, None]) @ stats.poisson.pmf(
-        counts, np.exp(etas)[:, None]
-    )
-    by_mean = chances * (etas[1] - etas[0])
-    joint = stats.norm.pdf(means, 3) * by_mean.prod(axis=1)
+    sds, etas = np.linspace(0.2, 3, 141), np.arange(-10, 10, 0.01)
+    chances = stats.poisson.pmf(counts, np.exp(etas)[:, None])
+    by_sd = 0.01 * stats.norm.pdf(etas, 3, sds[:, None]) @ chances
+    joint = stats.norm.pdf(sds) * by_sd.prod(axis=1)
 
     loo = ba.fit(written, seed=0).loo()
 
     assert loo.n_refitted == 0
-    np.testing.assert_allclose(loo.elpd_i, np.log(joint.sum() / (joint @ (1 / by_mean))), atol=0.03)
+    np.testing.assert_allclose(loo.elpd_i, np.log(joint.sum() / (joint @ (1 / by_sd))), atol=0.03)
 
 
 @pytest.mark.parametrize("options", [{"by": "loo"}, {"by": "cv", "folds": 3}])
