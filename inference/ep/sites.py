@@ -148,7 +148,7 @@ def _iterate(
             continue
         # Aitken's relaxation: the step that would have closed the gaps, were they linear in it.
         change = current.gaps - moved.gaps
-        step = np.clip(step * (current.gaps @ change) / (change @ change), 0, 1) or 2 * step
+        step = max(step * float(current.gaps @ change / (change @ change)), 0.0) or 2 * step
         current, step = moved, min(max(step, _MIN_DAMPING), 1.0)
         path.append(current.log_evidence)
     return current, path

@@ -10,6 +10,7 @@ import numpy as np
 from bayesaudit.data.dataset import Dataset
 from bayesaudit.errors import InputError, check_count
 from bayesaudit.inference.ep import solver as ep
+from bayesaudit.inference.ep.shapes import Model
 from bayesaudit.inference.logistic.components import far_components, find_components, highest_mode
 from bayesaudit.inference.logistic.reparameterisation import reparameterised
 from bayesaudit.inference.logistic.target import LogisticTarget, StreamedLogisticTarget
@@ -40,13 +41,13 @@ class LogisticMethods(Methods[LogisticProblem], of=LogisticProblem):
     def audited_methods(self) -> tuple[str, ...]:
         return (*super().audited_methods, "ep")
 
-    def ep_model(self) -> ep.Model:
+    def ep_model(self) -> Model:
         """What expectation propagation sees."""
         target, doubts = self._target, tuple[Finding, ...]()
         if target.rivals:
             doubts = find_modes(self.problem, target, np.random.default_rng(0)).findings
         basis = np.eye(len(target.start))
-        return ep.Model(target.regression(), target, target.start, basis, doubts)
+        return Model(target.regression(), target, target.start, basis, doubts)
 
     @property
     def default_method(self) -> str:

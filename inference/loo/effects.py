@@ -55,15 +55,15 @@ class LatentDraws:
         slopes, t = self._line(predictor, list(levels), others.frequencies * curvatures)
         intercepts = eta - slopes * t[:, None]
 
-        def log_integral(frequencies: Vector) -> Vector | float:
+        def log_integral(frequencies: Vector) -> Vector:
             if not len(used := np.flatnonzero(frequencies)):
-                return 0.0
+                return np.zeros(len(t))
             line = intercepts[:, used], slopes[:, used]
             guess = t, (1 + slopes**2 @ (frequencies * curvatures)) ** -0.5
             counted = replace(rows, frequencies=frequencies)
             return line_integrals(counted, used[None], shapes, line, guess, _TOLERANCE)[0]
 
-        return np.subtract(*map(log_integral, (others.frequencies + is_own, others.frequencies)))
+        return log_integral(others.frequencies + is_own) - log_integral(others.frequencies)
 
     def _levels(self, row: int) -> dict[int, Positions]:
         """By term, the rows of this row's level, where that is small and moves its η much."""

@@ -205,7 +205,7 @@ class CrossValidator:
             with self._naming_fold(task):
                 forecast = self.candidates[task.name].forecast(train, test, self._rng(task))
                 parts = self._measure(task, forecast)
-            return tuple(getattr(part, "iloc", part)[each] for part in parts)
+            return tuple(p.iloc[each] if isinstance(p, pd.DataFrame) else p[each] for p in parts)
 
         is_safe = all(self.candidates[task.name].is_thread_safe for task in tasks)
         return results_of(measured, tasks, threads=None if is_safe else False)
