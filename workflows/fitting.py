@@ -13,6 +13,7 @@ from bayesaudit.inference.solve import solve
 from bayesaudit.io.inputs import Data
 from bayesaudit.models.problem import Model, Problem
 from bayesaudit.numerics.seeds import draw_seed
+from bayesaudit.progress import timer_shown
 from bayesaudit.workflows.origin import Origin
 from bayesaudit.workflows.pymc_arguments import InitVals, VarNames, names_of, prepared
 from bayesaudit.workflows.results import Result
@@ -30,6 +31,7 @@ _HOLDS_DATA = {
 
 
 @within_memory()
+@timer_shown("Fitting")
 def fit_problem(
     problem: Problem,
     method: str,
@@ -52,6 +54,7 @@ def fit_problem(
 
 
 @within_memory()
+@timer_shown("Reading the data")
 def problem_of(model: AnyModel | None, data: Data | None, *, accelerate: bool = True) -> Problem:
     """Bind whatever a ``model`` argument takes to its data."""
     if model is None:

@@ -17,6 +17,7 @@ from bayesaudit.models.distributions.predictive import (
 )
 from bayesaudit.models.problem import Problem
 from bayesaudit.numerics.arrays import Matrix
+from bayesaudit.progress import timer_shown
 from bayesaudit.workflows.results import Result
 
 STATISTICS = ("mean", "sd", "lower", "upper")
@@ -48,6 +49,7 @@ def log_density(result: Result, data: Data) -> pd.Series:
     return by_pieces(result.problem, data, scores, response=True)
 
 
+@timer_shown("Predicting")
 def by_pieces(
     problem: Problem, data: Data, work: Callable[[Encoded], Any], *, response: bool = False
 ) -> Any:

@@ -27,6 +27,7 @@ from bayesaudit.models.layout import Draws, count_draws
 from bayesaudit.models.passes import training_blocks
 from bayesaudit.models.problem import Problem
 from bayesaudit.numerics.arrays import Positions
+from bayesaudit.progress import timer_shown
 from bayesaudit.workflows.checks.report import Checks
 from bayesaudit.workflows.origin import Origin
 from bayesaudit.workflows.pymc_arguments import VarNames, names_of
@@ -181,6 +182,7 @@ class Result:
             return None
 
     @functools.cached_property
+    @timer_shown("Evidence")
     def _evidence(self) -> Evidence:
         self.problem.check_evidence()
         evidence = self.solution.evaluated_evidence()

@@ -23,6 +23,7 @@ from bayesaudit.models.problem import Problem
 from bayesaudit.numerics.arrays import Mask, Matrix, Positions, Vector
 from bayesaudit.numerics.blocks import for_each_block, row_blocks
 from bayesaudit.numerics.logspace import log_sum_exp
+from bayesaudit.progress import timer_shown
 
 _REFITS, _REFITTED_ROWS = 20, 10_000
 # Where over this share of the rows are doubtful, the limit on k̂ falls to that of a finite variance.
@@ -45,6 +46,7 @@ def draws_behind(posterior: Posterior) -> int:
     return count_draws(posterior.draws) if isinstance(posterior, SampledPosterior) else _DRAWS
 
 
+@timer_shown("LOO")
 def score_training_rows(
     problem: Problem, posterior: Posterior, rng: np.random.Generator
 ) -> tuple[LeaveOneOut, pd.Index]:

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from bayesaudit.errors import InputError, check_count
-from bayesaudit.inference.diagnostics.convergence import ChainDiagnostics
+from bayesaudit.inference.diagnostics.convergence import ChainDiagnostics, ess_mean
 from bayesaudit.inference.diagnostics.verdicts import ESS_LIMITS, LABEL_FREE
 from bayesaudit.inference.mixture import findings
 from bayesaudit.inference.mixture.collapsed import CollapsedPosterior
@@ -153,7 +153,7 @@ def _label_free(sampler: Chains, draws: int, thin: int | None) -> Solution:
         flat = kept.flattened()
         densities = log_densities(problem.units, flat.terms.coefficients(), probes)
         values = np.hstack([np.sort(flat.log_weights)[:, -2:], densities])
-        size = np.nanmin(ChainDiagnostics(values.reshape(chains, draws, -1)).ess_bulk)
+        size = np.nanmin(ess_mean(values.reshape(chains, draws, -1)))
         if thin or size >= ESS_LIMITS[1] or 2 * spacing > affordable:
             break
         # Twice as long, with the run so far as its first half.

@@ -172,7 +172,9 @@ class MixtureMethods(Methods[MixtureProblem], of=MixtureProblem):
 
     def refit_options(self, whole: Posterior | None) -> Mapping[str, Any]:
         has_chains = isinstance(whole, SampledPosterior) and whole.chains
-        return SHORT if self.default_method == "gibbs" and not has_chains else {}
+        if has_chains or self.default_method != "gibbs":
+            return {}
+        return SHORT if self.problem.nested is None else SHORT | {"restarts": 4}
 
     def without_rows(self, solution: Solution) -> Solution:
         return undisclosed(self.problem, solution)

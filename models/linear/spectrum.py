@@ -11,6 +11,7 @@ from bayesaudit.data.collinearity import rank_of
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.errors import InputError, within_memory
 from bayesaudit.formula.rows import Rows
+from bayesaudit.limits import MAX_EXACT_COEFFICIENTS, check_limit
 from bayesaudit.models.linear.coefficients import Coefficients
 from bayesaudit.models.linear.prior import RegressionPrior
 from bayesaudit.models.priors.default import ONE_WIDTH, Widths
@@ -47,6 +48,12 @@ class Spectrum:
     def of(cls, prior: RegressionPrior, statistics: SufficientStatistics) -> Spectrum:
         """Substitution takes out the flat directions, and one SVD diagonalises the rest."""
         coefficients, flat, width = prior.coefficients, prior.n_flat, len(statistics.origin) - 1
+        check_limit(
+            "The number of coefficients in an exact posterior",
+            coefficients.basis.shape[1],
+            MAX_EXACT_COEFFICIENTS,
+            "Use fewer columns, or the point estimate of a Ridge or Lasso prior.",
+        )
         with within_memory():  # Ask for the axes and some working room before any work is done.
             np.empty((len(coefficients.basis) * 5 // 4, coefficients.basis.shape[1]))
         matrix, response = coefficients.regression(statistics)

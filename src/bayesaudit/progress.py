@@ -1,12 +1,15 @@
 """Progress bars. They show on standard error if that is a terminal, once the work proves slow."""
 
 import sys
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 _IS_WANTED: ContextVar[bool | None] = ContextVar("progressbar", default=None)
+_IS_TIMED: ContextVar[bool] = ContextVar("timed", default=False)
+_SLOW_SECONDS = 1.5
 
 
 @contextmanager
@@ -21,12 +24,44 @@ def progress_shown(progressbar: object) -> Iterator[None]:
 
 def progress_bar(total: int, title: str, unit: str, items: Iterable[Any] | None = None) -> Any:
     """A tqdm bar, or None where nobody would see it."""
-    is_wanted = _IS_WANTED.get()
-    if not (sys.stderr and (sys.stderr.isatty() if is_wanted is None else is_wanted)):
+    if not _is_seen():
         return None
     from tqdm import tqdm
 
-    return tqdm(items, title, total, leave=False, unit=unit, delay=0 if is_wanted else 0.5)
+    return tqdm(items, title, total, leave=False, unit=unit, delay=0 if _IS_WANTED.get() else 0.5)
+
+
+@contextmanager
+def timer_shown(title: str) -> Iterator[None]:
+    """The time taken so far, for slow work whose steps can't be counted. Also a decorator."""
+    if _IS_TIMED.get() or not _is_seen():
+        yield
+        return
+    is_done = threading.Event()
+
+    def tick() -> None:
+        if is_done.wait(_SLOW_SECONDS):
+            return
+        from tqdm import tqdm
+
+        form = "{desc}: {n:.0f} s"
+        with tqdm(desc=title, initial=_SLOW_SECONDS, bar_format=form, leave=False) as line:
+            while not is_done.wait(0.5):
+                line.update(0.5)
+
+    token, clock = _IS_TIMED.set(True), threading.Thread(target=tick, daemon=True)
+    clock.start()
+    try:
+        yield
+    finally:
+        is_done.set()
+        clock.join()
+        _IS_TIMED.reset(token)
+
+
+def _is_seen() -> bool:
+    is_wanted = _IS_WANTED.get()
+    return bool(sys.stderr and (sys.stderr.isatty() if is_wanted is None else is_wanted))
 
 
 def with_progress[Item](items: Iterable[Item], total: int, title: str) -> Iterable[Item]:

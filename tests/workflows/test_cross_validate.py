@@ -20,7 +20,7 @@ from bayesaudit.data.dataset import StreamedDataset
 from bayesaudit.io import parquet_files
 from bayesaudit.io.inputs import source_of
 from bayesaudit.io.sources import ColumnSelection
-from bayesaudit.progress import with_progress
+from bayesaudit.progress import timer_shown, with_progress
 from bayesaudit.workflows.family_fits import as_fit
 from bayesaudit.workflows.fitting import fit_problem
 from bayesaudit.workflows.validation import parallel
@@ -449,6 +449,20 @@ def test_progress_is_shown_on_a_terminal_only(monkeypatch, is_terminal):
     for _ in with_progress(range(3), 3, "Folds"):
         time.sleep(0.2)
     assert ("Folds" in screen.getvalue()) == is_terminal
+
+
+@pytest.mark.parametrize("is_terminal", [False, True])
+def test_slow_work_shows_one_timer_on_a_terminal(monkeypatch, is_terminal):
+    screen = io.StringIO()
+    screen.isatty = lambda: is_terminal
+    monkeypatch.setattr(sys, "stderr", screen)
+    with timer_shown("Quick"):
+        pass
+    monkeypatch.setattr("bayesaudit.progress._SLOW_SECONDS", 0.0)
+    with timer_shown("Outer"), timer_shown("Inner"):
+        time.sleep(0.2)
+    shown = [title in screen.getvalue() for title in ("Quick", "Outer", "Inner")]
+    assert shown == [False, is_terminal, False]
 
 
 @pytest.mark.filterwarnings("ignore:The groups parameter is ignored")

@@ -171,14 +171,23 @@ def gram_eigen(matrix: Matrix, lengths: Vector) -> tuple[Matrix, Vector, Matrix]
     elif (tied := Deflation.of(matrix, lengths)) is not None:
         values, axes = np.linalg.eigh(cross_product(tied.reduced(matrix)))
         return matrix, np.append(tied.values**2, values), tied.axes(axes)
-    return matrix, *np.linalg.eigh(matrix.T @ matrix)
+    return matrix, *_eigh(matrix.T @ matrix)
+
+
+def _eigh(symmetric: Matrix) -> tuple[Vector, Matrix]:
+    """It may overwrite the matrix. NumPy's would hold five of its size, and this holds three."""
+    if len(symmetric) < _MIN_UPDATED:
+        return np.linalg.eigh(symmetric)
+    from scipy.linalg import eigh
+
+    return eigh(symmetric.T, overwrite_a=True, check_finite=False, driver="evd")
 
 
 def _dense_singular(matrix: Matrix, rank: int, response: Vector) -> tuple[Vector, Vector, Matrix]:
     is_wide = len(matrix) < matrix.shape[1]
     if len(matrix) == rank >= _MIN_SQUARED:
         # A third of the time, and the same to 1e-10 where the values lie within a factor of 1,000.
-        squares, axes = np.linalg.eigh(matrix @ matrix.T if is_wide else matrix.T @ matrix)
+        squares, axes = _eigh(matrix @ matrix.T if is_wide else matrix.T @ matrix)
         if squares[-1] < _MAX_CONDITION * squares[0]:
             values, axes = np.sqrt(squares[::-1]), np.ascontiguousarray(axes[:, ::-1])
             if is_wide:

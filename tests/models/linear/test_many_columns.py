@@ -89,3 +89,10 @@ def test_memory_holds_a_few_square_matrices_at_most(prior):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 4 * 8 * 1500**2
+
+
+def test_too_many_coefficients_for_an_exact_posterior_leave_a_penalty(monkeypatch):
+    monkeypatch.setattr("bayesaudit.models.linear.spectrum.MAX_EXACT_COEFFICIENTS", 50)
+    with pytest.raises(ba.InputError, match="exact posterior is 61, above the limit of 50"):
+        ba.fit(ba.LinearRegression(), wide(20, 60))
+    assert len(ba.fit(ba.LinearRegression(prior=priors.Ridge(1.0)), wide(20, 60)).summary()) > 60
