@@ -13,7 +13,7 @@ def test_one_line_integrates_out_correlated_slopes_and_a_second_term_for_gaussia
     rng, n = np.random.default_rng(0), 5
     x, y, frequencies = rng.normal(size=n), 3 * rng.normal(size=n), np.array([1.0, 2, 1, 3, 1])
     slopes = GroupTerm(np.zeros(n, dtype=int), np.column_stack([np.ones(n), x]), 1)
-    plain = GroupTerm(np.zeros(n, dtype=int), x[:, None] ** 2, 1)
+    plain = GroupTerm(np.zeros(n, dtype=int), 1 + x[:, None] ** 2, 1)  # Every row bears on it.
     loading = np.array([[2.0, 0.0], [-1.0, 0.7]])
     draws = LatentDraws(
         RowLikelihood("gaussian", "identity", y, np.ones(n), frequencies),
