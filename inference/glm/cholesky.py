@@ -187,7 +187,7 @@ def _sparse(entries: Array, columns: Positions, width: int) -> csr_array:
 @_kernel
 def _fill(
     columns: Positions, user_bounds: Positions, users: Positions, size: int, n_border: int
-) -> tuple[Positions, Positions]:
+) -> tuple[Array, Array]:
     """The sparse columns' patterns: that of H, joined with each child's in the elimination tree."""
     first_border, work = size - n_border, 0.0
     bounds, rows = np.zeros(size + 1, np.int64), np.empty(4 * size, np.int32)
@@ -220,7 +220,7 @@ def _fill(
 @_kernel
 def _places(
     columns: Positions, rows: Positions, starts: Positions, ends: Positions, n_sparse: int
-) -> Positions:
+) -> Array:
     n, k = columns.shape
     places = np.empty((n, k, k), np.uint32)
     for i in range(n):

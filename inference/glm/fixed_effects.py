@@ -131,7 +131,7 @@ class FixedCoordinates:
         @np.errstate(all="ignore")
         def of_block(block: Block) -> float:
             eta = block.predictor.offset + self.features(block.predictor.fixed) @ b
-            return block.likelihood.frequencies @ block.likelihood.evaluate(eta, shapes)[0]
+            return float(block.likelihood.frequencies @ block.likelihood.evaluate(eta, shapes)[0])
 
         return blocks.reduce(of_block)
 
@@ -142,10 +142,10 @@ class FixedCoordinates:
         def of_block(block: Block) -> Vector:
             features = self.features(block.predictor.fixed)
             eta = block.predictor.offset + features @ point[: self.rank]
-            found = row_derivatives(
+            (value, gradient, curvature), _ = row_derivatives(
                 block.likelihood, features, eta, self.shapes, point[self.rank :]
             )
-            return np.concatenate([[found[0][0]], found[0][1], found[0][2].ravel()])
+            return np.concatenate([[value], gradient, curvature.ravel()])
 
         total, size = blocks.reduce(of_block), len(point)
         return float(total[0]), total[1 : size + 1], total[size + 1 :].reshape(size, size)

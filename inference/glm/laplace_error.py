@@ -6,7 +6,7 @@ is nearly Gaussian. But the errors of the levels add up, and each is a one-dimen
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -90,15 +90,14 @@ def coefficient_findings(
         return ()
     directions[-len(basis) :] = basis.T
     steps = found.factor.solve(directions)
-    sds = np.sqrt(np.vecdot(steps, directions, axis=0))
+    sds = np.sqrt((steps * directions).sum(axis=0))
     moves, shifts = design.times(steps / sds).T, np.zeros(len(basis))
 
     # Many slight skews add up, which shows in the curvature averaged about the corrected mean.
     rows, mean = found.columns.likelihood, found.eta + design.times(found.shift)
     ends = mean + np.outer([-1, 1], np.sqrt(found.variances))
-    averaged = design.factor(
-        sum(row_curvatures(rows, end, found.hyper.shapes)[0] for end in ends) / 2
-    )
+    below, above = (row_curvatures(rows, end, found.hyper.shapes)[0] for end in ends)
+    averaged = design.factor((below + above) / 2)
     ratios = np.linalg.norm((averaged or found.factor).substituted(directions), axis=0) / sds
 
     for at in np.argsort(-np.abs(moves).max(axis=1))[:_MAX_LINES]:
@@ -113,7 +112,7 @@ def coefficient_findings(
 
 
 def _findings(
-    labels: tuple[str, ...], shifts: Vector, ratios: Vector, cause: str
+    labels: Sequence[str], shifts: Vector, ratios: Vector, cause: str
 ) -> tuple[Finding, ...]:
     """From the better means less ours, in sds, and the better sds over ours."""
     far, odd = np.argmax(np.abs(shifts)), np.argmax(np.abs(ratios - 1))

@@ -121,13 +121,14 @@ class MarginalLikelihood:
             return np.hstack([np.empty((n, 0)), *(part.reshape(n, -1) for part in parts)])
 
         design = SparseDesign(self.pattern, loaded(self.grouped), loaded(self.smooth))
-        known, last = columns.offset + columns.fixed @ beta, []
+        known, last = columns.offset + columns.fixed @ beta, list[Vector]()
 
         def objective(z: Vector) -> tuple[float, Vector]:
             eta = known + design.times(z)
             each, scores, by_shapes = likelihood.evaluate(eta, shapes)
             last[:] = eta, scores, by_shapes
-            return likelihood.frequencies @ each - z @ z / 2, design.transposed_times(scores) - z
+            value = float(likelihood.frequencies @ each - z @ z / 2)
+            return value, design.transposed_times(scores) - z
 
         z, (value, gradient), previous = start, objective(start), np.inf
         factor = None
@@ -139,7 +140,7 @@ class MarginalLikelihood:
             if not (concave := factor or design.factor(np.abs(weights))) or not np.isfinite(value):
                 break
             step = concave.solve(gradient)
-            decrement = step @ gradient
+            decrement = float(step @ gradient)
             if factor and (decrement < _TOLERANCE or previous / 4 < decrement < _STALLED_TOLERANCE):
                 observed = curvature = _Curvature(weights, slopes, factor)
                 if self._information:
@@ -148,7 +149,8 @@ class MarginalLikelihood:
                         break
                     curvature = _Curvature(own, (above - below) / (2 * _STEP), factor)
                 value -= factor.half_log_determinant
-                return Conditional(self, columns, hyper, value, z, *last, *curvature, observed)
+                at_mode = z, last[0], last[1], last[2]
+                return Conditional(self, columns, hyper, value, *at_mode, *curvature, observed)
             if (moved := line_search(objective, z, value, gradient, step)) is None:
                 break
             share, value, gradient = moved
@@ -204,7 +206,7 @@ class MarginalLikelihood:
         direct = np.concatenate([*map(np.ravel, by_loadings), found.by_shapes])
         gradient, steps = jacobian[:, : len(direct)] @ direct, SHAPE_STEP * np.eye(len(point))
 
-        def difference(function: Callable[[Hyperparameters], float], at: int) -> float:
+        def difference(function: Callable[[Hyperparameters], float], at: np.integer) -> float:
             above, below = (self.split(flat_of(point + step)) for step in (steps[at], -steps[at]))
             return (function(above) - function(below)) / (2 * SHAPE_STEP)
 
@@ -277,7 +279,7 @@ class Conditional:
                 covariates = columns.covariates[at]
                 part, by_entries = np.hsplit(by_entries, [covariates[0].size])
                 by_loadings[at] = np.tensordot(
-                    covariates, part.reshape(covariates.shape), [(0, 1), (0, 1)]
+                    covariates, part.reshape(covariates.shape), ((0, 1), (0, 1))
                 )
         return by_eta @ columns.fixed, [by_loadings[at] for at in sorted(by_loadings)]
 

@@ -32,6 +32,8 @@ _RANK_TOLERANCE = 1e-10
 _AT_LIMIT = 3e-3
 # Noise with an sd below this share of the response's size, on the link's scale, is rounding.
 _MIN_NOISE = {"gaussian": 1e-14, "student_t": 1e-10, "gamma": 1e-6, "beta": 1e-6}
+# Rounding stalls a search some way before that.
+_STALLED_NOISE = 1e-9
 _LIMITS = {
     "negative_binomial": "it keeps rising as the shape grows, because '{}' varies no more than "
     "Poisson counts do. Use family='poisson'",
@@ -55,6 +57,7 @@ def run(
     )
     loadings, effects, ar1 = [], [], None
     if has_scales:
+        _check_groups(problem)
         search = VarianceComponents(problem, fixed, mode.point)
         mode = search.maximum(max_iter)
         hyper = search.found.hyper
@@ -62,7 +65,7 @@ def run(
         effects = search.marginal.effects(hyper, search.found.mode[None])
 
     point, cov_factor = mode.point[: len(start)], mode.cov_factor[: len(start)]
-    _check_noise(problem, fixed, point, statistics)
+    _check_noise(problem, fixed, point, statistics, is_stalled=not mode.converged)
     if fixed.shapes.has_limit and abs(point[-1]) < _AT_LIMIT and mode.converged:
         if cause := _LIMITS.get(problem.family.name):
             raise _no_maximum(cause.format(problem.design.responses[0]))
@@ -132,19 +135,44 @@ def _separated(problem: GLMProblem, fixed: FixedCoordinates, direction: Vector) 
 
 
 def _check_noise(
-    problem: GLMProblem, fixed: FixedCoordinates, point: Vector, statistics: SufficientStatistics
+    problem: GLMProblem,
+    fixed: FixedCoordinates,
+    point: Vector,
+    statistics: SufficientStatistics,
+    *,
+    is_stalled: bool = False,
 ) -> None:
     """Refuse rows that are fitted exactly."""
     if not (fixed.shapes.size and (least := _MIN_NOISE.get(problem.family.name))):
         return
     if problem.family.link == "identity":
         factor = statistics.factor_about(np.zeros(len(statistics.origin)))
+        least = max(least, _STALLED_NOISE * is_stalled)
         least *= float(np.linalg.norm(factor[:, -2])) / np.sqrt(problem.n_rows)
     if not fixed.shapes.noise_scale(point[fixed.rank :])[0] > max(least, 1e-140):
         raise _no_maximum(
             f"the model fits '{problem.design.responses[0]}' exactly, so it keeps rising as the "
             "noise shrinks. Use fewer terms"
         )
+
+
+def _check_groups(problem: GLMProblem) -> None:
+    """Refuse levels that separate the outcomes. Laplace's formula would still have a peak."""
+    rows = problem.rows
+    if (own := problem.likelihood(rows)).family != "binomial" or rows.groups is None:
+        return
+    for term in problem.parameters.terms:
+        if term.is_smooth or not term.has_intercept:
+            continue
+        successes, trials = (
+            np.bincount(rows.groups[:, term.group], own.frequencies * each)
+            for each in (own.response, own.sizes)
+        )
+        if trials.max() > 1 and np.all((successes == 0) | (successes == trials)):
+            raise _no_maximum(
+                f"no level of '{term.name}' has both outcomes, so it keeps rising as their sd "
+                "grows. Fit one row for each level"
+            )
 
 
 def _no_maximum(cause: str) -> InputError:

@@ -184,8 +184,8 @@ def _integrated(posterior: ScalePosterior, rng: np.random.Generator) -> _Points:
     from scipy import stats
 
     if not (size := len(posterior.point)):
-        found = posterior.found
-        return _Points(np.empty((1, 0)), np.array([found.log_likelihood]), [found.mode])
+        only = posterior.found
+        return _Points(np.empty((1, 0)), np.array([only.log_likelihood]), [only.mode])
     mode = posterior.maximise(MAX_ITERATIONS, 0.02)
     centre = mode.point
     root = (posterior.by_differences(centre, mode.cov_factor) or [mode.cov_factor])[0]

@@ -29,6 +29,8 @@ from bayesaudit.numerics.optimise import Mode
 _TOLERANCE = 1e-4
 # An x that is nearer to zero than this is on the boundary.
 _ZERO = 1e-4
+# The least time in which a correlation falls by a factor of e, before ρ underflows.
+_MIN_TIME = 1 / 700
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +99,9 @@ def _as_lme4(rows: RowLikelihood) -> Callable[[Array], Array] | None:
 
 
 class VarianceComponents(MarginalSearch):
-    """The scales are each term's x, and then any atanh ρ."""
+    """The scales are each term's x, and then any atanh ρ. On irregular times ρ can't be negative,
+    and its coordinate is like an x for the time that the correlation lasts.
+    """
 
     def __init__(self, problem: GLMProblem, fixed: FixedCoordinates, start: Vector) -> None:
         """``start`` is an estimate that leaves out the terms and the autocorrelation."""
@@ -121,7 +125,9 @@ class VarianceComponents(MarginalSearch):
         shapes, *own, serial = np.split(points, self._bounds, axis=-1)
         scale = self.shapes.noise_scale(shapes) / self._noise_scale
         loadings = (scale * term(part) for term, part in zip(self._terms, own, strict=True))
-        ar1 = np.tanh(serial if self._is_signed else serial**2 / 2)
+        ar1 = (
+            np.tanh(serial) if self._is_signed else np.exp(-1 / (np.sinh(serial) ** 2 + _MIN_TIME))
+        )
         return np.concatenate([*loadings, self.shapes(shapes), ar1], axis=-1)
 
     def information(self, scales: Vector) -> Vector:

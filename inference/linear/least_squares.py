@@ -123,7 +123,7 @@ class LeastSquares:
         df = residual_df if known is None else math.inf
         draws = problem.point(written[:, :outputs].T.copy(), root)
         better = methods_for(problem).posterior_method
-        details = {"residual_sd": residual_sd, "rank": self.dependence.rank}
+        details: dict[str, object] = {"residual_sd": residual_sd, "rank": self.dependence.rank}
         if outputs == 1:
             details["residual_sd"] = float(residual_sd[0])
             details["log_likelihood"] = float(problem.total_log_likelihood(draws)[0])

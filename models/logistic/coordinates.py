@@ -106,8 +106,8 @@ class Coordinates:
         of_rows = functools.partial(_on_basis, self.prior.origin, *shared)
         if isinstance(self.rows, Rows):
             return of_rows(self.rows)
-        no_rows = np.empty((basis.shape[1], 0)), np.empty(0, int)
-        return StreamedLikelihood(*no_rows, *shared, self.rows, of_rows)
+        columns, codes = np.empty((basis.shape[1], 0)), np.empty(0, np.intp)
+        return StreamedLikelihood(columns, codes, *shared, self.rows, of_rows)
 
     def _whitened(self, basis: Matrix, penalty: Matrix) -> LogPosterior:
         """With the basis turned so that the curvature at even odds is about the identity."""
