@@ -119,7 +119,7 @@ def leave_one_out(
     # Integrating is costly and its weights are steady, so many rows first try with fewer draws.
     is_many = np.count_nonzero(k > good) > _MANY_ROWS and n_draws > _FEW_DRAWS
     for used, most in [(thinned(draws, _FEW_DRAWS), good)] * bool(is_many) + [(draws, limit)]:
-        doubtful = np.flatnonzero(k > good)
+        doubtful = np.flatnonzero(k > (limit if methods_for(problem).switches_labels else good))
         for block in row_blocks(len(doubtful), count_draws(used), _INTEGRATED_CELLS):
             some = doubtful[block]
             if (integrated := methods_for(problem).integrated_scores(used, rows, some)) is not None:

@@ -25,6 +25,7 @@ from bayesaudit.numerics.optimise import lbfgs
 _MAX_ROUNDS, _MAX_STEPS = 12, 25
 _CURVATURE_DRAWS, _CURVATURE_CELLS = 32, 1 << 20
 _LANCZOS_STEPS, _MIN_STRETCH = 24, 1.25
+_MAX_GRADIENT = 1e3
 _NO_SKEWS = np.empty(0)
 _MEAN_BEND = 0.354
 """E[√(1 + x²) − 1] for a standard normal x."""
@@ -52,10 +53,9 @@ class LatentTarget(StandardisedTarget):
         self.start, self.n_irregular = np.zeros(self.ordering.size), self.ordering.n_scales
         point = self.start.copy()
         point[: len(latent.start)] = latent.start[self.ordering.parameters]
-        self._use(
-            Transport.around(self.ordering, point, point[None], np.eye(self.ordering.n_others))
-        )
+        basis = np.eye(self.ordering.n_others)
         with np.errstate(all="ignore"):
+            self._use(Transport.around(self.ordering, point, point[None], basis))
             self._maximise()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -70,21 +70,19 @@ class LatentTarget(StandardisedTarget):
     def log_jacobian(self, points: Matrix) -> tuple[Vector, Matrix]:
         raise NotImplementedError("These coordinates are for samplers alone.")
 
+    @np.errstate(all="ignore")
     def adapted(self, points: Array, *, is_final: bool) -> tuple[Self, Matrix]:
-        top, flat, other = (
-            self.ordering.n_leading,
-            points.reshape(-1, points.shape[2]),
-            self._copy(),
-        )
-        gradients = self.evaluate(flat)[1]
+        top, flat = self.ordering.n_leading, points.reshape(-1, points.shape[2])
+        # One draw against a steep wall must not decide the coordinates.
+        gradients = np.nan_to_num(self.evaluate(flat)[1]).clip(-_MAX_GRADIENT, _MAX_GRADIENT)
         ridge = np.eye(top) * (0.01 + top / len(flat))
-        covariance = matched_covariance(
-            *(np.cov(each[:, :top].T) + ridge for each in (flat, gradients))
-        )
+        moments = (np.cov(each[:, :top].T) + ridge for each in (flat, gradients))
+        mixing, other = _root(*np.linalg.eigh(matched_covariance(*moments))), self._copy()
         # The mean gradient should be zero. What it is shows most of the error of the mean draw.
-        centre, error = flat.mean(axis=0), gradients.mean(axis=0)
-        centre += np.concatenate([covariance @ error[:top], error[top:]])
-        mixing, positions = np.linalg.cholesky(covariance), points[:, -1] - centre
+        error, spreads = gradients.mean(axis=0), flat.std(axis=0)
+        error[:top] = mixing @ (error[:top] @ mixing)
+        centre = flat.mean(axis=0) + error.clip(-spreads, spreads)
+        positions = points[:, -1] - centre
         if is_final:
             standard = np.linalg.solve(mixing, (flat - flat.mean(axis=0))[:, :top].T)
             skews = _skews(standard[: self.n_irregular])
@@ -176,15 +174,18 @@ class LatentTarget(StandardisedTarget):
         curvature = np.nan_to_num(below - above) / 2e-3
         values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
         mixing = np.eye(self.ordering.n_leading)
-        mixing[:count, :count] = np.linalg.cholesky(
-            vectors / np.abs(values).clip(1, 1e12) @ vectors.T
-        )
+        mixing[:count, :count] = _root(1 / np.abs(values).clip(1, 1e12), vectors)
         self._mix(self.start, mixing)
 
     def _copy(self) -> Self:
         other = object.__new__(type(self))
         vars(other).update(vars(self))
         return other
+
+
+def _root(variances: Vector, axes: Matrix) -> Matrix:
+    """The lower triangular factor of the covariance that has these eigenvalues and eigenvectors."""
+    return np.linalg.cholesky(axes * variances.clip(min=1e-12 * variances.max()) @ axes.T)
 
 
 def _skews(centred: Matrix) -> Vector:
