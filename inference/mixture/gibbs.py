@@ -9,11 +9,10 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -26,7 +25,7 @@ from bayesaudit.inference.mixture.em import PLAUSIBLE, variational
 from bayesaudit.inference.mixture.evidence import MAX_COMPONENTS, Proposal, bridged, log_ratios
 from bayesaudit.inference.mixture.optimisers import ROUGH, Search
 from bayesaudit.inference.mixture.relabelling import relabelled
-from bayesaudit.inference.mixture.sweeps import sweep, sweep_seconds
+from bayesaudit.inference.mixture.sweeps import sweep, sweep_each, sweep_seconds
 from bayesaudit.inference.mixture.target import MixtureTarget
 from bayesaudit.inference.sampled import SampledPosterior
 from bayesaudit.inference.solution import Solution
@@ -251,10 +250,13 @@ class Chains:
             sweep(columns, *prior, state, thin, streams[chain], kept[chain, part])
 
         with ThreadPoolExecutor(self.cores) as pool:
-            each: Callable[..., Any] = pool.map if stretch > _MIN_SECONDS_FOR_THREADS else map
             for part in map(slice, edges, edges[1:]):
                 next(chances, None)
-                list(each(advance, range(chains), [part] * chains))
+                if stretch > _MIN_SECONDS_FOR_THREADS:
+                    list(pool.map(advance, range(chains), [part] * chains))
+                else:
+                    states, ends = self.states.arrays, (part.start, part.stop)
+                    sweep_each(columns, *prior, states, thin, streams[0], kept, *ends)
         parts = zip(np.split(kept, np.cumsum(sizes)[:-1], 2), self.states.arrays, strict=True)
         arrays = (part.reshape(chains, draws, *like.shape[1:]) for part, like in parts)
         return Components(problem.shape, *arrays)

@@ -63,6 +63,25 @@ def sweep(
 
 
 @compiled
+def sweep_each(
+    columns: Matrix,
+    prior: PriorArrays,
+    precision: Matrix | None,
+    forms: Array | None,
+    states: Triple,
+    thin: int,
+    rng: np.random.Generator,
+    kept: Array,
+    first: int,
+    last: int,
+) -> None:
+    """`sweep` for every chain in turn. On few rows, a call from Python costs as much as ten."""
+    for chain in range(len(kept)):
+        state = states[0][chain], states[1][chain], states[2][chain]
+        sweep(columns, prior, precision, forms, state, thin, rng, kept[chain][first:last])
+
+
+@compiled
 def _draw_weights(
     log_weights: Vector, concentration: float, counts: Vector, rng: np.random.Generator
 ) -> None:

@@ -17,6 +17,7 @@ from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.formula.effects import with_simpler_effects
 from bayesaudit.models.priors.default import level_column, noise_unit
 from bayesaudit.numerics.arrays import Matrix, Positions, Vector
+from bayesaudit.numerics.blocks import row_blocks
 from bayesaudit.numerics.linear_algebra import column_norms, gram_eigen
 from bayesaudit.numerics.logspace import log_sum_exp
 from bayesaudit.numerics.sparse import contrasts_if_faster
@@ -67,12 +68,15 @@ def level_scales(
     others = np.delete(columns, np.concatenate([own for own, _ in groups]), axis=1)
     axes, sizes, _ = np.linalg.svd(others, full_matrices=False)
     axes = axes[:, sizes > _MIN_SHARE * statistics.count]
-    terms = [columns.take(own, axis=1) for own, _ in groups]
-    del columns
+    terms = [
+        columns[:, own[0] : own[-1] + 1] if _is_a_run(own) else columns[:, own] for own, _ in groups
+    ]
     # Levels of equal counts tie in these, though no longer once the other terms are taken out.
     lengths = [column_norms(term) for term in terms]
     for each in (*terms, response):
-        each -= axes @ (axes.T @ each)
+        along = axes.T @ each
+        for block in row_blocks(len(each), each[0].size):
+            each[block] -= axes[block] @ along
     count = statistics.count - has_level - axes.shape[1]
     if count < 1 or response @ response < _MIN_SHARE**2 * statistics.count:
         return scales
@@ -88,6 +92,11 @@ def level_scales(
     for (own, share), sd in zip(groups, sds, strict=True):
         scales[own] = min(sd, 1.0) ** share
     return scales
+
+
+def _is_a_run(columns: Positions) -> bool:
+    """A slice then takes them without a copy, which for thousands of levels is large."""
+    return bool((np.diff(columns) == 1).all())
 
 
 def _whitened(

@@ -81,8 +81,9 @@ class Spectrum:
         if rank > flat:
             rotated, values, right = singular(matrix[flat:, flat:], rank - flat, rotated)
         del matrix  # Here and below: with thousands of levels, each of these is most of a gigabyte.
-        axes = np.zeros((size, size))
-        complete(right, axes[flat:, flat:])
+        axes = right if right.shape == (size, size) else np.zeros((size, size))
+        if axes is not right:
+            complete(right, axes[flat:, flat:])
         del right
         gains[flat:rank], signals[flat:rank] = values[: rank - flat], rotated[: rank - flat]
         left_over = rotated[rank - flat :]

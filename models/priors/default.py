@@ -136,7 +136,7 @@ def _standardise(slopes: Matrix, design: Design, statistics: SufficientStatistic
     """From the identity, to the coefficients of each effect's residual, scaled to an sd of 1."""
     width, is_centred = len(slopes), level_column(design) is not None
     sizes, divisor = statistics.sizes(is_centred)[:width], _divisor(design, statistics)
-    columns = statistics.of_columns(is_centred)[:, :width] * (sizes > 0)
+    factor = statistics.of_columns(is_centred)[:, :width]
     means, rounding = statistics.mean[:width].copy(), statistics.rounding[:width] + ROUNDING * sizes
     groups = list(with_simpler_effects(design.effects))
     # The contrasts of a category that is in no product are never looked at below.
@@ -144,8 +144,9 @@ def _standardise(slopes: Matrix, design: Design, statistics: SufficientStatistic
     for effect, own, parents in groups:
         is_used[own], is_used[parents] = effect.has_units or len(parents), True
     changed = [column for column in write_effects(design.effects, slopes) if is_used[column]]
-    mixing = slopes[:, changed]
-    columns[:, changed], means[changed] = columns @ mixing, means @ mixing
+    mixing, columns = slopes[:, changed], np.zeros(factor.shape, order="F")
+    columns[:, is_used] = factor[:, is_used] * (sizes > 0)[is_used]
+    columns[:, changed], means[changed] = factor @ (mixing * (sizes > 0)[:, None]), means @ mixing
     rounding[changed] = rounding @ np.abs(mixing, out=mixing)
     del mixing
 
