@@ -165,8 +165,6 @@ def for_the_distribution(residuals: Residuals, sample: Sample, fault: str) -> st
     match residuals.family, fault:
         case "mixture", _:
             return "Try more components, or the log of a skewed column."
-        case "pymc", "too high" | "too low":
-            return "Add an intercept, or widen the prior on it."
         case "gaussian", "too narrow":
             return for_overdispersion(residuals)
         case "poisson" | "negative_binomial" | "zero_inflated_poisson", "too narrow":

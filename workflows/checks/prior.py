@@ -21,11 +21,11 @@ from bayesaudit.workflows.checks.residuals import Residuals, whitener
 from bayesaudit.workflows.results import Result, draw_size
 
 _DRAWS, _TAIL, _MAX_PARAMETERS, _MAX_NUMBERS = 4000, 0.002, 50, 2000
-_MIN_DISTANCE = 3.3
+_MIN_DISTANCE, _MIN_PULL = 3.3, 5.0
 
 
 def prior_conflict(fit: Result, responses: Sequence[Residuals]) -> Check | None:
-    """``responses`` are those whose design is the model's own."""
+    """``responses`` are those whose design allows for every coefficient, or for none."""
     from scipy.special import ndtri
 
     prior = getattr(fit.model, "prior", "declared") if isinstance(fit.model, Model) else "declared"
@@ -78,6 +78,11 @@ def _from_the_data(fit: Result, residuals: Residuals, is_one_of_several: bool) -
     """How many standard errors each coefficient would move if the prior let go of it."""
     from scipy.special import ndtri, stdtr
 
+    if residuals.family in ("pymc", "mixture"):
+        # Only the level and scale of the fitted values can be tried, and other faults move them too.
+        pull = np.linalg.norm(residuals.basis.T @ residuals.pearson)
+        pull /= max(np.std(residuals.unexplained(residuals.pearson)), 1.0)
+        return pd.Series({residuals.name: pull * (pull > _MIN_PULL)})
     design, labels = fit.problem.design, fit.problem.layout.labels
     root = whitener(residuals.design)
     errors = np.linalg.norm(root, axis=1)

@@ -16,7 +16,6 @@ from bayesaudit.models.glm.problem import GLMProblem
 from bayesaudit.models.linear.base import GaussianProblem
 from bayesaudit.models.named_problem import NamedProblem
 from bayesaudit.models.proportion.problem import ProportionProblem
-from bayesaudit.reports.page import FAILURES
 from bayesaudit.workflows.checks import order, patterns, shape
 from bayesaudit.workflows.checks.advice import written
 from bayesaudit.workflows.checks.family_sources import ClassSource, GaussianSource, ProportionSource
@@ -112,18 +111,18 @@ def _run(fit: Result, is_partial: bool) -> Checks:
         responses = list(_responses(source, is_partial=is_partial))
         found |= _of_residuals(responses)
         notes += _omissions(fit, responses)
-    except FAILURES as error:
+    except Exception as error:  # No printout is lost to a check.
         notes.append(_cause(error))
     try:
         own = [
             versions[0].take(sample.is_random)
             for sample, versions in responses
-            if type(source) is not Source and not source.is_wide(len(sample.rows))
+            if not source.is_wide(len(sample.rows))
             if sample.is_complete
         ]
         if conflict := prior_conflict(fit, own):
             found["prior_conflict"] = conflict
-    except FAILURES as error:
+    except Exception as error:
         notes.append(_cause(error))
     return Checks({name: found[name] for name in _ORDER if name in found}, " ".join(notes))
 

@@ -9,8 +9,8 @@ from bayesaudit.workflows.checks.report import Check
 from bayesaudit.workflows.checks.residuals import Residuals
 from bayesaudit.workflows.checks.sample import Sample
 
-MIN_DISPERSION, MAX_NARROWNESS, MIN_OFFSET = 1.2, 0.6, 0.25
-"""Variance ratios, and a mean in sds, short of which a departure is too slight to matter."""
+MIN_DISPERSION, MAX_NARROWNESS = 1.2, 0.6
+"""Variance ratios short of which a departure is too slight to matter."""
 MIN_CURVATURE = 0.025
 """Of the Q-Q plot, as 1 − r². A skew of 0.7, or Student's t with 5 degrees of freedom, has it."""
 _FIXED_VARIANCE = ("gaussian", "binomial", "poisson", "zero_inflated_poisson", "negative_binomial")
@@ -60,12 +60,9 @@ def distribution(residuals: Residuals, sample: Sample, level: float) -> Check | 
     curvature = 1 - np.corrcoef(scores, expected)[0, 1] ** 2
     u, v = np.log(count), np.log(np.log(count))
     z = (np.log(curvature) + 1.2725 - 1.0521 * (v - u)) / (1.0308 - 0.26758 * (v + 2 / u))
-    offset, variance = residuals.scores.mean(), np.mean(scores**2)
-    is_simulated = residuals.family in ("pymc", "mixture")
-    level /= 1 + (not residuals.estimates_scale) + is_simulated
-    if is_simulated and abs(offset) > MIN_OFFSET and 2 * ndtr(-abs(offset) * count**0.5) < level:
-        fault = "too high" if offset > 0 else "too low"
-    elif ndtr(-z) < level and curvature > MIN_CURVATURE:
+    variance = np.mean(scores**2)
+    level /= 1 if residuals.estimates_scale else 2
+    if ndtr(-z) < level and curvature > MIN_CURVATURE:
         standard = (scores - scores.mean()) / scores.std()
         skew, kurtosis = np.mean(standard**3), np.mean(standard**4) - 3
         fault = "heavy in the tails" if kurtosis > 0 else "light in the tails, or in clumps"

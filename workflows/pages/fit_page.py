@@ -81,11 +81,11 @@ def write_fit(
         "Effects": attempted("Effects", effect_panels, fit),
         "Parameters": [summary_panel(fit, "Summary"), *posteriors],
         "The fit": family_panels(fit),
+        "Model checks": checks,
         "Convergence": [
             *convergence.convergence_panels([fit], exact.evidence if exact else None),
             *attempted("The optimiser's path", convergence.objective_panels, fit),
         ],
-        "Model checks": checks,
         "Priors": prior_panels(fit),
         "Prior sensitivity": sensitivity_panels(fit, sensitivity),
         "Calibration": calibrated,

@@ -210,6 +210,17 @@ def test_a_pymc_model_is_checked_one_observed_variable_at_a_time():
     assert not any("'right'" in finding for finding in found.values())
 
 
+def test_a_pymc_models_narrow_prior_in_the_wrong_place_conflicts():
+    import pymc as pm
+
+    data = line()
+    with pm.Model() as model:
+        mean = pm.Normal("slope", -0.5, 0.01) * data["x"].to_numpy()
+        pm.Normal("y", mean, pm.HalfNormal("sd", 5), observed=data["y"])
+
+    assert "prior_conflict" in failures(model, None)
+
+
 def test_the_lag_one_statistic_has_mean_0_and_sd_1_despite_many_coefficients():
     data = line(30).assign(g=np.arange(30) // 3)
     ((_, (residuals,)),) = responses_of(ba.fit(ba.LinearRegression("y ~ x + C(g)"), data))
