@@ -121,24 +121,24 @@ def _for_row_order(residuals: Residuals, sample: Sample, errors: Vector, pairs: 
     for name, column in unused.items():
         if column.dtype.kind in "iubf" or isinstance(column.iloc[0], str):
             codes = pd.factorize(column)[0]
-            if 1 <= codes.max() < len(codes) / 2 and _is_sorted(codes):
+            if 1 <= codes.max() < len(codes) / 2 and np.mean(np.diff(codes) == 0) >= 0.5:
                 runs[name] = codes
-    explained = {}
-    for name, codes in runs.items():
-        left = errors - (np.bincount(codes, errors) / np.bincount(codes))[codes]
-        if left[pairs] @ left[pairs + 1] < 0.5 * errors[pairs] @ errors[pairs + 1]:
-            explained[name] = codes.max()
-    if explained:
-        return advice.for_a_group(residuals, sample, min(explained, key=explained.__getitem__))
     times = {name: values for name, values in sample.numbers.items() if names_a_time(name)}
     times |= {
         name: pd.to_numeric(column).to_numpy(float)
         for name, column in unused.items()
         if column.dtype.kind == "M" or (column.dtype.kind in "iuf" and names_a_time(name))
     }
+    clock = next((name for name, values in times.items() if (np.diff(values) > 0).all()), None)
+    for name, codes in sorted(runs.items(), key=lambda item: item[1].max()):
+        left = errors - (np.bincount(codes, errors) / np.bincount(codes))[codes]
+        # Any runs of rows take up much of a slow drift, so beside a time they must take up all.
+        most = 0.5 * errors[pairs] @ errors[pairs + 1] if clock is None else 0.1 * left @ left
+        if left[pairs] @ left[pairs + 1] < most:
+            return advice.for_a_group(residuals, sample, name)
+    if clock is not None:
+        return advice.for_a_series(residuals, sample, clock)
     for name, values in times.items():
-        if (np.diff(values) > 0).all():
-            return advice.for_a_series(residuals, sample, name)
         for by, codes in (sample.groups | sample.categories | runs).items():
             if (
                 _is_sorted(pd.factorize(codes)[0])

@@ -58,6 +58,10 @@ def bends(residuals: Residuals, sample: Sample) -> list[Bend]:
     for name, columns in _polynomials(residuals, sample):
         columns = columns * residuals.slopes[:, None]
         added = residuals.unexplained(columns)
+        if name is not None and residuals.design.shape[1] < len(sample.design.columns):
+            # A wide model's slopes were drawn, and one that its prior shrinks is no bend.
+            line = residuals.unexplained(sample.numbers[name] * residuals.slopes)
+            added -= np.outer(line, line @ added / (line @ line or 1.0))
         added = added @ whitener(added, np.linalg.norm(columns, axis=0))
         if not 0 < (size := added.shape[1]) <= residuals.df - 3:
             continue

@@ -79,7 +79,7 @@ def _from_the_data(fit: Result, residuals: Residuals, is_one_of_several: bool) -
     from scipy.special import ndtri, stdtr
 
     if residuals.family in ("pymc", "mixture"):
-        # Only the level and scale of the fitted values can be tried, and other faults move them too.
+        # Only the fitted values' level and scale can be tried, and other faults move those too.
         pull = np.linalg.norm(residuals.basis.T @ residuals.pearson)
         pull /= max(np.std(residuals.unexplained(residuals.pearson)), 1.0)
         return pd.Series({residuals.name: pull * (pull > _MIN_PULL)})

@@ -221,6 +221,13 @@ def test_a_pymc_models_narrow_prior_in_the_wrong_place_conflicts():
     assert "prior_conflict" in failures(model, None)
 
 
+def test_one_large_slope_among_many_is_shrunk_but_no_bend():
+    rng = np.random.default_rng(0)
+    predictors = rng.normal(size=(600, 150))
+
+    assert failures(ba.LinearRegression(), (predictors, rng.normal(predictors[:, 0]))) == {}
+
+
 def test_the_lag_one_statistic_has_mean_0_and_sd_1_despite_many_coefficients():
     data = line(30).assign(g=np.arange(30) // 3)
     ((_, (residuals,)),) = responses_of(ba.fit(ba.LinearRegression("y ~ x + C(g)"), data))
