@@ -82,7 +82,8 @@ def shrinkage_figure(table: pd.DataFrame, group: str, link: str) -> Figure:
         names = [style.literal(level, 20) for level in own.index]
         axes.set_yticks(*((heights, names) if is_named and axes is grid[0] else ([],)))
         style.label(axes, f"effect on {term}" + f", in {link} units" * bool(link))
-    shown = group if is_named else f"{len(order)} of {count:,} levels of {group}, in order"
+    some = f"{len(order)} of " * (len(order) < count)
+    shown = group if is_named else f"{some}{count:,} levels of {group}, in order"
     style.label(grid[0], y=shown)
     style.legend(grid[0])
     return figure

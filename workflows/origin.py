@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -124,7 +124,7 @@ def _source(value: Any) -> str:
     is_public = isinstance(value, Model) or name in priors.__all__
     if not (is_public and type(value).__module__.startswith("bayesaudit.")):
         raise TypeError(name)
-    first, arguments = dataclasses.fields(value)[:1], _arguments(value)
+    first, arguments = dataclasses.fields(cast(Any, value))[:1], _arguments(value)
     leading = [arguments.pop(f.name) for f in first if f.name in arguments and not f.kw_only]
     written = ", ".join([*leading, *(f"{key}={each}" for key, each in arguments.items())])
     return f"ba.{'' if isinstance(value, Model) else 'priors.'}{name}({written})"

@@ -61,7 +61,7 @@ class GLMSource(Source[GLMProblem]):
         if rows.frequencies is not None:
             counts = copies * rows.frequencies.astype(np.int64)
             n_read = max(n_read, int(n_read * counts[sample.is_random].mean()))
-            share = min(self.max_rows / max(counts[sample.is_random].sum(), 1), 1.0)
+            share = min(self.max_rows / max(int(counts[sample.is_random].sum()), 1), 1.0)
             copies = np.where(sample.is_random, self.rng.binomial(counts, share), counts > 0)
         return replace(sample.take(np.repeat(np.arange(len(rows)), copies)), n_read=n_read)
 
@@ -127,6 +127,6 @@ class GLMSource(Source[GLMProblem]):
             drawn = root @ (prior + lsqr(design, noise - design @ prior, 1.0, iter_lim=200)[0])
             parts = np.split(drawn, np.cumsum([each.shape[0] for each in roots])[:-1])
             keys = (f"{key}_effects" for key in problem.parameters.keys)
-            yield mode | {
+            yield dict(mode) | {
                 k: mode[k] + u.reshape(mode[k].shape) for k, u in zip(keys, parts, strict=True)
             }

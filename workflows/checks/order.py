@@ -54,10 +54,10 @@ def _orders(
     """Pairs of neighbours: by the name of a time, or under None as the rows lie."""
     if node := sample.design.formula.autoregression:
         series = sample.groups[node.by.text] if node.by else np.zeros(len(residuals))
-        order = np.lexsort([sample.rows.times, series])
+        order = np.lexsort([np.asarray(sample.rows.times), series])
         is_next = np.diff(series[order]) == 0
         return {node.operands[0].text: (order[:-1][is_next], order[1:][is_next])}
-    time, orders = sample.time, {}
+    time, orders = sample.time, dict[str | None, tuple[Positions, Positions]]()
     if time is not None and _is_sorted(sample.numbers[time]):
         return {time: (pairs, pairs + 1)}
     if time is not None and len(sample.rows) > 0.8 * sample.n_read:
@@ -109,7 +109,7 @@ def _follows_response(observed: Vector, sample: Sample, pairs: Positions) -> boo
     # A table may also be sorted by a category that the model lacks, and start afresh at each level.
     signs = np.sign(np.diff(observed)[inside])
     is_in_cells = 0.5 < inside.mean() < len(pairs) / len(inside)
-    return _is_sorted(observed) or (
+    return _is_sorted(observed) or bool(
         is_in_cells and abs(signs.sum()) >= (2 * _NEARLY_ALL - 1) * np.abs(signs).sum()
     )
 

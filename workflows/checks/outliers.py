@@ -123,7 +123,7 @@ def _limit(level: float, df: float) -> float:
     return -stdtrit(df, level / 2)
 
 
-def _masked_outliers(regression: _Regression, far: Vector, level: float, n_read: int) -> Vector:
+def _masked_outliers(regression: _Regression, far: Mask, level: float, n_read: int) -> Vector:
     """Each outlier's t value, and zero for other rows (after Hadi and Simonoff 1993).
 
     Rows rejoin a high-breakdown fit while it predicts them. Few rows can agree closely by chance,

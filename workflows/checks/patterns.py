@@ -77,7 +77,7 @@ def bends(residuals: Residuals, sample: Sample) -> list[Bend]:
         else:
             noise *= inflation
         p_value = fdtrc(size, df, signal @ signal / size / noise)
-        found.append(Bend(name, p_value, (signal @ signal) / (errors @ errors), left))
+        found.append(Bend(name, p_value, float(signal @ signal / (errors @ errors)), left))
     return found
 
 
@@ -137,7 +137,7 @@ def _polynomials(
     residuals: Residuals, sample: Sample, degrees: tuple[int, int] = _DEGREES
 ) -> Iterator[tuple[str | None, Matrix]]:
     """Legendre's, in ranks, so that no far row and no choice of scale decides a test."""
-    variables: dict[str | None, Vector] = {**sample.numbers}
+    variables = dict[str | None, Vector](sample.numbers.items())
     is_the_one_predictor = len(variables) == len(sample.design.columns) == 1
     if not is_the_one_predictor or residuals.family == "pymc":
         fitted = residuals.fitted - residuals.fitted.min()
@@ -148,7 +148,7 @@ def _polynomials(
         most = min(len(np.unique(ranks)) - 1, max(len(ranks) // _ROWS_A_DEGREE, degrees[0]))
         columns = np.polynomial.legendre.legvander(2 * ranks - 1, min(degrees[1], most))
         for degree in sorted({min(each, most) for each in degrees} - {0}):
-            yield name, columns[:, : degree + 1]
+            yield name, np.asarray(columns[:, : degree + 1], np.float64)
 
 
 def _spoken(name: str | None) -> str:

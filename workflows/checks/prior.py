@@ -95,7 +95,7 @@ def _from_the_data(fit: Result, residuals: Residuals, is_one_of_several: bool) -
         tails = stdtr(residuals.df, -moves / scale)
         moves = -ndtri(np.maximum(tails, 1e-300))
     else:
-        moves /= max(scale, 1.0)
+        moves /= max(float(scale), 1.0)
     first = labels[0] if not (design.columns or is_one_of_several) else "Intercept"
     names = [first] * (len(moves) - len(design.columns)) + list(design.columns)
     if is_one_of_several:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -51,7 +52,8 @@ class Residuals:
         if which.all():
             return self
         parts = {each.name: getattr(self, each.name) for each in fields(self)}
-        return replace(self, **{k: v[which] for k, v in parts.items() if isinstance(v, np.ndarray)})
+        parts = {name: part[which] for name, part in parts.items() if np.ndim(part)}
+        return replace(self, **parts)
 
     def logged(self) -> Residuals | None:
         """Those of the response's log, if Box and Cox's profile likelihood prefers that."""
@@ -109,7 +111,7 @@ def whitener(columns: Matrix, sizes: Vector | None = None) -> Matrix:
     return vectors[:, kept] / np.sqrt(values[kept]) / sizes[:, None]
 
 
-def quantile_scores(below: Vector, up_to: Vector, rng: np.random.Generator) -> dict[str, Vector]:
+def quantile_scores(below: Vector, up_to: Vector, rng: np.random.Generator) -> dict[str, Any]:
     """``scores`` and ``extremity``, from each row's P(Y < y) and P(Y ≤ y)."""
     from scipy.special import ndtri
 

@@ -123,7 +123,7 @@ class Sample:
     @cached_property
     def categories(self) -> dict[str, Positions]:
         """Each categorical main effect's level in each row."""
-        found = {}
+        found: dict[str, Positions] = {}
         for text, places in self.design.terms.items():
             if text in self.design.levels and places and len(found) < _MAX_VARIABLES:
                 mixed = self.rows.predictors[:, list(places)] @ np.arange(1.0, len(places) + 1)

@@ -43,7 +43,7 @@ def excess_zeros(residuals: Residuals, sample: Sample, level: float) -> Check | 
     summary = f"{count:,} of {len(zeros):,} counts are zero, and the model expects {expected:,.0f}."
     if count <= max(1.1 * expected, expected + 0.01 * len(zeros)):
         return Check(True, summary)
-    chance = max(zeros @ zeros, 1e-200) / max(expected, 1e-100)
+    chance = max(float(zeros @ zeros), 1e-200) / max(float(expected), 1e-100)
     if betainc(count, max(expected / chance - count + 1, 1e-9), chance) >= level:
         return Check(True, summary)
     return Check(False, summary, advice.for_overdispersion(residuals, has_excess_zeros=True))

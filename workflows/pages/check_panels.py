@@ -81,7 +81,8 @@ def _panels(sample: Sample, residuals: Residuals, in_order: bool) -> Iterator[Pa
         yield Panel(f"Residuals of {name}", text, _against_the_fit(residuals))
     if in_order:
         text = "Long runs on one side of zero mean that rows near each other share their errors."
-        along = sample.positions + 1.0 if sample.time is None else sample.numbers[sample.time]
+        places = np.asarray(sample.positions + 1, np.float64)
+        along = places if sample.time is None else sample.numbers[sample.time]
         figure = check_plots.residual_figure(along[residuals.is_free], scores, sample.time or "row")
         if sample.design.times.get(sample.time or "") == "dates":
             label_dates(figure)
