@@ -24,6 +24,7 @@ type Draw = Callable[[np.random.Generator, pd.DataFrame], np.ndarray]
 class Case:
     name: str
     model: object
+    """Or a function from the data to a `pm.Model`."""
     draw: Draw
     sizes: tuple[int, ...]
     fault: str | None = None
@@ -50,7 +51,9 @@ class Case:
     def failures(self, rows: int, fits: int) -> Iterator[list[str]]:
         """The checks that each fit fails."""
         for seed in range(fits):
-            table = ba.fit(self.model, self.data(rows, seed), seed=seed).check()
+            data = self.data(rows, seed)
+            given = (self.model(data),) if callable(self.model) else (self.model, data)
+            table = ba.fit(*given, seed=seed).check()
             if table.attrs["note"]:
                 print(f"{self.name}, seed {seed}: {table.attrs['note']}", file=sys.stderr)
             yield list(table.index[~table["passed"]])
@@ -96,6 +99,16 @@ def _of_family(family: str, *, has_groups: bool) -> Case:
 
     name = family + " with (1 | g)" * has_groups
     return Case(name, model, draw, (120,) if has_groups else (40, 300), share=SAMPLED)
+
+
+def _by_hand(data: pd.DataFrame) -> object:
+    import pymc as pm
+
+    with pm.Model() as model:
+        effects = pm.Normal("effects", 0, pm.HalfNormal("sd"), shape=data["g"].max() + 1)
+        eta = pm.Normal("level") + pm.Normal("slope") * data["x"].to_numpy()
+        pm.Poisson("y", pm.math.exp(eta + effects[data["g"].to_numpy()]), observed=data["y"])
+    return model
 
 
 def _line(rng: np.random.Generator, d: pd.DataFrame) -> np.ndarray:
@@ -182,6 +195,13 @@ TRUE = [
         ba.GaussianMixture(2, ["y"]),
         lambda rng, d: rng.normal(4 * (d["x"] > 0)),
         (200,),
+        share=SAMPLED,
+    ),
+    Case(
+        "pm.Model of counts in groups",
+        _by_hand,
+        lambda rng, d: rng.poisson(np.exp((1 + d["x"] + d["u"]) / 2)),
+        (120,),
         share=SAMPLED,
     ),
 ]

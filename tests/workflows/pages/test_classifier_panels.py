@@ -27,7 +27,7 @@ def logistic(data, formula="y ~ x + z"):
 
 @pytest.mark.parametrize(
     ("model", "count"),
-    [(ba.LogisticRegression, 4), (ba.GaussianClassifier, 4), (ba.LinearDiscriminant, 2)],
+    [(ba.LogisticRegression, 7), (ba.GaussianClassifier, 4), (ba.LinearDiscriminant, 2)],
 )
 def test_every_panel_is_drawn_on_the_clearest_columns(data, model, count):
     fit = ba.fit(model("y ~ noise + x + z"), data, seed=1)

@@ -68,11 +68,11 @@ def test_a_weighted_fit_is_drawn_at_its_median_weight():
 def test_each_fit_gets_the_panels_that_suit_it():
     frame = table()
     lasso = ba.fit(ba.LinearRegression("y ~ x + z", prior=ba.priors.Lasso(3)), frame)
-    assert titles(lasso) == ["y against x", "y against z", "Residuals of y", "Regularisation path"]
+    assert titles(lasso) == ["y against x", "y against z", "Regularisation path"]
     two = ba.fit(ba.LinearRegression("y + y2 ~ poly(x, 3)"), frame)
     assert {"Draws of the curve", "The basis in x", "y2 against x"} <= set(titles(two))
     assert titles(ba.fit(ba.GaussianMean("y"), frame)) == []
-    assert titles(ba.fit(ba.LinearRegression("y ~ group"), frame)) == ["Residuals of y"]
+    assert titles(ba.fit(ba.LinearRegression("y ~ group"), frame)) == []
 
 
 def test_a_loaded_fit_draws_the_rows_that_it_is_given(tmp_path):

@@ -70,7 +70,7 @@ class ClassifierPlots(FamilyPlots[ClassifierProblem], of=ClassifierProblem):
         except InputError as error:
             panels = [Panel("Decision regions", str(error))]
         if isinstance(self.problem, LogisticProblem) and len(self.problem.design.classes) == 2:
-            panels = [*Curves(self.fit).panels(), *panels]
+            panels += Curves(self.fit).panels()
         if len(self.rows):
             panels.append(self.confusion())
             if self.predictive.is_calibrated:
