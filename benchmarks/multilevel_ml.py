@@ -1,6 +1,7 @@
 """Maximum likelihood for multilevel models, beside the fastest of lme4, glmmTMB and statsmodels."""
 
 import time
+import warnings
 from collections.abc import Iterator
 
 import bayesaudit as ba
@@ -24,7 +25,8 @@ def mixed_lm() -> Timing:
     rows = CASES["InstEval"].data().head(MIXED_LM_ROWS).assign(everyone=0)
     components = {name: f"0 + C({name})" for name in ("s", "d", "dept")}
     started = time.perf_counter()
-    smf.mixedlm("y ~ service", rows, groups="everyone", vc_formula=components).fit(reml=False)
+    with warnings.catch_warnings(action="ignore"):
+        smf.mixedlm("y ~ service", rows, groups="everyone", vc_formula=components).fit(reml=False)
     return Timing(time.perf_counter() - started)
 
 

@@ -115,7 +115,7 @@ def _findings(
     labels: Sequence[str], shifts: Vector, ratios: Vector, cause: str
 ) -> tuple[Finding, ...]:
     """From the better means less ours, in sds, and the better sds over ours."""
-    far, odd = np.argmax(np.abs(shifts)), np.argmax(np.abs(ratios - 1))
+    far, odd = int(np.abs(shifts).argmax()), int(np.abs(ratios - 1).argmax())
     side = "low" if shifts[far] > 0 else "high"
     # The weights can't move a mean beyond the draws.
     how_far = (
