@@ -10,6 +10,7 @@ from bayesaudit.data.dataset import Dataset
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.errors import InputError, check_positive
 from bayesaudit.formula.design import Design
+from bayesaudit.formula.expressions import column_source
 from bayesaudit.formula.rows import Request
 from bayesaudit.models.glm.binding import bound
 from bayesaudit.models.glm.problem import GLMProblem
@@ -133,6 +134,8 @@ class GaussianMean(_Regression):
     ----------
     column : str or sequence of str, optional
         Without one, the data are a single array.
+    minus : str, optional
+        A column to subtract from it in each row, as in a paired test.
     prior : one of `ba.priors`, or a dict of them by parameter, optional
         The default is weak, and does not depend on the values' units or origin.
     noise_sd : float, or a sequence or mapping of one for each column, optional
@@ -150,6 +153,7 @@ class GaussianMean(_Regression):
 
     column: str | Sequence[str] | None = None
     _: KW_ONLY
+    minus: str | None = None
     prior: Prior | None = None
     noise_sd: float | Sequence[float] | Mapping[str, float] | None = None
     noise: Literal["full", "diagonal", "isotropic"] | None = None
@@ -158,9 +162,18 @@ class GaussianMean(_Regression):
         super().__post_init__()
         if isinstance(self.column, list):
             object.__setattr__(self, "column", tuple(self.column))
+        is_pair = isinstance(self.column, str) and isinstance(self.minus, str)
+        if self.minus is not None and (not is_pair or self.column == self.minus):
+            raise InputError(
+                "A paired difference takes the names of two columns, as in GaussianMean('after', "
+                f"minus='before'), not {self.column!r} and {self.minus!r}."
+            )
 
     @property
     def request(self) -> Request:
+        if self.minus is not None:
+            after, before = column_source(str(self.column)), column_source(self.minus)
+            return Request("regression", f"I({after} - {before}) ~ 1")
         columns = (self.column,) if isinstance(self.column, str) else self.column
         return Request("values", columns=None if columns is None else tuple(columns))
 
