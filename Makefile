@@ -5,7 +5,7 @@ RUN := $(UV) run --locked
 # Importing PyMC is three times slower without bytecode.
 export UV_COMPILE_BYTECODE := 1
 
-.PHONY: demo test test-oldest bench accuracy lint docs
+.PHONY: demo test test-oldest bench accuracy lint docs docs-refresh
 
 demo: $(UV)
 	$(RUN) bayesaudit demo
@@ -28,8 +28,13 @@ bench: $(UV)
 accuracy: $(UV)
 	$(RUN) python -m benchmarks.accuracy > docs/accuracy.md
 
+# The manual as a site, in build/site. Any warning fails it; --quiet would hide them from --strict.
 docs: $(UV)
-	$(RUN) mkdocs build --strict --quiet
+	NO_MKDOCS_2_WARNING=1 $(RUN) mkdocs build --strict
+
+# The output and pictures of the worked analyses.
+docs-refresh: $(UV)
+	$(RUN) python -m docs.refresh
 
 lint: $(UV)
 	$(RUN) ruff check .

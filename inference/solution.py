@@ -24,21 +24,32 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Evidence:
-    """The log marginal likelihood, with its standard error and the way it was found."""
+    """The log marginal likelihood, with its standard error and the way it was found.
+
+    Attributes
+    ----------
+    value, se : float
+        The estimate, and its Monte Carlo standard error, which is 0 where it is exact.
+    method : str
+        How it was found.
+    is_bound : bool
+        True for an ELBO, which lies below the log evidence.
+    shortfall : float or None
+        An estimate of how far below, where there is one.
+    failure : str or None
+        Why the estimate must not be used. It is then kept out of Bayes factors.
+    """
 
     value: float
     se: float
     method: str
     is_bound: bool = False
-    """True for an ELBO, which lies below the log evidence."""
     failure: str | None = None
-    """Why the estimate must not be used. It is then kept out of Bayes factors."""
     convention: str | None = None
     """Set where the value holds an arbitrary constant: it compares only with its own kind."""
     is_sampled: bool = False
     """True if it rests on the fit's draws, so that a rejected fit has none."""
     shortfall: float | None = None
-    """An estimate of how far a bound lies below the log evidence, where there is one."""
 
     def __float__(self) -> float:
         return self.value
