@@ -97,7 +97,15 @@ nav:
       - saving.md
       - command-line.md
   - How it works:
+      - how/regression.md
+      - how/default-priors.md
+      - how/samplers.md
+      - how/multilevel.md
       - acceleration.md
+      - how/mixtures.md
+      - how/verdicts.md
+      - how/effects.md
+      - how/loo.md
   - Reference:
       - api.md
       - performance.md
