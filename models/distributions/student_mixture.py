@@ -1,6 +1,7 @@
 """Mixtures of Student-t's that share their degrees of freedom."""
 
 import math
+from typing import override
 
 import numpy as np
 
@@ -12,12 +13,13 @@ from bayesaudit.numerics.arrays import Mask, Matrix
 class StudentScaleMixture(ScaleMixture):
     """A `ScaleMixture` whose ``df`` is finite, with any number of components."""
 
-    def _described(self, probabilities: list[float]) -> Matrix:
+    @override
+    def described(self, probabilities: list[float]) -> Matrix:
         def describe(_: slice, location: Matrix, scale: Matrix) -> Matrix:
             anchor = location[:, [np.argmax(self.weights)]]  # A large offset then costs no digits.
             offsets, column = location - anchor, self.weights[:, None]
             mean = offsets @ column
-            inflation = self.df / (self.df - 2) if self.df > 2 else math.inf
+            inflation = self.df / (self.df - 2) if self.df > 2 and self.has_variance else math.inf
             sd = np.sqrt((offsets - mean) ** 2 @ column + inflation * (scale**2 @ column))
             limits = [anchor + self._quantile(offsets, scale, each) for each in probabilities]
             return np.hstack([anchor + mean, sd, *limits])

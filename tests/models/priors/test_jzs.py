@@ -148,3 +148,17 @@ def test_its_evidence_compares_only_with_its_own_kind(teeth):
 def test_what_has_no_evidence_is_refused(teeth, formula, message):
     with pytest.raises(ba.InputError, match=message):
         fitted(formula, teeth.assign(copy=2 * teeth.len))
+
+
+def test_predictions_mix_the_student_ts_of_the_nodes(teeth):
+    fit = fitted("len ~ supp + dose", teeth[::8])
+    predictive = fit.posterior.predictive(fit.problem.rows)
+    locations, scales = predictive.components(slice(None))
+    each, weights = stats.t(predictive.df, locations, scales), predictive.weights
+
+    found = fit.predict(teeth[::8], 0.9)
+
+    for limit, probability in (("lower", 0.05), ("upper", 0.95)):
+        assert each.cdf(found[[limit]]) @ weights == pytest.approx(probability, abs=1e-8)
+    variances = (each.var() + (locations - found[["mean"]].to_numpy()) ** 2) @ weights
+    assert found["sd"].to_numpy() ** 2 == pytest.approx(variances)
