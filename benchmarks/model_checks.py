@@ -105,7 +105,7 @@ def _by_hand(data: pd.DataFrame) -> object:
     import pymc as pm
 
     with pm.Model() as model:
-        effects = pm.Normal("effects", 0, pm.HalfNormal("sd"), shape=data["g"].max() + 1)
+        effects = pm.Normal("effects", 0, pm.HalfNormal("sd"), shape=int(data["g"].max()) + 1)
         eta = pm.Normal("level") + pm.Normal("slope") * data["x"].to_numpy()
         pm.Poisson("y", pm.math.exp(eta + effects[data["g"].to_numpy()]), observed=data["y"])
     return model

@@ -10,9 +10,9 @@ import pandas as pd
 
 from bayesaudit.errors import InferenceWarning, InputError
 from bayesaudit.formula.design import Design
+from bayesaudit.models.classes import ClassifierProblem, GenerativeProblem
 from bayesaudit.models.glm.problem import GLMProblem
 from bayesaudit.models.linear.base import GaussianProblem
-from bayesaudit.models.logistic.problem import LogisticProblem
 from bayesaudit.reports.page import Panel
 from bayesaudit.workflows.answers.effects import effects
 from bayesaudit.workflows.answers.plots import (
@@ -52,14 +52,13 @@ def factorials(design: Design) -> Iterator[list[str]]:
 def effect_panels(fit: Result) -> list[Panel]:
     """None unless it is the posterior of a regression that has predictors."""
     problem, design = fit.problem, fit.problem.design
-    is_regression = isinstance(problem, GaussianProblem | LogisticProblem | GLMProblem)
-    if not (is_regression and design.variables) or fit.posterior.is_point:
+    is_logistic = isinstance(problem, ClassifierProblem) and not isinstance(
+        problem, GenerativeProblem
+    )
+    if not (is_logistic or isinstance(problem, GaussianProblem | GLMProblem)):
         return []
-    if (
-        len(design.responses) > 2
-        or len(design.classes) > 6
-        and isinstance(problem, LogisticProblem)
-    ):
+    has_few_outputs = len(design.responses) <= 2 and len(design.classes) * is_logistic <= 6
+    if not (has_few_outputs and design.variables) or fit.posterior.is_point:
         return []
     curves, is_exact = Curves(fit), isinstance(problem, GaussianProblem)
     if problem.dataset is not None and not is_exact and curves.is_costly:
