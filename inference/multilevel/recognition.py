@@ -87,16 +87,18 @@ class Recognised:
 
     @cached_property
     def may_hide_modes(self) -> bool:
-        """False for an ordinary GLMM: plain priors, free coefficients and positive scales."""
+        """False for an ordinary GLMM: free coefficients and positive scales, with plain priors."""
         tape, graphs = self.reader.tape, self.problem.graphs
-        scales = np.concatenate([[0], *(term.loadings for term in self.terms)], axis=None)
+        family, shapes = self.rows.likelihood.family, self.rows.shapes
+        scales = [shapes[:0] if family == "ordinal" else shapes, *self.latent.loadings]
         bounded = (code.EXP, code.SIGMOID, code.SOFTPLUS, code.TANH)
         return bool(
-            self.rows.likelihood.family == "student_t"
+            family == "student_t"
             or graphs.potentials.keys() - {REPEATS}
             or any(kind(rv) not in _UNIMODAL_PRIORS for rv in graphs.free)
             or (self.coefficients > tape.n_inputs).any()
-            or tape.inputs_of(scales, not_through=bounded).any()
+            or set(graphs.free) - {*graphs.roots, *self.variables}
+            or tape.inputs_of(np.concatenate(scales, axis=None), not_through=bounded).any()
         )
 
     def constrain(self, points: Matrix) -> Draws:

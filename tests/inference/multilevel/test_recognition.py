@@ -87,6 +87,10 @@ def test_a_likelihood_that_only_resembles_a_family_is_not_taken_for_it(name):
         verified(declared(models.non_centred, NEAR_MISSES[name]))
 
 
+def squared_parent():
+    return models.non_centred() + pm.Normal("child", pm.Normal("parent") ** 2, 0.1) * models.REAL
+
+
 def signed_scale():
     return (pm.Normal("z", shape=models.J) * pm.Normal("scale"))[models.GROUP]
 
@@ -98,6 +102,7 @@ def signed_scale():
         (models.nested, "poisson log", False),
         (models.nested, "student_t identity", True),
         (signed_scale, "poisson log", True),
+        (squared_parent, "poisson log", True),
     ],
 )
 def test_modes_are_searched_for_only_where_there_may_be_several(predictor, likelihood, expected):
