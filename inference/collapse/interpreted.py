@@ -49,7 +49,7 @@ class Interpreted:
         terms = [own.take(np.flatnonzero(at)) for own, at in zip(likelihoods, masks, strict=True)]
         terms += [*(log_prior_of(reader, rv) for rv in graphs.free), *reader.potentials()]
         total = LinearForm.joined(reader.tape, terms).sum() + problem.log_normaliser
-        data = scheduled(reader.tape, int(total.slots()))
+        data = scheduled(reader.tape, total.slots().ravel())
         steps = np.random.default_rng(0).normal(size=(2, len(problem.start))) * [[0.02], [0.3]]
         points = np.vstack([problem.start + steps, problem.start])
         values = evaluate(vector_kernel.address, points, data)[0]

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.sparse import csr_array
 
+from bayesaudit.inference.collapse import Obstacle
 from bayesaudit.inference.collapse import vector_kernel as passes
 from bayesaudit.inference.collapse.instructions import SUM
 from bayesaudit.inference.collapse.tape import ONE, Tape
@@ -10,23 +11,28 @@ from bayesaudit.numerics.arrays import Positions, Vector
 from bayesaudit.numerics.native import packed
 
 _MIN_VECTOR = 8
+# Beyond this the allocator maps the kernel's work space afresh for every gradient.
+_MAX_SLOTS = 900_000
 # A slot that this share of a block's sums hold is added to them all; and the most padding allowed.
 _MIN_SHARE, _MAX_PADDING = 0.2, 3
 
 
-def scheduled(tape: Tape, result: int) -> Vector:
-    """The kernel's data, for this slot."""
-    schedule = _Schedule(tape)
-    for instruction, slots, read in tape.blocks(np.array(result)):
-        schedule.add(instruction, slots, read)
-    return schedule.packed(result)
+def scheduled(tape: Tape, slots: Positions, inputs: Positions | None = None) -> Vector:
+    """The kernel's data, for the sum of these slots as a function of some inputs, or of all."""
+    schedule = _Schedule(tape, np.arange(tape.n_inputs) if inputs is None else inputs)
+    for instruction, written, read in tape.blocks(slots):
+        schedule.add(instruction, written, read)
+    if schedule.size > _MAX_SLOTS:
+        raise Obstacle("it takes too much arithmetic that is not linear")
+    return schedule.packed(slots)
 
 
 class _Schedule:
     """Slots are numbered afresh, since operands that lie apart are first copied together."""
 
-    def __init__(self, tape: Tape) -> None:
-        self.places, self.size = np.arange(tape.size), 1 + tape.n_inputs
+    def __init__(self, tape: Tape, inputs: Positions) -> None:
+        self.places, self.size = np.full(tape.size, ONE), 1 + len(inputs)
+        self.places[1 + inputs] = 1 + np.arange(len(inputs))
         self.passes: list[list[int]] = []
         self.steps, self.terms = [np.empty((0, 5), np.intp)], [np.empty(0, np.intp)]
         self.weights = [np.empty(0)]
@@ -48,15 +54,17 @@ class _Schedule:
             start = self._steps(instruction, self.places[read])
         self.places[slots] = start + np.arange(count)
 
-    def packed(self, result: int) -> Vector:
+    def packed(self, slots: Positions) -> Vector:
         def unsigned(parts: list[Positions]) -> Vector:
             flat = np.concatenate(parts, axis=None)
             return np.append(flat, [0] * (len(flat) % 2)).astype(np.uint32).view(np.float64)
 
-        sizes = [self.size, self.n_steps, self.places[result]]
+        places = self.places[slots]
+        result = self._sums(csr_array((np.ones(len(places)), places, [0, len(places)])))
+        sizes = [self.size, self.n_steps, result]
         table = np.array(self.passes, dtype=np.int64).view(np.float64)
         tables = table, unsigned(self.steps), unsigned(self.terms)
-        return packed(sizes, *tables, np.concatenate(self.weights))
+        return packed(sizes, *tables, np.concatenate(self.weights), places)
 
     def _pass(self, kind: int, count: int, first: int = 0, second: int = 0) -> int:
         """One that fills new slots, of which it returns the first."""

@@ -176,7 +176,7 @@ def _backward(program: tuple[Positions, Positions, Positions, Vector], work: Arr
 
 @kernel
 def vector_kernel(point: Vector, gradient: Vector, data: Vector) -> float:
-    """``data`` is what `scheduled` gives: a slot, as a function of all the tape's inputs."""
+    """``data`` is what `scheduled` gives. A longer ``gradient`` ends with the slots' own values."""
     size, n_steps, result = int(part(data, 0)[0]), int(part(data, 0)[1]), int(part(data, 0)[2])
     passes, steps = part(data, 1).view(np.int64), part(data, 2).view(np.uint32)
     program = passes, steps, part(data, 3).view(np.uint32), part(data, 4)
@@ -194,4 +194,6 @@ def vector_kernel(point: Vector, gradient: Vector, data: Vector) -> float:
     _backward(program, work)
     for at in range(len(point)):
         gradient[at] = adjoints[1 + at]
+    for at in range(len(gradient) - len(point)):
+        gradient[len(point) + at] = values[int(part(data, 5)[at])]
     return values[result] if math.isfinite(values[result]) else -math.inf

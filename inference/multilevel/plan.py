@@ -1,6 +1,7 @@
 """The plan of a model that the multilevel sampler runs, in plain words."""
 
 from bayesaudit.errors import quoted
+from bayesaudit.inference.multilevel.other_likelihoods import OTHER
 from bayesaudit.inference.multilevel.recognition import Recognised
 from bayesaudit.models.glm.predictor import GroupTerm
 
@@ -8,10 +9,9 @@ from bayesaudit.models.glm.predictor import GroupTerm
 def latent_plan(found: Recognised, obstacle: str) -> str:
     """One paragraph. The ``obstacle`` is what kept Gaussian rows from being collapsed."""
     likelihood, predictor = found.latent.likelihood, found.predictor
-    sentences = [
-        f"The likelihood of '{found.problem.graphs.observed[0].name}' is {likelihood.family}, "
-        f"with the {likelihood.link} link and a linear predictor."
-    ]
+    known = f"is {likelihood.family}, with the {likelihood.link} link and a linear predictor"
+    kind = "depends on a linear predictor for each row" if likelihood.family == OTHER else known
+    sentences = [f"The likelihood of '{found.problem.graphs.observed[0].name}' {kind}."]
     if predictor.terms:
         sizes = ", ".join(
             f"{term.n_levels:,} levels" + f" of {term.width} effects" * (term.width > 1)

@@ -23,6 +23,7 @@ from bayesaudit.inference.collapse.reading import ModelReader, kind
 from bayesaudit.inference.collapse.structure import PLAIN_PRIORS
 from bayesaudit.inference.collapse.tape import NONLINEAR
 from bayesaudit.inference.multilevel.families import ObservedRows, observed_rows
+from bayesaudit.inference.multilevel.other_likelihoods import OTHER, other_rows
 from bayesaudit.inference.multilevel.standardising import Standardised, standardised
 from bayesaudit.inference.multilevel.structure import LatentGaussian
 from bayesaudit.inference.multilevel.terms import Effects, Term, effects_of, fixed_part, terms_of
@@ -93,7 +94,7 @@ class Recognised:
         scales = [shapes[:0] if family == "ordinal" else shapes, *self.latent.loadings]
         bounded = (code.EXP, code.SIGMOID, code.SOFTPLUS, code.TANH)
         return bool(
-            family == "student_t"
+            family in ("student_t", OTHER)
             or graphs.potentials.keys() - {REPEATS}
             or any(kind(rv) not in _UNIMODAL_PRIORS for rv in graphs.free)
             or (self.coefficients > tape.n_inputs).any()
@@ -172,7 +173,10 @@ def recognise(problem: PyMCProblem, excluded: Collection[Tensor] = ()) -> Recogn
         with contextlib.suppress(Obstacle):
             if rv not in excluded:
                 gaussians[rv] = standardised(reader, rv)
-    rows = observed_rows(reader, graphs.observed[0])
+    try:
+        rows = observed_rows(reader, graphs.observed[0])
+    except Obstacle:
+        rows = other_rows(problem, reader, gaussians)
     priors = [log_prior_of(reader, rv) for rv in graphs.free if rv not in gaussians]
     priors += reader.potentials()
     uses = np.concatenate([rows.shapes, *(prior.rows.indices for prior in priors)])

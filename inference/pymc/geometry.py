@@ -1,5 +1,6 @@
 """What a model's graph shows of its posterior's shape: log-concavity, funnels and spikes."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from pytensor import scalar
@@ -7,7 +8,7 @@ from pytensor.graph.traversal import ancestors, toposort
 from pytensor.scalar.math import Sigmoid
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Dot, Sum
-from pytensor.tensor.shape import Reshape, Shape, SpecifyShape
+from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
 from bayesaudit.models.pymc.distributions import family
@@ -44,7 +45,8 @@ def is_log_concave(graphs: Graphs) -> bool:
     variables = [rv for rv in graphs.variables if _family(rv) != "Flat"]
     if graphs.summed or not all(_family(rv) in _CONCAVE_IN for rv in variables):
         return False
-    moving, affine = _affine_parts(graphs, [part for rv in variables for part in _parameters(rv)])
+    parts = [part for rv in variables for part in _parameters(rv)]
+    moving, affine = affine_parts(graphs.free, parts, graphs.variables)
     for rv in variables:
         varying, link = _CONCAVE_IN[_family(rv)]
         for position, part in enumerate(_parameters(rv)):
@@ -82,12 +84,14 @@ def _linear_predictor(link: Any, part: Tensor) -> Tensor | None:
     return part.owner.inputs[0] if part.owner and isinstance(operation(part.owner), link) else None
 
 
-def _affine_parts(graphs: Graphs, outputs: list[Tensor]) -> tuple[set[Tensor], set[Tensor]]:
-    """The parts of the graph that depend on the free variables, and those affine in them."""
-    moving, affine = set(graphs.free), set(graphs.free)
-    for node in toposort(outputs, blockers=graphs.variables):
+def affine_parts(
+    sources: list[Tensor], outputs: list[Tensor], blockers: Sequence[Tensor] = ()
+) -> tuple[set[Tensor], set[Tensor]]:
+    """The parts of the graph that depend on the sources, and those affine in them."""
+    moving, affine = set(sources), set(sources)
+    for node in toposort(outputs, blockers=blockers):
         varying = [at for at, part in enumerate(node.inputs) if part in moving]
-        if not varying or isinstance(node.op, Shape):
+        if not varying or isinstance(node.op, Shape | Shape_i):
             continue
         moving.update(node.outputs)
         op = operation(node)

@@ -64,10 +64,10 @@ def depends_on(graphs: Iterable[Tensor], variables: Iterable[Tensor]) -> bool:
     return not set(ancestors(graphs)).isdisjoint(variables)
 
 
-def values_read(graphs: Iterable[Tensor]) -> set[Tensor]:
+def values_read(graphs: Iterable[Tensor], blockers: Iterable[Tensor] = ()) -> set[Tensor]:
     """The parts of the graphs whose values count, and not just their shapes."""
     shapes = [p for p in ancestors(graphs) if p.owner and isinstance(p.owner.op, Shape | Shape_i)]
-    return set(ancestors(graphs, shapes))
+    return set(ancestors(graphs, [*shapes, *blockers]))
 
 
 def divisors_in(graph: Tensor, blockers: Iterable[Tensor] = ()) -> Iterator[Tensor]:

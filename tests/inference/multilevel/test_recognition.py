@@ -83,8 +83,38 @@ NEAR_MISSES = {
 
 @pytest.mark.parametrize("name", NEAR_MISSES)
 def test_a_likelihood_that_only_resembles_a_family_is_not_taken_for_it(name):
-    with pytest.raises(Obstacle):
-        verified(declared(models.non_centred, NEAR_MISSES[name]))
+    found = problem_of(declared(models.non_centred, NEAR_MISSES[name]), None).recognised
+    assert found is None or found.latent.likelihood.family == "other"
+
+
+LIMITS = np.where(models.BINARY, np.inf, models.SHARES)
+OTHERS = {
+    "censored": lambda eta: pm.Censored(
+        "y", pm.Weibull.dist(pm.Gamma("k", 3, 2), pt.exp(eta)), None, LIMITS, observed=models.SHARES
+    ),
+    "overdispersed": lambda eta: pm.BetaBinomial(
+        "y", pt.exp(eta), pm.Gamma("b", 3, 1), models.COUNTS + 2, observed=models.COUNTS
+    ),
+    "inflated": lambda eta: pm.ZeroInflatedNegativeBinomial(
+        "y", pm.Beta("psi", 2, 2), pt.exp(eta), pm.Gamma("k", 3, 1), observed=models.COUNTS
+    ),
+    "skewed": lambda eta: pm.Gumbel("y", eta, pm.HalfNormal("scale"), observed=models.REAL),
+}
+
+
+@pytest.mark.parametrize("name", OTHERS)
+def test_any_smooth_row_wise_likelihood_has_its_effects_recognised(name):
+    found = verified(declared(models.nested, OTHERS[name]))
+    assert [term.n_levels for term in found.predictor.terms] == [models.K, models.J]
+    assert_scores_as_declared(found)
+
+
+def test_rows_that_share_their_predictors_are_not_row_wise():
+    def likelihood(eta):
+        return pm.Gumbel("y", pt.cumsum(pt.sigmoid(eta)), 1, observed=models.REAL)
+
+    with pytest.raises(Obstacle, match="one another's"):
+        verified(declared(models.nested, likelihood))
 
 
 def squared_parent():
