@@ -99,7 +99,9 @@ class Arithmetic:
                 is_open = (last != 0) == (name == "AND")
                 return _known(self.select(is_open, first, np.array(float(name == "OR"))), dtype)
             case "IsInf":
-                return self.call(code.EQUAL, self.call(code.ABS, first), math.inf)
+                return self.call(code.EQUAL, first, math.inf) + self.call(
+                    code.EQUAL, first, -math.inf
+                )
             case "Invert":
                 return 1.0 - first
             case "Clip":

@@ -150,7 +150,7 @@ def _row_curvatures(ordering: Ordering, draws: Matrix) -> tuple[Vector, Matrix, 
     for draw in draws:
         _, (eta,), (shapes,) = ordering.predictors_at(draw[None])
         weights += likelihood.curvatures(eta, shapes)[0]
-        sizes = np.ones(count) if likelihood.family == "ordinal" else np.abs(shapes)
+        sizes = np.ones(count) if likelihood.family in ("ordinal", "other") else np.abs(shapes)
         for at, step in enumerate(_STEP * np.diag(sizes)):
             above, below = (likelihood.evaluate(eta, shapes + sign * step) for sign in (1, -1))
             cross[at] += (below[1] - above[1]) / (2 * step[at])
