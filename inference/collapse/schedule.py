@@ -102,6 +102,7 @@ class _Schedule:
 
     def _sums(self, rows: csr_array) -> int:
         """Many short sums go term by term: each row's first term, then its second, and so on."""
+        (rows := rows.copy()).sum_duplicates()  # A scalar step needs rising slots.
         count = rows.shape[0]
         if count >= _MIN_VECTOR:
             is_common = np.bincount(rows.indices, minlength=self.size) > _MIN_SHARE * count

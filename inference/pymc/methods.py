@@ -24,6 +24,7 @@ from bayesaudit.inference.methods import Methods, Solver, methods_for
 from bayesaudit.inference.multilevel.plan import latent_plan
 from bayesaudit.inference.multilevel.recognition import Recognised
 from bayesaudit.inference.multilevel.target import LatentTarget
+from bayesaudit.inference.optimise.search import find_modes
 from bayesaudit.inference.pymc.enumerated import EnumeratedPosterior
 from bayesaudit.inference.pymc.geometry import centred_scales
 from bayesaudit.inference.pymc.routing import routes_for
@@ -197,11 +198,17 @@ class AcceleratedMethods(PyMCMethods[AcceleratedProblem], of=AcceleratedProblem)
 
     @cached_property
     def _latent(self) -> Target | None:
-        if not (found := self.problem.recognised):
-            return None
-        target = LatentTarget(found.latent, found.constrain)
-        target.may_hide_modes = found.may_hide_modes
-        return target
+        found = self._unimodal
+        return LatentTarget(found.latent, found.constrain) if found else None
+
+    @cached_property
+    def _unimodal(self) -> Recognised | None:
+        """The sampler's coordinates hold only near one mode, so the search is in the model's."""
+        found = self.problem.recognised
+        if found and found.may_hide_modes:
+            modes = find_modes(self.problem, self.target(), np.random.default_rng(0))
+            return None if modes.findings else found
+        return found
 
     @cached_property
     def _joint(self) -> Target | None:
@@ -236,9 +243,11 @@ class AcceleratedMethods(PyMCMethods[AcceleratedProblem], of=AcceleratedProblem)
         return gaussian_scores(system, nodes, weights, observed, positions(rows)[which])[0]
 
     def _plan(self) -> str:
-        found, route = self.problem.recognised, self.problem.route
-        if found:
-            return latent_plan(found, route.obstacle)
+        route = self.problem.route
+        if self._unimodal:
+            return latent_plan(self._unimodal, route.obstacle)
+        if self.problem.recognised:
+            route = replace(route, obstacle="its posterior has several modes")
         if route.collapsed or route.joint:
             return plan_of(route)
         if isinstance(obstacle := self.problem.interpreted, str):

@@ -107,6 +107,11 @@ def test_any_smooth_row_wise_likelihood_has_its_effects_recognised(name):
     found = verified(declared(models.nested, OTHERS[name]))
     assert [term.n_levels for term in found.predictor.terms] == [models.K, models.J]
     assert_scores_as_declared(found)
+    rng = np.random.default_rng(0)
+    some, eta = found.latent.likelihood.take(rng.permutation(models.N)[:50]), rng.normal(size=50)
+    shapes = np.zeros(len(found.latent.shapes))
+    above, at, below = (some.evaluate(eta + step, shapes) for step in (1e-6, 0, -1e-6))
+    assert at[1] == pytest.approx((above[0] - below[0]) / 2e-6, abs=1e-5)
 
 
 def test_rows_that_share_their_predictors_are_not_row_wise():
