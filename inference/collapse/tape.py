@@ -43,7 +43,7 @@ class Tape:
         self.n_inputs = n_inputs
         self.size = 1 + n_inputs
         self._blocks: list[_Block] = []
-        self._made = np.full((self.size, 5), (-1, 0, 0, 0, 0), dtype=np.int32)
+        self._made = np.full((self.size, 5), (-1, 0, 0, 0, 0), dtype=np.intp)
         """For each slot: its instruction, its operands, and whether it is known to be positive."""
         self._made[ONE, -1] = True
 

@@ -177,7 +177,7 @@ class _FamilyReader:
             if not isinstance(node.op, Elemwise) or any(np.size(each) != 1 for each in fixed):
                 break
             inputs = (inputs - {node.outputs[0]}) | varying
-            if len(inputs) == 1 and (found := self._link_between(*inputs, chance)):
+            if len(inputs) == 1 and (found := self._link_between(next(iter(inputs)), chance)):
                 return found
         raise Obstacle("its link is not logit, probit or cloglog")
 

@@ -37,7 +37,10 @@ _FOLDING = (scalar.Sin, scalar.Cos, scalar.Sqr, scalar.Pow, scalar.Abs)
 
 @dataclass(frozen=True, eq=False)
 class TapeLikelihood(RowLikelihood):
-    """Its shapes are the unconstrained values of the variables that it reads besides η."""
+    """Its shapes are the unconstrained values of the variables that it reads besides η.
+
+    Every row counts once.
+    """
 
     tape: Tape
     """Its inputs are every row's η, and then the shapes."""

@@ -200,7 +200,8 @@ def _effects(
     reader: ModelReader, eta: LinearForm, gaussians: Collection[Tensor], used: Collection[Tensor]
 ) -> dict[Tensor, list[Effects]]:
     """Of those in which η is linear, and that nothing else has ``used``. The largest go first."""
-    columns, found = np.flatnonzero(np.bincount(eta.rows.indices)), {}
+    columns = np.flatnonzero(np.bincount(eta.rows.indices))
+    found: dict[Tensor, list[Effects]] = {}
     for rv in sorted(gaussians, key=lambda rv: -len(reader.spans[rv])):
         owners = reader.tape.owners(reader.positions([*found, rv]))
         if rv in used or (owners[columns] == NONLINEAR).any():

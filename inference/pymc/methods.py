@@ -21,6 +21,7 @@ from bayesaudit.inference.collapse.route import Route
 from bayesaudit.inference.collapse.target import InterpretedTarget, SystemTarget
 from bayesaudit.inference.loo.effects import LatentDraws
 from bayesaudit.inference.methods import Methods, Solver, methods_for
+from bayesaudit.inference.multilevel.other_likelihoods import OTHER
 from bayesaudit.inference.multilevel.plan import latent_plan
 from bayesaudit.inference.multilevel.recognition import Recognised
 from bayesaudit.inference.multilevel.target import LatentTarget
@@ -229,7 +230,8 @@ class AcceleratedMethods(PyMCMethods[AcceleratedProblem], of=AcceleratedProblem)
         return tuple(rv.name for rv in free if remaining and rv not in remaining)
 
     def integrated_scores(self, draws: Draws, rows: Rows, which: Positions) -> Matrix | None:
-        if found := self.problem.recognised:
+        # The integrals weigh the rows, which only a family's own kernel can.
+        if (found := self.problem.recognised) and found.latent.likelihood.family != OTHER:
             latent, places = found.latent, positions(rows)[which]
             own = LatentDraws(latent.likelihood, latent.predictor, found.values(draws))
             scores = own.integrated_scores(which)
