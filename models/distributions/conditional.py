@@ -24,7 +24,7 @@ def _log_normal(mu: Array, sigma: Array) -> tuple[Array, Array]:
 
 MOMENTS: dict[str, Callable[..., tuple[Array, Array]]] = {
     "Bernoulli": lambda p: (p, p * (1 - p)),
-    "BetaClipped": lambda a, b: (a / (a + b), a * b / (a + b) ** 2 / (a + b + 1)),
+    "Beta": lambda a, b: (a / (a + b), a * b / (a + b) ** 2 / (a + b + 1)),
     "Binomial": lambda n, p: (n * p, n * p * (1 - p)),
     "Cauchy": lambda centre, scale: (centre, np.inf * scale),
     "Exponential": lambda scale: (scale, scale**2),

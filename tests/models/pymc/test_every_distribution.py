@@ -14,8 +14,10 @@ from scipy import special, stats
 import bayesaudit as ba
 from bayesaudit.inference.evidence.bridge import bridge_evidence
 from bayesaudit.inference.methods import methods_for
+from bayesaudit.models.distributions.conditional import MOMENTS
 from bayesaudit.models.pymc.densities import integrals
-from bayesaudit.models.pymc.evaluation import Batch
+from bayesaudit.models.pymc.distributions import family
+from bayesaudit.models.pymc.evaluation import Batch, Evaluator
 from bayesaudit.models.pymc.problem import PyMCProblem
 
 COV, CHAIN = np.array([[2.0, 0.5], [0.5, 1.0]]), np.eye(4, k=1) + np.eye(4, k=-1)
@@ -293,3 +295,24 @@ def test_an_unused_covariance_is_sampled_into_its_smallest_sds_and_has_no_eviden
     sds = np.vstack([fit.posterior.draws["LKJCholeskyCov_stds"] for fit in fits])
     assert abs(np.mean(errors)) < 3 / np.sqrt(5)
     assert np.mean(sds < 0.02) == pytest.approx(-special.expm1(-0.02), rel=0.2)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "expected"),
+    [
+        ("Bernoulli", {"p": 0.3}, stats.bernoulli(0.3)),
+        ("Beta", {"alpha": 2, "beta": 3}, stats.beta(2, 3)),
+        ("Binomial", {"n": 5, "p": 0.3}, stats.binom(5, 0.3)),
+        ("Exponential", {"lam": 2}, stats.expon(scale=0.5)),
+        ("Gamma", {"alpha": 3, "beta": 2}, stats.gamma(3, scale=0.5)),
+        ("LogNormal", {"mu": 0, "sigma": 0.5}, stats.lognorm(0.5)),
+        ("NegativeBinomial", {"n": 4, "p": 0.3}, stats.nbinom(4, 0.3)),
+        ("Poisson", {"mu": 3}, stats.poisson(3)),
+        ("StudentT", {"nu": 5, "mu": 1, "sigma": 2}, stats.t(5, 1, 2)),
+    ],
+)
+def test_a_likelihoods_mean_and_variance_are_read_from_its_parameters(name, arguments, expected):
+    node = getattr(pm, name).dist(**arguments).owner
+    parameters = map(Evaluator({}), node.op.dist_params(node))
+
+    assert MOMENTS[family(node.op)](*parameters) == pytest.approx(expected.stats())
