@@ -46,6 +46,7 @@ def test_a_saved_fit_answers_when_it_is_handed_rows(run, fit):
     assert_allclose(table(run("effects", "penguins.csv", "--fit=fit.nc", "--json")), fit.effects())
     refused = run("effects", "--fit", "fit.nc")
     assert (refused.status, "Pass them as data" in refused.err) == (2, True)
+    assert "--prior does not go" in run("effects", "--fit=fit.nc", "--prior=JZS()").err
     means = pd.read_csv(io.StringIO(run("predict", "fit.nc", "penguins.csv", "--mean").out))
     assert_allclose(means, fit.predict(ba.example("penguins"), kind="mean"))
 

@@ -71,7 +71,7 @@ def _check_question(options: argparse.Namespace) -> None:
     idle = {
         "hypothesis": ("of", "by", "at", "means", "groups", *contrasts),
         "means": contrasts,
-        "fit": ("family", "link", "method", "seed"),
+        "fit": ("family", "link", "frequencies", "prior", "method", "seed"),
     }
     for given, others in idle.items():
         for name in others if getattr(options, given) else ():
