@@ -55,12 +55,20 @@ class LatentTarget(StandardisedTarget):
         point[: len(latent.start)] = latent.start[self.ordering.parameters]
         basis = np.eye(self.ordering.n_others)
         with np.errstate(all="ignore"):
-            self._use(Transport.around(self.ordering, point, point[None], basis))
+            self.transport = Transport.around(self.ordering, point, point[None], basis)
             self._maximise()
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Its data hold addresses, so another process must build it anew."""
-        return type(self), (self.ordering.latent, self._constrain)
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the packed data, which hold addresses. The coordinates stay as they have adapted,
+        since the evidence needs those of the draws.
+        """
+        ordering = Ordering(self.ordering.latent)
+        transport = replace(self.transport, ordering=ordering)
+        return vars(self) | {"ordering": ordering, "transport": transport}
+
+    @property
+    def data(self) -> Vector:  # type: ignore[override]
+        return self.transport.data
 
     def constrain(self, points: Matrix) -> Draws:
         found, order = self._model_points(points), self.ordering.parameters
@@ -125,10 +133,7 @@ class LatentTarget(StandardisedTarget):
         residual = replace(
             self.transport.residual, axes=vectors.T[kept] @ axes, stretches=stretches[kept]
         )
-        self._use(replace(self.transport, residual=residual))
-
-    def _use(self, transport: Transport) -> None:
-        self.transport, self.data = transport, transport.data
+        self.transport = replace(self.transport, residual=residual)
 
     def _model_points(self, points: Matrix) -> Matrix:
         found = np.empty(points.shape)
@@ -158,12 +163,11 @@ class LatentTarget(StandardisedTarget):
 
     def _recentre(self, point: Vector, draws: Matrix) -> None:
         found = self._model_points(np.vstack([point, draws]))
-        self._use(Transport.around(self.ordering, found[0], found[1:], self.transport.basis))
+        self.transport = Transport.around(self.ordering, found[0], found[1:], self.transport.basis)
 
     def _mix(self, shift: Vector, mixing: Matrix, skews: Vector = _NO_SKEWS) -> None:
-        self._use(
-            replace(self.transport, residual=self.transport.residual.after(shift, mixing, skews))
-        )
+        residual = self.transport.residual.after(shift, mixing, skews)
+        self.transport = replace(self.transport, residual=residual)
 
     def _whiten_scales(self) -> None:
         """By their curvature at the origin, or else to steps of at most 1."""

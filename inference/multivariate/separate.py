@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -85,6 +86,10 @@ class SeparateTarget(Target):
             [[part.kernel.address, len(part.start), len(part.data), *part.data] for part in parts]
         )
         self.start = np.concatenate([part.start for part in parts])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Its data hold addresses, so another process must build it anew."""
+        return type(self), (self.parts,)
 
     def constrain(self, points: Matrix) -> Draws:
         return side_by_side([part.constrain(own) for part, own in self._shares(points)])
