@@ -6,8 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from bayesaudit.data.dataset import prepare
-from bayesaudit.data.updating import refitted_rows
+from bayesaudit.data.dataset import extend, prepare
+from bayesaudit.data.updating import joined, refitted_rows
 from bayesaudit.errors import InputError
 from bayesaudit.io.inputs import Data
 from bayesaudit.models.context import outside_model_block
@@ -160,5 +160,15 @@ class Problem(SamplingDistribution, PriorDistribution):
         return self.model.bind(dataset)
 
     def updated(self, data: Any) -> Problem:
-        """The problem of all rows so far and these, with a default prior derived afresh."""
-        raise InputError(f"{self.title} can't be updated. Fit it again on all the rows.")
+        """The problem of all rows so far and these, with a default prior derived afresh.
+
+        Override it where sufficient statistics can stand for the earlier rows.
+        """
+        if not isinstance(self.model, Model):
+            raise InputError(f"{self.title} can't be updated. Fit it again on all the rows.")
+        if (dataset := joined(self.dataset, extend(self.design, data))) is None:
+            raise InputError(
+                "This model needs all its rows to be updated, and this fit does not hold them. "
+                "Fit it again on all the rows."
+            )
+        return self.refitted(dataset)

@@ -44,9 +44,8 @@ def bound(model: Any, name: str, link: str, dataset: Dataset, noise_sd: Any = No
         family, dataset, totals, spacing, link_scale(family, design, totals)
     )
     doubts = _doubts(design, totals, is_separable)
-    counts = dataset.n_rows, dataset.n_dropped
     problem = GLMProblem(
-        model, design, dataset, family, prior, *counts, spacing, doubts, is_separable
+        model, design, dataset, family, prior, dataset.n_rows, spacing, doubts, is_separable
     )
     if noise_sd is not None:
         check_positive("noise_sd", noise_sd)

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesaudit.data.dataset import Dataset, extend
-from bayesaudit.data.updating import joined
+from bayesaudit.data.dataset import Dataset
 from bayesaudit.errors import InputError
 from bayesaudit.formula.design import Design
 from bayesaudit.formula.multilevel import RandomEffects
@@ -57,7 +56,6 @@ class GLMProblem(Problem):
     family: Family
     prior: GLMPrior
     row_count: int
-    dropped: int = 0
     spacing: Spacing | None = None
     """Of ``ar1``."""
     doubts: tuple[str, ...] = ()
@@ -91,10 +89,6 @@ class GLMProblem(Problem):
     @property
     def n_rows(self) -> int:
         return self.row_count
-
-    @property
-    def n_dropped(self) -> int:
-        return self.dropped
 
     @cached_property
     def parameters(self) -> Parameters:
@@ -416,17 +410,8 @@ class GLMProblem(Problem):
             self,
             dataset=Dataset.of(self.design, rows),
             row_count=len(rows),
-            dropped=0,
             template=(self.template or self) if is_alike else None,
         )
-
-    def updated(self, data: Any) -> Problem:
-        if (dataset := joined(self.dataset, extend(self.design, data))) is None:
-            raise InputError(
-                "This model needs all its rows to be updated, and this fit does not hold them. "
-                "Fit it again on all the rows."
-            )
-        return self.model.bind(dataset)
 
 
 def sizes_of(rows: Rows) -> Vector:

@@ -6,14 +6,13 @@ import dataclasses
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bayesaudit.data.collinearity import Dependence
-from bayesaudit.data.dataset import Dataset, extend
+from bayesaudit.data.dataset import Dataset
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
-from bayesaudit.data.updating import joined
 from bayesaudit.errors import InputError, quoted
 from bayesaudit.formula.rows import Rows
 from bayesaudit.models.classes import ClassifierProblem, class_codes, contrast_layout, draw_classes
@@ -239,15 +238,6 @@ class LogisticProblem(ClassifierProblem):
     def with_rows(self, rows: Rows) -> LogisticProblem:
         dataset, summary = Dataset.of(self.design, rows), SufficientStatistics.of(rows.predictors)
         return dataclasses.replace(self, dataset=dataset, dropped=0, summary=summary).examined(rows)
-
-    def updated(self, data: Any) -> LogisticProblem:
-        batch = extend(self.design, data)
-        if (dataset := joined(self.dataset, batch)) is None:
-            raise InputError(
-                "A logistic regression needs all its rows to be updated, and this fit does not "
-                "hold them. Fit it again on all the rows."
-            )
-        return dataclasses.replace(self.model.bind(dataset), dropped=self.dropped + batch.n_dropped)
 
     def _weights(self, draws: Draws) -> Array:
         """Shape (C, draws, coefficients of one class)."""

@@ -5,16 +5,14 @@ from __future__ import annotations
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 import pymc as pm
 
-from bayesaudit.data.dataset import Dataset, extend
+from bayesaudit.data.dataset import Dataset
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
-from bayesaudit.data.updating import joined
-from bayesaudit.errors import InputError
 from bayesaudit.formula.design import Design
 from bayesaudit.formula.rows import Request, Rows
 from bayesaudit.models.context import outside_model_block
@@ -148,8 +146,3 @@ class DeclaredProblem(Problem):
 
     def with_rows(self, rows: Rows) -> Self:
         return replace(self, dataset=Dataset.of(self.design, rows), row_count=len(rows))
-
-    def updated(self, data: Any) -> Problem:
-        if (dataset := joined(self.dataset, extend(self.design, data))) is None:
-            raise InputError("This fit does not hold its rows. Fit it again on all the rows.")
-        return self.model.bind(dataset)
