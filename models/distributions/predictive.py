@@ -42,6 +42,24 @@ class NumericPredictive(Predictive):
         return np.hstack([*self.moments(), *limits])
 
 
+class MixturePredictive(NumericPredictive):
+    """Of one number a row. Its components are costly, so all that is asked is found together."""
+
+    @abstractmethod
+    def described(self, probabilities: list[float]) -> Matrix:
+        """Shape (n, 2 + probabilities): the mean, the sd and these quantiles."""
+
+    def moments(self) -> tuple[Matrix, Matrix]:
+        both = self.described([])
+        return both[:, :1], both[:, 1:]
+
+    def quantile(self, probability: float) -> Matrix:
+        return self.described([probability])[:, 2:]
+
+    def statistics(self, interval: float) -> Matrix:
+        return self.described([(1 - interval) / 2, (1 + interval) / 2])
+
+
 @dataclass(frozen=True, eq=False)
 class LabelPredictive(Predictive):
     """Probabilities of K classes or components."""

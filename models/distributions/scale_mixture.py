@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesaudit.models.distributions.predictive import NumericPredictive, inverted_cdf, probit
+from bayesaudit.models.distributions.predictive import MixturePredictive, inverted_cdf, probit
 from bayesaudit.numerics.arrays import Array, Mask, Matrix, Vector
 from bayesaudit.numerics.blocks import CELLS_IN_CACHE, for_each_block, row_blocks
 from bayesaudit.numerics.logspace import LOG_2PI, log_sum_exp
@@ -28,7 +28,7 @@ def log_gamma_step(shape: float) -> float:
 
 
 @dataclass(frozen=True, eq=False)
-class ScaleMixture(NumericPredictive):
+class ScaleMixture(MixturePredictive):
     """n distributions, each of G weighted components, made a block at a time to bound memory."""
 
     size: int
@@ -38,16 +38,6 @@ class ScaleMixture(NumericPredictive):
     df: float = math.inf
     """Finite only for a single component."""
     has_variance: bool = True
-
-    def moments(self) -> tuple[Matrix, Matrix]:
-        both = self.described([])
-        return both[:, :1], both[:, 1:]
-
-    def quantile(self, probability: float) -> Matrix:
-        return self.described([probability])[:, 2:]
-
-    def statistics(self, interval: float) -> Matrix:
-        return self.described([(1 - interval) / 2, (1 + interval) / 2])
 
     def cdf(self, values: Matrix) -> Matrix:
         from scipy.special import ndtr, stdtr
@@ -76,7 +66,6 @@ class ScaleMixture(NumericPredictive):
         return result
 
     def described(self, probabilities: list[float]) -> Matrix:
-        """The mean, the sd and these quantiles, with each block's components made only once."""
         from scipy.special import ndtri, stdtrit
 
         scores = ndtri(probabilities) if math.isinf(self.df) else stdtrit(self.df, probabilities)

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesaudit.models.distributions.predictive import NumericPredictive, probit
+from bayesaudit.models.distributions.conditional import mixed_moments
+from bayesaudit.models.distributions.predictive import MixturePredictive, probit
 from bayesaudit.models.glm.families import Family
 from bayesaudit.numerics.arrays import Array, Matrix, Positions, Vector
 from bayesaudit.numerics.blocks import for_each_block, row_blocks
@@ -18,7 +19,7 @@ _BLOCK_CELLS = 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
-class FamilyMixture(NumericPredictive):
+class FamilyMixture(MixturePredictive):
     """Nothing is simulated: a quantile inverts the mean of the family's own CDFs."""
 
     family: Family
@@ -30,16 +31,6 @@ class FamilyMixture(NumericPredictive):
 
     def log_density(self, response: Matrix) -> Vector:
         return self.density(response)
-
-    def moments(self) -> tuple[Matrix, Matrix]:
-        both = self._described([])
-        return both[:, :1], both[:, 1:]
-
-    def quantile(self, probability: float) -> Matrix:
-        return self._described([probability])[:, 2:]
-
-    def statistics(self, interval: float) -> Matrix:
-        return self._described([(1 - interval) / 2, (1 + interval) / 2])
 
     def cdf(self, values: Matrix) -> Matrix:
         def below(block: slice) -> Matrix:
@@ -57,12 +48,12 @@ class FamilyMixture(NumericPredictive):
         for_each_block(fill, row_blocks(len(result), len(self.shapes), _BLOCK_CELLS))
         return result
 
-    def _described(self, probabilities: list[float]) -> Matrix:
+    def described(self, probabilities: list[float]) -> Matrix:
         def describe(block: slice) -> Matrix:
             eta, sizes = self.eta(block), self.sizes[block]
             means = self.family.mean(eta, self.shapes, sizes)
             variances = self.family.variance(eta, self.shapes, sizes)
-            mean, sd = means.mean(axis=0), np.sqrt(means.var(axis=0) + variances.mean(axis=0))
+            mean, sd = mixed_moments(means, variances)
             if not probabilities:
                 return np.column_stack([mean, sd])
             cdf, limits = self._cdf(eta, sizes), []
