@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 
@@ -11,9 +11,6 @@ from bayesaudit.errors import InputError
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.priors.marginals import Marginal
 from bayesaudit.numerics.arrays import Vector
-
-if TYPE_CHECKING:
-    pass
 
 
 class PriorDistribution(ABC):

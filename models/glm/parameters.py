@@ -13,7 +13,7 @@ import numpy as np
 
 from bayesaudit.errors import InputError
 from bayesaudit.formula.multilevel import RandomEffects
-from bayesaudit.models.layout import Draws, Layout, Variable
+from bayesaudit.models.layout import Draws, Layout, Variable, count_draws
 from bayesaudit.numerics.arrays import Array, Matrix
 
 
@@ -90,12 +90,12 @@ class Parameters:
         return layout
 
     def beta(self, draws: Draws) -> Matrix:
-        return draws["coefficients"] if self.coefficients else np.empty((_count(draws), 0))
+        return draws["coefficients"] if self.coefficients else np.empty((count_draws(draws), 0))
 
     def shapes_in(self, draws: Draws) -> Matrix:
         if self.n_cuts:
             return draws["cut"]
-        shapes = np.empty((_count(draws), len(self.shapes)))
+        shapes = np.empty((count_draws(draws), len(self.shapes)))
         for at, name in enumerate(self.shapes):
             shapes[:, at] = self.known[name] if name in self.known else draws[name]
         return shapes
@@ -134,10 +134,6 @@ class Parameters:
             correlations = (unit[:, first] * unit[:, second]).sum(axis=-1)
             found |= {f"{key}_sd": sds, f"{key}_cor": correlations, f"{key}_effects": own}
         return {each.name: found[each.name] for each in self.layout.variables}
-
-
-def _count(draws: Draws) -> int:
-    return len(next(iter(draws.values())))
 
 
 def semidefinite_cholesky(matrices: Array) -> Array:

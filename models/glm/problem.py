@@ -13,7 +13,7 @@ from bayesaudit.data.dataset import Dataset
 from bayesaudit.errors import InputError
 from bayesaudit.formula.design import Design
 from bayesaudit.formula.multilevel import RandomEffects
-from bayesaudit.formula.rows import Rows
+from bayesaudit.formula.rows import Rows, copies_of
 from bayesaudit.models.distributions.predictive import LabelPredictive, Predictive
 from bayesaudit.models.distributions.scale_mixture import ScaleMixture
 from bayesaudit.models.findings import Finding
@@ -119,8 +119,7 @@ class GLMProblem(Problem):
             return rows
         if self.family.name != "gaussian" or rows.frequencies.sum() > _MAX_REPEATED_ROWS:
             return rows.take(rows.frequencies > 0)
-        copies = np.repeat(np.arange(len(rows)), rows.frequencies.astype(np.intp))
-        return replace(rows.take(copies), frequencies=None)
+        return replace(rows.take(copies_of(rows.frequencies)), frequencies=None)
 
     def findings(self) -> tuple[Finding, ...]:
         return tuple(Finding("caution", reason) for reason in self.doubts)

@@ -3,7 +3,7 @@
 import math
 import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -20,6 +20,7 @@ from bayesaudit.models.pymc.prior import GraphPrior
 from bayesaudit.models.pymc.program import program_kernel, read_ahead
 from bayesaudit.models.pymc.tensors import Tensor
 from bayesaudit.models.pymc.transforms import is_angle, unrolled
+from bayesaudit.models.state import fields_of
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.numerics.blocks import row_blocks
 from bayesaudit.numerics.native import evaluate
@@ -43,7 +44,7 @@ class JointDensity:
 
     def __getstate__(self) -> dict[str, Any]:
         """Without what is cached, which holds the addresses of compiled code."""
-        return {each.name: getattr(self, each.name) for each in fields(self)}
+        return fields_of(self)
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -115,7 +116,7 @@ class JointDensity:
         return dict(zip(self.graphs.shapes, values, strict=True))
 
     def prior_points(self, rng: np.random.Generator, size: int) -> Matrix | None:
-        """GraphPrior draws on PyMC's unconstrained scale, to search from. None if it gives none."""
+        """Prior draws on PyMC's unconstrained scale, to search from. None if it gives none."""
         graphs = self.graphs
         try:
             values = self.prior.draw(rng, size)

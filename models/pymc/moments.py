@@ -35,9 +35,7 @@ def missing_moments(
     if count_draws(draws) < MIN_DRAWS:
         return missing
     suspects = _power_tailed(graphs) | set(divisors(graphs))
-    is_suspect = by_tails & np.array(
-        [v.name in suspects for v in layout.variables for _ in v.labels]
-    )
+    is_suspect = by_tails & np.isin(layout.owners, list(suspects))
     with quietly():
         if is_suspect.any():
             missing[:, is_suspect] = _tail_indices(layout.flatten(draws)[:, is_suspect]) > (
@@ -117,8 +115,7 @@ def _has_pole(joint: JointDensity, layout: Layout, draws: Draws) -> Mask | bool:
         below, above = np.where(is_below, middle, below), np.where(is_below, above, middle)
     at_zero, usual = (layout.flatten(each) for each in (joint.constrain(below), draws))
     limits = _BLOW_UP * np.quantile(np.abs(usual), 0.99, axis=0)
-    is_derived = [v.is_derived for v in layout.variables for _ in v.labels]
-    return (np.abs(at_zero) > limits).any(axis=0) & is_derived
+    return (np.abs(at_zero) > limits).any(axis=0) & layout.is_derived
 
 
 def _crossing(values: Matrix) -> Positions:
