@@ -32,7 +32,6 @@ from bayesaudit.models.priors.noise import (
     InverseGamma,
     Jeffreys,
     NoisePrior,
-    log_sd_density,
 )
 from bayesaudit.models.priors.penalties import Lq, Ridge
 from bayesaudit.models.priors.wishart import NormalInverseWishart
@@ -97,8 +96,7 @@ class RegressionPrior:
         """The density of σ, or of σ² where that is what the prior declares."""
         if not isinstance(self.noise, NoisePrior):
             return np.zeros(len(sds))
-        power, log_sds = self.noise.declared_power, np.log(sds)
-        return log_sd_density(self.noise.form, log_sds)[0] - np.log(power) - power * log_sds
+        return self.noise.log_density(np.log(sds))
 
     def coefficient_marginals(self) -> list[Marginal]:
         """The prior of each coefficient as written."""

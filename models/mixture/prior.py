@@ -15,7 +15,7 @@ from bayesaudit.models.mixture.shape import Shape, diagonals
 from bayesaudit.models.priors import marginals
 from bayesaudit.models.priors.gaussian import Normal
 from bayesaudit.models.priors.marginals import Marginal
-from bayesaudit.models.priors.noise import InverseGamma, NoisePrior, log_sd_density
+from bayesaudit.models.priors.noise import InverseGamma, NoisePrior
 from bayesaudit.models.priors.wishart import NormalInverseWishart
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.numerics.linear_algebra import triangular_inverse
@@ -115,9 +115,7 @@ class MixturePrior:
         white = (components.means - distribution.centres) @ factor
         value += (np.log(np.diag(factor) / units.scale) - (white**2 + LOG_2PI) / 2).sum(axis=(1, 2))
         log_sds = np.log(diagonals(components.covariances)) / 2 + np.log(units.block_scale)
-        power = self.noise.declared_power
-        of_sds = log_sd_density(self.noise.form, log_sds)[0] - power * log_sds - math.log(power)
-        value += of_sds.sum(axis=(1, 2, 3))
+        value += self.noise.log_density(log_sds).sum(axis=(1, 2, 3))
         return value - shape.groups * shape.blocks * log_volume_of_correlations(shape.size)
 
     def marginals(self) -> list[Marginal]:

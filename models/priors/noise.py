@@ -53,6 +53,11 @@ class NoisePrior(ABC):
         """The PyMC declaration's random variable is σ to this power."""
         return 1
 
+    def log_density(self, log_sds: Array) -> Array:
+        """That of the declaration's random variable, given ln σ."""
+        power = self.declared_power
+        return log_sd_density(self.form, log_sds)[0] - math.log(power) - power * log_sds
+
     @abstractmethod
     def declare(self, name: str = "noise", **shape: Any) -> Any:
         """Inside a `pm.Model`: declare and return ``{name}_sd``."""
