@@ -10,6 +10,7 @@ from bayesaudit.inference.gaussian_classifier.predictive import ClassDensities
 from bayesaudit.inference.sampled import SampledPosterior
 from bayesaudit.inference.solution import LeaveOneOut, Marginals, Posterior
 from bayesaudit.models.classes import class_codes
+from bayesaudit.models.distributions.inverse_gamma import inverse_gamma_marginal
 from bayesaudit.models.distributions.predictive import LabelPredictive
 from bayesaudit.models.gaussian_classifier.conjugate import ClassConjugate
 from bayesaudit.models.gaussian_classifier.parameters import as_draws
@@ -18,7 +19,6 @@ from bayesaudit.models.gaussian_classifier.problem import (
     class_probabilities,
 )
 from bayesaudit.models.layout import Draws
-from bayesaudit.models.linear.noise_posterior import inverse_gamma_marginal
 from bayesaudit.numerics.arrays import Mask, Matrix, Vector
 from bayesaudit.numerics.blocks import row_blocks
 from bayesaudit.numerics.logspace import log_sum_exp

@@ -13,9 +13,9 @@ from bayesaudit.formula.rows import Rows
 from bayesaudit.inference.mixture.em import Runs, run_em, variational
 from bayesaudit.inference.mixture.linear_response import LinearResponse, Scores
 from bayesaudit.inference.solution import LeaveOneOut, Marginals, Posterior
+from bayesaudit.models.distributions.inverse_gamma import inverse_gamma_marginal
 from bayesaudit.models.distributions.predictive import Predictive
 from bayesaudit.models.layout import Draws
-from bayesaudit.models.linear.noise_posterior import inverse_gamma_marginal
 from bayesaudit.models.mixture.components import Components
 from bayesaudit.models.mixture.conjugate import DirichletNIW
 from bayesaudit.models.mixture.likelihood import (

@@ -14,11 +14,11 @@ from bayesaudit.inference.linear.leave_one_out import FRAGILE, refitted
 from bayesaudit.inference.linear.point_null import flat_prior_error
 from bayesaudit.inference.multivariate.correlation import Correlations
 from bayesaudit.inference.solution import Evidence, LeaveOneOut, Marginals, Posterior
+from bayesaudit.models.distributions.inverse_gamma import inverse_gamma_marginal
 from bayesaudit.models.distributions.inverse_wishart import squared_distances
 from bayesaudit.models.distributions.normal_inverse_wishart import log_predictive, without_row
 from bayesaudit.models.distributions.scale_mixture import ScaleMixture
 from bayesaudit.models.layout import Draws
-from bayesaudit.models.linear.noise_posterior import inverse_gamma_marginal
 from bayesaudit.models.multivariate.matrix_normal import MatrixNormalInverseWishart
 from bayesaudit.models.multivariate.outputs import Outputs
 from bayesaudit.models.multivariate.problem import JointPredictive, row_weights

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from bayesaudit.errors import InputError
-from bayesaudit.models.distributions.scale_mixture import log_gamma_step
+from bayesaudit.models.distributions.inverse_gamma import inverse_gamma_marginal
 from bayesaudit.models.linear.spectrum import Spectrum
 from bayesaudit.models.priors.default import Widths
 from bayesaudit.models.priors.noise import (
@@ -318,23 +318,6 @@ def log_conjugate_mean(noise: NoisePrior | float, count: int, misfit: Any) -> An
     if isinstance(noise, InverseGamma):
         shape, scale, constant = shape + noise.shape, scale + noise.scale, noise.log_constant
     return constant + math.lgamma(shape) - shape * np.log(scale)
-
-
-def inverse_gamma_marginal(
-    shape: float, scale: float, interval: float
-) -> tuple[float, float, float, float]:
-    """The mean, sd and central interval of σ, where σ² is InverseGamma(shape, scale)."""
-    from scipy.special import gammaincinv
-
-    limits = gammaincinv(shape, [(1 + interval) / 2, (1 - interval) / 2])
-    lower, upper = np.sqrt(scale / limits)
-    mean = sd = math.inf
-    if shape > 0.5:
-        step = log_gamma_step(shape - 0.5)
-        mean = math.sqrt(scale) * math.exp(-step)
-        if shape > 1:
-            sd = mean * math.sqrt(math.expm1(2 * step - math.log(shape - 1)))
-    return mean, sd, lower, upper
 
 
 def _tail_order(prior: NoisePrior) -> float:

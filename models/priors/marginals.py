@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from bayesaudit.models.distributions.inverse_gamma import root_moments
 from bayesaudit.numerics.arrays import Vector
 
 
@@ -48,11 +49,7 @@ def dirichlet(concentrations: Vector) -> list[Marginal]:
 def root_of_inverse_gamma(shape: float, scale: float) -> Marginal:
     """Of an sd whose square is InverseGamma(shape, scale)."""
     words = f"its square is InverseGamma(shape={shape:.4g}, scale={scale:.4g})"
-    if shape <= 0.5:
-        return Marginal(words)
-    mean = math.sqrt(scale) * math.exp(math.lgamma(shape - 0.5) - math.lgamma(shape))
-    variance = max(scale / (shape - 1) - mean**2, 0.0) if shape > 1 else math.inf
-    return Marginal(words, mean, math.sqrt(variance))
+    return Marginal(words, *root_moments(shape, scale)) if shape > 0.5 else Marginal(words)
 
 
 def correlation(df: float, centre: float = 0.0) -> Marginal:
