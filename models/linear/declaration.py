@@ -115,10 +115,8 @@ def _coefficients(prior: RegressionPrior, scale: Any, names: tuple[str, ...]) ->
     mean = sds * (prior.coefficients.inverse[0] @ centre)
     if len(widths) == 1:
         centred = pm.Normal("centred_coefficients", mean, sds, dims="coefficient")
-    else:  # The coefficients share one width, which the mixture sums out.
-        given = pm.MvNormal.dist(mean, chol=widths.values[:, None, None] * np.diag(sds))
-        weights = np.exp(widths.log_weights)
-        centred = pm.Mixture("centred_coefficients", weights, given, dims="coefficient")
+    else:
+        centred = widths.declare("centred_coefficients", mean, np.diag(sds), dims="coefficient")
     return pm.Deterministic("coefficients", (root / sds) @ centred, dims="coefficient")
 
 

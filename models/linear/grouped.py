@@ -64,8 +64,7 @@ class GroupedProblem(SingleOutput):
             return pm.Normal("named", zeros, scale)
         if widths is None:
             return pm.MvStudentT(f"effects_{group}", 1.0, mu=zeros, chol=scale * np.eye(size))
-        given = pm.MvNormal.dist(zeros, chol=scale * widths.values[:, None, None] * np.eye(size))
-        return pm.Mixture("standardised", np.exp(widths.log_weights), given)
+        return widths.declare("standardised", zeros, scale * np.eye(size))
 
     @property
     def evidence_convention(self) -> str | None:

@@ -151,10 +151,9 @@ class StackedProblem(SeveralOutputs):
             if len(widths) == 1:
                 scale = noise_sd if prior.scales_with_noise else 1.0
                 own = normal("stacked_coefficients", centre, root, scale, "stacked")
-            else:  # The coefficients share one width, which the mixture sums out.
-                roots = widths.values[:, None, None] * triangular(root.T).T
-                given, weights = pm.MvNormal.dist(centre, chol=roots), np.exp(widths.log_weights)
-                own = pm.Mixture("stacked_coefficients", weights, given, dims="stacked")
+            else:
+                lower = triangular(root.T).T
+                own = widths.declare("stacked_coefficients", centre, lower, dims="stacked")
             values = values[proper].set(own)
         shaped = values.reshape(outputs.shape[: len(outputs.dims)])
         return pm.Deterministic(outputs.variable, shaped, dims=outputs.dims)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -50,6 +50,13 @@ class Widths:
         if len(self) == 1:
             return np.full(size, self.values[0])
         return rng.choice(self.values, size, p=np.exp(self.log_weights))
+
+    def declare(self, name: str, mean: Vector, root: Any, **shape: Any) -> Any:
+        """Inside a `pm.Model`: N(mean, w²·root·rootᵀ), with w summed out."""
+        import pymc as pm
+
+        given = pm.MvNormal.dist(mean, chol=self.values[:, None, None] * root)
+        return pm.Mixture(name, np.exp(self.log_weights), given, **shape)
 
 
 ONE_WIDTH = Widths(np.ones(1), np.zeros(1))
