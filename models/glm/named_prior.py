@@ -20,7 +20,7 @@ from bayesaudit.models.priors.marginals import FLAT, Marginal
 from bayesaudit.models.priors.named import (
     ByName,
     NamedCoefficients,
-    check_names,
+    by_known_names,
     of_kind,
     places_of,
 )
@@ -34,7 +34,7 @@ def with_named(given: ByName, prior: GLMPrior, parameters: Parameters, design: D
     """The default prior, with the named parameters' priors in place of its own."""
     names, places = parameters.coefficients, places_of(design, parameters.coefficients)
     whole = [*map(_written, parameters.terms), *["cut"] * bool(prior.cuts)]
-    check_names(given, [*parameters.layout.labels, *places, *whole])
+    given = by_known_names(given, [*parameters.layout.labels, *places, *whole])
     own = prior.coefficients
     if named := NamedCoefficients.of(given, names, places):
         shift, axes = named.substitution(own.mean, own.factor)

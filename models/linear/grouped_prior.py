@@ -22,7 +22,7 @@ from bayesaudit.models.priors.marginals import Marginal
 from bayesaudit.models.priors.named import (
     ByName,
     NamedCoefficients,
-    check_names,
+    by_known_names,
     of_kind,
     places_of,
 )
@@ -104,7 +104,7 @@ def named_prior(
 ) -> RegressionPrior | GroupedPrior:
     """The default, with the named parameters' priors in place of its own."""
     names, places = parameters.names, places_of(design, parameters.names)
-    check_names(prior, [*parameters.layout.labels, *places])
+    prior = by_known_names(prior, [*parameters.layout.labels, *places])
     default = regression_prior(None, parameters.known_noise, names, design, statistics)
     if parameters.known_noise is None:
         default = replace(default, noise=of_kind(prior, "noise_sd", NoisePrior) or default.noise)

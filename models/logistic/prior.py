@@ -16,7 +16,7 @@ from bayesaudit.models.priors import marginals
 from bayesaudit.models.priors.default import default_root, level_column
 from bayesaudit.models.priors.gaussian import Flat, Normal
 from bayesaudit.models.priors.marginals import FLAT, Marginal
-from bayesaudit.models.priors.named import ByName, NamedCoefficients, check_names, places_of
+from bayesaudit.models.priors.named import ByName, NamedCoefficients, by_known_names, places_of
 from bayesaudit.models.priors.penalties import Ridge
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.numerics.linear_algebra import triangular_inverse
@@ -93,7 +93,7 @@ class CoefficientPrior:
             for label, start in starts.items()
             for name, some in own.items()
         }
-        check_names(prior, [*places, *own])
+        prior = by_known_names(prior, [*places, *own])
         shared = {
             f"{label}:{name}": prior[name] for label in starts for name in own if name in prior
         }

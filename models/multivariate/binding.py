@@ -22,7 +22,7 @@ from bayesaudit.models.multivariate.separate import SeparateProblem, one_output_
 from bayesaudit.models.multivariate.stacked import StackedProblem, Stacking
 from bayesaudit.models.priors.default import noise_unit, response_scales
 from bayesaudit.models.priors.gaussian import Flat, Normal, NormalInverseGamma, ZellnerG
-from bayesaudit.models.priors.named import ByName, check_names, places_of
+from bayesaudit.models.priors.named import ByName, by_known_names, places_of
 from bayesaudit.models.priors.noise import Exponential
 from bayesaudit.models.priors.penalties import Lq, Ridge
 from bayesaudit.models.priors.wishart import NormalInverseWishart
@@ -161,7 +161,7 @@ def _for_each_output(prior: Any, outputs: Outputs) -> tuple[list[Any], bool]:
 
 def _named_for_each_output(prior: ByName, outputs: Outputs, names: list[str]) -> list[ByName]:
     """``y1:x`` is for one output, and ``x`` for each of the others."""
-    check_names(prior, [*outputs.labels(*names), *names])
+    prior = by_known_names(prior, [*outputs.labels(*names), *names])
     shared = {name: prior[name] for name in names if name in prior}
     return [
         shared | {name: prior[key] for name in names if (key := outputs.labels(name)[at]) in prior}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
@@ -43,10 +44,18 @@ def frozen(prior: Any) -> Any:
     return dict(prior) or None
 
 
-def check_names(prior: ByName, known: Sequence[str]) -> None:
-    """Refuse a name that the model lacks."""
-    for name in prior:
-        if name not in known:
+def spelling(name: str) -> str:
+    """What all ways to write a term share: ``poly(x,2)`` is ``poly(x, 2)``."""
+    bare = re.sub(r"\s*([^\w\s])\s*", r"\1", name.replace("`", "").replace('"', "'"))
+    return re.sub(r"\b(np|numpy)\.|(?<=^\()1\+", "", bare)
+
+
+def by_known_names(prior: ByName, known: Sequence[str]) -> ByName:
+    """The prior with each name as the model writes it. One that the model lacks is refused."""
+    found = {}
+    for name, own in prior.items():
+        alike = {name} if name in known else {k for k in known if spelling(k) == spelling(name)}
+        if len(alike) != 1:
             nearest = suggestion(name, known)
             error = UnknownNameError(
                 f"The prior names '{name}', which is no parameter or term of this model. Its names "
@@ -54,6 +63,10 @@ def check_names(prior: ByName, known: Sequence[str]) -> None:
             )
             error.name = name
             raise error
+        if (key := alike.pop()) in found:
+            raise InputError(f"The prior names '{key}' twice. Keep one.")
+        found[key] = own
+    return found
 
 
 def of_kind[P](prior: ByName, name: str, kind: Callable[..., P]) -> P | None:

@@ -13,7 +13,7 @@ from bayesaudit.formula.expressions import column_source
 from bayesaudit.formula.rows import Request
 from bayesaudit.io.labels import TextError
 from bayesaudit.models.priors.beta import Beta
-from bayesaudit.models.priors.named import ByName, check_names, frozen, of_kind
+from bayesaudit.models.priors.named import ByName, by_known_names, frozen, of_kind
 from bayesaudit.models.problem import Model, Problem
 from bayesaudit.models.proportion.problem import ProportionProblem, count_outcomes
 from bayesaudit.models.state import State
@@ -49,8 +49,8 @@ class Proportion(Model):
         if not isinstance(self.column, str | None):
             raise InputError(f"column must be one column's name, not {self.column!r}.")
         if isinstance(self.prior, Mapping):
-            check_names(frozen(self.prior) or {}, ["p"])
-            object.__setattr__(self, "prior", of_kind(self.prior, "p", Beta))
+            named = by_known_names(frozen(self.prior) or {}, ["p"])
+            object.__setattr__(self, "prior", of_kind(named, "p", Beta))
         if not isinstance(self.prior, Beta | None):
             raise InputError(
                 f"A proportion's prior is None or ba.priors.Beta, not {type(self.prior).__name__}."

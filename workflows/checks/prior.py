@@ -13,6 +13,7 @@ import pandas as pd
 
 from bayesaudit.errors import InputError, quoted
 from bayesaudit.models.priors.gaussian import Flat
+from bayesaudit.models.priors.named import spelling
 from bayesaudit.models.priors.penalties import Penalty
 from bayesaudit.models.problem import Model
 from bayesaudit.numerics.arrays import Vector
@@ -64,7 +65,8 @@ def _from_the_prior(fit: Result, prior: object) -> pd.Series:
         return pd.Series(dtype=float)
     places = np.flatnonzero(~layout.is_derived)
     if isinstance(prior, Mapping):
-        named = [at for at in places if any(layout.labels[at].startswith(key) for key in prior)]
+        keys = tuple(map(spelling, prior))
+        named = [at for at in places if spelling(layout.labels[at]).startswith(keys)]
         places = np.array(named, np.intp)
     places = places[np.argsort(layout.precedence[places], kind="stable")[:_MAX_PARAMETERS]]
     low, middle, high = np.quantile(drawn[:, places], [_TAIL, 0.5, 1 - _TAIL], axis=0)

@@ -16,7 +16,7 @@ from bayesaudit.formula.design import Design
 from bayesaudit.models.linear.level_scales import many_levels
 from bayesaudit.models.linear.model import LinearRegression
 from bayesaudit.models.priors.gaussian import Normal, NormalInverseGamma, ZellnerG
-from bayesaudit.models.priors.named import places_of
+from bayesaudit.models.priors.named import places_of, spelling
 from bayesaudit.models.problem import Problem
 
 _Gaussian = Normal | NormalInverseGamma
@@ -116,7 +116,8 @@ class Submodels:
             gone = set(places_of(self.design, self.design.columns))
             gone -= places_of(design, design.columns).keys()
             gone |= {f"{output}:{name}" for output in design.responses for name in gone}
-            return {name: own for name, own in prior.items() if name not in gone}
+            gone = set(map(spelling, gone))
+            return {name: own for name, own in prior.items() if spelling(name) not in gone}
         first, is_gaussian = int(design.has_intercept), isinstance(self.model.prior, _Gaussian)
         if not is_gaussian or not (np.ndim(prior.mean) or np.ndim(prior.cov)):
             return prior

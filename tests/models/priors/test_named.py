@@ -168,3 +168,25 @@ def test_every_model_takes_names(model, row, mean):
 def test_what_can_not_be_meant_is_refused(make, message):
     with pytest.raises(ba.InputError, match=message):
         make().on(table())
+
+
+@pytest.mark.parametrize(
+    ("formula", "written", "name"),
+    [
+        ("y ~ poly(x,2) + z", "poly(x,2)", "poly(x, 2)"),
+        ("y ~ np.log(x) + z", "np.log(x)", "log(x)"),
+        ("y ~ `x` + z", "`x`", "x"),
+    ],
+)
+def test_a_term_is_known_as_the_formula_wrote_it(formula, written, name):
+    first, second = (ba.LinearRegression(formula, prior={key: GIVEN}) for key in (written, name))
+    pd.testing.assert_frame_equal(ba.fit(first, table()).prior, ba.fit(second, table()).prior)
+    pd.testing.assert_frame_equal(ba.select(first, table()).table, ba.select(second, table()).table)
+    with pytest.raises(ba.InputError, match="twice"):
+        ba.fit(ba.LinearRegression(formula, prior={written: GIVEN, name: GIVEN}), table())
+
+
+def test_a_group_term_is_known_as_the_formula_wrote_it():
+    model = ba.GLM("y ~ z + (1+z|site)", prior={"(1+z|site)": Exponential(4)})
+    rows = dict(zip((own := model.on(table())).layout.labels, own.prior_marginals(), strict=True))
+    assert rows["sd(z | site)"].mean == rows["sd(Intercept | site)"].mean == pytest.approx(0.25)
