@@ -56,6 +56,11 @@ class GraphPrior:
         """Whether anything but the variables' own distributions may shape it."""
         return bool(self._restricted or self._graphs.potentials)
 
+    @property
+    def needs_rejection(self) -> bool:
+        """Whether `draw` has to throw some draws away."""
+        return bool(self._causes)
+
     def is_reshaped(self, rv: Tensor) -> bool:
         """Whether a transform or a potential changes this variable's own distribution."""
         potentials = [
@@ -125,7 +130,7 @@ class GraphPrior:
     def draw(self, rng: np.random.Generator, size: int) -> list[Array]:
         """Draws of each free variable, by rejection where the prior is cut or reweighted."""
         _ = self.mass
-        if not self._causes:
+        if not self.needs_rejection:
             return self._unweighted(rng, size)
         log_max, weights = self._weights
         rounds, count = [], 0

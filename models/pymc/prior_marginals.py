@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Sequence
 
 import numpy as np
@@ -20,6 +21,7 @@ from bayesaudit.models.pymc.tensors import Tensor, plain, quietly
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 
 _MAX_CELLS, _MIN_DRAWS, _MAX_DRAWS = 2_000_000, 500, 10_000
+_MAX_QUICK_SECONDS = 1.0
 _MAX_SHARE = 0.15
 """Of a simulated variance, that one draw may hold."""
 _SCIPY = {
@@ -39,8 +41,13 @@ _SCIPY = {
 _NO_VARIANCE = {"Cauchy", "HalfCauchy"}
 
 
-def prior_marginals(problem: Problem, joint: JointDensity) -> list[Marginal]:
-    """Exact for a common distribution with fixed parameters, and otherwise from prior draws."""
+def prior_marginals(
+    problem: Problem, joint: JointDensity, *, quick: bool = False
+) -> list[Marginal]:
+    """Exact for a common distribution with fixed parameters, and otherwise from prior draws.
+
+    With ``quick``, the means and sds whose draws would take long stay NaN.
+    """
     layout, graphs = problem.layout, joint.graphs
     free = {rv.name: rv for rv in [*graphs.free, *graphs.afterwards]}
     rows = list[Marginal]()
@@ -52,6 +59,8 @@ def prior_marginals(problem: Problem, joint: JointDensity) -> list[Marginal]:
     if any(math.isnan(row.sd) for row in rows):
         count = int(np.clip(_MAX_CELLS // len(rows), _MIN_DRAWS, _MAX_DRAWS))
         try:
+            if quick and (joint.prior.needs_rejection or _is_slow(problem, count)):
+                return rows
             values = layout.flatten(problem.draw_prior(np.random.default_rng(0), count))
         except (InputError, RuntimeError):  # Some part is improper, or PyMC fails to draw it.
             return rows
@@ -60,6 +69,18 @@ def prior_marginals(problem: Problem, joint: JointDensity) -> list[Marginal]:
             for row, own in zip(rows, values.T, strict=True)
         ]
     return rows
+
+
+def _is_slow(problem: Problem, count: int) -> bool:
+    """Judged from a few draws, and then from a twentieth of them."""
+    rng = np.random.default_rng(0)
+    problem.draw_prior(rng, 1)  # This compiles.
+    for size in (count // 400, count // 20):
+        start = time.thread_time()
+        problem.draw_prior(rng, size)
+        if time.thread_time() - start > _MAX_QUICK_SECONDS / 20:
+            return True
+    return False
 
 
 @np.errstate(all="ignore")
@@ -83,8 +104,10 @@ def _declared(
     others = [each for each in [*graphs.variables, *graphs.afterwards] if each is not rv]
     if parents := [each for each in ancestors([rv], others) if each in others]:
         given = f"{title}, given {', '.join(sorted(each.name for each in parents))}"
-        # A scale without a variance leaves none to what it scales.
-        is_heavy = any(family(each.owner.op) in _NO_VARIANCE for each in [rv, *parents])
+        # A scale without a variance leaves none to what it scales, unless that is bounded.
+        is_heavy = kind in _SCIPY.keys() - {"Beta"} and any(
+            family(each.owner.op) in _NO_VARIANCE for each in [rv, *parents]
+        )
         return [Marginal(given, sd=math.inf if is_heavy else math.nan)] * count
     if kind not in _SCIPY:
         written = str_for_dist(rv).partition(" ~ ")[2] if isinstance(rv, TensorVariable) else kind

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -168,8 +169,12 @@ class PyMCProblem(JointDensity, NamedProblem):
         layout = self.layout.without(hidden)
         atoms = int(self.atoms().sum()) if self.graphs.observed else 0
         facts: dict[str, Any] = {"title": self.title, "n_rows": self.n_rows, "n_atoms": atoms}
-        priors = dict(zip(self.layout.labels, self.prior_marginals(), strict=True))
-        facts["prior"] = [list(priors[label]) for label in layout.labels]
+        # It runs the user's own random methods, and no fault of theirs should lose the fit.
+        with suppress(Exception):
+            priors = dict(
+                zip(self.layout.labels, prior_marginals(self, self, quick=True), strict=True)
+            )
+            facts["prior"] = [list(priors[label]) for label in layout.labels]
         groups = {"observed_data": self.observations.table} if self.graphs.observed else {}
         rows = self.exported(groups) if with_rows else None
         return SavedProblem(
