@@ -14,6 +14,7 @@ from bayesaudit.inference.methods import methods_for
 from bayesaudit.inference.solve import solve
 from bayesaudit.models.distributions.scale_mixture import standard_log_density
 from bayesaudit.models.layout import Draws, count_draws, thinned
+from bayesaudit.models.priors import ARD, EmpiricalBayes
 from bayesaudit.models.problem import Model
 from bayesaudit.numerics.arrays import Vector
 from bayesaudit.numerics.logspace import log_sum_exp
@@ -60,6 +61,11 @@ def savage_dickey(fit: Result, weights: Vector, value: float) -> BayesFactor:
         raise InputError(
             "A mixture's components have no names under the prior, so an equality among them has "
             "no Bayes factor. Compare numbers of components with ba.compare(..., by='evidence')."
+        )
+    if isinstance(prior := getattr(problem.model, "prior", None), EmpiricalBayes | ARD):
+        raise InputError(
+            f"{type(prior).__name__} chooses the prior's width to suit these data, so a Bayes "
+            "factor under it would favour the effect. Use the default prior, JZS or Hierarchical."
         )
     problem.check_evidence()
     posterior = fit.posterior

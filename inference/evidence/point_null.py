@@ -97,7 +97,12 @@ def restricted_target(problem: Problem, weights: Vector, value: float) -> Restri
 def _linked(values: Vector, unit: float) -> Iterator[tuple[Vector, float, float]]:
     """On each scale that a sampler may use: the values but the last, the last, and its Jacobian."""
     yield values[:-1], values[-1], 0.0
-    if unit and (shares := values / unit).min() > 0:
+    if not unit:
+        return
+    if np.abs(shares := values / unit).max() < 1:  # A correlation.
+        angles = np.arctanh(shares)
+        yield angles[:-1], angles[-1], -math.log(abs(unit) * (1 - shares[-1] ** 2))
+    if shares.min() > 0:
         logs = np.log(shares)
         yield logs[:-1], logs[-1], -math.log(abs(values[-1]))
         if shares.max() < 1:

@@ -186,3 +186,16 @@ def test_a_multilevel_fit_is_exact_as_far_as_its_grid_reaches(slope, is_exact):
 
     assert (found.se == 0) == is_exact
     assert found.log_value == pytest.approx(expected, abs=4 * found.se + 1e-4)
+
+
+def test_no_autocorrelation_is_a_point_null():
+    prior = priors.Normal(0, sd=3, noise=priors.HalfNormal(2))
+    whole, null = ba.GLM("y ~ z + ar1(t)", prior=prior), ba.GLM("y ~ z", prior=prior)
+    fit, expected = log_ratio(whole, null, table().assign(t=range(60)))
+    assert np.log(fit.hypothesis("2 * ar1 = 0").bayes_factor) == pytest.approx(expected, abs=0.03)
+
+
+@pytest.mark.parametrize("prior", [priors.EmpiricalBayes(), priors.ARD()])
+def test_a_prior_that_was_fitted_to_the_data_gives_no_bayes_factor(prior):
+    with pytest.raises(ba.InputError, match="to suit these data"):
+        against(ba.fit(ba.LinearRegression("y ~ x + z", prior=prior), table()), x=1)
