@@ -177,6 +177,8 @@ def linear_slope(means: Array, change: Array, scale: str) -> Array:
 
 def expit(eta: Array) -> Array:
     """SciPy's is several times slower."""
-    found = np.exp(-eta.clip(min=-700))
+    found = np.negative(eta)
+    with np.errstate(over="ignore"):
+        np.exp(found, out=found)
     found += 1
     return np.reciprocal(found, out=found)

@@ -9,6 +9,7 @@ difference estimator of survey sampling.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ MAX_SUMMED_ROWS = 1000
 MAX_ERROR = 0.005
 """The sample's standard error, in posterior sds. That of the mean of 4,000 draws is 0.016."""
 _MAX_INFLATION = 3.0
-_FIRST_SAMPLE, _PROBE_DRAWS, _STEP = 64, 8, 1e-4
+_FIRST_SAMPLE, _PROBE_DRAWS, _ERROR_DRAWS, _STEP = 64, 8, 200, 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,9 +40,12 @@ class Linear:
         """At the posterior mean."""
         return Linear([(rows, each.mean(axis=1, keepdims=True)) for rows, each in self.products])
 
-    def spread(self, weights: Matrix) -> Matrix:
+    def spread(self, weights: Matrix, rows: Positions | None = None) -> Matrix:
         """Shape (m, draws): the sum of ``weights``, (m, n), times its deviations from `centre`."""
-        totals = sum((weights @ matrix) @ values for matrix, values in self.products)
+        totals = sum(
+            (weights @ (matrix if rows is None else matrix[rows])) @ values
+            for matrix, values in self.products
+        )
         return totals - totals.mean(axis=1, keepdims=True)  # type: ignore[union-attr]
 
 
@@ -79,14 +83,16 @@ def row_total(
     count, draws = len(counts), inputs[0].products[0][1].shape[1]
 
     def values(rows: slice | Positions, chosen: Any = slice(None)) -> Array:
-        return np.stack([each.at(rows, chosen) for each in inputs])
+        found = [each.at(rows, chosen) for each in inputs]
+        return np.stack(found) if found[1:] else found[0][None]
 
-    def exact() -> Matrix:
-        blocks = _blocks(count, draws)
-        return np.sum(for_each_block(lambda at: counts[at] @ function(values(at)), blocks), axis=0)
+    def summed(rows: Positions, weights: Vector) -> Matrix:
+        blocks = _blocks(len(rows), draws)
+        parts = for_each_block(lambda at: weights[at] @ function(values(rows[at])), blocks)
+        return np.sum(parts, axis=0)
 
-    if count <= max(MAX_SUMMED_ROWS, 2 * sample.size):
-        return exact()
+    if count <= max(MAX_SUMMED_ROWS, sample.size):
+        return summed(np.arange(count), counts)
     probe = np.linspace(0, draws - 1, _PROBE_DRAWS).astype(np.intp)
 
     def expanded(rows: slice) -> tuple[Array, Array, Array, Vector]:
@@ -107,35 +113,43 @@ def row_total(
     slopes = gradient[..., 0] * counts
     linear = counts @ value + sum(map(Linear.spread, inputs, slopes))
 
+    some = slice(None, None, max(1, draws // _ERROR_DRAWS))
+
     def remainder(rows: Positions) -> Array:
-        own = values(rows)
+        own = values(rows, some)
         found = function(own) - value[:, rows]
         own -= centre[:, rows]
         return found - np.einsum("kmn,knd->mnd", gradient[:, :, rows, 0], own)
 
+    def estimate(drawn: Positions) -> Matrix:
+        """The remainder is summed as the values' sum less that of their linear parts."""
+        rows, times = np.unique(drawn, return_counts=True)
+        weights = times * counts[rows] / chances[rows] / len(drawn)
+        spreads = map(Linear.spread, inputs, gradient[:, :, rows, 0] * weights, repeat(rows))
+        return linear + summed(rows, weights) - weights @ value[:, rows] - sum(spreads)
+
     chances = sample.include(sizes[:, 0], counts)
     cumulative, rng = np.cumsum(chances), np.random.default_rng(0)
-    sums, squares, taken, size = 0.0, 0.0, 0, _FIRST_SAMPLE
-    while 2 * sample.size < count:
-        strata = (np.arange(size) + rng.random(size)) / size
-        rows = np.searchsorted(cumulative[:-1], strata)
+    sums, squares, drawn = 0.0, 0.0, np.zeros(0, np.intp)
+    while sample.size < count:
+        size = len(drawn) or _FIRST_SAMPLE
+        rows = np.searchsorted(cumulative[:-1], (np.arange(size) + rng.random(size)) / size)
 
         def moments(block: slice, rows: Positions = rows) -> Array:
             weights = counts[rows[block]] / chances[rows[block]]
             found = remainder(rows[block])
             return np.stack([weights @ found, weights**2 @ found**2])
 
-        first, second = np.sum(for_each_block(moments, _blocks(size, draws)), axis=0)
-        sums, squares, taken = sums + first, squares + second, taken + size
-        total = linear + sums / taken
+        first, second = np.sum(for_each_block(moments, _blocks(size, _ERROR_DRAWS)), axis=0)
+        sums, squares, taken = sums + first, squares + second, len(drawn := np.append(drawn, rows))
+        total = linear[:, some] + sums / taken
         error = (squares / taken - (sums / taken) ** 2).mean(axis=1) / taken
         allowed = MAX_ERROR**2 * total.var(axis=1) + (1e-12 * total.mean(axis=1)) ** 2
         if taken == sample.size:
             if (error <= allowed).all():
-                return total
+                return estimate(drawn)
             sample.grow()
-        size = taken
-    return exact()
+    return summed(np.arange(count), counts)
 
 
 def _blocks(count: int, width: int) -> list[slice]:
