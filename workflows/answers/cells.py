@@ -26,6 +26,7 @@ type At = Mapping[str, Any] | None
 MAX_CELLS = 20_000
 MAX_DISTINCT = 10
 """A number with more values than this is set to its quartiles, unless it is given values."""
+_TRUTHS = {"false": False, "true": True}
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,9 +65,10 @@ def column_names(response: Response, given: Columns, argument: str) -> list[str]
         raise InputError(f"{argument} must be a column's name or a list of them, not {given!r}.")
     design, known, names = response.design, response.columns, []
     for name in map(str, [given] if isinstance(given, str) else () if given is None else given):
-        factor = design.formula.factors.get(name)
-        if name not in known and factor and labelled_column(factor):
-            name = factor.variables[0]
+        if name not in known:
+            name = name.strip("`")
+            factor = design.formula.factors.get(name)
+            name = (factor and labelled_column(factor)) or name
         if name not in known:
             hint = suggestion(name, known) if known else "It has none."
             raise InputError(f"The model has no predictor column '{name}'. {hint}")
@@ -85,6 +87,11 @@ def checked_at(response: Response, at: At) -> dict[str, Any]:
 
 
 def is_category(design: Design, name: str) -> bool:
+    """Whether it has levels to compare, as labels do and as True and False do."""
+    return name in design.booleans or _is_labels(design, name)
+
+
+def _is_labels(design: Design, name: str) -> bool:
     """Whether the model reads this column as labels. A trend may have a group for each value."""
     own = uses(design.formula.factors.values(), design.levels)
     return (name, True) in (own if name in design.variables else design.predictor_uses)
@@ -93,6 +100,8 @@ def is_category(design: Design, name: str) -> bool:
 def usual_values(population: Population, name: str) -> pd.Index:
     """A category's levels; a number's few values, or else its quartiles."""
     design = population.design
+    if name in design.booleans:
+        return pd.Index([False, True])
     for text, levels in design.levels.items():
         if labelled_column(design.formula.factors[text]) == name:
             return pd.Index(levels)
@@ -123,14 +132,16 @@ def _given(design: Design, name: str, values: Any) -> pd.Index:
     found = pd.Index(list(values) if is_list_like(values) else [values], tupleize_cols=False)
     if found.empty or found.hasnans or not found.map(str).is_unique:
         raise InputError(f"at must give '{name}' one value or more, with none missing or repeated.")
-    if found.inferred_type == "string" and not (is_category(design, name) or name in design.times):
+    if name in design.booleans:  # The command line gives them as text.
+        found = pd.Index([_TRUTHS.get(str(each).lower(), each) for each in found])
+    if found.inferred_type == "string" and not (_is_labels(design, name) or name in design.times):
         return as_given(design, name, _modelled(design, name, found))  # from the command line
     return found
 
 
 def _modelled(design: Design, name: str, values: pd.Index) -> Any:
     table = table_of(pd.DataFrame({name: values}))
-    if is_category(design, name):
+    if _is_labels(design, name):
         return pd.Categorical.from_codes(range(len(values)), values.astype(object))
     try:
         design.check_times(table, {(name, False): None})

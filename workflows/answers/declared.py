@@ -69,7 +69,10 @@ class Bambi(Declared):
         levels = {name: tuple(self._levels(name)) for name in categories}
         terms = tuple((column_source(name),) for name in names)
         response, classes = (column_source(self._spec.response_term.name),), self._inputs.classes
-        return Design("regression", response, terms, True, classes=classes, levels=levels)
+        design = Design("regression", response, terms, True, classes=classes, levels=levels)
+        return replace(
+            design, booleans=table_of(self.training_data).booleans(design.predictor_uses)
+        )
 
     @cached_property
     def outputs(self) -> tuple[Any, ...]:

@@ -43,7 +43,8 @@ class Answers(Result):
         at : dict, optional
             Values for columns. A list adds a level to the index, and one value holds a column.
         data : Data, optional
-            The rows to average over, if not the training rows. A loaded fit needs them.
+            The rows to average over, if not the training rows. A loaded fit needs them,
+            unless it was saved with its rows.
         groups : {"auto", "own", "population"}
             With group effects: whether each row keeps its own level's, or they are integrated over
             the population of levels. By default only the terms that involve a column that is set
@@ -84,16 +85,17 @@ class Answers(Result):
         Parameters
         ----------
         column : str or list of str, optional
-            A category gives each pair of levels, as ``"later - earlier"`` on every scale. A number
-            gives its average slope: per unit, or for dates per day. A list adds a first level to
-            the index. By default, every predictor.
+            A category or a true/false column gives each pair of levels, as ``"later - earlier"`` on
+            every scale. A number gives its average slope: per unit, or for dates per day. A list
+            adds a first level to the index. By default, every predictor.
         by : str or list of str, optional
             Gives the effect with every row set to each level of these, which join the index.
         scale : {"difference", "ratio", "odds_ratio"}
             For a number, a ratio is that for one more unit: exp(coefficient) in a plain log or
             logit model. For a response such as ``log(y)``, it is of the geometric means of y.
         data : Data, optional
-            The rows to average over, if not the training rows. A loaded fit needs them.
+            The rows to average over, if not the training rows. A loaded fit needs them,
+            unless it was saved with its rows.
         at : dict, optional
             As in `marginal_means`. A list of values for ``column`` itself compares those.
         reference : optional

@@ -83,12 +83,13 @@ class Population:
         if self.data is not None:
             return self._given()
         dataset, design = self.response.fit.problem.dataset, self.design
-        if dataset is not None and _shows_columns(design):
+        if dataset is not None and design.shows_columns:
             return (table_of(rows.predictors, design.variables) for rows in dataset.blocks())
         if dataset is None or (dataset.in_memory and not dataset.raw_tables):
             raise InputError(
                 f"This needs rows with {quoted(names)} to average over, and the fit does not hold "
-                "them as they were given. Pass them as data: the training rows, or any others."
+                "them as they were given. Pass them as data (the training rows, or any others), "
+                "or save it with rows=True."
             )
         return dataset.tables()
 
@@ -117,14 +118,8 @@ class Population:
         return count == self.response.fit.n_rows
 
     def _training_rows(self, table: DataTable) -> Mask | None:
-        return (
-            None if self.data is None and _shows_columns(self.design) else self.design.usable(table)
-        )
-
-
-def _shows_columns(design: Design) -> bool:
-    """Whether the encoded rows are the columns as they were given."""
-    return design.is_plain and not design.is_multilevel
+        is_encoded = self.data is None and self.design.shows_columns
+        return None if is_encoded else self.design.usable(table)
 
 
 def _columns(table: DataTable, uses: Collection[Use], kept: Mask | None) -> pd.DataFrame:

@@ -29,9 +29,10 @@ MAX_ROWS, _MAX_CURVES, _MAX_SERIES = 2000, 4, 6
 
 
 def levels_of(design: Design) -> dict[str, tuple[object, ...]]:
-    """Those of each column that is a category as it stands."""
+    """Those of each column that is a category as it stands, or is true or false."""
     named = ((labelled_column(design.formula.factors[t]), own) for t, own in design.levels.items())
-    return {name: own for name, own in named if name}
+    levels = {name: own for name, own in named if name}
+    return levels | {name: (False, True) for name in design.booleans if name in design.variables}
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +56,7 @@ class Curves:
         """The rows that answers average over, to bound their cost. None stands for all."""
         if self.fit.n_rows <= MAX_ROWS or self.fit.problem.dataset is None:
             return None
-        if self.design.is_plain and not self.design.is_multilevel:
+        if self.design.shows_columns:
             return pd.DataFrame(self.sample.rows.predictors, columns=self.design.variables)
         return self.sample.table
 

@@ -30,7 +30,7 @@ from bayesaudit.workflows.checks.report import Checks
 from bayesaudit.workflows.checks.run import checks_of
 from bayesaudit.workflows.origin import Origin
 from bayesaudit.workflows.results import Result, draw_size, held_draws
-from bayesaudit.workflows.storage import format_1, netcdf, pymc_fits
+from bayesaudit.workflows.storage import format_1, given_rows, netcdf, pymc_fits
 from bayesaudit.workflows.storage.fingerprint import fingerprint_of
 
 FORMAT = 2
@@ -155,6 +155,7 @@ def _built_in_state(fit: Result, *, with_rows: bool) -> State:
         "prior": prior,
         "fingerprint": fingerprint,
         "rows": _rows_state(problem.rows) if with_rows else None,
+        "given_rows": given_rows.state_of(dataset) if with_rows and dataset is not None else None,
     }
 
 
@@ -169,7 +170,9 @@ def _built_in_problem(document: State) -> Problem:
     model, design = _model(**document["model"]), Design(**document["design"])
     problem = model.restored(design, document["statistics"], document["prior"])
     if rows := document["rows"]:
-        dataset = Dataset.of(design, Rows(**rows | {"index": pd.Index(rows["index"])}))
+        index = pd.Index(rows["index"])
+        dataset = Dataset.of(design, Rows(**rows | {"index": index}))
+        dataset.raw_tables = given_rows.restored(document.get("given_rows"), index)
         problem = dataclasses.replace(problem, dataset=dataset)  # type: ignore[type-var]
     return problem
 

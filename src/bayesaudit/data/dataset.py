@@ -294,7 +294,7 @@ def _in_memory(
         dataset.is_from_text = FROM_FILE in loaded.attrs
         if loaded.size <= _MAX_GIVEN_CELLS:
             dataset.given = GivenTable(loaded, encoded.kept)
-    if design.is_multilevel or not design.is_plain:
+    if not design.shows_columns:
         dataset.raw_tables = (table.only(name for name, _ in design.training_uses),)
     return dataset
 

@@ -122,7 +122,7 @@ def refitted_rows(design: Design, earlier: Dataset | None, data: Data) -> Datase
             raise InputError(
                 f"The new rows lie well beyond the range over which {node.text} was laid, and "
                 "it can't be laid afresh: that takes all the rows in memory as they were "
-                "given, which no saved fit keeps, even with rows=True. Fit again on the old "
+                "given, which a saved fit keeps only with rows=True. Fit again on the old "
                 "and new rows together, with a lower_bound and upper_bound that cover those "
                 "to come."
             )

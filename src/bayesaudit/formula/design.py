@@ -66,6 +66,8 @@ class Design:
     frequencies: str | None = None
     has_ordered_classes: bool = False
     """Whether the user declared that the classes have an order."""
+    booleans: tuple[str, ...] = ()
+    """The predictors that hold True and False, and are encoded as 1 and 0."""
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker is sent the fields alone, and derives the rest again."""
@@ -181,6 +183,11 @@ class Design:
     def is_plain(self) -> bool:
         """Whether each predictor column is a numeric column of the data as it stands."""
         return self.formula.is_bare and not self.levels
+
+    @property
+    def shows_columns(self) -> bool:
+        """Whether the encoded rows hold all the predictors as they were given."""
+        return self.is_plain and not self.is_multilevel
 
     @property
     def is_untransformed(self) -> bool:

@@ -102,7 +102,8 @@ def outline(request: Request, table: DataTable) -> Design:
             f"This model can't take the formula '{request.formula}': group terms, offset(), s(), "
             "ar1() and cbind() are for ba.GLM. Use that, or leave them out."
         )
-    return replace(design, times=table.time_kinds(design.training_uses))
+    times, booleans = table.time_kinds(design.training_uses), table.booleans(design.predictor_uses)
+    return replace(design, times=times, booleans=booleans)
 
 
 def _categorical(factors: dict[str, Node], table: DataTable) -> dict[str, tuple[Level, ...]]:

@@ -101,7 +101,9 @@ class DataTable:
             part.dtypes if isinstance(part, pd.DataFrame) else [part.dtype] * part.shape[1]
             for part in parts
         )
-        self._not_numeric = set(compress(names, (dtype.kind not in "fiub" for dtype in dtypes)))
+        kinds = [dtype.kind for dtype in dtypes]
+        self._not_numeric = set(compress(names, (kind not in "fiub" for kind in kinds)))
+        self._maybe_boolean = list(compress(names, (kind in "bO" for kind in kinds)))
         self._columns: dict[str, Any] = {}
         self._numbers: dict[str, Vector] = {}
         self._labels: dict[str, Labels] = {}
@@ -219,6 +221,14 @@ class DataTable:
             if (name, False) in uses
         }
         return {name: kind for name, kind in kinds.items() if kind}
+
+    def booleans(self, uses: Container[tuple[str, bool]]) -> Names:
+        """The columns that hold True and False and are read as numbers."""
+        return tuple(
+            name
+            for name in self._maybe_boolean
+            if (name, False) in uses and pd.api.types.infer_dtype(self.column(name)) == "boolean"
+        )
 
     def holds_categories(self, name: str) -> bool:
         """Whether a predictor is categorical."""

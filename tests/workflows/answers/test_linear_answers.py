@@ -256,3 +256,48 @@ def test_the_plots_draw_the_tables_figures(survey):
     assert_allclose(drawn, fit.marginal_means("g", at={"h": "v"})["mean"])
     x, drawn = fit.plot_means("x").axes[0].lines[0].get_data()
     assert_allclose(drawn, fit.marginal_means(at={"x": x})["mean"])
+
+
+@pytest.mark.parametrize("dtype", [bool, "boolean", object])
+def test_true_and_false_are_two_levels(survey, dtype, tmp_path):
+    data = survey().assign(on=lambda each: (each.h == "v").astype(dtype))
+    fit, peer = flat("y ~ on * x", data), flat("y ~ h * x", data)
+    for each, rows in ((fit, None), (ba.load(fit.save(tmp_path / "fit.nc")), data)):
+        means, found = each.marginal_means("on", data=rows), each.effects("on", data=rows)
+        assert means.index.dtype == bool
+        assert found.index.tolist() == ["True - False"]
+        assert_allclose(means, peer.marginal_means("h"))
+        assert_allclose(found, peer.effects("h"))
+    assert_allclose(fit.effects("x", by="on"), peer.effects("x", by="h"))
+    assert fit.effects("on", reference=True).index.tolist() == ["False - True"]
+    for value in (True, 1, "true"):
+        assert_allclose(fit.effects("x", at={"on": value}), peer.effects("x", at={"h": "v"}))
+
+
+def test_a_number_that_is_zero_or_one_has_a_slope_and_two_means(survey):
+    data = survey().assign(**{"is on": lambda each: (each.h == "v") * 1})
+    fit = flat("y ~ `is on` + x", data)
+    means, found = fit.marginal_means("is on")["mean"], fit.effects("`is on`")["mean"]
+    assert found["is on"] == pytest.approx(means[1] - means[0])
+
+
+@pytest.mark.filterwarnings("ignore:.*left out for a missing value")
+@pytest.mark.parametrize("formula", ["log(y) ~ g * day + C(won) + on", "y ~ bs(x, df=4) + h + lag"])
+def test_a_fit_saved_with_its_rows_averages_over_them(survey, formula, tmp_path):
+    data = survey().assign(
+        g=lambda each: pd.Categorical(each.g, list("cab")),
+        day=lambda each: pd.Timestamp("2020-01-01", tz="CET") + pd.to_timedelta(each.x, "D"),
+        lag=lambda each: pd.to_timedelta(each.w, "h"),
+        on=lambda each: each.z > 0,
+        y=lambda each: each.y.mask(each.index < 9),
+    )
+    model = ba.LinearRegression(formula)
+    fit = ba.fit(model, data[:100]).update(data[100:])
+    loaded = ba.load(
+        ba.load(fit.save(tmp_path / "a.nc", rows=True)).save(tmp_path / "b.nc", rows=True)
+    )
+    pd.testing.assert_frame_equal(loaded.effects(), fit.effects())
+    wider = data.assign(x=data.x + 3)
+    pd.testing.assert_frame_equal(loaded.update(wider).effects(), fit.update(wider).effects())
+    with pytest.raises(ba.InputError, match="rows=True"):
+        ba.load(fit.save(tmp_path / "c.nc")).effects()
