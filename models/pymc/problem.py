@@ -21,8 +21,8 @@ from bayesaudit.models.layout import Draws, Exported, Layout, count_draws
 from bayesaudit.models.named_problem import NamedProblem
 from bayesaudit.models.new_data import NewRows
 from bayesaudit.models.priors.marginals import Marginal
+from bayesaudit.models.pymc.atoms import atoms
 from bayesaudit.models.pymc.data_checks import check_data
-from bayesaudit.models.pymc.densities import atoms
 from bayesaudit.models.pymc.description import described, revealing
 from bayesaudit.models.pymc.distributions import POINT_MASSES, families
 from bayesaudit.models.pymc.graphs import graphs_of
