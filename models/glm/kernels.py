@@ -2,7 +2,7 @@
 
 A kernel's point is η and then the shape parameters. It returns the sum over the rows, each times
 its frequency. Its second argument is longer than a gradient by n: there it leaves each row's own
-value, less what `RowLikelihood.constants` holds.
+value, less what `RowLikelihood.constants` holds. ``psi`` is the digamma function.
 """
 
 import math
@@ -44,9 +44,9 @@ def gaussian(point: Vector, gradient: Vector, data: Vector) -> float:
 def student_t(point: Vector, gradient: Vector, data: Vector) -> float:
     n, y, sizes, frequencies, values = _rows(data, gradient)
     inverse, df, total, by_sd, by_df = 1 / point[n], point[n + 1], part(data, 3)[0], 0.0, 0.0
-    (above, above_slope), (below, below_slope) = log_gamma((df + 1) / 2), log_gamma(df / 2)
+    (above, psi_above), (below, psi_below) = log_gamma((df + 1) / 2), log_gamma(df / 2)
     height = above - below - 0.5 * log(df / 2) + log(inverse)
-    height_slope = 0.5 * (above_slope - below_slope - 1 / df)
+    height_by_df = 0.5 * (psi_above - psi_below - 1 / df)
     for i in range(n):
         z = (y[i] - point[i]) * sizes[i] * inverse
         log_term, weighted = log1p(z * z / df), (df + 1) * z / (df + z * z)
@@ -54,7 +54,7 @@ def student_t(point: Vector, gradient: Vector, data: Vector) -> float:
         gradient[i] = frequencies[i] * weighted * sizes[i] * inverse
         total += frequencies[i] * value
         by_sd += frequencies[i] * (weighted * z - 1)
-        by_df += frequencies[i] * (height_slope + 0.5 * (weighted * z / df - log_term))
+        by_df += frequencies[i] * (height_by_df + 0.5 * (weighted * z / df - log_term))
     gradient[n], gradient[n + 1] = by_sd * inverse, by_df
     return total
 
@@ -77,10 +77,10 @@ def binomial_probit(point: Vector, gradient: Vector, data: Vector) -> float:
     total = part(data, 3)[0]
     for i in range(n):
         failures = sizes[i] - y[i]
-        log_p, p_slope = log_normal_cdf(point[i]) if y[i] else (0.0, 0.0)
-        log_q, q_slope = log_normal_cdf(-point[i]) if failures else (0.0, 0.0)
+        log_p, p_score = log_normal_cdf(point[i]) if y[i] else (0.0, 0.0)
+        log_q, q_score = log_normal_cdf(-point[i]) if failures else (0.0, 0.0)
         values[i] = value = y[i] * log_p + failures * log_q
-        gradient[i] = frequencies[i] * (y[i] * p_slope - failures * q_slope)
+        gradient[i] = frequencies[i] * (y[i] * p_score - failures * q_score)
         total += frequencies[i] * value
     return total
 
@@ -95,9 +95,9 @@ def binomial_cloglog(point: Vector, gradient: Vector, data: Vector) -> float:
         # p / hazard, by its series where 1 − q has lost digits.
         series = 1 - hazard / 2 * (1 - hazard / 3 * (1 - hazard / 4 * (1 - hazard / 5)))
         log_p = point[i] + log(series) if hazard < 3e-3 else log1p(-q)
-        p_slope = q / series if hazard < 3e-3 else hazard * q / (1 - q)
+        p_score = q / series if hazard < 3e-3 else hazard * q / (1 - q)
         values[i] = value = y[i] * log_p - failures * hazard
-        gradient[i] = frequencies[i] * (y[i] * p_slope - failures * hazard)
+        gradient[i] = frequencies[i] * (y[i] * p_score - failures * hazard)
         total += frequencies[i] * value
     return total
 
@@ -118,15 +118,15 @@ def poisson(point: Vector, gradient: Vector, data: Vector) -> float:
 def negative_binomial(point: Vector, gradient: Vector, data: Vector) -> float:
     n, y, _, frequencies, values = _rows(data, gradient)
     shape, total, by_shape = point[n], part(data, 3)[0], 0.0
-    log_shape, (below, below_slope) = log(shape), log_gamma(shape)
+    log_shape, (below, psi_below) = log(shape), log_gamma(shape)
     for i in range(n):
         log_odds, count = point[i] - log_shape, y[i] + shape
-        (normaliser, p), (above, above_slope) = softplus(log_odds), log_gamma(count)
+        (normaliser, p), (above, psi_above) = softplus(log_odds), log_gamma(count)
         score = y[i] - count * p
         values[i] = value = above - below + y[i] * log_odds - count * normaliser
         gradient[i] = frequencies[i] * score
         total += frequencies[i] * value
-        by_shape += frequencies[i] * (above_slope - below_slope - normaliser - score / shape)
+        by_shape += frequencies[i] * (psi_above - psi_below - normaliser - score / shape)
     gradient[n] = by_shape
     return total
 
@@ -154,7 +154,7 @@ def zero_inflated_poisson(point: Vector, gradient: Vector, data: Vector) -> floa
 def gamma(point: Vector, gradient: Vector, data: Vector) -> float:
     n, y, _, frequencies, values = _rows(data, gradient)
     shape, total, by_shape = point[n], part(data, 3)[0], 0.0
-    log_shape, (normaliser, slope) = log(shape), log_gamma(shape)
+    log_shape, (normaliser, psi) = log(shape), log_gamma(shape)
     for i in range(n):
         log_y = log(y[i])
         ratio = exp(log_y - point[i])
@@ -162,7 +162,7 @@ def gamma(point: Vector, gradient: Vector, data: Vector) -> float:
         values[i] = value = shape * each - normaliser - log_y
         gradient[i] = frequencies[i] * shape * (ratio - 1)
         total += frequencies[i] * value
-        by_shape += frequencies[i] * (each + 1 - slope)
+        by_shape += frequencies[i] * (each + 1 - psi)
     gradient[n] = by_shape
     return total
 
@@ -171,16 +171,16 @@ def gamma(point: Vector, gradient: Vector, data: Vector) -> float:
 def beta(point: Vector, gradient: Vector, data: Vector) -> float:
     n, y, _, frequencies, values = _rows(data, gradient)
     precision, total, by_precision = point[n], part(data, 3)[0], 0.0
-    normaliser, slope = log_gamma(precision)
+    normaliser, psi = log_gamma(precision)
     for i in range(n):
         p, q = softplus(point[i])[1], softplus(-point[i])[1]
         log_y, log_rest = log(y[i]), log1p(-y[i])
-        (a, a_slope), (b, b_slope) = log_gamma(p * precision), log_gamma(q * precision)
+        (a, psi_a), (b, psi_b) = log_gamma(p * precision), log_gamma(q * precision)
         value = normaliser - a - b + (p * precision - 1) * log_y + (q * precision - 1) * log_rest
-        values[i], by_a, by_b = value, log_y - a_slope, log_rest - b_slope
+        values[i], by_a, by_b = value, log_y - psi_a, log_rest - psi_b
         gradient[i] = frequencies[i] * precision * p * q * (by_a - by_b)
         total += frequencies[i] * value
-        by_precision += frequencies[i] * (slope + p * by_a + q * by_b)
+        by_precision += frequencies[i] * (psi + p * by_a + q * by_b)
     gradient[n] = by_precision
     return total
 
@@ -207,8 +207,8 @@ def ordinal_logit(point: Vector, gradient: Vector, data: Vector) -> float:
         k = np.uint64(y[i])
         by_lower[i], gradient[i] = bounds[k] - point[i], point[i] - bounds[k + np.uint64(1)]
     for i in range(n):
-        (lower, lower_slope), (upper, upper_slope) = softplus(by_lower[i]), softplus(gradient[i])
-        values[i], by_lower[i], gradient[i] = -lower - upper, lower_slope, upper_slope
+        (lower, p_lower), (upper, p_upper) = softplus(by_lower[i]), softplus(gradient[i])
+        values[i], by_lower[i], gradient[i] = -lower - upper, p_lower, p_upper
     for i in range(n):
         k = np.uint64(y[i])
         values[i] += log_gaps[k]
@@ -234,11 +234,11 @@ def ordinal_probit(point: Vector, gradient: Vector, data: Vector) -> float:
         # Mirrored into the lower tail, where the difference keeps its digits.
         is_mirrored = bounds[k] + bounds[k + 1] > 2 * point[i]
         sign, near, far = (-1.0, k, k + 1) if is_mirrored else (1.0, k + 1, k)
-        log_near, near_slope = log_normal_cdf(sign * (bounds[near] - point[i]))
-        log_far, far_slope = log_normal_cdf(sign * (bounds[far] - point[i]))
+        log_near, near_score = log_normal_cdf(sign * (bounds[near] - point[i]))
+        log_far, far_score = log_normal_cdf(sign * (bounds[far] - point[i]))
         share = -math.expm1(log_far - log_near)
         values[i], weight = log_near + math.log(share), frequencies[i] * sign / share
-        by_near, by_far = weight * near_slope, -weight * far_slope * exp(log_far - log_near)
+        by_near, by_far = weight * near_score, -weight * far_score * exp(log_far - log_near)
         by_bound[near] += by_near
         by_bound[far] += by_far
         gradient[i] = -by_near - by_far
