@@ -48,11 +48,13 @@ plugins:
             heading_level: 3
             # Only the members that docs/api.md lists.
             members: false
-            inherited_members: true
+            annotations_path: source
             merge_init_into_class: true
+            line_length: 90
             separate_signature: true
             show_bases: false
             show_labels: false
+            show_overloads: false
             show_root_heading: true
             show_root_full_path: false
             show_source: false
