@@ -38,7 +38,10 @@ def autocorrelation(residuals: Residuals, sample: Sample, level: float) -> Check
     if not (sizes[name][1] > limit and sizes[name][0] > MIN_CORRELATION):
         return Check(True, f"{summary}, which is slight or within chance.")
 
-    summary += f", so the intervals are too {'narrow' if tests[name][0] > 0 else 'wide'}."
+    # Innovations may alternate because the errors' memory is longer than AR(1)'s.
+    is_narrow = tests[name][0] > 0
+    wrong = "are too narrow" if is_narrow else "may be wrong" if sample.has_ar1 else "are too wide"
+    summary += f", so the intervals {wrong}."
     bend = max(bends(residuals, sample), key=lambda each: each.share, default=None)
     if bend and bend.p_value < level and _lag_one(residuals, bend.left, *orders[name])[1] < 1:
         summary += " A missing curve would explain it."

@@ -13,8 +13,10 @@ from bayesaudit.formula.design import Design
 from bayesaudit.models.classes import ClassifierProblem, GenerativeProblem
 from bayesaudit.models.glm.problem import GLMProblem
 from bayesaudit.models.linear.base import GaussianProblem
+from bayesaudit.models.priors import JZS
 from bayesaudit.reports.page import Panel
 from bayesaudit.workflows.answers.effects import effects
+from bayesaudit.workflows.answers.hypothesis import hypothesis
 from bayesaudit.workflows.answers.plots import (
     MAX_SERIES,
     drawn_effects,
@@ -26,6 +28,7 @@ from bayesaudit.workflows.pages.curves import Curves, levels_of
 from bayesaudit.workflows.results import Result
 
 MAX_VARIABLES, MAX_PAIRED, MAX_LEVELS, _MAX_DRAWN, _MAX_FIGURES = 12, 5, 30, 40, 3
+_DAYS_A_YEAR = 365.25
 _MEANINGS = {
     "difference": "A number's effect is its average slope.",
     "ratio": "1 is no effect, and 1.2 is a fifth more.",
@@ -50,13 +53,16 @@ def factorials(design: Design) -> Iterator[list[str]]:
 
 
 def effect_panels(fit: Result) -> list[Panel]:
-    """None unless it is the posterior of a regression that has predictors."""
+    """None unless it is the posterior of a t-test, or of a regression that has predictors."""
     problem, design = fit.problem, fit.problem.design
     is_logistic = isinstance(problem, ClassifierProblem) and not isinstance(
         problem, GenerativeProblem
     )
     if not (is_logistic or isinstance(problem, GaussianProblem | GLMProblem)):
         return []
+    is_mean = not design.variables and "mean" in problem.layout.labels
+    if is_mean and isinstance(fit.model.prior, JZS) and not fit.posterior.is_point:
+        return [_t_test(fit)]
     has_few_outputs = len(design.responses) <= 2 and len(design.classes) * is_logistic <= 6
     if not (has_few_outputs and design.variables) or fit.posterior.is_point:
         return []
@@ -70,6 +76,15 @@ def effect_panels(fit: Result) -> list[Panel]:
         str(each.message) for each in raised if each.category is InferenceWarning
     )
     return [Panel("Read these with care", "\n\n".join(doubts))] * bool(doubts) + panels
+
+
+def _t_test(fit: Result) -> Panel:
+    factor = hypothesis(fit, "mean = 0").bayes_factor
+    return Panel(
+        "Is the mean zero?",
+        f"The Bayes factor against a mean of zero is {factor:.3g}, under the JZS prior. Above 3 it "
+        "favours another mean, and below 1/3 it favours zero.",
+    )
 
 
 def _scale(fit: Result) -> tuple[str, str]:
@@ -117,6 +132,14 @@ def _effects(fit: Result, data: pd.DataFrame | None) -> Iterator[Panel]:
     can_draw = 0 < is_drawn.sum() <= _MAX_DRAWN and len(design.responses) == 1
     figure = drawn_effects(fit, table[is_drawn], scale) if can_draw else None
     named = table.set_axis(pd.Index(effect_labels(fit, table, scale), name="effect"))
+    for name, own in tables.items():
+        if design.times.get(name) == "dates" and scale == "difference" and name not in levels:
+            labels = [
+                each.replace(", per day", ", per year") for each in effect_labels(fit, own, scale)
+            ]
+            yearly = own.set_axis(pd.Index(labels, name="effect"))
+            yearly[["mean", "sd", "lower", "upper"]] *= _DAYS_A_YEAR
+            named = pd.concat([named, yearly])
     yield Panel(title, text, figure, named, alt=f"{title}, with 95% intervals")
 
 
@@ -125,8 +148,12 @@ def _means(fit: Result, data: pd.DataFrame | None) -> Iterator[Panel]:
         text = "The expected response with every row set to each level."
         text += " Lines that are not parallel show an interaction." * (len(names) > 1)
         try:
-            yield Panel(
-                f"Means by {' and '.join(names)}", text, means_figure(fit, names, data=data)
-            )
+            figure = means_figure(fit, names, data=data)
         except InputError:  # There are too many classes to draw by level.
             continue
+        table, scale = None, _scale(fit)[0]
+        if len(names) > 1 and len(levels_of(fit.problem.design)[names[1]]) <= MAX_PAIRED:
+            found = effects(fit, names[1:], names[0], scale, data, conditional=True)
+            table = found.set_axis(pd.Index(effect_labels(fit, found, scale), name="effect"))
+            text += f" The table has the {effect_name(fit, scale)} at each level of {names[0]}."
+        yield Panel(f"Means by {' and '.join(names)}", text, figure, table)
