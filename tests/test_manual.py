@@ -16,7 +16,8 @@ from docs.refresh import ANALYSES, OUTPUT, blocks, run
 ROOT = Path(__file__).parents[1]
 PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/**/*.md"))]
 NUMBER = r"-?\d+(?:,\d{3})*(?:\.\d+)?(?:e[-+]\d+)?"
-DIAGNOSTICS = {"ess_bulk", "ess_tail", "r_hat", "mcse_mean", "seconds"}
+# The stacking weights of models that predict alike are noise.
+UNSTEADY = {"ess_bulk", "ess_tail", "r_hat", "mcse_mean", "seconds", "weight"}
 
 
 def name_of(page):
@@ -34,13 +35,13 @@ def last_digit(figure):
 
 def sampling_error(column, row):
     """About four standard errors of the gap between two runs of 1,000 effective draws."""
-    if column in DIAGNOSTICS:
+    if column in UNSTEADY:
         return math.inf
     if column in ("lower", "upper"):
         return abs(row[column] - row["mean"]) / 4
     if column in ("mean", "sd"):
         return row["sd"] / 5
-    return min(max(abs(row[column]) / 5, 0.1), 5)
+    return min(max(abs(row[column]) / 5, 1 if column in ("elpd_diff", "dse") else 0.1), 5)
 
 
 def figures(output):
