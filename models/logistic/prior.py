@@ -21,6 +21,7 @@ from bayesaudit.models.priors.penalties import Ridge
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.numerics.linear_algebra import triangular_inverse
 from bayesaudit.numerics.logspace import LOG_2PI
+from bayesaudit.numerics.sparse import solved
 
 type LogisticPrior = Normal | Flat | Ridge | ByName | None
 
@@ -143,8 +144,8 @@ class CoefficientPrior:
 
     def standardised(self, coefficients: Matrix) -> Matrix:
         """precision_factor · (z − mean), for written coefficients shaped (draws, ·)."""
-        by_class = coefficients.reshape(len(coefficients), self.contrasts, -1)
-        own = (by_class @ np.linalg.inv(self._written(self.basis.T))).reshape(coefficients.shape)
+        by_class = coefficients.reshape(-1, self.basis.shape[1])
+        own = solved(self._written(self.basis.T).T, by_class.T).T.reshape(coefficients.shape)
         return (own - self.mean) @ self.precision_factor.T
 
     def log_volume(self, basis: Matrix) -> float:

@@ -23,8 +23,8 @@ _VANISHED = 1e-14
 _TIE = 1e-9
 # A linear programme with more coefficients than this takes seconds.
 _MAX_CELLS = 1 << 19
-# From this many coordinates, a Hessian costs more than so many steps without one.
-_MIN_COSTLY_SIZE, _QUICK_STEPS = 500, 16
+# From this many coordinates, a Hessian costs more than these runs of steps without one.
+_MIN_COSTLY_SIZE, _QUICK_STEPS = 500, (3, 16)
 _FAR = 25.0
 
 
@@ -60,13 +60,16 @@ def _nearer(likelihood: SoftmaxLikelihood, mode: Mode) -> Vector:
     """Where Hessians are costly, L-BFGS steps from the mode leave few of them to be formed."""
     if likelihood.size < _MIN_COSTLY_SIZE:
         return mode.point
-    factor, steps = mode.cov_factor, _QUICK_STEPS
-    reached = newton(
-        likelihood.evaluate, lambda *_: (factor, True), mode.point, factor, steps, steps
-    )
+    point, factor = mode.point, mode.cov_factor
+    for steps in _QUICK_STEPS:
+        point = newton(
+            likelihood.evaluate, lambda *_: (factor, True), point, factor, steps, steps
+        ).point
+        least, most = likelihood.margin_range(point)
+        if least == 0:
+            return point
     # Where only some rows are separated, theirs would lose their curvature if they went far out.
-    least, most = likelihood.margin_range(reached.point)
-    return reached.point if least == 0 or most < _FAR else mode.point
+    return point if most < _FAR else mode.point
 
 
 def separates(coordinates: Coordinates, columns: Mask) -> bool:

@@ -94,8 +94,7 @@ def newton(
             if (found := factorise(point, cov_factor)) is None:
                 break
             cov_factor, is_definite = found
-            secants, scale = list[_Secant](), 1.0
-        white = gradient @ cov_factor
+            secants, scale, white = list[_Secant](), 1.0, gradient @ cov_factor
         direction = _two_loop(white, secants, scale)
         step, decrement = cov_factor @ direction, float(direction @ white)
         # Where a vague prior meets separable classes, the whole objective is below the tolerance.
@@ -120,7 +119,8 @@ def newton(
         path.append(value)
         if steps_per_hessian:
             decrements.append(decrement)
-            fall = white - gradient @ cov_factor
+            before, white = white, gradient @ cov_factor
+            fall = before - white
             if (curvature := share * float(direction @ fall)) > 0:
                 secants.append((share * direction, fall, np.array(1 / curvature)))
                 scale = curvature / float(fall @ fall)
