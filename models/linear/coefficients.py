@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.numerics.arrays import Mask, Matrix, Vector
-from bayesaudit.numerics.sparse import contrasts_if_faster, sparse_if_faster
+from bayesaudit.numerics.sparse import contrasts_if_faster, sparse_difference
 
 
 def with_ones(predictors: Matrix, has_intercept: bool) -> Matrix:
@@ -91,7 +91,8 @@ class Coefficients:
 
         B has only its first ``count`` columns, if that is given.
         """
-        shifted = sparse_if_faster(predictors - self.origin[:-1])
+        if (shifted := sparse_difference(predictors, self.origin[:-1])) is None:
+            shifted = predictors - self.origin[:-1]
         loadings = shifted @ self.basis[self.slopes, :count]
         loadings += self.level_basis[:count]
         return shifted @ self.centre[self.slopes] + self.level, loadings

@@ -15,6 +15,7 @@ import numpy as np
 
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.formula.effects import with_simpler_effects
+from bayesaudit.models.linear.size import check_diagonalisable
 from bayesaudit.models.priors.default import level_column, noise_unit
 from bayesaudit.numerics.arrays import Matrix, Positions, Vector
 from bayesaudit.numerics.blocks import row_blocks
@@ -64,6 +65,7 @@ def level_scales(
     factor = statistics.of_columns(has_level)
     columns, response = factor[:, :-1] @ contrasts_if_faster(slopes), factor[:, -1] / unit
     columns /= unit
+    check_diagonalisable(columns)
     # The other terms are left free, so that no slope is too steep to be taken out.
     others = np.delete(columns, np.concatenate([own for own, _ in groups]), axis=1)
     axes, sizes, _ = np.linalg.svd(others, full_matrices=False)

@@ -14,6 +14,7 @@ from bayesaudit.formula.rows import Rows
 from bayesaudit.limits import MAX_EXACT_COEFFICIENTS, check_limit
 from bayesaudit.models.linear.coefficients import Coefficients
 from bayesaudit.models.linear.prior import RegressionPrior
+from bayesaudit.models.linear.size import check_diagonalisable
 from bayesaudit.models.priors.default import ONE_WIDTH, Widths
 from bayesaudit.numerics.arrays import Matrix, Vector
 from bayesaudit.numerics.blocks import CELLS_IN_CACHE, row_blocks
@@ -57,6 +58,7 @@ class Spectrum:
         with within_memory():  # Ask for the axes and some working room before any work is done.
             np.empty((len(coefficients.basis) * 5 // 4, coefficients.basis.shape[1]))
         matrix, response = coefficients.regression(statistics)
+        check_diagonalisable(matrix)
         size, seen = matrix.shape[1], statistics
         if size < len(coefficients.centre):  # Some slopes are pruned.
             seen = statistics.selected(
@@ -161,23 +163,29 @@ class Spectrum:
         return drawn
 
     def moments(
-        self, loadings: Matrix, variances: Vector, widths: Vector | float = 1.0
+        self,
+        loadings: Matrix,
+        variances: Vector,
+        widths: Vector | float = 1.0,
+        *,
+        overwrite: bool = False,
     ) -> tuple[Matrix, Matrix]:
         """The posterior means and variances of loadings·z at each node, shaped (n, G)."""
         rank = self.rank
         means, spreads = self.given(variances, widths, rank + 1)
         seen, unseen = loadings[:, :rank], loadings[:, rank:]
-        total = seen**2 @ spreads[:rank]
+        centres = seen @ means[:rank]
+        total = np.square(seen, out=seen if overwrite else None) @ spreads[:rank]
         if unseen.size:  # These directions all keep one variance, the prior's.
             total += np.outer(np.vecdot(unseen, unseen), spreads[rank])
-        return seen @ means[:rank], total
+        return centres, total
 
     def predicted(
         self, rows: Rows, variances: Vector, widths: Vector | float = 1.0
     ) -> tuple[Matrix, Matrix]:
         """New rows' means (less the origin's response) and variances at each node, (n, G)."""
         offsets, loadings = self.coefficients.fitted(rows.predictors)
-        means, spreads = self.moments(loadings, variances, widths)
+        means, spreads = self.moments(loadings, variances, widths, overwrite=True)
         means += offsets[:, None]
         spreads += variances if rows.weights is None else variances / rows.weights[:, None]
         return means, spreads

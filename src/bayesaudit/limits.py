@@ -6,6 +6,8 @@ from bayesaudit.numerics.arrays import Array
 MAX_COLUMNS = 20_000
 MAX_EXACT_COEFFICIENTS = 12_000
 """An exact regression holds three square matrices of this order, or more: 3.5 GB."""
+MAX_DENSE_ORDER = 8_000
+"""To diagonalise a matrix without structure it holds up to nine of this order: 4.6 GB."""
 MAX_LEVELS = 10_000
 MAX_GROUP_LEVELS = 1_000_000
 MAX_KNOTS = 200

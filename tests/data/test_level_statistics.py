@@ -18,7 +18,16 @@ def table():
     return table.assign(g=[f"g{code}" for code in codes], month=month, w=weight)
 
 
-@pytest.mark.parametrize("formula", ["y ~ x + g + z", "y ~ 0 + g", "y ~ C(month) + g"])
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "y ~ x + g + z",
+        "y ~ 0 + g",
+        "y ~ C(month) + g",
+        "y ~ x + C(g, Sum) + z",
+        "y ~ 0 + C(g, Sum)",
+    ],
+)
 @pytest.mark.parametrize("weights", [None, "w"])
 def test_blocks_of_many_levels_give_the_cross_product(table, formula, weights, monkeypatch):
     request = ba.LinearRegression(formula, weights=weights).request
@@ -45,3 +54,28 @@ def test_the_posterior_of_many_levels_is_that_of_dense_algebra(table):
     np.testing.assert_allclose(fit.summary()["sd"], np.sqrt(cov.diagonal()), rtol=1e-9)
     rows = multivariate_normal(cov=np.eye(len(table)) + columns @ columns.T / 2)
     assert fit.log_evidence().value == pytest.approx(rows.logpdf(table["y"]), abs=1e-7)
+
+
+def test_a_nested_category_has_the_posterior_of_dense_algebra(table):
+    nested = table.assign(h=table["g"].str[:3])
+    model = ba.LinearRegression("y ~ x + h + g", prior=ba.priors.Normal(0, 0.5), noise_sd=1.0)
+    with pytest.warns(ba.InferenceWarning, match="collinear"):
+        fit = ba.fit(model, nested)
+    columns = np.insert(fit.problem.rows.predictors, 0, 1.0, axis=1)
+    cov = np.linalg.inv(columns.T @ columns + 2 * np.eye(columns.shape[1]))
+    np.testing.assert_allclose(fit.summary()["mean"], cov @ columns.T @ table["y"], atol=1e-9)
+    np.testing.assert_allclose(fit.summary()["sd"], np.sqrt(cov.diagonal()), rtol=1e-9)
+    rows = multivariate_normal(cov=np.eye(len(table)) + columns @ columns.T / 2)
+    assert fit.log_evidence().value == pytest.approx(rows.logpdf(table["y"]), abs=1e-7)
+
+
+@pytest.mark.parametrize("prior", [None, ba.priors.Normal(0, 0.5)])
+def test_only_levels_that_tie_may_pass_the_limit_of_dense_algebra(table, prior, monkeypatch):
+    monkeypatch.setattr("bayesaudit.models.linear.size.MAX_DENSE_ORDER", 700)
+    for formula in ("y ~ x + g", "y ~ x + C(g, Sum)"):
+        ba.fit(ba.LinearRegression(formula, prior=prior, noise_sd=1.0), table)
+    with pytest.raises(ba.InputError, match=r"would not fit in memory.*\(1 \| g\)"):
+        ba.fit(ba.LinearRegression("y ~ x + g", prior=prior, noise_sd=1.0, weights="w"), table)
+    ridge = ba.LinearRegression("y ~ x + g", prior=ba.priors.Ridge(1.0), weights="w")
+    with pytest.warns(ba.InferenceWarning, match="point estimate"):
+        assert len(ba.fit(ridge, table).summary()) > 730

@@ -104,6 +104,28 @@ def test_tied_singular_values_are_taken_out_exactly(repeats_a_column):
     assert rotated @ rotated == pytest.approx(response @ response, rel=1e-10)
 
 
+@pytest.mark.parametrize(
+    ("wanted", "zeros"),
+    [(np.geomspace(1, 1e-5, 500), 30), (np.append(1, np.geomspace(5e-4, 1e-5, 519)), 0)],
+)
+def test_large_matrices_keep_their_small_singular_values_and_their_rank(wanted, zeros):
+    matrix, rank = with_singular_values(np.append(wanted, np.zeros(zeros))), len(wanted)
+    values, right = factors.right_singular(matrix)
+    np.testing.assert_allclose(values, np.append(wanted, np.zeros(zeros)), rtol=1e-9, atol=2e-15)
+    np.testing.assert_allclose(right @ right.T, np.eye(len(right)), atol=1e-9)
+    response = matrix @ np.random.default_rng(1).normal(size=len(matrix))
+    rotated, values, axes = factors.singular(matrix, rank, response)
+    fitted = matrix @ axes[:, :rank] @ (rotated[:rank] / values[:rank])
+    np.testing.assert_allclose(fitted, response, atol=1e-14)
+    assert np.linalg.norm(rotated[rank:]) < 1e-14 * np.linalg.norm(response)
+
+
+def test_hundreds_of_empty_columns_have_no_singular_value():
+    matrix = np.pad(np.random.default_rng(0).normal(size=(600, 20)), ((0, 0), (0, 560)))
+    wanted = np.linalg.svd(matrix, compute_uv=False)
+    np.testing.assert_allclose(factors.right_singular(matrix)[0], wanted, atol=1e-12)
+
+
 def test_columns_of_equal_length_alone_are_not_taken_for_ties():
     matrix = np.random.default_rng(0).normal(size=(400, 300))
     assert Deflation.of(matrix / factors.column_norms(matrix), np.ones(300)) is None

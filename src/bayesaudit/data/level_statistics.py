@@ -26,22 +26,22 @@ _LEVELS_AT_ONCE = 32
 
 def statistics_of(dataset: Dataset) -> SufficientStatistics:
     """Of [predictors, response], over all the rows."""
-    if (indicators := _indicators(dataset.design)) is not None:
+    if (found := _indicators(dataset.design)) is not None:
+        indicators, at_baseline = found
         by_level = dataset.reduce(partial(_ByLevel.of, indicators), _ByLevel.merged)
         # With fewer rows than columns, the factor must have as few.
         if by_level.count > dataset.design.width:
-            return by_level.statistics(indicators.start)
+            return by_level.statistics(indicators.start, at_baseline)
     return dataset.reduce(SufficientStatistics.of_rows, SufficientStatistics.merged)
 
 
-def _indicators(design: Design) -> slice | None:
-    """The 0/1 columns of a category that has many levels, and most of the design's columns."""
+def _indicators(design: Design) -> tuple[slice, float] | None:
+    """The columns of a category that has most of the design's, and their value at its baseline."""
     start = 0
     for block in () if design.is_plain else chain.from_iterable(design.blocks):
         (factor, *others), width = block, coding.width(block)
-        is_coded_so = factor.levels and not others and not (factor.sums_to_zero and block[factor])
-        if is_coded_so and width >= max(_MIN_LEVELS, len(design.columns) / 2):
-            return slice(start, start + width)
+        if factor.levels and not others and width >= max(_MIN_LEVELS, len(design.columns) / 2):
+            return slice(start, start + width), -1.0 if factor.sums_to_zero else 0.0
         start += width
     return None
 
@@ -63,7 +63,8 @@ class _ByLevel:
     @classmethod
     def of(cls, indicators: slice, rows: Rows) -> _ByLevel:
         before, own, after = np.hsplit(rows.predictors, [indicators.start, indicators.stop])
-        codes, count = (own @ np.arange(1.0, own.shape[1] + 1)).astype(np.intp), own.shape[1] + 1
+        count = own.shape[1] + 1
+        codes = (own @ np.arange(1.0, count)).clip(0).astype(np.intp)
         others = np.hstack([before, after, rows.observed])
         others -= (origin := typical_row(others))
         each = np.ones(len(rows)) if rows.weights is None else rows.weights
@@ -87,7 +88,7 @@ class _ByLevel:
             self.log_weight + other.log_weight,
         )
 
-    def statistics(self, before: int) -> SufficientStatistics:
+    def statistics(self, before: int, at_baseline: float) -> SufficientStatistics:
         """With the indicators in their place, after so many of the other columns.
 
         Each level gives one row. From the last level up, a QR of a few of those with the rows that
@@ -99,7 +100,8 @@ class _ByLevel:
         size = levels + totals.shape[1]
         others = np.r_[:front, front + levels : size]
         factor = np.zeros((size, size))
-        within = triangular(totals[:1], np.insert(self.scatter, 0, 0.0, axis=1))
+        # Under sum coding the baseline's row is full, so it is added last.
+        within = triangular(totals[:1] * (not at_baseline), np.insert(self.scatter, 0, 0.0, axis=1))
         factor[np.ix_(others[: len(within)], others)] = within
         step = max(_LEVELS_AT_ONCE, front)
         for start in reversed(range(0, levels, step)):
@@ -108,5 +110,8 @@ class _ByLevel:
             factor[front + own, front + own] = roots[1 + own]
             window = np.ix_(np.r_[:front, front + own], np.r_[:front, front + start : size])
             factor[window] = triangular(factor[window])
+        if at_baseline:
+            row = np.insert(totals[0], front, np.full(levels, at_baseline * roots[0]))
+            factor = triangular(factor, row[None])
         origin = np.insert(self.origin, before, np.zeros(levels))
         return SufficientStatistics(self.count, origin, factor, self.log_weight)

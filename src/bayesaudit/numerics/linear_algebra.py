@@ -17,6 +17,8 @@ _MAX_CONDITION = 1e6
 _MIN_SINGULAR_RATIO = 1e-6
 # From this order on, the eigenvalues of a cross-product are much quicker than an SVD.
 _MIN_SQUARED = 65
+# From this order on, so are those of several cross-products in turn.
+_MIN_STAGED = 512
 # Between these orders an SVD wakes BLAS's threads for no gain, and they slow the next pass over
 # the rows as they spin.
 _MIN_THREADED, _MAX_SMALL = 26, 256
@@ -156,9 +158,32 @@ def singular(matrix: Matrix, rank: int, response: Vector) -> tuple[Vector, Vecto
 def right_singular(matrix: Matrix) -> tuple[Vector, Matrix]:
     """The singular values, to within rounding of the largest, and Vᵀ. Those of zero come last."""
     if (tied := Deflation.of(matrix, column_norms(matrix))) is None:
-        return np.linalg.svd(matrix, full_matrices=False)[1:]
-    _, values, right = np.linalg.svd(triangular(tied.reduced(matrix)), full_matrices=False)
-    return np.append(tied.values, values), tied.axes(right.T).T
+        values, axes = _in_stages(matrix)
+        return values, axes.T
+    values, axes = _in_stages(triangular(tied.reduced(matrix)))
+    return np.append(tied.values, values), tied.axes(axes).T
+
+
+def _in_stages(matrix: Matrix, rounding: float = 0.0) -> tuple[Vector, Matrix]:
+    """The singular values, largest first, and V: in a fifth of an SVD's time and half its memory.
+
+    The cross-product gives those within a factor of 1,000 of the largest, to 1e-10. The others are
+    those of the matrix on the remaining directions, which are found in the same way.
+    """
+    if not len(matrix) >= (size := matrix.shape[1]) >= _MIN_STAGED:
+        _, values, right = np.linalg.svd(matrix, full_matrices=False)
+        return values, right.T
+    if column_norms(matrix).max() <= rounding:
+        return np.zeros(size), np.eye(size)
+    squares, axes = _eigh(matrix.T @ matrix)
+    squares, axes = squares[::-1], np.ascontiguousarray(axes[:, ::-1])
+    squares = squares[squares * _MAX_CONDITION >= squares[0]]
+    clear, rest = np.hsplit(axes, [len(squares)])
+    # Rounding left a trace of the large directions in the rest, which would swamp a small value.
+    rest -= clear @ (clear.T @ (matrix.T @ (matrix @ rest)) / squares[:, None])
+    values, within = _in_stages(matrix @ rest, max(rounding, 1e-16 * math.sqrt(squares[0])))
+    rest[:] = rest @ within
+    return np.append(np.sqrt(squares), values), axes
 
 
 def gram_eigen(matrix: Matrix, lengths: Vector) -> tuple[Matrix, Vector, Matrix]:
@@ -185,6 +210,11 @@ def _eigh(symmetric: Matrix) -> tuple[Vector, Matrix]:
 
 def _dense_singular(matrix: Matrix, rank: int, response: Vector) -> tuple[Vector, Vector, Matrix]:
     is_wide = len(matrix) < matrix.shape[1]
+    if not is_wide and matrix.shape[1] >= _MIN_STAGED:
+        values, axes = _in_stages(matrix)
+        if values[rank - 1] > _MIN_SINGULAR_RATIO * values[0]:
+            return _rotated(response, matrix, values[:rank], axes[:, :rank]), values, axes
+        return _by_jacobi(matrix, response)
     if len(matrix) == rank >= _MIN_SQUARED:
         # A third of the time, and the same to 1e-10 where the values lie within a factor of 1,000.
         squares, axes = _eigh(matrix @ matrix.T if is_wide else matrix.T @ matrix)
@@ -197,9 +227,25 @@ def _dense_singular(matrix: Matrix, rank: int, response: Vector) -> tuple[Vector
         left, values, right = np.linalg.svd(matrix, full_matrices=not is_wide)
     if values[rank - 1] > _MIN_SINGULAR_RATIO * values[0]:
         return response @ left, values, right.T
+    return _by_jacobi(matrix, response)
+
+
+def _rotated(response: Vector, matrix: Matrix, values: Vector, axes: Matrix) -> Vector:
+    """Uᵀ·response without U, whose next column is taken to lie along what these values leave."""
+    rotated = np.zeros(len(matrix))
+    for _ in range(2):  # The second pass keeps a close fit's residual clear of the first's errors.
+        signals = response @ matrix @ axes / values
+        rotated[: len(values)] += signals
+        response = response - matrix @ (axes @ (signals / values))
+    rotated[len(values) :][:1] = np.linalg.norm(response)
+    return rotated
+
+
+def _by_jacobi(matrix: Matrix, response: Vector) -> tuple[Vector, Vector, Matrix]:
+    """His method does not mind how the rows and columns are scaled, but wants a tall matrix."""
     from scipy.linalg.lapack import dgejsv
 
-    # Jacobi's method does not mind how the rows and columns are scaled, but wants a tall matrix.
+    is_wide = len(matrix) < matrix.shape[1]
     scaled, left, right, work, _, _ = dgejsv(
         matrix.T if is_wide else matrix, joba=2, jobu=int(not is_wide), jobv=0, jobr=0, jobp=0
     )
