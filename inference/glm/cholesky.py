@@ -15,7 +15,7 @@ import numpy as np
 
 from bayesaudit.limits import check_limit
 from bayesaudit.numerics.arrays import Array, Matrix, Positions, Vector
-from bayesaudit.numerics.compilation import jit
+from bayesaudit.numerics.compilation import compiled
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -26,8 +26,6 @@ MAX_DENSE = 6_000
 _MAX_SPARSE_WORK = 2e9
 # A column is cheaper to eliminate alone while under one in so many of its entries are filled.
 _SPARSITY = 5
-
-_kernel = jit(nogil=True, error_model="numpy")
 
 
 @dataclass(frozen=True, eq=False)
@@ -184,7 +182,7 @@ def _sparse(entries: Array, columns: Positions, width: int) -> csr_array:
     return csr_array((entries.ravel(), columns.ravel(), bounds), (len(columns), width))
 
 
-@_kernel
+@compiled
 def _fill(
     columns: Positions, user_bounds: Positions, users: Positions, size: int, n_border: int
 ) -> tuple[Array, Array]:
@@ -217,7 +215,7 @@ def _fill(
     return bounds[: first_border + 1], rows[: bounds[first_border]]
 
 
-@_kernel
+@compiled
 def _places(
     columns: Positions, rows: Positions, starts: Positions, ends: Positions, n_sparse: int
 ) -> Array:
@@ -234,7 +232,7 @@ def _places(
     return places
 
 
-@_kernel
+@compiled
 def _assemble(
     values: Vector,
     columns: Positions,
@@ -255,7 +253,7 @@ def _assemble(
                 values[np.uint64(first + b)] += weighted * border[i, b]
 
 
-@_kernel
+@compiled
 def _gather(
     inverse: Vector,
     columns: Positions,
@@ -278,7 +276,7 @@ def _gather(
     return own, of_border
 
 
-@_kernel
+@compiled
 def _eliminate(
     values: Vector, rows: Positions, starts: Positions, ends: Positions, n_sparse: int
 ) -> None:
@@ -298,7 +296,7 @@ def _eliminate(
                 values[np.uint64(at)] -= entry * values[b]
 
 
-@_kernel
+@compiled
 def _invert(
     values: Vector, rows: Positions, starts: Positions, ends: Positions, n_sparse: int
 ) -> None:
@@ -325,7 +323,7 @@ def _invert(
         values[first] = diagonal / pivot**2
 
 
-@_kernel
+@compiled
 def _forward(
     found: Matrix, values: Vector, rows: Positions, starts: Positions, ends: Positions, count: int
 ) -> None:
@@ -337,7 +335,7 @@ def _forward(
                 found[rows[a], c] -= values[a] * found[j, c]
 
 
-@_kernel
+@compiled
 def _backward(
     found: Matrix, values: Vector, rows: Positions, starts: Positions, ends: Positions, count: int
 ) -> None:

@@ -11,7 +11,8 @@ import numpy as np
 
 from bayesaudit.numerics.arrays import Array, Matrix, Positions, Vector
 from bayesaudit.numerics.compilation import jit
-from bayesaudit.numerics.native import aligned, exp_minus, kernel
+from bayesaudit.numerics.elementary import exp_minus
+from bayesaudit.numerics.native import aligned, kernel, packed, part
 
 TILE = 256
 _SCALARS, _SUMS, _MODE, _WHITENER, _SHIFT, _PENALTY, _SPANS = range(7)
@@ -45,9 +46,9 @@ def _log_sum(largest: Vector, total: Vector, contrasts: int) -> float:
     for row in range(TILE):
         value += largest[row]
     for first in range(0, TILE, factors):
-        product, part = 1.0, total[first:]
+        product, some = 1.0, total[first:]
         for row in range(factors):
-            product *= part[row]
+            product *= some[row]
         value += math.log(product)
     return value
 
@@ -104,7 +105,7 @@ def log_normalisers(
 
 
 def pack(parts: list[Array], tiled: Positions, listed: Matrix, n_rows: int) -> Vector:
-    """The kernel's data: where each part begins, then the parts. The tiles are left as zeros.
+    """The kernel's data: the parts `packed`, and then the tiles, which are left as zeros.
 
     ``parts`` are those from `_SCALARS` to `_CONSTANTS`. The whitener is its lower triangle by rows.
     The penalty is each row's span, from the first entry that is not zero to the last; the spans'
@@ -114,33 +115,27 @@ def pack(parts: list[Array], tiled: Positions, listed: Matrix, n_rows: int) -> V
     n_tiles = -(-n_rows // TILE)
     starts = np.searchsorted(listed[:, 0], TILE * np.arange(n_tiles + 1))
     listed = np.column_stack([listed[:, 0] % TILE, listed[:, 1:]])
-    parts = [np.ravel(part) for part in (*parts, tiled.view(float), listed, starts.view(float))]
-    head = np.concatenate([np.cumsum([len(parts) + 1, *map(len, parts)]), *parts])
+    head = packed(*parts, tiled.view(float), listed, starts.view(float))
     data = aligned(len(head) + n_tiles * len(tiled) * TILE, len(head))
     data[: len(head)] = head
     return data
 
 
 @_compiled
-def _part(data: Vector, number: int) -> Vector:
-    return data[int(data[number]) : int(data[number + 1])]
-
-
-@_compiled
 def unpacked(data: Vector) -> tuple[Array, Positions, Matrix, Positions]:
     """The first arguments of `log_normalisers`, as views of the kernel's data."""
-    tiled, starts = _part(data, _TILED).view(np.intp), _part(data, _STARTS).view(np.intp)
+    tiled, starts = part(data, _TILED).view(np.intp), part(data, _STARTS).view(np.intp)
     tiles = data[int(data[_TILES]) :].reshape(len(starts) - 1, len(tiled), TILE)
-    return tiles, tiled, _part(data, _LISTED).reshape(starts[-1], 3), starts
+    return tiles, tiled, part(data, _LISTED).reshape(starts[-1], 3), starts
 
 
 @_compiled
 def _log_prior(z: Vector, data: Vector) -> float:
     """`LogPosterior.log_prior` of standardised values. It leaves minus their gradient in ``z``."""
-    groups, precisions = _part(data, _GROUPS), _part(data, _PRECISIONS)
+    groups, precisions = part(data, _GROUPS), part(data, _PRECISIONS)
     if not len(groups):
         return -(z * z).sum() / 2
-    constants = _part(data, _CONSTANTS).reshape(-1, len(precisions))
+    constants = part(data, _CONSTANTS).reshape(-1, len(precisions))
     value, by_group = 0.0, np.zeros(len(constants))
     for i in range(len(groups)):
         by_group[np.uintp(groups[i])] += z[i] * z[i] / 2
@@ -163,10 +158,10 @@ def _log_prior(z: Vector, data: Vector) -> float:
 
 @_compiled
 def _evaluate(point: Vector, gradient: Vector, data: Vector) -> float:
-    contrasts, value = _part(data, _SCALARS)
-    sums, weights, whitener = _part(data, _SUMS), _part(data, _MODE).copy(), _part(data, _WHITENER)
-    z, penalty, size = -_part(data, _SHIFT), _part(data, _PENALTY), len(point)
-    spans = _part(data, _SPANS).view(np.intp).reshape(len(z), 3)
+    contrasts, value = part(data, _SCALARS)
+    sums, weights, whitener = part(data, _SUMS), part(data, _MODE).copy(), part(data, _WHITENER)
+    z, penalty, size = -part(data, _SHIFT), part(data, _PENALTY), len(point)
+    spans = part(data, _SPANS).view(np.intp).reshape(len(z), 3)
     for i in range(size):
         row = whitener[i * (i + 1) // 2 :]
         for j in range(i + 1):

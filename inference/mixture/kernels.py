@@ -10,8 +10,9 @@ import numpy as np
 from bayesaudit.models.priors.noise import log_sd_density
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.numerics.compilation import jit
+from bayesaudit.numerics.elementary import exp_minus
 from bayesaudit.numerics.logspace import LOG_2PI
-from bayesaudit.numerics.native import aligned, exp_minus
+from bayesaudit.numerics.native import aligned
 
 type Triple = tuple[Array, Array, Array]
 

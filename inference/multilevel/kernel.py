@@ -11,25 +11,15 @@ import math
 import numpy as np
 
 from bayesaudit.inference.multilevel import programs
-from bayesaudit.inference.multilevel.conditional import (
-    add,
-    add_dots,
-    add_rows,
-    conditional,
-    conditional_gradient,
-    copy,
-    dot,
-    fill,
-)
-from bayesaudit.inference.multilevel.rows import BLOCK_ROWS, add_sparse, count_parts, row_pass
+from bayesaudit.inference.multilevel.conditional import conditional, conditional_gradient
+from bayesaudit.inference.multilevel.rows import BLOCK_ROWS, add_sparse, row_pass
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
-from bayesaudit.numerics.compilation import jit
-from bayesaudit.numerics.native import kernel, part, uncounted
+from bayesaudit.numerics.compilation import compiled
+from bayesaudit.numerics.native import count_parts, kernel, part, uncounted
+from bayesaudit.numerics.vectors import add, add_dots, add_rows, copy, dot, fill
 
 SIZES, ROWS, LOADINGS, OUTPUTS, GLOBALS, RESIDUAL, FIRST_TERM = range(7)
 """The parts of the kernel's data."""
-
-compiled = jit(error_model="numpy")
 
 
 @compiled

@@ -4,11 +4,10 @@ import numpy as np
 
 from bayesaudit.inference.collapse.instructions import STEP_WIDTH, SUM, run_backward, run_forward
 from bayesaudit.inference.collapse.tape import ONE, Tape
-from bayesaudit.inference.multilevel.conditional import fill
-from bayesaudit.inference.multilevel.rows import unsigned
 from bayesaudit.numerics.arrays import Array, Matrix, Positions, Vector
 from bayesaudit.numerics.compilation import jit
-from bayesaudit.numerics.native import packed, part
+from bayesaudit.numerics.native import packed, part, unsigned
+from bayesaudit.numerics.vectors import fill
 
 
 def packed_program(tape: Tape, inputs: Positions, outputs: Positions) -> Vector:

@@ -5,21 +5,15 @@ Rows come in blocks that stay in the cache between the product with the design a
 
 import numpy as np
 
-from bayesaudit.inference.multilevel.conditional import add, add_dots, add_rows, copy, vectorised
 from bayesaudit.models.glm.likelihood import RowLikelihood
 from bayesaudit.numerics.arrays import Array, Matrix, Positions, Vector
-from bayesaudit.numerics.compilation import jit
-from bayesaudit.numerics.native import call_kernel, packed, part
+from bayesaudit.numerics.compilation import jit, vectorised
+from bayesaudit.numerics.native import call_kernel, count_parts, packed, part, unsigned
+from bayesaudit.numerics.vectors import add, add_dots, add_rows, copy
 
 BLOCK_ROWS = 2048
 _MAX_SPARSE_SHARE = 0.08
 """A column with no more of its entries nonzero is quicker as a list of them."""
-
-
-def unsigned(*positions: Array) -> Vector:
-    """Positions end to end, as a part for `packed`. Being unsigned, they need no test of sign."""
-    flat = np.concatenate([[], *map(np.ravel, positions)]).astype(np.uint32)
-    return np.append(flat, flat[: len(flat) % 2]).view(np.float64)
 
 
 def scattered(count: int) -> Positions:
@@ -90,12 +84,6 @@ def _scatter(scores: Vector, at: Array, times: Vector, by_table: Vector) -> None
     else:
         for i in range(len(scores)):
             by_table[at[i]] += scores[i]
-
-
-@jit(error_model="numpy")
-def count_parts(data: Vector) -> int:
-    """How many were `packed`."""
-    return int(data[0]) - 1
 
 
 @jit(error_model="numpy")

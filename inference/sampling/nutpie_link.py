@@ -15,8 +15,9 @@ from bayesaudit.inference.sampling.preconditioner import Stretch
 from bayesaudit.inference.target import Target
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.numerics.cholesky import unwhitened
-from bayesaudit.numerics.compilation import cfunc, jit
+from bayesaudit.numerics.compilation import cfunc, vectorised
 from bayesaudit.numerics.native import call_kernel, carray, doubles_at
+from bayesaudit.numerics.vectors import add, add_dots, add_rows, copy, dot, fill
 from bayesaudit.progress import progress_bar
 
 _DOUBLES = "CPointer(float64)"
@@ -32,16 +33,12 @@ STATISTICS = {
 }
 
 
-@jit(fastmath={"reassoc", "contract"})
+@vectorised
 def _stretch(vector: Vector, stretch: Matrix) -> None:
     """`Stretch` in place. Each row is an axis, followed by its factor."""
     for row in range(len(stretch)):
-        along = 0.0
-        for i in range(len(vector)):
-            along += stretch[row, i] * vector[i]
-        along *= stretch[row, len(vector)] - 1
-        for i in range(len(vector)):
-            vector[i] += along * stretch[row, i]
+        axis, factor = stretch[row, :-1], stretch[row, -1]
+        add(vector, (factor - 1) * dot(axis, vector), axis)
 
 
 @cfunc(
@@ -49,39 +46,33 @@ def _stretch(vector: Vector, stretch: Matrix) -> None:
     error_model="numpy",
     fastmath={"reassoc", "contract"},
 )
-def _whitened(size: Any, position_at: Any, slope_at: Any, value_at: Any, table: Any) -> int:
+def _whitened(size: Any, position_at: Any, gradient_at: Any, value_at: Any, table: Any) -> int:
     """The kernel at centre + root·position. ``table`` is laid out by `sample`."""
     size = np.int64(size)
-    position, slope = carray(position_at, size), carray(slope_at, size)
+    position, by_position = carray(position_at, size), carray(gradient_at, size)
     data = carray(doubles_at(table[1]), table[2])
     centre = carray(doubles_at(table[3]), size)
     point, gradient = np.empty(size), np.empty(size)
     if table[5] == 1:
         scales = carray(doubles_at(table[4]), size)
         stretch = carray(doubles_at(table[6]), (table[7], size + 1))
-        for i in range(size):
-            point[i] = position[i]
+        copy(point, position)
         _stretch(point, stretch)
         for i in range(size):
             point[i] = centre[i] + scales[i] * point[i]
         value = call_kernel(table[0], point, gradient, data)
         for i in range(size):
-            slope[i] = scales[i] * gradient[i]
-        _stretch(slope, stretch)
+            by_position[i] = scales[i] * gradient[i]
+        _stretch(by_position, stretch)
     else:
         root = carray(doubles_at(table[4]), (size, size))
-        for i in range(size):
-            shift = 0.0
-            for j in range(size):
-                shift += root[i, j] * position[j]
-            point[i] = centre[i] + shift
+        copy(point, centre)
+        add_dots(point, root, position)
         value = call_kernel(table[0], point, gradient, data)
-        slope[:] = 0.0
-        for i in range(size):
-            for j in range(size):
-                slope[j] += root[i, j] * gradient[i]
+        fill(by_position, 0.0)
+        add_rows(by_position, gradient, root)
     value_at[0] = value
-    return 0 if np.isfinite(value + slope.sum()) else _RECOVERABLE
+    return 0 if np.isfinite(value + by_position.sum()) else _RECOVERABLE
 
 
 @cfunc(f"int64(uint64, uint64, {_DOUBLES}, {_DOUBLES}, voidptr)")

@@ -12,8 +12,9 @@ import numpy as np
 
 from bayesaudit.inference.target import StandardisedTarget
 from bayesaudit.numerics.arrays import Matrix, Vector
-from bayesaudit.numerics.compilation import jit
+from bayesaudit.numerics.compilation import compiled, vectorised
 from bayesaudit.numerics.native import call_kernel, uncounted
+from bayesaudit.numerics.vectors import add, copy, dot
 
 STATISTICS = {
     "diverging": bool,
@@ -30,8 +31,6 @@ _MAX_ENERGY_ERROR = 1000.0
 _MIN_COSINE = 0.25
 """A trajectory ends a little before its U-turn. Doubling one just short of it would complete a
 whole turn, which looks like none."""
-
-_vectorised = jit(nogil=True, error_model="numpy", fastmath={"reassoc", "contract"}, _nrt=False)
 
 
 @dataclass
@@ -61,21 +60,7 @@ class Chain:
         return found
 
 
-@_vectorised
-def _copy(y: Vector, x: Vector) -> None:
-    for j in range(len(y)):
-        y[j] = x[j]
-
-
-@_vectorised
-def _squares(x: Vector) -> float:
-    total = 0.0
-    for j in range(len(x)):
-        total += x[j] * x[j]
-    return total
-
-
-@_vectorised
+@vectorised
 def _kick(state: Matrix, irregular: int, length: float, power: float) -> None:
     x, p, force = state[0], state[1], state[2]
     for j in range(len(x)):
@@ -84,7 +69,7 @@ def _kick(state: Matrix, irregular: int, length: float, power: float) -> None:
         p[j] -= length * x[j]
 
 
-@_vectorised
+@vectorised
 def _flow(state: Matrix, irregular: int, length: float) -> None:
     for j in range(irregular):
         state[0, j] += length * state[1, j]
@@ -94,17 +79,16 @@ def _flow(state: Matrix, irregular: int, length: float) -> None:
         x[j], p[j] = cos * x[j] + sin * p[j], cos * p[j] - sin * x[j]
 
 
-@_vectorised
+@vectorised
 def _remainder(address: int, data: Vector, state: Matrix) -> tuple[float, float]:
     """The log of the target over the normal, whose gradient is left as the force; and ½|x|²."""
     x, force = state[0], state[2]
-    value, half_square = call_kernel(address, x, force, data), 0.5 * _squares(x)
-    for j in range(len(x)):
-        force[j] += x[j]
+    value, half_square = call_kernel(address, x, force, data), 0.5 * dot(x, x)
+    add(force, 1.0, x)
     return value + half_square, half_square
 
 
-@_vectorised
+@vectorised
 def _has_turned(first: Matrix, last: Matrix, sign: float) -> bool:
     span = along_first = along_last = first_speed = last_speed = 0.0
     for j in range(first.shape[1]):
@@ -120,7 +104,7 @@ def _has_turned(first: Matrix, last: Matrix, sign: float) -> bool:
     return least < _MIN_COSINE * math.sqrt(span)
 
 
-@jit(nogil=True, error_model="numpy")
+@compiled
 def _advance(
     address: int,
     data: Vector,
@@ -137,15 +121,15 @@ def _advance(
     # A state is a position, a momentum and a force.
     states, shared = np.empty((4 + MAX_DEPTH, 3, len(position))), uncounted(data)
     ends, current, proposed, marks = states[:2], states[2], states[3], states[4:]
-    _copy(current[0], position)
+    copy(current[0], position)
     ratio, half_square = _remainder(address, shared, current)
     for count in range(len(gains)):
         power, step = powers[count], step_size * (0.85 + 0.3 * rng.random())
         for j in range(len(position)):
             current[1, j] = rng.standard_normal()
         for end in range(2):
-            _copy(ends[end].ravel(), current.ravel())
-        start = energy = half_square + 0.5 * _squares(current[1]) - power * ratio
+            copy(ends[end].ravel(), current.ravel())
+        start = energy = half_square + 0.5 * dot(current[1], current[1]) - power * ratio
         weight, accepted, steps, depth, has_diverged, is_open = 1.0, 0.0, 0, 0, False, True
         while is_open and depth < MAX_DEPTH:
             end = int(rng.random() < 0.5)
@@ -156,7 +140,7 @@ def _advance(
                 _flow(state, irregular, sign * step)
                 its_ratio, its_square = _remainder(address, shared, state)
                 _kick(state, irregular, sign * step / 2, power)
-                its_energy = its_square + 0.5 * _squares(state[1]) - power * its_ratio
+                its_energy = its_square + 0.5 * dot(state[1], state[1]) - power * its_ratio
                 steps += 1
                 if not its_energy - start < _MAX_ENERGY_ERROR:
                     has_diverged, is_open = True, False
@@ -165,11 +149,11 @@ def _advance(
                 accepted += min(its_weight, 1.0)
                 new_weight += its_weight
                 if rng.random() * new_weight <= its_weight:
-                    _copy(proposed.ravel(), state.ravel())
+                    copy(proposed.ravel(), state.ravel())
                     new = its_ratio, its_square, its_energy
                 # An even leaf begins subtrees, and an odd one ends as many as it has trailing ones.
                 if leaf % 2 == 0:
-                    _copy(marks[n_marks].ravel()[: 2 * len(position)], state.ravel())
+                    copy(marks[n_marks].ravel()[: 2 * len(position)], state.ravel())
                     n_marks += 1
                     continue
                 bits, n_marks = leaf, n_marks + 1
@@ -181,7 +165,7 @@ def _advance(
             depth += 1
             if is_open:
                 if rng.random() * weight <= new_weight:
-                    _copy(current.ravel(), proposed.ravel())
+                    copy(current.ravel(), proposed.ravel())
                     ratio, half_square, energy = new
                 weight += new_weight
                 is_open = not _has_turned(ends[0], ends[1], 1.0)
@@ -191,6 +175,6 @@ def _advance(
         row[0], row[1], row[2], row[3] = has_diverged, energy, ratio - half_square, depth
         row[4], row[5], row[6], row[7] = steps, step, rate, ratio
         if len(draws):
-            _copy(draws[count], current[0])
-    _copy(position, current[0])
+            copy(draws[count], current[0])
+    copy(position, current[0])
     return step_size

@@ -73,6 +73,14 @@ def jit(function: Any = None, /, **options: Any) -> Any:
     return Compiled(function, build)
 
 
+compiled = jit(nogil=True, error_model="numpy")
+"""The usual options: threads may run it, and a division by zero does not raise."""
+inner = jit(error_model="numpy", _nrt=False)
+"""For a function that allocates nothing. Counting its arrays' references would outweigh it."""
+vectorised = inner(fastmath={"reassoc", "contract"})
+"""The same, with its sums taken in any order, so that they use SIMD."""
+
+
 def cfunc(signature: Any, **options: Any) -> Callable[[Any], Compiled]:
     """`numba.cfunc`, cached on disk where that is possible."""
 
@@ -80,10 +88,10 @@ def cfunc(signature: Any, **options: Any) -> Callable[[Any], Compiled]:
         from numba.core import ccallback, sigutils
 
         types = sigutils.normalize_signature(signature)
-        compiled: Any = ccallback.CFunc(function, types, {}, options)
-        compiled._cache = _disk_cache(function, options)
-        compiled.compile()
-        return compiled
+        native: Any = ccallback.CFunc(function, types, {}, options)
+        native._cache = _disk_cache(function, options)
+        native.compile()
+        return native
 
     return lambda function: Compiled(function, functools.partial(build, function))
 
@@ -180,8 +188,8 @@ def _disk_cache(function: FunctionType, options: dict[str, Any]) -> Any:
     class Cache(caching.FunctionCache):
         _impl_class = Implementation
 
-        def save_overload(self, signature: Any, compiled: Any) -> None:
+        def save_overload(self, signature: Any, result: Any) -> None:
             with suppress(OSError):  # a full disk costs a compilation, not the fit
-                super().save_overload(signature, compiled)
+                super().save_overload(signature, result)
 
     return Cache(function)

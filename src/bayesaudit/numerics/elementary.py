@@ -31,6 +31,20 @@ def exp(x: float) -> float:
 
 
 @_in_order
+def exp_minus(gap: float) -> float:
+    """exp(−gap) for gap ≥ 0, within 1e-14, as a polynomial's 64th power: cheaper than `exp`.
+
+    Beyond 45 it is 0, where rounding would lose it beside 1.
+    """
+    x = (gap if gap < 45.0 else 45.0) * (-1 / 64)
+    high = 1 / 120 + x * (1 / 720 + x * (1 / 5040 + x * (1 / 40320 + x * (1 / 362880))))
+    y = 1.0 + x * (1.0 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * high))))
+    for _ in range(6):
+        y *= y
+    return y if gap < 45.0 else 0.0
+
+
+@_in_order
 def log(x: float) -> float:
     """Within a few units in the last place. It is −∞ below 1e-307."""
     bits = np.float64(x).view(np.int64)
@@ -61,17 +75,17 @@ def softplus(x: float) -> tuple[float, float]:
 @_in_order
 def log_gamma(x: float) -> tuple[float, float]:
     """ln Γ(x) and its derivative for x > 0, by Stirling's series at 12 or more."""
-    product, slope = 1.0, 0.0
+    product, by_x = 1.0, 0.0
     for pair in range(6):
         factor = (x + pair) * (x + (11 - pair))
-        product, slope = product * factor, slope * factor + product * (2.0 * x + 11.0)
-    product, slope, x = (product, slope, x + 12.0) if x < 12.0 else (1.0, 0.0, x)
+        product, by_x = product * factor, by_x * factor + product * (2.0 * x + 11.0)
+    product, by_x, x = (product, by_x, x + 12.0) if x < 12.0 else (1.0, 0.0, x)
     inverse, log_x = 1.0 / x, log(x)
     r = inverse * inverse
     series = inverse * (1 / 12 - r * (1 / 360 - r * (1 / 1260 - r * (1 / 1680 - r / 1188))))
     derivative = r * (1 / 12 - r * (1 / 120 - r * (1 / 252 - r * (1 / 240 - r / 132))))
     value = (x - 0.5) * log_x - x + _HALF_LOG_2PI + series - log(product)
-    return value, log_x - 0.5 * inverse - derivative - slope / product
+    return value, log_x - 0.5 * inverse - derivative - by_x / product
 
 
 @_in_order

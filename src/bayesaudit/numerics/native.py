@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bayesaudit.numerics.arrays import Matrix, Vector
+from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.numerics.compilation import Compiled, cfunc, intrinsic, jit
 
 KERNEL_SIGNATURE = "float64(float64[::1], float64[::1], float64[::1])"
@@ -30,10 +30,22 @@ def packed(*parts: ArrayLike) -> Vector:
     return np.concatenate([np.cumsum([len(flat) + 1, *map(len, flat)]), *flat], dtype=np.float64)
 
 
+def unsigned(*positions: Array) -> Vector:
+    """Positions end to end, as a part for `packed`. Being unsigned, they need no test of sign."""
+    flat = np.concatenate([[], *map(np.ravel, positions)]).astype(np.uint32)
+    return np.append(flat, flat[: len(flat) % 2]).view(np.float64)
+
+
 @jit
 def part(data: Vector, at: int) -> Vector:
     """Inside a kernel: one of the parts that were `packed`."""
     return data[int(data[at]) : int(data[at + 1])]
+
+
+@jit
+def count_parts(data: Vector) -> int:
+    """Inside a kernel: how many were `packed`."""
+    return int(data[0]) - 1
 
 
 @intrinsic
@@ -78,20 +90,6 @@ def aligned(size: int, at: int) -> Vector:
     """Zeros, with a cache line starting ``at``: a load that straddles two takes twice as long."""
     buffer = np.zeros(size + 8)
     return buffer[-(np.intp(buffer.ctypes.data) // 8 + at) % 8 :][:size]
-
-
-@jit(nogil=True, error_model="numpy", fastmath={"contract"})
-def exp_minus(gap: float) -> float:
-    """exp(−gap) for gap ≥ 0, within 1e-14, as a polynomial's 64th power. libm's won't vectorise.
-
-    Beyond 45 it is 0, where rounding would lose it beside 1.
-    """
-    x = (gap if gap < 45.0 else 45.0) * (-1 / 64)
-    high = 1 / 120 + x * (1 / 720 + x * (1 / 5040 + x * (1 / 40320 + x * (1 / 362880))))
-    y = 1.0 + x * (1.0 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * high))))
-    for _ in range(6):
-        y *= y
-    return y if gap < 45.0 else 0.0
 
 
 def _carray() -> Any:
