@@ -9,9 +9,7 @@ from bayesaudit.inference.target import Target
 from bayesaudit.models.glm.predictor import LinearPredictor
 from bayesaudit.models.glm.problem import GLMProblem
 from bayesaudit.numerics.arrays import Matrix, Vector
-
-_STEP = 1e-4
-"""In sds, for the shapes' derivatives."""
+from bayesaudit.numerics.derivatives import STEP
 
 
 def ep_obstacle(problem: GLMProblem) -> str | None:
@@ -37,7 +35,7 @@ def ep_model(problem: GLMProblem, target: Target) -> Model:
         return found.beta, found.shapes - (found.beta @ centre)[:, None]
 
     size, beta = len(centre), values(np.zeros((1, len(mode))))[0]
-    of_shapes = values(_STEP * factor.T)[1] - values(-_STEP * factor.T)[1]
+    of_shapes = values(STEP * factor.T)[1] - values(-STEP * factor.T)[1]
     of_beta = (values(factor.T)[0] - beta) @ prior.coefficients.whitener.T
     axes = np.hstack([_null_space(of_shapes, size), _null_space(of_beta, len(mode) - size)])
     axes[:, size:] @= np.linalg.cholesky(np.linalg.inv(axes.T @ axes)[size:, size:])

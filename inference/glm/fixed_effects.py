@@ -11,12 +11,14 @@ import numpy as np
 
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.formula.rows import Rows
-from bayesaudit.inference.glm.shapes import SHAPE_STEP, ShapeCoordinates, with_jacobian
+from bayesaudit.inference.glm.shapes import ShapeCoordinates
 from bayesaudit.models.glm.likelihood import RowLikelihood
 from bayesaudit.models.glm.predictor import LinearPredictor
 from bayesaudit.models.glm.problem import GLMProblem
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.numerics.blocks import CELLS_IN_CACHE, map_shares, row_blocks
+from bayesaudit.numerics.cholesky import inverse_root
+from bayesaudit.numerics.derivatives import STEP, with_jacobian
 from bayesaudit.numerics.optimise import Mode, newton
 
 type Derivatives = tuple[float, Vector, Matrix]
@@ -175,10 +177,10 @@ def row_derivatives(
     mixed = np.empty((len(eta), rank + len(at)))
     curvature = np.empty((rank + len(at),) * 2)
     mixed[:, :rank] = features * row_curvatures(likelihood, eta, shapes(at))[0][:, None]
-    for column, step in enumerate(SHAPE_STEP * np.eye(len(at)), rank):
+    for column, step in enumerate(STEP * np.eye(len(at)), rank):
         below, above = evaluate(at - step), evaluate(at + step)
-        mixed[:, column] = (below[1] - above[1]) / (2 * SHAPE_STEP)
-        curvature[column, rank:] = (below[2] - above[2]) / (2 * SHAPE_STEP)
+        mixed[:, column] = (below[1] - above[1]) / (2 * STEP)
+        curvature[column, rank:] = (below[2] - above[2]) / (2 * STEP)
     curvature[:rank] = features.T @ mixed
     curvature[rank:, :rank] = curvature[:rank, rank:].T
     gradient = np.append(scores @ features, by_shapes)
@@ -189,10 +191,8 @@ def covariance_factor(curvature: Matrix) -> tuple[Matrix, bool] | None:
     """As `optimise.Factoriser` returns it. A negative curvature counts by its size."""
     if not np.isfinite(curvature).all():
         return None
-    scales = np.sqrt(np.maximum(np.abs(curvature.diagonal()), 1e-200))
-    values, axes = np.linalg.eigh(curvature / np.outer(scales, scales))
-    factor = axes / np.sqrt(np.maximum(np.abs(values), _MIN_EIGENVALUE)) / scales[:, None]
-    return factor, bool(values.min(initial=0.0) > -1e-6)
+    factor, least = inverse_root(curvature, 1e-200, _MIN_EIGENVALUE)
+    return factor, least > -1e-6
 
 
 def maximise(

@@ -16,7 +16,7 @@ from bayesaudit.inference.glm.fixed_effects import (
     covariance_factor,
     maximise,
 )
-from bayesaudit.inference.glm.shapes import ShapeCoordinates, with_differences, with_jacobian
+from bayesaudit.inference.glm.shapes import ShapeCoordinates
 from bayesaudit.inference.optimise.local import MAX_ITERATIONS
 from bayesaudit.inference.target import Target
 from bayesaudit.models.glm.parameters import Values
@@ -24,6 +24,7 @@ from bayesaudit.models.glm.problem import GLMProblem
 from bayesaudit.models.layout import Draws
 from bayesaudit.numerics.arrays import Matrix, Vector
 from bayesaudit.numerics.blocks import row_blocks
+from bayesaudit.numerics.derivatives import with_differences, with_jacobian
 from bayesaudit.numerics.linear_algebra import triangular
 from bayesaudit.numerics.optimise import Mode
 

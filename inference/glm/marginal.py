@@ -16,15 +16,14 @@ import numpy as np
 
 from bayesaudit.inference.glm.cholesky import CholeskyFactor, Pattern, SparseDesign
 from bayesaudit.inference.glm.fixed_effects import row_curvatures
-from bayesaudit.inference.glm.shapes import SHAPE_STEP, with_jacobian
 from bayesaudit.models.glm.likelihood import RowLikelihood
 from bayesaudit.models.glm.predictor import GroupTerm, LinearPredictor
 from bayesaudit.models.glm.problem import GLMProblem
 from bayesaudit.numerics.arrays import Array, Matrix, Positions, Vector
+from bayesaudit.numerics.derivatives import STEP, with_jacobian
 from bayesaudit.numerics.optimise import line_search
 
 _MAX_STEPS = 100
-_STEP = 1e-4
 # The squared length of Newton's step, in sds, at which to stop; and once rounding stalls it.
 _TOLERANCE, _STALLED_TOLERANCE = 1e-15, 1e-9
 
@@ -144,10 +143,10 @@ class MarginalLikelihood:
             if factor and (decrement < _TOLERANCE or previous / 4 < decrement < _STALLED_TOLERANCE):
                 observed = curvature = _Curvature(weights, slopes, factor)
                 if self._information:
-                    below, own, above = self._information(last[0] + [[-_STEP], [0.0], [_STEP]])
+                    below, own, above = self._information(last[0] + [[-STEP], [0.0], [STEP]])
                     if (factor := design.factor(own)) is None:
                         break
-                    curvature = _Curvature(own, (above - below) / (2 * _STEP), factor)
+                    curvature = _Curvature(own, (above - below) / (2 * STEP), factor)
                 value -= factor.half_log_determinant
                 at_mode = z, last[0], last[1], last[2]
                 return Conditional(self, columns, hyper, value, *at_mode, *curvature, observed)
@@ -204,11 +203,11 @@ class MarginalLikelihood:
         by_beta, by_loadings = found.gradients()
         jacobian, n_shapes = with_jacobian(flat_of, point)[1], len(found.by_shapes)
         direct = np.concatenate([*map(np.ravel, by_loadings), found.by_shapes])
-        gradient, steps = jacobian[:, : len(direct)] @ direct, SHAPE_STEP * np.eye(len(point))
+        gradient, steps = jacobian[:, : len(direct)] @ direct, STEP * np.eye(len(point))
 
         def difference(function: Callable[[Hyperparameters], float], at: np.integer) -> float:
             above, below = (self.split(flat_of(point + step)) for step in (steps[at], -steps[at]))
-            return (function(above) - function(below)) / (2 * SHAPE_STEP)
+            return (function(above) - function(below)) / (2 * STEP)
 
         def at_autocorrelation(hyper: Hyperparameters) -> float:
             moved = self.given(beta, hyper, found.mode)

@@ -15,13 +15,14 @@ from bayesaudit.inference.glm.fixed_effects import (
     covariance_factor,
     maximise,
 )
-from bayesaudit.inference.glm.shapes import ClosedShapeCoordinates, with_jacobian
+from bayesaudit.inference.glm.shapes import ClosedShapeCoordinates
 from bayesaudit.inference.glm.variance_components import VarianceComponents
 from bayesaudit.inference.sampled import MaximumLikelihood
 from bayesaudit.inference.solution import Solution
 from bayesaudit.models.findings import Finding
 from bayesaudit.models.glm.problem import GLMProblem
 from bayesaudit.numerics.arrays import Vector
+from bayesaudit.numerics.derivatives import with_jacobian
 from bayesaudit.numerics.linear_algebra import column_norms
 from bayesaudit.numerics.optimise import Mode
 

@@ -21,7 +21,6 @@ from bayesaudit.inference.glm.laplace_error import (
 )
 from bayesaudit.inference.glm.marginal import Conditional, MarginalLikelihood, serial_errors
 from bayesaudit.inference.glm.search import MarginalSearch
-from bayesaudit.inference.glm.shapes import with_differences
 from bayesaudit.inference.glm.variance_components import term_coordinates
 from bayesaudit.inference.optimise.local import MAX_ITERATIONS
 from bayesaudit.inference.sampled import SampledPosterior
@@ -31,6 +30,7 @@ from bayesaudit.models.glm.predictor import LinearPredictor, SmoothTerm
 from bayesaudit.models.glm.problem import GLMProblem
 from bayesaudit.models.layout import Draws
 from bayesaudit.numerics.arrays import Array, Matrix, Positions, Vector
+from bayesaudit.numerics.derivatives import with_differences
 from bayesaudit.numerics.logspace import log_sum_exp
 
 _BATCH, _DF = 128, 5

@@ -1,36 +1,18 @@
-"""Unconstrained coordinates for a likelihood's shapes, and derivatives of such small maps."""
+"""Unconstrained coordinates for a likelihood's shapes."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from bayesaudit.models.glm.problem import GLMProblem
-from bayesaudit.numerics.arrays import Array, Matrix, Vector
+from bayesaudit.numerics.arrays import Array, Vector
 
-SHAPE_STEP = 1e-4
-"""For central differences in these coordinates."""
 # At its limit, a negative binomial's or a t's variance is within this share of the simpler law's.
 _MIN_EXCESS = 1e-5
 _START_DF = 10.0
-
-
-def with_jacobian(function: Callable[[Array], Array], points: Array) -> tuple[Array, Array]:
-    """An analytic map of the last axis, and its derivatives (inputs, outputs), by complex steps."""
-    size = points.shape[-1]
-    found = function(points[..., None, :] + 1e-30j * np.eye(size + 1, size, -1))
-    return found[..., 0, :].real, found[..., 1:, :].imag * 1e30
-
-
-def with_differences(function: Callable[[Matrix], Vector], points: Matrix) -> tuple[Vector, Matrix]:
-    """A function of each row, and its gradient by central differences."""
-    count, size = points.shape
-    steps = SHAPE_STEP * np.vstack([np.zeros(size), np.eye(size), -np.eye(size)])
-    found = function((points[:, None] + steps).reshape(count * len(steps), size)).reshape(count, -1)
-    return found[:, 0], (found[:, 1 : size + 1] - found[:, size + 1 :]) / (2 * SHAPE_STEP)
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from bayesaudit.models.linear.grouped_prior import GroupedPrior
 from bayesaudit.models.linear.noise_posterior import log_conjugate_mean
 from bayesaudit.numerics.arrays import Matrix, Vector
 from bayesaudit.numerics.blocks import row_blocks
+from bayesaudit.numerics.line_scan import on_axis
 from bayesaudit.numerics.linear_algebra import column_norms, triangular
 from bayesaudit.numerics.logspace import LOG_2PI, log_sum_exp
 from bayesaudit.numerics.quadrature import recombined
@@ -156,19 +157,13 @@ class CauchyWidths:
         return self.constant + log_conjugate_mean(self.noise, self.count, misfit) - log_det / 2
 
 
-def _along(log_joint: Integrand, point: Vector, axis: int, values: Vector) -> Vector:
-    nodes = np.tile(point, (len(values), 1))
-    nodes[:, axis] = values
-    return log_joint(nodes)
-
-
 def _mode(log_joint: Integrand, count: int) -> tuple[Vector, Vector]:
     """By scans along each axis in turn; and the sd along each, up to 1/2."""
     mode, sds = np.zeros(count), np.full(count, 0.5)
     for _ in range(len(_SCAN)):
         before = mode.copy()
         for axis in range(count):
-            mode[axis] = _SCAN[np.argmax(_along(log_joint, mode, axis, _SCAN))]
+            mode[axis] = _SCAN[np.argmax(log_joint(on_axis(mode, axis, _SCAN)))]
         if count == 1 or np.array_equal(mode, before):
             break
     if mode.max() == _SCAN[-1]:
@@ -178,7 +173,7 @@ def _mode(log_joint: Integrand, count: int) -> tuple[Vector, Vector]:
         )
     for axis in list(range(count)) * 3:
         step = sds[axis] / 2
-        low, middle, high = _along(log_joint, mode, axis, mode[axis] + step * np.arange(-1, 2))
+        low, middle, high = log_joint(on_axis(mode, axis, mode[axis] + step * np.arange(-1, 2)))
         curvature = max((2 * middle - low - high) / step**2, 4.0)
         mode[axis] += np.clip((high - low) / (2 * step * curvature), -0.25, 0.25)
         sds[axis] = curvature**-0.5
@@ -216,7 +211,7 @@ def _quasi_random(log_joint: Integrand, mode: Vector, sds: Vector, most: float) 
     ticks, step = np.vstack([*sets]), _FIRST_STEP / 4
     log_volumes = np.full(len(ticks), -math.log(len(ticks)))
     for axis, own in enumerate(_ticks(mode, sds, step)):
-        heights = _along(log_joint, mode, axis, mode[axis] + 2 * sds[axis] * np.sinh(own / 2))
+        heights = log_joint(on_axis(mode, axis, mode[axis] + 2 * sds[axis] * np.sinh(own / 2)))
         shares = np.exp(0.8 * (heights - heights.max())) * np.cosh(own / 2) + 1e-4
         edges = np.append(0, shares.cumsum()) / shares.sum()
         cells = np.searchsorted(edges, ticks[:, axis], side="right") - 1

@@ -18,6 +18,7 @@ from bayesaudit.models.layout import Draws
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.numerics.blocks import for_each_block, row_blocks
 from bayesaudit.numerics.compilation import jit
+from bayesaudit.numerics.derivatives import curvature_products
 from bayesaudit.numerics.logspace import LOG_2PI
 from bayesaudit.numerics.native import call_kernel
 from bayesaudit.numerics.optimise import lbfgs
@@ -173,10 +174,9 @@ class LatentTarget(StandardisedTarget):
         """By their curvature at the origin, or else to steps of at most 1."""
         if not (count := self.ordering.n_scales):
             return
-        steps = 1e-3 * np.eye(count, len(self.start))
-        above, below = np.split(self.evaluate(np.vstack([steps, -steps]))[1][:, :count], 2)
-        curvature = np.nan_to_num(below - above) / 2e-3
-        values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
+        axes = np.eye(count, len(self.start))
+        curvature = curvature_products(self.evaluate, self.start, axes, 1e-3)[:, :count]
+        values, vectors = np.linalg.eigh(np.nan_to_num(curvature + curvature.T) / 2)
         mixing = np.eye(self.ordering.n_leading)
         mixing[:count, :count] = _root(1 / np.abs(values).clip(1, 1e12), vectors)
         self._mix(self.start, mixing)

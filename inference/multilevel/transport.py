@@ -18,10 +18,12 @@ from bayesaudit.inference.multilevel.elimination import Elimination, by_level, l
 from bayesaudit.inference.multilevel.ordering import Block, Ordering
 from bayesaudit.inference.multilevel.rows import BLOCK_ROWS, packed_entries
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
+from bayesaudit.numerics.cholesky import inverse_root
+from bayesaudit.numerics.derivatives import STEP
 from bayesaudit.numerics.logspace import LOG_2PI
 from bayesaudit.numerics.native import packed
 
-_STEP = 1e-4
+_MIN_DIAGONAL, _MIN_EIGENVALUE = 1e-2, 1e-10
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +81,7 @@ class Transport:
         responses = [-each for each in many.solve(sides)]
         leading += sum(side.T @ each for side, each in zip(sides, responses, strict=True))
 
-        root = _inverse_root(leading[others, others])
+        root = inverse_root(leading[others, others], _MIN_DIAGONAL, _MIN_EIGENVALUE)[0]
         regression = -root.T @ leading[others, : others.start]
         leading = leading[: others.start, : others.start] - regression.T @ regression
         origin, terms = np.zeros(others.stop), list[list[Array]]()
@@ -151,7 +153,7 @@ def _row_curvatures(ordering: Ordering, draws: Matrix) -> tuple[Vector, Matrix, 
         _, (eta,), (shapes,) = ordering.predictors_at(draw[None])
         weights += likelihood.curvatures(eta, shapes)[0]
         sizes = np.ones(count) if likelihood.family in ("ordinal", "other") else np.abs(shapes)
-        for at, step in enumerate(_STEP * np.diag(sizes)):
+        for at, step in enumerate(STEP * np.diag(sizes)):
             above, below = (likelihood.evaluate(eta, shapes + sign * step) for sign in (1, -1))
             cross[at] += (below[1] - above[1]) / (2 * step[at])
             within[at] += (below[2] - above[2]) / (2 * step[at])
@@ -176,9 +178,9 @@ def _curvatures(
     steps = np.eye(len(centre))
     steps[n_scales:, n_scales:] = basis.T
     seeds = np.concatenate([[1.0], scores @ fixed, shape_scores])
-    around = centre + _STEP * np.vstack([steps, -steps])
+    around = centre + STEP * np.vstack([steps, -steps])
     outputs, gradients = programs.outputs_and_gradients(ordering.outputs, around, seeds)
-    jacobian, own = (np.subtract(*np.split(x, 2)) / (2 * _STEP) for x in (outputs, gradients))
+    jacobian, own = (np.subtract(*np.split(x, 2)) / (2 * STEP) for x in (outputs, gradients))
     columns, by_shapes = fixed @ jacobian[:, 1 : 1 + p].T, jacobian[:, 1 + p :]
     weighted = weights[:, None] * columns + (by_shapes @ cross).T
     own = (
@@ -203,13 +205,6 @@ def _curvatures(
     return weights, [with_leading(block) for block in ordering.many], leading
 
 
-def _inverse_root(curvature: Matrix) -> Matrix:
-    """R with RRᵀ its inverse, once it has been made positive definite."""
-    scales = 1 / np.sqrt(np.maximum(np.abs(np.diag(curvature)), 1e-2))
-    values, vectors = np.linalg.eigh(curvature * np.outer(scales, scales))
-    return scales[:, None] * vectors / np.sqrt(np.maximum(np.abs(values), 1e-10))
-
-
 def _few(
     block: Block, leading: Matrix, precision: Matrix, origin: Vector
 ) -> tuple[Matrix, list[Array]]:
@@ -224,7 +219,7 @@ def _few(
     axes = np.linalg.eigh((by_effect / np.diag(precision)[:, None, None]).sum(axis=0))[1].T
     rotation = np.kron(np.eye(r), axes)
     curvature, prior = rotation @ own @ rotation.T, np.kron(precision, np.eye(levels))
-    root = _inverse_root(curvature + prior)
+    root = inverse_root(curvature + prior, _MIN_DIAGONAL, _MIN_EIGENVALUE)[0]
     whitened = root.T @ rotation @ coupling
     blocks = level_blocks(curvature, r)
     total = by_level(blocks) + prior

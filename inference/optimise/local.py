@@ -8,7 +8,7 @@ from bayesaudit.errors import InputError
 from bayesaudit.inference.target import Target
 from bayesaudit.models.findings import Finding
 from bayesaudit.numerics.arrays import Matrix, Vector
-from bayesaudit.numerics.cholesky import mirrored
+from bayesaudit.numerics.derivatives import curvature_products
 from bayesaudit.numerics.optimise import (
     STALLED_TOLERANCE,
     TOLERANCE,
@@ -23,7 +23,6 @@ MAX_DIMENSIONS = 1500
 """Beyond this no Hessian is formed, unless the method can't do without one."""
 # Beyond so many dimensions a Hessian is dear, so L-BFGS leaves Newton's method only a few steps.
 _FEW_DIMENSIONS, _POLISHING_STEPS = 40, 12
-_DIFFERENCE_STEP = 1e-4
 
 
 def find_mode(
@@ -80,7 +79,7 @@ def axis_scales(objective: BatchObjective, point: Vector, scales: Vector) -> Vec
     """Better ``scales``: they even out the rows of the Hessian, judged from a few random steps."""
     signs = np.random.default_rng(0).choice([-1.0, 1.0], (8, len(point)))
     for _ in range(4):
-        products = _curvature_products(objective, point, signs * scales) * scales
+        products = curvature_products(objective, point, signs * scales) * scales
         sizes = np.sqrt(np.square(products).mean(axis=0))
         scales = scales / np.sqrt(np.where(np.isfinite(sizes), np.maximum(sizes, 1e-2), 1.0))
     return scales
@@ -112,15 +111,9 @@ def _without_hessians(objective: BatchObjective, point: Vector, max_iter: int) -
     return Mode(point, float(path[-1]), scales, bool(largest < STALLED_TOLERANCE), path)
 
 
-def _curvature_products(objective: BatchObjective, point: Vector, directions: Matrix) -> Matrix:
-    """Minus the Hessian times each row, by central differences of the gradient."""
-    ahead, behind = np.split(objective(mirrored(point, _DIFFERENCE_STEP * directions))[1], 2)
-    return (behind - ahead) / (2 * _DIFFERENCE_STEP)
-
-
 def _differenced(objective: BatchObjective, point: Vector, axes: Matrix) -> Matrix:
     """Minus the Hessian along the columns of ``axes``."""
-    curvature = _curvature_products(objective, point, axes.T) @ axes
+    curvature = curvature_products(objective, point, axes.T) @ axes
     return (curvature + curvature.T) / 2
 
 

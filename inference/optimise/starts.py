@@ -8,7 +8,7 @@ import numpy as np
 from bayesaudit.inference.sampling.student_mixture import StudentMixture
 from bayesaudit.inference.target import Target
 from bayesaudit.numerics.arrays import Mask, Matrix, Vector
-from bayesaudit.numerics.line_scan import local_maxima, scan_line
+from bayesaudit.numerics.line_scan import local_maxima, on_axis, scan_line
 
 MAX_POINTS, MAX_CELLS = 4000, 4_000_000
 MAX_AXES, MAX_DENSE_SCANS = 128, 4
@@ -79,15 +79,15 @@ class StartingPoints:
             for axis in axes:
                 draws = self.points[rng.permutation(len(self.points))[:size], axis]
                 line = np.unique(np.append(draws, through[axis]))
-                coarse.append((axis, line, _on_axis(target, through, axis, line)))
+                coarse.append((axis, line, _along_axis(target, through, axis, line)))
         coarse.sort(key=lambda each: -len(local_maxima(each[2])))
         found, is_resolved = [], True
         for rank, (axis, line, values) in enumerate(coarse):
             if (line[local_maxima(values)] == through[axis]).all():
                 continue
             if rank < MAX_DENSE_SCANS:
-                on_axis = functools.partial(_on_axis, target, through, axis)
-                line, values, is_fine = scan_line(on_axis, self._bulk(axis))
+                along = functools.partial(_along_axis, target, through, axis)
+                line, values, is_fine = scan_line(along, self._bulk(axis))
                 is_resolved &= is_fine or not self.is_prior
             found += [(values[top], axis, line[top]) for top in local_maxima(values)[:count]]
         starts = np.tile(through, (min(len(found), count), 1))
@@ -114,10 +114,6 @@ def log_densities(target: Target, points: Matrix) -> Vector:
     return np.where(is_usable, values, -np.inf)
 
 
-def _on_axis(target: Target, through: Vector, axis: int, line: Vector) -> Vector:
-    values = []
-    for part in np.array_split(line, 1 + len(line) * len(through) // MAX_CELLS):
-        points = np.tile(through, (len(part), 1))
-        points[:, axis] = part
-        values.append(log_densities(target, points))
-    return np.concatenate(values)
+def _along_axis(target: Target, through: Vector, axis: int, line: Vector) -> Vector:
+    parts = np.array_split(line, 1 + len(line) * len(through) // MAX_CELLS)
+    return np.concatenate([log_densities(target, on_axis(through, axis, part)) for part in parts])

@@ -33,6 +33,19 @@ def half_log_determinant(factor: Array) -> float:
     return float(np.linalg.slogdet(factor)[1] if factor.ndim == 2 else np.log(factor).sum())
 
 
+def inverse_root(
+    curvature: Array, min_diagonal: float, min_eigenvalue: float
+) -> tuple[Array, float]:
+    """W for the inverse of a symmetric matrix, in which a negative eigenvalue counts by its size.
+
+    Then the least eigenvalue, or 0. Eigenvalues are those of the matrix scaled to a unit diagonal.
+    """
+    scales = 1 / np.sqrt(np.maximum(np.abs(curvature.diagonal()), min_diagonal))
+    values, axes = np.linalg.eigh(curvature * np.outer(scales, scales))
+    factor = scales[:, None] * axes / np.sqrt(np.maximum(np.abs(values), min_eigenvalue))
+    return factor, float(values.min(initial=0.0))
+
+
 def mirrored(centre: Array, offsets: Array) -> Array:
     """Antithetic pairs: the rows centre + offsets, and below them centre − offsets."""
     return np.vstack([centre + offsets, centre - offsets])

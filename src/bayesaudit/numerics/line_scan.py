@@ -4,12 +4,19 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bayesaudit.numerics.arrays import Positions, Vector
+from bayesaudit.numerics.arrays import Matrix, Positions, Vector
 
 MAX_POINTS = 1 << 17
 _POINTS_PER_PEAK = 8
 """Values that are sampled too coarsely look like noise, in which one in three is a maximum."""
 _STRETCH = 256
+
+
+def on_axis(through: Vector, axis: int, line: Vector) -> Matrix:
+    """The points that differ from one only in this coordinate, which takes these values."""
+    points = np.tile(through, (len(line), 1))
+    points[:, axis] = line
+    return points
 
 
 def local_maxima(values: Vector) -> Positions:
