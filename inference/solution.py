@@ -202,6 +202,12 @@ class Solution:
     importance: Callable[[], tuple[Finding, ...]] | None = None
     """For an approximation: judges it by importance weights, where nothing exact can."""
 
+    @classmethod
+    def exact(cls, posterior: Posterior, log_evidence: float, method: str) -> Solution:
+        """One that has no error. ``method`` says how it was found, as "quadrature" does."""
+        finding = Finding("trust", f"The posterior is exact ({method}).")
+        return cls(posterior, Evidence(log_evidence, 0.0, f"exact, {method}"), (finding,))
+
     def evaluated_evidence(self) -> Evidence:
         """The evidence, worked out now if it was left for later; `InputError` if there is none."""
         if isinstance(self.evidence, str):

@@ -13,9 +13,8 @@ from bayesaudit.inference.gaussian_classifier.posterior import ClassifierPosteri
 from bayesaudit.inference.gaussian_classifier.target import GaussianClassifierTarget
 from bayesaudit.inference.methods import Methods, Solver
 from bayesaudit.inference.sampled import SampledPosterior
-from bayesaudit.inference.solution import Evidence, Posterior, Solution
+from bayesaudit.inference.solution import Posterior, Solution
 from bayesaudit.io.inputs import Data, whole
-from bayesaudit.models.findings import Finding
 from bayesaudit.models.gaussian_classifier.problem import (
     GaussianClassifierProblem,
     class_probabilities,
@@ -82,10 +81,7 @@ class GaussianClassifierMethods(Methods[GaussianClassifierProblem], of=GaussianC
 
 def _exact(problem: GaussianClassifierProblem) -> Solution:
     posterior = ClassifierPosterior(problem)
-    evidence = Evidence(posterior.log_evidence, 0.0, "exact, closed form")
-    return Solution(
-        posterior, evidence, (Finding("trust", "The posterior is exact (closed form)."),)
-    )
+    return Solution.exact(posterior, posterior.log_evidence, "closed form")
 
 
 def _checked(priors: Any, classes: tuple[Any, ...]) -> Vector:

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from bayesaudit.formula.rows import Rows
+from bayesaudit.inference.closed_marginals import dirichlet_marginals, student_marginals
 from bayesaudit.inference.gaussian_classifier.predictive import ClassDensities
 from bayesaudit.inference.sampled import SampledPosterior
 from bayesaudit.inference.solution import LeaveOneOut, Marginals, Posterior
@@ -41,13 +42,8 @@ class ClassifierPosterior(Posterior):
         return self.conjugate.log_evidence(self.problem.prior)
 
     def marginals(self, interval: float) -> Marginals:
-        from scipy import special
-
-        conjugate, tails = self.conjugate, np.array([[1 - interval], [1 + interval]]) / 2
-        own, total = conjugate.concentration, conjugate.concentration.sum()
-        share = own / total
-        share_sd = np.sqrt(share * (total - own) / total / (total + 1))
-        shares = [share, share_sd, *special.betaincinv(own, total - own, tails)]
+        conjugate = self.conjugate
+        shares = dirichlet_marginals(conjugate.concentration, interval)
 
         # Each variance is InverseGamma(freedom / 2, size² / 2).
         size = np.linalg.norm(conjugate.scale_root, axis=-1).reshape(len(conjugate.df), -1)
@@ -57,11 +53,9 @@ class ClassifierPosterior(Posterior):
 
         # Each mean is Student-t.
         freedom = freedom[conjugate.group, None]
-        spread = size[conjugate.group] / np.sqrt(conjugate.kappa)[:, None]
-        centre = conjugate.origin + conjugate.offset
-        sd = np.where(freedom > 2, spread / np.sqrt(np.maximum(freedom - 2, 1e-300)), np.inf)
-        limits = centre + spread / np.sqrt(freedom) * special.stdtrit(freedom, tails[..., None])
-        means = np.reshape([centre, sd, *limits], (4, -1))
+        scales = size[conjugate.group] / np.sqrt(conjugate.kappa[:, None] * freedom)
+        centres = conjugate.origin + conjugate.offset
+        means = student_marginals(freedom, centres, scales, interval).reshape(4, -1)
         return Marginals(*np.hstack([shares, means, sds]))
 
     def sample(self, rng: np.random.Generator, size: int) -> Draws:

@@ -230,8 +230,7 @@ def solve_exactly(problem: GaussianProblem, rng: np.random.Generator) -> Solutio
         )
         finding = Finding("trust" if error < _MAX_INTEGRATION_ERROR else "caution", reason)
         return Solution(exact, Evidence(exact.log_evidence, error, "quasi-Monte Carlo"), (finding,))
-    finding = Finding("trust", f"The posterior is exact ({exact.method}).")
-    return Solution(exact, Evidence(exact.log_evidence, 0.0, f"exact, {exact.method}"), (finding,))
+    return Solution.exact(exact, exact.log_evidence, exact.method)
 
 
 def _solve_mean_field(

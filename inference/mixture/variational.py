@@ -10,6 +10,7 @@ import numpy as np
 
 from bayesaudit.errors import InputError
 from bayesaudit.formula.rows import Rows
+from bayesaudit.inference.closed_marginals import dirichlet_marginals, student_marginals
 from bayesaudit.inference.mixture.em import Runs, run_em, variational
 from bayesaudit.inference.mixture.linear_response import LinearResponse, Scores
 from bayesaudit.inference.solution import LeaveOneOut, Marginals, Posterior
@@ -76,10 +77,10 @@ class ClosedFormPosterior(Posterior, kind="mixture parameters"):
 
     def marginals(self, interval: float) -> Marginals:
         units, tails = self.problem.units, np.array([1 - interval, 1 + interval]) / 2
-        means = self._of_means(tails) * units.scale
+        means = self._of_means(interval) * units.scale
         means[[0, 2, 3]] += units.origin
         parts = {
-            "weight": self._of_weights(tails),
+            "weight": dirichlet_marginals(self.distribution.concentrations, interval),
             "mean": means,
             "sd": self._of_sds(interval) * units.block_scale,
         }
@@ -184,34 +185,20 @@ class ClosedFormPosterior(Posterior, kind="mixture parameters"):
         draws = self.components[: self.problem.draws_for_predicting]
         return partial(log_joint, self.problem.units, draws)
 
-    def _of_weights(self, tails: Array) -> Array:
-        """Like the next two: the mean, sd and two quantiles along the first axis."""
-        from scipy.special import betaincinv
+    def _of_means(self, interval: float) -> Array:
+        """Like the next: the mean, sd and two quantiles along the first axis."""
+        from scipy.special import ndtri
 
-        own, total = self.distribution.concentrations, self.distribution.concentrations.sum()
-        sds = np.sqrt(own * (total - own) / (total + 1)) / total
-        return np.array([own / total, sds, *betaincinv(own, total - own, tails[:, None])])
-
-    def _of_means(self, tails: Array) -> Array:
-        from scipy.special import ndtri, stdtrit
-
-        distribution, shape, tails = (
-            self.distribution,
-            self.distribution.shape,
-            tails[:, None, None],
-        )
-        if distribution.is_conjugate:
-            df = (distribution.df - shape.size + 1)[:, None]
-            spreads = diagonals(shape.spread(distribution.scales)).reshape(
-                distribution.centres.shape
-            )
-            scales = np.sqrt(spreads / (distribution.mean_precisions[:, None] * df))
-            sds = scales * np.where(df > 2, np.sqrt(df / np.maximum(df - 2, 1e-100)), np.inf)
-            steps = stdtrit(df, tails)
-        else:
-            sds = scales = np.sqrt(diagonals(np.linalg.inv(distribution.mean_precisions)))
-            steps = ndtri(tails)
-        return np.array([distribution.centres, sds, *(distribution.centres + scales * steps)])
+        distribution, shape = self.distribution, self.distribution.shape
+        centres = distribution.centres
+        if not distribution.is_conjugate:
+            sds = np.sqrt(diagonals(np.linalg.inv(distribution.mean_precisions)))
+            reach = sds * ndtri((1 + interval) / 2)
+            return np.array([centres, sds, centres - reach, centres + reach])
+        df = (distribution.df - shape.size + 1)[:, None]
+        spreads = diagonals(shape.spread(distribution.scales)).reshape(centres.shape)
+        scales = np.sqrt(spreads / (distribution.mean_precisions[:, None] * df))
+        return student_marginals(df, centres, scales, interval)
 
     def _of_sds(self, interval: float) -> Array:
         """Each variance is inverse-gamma."""

@@ -8,7 +8,7 @@ from bayesaudit.inference.methods import Methods, Solver
 from bayesaudit.inference.proportion.posterior import BetaPosterior
 from bayesaudit.inference.proportion.target import ProportionTarget
 from bayesaudit.inference.sampled import PointEstimate
-from bayesaudit.inference.solution import Evidence, Solution
+from bayesaudit.inference.solution import Solution
 from bayesaudit.models.findings import Finding
 from bayesaudit.models.proportion.problem import ProportionProblem
 
@@ -23,12 +23,9 @@ class ProportionMethods(Methods[ProportionProblem], of=ProportionProblem):
 
 def _exact(problem: ProportionProblem, rng: np.random.Generator) -> Solution:
     posterior = problem.prior.updated(problem.successes, problem.failures)
-    evidence = Evidence(
-        posterior.log_normaliser - problem.prior.log_normaliser, 0.0, "exact, closed form"
-    )
-    findings = (Finding("trust", "The posterior is exact (closed form)."),)
     exact = BetaPosterior(posterior, problem.design.responses[0], problem.prior)
-    return Solution(exact, evidence, findings)
+    log_evidence = posterior.log_normaliser - problem.prior.log_normaliser
+    return Solution.exact(exact, log_evidence, "closed form")
 
 
 def _maximum_posterior(problem: ProportionProblem, rng: np.random.Generator) -> Solution:
