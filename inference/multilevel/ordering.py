@@ -107,8 +107,8 @@ class Ordering:
             for loading, b in zip(self.loadings_at(points), self.blocks, strict=True)
         ]
 
-    def predictors_at(self, points: Matrix) -> tuple[Vector, Matrix, Matrix]:
-        """The log prior of φ, η and the shapes."""
+    def predictors_at(self, points: Matrix) -> tuple[Matrix, Matrix]:
+        """η and the shapes."""
         parameters = np.ascontiguousarray(points[:, : len(self.parameters)])
         outputs = outputs_and_gradients(self.outputs, parameters, np.zeros(self.n_outputs))[0]
         predictor = self.latent.predictor
@@ -116,7 +116,7 @@ class Ordering:
         eta = predictor.offset + coefficients @ predictor.fixed.T
         for block, effects in zip(self.blocks, self.effects_at(points), strict=True):
             eta += (block.design @ effects.T).T
-        return outputs[:, 0], eta, shapes
+        return eta, shapes
 
 
 def _is_few(term: EffectTerm) -> bool:

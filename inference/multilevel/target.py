@@ -19,7 +19,6 @@ from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.numerics.blocks import for_each_block, row_blocks
 from bayesaudit.numerics.compilation import jit
 from bayesaudit.numerics.derivatives import curvature_products
-from bayesaudit.numerics.logspace import LOG_2PI
 from bayesaudit.numerics.native import call_kernel
 from bayesaudit.numerics.optimise import lbfgs
 
@@ -28,19 +27,8 @@ _CURVATURE_DRAWS, _CURVATURE_CELLS = 32, 1 << 20
 _LANCZOS_STEPS, _MIN_STRETCH = 24, 1.25
 _MAX_GRADIENT = 1e3
 _NO_SKEWS = np.empty(0)
-_MEAN_BEND = 0.354
+_MEAN_SKEW_TERM = 0.354
 """E[√(1 + x²) − 1] for a standard normal x."""
-
-
-def canonical_log_density(latent: LatentGaussian, points: Matrix) -> Vector:
-    """At points of the model itself: φ, and then each term's z."""
-    ordering, n_globals = Ordering(latent), len(latent.inputs)
-    normals = points[:, n_globals:]
-    log_prior, eta, shapes = ordering.predictors_at(
-        np.hstack([points[:, ordering.parameters], normals])
-    )
-    rows = latent.likelihood.evaluate(eta, shapes)[0] @ latent.likelihood.frequencies
-    return log_prior + rows - (np.vecdot(normals, normals) + normals.shape[1] * LOG_2PI) / 2
 
 
 class LatentTarget(StandardisedTarget):
@@ -82,7 +70,7 @@ class LatentTarget(StandardisedTarget):
     @np.errstate(all="ignore")
     def adapted(self, points: Array, *, is_final: bool) -> tuple[Self, Matrix]:
         top, flat = self.ordering.n_leading, points.reshape(-1, points.shape[2])
-        # One draw against a steep wall must not decide the coordinates.
+        # One draw where the density is very steep must not decide the coordinates.
         gradients = np.nan_to_num(self.evaluate(flat)[1]).clip(-_MAX_GRADIENT, _MAX_GRADIENT)
         ridge = np.eye(top) * (0.01 + top / len(flat))
         moments = (np.cov(each[:, :top].T) + ridge for each in (flat, gradients))
@@ -96,7 +84,7 @@ class LatentTarget(StandardisedTarget):
             standard = np.linalg.solve(mixing, (flat - flat.mean(axis=0))[:, :top].T)
             skews = _skews(standard[: self.n_irregular])
             skewed = mixing * np.pad(1 + skews**2 / 2, (0, top - len(skews)), constant_values=1)
-            centre[:top] -= _MEAN_BEND * skewed[:, : len(skews)] @ skews
+            centre[:top] -= _MEAN_SKEW_TERM * skewed[:, : len(skews)] @ skews
             other._mix(centre, skewed, skews)
         else:
             count = np.clip(

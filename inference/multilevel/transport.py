@@ -150,7 +150,7 @@ def _row_curvatures(ordering: Ordering, draws: Matrix) -> tuple[Vector, Matrix, 
     weights, cross = np.zeros(len(likelihood)), np.zeros((count, len(likelihood)))
     within = np.zeros((count, count))
     for draw in draws:
-        _, (eta,), (shapes,) = ordering.predictors_at(draw[None])
+        (eta,), (shapes,) = ordering.predictors_at(draw[None])
         weights += likelihood.curvatures(eta, shapes)[0]
         sizes = np.ones(count) if likelihood.family in ("ordinal", "other") else np.abs(shapes)
         for at, step in enumerate(STEP * np.diag(sizes)):
@@ -172,7 +172,7 @@ def _curvatures(
     fixed, centre = ordering.latent.predictor.fixed, point[: len(ordering.parameters)]
     n_scales, p = ordering.n_scales, fixed.shape[1]
     weights, cross, within = _row_curvatures(ordering, draws)
-    _, (eta,), (shapes,) = ordering.predictors_at(point[None])
+    (eta,), (shapes,) = ordering.predictors_at(point[None])
     _, scores, shape_scores = ordering.latent.likelihood.evaluate(eta, shapes)
 
     steps = np.eye(len(centre))

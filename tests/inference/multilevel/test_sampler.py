@@ -8,7 +8,7 @@ from scipy import special, stats
 import bayesaudit as ba
 from bayesaudit.inference.diagnostics.screening import screened
 from bayesaudit.inference.methods import methods_for
-from bayesaudit.inference.multilevel.target import LatentTarget, canonical_log_density
+from bayesaudit.inference.multilevel.target import LatentTarget
 from bayesaudit.inference.sampling.standardised import StandardisedChains
 from bayesaudit.inference.sampling.whitening import cheapest_whitening
 from bayesaudit.models.layout import Layout, Variable
@@ -52,6 +52,21 @@ def test_posterior_and_evidence_are_those_of_quadrature(groups, trials, sd, meth
     assert abs(estimate.value - evidence) < min(4 * estimate.se, 0.1)
 
 
+def canonical_log_density(latent, point):
+    """At a point of the model itself: φ, and then each term's z."""
+    phi, normals = np.split(point, [len(latent.inputs)])
+
+    def at(slots):
+        return latent.tape.values(phi[None], np.asarray(slots), latent.inputs)[0]
+
+    eta, rest = latent.predictor.offset + latent.predictor.fixed @ at(latent.coefficients), normals
+    for term, slots in zip(latent.predictor.terms, latent.loadings, strict=True):
+        z, rest = np.split(rest, [slots.shape[1] * term.n_levels])
+        eta += term.matrix() @ (at(slots) @ z.reshape(-1, term.n_levels)).ravel()
+    rows = latent.likelihood.evaluate(eta, at(latent.shapes))[0]
+    return at(latent.log_prior) + rows.sum() + stats.norm.logpdf(normals).sum()
+
+
 @pytest.mark.parametrize("levels", [(6, 4), (45, 5), (45, 43)], ids=["few", "both", "many"])
 def test_the_coordinates_keep_the_density_and_its_gradient(levels):
     rng, n = np.random.default_rng(2), 300
@@ -76,7 +91,7 @@ def test_the_coordinates_keep_the_density_and_its_gradient(levels):
         np.subtract(*np.split(each, 2)) / 2e-5
         for each in (target.log_density(around), target.constrain(around)["x"])
     )
-    declared = canonical_log_density(latent, target.constrain(point)["x"])
+    declared = canonical_log_density(latent, target.constrain(point)["x"][0])
     assert len(latent.predictor.terms) == 3
     assert value == pytest.approx(declared + np.linalg.slogdet(jacobian)[1], abs=1e-6)
     assert gradient[0] == pytest.approx(slopes, abs=1e-6)
