@@ -12,8 +12,9 @@ from scipy.stats import multivariate_normal
 import bayesaudit as ba
 from bayesaudit.inference.methods import methods_for
 from bayesaudit.inference.mixture import findings
-from bayesaudit.inference.mixture.evidence import Proposal, log_sum_of_permanents
+from bayesaudit.inference.mixture.evidence import Proposal
 from bayesaudit.inference.mixture.kernels import accumulate_statistics
+from bayesaudit.inference.mixture.permanents import log_sum_of_permanents
 from bayesaudit.inference.mixture.relabelling import log_mirror_modes, relabelled
 from bayesaudit.models.findings import Finding
 from bayesaudit.models.layout import Draws
