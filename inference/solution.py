@@ -198,7 +198,7 @@ class Solution:
     sample_stats: Mapping[str, Array] = field(default_factory=dict)
     """A sampler's statistics under ArviZ's names, each shaped (chain, draw)."""
     objective_path: Vector | None = None
-    """The ELBO, or whatever else was climbed, at each iteration."""
+    """The ELBO, or whatever else was maximised, at each iteration."""
     importance: Callable[[], tuple[Finding, ...]] | None = None
     """For an approximation: judges it by importance weights, where nothing exact can."""
 

@@ -152,8 +152,8 @@ def _curvature_findings(
     if not (precisions.min() > 0 and usable.sum() > size):
         reason = f"The posterior is far from bell-shaped around the approximation. {_REMEDY}"
         return (Finding("reject", reason),)
-    pull = whitened_gradient((ahead + behind)[usable].mean(axis=0) / 2, root)
-    centre = mean + unwhitened(axes @ (pull @ axes / precisions), root)
+    gradient = whitened_gradient((ahead + behind)[usable].mean(axis=0) / 2, root)
+    centre = mean + unwhitened(axes @ (gradient @ axes / precisions), root)
     # The symmetric root moves each draw least, so that the noise of both sets of moments cancels.
     spread = unwhitened(axes / np.sqrt(precisions) @ axes.T, root)
     implied = _moments(_parameters(problem, target, centre + normals[:count] @ spread))

@@ -14,7 +14,7 @@ from bayesaudit.numerics.arrays import Array
 
 _DRAWS = 2000
 _MAX_COORDINATES = 20
-_LARGEST_SCORE = 6.0
+_MAX_SCORE = 6.0
 
 
 def are_stationary(target: Target, points: Array, rng: np.random.Generator) -> bool:
@@ -35,7 +35,7 @@ def are_stationary(target: Target, points: Array, rng: np.random.Generator) -> b
     change = _features((centred + steps) / scale) - _features(centred / scale)
     drift = np.column_stack([rise, change]) * np.exp(np.minimum(rise, 0.0))[:, None]
     effective = np.fmin(ess_mean(drift.reshape(chains, -1, drift.shape[1])), len(flat))
-    bound = _LARGEST_SCORE * drift.std(axis=0) / np.sqrt(effective)
+    bound = _MAX_SCORE * drift.std(axis=0) / np.sqrt(effective)
     return bool((np.abs(drift.mean(axis=0)) <= bound).all())
 
 

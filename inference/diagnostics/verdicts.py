@@ -31,7 +31,7 @@ DIVERGENT_SHARE_REJECTED = 0.01
 MONTE_CARLO_ALLOWANCE = 2.0
 """How many Monte Carlo standard errors are forgiven before a limit applies."""
 _ONE_SD = 0.6827
-_LARGEST_KURTOSIS = 12.0
+_MAX_KURTOSIS = 12.0
 
 LABEL_FREE = Finding(
     "caution",
@@ -198,7 +198,7 @@ def _has_noisy_sd(layout: Layout, reference: Posterior, by_interval: Array) -> A
 
 def _is_heavy(flat: Array) -> Array:
     squares = (flat - flat.mean(axis=0)) ** 2
-    return (squares**2).mean(axis=0) > _LARGEST_KURTOSIS * squares.mean(axis=0) ** 2
+    return (squares**2).mean(axis=0) > _MAX_KURTOSIS * squares.mean(axis=0) ** 2
 
 
 def _monte_carlo_errors(solution: Solution, by_interval: Array) -> Array:

@@ -39,8 +39,8 @@ _KEPT_SHARE = 0.6
 _WIDE_SHARE = 0.15
 """Beside the modes, the share that starts as wide as the prior, for the mass between them."""
 _SIZES = (1000, 4000)
-_MAX_STAGES, _MAX_MOVES, _MAX_LEAPS = 1000, 8, 10
-_LARGEST_ERROR = 0.5
+_MAX_STAGES, _MAX_MOVES, _MAX_LEAPFROG_STEPS = 1000, 8, 10
+_MAX_ERROR = 0.5
 
 
 def run(
@@ -112,7 +112,7 @@ def _solution(
     se = math.sqrt(variance / chains)
 
     findings, failure = [], None
-    if se > _LARGEST_ERROR:
+    if se > _MAX_ERROR:
         failure = "the runs disagree. Raise draws."
         findings.append(Finding("caution", f"The evidence is uncertain by {se:.2g}: {failure}"))
     if len(np.unique(points[..., 0])) < chains * draws / 2:
@@ -238,7 +238,7 @@ def _moved(
         momentum, place, here = rng.standard_normal(z.shape), z, tempered(state)
         log_odds = 0.5 * (momentum**2).sum(axis=1) - here[:, 0]
         kick = steps / 2 * whitened_gradient(here[:, 1:], root)
-        for left in reversed(range(min(math.ceil(1.5 / step), _MAX_LEAPS))):
+        for left in reversed(range(min(math.ceil(1.5 / step), _MAX_LEAPFROG_STEPS))):
             momentum += kick
             place = place + steps * unwhitened(momentum, root)
             here = tempered(proposed := base.evaluate(labels, place, is_end=not left))

@@ -165,20 +165,20 @@ def _sweep(model: Regression, shapes: Vector, sites: Sites, floor: float) -> App
     whitened = (fixed[block] @ whitener.T for block in model.blocks)
     variances = np.concatenate([np.vecdot(each, each) for each in whitened]).clip(min=1e-200)
     means, sds = fixed @ mean, np.sqrt(variances)
-    # Each cavity's precision is this share of the marginal's, whose mean is `pull` of its sds off.
+    # A cavity's precision is this share of the marginal's, whose mean is `shifts` of its sds off.
     shares = 1 - sites[0] * variances
     if not (shares > 0).all():
         return None
     ratios = np.sqrt(shares)
-    pull = (sites[1] - sites[0] * means) * sds / ratios
-    cavities = model.predictor.offset + means - pull * sds / ratios, sds / ratios
-    scores, t_mean, t_variance = _tilted(model, shapes, cavities, (pull, ratios))
+    shifts = (sites[1] - sites[0] * means) * sds / ratios
+    cavities = model.predictor.offset + means - shifts * sds / ratios, sds / ratios
+    scores, t_mean, t_variance = _tilted(model, shapes, cavities, (shifts, ratios))
     precisions = np.maximum(shares * (1 / t_variance - 1) / variances, floor)
-    t_precisions, moves = shares / variances + precisions, (t_mean - pull) * cavities[1]
+    t_precisions, moves = shares / variances + precisions, (t_mean - shifts) * cavities[1]
     matched = [precisions, sites[1] + (precisions - sites[0]) * means + t_precisions * moves]
     gaps = [moves / sds, t_precisions * variances - 1]
     gradient = (frequencies * t_precisions * moves) @ fixed
-    total = frequencies @ (scores - np.log(ratios) + pull**2 / 2)
+    total = frequencies @ (scores - np.log(ratios) + shifts**2 / 2)
 
     z = model.penalty @ mean - model.shift
     if model.mixture is None:

@@ -29,14 +29,14 @@ _MIN_EIGENVALUE = 1e-15
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class RowBlock:
     """Some rows."""
 
     likelihood: RowLikelihood
     predictor: LinearPredictor
 
 
-class Blocks:
+class RowBlocks:
     """A problem's rows. Those in memory are prepared once, and the others for each pass."""
 
     def __init__(self, problem: GLMProblem) -> None:
@@ -45,10 +45,12 @@ class Blocks:
         self._split = functools.partial(_split, replace(problem, dataset=None, template=None))
         self._held = self._split(problem.rows) if not self._dataset.is_out_of_core else None
 
-    def reduce[T](self, work: Callable[[Block], T], merge: Callable[[T, T], T] = operator.add) -> T:
+    def reduce[T](
+        self, work: Callable[[RowBlock], T], merge: Callable[[T, T], T] = operator.add
+    ) -> T:
         """One pass. Neither function may refer to this object, as Dask sends them to workers."""
 
-        def over(blocks: Sequence[Block]) -> T:
+        def over(blocks: Sequence[RowBlock]) -> T:
             return functools.reduce(merge, map(work, blocks))
 
         if self._held is not None:
@@ -61,14 +63,14 @@ class Blocks:
         return self.reduce(_working_statistics, SufficientStatistics.merged)
 
 
-def _split(problem: GLMProblem, rows: Rows) -> list[Block]:
+def _split(problem: GLMProblem, rows: Rows) -> list[RowBlock]:
     likelihood, predictor = problem.likelihood(rows), replace(problem.predictor(rows), terms=())
     width = max(predictor.fixed.shape[1], 16)
     blocks = row_blocks(len(rows), width, max(4 * CELLS_IN_CACHE, 2048 * width))
-    return [Block(likelihood.take(block), predictor.take(block)) for block in blocks]
+    return [RowBlock(likelihood.take(block), predictor.take(block)) for block in blocks]
 
 
-def _working_statistics(block: Block) -> SufficientStatistics:
+def _working_statistics(block: RowBlock) -> SufficientStatistics:
     rows, y = block.likelihood, block.likelihood.response
     if rows.family == "binomial":
         working = np.log((y + 0.5) / (rows.sizes - y + 0.5)) * (1 if rows.link == "logit" else 0.5)
@@ -99,7 +101,7 @@ class FixedCoordinates:
         return cls(basis, cuts.centre if cuts else np.zeros(len(basis)), shapes)
 
     def design(self, statistics: SufficientStatistics) -> Matrix:
-        """A few rows with the cross-product of the features, from `Blocks.least_squares`."""
+        """A few rows with the cross-product of the features, from `RowBlocks.least_squares`."""
         return statistics.factor_about(np.append(self.centre, [0.0, 0.0]))[:, 1:-2] @ self.basis
 
     @property
@@ -117,31 +119,31 @@ class FixedCoordinates:
         return beta, self.shapes(points[..., self.rank :]) + (beta @ self.centre)[..., None]
 
     def start(self, statistics: SufficientStatistics) -> Vector:
-        """From `Blocks.least_squares`."""
+        """From `RowBlocks.least_squares`."""
         factor = statistics.factor_about(np.zeros(len(statistics.origin)))
         features, working = self.design(statistics), factor[:, -2]
         b = np.linalg.lstsq(features, working, rcond=1e-6)[0]
         scatter = np.linalg.norm(working - features @ b) + 1e-15 * np.linalg.norm(working)
         return np.append(b, self.shapes.start(max(scatter / factor[0, 0], 1e-150)))
 
-    def along(self, blocks: Blocks, point: Vector, step: Vector) -> float:
+    def along(self, blocks: RowBlocks, point: Vector, step: Vector) -> float:
         """The log likelihood after a step, which may be vast, and is straight in the shapes."""
         b = (point + step)[: self.rank]
         shapes, jacobian = with_jacobian(self.shapes, point[self.rank :])
         shapes = shapes + step[self.rank :] @ jacobian
 
         @np.errstate(all="ignore")
-        def of_block(block: Block) -> float:
+        def of_block(block: RowBlock) -> float:
             eta = block.predictor.offset + self.features(block.predictor.fixed) @ b
             return float(block.likelihood.frequencies @ block.likelihood.evaluate(eta, shapes)[0])
 
         return blocks.reduce(of_block)
 
-    def derivatives(self, blocks: Blocks, point: Vector) -> Derivatives:
+    def derivatives(self, blocks: RowBlocks, point: Vector) -> Derivatives:
         """Of the log likelihood, in one pass."""
 
         @np.errstate(all="ignore")
-        def of_block(block: Block) -> Vector:
+        def of_block(block: RowBlock) -> Vector:
             features = self.features(block.predictor.fixed)
             eta = block.predictor.offset + features @ point[: self.rank]
             (value, gradient, curvature), _ = row_derivatives(

@@ -9,10 +9,10 @@ from dataclasses import replace
 import numpy as np
 
 from bayesaudit.inference.glm.fixed_effects import (
-    Block,
-    Blocks,
     Derivatives,
     FixedCoordinates,
+    RowBlock,
+    RowBlocks,
     covariance_factor,
     maximise,
 )
@@ -42,7 +42,7 @@ class FixedPosterior:
 
     def __init__(self, problem: GLMProblem) -> None:
         problem.check_posterior()
-        self.problem, self.blocks, own = problem, Blocks(problem), problem.prior.coefficients
+        self.problem, self.blocks, own = problem, RowBlocks(problem), problem.prior.coefficients
         self._statistics = self.blocks.least_squares()
         fixed = FixedCoordinates.of(problem, own.factor, ShapeCoordinates.of(problem))
         design = fixed.design(self._statistics)
@@ -122,13 +122,13 @@ class FixedTarget(Target):
         return self._axes @ own @ self._axes.T
 
 
-def _summed(fixed: FixedCoordinates, points: Matrix) -> Callable[[Block], Matrix]:
+def _summed(fixed: FixedCoordinates, points: Matrix) -> Callable[[RowBlock], Matrix]:
     """What gives a block's log likelihood at each point, with its gradient beside it."""
     b, own = np.hsplit(points, [fixed.rank])
     shapes, jacobians = with_jacobian(fixed.shapes, own)
 
     @np.errstate(all="ignore")
-    def of_block(block: Block) -> Matrix:
+    def of_block(block: RowBlock) -> Matrix:
         rows, features = block.likelihood, fixed.features(block.predictor.fixed)
         found = np.empty((len(points), 1 + points.shape[1]))
         for some in row_blocks(len(points), len(rows)):

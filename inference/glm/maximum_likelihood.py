@@ -10,8 +10,8 @@ import numpy as np
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.errors import InputError, check_count, quoted
 from bayesaudit.inference.glm.fixed_effects import (
-    Blocks,
     FixedCoordinates,
+    RowBlocks,
     covariance_factor,
     maximise,
 )
@@ -48,7 +48,7 @@ def run(
 ) -> Solution:
     """Where columns repeat one another, the least coefficients on the standardised scale."""
     check_count("max_iter", max_iter)
-    has_scales, blocks = problem.has_scales, Blocks(problem)
+    has_scales, blocks = problem.has_scales, RowBlocks(problem)
     statistics = blocks.least_squares()
     fixed = _coordinates(problem, statistics)
     start = fixed.start(statistics)
@@ -100,7 +100,7 @@ def _coordinates(problem: GLMProblem, statistics: SufficientStatistics) -> Fixed
 
 
 def _without_effects(
-    problem: GLMProblem, blocks: Blocks, fixed: FixedCoordinates, start: Vector, max_iter: int
+    problem: GLMProblem, blocks: RowBlocks, fixed: FixedCoordinates, start: Vector, max_iter: int
 ) -> Mode:
     """Coefficients that can grow without limit here can do so whatever the effects are."""
     derivatives = functools.partial(fixed.derivatives, blocks)

@@ -34,10 +34,10 @@ class Stretch:
 
 def learned_shape(points: Matrix, gradients: Matrix) -> tuple[Vector, Vector, Stretch] | None:
     """A centre, scales and a stretch that make the posterior round; None if the run never moved."""
-    centre, spreads, slopes = points.mean(axis=0), points.std(axis=0), gradients.std(axis=0)
-    if not (np.isfinite(spreads + slopes).all() and spreads.all()):
+    centre, spreads, of_gradients = points.mean(axis=0), points.std(axis=0), gradients.std(axis=0)
+    if not (np.isfinite(spreads + of_gradients).all() and spreads.all()):
         return None
-    scales = np.sqrt(spreads / np.maximum(slopes, 0.01 / spreads))
+    scales = np.sqrt(spreads / np.maximum(of_gradients, 0.01 / spreads))
     sides = ((points - centre) / scales, (gradients - gradients.mean(axis=0)) * scales)
     leading = [np.linalg.svd(side, full_matrices=False)[2][:_CANDIDATES] for side in sides]
     basis = np.linalg.qr(np.vstack(leading).T)[0]
