@@ -7,8 +7,9 @@ import math
 
 import numpy as np
 
-from bayesaudit.inference.collapse.sparse_qr import add_to, compiled, dot, inner
+from bayesaudit.inference.collapse.sparse_qr import add_to, dot
 from bayesaudit.numerics.arrays import Array, Matrix, Positions, Vector
+from bayesaudit.numerics.compilation import compiled, inner
 
 SUM, PRODUCT, EXP, LOG, LOG1P, EXPM1, RECIPROCAL, POWER, ABS, SIGN, SIGMOID, SOFTPLUS = range(12)
 TANH, SIN, COS, ERF, ERFC, ERFCX, LOG_GAMMA, LOG_RISING, MAXIMUM, MINIMUM = range(12, 22)

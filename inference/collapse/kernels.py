@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from bayesaudit.inference.collapse.instructions import STEP_WIDTH, run_backward, run_forward
-from bayesaudit.inference.collapse.sparse_qr import add_to, compiled, dot, rotate_in
+from bayesaudit.inference.collapse.sparse_qr import add_to, dot, rotate_in
 from bayesaudit.inference.collapse.tape import ONE
 from bayesaudit.numerics.arrays import Array, Positions, Vector
+from bayesaudit.numerics.compilation import compiled
 from bayesaudit.numerics.native import kernel
 
 N_SLOTS, N_INPUTS, REST = range(3)

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from bayesaudit.inference.collapse.linear_forms import LinearForm
+from bayesaudit.inference.collapse.linear_forms import LinearForm, positions_in
 from bayesaudit.inference.collapse.reading import ModelReader
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.pymc.evaluation import Evaluator
@@ -61,19 +62,25 @@ class Outputs:
         inputs = problem.start + np.random.default_rng(0).normal(0, 0.1, len(problem.start))
         return cls.of(problem, reader, inputs, to_declared(inputs[None])[0])
 
+    @cached_property
+    def places(self) -> dict[str, Positions]:
+        """Where each variable's entries are, in its own shape."""
+        shapes = self.problem.graphs.shapes
+        starts = np.cumsum([0, *map(math.prod, shapes.values())])
+        return {
+            name: at + positions_in(shapes[name]) for name, at in zip(shapes, starts, strict=False)
+        }
+
     def draws(self, points: Matrix, inputs: Positions | None = None) -> Draws:
         """At points that hold these ``inputs`` of the tape, or else all of them in order."""
-        problem, shapes = self.problem, self.problem.graphs.shapes
-        ends = np.cumsum([math.prod(shape) for shape in shapes.values()])
-        names = list(shapes)
-        n_free = len(problem.names)
-        if inputs is None and not self.is_read[: ends[n_free - 1]].all():
+        problem, places = self.problem, self.places
+        n_free = sum(places[name].size for name in problem.names)
+        if inputs is None and not self.is_read[:n_free].all():
             return problem.constrain(points)
         are_floats = all(each.dtype == "float64" for each in problem.graphs.deterministics.values())
-        is_whole = are_floats and self.is_read[ends[n_free - 1] :].all()
-        slots = dict(zip(names, np.split(self.slots, ends[:-1]), strict=True))
+        is_whole = are_floats and self.is_read[n_free:].all()
         draws = {
-            name: self.forms.tape.values(points, slots[name].reshape(shapes[name]), inputs)
-            for name in (names if is_whole else problem.names)
+            name: self.forms.tape.values(points, self.slots[places[name]], inputs)
+            for name in (places if is_whole else problem.names)
         }
         return draws if is_whole else problem.completed(draws)

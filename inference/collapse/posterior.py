@@ -87,7 +87,7 @@ class CollapsedPosterior(Posterior):
 
     def of_variables(self, names: Sequence[str], weights: Matrix) -> ScaleMixture | None:
         """`combinations` of the first entries of these variables, end to end."""
-        places = np.concatenate([self._places[name][0] for name in names])
+        places = np.concatenate([self._outputs.places[name] for name in names], axis=None)
         return self._combined(places[: weights.shape[1]], weights)
 
     def _combined(self, entries: Positions, weights: Matrix) -> ScaleMixture | None:
@@ -126,14 +126,8 @@ class CollapsedPosterior(Posterior):
     @functools.cached_property
     def _shown(self) -> Positions:
         """Where each row of the summary is among the `_outputs`."""
-        return self.problem.layout.flatten(self._places, unwrap=False)[0].astype(np.intp)
-
-    @functools.cached_property
-    def _places(self) -> dict[str, Positions]:
-        """Where each variable's entries are among them, as one draw."""
-        shapes = self.problem.graphs.shapes
-        ends = np.cumsum([math.prod(shape) for shape in shapes.values()])
-        return dict(zip(shapes, np.hsplit(np.arange(ends[-1])[None], ends[:-1]), strict=True))
+        one_draw = {name: own.reshape(1, -1) for name, own in self._outputs.places.items()}
+        return self.problem.layout.flatten(one_draw, unwrap=False)[0].astype(np.intp)
 
     def _summarised(self, tail: float) -> Matrix:
         system, grid, reader = self.system, self.grid, self.system.structure.reader

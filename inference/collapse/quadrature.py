@@ -17,7 +17,7 @@ from scipy.ndimage import maximum_filter, minimum_filter
 
 from bayesaudit.inference.collapse import Obstacle
 from bayesaudit.numerics.arrays import Array, Mask, Matrix, Vector
-from bayesaudit.numerics.line_scan import local_maxima, scan_line
+from bayesaudit.numerics.line_scan import local_maxima, on_axis, scan_line
 from bayesaudit.numerics.logspace import log_sum_exp
 
 MAX_DIMENSIONS = 2
@@ -285,17 +285,12 @@ def _maxima_along(
     log_density: LogDensity, through: Vector, axis: int, draws: Vector
 ) -> list[tuple[Vector, float]]:
     """From the tops of a scan of one coordinate, in steps as fine as the scan's."""
-
-    def on_axis(line: Vector) -> Matrix:
-        points = np.tile(through, (len(line), 1))
-        points[:, axis] = line
-        return points
-
-    line, heights, is_resolved = scan_line(lambda line: log_density(on_axis(line)), draws)
+    along = functools.partial(on_axis, through, axis)
+    line, heights, is_resolved = scan_line(lambda line: log_density(along(line)), draws)
     if not is_resolved:
         raise Obstacle("their density has too many peaks for quadrature")
     tops = local_maxima(heights)[: 2 * _MAX_MODES]
-    starts = zip(on_axis(line[tops]), np.gradient(line)[tops], strict=True)
+    starts = zip(along(line[tops]), np.gradient(line)[tops], strict=True)
     return [_pattern_search(log_density, start, gap) for start, gap in starts]
 
 

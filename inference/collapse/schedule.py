@@ -5,10 +5,10 @@ from scipy.sparse import csr_array
 
 from bayesaudit.inference.collapse import Obstacle
 from bayesaudit.inference.collapse import vector_kernel as passes
-from bayesaudit.inference.collapse.instructions import SUM
+from bayesaudit.inference.collapse.instructions import STEP_WIDTH, SUM
 from bayesaudit.inference.collapse.tape import ONE, Tape
 from bayesaudit.numerics.arrays import Positions, Vector
-from bayesaudit.numerics.native import packed
+from bayesaudit.numerics.native import packed, unsigned
 
 _MIN_VECTOR = 8
 # Beyond this the allocator maps the kernel's work space afresh for every gradient.
@@ -34,7 +34,7 @@ class _Schedule:
         self.places, self.size = np.full(tape.size, ONE), 1 + len(inputs)
         self.places[1 + inputs] = 1 + np.arange(len(inputs))
         self.passes: list[list[int]] = []
-        self.steps, self.terms = [np.empty((0, 5), np.intp)], [np.empty(0, np.intp)]
+        self.steps, self.terms = [np.empty((0, STEP_WIDTH), np.intp)], [np.empty(0, np.intp)]
         self.weights = [np.empty(0)]
         self.n_steps = self.n_terms = 0
         self._copies: dict[bytes, int] = {}
@@ -55,15 +55,11 @@ class _Schedule:
         self.places[slots] = start + np.arange(count)
 
     def packed(self, slots: Positions) -> Vector:
-        def unsigned(parts: list[Positions]) -> Vector:
-            flat = np.concatenate(parts, axis=None)
-            return np.append(flat, [0] * (len(flat) % 2)).astype(np.uint32).view(np.float64)
-
         places = self.places[slots]
         result = self._sums(csr_array((np.ones(len(places)), places, [0, len(places)])))
         sizes = [self.size, self.n_steps, result]
         table = np.array(self.passes, dtype=np.int64).view(np.float64)
-        tables = table, unsigned(self.steps), unsigned(self.terms)
+        tables = table, unsigned(*self.steps), unsigned(*self.terms)
         return packed(sizes, *tables, np.concatenate(self.weights), places)
 
     def _pass(self, kind: int, count: int, first: int = 0, second: int = 0) -> int:

@@ -11,8 +11,8 @@ import numpy as np
 
 from bayesaudit.inference.collapse.instructions import STEP_WIDTH, run_forward
 from bayesaudit.inference.collapse.kernels import N_SLOTS, REST, log_product, unpack
-from bayesaudit.inference.collapse.sparse_qr import compiled, inner
 from bayesaudit.numerics.arrays import Matrix, Positions, Vector
+from bayesaudit.numerics.compilation import compiled, inner
 
 
 @compiled

@@ -14,19 +14,13 @@ from scipy.sparse import csc_array, csr_array
 
 from bayesaudit.inference.collapse import Obstacle
 from bayesaudit.numerics.arrays import Array, Positions, Vector
-from bayesaudit.numerics.compilation import jit
-
-compiled = jit(nogil=True, error_model="numpy")
-inner = jit(error_model="numpy", _nrt=False)
-"""For a function that allocates nothing. Counting its arrays' references would outweigh it."""
-_in_any_order = inner(fastmath={"reassoc", "contract"})
+from bayesaudit.numerics.compilation import compiled, inner, vectorised
 
 _MIN_RUN = 8
-
 _MAX_ENTRIES = 5_000_000
 
 
-@_in_any_order
+@vectorised
 def run_length(columns: Positions, start: int, stop: int) -> int:
     """How many of the columns, from the first on, can be taken as one long run; or else 0."""
     if stop - start < _MIN_RUN or columns[start + _MIN_RUN - 1] >= columns[start] + _MIN_RUN:
@@ -37,7 +31,7 @@ def run_length(columns: Positions, start: int, stop: int) -> int:
     return length
 
 
-@_in_any_order
+@vectorised
 def dot(weights: Vector, columns: Positions, start: int, stop: int, x: Vector) -> float:
     """The row times x."""
     total = 0.0
@@ -53,7 +47,7 @@ def dot(weights: Vector, columns: Positions, start: int, stop: int, x: Vector) -
     return total
 
 
-@_in_any_order
+@vectorised
 def add_to(
     weights: Vector, columns: Positions, start: int, stop: int, x: Vector, times: float
 ) -> None:

@@ -17,17 +17,17 @@ from bayesaudit.models.pymc.problem import PyMCProblem
 from bayesaudit.models.pymc.program import program_kernel
 from bayesaudit.models.pymc.tensors import Tensor
 from bayesaudit.numerics.arrays import Matrix, Vector
-from bayesaudit.numerics.native import call_kernel, kernel
+from bayesaudit.numerics.native import call_kernel, kernel, packed, part
+from bayesaudit.numerics.vectors import add
 
 
 @kernel
 def _sum_kernel(point: Vector, gradient: Vector, data: Vector) -> float:
-    """``data`` is two addresses, the length of the first kernel's data, then each one's data."""
-    header, other = data.view(np.int64), np.empty_like(gradient)
-    total = call_kernel(header[0], point, gradient, data[3 : 3 + header[2]])
-    total += call_kernel(header[1], point, other, data[3 + header[2] :])
-    for at in range(len(gradient)):
-        gradient[at] += other[at]
+    """``data`` is two addresses, and then each kernel's own data."""
+    (first, second), other = part(data, 0), np.empty_like(gradient)
+    total = call_kernel(np.int64(first), point, gradient, part(data, 1))
+    total += call_kernel(np.int64(second), point, other, part(data, 2))
+    add(gradient, 1.0, other)
     return total
 
 
@@ -76,8 +76,7 @@ class SystemTarget(GraphTarget):
         # It is kept because it owns the code that the data point to.
         self._program = problem.graphs.compiled(terms)
         theirs = self._program.packed([*problem.fixed, *problem.observations.masks])
-        header = np.array([self.kernel.address, program_kernel.address, len(self.data)], np.int64)
-        self.data = np.concatenate([header.view(np.float64), self.data, theirs])
+        self.data = packed([self.kernel.address, program_kernel.address], self.data, theirs)
         self.kernel = _sum_kernel
 
     def _completed(self, points: Matrix) -> Matrix:

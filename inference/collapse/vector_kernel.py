@@ -10,10 +10,11 @@ import numpy as np
 
 from bayesaudit.inference.collapse import instructions as code
 from bayesaudit.inference.collapse.instructions import STEP_WIDTH, run_backward, run_forward
-from bayesaudit.inference.collapse.sparse_qr import inner
 from bayesaudit.numerics.arrays import Array, Positions, Vector
+from bayesaudit.numerics.compilation import inner, vectorised
 from bayesaudit.numerics.elementary import exp, log, log1p, log_gamma, softplus
 from bayesaudit.numerics.native import kernel, part
+from bayesaudit.numerics.vectors import copy, fill
 
 STEPS, GATHER, SPREAD, CLEAR, ADD_RUN, ADD_ONE = range(-6, 0)
 """Scalar steps from the a-th on; the slots that the terms list from a on; copies of slot a; zeros;
@@ -25,35 +26,33 @@ UNARY = (
 BINARY = (code.PRODUCT, code.POWER, code.LOG_ADD_EXP)
 PASS_WIDTH = 5
 
-_vectorised = inner(fastmath={"reassoc", "contract"})
-
 
 @inner
-def _unary(kind: int, x: Vector, out: Vector, slope: Vector) -> None:
+def _unary(kind: int, x: Vector, out: Vector, by_x: Vector) -> None:
     if kind == code.EXP:
         for i in range(len(out)):
-            out[i] = slope[i] = exp(x[i])
+            out[i] = by_x[i] = exp(x[i])
     elif kind == code.RECIPROCAL:
         for i in range(len(out)):
             out[i] = inverse = 1 / x[i]
-            slope[i] = -inverse * inverse
+            by_x[i] = -inverse * inverse
     elif kind == code.SOFTPLUS:
         for i in range(len(out)):
-            out[i], slope[i] = softplus(x[i])
+            out[i], by_x[i] = softplus(x[i])
     elif kind == code.SIGMOID:
         for i in range(len(out)):
             small = exp(-abs(x[i]))
             large = 1 / (1 + small)
-            out[i], slope[i] = large if x[i] > 0 else small * large, small * large * large
+            out[i], by_x[i] = large if x[i] > 0 else small * large, small * large * large
     elif kind == code.LOG:
         for i in range(len(out)):
-            out[i], slope[i] = log(x[i]), 1 / x[i]
+            out[i], by_x[i] = log(x[i]), 1 / x[i]
     elif kind == code.LOG1P:
         for i in range(len(out)):
-            out[i], slope[i] = log1p(x[i]), 1 / (1 + x[i])
+            out[i], by_x[i] = log1p(x[i]), 1 / (1 + x[i])
     else:
         for i in range(len(out)):
-            out[i], slope[i] = log_gamma(x[i])
+            out[i], by_x[i] = log_gamma(x[i])
 
 
 @inner
@@ -75,7 +74,9 @@ def _binary(kind: int, x: Vector, y: Vector, out: Vector, by_x: Vector, by_y: Ve
 
 
 @inner
-def _mend(kind: int, x: Vector, y: Vector, out: Vector, by_x: Vector, by_y: Vector) -> None:
+def _redo_out_of_range(
+    kind: int, x: Vector, y: Vector, out: Vector, by_x: Vector, by_y: Vector
+) -> None:
     """Where an argument lies outside the range that the vectorised function is right in."""
     lowest, count = -1.0 if kind == code.LOG1P else 1e-300, 0
     for i in range(len(out)):
@@ -92,7 +93,7 @@ def _add_products(total: Vector, factors: Vector, x: Vector) -> None:
         total[i] += factors[i] * x[i] if factors[i] != 0 else 0.0
 
 
-@_vectorised
+@vectorised
 def _sum_of_products(factors: Vector, x: Vector) -> float:
     total = 0.0
     for i in range(len(x)):
@@ -101,7 +102,7 @@ def _sum_of_products(factors: Vector, x: Vector) -> float:
     return total
 
 
-@_vectorised
+@vectorised
 def _sum(x: Vector) -> float:
     total = 0.0
     for i in range(len(x)):
@@ -124,9 +125,7 @@ def _forward(program: tuple[Positions, Positions, Positions, Vector], work: Arra
             for i in range(count):
                 out[i] = values[sources[i]]
         elif kind in (SPREAD, CLEAR):
-            value = values[a] if kind == SPREAD else 0.0
-            for i in range(count):
-                out[i] = value
+            fill(out, values[a] if kind == SPREAD else 0.0)
         elif kind == ADD_RUN:
             _add_products(out, weights[b : b + count], x)
         elif kind == ADD_ONE:
@@ -143,7 +142,7 @@ def _forward(program: tuple[Positions, Positions, Positions, Vector], work: Arra
             else:
                 _unary(kind, x, out, first)
             if kind in (code.LOG, code.LOG1P, code.LOG_GAMMA, code.POWER):
-                _mend(kind, x, y, out, first, second)
+                _redo_out_of_range(kind, x, y, out, first, second)
 
 
 @inner
@@ -185,15 +184,12 @@ def vector_kernel(point: Vector, gradient: Vector, data: Vector) -> float:
     by_x, by_y = space[2 * size : 3 * size], space[3 * size : 4 * size]
     work = values, adjoints, by_x, by_y, partials.reshape(n_steps, 2)
     values[0] = 1.0
-    for at in range(len(point)):
-        values[1 + at] = point[at]
+    copy(values[1 : 1 + len(point)], point)
     _forward(program, work)
-    for at in range(size):
-        adjoints[at] = 0.0
+    fill(adjoints, 0.0)
     adjoints[result] = 1.0
     _backward(program, work)
-    for at in range(len(point)):
-        gradient[at] = adjoints[1 + at]
+    copy(gradient[: len(point)], adjoints[1:])
     for at in range(len(gradient) - len(point)):
         gradient[len(point) + at] = values[int(part(data, 5)[at])]
     return values[result] if math.isfinite(values[result]) else -math.inf

@@ -71,10 +71,7 @@ class PyMCMethods[P: PyMCProblem](Methods[P], of=PyMCProblem):
     def exact_solution(self) -> Solution:
         """What ``exact`` gives, where it is one of the `solvers`."""
         posterior = EnumeratedPosterior(self.problem)
-        evidence = Evidence(posterior.log_evidence(), 0.0, "exact, enumeration")
-        return Solution(
-            posterior, evidence, (Finding("trust", "The posterior is exact (enumeration)."),)
-        )
+        return Solution.exact(posterior, posterior.log_evidence(), "enumeration")
 
     @property
     def is_differentiable(self) -> bool:
@@ -261,12 +258,9 @@ class AcceleratedMethods(PyMCMethods[AcceleratedProblem], of=AcceleratedProblem)
         if system is None or grid is None:
             return super().exact_solution()
         method = "quadrature" if system.remaining else "closed form"
-        reasons = [f"The posterior is exact ({method}).", *funnel_notes(system)]
-        return Solution(
-            CollapsedPosterior(self.problem, system, grid),
-            Evidence(grid.log_integral, 0.0, f"exact, {method}"),
-            tuple(Finding("trust", reason) for reason in reasons),
-        )
+        posterior = CollapsedPosterior(self.problem, system, grid)
+        found = Solution.exact(posterior, grid.log_integral, method)
+        return found.with_findings(*(Finding("trust", note) for note in funnel_notes(system)))
 
 
 def _exact(
