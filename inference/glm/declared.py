@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import functools
+import pickle
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+import cloudpickle
 import numpy as np
 
 from bayesaudit.formula.rows import Rows
 from bayesaudit.inference.methods import family_methods
 from bayesaudit.inference.sampled import SampledPosterior
 from bayesaudit.inference.solution import LeaveOneOut, Marginals, Posterior
-from bayesaudit.inference.target import StandardisedTarget, Target
 from bayesaudit.models.context import outside_model_block
 from bayesaudit.models.distributions.predictive import Predictive
 from bayesaudit.models.distributions.scale_mixture import ScaleMixture
@@ -50,28 +51,13 @@ def from_free(problem: GLMProblem) -> Callable[[Draws], Draws]:
     return functools.partial(problem.prior.from_free, problem.parameters)
 
 
-def own_target(problem: GLMProblem, target: Target) -> Target:
-    """The same density, of the same class, whose points become the GLM's draws."""
-    own, convert = object.__new__(type(target)), from_free(problem)
-    # A target that adapts its coordinates is copied as it does, and keeps only its last map.
-    name = "_constrain" if isinstance(target, StandardisedTarget) else "constrain"
-    vars(own).update(vars(target))
-    vars(own)[name] = functools.partial(_converted, convert, getattr(target, name))
-    log_volume = problem.prior.coefficients.log_volume
-    vars(own)["log_jacobian"] = functools.partial(_log_jacobian, target, log_volume)
-    return own
+def pickled(kind: type, problem: GLMProblem, declared: Any) -> tuple[Any, ...]:
+    """A ``__reduce__`` for ``kind(problem, declared)``. Plain pickle can't take PyMC's graphs."""
+    return _unpickled, (kind, problem, cloudpickle.dumps(declared))
 
 
-def _log_jacobian(target: Target, log_volume: float, points: Matrix) -> tuple[Vector, Matrix]:
-    """The coefficients are a linear map of the declaration's."""
-    values, gradients = target.log_jacobian(points)
-    return values + log_volume, gradients
-
-
-def _converted(
-    convert: Callable[[Draws], Draws], constrain: Callable[[Matrix], Draws], points: Matrix
-) -> Draws:
-    return convert(constrain(points))
+def _unpickled(kind: type, problem: GLMProblem, declared: bytes) -> Any:
+    return kind(problem, pickle.loads(declared))
 
 
 def own_posterior(problem: GLMProblem, posterior: Posterior) -> Posterior:
@@ -86,6 +72,9 @@ class ExactPosterior(Posterior):
 
     problem: GLMProblem
     declared: Any
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickled(type(self), self.problem, self.declared)
 
     def marginals(self, interval: float) -> Marginals:
         return self.declared.marginals(interval)

@@ -35,6 +35,8 @@ _AT_LIMIT = 3e-3
 _MIN_NOISE = {"gaussian": 1e-14, "student_t": 1e-10, "gamma": 1e-6, "beta": 1e-6}
 # Rounding stalls a search some way before that.
 _STALLED_NOISE = 1e-9
+# From a normal's coordinates to a twentieth of its sd, with one degree of freedom.
+_TO_HEAVY_TAILS = (-3.0, 1.87)
 _LIMITS = {
     "negative_binomial": "it keeps rising as the shape grows, because '{}' varies no more than "
     "Poisson counts do. Use family='poisson'",
@@ -107,6 +109,11 @@ def _without_effects(
     # Newton's steps must stop while a curvature that is vanishing still has digits.
     limit = 1e-11 * max(problem.n_rows, 100)
     mode = maximise(derivatives, start, fixed.shapes, max_iter, limit**0.5)
+    if problem.family.name == "student_t" and abs(mode.point[-1]) < _AT_LIMIT:
+        # Many outliers can pass for a wide normal. A higher maximum then has heavy tails.
+        heavy = mode.point + np.pad(_TO_HEAVY_TAILS, (len(start) - 2, 0))
+        other = maximise(derivatives, heavy, fixed.shapes, max_iter, limit**0.5)
+        mode = other if other.converged and other.log_density > mode.log_density else mode
     value, gradient, curvature = derivatives(mode.point)
     factor, is_maximum = covariance_factor(curvature) or (mode.cov_factor, False)
     if problem.family.is_discrete and len(mode.path) <= max_iter:

@@ -21,8 +21,8 @@ from bayesaudit.inference.glm.declared import (
     accelerated,
     declared_places,
     own_posterior,
-    own_target,
 )
+from bayesaudit.inference.glm.declared_target import own_target
 from bayesaudit.inference.glm.ep import ep_model, ep_obstacle
 from bayesaudit.inference.glm.fixed_posterior import FixedTarget
 from bayesaudit.inference.glm.group_effects import group_effects

@@ -23,12 +23,15 @@ class ShapeCoordinates:
     size: int
     noise_sd: float | None = None
     """If it is known. There is then no coordinate."""
+    min_df: float = 0.0
+    """Where a Student-t's prior begins."""
 
     @classmethod
     def of(cls, problem: GLMProblem) -> Self:
         parameters = problem.parameters
         size = parameters.n_cuts or len(parameters.shapes) - len(parameters.known)
-        return cls(problem.family.name, size, parameters.known.get("noise_sd"))
+        min_df = df.shift if (df := problem.prior.shapes.get("df")) else 0.0
+        return cls(problem.family.name, size, parameters.known.get("noise_sd"), min_df)
 
     @property
     def has_limit(self) -> bool:
@@ -43,7 +46,7 @@ class ShapeCoordinates:
             return np.concatenate([points[..., :1], np.exp(points[..., 1:])], -1).cumsum(-1)
         if self.family == "zero_inflated_poisson":
             return 1 / (1 + np.exp(-points))
-        return np.exp(points)
+        return np.exp(points) + ([0.0, self.min_df] if self.min_df else 0.0)
 
     def log_jacobian(self, points: Array) -> Array:
         """ln|d shapes / d point|."""

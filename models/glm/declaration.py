@@ -71,7 +71,9 @@ def declare(
             given = [LINKS[family.link].declared(pm.math, eta), sizes, *shapes]
         distribution, arguments = family.distribution.declare(*given)
         name = observed_name(response_name, model)
-        observed = getattr(pm, distribution)(name, **arguments, observed=response, dims="row")
+        # PyMC would wrap integers round at 32 bits, but casts floats to 64.
+        values = response.astype(np.float64)
+        observed = getattr(pm, distribution)(name, **arguments, observed=values, dims="row")
         if rows.frequencies is not None:
             others = pm.Data(FREQUENCIES, rows.frequencies, dims="row") - 1
             pm.Potential(REPEATS, (others * pm.logp(observed, response)).sum())

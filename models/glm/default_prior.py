@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -18,7 +19,8 @@ from bayesaudit.models.glm.prior import CoefficientPrior, CutPrior, GLMPrior, Te
 from bayesaudit.models.glm.scalar_priors import ScalarPrior
 from bayesaudit.models.glm.series import Spacing
 from bayesaudit.models.glm.totals import Totals
-from bayesaudit.models.glm.widths import RoughFit, rough_fit
+from bayesaudit.models.glm.widths import RoughFit
+from bayesaudit.models.linear.level_scales import level_scales, many_levels
 from bayesaudit.models.priors.default import (
     LEVEL_SD,
     default_root,
@@ -46,15 +48,29 @@ def default_prior(
     def fitted(rows: Rows) -> RoughFit:
         columns = root[0] + (rows.predictors - statistics.origin[:width]) @ root[1:]
         centre = np.full(len(rows), location) + (0 if rows.offset is None else rows.offset)
-        return rough_fit(family, rows, columns[:, is_ordinal:], centre)
+        return RoughFit.of(family, rows, columns[:, is_ordinal:], centre)
 
     most = _SAMPLED_ROWS // (len(design.classes) - 1 if is_ordinal else 1)
-    rough = fitted(dataset.sample(most, np.random.default_rng(0)))
+    rough = fitted(sample := dataset.sample(most, np.random.default_rng(0)))
     is_separable = rough.is_separable
     if is_separable and dataset.n_rows > most:  # A rare level may be separated in the sample alone.
         is_separable = dataset.in_memory and fitted(dataset.rows()).is_separable
-    terms = np.append([-1] * design.has_intercept, contrast_groups(design))[is_ordinal:]
+    first = design.has_intercept - is_ordinal
+    terms = np.append([-1] * first, contrast_groups(design))
     factor, widths = _written(root, design, statistics), rough.widths(terms)
+    if family.name == "student_t":
+        widths = np.maximum(widths, rough.central().widths(terms))
+    # A slope that is steep only within a grouping's levels sets their intercepts as far apart.
+    spreads = np.ones(len(design.random_effects))
+    for at, term in enumerate(design.random_effects if family.link == "identity" else ()):
+        if term.has_intercept and sample.groups is not None:
+            within = rough.within(sample.groups[:, term.group]).widths(terms)
+            spreads[at] = within[within > widths].max(initial=1.0)
+            widths = np.maximum(widths, within)
+    if (groups := many_levels(design)) and family.link == "identity":
+        widths[first:] *= level_scales(root[1:, first:], scale, None, design, statistics)
+    elif groups:
+        widths *= rough.level_scales(widths, [(own + first, share) for own, share in groups])
     mean = np.zeros(len(factor)) if level is None else factor[:, level] * location / level_sd
     own, cuts = slice(is_ordinal, None), None
     if is_ordinal:
@@ -66,9 +82,7 @@ def default_prior(
     prior = GLMPrior(
         CoefficientPrior(mean[own], factor[own, own] * widths),
         shapes,
-        tuple(
-            _term(design, *pair, scale) for pair in zip(design.random_effects, slopes, strict=True)
-        ),
+        tuple(map(partial(_term, design), design.random_effects, slopes, scale * spreads)),
         cuts,
     )
     if spacing and spacing.is_regular:  # LKJ(2), as on the other correlations

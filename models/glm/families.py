@@ -178,7 +178,8 @@ FAMILIES = {
         variance=lambda mu, n, sd, df: np.where(df > 2, sd**2 * df / (df - 2), np.inf) + 0 * mu,
         cdf=lambda y, mu, n, sd, df: _special().stdtr(df, (y - mu) / sd),
         draw=lambda rng, mu, n, sd, df: mu + sd * rng.standard_t(df, mu.shape),
-        shapes={"noise_sd": _NOISE, "df": ScalarPrior("Gamma", (2.0, 0.1))},
+        # With df near 0, a few tied responses would make the posterior infinite at no noise.
+        shapes={"noise_sd": _NOISE, "df": ScalarPrior("Gamma", (2.0, 0.1), shift=1.0)},
     ),
     "bernoulli": _binomial("class", lambda mu, n: ("Bernoulli", {"p": mu})),
     "binomial": _binomial("trials", lambda mu, n: ("Binomial", {"n": n, "p": mu})),

@@ -12,6 +12,7 @@ import numpy as np
 from bayesaudit.data.dataset import Dataset
 from bayesaudit.errors import InputError
 from bayesaudit.formula.design import Design
+from bayesaudit.formula.encoding import Encoded
 from bayesaudit.formula.multilevel import RandomEffects
 from bayesaudit.formula.rows import Rows, copies_of
 from bayesaudit.models.distributions.predictive import LabelPredictive, Predictive
@@ -26,6 +27,7 @@ from bayesaudit.models.glm.predictive import FamilyMixture
 from bayesaudit.models.glm.predictor import EffectTerm, GroupTerm, LinearPredictor, SmoothTerm
 from bayesaudit.models.glm.prior import GLMPrior
 from bayesaudit.models.glm.series import Series, Spacing, carried
+from bayesaudit.models.glm.totals import check_response
 from bayesaudit.models.layout import Draws, Layout, count_draws
 from bayesaudit.models.priors.marginals import Marginal
 from bayesaudit.models.problem import Problem
@@ -125,6 +127,12 @@ class GLMProblem(Problem):
         return tuple(Finding("caution", reason) for reason in self.doubts)
 
     # The rows and the parameters as arrays
+
+    def encode(self, data: Any, *, response: bool) -> Encoded:
+        encoded = super().encode(data, response=response)
+        if response:
+            check_response(self.family, self.design, encoded.rows)
+        return encoded
 
     def likelihood(self, rows: Rows) -> RowLikelihood:
         """Of rows that have a response. Under ``ar1`` it is not the whole likelihood."""

@@ -34,6 +34,8 @@ class ScalarPrior:
 
     name: str
     arguments: tuple[float, ...]
+    shift: float = 0.0
+    """The distribution is that of the number's excess over this."""
 
     @classmethod
     def of(cls, prior: NoisePrior) -> ScalarPrior:
@@ -60,19 +62,20 @@ class ScalarPrior:
             words = f"{self.name}({', '.join(f'{each:.4g}' for each in self.arguments)})"
             own = Marginal(words, distribution.mean(*arguments), distribution.std(*arguments))
         words = own.distribution if unit == 1 else f"{unit:.4g} × {own.distribution}"
-        return Marginal(words, unit * own.mean, unit * own.sd)
+        words = f"{self.shift:g} + {words}" if self.shift else words
+        return Marginal(words, unit * (self.shift + own.mean), unit * own.sd)
 
     def log_density(self, values: Array) -> Array:
         if self.name not in _SCIPY:
             return np.zeros_like(values) if self.is_known else -np.log(values)
         distribution, arguments = self.scipy()
-        return distribution.logpdf(values, *arguments)
+        return distribution.logpdf(values - self.shift, *arguments)
 
     def sample(self, rng: np.random.Generator, size: int) -> Array:
         if self.is_known:
             return np.full(size, self.arguments[0])
         distribution, arguments = self.scipy()
-        return distribution.rvs(*arguments, size=size, random_state=rng)
+        return self.shift + distribution.rvs(*arguments, size=size, random_state=rng)
 
     def declare(self, name: str) -> Any:
         """Inside a `pm.Model`: the variable of this name."""
@@ -87,16 +90,23 @@ class ScalarPrior:
             return pm.Deterministic(name, pm.InverseGamma(f"{name}_squared", *arguments) ** 0.5)
         if self.name == "Jeffreys":
             return pm.Deterministic(name, pm.math.exp(pm.Flat(f"{name}_logarithm")))
+        if self.shift:
+            excess = getattr(pm, self.name)(f"{name}_excess", *arguments)
+            return pm.Deterministic(name, self.shift + excess)
         return getattr(pm, self.name)(name, *arguments)
 
     def read(self, name: str, free: Any) -> Array:
         """The draws of what `declare` returned, from those of the declaration's free variables."""
         if self.name == "Jeffreys":
             return np.exp(free[f"{name}_logarithm"])
+        if self.shift:
+            return self.shift + free[f"{name}_excess"]
         return np.sqrt(free[f"{name}_squared"]) if self.name == "InverseGamma" else free[name]
 
     def written(self, name: str, values: Array) -> dict[str, Array]:
         """The reverse of `read`."""
         if self.name == "Jeffreys":
             return {f"{name}_logarithm": np.log(values)}
+        if self.shift:
+            return {f"{name}_excess": values - self.shift}
         return {f"{name}_squared": values**2} if self.name == "InverseGamma" else {name: values}

@@ -9,6 +9,7 @@ of the best sd by the Occam factor of choosing one.
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,7 +18,7 @@ from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.formula.effects import with_simpler_effects
 from bayesaudit.models.linear.size import check_diagonalisable
 from bayesaudit.models.priors.default import level_column, noise_unit
-from bayesaudit.numerics.arrays import Matrix, Positions, Vector
+from bayesaudit.numerics.arrays import Array, Matrix, Positions, Vector
 from bayesaudit.numerics.blocks import row_blocks
 from bayesaudit.numerics.linear_algebra import column_norms, gram_eigen
 from bayesaudit.numerics.logspace import log_sum_exp
@@ -30,6 +31,9 @@ if TYPE_CHECKING:
 _MAX_FEW_CONTRASTS, _MIN_MANY_CONTRASTS = 7, 9
 # g, an effect's variance over the noise's, is inverse gamma (1/2, this²/2).
 _JZS_SCALE = 0.5
+# On a link's scale the noise is taken as logistic, beside a level's usual sd of 2.5.
+_LINK_JZS_SCALE = _JZS_SCALE * math.pi / math.sqrt(3) / 2.5
+LOG_SCALES = -math.log(2) / 2 * np.arange(24)
 _MAX_LOG_G = 16.0
 # Several terms take turns, each at the g that the last pass found for the others.
 _PASSES = 2
@@ -166,3 +170,26 @@ def _matched(
         return 1.0, typical
     pair, log_sds = [last + 1, last], (log_g + np.log(variances)) / 2
     return math.exp(np.interp(target, given_sd[pair], log_sds[pair])), typical
+
+
+def matched_scale(log_evidences: Iterable[float]) -> float:
+    """The largest scale whose evidence is the integral over the JZS prior, from `LOG_SCALES`."""
+    from scipy.interpolate import CubicSpline
+
+    def log_prior(log_scales: Array) -> Vector:
+        """The density of ln s, where `_LINK_JZS_SCALE`/s is half-normal."""
+        z = _LINK_JZS_SCALE * np.exp(-log_scales)
+        return np.log(z * math.sqrt(2 / math.pi)) - z**2 / 2
+
+    values: list[float] = []
+    for value in log_evidences:
+        values.append(value)
+        joint = values + log_prior(seen := LOG_SCALES[: len(values)])
+        if len(values) > 2 and joint[-1] < joint.max() - 6:
+            break
+    grid, spacing = np.linspace(0, seen[-1], 2000, retstep=True)
+    evidence = CubicSpline(-seen, values)(-grid)
+    log_weights = log_prior(grid) + math.log(-spacing)
+    log_weights[0] = math.log(math.erf(_LINK_JZS_SCALE / math.sqrt(2)))  # all the scales from 1 up
+    integral = min(log_sum_exp(evidence + log_weights), evidence.max())
+    return math.exp(grid[np.argmax(evidence >= integral)])

@@ -5,8 +5,7 @@ a category with many levels.
 """
 
 import dataclasses
-import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -15,13 +14,12 @@ from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.formula.design import Design
 from bayesaudit.formula.effects import with_simpler_effects, write_effects
 from bayesaudit.formula.rows import Rows
-from bayesaudit.models.linear.level_scales import many_levels
+from bayesaudit.models.linear.level_scales import LOG_SCALES, many_levels, matched_scale
 from bayesaudit.models.logistic.coordinates import Coordinates
 from bayesaudit.models.logistic.log_posterior import LogPosterior
 from bayesaudit.models.logistic.prior import CoefficientPrior, default_terms
 from bayesaudit.models.logistic.separation import separates
-from bayesaudit.numerics.arrays import Array, Matrix, Vector
-from bayesaudit.numerics.logspace import log_sum_exp
+from bayesaudit.numerics.arrays import Matrix, Vector
 from bayesaudit.numerics.sparse import MaybeSparse, dense, sparse_if_faster
 
 # In units of `_spreads`: on a column's sd, and then on each of its values.
@@ -34,9 +32,6 @@ _SAMPLE_CELLS = 1 << 20
 _NEGLIGIBLE = 1e-6
 # Among more terms than this, some would nearly separate the classes by chance.
 _MAX_TESTED = 12
-# The JZS prior's scale is half the sd of the noise, here logistic. A level's usual sd is 2.5.
-_JZS_SCALE = 0.5 * math.pi / math.sqrt(3) / 2.5
-_LOG_SCALES = -math.log(2) / 2 * np.arange(24)
 
 
 def without_outliers(
@@ -135,9 +130,9 @@ def level_scales(design: Design, log_posterior: LogPosterior, mode: Vector) -> V
     scales = np.ones(len(log_posterior.likelihood.gram))
     for own, share in sorted(many_levels(design), key=lambda group: -len(group[0])):
         is_own = np.isin(np.arange(len(scales)), own + design.has_intercept)
-        candidates = np.where(is_own, np.exp(_LOG_SCALES)[:, None], scales)
+        candidates = np.where(is_own, np.exp(LOG_SCALES)[:, None], scales)
         sds = np.tile(candidates, log_posterior.likelihood.contrasts)
-        scales[is_own] = _matched_scale(_log_evidences(log_posterior, mode, sds)) ** share
+        scales[is_own] = matched_scale(_log_evidences(log_posterior, mode, sds)) ** share
     return scales
 
 
@@ -157,26 +152,3 @@ def _log_evidences(log_posterior: LogPosterior, point: Vector, sds: Matrix) -> I
         log_prior, its_gradient = scaled.log_prior(point)
         white = whitener @ (gradient + its_gradient)
         yield value + log_prior + white @ white / 2 + np.log(whitener.diagonal() / each).sum()
-
-
-def _matched_scale(log_evidences: Iterable[float]) -> float:
-    """The largest scale whose evidence is the integral over the JZS prior, from `_LOG_SCALES`."""
-    from scipy.interpolate import CubicSpline
-
-    def log_prior(log_scales: Array) -> Vector:
-        """The density of ln s, where `_JZS_SCALE`/s is half-normal."""
-        z = _JZS_SCALE * np.exp(-log_scales)
-        return np.log(z * math.sqrt(2 / math.pi)) - z**2 / 2
-
-    values: list[float] = []
-    for value in log_evidences:
-        values.append(value)
-        joint = values + log_prior(seen := _LOG_SCALES[: len(values)])
-        if len(values) > 2 and joint[-1] < joint.max() - 6:
-            break
-    grid, spacing = np.linspace(0, seen[-1], 2000, retstep=True)
-    evidence = CubicSpline(-seen, values)(-grid)
-    log_weights = log_prior(grid) + math.log(-spacing)
-    log_weights[0] = math.log(math.erf(_JZS_SCALE / math.sqrt(2)))  # all the scales from 1 up
-    integral = min(log_sum_exp(evidence + log_weights), evidence.max())
-    return math.exp(grid[np.argmax(evidence >= integral)])

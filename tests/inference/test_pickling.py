@@ -1,9 +1,9 @@
 """An evidence that is left for later must survive the way to another process."""
 
+import pickle
 import subprocess
 import sys
 
-import cloudpickle
 import numpy as np
 import pandas as pd
 import pytest
@@ -27,8 +27,9 @@ def test_targets_that_adapt_or_call_other_kernels_give_the_same_evidence_once_pi
         ba.LinearRegression("a + b ~ x", noise="diagonal"),
     ]
     fits = [ba.fit(model, data, method="nuts", seed=0) for model in models]
+    fits.append(ba.fit(ba.GLM("a ~ x + (1 | g)"), data, method="exact"))
 
-    printed = subprocess.check_output([sys.executable, "-c", SCRIPT], input=cloudpickle.dumps(fits))
+    printed = subprocess.check_output([sys.executable, "-c", SCRIPT], input=pickle.dumps(fits))
 
     expected = [fit.log_evidence().value for fit in fits]
     assert list(map(float, printed.split())) == pytest.approx(expected, rel=1e-10)

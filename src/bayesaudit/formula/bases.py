@@ -37,7 +37,7 @@ class Bounded(Transform):
     def learns(self) -> bool:
         return self.lower_bound is None or self.upper_bound is None
 
-    def sketch(self, values: Vector) -> Sketch:
+    def sketch(self, values: Vector, counts: Vector | None) -> Sketch:
         return Extent.of(values)
 
     def span(self, state: State) -> tuple[float, float]:
@@ -246,8 +246,8 @@ class Spline(Bounded):
     def spans_intercept(self) -> bool:
         return bool(self.include_intercept)
 
-    def sketch(self, values: Vector) -> Sketch:
-        return Histogram.of(values)
+    def sketch(self, values: Vector, counts: Vector | None) -> Sketch:
+        return Histogram.of(values, counts)
 
     def state(self, sketch: Histogram | None) -> State:
         lower, upper = self.bounds(sketch.extent if sketch else None)
@@ -303,8 +303,8 @@ class PenalisedSpline(Bounded):
     def learns(self) -> bool:
         return True
 
-    def sketch(self, values: Vector) -> Sketch:
-        return Histogram.of(values)
+    def sketch(self, values: Vector, counts: Vector | None) -> Sketch:
+        return Histogram.of(values, counts)
 
     def state(self, sketch: Histogram) -> State:
         lower, upper = self.bounds(sketch.extent)

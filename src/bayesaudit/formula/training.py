@@ -36,6 +36,8 @@ from bayesaudit.numerics.sketches import Extent
 
 _MAX_FRACTIONAL_CLASSES = 10
 """Ratings in half stars are classes. More distinct fractions than that are measurements."""
+_MIN_FREQUENCY = 1e-100
+"""It stands for zero, so that a block of such rows still has a mean."""
 
 _LEVELS = {"levels": "factors", "slope_levels": "slope_factors", "group_levels": "groupings"}
 """A design's fields of levels, and where its formula has their nodes."""
@@ -288,11 +290,14 @@ def _sketches(design: Design, tasks: list[Task], table: DataTable) -> Sketches:
     if not len(scope.index):
         return {}
     found: Sketches = {}
+    counts = None
+    if design.frequencies:
+        counts = scope.numbers(Column(design.frequencies)).clip(min=_MIN_FREQUENCY)
     for topic, text in tasks:
         node = _node(design, topic, text)
         if topic == "state":
             assert isinstance(node, Stateful)
-            found[topic, text] = node.transform.sketch(scope.numbers(node.operands[0]))
+            found[topic, text] = node.transform.sketch(scope.numbers(node.operands[0]), counts)
         elif topic == "derivative":
             scope.numbers(node)
             derivatives = derivative(

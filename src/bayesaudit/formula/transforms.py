@@ -41,8 +41,8 @@ class Transform(ABC):
         return False
 
     @abstractmethod
-    def sketch(self, values: Vector) -> Sketch:
-        """What it needs to know of some training rows."""
+    def sketch(self, values: Vector, counts: Vector | None) -> Sketch:
+        """What it needs to know of some training rows, which occur so many times or else once."""
 
     @abstractmethod
     def state(self, sketch: Any) -> State:
@@ -72,8 +72,8 @@ class Scale(Transform):
         check_number("scale", self.scale)
         check_count("ddof", self.ddof, least=0)
 
-    def sketch(self, values: Vector) -> Sketch:
-        return Recurrence.of(values, 2)
+    def sketch(self, values: Vector, counts: Vector | None) -> Sketch:
+        return Recurrence.of(values, 2, counts)
 
     def state(self, sketch: Recurrence) -> State:
         mean = sketch.origin + float(sketch.centres[0])
@@ -118,8 +118,8 @@ class Polynomial(Transform):
     def is_graded(self) -> bool:
         return self.raw
 
-    def sketch(self, values: Vector) -> Sketch:
-        return Recurrence.of(values, self.degree + 1)
+    def sketch(self, values: Vector, counts: Vector | None) -> Sketch:
+        return Recurrence.of(values, self.degree + 1, counts)
 
     def state(self, sketch: Recurrence | None) -> State:
         if sketch is None:

@@ -46,9 +46,10 @@ class Recurrence:
     """One fewer than the centres. The first is the sd with divisor n."""
 
     @classmethod
-    def of(cls, values: Vector, size: int) -> Recurrence:
+    def of(cls, values: Vector, size: int, counts: Vector | None = None) -> Recurrence:
+        counts = np.ones(len(values)) if counts is None else counts
         origin = float(np.clip(values.mean(), values.min(), values.max()))
-        return cls._of_weighted(size, origin, values - origin, np.ones(len(values)))
+        return cls._of_weighted(size, origin, values - origin, counts)
 
     @classmethod
     def _of_weighted(cls, size: int, origin: float, nodes: Vector, weights: Vector) -> Recurrence:
@@ -97,8 +98,9 @@ class Histogram:
     step: float = 0.0
 
     @classmethod
-    def of(cls, values: Vector) -> Histogram:
-        return cls._of_sorted(Extent.of(values), np.sort(values), np.ones(len(values)), 0.0)
+    def of(cls, values: Vector, counts: Vector | None = None) -> Histogram:
+        counts = np.ones(len(values)) if counts is None else counts[np.argsort(values)]
+        return cls._of_sorted(Extent.of(values), np.sort(values), counts, 0.0)
 
     @classmethod
     def _of_sorted(cls, extent: Extent, values: Vector, counts: Vector, step: float) -> Histogram:
