@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesaudit.data.collinearity import Dependence
+from bayesaudit.data.collinearity import collinearity_notes
 from bayesaudit.data.dataset import Dataset
 from bayesaudit.errors import InputError, check_positive, quoted
 from bayesaudit.formula.design import Design
@@ -160,10 +160,4 @@ def _doubts(design: Design, totals: Totals, is_separable: bool) -> tuple[str, ..
             "a category of zeros does), so the data put no limit on some coefficients: the prior "
             "sets their size. Read their signs, or give a prior that you believe."
         )
-    statistics, width = totals.statistics[0], len(design.columns)
-    if dependent := Dependence.of(statistics, width, design.has_intercept).columns:
-        reasons.append(
-            f"Constant or collinear columns: {quoted(design.columns[at] for at in dependent)}. "
-            "The data can't tell their coefficients apart. Consider dropping some."
-        )
-    return tuple(reasons)
+    return (*reasons, *collinearity_notes(design, totals.statistics[0]))

@@ -96,7 +96,7 @@ class GLMProblem(Problem):
     def parameters(self) -> Parameters:
         design, prior = self.design, self.prior
         return Parameters(
-            ("Intercept",) * (design.has_intercept and not prior.cuts) + design.columns,
+            design.columns if prior.cuts else design.coefficients,
             design.random_effects,
             tuple(prior.shapes),
             {name: each.arguments[0] for name, each in prior.shapes.items() if each.is_known},

@@ -9,12 +9,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from bayesaudit.data.collinearity import Dependence
+from bayesaudit.data.collinearity import collinearity_notes
 from bayesaudit.data.dataset import Dataset, extend
 from bayesaudit.data.level_statistics import statistics_of
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.data.updating import joined
-from bayesaudit.errors import InputError, check_choice, check_positive, quoted
+from bayesaudit.errors import InputError, check_choice, check_positive
 from bayesaudit.formula.design import Design
 from bayesaudit.formula.recoding import recoding_matrix
 from bayesaudit.formula.rows import Rows
@@ -123,17 +123,11 @@ class GaussianProblem(Problem):
         return factor[:, width + 1 :] - fitted.mT
 
     def findings(self) -> tuple[Finding, ...]:
-        columns, has_intercept = self.design.columns, self.design.has_intercept
-        if (size := len(columns) + has_intercept) > self.n_rows:
-            reason = f"{self.n_rows} rows can't determine {size} coefficients by themselves."
-            return (Finding("caution", reason),)
-        if dependent := Dependence.of(self.statistics, len(columns), has_intercept).columns:
-            reason = (
-                f"Constant or collinear columns: {quoted(columns[at] for at in dependent)}. The "
-                "data can't separate their coefficients. Consider dropping some."
-            )
-            return (Finding("caution", reason),)
-        return ()
+        if (size := len(self.design.coefficients)) > self.n_rows:
+            reasons = [f"{self.n_rows} rows can't determine {size} coefficients by themselves."]
+        else:
+            reasons = collinearity_notes(self.design, self.statistics)
+        return tuple(Finding("caution", reason) for reason in reasons)
 
     def check_evidence(self) -> None:
         if isinstance(self.model.prior, Flat | Penalty):

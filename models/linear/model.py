@@ -120,10 +120,7 @@ class LinearRegression(_Regression):
         return f"Linear regression: {self.formula or f'{len(design.columns)} predictors'}"
 
     def parameters(self, design: Design) -> Parameters:
-        return Parameters(
-            ("Intercept",) * design.has_intercept + design.columns,
-            cast("float | None", self.noise_sd),
-        )
+        return Parameters(design.coefficients, cast("float | None", self.noise_sd))
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from bayesaudit.models.classes import check_class_count, check_classes, class_co
 from bayesaudit.models.glm.binding import bound
 from bayesaudit.models.glm.problem import GLMProblem
 from bayesaudit.models.logistic.default_prior import without_outliers
-from bayesaudit.models.logistic.prior import CoefficientPrior, LogisticPrior, coefficient_names
+from bayesaudit.models.logistic.prior import CoefficientPrior, LogisticPrior
 from bayesaudit.models.logistic.problem import LogisticProblem
 from bayesaudit.models.logistic.widths import WidthMixture
 from bayesaudit.models.priors.gaussian import Flat, Normal
@@ -77,7 +77,7 @@ class LogisticRegression(Model):
         if design.is_multilevel:
             return bound(self, "bernoulli", "logit", dataset)
         check_class_count(design)
-        width = len(coefficient_names(design))
+        width = len(design.coefficients)
         if not width:
             raise InputError("The formula has no intercept and no predictor. Add one.")
         size = width * (len(design.classes) - 1)

@@ -26,11 +26,6 @@ from bayesaudit.numerics.sparse import solved
 type LogisticPrior = Normal | Flat | Ridge | ByName | None
 
 
-def coefficient_names(design: Design) -> tuple[str, ...]:
-    """One class's coefficients."""
-    return ("Intercept",) * design.has_intercept + design.columns
-
-
 def default_terms(design: Design) -> Array:
     """For each column of `default_root`, a number that its contrasts share; −1 for the constant."""
     terms, level = contrast_groups(design), level_column(design)
@@ -59,7 +54,7 @@ class CoefficientPrior:
         cls, prior: Normal | Flat | Ridge | None, design: Design, summary: SufficientStatistics
     ) -> CoefficientPrior:
         """The user's prior, or the default one, for these predictors."""
-        names, contrasts = coefficient_names(design), len(design.classes) - 1
+        names, contrasts = design.coefficients, len(design.classes) - 1
         zero, first = np.zeros(contrasts * len(names)), int(design.has_intercept)
         if prior is None:
             # Every class has its own independent weights, so every pair's log odds has the
@@ -86,7 +81,7 @@ class CoefficientPrior:
 
         Past two classes, ``b:x`` is for one class and ``x`` for each.
         """
-        names, count = coefficient_names(design), self.contrasts
+        names, count = design.coefficients, self.contrasts
         labels, own = contrast_layout(design.classes, names).labels, places_of(design, names)
         starts = dict(zip(design.classes[1:], range(0, len(labels), len(names)), strict=True))
         places = {
@@ -192,7 +187,7 @@ class CoefficientPrior:
 
 def _sized(prior: Normal, design: Design) -> tuple[Vector, Array]:
     """The mean and precision factor. One class's worth of numbers serves each class in turn."""
-    names = coefficient_names(design)
+    names = design.coefficients
     labels = contrast_layout(design.classes, names).labels
     prior = prior.in_order(names, labels)
     is_shared = all(part.ndim == 0 or len(part) == len(names) for part in prior.arrays)

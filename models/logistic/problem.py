@@ -10,15 +10,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesaudit.data.collinearity import Dependence
+from bayesaudit.data.collinearity import collinearity_notes
 from bayesaudit.data.dataset import Dataset
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
-from bayesaudit.errors import InputError, quoted
+from bayesaudit.errors import InputError
 from bayesaudit.formula.rows import Rows
 from bayesaudit.models.classes import ClassifierProblem, class_codes, contrast_layout, draw_classes
 from bayesaudit.models.distributions.predictive import LabelPredictive
 from bayesaudit.models.findings import Finding
 from bayesaudit.models.layout import Draws, Layout, count_draws
+from bayesaudit.models.linear.coefficients import with_ones
 from bayesaudit.models.linear.level_scales import many_levels
 from bayesaudit.models.logistic.coordinates import Coordinates
 from bayesaudit.models.logistic.default_prior import level_scales, without_separating_tails
@@ -28,7 +29,7 @@ from bayesaudit.models.logistic.likelihood import (
     with_reference,
 )
 from bayesaudit.models.logistic.log_posterior import LogPosterior
-from bayesaudit.models.logistic.prior import CoefficientPrior, coefficient_names
+from bayesaudit.models.logistic.prior import CoefficientPrior
 from bayesaudit.models.logistic.separation import separating_direction
 from bayesaudit.models.priors.gaussian import Normal
 from bayesaudit.models.priors.marginals import Marginal
@@ -85,7 +86,7 @@ class LogisticProblem(ClassifierProblem):
 
     @functools.cached_property
     def layout(self) -> Layout:
-        return contrast_layout(self.design.classes, coefficient_names(self.design))
+        return contrast_layout(self.design.classes, self.design.coefficients)
 
     @property
     def n_rows(self) -> int:
@@ -100,7 +101,7 @@ class LogisticProblem(ClassifierProblem):
         import pytensor.tensor as pt
 
         rows, prior, contrasts = self.rows, self.prior, len(self.design.classes) - 1
-        columns = np.hstack([np.ones((len(rows), int(self.design.has_intercept))), rows.predictors])
+        columns = with_ones(rows.predictors, self.design.has_intercept)
         with pm.Model(coords={**self.layout.coords, "row": np.arange(len(rows))}) as model:
             if prior.mixture is not None:
                 mean, factor = prior.moments()
@@ -135,13 +136,7 @@ class LogisticProblem(ClassifierProblem):
                 "part, so the data put no upper limit on some slopes: the prior sets their size. "
                 "Read their signs rather than their sizes, or give a prior that you believe."
             )
-        if dependent := Dependence.of(
-            self.summary, len(design.columns), design.has_intercept
-        ).columns:
-            reasons.append(
-                f"Constant or collinear columns: {quoted(design.columns[at] for at in dependent)}. "
-                "The data can't tell their coefficients apart. Consider dropping some."
-            )
+        reasons += collinearity_notes(design, self.summary)
         return tuple(Finding("caution", reason) for reason in reasons)
 
     def check_evidence(self) -> None:

@@ -174,7 +174,7 @@ class _Effects:
         if not self.effects.columns:
             return np.full((len(rows), 1), float(along is None))
         whole = Counterfactual.of(self.source, rows, rows.iloc[:1, :0], along)
-        names = ("Intercept",) * self.source.has_intercept + self.source.columns
+        names = self.source.coefficients
         chosen = np.eye(len(names))[:, [names.index(name) for name in self.effects.effects]]
         return whole.rows @ whole.coefficients(0, chosen)
 

@@ -97,7 +97,7 @@ class Submodels:
                 found.update(other for other in range(term) if variables[other] == variables[term])
                 found.update(other for other in every if variables[other] < variables[term])
         if isinstance(prior, _Gaussian):
-            mean, root = prior.sized(("Intercept",) * design.has_intercept + design.columns)
+            mean, root = prior.sized(design.coefficients)
             links = (root != 0).sum(axis=0) + (root != 0).sum(axis=1)
             is_tied = (links > 2) | (np.abs(mean) > _MAX_MEAN_IN_SDS * np.diagonal(root))
             is_tied = is_tied[int(design.has_intercept) :]

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
+from bayesaudit.errors import quoted
+from bayesaudit.formula.design import Design
 from bayesaudit.numerics.arrays import Array
 from bayesaudit.numerics.linear_algebra import column_norms, right_singular, singular
 
@@ -43,6 +45,16 @@ class Dependence:
         # A column is clear of every dependence only if the directions that are seen hold all of it.
         columns = np.flatnonzero(column_norms(directions[:rank]) ** 2 < 1 - 1e-9)
         return cls(rank + has_intercept, tuple(columns.tolist()), (values, directions))
+
+
+def collinearity_notes(design: Design, statistics: SufficientStatistics) -> list[str]:
+    """A sentence that names the dependent columns of a regression, if it has any."""
+    dependent = Dependence.of(statistics, len(design.columns), design.has_intercept).columns
+    note = (
+        f"Constant or collinear columns: {quoted(design.columns[at] for at in dependent)}. "
+        "The data can't tell their coefficients apart. Consider dropping some."
+    )
+    return [note] if dependent else []
 
 
 def rank_of(statistics: SufficientStatistics, width: int, has_intercept: bool) -> int:

@@ -88,6 +88,11 @@ class Design:
         return names
 
     @property
+    def coefficients(self) -> tuple[str, ...]:
+        """The `columns`, after the intercept if there is one."""
+        return ("Intercept",) * self.has_intercept + self.columns
+
+    @property
     def responses(self) -> tuple[str, ...]:
         """The responses as written, such as ``log(y)``."""
         return self.formula.response_names
