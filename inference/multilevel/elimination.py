@@ -57,7 +57,9 @@ class Elimination:
     ) -> "Elimination":
         weighted = [csr_array(design.T.multiply(weights)) for design in designs]
         products = [[left @ each for each in designs[: k + 1]] for k, left in enumerate(weighted)]
-        reduced, curvatures, covariances = [list(row) for row in products], [], []
+        reduced = [list(row) for row in products]
+        curvatures: list[Array] = []
+        covariances: list[csr_array] = []
         widths, is_exact = [len(each) for each in precisions], True
         for k in reversed(range(len(designs))):
             curvatures.insert(0, level_blocks(reduced[k].pop(), widths[k]))

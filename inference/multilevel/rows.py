@@ -56,11 +56,9 @@ def packed_rows(
         dense, sparse = columns[rows][:, is_dense], columns[rows][:, ~is_dense]
         row, column = np.nonzero(sparse)
         entries = packed_entries(row, places[~is_dense][column], sparse[row, column])
-        own = [
-            each
-            for at, times in varying
-            for each in (unsigned(at[rows]), [] if times is None else times[rows])
-        ]
+        own: list[Array] = []
+        for at, times in varying:
+            own += [unsigned(at[rows]), np.empty(0) if times is None else times[rows]]
         some = likelihood.take(rows)
         blocks.append(packed(some.kernel.address, some.data, offset[rows], dense.T, entries, *own))
     return packed(places[is_dense], *blocks)
