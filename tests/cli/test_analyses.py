@@ -157,7 +157,7 @@ def test_a_reading_option_settles_an_ambiguous_file(run):
         ("fit penguins.csv --formula body_mass_g~1 --draws 5", "no option 'draws'"),
         ("fit penguins.csv --formula body_mass_g~1 --seed -1", "seed must be"),
         ("fit penguins.csv --formula body_mass_g~1 --interval 95", "--interval must"),
-        ("fit penguins.csv --formula body_mass_g~1 --family poisson", "invalid choice"),
+        ("fit penguins.csv --formula body_mass_g~1 --family poison", "poisson"),
         ("fit penguins.csv --formula body_mass_g~1 --html absent/page.html", "no folder 'absent'"),
         ("fit penguins.csv --formula body_mass_g~1 --html .", "is a folder"),
         ("fit penguins.csv --formula body_mass_g~1 --save ./penguins.csv", "would overwrite"),
