@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -137,14 +138,19 @@ class LatentTarget(StandardisedTarget):
     def _maximise(self) -> None:
         """The transport's Jacobian is Laplace's determinant, so no scale collapses on the way."""
 
-        def objective(point: Vector) -> tuple[float, Vector]:
+        def objective(point: Vector, n_held: int = 0) -> tuple[float, Vector]:
             values, gradients = self.evaluate(point[None])
+            gradients[0, :n_held] = 0
             return values[0], gradients[0]
 
-        for count in range(_MAX_ROUNDS):
+        # While the effects are still zero, an sd would gain by falling far onto its flat tail.
+        at_first_scales = partial(objective, n_held=self.ordering.n_scales)
+        point = lbfgs(at_first_scales, self.start, _MAX_STEPS, 0.02)[0]
+        self._recentre(point, point[None])
+        for _ in range(_MAX_ROUNDS):
             self._whiten_scales()
             point, path, _ = lbfgs(objective, self.start, _MAX_STEPS, 0.02)
-            if count and path[-1] - path[0] < 1:
+            if path[-1] - path[0] < 1:
                 self._mix(point, np.eye(self.ordering.n_leading))
                 break
             self._recentre(point, point[None])
