@@ -36,15 +36,27 @@ def _residual_parts(data: Vector, size: int) -> tuple[Vector, Matrix, Matrix, Ve
 
 
 @compiled
+def _spread(data: Vector, at: int) -> tuple[int, int, Vector]:
+    """Where a term's coordinates lie, and its row of the `ResidualMap`'s spreads."""
+    spreads, bounds = part(data, 6), part(data, 7)
+    width = len(spreads) // (len(bounds) - 1)
+    return int(bounds[at]), int(bounds[at + 1]), spreads[at * width : (at + 1) * width]
+
+
+@compiled
 def _residual_map(data: Vector, point: Vector, white: Vector) -> float:
     """Set ``white``, and return the part of the log Jacobian that varies."""
     shift, mixing, axes, stretches, skews = _residual_parts(data, len(point))
     top, total = len(mixing), 0.0
-    copy(white, shift)
+    fill(white, 0.0)
     add_dots(white, mixing, point)
-    add(white[top:], 1.0, point[top:])
+    for at in range(len(part(data, 7)) - 1):
+        start, stop, slopes = _spread(data, at)
+        add(white[start:stop], math.exp(dot(slopes, point)), point[start:stop])
+        total += (stop - start) * dot(slopes, point)
     for at in range(len(axes)):
-        add(white, (stretches[at] - 1) * dot(axes[at], point), axes[at])
+        add(white, (stretches[at] - 1) * dot(axes[at], white), axes[at])
+    add(white, 1.0, shift)
     for at in range(len(skews)):
         root = math.sqrt(1 + point[at] ** 2)
         add(white[:top], skews[at] * (root - 1), mixing[:, at])
@@ -65,6 +77,11 @@ def _residual_gradient(data: Vector, point: Vector, by_white: Vector, gradient: 
         root = math.sqrt(1 + point[at] ** 2)
         slope = 1 + skews[at] * point[at] / root
         gradient[at] = slope * gradient[at] + skews[at] / (slope * root**3)
+    for at in range(len(part(data, 7)) - 1):
+        start, stop, slopes = _spread(data, at)
+        own = gradient[start:stop]
+        add(own, math.expm1(dot(slopes, point)), own)
+        add(gradient[: len(slopes)], dot(own, point[start:stop]) + stop - start, slopes)
 
 
 @compiled

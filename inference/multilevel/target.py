@@ -27,7 +27,7 @@ _MAX_ROUNDS, _MAX_STEPS = 12, 25
 _CURVATURE_DRAWS, _CURVATURE_CELLS = 32, 1 << 20
 _LANCZOS_STEPS, _MIN_STRETCH = 24, 1.25
 _MAX_GRADIENT = 1e3
-_NO_SKEWS = np.empty(0)
+_MAX_SPREAD = 1.5
 _MEAN_SKEW_TERM = 0.354
 """E[√(1 + x²) − 1] for a standard normal x."""
 
@@ -77,16 +77,18 @@ class LatentTarget(StandardisedTarget):
         moments = (np.cov(each[:, :top].T) + ridge for each in (flat, gradients))
         mixing, other = _root(*np.linalg.eigh(matched_covariance(*moments))), self._copy()
         # The mean gradient should be zero. What it is shows most of the error of the mean draw.
-        error, spreads = gradients.mean(axis=0), flat.std(axis=0)
+        error, sds = gradients.mean(axis=0), flat.std(axis=0)
         error[:top] = mixing @ (error[:top] @ mixing)
-        centre = flat.mean(axis=0) + error.clip(-spreads, spreads)
+        centre = flat.mean(axis=0) + error.clip(-sds, sds)
         positions = points[:, -1] - centre
         if is_final:
             standard = np.linalg.solve(mixing, (flat - flat.mean(axis=0))[:, :top].T)
             skews = _skews(standard[: self.n_irregular])
             skewed = mixing * np.pad(1 + skews**2 / 2, (0, top - len(skews)), constant_values=1)
             centre[:top] -= _MEAN_SKEW_TERM * skewed[:, : len(skews)] @ skews
-            other._mix(centre, skewed, skews)
+            other._mix(centre, skewed)
+            spreads = self._spreads(standard[: self.n_irregular].T, flat - centre, gradients)
+            other._amend(skews=skews, spreads=spreads)
         else:
             count = np.clip(
                 _CURVATURE_CELLS // len(self.ordering.latent.likelihood), 2, _CURVATURE_DRAWS
@@ -120,10 +122,17 @@ class LatentTarget(StandardisedTarget):
             vectors.T @ images[:, top:] - values[:, None] * vectors.T @ axes[:, top:], axis=1
         )
         kept = (stretches > _MIN_STRETCH) & (errors < values)
-        residual = replace(
-            self.transport.residual, axes=vectors.T[kept] @ axes, stretches=stretches[kept]
-        )
-        self.transport = replace(self.transport, residual=residual)
+        self._amend(axes=vectors.T[kept] @ axes, stretches=stretches[kept])
+
+    def _spreads(self, scales: Matrix, centred: Matrix, gradients: Matrix) -> Matrix:
+        """For `ResidualMap`. Near a standard normal, (x² − gradient²)/4 measures the log sd."""
+        spreads = np.zeros_like(self.transport.residual.spreads)
+        for row, block in zip(spreads, self.ordering.many, strict=True):
+            own, its_gradients = centred[:, block.coordinates], gradients[:, block.coordinates]
+            log_sds = (own**2 - its_gradients**2).mean(axis=1) / 4
+            limit = _MAX_SPREAD / np.sqrt(own.shape[1])
+            row[:] = np.linalg.lstsq(scales, log_sds)[0].clip(-limit, limit)
+        return spreads
 
     def _model_points(self, points: Matrix) -> Matrix:
         found = np.empty(points.shape)
@@ -160,8 +169,12 @@ class LatentTarget(StandardisedTarget):
         found = self._model_points(np.vstack([point, draws]))
         self.transport = Transport.around(self.ordering, found[0], found[1:], self.transport.basis)
 
-    def _mix(self, shift: Vector, mixing: Matrix, skews: Vector = _NO_SKEWS) -> None:
-        residual = self.transport.residual.after(shift, mixing, skews)
+    def _mix(self, shift: Vector, mixing: Matrix) -> None:
+        residual = self.transport.residual.after(shift, mixing)
+        self.transport = replace(self.transport, residual=residual)
+
+    def _amend(self, **fields: Array) -> None:
+        residual = replace(self.transport.residual, **fields)
         self.transport = replace(self.transport, residual=residual)
 
     def _whiten_scales(self) -> None:

@@ -28,7 +28,7 @@ _MIN_DIAGONAL, _MIN_EIGENVALUE = 1e-2, 1e-10
 
 @dataclass(frozen=True, eq=False)
 class ResidualMap:
-    """What is left to whiten. From the sampler's side: skew, then mix and stretch, then shift."""
+    """What is left to whiten. From the sampler's side: skew and spread, mix and stretch, shift."""
 
     shift: Vector
     mixing: Matrix
@@ -40,16 +40,24 @@ class ResidualMap:
     skews: Vector
     """Each scale's coordinate x becomes x + skew·(√(1 + x²) − 1). The log of an sd that may be zero
     has a long lower tail and a steep upper one, which no one step size suits."""
+    spreads: Matrix
+    """The coordinates of each term with many levels are multiplied by exp(its row · the scales').
+    A few binary rows tell less of their effect as its sd grows, which no fixed curvature allows."""
+    bounds: Vector
+    """Where each of those terms' coordinates begin, and the last one's end."""
 
     @classmethod
-    def identity(cls, size: int, n_leading: int) -> ResidualMap:
-        return cls(np.zeros(size), np.eye(n_leading), np.empty((0, size)), *np.empty((2, 0)))
+    def identity(cls, ordering: Ordering) -> ResidualMap:
+        size, top, none = ordering.size, ordering.n_leading, np.empty(0)
+        spreads = np.zeros((len(ordering.many), ordering.n_scales))
+        bounds = np.array([top, *(block.coordinates.stop for block in ordering.many)], float)
+        return cls(np.zeros(size), np.eye(top), np.empty((0, size)), none, none, spreads, bounds)
 
-    def after(self, shift: Vector, mixing: Matrix, skews: Vector) -> ResidualMap:
-        """One that has no skews yet, preceded by these."""
+    def after(self, shift: Vector, mixing: Matrix) -> ResidualMap:
+        """One that is still linear, preceded by these."""
         top, moved = len(mixing), (self.axes @ shift * (self.stretches - 1)) @ self.axes
         moved += self.shift + np.concatenate([self.mixing @ shift[:top], shift[top:]])
-        return replace(self, shift=moved, mixing=self.mixing @ mixing, skews=skews)
+        return replace(self, shift=moved, mixing=self.mixing @ mixing)
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +99,7 @@ class Transport:
             leading, term = _few(block, leading, precision, origin)
             terms.insert(0, term)
         # The table holds the effects themselves, so their values at the centre go into the shift.
-        residual = ResidualMap.identity(ordering.size, ordering.n_leading)
+        residual = ResidualMap.identity(ordering)
         residual.shift[ordering.first_other : ordering.n_leading] = (
             -regression @ origin[: others.start]
         )
