@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import pickle
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -46,11 +45,6 @@ def declared_places(problem: GLMProblem) -> Positions | None:
     return np.maximum(np.cumsum(frequencies) - 1, 0).astype(np.intp)
 
 
-def from_free(problem: GLMProblem) -> Callable[[Draws], Draws]:
-    """From the declaration's draws to the GLM's."""
-    return functools.partial(problem.prior.from_free, problem.parameters)
-
-
 def pickled(kind: type, problem: GLMProblem, declared: Any) -> tuple[Any, ...]:
     """A ``__reduce__`` for ``kind(problem, declared)``. Plain pickle can't take PyMC's graphs."""
     return _unpickled, (kind, problem, cloudpickle.dumps(declared))
@@ -62,7 +56,7 @@ def _unpickled(kind: type, problem: GLMProblem, declared: bytes) -> Any:
 
 def own_posterior(problem: GLMProblem, posterior: Posterior) -> Posterior:
     if isinstance(posterior, SampledPosterior):
-        return replace(posterior, problem=problem, draws=from_free(problem)(posterior.draws))
+        return replace(posterior, problem=problem, draws=problem.from_free(posterior.draws))
     return ExactPosterior(problem, posterior)
 
 
@@ -80,11 +74,11 @@ class ExactPosterior(Posterior):
         return self.declared.marginals(interval)
 
     def sample(self, rng: np.random.Generator, size: int) -> Draws:
-        return from_free(self.problem)(self.declared.sample(rng, size))
+        return self.problem.from_free(self.declared.sample(rng, size))
 
     @functools.cached_property
     def balanced_draws(self) -> Draws:
-        return from_free(self.problem)(self.declared.balanced_draws)
+        return self.problem.from_free(self.declared.balanced_draws)
 
     def predictive(self, rows: Rows) -> Predictive:
         return self.problem.predictive(self.balanced_draws, rows)

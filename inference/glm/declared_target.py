@@ -30,8 +30,7 @@ class _DeclaredTarget(Target):
         return pickled(type(self), self._problem, self._declared)
 
     def constrain(self, points: Matrix) -> Draws:
-        problem = self._problem
-        return problem.prior.from_free(problem.parameters, self._declared.constrain(points))
+        return self._problem.from_free(self._declared.constrain(points))
 
     def log_jacobian(self, points: Matrix) -> tuple[Vector, Matrix]:
         """The coefficients are a linear map of the declaration's."""

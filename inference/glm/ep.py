@@ -14,7 +14,7 @@ from bayesaudit.numerics.derivatives import STEP
 
 def ep_obstacle(problem: GLMProblem) -> str | None:
     """Why EP can't serve this problem, if it can't."""
-    if not (problem.parameters.terms or problem.spacing):
+    if not problem.has_scales:
         return None
     return (
         "Expectation propagation takes no group terms, splines or ar1(): it needs rows that are "
@@ -31,7 +31,7 @@ def ep_model(problem: GLMProblem, target: Target) -> Model:
     centre = prior.cuts.centre if prior.cuts else np.zeros(predictor.fixed.shape[1])
 
     def values(steps: Matrix) -> tuple[Matrix, Matrix]:
-        found = problem.values(target.constrain(mode + steps))
+        found = problem.parameters.values(target.constrain(mode + steps))
         return found.beta, found.shapes - (found.beta @ centre)[:, None]
 
     size, beta = len(centre), values(np.zeros((1, len(mode))))[0]

@@ -155,13 +155,6 @@ class FixedCoordinates:
         return float(total[0]), total[1 : size + 1], total[size + 1 :].reshape(size, size)
 
 
-def row_curvatures(likelihood: RowLikelihood, eta: Vector, shapes: Vector) -> tuple[Vector, Vector]:
-    """`RowLikelihood.curvatures`, which for Gaussian rows need no differences."""
-    if likelihood.family == "gaussian":
-        return likelihood.frequencies * (likelihood.sizes / shapes[0]) ** 2, np.zeros(len(eta))
-    return likelihood.curvatures(eta, shapes)
-
-
 def row_derivatives(
     likelihood: RowLikelihood, features: Matrix, eta: Vector, shapes: ShapeCoordinates, at: Vector
 ) -> tuple[Derivatives, Matrix]:
@@ -178,7 +171,7 @@ def row_derivatives(
     (each, scores, by_shapes), rank = evaluate(at), features.shape[1]
     mixed = np.empty((len(eta), rank + len(at)))
     curvature = np.empty((rank + len(at),) * 2)
-    mixed[:, :rank] = features * row_curvatures(likelihood, eta, shapes(at))[0][:, None]
+    mixed[:, :rank] = features * likelihood.curvatures(eta, shapes(at))[0][:, None]
     for column, step in enumerate(STEP * np.eye(len(at)), rank):
         below, above = evaluate(at - step), evaluate(at + step)
         mixed[:, column] = (below[1] - above[1]) / (2 * STEP)

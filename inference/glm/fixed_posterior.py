@@ -19,7 +19,7 @@ from bayesaudit.inference.glm.fixed_effects import (
 from bayesaudit.inference.glm.shapes import ShapeCoordinates
 from bayesaudit.inference.optimise.local import MAX_ITERATIONS
 from bayesaudit.inference.target import Target
-from bayesaudit.models.glm.parameters import Values
+from bayesaudit.models.glm.predictor import LatentValues
 from bayesaudit.models.glm.problem import GLMProblem
 from bayesaudit.models.layout import Draws
 from bayesaudit.numerics.arrays import Matrix, Vector
@@ -33,7 +33,7 @@ def shape_log_prior(problem: GLMProblem, shapes: ShapeCoordinates, points: Matri
     """The density of the shapes' coordinates. Cut points are measured from centre·β."""
     flat = replace(problem.prior.coefficients, is_flat=True)
     prior, beta = replace(problem.prior, coefficients=flat, terms=()), flat.mean[None] * 0.0
-    values = Values(beta.repeat(len(points), axis=0), shapes(points), (), ())
+    values = LatentValues(beta.repeat(len(points), axis=0), shapes(points))
     return prior.log_density(values) + shapes.log_jacobian(points)
 
 
@@ -92,7 +92,7 @@ class FixedTarget(Target):
 
     def constrain(self, points: Matrix) -> Draws:
         values = self._posterior.coordinates.values(self._mode + points @ self._axes)
-        return self._posterior.problem.draws_of(*values)
+        return self._posterior.problem.parameters.draws_of(LatentValues(*values))
 
     def log_jacobian(self, points: Matrix) -> tuple[Vector, Matrix]:
         problem, fixed = self._posterior.problem, self._posterior.coordinates

@@ -11,7 +11,6 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from bayesaudit.inference.diagnostics.verdicts import mean_verdict, sd_verdict
-from bayesaudit.inference.glm.fixed_effects import row_curvatures
 from bayesaudit.inference.glm.marginal import Conditional
 from bayesaudit.models.findings import VERDICTS, Finding
 from bayesaudit.models.glm.problem import GLMProblem
@@ -96,7 +95,7 @@ def coefficient_findings(
     # Many slight skews add up, which shows in the curvature averaged about the corrected mean.
     rows, mean = found.columns.likelihood, found.eta + design.times(found.shift)
     ends = mean + np.outer([-1, 1], np.sqrt(found.variances))
-    below, above = (row_curvatures(rows, end, found.hyper.shapes)[0] for end in ends)
+    below, above = (rows.curvatures(end, found.hyper.shapes)[0] for end in ends)
     averaged = design.factor((below + above) / 2)
     ratios = np.linalg.norm((averaged or found.factor).substituted(directions), axis=0) / sds
 

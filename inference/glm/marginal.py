@@ -15,7 +15,6 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesaudit.inference.glm.cholesky import CholeskyFactor, Pattern, SparseDesign
-from bayesaudit.inference.glm.fixed_effects import row_curvatures
 from bayesaudit.models.glm.likelihood import RowLikelihood
 from bayesaudit.models.glm.predictor import GroupTerm, LinearPredictor
 from bayesaudit.models.glm.problem import GLMProblem
@@ -133,7 +132,7 @@ class MarginalLikelihood:
         factor = None
         for _ in range(_MAX_STEPS):
             if factor is None or likelihood.family != "gaussian":
-                weights, slopes = row_curvatures(likelihood, last[0], shapes)
+                weights, slopes = likelihood.curvatures(last[0], shapes)
                 factor = design.factor(weights)
             # Heavy tails can curve upwards, away from the mode.
             if not (concave := factor or design.factor(np.abs(weights))) or not np.isfinite(value):
@@ -286,5 +285,5 @@ class Conditional:
         """A function whose derivative in the shapes is that of −½ ln|H|."""
         likelihood = self.columns.likelihood
         scores = likelihood.evaluate(self.eta, shapes)[1]
-        weights = row_curvatures(likelihood, self.eta, shapes)[0]
+        weights = likelihood.curvatures(self.eta, shapes)[0]
         return float(self._eta_shift @ scores - self.variances @ weights / 2)

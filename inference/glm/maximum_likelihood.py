@@ -20,6 +20,7 @@ from bayesaudit.inference.glm.variance_components import VarianceComponents
 from bayesaudit.inference.sampled import MaximumLikelihood
 from bayesaudit.inference.solution import Solution
 from bayesaudit.models.findings import Finding
+from bayesaudit.models.glm.predictor import LatentValues
 from bayesaudit.models.glm.problem import GLMProblem
 from bayesaudit.numerics.arrays import Vector
 from bayesaudit.numerics.derivatives import with_jacobian
@@ -76,7 +77,7 @@ def run(
     beta, shapes = fixed.values(point[None])
     jacobian = with_jacobian(lambda at: np.concatenate(fixed.values(at), axis=-1), point)[1]
     errors = column_norms(cov_factor.T @ jacobian)[: beta.size + problem.parameters.n_cuts]
-    draws = problem.draws_of(beta, shapes, loadings, effects, ar1)
+    draws = problem.parameters.draws_of(LatentValues(beta, shapes, loadings, effects, ar1))
     if mode.converged:
         finding = Finding("trust", f"The optimiser converged in {len(mode.path)} iterations.")
     else:

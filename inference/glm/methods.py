@@ -31,7 +31,6 @@ from bayesaudit.inference.methods import Methods, Solver, methods_for
 from bayesaudit.inference.saved import SAVED_INTERVAL, SummarisedPosterior
 from bayesaudit.inference.solution import LeaveOneOut, Posterior, Solution
 from bayesaudit.inference.target import Target
-from bayesaudit.models.glm.predictor import LatentValues
 from bayesaudit.models.glm.problem import GLMProblem
 from bayesaudit.models.layout import Draws
 from bayesaudit.numerics.arrays import Matrix, Positions
@@ -131,7 +130,7 @@ class GLMMethods(Methods[GLMProblem], of=GLMProblem):
         if places is not None and self.declared.route.collapsed:
             free = problem.prior.to_free(problem.parameters, draws)
             return self.of_declaration.integrated_scores(free, self.declared.rows, places[which])
-        values = LatentValues(*problem.values(draws)[:4])
+        values = problem.parameters.values(draws)
         latent = LatentDraws(problem.likelihood(rows), problem.predictor(rows), values)
         return latent.integrated_scores(which)
 

@@ -26,7 +26,7 @@ from bayesaudit.inference.optimise.local import MAX_ITERATIONS
 from bayesaudit.inference.sampled import SampledPosterior
 from bayesaudit.inference.solution import Evidence, Solution
 from bayesaudit.models.findings import Finding
-from bayesaudit.models.glm.predictor import LinearPredictor, SmoothTerm
+from bayesaudit.models.glm.predictor import LatentValues, LinearPredictor, SmoothTerm
 from bayesaudit.models.glm.problem import GLMProblem
 from bayesaudit.models.layout import Draws
 from bayesaudit.numerics.arrays import Array, Matrix, Positions, Vector
@@ -127,7 +127,7 @@ class ScalePosterior(MarginalSearch):
         shapes = hyper.shapes + (beta @ self._centre)[:, None]
         loadings = [np.tile(each, (count, 1, 1)) for each in hyper.loadings[:-1]]
         ar1 = np.full(count, hyper.autocorrelation)
-        return self._problem.draws_of(beta, shapes, loadings, effects, ar1)
+        return self._problem.parameters.draws_of(LatentValues(beta, shapes, loadings, effects, ar1))
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,11 +12,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayesaudit.inference.glm.fixed_effects import (
-    FixedCoordinates,
-    covariance_factor,
-    row_curvatures,
-)
+from bayesaudit.inference.glm.fixed_effects import FixedCoordinates, covariance_factor
 from bayesaudit.inference.glm.marginal import MarginalLikelihood, serial_errors
 from bayesaudit.inference.glm.search import MarginalSearch
 from bayesaudit.models.glm.likelihood import RowLikelihood
@@ -76,7 +72,7 @@ def term_coordinates(
     """Each term's, from an estimate that leaves the terms out."""
     eta = predictor.offset + predictor.fixed @ beta
     scores = likelihood.evaluate(eta, shapes)[1]
-    weights = np.abs(row_curvatures(likelihood, eta, shapes)[0])
+    weights = np.abs(likelihood.curvatures(eta, shapes)[0])
     most = np.inf if likelihood.link == "identity" else 1.5
     return [TermCoordinates.of(term, scores, weights, most) for term in predictor.terms]
 

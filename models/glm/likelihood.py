@@ -108,7 +108,10 @@ class RowLikelihood:
         return found[..., n + size :] + self.constants, found[..., :n], found[..., n : n + size]
 
     def curvatures(self, eta: Array, shapes: Array) -> tuple[Array, Array]:
-        """Minus the second and the third derivative in each η, with frequencies, by differences."""
+        """Minus the second and the third derivative in each η, with frequencies."""
+        if self.family == "gaussian":
+            zeros = np.zeros(eta.shape)
+            return zeros + self.frequencies * (self.sizes / shapes[..., :1]) ** 2, zeros
         step = 1e-4 * (shapes[..., :1] / self.sizes if self.link == "identity" else 1.0)
         below, at, above = (self.evaluate(eta + k * step, shapes)[1] for k in (-1, 0, 1))
         return (below - above) / (2 * step), (2 * at - below - above) / step**2

@@ -3,33 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from bayesaudit.errors import InputError
 from bayesaudit.formula.multilevel import RandomEffects
+from bayesaudit.models.glm.predictor import LatentValues
 from bayesaudit.models.layout import Draws, Layout, Variable, count_draws
 from bayesaudit.numerics.arrays import Array, Matrix
-
-
-class Values(NamedTuple):
-    """Every array leads with the draws."""
-
-    beta: Matrix
-    """Shape (draws, p)."""
-    shapes: Matrix
-    """Shape (draws, s), as `RowLikelihood` takes them."""
-    loadings: tuple[Array, ...]
-    """For each term Λ, shaped (draws, r, r): ΛΛᵀ is the covariance of a level's effects."""
-    effects: tuple[Array, ...]
-    """For each term u, shaped (draws, r, J)."""
-    ar1: Array | None = None
-    """Shape (draws,)."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,8 +94,8 @@ class Parameters:
             matrix[:, second, first] = draws[f"{key}_cor"]
         return sds[:, :, None] * semidefinite_cholesky(matrix)
 
-    def values(self, draws: Draws) -> Values:
-        return Values(
+    def values(self, draws: Draws) -> LatentValues:
+        return LatentValues(
             self.beta(draws),
             self.shapes_in(draws),
             tuple(self.loading(draws, key) for key in self.keys),
@@ -117,14 +103,9 @@ class Parameters:
             draws["ar1"] if self.has_ar1 else None,
         )
 
-    def draws_of(
-        self,
-        beta: Matrix,
-        shapes: Matrix,
-        loadings: Sequence[Array] = (),
-        effects: Sequence[Array] = (),
-        ar1: Array | None = None,
-    ) -> Draws:
+    def draws_of(self, values: LatentValues) -> Draws:
+        """The reverse of `values`. A loading may be any root of its covariance."""
+        beta, shapes, loadings, effects, ar1 = values
         found: dict[str, Any] = {"coefficients": beta, "cut": shapes, "ar1": ar1}
         found |= {name: shapes[:, at] for at, name in enumerate(self.shapes)}
         for key, loading, own in zip(self.keys, loadings, effects, strict=True):

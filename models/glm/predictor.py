@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -84,25 +85,28 @@ class LinearPredictor:
         return LinearPredictor(self.offset[which], self.fixed[which], terms)
 
 
-@dataclass(frozen=True, eq=False)
-class LatentValues:
-    """What the rows' likelihood depends on, at each draw."""
+class LatentValues(NamedTuple):
+    """What the rows' likelihood depends on. Every array leads with the draws."""
 
-    coefficients: Matrix
-    """β, shaped (draws, p)."""
+    beta: Matrix
+    """Shape (draws, p)."""
     shapes: Matrix
-    loadings: tuple[Array, ...]
-    """Each term's Λ, shaped (draws, r, q)."""
-    effects: tuple[Array, ...]
+    """Shape (draws, s), as `RowLikelihood` takes them."""
+    loadings: Sequence[Array] = ()
+    """Each term's Λ, shaped (draws, r, q): ΛΛᵀ is the covariance of a level's effects."""
+    effects: Sequence[Array] = ()
     """Each term's u, shaped (draws, r, J)."""
+    ar1: Vector | None = None
 
     def eta(self, predictor: LinearPredictor) -> Matrix:
         """Shape (draws, n)."""
-        eta = self.coefficients @ predictor.fixed.T + predictor.offset
+        eta = self.beta @ predictor.fixed.T
+        eta += predictor.offset
         for term, effects in zip(predictor.terms, self.effects, strict=True):
-            if isinstance(term, GroupTerm):
-                for k, covariate in enumerate(term.covariates.T):
-                    eta += effects[:, k].take(term.levels, axis=1) * covariate
-            else:
+            if isinstance(term, SmoothTerm):
                 eta += effects[:, 0] @ term.basis.T
+                continue
+            for at, column in enumerate(term.covariates.T):
+                own = effects[:, at].take(term.levels, axis=1)
+                eta += own if (column == 1).all() else own * column
         return eta

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from bayesaudit.models.distributions.predictive import probit
-from bayesaudit.models.glm.parameters import Parameters, Values, semidefinite_cholesky
+from bayesaudit.models.glm.parameters import Parameters, semidefinite_cholesky
+from bayesaudit.models.glm.predictor import LatentValues
 from bayesaudit.models.glm.scalar_priors import ScalarPrior
 from bayesaudit.models.layout import Draws, count_draws
 from bayesaudit.models.state import State
@@ -179,7 +180,7 @@ class GLMPrior:
         own = self.coefficients
         return replace(self, coefficients=replace(own, factor=own.factor * factor))
 
-    def log_density(self, values: Values) -> Vector:
+    def log_density(self, values: LatentValues) -> Vector:
         """Of everything but the effects: β, the shapes or cuts, and each term's `scalars`."""
         total = self.coefficients.log_density(values.beta)
         for at, prior in enumerate(self.shapes.values()):
@@ -224,7 +225,8 @@ class GLMPrior:
         if self.cuts:
             found["cut"] = self.cuts.cuts(free["cut_shares"], beta)
         ar1 = self.lowest_ar1 + (1 - self.lowest_ar1) * scalars["ar1_share"] if self.ar1 else None
-        return parameters.draws_of(beta, parameters.shapes_in(found), loadings, effects, ar1)
+        shapes = parameters.shapes_in(found)
+        return parameters.draws_of(LatentValues(beta, shapes, loadings, effects, ar1))
 
     def to_free(self, parameters: Parameters, draws: Draws) -> Draws:
         """The reverse of `from_free`."""

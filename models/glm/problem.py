@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -22,9 +21,15 @@ from bayesaudit.models.glm.declaration import declare
 from bayesaudit.models.glm.families import Family
 from bayesaudit.models.glm.likelihood import RowLikelihood
 from bayesaudit.models.glm.named_prior import prior_marginals
-from bayesaudit.models.glm.parameters import Parameters, Values
+from bayesaudit.models.glm.parameters import Parameters
 from bayesaudit.models.glm.predictive import FamilyMixture
-from bayesaudit.models.glm.predictor import EffectTerm, GroupTerm, LinearPredictor, SmoothTerm
+from bayesaudit.models.glm.predictor import (
+    EffectTerm,
+    GroupTerm,
+    LatentValues,
+    LinearPredictor,
+    SmoothTerm,
+)
 from bayesaudit.models.glm.prior import GLMPrior
 from bayesaudit.models.glm.series import Series, Spacing, carried
 from bayesaudit.models.glm.totals import check_response
@@ -148,19 +153,9 @@ class GLMProblem(Problem):
         offset = np.zeros(len(rows)) if rows.offset is None else rows.offset
         return LinearPredictor(offset, fixed, terms)
 
-    def values(self, draws: Draws) -> Values:
-        return self.parameters.values(draws)
-
-    def draws_of(
-        self,
-        beta: Matrix,
-        shapes: Matrix,
-        loadings: Sequence[Array] = (),
-        effects: Sequence[Array] = (),
-        ar1: Vector | None = None,
-    ) -> Draws:
-        """The reverse of `values`. A loading may be any root of its covariance."""
-        return self.parameters.draws_of(beta, shapes, loadings, effects, ar1)
+    def from_free(self, free: Draws) -> Draws:
+        """From the draws of the declaration's free variables, to its own."""
+        return self.prior.from_free(self.parameters, free)
 
     def eta(self, draws: Draws, rows: Rows, rng: np.random.Generator | None = None) -> Matrix:
         """Shape (draws, n). A new level's effects are spread evenly over their population, row by
@@ -189,22 +184,11 @@ class GLMProblem(Problem):
     ) -> tuple[Matrix, Matrix | None]:
         """η without the effects of new levels, and their variance, if there are any."""
         predictor, parameters, variance = self.predictor(rows), self.parameters, None
-        eta = parameters.beta(draws) @ predictor.fixed.T
-        eta += predictor.offset
+        effects = [draws[f"{key}_effects"] for key in parameters.keys]
+        values = LatentValues(parameters.beta(draws), np.empty((0, 0)), effects=effects)
+        eta = values.eta(replace(predictor, terms=tuple(map(_known_levels, predictor.terms))))
         for key, term in zip(parameters.keys, predictor.terms, strict=True):
-            effects = draws[f"{key}_effects"]
-            if isinstance(term, SmoothTerm):
-                eta += effects[:, 0] @ term.basis.T
-                continue
-            is_new = term.levels >= term.n_levels
-            levels, covariates = (
-                np.where(is_new, 0, term.levels),
-                term.covariates * ~is_new[:, None],
-            )
-            for at, column in enumerate(covariates.T):
-                own = effects[:, at].take(levels, axis=1)
-                eta += own if (column == 1).all() else own * column
-            if not is_new.any():
+            if isinstance(term, SmoothTerm) or not (is_new := term.levels >= term.n_levels).any():
                 continue
             spread = term.covariates[is_new] @ parameters.loading(draws, key)
             if rng is None:
@@ -379,8 +363,7 @@ class GLMProblem(Problem):
     def draw_prior(self, rng: np.random.Generator, size: int) -> Draws:
         if not self.prior.is_proper:
             raise InputError("An improper prior can't be drawn from. Use the default or a Normal.")
-        free = self.prior.draw_free(self.parameters, rng, size)
-        return self.prior.from_free(self.parameters, free)
+        return self.from_free(self.prior.draw_free(self.parameters, rng, size))
 
     def prior_marginals(self) -> list[Marginal]:
         return prior_marginals(self.prior, self.parameters)
@@ -396,7 +379,7 @@ class GLMProblem(Problem):
         )
 
     def log_top_prior(self, draws: Draws) -> Vector:
-        return self.prior.log_density(self.values(draws))
+        return self.prior.log_density(self.parameters.values(draws))
 
     def log_prior(self, draws: Draws) -> Vector:
         """With the declaration's standard normals for the effects."""
@@ -440,6 +423,14 @@ def _term(term: RandomEffects, rows: Rows) -> EffectTerm:
     basis = np.zeros((len(rows), len(term.levels), columns.shape[1]))
     basis[np.arange(len(rows)), levels] = columns
     return SmoothTerm(basis.reshape(len(rows), term.n_levels))
+
+
+def _known_levels(term: EffectTerm) -> EffectTerm:
+    """The term, in which a level that training never saw has no effect."""
+    if isinstance(term, SmoothTerm):
+        return term
+    is_known = term.levels < term.n_levels
+    return GroupTerm(term.levels * is_known, term.covariates * is_known[:, None], term.n_levels)
 
 
 def _normal_scores(rows: Rows, means: Matrix, sds: Matrix) -> Matrix:

@@ -86,27 +86,25 @@ class ScalarPrior:
             return arguments[0]
         if self.name == "Exponential":
             return pm.Exponential(name, scale=1 / arguments[0])
-        if self.name == "InverseGamma":
-            return pm.Deterministic(name, pm.InverseGamma(f"{name}_squared", *arguments) ** 0.5)
-        if self.name == "Jeffreys":
-            return pm.Deterministic(name, pm.math.exp(pm.Flat(f"{name}_logarithm")))
-        if self.shift:
-            excess = getattr(pm, self.name)(f"{name}_excess", *arguments)
-            return pm.Deterministic(name, self.shift + excess)
-        return getattr(pm, self.name)(name, *arguments)
+        suffix, from_free, _ = self._free
+        free = getattr(pm, self.name.replace("Jeffreys", "Flat"))(name + suffix, *arguments)
+        return pm.Deterministic(name, from_free(free)) if suffix else free
 
     def read(self, name: str, free: Any) -> Array:
         """The draws of what `declare` returned, from those of the declaration's free variables."""
-        if self.name == "Jeffreys":
-            return np.exp(free[f"{name}_logarithm"])
-        if self.shift:
-            return self.shift + free[f"{name}_excess"]
-        return np.sqrt(free[f"{name}_squared"]) if self.name == "InverseGamma" else free[name]
+        suffix, from_free, _ = self._free
+        return from_free(free[name + suffix])
 
     def written(self, name: str, values: Array) -> dict[str, Array]:
         """The reverse of `read`."""
+        suffix, _, to_free = self._free
+        return {name + suffix: to_free(values)}
+
+    @property
+    def _free(self) -> tuple[str, Callable[[Any], Any], Callable[[Any], Any]]:
+        """The suffix of the free variable's name, and the maps from it and to it."""
         if self.name == "Jeffreys":
-            return {f"{name}_logarithm": np.log(values)}
-        if self.shift:
-            return {f"{name}_excess": values - self.shift}
-        return {f"{name}_squared": values**2} if self.name == "InverseGamma" else {name: values}
+            return "_logarithm", np.exp, np.log
+        if self.name == "InverseGamma":
+            return "_squared", lambda x: x**0.5, np.square
+        return "_excess" if self.shift else "", lambda x: x + self.shift, lambda x: x - self.shift

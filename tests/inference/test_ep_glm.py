@@ -5,6 +5,7 @@ import pytest
 from scipy.special import logsumexp
 
 import bayesaudit as ba
+from bayesaudit.models.glm.predictor import LatentValues
 from benchmarks.glm_calibration import model, table
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesaudit.errors.InferenceWarning")
@@ -23,7 +24,7 @@ def on_a_grid(fit, nodes=21):
     points = values.mean(axis=0) + normals @ factor.T
     log_jacobians = points[:, is_positive].sum(axis=1)
     points[:, is_positive] = np.exp(points[:, is_positive])
-    draws = problem.draws_of(points[:, :width], points[:, width:])
+    draws = problem.parameters.draws_of(LatentValues(points[:, :width], points[:, width:]))
     with np.errstate(all="ignore"):
         by_row = problem.log_likelihood(draws, problem.rows)
         joint = by_row.sum(axis=1) + problem.log_prior(draws) + log_jacobians

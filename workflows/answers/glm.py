@@ -82,7 +82,7 @@ class Generalised(Regression):
 
     @cached_property
     def coefficients(self) -> Array:
-        values, count = self.problem.values(self.draws), count_draws(self.draws)
+        values, count = self.problem.parameters.values(self.draws), count_draws(self.draws)
         cut_origin = np.zeros((count, self.width - values.beta.shape[1]))
         effects = (each.reshape(count, -1) for each in values.effects)
         return np.hstack([cut_origin, values.beta, *effects, np.ones((count, 1))]).T.copy()[None]

@@ -113,7 +113,7 @@ class GLMSource(Source[GLMProblem]):
         from scipy.sparse.linalg import lsqr
 
         problem, rows, rng = self.problem, self.problem.rows, self.rng
-        values, terms = problem.values(mode), problem.predictor(rows).terms
+        values, terms = problem.parameters.values(mode), problem.predictor(rows).terms
         roots = [
             sparse.kron(loading[0], sparse.eye_array(term.n_levels))
             for loading, term in zip(values.loadings, terms, strict=True)

@@ -58,7 +58,7 @@ def typical(problem, size, seed=0):
     points = declared.start + np.random.default_rng(seed).normal(
         0, 0.3, (size, len(declared.start))
     )
-    return points, problem.prior.from_free(problem.parameters, declared.constrain(points))
+    return points, problem.from_free(declared.constrain(points))
 
 
 @pytest.mark.parametrize(("family", "link"), LINKED)
@@ -369,7 +369,8 @@ def test_autoregressive_errors_equal_their_dense_covariance(times):
     given = data.assign(t=months) if times == "months" else data
     problem = problem_of("gaussian", "x + ar1(t, by=g)", given)
     unit, ar1 = (problem.spacing.step, 0.6) if times == "irregular" else (1, -0.6)
-    draws = problem.draws_of(np.array([[0.1, 0.4]]), np.array([[1.3]]), ar1=np.array([ar1]))
+    given = {"coefficients": [0.1, 0.4], "noise_sd": 1.3, "ar1": ar1}
+    draws = {name: np.array([value]) for name, value in given.items()}
     t, g, errors = (
         data.t.to_numpy(),
         data.g.to_numpy(),

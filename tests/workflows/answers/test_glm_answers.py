@@ -105,7 +105,7 @@ def test_a_term_that_involves_the_column_is_integrated_over_its_levels(data, fam
     from scipy.special import ndtr
 
     fit = from_prior("won ~ x + (x | site)", data, family=family, link=link)
-    beta, _, (loading,), *_ = fit.problem.values(fit.posterior.draws)
+    beta, _, (loading,), *_ = fit.problem.parameters.values(fit.posterior.draws)
 
     def mean(x):
         eta, variance = beta @ [1, x], (([1, x] @ loading) ** 2).sum(axis=1)
