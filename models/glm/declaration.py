@@ -124,9 +124,10 @@ def _by_row(key: str, term: EffectTerm, effects: Any) -> Any:
 
 def _cuts(prior: CutPrior, beta: Any) -> Any:
     import pymc as pm
-    import pytensor.tensor as pt
 
-    below = pt.cumsum(pm.Dirichlet("cut_shares", np.ones(prior.count + 1)))[:-1]
+    from bayesaudit.models.glm.cut_transform import FirstCutAndGaps
+
+    transform = FirstCutAndGaps(prior.is_normal)
+    shares = pm.Dirichlet("cut_shares", np.ones(prior.count + 1), default_transform=transform)
     origin = prior.origin if beta is None else prior.origin + (prior.centre * beta).sum()
-    z = pm.math.probit(below) if prior.is_normal else pt.log(below) - pt.log1p(-below)
-    return origin + prior.scale * z
+    return origin + prior.scale * transform.cuts(shares)
