@@ -57,20 +57,28 @@ def default_prior(
         is_separable = dataset.in_memory and fitted(dataset.rows()).is_separable
     first = design.has_intercept - is_ordinal
     terms = np.append([-1] * first, contrast_groups(design))
-    factor, widths = _written(root, design, statistics), rough.widths(terms)
+    factor, pooled = _written(root, design, statistics), rough.widths(terms)
     if family.name == "student_t":
-        widths = np.maximum(widths, rough.central().widths(terms))
+        pooled = np.maximum(pooled, rough.central().widths(terms))
+    within = {
+        term: rough.within(sample.groups[:, term.group])
+        for term in design.random_effects
+        if term.has_intercept and sample.groups is not None
+    }
     # A slope that is steep only within a grouping's levels sets their intercepts as far apart.
-    spreads = np.ones(len(design.random_effects))
-    for at, term in enumerate(design.random_effects if family.link == "identity" else ()):
-        if term.has_intercept and sample.groups is not None:
-            within = rough.within(sample.groups[:, term.group]).widths(terms)
-            spreads[at] = within[within > widths].max(initial=1.0)
-            widths = np.maximum(widths, within)
-    if (groups := many_levels(design)) and family.link == "identity":
-        widths[first:] *= level_scales(root[1:, first:], scale, None, design, statistics)
-    elif groups:
-        widths *= rough.level_scales(widths, [(own + first, share) for own, share in groups])
+    widths, spreads = pooled, dict.fromkeys(design.random_effects, scale)
+    for term, fit in within.items():
+        steep = fit.widths(terms)
+        spreads[term] *= steep[steep > pooled].max(initial=1.0)
+        widths = np.maximum(widths, steep)
+    if groups := [(own + first, share) for own, share in many_levels(design)]:
+        if family.link == "identity":
+            lowered = level_scales(root[1:, first:], scale, None, design, statistics)
+            lowered = np.append(np.ones(first), lowered)
+        else:
+            lowered = rough.level_scales(widths, groups)
+        others = (fit.level_scales(widths, groups) for fit in within.values())
+        widths = widths * np.max([lowered, *others], axis=0)
     mean = np.zeros(len(factor)) if level is None else factor[:, level] * location / level_sd
     own, cuts = slice(is_ordinal, None), None
     if is_ordinal:
@@ -82,7 +90,7 @@ def default_prior(
     prior = GLMPrior(
         CoefficientPrior(mean[own], factor[own, own] * widths),
         shapes,
-        tuple(map(partial(_term, design), design.random_effects, slopes, scale * spreads)),
+        tuple(map(partial(_term, design), design.random_effects, slopes, spreads.values())),
         cuts,
     )
     if spacing and spacing.is_regular:  # LKJ(2), as on the other correlations

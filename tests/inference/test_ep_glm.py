@@ -17,13 +17,14 @@ def on_a_grid(fit, nodes=21):
     values = problem.layout.flatten(fit.posterior.draws)
     size, width = values.shape[1], len(problem.parameters.coefficients)
     is_positive = (np.arange(size) >= width) & (problem.family.name != "ordinal")
-    values[:, is_positive] = np.log(values[:, is_positive])
+    least = np.array([label == "df" for label in problem.layout.labels])  # Its prior begins at 1.
+    values[:, is_positive] = np.log((values - least)[:, is_positive])
     axis, step = np.linspace(-6, 6, nodes, retstep=True)
     factor = np.linalg.cholesky(np.cov(values.T))
     normals = np.stack(np.meshgrid(*[axis] * size), -1).reshape(-1, size)
     points = values.mean(axis=0) + normals @ factor.T
     log_jacobians = points[:, is_positive].sum(axis=1)
-    points[:, is_positive] = np.exp(points[:, is_positive])
+    points[:, is_positive] = np.exp(points[:, is_positive]) + least[is_positive]
     draws = problem.parameters.draws_of(LatentValues(points[:, :width], points[:, width:]))
     with np.errstate(all="ignore"):
         by_row = problem.log_likelihood(draws, problem.rows)
