@@ -68,7 +68,7 @@ def residual_figure(along: Vector, scores: Vector, name: str) -> Figure:
     """Residuals, with their mean and sd in bins of equal counts."""
     figure, axes = style.new_figure()
     axes.axhline(0, color=style.GREY, lw=0.8)
-    opacity = float(np.clip(10 / np.sqrt(len(scores)), 0.15, 0.8))
+    opacity = style.opacity(len(scores))
     axes.scatter(along, scores, s=12, color=style.BLUE, alpha=opacity, lw=0, label="rows")
     edges = np.quantile(along, np.linspace(0, 1, int(np.clip(len(along) // 12, 2, 15)), False))
     bins = pd.DataFrame({"x": along, "z": scores}).groupby(edges.searchsorted(along, "right"))

@@ -62,8 +62,6 @@ def effects_figure(table: pd.DataFrame, name: str, note: str, *, is_ratio: bool)
 
 
 def _band(axes: Axes, series: pd.DataFrame, label: str, at: int, count: int) -> None:
-    from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
-
     x = series.index.get_level_values(0)
     if isinstance(x, pd.TimedeltaIndex):
         x = x / pd.Timedelta(days=1)
@@ -72,8 +70,7 @@ def _band(axes: Axes, series: pd.DataFrame, label: str, at: int, count: int) -> 
     dashes = "--" if at >= len(style.PALETTE) else "-"
     axes.plot(x, series["mean"], dashes, color=colour, label=label)
     if isinstance(x, pd.DatetimeIndex):
-        axes.xaxis.set_major_locator(locator := AutoDateLocator(maxticks=7))
-        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+        style.label_dates(axes)
 
 
 def _points(axes: Axes, series: pd.DataFrame, label: str, at: int, count: int) -> None:

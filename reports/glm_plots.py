@@ -27,7 +27,7 @@ def add_rows(
 ) -> None:
     """Lay rows under a figure of means. Classes, or counted rows, are averaged in bins."""
     axes, counts = figure.axes[0], np.ones(len(x)) if counts is None else counts
-    opacity = 0.9 if is_binned else float(np.clip(8 / np.sqrt(len(x)), 0.15, 0.7))
+    opacity = 0.9 if is_binned else style.opacity(len(x))
     rows = pd.DataFrame({"x": x, "y": y, "n": counts})
     for at, own in [(0, rows)] if series is None else rows.groupby(series):
         if is_binned:
@@ -66,16 +66,7 @@ def shrinkage_figure(table: pd.DataFrame, group: str, link: str) -> Figure:
         if own["alone"].notna().any():
             left, right = axes.get_xlim()
             meaning = "from its own rows alone" + ", roughly" * bool(link)
-            axes.plot(
-                own["alone"],
-                heights,
-                "o",
-                color=style.RED,
-                mfc="none",
-                ms=dot,
-                mew=0.8,
-                label=meaning,
-            )
+            axes.plot(own["alone"], heights, "o", c=style.RED, mfc="none", ms=dot, label=meaning)
             # A level with one row can lie so far out that it would squash the rest.
             low, high = axes.get_xlim()
             axes.set_xlim(max(low, 2 * left - right), min(high, 2 * right - left))

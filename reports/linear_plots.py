@@ -54,15 +54,6 @@ def draws_figure(curves: Sequence[Curve], x: str, y: str) -> Figure:
     return figure
 
 
-def label_dates(figure: Figure) -> None:
-    """Show days since 1970, along the bottom, as dates."""
-    from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
-
-    axis = figure.axes[0].xaxis
-    axis.set_major_locator(locator := AutoDateLocator())
-    axis.set_major_formatter(ConciseDateFormatter(locator))
-
-
 def bases_figure(grid: Vector, columns: Matrix, x: str) -> Figure:
     """Each column of a basis, shaped (grid, count)."""
     figure, axes = style.new_figure()
@@ -93,14 +84,14 @@ def fitted_figure(fitted: Vector, residuals: Vector, y: str) -> Figure:
     """Residuals against fitted values."""
     figure, axes = style.new_figure()
     axes.axhline(0, color=style.INK, lw=1)
-    axes.scatter(fitted, residuals, s=12, color=style.BLUE, alpha=_opacity(len(fitted)), lw=0)
+    axes.scatter(fitted, residuals, s=12, color=style.BLUE, alpha=style.opacity(len(fitted)), lw=0)
     style.label(axes, f"fitted {y}", "residual")
     return figure
 
 
 def _over_rows(curves: Sequence[Curve], x: str, y: str) -> tuple[Figure, Axes]:
     figure, axes = style.new_figure()
-    opacity = _opacity(sum(len(curve.points) for curve in curves))
+    opacity = style.opacity(sum(len(curve.points) for curve in curves))
     for at, curve in enumerate(curves):
         shade = style.colour(at) if curve.name else style.GREY
         across, up = curve.points.T
@@ -114,7 +105,3 @@ def _over_rows(curves: Sequence[Curve], x: str, y: str) -> tuple[Figure, Axes]:
 def _key_columns(curves: Sequence[Curve]) -> int:
     """As many as fit across the figure."""
     return int(np.clip(75 // (6 + max(len(curve.name or "") for curve in curves)), 1, 3))
-
-
-def _opacity(count: int) -> float:
-    return float(np.clip(12 / np.sqrt(max(count, 1)), 0.2, 0.9))

@@ -35,6 +35,11 @@ def marker(position: int) -> str:
     return MARKERS[position % len(MARKERS)]
 
 
+def opacity(count: int) -> float:
+    """Of each of so many dots."""
+    return min(max(10 / math.sqrt(count or 1), 0.15), 0.8)
+
+
 def shortened(text: object, most: int) -> str:
     """At most ``most`` characters. The end is kept too, as it often holds a name's index."""
     whole = str(text)
@@ -115,6 +120,14 @@ def label(axes: Axes, x: object = None, y: object = None, title: object = None) 
         axes.set_ylabel(literal(y), color=INK, fontsize=10)
     if title is not None:
         axes.set_title(literal(title, 64), color=INK, fontsize=10, fontweight="bold", loc="left")
+
+
+def label_dates(axes: Axes) -> None:
+    """Show dates, or days since 1970, along the bottom."""
+    from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+
+    axes.xaxis.set_major_locator(locator := AutoDateLocator(maxticks=7))
+    axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
 
 
 def legend(axes: Axes, columns: int = 3, size: float = 9) -> None:

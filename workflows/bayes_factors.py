@@ -18,7 +18,14 @@ from bayesaudit.models.priors import ARD, EmpiricalBayes
 from bayesaudit.models.problem import Model
 from bayesaudit.numerics.arrays import Vector
 from bayesaudit.numerics.logspace import log_sum_exp
-from bayesaudit.workflows.results import Result, check_posterior, held_draws, rng_for
+from bayesaudit.progress import timer_shown
+from bayesaudit.workflows.results import (
+    Result,
+    check_has_posterior,
+    check_posterior,
+    held_draws,
+    rng_for,
+)
 
 _MAX_ERROR = 0.3
 # Nodes so light lie at the edge of a grid, and may hold only this share of a density.
@@ -45,6 +52,7 @@ class BayesFactor:
         return f"{10**rest:.3g}e{power:+.0f}"
 
 
+@timer_shown("Bayes factor")
 def savage_dickey(fit: Result, weights: Vector, value: float) -> BayesFactor:
     """The Bayes factor against weights·parameters = value, for weights on all `Layout.labels`.
 
@@ -53,8 +61,7 @@ def savage_dickey(fit: Result, weights: Vector, value: float) -> BayesFactor:
     """
     problem, weights = fit.problem, np.asarray(weights, dtype=np.float64)
     methods, rng = methods_for(problem), rng_for(fit, "bayes factor")
-    if fit.posterior.is_point:
-        raise methods.no_posterior(fit.method, "Bayes factor")
+    check_has_posterior(fit, "Bayes factor")
     if not weights.any():
         raise InputError("The equality holds no parameter, so it has no Bayes factor.")
     if methods.switches_labels:

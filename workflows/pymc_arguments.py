@@ -11,7 +11,7 @@ from pandas.api.types import is_list_like
 from bayesaudit.errors import InputError, suggestion
 from bayesaudit.models.context import outside_model_block
 from bayesaudit.models.problem import Problem
-from bayesaudit.progress import progress_shown
+from bayesaudit.progress import progress_shown, timer_shown
 
 type RandomSeed = int | Collection[int] | np.random.Generator | np.random.RandomState | None
 type InitVals = Mapping[Any, Any] | Collection[Mapping[Any, Any] | None] | None
@@ -34,7 +34,8 @@ def like_pm_sample[F: Callable[..., Any]](verb: F) -> F:
         with outside_model_block() as enclosing, progress_shown(named.pop("progressbar", None)):
             if takes_model and not arguments and named.get("model") is None:
                 named["model"] = enclosing
-            return verb(*arguments, **named)
+            with timer_shown("Working"):
+                return verb(*arguments, **named)
 
     return cast(F, call)
 

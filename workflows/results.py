@@ -176,10 +176,8 @@ class Result:
     @property
     def evidence(self) -> Evidence | None:
         """`log_evidence`, or None where there is none, without a warning."""
-        try:
-            return self._evidence
-        except InputError:
-            return None
+        found = evidence_or_cause(self)
+        return None if isinstance(found, str) else found
 
     @functools.cached_property
     @timer_shown("Evidence")
@@ -197,15 +195,13 @@ class Result:
         return self._left_out[0]
 
     @functools.cached_property
+    @timer_shown("LOO")
     def _left_out(self) -> tuple[LeaveOneOut, pd.Index]:
         if isinstance(self.saved_scores, str):
             raise InputError(self.saved_scores)
         if self.saved_scores:
             return self.saved_scores
-        if self.posterior.is_point:
-            raise methods_for(self.problem).no_posterior(
-                self.method, "LOO scores (but see ba.cross_validate)"
-            )
+        check_has_posterior(self, "LOO scores (but see ba.cross_validate)")
         check_posterior(self, "LOO")
         problem, rng = self.problem, rng_for(self, "loo")
         if not problem.lags:
@@ -283,6 +279,25 @@ def announced[R: Result](result: R) -> R:
     if doubts := result.doubts:
         warn(f"{result.verdict.capitalize()} ({result.method}): {' '.join(doubts)}")
     return result
+
+
+def uses_prior(result: Result) -> bool:
+    """Least squares and its kin ignore it."""
+    return result.method not in ("ml", "sgd")
+
+
+def evidence_or_cause(result: Result) -> Evidence | str:
+    """The evidence, or why there is none."""
+    try:
+        return result._evidence
+    except InputError as refusal:
+        return str(refusal)
+
+
+def check_has_posterior(result: Result, wanted: str) -> None:
+    """Refuse a point estimate."""
+    if result.posterior.is_point:
+        raise methods_for(result.problem).no_posterior(result.method, wanted)
 
 
 def check_posterior(result: Result, wanted: str) -> None:

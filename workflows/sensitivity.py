@@ -10,13 +10,13 @@ import pandas as pd
 
 from bayesaudit.errors import InputError, quoted
 from bayesaudit.inference.loo.psis import smoothed_rows
-from bayesaudit.inference.methods import methods_for
 from bayesaudit.models.layout import Draws, thinned
 from bayesaudit.numerics.arrays import Matrix, Positions, Vector
+from bayesaudit.progress import timer_shown
 from bayesaudit.reports.check_plots import sensitivity_figure, width_figure
 from bayesaudit.reports.page import Panel
 from bayesaudit.workflows.bayes_factors import evidence_change
-from bayesaudit.workflows.results import Result, check_posterior, held_draws
+from bayesaudit.workflows.results import Result, check_has_posterior, check_posterior, held_draws
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -71,6 +71,7 @@ class Sensitivity:
         return "\n".join([*self.advice, *shown])
 
 
+@timer_shown("Prior sensitivity")
 def sensitivity(fit: Result) -> Sensitivity:
     """Find the parameters that the prior drives or contests, and how the evidence depends on it.
 
@@ -93,8 +94,7 @@ def sensitivity(fit: Result) -> Sensitivity:
     if not isinstance(fit, Result):
         raise InputError(f"sensitivity takes a fit from ba.fit, not {type(fit).__name__}.")
     problem = fit.problem
-    if fit.posterior.is_point:
-        raise methods_for(problem).no_posterior(fit.method, "sensitivity")
+    check_has_posterior(fit, "sensitivity")
     check_posterior(fit, "A study of the prior")
     draws = thinned(held_draws(fit)[0], 4000)
     factors = [problem.log_top_prior(draws), problem.total_log_likelihood(draws)]

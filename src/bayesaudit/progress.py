@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from typing import Any
 
 _IS_WANTED: ContextVar[bool | None] = ContextVar("progressbar", default=None)
-_IS_TIMED: ContextVar[bool] = ContextVar("timed", default=False)
+_TITLES: ContextVar[list[str] | None] = ContextVar("titles", default=None)
 _SLOW_SECONDS = 1.5
 
 
@@ -33,30 +33,37 @@ def progress_bar(total: int, title: str, unit: str, items: Iterable[Any] | None 
 
 @contextmanager
 def timer_shown(title: str) -> Iterator[None]:
-    """The time taken so far, for slow work whose steps can't be counted. Also a decorator."""
-    if _IS_TIMED.get() or not _is_seen():
-        yield
-        return
-    is_done = threading.Event()
+    """The time taken so far, for slow work whose steps can't be counted. Also a decorator.
 
-    def tick() -> None:
-        if is_done.wait(_SLOW_SECONDS):
-            return
-        from tqdm import tqdm
-
-        form = "{desc}: {n:.0f} s"
-        with tqdm(desc=title, initial=_SLOW_SECONDS, bar_format=form, leave=False) as line:
-            while not is_done.wait(0.5):
-                line.update(0.5)
-
-    token, clock = _IS_TIMED.set(True), threading.Thread(target=tick, daemon=True)
-    clock.start()
+    Within another timer it only renames that one.
+    """
+    titles = _TITLES.get() or []
+    is_first = not titles and _is_seen()
+    titles.append(title)
+    token, is_done = _TITLES.set(titles), threading.Event()
+    clock = threading.Thread(target=_tick, args=(titles, is_done), daemon=True)
+    if is_first:
+        clock.start()
     try:
         yield
     finally:
-        is_done.set()
-        clock.join()
-        _IS_TIMED.reset(token)
+        if is_first:
+            is_done.set()
+            clock.join()
+        titles.pop()
+        _TITLES.reset(token)
+
+
+def _tick(titles: list[str], is_done: threading.Event) -> None:
+    if is_done.wait(_SLOW_SECONDS):
+        return
+    from tqdm import tqdm
+
+    form = "{desc}: {n:.0f} s\r"  # The return lets a warning write over it.
+    with tqdm(desc=titles[-1], initial=_SLOW_SECONDS, bar_format=form, leave=False) as line:
+        while not is_done.wait(0.5):
+            line.set_description_str(titles[-1], refresh=False)
+            line.update(0.5)
 
 
 def _is_seen() -> bool:

@@ -277,7 +277,7 @@ print({{"scipy", "formulaic", "dask", "pywt", "pyarrow.parquet"}} & set(sys.modu
 def test_a_basis_may_be_laid_over_an_array():
     x = np.linspace(0, 1, 30)
     dataset = prepare((x, np.sin(x)), Request("regression", "y ~ bs(x0, df=4)"))
-    np.testing.assert_array_equal(dataset.plot_sample.variables.x0, x)
+    np.testing.assert_array_equal(dataset.raw_tables[0].numbers("x0"), x)
 
 
 @pytest.mark.parametrize(

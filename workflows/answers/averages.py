@@ -11,6 +11,8 @@ from bayesaudit.limits import check_limit
 from bayesaudit.models.layout import count_draws
 from bayesaudit.numerics.arrays import Array, Mask, Matrix, Positions, Vector
 from bayesaudit.numerics.blocks import row_blocks
+from bayesaudit.progress import timer_shown
+from bayesaudit.workflows.answers.cells import FEWER
 from bayesaudit.workflows.answers.counterfactual import Counterfactual, separable, written
 from bayesaudit.workflows.answers.estimates import DRAWS, in_blocks, summarised
 from bayesaudit.workflows.answers.extra_terms import Addend, ExtraTerms
@@ -20,7 +22,6 @@ from bayesaudit.workflows.answers.responses import Response, on_scale
 from bayesaudit.workflows.answers.row_average import Linear, RowSample, row_total
 
 MAX_WEIGHTS, MAX_DRAWN_MEANS = 100_000_000, 5000
-_FEWER = "Ask for fewer columns, or choose some of their values with at."
 _STEP = 1e-5
 
 
@@ -74,6 +75,7 @@ class Averages:
         return in_blocks(summary, len(later), max(self.weights.shape[1], DRAWS)), undetermined
 
 
+@timer_shown("Averaging")
 def averages(
     population: Population, cells: pd.DataFrame, along: str | None = None, scale: str = "difference"
 ) -> Averages:
@@ -81,12 +83,12 @@ def averages(
     response, design = population.response, population.design
     is_linear = response.is_linear and scale == "difference"
     drawn = len(cells) * len(response.outputs) * (not is_linear)
-    check_limit("The number of means that are found from draws", drawn, MAX_DRAWN_MEANS, _FEWER)
+    check_limit("The number of means that are found from draws", drawn, MAX_DRAWN_MEANS, FEWER)
     if not isinstance(response, Regression):
         return _evaluated(population, cells, along, scale)
     extras = ExtraTerms.of(response, list(cells), along, population.groups)
     read = extras.variables.union(design.variables).difference(cells)
-    check_limit("Combinations × coefficients", len(cells) * response.n_weights, MAX_WEIGHTS, _FEWER)
+    check_limit("Combinations × coefficients", len(cells) * response.n_weights, MAX_WEIGHTS, FEWER)
     weights, count = np.zeros((len(cells), response.n_weights)), 0.0
     names, totals = [name for name in response.columns if name in read], dict[int, Array]()
     # A row's gradient has an entry for each input and output.

@@ -26,6 +26,7 @@ type At = Mapping[str, Any] | None
 MAX_CELLS = 20_000
 MAX_DISTINCT = 10
 """A number with more values than this is set to its quartiles, unless it is given values."""
+FEWER = "Ask for fewer columns, or choose some of their values with at."
 _TRUTHS = {"false": False, "true": True}
 
 
@@ -48,8 +49,7 @@ class Cells:
             for name in (*names, *at)
         }
         sizes = [len(each) for each in values.values()]
-        remedy = "Ask for fewer columns, or choose some of their values with at."
-        check_limit("The number of combinations", math.prod(sizes), MAX_CELLS, remedy)
+        check_limit("The number of combinations", math.prod(sizes), MAX_CELLS, FEWER)
         places = np.indices(sizes).reshape(len(sizes), math.prod(sizes))
         columns = {
             name: _modelled(design, name, each)[own]

@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bayesaudit.inference.methods import methods_for
 from bayesaudit.models.distributions.scale_mixture import ScaleMixture
 from bayesaudit.models.layout import Draws
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
@@ -14,12 +13,6 @@ from bayesaudit.workflows.results import Result, rng_for
 COLUMNS = ("mean", "sd", "lower", "upper", "p_positive")
 DRAWS = 4000
 """How many are taken from a closed form, for a quantity that has none."""
-
-
-def check_has_posterior(fit: Result, wanted: str) -> None:
-    """Refuse a point estimate."""
-    if fit.posterior.is_point:
-        raise methods_for(fit.problem).no_posterior(fit.method, f"posterior for {wanted}")
 
 
 def posterior_draws(fit: Result, size: int = DRAWS) -> Draws:

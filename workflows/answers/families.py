@@ -2,11 +2,10 @@
 
 from bayesaudit.errors import InputError
 from bayesaudit.workflows.answers.declared import Bambi, Declared, Generative
-from bayesaudit.workflows.answers.estimates import check_has_posterior
 from bayesaudit.workflows.answers.glm import Generalised
 from bayesaudit.workflows.answers.regressions import Gaussian, Logistic
 from bayesaudit.workflows.answers.responses import Response
-from bayesaudit.workflows.results import Result
+from bayesaudit.workflows.results import Result, check_has_posterior
 
 # By name, so that a regression does not pay for importing the other families.
 _BY_PROBLEM: dict[str, type[Response]] = {
@@ -23,7 +22,7 @@ def response_of(fit: Result, wanted: str, *, needs_formula: bool = True) -> Resp
     """`InputError` unless the fit has a posterior, and predicts a response from other columns."""
     names = (kind.__name__ for kind in type(fit.problem).__mro__)
     kind = next((_BY_PROBLEM[name] for name in names if name in _BY_PROBLEM), None)
-    check_has_posterior(fit, wanted)
+    check_has_posterior(fit, f"posterior for {wanted}")
     if kind is None or (needs_formula and kind is Declared):
         raise InputError(
             f"{fit.problem.title} has no {wanted}: they take a model with a formula, which a "

@@ -161,9 +161,7 @@ class Generalised(Regression):
         if self.is_ordinal:
             if scale == "odds_ratio":
                 return self._log_odds(eta - shapes).mean(axis=0)
-            classes = self.design.classes
-            is_text = any(isinstance(label, str) for label in classes)
-            scores = np.arange(1.0, len(classes) + 1) if is_text else np.array(classes, float)
+            scores = rating_scores(self.design.classes)
             above = np.tensordot(np.diff(scores), self._inverse_link(eta - shapes), 1)
             return on_scale(scores[0] + above, scale)
         if scale == "odds_ratio" and self.is_probability:
@@ -184,6 +182,12 @@ class Generalised(Regression):
             rate = np.exp(eta.clip(-700, 300))
             return rate + np.log(-np.expm1(-rate))
         return eta if link == "logit" else log_ndtr(eta) - log_ndtr(-eta)
+
+
+def rating_scores(classes: tuple[Any, ...]) -> Vector:
+    """What ordered classes count for in a mean: their own numbers, or else 1, 2, …"""
+    is_text = any(isinstance(label, str) for label in classes)
+    return np.arange(1.0, len(classes) + 1) if is_text else np.array(classes, float)
 
 
 def _of_predictors(rows: Rows) -> SufficientStatistics:

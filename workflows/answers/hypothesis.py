@@ -13,18 +13,12 @@ from bayesaudit.errors import InputError, check_fraction, quoted, warn
 from bayesaudit.inference.sampled import SampledPosterior
 from bayesaudit.models.named_problem import NamedProblem
 from bayesaudit.numerics.arrays import Vector
-from bayesaudit.workflows.answers.estimates import (
-    DRAWS,
-    check_has_posterior,
-    of_draws,
-    of_mixture,
-    posterior_draws,
-)
+from bayesaudit.workflows.answers.estimates import DRAWS, of_draws, of_mixture, posterior_draws
 from bayesaudit.workflows.answers.families import response_of
 from bayesaudit.workflows.answers.regressions import Regression
 from bayesaudit.workflows.answers.statements import Statement
 from bayesaudit.workflows.bayes_factors import savage_dickey
-from bayesaudit.workflows.results import Result
+from bayesaudit.workflows.results import Result, check_has_posterior
 
 _MAX_DRAWS, _MAX_DRAWN_CELLS = 100_000, 4_000_000
 _MAX_SCORE = 6.0
@@ -90,7 +84,7 @@ class Hypothesis:
 def hypothesis(fit: Result, text: str, interval: float = 0.95) -> Hypothesis:
     """See `Fit.hypothesis`."""
     check_fraction("interval", interval)
-    check_has_posterior(fit, "a hypothesis")
+    check_has_posterior(fit, "posterior for a hypothesis")
     statement = Statement.read(text, fit.problem.layout.labels)
     form, relation = statement.linear_form(), statement.relation
     # Turned round so that the statement is always that something is above zero.

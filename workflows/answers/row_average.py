@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from bayesaudit.numerics.arrays import Array, Matrix, Positions, Vector
-from bayesaudit.numerics.blocks import CELLS_IN_CACHE, for_each_block
+from bayesaudit.numerics.blocks import CELLS_IN_CACHE, for_each_block, row_blocks
 
 MAX_SUMMED_ROWS = 1000
 """Up to this many rows, every one is evaluated under every draw."""
@@ -153,5 +153,4 @@ def row_total(
 
 
 def _blocks(count: int, width: int) -> list[slice]:
-    step = max(1, CELLS_IN_CACHE // width)
-    return [slice(start, start + step) for start in range(0, count, step)]
+    return row_blocks(count, width, CELLS_IN_CACHE, least=1)

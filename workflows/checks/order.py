@@ -19,6 +19,8 @@ _MIN_PAIRS, _NEARLY_ALL = 7, 0.9
 
 def autocorrelation(residuals: Residuals, sample: Sample, level: float) -> Check | None:
     """Durbin and Watson's test, in the rows' own order and in that of any time."""
+    from scipy.special import ndtri
+
     pairs = np.flatnonzero(np.diff(sample.positions) == 1)
     if len(pairs) < _MIN_PAIRS or sample.rows.frequencies is not None:
         return None
@@ -32,7 +34,7 @@ def autocorrelation(residuals: Residuals, sample: Sample, level: float) -> Check
     # Sorting by other columns can make signs alternate. Only in time does that count.
     sizes = {name: each if name is None else np.abs(each) for name, each in tests.items()}
     name = max(sizes, key=lambda each: sizes[each][1])
-    limit = _normal_limit(level / sum(1 if each is None else 2 for each in orders))
+    limit = -ndtri(level / sum(1 if each is None else 2 for each in orders))
     where = "the rows' own order" if name is None else f"the order of '{name}'"
     summary = f"In {where}, neighbouring residuals correlate at {tests[name][0]:z.2f}"
     if not (sizes[name][1] > limit and sizes[name][0] > MIN_CORRELATION):
@@ -69,12 +71,6 @@ def _orders(
     if not _follows_response(residuals.observed, sample, pairs):
         orders[None] = pairs, pairs + 1
     return orders
-
-
-def _normal_limit(level: float) -> float:
-    from scipy.special import ndtri
-
-    return -ndtri(level)
 
 
 def _lag_one(residuals: Residuals, errors: Vector, first: Positions, second: Positions) -> Vector:

@@ -19,7 +19,7 @@ from bayesaudit.models.problem import Model
 from bayesaudit.numerics.arrays import Vector
 from bayesaudit.workflows.checks.report import LEVEL, Check
 from bayesaudit.workflows.checks.residuals import Residuals, whitener
-from bayesaudit.workflows.results import Result, draw_size
+from bayesaudit.workflows.results import Result, draw_size, uses_prior
 
 _DRAWS, _TAIL, _MAX_PARAMETERS, _MAX_NUMBERS = 4000, 0.002, 50, 2000
 _MIN_DISTANCE, _MIN_PULL = 3.3, 5.0
@@ -30,7 +30,7 @@ def prior_conflict(fit: Result, responses: Sequence[Residuals]) -> Check | None:
     from scipy.special import ndtri
 
     prior = getattr(fit.model, "prior", "declared") if isinstance(fit.model, Model) else "declared"
-    if fit.method in ("ml", "sgd") or fit.verdict == "reject":
+    if not uses_prior(fit) or fit.verdict == "reject":
         return None
     if isinstance(prior, Flat) and prior.noise is None:
         return Check(True, "A flat prior has no centre for the data to contradict.")

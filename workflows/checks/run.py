@@ -16,6 +16,7 @@ from bayesaudit.models.glm.problem import GLMProblem
 from bayesaudit.models.linear.base import GaussianProblem
 from bayesaudit.models.named_problem import NamedProblem
 from bayesaudit.models.proportion.problem import ProportionProblem
+from bayesaudit.progress import timer_shown
 from bayesaudit.workflows.checks import order, patterns, shape
 from bayesaudit.workflows.checks.advice import written
 from bayesaudit.workflows.checks.family_sources import ClassSource, GaussianSource, ProportionSource
@@ -28,9 +29,7 @@ from bayesaudit.workflows.checks.sample import Sample
 from bayesaudit.workflows.checks.source import MAX_RESPONSES, Response, Source
 from bayesaudit.workflows.results import Result
 
-MIN_ROWS, _MIN_DF = 8, 5
-MAX_QUICK_GRAPH = 20_000
-"""A user's graph simulates all its rows, however few are wanted."""
+MIN_ROWS, _MIN_DF, _MAX_QUICK_GRAPH = 8, 5, 20_000
 _TESTS: dict[str, Callable[[Residuals, Sample, float], Check | None]] = {
     "nonlinearity": patterns.nonlinearity,
     "autocorrelation": order.autocorrelation,
@@ -60,15 +59,20 @@ def checks_of(fit: Result, *, quick: bool = False) -> Checks:
         return fit.saved_checks
     if dataset is None:
         return Checks({}, _NO_MODEL if isinstance(fit.problem, NamedProblem) else _NO_ROWS)
-    is_large_graph = isinstance(fit.problem, NamedProblem) and fit.n_rows > MAX_QUICK_GRAPH
-    is_partial = quick and (is_large_graph or not dataset.in_memory) and "_checks" not in vars(fit)
-    if is_partial and is_large_graph:
+    quick = quick and "_checks" not in vars(fit)
+    if quick and is_large_graph(fit):
         return Checks({}, "Simulating so many rows takes a while. Call fit.check() for it.")
+    is_partial = quick and not dataset.in_memory
     key = "_first_checks" if is_partial else "_checks"
     if key not in vars(fit):
         with np.errstate(all="ignore"):
             vars(fit)[key] = _run(fit, is_partial)
     return vars(fit)[key]
+
+
+def is_large_graph(fit: Result) -> bool:
+    """Whether each draw is costly: a user's graph computes all its rows, however few are wanted."""
+    return isinstance(fit.problem, NamedProblem) and fit.n_rows > _MAX_QUICK_GRAPH
 
 
 def responses_of(fit: Result) -> list[Response]:
@@ -104,6 +108,7 @@ def _responses(source: Source[Any], *, is_partial: bool) -> Iterator[Response]:
                 yield own, versions
 
 
+@timer_shown("Checking the model")
 def _run(fit: Result, is_partial: bool) -> Checks:
     source, found, notes = source_of(fit), dict[str, Check](), list[str]()
     responses: list[Response] = []
@@ -138,11 +143,8 @@ def _omissions(fit: Result, responses: list[Response]) -> Iterator[str]:
     elif not responses[0][0].is_complete:
         yield "Only the first block of rows was read for these. fit.check() reads all."
     design = fit.problem.design
-    if (
-        count := max(
-            len(design.responses), len(design.classes) * isinstance(fit.problem, ClassifierProblem)
-        )
-    ) > MAX_RESPONSES:
+    count = len(design.classes if isinstance(fit.problem, ClassifierProblem) else design.responses)
+    if count > MAX_RESPONSES:
         yield f"Only {MAX_RESPONSES} of the {count:,} responses are checked."
 
 

@@ -44,8 +44,7 @@ class Source[P: Problem]:
         """Raise `InputError` if its residuals would mean nothing."""
         if self.problem.has_dependent_rows:
             raise InputError("The rows depend on one another, so they have no residuals to check.")
-        if (size := draw_size(self.fit)) > _MAX_SIMULATED_NUMBERS:
-            raise InputError(f"One draw holds {size:,} numbers: too many to simulate from.")
+        check_draw_size(self.fit)
         self.check_draws()
 
     def check_draws(self) -> None:
@@ -111,6 +110,12 @@ class Source[P: Problem]:
         sums = rows.predictors @ (scales := 1 / np.where(spreads > 0, spreads, np.inf))
         typical = probe @ scales
         return np.abs(sums - np.median(typical)) / (np.std(typical) or 1.0) - 5
+
+
+def check_draw_size(fit: Result) -> None:
+    """Refuse to simulate from draws so large that their copies would take gigabytes."""
+    if (size := draw_size(fit)) > _MAX_SIMULATED_NUMBERS:
+        raise InputError(f"One draw holds {size:,} numbers: too many to simulate from.")
 
 
 def _with_constant(columns: Matrix) -> Matrix:

@@ -11,6 +11,7 @@ import pandas as pd
 
 from bayesaudit.errors import InputError, suggestion
 from bayesaudit.inference.solution import Evidence
+from bayesaudit.progress import timer_shown
 from bayesaudit.workflows.bayes_factors import BayesFactor, evidence_change
 from bayesaudit.workflows.comparison.ranking import why_unlike
 from bayesaudit.workflows.results import ComparisonResult, Result
@@ -81,6 +82,7 @@ def leading_odds(comparison: ComparisonResult[Result]) -> Odds | None:
     return _known[comparison]
 
 
+@timer_shown("Bayes factor")
 def _leading_odds(comparison: ComparisonResult[Result]) -> Odds | None:
     table = comparison.table
     if len(ranked := table["log_evidence"][table["probability"].notna()].nlargest(2)) < 2:

@@ -16,7 +16,7 @@ from bayesaudit.models.priors.precision import ARD
 from bayesaudit.numerics.arrays import Vector
 from bayesaudit.progress import with_progress
 from bayesaudit.workflows.comparison.ranking import Criterion, ModelScores
-from bayesaudit.workflows.results import Result
+from bayesaudit.workflows.results import Result, evidence_or_cause
 from bayesaudit.workflows.validation.cross_validator import CrossValidator
 
 LEAVE_FUTURE_OUT = "leave-future-out"
@@ -106,10 +106,8 @@ def model_scores(
         return ModelScores(scores, "A scikit-learn estimator has none.")
     if isinstance(getattr(fit.problem.model, "prior", None), ARD):
         return ModelScores(scores, "ARD maximises it over a precision for each column.")
-    try:
-        evidence = fit.evidence or fit.log_evidence()
-    except InputError as error:
-        return ModelScores(scores, str(error))
+    if isinstance(evidence := evidence_or_cause(fit), str):
+        return ModelScores(scores, evidence)
     if log_jacobian is not None:
         evidence = replace(evidence, value=evidence.value + float(log_jacobian.sum()))
     covers = frozenset(fit.problem.evidence_outcome) - set(fit.problem.outcome)

@@ -11,6 +11,7 @@ import pandas as pd
 from bayesaudit.inference.diagnostics.verdicts import MEAN_LIMITS, SD_REJECTED, SD_TRUSTED
 from bayesaudit.inference.methods import methods_for
 from bayesaudit.io.writing import PAGE
+from bayesaudit.progress import timer_shown
 from bayesaudit.reports import posterior_plots
 from bayesaudit.reports.page import Page, Panel, attempted
 from bayesaudit.workflows.calibrate import Calibration
@@ -32,6 +33,7 @@ def audit_figure(audit: AuditResult[Result]) -> Figure:
     return posterior_plots.density_grid(_overlays(audit))
 
 
+@timer_shown("Writing the page")
 def write_audit(
     audit: AuditResult[Result],
     path: str | Path,

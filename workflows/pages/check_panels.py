@@ -9,8 +9,7 @@ import numpy as np
 
 from bayesaudit.errors import InputError
 from bayesaudit.numerics.arrays import Matrix, Vector
-from bayesaudit.reports import check_plots
-from bayesaudit.reports.linear_plots import label_dates
+from bayesaudit.reports import check_plots, style
 from bayesaudit.reports.page import Panel, attempted
 from bayesaudit.workflows.checks.residuals import Residuals
 from bayesaudit.workflows.checks.run import checks_of, responses_of
@@ -85,7 +84,7 @@ def _panels(sample: Sample, residuals: Residuals, in_order: bool) -> Iterator[Pa
         along = places if sample.time is None else sample.numbers[sample.time]
         figure = check_plots.residual_figure(along[residuals.is_free], scores, sample.time or "row")
         if sample.design.times.get(sample.time or "") == "dates":
-            label_dates(figure)
+            style.label_dates(figure.axes[0])
         yield Panel(f"Residuals of {name}, in order", text, figure)
     if not residuals.is_binary:
         text = "Sorted residuals. Ends that leave the band mean outliers, skew or the wrong width."

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from bayesaudit.progress import timer_shown
 from bayesaudit.reports.page import Page, Panel, attempted
 from bayesaudit.reports.validation_plots import difference_figure, gap_figure, share_figure
 from bayesaudit.workflows.comparison.odds import leading_odds
@@ -35,6 +36,7 @@ def comparison_figure(comparison: ComparisonResult[Result]) -> Figure:
     return gap_figure({"": gaps}, "log evidence")
 
 
+@timer_shown("Writing the page")
 def write_comparison(comparison: ComparisonResult[Result], path: str | Path) -> Path:
     """Write a comparison's page."""
     best = comparison.fits.get(comparison.best)

@@ -17,6 +17,7 @@ from bayesaudit.numerics.arrays import Positions, Vector
 from bayesaudit.reports import glm_plots
 from bayesaudit.reports.page import Panel, attempted
 from bayesaudit.workflows.answers.cells import is_category
+from bayesaudit.workflows.answers.glm import rating_scores
 from bayesaudit.workflows.answers.plots import means_figure
 from bayesaudit.workflows.checks.run import sample_of, source_of
 from bayesaudit.workflows.checks.sample import Sample
@@ -106,9 +107,8 @@ class Curves:
         """A spline's own category, or else the first small one."""
         levels, smooths = levels_of(self.design), self.design.formula.smooths
         own = [node.by.text for node in smooths if node.by and x in node.operands[0].variables]
-        return [name for name in (*own, *levels) if 1 < len(levels.get(name, ())) <= _MAX_SERIES][
-            :1
-        ]
+        small = [name for name in (*own, *levels) if 1 < len(levels.get(name, ())) <= _MAX_SERIES]
+        return small[:1]
 
     def _series(self, by: list[str]) -> Positions | None:
         if not by or self.sample.table is None:
@@ -124,5 +124,4 @@ class Curves:
             return observed / np.where(rows.trials, rows.trials, np.nan)
         if getattr(self.fit.model, "family", None) != "ordinal":
             return observed
-        is_text = any(isinstance(label, str) for label in classes)
-        return observed + 1 if is_text else np.array(classes, float)[observed.astype(np.intp)]
+        return rating_scores(classes)[observed.astype(np.intp)]

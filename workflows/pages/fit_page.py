@@ -15,17 +15,25 @@ from bayesaudit.inference.solution import Posterior
 from bayesaudit.inference.solve import solve
 from bayesaudit.io.inputs import Data
 from bayesaudit.io.writing import PAGE
+from bayesaudit.progress import timer_shown
 from bayesaudit.reports.page import Page, Panel, attempted
 from bayesaudit.reports.posterior_plots import density_grid, estimate_figure
 from bayesaudit.workflows.calibrate import Calibration
+from bayesaudit.workflows.checks.run import is_large_graph
 from bayesaudit.workflows.pages import convergence, marginals
 from bayesaudit.workflows.pages.check_panels import check_panels
 from bayesaudit.workflows.pages.effect_panels import effect_panels
 from bayesaudit.workflows.pages.families import plots_for
 from bayesaudit.workflows.pages.headlines import fit_brief
-from bayesaudit.workflows.pages.predictive_plots import has_large_draws, is_large_graph
+from bayesaudit.workflows.pages.predictive_plots import has_large_draws
 from bayesaudit.workflows.pages.reproduction import reproduction_panels
-from bayesaudit.workflows.results import Result, printed_summary, rng_for, with_training_rows
+from bayesaudit.workflows.results import (
+    Result,
+    printed_summary,
+    rng_for,
+    uses_prior,
+    with_training_rows,
+)
 from bayesaudit.workflows.sensitivity import sensitivity as study_prior
 
 if TYPE_CHECKING:
@@ -62,6 +70,7 @@ def fit_figure(
 
 
 @within_memory()
+@timer_shown("Writing the page")
 def write_fit(
     fit: Result,
     path: str | Path,
@@ -122,7 +131,7 @@ def prior_panels(fit: Result) -> list[Panel]:
     title, text = "The priors that were used", "Each parameter on its own, before these data."
     if getattr(fit.model, "prior", "") is None:
         text += " They are the default, which takes its scales from the data."
-    if fit.method in ("ml", "sgd"):
+    if not uses_prior(fit):
         return []
     return attempted(title, lambda: [Panel(title, text, table=fit.prior.rename_axis("parameter"))])
 

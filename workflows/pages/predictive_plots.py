@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from bayesaudit.data.dataset import Dataset
 from bayesaudit.formula.rows import Rows
 from bayesaudit.inference.diagnostics.uniformity import EcdfDifference
 from bayesaudit.inference.loo.psis import reliable_k, smoothed_rows
@@ -17,11 +18,11 @@ from bayesaudit.models.problem import Problem
 from bayesaudit.models.saved_problem import SavedProblem
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.reports import check_plots
-from bayesaudit.reports.page import FAILURES, Panel, unavailable
+from bayesaudit.reports.page import Panel, attempted
 from bayesaudit.reports.tables import number
-from bayesaudit.workflows.checks.run import MAX_QUICK_GRAPH
-from bayesaudit.workflows.fitting import is_pymc_model
-from bayesaudit.workflows.results import Result, check_posterior, draw_size, rng_for
+from bayesaudit.workflows.checks.run import is_large_graph
+from bayesaudit.workflows.checks.source import check_draw_size
+from bayesaudit.workflows.results import Result, check_posterior, draw_size, rng_for, uses_prior
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -29,23 +30,12 @@ if TYPE_CHECKING:
 _MAX_ROWS, _MIN_ROWS, _MAX_OUTPUTS = 1000, 8, 2
 _DRAWS, _FEWER_DRAWS, _MAX_CLASSES = 1000, 300, 30
 _MANY_NUMBERS = 1000
-_MAX_NUMBERS = 200_000
-"""In one draw. The draws of a check, and the copies that it makes, then take a few gigabytes."""
 _POSTERIOR, _PIT, _PRIOR = "Posterior predictive check", "LOO-PIT", "Prior predictive check"
 _SHOWS = {
     _POSTERIOR: "The distribution of {} in the data and in simulations from the posterior",
     _PIT: "How far the leave-one-out probabilities of {} are from uniform",
     _PRIOR: "The distribution of {} in the data and in simulations from the prior",
 }
-
-
-@dataclass(frozen=True, eq=False)
-class _Check:
-    """One check of one response."""
-
-    name: str
-    text: str
-    draw: Callable[[], Figure] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +48,9 @@ class _Output:
     classes: Sequence[object]
     rows: Array
     """The positions of its values among the checked rows."""
+
+    def panel(self, kind: str, text: str, figure: Figure | None = None) -> Panel:
+        return Panel(f"{kind}: {self.name}", text, figure, alt=_SHOWS[kind].format(self.name))
 
 
 def predictive_panels(fit: Result) -> list[Panel]:
@@ -73,25 +66,16 @@ def predictive_panels(fit: Result) -> list[Panel]:
                 "ba.load(path, model=model) while the model holds the training data."
             )
         return [Panel("Predictive checks", text)]
-    if (size := draw_size(fit)) > _MAX_NUMBERS:
-        text = f"One draw of the parameters holds {size:,} numbers: too many to simulate from here."
-        return [Panel("Predictive checks", text)]
+    return attempted("Predictive checks", _drawn, fit, fit.problem.dataset)
+
+
+def _drawn(fit: Result, dataset: Dataset) -> list[Panel]:
+    check_draw_size(fit)
     rng = rng_for(fit, "checks")
-    rows = fit.problem.dataset.sample(_MAX_ROWS, rng)
-    checks, panels = _Checks(fit, rows, rng), list[Panel]()
+    checks = _Checks(fit, dataset.sample(_MAX_ROWS, rng), rng)
     kinds = {_POSTERIOR: checks.posterior, _PIT: checks.pit, _PRIOR: checks.prior}
     with np.errstate(all="ignore"):  # A vague prior can overflow, and constant data have no skew.
-        for kind, make in kinds.items():
-            try:
-                panels += [_panel(kind, check) for check in make()]
-            except FAILURES as error:
-                panels.append(unavailable(kind, error))
-    return panels
-
-
-def is_large_graph(fit: Result) -> bool:
-    """Whether each draw is costly: a user's graph computes all its rows, however few are wanted."""
-    return is_pymc_model(fit.problem.model) and fit.n_rows > MAX_QUICK_GRAPH
+        return [panel for kind, make in kinds.items() for panel in attempted(kind, make)]
 
 
 def has_large_draws(fit: Result) -> bool:
@@ -113,15 +97,16 @@ class _Checks:
         draws = self.fit.posterior.sample(self.rng, _FEWER_DRAWS if is_costly else _DRAWS)
         return draws, _outputs(self.fit.problem, draws, self.rows, self.rng)
 
-    def posterior(self) -> list[_Check]:
-        fit, rows, note = self.fit, self.rows, ""
+    def posterior(self) -> list[Panel]:
+        fit, rows = self.fit, self.rows
+        text = "The data, over data sets simulated from the fitted model. They should look alike."
         if len(rows) < fit.n_rows:
-            note = f" This uses {len(rows):,} of the {fit.n_rows:,} rows, chosen at random."
+            text += f" This uses {len(rows):,} of the {fit.n_rows:,} rows, chosen at random."
         if (count := len(fit.problem.response_parts(rows))) > _MAX_OUTPUTS:
-            note += f" Only the first {_MAX_OUTPUTS} of the {count:,} responses are drawn."
-        return [_posterior_check(output, note) for output in self._simulated[1]]
+            text += f" Only the first {_MAX_OUTPUTS} of the {count:,} responses are drawn."
+        return [each.panel(_POSTERIOR, text, _figure(each, 0.001)) for each in self._simulated[1]]
 
-    def pit(self) -> list[_Check]:
+    def pit(self) -> list[Panel]:
         draws, outputs = self._simulated
         numeric = [each for each in outputs if not each.classes and len(each.rows) >= _MIN_ROWS]
         if not numeric or self.fit.posterior.is_point:
@@ -132,24 +117,19 @@ class _Checks:
                 if problem.lags
                 else "fit.loo() scores each entry given all the others."
             )
-            return [_Check(numeric[0].name, f"Not drawn: the rows depend on one another. {scores}")]
+            return [numeric[0].panel(_PIT, f"Not drawn: the rows depend on one another. {scores}")]
         check_posterior(self.fit, _PIT)
         self.fit.problem.check_leave_one_out()
         log_likelihood = self.fit.problem.log_likelihood(draws, self.rows)
         weights, pareto_k = smoothed_rows(-log_likelihood.T.copy())
         return [_pit_check(output, weights.T, pareto_k, self.rng) for output in numeric]
 
-    def prior(self) -> list[_Check]:
-        if self.fit.method in ("ml", "sgd"):  # Least squares and its kin ignore the prior.
+    def prior(self) -> list[Panel]:
+        if not uses_prior(self.fit):
             return []
         problem, rng = self.fit.problem, self.rng
         outputs = _outputs(problem, problem.draw_prior(rng, _FEWER_DRAWS), self.rows, rng)
         return [_prior_check(output) for output in outputs]
-
-
-def _panel(kind: str, check: _Check) -> Panel:
-    figure, alt = check.draw() if check.draw else None, _SHOWS[kind].format(check.name)
-    return Panel(f"{kind}: {check.name}", check.text, figure, alt=alt)
 
 
 def loo_pit(
@@ -171,12 +151,7 @@ def _outputs(problem: Problem, draws: Draws, rows: Rows, rng: np.random.Generato
     ]
 
 
-def _posterior_check(output: _Output, note: str) -> _Check:
-    text = "The data, over data sets simulated from the fitted model. They should look alike."
-    return _Check(output.name, text + note, partial(_figure, output, 0.001))
-
-
-def _prior_check(output: _Output) -> _Check:
+def _prior_check(output: _Output) -> Panel:
     text = "The data, over data sets simulated from the prior alone. "
     if output.classes:
         text += "A weak prior allows a wide range of shares for every class."
@@ -195,7 +170,7 @@ def _prior_check(output: _Output) -> _Check:
             text += "If values that could occur lie far outside that range, widen the prior."
     else:
         text += "Every simulated value overflowed: narrow the prior."
-    return _Check(output.name, text, partial(_figure, output, 0.05))
+    return output.panel(_PRIOR, text, _figure(output, 0.05))
 
 
 def _figure(output: _Output, tail: float) -> Figure:
@@ -229,20 +204,19 @@ def _edges(observed: Vector, simulated: Vector, tail: float) -> Vector:
 
 def _pit_check(
     output: _Output, weights: Matrix, pareto_k: Vector, rng: np.random.Generator
-) -> _Check:
+) -> Panel:
     unstable = pareto_k[output.rows] > reliable_k(len(weights))
     if unstable.mean() > 0.25:
         text = (
             f"Not drawn: {unstable.sum():,} of {len(unstable):,} rows each move the posterior too "
             "far to be left out by reweighting. Use ba.cross_validate to score held-out rows."
         )
-        return _Check(output.name, text)
+        return output.panel(_PIT, text)
     pit = loo_pit(output.observed, output.simulated, weights[:, output.rows], rng)
-    ecdf = EcdfDifference.of(pit)
     half, most = ((np.abs(pit - 0.5) < share / 2).mean() for share in (0.5, 0.9))
     text = (
         "Where each row falls in its prediction from the other rows. The 50% intervals hold "
         f"{half:.0%} of the rows, and the 90% intervals hold {most:.0%}. "
     )
     text += "Where predictions are calibrated, the line stays near or within the band."
-    return _Check(output.name, text, partial(check_plots.pit_figure, ecdf))
+    return output.panel(_PIT, text, check_plots.pit_figure(EcdfDifference.of(pit)))

@@ -25,11 +25,12 @@ from bayesaudit.models.findings import Finding
 from bayesaudit.models.named_problem import NamedProblem
 from bayesaudit.models.problem import Model, Problem
 from bayesaudit.models.state import State
+from bayesaudit.progress import timer_shown
 from bayesaudit.workflows.arviz_export import posterior_groups, saved_groups
 from bayesaudit.workflows.checks.report import Checks
 from bayesaudit.workflows.checks.run import checks_of
 from bayesaudit.workflows.origin import Origin
-from bayesaudit.workflows.results import Result, draw_size, held_draws
+from bayesaudit.workflows.results import Result, draw_size, evidence_or_cause, held_draws
 from bayesaudit.workflows.storage import format_1, given_rows, netcdf, pymc_fits
 from bayesaudit.workflows.storage.fingerprint import fingerprint_of
 
@@ -40,6 +41,7 @@ _MAX_DRAWN_CELLS = 1_000_000
 
 
 @within_memory()
+@timer_shown("Saving")
 def save(fit: Result, path: str | Path, *, rows: bool = False) -> Path:
     """See `Fit.save`. An earlier file at ``path`` stays whole until the new one is complete."""
     import xarray as xr
@@ -114,11 +116,7 @@ _DAMAGE = (
 
 def _settled(fit: Result) -> Solution:
     """With what was left to be computed later computed now."""
-    try:
-        evidence: Evidence | str = fit.evidence or fit.log_evidence()
-    except InputError as refusal:
-        evidence = str(refusal)
-    return dataclasses.replace(fit.solution, evidence=evidence, findings=fit.findings)
+    return dataclasses.replace(fit.solution, evidence=evidence_or_cause(fit), findings=fit.findings)
 
 
 def _document(fit: Result) -> State:

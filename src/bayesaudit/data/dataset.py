@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesaudit.data.plot_sample import PlotSample
 from bayesaudit.errors import quoted, warn
 from bayesaudit.formula.checks import RowCounts, check_sizes, column_sizes
 from bayesaudit.formula.design import Design
@@ -65,8 +64,6 @@ class Dataset(ABC):
     given: GivenTable | None = None
     is_from_text = False
     """If so, messages count its rows from the header."""
-    plot_sample: PlotSample | None = None
-    """Some raw rows for plots, where a regression's design does not show them."""
     raw_tables: tuple[DataTable, ...] = ()
     """The rows as they were given, where the design does not show them: see `tables`."""
 
@@ -318,7 +315,4 @@ def _dataset(
     encoded = design.encode_table(table)
     used = len(encoded.rows)
     RowCounts.of(design, table, used).report(design)
-    dataset = _in_memory(design, loaded, table, encoded, len(table) - used)
-    if design.kind == "regression" and not design.is_plain:
-        dataset.plot_sample = PlotSample.of(design, table, encoded)
-    return dataset
+    return _in_memory(design, loaded, table, encoded, len(table) - used)

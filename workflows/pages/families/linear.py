@@ -12,22 +12,21 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from bayesaudit.data.plot_sample import MAX_ROWS, PlotSample
 from bayesaudit.errors import InputError, check_choice
 from bayesaudit.formula.design import Design
 from bayesaudit.formula.rows import Rows
 from bayesaudit.inference.linear.methods import PenalisedMethods
-from bayesaudit.inference.methods import methods_for
 from bayesaudit.io.inputs import Data, whole
 from bayesaudit.models.distributions.predictive import NumericPredictive
 from bayesaudit.models.linear.base import GaussianProblem
 from bayesaudit.models.linear.penalised import Penalised
 from bayesaudit.numerics.arrays import Matrix, Vector
-from bayesaudit.reports import linear_plots
+from bayesaudit.reports import linear_plots, style
 from bayesaudit.reports.page import Panel
 from bayesaudit.reports.validation_plots import complexity_figure
+from bayesaudit.workflows.pages.curves import MAX_ROWS
 from bayesaudit.workflows.pages.families import FamilyPlots
-from bayesaudit.workflows.results import ComparisonResult, Result, rng_for
+from bayesaudit.workflows.results import ComparisonResult, Result, check_has_posterior, rng_for
 
 _KINDS = ("fit", "draws", "bases", "path", "residuals")
 _MAX_GROUPS, _MAX_CURVES, _MAX_ON_A_PATH = 6, 4, 100
@@ -57,7 +56,7 @@ class RegressionPlots(FamilyPlots[GaussianProblem], of=GaussianProblem):
             return self._path()
         if sample is None:
             raise InputError("This fit does not hold its raw rows. Pass them: fit.plot(data=...).")
-        view = _Output(self.fit, design, output, sample.rows, sample.variables)
+        view = _Output(self.fit, design, output, *sample)
         if kind == "residuals":
             return view.residuals()
         choices = view.expanded if kind == "bases" else _numeric(design)
@@ -72,7 +71,7 @@ class RegressionPlots(FamilyPlots[GaussianProblem], of=GaussianProblem):
         design, panels = self.problem.design, list[Panel]()
         if design.columns and (sample := self._sample()):
             for output in design.responses[:_MAX_CURVES]:
-                panels += _Output(self.fit, design, output, sample.rows, sample.variables).panels()
+                panels += _Output(self.fit, design, output, *sample).panels()
         if self._has_a_path:
             text = (
                 "Each slope as the penalty grows. The penalty acts on the columns as they are, so "
@@ -94,16 +93,27 @@ class RegressionPlots(FamilyPlots[GaussianProblem], of=GaussianProblem):
         figure = complexity_figure(np.array(sizes), evidence.to_numpy(), "model", "columns")
         return [Panel("Evidence against complexity", text, figure)]
 
-    def _sample(self, data: Data | None = None) -> PlotSample | None:
-        """A few thousand rows, or None where the fit holds none as they were given."""
+    def _sample(self, data: Data | None = None) -> tuple[Rows, pd.DataFrame] | None:
+        """A few thousand rows, encoded and as they were given; None if the fit holds none."""
         design, dataset = self.problem.design, self.problem.dataset
+        rng = rng_for(self.fit, "plot sample")
         if data is not None:
             table = design.table(whole(data, design.selection(response=True)))
-            return PlotSample.of(design, table, design.encode_table(table))
-        if dataset is None or not design.is_plain:
-            return None if dataset is None else dataset.plot_sample
-        rows = dataset.sample(MAX_ROWS, rng_for(self.fit, "plot sample"))
-        return PlotSample(pd.DataFrame(rows.predictors, columns=design.variables), rows)
+        elif dataset is not None and design.is_plain:
+            rows = dataset.sample(MAX_ROWS, rng)
+            return rows, pd.DataFrame(rows.predictors, columns=design.variables)
+        elif dataset is not None and len(dataset.raw_tables) == 1:
+            (table,) = dataset.raw_tables
+        else:
+            return None
+        encoded = design.encode_table(table)
+        # At random: even steps could fall in with a cycle in the data.
+        chosen = np.sort(rng.permutation(len(encoded.rows))[:MAX_ROWS])
+        places, columns = np.flatnonzero(encoded.kept)[chosen], {}
+        for name in design.variables:
+            column = table.numbers(name) if name in design.times else table.column(name)
+            columns[name] = pd.Series(column.take(places)).array
+        return encoded.rows.take(chosen), pd.DataFrame(columns, index=range(len(places)))
 
     @property
     def _has_a_path(self) -> bool:
@@ -170,13 +180,12 @@ class _Output:
         return self._dated(linear_plots.band_figure(self._curves(x), x, self.name), x)
 
     def draws(self, x: str) -> Figure:
-        if self.fit.posterior.is_point:
-            raise methods_for(self.fit.problem).no_posterior(self.fit.method, "draws of the curve")
+        check_has_posterior(self.fit, "draws of the curve")
         return self._dated(linear_plots.draws_figure(self._curves(x), x, self.name), x)
 
     def _dated(self, figure: Figure, x: str) -> Figure:
         if self.design.times.get(x) == "dates":
-            linear_plots.label_dates(figure)
+            style.label_dates(figure.axes[0])
         return figure
 
     def bases(self, x: str) -> Figure:
