@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from bayesaudit.errors import InputError, check_choice, check_fraction, quoted
 from bayesaudit.io.inputs import Data
-from bayesaudit.numerics.seeds import generator
+from bayesaudit.numerics.seeds import definite_seed, generator
 from bayesaudit.reports.tables import as_text
 from bayesaudit.workflows.base_fit import Fit
 from bayesaudit.workflows.comparison import averaging
@@ -29,6 +29,7 @@ from bayesaudit.workflows.comparison.scores import (
 from bayesaudit.workflows.cross_validate import Comparable, FoldsLike
 from bayesaudit.workflows.decide import LossLike
 from bayesaudit.workflows.family_fits import as_fit
+from bayesaudit.workflows.origin import Origin
 from bayesaudit.workflows.pages.comparison_page import comparison_figure, write_comparison
 from bayesaudit.workflows.pages.headlines import comparison_brief
 from bayesaudit.workflows.pymc_arguments import RandomSeed, like_pm_sample
@@ -243,12 +244,19 @@ def compare(
     'species'
     """
     check_choice("by", by, ("loo", "evidence", "cv"))
-    entries, rng = named(models), generator(seed)
+    entries, rng = named(models), generator(seed := definite_seed(seed))
     is_plain = folds is None and groups is None and isinstance(loss, str) and loss == "log"
     if by != "cv" and not is_plain:
         raise InputError("folds, loss and groups are for cross-validation. Add by='cv'.")
     if by != "cv" and (estimators := [name for name in entries if is_estimator(entries[name])]):
         raise InputError(f"{quoted(estimators)} is a scikit-learn estimator, so it needs by='cv'.")
+    # Listed folds and groups tell of the rows, so the recorded call only names them.
+    asked = {
+        name: value if isinstance(value, str | int | None) else ...
+        for name, value in {"folds": folds, "loss": loss, "groups": groups}.items()
+        if not is_plain
+    }
+    origin = Origin.of("compare", data, seed, {"by": by, "method": method} | asked | options)
     cases = complete_cases(entries, data, groups)
     held_out = None
     if by == "cv":
@@ -282,4 +290,6 @@ def compare(
         pointwise,
         {name: each.evidence for name, each in corrected(scored)[0].items()},
         {name: each.covers for name, each in scored.items()},
+        origin,
+        entries,
     )

@@ -239,7 +239,10 @@ class ClassifierFit(Fit):
         [0.5, 0.25, 0.25]
         """
         problem, solution = self._member("with_class_priors")(priors)
-        return dataclasses.replace(self, problem=problem, solution=solution)
+        # Neither the recorded call nor the saved checks are those of the new fit.
+        return dataclasses.replace(
+            self, problem=problem, solution=solution, origin=None, saved_checks=None
+        )
 
 
 class GLMFit(Fit):

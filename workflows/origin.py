@@ -42,11 +42,9 @@ class Origin:
     def of(cls, verb: str, data: Any, seed: int, options: Mapping[str, Any]) -> Origin:
         """Of ``ba.verb(model, data, seed=seed, **options)``."""
         needs: list[str] = []
-        arguments = ["model", *([] if data is None else [_data_source(data, "data", needs)])]
-        for name, value in options.items():
-            if not (value is None or (isinstance(value, str) and value == "auto")):
-                arguments.append(f"{name}={source_or_name(value, name, needs)}")
-        return cls(verb, f"ba.{verb}({', '.join(arguments)}, seed={seed})", seed, tuple(needs))
+        arguments = [_subject(verb), *([] if data is None else [_data_source(data, "data", needs)])]
+        arguments += keywords({**options, "seed": seed}, needs)
+        return cls(verb, f"ba.{verb}({', '.join(arguments)})", seed, tuple(needs))
 
     def part(self, member: str) -> Origin:
         """Of a fit within the call's result."""
@@ -64,13 +62,13 @@ class Origin:
         """With its versions."""
         return replace(self, versions=self.versions or installed_versions())
 
-    def program(self, model: Any, *, whole: bool = False) -> tuple[str, list[str]]:
-        """The lines that give the fit, or the ``whole`` result; and the names that they need."""
-        needs = list(self.needs)
-        lines, declared = ["import bayesaudit as ba", ""], source_or_name(model, "model", needs)
-        lines += [f"model = {declared}"] * (declared != "model")
+    def program(self, model: Any) -> tuple[str, list[str]]:
+        """The lines that give it, and the names that they need."""
+        needs, name = list(self.needs), _subject(self.verb)
+        lines, declared = ["import bayesaudit as ba", ""], _source_or_name(model, name, needs)
+        lines += [f"{name} = {declared}"] * (declared != name)
         lines.append(f"{self.verb} = {self.call}")
-        lines += [f"fit = {self.verb}{self.member}"] * bool(self.member and not whole)
+        lines += [f"fit = {self.verb}{self.member}"] * bool(self.member)
         lines += [f"fit = fit.update({batch})" for batch in self.updates]
         return "\n".join(lines), needs
 
@@ -86,7 +84,20 @@ def installed_versions() -> str:
     return ", ".join([*found, f"Python {platform.python_version()}"])
 
 
-def source_or_name(value: Any, name: str, needs: list[str]) -> str:
+def keywords(options: Mapping[str, Any], needs: list[str]) -> list[str]:
+    """Python for each option that is set."""
+    return [
+        f"{name}={_source_or_name(value, name, needs)}"
+        for name, value in options.items()
+        if not (value is None or (isinstance(value, str) and value == "auto"))
+    ]
+
+
+def _subject(verb: str) -> str:
+    return "models" if verb == "compare" else "model"
+
+
+def _source_or_name(value: Any, name: str, needs: list[str]) -> str:
     """Python for a value; or else ``name``, which is then added to ``needs``."""
     try:
         return _source(value)
@@ -96,14 +107,8 @@ def source_or_name(value: Any, name: str, needs: list[str]) -> str:
 
 
 def _data_source(data: Any, name: str, needs: list[str]) -> str:
-    if isinstance(data, str | os.PathLike):
-        return repr(os.fspath(data))
-    if not isinstance(data, File):
-        needs.append(name)
-        return name
-    path = repr(data.typed or data.path.name)
-    options = [f"{key}={value}" for key, value in _arguments(data).items() if key != "typed"]
-    return f"ba.read({', '.join([path, *options])})" if options else path
+    """Rows in memory are never written out."""
+    return _source_or_name(data if isinstance(data, str | os.PathLike | File) else ..., name, needs)
 
 
 def _source(value: Any) -> str:
@@ -114,7 +119,15 @@ def _source(value: Any) -> str:
             return f"float('{value}')"
         case None | bool() | int() | float() | str():
             return repr(value)
-        case list() | tuple():
+        case os.PathLike():
+            return repr(os.fspath(value))
+        case File():
+            path = repr(value.typed or value.path.name)
+            options = [f"{key}={each}" for key, each in _arguments(value).items() if key != "typed"]
+            return f"ba.read({', '.join([path, *options])})" if options else path
+        case tuple():
+            return f"({', '.join(map(_source, value))}{',' * (len(value) == 1)})"
+        case list():
             return f"[{', '.join(map(_source, value))}]"
         case pd.Series() if value.size <= _MAX_NUMBERS:
             return _source(value.to_dict())

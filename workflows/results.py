@@ -234,6 +234,9 @@ class ComparisonResult[R: Result]:
     """On the shared scale. Text says why there is none."""
     _covers: Mapping[Any, frozenset[str]] = field(default_factory=dict)
     """The predictors that each evidence covers too."""
+    _origin: Origin | None = None
+    _entries: Mapping[Any, Any] = field(default_factory=dict)
+    """The call that made it, and the models as that was given them."""
 
     @property
     def best(self) -> Any:

@@ -71,6 +71,12 @@ def quoted(names: Iterable[object], most: int = 12) -> str:
     return ", ".join(shown[:most]) + rest
 
 
+def listed(names: Iterable[str]) -> str:
+    """The names as they are listed in a sentence."""
+    *others, last = names
+    return f"{', '.join(others)} and {last}" if others else last
+
+
 def suggestion(name: object, known: Iterable[object]) -> str:
     """A sentence that offers the nearest known name, or else lists them."""
     by_lower_case = {str(option).lower(): option for option in known}

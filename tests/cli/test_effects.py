@@ -1,6 +1,8 @@
 """``bayesaudit effects``, and ``predict --mean``."""
 
+import html
 import io
+import re
 from pathlib import Path
 
 import pandas as pd
@@ -34,11 +36,15 @@ def test_it_gives_the_librarys_tables(run, fit):
     assert found["bayes_factor"].item() == pytest.approx(expected)
 
 
-def test_it_prints_words_and_writes_a_page_with_a_plot(run):
+def test_it_prints_words_and_writes_a_page_with_a_plot_and_the_call(run):
     outcome = run(*COMMAND, "--scale", "ratio", "--html", "effects.html")
     assert "sex: male vs female" in outcome.out
     assert "Ratio of body_mass_g, with 95% credible intervals." in outcome.out
-    assert "data:image/svg" in Path("effects.html").read_text()
+    assert "data:image/svg" in (markup := Path("effects.html").read_text())
+    *fitting, call = html.unescape(re.search("<pre>(.*)</pre>", markup, re.S)[1]).splitlines()
+    with pytest.warns(ba.InferenceWarning, match="left out"):
+        exec("\n".join(fitting), scope := {})
+    assert f"{eval(call, scope)['lower'].iloc[0]:.4f}" in outcome.out
 
 
 def test_a_saved_fit_answers_when_it_is_handed_rows(run, fit):

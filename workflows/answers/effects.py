@@ -11,6 +11,7 @@ import pandas as pd
 from pandas.api.types import is_list_like
 
 from bayesaudit.errors import InputError, check_choice, check_fraction, suggestion
+from bayesaudit.formula.design import Design
 from bayesaudit.formula.expressions import Call, Column
 from bayesaudit.formula.functions import FUNCTIONS
 from bayesaudit.io.inputs import Data
@@ -115,7 +116,7 @@ class _Question:
             labels, later, earlier = [name], np.arange(len(cells.table)), None
         else:
             labels, later, earlier = _pairs(levels.pop(name), len(cells.table), name, reference)
-        units = _log_units(response, self.scale)
+        units = _ratio_units(response, self.scale)
         # A ratio of marginal means averages first. Any other ratio is taken row by row.
         is_by_row = units is None and (
             is_slope or self.is_conditional or _has_cuts(response, self.scale)
@@ -161,7 +162,7 @@ def _pairs(
     return labels, second, first
 
 
-def _log_units(response: Response, scale: str) -> Vector | None:
+def _ratio_units(response: Response, scale: str) -> Vector | None:
     """For responses such as ``log(y)``: what turns a difference into the log of a ratio in y."""
     if scale == "difference":
         return None
@@ -171,14 +172,20 @@ def _log_units(response: Response, scale: str) -> Vector | None:
         if scale == "odds_ratio" and not has_odds:
             raise InputError(f"{response.name} is no probability, so it has no odds. Use 'ratio'.")
         return None
-    known = {FUNCTIONS[name].apply: unit for name, unit in _UNITS[scale].items()}
-    units = [known.get(node.function.apply) if isinstance(node, Call) else None for node in nodes]
-    if None in units:
+    if (units := log_units(response.design, scale)) is None:
         raise InputError(
             f"scale='{scale}' is for a response as it stands, or its {next(iter(_UNITS[scale]))}, "
             f"and this model is of {response.name}. Use scale='difference'."
         )
-    return np.array(units)
+    return units
+
+
+def log_units(design: Design, scale: str) -> Vector | None:
+    """Each response's unit in nats, if all are logs on this scale."""
+    known = {FUNCTIONS[name].apply: unit for name, unit in _UNITS[scale].items()}
+    nodes = design.response_nodes
+    units = [known.get(node.function.apply) if isinstance(node, Call) else None for node in nodes]
+    return None if None in units else np.array(units)
 
 
 def _has_cuts(response: Response, scale: str) -> bool:

@@ -95,7 +95,7 @@ def effect_name(fit: Result, scale: str) -> str:
     response = response_of(fit, "effects")
     name, design = response.name, response.design
     if scale != "difference" and response.is_linear and not design.is_untransformed:
-        name = ", ".join(design.response_columns)
+        name = ", ".join(node.operands[0].text for node in design.response_nodes)
     words = {"difference": "difference in", "ratio": "ratio of", "odds_ratio": "odds ratio of"}
     if scale == "odds_ratio" and name.startswith("P("):
         name = name[2:-1]

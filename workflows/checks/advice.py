@@ -6,7 +6,8 @@ import keyword
 
 import numpy as np
 
-from bayesaudit.formula.expressions import column_source
+from bayesaudit.errors import listed
+from bayesaudit.formula.expressions import Column, column_source
 from bayesaudit.workflows.checks.residuals import Residuals
 from bayesaudit.workflows.checks.sample import Sample
 
@@ -22,20 +23,15 @@ def _family(name: str) -> str:
     return f'ba.GLM with family="{name}"'
 
 
-def _has_glm_terms(residuals: Residuals, sample: Sample) -> bool:
-    """Whether its model takes ``s(x)`` and ``(1 | g)``."""
-    return len(sample.design.responses) == 1 and residuals.family != "classes"
-
-
 def _with_terms(residuals: Residuals, sample: Sample) -> str:
-    """Where to write such a term, if not in the model as it stands."""
+    """Where to write a term such as ``s(x)`` or ``(1 | g)``, if not in the model as it stands."""
     if residuals.family == "classes":
         return ", in a LogisticRegression of two classes"
     if len(sample.design.responses) > 1:
         return ", in a model of this response alone"
-    return ", in a formula for ba.GLM" * (
-        sample.design.kind == "values" or sample.design.is_positional
-    )
+    if sample.design.kind == "values" or sample.design.is_positional:
+        return ", in a formula for ba.GLM"
+    return "" if sample.has_glm_prior else ", under the default prior"
 
 
 def _other_family(residuals: Residuals, sample: Sample) -> str:
@@ -62,15 +58,25 @@ def for_a_bend(residuals: Residuals, sample: Sample, along: str | None) -> str:
             _other_family(residuals, sample)
             or "Add an interaction, such as a:b, or a curve in a predictor, such as s(x)."
         )
-    name = written(along)
+    design, name = sample.design, written(along)
+    if any(along in node.operands[0].variables for node in design.formula.smooths):
+        return f"The spline in {name} is too stiff: give it a larger k."
+    nodes = [node for node in design.formula.factors.values() if node.variables == (along,)]
+    factors = [name if isinstance(node, Column) else node.text for node in nodes]
+    inner = factors[0] if factors == [f"log({name})"] else name
+    interacts = any(
+        along in node.variables for term in design.term_nodes if term[1:] for node in term
+    )
     if len(np.unique(sample.numbers[along])) < _MIN_VALUES_OF_A_CURVE:
         term = f"C({name})"
+    elif interacts or _with_terms(residuals, sample):
+        width = sum(len(design.terms.get(node.text, ())) for node in nodes)
+        term = f"bs({inner}, df={width + 5})"
     else:
-        term = f"s({name})" if _has_glm_terms(residuals, sample) else f"bs({name}, df=6)"
-    if any(along in node.operands[0].variables for node in sample.design.formula.smooths):
-        return f"The spline in {name} is too stiff: give it a larger k."
+        term = f"s({inner})"
     where = ", in a LogisticRegression" * (residuals.family == "classes")
-    return f"Write {term} in place of {name}{where}."
+    where = ", in a formula" if design.is_positional else where
+    return f"Write {term} in place of {listed(factors)}{where}." if factors else f"Add {term}."
 
 
 def for_unequal_variance(residuals: Residuals, sample: Sample) -> str:
@@ -88,6 +94,7 @@ def for_a_series(residuals: Residuals, sample: Sample, time: str, by: str | None
     if sample.has_ar1:
         return f"One lag is not enough. Add a trend or a season, as s({time}) or a fourier basis."
     if residuals.family == "gaussian":
+        where += ", without the weights" * (sample.design.weights is not None)
         return f"Add ar1({time}{within}){where}."
     return f"Let the level drift with s({time}{within}){where}."
 
@@ -113,7 +120,10 @@ def for_an_unknown_order(residuals: Residuals, sample: Sample) -> str:
 
 def for_outliers(residuals: Residuals, sample: Sample, *, has_leverage: bool) -> str:
     if has_leverage:  # Heavy tails do not help here: the fit still goes through such rows.
-        remedy = "Leave them out if they are of another kind, or give them a term of their own."
+        remedy = (
+            "Leave them out if they are of another kind, give them a term of their own, or take "
+            "the log of a skewed predictor."
+        )
     elif residuals.family == "gaussian":
         remedy = (
             _other_family(residuals, sample) or f"If they are real, fit {_family('student_t')}."

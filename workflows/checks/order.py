@@ -43,14 +43,19 @@ def autocorrelation(residuals: Residuals, sample: Sample, level: float) -> Check
     # Innovations may alternate because the errors' memory is longer than AR(1)'s.
     is_narrow = tests[name][0] > 0
     wrong = "are too narrow" if is_narrow else "may be wrong" if sample.has_ar1 else "are too wide"
-    summary += f", so the intervals {wrong}."
-    bend = max(bends(residuals, sample), key=lambda each: each.share, default=None)
-    if bend and bend.p_value < level and _lag_one(residuals, bend.left, *orders[name])[1] < 1:
-        summary += " A missing curve would explain it."
-        return Check(False, summary, advice.for_a_bend(residuals, sample, bend.along))
+    certain = f"{summary}, so the intervals {wrong}."
+    bend = max(bends(residuals, sample), key=lambda each: each.size, default=None)
+    if bend and bend.p_value < level:
+        is_cured = _lag_one(residuals, bend.left, *orders[name])[1] < 1
+        if is_cured or bend.share > _NEARLY_ALL:
+            remedy = advice.for_a_bend(residuals, sample, bend.along)
+            return Check(False, f"{certain} A missing curve would explain it.", remedy)
     if name is not None:
-        return Check(False, summary, advice.for_a_series(residuals, sample, name))
-    return Check(False, summary, _for_row_order(residuals, sample, errors, pairs))
+        return Check(False, certain, advice.for_a_series(residuals, sample, name))
+    if remedy := _for_row_order(residuals, sample, errors, pairs):
+        return Check(False, certain, remedy)
+    summary += ", so the intervals may be too narrow."
+    return Check(False, summary, advice.for_an_unknown_order(residuals, sample))
 
 
 def _orders(
@@ -120,7 +125,7 @@ def _for_row_order(residuals: Residuals, sample: Sample, errors: Vector, pairs: 
     for name, column in unused.items():
         if column.dtype.kind in "iubf" or isinstance(column.iloc[0], str):
             codes = pd.factorize(column)[0]
-            if 1 <= codes.max() < len(codes) / 2 and np.mean(np.diff(codes) == 0) >= 0.5:
+            if 1 <= codes.max() < len(codes) / 2 and _is_sorted(codes):
                 runs[name] = codes
     times = {name: values for name, values in sample.numbers.items() if names_a_time(name)}
     times |= {
@@ -144,4 +149,4 @@ def _for_row_order(residuals: Residuals, sample: Sample, errors: Vector, pairs: 
                 and (np.diff(values)[np.diff(codes) == 0] > 0).all()
             ):
                 return advice.for_a_series(residuals, sample, name, by)
-    return advice.for_an_unknown_order(residuals, sample)
+    return ""

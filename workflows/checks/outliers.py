@@ -36,7 +36,7 @@ def outliers(residuals: Residuals, sample: Sample, level: float) -> tuple[Check,
     if not residuals.is_discrete:  # A count's score is too coarse to extrapolate from.
         pulls = _discordant(regression, far & ~is_outlier, ~is_outlier, level / 2)
     if not (matters or pulls.any()):
-        return _passing(regression, sample, sizes), is_outlier
+        return _lone_row(sample) or _passing(regression, sample, sizes), is_outlier
 
     sizes = np.maximum(sizes, pulls)
     worst = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
@@ -44,7 +44,7 @@ def outliers(residuals: Residuals, sample: Sample, level: float) -> tuple[Check,
     summary = f"{count} far from what the others predict."
     if has_leverage := bool(pulls.any() or (far[worst].all() and len(worst) > 1)):
         summary = f"{count} far out in the predictors, and off the fit to the others."
-    rows = f"{'Worst first' if len(worst) > 1 else 'It is'}: {sample.named(worst)}."
+    rows = f"{'Worst first:' if len(worst) > 1 else 'It is'} {sample.named(worst)}."
     remedy = advice.for_outliers(residuals, sample, has_leverage=has_leverage)
     return Check(False, summary, remedy, rows), sizes > 0
 
@@ -187,6 +187,23 @@ def _discordant(regression: _Regression, far: Mask, kept: Mask, level: float) ->
         if np.mean(shifts**2) > MIN_SHIFT**2 * near.squares / near.df:
             return near.t_values * (far & (near.t_values > 3))
     return np.zeros(len(far))
+
+
+def _lone_row(sample: Sample) -> Check | None:
+    """A row that alone sets a slope has no residual to give it away, as in Anscombe's fourth set.
+
+    A column of zeros and ones is meant to mark its row.
+    """
+    for name, values in sample.numbers.items() if len(sample.rows) == sample.n_read else ():
+        others = np.flatnonzero(values != np.median(values))
+        if len(others) == 1 and not np.isin(values, (0, 1)).all():
+            return Check(
+                False,
+                f"One row alone sets the slope of '{name}', which is the same in all the others.",
+                f"Look for an error there. Leave '{name}' out, or collect more values of it.",
+                f"It is {sample.named(others)}.",
+            )
+    return None
 
 
 def _passing(regression: _Regression, sample: Sample, sizes: Vector) -> Check:

@@ -31,6 +31,11 @@ class Bend:
     left: Vector
     """The residuals that remain."""
 
+    @property
+    def size(self) -> float:
+        """To choose among bends by. One along a predictor is easier to mend."""
+        return self.share * (0.8 if self.along is None else 1)
+
 
 def nonlinearity(residuals: Residuals, sample: Sample, level: float) -> Check | None:
     """A score test of smooth curves in each numeric predictor and in the fitted values."""
@@ -42,7 +47,7 @@ def nonlinearity(residuals: Residuals, sample: Sample, level: float) -> Check | 
     clear = [each for each in found if each.p_value * len(found) < level and each.share > least]
     if not clear:
         return Check(True, "The residuals show no bend along a predictor or the fitted values.")
-    worst = max(clear, key=lambda each: each.share * (0.8 if each.along is None else 1))
+    worst = max(clear, key=lambda each: each.size)
     summary = (
         f"A curve in {_spoken(worst.along)} explains {worst.share:.0%} of what the model leaves."
     )

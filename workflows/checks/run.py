@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from itertools import islice
 from operator import attrgetter
@@ -15,6 +15,7 @@ from bayesaudit.models.classes import ClassifierProblem
 from bayesaudit.models.glm.problem import GLMProblem
 from bayesaudit.models.linear.base import GaussianProblem
 from bayesaudit.models.named_problem import NamedProblem
+from bayesaudit.models.priors.gaussian import Flat, Normal
 from bayesaudit.models.proportion.problem import ProportionProblem
 from bayesaudit.progress import timer_shown
 from bayesaudit.workflows.checks import order, patterns, shape
@@ -95,7 +96,9 @@ def sample_of(source: Source[Any], most: int, *, is_partial: bool = False) -> Sa
     blocks = islice(dataset.blocks(), 1 if is_partial else None)
     sample = Sample.of(source.problem.design, blocks, most, source.misfit)
     is_complete = not is_partial or sample.n_read == source.problem.n_rows
-    return replace(sample, dataset=dataset, is_complete=is_complete)
+    prior = getattr(source.problem.model, "prior", None)
+    is_general = isinstance(prior, Mapping | Normal | Flat | None)
+    return replace(sample, dataset=dataset, is_complete=is_complete, has_glm_prior=is_general)
 
 
 def _responses(source: Source[Any], *, is_partial: bool) -> Iterator[Response]:

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from bayesaudit.data.dataset import Dataset
+from bayesaudit.errors import listed
 from bayesaudit.formula.design import Design
 from bayesaudit.formula.rows import Rows
 from bayesaudit.io.inputs import table_of
@@ -37,6 +38,8 @@ class Sample:
     dataset: Dataset | None = None
     is_complete: bool = True
     """False if only the first block was read."""
+    has_glm_prior: bool = True
+    """Whether the model's prior also serves one with splines, groups or ``ar1``."""
 
     @classmethod
     def of(
@@ -69,15 +72,21 @@ class Sample:
         )
 
     def named(self, which: Positions) -> str:
-        """Such as ``Rows 6 and 17``, as other messages name them."""
-        labels = list(dict.fromkeys(self.rows.index[which].tolist()))
-        is_counted = (
-            bool(self.dataset and self.dataset.is_from_text) and self.rows.index.dtype.kind == "i"
-        )
-        names = [repr(label + 1 if is_counted else label) for label in labels[:_MAX_NAMED]]
+        """Such as ``rows 6 and 17``, as other messages name them; by position if labels repeat."""
+        dataset, index = self.dataset, self.rows.index[which]
+        where = ""
+        if dataset and dataset.in_memory and not dataset.rows().index.is_unique:
+            places, given = self.positions[which], dataset.given
+            index = pd.Index(np.flatnonzero(given.kept)[places] if given else places)
+            where = f" of {'the table' if given else 'those used'}, counting from 0"
+        elif dataset and dataset.is_from_text and index.dtype.kind == "i":
+            index, where = index + 1, " below the header"
+        elif index.dtype.kind not in "iufO" or isinstance(index, pd.PeriodIndex):
+            index = index.astype(str)
+        labels = index.unique().tolist()
+        names = [repr(label) for label in labels[:_MAX_NAMED]]
         names += [f"{len(labels) - _MAX_NAMED:,} more"] * (len(labels) > _MAX_NAMED)
-        listed = f"rows {', '.join(names[:-1])} and {names[-1]}" if names[1:] else f"row {names[0]}"
-        return listed + " below the header" * is_counted
+        return f"row{'s' * (len(names) > 1)} {listed(names)}{where}"
 
     @cached_property
     def table(self) -> pd.DataFrame | None:

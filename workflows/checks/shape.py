@@ -66,7 +66,7 @@ def distribution(residuals: Residuals, sample: Sample, level: float) -> Check | 
         standard = (scores - scores.mean()) / scores.std()
         skew, kurtosis = np.mean(standard**3), np.mean(standard**4) - 3
         fault = "heavy in the tails" if kurtosis > 0 else "light in the tails, or in clumps"
-        if skew**2 / 6 > kurtosis**2 / 24 or abs(np.median(standard)) > 0.12:
+        if skew**2 / 6 > kurtosis**2 / 24 or (kurtosis > 0 and abs(np.median(standard)) > 0.12):
             fault = "skewed to the right" if skew > 0 else "skewed to the left"
     elif (
         not residuals.estimates_scale

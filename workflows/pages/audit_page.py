@@ -56,7 +56,9 @@ def write_audit(
         "Priors": fit_page.prior_panels(reference),
         "Prior sensitivity": fit_page.sensitivity_panels(reference, sensitivity),
         "Calibration": calibrated,
-        "To reproduce": reproduction_panels(reference, whole=True),
+        "To reproduce": reproduction_panels(
+            reference.origin and reference.origin.part(""), reference.model
+        ),
     }
     return Page("Audit", audit_brief(audit), sections).write(path)
 

@@ -13,8 +13,9 @@ from bayesaudit.reports.validation_plots import difference_figure, gap_figure, s
 from bayesaudit.workflows.comparison.odds import leading_odds
 from bayesaudit.workflows.pages.check_panels import check_panels
 from bayesaudit.workflows.pages.families import plots_for
-from bayesaudit.workflows.pages.fit_page import family_panels, summary_panel
+from bayesaudit.workflows.pages.fit_page import family_panels, prior_panels, summary_panel
 from bayesaudit.workflows.pages.headlines import comparison_brief
+from bayesaudit.workflows.pages.reproduction import reproduction_panels
 from bayesaudit.workflows.results import ComparisonResult, Result
 
 if TYPE_CHECKING:
@@ -64,6 +65,8 @@ def write_comparison(comparison: ComparisonResult[Result], path: str | Path) -> 
         summary = summary_panel(best, str(comparison.best))
         sections["The best model"] = [summary, *family_panels(best)]
         sections["Model checks"] = checks
+        sections["Priors of the best model"] = prior_panels(best)
+    sections["To reproduce"] = reproduction_panels(comparison._origin, comparison._entries)
     return Page("Comparison", brief, sections).write(path)
 
 

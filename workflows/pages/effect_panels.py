@@ -15,7 +15,7 @@ from bayesaudit.models.glm.problem import GLMProblem
 from bayesaudit.models.linear.base import GaussianProblem
 from bayesaudit.models.priors import JZS
 from bayesaudit.reports.page import Panel
-from bayesaudit.workflows.answers.effects import effects
+from bayesaudit.workflows.answers.effects import effects, log_units
 from bayesaudit.workflows.answers.hypothesis import hypothesis
 from bayesaudit.workflows.answers.plots import (
     MAX_SERIES,
@@ -97,7 +97,7 @@ def _scale(fit: Result) -> tuple[str, str]:
         return "odds_ratio", "Odds ratios"
     if family and family.link == "log":
         return "ratio", "Rate ratios" if family.is_discrete else "Ratios of means"
-    if all(name.startswith(("log(", "log2(", "log10(")) for name in problem.design.responses):
+    if log_units(problem.design, "ratio") is not None:
         return "ratio", "Ratios of geometric means"
     return "difference", "Differences and slopes"
 

@@ -98,7 +98,7 @@ def write_fit(
         "Priors": prior_panels(fit),
         "Prior sensitivity": sensitivity_panels(fit, sensitivity),
         "Calibration": calibrated,
-        "To reproduce": reproduction_panels(fit),
+        "To reproduce": reproduction_panels(fit.origin, fit.model),
     }
     return Page("Fit", brief, sections).write(path)
 

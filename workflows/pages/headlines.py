@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
+from bayesaudit.errors import listed
 from bayesaudit.inference.solution import Evidence
 from bayesaudit.models.findings import VERDICTS
 from bayesaudit.reports.page import Banner, Brief
@@ -41,12 +42,6 @@ _CRITERIA = {
 def spoken(method: str) -> str:
     """A method's name as it is said in a sentence."""
     return _SPOKEN.get(method, method)
-
-
-def listed(names: Iterable[str], joint: str = "and") -> str:
-    """The names as they are listed in a sentence."""
-    *others, last = names
-    return f"{', '.join(others)} {joint} {last}" if others else last
 
 
 def model_banner(fit: Result, subject: str = "Model checks") -> Banner:

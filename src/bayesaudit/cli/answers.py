@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -12,7 +13,10 @@ from bayesaudit.cli.outputs import announce, print_json
 from bayesaudit.errors import InputError, check_fraction
 from bayesaudit.reports.page import Page, Panel, attempted
 from bayesaudit.workflows.answers import plots
+from bayesaudit.workflows.origin import keywords
+from bayesaudit.workflows.pages.fit_page import prior_panels
 from bayesaudit.workflows.pages.headlines import fit_brief
+from bayesaudit.workflows.pages.reproduction import reproduction_panels
 
 
 def effects(options: argparse.Namespace) -> None:
@@ -24,37 +28,39 @@ def effects(options: argparse.Namespace) -> None:
         data = None
     else:
         fit, data = ba.load(options.fit), data_of(options)
-    shared = {"at": dict(options.at), "data": data, "interval": options.interval}
-    shared["groups"] = options.groups
+    interval, scale = options.interval, options.scale.replace("-", "_")
+    asked = {"at": dict(options.at) or None, "data": data, "groups": options.groups}
+    asked["interval"] = interval
     draw: Any = None
     if options.hypothesis:
         title, text = "Hypotheses", "The left side less the right"
-        table = shown = _hypotheses(fit, options.hypothesis, options.interval)
+        table = shown = _hypotheses(fit, options.hypothesis, interval)
+        calls = [f"fit.hypothesis({each!r}, {interval})" for each in options.hypothesis]
     elif options.means:
-        columns = [*(options.of or ()), *(options.by or ())]
+        columns = asked["columns"] = [*(options.of or ()), *(options.by or ())]
         title, text = "Marginal means", "With every row set to each level, and averaged"
-        table = fit.marginal_means(columns, **shared)
+        table, calls = fit.marginal_means(**asked), [_call("marginal_means", asked)]
         shown = table.set_axis(_labels(table.index)).rename_axis(", ".join(columns))
-        draw = columns and (lambda: fit.plot_means(columns, **shared))
+        draw = columns and partial(fit.plot_means, **asked)
     else:
-        scale = options.scale.replace("-", "_")
-        table = fit.effects(
-            options.of,
-            options.by,
-            scale,
-            reference=options.reference,
-            conditional=options.conditional,
-            **shared,
-        )
+        asked |= {name: getattr(options, name) for name in ("by", "reference", "conditional")}
+        asked |= {"column": options.of, "scale": scale}
+        table, calls = fit.effects(**asked), [_call("effects", asked)]
         title, text = "Effects", plots.effect_name(fit, scale)
         shown = table.set_axis(plots.effect_labels(fit, table, scale)).rename_axis("effect")
-        draw = lambda: plots.drawn_effects(fit, table, scale, options.interval)  # noqa: E731
-    text = f"{text[0].upper()}{text[1:]}, with {100 * options.interval:g}% credible intervals."
+        draw = partial(plots.drawn_effects, fit, table, scale, interval)
+    text = f"{text[0].upper()}{text[1:]}, with {100 * interval:g}% credible intervals."
+    if scale != "difference" and not options.conditional:
+        text += " A category's is marginal: --conditional gives the adjusted one."
     brief = dataclasses.replace(fit_brief(fit, None), table=shown)
     options.verdicts = {"the fit": fit.verdict}
     if options.html:
         panels = attempted("Plot", lambda: [Panel("Plot", figure=draw())]) if draw else []
-        sections = {title: [Panel("Estimates", text, table=shown), *panels]}
+        sections = {
+            title: [Panel("Estimates", text, table=shown), *panels],
+            "Priors": prior_panels(fit),
+            "To reproduce": reproduction_panels(fit.origin, fit.model, *calls),
+        }
         announce(Page("Effects", brief, sections).write(options.html))
     if options.json:
         fields = {name: getattr(fit, name) for name in ("method", "n_rows", "verdict", "reasons")}
@@ -89,6 +95,10 @@ def _hypotheses(fit: ba.Fit, statements: list[str], interval: float) -> pd.DataF
         names += ["bayes_factor"] * (found.relation == "=")
         rows[statement] = {name: getattr(found, name) for name in names}
     return pd.DataFrame(rows).T.rename_axis("hypothesis")
+
+
+def _call(method: str, options: dict[str, Any]) -> str:
+    return f"fit.{method}({', '.join(keywords(options, []))})"
 
 
 def _labels(index: pd.Index) -> list[str]:

@@ -21,7 +21,7 @@ MASS = "body_mass_g ~ flipper_length_mm"
 
 
 def repeated(fit, **given):
-    exec(reproduction_panels(fit)[0].code, given)
+    exec(reproduction_panels(fit.origin, fit.model)[0].code, given)
     return given["fit"]
 
 
@@ -71,13 +71,36 @@ def test_the_call_covers_updates_audits_and_generators():
     assert repeated(audited, data=first).summary().equals(audited.summary())
 
 
+def test_a_comparisons_page_has_the_call_that_deals_the_same_folds(tmp_path):
+    models = {(1, "a"): ba.LinearRegression(MASS), 2: ba.LinearRegression("body_mass_g ~ sex")}
+    comparison = ba.compare(models, PENGUINS, by="cv", folds=3, loss="absolute")
+
+    markup = comparison.to_html(tmp_path / "page.html").read_text()
+    code = html.unescape(re.search("<pre>(.*)</pre>", markup, re.DOTALL)[1])
+    exec(code, scope := {"data": PENGUINS})
+
+    assert scope["compare"].table.equals(comparison.table)
+
+
+def test_other_class_shares_are_not_credited_to_the_first_call():
+    fit = ba.fit(ba.GaussianClassifier("sex ~ body_mass_g"), PENGUINS)
+
+    assert fit.with_class_priors([0.9, 0.1]).origin is None
+
+
+def test_a_ratio_is_named_for_what_is_under_the_logarithm():
+    fit = ba.fit(ba.LinearRegression("np.log(body_mass_g - 2000) ~ sex"), PENGUINS)
+
+    assert "ratio of body_mass_g - 2000," in effect_panels(fit)[0].text
+
+
 def test_a_home_folder_that_was_not_typed_is_not_shown(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     PENGUINS.to_csv(tmp_path / "rows.csv")
 
     fit = ba.fit(ba.LinearRegression(MASS), ba.read("~/rows.csv"))
 
-    assert "'~/rows.csv'" in reproduction_panels(fit)[0].code
+    assert "'~/rows.csv'" in reproduction_panels(fit.origin, fit.model)[0].code
 
 
 @pytest.mark.parametrize(
