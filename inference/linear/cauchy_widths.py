@@ -21,7 +21,7 @@ from bayesaudit.models.linear.noise_posterior import log_conjugate_mean
 from bayesaudit.numerics.arrays import Matrix, Vector
 from bayesaudit.numerics.blocks import row_blocks
 from bayesaudit.numerics.line_scan import on_axis
-from bayesaudit.numerics.linear_algebra import column_norms, triangular
+from bayesaudit.numerics.linear_algebra import column_norms
 from bayesaudit.numerics.logspace import LOG_2PI, log_sum_exp
 from bayesaudit.numerics.quadrature import recombined
 
@@ -54,22 +54,17 @@ class CauchyWidths:
     """The flat level is taken out once, which leaves ‖response − factor·z‖² + residual."""
 
     def __init__(self, prior: GroupedPrior, statistics: SufficientStatistics) -> None:
-        unit, size = prior.unit, len(prior.groups)
-        whole = triangular(np.column_stack(unit.coefficients.regression(statistics)))
-        whole, flat = np.pad(whole, ((0, size + 1 - len(whole)), (0, 0))), unit.n_flat
+        whole, flat = prior.factor(statistics), prior.unit.n_flat
         self.factor, self.response = whole[flat:-1, flat:-1], whole[flat:-1, -1]
-        self.residual, self.noise, self.count = (
-            whole[-1, -1] ** 2,
-            unit.noise,
-            statistics.count - flat,
-        )
+        self.residual, self.count = whole[-1, -1] ** 2, statistics.count - flat
+        self.noise = prior.unit.noise
         self.members = prior.members[flat:]
         self.constant = (statistics.log_weight - self.count * LOG_2PI) / 2
         self.constant -= np.log(np.abs(whole.diagonal()[:flat])).sum()
         self.information = column_norms(self.factor) ** 2 @ self.members / self.members.sum(axis=0)
         if len(self.information) > 1:
             what = "Under JZS with several terms, the number of coefficients"
-            check_limit(what, size, _MAX_COEFFICIENTS, "Use the default prior.")
+            check_limit(what, len(prior.groups), _MAX_COEFFICIENTS, "Use the default prior.")
         # One rotation makes the largest group diagonal at every width.
         self.largest = int(self.members.sum(axis=0).argmax())
         self.is_largest = self.members[:, self.largest] > 0

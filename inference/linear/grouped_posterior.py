@@ -134,9 +134,6 @@ class GroupedPosterior(MixedPosterior):
         slopes = np.flatnonzero(prior.groups[unit.coefficients.slopes] == 0)
         is_last = np.array_equal(np.flatnonzero(weights), unit.coefficients.slopes.start + slopes)
         # Without its last slope, the default has one width.
-        total = (
-            each[0]
-            if is_last and len(slopes) == 1
-            else log_sum_exp(each + prior.widths.log_weights)
-        )
+        is_alone = is_last and len(slopes) == 1
+        total = each[0] if is_alone else log_sum_exp(each + prior.widths.log_weights)
         return Evidence(float(total) - self.log_evidence, 0.0, "exact")

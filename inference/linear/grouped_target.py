@@ -19,12 +19,8 @@ from bayesaudit.numerics.native import kernel, packed, part
 @kernel
 def _log_density(point: Vector, gradient: Vector, data: Vector) -> float:
     n_flat, scales_with_noise, count, residual, value, s, s_scale = part(data, 0)
-    centre, groups, sizes, errors = (
-        part(data, 1),
-        part(data, 2),
-        part(data, 3),
-        part(data, 4).copy(),
-    )
+    centre, groups, sizes = part(data, 1), part(data, 2), part(data, 3)
+    errors = part(data, 4).copy()
     size, (heights, precisions) = len(centre), part(data, 6).reshape(2, -1)
     root, loadings = part(data, 5).reshape(2, size, size)
     s += s_scale * point[-1] if s_scale else 0.0
@@ -55,9 +51,8 @@ def _log_density(point: Vector, gradient: Vector, data: Vector) -> float:
             gradient[j] += noise_precision * errors[i] * loadings[i, j] - by_z * root[i, j]
     if s_scale:
         log_prior, by_s = compiled_sd_density(part(data, 7), np.float64(s))
-        by_s += (
-            residual * noise_precision - power + scales_with_noise * (by_squares * squares).sum()
-        )
+        by_s += residual * noise_precision - power
+        by_s += scales_with_noise * (by_squares * squares).sum()
         value, gradient[-1] = value + log_prior, s_scale * by_s
     return value
 
@@ -72,8 +67,7 @@ class GroupedTarget(Target):
         unit, size, given = prior.unit, len(prior.groups), posterior.given(widths).noise
         self.parameters, self.coefficients = posterior.parameters, unit.coefficients
         sd = math.sqrt(given.variances[given.weights.argmax()])
-        whole = triangular(np.column_stack(unit.coefficients.regression(statistics)))
-        whole = np.pad(whole, ((0, size + 1 - len(whole)), (0, 0)))
+        whole = prior.factor(statistics)
         penalties = (1.0 if unit.scales_with_noise else sd) / prior.scales(widths)
         ridge = triangular(whole, np.diag(np.append(penalties, 0.0))[unit.n_flat :])
         inverse = triangular_inverse(ridge[:size, :size].T).T

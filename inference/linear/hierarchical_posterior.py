@@ -43,16 +43,12 @@ class _Node(ExactPosterior):
 
     @cached_property
     def spectrum(self) -> Spectrum:
-        (statistics, spectrum), first, unit = (
-            self.shared,
-            self.prior.n_flat,
-            self.prior.coefficients,
-        )
+        statistics, spectrum = self.shared
+        first, unit = self.prior.n_flat, self.prior.coefficients
         is_centred = not first or np.array_equal(unit.level_basis[1:], -statistics.offset[:-1])
         if statistics is not self.statistics or not is_centred:
-            return Spectrum.of(
-                RegressionPrior(unit.scaled(self.sds), self.prior.noise), self.statistics
-            )
+            prior = RegressionPrior(unit.scaled(self.sds), self.prior.noise)
+            return Spectrum.of(prior, self.statistics)
         # The level is then independent of the slopes, and one SVD serves every node.
         sds = self.sds.copy()
         sds[:first] /= np.abs(spectrum.coefficients.level_basis[:first])

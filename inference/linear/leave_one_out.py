@@ -124,21 +124,15 @@ def _over_few_nodes(
     variances: Vector, weights: Vector, errors: Matrix, one_minus_h: Vector
 ) -> tuple[Vector, Vector]:
     """`_under_normal` by Gauss's rule: good to 1e-10 where a row's density barely moves with σ."""
-    sds, inflation, deflation = (
-        np.sqrt(2 * np.pi * variances),
-        1 / one_minus_h,
-        1 / (2 - one_minus_h),
-    )
+    sds = np.sqrt(2 * np.pi * variances)
+    inflation, deflation = 1 / one_minus_h, 1 / (2 - one_minus_h)
     squares = errors**2 * (0.5 / variances[:, None])
     exponents = squares * inflation
     low, high = sds.argmin(), sds.argmax()
-    is_level = (
-        np.abs(exponents[low] - exponents[high] + np.log(sds[low] / sds[high]))
-        < _MAX_EXPONENT_CHANGE
-    )
+    change = np.abs(exponents[low] - exponents[high] + np.log(sds[low] / sds[high]))
     inverses = (weights * sds) @ np.exp(exponents, out=exponents) * np.sqrt(inflation)
     densities = (weights / sds) @ np.exp(squares * -deflation, out=squares) * np.sqrt(deflation)
-    return np.where(is_level, -np.log(inverses), np.nan), np.log(densities)
+    return np.where(change < _MAX_EXPONENT_CHANGE, -np.log(inverses), np.nan), np.log(densities)
 
 
 def _with_each_leverage(noise: NoisePosterior, rows: Rows) -> Matrix:
@@ -234,9 +228,8 @@ def _under_normal(noise: NoisePosterior, errors: Matrix, one_minus_h: Matrix) ->
 def _under_student(noise: ConjugateNoise, errors: Vector, one_minus_h: Vector) -> Matrix:
     df = noise.df - 1
     remaining = 2 * noise.scale - errors**2 / one_minus_h
-    scale = np.sqrt(
-        np.where(remaining > FRAGILE * noise.scale, remaining, np.nan) / df / one_minus_h
-    )
+    remaining = np.where(remaining > FRAGILE * noise.scale, remaining, np.nan)
+    scale = np.sqrt(remaining / df / one_minus_h)
     held_out = np.full_like(scale, np.nan)
     if df > 0:
         held_out = standard_log_density(errors / one_minus_h / scale, df) - np.log(scale)

@@ -22,10 +22,8 @@ def _log_density(point: Vector, gradient: Vector, data: Vector) -> float:
     has_level, lam, q, exponent, floor, log_sd, log_sd_scale, constant = part(data, 0)
     first, width = int(has_level), int(math.sqrt(len(part(data, 1))))
     # Each slope's misfit and its value are affine in the point: a constant, then a gradient.
-    misfits, slopes = (
-        part(data, 1).reshape(width, width + 1),
-        part(data, 2).reshape(width, width + 1),
-    )
+    misfits = part(data, 1).reshape(width, width + 1)
+    slopes = part(data, 2).reshape(width, width + 1)
     level_scale = math.exp(log_sd)
     is_known = len(point) == first + width
     if not is_known:

@@ -144,15 +144,9 @@ class CompressedTarget(Target):
         self.free = np.flatnonzero(self.scales)
         constant += np.log(self.scales[self.free]).sum()
         constant += 0.0 if follows_scales else np.log(self.sds).sum()
+        flags = spectrum.scales_with_noise, follows_scales
         self.data = packed(
-            [
-                n_flat,
-                spectrum.scales_with_noise,
-                follows_scales,
-                count,
-                spectrum.residual,
-                constant,
-            ],
+            [n_flat, *flags, count, spectrum.residual, constant],
             [self.anchors, self.scales],
             [spectrum.gains, spectrum.signals, level_form],
             [widths.log_joint(0.0, size - n_flat), widths.values**-2],

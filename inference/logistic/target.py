@@ -42,11 +42,8 @@ class LogisticTarget(Target):
     ) -> None:
         """``rivals`` are the components that hold mass far from the ``mode``."""
         likelihood = log_posterior.likelihood
-        self._log_posterior, self._mode, self._whitener = (
-            log_posterior,
-            mode,
-            log_posterior.whitener(mode),
-        )
+        self._log_posterior, self._mode = log_posterior, mode
+        self._whitener = log_posterior.whitener(mode)
         # A mixture's convex stretches matter to an engine only where mass lies beyond them.
         self.rivals, self.is_log_concave = rivals, not rivals
         self._centre = prior.coefficients(mode[None], likelihood.basis)

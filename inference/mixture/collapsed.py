@@ -57,11 +57,8 @@ class CollapsedPosterior(SampledPosterior, kind="mixture draws"):
         return log_sum_exp(student_log_joint(units, self.conditionals, rows.observed), 0)
 
     def state(self) -> State:
-        return {
-            "draws": self.draws,
-            "chains": self.chains,
-            "given_labels": self.conditionals.state(),
-        }
+        given_labels = self.conditionals.state()
+        return {"draws": self.draws, "chains": self.chains, "given_labels": given_labels}
 
     @classmethod
     def restored(cls, problem: MixtureProblem, state: State) -> Self:

@@ -53,11 +53,8 @@ def variational(prior: DirichletNIW, moments: Moments, precisions: Array) -> Ste
     """The objective is the ELBO, with the labels' factor at its optimum."""
     distribution = prior.updated(moments, precisions)
     terms = distribution.expected_terms()
-    return (
-        distribution,
-        terms,
-        prior.expected_log_density(terms) - distribution.expected_log_density(terms),
-    )
+    divergence = distribution.expected_log_density(terms) - prior.expected_log_density(terms)
+    return distribution, terms, -divergence
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,11 +83,8 @@ class Runs:
 
     def take(self, which: Positions | list[int] | slice) -> Runs:
         """Some of the runs."""
-        paths = (
-            tuple(self.paths[run] for run in np.arange(len(self.paths))[which])
-            if self.paths
-            else ()
-        )
+        kept = np.arange(len(self.paths))[which] if self.paths else ()
+        paths = tuple(self.paths[run] for run in kept)
         return Runs(self.totals[which], self.precisions[which], paths)
 
     def best_first(self) -> Runs:
@@ -153,9 +147,8 @@ def run_em[State](
             fell = ~(objectives >= before)
             objectives[fell], totals[fell] = before[fell], plain[active[fell]]
             precisions[fell] = runs.precisions[active[fell]]
-            max_length[active] = np.clip(
-                max_length[active] * np.where(fell, 0.25, 2.0), *_MAX_LENGTHS
-            )
+            growth = np.where(fell, 0.25, 2.0)
+            max_length[active] = np.clip(max_length[active] * growth, *_MAX_LENGTHS)
         reached[active] = objectives
         for run, objective in zip(active, objectives, strict=True):
             paths[run].append(objective)
@@ -164,9 +157,8 @@ def run_em[State](
             with np.errstate(invalid="ignore"):  # a collapsed run is at −∞
                 gains = np.abs(objectives - before)
                 behind = max(to_beat, reached[leader]) - objectives
-            has_hope = gains * _HORIZON * iteration >= np.maximum(
-                behind - PLAUSIBLE, SAME_OBJECTIVE
-            )
+            needed = np.maximum(behind - PLAUSIBLE, SAME_OBJECTIVE)
+            has_hope = gains * _HORIZON * iteration >= needed
             goes_on &= np.isfinite(objectives) & (gains >= min_gain) & (has_hope | (behind <= 0))
             is_duplicate = _is_alike(runs.totals[active], runs.totals[leader]) & (active != leader)
             follows[active[is_duplicate]], reached[active[is_duplicate]] = leader, -np.inf

@@ -60,11 +60,8 @@ def exact(problem: MixtureProblem, rng: np.random.Generator, *, draws: int = 10_
         "The evidence and the density are exact sums over all labellings. The summary comes from "
         f"{draws:,} independent draws, relabelled."
     )
-    return Solution(
-        posterior,
-        Evidence(partitions.log_evidence(), 0.0, "exact"),
-        (Finding("trust", reason),),
-    )
+    evidence = Evidence(partitions.log_evidence(), 0.0, "exact")
+    return Solution(posterior, evidence, (Finding("trust", reason),))
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,9 +111,8 @@ class Partitions:
         for sets in row_blocks(len(self._sets), 16 * self.units.shape.n_features):
             conditionals = _given(self._single, self._totals(self._sets[sets, None]))
             for block in row_blocks(len(values), conditionals.centres.size):
-                parts = (
-                    conditionals.log_predictive(columns[:, block])[:, 0] + log_weights[sets, None]
-                )
+                parts = conditionals.log_predictive(columns[:, block])[:, 0]
+                parts += log_weights[sets, None]
                 total[block] = np.logaddexp(total[block], log_sum_exp(parts, 0))
         return total
 

@@ -137,13 +137,8 @@ def _add_moments(
             continue
         counts[k] += count
         for a in range(len(columns)):
-            values, mean, place, linear, square = (
-                columns[a, start:],
-                means[k, a],
-                a % size,
-                0.0,
-                0.0,
-            )
+            values, mean, place = columns[a, start:], means[k, a], a % size
+            linear, square = 0.0, 0.0
             for i in range(rows):
                 work[place, i] = gap = values[i] - mean
                 weighted[i] = part = shares[k, i] * gap

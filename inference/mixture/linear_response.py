@@ -116,9 +116,8 @@ class Scores:
     @classmethod
     def of(cls, distribution: DirichletNIW, prior: DirichletNIW) -> Scores:
         """Of the components that have any rows."""
-        return cls(
-            distribution, np.flatnonzero(distribution.concentrations - prior.concentrations > 0.01)
-        )
+        counts = distribution.concentrations - prior.concentrations
+        return cls(distribution, np.flatnonzero(counts > 0.01))
 
     @cached_property
     def slots(self) -> Array:
@@ -137,11 +136,8 @@ class Scores:
 
     def of_components(self, columns: Matrix) -> Iterator[Matrix]:
         """For each occupied component, the scores of rows (d, n) if they were its own."""
-        distribution, shape, typical = (
-            self.distribution,
-            self.distribution.shape,
-            self.distribution.typical(),
-        )
+        distribution, shape = self.distribution, self.distribution.shape
+        typical = distribution.typical()
         whiteners, own = shape.dense(typical.whiteners), 1 + shape.dimension
         squares = shape.packed(np.tile(np.eye(shape.size), (shape.spans, 1, 1)))
         for k in self.occupied:
@@ -166,10 +162,8 @@ class Scores:
         each[:, used] = steps[:, self.slots]
         log_weights = draws.log_weights + each[..., 0] / np.sqrt(distribution.concentrations)
         if distribution.is_conjugate:
-            factors = (
-                shape.dense(distribution.typical().cholesky_factors)
-                / np.sqrt(distribution.mean_precisions)[:, None, None]
-            )
+            factors = shape.dense(distribution.typical().cholesky_factors)
+            factors = factors / np.sqrt(distribution.mean_precisions)[:, None, None]
         else:
             factors = triangular_inverse(np.linalg.cholesky(distribution.mean_precisions)).mT
         means = draws.means + (factors @ each[..., 1:own, None])[..., 0]

@@ -133,9 +133,8 @@ class MixtureMethods(Methods[MixtureProblem], of=MixtureProblem):
         gap, noise = check.value - own.value, math.hypot(own.se, check.se)
         if not own.failure and abs(gap) <= min(2 * noise, _SAME_EVIDENCE):
             # It is known to have missed nothing only as well as the check is known.
-            return replace(
-                solution, evidence=replace(own, se=max(own.se, math.hypot(check.se, gap)))
-            )
+            se = max(own.se, math.hypot(check.se, gap))
+            return replace(solution, evidence=replace(own, se=se))
         if gap > max(3 * noise, _MISSED_MASS):
             reason = (
                 f"These draws miss about {-math.expm1(-gap):.0%} of the posterior, which Gibbs "

@@ -186,11 +186,8 @@ def _point_estimate(
     tol: float = Search.tol,
 ) -> Solution:
     """The best optimum that ``m_step`` reaches."""
-    search, prior, units = (
-        Search(restarts, max_iter, tol),
-        problem.prior.distribution,
-        problem.units,
-    )
+    search = Search(restarts, max_iter, tol)
+    prior, units = problem.prior.distribution, problem.units
     modes, runs = search.run(problem, m_step, prior, rng)
     if runs.has_collapsed:
         raise InputError(

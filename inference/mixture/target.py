@@ -27,23 +27,19 @@ from bayesaudit.models.mixture.shape import diagonals
 from bayesaudit.models.priors.noise import FORM_SIZE
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.numerics.logspace import log_sum_exp
-from bayesaudit.numerics.native import kernel
+from bayesaudit.numerics.native import kernel, packed, part
 
 
 @kernel
 def _log_density(point: Vector, gradient: Vector, data: Vector) -> float:
     """ln p(parameters, rows) + ln|Jacobian|."""
-    # The data. A κ of 0 means independent means, and forms mean sds that are not inverse-gamma.
-    count, dimension, groups, blocks = int(data[0]), int(data[1]), int(data[2]), int(data[3])
-    size, n_rows, has_forms = int(data[4]), int(data[5]), int(data[6])
-    concentration, kappa, df, value = data[7], data[8], data[9], data[10]
-    at_precision = 11 + dimension
-    at_scales = at_precision + (0 if kappa else dimension * dimension)
-    at_forms = at_scales + blocks * size * size
-    at_columns = at_forms + has_forms * blocks * size * FORM_SIZE
-    scales = data[at_scales:at_forms].reshape((blocks, size, size))
-    forms = data[at_forms:at_columns].reshape((has_forms * blocks, size, FORM_SIZE))
-    columns = data[at_columns:].reshape((dimension, n_rows))
+    # A κ of 0 means independent means, and forms mean sds that are not inverse-gamma.
+    sizes = part(data, 0)
+    count, groups, blocks, size = int(sizes[0]), int(sizes[1]), int(sizes[2]), int(sizes[3])
+    concentration, kappa, df, value = part(data, 1)
+    prior_mean, precision, dimension = part(data, 2), part(data, 3), len(part(data, 2))
+    scales, forms = part(data, 4).reshape(-1, size, size), part(data, 5).reshape(-1, FORM_SIZE)
+    columns, has_forms = part(data, 6).reshape(dimension, -1), len(forms) > 0
 
     # The point.
     log_weights, log_total = np.zeros(count), 0.0
@@ -69,7 +65,7 @@ def _log_density(point: Vector, gradient: Vector, data: Vector) -> float:
     counts, sums, squares = moments
     value += log_likelihood
     for k in range(count - 1):
-        expected = math.exp(log_weights[k]) * (n_rows + count * concentration)
+        expected = math.exp(log_weights[k]) * (columns.shape[1] + count * concentration)
         gradient[k] = counts[k] + concentration - expected
 
     # The means. A conjugate prior acts on one as κ more rows at the prior's mean would.
@@ -78,10 +74,10 @@ def _log_density(point: Vector, gradient: Vector, data: Vector) -> float:
     for k in range(count):
         by_mean = gradient[count - 1 + k * dimension :]
         for a in range(dimension):
-            gaps[a], by_mean[a] = data[11 + a] - means[k, a], 0.0
+            gaps[a], by_mean[a] = prior_mean[a] - means[k, a], 0.0
         if not kappa:
             for a, b in np.ndindex(dimension, dimension):
-                term = data[at_precision + a * dimension + b] * gaps[b]
+                term = precision[a * dimension + b] * gaps[b]
                 by_mean[a], value = by_mean[a] + term, value - 0.5 * gaps[a] * term
         for span in range(dimension // size):
             group, block, first = k % groups, span % blocks, span * size
@@ -111,8 +107,8 @@ def _log_density(point: Vector, gradient: Vector, data: Vector) -> float:
             scatter[a, b] += from_rows[group, block, a, b]
         if has_forms:
             covariance = covariance_of(whitener)
-            part, by_variance = log_sd_prior(covariance, forms[block])
-            value += part
+            log_prior, by_variance = log_sd_prior(covariance, forms[block * size :][:size])
+            value += log_prior
             for a, b, c in np.ndindex(size, size, size):
                 scatter[a, b] += 2 * covariance[a, c] * by_variance[c] * covariance[c, b]
         for a in range(size):
@@ -185,11 +181,8 @@ class MixtureTarget(Target):
             power, covariances = declared - 1 - shape.size, components.covariances
             log_sds = np.log(diagonals(covariances)) / 2 + np.log(units.block_scale)
             value += (power * log_sds + math.log(declared / 2)).sum(axis=(1, 2, 3))
-            by_sds = (
-                power
-                * components.cholesky_factors.mT
-                @ (covariances / diagonals(covariances)[..., None])
-            )
+            shares = covariances / diagonals(covariances)[..., None]
+            by_sds = power * components.cholesky_factors.mT @ shares
             by_entry -= by_sds * np.where(np.eye(shape.size), components.whiteners, 1.0)
         return value, self._joined(by_logit, np.zeros_like(components.means), by_entry)
 
@@ -216,7 +209,6 @@ def _kernel_data(prior: MixturePrior, columns: Matrix) -> Vector:
     if not prior.is_closed:
         log_dets = log_determinant(np.linalg.cholesky(distribution.scales))
         constant += log_normaliser(df, log_dets, shape.size).sum()
-    sizes = [shape.components, shape.dimension, *shape.of_blocks[:3], n_rows, not prior.is_closed]
-    numbers = [*sizes, concentration, kappa, df, constant]
-    parts = numbers, mean, precision, scales, forms, columns
-    return np.concatenate([np.ravel(part) for part in parts if part is not None])
+    sizes, numbers = [shape.components, *shape.of_blocks[:3]], [concentration, kappa, df, constant]
+    parts = sizes, numbers, mean, precision, scales, forms, columns
+    return packed(*(() if each is None else each for each in parts))

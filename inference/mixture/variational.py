@@ -66,14 +66,9 @@ class ClosedFormPosterior(Posterior, kind="mixture parameters"):
         """
         distribution = self.distribution
         excess_df = distribution.df - distribution.shape.size - 1
-        blocks = distribution.scales / per_block(
-            np.where(excess_df > 0, excess_df, distribution.df)
-        )
-        return (
-            distribution.concentrations / distribution.concentrations.sum(),
-            distribution.centres,
-            blocks,
-        )
+        divisors = np.where(excess_df > 0, excess_df, distribution.df)
+        weights = distribution.concentrations / distribution.concentrations.sum()
+        return weights, distribution.centres, distribution.scales / per_block(divisors)
 
     def marginals(self, interval: float) -> Marginals:
         units, tails = self.problem.units, np.array([1 - interval, 1 + interval]) / 2
@@ -92,10 +87,8 @@ class ClosedFormPosterior(Posterior, kind="mixture parameters"):
 
     def sample(self, rng: np.random.Generator, size: int) -> Draws:
         # In blocks, whose intermediates stay in the cache.
-        sizes = [
-            len(range(size)[block]) for block in row_blocks(size, self.distribution.scales.size)
-        ]
-        parts = [self.problem.units.draws(self._drawn(rng, count)) for count in sizes]
+        blocks, units = row_blocks(size, self.distribution.scales.size), self.problem.units
+        parts = [units.draws(self._drawn(rng, each.stop - each.start)) for each in blocks]
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
     def _drawn(self, rng: np.random.Generator, size: int) -> Components:
@@ -154,27 +147,20 @@ class ClosedFormPosterior(Posterior, kind="mixture parameters"):
             whole, own = of_all(coefficients), of_row(coefficients)
             return whole[0] - own[0], whole[1] - own[1]
 
-        start, prior = (
-            Runs(e_step(terms.coefficients())[1], terms.precisions),
-            problem.prior.distribution,
-        )
+        start = Runs(e_step(terms.coefficients())[1], terms.precisions)
+        prior = problem.prior.distribution
         runs = run_em(variational, start, prior, e_step, max_iter=200, min_gain=1e-5)
         distribution = runs.step(variational, prior)[0][0]
         return float(ClosedFormPosterior(problem, distribution, self.seed).log_density(row)[0])
 
     def _taken_out(self, rows: Rows) -> Vector:
         """Each row's score in closed form, while the others keep their memberships."""
-        distribution, units, prior = (
-            self.distribution,
-            self.problem.units,
-            self.problem.prior.distribution,
-        )
-        terms = distribution.expected_terms()
+        distribution, units = self.distribution, self.problem.units
+        terms, prior = distribution.expected_terms(), self.problem.prior.distribution
 
         def score(columns: Matrix) -> Matrix:
-            return distribution.log_density_without(
-                columns, responsibilities(terms, columns), prior
-            )
+            shares = responsibilities(terms, columns)
+            return distribution.log_density_without(columns, shares, prior)
 
         return by_blocks(units, score, rows.observed, 1, units.shape.n_features)[0]
 

@@ -45,9 +45,8 @@ class GaussianModel(Model):
             check_choice("noise", self.noise, _NOISES)
         if isinstance(self.noise_sd, int | float):  # a vector is checked against the outputs
             check_positive("noise_sd", self.noise_sd)
-        sds, labels = split_labels(
-            "noise_sd", self.noise_sd
-        )  # As plain values, which can be saved.
+        # As plain values, which can be saved.
+        sds, labels = split_labels("noise_sd", self.noise_sd)
         object.__setattr__(self, "noise_sd", dict(zip(labels, sds, strict=True)) if labels else sds)
 
     @abstractmethod
@@ -111,11 +110,8 @@ class GaussianProblem(Problem):
 
     def residual_rows(self, coefficients: Array) -> Array:
         """A few rows with the cross-product of the n residuals: (draws, m, P) to (draws, ·, m)."""
-        origin, factor, width = (
-            self.statistics.origin,
-            self.statistics.factor,
-            len(self.design.columns),
-        )
+        origin, factor = self.statistics.origin, self.statistics.factor
+        width = len(self.design.columns)
         intercepts, slopes = np.split(coefficients, [int(self.design.has_intercept)], axis=-1)
         levels = intercepts.sum(axis=-1) + slopes @ origin[:width] - origin[width:]
         shifted = np.concatenate([levels[..., None], slopes], axis=-1)

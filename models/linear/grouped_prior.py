@@ -57,6 +57,11 @@ class GroupedPrior:
     def given(self, widths: Vector) -> RegressionPrior:
         return replace(self.unit, coefficients=self.unit.coefficients.scaled(self.scales(widths)))
 
+    def factor(self, statistics: SufficientStatistics) -> Matrix:
+        """The square triangular factor of the rows' loadings on z, and then their response."""
+        factor = triangular(np.column_stack(self.unit.coefficients.regression(statistics)))
+        return np.pad(factor, ((0, len(self.groups) + 1 - len(factor)), (0, 0)))
+
     def sample(self, rng: np.random.Generator, size: int) -> tuple[Matrix, Vector]:
         """As `RegressionPrior.sample`."""
         shape = size, self.members.shape[1]
@@ -140,10 +145,8 @@ def jzs_prior(
         else:
             order = np.argsort(groups >= 0, kind="stable")
             centre = basis[:, groups < 0].sum(axis=1) * statistics.mean[-1]
-            coefficients, groups = (
-                Coefficients.written(origin, centre, basis[:, order]),
-                groups[order],
-            )
+            coefficients = Coefficients.written(origin, centre, basis[:, order])
+            groups = groups[order]
     unit = RegressionPrior(coefficients, noise, int((groups < 0).sum()), scales_with_noise=True)
     return GroupedPrior(unit, groups, None) if groups.max() >= 0 else unit
 
@@ -169,9 +172,8 @@ def _jzs_effects(
                     groups[own], count = count, count + 1
     if is_slope.any():
         varies = statistics.sizes(level is not None)[:width] > 0
-        columns = (statistics.of_columns(level is not None)[:, :width] * varies) @ basis[
-            :, is_slope
-        ]
+        columns = statistics.of_columns(level is not None)[:, :width] * varies
+        columns = columns @ basis[:, is_slope]
         factor = triangular(columns)
         sizes = np.abs(np.pad(factor.diagonal(), (0, columns.shape[1] - len(factor))))
         if (is_lost := sizes <= _MIN_SHARE * column_norms(columns)).any():

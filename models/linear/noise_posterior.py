@@ -15,12 +15,7 @@ from bayesaudit.errors import InputError
 from bayesaudit.models.distributions.inverse_gamma import inverse_gamma_marginal
 from bayesaudit.models.linear.spectrum import Spectrum
 from bayesaudit.models.priors.default import Widths
-from bayesaudit.models.priors.noise import (
-    InverseGamma,
-    Jeffreys,
-    NoisePrior,
-    log_sd_density,
-)
+from bayesaudit.models.priors.noise import InverseGamma, Jeffreys, NoisePrior, log_sd_density
 from bayesaudit.numerics.arrays import Array, Mask, Matrix, Positions, Vector
 from bayesaudit.numerics.logspace import LOG_2PI, log_sum_exp
 from bayesaudit.numerics.quadrature import NEGLIGIBLE, Lattice, gauss_rule, lattice, scale_marginal
@@ -89,11 +84,8 @@ class NoisePosterior(ABC):
 
     def few_nodes(self, count: int) -> tuple[Vector, Vector, Vector]:
         """Variances, widths and weights: at most ``count`` nodes for each width that counts."""
-        return (
-            self.variances[self.is_relevant],
-            self.widths[self.is_relevant],
-            self.weights[self.is_relevant],
-        )
+        kept = self.is_relevant
+        return self.variances[kept], self.widths[kept], self.weights[kept]
 
     def sample_widths(self, rng: np.random.Generator, sds: Vector) -> Vector | float:
         """A draw of the width given each σ."""
@@ -192,9 +184,8 @@ class LatticeNoise(UnknownNoise):
         nodes = np.broadcast_arrays(np.exp(2 * self.grid.nodes), spectrum.widths.values[:, None])
         self._is_node = np.ones(table.shape, dtype=bool)
         if is_mixture:
-            self._is_node = _is_relevant(table, *nodes) | (
-                table == table.max(axis=1, keepdims=True)
-            )
+            is_likeliest = table == table.max(axis=1, keepdims=True)
+            self._is_node = is_likeliest | _is_relevant(table, *nodes)
         self.variances, self.widths = (each[self._is_node] for each in nodes)
         self.log_weights = table[self._is_node]
         if spectrum.count == spectrum.rank:
@@ -261,12 +252,8 @@ class LatticeNoise(UnknownNoise):
 
     def marginal(self, interval: float) -> tuple[float, float, float, float]:
         mean, sd, lower, upper = scale_marginal(self.log_density, self.grid, interval)
-        return (
-            mean if self.has_mean else math.inf,
-            sd if self.has_variance else math.inf,
-            lower,
-            upper,
-        )
+        mean, sd = mean if self.has_mean else math.inf, sd if self.has_variance else math.inf
+        return mean, sd, lower, upper
 
     def sample(self, rng: np.random.Generator, size: int) -> Vector:
         """By inverting the CDF on cells so fine that the density is level across each."""

@@ -27,12 +27,7 @@ from bayesaudit.models.priors.default import (
 )
 from bayesaudit.models.priors.gaussian import Flat, Normal, NormalInverseGamma, ZellnerG
 from bayesaudit.models.priors.marginals import FLAT, Marginal
-from bayesaudit.models.priors.noise import (
-    Exponential,
-    InverseGamma,
-    Jeffreys,
-    NoisePrior,
-)
+from bayesaudit.models.priors.noise import Exponential, InverseGamma, Jeffreys, NoisePrior
 from bayesaudit.models.priors.penalties import Lq, Ridge
 from bayesaudit.models.priors.wishart import NormalInverseWishart
 from bayesaudit.models.state import State, fields_of
@@ -98,8 +93,8 @@ class RegressionPrior:
             return np.zeros(len(sds))
         return self.noise.log_density(np.log(sds))
 
-    def coefficient_marginals(self) -> list[Marginal]:
-        """The prior of each coefficient as written."""
+    def marginals(self, *, with_noise: bool) -> list[Marginal]:
+        """The prior of each coefficient as written, and then that of σ if it is wanted."""
         basis, noise = self.coefficients.basis, self.noise
 
         def marginal(centre: float, sd: float) -> Marginal:
@@ -114,13 +109,9 @@ class RegressionPrior:
 
         each = map(marginal, self.coefficients.centre, column_norms(basis.T))
         is_flat = basis[:, : self.n_flat].any(axis=1)
-        return [FLAT if flat else own for own, flat in zip(each, is_flat, strict=True)]
-
-    def marginals(self, *, with_noise: bool) -> list[Marginal]:
-        """Those of the coefficients, and then that of σ if it is wanted."""
-        noise = self.noise
-        own = noise.marginal if isinstance(noise, NoisePrior) else marginals.normal(noise, 0.0)
-        return self.coefficient_marginals() + [own] * with_noise
+        rows = [FLAT if flat else own for own, flat in zip(each, is_flat, strict=True)]
+        last = noise.marginal if isinstance(noise, NoisePrior) else marginals.normal(noise, 0.0)
+        return rows + [last] * with_noise
 
     def widened(self, factor: float) -> RegressionPrior:
         """With every proper direction ``factor`` times as wide."""
@@ -181,12 +172,10 @@ def regression_prior(
             check_independent("ZellnerG", design, statistics)
             factor = statistics.of_columns(design.has_intercept)[:width, :width]
             basis = np.eye(width + 1, width + first, first - 1)
-            basis[1:, first:] = (
-                np.sqrt(prior.g or statistics.count) * triangular_inverse(factor.T).T
-            )
-            return RegressionPrior(
-                about_the_mean(first, statistics, basis), known or Jeffreys(), first, True
-            )
+            scale = math.sqrt(prior.g or statistics.count)
+            basis[1:, first:] = scale * triangular_inverse(factor.T).T
+            coefficients = about_the_mean(first, statistics, basis)
+            return RegressionPrior(coefficients, known or Jeffreys(), first, True)
         case Ridge() | Lq(q=2) if prior.lam:
             sds = np.full(width, prior.lam**-0.5)
             coefficients = flat_intercept(first, statistics, sds)

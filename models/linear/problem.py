@@ -54,12 +54,9 @@ class SingleOutput(GaussianProblem):
 
     def total_log_likelihood(self, draws: Draws) -> Vector:
         coefficients, sds = self.parameters.split(draws)
-        statistics, squares = (
-            self.statistics,
-            (self.residual_rows(coefficients[:, None]) ** 2).sum((1, 2)),
-        )
-        constant = statistics.log_weight - statistics.count * LOG_2PI
-        return (constant - squares / sds**2) / 2 - statistics.count * np.log(sds)
+        squares = (self.residual_rows(coefficients[:, None]) ** 2).sum((1, 2))
+        constant = self.statistics.log_weight - self.n_rows * LOG_2PI
+        return (constant - squares / sds**2) / 2 - self.n_rows * np.log(sds)
 
     def predictive(self, draws: Draws, rows: Rows) -> ScaleMixture:
         size = len(draws[self.parameters.variable])

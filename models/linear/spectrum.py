@@ -61,14 +61,10 @@ class Spectrum:
         check_diagonalisable(matrix)
         size, seen = matrix.shape[1], statistics
         if size < len(coefficients.centre):  # Some slopes are pruned.
-            seen = statistics.selected(
-                np.flatnonzero(coefficients.varies[coefficients.slopes]).tolist()
-            )
-        rank = (
-            rank_of(seen, size - coefficients.has_intercept, coefficients.has_intercept)
-            if size
-            else 0
-        )
+            kept = np.flatnonzero(coefficients.varies[coefficients.slopes])
+            seen = statistics.selected(kept.tolist())
+        first = coefficients.has_intercept
+        rank = rank_of(seen, size - first, first) if size else 0
         if rank < flat:
             raise InputError("These rows leave a coefficient with a flat prior undetermined.")
         # The factor's last row is the residual itself: keep it clear of any rounding below.

@@ -41,10 +41,8 @@ def without_outliers(
 
     A logit saturates, so a far row says little of a slope, yet its sd would shrink that to nothing.
     """
-    effects, dataset = (
-        _main_effects(design),
-        Dataset.of(design, rows) if isinstance(rows, Rows) else rows,
-    )
+    effects = _main_effects(design)
+    dataset = Dataset.of(design, rows) if isinstance(rows, Rows) else rows
     if isinstance(rows, Dataset):
         rows = rows.sample(max(_SAMPLE_CELLS // design.width, 1000), np.random.default_rng(0))
     predictors = rows.predictors

@@ -64,9 +64,8 @@ class CoefficientPrior:
             mixture = WidthMixture.of(np.tile(default_terms(design), contrasts))
             return cls(summary.origin, default_root(design, summary), zero, whitening, mixture)
         if isinstance(prior, Flat) or (isinstance(prior, Ridge) and not prior.lam):
-            return cls(
-                summary.origin, default_root(design, summary), zero, np.empty((0, len(zero)))
-            )
+            no_rows = np.empty((0, len(zero)))
+            return cls(summary.origin, default_root(design, summary), zero, no_rows)
         shift = np.eye(len(design.columns) + 1)
         shift[0, 1:] = summary.origin
         if isinstance(prior, Ridge):
@@ -98,10 +97,8 @@ class CoefficientPrior:
         centre, factor = self.moments()
         shift, axes = named.substitution(centre, factor.T, count)
         mixture = self.mixture and self.mixture.without(named.positions)
-        mean, rows = (
-            self.mean + self._inverse[0] @ shift,
-            np.linalg.solve(axes, self.precision_factor),
-        )
+        mean = self.mean + self._inverse[0] @ shift
+        rows = np.linalg.solve(axes, self.precision_factor)
         return dataclasses.replace(self, mean=mean, precision_factor=rows, mixture=mixture)
 
     @functools.cached_property

@@ -23,11 +23,7 @@ from bayesaudit.models.linear.coefficients import with_ones
 from bayesaudit.models.linear.level_scales import many_levels
 from bayesaudit.models.logistic.coordinates import Coordinates
 from bayesaudit.models.logistic.default_prior import level_scales, without_separating_tails
-from bayesaudit.models.logistic.likelihood import (
-    SAFE_LOGIT,
-    log_normaliser,
-    with_reference,
-)
+from bayesaudit.models.logistic.likelihood import SAFE_LOGIT, log_normaliser, with_reference
 from bayesaudit.models.logistic.log_posterior import LogPosterior
 from bayesaudit.models.logistic.prior import CoefficientPrior
 from bayesaudit.models.logistic.separation import separating_direction
@@ -114,14 +110,12 @@ class LogisticProblem(ClassifierProblem):
             else:
                 weights = pm.Flat("coefficients", dims="coefficient")
                 if not prior.is_flat:
-                    pm.Potential(
-                        "penalty", -(pt.dot(prior.precision_factor, weights) ** 2).sum() / 2
-                    )
+                    squares = (pt.dot(prior.precision_factor, weights) ** 2).sum()
+                    pm.Potential("penalty", -squares / 2)
             classes = class_codes(rows)
             if contrasts == 1:
-                pm.Bernoulli(
-                    "class", logit_p=pt.dot(columns, weights), observed=classes, dims="row"
-                )
+                logits = pt.dot(columns, weights)
+                pm.Bernoulli("class", logit_p=logits, observed=classes, dims="row")
             else:
                 logits = pt.dot(columns, weights.reshape((contrasts, -1)).T)
                 logits = pt.concatenate([pt.zeros((len(rows), 1)), logits], axis=1)

@@ -132,15 +132,8 @@ class Terms:
     ) -> Terms:
         """For known means."""
         weighted_means = shape.times(precisions, means)
-        return cls(
-            shape,
-            log_weights,
-            means,
-            precisions,
-            log_dets,
-            weighted_means,
-            (weighted_means * means).sum(-1),
-        )
+        norms = (weighted_means * means).sum(-1)
+        return cls(shape, log_weights, means, precisions, log_dets, weighted_means, norms)
 
     def coefficients(self) -> Array:
         """Shape (..., K, features): times a row's features, ln w + ln N(row | μ, Σ)."""

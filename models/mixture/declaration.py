@@ -29,19 +29,14 @@ def declare(prior: MixturePrior, values: Matrix) -> pm.Model:
             weight = pm.Deterministic("weight", pt.ones(1), dims="component")
         # Each component's sds, shaped (K, d), or its Cholesky factor, shaped (K, d, d).
         spread = _sds(prior) if shape.size == 1 else _cholesky_factors(prior)
-        dims = ("component", "column")
+        dims, precision = ("component", "column"), distribution.mean_precisions[0]
         if not distribution.is_conjugate:
-            cov = np.linalg.inv(distribution.mean_precisions[0]) * np.outer(
-                units.scale, units.scale
-            )
+            cov = np.linalg.inv(precision) * np.outer(units.scale, units.scale)
             mean = pm.MvNormal("mean", centre, chol=np.linalg.cholesky(cov), dims=dims)
         elif shape.size == 1:
-            mean = pm.Normal(
-                "mean", centre, spread / np.sqrt(distribution.mean_precisions[0]), dims=dims
-            )
+            mean = pm.Normal("mean", centre, spread / np.sqrt(precision), dims=dims)
         else:
-            chol = spread / np.sqrt(distribution.mean_precisions[0])
-            mean = pm.MvNormal("mean", centre, chol=chol, dims=dims)
+            mean = pm.MvNormal("mean", centre, chol=spread / np.sqrt(precision), dims=dims)
 
         factors = [
             spread[k] if shape.size > 1 else pt.diag(spread[k]) for k in range(shape.components)

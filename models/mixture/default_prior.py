@@ -50,10 +50,8 @@ def default_prior(
     """The prior, and the rows (d, m) of each thin cluster that it allows for."""
     shape, rows = units.shape, units.standard(profile.sample).T
     # Until it is put in standard units, the scale is in widths. A spherical covariance's differ.
-    values, widths = (
-        (profile.sample - profile.medians) / profile.widths,
-        profile.widths / units.scale,
-    )
+    values = (profile.sample - profile.medians) / profile.widths
+    widths = profile.widths / units.scale
     rounding = np.diag((profile.rounding_spreads / units.scale) ** 2)
     # The prior's mean precision is df / scale. If that outgrew the rows' own with the columns, a
     # component would cost so much evidence that clusters far apart would merge.

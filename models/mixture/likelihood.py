@@ -152,11 +152,8 @@ def simulate(draws: Components, n_rows: int, rng: np.random.Generator) -> Array:
     for k in range(shape.components):
         # Every draw makes as many rows as the one that needs most, and keeps its own count.
         noise = rng.standard_normal((len(draws), counts[:, k].max(), shape.dimension))
-        own = (
-            noise @ factors[:, k, 0].mT
-            if shape.spans == 1
-            else noise * factors[:, None, k, :, 0, 0]
-        )
+        factor = factors[:, k]
+        own = noise @ factor[:, 0].mT if shape.spans == 1 else noise * factor[:, None, :, 0, 0]
         own += draws.means[:, None, k]
         draw, row = np.nonzero(np.arange(own.shape[1]) < counts[:, k, None])
         rows[draw, places[draw, ends[draw, k] - 1 - row]] = own[draw, row]

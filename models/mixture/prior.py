@@ -53,10 +53,8 @@ class MixturePrior:
         mean = (mean - units.origin) / scale
         if isinstance(given, NormalInverseWishart):
             spread = matrix / np.outer(scale, scale)
-            distribution = conjugate_prior(
-                shape, concentration, mean, given.kappa, given.df, spread
-            )
-            return cls(units, distribution)
+            numbers = concentration, mean, given.kappa, given.df, spread
+            return cls(units, conjugate_prior(shape, *numbers))
         whitener = triangular_inverse(matrix / scale[:, None])
         df, blocks = shape.size + 1.0, np.eye(shape.size) / 2
         if isinstance(given.noise, InverseGamma) and shape.size == 1:
@@ -96,11 +94,8 @@ class MixturePrior:
         kappa = float(distribution.mean_precisions[0]) if distribution.is_conjugate else 0.0
         precision = None if distribution.is_conjugate else distribution.mean_precisions[0].copy()
         numbers = float(distribution.concentrations[0]), kappa, float(distribution.df[0])
-        return (
-            (*numbers, distribution.centres[0].copy(), distribution.scales[0].copy()),
-            precision,
-            self.forms,
-        )
+        mean, scales = distribution.centres[0].copy(), distribution.scales[0].copy()
+        return (*numbers, mean, scales), precision, self.forms
 
     def log_density(self, components: Components) -> Vector:
         """Of the variables that the declaration has, in the user's units."""
@@ -133,10 +128,8 @@ class MixturePrior:
             correlations = [marginals.correlation(df + 1, ratios[pair]) for pair in pairs]
         else:
             spreads = np.sqrt(np.linalg.inv(own.mean_precisions[0]).diagonal()) * units.scale
-            means, sds = (
-                [*map(marginals.normal, centres, spreads)],
-                [self.noise.marginal] * sizes.size,
-            )
+            means = [*map(marginals.normal, centres, spreads)]
+            sds = [self.noise.marginal] * sizes.size
             correlations = [marginals.correlation(shape.size + 1)] * len(pairs)
         shares = marginals.dirichlet(own.concentrations)
         return shares + means * shape.components + sds * shape.groups + correlations * shape.groups

@@ -136,10 +136,8 @@ class MixtureProblem(Problem):
         return self.prior.log_density(self.units.components(draws))
 
     def widened(self, factor: float) -> Self:
-        distribution = replace(
-            self.prior.distribution,
-            mean_precisions=self.prior.distribution.mean_precisions / factor**2,
-        )
+        own = self.prior.distribution
+        distribution = replace(own, mean_precisions=own.mean_precisions / factor**2)
         return replace(self, prior=replace(self.prior, distribution=distribution))
 
     @property

@@ -242,7 +242,7 @@ def _rotated(response: Vector, matrix: Matrix, values: Vector, axes: Matrix) -> 
 
 
 def _by_jacobi(matrix: Matrix, response: Vector) -> tuple[Vector, Vector, Matrix]:
-    """His method does not mind how the rows and columns are scaled, but wants a tall matrix."""
+    """Jacobi's SVD does not mind how the rows and columns are scaled, but wants a tall matrix."""
     from scipy.linalg.lapack import dgejsv
 
     is_wide = len(matrix) < matrix.shape[1]
