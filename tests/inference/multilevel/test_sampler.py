@@ -52,6 +52,18 @@ def test_posterior_and_evidence_are_those_of_quadrature(groups, trials, sd, meth
     assert abs(estimate.value - evidence) < min(4 * estimate.se, 0.1)
 
 
+def test_the_search_for_the_mode_keeps_the_sds_of_well_measured_effects():
+    rng = np.random.default_rng(0)
+    (a, b), x = rng.integers([1000, 100], size=(10_000, 2)).T, rng.normal(size=10_000)
+    eta = 0.5 * x + rng.normal(0, 0.5, 1000)[a] + rng.normal(0, 0.5, 100)[b]
+    k = rng.binomial(100, special.expit(eta))
+    model = ba.GLM("cbind(k, 100 - k) ~ x + (1 | a) + (1 | b)", family="binomial")
+
+    target = methods_for(problem_of(model, {"k": k, "x": x, "a": a, "b": b})).sampling_target()
+
+    assert target.constrain(target.start[None])["a_sd"] == pytest.approx(0.5, abs=0.05)
+
+
 def canonical_log_density(latent, point):
     """At a point of the model itself: φ, and then each term's z."""
     phi, normals = np.split(point, [len(latent.inputs)])
