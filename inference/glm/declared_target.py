@@ -14,8 +14,9 @@ from bayesaudit.numerics.arrays import Array, Matrix, Positions, Vector
 
 
 def own_target(problem: GLMProblem, declared: Target) -> Target:
-    is_standardised = isinstance(declared, StandardisedTarget)
-    return (_StandardisedTarget if is_standardised else _DeclaredTarget)(problem, declared)
+    if isinstance(declared, StandardisedTarget):
+        return _StandardisedTarget(problem, declared)
+    return _DeclaredTarget(problem, declared)
 
 
 class _DeclaredTarget(Target):
