@@ -30,7 +30,7 @@ def _seed(random_state: RandomState) -> int | None:
     return int(check_random_state(random_state).randint(2**31))
 
 
-def _says_more(data: Any) -> bool:
+def _has_metadata(data: Any) -> bool:
     """Whether it has labels, types or a mask, all of which scikit-learn's checks would drop."""
     return is_table(data) or np.ma.is_masked(data)
 
@@ -38,13 +38,13 @@ def _says_more(data: Any) -> bool:
 def _checked(estimator: BaseEstimator, X: Any, *, fits: bool = False) -> Any:
     if not fits:
         check_is_fitted(estimator)
-    as_given = _says_more(X) and len(X.shape) == 2
+    as_given = _has_metadata(X) and len(X.shape) == 2
     options = {"dtype": np.float64, "ensure_min_samples": 2 if fits else 1}
     return validate_data(estimator, X, reset=fits, skip_check_array=as_given, **options)
 
 
 def _checked_response(estimator: BaseEstimator, y: Any) -> Any:
-    if _says_more(y) and y.shape[1:] in ((), (1,)):
+    if _has_metadata(y) and y.shape[1:] in ((), (1,)):
         return y
     return validate_data(estimator, y=y, y_numeric=True).astype(np.float64)
 

@@ -18,7 +18,7 @@ from bayesaudit.formula.rows import Request
 from bayesaudit.io import text_files
 from bayesaudit.io.files import read
 from bayesaudit.io.inputs import whole
-from bayesaudit.io.sources import ColumnSelection
+from bayesaudit.io.selection import ColumnSelection
 
 RNG = np.random.default_rng(0)
 DATA = pd.DataFrame(

@@ -261,7 +261,7 @@ def test_a_large_array_is_borrowed_and_a_change_is_noticed():
 def test_complete_rows_are_those_that_a_fit_uses():
     penguins, request = example("penguins"), Request("regression", "body_mass_g ~ sex")
     kept = tables.take(penguins, tables.complete_rows(penguins, request))
-    assert (tables.count(penguins), prepare(kept, request).n_rows) == (344, 333)
+    assert (len(penguins), prepare(kept, request).n_rows) == (344, 333)
 
 
 def test_reading_a_small_file_imports_nothing_heavy(tmp_path):

@@ -19,7 +19,7 @@ from bayesaudit.data import dataset
 from bayesaudit.data.dataset import StreamedDataset
 from bayesaudit.io import parquet_files
 from bayesaudit.io.inputs import source_of
-from bayesaudit.io.sources import ColumnSelection
+from bayesaudit.io.selection import ColumnSelection
 from bayesaudit.progress import timer_shown, with_progress
 from bayesaudit.workflows.family_fits import as_fit
 from bayesaudit.workflows.fitting import fit_problem

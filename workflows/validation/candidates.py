@@ -15,8 +15,9 @@ from bayesaudit.data.dataset import Dataset, prepare
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.errors import InputError
 from bayesaudit.formula.design import Design
+from bayesaudit.formula.outline import outline
 from bayesaudit.formula.rows import Request, Rows
-from bayesaudit.formula.training import outline, train_design
+from bayesaudit.formula.training import train_design
 from bayesaudit.inference.sampled import SampledPosterior
 from bayesaudit.inference.solution import Posterior
 from bayesaudit.io.inputs import table_of

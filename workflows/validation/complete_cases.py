@@ -12,10 +12,11 @@ import pandas as pd
 from bayesaudit.data import tables
 from bayesaudit.data.tables import CommonRows, by_label, row_labels
 from bayesaudit.errors import InputError, quoted, suggestion, warn
+from bayesaudit.formula.outline import selection_for
 from bayesaudit.formula.rows import Request
-from bayesaudit.formula.training import selection_for
 from bayesaudit.io.inputs import is_pair, source_of, table_of, trimmed
-from bayesaudit.io.sources import ColumnSelection, DataSource
+from bayesaudit.io.selection import ColumnSelection
+from bayesaudit.io.sources import DataSource
 from bayesaudit.models.problem import Model
 from bayesaudit.numerics.arrays import Mask, Positions
 from bayesaudit.workflows.results import Result
@@ -122,19 +123,24 @@ def complete_cases(models: Mapping[Hashable, Any], data: Any, groups: Any = None
     labels = row_labels(given if source is None else data)
     index = first.index if isinstance(first, pd.DataFrame) else pd.RangeIndex(len(first))
     complete = [tables.complete_rows(data, request) for request in requests]
-    others = [_usable(model, data) for model in models.values() if not isinstance(model, Model)]
-    kept = np.logical_and.reduce([*complete, *others])
+    for model in models.values():
+        if isinstance(model, Result) and isinstance(model.problem.model, Model):
+            complete.append(model.problem.encode(data, response=True).kept)
+        elif is_estimator(model) and isinstance(data, tuple):
+            parts = data[1:] if takes_missing(model) else data
+            complete.append(~np.hstack([np.asarray(pd.isna(part)) for part in parts]).any(axis=1))
+    kept = np.logical_and.reduce([np.ones(len(index), dtype=bool), *complete])
     of_input = np.pad(kept, ends)  # The user's groups and folds count any totals too.
     if kept.all():
         return CompleteCases(data, of_input, index, 0, labels, source is None)
     gaps = _columns_with_gaps(tables.take(data, ~kept), requests)
     if not kept.any():
         raise InputError(f"No usable rows: each misses a value in {gaps}. Fill or drop a column.")
+    dropped = int(np.count_nonzero(~kept))
     warn(
-        f"{np.count_nonzero(~kept)} of {len(kept)} rows were left out"
+        f"{dropped} of {len(kept)} rows were left out"
         f"{' of every model' * (len(models) > 1)} for a missing value in {gaps}."
     )
-    dropped = int(np.count_nonzero(~kept))
     return CompleteCases(
         tables.take(data, kept), of_input, index[kept], dropped, labels, source is None
     )
@@ -173,12 +179,3 @@ def _columns_with_gaps(dropped: Any, requests: Sequence[Request]) -> str:
     used = table.names if wanted.takes_all or not requests else wanted.names
     gaps = [name for name in used if table.missing(name, as_labels=True) is not None]
     return quoted(gaps) or "a column in use"
-
-
-def _usable(model: Any, data: Any) -> Mask:
-    if isinstance(model, Result) and isinstance(model.problem.model, Model):
-        return model.problem.encode(data, response=True).kept
-    if is_estimator(model) and isinstance(data, tuple):
-        parts = data[1:] if takes_missing(model) else data
-        return ~np.hstack([np.asarray(pd.isna(part)) for part in parts]).any(axis=1)
-    return np.ones(tables.count(data), dtype=bool)

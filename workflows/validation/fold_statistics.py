@@ -14,11 +14,15 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesaudit.data.folds import Folds, rows_of_cells
-from bayesaudit.data.sufficient_statistics import SufficientStatistics
+from bayesaudit.data.sufficient_statistics import (
+    SufficientStatistics,
+    shifted_cross_product,
+    typical_row,
+)
 from bayesaudit.formula.rows import Rows
-from bayesaudit.numerics.arrays import Array, Mask, Matrix, Positions, Vector
+from bayesaudit.numerics.arrays import Array, Mask, Matrix, Positions, Vector, split_by_sizes
 from bayesaudit.numerics.blocks import CELLS_IN_CACHE
-from bayesaudit.numerics.linear_algebra import cross_product, safe_cholesky
+from bayesaudit.numerics.linear_algebra import safe_cholesky
 from bayesaudit.workflows.validation.candidates import EncodedData
 from bayesaudit.workflows.validation.parallel import results_of
 
@@ -100,18 +104,11 @@ def _cross_products(encoded: EncodedData, cell: Positions) -> tuple[Vector, Arra
 
     @np.errstate(over="ignore", invalid="ignore")
     def product(rows: Rows) -> Matrix:
-        shifted, p = np.empty((len(rows), width)), rows.predictors.shape[1]
-        shifted[:, 0] = 1.0
-        np.subtract(rows.predictors, origin[:p], out=shifted[:, 1 : 1 + p])
-        np.subtract(rows.observed, origin[p:], out=shifted[:, 1 + p :])
-        if rows.weights is not None:
-            shifted *= np.sqrt(rows.weights[:, None])
-        return cross_product(shifted)
+        return shifted_cross_product(rows, origin)
 
     for among, rows in encoded.blocks():
-        if not among.start:  # The first block gives the origin, from some 32 of its rows.
-            some = rows.take(slice(None, None, len(rows) // 32 + 1))
-            origin = SufficientStatistics.of_rows(some).origin
+        if not among.start:  # The first block gives the origin.
+            origin = typical_row(rows.predictors, rows.observed)
         if rows.weights is not None:
             log_weights += np.bincount(cell[among], np.log(rows.weights), count)
         with np.errstate(over="ignore", invalid="ignore"):
@@ -150,7 +147,7 @@ def _by_cell[T](work: Callable[[Rows], T], rows: Rows, cell: Positions) -> Itera
     # NumPy sorts numbers of up to 16 bits by radix, in linear time.
     order = np.argsort(cell.astype(np.min_scalar_type(len(sizes))), kind="stable")
     present = np.flatnonzero(sizes)
-    members = np.split(order, sizes[present].cumsum()[:-1])
+    members = split_by_sizes(order, sizes[present])
     is_large = rows.predictors.size > _MIN_THREADED * len(members)
     # pandas takes longer over a cell's labels than BLAS over its numbers, and holds the GIL.
     rows = replace(rows, index=order)

@@ -3,10 +3,8 @@
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextvars import copy_context
 
-from bayesaudit.io.sources import in_parallel
-from bayesaudit.numerics.blocks import one_blas_thread
+from bayesaudit.numerics.blocks import in_parallel, one_blas_thread
 
 _MIN_THREADED_SECONDS = 0.02
 """Seconds. A quicker fit spends its time in Python, where threads only take turns."""
@@ -19,12 +17,7 @@ def results_of[Task, Value](
 
     They share the rows, and neither NumPy nor the compiled samplers need the GIL.
     """
-    started, context = 0.0, copy_context()
-
-    def in_context(task: Task) -> Value:
-        """So that a thread shares the caller's progress line."""
-        return context.copy().run(work, task)
-
+    started = 0.0
     for done, task in enumerate(tasks):
         # The first task also pays for imports and compiling, so the clock starts after it.
         if done == 1:
@@ -32,6 +25,6 @@ def results_of[Task, Value](
         is_slow = done > 1 and time.perf_counter() - started > (done - 1) * _MIN_THREADED_SECONDS
         if (is_slow if threads is None else threads) and done + 1 < len(tasks):
             with one_blas_thread():
-                yield from in_parallel(in_context, iter(tasks[done:]), os.cpu_count() or 1)
+                yield from in_parallel(work, tasks[done:], os.cpu_count() or 1)
             return
         yield work(task)

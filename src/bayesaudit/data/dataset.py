@@ -16,11 +16,13 @@ from bayesaudit.errors import quoted, warn
 from bayesaudit.formula.checks import RowCounts, check_sizes, column_sizes
 from bayesaudit.formula.design import Design
 from bayesaudit.formula.encoding import Encoded
+from bayesaudit.formula.outline import outline, selection_for
 from bayesaudit.formula.rows import Request, Rows
-from bayesaudit.formula.training import Pass, outline, selection_for, train_design, with_new_levels
+from bayesaudit.formula.training import Pass, train_design, with_new_levels
 from bayesaudit.io.columns import FROM_FILE, ArrayView, DataTable
 from bayesaudit.io.inputs import Data, opened, source_of, table_of
-from bayesaudit.io.sources import ColumnSelection, DataSource, FrameSource, read_ahead
+from bayesaudit.io.selection import ColumnSelection
+from bayesaudit.io.sources import DataSource, FrameSource, read_ahead
 from bayesaudit.io.text_files import TextFile
 from bayesaudit.io.workbooks import Workbook
 from bayesaudit.numerics.arrays import Mask, Positions, Vector
@@ -245,18 +247,18 @@ def prepare(data: Data | DataSource, request: Request) -> Dataset:
     # Not in `extend`: a few more rows may well be all tiny.
     if isinstance(dataset, InMemoryDataset):
         check_sizes(dataset.design, column_sizes(dataset.unchecked_rows))
-    _warn_of_idle_categories(dataset, selection)
+    _warn_of_uninformative_categories(dataset, selection)
     return dataset
 
 
-def _warn_of_idle_categories(dataset: Dataset, selection: ColumnSelection) -> None:
+def _warn_of_uninformative_categories(dataset: Dataset, selection: ColumnSelection) -> None:
     counts = {name: len(levels) for name, levels in dataset.design.levels.items()}
     if constant := [name for name, count in counts.items() if count == 1]:
         warn(f"{quoted(constant)} is constant: it has one category, so no effect can be estimated.")
     # A factor that the formula spells out is meant, as in one effect for each study.
     for name, count in counts.items():
-        is_swept_in = name in dataset.design.variables and name not in selection.names
-        if is_swept_in and dataset.in_memory and count == dataset.n_rows > _FEW_ROWS:
+        is_from_dot = name in dataset.design.variables and name not in selection.names
+        if is_from_dot and dataset.in_memory and count == dataset.n_rows > _FEW_ROWS:
             warn(
                 f"'{name}' has another category in every row, as an identifier does, so it can "
                 "predict no other row. Leave it out, with a minus sign if the formula has a dot."

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from bayesaudit.numerics.arrays import Matrix, Vector
+from bayesaudit.numerics.arrays import Matrix, Vector, slices_of
 from bayesaudit.numerics.blocks import CELLS_IN_CACHE, map_shares, row_blocks
 from bayesaudit.numerics.linear_algebra import (
     column_norms,
@@ -164,6 +164,12 @@ def typical_row(*parts: Matrix) -> Vector:
     return np.where(spread, np.rint(median / unit) * unit, median)
 
 
+def shifted_cross_product(rows: Rows, origin: Vector) -> Matrix:
+    """The weighted cross-product of [1, Z − origin], for Z = [predictors, response]."""
+    shifted = _Shifted((rows.predictors, rows.observed), origin, rows.weights)
+    return cross_product(next(shifted.blocks([slice(0, len(rows))])))
+
+
 @dataclass(frozen=True)
 class _Shifted:
     """The rows of √weight · [1, Z − origin], made a block at a time."""
@@ -177,13 +183,12 @@ class _Shifted:
         by_column = width <= _MAX_NARROW_COLUMNS or widest.strides[0] < widest.strides[1]
         order: Literal["C", "F"] = "F" if by_column else "C"
         buffer = np.empty((blocks[0].stop - blocks[0].start, width), order=order)
+        places = slices_of(part.shape[1] for part in self.parts)
         for block in blocks:
-            rows, start = buffer[: block.stop - block.start], 0
+            rows = buffer[: block.stop - block.start]
             rows[:, 0] = 1.0
-            for part in self.parts:
-                own = slice(start, start + part.shape[1])
+            for part, own in zip(self.parts, places, strict=True):
                 np.subtract(part[block], self.origin[own], out=rows[:, 1:][:, own], order=order)
-                start = own.stop
             if self.weights is not None:
                 rows *= np.sqrt(self.weights[block, None])
             yield rows

@@ -11,21 +11,17 @@ import numpy as np
 import pandas as pd
 
 from bayesaudit.errors import InputError, quoted
+from bayesaudit.formula.outline import outline
 from bayesaudit.formula.rows import Request
-from bayesaudit.formula.training import outline
 from bayesaudit.io.inputs import table_of, whole
-from bayesaudit.io.sources import ColumnSelection, DataSource
+from bayesaudit.io.selection import ColumnSelection
+from bayesaudit.io.sources import DataSource
 from bayesaudit.numerics.arrays import Mask, Positions
 
 
 def load(data: Any) -> Any:
     """The data in memory: a DataFrame, a two-dimensional array, or a pair of those."""
     return whole(data, ColumnSelection())
-
-
-def count(data: Any) -> int:
-    """The number of rows of what `load` returned."""
-    return len(data[0] if isinstance(data, tuple) else data)
 
 
 def take(data: Any, positions: Positions | Mask | slice) -> Any:

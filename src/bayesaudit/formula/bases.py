@@ -85,7 +85,11 @@ class Bumps(Bounded):
         span = upper - lower
         centres = np.linspace(0, span, self.n) if self.n > 1 else np.array([span / 2])
         spacing = span / (self.n - 1) if self.n > 1 else span / 2
-        return {"origin": lower, "centres": centres, "width": self.width or self.usual(spacing)}
+        return {
+            "origin": lower,
+            "centres": centres,
+            "width": self.width or self.default_width(spacing),
+        }
 
     def apply(self, values: Vector, state: State) -> Array:
         return self.shape((values - state["origin"] - state["centres"][:, None]) / state["width"])
@@ -93,7 +97,7 @@ class Bumps(Bounded):
     def span(self, state: State) -> tuple[float, float]:
         return state["origin"], state["origin"] + state["centres"][0] + state["centres"][-1]
 
-    def usual(self, spacing: float) -> float:
+    def default_width(self, spacing: float) -> float:
         """The default width."""
         return spacing
 
@@ -106,7 +110,7 @@ class Bumps(Bounded):
 class Sigmoids(Bumps):
     """``n`` logistic steps, half the spacing wide."""
 
-    def usual(self, spacing: float) -> float:
+    def default_width(self, spacing: float) -> float:
         return spacing / 2
 
     def shape(self, distance: Array) -> Array:

@@ -31,8 +31,8 @@ from bayesaudit.formula.transforms import State
 from bayesaudit.io.columns import DataTable, FiniteMatrix
 from bayesaudit.io.inputs import Data, table_of, whole
 from bayesaudit.io.labels import Level
-from bayesaudit.io.sources import ColumnSelection
-from bayesaudit.numerics.arrays import Array, Mask, Matrix
+from bayesaudit.io.selection import ColumnSelection
+from bayesaudit.numerics.arrays import Array, Mask, Matrix, slices_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,11 +110,11 @@ class Design:
     @cached_property
     def terms(self) -> dict[str, tuple[int, ...]]:
         """The positions of each term's columns."""
-        terms, start = {}, 0
-        for term, blocks in zip(self.term_nodes, self.blocks, strict=True):
-            end = start + sum(map(coding.width, blocks))
-            terms[":".join(node.text for node in term)], start = tuple(range(start, end)), end
-        return terms
+        places = slices_of(sum(map(coding.width, blocks)) for blocks in self.blocks)
+        return {
+            ":".join(node.text for node in term): tuple(range(own.start, own.stop))
+            for term, own in zip(self.term_nodes, places, strict=True)
+        }
 
     # Structure
 
@@ -270,8 +270,7 @@ class Design:
         if plain := self._plain_predictors(table):
             predictors, view = scope.keep(plain[0]), plain[1]
         else:
-            blocks = list(chain.from_iterable(self.blocks))
-            predictors = model_matrix(blocks, scope, self.levels, keep_missing)
+            predictors = self._model_matrix(scope, keep_missing)
         if response and (plain := self._plain_response(table)):
             observed, view = scope.keep(plain[0]), plain[1]
         elif response:
@@ -307,11 +306,11 @@ class Design:
         table.require(name for name, _ in needed)
         return complete(table, needed)
 
+    def _model_matrix(self, scope: Scope, keep_missing: bool = False) -> Matrix:
+        return model_matrix([*chain.from_iterable(self.blocks)], scope, self.levels, keep_missing)
+
     def _multilevel_parts(self, scope: Scope, response: bool) -> dict[str, Array]:
-        slopes = [
-            model_matrix(list(chain.from_iterable(each.blocks)), scope, each.levels, False)
-            for each in self.slope_designs
-        ]
+        slopes = [each._model_matrix(scope) for each in self.slope_designs]
         return multilevel_parts(
             self.formula, scope, slopes, self.group_levels, self.frequencies, response=response
         )

@@ -16,7 +16,7 @@ from bayesaudit.formula.expressions import Column, Node
 from bayesaudit.formula.rows import Rows
 from bayesaudit.io.columns import ArrayView
 from bayesaudit.limits import MAX_SIZE
-from bayesaudit.numerics.arrays import Array, Mask, Matrix, Vector
+from bayesaudit.numerics.arrays import Array, Mask, Matrix, Vector, slices_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,11 +48,8 @@ def model_matrix(
 ) -> Matrix:
     """Shape (n, p). With ``keep_missing``, a block is NaN in the rows that lack its values."""
     columns = np.empty((sum(map(coding.width, blocks)), len(scope.index)))
-    start = 0
-    for block in blocks:
-        out = columns[start : start + coding.width(block)]
-        start += len(out)
-        present = None
+    for block, own in zip(blocks, slices_of(map(coding.width, blocks)), strict=True):
+        out, present = columns[own], None
         if keep_missing:
             present = complete(scope.table, uses((each.node for each in block), categorical))
         if present is None:

@@ -10,7 +10,8 @@ from typing import Any
 import pandas as pd
 
 from bayesaudit.io.aggregates import END_ROWS, TableSketch
-from bayesaudit.io.sources import ColumnSelection, TableSource, within
+from bayesaudit.io.selection import ColumnSelection
+from bayesaudit.io.sources import TableSource, within
 
 FAN_IN = 8
 """How many results one task merges."""
@@ -37,11 +38,11 @@ class DaskFrame(TableSource):
         import dask
 
         parts = self.frame.to_delayed()
-        if not self._has_looked:
+        if not self._has_searched:
             first, last = dask.compute(parts[0].head(2 * END_ROWS), parts[-1].tail(2 * END_ROWS))
-            self._look(first, 0, (0,))
-            self._look(last, -len(last), (-1,))
-        self._has_looked = True
+            self._find_totals(first, 0, (0,))
+            self._find_totals(last, -len(last), (-1,))
+        self._has_searched = True
         if self._kept is None and self._width == len(self.frame.columns):
             return parts
         trim = dask.delayed(functools.partial(_trimmed, self._kept, self._width), name="trim")

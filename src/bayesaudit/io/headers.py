@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bayesaudit.io.sources import ColumnSelection
+from bayesaudit.io.selection import ColumnSelection
 
 SEPARATORS = (",", ";", "\t", "|", " ")
 ROWS_SEARCHED = 200

@@ -17,7 +17,8 @@ from bayesaudit.io.columns import DataTable, Names, from_arrow
 from bayesaudit.io.dask_frames import DaskFrame
 from bayesaudit.io.files import File, read
 from bayesaudit.io.parquet_files import ParquetFile
-from bayesaudit.io.sources import ColumnSelection, DataSource, FrameSource, within
+from bayesaudit.io.selection import ColumnSelection
+from bayesaudit.io.sources import DataSource, FrameSource, within
 from bayesaudit.io.text_files import TextFile
 from bayesaudit.io.workbooks import Workbook
 

@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from bayesaudit.io.columns import from_arrow
 from bayesaudit.io.files import File
-from bayesaudit.io.sources import BLOCK_BYTES, MAX_WHOLE_BYTES, ColumnSelection, FileSource
+from bayesaudit.io.selection import ColumnSelection
+from bayesaudit.io.sources import BLOCK_BYTES, MAX_WHOLE_BYTES, FileSource
 
 
 class ParquetFile(FileSource):

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import functools
-import unicodedata
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from contextvars import copy_context
-from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
@@ -26,65 +23,11 @@ from bayesaudit.io.aggregates import (
     outer_rows,
 )
 from bayesaudit.io.files import File
-from bayesaudit.io.labels import Level
+from bayesaudit.io.selection import ColumnSelection
 
 BLOCK_BYTES = 16 << 20
 MAX_WHOLE_BYTES = 64 << 20
 """A file that holds more is read in blocks."""
-_LABEL_COLUMNS = 4
-
-
-@dataclass(frozen=True)
-class ColumnSelection:
-    """The columns to read."""
-
-    names: tuple[str, ...] = ()
-    takes_all: bool = False
-    """Whether to read the other columns too."""
-    levels: Mapping[str, tuple[Level, ...]] = field(default_factory=dict)
-    """For each column of labels, the categories that are known already, if any."""
-    keeps_empty_rows: bool = False
-    """Predictions must line up with the rows of their input."""
-    verbatim: tuple[str, ...] = ()
-    """Columns of a text file or a sheet to leave as they were written, such as 007."""
-    is_training: bool = False
-    """Whether totals are left out of a table in memory too."""
-
-    def renamed(self, header: Sequence[str]) -> list[str]:
-        """A header in the model's spelling, where only case, spaces or underscores differ."""
-        names = list(header)
-        absent = set(self.names).difference(names)
-        if absent:
-            asked, free = set(self.names), dict[str, list[int]]()
-            for position, name in enumerate(names):
-                if name not in asked:
-                    free.setdefault(_loosely(name), []).append(position)
-            for name in sorted(absent):
-                if len(positions := free.pop(_loosely(name), [])) == 1:
-                    names[positions[0]] = name
-        return names
-
-    def positions(self, header: Sequence[str]) -> list[int]:
-        """Which columns to read: all if one is absent, so that the error can offer another."""
-        asked = set(self.names)
-        takes_all = self.takes_all or not asked or not asked.issubset(header)
-        return [at for at, name in enumerate(header) if name and (takes_all or name in asked)]
-
-    def label_positions(self, header: Sequence[str]) -> list[int]:
-        """The first few columns and the last, where unused. They may label a total."""
-        every = range(0 if self.keeps_empty_rows else len(header))
-        return sorted({*every[:_LABEL_COLUMNS], *every[-1:]}.difference(self.positions(header)))
-
-    def examined(self, frame: pd.DataFrame) -> list[int]:
-        """The columns in which totals are sought: the model's first few, some others, the last."""
-        places = {str(name): at for at, name in enumerate(frame.columns.tolist())}
-        asked = [places.pop(name) for name in self.names if name in places]
-        chosen = [*asked[:8], *places.values()]
-        return chosen[:12] + chosen[12:][-1:]
-
-
-def _loosely(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", name).casefold().replace("_", " ").split())
 
 
 class DataSource(ABC):
@@ -135,23 +78,11 @@ def read_ahead(frames: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
             yield frame
 
 
-def in_parallel[T, R](work: Callable[[T], R], items: Iterator[T], threads: int) -> Iterator[R]:
-    """The results in order, with no more items in hand than keep the threads busy."""
-    with ThreadPoolExecutor(threads) as pool:
-        pending: deque[Future[R]] = deque()
-        for item in items:
-            pending.append(pool.submit(copy_context().run, work, item))
-            if len(pending) > threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-
-
 class TableSource(DataSource):
     """A user's table, less any rows at its ends that are arithmetic on the others."""
 
     def __init__(self, selection: ColumnSelection) -> None:
-        self.selection, self._has_looked = selection, selection.keeps_empty_rows
+        self.selection, self._has_searched = selection, selection.keeps_empty_rows
         self._kept: range | None = None
         self._lengths: tuple[int, ...] = ()
         self._width: int | None = None
@@ -169,19 +100,19 @@ class TableSource(DataSource):
         waiting, done = deque[pd.DataFrame](), 0
         for block in chain(self.blocks(), [None]):
             waiting += [] if block is None else [block]
-            if block is None and not self._has_looked:
-                self._look(_joined(waiting), done, (-1,) if done else (0, -1))
-                self._has_looked = True
+            if block is None and not self._has_searched:
+                self._find_totals(_joined(waiting), done, (-1,) if done else (0, -1))
+                self._has_searched = True
             # A block waits until enough rows follow it to show that it holds no closing total.
             while waiting and (
                 block is None or sum(map(len, waiting)) - len(waiting[0]) >= END_ROWS
             ):
-                if not (done or self._has_looked):
-                    self._look(_joined(waiting), done, (0,))
+                if not (done or self._has_searched):
+                    self._find_totals(_joined(waiting), done, (0,))
                 yield within(self._kept, waiting[0], done).iloc[:, : self._width]
                 done += len(waiting.popleft())
 
-    def _look(self, rows: pd.DataFrame, start: int, ends: tuple[int, ...]) -> None:
+    def _find_totals(self, rows: pd.DataFrame, start: int, ends: tuple[int, ...]) -> None:
         """Examine rows from the top (0), the bottom (-1) or both, which begin at ``start``."""
         positions = self.selection.examined(rows)
         seen = Ends.of(outer := outer_rows(rows, MAX_GROUP_ROWS), positions)
@@ -255,5 +186,5 @@ class FrameSource(TableSource):
 
     def kept(self) -> range:
         """The rows that are data."""
-        self._look(self.frame, 0, (0, -1))
+        self._find_totals(self.frame, 0, (0, -1))
         return range(len(self.frame)) if self._kept is None else self._kept

@@ -23,8 +23,9 @@ from bayesaudit.errors import InputError, quoted
 from bayesaudit.io.cells import CellFile, is_blank
 from bayesaudit.io.files import File
 from bayesaudit.io.headers import find_header
-from bayesaudit.io.sources import BLOCK_BYTES, MAX_WHOLE_BYTES, ColumnSelection, in_parallel
-from bayesaudit.numerics.blocks import one_blas_thread
+from bayesaudit.io.selection import ColumnSelection
+from bayesaudit.io.sources import BLOCK_BYTES, MAX_WHOLE_BYTES
+from bayesaudit.numerics.blocks import in_parallel, one_blas_thread
 
 _ENCODINGS = ["utf-8", "cp1252"]
 """Those of a file with no byte-order mark."""

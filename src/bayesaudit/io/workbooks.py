@@ -15,7 +15,7 @@ from bayesaudit.errors import InputError, quoted, suggestion
 from bayesaudit.io.cells import CellFile, readings
 from bayesaudit.io.files import File
 from bayesaudit.io.headers import ROWS_SEARCHED, Header, header_of, tidy
-from bayesaudit.io.sources import ColumnSelection
+from bayesaudit.io.selection import ColumnSelection
 
 if TYPE_CHECKING:
     from python_calamine import CalamineSheet, CalamineWorkbook

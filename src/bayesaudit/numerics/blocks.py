@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import copy_context
 from typing import Any
 
 CELLS_IN_CACHE = 1 << 16
@@ -85,3 +87,18 @@ def for_each_block[Result](
 ) -> list[Result]:
     """The results of ``work`` on every block, from all cores. Ctrl-C drops the blocks not begun."""
     return _map(work, blocks, _threads(len(blocks)))
+
+
+def in_parallel[T, R](work: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
+    """The results in order, with no more items in hand than keep the threads busy.
+
+    Each runs in the caller's context, and so shares its progress line.
+    """
+    with ThreadPoolExecutor(threads) as pool:
+        pending: deque[Future[R]] = deque()
+        for item in items:
+            pending.append(pool.submit(copy_context().run, work, item))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
