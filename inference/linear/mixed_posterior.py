@@ -12,7 +12,6 @@ from bayesaudit.inference.linear.exact import ExactPosterior
 from bayesaudit.inference.linear.leave_one_out import refitted
 from bayesaudit.inference.solution import LeaveOneOut, Marginals, Posterior
 from bayesaudit.models.distributions.scale_mixture import ScaleMixture
-from bayesaudit.models.distributions.student_mixture import StudentScaleMixture
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.linear.noise_posterior import UnknownNoise
 from bayesaudit.models.linear.parameters import Parameters
@@ -109,8 +108,7 @@ class MixedPosterior(Posterior):
             locations, scales = zip(*(each.components(block) for each in mixtures), strict=True)
             return np.hstack(locations), np.hstack(scales)
 
-        kind = ScaleMixture if math.isinf(first.df) else StudentScaleMixture
-        return kind(first.size, components, shares, first.df, first.has_variance)
+        return ScaleMixture(first.size, components, shares, first.df, first.has_variance)
 
     def _noise_marginal(self, interval: float) -> Vector:
         noises = [part.noise for part in self.parts if isinstance(part.noise, UnknownNoise)]

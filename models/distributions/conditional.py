@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from bayesaudit.models.distributions.predictive import NumericPredictive
-from bayesaudit.numerics.arrays import Array, Matrix, Vector
+from bayesaudit.numerics.arrays import Array, Matrix, Vector, slices_of
 
 _SCORES = np.linspace(-4.5, 4.5, 451)
 """Normal scores of the replicates that are kept: closer together than their Monte Carlo error."""
@@ -105,9 +105,8 @@ class Tiled(_WithoutDensity):
 
     def _joined(self, work: Callable[[NumericPredictive, tuple[slice, slice]], Array]) -> Array:
         """Shape (k, n, m), from the k values that ``work`` gives for each cell of a tile."""
-        columns, start = [], 0
-        for width, make in self.outputs:
-            own = slice(start, start := start + width)
+        columns, places = [], slices_of(width for width, _ in self.outputs)
+        for own, (width, make) in zip(places, self.outputs, strict=True):
             tiles = [work(make(block), (block, own)) for block in self.blocks]
             cells = np.concatenate(tiles, axis=1)
             columns.append(cells.reshape(len(cells), cells.shape[1] // width, width))

@@ -1,4 +1,4 @@
-"""Mixtures of normals, or one Student-t: the marginals and predictive of a Gaussian likelihood."""
+"""Mixtures of normals or Student-t's: the marginals and predictive of a Gaussian likelihood."""
 
 import math
 from collections.abc import Callable
@@ -36,7 +36,7 @@ class ScaleMixture(MixturePredictive):
     """Locations, shape (rows, G), and scales that broadcast to them."""
     weights: Vector
     df: float = math.inf
-    """Finite only for a single component."""
+    """Of every component."""
     has_variance: bool = True
 
     def cdf(self, values: Matrix) -> Matrix:
@@ -73,19 +73,25 @@ class ScaleMixture(MixturePredictive):
         tail = min((min(each, 1 - each) for each in probabilities), default=1.0)
         is_near = self.weights > 1e-12 * tail / len(self.weights)
         near = slice(None) if is_near.all() else is_near
+        inflation = self.df / (self.df - 2) if 2 < self.df < math.inf else 1.0
 
         def describe_few(location: Matrix, scale: Matrix) -> Matrix:
             anchor = location[:, [np.argmax(self.weights)]]  # A large offset then costs no digits.
             offsets = location - anchor
-            mean, sd = _moments(offsets, scale, self.weights)
+            mean, sd = _moments(offsets, scale, self.weights, inflation)
             nearby = offsets[:, near], scale[:, near], self.weights[near]
-            limits = [anchor + _quantile(*nearby, score) for score in scores]
-            return np.hstack([anchor + mean, sd, *limits])
+            if math.isinf(self.df):
+                limits = [_normal_quantile(*nearby, score) for score in scores]
+            else:
+                limits = [_student_quantile(*nearby, self.df, each) for each in probabilities]
+            return np.hstack([anchor + mean, sd, *(anchor + limit for limit in limits)])
 
         def describe(_: slice, location: Matrix, scale: Matrix) -> Matrix:
             scale = np.broadcast_to(scale, location.shape)
             if len(self.weights) == 1:
-                return np.hstack([location, scale, location + scores * scale])
+                return np.hstack(
+                    [location, scale * math.sqrt(inflation), location + scores * scale]
+                )
             # With thousands of draws, only a few rows at a time stay in the cache.
             count = min(math.ceil(location.size / CELLS_IN_CACHE), len(location))
             parts = np.array_split(location, count), np.array_split(scale, count)
@@ -94,18 +100,22 @@ class ScaleMixture(MixturePredictive):
         table = self._by_block(describe, width=2 + len(scores))
         if self.df <= 2 or not self.has_variance:
             table[:, 1] = np.inf
-        elif math.isfinite(self.df):
-            table[:, 1] *= math.sqrt(self.df / (self.df - 2))
         return table
 
 
-def _moments(locations: Matrix, scales: Matrix, weights: Vector) -> tuple[Matrix, Matrix]:
-    """The mean and sd, each shaped (n, 1), of normal mixtures whose components are (n, G)."""
+def _moments(
+    locations: Matrix, scales: Matrix, weights: Vector, inflation: float = 1.0
+) -> tuple[Matrix, Matrix]:
+    """The mean and sd, each shaped (n, 1), of mixtures whose components are (n, G).
+
+    A component's variance is ``inflation`` times its squared scale.
+    """
     mean = locations @ weights[:, None]
-    return mean, np.sqrt(((locations - mean) ** 2 + scales**2) @ weights[:, None])
+    variance = (locations - mean) ** 2 @ weights + inflation * (scales**2 @ weights)
+    return mean, np.sqrt(variance)[:, None]
 
 
-def _quantile(locations: Matrix, scales: Matrix, weights: Vector, score: float) -> Matrix:
+def _normal_quantile(locations: Matrix, scales: Matrix, weights: Vector, score: float) -> Matrix:
     """Where each mixture's CDF is the standard normal's at ``score``, by Halley's method.
 
     From the normal of the same mean and sd, one step is usually enough.
@@ -113,7 +123,7 @@ def _quantile(locations: Matrix, scales: Matrix, weights: Vector, score: float) 
     from scipy.special import ndtr
 
     if score > 0:  # The CDF keeps its digits in the lower tail.
-        return -_quantile(-locations, scales, weights, -score)
+        return -_normal_quantile(-locations, scales, weights, -score)
     column, inverse = weights[:, None], 1 / scales
 
     def halley(value: Matrix) -> tuple[Matrix, Matrix, Mask]:
@@ -130,3 +140,25 @@ def _quantile(locations: Matrix, scales: Matrix, weights: Vector, score: float) 
 
     (mean, sd), own = _moments(locations, scales, weights), locations + score * scales
     return inverted_cdf(halley, mean + score * sd, own.min(1)[:, None], own.max(1)[:, None])
+
+
+def _student_quantile(
+    locations: Matrix, scales: Matrix, weights: Vector, df: float, probability: float
+) -> Matrix:
+    """The quantile of each mixture of Student-t's, by Newton's method."""
+    from scipy.special import stdtr, stdtrit
+
+    if probability > 0.5:
+        return -_student_quantile(-locations, scales, weights, df, 1 - probability)
+    column, score = weights[:, None], probit(np.array(probability))
+
+    def newton(value: Matrix) -> tuple[Matrix, Matrix, Mask]:
+        scores = (value - locations) / scales
+        reached = probit(stdtr(df, scores) @ column)
+        density = np.exp(standard_log_density(scores, df)) / scales @ column
+        gradient = density / np.exp(standard_log_density(reached, math.inf))
+        error = reached - score
+        return error, value - error / gradient, np.abs(error) < 1e-5
+
+    own = locations + stdtrit(df, probability) * scales
+    return inverted_cdf(newton, own @ column, own.min(1)[:, None], own.max(1)[:, None])

@@ -26,6 +26,18 @@ def test_statistics_are_those_of_the_mixture(count, apart, unlike, interval):
     assert components.sf(upper[:, None]) @ weights == pytest.approx(above, rel=1e-8, abs=0)
 
 
+def test_components_may_be_student_t():
+    rng, weights = np.random.default_rng(0), np.array([0.2, 0.5, 0.3])
+    locations, scales = rng.standard_normal((50, 3)), rng.uniform(0.5, 2, (50, 3))
+    mixture = ScaleMixture(50, lambda at: (locations[at], scales[at]), weights, df=5.0)
+    mean, sd, lower, upper = mixture.statistics(0.9).T
+
+    components = stats.t(5, locations, scales)
+    assert sd**2 == pytest.approx((locations**2 + components.var()) @ weights - mean**2)
+    assert components.cdf(lower[:, None]) @ weights == pytest.approx(0.05, rel=1e-8)
+    assert components.sf(upper[:, None]) @ weights == pytest.approx(0.05, rel=1e-8)
+
+
 def test_statistics_make_each_block_of_components_once():
     made = []
 
