@@ -20,7 +20,7 @@ from bayesaudit.inference.solution import Solution
 from bayesaudit.inference.solve import adopted, available_methods, check_method, solve
 from bayesaudit.io.inputs import Data
 from bayesaudit.models.problem import Model, Problem
-from bayesaudit.numerics.seeds import definite_seed, draw_seed, generator
+from bayesaudit.numerics.seeds import definite_seed, draw_seed, generator, named_stream
 from bayesaudit.progress import with_progress
 from bayesaudit.workflows.base_fit import Fit
 from bayesaudit.workflows.calibrate import Calibration
@@ -37,7 +37,7 @@ from bayesaudit.workflows.pymc_arguments import (
     names_of,
     prepared,
 )
-from bayesaudit.workflows.results import AuditResult, Result, announced
+from bayesaudit.workflows.results import AuditResult, Result, announced, usable_evidence
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -211,21 +211,17 @@ def _adopted(problem: Problem, draws: Any, chosen: list[str], seed: int) -> dict
     given = {}
     for name, idata in draws.items():
         try:
-            given[name] = adopted(problem, idata, _stream(seed, name))
+            given[name] = adopted(problem, idata, named_stream(seed, name))
         except InputError as error:
             raise InputError(f"In draws['{name}']: {error}") from None
     return given
-
-
-def _stream(seed: int, name: str) -> np.random.Generator:
-    return np.random.default_rng([seed, *name.encode()])
 
 
 def _examine(
     reference: Fit, truth: Reference, method: str, seed: int, given: Solution | None
 ) -> tuple[Fit, dict[str, Any]]:
     """Run one method, unless its result is given, and give its fit and its row of the table."""
-    problem, rng = reference.problem, _stream(seed, method)
+    problem, rng = reference.problem, named_stream(seed, method)
     started = time.perf_counter()
     # A copy has nothing cached, such as the mode, so that each method pays for what it needs.
     own = replace(problem) if isinstance(problem.model, Model) else problem  # type: ignore[type-var]
@@ -249,6 +245,6 @@ def _examine(
     )
     if evidence is not None and not evidence.failure:
         row["log_evidence"] = evidence.value
-        if (exact := reference.evidence) is not None and not exact.failure:
+        if exact := usable_evidence(reference):
             row["evidence_error"] = evidence.value - exact.value
     return fit, {**row, "seconds": np.nan if given else seconds, "verdict": fit.verdict}

@@ -1,4 +1,4 @@
-"""Bayes factors against a point null, and how an evidence moves with the prior's width."""
+"""Bayes factors against a point null."""
 
 from __future__ import annotations
 
@@ -9,13 +9,10 @@ import numpy as np
 
 from bayesaudit.errors import InputError
 from bayesaudit.inference.evidence import point_null
-from bayesaudit.inference.loo.psis import reliable_k, smoothed_weights
 from bayesaudit.inference.methods import methods_for
 from bayesaudit.inference.solve import solve
 from bayesaudit.models.distributions.scale_mixture import standard_log_density
-from bayesaudit.models.layout import Draws, count_draws, thinned
 from bayesaudit.models.priors import ARD, EmpiricalBayes
-from bayesaudit.models.problem import Model
 from bayesaudit.numerics.arrays import Vector
 from bayesaudit.numerics.logspace import log_sum_exp
 from bayesaudit.progress import timer_shown
@@ -23,8 +20,8 @@ from bayesaudit.workflows.results import (
     Result,
     check_has_posterior,
     check_posterior,
-    held_draws,
     rng_for,
+    usable_evidence,
 )
 
 _MAX_ERROR = 0.3
@@ -86,8 +83,8 @@ def savage_dickey(fit: Result, weights: Vector, value: float) -> BayesFactor:
 
     check_posterior(fit, "A Bayes factor")
     target = point_null.restricted_target(problem, weights, value)
-    null, whole = point_null.null_evidence(problem, target, weights, value, rng), fit.evidence
-    if whole is None or whole.failure or not (whole.is_sampled or fit.method == "exact"):
+    null = point_null.null_evidence(problem, target, weights, value, rng)
+    if not (whole := usable_evidence(fit)) or not (whole.is_sampled or fit.method == "exact"):
         whole = point_null.integral(problem, target.whole, rng)[0]
     error = math.hypot(null.se, whole.se)
     if not error <= _MAX_ERROR:
@@ -109,34 +106,3 @@ def _on_grid(fit: Result, weights: Vector, value: float) -> BayesFactor | None:
     if np.exp(each - total) @ (mixture.weights < _EDGE_WEIGHT) > _MAX_EDGE_SHARE:
         return None
     return BayesFactor(float(prior[0]) - total)
-
-
-def evidence_change(fit: Result, width: float, draws: Draws | None = None) -> float:
-    """The log Bayes factor of the widened prior: exactly, by reweighting draws, or by a refit.
-
-    Without ``draws`` it is quick: it gives NaN in place of a refit.
-    """
-    if width == 1:
-        return 0.0
-    problem, rng = fit.problem, rng_for(fit, "sensitivity")
-    widened = problem.widened(width)
-    if methods_for(problem).has_closed_form and methods_for(widened).has_closed_form:
-        after = Result(widened, *solve(widened, "exact", rng))
-        before = fit if fit.method == "exact" else Result(problem, *solve(problem, "exact", rng))
-        return _log_evidence(after) - _log_evidence(before)
-    may_refit = draws is not None and isinstance(problem.model, Model)  # not a widened pm.Model
-    draws = draws or thinned(held_draws(fit)[0], 4000)
-    log_ratios = widened.log_prior(draws) - problem.log_prior(draws)
-    if smoothed_weights(log_ratios)[1] <= reliable_k(count_draws(draws)):
-        return float(log_sum_exp(log_ratios) - np.log(len(log_ratios)))
-    if not may_refit:
-        return np.nan
-    # Only the evidence is wanted of the refit, and two chains settle that.
-    options = {"chains": 2, **fit.options} if fit.method == "nuts" else fit.options
-    refit = Result(widened, *solve(widened, fit.method, rng, **options))
-    return _log_evidence(refit) - _log_evidence(fit)
-
-
-def _log_evidence(fit: Result) -> float:
-    evidence = fit.evidence
-    return np.nan if evidence is None or evidence.failure else evidence.value

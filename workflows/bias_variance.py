@@ -14,7 +14,6 @@ from bayesaudit.data import tables
 from bayesaudit.data.dataset import Dataset, prepare
 from bayesaudit.data.tables import by_label, row_labels
 from bayesaudit.errors import InputError, check_count, check_positive, quoted, warn
-from bayesaudit.formula.expressions import read_factor
 from bayesaudit.formula.parser import parse
 from bayesaudit.models.distributions.predictive import NumericPredictive, Predictive
 from bayesaudit.models.problem import Model
@@ -225,10 +224,10 @@ def _frame(formula: str, inputs: Any, response: Vector) -> pd.DataFrame:
     if not isinstance(inputs, pd.DataFrame):
         frame = frame.add_prefix("x")
     parsed = parse(formula, tuple(map(str, frame.columns)))
-    used = {name for term in parsed.terms for part in term for name in read_factor(part).variables}
+    used = set(parsed.variables)
     if frame.shape[1] == len(used) == 1:
         frame.columns = list(used)
-    written = [name for part in parsed.responses for name in read_factor(part).variables]
+    written = [name for node in parsed.response_nodes for name in node.variables]
     if both := used.intersection(written):
         raise InputError(f"{quoted(both)} can't be both a predictor and the simulated response.")
     return frame.assign(**dict.fromkeys(written, response))

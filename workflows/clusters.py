@@ -16,7 +16,7 @@ from bayesaudit.models.mixture.problem import MixtureProblem
 from bayesaudit.models.problem import Problem
 from bayesaudit.progress import with_progress
 from bayesaudit.workflows.fitting import problem_of
-from bayesaudit.workflows.results import Result
+from bayesaudit.workflows.results import Result, usable_evidence
 
 _CLOSE = 3.0
 """In nats: a mixture this near the best holds enough probability for VB's error to matter."""
@@ -71,10 +71,8 @@ def _started_from(smaller: Result | None, problem: MixtureProblem) -> MixturePro
     """Every mode of fewer components is a mode of more, which restarts could miss."""
     if smaller is None:
         return problem
-    source, count = (
-        cast(MixtureProblem, smaller.problem),
-        _STATES if smaller.method == "gibbs" else 1,
-    )
+    source = cast(MixtureProblem, smaller.problem)
+    count = _STATES if smaller.method == "gibbs" else 1
     states = source.units.components(smaller.posterior.sample(np.random.default_rng(0), count))
     totals = expect(source.shape, source.sample_columns, states.terms.coefficients())[1]
     started = replace(problem, nested=totals)
@@ -104,5 +102,4 @@ def _is_open(fit: Result, every: Iterable[Result]) -> bool:
 
 
 def _log_evidence(fit: Result) -> float:
-    evidence = fit.evidence
-    return -np.inf if evidence is None or evidence.failure else evidence.corrected().value
+    return evidence.corrected().value if (evidence := usable_evidence(fit)) else -np.inf

@@ -178,7 +178,7 @@ def cross_validate(
     validator = CrossValidator(models, cases, loss, groups, method, options, rng)
     splits = validator.folds("folds", folds)
     (losses,) = validator.losses(splits, ["model"] * len(splits))
-    return CrossValidation(*_findings(validator, losses))
+    return CrossValidation(*_fields(validator, losses))
 
 
 @like_pm_sample
@@ -246,7 +246,7 @@ def nested_cv(
     *chosen, best = (list(entries)[place] for place in scores.argmin(axis=1))
     (losses,) = validator.losses(splits, chosen)
     return NestedCrossValidation(
-        *_findings(validator, losses),
+        *_fields(validator, losses),
         chosen=chosen,
         best=best,
         scores=pd.Series(scores[-1], names, name="loss"),
@@ -254,7 +254,7 @@ def nested_cv(
     )
 
 
-def _findings(
+def _fields(
     validator: CrossValidator, losses: Losses
 ) -> tuple[pd.Series, float, float, str, pd.DataFrame, tuple[str, ...]]:
     folds = pd.RangeIndex(len(losses.split_sizes), name="fold")

@@ -27,6 +27,7 @@ from bayesaudit.models.layout import Draws, count_draws
 from bayesaudit.models.passes import training_blocks
 from bayesaudit.models.problem import Problem
 from bayesaudit.numerics.arrays import Positions
+from bayesaudit.numerics.seeds import named_stream
 from bayesaudit.progress import timer_shown
 from bayesaudit.workflows.checks.report import Checks
 from bayesaudit.workflows.origin import Origin
@@ -257,7 +258,7 @@ class ComparisonResult[R: Result]:
 
 def rng_for(result: Result, purpose: str) -> np.random.Generator:
     """Random numbers that are the same on every call with this result and purpose."""
-    return np.random.default_rng([result.seed, *purpose.encode()])
+    return named_stream(result.seed, purpose)
 
 
 def named_positions(fit: Result, var_names: VarNames = None) -> Positions:
@@ -295,6 +296,12 @@ def evidence_or_cause(result: Result) -> Evidence | str:
         return result._evidence
     except InputError as refusal:
         return str(refusal)
+
+
+def usable_evidence(result: Result) -> Evidence | None:
+    """The evidence, unless there is none or its estimate failed."""
+    evidence = result.evidence
+    return None if evidence is None or evidence.failure else evidence
 
 
 def check_has_posterior(result: Result, wanted: str) -> None:

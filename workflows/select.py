@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayesaudit.data.dataset import prepare
-from bayesaudit.data.sufficient_statistics import SufficientStatistics
+from bayesaudit.data.level_statistics import statistics_of
 from bayesaudit.errors import InputError, check_choice, check_fraction
 from bayesaudit.inference.linear.exact import ExactPosterior
 from bayesaudit.inference.linear.subsets.evidence import subset_evidences
@@ -199,8 +199,7 @@ def select(model: LinearRegression | GLM, data: Data) -> Selection:
             f"select takes 1 to {MAX_TERMS} terms, and the model has {len(names)}. For more, "
             "use the prior ba.priors.ARD(), or compare chosen formulas."
         )
-    summary = dataset.reduce(SufficientStatistics.of_rows, SufficientStatistics.merged)
-    family = Submodels(model, dataset.design, summary, cases.data)
+    family = Submodels(model, dataset.design, statistics_of(dataset), cases.data)
     is_model = _is_hierarchy(family, np.arange(1 << len(names)))
     is_model[0] = dataset.design.has_intercept
     log_evidence = np.where(is_model, _log_evidences(family, names), -np.inf)

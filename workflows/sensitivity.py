@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -9,14 +10,24 @@ import numpy as np
 import pandas as pd
 
 from bayesaudit.errors import InputError, quoted
-from bayesaudit.inference.loo.psis import smoothed_rows
-from bayesaudit.models.layout import Draws, thinned
+from bayesaudit.inference.loo.psis import reliable_k, smoothed_rows, smoothed_weights
+from bayesaudit.inference.methods import methods_for
+from bayesaudit.inference.solve import solve
+from bayesaudit.models.layout import Draws, count_draws, thinned
+from bayesaudit.models.problem import Model
 from bayesaudit.numerics.arrays import Matrix, Positions, Vector
+from bayesaudit.numerics.logspace import log_mean_exp
 from bayesaudit.progress import timer_shown
 from bayesaudit.reports.check_plots import sensitivity_figure, width_figure
 from bayesaudit.reports.page import Panel
-from bayesaudit.workflows.bayes_factors import evidence_change
-from bayesaudit.workflows.results import Result, check_has_posterior, check_posterior, held_draws
+from bayesaudit.workflows.results import (
+    Result,
+    check_has_posterior,
+    check_posterior,
+    held_draws,
+    rng_for,
+    usable_evidence,
+)
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -128,15 +139,12 @@ def _power_sensitivity(values: Matrix, log_density: Vector) -> Vector:
 
 
 def _by_width(fit: Result, draws: Draws) -> pd.DataFrame:
-    evidence, changes = fit.evidence, {}
-    if evidence is not None and not evidence.failure:
-        try:
+    changes = {}
+    if usable_evidence(fit):
+        with suppress(InputError):  # the prior has no width to change
             changes = {width: evidence_change(fit, width, draws) for width in WIDTHS}
-        except InputError:  # the prior has no width to change
-            changes = {}
     change = pd.Series(changes, dtype=float).rename_axis("width")
-    level = 0.0 if evidence is None else evidence.value
-    return pd.DataFrame({"log_evidence": level + change, "change": change})
+    return pd.DataFrame({"log_evidence": _log_evidence(fit) + change, "change": change})
 
 
 def _advice(ordered: pd.Series) -> str:
@@ -164,3 +172,33 @@ def _evidence_advice(changes: pd.Series) -> list[str]:
         f"A prior {width:g} times as wide changes the log evidence by {change:+.2f}. A log Bayes "
         "factor no larger than that rests on the prior's width: compare by LOO as well."
     ]
+
+
+def evidence_change(fit: Result, width: float, draws: Draws | None = None) -> float:
+    """The log Bayes factor of the widened prior: exactly, by reweighting draws, or by a refit.
+
+    Without ``draws`` it is quick: it gives NaN in place of a refit.
+    """
+    if width == 1:
+        return 0.0
+    problem, rng = fit.problem, rng_for(fit, "sensitivity")
+    widened = problem.widened(width)
+    if methods_for(problem).has_closed_form and methods_for(widened).has_closed_form:
+        after = Result(widened, *solve(widened, "exact", rng))
+        before = fit if fit.method == "exact" else Result(problem, *solve(problem, "exact", rng))
+        return _log_evidence(after) - _log_evidence(before)
+    may_refit = draws is not None and isinstance(problem.model, Model)  # not a widened pm.Model
+    draws = draws or thinned(held_draws(fit)[0], 4000)
+    log_ratios = widened.log_prior(draws) - problem.log_prior(draws)
+    if smoothed_weights(log_ratios)[1] <= reliable_k(count_draws(draws)):
+        return float(log_mean_exp(log_ratios))
+    if not may_refit:
+        return np.nan
+    # Only the evidence is wanted of the refit, and two chains settle that.
+    options = {"chains": 2, **fit.options} if fit.method == "nuts" else fit.options
+    refit = Result(widened, *solve(widened, fit.method, rng, **options))
+    return _log_evidence(refit) - _log_evidence(fit)
+
+
+def _log_evidence(fit: Result) -> float:
+    return evidence.value if (evidence := usable_evidence(fit)) else np.nan

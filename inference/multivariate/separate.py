@@ -14,7 +14,7 @@ from bayesaudit.models.distributions.scale_mixture import ScaleMixture
 from bayesaudit.models.layout import Draws
 from bayesaudit.models.multivariate.problem import JointPredictive
 from bayesaudit.models.multivariate.separate import one_output, side_by_side
-from bayesaudit.numerics.arrays import Matrix, Vector
+from bayesaudit.numerics.arrays import Matrix, Vector, split_by_sizes
 from bayesaudit.numerics.native import call_kernel, kernel
 
 
@@ -113,5 +113,5 @@ class SeparateTarget(Target):
         return block_diag(*(part.own_axes() for part in self.parts))
 
     def _shares(self, points: Matrix) -> Iterator[tuple[Target, Matrix]]:
-        ends = np.cumsum([len(part.start) for part in self.parts])
-        return zip(self.parts, np.split(points, ends[:-1], axis=-1), strict=True)
+        sizes = (len(part.start) for part in self.parts)
+        return zip(self.parts, split_by_sizes(points, sizes), strict=True)

@@ -12,9 +12,10 @@ import pandas as pd
 from bayesaudit.errors import InputError, suggestion
 from bayesaudit.inference.solution import Evidence
 from bayesaudit.progress import timer_shown
-from bayesaudit.workflows.bayes_factors import BayesFactor, evidence_change
+from bayesaudit.workflows.bayes_factors import BayesFactor
 from bayesaudit.workflows.comparison.ranking import why_unlike
 from bayesaudit.workflows.results import ComparisonResult, Result
+from bayesaudit.workflows.sensitivity import evidence_change
 
 _WIDTHS = {"half as wide": 0.5, "as given": 1.0, "twice as wide": 2.0}
 _known: WeakKeyDictionary[ComparisonResult[Result], Odds | None] = WeakKeyDictionary()

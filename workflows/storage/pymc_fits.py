@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from bayesaudit.errors import InputError
@@ -19,6 +18,7 @@ from bayesaudit.models.named_problem import NamedProblem
 from bayesaudit.models.problem import Problem
 from bayesaudit.models.saved_problem import SavedProblem
 from bayesaudit.models.state import State, fields_of
+from bayesaudit.numerics.arrays import slices_of
 from bayesaudit.workflows.arviz_export import storable
 from bayesaudit.workflows.fitting import is_pymc_model, problem_of
 from bayesaudit.workflows.results import Result, held_draws, members_of
@@ -36,11 +36,11 @@ def without_model(fit: Result, solution: Solution, *, with_rows: bool) -> Result
         posterior = dataclasses.replace(own, problem=problem, draws=draws)  # type: ignore[type-var,assignment]
     else:
         variables = fit.problem.layout.variables
-        ends = np.cumsum([len(variable.labels) for variable in variables])
-        columns = {key: np.split(v, ends) for key, v in vars(own.marginals(SAVED_INTERVAL)).items()}
+        places = slices_of(len(variable.labels) for variable in variables)
+        columns = vars(own.marginals(SAVED_INTERVAL))
         summary = {
-            variable.name: {key: parts[at].tolist() for key, parts in columns.items()}
-            for at, variable in enumerate(variables)
+            variable.name: {key: column[at].tolist() for key, column in columns.items()}
+            for at, variable in zip(places, variables, strict=True)
             if variable.name in draws
         }
         chains = own.chains if isinstance(own, SampledPosterior) else None

@@ -79,7 +79,7 @@ class EncodedData:
             return design, self.rows.take(train), self.rows.take(test)
         training, testing = tables.take(self.data, train), tables.take(self.data, test)
         table = design.table(training)
-        design = train_design(replace(design, state={}), lambda survey, _: survey(table))
+        design = train_design(replace(design, state={}), lambda work, _: work(table))
         first, second = (design.encode(part, response=True).rows for part in (training, testing))
         return design, first, second
 
@@ -136,13 +136,13 @@ def _with_new_levels(design: Design, training: Rows, testing: Rows) -> Rows:
 
 @dataclass(eq=False)
 class LinearCandidate(BuiltInCandidate):
-    """A model and method that see the rows only through their summary."""
+    """A model and method that see the rows only through their sufficient statistics."""
 
     model: GaussianModel
 
-    def given(self, summary: SufficientStatistics, rng: np.random.Generator) -> Posterior:
-        """The posterior of the summarised rows."""
-        return self.solved(self.model.from_statistics(self.encoded.dataset.design, summary), rng)
+    def given(self, statistics: SufficientStatistics, rng: np.random.Generator) -> Posterior:
+        """The posterior of the rows that have these statistics."""
+        return self.solved(self.model.from_statistics(self.encoded.dataset.design, statistics), rng)
 
     @property
     def ridge(self) -> float | None:

@@ -18,7 +18,7 @@ from bayesaudit.models.distributions.predictive import (
     NumericPredictive,
 )
 from bayesaudit.numerics.arrays import Array, Positions, Vector
-from bayesaudit.workflows.decide import loss_matrix
+from bayesaudit.workflows.loss_matrices import loss_matrix
 from bayesaudit.workflows.validation.forecasts import Forecast
 
 NAMES = ("log", "squared", "absolute", "zero_one")
@@ -181,7 +181,7 @@ def pooled(parts: Sequence[Measured]) -> Measured:
 
 
 def standard_error(values: Vector, clusters: Positions | None, is_ordered: bool) -> float:
-    """Of the mean of the rows' losses, NaN model for a row that was never held out.
+    """Of the mean of the rows' losses, in which NaN marks a row that was never held out.
 
     Rows of one cluster may depend on each other in any way, and so may neighbours in time.
     """

@@ -12,7 +12,7 @@ from bayesaudit.models.linear.problem import LinearProblem
 from bayesaudit.models.priors.default import level_column
 from bayesaudit.models.priors.gaussian import ZellnerG
 from bayesaudit.models.priors.noise import Exponential, NoisePrior, log_sd_density
-from bayesaudit.numerics.arrays import Array, Mask, Matrix, Positions, Vector
+from bayesaudit.numerics.arrays import Array, Mask, Matrix, Positions, Vector, split_by_sizes
 from bayesaudit.numerics.linear_algebra import triangular
 from bayesaudit.numerics.logspace import LOG_2PI
 
@@ -102,7 +102,7 @@ def _under_gaussian_prior(
         [np.eye(matrix.shape[1]), np.concatenate([np.zeros(len(fixed)), means])]
     )
     # The prior's row for a column that is left out stays behind, as a residual of its mean.
-    by_term = [float(part @ part) for part in np.split(means, np.cumsum(sizes)[:-1])]
+    by_term = [float(part @ part) for part in split_by_sizes(means, sizes)]
     left_behind = sums_over_subsets(by_term)[::-1]
 
     grid, log_sds = None, np.zeros(1)

@@ -16,3 +16,8 @@ def log_sum_exp(values: Array, axis: int = -1) -> Array:
     shifted = values - peak
     with np.errstate(divide="ignore"):
         return np.log(np.exp(shifted, out=shifted).sum(axis=axis)) + peak.squeeze(axis)
+
+
+def log_mean_exp(values: Array, axis: int = -1) -> Array:
+    """ln of the mean of exp(values) along an axis."""
+    return log_sum_exp(values, axis) - np.log(values.shape[axis])

@@ -23,3 +23,8 @@ def definite_seed(seed: Any) -> int:
 def draw_seed(rng: np.random.Generator) -> int:
     """A seed for work that is done later, or elsewhere."""
     return int(rng.integers(2**62))
+
+
+def named_stream(seed: int, name: str) -> np.random.Generator:
+    """Random numbers for one purpose, which do not depend on what else has been drawn."""
+    return np.random.default_rng([seed, *name.encode()])
