@@ -14,7 +14,7 @@ from bayesaudit.data import tables
 from bayesaudit.errors import InputError
 from bayesaudit.formula.encoding import Encoded
 from bayesaudit.formula.rows import Rows
-from bayesaudit.numerics.arrays import Array, Mask, Matrix, Positions
+from bayesaudit.numerics.arrays import Array, Mask, Matrix, Positions, unflattened
 
 
 @dataclass(frozen=True)
@@ -121,13 +121,8 @@ def with_responses(data: Any, encoded: Encoded, values: Matrix) -> Any:
 
 
 def _split(fields: Sequence[Field], table: Matrix) -> dict[str, Array]:
-    ends = np.cumsum([math.prod(each.shape) for each in fields], dtype=np.intp)
-    return {
-        each.name: np.moveaxis(part.reshape(len(part), *each.shape), 0, each.axis).astype(
-            each.dtype
-        )
-        for each, part in zip(fields, np.hsplit(table, ends), strict=False)
-    }
+    parts = zip(fields, unflattened(table, [each.shape for each in fields]), strict=True)
+    return {each.name: np.moveaxis(part, 0, each.axis).astype(each.dtype) for each, part in parts}
 
 
 def _index(data: Any, fields: Sequence[Field], ignored: Iterable[str]) -> pd.Index:

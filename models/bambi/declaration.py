@@ -14,7 +14,7 @@ import pytensor.tensor as pt
 import xarray as xr
 from bambi.utils import get_aliased_name
 
-from bayesaudit.errors import InputError
+from bayesaudit.errors import InputError, first_line
 from bayesaudit.models.pymc.tensors import Tensor
 
 
@@ -58,7 +58,7 @@ class Declaration(pm.Model):
             return draws.assign({new: draws[name] for name, new in self.renamed.items()})
         except (KeyError, ValueError) as error:
             raise InputError(
-                f"These are not draws of this Bambi model ({str(error).splitlines()[0]}). Pass "
+                f"These are not draws of this Bambi model ({first_line(error)}). Pass "
                 "what its fit method returned."
             ) from None
 

@@ -15,7 +15,7 @@ from bayesaudit.errors import InputError
 from bayesaudit.models.pymc.distributions import SCALAR, families, family, may_have_negative_sds
 from bayesaudit.models.pymc.graphs import Graphs
 from bayesaudit.models.pymc.tensors import Tensor, plain
-from bayesaudit.models.pymc.transforms import default_transform, is_circular, is_default
+from bayesaudit.models.pymc.transforms import default_transform, is_circular, is_default, steps_of
 
 _SURFACES = {"Dirichlet": "simplex", "InverseWishart": "cholesky-cov", "ZeroSumNormal": "zerosum"}
 _RANGES = {type(transforms.log): (0.0, math.inf), type(transforms.logodds): (0.0, 1.0)}
@@ -46,7 +46,7 @@ def stated_support(graphs: Graphs, rv: Tensor) -> tuple[float, float] | None:
 
 def is_exchangeable(graphs: Graphs, rv: Tensor) -> bool:
     """Whether its only constraint is an ordering of independent, like entries: 1 in K! pass."""
-    *before, last = _steps(graphs.transforms[rv])
+    *before, last = steps_of(graphs.transforms[rv])
     default = default_transform(rv)
     if not isinstance(last, transforms.Ordered) or not (parameters := _entrywise(rv)):
         return False
@@ -81,10 +81,8 @@ def is_reached(graphs: Graphs, rv: Tensor, value: Tensor) -> Tensor:
 
 def check_transforms(graphs: Graphs) -> None:
     """Refuse transforms under which the declared density has no finite integral."""
-    for rv, parameter, shape in zip(
-        graphs.free, graphs.parameters, graphs.coordinate_shapes, strict=True
-    ):
-        steps = _steps(graphs.transforms[rv])
+    for rv, size in zip(graphs.free, graphs.coordinate_sizes, strict=True):
+        steps = steps_of(graphs.transforms[rv])
         if steps[1:] and any(map(is_circular, steps)):
             raise InputError(
                 f"'{rv.name}' is circular and has another transform too, under which its density "
@@ -95,16 +93,12 @@ def check_transforms(graphs: Graphs) -> None:
         own = _SURFACES.get(families(rv, ())[0])
         own = getattr(default_transform(rv), "name", own)
         keeps_default = own is not None and own in (getattr(step, "name", "") for step in steps)
-        if 0 < math.prod(shape) < math.prod(parameter.type.shape) and not keeps_default:
+        if 0 < size < math.prod(graphs.parameter_of(rv).type.shape) and not keeps_default:
             raise InputError(
                 f"The transform of '{rv.name}' confines it to a surface on which its prior is "
                 "not normalised, so the model has no evidence. Use a distribution on that "
                 "surface, such as pm.ZeroSumNormal or pm.Dirichlet."
             )
-
-
-def _steps(transform: object) -> list[object]:
-    return list(getattr(transform, "transform_list", [transform]))
 
 
 def roles_of(graphs: Graphs, is_constraint: Callable[[Tensor], bool]) -> dict[str, Role]:

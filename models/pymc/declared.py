@@ -23,7 +23,7 @@ from bayesaudit.models.problem import Model, Problem
 from bayesaudit.models.pymc.problem import PyMCProblem
 from bayesaudit.models.state import State, fields_of
 from bayesaudit.numerics.arrays import Array, Mask, Matrix, Vector
-from bayesaudit.numerics.logspace import log_sum_exp
+from bayesaudit.numerics.logspace import log_mean_exp
 
 _MIN_REPLICATES = 4000
 
@@ -111,9 +111,8 @@ class DeclaredProblem(Problem):
         # By NumPy: each new number of rows would otherwise be compiled.
         declared = self._declared_on(rows)
         scores = declared.graphs.batch(declared.graphs.log_likelihoods)
-        return scores(count_draws(draws), [draws[name] for name in declared.names], declared.fixed)[
-            0
-        ]
+        free = [draws[name] for name in declared.names]
+        return scores(count_draws(draws), free, declared.fixed)[0]
 
     def replicate(self, draws: Draws, rows: Rows, rng: np.random.Generator) -> Array:
         declared = self._declared_on(rows)
@@ -121,8 +120,7 @@ class DeclaredProblem(Problem):
 
     def predictive(self, draws: Draws, rows: Rows) -> Simulated:
         def log_density(response: Matrix) -> Vector:
-            scores = self.log_likelihood(draws, replace(rows, response=response))
-            return log_sum_exp(scores, 0) - np.log(len(scores))
+            return log_mean_exp(self.log_likelihood(draws, replace(rows, response=response)), 0)
 
         repeats = -(-_MIN_REPLICATES // count_draws(draws))
         many = {name: values.repeat(repeats, axis=0) for name, values in draws.items()}

@@ -86,7 +86,7 @@ def check_parameters(
         return
     is_invalid, rng = graphs.batch(list(breaches.values())), np.random.default_rng(0)
     # Most models are valid even at extreme values, and are spared the draws.
-    sizes = list(map(math.prod, graphs.coordinate_shapes))
+    sizes = graphs.coordinate_sizes
     reach = np.repeat([1e9 if each is None else 15.0 for each in graphs.transforms.values()], sizes)
     signs = [1.0, -1.0, *rng.uniform(-1, 1, (2, len(reach)))]
     extremes = (graphs.to_parameters.once([sign * reach], fixed) for sign in signs)

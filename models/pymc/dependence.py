@@ -12,8 +12,7 @@ from pymc.logprob.utils import CheckParameterValue
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import ViewOp
 from pytensor.graph.replace import clone_replace
-from pytensor.graph.rewriting.basic import in2out, node_rewriter
-from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.rewriting.basic import node_rewriter
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.basic import Alloc, Join, MakeVector, ScalarFromTensor, TensorFromScalar
 from pytensor.tensor.blockwise import Blockwise
@@ -25,7 +24,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from bayesaudit.models.pymc.evaluation import Evaluator, performed
-from bayesaudit.models.pymc.tensors import INDEXING, Tensor, indices_of, operation
+from bayesaudit.models.pymc.tensors import INDEXING, Tensor, indices_of, operation, rewritten
 from bayesaudit.numerics.arrays import Array, Positions
 
 _NONE = -1
@@ -52,7 +51,7 @@ def independent_groups(
     Returns the group of each of those entries, end to end, and of each term's; -1 where it has
     none. ``given`` has a value for every input. Nothing rests on those that are ``changing``.
     """
-    terms = rewrite_graph(clone_replace(list(terms)), include=(), custom_rewrite=in2out(_inlined))
+    terms = rewritten(terms, _inlined)
     tracer, count = _Tracer(Evaluator(given), reached(terms, changing)), 0
     for variable in variables:
         values = given[variable]

@@ -24,6 +24,7 @@ from pytensor.tensor.random.type import RandomType
 from bayesaudit.errors import InputError
 from bayesaudit.models.pymc.tensors import INDEXING, Tensor, described, indices_of, quietly
 from bayesaudit.numerics.arrays import Array
+from bayesaudit.numerics.blocks import row_blocks
 
 _FROM_ZERO = "Positions start at 0, so number the groups from 0, as pd.factorize does."
 _LARGE_BYTES = 800_000
@@ -167,10 +168,8 @@ class Batch:
         self, count: int, varying: list[Array], fixed: Sequence[Array], seed: int
     ) -> list[Array]:
         run, parts = self._vectorised(seed), []
-        step = max(_BLOCK_CELLS // self._width, 1)
-        for start in range(0, count, step):
-            size = min(step, count - start)
-            parts.append(run(size, *(values[start : start + size] for values in varying), *fixed))
+        for block in row_blocks(count, self._width, _BLOCK_CELLS, least=1):
+            parts.append(run(block.stop - block.start, *(each[block] for each in varying), *fixed))
         return [np.concatenate(column) for column in zip(*parts, strict=True)]
 
     @cached_property
@@ -212,6 +211,11 @@ class Batch:
             for old, new in zip(self._outputs, graphs, strict=True)
         ]
         return _seeded([count, *batches, *self._fixed], outputs)
+
+
+def evaluated(outputs: Sequence[Tensor], given: Mapping[Tensor, Array]) -> list[Array]:
+    """`Batch.once`, for graphs that are run only this once."""
+    return Batch([], list(given), outputs).once([], list(given.values()))
 
 
 def _seeded(inputs: list[Tensor], outputs: list[Tensor]) -> Callable[[int], Any]:

@@ -22,12 +22,11 @@ from pytensor.graph.replace import clone_replace
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.tensor.random.type import RandomType
-from pytensor.tensor.type import DenseTensorType
 from pytensor.xtensor import as_xtensor
 from pytensor.xtensor.random.type import XRNGToRNG
 from pytensor.xtensor.type import XTensorType
 
-from bayesaudit.errors import InputError, quoted
+from bayesaudit.errors import InputError, first_line, quoted
 from bayesaudit.models.pymc.dependence import reached
 from bayesaudit.models.pymc.distributions import IMPROPER, drawn, families, missing_constant
 from bayesaudit.models.pymc.evaluation import Batch, Evaluator
@@ -41,9 +40,9 @@ from bayesaudit.models.pymc.latent import (
 from bayesaudit.models.pymc.program import Program
 from bayesaudit.models.pymc.series import CorrelatedVector, by_step
 from bayesaudit.models.pymc.summation import Summation
-from bayesaudit.models.pymc.tensors import Tensor, depends_on, piece, plain, quietly
+from bayesaudit.models.pymc.tensors import Tensor, depends_on, is_dense, piece, plain, quietly
 from bayesaudit.models.pymc.transforms import is_circular, log_window, transform_of
-from bayesaudit.numerics.arrays import Array, Vector
+from bayesaudit.numerics.arrays import Array, Vector, slices_of, split_by_sizes
 
 MAX_DETERMINISTIC_SIZE = 1000
 _RUNTIME_BROADCAST = "Runtime broadcasting"
@@ -124,11 +123,12 @@ class Graphs:
             names = [rv.name for rv in self.free if IMPROPER & set(families(rv, self.free)[1:])]
             raise InputError(
                 f"PyMC finds no starting value for {quoted(names) or 'the model'} "
-                f"({str(error).splitlines()[0]}). Build its priors from proper distributions."
+                f"({first_line(error)}). Build its priors from proper distributions."
             ) from None
         self.coordinate_shapes = [
             (0,) if rv in self.summed else x.shape for rv, x in starts.items()
         ]
+        self.coordinate_sizes = list(map(math.prod, self.coordinate_shapes))
         self.windows = {
             rv: _input("float64", shape)
             for rv, shape in zip(self.free, self.coordinate_shapes, strict=True)
@@ -143,7 +143,7 @@ class Graphs:
         self.fixed, fixed = [*self.data, *self.observations], [*data, *observations]
         self._given = paired(self.observed, self.observations)
 
-        self.point = _input("float64", (sum(map(math.prod, self.coordinate_shapes)),))
+        self.point = _input("float64", (sum(self.coordinate_sizes),))
         self.constrained, self.log_jacobians = self._change_of_variables(model, starts)
         self.to_parameters = Batch([self.point], self.fixed, self.constrained)
         self.first = self.to_parameters.once([self.start()], fixed)
@@ -215,6 +215,15 @@ class Graphs:
             if rv not in self.summed
         )
         return np.concatenate([np.empty(0), *parts])
+
+    def not_finite_at(self, point: Vector) -> list[str]:
+        """The names of the variables that have a coordinate there that is not finite."""
+        parts = zip(self.free, split_by_sizes(point, self.coordinate_sizes), strict=True)
+        return [rv.name for rv, part in parts if not np.isfinite(part).all()]
+
+    def parameter_of(self, rv: Tensor) -> Tensor:
+        """The one of the `parameters` that stands for a free variable."""
+        return self.parameters[self.free.index(rv)]
 
     def keeping(self, names: Sequence[str], fixed: Sequence[Array]) -> "Graphs":
         """These graphs, with those of the names that are deterministics among the `shapes`."""
@@ -299,7 +308,7 @@ class Graphs:
     @cached_property
     def conditional(self) -> tuple[str, ...]:
         """What in `shapes` is drawn given the `point`, and is no function of it."""
-        summed = [self.parameters[self.free.index(rv)] for rv in self.summed]
+        summed = list(map(self.parameter_of, self.summed))
         dependent = reached(list(self.deterministics.values()), summed)
         names = {rv.name for rv in self.summed} | self.random.keys()
         names |= {name for name, graph in self.deterministics.items() if graph in dependent}
@@ -398,20 +407,14 @@ class Graphs:
         return self._named([*self.afterwards, *holders])
 
     def _summation(self, fixed: Sequence[Array]) -> Summation:
-        variables = {
-            self.parameters[self.free.index(rv)]: self.given([rv], but=[rv])[0]
-            for rv in self.summed
-        }
+        variables = {self.parameter_of(rv): self.given([rv], but=[rv])[0] for rv in self.summed}
         terms = [*self.log_likelihoods, *self.log_priors, *self.potentials.values()]
         given = dict(zip([*self.parameters, *self.fixed], [*self.first, *fixed], strict=True))
         return Summation(variables, terms, self.masks, given, self.parameters + self.observations)
 
     def _pieces(self, flat: Tensor, shapes: Sequence[tuple[int, ...]]) -> list[Tensor]:
-        starts = np.cumsum([0, *map(math.prod, shapes)]).tolist()
-        return [
-            piece(flat, start, shape).astype(rv.dtype)
-            for rv, start, shape in zip(self.free, starts, shapes, strict=False)
-        ]
+        places = zip(self.free, slices_of(map(math.prod, shapes)), shapes, strict=True)
+        return [piece(flat, at.start, shape).astype(rv.dtype) for rv, at, shape in places]
 
     def _change_of_variables(
         self, model: pm.Model, starts: Mapping[Tensor, Array]
@@ -485,8 +488,7 @@ def _shared_variables(model: pm.Model) -> list[Tensor]:
 
 def _is_data(shared: Tensor) -> bool:
     """False for what the compiler must see: sparse matrices, and lengths of dimensions."""
-    is_dense = isinstance(shared.type, DenseTensorType | XTensorType)
-    return is_dense and (shared.ndim > 0 or shared.dtype.startswith("float"))
+    return is_dense(shared) and (shared.ndim > 0 or shared.dtype.startswith("float"))
 
 
 def _contents(shared: Tensor) -> object:

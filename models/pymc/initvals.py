@@ -1,12 +1,11 @@
 """`pm.sample`'s ``initvals``, as points of the unconstrained scale."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from bayesaudit.errors import InputError, quoted
+from bayesaudit.errors import InputError, first_line, quoted
 from bayesaudit.models.pymc.graphs import Graphs
 from bayesaudit.models.pymc.tensors import Tensor, quietly
 from bayesaudit.numerics.arrays import Vector
@@ -35,10 +34,9 @@ def starting_point(graphs: Graphs, initvals: Mapping[str, Any]) -> Vector:
     except (TypeError, ValueError) as error:
         raise InputError(
             f"PyMC can't start from the initvals of {quoted(initvals)}: "
-            f"{str(error).splitlines()[0]} Give each variable's own name and value."
+            f"{first_line(error)} Give each variable's own name and value."
         ) from None
-    owners = np.repeat([rv.name for rv in graphs.free], [*map(math.prod, graphs.coordinate_shapes)])
-    if outside := dict.fromkeys(owners[~np.isfinite(point)]):
+    if outside := graphs.not_finite_at(point):
         raise InputError(
             f"The initvals of {quoted(outside)} must be finite, lie strictly inside the "
             "variable's support, and keep any order."

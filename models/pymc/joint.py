@@ -21,7 +21,7 @@ from bayesaudit.models.pymc.program import program_kernel, read_ahead
 from bayesaudit.models.pymc.tensors import Tensor
 from bayesaudit.models.pymc.transforms import is_angle, unrolled
 from bayesaudit.models.state import fields_of
-from bayesaudit.numerics.arrays import Array, Matrix, Vector
+from bayesaudit.numerics.arrays import Array, Matrix, Vector, split_by_sizes
 from bayesaudit.numerics.blocks import row_blocks
 from bayesaudit.numerics.native import evaluate
 
@@ -177,10 +177,9 @@ class JointDensity:
         """Any centre gives the right posterior, but one far from its mode splits that in two."""
         if not (graphs := self.graphs).windows:
             return self
-        ends = np.cumsum([math.prod(shape) for shape in graphs.coordinate_shapes])[:-1]
         draws = self.prior_points(np.random.default_rng(0), _MODE_SEARCH_DRAWS)
         start, mode = (
-            dict(zip(graphs.free, np.split(point, ends), strict=True))
+            dict(zip(graphs.free, split_by_sizes(point, graphs.coordinate_sizes), strict=True))
             for point in (self.start, _highest_mode(self.evaluate, self.start, draws))
         )
         start |= {rv: wrapped(mode[rv], _middle(graphs, rv)) for rv in graphs.windows}
@@ -245,8 +244,7 @@ def _fault_at(graphs: Graphs, point: Vector, fixed: Sequence[Array]) -> str:
                 "parameters are at their starting values. Check its data for values that are "
                 "missing or outside its support, and its parents' priors and initval."
             )
-    owners = np.repeat(names[: len(graphs.free)], list(map(math.prod, graphs.coordinate_shapes)))
-    culprits = dict.fromkeys(owners[~np.isfinite(point)]) or names
+    culprits = graphs.not_finite_at(point) or names
     return (
         f"The log density is not finite at the starting value of {quoted(culprits)}. An "
         "initval must lie strictly inside its variable's support, and keep any order."

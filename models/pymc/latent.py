@@ -11,7 +11,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.shape import SpecifyShape
 
-from bayesaudit.errors import InputError, quoted
+from bayesaudit.errors import InputError, first_line, quoted
 from bayesaudit.models.pymc.distributions import family, is_normalised, may_have_negative_sds
 from bayesaudit.models.pymc.evaluation import Evaluator
 from bayesaudit.models.pymc.tensors import COPYING, Tensor, before, depends_on, divisors_in
@@ -62,7 +62,7 @@ def drawing(afterwards: Sequence[Tensor]) -> Iterator[None]:
             raise
         raise InputError(
             f"Nothing observed depends on {quoted(rv.name for rv in afterwards)}, which is drawn "
-            f"after the fit, but that failed ({str(error).partition(chr(10))[0]}). Give it a "
+            f"after the fit, but that failed ({first_line(error)}). Give it a "
             "random method and parameters that are always valid, or leave it out."
         ) from None
 

@@ -18,8 +18,7 @@ from pytensor import scalar
 from pytensor.compile import SharedVariable
 from pytensor.graph.basic import Constant
 from pytensor.graph.replace import clone_replace
-from pytensor.graph.rewriting.basic import in2out, node_rewriter
-from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.rewriting.basic import node_rewriter
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.math import Dot
@@ -27,15 +26,13 @@ from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 from pytensor.tensor.sort import SortOp
 from pytensor.tensor.subtensor import Subtensor
-from pytensor.tensor.type import DenseTensorType
-from pytensor.xtensor.type import XTensorType
 
-from bayesaudit.errors import InputError, quoted
+from bayesaudit.errors import InputError, first_line, quoted
 from bayesaudit.models.layout import Draws, count_draws
 from bayesaudit.models.new_data import Field
 from bayesaudit.models.pymc.data_checks import check_operations, wrapping_index
 from bayesaudit.models.pymc.distributions import drawn, family, missing_constant
-from bayesaudit.models.pymc.evaluation import Batch
+from bayesaudit.models.pymc.evaluation import Batch, evaluated
 from bayesaudit.models.pymc.graphs import detached, paired
 from bayesaudit.models.pymc.signature import Digests
 from bayesaudit.models.pymc.tensors import (
@@ -43,12 +40,15 @@ from bayesaudit.models.pymc.tensors import (
     INDEXING,
     Tensor,
     before,
+    is_dense,
     operation,
     quietly,
+    rewritten,
     values_read,
 )
 from bayesaudit.models.state import State
 from bayesaudit.numerics.arrays import Array
+from bayesaudit.numerics.blocks import row_blocks
 
 _BLOCK_CELLS = 1 << 21
 _ARITHMETIC = (
@@ -115,7 +115,7 @@ class Likelihood:
                 own = self._free[name] = pt.TensorType(leaf.dtype, shapes[name])(name)
             elif name in structure.lengths:
                 own = self._count.astype(leaf.dtype)
-            elif leaf in model.data_vars and _is_dense(leaf):
+            elif leaf in model.data_vars and is_dense(leaf):
                 held = self.settings[name] = values.get(name, leaf.get_value())
                 own = self._settings[name] = pt.TensorType(leaf.dtype, held.shape)(name)
             else:
@@ -187,8 +187,7 @@ class Likelihood:
         term = pm.logp(self._rv, self._value)
         if (constant := missing_constant(self._rv)) is not None:
             term += constant
-        term = clone_replace(term.sum(axis=tuple(range(1, term.ndim))))
-        return rewrite_graph(term, include=(), custom_rewrite=in2out(_raising))
+        return rewritten([term.sum(axis=tuple(range(1, term.ndim)))], _raising)[0]
 
     def _digests(self) -> Digests:
         inputs = self._free | self._rows | self._settings | {"": self._count}
@@ -222,12 +221,11 @@ class Likelihood:
         if purpose not in self._batches:
             with quietly():
                 self._batches[purpose] = Batch([*self._free.values()], [*fixed], outputs())
-        batch, total, parts = self._batches[purpose], count_draws(draws), []
-        step = max(_BLOCK_CELLS // max(1, *(values.size for values in fixed.values())), 2)
+        batch, width, parts = self._batches[purpose], max(map(np.size, fixed.values())), []
         try:
-            for start in range(0, total, step):
-                some = [draws[free][start : start + step] for free in self._free]
-                parts.append(batch(min(step, total - start), some, [*fixed.values()], rng))
+            for block in row_blocks(count_draws(draws), width, _BLOCK_CELLS, least=2):
+                some = [draws[free][block] for free in self._free]
+                parts.append(batch(block.stop - block.start, some, [*fixed.values()], rng))
         except NotImplementedError:
             raise InputError(
                 f"New values of '{name}' can't be simulated. Give its pm.CustomDist a random or "
@@ -235,7 +233,7 @@ class Likelihood:
             ) from None
         except ValueError as error:
             self._batches.pop(purpose, None)  # It would blame the batch, and go draw by draw.
-            raise invalid(name, str(error).splitlines()[0]) from None
+            raise invalid(name, first_line(error)) from None
         return [np.concatenate(column) for column in zip(*parts, strict=True)]
 
     def _statistics(
@@ -244,7 +242,7 @@ class Likelihood:
         """The largest parts of the graph that sum the rows up, and hold no parameter."""
 
         def value(part: Tensor) -> Array:
-            return Batch([], [*inputs], [part]).once([], [*inputs.values()])[0]
+            return evaluated([part], inputs)[0]
 
         rows, settings = set(self._rows.values()), set(self._settings.values())
         varying, found, used = set(self._free.values()), set[Tensor](), set[Tensor]()
@@ -269,14 +267,15 @@ class Likelihood:
         digests = self._digests()
         return {digests(part): np.array(value(part)) for part in used}
 
-    def _tried(self, point: Draws, given: Mapping[str, Array], count: int) -> RowStructure:
+    def _probed_structure(
+        self, point: Draws, given: Mapping[str, Array], count: int
+    ) -> RowStructure:
         """Its structure, by working a few of the training rows out with and without some others."""
 
         def at(rows: Array, point: Draws, graphs: Sequence[Tensor]) -> list[Array]:
             fields = [*self.structure.fields, self.structure.response]
             some = {each.name: given[each.name].take(rows, each.axis) for each in fields}
-            inputs = self._inputs(point, some, len(rows))
-            return Batch([], [*inputs], graphs).once([], [*inputs.values()])
+            return evaluated(graphs, self._inputs(point, some, len(rows)))
 
         rng = np.random.default_rng(0)
         more, places = rng.integers(count, size=23), np.arange(11 + (count == 11))[::-1] + 5
@@ -303,7 +302,7 @@ def structure_of(
     count, leaves = len(observed) if observed.ndim else 1, _leaves(model, rv)
     held = before(model.rvs_to_values[rv], (scalar.Cast, SpecifyShape, *COPYING))
     response = _field(model, rv, np.atleast_1d(observed), count)
-    data = [v for v in leaves if v in model.observed_RVs or (v in model.data_vars and _is_dense(v))]
+    data = [v for v in leaves if v in model.observed_RVs or (v in model.data_vars and is_dense(v))]
     dims = [v.name for v in leaves if v is model.dim_lengths.get(v.name)]
     fields = [
         replace(
@@ -324,23 +323,23 @@ def structure_of(
     shapes = {free: np.shape(value) for free, value in point.items()}
     given = {**values, name: np.atleast_1d(observed)}
 
-    def holding(*reducers: type) -> RowStructure:
+    def with_statistics(*reducers: type) -> RowStructure:
         own = Likelihood(model, structure, shapes, values)
         if statistics := own._statistics(own._inputs(point, given, count), count, reducers):
             own = Likelihood(model, replace(structure, statistics=statistics), shapes, values)
-        return own._tried(point, given, count)
+        return own._probed_structure(point, given, count)
 
     try:
         with quietly():
-            found = holding(CAReduce)
+            found = with_statistics(CAReduce)
             # An origin, as in t - t[0], is a statistic too; but not where it pads a lag.
             if not found.is_rowwise:
-                anchored = holding(CAReduce, Subtensor)
+                anchored = with_statistics(CAReduce, Subtensor)
                 return anchored if anchored.is_rowwise else found
             return found
     # Any operation may be in the graph, and each has its own way to say that shapes don't fit.
     except Exception as error:
-        return replace(structure, obstacle=_why_not(model, rv, shapes, count, error))
+        return replace(structure, obstacle=_obstacle(model, rv, shapes, count, error))
 
 
 def invalid(name: str, detail: str) -> InputError:
@@ -412,10 +411,6 @@ def _is_measurement(data: Tensor, rv: Tensor, model: pm.Model) -> bool:
     return "int" in data.dtype
 
 
-def _is_dense(variable: Tensor) -> bool:
-    return isinstance(variable.type, DenseTensorType | XTensorType)
-
-
 def _field(model: pm.Model, variable: Tensor, values: Array, count: int) -> Field:
     axis = values.shape.index(count)
     shape = values.shape[:axis] + values.shape[axis + 1 :]
@@ -438,7 +433,7 @@ def _one_vector(name: str) -> str:
     )
 
 
-def _why_not(
+def _obstacle(
     model: pm.Model, rv: Tensor, shapes: Mapping[str, Any], count: int, error: Exception
 ) -> str:
     name = rv.name
@@ -463,7 +458,7 @@ def _why_not(
         )
     return (
         f"'{name}' can't be worked out for another number of rows than its {count:,} "
-        f"({str(error).splitlines()[0] if str(error) else type(error).__name__}). Declare each "
+        f"({first_line(error)}). Declare each "
         "predictor as a dense pm.Data with one entry for each row, and take any length from its "
         ".shape."
     )

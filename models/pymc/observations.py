@@ -35,9 +35,8 @@ class Observations:
         index = pd.Index(kept)
         if len(self.names) > 1:
             sizes = zip(self.names, self.masks, strict=True)
-            index = pd.Index([f"{name}[{i}]" for name, mask in sizes for i in range(mask.size)])[
-                kept
-            ]
+            labels = [f"{name}[{i}]" for name, mask in sizes for i in range(mask.size)]
+            index = pd.Index(labels)[kept]
         return Rows(kept[:, None].astype(np.float64), self.table[kept], index)
 
     def tabulated(self, draws: Sequence[Array]) -> Array:

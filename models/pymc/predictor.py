@@ -34,7 +34,7 @@ from bayesaudit.models.pymc.likelihood import Likelihood, RowStructure, invalid,
 from bayesaudit.models.pymc.tensors import quietly
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.numerics.blocks import row_blocks
-from bayesaudit.numerics.logspace import log_sum_exp
+from bayesaudit.numerics.logspace import log_mean_exp
 
 _BLOCK_CELLS = 1 << 22
 _MIN_REPLICATES, _MAX_REPLICATES = 4000, 100_000
@@ -158,8 +158,7 @@ class Predictor:
         if not len(rows):
             return np.empty(0)
         blocks = map(rows.take, self._blocks(draws, rows))
-        totals = [log_sum_exp(self.log_likelihood(draws, block), 0) for block in blocks]
-        return np.concatenate(totals) - np.log(count_draws(draws))
+        return np.concatenate([log_mean_exp(self.log_likelihood(draws, own), 0) for own in blocks])
 
     def replicate(self, draws: Draws, rows: NewRows, rng: np.random.Generator) -> Array:
         """Shape (draws, n, m)."""

@@ -13,7 +13,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.traversal import ancestors
 
-from bayesaudit.errors import InputError, quoted
+from bayesaudit.errors import InputError, first_line, quoted
 from bayesaudit.models.pymc.constraints import (
     Role,
     check_transforms,
@@ -82,7 +82,7 @@ class GraphPrior:
     def _mass_from(self, log_max: float, weights: Vector) -> PriorMass:
         orderings = 0.0
         for rv in self._exchangeable:
-            *batch, length = self._graphs.parameters[self._graphs.free.index(rv)].type.shape
+            *batch, length = self._graphs.parameter_of(rv).type.shape
             orderings += math.prod(batch) * math.lgamma(length + 1)
         return PriorMass(log_max + math.log(weights.mean()) - orderings, _relative_error(weights))
 
@@ -246,7 +246,7 @@ class GraphPrior:
             except ValueError as error:
                 raise InputError(
                     f"The parameters of '{rv.name}' are invalid in some of the prior's draws "
-                    f"({str(error).splitlines()[0]}), so the model has no evidence and can't be "
+                    f"({first_line(error)}), so the model has no evidence and can't be "
                     "simulated. Give them priors that keep them valid, as pm.HalfNormal does an sd."
                 ) from None
         if improper:

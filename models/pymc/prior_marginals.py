@@ -18,7 +18,7 @@ from bayesaudit.models.problem import Problem
 from bayesaudit.models.pymc.distributions import family
 from bayesaudit.models.pymc.joint import JointDensity
 from bayesaudit.models.pymc.tensors import Tensor, plain, quietly
-from bayesaudit.numerics.arrays import Array, Matrix, Vector
+from bayesaudit.numerics.arrays import Array, Matrix, Vector, split_by_sizes
 
 _MAX_CELLS, _MIN_DRAWS, _MAX_DRAWS = 2_000_000, 500, 10_000
 _MAX_QUICK_SECONDS = 1.0
@@ -147,9 +147,9 @@ def log_prior_given_scales(
     """See `PriorDistribution.log_prior_given_scales`. It takes one entry, or any of Normals."""
     from scipy import stats
 
-    free, start, parts = {rv.name: rv for rv in joint.graphs.free}, 0, []
-    for variable in problem.layout.variables:
-        own, start = weights[start : start + len(variable.labels)], start + len(variable.labels)
+    free, variables, parts = {rv.name: rv for rv in joint.graphs.free}, problem.layout.variables, []
+    by_variable = split_by_sizes(weights, (len(each.labels) for each in variables))
+    for variable, own in zip(variables, by_variable, strict=True):
         if not own.any():
             continue
         rv = free.get(variable.name)

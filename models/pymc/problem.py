@@ -12,7 +12,7 @@ import numpy as np
 import pymc as pm
 
 from bayesaudit.data.dataset import Dataset
-from bayesaudit.errors import InputError, quoted, warn
+from bayesaudit.errors import InputError, first_line, quoted, warn
 from bayesaudit.formula.design import Design
 from bayesaudit.formula.expressions import column_source
 from bayesaudit.formula.rows import Rows
@@ -306,7 +306,7 @@ class PyMCProblem(JointDensity, NamedProblem):
             except ValueError as error:
                 raise InputError(
                     f"New values of {quoted(self.outcome)} can't be simulated from some draws: "
-                    f"{str(error).splitlines()[0]}. If they are the prior's, narrow it."
+                    f"{first_line(error)}. If they are the prior's, narrow it."
                 ) from None
             parts.append(self.observations.tabulated(values)[:, positions(rows)])
         return np.concatenate(parts) if parts[1:] else parts[0]

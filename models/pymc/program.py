@@ -25,8 +25,6 @@ from pytensor.gradient import NullTypeGradError
 from pytensor.graph.basic import Constant
 from pytensor.graph.op import Op
 from pytensor.graph.replace import clone_replace
-from pytensor.graph.rewriting.basic import in2out
-from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.basic import Alloc, AllocEmpty
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
@@ -35,7 +33,7 @@ from pytensor.tensor.type import DenseTensorType
 
 from bayesaudit.errors import InputError, quoted
 from bayesaudit.models.pymc.evaluation import Batch
-from bayesaudit.models.pymc.tensors import Tensor, operation, piece, quietly
+from bayesaudit.models.pymc.tensors import Tensor, operation, piece, quietly, rewritten
 from bayesaudit.numerics.arrays import Array, Matrix, Positions, Vector
 from bayesaudit.numerics.compilation import jit
 from bayesaudit.numerics.native import kernel
@@ -79,11 +77,7 @@ class Program:
     ) -> None:
         self._errors = [] if errors is None else errors
         with quietly():
-            checked = rewrite_graph(
-                clone_replace(output),
-                include=(),
-                custom_rewrite=in2out(local_check_parameter_to_ninf_switch),
-            )
+            (checked,) = rewritten([output], local_check_parameter_to_ninf_switch)
             output = rewrite_pregrad(checked)
             fixed = _fixed_parts(point, output)
             self._leaves = [part.type() for part in fixed]

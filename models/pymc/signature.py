@@ -16,6 +16,7 @@ from pytensor.tensor.random.type import RandomType
 
 from bayesaudit.models.pymc.distributions import families, family
 from bayesaudit.models.pymc.tensors import Tensor, quietly
+from bayesaudit.models.pymc.transforms import steps_of
 
 
 class Digests:
@@ -77,8 +78,7 @@ def signature(
     found = {each.name: digests(each) for each in [*model.potentials, *model.deterministics]}
     for rv in model.basic_RVs:
         parts = [digests.of_node(rv.owner), families(rv, model.basic_RVs), rv in model.free_RVs]
-        transform = model.rvs_to_transforms.get(rv)
-        parts += [type(each).__name__ for each in getattr(transform, "transform_list", [transform])]
+        parts += [type(each).__name__ for each in steps_of(model.rvs_to_transforms.get(rv))]
         if isinstance(rv.owner.op, CustomDistRV):  # Its density is not in its graph.
             with quietly():
                 parts.append(digests(pm.logp(rv, rv.type(), warn_rvs=False)))

@@ -14,9 +14,8 @@ import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
 from pymc.logprob.utils import CheckParameterValue
-from pytensor.graph.replace import clone_replace, vectorize_graph
-from pytensor.graph.rewriting.basic import in2out, node_rewriter
-from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.replace import vectorize_graph
+from pytensor.graph.rewriting.basic import node_rewriter
 from pytensor.tensor.basic import MakeVector, ScalarFromTensor
 from pytensor.tensor.math import All
 
@@ -24,8 +23,8 @@ from bayesaudit.errors import InputError, quoted
 from bayesaudit.models.pymc.dependence import independent_groups, reached
 from bayesaudit.models.pymc.evaluation import Batch, Evaluator
 from bayesaudit.models.pymc.latent import support, unbounded
-from bayesaudit.models.pymc.tensors import Tensor
-from bayesaudit.numerics.arrays import Array, Positions
+from bayesaudit.models.pymc.tensors import Tensor, rewritten
+from bayesaudit.numerics.arrays import Array, Positions, unflattened
 from bayesaudit.numerics.logspace import log_sum_exp
 
 MAX_STATES = 16_384
@@ -111,11 +110,8 @@ class Summation:
 
     def split(self, values: Array) -> dict[Tensor, Array]:
         """Each variable's part of values that are shaped (draws, entries)."""
-        ends = np.cumsum([math.prod(each.type.shape) for each in self._variables])
-        return {
-            each: own.reshape(len(values), *each.type.shape)
-            for each, own in zip(self._variables, np.split(values, ends[:-1], axis=1), strict=True)
-        }
+        parts = unflattened(values, [each.type.shape for each in self._variables])
+        return dict(zip(self._variables, parts, strict=True))
 
     def table(self) -> Tensor:
         """The log density of each group's terms in each of its states."""
@@ -199,9 +195,7 @@ def _ranges(
             if (states := sizes.prod(dtype=np.float64)) > MAX_STATES:
                 raise _too_many(parents, states, MAX_STATES)
             values = lows + _joint_states(sizes, np.zeros_like(sizes))[0]
-            cuts = np.cumsum([given[each].size for each in parents])[:-1]
-            parts = zip(parents, np.split(values, cuts, axis=1), strict=True)
-            shaped = [own.reshape(-1, *each.type.shape) for each, own in parts]
+            shaped = unflattened(values, [each.type.shape for each in parents])
             rest = {each: value for each, value in given.items() if each not in parents}
             found = np.array(
                 Batch(parents, list(rest), ends)(len(values), shaped, [*rest.values()])
@@ -277,4 +271,4 @@ def _checked_by_entry(
             term = pt.switch(check, term, -np.inf)
         return [term.astype(node.outputs[0].dtype)]
 
-    return rewrite_graph(clone_replace(list(terms)), include=(), custom_rewrite=in2out(by_entry))
+    return rewritten(terms, by_entry)

@@ -13,11 +13,15 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor import scalar
 from pytensor.compile.ops import ViewOp
+from pytensor.graph.replace import clone_replace
+from pytensor.graph.rewriting.basic import NodeRewriter, in2out
+from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, graph_inputs, toposort
 from pytensor.tensor import subtensor
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.shape import Shape, Shape_i
+from pytensor.tensor.type import DenseTensorType
 from pytensor.xtensor.type import XTensorType
 from pytensor.xtensor.vectorization import XElemwise
 
@@ -89,6 +93,11 @@ def before(variable: Tensor, operations: tuple[type, ...]) -> Tensor:
     return variable
 
 
+def rewritten(graphs: Iterable[Tensor], rewriter: NodeRewriter) -> list[Tensor]:
+    """Copies of the graphs, with this one rewrite made wherever it applies."""
+    return rewrite_graph(clone_replace(list(graphs)), include=(), custom_rewrite=in2out(rewriter))
+
+
 def indices_of(node: Any) -> list[Tensor]:
     """The indices of one of the `INDEXING` operations."""
     return node.inputs[2 if isinstance(node.op, _UPDATING) else 1 :]
@@ -99,6 +108,11 @@ def described(variable: Tensor, otherwise: str) -> str:
     return (
         quoted(sorted({part.name for part in graph_inputs([variable]) if part.name})) or otherwise
     )
+
+
+def is_dense(variable: Tensor) -> bool:
+    """Whether it is an array, with named axes or not, and no sparse matrix."""
+    return isinstance(variable.type, DenseTensorType | XTensorType)
 
 
 def plain(variable: Tensor) -> Tensor:

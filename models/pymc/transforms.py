@@ -56,6 +56,11 @@ def is_default(transform: Any, rv: Tensor) -> bool:
     )
 
 
+def steps_of(transform: Any) -> list[Any]:
+    """The transforms in a chain, or else the one."""
+    return list(getattr(transform, "transform_list", [transform]))
+
+
 class Circular(Transform):
     """PyMC's circular transform, onto the turn about any ``middle``.
 

@@ -15,7 +15,7 @@ from pytensor.tensor.math import Dot
 
 from bayesaudit.errors import InputError
 from bayesaudit.models.pymc.distributions import family
-from bayesaudit.models.pymc.evaluation import Batch
+from bayesaudit.models.pymc.evaluation import evaluated
 from bayesaudit.models.pymc.graphs import Graphs
 from bayesaudit.models.pymc.tensors import Tensor, operation, plain, quietly
 
@@ -39,14 +39,14 @@ def widened_terms(graphs: Graphs, factor: float) -> list[Tensor]:
     positive = [rv for rv, transform in graphs.transforms.items() if transform is transforms.log]
     if not (chosen := at_top or unbounded or positive):
         raise InputError("Every variable of this model is bounded, so its prior has no width.")
-    terms, shapes = [], dict(zip(graphs.free, graphs.coordinate_shapes, strict=True))
+    terms, sizes = [], dict(zip(graphs.free, graphs.coordinate_sizes, strict=True))
     with quietly():
         for rv, value, term in zip(graphs.free, graphs.parameters, graphs.log_priors, strict=True):
             if rv in chosen:
                 centre = 0.0 if rv in positive else _centre(graphs, rv)
                 shrunk = pt.specify_shape(centre + (value - centre) / factor, value.type.shape)
                 term = clone_replace(term, {value: shrunk.astype(value.dtype)}).sum()
-                term -= np.float64(math.prod(shapes[rv]) * math.log(factor))
+                term -= np.float64(sizes[rv] * math.log(factor))
             terms.append(term)
     return terms
 
@@ -78,8 +78,7 @@ def _is_standard(graphs: Graphs, rv: Tensor) -> bool:
     if kind not in _STANDARD:
         return False
     parameters = rv.owner.op.dist_params(rv.owner)
-    with quietly():
-        values = Batch([], [], [plain(each) for each in parameters]).once([], [])
+    values = evaluated([plain(each) for each in parameters], {})
     return all((values[at] == value).all() for at, value in _STANDARD[kind].items())
 
 

@@ -77,6 +77,11 @@ def listed(names: Iterable[str]) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
+def first_line(error: Exception) -> str:
+    """Of another library's error, to quote in a message. Its type, if it says nothing."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
 def suggestion(name: object, known: Iterable[object]) -> str:
     """A sentence that offers the nearest known name, or else lists them."""
     by_lower_case = {str(option).lower(): option for option in known}

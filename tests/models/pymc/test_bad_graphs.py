@@ -195,3 +195,17 @@ def test_a_hand_written_prior_is_measured_over_its_transform(logp, transform, is
     else:
         with pytest.raises(ba.InputError, match="'rate' is improper, lacks a constant"):
             problem.check_evidence()
+
+
+def test_an_error_without_a_message_is_quoted_by_its_type():
+    def random(mu, rng=None, size=None):
+        raise ValueError
+
+    with pm.Model() as model:
+        pm.CustomDist(
+            "y", pm.Normal("mu"), logp=lambda y, mu: -((y - mu) ** 2), random=random, observed=Y
+        )
+    problem = PyMCProblem.of(model)
+
+    with pytest.raises(ba.InputError, match="can't be simulated from some draws"):
+        problem.replicate({"mu": np.zeros(1)}, problem.rows, np.random.default_rng(0))
