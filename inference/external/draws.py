@@ -19,7 +19,7 @@ from bayesaudit.models.layout import Draws, count_draws
 from bayesaudit.models.problem import Problem
 from bayesaudit.models.pymc.distributions import missing_constant
 from bayesaudit.models.pymc.problem import PyMCProblem
-from bayesaudit.numerics.logspace import log_sum_exp
+from bayesaudit.numerics.logspace import log_mean_exp
 from bayesaudit.numerics.seeds import draw_seed
 
 _NO_FREE_VARIABLES = "The evidence of draws needs the declaration's continuous free variables."
@@ -111,7 +111,7 @@ def _tempered_evidence(idata: Any) -> Evidence | None:
     if not len(values := values[np.isfinite(values)]):
         return None
     error = values.std(ddof=1) / math.sqrt(len(values)) if len(values) > 1 else 0.0
-    value = log_sum_exp(values, 0) - math.log(len(values))
+    value = log_mean_exp(values, 0)
     return Evidence(float(value), float(error), "PyMC's SMC", is_sampled=True)
 
 

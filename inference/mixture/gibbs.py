@@ -33,7 +33,7 @@ from bayesaudit.models.findings import Finding
 from bayesaudit.models.mixture.components import Components
 from bayesaudit.models.mixture.likelihood import log_densities
 from bayesaudit.models.mixture.problem import MixtureProblem
-from bayesaudit.numerics.arrays import Vector
+from bayesaudit.numerics.arrays import Vector, split_by_sizes
 from bayesaudit.numerics.seeds import draw_seed
 
 DRAWS, CHAINS = 1000, 4
@@ -257,7 +257,7 @@ class Chains:
                 else:
                     states, ends = self.states.arrays, (part.start, part.stop)
                     sweep_each(columns, *prior, states, thin, streams[0], kept, *ends)
-        parts = zip(np.split(kept, np.cumsum(sizes)[:-1], 2), self.states.arrays, strict=True)
+        parts = zip(split_by_sizes(kept, sizes), self.states.arrays, strict=True)
         arrays = (part.reshape(chains, draws, *like.shape[1:]) for part, like in parts)
         return Components(problem.shape, *arrays)
 

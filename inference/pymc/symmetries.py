@@ -11,7 +11,7 @@ import numpy as np
 from pymc.logprob.transforms import SimplexTransform
 
 from bayesaudit.inference.target import LinearMap
-from bayesaudit.numerics.arrays import Matrix, Positions
+from bayesaudit.numerics.arrays import Matrix, Positions, unflattened
 
 MAX_LABELS = 12
 MAX_SINGLE_FLIPS = 1000
@@ -59,10 +59,10 @@ def candidate_symmetries(blocks: list[Block]) -> list[LinearMap]:
 
 def blocks_of(shapes: list[tuple[int, ...]], transforms: list[Any]) -> list[Block]:
     """For variables that lie end to end, with these unconstrained shapes and transforms."""
-    starts = np.cumsum([0, *map(math.prod, shapes)])
+    places = unflattened(np.arange(sum(map(math.prod, shapes))), shapes)
     return [
-        Block(np.arange(start, end).reshape(shape), own is None, isinstance(own, SimplexTransform))
-        for start, end, shape, own in zip(starts, starts[1:], shapes, transforms, strict=False)
+        Block(at, own is None, isinstance(own, SimplexTransform))
+        for at, own in zip(places, transforms, strict=False)
     ]
 
 

@@ -20,8 +20,9 @@ from bayesaudit.models.linear.size import check_diagonalisable
 from bayesaudit.models.priors.default import level_column, noise_unit
 from bayesaudit.numerics.arrays import Array, Matrix, Positions, Vector
 from bayesaudit.numerics.blocks import row_blocks
-from bayesaudit.numerics.linear_algebra import column_norms, gram_eigen
+from bayesaudit.numerics.linear_algebra import column_norms
 from bayesaudit.numerics.logspace import log_sum_exp
+from bayesaudit.numerics.singular_values import gram_eigen
 from bayesaudit.numerics.sparse import contrasts_if_faster
 
 if TYPE_CHECKING:

@@ -18,8 +18,9 @@ from bayesaudit.models.linear.size import check_diagonalisable
 from bayesaudit.models.priors.default import ONE_WIDTH, Widths
 from bayesaudit.numerics.arrays import Matrix, Vector
 from bayesaudit.numerics.blocks import CELLS_IN_CACHE, row_blocks
-from bayesaudit.numerics.linear_algebra import complete, singular, triangular, triangular_inverse
+from bayesaudit.numerics.linear_algebra import complete, triangular, triangular_inverse
 from bayesaudit.numerics.logspace import LOG_2PI, log_sum_exp
+from bayesaudit.numerics.singular_values import singular
 
 
 @dataclass(frozen=True, eq=False)

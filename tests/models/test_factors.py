@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from bayesaudit.numerics import linear_algebra as factors
 from bayesaudit.numerics.deflation import Deflation
+from bayesaudit.numerics.singular_values import right_singular, singular
 from bayesaudit.numerics.sparse import contrasts_if_faster
 
 quickly = settings(derandomize=True, max_examples=25, deadline=None)
@@ -60,7 +61,7 @@ def test_a_stack_of_cross_products_may_have_columns_of_zeros():
 def test_singular_values_and_the_shortest_solution(shape, smallest):
     wanted = np.geomspace(1, smallest, shape[0])
     matrix, response = with_singular_values(wanted, shape[1]), np.ones(shape[0])
-    rotated, values, right = factors.singular(matrix, shape[0], response)
+    rotated, values, right = singular(matrix, shape[0], response)
     np.testing.assert_allclose(values, wanted, rtol=1e-14 / smallest)
     shortest = np.linalg.pinv(matrix) @ response
     for found in (right @ (rotated / values), factors.least_norm(matrix, response)):
@@ -95,7 +96,7 @@ def test_tied_singular_values_are_taken_out_exactly(repeats_a_column):
     matrix = np.hstack([numbers, levels, *[numbers[:, 1:2]] * repeats_a_column])
     assert len(Deflation.of(matrix, factors.column_norms(matrix)).values) > 250
     response = rng.normal(size=len(matrix))
-    rotated, values, right = factors.singular(matrix, 303, response)
+    rotated, values, right = singular(matrix, 303, response)
     expected = np.linalg.svd(matrix, compute_uv=False)[:303]
     np.testing.assert_allclose(np.sort(values[:303])[::-1], expected, rtol=1e-8)
     np.testing.assert_allclose(right.T @ right, np.eye(len(right)), atol=1e-12)
@@ -110,11 +111,11 @@ def test_tied_singular_values_are_taken_out_exactly(repeats_a_column):
 )
 def test_large_matrices_keep_their_small_singular_values_and_their_rank(wanted, zeros):
     matrix, rank = with_singular_values(np.append(wanted, np.zeros(zeros))), len(wanted)
-    values, right = factors.right_singular(matrix)
+    values, right = right_singular(matrix)
     np.testing.assert_allclose(values, np.append(wanted, np.zeros(zeros)), rtol=1e-9, atol=2e-15)
     np.testing.assert_allclose(right @ right.T, np.eye(len(right)), atol=1e-9)
     response = matrix @ np.random.default_rng(1).normal(size=len(matrix))
-    rotated, values, axes = factors.singular(matrix, rank, response)
+    rotated, values, axes = singular(matrix, rank, response)
     fitted = matrix @ axes[:, :rank] @ (rotated[:rank] / values[:rank])
     np.testing.assert_allclose(fitted, response, atol=1e-14)
     assert np.linalg.norm(rotated[rank:]) < 1e-14 * np.linalg.norm(response)
@@ -123,7 +124,7 @@ def test_large_matrices_keep_their_small_singular_values_and_their_rank(wanted, 
 def test_hundreds_of_empty_columns_have_no_singular_value():
     matrix = np.pad(np.random.default_rng(0).normal(size=(600, 20)), ((0, 0), (0, 560)))
     wanted = np.linalg.svd(matrix, compute_uv=False)
-    np.testing.assert_allclose(factors.right_singular(matrix)[0], wanted, atol=1e-12)
+    np.testing.assert_allclose(right_singular(matrix)[0], wanted, atol=1e-12)
 
 
 def test_columns_of_equal_length_alone_are_not_taken_for_ties():

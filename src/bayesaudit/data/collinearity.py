@@ -10,7 +10,8 @@ from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.errors import quoted
 from bayesaudit.formula.design import Design
 from bayesaudit.numerics.arrays import Array
-from bayesaudit.numerics.linear_algebra import column_norms, right_singular, singular
+from bayesaudit.numerics.linear_algebra import column_norms
+from bayesaudit.numerics.singular_values import right_singular, singular
 
 # As shares of a column's length: less than the first is rounding, and more than the second is not.
 ROUNDING, _CLEAR = 1e-13, 1e-7
