@@ -7,7 +7,7 @@ import keyword
 import numpy as np
 
 from bayesaudit.errors import listed
-from bayesaudit.formula.expressions import Column, column_source
+from bayesaudit.formula.expressions import Column, Node, column_source
 from bayesaudit.workflows.checks.residuals import Residuals
 from bayesaudit.workflows.checks.sample import Sample
 
@@ -17,6 +17,10 @@ _MIN_VALUES_OF_A_CURVE = 8
 def written(name: str) -> str:
     """A column as a formula names it."""
     return name if name.isidentifier() and not keyword.iskeyword(name) else column_source(name)
+
+
+def _factor(node: Node) -> str:
+    return written(node.text) if isinstance(node, Column) else node.text
 
 
 def _family(name: str) -> str:
@@ -50,7 +54,7 @@ def _other_family(residuals: Residuals, sample: Sample) -> str:
     return ""
 
 
-def for_a_bend(residuals: Residuals, sample: Sample, along: str | None) -> str:
+def for_a_bend(residuals: Residuals, sample: Sample, along: str | tuple[str, str] | None) -> str:
     if residuals.family == "pymc":
         return "Give the mean a curve or an interaction, or change its link."
     if along is None:
@@ -58,11 +62,17 @@ def for_a_bend(residuals: Residuals, sample: Sample, along: str | None) -> str:
             _other_family(residuals, sample)
             or "Add an interaction, such as a:b, or a curve in a predictor, such as s(x)."
         )
-    design, name = sample.design, written(along)
+    design = sample.design
+    where = ", in a LogisticRegression" * (residuals.family == "classes")
+    where = ", in a formula" if design.is_positional else where
+    if isinstance(along, tuple):
+        nodes = [design.formula.factors[text] for text in along]
+        return f"Add {':'.join(map(_factor, nodes))}{where}."
+    name = written(along)
     if any(along in node.operands[0].variables for node in design.formula.smooths):
         return f"The spline in {name} is too stiff: give it a larger k."
     nodes = [node for node in design.formula.factors.values() if node.variables == (along,)]
-    factors = [name if isinstance(node, Column) else node.text for node in nodes]
+    factors = [_factor(node) for node in nodes]
     inner = factors[0] if factors == [f"log({name})"] else name
     interacts = any(
         along in node.variables for term in design.term_nodes if term[1:] for node in term
@@ -74,14 +84,16 @@ def for_a_bend(residuals: Residuals, sample: Sample, along: str | None) -> str:
         term = f"bs({inner}, df={width + 5})"
     else:
         term = f"s({inner})"
-    where = ", in a LogisticRegression" * (residuals.family == "classes")
-    where = ", in a formula" if design.is_positional else where
     return f"Write {term} in place of {listed(factors)}{where}." if factors else f"Add {term}."
 
 
 def for_unequal_variance(residuals: Residuals, sample: Sample) -> str:
     if residuals.family not in ("gaussian", "student_t"):
         return "Let the noise's scale depend on that, in a pm.Model."
+    if sample.has_ar1:  # It takes no weights.
+        if sample.design.is_untransformed and residuals.observed.min() > 0:
+            return f"Try log({written(residuals.name)}), or let the sd vary in a pm.Model."
+        return "Let the sd vary in a pm.Model."
     return _other_family(residuals, sample) or (
         "Give LinearRegression weights=, a column that holds 1 / variance for each row, or let "
         "the sd vary in a pm.Model."
@@ -92,7 +104,10 @@ def for_a_series(residuals: Residuals, sample: Sample, time: str, by: str | None
     time, within = written(time), "" if by is None else f", by={written(by)}"
     where = _with_terms(residuals, sample)
     if sample.has_ar1:
-        return f"One lag is not enough. Add a trend or a season, as s({time}) or a fourier basis."
+        return (
+            f"One lag is not enough. Add a curve, s({time}), or a season, fourier({time}, 2, "
+            "period=P), where P is its length."
+        )
     if residuals.family == "gaussian":
         where += ", without the weights" * (sample.design.weights is not None)
         return f"Add ar1({time}{within}){where}."
@@ -118,24 +133,23 @@ def for_an_unknown_order(residuals: Residuals, sample: Sample) -> str:
     )
 
 
-def for_outliers(residuals: Residuals, sample: Sample, *, has_leverage: bool) -> str:
+def for_outliers(residuals: Residuals, sample: Sample, count: int, *, has_leverage: bool) -> str:
+    they_are, them, their = ("they are", "them", "their") if count > 1 else ("it is", "it", "its")
+    leave, if_real = f"Leave {them} out if {they_are} of another kind", f"If {they_are} real"
     if has_leverage:  # Heavy tails do not help here: the fit still goes through such rows.
         remedy = (
-            "Leave them out if they are of another kind, give them a term of their own, or take "
-            "the log of a skewed predictor."
+            f"{leave}, give {them} a term of {their} own, or take the log of a skewed predictor."
         )
     elif residuals.family == "gaussian":
-        remedy = (
-            _other_family(residuals, sample) or f"If they are real, fit {_family('student_t')}."
-        )
+        remedy = _other_family(residuals, sample) or f"{if_real}, fit {_family('student_t')}."
     elif residuals.family in ("poisson", "zero_inflated_poisson"):
-        remedy = f"If they are real, fit {_family('negative_binomial')}."
+        remedy = f"{if_real}, fit {_family('negative_binomial')}."
     elif residuals.family == "pymc":
-        remedy = "If they are real, use heavier tails, as of pm.StudentT or pm.NegativeBinomial."
+        remedy = f"{if_real}, use heavier tails, as of pm.StudentT or pm.NegativeBinomial."
     elif residuals.family == "mixture":
-        remedy = "If they are real, add a component."
+        remedy = f"{if_real}, add a component."
     else:
-        remedy = "Leave them out if they are of another kind, or add what sets them apart."
+        remedy = f"{leave}, or add what sets {them} apart."
     return f"Look for errors there. {remedy}"
 
 

@@ -104,6 +104,8 @@ def _follows_response(observed: Vector, sample: Sample, pairs: Positions) -> boo
     """Whether the rows are sorted by it, throughout or within the levels of categories."""
     if sample.design.classes:  # They may come in any order.
         observed = pd.factorize(sample.rows.observed[:, 0])[0].astype(float)
+    elif (trials := sample.rows.trials) is not None:
+        observed = observed / trials
     inside = np.isin(np.arange(len(observed) - 1), pairs)
     for codes in (*sample.categories.values(), *sample.groups.values()):
         inside &= np.diff(codes) == 0

@@ -39,13 +39,14 @@ def outliers(residuals: Residuals, sample: Sample, level: float) -> tuple[Check,
         return _lone_row(sample) or _passing(regression, sample, sizes), is_outlier
 
     sizes = np.maximum(sizes, pulls)
-    worst = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
+    # Far in a tail the CDF rounds to 0 or 1, and the sizes tie.
+    worst = np.lexsort([-np.abs(residuals.pearson), -sizes])[: np.count_nonzero(sizes)]
     count = f"{len(worst):,} rows lie" if len(worst) > 1 else "One row lies"
     summary = f"{count} far from what the others predict."
     if has_leverage := bool(pulls.any() or (far[worst].all() and len(worst) > 1)):
         summary = f"{count} far out in the predictors, and off the fit to the others."
     rows = f"{'Worst first:' if len(worst) > 1 else 'It is'} {sample.named(worst)}."
-    remedy = advice.for_outliers(residuals, sample, has_leverage=has_leverage)
+    remedy = advice.for_outliers(residuals, sample, len(worst), has_leverage=has_leverage)
     return Check(False, summary, remedy, rows), sizes > 0
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain, combinations
 
 import numpy as np
 
@@ -12,19 +13,20 @@ from bayesaudit.workflows.checks import advice
 from bayesaudit.workflows.checks.report import Check
 from bayesaudit.workflows.checks.residuals import Residuals, mid_ranks, whitener
 from bayesaudit.workflows.checks.sample import Sample
+from bayesaudit.workflows.checks.source import MAX_COLUMNS
 
 _DEGREES, _ROWS_A_DEGREE = (2, 8), 5
 MIN_BEND, MIN_SPREAD = 0.01, 0.025
 """Shares of variance below which a pattern is too slight to matter. The second is what sds of 1
 and 1.3, in two halves of the rows, give."""
-_MAX_LEVELS = 50
+_MAX_LEVELS, _MAX_CROSSED, _MAX_CROSSED_LEVELS = 50, 6, 6
 
 
 @dataclass(frozen=True, eq=False)
 class Bend:
-    """A polynomial in the ranks of a predictor, fitted to the residuals."""
+    """A polynomial in the ranks of a predictor, or an interaction, fitted to the residuals."""
 
-    along: str | None
+    along: str | tuple[str, str] | None
     """None for the fitted values."""
     p_value: float
     share: float
@@ -34,36 +36,36 @@ class Bend:
     @property
     def size(self) -> float:
         """To choose among bends by. One along a predictor is easier to mend."""
-        return self.share * (0.8 if self.along is None else 1)
+        return self.share * (0.5 if self.along is None else 1)
 
 
 def nonlinearity(residuals: Residuals, sample: Sample, level: float) -> Check | None:
-    """A score test of smooth curves in each numeric predictor and in the fitted values."""
-    if not (found := bends(residuals, sample)):
+    """A score test of smooth curves in each number and in the fitted values, and of pairs."""
+    if not (found := bends(residuals, sample, with_pairs=True)):
         return None
     least = MIN_BEND
     if residuals.is_discrete:  # A rare event says little, so a large bend explains a small share.
         least *= min(1.0, 4 * float(np.mean(residuals.slopes**2)))
     clear = [each for each in found if each.p_value * len(found) < level and each.share > least]
     if not clear:
-        return Check(True, "The residuals show no bend along a predictor or the fitted values.")
+        return Check(True, "The residuals show no missing curve or interaction.")
     worst = max(clear, key=lambda each: each.size)
-    summary = (
-        f"A curve in {_spoken(worst.along)} explains {worst.share:.0%} of what the model leaves."
-    )
+    summary = f"{_spoken_bend(worst.along)} explains {worst.share:.0%} of what the model leaves."
     return Check(False, summary, advice.for_a_bend(residuals, sample, worst.along))
 
 
-def bends(residuals: Residuals, sample: Sample) -> list[Bend]:
+def bends(residuals: Residuals, sample: Sample, *, with_pairs: bool = False) -> list[Bend]:
     """One for each predictor and degree that the design does not already span."""
     from scipy.special import fdtrc
 
     errors, found = residuals.unexplained(residuals.pearson), []
     order = slice(None) if sample.time is None else np.argsort(sample.numbers[sample.time])
-    for name, columns in _polynomials(residuals, sample):
+    for name, columns in chain(
+        _polynomials(residuals, sample), _pairs(sample) if with_pairs else ()
+    ):
         columns = columns * residuals.slopes[:, None]
         added = residuals.unexplained(columns)
-        if name is not None and residuals.design.shape[1] < len(sample.design.columns):
+        if isinstance(name, str) and residuals.design.shape[1] < len(sample.design.columns):
             # A wide model's slopes were drawn, and one that its prior shrinks is no bend.
             line = residuals.unexplained(sample.numbers[name] * residuals.slopes)
             added -= np.outer(line, line @ added / (line @ line or 1.0))
@@ -154,6 +156,33 @@ def _polynomials(
         columns = np.polynomial.legendre.legvander(2 * ranks - 1, min(degrees[1], most))
         for degree in sorted({min(each, most) for each in degrees} - {0}):
             yield name, np.asarray(columns[:, : degree + 1], np.float64)
+
+
+def _pairs(sample: Sample) -> Iterator[tuple[tuple[str, str], Matrix]]:
+    """The interactions that the model lacks, among its first few main effects."""
+    design, effects = sample.design, dict[str, Matrix]()
+    if len(design.columns) > min(MAX_COLUMNS, len(sample.rows) - 6):
+        return  # The main effects were drawn, and would leak into their products.
+    for text in design.terms:
+        node, codes = design.formula.factors.get(text), sample.categories.get(text)
+        if len(effects) == _MAX_CROSSED or node is None or len(node.variables) != 1:
+            continue
+        if codes is not None and codes.max() < _MAX_CROSSED_LEVELS:
+            effects[text] = np.eye(codes.max() + 1)[codes, 1:]
+        elif codes is None and len(design.terms[text]) == 1:
+            effects[text] = mid_ranks(sample.rows.predictors[:, design.terms[text][0]])[:, None]
+    crossed = [{name for node in term for name in node.variables} for term in design.term_nodes]
+    for (a, first), (b, second) in combinations(effects.items(), 2):
+        names = {design.formula.factors[text].variables[0] for text in (a, b)}
+        if not any(names <= each for each in crossed):
+            products = (first - first.mean(0))[:, :, None] * (second - second.mean(0))[:, None]
+            yield (a, b), products.reshape(len(first), -1)
+
+
+def _spoken_bend(along: str | tuple[str, str] | None) -> str:
+    if isinstance(along, tuple):
+        return f"An interaction of '{along[0]}' and '{along[1]}'"
+    return f"A curve in {_spoken(along)}"
 
 
 def _spoken(name: str | None) -> str:

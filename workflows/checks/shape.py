@@ -26,7 +26,8 @@ def overdispersion(residuals: Residuals, sample: Sample, level: float) -> Check 
         return None
     scores, pearson = map(residuals.unexplained, (residuals.scores, residuals.pearson))
     ratio = pearson @ pearson / residuals.df
-    summary = f"The residuals' variance is {ratio:.3g} times what the model allows"
+    times = f"{ratio:,.0f}" if 100 <= ratio < 1e9 else f"{ratio:.3g}"
+    summary = f"The residuals' variance is {times} times what the model allows"
     if not (chdtrc(residuals.df, scores @ scores) < level and ratio > MIN_DISPERSION):
         return Check(True, f"{summary}, which is no clear excess.")
     summary += ", so the intervals are too narrow."
