@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from bayesaudit.models.findings import Finding
 from bayesaudit.models.layout import Draws
 from bayesaudit.numerics.arrays import Array, Matrix, Positions, Vector
 from bayesaudit.numerics.blocks import for_each_block
@@ -109,3 +110,7 @@ class StandardisedTarget(Target):
     @abstractmethod
     def adapted(self, points: Array, *, is_final: bool) -> tuple["StandardisedTarget", Matrix]:
         """In better coordinates, given draws shaped (chains, draws, d); and the chains' ends."""
+
+    def missed_by(self, points: Array) -> tuple[Finding, ...]:
+        """What counts against such draws, where it knows of a mode that they don't weigh."""
+        return ()

@@ -100,7 +100,8 @@ def _on_standardised(
             standardised_evidence, sampler.target, ratios, step_size, cores, draw_seed(rng)
         )
         posterior = _sampled(problem, sampler.target, points)
-        return Solution(posterior, evidence, modes.findings, sample_stats=statistics)
+        findings = modes.findings + sampler.target.missed_by(points)
+        return Solution(posterior, evidence, findings, sample_stats=statistics)
 
     return attempt
 

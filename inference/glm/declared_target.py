@@ -8,6 +8,7 @@ import numpy as np
 
 from bayesaudit.inference.glm.declared import pickled
 from bayesaudit.inference.target import LinearMap, StandardisedTarget, Target
+from bayesaudit.models.findings import Finding
 from bayesaudit.models.glm.problem import GLMProblem
 from bayesaudit.models.layout import Draws
 from bayesaudit.numerics.arrays import Array, Matrix, Positions, Vector
@@ -62,3 +63,6 @@ class _StandardisedTarget(_DeclaredTarget, StandardisedTarget):
     def adapted(self, points: Array, *, is_final: bool) -> tuple[StandardisedTarget, Matrix]:
         declared, ends = self._declared.adapted(points, is_final=is_final)
         return _StandardisedTarget(self._problem, declared), ends
+
+    def missed_by(self, points: Array) -> tuple[Finding, ...]:
+        return self._declared.missed_by(points)

@@ -83,7 +83,7 @@ class MarginalLikelihood:
         """``information`` gives, from η, what is to stand for W in ln|H|."""
         self._information = information
         terms, n = predictor.terms, len(likelihood)
-        self.terms, self._serial = terms, serial
+        self.likelihood, self.terms, self._serial = likelihood, terms, serial
         self.grouped = [at for at, term in enumerate(terms) if isinstance(term, GroupTerm)]
         self.smooth = [at for at in range(len(terms)) if at not in self.grouped]
         # The finest term first, and its smallest levels first, so that the factor fills in least.

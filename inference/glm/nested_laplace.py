@@ -32,6 +32,7 @@ from bayesaudit.models.layout import Draws
 from bayesaudit.numerics.arrays import Array, Matrix, Positions, Vector
 from bayesaudit.numerics.derivatives import with_differences
 from bayesaudit.numerics.logspace import log_sum_exp
+from bayesaudit.numerics.optimise import Mode
 
 _BATCH, _DF = 128, 5
 # The effective points wanted and the most batches; and the same where each takes `_COSTLY` ns.
@@ -41,6 +42,8 @@ _MIN_EFFECTIVE = (100, 30)
 # A prior so many times wider than the default stands in for a flat one.
 _FLAT_WIDTH = 1e4
 _MANY_EFFECTS = 5000
+_MAX_FALL = 20.0
+"""In nats: a lower mode is left out."""
 
 
 class ScalePosterior(MarginalSearch):
@@ -53,6 +56,7 @@ class ScalePosterior(MarginalSearch):
         b, shapes = np.split(plain.mode().point, [fixed.rank])
         centred = replace(predictor, fixed=predictor.fixed - fixed.centre)
         self._problem, self._centre, self._n_rows = problem, fixed.centre, len(rows)
+        self.predictor = centred
         self._terms = term_coordinates(likelihood, centred, fixed.basis @ b, fixed.shapes(shapes))
         # A rotation leaves the prior as it is, and orthogonal columns keep H's digits.
         axes = np.linalg.svd(np.linalg.qr(centred.fixed, mode="r") @ own.factor)[2].T
@@ -112,6 +116,11 @@ class ScalePosterior(MarginalSearch):
             ratio = np.square(np.linalg.solve(term.unit, loading)).sum() / len(loading)
             found[end - len(term.start) : end] = 2 * term.n_levels * (ratio / (1 + ratio)) ** 2
         return 1 + found / (1 + 3 * self._is_share)
+
+    def widened(self, start: Vector, logs: Vector) -> Vector:
+        moves = np.pad(logs.repeat(np.diff(self._bounds, prepend=0)), (0, len(self._priors)))
+        moves = moves[: len(self._priors)] * ~self._is_share
+        return start + np.pad(moves, (self.shapes.size, 0))
 
     def given(self, point: Vector, start: Vector) -> Conditional | None:
         """At any point, however far."""
@@ -180,14 +189,28 @@ def run(problem: GLMProblem, rng: np.random.Generator, *, draws: int | None = No
 
 
 def _integrated(posterior: ScalePosterior, rng: np.random.Generator) -> _Points:
+    """Each mode's share of the space is sampled by itself."""
+    if not len(posterior.point):
+        only = posterior.found
+        return _Points(np.empty((1, 0)), np.array([only.log_likelihood]), [only.mode])
+    peaks = posterior.maxima(posterior.predictor, MAX_ITERATIONS, 0.02)
+    peaks = [each for each in peaks if not each.log_density < peaks[0].log_density - _MAX_FALL]
+    parts = [_around(posterior, each, peaks, rng) for each in peaks]
+    points = np.vstack([each.points for each in parts])
+    log_ratios = [each.log_ratios + np.log(len(points) / len(each.points)) for each in parts]
+    return _Points(points, np.concatenate(log_ratios), [z for each in parts for z in each.modes])
+
+
+def _around(
+    posterior: ScalePosterior, mode: Mode, peaks: list[Mode], rng: np.random.Generator
+) -> _Points:
     """Each batch is from a t with the weighted moments so far; all count as one mixture's."""
     from scipy import stats
 
-    if not (size := len(posterior.point)):
-        only = posterior.found
-        return _Points(np.empty((1, 0)), np.array([only.log_likelihood]), [only.mode])
-    mode = posterior.maximise(MAX_ITERATIONS, 0.02)
-    centre = mode.point
+    centre, size = mode.point, len(mode.point)
+    if not np.array_equal(centre, posterior.point):
+        posterior.point = centre
+        posterior.found = posterior.given(centre, posterior.found.mode) or posterior.found
     root = (posterior.by_differences(centre, mode.cov_factor) or [mode.cov_factor])[0]
     wanted, most = _COSTLY_EFFORT if posterior.marginal.pattern.cost > _COSTLY else _EFFORT
     points, heights, modes, proposals = np.empty((0, size)), [], [], []
@@ -196,6 +219,10 @@ def _integrated(posterior: ScalePosterior, rng: np.random.Generator) -> _Points:
         batch = centre + stats.t.ppf(uniform, _DF) @ root.T
         with np.errstate(all="ignore"):
             log_priors = np.nan_to_num(posterior.log_prior(batch), nan=-np.inf)
+        for other in peaks:
+            log_priors[
+                (batch - (other.point + mode.point) / 2) @ (other.point - mode.point) > 0
+            ] = -np.inf
         for point, log_prior in zip(batch, log_priors, strict=True):
             found = posterior.given(point, posterior.found.mode)
             heights.append(found.log_likelihood + log_prior if found else -np.inf)

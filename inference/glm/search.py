@@ -12,6 +12,8 @@ from bayesaudit.errors import InputError
 from bayesaudit.inference.glm.fixed_effects import covariance_factor, row_derivatives
 from bayesaudit.inference.glm.marginal import Conditional, MarginalLikelihood
 from bayesaudit.inference.glm.shapes import ShapeCoordinates
+from bayesaudit.inference.multilevel.pooling import rival_spreads, spread
+from bayesaudit.models.glm.predictor import LinearPredictor
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.numerics.optimise import Mode, newton
 
@@ -20,6 +22,10 @@ _MAX_SCORING_STEPS = 40
 _STEP = 1e-3
 # A longer move in a shape or a scale is not tried: the effects' mode would be slow to find.
 _MAX_MOVE = 3.0
+# A second search starts from sds so many times those that the slopes within the levels call for.
+_OVERSHOOT = 3.0
+# In standard errors, from one maximum to what counts as another.
+_FAR = 3.0
 
 
 class MarginalSearch(ABC):
@@ -49,6 +55,10 @@ class MarginalSearch(ABC):
     def information(self, scales: Vector) -> Vector:
         """Roughly each scale's curvature: that of a balanced term, if it were alone."""
 
+    @abstractmethod
+    def widened(self, start: Vector, logs: Vector) -> Vector:
+        """The starting point, with each term's sds larger by about the factor of this logarithm."""
+
     def move(self, point: Vector) -> Conditional | None:
         """Go to a point, unless it is far off or has no likelihood."""
         if np.array_equal(point, self.point):
@@ -68,7 +78,26 @@ class MarginalSearch(ABC):
         gradients = self.marginal.gradient(found, point[: self.rank], self.flat, point[self.rank :])
         return found.log_likelihood, np.concatenate(gradients)
 
-    def maximise(self, max_iter: int, tolerance: float) -> Mode:
+    def maxima(self, predictor: LinearPredictor, max_iter: int, tolerance: float) -> list[Mode]:
+        """The highest first, where it then stays. There may be a second, with larger effects."""
+        start = self.point
+        ends = [(self._maximise(max_iter, tolerance), found := self.found)]
+        spreads = rival_spreads(self.marginal.likelihood, predictor, found.eta, found.hyper.shapes)
+        if spreads is not None:
+            hyper = self.marginal.split(self.flat(start[self.rank :]))
+            sizes = list(map(spread, predictor.terms, hyper.loadings))
+            point = self.widened(start, np.log(np.fmax(_OVERSHOOT * spreads[1] / sizes, 1.0)))
+            hyper = self.marginal.split(self.flat(point[self.rank :]))
+            if other := self.marginal.given(point[: self.rank], hyper, 0 * found.mode):
+                self.point, self.found = point, other
+                mode = self._maximise(max_iter, tolerance)
+                if mode.converged and ends[0][0].distances(mode.point[None])[0] > _FAR:
+                    ends.append((mode, self.found))
+        ends.sort(key=lambda end: -end[0].log_density)
+        self.point, self.found = ends[0][0].point, ends[0][1]
+        return [mode for mode, _ in ends]
+
+    def _maximise(self, max_iter: int, tolerance: float) -> Mode:
         """Scoring steps to within a standard error, and then L-BFGS. It stays where it ends."""
         at = functools.lru_cache(1)(lambda key: self.objective(np.frombuffer(key)))
         size, steps = len(self.point), min(max_iter, _MAX_SCORING_STEPS)

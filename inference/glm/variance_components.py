@@ -110,7 +110,7 @@ class VarianceComponents(MarginalSearch):
         self._terms = term_coordinates(likelihood, predictor, beta, fixed.shapes(shapes))
         self._noise_scale, self._n_rows = fixed.shapes.noise_scale(shapes), len(rows)
         self._bounds = np.cumsum([len(shapes), *(len(term.start) for term in self._terms)])
-        self._is_signed = problem.prior.lowest_ar1 < 0
+        self._is_signed, self._predictor = problem.prior.lowest_ar1 < 0, predictor
         if fixed.shapes.has_limit:  # With effects, the maximum may be well away from the limit.
             shapes = np.append(shapes[:-1], np.clip(abs(shapes[-1]), 0.5, 1.5))
         serial = [0.0 if self._is_signed else 1.0] if problem.spacing else []
@@ -126,6 +126,11 @@ class VarianceComponents(MarginalSearch):
         )
         return np.concatenate([*loadings, self.shapes(shapes), ar1], axis=-1)
 
+    def widened(self, start: Vector, logs: Vector) -> Vector:
+        own, point = self.rank + np.arange(self._bounds[0], self._bounds[-1]), start.copy()
+        point[own] = np.arcsinh(np.sinh(start[own]) * np.exp(logs).repeat(np.diff(self._bounds)))
+        return point
+
     def information(self, scales: Vector) -> Vector:
         counts = np.repeat([term.n_levels for term in self._terms], np.diff(self._bounds))
         own, serial = np.split(scales, [len(counts)])
@@ -136,7 +141,7 @@ class VarianceComponents(MarginalSearch):
         """Its ``cov_factor`` gives the standard errors. For Gaussian rows, as in lme4, they are
         those of generalised least squares, which take the scales as known.
         """
-        mode, size = self.maximise(max_iter, _TOLERANCE), len(self.point)
+        mode, size = self.maxima(self._predictor, max_iter, _TOLERANCE)[0], len(self.point)
         is_scale = np.arange(size) >= self.rank + self.shapes.size
         self.move(np.where(is_scale & (np.abs(self.point) < _ZERO), 0.0, self.point))
         if self.shapes.family == "gaussian":

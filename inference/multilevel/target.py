@@ -11,15 +11,18 @@ import numpy as np
 
 from bayesaudit.inference.multilevel.kernel import latent_kernel
 from bayesaudit.inference.multilevel.ordering import Ordering
+from bayesaudit.inference.multilevel.pooling import rival_spreads, spread
 from bayesaudit.inference.multilevel.structure import LatentGaussian
 from bayesaudit.inference.multilevel.transport import Transport
+from bayesaudit.inference.optimise.modes import MIN_VISITS
 from bayesaudit.inference.sampling.preconditioner import matched_covariance
 from bayesaudit.inference.target import StandardisedTarget
+from bayesaudit.models.findings import Finding
 from bayesaudit.models.layout import Draws
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.numerics.blocks import for_each_block, row_blocks
 from bayesaudit.numerics.compilation import jit
-from bayesaudit.numerics.derivatives import curvature_products
+from bayesaudit.numerics.derivatives import STEP, curvature_products
 from bayesaudit.numerics.native import call_kernel
 from bayesaudit.numerics.optimise import lbfgs
 
@@ -28,6 +31,10 @@ _CURVATURE_DRAWS, _CURVATURE_CELLS = 32, 1 << 20
 _LANCZOS_STEPS, _MIN_STRETCH = 24, 1.25
 _MAX_GRADIENT = 1e3
 _MAX_SPREAD = 1.5
+_FAR = 3.0
+"""So many sds from a mode's scales, a search has ended at another."""
+_MINOR_ODDS, _MAJOR_ODDS = 1e-4, 0.02
+"""From the first, a far mode may bear on an sd; from the second, on an interval."""
 _MEAN_SKEW_TERM = 0.354
 """E[√(1 + x²) − 1] for a standard normal x."""
 
@@ -40,13 +47,14 @@ class LatentTarget(StandardisedTarget):
     def __init__(self, latent: LatentGaussian, constrain: Callable[[Matrix], Draws]) -> None:
         """``constrain`` gives the declaration's variables at the model's points."""
         self._constrain, self.ordering = constrain, Ordering(latent)
+        self._rivals: list[tuple[Vector, float]] = []
+        """The scales at each other mode that matters, and its mass over this one's."""
         self.start, self.n_irregular = np.zeros(self.ordering.size), self.ordering.n_scales
         point = self.start.copy()
         point[: len(latent.start)] = latent.start[self.ordering.parameters]
-        basis = np.eye(self.ordering.n_others)
         with np.errstate(all="ignore"):
-            self.transport = Transport.around(self.ordering, point, point[None], basis)
-            self._maximise()
+            self._maximise(point)
+            self._take_heaviest_mode(point)
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the packed data, which hold addresses. The coordinates stay as they have adapted,
@@ -101,6 +109,53 @@ class LatentTarget(StandardisedTarget):
         positions[:, :top] = np.linalg.solve(mixing, positions[:, :top].T).T
         return other, positions
 
+    def missed_by(self, points: Array) -> tuple[Finding, ...]:
+        if not self._rivals:
+            return ()
+        scales = self._model_points(points.reshape(-1, points.shape[2]))[:, : self.n_irregular]
+        for rival, odds in self._rivals:
+            is_there = (scales - (rival + self._scales) / 2) @ (rival - self._scales) > 0
+            if np.diff(is_there.reshape(points.shape[:2])).sum() < 2 * MIN_VISITS:
+                reason = (
+                    f"The posterior has a second mode, with roughly {odds / (1 + odds):.1g} of its "
+                    "mass, and the chains do not weigh it. A predictor's slope within groups "
+                    "contradicts its slope between them: add its group means as another predictor."
+                )
+                return (Finding("reject" if odds > _MAJOR_ODDS else "caution", reason),)
+        return ()
+
+    def _take_heaviest_mode(self, first: Vector) -> None:
+        """Search again from ``first`` with small sds and with large, where those may disagree."""
+        ordering, latent = self.ordering, self.ordering.latent
+        if not (self.n_irregular and ordering.n_others):
+            return
+        (eta,), (shapes,) = ordering.predictors_at(self._model_points(self.start[None]))
+        predictor = replace(latent.predictor, terms=tuple(block.term for block in ordering.blocks))
+        if (spreads := rival_spreads(latent.likelihood, predictor, eta, shapes)) is None:
+            return
+        modes = [self._copy()]
+        for wanted in spreads:
+            (other := self._copy())._maximise(self._with_spreads(first, wanted))
+            if np.isfinite(other._log_mass) and all(each._is_far_from(other) for each in modes):
+                modes.append(other)
+        best, *others = sorted(modes, key=lambda each: -each._log_mass)
+        vars(self).update(vars(best))
+        rivals = ((each._scales, float(np.exp(each._log_mass - best._log_mass))) for each in others)
+        self._rivals = [(scales, odds) for scales, odds in rivals if odds > _MINOR_ODDS]
+
+    def _with_spreads(self, point: Vector, wanted: Vector) -> Vector:
+        """The point, with its scales moved by a step of Newton's towards these `spread`s."""
+        steps = STEP * np.eye(self.n_irregular + 1, len(point), k=-1)
+        pairs = zip(self.ordering.blocks, self.ordering.loadings_at(point + steps), strict=True)
+        logs = np.log([[spread(block.term, each) for each in own] for block, own in pairs])
+        slopes, gaps = (logs[:, 1:] - logs[:, :1]) / STEP, np.log(wanted) - logs[:, 0]
+        kept = np.isfinite(gaps + slopes.sum(axis=1))
+        return point + np.linalg.lstsq(slopes[kept], gaps[kept], rcond=1e-4)[0] @ steps[1:] / STEP
+
+    def _is_far_from(self, other: LatentTarget) -> bool:
+        mixing = self.transport.residual.mixing[: self.n_irregular, : self.n_irregular]
+        return bool(np.linalg.norm(np.linalg.solve(mixing, other._scales - self._scales)) > _FAR)
+
     def _stretch(self) -> None:
         """Whiten the few directions in which crossed terms trade off, found by Lanczos's method."""
         top, size = self.ordering.n_leading, len(self.start)
@@ -144,8 +199,10 @@ class LatentTarget(StandardisedTarget):
         for_each_block(fill, row_blocks(len(points), points.shape[1]))
         return found
 
-    def _maximise(self) -> None:
+    def _maximise(self, point: Vector) -> None:
         """The transport's Jacobian is Laplace's determinant, so no scale collapses on the way."""
+        basis = np.eye(self.ordering.n_others)
+        self.transport = Transport.around(self.ordering, point, point[None], basis)
 
         def objective(point: Vector, n_held: int = 0) -> tuple[float, Vector]:
             values, gradients = self.evaluate(point[None])
@@ -164,6 +221,8 @@ class LatentTarget(StandardisedTarget):
                 break
             self._recentre(point, point[None])
         self._stretch()
+        self._scales = self._model_points(self.start[None])[0, : self.n_irregular]
+        self._log_mass = self.log_density(self.start[None])[0]
 
     def _recentre(self, point: Vector, draws: Matrix) -> None:
         found = self._model_points(np.vstack([point, draws]))
