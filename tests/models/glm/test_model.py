@@ -250,8 +250,9 @@ def test_outlying_predictors_leave_room_for_the_slope_of_the_other_rows():
 
     fit = ba.fit(ba.GLM("dist ~ speed", family="student_t"), mistyped, seed=0)
 
-    slope = np.polyfit(cars.speed, cars.dist, 1)[0]
-    assert fit.summary().loc["speed", "mean"] == pytest.approx(slope, abs=0.5)
+    # A second mode, in which the line passes through the mistyped row, pulls the mean down.
+    slope = stats.siegelslopes(mistyped.dist, mistyped.speed).slope
+    assert np.median(fit.sample(seed=0)["speed"]) == pytest.approx(slope, abs=0.5)
 
 
 def test_tied_responses_leave_a_student_t_its_noise():
