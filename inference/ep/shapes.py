@@ -20,11 +20,11 @@ from bayesaudit.models.findings import Finding
 from bayesaudit.numerics.arrays import Array, Matrix, Vector
 from bayesaudit.numerics.logspace import log_sum_exp
 
-_STEP = 1.25
-"""In sds. The rule's error on a Gaussian is then 1e-5."""
+_STEP = 1.0
+"""In sds. A Gaussian would allow more, but the skewed df of a Student-t does not."""
 _NEGLIGIBLE = 6.0
 """Nats below the highest node at which the lattice stops growing."""
-_MAX_NODES = 500
+_MAX_NODES = 800
 _MAX_PLANE_ROWS, _ROWS_A_RUN = 20_000, 300
 """On the planes times the rows, to which a run's overhead adds the second number."""
 _MAX_UNCONVERGED = 0.01

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayesaudit.formula.rows import Rows
+from bayesaudit.models.glm.cut_transform import cut_transform
 from bayesaudit.models.glm.families import LINKS, Family
 from bayesaudit.models.glm.likelihood import FREQUENCIES, REPEATS, RowLikelihood
 from bayesaudit.models.glm.parameters import Parameters
@@ -125,9 +126,7 @@ def _by_row(key: str, term: EffectTerm, effects: Any) -> Any:
 def _cuts(prior: CutPrior, beta: Any) -> Any:
     import pymc as pm
 
-    from bayesaudit.models.glm.cut_transform import FirstCutAndGaps
-
-    transform = FirstCutAndGaps(prior.is_normal)
+    transform = cut_transform(prior.is_normal)
     shares = pm.Dirichlet("cut_shares", np.ones(prior.count + 1), default_transform=transform)
     origin = prior.origin if beta is None else prior.origin + (prior.centre * beta).sum()
     return origin + prior.scale * transform.cuts(shares)
