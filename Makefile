@@ -5,14 +5,19 @@ RUN := $(UV) run --locked
 # Importing PyMC is three times slower without bytecode.
 export UV_COMPILE_BYTECODE := 1
 
-.PHONY: demo test test-oldest bench accuracy lint docs docs-refresh
+.PHONY: demo test test-slow test-oldest bench accuracy lint docs docs-refresh
 
 demo: $(UV)
 	$(RUN) bayesaudit demo
 
 # One BLAS thread a worker, so that the workers do not fight for cores.
+PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(RUN) pytest -q -n auto --maxprocesses 4 --dist loadfile
+
 test: $(UV)
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(RUN) pytest -q -n auto --maxprocesses 4 --dist loadfile
+	$(PYTEST) -m "not slow"
+
+test-slow: $(UV)
+	$(PYTEST) -m slow
 
 # The manual, the files and the saved fits, on the lowest versions that pyproject.toml allows.
 test-oldest: $(UV)

@@ -86,6 +86,7 @@ def stray(caught):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=name_of)
+@pytest.mark.slow
 def test_every_block_runs_cleanly_and_prints_what_is_shown(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
@@ -145,6 +146,7 @@ def test_the_reference_has_every_public_name_and_method():
 
 
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+@pytest.mark.slow
 def test_every_example_runs_and_leaves_a_picture_or_a_page(script, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 

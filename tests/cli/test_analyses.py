@@ -198,6 +198,7 @@ def test_the_manuals_commands_run(run):
         assert (outcome := run(*shlex.split(command))).status == 0, outcome.err
 
 
+@pytest.mark.slow
 def test_the_demo_prints_each_step_and_writes_its_pages(run):
     outcome = run("demo")
 

@@ -119,6 +119,7 @@ def test_a_slow_chain_is_run_for_longer_unless_its_length_was_given():
     assert len(fit.posterior.draws["x"]) > 4000
 
 
+@pytest.mark.slow
 def test_a_change_point_is_right_and_is_not_called_a_funnel():
     t = np.arange(20)
     counts = np.random.default_rng(0).poisson(np.where(t < 8, 4, 1))

@@ -37,6 +37,7 @@ def test_samplers_match_published_posteriors_and_nothing_wrong_is_trusted(refere
 
 
 @pytest.mark.parametrize(("accelerate", "trusted"), [(False, set()), (True, {"nuts", "smc"})])
+@pytest.mark.slow
 def test_the_audit_of_centred_schools_names_the_funnel_beside_every_doubt(accelerate, trusted):
     audit = ba.audit(hierarchy(centred=True)[0], seed=0, accelerate=accelerate)
 

@@ -36,6 +36,7 @@ def installed(folder):
     return folder / "bayesaudit"
 
 
+@pytest.mark.slow
 def test_an_upgrade_of_a_callee_is_compiled_afresh(tmp_path):
     package = installed(tmp_path)
     settings = {"PYTHONPATH": tmp_path, "NUMBA_CACHE_DIR": tmp_path / "cache"}
@@ -52,6 +53,7 @@ def test_an_upgrade_of_a_callee_is_compiled_afresh(tmp_path):
     assert upgraded == printed(EVIDENCE, **settings | {"NUMBA_CACHE_DIR": tmp_path / "empty"})
 
 
+@pytest.mark.slow
 def test_it_compiles_without_a_cache_where_nothing_is_writable(tmp_path):
     # A file in a folder's place stops root too, as permissions would not.
     for folder in [path for path in installed(tmp_path).rglob("*") if path.is_dir()]:
@@ -62,5 +64,6 @@ def test_it_compiles_without_a_cache_where_nothing_is_writable(tmp_path):
     assert printed(EVIDENCE, PYTHONPATH=tmp_path, **homeless) == printed(EVIDENCE)
 
 
+@pytest.mark.slow
 def test_a_seed_gives_the_same_draws_on_the_compiling_run_and_on_a_cached_one(tmp_path):
     assert printed(DRAWS, NUMBA_CACHE_DIR=tmp_path) == printed(DRAWS, NUMBA_CACHE_DIR=tmp_path)

@@ -139,6 +139,7 @@ def test_draws_that_are_not_of_the_model_are_refused(model, posterior, spoil, me
         ba.audit(model, draws=spoil(posterior))
 
 
+@pytest.mark.slow
 def test_one_audit_rejects_pymcs_advi_and_trusts_its_nuts(capfd):
     formula, frame = raw_diabetes()
 
@@ -162,6 +163,7 @@ def counts():
     return model
 
 
+@pytest.mark.slow
 def test_without_a_closed_form_a_fitter_is_held_against_a_sampler(counts):
     options = {"seed": 0, "accelerate": False, "method": "pymc.advi"}
 
@@ -172,6 +174,7 @@ def test_without_a_closed_form_a_fitter_is_held_against_a_sampler(counts):
     assert stopped.log_evidence().is_bound
 
 
+@pytest.mark.slow
 def test_pymcs_smc_gives_its_own_evidence(counts):
     rates = np.linspace(0, 30, 3001)[1:]
     densities = stats.poisson(rates[:, None]).pmf([4, 7, 3, 6]).prod(axis=1)
@@ -190,6 +193,7 @@ def test_a_fit_is_saved_without_an_option_that_is_code(tmp_path):
     assert ba.load(fit.save(tmp_path / "fit.nc")).options == {"n": 5}
 
 
+@pytest.mark.slow
 def test_discrete_draws_are_judged_as_they_are():
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("level") + pm.Bernoulli("step", 0.5), observed=[0.5, 1.0])
@@ -200,6 +204,7 @@ def test_discrete_draws_are_judged_as_they_are():
     assert audit.table["verdict"].tolist() == ["trust", "reject"]
 
 
+@pytest.mark.slow
 def test_discrete_draws_with_the_right_mean_and_half_the_spread_are_rejected():
     with pm.Model() as model:
         pm.Normal("y", pm.DiscreteUniform("year", -30, 30), 6, observed=[0.0])

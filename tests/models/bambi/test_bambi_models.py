@@ -33,6 +33,7 @@ def fitted(formula, family="gaussian", method="auto"):
 
 
 @pytest.mark.parametrize("name", ["linear", "offset"])
+@pytest.mark.slow
 def test_it_agrees_with_bambis_own_fit_and_takes_those_draws(name):
     model = agreement.MODELS[name]()
     theirs = model.fit(inference_method="nutpie", chains=2, random_seed=0, progressbar=False)

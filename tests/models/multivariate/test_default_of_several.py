@@ -92,6 +92,7 @@ def test_an_evidence_that_is_not_on_a_level_is_refused(terms, noise):
     assert ba.compare(models, table()).table["elpd"].notna().all()
 
 
+@pytest.mark.slow
 def test_a_declared_full_covariance_has_the_evidence_of_the_fit():
     model, data = ba.LinearRegression("p + q ~ x"), table(40)
 

@@ -124,6 +124,7 @@ def through(op):
     return model
 
 
+@pytest.mark.slow
 def test_a_python_operation_gives_the_same_draws_on_any_cores_or_else_its_own_error():
     model = through(op := Doubled())
     options = {"method": "nuts", "seed": 0}

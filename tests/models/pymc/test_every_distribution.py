@@ -156,6 +156,7 @@ def test_no_continuous_distribution_is_left_out():
     assert set(exported) - discrete - DISCRETE - ABSTRACT == {*SCALARS, *VECTORS, *REFUSED}
 
 
+@pytest.mark.slow
 def test_each_prior_of_one_number_has_unit_mass():
     problem = problem_of(*(declared(SCALARS, name) for name in SCALARS))
     steps = np.linspace(-13, 13, 1501)
@@ -170,6 +171,7 @@ def test_each_prior_of_one_number_has_unit_mass():
 
 
 @pytest.mark.parametrize("name", VECTORS)
+@pytest.mark.slow
 def test_each_prior_of_an_array_has_unit_mass(name):
     assert_has_unit_mass(problem_of(declared(VECTORS, name)))
 
@@ -202,6 +204,7 @@ ORDERED = {"shape": 3, "transform": transforms.ordered, "initval": [0.1, 0.2, 0.
         lambda: (pmd.ZeroSumNormal("x", core_dims="k"), pmd.VonMises("angle", 0, 1)),
     ],
 )
+@pytest.mark.slow
 def test_a_prior_that_is_cut_or_has_named_axes_is_normalised(declare):
     assert_has_unit_mass(problem_of(declare))
 
@@ -234,6 +237,7 @@ def draw(rng=None, size=None):
         ),
     ],
 )
+@pytest.mark.slow
 def test_a_density_that_does_not_integrate_to_one_is_refused_wherever_it_is(declare):
     with pytest.raises(ba.InputError, match="'odd'"):
         problem_of(declare).check_evidence()

@@ -25,6 +25,7 @@ def built(make):
 
 
 @pytest.mark.parametrize("make", known_evidence.MODELS)
+@pytest.mark.slow
 def test_the_evidence_is_the_closed_form_under_every_transform(make):
     model, truth = built(make)
 

@@ -60,6 +60,7 @@ def walk_fit():
 
 
 @pytest.mark.parametrize("outlier", [0, 6])
+@pytest.mark.slow
 def test_a_gaussian_process_scores_as_refits_without_each_point_do(outlier):
     y, every = WAVE + outlier * (np.arange(N) == 9), np.arange(N)
     whole = process_evidence(y, every >= 0)
@@ -72,6 +73,7 @@ def test_a_gaussian_process_scores_as_refits_without_each_point_do(outlier):
     assert (np.abs(loo.elpd_i - exact) < np.where(np.isnan(loo.pareto_k), 0.3, 0.05)).all()
 
 
+@pytest.mark.slow
 def test_a_gaussian_process_ranks_beside_row_wise_models():
     fit, data = ba.fit(process(WAVE), seed=0), pd.DataFrame({"y": WAVE, "t": TIMES})
     line = ba.fit(ba.LinearRegression("y ~ t"), data)
@@ -84,6 +86,7 @@ def test_a_gaussian_process_ranks_beside_row_wise_models():
     assert az.loo(fit.to_arviz()).elpd == pytest.approx(fit.loo().elpd, abs=0.05)
 
 
+@pytest.mark.slow
 def test_a_student_t_vector_gives_the_marginals_and_conditionals_of_the_rows_that_count():
     scale = KERNEL + 0.1 * np.eye(N)
     with pm.Model() as model:
