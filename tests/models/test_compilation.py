@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import bayesaudit
 
 PACKAGE = Path(bayesaudit.__file__).parent
