@@ -48,7 +48,8 @@ def effects_figure(table: pd.DataFrame, name: str, note: str, *, is_ratio: bool)
     heights = np.arange(len(table))
     axes.axvline(float(is_ratio), color=style.GREY, linewidth=1)
     axes.hlines(heights, table["lower"], table["upper"], color=style.BLUE, linewidth=2)
-    axes.plot(table["mean"], heights, "o", color=style.BLUE, markeredgecolor="white", markersize=7)
+    points = table["median" if is_ratio else "mean"]
+    axes.plot(points, heights, "o", color=style.BLUE, markeredgecolor="white", markersize=7)
     if is_ratio:
         axes.set_xscale("log")
         span = np.divide(*axes.get_xlim()[::-1])

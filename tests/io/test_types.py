@@ -110,7 +110,8 @@ def test_an_ambiguous_date_or_a_price_is_refused_however_few_its_values(route, v
 
 
 @pytest.mark.parametrize(
-    "values", [["18-24", "25-34"], ["$0-10", "$10-20"], ["Market 10", "Market 11"]]
+    "values",
+    [["18-24", "25-34"], ["$0-10", "$10-20"], ["Market 10", "Market 11"], ["1960-74", "1975-79"]],
 )
 def test_ranges_and_names_are_categories(values):
     assert prepare(DATA.assign(x=values * 18), REQUEST).design.levels == {"x": tuple(values)}

@@ -23,6 +23,8 @@ from bayesaudit.workflows.answers.row_average import Linear, RowSample, row_tota
 
 MAX_WEIGHTS, MAX_DRAWN_MEANS = 100_000_000, 5000
 _STEP = 1e-5
+_NARROWEST = 1e-12
+"""The central interval whose ends are the median."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +53,8 @@ class Averages:
     ) -> tuple[Array, Mask]:
         """Of some cells less others, shaped (n, m, columns); and which the data leave open.
 
-        With ``log_units``, it is of the exponential of that multiple of each difference.
+        With ``log_units``, it is of the exponential of that multiple of each difference. Such a
+        ratio is skewed, so its median is a last column.
         """
         response, undetermined = self.response, np.zeros(len(later), bool)
 
@@ -68,9 +71,12 @@ class Averages:
                 return summarised(draws, interval)
             units = np.reshape(log_units, (-1, 1))
             table = summarised(np.exp(units * draws), interval, 1.0)
+            median = np.median(draws, axis=-1, keepdims=True)
             if exact is not None:  # Quantiles pass through exp exactly.
+                assert isinstance(response, Regression)
                 table[..., 2:4], table[..., 4] = np.exp(units * exact[..., 2:4]), exact[..., 4]
-            return table
+                median = response.linear(weights, _NARROWEST)[..., 2:3]
+            return np.concatenate([table, np.exp(units * median)], axis=-1)
 
         return in_blocks(summary, len(later), max(self.weights.shape[1], DRAWS)), undetermined
 

@@ -68,7 +68,7 @@ def labelled(
             pd.Index(response.outputs, name="class" if response.is_probability else "output")
         )
     flat = table.reshape(-1, table.shape[-1])
-    return pd.DataFrame(flat, index=_product(named), columns=COLUMNS[: flat.shape[1]])
+    return pd.DataFrame(flat, index=_product(named), columns=(*COLUMNS, "median")[: flat.shape[1]])
 
 
 def _product(levels: list[pd.Index]) -> pd.Index:

@@ -113,6 +113,7 @@ class Answers(Result):
         -------
         DataFrame
             ``mean``, ``sd``, ``lower``, ``upper``, and ``p_positive``, the probability of a rise.
+            A ratio also has its ``median``, which is the estimate to report.
 
         Examples
         --------

@@ -85,7 +85,7 @@ def drawn_effects(fit: Result, table: pd.DataFrame, scale: str, interval: float 
     return effect_plots.effects_figure(
         table.set_axis(effect_labels(fit, table, scale)),
         effect_name(fit, scale),
-        f"{100 * interval:g}% credible intervals",
+        "medians and " * (scale != "difference") + f"{100 * interval:g}% credible intervals",
         is_ratio=scale != "difference",
     )
 

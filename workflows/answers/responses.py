@@ -48,7 +48,7 @@ class Response(ABC):
         """What is expected, in words."""
         if not self.design.classes:
             return ", ".join(self.design.responses)
-        which = f" = {self.outputs[0]}" if len(self.outputs) == 1 else ""
+        which = f" = '{self.outputs[0]}'" if len(self.outputs) == 1 else ""
         return f"P({self.design.responses[0]}{which})"
 
     @property

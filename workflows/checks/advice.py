@@ -95,8 +95,8 @@ def for_unequal_variance(residuals: Residuals, sample: Sample) -> str:
             return f"Try log({written(residuals.name)}), or let the sd vary in a pm.Model."
         return "Let the sd vary in a pm.Model."
     return _other_family(residuals, sample) or (
-        "Give LinearRegression weights=, a column that holds 1 / variance for each row, or let "
-        "the sd vary in a pm.Model."
+        "Fit the formula by ba.LinearRegression with weights=, a column that holds 1 / variance "
+        "for each row, or let the sd vary in a pm.Model."
     )
 
 

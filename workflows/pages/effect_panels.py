@@ -31,8 +31,8 @@ MAX_VARIABLES, MAX_PAIRED, MAX_LEVELS, _MAX_DRAWN, _MAX_FIGURES = 12, 5, 30, 40,
 _DAYS_A_YEAR = 365.25
 _MEANINGS = {
     "difference": "A number's effect is its average slope.",
-    "ratio": "1 is no effect, and 1.2 is a fifth more.",
-    "odds_ratio": "1 is no effect, and 2 doubles the odds.",
+    "ratio": "1 is no effect, and 1.2 is a fifth more. Report the median.",
+    "odds_ratio": "1 is no effect, and 2 doubles the odds. Report the median.",
 }
 
 

@@ -13,7 +13,8 @@ from bayesaudit.numerics.arrays import Vector
 _CLOCK = r"\d\d?:\d\d(:\d\d(\.\d+)?)?"
 _MONTH = "(" + "|".join(f"{name[:3]}({name[3:]}|t?\\.?)" for name in calendar.month_name[1:]) + ")"
 _ISO = re.compile(
-    rf"(\d{{4}}([-/.])\d\d?\2\d\d?([T ]{_CLOCK} ?(Z|UTC|[+-]\d\d(:?\d\d)?)?)?|\d{{4}}-\d\d)"
+    rf"(\d{{4}}([-/.])\d\d?\2\d\d?([T ]{_CLOCK} ?(Z|UTC|[+-]\d\d(:?\d\d)?)?)?"
+    r"|\d{4}-(0[1-9]|1[0-2]))"  # 1960-74 is a range of years, and so a label.
     r"(/\d{4}-\d\d-\d\d)?"  # The end of a week.
 )
 _QUARTER = re.compile(r"(\d{4})[- ]?Q([1-4])")
