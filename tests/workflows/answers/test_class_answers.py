@@ -40,7 +40,8 @@ def test_each_answer_is_its_definition_on_the_draws(small):
         (fit.effects("x", scale="ratio"), np.exp((1 - own).mean(axis=0) * beta[2]), 1),
         (fit.effects("x", scale="odds_ratio"), np.exp(beta[2]), 1),
     ]:
-        assert_allclose(found.iloc[0], [*described(draws)[0], np.mean(draws > none)])
+        median = [np.median(draws)] if none == 1 else []
+        assert_allclose(found.iloc[0], [*described(draws)[0], np.mean(draws > none), *median])
 
 
 @pytest.fixture(scope="module")
