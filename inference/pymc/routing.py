@@ -21,7 +21,7 @@ _FILLS_IN = "integrating out its crossed effects would cost more than sampling t
 def routes_for(problem: PyMCProblem) -> tuple[Route, Recognised | None]:
     """The second is what the multilevel sampler is to run, if anything."""
     is_gaussian = all(kind(rv) in OBSERVED_KINDS for rv in problem.graphs.observed)
-    route = route_for(problem) if is_gaussian and len(problem.start) < _MIN_CROSSED else None
+    route = route_for(problem) if is_gaussian and not _may_cross(problem) else None
     if route and route.collapsed:
         return route, None
     try:
@@ -38,6 +38,13 @@ def routes_for(problem: PyMCProblem) -> tuple[Route, Recognised | None]:
     except Obstacle:
         return route or route_for(problem), None
     return route or Route(obstacle=_FILLS_IN if is_gaussian else ""), found
+
+
+def _may_cross(problem: PyMCProblem) -> bool:
+    """Whether enough parameters lie outside the largest variable for `_fills_in` to hold."""
+    count = len(problem.start)
+    others = count - max(problem.graphs.coordinate_sizes, default=0)
+    return count >= _MIN_CROSSED and others**2 > _ROW_WORTH
 
 
 def _fills_in(predictor: LinearPredictor) -> bool:

@@ -124,6 +124,7 @@ class TextFile(CellFile):
         super().__init__(file, selection)
         growth = _USUAL_COMPRESSION if file.path.suffix.lower() in _DECOMPRESSORS else 1
         size = growth * file.path.stat().st_size
+        self._block_bytes = file.block_bytes or min(BLOCK_BYTES, max(2 * size, _SAMPLE_BYTES))
         self.is_large = file.block_bytes is not None or size > MAX_WHOLE_BYTES
         with self.reading(*_FAULTS):
             self._encoding = file.encoding or encoding_of(file.path)
@@ -153,8 +154,8 @@ class TextFile(CellFile):
 
     def _bodies(self) -> Iterator[bytearray]:
         """The blocks, less what lies above and below the rows of data."""
-        to_skip, size = self._skipped, self.file.block_bytes or BLOCK_BYTES
-        for block, is_last in utf8_blocks(self.file.path, self._encoding, size):
+        to_skip = self._skipped
+        for block, is_last in utf8_blocks(self.file.path, self._encoding, self._block_bytes):
             skipped = min(to_skip, len(block))
             del block[:skipped]
             to_skip -= skipped
