@@ -16,10 +16,13 @@ from bayesaudit.numerics.seeds import generator
 from bayesaudit.reports.tables import as_text
 from bayesaudit.workflows import predictions
 from bayesaudit.workflows.answers.members import Answers
+from bayesaudit.workflows.arviz_export import data_tree
+from bayesaudit.workflows.calibrate import Calibration
 from bayesaudit.workflows.checks.run import checks_of
 from bayesaudit.workflows.decide import DecisionOptions, decide_for_fit
 from bayesaudit.workflows.elpd import elpd_data
 from bayesaudit.workflows.fitting import fit_problem
+from bayesaudit.workflows.pages.fit_page import fit_figure, write_fit
 from bayesaudit.workflows.pages.headlines import fit_card, model_banner
 from bayesaudit.workflows.pymc_arguments import RandomSeed, like_pm_sample
 from bayesaudit.workflows.results import (
@@ -32,13 +35,12 @@ from bayesaudit.workflows.results import (
     rng_for,
     with_training_rows,
 )
+from bayesaudit.workflows.storage.fits import save
 
 if TYPE_CHECKING:
     from arviz import ELPDData
     from matplotlib.figure import Figure
     from xarray import DataTree
-
-    from bayesaudit.workflows.calibrate import Calibration
 
 _INTERNAL = {"dropped_earlier", "fingerprint", "origin", "saved_checks", "saved_scores", "solution"}
 """Fields that only the package uses. Completion and suggestions leave them out."""
@@ -353,8 +355,6 @@ class Fit(Answers):
         >>> fit.to_arviz().posterior["noise_sd"].shape
         (4, 1000)
         """
-        from bayesaudit.workflows.arviz_export import data_tree
-
         return data_tree(self, log_likelihood=log_likelihood, predictive=predictive)
 
     def plot(self, **options: Any) -> Figure:
@@ -377,8 +377,6 @@ class Fit(Answers):
         >>> fit = ba.fit(ba.LinearRegression("body_mass_g ~ flipper_length_mm"), penguins)
         >>> figure = fit.plot(parameters=["noise_sd"])
         """
-        from bayesaudit.workflows.pages.fit_page import fit_figure
-
         return fit_figure(self, **options)
 
     def to_html(
@@ -414,8 +412,6 @@ class Fit(Answers):
         >>> fit.to_html("fit.html", sensitivity=False).name
         'fit.html'
         """
-        from bayesaudit.workflows.pages.fit_page import write_fit
-
         return write_fit(self, path, data=data, calibration=calibration, sensitivity=sensitivity)
 
     def save(self, path: str | Path, *, rows: bool = False) -> Path:
@@ -440,8 +436,6 @@ class Fit(Answers):
         >>> fit.save("fit.nc").name
         'fit.nc'
         """
-        from bayesaudit.workflows.storage.fits import save
-
         return save(self, path, rows=rows)
 
     @classmethod

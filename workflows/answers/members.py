@@ -1,7 +1,4 @@
-"""The members of a fit that give means, effects and hypotheses.
-
-Each imports its code when it is called, so that a command that only fits starts sooner.
-"""
+"""The members of a fit that give means, effects and hypotheses."""
 
 from __future__ import annotations
 
@@ -11,13 +8,15 @@ import pandas as pd
 
 from bayesaudit.errors import warn
 from bayesaudit.io.inputs import Data
+from bayesaudit.workflows.answers.cells import At, Columns
+from bayesaudit.workflows.answers.effects import effects
+from bayesaudit.workflows.answers.hypothesis import Hypothesis, hypothesis
+from bayesaudit.workflows.answers.means import marginal_means, predict_mean
+from bayesaudit.workflows.answers.plots import effects_figure, means_figure
 from bayesaudit.workflows.results import Result
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-    from bayesaudit.workflows.answers.cells import At, Columns
-    from bayesaudit.workflows.answers.hypothesis import Hypothesis
 
 type Groups = Literal["auto", "own", "population"]
 
@@ -66,8 +65,6 @@ class Answers(Result):
         >>> fit.marginal_means("sex")["mean"].round(-2).to_dict()
         {'female': 3900.0, 'male': 4500.0}
         """
-        from bayesaudit.workflows.answers.means import marginal_means
-
         return self._answered(marginal_means(self, columns, at, data, interval, groups))
 
     def effects(
@@ -126,8 +123,6 @@ class Answers(Result):
         {'male - female': 670.0}
         """
         options = {"at": at, "reference": reference, "conditional": conditional, "groups": groups}
-        from bayesaudit.workflows.answers.effects import effects
-
         return self._answered(effects(self, column, by, scale, data, interval=interval, **options))
 
     def hypothesis(self, statement: str, interval: float = 0.95) -> Hypothesis:
@@ -155,8 +150,6 @@ class Answers(Result):
         >>> round(fit.hypothesis("species[T.Gentoo] - species[T.Chinstrap] > 1000").probability, 3)
         1.0
         """
-        from bayesaudit.workflows.answers.hypothesis import hypothesis
-
         return self._answered(hypothesis(self, statement, interval))
 
     def plot_means(
@@ -187,8 +180,6 @@ class Answers(Result):
         >>> fit = ba.fit(ba.LinearRegression("body_mass_g ~ species * sex"), penguins)
         >>> figure = fit.plot_means(["species", "sex"])
         """
-        from bayesaudit.workflows.answers.plots import means_figure
-
         return self._answered(means_figure(self, columns, at, data, interval, groups))
 
     def plot_effects(self, column: Columns = None, **options: Any) -> Figure:
@@ -211,13 +202,9 @@ class Answers(Result):
         >>> fit = ba.fit(ba.LinearRegression("body_mass_g ~ species * sex"), penguins)
         >>> figure = fit.plot_effects("sex", by="species")
         """
-        from bayesaudit.workflows.answers.plots import effects_figure
-
         return self._answered(effects_figure(self, column, **options))
 
     def _predict_mean(self, data: Data, interval: float) -> pd.DataFrame:
-        from bayesaudit.workflows.answers.means import predict_mean
-
         return self._answered(predict_mean(self, data, interval))
 
     def _answered[T](self, answer: T) -> T:
