@@ -2,6 +2,7 @@
 
 import math
 import subprocess
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,6 +10,14 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+# A small parent, because a child's peak memory starts from its parent's.
+_PEAK = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+unit = 1 if sys.platform == "darwin" else 1024
+print(f"\\n{unit * resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss}", end="")
+"""
 
 
 @dataclass(frozen=True)
@@ -62,6 +71,13 @@ def timed_process(*command: str, repeats: int = 5) -> Timing:
     return timed(
         lambda: subprocess.run(command, check=True, capture_output=True, text=True).stdout, repeats
     )
+
+
+def with_peak_memory(*command: str) -> tuple[str, int]:
+    """A process's standard output, and the most bytes that it held."""
+    printed = subprocess.check_output([sys.executable, "-c", _PEAK, *command], text=True)
+    output, _, peak = printed.rpartition("\n")
+    return output, int(peak)
 
 
 def least_ess(tree: Any) -> float:

@@ -4,7 +4,6 @@ import functools
 import json
 import os
 import statistics
-import subprocess
 import sys
 import time
 
@@ -16,12 +15,19 @@ import pytensor.tensor as pt
 from formulaic import model_matrix
 
 import bayesaudit as ba
-from benchmarks.harness import Row, Timing, correlated_regression, least_ess, timed
+from benchmarks.harness import (
+    Row,
+    Timing,
+    correlated_regression,
+    least_ess,
+    timed,
+    with_peak_memory,
+)
 from benchmarks.multilevel_cases import CASES
 from benchmarks.r_peers import lme4_seconds
 
 CROSSED = """
-import json, resource, sys, time
+import json, sys, time
 import numpy as np, pandas as pd
 import bayesaudit as ba
 
@@ -36,9 +42,7 @@ def fitted(rows):
     return time.perf_counter() - started, fit.verdict
 
 fitted(10**5)
-times = [fitted(10**5), fitted(10**6)]
-unit = 1 if sys.platform == "darwin" else 1024
-print(json.dumps([*times, unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss]))
+print(json.dumps([fitted(10**5), fitted(10**6)]))
 """
 
 
@@ -140,8 +144,8 @@ def beside_lme4():
 
 def crossed_at_scale():
     for family in ("gaussian", "bernoulli"):
-        command = [sys.executable, "-c", CROSSED, family]
-        small, large, peak = json.loads(subprocess.check_output(command))
+        output, peak = with_peak_memory(sys.executable, "-c", CROSSED, family)
+        small, large = json.loads(output)
         note = f"verdict {large[1]}; peak memory {peak / 1e9:.2f} GB (target: under 2)"
         yield Row(
             f"{family}, 10⁶ rows, 10⁴ × 10³ crossed levels",

@@ -5,7 +5,6 @@ import json
 import logging
 import math
 import pickle
-import subprocess
 import sys
 import tempfile
 import time
@@ -24,7 +23,7 @@ import bayesaudit as ba
 from bayesaudit.data.dataset import prepare
 from bayesaudit.data.sufficient_statistics import SufficientStatistics
 from bayesaudit.io.dask_frames import FAN_IN
-from benchmarks.harness import Row, correlated_regression, timed, timed_process
+from benchmarks.harness import Row, correlated_regression, timed, timed_process, with_peak_memory
 
 BLOCK_ROWS, BLOCKS, COLUMNS = 100_000, 21, 50
 MODEL = ba.LinearRegression("y ~ .")
@@ -35,13 +34,6 @@ from sklearn.linear_model import BayesianRidge
 data = getattr(pandas, "read_" + sys.argv[1].rsplit(".")[-1])(sys.argv[1])
 y = data.pop("y")
 print(BayesianRidge().fit(data, y).coef_[0])
-"""
-# A small parent, because a child's peak memory starts from its parent's.
-PEAK = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True, capture_output=True)
-unit = 1 if sys.platform == "darwin" else 1024
-print(unit * resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 
 
@@ -73,7 +65,7 @@ def _file_row(kind: str, target: float) -> Row:
         program = str(Path(sys.executable).with_name("bayesaudit"))
         command = (program, "fit", str(path), "--formula", "y ~ .", "--json")
         ours = timed_process(*command)
-        peak = int(subprocess.check_output([sys.executable, "-c", PEAK, *command]))
+        peak = with_peak_memory(*command)[1]
         theirs = timed_process(sys.executable, "-c", PEER, str(path))
         size = path.stat().st_size
     slope = json.loads(ours.result)["summary"]["x0"]
