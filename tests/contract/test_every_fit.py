@@ -184,6 +184,7 @@ def test_every_workflow_takes_it(name, tmp_path):
     assert fit.summary().index[-1].split("[")[0] in fit.to_html(tmp_path / "a.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_new_process_reproduces_every_models_predictions(tmp_path):
     expected = []
     for number, name in enumerate(CASES):

@@ -35,6 +35,7 @@ def test_the_frequency_of_a_wave_is_found_wherever_it_lies(frequency):
     "family",
     [hard.weak_periodic, hard.four_squares, hard.rare_mode, hard.spike_and_slab],
 )
+@pytest.mark.slow
 def test_auto_weighs_several_modes(family):
     model, truth = family(np.random.default_rng(1))
 

@@ -105,6 +105,7 @@ def test_editing_a_deep_copy_leaves_the_tree_as_it_was(fit, is_pickled):
 
 @pytest.mark.filterwarnings("ignore::bayesaudit.InferenceWarning")
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.slow
 def test_arviz_finds_the_sensitivity_to_the_prior_that_we_do(name):
     model, data = CASES[name]()
     problem = problem_of(model, data)

@@ -98,6 +98,7 @@ def test_a_marginal_effective_size_is_excused_only_where_the_moments_are_right(m
 @pytest.mark.parametrize(
     ("correlation", "verdict"), [(0.1, "trust"), (0.45, "caution"), (0.75, "reject")]
 )
+@pytest.mark.slow
 def test_shuffled_draws_are_judged_by_the_correlation_that_they_lose(correlation, verdict):
     covariance, rng = np.array([[1, correlation], [correlation, 1]]), np.random.default_rng(0)
     with pm.Model() as model:

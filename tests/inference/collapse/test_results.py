@@ -297,6 +297,7 @@ def test_deterministics_of_every_kind_are_summarised():
     np.testing.assert_allclose(ends.loc["variance"], ends.loc["sigma"] ** 2, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_pickled_fit_holds_no_address_of_compiled_code(tmp_path):
     model = RECOGNISED["matrix_product"].model()
     fits = [ba.fit(model, method="nuts", seed=0, accelerate=is_on) for is_on in (True, False)]

@@ -29,6 +29,7 @@ def assert_finite(fit, data):
 
 
 @pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.slow
 def test_units_and_origin_change_neither_the_count_nor_the_members(change):
     factor, shift = CHANGES[change]
     model, data = ba.GaussianMixture(2), BASE * factor + shift
@@ -64,6 +65,7 @@ def test_ten_copies_of_one_point_give_a_finite_fit_and_are_reported(method):
 
 
 @pytest.mark.parametrize("covariance", COVARIANCES)
+@pytest.mark.slow
 def test_rounded_values_get_two_clusters_and_no_spikes(covariance):
     data = BASE.round()
 

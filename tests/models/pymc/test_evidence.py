@@ -36,6 +36,7 @@ def test_the_evidence_is_the_closed_form_under_every_transform(make):
 
 
 @pytest.mark.parametrize("number", [1, 2])
+@pytest.mark.slow
 def test_the_published_evidence_of_the_pima_models(reference, number):
     data, expected = reference("pima")
     columns = data[expected["predictors"][f"model_{number}"]]
