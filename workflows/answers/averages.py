@@ -59,23 +59,24 @@ class Averages:
         response, undetermined = self.response, np.zeros(len(later), bool)
 
         def summary(block: slice) -> Array:
-            first, second, exact = later[block], None if earlier is None else earlier[block], None
+            first, second = later[block], None if earlier is None else earlier[block]
+            exact_at = None
             if isinstance(response, Regression):
                 weights = self.weights[first] - (0.0 if second is None else self.weights[second])
                 undetermined[block] = response.undetermined(weights)
-                exact = response.linear(weights, interval) if self.draws is None else None
-            if exact is not None and log_units is None:
-                return exact
+                exact_at = partial(response.linear, weights) if self.draws is None else None
+            if exact_at is not None and log_units is None:
+                return exact_at(interval)
             draws = self.drawn(first) - (0.0 if second is None else self.drawn(second))
             if log_units is None:
                 return summarised(draws, interval)
             units = np.reshape(log_units, (-1, 1))
             table = summarised(np.exp(units * draws), interval, 1.0)
-            median = np.median(draws, axis=-1, keepdims=True)
-            if exact is not None:  # Quantiles pass through exp exactly.
-                assert isinstance(response, Regression)
+            if exact_at is None:
+                median = np.median(draws, axis=-1, keepdims=True)
+            else:  # Quantiles pass through exp exactly.
+                exact, median = exact_at(interval), exact_at(_NARROWEST)[..., 2:3]
                 table[..., 2:4], table[..., 4] = np.exp(units * exact[..., 2:4]), exact[..., 4]
-                median = response.linear(weights, _NARROWEST)[..., 2:3]
             return np.concatenate([table, np.exp(units * median)], axis=-1)
 
         return in_blocks(summary, len(later), max(self.weights.shape[1], DRAWS)), undetermined
