@@ -67,7 +67,6 @@ def draws_of(name):
     return {each.name: declared(name)[each.name] for each in problem(name).layout.variables}
 
 
-@pytest.mark.slow
 def test_the_prior_and_the_likelihood_are_the_declared_ones(name):
     own, draws = problem(name), draws_of(name)
     rows, prior = declared(name)["log likelihood"], declared(name)["log prior"] - log_volume(name)

@@ -60,7 +60,6 @@ def visit(browser, written):
     page.close()
 
 
-@pytest.mark.slow
 def test_it_loads_without_errors_or_requests(visit, written):
     _, events = visit
 
